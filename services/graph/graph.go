@@ -1,0 +1,263 @@
+package graph
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A failed service waits between half and all of a delay that doubles from
+// minBackoff to maxBackoff. A run that lasted steadyAfter resets the delay.
+const (
+	minBackoff  = 250 * time.Millisecond
+	maxBackoff  = 30 * time.Second
+	steadyAfter = time.Minute
+)
+
+// ErrUnknown is returned for a name that is not in the graph.
+var ErrUnknown = errors.New("no such service")
+
+// A Graph runs services.
+type Graph struct {
+	nodes []*node // providers before dependents
+
+	mu       sync.Mutex
+	base     context.Context // parent of every run's context; nil before Run
+	stopping bool
+	changed  chan struct{} // closed and replaced on every change
+}
+
+// node is a service and its place in the graph.
+type node struct {
+	Service
+	needs, watches, provides []*slot
+	needers, watchers        []*node
+	log                      *slog.Logger
+
+	run     *run        // nil while the service is not running
+	backoff *time.Timer // nil unless it is waiting out a failure
+	delay   time.Duration
+	status  Status
+}
+
+// run is one call of a service's function.
+type run struct {
+	graph    *Graph
+	node     *node
+	started  time.Time
+	versions map[*slot]int // of the needs, at the start
+	cancel   context.CancelCauseFunc
+
+	ready           bool
+	trouble, detail string
+	pid             int
+
+	doomed   bool        // its values are withdrawn and it is to stop
+	deadline *time.Timer // set once it has been told to stop
+}
+
+// New checks the services and joins them. logger returns a service's log.
+func New(logger func(service string) *slog.Logger, services ...Service) (*Graph, error) {
+	nodes, err := wire(services)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range nodes {
+		n.log = logger(n.Name)
+		n.status = Status{Name: n.Name, Needs: providers(n.needs), Watches: providers(n.watches), State: Waiting, Since: time.Now()}
+	}
+	return &Graph{nodes: nodes, changed: make(chan struct{})}, nil
+}
+
+// Run starts the services. When ctx ends it stops them in reverse order, and
+// returns once each has stopped or been left behind.
+func (g *Graph) Run(ctx context.Context) {
+	g.change(func() { g.base = context.WithoutCancel(ctx) })
+	<-ctx.Done()
+	g.change(func() {
+		g.stopping = true
+		for _, n := range g.nodes {
+			n.endBackoff()
+		}
+	})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for slices.ContainsFunc(g.nodes, alive) {
+		changed := g.changed
+		g.mu.Unlock()
+		<-changed
+		g.mu.Lock()
+	}
+}
+
+// Restart stops a service and those that need it, and starts them again.
+func (g *Graph) Restart(name string) error {
+	i := slices.IndexFunc(g.nodes, func(n *node) bool { return n.Name == name })
+	if i < 0 {
+		return fmt.Errorf("%w: %q", ErrUnknown, name)
+	}
+	g.change(func() {
+		n := g.nodes[i]
+		n.endBackoff()
+		if n.run != nil {
+			n.doom()
+		}
+	})
+	return nil
+}
+
+// change applies f under the lock and acts on the result.
+func (g *Graph) change(f func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	f()
+	if g.base != nil {
+		g.reconcile()
+	}
+	close(g.changed)
+	g.changed = make(chan struct{})
+}
+
+// reconcile is the whole scheduler. It looks only at the present state, so
+// the order in which events arrived does not matter.
+func (g *Graph) reconcile() {
+	onlyLastLeft := !slices.ContainsFunc(g.nodes, func(n *node) bool { return alive(n) && !n.Last })
+	for _, n := range g.nodes {
+		if n.run != nil && (n.run.stale() || g.stopping && (onlyLastLeft || !n.Last) && !g.inUse(n)) {
+			n.doom()
+		}
+	}
+	for _, n := range g.nodes {
+		switch {
+		case n.run == nil && g.mayStart(n):
+			g.start(n)
+		case n.run != nil && n.run.doomed && n.run.deadline == nil && !g.inUse(n):
+			g.stop(n.run)
+		}
+	}
+	for _, n := range g.nodes {
+		n.refresh(g.stopping)
+	}
+}
+
+func (g *Graph) mayStart(n *node) bool {
+	return !g.stopping && n.backoff == nil && !slices.ContainsFunc(n.needs, absent) && !g.inUse(n)
+}
+
+// inUse reports whether a service that must stop before n is still alive.
+func (g *Graph) inUse(n *node) bool {
+	if slices.ContainsFunc(n.needers, alive) {
+		return true
+	}
+	return g.stopping && slices.ContainsFunc(n.watchers, func(w *node) bool { return alive(w) && (n.Last || !w.Last) })
+}
+
+func alive(n *node) bool { return n.run != nil }
+
+// stale reports whether a need has gone or changed since the run started.
+func (r *run) stale() bool {
+	return slices.ContainsFunc(r.node.needs, func(v *slot) bool { return !v.present || v.version != r.versions[v] })
+}
+
+func (n *node) doom() {
+	n.run.doomed = true
+	for _, v := range n.provides {
+		v.present = false
+	}
+}
+
+func (g *Graph) start(n *node) {
+	r := &run{graph: g, node: n, started: time.Now(), versions: map[*slot]int{}}
+	for _, v := range n.needs {
+		r.versions[v] = v.version
+	}
+	ctx, cancel := context.WithCancelCause(context.WithValue(g.base, runKey{}, r))
+	r.cancel, n.run = cancel, r
+	if n.status.FirstStarted.IsZero() {
+		n.status.FirstStarted = r.started
+	} else {
+		n.status.Restarts++
+	}
+	go func() {
+		err := call(ctx, n)
+		if err == nil {
+			<-ctx.Done()
+		}
+		g.change(func() { g.finish(r, err) })
+	}()
+}
+
+func call(ctx context.Context, n *node) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v", p)
+			n.log.Error(fmt.Sprintf("%v\n%s", err, debug.Stack()))
+		}
+	}()
+	return n.Run(ctx)
+}
+
+func (g *Graph) stop(r *run) {
+	if g.stopping {
+		r.cancel(ErrShutdown)
+	} else {
+		r.cancel(nil)
+	}
+	timeout := cmp.Or(r.node.StopTimeout, defaultStopTimeout)
+	r.deadline = time.AfterFunc(timeout, func() {
+		g.change(func() { g.finish(r, fmt.Errorf("did not stop within %s and was left behind", timeout)) })
+	})
+}
+
+// finish ends a run. It is called twice for one that was left behind.
+func (g *Graph) finish(r *run, err error) {
+	n := r.node
+	if n.run != r {
+		return
+	}
+	r.cancel(nil)
+	asked := r.deadline != nil
+	if asked {
+		r.deadline.Stop()
+	}
+	n.doom()
+	n.run = nil
+	if err == nil || asked && errors.Is(err, context.Canceled) {
+		return
+	}
+	n.status.LastError = err.Error()
+	n.log.Error(err.Error())
+	if !asked && !g.stopping {
+		g.backOff(n, time.Since(r.started))
+	}
+}
+
+func (g *Graph) backOff(n *node, ranFor time.Duration) {
+	if ranFor >= steadyAfter {
+		n.delay = 0
+	}
+	n.delay = min(max(2*n.delay, minBackoff), maxBackoff)
+	var timer *time.Timer
+	timer = time.AfterFunc(n.delay/2+rand.N(n.delay/2), func() {
+		g.change(func() {
+			if n.backoff == timer {
+				n.backoff = nil
+			}
+		})
+	})
+	n.backoff = timer
+}
+
+func (n *node) endBackoff() {
+	if n.backoff != nil {
+		n.backoff.Stop()
+		n.backoff = nil
+	}
+}

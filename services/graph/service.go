@@ -1,0 +1,97 @@
+package graph
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+// A Service is one supervised function.
+type Service struct {
+	Name string
+
+	// Needs must all be provided before Run starts, and hold still while it runs.
+	Needs []Key
+	// Watches may come, change and go while Run runs.
+	Watches []Key
+	// Provides are the values that Run provides once they work. The service is
+	// ready when it has provided them all; one with none calls [Ready].
+	Provides []Key
+
+	// Run works until its context ends. An error or a panic starts it again
+	// after a backoff. If it returns nil early, its work is done and what it
+	// provided stays.
+	Run func(ctx context.Context) error
+
+	// StopTimeout bounds the wait for Run to return. Zero means 10 seconds.
+	StopTimeout time.Duration
+	// Last keeps the service, and those it needs, running during shutdown
+	// until all others have stopped.
+	Last bool
+}
+
+const defaultStopTimeout = 10 * time.Second
+
+// ErrShutdown is the [context.Cause] of a run's context when the whole graph
+// is stopping, rather than this service alone.
+var ErrShutdown = errors.New("shutting down")
+
+// Ready reports that a service which provides no values works.
+func Ready(ctx context.Context) {
+	update(ctx, func(r *run) { r.ready, r.trouble = true, "" })
+}
+
+// Trouble says why the service does not work at the moment. Before it is
+// ready this explains the wait; afterwards it shows as degraded. [Ready] or a
+// provided value clears it.
+func Trouble(ctx context.Context, reason string) {
+	update(ctx, func(r *run) { r.trouble = reason })
+}
+
+// Describe sets a remark on a working service, such as "standing by".
+func Describe(ctx context.Context, detail string) {
+	update(ctx, func(r *run) { r.detail = detail })
+}
+
+// RunsAs records the process that does the service's work, if not this one.
+func RunsAs(ctx context.Context, pid int) {
+	update(ctx, func(r *run) { r.pid = pid })
+}
+
+// Log returns the running service's logger.
+func Log(ctx context.Context) *slog.Logger {
+	return current(ctx).node.log
+}
+
+// Sleep waits for d, and reports whether ctx is still alive.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+type runKey struct{}
+
+func current(ctx context.Context) *run {
+	r, ok := ctx.Value(runKey{}).(*run)
+	if !ok {
+		panic("graph: the context does not belong to a service")
+	}
+	return r
+}
+
+// update applies change for the calling run, unless that run is on its way out.
+func update(ctx context.Context, change func(*run)) {
+	r := current(ctx)
+	r.graph.change(func() {
+		if r.node.run == r && !r.doomed {
+			change(r)
+		}
+	})
+}

@@ -1,0 +1,150 @@
+package graph
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"time"
+)
+
+// State is where a service is in its life.
+type State string
+
+// The states of a service.
+const (
+	Waiting  State = "waiting"  // a need is missing
+	Starting State = "starting" // it runs, and is not ready yet
+	Running  State = "running"  // it works
+	Degraded State = "degraded" // it was ready, and now has trouble or misses a watched value
+	Failed   State = "failed"   // it will be started again after a backoff
+	Stopping State = "stopping"
+	Stopped  State = "stopped" // the graph is shutting down
+)
+
+// Status describes one service.
+type Status struct {
+	Name           string
+	Needs, Watches []string // the providing services
+	State          State
+	Since          time.Time
+	PID            int // 0 while it does not run
+	Restarts       int
+	LastError      string
+	// Detail is the service's own word on its state.
+	Detail string
+	// BlockedOn names the service whose value it is missing.
+	BlockedOn string
+	// FirstStarted and FirstReady are the timing of the boot.
+	FirstStarted, FirstReady time.Time
+}
+
+// Statuses returns all services, providers first, and a channel that is closed
+// when any of them may have changed.
+func (g *Graph) Statuses() ([]Status, <-chan struct{}) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	all := make([]Status, len(g.nodes))
+	for i, n := range g.nodes {
+		all[i] = n.status
+	}
+	return all, g.changed
+}
+
+// Explain follows a service's trouble to its root cause, as in "apiserver
+// waits for consensus: no quorum". It returns "" for a service that works.
+func Explain(all []Status, name string) string {
+	s, ok := Find(all, name)
+	if !ok || s.State == Running {
+		return ""
+	}
+	chain := s.Name
+	// Statuses merged from two processes were not checked for cycles.
+	for hops := 0; hops < len(all); hops++ {
+		next, ok := Find(all, s.BlockedOn)
+		if !ok {
+			break
+		}
+		if hops > 0 {
+			chain += ", which"
+		}
+		chain, s = chain+" waits for "+next.Name, next
+	}
+	switch {
+	case s.State == Failed:
+		return chain + ": " + s.LastError
+	case s.State == Starting && s.LastError != "":
+		return chain + ": " + cmp.Or(s.Detail, "starting") + " (before: " + s.LastError + ")"
+	default:
+		return chain + ": " + cmp.Or(s.Detail, string(s.State))
+	}
+}
+
+// Find returns the named service's status.
+func Find(all []Status, name string) (Status, bool) {
+	i := slices.IndexFunc(all, func(s Status) bool { return s.Name == name })
+	if i < 0 {
+		return Status{}, false
+	}
+	return all[i], true
+}
+
+// refresh derives the node's status from its run.
+func (n *node) refresh(stopping bool) {
+	s, r := &n.status, n.run
+	before := s.State
+	s.PID, s.Detail, s.BlockedOn = 0, "", ""
+	switch {
+	case r == nil && stopping:
+		s.State = Stopped
+	case r == nil && n.backoff != nil:
+		s.State = Failed
+	case r == nil:
+		s.State, s.BlockedOn = Waiting, missing(n.needs)
+	case r.doomed:
+		s.State, s.BlockedOn = Stopping, missing(n.needs)
+	default:
+		s.Detail = cmp.Or(r.trouble, r.detail)
+		if r.trouble == "" {
+			s.BlockedOn = missing(n.watches)
+		}
+		s.State = r.state(s.BlockedOn != "")
+	}
+	if r != nil {
+		s.PID = cmp.Or(r.pid, os.Getpid())
+		if r.ready && s.FirstReady.IsZero() {
+			s.FirstReady = time.Now()
+		}
+	}
+	if s.State != before {
+		s.Since = time.Now()
+	}
+}
+
+func (r *run) state(blocked bool) State {
+	switch {
+	case !r.ready:
+		return Starting
+	case blocked || r.trouble != "":
+		return Degraded
+	default:
+		return Running
+	}
+}
+
+// missing names the provider of the first value that is not there.
+func missing(values []*slot) string {
+	if i := slices.IndexFunc(values, absent); i >= 0 {
+		return values[i].provider.Name
+	}
+	return ""
+}
+
+func providers(values []*slot) []string {
+	names := []string{}
+	for _, v := range values {
+		if !slices.Contains(names, v.provider.Name) {
+			names = append(names, v.provider.Name)
+		}
+	}
+	return names
+}

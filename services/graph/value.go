@@ -1,0 +1,144 @@
+package graph
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+)
+
+// A Key is a [Value] of whatever type, as listed in a [Service].
+type Key interface{ key() *slot }
+
+// Keys lists values for a [Service].
+func Keys(keys ...Key) []Key { return keys }
+
+// slot is the untyped part of a value. The graph's lock guards it.
+type slot struct {
+	name     string
+	provider *node
+	present  bool
+	version  int // counts calls to Provide
+}
+
+// A Value is something that one service provides and others need or watch.
+// It belongs to one graph.
+type Value[T any] struct {
+	slot
+	content T
+	held    map[*node]T // what each needer's current run started with
+}
+
+// NewValue returns a value. Its name appears in errors.
+func NewValue[T any](name string) *Value[T] {
+	return &Value[T]{slot: slot{name: name}}
+}
+
+func (v *Value[T]) key() *slot { return &v.slot }
+
+// Provide publishes content. Providing again restarts the services that need
+// the value, so do it only when something changed.
+func (v *Value[T]) Provide(ctx context.Context, content T) {
+	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
+	update(ctx, func(r *run) {
+		v.keepForNeeders(r.node)
+		v.content, v.present = content, true
+		v.version++
+		r.trouble = ""
+		r.ready = r.ready || !slices.ContainsFunc(r.node.provides, absent)
+	})
+}
+
+// keepForNeeders saves the content that is about to be replaced for the runs
+// that started with it, which may read it until they have stopped.
+func (v *Value[T]) keepForNeeders(provider *node) {
+	if v.held == nil {
+		v.held = map[*node]T{}
+	}
+	for _, n := range provider.needers {
+		if n.run != nil && n.run.versions[&v.slot] == v.version {
+			v.held[n] = v.content
+		}
+	}
+}
+
+// Withdraw takes the value back, for the given reason, while its provider runs on.
+func (v *Value[T]) Withdraw(ctx context.Context, reason string) {
+	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
+	update(ctx, func(r *run) { v.present, r.trouble = false, reason })
+}
+
+// Get returns a needed value. It is the same throughout a run.
+func (v *Value[T]) Get(ctx context.Context) T {
+	r := current(ctx)
+	v.mustBeIn(ctx, "need", r.node.needs)
+	r.graph.mu.Lock()
+	defer r.graph.mu.Unlock()
+	if r.versions[&v.slot] != v.version {
+		return v.held[r.node]
+	}
+	return v.content
+}
+
+// Peek returns a watched value, and whether it is provided now.
+func (v *Value[T]) Peek(ctx context.Context) (T, bool) {
+	seen, _ := v.observe(ctx)
+	return seen.content, seen.present
+}
+
+// Wait returns a watched value as soon as it is provided.
+func (v *Value[T]) Wait(ctx context.Context) (T, error) {
+	for content, present := range v.Watch(ctx) {
+		if present {
+			return content, nil
+		}
+	}
+	var zero T
+	return zero, ctx.Err()
+}
+
+// Watch yields a watched value and whether it is provided: now, and after each
+// change until ctx ends. A slow reader skips to the latest state.
+func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, bool] {
+	return func(yield func(T, bool) bool) {
+		last := observation[T]{version: -1}
+		for ctx.Err() == nil {
+			seen, changed := v.observe(ctx)
+			if seen.version != last.version || seen.present != last.present {
+				if last = seen; !yield(seen.content, seen.present) {
+					return
+				}
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+type observation[T any] struct {
+	content T
+	present bool
+	version int
+}
+
+func (v *Value[T]) observe(ctx context.Context) (observation[T], <-chan struct{}) {
+	r := current(ctx)
+	v.mustBeIn(ctx, "watch", r.node.watches)
+	r.graph.mu.Lock()
+	defer r.graph.mu.Unlock()
+	if !v.present {
+		return observation[T]{}, r.graph.changed
+	}
+	return observation[T]{v.content, true, v.version}, r.graph.changed
+}
+
+// mustBeIn keeps the declared edges honest.
+func (v *Value[T]) mustBeIn(ctx context.Context, verb string, declared []*slot) {
+	if !slices.Contains(declared, &v.slot) {
+		panic(fmt.Sprintf("graph: %s did not declare that it would %s %s", current(ctx).node.Name, verb, v.name))
+	}
+}
+
+func absent(s *slot) bool { return !s.present }
