@@ -1,0 +1,58 @@
+// Package client connects to a Keelson node's API.
+package client
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+)
+
+const (
+	// Port is the node API's TCP port.
+	Port = 7443
+	// ServerName is in every node's certificate, whatever its address is.
+	ServerName = "keelson-node"
+)
+
+// A Client calls one node.
+type Client struct {
+	nodev1.NodeClient
+	conn *grpc.ClientConn
+}
+
+// New returns a client for the node at address, a host and port. It trusts the
+// PEM authorities that [Contact] returned. The user's certificate may be
+// self-signed: nodes look only at its key.
+func New(address string, user tls.Certificate, authorities []byte) (*Client, error) {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(authorities) {
+		return nil, errors.New("the cluster's authorities hold no PEM certificate")
+	}
+	return dial(address, credentials.NewTLS(&tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{user}, RootCAs: roots, ServerName: ServerName,
+	}))
+}
+
+func dial(address string, creds credentials.TransportCredentials, options ...grpc.DialOption) (*Client, error) {
+	retry := backoff.DefaultConfig
+	retry.MaxDelay = 2 * time.Second
+	conn, err := grpc.NewClient("passthrough:///"+address, append(options,
+		grpc.WithTransportCredentials(creds),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}))...)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{nodev1.NewNodeClient(conn), conn}, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.conn.Close() }

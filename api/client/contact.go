@@ -1,0 +1,88 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/keelson-os/keelson/api/contact"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+)
+
+// Contact reaches a node whose authority is not known yet, and has it prove the
+// seed's secret. It returns the cluster's authorities, to be pinned, and a
+// client that is good for this one connection. A node without an identity
+// returns no authorities; the client can then ask it what is wrong.
+func Contact(ctx context.Context, address string, user tls.Certificate, secret string) (*Client, []byte, error) {
+	c, state, err := dialStranger(ctx, address, user)
+	if err != nil {
+		return nil, nil, err
+	}
+	authorities, err := exchangeProofs(ctx, c, state, secret)
+	if err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("contact %s: %w", address, err), c.Close())
+	}
+	return c, authorities, nil
+}
+
+func exchangeProofs(ctx context.Context, c *Client, state tls.ConnectionState, secret string) ([]byte, error) {
+	proof, err := contact.Prove(state, contact.Caller, secret, nil)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := c.Contact(ctx, &nodev1.ContactRequest{Proof: proof})
+	if err != nil {
+		return nil, err
+	}
+	return reply.GetAuthorities(), contact.Verify(state, contact.Node, secret, reply.GetAuthorities(), reply.GetProof())
+}
+
+// Adopt gives an encoded seed to the node whose console shows code. The node
+// proves the code before it is told anything. Call [Contact] with the code next.
+func Adopt(ctx context.Context, address string, user tls.Certificate, code string, seed []byte) (err error) {
+	c, state, err := dialStranger(ctx, address, user)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Close()) }()
+	if _, err := exchangeProofs(ctx, c, state, code); err != nil {
+		return fmt.Errorf("adopt %s: %w", address, err)
+	}
+	proof, err := contact.Prove(state, contact.Caller, code, seed)
+	if err != nil {
+		return err
+	}
+	_, err = c.Adopt(ctx, &nodev1.AdoptRequest{Proof: proof, Seed: seed})
+	return err
+}
+
+// dialStranger makes one TLS connection to whoever answers. The client never
+// makes another, since a proof vouches for this connection alone.
+func dialStranger(ctx context.Context, address string, user tls.Certificate) (*Client, tls.ConnectionState, error) {
+	dialer := tls.Dialer{Config: &tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{user}, NextProtos: []string{"h2"},
+		ServerName: ServerName, InsecureSkipVerify: true,
+	}}
+	raw, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, tls.ConnectionState{}, fmt.Errorf("reach %s: %w", address, err)
+	}
+	var used atomic.Bool
+	c, err := dial(address, insecure.NewCredentials(), grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+		if used.Swap(true) {
+			return nil, errors.New("the connection on which the node proved itself has ended")
+		}
+		return raw, nil
+	}))
+	if err != nil {
+		return nil, tls.ConnectionState{}, errors.Join(err, raw.Close())
+	}
+	c.conn.Connect()
+	return c, raw.(*tls.Conn).ConnectionState(), nil
+}
