@@ -1,0 +1,75 @@
+// Package layout names every path, port and host name on a node, once.
+package layout
+
+// The read-only root.
+const (
+	Init          = "/usr/bin/keelson-init"
+	Kubernetes    = "/usr/bin/keelson-kubernetes"
+	Bin           = "/usr/bin" // the whole of PATH
+	CNIPlugins    = "/usr/libexec/cni"
+	Modules       = "/usr/lib/modules"
+	OSRelease     = "/usr/lib/os-release"
+	PauseArchive  = "/usr/share/keelson/pause.tar"
+	ImageManifest = "/usr/share/keelson/manifest.json"
+)
+
+// Ephemeral storage. The files under Etc are linked from /etc.
+const (
+	Run              = "/run/keelson"
+	Etc              = Run + "/etc"
+	Hosts            = Etc + "/hosts"
+	ResolvConf       = Etc + "/resolv.conf"
+	MachineID        = Etc + "/machine-id"
+	EtcdCredentials  = Run + "/etcd"
+	KubeCredentials  = Run + "/kubernetes"
+	DNSSnapshot      = Run + "/dns.zone"
+	CNIConfig        = Run + "/cni/net.d"
+	CNIAddresses     = Run + "/cni/addresses"
+	RegistryHosts    = Run + "/registries"
+	SeedMount        = Run + "/seed"
+	ContainerdState  = "/run/containerd"
+	ContainerdSocket = ContainerdState + "/containerd.sock"
+	Cgroups          = "/sys/fs/cgroup"
+	SystemCgroup     = "/keelson" // holds one cgroup for each child of PID 1
+)
+
+// The state partition.
+const (
+	State    = "/state"
+	Identity = State + "/identity.json"
+	PKICache = State + "/pki.json"
+	EtcdData = State + "/etcd"
+)
+
+// The data partition.
+const (
+	Data           = "/var"
+	Logs           = Data + "/log/keelson"
+	ContainerdRoot = Data + "/lib/containerd"
+	KubeletRoot    = Data + "/lib/kubelet"
+)
+
+// Ports. The node API's is part of the public API: see client.Port.
+const (
+	APIServerPort  = 6443
+	KubeletPort    = 10250
+	EtcdClientPort = 2379
+	EtcdPeerPort   = 2380
+)
+
+// Names and addresses.
+const (
+	// APIServerAlias is the host in every kubeconfig on a node.
+	APIServerAlias = "keelson-kube-apiserver"
+	// MemberDomain follows a node's name to make the name that etcd peers use.
+	MemberDomain = ".node.keelson.internal"
+	// ClusterDomain is the DNS suffix of Services.
+	ClusterDomain = "cluster.local"
+	// DNSAddress is where pods find cluster DNS, on their own node.
+	DNSAddress = "169.254.20.10"
+	// PauseImage is the name of the sandbox image in PauseArchive.
+	PauseImage = "keelson.internal/pause:1"
+)
+
+// RootHashParameter is the kernel parameter that names the root to run.
+const RootHashParameter = "keelson.root"

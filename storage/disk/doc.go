@@ -1,0 +1,19 @@
+// Package disk lays out and finds Keelson's GPT disk.
+//
+//	1  EFI system  512 MiB
+//	2  slot A        1 GiB
+//	3  slot B        1 GiB
+//	4  state         8 GiB  etcd's 2 GiB quota, a copy to defragment into, and backups
+//	5  data       the rest  at least 2 GiB
+//
+// An image has the first three. The first boot adds the others and gives the
+// disk and every partition a fresh GUID, in one write of the table.
+//
+// Partitions are recognised by type, and the type GUIDs are the layout's
+// version: a later layout that this one cannot use gets new ones. A table with
+// any other partition is left alone.
+//
+// Attribute bit 48 marks a partition that has never been completely formatted.
+// It is the only licence to format, so a power cut during the first boot is
+// recovered from and a damaged volume is never mistaken for a new one.
+package disk

@@ -1,0 +1,121 @@
+// Package mounts mounts the filesystems that live in memory, and takes all
+// filesystems down at the end.
+package mounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+// A Mount is a filesystem without a device.
+type Mount struct {
+	Type, Path string
+	Flags      uintptr
+	Options    string
+}
+
+const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// Early returns what the initramfs mounts and hands over to PID 1.
+func Early() []Mount {
+	return []Mount{{"devtmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=16m"}, {"proc", "/proc", inert, ""}, {"sysfs", "/sys", inert, ""}}
+}
+
+// Scratch returns the filesystems that hold ephemeral files.
+func Scratch() []Mount {
+	return []Mount{
+		{"tmpfs", "/run", unix.MS_NOSUID | unix.MS_NODEV, "mode=755,size=20%"},
+		{"tmpfs", "/tmp", inert, "mode=1777,size=64m"},
+	}
+}
+
+// Interfaces returns the kernel's filesystems that containers need.
+func Interfaces() []Mount {
+	return []Mount{
+		{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "mode=620,gid=5,ptmxmode=666"},
+		{"tmpfs", "/dev/shm", inert, "mode=1777,size=64m"},
+		{"mqueue", "/dev/mqueue", inert, ""},
+		{"cgroup2", layout.Cgroups, inert, "nsdelegate,memory_recursiveprot"},
+		{"bpf", "/sys/fs/bpf", inert, "mode=700"},
+	}
+}
+
+// Apply mounts m.
+func (m Mount) Apply() error {
+	if err := os.MkdirAll(m.Path, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(m.Type, m.Path, m.Type, m.Flags, m.Options); err != nil {
+		return fmt.Errorf("mount %s at %s: %w", m.Type, m.Path, err)
+	}
+	return nil
+}
+
+// Ephemeral says that the filesystems in memory are mounted.
+type Ephemeral struct{}
+
+// Service is the service "ephemeral". It mounts those of list that are not
+// mounted, and then calls prepare.
+func Service(list []Mount, prepare func() error, out *graph.Value[Ephemeral]) graph.Service {
+	return graph.Service{Name: "ephemeral", Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+		for _, m := range list {
+			if mounted, _ := mountinfo.Mounted(m.Path); mounted {
+				continue
+			}
+			if err := m.Apply(); err != nil {
+				return err
+			}
+		}
+		// Volumes that the kubelet and CSI drivers mount must reach containers.
+		if err := unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""); err != nil {
+			return fmt.Errorf("share mounts: %w", err)
+		}
+		if err := errors.Join(os.MkdirAll(layout.Etc, 0o755), os.MkdirAll("/run/lock", 0o755), prepare()); err != nil {
+			return err
+		}
+		out.Provide(ctx, Ephemeral{})
+		return nil
+	}}
+}
+
+// DelegateCgroups lets PID 1's children be accounted for one by one.
+func DelegateCgroups() error {
+	var errs []error
+	for _, dir := range []string{layout.Cgroups, layout.Cgroups + layout.SystemCgroup} {
+		errs = append(errs, os.MkdirAll(dir, 0o755),
+			os.WriteFile(filepath.Join(dir, "cgroup.subtree_control"), []byte("+cpu +io +memory +pids"), 0))
+	}
+	return errors.Join(errs...)
+}
+
+// UnmountAll unmounts, newest first, all but the root and the kernel's own
+// filesystems. One that is busy is made read-only, which leaves it clean too.
+func UnmountAll() error {
+	all, err := mountinfo.GetMounts(nil)
+	errs := []error{err}
+	// Flush first: unmounting a network filesystem can hang for good.
+	for _, path := range []string{layout.State, layout.Data} {
+		if f, err := os.Open(path); err == nil {
+			errs = append(errs, unix.Syncfs(int(f.Fd())), f.Close())
+		}
+	}
+	for _, m := range slices.Backward(all) {
+		if m.Mountpoint == "/" || slices.ContainsFunc(Early(), func(e Mount) bool { return e.Path == m.Mountpoint }) {
+			continue
+		}
+		if err := unix.Unmount(m.Mountpoint, 0); errors.Is(err, unix.EBUSY) && m.FSType == "ext4" {
+			errs = append(errs, fmt.Errorf("unmount %s: %w", m.Mountpoint, err), unix.Mount("", m.Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+		}
+	}
+	return errors.Join(errs...)
+}

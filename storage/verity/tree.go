@@ -1,0 +1,66 @@
+// Package verity builds and opens the dm-verity tree over a root filesystem.
+//
+// A slot holds the filesystem and, straight after it, the tree: hash type 1,
+// SHA-256, 4096-byte blocks, no salt and no superblock. All else that is needed
+// to open it is the [Root], which is inside the kernel image, so one kernel
+// image serves either slot.
+package verity
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// BlockSize is the size of data and hash blocks.
+const BlockSize = 4096
+
+// A Root identifies one filesystem.
+type Root struct {
+	Hash   [sha256.Size]byte
+	Blocks int64 // of data
+}
+
+func (r Root) String() string { return fmt.Sprintf("%x:%d", r.Hash, r.Blocks) }
+
+// ParseRoot is the inverse of [Root.String].
+func ParseRoot(text string) (Root, error) {
+	digits, count, _ := strings.Cut(text, ":")
+	hash, err1 := hex.DecodeString(digits)
+	blocks, err2 := strconv.ParseInt(count, 10, 64)
+	if err1 != nil || err2 != nil || len(hash) != sha256.Size || blocks < 2 {
+		return Root{}, fmt.Errorf("%q is not a root hash and a count of blocks", text)
+	}
+	return Root{[sha256.Size]byte(hash), blocks}, nil
+}
+
+// Tree returns the hash tree over data, which must be two or more whole blocks.
+func Tree(data []byte) ([]byte, Root, error) {
+	if len(data)%BlockSize != 0 || len(data) < 2*BlockSize {
+		return nil, Root{}, errors.New("the filesystem is not two or more whole blocks")
+	}
+	var tree []byte
+	level := data
+	for len(level) > BlockSize {
+		var above []byte
+		for block := range slices.Chunk(level, BlockSize) {
+			sum := sha256.Sum256(block)
+			above = append(above, sum[:]...)
+		}
+		level = append(above, make([]byte, -len(above)&(BlockSize-1))...)
+		tree = slices.Concat(level, tree)
+	}
+	return tree, Root{sha256.Sum256(level), int64(len(data) / BlockSize)}, nil
+}
+
+// HeldBy reports whether the top of the tree in slot is this root's.
+func (r Root) HeldBy(slot io.ReaderAt) bool {
+	top := make([]byte, BlockSize)
+	_, err := slot.ReadAt(top, r.Blocks*BlockSize)
+	return err == nil && sha256.Sum256(top) == r.Hash
+}
