@@ -1,0 +1,70 @@
+// Init is PID 1 of a Keelson node. Started under another name, it is one of
+// its own children. graph.go is the boot sequence.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/kubeproc"
+	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/runtime"
+)
+
+func main() {
+	switch {
+	case os.Args[0] == consensus.Name:
+		consensus.Main()
+	case os.Args[0] == runtime.ProcessName:
+		runtime.Main()
+	case os.Getpid() != 1:
+		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")
+	default:
+		// Only a broken image gets here. The kernel panics at our exit, and restarts.
+		fmt.Fprintln(os.Stderr, "keelson: cannot start:", run())
+	}
+	os.Exit(1)
+}
+
+func run() error {
+	m, err := newMachine()
+	if err != nil {
+		return err
+	}
+	n := node{machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubeproc.NewView()}
+	if n.release, err = release.Read(layout.OSRelease); err != nil {
+		return err
+	}
+	n.say("Keelson " + n.release.Version + " is starting")
+	g, err := graph.New(n.logs.Logger, n.services()...)
+	if err != nil {
+		return err
+	}
+	n.view.Follow(context.Background(), g)
+	go console.Narrate(context.Background(), n.view.Statuses, n.say)
+
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() {
+		g.Run(ctx)
+		close(stopped)
+	}()
+	request := <-n.power
+	n.say(request.String())
+	stop()
+	return n.halt(request, stopped)
+}
+
+// say tells the console, and the log "init".
+func (n node) say(text string) {
+	n.console.Say(text)
+	n.logs.Append("init", slog.LevelInfo, text)
+}

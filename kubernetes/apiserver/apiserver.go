@@ -1,0 +1,133 @@
+// Package apiserver runs upstream's kube-apiserver.
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+
+	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// Service is the service "apiserver". It waits for etcd before it starts, since
+// upstream ends the process when etcd is away at that moment.
+func Service(config link.Config, etcd *graph.Value[string], out *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: link.APIServer, Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+		endpoint, err := etcd.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		server, err := build(ctx, arguments(config, endpoint))
+		if err != nil {
+			return err
+		}
+		prepared, err := server.PrepareRun()
+		if err != nil {
+			return err
+		}
+		self, err := kubernetes.NewForConfig(server.GenericAPIServer.LoopbackClientConfig)
+		if err != nil {
+			return err
+		}
+		go func() {
+			if awaitReady(ctx, self) {
+				out.Provide(ctx, component.APIServer{})
+			}
+		}()
+		return prepared.Run(ctx)
+	}}
+}
+
+func build(ctx context.Context, args []string) (*aggregator.APIAggregator, error) {
+	o := options.NewServerRunOptions()
+	if err := component.Parse(o.Flags(), args); err != nil {
+		return nil, err
+	}
+	completed, err := o.Complete(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(completed.Validate()...); err != nil {
+		return nil, err
+	}
+	config, err := app.NewConfig(completed)
+	if err != nil {
+		return nil, err
+	}
+	final, err := config.Complete()
+	if err != nil {
+		return nil, err
+	}
+	return app.CreateServerChain(final)
+}
+
+// awaitReady waits for /readyz, and for our own roles to be in place.
+func awaitReady(ctx context.Context, self kubernetes.Interface) bool {
+	for graph.Sleep(ctx, 500*time.Millisecond) {
+		if self.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() != nil {
+			continue
+		}
+		err := applyRoles(ctx, self)
+		if err == nil {
+			return true
+		}
+		graph.Trouble(ctx, "apply Keelson's roles: "+err.Error())
+	}
+	return false
+}
+
+func arguments(config link.Config, etcd string) []string {
+	c := config.Credentials
+	return []string{
+		fmt.Sprintf("--secure-port=%d", layout.APIServerPort),
+		"--advertise-address=" + config.Address.String(),
+		"--service-cluster-ip-range=" + config.ServiceRange.String(),
+		"--tls-cert-file=" + c.Leaf(credentials.APIServerServing),
+		"--tls-private-key-file=" + c.Leaf(credentials.APIServerServing),
+		// Without this, a stop waits a minute for watches to end.
+		"--shutdown-send-retry-after",
+
+		"--etcd-servers=" + etcd,
+		"--etcd-cafile=" + c.Bundle(pki.Etcd),
+		"--etcd-certfile=" + c.Leaf(credentials.APIServerToEtcd),
+		"--etcd-keyfile=" + c.Leaf(credentials.APIServerToEtcd),
+		fmt.Sprintf("--etcd-healthcheck-timeout=%ds", 2*config.Slowdown),
+		fmt.Sprintf("--etcd-readycheck-timeout=%ds", 2*config.Slowdown),
+
+		"--anonymous-auth=false",
+		"--client-ca-file=" + c.Bundle(pki.Kubernetes),
+		"--authorization-mode=Node,RBAC",
+		"--enable-admission-plugins=NodeRestriction",
+		"--allow-privileged",
+
+		"--service-account-issuer=https://kubernetes.default.svc." + layout.ClusterDomain,
+		"--service-account-key-file=" + c.Bundle(pki.ServiceAccount),
+		"--service-account-signing-key-file=" + c.SigningKey(pki.ServiceAccount),
+
+		"--kubelet-certificate-authority=" + c.Bundle(pki.Kubernetes),
+		"--kubelet-client-certificate=" + c.Leaf(credentials.APIServerToKubelet),
+		"--kubelet-client-key=" + c.Leaf(credentials.APIServerToKubelet),
+		"--kubelet-preferred-address-types=InternalIP",
+
+		"--requestheader-client-ca-file=" + c.Bundle(pki.FrontProxy),
+		"--requestheader-allowed-names=" + credentials.FrontProxyUser,
+		"--requestheader-username-headers=X-Remote-User",
+		"--requestheader-uid-headers=X-Remote-Uid",
+		"--requestheader-group-headers=X-Remote-Group",
+		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
+		"--proxy-client-cert-file=" + c.Leaf(credentials.APIServerFrontProxy),
+		"--proxy-client-key-file=" + c.Leaf(credentials.APIServerFrontProxy),
+	}
+}

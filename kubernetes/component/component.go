@@ -1,0 +1,94 @@
+// Package component holds what upstream's components need in order to share a process.
+package component
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/util/compatibility"
+	"k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/capabilities"
+
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/logs"
+)
+
+// APIServer says that the apiserver is ready.
+type APIServer struct{}
+
+// SetUpProcess sets what upstream keeps once per process. Call it first.
+func SetUpProcess(out *logs.Writer) error {
+	klog.SetSlogLogger(sortedByCaller(out))
+	rest.SetDefaultWarningHandler(rest.NoWarnings{})
+	// The first caller wins. CSI drivers and CNIs need privileged containers.
+	capabilities.Initialize(capabilities.Capabilities{AllowPrivileged: true})
+	feature.DefaultMutableFeatureGate.AddMetrics()
+	if err := compatibility.DefaultComponentGlobalsRegistry.Set(); err != nil {
+		return fmt.Errorf("set the feature gates: %w", err)
+	}
+	return nil
+}
+
+// Parse applies command-line arguments to a component's options. Flags, unlike
+// the fields behind them, are stable from one release of Kubernetes to the next.
+func Parse(sets cliflag.NamedFlagSets, args []string) error {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	for _, set := range sets.FlagSets {
+		flags.AddFlagSet(set)
+	}
+	return flags.Parse(args)
+}
+
+// Client returns a client with the identity of one holder.
+func Client(config link.Config, holder credentials.Holder) (*kubernetes.Clientset, error) {
+	settings, err := clientcmd.BuildConfigFromFlags("", config.Credentials.Kubeconfig(holder))
+	if err != nil {
+		return nil, err
+	}
+	settings.ContentType, settings.DisableCompression = runtime.ContentTypeProtobuf, true
+	settings.QPS, settings.Burst = 20, 30
+	return kubernetes.NewForConfig(rest.AddUserAgent(settings, string(holder)))
+}
+
+// DropManagedFields is an informer's transform that saves memory.
+func DropManagedFields(object any) (any, error) {
+	if o, ok := object.(metav1.Object); ok && o.GetManagedFields() != nil {
+		o.SetManagedFields(nil)
+	}
+	return object, nil
+}
+
+// Informers returns a factory of informers for the objects that the selectors pick.
+func Informers(client kubernetes.Interface, labels, fields string) informers.SharedInformerFactory {
+	return informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(DropManagedFields),
+		informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector, o.FieldSelector = labels, fields }))
+}
+
+// Changes returns a channel that holds a token whenever an informer has seen a change.
+func Changes(sources ...cache.SharedIndexInformer) (<-chan struct{}, error) {
+	changed := make(chan struct{}, 1)
+	note := func(any) {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	for _, source := range sources {
+		if _, err := source.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, o any) { note(o) }}); err != nil {
+			return nil, err
+		}
+	}
+	return changed, nil
+}

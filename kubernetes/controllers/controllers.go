@@ -1,0 +1,153 @@
+// Package controllers runs the controllers of upstream's kube-controller-manager.
+//
+// It assembles them from upstream's exported parts instead of calling its Run,
+// which says nothing when it is ready, and which after an early failure keeps
+// its informers' name and can never start again.
+package controllers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/metadata/metadatainformer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
+	controllermetrics "k8s.io/component-base/metrics/prometheus/controllers"
+	"k8s.io/controller-manager/pkg/clientbuilder"
+	"k8s.io/controller-manager/pkg/healthz"
+	"k8s.io/controller-manager/pkg/informerfactory"
+	"k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	"k8s.io/kubernetes/cmd/kube-controller-manager/app/config"
+	"k8s.io/kubernetes/cmd/kube-controller-manager/app/options"
+	"k8s.io/kubernetes/cmd/kube-controller-manager/names"
+	"k8s.io/kubernetes/pkg/controller/garbagecollector"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/election"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// Service is the service "controller-manager".
+func Service(node link.Config, attacher *Attacher, api *graph.Value[component.APIServer]) graph.Service {
+	// Making options registers things process-wide, so it is not left to race with other components.
+	o, invalid := options.NewKubeControllerManagerOptions()
+	if invalid == nil {
+		invalid = component.Parse(o.Flags(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()), arguments(node))
+	}
+	return graph.Service{Name: link.ControllerManager, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+		if invalid != nil {
+			return invalid
+		}
+		if _, err := api.Wait(ctx); err != nil {
+			return err
+		}
+		return election.Lead(ctx, node, credentials.ControllerManager, func(ctx context.Context) error {
+			c, err := o.Config(ctx, app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
+			if err != nil {
+				return err
+			}
+			defer c.EventBroadcaster.Shutdown()
+			return run(ctx, c.Complete(), attacher)
+		})
+	}}
+}
+
+func arguments(node link.Config) []string {
+	c := node.Credentials
+	return []string{
+		"--kubeconfig=" + c.Kubeconfig(credentials.ControllerManager),
+		"--leader-elect=false",
+		"--secure-port=0",
+		// See Attacher. The SELinux controller has the same fault, and there is no SELinux here.
+		"--controllers=*,-" + names.PersistentVolumeAttachDetachController + ",-" + names.SELinuxWarningController,
+		"--use-service-account-credentials",
+		"--service-account-private-key-file=" + c.SigningKey(pki.ServiceAccount),
+		"--root-ca-file=" + c.Bundle(pki.Kubernetes),
+		"--cluster-signing-cert-file=" + c.Bundle(pki.Kubernetes),
+		"--cluster-signing-key-file=" + c.SigningKey(pki.Kubernetes),
+		fmt.Sprintf("--node-monitor-grace-period=%ds", 50*node.Slowdown),
+		fmt.Sprintf("--node-startup-grace-period=%ds", 60*node.Slowdown),
+	}
+}
+
+func run(ctx context.Context, c *config.CompletedConfig, attacher *Attacher) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	root := clientbuilder.SimpleControllerClientBuilder{ClientConfig: c.Kubeconfig}
+	shared, err := newContext(ctx, c, root)
+	if err != nil {
+		return err
+	}
+	descriptors := app.NewControllerDescriptors()
+	delete(descriptors, names.ServiceAccountTokenController)
+	all, err := app.BuildControllers(ctx, shared, descriptors, nil, healthz.NewMutableHealthzHandler())
+	if err != nil {
+		return err
+	}
+	tokens, err1 := newTokenController(ctx, shared, root)
+	attach, err2 := attacher.controller(ctx, shared)
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	shared.InformerFactory.Start(ctx.Done())
+	shared.ObjectOrMetadataInformerFactory.Start(ctx.Done())
+	close(shared.InformersStarted)
+	go func() {
+		shared.InformerFactory.WaitForCacheSync(ctx.Done())
+		if ctx.Err() == nil {
+			graph.Ready(ctx)
+		}
+	}()
+	if !app.RunControllers(ctx, shared, append(all, tokens, attach), app.ControllerStartJitter, c.ControllerShutdownTimeout) {
+		return errors.New("some controllers did not stop")
+	}
+	return nil
+}
+
+// newContext follows upstream's CreateControllerContext.
+func newContext(ctx context.Context, c *config.CompletedConfig, root clientbuilder.ControllerClientBuilder) (app.ControllerContext, error) {
+	client, err1 := root.Client("shared-informers")
+	discovery, err2 := root.DiscoveryClient("controller-discovery")
+	metadataClient, err3 := metadata.NewForConfig(rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "metadata-informers"))
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return app.ControllerContext{}, err
+	}
+	resync := app.ResyncPeriod(c)
+	typed := informers.NewSharedInformerFactoryWithOptions(client, resync(), informers.WithTransform(component.DropManagedFields))
+	untyped := metadatainformer.NewSharedInformerFactoryWithOptions(metadataClient, resync(), metadatainformer.WithTransform(component.DropManagedFields))
+	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(discovery))
+	go wait.Until(mapper.Reset, 30*time.Second, ctx.Done())
+	shared := app.ControllerContext{
+		ClientBuilder:   clientbuilder.NewDynamicClientBuilder(rest.AnonymousClientConfig(c.Kubeconfig), c.Client.CoreV1(), metav1.NamespaceSystem),
+		InformerFactory: typed, ObjectOrMetadataInformerFactory: informerfactory.NewInformerFactory(typed, untyped),
+		ComponentConfig: c.ComponentConfig, RESTMapper: mapper, InformersStarted: make(chan struct{}), ResyncPeriod: resync,
+		ControllerManagerMetrics: controllermetrics.NewControllerManagerMetrics("kube-controller-manager"),
+	}
+	ignored := map[schema.GroupResource]struct{}{}
+	for _, r := range c.ComponentConfig.GarbageCollectorController.GCIgnoredResources {
+		ignored[schema.GroupResource{Group: r.Group, Resource: r.Resource}] = struct{}{}
+	}
+	shared.GraphBuilder = garbagecollector.NewDependencyGraphBuilder(ctx, metadataClient, mapper, ignored, shared.ObjectOrMetadataInformerFactory, shared.InformersStarted)
+	controllermetrics.Register()
+	return shared, nil
+}
+
+// loop is a controller that we construct ourselves.
+type loop struct {
+	name string
+	run  func(context.Context)
+}
+
+func (l loop) Name() string            { return l.name }
+func (l loop) Run(ctx context.Context) { l.run(ctx) }

@@ -1,0 +1,131 @@
+// Package dns is cluster DNS, on a link-local address of each node.
+//
+// It keeps a copy of its zone in ephemeral storage, so that after a restart of
+// the process it answers at once, long before the apiserver is back.
+package dns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/miekg/dns"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+const address = layout.DNSAddress + ":53"
+
+// Service is the service "dns". It is ready once it has resolved the apiserver's Service.
+func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: link.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+		s := &server{upstreams: upstreams, clients: []netip.Prefix{
+			config.ClusterPodRange, netip.PrefixFrom(config.Address, 32), netip.MustParsePrefix(layout.DNSAddress + "/32"),
+		}}
+		if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
+			if z, err := parseZone(text); err == nil {
+				s.zone.Store(&z)
+			}
+		}
+		stop, err := s.listen(ctx, address)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		go awaitAnswer(ctx)
+		if _, err := api.Wait(ctx); err != nil {
+			return err
+		}
+		return s.follow(ctx, config)
+	}}
+}
+
+func (s *server) listen(ctx context.Context, address string) (stop func(), err error) {
+	udp, err := new(net.ListenConfig).ListenPacket(ctx, "udp", address)
+	if err != nil {
+		return nil, err
+	}
+	tcp, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, errors.Join(err, udp.Close())
+	}
+	for _, listener := range []*dns.Server{{PacketConn: udp, Handler: s}, {Listener: tcp, Handler: s}} {
+		go func() { _ = listener.ActivateAndServe() }() // it ends when its socket is closed
+	}
+	return func() { udp.Close(); tcp.Close() }, nil
+}
+
+// upstreams returns the node's own name servers, which DHCP may change at any time.
+func upstreams() (addresses []string) {
+	config, err := dns.ClientConfigFromFile(layout.ResolvConf)
+	if err != nil {
+		return nil
+	}
+	for _, server := range config.Servers {
+		if server != layout.DNSAddress {
+			addresses = append(addresses, net.JoinHostPort(server, "53"))
+		}
+	}
+	return addresses
+}
+
+func awaitAnswer(ctx context.Context) {
+	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+origin, dns.TypeA)
+	for {
+		if reply, err := dns.ExchangeContext(ctx, query, address); err == nil && len(reply.Answer) > 0 {
+			graph.Ready(ctx)
+			return
+		}
+		if !graph.Sleep(ctx, 500*time.Millisecond) {
+			return
+		}
+	}
+}
+
+func (s *server) follow(ctx context.Context, config link.Config) error {
+	client, err := component.Client(config, credentials.DNS)
+	if err != nil {
+		return err
+	}
+	all, headless := component.Informers(client, "", ""), component.Informers(client, corev1.IsHeadlessService, "")
+	services, endpoints := all.Core().V1().Services(), headless.Discovery().V1().EndpointSlices()
+	changed, err := component.Changes(services.Informer(), endpoints.Informer())
+	if err != nil {
+		return err
+	}
+	all.Start(ctx.Done())
+	headless.Start(ctx.Done())
+	all.WaitForCacheSync(ctx.Done())
+	headless.WaitForCacheSync(ctx.Done())
+	for ctx.Err() == nil {
+		began := time.Now()
+		serviceList, err1 := services.Lister().List(labels.Everything())
+		endpointList, err2 := endpoints.Lister().List(labels.Everything())
+		if err := errors.Join(err1, err2); err != nil {
+			return fmt.Errorf("list Services: %w", err)
+		}
+		z := buildZone(serviceList, endpointList)
+		s.zone.Store(&z)
+		if err := durable.WriteFile(layout.DNSSnapshot, z.text(), 0o644); err != nil {
+			graph.Log(ctx).Warn(err.Error())
+		}
+		// However large the zone, rebuilding it takes at most a fifth of a core.
+		graph.Sleep(ctx, 4*time.Since(began))
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+// Package kubelet runs upstream's kubelet, and follows its Node.
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/kubernetes/cmd/kubelet/app"
+	"k8s.io/kubernetes/cmd/kubelet/app/options"
+	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
+	"k8s.io/kubernetes/pkg/kubelet/eviction"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// Service is the service "kubelet". Once started, it rides out the loss of
+// the apiserver or of containerd.
+func Service(node link.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string]) graph.Service {
+	return graph.Service{Name: link.Kubelet, Watches: graph.Keys(api, containerd), Run: func(ctx context.Context) error {
+		if _, err := api.Wait(ctx); err != nil {
+			return err
+		}
+		socket, err := containerd.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		server, err := configure(node, socket)
+		if err != nil {
+			return err
+		}
+		dependencies, err := app.UnsecuredDependencies(ctx, server, feature.DefaultFeatureGate)
+		if err != nil {
+			return err
+		}
+		go awaitListener(ctx)
+		return app.Run(ctx, server, dependencies, feature.DefaultFeatureGate)
+	}}
+}
+
+func awaitListener(ctx context.Context) {
+	for graph.Sleep(ctx, 250*time.Millisecond) {
+		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", layout.KubeletPort)); err == nil {
+			conn.Close()
+			graph.Ready(ctx)
+			return
+		}
+	}
+}
+
+func configure(node link.Config, socket string) (*options.KubeletServer, error) {
+	server, err := options.NewKubeletServer()
+	if err != nil {
+		return nil, err
+	}
+	server.KubeConfig = node.Credentials.Kubeconfig(credentials.Kubelet)
+	server.HostnameOverride, server.NodeIP = node.NodeName, node.Address.String()
+	server.RootDirectory = layout.KubeletRoot
+	server.RuntimeCgroups = layout.SystemCgroup + "/runtime"
+
+	c := &server.KubeletConfiguration
+	c.ContainerRuntimeEndpoint = "unix://" + socket
+	c.ClusterDNS, c.ClusterDomain = []string{layout.DNSAddress}, layout.ClusterDomain
+	c.VolumePluginDir = filepath.Join(layout.KubeletRoot, "volumeplugins")
+	c.EvictionHard = eviction.DefaultEvictionHard
+	c.MakeIPTablesUtilChains = false
+	c.NodeLeaseDurationSeconds *= int32(node.Slowdown)
+	c.NodeStatusUpdateFrequency.Duration *= time.Duration(node.Slowdown)
+
+	// The defaults without a configuration file are the open ones of old.
+	c.Port, c.ReadOnlyPort, c.HealthzPort = layout.KubeletPort, 0, 0
+	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Leaf(credentials.KubeletServing), node.Credentials.Leaf(credentials.KubeletServing)
+	c.Authentication.Anonymous.Enabled, c.Authentication.Webhook.Enabled = false, true
+	c.Authentication.X509.ClientCAFile = node.Credentials.Bundle(pki.Kubernetes)
+	c.Authorization.Mode = kubeletconfig.KubeletAuthorizationModeWebhook
+	return server, errors.Join(os.MkdirAll(c.VolumePluginDir, 0o755), options.ValidateKubeletServer(server))
+}

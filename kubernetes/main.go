@@ -1,0 +1,86 @@
+// Kubernetes is the process that runs upstream's components, each as a service
+// of its own graph. PID 1 starts it; package link is what the two say.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	_ "time/tzdata" // for CronJobs' time zones
+
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	_ "k8s.io/component-base/metrics/prometheus/version"
+
+	"github.com/keelson-os/keelson/kubernetes/apiserver"
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/controllers"
+	"github.com/keelson-os/keelson/kubernetes/dns"
+	"github.com/keelson-os/keelson/kubernetes/kubelet"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/kubernetes/proxy"
+	"github.com/keelson-os/keelson/kubernetes/scheduler"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/process"
+)
+
+func main() { process.Main(run) }
+
+func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link.Down) error {
+	if first.Config == nil {
+		return errors.New("PID 1 sent no configuration")
+	}
+	config, out := *first.Config, logs.NewWriter(os.Stderr)
+	if err := component.SetUpProcess(out); err != nil {
+		return err
+	}
+	ctx, exit := context.WithCancelCause(ctx)
+	defer exit(nil)
+	// This must come before the kubelet is constructed.
+	attacher, err := controllers.NewAttacher(ctx, config)
+	if err != nil {
+		return err
+	}
+
+	parent := newParent(conn)
+	api := graph.NewValue[component.APIServer]("the apiserver")
+	etcd, etcdStandIn := parent.standIn(link.Consensus)
+	services := []graph.Service{
+		etcdStandIn,
+		apiserver.Service(config, etcd, api),
+		scheduler.Service(config, api),
+		controllers.Service(config, attacher, api),
+		dns.Service(config, api),
+	}
+	if config.Pods {
+		containerd, containerdStandIn := parent.standIn(link.Containerd)
+		services = append(services, containerdStandIn, kubelet.Service(config, api, containerd), kubelet.NodeService(config, api), proxy.Service(config, api))
+	}
+	for i := range services {
+		services[i] = adapt(services[i], exit)
+	}
+	g, err := graph.New(out.Logger, services...)
+	if err != nil {
+		return err
+	}
+	go func() { exit(parent.obey(g)) }()
+	go func() { exit(parent.report(g)) }()
+	g.Run(ctx)
+	return context.Cause(ctx)
+}
+
+// adapt gives upstream's code the service's log, and ends the process when a
+// service that cannot start twice fails.
+func adapt(s graph.Service, exit context.CancelCauseFunc) graph.Service {
+	run := s.Run
+	s.Run = func(ctx context.Context) (err error) {
+		defer func() {
+			if link.StartsOnce(s.Name) && ctx.Err() == nil {
+				exit(errors.Join(fmt.Errorf("%s cannot be started again in this process", s.Name), err))
+			}
+		}()
+		return run(component.WithLog(ctx))
+	}
+	return s
+}

@@ -1,0 +1,114 @@
+// Package proxy programs Services into nftables, with kube-proxy's proxier.
+//
+// kube-proxy's own Run ignores cancellation and exits when the Node changes, so
+// the proxier is driven directly. Its rules stay in the kernel when it stops.
+package proxy
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/kube-proxy/config/v1alpha1"
+	"k8s.io/kubernetes/pkg/proxy/apis"
+	proxyconfig "k8s.io/kubernetes/pkg/proxy/apis/config"
+	"k8s.io/kubernetes/pkg/proxy/apis/config/scheme"
+	"k8s.io/kubernetes/pkg/proxy/config"
+	"k8s.io/kubernetes/pkg/proxy/conntrack"
+	"k8s.io/kubernetes/pkg/proxy/healthcheck"
+	"k8s.io/kubernetes/pkg/proxy/metrics"
+	"k8s.io/kubernetes/pkg/proxy/nftables"
+	proxyutil "k8s.io/kubernetes/pkg/proxy/util"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+// Service is the service "proxy".
+func Service(node link.Config, api *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: link.Proxy, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+		if _, err := api.Wait(ctx); err != nil {
+			return err
+		}
+		health, err := start(ctx, node)
+		if err != nil {
+			return err
+		}
+		for ctx.Err() == nil {
+			if health.Health().Healthy {
+				graph.Ready(ctx)
+			} else {
+				graph.Trouble(ctx, "changes to Services are not reaching nftables")
+			}
+			graph.Sleep(ctx, 30*time.Second)
+		}
+		return nil
+	}}
+}
+
+func settings(address netip.Addr) (*proxyconfig.KubeProxyConfiguration, error) {
+	external := &v1alpha1.KubeProxyConfiguration{Mode: v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables), NodePortAddresses: []string{address.String() + "/32"}}
+	scheme.Scheme.Default(external)
+	internal := &proxyconfig.KubeProxyConfiguration{}
+	return internal, scheme.Scheme.Convert(external, internal, nil)
+}
+
+// ownNode tells the health server about the Node.
+type ownNode func() *corev1.Node
+
+func (f ownNode) Node() *corev1.Node { return f() }
+
+func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServer, error) {
+	client, err := component.Client(node, credentials.Proxy)
+	if err != nil {
+		return nil, err
+	}
+	c, err := settings(node.Address)
+	if err != nil {
+		return nil, err
+	}
+	if err := conntrack.SetSysctls(ctx, &c.Linux.Conntrack); err != nil {
+		return nil, err
+	}
+	metrics.RegisterMetrics(c.Mode)
+	services := component.Informers(client, "!"+apis.LabelServiceProxyName, "spec.clusterIP!=None")
+	slices := component.Informers(client, "!"+corev1.IsHeadlessService, "")
+	ranges := component.Informers(client, "", "")
+	nodes := component.Informers(client, "", "metadata.name="+node.NodeName)
+
+	// The health server does not listen. It answers for Services' health-check ports.
+	health := healthcheck.NewProxyHealthServer("", 2*c.SyncPeriod.Duration, ownNode(func() *corev1.Node {
+		own, _ := nodes.Core().V1().Nodes().Lister().Get(node.NodeName) // nil until it is registered
+		return own
+	}))
+	broadcaster := events.NewEventBroadcasterAdapterWithContext(ctx, client)
+	broadcaster.StartRecordingToSink(ctx.Done())
+	proxier, err := nftables.NewProxier(ctx, c, corev1.IPv4Protocol, proxyutil.NewDetectLocalByCIDR(node.ClusterPodRange.String()),
+		node.NodeName, node.Address.AsSlice(), broadcaster.NewRecorder("kube-proxy"), health, false)
+	if err != nil {
+		return nil, err
+	}
+
+	resync := c.ConfigSyncPeriod.Duration
+	serviceEvents := config.NewServiceConfig(ctx, services.Core().V1().Services(), resync)
+	serviceEvents.RegisterEventHandler(proxier)
+	sliceEvents := config.NewEndpointSliceConfig(ctx, slices.Discovery().V1().EndpointSlices(), resync)
+	sliceEvents.RegisterEventHandler(proxier)
+	rangeEvents := config.NewServiceCIDRConfig(ctx, ranges.Networking().V1().ServiceCIDRs(), resync)
+	rangeEvents.RegisterEventHandler(proxier)
+	config.NewNodeTopologyConfig(ctx, nodes.Core().V1().Nodes(), resync).RegisterEventHandler(proxier)
+	for _, factory := range []informers.SharedInformerFactory{services, slices, ranges, nodes} {
+		factory.Start(ctx.Done())
+	}
+	// Each returns once its first list is delivered, and the last writes the rules.
+	rangeEvents.Run(ctx.Done())
+	serviceEvents.Run(ctx.Done())
+	sliceEvents.Run(ctx.Done())
+	go proxier.SyncLoop()
+	return health, nil
+}

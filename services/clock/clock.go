@@ -1,0 +1,141 @@
+// Package clock keeps the system clock right, by NTP. Nothing waits for it.
+package clock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/beevik/ntp"
+
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+)
+
+const (
+	// fallbackServer is used when neither the configuration nor DHCP names one.
+	fallbackServer = "time.cloudflare.com"
+	pollEvery      = 256 * time.Second
+	// An offset beyond maxSlew is stepped; a step beyond largeStep begins an epoch.
+	maxSlew   = 400 * time.Millisecond
+	largeStep = time.Minute
+)
+
+// An Adjuster changes a clock.
+type Adjuster interface {
+	Step(offset time.Duration) error
+	Slew(offset time.Duration) error
+}
+
+// An Epoch is a stretch of time without a large step. What holds timestamps,
+// such as certificates, needs it, and so starts afresh after such a step.
+type Epoch struct{}
+
+// State says how good the time is.
+type State struct {
+	// Unsynchronised is why the clock is not known to be right, or "".
+	Unsynchronised string
+}
+
+// Clock is the service "clock".
+type Clock struct {
+	Adjuster Adjuster
+	// Floor is the earliest that it can be: the image's build time.
+	Floor time.Time
+
+	Network  *graph.Value[uplink.State]
+	Identity *graph.Value[*identity.Identity]
+	Epoch    *graph.Value[Epoch]
+	State    *graph.Value[State]
+}
+
+// Service returns the service.
+func (c Clock) Service() graph.Service {
+	return graph.Service{Name: "clock", Watches: graph.Keys(c.Network, c.Identity), Provides: graph.Keys(c.Epoch, c.State), Run: c.run}
+}
+
+func (c Clock) run(ctx context.Context) error {
+	if behind := time.Until(c.Floor); behind > 0 {
+		graph.Log(ctx).Warn("the clock is before the image's build time; stepping to it", "step", behind)
+		if err := c.Adjuster.Step(behind); err != nil {
+			return err
+		}
+	}
+	c.Epoch.Provide(ctx, Epoch{})
+	c.State.Provide(ctx, State{"no time server has been asked yet"})
+	id, err := c.Identity.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	for retry := time.Second; ; {
+		network, err := c.Network.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		state, pause := State{}, pollEvery
+		if err := c.synchronise(ctx, choose(id.Cluster.Time.Servers, network.TimeServers)); err != nil {
+			graph.Log(ctx).Warn(err.Error())
+			retry = min(2*retry, pollEvery)
+			state, pause = State{err.Error()}, retry
+		}
+		c.State.Provide(ctx, state)
+		if !graph.Sleep(ctx, pause) {
+			return nil
+		}
+	}
+}
+
+func choose(configured, offered []string) []string {
+	switch {
+	case len(configured) > 0:
+		return configured
+	case len(offered) > 0:
+		return offered
+	default:
+		return []string{fallbackServer}
+	}
+}
+
+func (c Clock) synchronise(ctx context.Context, servers []string) error {
+	var errs []error
+	for _, server := range servers {
+		offset, err := measure(server)
+		if err == nil && time.Now().Add(offset).Before(c.Floor) {
+			err = errors.New("its time is before this image was built")
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("ask %s for the time: %w", server, err))
+			continue
+		}
+		graph.Describe(ctx, "follows "+server)
+		if offset.Abs() <= maxSlew {
+			return c.Adjuster.Slew(offset)
+		}
+		graph.Log(ctx).Info("stepping the clock", "step", offset, "server", server)
+		if err := c.Adjuster.Step(offset); err != nil {
+			return err
+		}
+		if offset.Abs() > largeStep {
+			c.Epoch.Provide(ctx, Epoch{})
+		}
+		return nil
+	}
+	return errors.Join(errs...)
+}
+
+func measure(server string) (time.Duration, error) {
+	reply, err := ntp.QueryWithOptions(server, ntp.QueryOptions{Timeout: 3 * time.Second})
+	if err != nil {
+		return 0, err
+	}
+	// The offset is uncertain by half the round trip, which a busy boot inflates.
+	if reply.RTT > 2*maxSlew && reply.ClockOffset.Abs() < reply.RTT {
+		return 0, fmt.Errorf("the answer took %s, too long to trust", reply.RTT)
+	}
+	return reply.ClockOffset, reply.Validate()
+}

@@ -1,0 +1,122 @@
+package kubeproc
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+// A View is PID 1's graph and the kubernetes process's, seen as one.
+type View struct {
+	mu      sync.Mutex
+	own     *graph.Graph
+	conn    *conn          // nil while the process is away
+	remote  []graph.Status // its services
+	earlier map[string]int // how often each was started by earlier processes
+	changed chan struct{}
+}
+
+// NewView returns an empty view.
+func NewView() *View { return &View{earlier: map[string]int{}, changed: make(chan struct{})} }
+
+// Follow adds PID 1's graph, and follows it until ctx ends. Call it before the graph runs.
+func (v *View) Follow(ctx context.Context, own *graph.Graph) {
+	v.change(func() { v.own = own })
+	go func() {
+		for ctx.Err() == nil {
+			_, changed := own.Statuses()
+			v.change(func() {})
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}()
+}
+
+// Statuses is like [graph.Graph.Statuses].
+func (v *View) Statuses() ([]graph.Status, <-chan struct{}) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	own, _ := v.own.Statuses()
+	return slices.Concat(own, v.remote), v.changed
+}
+
+// Restart is like [graph.Graph.Restart].
+func (v *View) Restart(name string) error {
+	v.mu.Lock()
+	_, remote := graph.Find(v.remote, name)
+	c := v.conn
+	v.mu.Unlock()
+	switch {
+	case !remote:
+		return v.own.Restart(name)
+	case c == nil || link.StartsOnce(name):
+		return v.own.Restart(Name)
+	default:
+		return c.Send(link.Down{Restart: name})
+	}
+}
+
+func (v *View) change(f func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	f()
+	close(v.changed)
+	v.changed = make(chan struct{})
+}
+
+func (v *View) expect(names []string) {
+	v.change(func() {
+		for _, name := range names {
+			v.remote = append(v.remote, away(graph.Status{Name: name, Needs: []string{Name}}))
+		}
+	})
+}
+
+// away is how a service looks while its process is not there.
+func away(s graph.Status) graph.Status {
+	s.State, s.Since, s.BlockedOn, s.PID, s.Detail = graph.Waiting, time.Now(), Name, 0, ""
+	return s
+}
+
+func (v *View) update(c *conn, reported []graph.Status) {
+	v.change(func() {
+		v.conn = c
+		for i, old := range v.remote {
+			s, ok := graph.Find(reported, old.Name)
+			if !ok {
+				continue
+			}
+			s.Needs = append([]string{Name}, s.Needs...)
+			if s.FirstStarted.IsZero() {
+				s.Restarts = old.Restarts
+			} else {
+				s.Restarts += v.earlier[s.Name]
+			}
+			s.LastError = cmp.Or(s.LastError, old.LastError)
+			s.FirstStarted, s.FirstReady = cmp.Or(old.FirstStarted, s.FirstStarted), cmp.Or(old.FirstReady, s.FirstReady)
+			v.remote[i] = s
+		}
+	})
+}
+
+func (v *View) detach(c *conn) {
+	v.change(func() {
+		if v.conn != c {
+			return
+		}
+		v.conn = nil
+		for i, s := range v.remote {
+			if !s.FirstStarted.IsZero() {
+				v.earlier[s.Name] = s.Restarts + 1
+			}
+			v.remote[i] = away(s)
+		}
+	})
+}

@@ -1,0 +1,44 @@
+package nodeapi
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/x509"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+const (
+	minTTL = time.Minute
+	maxTTL = 365 * 24 * time.Hour
+)
+
+func (s *server) IssueKubernetesCredential(_ context.Context, request *nodev1.IssueKubernetesCredentialRequest) (*nodev1.IssueKubernetesCredentialResponse, error) {
+	parsed, _ := x509.ParsePKIXPublicKey(request.GetPublicKey())
+	key, ok := parsed.(*ecdsa.PublicKey)
+	if !ok || key.Curve != elliptic.P256() {
+		return nil, status.Error(codes.InvalidArgument, "the public key is not an ECDSA P-256 key in PKIX DER")
+	}
+	ttl := request.GetTtl().AsDuration()
+	if ttl < minTTL || ttl > maxTTL {
+		return nil, status.Errorf(codes.InvalidArgument, "the lifetime is %s, and must be from 1 minute to 365 days", ttl)
+	}
+	authorities, ok := s.api.PKI.Peek(s.service)
+	if !ok {
+		return nil, s.unavailable("pki")
+	}
+	authority := authorities[pki.Kubernetes]
+	certificate, err := authority.Sign(pki.Request{Name: "keelson:user:admin", Groups: []string{credentials.AdminGroup}, Client: true, Lifetime: ttl}, key)
+	if err != nil {
+		return nil, err
+	}
+	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Bundle(), ServerName: layout.APIServerAlias}, nil
+}

@@ -1,0 +1,125 @@
+// Package nodeapi serves the node API.
+//
+// It needs no other service and only watches them, so it answers whatever else
+// is broken, and it is the last to stop.
+package nodeapi
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc"
+	grpccredentials "google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/keelson-os/keelson/api/client"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/services/clock"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/storage/volume"
+)
+
+// Limits on callers. A message is at most 4 MiB, gRPC's default.
+const (
+	maxConnections   = 256
+	maxStreams       = 64
+	handshakeTimeout = 20 * time.Second
+)
+
+// Services is the node's whole graph.
+type Services interface {
+	Statuses() ([]graph.Status, <-chan struct{})
+	Restart(name string) error
+}
+
+// API is the service "node-api".
+type API struct {
+	Release  release.Release
+	BootID   string
+	Services Services
+	Logs     *logs.Store
+	Power    power.Switch
+	Adoption *identity.Adoption
+
+	Seed     *graph.Value[identity.Search]
+	Identity *graph.Value[*identity.Identity]
+	Network  *graph.Value[uplink.State]
+	Clock    *graph.Value[clock.State]
+	State    *graph.Value[volume.Mounted]
+	Archive  *graph.Value[logs.Archive]
+	PKI      *graph.Value[pki.PKI]
+	// Containerd is nil on a machine that runs no pods.
+	Containerd *graph.Value[runtime.Socket]
+}
+
+// server is one run of the service.
+type server struct {
+	nodev1.UnimplementedNodeServer
+	api API
+	// service is the run's context, through which values are read.
+	service   context.Context
+	temporary pki.Leaf
+	// member outlives the identity service, so a shutdown does not change who we are.
+	member atomic.Pointer[member]
+}
+
+// Service returns the service.
+func (a API) Service() graph.Service {
+	s := graph.Service{Name: "node-api", Last: true, Run: a.run,
+		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.PKI)}
+	if a.Containerd != nil {
+		s.Watches = append(s.Watches, a.Containerd)
+	}
+	return s
+}
+
+func (a API) run(ctx context.Context) error {
+	temporary, err := pki.SelfSigned(pki.Request{Name: "temporary", Hosts: []string{client.ServerName}})
+	if err != nil {
+		return err
+	}
+	s := &server{api: a, service: ctx, temporary: temporary}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", client.Port))
+	if err != nil {
+		return err
+	}
+	rpc := grpc.NewServer(
+		grpc.Creds(grpccredentials.NewTLS(s.tlsConfig())),
+		grpc.UnaryInterceptor(s.guardCall), grpc.StreamInterceptor(s.guardStream),
+		grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
+	nodev1.RegisterNodeServer(rpc, s)
+	reflection.Register(rpc)
+
+	served := make(chan error, 1)
+	go func() { served <- rpc.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	graph.Ready(ctx)
+	graph.Describe(ctx, fmt.Sprintf("temporary key %.8x", sha256.Sum256(temporary.Certificate.RawSubjectPublicKeyInfo)))
+	if _, err := a.Identity.Wait(ctx); err == nil {
+		s.self()
+		graph.Describe(ctx, "")
+	}
+	select {
+	case err := <-served:
+		return err
+	case <-ctx.Done():
+		// Let the call that asked for this restart or shutdown get its answer.
+		defer time.AfterFunc(time.Second, rpc.Stop).Stop()
+		rpc.GracefulStop()
+		return nil
+	}
+}

@@ -1,0 +1,89 @@
+package pki
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"fmt"
+)
+
+// A ClusterKey seals the private keys that are stored in etcd.
+type ClusterKey []byte
+
+// NewClusterKey returns a random key.
+func NewClusterKey() ClusterKey {
+	key := make(ClusterKey, 32)
+	rand.Read(key)
+	return key
+}
+
+// ID names the key without revealing it.
+func (k ClusterKey) ID() string {
+	sum := sha256.Sum256(append([]byte("keelson cluster key\x00"), k...))
+	return hex.EncodeToString(sum[:8])
+}
+
+func (k ClusterKey) aead() (cipher.AEAD, error) {
+	block, err := aes.NewCipher(k)
+	if err != nil {
+		return nil, fmt.Errorf("the cluster key is damaged: %w", err)
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// Sealed is an authority as it is stored. Certificates are in DER.
+type Sealed struct {
+	Certificate []byte   `json:"certificate"`
+	Trusted     [][]byte `json:"trusted"`
+	SealedBy    string   `json:"sealedBy"`
+	// Key is the nonce and the encrypted SEC 1 key, bound to the authority's name.
+	Key []byte `json:"key"`
+}
+
+func (k ClusterKey) seal(name Name, a *Authority) (Sealed, error) {
+	aead, err := k.aead()
+	if err != nil {
+		return Sealed{}, err
+	}
+	der, err := x509.MarshalECPrivateKey(a.Key)
+	if err != nil {
+		return Sealed{}, err
+	}
+	s := Sealed{Certificate: a.Certificate.Raw, SealedBy: k.ID(), Key: aead.Seal(nil, nil, der, []byte(name))}
+	for _, c := range a.Trusted {
+		s.Trusted = append(s.Trusted, c.Raw)
+	}
+	return s, nil
+}
+
+func (k ClusterKey) open(name Name, s Sealed) (*Authority, error) {
+	if s.SealedBy != k.ID() {
+		return nil, fmt.Errorf("it is sealed by the cluster key %s, and this node holds %s", s.SealedBy, k.ID())
+	}
+	aead, err := k.aead()
+	if err != nil {
+		return nil, err
+	}
+	der, err := aead.Open(nil, nil, s.Key, []byte(name))
+	if err != nil {
+		return nil, err
+	}
+	a := &Authority{}
+	if a.Key, err = x509.ParseECPrivateKey(der); err != nil {
+		return nil, err
+	}
+	if a.Certificate, err = x509.ParseCertificate(s.Certificate); err != nil {
+		return nil, err
+	}
+	for _, raw := range s.Trusted {
+		c, err := x509.ParseCertificate(raw)
+		if err != nil {
+			return nil, err
+		}
+		a.Trusted = append(a.Trusted, c)
+	}
+	return a, a.Check(Leaf{a.Certificate, a.Key})
+}

@@ -1,0 +1,59 @@
+package pki
+
+import (
+	"fmt"
+	"maps"
+)
+
+// Name identifies an authority.
+type Name string
+
+// The authorities.
+const (
+	Node           Name = "node"
+	Etcd           Name = "etcd"
+	Kubernetes     Name = "kubernetes"
+	FrontProxy     Name = "front-proxy"
+	ServiceAccount Name = "service-account"
+)
+
+// Names lists all authorities.
+func Names() []Name { return []Name{Node, Etcd, Kubernetes, FrontProxy, ServiceAccount} }
+
+// A PKI is a set of authorities that are ready to sign.
+type PKI map[Name]*Authority
+
+// A Set is a PKI as it is stored.
+type Set map[Name]Sealed
+
+// With returns s, with a new authority for each of names that it lacks.
+func (s Set) With(key ClusterKey, names ...Name) (Set, error) {
+	out := Set{}
+	maps.Copy(out, s)
+	for _, name := range names {
+		if _, ok := out[name]; ok {
+			continue
+		}
+		a, err := NewAuthority(string(name))
+		if err != nil {
+			return nil, err
+		}
+		if out[name], err = key.seal(name, a); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}
+
+// Open unseals the authorities.
+func (s Set) Open(key ClusterKey) (PKI, error) {
+	out := PKI{}
+	for name, sealed := range s {
+		a, err := key.open(name, sealed)
+		if err != nil {
+			return nil, fmt.Errorf("open the %s authority: %w", name, err)
+		}
+		out[name] = a
+	}
+	return out, nil
+}

@@ -1,0 +1,104 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/containerd/containerd/v2/cmd/containerd/server"
+	serverconfig "github.com/containerd/containerd/v2/cmd/containerd/server/config"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/pelletier/go-toml/v2"
+	"github.com/sirupsen/logrus"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/process"
+)
+
+// Without the two sync settings, a power cut leaves layers with empty files
+// that containerd takes to be complete.
+const configuration = `
+version = 4
+root = "` + layout.ContainerdRoot + `"
+state = "` + layout.ContainerdState + `"
+oom_score = -999
+required_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.server.v1.grpc", "io.containerd.server.v1.ttrpc"]
+disabled_plugins = ["io.containerd.server.v1.grpc-tcp"]
+
+[plugins."io.containerd.server.v1.grpc"]
+address = "` + layout.ContainerdSocket + `"
+
+[plugins."io.containerd.service.v1.diff-service"]
+default = ["walking"]
+sync_fs = true
+
+[plugins."io.containerd.cri.v1.images"]
+snapshotter = "overlayfs"
+use_local_image_pull = true
+image_pull_with_sync_fs = true
+pinned_images.sandbox = "` + layout.PauseImage + `"
+registry.config_path = "` + layout.RegistryHosts + `"
+
+[plugins."io.containerd.cri.v1.runtime"]
+disable_apparmor = true
+cni.bin_dirs = ["` + layout.CNIPlugins + `"]
+cni.conf_dir = "` + layout.CNIConfig + `"
+cni.use_internal_loopback = true
+`
+
+// Main is the runtime process.
+func Main() {
+	process.Main(func(ctx context.Context, link *process.Link[ready, begin], _ begin) error {
+		logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
+		containerd, err := start(ctx)
+		if err != nil {
+			return fmt.Errorf("start containerd: %w", err)
+		}
+		defer containerd.Stop()
+		if err := ensurePause(ctx, layout.ContainerdSocket); err != nil {
+			return fmt.Errorf("load the pause image: %w", err)
+		}
+		if err := link.Send(ready{}); err != nil {
+			return err
+		}
+		<-ctx.Done()
+		return nil
+	})
+}
+
+func start(ctx context.Context) (*server.Server, error) {
+	var config serverconfig.Config
+	if err := toml.Unmarshal([]byte(configuration), &config); err != nil {
+		return nil, err
+	}
+	if err := server.CreateTopLevelDirectories(&config); err != nil {
+		return nil, err
+	}
+	if err := mount.SetTempMountLocation(filepath.Join(config.Root, "tmpmounts")); err != nil {
+		return nil, err
+	}
+	if _, err := mount.CleanupTempMounts(0); err != nil {
+		return nil, err
+	}
+	containerd, err := server.New(ctx, &config)
+	if err != nil {
+		return nil, err
+	}
+	if err := containerd.Start(ctx); err != nil {
+		return nil, err
+	}
+	containerd.Wait()
+	return containerd, nil
+}
+
+// ensurePause imports the sandbox image, so that no registry is needed to run a pod.
+func ensurePause(ctx context.Context, socket Socket) error {
+	archive, err := os.Open(layout.PauseArchive)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	_, err = socket.load(ctx, archive, map[string]string{pinnedLabel: "pinned"})
+	return err
+}
