@@ -1,0 +1,119 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"debug/buildinfo"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/module"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/image/licence"
+	"github.com/keelson-os/keelson/release"
+)
+
+// Manifest lists all that went into an image.
+type Manifest struct {
+	release.Release
+	Go             string      `json:"go"`
+	GoModules      []Component `json:"goModules"`
+	DebianPackages []Component `json:"debianPackages"`
+}
+
+// A Component is a Go module or a Debian package.
+type Component struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	// Hash is a module's as in go.sum, or "sha256:" and that of the package's file.
+	Hash     string   `json:"hash"`
+	Licences []string `json:"licences"`
+}
+
+// ManifestFormat is the format of [ManifestFile].
+var ManifestFormat = durable.Format[Manifest]{Name: "keelson-manifest", Version: 1}
+
+const licencesDir = "usr/share/licences/"
+
+// manifest also adds the licences' texts to the root, as most of them require.
+func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
+	m := Manifest{Release: b.Release}
+	if err := b.listModules(ctx, &m, root); err != nil {
+		return nil, err
+	}
+	for _, p := range b.debian.Packages {
+		if !b.used[p.Package] {
+			continue
+		}
+		text := root.read(b.inDebian("usr/share/doc/" + p.Package + "/copyright"))
+		root.file(licencesDir+"debian/"+p.Package, text)
+		m.DebianPackages = append(m.DebianPackages, Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licence.InCopyright(string(text))})
+	}
+	errs := []error{root.err()}
+	for _, c := range slices.Concat(m.GoModules, m.DebianPackages) {
+		if len(c.Licences) == 0 {
+			errs = append(errs, fmt.Errorf("the licence of %s is not known; teach it to image/licence", c.Name))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	return ManifestFormat.Encode(m)
+}
+
+// listModules asks the binaries what is in them.
+func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) error {
+	cache, err := Go(ctx, nil, "env", "GOMODCACHE")
+	if err != nil {
+		return err
+	}
+	found := map[string]Component{}
+	for _, program := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs") {
+		info, err := buildinfo.ReadFile(b.program(program))
+		if err != nil {
+			return err
+		}
+		m.Go = info.GoVersion
+		for _, dep := range append(info.Deps, &info.Main) {
+			if !strings.HasPrefix(dep.Path, Module) {
+				dep = cmp.Or(dep.Replace, dep)
+				found[dep.Path] = Component{Name: dep.Path, Version: dep.Version, Hash: dep.Sum}
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		c := found[name]
+		text, err := moduleLicences(cache, c)
+		if err != nil {
+			return err
+		}
+		root.file(licencesDir+"go/"+strings.ReplaceAll(name, "/", "_"), text)
+		c.Licences = licence.InText(string(text))
+		m.GoModules = append(m.GoModules, c)
+	}
+	return nil
+}
+
+var licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|mit-licen[cs]e)`)
+
+func moduleLicences(cache string, c Component) (text []byte, err error) {
+	name, err1 := module.EscapePath(c.Name)
+	version, err2 := module.EscapeVersion(c.Version)
+	dir := filepath.Join(cache, name+"@"+version)
+	files, err3 := os.ReadDir(dir)
+	errs := []error{err1, err2, err3}
+	for _, f := range files {
+		if !f.IsDir() && licenceFile.MatchString(f.Name()) && filepath.Ext(f.Name()) != ".go" {
+			data, err := os.ReadFile(filepath.Join(dir, f.Name()))
+			text, errs = append(append(text, data...), '\n'), append(errs, err)
+		}
+	}
+	return text, errors.Join(errs...)
+}

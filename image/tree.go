@@ -1,0 +1,131 @@
+package image
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/keelson-os/keelson/image/debian"
+)
+
+// A tree is a filesystem being put together in memory. It remembers errors, so
+// that its content can be written as a plain list.
+type tree struct {
+	builder *Builder
+	nodes   map[string]node // by path, without a leading slash
+	errs    []error
+}
+
+type node struct {
+	mode fs.FileMode
+	data []byte // a link's target, or a file's content
+}
+
+func (b *Builder) newTree() *tree { return &tree{builder: b, nodes: map[string]node{}} }
+
+func (t *tree) err() error { return errors.Join(t.errs...) }
+
+func (t *tree) put(name string, n node) {
+	name = strings.TrimPrefix(name, "/")
+	t.nodes[name] = n
+	if parent := path.Dir(name); parent != "." {
+		t.dir(parent)
+	}
+}
+
+func (t *tree) dir(names ...string) {
+	for _, name := range names {
+		t.put(name, node{mode: fs.ModeDir | 0o755})
+	}
+}
+
+func (t *tree) link(name, target string) { t.put(name, node{fs.ModeSymlink | 0o777, []byte(target)}) }
+
+func (t *tree) file(name string, data []byte) { t.put(name, node{0o644, data}) }
+
+func (t *tree) read(source string) []byte {
+	data, err := os.ReadFile(source)
+	t.errs = append(t.errs, err)
+	return data
+}
+
+func (t *tree) program(name, source string) { t.put(name, node{0o755, t.read(source)}) }
+
+// fromDebian returns a file of Debian's, and notes its package for the manifest.
+func (t *tree) fromDebian(source string) []byte {
+	t.builder.used[t.builder.debian.Owners[source]] = true
+	return t.read(t.builder.inDebian(source))
+}
+
+// debianProgram adds one of Debian's programs or libraries, with the libraries that it needs.
+func (t *tree) debianProgram(name, source string) {
+	if _, ok := t.nodes[strings.TrimPrefix(name, "/")]; ok {
+		return
+	}
+	data := t.fromDebian(source)
+	t.put(name, node{0o755, data})
+	file, err := elf.NewFile(bytes.NewReader(data))
+	if err != nil {
+		t.errs = append(t.errs, fmt.Errorf("%s: %w", source, err))
+		return
+	}
+	libraries, err := file.ImportedLibraries()
+	t.errs = append(t.errs, err)
+	for _, library := range libraries {
+		t.debianProgram(debian.Libraries+"/"+library, debian.Libraries+"/"+library)
+	}
+}
+
+// paths lists parents before their children.
+func (t *tree) paths() []string { return slices.Sorted(maps.Keys(t.nodes)) }
+
+func (t *tree) digest() []byte {
+	sum := sha256.New()
+	for _, name := range t.paths() {
+		fmt.Fprintf(sum, "%q %d %d\n", name, t.nodes[name].mode, len(t.nodes[name].data))
+		sum.Write(t.nodes[name].data)
+	}
+	return sum.Sum(nil)
+}
+
+// write makes dir hold the tree, with modes that do not depend on the umask.
+func (t *tree) write(dir string) error {
+	errs := []error{t.err(), os.RemoveAll(dir), os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755)}
+	for _, name := range t.paths() {
+		n, target := t.nodes[name], filepath.Join(dir, name)
+		switch n.mode.Type() {
+		case fs.ModeSymlink:
+			errs = append(errs, os.Symlink(string(n.data), target))
+		case fs.ModeDir:
+			errs = append(errs, os.Mkdir(target, 0o755), os.Chmod(target, 0o755))
+		default:
+			errs = append(errs, os.WriteFile(target, n.data, n.mode), os.Chmod(target, n.mode))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// cpio returns the tree in the "newc" format that the kernel unpacks.
+func (t *tree) cpio() (out []byte) {
+	entry := func(inode int, mode uint32, name string, data []byte) {
+		out = fmt.Appendf(out, "070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00", inode, mode, 0, 1, 0, len(data), 0, len(name)+1, 0, name)
+		out = append(append(out, make([]byte, -len(out)&3)...), data...)
+		out = append(out, make([]byte, -len(out)&3)...)
+	}
+	kinds := map[fs.FileMode]uint32{0: 0o100000, fs.ModeDir: 0o040000, fs.ModeSymlink: 0o120000}
+	for i, name := range t.paths() {
+		n := t.nodes[name]
+		entry(i+1, kinds[n.mode.Type()]|uint32(n.mode.Perm()), name, n.data)
+	}
+	entry(0, 0, "TRAILER!!!", nil)
+	return out
+}
