@@ -90,6 +90,19 @@ func WriteImageTable(f *os.File, seed []byte) error {
 	return newTable(SlotB, ImageSize, 512, func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }).Write(f, ImageSize)
 }
 
+// CheckImage reports whether f is an image, with none of it missing.
+func CheckImage(f *os.File) error {
+	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	if size < ImageSize {
+		return fmt.Errorf("it has %d bytes, and an image has %d", size, ImageSize)
+	}
+	_, err = readOurs(f, 512)
+	return err
+}
+
 // complete adds the state and data partitions unless they are there, and
 // returns the table that is on the disk.
 func complete(f *os.File, sector int64) (*gpt.Table, error) {

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/keelson-os/keelson/api/client"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+)
+
+// callTimeout bounds connecting, and each call that is not a stream.
+const callTimeout = 30 * time.Second
+
+// A session is a connection to one node.
+type session struct {
+	*client.Client
+	node home.Node
+	// status is what the node said when we connected.
+	status *nodev1.StatusResponse
+}
+
+// nodes returns the node of --node, or else all.
+func (c *cli) nodes() ([]home.Node, error) {
+	cluster, err := c.home.Cluster()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Pick(c.node)
+}
+
+// onNode calls use with the node of --node, or else the first.
+func (c *cli) onNode(ctx context.Context, use func(context.Context, *session) error) error {
+	nodes, err := c.nodes()
+	if err != nil {
+		return err
+	}
+	return c.on(ctx, nodes[0], use)
+}
+
+// onEach calls use with the node of --node, or else with every node, also after one fails.
+func (c *cli) onEach(ctx context.Context, use func(context.Context, *session) error) error {
+	nodes, err := c.nodes()
+	for _, node := range nodes {
+		err = errors.Join(err, c.on(ctx, node, use))
+	}
+	return err
+}
+
+func (c *cli) on(ctx context.Context, node home.Node, use func(context.Context, *session) error) error {
+	s, err := c.connect(ctx, node)
+	if err == nil {
+		defer s.Close()
+		err = use(ctx, s)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", node.Name, plain(err))
+	}
+	return nil
+}
+
+// bounded gives use a deadline.
+func bounded(use func(context.Context, *session) error) func(context.Context, *session) error {
+	return func(ctx context.Context, s *session) error {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		return use(ctx, s)
+	}
+}
+
+// plain takes gRPC's wrapping off an error.
+func plain(err error) error {
+	failure, ok := errors.AsType[interface {
+		error
+		GRPCStatus() *status.Status
+	}](err)
+	if !ok {
+		return err
+	}
+	if s := failure.GRPCStatus(); s.Code() != codes.Unavailable && s.Code() != codes.DeadlineExceeded {
+		return errors.New(s.Message())
+	}
+	return fmt.Errorf("the node API does not answer (%s)", failure.GRPCStatus().Message())
+}
+
+// connect trusts the pinned authorities, or else a proof of the secret. That is
+// how they come to be pinned, and how a node that has lost its state is heard.
+func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	cluster, err1 := c.home.Cluster()
+	user, err2 := c.home.Admin()
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
+	}
+	var pinnedErr error
+	if cluster.Authorities != "" {
+		conn, err := client.New(node.NodeAPI, user, []byte(cluster.Authorities))
+		if err != nil {
+			return nil, err
+		}
+		s, err := begin(ctx, conn, node)
+		if err == nil {
+			return s, nil
+		}
+		pinnedErr = err
+	}
+	conn, authorities, err := client.Contact(ctx, node.NodeAPI, user, cluster.Secret)
+	switch {
+	case err != nil && pinnedErr != nil:
+		return nil, pinnedErr
+	case err != nil:
+		return nil, err
+	case len(authorities) == 0 || string(authorities) == cluster.Authorities:
+	case cluster.Authorities != "":
+		err = errors.New("it has founded a new cluster in place of the one that this home knows")
+	default:
+		cluster.Authorities = string(authorities)
+		err = c.home.Save(cluster)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return begin(ctx, conn, node)
+}
+
+func begin(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
+	reply, err := conn.Status(ctx, &nodev1.StatusRequest{})
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return &session{conn, node, reply}, nil
+}
+
+// ask returns a node's status.
+func (c *cli) ask(ctx context.Context, node home.Node) (*nodev1.StatusResponse, error) {
+	s, err := c.connect(ctx, node)
+	if err != nil {
+		return nil, plain(err)
+	}
+	return s.status, s.Close()
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/qemu"
+)
+
+func (c *cli) down() *cobra.Command {
+	var remove bool
+	cmd := command("down", "Shut the local cluster down", func(ctx context.Context, _ []string) error {
+		local, err := c.local()
+		if errors.Is(err, home.ErrNoCluster) {
+			progress("There is no local cluster in " + string(c.home) + ".")
+			return nil
+		} else if err != nil {
+			return err
+		}
+		unlock, err := c.home.Lock()
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if !remove {
+			return stop(ctx, local)
+		}
+		if err := c.confirm(ctx, "deletes the cluster in "+string(c.home)+" and all its data"); err != nil {
+			return err
+		}
+		if err := local.Delete(); err != nil {
+			return err
+		}
+		progress("The cluster is deleted.")
+		return c.home.Forget()
+	})
+	cmd.Flags().BoolVar(&remove, "delete", false, "delete its disks too; the owner's keys stay")
+	return cmd
+}
+
+func stop(ctx context.Context, local *qemu.Cluster) error {
+	patience, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for _, m := range local.Machines {
+		if m.PID() == 0 {
+			continue
+		}
+		progress(m.Name + ": pressing the power button")
+		err := m.Stop(patience)
+		if err != nil && ctx.Err() == nil {
+			progress(fmt.Sprintf("%s: pulling the plug, since it did not shut down: %v", m.Name, err))
+			err = m.Cut()
+		}
+		if err != nil {
+			return err
+		}
+		progress(m.Name + ": off")
+	}
+	return local.StopLAN()
+}

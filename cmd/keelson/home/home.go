@@ -1,0 +1,123 @@
+// Package home is the folder in which the CLI keeps its state. It holds one cluster.
+//
+//	cluster.json        a "keelson-cluster" document: see [Cluster]
+//	keys/admin.pem      the first user's key, ECDSA P-256, with a certificate that carries it
+//	keys/image.pem      signs updates and boot files; RSA-2048, which all UEFI firmware takes
+//	keys/recovery.json  a "keelson-recovery-key" document: 32 random bytes
+//	accelerator.json    whether KVM works here
+//	local/              the machines of "keelson up": see package qemu
+//	cache/              kubectl's, which may be deleted
+package home
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/keelson-os/keelson/durable"
+)
+
+// Variable is the environment variable that names the folder.
+const Variable = "KEELSON_HOME"
+
+// A Home is the folder's absolute path.
+type Home string
+
+// Find returns the home that the environment names. It need not exist.
+func Find() (Home, error) {
+	dir := os.Getenv(Variable)
+	if dir == "" {
+		config, err := os.UserConfigDir()
+		if err != nil {
+			return "", fmt.Errorf("%w; set %s", err, Variable)
+		}
+		dir = filepath.Join(config, "keelson")
+	}
+	dir, err := filepath.Abs(dir)
+	return Home(dir), err
+}
+
+// Path returns the path of something in the home.
+func (h Home) Path(name string) string { return filepath.Join(string(h), name) }
+
+// Lock creates the home, and keeps other commands from changing it.
+func (h Home) Lock() (unlock func(), err error) {
+	if err := os.MkdirAll(string(h), 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(string(h))
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		dir.Close()
+		return nil, fmt.Errorf("another keelson command is changing %s: %w", h, err)
+	}
+	return func() { dir.Close() }, nil
+}
+
+// Cluster is how to reach a cluster and recognise it.
+type Cluster struct {
+	// Local marks the cluster of "keelson up".
+	Local bool `json:"local"`
+	// Secret is the seed's. With it a node proves itself until Authorities is known.
+	Secret string `json:"secret"`
+	// Authorities are the node API's, in PEM, pinned at first contact.
+	Authorities string `json:"authorities,omitempty"`
+	// Origin identifies the configuration that the cluster was founded with.
+	Origin string `json:"origin,omitempty"`
+	Nodes  []Node `json:"nodes"`
+}
+
+// A Node is where one node answers. Both addresses have a port.
+type Node struct {
+	Name       string `json:"name"`
+	NodeAPI    string `json:"nodeAPI"`
+	Kubernetes string `json:"kubernetes"`
+}
+
+const clusterFile = "cluster.json"
+
+var clusterFormat = durable.Format[Cluster]{Name: "keelson-cluster", Version: 1}
+
+// ErrNoCluster is returned for a home without a cluster.
+var ErrNoCluster = errors.New("there is no cluster")
+
+// Cluster returns the home's cluster.
+func (h Home) Cluster() (Cluster, error) {
+	c, err := clusterFormat.Load(h.Path(clusterFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf(`%w in %s; start one with "keelson up"`, ErrNoCluster, h)
+	}
+	return c, err
+}
+
+// Save stores the home's cluster.
+func (h Home) Save(c Cluster) error { return clusterFormat.Save(h.Path(clusterFile), c) }
+
+// Forget removes the cluster. The owner's keys stay.
+func (h Home) Forget() error {
+	return errors.Join(os.RemoveAll(h.Path(clusterFile)), os.RemoveAll(h.Path("cache")))
+}
+
+// Pick returns the named node, or all of them if name is empty.
+func (c Cluster) Pick(name string) ([]Node, error) {
+	if len(c.Nodes) == 0 {
+		return nil, errors.New(`the cluster has no nodes yet; run "keelson up" again`)
+	}
+	if name == "" {
+		return c.Nodes, nil
+	}
+	var names []string
+	for _, n := range c.Nodes {
+		if n.Name == name {
+			return []Node{n}, nil
+		}
+		names = append(names, n.Name)
+	}
+	return nil, fmt.Errorf("there is no node %q; there are: %s", name, strings.Join(names, ", "))
+}

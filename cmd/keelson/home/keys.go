@@ -1,0 +1,123 @@
+package home
+
+import (
+	"crypto"
+	"crypto/ecdh"
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+const (
+	adminFile    = "keys/admin.pem"
+	imageFile    = "keys/image.pem"
+	recoveryFile = "keys/recovery.json"
+)
+
+var recoveryFormat = durable.Format[[]byte]{Name: "keelson-recovery-key", Version: 1}
+
+// Admin returns the user's key.
+func (h Home) Admin() (tls.Certificate, error) {
+	user, err := tls.LoadX509KeyPair(h.Path(adminFile), h.Path(adminFile))
+	if err != nil {
+		return user, fmt.Errorf("read the user's key %s: %w", h.Path(adminFile), err)
+	}
+	return user, nil
+}
+
+// Owner returns the public halves of the owner's keys, making those that are
+// missing. The caller holds the lock.
+func (h Home) Owner() (seed.Owner, error) {
+	if err := errors.Join(h.ensure(adminFile, newAdminKey), h.ensure(imageFile, newImageKey), h.ensure(recoveryFile, newRecoveryKey)); err != nil {
+		return seed.Owner{}, err
+	}
+	admin, err1 := h.Admin()
+	image, err2 := h.imageKey()
+	signing, encryption, err3 := h.recoveryKeys()
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return seed.Owner{}, err
+	}
+	owner := seed.Owner{Admin: admin.Leaf.RawSubjectPublicKeyInfo}
+	owner.Image, err1 = x509.MarshalPKIXPublicKey(image.Public())
+	owner.RecoverySigning, err2 = x509.MarshalPKIXPublicKey(signing.Public())
+	owner.RecoveryEncryption, err3 = x509.MarshalPKIXPublicKey(encryption.Public())
+	return owner, errors.Join(err1, err2, err3)
+}
+
+func (h Home) ensure(name string, create func() ([]byte, error)) error {
+	if _, err := os.Stat(h.Path(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	data, err := create()
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(h.Path(name), data, 0o600)
+}
+
+func newAdminKey() ([]byte, error) {
+	leaf, err := pki.SelfSigned(pki.Request{Name: "admin", Client: true})
+	if err != nil {
+		return nil, err
+	}
+	return leaf.PEM()
+}
+
+func newImageKey() ([]byte, error) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return nil, err
+	}
+	return pki.KeyPEM(key)
+}
+
+func newRecoveryKey() ([]byte, error) {
+	secret := make([]byte, 32)
+	rand.Read(secret)
+	return recoveryFormat.Encode(secret)
+}
+
+func (h Home) imageKey() (crypto.Signer, error) {
+	data, err := os.ReadFile(h.Path(imageFile))
+	if err != nil {
+		return nil, err
+	}
+	if block, _ := pem.Decode(data); block != nil {
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if key, ok := parsed.(*rsa.PrivateKey); ok {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("%s holds no RSA key in PKCS #8", h.Path(imageFile))
+}
+
+// recoveryKeys derives both keys by HKDF-SHA256, with no salt.
+func (h Home) recoveryKeys() (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
+	secret, err := recoveryFormat.Load(h.Path(recoveryFile))
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(secret) != 32 {
+		return nil, nil, fmt.Errorf("%s is damaged", h.Path(recoveryFile))
+	}
+	signing, err1 := hkdf.Key(sha256.New, secret, nil, "keelson recovery signing", ed25519.SeedSize)
+	scalar, err2 := hkdf.Key(sha256.New, secret, nil, "keelson recovery encryption", 32)
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, nil, err
+	}
+	encryption, err := ecdh.X25519().NewPrivateKey(scalar)
+	return ed25519.NewKeyFromSeed(signing), encryption, err
+}

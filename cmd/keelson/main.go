@@ -1,0 +1,91 @@
+// Keelson is the command that starts local clusters and manages nodes.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/printable"
+)
+
+// version is set by the linker.
+var version = "dev"
+
+// cli holds what all commands share.
+type cli struct {
+	home home.Home
+	node string
+	yes  bool
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process
+	c := &cli{}
+	err := c.root().ExecuteContext(ctx)
+	if err == nil {
+		return
+	}
+	if ctx.Err() != nil {
+		err = errors.New("interrupted")
+	}
+	// An error may quote what a node said.
+	for line := range strings.SplitSeq("keelson: "+err.Error(), "\n") {
+		fmt.Fprintln(os.Stderr, printable.Line(line))
+	}
+	os.Exit(1)
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use: "keelson", Short: "Start local Keelson clusters and manage Keelson nodes",
+		Long:         "Start local Keelson clusters and manage Keelson nodes.\n\nState is kept in $" + home.Variable + ", or else in your configuration folder.",
+		SilenceUsage: true, SilenceErrors: true, TraverseChildren: true,
+		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
+			c.home, err = home.Find()
+			return err
+		},
+	}
+	root.PersistentFlags().StringVar(&c.node, "node", "", "the node to act on")
+	root.PersistentFlags().BoolVarP(&c.yes, "yes", "y", false, "do not ask before destroying something")
+	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.status(), c.services(), c.logs(),
+		c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
+}
+
+// group makes a command that only holds others. A mistyped one is an error.
+func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	parent.AddCommand(children...)
+	parent.SuggestionsMinimumDistance = 2
+	parent.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+			return fmt.Errorf("there is no command %q; did you mean %q?", args[0], similar[0])
+		}
+		return fmt.Errorf("there is no command %q; see %q", args[0], cmd.CommandPath()+" --help")
+	}
+	return parent
+}
+
+// command makes a command. use names its arguments, all of which are required.
+func command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) != len(strings.Fields(use))-1 {
+				return fmt.Errorf("usage: %s", cmd.UseLine())
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return run(cmd.Context(), args) },
+	}
+}

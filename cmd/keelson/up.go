@@ -1,0 +1,170 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/qemu"
+)
+
+const (
+	firstController  = "controller-1"
+	isolatedVariable = "KEELSON_ISOLATED"
+	defaultMemory    = 2048
+	minMemory        = 512
+	maxMemory        = 1 << 20
+	// emulatedSlowdown stretches a node's deadlines unless the configuration does.
+	emulatedSlowdown = 4
+)
+
+type upOptions struct {
+	controllers, workers, memory int
+	config, image                string
+	isolated                     bool
+	timeout                      time.Duration
+}
+
+func (c *cli) up() *cobra.Command {
+	var o upOptions
+	cmd := command("up", "Start a local cluster under QEMU, or start what is stopped of it", func(ctx context.Context, _ []string) error {
+		settings, err := readConfig(o.config)
+		if err := errors.Join(err, o.check(), qemu.CheckHost()); err != nil {
+			return err
+		}
+		watches, err := c.bringUp(ctx, o, settings)
+		if err != nil {
+			return err
+		}
+		for _, w := range watches {
+			if err := c.awaitReady(ctx, w); err != nil {
+				return fmt.Errorf("%s: %w", w.node.Name, err)
+			}
+			progress(fmt.Sprintf("%s: its NodePorts are at %s", w.node.Name, w.machine.Loopback))
+		}
+		progress(`The cluster is up. Try "keelson kubectl get nodes".`)
+		return nil
+	})
+	flags := cmd.Flags()
+	flags.IntVar(&o.controllers, "controllers", 1, "the number of controllers, which run pods too")
+	flags.IntVar(&o.workers, "workers", 0, "the number of workers")
+	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
+	flags.StringVar(&o.image, "image", "", "a new cluster's disk image (default: keelson-amd64.raw beside this command)")
+	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
+	flags.BoolVar(&o.isolated, "isolated", false, "keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1")
+	flags.DurationVar(&o.timeout, "timeout", startTimeout, "how long to wait for a node to be ready")
+	return cmd
+}
+
+func (o *upOptions) check() error {
+	switch {
+	case o.controllers != 1 || o.workers != 0:
+		return errors.New("this release runs clusters of one controller and no workers")
+	case o.memory != 0 && (o.memory < minMemory || o.memory > maxMemory):
+		return fmt.Errorf("--memory is %d, and must be from %d to %d MiB", o.memory, minMemory, maxMemory)
+	case o.timeout <= 0:
+		return errors.New("--timeout must be more than 0")
+	case o.image != "":
+		return qemu.CheckImage(o.image)
+	}
+	return nil
+}
+
+func isolationIsAskedFor() (bool, error) {
+	isolated, err := strconv.ParseBool(cmp.Or(os.Getenv(isolatedVariable), "0"))
+	if err != nil {
+		return false, fmt.Errorf("%s is %q, and must be 1 or 0", isolatedVariable, os.Getenv(isolatedVariable))
+	}
+	return isolated, nil
+}
+
+// bringUp leaves every machine turned on. Each step can be repeated, so a run
+// that was interrupted is finished by the next.
+func (c *cli) bringUp(ctx context.Context, o upOptions, settings config.Cluster) ([]*watch, error) {
+	isolated, err := isolationIsAskedFor()
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := c.home.Lock()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	local, err := qemu.Open(c.home.Path(localDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		local, err = c.create(ctx, o, settings)
+	} else if err == nil && o.image != "" {
+		progress("The machines exist, and keep the image that they were made from.")
+	}
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := c.home.Cluster()
+	if err != nil {
+		return nil, fmt.Errorf(`the machines cannot be reached, and "keelson down --delete" removes them: %w`, err)
+	}
+	if o.config != "" && cluster.Origin != origin(settings) {
+		return nil, fmt.Errorf(`the cluster was founded with another configuration than %s; "keelson down --delete" makes room for a new one`, o.config)
+	}
+	local.MemoryMiB, cluster.Nodes = cmp.Or(o.memory, local.MemoryMiB), nil
+	var watches []*watch
+	for _, m := range local.Machines {
+		w := &watch{node: home.Node{Name: m.Name, NodeAPI: m.NodeAPI.String(), Kubernetes: m.Kubernetes.String()}, timeout: o.timeout, machine: m, console: m.Console()}
+		if m.PID() != 0 {
+			w.console.Lines() // what it said before is no news
+		}
+		cluster.Nodes, watches = append(cluster.Nodes, w.node), append(watches, w)
+	}
+	if err := errors.Join(local.Save(), c.home.Save(cluster)); err != nil {
+		return nil, err
+	}
+	return watches, c.powerOn(ctx, local, o.isolated || isolated, local.Machines...)
+}
+
+func origin(settings config.Cluster) string {
+	encoded, _ := json.Marshal(settings) //nolint:errchkjson // strings and numbers
+	return fmt.Sprintf("%x", sha256.Sum256(encoded))
+}
+
+func (c *cli) create(ctx context.Context, o upOptions, settings config.Cluster) (*qemu.Cluster, error) {
+	if old, err := c.home.Cluster(); err == nil && !old.Local {
+		return nil, fmt.Errorf("%s holds a cluster that is not local; set %s to another folder", c.home, home.Variable)
+	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
+		return nil, err
+	}
+	if o.image == "" {
+		self, err := os.Executable()
+		o.image = filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
+		if err := cmp.Or(err, qemu.CheckImage(o.image)); err != nil {
+			return nil, fmt.Errorf(`%w; build an image with "make build", or name one with --image`, err)
+		}
+	}
+	progress("Finding out whether KVM works")
+	accelerator, err := qemu.FindAccelerator(ctx, c.home.Path(acceleratorFile), o.image)
+	if err != nil {
+		return nil, err
+	}
+	cluster := home.Cluster{Local: true, Secret: rand.Text(), Origin: origin(settings)}
+	if !accelerator.KVM {
+		settings.Slowdown = cmp.Or(settings.Slowdown, emulatedSlowdown)
+	}
+	progress("Making the keys and the disk of " + firstController)
+	seed, err := c.foundingSeed(firstController, cluster.Secret, settings)
+	if err := cmp.Or(err, c.home.Save(cluster)); err != nil {
+		return nil, err
+	}
+	return qemu.Create(c.home.Path(localDir), qemu.Settings{MemoryMiB: defaultMemory}, qemu.Plan{Name: firstController, Image: o.image, Seed: seed})
+}

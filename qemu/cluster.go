@@ -1,0 +1,137 @@
+// Package qemu runs local clusters: virtual machines on a [lan.LAN], with no
+// need for root. All that belongs to one cluster is in one folder:
+//
+//	machines.json        a "keelson-machines" document: the [Settings]
+//	lan.lock, lan.log    the process that is the network
+//	gateway/PORT.sock    if it exists, guests reach it at that TCP port of the gateway
+//	NAME/disk.raw        a machine's disk, sparse
+//	NAME/firmware.fd     its UEFI variables
+//	NAME/seed.json       what its firmware hands to Keelson
+//	NAME/console.log     its serial console since power-on; console.log.old is the one before
+//	NAME/qemu.lock, qemu.log, qmp.sock, net.sock
+//
+// A process is running while it holds its lock file, which holds its ID.
+package qemu
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu/lan"
+)
+
+const settingsFile = "machines.json"
+
+var format = durable.Format[Settings]{Name: "keelson-machines", Version: 1}
+
+// Settings is what a cluster remembers.
+type Settings struct {
+	// Isolated keeps all of the guests' traffic on the virtual network.
+	Isolated  bool       `json:"isolated"`
+	MemoryMiB int        `json:"memoryMiB"`
+	Machines  []*Machine `json:"machines"`
+}
+
+// A Cluster is a folder of machines.
+type Cluster struct {
+	Settings
+	dir string
+}
+
+// A Plan describes a machine that is to be made.
+type Plan struct {
+	Name string
+	// Image is the disk image that its disk starts as a copy of.
+	Image string
+	Seed  []byte
+}
+
+// Open returns the cluster in dir, or an [os.ErrNotExist].
+func Open(dir string) (*Cluster, error) {
+	settings, err := format.Load(filepath.Join(dir, settingsFile))
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range settings.Machines {
+		m.dir = filepath.Join(dir, m.Name)
+	}
+	return &Cluster{settings, dir}, nil
+}
+
+// Create makes a cluster whose machines are off. Either all of it appears in dir, or none.
+func Create(dir string, settings Settings, plans ...Plan) (*Cluster, error) {
+	c := &Cluster{settings, dir + ".new"}
+	defer os.RemoveAll(c.dir)
+	if err := errors.Join(os.RemoveAll(c.dir), os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700)); err != nil {
+		return nil, err
+	}
+	// Loopback addresses of its own keep the cluster's ports apart from other clusters'.
+	var random [2]byte
+	rand.Read(random[:])
+	for i, plan := range plans {
+		m := &Machine{Name: plan.Name, Host: lan.Host(10 + i), dir: filepath.Join(c.dir, plan.Name)}
+		m.Loopback = netip.AddrFrom4([4]byte{127, 64 + random[0]%128, random[1], byte(m.Host)})
+		var err1, err2 error
+		m.NodeAPI, err1 = freePort(m.Loopback, client.Port)
+		m.Kubernetes, err2 = freePort(m.Loopback, layout.APIServerPort)
+		if err := errors.Join(err1, err2, m.create(plan)); err != nil {
+			return nil, err
+		}
+		c.Machines = append(c.Machines, m)
+	}
+	if err := c.Save(); err != nil {
+		return nil, err
+	}
+	if err := os.Rename(c.dir, dir); err != nil {
+		return nil, err
+	}
+	return Open(dir)
+}
+
+// freePort returns the first port from the usual one on that nothing listens at.
+func freePort(addr netip.Addr, usual uint16) (address netip.AddrPort, err error) {
+	for port := usual; port < usual+100; port++ {
+		address = netip.AddrPortFrom(addr, port)
+		var listener net.Listener
+		if listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)); err == nil {
+			return address, listener.Close()
+		}
+	}
+	return address, err
+}
+
+// Save stores the settings. Each takes effect when what it concerns is next started.
+func (c *Cluster) Save() error { return format.Save(filepath.Join(c.dir, settingsFile), c.Settings) }
+
+// Machine returns the named machine.
+func (c *Cluster) Machine(name string) (*Machine, error) {
+	var names []string
+	for _, m := range c.Machines {
+		if m.Name == name {
+			return m, nil
+		}
+		names = append(names, m.Name)
+	}
+	return nil, fmt.Errorf("there is no machine %q; there are: %s", name, strings.Join(names, ", "))
+}
+
+// Delete cuts the power to everything, and removes the folder.
+func (c *Cluster) Delete() error {
+	errs := []error{c.StopLAN()}
+	for _, m := range c.Machines {
+		errs = append(errs, m.Cut())
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return os.RemoveAll(c.dir)
+}

@@ -1,0 +1,45 @@
+package qemu
+
+import (
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/keelson-os/keelson/printable"
+)
+
+// cursorMoves are what firmware draws its screen with.
+var cursorMoves = regexp.MustCompile(`\x1b\[[0-9;=?]*[A-Za-z]|\r`)
+
+// A Console reads a machine's serial console.
+type Console struct {
+	path   string
+	offset int64
+}
+
+// Console returns a reader that begins at the last power-on.
+func (m *Machine) Console() *Console { return &Console{path: m.file(consoleFile)} }
+
+// Lines returns the whole lines that have come since the last call, safe to print.
+func (c *Console) Lines() (lines []string) {
+	f, err := os.Open(c.path)
+	if err != nil {
+		return nil // never started
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err == nil && info.Size() < c.offset { // started afresh
+		c.offset = 0
+	}
+	text, _ := io.ReadAll(io.NewSectionReader(f, c.offset, 1<<62))
+	for line := range strings.Lines(string(text)) {
+		if !strings.HasSuffix(line, "\n") {
+			break
+		}
+		c.offset += int64(len(line))
+		if line = strings.TrimRight(cursorMoves.ReplaceAllString(line, ""), " \n"); line != "" {
+			lines = append(lines, printable.Line(line))
+		}
+	}
+	return lines
+}

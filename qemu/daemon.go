@@ -1,0 +1,116 @@
+package qemu
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A daemon is a process that outlives the command which started it. The value is
+// the path of its lock and its log, without their extensions.
+//
+// The process inherits an exclusive lock, which ends exactly when it does. So
+// an ID that the system has since given to another process is never signalled.
+type daemon string
+
+func (d daemon) start(program string, args ...string) error {
+	lock, err := os.OpenFile(string(d)+".lock", os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// Whoever asks whether it runs holds the lock for an instant.
+	if !waitFor(time.Second, func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil }) {
+		return fmt.Errorf("%s is already running", d)
+	}
+	log, err := os.OpenFile(string(d)+".log", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	if err := lock.Truncate(0); err != nil {
+		return err
+	}
+	cmd := exec.Command(program, args...) //nolint:noctx // it outlives every context
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = filepath.Dir(string(d)), log, log, []*os.File{lock}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Wait() }() // its log says why it ended
+	if _, err := lock.WriteString(strconv.Itoa(cmd.Process.Pid)); err != nil {
+		return errors.Join(err, cmd.Process.Kill())
+	}
+	return nil
+}
+
+// pid returns 0 unless the process is running.
+func (d daemon) pid() int {
+	lock, err := os.Open(string(d) + ".lock")
+	if err != nil {
+		return 0
+	}
+	defer lock.Close()
+	var pid int
+	if errors.Is(syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
+		_, _ = fmt.Fscan(lock, &pid) // empty while it is being started
+	}
+	return pid
+}
+
+func (d daemon) kill() error {
+	pid := d.pid()
+	if pid <= 0 {
+		return nil
+	}
+	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
+		return fmt.Errorf("end process %d: %w", pid, err)
+	}
+	if !waitFor(time.Minute, func() bool { return d.pid() == 0 }) {
+		return fmt.Errorf("process %d was killed, and has not ended", pid)
+	}
+	return nil
+}
+
+// await waits until the process is ready, or says why it is not.
+func (d daemon) await(ready func() bool) error {
+	if waitFor(time.Minute, func() bool { return d.pid() == 0 || ready() }) && d.pid() != 0 {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("it did not start: %s", d.output()), d.kill())
+}
+
+func (d daemon) output() string {
+	text, _ := os.ReadFile(string(d) + ".log")
+	return strings.TrimSpace(string(text))
+}
+
+func waitFor(timeout time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(timeout); !done(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+// dialUnix connects to a socket whose path may be longer than the 108 bytes that an address holds.
+func dialUnix(path string) (net.Conn, error) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", path, errors.Unwrap(err))
+	}
+	return conn, nil
+}

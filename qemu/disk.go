@@ -1,0 +1,58 @@
+package qemu
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/keelson-os/keelson/storage/disk"
+)
+
+// diskSize is what a guest sees. The file takes up only what has been written.
+const diskSize = 32 << 30
+
+// CheckImage reports whether a file is a whole disk image of Keelson's.
+func CheckImage(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := disk.CheckImage(f); err != nil {
+		return fmt.Errorf("%s is not a Keelson disk image: %w", path, err)
+	}
+	return nil
+}
+
+// copyDisk leaves a hole for each stretch of zeros, whether or not the image has one there.
+func copyDisk(path, image string) error {
+	from, err := os.Open(image)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	buf, zeros := make([]byte, 1<<20), make([]byte, 1<<20)
+	for offset := int64(0); ; offset += int64(len(buf)) {
+		n, err := from.ReadAt(buf, offset)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		} else if n == 0 {
+			return errors.Join(to.Truncate(max(offset, diskSize)), to.Sync())
+		}
+		if !bytes.Equal(buf[:n], zeros[:n]) {
+			if _, err := to.WriteAt(buf[:n], offset); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// Disk returns the path of the machine's disk.
+func (m *Machine) Disk() string { return m.file(diskFile) }

@@ -1,0 +1,41 @@
+package qemu
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+)
+
+const program = "qemu-system-x86_64"
+
+// FirmwareVariable names UEFI firmware that is in none of the usual places.
+const FirmwareVariable = "KEELSON_OVMF"
+
+type firmware struct{ code, variables string }
+
+// CheckHost reports whether the host has what it takes to run machines.
+func CheckHost() error {
+	_, err := findFirmware()
+	if _, missing := exec.LookPath(program); missing != nil {
+		return errors.Join(fmt.Errorf("%s is not installed; on Debian it is in the package qemu-system-x86", program), err)
+	}
+	return err
+}
+
+func findFirmware() (firmware, error) {
+	// The places of Debian, Fedora and Arch.
+	const usual = "/usr/share/OVMF/OVMF_CODE_4M.fd:/usr/share/edk2/ovmf/OVMF_CODE.fd:/usr/share/edk2/x64/OVMF_CODE.4m.fd"
+	places := cmp.Or(os.Getenv(FirmwareVariable), usual)
+	for code := range strings.SplitSeq(places, ":") {
+		f := firmware{code, strings.Replace(code, "_CODE", "_VARS", 1)}
+		_, err1 := os.Stat(f.code)
+		_, err2 := os.Stat(f.variables)
+		if err1 == nil && err2 == nil && f.code != f.variables {
+			return f, nil
+		}
+	}
+	return firmware{}, fmt.Errorf("no UEFI firmware at %s; install the package ovmf, or set %s to the full path of an OVMF_CODE file with its OVMF_VARS beside it", places, FirmwareVariable)
+}

@@ -1,0 +1,103 @@
+package lan
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+	"gvisor.dev/gvisor/pkg/waiter"
+)
+
+const (
+	maxDials    = 256 // at once
+	dialTimeout = 10 * time.Second
+	udpIdle     = time.Minute
+)
+
+func destination(id stack.TransportEndpointID) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4(id.LocalAddress.As4()), id.LocalPort)
+}
+
+// dialFor connects to where a host wants to go. That is never the loopback of
+// the machine that we run on, nor a link-local address, such as a cloud's metadata.
+func (l *LAN) dialFor(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	switch addr := to.Addr(); {
+	case addr == Gateway.Addr() && network == "tcp" && l.config.Service != nil:
+		return l.config.Service(ctx, to.Port())
+	case l.config.Outside != nil && addr.IsGlobalUnicast() && !subnet().Contains(addr):
+		return l.config.Outside(ctx, network, to.String())
+	default:
+		return nil, errors.New("no route")
+	}
+}
+
+func (l *LAN) relayTCP(ctx context.Context, request *tcp.ForwarderRequest) {
+	far, err := l.dialFor(ctx, "tcp", destination(request.ID()))
+	if err != nil {
+		request.Complete(true)
+		return
+	}
+	var queue waiter.Queue
+	endpoint, failure := request.CreateEndpoint(&queue)
+	request.Complete(failure != nil)
+	if failure != nil {
+		far.Close()
+		return
+	}
+	endpoint.SocketOptions().SetKeepAlive(true)
+	splice(gonet.NewTCPConn(&queue, endpoint), far)
+}
+
+// splice copies both ways, passing on each half-close, and closes both ends.
+func splice(a, b net.Conn) {
+	defer a.Close()
+	defer b.Close()
+	oneWay := func(to, from net.Conn) {
+		_, err := io.Copy(to, from)
+		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
+			to.Close()
+			from.Close()
+		}
+	}
+	var back sync.WaitGroup
+	back.Go(func() { oneWay(a, b) })
+	oneWay(b, a)
+	back.Wait()
+}
+
+func (l *LAN) relayUDP(ctx context.Context, request *udp.ForwarderRequest) {
+	far, err := l.dialFor(ctx, "udp", destination(request.ID()))
+	if err != nil {
+		return
+	}
+	var queue waiter.Queue
+	endpoint, failure := request.CreateEndpoint(&queue)
+	if failure != nil {
+		far.Close()
+		return
+	}
+	near := gonet.NewUDPConn(&queue, endpoint)
+	idle := time.AfterFunc(udpIdle, func() { near.Close(); far.Close() })
+	oneWay := func(to, from net.Conn) {
+		defer idle.Reset(0)
+		for buf := make([]byte, maxFrame); ; idle.Reset(udpIdle) {
+			n, err := from.Read(buf)
+			if err != nil {
+				return
+			}
+			_, _ = to.Write(buf[:n]) // datagrams may be lost
+		}
+	}
+	go oneWay(near, far)
+	go oneWay(far, near)
+}

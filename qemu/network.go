@@ -1,0 +1,114 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu/lan"
+)
+
+const (
+	firstNodePort, lastNodePort = 30000, 32767
+	lanIsUp                     = "the network is up"
+)
+
+func (c *Cluster) lan() daemon { return daemon(filepath.Join(c.dir, "lan")) }
+
+// StartLAN starts the network unless it runs. The command must call [Cluster.ServeLAN].
+func (c *Cluster) StartLAN(program string, args ...string) error {
+	if c.lan().pid() != 0 {
+		return nil
+	}
+	err := c.lan().start(program, args...)
+	if err == nil {
+		err = c.lan().await(func() bool { return strings.Contains(c.lan().output(), lanIsUp) })
+	}
+	if err != nil {
+		return fmt.Errorf("start the virtual network: %w", err)
+	}
+	return nil
+}
+
+// StopLAN stops the network. Machines that are running rejoin the next one.
+func (c *Cluster) StopLAN() error { return c.lan().kill() }
+
+// ServeLAN is the network, until ctx ends or the cluster's folder is removed.
+func (c *Cluster) ServeLAN(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	config := lan.Config{Service: func(_ context.Context, port uint16) (net.Conn, error) {
+		return dialUnix(filepath.Join(c.dir, "gateway", fmt.Sprintf("%d.sock", port)))
+	}}
+	if !c.Isolated {
+		config.Outside, config.Nameservers = new(net.Dialer).DialContext, hostNameservers
+	}
+	network, err := lan.New(ctx, config)
+	if err != nil {
+		return err
+	}
+	for _, m := range c.Machines {
+		if err := m.forward(ctx, network); err != nil {
+			return err
+		}
+		go m.keepPlugged(ctx, network)
+	}
+	log.Print(lanIsUp)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(5 * time.Second):
+			if _, err := os.Stat(c.dir); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func hostNameservers() (addresses []string) {
+	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
+		for _, server := range config.Servers {
+			addresses = append(addresses, net.JoinHostPort(server, config.Port))
+		}
+	}
+	return addresses
+}
+
+func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
+	open := func(from netip.AddrPort, to uint16) error {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(from))
+		if err == nil {
+			go network.Forward(ctx, listener, m.Host, to)
+		}
+		return err
+	}
+	if err := errors.Join(open(m.NodeAPI, client.Port), open(m.Kubernetes, layout.APIServerPort)); err != nil {
+		return err
+	}
+	for port := uint16(firstNodePort); port <= lastNodePort; port++ {
+		if err := open(netip.AddrPortFrom(m.Loopback, port), port); err != nil {
+			log.Printf("NodePort %d of %s is not forwarded: %v", port, m.Name, err)
+		}
+	}
+	return nil
+}
+
+func (m *Machine) keepPlugged(ctx context.Context, network *lan.LAN) {
+	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
+		if conn, err := dialUnix(m.file(netSocket)); err == nil {
+			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, lan.Stream(conn)))
+		}
+	}
+}
