@@ -19,6 +19,8 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
+require github.com/ishidawataru/sctp v0.0.0-20250521072954-ae8eb7fa7995 // indirect
+
 require (
 	github.com/elliotwutingfeng/asciiset v0.0.0-20260129054604-cfde2086bc57 // indirect
 	github.com/ulikunitz/xz v0.5.18
@@ -338,6 +340,7 @@ tool (
 	github.com/containernetworking/plugins/plugins/main/loopback
 	github.com/containernetworking/plugins/plugins/meta/portmap
 	github.com/opencontainers/runc
+	k8s.io/kubernetes/test/images/agnhost
 )
 
 replace github.com/keelson-os/keelson/api => ./api
