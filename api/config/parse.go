@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/goccy/go-yaml"
@@ -94,10 +95,20 @@ func onlyDocument(name string, data []byte) (ast.Node, error) {
 }
 
 func locate(name string, err error) error {
-	if e, ok := errors.AsType[yaml.Error](err); ok && e.GetToken() != nil {
-		return fmt.Errorf("%s:%d: %s", name, e.GetToken().Position.Line, e.GetMessage())
+	e, ok := errors.AsType[yaml.Error](err)
+	if !ok || e.GetToken() == nil {
+		return fmt.Errorf("%s: %w", name, err)
 	}
-	return fmt.Errorf("%s: %w", name, err)
+	message := e.GetMessage()
+	if strings.Contains(message, "'\t'") || strings.Contains(message, "tab character") {
+		message = "it is indented with a tab; YAML takes only spaces"
+	}
+	if _, unknown := errors.AsType[*yaml.UnknownFieldError](err); unknown {
+		if field := similarField(reflect.TypeFor[Cluster](), e.GetToken().Value); field != "" {
+			message += fmt.Sprintf("; did you mean %q?", field)
+		}
+	}
+	return fmt.Errorf("%s:%d: %s", name, e.GetToken().Position.Line, message)
 }
 
 // lineOf returns the line of a field, or of the document if it is a default.

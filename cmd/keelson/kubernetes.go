@@ -55,7 +55,7 @@ func (c *cli) issue(ctx context.Context, ttl time.Duration) (kubeconfig []byte, 
 }
 
 func (c *cli) kubeconfig() *cobra.Command {
-	var ttl time.Duration
+	ttl := defaultTTL
 	cmd := command("kubeconfig", "Print an administrator's kubeconfig", func(ctx context.Context, _ []string) error {
 		kubeconfig, err := c.issue(ctx, ttl)
 		if err == nil {
@@ -63,7 +63,7 @@ func (c *cli) kubeconfig() *cobra.Command {
 		}
 		return err
 	})
-	cmd.Flags().DurationVar(&ttl, "ttl", defaultTTL, "how long it works, from 1m to 8760h")
+	cmd.Flags().Var((*duration)(&ttl), "ttl", "how long it works, from 1m to 365d")
 	return cmd
 }
 

@@ -39,7 +39,7 @@ type upOptions struct {
 }
 
 func (c *cli) up() *cobra.Command {
-	var o upOptions
+	o := upOptions{timeout: startTimeout}
 	cmd := command("up", "Start a local cluster under QEMU, or start what is stopped of it", func(ctx context.Context, _ []string) error {
 		settings, err := readConfig(o.config)
 		if err := errors.Join(err, o.check(), qemu.CheckHost()); err != nil {
@@ -65,7 +65,7 @@ func (c *cli) up() *cobra.Command {
 	flags.StringVar(&o.image, "image", "", "a new cluster's disk image (default: keelson-amd64.raw beside this command)")
 	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
 	flags.BoolVar(&o.isolated, "isolated", false, "keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1")
-	flags.DurationVar(&o.timeout, "timeout", startTimeout, "how long to wait for a node to be ready")
+	flags.Var((*duration)(&o.timeout), "timeout", "how long to wait for a node to be ready")
 	return cmd
 }
 
@@ -75,8 +75,6 @@ func (o *upOptions) check() error {
 		return errors.New("this release runs clusters of one controller and no workers")
 	case o.memory != 0 && (o.memory < minMemory || o.memory > maxMemory):
 		return fmt.Errorf("--memory is %d, and must be from %d to %d MiB", o.memory, minMemory, maxMemory)
-	case o.timeout <= 0:
-		return errors.New("--timeout must be more than 0")
 	case o.image != "":
 		return qemu.CheckImage(o.image)
 	}

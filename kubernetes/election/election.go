@@ -9,6 +9,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,69 +38,57 @@ func Lead(ctx context.Context, config link.Config, holder credentials.Holder, wo
 	}
 	term, endTerm := context.WithCancelCause(ctx)
 	defer endTerm(nil)
-	won, rivals := make(chan struct{}), make(chan string, 1)
-	unit := time.Duration(config.Slowdown) * time.Second
+	c := &candidacy{Interface: lock, service: ctx, endTerm: endTerm}
+	won, unit := make(chan struct{}), time.Duration(config.Slowdown)*time.Second
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, Name: lock.LeaseMeta.Name, ReleaseOnCancel: true,
+		Lock: c, Name: lock.LeaseMeta.Name, ReleaseOnCancel: true,
 		LeaseDuration: 15 * unit, RenewDeadline: 10 * unit, RetryPeriod: 2 * unit,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(context.Context) { close(won) },
 			OnStoppedLeading: func() { endTerm(fmt.Errorf("could not renew the lease %s", lock.Describe())) },
-			OnNewLeader: func(identity string) {
-				if identity != config.NodeName && identity != "" {
-					select {
-					case rivals <- identity:
-					case <-term.Done():
-					}
-				}
-			},
 		},
 	})
 	if err != nil {
 		return err
 	}
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
-	resigned := make(chan struct{})
-	go func() {
-		defer close(resigned)
-		elector.Run(campaign)
-	}()
-	defer func() { resign(); <-resigned }()
+	var campaigning sync.WaitGroup
+	campaigning.Go(func() { elector.Run(campaign) })
+	defer campaigning.Wait()
+	defer resign()
 
-	if !standBy(term, won, rivals) {
-		return context.Cause(term)
+	select {
+	case <-won:
+		c.leading.Store(true)
+		graph.Describe(ctx, "")
+		graph.Trouble(ctx, "starting as the leader")
+		err = work(term)
+	case <-term.Done():
 	}
-	go func() {
-		for term.Err() == nil {
-			select {
-			case <-rivals: // reports come in any order, so ask again
-				if !elector.IsLeader() {
-					endTerm(fmt.Errorf("lost the lease %s to %q", lock.Describe(), elector.GetLeader()))
-				}
-			case <-term.Done():
-			}
-		}
-	}()
-	err = work(term)
 	if term.Err() != nil {
 		return context.Cause(term)
 	}
 	return errors.Join(errors.New("it stopped while it held the lease"), err)
 }
 
-// standBy waits for the lease. To wait for another's turn to end is healthy.
-func standBy(ctx context.Context, won <-chan struct{}, rivals <-chan string) bool {
-	for {
-		select {
-		case <-won:
-			graph.Describe(ctx, "")
-			graph.Trouble(ctx, "starting as the leader")
-			return true
-		case rival := <-rivals:
-			graph.Describe(ctx, fmt.Sprintf("standing by: %q holds the lease", rival))
-			graph.Ready(ctx)
-		case <-ctx.Done():
-			return false
-		}
+// A candidacy is a lock that acts on seeing another holder. The elector alone
+// would lead on until its deadline for renewing had passed.
+type candidacy struct {
+	resourcelock.Interface
+	service context.Context
+	endTerm context.CancelCauseFunc
+	leading atomic.Bool
+}
+
+func (c *candidacy) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := c.Interface.Get(ctx)
+	switch {
+	case err != nil || record.HolderIdentity == "" || record.HolderIdentity == c.Identity():
+	case c.leading.Load():
+		c.endTerm(fmt.Errorf("lost the lease %s to %q", c.Describe(), record.HolderIdentity))
+	default: // to wait for another's turn to end is healthy
+		graph.Describe(c.service, fmt.Sprintf("standing by: %q holds the lease", record.HolderIdentity))
+		graph.Ready(c.service)
 	}
+	return record, raw, err
 }

@@ -47,16 +47,19 @@ func (l *LAN) startGateway(ctx context.Context) error {
 		return fmt.Errorf("set up the gateway: %s", err)
 	}
 	l.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
-	go func() { _ = l.Plug(ctx, gatewayCard{link}) }() // it ends only with ctx
+	go func() { _ = l.Plug(ctx, stackCard{link, forGateway}) }() // it ends only with ctx
 	return nil
 }
 
-// gatewayCard joins the stack to the switch.
-type gatewayCard struct{ link *channel.Endpoint }
+// stackCard joins a stack to the switch.
+type stackCard struct {
+	link  *channel.Endpoint
+	takes func(header.Ethernet) bool
+}
 
-func (c gatewayCard) Close() error { c.link.Close(); return nil }
+func (c stackCard) Close() error { c.link.Close(); return nil }
 
-func (c gatewayCard) Read(frame []byte) (int, error) {
+func (c stackCard) Read(frame []byte) (int, error) {
 	packet := c.link.ReadContext(context.Background())
 	if packet == nil {
 		return 0, io.EOF
@@ -65,8 +68,8 @@ func (c gatewayCard) Read(frame []byte) (int, error) {
 	return copy(frame, slices.Concat(packet.AsSlices()...)), nil
 }
 
-func (c gatewayCard) Write(frame []byte) (int, error) {
-	if forGateway(frame) {
+func (c stackCard) Write(frame []byte) (int, error) {
+	if c.takes(frame) {
 		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame)})
 		defer packet.DecRef()
 		c.link.InjectInbound(0, packet)

@@ -60,23 +60,26 @@ func (l *LAN) serveDHCP(ctx context.Context) error {
 	})
 }
 
-// serveNTP hands out the time of the machine that we run on (RFC 5905, section 7.3).
 func (l *LAN) serveNTP(ctx context.Context) error {
 	return l.answerUDP(ctx, fullAddress(Gateway.Addr(), 123), func(request []byte, from net.Addr) ([]byte, net.Addr) {
-		const size, client, server, stratum, from1900To1970 = 48, 3, 4, 2, 2208988800
-		if len(request) < size || request[0]&7 != client {
-			return nil, nil
-		}
-		now := time.Now()
-		stamp := uint64(now.Unix()+from1900To1970)<<32 | uint64(now.Nanosecond())<<32/uint64(time.Second)
-		reply := make([]byte, size)
-		reply[0], reply[1], reply[2], reply[3] = request[0]&0o70|server, stratum, request[2], 256-20
-		copy(reply[24:32], request[40:])
-		for _, at := range []int{16, 32, 40} { // reference, receive, transmit
-			binary.BigEndian.PutUint64(reply[at:], stamp)
-		}
-		return reply, from
+		return AnswerNTP(request, time.Now()), from
 	})
+}
+
+// AnswerNTP returns a server's reply (RFC 5905, section 7.3), or nil for what is no client's request.
+func AnswerNTP(request []byte, now time.Time) []byte {
+	const size, client, server, stratum, precision, from1900To1970 = 48, 3, 4, 2, 256 - 20, 2208988800
+	if len(request) < size || request[0]&7 != client {
+		return nil
+	}
+	stamp := uint64(now.Unix()+from1900To1970)<<32 | uint64(now.Nanosecond())<<32/uint64(time.Second)
+	reply := make([]byte, size)
+	reply[0], reply[1], reply[2], reply[3] = request[0]&0o70|server, stratum, request[2], precision
+	copy(reply[24:32], request[40:])
+	for _, at := range []int{16, 32, 40} { // reference, receive, transmit
+		binary.BigEndian.PutUint64(reply[at:], stamp)
+	}
+	return reply
 }
 
 func (l *LAN) serveDNS(ctx context.Context) error {

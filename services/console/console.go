@@ -76,10 +76,14 @@ func (c *Console) Flush() {
 
 // Narrate says how each service changes, until ctx ends.
 func Narrate(ctx context.Context, statuses func() ([]graph.Status, <-chan struct{}), say func(string)) {
-	said := map[string]string{}
+	said, worked := map[string]string{}, map[string]bool{}
 	for ctx.Err() == nil {
 		all, changed := statuses()
 		for _, s := range all {
+			// One that has never had all it watches has lost nothing.
+			if worked[s.Name] = worked[s.Name] || s.State == graph.Running; s.State == graph.Degraded && s.BlockedOn != "" && !worked[s.Name] {
+				continue
+			}
 			if text := describe(s); text != "" && text != said[s.Name] {
 				said[s.Name] = text
 				say(text)

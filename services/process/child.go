@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -88,8 +89,8 @@ func (c Child[Out, In]) Supervise(ctx context.Context, reaper *Reaper, store *lo
 		// it died is the better explanation.
 		select {
 		case <-p.Done():
-		case <-time.After(time.Second):
-			p.Stop(c.Grace)
+		case <-time.After(c.Grace / 2):
+			p.Stop(c.Grace / 2)
 			return fmt.Errorf("talk to the %s process: %w", c.Name, err)
 		}
 	}
@@ -155,6 +156,8 @@ func runChild[Out, In any](run func(context.Context, *Link[Out, In], In) error) 
 	if err != nil {
 		return err
 	}
+	// Without this the collector could close the link, which PID 1 takes for a failure.
+	defer runtime.KeepAlive(link)
 	first, err := link.Receive()
 	if errors.Is(err, io.EOF) {
 		return errors.New("PID 1 hung up before it sent the configuration")

@@ -1,0 +1,63 @@
+# docs/contributing.md says what each target does.
+
+# Any other settings would compile all of Kubernetes again.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
+
+# The race detector needs cgo, and so a second build. These packages are light.
+RACE := ./services/graph/... ./services/logs ./services/process ./qemu/lan
+GENERATED := node/v1/node.pb.go node/v1/node_grpc.pb.go
+protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
+
+.PHONY: up build test test-host test-all test-bazel lint generate setup setup-qemu tools clean
+.NOTPARALLEL:
+
+up: setup-qemu build
+	out/keelson up
+
+build: setup
+	go run ./image/build -version '$(VERSION)' image cli
+
+test: setup-qemu test-host build
+	go test -vet=off -tags qemu -count=1 -timeout 40m -v -run '^TestCore' ./qemu-tests
+
+test-host: setup
+	go test -C api -vet=off ./...
+	go test -vet=off -count=1 -timeout 20m ./...
+	CGO_ENABLED=1 go test -vet=off -race $(RACE)
+
+test-all: export RUN := $(value RUN)
+test-all: setup-qemu build
+	qemu-tests/run "$$RUN"
+
+test-bazel: build
+	tools/compare-bazel
+
+lint: tools
+	out/tools/golangci-lint run --build-tags qemu ./...
+	out/tools/golangci-lint run --build-tags harness ./init
+	cd api && ../out/tools/golangci-lint run ./...
+	cd tools && ../out/tools/golangci-lint run ./...
+	go vet -tags qemu ./...
+	go vet -tags harness ./init
+	go vet -C api ./...
+	go vet -C tools ./...
+	for module in . api tools; do go -C $$module mod tidy -diff || exit; done
+	$(call protogen,out/generated)
+	for file in $(GENERATED); do cmp api/$$file out/generated/$$file || { echo 'run "make generate"'; exit 1; }; done
+
+generate: tools
+	$(call protogen,api)
+
+tools: setup
+	go build -C tools -o ../out/tools/ tool ./protogen
+
+setup:
+	@tools/setup
+
+setup-qemu:
+	@tools/setup qemu
+
+clean:
+	rm -rf out

@@ -1,0 +1,111 @@
+package harness_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+)
+
+func TestControlPlane(t *testing.T) {
+	n := founded(t)
+	t.Run("EachIdentityHasOnlyItsOwnRights", n.eachIdentityHasOnlyItsOwnRights)
+	t.Run("AggregationIsConfigured", func(t *testing.T) {
+		n.Await(t, `["keelson:front-proxy"]`, "kubectl", "-n", "kube-system", "get", "configmap", "extension-apiserver-authentication", "-o", "jsonpath={.data.requestheader-allowed-names}")
+	})
+	t.Run("MistakesGetClearErrors", n.mistakesGetClearErrors)
+	t.Run("ComponentsWorkAfterLosingTheirLeases", n.componentsWorkAfterLosingTheirLeases)
+	t.Run("EtcdRestartsAlone", n.etcdRestartsAlone)
+	t.Run("RestartsKeepObjectsAndCredentials", n.restartsKeepObjectsAndCredentials)
+}
+
+func (n node) eachIdentityHasOnlyItsOwnRights(t *testing.T) {
+	n.Shows(t, `keelson:user:admin ["keelson:admins","system:authenticated"]`, "kubectl", "auth", "whoami", "-o", "jsonpath={..username} {..groups}")
+	for _, user := range []string{"keelson:dns", "keelson:apiserver", "system:kube-scheduler", "system:kube-proxy"} {
+		n.Refuses(t, "Forbidden", "kubectl", "--as", user, "get", "secrets")
+	}
+	n.Refuses(t, `is not allowed to modify node "other"`, "kubectl", "--as=system:node:controller-1", "--as-group=system:nodes", "create", "--validate=false", "-f", "testdata/other-node.yaml")
+}
+
+func (n node) mistakesGetClearErrors(t *testing.T) {
+	for command, want := range map[string]string{
+		"logs kublet":                     `there is no service "kublet"; there are: apiserver,`,
+		"logs ../identity":                "there is no service",
+		"services restart etcd":           `there is no service "etcd"`,
+		"status --node worker-9":          `there is no node "worker-9"; there are: controller-1`,
+		"--node worker-9 kubectl version": `there is no node "worker-9"`,
+		"kubeconfig --ttl 1s":             "must be from 1 minute to 365 days",
+		"kubeconfig --ttl 366d":           "the lifetime is 8784h0m0s",
+		"adopt 127.0.0.1:1 CODE":          "already holds a cluster",
+		"services -o yaml":                "use table or json",
+		"vm cut controller-1":             "there is no cluster under QEMU",
+		"vm cut":                          "usage: keelson vm cut NODE",
+		"statsu":                          `did you mean "status"?`,
+		"up --memory 1":                   "must be from 512",
+		"up --image main_test.go":         "is not a Keelson disk image",
+	} {
+		n.Refuses(t, want, strings.Fields(command)...)
+	}
+}
+
+// Both components have to act for a VolumeAttachment to be made, attach-detach among them.
+func (n node) componentsWorkAfterLosingTheirLeases(t *testing.T) {
+	before := n.Services(t)
+	for term := 1; term <= 2; term++ {
+		for _, name := range []string{"scheduler", "controller-manager"} {
+			n.TakeLease(t, "kube-"+name, 1)
+		}
+		for _, name := range []string{"scheduler", "controller-manager"} {
+			s := n.AwaitService(t, name, func(s clitest.Service) bool { return s.Restarts == term && s.State == "running" && s.Detail == "" })
+			if !strings.Contains(s.LastError, "lease kube-system/kube-"+name) || s.PID != before[name].PID {
+				t.Errorf("%s was %+v, and is %+v", name, before[name], s)
+			}
+		}
+	}
+	n.Run(t, "kubectl", "create", "-f", "testdata/other-node.yaml", "-f", "testdata/volume.yaml")
+	n.Await(t, "other disk", "kubectl", "get", "volumeattachments", "-o", "jsonpath={..nodeName} {..persistentVolumeName}")
+	if s := n.Services(t)["apiserver"]; s.Restarts != 0 || s.State != "running" {
+		t.Errorf("the apiserver noticed: %+v", s)
+	}
+}
+
+func (n node) etcdRestartsAlone(t *testing.T) {
+	before := n.Services(t)
+	n.Signal(before["consensus"].PID, syscall.SIGKILL)
+	etcd := n.AwaitService(t, "consensus", func(s clitest.Service) bool { return s.Restarts == 1 && s.State == "running" })
+	if etcd.LastError != "the consensus process was killed by SIGKILL" {
+		t.Errorf("the cause is given as %q", etcd.LastError)
+	}
+	n.Await(t, "created", "kubectl", "create", "configmap", "after-etcd")
+	if now := n.Services(t)["apiserver"]; now.PID != before["apiserver"].PID {
+		t.Errorf("the apiserver was restarted: %+v", now)
+	}
+}
+
+func (n node) restartsKeepObjectsAndCredentials(t *testing.T) {
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := os.WriteFile(kubeconfig, []byte(n.Run(t, "kubeconfig")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for name, restart := range map[string]func(){
+		"apiserver": func() {
+			n.Run(t, "services", "restart", "apiserver")
+			n.AwaitService(t, "apiserver", func(s clitest.Service) bool { return s.Restarts > 0 })
+		},
+		"reboot": func() {
+			n.Run(t, "reboot", "--no-wait")
+			n.AwaitOff()
+			n.Start()
+			n.Await(t, "rebooting", "logs", "init", "--previous-boot")
+		},
+		"cut": func() { n.Cut(); n.Start() },
+	} {
+		uid := n.Run(t, "kubectl", "create", "configmap", name, "-o", "jsonpath={.metadata.uid}")
+		restart()
+		n.AwaitReady(t)
+		n.Shows(t, uid, "kubectl", "--kubeconfig", kubeconfig, "get", "configmap", name, "-o", "yaml")
+	}
+}

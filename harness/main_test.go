@@ -1,0 +1,83 @@
+package harness_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/harness"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+const patience = 3 * time.Minute
+
+var programs harness.Programs
+
+func TestMain(m *testing.M) {
+	var err error
+	if programs, err = harness.Build(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
+// node is a running node, with a CLI for it.
+type node struct {
+	*harness.Node
+	clitest.CLI
+	api string
+}
+
+func newCLI(t *testing.T) clitest.CLI {
+	return clitest.CLI{Program: programs.CLI(), Home: t.TempDir(), Patience: patience}
+}
+
+// fresh returns a node that has no seed, and the code on its console.
+func fresh(t *testing.T, config lan.Config) (n node, code string) {
+	t.Helper()
+	network, err := lan.New(t.Context(), config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	n = node{Node: harness.New(t, programs, network, 10), CLI: newCLI(t)}
+	n.Start()
+	n.api = n.Expose(client.Port)
+	n.awaitConsole(t, "network is running")
+	return n, n.awaitConsole(t, `keelson adopt ADDRESS (\S+)\n`)[1]
+}
+
+func (n node) awaitConsole(t *testing.T, pattern string) (match []string) {
+	t.Helper()
+	graphtest.Eventually(t, patience, func() error {
+		if match = regexp.MustCompile(pattern).FindStringSubmatch(n.Console()); match == nil {
+			return fmt.Errorf("the console does not show %s", pattern)
+		}
+		return nil
+	})
+	return match
+}
+
+// founded returns a node that is a ready cluster.
+func founded(t *testing.T) node {
+	t.Helper()
+	n, code := fresh(t, lan.Config{})
+	n.Run(t, "adopt", n.api, code)
+	// The node's ports are forwarded, so the apiserver's is not the usual one.
+	cluster, err := home.Home(n.Home).Cluster()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cluster.Nodes[0].Kubernetes = n.Expose(layout.APIServerPort)
+	if err := home.Home(n.Home).Save(cluster); err != nil {
+		t.Fatal(err)
+	}
+	return n
+}

@@ -1,0 +1,152 @@
+//go:build qemu
+
+// Package qemutests boots the image that users get, through UEFI, and drives it
+// with the CLI alone. "make test" runs the tests whose names begin with TestCore.
+package qemutests
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+// node is a running cluster of one.
+type node struct {
+	rig.Cluster
+	// web is the URL of the Service "web", at its NodePort.
+	web string
+	// kubeconfig is a file from the first boot.
+	kubeconfig string
+}
+
+// A boot is dear, so these checks share one. Each builds on those before it.
+func TestCoreNode(t *testing.T) {
+	n := &node{Cluster: rig.New(t), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	n.Run(t, n.Up()...)
+	n.web = "http://" + clitest.Rows[struct{ NodePorts string }](t, n.CLI, "vm", "list")[0].NodePorts + ":30080"
+	if err := os.WriteFile(n.kubeconfig, []byte(n.Run(t, "kubeconfig")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T)
+	}{
+		{"IsReadyWithNoRegistry", n.isReadyWithNoRegistry},
+		{"RunsPulledAndImportedImages", n.runsPulledAndImportedImages},
+		{"ComponentsShareAProcess", n.componentsShareAProcess},
+		{"KubectlReachesIntoPods", n.kubectlReachesIntoPods},
+		{"PodsGetTheirSecrets", n.podsGetTheirSecrets},
+		{"PodsAreConfined", n.podsAreConfined},
+		{"WebhookGuardsACustomResource", n.webhookGuardsACustomResource},
+		{"StrangersGetNothing", n.strangersGetNothing},
+		{"HotPluggedCardComesUp", n.hotPluggedCardComesUp},
+		{"RecoversFromKillsAndLostLeases", n.recoversFromKillsAndLostLeases},
+		{"SurvivesAReboot", n.survivesAReboot},
+		{"SurvivesAPowerCut", n.survivesAPowerCut},
+		{"PowerButtonTurnsItOff", n.powerButtonTurnsItOff},
+	} {
+		if !t.Run(step.name, step.run) {
+			return
+		}
+	}
+}
+
+func (n *node) kubectl(t *testing.T, args ...string) string {
+	t.Helper()
+	return n.Run(t, append([]string{"kubectl"}, args...)...)
+}
+
+// shell runs a script in a pod.
+func (n *node) shell(t *testing.T, pod, script string) string {
+	t.Helper()
+	return strings.TrimSpace(n.kubectl(t, "exec", pod, "--", "sh", "-c", script))
+}
+
+func (n *node) awaitPods(t *testing.T, pods ...string) {
+	t.Helper()
+	for _, pod := range pods {
+		n.Await(t, "True", "kubectl", "get", "pod", pod, "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
+	}
+}
+
+// reachWeb goes through the Service's NodePort.
+func (n *node) reachWeb(t *testing.T, path, want string) error {
+	body, err := rig.Get(t.Context(), n.web+path)
+	if err == nil && !strings.Contains(body, want) {
+		err = fmt.Errorf("%s answered %q", path, body)
+	}
+	return err
+}
+
+func (n *node) awaitWeb(t *testing.T) {
+	t.Helper()
+	graphtest.Eventually(t, n.Patience, func() error { return n.reachWeb(t, "/hostname", "web-") })
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func (n *node) isReadyWithNoRegistry(t *testing.T) {
+	status := n.Status(t)
+	n.Shows(t, "True Keelson "+status.Version, "kubectl", "get", "node", rig.Node, "-o", `jsonpath={..conditions[?(@.type=="Ready")].status} {..osImage}`)
+	n.Shows(t, "Server Version: "+status.KubernetesVersion+"\n", "kubectl", "version")
+	type image struct {
+		Name   string
+		Pinned bool
+	}
+	if images := clitest.Rows[image](t, n.CLI, "images", "list"); !slices.Equal(images, []image{{"keelson.internal/pause:1", true}}) {
+		t.Errorf("a new node should hold the pinned pause image alone, and holds %v", images)
+	}
+	n.Shows(t, "Linux version 6.12.", "logs", "kernel")
+	n.Refuses(t, "no logs are kept from an earlier boot", "logs", "kernel", "--previous-boot")
+}
+
+func (n *node) componentsShareAProcess(t *testing.T) {
+	services := n.Services(t)
+	for name := range strings.FieldsSeq("ephemeral network hosts consensus pki containerd apiserver scheduler controller-manager kubelet node-api") {
+		equal(t, name, services[name].State, "running")
+	}
+	shared := services["apiserver"].PID
+	if shared <= 1 {
+		t.Fatalf("the apiserver has PID %d", shared)
+	}
+	for _, name := range []string{"scheduler", "controller-manager", "kubelet"} {
+		equal(t, "the PID of "+name, services[name].PID, shared)
+	}
+	for service, cgroup := range map[string]string{"apiserver": "kubernetes", "consensus": "consensus", "containerd": "runtime"} {
+		if got := n.shell(t, "probe", fmt.Sprintf("cat /proc/%d/cgroup", services[service].PID)); !strings.HasSuffix(got, "/keelson/"+cgroup) {
+			t.Errorf("%s is in the cgroup %q", service, got)
+		}
+	}
+	servers := n.shell(t, "probe", "cd /proc/1/root/run/keelson/kubernetes; grep server: *.kubeconfig")
+	for _, holder := range []string{"scheduler", "controller-manager", "kubelet", "proxy", "dns"} {
+		if !strings.Contains(servers, holder+".kubeconfig:    server: https://keelson-kube-apiserver:6443") {
+			t.Errorf("the kubeconfig of %s does not name the alias:\n%s", holder, servers)
+		}
+	}
+	n.Shows(t, "127.0.0.1 localhost keelson-kube-apiserver", "kubectl", "exec", "probe", "--", "cat", "/proc/1/root/run/keelson/etc/hosts")
+	if programs := strings.Fields(n.shell(t, "probe", "ls /proc/1/root/usr/bin")); slices.ContainsFunc(programs, func(p string) bool { return strings.HasSuffix(p, "sh") }) {
+		t.Errorf("the root has a shell: %v", programs)
+	}
+}
+
+func (n *node) hotPluggedCardComesUp(t *testing.T) {
+	const loaded = "grep -c ^e1000e /proc/modules; true"
+	equal(t, "drivers before", n.shell(t, "probe", loaded), "0")
+	if err := n.Machine(t).Monitor(t.Context(), "device_add", map[string]string{"driver": "e1000e", "bus": "spare", "id": "card", "romfile": ""}); err != nil {
+		t.Fatal(err)
+	}
+	n.Await(t, "0x1003", "kubectl", "exec", "probe", "--", "cat", "/sys/class/net/eth1/flags") // up, broadcast, multicast
+	equal(t, "drivers after", n.shell(t, "probe", loaded), "1")
+}

@@ -1,0 +1,102 @@
+// Package rig sets up what the QEMU suites and the benchmark need: local
+// clusters made from the files of "make build", container images and a registry.
+package rig
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu"
+)
+
+// Node is the name of a cluster's first node.
+const Node = "controller-1"
+
+const configuration = `apiVersion: keelson/v1
+kind: Cluster
+registries:
+  ` + Registry + `:
+    mirrors: [http://` + Registry + `:5000]
+`
+
+// Out returns the path of a result of "make build". Tests run in qemu-tests/.
+func Out(name string) string {
+	path, _ := filepath.Abs(filepath.Join("..", "out", name))
+	return path
+}
+
+// A Cluster is a home for a local cluster.
+type Cluster struct {
+	clitest.CLI
+	config string
+}
+
+// New returns an empty home, whose cluster is deleted when the test ends.
+func New(t testing.TB) Cluster {
+	t.Helper()
+	// The name is awkward on purpose: too long for a socket's address, and in need of quoting.
+	c := Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: filepath.Join(t.TempDir(), "a home, "+strings.Repeat("long", 20)), Patience: 10 * time.Minute}}
+	c.config = filepath.Join(t.TempDir(), "cluster.yaml")
+	if err := os.WriteFile(c.config, []byte(configuration), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			c.explain(t)
+		}
+		if _, err := c.Try(context.WithoutCancel(t.Context()), "down", "--delete", "--yes"); err != nil {
+			t.Error(err)
+		}
+	})
+	return c
+}
+
+// Up returns the arguments that start the cluster.
+func (c Cluster) Up(more ...string) []string {
+	return append([]string{"up", "--config", c.config}, more...)
+}
+
+func (c Cluster) explain(t testing.TB) {
+	c.Patience = 30 * time.Second
+	for _, command := range []string{"vm console " + Node, "services", "kubectl get pods,events -A", "logs kubernetes", "logs kubelet", "logs containerd"} {
+		out, err := c.Try(context.WithoutCancel(t.Context()), strings.Fields(command)...)
+		lines := strings.Split(out, "\n")
+		t.Logf("keelson %s: %v\n%s", command, err, strings.Join(lines[max(len(lines)-50, 0):], "\n"))
+	}
+}
+
+// Machine returns the first node's machine, for what takes a pair of hands.
+func (c Cluster) Machine(t testing.TB) *qemu.Machine {
+	t.Helper()
+	local, err := qemu.Open(filepath.Join(c.Home, "local"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return local.Machines[0]
+}
+
+// Get fetches a URL over a new connection, and returns the body of a 200.
+func Get(ctx context.Context, url string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := (&http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("get %s: %s: %s", url, response.Status, body)
+	}
+	return string(body), err
+}

@@ -1,0 +1,105 @@
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/image/container"
+	"github.com/keelson-os/keelson/image/debian"
+	"github.com/keelson-os/keelson/qemu/lan"
+)
+
+// Registry is the host in the names of the images that [Cluster.Serve] offers.
+const Registry = "registry." + lan.Domain
+
+// Busybox returns an image of Debian's static busybox.
+func Busybox(t testing.TB) container.Spec {
+	t.Helper()
+	index, err := debian.Open(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	packages, err := index.Resolve("busybox-static")
+	if err != nil {
+		t.Fatal(err)
+	}
+	tree, err := debian.Unpack(t.Context(), Out("cache"), "busybox", packages)
+	if err != nil {
+		t.Fatal(err)
+	}
+	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(tree.Dir, "usr/bin/busybox"))}, Links: map[string]string{},
+		Config: v1.Config{Env: []string{"PATH=/bin"}}}
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls httpd sync") {
+		spec.Links["bin/"+applet] = "busybox"
+	}
+	return spec
+}
+
+// Agnhost returns an image of upstream's test program, built from the Kubernetes module.
+func Agnhost(t testing.TB) container.Spec {
+	t.Helper()
+	program := Out("cache/agnhost")
+	if _, err := image.Go(t.Context(), nil, "build", "-ldflags=-s -w", "-o", program, "k8s.io/kubernetes/test/images/agnhost"); err != nil {
+		t.Fatal(err)
+	}
+	return container.Spec{Programs: map[string][]byte{"agnhost": read(t, program)}, Config: v1.Config{Entrypoint: []string{"/agnhost"}}}
+}
+
+func read(t testing.TB, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// Archive writes an image to a file that "keelson images import" takes.
+func Archive(t testing.TB, spec container.Spec, reference string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "image.tar")
+	data, err := spec.Archive(reference)
+	if err := errors.Join(err, os.WriteFile(path, data, 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Serve runs a registry on the cluster's network until stop is called. It holds
+// one image, under a name such as "agnhost:1".
+func (c Cluster) Serve(t testing.TB, spec container.Spec, reference string) (stop func()) {
+	t.Helper()
+	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	back := httptest.NewServer(handler)
+	defer back.Close()
+	tag, err1 := name.NewTag(back.Listener.Addr().String() + "/" + reference)
+	content, err2 := spec.Image()
+	dir, err3 := os.Open(filepath.Join(c.Home, "local", "gateway"))
+	if err := errors.Join(err1, err2, err3); err != nil {
+		t.Fatal(err)
+	}
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", fmt.Sprintf("/proc/self/fd/%d/5000.sock", dir.Fd()))
+	if err := errors.Join(err, remote.Write(tag, content, remote.WithContext(t.Context()))); err != nil {
+		t.Fatal(err)
+	}
+	front := &http.Server{Handler: handler}
+	go func() { _ = front.Serve(listener) }() // until it is closed
+	stop = func() { front.Close(); dir.Close() }
+	t.Cleanup(stop)
+	return stop
+}

@@ -1,0 +1,79 @@
+package clock_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/services/clock"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/services/identity"
+)
+
+// steps records how the clock would be stepped.
+type steps chan time.Duration
+
+func (s steps) Step(offset time.Duration) error { s <- offset; return nil }
+func (steps) Slew(time.Duration) error          { return nil }
+
+// start runs a clock whose time server answers once, when it is sent an offset.
+func start(t *testing.T, floor time.Time) (g *graph.Graph, stepped steps, answer chan<- time.Duration) {
+	t.Helper()
+	server, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort("127.0.0.1:0")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { server.Close() })
+	offsets := make(chan time.Duration, 1)
+	go func() {
+		for buf := make([]byte, 512); ; {
+			n, from, err := server.ReadFrom(buf)
+			if err != nil {
+				return
+			}
+			if len(offsets) > 0 {
+				_, _ = server.WriteTo(lan.AnswerNTP(buf[:n], time.Now().Add(<-offsets)), from)
+			}
+		}
+	}()
+	network, networkService := graphtest.Given("network", uplink.State{TimeServers: []string{server.LocalAddr().String()}})
+	self, identityService := graphtest.Given("identity", &identity.Identity{})
+	stepped = make(steps, 10)
+	c := clock.Clock{Adjuster: stepped, Floor: floor, Network: network, Identity: self, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}
+	user := graph.Service{Name: "user", Needs: graph.Keys(c.Epoch), Run: func(ctx context.Context) error { graph.Ready(ctx); return nil }}
+	return graphtest.Run(t, networkService, identityService, c.Service(), user), stepped, offsets
+}
+
+func awaitUser(t *testing.T, g *graph.Graph, restarts int) {
+	t.Helper()
+	graphtest.Eventually(t, time.Minute, func() error {
+		all, _ := g.Statuses()
+		if s, _ := graph.Find(all, "user"); s.State != graph.Running || s.Restarts != restarts {
+			return fmt.Errorf("the clock's user is %+v", s)
+		}
+		return nil
+	})
+}
+
+func TestNothingWaitsForNTPAndALargeStepRestartsUsers(t *testing.T) {
+	g, stepped, answer := start(t, time.Time{})
+	awaitUser(t, g, 0)
+	answer <- time.Hour
+	if step := <-stepped; step.Round(time.Minute) != time.Hour {
+		t.Errorf("the step is %s", step)
+	}
+	awaitUser(t, g, 1)
+}
+
+func TestTheClockIsNeverBeforeTheBuild(t *testing.T) {
+	_, stepped, _ := start(t, time.Now().Add(48*time.Hour))
+	if step := <-stepped; step.Round(time.Hour) != 48*time.Hour {
+		t.Errorf("the step is %s", step)
+	}
+}

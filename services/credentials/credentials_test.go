@@ -1,0 +1,84 @@
+package credentials_test
+
+import (
+	"crypto/x509"
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+func TestAWrongKubeconfigIsRefused(t *testing.T) {
+	ours, err1 := pki.NewAuthority("kubernetes")
+	theirs, err2 := pki.NewAuthority("kubernetes")
+	request := pki.Request{Name: "system:kube-scheduler", Client: true}
+	good, err3 := ours.Issue(request)
+	foreign, err4 := theirs.Issue(request)
+	request.Lifetime = -time.Minute
+	expired, err5 := ours.Issue(request)
+	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+		t.Fatal(err)
+	}
+	for want, leaf := range map[string]pki.Leaf{
+		"the key does not belong": {Certificate: good.Certificate, Key: foreign.Key},
+		"unknown authority":       foreign,
+		"expired":                 expired,
+	} {
+		dir := t.TempDir()
+		if err := credentials.Dir(dir).WriteKubeconfig(credentials.Scheduler, ours, leaf); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got %v", want, err)
+		}
+		if files, _ := os.ReadDir(dir); len(files) > 0 {
+			t.Errorf("%s: it wrote %v", want, files)
+		}
+	}
+}
+
+func TestSynthesisedCredentials(t *testing.T) {
+	s := seed.Seed{Name: "rack-1"}
+	s.Cluster.SetDefaults()
+	id, err1 := identity.Found(s)
+	set, err2 := id.Authorities.With(id.ClusterKey, pki.Names()...)
+	authorities, err3 := set.Open(id.ClusterKey)
+	dir := credentials.Dir(t.TempDir())
+	if err := errors.Join(err1, err2, err3, dir.Synthesise(authorities, id, netip.MustParseAddr("192.0.2.7"))); err != nil {
+		t.Fatal(err)
+	}
+	read := func(path string) *x509.Certificate {
+		data, err1 := os.ReadFile(path)
+		leaf, err2 := pki.ParseLeaf(data)
+		if err := errors.Join(err1, err2); err != nil {
+			t.Fatal(err)
+		}
+		return leaf.Certificate
+	}
+
+	serving := read(dir.Leaf(credentials.APIServerServing))
+	for host := range strings.FieldsSeq("keelson-kube-apiserver kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7") {
+		if _, err := serving.Verify(x509.VerifyOptions{DNSName: host, Roots: authorities[pki.Kubernetes].Pool()}); err != nil {
+			t.Error(err)
+		}
+	}
+	users := map[string]bool{}
+	for _, holder := range []credentials.Holder{credentials.Scheduler, credentials.ControllerManager, credentials.AttachDetach, credentials.Kubelet, credentials.Proxy, credentials.DNS} {
+		config, err := clientcmd.BuildConfigFromFlags("", dir.Kubeconfig(holder))
+		if err != nil {
+			t.Fatal(err)
+		}
+		user := read(config.CertFile).Subject
+		if config.Host != "https://keelson-kube-apiserver:6443" || users[user.CommonName] || slices.Contains(user.Organization, "system:masters") {
+			t.Errorf("%s reaches %s as %s", holder, config.Host, user)
+		}
+		users[user.CommonName] = true
+	}
+}
