@@ -8,6 +8,7 @@
 package harness
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -88,10 +89,12 @@ func (n *Node) start() error {
 		return err
 	}
 	n.init = cmd.Process
-	n.running.Go(func() { _ = cmd.Wait() }) // the kernel reports even a reboot as a signal
+	// The card keeps the node's network namespace alive, so it is unplugged with the node.
+	on, off := context.WithCancel(n.t.Context())
+	n.running.Go(func() { _ = cmd.Wait(); off() }) // the kernel reports even a reboot as a signal
 	card, err := receiveFile(pair[0])
 	if err == nil {
-		go func() { _ = n.network.Plug(n.t.Context(), card) }() // until the node is off
+		n.running.Go(func() { _ = n.network.Plug(on, card) })
 	}
 	return err
 }

@@ -26,6 +26,7 @@ const (
 	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"
 	RegistryHosts    = Run + "/registries"
+	ProfileSockets   = Run + "/profiles"
 	SeedMount        = Run + "/seed"
 	ContainerdState  = "/run/containerd"
 	ContainerdSocket = ContainerdState + "/containerd.sock"

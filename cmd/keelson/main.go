@@ -56,7 +56,7 @@ func (c *cli) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringVar(&c.node, "node", "", "the node to act on")
 	root.PersistentFlags().BoolVarP(&c.yes, "yes", "y", false, "do not ask before destroying something")
-	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.status(), c.services(), c.logs(),
+	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
 		c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
 }
 

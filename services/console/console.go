@@ -53,9 +53,7 @@ func Kernel() []io.Writer {
 
 // Say prints a line, or drops it if the console is far behind.
 func (c *Console) Say(text string) {
-	var up unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &up)
-	c.send(fmt.Sprintf("[%7.2f] keelson: %s\n", time.Duration(up.Nano()).Seconds(), printable.Line(text)))
+	c.send(fmt.Sprintf("[%7.2f] keelson: %s\n", graph.Uptime().Seconds(), printable.Line(text)))
 }
 
 func (c *Console) send(line string) {

@@ -180,8 +180,8 @@ func (g *Graph) start(n *node) {
 	}
 	ctx, cancel := context.WithCancelCause(context.WithValue(g.base, runKey{}, r))
 	r.cancel, n.run = cancel, r
-	if n.status.FirstStarted.IsZero() {
-		n.status.FirstStarted = r.started
+	if n.status.FirstStarted == 0 {
+		n.status.FirstStarted = Uptime()
 	} else {
 		n.status.Restarts++
 	}

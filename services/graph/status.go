@@ -5,6 +5,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // State is where a service is in its life.
@@ -34,8 +36,16 @@ type Status struct {
 	Detail string
 	// BlockedOn names the service whose value it is missing.
 	BlockedOn string
-	// FirstStarted and FirstReady are the timing of the boot.
-	FirstStarted, FirstReady time.Time
+	// FirstStarted and FirstReady are the timing of the boot, by [Uptime]. Each is 0 until it happens.
+	FirstStarted, FirstReady time.Duration
+}
+
+// Uptime is the time since the kernel started. It is the same in every process,
+// and no step of the clock moves it.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Linux always has this clock
+	return time.Duration(now.Nano())
 }
 
 // Statuses returns all services, providers first, and a channel that is closed
@@ -111,8 +121,8 @@ func (n *node) refresh(stopping bool) {
 	}
 	if r != nil {
 		s.PID = cmp.Or(r.pid, os.Getpid())
-		if r.ready && s.FirstReady.IsZero() {
-			s.FirstReady = time.Now()
+		if r.ready && s.FirstReady == 0 {
+			s.FirstReady = Uptime()
 		}
 	}
 	if s.State != before {

@@ -94,7 +94,7 @@ func (v *View) update(c *conn, reported []graph.Status) {
 				continue
 			}
 			s.Needs = append([]string{Name}, s.Needs...)
-			if s.FirstStarted.IsZero() {
+			if s.FirstStarted == 0 {
 				s.Restarts = old.Restarts
 			} else {
 				s.Restarts += v.earlier[s.Name]
@@ -113,7 +113,7 @@ func (v *View) detach(c *conn) {
 		}
 		v.conn = nil
 		for i, s := range v.remote {
-			if !s.FirstStarted.IsZero() {
+			if s.FirstStarted != 0 {
 				v.earlier[s.Name] = s.Restarts + 1
 			}
 			v.remote[i] = away(s)

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -19,14 +17,10 @@ import (
 )
 
 func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
-	var uptime unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime); err != nil {
-		return nil, err
-	}
 	all, _ := s.api.Services.Statuses()
 	reply := &nodev1.StatusResponse{
 		BootId: s.api.BootID, Version: s.api.Release.Version, KubernetesVersion: s.api.Release.KubernetesVersion,
-		Uptime: durationpb.New(time.Duration(uptime.Nano())), Time: timestamppb.Now(), Ready: true,
+		Uptime: durationpb.New(graph.Uptime()), Time: timestamppb.Now(), Ready: true,
 	}
 	for _, service := range all {
 		reply.Ready = reply.Ready && service.State == graph.Running
@@ -58,6 +52,7 @@ func (s *server) ListServices(context.Context, *nodev1.ListServicesRequest) (*no
 		reply.Services = append(reply.Services, &nodev1.Service{
 			Name: x.Name, State: string(x.State), Needs: x.Needs, Watches: x.Watches, Pid: int32(x.PID), Restarts: int32(x.Restarts),
 			Since: timestamppb.New(x.Since), LastError: valid(x.LastError), Detail: valid(x.Detail), Cause: valid(graph.Explain(all, x.Name)),
+			FirstStarted: durationpb.New(x.FirstStarted), FirstReady: durationpb.New(x.FirstReady),
 		})
 	}
 	return reply, nil

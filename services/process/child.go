@@ -16,6 +16,7 @@ import (
 
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/profiles"
 )
 
 // linkFD is where a supervised child finds the link to PID 1.
@@ -158,6 +159,9 @@ func runChild[Out, In any](run func(context.Context, *Link[Out, In], In) error) 
 	}
 	// Without this the collector could close the link, which PID 1 takes for a failure.
 	defer runtime.KeepAlive(link)
+	if err := profiles.Serve(ctx, os.Args[0]); err != nil {
+		return err
+	}
 	first, err := link.Receive()
 	if errors.Is(err, io.EOF) {
 		return errors.New("PID 1 hung up before it sent the configuration")

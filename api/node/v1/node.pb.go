@@ -478,7 +478,10 @@ type Service struct {
 	// The service's own word on its state.
 	Detail string `protobuf:"bytes,9,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The chain to the root cause, unless it is running.
-	Cause         string `protobuf:"bytes,10,opt,name=cause,proto3" json:"cause,omitempty"`
+	Cause string `protobuf:"bytes,10,opt,name=cause,proto3" json:"cause,omitempty"`
+	// When in this boot it first started and first worked, from the kernel's start. Each is 0 until then.
+	FirstStarted  *durationpb.Duration `protobuf:"bytes,11,opt,name=first_started,json=firstStarted,proto3" json:"first_started,omitempty"`
+	FirstReady    *durationpb.Duration `protobuf:"bytes,12,opt,name=first_ready,json=firstReady,proto3" json:"first_ready,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +584,20 @@ func (x *Service) GetCause() string {
 		return x.Cause
 	}
 	return ""
+}
+
+func (x *Service) GetFirstStarted() *durationpb.Duration {
+	if x != nil {
+		return x.FirstStarted
+	}
+	return nil
+}
+
+func (x *Service) GetFirstReady() *durationpb.Duration {
+	if x != nil {
+		return x.FirstReady
+	}
+	return nil
 }
 
 type RestartServiceRequest struct {
@@ -829,6 +846,113 @@ func (x *LogEntry) GetMessage() string {
 	return ""
 }
 
+type ProfileRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// init, consensus, runtime or kubernetes.
+	Process string `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
+	// cpu, heap, allocs or goroutine.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// How long to sample the CPU, up to 10 minutes. The other kinds ignore it.
+	Duration      *durationpb.Duration `protobuf:"bytes,3,opt,name=duration,proto3" json:"duration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProfileRequest) Reset() {
+	*x = ProfileRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProfileRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProfileRequest) ProtoMessage() {}
+
+func (x *ProfileRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProfileRequest.ProtoReflect.Descriptor instead.
+func (*ProfileRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ProfileRequest) GetProcess() string {
+	if x != nil {
+		return x.Process
+	}
+	return ""
+}
+
+func (x *ProfileRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ProfileRequest) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+type ProfileResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Chunk         []byte                 `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProfileResponse) Reset() {
+	*x = ProfileResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProfileResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProfileResponse) ProtoMessage() {}
+
+func (x *ProfileResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProfileResponse.ProtoReflect.Descriptor instead.
+func (*ProfileResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ProfileResponse) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
 type IssueKubernetesCredentialRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An ECDSA P-256 key, in PKIX DER.
@@ -841,7 +965,7 @@ type IssueKubernetesCredentialRequest struct {
 
 func (x *IssueKubernetesCredentialRequest) Reset() {
 	*x = IssueKubernetesCredentialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +977,7 @@ func (x *IssueKubernetesCredentialRequest) String() string {
 func (*IssueKubernetesCredentialRequest) ProtoMessage() {}
 
 func (x *IssueKubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +990,7 @@ func (x *IssueKubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueKubernetesCredentialRequest.ProtoReflect.Descriptor instead.
 func (*IssueKubernetesCredentialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *IssueKubernetesCredentialRequest) GetPublicKey() []byte {
@@ -896,7 +1020,7 @@ type IssueKubernetesCredentialResponse struct {
 
 func (x *IssueKubernetesCredentialResponse) Reset() {
 	*x = IssueKubernetesCredentialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1032,7 @@ func (x *IssueKubernetesCredentialResponse) String() string {
 func (*IssueKubernetesCredentialResponse) ProtoMessage() {}
 
 func (x *IssueKubernetesCredentialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1045,7 @@ func (x *IssueKubernetesCredentialResponse) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use IssueKubernetesCredentialResponse.ProtoReflect.Descriptor instead.
 func (*IssueKubernetesCredentialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *IssueKubernetesCredentialResponse) GetCertificate() []byte {
@@ -954,7 +1078,7 @@ type ImportImagesRequest struct {
 
 func (x *ImportImagesRequest) Reset() {
 	*x = ImportImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1090,7 @@ func (x *ImportImagesRequest) String() string {
 func (*ImportImagesRequest) ProtoMessage() {}
 
 func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1103,7 @@ func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesRequest.ProtoReflect.Descriptor instead.
 func (*ImportImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ImportImagesRequest) GetChunk() []byte {
@@ -998,7 +1122,7 @@ type ImportImagesResponse struct {
 
 func (x *ImportImagesResponse) Reset() {
 	*x = ImportImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1134,7 @@ func (x *ImportImagesResponse) String() string {
 func (*ImportImagesResponse) ProtoMessage() {}
 
 func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1147,7 @@ func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesResponse.ProtoReflect.Descriptor instead.
 func (*ImportImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ImportImagesResponse) GetImages() []*Image {
@@ -1041,7 +1165,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1053,7 +1177,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1066,7 +1190,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 type ListImagesResponse struct {
@@ -1078,7 +1202,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1090,7 +1214,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1103,7 +1227,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -1127,7 +1251,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1263,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1276,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Image) GetName() string {
@@ -1191,7 +1315,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1327,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1340,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 type RebootResponse struct {
@@ -1227,7 +1351,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1363,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1376,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 type ShutdownRequest struct {
@@ -1263,7 +1387,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1399,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1412,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 type ShutdownResponse struct {
@@ -1299,7 +1423,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1311,7 +1435,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1324,7 +1448,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 var File_node_v1_node_proto protoreflect.FileDescriptor
@@ -1359,7 +1483,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bwarnings\x18\f \x03(\tR\bwarnings\"\x15\n" +
 	"\x13ListServicesRequest\"L\n" +
 	"\x14ListServicesResponse\x124\n" +
-	"\bservices\x18\x01 \x03(\v2\x18.keelson.node.v1.ServiceR\bservices\"\x90\x02\n" +
+	"\bservices\x18\x01 \x03(\v2\x18.keelson.node.v1.ServiceR\bservices\"\x8c\x03\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -1372,7 +1496,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"last_error\x18\b \x01(\tR\tlastError\x12\x16\n" +
 	"\x06detail\x18\t \x01(\tR\x06detail\x12\x14\n" +
 	"\x05cause\x18\n" +
-	" \x01(\tR\x05cause\"+\n" +
+	" \x01(\tR\x05cause\x12>\n" +
+	"\rfirst_started\x18\v \x01(\v2\x19.google.protobuf.DurationR\ffirstStarted\x12:\n" +
+	"\vfirst_ready\x18\f \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"firstReady\"+\n" +
 	"\x15RestartServiceRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
 	"\x16RestartServiceResponse\"d\n" +
@@ -1385,7 +1512,13 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bLogEntry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"n\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"u\n" +
+	"\x0eProfileRequest\x12\x18\n" +
+	"\aprocess\x18\x01 \x01(\tR\aprocess\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x125\n" +
+	"\bduration\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bduration\"'\n" +
+	"\x0fProfileResponse\x12\x14\n" +
+	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"n\n" +
 	" IssueKubernetesCredentialRequest\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12+\n" +
@@ -1410,14 +1543,15 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\rRebootRequest\"\x10\n" +
 	"\x0eRebootResponse\"\x11\n" +
 	"\x0fShutdownRequest\"\x12\n" +
-	"\x10ShutdownResponse2\xc5\a\n" +
+	"\x10ShutdownResponse2\x95\b\n" +
 	"\x04Node\x12L\n" +
 	"\aContact\x12\x1f.keelson.node.v1.ContactRequest\x1a .keelson.node.v1.ContactResponse\x12F\n" +
 	"\x05Adopt\x12\x1d.keelson.node.v1.AdoptRequest\x1a\x1e.keelson.node.v1.AdoptResponse\x12I\n" +
 	"\x06Status\x12\x1e.keelson.node.v1.StatusRequest\x1a\x1f.keelson.node.v1.StatusResponse\x12[\n" +
 	"\fListServices\x12$.keelson.node.v1.ListServicesRequest\x1a%.keelson.node.v1.ListServicesResponse\x12a\n" +
 	"\x0eRestartService\x12&.keelson.node.v1.RestartServiceRequest\x1a'.keelson.node.v1.RestartServiceResponse\x12E\n" +
-	"\x04Logs\x12\x1c.keelson.node.v1.LogsRequest\x1a\x1d.keelson.node.v1.LogsResponse0\x01\x12\x82\x01\n" +
+	"\x04Logs\x12\x1c.keelson.node.v1.LogsRequest\x1a\x1d.keelson.node.v1.LogsResponse0\x01\x12N\n" +
+	"\aProfile\x12\x1f.keelson.node.v1.ProfileRequest\x1a .keelson.node.v1.ProfileResponse0\x01\x12\x82\x01\n" +
 	"\x19IssueKubernetesCredential\x121.keelson.node.v1.IssueKubernetesCredentialRequest\x1a2.keelson.node.v1.IssueKubernetesCredentialResponse\x12]\n" +
 	"\fImportImages\x12$.keelson.node.v1.ImportImagesRequest\x1a%.keelson.node.v1.ImportImagesResponse(\x01\x12U\n" +
 	"\n" +
@@ -1437,7 +1571,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -1453,57 +1587,64 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*LogsRequest)(nil),                       // 11: keelson.node.v1.LogsRequest
 	(*LogsResponse)(nil),                      // 12: keelson.node.v1.LogsResponse
 	(*LogEntry)(nil),                          // 13: keelson.node.v1.LogEntry
-	(*IssueKubernetesCredentialRequest)(nil),  // 14: keelson.node.v1.IssueKubernetesCredentialRequest
-	(*IssueKubernetesCredentialResponse)(nil), // 15: keelson.node.v1.IssueKubernetesCredentialResponse
-	(*ImportImagesRequest)(nil),               // 16: keelson.node.v1.ImportImagesRequest
-	(*ImportImagesResponse)(nil),              // 17: keelson.node.v1.ImportImagesResponse
-	(*ListImagesRequest)(nil),                 // 18: keelson.node.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),                // 19: keelson.node.v1.ListImagesResponse
-	(*Image)(nil),                             // 20: keelson.node.v1.Image
-	(*RebootRequest)(nil),                     // 21: keelson.node.v1.RebootRequest
-	(*RebootResponse)(nil),                    // 22: keelson.node.v1.RebootResponse
-	(*ShutdownRequest)(nil),                   // 23: keelson.node.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),                  // 24: keelson.node.v1.ShutdownResponse
-	(*durationpb.Duration)(nil),               // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 26: google.protobuf.Timestamp
+	(*ProfileRequest)(nil),                    // 14: keelson.node.v1.ProfileRequest
+	(*ProfileResponse)(nil),                   // 15: keelson.node.v1.ProfileResponse
+	(*IssueKubernetesCredentialRequest)(nil),  // 16: keelson.node.v1.IssueKubernetesCredentialRequest
+	(*IssueKubernetesCredentialResponse)(nil), // 17: keelson.node.v1.IssueKubernetesCredentialResponse
+	(*ImportImagesRequest)(nil),               // 18: keelson.node.v1.ImportImagesRequest
+	(*ImportImagesResponse)(nil),              // 19: keelson.node.v1.ImportImagesResponse
+	(*ListImagesRequest)(nil),                 // 20: keelson.node.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),                // 21: keelson.node.v1.ListImagesResponse
+	(*Image)(nil),                             // 22: keelson.node.v1.Image
+	(*RebootRequest)(nil),                     // 23: keelson.node.v1.RebootRequest
+	(*RebootResponse)(nil),                    // 24: keelson.node.v1.RebootResponse
+	(*ShutdownRequest)(nil),                   // 25: keelson.node.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),                  // 26: keelson.node.v1.ShutdownResponse
+	(*durationpb.Duration)(nil),               // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 28: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	25, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	26, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	27, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	28, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	8,  // 2: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	26, // 3: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	13, // 4: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	26, // 5: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	25, // 6: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	20, // 7: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
-	20, // 8: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	0,  // 9: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,  // 10: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,  // 11: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	6,  // 12: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	9,  // 13: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	11, // 14: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	14, // 15: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	16, // 16: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	18, // 17: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	21, // 18: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	23, // 19: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	1,  // 20: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,  // 21: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,  // 22: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	7,  // 23: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	10, // 24: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	12, // 25: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	15, // 26: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	17, // 27: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	19, // 28: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	22, // 29: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	24, // 30: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	20, // [20:31] is the sub-list for method output_type
-	9,  // [9:20] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	28, // 3: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	27, // 4: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	27, // 5: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	13, // 6: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
+	28, // 7: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	27, // 8: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	27, // 9: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	22, // 10: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
+	22, // 11: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
+	0,  // 12: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,  // 13: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,  // 14: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	6,  // 15: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	9,  // 16: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	11, // 17: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	14, // 18: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	16, // 19: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	18, // 20: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	20, // 21: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	23, // 22: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	25, // 23: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	1,  // 24: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,  // 25: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,  // 26: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	7,  // 27: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	10, // 28: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	12, // 29: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	15, // 30: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	17, // 31: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	19, // 32: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	21, // 33: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	24, // 34: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	26, // 35: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	24, // [24:36] is the sub-list for method output_type
+	12, // [12:24] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -1517,7 +1658,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	Node_ListServices_FullMethodName              = "/keelson.node.v1.Node/ListServices"
 	Node_RestartService_FullMethodName            = "/keelson.node.v1.Node/RestartService"
 	Node_Logs_FullMethodName                      = "/keelson.node.v1.Node/Logs"
+	Node_Profile_FullMethodName                   = "/keelson.node.v1.Node/Profile"
 	Node_IssueKubernetesCredential_FullMethodName = "/keelson.node.v1.Node/IssueKubernetesCredential"
 	Node_ImportImages_FullMethodName              = "/keelson.node.v1.Node/ImportImages"
 	Node_ListImages_FullMethodName                = "/keelson.node.v1.Node/ListImages"
@@ -52,6 +53,8 @@ type NodeClient interface {
 	RestartService(ctx context.Context, in *RestartServiceRequest, opts ...grpc.CallOption) (*RestartServiceResponse, error)
 	// Logs streams one service's log, or the kernel's.
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
+	// Profile streams a profile of one of the node's processes, in pprof's format.
+	Profile(ctx context.Context, in *ProfileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ProfileResponse], error)
 	// IssueKubernetesCredential signs an administrator's certificate for the caller's key.
 	IssueKubernetesCredential(ctx context.Context, in *IssueKubernetesCredentialRequest, opts ...grpc.CallOption) (*IssueKubernetesCredentialResponse, error)
 	// ImportImages loads an OCI or Docker archive, plain or compressed.
@@ -141,6 +144,25 @@ func (c *nodeClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.Cal
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Node_LogsClient = grpc.ServerStreamingClient[LogsResponse]
 
+func (c *nodeClient) Profile(ctx context.Context, in *ProfileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ProfileResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Node_ServiceDesc.Streams[1], Node_Profile_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ProfileRequest, ProfileResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Node_ProfileClient = grpc.ServerStreamingClient[ProfileResponse]
+
 func (c *nodeClient) IssueKubernetesCredential(ctx context.Context, in *IssueKubernetesCredentialRequest, opts ...grpc.CallOption) (*IssueKubernetesCredentialResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(IssueKubernetesCredentialResponse)
@@ -153,7 +175,7 @@ func (c *nodeClient) IssueKubernetesCredential(ctx context.Context, in *IssueKub
 
 func (c *nodeClient) ImportImages(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportImagesRequest, ImportImagesResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Node_ServiceDesc.Streams[1], Node_ImportImages_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Node_ServiceDesc.Streams[2], Node_ImportImages_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -214,6 +236,8 @@ type NodeServer interface {
 	RestartService(context.Context, *RestartServiceRequest) (*RestartServiceResponse, error)
 	// Logs streams one service's log, or the kernel's.
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
+	// Profile streams a profile of one of the node's processes, in pprof's format.
+	Profile(*ProfileRequest, grpc.ServerStreamingServer[ProfileResponse]) error
 	// IssueKubernetesCredential signs an administrator's certificate for the caller's key.
 	IssueKubernetesCredential(context.Context, *IssueKubernetesCredentialRequest) (*IssueKubernetesCredentialResponse, error)
 	// ImportImages loads an OCI or Docker archive, plain or compressed.
@@ -251,6 +275,9 @@ func (UnimplementedNodeServer) RestartService(context.Context, *RestartServiceRe
 }
 func (UnimplementedNodeServer) Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method Logs not implemented")
+}
+func (UnimplementedNodeServer) Profile(*ProfileRequest, grpc.ServerStreamingServer[ProfileResponse]) error {
+	return status.Error(codes.Unimplemented, "method Profile not implemented")
 }
 func (UnimplementedNodeServer) IssueKubernetesCredential(context.Context, *IssueKubernetesCredentialRequest) (*IssueKubernetesCredentialResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method IssueKubernetesCredential not implemented")
@@ -389,6 +416,17 @@ func _Node_Logs_Handler(srv interface{}, stream grpc.ServerStream) error {
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Node_LogsServer = grpc.ServerStreamingServer[LogsResponse]
 
+func _Node_Profile_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ProfileRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(NodeServer).Profile(m, &grpc.GenericServerStream[ProfileRequest, ProfileResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Node_ProfileServer = grpc.ServerStreamingServer[ProfileResponse]
+
 func _Node_IssueKubernetesCredential_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(IssueKubernetesCredentialRequest)
 	if err := dec(in); err != nil {
@@ -516,6 +554,11 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Logs",
 			Handler:       _Node_Logs_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Profile",
+			Handler:       _Node_Profile_Handler,
 			ServerStreams: true,
 		},
 		{
