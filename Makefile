@@ -10,7 +10,7 @@ RACE := ./services/graph/... ./services/logs ./services/process ./qemu/lan
 GENERATED := node/v1/node.pb.go node/v1/node_grpc.pb.go
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
-.PHONY: up build test test-host test-all test-bazel lint generate setup setup-qemu tools clean
+.PHONY: up build test test-host test-all test-bazel bench lint generate setup setup-qemu tools clean
 .NOTPARALLEL:
 
 up: setup-qemu build
@@ -31,16 +31,19 @@ test-all: export RUN := $(value RUN)
 test-all: setup-qemu build
 	qemu-tests/run "$$RUN"
 
+bench: setup-qemu build
+	go test -vet=off -tags qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x ./qemu-tests/bench
+
 test-bazel: build
 	tools/compare-bazel
 
 lint: tools
 	out/tools/golangci-lint run --build-tags qemu ./...
-	out/tools/golangci-lint run --build-tags harness ./init
+	out/tools/golangci-lint run --build-tags harness ./init/machine
 	cd api && ../out/tools/golangci-lint run ./...
 	cd tools && ../out/tools/golangci-lint run ./...
 	go vet -tags qemu ./...
-	go vet -tags harness ./init
+	go vet -tags harness ./init/machine
 	go vet -C api ./...
 	go vet -C tools ./...
 	for module in . api tools; do go -C $$module mod tidy -diff || exit; done

@@ -33,7 +33,7 @@ type Node struct {
 	// Root is the folder that the node sees as /. What is under /run is not in it.
 	Root string
 
-	t       *testing.T
+	t       testing.TB
 	network *lan.LAN
 	host    lan.Host
 	running sync.WaitGroup
@@ -41,10 +41,10 @@ type Node struct {
 }
 
 // New returns a node with empty disks, which is cut when the test ends.
-func New(t *testing.T, programs Programs, network *lan.LAN, host lan.Host) *Node {
+func New(t testing.TB, files Files, network *lan.LAN, host lan.Host) *Node {
 	t.Helper()
 	n := &Node{Root: t.TempDir(), t: t, network: network, host: host}
-	if err := programs.install(n.Root); err != nil {
+	if err := install(n.Root, files); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
@@ -147,14 +147,24 @@ func (n *Node) Expose(port uint16) string {
 	return listener.Addr().String()
 }
 
+// Processes returns the host's IDs of the node's init and its children.
+func (n *Node) Processes() []int {
+	pids := []int{n.init.Pid}
+	all, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, file := range all {
+		if status, _ := os.ReadFile(file); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", n.init.Pid)) {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 // Signal signals a child of the node's init, by the PID that the node knows it by.
 func (n *Node) Signal(pid int, signal syscall.Signal) {
 	n.t.Helper()
-	all, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, file := range all {
-		status, _ := os.ReadFile(file)
-		host, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
-		if text := string(status); strings.Contains(text, fmt.Sprintf("\nPPid:\t%d\n", n.init.Pid)) && strings.Contains(text, fmt.Sprintf("\nNSpid:\t%d\t%d\n", host, pid)) {
+	for _, host := range n.Processes() {
+		if status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", host)); strings.Contains(string(status), fmt.Sprintf("\nNSpid:\t%d\t%d\n", host, pid)) {
 			if err := syscall.Kill(host, signal); err != nil {
 				n.t.Fatal(err)
 			}

@@ -47,7 +47,7 @@ func fresh(t *testing.T, config lan.Config) (n node, code string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n = node{Node: harness.New(t, programs, network, 10), CLI: newCLI(t)}
+	n = node{Node: harness.New(t, programs.Files(), network, 10), CLI: newCLI(t)}
 	n.Start()
 	n.api = n.Expose(client.Port)
 	n.awaitConsole(t, "network is running")

@@ -32,7 +32,15 @@ func Build(ctx context.Context) (Programs, error) {
 // CLI returns the path of the keelson command.
 func (p Programs) CLI() string { return filepath.Join(string(p), "keelson") }
 
-func (p Programs) install(root string) error {
+// Files gives the host's file for each path in a node's root.
+type Files map[string]string
+
+// Files returns what a Keelson node has.
+func (p Programs) Files() Files {
+	return Files{layout.Init: filepath.Join(string(p), "init"), layout.Kubernetes: filepath.Join(string(p), "kubernetes")}
+}
+
+func install(root string, files Files) error {
 	in := func(name string) string { return filepath.Join(root, name) }
 	var errs []error
 	for _, dir := range []string{layout.Bin, filepath.Dir(layout.OSRelease), layout.State, layout.Data, "dev", "etc"} {
@@ -41,14 +49,15 @@ func (p Programs) install(root string) error {
 	for _, target := range []string{layout.Hosts, layout.ResolvConf, layout.MachineID} {
 		errs = append(errs, os.Symlink(target, in("etc/"+filepath.Base(target))))
 	}
+	for name, source := range files {
+		errs = append(errs, place(source, in(name)))
+	}
 	return errors.Join(append(errs,
 		os.WriteFile(in(os.DevNull), nil, 0o644),
-		os.WriteFile(in(layout.OSRelease), release.Release{Version: "harness", Built: time.Unix(0, 0)}.OSRelease(), 0o644),
-		p.place("init", in(layout.Init)), p.place("kubernetes", in(layout.Kubernetes)))...)
+		os.WriteFile(in(layout.OSRelease), release.Release{Version: "harness", Built: time.Unix(0, 0)}.OSRelease(), 0o644))...)
 }
 
-func (p Programs) place(name, target string) error {
-	source := filepath.Join(string(p), name)
+func place(source, target string) error {
 	if os.Link(source, target) == nil {
 		return nil
 	}

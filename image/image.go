@@ -32,6 +32,9 @@ type Builder struct {
 	// Out receives the results, and Cache what speeds up the next build. Both are absolute.
 	Out, Cache string
 	Release    release.Release
+	// Changes makes another system of the root, as the benchmark's baseline is. Each
+	// entry puts a program or a file at that path, or with no content removes one.
+	Changes map[string][]byte
 
 	debian *debian.Tree
 	used   map[string]bool // Debian packages with a part in the image

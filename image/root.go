@@ -50,6 +50,11 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 		return nil, err
 	}
 	t.file(layout.ImageManifest, manifest)
+	for name, content := range b.Changes {
+		if t.put(name, node{0o755, content}); content == nil {
+			delete(t.nodes, strings.TrimPrefix(name, "/"))
+		}
+	}
 	return t, b.replace(ManifestFile, func(f *os.File) error { _, err := f.Write(manifest); return err })
 }
 

@@ -3,7 +3,7 @@ package main
 import (
 	"net/netip"
 
-	"github.com/keelson-os/keelson/kernel/modules"
+	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/podnet"
@@ -11,7 +11,6 @@ import (
 	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
-	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
@@ -22,44 +21,24 @@ import (
 	"github.com/keelson-os/keelson/services/pki/pkistore"
 	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/power"
-	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/runtime"
-	"github.com/keelson-os/keelson/storage/volume"
 )
 
 // node is what PID 1 has before any service runs.
 type node struct {
-	machine
+	machine.Machine
 	release release.Release
 	logs    *logs.Store
 	power   power.Switch
 	view    *kubeproc.View
 }
 
-// machine is what differs between real hardware and the harness.
-type machine struct {
-	reaper   *process.Reaper
-	console  *console.Console
-	bootID   string
-	linkType string
-	clock    clock.Adjuster
-	seed     identity.Source
-	runsPods bool
-}
-
-// hardware holds the values that the machine's own services provide.
-type hardware struct {
-	devices     *graph.Value[*modules.Index]
-	state, data *graph.Value[volume.Mounted]
-}
-
 // services is the boot sequence. The order is only for the reader: each
 // service starts as soon as the values that it needs are there.
 func (n node) services() []graph.Service {
+	hardware := machine.NewValues()
+	devices, state, data := hardware.Devices, hardware.State, hardware.Data
 	var (
-		devices    = graph.NewValue[*modules.Index]("devices")
-		state      = graph.NewValue[volume.Mounted]("the state partition")
-		data       = graph.NewValue[volume.Mounted]("the data partition")
 		archive    = graph.NewValue[logs.Archive]("saved logs")
 		network    = graph.NewValue[uplink.State]("the network's settings")
 		address    = graph.NewValue[netip.Addr]("the node's address")
@@ -75,35 +54,35 @@ func (n node) services() []graph.Service {
 		leaves     = graph.NewValue[credentials.Dir]("Kubernetes' credentials")
 		adoption   = &identity.Adoption{}
 	)
-	all := append(n.hardwareServices(hardware{devices, state, data}),
-		logs.Save(n.logs, layout.Logs, n.bootID, data, archive),
-		uplink.Uplink{LinkType: n.linkType, ResolvConf: layout.ResolvConf, Devices: devices, State: network, Address: address}.Service(),
-		n.seed.Service(devices, seed),
-		identity.Keeper{Source: n.seed, Adoption: adoption, Announce: n.console.Say, State: state, Seed: seed, Identity: self, Names: names, Ranges: ranges}.Service(),
-		clock.Clock{Adjuster: n.clock, Floor: n.release.Built, Network: network, Identity: self, Epoch: epoch, State: timeliness}.Service(),
+	all := append(n.Services(hardware, n.logs, n.power),
+		logs.Save(n.logs, layout.Logs, n.BootID, data, archive),
+		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, State: network, Address: address}.Service(),
+		n.Seed.Service(devices, seed),
+		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, State: state, Seed: seed, Identity: self, Names: names, Ranges: ranges}.Service(),
+		clock.Clock{Adjuster: n.Clock, Floor: n.release.Built, Network: network, Identity: self, Epoch: epoch, State: timeliness}.Service(),
 		hosts.Service(layout.Hosts, names, address, resolvable),
-		consensus.Service(n.reaper, n.logs, self, resolvable, etcd),
+		consensus.Service(n.Reaper, n.logs, self, resolvable, etcd),
 		pkistore.Service(layout.PKICache, self, etcd, roots),
 		credentials.Synthesiser{Identity: self, PKI: roots, Address: address, Epoch: epoch, Dir: leaves}.Service(layout.KubeCredentials),
 	)
 
 	var containerd *graph.Value[runtime.Socket]
 	beforeKubernetes := graph.Keys(resolvable, data)
-	if n.runsPods {
+	if n.RunsPods {
 		podNetwork, guarded := graph.NewValue[podnet.Ready]("the pod network"), graph.NewValue[pods.Guarded]("the pods' shutdown")
 		containerd = graph.NewValue[runtime.Socket]("containerd")
 		beforeKubernetes = append(beforeKubernetes, podNetwork, guarded)
 		all = append(all,
-			podnet.Network{Reaper: n.reaper, Drivers: devices, Ranges: ranges, Uplink: network, Ready: podNetwork}.Service(),
-			runtime.Containerd{Reaper: n.reaper, Logs: n.logs, Drivers: devices, Identity: self, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
+			podnet.Network{Reaper: n.Reaper, Drivers: devices, Ranges: ranges, Uplink: network, Ready: podNetwork}.Service(),
+			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Identity: self, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
 			pods.Service(containerd, guarded),
 		)
 	}
 
 	return append(all,
-		kubeproc.Process{Reaper: n.reaper, Logs: n.logs, BootID: n.bootID, View: n.view,
+		kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view,
 			Identity: self, Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Containerd: containerd}.Service(),
-		nodeapi.API{Release: n.release, BootID: n.bootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption,
+		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption,
 			Seed: seed, Identity: self, Network: network, Clock: timeliness, State: state, Archive: archive, PKI: roots, Containerd: containerd}.Service(),
 	)
 }

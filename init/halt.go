@@ -26,12 +26,12 @@ func (n node) halt(request power.Request, stopped <-chan struct{}) error {
 		if err := unix.Kill(-1, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
 			return err
 		}
-		n.reaper.AwaitChildless()
+		n.Reaper.AwaitChildless()
 		return nil
 	})
 	n.within(unmountDeadline, "unmounting", mounts.UnmountAll)
-	n.console.Say("halted")
-	n.console.Flush()
+	n.Console.Say("halted")
+	n.Console.Flush()
 	return unix.Reboot(int(request))
 }
 
@@ -41,9 +41,9 @@ func (n node) within(deadline time.Duration, what string, step func() error) {
 	select {
 	case err := <-done:
 		if err != nil {
-			n.console.Say(what + ": " + err.Error())
+			n.Console.Say(what + ": " + err.Error())
 		}
 	case <-time.After(deadline):
-		n.console.Say(what + " did not finish within " + deadline.String() + "; going on")
+		n.Console.Say(what + " did not finish within " + deadline.String() + "; going on")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/consensus"
@@ -35,11 +36,11 @@ func main() {
 }
 
 func run() error {
-	m, err := newMachine()
+	m, err := machine.New()
 	if err != nil {
 		return err
 	}
-	n := node{machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubeproc.NewView()}
+	n := node{Machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubeproc.NewView()}
 	if n.release, err = release.Read(layout.OSRelease); err != nil {
 		return err
 	}
@@ -65,6 +66,6 @@ func run() error {
 
 // say tells the console, and the log "init".
 func (n node) say(text string) {
-	n.console.Say(text)
+	n.Console.Say(text)
 	n.logs.Append("init", slog.LevelInfo, text)
 }

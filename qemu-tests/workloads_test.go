@@ -22,7 +22,7 @@ import (
 func (n *node) runsPulledAndImportedImages(t *testing.T) {
 	n.Refuses(t, "not a usable OCI or Docker archive", "images", "import", "testdata/base.yaml")
 	n.Shows(t, "imported.test/busybox:1", "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
-	n.Serve(t, rig.Agnhost(t), "agnhost:1")
+	rig.Serve(t, n.Home, rig.Agnhost(t), "agnhost:1")
 	n.kubectl(t, "apply", "-f", "testdata/base.yaml")
 	n.awaitPods(t, "--selector=app=web", "client", "probe")
 	n.awaitWeb(t)

@@ -27,10 +27,10 @@ registries:
     mirrors: [http://` + Registry + `:5000]
 `
 
-// Out returns the path of a result of "make build". Tests run in qemu-tests/.
+// Out returns the path of a result of "make build". Tests run in or under qemu-tests/.
 func Out(name string) string {
-	path, _ := filepath.Abs(filepath.Join("..", "out", name))
-	return path
+	dir, _ := os.Getwd()
+	return filepath.Join(dir[:strings.LastIndex(dir, "qemu-tests")], "out", name)
 }
 
 // A Cluster is a home for a local cluster.

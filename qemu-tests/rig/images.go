@@ -24,7 +24,7 @@ import (
 	"github.com/keelson-os/keelson/qemu/lan"
 )
 
-// Registry is the host in the names of the images that [Cluster.Serve] offers.
+// Registry is the host in the names of the images that [Serve] offers.
 const Registry = "registry." + lan.Domain
 
 // Busybox returns an image of Debian's static busybox.
@@ -44,7 +44,7 @@ func Busybox(t testing.TB) container.Spec {
 	}
 	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(tree.Dir, "usr/bin/busybox"))}, Links: map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}}}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls httpd sync") {
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec
@@ -80,16 +80,16 @@ func Archive(t testing.TB, spec container.Spec, reference string) string {
 	return path
 }
 
-// Serve runs a registry on the cluster's network until stop is called. It holds
-// one image, under a name such as "agnhost:1".
-func (c Cluster) Serve(t testing.TB, spec container.Spec, reference string) (stop func()) {
+// Serve runs a registry, until the test ends, on the network of the local cluster
+// in a home. It holds one image, under a name such as "agnhost:1".
+func Serve(t testing.TB, home string, spec container.Spec, reference string) {
 	t.Helper()
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	back := httptest.NewServer(handler)
 	defer back.Close()
 	tag, err1 := name.NewTag(back.Listener.Addr().String() + "/" + reference)
 	content, err2 := spec.Image()
-	dir, err3 := os.Open(filepath.Join(c.Home, "local", "gateway"))
+	dir, err3 := os.Open(filepath.Join(home, "local", "gateway"))
 	if err := errors.Join(err1, err2, err3); err != nil {
 		t.Fatal(err)
 	}
@@ -99,7 +99,5 @@ func (c Cluster) Serve(t testing.TB, spec container.Spec, reference string) (sto
 	}
 	front := &http.Server{Handler: handler}
 	go func() { _ = front.Serve(listener) }() // until it is closed
-	stop = func() { front.Close(); dir.Close() }
-	t.Cleanup(stop)
-	return stop
+	t.Cleanup(func() { front.Close(); dir.Close() })
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/keelson-os/keelson/services/process"
 )
 
-// Without the two sync settings, a power cut leaves layers with empty files
-// that containerd takes to be complete.
-const configuration = `
+// Configuration is containerd's. Without the two sync settings, a power cut
+// leaves layers with empty files that containerd takes to be complete.
+const Configuration = `
 version = 4
 root = "` + layout.ContainerdRoot + `"
 state = "` + layout.ContainerdState + `"
@@ -69,7 +69,7 @@ func Main() {
 
 func start(ctx context.Context) (*server.Server, error) {
 	var config serverconfig.Config
-	if err := toml.Unmarshal([]byte(configuration), &config); err != nil {
+	if err := toml.Unmarshal([]byte(Configuration), &config); err != nil {
 		return nil, err
 	}
 	if err := server.CreateTopLevelDirectories(&config); err != nil {

@@ -37,7 +37,7 @@ func Given[T any](name string, content T) (*graph.Value[T], graph.Service) {
 
 // Eventually calls check until it returns nil, and fails the test with its
 // last error if that takes longer than timeout.
-func Eventually(t *testing.T, timeout time.Duration, check func() error) {
+func Eventually(t testing.TB, timeout time.Duration, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(timeout)
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {

@@ -1,6 +1,6 @@
 //go:build !harness
 
-package main
+package machine
 
 import (
 	"errors"
@@ -18,6 +18,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/mounts"
@@ -26,33 +27,35 @@ import (
 
 func bootedDisk() *disk.Disk { return &disk.Disk{Path: os.Getenv(disk.BootedVariable)} }
 
-func newMachine() (machine, error) {
+// New returns the machine that this process is PID 1 of.
+func New() (Machine, error) {
 	// The initramfs sets this. Without it we are in somebody's container, whose host is not ours to set up.
 	if bootedDisk().Path == "" {
-		return machine{}, errors.New("this program must be started by Keelson's initramfs")
+		return Machine{}, errors.New("this program must be started by Keelson's initramfs")
 	}
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
-	return machine{
-		reaper: reaper, console: console.New(console.Kernel()...), bootID: strings.TrimSpace(string(bootID)),
-		linkType: "device", clock: clock.System{}, seed: identity.Media(reaper, bootedDisk().Partition(disk.ESP)), runsPods: true,
+	return Machine{
+		Reaper: reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
+		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, bootedDisk().Partition(disk.ESP)), RunsPods: true,
 	}, err
 }
 
-func (n node) hardwareServices(h hardware) []graph.Service {
+// Services mounts ephemeral storage, loads drivers and opens the disk.
+func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	partitioned := graph.NewValue[*disk.Disk]("the partitions")
-	state := volume.Volume{Name: "state", Partition: disk.State, MountPoint: layout.State, Reaper: n.reaper}
-	data := volume.Volume{Name: "data", Partition: disk.Data, MountPoint: layout.Data, Reaper: n.reaper, Quotas: true,
+	state := volume.Volume{Name: "state", Partition: disk.State, MountPoint: layout.State, Reaper: m.Reaper}
+	data := volume.Volume{Name: "data", Partition: disk.Data, MountPoint: layout.Data, Reaper: m.Reaper, Quotas: true,
 		Links: map[string]string{"run": "/run", "lock": "/run/lock"}}
 	return []graph.Service{
-		logs.Kernel(n.logs),
+		logs.Kernel(store),
 		mounts.Service(slices.Concat(mounts.Scratch(), mounts.Interfaces()), prepareKernel, ephemeral),
-		devices.Service(ephemeral, h.devices),
-		n.power.Button(h.devices),
-		bootedDisk().Service(h.devices, partitioned),
-		state.Service(h.devices, partitioned, h.state),
-		data.Service(h.devices, partitioned, h.data),
+		devices.Service(ephemeral, v.Devices),
+		button.Button(v.Devices),
+		bootedDisk().Service(v.Devices, partitioned),
+		state.Service(v.Devices, partitioned, v.State),
+		data.Service(v.Devices, partitioned, v.Data),
 	}
 }
 

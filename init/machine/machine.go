@@ -1,0 +1,36 @@
+// Package machine is what differs between real hardware and the harness. The
+// build tag "harness" picks the second.
+package machine
+
+import (
+	"github.com/keelson-os/keelson/kernel/modules"
+	"github.com/keelson-os/keelson/services/clock"
+	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/storage/volume"
+)
+
+// A Machine is what PID 1 runs on.
+type Machine struct {
+	Reaper  *process.Reaper
+	Console *console.Console
+	BootID  string
+	// LinkType is what netlink calls its network cards.
+	LinkType string
+	Clock    clock.Adjuster
+	Seed     identity.Source
+	RunsPods bool
+}
+
+// Values are those that the machine's own services provide.
+type Values struct {
+	Devices     *graph.Value[*modules.Index]
+	State, Data *graph.Value[volume.Mounted]
+}
+
+// NewValues returns the values for one graph.
+func NewValues() Values {
+	return Values{graph.NewValue[*modules.Index]("devices"), graph.NewValue[volume.Mounted]("the state partition"), graph.NewValue[volume.Mounted]("the data partition")}
+}

@@ -1,0 +1,120 @@
+package main
+
+// These are kubeadm's settings, but for four things: deadlines are stretched as
+// Keelson's are; the cgroup driver is cgroupfs, with no systemd; the proxy
+// uses nftables; and the kubelet's certificates are made beforehand.
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+func etcd(id *identity.Identity, address netip.Addr) (string, string) {
+	return fmt.Sprintf(`--name=%[1]s --data-dir=%[2]s --initial-cluster=%[1]s=https://%[3]s:2380
+		--listen-client-urls=https://127.0.0.1:2379,https://%[3]s:2379 --advertise-client-urls=https://%[3]s:2379
+		--listen-peer-urls=https://%[3]s:2380 --initial-advertise-peer-urls=https://%[3]s:2380 --listen-metrics-urls=http://127.0.0.1:2381
+		--cert-file=%[4]s --key-file=%[4]s --trusted-ca-file=%[5]s --client-cert-auth=true
+		--peer-cert-file=%[4]s --peer-key-file=%[4]s --peer-trusted-ca-file=%[5]s --peer-client-cert-auth=true
+		--snapshot-count=10000 --feature-gates=InitialCorruptCheck=true --watch-progress-notify-interval=5s
+		--heartbeat-interval=%[6]d00 --election-timeout=%[6]d000`,
+		id.Name, layout.EtcdData, address, dir.Leaf(member), dir.Bundle(pki.Etcd), id.Cluster.Slowdown), ""
+}
+
+func pair(certificate, key string, h credentials.Holder) string {
+	return fmt.Sprintf(" --%s=%s --%s=%[2]s ", certificate, dir.Leaf(h), key)
+}
+
+func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
+	return fmt.Sprintf(`--advertise-address=%s --secure-port=6443 --service-cluster-ip-range=%s --allow-privileged=true
+		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth=true --client-ca-file=%s
+		--service-account-key-file=%s --service-account-signing-key-file=%s --service-account-issuer=https://kubernetes.default.svc.cluster.local
+		--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname
+		--requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-
+		--requestheader-client-ca-file=%s --requestheader-allowed-names=%s
+		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds`,
+		address, id.ServiceRange(), dir.Bundle(pki.Kubernetes), dir.Bundle(pki.ServiceAccount), dir.SigningKey(pki.ServiceAccount),
+		dir.Bundle(pki.FrontProxy), credentials.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown) +
+		pair("tls-cert-file", "tls-private-key-file", credentials.APIServerServing) +
+		pair("kubelet-client-certificate", "kubelet-client-key", credentials.APIServerToKubelet) +
+		pair("proxy-client-cert-file", "proxy-client-key-file", credentials.APIServerFrontProxy) +
+		pair("etcd-certfile", "etcd-keyfile", credentials.APIServerToEtcd), ""
+}
+
+func elected(id *identity.Identity, h credentials.Holder) string {
+	slow := id.Cluster.Slowdown
+	return fmt.Sprintf(`--bind-address=127.0.0.1 --kubeconfig=%[1]s --authentication-kubeconfig=%[1]s --authorization-kubeconfig=%[1]s
+		--leader-elect=true --leader-elect-lease-duration=%ds --leader-elect-renew-deadline=%ds --leader-elect-retry-period=%ds `,
+		dir.Kubeconfig(h), 15*slow, 10*slow, 2*slow)
+}
+
+func scheduler(id *identity.Identity, _ netip.Addr) (string, string) {
+	return elected(id, credentials.Scheduler), ""
+}
+
+func controllerManager(id *identity.Identity, _ netip.Addr) (string, string) {
+	return elected(id, credentials.ControllerManager) + fmt.Sprintf(`--client-ca-file=%[1]s --root-ca-file=%[1]s --cluster-signing-cert-file=%[1]s
+		--cluster-signing-key-file=%s --requestheader-client-ca-file=%s --service-account-private-key-file=%s
+		--use-service-account-credentials=true --controllers=*,bootstrapsigner,tokencleaner --cluster-name=kubernetes
+		--allocate-node-cidrs=true --cluster-cidr=%s --service-cluster-ip-range=%s --node-monitor-grace-period=%ds --node-startup-grace-period=%ds`,
+		dir.Bundle(pki.Kubernetes), dir.SigningKey(pki.Kubernetes), dir.Bundle(pki.FrontProxy), dir.SigningKey(pki.ServiceAccount),
+		id.ClusterPodRange(), id.ServiceRange(), 50*id.Cluster.Slowdown, 60*id.Cluster.Slowdown), ""
+}
+
+func containerd(*identity.Identity, netip.Addr) (string, string) {
+	return "--config=/etc/containerd/config.toml", ""
+}
+
+func kubelet(id *identity.Identity, address netip.Addr) (string, string) {
+	return fmt.Sprintf("--config=CONFIG --kubeconfig=%s --node-ip=%s", dir.Kubeconfig(credentials.Kubelet), address), fmt.Sprintf(`
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication: {x509: {clientCAFile: %s}}
+tlsCertFile: %s
+tlsPrivateKeyFile: %[2]s
+clusterDNS: [%s]
+clusterDomain: cluster.local
+containerRuntimeEndpoint: unix://%s
+volumePluginDir: /var/lib/kubelet/volumeplugins
+makeIPTablesUtilChains: false
+nodeLeaseDurationSeconds: %d
+nodeStatusUpdateFrequency: %ds
+nodeStatusReportFrequency: 5m
+`, dir.Bundle(pki.Kubernetes), dir.Leaf(credentials.KubeletServing), layout.DNSAddress, layout.ContainerdSocket, 40*id.Cluster.Slowdown, 10*id.Cluster.Slowdown)
+}
+
+func kubeProxy(id *identity.Identity, _ netip.Addr) (string, string) {
+	return "--config=CONFIG --hostname-override=" + id.Name, fmt.Sprintf(`
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: nftables
+clusterCIDR: %s
+clientConnection: {kubeconfig: %s}
+`, id.ClusterPodRange(), dir.Kubeconfig(credentials.Proxy))
+}
+
+// One CoreDNS runs beside the rest, where kubeadm would run two, in pods.
+func coreDNS(*identity.Identity, netip.Addr) (string, string) {
+	return "-conf CONFIG", fmt.Sprintf(`.:53 {
+	errors
+	health
+	ready
+	kubernetes cluster.local in-addr.arpa ip6.arpa {
+		kubeconfig %s
+		pods insecure
+		fallthrough in-addr.arpa ip6.arpa
+		ttl 30
+	}
+	prometheus :9153
+	forward . /etc/resolv.conf
+	cache 30
+	loop
+	reload
+	loadbalance
+}
+`, dir.Kubeconfig(credentials.DNS))
+}

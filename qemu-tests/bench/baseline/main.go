@@ -1,0 +1,131 @@
+// Baseline is PID 1 of the system that the benchmark compares Keelson with. It
+// prepares the machine as Keelson does, and then starts upstream's own binaries,
+// each as soon as its files exist. It links none of them, and has no node API.
+package main
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"io/fs"
+	"log"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/init/machine"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/hosts"
+	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/power"
+)
+
+const (
+	dir                        = credentials.Dir(layout.KubeCredentials)
+	member  credentials.Holder = "etcd"
+	masters                    = "system:masters"
+)
+
+var pkiFormat = durable.Format[pki.Set]{Name: "keelson-pki", Version: 1}
+
+type system struct {
+	machine.Machine
+	logs     *logs.Store
+	self     *graph.Value[*identity.Identity]
+	address  *graph.Value[netip.Addr]
+	prepared *graph.Value[struct{}]
+}
+
+func main() {
+	if os.Getpid() != 1 {
+		log.Fatal("this program runs only as the first process of a machine")
+	}
+	m, err := machine.New()
+	if err != nil {
+		log.Fatal(err)
+	}
+	s := system{m, &logs.Store{}, graph.NewValue[*identity.Identity]("identity"), graph.NewValue[netip.Addr]("address"), graph.NewValue[struct{}]("files")}
+	g, err := graph.New(s.logs.Logger, s.services()...)
+	if err != nil {
+		log.Fatal(err)
+	}
+	go console.Narrate(context.Background(), g.Statuses, m.Console.Say)
+	g.Run(context.Background())
+}
+
+func (s system) services() []graph.Service {
+	hardware := machine.NewValues()
+	var (
+		network    = graph.NewValue[uplink.State]("network")
+		seed       = graph.NewValue[identity.Search]("seed")
+		names      = graph.NewValue[hosts.Names]("names")
+		ranges     = graph.NewValue[podnet.Ranges]("ranges")
+		resolvable = graph.NewValue[hosts.Written]("hosts")
+		podNetwork = graph.NewValue[podnet.Ready]("pod network")
+		pause      = graph.NewValue[struct{}]("pause image")
+	)
+	all := append(s.Services(hardware, s.logs, power.NewSwitch()),
+		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, State: network, Address: s.address}.Service(),
+		s.Seed.Service(hardware.Devices, seed),
+		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Ranges: ranges}.Service(),
+		hosts.Service(layout.Hosts, names, s.address, resolvable),
+		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
+		s.run("etcd", etcd), s.run("kube-apiserver", apiserver), s.run("kube-controller-manager", controllerManager), s.run("kube-scheduler", scheduler),
+		s.run("coredns", coreDNS),
+	)
+	if !s.RunsPods {
+		return all
+	}
+	return append(all,
+		podnet.Network{Reaper: s.Reaper, Drivers: hardware.Devices, Ranges: ranges, Uplink: network, Ready: podNetwork}.Service(),
+		s.run("containerd", containerd, podNetwork),
+		graph.Service{Name: "pause", Needs: graph.Keys(podNetwork, s.prepared), Provides: graph.Keys(pause), Run: func(ctx context.Context) error {
+			err := s.importPause(ctx)
+			if err == nil {
+				pause.Provide(ctx, struct{}{})
+			}
+			return err
+		}},
+		// The kubelet exits if containerd does not answer.
+		s.run("kubelet", kubelet, pause), s.run("kube-proxy", kubeProxy, podNetwork),
+	)
+}
+
+// prepare does what kubeadm's phases for certificates and kubeconfigs do.
+func (s system) prepare(ctx context.Context) error {
+	id := s.self.Get(ctx)
+	set, err := pkiFormat.Load(layout.PKICache)
+	if errors.Is(err, fs.ErrNotExist) {
+		if set, err = id.Authorities.With(id.ClusterKey, pki.Names()...); err == nil {
+			err = pkiFormat.Save(layout.PKICache, set)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	roots, err := set.Open(id.ClusterKey)
+	if err != nil {
+		return err
+	}
+	peer, err1 := roots[pki.Etcd].Issue(pki.Request{Name: id.Name, Hosts: []string{"127.0.0.1"}, Client: true})
+	// With this, the baseline is spared making roles for CoreDNS and the benchmark.
+	admin, err2 := roots[pki.Kubernetes].Issue(pki.Request{Name: "admin", Groups: []string{masters}, Client: true, Lifetime: 24 * time.Hour})
+	if err := errors.Join(err1, err2, dir.Synthesise(roots, id, s.address.Get(ctx))); err != nil {
+		return err
+	}
+	encoded, err := admin.PEM()
+	if err := errors.Join(err, credentials.WriteLeaf(dir.Leaf(member), roots[pki.Etcd], peer), dir.WriteKubeconfig(credentials.DNS, roots[pki.Kubernetes], admin)); err != nil {
+		return err
+	}
+	s.Console.Say("credential " + base64.StdEncoding.EncodeToString(encoded) + " " + base64.StdEncoding.EncodeToString(roots[pki.Kubernetes].Bundle()))
+	s.prepared.Provide(ctx, struct{}{})
+	return nil
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/process"
+)
+
+// registry serves the image of the pod that takes the measurements.
+const registry = "registry.keelson.test"
+
+// A command gives a program's arguments, and the content of the file that CONFIG in them stands for.
+type command func(id *identity.Identity, address netip.Addr) (arguments, config string)
+
+func (s system) run(name string, c command, after ...graph.Key) graph.Service {
+	return graph.Service{Name: name, Needs: append(after, s.self, s.address, s.prepared), Run: func(ctx context.Context) error {
+		arguments, config := c(s.self.Get(ctx), s.address.Get(ctx))
+		file := filepath.Join(layout.Run, name+".conf")
+		output, input, err := os.Pipe()
+		if err := errors.Join(err, durable.WriteFile(file, []byte(config), 0o600)); err != nil {
+			return err
+		}
+		go func() { s.logs.Ingest(name, output); output.Close() }()
+		p, err := s.Reaper.Start(process.Spec{Path: filepath.Join(layout.Bin, name), Files: []*os.File{output, input, input},
+			Args: strings.Fields(name + " " + strings.ReplaceAll(arguments, "CONFIG", file))})
+		if input.Close(); err != nil {
+			return err
+		}
+		graph.Ready(ctx)
+		err = p.Wait()
+		time.Sleep(100 * time.Millisecond) // for its last words
+		return fmt.Errorf("%w: %s", err, s.logs.LastError(name))
+	}}
+}
+
+// importPause returns once containerd listens and has the sandbox image.
+func (s system) importPause(ctx context.Context) error {
+	mirror := fmt.Appendf(nil, "[host.\"http://%s:5000\"]\n", registry)
+	if err := durable.WriteFile(filepath.Join(layout.RegistryHosts, registry, "hosts.toml"), mirror, 0o644); err != nil {
+		return err
+	}
+	for _, err := os.Stat(layout.ContainerdSocket); err != nil && graph.Sleep(ctx, 100*time.Millisecond); {
+		_, err = os.Stat(layout.ContainerdSocket)
+	}
+	done := filepath.Join(layout.Data, "pause-imported")
+	if _, err := os.Stat(done); err == nil {
+		return nil
+	}
+	if _, err := s.Reaper.Run(ctx, nil, "ctr", "--namespace=k8s.io", "--connect-timeout=1m", "images", "import", "--local", layout.PauseArchive); err != nil {
+		return err
+	}
+	return durable.WriteFile(done, nil, 0o600)
+}

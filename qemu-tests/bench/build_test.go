@@ -1,0 +1,59 @@
+//go:build qemu
+
+package bench
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/harness"
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/services/runtime"
+)
+
+func check(t testing.TB, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// baselineFiles compiles the baseline, with build tags for its init.
+func baselineFiles(t testing.TB, tags string) harness.Files {
+	t.Helper()
+	dir := rig.Out("baseline/bin") + "/"
+	flags, err := image.LinkerFlags(t.Context())
+	check(t, err)
+	files := harness.Files{layout.Init: dir + "init" + tags}
+	_, err1 := image.Go(t.Context(), nil, "build", flags, "-tags="+tags, "-o", files[layout.Init], "./baseline")
+	_, err2 := image.Go(t.Context(), nil, "build", "-C", "upstream", flags, "-tags=no_btrfs", "-o", dir, "tool")
+	_, err3 := image.Go(t.Context(), nil, "build", "-C", "coredns", flags, "-o", dir, "tool")
+	check(t, err1, err2, err3)
+	files[layout.Bin+"/etcd"] = dir + "server"
+	for _, name := range []string{"containerd", "ctr", "coredns", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"} {
+		files[layout.Bin+"/"+name] = dir + name
+	}
+	return files
+}
+
+// baselineImage returns the folder of an image that differs from Keelson's only in its programs.
+func baselineImage(t testing.TB) string {
+	t.Helper()
+	// It has no version or date of its own, so its results outlast commits that leave it alone.
+	b := image.Builder{Out: rig.Out("baseline"), Cache: rig.Out("baseline/cache"), Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
+		Changes: map[string][]byte{layout.Kubernetes: nil, "/etc/containerd/config.toml": []byte(runtime.Configuration)}}
+	for name, file := range baselineFiles(t, "") {
+		var err error
+		b.Changes[name], err = os.ReadFile(file)
+		check(t, err)
+	}
+	debs := filepath.Join(b.Cache, "debs") // shared, to spare a second download
+	check(t, os.MkdirAll(b.Cache, 0o755), os.RemoveAll(debs), os.Symlink(rig.Out("cache/debs"), debs), b.Image(t.Context()))
+	return b.Out
+}

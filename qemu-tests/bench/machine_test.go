@@ -1,0 +1,184 @@
+//go:build qemu
+
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/image/container"
+	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+const (
+	memory    = "Idle memory, MiB of PSS"
+	anonymous = "The anonymous part of that, MiB"
+	firstPod  = "First power-on to a running pod, s"
+	afterCut  = "Power cut to the same pod running again, s"
+	idleCPU   = "Idle CPU, % of a host core"
+	manyPods  = "Starting 30 pods, s"
+	nodeAPI   = "First power-on to the node API, s"
+
+	probePort = 30001
+)
+
+// BenchmarkMachine runs the two systems side by side, so that whatever else the
+// host is doing slows both alike.
+func BenchmarkMachine(b *testing.B) {
+	dirs, busybox := []string{rig.Out(""), baselineImage(b)}, rig.Busybox(b)
+	results := [2][runs]figures{}
+	for run := range runs {
+		var both sync.WaitGroup
+		for i, dir := range dirs {
+			both.Go(func() {
+				results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
+					return measureMachine(b, filepath.Join(dir, image.DiskFile), i == 0, busybox)
+				})
+			})
+		}
+		if both.Wait(); b.Failed() {
+			return
+		}
+		fmt.Printf("run %d: Keelson %.4v\n      baseline %.4v\n", run+1, results[0][run], results[1][run])
+	}
+	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}}, results[0][:], results[1][:])
+	api, text := summary(results[0][:], nodeAPI)
+	pod, _ := summary(results[0][:], firstPod)
+	fmt.Printf("%s: %s, which is %.2f of the time to the first pod (target 0.25)\n", nodeAPI, text, api/pod)
+	update, err1 := os.ReadFile(rig.Out(image.UpdateFile))
+	packer, err2 := zstd.NewWriter(nil)
+	check(b, err1, err2)
+	fmt.Printf("The update, compressed by zstd: %.1f MB (target 130)\n", float64(len(packer.EncodeAll(update, nil)))/1e6)
+}
+
+// powerOn returns once QEMU runs. "keelson up" would go on to wait for a node API, which the baseline lacks.
+func powerOn(t testing.TB, c rig.Cluster, disk string) *qemu.Machine {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	go func() { _, _ = c.Try(ctx, c.Up("--image", disk)...) }()
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if local, err := qemu.Open(filepath.Join(c.Home, "local")); err == nil && local.Machines[0].PID() != 0 {
+			return local.Machines[0]
+		}
+	}
+	t.Fatal("the machine did not start")
+	return nil
+}
+
+func measureMachine(t testing.TB, disk string, keelson bool, busybox container.Spec) figures {
+	c, f := rig.New(t), figures{}
+	machine, began := powerOn(t, c, disk), time.Now()
+	var credential rest.TLSClientConfig
+	if keelson {
+		graphtest.Eventually(t, patience, func() error { _, err := c.Try(t.Context(), "status"); return err })
+		f[nodeAPI] = time.Since(began).Seconds()
+		credential = keelsonCredential(t, c.CLI)
+	} else {
+		credential = baselineCredential(t, func() string { return strings.Join(machine.Console().Lines(), "\n") + "\n" })
+	}
+	client := newClient(t, machine.Kubernetes.String(), credential)
+	startPods(t, client, "first", 1, pausePod())
+	ready := time.Now()
+	f[firstPod] = ready.Sub(began).Seconds()
+
+	check(t, client.CoreV1().Pods(metav1.NamespaceDefault).Delete(t.Context(), "first-0", metav1.DeleteOptions{}))
+	rig.Serve(t, c.Home, busybox, "busybox:1")
+	startPods(t, client, "probe", 1, probePod())
+	time.Sleep(time.Until(ready.Add(time.Minute)))
+	idle, used := time.Now(), cpuSeconds(t, machine.PID())
+	time.Sleep(time.Until(ready.Add(2 * time.Minute)))
+	f[idleCPU] = 100 * (cpuSeconds(t, machine.PID()) - used) / time.Since(idle).Seconds()
+	report := awaitProbe(t, machine)
+	f[memory], f[anonymous] = total(report, "Pss"), total(report, "Pss_Anon")
+
+	c.Run(t, "vm", "cut", rig.Node)
+	cut := time.Now()
+	c.Run(t, "vm", "start", rig.Node)
+	awaitProbe(t, machine)
+	f[afterCut] = time.Since(cut).Seconds()
+
+	// Both leaders are back, and have settled, before the last measurement.
+	client = newClient(t, machine.Kubernetes.String(), credential)
+	graphtest.Eventually(t, patience, func() error { return awaitControllers(t, client, "settled") })
+	startPods(t, client, "warm", 1, pausePod())
+	time.Sleep(15 * time.Second)
+	began = time.Now()
+	startPods(t, client, "many", 30, pausePod())
+	f[manyPods] = time.Since(began).Seconds()
+	c.Run(t, "vm", "cut", rig.Node)
+	return f
+}
+
+// probePod tells whoever connects how much memory each process has.
+func probePod() corev1.PodSpec {
+	return corev1.PodSpec{HostPID: true, HostNetwork: true, Containers: []corev1.Container{{
+		Name: "probe", Image: rig.Registry + "/busybox:1", SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
+		Command: []string{"nc", "-ll", "-p", strconv.Itoa(probePort), "-e", "sh", "-c", "grep -s ^Pss /proc/[0-9]*/smaps_rollup; echo end"},
+	}}}
+}
+
+func awaitProbe(t testing.TB, machine *qemu.Machine) (report string) {
+	graphtest.Eventually(t, patience, func() error {
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", netip.AddrPortFrom(machine.Loopback, probePort).String())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		text, _ := io.ReadAll(conn)
+		if report = string(text); !strings.HasSuffix(report, "end\n") {
+			return errors.New("the probe does not answer")
+		}
+		return nil
+	})
+	return report
+}
+
+// total sums a field of smaps_rollup, in MiB.
+func total(report, field string) (sum float64) {
+	for _, m := range regexp.MustCompile(`\b`+field+`: +(\d+) kB`).FindAllStringSubmatch(report, -1) {
+		kib, _ := strconv.ParseFloat(m[1], 64)
+		sum += kib / 1024
+	}
+	return sum
+}
+
+func cpuSeconds(t testing.TB, pid int) float64 {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	check(t, err)
+	var user, system float64
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
+	check(t, err)
+	return (user + system) / 100
+}
+
+func TestTenPodsRunIn768MiB(t *testing.T) {
+	c := rig.New(t)
+	c.Run(t, c.Up("--memory", "768")...)
+	startPods(t, newClient(t, c.Machine(t).Kubernetes.String(), keelsonCredential(t, c.CLI)), "small", 10, pausePod())
+	c.Shows(t, "False", "kubectl", "get", "node", rig.Node, "-o", `jsonpath={..conditions[?(@.type=="MemoryPressure")].status}`)
+	for name, s := range c.Services(t) {
+		if s.Restarts > 0 || s.State != "running" {
+			t.Errorf("%s is %+v", name, s)
+		}
+	}
+}

@@ -1,0 +1,80 @@
+//go:build qemu
+
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+func TestDiscoveryOpenAPIAndRolesAreUpstreams(t *testing.T) {
+	both := systems(t)
+	_, keelson := both[0].start(t)
+	_, baseline := both[1].start(t)
+	// The aggregated roles and documents fill in over the first seconds.
+	graphtest.Eventually(t, 2*time.Minute, func() error {
+		ours, theirs := surface(t, keelson), surface(t, baseline)
+		if len(theirs) < 200 {
+			return fmt.Errorf("the baseline has only %v", slices.Collect(maps.Keys(theirs)))
+		}
+		if diff := cmp.Diff(theirs, ours); diff != "" {
+			return fmt.Errorf("Keelson (+) differs from the baseline (-):\n%.5000s", diff)
+		}
+		return nil
+	})
+}
+
+// surface returns each document and each default RBAC object, by name.
+func surface(t *testing.T, client kubernetes.Interface) map[string]string {
+	all := map[string]string{}
+	get := func(path, accept string) []byte {
+		body, err := client.Discovery().RESTClient().Get().AbsPath(path).SetHeader("Accept", accept).DoRaw(t.Context())
+		check(t, err)
+		return body
+	}
+	var index struct{ Paths map[string]json.RawMessage }
+	check(t, json.Unmarshal(get("/openapi/v3", "application/json"), &index))
+	all["/openapi/v2"] = string(get("/openapi/v2", "application/json"))
+	for path := range index.Paths {
+		all["/openapi/v3/"+path] = string(get("/openapi/v3/"+path, "application/json"))
+		if strings.HasPrefix(path, "apis") || strings.HasPrefix(path, "api/") {
+			all[path] = string(get("/"+path, "application/json"))
+		}
+	}
+	for _, path := range []string{"/api", "/apis"} {
+		all["aggregated "+path] = string(get(path, "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"))
+	}
+	for _, kind := range []string{"clusterroles", "clusterrolebindings", "roles", "rolebindings"} {
+		var list struct {
+			Items []struct {
+				Metadata        metav1.ObjectMeta
+				Rules           []rbacv1.PolicyRule
+				AggregationRule *rbacv1.AggregationRule
+				Subjects        []rbacv1.Subject
+				RoleRef         rbacv1.RoleRef
+			}
+		}
+		check(t, json.Unmarshal(get("/apis/rbac.authorization.k8s.io/v1/"+kind, "application/json"), &list))
+		for _, item := range list.Items {
+			m := item.Metadata
+			item.Metadata = metav1.ObjectMeta{Labels: m.Labels, Annotations: m.Annotations}
+			text, err := json.Marshal(item)
+			if check(t, err); !strings.HasPrefix(m.Name, "keelson:") {
+				all[kind+"/"+m.Namespace+"/"+m.Name] = string(text)
+			}
+		}
+	}
+	return all
+}
