@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/services/collector"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/graph"
@@ -49,6 +50,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	go collector.Govern(context.Background())
 	n.view.Follow(context.Background(), g)
 	go console.Narrate(context.Background(), n.view.Statuses, n.say)
 

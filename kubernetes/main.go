@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/apiserver"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/controllers"
+	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/dns"
 	"github.com/keelson-os/keelson/kubernetes/kubelet"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -32,7 +33,8 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 		return errors.New("PID 1 sent no configuration")
 	}
 	config, out := *first.Config, logs.NewWriter(os.Stderr)
-	if err := component.SetUpProcess(out); err != nil {
+	local := direct.NewServer()
+	if err := errors.Join(component.SetUpProcess(out), component.GoDirect(config, local)); err != nil {
 		return err
 	}
 	ctx, exit := context.WithCancelCause(ctx)
@@ -48,9 +50,9 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	etcd, etcdStandIn := parent.standIn(link.Consensus)
 	services := []graph.Service{
 		etcdStandIn,
-		apiserver.Service(config, etcd, api),
+		apiserver.Service(config, local, etcd, api),
 		scheduler.Service(config, api),
-		controllers.Service(config, attacher, api),
+		controllers.Service(config, local, attacher, api),
 		dns.Service(config, api),
 	}
 	if config.Pods {

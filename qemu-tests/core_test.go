@@ -129,9 +129,9 @@ func (n *node) componentsShareAProcess(t *testing.T) {
 			t.Errorf("%s is in the cgroup %q", service, got)
 		}
 	}
-	servers := n.shell(t, "probe", "cd /proc/1/root/run/keelson/kubernetes; grep server: *.kubeconfig")
+	servers := n.shell(t, "probe", "cd /proc/1/root/run/keelson/kubernetes; grep server: *.kubeconfig.direct")
 	for _, holder := range []string{"scheduler", "controller-manager", "kubelet", "proxy", "dns"} {
-		if !strings.Contains(servers, holder+".kubeconfig:    server: https://keelson-kube-apiserver:6443") {
+		if !strings.Contains(servers, holder+".kubeconfig.direct:    server: https://keelson-kube-apiserver:6443") {
 			t.Errorf("the kubeconfig of %s does not name the alias:\n%s", holder, servers)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"k8s.io/client-go/tools/clientcmd"
@@ -74,7 +75,9 @@ func (n *node) doors(t *testing.T) []door {
 		{"node API", pki.Node, owner, func(t *testing.T, c *tls.Config) error { return askStatus(t, c, machine.NodeAPI.String()) }},
 		{"apiserver", pki.Kubernetes, admin, func(t *testing.T, c *tls.Config) error { return fetch(t, c, machine.Kubernetes.String(), "/version") }},
 		{"kubelet", pki.Kubernetes, admin, inside(layout.KubeletPort, "/healthz")},
-		{"etcd", pki.Etcd, member, inside(layout.EtcdClientPort, "/version")},
+		{"etcd", pki.Etcd, member, func(t *testing.T, c *tls.Config) error {
+			return askEtcd(t, c, n.forward(t, "probe", layout.EtcdClientPort))
+		}},
 		{"etcd's peer port", pki.Etcd, member, inside(layout.EtcdPeerPort, "/version")},
 	}
 }
@@ -95,11 +98,20 @@ func fetch(t *testing.T, config *tls.Config, address, path string) error {
 }
 
 func askStatus(t *testing.T, config *tls.Config, address string) error {
+	_, err := nodev1.NewNodeClient(dial(t, config, address)).Status(t.Context(), &nodev1.StatusRequest{})
+	return err
+}
+
+func askEtcd(t *testing.T, config *tls.Config, address string) error {
+	_, err := etcdserverpb.NewKVClient(dial(t, config, address)).Range(t.Context(), &etcdserverpb.RangeRequest{Key: []byte("/keelson/pki/node")})
+	return err
+}
+
+func dial(t *testing.T, config *tls.Config, address string) *grpc.ClientConn {
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close()
-	_, err = nodev1.NewNodeClient(conn).Status(t.Context(), &nodev1.StatusRequest{})
-	return err
+	t.Cleanup(func() { conn.Close() })
+	return conn
 }

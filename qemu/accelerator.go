@@ -95,7 +95,7 @@ func tryKVM(ctx context.Context, image string) error {
 		case strings.Contains(line, "] keelson: "):
 			return nil
 		case strings.Contains(line, "KVM internal error"), strings.Contains(line, "KVM: entry failed"):
-			return errors.New(line[strings.Index(line, "KVM"):])
+			return errors.New(cursorMoves.ReplaceAllString(line, ""))
 		case strings.HasPrefix(line, program+": "):
 			complaint = line
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -52,14 +53,14 @@ func (c *cli) awaitReady(ctx context.Context, w *watch) error {
 	waiting, cancel := context.WithTimeout(ctx, w.timeout)
 	defer cancel()
 	outcome := make(chan error, 2)
-	go func() { outcome <- c.poll(waiting, w) }()
+	var watchers sync.WaitGroup
+	watchers.Go(func() { outcome <- c.poll(waiting, w) })
 	if w.machine != nil {
-		go func() { outcome <- w.narrate(waiting) }()
+		watchers.Go(func() { outcome <- w.narrate(waiting) })
 	}
 	err := <-outcome
-	if cancel(); w.machine != nil {
-		<-outcome
-	}
+	cancel()
+	watchers.Wait()
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("not ready after %s: %s", brief(w.timeout), cmp.Or(w.trouble, "the node API does not answer"))
 	}

@@ -72,6 +72,8 @@ func timeline(services []*nodev1.Service) (rows []bootRow) {
 	for i := range rows {
 		rows[i].end = last.Ready
 	}
-	slices.SortStableFunc(rows, func(a, b bootRow) int { return cmp.Compare(cmp.Or(a.Ready, last.Ready+1), cmp.Or(b.Ready, last.Ready+1)) })
+	slices.SortStableFunc(rows, func(a, b bootRow) int {
+		return cmp.Compare(cmp.Or(a.Ready, last.Ready+1), cmp.Or(b.Ready, last.Ready+1))
+	})
 	return rows
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -11,8 +10,8 @@ import (
 )
 
 func TestTheCriticalPathFollowsTheLastWait(t *testing.T) {
-	service := func(name string, started, ready time.Duration, watches ...string) *nodev1.Service {
-		return &nodev1.Service{Name: name, Watches: watches, FirstStarted: durationpb.New(started * time.Second), FirstReady: durationpb.New(ready * time.Second)}
+	service := func(name string, started, ready int64, watches ...string) *nodev1.Service {
+		return &nodev1.Service{Name: name, Watches: watches, FirstStarted: &durationpb.Duration{Seconds: started}, FirstReady: &durationpb.Duration{Seconds: ready}}
 	}
 	got := timeline([]*nodev1.Service{
 		service("stuck", 1, 0), service("disk", 1, 5), service("network", 1, 3), service("api", 1, 2, "disk"), service("etcd", 2, 9, "network", "disk", "stuck"),

@@ -81,7 +81,7 @@ func (c *cli) logs() *cobra.Command {
 				}
 			}
 			if errors.Is(err, io.EOF) || request.GetFollow() && ctx.Err() != nil {
-				return nil
+				return nil //nolint:nilerr // an interrupt is how following ends
 			}
 			return err
 		})

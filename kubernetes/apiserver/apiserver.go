@@ -3,17 +3,13 @@ package apiserver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/kubernetes/cmd/kube-apiserver/app"
-	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
-
-	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
+	"k8s.io/client-go/discovery"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
@@ -23,13 +19,13 @@ import (
 
 // Service is the service "apiserver". It waits for etcd before it starts, since
 // upstream ends the process when etcd is away at that moment.
-func Service(config link.Config, etcd *graph.Value[string], out *graph.Value[component.APIServer]) graph.Service {
+func Service(config link.Config, local *direct.Server, etcd *graph.Value[string], out *graph.Value[component.APIServer]) graph.Service {
 	return graph.Service{Name: link.APIServer, Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		endpoint, err := etcd.Wait(ctx)
 		if err != nil {
 			return err
 		}
-		server, err := build(ctx, arguments(config, endpoint))
+		server, err := build(ctx, arguments(config, endpoint), local)
 		if err != nil {
 			return err
 		}
@@ -37,10 +33,11 @@ func Service(config link.Config, etcd *graph.Value[string], out *graph.Value[com
 		if err != nil {
 			return err
 		}
-		self, err := kubernetes.NewForConfig(server.GenericAPIServer.LoopbackClientConfig)
+		self, err := discovery.NewDiscoveryClientForConfig(server.GenericAPIServer.LoopbackClientConfig)
 		if err != nil {
 			return err
 		}
+		local.Open(server.GenericAPIServer.Handler)
 		go func() {
 			if awaitReady(ctx, self) {
 				out.Provide(ctx, component.APIServer{})
@@ -50,40 +47,11 @@ func Service(config link.Config, etcd *graph.Value[string], out *graph.Value[com
 	}}
 }
 
-func build(ctx context.Context, args []string) (*aggregator.APIAggregator, error) {
-	o := options.NewServerRunOptions()
-	if err := component.Parse(o.Flags(), args); err != nil {
-		return nil, err
-	}
-	completed, err := o.Complete(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := errors.Join(completed.Validate()...); err != nil {
-		return nil, err
-	}
-	config, err := app.NewConfig(completed)
-	if err != nil {
-		return nil, err
-	}
-	final, err := config.Complete()
-	if err != nil {
-		return nil, err
-	}
-	return app.CreateServerChain(final)
-}
-
-// awaitReady waits for /readyz, and for our own roles to be in place.
-func awaitReady(ctx context.Context, self kubernetes.Interface) bool {
+func awaitReady(ctx context.Context, self discovery.DiscoveryInterface) bool {
 	for graph.Sleep(ctx, 500*time.Millisecond) {
-		if self.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() != nil {
-			continue
-		}
-		err := applyRoles(ctx, self)
-		if err == nil {
+		if self.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil {
 			return true
 		}
-		graph.Trouble(ctx, "apply Keelson's roles: "+err.Error())
 	}
 	return false
 }

@@ -1,33 +1,97 @@
 package apiserver
 
 import (
-	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	rbac "k8s.io/client-go/applyconfigurations/rbac/v1"
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/apiserver/pkg/server"
+	rbacclient "k8s.io/client-go/kubernetes/typed/rbac/v1"
+	rbac "k8s.io/kubernetes/pkg/apis/rbac/v1"
+	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
+	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac/bootstrappolicy"
 
 	"github.com/keelson-os/keelson/services/credentials"
 )
 
-// applyRoles gives Keelson's own users their rights. It runs at every start, so
-// an administrator who deletes a binding is not locked out for good.
-func applyRoles(ctx context.Context, client kubernetes.Interface) error {
-	options := metav1.ApplyOptions{FieldManager: "keelson", Force: true}
-	_, err := client.RbacV1().ClusterRoles().Apply(ctx, rbac.ClusterRole(credentials.DNSUser).WithRules(
-		rbac.PolicyRule().WithAPIGroups("").WithResources("services").WithVerbs("list", "watch"),
-		rbac.PolicyRule().WithAPIGroups("discovery.k8s.io").WithResources("endpointslices").WithVerbs("list", "watch"),
-	), options)
-	bind := func(kind, subject, role string) error {
-		_, err := client.RbacV1().ClusterRoleBindings().Apply(ctx, rbac.ClusterRoleBinding(subject).
-			WithRoleRef(rbac.RoleRef().WithAPIGroup(rbacv1.GroupName).WithKind("ClusterRole").WithName(role)).
-			WithSubjects(rbac.Subject().WithAPIGroup(rbacv1.GroupName).WithKind(kind).WithName(subject)), options)
+// bootstrapPolicy returns upstream's default roles, and the rights of Keelson's own users.
+func bootstrapPolicy() *rbacrest.PolicyData {
+	own := func(name string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Name: name, Annotations: map[string]string{rbacv1.AutoUpdateAnnotationKey: "true"}}
+	}
+	bind := func(kind, subject, role string) rbacv1.ClusterRoleBinding {
+		return rbacv1.ClusterRoleBinding{ObjectMeta: own(subject), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+			Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: kind, Name: subject}}}
+	}
+	dns := rbacv1.ClusterRole{ObjectMeta: own(credentials.DNSUser), Rules: []rbacv1.PolicyRule{
+		rbac.NewRule("list", "watch").Groups("").Resources("services").RuleOrDie(),
+		rbac.NewRule("list", "watch").Groups("discovery.k8s.io").Resources("endpointslices").RuleOrDie(),
+	}}
+	return &rbacrest.PolicyData{
+		ClusterRoles: slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles(), []rbacv1.ClusterRole{dns}),
+		ClusterRoleBindings: slices.Concat(bootstrappolicy.ClusterRoleBindings(), bootstrappolicy.ControllerRoleBindings(), []rbacv1.ClusterRoleBinding{
+			bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"),
+			bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
+			bind(rbacv1.UserKind, credentials.DNSUser, credentials.DNSUser),
+		}),
+		Roles: bootstrappolicy.NamespaceRoles(), RoleBindings: bootstrappolicy.NamespaceRoleBindings(),
+		ClusterRolesToAggregate: bootstrappolicy.ClusterRolesToAggregate(), ClusterRoleBindingsToSplit: bootstrappolicy.ClusterRoleBindingsToSplit(),
+	}
+}
+
+// reconcileRoles takes the place of upstream's hook, which fetches every object
+// by itself at every start. It lists them, and leaves to upstream those that differ.
+// So an administrator who deletes a binding is not locked out for good.
+func reconcileRoles(hook server.PostStartHookContext) error {
+	client, err := rbacclient.NewForConfig(hook.LoopbackClientConfig)
+	if err != nil {
 		return err
 	}
-	return errors.Join(err,
-		bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"),
-		bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
-		bind(rbacv1.UserKind, credentials.DNSUser, credentials.DNSUser))
+	p, all := bootstrapPolicy(), metav1.ListOptions{}
+	clusterRoles, err1 := client.ClusterRoles().List(hook, all)
+	clusterBindings, err2 := client.ClusterRoleBindings().List(hook, all)
+	roles, err3 := client.Roles("").List(hook, all)
+	bindings, err4 := client.RoleBindings("").List(hook, all)
+	if errors.Join(err1, err2, err3, err4) != nil {
+		return p.EnsureRBACPolicy()(hook) // which tries again, and reports
+	}
+	same := equality.Semantic.DeepEqual
+	left := keepUnsettled(&p.ClusterRoles, clusterRoles.Items, func(want, have *rbacv1.ClusterRole) bool {
+		return same(want.AggregationRule, have.AggregationRule) && (want.AggregationRule != nil || same(want.Rules, have.Rules))
+	}) + keepUnsettled(&p.ClusterRoleBindings, clusterBindings.Items, func(want, have *rbacv1.ClusterRoleBinding) bool {
+		return want.RoleRef == have.RoleRef && same(want.Subjects, have.Subjects)
+	})
+	for _, wanted := range p.Roles {
+		left += keepUnsettled(new(slices.Clone(wanted)), roles.Items, func(want, have *rbacv1.Role) bool { return same(want.Rules, have.Rules) })
+	}
+	for _, wanted := range p.RoleBindings {
+		left += keepUnsettled(new(slices.Clone(wanted)), bindings.Items, func(want, have *rbacv1.RoleBinding) bool {
+			return want.RoleRef == have.RoleRef && same(want.Subjects, have.Subjects)
+		})
+	}
+	if left == 0 {
+		return nil
+	}
+	return p.EnsureRBACPolicy()(hook)
+}
+
+// keepUnsettled drops from wanted what exists just so, and returns how many are left.
+func keepUnsettled[T any, P interface {
+	*T
+	metav1.Object
+}](wanted *[]T, existing []T, sameContent func(want, have P) bool) int {
+	byName := map[[2]string]P{}
+	for i := range existing {
+		have := P(&existing[i])
+		byName[[2]string{have.GetNamespace(), have.GetName()}] = have
+	}
+	*wanted = slices.DeleteFunc(*wanted, func(o T) bool {
+		want := P(&o)
+		have, ok := byName[[2]string{want.GetNamespace(), want.GetName()}]
+		return ok && maps.Equal(want.GetLabels(), have.GetLabels()) && maps.Equal(want.GetAnnotations(), have.GetAnnotations()) && sameContent(want, have)
+	})
+	return len(*wanted)
 }

@@ -2,6 +2,7 @@
 package component
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -19,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/capabilities"
 
+	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/logs"
@@ -51,9 +53,23 @@ func Parse(sets cliflag.NamedFlagSets, args []string) error {
 	return flags.Parse(args)
 }
 
+// GoDirect writes the kubeconfigs that [Kubeconfig] names, and leads them to local.
+func GoDirect(config link.Config, local *direct.Server) error {
+	errs := []error{local.Register()}
+	for _, holder := range credentials.Clients() {
+		errs = append(errs, direct.Kubeconfig(config.Credentials.Kubeconfig(holder), Kubeconfig(config, holder)))
+	}
+	return errors.Join(errs...)
+}
+
+// Kubeconfig returns the file that a holder in this process uses.
+func Kubeconfig(config link.Config, holder credentials.Holder) string {
+	return config.Credentials.Kubeconfig(holder) + ".direct"
+}
+
 // Client returns a client with the identity of one holder.
 func Client(config link.Config, holder credentials.Holder) (*kubernetes.Clientset, error) {
-	settings, err := clientcmd.BuildConfigFromFlags("", config.Credentials.Kubeconfig(holder))
+	settings, err := clientcmd.BuildConfigFromFlags("", Kubeconfig(config, holder))
 	if err != nil {
 		return nil, err
 	}

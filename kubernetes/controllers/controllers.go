@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -31,6 +30,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/garbagecollector"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/election"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/services/credentials"
@@ -39,7 +39,7 @@ import (
 )
 
 // Service is the service "controller-manager".
-func Service(node link.Config, attacher *Attacher, api *graph.Value[component.APIServer]) graph.Service {
+func Service(node link.Config, local *direct.Server, attacher *Attacher, api *graph.Value[component.APIServer]) graph.Service {
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o, invalid := options.NewKubeControllerManagerOptions()
 	if invalid == nil {
@@ -58,7 +58,7 @@ func Service(node link.Config, attacher *Attacher, api *graph.Value[component.AP
 				return err
 			}
 			defer c.EventBroadcaster.Shutdown()
-			return run(ctx, c.Complete(), attacher)
+			return run(ctx, c.Complete(), local, attacher)
 		})
 	}}
 }
@@ -66,7 +66,7 @@ func Service(node link.Config, attacher *Attacher, api *graph.Value[component.AP
 func arguments(node link.Config) []string {
 	c := node.Credentials
 	return []string{
-		"--kubeconfig=" + c.Kubeconfig(credentials.ControllerManager),
+		"--kubeconfig=" + component.Kubeconfig(node, credentials.ControllerManager),
 		"--leader-elect=false",
 		"--secure-port=0",
 		// See Attacher. The SELinux controller has the same fault, and there is no SELinux here.
@@ -81,15 +81,20 @@ func arguments(node link.Config) []string {
 	}
 }
 
-func run(ctx context.Context, c *config.CompletedConfig, attacher *Attacher) error {
+func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, attacher *Attacher) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	root := clientbuilder.SimpleControllerClientBuilder{ClientConfig: c.Kubeconfig}
-	shared, err := newContext(ctx, c, root)
+	shared, err := newContext(ctx, c, root, newAccounts(c, local))
 	if err != nil {
 		return err
 	}
 	descriptors := app.NewControllerDescriptors()
+	policies, err := oncePoliciesExist(descriptors[names.ValidatingAdmissionPolicyStatusController], shared)
+	if err != nil {
+		return err
+	}
+	delete(descriptors, policies.Name())
 	delete(descriptors, names.ServiceAccountTokenController)
 	all, err := app.BuildControllers(ctx, shared, descriptors, nil, healthz.NewMutableHealthzHandler())
 	if err != nil {
@@ -109,14 +114,14 @@ func run(ctx context.Context, c *config.CompletedConfig, attacher *Attacher) err
 			graph.Ready(ctx)
 		}
 	}()
-	if !app.RunControllers(ctx, shared, append(all, tokens, attach), app.ControllerStartJitter, c.ControllerShutdownTimeout) {
+	if !app.RunControllers(ctx, shared, append(all, tokens, attach, policies), app.ControllerStartJitter, c.ControllerShutdownTimeout) {
 		return errors.New("some controllers did not stop")
 	}
 	return nil
 }
 
 // newContext follows upstream's CreateControllerContext.
-func newContext(ctx context.Context, c *config.CompletedConfig, root clientbuilder.ControllerClientBuilder) (app.ControllerContext, error) {
+func newContext(ctx context.Context, c *config.CompletedConfig, root, own clientbuilder.ControllerClientBuilder) (app.ControllerContext, error) {
 	client, err1 := root.Client("shared-informers")
 	discovery, err2 := root.DiscoveryClient("controller-discovery")
 	metadataClient, err3 := metadata.NewForConfig(rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "metadata-informers"))
@@ -129,7 +134,7 @@ func newContext(ctx context.Context, c *config.CompletedConfig, root clientbuild
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(discovery))
 	go wait.Until(mapper.Reset, 30*time.Second, ctx.Done())
 	shared := app.ControllerContext{
-		ClientBuilder:   clientbuilder.NewDynamicClientBuilder(rest.AnonymousClientConfig(c.Kubeconfig), c.Client.CoreV1(), metav1.NamespaceSystem),
+		ClientBuilder:   own,
 		InformerFactory: typed, ObjectOrMetadataInformerFactory: informerfactory.NewInformerFactory(typed, untyped),
 		ComponentConfig: c.ComponentConfig, RESTMapper: mapper, InformersStarted: make(chan struct{}), ResyncPeriod: resync,
 		ControllerManagerMetrics: controllermetrics.NewControllerManagerMetrics("kube-controller-manager"),

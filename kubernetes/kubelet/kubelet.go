@@ -63,7 +63,7 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 	if err != nil {
 		return nil, err
 	}
-	server.KubeConfig = node.Credentials.Kubeconfig(credentials.Kubelet)
+	server.KubeConfig = component.Kubeconfig(node, credentials.Kubelet)
 	server.HostnameOverride, server.NodeIP = node.NodeName, node.Address.String()
 	server.RootDirectory = layout.KubeletRoot
 	server.RuntimeCgroups = layout.SystemCgroup + "/runtime"

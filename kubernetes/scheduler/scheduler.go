@@ -19,7 +19,7 @@ import (
 func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o := options.NewOptions()
-	invalid := component.Parse(*o.Flags, []string{"--kubeconfig=" + config.Credentials.Kubeconfig(credentials.Scheduler), "--leader-elect=false", "--secure-port=0"})
+	invalid := component.Parse(*o.Flags, []string{"--kubeconfig=" + component.Kubeconfig(config, credentials.Scheduler), "--leader-elect=false", "--secure-port=0"})
 	return graph.Service{Name: link.Scheduler, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if invalid != nil {
 			return invalid

@@ -74,7 +74,7 @@ func (g guest) lookUp(name string) *dns.Msg {
 // saying returns a connection whose far end says text.
 func saying(text string) net.Conn {
 	near, far := net.Pipe()
-	go func() { fmt.Fprint(far, text); far.Close() }()
+	go func() { fmt.Fprintf(far, "%s", text); far.Close() }()
 	return near
 }
 

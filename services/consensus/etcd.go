@@ -22,6 +22,8 @@ type Config struct {
 	Token string
 	// The member listens on the two addresses, and peers know it as PeerName. Each has a port.
 	ClientAddress, PeerAddress, PeerName string
+	// HTTPSocket is where /health and /metrics are served, to the same clients.
+	HTTPSocket string
 	// Credential and Authorities are PEM files.
 	Credential, Authorities string
 	Slowdown                int
@@ -80,6 +82,8 @@ func (c Config) embedded() *embed.Config {
 	e := embed.NewConfig()
 	e.Name, e.Dir, e.InitialClusterToken = c.Name, c.DataDir, c.Token
 	e.ListenClientUrls, e.AdvertiseClientUrls = https(c.ClientAddress), https(c.ClientAddress)
+	// With its HTTP endpoints elsewhere, etcd serves gRPC natively, not through net/http at twice the cost.
+	e.ListenClientHttpUrls = []url.URL{{Scheme: "unixs", Path: c.HTTPSocket}}
 	e.ListenPeerUrls, e.AdvertisePeerUrls = https(c.PeerAddress), https(c.PeerName)
 	e.InitialCluster = e.InitialClusterFromName(c.Name)
 	e.ClientTLSInfo = transport.TLSInfo{CertFile: c.Credential, KeyFile: c.Credential, TrustedCAFile: c.Authorities, ClientCertAuth: true}

@@ -73,6 +73,7 @@ func prepare(id *identity.Identity) (Config, Member, error) {
 		ClientAddress: fmt.Sprintf("127.0.0.1:%d", layout.EtcdClientPort),
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
 		PeerName:      fmt.Sprintf("%s:%d", id.MemberName(), layout.EtcdPeerPort),
+		HTTPSocket:    filepath.Join(layout.EtcdCredentials, "http.sock"),
 		Credential:    filepath.Join(layout.EtcdCredentials, "member.pem"),
 		Authorities:   filepath.Join(layout.EtcdCredentials, "authorities.pem"),
 	}

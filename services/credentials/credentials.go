@@ -43,6 +43,11 @@ const (
 	DNS               Holder = "dns"
 )
 
+// Clients lists the holders of a kubeconfig.
+func Clients() []Holder {
+	return []Holder{Scheduler, ControllerManager, AttachDetach, Kubelet, Proxy, DNS}
+}
+
 // Holders of a bare leaf.
 const (
 	APIServerServing    Holder = "apiserver-serving"

@@ -70,7 +70,7 @@ func TestSynthesisedCredentials(t *testing.T) {
 		}
 	}
 	users := map[string]bool{}
-	for _, holder := range []credentials.Holder{credentials.Scheduler, credentials.ControllerManager, credentials.AttachDetach, credentials.Kubelet, credentials.Proxy, credentials.DNS} {
+	for _, holder := range credentials.Clients() {
 		config, err := clientcmd.BuildConfigFromFlags("", dir.Kubeconfig(holder))
 		if err != nil {
 			t.Fatal(err)

@@ -44,7 +44,7 @@ func Save(store *Store, archive Archive, bootID string, disk graph.Key, out *gra
 				saved[name] = next
 			}
 			if last {
-				return nil
+				return nil //nolint:nilerr // it has stopped as it was asked to
 			}
 			select {
 			case <-changed:

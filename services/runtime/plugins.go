@@ -1,7 +1,7 @@
 package runtime
 
-// The plugins that make up our containerd. Its listeners are plugins too.
 import (
+	// The plugins that make up our containerd. Its listeners are plugins too.
 	_ "github.com/containerd/containerd/v2/core/metrics/cgroups"
 	_ "github.com/containerd/containerd/v2/core/runtime/v2"
 	_ "github.com/containerd/containerd/v2/plugins/content/local/plugin"

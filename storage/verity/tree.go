@@ -52,7 +52,7 @@ func Tree(data []byte) ([]byte, Root, error) {
 			sum := sha256.Sum256(block)
 			above = append(above, sum[:]...)
 		}
-		level = append(above, make([]byte, -len(above)&(BlockSize-1))...)
+		level = slices.Concat(above, make([]byte, -len(above)&(BlockSize-1)))
 		tree = slices.Concat(level, tree)
 	}
 	return tree, Root{sha256.Sum256(level), int64(len(data) / BlockSize)}, nil

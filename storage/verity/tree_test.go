@@ -2,6 +2,7 @@ package verity_test
 
 import (
 	"bytes"
+	"slices"
 	"testing"
 
 	"github.com/keelson-os/keelson/storage/verity"
@@ -18,7 +19,7 @@ func TestTreeIsTheOneThatVeritysetupMakes(t *testing.T) {
 	if parsed, err := verity.ParseRoot(want); parsed != root {
 		t.Errorf("parsed %s: %v", parsed, err)
 	}
-	slot := append(data, tree...)
+	slot := slices.Concat(data, tree)
 	if !root.HeldBy(bytes.NewReader(slot)) {
 		t.Error("the slot is not recognised")
 	}

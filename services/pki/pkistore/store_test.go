@@ -39,7 +39,7 @@ func startEtcd(t *testing.T) (dial func() *clientv3.Client) {
 	dir, authority := t.TempDir(), must(pki.NewAuthority("etcd"))
 	leaf := must(authority.Issue(pki.Request{Name: "test", Hosts: []string{"127.0.0.1"}, Client: true}))
 	config := consensus.Config{Name: "test", Token: "test", Slowdown: 1, DataDir: filepath.Join(dir, "data"),
-		ClientAddress: free(), PeerAddress: "127.0.0.1:0", PeerName: "127.0.0.1:1", Credential: filepath.Join(dir, "leaf"), Authorities: filepath.Join(dir, "roots")}
+		ClientAddress: free(), PeerAddress: "127.0.0.1:0", PeerName: "127.0.0.1:1", HTTPSocket: filepath.Join(dir, "s"), Credential: filepath.Join(dir, "leaf"), Authorities: filepath.Join(dir, "roots")}
 	if err := errors.Join(credentials.WriteLeaf(config.Credential, authority, leaf), credentials.WriteBundle(config.Authorities, authority)); err != nil {
 		t.Fatal(err)
 	}

@@ -1,0 +1,75 @@
+package harness_test
+
+import (
+	"crypto/sha512"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/pprof/profile"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+)
+
+// What the apiserver and the controllers leave until it is needed must be there then.
+func TestWhatIsDeferredIsStillDone(t *testing.T) {
+	n := founded(t)
+	t.Run("OpenAPIIndexHasEachDocumentsHash", n.openAPIIndexHasEachDocumentsHash)
+	t.Run("PoliciesAreCheckedAndApplied", func(t *testing.T) {
+		n.Run(t, "kubectl", "apply", "-f", "testdata/policies.yaml")
+		n.Await(t, "undefined field 'colour'", "kubectl", "get", "validatingadmissionpolicy", "mistyped", "-o", "jsonpath={.status.typeChecking}")
+		n.Await(t, `"stamped":"yes"`, "kubectl", "create", "configmap", "x", "--dry-run=server", "-o", "jsonpath={.metadata.labels}")
+	})
+	t.Run("ControllersActUnderTheirOwnAccounts", func(t *testing.T) {
+		n.Run(t, "kubectl", "delete", "clusterrolebinding", "system:controller:job-controller")
+		n.Run(t, "kubectl", "create", "job", "j", "--image=unused.test/unused")
+		n.Await(t, `User \"system:serviceaccount:kube-system:job-controller\" cannot`, "logs", "controller-manager")
+	})
+	t.Run("DefaultRolesAreRestored", func(t *testing.T) {
+		n.Run(t, "kubectl", "-n", "kube-system", "delete", "role", "extension-apiserver-authentication-reader")
+		n.Run(t, "kubectl", "patch", "clusterrole", "system:discovery", "--type=merge", "-p", `{"rules": []}`)
+		n.Run(t, "kubectl", "delete", "clusterrolebinding", "keelson:admins")
+		n.Run(t, "services", "restart", "apiserver")
+		n.AwaitService(t, "apiserver", func(s clitest.Service) bool { return s.Restarts == 1 && s.State == "running" })
+		n.Await(t, "/openapi", "kubectl", "get", "clusterrole", "system:discovery", "-o", "yaml")
+		n.Run(t, "kubectl", "-n", "kube-system", "get", "role/extension-apiserver-authentication-reader", "clusterrolebinding/system:controller:job-controller")
+	})
+	t.Run("EachProcessGivesProfiles", func(t *testing.T) {
+		for process, function := range map[string]string{"init": "nodeapi", "consensus": "etcdserver", "kubernetes": "cacher"} {
+			p, err := profile.ParseData([]byte(n.Run(t, "profile", process, "--kind=goroutine")))
+			if err != nil || !strings.Contains(p.String(), function) {
+				t.Errorf("the profile of %s lacks %s: %v", process, function, err)
+			}
+		}
+		if p, err := profile.ParseData([]byte(n.Run(t, "profile", "kubernetes", "--duration=1s"))); err != nil || p.PeriodType.Type != "cpu" {
+			t.Errorf("the CPU profile is %v: %v", p, err)
+		}
+		n.Refuses(t, `there is no process "../etcd"`, "profile", "../etcd")
+		n.Refuses(t, "at most 10 minutes", "profile", "init", "--duration=1h")
+	})
+}
+
+func (n node) openAPIIndexHasEachDocumentsHash(t *testing.T) {
+	var index struct {
+		Paths map[string]struct{ ServerRelativeURL string }
+	}
+	if err := json.Unmarshal([]byte(n.Run(t, "kubectl", "get", "--raw", "/openapi/v3")), &index); err != nil || len(index.Paths) < 40 {
+		t.Fatalf("the index is %v: %v", index, err)
+	}
+	var table, stale string
+	for _, path := range slices.Sorted(maps.Keys(index.Paths)) {
+		url := index.Paths[path].ServerRelativeURL
+		hash := fmt.Sprintf("%X", sha512.Sum512([]byte(n.Run(t, "kubectl", "get", "--raw", url))))
+		if table += path + " " + hash + "\n"; !strings.HasSuffix(url, "?hash="+hash) {
+			stale += " " + path
+		}
+	}
+	if stale != "" {
+		const fresh = "../out/openapi-v3.txt"
+		t.Errorf("wrong hashes for%s; copy %s to kubernetes/apiserver/ (%v)", stale, fresh, os.WriteFile(fresh, []byte(table), 0o644))
+	}
+}

@@ -1,0 +1,92 @@
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/server"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app"
+	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
+	controlplane "k8s.io/kubernetes/pkg/controlplane/apiserver"
+	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/direct"
+)
+
+// build makes upstream's apiserver, with the savings of this package's other files.
+func build(ctx context.Context, args []string, local *direct.Server) (*aggregator.APIAggregator, error) {
+	o := options.NewServerRunOptions()
+	if err := component.Parse(o.Flags(), args); err != nil {
+		return nil, err
+	}
+	completed, err := o.Complete(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(completed.Validate()...); err != nil {
+		return nil, err
+	}
+	config, err := app.NewConfig(completed)
+	if err != nil {
+		return nil, err
+	}
+	builtIn := config.KubeAPIs.ControlPlane.Generic
+	etcd, err := dialEtcd(ctx, completed.Etcd.StorageConfig)
+	if err := errors.Join(err, rerouteLoopback(&config.KubeAPIs.ControlPlane, local)); err != nil {
+		return nil, err
+	}
+	etcd.adopt(&builtIn.RESTOptionsGetter)
+	etcd.adopt(&config.ApiExtensions.GenericConfig.RESTOptionsGetter)
+	etcd.adopt(&config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
+	etcd.adopt(&config.Aggregator.GenericConfig.RESTOptionsGetter)
+	builtIn.DisabledPostStartHooks.Insert(rbacrest.PostStartHookName)
+	builtIn.AddPostStartHookOrDie("keelson/bootstrap-roles", reconcileRoles)
+	openAPI := deferOpenAPI(config)
+
+	final, err := config.Complete()
+	if err != nil {
+		return nil, err
+	}
+	chain, err := app.CreateServerChain(final)
+	if err != nil {
+		return nil, err
+	}
+	builtInServer, ok := chain.GenericAPIServer.NextDelegate().(*server.GenericAPIServer)
+	if !ok {
+		return nil, errors.New("upstream's aggregator no longer delegates to the built-in APIs")
+	}
+	return chain, openAPI.install(builtInServer.Handler)
+}
+
+// rerouteLoopback sends the apiserver's requests to itself the direct way.
+func rerouteLoopback(config *controlplane.Config, local *direct.Server) error {
+	loopback := config.Generic.LoopbackClientConfig
+	loopback.Wrap(local.Replace)
+	transport, err := rest.TransportFor(loopback)
+	if err != nil {
+		return err
+	}
+	// The client of its informers exists already. It is handed only to whoever
+	// adds an informer, so we add one that watches next to nothing.
+	var shared *http.Client
+	config.VersionedInformers.InformerFor(&metav1.Status{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
+		if c, ok := client.CoreV1().RESTClient().(*rest.RESTClient); ok {
+			shared = c.Client
+		}
+		return coreinformers.NewFilteredNamespaceInformer(client, resync, nil, func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=default" })
+	})
+	if shared == nil {
+		return errors.New("cannot reach the client of upstream's informers")
+	}
+	shared.Transport = transport
+	return nil
+}
