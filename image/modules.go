@@ -1,14 +1,18 @@
 package image
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/ulikunitz/xz"
 
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/layout"
@@ -44,6 +48,21 @@ func rootModules() []string {
 		fs/ext4/ fs/xfs/ fs/btrfs/ fs/overlayfs/ fs/fuse/ fs/quota/ fs/fat/ fs/isofs/ fs/nfs/ fs/ceph/ fs/smb/client/
 		fs/nls/nls_ascii. fs/nls/nls_cp437. fs/nls/nls_utf8.
 		net/netfilter/ net/bridge/ net/ipv4/ net/ipv6/ net/8021q/ net/sched/ net/sctp/ net/xfrm/ net/tls/`)...)
+}
+
+// everyBoot lists the modules that every node loads. They are stored unpacked,
+// since the kernel's xz costs many times what the root's own compression does.
+func everyBoot() []string {
+	return strings.Fields(`efivarfs erofs dm_verity dm_crypt aesni_intel ext4 quota_v2 overlay
+		br_netfilter veth nf_conntrack_netlink nft_chain_nat nft_ct`)
+}
+
+func unpackModule(packed []byte) ([]byte, error) {
+	reader, err := xz.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(reader)
 }
 
 func (b *Builder) kernelRelease() (string, error) {
@@ -91,21 +110,35 @@ func (b *Builder) addModules(ctx context.Context, t *tree, chosen []string) erro
 	}
 	slices.Sort(files)
 	files = slices.Compact(files)
+	stored := slices.Clone(files)
+	for _, module := range everyBoot() {
+		for _, file := range all.Files(module) {
+			if i := slices.Index(files, file); i >= 0 {
+				stored[i] = strings.TrimSuffix(file, ".xz")
+			}
+		}
+	}
 
 	// Inside Debian's tree, so that it goes when the packages change.
-	base := b.inDebian(fmt.Sprintf("modules-%.8x", sha256.Sum256([]byte(strings.Join(files, " ")))))
+	base := b.inDebian(fmt.Sprintf("modules-%.8x", sha256.Sum256([]byte(strings.Join(stored, " ")))))
 	err = b.depmod(ctx, base, kernel, func() error {
 		subset := b.newTree()
 		subset.link("lib", "usr/lib")
-		for _, file := range files {
-			subset.file(filepath.Join(dir, file), subset.read(b.inDebian(filepath.Join(dir, file))))
+		for i, file := range files {
+			content := subset.read(b.inDebian(filepath.Join(dir, file)))
+			if stored[i] != file {
+				if content, err = unpackModule(content); err != nil {
+					return fmt.Errorf("unpack %s: %w", file, err)
+				}
+			}
+			subset.file(filepath.Join(dir, stored[i]), content)
 		}
 		return subset.write(base)
 	})
 	if err != nil {
 		return err
 	}
-	for _, file := range append(files, "modules.dep", "modules.dep.bin", "modules.alias", "modules.alias.bin", "modules.softdep", "modules.builtin.bin", "modules.builtin.alias.bin") {
+	for _, file := range append(stored, "modules.dep", "modules.dep.bin", "modules.alias", "modules.alias.bin", "modules.softdep", "modules.builtin.bin", "modules.builtin.alias.bin") {
 		t.file(filepath.Join(dir, file), t.read(filepath.Join(base, dir, file)))
 	}
 	return t.err()

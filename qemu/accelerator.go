@@ -37,7 +37,8 @@ func (a Accelerator) arguments() []string {
 		return []string{"-accel", "kvm", "-cpu", "host", "-smp", strconv.Itoa(min(runtime.NumCPU(), 2))}
 	}
 	// With two emulated CPUs, QEMU 7.2 now and then crashes a kernel that is patching itself.
-	return []string{"-accel", "tcg", "-cpu", emulatedCPU, "-smp", "1"}
+	// Kubernetes can overflow the default cache of translated code, which takes memory only as it fills.
+	return []string{"-accel", "tcg,tb-size=2000", "-cpu", emulatedCPU, "-smp", "1"}
 }
 
 // FindAccelerator finds out whether KVM works. /dev/kvm can open and still fail

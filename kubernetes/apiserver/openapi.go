@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"net/http"
@@ -62,14 +63,18 @@ func (l *lateOpenAPI) install(handler *server.APIServerHandler) error {
 		hashes[path] = "?hash=" + hash
 	}
 	index := handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{}}
+	documents := map[string]http.Handler{}
 	for _, service := range handler.GoRestfulContainer.RegisteredWebServices() {
 		path := service.RootPath()[1:]
 		index.Paths[path] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: "/openapi/v3/" + strings.TrimSuffix(path, "/") + hashes[path]}
-		handler.NonGoRestfulMux.UnlistedHandle("/openapi/v3/"+path, l.once(func(m *mux.PathRecorderMux) {
+		documents["/openapi/v3/"+path] = l.once(func(m *mux.PathRecorderMux) {
 			l.keepDefinitions()
 			routes.OpenAPI{V3Config: l.v3}.InstallV3(restful.NewContainer().Add(service), m)
-		}))
+		})
 	}
+	handler.NonGoRestfulMux.HandlePrefix("/openapi/v3/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		cmp.Or(documents[r.URL.Path], http.NotFoundHandler()).ServeHTTP(w, r)
+	}))
 	encoded, err := json.Marshal(index)
 	handler.NonGoRestfulMux.HandleFunc("/openapi/v3", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")

@@ -14,7 +14,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -42,24 +41,17 @@ const (
 	probePort = 30001
 )
 
-// BenchmarkMachine runs the two systems side by side, so that whatever else the
-// host is doing slows both alike.
+// BenchmarkMachine runs one machine at a time, the two systems taking turns.
 func BenchmarkMachine(b *testing.B) {
 	dirs, busybox := []string{rig.Out(""), baselineImage(b)}, rig.Busybox(b)
 	results := [2][runs]figures{}
 	for run := range runs {
-		var both sync.WaitGroup
 		for i, dir := range dirs {
-			both.Go(func() {
-				results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
-					return measureMachine(b, filepath.Join(dir, image.DiskFile), i == 0, busybox)
-				})
+			results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
+				return measureMachine(b, filepath.Join(dir, image.DiskFile), i == 0, busybox)
 			})
 		}
-		if both.Wait(); b.Failed() {
-			return
-		}
-		fmt.Printf("run %d: Keelson %.4v\n      baseline %.4v\n", run+1, results[0][run], results[1][run])
+		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
 	}
 	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}}, results[0][:], results[1][:])
 	api, text := summary(results[0][:], nodeAPI)

@@ -1,6 +1,9 @@
 // Baseline is PID 1 of the system that the benchmark compares Keelson with. It
-// prepares the machine as Keelson does, and then starts upstream's own binaries,
-// each as soon as its files exist. It links none of them, and has no node API.
+// prepares the machine as Keelson does, and then starts upstream's own binaries.
+// It links none of them, and has no node API.
+//
+// It starts them in Keelson's order, each when what it calls is ready. Started
+// all at once, they crowd each other out and take far longer.
 package main
 
 import (
@@ -71,6 +74,8 @@ func (s system) services() []graph.Service {
 		resolvable = graph.NewValue[hosts.Written]("hosts")
 		podNetwork = graph.NewValue[podnet.Ready]("pod network")
 		pause      = graph.NewValue[struct{}]("pause image")
+		stored     = graph.NewValue[struct{}]("etcd")
+		api        = graph.NewValue[struct{}]("the apiserver")
 	)
 	all := append(s.Services(hardware, s.logs, power.NewSwitch()),
 		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, State: network, Address: s.address}.Service(),
@@ -78,8 +83,9 @@ func (s system) services() []graph.Service {
 		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Ranges: ranges}.Service(),
 		hosts.Service(layout.Hosts, names, s.address, resolvable),
 		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
-		s.run("etcd", etcd), s.run("kube-apiserver", apiserver), s.run("kube-controller-manager", controllerManager), s.run("kube-scheduler", scheduler),
-		s.run("coredns", coreDNS),
+		s.run("etcd", etcd), s.await("http://127.0.0.1:2381/readyz", stored),
+		s.run("kube-apiserver", apiserver, stored), s.await("https://127.0.0.1:6443/readyz", api, stored),
+		s.run("kube-controller-manager", controllerManager, api), s.run("kube-scheduler", scheduler, api), s.run("coredns", coreDNS, api),
 	)
 	if !s.RunsPods {
 		return all
@@ -94,8 +100,7 @@ func (s system) services() []graph.Service {
 			}
 			return err
 		}},
-		// The kubelet exits if containerd does not answer.
-		s.run("kubelet", kubelet, pause), s.run("kube-proxy", kubeProxy, podNetwork),
+		s.run("kubelet", kubelet, api, pause), s.run("kube-proxy", kubeProxy, api, podNetwork),
 	)
 }
 

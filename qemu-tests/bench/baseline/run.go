@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/process"
@@ -41,6 +45,29 @@ func (s system) run(name string, c command, after ...graph.Key) graph.Service {
 		err = p.Wait()
 		time.Sleep(100 * time.Millisecond) // for its last words
 		return fmt.Errorf("%w: %s", err, s.logs.LastError(name))
+	}}
+}
+
+// await provides ready once a URL answers with 200. It asks as often as Keelson does.
+func (s system) await(url string, ready *graph.Value[struct{}], after ...graph.Key) graph.Service {
+	return graph.Service{Name: url, Needs: append(after, s.prepared), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
+		admin, err1 := tls.LoadX509KeyPair(dir.Leaf(credentials.DNS), dir.Leaf(credentials.DNS))
+		request, err2 := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err := errors.Join(err1, err2); err != nil {
+			return err
+		}
+		transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{admin}}}
+		defer transport.CloseIdleConnections()
+		for graph.Sleep(ctx, 500*time.Millisecond) {
+			if response, err := transport.RoundTrip(request); err == nil {
+				_, _ = io.Copy(io.Discard, response.Body) // to keep the connection
+				if response.Body.Close(); response.StatusCode == http.StatusOK {
+					ready.Provide(ctx, struct{}{})
+					break
+				}
+			}
+		}
+		return nil
 	}}
 }
 
