@@ -11,10 +11,10 @@ import (
 	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/release"
-	"github.com/keelson-os/keelson/services/collector"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/kubeproc"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/power"
@@ -50,7 +50,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	go collector.Govern(context.Background())
+	go idle.Follow(context.Background(), idle.Heap)
 	n.view.Follow(context.Background(), g)
 	go console.Narrate(context.Background(), n.view.Statuses, n.say)
 

@@ -22,6 +22,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/proxy"
 	"github.com/keelson-os/keelson/kubernetes/scheduler"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/process"
 )
@@ -39,6 +40,7 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	}
 	ctx, exit := context.WithCancelCause(ctx)
 	defer exit(nil)
+	go idle.Follow(ctx, idle.Heap, idle.Timers)
 	// This must come before the kubelet is constructed.
 	attacher, err := controllers.NewAttacher(ctx, config)
 	if err != nil {

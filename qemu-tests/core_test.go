@@ -129,6 +129,8 @@ func (n *node) componentsShareAProcess(t *testing.T) {
 			t.Errorf("%s is in the cgroup %q", service, got)
 		}
 	}
+	// Containers must not inherit what an idle process allows its own timers.
+	equal(t, "a pod's timer slack", n.shell(t, "client", "cat /proc/self/timerslack_ns"), "50000")
 	servers := n.shell(t, "probe", "cd /proc/1/root/run/keelson/kubernetes; grep server: *.kubeconfig.direct")
 	for _, holder := range []string{"scheduler", "controller-manager", "kubelet", "proxy", "dns"} {
 		if !strings.Contains(servers, holder+".kubeconfig.direct:    server: https://keelson-kube-apiserver:6443") {

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/process"
 )
 
@@ -36,6 +38,7 @@ type health struct{ Trouble string }
 func Main() {
 	process.Main(func(ctx context.Context, link *process.Link[health, Config], config Config) error {
 		_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // refused in a user namespace
+		go idle.Follow(ctx, idle.Heap, idle.Timers)
 		return Run(ctx, config, func(trouble string) error { return link.Send(health{trouble}) })
 	})
 }
@@ -90,6 +93,9 @@ func (c Config) embedded() *embed.Config {
 	e.PeerTLSInfo = e.ClientTLSInfo
 	e.TlsMinVersion = "TLS1.3"
 	e.EnableGRPCGateway = false
+	// Each write is synced to the log before it is acknowledged. This only says how
+	// often the database catches up with the log, which costs two syncs more.
+	e.BackendBatchInterval = time.Second
 	e.TickMs *= uint(c.Slowdown)
 	e.ElectionMs *= uint(c.Slowdown)
 

@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/keelson-os/keelson/services/collector"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/profiles"
@@ -163,7 +162,6 @@ func runChild[Out, In any](run func(context.Context, *Link[Out, In], In) error) 
 	if err := profiles.Serve(ctx, os.Args[0]); err != nil {
 		return err
 	}
-	go collector.Govern(ctx)
 	first, err := link.Receive()
 	if errors.Is(err, io.EOF) {
 		return errors.New("PID 1 hung up before it sent the configuration")

@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/process"
 )
 
@@ -47,10 +48,15 @@ cni.conf_dir = "` + layout.CNIConfig + `"
 cni.use_internal_loopback = true
 `
 
+// statistics has containerd ask each shim for its figures as often as the kubelet
+// reads them, not every second. It continues the last table of Configuration.
+const statistics = `stats_collect_period = "10s"`
+
 // Main is the runtime process.
 func Main() {
 	process.Main(func(ctx context.Context, link *process.Link[ready, begin], _ begin) error {
 		logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
+		go idle.Follow(ctx, idle.Heap)
 		containerd, err := start(ctx)
 		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)
@@ -69,7 +75,7 @@ func Main() {
 
 func start(ctx context.Context) (*server.Server, error) {
 	var config serverconfig.Config
-	if err := toml.Unmarshal([]byte(Configuration), &config); err != nil {
+	if err := toml.Unmarshal([]byte(Configuration+statistics), &config); err != nil {
 		return nil, err
 	}
 	if err := server.CreateTopLevelDirectories(&config); err != nil {

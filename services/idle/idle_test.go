@@ -1,4 +1,4 @@
-package collector
+package idle
 
 import (
 	"runtime"
@@ -11,23 +11,23 @@ import (
 func TestIdlenessTakesAWindowAndWorkIsNoticedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var bytes atomic.Uint64
-		var percent atomic.Int64
+		var idle atomic.Bool
 		collected := make(chan struct{})
-		go govern(t.Context(), collected, bytes.Load, func(p int) { percent.Store(int64(p)) })
-		expect := func(when string, want int64) {
-			if synctest.Wait(); percent.Load() != want {
-				t.Errorf("%s it is %d", when, percent.Load())
+		go follow(t.Context(), collected, bytes.Load, idle.Store)
+		expect := func(when string, want bool) {
+			if synctest.Wait(); idle.Load() != want {
+				t.Errorf("%s idle is %v", when, idle.Load())
 			}
 		}
-		expect("at first", 0)
+		expect("at first", false)
 		bytes.Add(100 << 20)
 		time.Sleep(window)
-		expect("after a busy window", 0)
+		expect("after a busy window", false)
 		time.Sleep(window)
-		expect("after a quiet window", idlePercent)
+		expect("after a quiet window", true)
 		bytes.Add(100 << 20)
 		collected <- struct{}{}
-		expect("at the first collection of a burst", busyPercent)
+		expect("at the first collection of a burst", false)
 	})
 }
 
