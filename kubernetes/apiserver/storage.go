@@ -20,7 +20,6 @@ import (
 	etcdfeature "k8s.io/apiserver/pkg/storage/feature"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
-	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
@@ -87,9 +86,9 @@ func (e *sharedEtcd) store(c *storagebackend.ConfigForResource, prefix string, n
 	own.Kubernetes = own
 	own.KV, own.Lease, own.Maintenance, own.Watcher = etcd3.NewETCDLatencyTracker(e.client.KV), e.client.Lease, e.client.Maintenance, clientv3.NewWatcher(e.client)
 
-	var transformer value.Transformer = identity.NewEncryptCheckTransformer()
-	if c.Transformer != nil {
-		transformer = c.Transformer
+	transformer := c.Transformer
+	if transformer == nil {
+		transformer = identity.NewEncryptCheckTransformer()
 	}
 	decoder := etcd3.NewDefaultDecoder(c.Codec, storage.APIObjectVersioner{})
 	deletesCorrupt := feature.DefaultFeatureGate.Enabled(features.AllowUnsafeMalformedObjectDeletion)
