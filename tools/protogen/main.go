@@ -52,7 +52,7 @@ func compile(dir, name string) ([]byte, error) {
 }
 
 func generate(plugin string, request []byte, dir string) error {
-	cmd := exec.Command(plugin)
+	cmd := exec.CommandContext(context.Background(), plugin)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), os.Stderr
 	out, err := cmd.Output()
 	if err != nil {
