@@ -109,8 +109,12 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	awaitProbe(t, machine)
 	f[afterCut] = time.Since(cut).Seconds()
 
-	// Both leaders are back, and have settled, before the last measurement.
+	// Both leaders are back, and have settled, before the last measurement. The
+	// baseline's would first wait out the leases that the cut left behind.
 	client = newClient(t, machine.Kubernetes.String(), credential)
+	for _, name := range []string{"kube-scheduler", "kube-controller-manager"} {
+		check(t, client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(t.Context(), name, metav1.DeleteOptions{}))
+	}
 	graphtest.Eventually(t, patience, func() error { return awaitControllers(t, client, "settled") })
 	startPods(t, client, "warm", 1, pausePod())
 	time.Sleep(15 * time.Second)
