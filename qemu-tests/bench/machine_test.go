@@ -20,6 +20,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/keelson-os/keelson/image"
@@ -41,19 +42,38 @@ const (
 	probePort = 30001
 )
 
-// BenchmarkMachine runs one machine at a time, the two systems taking turns.
-func BenchmarkMachine(b *testing.B) {
-	dirs, busybox := []string{rig.Out(""), baselineImage(b)}, rig.Busybox(b)
-	results := [2][runs]figures{}
+// takeTurns measures one machine at a time, and returns Keelson's runs and the baseline's.
+func takeTurns(b *testing.B, suffix string, measure func(disk string, keelson bool) figures) (results [2][runs]figures) {
+	dirs := []string{rig.Out(""), baselineImage(b)}
 	for run := range runs {
 		for i, dir := range dirs {
-			results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
-				return measureMachine(b, filepath.Join(dir, image.DiskFile), i == 0, busybox)
+			results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile))+suffix, run, func() figures {
+				return measure(filepath.Join(dir, image.DiskFile), i == 0)
 			})
 		}
 		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
 	}
-	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}}, results[0][:], results[1][:])
+	return results
+}
+
+// BenchmarkPods has boots of its own, since it overloads an emulated machine and may not finish.
+func BenchmarkPods(b *testing.B) {
+	results := takeTurns(b, "-pods", func(disk string, keelson bool) figures {
+		c := rig.New(b)
+		_, client := bootToAPod(b, c, disk, keelson, figures{})
+		time.Sleep(30 * time.Second) // for the rest of the controllers to start
+		began := time.Now()
+		startPods(b, client, "many", 30, pausePod())
+		defer c.Run(b, "vm", "cut", rig.Node)
+		return figures{manyPods: time.Since(began).Seconds()}
+	})
+	printTable([]row{{manyPods, .8}}, results[0][:], results[1][:])
+}
+
+func BenchmarkMachine(b *testing.B) {
+	busybox := rig.Busybox(b)
+	results := takeTurns(b, "", func(disk string, keelson bool) figures { return measureMachine(b, disk, keelson, busybox) })
+	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}}, results[0][:], results[1][:])
 	api, text := summary(results[0][:], nodeAPI)
 	pod, _ := summary(results[0][:], firstPod)
 	fmt.Printf("%s: %s, which is %.2f of the time to the first pod (target 0.25)\n", nodeAPI, text, api/pod)
@@ -77,8 +97,7 @@ func powerOn(t testing.TB, c rig.Cluster, disk string) *qemu.Machine {
 	return nil
 }
 
-func measureMachine(t testing.TB, disk string, keelson bool, busybox container.Spec) figures {
-	c, f := rig.New(t), figures{}
+func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figures) (*qemu.Machine, kubernetes.Interface) {
 	machine, began := powerOn(t, c, disk), time.Now()
 	var credential rest.TLSClientConfig
 	if keelson {
@@ -90,8 +109,14 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	}
 	client := newClient(t, machine.Kubernetes.String(), credential)
 	startPods(t, client, "first", 1, pausePod())
+	f[firstPod] = time.Since(began).Seconds()
+	return machine, client
+}
+
+func measureMachine(t testing.TB, disk string, keelson bool, busybox container.Spec) figures {
+	c, f := rig.New(t), figures{}
+	machine, client := bootToAPod(t, c, disk, keelson, f)
 	ready := time.Now()
-	f[firstPod] = ready.Sub(began).Seconds()
 
 	check(t, client.CoreV1().Pods(metav1.NamespaceDefault).Delete(t.Context(), "first-0", metav1.DeleteOptions{}))
 	rig.Serve(t, c.Home, busybox, "busybox:1")
@@ -108,19 +133,6 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	c.Run(t, "vm", "start", rig.Node)
 	awaitProbe(t, machine)
 	f[afterCut] = time.Since(cut).Seconds()
-
-	// Both leaders are back, and have settled, before the last measurement. The
-	// baseline's would first wait out the leases that the cut left behind.
-	client = newClient(t, machine.Kubernetes.String(), credential)
-	for _, name := range []string{"kube-scheduler", "kube-controller-manager"} {
-		check(t, client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(t.Context(), name, metav1.DeleteOptions{}))
-	}
-	graphtest.Eventually(t, patience, func() error { return awaitControllers(t, client, "settled") })
-	startPods(t, client, "warm", 1, pausePod())
-	time.Sleep(15 * time.Second)
-	began = time.Now()
-	startPods(t, client, "many", 30, pausePod())
-	f[manyPods] = time.Since(began).Seconds()
 	c.Run(t, "vm", "cut", rig.Node)
 	return f
 }
