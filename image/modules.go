@@ -112,6 +112,9 @@ func (b *Builder) addModules(ctx context.Context, t *tree, chosen []string) erro
 	files = slices.Compact(files)
 	stored := slices.Clone(files)
 	for _, module := range everyBoot() {
+		if all.Files(module) == nil {
+			return fmt.Errorf("this kernel has no module %s, which everyBoot lists", module)
+		}
 		for _, file := range all.Files(module) {
 			if i := slices.Index(files, file); i >= 0 {
 				stored[i] = strings.TrimSuffix(file, ".xz")

@@ -24,6 +24,9 @@ func TestUpstreamStillDoesWhatWeStandInFor(t *testing.T) {
 		{"apiserver/openapi.go", "k8s.io/apiserver/pkg/server/genericapiserver.go", "PrepareRun", "2888a8b03670"},
 		{"apiserver/openapi.go", "k8s.io/apiserver/pkg/server/config.go", "DefaultOpenAPIV3Config", "a36586821a5d"},
 		{"apiserver/build.go", "k8s.io/kubernetes/cmd/kube-apiserver/app/server.go", "Run", "78064056c1d7"},
+		{"../services/consensus/etcd.go", "go.etcd.io/etcd/server/v3/embed/etcd.go", "serveClients", "2c232732273c"},
+		{"../services/consensus/etcd.go", "go.etcd.io/etcd/server/v3/embed/serve.go", "serve", "266aad4f326d"},
+		{"../services/consensus/etcd.go", "go.etcd.io/etcd/server/v3/storage/wal/wal.go", "Save", "9c0937163824"},
 		{"controllers/controllers.go", "k8s.io/kubernetes/cmd/kube-controller-manager/app/controllermanager.go", "CreateControllerContext", "987978216f9f"},
 		{"controllers/ondemand.go", "k8s.io/kubernetes/cmd/kube-controller-manager/app/controllermanager.go", "createClientBuilders", "46561d208cad"},
 	} {
@@ -46,7 +49,7 @@ func TestUpstreamStillDoesWhatWeStandInFor(t *testing.T) {
 			}
 		}
 		if got := fmt.Sprintf("%.6x", sha256.Sum256(bytes.Join(bytes.Fields(text), nil))); len(text) == 0 || got != m.hash {
-			t.Errorf("%s in %s has changed, and %s stands in for it; its hash was %s and is %s", m.function, m.file, m.ours, m.hash, got)
+			t.Errorf("%s in %s has changed, and %s stands in for it or relies on it; its hash was %s and is %s", m.function, m.file, m.ours, m.hash, got)
 		}
 	}
 }

@@ -6,27 +6,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	nodeclient "github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/image/container"
 	"github.com/keelson-os/keelson/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
@@ -38,42 +35,21 @@ const (
 	idleCPU   = "Idle CPU, % of a host core"
 	manyPods  = "Starting 30 pods, s"
 	nodeAPI   = "First power-on to the node API, s"
-
-	probePort = 30001
 )
 
-// takeTurns measures one machine at a time, and returns Keelson's runs and the baseline's.
-func takeTurns(b *testing.B, suffix string, measure func(disk string, keelson bool) figures) (results [2][runs]figures) {
-	dirs := []string{rig.Out(""), baselineImage(b)}
+// BenchmarkMachine measures one machine at a time, and the two systems take turns.
+func BenchmarkMachine(b *testing.B) {
+	var results [2][runs]figures
+	busybox, dirs := rig.Busybox(b), []string{rig.Out(""), baselineImage(b)}
 	for run := range runs {
 		for i, dir := range dirs {
-			results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile))+suffix, run, func() figures {
-				return measure(filepath.Join(dir, image.DiskFile), i == 0)
+			results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
+				return measureMachine(b, filepath.Join(dir, image.DiskFile), i == 0, busybox)
 			})
 		}
 		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
 	}
-	return results
-}
-
-// BenchmarkPods has boots of its own, since it overloads an emulated machine and may not finish.
-func BenchmarkPods(b *testing.B) {
-	results := takeTurns(b, "-pods", func(disk string, keelson bool) figures {
-		c := rig.New(b)
-		_, client := bootToAPod(b, c, disk, keelson, figures{})
-		time.Sleep(30 * time.Second) // for the rest of the controllers to start
-		began := time.Now()
-		startPods(b, client, "many", 30, pausePod())
-		defer c.Run(b, "vm", "cut", rig.Node)
-		return figures{manyPods: time.Since(began).Seconds()}
-	})
-	printTable([]row{{manyPods, .8}}, results[0][:], results[1][:])
-}
-
-func BenchmarkMachine(b *testing.B) {
-	busybox := rig.Busybox(b)
-	results := takeTurns(b, "", func(disk string, keelson bool) figures { return measureMachine(b, disk, keelson, busybox) })
-	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}}, results[0][:], results[1][:])
+	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}}, results[0][:], results[1][:])
 	api, text := summary(results[0][:], nodeAPI)
 	pod, _ := summary(results[0][:], firstPod)
 	fmt.Printf("%s: %s, which is %.2f of the time to the first pod (target 0.25)\n", nodeAPI, text, api/pod)
@@ -101,7 +77,7 @@ func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figure
 	machine, began := powerOn(t, c, disk), time.Now()
 	var credential rest.TLSClientConfig
 	if keelson {
-		graphtest.Eventually(t, patience, func() error { _, err := c.Try(t.Context(), "status"); return err })
+		awaitNodeAPI(t, c, machine)
 		f[nodeAPI] = time.Since(began).Seconds()
 		credential = keelsonCredential(t, c.CLI)
 	} else {
@@ -113,70 +89,57 @@ func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figure
 	return machine, client
 }
 
+// awaitNodeAPI starts a new try four times a second, since one that is sent too early waits long for its retransmission.
+func awaitNodeAPI(t testing.TB, c rig.Cluster, machine *qemu.Machine) {
+	cluster, err1 := home.Home(c.Home).Cluster()
+	user, err2 := home.Home(c.Home).Admin()
+	check(t, err1, err2)
+	ctx, answered := context.WithTimeout(t.Context(), patience)
+	defer answered()
+	for ok := true; ok; ok = graph.Sleep(ctx, 250*time.Millisecond) {
+		go func() {
+			if conn, _, err := nodeclient.Contact(ctx, machine.NodeAPI.String(), user, cluster.Secret); err == nil {
+				conn.Close()
+				answered()
+			}
+		}()
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		t.Fatal("the node API does not answer")
+	}
+}
+
 func measureMachine(t testing.TB, disk string, keelson bool, busybox container.Spec) figures {
 	c, f := rig.New(t), figures{}
 	machine, client := bootToAPod(t, c, disk, keelson, f)
-	ready := time.Now()
 
+	// The clock of the idle figures starts once the probe's own pull and start are over.
 	check(t, client.CoreV1().Pods(metav1.NamespaceDefault).Delete(t.Context(), "first-0", metav1.DeleteOptions{}))
 	rig.Serve(t, c.Home, busybox, "busybox:1")
 	startPods(t, client, "probe", 1, probePod())
-	time.Sleep(time.Until(ready.Add(time.Minute)))
+	time.Sleep(time.Minute)
+	before := awaitProbe(t, machine)
 	idle, used := time.Now(), cpuSeconds(t, machine.PID())
-	time.Sleep(time.Until(ready.Add(2 * time.Minute)))
+	time.Sleep(time.Minute)
 	f[idleCPU] = 100 * (cpuSeconds(t, machine.PID()) - used) / time.Since(idle).Seconds()
 	report := awaitProbe(t, machine)
 	f[memory], f[anonymous] = total(report, "Pss"), total(report, "Pss_Anon")
+	printProcesses(before, report)
 
 	c.Run(t, "vm", "cut", rig.Node)
 	cut := time.Now()
 	c.Run(t, "vm", "start", rig.Node)
 	awaitProbe(t, machine)
 	f[afterCut] = time.Since(cut).Seconds()
+
+	graphtest.Eventually(t, patience, func() error { return awaitControllers(t, client, "after-the-cut") })
+	startPods(t, client, "warm", 1, pausePod()) // shows that the scheduler is back too
+	time.Sleep(20 * time.Second)
+	began := time.Now()
+	startPods(t, client, "many", 30, pausePod())
+	f[manyPods] = time.Since(began).Seconds()
 	c.Run(t, "vm", "cut", rig.Node)
 	return f
-}
-
-// probePod tells whoever connects how much memory each process has.
-func probePod() corev1.PodSpec {
-	return corev1.PodSpec{HostPID: true, HostNetwork: true, Containers: []corev1.Container{{
-		Name: "probe", Image: rig.Registry + "/busybox:1", SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
-		Command: []string{"nc", "-ll", "-p", strconv.Itoa(probePort), "-e", "sh", "-c", "grep -s ^Pss /proc/[0-9]*/smaps_rollup; echo end"},
-	}}}
-}
-
-func awaitProbe(t testing.TB, machine *qemu.Machine) (report string) {
-	graphtest.Eventually(t, patience, func() error {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", netip.AddrPortFrom(machine.Loopback, probePort).String())
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		text, _ := io.ReadAll(conn)
-		if report = string(text); !strings.HasSuffix(report, "end\n") {
-			return errors.New("the probe does not answer")
-		}
-		return nil
-	})
-	return report
-}
-
-// total sums a field of smaps_rollup, in MiB.
-func total(report, field string) (sum float64) {
-	for _, m := range regexp.MustCompile(`\b`+field+`: +(\d+) kB`).FindAllStringSubmatch(report, -1) {
-		kib, _ := strconv.ParseFloat(m[1], 64)
-		sum += kib / 1024
-	}
-	return sum
-}
-
-func cpuSeconds(t testing.TB, pid int) float64 {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	check(t, err)
-	var user, system float64
-	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
-	check(t, err)
-	return (user + system) / 100
 }
 
 func TestTenPodsRunIn768MiB(t *testing.T) {

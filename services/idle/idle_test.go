@@ -45,3 +45,13 @@ func TestEveryCollectionIsNoticed(t *testing.T) {
 		}
 	}
 }
+
+var garbage []byte
+
+func TestTheRuntimeStillCountsWhatIsAllocated(t *testing.T) {
+	before := allocated()
+	garbage = make([]byte, maxBytes)
+	if grown := allocated() - before; grown < uint64(len(garbage)) {
+		t.Errorf("%d bytes were allocated, and %d counted", len(garbage), grown)
+	}
+}

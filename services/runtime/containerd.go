@@ -46,11 +46,9 @@ disable_apparmor = true
 cni.bin_dirs = ["` + layout.CNIPlugins + `"]
 cni.conf_dir = "` + layout.CNIConfig + `"
 cni.use_internal_loopback = true
+# As often as the kubelet reads them, not every second.
+stats_collect_period = "10s"
 `
-
-// statistics has containerd ask each shim for its figures as often as the kubelet
-// reads them, not every second. It continues the last table of Configuration.
-const statistics = `stats_collect_period = "10s"`
 
 // Main is the runtime process.
 func Main() {
@@ -75,7 +73,7 @@ func Main() {
 
 func start(ctx context.Context) (*server.Server, error) {
 	var config serverconfig.Config
-	if err := toml.Unmarshal([]byte(Configuration+statistics), &config); err != nil {
+	if err := toml.Unmarshal([]byte(Configuration), &config); err != nil {
 		return nil, err
 	}
 	if err := server.CreateTopLevelDirectories(&config); err != nil {
