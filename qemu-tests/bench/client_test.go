@@ -72,7 +72,15 @@ func baselineCredential(t testing.TB, console func() string) rest.TLSClientConfi
 // startPods creates pods as soon as the cluster takes them, and waits until all run.
 func startPods(t testing.TB, client kubernetes.Interface, name string, count int, spec corev1.PodSpec) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	if running := startPodsWithin(t, patience, client, name, count, spec); running < count {
+		t.Fatalf("after %s, %d of %d pods run", patience, running, count)
+	}
+}
+
+// startPodsWithin waits no longer than limit, and returns how many run.
+func startPodsWithin(t testing.TB, limit time.Duration, client kubernetes.Interface, name string, count int, spec corev1.PodSpec) int {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	defer cancel()
 	pods := client.CoreV1().Pods(metav1.NamespaceDefault)
 	for i := range count {
@@ -86,6 +94,9 @@ func startPods(t testing.TB, client kubernetes.Interface, name string, count int
 	}
 	running := map[string]bool{}
 	graphtest.Eventually(t, patience, func() error {
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // the caller sees how far it got
+		}
 		events, err := pods.Watch(ctx, metav1.ListOptions{LabelSelector: "group=" + name})
 		if err != nil {
 			return err
@@ -100,6 +111,7 @@ func startPods(t testing.TB, client kubernetes.Interface, name string, count int
 		}
 		return fmt.Errorf("%d of %d pods run", len(running), count)
 	})
+	return len(running)
 }
 
 func pausePod() corev1.PodSpec {

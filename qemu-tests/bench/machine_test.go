@@ -4,10 +4,10 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,13 +17,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	nodeclient "github.com/keelson-os/keelson/api/client"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/image/container"
 	"github.com/keelson-os/keelson/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
@@ -35,6 +32,9 @@ const (
 	idleCPU   = "Idle CPU, % of a host core"
 	manyPods  = "Starting 30 pods, s"
 	nodeAPI   = "First power-on to the node API, s"
+
+	// podsLimit ends the wait for 30 pods, since an emulated machine that is overloaded may never start them all.
+	podsLimit = 6 * time.Minute
 )
 
 // BenchmarkMachine measures one machine at a time, and the two systems take turns.
@@ -50,6 +50,7 @@ func BenchmarkMachine(b *testing.B) {
 		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
 	}
 	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}}, results[0][:], results[1][:])
+	fmt.Printf("A time of %.0f s for the pods says only that they took longer.\n", podsLimit.Seconds())
 	api, text := summary(results[0][:], nodeAPI)
 	pod, _ := summary(results[0][:], firstPod)
 	fmt.Printf("%s: %s, which is %.2f of the time to the first pod (target 0.25)\n", nodeAPI, text, api/pod)
@@ -89,24 +90,16 @@ func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figure
 	return machine, client
 }
 
-// awaitNodeAPI starts a new try four times a second, since one that is sent too early waits long for its retransmission.
+// awaitNodeAPI calls only once the console shows an address. A call before that would wait
+// out TCP's retransmissions, and many of them would slow the machine down.
 func awaitNodeAPI(t testing.TB, c rig.Cluster, machine *qemu.Machine) {
-	cluster, err1 := home.Home(c.Home).Cluster()
-	user, err2 := home.Home(c.Home).Admin()
-	check(t, err1, err2)
-	ctx, answered := context.WithTimeout(t.Context(), patience)
-	defer answered()
-	for ok := true; ok; ok = graph.Sleep(ctx, 250*time.Millisecond) {
-		go func() {
-			if conn, _, err := nodeclient.Contact(ctx, machine.NodeAPI.String(), user, cluster.Secret); err == nil {
-				conn.Close()
-				answered()
-			}
-		}()
+	hasAddress := func(line string) bool { return strings.Contains(line, "network is running") }
+	for console, deadline := machine.Console(), time.Now().Add(patience); !slices.ContainsFunc(console.Lines(), hasAddress); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the machine has no address")
+		}
 	}
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		t.Fatal("the node API does not answer")
-	}
+	graphtest.Eventually(t, patience, func() error { _, err := c.Try(t.Context(), "status"); return err })
 }
 
 func measureMachine(t testing.TB, disk string, keelson bool, busybox container.Spec) figures {
@@ -136,7 +129,7 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	startPods(t, client, "warm", 1, pausePod()) // shows that the scheduler is back too
 	time.Sleep(20 * time.Second)
 	began := time.Now()
-	startPods(t, client, "many", 30, pausePod())
+	fmt.Println(startPodsWithin(t, podsLimit, client, "many", 30, pausePod()), "of 30 pods run")
 	f[manyPods] = time.Since(began).Seconds()
 	c.Run(t, "vm", "cut", rig.Node)
 	return f

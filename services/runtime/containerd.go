@@ -1,7 +1,9 @@
 package runtime
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -97,12 +99,16 @@ func start(ctx context.Context) (*server.Server, error) {
 }
 
 // ensurePause imports the sandbox image, so that no registry is needed to run a pod.
+// That is dozens of synced writes, which are spared while the same archive is there and unpacked.
 func ensurePause(ctx context.Context, socket Socket) error {
-	archive, err := os.Open(layout.PauseArchive)
+	archive, err := os.ReadFile(layout.PauseArchive)
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
-	_, err = socket.load(ctx, archive, map[string]string{pinnedLabel: "pinned"})
+	sum := fmt.Sprintf("%x", sha256.Sum256(archive))
+	if socket.holds(ctx, layout.PauseImage, sum) {
+		return nil
+	}
+	_, err = socket.load(ctx, bytes.NewReader(archive), map[string]string{pinnedLabel: "pinned", archiveLabel: sum})
 	return err
 }

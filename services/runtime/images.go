@@ -13,7 +13,11 @@ import (
 	"github.com/containerd/platforms"
 )
 
-const pinnedLabel = "io.cri-containerd.pinned"
+const (
+	pinnedLabel = "io.cri-containerd.pinned"
+	// archiveLabel holds the hash of the archive that an image came from.
+	archiveLabel = "io.keelson.archive"
+)
 
 // ErrBadArchive marks an archive that cannot be imported.
 var ErrBadArchive = errors.New("not a usable OCI or Docker archive")
@@ -67,6 +71,21 @@ func (s Socket) load(ctx context.Context, archive io.Reader, labels map[string]s
 		}
 	}
 	return describe(ctx, client, imported), nil
+}
+
+// holds reports whether an image is from the archive with that hash, and ready to run.
+func (s Socket) holds(ctx context.Context, name, archive string) bool {
+	client, err := s.dial()
+	if err != nil {
+		return false
+	}
+	defer client.Close()
+	image, err := client.GetImage(ctx, name)
+	if err != nil || image.Labels()[archiveLabel] != archive {
+		return false
+	}
+	unpacked, err := image.IsUnpacked(ctx, "overlayfs")
+	return unpacked && err == nil
 }
 
 // Images lists the images by name.
