@@ -9,6 +9,8 @@
 //     replaced, but only after all services that need it have stopped.
 //   - A service never starts while one that needed its last run is still alive.
 //   - A watched value coming and going stops nothing. It orders shutdown only.
+//   - A value that is declined is not missed. What needs it is off, and what
+//     watches it is not degraded.
 //
 // A run that ignores its context past [Service.StopTimeout] is reported, left
 // behind and counted as stopped. Whatever it provides from then on is ignored.

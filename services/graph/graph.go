@@ -169,7 +169,7 @@ func (r *run) stale() bool {
 func (n *node) doom() {
 	n.run.doomed = true
 	for _, v := range n.provides {
-		v.present = false
+		v.present, v.declined = false, ""
 	}
 }
 

@@ -150,3 +150,30 @@ func TestShutdownGoesPastAHangAndEndsWithTheLast(t *testing.T) {
 		}
 	})
 }
+
+func TestADeclinedValueTurnsItsNeedersOffAndDegradesNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seat, etcd, wanted := graph.NewValue[int]("seat"), graph.NewValue[int]("etcd"), make(chan bool)
+		g := graphtest.Run(t,
+			graph.Service{Name: "seat", Provides: graph.Keys(seat), Run: func(ctx context.Context) error {
+				for want := range wanted {
+					if seat.Provide(ctx, 1); !want {
+						seat.Decline(ctx, "a worker")
+					}
+				}
+				return nil
+			}},
+			graph.Service{Name: "consensus", Needs: graph.Keys(seat), Provides: graph.Keys(etcd), Run: func(ctx context.Context) error { etcd.Provide(ctx, 1); return nil }},
+			graph.Service{Name: "steward", Needs: graph.Keys(etcd), Run: idle},
+			graph.Service{Name: "api", Watches: graph.Keys(etcd), Run: idle})
+		defer close(wanted)
+		for _, state := range []graph.State{graph.Off, graph.Running, graph.Off} {
+			wanted <- state == graph.Running
+			for name, want := range map[string]graph.State{"seat": graph.Running, "consensus": state, "steward": state, "api": graph.Running} {
+				if s, cause := statusOf(g, name); s.State != want || cause != "" || want == graph.Off && s.Detail != "a worker" {
+					t.Errorf("%s should be %s, and is %+v: %s", name, want, s, cause)
+				}
+			}
+		}
+	})
+}

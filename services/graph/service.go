@@ -76,6 +76,25 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// Rest follows work that began then and grows with the cluster, so that it takes at most a fifth of the time.
+// It is never longer than a second, since the work may only have waited for a busy machine.
+func Rest(ctx context.Context, began time.Time) { Sleep(ctx, min(4*time.Since(began), time.Second)) }
+
+// Persist calls try until it works, and shows each failure as the service's trouble.
+// It is for waiting on another machine, which is no failure of this one's.
+func Persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+		result, err := try()
+		if err == nil {
+			Trouble(ctx, "")
+			return result, nil
+		}
+		if Trouble(ctx, err.Error()); !Sleep(ctx, pause) {
+			return result, ctx.Err()
+		}
+	}
+}
+
 type runKey struct{}
 
 func current(ctx context.Context) *run {

@@ -21,7 +21,11 @@ const (
 	Failed   State = "failed"   // it will be started again after a backoff
 	Stopping State = "stopping"
 	Stopped  State = "stopped" // the graph is shutting down
+	Off      State = "off"     // a need is declined
 )
+
+// Good reports whether the state is one that a healthy node's service has.
+func (s State) Good() bool { return s == Running || s == Off }
 
 // Status describes one service.
 type Status struct {
@@ -64,7 +68,7 @@ func (g *Graph) Statuses() ([]Status, <-chan struct{}) {
 // waits for consensus: no quorum". It returns "" for a service that works.
 func Explain(all []Status, name string) string {
 	s, ok := Find(all, name)
-	if !ok || s.State == Running {
+	if !ok || s.State.Good() {
 		return ""
 	}
 	chain := s.Name
@@ -106,6 +110,8 @@ func (n *node) refresh(stopping bool) {
 	switch {
 	case r == nil && stopping:
 		s.State = Stopped
+	case r == nil && n.unwanted() != "":
+		s.State, s.Detail = Off, n.unwanted()
 	case r == nil && n.backoff != nil:
 		s.State = Failed
 	case r == nil:
@@ -143,7 +149,7 @@ func (r *run) state(blocked bool) State {
 
 // missing names the provider of the first value that is not there.
 func missing(values []*slot) string {
-	if i := slices.IndexFunc(values, absent); i >= 0 {
+	if i := slices.IndexFunc(values, missed); i >= 0 {
 		return values[i].provider.Name
 	}
 	return ""

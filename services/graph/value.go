@@ -18,7 +18,8 @@ type slot struct {
 	name     string
 	provider *node
 	present  bool
-	version  int // counts calls to Provide
+	declined string // why it is absent on purpose
+	version  int    // counts calls to Provide
 }
 
 // A Value is something that one service provides and others need or watch.
@@ -42,11 +43,24 @@ func (v *Value[T]) Provide(ctx context.Context, content T) {
 	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
 	update(ctx, func(r *run) {
 		v.keepForNeeders(r.node)
-		v.content, v.present = content, true
+		v.content, v.present, v.declined = content, true, ""
 		v.version++
-		r.trouble = ""
-		r.ready = r.ready || !slices.ContainsFunc(r.node.provides, absent)
+		r.settle()
 	})
+}
+
+// Decline says that the node has no use for the value, for the given reason.
+func (v *Value[T]) Decline(ctx context.Context, reason string) {
+	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
+	update(ctx, func(r *run) {
+		v.present, v.declined = false, reason
+		r.settle()
+	})
+}
+
+func (r *run) settle() {
+	r.trouble = ""
+	r.ready = r.ready || !slices.ContainsFunc(r.node.provides, missed)
 }
 
 // keepForNeeders saves the content that is about to be replaced for the runs
@@ -65,7 +79,7 @@ func (v *Value[T]) keepForNeeders(provider *node) {
 // Withdraw takes the value back, for the given reason, while its provider runs on.
 func (v *Value[T]) Withdraw(ctx context.Context, reason string) {
 	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
-	update(ctx, func(r *run) { v.present, r.trouble = false, reason })
+	update(ctx, func(r *run) { v.present, v.declined, r.trouble = false, "", reason })
 }
 
 // Get returns a needed value. It is the same throughout a run.
@@ -82,8 +96,15 @@ func (v *Value[T]) Get(ctx context.Context) T {
 
 // Peek returns a watched value, and whether it is provided now.
 func (v *Value[T]) Peek(ctx context.Context) (T, bool) {
-	seen, _ := v.observe(ctx)
-	return seen.content, seen.present
+	r := current(ctx)
+	v.mustBeIn(ctx, "watch", r.node.watches)
+	r.graph.mu.Lock()
+	defer r.graph.mu.Unlock()
+	if !v.present {
+		var zero T
+		return zero, false
+	}
+	return v.content, true
 }
 
 // Wait returns a watched value as soon as it is provided.
@@ -101,11 +122,22 @@ func (v *Value[T]) Wait(ctx context.Context) (T, error) {
 // change until ctx ends. A slow reader skips to the latest state.
 func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, bool] {
 	return func(yield func(T, bool) bool) {
-		last := observation[T]{version: -1}
+		for range Changes(ctx, v) {
+			if !yield(v.Peek(ctx)) {
+				return
+			}
+		}
+	}
+}
+
+// Changes yields now, and after each change to any of the watched values until ctx ends.
+func Changes(ctx context.Context, values ...Key) iter.Seq[struct{}] {
+	return func(yield func(struct{}) bool) {
+		var last []int
 		for ctx.Err() == nil {
-			seen, changed := v.observe(ctx)
-			if seen.version != last.version || seen.present != last.present {
-				if last = seen; !yield(seen.content, seen.present) {
+			seen, changed := versions(ctx, values)
+			if !slices.Equal(seen, last) {
+				if last = seen; !yield(struct{}{}) {
 					return
 				}
 			}
@@ -117,28 +149,44 @@ func (v *Value[T]) Watch(ctx context.Context) iter.Seq2[T, bool] {
 	}
 }
 
-type observation[T any] struct {
-	content T
-	present bool
-	version int
-}
-
-func (v *Value[T]) observe(ctx context.Context) (observation[T], <-chan struct{}) {
+// versions gives 0 for a value that is not there.
+func versions(ctx context.Context, values []Key) ([]int, <-chan struct{}) {
 	r := current(ctx)
-	v.mustBeIn(ctx, "watch", r.node.watches)
 	r.graph.mu.Lock()
 	defer r.graph.mu.Unlock()
-	if !v.present {
-		return observation[T]{}, r.graph.changed
+	seen := make([]int, len(values))
+	for i, v := range slots(values) {
+		if v.mustBeIn(ctx, "watch", r.node.watches); v.present {
+			seen[i] = v.version
+		}
 	}
-	return observation[T]{v.content, true, v.version}, r.graph.changed
+	return seen, r.graph.changed
 }
 
 // mustBeIn keeps the declared edges honest.
-func (v *Value[T]) mustBeIn(ctx context.Context, verb string, declared []*slot) {
-	if !slices.Contains(declared, &v.slot) {
-		panic(fmt.Sprintf("graph: %s did not declare that it would %s %s", current(ctx).node.Name, verb, v.name))
+func (s *slot) mustBeIn(ctx context.Context, verb string, declared []*slot) {
+	if !slices.Contains(declared, s) {
+		panic(fmt.Sprintf("graph: %s did not declare that it would %s %s", current(ctx).node.Name, verb, s.name))
 	}
 }
 
 func absent(s *slot) bool { return !s.present }
+
+func missed(s *slot) bool { return !s.present && s.unwanted() == "" }
+
+// unwanted returns why the value, or one that its provider needs, is declined.
+func (s *slot) unwanted() string {
+	if s.declined != "" {
+		return s.declined
+	}
+	return s.provider.unwanted()
+}
+
+func (n *node) unwanted() string {
+	for _, v := range n.needs {
+		if reason := v.unwanted(); reason != "" {
+			return reason
+		}
+	}
+	return ""
+}
