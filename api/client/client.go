@@ -32,13 +32,20 @@ type Client struct {
 // PEM authorities that [Contact] returned. The user's certificate may be
 // self-signed: nodes look only at its key.
 func New(address string, user tls.Certificate, authorities []byte) (*Client, error) {
+	return dialMember(address, user, authorities)
+}
+
+// Cluster returns a client for the cluster's API, on the same connection.
+func (c *Client) Cluster() nodev1.ClusterClient { return nodev1.NewClusterClient(c.conn) }
+
+func dialMember(address string, user tls.Certificate, authorities []byte, options ...grpc.DialOption) (*Client, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authorities) {
 		return nil, errors.New("the cluster's authorities hold no PEM certificate")
 	}
 	return dial(address, credentials.NewTLS(&tls.Config{
 		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{user}, RootCAs: roots, ServerName: ServerName,
-	}))
+	}), options...)
 }
 
 func dial(address string, creds credentials.TransportCredentials, options ...grpc.DialOption) (*Client, error) {

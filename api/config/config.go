@@ -31,12 +31,6 @@ type Cluster struct {
 	Slowdown int `json:"slowdown"`
 }
 
-// Kubernetes configures the cluster's address ranges. Each list holds one IPv4 range.
-type Kubernetes struct {
-	PodCIDRs     []string `json:"podCIDRs"`
-	ServiceCIDRs []string `json:"serviceCIDRs"`
-}
-
 // Time configures the clock.
 type Time struct {
 	// Servers are NTP servers, which take the place of those from DHCP.
@@ -57,12 +51,7 @@ func (c *Cluster) SetDefaults() {
 	c.Kind = cmp.Or(c.Kind, "Cluster")
 	c.Name = cmp.Or(strings.ToLower(c.Name), "keelson")
 	c.Slowdown = cmp.Or(c.Slowdown, 1)
-	if len(c.Kubernetes.PodCIDRs) == 0 {
-		c.Kubernetes.PodCIDRs = []string{"10.244.0.0/16"}
-	}
-	if len(c.Kubernetes.ServiceCIDRs) == 0 {
-		c.Kubernetes.ServiceCIDRs = []string{"10.96.0.0/16"}
-	}
+	c.Kubernetes.setDefaults()
 }
 
 // fieldError is a fault in the field at a dotted path.
@@ -98,13 +87,7 @@ func (c *Cluster) faults() (faults []fieldError) {
 	if c.Slowdown < 1 || c.Slowdown > 20 {
 		check("slowdown", fmt.Errorf("is %d, and must be from 1 to 20", c.Slowdown))
 	}
-	pods, err := oneRange(c.Kubernetes.PodCIDRs, 8)
-	check("kubernetes.podCIDRs", err)
-	services, err := oneRange(c.Kubernetes.ServiceCIDRs, 12)
-	check("kubernetes.serviceCIDRs", err)
-	if pods.Overlaps(services) {
-		check("kubernetes.serviceCIDRs", fmt.Errorf("%s overlaps the pod range %s", services, pods))
-	}
+	c.Kubernetes.check(func(field string, err error) { check("kubernetes."+field, err) })
 	for _, server := range c.Time.Servers {
 		if _, err := netip.ParseAddr(server); err != nil {
 			check("time.servers", checkHost(server))
@@ -134,26 +117,6 @@ func checkHost(host string) error {
 		return fmt.Errorf("%q is not a host name with an optional port", host)
 	}
 	return nil
-}
-
-func oneRange(list []string, minBits int) (netip.Prefix, error) {
-	if len(list) != 1 {
-		return netip.Prefix{}, fmt.Errorf("has %d ranges, and must have one", len(list))
-	}
-	p, err := netip.ParsePrefix(list[0])
-	switch {
-	case !strings.Contains(list[0], "/"):
-		err = fmt.Errorf("%q lacks a prefix length such as /16", list[0])
-	case err != nil || !p.Addr().Is4():
-		err = fmt.Errorf("%q is not an IPv4 range", list[0])
-	case p != p.Masked():
-		err = fmt.Errorf("%s has host bits set; the range is %s", p, p.Masked())
-	case p.Bits() < minBits || p.Bits() > 24:
-		err = fmt.Errorf("%s must have a prefix length from /%d to /24", p, minBits)
-	default:
-		return p, nil
-	}
-	return netip.Prefix{}, err
 }
 
 func (r Registry) validate(host string) error {

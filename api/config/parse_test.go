@@ -43,7 +43,11 @@ func TestFaultsAreNamedWithTheirLine(t *testing.T) {
 		clean + "a: &a [x]\nb: *a\n":                "c.yaml:9: YAML aliases are not accepted",
 		clean + "a: " + strings.Repeat("[", 40):     "nested more than 32 deep",
 		clean + strings.Repeat("#", config.MaxSize): "larger than 256 KiB",
-		"": "holds no Cluster document",
+		change("16]", "16, fd00::/48]"):             "must have the same address families as podCIDRs",
+		change("16]", "16]\n  virtualIP: 10.8.0.9"): "c.yaml:6: kubernetes.virtualIP: 10.8.0.9/32 overlaps the pod range",
+		change("16]", "16]\n  podNetwork: vxlan"):   "must be wireguard, routed or none",
+		change("16]", "16]\n  extraSANs: [a b]"):    "neither a host name nor an address",
+		"":                                          "holds no Cluster document",
 	} {
 		if _, err := config.ParseCluster("c.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)

@@ -12,6 +12,7 @@ import (
 	"fmt"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/token"
 )
 
 // Where a seed is found, and its limits.
@@ -22,10 +23,18 @@ const (
 	Version      = 1
 )
 
-// Found is the action that starts a new cluster.
-const Found = "found"
+// The actions.
+const (
+	// Found starts a new cluster.
+	Found = "found"
+	// Join joins a cluster, which then supplies the configuration.
+	Join = "join"
+)
 
-const minSecret = 20
+const (
+	minSecret      = 20
+	maxControllers = 16
+)
 
 // A Seed tells a new node what to become and whom to obey.
 type Seed struct {
@@ -36,7 +45,10 @@ type Seed struct {
 	// Secret is proved by both sides on first contact: 20 or more random characters.
 	Secret  string         `json:"secret"`
 	Owner   Owner          `json:"owner"`
-	Cluster config.Cluster `json:"cluster"`
+	Cluster config.Cluster `json:"cluster,omitzero"`
+	// Token and Controllers are for joining: see package token. Each controller is an address or a host name.
+	Token       string   `json:"token,omitempty"`
+	Controllers []string `json:"controllers,omitempty"`
 }
 
 // Owner holds the public halves of the owner's keys, in PKIX DER.
@@ -61,8 +73,12 @@ func Parse(data []byte) (Seed, error) {
 	}
 	s.Cluster.SetDefaults()
 	errs := []error{s.Cluster.Validate(), s.Owner.validate()}
-	if s.Action != Found {
-		errs = append(errs, fmt.Errorf("the action is %q, and must be %q", s.Action, Found))
+	switch s.Action {
+	case Found:
+	case Join:
+		errs = append(errs, s.checkJoining())
+	default:
+		errs = append(errs, fmt.Errorf("the action is %q, and must be %q or %q", s.Action, Found, Join))
 	}
 	if s.Name != "" {
 		errs = append(errs, config.CheckName(s.Name))
@@ -74,6 +90,14 @@ func Parse(data []byte) (Seed, error) {
 		return Seed{}, fmt.Errorf("the seed is not valid: %w", err)
 	}
 	return s, nil
+}
+
+func (s Seed) checkJoining() error {
+	if len(s.Controllers) == 0 || len(s.Controllers) > maxControllers {
+		return fmt.Errorf("it names %d controllers, and must name from 1 to %d", len(s.Controllers), maxControllers)
+	}
+	_, err := token.Parse(s.Token)
+	return err
 }
 
 func (o Owner) validate() error {

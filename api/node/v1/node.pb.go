@@ -264,9 +264,13 @@ type StatusResponse struct {
 	// The root causes of whatever keeps the node from being ready.
 	Problems []string `protobuf:"bytes,11,rep,name=problems,proto3" json:"problems,omitempty"`
 	// What an operator should know although nothing is failing.
-	Warnings      []string `protobuf:"bytes,12,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Warnings []string `protobuf:"bytes,12,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Its own apiserver works, as part of a quorum.
+	Serving bool `protobuf:"varint,13,opt,name=serving,proto3" json:"serving,omitempty"`
+	// Why etcd would lose its quorum if this node stopped now. Empty if it would not.
+	NeededForQuorum string `protobuf:"bytes,14,opt,name=needed_for_quorum,json=neededForQuorum,proto3" json:"needed_for_quorum,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -383,6 +387,20 @@ func (x *StatusResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *StatusResponse) GetServing() bool {
+	if x != nil {
+		return x.Serving
+	}
+	return false
+}
+
+func (x *StatusResponse) GetNeededForQuorum() string {
+	if x != nil {
+		return x.NeededForQuorum
+	}
+	return ""
+}
+
 type ListServicesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -466,7 +484,8 @@ func (x *ListServicesResponse) GetServices() []*Service {
 type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// waiting, starting, running, degraded, failed, stopping or stopped.
+	// waiting, starting, running, degraded, failed, stopping or stopped; or off, if the
+	// node's roles or configuration have no use for it.
 	State   string   `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	Needs   []string `protobuf:"bytes,3,rep,name=needs,proto3" json:"needs,omitempty"`
 	Watches []string `protobuf:"bytes,4,rep,name=watches,proto3" json:"watches,omitempty"`
@@ -1013,7 +1032,9 @@ type IssueKubernetesCredentialResponse struct {
 	Certificate []byte `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
 	Authorities []byte `protobuf:"bytes,2,opt,name=authorities,proto3" json:"authorities,omitempty"`
 	// A name in every apiserver's certificate.
-	ServerName    string `protobuf:"bytes,3,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	ServerName string `protobuf:"bytes,3,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	// The cluster's virtual IP, if it has one.
+	VirtualIp     string `protobuf:"bytes,4,opt,name=virtual_ip,json=virtualIp,proto3" json:"virtual_ip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1065,6 +1086,13 @@ func (x *IssueKubernetesCredentialResponse) GetAuthorities() []byte {
 func (x *IssueKubernetesCredentialResponse) GetServerName() string {
 	if x != nil {
 		return x.ServerName
+	}
+	return ""
+}
+
+func (x *IssueKubernetesCredentialResponse) GetVirtualIp() string {
+	if x != nil {
+		return x.VirtualIp
 	}
 	return ""
 }
@@ -1308,7 +1336,9 @@ func (x *Image) GetPinned() bool {
 }
 
 type RebootRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Go ahead even if etcd loses its quorum.
+	Force         bool `protobuf:"varint,1,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1341,6 +1371,13 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *RebootRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type RebootResponse struct {
@@ -1380,7 +1417,9 @@ func (*RebootResponse) Descriptor() ([]byte, []int) {
 }
 
 type ShutdownRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Go ahead even if etcd loses its quorum.
+	Force         bool `protobuf:"varint,1,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1413,6 +1452,13 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ShutdownRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type ShutdownResponse struct {
@@ -1451,6 +1497,928 @@ func (*ShutdownResponse) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
+type ListNodesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNodesRequest) Reset() {
+	*x = ListNodesRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNodesRequest) ProtoMessage() {}
+
+func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
+func (*ListNodesRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
+}
+
+type ListNodesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListNodesResponse) Reset() {
+	*x = ListNodesResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListNodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListNodesResponse) ProtoMessage() {}
+
+func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
+func (*ListNodesResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListNodesResponse) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Roles []string               `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
+	// Empty until it has told one.
+	Address   string   `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	PodRanges []string `protobuf:"bytes,4,rep,name=pod_ranges,json=podRanges,proto3" json:"pod_ranges,omitempty"`
+	// Its place in etcd: voter, learner, queued, or empty.
+	Etcd string `protobuf:"bytes,5,opt,name=etcd,proto3" json:"etcd,omitempty"`
+	// It is in touch with the node that answers. A worker is in touch only with controllers.
+	Connected      bool   `protobuf:"varint,6,opt,name=connected,proto3" json:"connected,omitempty"`
+	Leaving        bool   `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	EtcdLeader     bool   `protobuf:"varint,8,opt,name=etcd_leader,json=etcdLeader,proto3" json:"etcd_leader,omitempty"`
+	HoldsVirtualIp bool   `protobuf:"varint,9,opt,name=holds_virtual_ip,json=holdsVirtualIp,proto3" json:"holds_virtual_ip,omitempty"`
+	MachineId      string `protobuf:"bytes,10,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_node_v1_node_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Member) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Member) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *Member) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Member) GetPodRanges() []string {
+	if x != nil {
+		return x.PodRanges
+	}
+	return nil
+}
+
+func (x *Member) GetEtcd() string {
+	if x != nil {
+		return x.Etcd
+	}
+	return ""
+}
+
+func (x *Member) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+func (x *Member) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
+func (x *Member) GetEtcdLeader() bool {
+	if x != nil {
+		return x.EtcdLeader
+	}
+	return false
+}
+
+func (x *Member) GetHoldsVirtualIp() bool {
+	if x != nil {
+		return x.HoldsVirtualIp
+	}
+	return false
+}
+
+func (x *Member) GetMachineId() string {
+	if x != nil {
+		return x.MachineId
+	}
+	return ""
+}
+
+type TunnelRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TunnelRequest) Reset() {
+	*x = TunnelRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TunnelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TunnelRequest) ProtoMessage() {}
+
+func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
+func (*TunnelRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *TunnelRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *TunnelRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type TunnelResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TunnelResponse) Reset() {
+	*x = TunnelResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TunnelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TunnelResponse) ProtoMessage() {}
+
+func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TunnelResponse.ProtoReflect.Descriptor instead.
+func (*TunnelResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *TunnelResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type LocateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 16 IP addresses.
+	Addresses     []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateRequest) Reset() {
+	*x = LocateRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateRequest) ProtoMessage() {}
+
+func (x *LocateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
+func (*LocateRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *LocateRequest) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+type LocateResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateResponse) Reset() {
+	*x = LocateResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateResponse) ProtoMessage() {}
+
+func (x *LocateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
+func (*LocateResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{33}
+}
+
+type Token struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Roles   []string               `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	Uses    int32                  `protobuf:"varint,4,opt,name=uses,proto3" json:"uses,omitempty"`
+	Used    int32                  `protobuf:"varint,5,opt,name=used,proto3" json:"used,omitempty"`
+	// valid, expired, used-up or revoked.
+	State         string `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Token) Reset() {
+	*x = Token{}
+	mi := &file_node_v1_node_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Token) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Token) ProtoMessage() {}
+
+func (x *Token) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Token.ProtoReflect.Descriptor instead.
+func (*Token) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Token) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Token) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *Token) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *Token) GetUses() int32 {
+	if x != nil {
+		return x.Uses
+	}
+	return 0
+}
+
+func (x *Token) GetUsed() int32 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Token) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+type CreateTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Roles []string               `protobuf:"bytes,1,rep,name=roles,proto3" json:"roles,omitempty"`
+	// From one second to one year.
+	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// From 1 to 10,000.
+	Uses          int32 `protobuf:"varint,3,opt,name=uses,proto3" json:"uses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenRequest) Reset() {
+	*x = CreateTokenRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenRequest) ProtoMessage() {}
+
+func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
+func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CreateTokenRequest) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetUses() int32 {
+	if x != nil {
+		return x.Uses
+	}
+	return 0
+}
+
+type CreateTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token *Token                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// See package token. It is shown only here.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// Where a machine can join now.
+	Controllers   []string `protobuf:"bytes,3,rep,name=controllers,proto3" json:"controllers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenResponse) Reset() {
+	*x = CreateTokenResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenResponse) ProtoMessage() {}
+
+func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
+func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *CreateTokenResponse) GetToken() *Token {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *CreateTokenResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *CreateTokenResponse) GetControllers() []string {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
+}
+
+type ListTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensRequest) Reset() {
+	*x = ListTokensRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensRequest) ProtoMessage() {}
+
+func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListTokensRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{37}
+}
+
+type ListTokensResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tokens        []*Token               `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensResponse) Reset() {
+	*x = ListTokensResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensResponse) ProtoMessage() {}
+
+func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListTokensResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ListTokensResponse) GetTokens() []*Token {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+type RevokeTokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenRequest) Reset() {
+	*x = RevokeTokenRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenRequest) ProtoMessage() {}
+
+func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *RevokeTokenRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RevokeTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenResponse) Reset() {
+	*x = RevokeTokenResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenResponse) ProtoMessage() {}
+
+func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
+}
+
+type SetRolesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Roles         []string               `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRolesRequest) Reset() {
+	*x = SetRolesRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRolesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRolesRequest) ProtoMessage() {}
+
+func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRolesRequest.ProtoReflect.Descriptor instead.
+func (*SetRolesRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *SetRolesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetRolesRequest) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+type SetRolesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetRolesResponse) Reset() {
+	*x = SetRolesResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetRolesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetRolesResponse) ProtoMessage() {}
+
+func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetRolesResponse.ProtoReflect.Descriptor instead.
+func (*SetRolesResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
+}
+
+type RemoveNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Only say whether it would be refused.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveNodeRequest) Reset() {
+	*x = RemoveNodeRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveNodeRequest) ProtoMessage() {}
+
+func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
+func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *RemoveNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RemoveNodeRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type RemoveNodeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveNodeResponse) Reset() {
+	*x = RemoveNodeResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveNodeResponse) ProtoMessage() {}
+
+func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
+func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
+}
+
 var File_node_v1_node_proto protoreflect.FileDescriptor
 
 const file_node_v1_node_proto_rawDesc = "" +
@@ -1465,7 +2433,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\x8a\x03\n" +
+	"\rStatusRequest\"\xd0\x03\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -1480,7 +2448,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05ready\x18\n" +
 	" \x01(\bR\x05ready\x12\x1a\n" +
 	"\bproblems\x18\v \x03(\tR\bproblems\x12\x1a\n" +
-	"\bwarnings\x18\f \x03(\tR\bwarnings\"\x15\n" +
+	"\bwarnings\x18\f \x03(\tR\bwarnings\x12\x18\n" +
+	"\aserving\x18\r \x01(\bR\aserving\x12*\n" +
+	"\x11needed_for_quorum\x18\x0e \x01(\tR\x0fneededForQuorum\"\x15\n" +
 	"\x13ListServicesRequest\"L\n" +
 	"\x14ListServicesResponse\x124\n" +
 	"\bservices\x18\x01 \x03(\v2\x18.keelson.node.v1.ServiceR\bservices\"\x8c\x03\n" +
@@ -1522,12 +2492,14 @@ const file_node_v1_node_proto_rawDesc = "" +
 	" IssueKubernetesCredentialRequest\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12+\n" +
-	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\x88\x01\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\xa7\x01\n" +
 	"!IssueKubernetesCredentialResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12 \n" +
 	"\vauthorities\x18\x02 \x01(\fR\vauthorities\x12\x1f\n" +
 	"\vserver_name\x18\x03 \x01(\tR\n" +
-	"serverName\"+\n" +
+	"serverName\x12\x1d\n" +
+	"\n" +
+	"virtual_ip\x18\x04 \x01(\tR\tvirtualIp\"+\n" +
 	"\x13ImportImagesRequest\x12\x14\n" +
 	"\x05chunk\x18\x01 \x01(\fR\x05chunk\"F\n" +
 	"\x14ImportImagesResponse\x12.\n" +
@@ -1539,11 +2511,69 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x03R\x04size\x12\x16\n" +
-	"\x06pinned\x18\x04 \x01(\bR\x06pinned\"\x0f\n" +
-	"\rRebootRequest\"\x10\n" +
-	"\x0eRebootResponse\"\x11\n" +
-	"\x0fShutdownRequest\"\x12\n" +
-	"\x10ShutdownResponse2\x95\b\n" +
+	"\x06pinned\x18\x04 \x01(\bR\x06pinned\"%\n" +
+	"\rRebootRequest\x12\x14\n" +
+	"\x05force\x18\x01 \x01(\bR\x05force\"\x10\n" +
+	"\x0eRebootResponse\"'\n" +
+	"\x0fShutdownRequest\x12\x14\n" +
+	"\x05force\x18\x01 \x01(\bR\x05force\"\x12\n" +
+	"\x10ShutdownResponse\"\x12\n" +
+	"\x10ListNodesRequest\"F\n" +
+	"\x11ListNodesResponse\x121\n" +
+	"\amembers\x18\x01 \x03(\v2\x17.keelson.node.v1.MemberR\amembers\"\xa1\x02\n" +
+	"\x06Member\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x1d\n" +
+	"\n" +
+	"pod_ranges\x18\x04 \x03(\tR\tpodRanges\x12\x12\n" +
+	"\x04etcd\x18\x05 \x01(\tR\x04etcd\x12\x1c\n" +
+	"\tconnected\x18\x06 \x01(\bR\tconnected\x12\x18\n" +
+	"\aleaving\x18\a \x01(\bR\aleaving\x12\x1f\n" +
+	"\vetcd_leader\x18\b \x01(\bR\n" +
+	"etcdLeader\x12(\n" +
+	"\x10holds_virtual_ip\x18\t \x01(\bR\x0eholdsVirtualIp\x12\x1d\n" +
+	"\n" +
+	"machine_id\x18\n" +
+	" \x01(\tR\tmachineId\"7\n" +
+	"\rTunnelRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"$\n" +
+	"\x0eTunnelResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"-\n" +
+	"\rLocateRequest\x12\x1c\n" +
+	"\taddresses\x18\x01 \x03(\tR\taddresses\"\x10\n" +
+	"\x0eLocateResponse\"\xa1\x01\n" +
+	"\x05Token\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05roles\x18\x02 \x03(\tR\x05roles\x124\n" +
+	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x12\n" +
+	"\x04uses\x18\x04 \x01(\x05R\x04uses\x12\x12\n" +
+	"\x04used\x18\x05 \x01(\x05R\x04used\x12\x14\n" +
+	"\x05state\x18\x06 \x01(\tR\x05state\"k\n" +
+	"\x12CreateTokenRequest\x12\x14\n" +
+	"\x05roles\x18\x01 \x03(\tR\x05roles\x12+\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x12\n" +
+	"\x04uses\x18\x03 \x01(\x05R\x04uses\"y\n" +
+	"\x13CreateTokenResponse\x12,\n" +
+	"\x05token\x18\x01 \x01(\v2\x16.keelson.node.v1.TokenR\x05token\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12 \n" +
+	"\vcontrollers\x18\x03 \x03(\tR\vcontrollers\"\x13\n" +
+	"\x11ListTokensRequest\"D\n" +
+	"\x12ListTokensResponse\x12.\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x16.keelson.node.v1.TokenR\x06tokens\"$\n" +
+	"\x12RevokeTokenRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
+	"\x13RevokeTokenResponse\";\n" +
+	"\x0fSetRolesRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05roles\x18\x02 \x03(\tR\x05roles\"\x12\n" +
+	"\x10SetRolesResponse\"@\n" +
+	"\x11RemoveNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"\x14\n" +
+	"\x12RemoveNodeResponse2\x83\n" +
+	"\n" +
 	"\x04Node\x12L\n" +
 	"\aContact\x12\x1f.keelson.node.v1.ContactRequest\x1a .keelson.node.v1.ContactResponse\x12F\n" +
 	"\x05Adopt\x12\x1d.keelson.node.v1.AdoptRequest\x1a\x1e.keelson.node.v1.AdoptResponse\x12I\n" +
@@ -1557,7 +2587,18 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"ListImages\x12\".keelson.node.v1.ListImagesRequest\x1a#.keelson.node.v1.ListImagesResponse\x12I\n" +
 	"\x06Reboot\x12\x1e.keelson.node.v1.RebootRequest\x1a\x1f.keelson.node.v1.RebootResponse\x12O\n" +
-	"\bShutdown\x12 .keelson.node.v1.ShutdownRequest\x1a!.keelson.node.v1.ShutdownResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
+	"\bShutdown\x12 .keelson.node.v1.ShutdownRequest\x1a!.keelson.node.v1.ShutdownResponse\x12R\n" +
+	"\tListNodes\x12!.keelson.node.v1.ListNodesRequest\x1a\".keelson.node.v1.ListNodesResponse\x12M\n" +
+	"\x06Tunnel\x12\x1e.keelson.node.v1.TunnelRequest\x1a\x1f.keelson.node.v1.TunnelResponse(\x010\x01\x12I\n" +
+	"\x06Locate\x12\x1e.keelson.node.v1.LocateRequest\x1a\x1f.keelson.node.v1.LocateResponse2\xbc\x03\n" +
+	"\aCluster\x12X\n" +
+	"\vCreateToken\x12#.keelson.node.v1.CreateTokenRequest\x1a$.keelson.node.v1.CreateTokenResponse\x12U\n" +
+	"\n" +
+	"ListTokens\x12\".keelson.node.v1.ListTokensRequest\x1a#.keelson.node.v1.ListTokensResponse\x12X\n" +
+	"\vRevokeToken\x12#.keelson.node.v1.RevokeTokenRequest\x1a$.keelson.node.v1.RevokeTokenResponse\x12O\n" +
+	"\bSetRoles\x12 .keelson.node.v1.SetRolesRequest\x1a!.keelson.node.v1.SetRolesResponse\x12U\n" +
+	"\n" +
+	"RemoveNode\x12\".keelson.node.v1.RemoveNodeRequest\x1a#.keelson.node.v1.RemoveNodeResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
 
 var (
 	file_node_v1_node_proto_rawDescOnce sync.Once
@@ -1571,7 +2612,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -1600,51 +2641,90 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*RebootResponse)(nil),                    // 24: keelson.node.v1.RebootResponse
 	(*ShutdownRequest)(nil),                   // 25: keelson.node.v1.ShutdownRequest
 	(*ShutdownResponse)(nil),                  // 26: keelson.node.v1.ShutdownResponse
-	(*durationpb.Duration)(nil),               // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 28: google.protobuf.Timestamp
+	(*ListNodesRequest)(nil),                  // 27: keelson.node.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),                 // 28: keelson.node.v1.ListNodesResponse
+	(*Member)(nil),                            // 29: keelson.node.v1.Member
+	(*TunnelRequest)(nil),                     // 30: keelson.node.v1.TunnelRequest
+	(*TunnelResponse)(nil),                    // 31: keelson.node.v1.TunnelResponse
+	(*LocateRequest)(nil),                     // 32: keelson.node.v1.LocateRequest
+	(*LocateResponse)(nil),                    // 33: keelson.node.v1.LocateResponse
+	(*Token)(nil),                             // 34: keelson.node.v1.Token
+	(*CreateTokenRequest)(nil),                // 35: keelson.node.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),               // 36: keelson.node.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),                 // 37: keelson.node.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),                // 38: keelson.node.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),                // 39: keelson.node.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),               // 40: keelson.node.v1.RevokeTokenResponse
+	(*SetRolesRequest)(nil),                   // 41: keelson.node.v1.SetRolesRequest
+	(*SetRolesResponse)(nil),                  // 42: keelson.node.v1.SetRolesResponse
+	(*RemoveNodeRequest)(nil),                 // 43: keelson.node.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),                // 44: keelson.node.v1.RemoveNodeResponse
+	(*durationpb.Duration)(nil),               // 45: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 46: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	27, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	28, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	45, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	46, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	8,  // 2: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	28, // 3: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	27, // 4: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	27, // 5: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	46, // 3: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	45, // 4: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	45, // 5: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
 	13, // 6: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	28, // 7: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	27, // 8: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	27, // 9: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	46, // 7: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	45, // 8: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	45, // 9: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	22, // 10: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	22, // 11: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	0,  // 12: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,  // 13: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,  // 14: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	6,  // 15: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	9,  // 16: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	11, // 17: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	14, // 18: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	16, // 19: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	18, // 20: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	20, // 21: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	23, // 22: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	25, // 23: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	1,  // 24: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,  // 25: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,  // 26: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	7,  // 27: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	10, // 28: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	12, // 29: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	15, // 30: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	17, // 31: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	19, // 32: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	21, // 33: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	24, // 34: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	26, // 35: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	24, // [24:36] is the sub-list for method output_type
-	12, // [12:24] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	29, // 12: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
+	46, // 13: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	45, // 14: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	34, // 15: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	34, // 16: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	0,  // 17: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,  // 18: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,  // 19: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	6,  // 20: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	9,  // 21: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	11, // 22: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	14, // 23: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	16, // 24: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	18, // 25: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	20, // 26: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	23, // 27: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	25, // 28: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	27, // 29: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	30, // 30: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	32, // 31: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	35, // 32: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	37, // 33: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	39, // 34: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	41, // 35: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	43, // 36: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	1,  // 37: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,  // 38: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,  // 39: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	7,  // 40: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	10, // 41: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	12, // 42: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	15, // 43: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	17, // 44: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	19, // 45: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	21, // 46: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	24, // 47: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	26, // 48: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	28, // 49: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	31, // 50: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	33, // 51: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	36, // 52: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	38, // 53: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	40, // 54: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	42, // 55: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	44, // 56: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	37, // [37:57] is the sub-list for method output_type
+	17, // [17:37] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -1658,9 +2738,9 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   45,
 			NumExtensions: 0,
-			NumServices:   1,
+			NumServices:   2,
 		},
 		GoTypes:           file_node_v1_node_proto_goTypes,
 		DependencyIndexes: file_node_v1_node_proto_depIdxs,
