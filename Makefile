@@ -6,7 +6,7 @@ export GOFLAGS := -trimpath -buildvcs=false
 export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 
 # The race detector needs cgo, and so a second build. These packages are light.
-RACE := ./services/graph/... ./services/logs ./services/process ./qemu/lan
+RACE := ./services/graph/... ./services/logs ./services/process ./services/relay ./qemu/lan
 GENERATED := node/v1/node.pb.go node/v1/node_grpc.pb.go
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
@@ -32,7 +32,7 @@ test-all: setup-qemu build
 	qemu-tests/run "$$RUN"
 
 bench: setup-qemu build
-	go test -vet=off -tags qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x ./qemu-tests/bench
+	go test -vet=off -tags qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./qemu-tests/bench ./harness ./services/peers
 
 test-bazel: build
 	tools/compare-bazel

@@ -147,6 +147,14 @@ func (n *Node) Expose(port uint16) string {
 	return listener.Addr().String()
 }
 
+// DialAlias connects to the apiserver's alias, as the node's own programs do.
+func (n *Node) DialAlias(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "unix", n.Path(inside.AliasSocket))
+}
+
+// Host returns the node's place on the network.
+func (n *Node) Host() lan.Host { return n.host }
+
 // Processes returns the host's IDs of the node's init and its children.
 func (n *Node) Processes() []int {
 	pids := []int{n.init.Pid}

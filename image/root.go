@@ -63,6 +63,8 @@ func (b *Builder) addEtc(t *tree) {
 	for _, target := range []string{layout.OSRelease, layout.Hosts, layout.ResolvConf, layout.MachineID} {
 		t.link("etc/"+path.Base(target), target)
 	}
+	t.link("opt", layout.Opt)
+	t.link("etc/cni", layout.OtherCNI)
 	t.link("etc/mtab", "/proc/self/mounts")
 	t.file("etc/passwd", []byte("root:x:0:0::/:\nnobody:x:65534:65534::/:\n"))
 	t.file("etc/group", []byte("root:x:0:\nnogroup:x:65534:\n"))

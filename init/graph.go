@@ -6,6 +6,7 @@ import (
 	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
+	"github.com/keelson-os/keelson/network/mesh"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/release"
@@ -16,12 +17,18 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/kubeproc"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/nodeapi"
+	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/pki/pkistore"
 	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/seat"
+	"github.com/keelson-os/keelson/services/steward"
+	"github.com/keelson-os/keelson/services/virtualip"
 )
 
 // node is what PID 1 has before any service runs.
@@ -40,30 +47,53 @@ func (n node) services() []graph.Service {
 	devices, state, data := hardware.Devices, hardware.State, hardware.Data
 	var (
 		archive    = graph.NewValue[logs.Archive]("saved logs")
+		leases     = graph.NewValue[uplink.Leases]("the cards' leases")
 		network    = graph.NewValue[uplink.State]("the network's settings")
 		address    = graph.NewValue[netip.Addr]("the node's address")
 		seed       = graph.NewValue[identity.Search]("the seed")
 		self       = graph.NewValue[*identity.Identity]("the identity")
 		names      = graph.NewValue[hosts.Names]("the node's names")
-		ranges     = graph.NewValue[podnet.Ranges]("the pod ranges")
+		subnet     = graph.NewValue[netip.Prefix]("the nodes' subnet")
+		podRanges  = graph.NewValue[podnet.Settings]("the pod ranges")
 		epoch      = graph.NewValue[clock.Epoch]("the clock's epoch")
 		timeliness = graph.NewValue[clock.State]("the clock's state")
+		book       = graph.NewValue[*membership.Book]("what is known of the cluster")
+		claim      = graph.NewValue[membership.Claim]("the claim to a seat")
+		duties     = graph.NewValue[membership.Duties]("the node's duties")
+		peerNames  = graph.NewValue[hosts.Peers]("the members' names")
+		peerRanges = graph.NewValue[mesh.Peers]("the members' pod ranges")
 		resolvable = graph.NewValue[hosts.Written]("the hosts file")
+		caller     = graph.NewValue[*peers.Node]("calls to other nodes")
+		seated     = graph.NewValue[*identity.Seat]("the seat")
 		etcd       = graph.NewValue[consensus.Member]("etcd")
 		roots      = graph.NewValue[pki.PKI]("the PKI")
+		store      = graph.NewValue[*membership.Store]("the membership in etcd")
+		relayed    = graph.NewValue[relay.Open]("the way to the apiservers")
 		leaves     = graph.NewValue[credentials.Dir]("Kubernetes' credentials")
 		adoption   = &identity.Adoption{}
 	)
 	all := append(n.Services(hardware, n.logs, n.power),
 		logs.Save(n.logs, layout.Logs, n.BootID, data, archive),
-		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, State: network, Address: address}.Service(),
+		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, State: leases}.Service(),
 		n.Seed.Service(devices, seed),
-		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, State: state, Seed: seed, Identity: self, Names: names, Ranges: ranges}.Service(),
-		clock.Clock{Adjuster: n.Clock, Floor: n.release.Built, Network: network, Identity: self, Epoch: epoch, State: timeliness}.Service(),
-		hosts.Service(layout.Hosts, names, address, resolvable),
-		consensus.Service(n.Reaper, n.logs, self, resolvable, etcd),
-		pkistore.Service(layout.PKICache, self, etcd, roots),
-		credentials.Synthesiser{Identity: self, PKI: roots, Address: address, Epoch: epoch, Dir: leaves}.Service(layout.KubeCredentials),
+		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(layout.Roster),
+			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges, Subnet: subnet}.Service(),
+		uplink.Choose(leases, subnet, network, address),
+		clock.Clock{Adjuster: n.Clock, Floor: n.release.Built, Network: leases, Identity: self, Epoch: epoch, State: timeliness}.Service(),
+		membership.Keeper{Identity: self, Network: network, Book: book, Claim: claim, Duties: duties, Hosts: peerNames, Mesh: peerRanges}.Service(),
+		hosts.Service(layout.Hosts, names, address, peerNames, resolvable),
+		peers.Follower(n.BootID, self, book, caller),
+
+		// Without a seat, all that needs one is off, and the node is a worker.
+		seat.Service(claim, caller, seated),
+		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Member: etcd}.Service(),
+		pkistore.Service(layout.PKICache, seated, etcd, roots),
+		steward.Steward{Identity: self, Seat: seated, Book: book, Etcd: etcd, PKI: roots, Store: store}.Service(),
+		virtualip.Service(self, book, address, seated),
+
+		peers.API{Node: caller, Seat: seated, Store: store, PKI: roots}.Service(),
+		relay.Service(book, duties, relayed),
+		credentials.Synthesiser[*peers.Node]{Identity: self, Duties: duties, Address: address, Epoch: epoch, Network: network, PKI: roots, Signer: caller, Dir: leaves}.Service(layout.KubeCredentials),
 	)
 
 	var containerd *graph.Value[runtime.Socket]
@@ -73,16 +103,17 @@ func (n node) services() []graph.Service {
 		containerd = graph.NewValue[runtime.Socket]("containerd")
 		beforeKubernetes = append(beforeKubernetes, podNetwork, guarded)
 		all = append(all,
-			podnet.Network{Reaper: n.Reaper, Drivers: devices, Ranges: ranges, Uplink: network, Ready: podNetwork}.Service(),
+			podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: podRanges, Data: data, Uplink: network, Ready: podNetwork}.Service(),
+			mesh.Mesh{Drivers: devices, Settings: podRanges, Bridge: podNetwork, Uplink: network, Peers: peerRanges}.Service(),
 			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Identity: self, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
-			pods.Service(containerd, guarded),
+			pods.Service(book, duties, containerd, guarded),
 		)
 	}
 
 	return append(all,
-		kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view,
-			Identity: self, Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Containerd: containerd}.Service(),
-		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption,
-			Seed: seed, Identity: self, Network: network, Clock: timeliness, State: state, Archive: archive, PKI: roots, Containerd: containerd}.Service(),
+		kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: self, Book: book, Duties: duties,
+			Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Relay: relayed, Containerd: containerd}.Service(),
+		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption, Seed: seed, Identity: self,
+			Network: leases, Clock: timeliness, State: state, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
 	)
 }

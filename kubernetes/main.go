@@ -12,15 +12,9 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
-	"github.com/keelson-os/keelson/kubernetes/apiserver"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/controllers"
 	"github.com/keelson-os/keelson/kubernetes/direct"
-	"github.com/keelson-os/keelson/kubernetes/dns"
-	"github.com/keelson-os/keelson/kubernetes/kubelet"
 	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/kubernetes/proxy"
-	"github.com/keelson-os/keelson/kubernetes/scheduler"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/logs"
@@ -41,25 +35,10 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	ctx, exit := context.WithCancelCause(ctx)
 	defer exit(nil)
 	go idle.Follow(ctx, idle.Heap, idle.Timers)
-	// This must come before the kubelet is constructed.
-	attacher, err := controllers.NewAttacher(ctx, config)
+	parent := newParent(conn)
+	services, err := wire(ctx, config, local, parent)
 	if err != nil {
 		return err
-	}
-
-	parent := newParent(conn)
-	api := graph.NewValue[component.APIServer]("the apiserver")
-	etcd, etcdStandIn := parent.standIn(link.Consensus)
-	services := []graph.Service{
-		etcdStandIn,
-		apiserver.Service(config, local, etcd, api),
-		scheduler.Service(config, api),
-		controllers.Service(config, local, attacher, api),
-		dns.Service(config, api),
-	}
-	if config.Pods {
-		containerd, containerdStandIn := parent.standIn(link.Containerd)
-		services = append(services, containerdStandIn, kubelet.Service(config, api, containerd), kubelet.NodeService(config, api), proxy.Service(config, api))
 	}
 	for i := range services {
 		services[i] = adapt(services[i], exit)

@@ -13,30 +13,40 @@ import (
 type parent struct {
 	conn      *process.Link[link.Up, link.Down]
 	endpoints map[string]chan string
+	clusters  chan link.Cluster
 }
 
 func newParent(conn *process.Link[link.Up, link.Down]) parent {
-	return parent{conn, map[string]chan string{}}
+	return parent{conn, map[string]chan string{}, make(chan link.Cluster)}
 }
 
-// standIn returns a service that provides the address of one of PID 1's, while that is up.
-func (p parent) standIn(name string) (*graph.Value[string], graph.Service) {
-	value, addresses := graph.NewValue[string](name), make(chan string)
-	p.endpoints[name] = addresses
-	return value, graph.Service{Name: name, Provides: graph.Keys(value), Run: func(ctx context.Context) error {
+// standIn returns a service, under the name of one of PID 1's, that passes on what PID 1 says.
+func standIn[Message, T any](name string, value *graph.Value[T], messages <-chan Message, content func(Message) (T, bool)) graph.Service {
+	return graph.Service{Name: name, Provides: graph.Keys(value), Run: func(ctx context.Context) error {
 		for {
 			select {
 			case <-ctx.Done():
 				return nil
-			case address := <-addresses:
-				if address == "" {
-					value.Withdraw(ctx, "not running")
+			case message := <-messages:
+				if c, up := content(message); up {
+					value.Provide(ctx, c)
 				} else {
-					value.Provide(ctx, address)
+					value.Withdraw(ctx, "not running")
 				}
 			}
 		}
 	}}
+}
+
+func (p parent) addressesOf(name string) <-chan string {
+	p.endpoints[name] = make(chan string)
+	return p.endpoints[name]
+}
+
+// endpoint returns a stand-in that provides the address of one of PID 1's services, while that is up.
+func (p parent) endpoint(name string) (*graph.Value[string], graph.Service) {
+	value := graph.NewValue[string](name)
+	return value, standIn(name, value, p.addressesOf(name), func(address string) (string, bool) { return address, address != "" })
 }
 
 func (p parent) obey(g *graph.Graph) error {
@@ -47,6 +57,8 @@ func (p parent) obey(g *graph.Graph) error {
 			return fmt.Errorf("listen to PID 1: %w", err)
 		case message.Endpoint != nil:
 			p.endpoints[message.Endpoint.Service] <- message.Endpoint.Address
+		case message.Cluster != nil:
+			p.clusters <- *message.Cluster
 		default:
 			if err := g.Restart(message.Restart); err != nil {
 				return err

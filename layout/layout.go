@@ -38,6 +38,9 @@ const (
 const (
 	State    = "/state"
 	Identity = State + "/identity.json"
+	Joining  = State + "/joining.json"
+	Roster   = State + "/roster.json"
+	Seat     = State + "/seat.json"
 	PKICache = State + "/pki.json"
 	EtcdData = State + "/etcd"
 )
@@ -48,11 +51,16 @@ const (
 	Logs           = Data + "/log/keelson"
 	ContainerdRoot = Data + "/lib/containerd"
 	KubeletRoot    = Data + "/lib/kubelet"
+	// Opt and OtherCNI are linked from /opt and /etc/cni, for CNI plugins that pods install.
+	Opt      = Data + "/opt"
+	OtherCNI = Data + "/lib/cni-config"
 )
 
 // Ports. The node API's is part of the public API: see client.Port.
 const (
 	APIServerPort  = 6443
+	PeerPort       = 7444
+	WireGuardPort  = 51821 // UDP; not the usual one, which a CNI plugin or a VPN may want
 	KubeletPort    = 10250
 	EtcdClientPort = 2379
 	EtcdPeerPort   = 2380
@@ -68,8 +76,21 @@ const (
 	ClusterDomain = "cluster.local"
 	// DNSAddress is where pods find cluster DNS, on their own node.
 	DNSAddress = "169.254.20.10"
+	// DNSAddress6 takes its place where pods have no IPv4.
+	DNSAddress6 = "fd6b:6565:6c73::10"
+	// PodBridge and MeshLink are the links of the pod network.
+	PodBridge = "pods0"
+	MeshLink  = "mesh0"
 	// PauseImage is the name of the sandbox image in PauseArchive.
 	PauseImage = "keelson.internal/pause:1"
+)
+
+// Annotations on Kubernetes' objects.
+const (
+	// CordonedForBoot holds the boot in which a Node was cordoned for a reboot. In any other it is uncordoned.
+	CordonedForBoot = "keelson.io/cordoned-for-boot"
+	// AnnouncedBy names the node that answers for a Service's load balancer addresses.
+	AnnouncedBy = "keelson.io/announced-by"
 )
 
 // RootHashParameter is the kernel parameter that names the root to run.

@@ -3,6 +3,7 @@
 //
 //	machines.json        a "keelson-machines" document: the [Settings]
 //	lan.lock, lan.log    the process that is the network
+//	lan.sock             where that process takes orders
 //	gateway/PORT.sock    if it exists, guests reach it at that TCP port of the gateway
 //	NAME/disk.raw        a machine's disk, sparse
 //	NAME/firmware.fd     its UEFI variables
@@ -21,12 +22,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu/lan"
 )
 
 const settingsFile = "machines.json"
@@ -74,27 +75,68 @@ func Create(dir string, settings Settings, plans ...Plan) (*Cluster, error) {
 	if err := errors.Join(os.RemoveAll(c.dir), os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700)); err != nil {
 		return nil, err
 	}
-	// Loopback addresses of its own keep the cluster's ports apart from other clusters'.
-	var random [2]byte
-	rand.Read(random[:])
-	for i, plan := range plans {
-		m := &Machine{Name: plan.Name, Host: lan.Host(10 + i), dir: filepath.Join(c.dir, plan.Name)}
-		m.Loopback = netip.AddrFrom4([4]byte{127, 64 + random[0]%128, random[1], byte(m.Host)})
-		var err1, err2 error
-		m.NodeAPI, err1 = freePort(m.Loopback, client.Port)
-		m.Kubernetes, err2 = freePort(m.Loopback, layout.APIServerPort)
-		if err := errors.Join(err1, err2, m.create(plan)); err != nil {
-			return nil, err
-		}
-		c.Machines = append(c.Machines, m)
-	}
-	if err := c.Save(); err != nil {
+	if err := c.Add(plans...); err != nil {
 		return nil, err
 	}
 	if err := os.Rename(c.dir, dir); err != nil {
 		return nil, err
 	}
 	return Open(dir)
+}
+
+// MaxMachines leaves the upper half of the network to addresses that move.
+const MaxMachines = 100
+
+// Add makes more machines, which are off. Either all of them appear, or none.
+func (c *Cluster) Add(plans ...Plan) error {
+	// Loopback addresses of its own keep the cluster's ports apart from other clusters'.
+	loopback := [4]byte{127}
+	rand.Read(loopback[1:3])
+	if loopback[1] = 64 + loopback[1]%128; len(c.Machines) > 0 {
+		loopback = c.Machines[0].Loopback.As4()
+	}
+	for _, plan := range plans {
+		m := &Machine{Name: plan.Name, Host: 10, dir: filepath.Join(c.dir, plan.Name)}
+		for slices.ContainsFunc(c.Machines, func(other *Machine) bool { return other.Host == m.Host }) {
+			m.Host++
+		}
+		if len(c.Machines) >= MaxMachines {
+			return fmt.Errorf("a local cluster has at most %d machines", MaxMachines)
+		}
+		loopback[3] = byte(m.Host)
+		m.Loopback = netip.AddrFrom4(loopback)
+		var err1, err2 error
+		m.NodeAPI, err1 = freePort(m.Loopback, client.Port)
+		m.Kubernetes, err2 = freePort(m.Loopback, layout.APIServerPort)
+		if err := errors.Join(err1, err2, os.RemoveAll(m.dir), m.create(plan)); err != nil {
+			return err
+		}
+		c.Machines = append(c.Machines, m)
+	}
+	return c.saveMachines()
+}
+
+// Remove cuts a machine's power, and deletes it with its disk.
+func (c *Cluster) Remove(m *Machine) error {
+	if err := m.Cut(); err != nil {
+		return err
+	}
+	c.Machines = slices.DeleteFunc(c.Machines, func(other *Machine) bool { return other == m })
+	if err := c.saveMachines(); err != nil {
+		return err
+	}
+	return os.RemoveAll(m.dir)
+}
+
+func (c *Cluster) saveMachines() error {
+	if err := c.Save(); err != nil || c.lan().pid() == 0 {
+		return err
+	}
+	// A network that an earlier release started takes no orders, and is started afresh.
+	if c.order(order{Reload: true}) != nil {
+		return c.StopLAN()
+	}
+	return nil
 }
 
 // freePort returns the first port from the usual one on that nothing listens at.

@@ -58,11 +58,9 @@ func (c *Cluster) ServeLAN(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, m := range c.Machines {
-		if err := m.forward(ctx, network); err != nil {
-			return err
-		}
-		go m.keepPlugged(ctx, network)
+	s := &switchboard{dir: c.dir, network: network, attached: map[string]context.CancelFunc{}}
+	if err := errors.Join(s.reload(ctx), s.listen(ctx)); err != nil {
+		return err
 	}
 	log.Print(lanIsUp)
 	for {

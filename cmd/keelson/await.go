@@ -41,6 +41,10 @@ type watch struct {
 	// machine and console are nil unless the node is a local machine that is being started.
 	machine *qemu.Machine
 	console *qemu.Console
+	// enough, if set, ends the wait early.
+	enough func(context.Context) bool
+	// provided, if set, must hold too.
+	provided func(*nodev1.StatusResponse) bool
 
 	session  *session
 	restarts map[string]int32 // as first seen
@@ -67,7 +71,7 @@ func (c *cli) awaitReady(ctx context.Context, w *watch) error {
 	if err != nil && w.machine != nil {
 		lines := w.machine.Console().Lines()
 		return fmt.Errorf("%w\n\nThe console's last lines:\n  %s", err, strings.Join(lines[max(len(lines)-consoleTail, 0):], "\n  "))
-	} else if err == nil {
+	} else if err == nil && w.enough == nil {
 		progress(w.node.Name + ": ready")
 	}
 	return err
@@ -86,15 +90,20 @@ func (c *cli) poll(ctx context.Context, w *watch) error {
 			w.trouble = plain(err).Error()
 		case status.GetBootId() == w.oldBoot:
 			w.trouble = "it has not finished shutting down"
-		case status.GetReady():
+		case w.enough != nil && w.enough(ctx):
+			return nil
+		case w.enough == nil && status.GetReady() && (w.provided == nil || w.provided(status)):
 			// The first contact may have come before the node had an authority to pin.
 			_, err := c.ask(ctx, w.node)
 			return err
 		default:
 			w.trouble = strings.Join(status.GetProblems(), "; ")
-			if err := w.checkFailures(services); err != nil {
-				return err
+			if strings.Contains(w.trouble, "no longer accepts this node") {
+				return errors.New(w.trouble)
 			}
+		}
+		if err := w.checkFailures(services); err != nil {
+			return err
 		}
 	}
 	return ctx.Err()

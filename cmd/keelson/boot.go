@@ -52,7 +52,7 @@ func (c *cli) boot() *cobra.Command {
 // timeline takes services with their providers first.
 func timeline(services []*nodev1.Service) (rows []bootRow) {
 	index, last := map[string]int{}, bootRow{}
-	for i, s := range services {
+	for i, s := range slices.DeleteFunc(services, func(s *nodev1.Service) bool { return s.GetState() == "off" }) {
 		row := bootRow{Name: s.GetName(), Began: s.GetFirstStarted().AsDuration().Seconds(), Ready: s.GetFirstReady().AsDuration().Seconds()}
 		latest := 0.0
 		for _, name := range slices.Concat(s.GetNeeds(), s.GetWatches()) {

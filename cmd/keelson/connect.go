@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,45 +24,15 @@ type session struct {
 	node home.Node
 	// status is what the node said when we connected.
 	status *nodev1.StatusResponse
+	// carrier is the session that this one is tunnelled through, if any.
+	carrier *session
 }
 
-// nodes returns the node of --node, or else all.
-func (c *cli) nodes() ([]home.Node, error) {
-	cluster, err := c.home.Cluster()
-	if err != nil {
-		return nil, err
+func (s *session) Close() error {
+	if s.carrier != nil {
+		defer s.carrier.Close()
 	}
-	return cluster.Pick(c.node)
-}
-
-// onNode calls use with the node of --node, or else the first.
-func (c *cli) onNode(ctx context.Context, use func(context.Context, *session) error) error {
-	nodes, err := c.nodes()
-	if err != nil {
-		return err
-	}
-	return c.on(ctx, nodes[0], use)
-}
-
-// onEach calls use with the node of --node, or else with every node, also after one fails.
-func (c *cli) onEach(ctx context.Context, use func(context.Context, *session) error) error {
-	nodes, err := c.nodes()
-	for _, node := range nodes {
-		err = errors.Join(err, c.on(ctx, node, use))
-	}
-	return err
-}
-
-func (c *cli) on(ctx context.Context, node home.Node, use func(context.Context, *session) error) error {
-	s, err := c.connect(ctx, node)
-	if err == nil {
-		defer s.Close()
-		err = use(ctx, s)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", node.Name, plain(err))
-	}
-	return nil
+	return s.Client.Close()
 }
 
 // bounded gives use a deadline.
@@ -88,9 +59,9 @@ func plain(err error) error {
 	return fmt.Errorf("the node API does not answer (%s)", failure.GRPCStatus().Message())
 }
 
-// connect trusts the pinned authorities, or else a proof of the secret. That is
+// dial trusts the pinned authorities, or else a proof of the secret. That is
 // how they come to be pinned, and how a node that has lost its state is heard.
-func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
+func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	cluster, err1 := c.home.Cluster()
@@ -110,7 +81,7 @@ func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
 		}
 		pinnedErr = err
 	}
-	conn, authorities, err := client.Contact(ctx, node.NodeAPI, user, cluster.Secret)
+	conn, authorities, err := client.Contact(ctx, node.NodeAPI, user, cmp.Or(node.Secret, cluster.Secret))
 	switch {
 	case err != nil && pinnedErr != nil:
 		return nil, pinnedErr
@@ -131,11 +102,14 @@ func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
 
 func begin(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
 	reply, err := conn.Status(ctx, &nodev1.StatusRequest{})
+	if err == nil && reply.GetName() != node.Name && reply.GetName() != "" && node.Name != "" {
+		err = fmt.Errorf("%s answers at its address, %s", reply.GetName(), node.NodeAPI)
+	}
 	if err != nil {
 		conn.Close()
 		return nil, err
 	}
-	return &session{conn, node, reply}, nil
+	return &session{Client: conn, node: node, status: reply}, nil
 }
 
 // ask returns a node's status.

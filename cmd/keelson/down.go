@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/qemu"
@@ -45,20 +46,26 @@ func (c *cli) down() *cobra.Command {
 func stop(ctx context.Context, local *qemu.Cluster) error {
 	patience, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
+	var all errgroup.Group
 	for _, m := range local.Machines {
 		if m.PID() == 0 {
 			continue
 		}
 		progress(m.Name + ": pressing the power button")
-		err := m.Stop(patience)
-		if err != nil && ctx.Err() == nil {
-			progress(fmt.Sprintf("%s: pulling the plug, since it did not shut down: %v", m.Name, err))
-			err = m.Cut()
-		}
-		if err != nil {
+		all.Go(func() error {
+			err := m.Stop(patience)
+			if err != nil && ctx.Err() == nil {
+				progress(fmt.Sprintf("%s: pulling the plug, since it did not shut down: %v", m.Name, err))
+				err = m.Cut()
+			}
+			if err == nil {
+				progress(m.Name + ": off")
+			}
 			return err
-		}
-		progress(m.Name + ": off")
+		})
+	}
+	if err := all.Wait(); err != nil {
+		return err
 	}
 	return local.StopLAN()
 }

@@ -38,14 +38,20 @@ func (c *cli) issue(ctx context.Context, ttl time.Duration) (kubeconfig []byte, 
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	err = c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
+	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
 		reply, err := s.IssueKubernetesCredential(ctx, &nodev1.IssueKubernetesCredentialRequest{PublicKey: public, Ttl: durationpb.New(ttl)})
 		if err != nil {
 			return err
 		}
+		server := s.node.Kubernetes
+		if virtual := reply.GetVirtualIp(); virtual != "" && c.node == "" && !s.node.Forwarded() {
+			server = s.node.At(virtual).Kubernetes
+		} else if server == "" {
+			return errors.New("this home has no address for its apiserver; leave --node out")
+		}
 		const name, user = "keelson", "keelson-admin"
 		kubeconfig, err = clientcmd.Write(api.Config{
-			Clusters:  map[string]*api.Cluster{name: {Server: "https://" + s.node.Kubernetes, TLSServerName: reply.GetServerName(), CertificateAuthorityData: reply.GetAuthorities()}},
+			Clusters:  map[string]*api.Cluster{name: {Server: "https://" + server, TLSServerName: reply.GetServerName(), CertificateAuthorityData: reply.GetAuthorities()}},
 			AuthInfos: map[string]*api.AuthInfo{user: {ClientCertificateData: reply.GetCertificate(), ClientKeyData: private}},
 			Contexts:  map[string]*api.Context{name: {Cluster: name, AuthInfo: user}}, CurrentContext: name,
 		})

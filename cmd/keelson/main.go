@@ -56,7 +56,7 @@ func (c *cli) root() *cobra.Command {
 	}
 	root.PersistentFlags().StringVar(&c.node, "node", "", "the node to act on")
 	root.PersistentFlags().BoolVarP(&c.yes, "yes", "y", false, "do not ask before destroying something")
-	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
+	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
 		c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
 }
 
@@ -76,12 +76,12 @@ func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
 	return parent
 }
 
-// command makes a command. use names its arguments, all of which are required.
+// command makes a command. use names its arguments, all of which are required. The last may end in "...".
 func command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != len(strings.Fields(use))-1 {
+			if least := len(strings.Fields(use)) - 1; len(args) < least || len(args) > least && !strings.HasSuffix(use, "...") {
 				return fmt.Errorf("usage: %s", cmd.UseLine())
 			}
 			return nil

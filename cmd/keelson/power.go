@@ -14,40 +14,82 @@ import (
 // stopTimeout is more than a node's own deadline for shutting down.
 const stopTimeout = 10 * time.Minute
 
+type powerOptions struct{ noWait, force, all bool }
+
+// A powerAction is a request to a node, and the wait for its outcome.
+type powerAction struct {
+	request func(ctx context.Context, s *session, force bool) error
+	await   func(context.Context, *session) error
+}
+
 func (c *cli) reboot() *cobra.Command {
-	return c.powerCommand("reboot", "Stop a node's pods, restart it, and wait until it is ready", func(ctx context.Context, s *session) error {
-		_, err := s.Reboot(ctx, &nodev1.RebootRequest{})
+	o := &powerOptions{}
+	cmd := c.powerCommand("reboot", "Drain a node, restart it, and wait until it is ready", o, powerAction{func(ctx context.Context, s *session, force bool) error {
+		_, err := s.Reboot(ctx, &nodev1.RebootRequest{Force: force})
 		return err
 	}, func(ctx context.Context, s *session) error {
 		return c.awaitReady(ctx, &watch{node: s.node, oldBoot: s.status.GetBootId(), timeout: stopTimeout + startTimeout})
-	})
+	}})
+	cmd.Flags().BoolVar(&o.all, "all", false, "every node, each once the one before is ready")
+	cmd.MarkFlagsMutuallyExclusive("all", "no-wait")
+	return cmd
 }
 
 func (c *cli) shutdown() *cobra.Command {
-	return c.powerCommand("shutdown", "Stop a node's pods, and turn it off", func(ctx context.Context, s *session) error {
-		_, err := s.Shutdown(ctx, &nodev1.ShutdownRequest{})
+	return c.powerCommand("shutdown", "Drain a node, and turn it off", &powerOptions{}, powerAction{func(ctx context.Context, s *session, force bool) error {
+		_, err := s.Shutdown(ctx, &nodev1.ShutdownRequest{Force: force})
 		return err
-	}, c.awaitOff)
+	}, c.awaitOff})
 }
 
-func (c *cli) powerCommand(name, short string, request, await func(context.Context, *session) error) *cobra.Command {
-	var noWait bool
+func (c *cli) powerCommand(name, short string, o *powerOptions, action powerAction) *cobra.Command {
 	cmd := command(name, short, func(ctx context.Context, _ []string) error {
-		if nodes, _ := c.nodes(); len(nodes) > 1 {
+		nodes, err := c.targets(ctx)
+		switch {
+		case err != nil:
+			return err
+		case o.all && c.node != "":
+			return errors.New("give --all or --node, not both")
+		case len(nodes) > 1 && !o.all:
 			return errors.New("say which node, with --node")
 		}
-		return c.onNode(ctx, func(ctx context.Context, s *session) error {
-			if err := bounded(request)(ctx, s); err != nil {
+		for i, node := range nodes {
+			if err := c.on(ctx, node, func(ctx context.Context, s *session) error { return c.power(ctx, s, *o, action, i > 0) }); err != nil {
 				return err
 			}
-			if progress(s.node.Name + ": stopping its pods and services"); noWait {
-				return nil
-			}
-			return await(ctx, s)
-		})
+		}
+		return nil
 	})
-	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return as soon as the node has the request")
+	cmd.Flags().BoolVar(&o.noWait, "no-wait", false, "return as soon as the node has the request")
+	cmd.Flags().BoolVar(&o.force, "force", false, "do not drain it, and go ahead even if etcd loses its quorum")
 	return cmd
+}
+
+// power waits a little for the quorum if another node has just been restarted, since the others may not have heard yet.
+func (c *cli) power(ctx context.Context, s *session, o powerOptions, action powerAction, afterAnother bool) error {
+	for tries := 20; afterAnother && s.status.GetNeededForQuorum() != "" && tries > 0 && pause(ctx); tries-- {
+		if status, err := c.ask(ctx, s.node); err == nil {
+			s.status = status
+		}
+	}
+	if !o.force {
+		if reason := s.status.GetNeededForQuorum(); reason != "" {
+			return errors.New(reason + "; --force goes ahead anyway")
+		}
+		// A lone node's pods have nowhere to go, and one that is no member has none.
+		if members, _ := c.members(ctx, s); len(members) > 1 {
+			if err := c.drain(ctx, s.node.Name, forRestart, s.status.GetBootId()); err != nil {
+				return fmt.Errorf("%w; --force goes ahead anyway", err)
+			}
+		}
+	}
+	if err := bounded(func(ctx context.Context, s *session) error { return action.request(ctx, s, o.force) })(ctx, s); err != nil {
+		return err
+	}
+	if progress(s.node.Name + ": stopping its pods and services"); o.noWait {
+		return nil
+	}
+	return action.await(ctx, s)
 }
 
 // awaitOff waits for a local machine's QEMU to end, or else for the node API, which stops last.

@@ -47,9 +47,9 @@ func (r statusRow) notes() (notes []string) {
 
 func (c *cli) status() *cobra.Command {
 	return report("status", "Show each node, and what is wrong with it", "NODE STATE ROLES ADDRESSES VERSION KUBERNETES UPTIME", func(ctx context.Context, _ []string) (rows []statusRow, err error) {
-		nodes, err := c.nodes()
-		for _, node := range nodes {
-			s, failure := c.ask(ctx, node)
+		nodes, err := c.targets(ctx)
+		for i, answer := range c.askAll(ctx, nodes) {
+			node, s, failure := nodes[i], answer.status, answer.err
 			row := statusRow{
 				Name: node.Name, State: "not-ready", Roles: orEmpty(s.GetRoles()), Addresses: orEmpty(s.GetAddresses()),
 				Version: s.GetVersion(), KubernetesVersion: s.GetKubernetesVersion(), MachineID: s.GetMachineId(), BootID: s.GetBootId(),
@@ -79,17 +79,17 @@ func (r versionRow) cells() []string { return []string{r.Of, r.Version, r.Kubern
 func (c *cli) version() *cobra.Command {
 	return report("version", "Show this command's version, and that of each node that answers", "OF VERSION KUBERNETES", func(ctx context.Context, _ []string) ([]versionRow, error) {
 		rows := []versionRow{{"client", version, kubernetes.Get().GitVersion}}
-		nodes, err := c.nodes()
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		nodes, err := c.targets(ctx)
 		if err != nil && c.node != "" {
 			return rows, err
 		}
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		for _, node := range nodes {
-			if s, err := c.ask(ctx, node); err != nil {
-				progress(node.Name + ": " + err.Error())
+		for i, answer := range c.askAll(ctx, nodes) {
+			if answer.err != nil {
+				progress(nodes[i].Name + ": " + answer.err.Error())
 			} else {
-				rows = append(rows, versionRow{node.Name, s.GetVersion(), s.GetKubernetesVersion()})
+				rows = append(rows, versionRow{nodes[i].Name, answer.status.GetVersion(), answer.status.GetKubernetesVersion()})
 			}
 		}
 		return rows, nil

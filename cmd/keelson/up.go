@@ -9,12 +9,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
@@ -25,6 +27,7 @@ const (
 	firstController  = "controller-1"
 	isolatedVariable = "KEELSON_ISOLATED"
 	defaultMemory    = 2048
+	maxControllers   = 7
 	minMemory        = 512
 	maxMemory        = 1 << 20
 	// emulatedSlowdown stretches a node's deadlines unless the configuration does.
@@ -35,12 +38,16 @@ type upOptions struct {
 	controllers, workers, memory int
 	config, image                string
 	isolated                     bool
-	timeout                      time.Duration
+	// counted says that --controllers was given. Otherwise a first controller that was deleted stays so.
+	counted bool
+	timeout time.Duration
 }
 
 func (c *cli) up() *cobra.Command {
 	o := upOptions{timeout: startTimeout}
-	cmd := command("up", "Start a local cluster under QEMU, or start what is stopped of it", func(ctx context.Context, _ []string) error {
+	var cmd *cobra.Command
+	cmd = command("up", "Start a local cluster under QEMU, or start what is stopped of it", func(ctx context.Context, _ []string) error {
+		o.counted = cmd.Flags().Changed("controllers")
 		settings, err := readConfig(o.config)
 		if err := errors.Join(err, o.check(), qemu.CheckHost()); err != nil {
 			return err
@@ -49,20 +56,24 @@ func (c *cli) up() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		all, ctx := errgroup.WithContext(ctx)
 		for _, w := range watches {
-			if err := c.awaitReady(ctx, w); err != nil {
-				return fmt.Errorf("%s: %w", w.node.Name, err)
-			}
+			all.Go(func() error { return named(w.node.Name, c.awaitReady(ctx, w)) })
+		}
+		if err := all.Wait(); err != nil {
+			return err
+		}
+		for _, w := range watches {
 			progress(fmt.Sprintf("%s: its NodePorts are at %s", w.node.Name, w.machine.Loopback))
 		}
 		progress(`The cluster is up. Try "keelson kubectl get nodes".`)
 		return nil
 	})
 	flags := cmd.Flags()
-	flags.IntVar(&o.controllers, "controllers", 1, "the number of controllers, which run pods too")
-	flags.IntVar(&o.workers, "workers", 0, "the number of workers")
+	flags.IntVar(&o.controllers, "controllers", 1, "have controller-1 to controller-N, which run pods too")
+	flags.IntVar(&o.workers, "workers", 0, "have worker-1 to worker-N")
 	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
-	flags.StringVar(&o.image, "image", "", "a new cluster's disk image (default: keelson-amd64.raw beside this command)")
+	flags.StringVar(&o.image, "image", "", "new machines' disk image (default: keelson-amd64.raw beside this command)")
 	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
 	flags.BoolVar(&o.isolated, "isolated", false, "keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1")
 	flags.Var((*duration)(&o.timeout), "timeout", "how long to wait for a node to be ready")
@@ -71,8 +82,10 @@ func (c *cli) up() *cobra.Command {
 
 func (o *upOptions) check() error {
 	switch {
-	case o.controllers != 1 || o.workers != 0:
-		return errors.New("this release runs clusters of one controller and no workers")
+	case o.controllers < 1 || o.controllers > maxControllers:
+		return fmt.Errorf("--controllers is %d, and must be from 1 to %d", o.controllers, maxControllers)
+	case o.workers < 0 || o.controllers+o.workers > qemu.MaxMachines:
+		return fmt.Errorf("--workers is %d, and must be from 0 to %d", o.workers, qemu.MaxMachines-o.controllers)
 	case o.memory != 0 && (o.memory < minMemory || o.memory > maxMemory):
 		return fmt.Errorf("--memory is %d, and must be from %d to %d MiB", o.memory, minMemory, maxMemory)
 	case o.image != "":
@@ -104,7 +117,7 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings config.Cluster)
 	local, err := qemu.Open(c.home.Path(localDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		local, err = c.create(ctx, o, settings)
-	} else if err == nil && o.image != "" {
+	} else if err == nil && o.image != "" && len(o.missing(local)) == 0 {
 		progress("The machines exist, and keep the image that they were made from.")
 	}
 	if err != nil {
@@ -117,19 +130,33 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings config.Cluster)
 	if o.config != "" && cluster.Origin != origin(settings) {
 		return nil, fmt.Errorf(`the cluster was founded with another configuration than %s; "keelson down --delete" makes room for a new one`, o.config)
 	}
-	local.MemoryMiB, cluster.Nodes = cmp.Or(o.memory, local.MemoryMiB), nil
-	var watches []*watch
-	for _, m := range local.Machines {
-		w := &watch{node: home.Node{Name: m.Name, NodeAPI: m.NodeAPI.String(), Kubernetes: m.Kubernetes.String()}, timeout: o.timeout, machine: m, console: m.Console()}
-		if m.PID() != 0 {
-			w.console.Lines() // what it said before is no news
+	local.MemoryMiB = cmp.Or(o.memory, local.MemoryMiB)
+	watches := map[string]*watch{}
+	start := func() error {
+		if cluster, err = c.home.Cluster(); err != nil {
+			return err
 		}
-		cluster.Nodes, watches = append(cluster.Nodes, w.node), append(watches, w)
+		for _, m := range local.Machines {
+			node := cluster.Node(m.Name)
+			node.NodeAPI, node.Kubernetes = m.NodeAPI.String(), m.Kubernetes.String()
+			if cluster.Put(node); watches[m.Name] == nil {
+				watches[m.Name] = &watch{node: node, timeout: o.timeout, machine: m, console: m.Console()}
+				if m.PID() != 0 {
+					watches[m.Name].console.Lines() // what it said before is no news
+				}
+			}
+		}
+		if err := errors.Join(local.Save(), c.home.Save(cluster)); err != nil {
+			return err
+		}
+		return c.powerOn(ctx, local, o.isolated || isolated, local.Machines...)
 	}
-	if err := errors.Join(local.Save(), c.home.Save(cluster)); err != nil {
-		return nil, err
+	if err = start(); err == nil && len(o.missing(local)) > 0 {
+		if err = c.grow(ctx, o, local, *watches[local.Machines[0].Name]); err == nil {
+			err = start()
+		}
 	}
-	return watches, c.powerOn(ctx, local, o.isolated || isolated, local.Machines...)
+	return slices.SortedFunc(maps.Values(watches), func(a, b *watch) int { return cmp.Compare(a.machine.Host, b.machine.Host) }), err
 }
 
 func origin(settings config.Cluster) string {
@@ -143,15 +170,12 @@ func (c *cli) create(ctx context.Context, o upOptions, settings config.Cluster) 
 	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
 		return nil, err
 	}
-	if o.image == "" {
-		self, err := os.Executable()
-		o.image = filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
-		if err := cmp.Or(err, qemu.CheckImage(o.image)); err != nil {
-			return nil, fmt.Errorf(`%w; build an image with "make build", or name one with --image`, err)
-		}
+	image, err := o.findImage()
+	if err != nil {
+		return nil, err
 	}
 	progress("Finding out whether KVM works")
-	accelerator, err := qemu.FindAccelerator(ctx, c.home.Path(acceleratorFile), o.image)
+	accelerator, err := qemu.FindAccelerator(ctx, c.home.Path(acceleratorFile), image)
 	if err != nil {
 		return nil, err
 	}
@@ -164,5 +188,5 @@ func (c *cli) create(ctx context.Context, o upOptions, settings config.Cluster) 
 	if err := cmp.Or(err, c.home.Save(cluster)); err != nil {
 		return nil, err
 	}
-	return qemu.Create(c.home.Path(localDir), qemu.Settings{MemoryMiB: defaultMemory}, qemu.Plan{Name: firstController, Image: o.image, Seed: seed})
+	return qemu.Create(c.home.Path(localDir), qemu.Settings{MemoryMiB: defaultMemory}, qemu.Plan{Name: firstController, Image: image, Seed: seed})
 }

@@ -133,6 +133,18 @@ func (c *cli) vm() *cobra.Command {
 	return group(&cobra.Command{Use: "vm", Short: "Handle the local cluster's machines"}, console, lan,
 		report("list", "List the machines", "NODE STATE ADDRESS NODEPORTS ISOLATED", c.listMachines),
 		onMachine("cut NODE", "Pull a machine's plug", func(_ context.Context, _ *qemu.Cluster, m *qemu.Machine) error { return m.Cut() }),
+		onMachine("delete NODE", "Delete a machine and its disk; the cluster is not told", func(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
+			if len(local.Machines) == 1 {
+				return errors.New(`it is the last machine; use "keelson down --delete"`)
+			}
+			if err := c.confirm(ctx, "deletes the machine "+m.Name+" and all its data"); err != nil {
+				return err
+			}
+			if err := c.home.Edit(func(cluster *home.Cluster) { cluster.Drop(m.Name) }); err != nil {
+				return err
+			}
+			return local.Remove(m)
+		}),
 		onMachine("start NODE", "Turn a machine on, without waiting for it", func(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
 			isolated, err := isolationIsAskedFor()
 			if err != nil {

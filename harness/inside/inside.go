@@ -3,6 +3,7 @@
 package inside
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -14,6 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/splice"
 	"github.com/keelson-os/keelson/storage/mounts"
 )
 
@@ -26,6 +29,8 @@ const (
 	CardFD = 3
 	// SeedFile is where the node looks for a seed, within its root.
 	SeedFile = "/seed.json"
+	// AliasSocket, within its root, leads to where the apiserver's alias does.
+	AliasSocket = "/alias.sock"
 	// LinkType is what netlink calls the node's card.
 	LinkType = "tuntap"
 )
@@ -46,7 +51,31 @@ func Enter() error {
 		return err
 	}
 	// The root must be a mount, as it is on a machine.
-	return errors.Join(unix.Mount(root, root, "", unix.MS_BIND|unix.MS_REC, ""), unix.Chroot(root), os.Chdir("/"))
+	if err := errors.Join(unix.Mount(root, root, "", unix.MS_BIND|unix.MS_REC, ""), unix.Chroot(root), os.Chdir("/")); err != nil {
+		return err
+	}
+	return serveAlias()
+}
+
+// serveAlias stands in for the kubelet, as a client on the node.
+func serveAlias() error {
+	if err := os.RemoveAll(AliasSocket); err != nil {
+		return err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: AliasSocket})
+	if err != nil {
+		return err
+	}
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := new(net.Dialer).DialContext(context.Background(), "tcp", fmt.Sprintf("%s:%d", layout.APIServerAlias, layout.APIServerPort)); err == nil {
+				go splice.Join(near, far)
+			} else {
+				near.Close()
+			}
+		}
+	}()
+	return nil
 }
 
 func sendCard() error {

@@ -5,9 +5,12 @@ package machine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"net/netip"
 	"os"
 
 	"github.com/keelson-os/keelson/harness/inside"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/graph"
@@ -29,11 +32,15 @@ func New() (Machine, error) {
 	}, nil
 }
 
+func addDNSAddress() error {
+	return errors.Join(podnet.AddDNSAddress(netip.MustParseAddr(layout.DNSAddress)), podnet.AddDNSAddress(netip.MustParseAddr(layout.DNSAddress6)))
+}
+
 // Services has folders for disks, and no drivers to load.
 func (Machine) Services(v Values, _ *logs.Store, _ power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	return []graph.Service{
-		mounts.Service(mounts.Scratch(), podnet.AddDNSAddress, ephemeral),
+		mounts.Service(mounts.Scratch(), addDNSAddress, ephemeral),
 		{Name: "devices", Needs: graph.Keys(ephemeral), Provides: graph.Keys(v.Devices, v.State, v.Data), Run: func(ctx context.Context) error {
 			v.Devices.Provide(ctx, nil)
 			v.State.Provide(ctx, volume.Mounted{})

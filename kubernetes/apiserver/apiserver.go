@@ -4,6 +4,7 @@ package apiserver
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/discovery"
@@ -12,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/pki"
@@ -19,8 +21,8 @@ import (
 
 // Service is the service "apiserver". It waits for etcd before it starts, since
 // upstream ends the process when etcd is away at that moment.
-func Service(config link.Config, local *direct.Server, etcd *graph.Value[string], out *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: link.APIServer, Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+func Service(config link.Config, local *direct.Server, etcd *graph.Value[string], cluster *graph.Value[link.Cluster], out *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: link.APIServer, Watches: graph.Keys(etcd, cluster), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		endpoint, err := etcd.Wait(ctx)
 		if err != nil {
 			return err
@@ -29,6 +31,9 @@ func Service(config link.Config, local *direct.Server, etcd *graph.Value[string]
 		if err != nil {
 			return err
 		}
+		members := &gate{next: server.GenericAPIServer.Handler.FullHandlerChain}
+		server.GenericAPIServer.Handler.FullHandlerChain = members
+		go members.follow(ctx, cluster)
 		prepared, err := server.PrepareRun()
 		if err != nil {
 			return err
@@ -60,8 +65,10 @@ func arguments(config link.Config, etcd string) []string {
 	c := config.Credentials
 	return []string{
 		fmt.Sprintf("--secure-port=%d", layout.APIServerPort),
-		"--advertise-address=" + config.Address.String(),
-		"--service-cluster-ip-range=" + config.ServiceRange.String(),
+		"--advertise-address=" + config.NodeAddresses[0].String(),
+		// Upstream takes up to 25 seconds to notice a dead apiserver. Package lead does it instead.
+		"--endpoint-reconciler-type=none",
+		"--service-cluster-ip-range=" + strings.Join(ranges.Strings(config.ServiceRanges), ","),
 		"--tls-cert-file=" + c.Leaf(credentials.APIServerServing),
 		"--tls-private-key-file=" + c.Leaf(credentials.APIServerServing),
 		// Without this, a stop waits a minute for watches to end.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -26,18 +27,29 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 		return rbacv1.ClusterRoleBinding{ObjectMeta: own(subject), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
 			Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: kind, Name: subject}}}
 	}
-	dns := rbacv1.ClusterRole{ObjectMeta: own(credentials.DNSUser), Rules: []rbacv1.PolicyRule{
-		rbac.NewRule("list", "watch").Groups("").Resources("services").RuleOrDie(),
-		rbac.NewRule("list", "watch").Groups("discovery.k8s.io").Resources("endpointslices").RuleOrDie(),
-	}}
+	may := func(group, resources, verbs string, names ...string) rbacv1.PolicyRule {
+		return rbac.NewRule(strings.Fields(verbs)...).Groups(group).Resources(strings.Fields(resources)...).Names(names...).RuleOrDie()
+	}
+	const read, discovery = "list watch", "discovery.k8s.io"
+	roles := []rbacv1.ClusterRole{
+		{ObjectMeta: own(credentials.DNSUser), Rules: []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)}},
+		{ObjectMeta: own(credentials.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services", read), may("networking.k8s.io", "networkpolicies", read)}},
+		{ObjectMeta: own(credentials.StewardUser), Rules: []rbacv1.PolicyRule{
+			may("", "nodes", read+" update delete"), may("", "services", read), may("", "services/status", "update"),
+			may("", "endpoints", "create"), may("", "endpoints", "get update", "kubernetes"),
+			may(discovery, "endpointslices", read+" create"), may(discovery, "endpointslices", "get update delete", "kubernetes"),
+		}},
+	}
+	bindings := []rbacv1.ClusterRoleBinding{
+		bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"), bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
+	}
+	for _, role := range roles {
+		bindings = append(bindings, bind(rbacv1.UserKind, role.Name, role.Name))
+	}
 	return &rbacrest.PolicyData{
-		ClusterRoles: slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles(), []rbacv1.ClusterRole{dns}),
-		ClusterRoleBindings: slices.Concat(bootstrappolicy.ClusterRoleBindings(), bootstrappolicy.ControllerRoleBindings(), []rbacv1.ClusterRoleBinding{
-			bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"),
-			bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
-			bind(rbacv1.UserKind, credentials.DNSUser, credentials.DNSUser),
-		}),
-		Roles: bootstrappolicy.NamespaceRoles(), RoleBindings: bootstrappolicy.NamespaceRoleBindings(),
+		ClusterRoles:        slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles(), roles),
+		ClusterRoleBindings: slices.Concat(bootstrappolicy.ClusterRoleBindings(), bootstrappolicy.ControllerRoleBindings(), bindings),
+		Roles:               bootstrappolicy.NamespaceRoles(), RoleBindings: bootstrappolicy.NamespaceRoleBindings(),
 		ClusterRolesToAggregate: bootstrappolicy.ClusterRolesToAggregate(), ClusterRoleBindingsToSplit: bootstrappolicy.ClusterRoleBindingsToSplit(),
 	}
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/keelson-os/keelson/services/logs"
 )
 
-// APIServer says that the apiserver is ready.
+// APIServer says that an apiserver is ready.
 type APIServer struct{}
 
 // SetUpProcess sets what upstream keeps once per process. Call it first.
@@ -53,8 +53,11 @@ func Parse(sets cliflag.NamedFlagSets, args []string) error {
 	return flags.Parse(args)
 }
 
-// GoDirect writes the kubeconfigs that [Kubeconfig] names, and leads them to local.
+// GoDirect writes the kubeconfigs that [Kubeconfig] names, and leads them to local. A worker has no apiserver to go direct to.
 func GoDirect(config link.Config, local *direct.Server) error {
+	if !config.ControlPlane {
+		return nil
+	}
 	errs := []error{local.Register()}
 	for _, holder := range credentials.Clients() {
 		errs = append(errs, direct.Kubeconfig(config.Credentials.Kubeconfig(holder), Kubeconfig(config, holder)))
@@ -64,6 +67,9 @@ func GoDirect(config link.Config, local *direct.Server) error {
 
 // Kubeconfig returns the file that a holder in this process uses.
 func Kubeconfig(config link.Config, holder credentials.Holder) string {
+	if !config.ControlPlane {
+		return config.Credentials.Kubeconfig(holder)
+	}
 	return config.Credentials.Kubeconfig(holder) + ".direct"
 }
 

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -21,18 +22,21 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 )
 
-const address = layout.DNSAddress + ":53"
-
 // Service is the service "dns". It is ready once it has resolved the apiserver's Service.
 func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
 	return graph.Service{Name: link.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		s := &server{upstreams: upstreams, clients: []netip.Prefix{
-			config.ClusterPodRange, netip.PrefixFrom(config.Address, 32), netip.MustParsePrefix(layout.DNSAddress + "/32"),
-		}}
+		own := podnet.DNSAddress(config.ClusterPodRanges)
+		address := netip.AddrPortFrom(own, 53).String()
+		s := &server{upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
+		if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
+			s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
+		}
 		if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
 			if z, err := parseZone(text); err == nil {
 				s.zone.Store(&z)
@@ -43,7 +47,7 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 			return err
 		}
 		defer stop()
-		go awaitAnswer(ctx)
+		go s.check(ctx, address)
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
@@ -73,22 +77,30 @@ func upstreams() (addresses []string) {
 		return nil
 	}
 	for _, server := range config.Servers {
-		if server != layout.DNSAddress {
+		if server != layout.DNSAddress && server != layout.DNSAddress6 {
 			addresses = append(addresses, net.JoinHostPort(server, "53"))
 		}
 	}
 	return addresses
 }
 
-func awaitAnswer(ctx context.Context) {
-	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+origin, dns.TypeA)
+// check makes the service ready once it answers, and from then on says whether there is a loop.
+func (s *server) check(ctx context.Context, address string) {
+	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+origin, dns.TypeSRV)
 	for {
 		if reply, err := dns.ExchangeContext(ctx, query, address); err == nil && len(reply.Answer) > 0 {
-			graph.Ready(ctx)
-			return
+			break
 		}
 		if !graph.Sleep(ctx, 500*time.Millisecond) {
 			return
+		}
+	}
+	graph.Ready(ctx)
+	for more := true; more; more = graph.Sleep(ctx, loopCheckEvery) {
+		if looped := s.findLoops(); len(looped) > 0 {
+			graph.Trouble(ctx, "a forwarding loop: "+strings.Join(looped, ", ")+" sends queries back here, and is not asked")
+		} else {
+			graph.Ready(ctx)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -98,5 +99,22 @@ func TestStrangersAreRefusedAndAnUnknownZoneDeniesNoName(t *testing.T) {
 		if got := ask(t, serve(t, &server{clients: []netip.Prefix{netip.MustParsePrefix(clients)}}), "A web.shop.svc.cluster.local."); got != want {
 			t.Errorf("for the clients %s: got %s, want %s", clients, got, want)
 		}
+	}
+}
+
+func TestAnUpstreamThatForwardsBackIsFoundAndLeftOut(t *testing.T) {
+	local := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+	var upstreams atomic.Pointer[[]string]
+	s := &server{clients: local, upstreams: func() []string { return *upstreams.Load() }}
+	address := serve(t, s)
+	honest := &server{clients: local, upstreams: func() []string { return nil }}
+	honest.zone.Store(&zone{"outside.example.": {addressRecord("outside.example.", netip.MustParseAddr("203.0.113.1"))}})
+	looping := serve(t, &server{clients: local, upstreams: func() []string { return []string{address} }})
+	upstreams.Store(&[]string{looping, serve(t, honest)})
+	if got := s.findLoops(); !slices.Equal(got, []string{looping}) {
+		t.Fatalf("the loops are %v, and should be %s", got, looping)
+	}
+	if got := ask(t, address, "A outside.example."); got != "NOERROR 203.0.113.1" {
+		t.Errorf("got %s", got)
 	}
 }

@@ -24,6 +24,7 @@ type server struct {
 	upstreams func() []string
 	zone      atomic.Pointer[zone] // nil until it is known
 	forwards  atomic.Int32
+	loops     loops
 }
 
 func (s *server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
@@ -50,6 +51,9 @@ func (s *server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 	question := query.Question[0]
 	name, z := strings.ToLower(question.Name), s.zone.Load()
+	if s.loops.caught(name) {
+		return new(dns.Msg).SetRcode(query, dns.RcodeRefused)
+	}
 	var records []dns.RR
 	var exists bool
 	if z != nil {
@@ -88,7 +92,7 @@ func (s *server) forward(query *dns.Msg, network string) *dns.Msg {
 	defer s.forwards.Add(-1)
 	if s.forwards.Add(1) <= maxForwards {
 		client := dns.Client{Net: network, Timeout: forwardTimeout}
-		for _, upstream := range s.upstreams() {
+		for _, upstream := range slices.DeleteFunc(slices.Clone(s.upstreams()), s.loops.through) {
 			if reply, _, err := client.Exchange(query, upstream); err == nil && reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
 				return reply
 			}

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/kubernetes/cmd/kubelet/app"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
@@ -19,6 +22,8 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/pki"
@@ -58,19 +63,34 @@ func awaitListener(ctx context.Context) {
 	}
 }
 
+// clusterDNS is ours, or else where by custom another's Service is: the tenth address of the range.
+func clusterDNS(node link.Config) netip.Addr {
+	if node.DNS {
+		return podnet.DNSAddress(node.ClusterPodRanges)
+	}
+	address := node.ServiceRanges[0].Addr()
+	for range 10 {
+		address = address.Next()
+	}
+	return address
+}
+
 func configure(node link.Config, socket string) (*options.KubeletServer, error) {
 	server, err := options.NewKubeletServer()
 	if err != nil {
 		return nil, err
 	}
 	server.KubeConfig = component.Kubeconfig(node, credentials.Kubelet)
-	server.HostnameOverride, server.NodeIP = node.NodeName, node.Address.String()
+	server.HostnameOverride, server.NodeIP = node.NodeName, strings.Join(ranges.Strings(node.NodeAddresses), ",")
 	server.RootDirectory = layout.KubeletRoot
 	server.RuntimeCgroups = layout.SystemCgroup + "/runtime"
 
 	c := &server.KubeletConfiguration
 	c.ContainerRuntimeEndpoint = "unix://" + socket
-	c.ClusterDNS, c.ClusterDomain = []string{layout.DNSAddress}, layout.ClusterDomain
+	c.ClusterDNS, c.ClusterDomain = []string{clusterDNS(node).String()}, layout.ClusterDomain
+	if !node.Worker {
+		c.RegisterWithTaints = []corev1.Taint{component.NoPodsTaint()}
+	}
 	c.VolumePluginDir = filepath.Join(layout.KubeletRoot, "volumeplugins")
 	c.EvictionHard = eviction.DefaultEvictionHard
 	c.MakeIPTablesUtilChains = false

@@ -3,6 +3,7 @@ package kubelet
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 )
@@ -38,13 +40,18 @@ func NodeService(config link.Config, api *graph.Value[component.APIServer]) grap
 			case err != nil:
 				graph.Trouble(ctx, "the kubelet has not registered the Node")
 			case node.Spec.PodCIDR == "":
-				patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%[1]q,"podCIDRs":[%[1]q]}}`, config.PodRange.String())
+				all := ranges.Strings(config.PodRanges)
+				patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":["%s"]}}`, all[0], strings.Join(all, `","`))
 				if _, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 					return fmt.Errorf("set the Node's pod range: %w", err)
 				}
+			case !config.PodNetwork && strings.Contains(notReady(node, config.BootID), "NetworkPluginNotReady"):
+				graph.Describe(ctx, "not Ready until a CNI plugin is installed") // which takes a cluster that is up
+				graph.Ready(ctx)
 			case notReady(node, config.BootID) != "":
 				graph.Trouble(ctx, notReady(node, config.BootID))
 			default:
+				graph.Describe(ctx, "")
 				graph.Ready(ctx)
 			}
 			select {

@@ -4,6 +4,7 @@ package link
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
@@ -18,14 +19,17 @@ const (
 	Node              = "node"
 	Proxy             = "proxy"
 	DNS               = "dns"
+	Policy            = "network-policy"
+	Announcer         = "announcer"
+	Lead              = "lead"
 )
 
-// Services lists what the process runs, in order, with or without pods.
+// Services lists what the process may run, in order, with or without pods.
 func Services(pods bool) []string {
 	if !pods {
-		return []string{APIServer, Scheduler, ControllerManager, DNS}
+		return []string{APIServer, Scheduler, ControllerManager, Lead, DNS}
 	}
-	return []string{APIServer, Scheduler, ControllerManager, Kubelet, Node, Proxy, DNS}
+	return []string{APIServer, Scheduler, ControllerManager, Lead, Kubelet, Node, Proxy, DNS, Policy, Announcer}
 }
 
 // StartsOnce reports whether upstream cannot start a service twice in one
@@ -39,24 +43,65 @@ func StartsOnce(service string) bool {
 const (
 	Consensus  = "consensus"
 	Containerd = "containerd"
+	Relay      = "relay"
+	Membership = "membership"
 )
 
 // Config is fixed for the life of the process.
 type Config struct {
-	NodeName, BootID                        string
-	Address                                 netip.Addr
-	PodRange, ClusterPodRange, ServiceRange netip.Prefix
-	Credentials                             credentials.Dir
-	Slowdown                                int
+	NodeName, BootID string
+	// Address is the one on the LAN. NodeAddresses and the ranges have one entry for each of the cluster's families.
+	Address                                    netip.Addr
+	NodeAddresses                              []netip.Addr
+	PodRanges, ClusterPodRanges, ServiceRanges []netip.Prefix
+	LoadBalancerRanges                         []netip.Prefix
+	Credentials                                credentials.Dir
+	Slowdown                                   int
+	// ControlPlane is false on a worker. Worker is the role at the start of the process.
+	ControlPlane, Worker bool
 	// Pods is false where there is no container runtime, and so no kubelet.
 	Pods bool
+	// These are false for what the configuration has switched off.
+	PodNetwork, Proxy, DNS bool
+}
+
+// Off says why the process does not run a service, or is "".
+func (c Config) Off(service string) string {
+	switch {
+	case !c.ControlPlane && slices.Contains([]string{APIServer, Scheduler, ControllerManager, Lead}, service):
+		return "this node is not a controller"
+	case service == Proxy && !c.Proxy, service == DNS && !c.DNS, service == Policy && !c.PodNetwork:
+		return "the configuration switches it off"
+	case service == Announcer && len(c.LoadBalancerRanges) == 0:
+		return "the configuration has no range for load balancers"
+	}
+	return ""
+}
+
+// A Member is what the control plane needs to know of one.
+type Member struct {
+	KeyID string
+	Roles []string
+	// InTouch says that it is connected to this controller.
+	InTouch bool
+}
+
+// Cluster is the membership, as this controller sees it.
+type Cluster struct {
+	// Members are those that are accepted, by name.
+	Members map[string]Member
+	// APIServers are the addresses of those that work, in the default family.
+	APIServers []string
+	// Lead says that this is the one controller which writes down what follows from the rest.
+	Lead bool
 }
 
 // Down is a message from PID 1. One field is set; in the first it is Config.
 type Down struct {
 	Config *Config `json:",omitempty"`
-	// Endpoint reports on Consensus or Containerd.
+	// Endpoint reports on Consensus, Containerd or Relay.
 	Endpoint *Endpoint `json:",omitempty"`
+	Cluster  *Cluster  `json:",omitempty"`
 	Restart  string    `json:",omitempty"`
 }
 

@@ -6,13 +6,14 @@ package proxy
 
 import (
 	"context"
-	"net/netip"
+	"net"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/kube-proxy/config/v1alpha1"
+	"k8s.io/kubernetes/pkg/proxy"
 	"k8s.io/kubernetes/pkg/proxy/apis"
 	proxyconfig "k8s.io/kubernetes/pkg/proxy/apis/config"
 	"k8s.io/kubernetes/pkg/proxy/apis/config/scheme"
@@ -51,11 +52,25 @@ func Service(node link.Config, api *graph.Value[component.APIServer]) graph.Serv
 	}}
 }
 
-func settings(address netip.Addr) (*proxyconfig.KubeProxyConfiguration, error) {
-	external := &v1alpha1.KubeProxyConfiguration{Mode: v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables), NodePortAddresses: []string{address.String() + "/32"}}
+func settings(node link.Config) (*proxyconfig.KubeProxyConfiguration, error) {
+	// The node's own IPv6 address is not on the LAN, so in that family NodePorts are on all.
+	external := &v1alpha1.KubeProxyConfiguration{Mode: v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables), NodePortAddresses: []string{node.Address.String() + "/32", "::/0"}}
 	scheme.Scheme.Default(external)
 	internal := &proxyconfig.KubeProxyConfiguration{}
 	return internal, scheme.Scheme.Convert(external, internal, nil)
+}
+
+func newProxier(ctx context.Context, node link.Config, c *proxyconfig.KubeProxyConfiguration, recorder events.EventRecorder, health *healthcheck.ProxyHealthServer) (proxy.Provider, error) {
+	detectors, addresses := map[corev1.IPFamily]proxyutil.LocalTrafficDetector{}, map[corev1.IPFamily]net.IP{}
+	var family corev1.IPFamily
+	for i, address := range node.NodeAddresses {
+		family = component.Family(address)
+		detectors[family], addresses[family] = proxyutil.NewDetectLocalByCIDR(node.ClusterPodRanges[i].String()), address.AsSlice()
+	}
+	if len(addresses) == 2 {
+		return nftables.NewDualStackProxier(ctx, c, detectors, node.NodeName, addresses, recorder, health, false)
+	}
+	return nftables.NewProxier(ctx, c, family, detectors[family], node.NodeName, addresses[family], recorder, health, false)
 }
 
 // ownNode tells the health server about the Node.
@@ -68,7 +83,7 @@ func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServe
 	if err != nil {
 		return nil, err
 	}
-	c, err := settings(node.Address)
+	c, err := settings(node)
 	if err != nil {
 		return nil, err
 	}
@@ -88,8 +103,7 @@ func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServe
 	}))
 	broadcaster := events.NewEventBroadcasterAdapterWithContext(ctx, client)
 	broadcaster.StartRecordingToSink(ctx.Done())
-	proxier, err := nftables.NewProxier(ctx, c, corev1.IPv4Protocol, proxyutil.NewDetectLocalByCIDR(node.ClusterPodRange.String()),
-		node.NodeName, node.Address.AsSlice(), broadcaster.NewRecorder("kube-proxy"), health, false)
+	proxier, err := newProxier(ctx, node, c, broadcaster.NewRecorder("kube-proxy"), health)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,9 @@ package hosts
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/durable"
@@ -19,19 +21,30 @@ type Names struct {
 	Loopback []string
 }
 
+// Peers are other machines' addresses, by name.
+type Peers map[string]netip.Addr
+
 // Written says that the names resolve.
 type Written struct{}
 
 // Service is the service "hosts".
-func Service(path string, names *graph.Value[Names], address *graph.Value[netip.Addr], out *graph.Value[Written]) graph.Service {
-	return graph.Service{Name: "hosts", Needs: graph.Keys(names), Watches: graph.Keys(address), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+func Service(path string, names *graph.Value[Names], address *graph.Value[netip.Addr], peers *graph.Value[Peers], out *graph.Value[Written]) graph.Service {
+	return graph.Service{Name: "hosts", Needs: graph.Keys(names), Watches: graph.Keys(address, peers), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+		if _, err := peers.Wait(ctx); err != nil {
+			return err
+		}
 		first := true
-		for addr, known := range address.Watch(ctx) {
+		for range graph.Changes(ctx, address, peers) {
+			own, known := address.Peek(ctx)
 			if !known {
-				addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+				own = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 			}
 			n := names.Get(ctx)
-			text := fmt.Appendf(nil, "127.0.0.1 localhost %s\n::1 localhost\n%s %s\n", strings.Join(n.Loopback, " "), addr, n.Host)
+			text := fmt.Appendf(nil, "127.0.0.1 localhost %s\n::1 localhost\n%s %s\n", strings.Join(n.Loopback, " "), own, n.Host)
+			others, _ := peers.Peek(ctx)
+			for _, name := range slices.Sorted(maps.Keys(others)) {
+				text = fmt.Appendf(text, "%s %s\n", others[name], name)
+			}
 			if err := durable.WriteFile(path, text, 0o644); err != nil {
 				return err
 			}

@@ -4,59 +4,83 @@ package podnet
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
-	"path/filepath"
+	"os"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/kernel/sysctl"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/process"
 )
 
-// Ranges are the containers' addresses.
-type Ranges struct {
-	// Local is this machine's part of All. Traffic within All keeps its source.
-	Local, All netip.Prefix
+// wireGuardOverhead is its headers with UDP's and IPv4's.
+const wireGuardOverhead = 32 + 8 + 20
+
+// Settings are the containers' addresses, one range for each family.
+type Settings struct {
+	// Local are this machine's parts of All. Traffic within All keeps its source.
+	Local, All []netip.Prefix
+	// Services are addresses that a proxy translates.
+	Services []netip.Prefix
+	// Own is false where somebody else's CNI plugin gives containers their network.
+	Own       bool
+	Encrypted bool
 }
 
-// Ready says that containers can be given a network.
-type Ready struct{}
+// MTU returns the containers', given the link's.
+func (s Settings) MTU(link int) int {
+	if s.Encrypted {
+		return link - wireGuardOverhead
+	}
+	return link
+}
+
+// DNSAddress is where containers with addresses in these ranges find their DNS server.
+func DNSAddress(all []netip.Prefix) netip.Addr {
+	if slices.ContainsFunc(all, func(p netip.Prefix) bool { return p.Addr().Is4() }) {
+		return netip.MustParseAddr(layout.DNSAddress)
+	}
+	return netip.MustParseAddr(layout.DNSAddress6)
+}
+
+// Ready says that containers can be given a network, and names the folder of CNI's configuration.
+type Ready string
 
 // Network is the service "pod-network".
 type Network struct {
-	Reaper  *process.Reaper
-	Drivers *graph.Value[*modules.Index]
-	Ranges  *graph.Value[Ranges]
-	Uplink  *graph.Value[uplink.State]
-	Ready   *graph.Value[Ready]
+	Reaper   *process.Reaper
+	Drivers  *graph.Value[*modules.Index]
+	Settings *graph.Value[Settings]
+	Data     graph.Key
+	Uplink   *graph.Value[uplink.State]
+	Ready    *graph.Value[Ready]
 }
 
 // Service returns the service. What it set up stays when it stops.
 func (n Network) Service() graph.Service {
-	return graph.Service{Name: "pod-network", Needs: graph.Keys(n.Drivers, n.Ranges), Watches: graph.Keys(n.Uplink), Provides: graph.Keys(n.Ready), Run: n.run}
+	return graph.Service{Name: "pod-network", Needs: graph.Keys(n.Drivers, n.Settings, n.Data), Watches: graph.Keys(n.Uplink), Provides: graph.Keys(n.Ready), Run: n.run}
 }
 
 func (n Network) run(ctx context.Context) error {
-	ranges := n.Ranges.Get(ctx)
-	// The kernel would ask for all but br_netfilter itself, at the cost of a modprobe each.
-	if err := n.Drivers.Get(ctx).Load("br_netfilter", "veth", "nf_conntrack_netlink", "nft_chain_nat", "nft_ct", "nft_masq",
-		"nft_nat", "nft_numgen", "nft_fib_ipv4", "nft_reject_ipv4"); err != nil {
+	s := n.Settings.Get(ctx)
+	if err := prepare(n.Drivers.Get(ctx), s); err != nil {
 		return err
 	}
-	// Without bridge-nf-call, a reply between two pods would bypass a Service's NAT.
-	if err := errors.Join(AddDNSAddress(), sysctl.Set(map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"})); err != nil {
-		return err
+	if !s.Own {
+		n.Ready.Provide(ctx, layout.OtherCNI+"/net.d")
+		return nil
 	}
-	if _, err := n.Reaper.Run(ctx, fmt.Appendf(nil, masquerade, ranges.Local, ranges.All), "nft", "-f", "-"); err != nil {
+	if _, err := n.Reaper.Run(ctx, rules(s), "nft", "-f", "-"); err != nil {
 		return err
 	}
 	mtu := 0
@@ -64,68 +88,106 @@ func (n Network) run(ctx context.Context) error {
 		if !up || state.MTU == mtu {
 			continue
 		}
-		if err := writeCNIConfig(ranges.Local, state.MTU); err != nil {
+		if err := errors.Join(addBridge(s, s.MTU(state.MTU)), writeCNIConfig(s.Local, s.MTU(state.MTU))); err != nil {
 			return err
 		}
 		if mtu == 0 {
-			n.Ready.Provide(ctx, Ready{})
+			n.Ready.Provide(ctx, layout.CNIConfig)
 		}
 		mtu = state.MTU
 	}
 	return nil
 }
 
-const masquerade = `
-add table ip keelson-pods
-flush table ip keelson-pods
-add chain ip keelson-pods postrouting { type nat hook postrouting priority srcnat; }
-add rule ip keelson-pods postrouting ip saddr %s ip daddr != { %s, 224.0.0.0/4 } masquerade fully-random
-`
+func prepare(drivers *modules.Index, s Settings) error {
+	// The kernel would ask for all but br_netfilter itself, at the cost of a modprobe each.
+	names := []string{"br_netfilter", "veth", "nf_conntrack_netlink", "nft_chain_nat", "nft_ct", "nft_masq", "nft_nat", "nft_numgen", "nft_fib_ipv4", "nft_reject_ipv4"}
+	// Without bridge-nf-call, traffic between two pods would bypass Services' NAT and network policies.
+	parameters := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"}
+	errs := []error{os.MkdirAll(layout.Opt+"/cni/bin", 0o755), os.MkdirAll(layout.OtherCNI+"/net.d", 0o755), AddDNSAddress(DNSAddress(s.All))}
+	for _, local := range s.Local {
+		if local.Addr().Is6() {
+			names = append(names, "nft_fib_ipv6", "nft_reject_ipv6")
+			parameters["net.ipv6.conf.all.forwarding"], parameters["net.bridge.bridge-nf-call-ip6tables"] = "1", "1"
+			// The node goes by this address, whoever makes the pods' network.
+			errs = append(errs, AddAddress(loopback(), ranges.Single(ranges.Gateway(local))))
+		}
+	}
+	return errors.Join(append(errs, drivers.Load(names...), sysctl.Set(parameters))...)
+}
 
-// AddDNSAddress puts [layout.DNSAddress] on the loopback link.
-func AddDNSAddress() error {
-	address, err := netlink.ParseAddr(layout.DNSAddress + "/32")
-	if err != nil {
+func rules(s Settings) (text []byte) {
+	for i, local := range s.Local {
+		family, groups := "ip6", "ff00::/8"
+		if local.Addr().Is4() {
+			family, groups = "ip", "224.0.0.0/4"
+		}
+		text = fmt.Appendf(text, `
+add table %[1]s keelson-pods
+flush table %[1]s keelson-pods
+add chain %[1]s keelson-pods postrouting { type nat hook postrouting priority srcnat; }
+add rule %[1]s keelson-pods postrouting %[1]s saddr %[2]s %[1]s daddr != { %[3]s, %[4]s } masquerade fully-random
+`, family, local, s.All[i], groups)
+		if s.Encrypted { // so that nobody on the LAN can pass for a pod
+			text = fmt.Appendf(text, `
+add chain %[1]s keelson-pods prerouting { type filter hook prerouting priority raw; }
+add rule %[1]s keelson-pods prerouting %[1]s saddr %[2]s iifname != { lo, %[3]s, %[4]s } drop
+`, family, s.All[i], layout.PodBridge, layout.MeshLink)
+		}
+	}
+	return text
+}
+
+func addBridge(s Settings, mtu int) error {
+	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
+	// A bridge without an address of its own changes it as pods come and go.
+	bridge.Name, bridge.HardwareAddr = layout.PodBridge, net.HardwareAddr{0x0a, 'k', 'e', 'e', 'l', 0}
+	if err := EnsureLink(bridge, mtu); err != nil {
 		return err
 	}
-	address.Scope = unix.RT_SCOPE_HOST // so that it is never picked as a source
-	if err := netlink.AddrReplace(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}, address); err != nil {
-		return fmt.Errorf("add the DNS address: %w", err)
+	var errs []error
+	for i, local := range s.Local {
+		errs = append(errs, AddAddress(bridge, netip.PrefixFrom(ranges.Gateway(local), local.Bits())),
+			// What has no better route must not leave by the default one, unencrypted.
+			netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.All[i]), Type: unix.RTN_UNREACHABLE, Priority: 4096}))
+		if local.Addr().Is6() { // with no default route, the machine's own connections would fail before they are translated
+			errs = append(errs, netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.Services[i]), LinkIndex: bridge.Index, Src: ranges.Gateway(local).AsSlice()}))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// EnsureLink makes a link unless it exists, brings it up, and fills in its index.
+func EnsureLink(link netlink.Link, mtu int) error {
+	err := netlink.LinkAdd(link)
+	if errors.Is(err, unix.EEXIST) {
+		var existing netlink.Link
+		if existing, err = netlink.LinkByName(link.Attrs().Name); err == nil {
+			link.Attrs().Index = existing.Attrs().Index
+		}
+	}
+	if err == nil {
+		err = errors.Join(netlink.LinkSetMTU(link, mtu), netlink.LinkSetUp(link))
+	}
+	if err != nil {
+		return fmt.Errorf("set up the link %s: %w", link.Attrs().Name, err)
 	}
 	return nil
 }
 
-type (
-	cniList struct {
-		CNIVersion string      `json:"cniVersion"`
-		Name       string      `json:"name"`
-		Plugins    []cniPlugin `json:"plugins"`
+// AddAddress gives a link an address that is usable at once.
+func AddAddress(link netlink.Link, p netip.Prefix) error {
+	a := &netlink.Addr{IPNet: ranges.ToIPNet(p), Flags: unix.IFA_F_NODAD}
+	if p.Addr().IsLinkLocalUnicast() {
+		a.Scope = unix.RT_SCOPE_HOST // so that it is never picked as a source
 	}
-	cniPlugin struct {
-		Type             string          `json:"type"`
-		Bridge           string          `json:"bridge,omitempty"`
-		IsDefaultGateway bool            `json:"isDefaultGateway,omitempty"`
-		HairpinMode      bool            `json:"hairpinMode,omitempty"`
-		MTU              int             `json:"mtu,omitempty"`
-		IPAM             *cniIPAM        `json:"ipam,omitempty"`
-		Backend          string          `json:"backend,omitempty"`
-		Capabilities     map[string]bool `json:"capabilities,omitempty"`
+	if err := netlink.AddrReplace(link, a); err != nil {
+		return fmt.Errorf("add %s to %s: %w", p, link.Attrs().Name, err)
 	}
-	cniIPAM struct {
-		Type    string       `json:"type"`
-		Subnet  netip.Prefix `json:"subnet"`
-		DataDir string       `json:"dataDir"`
-	}
-)
-
-func writeCNIConfig(local netip.Prefix, mtu int) error {
-	data, err := json.Marshal(cniList{"1.0.0", "keelson", []cniPlugin{
-		// Allocations are ephemeral, like the sandboxes, so a power cut leaks none.
-		{Type: "bridge", Bridge: "pods0", IsDefaultGateway: true, HairpinMode: true, MTU: mtu, IPAM: &cniIPAM{"host-local", local, layout.CNIAddresses}},
-		{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}},
-	}})
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
+	return nil
 }
+
+func loopback() netlink.Link { return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}} }
+
+// AddDNSAddress puts the address on the loopback link.
+func AddDNSAddress(address netip.Addr) error { return AddAddress(loopback(), ranges.Single(address)) }

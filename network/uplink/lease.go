@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
+
+	"github.com/keelson-os/keelson/network/ranges"
 )
 
 // minLease keeps a server from making us renew in a tight loop.
@@ -23,6 +25,8 @@ type lease struct {
 	nameservers, timeServers []string
 	search                   []string
 	renewAfter, lifetime     time.Duration
+	// ipv6 is what the kernel has configured on the same link.
+	ipv6 []netip.Prefix
 }
 
 type route struct {
@@ -33,7 +37,7 @@ type route struct {
 var domainName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,252}$`)
 
 func parseLease(ack *dhcpv4.DHCPv4) (lease, error) {
-	ip, mask := toAddr(ack.YourIPAddr), ack.SubnetMask()
+	ip, mask := ranges.FromIP(ack.YourIPAddr), ack.SubnetMask()
 	if !ip.IsGlobalUnicast() {
 		return lease{}, errors.New("the DHCP server offered no usable address")
 	}
@@ -71,7 +75,7 @@ func parseRoutes(ack *dhcpv4.DHCPv4, address netip.Prefix) []route {
 	var direct, routed []route
 	for _, r := range offered {
 		bits, _ := r.Dest.Mask.Size()
-		to, via := netip.PrefixFrom(toAddr(r.Dest.IP), bits).Masked(), toAddr(r.Router)
+		to, via := netip.PrefixFrom(ranges.FromIP(r.Dest.IP), bits).Masked(), ranges.FromIP(r.Router)
 		if via.IsUnspecified() {
 			direct = append(direct, route{to: to})
 			continue
@@ -86,11 +90,6 @@ func parseRoutes(ack *dhcpv4.DHCPv4, address netip.Prefix) []route {
 
 func (l lease) hasDefaultRoute() bool {
 	return slices.ContainsFunc(l.routes, func(r route) bool { return r.to.Bits() == 0 })
-}
-
-func toAddr(ip net.IP) netip.Addr {
-	addr, _ := netip.AddrFromSlice(ip)
-	return addr.Unmap()
 }
 
 func toStrings(ips []net.IP) (out []string) {

@@ -11,15 +11,25 @@ import (
 type State struct {
 	// Primary is the address that the machine goes by.
 	Primary netip.Addr
-	// MTU is that of the primary address's link.
-	MTU                              int
+	// Link, MTU and LinkLocal are the index, the MTU and the IPv6 link-local address of its link.
+	Link, MTU int
+	LinkLocal netip.Addr
+	// Addresses are those of all cards, in both families, without the floating ones.
 	Addresses                        []netip.Prefix
 	Nameservers, Search, TimeServers []string
 }
 
+// Leases are what the cards hold.
+type Leases struct {
+	// Merged is for what does not depend on which address is the primary one.
+	Merged State
+	byLink map[int]lease
+}
+
 // merge combines the leases, which are keyed by link index. The primary
-// address stays while it is held, unless only another has a default route.
-func merge(leases map[int]lease, primary netip.Addr) State {
+// address stays while it is held, unless only another has a default route. With
+// a valid subnet, only an address in that will do.
+func merge(leases map[int]lease, primary netip.Addr, subnet netip.Prefix) State {
 	var s State
 	best := -1
 	for _, index := range slices.Sorted(maps.Keys(leases)) {
@@ -30,10 +40,17 @@ func merge(leases map[int]lease, primary netip.Addr) State {
 		if l.address.Addr() == primary {
 			rank++
 		}
-		if rank > best {
-			best, s.Primary, s.MTU = rank, l.address.Addr(), l.mtu
+		if rank > best && (!subnet.IsValid() || subnet.Contains(l.address.Addr())) {
+			best, s.Primary, s.Link, s.MTU = rank, l.address.Addr(), index, l.mtu
 		}
 		s.Addresses = append(s.Addresses, l.address)
+		for _, p := range l.ipv6 {
+			if !p.Addr().IsLinkLocalUnicast() {
+				s.Addresses = append(s.Addresses, p)
+			} else if index == s.Link {
+				s.LinkLocal = p.Addr()
+			}
+		}
 		s.Nameservers = union(s.Nameservers, l.nameservers)
 		s.Search = union(s.Search, l.search)
 		s.TimeServers = union(s.TimeServers, l.timeServers)

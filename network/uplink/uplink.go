@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"os"
 	"reflect"
 	"sync"
 
@@ -14,6 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/network/floating"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/graph"
 )
 
@@ -25,15 +29,12 @@ type Uplink struct {
 
 	Devices graph.Key
 	// State is for watching, and is withdrawn while there is no lease.
-	State *graph.Value[State]
-	// Address is the primary address. It changes only when there is a new one,
-	// so an outage of the DHCP server restarts nothing.
-	Address *graph.Value[netip.Addr]
+	State *graph.Value[Leases]
 }
 
 // Service returns the service. When it stops, the links stay as they are.
 func (u Uplink) Service() graph.Service {
-	return graph.Service{Name: "network", Needs: graph.Keys(u.Devices), Provides: graph.Keys(u.State, u.Address), Run: u.run}
+	return graph.Service{Name: "network", Needs: graph.Keys(u.Devices), Provides: graph.Keys(u.State), Run: u.run}
 }
 
 type grant struct {
@@ -48,8 +49,7 @@ type cards struct {
 	running sync.WaitGroup
 	grants  chan grant
 	leases  map[int]lease
-	primary netip.Addr
-	shown   State
+	shown   Leases
 }
 
 type card struct {
@@ -70,6 +70,10 @@ func (u Uplink) run(ctx context.Context) error {
 	if err := netlink.LinkSubscribeWithOptions(updates, ctx.Done(), netlink.LinkSubscribeOptions{ListExisting: true}); err != nil {
 		return fmt.Errorf("follow the links: %w", err)
 	}
+	addresses := make(chan netlink.AddrUpdate, 64)
+	if err := netlink.AddrSubscribe(addresses, ctx.Done()); err != nil {
+		return fmt.Errorf("follow the addresses: %w", err)
+	}
 	for {
 		if err := c.publish(ctx); err != nil {
 			return err
@@ -82,6 +86,10 @@ func (u Uplink) run(ctx context.Context) error {
 				return errors.Join(ctx.Err(), errors.New("the kernel's reports on links ended"))
 			}
 			c.track(ctx, update)
+		case _, ok := <-addresses: // the kernel configures IPv6 by itself
+			if !ok {
+				return errors.Join(ctx.Err(), errors.New("the kernel's reports on addresses ended"))
+			}
 		case g := <-c.grants:
 			c.record(g)
 		}
@@ -102,6 +110,8 @@ func (c *cards) track(ctx context.Context, update netlink.LinkUpdate) {
 		delete(c.clients, attrs.Index)
 		delete(c.leases, attrs.Index)
 	case attrs.Flags&net.FlagUp == 0:
+		// A machine that forwards would otherwise ignore routers' advertisements. One without IPv6 has no such setting.
+		_ = os.WriteFile("/proc/sys/net/ipv6/conf/"+attrs.Name+"/accept_ra", []byte("2"), 0)
 		if err := netlink.LinkSetUp(update.Link); err != nil {
 			graph.Log(ctx).Warn("cannot bring up a link", "link", attrs.Name, "error", err)
 		}
@@ -139,23 +149,34 @@ func (c *cards) record(g grant) {
 }
 
 func (c *cards) publish(ctx context.Context) error {
-	state := merge(c.leases, c.primary)
+	state := Leases{byLink: maps.Clone(c.leases)}
+	for index, l := range state.byLink {
+		l.ipv6 = ipv6Of(index)
+		state.byLink[index] = l
+	}
+	state.Merged = merge(state.byLink, netip.Addr{}, netip.Prefix{})
 	switch {
 	case len(c.clients) == 0:
 		c.State.Withdraw(ctx, "no network card has a link; check the cable")
 	case len(c.leases) == 0:
 		c.State.Withdraw(ctx, "no DHCP server has granted an address")
 	case !reflect.DeepEqual(state, c.shown):
-		if err := durable.WriteFile(c.ResolvConf, state.resolvConf(), 0o644); err != nil {
+		if err := durable.WriteFile(c.ResolvConf, state.Merged.resolvConf(), 0o644); err != nil {
 			return err
 		}
-		graph.Describe(ctx, state.Primary.String())
+		graph.Describe(ctx, state.Merged.Primary.String())
 		c.State.Provide(ctx, state)
-		if state.Primary != c.primary {
-			c.primary = state.Primary
-			c.Address.Provide(ctx, c.primary)
-		}
 	}
 	c.shown = state
 	return nil
+}
+
+func ipv6Of(index int) (prefixes []netip.Prefix) {
+	all, _ := netlink.AddrList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, netlink.FAMILY_V6) // the link may have gone
+	for _, a := range all {
+		if !floating.Is(a) {
+			prefixes = append(prefixes, ranges.FromIPNet(a.IPNet))
+		}
+	}
+	return prefixes
 }

@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,13 +41,13 @@ type Cluster struct {
 	config string
 }
 
-// New returns an empty home, whose cluster is deleted when the test ends.
-func New(t testing.TB) Cluster {
+// New returns an empty home, whose cluster is deleted when the test ends. Each setting is a field of "kubernetes:".
+func New(t testing.TB, settings ...string) Cluster {
 	t.Helper()
 	// The name is awkward on purpose: too long for a socket's address, and in need of quoting.
 	c := Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: filepath.Join(t.TempDir(), "a home, "+strings.Repeat("long", 20)), Patience: 10 * time.Minute}}
 	c.config = filepath.Join(t.TempDir(), "cluster.yaml")
-	if err := os.WriteFile(c.config, []byte(configuration), 0o644); err != nil {
+	if err := os.WriteFile(c.config, []byte(configuration+"kubernetes: {"+strings.Join(settings, ", ")+"}\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
@@ -66,30 +68,68 @@ func (c Cluster) Up(more ...string) []string {
 
 func (c Cluster) explain(t testing.TB) {
 	c.Patience = 30 * time.Second
-	for _, command := range []string{"vm console " + Node, "services", "kubectl get pods,events -A", "logs kubernetes", "logs kubelet", "logs containerd"} {
+	show := func(command string) {
 		out, err := c.Try(context.WithoutCancel(t.Context()), strings.Fields(command)...)
 		lines := strings.Split(out, "\n")
 		t.Logf("keelson %s: %v\n%s", command, err, strings.Join(lines[max(len(lines)-50, 0):], "\n"))
 	}
+	show("kubectl get pods,events -A")
+	local, err := qemu.Open(filepath.Join(c.Home, "local"))
+	if err != nil {
+		return
+	}
+	for _, m := range local.Machines {
+		if show("vm console " + m.Name); m.PID() != 0 {
+			for _, command := range []string{"services", "logs kubernetes", "logs kubelet", "logs containerd"} {
+				show("--node " + m.Name + " " + command)
+			}
+		}
+	}
 }
 
-// Machine returns the first node's machine, for what takes a pair of hands.
-func (c Cluster) Machine(t testing.TB) *qemu.Machine {
+// Local returns the machines and their network, for what takes a pair of hands.
+func (c Cluster) Local(t testing.TB) *qemu.Cluster {
 	t.Helper()
 	local, err := qemu.Open(filepath.Join(c.Home, "local"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return local.Machines[0]
+	return local
+}
+
+// Machine returns the first node's machine.
+func (c Cluster) Machine(t testing.TB) *qemu.Machine { return c.Named(t, Node) }
+
+// Named returns a node's machine.
+func (c Cluster) Named(t testing.TB, name string) *qemu.Machine {
+	t.Helper()
+	m, err := c.Local(t).Machine(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+// Dialer connects to an address and port on the cluster's LAN.
+func (c Cluster) Dialer(t testing.TB, address string) func(context.Context) (net.Conn, error) {
+	local := c.Local(t)
+	return func(ctx context.Context) (net.Conn, error) { return local.Dial(ctx, netip.MustParseAddrPort(address)) }
 }
 
 // Get fetches a URL over a new connection, and returns the body of a 200.
-func Get(ctx context.Context, url string) (string, error) {
+func Get(ctx context.Context, url string) (string, error) { return GetThrough(ctx, nil, url) }
+
+// GetThrough is [Get] with a way to connect, or nil for the usual one.
+func GetThrough(ctx context.Context, dial func(context.Context) (net.Conn, error), url string) (string, error) {
+	transport := &http.Transport{DisableKeepAlives: true}
+	if dial != nil {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
 	}
-	response, err := (&http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
+	response, err := (&http.Client{Timeout: 30 * time.Second, Transport: transport}).Do(request)
 	if err != nil {
 		return "", err
 	}

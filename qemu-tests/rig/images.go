@@ -44,7 +44,7 @@ func Busybox(t testing.TB) container.Spec {
 	}
 	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(tree.Dir, "usr/bin/busybox"))}, Links: map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}}}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync") {
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec

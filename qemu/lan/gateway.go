@@ -47,7 +47,9 @@ func (l *LAN) startGateway(ctx context.Context) error {
 		return fmt.Errorf("set up the gateway: %s", err)
 	}
 	l.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
-	go func() { _ = l.Plug(ctx, stackCard{link, forGateway}) }() // it ends only with ctx
+	go func() {
+		_ = l.Plug(ctx, stackCard{link, func(frame header.Ethernet) bool { l.heedAnnouncement(frame); return forGateway(frame) }})
+	}() // it ends only with ctx
 	return nil
 }
 
@@ -75,6 +77,14 @@ func (c stackCard) Write(frame []byte) (int, error) {
 		c.link.InjectInbound(0, packet)
 	}
 	return len(frame), nil
+}
+
+// heedAnnouncement follows an address that has moved to another card, as hosts do and the stack does not.
+func (l *LAN) heedAnnouncement(frame header.Ethernet) {
+	a := header.ARP(frame[header.EthernetMinimumSize:])
+	if frame.Type() == arp.ProtocolNumber && a.IsValid() && slices.Equal(a.ProtocolAddressSender(), a.ProtocolAddressTarget()) {
+		l.stack.AddStaticNeighbor(nic, ipv4.ProtocolNumber, tcpip.AddrFromSlice(a.ProtocolAddressSender()), tcpip.LinkAddress(a.HardwareAddressSender()))
+	}
 }
 
 // forGateway keeps the stack, which takes every address for its own, from

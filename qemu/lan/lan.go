@@ -6,15 +6,19 @@
 package lan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
+
+	"github.com/keelson-os/keelson/network/splice"
 )
 
 // Domain is the suffix of the names that lead to the gateway.
@@ -57,6 +61,8 @@ type LAN struct {
 	config Config
 	ports  ports
 	stack  *stack.Stack
+	// moved has, for a host whose address has been changed, the host whose address it gets.
+	moved [256]atomic.Uint32
 }
 
 // New returns a network that works until ctx ends.
@@ -68,9 +74,19 @@ func New(ctx context.Context, config Config) (*LAN, error) {
 	return l, errors.Join(l.serveDHCP(ctx), l.serveDNS(ctx), l.serveNTP(ctx))
 }
 
+// Move has DHCP give a host the address of another from now on.
+func (l *LAN) Move(host, to Host) { l.moved[host].Store(uint32(to)) }
+
+func (l *LAN) addressOf(host Host) netip.Addr { return cmp.Or(Host(l.moved[host].Load()), host).Addr() }
+
 // Dial connects to a TCP port of a host, from the gateway.
 func (l *LAN) Dial(ctx context.Context, host Host, port uint16) (net.Conn, error) {
-	conn, err := gonet.DialContextTCP(ctx, l.stack, fullAddress(host.Addr(), port), ipv4.ProtocolNumber)
+	return l.DialAddress(ctx, netip.AddrPortFrom(l.addressOf(host), port))
+}
+
+// DialAddress connects to any IPv4 address on the network, from the gateway.
+func (l *LAN) DialAddress(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	conn, err := gonet.DialContextTCP(ctx, l.stack, fullAddress(to.Addr(), to.Port()), ipv4.ProtocolNumber)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +110,7 @@ func (l *LAN) Forward(ctx context.Context, listener net.Listener, host Host, por
 			attempt, cancel := context.WithTimeout(ctx, dialTimeout)
 			defer cancel()
 			if far, err := l.Dial(attempt, host, port); err == nil {
-				splice(near, far)
+				splice.Join(near, far)
 			}
 		}()
 	}

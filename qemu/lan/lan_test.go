@@ -22,6 +22,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"github.com/keelson-os/keelson/network/splice"
 )
 
 // guest is a second user-space stack, so nothing here touches a real network.
@@ -98,7 +100,7 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 	}
 	go func() {
 		if conn, err := listener.Accept(); err == nil {
-			splice(conn, saying("neighbour"))
+			splice.Join(conn, saying("neighbour"))
 		}
 	}()
 	for address, want := range map[string]string{"192.0.2.11:80": "neighbour", "192.0.2.1:5000": "service 5000", "203.0.113.5:80": ""} {

@@ -3,10 +3,8 @@ package lan
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
@@ -14,6 +12,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/keelson-os/keelson/network/splice"
 )
 
 const (
@@ -55,24 +55,7 @@ func (l *LAN) relayTCP(ctx context.Context, request *tcp.ForwarderRequest) {
 		return
 	}
 	endpoint.SocketOptions().SetKeepAlive(true)
-	splice(gonet.NewTCPConn(&queue, endpoint), far)
-}
-
-// splice copies both ways, passing on each half-close, and closes both ends.
-func splice(a, b net.Conn) {
-	defer a.Close()
-	defer b.Close()
-	oneWay := func(to, from net.Conn) {
-		_, err := io.Copy(to, from)
-		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
-			to.Close()
-			from.Close()
-		}
-	}
-	var back sync.WaitGroup
-	back.Go(func() { oneWay(a, b) })
-	oneWay(b, a)
-	back.Wait()
+	splice.Join(gonet.NewTCPConn(&queue, endpoint), far)
 }
 
 func (l *LAN) relayUDP(ctx context.Context, request *udp.ForwarderRequest) {

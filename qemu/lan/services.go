@@ -48,7 +48,7 @@ func (l *LAN) serveDHCP(ctx context.Context) error {
 			return nil, nil
 		}
 		reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithMessageType(kind),
-			dhcpv4.WithYourIP(host.Addr().AsSlice()), dhcpv4.WithNetmask(net.CIDRMask(subnet().Bits(), 32)),
+			dhcpv4.WithYourIP(l.addressOf(host).AsSlice()), dhcpv4.WithNetmask(net.CIDRMask(subnet().Bits(), 32)),
 			dhcpv4.WithServerIP(gateway), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
 			dhcpv4.WithRouter(gateway), dhcpv4.WithDNS(gateway), dhcpv4.WithOption(dhcpv4.OptNTPServers(gateway)),
 			dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, mtu)),

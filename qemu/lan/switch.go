@@ -8,10 +8,12 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 const (
-	maxFrame = 65535
+	headerSize = 14
+	maxFrame   = 65535
 	// queueLength is how many frames wait for a slow card before more are dropped.
 	queueLength = 1024
 )
@@ -25,6 +27,9 @@ type ports struct {
 	mu      sync.Mutex
 	all     []port
 	learned map[mac]port
+	// apart holds the cards on one side of a partition.
+	apart map[mac]bool
+	taps  []port
 }
 
 // Plug connects a card until ctx ends or the card fails, and then closes it.
@@ -35,11 +40,14 @@ func (l *LAN) Plug(ctx context.Context, card io.ReadWriteCloser) error {
 	p := l.ports.add()
 	defer l.ports.remove(p)
 	context.AfterFunc(ctx, func() { card.Close() })
+	var own atomic.Pointer[mac]
 	go func() {
 		for {
 			select {
 			case frame := <-p:
-				_, _ = card.Write(frame) // a card that is down loses frames
+				if !l.ports.separated(mac(frame[6:]), own.Load()) {
+					_, _ = card.Write(frame) // a card that is down loses frames
+				}
 			case <-ctx.Done():
 				return
 			}
@@ -50,7 +58,50 @@ func (l *LAN) Plug(ctx context.Context, card io.ReadWriteCloser) error {
 		if err != nil {
 			return err
 		}
-		l.ports.deliver(p, slices.Clone(buf[:n]))
+		if n >= headerSize {
+			frame := slices.Clone(buf[:n])
+			own.CompareAndSwap(nil, (*mac)(frame[6:]))
+			l.ports.deliver(p, frame)
+		}
+	}
+}
+
+// Partition cuts the links between the given hosts and all others, but for the gateway. With none it mends them.
+func (l *LAN) Partition(side ...Host) {
+	l.ports.mu.Lock()
+	defer l.ports.mu.Unlock()
+	l.ports.apart = map[mac]bool{}
+	for _, h := range side {
+		l.ports.apart[mac(h.MAC())] = true
+	}
+}
+
+func (s *ports) separated(from mac, to *mac) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gateway := mac(Gateway.MAC())
+	return to != nil && from != gateway && *to != gateway && s.apart[from] != s.apart[*to]
+}
+
+// Capture returns every frame from now on, until ctx ends. A reader that falls far behind misses some.
+func (l *LAN) Capture(ctx context.Context) <-chan []byte {
+	s, tap := &l.ports, make(port, 16*queueLength)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.taps = append(s.taps, tap)
+	context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.taps = slices.DeleteFunc(s.taps, func(other port) bool { return other == tap })
+		close(tap)
+	})
+	return tap
+}
+
+func (p port) offer(frame []byte) {
+	select {
+	case p <- frame:
+	default:
 	}
 }
 
@@ -71,9 +122,6 @@ func (s *ports) remove(p port) {
 
 // deliver floods a frame unless its destination is known, which a group address never is.
 func (s *ports) deliver(from port, frame []byte) {
-	if len(frame) < 14 {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.learned == nil || len(s.learned) > 4096 {
@@ -85,11 +133,11 @@ func (s *ports) deliver(from port, frame []byte) {
 	only := s.learned[mac(frame)]
 	for _, p := range s.all {
 		if p != from && (only == nil || p == only) {
-			select {
-			case p <- frame:
-			default:
-			}
+			p.offer(frame)
 		}
+	}
+	for _, tap := range s.taps {
+		tap.offer(frame)
 	}
 }
 

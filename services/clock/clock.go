@@ -45,7 +45,7 @@ type Clock struct {
 	// Floor is the earliest that it can be: the image's build time.
 	Floor time.Time
 
-	Network  *graph.Value[uplink.State]
+	Network  *graph.Value[uplink.Leases]
 	Identity *graph.Value[*identity.Identity]
 	Epoch    *graph.Value[Epoch]
 	State    *graph.Value[State]
@@ -75,7 +75,7 @@ func (c Clock) run(ctx context.Context) error {
 			return err
 		}
 		state, pause := State{}, pollEvery
-		if err := c.synchronise(ctx, choose(id.Cluster.Time.Servers, network.TimeServers)); err != nil {
+		if err := c.synchronise(ctx, choose(id.Cluster.Time.Servers, network.Merged.TimeServers)); err != nil {
 			graph.Log(ctx).Warn(err.Error())
 			retry = min(2*retry, pollEvery)
 			state, pause = State{err.Error()}, retry

@@ -42,7 +42,7 @@ func start(t *testing.T, floor time.Time) (g *graph.Graph, stepped steps, answer
 			}
 		}
 	}()
-	network, networkService := graphtest.Given("network", uplink.State{TimeServers: []string{server.LocalAddr().String()}})
+	network, networkService := graphtest.Given("network", uplink.Leases{Merged: uplink.State{TimeServers: []string{server.LocalAddr().String()}}})
 	self, identityService := graphtest.Given("identity", &identity.Identity{})
 	stepped = make(steps, 10)
 	c := clock.Clock{Adjuster: stepped, Floor: floor, Network: network, Identity: self, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
@@ -24,6 +26,8 @@ type Config struct {
 	Token string
 	// The member listens on the two addresses, and peers know it as PeerName. Each has a port.
 	ClientAddress, PeerAddress, PeerName string
+	// Peers has the URL of every member by name, when joining. Without it, a member with no data begins a new cluster.
+	Peers map[string]string
 	// HTTPSocket is where /health and /metrics are served, to the same clients.
 	HTTPSocket string
 	// Credential and Authorities are PEM files.
@@ -31,53 +35,81 @@ type Config struct {
 	Slowdown                int
 }
 
-// health is what the process reports whenever it changes.
-type health struct{ Trouble string }
+// Health is what a member reports whenever it changes.
+type Health struct {
+	// Trouble is "" while it votes as part of a quorum.
+	Trouble string
+	// Leader is a member's name, or "" during an election.
+	Leader string
+}
 
 // Main is the consensus process.
 func Main() {
-	process.Main(func(ctx context.Context, link *process.Link[health, Config], config Config) error {
+	process.Main(func(ctx context.Context, link *process.Link[Health, Config], config Config) error {
 		_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // refused in a user namespace
 		go idle.Follow(ctx, idle.Heap, idle.Timers)
-		return Run(ctx, config, func(trouble string) error { return link.Send(health{trouble}) })
+		return Run(ctx, config, link.Send)
 	})
 }
 
-// Run runs a member until ctx ends. It calls report with "" when the member
-// serves as part of a quorum, and otherwise with the reason.
-func Run(ctx context.Context, config Config, report func(trouble string) error) error {
-	etcd, err := embed.StartEtcd(config.embedded())
+// Run runs a member until ctx ends, and reports its health.
+func Run(ctx context.Context, config Config, report func(Health) error) error {
+	settings := config.embedded()
+	etcd, err := embed.StartEtcd(settings)
 	if err != nil {
 		return fmt.Errorf("start etcd: %w", err)
 	}
 	defer etcd.Close()
-	server := etcd.Server
-	for ready, last := server.ReadyNotify(), "starting"; ; {
+	server, election := etcd.Server, settings.ElectionMs
+	w := watcher{server: server, patience: 3 * time.Duration(election) * time.Millisecond}
+	// etcd tells of a new leader, but not of losing one or of being promoted.
+	ticker := time.NewTicker(time.Duration(election/2) * time.Millisecond)
+	defer ticker.Stop()
+	for ready, last := server.ReadyNotify(), (Health{}); ; {
 		leaderChanged := server.LeaderChangedNotify()
-		trouble := last
-		if ready == nil {
-			if trouble = ""; server.Leader() == 0 {
-				trouble = fmt.Sprintf("no quorum among %d members", len(server.Cluster().Members()))
-			}
-		}
-		if trouble != last {
-			if err := report(trouble); err != nil {
+		if now := w.health(ready == nil); now != last {
+			if err := report(now); err != nil {
 				return err
 			}
-			last = trouble
+			last = now
 		}
 		select {
 		case <-ready:
 			ready = nil
 		case <-leaderChanged:
+		case <-ticker.C:
 		case <-server.StopNotify():
-			return errors.New("etcd stopped by itself")
+			return errors.New("etcd stopped by itself, as it does when it is removed")
 		case err := <-etcd.Err():
 			return fmt.Errorf("serve etcd: %w", err)
 		case <-ctx.Done():
 			return nil
 		}
 	}
+}
+
+type watcher struct {
+	server *etcdserver.EtcdServer
+	// An election is no loss of quorum until it has lasted for patience.
+	patience time.Duration
+	led      time.Time
+}
+
+func (w *watcher) health(ready bool) (h Health) {
+	cluster := w.server.Cluster()
+	if leader := cluster.Member(w.server.Leader()); leader != nil {
+		h.Leader, w.led = leader.Name, time.Now()
+	}
+	self := cluster.Member(w.server.MemberID())
+	switch members := len(cluster.Members()); {
+	case time.Since(w.led) > w.patience && members > 1:
+		h.Trouble = fmt.Sprintf("no quorum among %d members", members)
+	case !ready || self == nil:
+		h.Trouble = "starting"
+	case self.IsLearner:
+		h.Trouble = "catching up, as a learner"
+	}
+	return h
 }
 
 func (c Config) embedded() *embed.Config {
@@ -88,7 +120,13 @@ func (c Config) embedded() *embed.Config {
 	// With its HTTP endpoints elsewhere, etcd serves gRPC natively, not through net/http at twice the cost.
 	e.ListenClientHttpUrls = []url.URL{{Scheme: "unixs", Path: c.HTTPSocket}}
 	e.ListenPeerUrls, e.AdvertisePeerUrls = https(c.PeerAddress), https(c.PeerName)
-	e.InitialCluster = e.InitialClusterFromName(c.Name)
+	if e.InitialCluster = e.InitialClusterFromName(c.Name); c.Peers != nil {
+		var peers []string
+		for name, url := range c.Peers {
+			peers = append(peers, name+"="+url)
+		}
+		e.InitialCluster, e.ClusterState = strings.Join(peers, ","), embed.ClusterStateFlagExisting
+	}
 	e.ClientTLSInfo = transport.TLSInfo{CertFile: c.Credential, KeyFile: c.Credential, TrustedCAFile: c.Authorities, ClientCertAuth: true}
 	e.PeerTLSInfo = e.ClientTLSInfo
 	e.TlsMinVersion = "TLS1.3"

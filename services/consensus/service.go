@@ -21,12 +21,15 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/process"
 )
 
 // Name is the name of the service and of its process.
 const Name = "consensus"
+
+const grace = 15 * time.Second
 
 // A Member is the local etcd, while it is part of a quorum.
 type Member struct {
@@ -39,49 +42,83 @@ func (m Member) Dial() (*clientv3.Client, error) {
 	return clientv3.New(clientv3.Config{Endpoints: []string{m.Endpoint}, TLS: m.TLS, Logger: zap.NewNop()})
 }
 
-// Service returns the service.
-func Service(reaper *process.Reaper, store *logs.Store, self *graph.Value[*identity.Identity], hosts graph.Key, out *graph.Value[Member]) graph.Service {
-	const grace = 15 * time.Second
-	return graph.Service{Name: Name, Needs: graph.Keys(self, hosts), Provides: graph.Keys(out), StopTimeout: grace + 5*time.Second, Run: func(ctx context.Context) error {
-		config, member, err := prepare(self.Get(ctx))
-		if err != nil {
-			return err
-		}
-		talk := func(ctx context.Context, link *process.Link[Config, health]) error {
-			if err := link.Send(config); err != nil {
-				return err
-			}
-			for {
-				h, err := link.Receive()
-				switch {
-				case err != nil:
-					return err
-				case h.Trouble != "":
-					out.Withdraw(ctx, h.Trouble)
-				default:
-					out.Provide(ctx, member)
-				}
-			}
-		}
-		return process.Child[Config, health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(ctx, reaper, store)
-	}}
+// PeerURL is what etcd knows a member by.
+func PeerURL(name string) string { return "https://" + peerName(name) }
+
+func peerName(name string) string {
+	return fmt.Sprintf("%s:%d", identity.MemberName(name), layout.EtcdPeerPort)
 }
 
-func prepare(id *identity.Identity) (Config, Member, error) {
+// Etcd is the service "consensus".
+type Etcd struct {
+	Reaper *process.Reaper
+	Logs   *logs.Store
+
+	Identity *graph.Value[*identity.Identity]
+	Seat     *graph.Value[*identity.Seat]
+	Book     *graph.Value[*membership.Book]
+	Hosts    graph.Key
+	Member   *graph.Value[Member]
+}
+
+// Service returns the service.
+func (e Etcd) Service() graph.Service {
+	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
+}
+
+func (e Etcd) run(ctx context.Context) error {
+	book := e.Book.Get(ctx)
+	config, member, err := prepare(e.Identity.Get(ctx), e.Seat.Get(ctx))
+	if err != nil {
+		return err
+	}
+	// Once a cluster has existed, a member that has lost its data must not begin another.
+	if view := book.View(); view.Revision != 0 {
+		config.Peers = map[string]string{}
+		for _, m := range view.Where((*membership.Member).Seated) {
+			config.Peers[m.Name] = PeerURL(m.Name)
+		}
+	}
+	tell := func(quorate bool, leader string) {
+		book.Report(func(p *membership.Presence) { p.Quorate, p.Leader = quorate, leader })
+	}
+	talk := func(ctx context.Context, link *process.Link[Config, Health]) error {
+		defer tell(false, "")
+		if err := link.Send(config); err != nil {
+			return err
+		}
+		for quorate := false; ; {
+			h, err := link.Receive()
+			switch {
+			case err != nil:
+				return err
+			case h.Trouble != "":
+				e.Member.Withdraw(ctx, h.Trouble)
+			case !quorate:
+				e.Member.Provide(ctx, member)
+			}
+			quorate = h.Trouble == ""
+			tell(quorate, h.Leader)
+		}
+	}
+	return process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(ctx, e.Reaper, e.Logs)
+}
+
+func prepare(id *identity.Identity, seat *identity.Seat) (Config, Member, error) {
 	config := Config{
-		Name: id.Name, DataDir: layout.EtcdData, Slowdown: id.Cluster.Slowdown, Token: id.ClusterKey.ID(),
+		Name: id.Name, DataDir: layout.EtcdData, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(),
 		ClientAddress: fmt.Sprintf("127.0.0.1:%d", layout.EtcdClientPort),
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
-		PeerName:      fmt.Sprintf("%s:%d", id.MemberName(), layout.EtcdPeerPort),
+		PeerName:      peerName(id.Name),
 		HTTPSocket:    filepath.Join(layout.EtcdCredentials, "http.sock"),
 		Credential:    filepath.Join(layout.EtcdCredentials, "member.pem"),
 		Authorities:   filepath.Join(layout.EtcdCredentials, "authorities.pem"),
 	}
-	authority, err := id.Authority(pki.Etcd)
+	authority, err := seat.Authority(pki.Etcd)
 	if err != nil {
 		return Config{}, Member{}, err
 	}
-	leaf, err := authority.Issue(pki.Request{Name: id.Name, Hosts: []string{id.MemberName(), "127.0.0.1"}, Client: true})
+	leaf, err := authority.Issue(pki.Request{Name: id.Name, Hosts: []string{identity.MemberName(id.Name), "127.0.0.1"}, Client: true})
 	if err != nil {
 		return Config{}, Member{}, err
 	}

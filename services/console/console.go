@@ -98,6 +98,8 @@ func Narrate(ctx context.Context, statuses func() ([]graph.Status, <-chan struct
 func describe(s graph.Status) string {
 	text := s.Name + " is " + string(s.State)
 	switch {
+	case s.State == graph.Off:
+		return ""
 	case s.State == graph.Failed:
 		return s.Name + " failed: " + s.LastError
 	case s.State == graph.Degraded && s.BlockedOn != "":

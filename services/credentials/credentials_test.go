@@ -46,10 +46,11 @@ func TestAWrongKubeconfigIsRefused(t *testing.T) {
 
 func TestSynthesisedCredentials(t *testing.T) {
 	s := seed.Seed{Name: "rack-1"}
+	s.Cluster.Kubernetes.VirtualIP, s.Cluster.Kubernetes.ExtraSANs = "192.0.2.200", []string{"api.example"}
 	s.Cluster.SetDefaults()
-	id, err1 := identity.Found(s)
-	set, err2 := id.Authorities.With(id.ClusterKey, pki.Names()...)
-	authorities, err3 := set.Open(id.ClusterKey)
+	id, secrets, err1 := identity.Found(s)
+	set, err2 := secrets.Authorities.With(secrets.ClusterKey, pki.Names()...)
+	authorities, err3 := set.Open(secrets.ClusterKey)
 	dir := credentials.Dir(t.TempDir())
 	if err := errors.Join(err1, err2, err3, dir.Synthesise(authorities, id, netip.MustParseAddr("192.0.2.7"))); err != nil {
 		t.Fatal(err)
@@ -64,7 +65,7 @@ func TestSynthesisedCredentials(t *testing.T) {
 	}
 
 	serving := read(dir.Leaf(credentials.APIServerServing))
-	for host := range strings.FieldsSeq("keelson-kube-apiserver kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7") {
+	for host := range strings.FieldsSeq("keelson-kube-apiserver kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7 rack-1 192.0.2.200 api.example") {
 		if _, err := serving.Verify(x509.VerifyOptions{DNSName: host, Roots: authorities[pki.Kubernetes].Pool()}); err != nil {
 			t.Error(err)
 		}

@@ -2,10 +2,10 @@
 //
 // It is made once, from a seed, and kept on the state partition as one
 // "keelson-identity" document, so that a power cut leaves all of it or none.
+// Version 1 also held the controller's secrets; opening one moves them to the [Seat].
 package identity
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"net/netip"
@@ -15,73 +15,153 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-var format = durable.Format[*Identity]{Name: "keelson-identity", Version: 1}
-
-// nodeBits is the prefix length of one node's pod range.
-const nodeBits = 24
-
-// Identity is what a node keeps about itself.
+// Identity is what a node keeps about itself, and never changes.
 type Identity struct {
-	Name      string       `json:"name"`
-	MachineID string       `json:"machineID"`
-	Roles     []string     `json:"roles"`
-	PodRange  netip.Prefix `json:"podRange"`
-	// Credential is the node's key and its node API certificate, in PEM.
+	Name      string `json:"name"`
+	MachineID string `json:"machineID"`
+	Founder   bool   `json:"founder,omitempty"`
+	// Slot numbers the node's part of the pod ranges.
+	Slot int `json:"slot"`
+	// Credential is the node's key and its node API certificate, and Trust that API's authorities. Both are PEM.
 	Credential []byte `json:"credential"`
+	Trust      []byte `json:"trust"`
 
 	Secret  string         `json:"secret"`
 	Owner   seed.Owner     `json:"owner"`
 	Cluster config.Cluster `json:"cluster"`
-
-	ClusterKey pki.ClusterKey `json:"clusterKey"`
-	// Authorities are those that etcd cannot start without.
-	Authorities pki.Set `json:"authorities"`
 }
 
-// Found returns the identity of a new cluster's first node. s must be valid.
-func Found(s seed.Seed) (*Identity, error) {
+// A Seat is what makes a node a controller. It is kept as a "keelson-seat"
+// document for as long as the node has that place in etcd.
+type Seat struct {
+	// ID says which place the data in etcd's folder belongs to.
+	ID string `json:"id"`
+	pki.Secrets
+}
+
+// FounderSeat is the ID of the place that a cluster begins with.
+const FounderSeat = "founder"
+
+// stored is an identity on disk. Only version 1 has the secrets.
+type stored struct {
+	*Identity
+	ClusterKey  pki.ClusterKey `json:"clusterKey,omitempty"`
+	Authorities pki.Set        `json:"authorities,omitempty"`
+}
+
+var (
+	format = durable.Format[stored]{Name: "keelson-identity", Version: 2}
+	// SeatFormat is the format of a seat.
+	SeatFormat = durable.Format[Seat]{Name: "keelson-seat", Version: 1}
+)
+
+// Load reads an identity, and migrates one of version 1.
+func Load(path, seatPath string) (*Identity, error) {
+	s, err := format.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	if s.Identity == nil {
+		s.Identity = &Identity{}
+	}
+	s.Cluster.SetDefaults()
+	if s.ClusterKey == nil {
+		return s.Identity, nil
+	}
+	return s.Identity, s.saveFounder(path, seatPath, pki.Secrets{ClusterKey: s.ClusterKey, Authorities: s.Authorities})
+}
+
+// saveFounder writes the seat first, so that after a cut it is all done again.
+func (id *Identity) saveFounder(path, seatPath string, secrets pki.Secrets) error {
+	authority, err := secrets.Authority(pki.Node)
+	if err != nil {
+		return err
+	}
+	id.Founder, id.Trust = true, authority.Bundle()
+	if err := SeatFormat.Save(seatPath, Seat{FounderSeat, secrets}); err != nil {
+		return err
+	}
+	return format.Save(path, stored{Identity: id})
+}
+
+// blank returns the part of an identity that a machine makes by itself.
+func blank(s seed.Seed) *Identity {
 	machine := make([]byte, 16)
 	rand.Read(machine)
-	id := &Identity{
-		MachineID: hex.EncodeToString(machine), Roles: []string{"controller", "worker"},
-		Secret: s.Secret, Owner: s.Owner, Cluster: s.Cluster, ClusterKey: pki.NewClusterKey(),
+	id := &Identity{Name: s.Name, MachineID: hex.EncodeToString(machine), Secret: s.Secret, Owner: s.Owner, Cluster: s.Cluster}
+	if id.Name == "" {
+		id.Name = "keelson-" + id.MachineID[:6]
 	}
-	id.Name = cmp.Or(s.Name, "keelson-"+id.MachineID[:6])
-	id.PodRange = netip.PrefixFrom(id.ClusterPodRange().Addr(), nodeBits)
+	return id
+}
+
+// Found returns the identity and the secrets of a new cluster's first node. s must be valid.
+func Found(s seed.Seed) (*Identity, pki.Secrets, error) {
+	id, secrets := blank(s), pki.Secrets{ClusterKey: pki.NewClusterKey()}
 	var err error
-	if id.Authorities, err = id.Authorities.With(id.ClusterKey, pki.Node, pki.Etcd); err != nil {
-		return nil, err
+	if secrets.Authorities, err = secrets.Authorities.With(secrets.ClusterKey, pki.Node, pki.Etcd); err != nil {
+		return nil, secrets, err
 	}
-	authority, err := id.Authority(pki.Node)
+	authority, err := secrets.Authority(pki.Node)
 	if err != nil {
-		return nil, err
+		return nil, secrets, err
 	}
-	leaf, err := authority.Issue(pki.Request{Name: id.Name, Hosts: []string{client.ServerName, id.MemberName()}, Client: true})
+	leaf, err := authority.Issue(Request(id.Name))
 	if err != nil {
-		return nil, err
+		return nil, secrets, err
 	}
+	id.Founder, id.Trust = true, authority.Bundle()
 	id.Credential, err = leaf.PEM()
-	return id, err
+	return id, secrets, err
 }
 
-// Authority unseals the node or the etcd authority.
-func (id *Identity) Authority(name pki.Name) (*pki.Authority, error) {
-	opened, err := pki.Set{name: id.Authorities[name]}.Open(id.ClusterKey)
-	return opened[name], err
+// Request describes a member's node API certificate.
+func Request(name string) pki.Request {
+	return pki.Request{Name: name, Hosts: []string{client.ServerName, MemberName(name)}, Client: true}
 }
 
-// MemberName is the host name by which etcd's peers know the node.
-func (id *Identity) MemberName() string { return id.Name + layout.MemberDomain }
+// MemberName is the host name by which other members know a node.
+func MemberName(name string) string { return name + layout.MemberDomain }
 
-// ClusterPodRange holds every node's pods.
-func (id *Identity) ClusterPodRange() netip.Prefix {
-	return netip.MustParsePrefix(id.Cluster.Kubernetes.PodCIDRs[0])
+// ClusterPodRanges hold every node's pods.
+func (id *Identity) ClusterPodRanges() []netip.Prefix {
+	return ranges.Parse(id.Cluster.Kubernetes.PodCIDRs)
 }
 
-// ServiceRange holds the Services.
-func (id *Identity) ServiceRange() netip.Prefix {
-	return netip.MustParsePrefix(id.Cluster.Kubernetes.ServiceCIDRs[0])
+// PodRanges are this node's.
+func (id *Identity) PodRanges() []netip.Prefix { return ranges.Parts(id.ClusterPodRanges(), id.Slot) }
+
+// ServiceRanges hold the Services.
+func (id *Identity) ServiceRanges() []netip.Prefix {
+	return ranges.Parse(id.Cluster.Kubernetes.ServiceCIDRs)
+}
+
+// VirtualIP is invalid if the cluster has none.
+func (id *Identity) VirtualIP() netip.Addr {
+	address, _ := netip.ParseAddr(id.Cluster.Kubernetes.VirtualIP)
+	return address
+}
+
+// NodeSubnet is invalid if the configuration names none.
+func (id *Identity) NodeSubnet() netip.Prefix {
+	subnet, _ := netip.ParsePrefix(id.Cluster.Kubernetes.NodeSubnet)
+	return subnet
+}
+
+// NodeAddresses returns the addresses that Kubernetes knows a node by, in the
+// order of the pod ranges. Nodes need no IPv6 of their LAN: for that family it
+// is the gateway of the node's pods, which the pod network reaches.
+func (id *Identity) NodeAddresses(slot int, primary netip.Addr) (addresses []netip.Addr) {
+	for _, part := range ranges.Parts(id.ClusterPodRanges(), slot) {
+		if part.Addr().Is4() {
+			addresses = append(addresses, primary)
+		} else {
+			addresses = append(addresses, ranges.Gateway(part))
+		}
+	}
+	return addresses
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
@@ -17,28 +19,33 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 )
 
+// searchEvery is how often a node that cannot use its seed looks for another.
+const searchEvery = 10 * time.Second
+
 // Keeper is the service "identity".
 type Keeper struct {
 	Source   Source
 	Adoption *Adoption
 	// Announce shows a line on the console, and nowhere else.
 	Announce func(string)
+	Join     Joiner
 
 	State graph.Key
 	Seed  *graph.Value[Search]
 
 	Identity *graph.Value[*Identity]
 	Names    *graph.Value[hosts.Names]
-	Ranges   *graph.Value[podnet.Ranges]
+	Pods     *graph.Value[podnet.Settings]
+	Subnet   *graph.Value[netip.Prefix]
 }
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: "identity", Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Ranges), Run: k.run}
+	return graph.Service{Name: "identity", Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Pods, k.Subnet), Run: k.run}
 }
 
 func (k Keeper) run(ctx context.Context) error {
-	id, err := format.Load(layout.Identity)
+	id, err := Load(layout.Identity, layout.Seat)
 	if errors.Is(err, fs.ErrNotExist) {
 		id, err = k.create(ctx)
 	}
@@ -53,8 +60,11 @@ func (k Keeper) run(ctx context.Context) error {
 	}
 	graph.Describe(ctx, id.Name)
 	k.Identity.Provide(ctx, id)
-	k.Names.Provide(ctx, hosts.Names{Host: id.Name, Loopback: []string{layout.APIServerAlias, id.MemberName()}})
-	k.Ranges.Provide(ctx, podnet.Ranges{Local: id.PodRange, All: id.ClusterPodRange()})
+	k.Names.Provide(ctx, hosts.Names{Host: id.Name, Loopback: []string{layout.APIServerAlias, MemberName(id.Name)}})
+	mode := id.Cluster.Kubernetes.PodNetwork
+	k.Pods.Provide(ctx, podnet.Settings{Local: id.PodRanges(), All: id.ClusterPodRanges(), Services: id.ServiceRanges(),
+		Own: mode != config.PodNetworkNone, Encrypted: mode == config.PodNetworkWireGuard})
+	k.Subnet.Provide(ctx, id.NodeSubnet())
 	return nil
 }
 
@@ -63,12 +73,15 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := Found(s)
+	if s.Action == seed.Join {
+		return k.join(ctx, s)
+	}
+	id, secrets, err := Found(s)
 	if err != nil {
 		return nil, err
 	}
 	graph.Log(ctx).Info("founding a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	return id, format.Save(layout.Identity, id)
+	return id, id.saveFounder(layout.Identity, layout.Seat, secrets)
 }
 
 // awaitSeed takes a seed from a medium, which may be plugged in late, or from an adopter.
@@ -85,7 +98,7 @@ func (k Keeper) awaitSeed(ctx context.Context) (seed.Seed, error) {
 		select {
 		case s := <-adopted:
 			return s, nil
-		case <-time.After(10 * time.Second):
+		case <-time.After(searchEvery):
 			search = k.Source.search(ctx)
 		case <-ctx.Done():
 			return seed.Seed{}, ctx.Err()

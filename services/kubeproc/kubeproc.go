@@ -4,18 +4,25 @@ package kubeproc
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/floating"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/runtime"
 )
 
@@ -34,11 +41,14 @@ type Process struct {
 	View   *View
 
 	Identity    *graph.Value[*identity.Identity]
+	Book        *graph.Value[*membership.Book]
+	Duties      *graph.Value[membership.Duties]
 	Address     *graph.Value[netip.Addr]
 	Credentials *graph.Value[credentials.Dir]
 	// After lists further needs, whose content the process does not read.
 	After []graph.Key
 	Etcd  *graph.Value[consensus.Member]
+	Relay *graph.Value[relay.Open]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[runtime.Socket]
 }
@@ -46,11 +56,16 @@ type Process struct {
 // Service returns the service.
 func (p Process) Service() graph.Service {
 	s := graph.Service{
-		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.Address, p.Credentials), p.After), Watches: graph.Keys(p.Etcd),
+		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.Book, p.Duties, p.Address, p.Credentials), p.After), Watches: graph.Keys(p.Etcd, p.Relay),
 		StopTimeout: grace + 5*time.Second,
 		Run: func(ctx context.Context) error {
 			child := process.Child[link.Down, link.Up]{Name: Name, Log: Name, Path: layout.Kubernetes, Grace: grace, Talk: p.talk}
-			return child.Supervise(ctx, p.Reaper, p.Logs)
+			err := child.Supervise(ctx, p.Reaper, p.Logs)
+			// The announcer's addresses outlast its process, but not the node's membership.
+			if p.Book.Get(ctx).View().Refusal() != "" {
+				err = errors.Join(err, floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx)))
+			}
+			return err
 		},
 	}
 	if p.Containerd != nil {
@@ -60,28 +75,62 @@ func (p Process) Service() graph.Service {
 	return s
 }
 
+func (p Process) config(ctx context.Context) link.Config {
+	id, address := p.Identity.Get(ctx), p.Address.Get(ctx)
+	k, self := id.Cluster.Kubernetes, p.Book.Get(ctx).View().Members[id.Name]
+	return link.Config{
+		NodeName: id.Name, BootID: p.BootID, Address: address, NodeAddresses: id.NodeAddresses(id.Slot, address), Credentials: p.Credentials.Get(ctx),
+		PodRanges: id.PodRanges(), ClusterPodRanges: id.ClusterPodRanges(), ServiceRanges: id.ServiceRanges(), LoadBalancerRanges: ranges.Parse(k.LoadBalancerCIDRs),
+		Slowdown: id.Cluster.Slowdown, ControlPlane: p.Duties.Get(ctx).ControlPlane, Worker: self != nil && self.Has(config.Worker),
+		Pods: p.Containerd != nil, PodNetwork: k.PodNetwork != config.PodNetworkNone, Proxy: *k.Proxy, DNS: *k.DNS,
+	}
+}
+
 func (p Process) talk(ctx context.Context, c *conn) error {
-	id := p.Identity.Get(ctx)
-	err := c.Send(link.Down{Config: &link.Config{
-		NodeName: id.Name, BootID: p.BootID, Address: p.Address.Get(ctx), Credentials: p.Credentials.Get(ctx),
-		PodRange: id.PodRange, ClusterPodRange: id.ClusterPodRange(), ServiceRange: id.ServiceRange(),
-		Slowdown: id.Cluster.Slowdown, Pods: p.Containerd != nil,
-	}})
-	if err != nil {
+	settings, book := p.config(ctx), p.Book.Get(ctx)
+	if err := c.Send(link.Down{Config: &settings}); err != nil {
 		return err
 	}
-	go forward(ctx, c, link.Consensus, p.Etcd, func(m consensus.Member) string { return m.Endpoint })
+	if settings.ControlPlane {
+		go forward(ctx, c, link.Consensus, p.Etcd, func(m consensus.Member) string { return m.Endpoint })
+		go forwardCluster(ctx, c, p.Identity.Get(ctx), book)
+	} else {
+		go forward(ctx, c, link.Relay, p.Relay, func(open relay.Open) string { return string(open) })
+	}
 	if p.Containerd != nil {
 		go forward(ctx, c, link.Containerd, p.Containerd, func(s runtime.Socket) string { return string(s) })
 	}
+	serving := func(yes bool) { book.Report(func(p *membership.Presence) { p.Serving = yes }) }
+	defer serving(false)
 	defer p.View.detach(c)
 	for {
 		up, err := c.Receive()
 		if err != nil {
 			return err
 		}
-		p.View.update(c, up.Statuses)
+		p.View.update(c, settings, up.Statuses)
+		apiserver, _ := graph.Find(up.Statuses, link.APIServer)
+		serving(apiserver.State == graph.Running && ctx.Err() == nil)
 		graph.Ready(ctx)
+	}
+}
+
+func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *membership.Book) {
+	var sent link.Cluster
+	for view := range book.Views(ctx) {
+		began := time.Now()
+		now := link.Cluster{Members: map[string]link.Member{}, Lead: view.Lead == view.Self}
+		for _, m := range view.Where((*membership.Member).Accepted) {
+			now.Members[m.Name] = link.Member{KeyID: m.KeyID(), Roles: m.Roles, InTouch: view.InTouch(m.Name)}
+		}
+		for _, name := range view.Serving() {
+			now.APIServers = append(now.APIServers, id.NodeAddresses(view.Members[name].Slot, view.Records[name].Address)[0].String())
+		}
+		if !reflect.DeepEqual(now, sent) && c.Send(link.Down{Cluster: &now}) != nil {
+			return // Receive fails too, and reports it
+		}
+		sent = now
+		graph.Rest(ctx, began)
 	}
 }
 

@@ -50,10 +50,12 @@ func (v *View) Statuses() ([]graph.Status, <-chan struct{}) {
 // Restart is like [graph.Graph.Restart].
 func (v *View) Restart(name string) error {
 	v.mu.Lock()
-	_, remote := graph.Find(v.remote, name)
+	s, remote := graph.Find(v.remote, name)
 	c := v.conn
 	v.mu.Unlock()
 	switch {
+	case s.State == graph.Off:
+		return nil
 	case !remote:
 		return v.own.Restart(name)
 	case c == nil || link.StartsOnce(name):
@@ -85,12 +87,13 @@ func away(s graph.Status) graph.Status {
 	return s
 }
 
-func (v *View) update(c *conn, reported []graph.Status) {
+func (v *View) update(c *conn, config link.Config, reported []graph.Status) {
 	v.change(func() {
 		v.conn = c
 		for i, old := range v.remote {
 			s, ok := graph.Find(reported, old.Name)
 			if !ok {
+				v.remote[i].State, v.remote[i].BlockedOn, v.remote[i].Detail = graph.Off, "", config.Off(old.Name)
 				continue
 			}
 			s.Needs = append([]string{Name}, s.Needs...)
@@ -113,7 +116,7 @@ func (v *View) detach(c *conn) {
 		}
 		v.conn = nil
 		for i, s := range v.remote {
-			if s.FirstStarted != 0 {
+			if s.FirstStarted != 0 && s.State != graph.Off {
 				v.earlier[s.Name] = s.Restarts + 1
 			}
 			v.remote[i] = away(s)

@@ -24,7 +24,6 @@ import (
 type member struct {
 	*identity.Identity
 	certificate tls.Certificate
-	authorities []byte
 }
 
 // self returns nil until the node has had a usable identity.
@@ -34,13 +33,12 @@ func (s *server) self() *member {
 	if !ok || known != nil && known.Identity == id {
 		return known
 	}
-	leaf, err1 := pki.ParseLeaf(id.Credential)
-	authority, err2 := id.Authority(pki.Node)
-	if err := errors.Join(err1, err2); err != nil {
+	leaf, err := pki.ParseLeaf(id.Credential)
+	if err != nil {
 		graph.Trouble(s.service, "the node's key is damaged: "+err.Error())
 		return known
 	}
-	m := &member{id, leaf.TLS(), authority.Bundle()}
+	m := &member{id, leaf.TLS()}
 	s.member.Store(m)
 	return m
 }
@@ -56,7 +54,7 @@ type access struct {
 
 func (s *server) access() access {
 	if m := s.self(); m != nil {
-		return access{admin: m.Owner.Admin, secret: m.Secret, authorities: m.authorities}
+		return access{admin: m.Owner.Admin, secret: m.Secret, authorities: m.Trust}
 	}
 	if code, taken := s.api.Adoption.State(); taken != nil {
 		return access{admin: taken.Owner.Admin, secret: taken.Secret}

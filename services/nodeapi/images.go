@@ -36,7 +36,7 @@ func (s *server) ImportImages(stream nodev1.Node_ImportImagesServer) error {
 	if err != nil {
 		return err
 	}
-	images, err := socket.Import(stream.Context(), &upload{stream: stream})
+	images, err := socket.Import(stream.Context(), &chunks{next: func() ([]byte, error) { m, err := stream.Recv(); return m.GetChunk(), err }})
 	if errors.Is(err, runtime.ErrBadArchive) {
 		return status.Error(codes.InvalidArgument, valid(err.Error()))
 	} else if err != nil {
@@ -45,22 +45,20 @@ func (s *server) ImportImages(stream nodev1.Node_ImportImagesServer) error {
 	return stream.SendAndClose(&nodev1.ImportImagesResponse{Images: toMessages(images)})
 }
 
-// upload reads a stream's chunks as one file.
-type upload struct {
-	stream nodev1.Node_ImportImagesServer
-	rest   []byte
+// chunks reads a stream's messages as one file.
+type chunks struct {
+	next func() ([]byte, error)
+	rest []byte
 }
 
-func (u *upload) Read(p []byte) (int, error) {
-	for len(u.rest) == 0 {
-		message, err := u.stream.Recv()
-		if err != nil {
+func (c *chunks) Read(p []byte) (n int, err error) {
+	for len(c.rest) == 0 {
+		if c.rest, err = c.next(); err != nil {
 			return 0, err
 		}
-		u.rest = message.GetChunk()
 	}
-	n := copy(p, u.rest)
-	u.rest = u.rest[n:]
+	n = copy(p, c.rest)
+	c.rest = c.rest[n:]
 	return n, nil
 }
 

@@ -2,9 +2,6 @@ package nodeapi
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/x509"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -22,10 +19,9 @@ const (
 )
 
 func (s *server) IssueKubernetesCredential(_ context.Context, request *nodev1.IssueKubernetesCredentialRequest) (*nodev1.IssueKubernetesCredentialResponse, error) {
-	parsed, _ := x509.ParsePKIXPublicKey(request.GetPublicKey())
-	key, ok := parsed.(*ecdsa.PublicKey)
-	if !ok || key.Curve != elliptic.P256() {
-		return nil, status.Error(codes.InvalidArgument, "the public key is not an ECDSA P-256 key in PKIX DER")
+	key, err := pki.ParsePublicKey(request.GetPublicKey())
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	ttl := request.GetTtl().AsDuration()
 	if ttl < minTTL || ttl > maxTTL {
@@ -40,5 +36,6 @@ func (s *server) IssueKubernetesCredential(_ context.Context, request *nodev1.Is
 	if err != nil {
 		return nil, err
 	}
-	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Bundle(), ServerName: layout.APIServerAlias}, nil
+	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Bundle(),
+		ServerName: layout.APIServerAlias, VirtualIp: s.self().Cluster.Kubernetes.VirtualIP}, nil
 }

@@ -26,6 +26,8 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/runtime"
@@ -56,10 +58,12 @@ type API struct {
 
 	Seed     *graph.Value[identity.Search]
 	Identity *graph.Value[*identity.Identity]
-	Network  *graph.Value[uplink.State]
+	Network  *graph.Value[uplink.Leases]
 	Clock    *graph.Value[clock.State]
 	State    *graph.Value[volume.Mounted]
 	Archive  *graph.Value[logs.Archive]
+	Peers    *graph.Value[*peers.Node]
+	Store    *graph.Value[*membership.Store]
 	PKI      *graph.Value[pki.PKI]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[runtime.Socket]
@@ -79,7 +83,7 @@ type server struct {
 // Service returns the service.
 func (a API) Service() graph.Service {
 	s := graph.Service{Name: "node-api", Last: true, Run: a.run,
-		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.PKI)}
+		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI)}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}
@@ -103,6 +107,7 @@ func (a API) run(ctx context.Context) error {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
 	nodev1.RegisterNodeServer(rpc, s)
+	nodev1.RegisterClusterServer(rpc, cluster{server: s})
 	reflection.Register(rpc)
 
 	served := make(chan error, 1)

@@ -13,7 +13,6 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/power"
 )
 
 func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
@@ -23,17 +22,20 @@ func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusR
 		Uptime: durationpb.New(graph.Uptime()), Time: timestamppb.Now(), Ready: true,
 	}
 	for _, service := range all {
-		reply.Ready = reply.Ready && service.State == graph.Running
+		reply.Ready = reply.Ready && service.State.Good()
 		// One that waits for another is a symptom, and that other is listed.
-		if service.State != graph.Running && service.BlockedOn == "" {
+		if !service.State.Good() && service.BlockedOn == "" {
 			reply.Problems = append(reply.Problems, valid(graph.Explain(all, service.Name)))
 		}
 	}
 	if m := s.self(); m != nil {
-		reply.Name, reply.MachineId, reply.Roles = m.Name, m.MachineID, m.Roles
+		reply.Name, reply.MachineId = m.Name, m.MachineID
+	}
+	if view, err := s.view(); err == nil {
+		describeStanding(view, reply)
 	}
 	network, _ := s.api.Network.Peek(s.service)
-	for _, address := range network.Addresses {
+	for _, address := range network.Merged.Addresses {
 		reply.Addresses = append(reply.Addresses, address.String())
 	}
 	if state, _ := s.api.State.Peek(s.service); state.Warning != "" {
@@ -83,15 +85,8 @@ func (s *server) unknownService(name string) error {
 // unavailable is the error for a call that needs a service which is not running.
 func (s *server) unavailable(service string) error {
 	all, _ := s.api.Services.Statuses()
+	if found, _ := graph.Find(all, service); found.State == graph.Off {
+		return status.Error(codes.FailedPrecondition, found.Detail)
+	}
 	return status.Errorf(codes.FailedPrecondition, "this needs a service that is not running: %s", valid(graph.Explain(all, service)))
-}
-
-func (s *server) Reboot(context.Context, *nodev1.RebootRequest) (*nodev1.RebootResponse, error) {
-	s.api.Power.Ask(power.Reboot)
-	return &nodev1.RebootResponse{}, nil
-}
-
-func (s *server) Shutdown(context.Context, *nodev1.ShutdownRequest) (*nodev1.ShutdownResponse, error) {
-	s.api.Power.Ask(power.PowerOff)
-	return &nodev1.ShutdownResponse{}, nil
 }

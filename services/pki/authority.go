@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -56,6 +57,8 @@ const backdating = time.Hour
 type Request struct {
 	Name   string
 	Groups []string
+	// Member, if set, is the key ID of the member whose membership the certificate depends on.
+	Member string
 	// Hosts are names and addresses. With any, the certificate is a server's.
 	Hosts []string
 	// Client makes the certificate a client's, too or only.
@@ -69,6 +72,9 @@ func (r Request) template() *x509.Certificate {
 		Subject:   pkix.Name{CommonName: r.Name, Organization: r.Groups},
 		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
 		KeyUsage: x509.KeyUsageDigitalSignature, BasicConstraintsValid: true,
+	}
+	if r.Member != "" {
+		t.Subject.OrganizationalUnit = []string{memberPrefix + r.Member}
 	}
 	if r.Lifetime != 0 {
 		t.NotBefore, t.NotAfter = time.Now().Add(-backdating), time.Now().Add(r.Lifetime)
@@ -87,6 +93,43 @@ func (r Request) template() *x509.Certificate {
 		}
 	}
 	return t
+}
+
+const memberPrefix = "keelson-member:"
+
+// MemberOf returns a certificate's [Request.Member].
+func MemberOf(c *x509.Certificate) string {
+	for _, unit := range c.Subject.OrganizationalUnit {
+		if id, ok := strings.CutPrefix(unit, memberPrefix); ok {
+			return id
+		}
+	}
+	return ""
+}
+
+// ParsePublicKey reads a key of the one kind that Keelson signs, in PKIX DER.
+func ParsePublicKey(der []byte) (*ecdsa.PublicKey, error) {
+	parsed, _ := x509.ParsePKIXPublicKey(der)
+	if key, ok := parsed.(*ecdsa.PublicKey); ok && key.Curve == elliptic.P256() {
+		return key, nil
+	}
+	return nil, errors.New("the public key is not an ECDSA P-256 key in PKIX DER")
+}
+
+// Trust returns an authority that checks certificates against the roots in a PEM bundle, and cannot sign.
+func Trust(bundle []byte) (*Authority, error) {
+	a := &Authority{}
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		c, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		a.Certificate, a.Trusted = c, append(a.Trusted, c)
+	}
+	if a.Certificate == nil {
+		return nil, errors.New("the authorities hold no PEM certificate")
+	}
+	return a, nil
 }
 
 // Sign returns a certificate for somebody else's key.
@@ -132,8 +175,13 @@ func (a *Authority) Check(l Leaf) error {
 	if !l.Key.PublicKey.Equal(l.Certificate.PublicKey) {
 		return fmt.Errorf("the key does not belong to the certificate of %s", name)
 	}
-	if _, err := l.Certificate.Verify(x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}); err != nil {
-		return fmt.Errorf("the authority %q does not vouch for %s: %w", a.Certificate.Subject.CommonName, name, err)
+	return a.Vouch(l.Certificate)
+}
+
+// Vouch reports whether the authority signed the certificate, and it is valid now.
+func (a *Authority) Vouch(c *x509.Certificate) error {
+	if _, err := c.Verify(x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}); err != nil {
+		return fmt.Errorf("the authority %q does not vouch for %s: %w", a.Certificate.Subject.CommonName, c.Subject.CommonName, err)
 	}
 	return nil
 }

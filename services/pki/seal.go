@@ -34,6 +34,34 @@ func (k ClusterKey) aead() (cipher.AEAD, error) {
 	return cipher.NewGCMWithRandomNonce(block)
 }
 
+// A Box is a secret as it is stored.
+type Box struct {
+	SealedBy string `json:"sealedBy"`
+	// Content is the nonce and the ciphertext, bound to what the secret is for.
+	Content []byte `json:"content"`
+}
+
+// Seal encrypts a secret for one purpose.
+func (k ClusterKey) Seal(purpose string, secret []byte) (Box, error) {
+	aead, err := k.aead()
+	if err != nil {
+		return Box{}, err
+	}
+	return Box{k.ID(), aead.Seal(nil, nil, secret, []byte(purpose))}, nil
+}
+
+// Unseal is the inverse of [ClusterKey.Seal].
+func (k ClusterKey) Unseal(purpose string, b Box) ([]byte, error) {
+	if b.SealedBy != k.ID() {
+		return nil, fmt.Errorf("it is sealed by the cluster key %s, and this node holds %s", b.SealedBy, k.ID())
+	}
+	aead, err := k.aead()
+	if err != nil {
+		return nil, err
+	}
+	return aead.Open(nil, nil, b.Content, []byte(purpose))
+}
+
 // Sealed is an authority as it is stored. Certificates are in DER.
 type Sealed struct {
 	Certificate []byte   `json:"certificate"`
@@ -44,30 +72,20 @@ type Sealed struct {
 }
 
 func (k ClusterKey) seal(name Name, a *Authority) (Sealed, error) {
-	aead, err := k.aead()
-	if err != nil {
-		return Sealed{}, err
-	}
 	der, err := x509.MarshalECPrivateKey(a.Key)
 	if err != nil {
 		return Sealed{}, err
 	}
-	s := Sealed{Certificate: a.Certificate.Raw, SealedBy: k.ID(), Key: aead.Seal(nil, nil, der, []byte(name))}
+	box, err := k.Seal(string(name), der)
+	s := Sealed{Certificate: a.Certificate.Raw, SealedBy: box.SealedBy, Key: box.Content}
 	for _, c := range a.Trusted {
 		s.Trusted = append(s.Trusted, c.Raw)
 	}
-	return s, nil
+	return s, err
 }
 
 func (k ClusterKey) open(name Name, s Sealed) (*Authority, error) {
-	if s.SealedBy != k.ID() {
-		return nil, fmt.Errorf("it is sealed by the cluster key %s, and this node holds %s", s.SealedBy, k.ID())
-	}
-	aead, err := k.aead()
-	if err != nil {
-		return nil, err
-	}
-	der, err := aead.Open(nil, nil, s.Key, []byte(name))
+	der, err := k.Unseal(string(name), Box{s.SealedBy, s.Key})
 	if err != nil {
 		return nil, err
 	}

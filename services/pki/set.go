@@ -45,6 +45,19 @@ func (s Set) With(key ClusterKey, names ...Name) (Set, error) {
 	return out, nil
 }
 
+// Secrets are what a controller holds outside etcd, and a worker never gets.
+type Secrets struct {
+	ClusterKey ClusterKey `json:"clusterKey"`
+	// Authorities are those that etcd cannot start without.
+	Authorities Set `json:"authorities"`
+}
+
+// Authority unseals the node or the etcd authority.
+func (s Secrets) Authority(name Name) (*Authority, error) {
+	opened, err := Set{name: s.Authorities[name]}.Open(s.ClusterKey)
+	return opened[name], err
+}
+
 // Open unseals the authorities.
 func (s Set) Open(key ClusterKey) (PKI, error) {
 	out := PKI{}

@@ -1,4 +1,5 @@
-// Package pods stops every pod gracefully when the node shuts down.
+// Package pods stops every pod gracefully when the node shuts down, or the cluster
+// no longer accepts it.
 //
 // The kubelet can do that only through logind. So the kubernetes process needs
 // this service, and therefore stops first and restarts nothing; then this
@@ -19,6 +20,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/runtime"
 )
 
@@ -33,12 +35,12 @@ const (
 type Guarded struct{}
 
 // Service is the service "pods".
-func Service(containerd *graph.Value[runtime.Socket], out *graph.Value[Guarded]) graph.Service {
-	return graph.Service{Name: "pods", Watches: graph.Keys(containerd), Provides: graph.Keys(out), StopTimeout: MaxGrace + 2*patience, Run: func(ctx context.Context) error {
+func Service(book *graph.Value[*membership.Book], duties graph.Key, containerd *graph.Value[runtime.Socket], out *graph.Value[Guarded]) graph.Service {
+	return graph.Service{Name: "pods", Needs: graph.Keys(book, duties), Watches: graph.Keys(containerd), Provides: graph.Keys(out), StopTimeout: MaxGrace + 2*patience, Run: func(ctx context.Context) error {
 		out.Provide(ctx, Guarded{})
 		<-ctx.Done()
 		socket, up := containerd.Peek(ctx)
-		if !up || !errors.Is(context.Cause(ctx), graph.ErrShutdown) {
+		if !up || !errors.Is(context.Cause(ctx), graph.ErrShutdown) && book.Get(ctx).View().Refusal() == "" {
 			return nil
 		}
 		conn, err := grpc.NewClient("unix://"+string(socket), grpc.WithTransportCredentials(insecure.NewCredentials()))

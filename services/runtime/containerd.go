@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/containerd/containerd/v2/cmd/containerd/server"
 	serverconfig "github.com/containerd/containerd/v2/cmd/containerd/server/config"
@@ -15,13 +16,22 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/process"
 )
 
-// Configuration is containerd's. Without the two sync settings, a power cut
-// leaves layers with empty files that containerd takes to be complete.
-const Configuration = `
+// Configuration returns containerd's, with CNI's in the given folder. Without the two sync
+// settings, a power cut leaves layers with empty files that containerd takes to be complete.
+func Configuration(cni podnet.Ready) string {
+	plugins := strconv.Quote(layout.CNIPlugins)
+	if cni != layout.CNIConfig {
+		plugins = `"/opt/cni/bin", ` + plugins
+	}
+	return fmt.Sprintf(configuration, plugins, cni)
+}
+
+const configuration = `
 version = 4
 root = "` + layout.ContainerdRoot + `"
 state = "` + layout.ContainerdState + `"
@@ -45,8 +55,8 @@ registry.config_path = "` + layout.RegistryHosts + `"
 
 [plugins."io.containerd.cri.v1.runtime"]
 disable_apparmor = true
-cni.bin_dirs = ["` + layout.CNIPlugins + `"]
-cni.conf_dir = "` + layout.CNIConfig + `"
+cni.bin_dirs = [%s]
+cni.conf_dir = %q
 cni.use_internal_loopback = true
 # As often as the kubelet reads them, not every second.
 stats_collect_period = "10s"
@@ -54,10 +64,10 @@ stats_collect_period = "10s"
 
 // Main is the runtime process.
 func Main() {
-	process.Main(func(ctx context.Context, link *process.Link[ready, begin], _ begin) error {
+	process.Main(func(ctx context.Context, link *process.Link[ready, begin], first begin) error {
 		logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
 		go idle.Follow(ctx, idle.Heap)
-		containerd, err := start(ctx)
+		containerd, err := start(ctx, first.CNI)
 		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)
 		}
@@ -73,9 +83,9 @@ func Main() {
 	})
 }
 
-func start(ctx context.Context) (*server.Server, error) {
+func start(ctx context.Context, cni podnet.Ready) (*server.Server, error) {
 	var config serverconfig.Config
-	if err := toml.Unmarshal([]byte(Configuration), &config); err != nil {
+	if err := toml.Unmarshal([]byte(Configuration(cni)), &config); err != nil {
 		return nil, err
 	}
 	if err := server.CreateTopLevelDirectories(&config); err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
@@ -29,7 +30,7 @@ type Socket string
 
 // The conversation with the child is one message each way.
 type (
-	begin struct{}
+	begin struct{ CNI podnet.Ready }
 	ready struct{}
 )
 
@@ -40,9 +41,10 @@ type Containerd struct {
 
 	Drivers  *graph.Value[*modules.Index]
 	Identity *graph.Value[*identity.Identity]
-	// PodNetwork comes first because containerd ignores a CNI file that appears later.
-	Data, PodNetwork graph.Key
-	Socket           *graph.Value[Socket]
+	Data     graph.Key
+	// PodNetwork comes first because containerd ignores a CNI file that is moved into place later.
+	PodNetwork *graph.Value[podnet.Ready]
+	Socket     *graph.Value[Socket]
 }
 
 // Service returns the service.
@@ -61,7 +63,7 @@ func (c Containerd) Service() graph.Service {
 }
 
 func (c Containerd) talk(ctx context.Context, link *process.Link[begin, ready]) error {
-	if err := link.Send(begin{}); err != nil {
+	if err := link.Send(begin{c.PodNetwork.Get(ctx)}); err != nil {
 		return err
 	}
 	for {

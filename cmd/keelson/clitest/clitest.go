@@ -4,6 +4,7 @@ package clitest
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -76,7 +80,7 @@ func (c CLI) Run(t testing.TB, args ...string) string {
 }
 
 // Shows checks that a command succeeds, and prints want.
-func (c CLI) Shows(t *testing.T, want string, args ...string) {
+func (c CLI) Shows(t testing.TB, want string, args ...string) {
 	t.Helper()
 	if out := c.Run(t, args...); !strings.Contains(out, want) {
 		t.Errorf("keelson %s printed no %q:\n%s", strings.Join(args, " "), want, out)
@@ -84,7 +88,7 @@ func (c CLI) Shows(t *testing.T, want string, args ...string) {
 }
 
 // Refuses checks that a command fails, and gives want as the reason on standard error.
-func (c CLI) Refuses(t *testing.T, want string, args ...string) {
+func (c CLI) Refuses(t testing.TB, want string, args ...string) {
 	t.Helper()
 	out, err := c.Try(t.Context(), args...)
 	if failure, ok := errors.AsType[*Failure](err); !ok || !strings.Contains(failure.Stderr, want) {
@@ -93,7 +97,7 @@ func (c CLI) Refuses(t *testing.T, want string, args ...string) {
 }
 
 // Await repeats a command until it succeeds, and prints want.
-func (c CLI) Await(t *testing.T, want string, args ...string) {
+func (c CLI) Await(t testing.TB, want string, args ...string) {
 	t.Helper()
 	graphtest.Eventually(t, c.Patience, func() error {
 		out, err := c.Try(t.Context(), args...)
@@ -105,7 +109,7 @@ func (c CLI) Await(t *testing.T, want string, args ...string) {
 }
 
 // AwaitReady waits until all of the node's services run.
-func (c CLI) AwaitReady(t *testing.T) {
+func (c CLI) AwaitReady(t testing.TB) {
 	t.Helper()
 	c.Await(t, `"state": "ready"`, "status", "-o", "json")
 }
@@ -137,7 +141,7 @@ func (c CLI) Services(t testing.TB) map[string]Service {
 }
 
 // AwaitService waits until a service is as wanted. The node API must answer throughout.
-func (c CLI) AwaitService(t *testing.T, name string, wanted func(Service) bool) (s Service) {
+func (c CLI) AwaitService(t testing.TB, name string, wanted func(Service) bool) (s Service) {
 	t.Helper()
 	graphtest.Eventually(t, c.Patience, func() error {
 		if s = c.Services(t)[name]; !wanted(s) {
@@ -160,9 +164,84 @@ func (c CLI) Status(t testing.TB) Status {
 	return Rows[Status](t, c, "status")[0]
 }
 
+// A Member is a row of "keelson nodes list".
+type Member struct {
+	Name, State, Address, Etcd string
+	Roles                      []string
+	EtcdLeader, VirtualIP      bool
+}
+
+// AwaitLeader returns etcd's leader, once it also serves, and so holds the virtual IP.
+func (c CLI) AwaitLeader(t testing.TB) (name string) {
+	t.Helper()
+	graphtest.Eventually(t, c.Patience, func() error {
+		members := Rows[Member](t, c, "nodes", "list")
+		i := slices.IndexFunc(members, func(m Member) bool { return m.EtcdLeader && m.VirtualIP })
+		if i < 0 {
+			return fmt.Errorf("the members are %+v", members)
+		}
+		name = members[i].Name
+		return nil
+	})
+	return name
+}
+
+// AwaitAllReady waits until there are so many nodes, all of them ready and in touch with every controller.
+func (c CLI) AwaitAllReady(t testing.TB, count int) {
+	t.Helper()
+	graphtest.Eventually(t, c.Patience, func() error {
+		out, err := c.Try(t.Context(), "status", "-o", "json")
+		if err != nil || strings.Count(out, `"state": "ready"`) != count || strings.Count(out, `"state"`) != count || strings.Contains(out, "out of touch") {
+			return errors.Join(err, errors.New(out))
+		}
+		return nil
+	})
+}
+
+// Voters returns the names of etcd's voters, with spaces between.
+func (c CLI) Voters(t testing.TB) string {
+	t.Helper()
+	var names []string
+	for _, m := range Rows[Member](t, c, "nodes", "list") {
+		if m.Etcd == "voter" {
+			names = append(names, m.Name)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+// Credential returns an administrator's, for the apiserver.
+func (c CLI) Credential(t testing.TB) *tls.Config {
+	t.Helper()
+	settings, err := clientcmd.RESTConfigFromKubeConfig([]byte(c.Run(t, "kubeconfig")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	credential, err := rest.TLSConfigFor(settings)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return credential
+}
+
 // TakeLease gives a lease in kube-system to a holder that never renews it.
-func (c CLI) TakeLease(t *testing.T, name string, seconds int) {
+func (c CLI) TakeLease(t testing.TB, name string, seconds int) {
 	t.Helper()
 	c.Run(t, "kubectl", "-n", "kube-system", "patch", "lease", name, "--type=merge", "-p",
 		fmt.Sprintf(`{"spec":{"holderIdentity":"usurper","leaseDurationSeconds":%d}}`, seconds))
+}
+
+// A Step is a subtest.
+type Step struct {
+	Name string
+	Run  func(*testing.T)
+}
+
+// InTurn runs steps of which each builds on those before it, until one fails.
+func InTurn(t *testing.T, steps []Step) {
+	for _, s := range steps {
+		if !t.Run(s.Name, s.Run) {
+			return
+		}
+	}
 }

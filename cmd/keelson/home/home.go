@@ -15,7 +15,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/keelson-os/keelson/durable"
@@ -60,26 +59,6 @@ func (h Home) Lock() (unlock func(), err error) {
 	return func() { dir.Close() }, nil
 }
 
-// Cluster is how to reach a cluster and recognise it.
-type Cluster struct {
-	// Local marks the cluster of "keelson up".
-	Local bool `json:"local"`
-	// Secret is the seed's. With it a node proves itself until Authorities is known.
-	Secret string `json:"secret"`
-	// Authorities are the node API's, in PEM, pinned at first contact.
-	Authorities string `json:"authorities,omitempty"`
-	// Origin identifies the configuration that the cluster was founded with.
-	Origin string `json:"origin,omitempty"`
-	Nodes  []Node `json:"nodes"`
-}
-
-// A Node is where one node answers. Both addresses have a port.
-type Node struct {
-	Name       string `json:"name"`
-	NodeAPI    string `json:"nodeAPI"`
-	Kubernetes string `json:"kubernetes"`
-}
-
 const clusterFile = "cluster.json"
 
 var clusterFormat = durable.Format[Cluster]{Name: "keelson-cluster", Version: 1}
@@ -99,25 +78,22 @@ func (h Home) Cluster() (Cluster, error) {
 // Save stores the home's cluster.
 func (h Home) Save(c Cluster) error { return clusterFormat.Save(h.Path(clusterFile), c) }
 
+// Edit changes the home's cluster, under the lock.
+func (h Home) Edit(change func(*Cluster)) error {
+	unlock, err := h.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	c, err := h.Cluster()
+	if err != nil {
+		return err
+	}
+	change(&c)
+	return h.Save(c)
+}
+
 // Forget removes the cluster. The owner's keys stay.
 func (h Home) Forget() error {
 	return errors.Join(os.RemoveAll(h.Path(clusterFile)), os.RemoveAll(h.Path("cache")))
-}
-
-// Pick returns the named node, or all of them if name is empty.
-func (c Cluster) Pick(name string) ([]Node, error) {
-	if len(c.Nodes) == 0 {
-		return nil, errors.New(`the cluster has no nodes yet; run "keelson up" again`)
-	}
-	if name == "" {
-		return c.Nodes, nil
-	}
-	var names []string
-	for _, n := range c.Nodes {
-		if n.Name == name {
-			return []Node{n}, nil
-		}
-		names = append(names, n.Name)
-	}
-	return nil, fmt.Errorf("there is no node %q; there are: %s", name, strings.Join(names, ", "))
 }

@@ -37,7 +37,7 @@ func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 		--requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-
 		--requestheader-client-ca-file=%s --requestheader-allowed-names=%s
 		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds`,
-		address, id.ServiceRange(), dir.Bundle(pki.Kubernetes), dir.Bundle(pki.ServiceAccount), dir.SigningKey(pki.ServiceAccount),
+		address, id.ServiceRanges()[0], dir.Bundle(pki.Kubernetes), dir.Bundle(pki.ServiceAccount), dir.SigningKey(pki.ServiceAccount),
 		dir.Bundle(pki.FrontProxy), credentials.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown) +
 		pair("tls-cert-file", "tls-private-key-file", credentials.APIServerServing) +
 		pair("kubelet-client-certificate", "kubelet-client-key", credentials.APIServerToKubelet) +
@@ -62,7 +62,7 @@ func controllerManager(id *identity.Identity, _ netip.Addr) (string, string) {
 		--use-service-account-credentials=true --controllers=*,bootstrapsigner,tokencleaner --cluster-name=kubernetes
 		--allocate-node-cidrs=true --cluster-cidr=%s --service-cluster-ip-range=%s --node-monitor-grace-period=%ds --node-startup-grace-period=%ds`,
 		dir.Bundle(pki.Kubernetes), dir.SigningKey(pki.Kubernetes), dir.Bundle(pki.FrontProxy), dir.SigningKey(pki.ServiceAccount),
-		id.ClusterPodRange(), id.ServiceRange(), 50*id.Cluster.Slowdown, 60*id.Cluster.Slowdown), ""
+		id.ClusterPodRanges()[0], id.ServiceRanges()[0], 50*id.Cluster.Slowdown, 60*id.Cluster.Slowdown), ""
 }
 
 func containerd(*identity.Identity, netip.Addr) (string, string) {
@@ -94,7 +94,7 @@ kind: KubeProxyConfiguration
 mode: nftables
 clusterCIDR: %s
 clientConnection: {kubeconfig: %s}
-`, id.ClusterPodRange(), dir.Kubeconfig(credentials.Proxy))
+`, id.ClusterPodRanges()[0], dir.Kubeconfig(credentials.Proxy))
 }
 
 // One CoreDNS runs beside the rest, where kubeadm would run two, in pods.

@@ -67,21 +67,26 @@ func main() {
 func (s system) services() []graph.Service {
 	hardware := machine.NewValues()
 	var (
+		leases     = graph.NewValue[uplink.Leases]("leases")
+		subnet     = graph.NewValue[netip.Prefix]("subnet")
 		network    = graph.NewValue[uplink.State]("network")
 		seed       = graph.NewValue[identity.Search]("seed")
 		names      = graph.NewValue[hosts.Names]("names")
-		ranges     = graph.NewValue[podnet.Ranges]("ranges")
+		ranges     = graph.NewValue[podnet.Settings]("ranges")
 		resolvable = graph.NewValue[hosts.Written]("hosts")
 		podNetwork = graph.NewValue[podnet.Ready]("pod network")
 		pause      = graph.NewValue[struct{}]("pause image")
 		stored     = graph.NewValue[struct{}]("etcd")
 		api        = graph.NewValue[struct{}]("the apiserver")
 	)
+	peers := graph.NewValue[hosts.Peers]("peers")
+	alone := graph.Service{Name: "peers", Provides: graph.Keys(peers), Run: func(ctx context.Context) error { peers.Provide(ctx, nil); return nil }}
 	all := append(s.Services(hardware, s.logs, power.NewSwitch()),
-		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, State: network, Address: s.address}.Service(),
+		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, State: leases}.Service(),
+		uplink.Choose(leases, subnet, network, s.address),
 		s.Seed.Service(hardware.Devices, seed),
-		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Ranges: ranges}.Service(),
-		hosts.Service(layout.Hosts, names, s.address, resolvable),
+		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges, Subnet: subnet}.Service(),
+		alone, hosts.Service(layout.Hosts, names, s.address, peers, resolvable),
 		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
 		s.run("etcd", etcd), s.await("http://127.0.0.1:2381/readyz", stored),
 		s.run("kube-apiserver", apiserver, stored), s.await("https://127.0.0.1:6443/readyz", api, stored),
@@ -91,7 +96,7 @@ func (s system) services() []graph.Service {
 		return all
 	}
 	return append(all,
-		podnet.Network{Reaper: s.Reaper, Drivers: hardware.Devices, Ranges: ranges, Uplink: network, Ready: podNetwork}.Service(),
+		podnet.Network{Reaper: s.Reaper, Drivers: hardware.Devices, Settings: ranges, Data: hardware.Data, Uplink: network, Ready: podNetwork}.Service(),
 		s.run("containerd", containerd, podNetwork),
 		graph.Service{Name: "pause", Needs: graph.Keys(podNetwork, s.prepared), Provides: graph.Keys(pause), Run: func(ctx context.Context) error {
 			err := s.importPause(ctx)
@@ -107,16 +112,20 @@ func (s system) services() []graph.Service {
 // prepare does what kubeadm's phases for certificates and kubeconfigs do.
 func (s system) prepare(ctx context.Context) error {
 	id := s.self.Get(ctx)
+	seat, err := identity.SeatFormat.Load(layout.Seat)
+	if err != nil {
+		return err
+	}
 	set, err := pkiFormat.Load(layout.PKICache)
 	if errors.Is(err, fs.ErrNotExist) {
-		if set, err = id.Authorities.With(id.ClusterKey, pki.Names()...); err == nil {
+		if set, err = seat.Authorities.With(seat.ClusterKey, pki.Names()...); err == nil {
 			err = pkiFormat.Save(layout.PKICache, set)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	roots, err := set.Open(id.ClusterKey)
+	roots, err := set.Open(seat.ClusterKey)
 	if err != nil {
 		return err
 	}

@@ -57,11 +57,11 @@ func Ensure(ctx context.Context, kv clientv3.KV, key pki.ClusterKey, known pki.S
 }
 
 // Service is the service "pki". With a copy in the file cache it does not wait for etcd.
-func Service(cache string, self *graph.Value[*identity.Identity], etcd *graph.Value[consensus.Member], out *graph.Value[pki.PKI]) graph.Service {
-	return graph.Service{Name: "pki", Needs: graph.Keys(self), Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		id := self.Get(ctx)
-		known := id.Authorities
-		cached, opened, err := load(cache, id.ClusterKey)
+func Service(cache string, seat *graph.Value[*identity.Seat], etcd *graph.Value[consensus.Member], out *graph.Value[pki.PKI]) graph.Service {
+	return graph.Service{Name: "pki", Needs: graph.Keys(seat), Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+		held := seat.Get(ctx)
+		known := held.Authorities
+		cached, opened, err := load(cache, held.ClusterKey)
 		switch {
 		case err == nil:
 			known = cached
@@ -71,11 +71,11 @@ func Service(cache string, self *graph.Value[*identity.Identity], etcd *graph.Va
 		case !errors.Is(err, fs.ErrNotExist):
 			graph.Log(ctx).Warn("ignoring the copy on disk: " + err.Error())
 		}
-		stored, err := fetch(ctx, etcd, id.ClusterKey, known)
+		stored, err := fetch(ctx, etcd, held.ClusterKey, known)
 		if err != nil || reflect.DeepEqual(stored, cached) {
 			return err
 		}
-		if opened, err = stored.Open(id.ClusterKey); err != nil {
+		if opened, err = stored.Open(held.ClusterKey); err != nil {
 			return err
 		}
 		if err := cacheFormat.Save(cache, stored); err != nil {

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/api/config"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+)
+
+// nodeAt returns a node by an address, which may have the node API's port.
+func nodeAt(name, address string) home.Node {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return home.Node{Name: name}.At(strings.Trim(address, "[]"))
+	}
+	node := home.Node{Name: name}.At(host)
+	node.NodeAPI = address
+	return node
+}
+
+func (c *cli) adopt() *cobra.Command {
+	var name, configFile string
+	var roles []string
+	cmd := command("adopt ADDRESS CODE", "Found a cluster on a machine whose console shows a code, or with --roles add it to this one", func(ctx context.Context, args []string) error {
+		if roles != nil && name == "" {
+			return errors.New("a further node needs a name; give it one with --name")
+		}
+		node := nodeAt(strings.ToLower(cmp.Or(name, firstController)), args[0])
+		settings, err := readConfig(configFile)
+		if err := errors.Join(err, config.CheckName(node.Name)); err != nil {
+			return err
+		}
+		if node.Secret = args[1]; roles == nil {
+			err = c.found(ctx, node, settings)
+		} else {
+			err = c.join(ctx, node, roles)
+		}
+		if err != nil {
+			return plain(err)
+		}
+		progress(node.Name + ": adopted")
+		return named(node.Name, c.awaitReady(ctx, &watch{node: node, timeout: startTimeout}))
+	})
+	cmd.Flags().StringVar(&name, "name", "", "the node's name, for good (default for a first node: "+firstController+")")
+	cmd.Flags().StringVar(&configFile, "config", "", "a new cluster's configuration")
+	cmd.Flags().StringSliceVar(&roles, "roles", nil, "join this home's cluster as a controller, a worker or both")
+	cmd.MarkFlagsMutuallyExclusive("config", "roles")
+	return cmd
+}
+
+func (c *cli) found(ctx context.Context, node home.Node, settings config.Cluster) error {
+	unlock, err := c.home.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, err := c.home.Cluster(); err == nil {
+		return fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, home.Variable)
+	} else if !errors.Is(err, home.ErrNoCluster) {
+		return err
+	}
+	if _, err := c.home.Owner(); err != nil {
+		return err
+	}
+	if err := c.give(ctx, node, func() ([]byte, error) { return c.foundingSeed(node.Name, rand.Text(), settings) }); err != nil {
+		return err
+	}
+	return c.home.Save(home.Cluster{Secret: node.Secret, Nodes: []home.Node{node}})
+}
+
+func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {
+	err := c.give(ctx, node, func() ([]byte, error) {
+		// A node that has its seed cannot be given another name.
+		if _, err := c.member(ctx, node.Name); err == nil {
+			return nil, fmt.Errorf(`the name %s is taken; if that machine is gone, run "keelson nodes remove %[1]s"`, node.Name)
+		}
+		invitation, err := c.invite(ctx, roles, invitationTTL, 1)
+		if err != nil {
+			return nil, err
+		}
+		return c.joiningSeed(node.Name, rand.Text(), invitation)
+	})
+	if err != nil {
+		return err
+	}
+	return c.home.Edit(func(cluster *home.Cluster) { cluster.Put(node) })
+}
+
+// give hands a seed to the node whose code is its Secret. That code then replaces the seed's secret.
+func (c *cli) give(ctx context.Context, node home.Node, makeSeed func() ([]byte, error)) error {
+	user, err := c.home.Admin()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
+	defer cancel()
+	conn, _, err := client.Contact(ctx, node.NodeAPI, user, node.Secret)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	// If an earlier try lost its answer, the node is ours already.
+	if status, err := conn.Status(ctx, &nodev1.StatusRequest{}); err == nil && cmp.Or(status.GetName(), node.Name) != node.Name {
+		return fmt.Errorf("it has been adopted as %s", status.GetName())
+	} else if err == nil {
+		return nil
+	}
+	seed, err := makeSeed()
+	if err != nil {
+		return err
+	}
+	return client.Adopt(ctx, node.NodeAPI, user, node.Secret, seed)
+}

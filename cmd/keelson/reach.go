@@ -1,0 +1,272 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/keelson-os/keelson/api/config"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+)
+
+const (
+	// headStart is how long one node is tried alone, before the next is too.
+	headStart = 250 * time.Millisecond
+	maxAtOnce = 16
+)
+
+// named puts a node's name before an error.
+func named(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", name, plain(err))
+}
+
+func (c *cli) cluster() (*home.Cluster, error) {
+	cluster, err := c.home.Cluster()
+	if err == nil && len(cluster.Nodes) == 0 {
+		err = errors.New(`the cluster has no nodes yet; run "keelson up" again`)
+	}
+	return &cluster, err
+}
+
+// How well a node suits a purpose. The search ends at the first that is ideal.
+const (
+	poor = iota
+	fair
+	ideal
+)
+
+func isMember(s *nodev1.StatusResponse) int {
+	if len(s.GetRoles()) > 0 {
+		return ideal
+	}
+	return poor
+}
+
+func serves(s *nodev1.StatusResponse) int {
+	switch {
+	case s.GetServing():
+		return ideal
+	case slices.Contains(s.GetRoles(), config.Controller):
+		return fair
+	default:
+		return poor
+	}
+}
+
+// best connects to the most suitable of the nodes that answer.
+func (c *cli) best(ctx context.Context, nodes []home.Node, suits func(*nodev1.StatusResponse) int) (chosen *session, err error) {
+	type attempt struct {
+		s   *session
+		err error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	attempts := make(chan attempt)
+	for i, node := range nodes {
+		go func() {
+			select {
+			case <-time.After(time.Duration(i) * headStart):
+			case <-ctx.Done():
+			}
+			s, err := c.dial(ctx, node)
+			attempts <- attempt{s, named(node.Name, err)}
+		}()
+	}
+	for range nodes {
+		a := <-attempts
+		if a.err == nil && (chosen == nil || suits(a.s.status) > suits(chosen.status)) {
+			if chosen, a.s = a.s, chosen; suits(chosen.status) == ideal {
+				cancel()
+			}
+		}
+		if err = errors.Join(err, a.err); a.s != nil {
+			a.s.Close()
+		}
+	}
+	if chosen == nil {
+		return nil, cmp.Or(err, errors.New("no other node is known"))
+	}
+	return chosen, nil
+}
+
+// connect reaches a node at its own address, or else through another.
+func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
+	var direct error
+	if node.NodeAPI != "" {
+		s, err := c.dial(ctx, node)
+		if direct = err; err == nil {
+			return s, nil
+		}
+	}
+	cluster, err1 := c.cluster()
+	user, err2 := c.home.Admin()
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
+	}
+	cluster.Drop(node.Name)
+	carrier, err := c.best(ctx, cluster.Nodes, isMember)
+	if err != nil {
+		return nil, cmp.Or(direct, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	conn, err := carrier.Through(node.Name, user, []byte(cluster.Authorities))
+	var s *session
+	if err == nil {
+		s, err = begin(ctx, conn, node)
+	}
+	if err != nil {
+		carrier.Close()
+		return nil, cmp.Or(direct, err)
+	}
+	s.carrier = carrier
+	return s, nil
+}
+
+// members asks a node who belongs, and notes where the controllers are.
+func (c *cli) members(ctx context.Context, s *session) ([]*nodev1.Member, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := s.ListNodes(ctx, &nodev1.ListNodesRequest{})
+	if err != nil || s.node.Forwarded() || s.carrier != nil {
+		return reply.GetMembers(), err
+	}
+	if cluster, err := c.cluster(); err == nil && cluster.Learn(s.node.Name, reply.GetMembers()) {
+		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Learn(s.node.Name, reply.GetMembers()) }) // or else the next command does
+	}
+	return reply.GetMembers(), nil
+}
+
+// everyNode returns the home's nodes, and any further members that one of those tells of.
+func (c *cli) everyNode(ctx context.Context, cluster *home.Cluster) []home.Node {
+	s, err := c.best(ctx, cluster.Nodes, isMember)
+	if err != nil {
+		return cluster.Nodes // each will be found unreachable
+	}
+	defer s.Close()
+	members, _ := c.members(ctx, s) // one that has not joined knows of none
+	for _, m := range members {
+		cluster.Put(cluster.Node(m.GetName()))
+	}
+	return cluster.Nodes
+}
+
+// find returns the named node.
+func (c *cli) find(ctx context.Context, name string) (home.Node, error) {
+	cluster, err := c.cluster()
+	if err != nil {
+		return home.Node{}, err
+	}
+	if node := cluster.Node(name); node.NodeAPI != "" {
+		return node, nil
+	}
+	var names []string
+	for _, node := range c.everyNode(ctx, cluster) {
+		if names = append(names, node.Name); node.Name == name {
+			return node, nil
+		}
+	}
+	return home.Node{}, fmt.Errorf("there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
+}
+
+// targets returns the node of --node, or else all.
+func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
+	if c.node != "" {
+		node, err := c.find(ctx, strings.ToLower(c.node))
+		if err != nil {
+			return nil, err
+		}
+		return []home.Node{node}, nil
+	}
+	cluster, err := c.cluster()
+	if err != nil {
+		return nil, err
+	}
+	return c.everyNode(ctx, cluster), nil
+}
+
+// onNode calls use with the node of --node, or else the first.
+func (c *cli) onNode(ctx context.Context, use func(context.Context, *session) error) error {
+	cluster, err := c.cluster()
+	if err != nil {
+		return err
+	}
+	node := cluster.Nodes[0]
+	if c.node != "" {
+		if node, err = c.find(ctx, strings.ToLower(c.node)); err != nil {
+			return err
+		}
+	}
+	return c.on(ctx, node, use)
+}
+
+// onController calls use with the node of --node, or else with any controller that works.
+func (c *cli) onController(ctx context.Context, use func(context.Context, *session) error) error {
+	if c.node != "" {
+		return c.onNode(ctx, use)
+	}
+	cluster, err := c.cluster()
+	if err != nil {
+		return err
+	}
+	s, err := c.best(ctx, cluster.Nodes, serves)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if !s.node.Forwarded() {
+		_, _ = c.members(ctx, s) // only to know of others, for when this one fails
+	}
+	return named(s.node.Name, use(ctx, s))
+}
+
+// forCluster returns a CLI for the calls about the whole cluster that a command for one node makes.
+func (c *cli) forCluster() *cli { return &cli{home: c.home, yes: c.yes} }
+
+// onEach calls use with the node of --node, or else with every node, also after one fails.
+func (c *cli) onEach(ctx context.Context, use func(context.Context, *session) error) error {
+	nodes, err := c.targets(ctx)
+	for _, node := range nodes {
+		err = errors.Join(err, c.on(ctx, node, use))
+	}
+	return err
+}
+
+func (c *cli) on(ctx context.Context, node home.Node, use func(context.Context, *session) error) error {
+	s, err := c.connect(ctx, node)
+	if err == nil {
+		defer s.Close()
+		err = use(ctx, s)
+	}
+	return named(node.Name, err)
+}
+
+type answer struct {
+	status *nodev1.StatusResponse
+	err    error
+}
+
+// askAll asks several at once, so that dead nodes do not add up.
+func (c *cli) askAll(ctx context.Context, nodes []home.Node) []answer {
+	answers := make([]answer, len(nodes))
+	var all errgroup.Group
+	all.SetLimit(maxAtOnce)
+	for i, node := range nodes {
+		all.Go(func() error {
+			answers[i].status, answers[i].err = c.ask(ctx, node)
+			return nil
+		})
+	}
+	_ = all.Wait() // each answer has its own error
+	return answers
+}

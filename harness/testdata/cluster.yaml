@@ -1,0 +1,5 @@
+apiVersion: keelson/v1
+kind: Cluster
+kubernetes:
+  virtualIP: 192.0.2.200
+  extraSANs: [api.keelson.test]

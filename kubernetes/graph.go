@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/keelson-os/keelson/kubernetes/announcer"
+	"github.com/keelson-os/keelson/kubernetes/apiserver"
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/controllers"
+	"github.com/keelson-os/keelson/kubernetes/direct"
+	"github.com/keelson-os/keelson/kubernetes/dns"
+	"github.com/keelson-os/keelson/kubernetes/kubelet"
+	"github.com/keelson-os/keelson/kubernetes/lead"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/kubernetes/policy"
+	"github.com/keelson-os/keelson/kubernetes/proxy"
+	"github.com/keelson-os/keelson/kubernetes/scheduler"
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+// wire returns the process's services.
+func wire(ctx context.Context, config link.Config, local *direct.Server, parent parent) (services []graph.Service, err error) {
+	api := graph.NewValue[component.APIServer]("the apiserver")
+	if config.ControlPlane {
+		// This must come before the kubelet is constructed.
+		attacher, err := controllers.NewAttacher(ctx, config)
+		if err != nil {
+			return nil, err
+		}
+		etcd, etcdStandIn := parent.endpoint(link.Consensus)
+		cluster := graph.NewValue[link.Cluster]("the membership")
+		services = append(services, etcdStandIn,
+			standIn(link.Membership, cluster, parent.clusters, func(c link.Cluster) (link.Cluster, bool) { return c, true }),
+			apiserver.Service(config, local, etcd, cluster, api),
+			scheduler.Service(config, api),
+			controllers.Service(config, local, attacher, api),
+			lead.Service(config, api, cluster))
+	} else {
+		services = append(services, standIn(link.Relay, api, parent.addressesOf(link.Relay), func(address string) (component.APIServer, bool) {
+			return component.APIServer{}, address != ""
+		}))
+	}
+	services = append(services, dns.Service(config, api))
+	if config.Pods {
+		containerd, containerdStandIn := parent.endpoint(link.Containerd)
+		services = append(services, containerdStandIn, kubelet.Service(config, api, containerd), kubelet.NodeService(config, api),
+			proxy.Service(config, api), policy.Service(config, api), announcer.Service(config, api))
+	}
+	return slices.DeleteFunc(services, func(s graph.Service) bool { return config.Off(s.Name) != "" }), nil
+}

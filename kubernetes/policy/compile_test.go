@@ -1,0 +1,55 @@
+package policy
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/keelson-os/keelson/network/ranges"
+)
+
+func pod(namespace, app, node, address string) *corev1.Pod {
+	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: app + address, Labels: map[string]string{"app": app}},
+		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{Name: "dns", ContainerPort: 5353, Protocol: corev1.ProtocolUDP}}}}}}
+	if address != "" {
+		p.Status.PodIPs = []corev1.PodIP{{IP: address}}
+	}
+	return p
+}
+
+// That the kernel does what these rules say is shown in qemu-tests/.
+func TestWhatAPolicyAllows(t *testing.T) {
+	ended := pod("ours", "client", "far", "10.0.1.9")
+	ended.Status.Phase = corev1.PodSucceeded
+	c := cluster{node: "near", local: ranges.Parse([]string{"10.0.0.0/24"}),
+		pods:       []*corev1.Pod{pod("ours", "server", "near", "10.0.0.2"), pod("ours", "starting", "near", ""), pod("ours", "client", "far", "10.0.1.2"), pod("theirs", "client", "far", "10.0.1.3"), ended},
+		namespaces: []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "ours"}}, {ObjectMeta: metav1.ObjectMeta{Name: "theirs", Labels: map[string]string{"team": "b"}}}}}
+	const server = "podSelector: {matchLabels: {app: server}}, "
+	for spec, want := range map[string][]string{
+		server + "policyTypes: [Ingress]":                                                                                                             {"chain Ingress0 { drop }", "chain Ingress { ip daddr 10.0.0.2 goto Ingress0 }", "chain Egress { }"},
+		server + "policyTypes: [Ingress], ingress: [{}]":                                                                                              {"chain Ingress0 { return drop }"},
+		server + "policyTypes: [Ingress], ingress: [{from: [{podSelector: {matchLabels: {app: client}}}]}]":                                           {"{ 10.0.1.2 }", "{ ip saddr @set0 return drop }"},
+		server + "policyTypes: [Ingress], ingress: [{from: [{podSelector: {matchLabels: {app: nobody}}}]}]":                                           {"chain Ingress0 { drop }"},
+		server + "policyTypes: [Ingress], ingress: [{from: [{namespaceSelector: {matchLabels: {team: b}}}]}]":                                         {"{ 10.0.1.3 }"},
+		server + "policyTypes: [Ingress], ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: client}}}]}]":                    {"{ 10.0.1.2, 10.0.1.3 }"},
+		server + "policyTypes: [Ingress], ingress: [{ports: [{port: dns}]}]":                                                                          {"chain Ingress0 { drop }"},
+		server + "policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: dns, protocol: UDP}]}]": {"ip daddr 10.0.0.0/8 ip daddr != 10.1.0.0/16 ip daddr @set0 meta l4proto 17 th dport 5353 return"},
+		"podSelector: {matchLabels: {app: starting}}, policyTypes: [Egress]":                                                                          {"{ 10.0.0.1, 10.0.0.2 }", "chain Egress { ip saddr 10.0.0.0/24 ip saddr != @set0 drop }", "chain Ingress { }"},
+	} {
+		p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "ours"}}
+		if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &p.Spec); err != nil {
+			t.Fatal(err)
+		}
+		c.policies = []*networkingv1.NetworkPolicy{p}
+		got := strings.Join(strings.Fields(string(c.compile())), " ")
+		for _, part := range want {
+			if !strings.Contains(got, part) {
+				t.Errorf("%s\nshould give %q, and gives %s", spec, part, got)
+			}
+		}
+	}
+}

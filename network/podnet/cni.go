@@ -1,0 +1,52 @@
+package podnet
+
+import (
+	"encoding/json"
+	"net/netip"
+	"path/filepath"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+)
+
+type (
+	cniList struct {
+		CNIVersion string      `json:"cniVersion"`
+		Name       string      `json:"name"`
+		Plugins    []cniPlugin `json:"plugins"`
+	}
+	cniPlugin struct {
+		Type             string          `json:"type"`
+		Bridge           string          `json:"bridge,omitempty"`
+		IsDefaultGateway bool            `json:"isDefaultGateway,omitempty"`
+		HairpinMode      bool            `json:"hairpinMode,omitempty"`
+		MTU              int             `json:"mtu,omitempty"`
+		IPAM             *cniIPAM        `json:"ipam,omitempty"`
+		Backend          string          `json:"backend,omitempty"`
+		Capabilities     map[string]bool `json:"capabilities,omitempty"`
+	}
+	cniIPAM struct {
+		Type    string       `json:"type"`
+		Ranges  [][]cniRange `json:"ranges"`
+		DataDir string       `json:"dataDir"`
+	}
+	cniRange struct {
+		Subnet netip.Prefix `json:"subnet"`
+	}
+)
+
+func writeCNIConfig(local []netip.Prefix, mtu int) error {
+	// Allocations are ephemeral, like the sandboxes, so a power cut leaks none.
+	ipam := &cniIPAM{Type: "host-local", DataDir: layout.CNIAddresses}
+	for _, p := range local {
+		ipam.Ranges = append(ipam.Ranges, []cniRange{{p}})
+	}
+	data, err := json.Marshal(cniList{"1.0.0", "keelson", []cniPlugin{
+		{Type: "bridge", Bridge: layout.PodBridge, IsDefaultGateway: true, HairpinMode: true, MTU: mtu, IPAM: ipam},
+		{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}},
+	}})
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
+}

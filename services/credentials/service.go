@@ -1,0 +1,84 @@
+package credentials
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// Synthesiser is the service "credentials".
+type Synthesiser[S Signer] struct {
+	Identity *graph.Value[*identity.Identity]
+	Duties   *graph.Value[membership.Duties]
+	Address  *graph.Value[netip.Addr]
+	// Epoch changes when the clock takes a large step.
+	Epoch   graph.Key
+	Network *graph.Value[uplink.State]
+	PKI     *graph.Value[pki.PKI]
+	Signer  *graph.Value[S]
+	Dir     *graph.Value[Dir]
+}
+
+// Service returns the service, which writes to dir, and empties it when it stops.
+func (s Synthesiser[S]) Service(dir Dir) graph.Service {
+	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.PKI, s.Signer), Provides: graph.Keys(s.Dir),
+		Run: func(ctx context.Context) error {
+			defer os.RemoveAll(string(dir))
+			// The old leaves are still good, so a renewal that fails stops nothing.
+			for first := true; ctx.Err() == nil; first = false {
+				addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir) })
+				if err != nil {
+					return err
+				}
+				if first {
+					s.Dir.Provide(ctx, dir)
+				}
+				s.awaitRenewal(ctx, addresses)
+			}
+			return nil
+		}}
+}
+
+func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
+	id := s.Identity.Get(ctx)
+	all := append(id.NodeAddresses(id.Slot, s.Address.Get(ctx)), s.Address.Get(ctx))
+	network, _ := s.Network.Peek(ctx)
+	for _, p := range network.Addresses {
+		all = append(all, p.Addr())
+	}
+	return all
+}
+
+// write returns the node's addresses as they were then.
+func (s Synthesiser[S]) write(ctx context.Context, dir Dir) ([]netip.Addr, error) {
+	addresses := s.addresses(ctx)
+	if !s.Duties.Get(ctx).ControlPlane {
+		signer, err := s.Signer.Wait(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return addresses, dir.Fetch(ctx, signer)
+	}
+	authorities, err := s.PKI.Wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return addresses, dir.Synthesise(authorities, s.Identity.Get(ctx), addresses...)
+}
+
+func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr) {
+	young, cancel := context.WithTimeout(ctx, lifetime/3)
+	defer cancel()
+	for range graph.Changes(young, s.Network) {
+		if !slices.Equal(addresses, s.addresses(ctx)) {
+			return
+		}
+	}
+}

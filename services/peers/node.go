@@ -1,0 +1,136 @@
+package peers
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// maxLeads is how many addresses can wait to be tried.
+const maxLeads = 32
+
+// A Node is this node, as it calls others.
+type Node struct {
+	Identity *identity.Identity
+	Book     *membership.Book
+	// Port is where peers listen.
+	Port uint16
+
+	bootID string
+	key    pki.Leaf
+	trust  *pki.Authority
+	seated atomic.Pointer[tls.Certificate]
+	leads  chan netip.Addr
+}
+
+// NewNode returns the node for one boot.
+func NewNode(id *identity.Identity, book *membership.Book, bootID string) (*Node, error) {
+	key, err1 := pki.ParseLeaf(id.Credential)
+	trust, err2 := pki.Trust(id.Trust)
+	return &Node{Identity: id, Book: book, Port: layout.PeerPort, bootID: bootID, key: key, trust: trust, leads: make(chan netip.Addr, maxLeads)}, errors.Join(err1, err2)
+}
+
+// Locate has the node look for a controller at an address.
+func (n *Node) Locate(address netip.Addr) {
+	select {
+	case n.leads <- address:
+	default:
+	}
+}
+
+// believe reports whether a certificate is a controller's.
+func (n *Node) believe(c *x509.Certificate) error {
+	v := n.Book.View()
+	m := v.Accepts(c.Subject.CommonName, c.RawSubjectPublicKeyInfo)
+	if m != nil && m.Seated() {
+		return nil
+	}
+	// All the controllers that this node knew may have been replaced while it was off.
+	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).Seated), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
+	if orphaned && slices.Contains(c.Subject.Organization, controllerGroup) {
+		return n.trust.Vouch(c)
+	}
+	return errors.New("that node is not a controller of this cluster")
+}
+
+// dial connects from the node's own address, since that is what its certificates are made out to.
+func (n *Node) dial(ctx context.Context, to netip.Addr, own tls.Certificate) (line, error) {
+	var from netip.Addr
+	if record := n.Book.View().Records[n.Identity.Name]; record != nil {
+		from = record.Address
+	}
+	return dial(ctx, from, netip.AddrPortFrom(to, n.Port).String(), own, n.Identity.Cluster.Slowdown)
+}
+
+// open makes a call to a controller: the one with key, or with none, any. The line stays open until ctx ends.
+func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r request) (line, reply, error) {
+	l, err := n.dial(ctx, address, n.key.TLS())
+	if err != nil {
+		return l, reply{}, err
+	}
+	if key != nil && !bytes.Equal(key, l.peer().RawSubjectPublicKeyInfo) {
+		return l, reply{}, errors.New("another machine has its address")
+	}
+	if err := n.believe(l.peer()); err != nil {
+		return l, reply{}, err
+	}
+	v := n.Book.View()
+	name := l.peer().Subject.CommonName
+	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) {
+		return l, reply{}, errors.New("that controller is in touch already") // and this may be its clone
+	}
+	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision
+	answer, err := l.call(r)
+	n.Book.Heed(err)
+	return l, answer, err
+}
+
+// ask makes a call to the first controller that is in touch and answers.
+func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (reply, error) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	v := n.Book.View()
+	controllers := v.Where(func(m *membership.Member) bool {
+		_, heard := v.Presence[m.Name]
+		return heard && m.Name != v.Self && v.Records[m.Name] != nil
+	})
+	rand.Shuffle(len(controllers), func(i, j int) { controllers[i], controllers[j] = controllers[j], controllers[i] })
+	var causes []string
+	for _, m := range controllers {
+		_, answer, err := n.open(ctx, v.Records[m.Name].Address, m.Key, r)
+		if err == nil && complete(answer) {
+			return answer, nil
+		}
+		causes = append(causes, fmt.Sprintf("ask %s for %s: %v", m.Name, r.Call, err))
+	}
+	if slices.Sort(causes); len(causes) == 0 {
+		return reply{}, errors.New("no controller is in touch")
+	}
+	return reply{}, errors.New(strings.Join(causes, "; "))
+}
+
+// Secrets fetches what a controller needs.
+func (n *Node) Secrets(ctx context.Context) (*pki.Secrets, error) {
+	answer, err := n.ask(ctx, request{Call: callSecrets}, func(r reply) bool { return r.Secrets != nil })
+	return answer.Secrets, err
+}
+
+// Credentials has a controller sign the node's keys for Kubernetes.
+func (n *Node) Credentials(ctx context.Context, keys credentials.Keys) (*credentials.Grant, error) {
+	answer, err := n.ask(ctx, request{Call: callCredentials, Keys: keys}, func(r reply) bool { return r.Credentials != nil })
+	return answer.Credentials, err
+}

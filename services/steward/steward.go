@@ -1,0 +1,123 @@
+// Package steward joins the membership to the local etcd. It runs on every
+// controller, and on the one that leads etcd it also carries changes out.
+package steward
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+const stepTimeout = 5 * time.Second
+
+// Steward is the service "steward".
+type Steward struct {
+	Identity *graph.Value[*identity.Identity]
+	Seat     *graph.Value[*identity.Seat]
+	Book     *graph.Value[*membership.Book]
+	Etcd     *graph.Value[consensus.Member]
+	PKI      *graph.Value[pki.PKI]
+	Store    *graph.Value[*membership.Store]
+}
+
+// Service returns the service.
+func (s Steward) Service() graph.Service {
+	return graph.Service{Name: "steward", Needs: graph.Keys(s.Identity, s.Seat, s.Book, s.Etcd), Watches: graph.Keys(s.PKI), Provides: graph.Keys(s.Store), Run: s.run}
+}
+
+func (s Steward) run(ctx context.Context) error {
+	client, err := s.Etcd.Get(ctx).Dial()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	cluster := s.Identity.Get(ctx).Cluster
+	store, timeout := membership.NewStore(client, s.Book.Get(ctx), s.Seat.Get(ctx).ClusterKey, cluster), time.Duration(cluster.Slowdown)*stepTimeout
+	opening, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := store.Open(opening); err != nil {
+		return err
+	}
+	s.Store.Provide(ctx, store)
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	tending.Go(func() {
+		s.tend(ctx, membership.Steward{Store: store, PeerURL: consensus.PeerURL, DeleteNode: s.deleteNode}, timeout)
+	})
+	return store.Follow(ctx)
+}
+
+func (s Steward) tend(ctx context.Context, steward membership.Steward, timeout time.Duration) {
+	for said := ""; ctx.Err() == nil; {
+		view, changed := s.Book.Get(ctx).Watch()
+		var again <-chan time.Time
+		remark := ""
+		if view.Leader == view.Self {
+			attempt, cancel := context.WithTimeout(ctx, timeout)
+			done, err := steward.Step(attempt)
+			if cancel(); err != nil {
+				remark, again = "waiting to "+err.Error(), time.After(500*time.Millisecond)
+			} else if done != "" {
+				graph.Log(ctx).Info("done: " + done)
+				again = time.After(0)
+			}
+		}
+		if remark != said {
+			said = remark
+			graph.Describe(ctx, remark)
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// deleteNode asks any apiserver that works. It is one request, which is not worth linking client-go into PID 1 for.
+func (s Steward) deleteNode(ctx context.Context, name string) error {
+	authorities, err := s.PKI.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	leaf, err := authorities[pki.Kubernetes].Issue(pki.Request{Name: credentials.StewardUser, Client: true, Lifetime: time.Hour})
+	if err != nil {
+		return err
+	}
+	view := s.Book.Get(ctx).View()
+	if view.Lead == "" {
+		return errors.New("no apiserver works")
+	}
+	url := fmt.Sprintf("https://%s:%d/api/v1/nodes/%s", view.Records[view.Lead].Address, layout.APIServerPort, name)
+	request, err := http.NewRequestWithContext(ctx, http.MethodDelete, url, nil)
+	if err != nil {
+		return err
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{
+		ServerName: layout.APIServerAlias, RootCAs: authorities[pki.Kubernetes].Pool(), Certificates: []tls.Certificate{leaf.TLS()},
+	}}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= http.StatusMultipleChoices && response.StatusCode != http.StatusNotFound {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 500)) // the status says enough without it
+		return fmt.Errorf("delete the Node: %s: %s", response.Status, text)
+	}
+	return nil
+}
