@@ -88,13 +88,13 @@ func TestNewerStateIsReportedAndLeftAlone(t *testing.T) {
 	const secret = "a secret of twenty characters"
 	owner, err1 := home.Home(n.Home).Owner()
 	encoded, err2 := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Secret: secret, Owner: owner})
-	newer, identity := []byte(`{"format": "keelson-identity", "version": 2, "content": {}}`), filepath.Join(n.Root, layout.Identity)
+	newer, identity := []byte(`{"format": "keelson-identity", "version": 3, "content": {}}`), filepath.Join(n.Root, layout.Identity)
 	if err := errors.Join(err1, err2, os.WriteFile(filepath.Join(n.Root, inside.SeedFile), encoded, 0o600), os.WriteFile(identity, newer, 0o600),
 		home.Home(n.Home).Save(home.Cluster{Secret: secret, Nodes: []home.Node{{Name: "node", NodeAPI: n.api}}})); err != nil {
 		t.Fatal(err)
 	}
 	n.Start()
-	n.Await(t, "problem: identity: /state/identity.json: keelson-identity version 2 was written by a newer release", "status")
+	n.Await(t, "problem: identity: /state/identity.json: keelson-identity version 3 was written by a newer release", "status")
 	n.Shows(t, "apiserver waits for kubernetes, which waits for identity", "services")
 	n.Refuses(t, "pki waits for identity", "kubeconfig")
 	if stored, err := os.ReadFile(identity); !bytes.Equal(stored, newer) {

@@ -36,7 +36,7 @@ type node struct {
 	api string
 }
 
-func newCLI(t *testing.T) clitest.CLI {
+func newCLI(t testing.TB) clitest.CLI {
 	return clitest.CLI{Program: programs.CLI(), Home: t.TempDir(), Patience: patience}
 }
 
@@ -54,7 +54,7 @@ func fresh(t *testing.T, config lan.Config) (n node, code string) {
 	return n, n.awaitConsole(t, `keelson adopt ADDRESS (\S+)\n`)[1]
 }
 
-func (n node) awaitConsole(t *testing.T, pattern string) (match []string) {
+func (n node) awaitConsole(t testing.TB, pattern string) (match []string) {
 	t.Helper()
 	graphtest.Eventually(t, patience, func() error {
 		if match = regexp.MustCompile(pattern).FindStringSubmatch(n.Console()); match == nil {

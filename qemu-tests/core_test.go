@@ -17,7 +17,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
-// node is a running cluster of one.
+// node is a running cluster: of one, unless the scenario adds more.
 type node struct {
 	rig.Cluster
 	// web is the URL of the Service "web", at its NodePort.
@@ -34,28 +34,21 @@ func TestCoreNode(t *testing.T) {
 	if err := os.WriteFile(n.kubeconfig, []byte(n.Run(t, "kubeconfig")), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
-		{"IsReadyWithNoRegistry", n.isReadyWithNoRegistry},
-		{"RunsPulledAndImportedImages", n.runsPulledAndImportedImages},
-		{"ComponentsShareAProcess", n.componentsShareAProcess},
-		{"KubectlReachesIntoPods", n.kubectlReachesIntoPods},
-		{"PodsGetTheirSecrets", n.podsGetTheirSecrets},
-		{"PodsAreConfined", n.podsAreConfined},
-		{"WebhookGuardsACustomResource", n.webhookGuardsACustomResource},
-		{"StrangersGetNothing", n.strangersGetNothing},
-		{"HotPluggedCardComesUp", n.hotPluggedCardComesUp},
-		{"RecoversFromKillsAndLostLeases", n.recoversFromKillsAndLostLeases},
-		{"SurvivesAReboot", n.survivesAReboot},
-		{"SurvivesAPowerCut", n.survivesAPowerCut},
-		{"PowerButtonTurnsItOff", n.powerButtonTurnsItOff},
-	} {
-		if !t.Run(step.name, step.run) {
-			return
-		}
-	}
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "IsReadyWithNoRegistry", Run: n.isReadyWithNoRegistry},
+		{Name: "RunsPulledAndImportedImages", Run: n.runsPulledAndImportedImages},
+		{Name: "ComponentsShareAProcess", Run: n.componentsShareAProcess},
+		{Name: "KubectlReachesIntoPods", Run: n.kubectlReachesIntoPods},
+		{Name: "PodsGetTheirSecrets", Run: n.podsGetTheirSecrets},
+		{Name: "PodsAreConfined", Run: n.podsAreConfined},
+		{Name: "WebhookGuardsACustomResource", Run: n.webhookGuardsACustomResource},
+		{Name: "StrangersGetNothing", Run: n.strangersGetNothing},
+		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
+		{Name: "RecoversFromKillsAndLostLeases", Run: n.recoversFromKillsAndLostLeases},
+		{Name: "SurvivesAReboot", Run: n.survivesAReboot},
+		{Name: "SurvivesAPowerCut", Run: n.survivesAPowerCut},
+		{Name: "PowerButtonTurnsItOff", Run: n.powerButtonTurnsItOff},
+	})
 }
 
 func (n *node) kubectl(t *testing.T, args ...string) string {

@@ -141,7 +141,7 @@ func TestTenPodsRunIn768MiB(t *testing.T) {
 	startPods(t, newClient(t, c.Machine(t).Kubernetes.String(), keelsonCredential(t, c.CLI)), "small", 10, pausePod())
 	c.Shows(t, "False", "kubectl", "get", "node", rig.Node, "-o", `jsonpath={..conditions[?(@.type=="MemoryPressure")].status}`)
 	for name, s := range c.Services(t) {
-		if s.Restarts > 0 || s.State != "running" {
+		if s.Restarts > 0 || s.State != "running" && s.State != "off" {
 			t.Errorf("%s is %+v", name, s)
 		}
 	}

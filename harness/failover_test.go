@@ -1,0 +1,119 @@
+package harness_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu-tests/ledger"
+)
+
+const (
+	requestTimeout = 500 * time.Millisecond
+	endpoints      = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
+)
+
+var ways = []string{"a worker's proxy", "the virtual IP", "the kubernetes Service"}
+
+func (c *cluster) dialer(address string) func(context.Context) (net.Conn, error) {
+	return func(ctx context.Context) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		return c.network.DialAddress(ctx, netip.AddrPortFrom(netip.MustParseAddr(address), layout.APIServerPort))
+	}
+}
+
+// writers returns one for each of ways. There is no service proxy here, so the
+// third does what one would: it uses the Service's endpoints, and counts only once none is dead.
+func (c *cluster) writers(t testing.TB) []*ledger.Ledger {
+	credential := c.Credential(t)
+	worker := ledger.NewClient(credential, requestTimeout, c.nodes["w"].DialAlias)
+	direct := map[string]*ledger.Client{}
+	throughService := func(ctx context.Context, name string) error {
+		text, err := worker.Call(ctx, http.MethodGet, endpoints, "")
+		var slice struct {
+			Endpoints []struct{ Addresses []string }
+		}
+		if err := errors.Join(err, json.Unmarshal(text, &slice)); err != nil {
+			return err
+		}
+		for _, i := range rand.Perm(len(slice.Endpoints)) {
+			address := slice.Endpoints[i].Addresses[0]
+			if direct[address] == nil {
+				direct[address] = ledger.NewClient(credential, requestTimeout, c.dialer(address))
+			}
+			if err := direct[address].Create(ctx, name); err != nil {
+				return err
+			}
+			name += "x"
+		}
+		return nil
+	}
+	var all []*ledger.Ledger
+	for _, create := range []func(context.Context, string) error{worker.Create, ledger.NewClient(credential, requestTimeout, c.dialer(virtualIP)).Create, throughService} {
+		all = append(all, ledger.Start(t, 50*time.Millisecond, create))
+	}
+	return all
+}
+
+// loseLeader returns the gap in writes for each of ways.
+func (c *cluster) loseLeader(t testing.TB, partition bool) (gaps []time.Duration) {
+	c.AwaitAllReady(t, 4)
+	leader := c.nodes[c.AwaitLeader(t)]
+	writers := c.writers(t)
+	await := func() {
+		for _, w := range writers {
+			w.Await(t, patience)
+		}
+	}
+	await()
+	// The links go first in either case, since a dead machine does not close its connections, as a killed process does.
+	if c.network.Partition(leader.Host()); !partition {
+		leader.Cut()
+	}
+	await()
+	await()
+	for _, w := range writers {
+		gaps = append(gaps, w.Close())
+	}
+	if c.network.Partition(); !partition {
+		leader.Start()
+	}
+	c.AwaitAllReady(t, 4)
+	listed := c.Run(t, "kubectl", "get", "configmaps", "-o", "json")
+	for _, w := range writers {
+		w.Check(t, listed)
+	}
+	return gaps
+}
+
+// BenchmarkFailover prints the longest time between two acknowledged writes.
+func BenchmarkFailover(b *testing.B) {
+	c, table := grown(b), "\n| Gap in writes, s: median (range) of 5 | Power cut | Partition |\n|---|---|---|\n"
+	var gaps [3][2][]time.Duration
+	for range 5 {
+		for fault, partition := range []bool{false, true} {
+			for way, gap := range c.loseLeader(b, partition) {
+				gaps[way][fault] = append(gaps[way][fault], gap)
+			}
+		}
+	}
+	for way, byFault := range gaps {
+		table += "| Through " + ways[way] + " |"
+		for _, runs := range byFault {
+			slices.Sort(runs)
+			table += fmt.Sprintf(" %.1f (%.1f–%.1f) |", runs[len(runs)/2].Seconds(), runs[0].Seconds(), runs[len(runs)-1].Seconds())
+		}
+		table += "\n"
+	}
+	fmt.Println(table)
+}
