@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 
 # The race detector needs cgo, and so a second build. These packages are light.
 RACE := ./services/graph/... ./services/logs ./services/process ./services/relay ./qemu/lan
-GENERATED := node/v1/node.pb.go node/v1/node_grpc.pb.go
+GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
 .PHONY: up build test test-host test-all test-bazel bench lint generate setup setup-qemu tools clean
@@ -47,11 +47,13 @@ lint: tools
 	go vet -C api ./...
 	go vet -C tools ./...
 	for module in . api tools; do go -C $$module mod tidy -diff || exit; done
-	$(call protogen,out/generated)
-	for file in $(GENERATED); do cmp api/$$file out/generated/$$file || { echo 'run "make generate"'; exit 1; }; done
+	$(call protogen,out/generated/api)
+	go run ./cmd/configgen out/generated
+	for file in $(GENERATED); do cmp $$file out/generated/$$file || { echo 'run "make generate"'; exit 1; }; done
 
 generate: tools
 	$(call protogen,api)
+	go run ./cmd/configgen .
 
 tools: setup
 	go build -C tools -o ../out/tools/ tool ./protogen

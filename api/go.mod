@@ -3,7 +3,7 @@ module github.com/keelson-os/keelson/api
 go 1.26.0
 
 require (
-	github.com/goccy/go-yaml v1.19.2
+	go.yaml.in/yaml/v3 v3.0.5
 	google.golang.org/grpc v1.84.0
 	google.golang.org/protobuf v1.36.12
 )

@@ -38,6 +38,9 @@ func New(address string, user tls.Certificate, authorities []byte) (*Client, err
 // Cluster returns a client for the cluster's API, on the same connection.
 func (c *Client) Cluster() nodev1.ClusterClient { return nodev1.NewClusterClient(c.conn) }
 
+// Host returns a client for the calls that look at the machine, on the same connection.
+func (c *Client) Host() nodev1.HostClient { return nodev1.NewHostClient(c.conn) }
+
 func dialMember(address string, user tls.Certificate, authorities []byte, options ...grpc.DialOption) (*Client, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authorities) {

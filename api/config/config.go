@@ -1,17 +1,13 @@
-// Package config holds the types of Keelson's configuration.
+// Package config holds the types of Keelson's configuration, and reads its files.
+//
+// The comments on fields are the reference page and the JSON Schema: run "make generate" after changing one.
 package config
 
 import (
 	"cmp"
-	"crypto/x509"
-	"errors"
 	"fmt"
-	"maps"
-	"net/netip"
-	"net/url"
-	"regexp"
-	"slices"
 	"strings"
+	"time"
 )
 
 // APIVersion is the apiVersion of every document.
@@ -19,30 +15,36 @@ const APIVersion = "keelson/v1"
 
 // Cluster is the configuration that all nodes share.
 type Cluster struct {
-	APIVersion string     `json:"apiVersion"`
-	Kind       string     `json:"kind"`
-	Name       string     `json:"name"`
-	Kubernetes Kubernetes `json:"kubernetes"`
-	Time       Time       `json:"time"`
-	// Registries is keyed by the host, and port if any, in image names.
+	// `keelson/v1`.
+	APIVersion string `json:"apiVersion"`
+	// `Cluster`.
+	Kind string `json:"kind"`
+	// 1 to 63 letters, digits and inner hyphens; `keelson` by default. Fixed.
+	Name       string              `json:"name"`
+	Kubernetes Kubernetes          `json:"kubernetes"`
+	Time       Time                `json:"time"`
 	Registries map[string]Registry `json:"registries,omitempty"`
-	// Slowdown multiplies election, lease and health deadlines, for slow
-	// machines. It is from 1, the default, to 20.
-	Slowdown int `json:"slowdown"`
+	// From 1, the default, to 20. It multiplies election, lease and health deadlines, for slow machines. Fixed.
+	Slowdown int     `json:"slowdown"`
+	PKI      PKI     `json:"pki,omitzero"`
+	Metrics  Metrics `json:"metrics,omitzero"`
+	// Settings for the nodes that a token or a Node document puts in the group.
+	Groups map[string]Settings `json:"groups,omitempty"`
+	// Manifests that the cluster keeps applied.
+	Addons []Addon `json:"addons,omitempty"`
+	Host
 }
 
-// Time configures the clock.
-type Time struct {
-	// Servers are NTP servers, which take the place of those from DHCP.
-	Servers []string `json:"servers,omitempty"`
+// PKI configures certificates.
+type PKI struct {
+	// How long the certificates of Kubernetes' components last: from 10m to 365d, and 24h by default.
+	LeafLifetime Duration `json:"leafLifetime,omitempty"`
 }
 
-// Registry says how to reach one image registry.
-type Registry struct {
-	// Mirrors are http or https URLs that are tried, in order, before the registry.
-	Mirrors []string `json:"mirrors,omitempty"`
-	// Authorities are PEM certificates that are trusted for it and its mirrors.
-	Authorities string `json:"authorities,omitempty"`
+// Metrics configures each node's Prometheus endpoint.
+type Metrics struct {
+	// The bearer token that a scraper must show, of 20 or more characters. Without one the port is closed.
+	Token Secret `json:"token,omitempty"`
 }
 
 // SetDefaults fills in every field that is not set.
@@ -51,83 +53,49 @@ func (c *Cluster) SetDefaults() {
 	c.Kind = cmp.Or(c.Kind, "Cluster")
 	c.Name = cmp.Or(strings.ToLower(c.Name), "keelson")
 	c.Slowdown = cmp.Or(c.Slowdown, 1)
+	c.PKI.LeafLifetime = cmp.Or(c.PKI.LeafLifetime, Duration(24*time.Hour))
 	c.Kubernetes.setDefaults()
+	c.normalise()
+	for _, name := range keys(c.Groups) {
+		group := c.Groups[name]
+		group.normalise()
+		if _, taken := c.Groups[strings.ToLower(name)]; !taken {
+			delete(c.Groups, name)
+			name = strings.ToLower(name)
+		}
+		c.Groups[name] = group
+	}
+	for i := range c.Addons {
+		c.Addons[i].normalise()
+	}
 }
-
-// fieldError is a fault in the field at a dotted path.
-type fieldError struct {
-	path string
-	err  error
-}
-
-func (e fieldError) Error() string { return e.path + ": " + e.err.Error() }
 
 // Validate returns all faults of a configuration whose defaults are set.
-func (c *Cluster) Validate() error {
-	var errs []error
-	for _, f := range c.faults() {
-		errs = append(errs, f)
-	}
-	return errors.Join(errs...)
-}
+func (c *Cluster) Validate() error { return collect(c.check) }
 
-func (c *Cluster) faults() (faults []fieldError) {
-	check := func(path string, err error) {
-		if err != nil {
-			faults = append(faults, fieldError{path, err})
-		}
-	}
+func (c *Cluster) check(fault faults) {
 	if c.APIVersion != APIVersion {
-		check("apiVersion", fmt.Errorf("is %q, and must be %s", c.APIVersion, APIVersion))
+		fault("apiVersion", fmt.Errorf("is %q, and must be %s", c.APIVersion, APIVersion))
 	}
 	if c.Kind != "Cluster" {
-		check("kind", fmt.Errorf("is %q, and must be Cluster", c.Kind))
+		fault("kind", fmt.Errorf("is %q, and must be Cluster", c.Kind))
 	}
-	check("name", CheckName(c.Name))
+	fault("name", CheckName(c.Name))
 	if c.Slowdown < 1 || c.Slowdown > 20 {
-		check("slowdown", fmt.Errorf("is %d, and must be from 1 to 20", c.Slowdown))
+		fault("slowdown", fmt.Errorf("is %d, and must be from 1 to 20", c.Slowdown))
 	}
-	c.Kubernetes.check(func(field string, err error) { check("kubernetes."+field, err) })
-	for _, server := range c.Time.Servers {
-		if _, err := netip.ParseAddr(server); err != nil {
-			check("time.servers", checkHost(server))
-		}
+	if d := time.Duration(c.PKI.LeafLifetime); d != 0 && (d < 10*time.Minute || d > 365*24*time.Hour) {
+		fault("pki.leafLifetime", fmt.Errorf("is %s, and must be from 10m to 365d", d))
 	}
-	for _, host := range slices.Sorted(maps.Keys(c.Registries)) {
-		check("registries", c.Registries[host].validate(host))
+	if token := c.Metrics.Token; token != "" && !token.Hidden() && matches(string(token), `[!-~]{20,500}`, "") != nil {
+		fault("metrics.token", fmt.Errorf("has %d characters, and must have from 20 to 500, all of them ASCII and none a space", len(token)))
 	}
-	return faults
-}
-
-var (
-	namePattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
-	hostPattern = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,251}[a-zA-Z0-9])?(:[0-9]{1,5})?$`)
-)
-
-// CheckName reports whether name can name a cluster or a node.
-func CheckName(name string) error {
-	if !namePattern.MatchString(name) {
-		return fmt.Errorf("%q is not a valid name: use 1 to 63 lower-case letters, digits and inner hyphens", name)
+	c.Kubernetes.check(fault.in("kubernetes"))
+	c.Kubernetes.checkComponents(fault.in("kubernetes"))
+	Settings{Time: c.Time, Registries: c.Registries, Host: c.Host}.checkShared(fault, c)
+	for _, name := range keys(c.Groups) {
+		fault("groups."+name, CheckName(name))
+		c.Groups[name].checkShared(fault.in("groups."+name), c)
 	}
-	return nil
-}
-
-func checkHost(host string) error {
-	if !hostPattern.MatchString(host) {
-		return fmt.Errorf("%q is not a host name with an optional port", host)
-	}
-	return nil
-}
-
-func (r Registry) validate(host string) error {
-	errs := []error{checkHost(host)}
-	for _, mirror := range r.Mirrors {
-		if u, err := url.Parse(mirror); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			errs = append(errs, fmt.Errorf("the mirror %q of %s is not an http or https URL", mirror, host))
-		}
-	}
-	if r.Authorities != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(r.Authorities)) {
-		errs = append(errs, fmt.Errorf("the authorities of %s hold no PEM certificate", host))
-	}
-	return errors.Join(errs...)
+	checkAddons(fault, c.Addons)
 }

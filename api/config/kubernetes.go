@@ -16,25 +16,44 @@ const (
 	PodNetworkNone      = "none"
 )
 
-// Kubernetes configures the cluster's addresses and networking.
+// Kubernetes configures the cluster's addresses and upstream's components.
 type Kubernetes struct {
-	// PodCIDRs and ServiceCIDRs each hold an IPv4 range, an IPv6 range or one of
-	// each, in the same order. The first family is the default.
-	PodCIDRs     []string `json:"podCIDRs"`
+	// An IPv4 range (/8 to /24), an IPv6 range (/32 to /64), or one of each; `10.244.0.0/16` by default.
+	// Each node takes a /24 and a /64, which limits the number of nodes. Fixed.
+	PodCIDRs []string `json:"podCIDRs"`
+	// The same families in the same order: /12 to /24, and /108 to /120; `10.96.0.0/16` by default.
+	// The first is Services' default. Fixed.
 	ServiceCIDRs []string `json:"serviceCIDRs"`
-	// PodNetwork says how pods reach those of other nodes. With "none" a CNI plugin has to be installed.
+	// How pods reach those of other nodes: `wireguard`, the default, `routed`, or `none` for a CNI plugin of your own. Fixed.
 	PodNetwork string `json:"podNetwork,omitempty"`
-	// Proxy and DNS switch the service proxy and cluster DNS off when false.
+	// `false` switches the service proxy off. Fixed.
 	Proxy *bool `json:"proxy,omitempty"`
-	DNS   *bool `json:"dns,omitempty"`
-	// NodeSubnet picks the IPv4 address that a node with several goes by.
+	// `false` switches cluster DNS off. Fixed.
+	DNS *bool `json:"dns,omitempty"`
+	// The IPv4 range of the address that a node with several goes by. One with none in it waits, and says so.
 	NodeSubnet string `json:"nodeSubnet,omitempty"`
-	// VirtualIP is an address on the nodes' LAN, which one healthy controller holds.
+	// A free address of the controllers' LAN, which one that works holds, for clients of the apiserver.
 	VirtualIP string `json:"virtualIP,omitempty"`
-	// ExtraSANs are further names and addresses in every apiserver's certificate.
+	// Up to 64 more names and addresses for the apiservers' certificates.
 	ExtraSANs []string `json:"extraSANs,omitempty"`
-	// LoadBalancerCIDRs are ranges on the nodes' LAN, for Services of type LoadBalancer.
+	// Up to 64 free ranges of the nodes' LAN, for Services of type LoadBalancer.
 	LoadBalancerCIDRs []string `json:"loadBalancerCIDRs,omitempty"`
+	// The DNS suffix of Services; `cluster.local` by default. Fixed.
+	ClusterDomain string `json:"clusterDomain,omitempty"`
+	// `30000-32767` by default. It must hold none of the node's own ports.
+	NodePortRange string `json:"nodePortRange,omitempty"`
+	// Upstream's feature gates, for all components.
+	FeatureGates map[string]bool `json:"featureGates,omitempty"`
+	Admission    Admission       `json:"admission,omitzero"`
+	OIDC         *OIDC           `json:"oidc,omitempty"`
+	// The first is in new service-account tokens. Tokens of the others, and of the default issuer, stay good.
+	ServiceAccountIssuers []string  `json:"serviceAccountIssuers,omitempty"`
+	ExtraArgs             ExtraArgs `json:"extraArgs,omitzero"`
+	// The content of files that flags and fields can name as `/run/keelson/files/NAME`. A worker gets only those that its kubelet names.
+	Files map[string]Secret `json:"files,omitempty"`
+	Etcd  *Etcd             `json:"etcd,omitempty"`
+	// Fields of upstream's KubeletConfiguration.
+	Kubelet Object `json:"kubelet,omitempty"`
 }
 
 const maxListLength = 64
@@ -48,12 +67,26 @@ func (k *Kubernetes) setDefaults() {
 	}
 	k.PodNetwork = cmp.Or(k.PodNetwork, PodNetworkWireGuard)
 	k.Proxy, k.DNS = cmp.Or(k.Proxy, new(true)), cmp.Or(k.DNS, new(true))
+	k.ClusterDomain, k.NodePortRange = cmp.Or(usualDomain(k.ClusterDomain), "cluster.local"), cmp.Or(k.NodePortRange, "30000-32767")
+}
+
+// checkFree reports whether a node can have an address.
+func (k *Kubernetes) checkFree(address netip.Addr) error {
+	for _, text := range slices.Concat(k.PodCIDRs, k.ServiceCIDRs, k.LoadBalancerCIDRs) {
+		if p, err := netip.ParsePrefix(text); err == nil && p.Contains(address) {
+			return fmt.Errorf("%s is in the cluster's range %s", address, p)
+		}
+	}
+	if address.String() == k.VirtualIP {
+		return fmt.Errorf("%s is the virtual IP", address)
+	}
+	return nil
 }
 
 // lengths are the shortest and the longest prefix that a range may have.
 type lengths struct{ min4, max4, min6, max6 int }
 
-func (k *Kubernetes) check(fault func(field string, err error)) {
+func (k *Kubernetes) check(fault faults) {
 	var taken []namedRange
 	claim := func(field, what string, p netip.Prefix) {
 		if i := slices.IndexFunc(taken, func(t namedRange) bool { return t.Overlaps(p) }); i >= 0 {

@@ -2,121 +2,172 @@ package config
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
+	"slices"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v3"
 )
 
-// Limits on a configuration file.
+// Limits on a configuration file. The size holds for it as it is written, and with its aliases expanded.
 const (
-	MaxSize  = 256 << 10
-	maxDepth = 32
+	MaxSize   = 1 << 20
+	maxDepth  = 100
+	maxFaults = 100
 )
 
-// ParseCluster reads a YAML file that holds one Cluster document. name is for
-// its errors. Defaults are not filled in, so the caller can tell what was set.
-func ParseCluster(name string, data []byte) (Cluster, error) {
-	body, err := onlyDocument(name, data)
-	if err != nil {
-		return Cluster{}, err
-	}
-	var c Cluster
-	if err := yaml.NodeToValue(body, &c, yaml.Strict()); err != nil {
-		return Cluster{}, locate(name, err)
-	}
-	if c.APIVersion == "" || c.Kind == "" {
-		return Cluster{}, fmt.Errorf("%s: the document needs apiVersion: %s and kind: Cluster", name, APIVersion)
-	}
-	filled := c
-	filled.SetDefaults()
-	var errs []error
-	for _, fault := range filled.faults() {
-		errs = append(errs, fmt.Errorf("%s:%d: %w", name, lineOf(body, fault.path), fault))
-	}
-	if len(errs) > 0 {
-		return Cluster{}, errors.Join(errs...)
-	}
-	return c, nil
-}
-
-func onlyDocument(name string, data []byte) (ast.Node, error) {
+// Parse reads a YAML file that holds one Cluster document and any number of Node documents. The error
+// has a line for each fault, which begins with name. Defaults are not filled in, so the caller can tell what was set.
+func Parse(name string, data []byte) (*File, error) {
 	if len(data) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than %d KiB", name, MaxSize>>10)
+		return nil, fmt.Errorf("%s is larger than %d MiB", name, MaxSize>>20)
 	}
-	text := strings.ReplaceAll(string(bytes.TrimPrefix(data, []byte("\ufeff"))), "\r\n", "\n")
-	var tokens token.Tokens
-	depth := 0
-	for _, t := range lexer.Tokenize(text) {
-		switch t.Type {
-		case token.CommentType:
-			continue
-		case token.DocumentHeaderType:
-			// The parser takes two headers in a row for the end of the file.
-			if len(tokens) > 0 && tokens[len(tokens)-1].Type == token.DocumentHeaderType {
-				continue
-			}
-		case token.AliasType:
-			return nil, fmt.Errorf("%s:%d: YAML aliases are not accepted", name, t.Position.Line)
-		case token.SequenceStartType, token.MappingStartType:
-			depth++
-		case token.SequenceEndType, token.MappingEndType:
-			depth--
-		}
-		if depth > maxDepth {
-			return nil, fmt.Errorf("%s:%d: brackets are nested more than %d deep", name, t.Position.Line, maxDepth)
-		}
-		tokens = append(tokens, t)
-	}
-	file, err := parser.Parse(tokens, 0)
+	cluster, node, err := shapes()
 	if err != nil {
-		return nil, locate(name, err)
+		return nil, err
 	}
-	var body ast.Node
-	for _, doc := range file.Docs {
-		if doc.Body == nil {
-			continue
+	d, f := newDecoder(), &File{}
+	for _, root := range d.parse(d.text(data)) {
+		switch kind := field(root, "kind"); {
+		case kind == "" || field(root, "apiVersion") == "":
+			d.fault(root, "", fmt.Errorf("the document needs apiVersion: %s, and kind: Cluster or Node", APIVersion))
+		case field(root, "apiVersion") != APIVersion:
+			d.fault(root, "", fmt.Errorf("apiVersion: is %.100q, and must be %s", field(root, "apiVersion"), APIVersion))
+		case kind == "Node":
+			f.Nodes = append(f.Nodes, document[Node](d, root, node, nodePath(len(f.Nodes))))
+		case kind != "Cluster":
+			d.fault(root, "", unknown("kind", kind, []string{"Cluster", "Node"}))
+		case d.lines["Cluster"] != 0:
+			d.fault(root, "", fmt.Errorf("a second Cluster document; the first is in line %d", d.lines["Cluster"]))
+		default:
+			f.Cluster = document[Cluster](d, root, cluster, "Cluster")
 		}
-		if body != nil {
-			return nil, fmt.Errorf("%s:%d: a second document; the file must hold one Cluster document", name, doc.Body.GetToken().Position.Line)
-		}
-		body = doc.Body
 	}
-	if body == nil {
+	if d.lines["Cluster"] == 0 && len(d.faults) == 0 {
 		return nil, fmt.Errorf("%s holds no Cluster document", name)
 	}
-	return body, nil
+	if filled := f.Clone(); d.room >= 0 {
+		filled.SetDefaults()
+		filled.check(func(path string, err error) {
+			if err != nil {
+				d.fault(&yaml.Node{Line: d.lineOf(path)}, path, err)
+			}
+		})
+	}
+	if len(d.faults) > 0 {
+		return nil, d.report(name)
+	}
+	return f, nil
 }
 
-func locate(name string, err error) error {
-	e, ok := errors.AsType[yaml.Error](err)
-	if !ok || e.GetToken() == nil {
-		return fmt.Errorf("%s: %w", name, err)
+// ParseCluster is [Parse] for a file that has no Node document.
+func ParseCluster(name string, data []byte) (Cluster, error) {
+	f, err := Parse(name, data)
+	if err != nil {
+		return Cluster{}, err
+	} else if len(f.Nodes) > 0 {
+		return Cluster{}, fmt.Errorf("%s must hold one Cluster document and no other", name)
 	}
-	message := e.GetMessage()
-	if strings.Contains(message, "'\t'") || strings.Contains(message, "tab character") {
-		message = "it is indented with a tab; YAML takes only spaces"
-	}
-	if _, unknown := errors.AsType[*yaml.UnknownFieldError](err); unknown {
-		if field := similarField(reflect.TypeFor[Cluster](), e.GetToken().Value); field != "" {
-			message += fmt.Sprintf("; did you mean %q?", field)
-		}
-	}
-	return fmt.Errorf("%s:%d: %s", name, e.GetToken().Position.Line, message)
+	return f.Cluster, nil
 }
 
-// lineOf returns the line of a field, or of the document if it is a default.
-func lineOf(body ast.Node, field string) int {
-	if path, err := yaml.PathString("$." + field); err == nil {
-		if node, err := path.FilterNode(body); err == nil && node != nil {
-			return node.GetToken().Position.Line
+// text takes UTF-8 and, as Windows' tools write it, UTF-16.
+func (d *decoder) text(data []byte) string {
+	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
+		if bytes.HasPrefix(data, []byte(mark)) {
+			units := make([]uint16, len(data)/2)
+			for i := range units {
+				units[i] = order.Uint16(data[2*i:])
+			}
+			data = []byte(string(utf16.Decode(units)))
 		}
 	}
-	return body.GetToken().Position.Line
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
+	for i, line := range strings.Split(text, "\n") {
+		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' }) {
+			d.fault(&yaml.Node{Line: i + 1}, "", errors.New("it holds a control character, or is not UTF-8"))
+			return ""
+		}
+	}
+	return text
+}
+
+func field(mapping *yaml.Node, name string) string {
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if len(pair) == 2 && pair[0].Value == name {
+			return cmp.Or(pair[1].Alias, pair[1]).Value
+		}
+	}
+	return ""
+}
+
+func document[T Cluster | Node](d *decoder, root *yaml.Node, s *shape, path string) (content T) {
+	d.lines[path] = root.Line
+	if data := d.value(root, s, path, 0); data != nil && d.room >= 0 {
+		if err := json.Unmarshal(data, &content); err != nil {
+			d.fault(root, "", err)
+		}
+	}
+	return content
+}
+
+// lineOf returns the line of a field, or if it is a default of what holds it.
+func (d *decoder) lineOf(path string) int {
+	for d.lines[path] == 0 && path != "" {
+		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
+	}
+	return max(d.lines[path], 1)
+}
+
+func (d *decoder) report(name string) error {
+	slices.SortFunc(d.faults, func(a, b located) int { return cmp.Or(a.line-b.line, strings.Compare(a.text, b.text)) })
+	var errs []error
+	for _, f := range slices.Compact(d.faults) {
+		errs = append(errs, fmt.Errorf("%s:%d: %s", name, f.line, f.text))
+	}
+	if len(d.faults) > maxFaults {
+		errs = append(errs, fmt.Errorf("%s: there may be more faults than these", name))
+	}
+	return errors.Join(errs...)
+}
+
+// Documents returns the Cluster document and then the Node documents, in JSON.
+func (f *File) Documents() []json.RawMessage {
+	all := []json.RawMessage{encode(f.Cluster)}
+	for _, n := range f.Nodes {
+		all = append(all, encode(n))
+	}
+	return all
+}
+
+// YAML returns a file that [Parse] reads back as f.
+func (f *File) YAML() ([]byte, error) {
+	var out bytes.Buffer
+	writer := yaml.NewEncoder(&out)
+	writer.SetIndent(2)
+	for _, data := range f.Documents() {
+		var root yaml.Node
+		if err := yaml.Unmarshal(data, &root); err != nil {
+			return nil, err
+		}
+		if err := writer.Encode(unstyled(&root)); err != nil {
+			return nil, err
+		}
+	}
+	err := writer.Close()
+	return out.Bytes(), err
+}
+
+func unstyled(n *yaml.Node) *yaml.Node {
+	n.Style = 0
+	for _, child := range n.Content {
+		unstyled(child)
+	}
+	return n
 }

@@ -19,7 +19,7 @@ import (
 const (
 	FirmwareItem = "opt/io.keelson/seed"
 	FileName     = "keelson-seed.json"
-	MaxSize      = 1 << 20
+	MaxSize      = 2 << 20
 	Version      = 1
 )
 
@@ -40,12 +40,13 @@ const (
 type Seed struct {
 	Version int    `json:"version"`
 	Action  string `json:"action"`
-	// Name is the node's name. If empty, one is made from its machine ID.
+	// Name is the node's name. If empty, a Node document that claims the machine gives one, or else its machine ID does.
 	Name string `json:"name,omitempty"`
 	// Secret is proved by both sides on first contact: 20 or more random characters.
 	Secret  string         `json:"secret"`
 	Owner   Owner          `json:"owner"`
 	Cluster config.Cluster `json:"cluster,omitzero"`
+	Nodes   []config.Node  `json:"nodes,omitempty"`
 	// Token and Controllers are for joining: see package token. Each controller is an address or a host name.
 	Token       string   `json:"token,omitempty"`
 	Controllers []string `json:"controllers,omitempty"`
@@ -71,8 +72,9 @@ func Parse(data []byte) (Seed, error) {
 	if s.Version != Version {
 		return Seed{}, fmt.Errorf("the seed has version %d, and this release reads version %d", s.Version, Version)
 	}
-	s.Cluster.SetDefaults()
-	errs := []error{s.Cluster.Validate(), s.Owner.validate()}
+	file := s.File()
+	s.Cluster, s.Nodes = file.Cluster, file.Nodes
+	errs := []error{file.Validate(), s.Owner.validate()}
 	switch s.Action {
 	case Found:
 	case Join:
@@ -90,6 +92,13 @@ func Parse(data []byte) (Seed, error) {
 		return Seed{}, fmt.Errorf("the seed is not valid: %w", err)
 	}
 	return s, nil
+}
+
+// File returns the configuration, with its defaults.
+func (s Seed) File() *config.File {
+	f := (&config.File{Cluster: s.Cluster, Nodes: s.Nodes}).Clone()
+	f.SetDefaults()
+	return f
 }
 
 func (s Seed) checkJoining() error {

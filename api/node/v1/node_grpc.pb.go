@@ -34,6 +34,7 @@ const (
 	Node_ListNodes_FullMethodName                 = "/keelson.node.v1.Node/ListNodes"
 	Node_Tunnel_FullMethodName                    = "/keelson.node.v1.Node/Tunnel"
 	Node_Locate_FullMethodName                    = "/keelson.node.v1.Node/Locate"
+	Node_ConfirmConfig_FullMethodName             = "/keelson.node.v1.Node/ConfirmConfig"
 )
 
 // NodeClient is the client API for Node service.
@@ -54,7 +55,7 @@ type NodeClient interface {
 	ListServices(ctx context.Context, in *ListServicesRequest, opts ...grpc.CallOption) (*ListServicesResponse, error)
 	// RestartService restarts a service and those that need it.
 	RestartService(ctx context.Context, in *RestartServiceRequest, opts ...grpc.CallOption) (*RestartServiceResponse, error)
-	// Logs streams one service's log, or the kernel's.
+	// Logs streams the log of a service, of the kernel or of a pod.
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
 	// Profile streams a profile of one of the node's processes, in pprof's format.
 	Profile(ctx context.Context, in *ProfileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ProfileResponse], error)
@@ -74,6 +75,8 @@ type NodeClient interface {
 	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[TunnelRequest, TunnelResponse], error)
 	// Locate gives the node addresses at which to look for its controllers.
 	Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error)
+	// ConfirmConfig has a node that has no peers keep a change of its network. Call it on a connection made since.
+	ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest, opts ...grpc.CallOption) (*ConfirmConfigResponse, error)
 }
 
 type nodeClient struct {
@@ -258,6 +261,16 @@ func (c *nodeClient) Locate(ctx context.Context, in *LocateRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *nodeClient) ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest, opts ...grpc.CallOption) (*ConfirmConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmConfigResponse)
+	err := c.cc.Invoke(ctx, Node_ConfirmConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // NodeServer is the server API for Node service.
 // All implementations must embed UnimplementedNodeServer
 // for forward compatibility.
@@ -276,7 +289,7 @@ type NodeServer interface {
 	ListServices(context.Context, *ListServicesRequest) (*ListServicesResponse, error)
 	// RestartService restarts a service and those that need it.
 	RestartService(context.Context, *RestartServiceRequest) (*RestartServiceResponse, error)
-	// Logs streams one service's log, or the kernel's.
+	// Logs streams the log of a service, of the kernel or of a pod.
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
 	// Profile streams a profile of one of the node's processes, in pprof's format.
 	Profile(*ProfileRequest, grpc.ServerStreamingServer[ProfileResponse]) error
@@ -296,6 +309,8 @@ type NodeServer interface {
 	Tunnel(grpc.BidiStreamingServer[TunnelRequest, TunnelResponse]) error
 	// Locate gives the node addresses at which to look for its controllers.
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
+	// ConfirmConfig has a node that has no peers keep a change of its network. Call it on a connection made since.
+	ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error)
 	mustEmbedUnimplementedNodeServer()
 }
 
@@ -350,6 +365,9 @@ func (UnimplementedNodeServer) Tunnel(grpc.BidiStreamingServer[TunnelRequest, Tu
 }
 func (UnimplementedNodeServer) Locate(context.Context, *LocateRequest) (*LocateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Locate not implemented")
+}
+func (UnimplementedNodeServer) ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConfirmConfig not implemented")
 }
 func (UnimplementedNodeServer) mustEmbedUnimplementedNodeServer() {}
 func (UnimplementedNodeServer) testEmbeddedByValue()              {}
@@ -606,6 +624,24 @@ func _Node_Locate_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ConfirmConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ConfirmConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ConfirmConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ConfirmConfig(ctx, req.(*ConfirmConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Node_ServiceDesc is the grpc.ServiceDesc for Node service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -657,6 +693,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Locate",
 			Handler:    _Node_Locate_Handler,
 		},
+		{
+			MethodName: "ConfirmConfig",
+			Handler:    _Node_ConfirmConfig_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -685,18 +725,22 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Cluster_CreateToken_FullMethodName = "/keelson.node.v1.Cluster/CreateToken"
-	Cluster_ListTokens_FullMethodName  = "/keelson.node.v1.Cluster/ListTokens"
-	Cluster_RevokeToken_FullMethodName = "/keelson.node.v1.Cluster/RevokeToken"
-	Cluster_SetRoles_FullMethodName    = "/keelson.node.v1.Cluster/SetRoles"
-	Cluster_RemoveNode_FullMethodName  = "/keelson.node.v1.Cluster/RemoveNode"
+	Cluster_CreateToken_FullMethodName    = "/keelson.node.v1.Cluster/CreateToken"
+	Cluster_ListTokens_FullMethodName     = "/keelson.node.v1.Cluster/ListTokens"
+	Cluster_RevokeToken_FullMethodName    = "/keelson.node.v1.Cluster/RevokeToken"
+	Cluster_SetRoles_FullMethodName       = "/keelson.node.v1.Cluster/SetRoles"
+	Cluster_RemoveNode_FullMethodName     = "/keelson.node.v1.Cluster/RemoveNode"
+	Cluster_GetConfig_FullMethodName      = "/keelson.node.v1.Cluster/GetConfig"
+	Cluster_ApplyConfig_FullMethodName    = "/keelson.node.v1.Cluster/ApplyConfig"
+	Cluster_RollBackConfig_FullMethodName = "/keelson.node.v1.Cluster/RollBackConfig"
+	Cluster_ListRevisions_FullMethodName  = "/keelson.node.v1.Cluster/ListRevisions"
 )
 
 // ClusterClient is the client API for Cluster service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Cluster changes who belongs to the cluster. Any controller that is part of a quorum serves it.
+// Cluster changes who belongs to the cluster, and its configuration. Any controller that is part of a quorum serves it.
 type ClusterClient interface {
 	// CreateToken makes a token with which machines join.
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
@@ -708,6 +752,14 @@ type ClusterClient interface {
 	SetRoles(ctx context.Context, in *SetRolesRequest, opts ...grpc.CallOption) (*SetRolesResponse, error)
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(ctx context.Context, in *RemoveNodeRequest, opts ...grpc.CallOption) (*RemoveNodeResponse, error)
+	// GetConfig returns a revision of the configuration, with marks in place of its secrets.
+	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
+	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
+	ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error)
+	// RollBackConfig is ApplyConfig with the content of an earlier revision.
+	RollBackConfig(ctx context.Context, in *RollBackConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error)
+	// ListRevisions returns those that are kept, oldest first.
+	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
 }
 
 type clusterClient struct {
@@ -768,11 +820,51 @@ func (c *clusterClient) RemoveNode(ctx context.Context, in *RemoveNodeRequest, o
 	return out, nil
 }
 
+func (c *clusterClient) GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetConfigResponse)
+	err := c.cc.Invoke(ctx, Cluster_GetConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfigChange)
+	err := c.cc.Invoke(ctx, Cluster_ApplyConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) RollBackConfig(ctx context.Context, in *RollBackConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfigChange)
+	err := c.cc.Invoke(ctx, Cluster_RollBackConfig_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRevisionsResponse)
+	err := c.cc.Invoke(ctx, Cluster_ListRevisions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServer is the server API for Cluster service.
 // All implementations must embed UnimplementedClusterServer
 // for forward compatibility.
 //
-// Cluster changes who belongs to the cluster. Any controller that is part of a quorum serves it.
+// Cluster changes who belongs to the cluster, and its configuration. Any controller that is part of a quorum serves it.
 type ClusterServer interface {
 	// CreateToken makes a token with which machines join.
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
@@ -784,6 +876,14 @@ type ClusterServer interface {
 	SetRoles(context.Context, *SetRolesRequest) (*SetRolesResponse, error)
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// GetConfig returns a revision of the configuration, with marks in place of its secrets.
+	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
+	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
+	ApplyConfig(context.Context, *ApplyConfigRequest) (*ConfigChange, error)
+	// RollBackConfig is ApplyConfig with the content of an earlier revision.
+	RollBackConfig(context.Context, *RollBackConfigRequest) (*ConfigChange, error)
+	// ListRevisions returns those that are kept, oldest first.
+	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
 	mustEmbedUnimplementedClusterServer()
 }
 
@@ -808,6 +908,18 @@ func (UnimplementedClusterServer) SetRoles(context.Context, *SetRolesRequest) (*
 }
 func (UnimplementedClusterServer) RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveNode not implemented")
+}
+func (UnimplementedClusterServer) GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetConfig not implemented")
+}
+func (UnimplementedClusterServer) ApplyConfig(context.Context, *ApplyConfigRequest) (*ConfigChange, error) {
+	return nil, status.Error(codes.Unimplemented, "method ApplyConfig not implemented")
+}
+func (UnimplementedClusterServer) RollBackConfig(context.Context, *RollBackConfigRequest) (*ConfigChange, error) {
+	return nil, status.Error(codes.Unimplemented, "method RollBackConfig not implemented")
+}
+func (UnimplementedClusterServer) ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRevisions not implemented")
 }
 func (UnimplementedClusterServer) mustEmbedUnimplementedClusterServer() {}
 func (UnimplementedClusterServer) testEmbeddedByValue()                 {}
@@ -920,6 +1032,78 @@ func _Cluster_RemoveNode_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Cluster_GetConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).GetConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_GetConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).GetConfig(ctx, req.(*GetConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ApplyConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ApplyConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ApplyConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ApplyConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ApplyConfig(ctx, req.(*ApplyConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_RollBackConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollBackConfigRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).RollBackConfig(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_RollBackConfig_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).RollBackConfig(ctx, req.(*RollBackConfigRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ListRevisions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRevisionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ListRevisions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ListRevisions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ListRevisions(ctx, req.(*ListRevisionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Cluster_ServiceDesc is the grpc.ServiceDesc for Cluster service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -947,7 +1131,295 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RemoveNode",
 			Handler:    _Cluster_RemoveNode_Handler,
 		},
+		{
+			MethodName: "GetConfig",
+			Handler:    _Cluster_GetConfig_Handler,
+		},
+		{
+			MethodName: "ApplyConfig",
+			Handler:    _Cluster_ApplyConfig_Handler,
+		},
+		{
+			MethodName: "RollBackConfig",
+			Handler:    _Cluster_RollBackConfig_Handler,
+		},
+		{
+			MethodName: "ListRevisions",
+			Handler:    _Cluster_ListRevisions_Handler,
+		},
 	},
 	Streams:  []grpc.StreamDesc{},
+	Metadata: "node/v1/node.proto",
+}
+
+const (
+	Host_Inspect_FullMethodName  = "/keelson.node.v1.Host/Inspect"
+	Host_ReadFile_FullMethodName = "/keelson.node.v1.Host/ReadFile"
+	Host_Capture_FullMethodName  = "/keelson.node.v1.Host/Capture"
+	Host_Debug_FullMethodName    = "/keelson.node.v1.Host/Debug"
+	Host_Metrics_FullMethodName  = "/keelson.node.v1.Host/Metrics"
+)
+
+// HostClient is the client API for Host service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Host shows a machine as a shell would. It needs neither etcd nor Kubernetes.
+type HostClient interface {
+	// Inspect returns one view, in the field of its name.
+	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
+	// ReadFile streams up to 64 MiB of a file that any user of the machine could read.
+	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// Capture streams a pcap file of a link's packets, but for the node API's own.
+	Capture(ctx context.Context, in *CaptureRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// Debug runs a privileged container in the machine's namespaces, with its root at /host, for as long as the call lasts.
+	Debug(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DebugRequest, DebugResponse], error)
+	// Metrics streams what the Prometheus endpoint serves, as text.
+	Metrics(ctx context.Context, in *MetricsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+}
+
+type hostClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewHostClient(cc grpc.ClientConnInterface) HostClient {
+	return &hostClient{cc}
+}
+
+func (c *hostClient) Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InspectResponse)
+	err := c.cc.Invoke(ctx, Host_Inspect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *hostClient) ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Host_ServiceDesc.Streams[0], Host_ReadFile_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadFileRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_ReadFileClient = grpc.ServerStreamingClient[Chunk]
+
+func (c *hostClient) Capture(ctx context.Context, in *CaptureRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Host_ServiceDesc.Streams[1], Host_Capture_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CaptureRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_CaptureClient = grpc.ServerStreamingClient[Chunk]
+
+func (c *hostClient) Debug(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DebugRequest, DebugResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Host_ServiceDesc.Streams[2], Host_Debug_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DebugRequest, DebugResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_DebugClient = grpc.BidiStreamingClient[DebugRequest, DebugResponse]
+
+func (c *hostClient) Metrics(ctx context.Context, in *MetricsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Host_ServiceDesc.Streams[3], Host_Metrics_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[MetricsRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_MetricsClient = grpc.ServerStreamingClient[Chunk]
+
+// HostServer is the server API for Host service.
+// All implementations must embed UnimplementedHostServer
+// for forward compatibility.
+//
+// Host shows a machine as a shell would. It needs neither etcd nor Kubernetes.
+type HostServer interface {
+	// Inspect returns one view, in the field of its name.
+	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
+	// ReadFile streams up to 64 MiB of a file that any user of the machine could read.
+	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[Chunk]) error
+	// Capture streams a pcap file of a link's packets, but for the node API's own.
+	Capture(*CaptureRequest, grpc.ServerStreamingServer[Chunk]) error
+	// Debug runs a privileged container in the machine's namespaces, with its root at /host, for as long as the call lasts.
+	Debug(grpc.BidiStreamingServer[DebugRequest, DebugResponse]) error
+	// Metrics streams what the Prometheus endpoint serves, as text.
+	Metrics(*MetricsRequest, grpc.ServerStreamingServer[Chunk]) error
+	mustEmbedUnimplementedHostServer()
+}
+
+// UnimplementedHostServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedHostServer struct{}
+
+func (UnimplementedHostServer) Inspect(context.Context, *InspectRequest) (*InspectResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Inspect not implemented")
+}
+func (UnimplementedHostServer) ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method ReadFile not implemented")
+}
+func (UnimplementedHostServer) Capture(*CaptureRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method Capture not implemented")
+}
+func (UnimplementedHostServer) Debug(grpc.BidiStreamingServer[DebugRequest, DebugResponse]) error {
+	return status.Error(codes.Unimplemented, "method Debug not implemented")
+}
+func (UnimplementedHostServer) Metrics(*MetricsRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method Metrics not implemented")
+}
+func (UnimplementedHostServer) mustEmbedUnimplementedHostServer() {}
+func (UnimplementedHostServer) testEmbeddedByValue()              {}
+
+// UnsafeHostServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to HostServer will
+// result in compilation errors.
+type UnsafeHostServer interface {
+	mustEmbedUnimplementedHostServer()
+}
+
+func RegisterHostServer(s grpc.ServiceRegistrar, srv HostServer) {
+	// If the following call panics, it indicates UnimplementedHostServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&Host_ServiceDesc, srv)
+}
+
+func _Host_Inspect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InspectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServer).Inspect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Host_Inspect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServer).Inspect(ctx, req.(*InspectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Host_ReadFile_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadFileRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(HostServer).ReadFile(m, &grpc.GenericServerStream[ReadFileRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_ReadFileServer = grpc.ServerStreamingServer[Chunk]
+
+func _Host_Capture_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CaptureRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(HostServer).Capture(m, &grpc.GenericServerStream[CaptureRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_CaptureServer = grpc.ServerStreamingServer[Chunk]
+
+func _Host_Debug_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(HostServer).Debug(&grpc.GenericServerStream[DebugRequest, DebugResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_DebugServer = grpc.BidiStreamingServer[DebugRequest, DebugResponse]
+
+func _Host_Metrics_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(MetricsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(HostServer).Metrics(m, &grpc.GenericServerStream[MetricsRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Host_MetricsServer = grpc.ServerStreamingServer[Chunk]
+
+// Host_ServiceDesc is the grpc.ServiceDesc for Host service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var Host_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "keelson.node.v1.Host",
+	HandlerType: (*HostServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Inspect",
+			Handler:    _Host_Inspect_Handler,
+		},
+	},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ReadFile",
+			Handler:       _Host_ReadFile_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Capture",
+			Handler:       _Host_Capture_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Debug",
+			Handler:       _Host_Debug_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Metrics",
+			Handler:       _Host_Metrics_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "node/v1/node.proto",
 }

@@ -1,0 +1,77 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+)
+
+// A Secret is a value that is not shown. A mark such as "(hidden 1a2b3c4d5e6f)" stands for one that the cluster holds.
+type Secret string
+
+// Hidden reports whether it is such a mark.
+func (s Secret) Hidden() bool {
+	text := strings.TrimSpace(string(s))
+	return strings.HasPrefix(text, "(hidden") && strings.HasSuffix(text, ")") && len(text) <= len("(hidden 1a2b3c4d5e6f)")
+}
+
+// Mark returns the mark for a secret with this digest.
+func Mark(digest []byte) Secret { return Secret(fmt.Sprintf("(hidden %.6x)", digest)) }
+
+// MapSecrets replaces every secret. A mirror's URL with a password counts as one, and so does each Secret in an add-on.
+func (f *File) MapSecrets(change func(Secret) Secret) {
+	c := &f.Cluster
+	c.Metrics.Token.apply(change)
+	if c.Kubernetes.Etcd != nil {
+		c.Kubernetes.Etcd.Key.apply(change)
+	}
+	for name, content := range c.Kubernetes.Files {
+		content.apply(change)
+		c.Kubernetes.Files[name] = content
+	}
+	c.mapSecrets(c.Registries, change)
+	for name, group := range c.Groups {
+		group.mapSecrets(group.Registries, change)
+		c.Groups[name] = group
+	}
+	for i := range f.Nodes {
+		f.Nodes[i].mapSecrets(f.Nodes[i].Registries, change)
+	}
+	for i, a := range c.Addons {
+		c.Addons[i].Manifest = mapDocuments(a.Manifest, func(document string, _ int) string {
+			if !Secret(document).Hidden() && !holdsSecret(document) {
+				return document
+			}
+			return strings.TrimSuffix(string(change(Secret(document))), "\n") + document[len(strings.TrimSuffix(document, "\n")):]
+		})
+	}
+}
+
+func holdsSecret(document string) bool {
+	objects, err := Addon{Manifest: document}.Objects()
+	for _, o := range objects {
+		if strings.Contains(string(o), `"kind":"Secret"`) {
+			return true
+		}
+	}
+	return err != nil
+}
+
+func (s *Secret) apply(change func(Secret) Secret) {
+	if *s != "" {
+		*s = change(*s)
+	}
+}
+
+func (h *Host) mapSecrets(registries map[string]Registry, change func(Secret) Secret) {
+	h.HTTPProxy.Password.apply(change)
+	h.Logs.Authorization.apply(change)
+	for host, r := range registries {
+		r.Password.apply(change)
+		for i, mirror := range r.Mirrors {
+			if strings.Contains(mirror, "@") || Secret(mirror).Hidden() {
+				r.Mirrors[i] = string(change(Secret(mirror)))
+			}
+		}
+		registries[host] = r
+	}
+}

@@ -1,0 +1,190 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Settings are what a group or a node can have of its own.
+type Settings struct {
+	// Fields of upstream's KubeletConfiguration.
+	Kubelet Object `json:"kubelet,omitempty"`
+	Time    Time   `json:"time,omitzero"`
+	// How to reach image registries, by the host and any port in image names.
+	Registries map[string]Registry `json:"registries,omitempty"`
+	Host
+}
+
+// Host is the part of [Settings] that the Cluster document has at its top.
+type Host struct {
+	// The Node's labels. One that is dropped here is taken off the Node.
+	Labels map[string]string `json:"labels,omitempty"`
+	// The Node's taints, kept in the same way.
+	Taints []Taint `json:"taints,omitzero"`
+	// `external` has the kubelet leave a new Node to a cloud controller manager; `none` is the default.
+	CloudProvider string  `json:"cloudProvider,omitempty"`
+	Network       Network `json:"network,omitzero"`
+	// Kernel parameters, such as `vm.swappiness`. One that is dropped gets its earlier value back.
+	Sysctls map[string]string `json:"sysctls,omitempty"`
+	// Kernel modules to load. One that is dropped stays until the next boot.
+	Modules   []string  `json:"modules,omitzero"`
+	HTTPProxy HTTPProxy `json:"httpProxy,omitzero"`
+	Logs      Logs      `json:"logs,omitzero"`
+}
+
+// A Taint keeps pods off a node.
+type Taint struct {
+	Key   string `json:"key"`
+	Value string `json:"value,omitempty"`
+	// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+	Effect string `json:"effect"`
+}
+
+// Time configures the clock.
+type Time struct {
+	// NTP servers. By default those from DHCP, or else `time.cloudflare.com`.
+	Servers []string `json:"servers,omitzero"`
+}
+
+// Registry says how to reach one image registry.
+type Registry struct {
+	// URLs that are tried in order, before the registry itself.
+	Mirrors []string `json:"mirrors,omitzero"`
+	// PEM certificates to trust for the registry and its mirrors.
+	Authorities string `json:"authorities,omitempty"`
+	// Sent to this host alone, also when it is another's mirror.
+	Username string `json:"username,omitempty"`
+	Password Secret `json:"password,omitempty"`
+}
+
+// HTTPProxy carries image pulls, and the control plane's requests to the outside.
+type HTTPProxy struct {
+	// The proxy for image pulls and the control plane's requests, such as `http://proxy.example:3128`.
+	URL      string `json:"url,omitempty"`
+	Username string `json:"username,omitempty"`
+	Password Secret `json:"password,omitempty"`
+	// Hosts, `.domains` and ranges to reach directly. The cluster's own ranges and names always are.
+	Except []string `json:"except,omitzero"`
+}
+
+// Logs says where the logs of the node's services are copied to.
+type Logs struct {
+	// A syslog collector: `udp://`, `tcp://` or `tls://`, with a host and a port.
+	Syslog string `json:"syslog,omitempty"`
+	// An OTLP collector's HTTP endpoint, such as `https://collector.example:4318/v1/logs`.
+	OTLP string `json:"otlp,omitempty"`
+	// The Authorization header for OTLP.
+	Authorization Secret `json:"authorization,omitempty"`
+	// PEM certificates to trust for either, in place of the usual ones.
+	Authorities string `json:"authorities,omitempty"`
+}
+
+// checkShared is for settings that several nodes may have.
+func (s Settings) checkShared(fault faults, c *Cluster) {
+	s.check(fault, c)
+	s.Network.eachAddress(func(path string, _ netip.Prefix) {
+		fault("network."+path, errors.New("a static address belongs in a Node document"))
+	})
+}
+
+func (s Settings) check(fault faults, c *Cluster) {
+	c.Kubernetes.checkKubelet(fault.in("kubelet"), s.Kubelet)
+	for i, server := range s.Time.Servers {
+		if _, err := netip.ParseAddr(server); err != nil {
+			fault(item("time.servers", i), checkHost(server))
+		}
+	}
+	for _, host := range keys(s.Registries) {
+		s.Registries[host].check(fault.in("registries."+host), host)
+	}
+	for _, key := range keys(s.Labels) {
+		fault("labels."+key, checkLabel(key, s.Labels[key]))
+	}
+	for i, t := range s.Taints {
+		fault(item("taints", i), checkLabel(t.Key, t.Value))
+		fault(item("taints", i)+".effect", oneOf(t.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute"))
+		if slices.ContainsFunc(s.Taints[:i], func(o Taint) bool { return o.Key == t.Key && o.Effect == t.Effect }) {
+			fault(item("taints", i), errors.New("another has the same key and effect"))
+		}
+	}
+	if s.CloudProvider != "" {
+		fault("cloudProvider", oneOf(s.CloudProvider, "external", "none"))
+	}
+	s.Network.check(fault.in("network"))
+	for _, key := range keys(s.Sysctls) {
+		fault("sysctls."+key, checkSysctl(key, s.Sysctls[key]))
+	}
+	for i, name := range s.Modules {
+		fault(item("modules", i), matches(name, `\w[\w-]{0,54}`, "a module's name"))
+	}
+	s.HTTPProxy.check(fault.in("httpProxy"))
+	s.Logs.check(fault.in("logs"))
+}
+
+func checkLabel(key, value string) error {
+	const word = `[a-zA-Z0-9]([\w.-]{0,61}[a-zA-Z0-9])?`
+	prefix, name, prefixed := strings.Cut(key, "/")
+	if !prefixed {
+		prefix, name = "none", key
+	}
+	if checkDomain(prefix) != nil || matches(name, word, "") != nil {
+		return fmt.Errorf("%q is not a key that Kubernetes takes", key)
+	}
+	if prefix == "node-role.kubernetes.io" && (name == "control-plane" || name == "worker") {
+		return errors.New("it follows the node's roles")
+	}
+	return matches(value, "|"+word, "a value that Kubernetes takes: up to 63 letters, digits and inner -_.")
+}
+
+func checkSysctl(key, value string) error {
+	needed := []string{"net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables", "kernel.hostname"}
+	switch {
+	case slices.Contains(needed, strings.ReplaceAll(key, "/", ".")):
+		return errors.New("the node sets it itself")
+	case value == "" || strings.ContainsAny(value, "\n\x00"):
+		return errors.New("the value must be one line")
+	}
+	return matches(key, `[\w-]+([./][\w-]+)+`, "a kernel parameter's name")
+}
+
+func (r Registry) check(fault faults, host string) {
+	fault("", checkHost(host))
+	for i, mirror := range r.Mirrors {
+		if u, err := url.Parse(mirror); !Secret(mirror).Hidden() && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+			fault(item("mirrors", i), fmt.Errorf("the mirror %q of %s is not an http or https URL", mirror, host))
+		}
+	}
+	fault("authorities", checkAuthorities(r.Authorities))
+	if strings.Contains(r.Username, ":") {
+		fault("username", errors.New("it must have no colon"))
+	}
+}
+
+func (p HTTPProxy) check(fault faults) {
+	if p.URL != "" {
+		fault("url", checkURL(p.URL, "http", "https"))
+	}
+	for i, except := range p.Except {
+		fault(item("except", i), matches(except, `[\w.*:/\[\]-]+`, "one host, domain or range"))
+	}
+}
+
+func (l Logs) check(fault faults) {
+	if l.Syslog != "" {
+		fault("syslog", checkURL(l.Syslog, "udp", "tcp", "tls"))
+		if u, err := url.Parse(l.Syslog); err == nil && u.Host != "" && u.Port() == "" {
+			fault("syslog", errors.New("it lacks a port, such as :514"))
+		}
+	}
+	if l.OTLP != "" {
+		fault("otlp", checkURL(l.OTLP, "http", "https"))
+	}
+	if strings.ContainsAny(string(l.Authorization), "\r\n") {
+		fault("authorization", errors.New("it must be one line"))
+	}
+	fault("authorities", checkAuthorities(l.Authorities))
+}
