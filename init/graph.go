@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/keelson-os/keelson/init/machine"
+	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/mesh"
@@ -13,11 +14,13 @@ import (
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/kubeproc"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/metrics"
 	"github.com/keelson-os/keelson/services/nodeapi"
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
@@ -25,9 +28,12 @@ import (
 	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/relay"
+	"github.com/keelson-os/keelson/services/rollout"
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/services/seat"
+	"github.com/keelson-os/keelson/services/settings"
 	"github.com/keelson-os/keelson/services/steward"
+	"github.com/keelson-os/keelson/services/tuning"
 	"github.com/keelson-os/keelson/services/virtualip"
 )
 
@@ -53,7 +59,6 @@ func (n node) services() []graph.Service {
 		seed       = graph.NewValue[identity.Search]("the seed")
 		self       = graph.NewValue[*identity.Identity]("the identity")
 		names      = graph.NewValue[hosts.Names]("the node's names")
-		subnet     = graph.NewValue[netip.Prefix]("the nodes' subnet")
 		podRanges  = graph.NewValue[podnet.Settings]("the pod ranges")
 		epoch      = graph.NewValue[clock.Epoch]("the clock's epoch")
 		timeliness = graph.NewValue[clock.State]("the clock's state")
@@ -70,16 +75,25 @@ func (n node) services() []graph.Service {
 		store      = graph.NewValue[*membership.Store]("the membership in etcd")
 		relayed    = graph.NewValue[relay.Open]("the way to the apiservers")
 		leaves     = graph.NewValue[credentials.Dir]("Kubernetes' credentials")
+		revisions  = graph.NewValue[*rollout.Store]("the configuration in etcd")
+		declared   = graph.NewValue[link.Declared]("the revision in force")
+		measured   = graph.NewValue[metrics.Source]("the metrics")
+		set        = settings.NewValues()
+		reached    = &rollout.Confirmation{}
 		adoption   = &identity.Adoption{}
 	)
 	all := append(n.Services(hardware, n.logs, n.power),
 		logs.Save(n.logs, layout.Logs, n.BootID, data, archive),
-		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, State: leases}.Service(),
+		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, Plan: set.Network, State: leases}.Service(),
 		n.Seed.Service(devices, seed),
-		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(layout.Roster),
-			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges, Subnet: subnet}.Service(),
-		uplink.Choose(leases, subnet, network, address),
-		clock.Clock{Adjuster: n.Clock, Floor: n.release.Built, Network: leases, Identity: self, Epoch: epoch, State: timeliness}.Service(),
+		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found,
+			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges}.Service(),
+		set.Service(self, n.logs),
+		forward.Service(n.logs, self, set.Logs),
+		metrics.Service(self, set.Metrics, measured),
+		tuning.Service(devices, set.Kernel),
+		uplink.Choose(leases, network, address),
+		clock.Clock{Adjuster: n.Clock, Floor: n.release.Built, Network: leases, Settings: set.Time, Epoch: epoch, State: timeliness}.Service(),
 		membership.Keeper{Identity: self, Network: network, Book: book, Claim: claim, Duties: duties, Hosts: peerNames, Mesh: peerRanges}.Service(),
 		hosts.Service(layout.Hosts, names, address, peerNames, resolvable),
 		peers.Follower(n.BootID, self, book, caller),
@@ -89,11 +103,14 @@ func (n node) services() []graph.Service {
 		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Member: etcd}.Service(),
 		pkistore.Service(layout.PKICache, seated, etcd, roots),
 		steward.Steward{Identity: self, Seat: seated, Book: book, Etcd: etcd, PKI: roots, Store: store}.Service(),
-		virtualip.Service(self, book, address, seated),
+		rollout.Driver{Identity: self, Seat: seated, Book: book, Etcd: etcd, Holder: set.Holder, Store: revisions, Declared: declared}.Service(),
+		virtualip.Service(set.Names, book, address, seated),
 
-		peers.API{Node: caller, Seat: seated, Store: store, PKI: roots}.Service(),
+		peers.API{Node: caller, Seat: seated, Store: store, PKI: roots, Config: revisions, Names: set.Names}.Service(),
+		rollout.Puller[*peers.Node]{Statuses: n.view.Statuses, Confirmation: reached, Identity: self, Holder: set.Holder, Book: book, Source: caller, Store: revisions}.Service(),
 		relay.Service(book, duties, relayed),
-		credentials.Synthesiser[*peers.Node]{Identity: self, Duties: duties, Address: address, Epoch: epoch, Network: network, PKI: roots, Signer: caller, Dir: leaves}.Service(layout.KubeCredentials),
+		credentials.Synthesiser[*peers.Node]{Identity: self, Duties: duties, Address: address, Epoch: epoch, Network: network, Names: set.Names,
+			PKI: roots, Signer: caller, Dir: leaves}.Service(layout.KubeCredentials),
 	)
 
 	var containerd *graph.Value[runtime.Socket]
@@ -105,15 +122,18 @@ func (n node) services() []graph.Service {
 		all = append(all,
 			podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: podRanges, Data: data, Uplink: network, Ready: podNetwork}.Service(),
 			mesh.Mesh{Drivers: devices, Settings: podRanges, Bridge: podNetwork, Uplink: network, Peers: peerRanges}.Service(),
-			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Identity: self, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
+			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: set.Proxy, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
+			runtime.Registries(set.Registries),
 			pods.Service(book, duties, containerd, guarded),
 		)
 	}
 
 	return append(all,
 		kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: self, Book: book, Duties: duties,
+			Holder: set.Holder, Settings: set.Kubernetes, Proxy: set.Proxy, Network: network, Declared: declared,
 			Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Relay: relayed, Containerd: containerd}.Service(),
 		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption, Seed: seed, Identity: self,
+			Confirmation: reached, Settings: set.Holder, Config: revisions, Uplink: network, Metrics: measured,
 			Network: leases, Clock: timeliness, State: state, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
 	)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/keelson-os/keelson/kubernetes/addons"
 	"github.com/keelson-os/keelson/kubernetes/announcer"
 	"github.com/keelson-os/keelson/kubernetes/apiserver"
 	"github.com/keelson-os/keelson/kubernetes/component"
@@ -22,7 +23,7 @@ import (
 // wire returns the process's services.
 func wire(ctx context.Context, config link.Config, local *direct.Server, parent parent) (services []graph.Service, err error) {
 	api := graph.NewValue[component.APIServer]("the apiserver")
-	if config.ControlPlane {
+	if config.ControlPlane != nil {
 		// This must come before the kubelet is constructed.
 		attacher, err := controllers.NewAttacher(ctx, config)
 		if err != nil {
@@ -30,12 +31,15 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 		}
 		etcd, etcdStandIn := parent.endpoint(link.Consensus)
 		cluster := graph.NewValue[link.Cluster]("the membership")
+		declared := graph.NewValue[link.Declared]("the revision in force")
 		services = append(services, etcdStandIn,
 			standIn(link.Membership, cluster, parent.clusters, func(c link.Cluster) (link.Cluster, bool) { return c, true }),
+			standIn(link.Rollout, declared, parent.declared, func(d link.Declared) (link.Declared, bool) { return d, true }),
 			apiserver.Service(config, local, etcd, cluster, api),
 			scheduler.Service(config, api),
 			controllers.Service(config, local, attacher, api),
-			lead.Service(config, api, cluster))
+			lead.Service(config, api, cluster, declared),
+			addons.Service(config, api, cluster, declared, parent.reportAddons))
 	} else {
 		services = append(services, standIn(link.Relay, api, parent.addressesOf(link.Relay), func(address string) (component.APIServer, bool) {
 			return component.APIServer{}, address != ""

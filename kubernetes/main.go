@@ -9,6 +9,7 @@ import (
 	"os"
 	_ "time/tzdata" // for CronJobs' time zones
 
+	"k8s.io/component-base/metrics/legacyregistry"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/metrics/offer"
 	"github.com/keelson-os/keelson/services/process"
 )
 
@@ -29,7 +31,7 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	}
 	config, out := *first.Config, logs.NewWriter(os.Stderr)
 	local := direct.NewServer()
-	if err := errors.Join(component.SetUpProcess(out), component.GoDirect(config, local)); err != nil {
+	if err := errors.Join(component.SetUpProcess(config, out), component.GoDirect(config, local), offer.Serve(ctx, legacyregistry.DefaultGatherer, "")); err != nil {
 		return err
 	}
 	ctx, exit := context.WithCancelCause(ctx)

@@ -14,10 +14,11 @@ type parent struct {
 	conn      *process.Link[link.Up, link.Down]
 	endpoints map[string]chan string
 	clusters  chan link.Cluster
+	declared  chan link.Declared
 }
 
 func newParent(conn *process.Link[link.Up, link.Down]) parent {
-	return parent{conn, map[string]chan string{}, make(chan link.Cluster)}
+	return parent{conn, map[string]chan string{}, make(chan link.Cluster), make(chan link.Declared)}
 }
 
 // standIn returns a service, under the name of one of PID 1's, that passes on what PID 1 says.
@@ -59,12 +60,18 @@ func (p parent) obey(g *graph.Graph) error {
 			p.endpoints[message.Endpoint.Service] <- message.Endpoint.Address
 		case message.Cluster != nil:
 			p.clusters <- *message.Cluster
+		case message.Declared != nil:
+			p.declared <- *message.Declared
 		default:
 			if err := g.Restart(message.Restart); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+func (p parent) reportAddons(states []link.Addon) {
+	_ = p.conn.Send(link.Up{Addons: states}) // if the link is broken, report ends the process
 }
 
 func (p parent) report(g *graph.Graph) error {

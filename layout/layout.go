@@ -22,11 +22,13 @@ const (
 	MachineID        = Etc + "/machine-id"
 	EtcdCredentials  = Run + "/etcd"
 	KubeCredentials  = Run + "/kubernetes"
+	KubeSettings     = Run + "/kubernetes-settings"
 	DNSSnapshot      = Run + "/dns.zone"
 	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"
 	RegistryHosts    = Run + "/registries"
 	ProfileSockets   = Run + "/profiles"
+	DebugPipes       = Run + "/debug"
 	SeedMount        = Run + "/seed"
 	ContainerdState  = "/run/containerd"
 	ContainerdSocket = ContainerdState + "/containerd.sock"
@@ -41,6 +43,7 @@ const (
 	Joining  = State + "/joining.json"
 	Roster   = State + "/roster.json"
 	Seat     = State + "/seat.json"
+	Settings = State + "/settings.json"
 	PKICache = State + "/pki.json"
 	EtcdData = State + "/etcd"
 )
@@ -49,6 +52,7 @@ const (
 const (
 	Data           = "/var"
 	Logs           = Data + "/log/keelson"
+	PodLogs        = Data + "/log/pods"
 	ContainerdRoot = Data + "/lib/containerd"
 	KubeletRoot    = Data + "/lib/kubelet"
 	// Opt and OtherCNI are linked from /opt and /etc/cni, for CNI plugins that pods install.
@@ -60,6 +64,7 @@ const (
 const (
 	APIServerPort  = 6443
 	PeerPort       = 7444
+	MetricsPort    = 7445
 	WireGuardPort  = 51821 // UDP; not the usual one, which a CNI plugin or a VPN may want
 	KubeletPort    = 10250
 	EtcdClientPort = 2379
@@ -72,8 +77,6 @@ const (
 	APIServerAlias = "keelson-kube-apiserver"
 	// MemberDomain follows a node's name to make the name that etcd peers use.
 	MemberDomain = ".node.keelson.internal"
-	// ClusterDomain is the DNS suffix of Services.
-	ClusterDomain = "cluster.local"
 	// DNSAddress is where pods find cluster DNS, on their own node.
 	DNSAddress = "169.254.20.10"
 	// DNSAddress6 takes its place where pods have no IPv4.
@@ -85,12 +88,16 @@ const (
 	PauseImage = "keelson.internal/pause:1"
 )
 
-// Annotations on Kubernetes' objects.
+// Annotations and labels on Kubernetes' objects.
 const (
 	// CordonedForBoot holds the boot in which a Node was cordoned for a reboot. In any other it is uncordoned.
 	CordonedForBoot = "keelson.io/cordoned-for-boot"
 	// AnnouncedBy names the node that answers for a Service's load balancer addresses.
 	AnnouncedBy = "keelson.io/announced-by"
+	// Configured lists the labels and taints that a Node has from the configuration.
+	Configured = "keelson.io/configured"
+	// AddonLabel names the add-on that an object is part of.
+	AddonLabel = "keelson.io/addon"
 )
 
 // RootHashParameter is the kernel parameter that names the root to run.

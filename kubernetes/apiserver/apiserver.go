@@ -27,7 +27,11 @@ func Service(config link.Config, local *direct.Server, etcd *graph.Value[string]
 		if err != nil {
 			return err
 		}
-		server, err := build(ctx, arguments(config, endpoint), local)
+		args, err := configured(config, endpoint)
+		if err != nil {
+			return err
+		}
+		server, err := build(ctx, append(arguments(config), args...), config.ControlPlane.Args.APIServer, local)
 		if err != nil {
 			return err
 		}
@@ -61,7 +65,7 @@ func awaitReady(ctx context.Context, self discovery.DiscoveryInterface) bool {
 	return false
 }
 
-func arguments(config link.Config, etcd string) []string {
+func arguments(config link.Config) []string {
 	c := config.Credentials
 	return []string{
 		fmt.Sprintf("--secure-port=%d", layout.APIServerPort),
@@ -74,20 +78,14 @@ func arguments(config link.Config, etcd string) []string {
 		// Without this, a stop waits a minute for watches to end.
 		"--shutdown-send-retry-after",
 
-		"--etcd-servers=" + etcd,
-		"--etcd-cafile=" + c.Bundle(pki.Etcd),
-		"--etcd-certfile=" + c.Leaf(credentials.APIServerToEtcd),
-		"--etcd-keyfile=" + c.Leaf(credentials.APIServerToEtcd),
 		fmt.Sprintf("--etcd-healthcheck-timeout=%ds", 2*config.Slowdown),
 		fmt.Sprintf("--etcd-readycheck-timeout=%ds", 2*config.Slowdown),
 
 		"--anonymous-auth=false",
 		"--client-ca-file=" + c.Bundle(pki.Kubernetes),
 		"--authorization-mode=Node,RBAC",
-		"--enable-admission-plugins=NodeRestriction",
 		"--allow-privileged",
 
-		"--service-account-issuer=https://kubernetes.default.svc." + layout.ClusterDomain,
 		"--service-account-key-file=" + c.Bundle(pki.ServiceAccount),
 		"--service-account-signing-key-file=" + c.SigningKey(pki.ServiceAccount),
 

@@ -23,9 +23,9 @@ import (
 )
 
 // build makes upstream's apiserver, with the savings of this package's other files.
-func build(ctx context.Context, args []string, local *direct.Server) (*aggregator.APIAggregator, error) {
+func build(ctx context.Context, args []string, extra map[string]string, local *direct.Server) (*aggregator.APIAggregator, error) {
 	o := options.NewServerRunOptions()
-	if err := component.Parse(o.Flags(), args); err != nil {
+	if err := component.Parse(o.Flags(), args, extra); err != nil {
 		return nil, err
 	}
 	completed, err := o.Complete(ctx)
@@ -35,13 +35,16 @@ func build(ctx context.Context, args []string, local *direct.Server) (*aggregato
 	if err := errors.Join(completed.Validate()...); err != nil {
 		return nil, err
 	}
+	etcd, err := dialEtcd(ctx, completed.Etcd.StorageConfig)
+	if err != nil {
+		return nil, err
+	}
 	config, err := app.NewConfig(completed)
 	if err != nil {
 		return nil, err
 	}
 	builtIn := config.KubeAPIs.ControlPlane.Generic
-	etcd, err := dialEtcd(ctx, completed.Etcd.StorageConfig)
-	if err := errors.Join(err, rerouteLoopback(&config.KubeAPIs.ControlPlane, local)); err != nil {
+	if err := rerouteLoopback(&config.KubeAPIs.ControlPlane, local); err != nil {
 		return nil, err
 	}
 	etcd.adopt(&builtIn.RESTOptionsGetter)

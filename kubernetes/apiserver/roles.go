@@ -42,6 +42,7 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	}
 	bindings := []rbacv1.ClusterRoleBinding{
 		bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"), bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
+		bind(rbacv1.UserKind, credentials.AddonsUser, "cluster-admin"),
 	}
 	for _, role := range roles {
 		bindings = append(bindings, bind(rbacv1.UserKind, role.Name, role.Name))

@@ -2,7 +2,9 @@ package apiserver
 
 import (
 	"context"
+	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,6 +25,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/keelson-os/keelson/services/graph"
 )
 
 // sharedEtcd stores every resource through one connection. Upstream opens one
@@ -43,6 +47,18 @@ func dialEtcd(ctx context.Context, config storagebackend.Config) (*sharedEtcd, e
 	client, err := clientv3.New(clientv3.Config{Endpoints: t.ServerList, TLS: tlsConfig, Logger: zap.NewNop(),
 		DialKeepAliveTime: 30 * time.Second, DialKeepAliveTimeout: 10 * time.Second})
 	if err != nil {
+		return nil, err
+	}
+	// An external etcd may be away, and upstream ends the process if it is so at the start.
+	if _, err := graph.Persist(ctx, func() (*clientv3.GetResponse, error) {
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		reply, err := client.Get(attempt, config.Prefix)
+		if err != nil {
+			err = fmt.Errorf("etcd at %s does not answer: %w", strings.Join(t.ServerList, ", "), err)
+		}
+		return reply, err
+	}); err != nil {
 		return nil, err
 	}
 	etcdfeature.DefaultFeatureSupportChecker.CheckClient(ctx, client, storage.RequestWatchProgress)

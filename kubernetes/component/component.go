@@ -4,9 +4,7 @@ package component
 import (
 	"errors"
 	"fmt"
-	"io"
 
-	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/util/compatibility"
@@ -16,7 +14,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
-	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/capabilities"
 
@@ -30,32 +27,21 @@ import (
 type APIServer struct{}
 
 // SetUpProcess sets what upstream keeps once per process. Call it first.
-func SetUpProcess(out *logs.Writer) error {
+func SetUpProcess(config link.Config, out *logs.Writer) error {
 	klog.SetSlogLogger(sortedByCaller(out))
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
 	// The first caller wins. CSI drivers and CNIs need privileged containers.
 	capabilities.Initialize(capabilities.Capabilities{AllowPrivileged: true})
 	feature.DefaultMutableFeatureGate.AddMetrics()
-	if err := compatibility.DefaultComponentGlobalsRegistry.Set(); err != nil {
+	if err := errors.Join(feature.DefaultMutableFeatureGate.SetFromMap(config.FeatureGates), compatibility.DefaultComponentGlobalsRegistry.Set()); err != nil {
 		return fmt.Errorf("set the feature gates: %w", err)
 	}
-	return nil
-}
-
-// Parse applies command-line arguments to a component's options. Flags, unlike
-// the fields behind them, are stable from one release of Kubernetes to the next.
-func Parse(sets cliflag.NamedFlagSets, args []string) error {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	for _, set := range sets.FlagSets {
-		flags.AddFlagSet(set)
-	}
-	return flags.Parse(args)
+	return writeFiles(config)
 }
 
 // GoDirect writes the kubeconfigs that [Kubeconfig] names, and leads them to local. A worker has no apiserver to go direct to.
 func GoDirect(config link.Config, local *direct.Server) error {
-	if !config.ControlPlane {
+	if config.ControlPlane == nil {
 		return nil
 	}
 	errs := []error{local.Register()}
@@ -67,7 +53,7 @@ func GoDirect(config link.Config, local *direct.Server) error {
 
 // Kubeconfig returns the file that a holder in this process uses.
 func Kubeconfig(config link.Config, holder credentials.Holder) string {
-	if !config.ControlPlane {
+	if config.ControlPlane == nil {
 		return config.Credentials.Kubeconfig(holder)
 	}
 	return config.Credentials.Kubeconfig(holder) + ".direct"
@@ -75,13 +61,22 @@ func Kubeconfig(config link.Config, holder credentials.Holder) string {
 
 // Client returns a client with the identity of one holder.
 func Client(config link.Config, holder credentials.Holder) (*kubernetes.Clientset, error) {
+	settings, err := Settings(config, holder)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(settings)
+}
+
+// Settings returns those of such a client.
+func Settings(config link.Config, holder credentials.Holder) (*rest.Config, error) {
 	settings, err := clientcmd.BuildConfigFromFlags("", Kubeconfig(config, holder))
 	if err != nil {
 		return nil, err
 	}
 	settings.ContentType, settings.DisableCompression = runtime.ContentTypeProtobuf, true
 	settings.QPS, settings.Burst = 20, 30
-	return kubernetes.NewForConfig(rest.AddUserAgent(settings, string(holder)))
+	return rest.AddUserAgent(settings, string(holder)), nil
 }
 
 // DropManagedFields is an informer's transform that saves memory.

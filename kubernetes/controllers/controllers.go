@@ -43,7 +43,12 @@ func Service(node link.Config, local *direct.Server, attacher *Attacher, api *gr
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o, invalid := options.NewKubeControllerManagerOptions()
 	if invalid == nil {
-		invalid = component.Parse(o.Flags(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()), arguments(node))
+		invalid = component.Parse(o.Flags(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()), arguments(node), node.ControlPlane.Args.ControllerManager)
+		// See Attacher. The SELinux controller has the same fault, and there is no SELinux here. The first mention counts.
+		o.Generic.Controllers = append([]string{"-" + names.PersistentVolumeAttachDetachController, "-" + names.SELinuxWarningController}, o.Generic.Controllers...)
+	}
+	if invalid == nil { // or else only a leader would find out
+		invalid = o.Validate(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
 	}
 	return graph.Service{Name: link.ControllerManager, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if invalid != nil {
@@ -69,8 +74,6 @@ func arguments(node link.Config) []string {
 		"--kubeconfig=" + component.Kubeconfig(node, credentials.ControllerManager),
 		"--leader-elect=false",
 		"--secure-port=0",
-		// See Attacher. The SELinux controller has the same fault, and there is no SELinux here.
-		"--controllers=*,-" + names.PersistentVolumeAttachDetachController + ",-" + names.SELinuxWarningController,
 		"--use-service-account-credentials",
 		"--service-account-private-key-file=" + c.SigningKey(pki.ServiceAccount),
 		"--root-ca-file=" + c.Bundle(pki.Kubernetes),

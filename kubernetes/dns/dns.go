@@ -33,12 +33,12 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 	return graph.Service{Name: link.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		own := podnet.DNSAddress(config.ClusterPodRanges)
 		address := netip.AddrPortFrom(own, 53).String()
-		s := &server{upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
+		s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
 		if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
 			s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
 		}
 		if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
-			if z, err := parseZone(text); err == nil {
+			if z, err := parseZone(s.origin, text); err == nil {
 				s.zone.Store(&z)
 			}
 		}
@@ -86,7 +86,7 @@ func upstreams() (addresses []string) {
 
 // check makes the service ready once it answers, and from then on says whether there is a loop.
 func (s *server) check(ctx context.Context, address string) {
-	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+origin, dns.TypeSRV)
+	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+s.origin, dns.TypeSRV)
 	for {
 		if reply, err := dns.ExchangeContext(ctx, query, address); err == nil && len(reply.Answer) > 0 {
 			break
@@ -127,7 +127,7 @@ func (s *server) follow(ctx context.Context, config link.Config) error {
 		if err := errors.Join(err1, err2); err != nil {
 			return fmt.Errorf("list Services: %w", err)
 		}
-		z := buildZone(serviceList, endpointList)
+		z := buildZone(s.origin, serviceList, endpointList)
 		s.zone.Store(&z)
 		if err := durable.WriteFile(layout.DNSSnapshot, z.text(), 0o644); err != nil {
 			graph.Log(ctx).Warn(err.Error())

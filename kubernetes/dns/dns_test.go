@@ -14,11 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+const origin = "cluster.local."
+
 func exampleZone() zone {
 	service := func(name string, spec corev1.ServiceSpec) *corev1.Service {
 		return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "shop"}, Spec: spec}
 	}
-	return buildZone([]*corev1.Service{
+	return buildZone(origin, []*corev1.Service{
 		service("web", corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.7"}, Ports: []corev1.ServicePort{{Name: "http", Protocol: "TCP", Port: 80}}}),
 		service("db", corev1.ServiceSpec{ClusterIP: "None"}),
 		service("mail", corev1.ServiceSpec{Type: "ExternalName", ExternalName: "mail.example"}),
@@ -65,12 +67,12 @@ func TestAnswersAreTheSameFromTheAPIAndFromTheSnapshot(t *testing.T) {
 		reply.Answer = []dns.RR{addressRecord(query.Question[0].Name, netip.MustParseAddr("203.0.113.1"))}
 		_ = w.WriteMsg(reply)
 	}))
-	restored, err := parseZone(exampleZone().text())
+	restored, err := parseZone(origin, exampleZone().text())
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, z := range []zone{exampleZone(), restored} {
-		s := &server{clients: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}, upstreams: func() []string { return []string{upstream} }}
+		s := &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}, upstreams: func() []string { return []string{upstream} }}
 		s.zone.Store(&z)
 		address := serve(t, s)
 		for question, want := range map[string]string{
@@ -96,7 +98,7 @@ func TestAnswersAreTheSameFromTheAPIAndFromTheSnapshot(t *testing.T) {
 
 func TestStrangersAreRefusedAndAnUnknownZoneDeniesNoName(t *testing.T) {
 	for clients, want := range map[string]string{"10.244.0.0/16": "REFUSED", "127.0.0.0/8": "SERVFAIL"} {
-		if got := ask(t, serve(t, &server{clients: []netip.Prefix{netip.MustParsePrefix(clients)}}), "A web.shop.svc.cluster.local."); got != want {
+		if got := ask(t, serve(t, &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix(clients)}}), "A web.shop.svc.cluster.local."); got != want {
 			t.Errorf("for the clients %s: got %s, want %s", clients, got, want)
 		}
 	}
@@ -105,11 +107,11 @@ func TestStrangersAreRefusedAndAnUnknownZoneDeniesNoName(t *testing.T) {
 func TestAnUpstreamThatForwardsBackIsFoundAndLeftOut(t *testing.T) {
 	local := []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 	var upstreams atomic.Pointer[[]string]
-	s := &server{clients: local, upstreams: func() []string { return *upstreams.Load() }}
+	s := &server{origin: origin, clients: local, upstreams: func() []string { return *upstreams.Load() }}
 	address := serve(t, s)
-	honest := &server{clients: local, upstreams: func() []string { return nil }}
+	honest := &server{origin: origin, clients: local, upstreams: func() []string { return nil }}
 	honest.zone.Store(&zone{"outside.example.": {addressRecord("outside.example.", netip.MustParseAddr("203.0.113.1"))}})
-	looping := serve(t, &server{clients: local, upstreams: func() []string { return []string{address} }})
+	looping := serve(t, &server{origin: origin, clients: local, upstreams: func() []string { return []string{address} }})
 	upstreams.Store(&[]string{looping, serve(t, honest)})
 	if got := s.findLoops(); !slices.Equal(got, []string{looping}) {
 		t.Fatalf("the loops are %v, and should be %s", got, looping)

@@ -19,6 +19,8 @@ const (
 
 // server answers for the cluster's zone and forwards the rest.
 type server struct {
+	// origin is the cluster's domain, with its last dot.
+	origin string
 	// clients are the only sources that are served, so that this is no open resolver.
 	clients   []netip.Prefix
 	upstreams func() []string
@@ -57,9 +59,9 @@ func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 	var records []dns.RR
 	var exists bool
 	if z != nil {
-		records, exists = z.lookup(name)
+		records, exists = z.lookup(s.origin, name)
 	}
-	if !exists && !dns.IsSubDomain(origin, name) {
+	if !exists && !dns.IsSubDomain(s.origin, name) {
 		return s.forward(query, network)
 	}
 	reply := new(dns.Msg).SetReply(query)
@@ -83,7 +85,7 @@ func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 	// Most clients take the first address, so this spreads their load.
 	rand.Shuffle(len(reply.Answer), func(i, j int) { reply.Answer[i], reply.Answer[j] = reply.Answer[j], reply.Answer[i] })
 	if len(reply.Answer) == 0 {
-		reply.Ns = []dns.RR{soa()}
+		reply.Ns = []dns.RR{soa(s.origin)}
 	}
 	return reply
 }

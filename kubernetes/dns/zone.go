@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -12,14 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
-
-	"github.com/keelson-os/keelson/layout"
 )
 
-const (
-	origin = layout.ClusterDomain + "."
-	ttl    = 5
-)
+const ttl = 5
 
 // A zone holds the cluster's records by name, as Kubernetes' DNS specification
 // 1.1.0 lays them out. A name that only has names below it maps to none.
@@ -29,7 +25,7 @@ func header(name string, kind uint16) dns.RR_Header {
 	return dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl}
 }
 
-func soa() dns.RR {
+func soa(origin string) dns.RR {
 	return &dns.SOA{Hdr: header(origin, dns.TypeSOA), Ns: "ns.dns." + origin, Mbox: "hostmaster." + origin, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: ttl}
 }
 
@@ -39,12 +35,19 @@ func (z zone) add(record dns.RR) {
 		return
 	}
 	z[name] = append(z[name], record)
-	for strings.HasSuffix(name, "."+origin) {
-		_, name, _ = strings.Cut(name, ".")
-		if _, ok := z[name]; !ok {
-			z[name] = nil
+}
+
+// withParents adds the names between each name and the origin.
+func (z zone) withParents(origin string) zone {
+	for _, name := range slices.Collect(maps.Keys(z)) {
+		for strings.HasSuffix(name, "."+origin) {
+			_, name, _ = strings.Cut(name, ".")
+			if _, ok := z[name]; !ok {
+				z[name] = nil
+			}
 		}
 	}
+	return z
 }
 
 func addressRecord(name string, addr netip.Addr) dns.RR {
@@ -77,9 +80,9 @@ func (z zone) addPort(service, target, name string, protocol corev1.Protocol, po
 	}
 }
 
-func buildZone(services []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) zone {
+func buildZone(origin string, services []*corev1.Service, endpoints []*discoveryv1.EndpointSlice) zone {
 	z := zone{}
-	z.add(soa())
+	z.add(soa(origin))
 	z.add(&dns.TXT{Hdr: header("dns-version."+origin, dns.TypeTXT), Txt: []string{"1.1.0"}})
 	headless := map[string]bool{}
 	for _, s := range services {
@@ -105,7 +108,7 @@ func buildZone(services []*corev1.Service, endpoints []*discoveryv1.EndpointSlic
 			z.addEndpoints(name, slice)
 		}
 	}
-	return z
+	return z.withParents(origin)
 }
 
 func (z zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice) {
@@ -124,7 +127,7 @@ func (z zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice) {
 }
 
 // lookup also answers for A-B-C-D.NAMESPACE.pod, which spells its own address.
-func (z zone) lookup(name string) (records []dns.RR, exists bool) {
+func (z zone) lookup(origin, name string) (records []dns.RR, exists bool) {
 	if rest, ok := strings.CutSuffix(name, ".pod."+origin); ok && strings.Count(rest, ".") == 1 {
 		dashed, _, _ := strings.Cut(rest, ".")
 		for _, separator := range []string{".", ":"} {
@@ -147,10 +150,10 @@ func (z zone) text() (out []byte) {
 	return out
 }
 
-func parseZone(text []byte) (zone, error) {
+func parseZone(origin string, text []byte) (zone, error) {
 	z, parser := zone{}, dns.NewZoneParser(bytes.NewReader(text), "", "")
 	for r, ok := parser.Next(); ok; r, ok = parser.Next() {
 		z.add(r)
 	}
-	return z, parser.Err()
+	return z.withParents(origin), parser.Err()
 }

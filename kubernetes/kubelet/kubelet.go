@@ -87,7 +87,7 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 
 	c := &server.KubeletConfiguration
 	c.ContainerRuntimeEndpoint = "unix://" + socket
-	c.ClusterDNS, c.ClusterDomain = []string{clusterDNS(node).String()}, layout.ClusterDomain
+	c.ClusterDNS, c.ClusterDomain = []string{clusterDNS(node).String()}, node.ClusterDomain
 	if !node.Worker {
 		c.RegisterWithTaints = []corev1.Taint{component.NoPodsTaint()}
 	}
@@ -103,5 +103,8 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 	c.Authentication.Anonymous.Enabled, c.Authentication.Webhook.Enabled = false, true
 	c.Authentication.X509.ClientCAFile = node.Credentials.Bundle(pki.Kubernetes)
 	c.Authorization.Mode = kubeletconfig.KubeletAuthorizationModeWebhook
+	if err := overlay(server, node); err != nil {
+		return nil, err
+	}
 	return server, errors.Join(os.MkdirAll(c.VolumePluginDir, 0o755), options.ValidateKubeletServer(server))
 }

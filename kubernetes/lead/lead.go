@@ -1,5 +1,5 @@
 // Package lead writes into Kubernetes what follows from the membership: the
-// endpoints of the "kubernetes" Service, Nodes' roles, and load balancers'
+// endpoints of the "kubernetes" Service, Nodes' roles, labels and taints, and load balancers'
 // addresses. Only the lead controller does, and it needs no lease for that:
 // each write is decided from the present state, and made on the version that was read.
 package lead
@@ -21,8 +21,8 @@ import (
 const recheckEvery = 30 * time.Second
 
 // Service is the service "lead".
-func Service(config link.Config, api *graph.Value[component.APIServer], cluster *graph.Value[link.Cluster]) graph.Service {
-	return graph.Service{Name: link.Lead, Watches: graph.Keys(api, cluster), Run: func(ctx context.Context) error {
+func Service(config link.Config, api *graph.Value[component.APIServer], cluster *graph.Value[link.Cluster], declared *graph.Value[link.Declared]) graph.Service {
+	return graph.Service{Name: link.Lead, Watches: graph.Keys(api, cluster, declared), Run: func(ctx context.Context) error {
 		client, err := component.Client(config, credentials.Steward)
 		if err != nil {
 			return err
@@ -43,19 +43,20 @@ func Service(config link.Config, api *graph.Value[component.APIServer], cluster 
 		if _, err := api.Wait(ctx); err != nil || !component.Sync(ctx, factory) {
 			return err
 		}
-		go keep(ctx, cluster, nil, func(c link.Cluster) error { return writeEndpoints(client, c.APIServers) })
-		keep(ctx, cluster, changed, func(c link.Cluster) error {
-			return errors.Join(writeNodes(ctx, client, nodes.Lister(), c), balancers.write(ctx, c))
+		go keep(ctx, cluster, declared, nil, func(c link.Cluster) error { return writeEndpoints(client, c.APIServers) })
+		keep(ctx, cluster, declared, changed, func(c link.Cluster) error {
+			d, _ := declared.Peek(ctx)
+			return errors.Join(writeNodes(ctx, client, nodes.Lister(), c, d), balancers.write(ctx, c))
 		})
 		return nil
 	}}
 }
 
 // keep calls write whenever something has changed, for as long as this controller is the lead.
-func keep(ctx context.Context, cluster *graph.Value[link.Cluster], changed <-chan struct{}, write func(link.Cluster) error) {
+func keep(ctx context.Context, cluster *graph.Value[link.Cluster], declared graph.Key, changed <-chan struct{}, write func(link.Cluster) error) {
 	news := make(chan struct{}, 1)
 	go func() {
-		for range graph.Changes(ctx, cluster) {
+		for range graph.Changes(ctx, cluster, declared) {
 			if len(news) == 0 {
 				news <- struct{}{}
 			}

@@ -17,13 +17,17 @@ import (
 	"github.com/keelson-os/keelson/layout"
 )
 
-func writeNodes(ctx context.Context, client kubernetes.Interface, nodes listers.NodeLister, c link.Cluster) (failures error) {
+func writeNodes(ctx context.Context, client kubernetes.Interface, nodes listers.NodeLister, c link.Cluster, d link.Declared) (failures error) {
 	for name, m := range c.Members {
 		node, err := nodes.Get(name)
 		if err != nil || len(m.Roles) == 0 {
 			continue // not registered yet, or leaving
 		}
-		if wanted := withRoles(node, m.Roles); !equality.Semantic.DeepEqual(node.ObjectMeta, wanted.ObjectMeta) || !equality.Semantic.DeepEqual(node.Spec, wanted.Spec) {
+		wanted := withRoles(node, m.Roles)
+		if marks, known := d.Nodes[name]; known {
+			mark(wanted, marks)
+		}
+		if !equality.Semantic.DeepEqual(node.ObjectMeta, wanted.ObjectMeta) || !equality.Semantic.DeepEqual(node.Spec, wanted.Spec) {
 			_, err := client.CoreV1().Nodes().Update(ctx, wanted, metav1.UpdateOptions{})
 			failures = errors.Join(failures, err)
 		}

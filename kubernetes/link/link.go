@@ -6,8 +6,10 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // The services of the kubernetes process.
@@ -22,14 +24,15 @@ const (
 	Policy            = "network-policy"
 	Announcer         = "announcer"
 	Lead              = "lead"
+	Addons            = "addons"
 )
 
 // Services lists what the process may run, in order, with or without pods.
 func Services(pods bool) []string {
 	if !pods {
-		return []string{APIServer, Scheduler, ControllerManager, Lead, DNS}
+		return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, DNS}
 	}
-	return []string{APIServer, Scheduler, ControllerManager, Lead, Kubelet, Node, Proxy, DNS, Policy, Announcer}
+	return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer}
 }
 
 // StartsOnce reports whether upstream cannot start a service twice in one
@@ -45,11 +48,16 @@ const (
 	Containerd = "containerd"
 	Relay      = "relay"
 	Membership = "membership"
+	Rollout    = "rollout"
 )
 
 // Config is fixed for the life of the process.
 type Config struct {
-	NodeName, BootID string
+	settings.Kubernetes
+	// Taints are for a Node that is being registered.
+	Taints []config.Taint
+
+	NodeName, BootID, ClusterDomain string
 	// Address is the one on the LAN. NodeAddresses and the ranges have one entry for each of the cluster's families.
 	Address                                    netip.Addr
 	NodeAddresses                              []netip.Addr
@@ -57,8 +65,8 @@ type Config struct {
 	LoadBalancerRanges                         []netip.Prefix
 	Credentials                                credentials.Dir
 	Slowdown                                   int
-	// ControlPlane is false on a worker. Worker is the role at the start of the process.
-	ControlPlane, Worker bool
+	// Worker is the role at the start of the process.
+	Worker bool
 	// Pods is false where there is no container runtime, and so no kubelet.
 	Pods bool
 	// These are false for what the configuration has switched off.
@@ -68,7 +76,7 @@ type Config struct {
 // Off says why the process does not run a service, or is "".
 func (c Config) Off(service string) string {
 	switch {
-	case !c.ControlPlane && slices.Contains([]string{APIServer, Scheduler, ControllerManager, Lead}, service):
+	case c.ControlPlane == nil && slices.Contains([]string{APIServer, Scheduler, ControllerManager, Lead, Addons}, service):
 		return "this node is not a controller"
 	case service == Proxy && !c.Proxy, service == DNS && !c.DNS, service == Policy && !c.PodNetwork:
 		return "the configuration switches it off"
@@ -96,17 +104,37 @@ type Cluster struct {
 	Lead bool
 }
 
+// Marks are a Node's labels and taints.
+type Marks struct {
+	Labels map[string]string
+	Taints []config.Taint
+}
+
+// Declared is what the lead controller is to keep in Kubernetes, of the revision in force.
+type Declared struct {
+	Revision int64
+	Nodes    map[string]Marks
+	Addons   []config.Addon
+}
+
+// An Addon is the state of one: applied, waiting or failed.
+type Addon struct{ Name, State, Detail string }
+
 // Down is a message from PID 1. One field is set; in the first it is Config.
 type Down struct {
 	Config *Config `json:",omitempty"`
 	// Endpoint reports on Consensus, Containerd or Relay.
 	Endpoint *Endpoint `json:",omitempty"`
 	Cluster  *Cluster  `json:",omitempty"`
+	Declared *Declared `json:",omitempty"`
 	Restart  string    `json:",omitempty"`
 }
 
 // An Endpoint is where a service of PID 1 answers, or "" while it does not.
 type Endpoint struct{ Service, Address string }
 
-// Up is a message to PID 1, sent whenever a service changes.
-type Up struct{ Statuses []graph.Status }
+// Up is a message to PID 1. It has Statuses whenever a service changes, and otherwise tells of the add-ons.
+type Up struct {
+	Statuses []graph.Status
+	Addons   []Addon
+}

@@ -3,10 +3,16 @@ package scheduler
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 
 	"k8s.io/component-base/configz"
+	"k8s.io/klog/v2"
+	v1 "k8s.io/kube-scheduler/config/v1"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app"
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+	"sigs.k8s.io/yaml"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/election"
@@ -19,7 +25,11 @@ import (
 func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o := options.NewOptions()
-	invalid := component.Parse(*o.Flags, []string{"--kubeconfig=" + component.Kubeconfig(config, credentials.Scheduler), "--leader-elect=false", "--secure-port=0"})
+	kubeconfig := component.Kubeconfig(config, credentials.Scheduler)
+	invalid := component.Parse(*o.Flags, []string{"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"}, config.ControlPlane.Args.Scheduler)
+	if invalid == nil && o.ConfigFile != "" {
+		o.ConfigFile, invalid = withKubeconfig(o.ConfigFile, kubeconfig)
+	}
 	return graph.Service{Name: link.Scheduler, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if invalid != nil {
 			return invalid
@@ -29,6 +39,23 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 		}
 		return election.Lead(ctx, config, credentials.Scheduler, func(ctx context.Context) error { return run(ctx, o) })
 	}}
+}
+
+// withKubeconfig returns a copy of the operator's file that names ours, since upstream then ignores the flag.
+func withKubeconfig(path, kubeconfig string) (string, error) {
+	if _, err := options.LoadConfigFromFile(klog.Background(), path); err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	var file v1.KubeSchedulerConfiguration
+	text, err := os.ReadFile(path)
+	if err := errors.Join(err, yaml.Unmarshal(text, &file)); err != nil {
+		return "", err
+	}
+	file.ClientConnection.Kubeconfig = kubeconfig
+	if text, err = yaml.Marshal(file); err != nil {
+		return "", err
+	}
+	return component.File("scheduler.yaml", text)
 }
 
 func run(ctx context.Context, o *options.Options) error {

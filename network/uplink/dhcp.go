@@ -15,6 +15,8 @@ import (
 // client holds a lease on one link for as long as it can.
 type client struct {
 	link netlink.Link
+	// keepMTU has it ignore the one that is offered.
+	keepMTU bool
 	// carrier is signalled when the cable is plugged in, perhaps to another network.
 	carrier chan struct{}
 	report  func(lease)
@@ -26,6 +28,9 @@ type client struct {
 func (c *client) run(ctx context.Context) {
 	log := graph.Log(ctx).With("link", c.link.Attrs().Name)
 	install := func(l lease) {
+		if c.keepMTU {
+			l.mtu = 0
+		}
 		if err := apply(c.link, l); err != nil {
 			log.Error(err.Error())
 		}

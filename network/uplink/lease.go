@@ -25,8 +25,8 @@ type lease struct {
 	nameservers, timeServers []string
 	search                   []string
 	renewAfter, lifetime     time.Duration
-	// ipv6 is what the kernel has configured on the same link.
-	ipv6 []netip.Prefix
+	// others and ipv6 are the same link's further addresses.
+	others, ipv6 []netip.Prefix
 }
 
 type route struct {

@@ -24,6 +24,18 @@ type Leases struct {
 	// Merged is for what does not depend on which address is the primary one.
 	Merged State
 	byLink map[int]lease
+	plan   Plan
+}
+
+func (held Leases) merge(primary netip.Addr, subnet netip.Prefix) State {
+	s := merge(held.byLink, primary, subnet)
+	if len(held.plan.Nameservers) > 0 {
+		s.Nameservers = held.plan.Nameservers
+	}
+	if len(held.plan.Search) > 0 {
+		s.Search = held.plan.Search
+	}
+	return s
 }
 
 // merge combines the leases, which are keyed by link index. The primary
@@ -37,13 +49,16 @@ func merge(leases map[int]lease, primary netip.Addr, subnet netip.Prefix) State 
 		if l.hasDefaultRoute() {
 			rank += 2
 		}
-		if l.address.Addr() == primary {
-			rank++
+		all := append([]netip.Prefix{l.address}, l.others...)
+		if i := slices.IndexFunc(all, func(p netip.Prefix) bool { return !subnet.IsValid() || subnet.Contains(p.Addr()) }); i >= 0 {
+			if all[i].Addr() == primary {
+				rank++
+			}
+			if rank > best {
+				best, s.Primary, s.Link, s.MTU, s.LinkLocal = rank, all[i].Addr(), index, l.mtu, netip.Addr{}
+			}
 		}
-		if rank > best && (!subnet.IsValid() || subnet.Contains(l.address.Addr())) {
-			best, s.Primary, s.Link, s.MTU = rank, l.address.Addr(), index, l.mtu
-		}
-		s.Addresses = append(s.Addresses, l.address)
+		s.Addresses = append(s.Addresses, all...)
 		for _, p := range l.ipv6 {
 			if !p.Addr().IsLinkLocalUnicast() {
 				s.Addresses = append(s.Addresses, p)

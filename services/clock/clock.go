@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/beevik/ntp"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
 )
 
 const (
@@ -46,14 +47,14 @@ type Clock struct {
 	Floor time.Time
 
 	Network  *graph.Value[uplink.Leases]
-	Identity *graph.Value[*identity.Identity]
+	Settings *graph.Value[config.Time]
 	Epoch    *graph.Value[Epoch]
 	State    *graph.Value[State]
 }
 
 // Service returns the service.
 func (c Clock) Service() graph.Service {
-	return graph.Service{Name: "clock", Watches: graph.Keys(c.Network, c.Identity), Provides: graph.Keys(c.Epoch, c.State), Run: c.run}
+	return graph.Service{Name: "clock", Watches: graph.Keys(c.Network, c.Settings), Provides: graph.Keys(c.Epoch, c.State), Run: c.run}
 }
 
 func (c Clock) run(ctx context.Context) error {
@@ -65,24 +66,31 @@ func (c Clock) run(ctx context.Context) error {
 	}
 	c.Epoch.Provide(ctx, Epoch{})
 	c.State.Provide(ctx, State{"no time server has been asked yet"})
-	id, err := c.Identity.Wait(ctx)
-	if err != nil {
-		return err
-	}
-	for retry := time.Second; ; {
-		network, err := c.Network.Wait(ctx)
-		if err != nil {
+	for retry := time.Second; ctx.Err() == nil; {
+		settings, err1 := c.Settings.Wait(ctx)
+		network, err2 := c.Network.Wait(ctx)
+		if err := errors.Join(err1, err2); err != nil {
 			return err
 		}
 		state, pause := State{}, pollEvery
-		if err := c.synchronise(ctx, choose(id.Cluster.Time.Servers, network.Merged.TimeServers)); err != nil {
+		if err := c.synchronise(ctx, choose(settings.Servers, network.Merged.TimeServers)); err != nil {
 			graph.Log(ctx).Warn(err.Error())
 			retry = min(2*retry, pollEvery)
 			state, pause = State{err.Error()}, retry
 		}
 		c.State.Provide(ctx, state)
-		if !graph.Sleep(ctx, pause) {
-			return nil
+		c.rest(ctx, pause, settings.Servers)
+	}
+	return nil
+}
+
+// rest is cut short by a change of the configured servers.
+func (c Clock) rest(ctx context.Context, pause time.Duration, servers []string) {
+	ctx, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	for settings := range c.Settings.Watch(ctx) {
+		if !slices.Equal(settings.Servers, servers) {
+			return
 		}
 	}
 }

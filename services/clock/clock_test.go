@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/qemu/lan"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/identity"
 )
 
 // steps records how the clock would be stepped.
@@ -43,11 +43,11 @@ func start(t *testing.T, floor time.Time) (g *graph.Graph, stepped steps, answer
 		}
 	}()
 	network, networkService := graphtest.Given("network", uplink.Leases{Merged: uplink.State{TimeServers: []string{server.LocalAddr().String()}}})
-	self, identityService := graphtest.Given("identity", &identity.Identity{})
+	settings, settingsService := graphtest.Given("settings", config.Time{})
 	stepped = make(steps, 10)
-	c := clock.Clock{Adjuster: stepped, Floor: floor, Network: network, Identity: self, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}
+	c := clock.Clock{Adjuster: stepped, Floor: floor, Network: network, Settings: settings, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}
 	user := graph.Service{Name: "user", Needs: graph.Keys(c.Epoch), Run: func(ctx context.Context) error { graph.Ready(ctx); return nil }}
-	return graphtest.Run(t, networkService, identityService, c.Service(), user), stepped, offsets
+	return graphtest.Run(t, networkService, settingsService, c.Service(), user), stepped, offsets
 }
 
 func awaitUser(t *testing.T, g *graph.Graph, restarts int) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
@@ -16,6 +17,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/keelson-os/keelson/services/idle"
+	"github.com/keelson-os/keelson/services/metrics/offer"
 	"github.com/keelson-os/keelson/services/process"
 )
 
@@ -35,7 +37,7 @@ type Config struct {
 	Slowdown                int
 }
 
-// Health is what a member reports whenever it changes.
+// Health is what a member reports whenever it changes, and every heartbeat.
 type Health struct {
 	// Trouble is "" while it votes as part of a quorum.
 	Trouble string
@@ -43,11 +45,17 @@ type Health struct {
 	Leader string
 }
 
+// heartbeat is multiplied by the slowdown.
+const heartbeat = 5 * time.Second
+
 // Main is the consensus process.
 func Main() {
 	process.Main(func(ctx context.Context, link *process.Link[Health, Config], config Config) error {
 		_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // refused in a user namespace
 		go idle.Follow(ctx, idle.Heap, idle.Timers)
+		if err := offer.Serve(ctx, prometheus.DefaultGatherer, "etcd_", "grpc_server_"); err != nil {
+			return err
+		}
 		return Run(ctx, config, link.Send)
 	})
 }
@@ -65,13 +73,14 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 	// etcd tells of a new leader, but not of losing one or of being promoted.
 	ticker := time.NewTicker(time.Duration(election/2) * time.Millisecond)
 	defer ticker.Stop()
+	var reported time.Time
 	for ready, last := server.ReadyNotify(), (Health{}); ; {
 		leaderChanged := server.LeaderChangedNotify()
-		if now := w.health(ready == nil); now != last {
+		if now := w.health(ready == nil); now != last || time.Since(reported) > heartbeat*time.Duration(config.Slowdown) {
 			if err := report(now); err != nil {
 				return err
 			}
-			last = now
+			last, reported = now, time.Now()
 		}
 		select {
 		case <-ready:

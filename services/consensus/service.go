@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -87,18 +88,32 @@ func (e Etcd) run(ctx context.Context) error {
 		if err := link.Send(config); err != nil {
 			return err
 		}
-		for quorate := false; ; {
-			h, err := link.Receive()
+		var mu sync.Mutex
+		last := Health{Trouble: "not started"}
+		heed := func(h Health) {
+			mu.Lock()
+			defer mu.Unlock()
 			switch {
-			case err != nil:
-				return err
+			case h == last:
+				return
 			case h.Trouble != "":
 				e.Member.Withdraw(ctx, h.Trouble)
-			case !quorate:
+			case last.Trouble != "":
 				e.Member.Provide(ctx, member)
 			}
-			quorate = h.Trouble == ""
-			tell(quorate, h.Leader)
+			last = h
+			tell(h.Trouble == "", h.Leader)
+		}
+		patience := 3 * heartbeat * time.Duration(config.Slowdown)
+		silence := time.AfterFunc(time.Hour, func() { heed(Health{Trouble: "the etcd process has stopped responding"}) })
+		defer silence.Stop()
+		for {
+			h, err := link.Receive()
+			if err != nil {
+				return err
+			}
+			silence.Reset(patience)
+			heed(h)
 		}
 	}
 	return process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(ctx, e.Reaper, e.Logs)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/keelson-os/keelson/printable"
 	"github.com/keelson-os/keelson/services/graph"
 )
+
+const quietAfter = 3 * time.Second
 
 // A Console prints lines without ever holding up its caller: a serial line
 // with flow control can block for good.
@@ -72,9 +75,10 @@ func (c *Console) Flush() {
 	}
 }
 
-// Narrate says how each service changes, until ctx ends.
+// Narrate says how each service changes, until ctx ends. Whenever that has gone quiet, it sums the node up.
 func Narrate(ctx context.Context, statuses func() ([]graph.Status, <-chan struct{}), say func(string)) {
 	said, worked := map[string]string{}, map[string]bool{}
+	var quiet <-chan time.Time
 	for ctx.Err() == nil {
 		all, changed := statuses()
 		for _, s := range all {
@@ -83,15 +87,35 @@ func Narrate(ctx context.Context, statuses func() ([]graph.Status, <-chan struct
 				continue
 			}
 			if text := describe(s); text != "" && text != said[s.Name] {
-				said[s.Name] = text
+				said[s.Name], quiet = text, time.After(quietAfter)
 				say(text)
 			}
 		}
 		select {
 		case <-changed:
+		case <-quiet:
+			say(summary(all))
 		case <-ctx.Done():
 		}
 	}
+}
+
+// summary has the node's name, addresses and state, and its first problem.
+func summary(all []graph.Status) string {
+	detail := func(service, otherwise string) string {
+		if s, _ := graph.Find(all, service); s.FirstReady != 0 && s.State == graph.Running {
+			return s.Detail
+		}
+		return otherwise
+	}
+	text := "== " + detail("identity", "no name yet") + " | " + detail("network", "no address") + " | "
+	causes := graph.RootCauses(all)
+	if len(causes) == 0 {
+		return text + "ready =="
+	}
+	// One that has failed says more than one that is starting.
+	first := causes[max(slices.IndexFunc(causes, func(s graph.Status) bool { return s.State == graph.Failed }), 0)]
+	return text + "not ready: " + graph.Explain(all, first.Name) + " =="
 }
 
 // describe returns "" for a state that is not worth a line.

@@ -4,14 +4,13 @@
 package credentials
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/keelson-os/keelson/services/pki"
 )
-
-// Leaves are renewed when a third of their life has passed.
-const lifetime = 24 * time.Hour
 
 // Users and groups that upstream's default roles do not know. The kubernetes
 // process binds them.
@@ -22,6 +21,7 @@ const (
 	// NetworkUser enforces policies and announces addresses on each node. StewardUser looks after Nodes and those addresses.
 	NetworkUser = "keelson:network"
 	StewardUser = "keelson:steward"
+	AddonsUser  = "keelson:addons"
 	// FrontProxyUser is not a user of the apiserver, but the apiserver as seen by aggregated APIs.
 	FrontProxyUser = "keelson:front-proxy"
 )
@@ -39,11 +39,12 @@ const (
 	DNS               Holder = "dns"
 	Network           Holder = "network"
 	Steward           Holder = "steward"
+	Addons            Holder = "addons"
 )
 
 // Clients lists the holders of a kubeconfig on a controller.
 func Clients() []Holder {
-	return []Holder{Scheduler, ControllerManager, AttachDetach, Steward, Kubelet, Proxy, DNS, Network}
+	return []Holder{Scheduler, ControllerManager, AttachDetach, Steward, Addons, Kubelet, Proxy, DNS, Network}
 }
 
 // Holders of a bare leaf.
@@ -69,3 +70,14 @@ func (d Dir) Bundle(n pki.Name) string { return filepath.Join(string(d), string(
 
 // SigningKey is the path of the kubernetes or service-account authority's key.
 func (d Dir) SigningKey(n pki.Name) string { return filepath.Join(string(d), string(n)+"-ca.key") }
+
+// Validity returns when the leaves were written, and when they end. All are renewed together.
+func (d Dir) Validity() (issued, ends time.Time, ok bool) {
+	info, err1 := os.Stat(d.Leaf(KubeletServing))
+	data, err2 := os.ReadFile(d.Leaf(KubeletServing))
+	leaf, err3 := pki.ParseLeaf(data)
+	if errors.Join(err1, err2, err3) != nil {
+		return issued, ends, false
+	}
+	return info.ModTime(), leaf.Certificate.NotAfter, true
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 func TestAWrongKubeconfigIsRefused(t *testing.T) {
@@ -46,13 +47,13 @@ func TestAWrongKubeconfigIsRefused(t *testing.T) {
 
 func TestSynthesisedCredentials(t *testing.T) {
 	s := seed.Seed{Name: "rack-1"}
-	s.Cluster.Kubernetes.VirtualIP, s.Cluster.Kubernetes.ExtraSANs = "192.0.2.200", []string{"api.example"}
+	names := settings.Names{VirtualIP: "192.0.2.200", ExtraSANs: []string{"api.example"}, LeafLifetime: 24 * time.Hour}
 	s.Cluster.SetDefaults()
 	id, secrets, err1 := identity.Found(s)
 	set, err2 := secrets.Authorities.With(secrets.ClusterKey, pki.Names()...)
 	authorities, err3 := set.Open(secrets.ClusterKey)
 	dir := credentials.Dir(t.TempDir())
-	if err := errors.Join(err1, err2, err3, dir.Synthesise(authorities, id, netip.MustParseAddr("192.0.2.7"))); err != nil {
+	if err := errors.Join(err1, err2, err3, dir.Synthesise(authorities, id, names, netip.MustParseAddr("192.0.2.7"))); err != nil {
 		t.Fatal(err)
 	}
 	read := func(path string) *x509.Certificate {

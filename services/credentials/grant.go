@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/keelson-os/keelson/services/pki"
 )
@@ -27,7 +28,10 @@ type Signer interface {
 }
 
 // Sign makes a member's certificates. They are good only while the key with that ID is a member's.
-func Sign(authority *pki.Authority, name, keyID string, addresses []netip.Addr, keys Keys) (*Grant, error) {
+func Sign(authority *pki.Authority, name, keyID string, addresses []netip.Addr, lifetime time.Duration, keys Keys) (*Grant, error) {
+	if lifetime <= 0 {
+		return nil, errors.New("that controller has not read its settings yet")
+	}
 	grant := &Grant{map[Holder][]byte{}, authority.Bundle()}
 	for _, p := range everyNode(name, addresses) {
 		if keys[p.holder] == nil {
@@ -37,7 +41,7 @@ func Sign(authority *pki.Authority, name, keyID string, addresses []netip.Addr, 
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", p.holder, err)
 		}
-		p.request.Member = keyID
+		p.request.Member, p.request.Lifetime = keyID, lifetime
 		certificate, err := authority.Sign(p.request, key)
 		if err != nil {
 			return nil, err

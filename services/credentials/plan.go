@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 type planned struct {
@@ -20,11 +21,11 @@ type planned struct {
 }
 
 func user(name string, groups ...string) pki.Request {
-	return pki.Request{Name: name, Groups: groups, Client: true, Lifetime: lifetime}
+	return pki.Request{Name: name, Groups: groups, Client: true}
 }
 
 func server(name string, hosts ...[]string) pki.Request {
-	return pki.Request{Name: name, Hosts: slices.Compact(slices.Sorted(slices.Values(slices.Concat(hosts...)))), Lifetime: lifetime}
+	return pki.Request{Name: name, Hosts: slices.Compact(slices.Sorted(slices.Values(slices.Concat(hosts...))))}
 }
 
 // everyNode lists the leaves that a worker has too.
@@ -38,21 +39,22 @@ func everyNode(name string, addresses []netip.Addr) []planned {
 	}
 }
 
-func controlPlane(id *identity.Identity, addresses []netip.Addr) []planned {
+func controlPlane(id *identity.Identity, names settings.Names, addresses []netip.Addr) []planned {
 	hosts := []string{id.Name, identity.MemberName(id.Name), layout.APIServerAlias, "localhost", "127.0.0.1", "::1",
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + layout.ClusterDomain}
+		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + id.Cluster.Kubernetes.ClusterDomain}
 	for _, services := range id.ServiceRanges() {
 		hosts = append(hosts, ranges.Gateway(services).String())
 	}
-	if id.VirtualIP().IsValid() {
-		hosts = append(hosts, id.VirtualIP().String())
+	if names.VirtualIP != "" {
+		hosts = append(hosts, names.VirtualIP)
 	}
 	return []planned{
 		{Scheduler, pki.Kubernetes, user("system:kube-scheduler")},
 		{ControllerManager, pki.Kubernetes, user("system:kube-controller-manager")},
 		{AttachDetach, pki.Kubernetes, user("system:serviceaccount:kube-system:attachdetach-controller")},
 		{Steward, pki.Kubernetes, user(StewardUser)},
-		{APIServerServing, pki.Kubernetes, server("kube-apiserver", hosts, ranges.Strings(addresses), id.Cluster.Kubernetes.ExtraSANs)},
+		{Addons, pki.Kubernetes, user(AddonsUser)},
+		{APIServerServing, pki.Kubernetes, server("kube-apiserver", hosts, ranges.Strings(addresses), names.ExtraSANs)},
 		{APIServerToKubelet, pki.Kubernetes, user(APIServerUser)},
 		{APIServerFrontProxy, pki.FrontProxy, user(FrontProxyUser)},
 		{APIServerToEtcd, pki.Etcd, pki.Request{Name: APIServerUser, Client: true}},
@@ -60,7 +62,7 @@ func controlPlane(id *identity.Identity, addresses []netip.Addr) []planned {
 }
 
 // Synthesise writes every file of a controller afresh, with new keys.
-func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, addresses ...netip.Addr) error {
+func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, names settings.Names, addresses ...netip.Addr) error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
@@ -75,7 +77,10 @@ func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, addresses ..
 		}
 		errs = append(errs, durable.WriteFile(d.SigningKey(name), key, 0o600))
 	}
-	for _, p := range append(controlPlane(id, addresses), everyNode(id.Name, addresses)...) {
+	for _, p := range append(controlPlane(id, names, addresses), everyNode(id.Name, addresses)...) {
+		if p.issuer != pki.Etcd { // which does not depend on the clock
+			p.request.Lifetime = names.LeafLifetime
+		}
 		leaf, err := authorities[p.issuer].Issue(p.request)
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"os"
+	"reflect"
 	"slices"
 
 	"github.com/keelson-os/keelson/network/uplink"
@@ -11,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // Synthesiser is the service "credentials".
@@ -21,6 +23,7 @@ type Synthesiser[S Signer] struct {
 	// Epoch changes when the clock takes a large step.
 	Epoch   graph.Key
 	Network *graph.Value[uplink.State]
+	Names   *graph.Value[settings.Names]
 	PKI     *graph.Value[pki.PKI]
 	Signer  *graph.Value[S]
 	Dir     *graph.Value[Dir]
@@ -28,19 +31,23 @@ type Synthesiser[S Signer] struct {
 
 // Service returns the service, which writes to dir, and empties it when it stops.
 func (s Synthesiser[S]) Service(dir Dir) graph.Service {
-	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.PKI, s.Signer), Provides: graph.Keys(s.Dir),
+	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.Signer), Provides: graph.Keys(s.Dir),
 		Run: func(ctx context.Context) error {
 			defer os.RemoveAll(string(dir))
 			// The old leaves are still good, so a renewal that fails stops nothing.
 			for first := true; ctx.Err() == nil; first = false {
-				addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir) })
+				names, err := s.Names.Wait(ctx)
+				if err != nil {
+					return err
+				}
+				addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir, names) })
 				if err != nil {
 					return err
 				}
 				if first {
 					s.Dir.Provide(ctx, dir)
 				}
-				s.awaitRenewal(ctx, addresses)
+				s.awaitRenewal(ctx, addresses, names)
 			}
 			return nil
 		}}
@@ -57,7 +64,7 @@ func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
 }
 
 // write returns the node's addresses as they were then.
-func (s Synthesiser[S]) write(ctx context.Context, dir Dir) ([]netip.Addr, error) {
+func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names settings.Names) ([]netip.Addr, error) {
 	addresses := s.addresses(ctx)
 	if !s.Duties.Get(ctx).ControlPlane {
 		signer, err := s.Signer.Wait(ctx)
@@ -70,14 +77,15 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir) ([]netip.Addr, error
 	if err != nil {
 		return nil, err
 	}
-	return addresses, dir.Synthesise(authorities, s.Identity.Get(ctx), addresses...)
+	return addresses, dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...)
 }
 
-func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr) {
-	young, cancel := context.WithTimeout(ctx, lifetime/3)
+// awaitRenewal returns when a third of the leaves' life has passed, or what they say has changed.
+func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names settings.Names) {
+	young, cancel := context.WithTimeout(ctx, names.LeafLifetime/3)
 	defer cancel()
-	for range graph.Changes(young, s.Network) {
-		if !slices.Equal(addresses, s.addresses(ctx)) {
+	for range graph.Changes(young, s.Network, s.Names) {
+		if now, _ := s.Names.Peek(ctx); !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(now, names) {
 			return
 		}
 	}

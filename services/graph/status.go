@@ -93,6 +93,11 @@ func Explain(all []Status, name string) string {
 	}
 }
 
+// RootCauses returns the services that do not work, but for those that wait for another, which are symptoms.
+func RootCauses(all []Status) []Status {
+	return slices.DeleteFunc(slices.Clone(all), func(s Status) bool { return s.State.Good() || s.BlockedOn != "" })
+}
+
 // Find returns the named service's status.
 func Find(all []Status, name string) (Status, bool) {
 	i := slices.IndexFunc(all, func(s Status) bool { return s.Name == name })

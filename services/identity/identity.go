@@ -30,8 +30,9 @@ type Identity struct {
 	Credential []byte `json:"credential"`
 	Trust      []byte `json:"trust"`
 
-	Secret  string         `json:"secret"`
-	Owner   seed.Owner     `json:"owner"`
+	Secret string     `json:"secret"`
+	Owner  seed.Owner `json:"owner"`
+	// Cluster is the part of the configuration that is fixed. Package settings has the rest.
 	Cluster config.Cluster `json:"cluster"`
 }
 
@@ -92,7 +93,7 @@ func (id *Identity) saveFounder(path, seatPath string, secrets pki.Secrets) erro
 func blank(s seed.Seed) *Identity {
 	machine := make([]byte, 16)
 	rand.Read(machine)
-	id := &Identity{Name: s.Name, MachineID: hex.EncodeToString(machine), Secret: s.Secret, Owner: s.Owner, Cluster: s.Cluster}
+	id := &Identity{Name: s.Name, MachineID: hex.EncodeToString(machine), Secret: s.Secret, Owner: s.Owner, Cluster: s.Cluster.Fixed()}
 	if id.Name == "" {
 		id.Name = "keelson-" + id.MachineID[:6]
 	}
@@ -138,18 +139,6 @@ func (id *Identity) PodRanges() []netip.Prefix { return ranges.Parts(id.ClusterP
 // ServiceRanges hold the Services.
 func (id *Identity) ServiceRanges() []netip.Prefix {
 	return ranges.Parse(id.Cluster.Kubernetes.ServiceCIDRs)
-}
-
-// VirtualIP is invalid if the cluster has none.
-func (id *Identity) VirtualIP() netip.Addr {
-	address, _ := netip.ParseAddr(id.Cluster.Kubernetes.VirtualIP)
-	return address
-}
-
-// NodeSubnet is invalid if the configuration names none.
-func (id *Identity) NodeSubnet() netip.Prefix {
-	subnet, _ := netip.ParsePrefix(id.Cluster.Kubernetes.NodeSubnet)
-	return subnet
 }
 
 // NodeAddresses returns the addresses that Kubernetes knows a node by, in the

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +28,8 @@ type Keeper struct {
 	// Announce shows a line on the console, and nowhere else.
 	Announce func(string)
 	Join     Joiner
+	// Founded saves a new cluster's configuration, before the identity is.
+	Founded func(name string, f *config.File) error
 
 	State graph.Key
 	Seed  *graph.Value[Search]
@@ -36,12 +37,11 @@ type Keeper struct {
 	Identity *graph.Value[*Identity]
 	Names    *graph.Value[hosts.Names]
 	Pods     *graph.Value[podnet.Settings]
-	Subnet   *graph.Value[netip.Prefix]
 }
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: "identity", Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Pods, k.Subnet), Run: k.run}
+	return graph.Service{Name: "identity", Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Pods), Run: k.run}
 }
 
 func (k Keeper) run(ctx context.Context) error {
@@ -64,7 +64,6 @@ func (k Keeper) run(ctx context.Context) error {
 	mode := id.Cluster.Kubernetes.PodNetwork
 	k.Pods.Provide(ctx, podnet.Settings{Local: id.PodRanges(), All: id.ClusterPodRanges(), Services: id.ServiceRanges(),
 		Own: mode != config.PodNetworkNone, Encrypted: mode == config.PodNetworkWireGuard})
-	k.Subnet.Provide(ctx, id.NodeSubnet())
 	return nil
 }
 
@@ -76,7 +75,15 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 	if s.Action == seed.Join {
 		return k.join(ctx, s)
 	}
+	if s.Name == "" {
+		if s.Name, err = s.File().Claim(Hardware()); err != nil {
+			return nil, err
+		}
+	}
 	id, secrets, err := Found(s)
+	if err == nil {
+		err = k.Founded(id.Name, s.File())
+	}
 	if err != nil {
 		return nil, err
 	}

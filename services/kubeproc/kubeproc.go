@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
+	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
@@ -24,10 +25,11 @@ import (
 	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // Name is the name of the service and of its process.
-const Name = "kubernetes"
+const Name = settings.KubernetesService
 
 const grace = 15 * time.Second
 
@@ -45,10 +47,15 @@ type Process struct {
 	Duties      *graph.Value[membership.Duties]
 	Address     *graph.Value[netip.Addr]
 	Credentials *graph.Value[credentials.Dir]
+	Holder      *graph.Value[*settings.Holder]
+	Settings    *graph.Value[settings.Kubernetes]
+	Proxy       *graph.Value[settings.Proxy]
 	// After lists further needs, whose content the process does not read.
-	After []graph.Key
-	Etcd  *graph.Value[consensus.Member]
-	Relay *graph.Value[relay.Open]
+	After    []graph.Key
+	Etcd     *graph.Value[consensus.Member]
+	Relay    *graph.Value[relay.Open]
+	Network  *graph.Value[uplink.State]
+	Declared *graph.Value[link.Declared]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[runtime.Socket]
 }
@@ -56,13 +63,18 @@ type Process struct {
 // Service returns the service.
 func (p Process) Service() graph.Service {
 	s := graph.Service{
-		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.Book, p.Duties, p.Address, p.Credentials), p.After), Watches: graph.Keys(p.Etcd, p.Relay),
+		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.Book, p.Duties, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy), p.After),
+		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared),
 		StopTimeout: grace + 5*time.Second,
 		Run: func(ctx context.Context) error {
-			child := process.Child[link.Down, link.Up]{Name: Name, Log: Name, Path: layout.Kubernetes, Grace: grace, Talk: p.talk}
+			if p.Duties.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
+				graph.Trouble(ctx, "waiting for the control plane's settings")
+				return nil
+			}
+			child := process.Child[link.Down, link.Up]{Name: Name, Log: Name, Path: layout.Kubernetes, Env: p.environment(ctx), Grace: grace, Talk: p.talk}
 			err := child.Supervise(ctx, p.Reaper, p.Logs)
-			// The announcer's addresses outlast its process, but not the node's membership.
-			if p.Book.Get(ctx).View().Refusal() != "" {
+			// The announcer's addresses outlast its process, but not the node's membership, nor their ranges.
+			if p.Book.Get(ctx).View().Refusal() != "" || !slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs) {
 				err = errors.Join(err, floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx)))
 			}
 			return err
@@ -75,23 +87,41 @@ func (p Process) Service() graph.Service {
 	return s
 }
 
+// environment keeps the apiserver's calls to kubelets from going through a proxy.
+func (p Process) environment(ctx context.Context) []string {
+	network, _ := p.Network.Peek(ctx)
+	direct := ranges.Strings(network.Addresses)
+	for _, r := range p.Book.Get(ctx).View().Records {
+		if !ranges.Contain(network.Addresses, r.Address) {
+			direct = append(direct, r.Address.String())
+		}
+	}
+	return p.Proxy.Get(ctx).Environment(direct...)
+}
+
 func (p Process) config(ctx context.Context) link.Config {
 	id, address := p.Identity.Get(ctx), p.Address.Get(ctx)
 	k, self := id.Cluster.Kubernetes, p.Book.Get(ctx).View().Members[id.Name]
+	own := p.Settings.Get(ctx)
+	if !p.Duties.Get(ctx).ControlPlane {
+		own.ControlPlane = nil
+	}
 	return link.Config{
+		Kubernetes: own, Taints: p.Holder.Get(ctx).Current().Taints, ClusterDomain: k.ClusterDomain,
 		NodeName: id.Name, BootID: p.BootID, Address: address, NodeAddresses: id.NodeAddresses(id.Slot, address), Credentials: p.Credentials.Get(ctx),
-		PodRanges: id.PodRanges(), ClusterPodRanges: id.ClusterPodRanges(), ServiceRanges: id.ServiceRanges(), LoadBalancerRanges: ranges.Parse(k.LoadBalancerCIDRs),
-		Slowdown: id.Cluster.Slowdown, ControlPlane: p.Duties.Get(ctx).ControlPlane, Worker: self != nil && self.Has(config.Worker),
+		PodRanges: id.PodRanges(), ClusterPodRanges: id.ClusterPodRanges(), ServiceRanges: id.ServiceRanges(), LoadBalancerRanges: ranges.Parse(own.LoadBalancerCIDRs),
+		Slowdown: id.Cluster.Slowdown, Worker: self != nil && self.Has(config.Worker),
 		Pods: p.Containerd != nil, PodNetwork: k.PodNetwork != config.PodNetworkNone, Proxy: *k.Proxy, DNS: *k.DNS,
 	}
 }
 
 func (p Process) talk(ctx context.Context, c *conn) error {
-	settings, book := p.config(ctx), p.Book.Get(ctx)
-	if err := c.Send(link.Down{Config: &settings}); err != nil {
+	first, book := p.config(ctx), p.Book.Get(ctx)
+	if err := c.Send(link.Down{Config: &first}); err != nil {
 		return err
 	}
-	if settings.ControlPlane {
+	if first.ControlPlane != nil {
+		go forwardDeclared(ctx, c, p.Declared)
 		go forward(ctx, c, link.Consensus, p.Etcd, func(m consensus.Member) string { return m.Endpoint })
 		go forwardCluster(ctx, c, p.Identity.Get(ctx), book)
 	} else {
@@ -108,10 +138,25 @@ func (p Process) talk(ctx context.Context, c *conn) error {
 		if err != nil {
 			return err
 		}
-		p.View.update(c, settings, up.Statuses)
+		if up.Statuses == nil {
+			p.View.change(func() { p.View.addons = up.Addons })
+			continue
+		}
+		for i, s := range up.Statuses {
+			up.Statuses[i].LastError, up.Statuses[i].Detail = p.Logs.Scrub(s.LastError), p.Logs.Scrub(s.Detail)
+		}
+		p.View.update(c, first, up.Statuses)
 		apiserver, _ := graph.Find(up.Statuses, link.APIServer)
 		serving(apiserver.State == graph.Running && ctx.Err() == nil)
 		graph.Ready(ctx)
+	}
+}
+
+func forwardDeclared(ctx context.Context, c *conn, value *graph.Value[link.Declared]) {
+	for declared, known := range value.Watch(ctx) {
+		if known && c.Send(link.Down{Declared: &declared}) != nil {
+			return // Receive fails too, and reports it
+		}
 	}
 }
 

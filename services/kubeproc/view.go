@@ -18,6 +18,7 @@ type View struct {
 	conn    *conn          // nil while the process is away
 	remote  []graph.Status // its services
 	earlier map[string]int // how often each was started by earlier processes
+	addons  []link.Addon
 	changed chan struct{}
 }
 
@@ -45,6 +46,13 @@ func (v *View) Statuses() ([]graph.Status, <-chan struct{}) {
 	defer v.mu.Unlock()
 	own, _ := v.own.Statuses()
 	return slices.Concat(own, v.remote), v.changed
+}
+
+// Addons returns their states, on the lead controller.
+func (v *View) Addons() []link.Addon {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.addons
 }
 
 // Restart is like [graph.Graph.Restart].
@@ -114,7 +122,7 @@ func (v *View) detach(c *conn) {
 		if v.conn != c {
 			return
 		}
-		v.conn = nil
+		v.conn, v.addons = nil, nil
 		for i, s := range v.remote {
 			if s.FirstStarted != 0 && s.State != graph.Off {
 				v.earlier[s.Name] = s.Restarts + 1

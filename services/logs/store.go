@@ -28,6 +28,8 @@ type Store struct {
 	mu      sync.Mutex
 	logs    map[string]*ring
 	changed chan struct{} // nil while nobody waits
+	secrets map[string]bool
+	hider   *strings.Replacer
 }
 
 type ring struct {
@@ -39,6 +41,7 @@ type ring struct {
 // Append adds each line of message to the named log.
 func (s *Store) Append(name string, level slog.Level, message string) {
 	now := time.Now()
+	message = s.Scrub(message)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.ring(name)

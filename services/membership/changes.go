@@ -18,15 +18,14 @@ import (
 const maxControllers = 7
 
 // Admit takes in a machine that has proved a token's secret. One that is a
-// member already, and only missed the answer, gets the same again.
-func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key []byte) (admitted *Member, err error) {
+// member already, and only missed the answer, gets the same again. With roles, it gets just those of the token's.
+func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key []byte, roles ...string) (admitted *Member, err error) {
 	_, badKey := pki.ParsePublicKey(key)
 	if err := errors.Join(config.CheckName(name), badKey); err != nil || len(machineID) > 64 {
 		return nil, refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
 	}
 	// A node's name goes into a server's certificate, from the same authority as the apiserver's.
-	reserved := append([]string{"kubernetes", "localhost", layout.APIServerAlias, client.ServerName}, s.cluster.Kubernetes.ExtraSANs...)
-	if slices.ContainsFunc(reserved, func(r string) bool { return strings.EqualFold(r, name) }) {
+	if slices.Contains([]string{"kubernetes", "localhost", layout.APIServerAlias, client.ServerName}, name) {
 		return nil, refuse(Invalid, "the name %s is reserved for the cluster's own servers", name)
 	}
 	err = s.change(ctx, func(v View) (edit, error) {
@@ -41,7 +40,12 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 			return edit{}, err
 		}
 		t.Used++
-		admitted = &Member{Name: name, MachineID: machineID, Key: key, Roles: t.Roles}
+		admitted = &Member{Name: name, MachineID: machineID, Key: key, Roles: t.Roles, Group: t.Group}
+		if i := slices.IndexFunc(roles, func(role string) bool { return !admitted.Has(role) }); i >= 0 {
+			return edit{}, refuse(Denied, "the Node document of %s has the role %s, which the token %s does not grant", name, roles[i], t.ID)
+		} else if len(roles) > 0 {
+			admitted.Roles = roles
+		}
 		if admitted.Slot, err = s.findRoom(v, admitted); err != nil {
 			return edit{}, err
 		}

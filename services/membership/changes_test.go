@@ -14,7 +14,7 @@ import (
 var worker = []string{config.Worker}
 
 func (c *cluster) token(ttl time.Duration, uses int) membership.Token {
-	token, _, err := c.store().CreateToken(c.Context(), worker, ttl, uses)
+	token, _, err := c.store().CreateToken(c.Context(), worker, "", ttl, uses)
 	if err != nil {
 		c.Fatal(err)
 	}
@@ -22,7 +22,7 @@ func (c *cluster) token(ttl time.Duration, uses int) membership.Token {
 }
 
 func TestWhoIsNotAdmitted(t *testing.T) {
-	c := found(t, config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.8.0.0/23"}, ExtraSANs: []string{"API"}}})
+	c := found(t, config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.8.0.0/23"}}})
 	admit := func(token membership.Token, name, keyOf string) error {
 		_, err := c.store().Admit(t.Context(), token.ID, name, "machine", c.public(keyOf))
 		return err
@@ -40,7 +40,6 @@ func TestWhoIsNotAdmitted(t *testing.T) {
 	refused(t, admit(plenty, "b", "x"), "the name b is taken")
 	refused(t, admit(plenty, "x", "b"), "holds the key of b")
 	refused(t, admit(plenty, "kubernetes", "x"), "reserved")
-	refused(t, admit(plenty, "api", "x"), "reserved")
 	refused(t, admit(plenty, "../x", "x"), "not a valid name")
 	refused(t, admit(plenty, "x", "x"), "10.8.0.0/23 has room for 2 nodes")
 	for _, token := range must(c.store().Tokens(t.Context())) {

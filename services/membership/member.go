@@ -19,6 +19,8 @@ type Member struct {
 	// Key is public, in PKIX DER.
 	Key   []byte   `json:"key"`
 	Roles []string `json:"roles"`
+	// Group is from its token.
+	Group string `json:"group,omitempty"`
 	// Slot numbers its part of the pod ranges.
 	Slot int `json:"slot"`
 	// Seat names its place in etcd, if it has one. Each time that it is given one, the name is new.

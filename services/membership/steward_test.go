@@ -104,7 +104,7 @@ func (c *cluster) store() *membership.Store {
 }
 
 func (c *cluster) join(name string, roles ...string) {
-	token, _, err := c.store().CreateToken(c.Context(), roles, time.Hour, 1)
+	token, _, err := c.store().CreateToken(c.Context(), roles, "", time.Hour, 1)
 	if err != nil {
 		c.Fatal(err)
 	}

@@ -27,6 +27,7 @@ type Token struct {
 	ID      string    `json:"id"`
 	Secret  pki.Box   `json:"secret"`
 	Roles   []string  `json:"roles"`
+	Group   string    `json:"group,omitempty"`
 	Expires time.Time `json:"expires"`
 	Uses    int       `json:"uses"`
 	Used    int       `json:"used"`
@@ -64,7 +65,7 @@ func (t Token) check() error {
 func tokenPurpose(id string) string { return "token " + id }
 
 // CreateToken returns a new token, and its secret.
-func (s *Store) CreateToken(ctx context.Context, roles []string, ttl time.Duration, uses int) (Token, string, error) {
+func (s *Store) CreateToken(ctx context.Context, roles []string, group string, ttl time.Duration, uses int) (Token, string, error) {
 	roles, err := config.ParseRoles(roles)
 	switch {
 	case err != nil:
@@ -74,7 +75,7 @@ func (s *Store) CreateToken(ctx context.Context, roles []string, ttl time.Durati
 	case uses < 1 || uses > maxUses:
 		return Token{}, "", refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
 	}
-	t, secret := Token{ID: strings.ToLower(rand.Text()[:8]), Roles: roles, Expires: time.Now().Add(ttl), Uses: uses}, strings.ToLower(rand.Text()[:26])
+	t, secret := Token{ID: strings.ToLower(rand.Text()[:8]), Roles: roles, Group: group, Expires: time.Now().Add(ttl), Uses: uses}, strings.ToLower(rand.Text()[:26])
 	if t.Secret, err = s.key.Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
 		return Token{}, "", err
 	}

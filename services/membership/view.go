@@ -25,6 +25,8 @@ type Presence struct {
 	Serving bool `json:"serving"`
 	// Leader is the member that leads etcd, or "" during an election.
 	Leader string `json:"leader"`
+	// Config grows whenever the configuration, or its rollout, changes.
+	Config int64 `json:"config,omitempty"`
 }
 
 // A View is all that a node knows of its cluster at one moment.

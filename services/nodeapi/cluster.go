@@ -44,10 +44,13 @@ func (c cluster) withStore(use func(*membership.Store) error) error {
 }
 
 func toToken(t membership.Token) *nodev1.Token {
-	return &nodev1.Token{Id: t.ID, Roles: t.Roles, Expires: timestamppb.New(t.Expires), Uses: int32(t.Uses), Used: int32(t.Used), State: t.State()}
+	return &nodev1.Token{Id: t.ID, Roles: t.Roles, Group: t.Group, Expires: timestamppb.New(t.Expires), Uses: int32(t.Uses), Used: int32(t.Used), State: t.State()}
 }
 
 func (c cluster) CreateToken(ctx context.Context, request *nodev1.CreateTokenRequest) (*nodev1.CreateTokenResponse, error) {
+	if err := c.checkGroup(ctx, request.GetGroup()); err != nil {
+		return nil, err
+	}
 	reply := &nodev1.CreateTokenResponse{}
 	return reply, c.withStore(func(store *membership.Store) error {
 		authority, err1 := pki.Trust(c.self().Trust)
@@ -61,7 +64,7 @@ func (c cluster) CreateToken(ctx context.Context, request *nodev1.CreateTokenReq
 		if reply.Controllers == nil {
 			return c.unavailable("address")
 		}
-		t, secret, err := store.CreateToken(ctx, request.GetRoles(), request.GetTtl().AsDuration(), int(request.GetUses()))
+		t, secret, err := store.CreateToken(ctx, request.GetRoles(), request.GetGroup(), request.GetTtl().AsDuration(), int(request.GetUses()))
 		reply.Token, reply.Text = toToken(t), token.Token{ID: t.ID, Secret: secret, Authority: token.Hash(authority.Certificate)}.Text()
 		return err
 	})

@@ -37,5 +37,5 @@ func (s *server) IssueKubernetesCredential(_ context.Context, request *nodev1.Is
 		return nil, err
 	}
 	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Bundle(),
-		ServerName: layout.APIServerAlias, VirtualIp: s.self().Cluster.Kubernetes.VirtualIP}, nil
+		ServerName: layout.APIServerAlias, VirtualIp: s.assignment().Names.VirtualIP}, nil
 }

@@ -31,7 +31,15 @@ func (s *server) view() (membership.View, error) {
 
 func describeStanding(v membership.View, reply *nodev1.StatusResponse) {
 	if self := v.Members[v.Self]; self != nil && !v.Removed {
-		reply.Roles = self.Roles
+		switch reply.Roles = self.Roles; {
+		case !self.Seated():
+		case !v.Presence[v.Self].Quorate:
+			reply.Etcd = "down"
+		case v.Leader == v.Self:
+			reply.Etcd = "leader"
+		default:
+			reply.Etcd = "follower"
+		}
 	}
 	reply.Serving = v.Presence[v.Self].Serving
 	if err := v.CheckStop(v.Self); err != nil {
@@ -53,7 +61,7 @@ func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.L
 	all := id.ClusterPodRanges()
 	for _, m := range v.Where(func(*membership.Member) bool { return true }) {
 		row := &nodev1.Member{Name: m.Name, MachineId: m.MachineID, Roles: m.Roles, PodRanges: ranges.Strings(ranges.Parts(all, m.Slot)), Leaving: m.Leaving,
-			Connected: v.InTouch(m.Name), EtcdLeader: m.Name == v.Leader, HoldsVirtualIp: m.Name == v.Lead && id.VirtualIP().IsValid()}
+			Connected: v.InTouch(m.Name), EtcdLeader: m.Name == v.Leader, HoldsVirtualIp: m.Name == v.Lead && s.assignment().Names.VirtualIP != "", Group: m.Group}
 		if r := v.Records[m.Name]; r != nil {
 			row.Address = r.Address.String()
 		}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/clock"
@@ -27,10 +28,13 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/metrics"
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/rollout"
 	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/settings"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
@@ -45,26 +49,32 @@ const (
 type Services interface {
 	Statuses() ([]graph.Status, <-chan struct{})
 	Restart(name string) error
+	Addons() []link.Addon
 }
 
 // API is the service "node-api".
 type API struct {
-	Release  release.Release
-	BootID   string
-	Services Services
-	Logs     *logs.Store
-	Power    power.Switch
-	Adoption *identity.Adoption
+	Release      release.Release
+	BootID       string
+	Services     Services
+	Logs         *logs.Store
+	Power        power.Switch
+	Adoption     *identity.Adoption
+	Confirmation *rollout.Confirmation
 
 	Seed     *graph.Value[identity.Search]
 	Identity *graph.Value[*identity.Identity]
 	Network  *graph.Value[uplink.Leases]
+	Uplink   *graph.Value[uplink.State]
 	Clock    *graph.Value[clock.State]
 	State    *graph.Value[volume.Mounted]
 	Archive  *graph.Value[logs.Archive]
 	Peers    *graph.Value[*peers.Node]
 	Store    *graph.Value[*membership.Store]
 	PKI      *graph.Value[pki.PKI]
+	Settings *graph.Value[*settings.Holder]
+	Config   *graph.Value[*rollout.Store]
+	Metrics  *graph.Value[metrics.Source]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[runtime.Socket]
 }
@@ -82,8 +92,8 @@ type server struct {
 
 // Service returns the service.
 func (a API) Service() graph.Service {
-	s := graph.Service{Name: "node-api", Last: true, Run: a.run,
-		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI)}
+	s := graph.Service{Name: "node-api", Last: true, Run: a.run, Provides: graph.Keys(a.Metrics),
+		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config)}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}
@@ -108,11 +118,12 @@ func (a API) run(ctx context.Context) error {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
 	nodev1.RegisterNodeServer(rpc, s)
 	nodev1.RegisterClusterServer(rpc, cluster{server: s})
+	nodev1.RegisterHostServer(rpc, host{server: s})
 	reflection.Register(rpc)
 
 	served := make(chan error, 1)
 	go func() { served <- rpc.Serve(netutil.LimitListener(listener, maxConnections)) }()
-	graph.Ready(ctx)
+	a.Metrics.Provide(ctx, s.writeMetrics)
 	graph.Describe(ctx, fmt.Sprintf("temporary key %.8x", sha256.Sum256(temporary.Certificate.RawSubjectPublicKeyInfo)))
 	if _, err := a.Identity.Wait(ctx); err == nil {
 		s.self()

@@ -12,25 +12,32 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/inspect"
 )
 
 func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
+	return s.status(), nil
+}
+
+func (s *server) status() *nodev1.StatusResponse {
 	all, _ := s.api.Services.Statuses()
 	reply := &nodev1.StatusResponse{
 		BootId: s.api.BootID, Version: s.api.Release.Version, KubernetesVersion: s.api.Release.KubernetesVersion,
-		Uptime: durationpb.New(graph.Uptime()), Time: timestamppb.Now(), Ready: true,
-	}
-	for _, service := range all {
-		reply.Ready = reply.Ready && service.State.Good()
-		// One that waits for another is a symptom, and that other is listed.
-		if !service.State.Good() && service.BlockedOn == "" {
-			reply.Problems = append(reply.Problems, valid(graph.Explain(all, service.Name)))
-		}
+		Uptime: durationpb.New(graph.Uptime()), Time: timestamppb.Now(),
+		Revision: s.revision(), AwaitsConfirmation: s.api.Confirmation.Awaited(),
 	}
 	if m := s.self(); m != nil {
 		reply.Name, reply.MachineId = m.Name, m.MachineID
 	}
+	reply.Ready = !slices.ContainsFunc(all, func(service graph.Status) bool { return !service.State.Good() })
+	for _, service := range graph.RootCauses(all) {
+		reply.Problems, reply.Advice = append(reply.Problems, valid(graph.Explain(all, service.Name))), append(reply.Advice, advise(reply.Name, service))
+	}
+	s.describeResources(all, reply)
 	if view, err := s.view(); err == nil {
 		describeStanding(view, reply)
 	}
@@ -41,10 +48,38 @@ func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusR
 	if state, _ := s.api.State.Peek(s.service); state.Warning != "" {
 		reply.Warnings = append(reply.Warnings, state.Warning)
 	}
-	if clock, _ := s.api.Clock.Peek(s.service); clock.Unsynchronised != "" {
+	clock, asked := s.api.Clock.Peek(s.service)
+	if reply.ClockSynchronised = asked && clock.Unsynchronised == ""; clock.Unsynchronised != "" {
 		reply.Warnings = append(reply.Warnings, "the clock may be wrong: "+valid(clock.Unsynchronised))
 	}
-	return reply, nil
+	if forwarding, _ := graph.Find(all, forward.Name); forwarding.Detail != "" {
+		reply.Warnings = append(reply.Warnings, valid(forwarding.Detail))
+	}
+	for _, a := range s.api.Services.Addons() {
+		reply.Addons = append(reply.Addons, &nodev1.Addon{Name: a.Name, State: a.State, Detail: valid(a.Detail)})
+	}
+	return reply
+}
+
+func (s *server) describeResources(all []graph.Status, reply *nodev1.StatusResponse) {
+	reply.Load, reply.MemoryBytes, reply.AvailableMemoryBytes = inspect.Load()
+	for _, path := range []string{layout.State, layout.Data} {
+		// Until it is mounted, this is the read-only root.
+		if m := inspect.Usage(path); m.SizeBytes > 0 && (!m.ReadOnly || isGood(all, map[string]string{layout.State: "state", layout.Data: "data"}[path])) {
+			reply.Filesystems = append(reply.Filesystems, m)
+			if m.FreeBytes < m.SizeBytes/10 {
+				reply.Warnings = append(reply.Warnings, path+" is over 90% full")
+			}
+		}
+	}
+	if issued, ends, ok := credentials.Dir(layout.KubeCredentials).Validity(); ok {
+		reply.CertificatesIssued, reply.CertificatesExpire = timestamppb.New(issued), timestamppb.New(ends)
+	}
+}
+
+func isGood(all []graph.Status, name string) bool {
+	s, _ := graph.Find(all, name)
+	return s.State.Good()
 }
 
 func (s *server) ListServices(context.Context, *nodev1.ListServicesRequest) (*nodev1.ListServicesResponse, error) {

@@ -9,6 +9,7 @@
 //	knock        a controller asks a member that it misses to follow it
 //	secrets      a member with a seat in etcd gets what it needs to take it
 //	credentials  a member gets Kubernetes' certificates for its keys
+//	settings     a member reports on the configuration, and gets its part of it
 //
 // Every node follows every controller. So each controller knows who is alive,
 // and each node which apiservers work. The kernel's keep-alives find a dead

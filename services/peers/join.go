@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/contact"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/api/token"
@@ -18,19 +20,27 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // joiningSlowdown is for a machine that has not learned the cluster's yet.
 const joiningSlowdown = 4
 
-// Joiner is [Join], and saves the roster at path.
-func Joiner(path string) identity.Joiner {
+// An Admission is what a new member is to keep.
+type Admission struct {
+	Identity *identity.Identity
+	Roster   membership.Roster
+	Settings settings.Assignment
+}
+
+// Joiner is [Join] through each of a seed's controllers. It saves all but the identity.
+func Joiner() identity.Joiner {
 	return func(ctx context.Context, s seed.Seed, applicant identity.Identity) (*identity.Identity, error) {
 		var causes []string
 		for _, host := range s.Controllers {
-			id, roster, err := Join(ctx, net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)), s.Token, applicant)
+			a, err := Join(ctx, net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)), s.Token, applicant, identity.Hardware(), s.Name == "")
 			if err == nil {
-				return id, membership.RosterFormat.Save(path, roster)
+				return a.Identity, errors.Join(membership.RosterFormat.Save(layout.Roster, a.Roster), settings.Join(a.Settings))
 			}
 			causes = append(causes, fmt.Sprintf("cannot join through %s: %v", host, err))
 			if _, refused := errors.AsType[*membership.Refusal](err); refused {
@@ -42,28 +52,28 @@ func Joiner(path string) identity.Joiner {
 }
 
 // Join asks the controller at an address and port to take the applicant in.
-func Join(ctx context.Context, address, text string, id identity.Identity) (*identity.Identity, membership.Roster, error) {
+func Join(ctx context.Context, address, text string, id identity.Identity, hardware config.Hardware, unnamed bool) (Admission, error) {
 	t, err1 := token.Parse(text)
 	key, err2 := pki.ParseLeaf(id.Credential)
 	if err := errors.Join(err1, err2); err != nil {
-		return nil, membership.Roster{}, err
+		return Admission{}, err
 	}
-	answer, err := apply(ctx, address, t, key, request{Call: callJoin, Name: id.Name, MachineID: id.MachineID, Token: t.ID})
+	answer, err := apply(ctx, address, t, key, request{Call: callJoin, Name: id.Name, MachineID: id.MachineID, Token: t.ID, Hardware: hardware, Unnamed: unnamed})
 	if err != nil {
-		return nil, membership.Roster{}, err
+		return Admission{}, err
 	}
-	book := membership.NewBook(id.Name, key, membership.Roster{})
+	w := answer.Welcome
+	book := membership.NewBook(w.Name, key, membership.Roster{})
 	private, err := pki.KeyPEM(key.Key)
 	if err := errors.Join(err, book.Apply(*answer.Update)); err != nil {
-		return nil, membership.Roster{}, err
+		return Admission{}, err
 	}
-	roster, w := book.View().Roster, answer.Welcome
-	self := roster.Members[id.Name]
+	self := book.View().Members[w.Name]
 	if self == nil {
-		return nil, roster, errors.New("this node was removed as it joined")
+		return Admission{}, errors.New("this node was removed as it joined")
 	}
-	id.Slot, id.Credential, id.Trust, id.Owner, id.Cluster = self.Slot, append(w.Certificate, private...), w.Trust, w.Owner, w.Cluster
-	return &id, roster, nil
+	id.Name, id.Slot, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Slot, append(w.Certificate, private...), w.Trust, w.Owner, w.Cluster
+	return Admission{&id, book.View().Roster, *answer.Settings}, nil
 }
 
 func apply(ctx context.Context, address string, t token.Token, key pki.Leaf, r request) (reply, error) {
@@ -84,7 +94,7 @@ func apply(ctx context.Context, address string, t token.Token, key pki.Leaf, r r
 	if err != nil {
 		return reply{}, err
 	}
-	if answer.Welcome == nil || answer.Update == nil {
+	if answer.Welcome == nil || answer.Update == nil || answer.Settings == nil {
 		return reply{}, errors.New("the controller's answer is incomplete")
 	}
 	return answer, contact.Verify(state, contact.Node, t.Secret, answer.Welcome.Trust, answer.Proof)
@@ -103,8 +113,8 @@ func checkChain(chain []*x509.Certificate, t token.Token) error {
 
 func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	powers := s.Powers()
-	if powers.Seat == nil || powers.Store == nil {
-		return reply{}, errors.New("that controller is not part of a quorum")
+	if powers.Seat == nil || powers.Store == nil || powers.Config == nil {
+		return reply{}, errNoQuorum
 	}
 	secret, err := powers.Store.TokenSecret(ctx, r.Token)
 	if err != nil {
@@ -113,7 +123,19 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	if contact.Verify(l.ConnectionState(), contact.Caller, secret, []byte(r.Name), r.Proof) != nil {
 		return reply{}, &membership.Refusal{Kind: membership.Denied, Reason: "the secret of the token " + r.Token + " is wrong"}
 	}
-	m, err := powers.Store.Admit(ctx, r.Token, r.Name, r.MachineID, l.peer().RawSubjectPublicKeyInfo)
+	f, err := powers.Config.InForce(ctx)
+	if err != nil {
+		return reply{}, err
+	}
+	name, err := nameFor(f, r)
+	if err != nil {
+		return reply{}, &membership.Refusal{Kind: membership.Denied, Reason: err.Error()}
+	}
+	m, err := powers.Store.Admit(ctx, r.Token, name, r.MachineID, l.peer().RawSubjectPublicKeyInfo, f.Node(name).Roles...)
+	if err != nil {
+		return reply{}, err
+	}
+	assignment, err := powers.Config.Pull(ctx, m, settings.Report{})
 	if err != nil {
 		return reply{}, err
 	}
@@ -123,6 +145,23 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	}
 	certificate, err1 := authority.Sign(identity.Request(m.Name), l.peer().PublicKey)
 	proof, err2 := contact.Prove(l.ConnectionState(), contact.Node, secret, authority.Bundle())
-	return reply{Proof: proof, Update: new(s.Book.View().Whole()),
-		Welcome: &welcome{pki.CertificatesPEM(certificate), authority.Bundle(), s.Identity.Owner, s.Identity.Cluster}}, errors.Join(err1, err2)
+	return reply{Proof: proof, Update: new(s.Book.View().Whole()), Settings: assignment,
+		Welcome: &welcome{m.Name, pki.CertificatesPEM(certificate), authority.Bundle(), s.Identity.Owner, s.Identity.Cluster.Fixed()}}, errors.Join(err1, err2)
+}
+
+func nameFor(f *config.File, r request) (string, error) {
+	claimed, err := f.Claim(r.Hardware)
+	name := cmp.Or(claimed, r.Name)
+	switch {
+	case err != nil:
+		return "", err
+	case name != r.Name && !r.Unnamed:
+		return "", fmt.Errorf("its seed names this machine %.63s, and a Node document claims it as %s", r.Name, claimed)
+	case claimed == "" && f.Node(name).Match != config.Machine{}:
+		return "", fmt.Errorf("the Node document of %s claims another machine", name)
+	// A node's name goes into a server's certificate, from the same authority as the apiserver's.
+	case slices.ContainsFunc(f.Cluster.Kubernetes.ExtraSANs, func(san string) bool { return strings.EqualFold(san, name) }):
+		return "", fmt.Errorf("the name %s is reserved for the cluster's own servers", name)
+	}
+	return name, nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // maxLeads is how many addresses can wait to be tried.
@@ -133,4 +134,10 @@ func (n *Node) Secrets(ctx context.Context) (*pki.Secrets, error) {
 func (n *Node) Credentials(ctx context.Context, keys credentials.Keys) (*credentials.Grant, error) {
 	answer, err := n.ask(ctx, request{Call: callCredentials, Keys: keys}, func(r reply) bool { return r.Credentials != nil })
 	return answer.Credentials, err
+}
+
+// Settings fetches the node's part of the configuration.
+func (n *Node) Settings(ctx context.Context, r settings.Report) (*settings.Assignment, error) {
+	answer, err := n.ask(ctx, request{Call: callSettings, Report: r}, func(r reply) bool { return r.Settings != nil })
+	return answer.Settings, err
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/rollout"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 func must[T any](value T, err error) T {
@@ -51,7 +53,8 @@ func startController(t testing.TB) controller {
 	}
 	key, etcd := must(pki.ParseLeaf(id.Credential)), etcdtest.Alone(t).Dial()
 	book := membership.NewBook(id.Name, key, membership.FirstRoster(id, key))
-	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets.ClusterKey, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))}}
+	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets.ClusterKey, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))},
+		must(rollout.Open(t.Context(), etcd, book, secrets.ClusterKey, s.File())), settings.Names{LeafLifetime: time.Hour}}
 	server := &Server{must(NewNode(id, book, "boot")), func() Powers { return powers }}
 	listener := must(server.Listen(t.Context(), "127.0.0.1:0"))
 	c := controller{server, etcd, netip.MustParseAddrPort(listener.Addr().String())}
@@ -66,7 +69,7 @@ func startController(t testing.TB) controller {
 }
 
 func (c controller) token(t testing.TB, uses int) token.Token {
-	made, secret, err := c.Powers().Store.CreateToken(t.Context(), []string{config.Worker}, time.Hour, uses)
+	made, secret, err := c.Powers().Store.CreateToken(t.Context(), []string{config.Worker}, "", time.Hour, uses)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,11 +78,11 @@ func (c controller) token(t testing.TB, uses int) token.Token {
 
 func joinAs(ctx context.Context, controller netip.AddrPort, text, name string, address netip.Addr) (*Node, error) {
 	key := must(pki.SelfSigned(identity.Request(name)))
-	id, roster, err := Join(ctx, controller.String(), text, identity.Identity{Name: name, Credential: must(key.PEM())})
+	a, err := Join(ctx, controller.String(), text, identity.Identity{Name: name, Credential: must(key.PEM())}, config.Hardware{}, false)
 	if err != nil {
 		return nil, err
 	}
-	n := must(NewNode(id, membership.NewBook(name, key, roster), "boot"))
+	n := must(NewNode(a.Identity, membership.NewBook(name, key, a.Roster), "boot"))
 	n.Port = controller.Port()
 	n.Book.MoveTo(membership.Place{Address: address})
 	return n, nil

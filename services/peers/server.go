@@ -20,16 +20,22 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/rollout"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // maxUnknown is how many connections may be open that have not yet shown to be a member's.
 const maxUnknown = 256
 
+var errNoQuorum = errors.New("that controller is not part of a quorum")
+
 // Powers are what a node has only as a controller. Each may be missing.
 type Powers struct {
-	Seat  *identity.Seat
-	Store *membership.Store
-	PKI   pki.PKI
+	Seat   *identity.Seat
+	Store  *membership.Store
+	PKI    pki.PKI
+	Config *rollout.Store
+	Names  settings.Names
 }
 
 // A Server answers other nodes.
@@ -47,7 +53,7 @@ func (s *Server) Listen(ctx context.Context, address string) (net.Listener, erro
 // Serve answers until ctx ends, and then closes the listener.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	context.AfterFunc(ctx, func() { listener.Close() })
-	settings := &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, ClientAuth: tls.RequireAnyClientCert, SessionTicketsDisabled: true,
+	secure := &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, ClientAuth: tls.RequireAnyClientCert, SessionTicketsDisabled: true,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate() }}
 	var answering sync.WaitGroup
 	defer answering.Wait()
@@ -61,7 +67,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 		}
 		answering.Go(func() {
 			defer known()
-			s.answer(ctx, newLine(tls.Server(conn, settings), maxRequest, s.Identity.Cluster.Slowdown), known)
+			s.answer(ctx, newLine(tls.Server(conn, secure), maxRequest, s.Identity.Cluster.Slowdown), known)
 		})
 	}
 }
@@ -121,6 +127,8 @@ func (s *Server) answer(ctx context.Context, l line, known func()) {
 		answer.Secrets, err = s.secrets(l, r)
 	case callCredentials:
 		answer.Credentials, err = s.credentials(l, r)
+	case callSettings:
+		answer.Settings, err = s.assignment(call, l, r)
 	default:
 		err = fmt.Errorf("there is no call %.32q", r.Call)
 	}
@@ -198,6 +206,18 @@ func (s *Server) secrets(l line, r request) (*pki.Secrets, error) {
 	return &seat.Secrets, nil
 }
 
+func (s *Server) assignment(ctx context.Context, l line, r request) (*settings.Assignment, error) {
+	m, err := s.member(l, r)
+	if err != nil {
+		return nil, err
+	}
+	store := s.Powers().Config
+	if store == nil {
+		return nil, errNoQuorum
+	}
+	return store.Pull(ctx, m, r.Report)
+}
+
 func (s *Server) credentials(l line, r request) (*credentials.Grant, error) {
 	m, err := s.member(l, r)
 	if err != nil {
@@ -211,16 +231,16 @@ func (s *Server) credentials(l line, r request) (*credentials.Grant, error) {
 		return nil, errors.New("that controller has not read the PKI yet")
 	}
 	addresses := append(s.Identity.NodeAddresses(m.Slot, l.from()), l.from())
-	return credentials.Sign(authorities[pki.Kubernetes], m.Name, m.KeyID(), addresses, r.Keys)
+	return credentials.Sign(authorities[pki.Kubernetes], m.Name, m.KeyID(), addresses, s.Powers().Names.LeafLifetime, r.Keys)
 }
 
 // checkAddress keeps a member from a certificate with which it could pose as another server.
 func (s *Server) checkAddress(name string, address netip.Addr) error {
-	v, id := s.Book.View(), s.Identity
+	v, id, names := s.Book.View(), s.Identity, s.Powers().Names
 	if own := v.Records[name]; own == nil || own.Address != address {
 		return fmt.Errorf("the call came from %s, which %s has not told to be its address", address, name)
 	}
-	taken := address == id.VirtualIP() || slices.Contains(id.Cluster.Kubernetes.ExtraSANs, address.String()) ||
+	taken := address.String() == names.VirtualIP || slices.Contains(names.ExtraSANs, address.String()) ||
 		ranges.Contain(slices.Concat(id.ServiceRanges(), id.ClusterPodRanges()), address)
 	for other, record := range v.Records {
 		taken = taken || record.Address == address && other != name && v.InTouch(other)

@@ -9,6 +9,8 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/rollout"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // Follower is the service "follower", which keeps the node in touch with the controllers.
@@ -26,19 +28,23 @@ func Follower(bootID string, self *graph.Value[*identity.Identity], book *graph.
 
 // API is the service "peer-api". It answers with no quorum, since that is how a quorum finds itself again.
 type API struct {
-	Node  *graph.Value[*Node]
-	Seat  *graph.Value[*identity.Seat]
-	Store *graph.Value[*membership.Store]
-	PKI   *graph.Value[pki.PKI]
+	Node   *graph.Value[*Node]
+	Seat   *graph.Value[*identity.Seat]
+	Store  *graph.Value[*membership.Store]
+	PKI    *graph.Value[pki.PKI]
+	Config *graph.Value[*rollout.Store]
+	Names  *graph.Value[settings.Names]
 }
 
 // Service returns the service.
 func (a API) Service() graph.Service {
-	return graph.Service{Name: "peer-api", Needs: graph.Keys(a.Node), Watches: graph.Keys(a.Seat, a.Store, a.PKI), Run: func(ctx context.Context) error {
+	return graph.Service{Name: "peer-api", Needs: graph.Keys(a.Node), Watches: graph.Keys(a.Seat, a.Store, a.PKI, a.Config, a.Names), Run: func(ctx context.Context) error {
 		s := &Server{a.Node.Get(ctx), func() (p Powers) {
 			p.Seat, _ = a.Seat.Peek(ctx)
 			p.Store, _ = a.Store.Peek(ctx)
 			p.PKI, _ = a.PKI.Peek(ctx)
+			p.Config, _ = a.Config.Peek(ctx)
+			p.Names, _ = a.Names.Peek(ctx)
 			return p
 		}}
 		listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))

@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 const (
@@ -38,6 +39,7 @@ const (
 	callKnock       = "knock"
 	callSecrets     = "secrets"
 	callCredentials = "credentials"
+	callSettings    = "settings"
 )
 
 type request struct {
@@ -50,24 +52,30 @@ type request struct {
 	Token     string `json:"token,omitempty"`
 	Proof     []byte `json:"proof,omitempty"`
 	MachineID string `json:"machineID,omitempty"`
+	// Hardware is for a Node document to claim. Unnamed says that the name is only made up.
+	Hardware config.Hardware `json:"hardware,omitzero"`
+	Unnamed  bool            `json:"unnamed,omitempty"`
 
 	Records []*membership.Record `json:"records,omitempty"`
 	Keys    credentials.Keys     `json:"keys,omitempty"`
+	Report  settings.Report      `json:"report,omitzero"`
 }
 
 type reply struct {
 	Refusal *membership.Refusal `json:"refusal,omitempty"`
 	Error   string              `json:"error,omitempty"`
 
-	Proof       []byte             `json:"proof,omitempty"`
-	Welcome     *welcome           `json:"welcome,omitempty"`
-	Update      *membership.Update `json:"update,omitempty"`
-	Secrets     *pki.Secrets       `json:"secrets,omitempty"`
-	Credentials *credentials.Grant `json:"credentials,omitempty"`
+	Proof       []byte               `json:"proof,omitempty"`
+	Welcome     *welcome             `json:"welcome,omitempty"`
+	Update      *membership.Update   `json:"update,omitempty"`
+	Secrets     *pki.Secrets         `json:"secrets,omitempty"`
+	Credentials *credentials.Grant   `json:"credentials,omitempty"`
+	Settings    *settings.Assignment `json:"settings,omitempty"`
 }
 
 // A welcome is the rest of a new member's identity. The certificates are in PEM.
 type welcome struct {
+	Name        string         `json:"name"`
 	Certificate []byte         `json:"certificate"`
 	Trust       []byte         `json:"trust"`
 	Owner       seed.Owner     `json:"owner"`

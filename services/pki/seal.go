@@ -3,6 +3,7 @@ package pki
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/x509"
@@ -24,6 +25,13 @@ func NewClusterKey() ClusterKey {
 func (k ClusterKey) ID() string {
 	sum := sha256.Sum256(append([]byte("keelson cluster key\x00"), k...))
 	return hex.EncodeToString(sum[:8])
+}
+
+// Digest returns a hash that only a holder of the key can make.
+func (k ClusterKey) Digest(purpose string, data []byte) []byte {
+	mac := hmac.New(sha256.New, k)
+	mac.Write(append([]byte(purpose+"\x00"), data...))
+	return mac.Sum(nil)
 }
 
 func (k ClusterKey) aead() (cipher.AEAD, error) {

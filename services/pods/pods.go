@@ -15,8 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelson-os/keelson/services/graph"
@@ -43,7 +41,7 @@ func Service(book *graph.Value[*membership.Book], duties graph.Key, containerd *
 		if !up || !errors.Is(context.Cause(ctx), graph.ErrShutdown) && book.Get(ctx).View().Refusal() == "" {
 			return nil
 		}
-		conn, err := grpc.NewClient("unix://"+string(socket), grpc.WithTransportCredentials(insecure.NewCredentials()))
+		conn, err := socket.CRI()
 		if err != nil {
 			return err
 		}

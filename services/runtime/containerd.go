@@ -13,11 +13,13 @@ import (
 	serverconfig "github.com/containerd/containerd/v2/cmd/containerd/server/config"
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/pelletier/go-toml/v2"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
 
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/services/idle"
+	"github.com/keelson-os/keelson/services/metrics/offer"
 	"github.com/keelson-os/keelson/services/process"
 )
 
@@ -67,6 +69,9 @@ func Main() {
 	process.Main(func(ctx context.Context, link *process.Link[ready, begin], first begin) error {
 		logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
 		go idle.Follow(ctx, idle.Heap)
+		if err := offer.Serve(ctx, prometheus.DefaultGatherer, "containerd_", "grpc_server_"); err != nil {
+			return err
+		}
 		containerd, err := start(ctx, first.CNI)
 		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)

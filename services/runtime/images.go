@@ -11,6 +11,8 @@ import (
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"github.com/containerd/platforms"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 )
 
 const (
@@ -31,6 +33,11 @@ type Image struct {
 
 func (s Socket) dial() (*containerd.Client, error) {
 	return containerd.New(string(s), containerd.WithDefaultNamespace("k8s.io"), containerd.WithDefaultPlatform(platforms.Default()))
+}
+
+// CRI returns a connection for that API. The caller closes it.
+func (s Socket) CRI() (*grpc.ClientConn, error) {
+	return grpc.NewClient("unix://"+string(s), grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
 
 // Import loads and unpacks the named images in an archive.

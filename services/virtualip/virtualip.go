@@ -9,14 +9,14 @@ import (
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // Service is the service "virtual-ip".
-func Service(self *graph.Value[*identity.Identity], book *graph.Value[*membership.Book], address *graph.Value[netip.Addr], seat graph.Key) graph.Service {
-	return graph.Service{Name: "virtual-ip", Needs: graph.Keys(self, book, address, seat), Run: func(ctx context.Context) (err error) {
-		virtual := self.Get(ctx).VirtualIP()
+func Service(names *graph.Value[settings.Names], book *graph.Value[*membership.Book], address *graph.Value[netip.Addr], seat graph.Key) graph.Service {
+	return graph.Service{Name: "virtual-ip", Needs: graph.Keys(names, book, address, seat), Run: func(ctx context.Context) (err error) {
+		virtual, _ := netip.ParseAddr(names.Get(ctx).VirtualIP) // invalid if there is none
 		if graph.Ready(ctx); !virtual.IsValid() {
 			graph.Describe(ctx, "none is configured")
 			return nil

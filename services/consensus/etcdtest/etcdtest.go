@@ -47,7 +47,7 @@ func New(t testing.TB) *Cluster {
 	c := &Cluster{t: t, dir: t.TempDir(), host: fmt.Sprintf("127.%d.%d.1", 200+rand.N(50), rand.N(256)), members: map[string]*Member{}}
 	var err error
 	if c.authority, err = pki.NewAuthority("etcd"); err == nil {
-		c.leaf, err = c.authority.Issue(pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1"}, Client: true})
+		c.leaf, err = c.authority.Issue(pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1", "etcd.keelson.test"}, Client: true})
 	}
 	if err == nil {
 		err = errors.Join(credentials.WriteLeaf(filepath.Join(c.dir, "leaf"), c.authority, c.leaf), credentials.WriteBundle(filepath.Join(c.dir, "roots"), c.authority))
@@ -97,6 +97,15 @@ func (m *Member) Start(peers ...string) {
 	})
 	m.stop = func() { cancel(); running.Wait() }
 	m.cluster.t.Cleanup(m.stop)
+}
+
+// Access returns what another client needs: the member's address, and in PEM its authority and a certificate with its key.
+func (m *Member) Access() (address string, authority, credential []byte) {
+	credential, err := m.cluster.leaf.PEM()
+	if err != nil {
+		m.cluster.t.Fatal(err)
+	}
+	return m.config.ClientAddress, m.cluster.authority.Bundle(), credential
 }
 
 // Stop ends the member. Its data stays.

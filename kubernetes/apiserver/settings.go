@@ -1,0 +1,92 @@
+package apiserver
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// flags collects arguments. It leaves out those that are empty.
+type flags struct {
+	args []string
+	err  error
+}
+
+func (f *flags) set(name, value string) {
+	if value != "" {
+		f.args = append(f.args, "--"+name+"="+value)
+	}
+}
+
+func (f *flags) file(name, content string) {
+	if content != "" {
+		path, err := component.File(name, []byte(content))
+		f.set(name, path)
+		f.err = errors.Join(f.err, err)
+	}
+}
+
+// configured returns the arguments that follow from the operator's fields.
+func configured(node link.Config, ownEtcd string) ([]string, error) {
+	f, c := &flags{}, node.Kubernetes.ControlPlane
+	f.set("service-node-port-range", c.NodePortRange)
+	issuers := slices.Clone(c.ServiceAccountIssuers)
+	if usual := "https://kubernetes.default.svc." + node.ClusterDomain; !slices.Contains(issuers, usual) {
+		issuers = append(issuers, usual)
+	}
+	for _, issuer := range issuers {
+		f.set("service-account-issuer", issuer)
+	}
+	f.admission(c.Admission)
+	if o := c.OIDC; o != nil {
+		f.set("oidc-issuer-url", o.Issuer)
+		f.set("oidc-client-id", o.ClientID)
+		f.file("oidc-ca-file", o.Authorities)
+		f.set("oidc-username-claim", o.UsernameClaim)
+		f.set("oidc-groups-claim", o.GroupsClaim)
+		// Without a prefix, the provider could name Kubernetes' own users and groups.
+		f.set("oidc-username-prefix", cmp.Or(o.UsernamePrefix, "oidc:"))
+		if o.GroupsPrefix != "-" {
+			f.set("oidc-groups-prefix", cmp.Or(o.GroupsPrefix, "oidc:"))
+		}
+	}
+	if e := c.Etcd; e != nil {
+		f.set("etcd-servers", strings.Join(e.Endpoints, ","))
+		f.file("etcd-cafile", e.Authorities)
+		f.file("etcd-certfile", e.Certificate)
+		f.file("etcd-keyfile", string(e.Key))
+	} else {
+		f.set("etcd-servers", ownEtcd)
+		f.set("etcd-cafile", node.Credentials.Bundle(pki.Etcd))
+		f.set("etcd-certfile", node.Credentials.Leaf(credentials.APIServerToEtcd))
+		f.set("etcd-keyfile", node.Credentials.Leaf(credentials.APIServerToEtcd))
+	}
+	return f.args, f.err
+}
+
+func (f *flags) admission(a config.Admission) {
+	f.set("enable-admission-plugins", strings.Join(append([]string{"NodeRestriction"}, a.Enable...), ","))
+	f.set("disable-admission-plugins", strings.Join(a.Disable, ","))
+	type plugin struct {
+		Name          string        `json:"name"`
+		Configuration config.Object `json:"configuration"`
+	}
+	var plugins []plugin
+	for _, name := range slices.Sorted(maps.Keys(a.Configuration)) {
+		plugins = append(plugins, plugin{name, a.Configuration[name]})
+	}
+	if list, err := json.Marshal(plugins); err != nil {
+		f.err = errors.Join(f.err, err)
+	} else if len(plugins) > 0 {
+		f.file("admission-control-config-file", `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": `+string(list)+"}")
+	}
+}

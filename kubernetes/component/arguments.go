@@ -1,0 +1,52 @@
+package component
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// Parse applies command-line arguments to a component's options. Flags, unlike the fields behind them, are
+// stable from one release of Kubernetes to the next. Each of the operator's takes the place of ours of its name.
+func Parse(sets cliflag.NamedFlagSets, ours []string, operators map[string]string) error {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	for _, set := range sets.FlagSets {
+		flags.AddFlagSet(set)
+	}
+	args := slices.DeleteFunc(slices.Clone(ours), func(arg string) bool {
+		name, _, _ := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
+		_, replaced := operators[name]
+		return replaced
+	})
+	for _, name := range slices.Sorted(maps.Keys(operators)) {
+		args = append(args, "--"+name+"="+operators[name])
+	}
+	return flags.Parse(args)
+}
+
+func writeFiles(node link.Config) error {
+	errs := []error{os.RemoveAll(config.FilesDir), os.RemoveAll(layout.KubeSettings)}
+	for name, content := range node.AllFiles() {
+		errs = append(errs, durable.WriteFile(config.FilesDir+name, []byte(content), 0o600))
+	}
+	return errors.Join(errs...)
+}
+
+// File returns the path of a new file, for a setting that upstream takes in no other way.
+func File(name string, content []byte) (string, error) {
+	path := filepath.Join(layout.KubeSettings, name)
+	return path, durable.WriteFile(path, content, 0o600)
+}

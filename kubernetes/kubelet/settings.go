@@ -1,0 +1,49 @@
+package kubelet
+
+import (
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/kubelet/config/v1beta1"
+	"k8s.io/kubernetes/cmd/kubelet/app/options"
+	"k8s.io/kubernetes/pkg/kubelet/apis/config/scheme"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/link"
+)
+
+// overlay puts the operator's settings over ours.
+func overlay(server *options.KubeletServer, node link.Config) error {
+	server.ProviderID = node.ProviderID
+	if node.ExternalCloud {
+		server.CloudProvider = "external"
+	}
+	for _, t := range node.Taints {
+		server.RegisterWithTaints = append(server.RegisterWithTaints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	var sets cliflag.NamedFlagSets
+	server.KubeletFlags.AddFlags(sets.FlagSet("kubelet"))
+	if err := component.Parse(sets, nil, node.KubeletArgs); err != nil || len(node.Kubelet) == 0 {
+		return err
+	}
+	kinds, _, err := scheme.NewSchemeAndCodecs()
+	if err != nil {
+		return err
+	}
+	var external v1beta1.KubeletConfiguration
+	if err := kinds.Convert(&server.KubeletConfiguration, &external, nil); err != nil {
+		return err
+	}
+	// The copy keeps maps that upstream shares from being written to.
+	merged := external.DeepCopy()
+	fields, err := json.Marshal(node.Kubelet)
+	if err == nil {
+		err = json.Unmarshal(fields, merged)
+	}
+	if err != nil {
+		return fmt.Errorf("the kubelet's configuration: %w", err)
+	}
+	return kinds.Convert(merged, &server.KubeletConfiguration, nil)
+}

@@ -1,0 +1,38 @@
+package nodeapi
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+// advise says what to do about a service that is a root cause.
+func advise(node string, s graph.Status) string {
+	command := func(text string) string {
+		if node != "" {
+			text = "--node " + node + " " + text
+		}
+		return `"keelson ` + text + `"`
+	}
+	switch {
+	case s.State == graph.Starting && s.Detail == "" && s.LastError == "", s.State == graph.Stopping:
+		return "wait; if it lasts, read " + command("logs "+s.Name)
+	case s.Name == "network" || s.Name == "address":
+		return "check the cable, the DHCP server and the node's network settings against " + command("inspect links")
+	case s.Name == "state" || s.Name == "data" || s.Name == "partitions":
+		return "nothing has been reformatted; check the disk with " + command("logs kernel")
+	case s.Name == "identity":
+		return "see the machine's console, and check its seed or token"
+	case s.Name == "config" && strings.HasPrefix(s.Detail, "trying"):
+		return `wait; "keelson config history" follows the rollout`
+	case s.Name == "config" && strings.HasPrefix(s.Detail, "it undid"):
+		return `mend the cause, and apply a new revision`
+	case s.Name == "config" || s.Name == "relay" || strings.Contains(s.Detail, "no quorum"):
+		return `bring back the controllers that "keelson nodes list" shows as disconnected`
+	case s.Name == "node":
+		return fmt.Sprintf(`read %s, and "keelson kubectl describe node %s"`, command("logs kubelet --severity warn"), node)
+	default:
+		return "read " + command("logs "+s.Name)
+	}
+}

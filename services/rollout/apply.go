@@ -1,0 +1,196 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pmezard/go-difflib/difflib"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/network/ranges"
+	"github.com/keelson-os/keelson/services/membership"
+)
+
+// A Change is asked for.
+type Change struct {
+	// Text is a file, and Name is for its errors. Without one, the change goes back to the revision To, or with 0 to the one before.
+	Name string
+	Text []byte
+	To   int64
+	// Base, unless it is 0, must be the revision in force.
+	Base   int64
+	DryRun bool
+}
+
+// An Outcome is what a change does.
+type Outcome struct {
+	// Revision is the new one. It is 0 for a dry run, and when nothing differs.
+	Base, Revision int64
+	Difference     string
+	Effects        []Effect
+}
+
+// An Effect is on one node.
+type Effect struct {
+	Node     string
+	Disturbs []string
+	// Addresses are its static ones from then on.
+	Addresses []string
+}
+
+// mark is keyed, so that it does not help to guess a password.
+func (s *Store) mark(secret config.Secret) config.Secret {
+	return config.Mark(s.key.Digest("configuration", []byte(secret)))
+}
+
+func (s *Store) hidden(f *config.File) *config.File {
+	f = f.Clone()
+	f.MapSecrets(s.mark)
+	return f
+}
+
+// Get returns a revision with its secrets hidden; with 0, the one in force.
+func (s *Store) Get(ctx context.Context, number int64) (*config.File, int64, error) {
+	h, err := s.Head(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	number = cmp.Or(number, h.Base)
+	f, err := s.file(ctx, number)
+	if err != nil {
+		return nil, 0, err
+	}
+	return s.hidden(f), number, nil
+}
+
+// reveal puts back each secret that a mark stands for, from the newest revision that has it.
+func (s *Store) reveal(ctx context.Context, h Head, f *config.File) error {
+	var missing []string
+	for _, r := range slices.Backward(h.History) {
+		old, err := s.file(ctx, r.Number)
+		if err != nil {
+			return err
+		}
+		known := map[string]config.Secret{}
+		old.Clone().MapSecrets(func(secret config.Secret) config.Secret { known[string(s.mark(secret))] = secret; return secret })
+		missing = nil
+		f.MapSecrets(func(secret config.Secret) config.Secret {
+			mark := strings.TrimSpace(string(secret))
+			if secret.Hidden() && known[mark] == "" {
+				missing = append(missing, mark)
+			}
+			return cmp.Or(known[mark], secret)
+		})
+		if missing == nil {
+			return nil
+		}
+	}
+	return refuse(membership.Invalid, "this cluster holds no secret for %.200s; write the secret itself", strings.Join(missing, ", "))
+}
+
+func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, error) {
+	if c.Text == nil {
+		for _, r := range slices.Backward(h.History) {
+			if c.To == 0 && r.State == Applied && r.Number < h.Base {
+				c.To = r.Number
+			}
+		}
+		if c.To == 0 {
+			return nil, refuse(membership.NotFound, "there is no revision before %d", h.Base)
+		}
+		return s.file(ctx, c.To)
+	}
+	f, err := config.Parse(c.Name, c.Text)
+	if err != nil {
+		return nil, refuse(membership.Invalid, "%v", err)
+	}
+	base, err := s.file(ctx, h.Base)
+	if err != nil {
+		return nil, err
+	}
+	f.Cluster.Slowdown = cmp.Or(f.Cluster.Slowdown, base.Cluster.Slowdown) // "keelson up" may have set it
+	f.SetDefaults()
+	if err := s.reveal(ctx, h, f); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(f.Validate(), f.Cluster.CheckChange(&base.Cluster), checkMembers(s.book.View(), f)); err != nil {
+		return nil, refuse(membership.Invalid, "%s: %v", c.Name, err)
+	}
+	return f, nil
+}
+
+func checkMembers(v membership.View, f *config.File) (faults error) {
+	for _, m := range v.Where(func(m *membership.Member) bool { return !m.Leaving }) {
+		own := f.Node(m.Name)
+		if len(own.Roles) > 0 && !slices.Equal(own.Roles, m.Roles) {
+			faults = errors.Join(faults, fmt.Errorf(`the roles of %s are %s; change them first, with "keelson nodes roles"`, m.Name, strings.Join(m.Roles, " and ")))
+		}
+		if _, known := f.Cluster.Groups[m.Group]; !known && m.Group != "" && own.Group == "" {
+			faults = errors.Join(faults, fmt.Errorf("the token of %s put it in the group %s, which is missing", m.Name, m.Group))
+		}
+		if slices.Contains(f.Cluster.Kubernetes.ExtraSANs, m.Name) && !m.Has(config.Controller) {
+			faults = errors.Join(faults, fmt.Errorf("%s is a worker's name, and cannot be among the extraSANs", m.Name))
+		}
+		if r := v.Records[m.Name]; r != nil && r.Address.String() == f.Cluster.Kubernetes.VirtualIP {
+			faults = errors.Join(faults, fmt.Errorf("the virtual IP is the address of %s", m.Name))
+		}
+	}
+	return faults
+}
+
+// Apply begins the rollout of a change.
+func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
+	h, err := s.Head(ctx)
+	switch {
+	case err != nil:
+		return Outcome{}, err
+	case h.Target != 0:
+		return Outcome{}, refuse(membership.Denied, `revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
+	case c.Base != 0 && c.Base != h.Base:
+		return Outcome{}, refuse(membership.Denied, "revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
+	}
+	base, err1 := s.file(ctx, h.Base)
+	f, err2 := s.wanted(ctx, h, c)
+	if err := cmp.Or(err1, err2); err != nil {
+		return Outcome{}, err
+	}
+	out, number := Outcome{Base: h.Base}, h.newest().Number+1
+	put, err1 := s.putFile(number, f)
+	if out.Difference, err2 = s.difference(base, f); cmp.Or(err1, err2) != nil || out.Difference == "" {
+		return out, cmp.Or(err1, err2)
+	}
+	for _, m := range s.book.View().Where((*membership.Member).Accepted) {
+		if services := disturbs(base, f, m); len(services) > 0 {
+			out.Effects = append(out.Effects, Effect{m.Name, services, ranges.Strings(f.Node(m.Name).Network.Addresses())})
+		}
+	}
+	if c.DryRun {
+		return out, nil
+	}
+	ops := []clientv3.Op{put, clientv3.OpDelete(reportsPrefix, clientv3.WithPrefix())}
+	if len(h.History) > kept {
+		oldest := slices.IndexFunc(h.History, func(r Revision) bool { return r.Number != h.Base })
+		ops, h.History = append(ops, clientv3.OpDelete(fileKey(h.History[oldest].Number))), slices.Delete(h.History, oldest, oldest+1)
+	}
+	h.Target, h.History = number, append(h.History, Revision{Number: number, Time: time.Now(), State: RollingOut})
+	if first, err := s.commit(ctx, h, ops...); err != nil || !first {
+		return out, cmp.Or(err, refuse(membership.Denied, "somebody else is changing the configuration; this change was not applied"))
+	}
+	out.Revision = number
+	return out, nil
+}
+
+func (s *Store) difference(from, to *config.File) (string, error) {
+	a, err1 := s.hidden(from).YAML()
+	b, err2 := s.hidden(to).YAML()
+	if err := errors.Join(err1, err2); err != nil {
+		return "", err
+	}
+	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: slices.Collect(strings.Lines(string(a))), B: slices.Collect(strings.Lines(string(b))), Context: 3})
+}

@@ -1,0 +1,175 @@
+// Package settings is the part of the configuration that is in force on one node.
+//
+// The node keeps the last that proved good as a "keelson-settings" document, and boots with that.
+// One that is on trial is only in memory, so a power cut undoes it.
+package settings
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// An Assignment is all that one node is told of one revision. Each part is a value of the graph.
+type Assignment struct {
+	// Revision is 0 until the node has had one from etcd.
+	Revision   int64          `json:"revision"`
+	Network    Network        `json:"network"`
+	Kernel     Kernel         `json:"kernel"`
+	Kubernetes Kubernetes     `json:"kubernetes"`
+	Proxy      Proxy          `json:"proxy"`
+	Names      Names          `json:"names"`
+	Time       config.Time    `json:"time"`
+	Registries Registries     `json:"registries,omitempty"`
+	Logs       config.Logs    `json:"logs"`
+	Metrics    config.Metrics `json:"metrics"`
+	// Taints are for a Node that is being registered. From then on the lead controller keeps them.
+	Taints []config.Taint `json:"taints,omitempty"`
+}
+
+// Registries are by their hosts.
+type Registries map[string]config.Registry
+
+// Network is the links, and the subnet that picks the node's address.
+type Network struct {
+	config.Network
+	Subnet string `json:"subnet,omitempty"`
+}
+
+// Kernel is what is set in it.
+type Kernel struct {
+	Sysctls map[string]string `json:"sysctls,omitempty"`
+	Modules []string          `json:"modules,omitempty"`
+}
+
+// Names are what certificates are made of.
+type Names struct {
+	VirtualIP    string        `json:"virtualIP,omitempty"`
+	ExtraSANs    []string      `json:"extraSANs,omitempty"`
+	LeafLifetime time.Duration `json:"leafLifetime"`
+}
+
+// Kubernetes is what that process is started with.
+type Kubernetes struct {
+	FeatureGates      map[string]bool          `json:"featureGates,omitempty"`
+	LoadBalancerCIDRs []string                 `json:"loadBalancerCIDRs,omitempty"`
+	Kubelet           config.Object            `json:"kubelet,omitempty"`
+	KubeletArgs       map[string]string        `json:"kubeletArgs,omitempty"`
+	ExternalCloud     bool                     `json:"externalCloud,omitempty"`
+	ProviderID        string                   `json:"providerID,omitempty"`
+	Files             map[string]config.Secret `json:"files,omitempty"`
+	// ControlPlane is nil on a worker, which must not learn its secrets.
+	ControlPlane *ControlPlane `json:"controlPlane,omitempty"`
+}
+
+// ControlPlane is for a controller's components.
+type ControlPlane struct {
+	NodePortRange         string                   `json:"nodePortRange"`
+	Admission             config.Admission         `json:"admission"`
+	OIDC                  *config.OIDC             `json:"oidc,omitempty"`
+	ServiceAccountIssuers []string                 `json:"serviceAccountIssuers,omitempty"`
+	Args                  config.ExtraArgs         `json:"args"`
+	Etcd                  *config.Etcd             `json:"etcd,omitempty"`
+	Files                 map[string]config.Secret `json:"files,omitempty"`
+}
+
+// Proxy is the HTTP proxy, with all of its exceptions. It is empty if there is none.
+type Proxy config.HTTPProxy
+
+// Environment returns the variables that have a process use the proxy, but not for the further hosts and ranges.
+func (p Proxy) Environment(further ...string) []string {
+	u, err := url.Parse(p.URL)
+	if err != nil || p.URL == "" {
+		return nil
+	}
+	if p.Username != "" {
+		u.User = url.UserPassword(p.Username, string(p.Password))
+	}
+	return []string{"HTTP_PROXY=" + u.String(), "HTTPS_PROXY=" + u.String(), "NO_PROXY=" + strings.Join(slices.Concat(p.Except, further), ",")}
+}
+
+// A Recipient is a node, as far as its assignment depends on it.
+type Recipient struct {
+	Name, Group string
+	Controller  bool
+}
+
+// Assign returns a node's part of a configuration whose defaults are set.
+func Assign(f *config.File, revision int64, to Recipient) Assignment {
+	s, k := f.Settings(to.Name, to.Group), f.Cluster.Kubernetes
+	a := Assignment{
+		Revision: revision, Network: Network{s.Network, k.NodeSubnet}, Kernel: Kernel{s.Sysctls, s.Modules},
+		Names: Names{LeafLifetime: time.Duration(f.Cluster.PKI.LeafLifetime), VirtualIP: k.VirtualIP, ExtraSANs: k.ExtraSANs},
+		Time:  s.Time, Registries: s.Registries, Logs: s.Logs, Metrics: f.Cluster.Metrics, Taints: s.Taints,
+		Kubernetes: Kubernetes{FeatureGates: k.FeatureGates, LoadBalancerCIDRs: k.LoadBalancerCIDRs, Kubelet: s.Kubelet, KubeletArgs: k.ExtraArgs.Kubelet,
+			ExternalCloud: s.CloudProvider == "external", ProviderID: f.Node(to.Name).ProviderID, Files: map[string]config.Secret{}},
+	}
+	for _, name := range config.NamedFiles(string(encode(a.Kubernetes))) {
+		a.Kubernetes.Files[name] = k.Files[name]
+	}
+	if to.Controller {
+		a.Kubernetes.ControlPlane = &ControlPlane{k.NodePortRange, k.Admission, k.OIDC, k.ServiceAccountIssuers, k.ExtraArgs, k.Etcd, k.Files}
+	}
+	if s.HTTPProxy.URL != "" {
+		a.Proxy = Proxy(s.HTTPProxy)
+		a.Proxy.Except = slices.DeleteFunc(slices.Concat(s.HTTPProxy.Except, k.PodCIDRs, k.ServiceCIDRs, k.LoadBalancerCIDRs,
+			[]string{".svc", "." + k.ClusterDomain, layout.APIServerAlias, layout.MemberDomain, k.NodeSubnet}), func(entry string) bool { return entry == "" })
+	}
+	return a
+}
+
+func encode[T any](part T) []byte {
+	data, _ := json.Marshal(part) // no part of an assignment can fail
+	return data
+}
+
+// same takes no notice of whether an empty list is nil.
+func same[T any](a, b T) bool { return bytes.Equal(encode(a), encode(b)) }
+
+// The services that a change can disturb.
+const (
+	NetworkService    = "network"
+	KernelService     = "tuning"
+	ContainerdService = "containerd"
+	KubernetesService = "kubernetes"
+)
+
+// Disturbs names the services that are restarted or set up again, when a takes the place of old. With none it needs no trial.
+func (a Assignment) Disturbs(old Assignment) (services []string) {
+	add := func(name string, unchanged bool) {
+		if !unchanged {
+			services = append(services, name)
+		}
+	}
+	add(NetworkService, same(a.Network, old.Network))
+	add(KernelService, same(a.Kernel, old.Kernel))
+	add(ContainerdService, same(a.Proxy, old.Proxy))
+	add(KubernetesService, same(a.Proxy, old.Proxy) && same(a.Kubernetes, old.Kubernetes))
+	return services
+}
+
+// Secrets returns those that the assignment holds.
+func (a Assignment) Secrets() []config.Secret {
+	all := []config.Secret{a.Proxy.Password, a.Logs.Authorization, a.Metrics.Token}
+	for _, r := range a.Registries {
+		all = append(all, r.Password)
+	}
+	for _, content := range a.Kubernetes.AllFiles() {
+		all = append(all, content)
+	}
+	return all
+}
+
+// AllFiles returns those that the node is to have.
+func (k Kubernetes) AllFiles() map[string]config.Secret {
+	if k.ControlPlane != nil {
+		return k.ControlPlane.Files
+	}
+	return k.Files
+}

@@ -1,0 +1,141 @@
+package settings
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// A Report is how far a node has come.
+type Report struct {
+	// Revision is the last that proved good, and Trying the one on trial, or 0.
+	Revision int64 `json:"revision"`
+	Trying   int64 `json:"trying,omitempty"`
+	// Undone is one that failed its trial, for the reason in Cause. It is not tried again.
+	Undone int64  `json:"undone,omitempty"`
+	Cause  string `json:"cause,omitempty"`
+	// Settled is set by the controller that takes the report: Revision is what the node is to have.
+	Settled bool `json:"settled,omitempty"`
+}
+
+type stored struct {
+	Good   Assignment `json:"good"`
+	Report Report     `json:"report"`
+	// Founding is kept on a cluster's first node until etcd holds it.
+	Founding *config.File `json:"founding,omitempty"`
+}
+
+var format = durable.Format[stored]{Name: "keelson-settings", Version: 1}
+
+// Found saves the settings of a cluster's first node.
+func Found(name string, f *config.File) error {
+	return format.Save(layout.Settings, founding(name, f))
+}
+
+func founding(name string, f *config.File) stored {
+	return stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), Founding: f}
+}
+
+// Join saves the settings of a node that has just joined, but for the network, which gets a trial later.
+func Join(a Assignment) error {
+	a.Revision, a.Network.Network = 0, config.Network{}
+	return format.Save(layout.Settings, stored{Good: a})
+}
+
+// A Holder puts assignments in force.
+type Holder struct {
+	path    string
+	publish func(Assignment)
+
+	mu      sync.Mutex
+	saved   stored
+	current Assignment
+}
+
+// Open publishes the last good assignment. A node of a release that kept none has its whole configuration in its identity.
+func Open(path, name string, fromIdentity config.Cluster, publish func(Assignment)) (*Holder, error) {
+	s, err := format.Load(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		s, err = founding(name, &config.File{Cluster: fromIdentity}), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.Report.Trying != 0 {
+		s.Report = Report{Revision: s.Good.Revision, Undone: s.Report.Trying, Cause: "the node restarted before the change had proved good"}
+	}
+	publish(s.Good)
+	return &Holder{path: path, publish: publish, saved: s, current: s.Good}, nil
+}
+
+// Current returns what is in force, which may be on trial.
+func (h *Holder) Current() Assignment {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.current
+}
+
+// Report says how far the node has come.
+func (h *Holder) Report() Report {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.saved.Report
+}
+
+// Founding returns the configuration to begin with, if etcd has none.
+func (h *Holder) Founding() *config.File {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.saved.Founding
+}
+
+// change saves first, so that nothing is in force which a power cut could make the node forget.
+func (h *Holder) change(edit func(s *stored) Assignment) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := h.saved
+	a := edit(&s)
+	if !same(s, h.saved) {
+		if err := format.Save(h.path, s); err != nil {
+			return err
+		}
+	}
+	h.saved, h.current = s, a
+	h.publish(a)
+	return nil
+}
+
+// Try puts an assignment in force until [Holder.Keep], [Holder.Undo] or the next boot.
+func (h *Holder) Try(a Assignment) error {
+	return h.change(func(s *stored) Assignment { s.Report.Trying = a.Revision; return a })
+}
+
+// Keep makes an assignment the good one.
+func (h *Holder) Keep(a Assignment) error {
+	return h.change(func(s *stored) Assignment {
+		r := Report{Revision: a.Revision}
+		if a.Revision == s.Good.Revision { // the cluster has gone back to it, and the cause is still of interest
+			r.Undone, r.Cause = s.Report.Undone, s.Report.Cause
+		}
+		*s = stored{Good: a, Report: r}
+		return a
+	})
+}
+
+// Serve gives the node the control plane's settings, or takes them away. That follows its roles, and gets no trial.
+func (h *Holder) Serve(c *ControlPlane) error {
+	return h.change(func(s *stored) Assignment { s.Good.Kubernetes.ControlPlane = c; return s.Good })
+}
+
+// Undo goes back to the good assignment. It needs no disk, which says as much already.
+func (h *Holder) Undo(cause string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.saved.Report, h.current = Report{Revision: h.saved.Good.Revision, Undone: h.saved.Report.Trying, Cause: cause}, h.saved.Good
+	h.publish(h.current)
+	return format.Save(h.path, h.saved)
+}

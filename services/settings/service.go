@@ -1,0 +1,85 @@
+package settings
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/logs"
+)
+
+// Values are the parts of the assignment in force. Each is provided again only when it changes.
+type Values struct {
+	Holder     *graph.Value[*Holder]
+	Network    *graph.Value[uplink.Plan]
+	Kernel     *graph.Value[Kernel]
+	Kubernetes *graph.Value[Kubernetes]
+	Proxy      *graph.Value[Proxy]
+	Names      *graph.Value[Names]
+	Time       *graph.Value[config.Time]
+	Registries *graph.Value[Registries]
+	Logs       *graph.Value[config.Logs]
+	Metrics    *graph.Value[config.Metrics]
+}
+
+// NewValues returns the values for one graph.
+func NewValues() Values {
+	return Values{
+		graph.NewValue[*Holder]("the settings"), graph.NewValue[uplink.Plan]("the network's plan"), graph.NewValue[Kernel]("the kernel's settings"),
+		graph.NewValue[Kubernetes]("Kubernetes' settings"), graph.NewValue[Proxy]("the HTTP proxy"), graph.NewValue[Names]("the apiserver's names"),
+		graph.NewValue[config.Time]("the time servers"), graph.NewValue[Registries]("the registries"),
+		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"),
+	}
+}
+
+// Service is the service "settings". It only watches the identity, since a machine needs a network to get one.
+func (v Values) Service(self *graph.Value[*identity.Identity], store *logs.Store) graph.Service {
+	opened := false
+	return graph.Service{Name: "settings", Watches: graph.Keys(self),
+		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics),
+		Run: func(ctx context.Context) error {
+			if !opened {
+				v.Network.Provide(ctx, uplink.Plan{})
+			}
+			id, err := self.Wait(ctx)
+			if err != nil {
+				return err
+			}
+			holder, err := Open(layout.Settings, id.Name, id.Cluster, v.publisher(ctx, store))
+			if err == nil {
+				opened = true
+				v.Holder.Provide(ctx, holder)
+			}
+			return err
+		}}
+}
+
+func (v Values) publisher(ctx context.Context, store *logs.Store) func(Assignment) {
+	shown := map[graph.Key]string{}
+	return func(a Assignment) {
+		for _, secret := range a.Secrets() {
+			store.Hide(string(secret))
+		}
+		subnet, _ := netip.ParsePrefix(a.Network.Subnet) // invalid if there is none
+		provide(ctx, shown, v.Network, uplink.Plan{Network: a.Network.Network, Subnet: subnet, Known: true})
+		provide(ctx, shown, v.Kernel, a.Kernel)
+		provide(ctx, shown, v.Kubernetes, a.Kubernetes)
+		provide(ctx, shown, v.Proxy, a.Proxy)
+		provide(ctx, shown, v.Names, a.Names)
+		provide(ctx, shown, v.Time, a.Time)
+		provide(ctx, shown, v.Registries, a.Registries)
+		provide(ctx, shown, v.Logs, a.Logs)
+		provide(ctx, shown, v.Metrics, a.Metrics)
+	}
+}
+
+func provide[T any](ctx context.Context, shown map[graph.Key]string, value *graph.Value[T], content T) {
+	if text := string(encode(content)); shown[value] != text {
+		shown[value] = text
+		value.Provide(ctx, content)
+	}
+}
