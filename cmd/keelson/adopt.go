@@ -41,7 +41,7 @@ func (c *cli) adopt() *cobra.Command {
 			return err
 		}
 		if node.Secret = args[1]; roles == nil {
-			err = c.found(ctx, node, settings)
+			node, err = c.found(ctx, node, settings)
 		} else {
 			err = c.join(ctx, node, roles)
 		}
@@ -58,24 +58,34 @@ func (c *cli) adopt() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) found(ctx context.Context, node home.Node, settings config.Cluster) error {
+// found returns where the node is from then on.
+func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) (home.Node, error) {
 	unlock, err := c.home.Lock()
 	if err != nil {
-		return err
+		return node, err
 	}
 	defer unlock()
 	if _, err := c.home.Cluster(); err == nil {
-		return fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, home.Variable)
+		return node, fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, home.Variable)
 	} else if !errors.Is(err, home.ErrNoCluster) {
-		return err
+		return node, err
 	}
+	settings.SetDefaults()
 	if _, err := c.home.Owner(); err != nil {
-		return err
+		return node, err
 	}
 	if err := c.give(ctx, node, func() ([]byte, error) { return c.foundingSeed(node.Name, rand.Text(), settings) }); err != nil {
-		return err
+		return node, err
 	}
-	return c.home.Save(home.Cluster{Secret: node.Secret, Nodes: []home.Node{node}})
+	// The node leaves its leased address at once, for a static one.
+	host, _, _ := net.SplitHostPort(node.NodeAPI)
+	for _, address := range settings.Node(node.Name).Network.Addresses() {
+		if net.ParseIP(host) != nil && !node.Forwarded() && address.Is4() {
+			node = node.At(address.String())
+			break
+		}
+	}
+	return node, c.home.Save(home.Cluster{Secret: node.Secret, Nodes: []home.Node{node}})
 }
 
 func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {
@@ -84,7 +94,7 @@ func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {
 		if _, err := c.member(ctx, node.Name); err == nil {
 			return nil, fmt.Errorf(`the name %s is taken; if that machine is gone, run "keelson nodes remove %[1]s"`, node.Name)
 		}
-		invitation, err := c.invite(ctx, roles, invitationTTL, 1)
+		invitation, err := c.invite(ctx, roles, "", invitationTTL, 1)
 		if err != nil {
 			return nil, err
 		}

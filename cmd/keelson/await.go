@@ -135,10 +135,8 @@ func (w *watch) dueForList() bool {
 }
 
 func (w *watch) hangUp() {
-	if w.session != nil {
-		w.session.Close()
-		w.session = nil
-	}
+	w.session.hangUp()
+	w.session = nil
 }
 
 func (w *watch) checkFailures(services []*nodev1.Service) error {

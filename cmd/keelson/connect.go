@@ -35,6 +35,13 @@ func (s *session) Close() error {
 	return s.Client.Close()
 }
 
+// hangUp takes nil too.
+func (s *session) hangUp() {
+	if s != nil {
+		s.Close()
+	}
+}
+
 // bounded gives use a deadline.
 func bounded(use func(context.Context, *session) error) func(context.Context, *session) error {
 	return func(ctx context.Context, s *session) error {

@@ -69,7 +69,7 @@ func (c *cli) grow(ctx context.Context, o upOptions, local *qemu.Cluster, first 
 			return fmt.Errorf(`%s has no machine, and is still a member; run "keelson nodes remove %[1]s" first`, name)
 		}
 		role, _, _ := strings.Cut(name, "-")
-		invitation, err := c.invite(ctx, []string{role, config.Worker}, invitationTTL, 1)
+		invitation, err := c.invite(ctx, []string{role, config.Worker}, "", invitationTTL, 1)
 		if err != nil {
 			return err
 		}

@@ -21,9 +21,11 @@ var version = "dev"
 
 // cli holds what all commands share.
 type cli struct {
-	home home.Home
-	node string
-	yes  bool
+	// top holds the contexts, and home is the one that is used.
+	top, home home.Home
+	context   string
+	node      string
+	yes       bool
 }
 
 func main() {
@@ -33,6 +35,9 @@ func main() {
 	err := c.root().ExecuteContext(ctx)
 	if err == nil {
 		return
+	}
+	if exit, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(exit))
 	}
 	if ctx.Err() != nil {
 		err = errors.New("interrupted")
@@ -49,14 +54,15 @@ func (c *cli) root() *cobra.Command {
 		Use: "keelson", Short: "Start local Keelson clusters and manage Keelson nodes",
 		Long:         "Start local Keelson clusters and manage Keelson nodes.\n\nState is kept in $" + home.Variable + ", or else in your configuration folder.",
 		SilenceUsage: true, SilenceErrors: true, TraverseChildren: true,
-		PersistentPreRunE: func(*cobra.Command, []string) (err error) {
-			c.home, err = home.Find()
-			return err
-		},
+		PersistentPreRunE: func(*cobra.Command, []string) error { return c.openHome() },
 	}
 	root.PersistentFlags().StringVar(&c.node, "node", "", "the node to act on")
 	root.PersistentFlags().BoolVarP(&c.yes, "yes", "y", false, "do not ask before destroying something")
-	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
+	root.PersistentFlags().StringVar(&c.context, "context", "", "the cluster to act on; also $"+contextVariable)
+	_ = errors.Join(root.RegisterFlagCompletionFunc("node", c.completeNodes), root.RegisterFlagCompletionFunc("context", c.completeContexts)) // the flags are there
+	defer addExamples(root)
+	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
+		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
 		c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
 }
 

@@ -2,67 +2,97 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/keelson-os/keelson/printable"
 )
 
 // A format is the value of -o.
-type format string
+type format struct {
+	chosen  string
+	allowed []string
+}
 
-func (f *format) String() string { return string(*f) }
+func (f *format) String() string { return f.chosen }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(text string) error {
-	if text != "table" && text != "json" {
-		return errors.New("use table or json")
+	if !slices.Contains(f.allowed, text) {
+		return errors.New("use " + strings.Join(f.allowed, " or "))
 	}
-	*f = format(text)
+	f.chosen = text
 	return nil
+}
+
+// formatFlag adds -o. The first is the default.
+func formatFlag(cmd *cobra.Command, allowed ...string) *format {
+	f := &format{allowed[0], allowed}
+	cmd.Flags().VarP(f, "output", "o", strings.Join(allowed, " or "))
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp)) // the flag is there
+	return f
+}
+
+// printJSON escapes the control characters that JSON itself lets through.
+func printJSON[Row any](rows []Row) error {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(orEmpty(rows)); err != nil {
+		return err
+	}
+	_, err := os.Stdout.WriteString(printable.JSON(text.String()))
+	return err
+}
+
+// printText prints lines that a node may have had a hand in.
+func printText(text string) {
+	for line := range strings.Lines(text) {
+		fmt.Println(printable.Line(strings.TrimSuffix(line, "\n")))
+	}
 }
 
 // report makes a command that prints rows, as a table or as a JSON array. Rows
 // that come with an error are still printed.
 func report[Row interface{ cells() []string }](use, short, header string, fetch func(ctx context.Context, args []string) ([]Row, error)) *cobra.Command {
-	output := format("table")
+	var output *format
 	cmd := command(use, short, func(ctx context.Context, args []string) error {
 		rows, err := fetch(ctx, args)
 		if err != nil && len(rows) == 0 {
 			return err
 		}
-		if output == "json" {
-			encoder := json.NewEncoder(os.Stdout)
-			encoder.SetIndent("", "  ")
-			encoder.SetEscapeHTML(false)
-			return errors.Join(err, encoder.Encode(orEmpty(rows)))
+		if output.chosen == "json" {
+			return errors.Join(err, printJSON(rows))
 		}
-		return errors.Join(err, printTable(header, rows))
+		return errors.Join(err, writeTable(os.Stdout, header, rows))
 	})
-	cmd.Flags().VarP(&output, "output", "o", "table or json")
+	output = formatFlag(cmd, "table", "json")
 	return cmd
 }
 
 // annotated is a row that has more to say below the table.
 type annotated interface{ notes() []string }
 
-func printTable[Row interface{ cells() []string }](header string, rows []Row) error {
-	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+func writeTable[Row interface{ cells() []string }](out io.Writer, header string, rows []Row) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, strings.ReplaceAll(header, " ", "\t"))
 	var notes []string
 	for _, row := range rows {
 		cells := row.cells()
 		for i, cell := range cells {
-			cells[i] = printable.Line(strings.Join(strings.Fields(cell), " "))
+			cells[i] = printable.Line(strings.NewReplacer("\n", " ", "\t", " ").Replace(cell))
 		}
 		fmt.Fprintln(w, strings.Join(cells, "\t"))
 		if a, ok := interface{ cells() []string }(row).(annotated); ok {
@@ -76,6 +106,16 @@ func printTable[Row interface{ cells() []string }](header string, rows []Row) er
 		fmt.Fprintln(w, printable.Line(note))
 	}
 	return w.Flush()
+}
+
+func orDash(text string) string { return cmp.Or(text, "-") }
+
+func size(bytes int64) string {
+	value, unit := float64(bytes), 0
+	for ; value >= 1024 && unit < 4; unit++ {
+		value /= 1024
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + []string{"", "Ki", "Mi", "Gi", "Ti"}[unit]
 }
 
 // orEmpty keeps a list from being null in JSON.
@@ -102,7 +142,7 @@ func (c *cli) confirm(ctx context.Context, consequence string) error {
 	if c.yes {
 		return nil
 	}
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	if !isTerminal(os.Stdin) {
 		return fmt.Errorf("this %s; pass --yes to go ahead", consequence)
 	}
 	fmt.Fprintf(os.Stderr, "This %s. Go ahead? [y/N] ", consequence)

@@ -3,9 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -13,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/printable"
 )
 
 type serviceRow struct {
@@ -42,20 +39,48 @@ func (r serviceRow) cells() []string {
 	return []string{r.Name, r.State, brief(r.age), pid, strconv.Itoa(int(r.Restarts)), remark}
 }
 
+const servicesHeader = "SERVICE STATE FOR PID RESTARTS REMARK"
+
+func listServices(ctx context.Context, s *session) (rows []serviceRow, err error) {
+	reply, err := s.ListServices(ctx, &nodev1.ListServicesRequest{})
+	for _, x := range reply.GetServices() {
+		since := x.GetSince().AsTime()
+		rows = append(rows, serviceRow{x.GetName(), x.GetState(), orEmpty(x.GetNeeds()), orEmpty(x.GetWatches()), x.GetPid(), x.GetRestarts(),
+			since, x.GetLastError(), x.GetDetail(), x.GetCause(), s.status.GetTime().AsTime().Sub(since)})
+	}
+	return rows, err
+}
+
+func (c *cli) listServices(ctx context.Context) (rows []serviceRow, err error) {
+	err = c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
+		rows, err = listServices(ctx, s)
+		return err
+	}))
+	return rows, err
+}
+
 func (c *cli) services() *cobra.Command {
-	cmd := report("services", "Show a node's services, and the root cause for each that does not run", "SERVICE STATE FOR PID RESTARTS REMARK", func(ctx context.Context, _ []string) (rows []serviceRow, err error) {
-		err = c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.ListServices(ctx, &nodev1.ListServicesRequest{})
-			for _, x := range reply.GetServices() {
-				since := x.GetSince().AsTime()
-				rows = append(rows, serviceRow{x.GetName(), x.GetState(), orEmpty(x.GetNeeds()), orEmpty(x.GetWatches()), x.GetPid(), x.GetRestarts(),
-					since, x.GetLastError(), x.GetDetail(), x.GetCause(), s.status.GetTime().AsTime().Sub(since)})
-			}
+	var output *format
+	cmd := command("services", "Show a node's services, and the root cause for each that does not run", func(ctx context.Context, _ []string) error {
+		switch rows, err := c.listServices(ctx); {
+		case err != nil:
 			return err
-		}))
-		return rows, err
+		case output.chosen == "json":
+			return printJSON(rows)
+		case output.chosen == "dot":
+			writeDOT(os.Stdout, rows)
+			return nil
+		case output.chosen == "tree":
+			return writeTable(os.Stdout, servicesHeader, tree(rows))
+		default:
+			return writeTable(os.Stdout, servicesHeader, rows)
+		}
 	})
-	cmd.AddCommand(command("restart NAME", "Restart a service, and those that need it", func(ctx context.Context, args []string) error {
+	if output = formatFlag(cmd, "table", "tree", "dot", "json"); isTerminal(os.Stdout) {
+		output.chosen = "tree"
+		cmd.Flag("output").DefValue = "tree"
+	}
+	restart := command("restart NAME", "Restart a service, and those that need it", func(ctx context.Context, args []string) error {
 		return c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
 			_, err := s.RestartService(ctx, &nodev1.RestartServiceRequest{Name: args[0]})
 			if err == nil {
@@ -63,31 +88,8 @@ func (c *cli) services() *cobra.Command {
 			}
 			return err
 		}))
-	}))
-	return cmd
-}
-
-func (c *cli) logs() *cobra.Command {
-	var request nodev1.LogsRequest
-	cmd := command("logs SERVICE", `Print a service's log; "kernel" is the kernel's, and "init" tells of them all`, func(ctx context.Context, args []string) error {
-		request.Service = args[0]
-		return c.onNode(ctx, func(ctx context.Context, s *session) error {
-			stream, err := s.Logs(ctx, &request)
-			for err == nil {
-				var batch *nodev1.LogsResponse
-				batch, err = stream.Recv()
-				for _, e := range batch.GetEntries() {
-					fmt.Println(printable.Line(fmt.Sprintf("%s %-5s %s", e.GetTime().AsTime().Format("2006-01-02T15:04:05.000Z"), e.GetSeverity(), e.GetMessage())))
-				}
-			}
-			if errors.Is(err, io.EOF) || request.GetFollow() && ctx.Err() != nil {
-				return nil //nolint:nilerr // an interrupt is how following ends
-			}
-			return err
-		})
 	})
-	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on printing new lines")
-	cmd.Flags().BoolVar(&request.PreviousBoot, "previous-boot", false, "print the log of the boot before this one")
-	cmd.MarkFlagsMutuallyExclusive("follow", "previous-boot")
+	restart.ValidArgsFunction = c.completeServices
+	cmd.AddCommand(restart)
 	return cmd
 }

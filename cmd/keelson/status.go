@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	kubernetes "k8s.io/component-base/version"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 )
 
 type statusRow struct {
@@ -25,46 +26,103 @@ type statusRow struct {
 	UptimeSeconds     int64     `json:"uptimeSeconds"`
 	Time              time.Time `json:"time,omitzero"`
 	Problems          []string  `json:"problems"`
-	Warnings          []string  `json:"warnings"`
+	// Advice has what to do about each problem.
+	Advice   []string `json:"advice"`
+	Warnings []string `json:"warnings"`
+	// Etcd is leader, follower, down or empty.
+	Etcd                 string       `json:"etcd"`
+	Revision             int64        `json:"revision"`
+	CertificatesExpire   time.Time    `json:"certificatesExpire,omitzero"`
+	ClockSynchronised    bool         `json:"clockSynchronised"`
+	Load                 float64      `json:"load"`
+	MemoryBytes          int64        `json:"memoryBytes"`
+	AvailableMemoryBytes int64        `json:"availableMemoryBytes"`
+	Filesystems          []filesystem `json:"filesystems"`
+	// Addons are told by one controller.
+	Addons []addon `json:"addons"`
+}
+
+type filesystem struct {
+	Path      string `json:"path"`
+	SizeBytes int64  `json:"sizeBytes"`
+	FreeBytes int64  `json:"freeBytes"`
+}
+
+type addon struct {
+	Name string `json:"name"`
+	// State is applied, waiting or failed.
+	State  string `json:"state"`
+	Detail string `json:"detail"`
+}
+
+func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRow {
+	row := statusRow{
+		Name: name, State: "not-ready", Roles: orEmpty(s.GetRoles()), Addresses: orEmpty(s.GetAddresses()),
+		Version: s.GetVersion(), KubernetesVersion: s.GetKubernetesVersion(), MachineID: s.GetMachineId(), BootID: s.GetBootId(),
+		UptimeSeconds: s.GetUptime().GetSeconds(), Problems: orEmpty(s.GetProblems()), Advice: orEmpty(s.GetAdvice()), Warnings: orEmpty(s.GetWarnings()),
+		Etcd: s.GetEtcd(), Revision: s.GetRevision(), ClockSynchronised: s.GetClockSynchronised(),
+		Load: s.GetLoad(), MemoryBytes: s.GetMemoryBytes(), AvailableMemoryBytes: s.GetAvailableMemoryBytes(), Filesystems: []filesystem{}, Addons: []addon{},
+	}
+	if failure != nil {
+		row.State, row.Problems, row.Advice = "unreachable", []string{failure.Error()}, []string{"check its power and its network; its console says how it is"}
+	} else if row.Time = s.GetTime().AsTime(); s.GetReady() {
+		row.State = "ready"
+	}
+	if s.GetCertificatesExpire() != nil {
+		row.CertificatesExpire = s.GetCertificatesExpire().AsTime()
+	}
+	for _, m := range s.GetFilesystems() {
+		row.Filesystems = append(row.Filesystems, filesystem{m.GetPath(), m.GetSizeBytes(), m.GetFreeBytes()})
+	}
+	for _, a := range s.GetAddons() {
+		row.Addons = append(row.Addons, addon{a.GetName(), a.GetState(), a.GetDetail()})
+	}
+	return row
 }
 
 func (r statusRow) cells() []string {
 	if r.BootID == "" {
 		return []string{r.Name, r.State}
 	}
-	return []string{r.Name, r.State, cmp.Or(strings.Join(r.Roles, ","), "-"), strings.Join(r.Addresses, ","), r.Version, r.KubernetesVersion, brief(time.Duration(r.UptimeSeconds) * time.Second)}
+	var used []string
+	for _, f := range r.Filesystems {
+		used = append(used, fmt.Sprintf("%d%%", 100-100*f.FreeBytes/max(f.SizeBytes, 1)))
+	}
+	certificates := "-"
+	if !r.CertificatesExpire.IsZero() {
+		certificates = brief(r.CertificatesExpire.Sub(r.Time))
+	}
+	return []string{r.Name, r.State, orDash(strings.Join(r.Roles, ",")), orDash(strings.Join(r.Addresses, ",")), r.Version, r.KubernetesVersion, brief(time.Duration(r.UptimeSeconds) * time.Second),
+		orDash(r.Etcd), certificates, orDash(strings.Join(used, ",")), map[bool]string{true: "synced", false: "unsure"}[r.ClockSynchronised], fmt.Sprint(r.Revision)}
 }
 
 func (r statusRow) notes() (notes []string) {
-	for _, problem := range r.Problems {
-		notes = append(notes, r.Name+": problem: "+problem)
+	for i, problem := range r.Problems {
+		if notes = append(notes, r.Name+": problem: "+problem); i < len(r.Advice) {
+			notes = append(notes, "  to do: "+r.Advice[i])
+		}
 	}
 	for _, warning := range r.Warnings {
 		notes = append(notes, r.Name+": warning: "+warning)
 	}
+	for _, a := range r.Addons {
+		notes = append(notes, strings.TrimSuffix("add-on "+a.Name+": "+a.State+": "+a.Detail, ": "))
+	}
 	return notes
 }
 
-func (c *cli) status() *cobra.Command {
-	return report("status", "Show each node, and what is wrong with it", "NODE STATE ROLES ADDRESSES VERSION KUBERNETES UPTIME", func(ctx context.Context, _ []string) (rows []statusRow, err error) {
-		nodes, err := c.targets(ctx)
-		for i, answer := range c.askAll(ctx, nodes) {
-			node, s, failure := nodes[i], answer.status, answer.err
-			row := statusRow{
-				Name: node.Name, State: "not-ready", Roles: orEmpty(s.GetRoles()), Addresses: orEmpty(s.GetAddresses()),
-				Version: s.GetVersion(), KubernetesVersion: s.GetKubernetesVersion(), MachineID: s.GetMachineId(), BootID: s.GetBootId(),
-				UptimeSeconds: s.GetUptime().GetSeconds(), Problems: orEmpty(s.GetProblems()), Warnings: orEmpty(s.GetWarnings()),
-			}
-			if failure != nil {
-				row.State, row.Problems = "unreachable", []string{failure.Error()}
-				err = errors.Join(err, fmt.Errorf("%s is unreachable", node.Name))
-			} else if row.Time = s.GetTime().AsTime(); s.GetReady() {
-				row.State = "ready"
-			}
-			rows = append(rows, row)
+func (c *cli) listStatus(ctx context.Context, _ []string) (rows []statusRow, err error) {
+	nodes, err := c.targets(ctx)
+	for i, answer := range c.askAll(ctx, nodes) {
+		if rows = append(rows, newStatusRow(nodes[i].Name, answer.status, answer.err)); answer.err != nil {
+			err = errors.Join(err, fmt.Errorf("%s is unreachable", nodes[i].Name))
 		}
-		return rows, err
-	})
+	}
+	return rows, err
+}
+
+func (c *cli) status() *cobra.Command {
+	return report("status", "Show each node, what is wrong with it, and what to do", "NODE STATE ROLES ADDRESSES VERSION KUBERNETES UPTIME ETCD CERTS DISKS CLOCK CONFIG", c.listStatus)
 }
 
 type versionRow struct {

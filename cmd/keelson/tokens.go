@@ -25,15 +25,16 @@ type tokenRow struct {
 	Used    int32     `json:"used"`
 	Uses    int32     `json:"uses"`
 	Expires time.Time `json:"expires"`
+	Group   string    `json:"group"`
 }
 
 func (r tokenRow) cells() []string {
 	return []string{r.ID, r.State, strings.Join(r.Roles, ","), fmt.Sprintf("%d/%d", r.Used, r.Uses), r.Expires.Format(time.RFC3339)}
 }
 
-func (c *cli) invite(ctx context.Context, roles []string, ttl time.Duration, uses int32) (reply *nodev1.CreateTokenResponse, err error) {
+func (c *cli) invite(ctx context.Context, roles []string, group string, ttl time.Duration, uses int32) (reply *nodev1.CreateTokenResponse, err error) {
 	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-		reply, err = s.Cluster().CreateToken(ctx, &nodev1.CreateTokenRequest{Roles: roles, Ttl: durationpb.New(ttl), Uses: uses})
+		reply, err = s.Cluster().CreateToken(ctx, &nodev1.CreateTokenRequest{Roles: roles, Group: group, Ttl: durationpb.New(ttl), Uses: uses})
 		return err
 	}))
 	return reply, err
@@ -43,7 +44,7 @@ func (c *cli) listTokens(ctx context.Context, _ []string) (rows []tokenRow, err 
 	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
 		reply, err := s.Cluster().ListTokens(ctx, &nodev1.ListTokensRequest{})
 		for _, t := range reply.GetTokens() {
-			rows = append(rows, tokenRow{t.GetId(), t.GetState(), t.GetRoles(), t.GetUsed(), t.GetUses(), t.GetExpires().AsTime()})
+			rows = append(rows, tokenRow{t.GetId(), t.GetState(), t.GetRoles(), t.GetUsed(), t.GetUses(), t.GetExpires().AsTime(), t.GetGroup()})
 		}
 		return err
 	}))
@@ -69,7 +70,7 @@ func (c *cli) createToken() *cobra.Command {
 	var roles []string
 	var uses int32
 	var asSeed bool
-	var name string
+	var name, group string
 	ttl := invitationTTL
 	cmd := command("create", "Print a new token", func(ctx context.Context, _ []string) error {
 		if name = strings.ToLower(name); name != "" {
@@ -77,7 +78,7 @@ func (c *cli) createToken() *cobra.Command {
 				return err
 			}
 		}
-		invitation, err := c.invite(ctx, roles, ttl, uses)
+		invitation, err := c.invite(ctx, roles, strings.ToLower(group), ttl, uses)
 		text := []byte(invitation.GetText())
 		if err == nil && (asSeed || name != "") {
 			text, err = c.joiningSeed(name, rand.Text(), invitation)
@@ -90,6 +91,7 @@ func (c *cli) createToken() *cobra.Command {
 	cmd.Flags().StringSliceVar(&roles, "roles", []string{config.Worker}, "what a machine joins as: controller, worker or both")
 	cmd.Flags().Var((*duration)(&ttl), "ttl", "how long it works, up to 365d")
 	cmd.Flags().Int32Var(&uses, "uses", 1, "how many machines can join with it")
+	cmd.Flags().StringVar(&group, "group", "", "put the machines in this one of the configuration's groups")
 	cmd.Flags().BoolVar(&asSeed, "seed", false, "print a whole seed, for the file keelson-seed.json")
 	cmd.Flags().StringVar(&name, "name", "", "print a seed for a node with this name")
 	return cmd

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -104,7 +103,7 @@ func isolationIsAskedFor() (bool, error) {
 
 // bringUp leaves every machine turned on. Each step can be repeated, so a run
 // that was interrupted is finished by the next.
-func (c *cli) bringUp(ctx context.Context, o upOptions, settings config.Cluster) ([]*watch, error) {
+func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) ([]*watch, error) {
 	isolated, err := isolationIsAskedFor()
 	if err != nil {
 		return nil, err
@@ -128,7 +127,7 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings config.Cluster)
 		return nil, fmt.Errorf(`the machines cannot be reached, and "keelson down --delete" removes them: %w`, err)
 	}
 	if o.config != "" && cluster.Origin != origin(settings) {
-		return nil, fmt.Errorf(`the cluster was founded with another configuration than %s; "keelson down --delete" makes room for a new one`, o.config)
+		return nil, fmt.Errorf(`the cluster was founded with another configuration than %s; change it with "keelson config apply"`, o.config)
 	}
 	local.MemoryMiB = cmp.Or(o.memory, local.MemoryMiB)
 	watches := map[string]*watch{}
@@ -159,12 +158,15 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings config.Cluster)
 	return slices.SortedFunc(maps.Values(watches), func(a, b *watch) int { return cmp.Compare(a.machine.Host, b.machine.Host) }), err
 }
 
-func origin(settings config.Cluster) string {
-	encoded, _ := json.Marshal(settings) //nolint:errchkjson // strings and numbers
-	return fmt.Sprintf("%x", sha256.Sum256(encoded))
+func origin(settings *config.File) string {
+	hash := sha256.New()
+	for _, document := range settings.Documents() {
+		hash.Write(document)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-func (c *cli) create(ctx context.Context, o upOptions, settings config.Cluster) (*qemu.Cluster, error) {
+func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*qemu.Cluster, error) {
 	if old, err := c.home.Cluster(); err == nil && !old.Local {
 		return nil, fmt.Errorf("%s holds a cluster that is not local; set %s to another folder", c.home, home.Variable)
 	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
@@ -181,7 +183,7 @@ func (c *cli) create(ctx context.Context, o upOptions, settings config.Cluster) 
 	}
 	cluster := home.Cluster{Local: true, Secret: rand.Text(), Origin: origin(settings)}
 	if !accelerator.KVM {
-		settings.Slowdown = cmp.Or(settings.Slowdown, emulatedSlowdown)
+		settings.Cluster.Slowdown = cmp.Or(settings.Cluster.Slowdown, emulatedSlowdown)
 	}
 	progress("Making the keys and the disk of " + firstController)
 	seed, err := c.foundingSeed(firstController, cluster.Secret, settings)

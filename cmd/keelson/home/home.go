@@ -6,6 +6,8 @@
 //	keys/recovery.json  a "keelson-recovery-key" document: 32 random bytes
 //	accelerator.json    whether KVM works here
 //	local/              the machines of "keelson up": see package qemu
+//	contexts/NAME/      further homes
+//	context.json        a "keelson-context" document: the name of the current one
 //	cache/              kubectl's, which may be deleted
 package home
 

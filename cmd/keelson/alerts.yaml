@@ -1,0 +1,74 @@
+# For the job of "keelson metrics job".
+groups:
+  - name: keelson
+    rules:
+      - alert: KeelsonNodeDown
+        expr: up{job="keelson"} == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations: {summary: '{{ $labels.instance }} does not answer.'}
+      - alert: KeelsonNodeNotReady
+        expr: keelson_ready == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: '{{ $labels.instance }} is not ready; "keelson status" has the cause.'}
+      - alert: KeelsonServiceKeepsRestarting
+        expr: increase(keelson_service_restarts_total[30m]) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: '{{ $labels.service }} keeps restarting on {{ $labels.instance }}.'}
+      - alert: KeelsonCertificatesNotRenewed
+        expr: keelson_certificate_life_left_ratio < 0.4
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: '{{ $labels.instance }} has failed to renew its certificates.'}
+      - alert: KeelsonClockNotSynchronised
+        expr: keelson_clock_synchronised == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: '{{ $labels.instance }} reaches no time server.'}
+      - alert: KeelsonConfigurationBehind
+        expr: keelson_config_revision < on (job) group_left max by (job) (keelson_config_revision)
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: '{{ $labels.instance }} has not taken the newest configuration.'}
+      - alert: KeelsonAddonNotApplied
+        expr: keelson_addon_applied == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: 'The add-on {{ $labels.addon }} is not applied.'}
+      - alert: KeelsonEtcdHasNoLeader
+        expr: etcd_server_has_leader{job="keelson"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: 'etcd on {{ $labels.instance }} has no quorum.'}
+      - alert: KeelsonEtcdNearItsQuota
+        expr: etcd_mvcc_db_total_size_in_bytes{job="keelson"} / etcd_server_quota_backend_bytes > 0.8
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: 'etcd on {{ $labels.instance }} has used over 80% of its quota.'}
+      - alert: KeelsonEtcdDiskIsSlow
+        expr: histogram_quantile(0.99, rate(etcd_disk_wal_fsync_duration_seconds_bucket{job="keelson"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: 'The disk of {{ $labels.instance }} is too slow for etcd.'}
+      - alert: KeelsonAPIServerFails
+        expr: sum by (instance) (rate(apiserver_request_total{job="keelson",code=~"5.."}[5m])) / sum by (instance) (rate(apiserver_request_total{job="keelson"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: 'Over 5% of requests fail on {{ $labels.instance }}.'}
+      - alert: KeelsonDiskNearlyFull
+        expr: node_filesystem_avail_bytes{job="keelson"} / node_filesystem_size_bytes < 0.15
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: '{{ $labels.mountpoint }} on {{ $labels.instance }} is over 85% full.'}
+      - alert: KeelsonDiskReadOnly
+        expr: node_filesystem_readonly{job="keelson"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: '{{ $labels.mountpoint }} on {{ $labels.instance }} has become read-only.'}
+      - alert: KeelsonMemoryNearlyFull
+        expr: node_memory_MemAvailable_bytes{job="keelson"} / node_memory_MemTotal_bytes < 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: '{{ $labels.instance }} has under 5% of its memory left.'}
