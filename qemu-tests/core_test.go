@@ -43,6 +43,7 @@ func TestCoreNode(t *testing.T) {
 		{Name: "PodsAreConfined", Run: n.podsAreConfined},
 		{Name: "WebhookGuardsACustomResource", Run: n.webhookGuardsACustomResource},
 		{Name: "StrangersGetNothing", Run: n.strangersGetNothing},
+		{Name: "DebugsTheHost", Run: n.debugsTheHost},
 		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
 		{Name: "RecoversFromKillsAndLostLeases", Run: n.recoversFromKillsAndLostLeases},
 		{Name: "SurvivesAReboot", Run: n.survivesAReboot},

@@ -23,6 +23,7 @@ const controlSocket = "lan.sock"
 // An order is a line of JSON to the process that is the network. It answers with
 // a line that is empty or an error, and for Dial and Capture goes on with the data.
 type order struct {
+	Send      []byte `json:",omitempty"`
 	Reload    bool
 	Partition *[]int
 	Move      *[2]lan.Host
@@ -43,6 +44,9 @@ func (c *Cluster) Partition(side ...*Machine) error {
 func (c *Cluster) Move(m *Machine, to lan.Host) error {
 	return c.order(order{Move: &[2]lan.Host{m.Host, to}})
 }
+
+// Send puts an Ethernet frame on the network.
+func (c *Cluster) Send(frame []byte) error { return c.order(order{Send: frame}) }
 
 // Dial connects to an address on the virtual network, as a client there would.
 func (c *Cluster) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
@@ -157,6 +161,8 @@ func (s *switchboard) obey(ctx context.Context, conn net.Conn) {
 		s.network.Partition(side...)
 	case o.Move != nil:
 		s.network.Move(o.Move[0], o.Move[1])
+	case o.Send != nil:
+		s.network.Send(o.Send)
 	case o.Capture:
 		capturing, stop := context.WithCancel(ctx)
 		defer stop()

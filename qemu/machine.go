@@ -72,6 +72,7 @@ func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB 
 		return err
 	}
 	args = append(args, "-name", m.Name,
+		"-smbios", fmt.Sprintf("type=1,serial=%s,uuid=4b65656c-736f-4e00-8000-%012d", m.Name, m.Host),
 		"-drive", "if=pflash,format=raw,file="+variablesFile,
 		"-drive", "if=none,id=disk,format=raw,discard=unmap,file="+diskFile,
 		"-fw_cfg", "name="+seed.FirmwareItem+",file="+seedFile,

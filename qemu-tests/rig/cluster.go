@@ -4,6 +4,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -59,6 +60,15 @@ func New(t testing.TB, settings ...string) Cluster {
 		}
 	})
 	return c
+}
+
+// Add appends lines to the configuration that the cluster will be founded with.
+func (c Cluster) Add(t testing.TB, lines string) {
+	t.Helper()
+	text, err := os.ReadFile(c.config)
+	if err := errors.Join(err, os.WriteFile(c.config, append(text, lines...), 0o644)); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // Up returns the arguments that start the cluster.

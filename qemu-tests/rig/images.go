@@ -44,7 +44,7 @@ func Busybox(t testing.TB) container.Spec {
 	}
 	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(tree.Dir, "usr/bin/busybox"))}, Links: map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}}}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout") {
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec
@@ -80,24 +80,49 @@ func Archive(t testing.TB, spec container.Spec, reference string) string {
 	return path
 }
 
-// Serve runs a registry, until the test ends, on the network of the local cluster
-// in a home. It holds one image, under a name such as "agnhost:1".
-func Serve(t testing.TB, home string, spec container.Spec, reference string) {
+// Listen opens a TCP port of the gateway, until the test ends, on the network of the local cluster in a home.
+func Listen(t testing.TB, home string, port int) net.Listener {
+	t.Helper()
+	dir, err := os.Open(filepath.Join(home, "local", "gateway"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", fmt.Sprintf("/proc/self/fd/%d/%d.sock", dir.Fd(), port))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close(); dir.Close() })
+	return listener
+}
+
+// Handle serves HTTP at a listener until the test ends.
+func Handle(t testing.TB, listener net.Listener, handler http.Handler) {
+	server := &http.Server{Handler: handler}
+	go func() { _ = server.Serve(listener) }() // until it is closed
+	t.Cleanup(func() { server.Close() })
+}
+
+// NewRegistry returns one that holds one image, under names such as "agnhost:1".
+func NewRegistry(t testing.TB, spec container.Spec, references ...string) http.Handler {
 	t.Helper()
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	back := httptest.NewServer(handler)
 	defer back.Close()
-	tag, err1 := name.NewTag(back.Listener.Addr().String() + "/" + reference)
-	content, err2 := spec.Image()
-	dir, err3 := os.Open(filepath.Join(home, "local", "gateway"))
-	if err := errors.Join(err1, err2, err3); err != nil {
-		t.Fatal(err)
+	for _, reference := range references {
+		tag, err1 := name.NewTag(back.Listener.Addr().String() + "/" + reference)
+		content, err2 := spec.Image()
+		if err := errors.Join(err1, err2); err != nil {
+			t.Fatal(err)
+		}
+		if err := remote.Write(tag, content, remote.WithContext(t.Context())); err != nil {
+			t.Fatal(err)
+		}
 	}
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", fmt.Sprintf("/proc/self/fd/%d/5000.sock", dir.Fd()))
-	if err := errors.Join(err, remote.Write(tag, content, remote.WithContext(t.Context()))); err != nil {
-		t.Fatal(err)
-	}
-	front := &http.Server{Handler: handler}
-	go func() { _ = front.Serve(listener) }() // until it is closed
-	t.Cleanup(func() { front.Close(); dir.Close() })
+	return handler
+}
+
+// Serve runs such a registry as the mirror of [Registry].
+func Serve(t testing.TB, home string, spec container.Spec, reference string) {
+	t.Helper()
+	Handle(t, Listen(t, home, 5000), NewRegistry(t, spec, reference))
 }

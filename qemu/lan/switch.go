@@ -83,6 +83,13 @@ func (s *ports) separated(from mac, to *mac) bool {
 	return to != nil && from != gateway && *to != gateway && s.apart[from] != s.apart[*to]
 }
 
+// Send puts a frame on the network, as if from a card that is on no machine.
+func (l *LAN) Send(frame []byte) {
+	if len(frame) >= headerSize {
+		l.ports.deliver(nil, frame)
+	}
+}
+
 // Capture returns every frame from now on, until ctx ends. A reader that falls far behind misses some.
 func (l *LAN) Capture(ctx context.Context) <-chan []byte {
 	s, tap := &l.ports, make(port, 16*queueLength)

@@ -16,6 +16,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/layout"
@@ -29,6 +30,7 @@ import (
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 const (
@@ -68,7 +70,7 @@ func (s system) services() []graph.Service {
 	hardware := machine.NewValues()
 	var (
 		leases     = graph.NewValue[uplink.Leases]("leases")
-		subnet     = graph.NewValue[netip.Prefix]("subnet")
+		plan       = graph.NewValue[uplink.Plan]("plan")
 		network    = graph.NewValue[uplink.State]("network")
 		seed       = graph.NewValue[identity.Search]("seed")
 		names      = graph.NewValue[hosts.Names]("names")
@@ -80,12 +82,17 @@ func (s system) services() []graph.Service {
 		api        = graph.NewValue[struct{}]("the apiserver")
 	)
 	peers := graph.NewValue[hosts.Peers]("peers")
-	alone := graph.Service{Name: "peers", Provides: graph.Keys(peers), Run: func(ctx context.Context) error { peers.Provide(ctx, nil); return nil }}
+	alone := graph.Service{Name: "peers", Provides: graph.Keys(peers, plan), Run: func(ctx context.Context) error {
+		peers.Provide(ctx, nil)
+		plan.Provide(ctx, uplink.Plan{Known: true})
+		return nil
+	}}
 	all := append(s.Services(hardware, s.logs, power.NewSwitch()),
-		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, State: leases}.Service(),
-		uplink.Choose(leases, subnet, network, s.address),
+		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, Plan: plan, State: leases}.Service(),
+		uplink.Choose(leases, network, s.address),
 		s.Seed.Service(hardware.Devices, seed),
-		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges, Subnet: subnet}.Service(),
+		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges,
+			Founded: func(string, *config.File) error { return nil }}.Service(),
 		alone, hosts.Service(layout.Hosts, names, s.address, peers, resolvable),
 		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
 		s.run("etcd", etcd), s.await("http://127.0.0.1:2381/readyz", stored),
@@ -132,7 +139,7 @@ func (s system) prepare(ctx context.Context) error {
 	peer, err1 := roots[pki.Etcd].Issue(pki.Request{Name: id.Name, Hosts: []string{"127.0.0.1"}, Client: true})
 	// With this, the baseline is spared making roles for CoreDNS and the benchmark.
 	admin, err2 := roots[pki.Kubernetes].Issue(pki.Request{Name: "admin", Groups: []string{masters}, Client: true, Lifetime: 24 * time.Hour})
-	if err := errors.Join(err1, err2, dir.Synthesise(roots, id, s.address.Get(ctx))); err != nil {
+	if err := errors.Join(err1, err2, dir.Synthesise(roots, id, settings.Names{LeafLifetime: 24 * time.Hour}, s.address.Get(ctx))); err != nil {
 		return err
 	}
 	encoded, err := admin.PEM()
