@@ -115,7 +115,7 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) (
 	defer unlock()
 	local, err := qemu.Open(c.home.Path(localDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		local, err = c.create(ctx, o, settings)
+		local, err = c.create(ctx, o, settings.Clone())
 	} else if err == nil && o.image != "" && len(o.missing(local)) == 0 {
 		progress("The machines exist, and keep the image that they were made from.")
 	}
