@@ -62,6 +62,17 @@ func Adopt(ctx context.Context, address string, user tls.Certificate, code strin
 	return err
 }
 
+// Unverified returns the status of whoever answers, with nothing to show that it is a node of the caller's.
+// Check its authorities some other way before pinning them.
+func Unverified(ctx context.Context, address string, user tls.Certificate) (*nodev1.StatusResponse, error) {
+	c, _, err := dialStranger(ctx, address, user)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.Status(ctx, &nodev1.StatusRequest{})
+}
+
 // dialStranger makes one TLS connection to whoever answers. The client never
 // makes another, since a proof vouches for this connection alone.
 func dialStranger(ctx context.Context, address string, user tls.Certificate) (*Client, tls.ConnectionState, error) {

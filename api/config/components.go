@@ -67,6 +67,17 @@ type Etcd struct {
 	Key         Secret `json:"key,omitempty"`
 }
 
+// KMS is a key service that protects Secrets, in place of the cluster key.
+type KMS struct {
+	// Where it serves Kubernetes' KMS v2 API: `https://HOST:PORT`, or `unix:///PATH`. Whether there is one is fixed.
+	Endpoint string `json:"endpoint"`
+	// PEM certificates to trust for it, in place of the usual ones.
+	Authorities string `json:"authorities,omitempty"`
+	// The apiserver's certificate for it, in PEM.
+	Certificate string `json:"certificate,omitempty"`
+	Key         Secret `json:"key,omitempty"`
+}
+
 // Upstream is what the linked release of Kubernetes takes.
 type Upstream struct {
 	// Flags has, for each field of [ExtraArgs], the type of each flag. It is "" for one that is not the operator's to set.
@@ -101,6 +112,15 @@ func (k *Kubernetes) checkComponents(fault faults) {
 	}
 	if k.Etcd != nil {
 		k.Etcd.check(fault.in("etcd"))
+	}
+	if k.KMS != nil {
+		if !strings.HasPrefix(k.KMS.Endpoint, "unix:///") {
+			fault("kms.endpoint", checkURL(k.KMS.Endpoint, "https"))
+		}
+		checkClient(fault.in("kms"), k.KMS.Authorities, k.KMS.Certificate, k.KMS.Key)
+	}
+	if p := k.AuditPolicy; len(p) > 0 && (string(p["apiVersion"]) != `"audit.k8s.io/v1"` || string(p["kind"]) != `"Policy"` || p["rules"] == nil) {
+		fault("auditPolicy", errors.New("it must have the apiVersion audit.k8s.io/v1, the kind Policy, and rules"))
 	}
 	for _, name := range keys(k.Files) {
 		fault("files."+name, matches(name, `\w[\w.-]{0,99}`, "a file's name, without a folder"))
@@ -219,8 +239,12 @@ func (e *Etcd) check(fault faults) {
 	for i, endpoint := range e.Endpoints {
 		fault(item("endpoints", i), checkURL(endpoint, "https", "http"))
 	}
-	fault("authorities", checkAuthorities(e.Authorities))
-	if _, err := tls.X509KeyPair([]byte(e.Certificate), []byte(e.Key)); err != nil && e.Certificate+string(e.Key) != "" && !e.Key.Hidden() {
+	checkClient(fault, e.Authorities, e.Certificate, e.Key)
+}
+
+func checkClient(fault faults, authorities, certificate string, key Secret) {
+	fault("authorities", checkAuthorities(authorities))
+	if _, err := tls.X509KeyPair([]byte(certificate), []byte(key)); err != nil && certificate+string(key) != "" && !key.Hidden() {
 		fault("key", fmt.Errorf("it and the certificate are no pair: %w", err))
 	}
 }

@@ -45,6 +45,8 @@ type PKI struct {
 type Metrics struct {
 	// The bearer token that a scraper must show, of 20 or more characters. Without one the port is closed.
 	Token Secret `json:"token,omitempty"`
+	// Addresses and ranges that may reach the port, beside the cluster's nodes and pods.
+	From []string `json:"from,omitempty"`
 }
 
 // SetDefaults fills in every field that is not set.
@@ -90,6 +92,7 @@ func (c *Cluster) check(fault faults) {
 	if token := c.Metrics.Token; token != "" && !token.Hidden() && matches(string(token), `[!-~]{20,500}`, "") != nil {
 		fault("metrics.token", fmt.Errorf("has %d characters, and must have from 20 to 500, all of them ASCII and none a space", len(token)))
 	}
+	checkSources(fault.in("metrics"), c.Metrics.From)
 	c.Kubernetes.check(fault.in("kubernetes"))
 	c.Kubernetes.checkComponents(fault.in("kubernetes"))
 	Settings{Time: c.Time, Registries: c.Registries, Host: c.Host}.checkShared(fault, c)

@@ -194,5 +194,8 @@ func (c *Cluster) CheckChange(old *Cluster) error {
 	if (a.Etcd == nil) != (b.Etcd == nil) {
 		errs = append(errs, errors.New("kubernetes.etcd cannot be added or dropped once the cluster is founded, since no object would move"))
 	}
+	if (a.KMS == nil) != (b.KMS == nil) {
+		errs = append(errs, errors.New("kubernetes.kms cannot be added or dropped once the cluster is founded, since a controller could not read what the next one stores"))
+	}
 	return errors.Join(errs...)
 }

@@ -52,6 +52,11 @@ type Kubernetes struct {
 	// The content of files that flags and fields can name as `/run/keelson/files/NAME`. A worker gets only those that its kubelet names.
 	Files map[string]Secret `json:"files,omitempty"`
 	Etcd  *Etcd             `json:"etcd,omitempty"`
+	KMS   *KMS              `json:"kms,omitempty"`
+	// An `audit.k8s.io/v1` Policy, with its `apiVersion` and `kind`, in place of Keelson's.
+	AuditPolicy Object `json:"auditPolicy,omitempty"`
+	// `true` has each apiserver answer `/readyz` and `/livez` to callers without credentials, such as load balancers.
+	OpenHealthChecks bool `json:"openHealthChecks,omitempty"`
 	// Fields of upstream's KubeletConfiguration.
 	Kubelet Object `json:"kubelet,omitempty"`
 }

@@ -24,6 +24,9 @@ func (f *File) MapSecrets(change func(Secret) Secret) {
 	if c.Kubernetes.Etcd != nil {
 		c.Kubernetes.Etcd.Key.apply(change)
 	}
+	if c.Kubernetes.KMS != nil {
+		c.Kubernetes.KMS.Key.apply(change)
+	}
 	for name, content := range c.Kubernetes.Files {
 		content.apply(change)
 		c.Kubernetes.Files[name] = content

@@ -34,6 +34,7 @@ type Host struct {
 	Modules   []string  `json:"modules,omitzero"`
 	HTTPProxy HTTPProxy `json:"httpProxy,omitzero"`
 	Logs      Logs      `json:"logs,omitzero"`
+	Firewall  Firewall  `json:"firewall,omitzero"`
 }
 
 // A Taint keeps pods off a node.
@@ -123,6 +124,7 @@ func (s Settings) check(fault faults, c *Cluster) {
 	}
 	s.HTTPProxy.check(fault.in("httpProxy"))
 	s.Logs.check(fault.in("logs"))
+	s.Firewall.check(fault.in("firewall"))
 }
 
 func checkLabel(key, value string) error {

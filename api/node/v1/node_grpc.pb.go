@@ -35,6 +35,8 @@ const (
 	Node_Tunnel_FullMethodName                    = "/keelson.node.v1.Node/Tunnel"
 	Node_Locate_FullMethodName                    = "/keelson.node.v1.Node/Locate"
 	Node_ConfirmConfig_FullMethodName             = "/keelson.node.v1.Node/ConfirmConfig"
+	Node_ListCertificates_FullMethodName          = "/keelson.node.v1.Node/ListCertificates"
+	Node_ListUsers_FullMethodName                 = "/keelson.node.v1.Node/ListUsers"
 )
 
 // NodeClient is the client API for Node service.
@@ -42,7 +44,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Node manages one machine. It is served over mutual TLS, and a caller is
-// authorised by the key in its certificate.
+// authorised by the key in its certificate. docs/security.md has the role that each call needs.
 type NodeClient interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
 	// caller can pin the cluster's authority.
@@ -59,7 +61,7 @@ type NodeClient interface {
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
 	// Profile streams a profile of one of the node's processes, in pprof's format.
 	Profile(ctx context.Context, in *ProfileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ProfileResponse], error)
-	// IssueKubernetesCredential signs an administrator's certificate for the caller's key.
+	// IssueKubernetesCredential signs a certificate for a key, in the caller's name and the group of their role.
 	IssueKubernetesCredential(ctx context.Context, in *IssueKubernetesCredentialRequest, opts ...grpc.CallOption) (*IssueKubernetesCredentialResponse, error)
 	// ImportImages loads an OCI or Docker archive, plain or compressed.
 	ImportImages(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportImagesRequest, ImportImagesResponse], error)
@@ -77,6 +79,10 @@ type NodeClient interface {
 	Locate(ctx context.Context, in *LocateRequest, opts ...grpc.CallOption) (*LocateResponse, error)
 	// ConfirmConfig has a node that has no peers keep a change of its network. Call it on a connection made since.
 	ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest, opts ...grpc.CallOption) (*ConfirmConfigResponse, error)
+	// ListCertificates returns those that the node holds.
+	ListCertificates(ctx context.Context, in *ListCertificatesRequest, opts ...grpc.CallOption) (*ListCertificatesResponse, error)
+	// ListUsers returns the cluster's users, as this node knows them. It needs no quorum.
+	ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error)
 }
 
 type nodeClient struct {
@@ -271,12 +277,32 @@ func (c *nodeClient) ConfirmConfig(ctx context.Context, in *ConfirmConfigRequest
 	return out, nil
 }
 
+func (c *nodeClient) ListCertificates(ctx context.Context, in *ListCertificatesRequest, opts ...grpc.CallOption) (*ListCertificatesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListCertificatesResponse)
+	err := c.cc.Invoke(ctx, Node_ListCertificates_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts ...grpc.CallOption) (*ListUsersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListUsersResponse)
+	err := c.cc.Invoke(ctx, Node_ListUsers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // NodeServer is the server API for Node service.
 // All implementations must embed UnimplementedNodeServer
 // for forward compatibility.
 //
 // Node manages one machine. It is served over mutual TLS, and a caller is
-// authorised by the key in its certificate.
+// authorised by the key in its certificate. docs/security.md has the role that each call needs.
 type NodeServer interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
 	// caller can pin the cluster's authority.
@@ -293,7 +319,7 @@ type NodeServer interface {
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
 	// Profile streams a profile of one of the node's processes, in pprof's format.
 	Profile(*ProfileRequest, grpc.ServerStreamingServer[ProfileResponse]) error
-	// IssueKubernetesCredential signs an administrator's certificate for the caller's key.
+	// IssueKubernetesCredential signs a certificate for a key, in the caller's name and the group of their role.
 	IssueKubernetesCredential(context.Context, *IssueKubernetesCredentialRequest) (*IssueKubernetesCredentialResponse, error)
 	// ImportImages loads an OCI or Docker archive, plain or compressed.
 	ImportImages(grpc.ClientStreamingServer[ImportImagesRequest, ImportImagesResponse]) error
@@ -311,6 +337,10 @@ type NodeServer interface {
 	Locate(context.Context, *LocateRequest) (*LocateResponse, error)
 	// ConfirmConfig has a node that has no peers keep a change of its network. Call it on a connection made since.
 	ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error)
+	// ListCertificates returns those that the node holds.
+	ListCertificates(context.Context, *ListCertificatesRequest) (*ListCertificatesResponse, error)
+	// ListUsers returns the cluster's users, as this node knows them. It needs no quorum.
+	ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error)
 	mustEmbedUnimplementedNodeServer()
 }
 
@@ -368,6 +398,12 @@ func (UnimplementedNodeServer) Locate(context.Context, *LocateRequest) (*LocateR
 }
 func (UnimplementedNodeServer) ConfirmConfig(context.Context, *ConfirmConfigRequest) (*ConfirmConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ConfirmConfig not implemented")
+}
+func (UnimplementedNodeServer) ListCertificates(context.Context, *ListCertificatesRequest) (*ListCertificatesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCertificates not implemented")
+}
+func (UnimplementedNodeServer) ListUsers(context.Context, *ListUsersRequest) (*ListUsersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListUsers not implemented")
 }
 func (UnimplementedNodeServer) mustEmbedUnimplementedNodeServer() {}
 func (UnimplementedNodeServer) testEmbeddedByValue()              {}
@@ -642,6 +678,42 @@ func _Node_ConfirmConfig_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_ListCertificates_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCertificatesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ListCertificates(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ListCertificates_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ListCertificates(ctx, req.(*ListCertificatesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_ListUsers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListUsersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).ListUsers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_ListUsers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).ListUsers(ctx, req.(*ListUsersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Node_ServiceDesc is the grpc.ServiceDesc for Node service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -697,6 +769,14 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ConfirmConfig",
 			Handler:    _Node_ConfirmConfig_Handler,
 		},
+		{
+			MethodName: "ListCertificates",
+			Handler:    _Node_ListCertificates_Handler,
+		},
+		{
+			MethodName: "ListUsers",
+			Handler:    _Node_ListUsers_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -734,6 +814,9 @@ const (
 	Cluster_ApplyConfig_FullMethodName    = "/keelson.node.v1.Cluster/ApplyConfig"
 	Cluster_RollBackConfig_FullMethodName = "/keelson.node.v1.Cluster/RollBackConfig"
 	Cluster_ListRevisions_FullMethodName  = "/keelson.node.v1.Cluster/ListRevisions"
+	Cluster_AddUser_FullMethodName        = "/keelson.node.v1.Cluster/AddUser"
+	Cluster_RevokeUser_FullMethodName     = "/keelson.node.v1.Cluster/RevokeUser"
+	Cluster_RotateRoots_FullMethodName    = "/keelson.node.v1.Cluster/RotateRoots"
 )
 
 // ClusterClient is the client API for Cluster service.
@@ -760,6 +843,12 @@ type ClusterClient interface {
 	RollBackConfig(ctx context.Context, in *RollBackConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error)
 	// ListRevisions returns those that are kept, oldest first.
 	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
+	// AddUser lets a key in. The owner's recovery key may call this too, and Status.
+	AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*AddUserResponse, error)
+	// RevokeUser ends a user's access to every node's API and to Kubernetes, open streams included.
+	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
+	// RotateRoots begins a rotation. The cluster then carries it out; follow it with Status.
+	RotateRoots(ctx context.Context, in *RotateRootsRequest, opts ...grpc.CallOption) (*RotateRootsResponse, error)
 }
 
 type clusterClient struct {
@@ -860,6 +949,36 @@ func (c *clusterClient) ListRevisions(ctx context.Context, in *ListRevisionsRequ
 	return out, nil
 }
 
+func (c *clusterClient) AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*AddUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddUserResponse)
+	err := c.cc.Invoke(ctx, Cluster_AddUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeUserResponse)
+	err := c.cc.Invoke(ctx, Cluster_RevokeUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) RotateRoots(ctx context.Context, in *RotateRootsRequest, opts ...grpc.CallOption) (*RotateRootsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RotateRootsResponse)
+	err := c.cc.Invoke(ctx, Cluster_RotateRoots_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServer is the server API for Cluster service.
 // All implementations must embed UnimplementedClusterServer
 // for forward compatibility.
@@ -884,6 +1003,12 @@ type ClusterServer interface {
 	RollBackConfig(context.Context, *RollBackConfigRequest) (*ConfigChange, error)
 	// ListRevisions returns those that are kept, oldest first.
 	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
+	// AddUser lets a key in. The owner's recovery key may call this too, and Status.
+	AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error)
+	// RevokeUser ends a user's access to every node's API and to Kubernetes, open streams included.
+	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
+	// RotateRoots begins a rotation. The cluster then carries it out; follow it with Status.
+	RotateRoots(context.Context, *RotateRootsRequest) (*RotateRootsResponse, error)
 	mustEmbedUnimplementedClusterServer()
 }
 
@@ -920,6 +1045,15 @@ func (UnimplementedClusterServer) RollBackConfig(context.Context, *RollBackConfi
 }
 func (UnimplementedClusterServer) ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListRevisions not implemented")
+}
+func (UnimplementedClusterServer) AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddUser not implemented")
+}
+func (UnimplementedClusterServer) RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeUser not implemented")
+}
+func (UnimplementedClusterServer) RotateRoots(context.Context, *RotateRootsRequest) (*RotateRootsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RotateRoots not implemented")
 }
 func (UnimplementedClusterServer) mustEmbedUnimplementedClusterServer() {}
 func (UnimplementedClusterServer) testEmbeddedByValue()                 {}
@@ -1104,6 +1238,60 @@ func _Cluster_ListRevisions_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Cluster_AddUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).AddUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_AddUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).AddUser(ctx, req.(*AddUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_RevokeUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).RevokeUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_RevokeUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).RevokeUser(ctx, req.(*RevokeUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_RotateRoots_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateRootsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).RotateRoots(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_RotateRoots_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).RotateRoots(ctx, req.(*RotateRootsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Cluster_ServiceDesc is the grpc.ServiceDesc for Cluster service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1146,6 +1334,18 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListRevisions",
 			Handler:    _Cluster_ListRevisions_Handler,
+		},
+		{
+			MethodName: "AddUser",
+			Handler:    _Cluster_AddUser_Handler,
+		},
+		{
+			MethodName: "RevokeUser",
+			Handler:    _Cluster_RevokeUser_Handler,
+		},
+		{
+			MethodName: "RotateRoots",
+			Handler:    _Cluster_RotateRoots_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -1,0 +1,88 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// The sources of a [Rule] that are no address.
+const (
+	FromMembers = "members"
+	FromPods    = "pods"
+)
+
+const maxRules = 256
+
+// Firewall opens more than the node itself needs.
+type Firewall struct {
+	// Up to 256 rules that let traffic reach the node, for pods on its network, say.
+	Allow []Rule `json:"allow,omitzero"`
+}
+
+// A Rule lets traffic in.
+type Rule struct {
+	// `tcp`, the default, `udp`, `sctp`, or `any`, which takes no ports.
+	Protocol string `json:"protocol,omitempty"`
+	// One port, or a range such as `8000-8099`.
+	Ports string `json:"ports,omitempty"`
+	// Up to 64 addresses, ranges, `members` and `pods`. By default, anywhere.
+	From []string `json:"from,omitempty"`
+}
+
+// ParsePorts reads a port, or a range of them.
+func ParsePorts(text string) (low, high uint16, err error) {
+	first, last, isRange := strings.Cut(text, "-")
+	if !isRange {
+		last = first
+	}
+	a, err1 := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
+	b, err2 := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
+	if err1 != nil || err2 != nil || a == 0 || a > b {
+		return 0, 0, fmt.Errorf("%q is neither a port nor a range such as 8000-8099", text)
+	}
+	return uint16(a), uint16(b), nil
+}
+
+// ParseSource reads an address or a range.
+func ParseSource(text string) (netip.Prefix, error) {
+	if strings.Contains(text, "/") {
+		return parseRange(text, lengths{0, 32, 0, 128})
+	}
+	address, err := parseAddress(text)
+	if err != nil {
+		return netip.Prefix{}, fmt.Errorf("%q is not an address, a range, members or pods", text)
+	}
+	return netip.PrefixFrom(address, address.BitLen()), nil
+}
+
+func (f Firewall) check(fault faults) {
+	if len(f.Allow) > maxRules {
+		fault("allow", fmt.Errorf("has more than %d rules", maxRules))
+	}
+	for i, r := range f.Allow {
+		fault := fault.in(item("allow", i))
+		if r.Protocol != "" {
+			fault("protocol", oneOf(r.Protocol, "tcp", "udp", "sctp", "any"))
+		}
+		if _, _, err := ParsePorts(r.Ports); r.Protocol != "any" {
+			fault("ports", err)
+		} else if r.Ports != "" {
+			fault("ports", errors.New("the protocol any has no ports"))
+		}
+		checkSources(fault, r.From)
+	}
+}
+
+func checkSources(fault faults, from []string) {
+	if len(from) > maxListLength {
+		fault("from", fmt.Errorf("has more than %d entries", maxListLength))
+	}
+	for i, source := range from {
+		if _, err := ParseSource(source); source != FromMembers && source != FromPods {
+			fault(item("from", i), err)
+		}
+	}
+}

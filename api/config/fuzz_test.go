@@ -1,0 +1,42 @@
+package config_test
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/api/config"
+)
+
+// FuzzParse checks that what is taken is printed as something that is taken too, and means the same.
+func FuzzParse(f *testing.F) {
+	for _, pattern := range []string{"testdata/*.yaml", "testdata/*/*.yaml"} {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			data, err := os.ReadFile(path)
+			if err != nil {
+				f.Fatal(err)
+			}
+			f.Add(data)
+		}
+	}
+	f.Add([]byte("apiVersion: keelson/v1\nkind: Cluster\nfirewall: {allow: [{ports: 80, from: [pods, '::1']}]}\nlabels: &a {b: 010}\ngroups: {g: {labels: {<<: *a}}}\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file, err := config.Parse("fuzzed", data)
+		if err != nil {
+			return
+		}
+		file.SetDefaults()
+		first, err1 := file.YAML()
+		again, err2 := config.Parse("printed", first)
+		if err := errors.Join(err1, err2); err != nil {
+			t.Fatalf("%s: %v", first, err)
+		}
+		again.SetDefaults()
+		if second, err := again.YAML(); !bytes.Equal(first, second) {
+			t.Errorf("%s became %s: %v", first, second, err)
+		}
+	})
+}
