@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/firewall"
 	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
@@ -29,6 +30,7 @@ import (
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/rollout"
+	"github.com/keelson-os/keelson/services/rotation"
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/services/seat"
 	"github.com/keelson-os/keelson/services/settings"
@@ -58,6 +60,8 @@ func (n node) services() []graph.Service {
 		address    = graph.NewValue[netip.Addr]("the node's address")
 		seed       = graph.NewValue[identity.Search]("the seed")
 		self       = graph.NewValue[*identity.Identity]("the identity")
+		current    = graph.NewValue[*identity.Identity]("the node's certificate")
+		rotator    = graph.NewValue[rotation.Rotator]("the roots in etcd")
 		names      = graph.NewValue[hosts.Names]("the node's names")
 		podRanges  = graph.NewValue[podnet.Settings]("the pod ranges")
 		epoch      = graph.NewValue[clock.Epoch]("the clock's epoch")
@@ -88,28 +92,31 @@ func (n node) services() []graph.Service {
 		n.Seed.Service(devices, seed),
 		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found,
 			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges}.Service(),
+		identity.Trusted(self, current),
 		set.Service(self, n.logs),
 		forward.Service(n.logs, self, set.Logs),
-		metrics.Service(self, set.Metrics, measured),
+		metrics.Service(current, set.Metrics, measured),
 		tuning.Service(devices, set.Kernel),
 		uplink.Choose(leases, network, address),
-		clock.Clock{Adjuster: n.Clock, Floor: n.release.Built, Network: leases, Settings: set.Time, Epoch: epoch, State: timeliness}.Service(),
+		clock.Clock[*peers.Node]{Controllers: caller, Adjuster: n.Clock, Floor: n.release.Built, Network: leases, Settings: set.Time, Epoch: epoch, State: timeliness}.Service(),
 		membership.Keeper{Identity: self, Network: network, Book: book, Claim: claim, Duties: duties, Hosts: peerNames, Mesh: peerRanges}.Service(),
 		hosts.Service(layout.Hosts, names, address, peerNames, resolvable),
 		peers.Follower(n.BootID, self, book, caller),
 
 		// Without a seat, all that needs one is off, and the node is a worker.
-		seat.Service(claim, caller, seated),
-		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Member: etcd}.Service(),
+		seat.Service(claim, current, caller, seated),
+		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Address: address, Member: etcd}.Service(),
 		pkistore.Service(layout.PKICache, seated, etcd, roots),
 		steward.Steward{Identity: self, Seat: seated, Book: book, Etcd: etcd, PKI: roots, Store: store}.Service(),
 		rollout.Driver{Identity: self, Seat: seated, Book: book, Etcd: etcd, Holder: set.Holder, Store: revisions, Declared: declared}.Service(),
+		rotation.Driver{RunsPods: n.RunsPods, Seat: seated, Book: book, Etcd: etcd, Store: store, PKI: roots, Config: revisions, Rotator: rotator}.Service(),
 		virtualip.Service(set.Names, book, address, seated),
 
 		peers.API{Node: caller, Seat: seated, Store: store, PKI: roots, Config: revisions, Names: set.Names}.Service(),
 		rollout.Puller[*peers.Node]{Statuses: n.view.Statuses, Confirmation: reached, Identity: self, Holder: set.Holder, Book: book, Source: caller, Store: revisions}.Service(),
+		rotation.Follower{Services: n.view, Current: current, Peers: caller, Seat: seated, Rotator: rotator}.Service(),
 		relay.Service(book, duties, relayed),
-		credentials.Synthesiser[*peers.Node]{Identity: self, Duties: duties, Address: address, Epoch: epoch, Network: network, Names: set.Names,
+		credentials.Synthesiser[*peers.Node]{Identity: current, Seat: seated, Duties: duties, Address: address, Epoch: epoch, Network: network, Names: set.Names,
 			PKI: roots, Signer: caller, Dir: leaves}.Service(layout.KubeCredentials),
 	)
 
@@ -118,8 +125,10 @@ func (n node) services() []graph.Service {
 	if n.RunsPods {
 		podNetwork, guarded := graph.NewValue[podnet.Ready]("the pod network"), graph.NewValue[pods.Guarded]("the pods' shutdown")
 		containerd = graph.NewValue[runtime.Socket]("containerd")
-		beforeKubernetes = append(beforeKubernetes, podNetwork, guarded)
+		closed := graph.NewValue[firewall.Closed]("the firewall")
+		beforeKubernetes = append(beforeKubernetes, podNetwork, guarded, closed)
 		all = append(all,
+			firewall.Firewall{Reaper: n.Reaper, Drivers: devices, Identity: self, Book: book, Settings: set.Firewall, Closed: closed}.Service(),
 			podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: podRanges, Data: data, Uplink: network, Ready: podNetwork}.Service(),
 			mesh.Mesh{Drivers: devices, Settings: podRanges, Bridge: podNetwork, Uplink: network, Peers: peerRanges}.Service(),
 			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: set.Proxy, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
@@ -133,7 +142,7 @@ func (n node) services() []graph.Service {
 			Holder: set.Holder, Settings: set.Kubernetes, Proxy: set.Proxy, Network: network, Declared: declared,
 			Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Relay: relayed, Containerd: containerd}.Service(),
 		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption, Seed: seed, Identity: self,
-			Confirmation: reached, Settings: set.Holder, Config: revisions, Uplink: network, Metrics: measured,
+			Current: current, Rotator: rotator, Confirmation: reached, Settings: set.Holder, Config: revisions, Uplink: network, Metrics: measured,
 			Network: leases, Clock: timeliness, State: state, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
 	)
 }

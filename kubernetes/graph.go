@@ -18,10 +18,11 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/proxy"
 	"github.com/keelson-os/keelson/kubernetes/scheduler"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/logs"
 )
 
 // wire returns the process's services.
-func wire(ctx context.Context, config link.Config, local *direct.Server, parent parent) (services []graph.Service, err error) {
+func wire(ctx context.Context, config link.Config, local *direct.Server, parent parent, out *logs.Writer) (services []graph.Service, err error) {
 	api := graph.NewValue[component.APIServer]("the apiserver")
 	if config.ControlPlane != nil {
 		// This must come before the kubelet is constructed.
@@ -35,7 +36,7 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 		services = append(services, etcdStandIn,
 			standIn(link.Membership, cluster, parent.clusters, func(c link.Cluster) (link.Cluster, bool) { return c, true }),
 			standIn(link.Rollout, declared, parent.declared, func(d link.Declared) (link.Declared, bool) { return d, true }),
-			apiserver.Service(config, local, etcd, cluster, api),
+			apiserver.Service(config, local, out, etcd, cluster, api),
 			scheduler.Service(config, api),
 			controllers.Service(config, local, attacher, api),
 			lead.Service(config, api, cluster, declared),

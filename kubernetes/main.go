@@ -38,7 +38,7 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	defer exit(nil)
 	go idle.Follow(ctx, idle.Heap, idle.Timers)
 	parent := newParent(conn)
-	services, err := wire(ctx, config, local, parent)
+	services, err := wire(ctx, config, local, parent, out)
 	if err != nil {
 		return err
 	}

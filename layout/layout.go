@@ -23,6 +23,7 @@ const (
 	EtcdCredentials  = Run + "/etcd"
 	KubeCredentials  = Run + "/kubernetes"
 	KubeSettings     = Run + "/kubernetes-settings"
+	KMSSocket        = KubeSettings + "/kms.sock"
 	DNSSnapshot      = Run + "/dns.zone"
 	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"

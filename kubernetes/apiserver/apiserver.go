@@ -11,31 +11,39 @@ import (
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
+	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
 // Service is the service "apiserver". It waits for etcd before it starts, since
 // upstream ends the process when etcd is away at that moment.
-func Service(config link.Config, local *direct.Server, etcd *graph.Value[string], cluster *graph.Value[link.Cluster], out *graph.Value[component.APIServer]) graph.Service {
+func Service(config link.Config, local *direct.Server, log *logs.Writer, etcd *graph.Value[string], cluster *graph.Value[link.Cluster], out *graph.Value[component.APIServer]) graph.Service {
 	return graph.Service{Name: link.APIServer, Watches: graph.Keys(etcd, cluster), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		endpoint, err := etcd.Wait(ctx)
 		if err != nil {
 			return err
 		}
 		args, err := configured(config, endpoint)
+		if err == nil {
+			err = kms.Serve(ctx, layout.KMSSocket, config.Credentials.SecretsKeys(), config.ControlPlane.KMS)
+		}
 		if err != nil {
 			return err
 		}
-		server, err := build(ctx, append(arguments(config), args...), config.ControlPlane.Args.APIServer, local)
+		server, err := build(ctx, append(arguments(config), args...), config.ControlPlane.Args.APIServer, local, log)
 		if err != nil {
 			return err
 		}
 		members := &gate{next: server.GenericAPIServer.Handler.FullHandlerChain}
+		if config.ControlPlane.OpenHealthChecks {
+			members.next = openHealth(members.next, server.GenericAPIServer.LoopbackClientConfig.BearerToken)
+		}
 		server.GenericAPIServer.Handler.FullHandlerChain = members
 		go members.follow(ctx, cluster)
 		prepared, err := server.PrepareRun()

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/flagz"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -20,12 +21,15 @@ import (
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
+	"github.com/keelson-os/keelson/services/logs"
 )
 
 // build makes upstream's apiserver, with the savings of this package's other files.
-func build(ctx context.Context, args []string, extra map[string]string, local *direct.Server) (*aggregator.APIAggregator, error) {
+func build(ctx context.Context, args []string, extra map[string]string, local *direct.Server, log *logs.Writer) (*aggregator.APIAggregator, error) {
 	o := options.NewServerRunOptions()
-	if err := component.Parse(o.Flags(), args, extra); err != nil {
+	flags := o.Flags()
+	o.Flagz = flagz.NamedFlagSetsReader{FlagSets: flags}
+	if err := component.Parse(flags, args, extra); err != nil {
 		return nil, err
 	}
 	completed, err := o.Complete(ctx)
@@ -51,6 +55,7 @@ func build(ctx context.Context, args []string, extra map[string]string, local *d
 	etcd.adopt(&config.ApiExtensions.GenericConfig.RESTOptionsGetter)
 	etcd.adopt(&config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
 	etcd.adopt(&config.Aggregator.GenericConfig.RESTOptionsGetter)
+	recordAudit(log, builtIn, &config.ApiExtensions.GenericConfig.Config, &config.Aggregator.GenericConfig.Config)
 	builtIn.DisabledPostStartHooks.Insert(rbacrest.PostStartHookName)
 	builtIn.AddPostStartHookOrDie("keelson/bootstrap-roles", reconcileRoles)
 	openAPI := deferOpenAPI(config)

@@ -1,69 +1,111 @@
 package apiserver
 
 import (
+	"bufio"
 	"context"
+	"crypto/x509"
+	"net"
 	"net/http"
 	"sync"
 
+	"k8s.io/apiserver/pkg/endpoints/responsewriter"
+
 	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-// A gate turns away the certificates of former members, which Kubernetes has no way
-// to revoke, and ends their open requests. It only ever refuses: upstream authenticates the rest.
+// A gate turns away the certificates of former members and revoked users, which Kubernetes has no way
+// to do, and ends their open requests. It only ever refuses: upstream authenticates the rest.
 type gate struct {
 	next http.Handler
 
-	mu      sync.Mutex
-	members map[string]membership // by key ID
+	mu     sync.Mutex
+	passes map[string]pass // by ID
 }
 
-type membership struct {
+type pass struct {
 	lasts context.Context
 	end   context.CancelFunc
 }
 
 func (g *gate) follow(ctx context.Context, cluster *graph.Value[link.Cluster]) {
 	for c, known := range cluster.Watch(ctx) {
+		ids := append([]string{}, c.Users...)
+		for _, m := range c.Members {
+			ids = append(ids, m.KeyID)
+		}
 		if known {
-			g.admit(c.Members)
+			g.admit(ids)
 		}
 	}
 }
 
-func (g *gate) admit(members map[string]link.Member) {
+func (g *gate) admit(ids []string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	now := map[string]membership{}
-	for _, m := range members {
-		known, ok := g.members[m.KeyID]
+	now := map[string]pass{}
+	for _, id := range ids {
+		known, ok := g.passes[id]
 		if !ok {
 			known.lasts, known.end = context.WithCancel(context.Background())
 		}
-		now[m.KeyID] = known
-		delete(g.members, m.KeyID)
+		now[id] = known
+		delete(g.passes, id)
 	}
-	for _, former := range g.members {
+	for _, former := range g.passes {
 		former.end()
 	}
-	g.members = now
+	g.passes = now
+}
+
+// holderOf knows the owner's certificates from releases that had no other user, and put no ID in them.
+func holderOf(c *x509.Certificate) string {
+	if id := pki.MemberOf(c); id != "" || c.Subject.CommonName != credentials.UserPrefix+membership.OwnerName {
+		return id
+	}
+	return membership.OwnerID
 }
 
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || pki.MemberOf(r.TLS.PeerCertificates[0]) == "" {
+	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || holderOf(r.TLS.PeerCertificates[0]) == "" {
 		g.next.ServeHTTP(w, r)
 		return
 	}
 	g.mu.Lock()
-	m, ok := g.members[pki.MemberOf(r.TLS.PeerCertificates[0])]
+	p, ok := g.passes[holderOf(r.TLS.PeerCertificates[0])]
 	g.mu.Unlock()
 	if !ok {
-		http.Error(w, "this certificate is of a node that is not a member of the cluster", http.StatusUnauthorized)
+		http.Error(w, "this certificate is of a revoked user, or of a node that is not a member of the cluster", http.StatusUnauthorized)
 		return
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	defer context.AfterFunc(m.lasts, cancel)()
+	defer context.AfterFunc(p.lasts, cancel)()
+	if inner, ok := w.(hijackable); ok {
+		w = upgradable{inner, ctx}
+	}
 	g.next.ServeHTTP(w, r.WithContext(ctx))
+}
+
+type hijackable interface {
+	http.ResponseWriter
+	http.Hijacker
+	responsewriter.CloseNotifierFlusher
+}
+
+// An upgradable closes the connection of an exec, an attach or a forwarded port, which heeds no context.
+type upgradable struct {
+	hijackable
+	request context.Context
+}
+
+func (u upgradable) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffers, err := u.hijackable.Hijack()
+	if err == nil {
+		context.AfterFunc(u.request, func() { conn.Close() })
+	}
+	return conn, buffers, err
 }

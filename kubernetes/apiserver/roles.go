@@ -39,6 +39,7 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 			may("", "endpoints", "create"), may("", "endpoints", "get update", "kubernetes"),
 			may(discovery, "endpointslices", read+" create"), may(discovery, "endpointslices", "get update delete", "kubernetes"),
 		}},
+		{ObjectMeta: own(credentials.RotatorUser), Rules: []rbacv1.PolicyRule{may("", "secrets", "list patch"), may("", "configmaps", "delete", "extension-apiserver-authentication")}},
 	}
 	bindings := []rbacv1.ClusterRoleBinding{
 		bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"), bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
@@ -46,6 +47,16 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	}
 	for _, role := range roles {
 		bindings = append(bindings, bind(rbacv1.UserKind, role.Name, role.Name))
+	}
+	// People have upstream's "view". An operator may also drain a node, and can neither run a pod nor read a Secret.
+	reads := may("", "nodes persistentvolumes", "get "+read)
+	for _, role := range []rbacv1.ClusterRole{
+		{ObjectMeta: own(credentials.ReaderGroup), Rules: []rbacv1.PolicyRule{reads}},
+		{ObjectMeta: own(credentials.OperatorGroup), Rules: []rbacv1.PolicyRule{reads, may("", "nodes", "patch"), may("", "pods/eviction", "create"), may("", "pods", "delete")}},
+	} {
+		view := bind(rbacv1.GroupKind, role.Name, "view")
+		view.Name += ":view"
+		roles, bindings = append(roles, role), append(bindings, view, bind(rbacv1.GroupKind, role.Name, role.Name))
 	}
 	return &rbacrest.PolicyData{
 		ClusterRoles:        slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles(), roles),

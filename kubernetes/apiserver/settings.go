@@ -11,9 +11,20 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/pki"
 )
+
+// encryption still reads what was stored in the clear.
+const encryption = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"],
+  "providers": [{"kms": {"apiVersion": "v2", "name": "keelson", "endpoint": "unix://` + layout.KMSSocket + `", "timeout": "15s"}}, {"identity": {}}]}]}`
+
+// podSecurity holds where a namespace has no label of its own.
+func podSecurity() config.Object {
+	return config.Object{"apiVersion": []byte(`"pod-security.admission.config.k8s.io/v1"`), "kind": []byte(`"PodSecurityConfiguration"`),
+		"defaults": []byte(`{"enforce": "baseline", "warn": "baseline"}`), "exemptions": []byte(`{"namespaces": ["kube-system"]}`)}
+}
 
 // flags collects arguments. It leaves out those that are empty.
 type flags struct {
@@ -37,7 +48,7 @@ func (f *flags) file(name, content string) {
 
 // configured returns the arguments that follow from the operator's fields.
 func configured(node link.Config, ownEtcd string) ([]string, error) {
-	f, c := &flags{}, node.Kubernetes.ControlPlane
+	f, c := &flags{}, node.ControlPlane
 	f.set("service-node-port-range", c.NodePortRange)
 	issuers := slices.Clone(c.ServiceAccountIssuers)
 	if usual := "https://kubernetes.default.svc." + node.ClusterDomain; !slices.Contains(issuers, usual) {
@@ -47,6 +58,12 @@ func configured(node link.Config, ownEtcd string) ([]string, error) {
 		f.set("service-account-issuer", issuer)
 	}
 	f.admission(c.Admission)
+	f.file("encryption-provider-config", encryption)
+	if policy, err := json.Marshal(c.AuditPolicy); err == nil && len(c.AuditPolicy) > 0 {
+		f.file("audit-policy-file", string(policy))
+	} else {
+		f.file("audit-policy-file", auditPolicy)
+	}
 	if o := c.OIDC; o != nil {
 		f.set("oidc-issuer-url", o.Issuer)
 		f.set("oidc-client-id", o.ClientID)
@@ -81,12 +98,14 @@ func (f *flags) admission(a config.Admission) {
 		Configuration config.Object `json:"configuration"`
 	}
 	var plugins []plugin
-	for _, name := range slices.Sorted(maps.Keys(a.Configuration)) {
-		plugins = append(plugins, plugin{name, a.Configuration[name]})
+	all := map[string]config.Object{"PodSecurity": podSecurity()}
+	maps.Copy(all, a.Configuration)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		plugins = append(plugins, plugin{name, all[name]})
 	}
 	if list, err := json.Marshal(plugins); err != nil {
 		f.err = errors.Join(f.err, err)
-	} else if len(plugins) > 0 {
+	} else {
 		f.file("admission-control-config-file", `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": `+string(list)+"}")
 	}
 }

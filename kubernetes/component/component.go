@@ -4,6 +4,7 @@ package component
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/capabilities"
 
@@ -30,6 +32,8 @@ type APIServer struct{}
 func SetUpProcess(config link.Config, out *logs.Writer) error {
 	klog.SetSlogLogger(sortedByCaller(out))
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
+	// A certificate may last only ten minutes.
+	transport.CertCallbackRefreshDuration = time.Minute
 	// The first caller wins. CSI drivers and CNIs need privileged containers.
 	capabilities.Initialize(capabilities.Capabilities{AllowPrivileged: true})
 	feature.DefaultMutableFeatureGate.AddMetrics()

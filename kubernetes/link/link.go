@@ -98,6 +98,8 @@ type Member struct {
 type Cluster struct {
 	// Members are those that are accepted, by name.
 	Members map[string]Member
+	// Users are the IDs of those that are not revoked.
+	Users []string
 	// APIServers are the addresses of those that work, in the default family.
 	APIServers []string
 	// Lead says that this is the one controller which writes down what follows from the rest.

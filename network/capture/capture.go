@@ -96,7 +96,7 @@ func Run(ctx context.Context, link *net.Interface, filter Filter, count int, out
 		}
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // that is how a capture ends
+		return nil // that is how a capture ends
 	}
 	return err
 }

@@ -22,6 +22,9 @@ const (
 	// An offset beyond maxSlew is stepped; a step beyond largeStep begins an epoch.
 	maxSlew   = 400 * time.Millisecond
 	largeStep = time.Minute
+	// Without a time server, a node steps to the controllers' time once it is so far from it, and looks every followEvery.
+	tolerance   = 20 * time.Second
+	followEvery = 30 * time.Second
 )
 
 // An Adjuster changes a clock.
@@ -40,24 +43,30 @@ type State struct {
 	Unsynchronised string
 }
 
+// Controllers are the cluster's.
+type Controllers interface {
+	ClockOffset(ctx context.Context) (time.Duration, error)
+}
+
 // Clock is the service "clock".
-type Clock struct {
+type Clock[C Controllers] struct {
 	Adjuster Adjuster
 	// Floor is the earliest that it can be: the image's build time.
 	Floor time.Time
 
-	Network  *graph.Value[uplink.Leases]
-	Settings *graph.Value[config.Time]
-	Epoch    *graph.Value[Epoch]
-	State    *graph.Value[State]
+	Network     *graph.Value[uplink.Leases]
+	Settings    *graph.Value[config.Time]
+	Controllers *graph.Value[C]
+	Epoch       *graph.Value[Epoch]
+	State       *graph.Value[State]
 }
 
 // Service returns the service.
-func (c Clock) Service() graph.Service {
-	return graph.Service{Name: "clock", Watches: graph.Keys(c.Network, c.Settings), Provides: graph.Keys(c.Epoch, c.State), Run: c.run}
+func (c Clock[C]) Service() graph.Service {
+	return graph.Service{Name: "clock", Watches: graph.Keys(c.Network, c.Settings, c.Controllers), Provides: graph.Keys(c.Epoch, c.State), Run: c.run}
 }
 
-func (c Clock) run(ctx context.Context) error {
+func (c Clock[C]) run(ctx context.Context) error {
 	if behind := time.Until(c.Floor); behind > 0 {
 		graph.Log(ctx).Warn("the clock is before the image's build time; stepping to it", "step", behind)
 		if err := c.Adjuster.Step(behind); err != nil {
@@ -66,6 +75,7 @@ func (c Clock) run(ctx context.Context) error {
 	}
 	c.Epoch.Provide(ctx, Epoch{})
 	c.State.Provide(ctx, State{"no time server has been asked yet"})
+	synchronised, said := false, ""
 	for retry := time.Second; ctx.Err() == nil; {
 		settings, err1 := c.Settings.Wait(ctx)
 		network, err2 := c.Network.Wait(ctx)
@@ -74,10 +84,19 @@ func (c Clock) run(ctx context.Context) error {
 		}
 		state, pause := State{}, pollEvery
 		if err := c.synchronise(ctx, choose(settings.Servers, network.Merged.TimeServers)); err != nil {
-			graph.Log(ctx).Warn(err.Error())
-			retry = min(2*retry, pollEvery)
+			if err.Error() != said {
+				graph.Log(ctx).Warn(err.Error())
+			}
+			retry = min(2*retry, followEvery)
 			state, pause = State{err.Error()}, retry
+			// One that has had the time from a server knows better than the others.
+			if controllers, ok := c.Controllers.Peek(ctx); ok && !synchronised {
+				if err := c.follow(ctx, controllers); err != nil {
+					return err
+				}
+			}
 		}
+		synchronised, said = synchronised || state.Unsynchronised == "", state.Unsynchronised
 		c.State.Provide(ctx, state)
 		c.rest(ctx, pause, settings.Servers)
 	}
@@ -85,7 +104,7 @@ func (c Clock) run(ctx context.Context) error {
 }
 
 // rest is cut short by a change of the configured servers.
-func (c Clock) rest(ctx context.Context, pause time.Duration, servers []string) {
+func (c Clock[C]) rest(ctx context.Context, pause time.Duration, servers []string) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
 	for settings := range c.Settings.Watch(ctx) {
@@ -106,7 +125,7 @@ func choose(configured, offered []string) []string {
 	}
 }
 
-func (c Clock) synchronise(ctx context.Context, servers []string) error {
+func (c Clock[C]) synchronise(ctx context.Context, servers []string) error {
 	var errs []error
 	for _, server := range servers {
 		offset, err := measure(server)
@@ -124,16 +143,26 @@ func (c Clock) synchronise(ctx context.Context, servers []string) error {
 		if offset.Abs() <= maxSlew {
 			return c.Adjuster.Slew(offset)
 		}
-		graph.Log(ctx).Info("stepping the clock", "step", offset, "server", server)
-		if err := c.Adjuster.Step(offset); err != nil {
-			return err
-		}
-		if offset.Abs() > largeStep {
-			c.Epoch.Provide(ctx, Epoch{})
-		}
-		return nil
+		return c.step(ctx, offset, server)
 	}
 	return errors.Join(errs...)
+}
+
+func (c Clock[C]) follow(ctx context.Context, controllers C) error {
+	if offset, err := controllers.ClockOffset(ctx); err == nil && offset.Abs() > tolerance && time.Now().Add(offset).After(c.Floor) {
+		graph.Describe(ctx, "follows the controllers")
+		return c.step(ctx, offset, "the controllers")
+	}
+	return nil
+}
+
+func (c Clock[C]) step(ctx context.Context, offset time.Duration, source string) error {
+	graph.Log(ctx).Info("stepping the clock", "step", offset, "server", source)
+	err := c.Adjuster.Step(offset)
+	if err == nil && offset.Abs() > largeStep {
+		c.Epoch.Provide(ctx, Epoch{})
+	}
+	return err
 }
 
 func measure(server string) (time.Duration, error) {

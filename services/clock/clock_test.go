@@ -22,8 +22,13 @@ type steps chan time.Duration
 func (s steps) Step(offset time.Duration) error { s <- offset; return nil }
 func (steps) Slew(time.Duration) error          { return nil }
 
+// ahead are controllers whose clocks are.
+type ahead time.Duration
+
+func (a ahead) ClockOffset(context.Context) (time.Duration, error) { return time.Duration(a), nil }
+
 // start runs a clock whose time server answers once, when it is sent an offset.
-func start(t *testing.T, floor time.Time) (g *graph.Graph, stepped steps, answer chan<- time.Duration) {
+func start(t *testing.T, floor time.Time, others ahead) (g *graph.Graph, stepped steps, answer chan<- time.Duration) {
 	t.Helper()
 	server, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort("127.0.0.1:0")))
 	if err != nil {
@@ -45,9 +50,10 @@ func start(t *testing.T, floor time.Time) (g *graph.Graph, stepped steps, answer
 	network, networkService := graphtest.Given("network", uplink.Leases{Merged: uplink.State{TimeServers: []string{server.LocalAddr().String()}}})
 	settings, settingsService := graphtest.Given("settings", config.Time{})
 	stepped = make(steps, 10)
-	c := clock.Clock{Adjuster: stepped, Floor: floor, Network: network, Settings: settings, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}
+	controllers, controllersService := graphtest.Given("controllers", others)
+	c := clock.Clock[ahead]{Controllers: controllers, Adjuster: stepped, Floor: floor, Network: network, Settings: settings, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}
 	user := graph.Service{Name: "user", Needs: graph.Keys(c.Epoch), Run: func(ctx context.Context) error { graph.Ready(ctx); return nil }}
-	return graphtest.Run(t, networkService, settingsService, c.Service(), user), stepped, offsets
+	return graphtest.Run(t, networkService, settingsService, controllersService, c.Service(), user), stepped, offsets
 }
 
 func awaitUser(t *testing.T, g *graph.Graph, restarts int) {
@@ -62,7 +68,7 @@ func awaitUser(t *testing.T, g *graph.Graph, restarts int) {
 }
 
 func TestNothingWaitsForNTPAndALargeStepRestartsUsers(t *testing.T) {
-	g, stepped, answer := start(t, time.Time{})
+	g, stepped, answer := start(t, time.Time{}, 0)
 	awaitUser(t, g, 0)
 	answer <- time.Hour
 	if step := <-stepped; step.Round(time.Minute) != time.Hour {
@@ -72,8 +78,15 @@ func TestNothingWaitsForNTPAndALargeStepRestartsUsers(t *testing.T) {
 }
 
 func TestTheClockIsNeverBeforeTheBuild(t *testing.T) {
-	_, stepped, _ := start(t, time.Now().Add(48*time.Hour))
+	_, stepped, _ := start(t, time.Now().Add(48*time.Hour), 0)
 	if step := <-stepped; step.Round(time.Hour) != 48*time.Hour {
+		t.Errorf("the step is %s", step)
+	}
+}
+
+func TestWithoutATimeServerItFollowsTheControllers(t *testing.T) {
+	_, stepped, _ := start(t, time.Time{}, ahead(-time.Hour))
+	if step := <-stepped; step != -time.Hour {
 		t.Errorf("the step is %s", step)
 	}
 }

@@ -5,10 +5,12 @@
 package consensus
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -59,12 +61,13 @@ type Etcd struct {
 	Seat     *graph.Value[*identity.Seat]
 	Book     *graph.Value[*membership.Book]
 	Hosts    graph.Key
+	Address  *graph.Value[netip.Addr]
 	Member   *graph.Value[Member]
 }
 
 // Service returns the service.
 func (e Etcd) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
+	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
 }
 
 func (e Etcd) run(ctx context.Context) error {
@@ -116,7 +119,22 @@ func (e Etcd) run(ctx context.Context) error {
 			heed(h)
 		}
 	}
-	return process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(ctx, e.Reaper, e.Logs)
+	staying, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() { cancel(e.awaitMove(staying)) }()
+	err = process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(staying, e.Reaper, e.Logs)
+	return cmp.Or(context.Cause(staying), err)
+}
+
+// awaitMove returns when the node's address changes. etcd would take most of a minute to give up its connections from the old one.
+func (e Etcd) awaitMove(ctx context.Context) error {
+	var first netip.Addr
+	for address, known := range e.Address.Watch(ctx) {
+		if first = cmp.Or(first, address); known && address != first && len(e.Book.Get(ctx).View().Where((*membership.Member).Seated)) > 1 {
+			return errors.New("the node's address has changed")
+		}
+	}
+	return ctx.Err()
 }
 
 func prepare(id *identity.Identity, seat *identity.Seat) (Config, Member, error) {

@@ -16,12 +16,17 @@ import (
 // process binds them.
 const (
 	AdminGroup    = "keelson:admins"
+	OperatorGroup = "keelson:operators"
+	ReaderGroup   = "keelson:readers"
+	// UserPrefix comes before the name of one of the cluster's users.
+	UserPrefix    = "keelson:user:"
 	APIServerUser = "keelson:apiserver"
 	DNSUser       = "keelson:dns"
 	// NetworkUser enforces policies and announces addresses on each node. StewardUser looks after Nodes and those addresses.
 	NetworkUser = "keelson:network"
 	StewardUser = "keelson:steward"
 	AddonsUser  = "keelson:addons"
+	RotatorUser = "keelson:rotator"
 	// FrontProxyUser is not a user of the apiserver, but the apiserver as seen by aggregated APIs.
 	FrontProxyUser = "keelson:front-proxy"
 )
@@ -70,6 +75,15 @@ func (d Dir) Bundle(n pki.Name) string { return filepath.Join(string(d), string(
 
 // SigningKey is the path of the kubernetes or service-account authority's key.
 func (d Dir) SigningKey(n pki.Name) string { return filepath.Join(string(d), string(n)+"-ca.key") }
+
+// Anchors is the path of what the apiserver's clients in pods are to trust.
+func (d Dir) Anchors() string { return filepath.Join(string(d), "anchors.pem") }
+
+// Signer is the path of the one Kubernetes authority that signs.
+func (d Dir) Signer() string { return filepath.Join(string(d), "signer.pem") }
+
+// SecretsKeys is the path of the keys that protect Secrets: a [pki.Keyring] in JSON.
+func (d Dir) SecretsKeys() string { return filepath.Join(string(d), "secrets.key") }
 
 // Validity returns when the leaves were written, and when they end. All are renewed together.
 func (d Dir) Validity() (issued, ends time.Time, ok bool) {

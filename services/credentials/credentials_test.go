@@ -50,8 +50,8 @@ func TestSynthesisedCredentials(t *testing.T) {
 	names := settings.Names{VirtualIP: "192.0.2.200", ExtraSANs: []string{"api.example"}, LeafLifetime: 24 * time.Hour}
 	s.Cluster.SetDefaults()
 	id, secrets, err1 := identity.Found(s)
-	set, err2 := secrets.Authorities.With(secrets.ClusterKey, pki.Names()...)
-	authorities, err3 := set.Open(secrets.ClusterKey)
+	set, err2 := secrets.Authorities.With(secrets.Keys(), pki.Names()...)
+	authorities, err3 := set.Open(secrets.Keys())
 	dir := credentials.Dir(t.TempDir())
 	if err := errors.Join(err1, err2, err3, dir.Synthesise(authorities, id, names, netip.MustParseAddr("192.0.2.7"))); err != nil {
 		t.Fatal(err)

@@ -20,6 +20,8 @@ type Keys map[Holder][]byte
 type Grant struct {
 	Certificates map[Holder][]byte `json:"certificates"`
 	Authorities  []byte            `json:"authorities"`
+	// Chain, in PEM, follows the kubelet's serving certificate.
+	Chain []byte `json:"chain,omitempty"`
 }
 
 // A Signer has a controller sign this node's keys.
@@ -32,7 +34,7 @@ func Sign(authority *pki.Authority, name, keyID string, addresses []netip.Addr, 
 	if lifetime <= 0 {
 		return nil, errors.New("that controller has not read its settings yet")
 	}
-	grant := &Grant{map[Holder][]byte{}, authority.Bundle()}
+	grant := &Grant{map[Holder][]byte{}, authority.Bundle(), pki.CertificatesPEM(authority.Chain...)}
 	for _, p := range everyNode(name, addresses) {
 		if keys[p.holder] == nil {
 			continue
@@ -77,9 +79,12 @@ func (d Dir) Fetch(ctx context.Context, signer Signer) error {
 	}
 	errs := []error{WriteBundle(d.Bundle(pki.Kubernetes), authority)}
 	for holder, key := range private {
-		certificate, err := x509.ParseCertificate(grant.Certificates[holder])
+		leaf := pki.Leaf{Key: key}
+		if leaf.Certificate, err = x509.ParseCertificate(grant.Certificates[holder]); err == nil && holder == KubeletServing {
+			leaf.Chain, err = pki.ParseCertificates(grant.Chain)
+		}
 		if err == nil {
-			err = d.write(holder, authority, pki.Leaf{Certificate: certificate, Key: key})
+			err = d.write(holder, authority, leaf)
 		}
 		errs = append(errs, err)
 	}

@@ -66,7 +66,8 @@ func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, names settin
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
-	var errs []error
+	kubernetes := authorities[pki.Kubernetes]
+	errs := []error{durable.WriteFile(d.Anchors(), kubernetes.Anchors(), 0o644), durable.WriteFile(d.Signer(), pki.CertificatesPEM(kubernetes.Certificate), 0o644)}
 	for _, name := range []pki.Name{pki.Kubernetes, pki.Etcd, pki.FrontProxy, pki.ServiceAccount} {
 		errs = append(errs, WriteBundle(d.Bundle(name), authorities[name]))
 	}

@@ -2,11 +2,15 @@ package credentials
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"reflect"
 	"slices"
 
+	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
@@ -25,13 +29,14 @@ type Synthesiser[S Signer] struct {
 	Network *graph.Value[uplink.State]
 	Names   *graph.Value[settings.Names]
 	PKI     *graph.Value[pki.PKI]
+	Seat    *graph.Value[*identity.Seat]
 	Signer  *graph.Value[S]
 	Dir     *graph.Value[Dir]
 }
 
 // Service returns the service, which writes to dir, and empties it when it stops.
 func (s Synthesiser[S]) Service(dir Dir) graph.Service {
-	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.Signer), Provides: graph.Keys(s.Dir),
+	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.Seat, s.Signer), Provides: graph.Keys(s.Dir),
 		Run: func(ctx context.Context) error {
 			defer os.RemoveAll(string(dir))
 			// The old leaves are still good, so a renewal that fails stops nothing.
@@ -73,16 +78,19 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names settings.Names
 		}
 		return addresses, dir.Fetch(ctx, signer)
 	}
-	authorities, err := s.PKI.Wait(ctx)
-	if err != nil {
+	authorities, err1 := s.PKI.Wait(ctx)
+	seat, err2 := s.Seat.Wait(ctx)
+	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	return addresses, dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...)
+	keys, err := json.Marshal(seat.Keys().Derive("secrets"))
+	return addresses, errors.Join(err, dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...), durable.WriteFile(dir.SecretsKeys(), keys, 0o600))
 }
 
-// awaitRenewal returns when a third of the leaves' life has passed, or what they say has changed.
+// awaitRenewal returns when from a quarter to a third of the leaves' life has passed, or what they say has changed.
+// The jitter keeps nodes that booted together from asking together.
 func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names settings.Names) {
-	young, cancel := context.WithTimeout(ctx, names.LeafLifetime/3)
+	young, cancel := context.WithTimeout(ctx, names.LeafLifetime/4+rand.N(names.LeafLifetime/12+1))
 	defer cancel()
 	for range graph.Changes(young, s.Network, s.Names) {
 		if now, _ := s.Names.Peek(ctx); !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(now, names) {

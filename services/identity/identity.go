@@ -19,7 +19,7 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-// Identity is what a node keeps about itself, and never changes.
+// Identity is what a node keeps about itself. Only a rotation changes it, and only its certificates and Step.
 type Identity struct {
 	Name      string `json:"name"`
 	MachineID string `json:"machineID"`
@@ -29,6 +29,8 @@ type Identity struct {
 	// Credential is the node's key and its node API certificate, and Trust that API's authorities. Both are PEM.
 	Credential []byte `json:"credential"`
 	Trust      []byte `json:"trust"`
+	// Step is the last step of the cluster's rotations that the node has taken.
+	Step int64 `json:"step,omitempty"`
 
 	Secret string     `json:"secret"`
 	Owner  seed.Owner `json:"owner"`
@@ -76,6 +78,9 @@ func Load(path, seatPath string) (*Identity, error) {
 	return s.Identity, s.saveFounder(path, seatPath, pki.Secrets{ClusterKey: s.ClusterKey, Authorities: s.Authorities})
 }
 
+// Save replaces the identity on disk.
+func (id *Identity) Save(path string) error { return format.Save(path, stored{Identity: id}) }
+
 // saveFounder writes the seat first, so that after a cut it is all done again.
 func (id *Identity) saveFounder(path, seatPath string, secrets pki.Secrets) error {
 	authority, err := secrets.Authority(pki.Node)
@@ -86,7 +91,7 @@ func (id *Identity) saveFounder(path, seatPath string, secrets pki.Secrets) erro
 	if err := SeatFormat.Save(seatPath, Seat{FounderSeat, secrets}); err != nil {
 		return err
 	}
-	return format.Save(path, stored{Identity: id})
+	return id.Save(path)
 }
 
 // blank returns the part of an identity that a machine makes by itself.
@@ -104,7 +109,7 @@ func blank(s seed.Seed) *Identity {
 func Found(s seed.Seed) (*Identity, pki.Secrets, error) {
 	id, secrets := blank(s), pki.Secrets{ClusterKey: pki.NewClusterKey()}
 	var err error
-	if secrets.Authorities, err = secrets.Authorities.With(secrets.ClusterKey, pki.Node, pki.Etcd); err != nil {
+	if secrets.Authorities, err = secrets.Authorities.With(secrets.Keys(), pki.Node, pki.Etcd); err != nil {
 		return nil, secrets, err
 	}
 	authority, err := secrets.Authority(pki.Node)

@@ -11,11 +11,13 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/pki"
 )
 
 // searchEvery is how often a node that cannot use its seed looks for another.
@@ -112,4 +114,23 @@ func (k Keeper) awaitSeed(ctx context.Context) (seed.Seed, error) {
 		}
 	}
 	return search.Seed, nil
+}
+
+// TrustService is the name of the service of [Trusted].
+const TrustService = "trust"
+
+// Trusted provides the identity as it is on disk now. All that holds one of the cluster's roots needs it, so its restart is how a rotation takes effect.
+func Trusted(first, current *graph.Value[*Identity]) graph.Service {
+	return graph.Service{Name: TrustService, Needs: graph.Keys(first), Provides: graph.Keys(current), Run: func(ctx context.Context) error {
+		id, err := Load(layout.Identity, layout.Seat)
+		if err != nil {
+			return err
+		}
+		authority, err := pki.Trust(id.Trust)
+		if err == nil {
+			graph.Describe(ctx, fmt.Sprintf("authority %.16s", token.Hash(authority.Certificate)))
+			current.Provide(ctx, id)
+		}
+		return err
+	}}
 }

@@ -168,6 +168,11 @@ func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *m
 		for _, m := range view.Where((*membership.Member).Accepted) {
 			now.Members[m.Name] = link.Member{KeyID: m.KeyID(), Roles: m.Roles, InTouch: view.InTouch(m.Name)}
 		}
+		for _, u := range view.Users(id.Owner.Admin) {
+			if !u.Revoked {
+				now.Users = append(now.Users, u.ID)
+			}
+		}
 		for _, name := range view.Serving() {
 			now.APIServers = append(now.APIServers, id.NodeAddresses(view.Members[name].Slot, view.Records[name].Address)[0].String())
 		}

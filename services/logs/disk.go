@@ -64,6 +64,7 @@ func (a Archive) begin(bootID string) error {
 			return err
 		}
 	}
+	a.endTornAudit()
 	return durable.WriteFile(marker, []byte(bootID), 0o600)
 }
 
@@ -85,17 +86,28 @@ func (a Archive) append(name string, entries []Entry) error {
 	return a.write(name, lines)
 }
 
+// files returns a log's, the newest first, and the size of each.
+func (a Archive) files(name string) ([]string, int64) {
+	if name == Audit {
+		return a.auditFiles(), maxAuditFile
+	}
+	path := filepath.Join(a.current(), name+".log")
+	return []string{path, path + ".old"}, maxFile
+}
+
 func (a Archive) write(name string, lines []byte) error {
 	if len(lines) == 0 {
 		return nil
 	}
-	path := filepath.Join(a.current(), name+".log")
-	if info, err := os.Stat(path); err == nil && info.Size()+int64(len(lines)) > maxFile {
-		if err := os.Rename(path, path+".old"); err != nil {
-			return err
+	files, limit := a.files(name)
+	if info, err := os.Stat(files[0]); err == nil && info.Size()+int64(len(lines)) > limit {
+		for i := len(files) - 1; i > 0; i-- {
+			if err := os.Rename(files[i-1], files[i]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
 		}
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	f, err := os.OpenFile(files[0], os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -121,12 +133,17 @@ func (a Archive) Previous(name string) ([]Entry, error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		for line := range bytes.Lines(data) {
-			var e Entry
-			if json.Unmarshal(line, &e) == nil {
-				entries = append(entries, e)
-			}
-		}
+		entries = append(entries, parse(data)...)
 	}
 	return entries, nil
+}
+
+func parse(data []byte) (entries []Entry) {
+	for line := range bytes.Lines(data) {
+		var e Entry
+		if json.Unmarshal(line, &e) == nil {
+			entries = append(entries, e)
+		}
+	}
+	return entries
 }

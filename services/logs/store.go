@@ -53,7 +53,7 @@ func (s *Store) Append(name string, level slog.Level, message string) {
 		r.entries = append(r.entries, Entry{now, level, line})
 		r.size += len(line) + entryOverhead
 	}
-	for r.size > maxMemory {
+	for r.size > maxMemory && (name != Audit || r.size > maxAuditMemory) {
 		r.size -= len(r.entries[0].Message) + entryOverhead
 		r.entries[0] = Entry{}
 		r.entries, r.dropped = r.entries[1:], r.dropped+1

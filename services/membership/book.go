@@ -2,6 +2,7 @@ package membership
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"errors"
@@ -22,6 +23,8 @@ type Update struct {
 	Members  []*Member `json:"members,omitempty"`
 	Gone     []string  `json:"gone,omitempty"`
 	Records  []*Record `json:"records,omitempty"`
+	// Keys are there with Whole, and when they have changed.
+	Keys *Keys `json:"keys,omitempty"`
 	// Presence is the sender's.
 	Presence *Presence `json:"presence,omitempty"`
 }
@@ -97,7 +100,7 @@ func (b *Book) Follow() (Update, *News) {
 
 // Whole returns the view as one update.
 func (v View) Whole() Update {
-	return Update{Revision: v.Revision, Whole: true, Members: slices.Collect(maps.Values(v.Members)), Records: slices.Collect(maps.Values(v.Records)), Presence: new(v.Presence[v.Self])}
+	return Update{Revision: v.Revision, Whole: true, Keys: &v.Keys, Members: slices.Collect(maps.Values(v.Members)), Records: slices.Collect(maps.Values(v.Records)), Presence: new(v.Presence[v.Self])}
 }
 
 func (b *Book) change(edit func(v *View)) {
@@ -125,7 +128,7 @@ func (b *Book) Apply(u Update) (err error) {
 				err = ErrGap
 				return
 			}
-			news = Update{Revision: u.Revision, Base: u.Base, Whole: u.Whole, Members: u.Members, Gone: u.Gone}
+			news = Update{Revision: u.Revision, Base: u.Base, Whole: u.Whole, Members: u.Members, Gone: u.Gone, Keys: u.Keys}
 			v.Roster = v.with(news)
 			v.Removed = v.Accepts(v.Self, b.key.Certificate.RawSubjectPublicKeyInfo) == nil
 		}
@@ -151,7 +154,7 @@ func (r Roster) with(u Update) Roster {
 	maps.DeleteFunc(records, func(name string, _ *Record) bool {
 		return !members[name].Accepted() || !bytes.Equal(members[name].Key, r.Members[name].Key)
 	})
-	return Roster{Revision: u.Revision, Members: members, Records: records}
+	return Roster{Revision: u.Revision, Members: members, Records: records, Keys: *cmp.Or(u.Keys, &r.Keys)}
 }
 
 func (b *Book) takeRecords(offered []*Record) (taken []*Record) {

@@ -40,7 +40,7 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 			return edit{}, err
 		}
 		t.Used++
-		admitted = &Member{Name: name, MachineID: machineID, Key: key, Roles: t.Roles, Group: t.Group}
+		admitted = &Member{Name: name, MachineID: machineID, Key: key, Roles: t.Roles, Group: t.Group, Step: v.controllersStep()}
 		if i := slices.IndexFunc(roles, func(role string) bool { return !admitted.Has(role) }); i >= 0 {
 			return edit{}, refuse(Denied, "the Node document of %s has the role %s, which the token %s does not grant", name, roles[i], t.ID)
 		} else if len(roles) > 0 {

@@ -4,6 +4,7 @@
 //
 //	members/NAME  a "keelson-member" document: see [Member]
 //	tokens/ID     a "keelson-token" document: see [Token]
+//	keys          a "keelson-keys" document: see [Keys]
 //	revision      empty, and written last by every change
 //
 // Each change is one transaction on the last key's revision, so all changes

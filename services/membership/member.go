@@ -26,6 +26,8 @@ type Member struct {
 	// Seat names its place in etcd, if it has one. Each time that it is given one, the name is new.
 	Seat  string `json:"seat,omitempty"`
 	Voter bool   `json:"voter,omitempty"`
+	// Step is the last [Rotation.Step] that it has taken, and worked after.
+	Step int64 `json:"step,omitempty"`
 	// Leaving is never taken back. Such a member has no roles.
 	Leaving bool `json:"leaving,omitempty"`
 }

@@ -81,7 +81,7 @@ func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 		}
 	}
 	learner := slices.IndexFunc(peers, (*etcdserverpb.Member).GetIsLearner)
-	if learner < 0 && len(queue) > 0 {
+	if learner < 0 && len(queue) > 0 && v.Keys.Rotation.Stage == "" { // or it could be given secrets that are half replaced
 		steps = append(steps, s.seat(queue[0].Name))
 	} else if learner >= 0 && !slices.ContainsFunc(concerned, func(m *Member) bool { return seats[m.Name] == peers[learner] }) {
 		steps = append(steps, s.unseat(v, "a former member", peers[learner])) // added by a deposed leader, at the last moment

@@ -37,7 +37,7 @@ func refused(t *testing.T, err error, want string) {
 type cluster struct {
 	*testing.T
 	etcd     *etcdtest.Cluster
-	secret   pki.ClusterKey
+	secret   pki.Keyring
 	settings config.Cluster
 	keys     map[string]pki.Leaf
 	clients  map[string]*clientv3.Client
@@ -49,7 +49,7 @@ type cluster struct {
 func found(t *testing.T, settings config.Cluster) *cluster {
 	t.Parallel()
 	settings.SetDefaults()
-	c := &cluster{t, etcdtest.New(t), pki.NewClusterKey(), settings, map[string]pki.Leaf{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
+	c := &cluster{t, etcdtest.New(t), pki.Keyring{pki.NewClusterKey()}, settings, map[string]pki.Leaf{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
 	c.etcd.Member("a").Start()
 	book := membership.NewBook("a", c.key("a"), membership.FirstRoster(&identity.Identity{Name: "a"}, c.key("a")))
 	if err := membership.NewStore(c.etcd.Member("a").Dial(), book, c.secret, settings).Open(t.Context()); err != nil {

@@ -18,23 +18,33 @@ const (
 	prefix        = "/keelson/membership/"
 	membersPrefix = prefix + "members/"
 	tokensPrefix  = prefix + "tokens/"
+	keysKey       = prefix + "keys"
 	revisionKey   = prefix + "revision"
 )
 
-var memberFormat = durable.Format[*Member]{Name: "keelson-member", Version: 1}
+var (
+	memberFormat = durable.Format[*Member]{Name: "keelson-member", Version: 1}
+	keysFormat   = durable.Format[*Keys]{Name: "keelson-keys", Version: 1}
+)
+
+// Keys are who may manage the cluster, and how far its roots are replaced.
+type Keys struct {
+	Users    []User   `json:"users,omitempty"`
+	Rotation Rotation `json:"rotation,omitzero"`
+}
 
 // A Store is the membership in etcd, as one controller reads and changes it.
 type Store struct {
 	etcd    *clientv3.Client
 	book    *Book
-	key     pki.ClusterKey
+	key     pki.Keyring
 	cluster config.Cluster
 	// turn keeps this controller's changes from racing each other.
 	turn chan struct{}
 }
 
 // NewStore returns a store that keeps book up to date.
-func NewStore(etcd *clientv3.Client, book *Book, key pki.ClusterKey, cluster config.Cluster) *Store {
+func NewStore(etcd *clientv3.Client, book *Book, key pki.Keyring, cluster config.Cluster) *Store {
 	return &Store{etcd, book, key, cluster, make(chan struct{}, 1)}
 }
 
@@ -44,6 +54,9 @@ type edit struct {
 	gone       []string
 	tokens     []Token
 	tokensGone []string
+	keys       *Keys
+	// also are outside the membership.
+	also []clientv3.Op
 }
 
 func (e edit) operations() (ops []clientv3.Op, err error) {
@@ -64,7 +77,10 @@ func (e edit) operations() (ops []clientv3.Op, err error) {
 	for _, id := range e.tokensGone {
 		ops = append(ops, clientv3.OpDelete(tokensPrefix+id))
 	}
-	return ops, err
+	if e.keys != nil {
+		put(keysKey)(keysFormat.Encode(e.keys))
+	}
+	return append(ops, e.also...), err
 }
 
 // change commits what decide returns, and asks again if another change came first.
@@ -94,7 +110,7 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 			return fmt.Errorf("write the membership to etcd: %w", err)
 		}
 		if reply.Succeeded {
-			return s.book.Apply(Update{Base: view.Revision, Revision: reply.Header.Revision, Members: e.members, Gone: e.gone})
+			return s.book.Apply(Update{Base: view.Revision, Revision: reply.Header.Revision, Members: e.members, Gone: e.gone, Keys: e.keys})
 		}
 	}
 }
@@ -128,7 +144,7 @@ func revisionOf(entries []*mvccpb.KeyValue) int64 {
 
 // load reads all members, and returns their revision.
 func (s *Store) load(ctx context.Context) (int64, error) {
-	reply, err := s.etcd.Txn(ctx).Then(clientv3.OpGet(revisionKey), clientv3.OpGet(membersPrefix, clientv3.WithPrefix())).Commit()
+	reply, err := s.etcd.Txn(ctx).Then(clientv3.OpGet(revisionKey), clientv3.OpGet(membersPrefix, clientv3.WithPrefix()), clientv3.OpGet(keysKey)).Commit()
 	if err != nil {
 		return 0, fmt.Errorf("read the membership from etcd: %w", err)
 	}
@@ -139,6 +155,11 @@ func (s *Store) load(ctx context.Context) (int64, error) {
 			return 0, fmt.Errorf("%s in etcd: %w", entry.Key, err)
 		}
 		whole.Members = append(whole.Members, m)
+	}
+	for _, entry := range reply.Responses[2].GetResponseRange().Kvs {
+		if whole.Keys, err = keysFormat.Decode(entry.Value); err != nil {
+			return 0, fmt.Errorf("%s in etcd: %w", entry.Key, err)
+		}
 	}
 	return reply.Header.Revision, s.book.Apply(whole)
 }
@@ -171,6 +192,8 @@ func (s *Store) Follow(ctx context.Context) error {
 			case string(event.Kv.Key) == revisionKey:
 				u.Base, u.Revision = event.PrevKv.GetModRevision(), event.Kv.ModRevision
 				err, u = s.book.Apply(u), Update{}
+			case string(event.Kv.Key) == keysKey:
+				u.Keys, err = keysFormat.Decode(event.Kv.Value)
 			case isMember && event.Type == clientv3.EventTypeDelete:
 				u.Gone = append(u.Gone, name)
 			case isMember:

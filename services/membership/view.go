@@ -14,6 +14,7 @@ type Roster struct {
 	Revision int64              `json:"revision"`
 	Members  map[string]*Member `json:"members"`
 	Records  map[string]*Record `json:"records"`
+	Keys     Keys               `json:"keys,omitzero"`
 	// Removed says that the cluster has ended this node's membership.
 	Removed bool `json:"removed,omitempty"`
 }
@@ -138,10 +139,10 @@ func (v View) quorum(counts func(*Member) bool, without string) error {
 // controller has none to keep, and neither has a cluster that has lost it.
 func (v View) CheckStop(name string) error {
 	votes := func(m *Member) bool { return m.Voter }
-	if len(v.Where(votes)) < 2 || v.quorum(votes, "") != nil {
-		return nil
+	if len(v.Where(votes)) >= 2 && v.quorum(votes, "") == nil {
+		return v.quorum(votes, name)
 	}
-	return v.quorum(votes, name)
+	return nil
 }
 
 // checkUnseat reports whether etcd has a quorum once a member, and all that are on their way out, have left it.

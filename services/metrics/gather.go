@@ -80,7 +80,7 @@ func (f families) addNode(s Snapshot) {
 	f.gauge("keelson_config_revision", "The revision of the configuration that the node has kept.", float64(status.GetRevision()))
 	if end := status.GetCertificatesExpire(); end != nil {
 		f.gauge("keelson_certificate_expiry_timestamp_seconds", "When the first of the node's certificates for Kubernetes ends.", float64(end.GetSeconds()))
-		f.gauge("keelson_certificate_life_left_ratio", "How much of its life is left. It is renewed at two thirds.", float64(time.Until(end.AsTime()))/float64(end.AsTime().Sub(status.GetCertificatesIssued().AsTime())))
+		f.gauge("keelson_certificate_life_left_ratio", "How much of its life is left. It is renewed by two thirds.", float64(time.Until(end.AsTime()))/float64(end.AsTime().Sub(status.GetCertificatesIssued().AsTime())))
 	}
 	for _, a := range status.GetAddons() {
 		f.truth("keelson_addon_applied", "Whether an add-on is applied and available.", a.GetState() == "applied", "addon", a.GetName())

@@ -5,8 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"slices"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -15,21 +15,26 @@ import (
 	"github.com/keelson-os/keelson/api/contact"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
 // member is a node's identity, decoded for serving.
 type member struct {
 	*identity.Identity
-	certificate tls.Certificate
+	leaf pki.Leaf
 }
 
 // self returns nil until the node has had a usable identity.
 func (s *server) self() *member {
 	known := s.member.Load()
-	id, ok := s.api.Identity.Peek(s.service)
+	id, ok := s.api.Current.Peek(s.service)
+	if !ok && known == nil {
+		id, ok = s.api.Identity.Peek(s.service)
+	}
 	if !ok || known != nil && known.Identity == id {
 		return known
 	}
@@ -38,14 +43,27 @@ func (s *server) self() *member {
 		graph.Trouble(s.service, "the node's key is damaged: "+err.Error())
 		return known
 	}
-	m := &member{id, leaf.TLS()}
+	m := &member{id, leaf}
 	s.member.Store(m)
 	return m
 }
 
+// roster outlasts the services that keep it, and is read from disk before they run, so that a revoked key finds no gap.
+func (s *server) roster() membership.Roster {
+	if node, ok := s.api.Peers.Peek(s.service); ok {
+		s.book.Store(node.Book)
+	}
+	if book := s.book.Load(); book != nil {
+		return book.View().Roster
+	}
+	saved, _ := membership.RosterFormat.Load(layout.Roster) // without one, the owner must still get in
+	return saved
+}
+
 // access is whom the node obeys at the moment.
 type access struct {
-	admin       []byte // a public key, or nil
+	users       []membership.User
+	recovery    []byte // a public key, or nil
 	secret      string
 	authorities []byte
 	// adoptable lets anybody try the secret, which is then the console's code.
@@ -54,21 +72,39 @@ type access struct {
 
 func (s *server) access() access {
 	if m := s.self(); m != nil {
-		return access{admin: m.Owner.Admin, secret: m.Secret, authorities: m.Trust}
+		return access{users: s.roster().Users(m.Owner.Admin), recovery: m.Owner.RecoverySigning, secret: m.Secret, authorities: m.Trust}
 	}
+	owner := membership.Roster{}.Users
 	if code, taken := s.api.Adoption.State(); taken != nil {
-		return access{admin: taken.Owner.Admin, secret: taken.Secret}
+		return access{users: owner(taken.Owner.Admin), secret: taken.Secret}
 	} else if code != "" {
 		return access{secret: code, adoptable: true}
 	}
 	if search, ok := s.api.Seed.Peek(s.service); ok && search.Err == nil {
-		return access{admin: search.Seed.Owner.Admin, secret: search.Seed.Secret}
+		return access{users: owner(search.Seed.Owner.Admin), secret: search.Seed.Secret}
 	}
 	return access{}
 }
 
-func (a access) isAdmin(conn tls.ConnectionState) bool {
-	return len(conn.PeerCertificates) > 0 && a.admin != nil && bytes.Equal(conn.PeerCertificates[0].RawSubjectPublicKeyInfo, a.admin)
+// recoveryRole is no user's.
+const recoveryRole membership.Role = "recovery"
+
+// caller returns a user with no name for a stranger.
+func (a access) caller(conn tls.ConnectionState) membership.User {
+	if len(conn.PeerCertificates) == 0 {
+		return membership.User{}
+	}
+	key := conn.PeerCertificates[0].RawSubjectPublicKeyInfo
+	if i := slices.IndexFunc(a.users, func(u membership.User) bool { return bytes.Equal(u.Key, key) }); i >= 0 {
+		return a.users[i]
+	} else if bytes.Equal(key, a.recovery) {
+		return membership.User{Name: "the recovery key", Role: recoveryRole}
+	}
+	return membership.User{}
+}
+
+func (s *server) caller(ctx context.Context) membership.User {
+	return s.access().caller(connection(ctx))
 }
 
 func (s *server) tlsConfig() *tls.Config {
@@ -79,12 +115,12 @@ func (s *server) tlsConfig() *tls.Config {
 		SessionTicketsDisabled: true,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if m := s.self(); m != nil {
-				return &m.certificate, nil
+				return new(m.leaf.TLS()), nil
 			}
 			return new(s.temporary.TLS()), nil
 		},
 		VerifyConnection: func(conn tls.ConnectionState) error {
-			if a := s.access(); !a.adoptable && !a.isAdmin(conn) {
+			if a := s.access(); !a.adoptable && a.caller(conn).Name == "" { // one who is revoked gets in, to be told so
 				return errors.New("unknown key")
 			}
 			return nil
@@ -95,29 +131,6 @@ func (s *server) tlsConfig() *tls.Config {
 func connection(ctx context.Context) tls.ConnectionState {
 	p, _ := peer.FromContext(ctx)
 	return p.AuthInfo.(credentials.TLSInfo).State
-}
-
-// authorise is asked for every call, since access changes while connections last.
-func (s *server) authorise(ctx context.Context, method string) error {
-	a := s.access()
-	if a.isAdmin(connection(ctx)) || a.adoptable && (method == nodev1.Node_Contact_FullMethodName || method == nodev1.Node_Adopt_FullMethodName) {
-		return nil
-	}
-	return status.Error(codes.PermissionDenied, "this key is not one of the node's users")
-}
-
-func (s *server) guardCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if err := s.authorise(ctx, info.FullMethod); err != nil {
-		return nil, err
-	}
-	return handle(ctx, request)
-}
-
-func (s *server) guardStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	if err := s.authorise(stream.Context(), info.FullMethod); err != nil {
-		return err
-	}
-	return handle(service, stream)
 }
 
 func (s *server) Contact(ctx context.Context, request *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {

@@ -10,6 +10,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
@@ -18,7 +19,7 @@ const (
 	maxTTL = 365 * 24 * time.Hour
 )
 
-func (s *server) IssueKubernetesCredential(_ context.Context, request *nodev1.IssueKubernetesCredentialRequest) (*nodev1.IssueKubernetesCredentialResponse, error) {
+func (s *server) IssueKubernetesCredential(ctx context.Context, request *nodev1.IssueKubernetesCredentialRequest) (*nodev1.IssueKubernetesCredentialResponse, error) {
 	key, err := pki.ParsePublicKey(request.GetPublicKey())
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
@@ -32,10 +33,15 @@ func (s *server) IssueKubernetesCredential(_ context.Context, request *nodev1.Is
 		return nil, s.unavailable("pki")
 	}
 	authority := authorities[pki.Kubernetes]
-	certificate, err := authority.Sign(pki.Request{Name: "keelson:user:admin", Groups: []string{credentials.AdminGroup}, Client: true, Lifetime: ttl}, key)
+	u := s.caller(ctx)
+	if err := require(u, membership.Reader); err != nil {
+		return nil, err
+	}
+	group := map[membership.Role]string{membership.Admin: credentials.AdminGroup, membership.Operator: credentials.OperatorGroup, membership.Reader: credentials.ReaderGroup}[u.Role]
+	certificate, err := authority.Sign(pki.Request{Name: credentials.UserPrefix + u.Name, Groups: []string{group}, Member: u.ID, Client: true, Lifetime: ttl}, key)
 	if err != nil {
 		return nil, err
 	}
-	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Bundle(),
+	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Anchors(),
 		ServerName: layout.APIServerAlias, VirtualIp: s.assignment().Names.VirtualIP}, nil
 }

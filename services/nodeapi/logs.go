@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/membership"
 )
 
 // A sender passes on the entries that a request asks for.
@@ -49,17 +50,22 @@ func (s *server) Logs(request *nodev1.LogsRequest, stream nodev1.Node_LogsServer
 	name := request.GetService()
 	all, _ := s.api.Services.Statuses()
 	_, isService := graph.Find(all, name)
+	next := 0
 	switch pod, isPod := strings.CutPrefix(name, "pod/"); {
 	case err != nil:
 		return err
 	case isPod:
 		return podLog(pod, request, stream, send)
+	case name == logs.Audit:
+		if next, err = s.earlierAudit(request, stream, send); err != nil {
+			return err
+		}
 	case !isService && !slices.Contains(s.api.Logs.Names(), name):
 		return s.unknownService(name)
 	case request.GetPreviousBoot():
 		return s.previousLog(name, send)
 	}
-	for next := 0; ; {
+	for {
 		var entries []logs.Entry
 		changed := s.api.Logs.Changed()
 		entries, next = s.api.Logs.Read(name, next)
@@ -72,6 +78,22 @@ func (s *server) Logs(request *nodev1.LogsRequest, stream nodev1.Node_LogsServer
 			return stream.Context().Err()
 		}
 	}
+}
+
+// earlierAudit sends all that is kept, and returns the position after it.
+func (s *server) earlierAudit(request *nodev1.LogsRequest, stream nodev1.Node_LogsServer, send sender) (int, error) {
+	if err := require(s.caller(stream.Context()), membership.Admin); err != nil {
+		return 0, err
+	} else if request.GetPreviousBoot() {
+		return 0, status.Error(codes.InvalidArgument, "the audit log is not divided into boots")
+	}
+	entries, next := s.api.Logs.Read(logs.Audit, 0)
+	if archive, ok := s.api.Archive.Peek(s.service); ok {
+		if err := archive.EarlierAudit(entries, send); err != nil {
+			return 0, err
+		}
+	}
+	return next, send(entries)
 }
 
 func podLog(name string, request *nodev1.LogsRequest, stream nodev1.Node_LogsServer, send sender) error {

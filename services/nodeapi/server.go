@@ -33,6 +33,7 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/rollout"
+	"github.com/keelson-os/keelson/services/rotation"
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/services/settings"
 	"github.com/keelson-os/keelson/storage/volume"
@@ -64,6 +65,8 @@ type API struct {
 
 	Seed     *graph.Value[identity.Search]
 	Identity *graph.Value[*identity.Identity]
+	Current  *graph.Value[*identity.Identity]
+	Rotator  *graph.Value[rotation.Rotator]
 	Network  *graph.Value[uplink.Leases]
 	Uplink   *graph.Value[uplink.State]
 	Clock    *graph.Value[clock.State]
@@ -88,12 +91,13 @@ type server struct {
 	temporary pki.Leaf
 	// member outlives the identity service, so a shutdown does not change who we are.
 	member atomic.Pointer[member]
+	book   atomic.Pointer[membership.Book]
 }
 
 // Service returns the service.
 func (a API) Service() graph.Service {
 	s := graph.Service{Name: "node-api", Last: true, Run: a.run, Provides: graph.Keys(a.Metrics),
-		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config)}
+		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator)}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}
@@ -113,7 +117,7 @@ func (a API) run(ctx context.Context) error {
 	rpc := grpc.NewServer(
 		grpc.Creds(grpccredentials.NewTLS(s.tlsConfig())),
 		grpc.UnaryInterceptor(s.guardCall), grpc.StreamInterceptor(s.guardStream),
-		grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(16<<10),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
 	nodev1.RegisterNodeServer(rpc, s)

@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/inspect"
+	"github.com/keelson-os/keelson/services/pki"
 )
 
 func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
@@ -32,6 +33,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	}
 	if m := s.self(); m != nil {
 		reply.Name, reply.MachineId = m.Name, m.MachineID
+		reply.Authorities, reply.AuthorityChain = m.Trust, pki.CertificatesPEM(m.leaf.Chain...)
 	}
 	reply.Ready = !slices.ContainsFunc(all, func(service graph.Status) bool { return !service.State.Good() })
 	for _, service := range graph.RootCauses(all) {
@@ -40,6 +42,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	s.describeResources(all, reply)
 	if view, err := s.view(); err == nil {
 		describeStanding(view, reply)
+		s.describeRoots(all, view, reply)
 	}
 	network, _ := s.api.Network.Peek(s.service)
 	for _, address := range network.Merged.Addresses {

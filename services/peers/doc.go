@@ -10,6 +10,9 @@
 //	secrets      a member with a seat in etcd gets what it needs to take it
 //	credentials  a member gets Kubernetes' certificates for its keys
 //	settings     a member reports on the configuration, and gets its part of it
+//	certify      a member gets its certificate anew, in a rotation
+//	took-step    it says that it works again after that
+//	time         a member with no time server asks what time it is
 //
 // Every node follows every controller. So each controller knows who is alive,
 // and each node which apiservers work. The kernel's keep-alives find a dead

@@ -72,7 +72,8 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 	if self == nil {
 		return Admission{}, errors.New("this node was removed as it joined")
 	}
-	id.Name, id.Slot, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Slot, append(w.Certificate, private...), w.Trust, w.Owner, w.Cluster
+	id.Name, id.Slot, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Slot, slices.Concat(w.Certificate, private), w.Trust, w.Owner, w.Cluster
+	id.Step = self.Step
 	return Admission{&id, book.View().Roster, *answer.Settings}, nil
 }
 
@@ -139,14 +140,13 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	authority, err := powers.Seat.Authority(pki.Node)
+	signed, err := certify(powers.Seat, m.Name, l.peer())
 	if err != nil {
 		return reply{}, err
 	}
-	certificate, err1 := authority.Sign(identity.Request(m.Name), l.peer().PublicKey)
-	proof, err2 := contact.Prove(l.ConnectionState(), contact.Node, secret, authority.Bundle())
+	proof, err := contact.Prove(l.ConnectionState(), contact.Node, secret, signed.Trust)
 	return reply{Proof: proof, Update: new(s.Book.View().Whole()), Settings: assignment,
-		Welcome: &welcome{m.Name, pki.CertificatesPEM(certificate), authority.Bundle(), s.Identity.Owner, s.Identity.Cluster.Fixed()}}, errors.Join(err1, err2)
+		Welcome: &welcome{m.Name, *signed, s.Identity.Owner, s.Identity.Cluster.Fixed()}}, err
 }
 
 func nameFor(f *config.File, r request) (string, error) {

@@ -33,16 +33,16 @@ type Node struct {
 
 	bootID string
 	key    pki.Leaf
-	trust  *pki.Authority
-	seated atomic.Pointer[tls.Certificate]
+	trust  atomic.Pointer[pki.Authority]
+	seated atomic.Pointer[seatedCertificate]
 	leads  chan netip.Addr
 }
 
 // NewNode returns the node for one boot.
 func NewNode(id *identity.Identity, book *membership.Book, bootID string) (*Node, error) {
-	key, err1 := pki.ParseLeaf(id.Credential)
-	trust, err2 := pki.Trust(id.Trust)
-	return &Node{Identity: id, Book: book, Port: layout.PeerPort, bootID: bootID, key: key, trust: trust, leads: make(chan netip.Addr, maxLeads)}, errors.Join(err1, err2)
+	key, err := pki.ParseLeaf(id.Credential)
+	n := &Node{Identity: id, Book: book, Port: layout.PeerPort, bootID: bootID, key: key, leads: make(chan netip.Addr, maxLeads)}
+	return n, errors.Join(err, n.Trust(id))
 }
 
 // Locate has the node look for a controller at an address.
@@ -63,7 +63,7 @@ func (n *Node) believe(c *x509.Certificate) error {
 	// All the controllers that this node knew may have been replaced while it was off.
 	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).Seated), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
 	if orphaned && slices.Contains(c.Subject.Organization, controllerGroup) {
-		return n.trust.Vouch(c)
+		return n.trust.Load().Vouch(c)
 	}
 	return errors.New("that node is not a controller of this cluster")
 }

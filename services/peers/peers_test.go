@@ -53,8 +53,8 @@ func startController(t testing.TB) controller {
 	}
 	key, etcd := must(pki.ParseLeaf(id.Credential)), etcdtest.Alone(t).Dial()
 	book := membership.NewBook(id.Name, key, membership.FirstRoster(id, key))
-	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets.ClusterKey, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))},
-		must(rollout.Open(t.Context(), etcd, book, secrets.ClusterKey, s.File())), settings.Names{LeafLifetime: time.Hour}}
+	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets.Keys(), id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))},
+		must(rollout.Open(t.Context(), etcd, book, secrets.Keys(), s.File())), settings.Names{LeafLifetime: time.Hour}}
 	server := &Server{must(NewNode(id, book, "boot")), func() Powers { return powers }}
 	listener := must(server.Listen(t.Context(), "127.0.0.1:0"))
 	c := controller{server, etcd, netip.MustParseAddrPort(listener.Addr().String())}
@@ -73,7 +73,7 @@ func (c controller) token(t testing.TB, uses int) token.Token {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return token.Token{ID: made.ID, Secret: secret, Authority: token.Hash(c.trust.Certificate)}
+	return token.Token{ID: made.ID, Secret: secret, Authority: token.Hash(c.trust.Load().Certificate)}
 }
 
 func joinAs(ctx context.Context, controller netip.AddrPort, text, name string, address netip.Addr) (*Node, error) {

@@ -72,14 +72,19 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
+type seatedCertificate struct {
+	seat        *identity.Seat
+	certificate *tls.Certificate
+}
+
 // certificate is the node's own, or while it has a seat one for the same key that says so.
 func (s *Server) certificate() (*tls.Certificate, error) {
 	seat := s.Powers().Seat
 	if seat == nil {
 		return new(s.key.TLS()), nil
 	}
-	if known := s.seated.Load(); known != nil {
-		return known, nil
+	if known := s.seated.Load(); known != nil && known.seat == seat {
+		return known.certificate, nil
 	}
 	authority, err := seat.Authority(pki.Node)
 	if err != nil {
@@ -93,7 +98,7 @@ func (s *Server) certificate() (*tls.Certificate, error) {
 	}
 	// With the authority in the chain, a machine that has only its hash can check it.
 	certificate := &tls.Certificate{Certificate: [][]byte{signed.Raw, authority.Certificate.Raw}, PrivateKey: s.key.Key, Leaf: signed}
-	s.seated.Store(certificate)
+	s.seated.Store(&seatedCertificate{seat, certificate})
 	return certificate, nil
 }
 
@@ -129,6 +134,13 @@ func (s *Server) answer(ctx context.Context, l line, known func()) {
 		answer.Credentials, err = s.credentials(l, r)
 	case callSettings:
 		answer.Settings, err = s.assignment(call, l, r)
+	case callCertify:
+		answer.Certified, err = s.certify(l, r)
+	case callTookStep:
+		err = s.tookStep(call, l, r)
+	case callTime:
+		_, err = s.member(l, r)
+		answer.Time = time.Now()
 	default:
 		err = fmt.Errorf("there is no call %.32q", r.Call)
 	}
@@ -175,7 +187,7 @@ func (s *Server) inform(ctx context.Context, l line, r request) error {
 	}()
 	whole, news := s.Book.Follow()
 	if whole.Revision <= r.Revision {
-		whole.Revision, whole.Members = 0, nil
+		whole.Revision, whole.Members, whole.Keys = 0, nil, nil
 	}
 	for alive := send(l, reply{Update: &whole}) == nil; alive; news = news.Next {
 		select {

@@ -40,6 +40,9 @@ const (
 	callSecrets     = "secrets"
 	callCredentials = "credentials"
 	callSettings    = "settings"
+	callCertify     = "certify"
+	callTookStep    = "took-step"
+	callTime        = "time"
 )
 
 type request struct {
@@ -59,6 +62,7 @@ type request struct {
 	Records []*membership.Record `json:"records,omitempty"`
 	Keys    credentials.Keys     `json:"keys,omitempty"`
 	Report  settings.Report      `json:"report,omitzero"`
+	Step    int64                `json:"step,omitempty"`
 }
 
 type reply struct {
@@ -71,15 +75,22 @@ type reply struct {
 	Secrets     *pki.Secrets         `json:"secrets,omitempty"`
 	Credentials *credentials.Grant   `json:"credentials,omitempty"`
 	Settings    *settings.Assignment `json:"settings,omitempty"`
+	Certified   *certified           `json:"certified,omitempty"`
+	Time        time.Time            `json:"time,omitzero"`
 }
 
-// A welcome is the rest of a new member's identity. The certificates are in PEM.
+// certified is a member's certificate for the node API, with its chain, and that API's authorities. Both are PEM.
+type certified struct {
+	Certificate []byte `json:"certificate"`
+	Trust       []byte `json:"trust"`
+}
+
+// A welcome is the rest of a new member's identity.
 type welcome struct {
-	Name        string         `json:"name"`
-	Certificate []byte         `json:"certificate"`
-	Trust       []byte         `json:"trust"`
-	Owner       seed.Owner     `json:"owner"`
-	Cluster     config.Cluster `json:"cluster"`
+	Name string `json:"name"`
+	certified
+	Owner   seed.Owner     `json:"owner"`
+	Cluster config.Cluster `json:"cluster"`
 }
 
 // A line is one connection.

@@ -5,10 +5,8 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -20,8 +18,10 @@ import (
 type Authority struct {
 	Certificate *x509.Certificate
 	Key         *ecdsa.PrivateKey
-	// Trusted holds Certificate, and during a rotation the other root too.
+	// Trusted ends with Certificate. During a rotation the other root comes before it.
 	Trusted []*x509.Certificate
+	// Chain follows a server's certificate. It leads to the operator's own root, if there is one, and to the roots that this one replaced.
+	Chain []*x509.Certificate
 }
 
 // NewKey returns a new key of the one kind that Keelson uses for TLS.
@@ -33,13 +33,13 @@ func NewAuthority(name string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := Request{Name: "keelson " + name}.template()
+	template := Request{Name: "keelson " + name + " " + strings.ToLower(rand.Text()[:6])}.template()
 	template.IsCA, template.KeyUsage = true, x509.KeyUsageCertSign|x509.KeyUsageDigitalSignature
 	certificate, err := create(template, template, key.Public(), key)
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{certificate, key, []*x509.Certificate{certificate}}, nil
+	return &Authority{Certificate: certificate, Key: key, Trusted: []*x509.Certificate{certificate}}, nil
 }
 
 func create(template, parent *x509.Certificate, public crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {
@@ -50,20 +50,17 @@ func create(template, parent *x509.Certificate, public crypto.PublicKey, signer 
 	return x509.ParseCertificate(der)
 }
 
-// backdating allows for a peer whose clock is behind.
-const backdating = time.Hour
-
 // A Request describes a certificate.
 type Request struct {
 	Name   string
 	Groups []string
-	// Member, if set, is the key ID of the member whose membership the certificate depends on.
+	// Member, if set, is the ID of the node or the user without whom the certificate is void.
 	Member string
 	// Hosts are names and addresses. With any, the certificate is a server's.
 	Hosts []string
 	// Client makes the certificate a client's, too or only.
 	Client bool
-	// Lifetime is zero for a certificate that does not depend on the clock.
+	// Lifetime is zero for a certificate that does not depend on the clock. Each is valid from 1970, so no clock is too far behind for it.
 	Lifetime time.Duration
 }
 
@@ -77,7 +74,7 @@ func (r Request) template() *x509.Certificate {
 		t.Subject.OrganizationalUnit = []string{memberPrefix + r.Member}
 	}
 	if r.Lifetime != 0 {
-		t.NotBefore, t.NotAfter = time.Now().Add(-backdating), time.Now().Add(r.Lifetime)
+		t.NotAfter = time.Now().Add(r.Lifetime)
 	}
 	if r.Client {
 		t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
@@ -118,18 +115,13 @@ func ParsePublicKey(der []byte) (*ecdsa.PublicKey, error) {
 
 // Trust returns an authority that checks certificates against the roots in a PEM bundle, and cannot sign.
 func Trust(bundle []byte) (*Authority, error) {
-	a := &Authority{}
-	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
-		c, err := x509.ParseCertificate(block.Bytes)
-		if err != nil {
-			return nil, err
-		}
-		a.Certificate, a.Trusted = c, append(a.Trusted, c)
-	}
-	if a.Certificate == nil {
+	roots, err := ParseCertificates(bundle)
+	if err != nil {
+		return nil, err
+	} else if len(roots) == 0 {
 		return nil, errors.New("the authorities hold no PEM certificate")
 	}
-	return a, nil
+	return &Authority{Certificate: roots[len(roots)-1], Trusted: roots}, nil
 }
 
 // Sign returns a certificate for somebody else's key.
@@ -143,8 +135,16 @@ func (a *Authority) Issue(r Request) (Leaf, error) {
 	if err != nil {
 		return Leaf{}, err
 	}
+	return a.IssueFor(r, key)
+}
+
+// IssueFor returns a certificate for a key of one's own.
+func (a *Authority) IssueFor(r Request, key *ecdsa.PrivateKey) (Leaf, error) {
 	certificate, err := a.Sign(r, key.Public())
-	return Leaf{certificate, key}, err
+	if len(r.Hosts) == 0 {
+		return Leaf{Certificate: certificate, Key: key}, err
+	}
+	return Leaf{certificate, key, a.Chain}, err
 }
 
 // SelfSigned returns a certificate that is nothing but a carrier of a new key.
@@ -154,7 +154,7 @@ func SelfSigned(r Request) (Leaf, error) {
 		return Leaf{}, err
 	}
 	certificate, err := create(r.template(), r.template(), key.Public(), key)
-	return Leaf{certificate, key}, err
+	return Leaf{Certificate: certificate, Key: key}, err
 }
 
 // Pool returns the trusted roots.
@@ -184,49 +184,4 @@ func (a *Authority) Vouch(c *x509.Certificate) error {
 		return fmt.Errorf("the authority %q does not vouch for %s: %w", a.Certificate.Subject.CommonName, c.Subject.CommonName, err)
 	}
 	return nil
-}
-
-// A Leaf is a certificate with its key.
-type Leaf struct {
-	Certificate *x509.Certificate
-	Key         *ecdsa.PrivateKey
-}
-
-// TLS returns the leaf as crypto/tls takes it.
-func (l Leaf) TLS() tls.Certificate {
-	return tls.Certificate{Certificate: [][]byte{l.Certificate.Raw}, PrivateKey: l.Key, Leaf: l.Certificate}
-}
-
-// PEM returns the certificate and the key together. Kept in one file, they are
-// replaced in one step, and no reader ever sees halves that do not match.
-func (l Leaf) PEM() ([]byte, error) {
-	key, err := KeyPEM(l.Key)
-	return append(CertificatesPEM(l.Certificate), key...), err
-}
-
-// ParseLeaf is the inverse of [Leaf.PEM].
-func ParseLeaf(data []byte) (Leaf, error) {
-	pair, err := tls.X509KeyPair(data, data)
-	if err != nil {
-		return Leaf{}, err
-	}
-	key, ok := pair.PrivateKey.(*ecdsa.PrivateKey)
-	if !ok {
-		return Leaf{}, errors.New("the key is not an ECDSA key")
-	}
-	return Leaf{pair.Leaf, key}, nil
-}
-
-// CertificatesPEM encodes certificates.
-func CertificatesPEM(certificates ...*x509.Certificate) (out []byte) {
-	for _, c := range certificates {
-		out = append(out, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})...)
-	}
-	return out
-}
-
-// KeyPEM encodes a private key, in PKCS #8.
-func KeyPEM(key crypto.Signer) ([]byte, error) {
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
 }

@@ -8,7 +8,7 @@
 //	/keelson/pki/front-proxy      signs the aggregation layer's client
 //	/keelson/pki/service-account  signs tokens; its certificate only carries the key
 //
-// A key is written once, by whichever controller gets there first. Its private
+// A key is first written by whichever controller gets there, and after that only by package rotation. Its private
 // key is sealed by AES-256-GCM with the cluster key, which is never in etcd,
 // and names that key. Controllers keep a copy of all five on disk, as a
 // "keelson-pki" document, so as to start before there is a quorum.

@@ -8,7 +8,9 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"slices"
 )
 
 // A ClusterKey seals the private keys that are stored in etcd.
@@ -58,58 +60,67 @@ func (k ClusterKey) Seal(purpose string, secret []byte) (Box, error) {
 	return Box{k.ID(), aead.Seal(nil, nil, secret, []byte(purpose))}, nil
 }
 
-// Unseal is the inverse of [ClusterKey.Seal].
-func (k ClusterKey) Unseal(purpose string, b Box) ([]byte, error) {
-	if b.SealedBy != k.ID() {
-		return nil, fmt.Errorf("it is sealed by the cluster key %s, and this node holds %s", b.SealedBy, k.ID())
+// A Keyring seals with its first key, and opens with any. It has two only while the cluster key is being replaced.
+type Keyring []ClusterKey
+
+// Seal is [ClusterKey.Seal].
+func (r Keyring) Seal(purpose string, secret []byte) (Box, error) { return r[0].Seal(purpose, secret) }
+
+// Unseal is its inverse.
+func (r Keyring) Unseal(purpose string, b Box) ([]byte, error) {
+	i := slices.IndexFunc(r, func(k ClusterKey) bool { return k.ID() == b.SealedBy })
+	if i < 0 {
+		return nil, fmt.Errorf("it is sealed by the cluster key %s, and this node holds %s", b.SealedBy, r[0].ID())
 	}
-	aead, err := k.aead()
+	aead, err := r[i].aead()
 	if err != nil {
 		return nil, err
 	}
 	return aead.Open(nil, nil, b.Content, []byte(purpose))
 }
 
+// Derive returns keys for one use, from which these cannot be worked out.
+func (r Keyring) Derive(purpose string) (derived Keyring) {
+	for _, k := range r {
+		derived = append(derived, k.Digest(purpose, nil))
+	}
+	return derived
+}
+
 // Sealed is an authority as it is stored. Certificates are in DER.
 type Sealed struct {
 	Certificate []byte   `json:"certificate"`
 	Trusted     [][]byte `json:"trusted"`
+	Chain       [][]byte `json:"chain,omitempty"`
 	SealedBy    string   `json:"sealedBy"`
 	// Key is the nonce and the encrypted SEC 1 key, bound to the authority's name.
 	Key []byte `json:"key"`
+	// Next is its successor, while that is trusted and does not sign yet.
+	Next *Sealed `json:"next,omitempty"`
 }
 
-func (k ClusterKey) seal(name Name, a *Authority) (Sealed, error) {
+func (r Keyring) seal(name Name, a *Authority) (Sealed, error) {
 	der, err := x509.MarshalECPrivateKey(a.Key)
 	if err != nil {
 		return Sealed{}, err
 	}
-	box, err := k.Seal(string(name), der)
-	s := Sealed{Certificate: a.Certificate.Raw, SealedBy: box.SealedBy, Key: box.Content}
-	for _, c := range a.Trusted {
-		s.Trusted = append(s.Trusted, c.Raw)
-	}
-	return s, err
+	box, err := r.Seal(string(name), der)
+	return Sealed{Certificate: a.Certificate.Raw, Trusted: encode(a.Trusted), Chain: encode(a.Chain), SealedBy: box.SealedBy, Key: box.Content}, err
 }
 
-func (k ClusterKey) open(name Name, s Sealed) (*Authority, error) {
-	der, err := k.Unseal(string(name), Box{s.SealedBy, s.Key})
+func (r Keyring) open(name Name, s Sealed) (*Authority, error) {
+	der, err := r.Unseal(string(name), Box{s.SealedBy, s.Key})
 	if err != nil {
 		return nil, err
 	}
-	a := &Authority{}
-	if a.Key, err = x509.ParseECPrivateKey(der); err != nil {
+	key, err1 := x509.ParseECPrivateKey(der)
+	certificate, err2 := x509.ParseCertificate(s.Certificate)
+	trusted, err3 := decode(s.Trusted)
+	chain, err4 := decode(s.Chain)
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
 		return nil, err
+	} else if !key.PublicKey.Equal(certificate.PublicKey) {
+		return nil, errors.New("its key does not belong to its certificate")
 	}
-	if a.Certificate, err = x509.ParseCertificate(s.Certificate); err != nil {
-		return nil, err
-	}
-	for _, raw := range s.Trusted {
-		c, err := x509.ParseCertificate(raw)
-		if err != nil {
-			return nil, err
-		}
-		a.Trusted = append(a.Trusted, c)
-	}
-	return a, a.Check(Leaf{a.Certificate, a.Key})
+	return &Authority{certificate, key, trusted, chain}, nil
 }

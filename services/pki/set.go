@@ -27,7 +27,7 @@ type PKI map[Name]*Authority
 type Set map[Name]Sealed
 
 // With returns s, with a new authority for each of names that it lacks.
-func (s Set) With(key ClusterKey, names ...Name) (Set, error) {
+func (s Set) With(key Keyring, names ...Name) (Set, error) {
 	out := Set{}
 	maps.Copy(out, s)
 	for _, name := range names {
@@ -48,18 +48,28 @@ func (s Set) With(key ClusterKey, names ...Name) (Set, error) {
 // Secrets are what a controller holds outside etcd, and a worker never gets.
 type Secrets struct {
 	ClusterKey ClusterKey `json:"clusterKey"`
+	// OtherKey is the coming or the going one, during a rotation.
+	OtherKey ClusterKey `json:"otherKey,omitempty"`
 	// Authorities are those that etcd cannot start without.
 	Authorities Set `json:"authorities"`
 }
 
+// Keys returns the cluster key, and any other.
+func (s Secrets) Keys() Keyring {
+	if s.OtherKey == nil {
+		return Keyring{s.ClusterKey}
+	}
+	return Keyring{s.ClusterKey, s.OtherKey}
+}
+
 // Authority unseals the node or the etcd authority.
 func (s Secrets) Authority(name Name) (*Authority, error) {
-	opened, err := Set{name: s.Authorities[name]}.Open(s.ClusterKey)
+	opened, err := Set{name: s.Authorities[name]}.Open(s.Keys())
 	return opened[name], err
 }
 
 // Open unseals the authorities.
-func (s Set) Open(key ClusterKey) (PKI, error) {
+func (s Set) Open(key Keyring) (PKI, error) {
 	out := PKI{}
 	for name, sealed := range s {
 		a, err := key.open(name, sealed)

@@ -50,9 +50,9 @@ func Service(book *graph.Value[*membership.Book], duties *graph.Value[membership
 				backends = append(backends, view.Records[name].Address)
 			}
 			r.Use(ctx, backends)
-			switch names := strings.Join(serving, ", "); {
-			case names == shown:
-			case names == "":
+			switch names := strings.Join(serving, ", "); names {
+			case shown:
+			case "":
 				out.Withdraw(ctx, "no controller that serves is in touch")
 			default:
 				graph.Describe(ctx, "to "+names)

@@ -46,7 +46,7 @@ type Effect struct {
 
 // mark is keyed, so that it does not help to guess a password.
 func (s *Store) mark(secret config.Secret) config.Secret {
-	return config.Mark(s.key.Digest("configuration", []byte(secret)))
+	return config.Mark(s.key[0].Digest("configuration", []byte(secret)))
 }
 
 func (s *Store) hidden(f *config.File) *config.File {

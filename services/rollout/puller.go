@@ -118,7 +118,7 @@ func (p Puller[S]) take(ctx context.Context, a settings.Assignment, started time
 		return nil
 	}
 	if len(disturbed) > 0 {
-		t := trial{statuses: p.Statuses, book: p.Book.Get(ctx), confirmation: p.Confirmation, slowdown: time.Duration(p.Identity.Get(ctx).Cluster.Slowdown), revision: a.Revision}
+		t := trial{statuses: p.Statuses, book: p.Book.Get(ctx), confirmation: p.Confirmation, slowdown: p.Identity.Get(ctx).Cluster.Slowdown, revision: a.Revision}
 		graph.Trouble(ctx, fmt.Sprintf("trying revision %d", a.Revision))
 		t.prepare(ctx, started, disturbed)
 		if ctx.Err() != nil {

@@ -40,8 +40,8 @@ func (d Driver) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	book, slowdown := d.Book.Get(ctx), time.Duration(d.Identity.Get(ctx).Cluster.Slowdown)
-	s, err := Open(ctx, client, book, d.Seat.Get(ctx).ClusterKey, d.Holder.Get(ctx).Founding())
+	book, slowdown := d.Book.Get(ctx), d.Identity.Get(ctx).Cluster.Slowdown
+	s, err := Open(ctx, client, book, d.Seat.Get(ctx).Keys(), d.Holder.Get(ctx).Founding())
 	if err != nil {
 		return err
 	}
@@ -60,8 +60,8 @@ func (d Driver) run(ctx context.Context) error {
 		}
 		var again <-chan time.Time
 		if began := time.Now(); h.Target != 0 && view.Leader == view.Self {
-			attempt, cancel := context.WithTimeout(ctx, 10*time.Second*slowdown)
-			err := s.step(attempt, h, time.Since(since) > waveDeadline*slowdown)
+			attempt, cancel := context.WithTimeout(ctx, 10*time.Second*time.Duration(slowdown))
+			err := s.step(attempt, h, time.Since(since) > waveDeadline*time.Duration(slowdown))
 			if cancel(); err != nil {
 				graph.Log(ctx).Warn("to be tried again: " + err.Error())
 			}

@@ -35,7 +35,7 @@ var (
 type Store struct {
 	etcd *clientv3.Client
 	book *membership.Book
-	key  pki.ClusterKey
+	key  pki.Keyring
 
 	mu sync.Mutex
 	// files caches a few. They are never changed.
@@ -43,7 +43,7 @@ type Store struct {
 }
 
 // Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
-func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Book, key pki.ClusterKey, founding *config.File) (*Store, error) {
+func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Book, key pki.Keyring, founding *config.File) (*Store, error) {
 	s := &Store{etcd: etcd, book: book, key: key, files: map[int64]*config.File{}}
 	_, err := s.Head(ctx)
 	if errors.Is(err, errNoHead) && founding != nil {
@@ -130,6 +130,25 @@ func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	}
 	s.files[number] = f
 	return f, nil
+}
+
+// Reseal has every revision sealed by the newest cluster key.
+func (s *Store) Reseal(ctx context.Context) error {
+	h, err := s.Head(ctx)
+	for _, r := range h.History {
+		f, err := s.file(ctx, r.Number)
+		if err != nil {
+			return err
+		}
+		put, err := s.putFile(r.Number, f)
+		if err == nil {
+			_, err = s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(fileKey(r.Number)), ">", 0)).Then(put).Commit()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // InForce returns the revision that holds for every node but those in a rollout. The caller must not change it.

@@ -36,7 +36,7 @@ type trial struct {
 	statuses     func() ([]graph.Status, <-chan struct{})
 	book         *membership.Book
 	confirmation *Confirmation
-	slowdown     time.Duration
+	slowdown     int
 	revision     int64
 
 	// worked are the services that did before.
@@ -45,6 +45,8 @@ type trial struct {
 	network, lone bool
 }
 
+func (t *trial) stretch(d time.Duration) time.Duration { return d * time.Duration(t.slowdown) }
+
 func (t *trial) inTouch() bool {
 	v := t.book.View()
 	return len(v.Where(func(m *membership.Member) bool { return m.Name != v.Self && v.InTouch(m.Name) })) > 0
@@ -52,14 +54,14 @@ func (t *trial) inTouch() bool {
 
 // prepare notes how the node is. One that is still booting is given the time to finish.
 func (t *trial) prepare(ctx context.Context, started time.Time, disturbed []string) {
-	bystanders := []string{"node-api", "metrics"} // they only mirror the others
+	bystanders := []string{"node-api", "metrics", "rotation"} // they only mirror the others
 	for ctx.Err() == nil {
 		all, _ := t.statuses()
 		all = slices.DeleteFunc(all, func(s graph.Status) bool { return s.Name == PullerName || slices.Contains(bystanders, s.Name) })
 		booting := slices.ContainsFunc(all, func(s graph.Status) bool { return !s.State.Good() })
 		broken := slices.ContainsFunc(all, func(s graph.Status) bool { return s.State == graph.Failed && s.Restarts >= hopeless })
 		t.worked = slices.DeleteFunc(all, func(s graph.Status) bool { return !s.State.Good() })
-		if !booting || broken || time.Since(started) > healthDeadline*t.slowdown {
+		if !booting || broken || time.Since(started) > t.stretch(healthDeadline) {
 			break
 		}
 		graph.Sleep(ctx, lookEvery)
@@ -67,39 +69,39 @@ func (t *trial) prepare(ctx context.Context, started time.Time, disturbed []stri
 	t.network, t.lone = slices.Contains(disturbed, settings.NetworkService), !t.inTouch()
 }
 
-// unwell returns the cause, and whether there is any point in waiting.
-func (t *trial) unwell() (cause error, final bool) {
+// unwell returns whether there is no point in waiting, and the cause.
+func (t *trial) unwell() (final bool, cause error) {
 	all, _ := t.statuses()
 	for _, before := range t.worked {
 		s, _ := graph.Find(all, before.Name)
 		if s.State == graph.Failed && s.Restarts-before.Restarts >= hopeless {
-			return errors.New(graph.Explain(all, s.Name)), true
+			return true, errors.New(graph.Explain(all, s.Name))
 		}
 		if !s.State.Good() && cause == nil {
 			cause = errors.New(graph.Explain(all, s.Name))
 		}
 	}
-	return cause, false
+	return false, cause
 }
 
 // judge returns why the change must be undone, or nil.
 func (t *trial) judge(ctx context.Context) error {
 	defer t.confirmation.awaited.Store(0)
 	began := time.Now()
-	wellSince, touched, hold := began, began, holdFor*(1+t.slowdown)
+	wellSince, touched, hold := began, began, holdFor+t.stretch(holdFor)
 	for graph.Sleep(ctx, lookEvery) {
-		cause, final := t.unwell()
+		final, cause := t.unwell()
 		switch {
 		case !t.network || t.lone:
 		case t.inTouch():
 			touched = time.Now()
-		case time.Since(touched) > contactDeadline*t.slowdown:
-			return fmt.Errorf("it was cut off from all other nodes for %s", contactDeadline*t.slowdown)
+		case time.Since(touched) > t.stretch(contactDeadline):
+			return fmt.Errorf("it was cut off from all other nodes for %s", t.stretch(contactDeadline))
 		case cause == nil:
 			cause = errors.New("it is cut off from all other nodes")
 		}
 		switch {
-		case cause != nil && (final || time.Since(began) > healthDeadline*t.slowdown):
+		case cause != nil && (final || time.Since(began) > t.stretch(healthDeadline)):
 			return cause
 		case cause != nil:
 			wellSince = time.Now()
@@ -115,7 +117,7 @@ func (t *trial) awaitConfirmation(ctx context.Context) error {
 		return nil
 	}
 	t.confirmation.awaited.Store(t.revision)
-	patience := contactDeadline / 2 * t.slowdown
+	patience := t.stretch(contactDeadline / 2)
 	for began := time.Now(); time.Since(began) < patience && graph.Sleep(ctx, lookEvery); {
 		if t.confirmation.Awaited() == 0 {
 			return nil

@@ -16,8 +16,8 @@ import (
 )
 
 // Service is the service "seat". A new claim restarts it, and so all that uses the old seat has stopped when it runs.
-func Service(claim *graph.Value[membership.Claim], node *graph.Value[*peers.Node], out *graph.Value[*identity.Seat]) graph.Service {
-	return graph.Service{Name: "seat", Needs: graph.Keys(claim), Watches: graph.Keys(node), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+func Service(claim *graph.Value[membership.Claim], trust graph.Key, node *graph.Value[*peers.Node], out *graph.Value[*identity.Seat]) graph.Service {
+	return graph.Service{Name: "seat", Needs: graph.Keys(claim, trust), Watches: graph.Keys(node), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		id := string(claim.Get(ctx))
 		held, err := identity.SeatFormat.Load(layout.Seat)
 		switch {

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -29,6 +30,7 @@ type Assignment struct {
 	Registries Registries     `json:"registries,omitempty"`
 	Logs       config.Logs    `json:"logs"`
 	Metrics    config.Metrics `json:"metrics"`
+	Firewall   Firewall       `json:"firewall,omitzero"`
 	// Taints are for a Node that is being registered. From then on the lead controller keeps them.
 	Taints []config.Taint `json:"taints,omitempty"`
 }
@@ -40,6 +42,11 @@ type Registries map[string]config.Registry
 type Network struct {
 	config.Network
 	Subnet string `json:"subnet,omitempty"`
+}
+
+// Firewall is what is open beside the node's own servers.
+type Firewall struct {
+	Allow []config.Rule `json:"allow,omitempty"`
 }
 
 // Kernel is what is set in it.
@@ -77,6 +84,9 @@ type ControlPlane struct {
 	Args                  config.ExtraArgs         `json:"args"`
 	Etcd                  *config.Etcd             `json:"etcd,omitempty"`
 	Files                 map[string]config.Secret `json:"files,omitempty"`
+	KMS                   *config.KMS              `json:"kms,omitempty"`
+	AuditPolicy           config.Object            `json:"auditPolicy,omitempty"`
+	OpenHealthChecks      bool                     `json:"openHealthChecks,omitempty"`
 }
 
 // Proxy is the HTTP proxy, with all of its exceptions. It is empty if there is none.
@@ -114,7 +124,12 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		a.Kubernetes.Files[name] = k.Files[name]
 	}
 	if to.Controller {
-		a.Kubernetes.ControlPlane = &ControlPlane{k.NodePortRange, k.Admission, k.OIDC, k.ServiceAccountIssuers, k.ExtraArgs, k.Etcd, k.Files}
+		a.Kubernetes.ControlPlane = &ControlPlane{k.NodePortRange, k.Admission, k.OIDC, k.ServiceAccountIssuers, k.ExtraArgs, k.Etcd, k.Files, k.KMS, k.AuditPolicy, k.OpenHealthChecks}
+	}
+	// Services' health checks listen in the range of NodePorts.
+	a.Firewall.Allow = slices.Concat(s.Firewall.Allow, []config.Rule{{Ports: k.NodePortRange}})
+	if m := f.Cluster.Metrics; m.Token != "" {
+		a.Firewall.Allow = append(a.Firewall.Allow, config.Rule{Ports: strconv.Itoa(layout.MetricsPort), From: append([]string{config.FromMembers, config.FromPods}, m.From...)})
 	}
 	if s.HTTPProxy.URL != "" {
 		a.Proxy = Proxy(s.HTTPProxy)

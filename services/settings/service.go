@@ -24,6 +24,7 @@ type Values struct {
 	Registries *graph.Value[Registries]
 	Logs       *graph.Value[config.Logs]
 	Metrics    *graph.Value[config.Metrics]
+	Firewall   *graph.Value[Firewall]
 }
 
 // NewValues returns the values for one graph.
@@ -32,7 +33,7 @@ func NewValues() Values {
 		graph.NewValue[*Holder]("the settings"), graph.NewValue[uplink.Plan]("the network's plan"), graph.NewValue[Kernel]("the kernel's settings"),
 		graph.NewValue[Kubernetes]("Kubernetes' settings"), graph.NewValue[Proxy]("the HTTP proxy"), graph.NewValue[Names]("the apiserver's names"),
 		graph.NewValue[config.Time]("the time servers"), graph.NewValue[Registries]("the registries"),
-		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"),
+		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"), graph.NewValue[Firewall]("the operator's rules"),
 	}
 }
 
@@ -40,7 +41,7 @@ func NewValues() Values {
 func (v Values) Service(self *graph.Value[*identity.Identity], store *logs.Store) graph.Service {
 	opened := false
 	return graph.Service{Name: "settings", Watches: graph.Keys(self),
-		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics),
+		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall),
 		Run: func(ctx context.Context) error {
 			if !opened {
 				v.Network.Provide(ctx, uplink.Plan{})
@@ -74,6 +75,7 @@ func (v Values) publisher(ctx context.Context, store *logs.Store) func(Assignmen
 		provide(ctx, shown, v.Registries, a.Registries)
 		provide(ctx, shown, v.Logs, a.Logs)
 		provide(ctx, shown, v.Metrics, a.Metrics)
+		provide(ctx, shown, v.Firewall, a.Firewall)
 	}
 }
 

@@ -4,19 +4,14 @@ package steward
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"io"
-	"net/http"
 	"sync"
 	"time"
 
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/kubecall"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 )
@@ -45,7 +40,7 @@ func (s Steward) run(ctx context.Context) error {
 	}
 	defer client.Close()
 	cluster := s.Identity.Get(ctx).Cluster
-	store, timeout := membership.NewStore(client, s.Book.Get(ctx), s.Seat.Get(ctx).ClusterKey, cluster), time.Duration(cluster.Slowdown)*stepTimeout
+	store, timeout := membership.NewStore(client, s.Book.Get(ctx), s.Seat.Get(ctx).Keys(), cluster), time.Duration(cluster.Slowdown)*stepTimeout
 	opening, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := store.Open(opening); err != nil {
@@ -89,35 +84,15 @@ func (s Steward) tend(ctx context.Context, steward membership.Steward, timeout t
 	}
 }
 
-// deleteNode asks any apiserver that works. It is one request, which is not worth linking client-go into PID 1 for.
 func (s Steward) deleteNode(ctx context.Context, name string) error {
 	authorities, err := s.PKI.Wait(ctx)
 	if err != nil {
 		return err
 	}
-	leaf, err := authorities[pki.Kubernetes].Issue(pki.Request{Name: credentials.StewardUser, Client: true, Lifetime: time.Hour})
+	api, err := kubecall.New(authorities, credentials.StewardUser, s.Book.Get(ctx).View())
 	if err != nil {
 		return err
 	}
-	view := s.Book.Get(ctx).View()
-	if view.Lead == "" {
-		return errors.New("no apiserver works")
-	}
-	url := fmt.Sprintf("https://%s:%d/api/v1/nodes/%s", view.Records[view.Lead].Address, layout.APIServerPort, name)
-	request, err := http.NewRequestWithContext(ctx, http.MethodDelete, url, nil)
-	if err != nil {
-		return err
-	}
-	response, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{
-		ServerName: layout.APIServerAlias, RootCAs: authorities[pki.Kubernetes].Pool(), Certificates: []tls.Certificate{leaf.TLS()},
-	}}).RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode >= http.StatusMultipleChoices && response.StatusCode != http.StatusNotFound {
-		text, _ := io.ReadAll(io.LimitReader(response.Body, 500)) // the status says enough without it
-		return fmt.Errorf("delete the Node: %s: %s", response.Status, text)
-	}
-	return nil
+	defer api.Close()
+	return api.Delete(ctx, "/api/v1/nodes/"+name)
 }

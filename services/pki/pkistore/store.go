@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/durable"
@@ -29,7 +30,7 @@ var (
 // Ensure returns the cluster's authorities. Those that etcd lacks are taken
 // from known, or else made. It is one transaction, so callers that race all
 // get the same answer.
-func Ensure(ctx context.Context, kv clientv3.KV, key pki.ClusterKey, known pki.Set) (pki.Set, error) {
+func Ensure(ctx context.Context, kv clientv3.KV, key pki.Keyring, known pki.Set) (pki.Set, error) {
 	proposed, err := known.With(key, pki.Names()...)
 	if err != nil {
 		return nil, err
@@ -47,8 +48,12 @@ func Ensure(ctx context.Context, kv clientv3.KV, key pki.ClusterKey, known pki.S
 	if err != nil {
 		return nil, fmt.Errorf("commit the PKI to etcd: %w", err)
 	}
-	stored := pki.Set{}
-	for _, entry := range reply.Responses[len(ops)].GetResponseRange().Kvs {
+	return decode(reply.Responses[len(ops)].GetResponseRange().Kvs)
+}
+
+func decode(entries []*mvccpb.KeyValue) (stored pki.Set, err error) {
+	stored = pki.Set{}
+	for _, entry := range entries {
 		if stored[pki.Name(entry.Key[len(prefix):])], err = authorityFormat.Decode(entry.Value); err != nil {
 			return nil, fmt.Errorf("%s in etcd: %w", entry.Key, err)
 		}
@@ -56,12 +61,42 @@ func Ensure(ctx context.Context, kv clientv3.KV, key pki.ClusterKey, known pki.S
 	return stored, nil
 }
 
+// Read returns the authorities that etcd holds.
+func Read(ctx context.Context, kv clientv3.KV) (pki.Set, error) {
+	reply, err := kv.Get(ctx, prefix, clientv3.WithPrefix())
+	if err != nil {
+		return nil, fmt.Errorf("read the PKI from etcd: %w", err)
+	}
+	return decode(reply.Kvs)
+}
+
+// Writes returns the operations that replace them.
+func Writes(set pki.Set) (ops []clientv3.Op, err error) {
+	for name, sealed := range set {
+		value, err := authorityFormat.Encode(sealed)
+		if err != nil {
+			return nil, err
+		}
+		ops = append(ops, clientv3.OpPut(prefix+string(name), string(value)))
+	}
+	return ops, nil
+}
+
+// Cached opens the copy on disk.
+func Cached(path string, keys pki.Keyring) (pki.PKI, error) {
+	_, opened, err := load(path, keys)
+	return opened, err
+}
+
+// Cache replaces the copy on disk.
+func Cache(path string, set pki.Set) error { return cacheFormat.Save(path, set) }
+
 // Service is the service "pki". With a copy in the file cache it does not wait for etcd.
 func Service(cache string, seat *graph.Value[*identity.Seat], etcd *graph.Value[consensus.Member], out *graph.Value[pki.PKI]) graph.Service {
 	return graph.Service{Name: "pki", Needs: graph.Keys(seat), Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		held := seat.Get(ctx)
 		known := held.Authorities
-		cached, opened, err := load(cache, held.ClusterKey)
+		cached, opened, err := load(cache, held.Keys())
 		switch {
 		case err == nil:
 			known = cached
@@ -71,11 +106,11 @@ func Service(cache string, seat *graph.Value[*identity.Seat], etcd *graph.Value[
 		case !errors.Is(err, fs.ErrNotExist):
 			graph.Log(ctx).Warn("ignoring the copy on disk: " + err.Error())
 		}
-		stored, err := fetch(ctx, etcd, held.ClusterKey, known)
+		stored, err := fetch(ctx, etcd, held.Keys(), known)
 		if err != nil || reflect.DeepEqual(stored, cached) {
 			return err
 		}
-		if opened, err = stored.Open(held.ClusterKey); err != nil {
+		if opened, err = stored.Open(held.Keys()); err != nil {
 			return err
 		}
 		if err := cacheFormat.Save(cache, stored); err != nil {
@@ -86,7 +121,7 @@ func Service(cache string, seat *graph.Value[*identity.Seat], etcd *graph.Value[
 	}}
 }
 
-func load(cache string, key pki.ClusterKey) (pki.Set, pki.PKI, error) {
+func load(cache string, key pki.Keyring) (pki.Set, pki.PKI, error) {
 	cached, err := cacheFormat.Load(cache)
 	if err != nil {
 		return nil, nil, err
@@ -99,7 +134,7 @@ func load(cache string, key pki.ClusterKey) (pki.Set, pki.PKI, error) {
 }
 
 // fetch outlasts etcd's troubles, since failing would withdraw the cached PKI.
-func fetch(ctx context.Context, etcd *graph.Value[consensus.Member], key pki.ClusterKey, known pki.Set) (pki.Set, error) {
+func fetch(ctx context.Context, etcd *graph.Value[consensus.Member], key pki.Keyring, known pki.Set) (pki.Set, error) {
 	for {
 		member, err := etcd.Wait(ctx)
 		if err != nil {

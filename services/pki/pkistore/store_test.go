@@ -24,7 +24,7 @@ func must[T any](value T, err error) T {
 }
 
 func TestConcurrentInitialisersEndWithOnePKI(t *testing.T) {
-	dial, key := etcdtest.Alone(t).Dial, pki.NewClusterKey()
+	dial, key := etcdtest.Alone(t).Dial, pki.Keyring{pki.NewClusterKey()}
 	founder := must(pki.Set{}.With(key, pki.Node, pki.Etcd))
 	clients := make([]*clientv3.Client, 8)
 	for i := range clients {
@@ -53,14 +53,14 @@ func TestConcurrentInitialisersEndWithOnePKI(t *testing.T) {
 }
 
 func TestKeysInEtcdOpenOnlyWithTheClusterKey(t *testing.T) {
-	client, key := etcdtest.Alone(t).Dial(), pki.NewClusterKey()
+	client, key := etcdtest.Alone(t).Dial(), pki.Keyring{pki.NewClusterKey()}
 	stored := must(pkistore.Ensure(t.Context(), client, key, nil))
 	for name, authority := range must(stored.Open(key)) {
 		if bytes.Contains(stored[name].Key, must(authority.Key.Bytes())) {
 			t.Errorf("the key of %s is stored in the clear", name)
 		}
 	}
-	if _, err := stored.Open(pki.NewClusterKey()); err == nil || !strings.Contains(err.Error(), "sealed by the cluster key "+key.ID()) {
+	if _, err := stored.Open(pki.Keyring{pki.NewClusterKey()}); err == nil || !strings.Contains(err.Error(), "sealed by the cluster key "+key[0].ID()) {
 		t.Errorf("another cluster's key: %v", err)
 	}
 	if _, err := (pki.Set{pki.Kubernetes: stored[pki.Etcd]}).Open(key); err == nil {
@@ -72,7 +72,7 @@ func TestANewerAuthorityIsRefusedAndKept(t *testing.T) {
 	const key, newer = "/keelson/pki/kubernetes", `{"format":"keelson-authority","version":2,"content":{}}`
 	client := etcdtest.Alone(t).Dial()
 	must(client.Put(t.Context(), key, newer))
-	if _, err := pkistore.Ensure(t.Context(), client, pki.NewClusterKey(), nil); !errors.Is(err, durable.ErrNewer) {
+	if _, err := pkistore.Ensure(t.Context(), client, pki.Keyring{pki.NewClusterKey()}, nil); !errors.Is(err, durable.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 	if got := must(client.Get(t.Context(), key)).Kvs[0].Value; string(got) != newer {

@@ -1,0 +1,129 @@
+package rotation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/pki/pkistore"
+)
+
+// ClusterKey is the one root that is no authority.
+const ClusterKey = "cluster-key"
+
+// Roots lists what can be replaced.
+func Roots() []string {
+	roots := []string{ClusterKey}
+	for _, name := range pki.Names() {
+		roots = append(roots, string(name))
+	}
+	return roots
+}
+
+// A Rotator commits stages, on any controller.
+type Rotator struct {
+	Store *membership.Store
+	Etcd  clientv3.KV
+	Keys  pki.Keyring
+}
+
+func refuse(kind membership.Kind, format, detail string) error {
+	return &membership.Refusal{Kind: kind, Reason: fmt.Sprintf(format, detail)}
+}
+
+func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
+	next = pki.PKI{}
+	for _, root := range roots {
+		if !slices.Contains(Roots(), root) {
+			return nil, refuse(membership.Invalid, "there is no root %.32q; there are: "+strings.Join(Roots(), ", "), root)
+		} else if root == ClusterKey {
+			continue
+		}
+		if next[pki.Name(root)], err = pki.NewAuthority(root); err != nil {
+			return nil, err
+		}
+	}
+	if len(intermediate) == 0 {
+		return next, nil
+	} else if next[pki.Kubernetes] == nil {
+		return nil, refuse(membership.Invalid, "only the %s authority can be the operator's, and it is not among the roots", string(pki.Kubernetes))
+	}
+	if next[pki.Kubernetes], err = pki.Intermediate(intermediate); err != nil {
+		return nil, refuse(membership.Invalid, "the authority is not usable: %s", err.Error())
+	}
+	return next, nil
+}
+
+// Begin commits the first stage. With intermediate, that becomes the Kubernetes authority.
+func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte) error {
+	if roots = slices.Compact(slices.Sorted(slices.Values(roots))); len(roots) == 0 {
+		return refuse(membership.Invalid, "name one or more of: %s", strings.Join(Roots(), ", "))
+	}
+	next, err := successors(roots, intermediate)
+	if err != nil {
+		return err
+	}
+	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
+		old := v.Keys.Rotation
+		if old.Stage != "" {
+			return nil, refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
+		}
+		rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots, Encrypted: old.Encrypted}
+		key := pki.NewClusterKey()
+		if slices.Contains(roots, ClusterKey) {
+			rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
+		}
+		for _, m := range v.Where((*membership.Member).Seated) {
+			if !m.Controls() {
+				return nil, refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
+			} else if rotation.KeyID == "" {
+				continue
+			}
+			if rotation.Envelopes[m.Name], err = key.Envelope(m.Key); err != nil {
+				return nil, err
+			}
+		}
+		return r.move(ctx, rotation, func(set pki.Set) (pki.Set, error) { return set.Introduce(r.Keys, next) })
+	})
+}
+
+func (r Rotator) move(ctx context.Context, to membership.Rotation, change func(pki.Set) (pki.Set, error)) (*membership.Move, error) {
+	set, err := pkistore.Read(ctx, r.Etcd)
+	if err == nil {
+		set, err = change(set)
+	}
+	if err != nil {
+		return nil, err
+	}
+	writes, err := pkistore.Writes(set)
+	return &membership.Move{Rotation: to, Writes: writes}, err
+}
+
+// advance commits what follows a step, unless somebody has, or a member has not taken it.
+func (r Rotator) advance(ctx context.Context, from membership.Rotation) error {
+	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
+		to := v.Keys.Rotation
+		if to.Step != from.Step || to.Stage != from.Stage || len(v.Due()) > 0 {
+			return nil, nil
+		}
+		switch to.Step++; from.Stage {
+		case membership.TrustBoth:
+			to.Stage = membership.IssueNew
+			return r.move(ctx, to, func(set pki.Set) (pki.Set, error) { return set.Switch(), nil })
+		case membership.IssueNew:
+			to.Stage, to.Envelopes = membership.DropOld, nil
+			move, err := r.move(ctx, to, func(set pki.Set) (pki.Set, error) { return set.Drop(r.Keys) })
+			if err == nil { // whoever knew the old key knew their secrets, and each names the old authority
+				move.EndTokens = to.KeyID != "" || slices.Contains(to.Roots, string(pki.Node))
+			}
+			return move, err
+		default:
+			return &membership.Move{Rotation: membership.Rotation{Step: from.Step, Encrypted: from.Encrypted || from.Stage == ""}}, nil
+		}
+	})
+}
