@@ -62,8 +62,8 @@ func (m *Machine) PID() int { return m.qemu().pid() }
 // Complaints returns what QEMU has printed since the machine was last started.
 func (m *Machine) Complaints() string { return m.qemu().output() }
 
-// Start turns the machine on, unless it is.
-func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB int) error {
+// Start turns the machine on, unless it is. Its hardware clock shows the host's time, unless clock is set.
+func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB int, clock time.Time) error {
 	if m.PID() != 0 {
 		return nil
 	}
@@ -81,6 +81,9 @@ func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB 
 		"-device", "pcie-root-port,id=spare,chassis=1", // for hot-plugging
 		"-serial", "file:"+consoleFile,
 		"-qmp", "unix:"+monitorSocket+",server=on,wait=off")
+	if !clock.IsZero() {
+		args = append(args, "-rtc", "base="+clock.UTC().Format("2006-01-02T15:04:05"))
+	}
 	if err := os.Rename(m.file(consoleFile), m.file(consoleFile+".old")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

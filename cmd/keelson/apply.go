@@ -168,7 +168,7 @@ func (c *cli) seek(ctx context.Context, e *nodev1.ConfigEffect, revision int64) 
 			places = append(places, first.At(address))
 		}
 	}
-	for at := first; pause(ctx) && pause(ctx); {
+	for at := first; pause(ctx); {
 		attempt, cancel := context.WithTimeout(ctx, lookTimeout)
 		s, err := c.best(attempt, places, isMember)
 		if err == nil && s.node != at && c.home.Edit(func(cluster *home.Cluster) { cluster.Put(s.node) }) == nil {

@@ -5,14 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/services/pki"
 )
 
 // callTimeout bounds connecting, and each call that is not a stream.
@@ -51,6 +56,16 @@ func bounded(use func(context.Context, *session) error) func(context.Context, *s
 	}
 }
 
+// A denial is a node's refusal of this home's key.
+type denial string
+
+func (d denial) Error() string { return string(d) }
+
+func denied(err error) bool {
+	_, ok := errors.AsType[denial](plain(err))
+	return ok
+}
+
 // plain takes gRPC's wrapping off an error.
 func plain(err error) error {
 	failure, ok := errors.AsType[interface {
@@ -60,8 +75,13 @@ func plain(err error) error {
 	if !ok {
 		return err
 	}
-	if s := failure.GRPCStatus(); s.Code() != codes.Unavailable && s.Code() != codes.DeadlineExceeded {
+	if s := failure.GRPCStatus(); s.Code() == codes.PermissionDenied {
+		return denial(s.Message())
+	} else if s.Code() != codes.Unavailable && s.Code() != codes.DeadlineExceeded {
 		return errors.New(s.Message())
+	}
+	if strings.Contains(failure.GRPCStatus().Message(), "tls: bad certificate") {
+		return errors.New(`it does not know this home's key; an admin can add it, and "keelson recover access" needs none`)
 	}
 	return fmt.Errorf("the node API does not answer (%s)", failure.GRPCStatus().Message())
 }
@@ -84,6 +104,7 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 		}
 		s, err := begin(ctx, conn, node)
 		if err == nil {
+			c.repin(cluster.Authorities, s.status)
 			return s, nil
 		}
 		pinnedErr = err
@@ -107,8 +128,24 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 	return begin(ctx, conn, node)
 }
 
+// repin follows a rotation. A node's word is not enough, since it may be a stolen worker's: a pinned authority must vouch for each new one.
+func (c *cli) repin(pinned string, s *nodev1.StatusResponse) {
+	if string(s.GetAuthorities()) == pinned {
+		return
+	}
+	known, err1 := pki.Trust([]byte(pinned))
+	chain, err2 := pki.ParseCertificates(s.GetAuthorityChain())
+	if err1 == nil && err2 == nil && known.Succeeds(s.GetAuthorities(), chain) {
+		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Authorities = string(s.GetAuthorities()) }) // or else the next command does
+	}
+}
+
 func begin(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
-	reply, err := conn.Status(ctx, &nodev1.StatusRequest{})
+	var far peer.Peer
+	reply, err := conn.Status(ctx, &nodev1.StatusRequest{}, grpc.Peer(&far))
+	if secure, ok := far.AuthInfo.(credentials.TLSInfo); ok && err == nil && secure.State.PeerCertificates[0].Subject.CommonName != reply.GetName() {
+		err = fmt.Errorf("it says that it is %s, and has the certificate of %s", reply.GetName(), secure.State.PeerCertificates[0].Subject.CommonName)
+	}
 	if err == nil && reply.GetName() != node.Name && reply.GetName() != "" && node.Name != "" {
 		err = fmt.Errorf("%s answers at its address, %s", reply.GetName(), node.NodeAPI)
 	}

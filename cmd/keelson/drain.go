@@ -85,7 +85,7 @@ func (c *cli) drain(ctx context.Context, name string, why purpose, bootID string
 }
 
 func (c *cli) kubernetes(ctx context.Context) (kubernetes.Interface, error) {
-	kubeconfig, err := c.issue(ctx, time.Hour)
+	kubeconfig, err := c.writeKubeconfig(ctx, time.Hour, false)
 	if err != nil {
 		return nil, err
 	}

@@ -63,6 +63,17 @@ metrics --node worker-1
 metrics job
 metrics authority
 metrics rules
+certs list --node worker-1
+certs rotate
+certs rotate kubernetes --authority intermediate.pem
+users key
+users add ada --role operator --key ada.pem
+users list
+users revoke ada
+login access.json
+recover access --key recovery.json --address 192.0.2.10
+logs audit --since 1h
+kubeconfig
 kubeconfig --ttl 7d
 kubectl get pods -A
 images import app.tar

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -10,75 +8,20 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/clientcmd/api"
 	kubecli "k8s.io/component-base/cli"
 	kubectl "k8s.io/kubectl/pkg/cmd"
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
-
-	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/services/pki"
 )
-
-const defaultTTL = 24 * time.Hour
-
-// issue returns an administrator's kubeconfig. Its key is made here, and the node never sees it.
-func (c *cli) issue(ctx context.Context, ttl time.Duration) (kubeconfig []byte, err error) {
-	key, err := pki.NewKey()
-	if err != nil {
-		return nil, err
-	}
-	public, err1 := x509.MarshalPKIXPublicKey(key.Public())
-	private, err2 := pki.KeyPEM(key)
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, err
-	}
-	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-		reply, err := s.IssueKubernetesCredential(ctx, &nodev1.IssueKubernetesCredentialRequest{PublicKey: public, Ttl: durationpb.New(ttl)})
-		if err != nil {
-			return err
-		}
-		server := s.node.Kubernetes
-		if virtual := reply.GetVirtualIp(); virtual != "" && c.node == "" && !s.node.Forwarded() {
-			server = s.node.At(virtual).Kubernetes
-		} else if server == "" {
-			return errors.New("this home has no address for its apiserver; leave --node out")
-		}
-		const name, user = "keelson", "keelson-admin"
-		kubeconfig, err = clientcmd.Write(api.Config{
-			Clusters:  map[string]*api.Cluster{name: {Server: "https://" + server, TLSServerName: reply.GetServerName(), CertificateAuthorityData: reply.GetAuthorities()}},
-			AuthInfos: map[string]*api.AuthInfo{user: {ClientCertificateData: reply.GetCertificate(), ClientKeyData: private}},
-			Contexts:  map[string]*api.Context{name: {Cluster: name, AuthInfo: user}}, CurrentContext: name,
-		})
-		return err
-	}))
-	return kubeconfig, err
-}
-
-func (c *cli) kubeconfig() *cobra.Command {
-	ttl := defaultTTL
-	cmd := command("kubeconfig", "Print an administrator's kubeconfig", func(ctx context.Context, _ []string) error {
-		kubeconfig, err := c.issue(ctx, ttl)
-		if err == nil {
-			_, err = os.Stdout.Write(kubeconfig)
-		}
-		return err
-	})
-	cmd.Flags().Var((*duration)(&ttl), "ttl", "how long it works, from 1m to 365d")
-	return cmd
-}
 
 func (c *cli) kubectl() *cobra.Command {
 	return &cobra.Command{Use: "kubectl ARGS...", Short: "Run kubectl on the cluster", DisableFlagParsing: true, RunE: func(cmd *cobra.Command, args []string) error {
 		kubeconfig := []byte{}
 		if needsCredentials(args) {
 			var err error
-			if kubeconfig, err = c.issue(cmd.Context(), defaultTTL); err != nil {
+			if kubeconfig, err = c.writeKubeconfig(cmd.Context(), kubectlTTL, false); err != nil {
 				return err
 			}
 		}

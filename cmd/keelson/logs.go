@@ -20,20 +20,12 @@ import (
 
 // A moment is a flag's value: a time, or a duration before the node's now.
 type moment struct {
-	at  time.Time
+	instant
 	ago duration
 }
 
-func (m *moment) String() string { return "" }
-func (m *moment) Type() string   { return "time" }
-
-func (m *moment) Set(text string) (err error) {
-	for _, form := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04", time.DateOnly} {
-		if m.at, err = time.Parse(form, text); err == nil {
-			return nil
-		}
-	}
-	if m.ago.Set(text) != nil {
+func (m *moment) Set(text string) error {
+	if m.instant.Set(text) != nil && m.ago.Set(text) != nil {
 		return errors.New("use a duration such as 15m or 2d, or a time in UTC such as 2027-01-31T08:00:00Z")
 	}
 	return nil
@@ -101,7 +93,9 @@ func (c *cli) keepFollowing(ctx context.Context, first *session, request *nodev1
 			progress(first.node.Name + " does not answer; waiting for it")
 		}
 		s, err := c.connect(ctx, first.node)
-		if err != nil {
+		if denied(err) {
+			return err
+		} else if err != nil {
 			continue
 		}
 		if now := s.status.GetBootId(); now != boot {
@@ -110,8 +104,11 @@ func (c *cli) keepFollowing(ctx context.Context, first *session, request *nodev1
 				request.Since = nil // its clock may be behind
 			}
 		}
-		told = status.Code(copyLog(ctx, os.Stdout, s, request)) != codes.Unavailable // a log may not be there yet
-		s.Close()
+		err = copyLog(ctx, os.Stdout, s, request)
+		if s.Close(); denied(err) {
+			return err
+		}
+		told = status.Code(err) != codes.Unavailable // a log may not be there yet
 	}
 	return nil
 }

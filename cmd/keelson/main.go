@@ -26,6 +26,8 @@ type cli struct {
 	context   string
 	node      string
 	yes       bool
+	// clock is what machines' hardware clocks are to show.
+	clock instant
 }
 
 func main() {
@@ -63,7 +65,7 @@ func (c *cli) root() *cobra.Command {
 	defer addExamples(root)
 	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
 		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
-		c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
+		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
 }
 
 // group makes a command that only holds others. A mistyped one is an error.

@@ -162,12 +162,15 @@ func (c *cli) remove() *cobra.Command {
 			err = ask(false)
 		}
 		if err == nil {
-			err = c.awaitMember(ctx, name, func(m nodeRow, err error) bool { return errors.Is(err, errNoMember) })
+			err = c.awaitMember(ctx, name, func(_ nodeRow, err error) bool { return errors.Is(err, errNoMember) })
 		}
 		if err != nil {
 			return err
 		}
 		progress(name + ": removed")
+		if m.Etcd != "" {
+			progress(name + ` knew the cluster's roots. Unless its disk is wiped, replace them with "keelson certs rotate".`)
+		}
 		return c.home.Edit(func(cluster *home.Cluster) { cluster.Drop(name) })
 	})
 	cmd.Flags().BoolVar(&force, "force", false, "do not drain it first")

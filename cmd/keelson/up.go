@@ -75,6 +75,7 @@ func (c *cli) up() *cobra.Command {
 	flags.StringVar(&o.image, "image", "", "new machines' disk image (default: keelson-amd64.raw beside this command)")
 	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
 	flags.BoolVar(&o.isolated, "isolated", false, "keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1")
+	flags.Var(&c.clock, "clock", "what the hardware clocks of the machines that are turned on show, in UTC (default: the host's time)")
 	flags.Var((*duration)(&o.timeout), "timeout", "how long to wait for a node to be ready")
 	return cmd
 }

@@ -213,7 +213,7 @@ func (c CLI) Voters(t testing.TB) string {
 // Credential returns an administrator's, for the apiserver.
 func (c CLI) Credential(t testing.TB) *tls.Config {
 	t.Helper()
-	settings, err := clientcmd.RESTConfigFromKubeConfig([]byte(c.Run(t, "kubeconfig")))
+	settings, err := clientcmd.RESTConfigFromKubeConfig([]byte(c.Run(t, "kubeconfig", "--ttl=24h")))
 	if err != nil {
 		t.Fatal(err)
 	}

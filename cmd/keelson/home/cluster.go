@@ -45,6 +45,16 @@ func (n Node) Forwarded() bool {
 	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
+// Shared returns the part that holds no secret.
+func (c Cluster) Shared() Cluster {
+	shared := Cluster{Authorities: c.Authorities}
+	for _, n := range c.Nodes {
+		n.Secret = ""
+		shared.Put(n)
+	}
+	return shared
+}
+
 // Put adds a node, or replaces the one with its name.
 func (c *Cluster) Put(node Node) {
 	if i := c.index(node.Name); i >= 0 {

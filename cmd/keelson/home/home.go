@@ -1,7 +1,7 @@
 // Package home is the folder in which the CLI keeps its state. It holds one cluster.
 //
 //	cluster.json        a "keelson-cluster" document: see [Cluster]
-//	keys/admin.pem      the first user's key, ECDSA P-256, with a certificate that carries it
+//	keys/admin.pem      the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
 //	keys/image.pem      signs updates and boot files; RSA-2048, which all UEFI firmware takes
 //	keys/recovery.json  a "keelson-recovery-key" document: 32 random bytes
 //	accelerator.json    whether KVM works here
@@ -79,6 +79,24 @@ func (h Home) Cluster() (Cluster, error) {
 
 // Save stores the home's cluster.
 func (h Home) Save(c Cluster) error { return clusterFormat.Save(h.Path(clusterFile), c) }
+
+// AccessFormat is that of the file with which a user finds and recognises a cluster.
+var AccessFormat = durable.Format[Cluster]{Name: "keelson-access", Version: 1}
+
+// Begin gives a cluster to a home that has none, under the lock.
+func (h Home) Begin(c Cluster) error {
+	unlock, err := h.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if old, err := h.Cluster(); err == nil && (old.Secret != "" || old.Authorities != c.Authorities) {
+		return fmt.Errorf("%s already holds a cluster; use another --context", h)
+	} else if err != nil && !errors.Is(err, ErrNoCluster) {
+		return err
+	}
+	return h.Save(c)
+}
 
 // Edit changes the home's cluster, under the lock.
 func (h Home) Edit(change func(*Cluster)) error {

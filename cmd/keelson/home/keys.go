@@ -38,6 +38,59 @@ func (h Home) Admin() (tls.Certificate, error) {
 	return user, nil
 }
 
+// EnsureUser returns the user's key, and makes one if there is none.
+func (h Home) EnsureUser() (tls.Certificate, error) {
+	if user, err := h.Admin(); err == nil {
+		return user, nil
+	}
+	unlock, err := h.Lock()
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	defer unlock()
+	if err := h.ensure(adminFile, newAdminKey); err != nil {
+		return tls.Certificate{}, err
+	}
+	return h.Admin()
+}
+
+// ReplaceUser makes a new key, which takes the user's place once add has had it let in. The old one is kept beside it. It takes the lock.
+func (h Home) ReplaceUser(add func(public []byte) error) error {
+	unlock, err := h.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	data, err1 := newAdminKey()
+	leaf, err2 := pki.ParseLeaf(data)
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	if err := add(leaf.Certificate.RawSubjectPublicKeyInfo); err != nil {
+		return err
+	}
+	if old, err := os.ReadFile(h.Path(adminFile)); err == nil {
+		if err := durable.WriteFile(fmt.Sprintf("%s.%.4x", h.Path(adminFile), sha256.Sum256(old)), old, 0o600); err != nil {
+			return err
+		}
+	}
+	return durable.WriteFile(h.Path(adminFile), data, 0o600)
+}
+
+// RecoveryFile is where the recovery key is made.
+func (h Home) RecoveryFile() string { return h.Path(recoveryFile) }
+
+// RecoveryCredential returns the recovery key in a file, as the node API takes it.
+func RecoveryCredential(path string) (tls.Certificate, error) {
+	key, _, err := recoveryKeys(path)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	carrier := &x509.Certificate{}
+	der, err := x509.CreateCertificate(rand.Reader, carrier, carrier, key.Public(), key)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
+}
+
 // Owner returns the public halves of the owner's keys, making those that are
 // missing. The caller holds the lock.
 func (h Home) Owner() (seed.Owner, error) {
@@ -46,7 +99,7 @@ func (h Home) Owner() (seed.Owner, error) {
 	}
 	admin, err1 := h.Admin()
 	image, err2 := h.imageKey()
-	signing, encryption, err3 := h.recoveryKeys()
+	signing, encryption, err3 := recoveryKeys(h.RecoveryFile())
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return seed.Owner{}, err
 	}
@@ -105,13 +158,13 @@ func (h Home) imageKey() (crypto.Signer, error) {
 }
 
 // recoveryKeys derives both keys by HKDF-SHA256, with no salt.
-func (h Home) recoveryKeys() (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
-	secret, err := recoveryFormat.Load(h.Path(recoveryFile))
+func recoveryKeys(path string) (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
+	secret, err := recoveryFormat.Load(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(secret) != 32 {
-		return nil, nil, fmt.Errorf("%s is damaged", h.Path(recoveryFile))
+		return nil, nil, fmt.Errorf("%s is damaged", path)
 	}
 	signing, err1 := hkdf.Key(sha256.New, secret, nil, "keelson recovery signing", ed25519.SeedSize)
 	scalar, err2 := hkdf.Key(sha256.New, secret, nil, "keelson recovery encryption", 32)

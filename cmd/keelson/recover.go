@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/api/client"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/token"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+func (c *cli) recovery() *cobra.Command {
+	var keyFile, address, name string
+	access := command("access", "Give this home a new admin's key, by the recovery key", func(ctx context.Context, _ []string) error {
+		key, err := home.RecoveryCredential(cmp.Or(keyFile, c.home.RecoveryFile()))
+		if err != nil {
+			return fmt.Errorf("read the recovery key, which --key can name: %w", err)
+		}
+		cluster, err := c.home.Cluster()
+		if errors.Is(err, home.ErrNoCluster) && address != "" {
+			cluster.Authorities, err = c.meet(ctx, nodeAt("", address), key)
+		} else if errors.Is(err, home.ErrNoCluster) {
+			err = errors.New("this home knows no cluster; give a controller's address with --address")
+		}
+		if err != nil {
+			return err
+		}
+		nodes := cluster.Nodes
+		if address != "" {
+			nodes = []home.Node{nodeAt("", address)}
+		}
+		name = cmp.Or(strings.ToLower(name), "admin-"+strings.ToLower(rand.Text()[:6]))
+		return c.home.ReplaceUser(func(public []byte) (causes error) {
+			for _, node := range nodes {
+				found, err := addAdmin(ctx, node, key, cluster.Authorities, &nodev1.AddUserRequest{Name: name, Role: "admin", PublicKey: public})
+				if err != nil {
+					causes = errors.Join(causes, named(cmp.Or(node.Name, address), err))
+					continue
+				}
+				progress(`This home is now the admin ` + name + `. Revoke the lost keys: see "keelson users list".`)
+				cluster.Put(found)
+				return c.home.Save(cluster)
+			}
+			return cmp.Or(causes, errors.New("this home knows no node; give a controller's address with --address"))
+		})
+	})
+	access.Flags().StringVar(&keyFile, "key", "", "the recovery key (default: keys/recovery.json in the home)")
+	access.Flags().StringVar(&address, "address", "", "a controller's, if the home knows none that answers")
+	access.Flags().StringVar(&name, "name", "", "the new admin's (default: a new one)")
+	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, access)
+}
+
+// meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.
+func (c *cli) meet(ctx context.Context, node home.Node, key tls.Certificate) (string, error) {
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := client.Unverified(call, node.NodeAPI, key)
+	if err != nil {
+		return "", fmt.Errorf("ask %s, which must be a node of this recovery key's cluster: %w", node.NodeAPI, plain(err))
+	}
+	authority, err := pki.Trust(reply.GetAuthorities())
+	if err != nil {
+		return "", err
+	}
+	// Only the one that is shown is pinned.
+	return string(pki.CertificatesPEM(authority.Certificate)), c.confirm(ctx, fmt.Sprintf(`trusts the node, whose console must have shown "authority %.16s"`, token.Hash(authority.Certificate)))
+}
+
+func addAdmin(ctx context.Context, node home.Node, key tls.Certificate, authorities string, request *nodev1.AddUserRequest) (home.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	conn, err := client.New(node.NodeAPI, key, []byte(authorities))
+	if err != nil {
+		return node, err
+	}
+	s, err := begin(ctx, conn, node)
+	if err != nil {
+		return node, err
+	}
+	defer s.Close()
+	node.Name = s.status.GetName()
+	_, err = s.Cluster().AddUser(ctx, request)
+	return node, err
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+const maxSmallFile = 256 << 10
+
+// readSmall takes "-" for standard input.
+func readSmall(path string) (data []byte, err error) {
+	file := os.Stdin
+	if path != "-" {
+		if file, err = os.Open(path); err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	if data, err = io.ReadAll(io.LimitReader(file, maxSmallFile+1)); err == nil && (len(data) == 0 || len(data) > maxSmallFile) {
+		err = fmt.Errorf("%s is empty, or larger than %d KiB", path, maxSmallFile>>10)
+	}
+	return []byte(strings.TrimPrefix(string(data), "\ufeff")), err
+}
+
+type userRow struct {
+	Name string `json:"name"`
+	Role string `json:"role"`
+	// State is active or revoked.
+	State string `json:"state"`
+	// Key is the SHA-256 of the public key.
+	Key string `json:"key"`
+}
+
+func (r userRow) cells() []string { return []string{r.Name, r.Role, r.State, r.Key[:16]} }
+
+func (c *cli) users() *cobra.Command {
+	list := report("list", "List the users", "NAME ROLE STATE KEY", func(ctx context.Context, _ []string) (rows []userRow, err error) {
+		err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+			reply, err := s.ListUsers(ctx, &nodev1.ListUsersRequest{})
+			for _, u := range reply.GetUsers() {
+				rows = append(rows, userRow{u.GetName(), u.GetRole(), map[bool]string{false: "active", true: "revoked"}[u.GetRevoked()], fmt.Sprintf("%x", sha256.Sum256(u.GetPublicKey()))})
+			}
+			return err
+		}))
+		return rows, err
+	})
+	key := command("key", "Print this home's public key, for an admin to add; make one if there is none", func(context.Context, []string) error {
+		user, err := c.home.EnsureUser()
+		if err != nil {
+			return err
+		}
+		return pem.Encode(os.Stdout, &pem.Block{Type: "PUBLIC KEY", Bytes: user.Leaf.RawSubjectPublicKeyInfo})
+	})
+	revoke := command("revoke NAME", "End a user's access to the nodes and to Kubernetes", func(ctx context.Context, args []string) error {
+		return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+			_, err := s.Cluster().RevokeUser(ctx, &nodev1.RevokeUserRequest{Name: strings.ToLower(args[0])})
+			return err
+		}))
+	})
+	return group(&cobra.Command{Use: "users", Short: "Manage who may use the cluster"}, key, c.addUser(), list, revoke)
+}
+
+func (c *cli) addUser() *cobra.Command {
+	var role, keyFile string
+	cmd := command("add NAME", `Let a user's key in, and print the file for their "keelson login"`, func(ctx context.Context, args []string) error {
+		if keyFile == "" {
+			return errors.New(`a user brings a key of their own: have them run "keelson users key", and pass what it prints with --key FILE`)
+		}
+		text, err := readSmall(keyFile)
+		if err != nil {
+			return err
+		}
+		block, _ := pem.Decode(text)
+		if block == nil || block.Type != "PUBLIC KEY" {
+			return fmt.Errorf(`%s is not a public key in PEM, as "keelson users key" prints one`, keyFile)
+		}
+		if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+			_, err := s.Cluster().AddUser(ctx, &nodev1.AddUserRequest{Name: strings.ToLower(args[0]), Role: strings.ToLower(role), PublicKey: block.Bytes})
+			return err
+		})); err != nil {
+			return err
+		}
+		cluster, err := c.home.Cluster()
+		if err != nil {
+			return err
+		}
+		access, err := home.AccessFormat.Encode(cluster.Shared())
+		if err == nil {
+			_, err = fmt.Printf("%s\n", access)
+		}
+		return err
+	})
+	cmd.Flags().StringVar(&role, "role", "reader", "admin, operator or reader")
+	cmd.Flags().StringVar(&keyFile, "key", "", `the file with the user's public key, or "-"`)
+	return cmd
+}
+
+func (c *cli) login() *cobra.Command {
+	return command("login FILE", `Use a cluster to which an admin has added this home's key; FILE is what "users add" printed`, func(ctx context.Context, args []string) error {
+		text, err := readSmall(args[0])
+		if err != nil {
+			return err
+		}
+		cluster, err := home.AccessFormat.Decode(text)
+		if err == nil {
+			_, err = pki.Trust([]byte(cluster.Authorities))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", args[0], err)
+		}
+		if _, err := c.home.Admin(); err != nil {
+			return fmt.Errorf(`this home has no key; "keelson users key" makes one, for an admin to add: %w`, err)
+		}
+		if err := c.home.Begin(cluster.Shared()); err != nil {
+			return err
+		}
+		return c.onController(ctx, func(_ context.Context, s *session) error {
+			progress(s.node.Name + " knows this home's key.")
+			return nil
+		})
+	})
+}
