@@ -50,7 +50,7 @@ func (n node) changesAreTransactions(t *testing.T) {
 		t.Error(plan)
 	}
 	n.With(first+"name: other\n").Refuses(t, `name cannot change once the cluster is founded: it is "keelson"`, "config", "apply", "-")
-	n.With(first+"nmae: other\n").Refuses(t, "-:5: unknown field", "config", "apply", "-")
+	n.With(first+"nami: other\n").Refuses(t, "-:5: unknown field", "config", "apply", "-")
 	n.Shows(t, "# revision 1\n", "config", "get")
 
 	// Of two at once, one is refused.
@@ -142,7 +142,7 @@ func (n node) aNetworkChangeNeedsTheCLI(t *testing.T) {
 	n.awaitConsole(t, `== controller-1 \| 192.0.2.10/24 192.0.2.77/24 \| ready ==`)
 }
 
-func TestConfiguringACluster(t *testing.T) {
+func TestLongConfiguringACluster(t *testing.T) {
 	c := grown(t)
 	kubernetes := func(fields string) string {
 		return top + "kubernetes: {virtualIP: " + virtualIP + ", extraSANs: [api.keelson.test], " + fields + "}\n"

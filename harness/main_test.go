@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -70,7 +72,12 @@ func founded(t *testing.T) node {
 	t.Helper()
 	n, code := fresh(t, lan.Config{})
 	n.Run(t, "adopt", n.api, code)
-	// The node's ports are forwarded, so the apiserver's is not the usual one.
+	n.forwardAPIServer(t)
+	return n
+}
+
+// forwardAPIServer tells the CLI its port, which is not the usual one.
+func (n node) forwardAPIServer(t *testing.T) {
 	cluster, err := home.Home(n.Home).Cluster()
 	if err != nil {
 		t.Fatal(err)
@@ -79,5 +86,27 @@ func founded(t *testing.T) node {
 	if err := home.Home(n.Home).Save(cluster); err != nil {
 		t.Fatal(err)
 	}
-	return n
+}
+
+func must[T any](t testing.TB) func(T, error) T {
+	return func(value T, err error) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// awaitFile returns a file's content, once that holds want.
+func awaitFile(t *testing.T, path, want string) (content string) {
+	t.Helper()
+	graphtest.Eventually(t, patience, func() error {
+		data, err := os.ReadFile(path)
+		if content = string(data); err == nil && !strings.Contains(content, want) {
+			err = fmt.Errorf("%s does not hold %s", path, want)
+		}
+		return err
+	})
+	return content
 }

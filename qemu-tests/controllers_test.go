@@ -25,7 +25,9 @@ const doors = `{"apiVersion": "v1", "kind": "List", "items": [
 func TestThreeControllers(t *testing.T) {
 	n := &node{Cluster: rig.New(t, "virtualIP: 192.0.2.200")}
 	n.Patience = 15 * time.Minute
+	n.Add(t, "firewall: {allow: [{ports: 8001}]}\n")
 	n.Run(t, n.Up("--controllers", "3", "--workers", "1")...)
+	n.allowPrivileges(t)
 	equal(t, "the voters", n.Voters(t), "controller-1 controller-2 controller-3")
 	n.Run(t, "--node", worker, "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
 	n.With(doors).Await(t, "created", "kubectl", "create", "--validate=false", "-f", "-")

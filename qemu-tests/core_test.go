@@ -6,8 +6,6 @@ package qemutests
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -28,12 +26,11 @@ type node struct {
 
 // A boot is dear, so these checks share one. Each builds on those before it.
 func TestCoreNode(t *testing.T) {
-	n := &node{Cluster: rig.New(t), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	n := &node{Cluster: rig.New(t)}
 	n.Run(t, n.Up()...)
 	n.web = "http://" + clitest.Rows[struct{ NodePorts string }](t, n.CLI, "vm", "list")[0].NodePorts + ":30080"
-	if err := os.WriteFile(n.kubeconfig, []byte(n.Run(t, "kubeconfig")), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	n.kubeconfig = n.Kubeconfig(t, "--ttl=1d")
+	n.allowPrivileges(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "IsReadyWithNoRegistry", Run: n.isReadyWithNoRegistry},
 		{Name: "RunsPulledAndImportedImages", Run: n.runsPulledAndImportedImages},
@@ -55,6 +52,11 @@ func TestCoreNode(t *testing.T) {
 func (n *node) kubectl(t *testing.T, args ...string) string {
 	t.Helper()
 	return n.Run(t, append([]string{"kubectl"}, args...)...)
+}
+
+// allowPrivileges is for the pods through which tests look at a node.
+func (n *node) allowPrivileges(t *testing.T) {
+	n.kubectl(t, "label", "namespace", "default", "pod-security.kubernetes.io/enforce=privileged", "pod-security.kubernetes.io/warn=privileged")
 }
 
 // shell runs a script in a pod.

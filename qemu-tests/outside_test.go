@@ -120,3 +120,14 @@ func (n *node) expose(t *testing.T, address string) string {
 	}()
 	return listener.Addr().String()
 }
+
+// leadTo makes a port of the gateway lead to a loopback address.
+func (n *node) leadTo(t *testing.T, port int, address string) {
+	go func(listener net.Listener) {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := new(net.Dialer).DialContext(t.Context(), "tcp", address); err == nil {
+				go splice.Join(near, far)
+			}
+		}
+	}(rig.Listen(t, n.Home, port))
+}

@@ -30,7 +30,12 @@ const (
 // startPair returns a controller and a worker that run the pods of pair.yaml.
 func startPair(t *testing.T, settings ...string) *node {
 	n := &node{Cluster: rig.New(t, settings...)}
+	return n.withPair(t)
+}
+
+func (n *node) withPair(t *testing.T) *node {
 	n.Run(t, n.Up("--workers", "1")...)
+	n.allowPrivileges(t)
 	n.Run(t, "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
 	n.kubectl(t, "create", "--validate=false", "-f", "testdata/pair.yaml")
 	n.awaitPods(t, "left", "right", "other")
@@ -210,6 +215,7 @@ func TestRoutedIPv6Only(t *testing.T) {
 func TestAnotherCNIPlugin(t *testing.T) {
 	n := &node{Cluster: rig.New(t, "podNetwork: none", "proxy: false", "dns: false")}
 	n.Run(t, n.Up()...)
+	n.allowPrivileges(t)
 	services := n.Services(t)
 	for _, name := range []string{"proxy", "dns", "network-policy"} {
 		equal(t, name, services[name].State, "off")

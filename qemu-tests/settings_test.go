@@ -4,7 +4,6 @@ package qemutests
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/network/splice"
 	"github.com/keelson-os/keelson/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -134,7 +132,7 @@ func (c *configured) kubernetesSettings(t *testing.T, provider, token string) {
   kubelet: {maxPods: 50},
   extraArgs: {apiserver: {token-auth-file: /run/keelson/files/tokens, oidc-signing-algs: ES256}, controllerManager: {controllers: "*,tokencleaner"},
     scheduler: {config: /run/keelson/files/scheduler}, kubelet: {seccomp-default: true}},
-  files: {tokens: "planted-static-token,robot,1", scheduler: "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,
+  files: {tokens: "planted-static-token,robot,1", scheduler: "---\n{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,
     profiles: [{schedulerName: default-scheduler}, {schedulerName: second}]}"}`, issuer, provider)
 	c.worker += "kubelet: {maxPods: 60}\n"
 	c.apply(t)
@@ -208,13 +206,7 @@ func TestSettingsAtFounding(t *testing.T) {
 		"---\n{apiVersion: keelson/v1, kind: Node, name: claimed, match: {serial: applicant, uuid: 4B65656C-736F-4E00-8000-000000000011}}\n")
 	n.Refuses(t, "not ready after", n.Up("--timeout=5s")...)
 	n.Await(t, "etcd at https://etcd.keelson.test:2379 does not answer", "status")
-	go func(listener net.Listener) {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			if far, err := new(net.Dialer).DialContext(t.Context(), "tcp", address); err == nil {
-				go splice.Join(near, far)
-			}
-		}
-	}(rig.Listen(t, n.Home, 2379))
+	n.leadTo(t, 2379, address)
 	n.Run(t, n.Up()...)
 	if reply, err := outside.Dial().Get(t.Context(), "/registry/minions/"+rig.Node); err != nil || reply.Count != 1 {
 		t.Errorf("the other etcd has %v: %v", reply, err)

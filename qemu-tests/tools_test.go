@@ -29,14 +29,16 @@ type workbench struct {
 	dir string
 }
 
-// command takes the program from PATH, or else from conda-forge.
+// command takes the program from PATH, or else from Debian or conda-forge.
 func (w workbench) command(program string, args ...string) *exec.Cmd {
-	if _, err := exec.LookPath(program); err != nil {
+	if _, err := exec.LookPath(program); err != nil && strings.HasPrefix(program, "prom") {
+		program = filepath.Join(rig.Debian(w.t, "prometheus"), "usr/bin", program)
+	} else if err != nil {
 		prefix := rig.Out("cache/programs")
 		if program = filepath.Join(prefix, "bin", program); !exists(program) {
-			out, err := exec.CommandContext(w.t.Context(), "micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", "grpcurl", "prometheus", "kubernetes-helm").CombinedOutput()
+			out, err := exec.CommandContext(w.t.Context(), "micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", "grpcurl", "kubernetes-helm").CombinedOutput()
 			if err != nil {
-				w.t.Fatalf("this needs grpcurl, prometheus, promtool and helm, or micromamba to install them: %v\n%s", err, out)
+				w.t.Fatalf("this needs grpcurl and helm, or micromamba to install them: %v\n%s", err, out)
 			}
 		}
 	}
@@ -68,7 +70,7 @@ func (w workbench) write(name, content string) {
 func TestStockToolsWork(t *testing.T) {
 	const token = "a-token-for-the-scraper"
 	n, w := &node{Cluster: rig.New(t)}, workbench{t, t.TempDir()}
-	n.Add(t, "metrics: {token: "+token+"}\n")
+	n.Add(t, "metrics: {token: "+token+", from: [192.0.2.1]}\n")
 	n.Run(t, n.Up()...)
 	api, key, here := n.Machine(t).NodeAPI.String(), filepath.Join(n.Home, "keys/admin.pem"), must[string](t)(os.Getwd())
 	w.write("keelson-ca.pem", n.Run(t, "metrics", "authority"))

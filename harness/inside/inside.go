@@ -29,7 +29,7 @@ const (
 	CardFD = 3
 	// SeedFile is where the node looks for a seed, within its root.
 	SeedFile = "/seed.json"
-	// AliasSocket, within its root, leads to where the apiserver's alias does.
+	// AliasSocket leads to where the apiserver's alias does. It is within the root too.
 	AliasSocket = "/alias.sock"
 	// LinkType is what netlink calls the node's card.
 	LinkType = "tuntap"

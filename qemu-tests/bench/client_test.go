@@ -42,7 +42,7 @@ func newClient(t testing.TB, address string, credential rest.TLSClientConfig) *k
 func keelsonCredential(t testing.TB, cli clitest.CLI) (credential rest.TLSClientConfig) {
 	t.Helper()
 	graphtest.Eventually(t, patience, func() error {
-		text, err := cli.Try(t.Context(), "kubeconfig")
+		text, err := cli.Try(t.Context(), "kubeconfig", "--ttl=1d")
 		if err == nil {
 			config, err := clientcmd.RESTConfigFromKubeConfig([]byte(text))
 			check(t, err)
@@ -95,7 +95,7 @@ func startPodsWithin(t testing.TB, limit time.Duration, client kubernetes.Interf
 	running := map[string]bool{}
 	graphtest.Eventually(t, patience, func() error {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // the caller sees how far it got
+			return nil // the caller sees how far it got
 		}
 		events, err := pods.Watch(ctx, metav1.ListOptions{LabelSelector: "group=" + name})
 		if err != nil {

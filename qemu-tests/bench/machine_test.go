@@ -14,6 +14,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -109,6 +110,9 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	// The clock of the idle figures starts once the probe's own pull and start are over.
 	check(t, client.CoreV1().Pods(metav1.NamespaceDefault).Delete(t.Context(), "first-0", metav1.DeleteOptions{}))
 	rig.Serve(t, c.Home, busybox, "busybox:1")
+	_, err := client.CoreV1().Namespaces().Patch(t.Context(), metav1.NamespaceDefault, types.MergePatchType,
+		[]byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`), metav1.PatchOptions{})
+	check(t, err)
 	startPods(t, client, "probe", 1, probePod())
 	time.Sleep(time.Minute)
 	before := awaitProbe(t, machine)

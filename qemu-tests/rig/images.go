@@ -27,37 +27,51 @@ import (
 // Registry is the host in the names of the images that [Serve] offers.
 const Registry = "registry." + lan.Domain
 
-// Busybox returns an image of Debian's static busybox.
-func Busybox(t testing.TB) container.Spec {
+// Debian returns the folder in which a package is unpacked.
+func Debian(t testing.TB, name string) string {
 	t.Helper()
 	index, err := debian.Open(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	packages, err := index.Resolve("busybox-static")
+	packages, err := index.Resolve(name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	tree, err := debian.Unpack(t.Context(), Out("cache"), "busybox", packages)
+	tree, err := debian.Unpack(t.Context(), Out("cache"), name, packages)
 	if err != nil {
 		t.Fatal(err)
 	}
-	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(tree.Dir, "usr/bin/busybox"))}, Links: map[string]string{},
+	return tree.Dir
+}
+
+// Busybox returns an image of Debian's static busybox.
+func Busybox(t testing.TB) container.Spec {
+	t.Helper()
+	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(Debian(t, "busybox-static"), "usr/bin/busybox"))}, Links: map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}}}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount") {
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec
 }
 
 // Agnhost returns an image of upstream's test program, built from the Kubernetes module.
-func Agnhost(t testing.TB) container.Spec {
+func Agnhost(t testing.TB) container.Spec { return Program(t, "k8s.io/kubernetes/test/images/agnhost") }
+
+// Caller returns an image of a program that keeps calling the apiserver.
+func Caller(t testing.TB) container.Spec {
+	return Program(t, "github.com/keelson-os/keelson/qemu-tests/testdata/caller")
+}
+
+// Program returns an image that runs a Go package.
+func Program(t testing.TB, path string) container.Spec {
 	t.Helper()
-	program := Out("cache/agnhost")
-	if _, err := image.Go(t.Context(), nil, "build", "-ldflags=-s -w", "-o", program, "k8s.io/kubernetes/test/images/agnhost"); err != nil {
+	name := filepath.Base(path)
+	if _, err := image.Go(t.Context(), nil, "build", "-ldflags=-s -w", "-o", Out("cache/"+name), path); err != nil {
 		t.Fatal(err)
 	}
-	return container.Spec{Programs: map[string][]byte{"agnhost": read(t, program)}, Config: v1.Config{Entrypoint: []string{"/agnhost"}}}
+	return container.Spec{Programs: map[string][]byte{name: read(t, Out("cache/"+name))}, Config: v1.Config{Entrypoint: []string{"/" + name}}}
 }
 
 func read(t testing.TB, path string) []byte {

@@ -125,14 +125,14 @@ func (s system) prepare(ctx context.Context) error {
 	}
 	set, err := pkiFormat.Load(layout.PKICache)
 	if errors.Is(err, fs.ErrNotExist) {
-		if set, err = seat.Authorities.With(seat.ClusterKey, pki.Names()...); err == nil {
+		if set, err = seat.Authorities.With(seat.Keys(), pki.Names()...); err == nil {
 			err = pkiFormat.Save(layout.PKICache, set)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	roots, err := set.Open(seat.ClusterKey)
+	roots, err := set.Open(seat.Keys())
 	if err != nil {
 		return err
 	}
