@@ -96,7 +96,7 @@ func TestNewerStateIsReportedAndLeftAlone(t *testing.T) {
 	n.Start()
 	n.Await(t, "problem: identity: /state/identity.json: keelson-identity version 3 was written by a newer release", "status")
 	n.Shows(t, "apiserver waits for kubernetes, which waits for identity", "services")
-	n.Refuses(t, "pki waits for identity", "kubeconfig")
+	n.Refuses(t, "which waits for identity", "kubeconfig")
 	if stored, err := os.ReadFile(identity); !bytes.Equal(stored, newer) {
 		t.Errorf("the node changed what it could not read, to %s: %v", stored, err)
 	}

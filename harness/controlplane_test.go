@@ -32,7 +32,7 @@ func (n node) eachIdentityHasOnlyItsOwnRights(t *testing.T) {
 
 func (n node) mistakesGetClearErrors(t *testing.T) {
 	for command, want := range map[string]string{
-		"logs kublet":                     `there is no service "kublet"; there are: apiserver,`,
+		"logs kublet":                     `there is no service "kublet"; there are: addons,`,
 		"logs ../identity":                "there is no service",
 		"services restart etcd":           `there is no service "etcd"`,
 		"status --node worker-9":          `there is no node "worker-9"; there are: controller-1`,
@@ -40,7 +40,7 @@ func (n node) mistakesGetClearErrors(t *testing.T) {
 		"kubeconfig --ttl 1s":             "must be from 1 minute to 365 days",
 		"kubeconfig --ttl 366d":           "the lifetime is 8784h0m0s",
 		"adopt 127.0.0.1:1 CODE":          "already holds a cluster",
-		"services -o yaml":                "use table or json",
+		"services -o yaml":                "use table or tree or dot or json",
 		"vm cut controller-1":             "there is no cluster under QEMU",
 		"vm cut":                          "usage: keelson vm cut NODE",
 		"statsu":                          `did you mean "status"?`,

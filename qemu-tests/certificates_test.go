@@ -113,8 +113,8 @@ func TestWrongClocksPoisonNothing(t *testing.T) {
 		n.kubectl(t, "run", "after", "--image=keelson.internal/pause:1")
 		n.awaitPods(t, "after")
 	})
-	t.Run("In1970AndThen400DaysOn", func(t *testing.T) {
-		n := found(t, "--clock=1970-01-02")
+	t.Run("DecadesBehindAndThen400DaysOn", func(t *testing.T) {
+		n := found(t, "--clock=1999-01-02") // the firmware takes 1970 for 2070, and knows no year before 1998
 		n.Shows(t, "the clock is before the image's build time", "logs", "clock")
 		set(t, n, "")
 		n.Await(t, "synced", "status")
