@@ -151,7 +151,7 @@ func (f *File) check(fault faults) {
 		if _, known := f.Cluster.Groups[n.Group]; !known && n.Group != "" {
 			fault("group", unknown("group", n.Group, keys(f.Cluster.Groups)))
 		}
-		n.Settings.check(fault, &f.Cluster)
+		n.check(fault, &f.Cluster)
 		n.Network.eachAddress(func(path string, p netip.Prefix) {
 			if other, taken := addresses[p.Addr()]; taken {
 				fault("network."+path, fmt.Errorf("%s has %s too", other, p.Addr()))

@@ -141,7 +141,7 @@ func TestFaultsAreNamedWithTheirLine(t *testing.T) {
 }
 
 func TestAllFaultsAreReportedAtOnce(t *testing.T) {
-	_, err := config.Parse("c.yaml", []byte(top+"nmae: a\nslowdown: 99\npki: {leafLifetime: long}\n---\napiVersion: keelson/v1\nkind: Node\nname: a_b\nroles: [boss]\n"))
+	_, err := config.Parse("c.yaml", []byte(top+"nami: a\nslowdown: 99\npki: {leafLifetime: long}\n---\napiVersion: keelson/v1\nkind: Node\nname: a_b\nroles: [boss]\n"))
 	var lines []string
 	for line := range strings.Lines(fmt.Sprint(err)) {
 		lines = append(lines, strings.Fields(line)[0])
