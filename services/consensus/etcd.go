@@ -140,6 +140,9 @@ func (c Config) embedded() *embed.Config {
 	e.PeerTLSInfo = e.ClientTLSInfo
 	e.TlsMinVersion = "TLS1.3"
 	e.EnableGRPCGateway = false
+	// This check takes a working peer for dead, with no end, if a message to its former address fails
+	// after it is back. The steward needs none: it adds only learners, and counts the quorum before a removal.
+	e.StrictReconfigCheck = false
 	// Each write is synced to the log before it is acknowledged. This only says how
 	// often the database catches up with the log, which costs two syncs more.
 	e.BackendBatchInterval = time.Second

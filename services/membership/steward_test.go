@@ -241,3 +241,23 @@ func TestADeadLearnerDoesNotHoldUpTheQueue(t *testing.T) {
 	_, view := c.settle(func() { c.dead["b"] = true })
 	c.expectVoters(view, "a", "c")
 }
+
+func TestARemovalWaitsIfAnotherControllerHasFailedSince(t *testing.T) {
+	c := found(t, config.Cluster{})
+	c.join("b", config.Controller)
+	c.join("c", config.Controller)
+	c.settle(nil)
+	others := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return name == c.leader() })
+	leaving, failed := others[0], others[1]
+	graphtest.Eventually(t, time.Minute, func() error { return c.store().Remove(t.Context(), leaving, false) })
+
+	c.etcd.Member(failed).Stop()
+	store, book := c.restarted()
+	_, err := membership.Steward{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(t.Context())
+	refused(t, err, "down: "+failed)
+	c.expectVoters(book.View(), "a", "b", "c")
+
+	stay := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return name == leaving })
+	_, view := c.settle(nil) // which starts it again
+	c.expectVoters(view, stay...)
+}
