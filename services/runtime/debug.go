@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"syscall"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -129,6 +130,7 @@ func (s Session) run(ctx context.Context, container containerd.Container) (uint3
 		return 0, err
 	}
 	defer task.IO().Close()
+	defer context.AfterFunc(ctx, task.IO().Cancel)()
 	exited, err := task.Wait(ctx)
 	if err == nil {
 		err = task.Start(ctx)
@@ -140,7 +142,9 @@ func (s Session) run(ctx context.Context, container containerd.Container) (uint3
 		case <-ended:
 			ended, _ = nil, task.CloseIO(ctx, containerd.WithStdinCloser) // likewise
 		case status := <-exited:
-			if status.Error() == nil { // the shim ends what it left running, and with that its output
+			if status.Error() == nil {
+				// What it left running holds its output open. The shim misses those if the exit comes before Start has returned.
+				_ = task.Kill(ctx, syscall.SIGKILL, containerd.WithKillAll) // there may be none
 				task.IO().Wait()
 			}
 			return status.ExitCode(), errors.Join(ctx.Err(), status.Error())
