@@ -75,13 +75,7 @@ func (n *node) aWorkerHoldsNothingOfTheControllers(t *testing.T) {
 	if _, err := n.as(t, kubelet, layout.APIServerPort).Call(t.Context(), http.MethodGet, "/api/v1/nodes/"+worker, ""); err != nil {
 		t.Error(err)
 	}
-	for _, key := range []tls.Certificate{kubelet, own} {
-		for port, cause := range map[int]string{layout.EtcdClientPort: "refused", layout.EtcdPeerPort: ""} {
-			if _, err := n.as(t, key, port).Call(t.Context(), http.MethodGet, "/version", ""); err == nil || !strings.Contains(err.Error(), cause) {
-				t.Errorf("at etcd's port %d: %v", port, err)
-			}
-		}
-	}
+	n.etcdRefuses(t, kubelet, own)
 	boot := clitest.Rows[clitest.Status](t, n.CLI, "--node", worker, "status")[0].BootID
 	call := func(call, name string) string {
 		return n.askController(t, own, fmt.Sprintf(`{"call": %q, "name": %q, "bootID": %q}`, call, name, boot))
@@ -89,6 +83,22 @@ func (n *node) aWorkerHoldsNothingOfTheControllers(t *testing.T) {
 	contains(t, call("secrets", worker), "worker-1 is not a controller")
 	contains(t, call("credentials", rig.Node), "this key is not a member's")
 	contains(t, call("credentials", worker), "the call came from 192.0.2.1, which worker-1 has not told to be its address")
+}
+
+// etcdRefuses tries each key from the controller itself, where the firewall does not stand in the way.
+func (n *node) etcdRefuses(t *testing.T, keys ...tls.Certificate) {
+	n.kubectl(t, "run", "inside", "--image="+busybox, `--overrides={"spec": {"nodeName": "`+rig.Node+`", "hostNetwork": true}}`, "--", "sleep", "9999")
+	defer n.kubectl(t, "delete", "pod", "inside", "--now", "--wait=false")
+	n.awaitPods(t, "inside")
+	memberPEM := []byte(n.on(t, rig.Node, "cat /host"+layout.EtcdCredentials+"/member.pem"))
+	member := must[tls.Certificate](t)(tls.X509KeyPair(memberPEM, memberPEM))
+	for i, key := range append([]tls.Certificate{member}, keys...) {
+		config := &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &key, nil }}
+		asClient, asPeer := askEtcd(t, config, n.forward(t, "inside", layout.EtcdClientPort)), fetch(t, config, n.forward(t, "inside", layout.EtcdPeerPort), "/version")
+		if served := i == 0; (asClient == nil) != served || (asPeer == nil) != served {
+			t.Errorf("%s, as etcd's client: %v; as its peer: %v", key.Leaf.Subject, asClient, asPeer)
+		}
+	}
 }
 
 func (n *node) aRemovedNodeStopsItsPods(t *testing.T) {
