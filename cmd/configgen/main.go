@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/kubernetes/catalogue"
 )
 
 func main() {
@@ -24,14 +25,14 @@ func main() {
 
 func run(dir string) error {
 	docs, err1 := readComments("api/config")
-	names, err2 := upstream()
+	names, err2 := catalogue.Read()
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	schema, err1 := json.Marshal(docs.root())
-	catalogue, err2 := json.MarshalIndent(names, "", " ")
+	listed, err2 := json.MarshalIndent(names, "", " ")
 	write := func(name string, data []byte) error {
 		return durable.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644)
 	}
-	return errors.Join(err1, err2, write("api/config/schema.gen.json", schema), write("api/config/upstream.gen.json", catalogue), write("docs/reference.md", docs.reference()))
+	return errors.Join(err1, err2, write("api/config/schema.gen.json", schema), write("api/config/upstream.gen.json", listed), write("docs/reference.md", docs.reference()))
 }

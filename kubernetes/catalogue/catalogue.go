@@ -1,4 +1,5 @@
-package main
+// Package catalogue lists what upstream's components take. Only configgen links it.
+package catalogue
 
 import (
 	"path"
@@ -51,7 +52,8 @@ func flagTypes(sets cliflag.NamedFlagSets, own string) map[string]string {
 	return types
 }
 
-func upstream() (config.Upstream, error) {
+// Read returns their flags, feature gates and admission plugins.
+func Read() (config.Upstream, error) {
 	m, err := manageroptions.NewKubeControllerManagerOptions()
 	if err != nil {
 		return config.Upstream{}, err
