@@ -36,10 +36,9 @@ func (n *node) keysOfTheWorker(t *testing.T) (kubelet, own tls.Certificate) {
 	return kubelet, own
 }
 
-// as returns a client of a port of the controller.
-func (n *node) as(t *testing.T, key tls.Certificate, port int) *ledger.Client {
-	return ledger.NewClient(&tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &key, nil }},
-		n.Patience, n.Dialer(t, fmt.Sprint("192.0.2.10:", port)))
+// as returns a client of the controller's apiserver.
+func (n *node) as(t *testing.T, key tls.Certificate) *ledger.Client {
+	return ledger.NewClient(presenting(key), n.Patience, n.Dialer(t, fmt.Sprint("192.0.2.10:", layout.APIServerPort)))
 }
 
 // askController makes one call of the nodes' own protocol.
@@ -72,7 +71,7 @@ func (n *node) aWorkerHoldsNothingOfTheControllers(t *testing.T) {
 		t.Errorf("its credentials are %s", files)
 	}
 	kubelet, own := n.keysOfTheWorker(t)
-	if _, err := n.as(t, kubelet, layout.APIServerPort).Call(t.Context(), http.MethodGet, "/api/v1/nodes/"+worker, ""); err != nil {
+	if _, err := n.as(t, kubelet).Call(t.Context(), http.MethodGet, "/api/v1/nodes/"+worker, ""); err != nil {
 		t.Error(err)
 	}
 	n.etcdRefuses(t, kubelet, own)
@@ -93,7 +92,7 @@ func (n *node) etcdRefuses(t *testing.T, keys ...tls.Certificate) {
 	memberPEM := []byte(n.on(t, rig.Node, "cat /host"+layout.EtcdCredentials+"/member.pem"))
 	member := must[tls.Certificate](t)(tls.X509KeyPair(memberPEM, memberPEM))
 	for i, key := range append([]tls.Certificate{member}, keys...) {
-		config := &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &key, nil }}
+		config := presenting(key)
 		asClient, asPeer := askEtcd(t, config, n.forward(t, "inside", layout.EtcdClientPort)), fetch(t, config, n.forward(t, "inside", layout.EtcdPeerPort), "/version")
 		if served := i == 0; (asClient == nil) != served || (asPeer == nil) != served {
 			t.Errorf("%s, as etcd's client: %v; as its peer: %v", key.Leaf.Subject, asClient, asPeer)
@@ -116,7 +115,7 @@ func (n *node) aRemovedNodeStopsItsPods(t *testing.T) {
 		}
 		return nil
 	})
-	_, err := n.as(t, kubelet, layout.APIServerPort).Call(t.Context(), http.MethodGet, "/api/v1/services", "")
+	_, err := n.as(t, kubelet).Call(t.Context(), http.MethodGet, "/api/v1/services", "")
 	contains(t, fmt.Sprint(err), "401")
 	contains(t, n.askController(t, own, `{"call": "follow", "name": "worker-1"}`), `"kind":"removed"`)
 }

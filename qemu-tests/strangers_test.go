@@ -44,14 +44,18 @@ func (n *node) strangersGetNothing(t *testing.T) {
 		}
 		for who, certificate := range map[string]tls.Certificate{"an insider": d.insider, "nobody": {}, "another cluster": foreign.TLS()} {
 			t.Run(d.name+"/"+who, func(t *testing.T) {
-				err := d.knock(t, &tls.Config{InsecureSkipVerify: true,
-					GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificate, nil }})
+				err := d.knock(t, presenting(certificate))
 				if served := err == nil; served != (who == "an insider") {
 					t.Errorf("served: %v; error: %v", served, err)
 				}
 			})
 		}
 	}
+}
+
+// presenting sends a certificate whichever authorities the server asks for.
+func presenting(key tls.Certificate) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &key, nil }}
 }
 
 func (n *node) doors(t *testing.T) []door {
