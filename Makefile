@@ -10,25 +10,25 @@ RACE := ./services/graph/... ./services/logs ./services/process ./services/relay
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
-.PHONY: up build test test-host test-all test-bazel bench lint generate setup setup-qemu tools clean
+.PHONY: up build test test-host test-all test-bazel bench lint generate setup setup-qemu setup-test tools clean
 .NOTPARALLEL:
 
 up: setup-qemu build
 	out/keelson up
 
 build: setup
-	go run ./image/build -version '$(VERSION)' image cli
+	go run ./image/build -version '$(VERSION)' -extras '$(EXTRAS)' image cli
 
-test: setup-qemu test-host build
+test: test-host build
 	go test -vet=off -tags qemu -count=1 -timeout 40m -v -run '^TestCore' ./qemu-tests
 
-test-host: setup
+test-host: setup-test
 	go test -C api -vet=off ./...
 	go test -vet=off -count=1 -timeout 25m -skip '^TestLong' ./...
 	CGO_ENABLED=1 go test -vet=off -race $(RACE)
 
 test-all: export RUN := $(value RUN)
-test-all: setup-qemu build
+test-all: setup-test build
 	qemu-tests/run "$$RUN"
 
 bench: setup-qemu build
@@ -63,6 +63,9 @@ setup:
 
 setup-qemu:
 	@tools/setup qemu
+
+setup-test:
+	@tools/setup test
 
 clean:
 	rm -rf out

@@ -49,6 +49,7 @@ var mayCall = map[protoreflect.Name]string{
 	"CreateToken": "a", "ListTokens": "aor", "RevokeToken": "a", "SetRoles": "a", "RemoveNode": "a", "GetConfig": "aor", "ApplyConfig": "a",
 	"RollBackConfig": "a", "ListRevisions": "aor", "AddUser": "ak", "RevokeUser": "a", "RotateRoots": "a",
 	"Inspect": "aor", "ReadFile": "a", "Capture": "a", "Debug": "a", "Metrics": "aor",
+	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Unlock": "ak", "Reset": "a",
 }
 
 // turnedAway makes a call that changes nothing, and reports whether it was kept from its handler.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/image/uki"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/slot"
 	"github.com/keelson-os/keelson/storage/verity"
 )
 
@@ -50,8 +50,8 @@ func (b *Builder) slot(ctx context.Context, root *tree) (slotContent, error) {
 		return slotContent{}, err
 	}
 	hashes, top, err := verity.Tree(data)
-	if size := len(data) + len(hashes); size > disk.SlotSize {
-		return slotContent{}, fmt.Errorf("the root has %d bytes, and a slot holds %d", size, disk.SlotSize)
+	if size := len(data) + len(hashes); size > slot.MaxRoot {
+		return slotContent{}, fmt.Errorf("the root has %d bytes, and the limit is %d", size, slot.MaxRoot)
 	}
 	return slotContent{append(data, hashes...), top}, errors.Join(err, root.err())
 }
@@ -60,6 +60,7 @@ func (b *Builder) initramfs(ctx context.Context) (*tree, error) {
 	t := b.newTree()
 	t.dir("root")
 	t.program("init", b.program("initramfs"))
+	b.addMicrocode(t)
 	return t, b.addModules(ctx, t, bootModules())
 }
 
@@ -74,8 +75,8 @@ func (b *Builder) kernelImage(initramfs *tree, root verity.Root) ([]byte, error)
 		return nil, err
 	}
 	return uki.Build(stub,
-		uki.Section{Name: ".osrel", Data: b.Release.OSRelease()},
-		uki.Section{Name: ".cmdline", Data: fmt.Appendf(nil, "%s %s=%s", commandLine, layout.RootHashParameter, root)},
-		uki.Section{Name: ".initrd", Data: initramfs.cpio()},
-		uki.Section{Name: ".linux", Data: kernel})
+		uki.Section{Name: uki.OSRelease, Data: b.Release.OSRelease()},
+		uki.Section{Name: uki.CommandLine, Data: fmt.Appendf(nil, "%s %s=%s", commandLine, layout.RootHashParameter, root)},
+		uki.Section{Name: uki.Initramfs, Data: initramfs.cpio()},
+		uki.Section{Name: uki.Kernel, Data: kernel})
 }

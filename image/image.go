@@ -12,6 +12,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/image/debian"
@@ -35,6 +36,7 @@ type Builder struct {
 	// Changes makes another system of the root, as the benchmark's baseline is. Each
 	// entry puts a program or a file at that path, or with no content removes one.
 	Changes map[string][]byte
+	Extras  Extras
 
 	debian *debian.Tree
 	used   map[string]bool // Debian packages with a part in the image
@@ -82,8 +84,9 @@ func (b *Builder) unpackDebian(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	packages, err := index.Resolve(kernel, "systemd-boot-efi", "kmod", "cryptsetup-bin", "e2fsprogs", "nftables", "mount", "util-linux",
-		"ca-certificates", "netbase", "erofs-utils", "libc6-dev", "linux-libc-dev", "libseccomp-dev")
+	packages, err := index.Resolve(slices.Concat(offeredFirmware(index), b.Extras.Packages, []string{
+		kernel, "systemd-boot-efi", "kmod", "cryptsetup-bin", "e2fsprogs", "dosfstools", "nftables", "mount", "util-linux",
+		"ca-certificates", "netbase", "erofs-utils", "libc6-dev", "linux-libc-dev", "libseccomp-dev"})...)
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,11 @@ func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
 		}
 		text := root.read(b.inDebian("usr/share/doc/" + p.Package + "/copyright"))
 		root.file(licencesDir+"debian/"+p.Package, text)
-		m.DebianPackages = append(m.DebianPackages, Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licence.InCopyright(string(text))})
+		licences := licence.InCopyright(string(text))
+		if len(licences) == 0 && (slices.Contains(firmwarePackages(), p.Package) || len(b.Extras.Packages) > 0) {
+			licences = []string{"LicenseRef-" + p.Package} // terms of its own, whose text is in the image
+		}
+		m.DebianPackages = append(m.DebianPackages, Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licences})
 	}
 	errs := []error{root.err()}
 	for _, c := range slices.Concat(m.GoModules, m.DebianPackages) {
@@ -75,7 +79,7 @@ func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) erro
 		return err
 	}
 	found := map[string]Component{}
-	for _, program := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs") {
+	for _, program := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs", "installer") {
 		info, err := buildinfo.ReadFile(b.program(program))
 		if err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 	"github.com/keelson-os/keelson/layout"
 )
 
-// bootModules are what it takes to reach and verify the root on any disk. Each
+// bootModules are what it takes to reach and verify the root on any disk, and to guard a trial. Each
 // is the start of a path under the kernel's modules; dependencies are added.
 func bootModules() []string {
 	return strings.Fields(`
@@ -29,7 +29,9 @@ func bootModules() []string {
 		drivers/scsi/megaraid/megaraid_sas. drivers/scsi/mpt3sas/ drivers/scsi/mpi3mr/ drivers/scsi/hpsa. drivers/scsi/smartpqi/
 		drivers/scsi/aacraid/ drivers/scsi/isci/ drivers/message/fusion/mptsas. drivers/message/fusion/mptspi.
 		drivers/usb/host/xhci-pci drivers/usb/host/ehci-pci. drivers/usb/storage/usb-storage. drivers/usb/storage/uas.
-		drivers/mmc/core/mmc_block. drivers/mmc/host/sdhci-pci. drivers/mmc/host/sdhci-acpi.`)
+		drivers/mmc/core/mmc_block. drivers/mmc/host/sdhci-pci. drivers/mmc/host/sdhci-acpi.
+		drivers/firmware/efi/efi-pstore. drivers/mfd/lpc_ich. drivers/i2c/busses/i2c-i801. drivers/watchdog/softdog. drivers/watchdog/i6300esb.
+		drivers/watchdog/iTCO_wdt. drivers/watchdog/sp5100_tco. drivers/watchdog/wdat_wdt. drivers/watchdog/hpwdt. drivers/watchdog/xen_wdt.`)
 }
 
 // rootModules are the rest of what servers and virtual machines need.
@@ -43,7 +45,7 @@ func rootModules() []string {
 		drivers/net/virtio_net. drivers/net/xen-netfront. drivers/net/bonding/ drivers/net/wireguard/ drivers/net/vxlan/ drivers/net/ipvlan/
 		drivers/net/veth. drivers/net/tun. drivers/net/dummy. drivers/net/macvlan. drivers/net/geneve. drivers/net/ifb. drivers/net/vrf.
 		drivers/virtio/ drivers/hv/ drivers/firmware/qemu_fw_cfg. drivers/acpi/button. drivers/cpufreq/acpi-cpufreq. drivers/edac/
-		drivers/char/tpm/ drivers/char/hw_random/ drivers/char/ipmi/ drivers/char/virtio_console. drivers/watchdog/ drivers/mfd/lpc_ich. drivers/i2c/busses/i2c-i801.
+		drivers/char/tpm/ drivers/char/hw_random/ drivers/char/ipmi/ drivers/char/virtio_console. drivers/watchdog/
 		drivers/hid/hid-generic. drivers/hid/usbhid/usbhid.
 		fs/ext4/ fs/xfs/ fs/btrfs/ fs/overlayfs/ fs/fuse/ fs/quota/ fs/fat/ fs/isofs/ fs/nfs/ fs/ceph/ fs/smb/client/
 		fs/nls/nls_ascii. fs/nls/nls_cp437. fs/nls/nls_utf8.

@@ -93,7 +93,7 @@ func (b *Builder) compile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := []string{"build", flags, "-o", filepath.Join(b.Cache, "bin") + "/", Module + "/init/initramfs"}
+	args := []string{"build", flags, "-o", filepath.Join(b.Cache, "bin") + "/", Module + "/init/initramfs", Module + "/init/installer"}
 	for pkg := range goPrograms() {
 		args = append(args, pkg)
 	}

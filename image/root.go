@@ -18,7 +18,7 @@ import (
 // root lists everything that is in the root filesystem.
 func (b *Builder) root(ctx context.Context) (*tree, error) {
 	t := b.newTree()
-	t.dir("dev", "proc", "sys", "run", "tmp", layout.State, layout.Data)
+	t.dir(mountPoints()...)
 	for name, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/bin", "usr/sbin": "bin", "lib": "usr/lib", "lib64": debian.Libraries} {
 		t.link(name, target)
 	}
@@ -37,12 +37,16 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 	t.file(layout.PauseArchive, pause)
 
 	// The kernel runs modprobe; the kubelet mount, umount, losetup and blkid; the service proxy nft.
-	for _, source := range []string{"sbin/modprobe", "bin/mount", "bin/umount", "sbin/losetup", "sbin/blkid", "sbin/nft", "sbin/cryptsetup", "sbin/mke2fs", "sbin/e2fsck"} {
+	for _, source := range []string{"sbin/modprobe", "bin/mount", "bin/umount", "sbin/losetup", "sbin/blkid", "sbin/nft", "sbin/cryptsetup", "sbin/mke2fs", "sbin/e2fsck", "sbin/fsck.fat"} {
 		t.debianProgram(layout.Bin+"/"+path.Base(source), "usr/"+source)
 	}
 	t.debianProgram(debian.Libraries+"/"+debian.Loader, debian.Libraries+"/"+debian.Loader)
 	b.addEtc(t)
+	b.addFirmware(t)
 	if err := b.addModules(ctx, t, rootModules()); err != nil {
+		return nil, err
+	}
+	if err := b.addExtras(t); err != nil {
 		return nil, err
 	}
 	manifest, err := b.manifest(ctx, t)

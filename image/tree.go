@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keelson-os/keelson/image/cpio"
 	"github.com/keelson-os/keelson/image/debian"
 )
 
@@ -114,18 +115,10 @@ func (t *tree) write(dir string) error {
 	return errors.Join(errs...)
 }
 
-// cpio returns the tree in the "newc" format that the kernel unpacks.
-func (t *tree) cpio() (out []byte) {
-	entry := func(inode int, mode uint32, name string, data []byte) {
-		out = fmt.Appendf(out, "070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00", inode, mode, 0, 1, 0, len(data), 0, len(name)+1, 0, name)
-		out = append(append(out, make([]byte, -len(out)&3)...), data...)
-		out = append(out, make([]byte, -len(out)&3)...)
+func (t *tree) cpio() []byte {
+	var entries []cpio.Entry
+	for _, name := range t.paths() {
+		entries = append(entries, cpio.Entry{Name: name, Mode: t.nodes[name].mode, Data: t.nodes[name].data})
 	}
-	kinds := map[fs.FileMode]uint32{0: 0o100000, fs.ModeDir: 0o040000, fs.ModeSymlink: 0o120000}
-	for i, name := range t.paths() {
-		n := t.nodes[name]
-		entry(i+1, kinds[n.mode.Type()]|uint32(n.mode.Perm()), name, n.data)
-	}
-	entry(0, 0, "TRAILER!!!", nil)
-	return out
+	return cpio.Archive(entries...)
 }

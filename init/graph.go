@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -14,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/extras"
 	"github.com/keelson-os/keelson/services/firewall"
 	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
@@ -50,7 +52,7 @@ type node struct {
 
 // services is the boot sequence. The order is only for the reader: each
 // service starts as soon as the values that it needs are there.
-func (n node) services() []graph.Service {
+func (n node) services() ([]graph.Service, error) {
 	hardware := machine.NewValues()
 	devices, state, data := hardware.Devices, hardware.State, hardware.Data
 	var (
@@ -74,6 +76,7 @@ func (n node) services() []graph.Service {
 		resolvable = graph.NewValue[hosts.Written]("the hosts file")
 		caller     = graph.NewValue[*peers.Node]("calls to other nodes")
 		seated     = graph.NewValue[*identity.Seat]("the seat")
+		etcdFolder = graph.NewValue[string]("etcd's folder")
 		etcd       = graph.NewValue[consensus.Member]("etcd")
 		roots      = graph.NewValue[pki.PKI]("the PKI")
 		store      = graph.NewValue[*membership.Store]("the membership in etcd")
@@ -93,7 +96,8 @@ func (n node) services() []graph.Service {
 		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found,
 			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges}.Service(),
 		identity.Trusted(self, current),
-		set.Service(self, n.logs),
+		set.Service(self, seed, hardware.Plate, n.logs),
+		n.Disks.Service(self, set.Disks),
 		forward.Service(n.logs, self, set.Logs),
 		metrics.Service(current, set.Metrics, measured),
 		tuning.Service(devices, set.Kernel),
@@ -105,7 +109,8 @@ func (n node) services() []graph.Service {
 
 		// Without a seat, all that needs one is off, and the node is a worker.
 		seat.Service(claim, current, caller, seated),
-		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Address: address, Member: etcd}.Service(),
+		n.Disks.EtcdService(self, seated, set.EtcdDisk, etcdFolder),
+		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Folder: etcdFolder, Address: address, Member: etcd}.Service(),
 		pkistore.Service(layout.PKICache, seated, etcd, roots),
 		steward.Steward{Identity: self, Seat: seated, Book: book, Etcd: etcd, PKI: roots, Store: store}.Service(),
 		rollout.Driver{Identity: self, Seat: seated, Book: book, Etcd: etcd, Holder: set.Holder, Store: revisions, Declared: declared}.Service(),
@@ -119,6 +124,11 @@ func (n node) services() []graph.Service {
 		credentials.Synthesiser[*peers.Node]{Identity: current, Seat: seated, Duties: duties, Address: address, Epoch: epoch, Network: network, Names: set.Names,
 			PKI: roots, Signer: caller, Dir: leaves}.Service(layout.KubeCredentials),
 	)
+
+	if n.Slots != nil {
+		n.Slots.Say = n.say
+		all = append(all, n.Slots.Service(devices, n.view.Statuses, n.power), n.Custody.Service(self, data, set.Custody))
+	}
 
 	var containerd *graph.Value[runtime.Socket]
 	beforeKubernetes := graph.Keys(resolvable, data)
@@ -137,12 +147,14 @@ func (n node) services() []graph.Service {
 		)
 	}
 
-	return append(all,
+	added, err := extras.Services(n.Reaper, n.logs, data, self, address)
+	return append(slices.Concat(all, added),
 		kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: self, Book: book, Duties: duties,
 			Holder: set.Holder, Settings: set.Kubernetes, Proxy: set.Proxy, Network: network, Declared: declared,
 			Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Relay: relayed, Containerd: containerd}.Service(),
 		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption, Seed: seed, Identity: self,
+			Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots,
 			Current: current, Rotator: rotator, Confirmation: reached, Settings: set.Holder, Config: revisions, Uplink: network, Metrics: measured,
-			Network: leases, Clock: timeliness, State: state, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
-	)
+			Network: leases, Clock: timeliness, Plate: hardware.Plate, Etcd: etcd, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
+	), err
 }

@@ -46,7 +46,11 @@ func run() error {
 		return err
 	}
 	n.say("Keelson " + n.release.Version + " is starting")
-	g, err := graph.New(n.logs.Logger, n.services()...)
+	services, err := n.services()
+	if err != nil {
+		return err
+	}
+	g, err := graph.New(n.logs.Logger, services...)
 	if err != nil {
 		return err
 	}

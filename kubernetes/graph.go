@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/policy"
 	"github.com/keelson-os/keelson/kubernetes/proxy"
 	"github.com/keelson-os/keelson/kubernetes/scheduler"
+	"github.com/keelson-os/keelson/kubernetes/volumes"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/logs"
 )
@@ -50,7 +51,7 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 	if config.Pods {
 		containerd, containerdStandIn := parent.endpoint(link.Containerd)
 		services = append(services, containerdStandIn, kubelet.Service(config, api, containerd), kubelet.NodeService(config, api),
-			proxy.Service(config, api), policy.Service(config, api), announcer.Service(config, api))
+			proxy.Service(config, api), policy.Service(config, api), announcer.Service(config, api), volumes.Service(config, api))
 	}
 	return slices.DeleteFunc(services, func(s graph.Service) bool { return config.Off(s.Name) != "" }), nil
 }

@@ -10,6 +10,7 @@ const (
 	Modules       = "/usr/lib/modules"
 	OSRelease     = "/usr/lib/os-release"
 	PauseArchive  = "/usr/share/keelson/pause.tar"
+	ExtraServices = "/usr/share/keelson/services.json"
 	ImageManifest = "/usr/share/keelson/manifest.json"
 )
 
@@ -30,6 +31,9 @@ const (
 	RegistryHosts    = Run + "/registries"
 	ProfileSockets   = Run + "/profiles"
 	DebugPipes       = Run + "/debug"
+	ESPMount         = Run + "/esp"
+	PanicRecords     = Run + "/pstore"
+	FurtherDisks     = "/run/mnt" // holds a mount point for each, by name
 	SeedMount        = Run + "/seed"
 	ContainerdState  = "/run/containerd"
 	ContainerdSocket = ContainerdState + "/containerd.sock"
@@ -46,7 +50,9 @@ const (
 	Seat     = State + "/seat.json"
 	Settings = State + "/settings.json"
 	PKICache = State + "/pki.json"
-	EtcdData = State + "/etcd"
+	// EtcdData is a folder, or a link to one on a further disk.
+	EtcdData        = State + "/etcd"
+	UpgradeSnapshot = State + "/before-upgrade.db"
 )
 
 // The data partition.
@@ -56,6 +62,7 @@ const (
 	PodLogs        = Data + "/log/pods"
 	ContainerdRoot = Data + "/lib/containerd"
 	KubeletRoot    = Data + "/lib/kubelet"
+	Volumes        = Data + "/lib/volumes"
 	// Opt and OtherCNI are linked from /opt and /etc/cni, for CNI plugins that pods install.
 	Opt      = Data + "/opt"
 	OtherCNI = Data + "/lib/cni-config"

@@ -6,14 +6,11 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/storage/disk"
 )
@@ -37,10 +34,7 @@ func flip(t *testing.T, path string, offset int64, count int) {
 }
 
 func TestCoreChangedRootIsNotRun(t *testing.T) {
-	c, changed := rig.New(t), filepath.Join(t.TempDir(), "changed.raw")
-	if out, err := exec.CommandContext(t.Context(), "cp", "--sparse=always", rig.Out(image.DiskFile), changed).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	c, changed := rig.New(t), copyOfImage(t)
 	flip(t, changed, disk.Offset(disk.SlotA)+40<<20, 1)
 	_, err := c.Try(t.Context(), c.Up("--image", changed)...)
 	if err == nil || !strings.Contains(err.Error(), "keelson: controller-1: cannot start: ") ||

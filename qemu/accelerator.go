@@ -32,7 +32,8 @@ var acceleratorFormat = durable.Format[Accelerator]{Name: "keelson-accelerator",
 // operations, which programs prefer and which are slow to emulate.
 const emulatedCPU = "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+rdtscp"
 
-func (a Accelerator) arguments() []string {
+// Arguments returns QEMU's.
+func (a Accelerator) Arguments() []string {
 	if a.KVM {
 		return []string{"-accel", "kvm", "-cpu", "host", "-smp", strconv.Itoa(min(runtime.NumCPU(), 2))}
 	}

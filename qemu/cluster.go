@@ -51,7 +51,7 @@ type Cluster struct {
 // A Plan describes a machine that is to be made.
 type Plan struct {
 	Name string
-	// Image is the disk image that its disk starts as a copy of.
+	// Image is the disk image that its disk starts as a copy of. With none it has no disk, and is for [Machine.StartAs].
 	Image string
 	Seed  []byte
 }

@@ -39,3 +39,9 @@ func findFirmware() (firmware, error) {
 	}
 	return firmware{}, fmt.Errorf("no UEFI firmware at %s; install the package ovmf, or set %s to the full path of an OVMF_CODE file with its OVMF_VARS beside it", places, FirmwareVariable)
 }
+
+// Firmware returns the path of the code that machines start with.
+func Firmware() (string, error) {
+	f, err := findFirmware()
+	return f.code, err
+}

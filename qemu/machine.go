@@ -49,11 +49,10 @@ func (m *Machine) create(plan Plan) error {
 		return err
 	}
 	variables, err := os.ReadFile(f.variables)
-	if err := errors.Join(err, os.Mkdir(m.dir, 0o700)); err != nil {
+	if err := errors.Join(err, os.Mkdir(m.dir, 0o700), durable.WriteFile(m.file(variablesFile), variables, 0o600)); err != nil || plan.Image == "" {
 		return err
 	}
-	return errors.Join(copyDisk(m.file(diskFile), plan.Image),
-		durable.WriteFile(m.file(variablesFile), variables, 0o600), durable.WriteFile(m.file(seedFile), plan.Seed, 0o600))
+	return errors.Join(copyDisk(m.file(diskFile), plan.Image), durable.WriteFile(m.file(seedFile), plan.Seed, 0o600))
 }
 
 // PID returns the ID of the machine's QEMU, or 0 while it is off.
@@ -64,26 +63,32 @@ func (m *Machine) Complaints() string { return m.qemu().output() }
 
 // Start turns the machine on, unless it is. Its hardware clock shows the host's time, unless clock is set.
 func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB int, clock time.Time) error {
-	if m.PID() != 0 {
-		return nil
-	}
 	args, err := hardware(accelerator, memoryMiB)
 	if err != nil {
 		return err
 	}
-	args = append(args, "-name", m.Name,
-		"-smbios", fmt.Sprintf("type=1,serial=%s,uuid=4b65656c-736f-4e00-8000-%012d", m.Name, m.Host),
-		"-drive", "if=pflash,format=raw,file="+variablesFile,
+	args = append(args, "-drive", "if=pflash,format=raw,file="+variablesFile,
 		"-drive", "if=none,id=disk,format=raw,discard=unmap,file="+diskFile,
 		"-fw_cfg", "name="+seed.FirmwareItem+",file="+seedFile,
-		"-netdev", "stream,id=lan,server=on,addr.type=unix,addr.path="+netSocket,
 		"-device", "virtio-net-pci,netdev=lan,romfile=,mac="+m.Host.MAC().String(),
 		"-device", "pcie-root-port,id=spare,chassis=1", // for hot-plugging
-		"-serial", "file:"+consoleFile,
-		"-qmp", "unix:"+monitorSocket+",server=on,wait=off")
+		"-device", "i6300esb") // a watchdog
 	if !clock.IsZero() {
 		args = append(args, "-rtc", "base="+clock.UTC().Format("2006-01-02T15:04:05"))
 	}
+	return m.StartAs(ctx, args...)
+}
+
+// StartAs is Start with the caller's arguments for all hardware but the console. They may use the netdev "lan".
+func (m *Machine) StartAs(ctx context.Context, args ...string) (err error) {
+	if m.PID() != 0 {
+		return nil
+	}
+	args = append(args, "-name", m.Name,
+		"-smbios", fmt.Sprintf("type=1,serial=%s,uuid=4b65656c-736f-4e00-8000-%012d", m.Name, m.Host),
+		"-netdev", "stream,id=lan,server=on,addr.type=unix,addr.path="+netSocket,
+		"-serial", "file:"+consoleFile,
+		"-qmp", "unix:"+monitorSocket+",server=on,wait=off")
 	if err := os.Rename(m.file(consoleFile), m.file(consoleFile+".old")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -103,7 +108,7 @@ func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB 
 // hardware returns the arguments that a machine and the probe for KVM share.
 func hardware(accelerator Accelerator, memoryMiB int) ([]string, error) {
 	f, err := findFirmware()
-	return append(accelerator.arguments(), "-machine", "q35,smm=off,sata=off,smbus=off", "-m", strconv.Itoa(memoryMiB),
+	return append(accelerator.Arguments(), "-machine", "q35,smm=off,sata=off,smbus=off", "-m", strconv.Itoa(memoryMiB),
 		"-nodefaults", "-no-user-config", "-display", "none",
 		"-drive", "if=pflash,format=raw,readonly=on,file="+strings.ReplaceAll(f.code, ",", ",,"),
 		"-device", "virtio-blk-pci,drive=disk,bootindex=0", "-device", "virtio-rng-pci"), err

@@ -4,12 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"time"
 )
 
 // Monitor runs a command of the QEMU Machine Protocol.
 func (m *Machine) Monitor(ctx context.Context, command string, arguments map[string]string) error {
-	conn, err := dialUnix(m.file(monitorSocket))
+	conn, err := m.Dial(monitorSocket)
 	if err != nil {
 		return err
 	}
@@ -41,3 +42,6 @@ func (m *Machine) Monitor(ctx context.Context, command string, arguments map[str
 	}
 	return nil
 }
+
+// Dial connects to a socket that QEMU has made in the machine's folder.
+func (m *Machine) Dial(socket string) (net.Conn, error) { return dialUnix(m.file(socket)) }

@@ -5,6 +5,7 @@
 package release
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -17,12 +18,43 @@ type Release struct {
 	Version           string    `json:"version"`
 	KubernetesVersion string    `json:"kubernetesVersion"`
 	Built             time.Time `json:"built"`
+	// Stored is the release's [Stored].
+	Stored int `json:"stored,omitempty"`
+}
+
+// Stored numbers the formats that this source stores. Raise it with any change that the release before could not open.
+const Stored = 1
+
+// CheckNext reports whether a node that runs r may run next instead, be that newer or older.
+func (r Release) CheckNext(next Release) error {
+	if next.Stored < r.Stored {
+		return fmt.Errorf("%s cannot open what %s has stored", next.Version, r.Version)
+	}
+	from, err1 := r.Minor()
+	to, err2 := next.Minor()
+	switch err := errors.Join(err1, err2); {
+	case err != nil:
+		return err
+	case to < from:
+		return fmt.Errorf("%s has Kubernetes %s, which cannot be trusted to open what %s has stored", next.Version, next.KubernetesVersion, r.KubernetesVersion)
+	case to > from+1:
+		return fmt.Errorf("Kubernetes cannot go from %s to %s; go through 1.%d first", r.KubernetesVersion, next.KubernetesVersion, from+1)
+	}
+	return nil
+}
+
+// Minor returns the minor version of its Kubernetes.
+func (r Release) Minor() (minor int, err error) {
+	if _, err := fmt.Sscanf(r.KubernetesVersion, "v1.%d.", &minor); err != nil {
+		return 0, fmt.Errorf("%q is not a version of Kubernetes", r.KubernetesVersion)
+	}
+	return minor, nil
 }
 
 // OSRelease returns the content of the os-release file.
 func (r Release) OSRelease() []byte {
-	return fmt.Appendf(nil, "NAME=Keelson\nID=keelson\nPRETTY_NAME=\"Keelson %[1]s\"\nVERSION_ID=%[1]s\nKEELSON_KUBERNETES=%s\nKEELSON_BUILT=%d\n",
-		r.Version, r.KubernetesVersion, r.Built.Unix())
+	return fmt.Appendf(nil, "NAME=Keelson\nID=keelson\nPRETTY_NAME=\"Keelson %[1]s\"\nVERSION_ID=%[1]s\nKEELSON_KUBERNETES=%s\nKEELSON_BUILT=%d\nKEELSON_STORED=%d\n",
+		r.Version, r.KubernetesVersion, r.Built.Unix(), r.Stored)
 }
 
 // Read parses an os-release file.
@@ -31,6 +63,11 @@ func Read(path string) (Release, error) {
 	if err != nil {
 		return Release{}, err
 	}
+	return Parse(data)
+}
+
+// Parse is the inverse of [Release.OSRelease].
+func Parse(data []byte) (Release, error) {
 	fields := map[string]string{}
 	for line := range strings.SplitSeq(string(data), "\n") {
 		key, value, _ := strings.Cut(line, "=")
@@ -38,7 +75,8 @@ func Read(path string) (Release, error) {
 	}
 	built, err := strconv.ParseInt(fields["KEELSON_BUILT"], 10, 64)
 	if err != nil {
-		return Release{}, fmt.Errorf("%s has no build time: %w", path, err)
+		return Release{}, fmt.Errorf("os-release has no build time: %w", err)
 	}
-	return Release{fields["VERSION_ID"], fields["KEELSON_KUBERNETES"], time.Unix(built, 0).UTC()}, nil
+	stored, _ := strconv.Atoi(fields["KEELSON_STORED"]) // 0 in a release that could not be updated
+	return Release{fields["VERSION_ID"], fields["KEELSON_KUBERNETES"], time.Unix(built, 0).UTC(), stored}, nil
 }

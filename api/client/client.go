@@ -41,6 +41,9 @@ func (c *Client) Cluster() nodev1.ClusterClient { return nodev1.NewClusterClient
 // Host returns a client for the calls that look at the machine, on the same connection.
 func (c *Client) Host() nodev1.HostClient { return nodev1.NewHostClient(c.conn) }
 
+// Machine returns a client for updates and disks, on the same connection.
+func (c *Client) Machine() nodev1.MachineClient { return nodev1.NewMachineClient(c.conn) }
+
 func dialMember(address string, user tls.Certificate, authorities []byte, options ...grpc.DialOption) (*Client, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authorities) {

@@ -2,7 +2,9 @@ package client
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -71,6 +73,21 @@ func Unverified(ctx context.Context, address string, user tls.Certificate) (*nod
 	}
 	defer c.Close()
 	return c.Status(ctx, &nodev1.StatusRequest{})
+}
+
+// Fingerprint is how a node's console shows the temporary key that it has while it cannot read its own.
+func Fingerprint(certificate *x509.Certificate) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(certificate.RawSubjectPublicKeyInfo))
+}
+
+// Unpinned returns a client for one connection to whoever answers, and the [Fingerprint] of their key.
+// Tell them nothing until that has been compared with the console's.
+func Unpinned(ctx context.Context, address string, user tls.Certificate) (*Client, string, error) {
+	c, state, err := dialStranger(ctx, address, user)
+	if err != nil {
+		return nil, "", err
+	}
+	return c, Fingerprint(state.PeerCertificates[0]), nil
 }
 
 // dialStranger makes one TLS connection to whoever answers. The client never

@@ -28,6 +28,8 @@ type Cluster struct {
 	Slowdown int     `json:"slowdown"`
 	PKI      PKI     `json:"pki,omitzero"`
 	Metrics  Metrics `json:"metrics,omitzero"`
+	// What a machine must have to found or join the cluster.
+	Require Require `json:"require,omitzero"`
 	// Settings for the nodes that a token or a Node document puts in the group.
 	Groups map[string]Settings `json:"groups,omitempty"`
 	// Manifests that the cluster keeps applied.

@@ -49,6 +49,8 @@ type Hardware struct {
 	MACs   []string `json:"macs,omitempty"`
 	Serial string   `json:"serial,omitempty"`
 	UUID   string   `json:"uuid,omitempty"`
+	// Has is what it has of what a cluster can require.
+	Has Require `json:"has,omitzero"`
 }
 
 // Claim returns the name that a machine is given, or "".

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -90,6 +91,9 @@ func (a Addressing) UsesDHCP() bool {
 }
 
 func (h *Host) normalise() {
+	for i, d := range h.Disks {
+		h.Disks[i].Name, h.Disks[i].Use = strings.ToLower(d.Name), cmp.Or(d.Use, ForVolumes)
+	}
 	card := func(c *Card) { c.MAC, c.BusPath = usualMAC(c.MAC), strings.ToLower(c.BusPath) }
 	for i := range h.Network.Interfaces {
 		card(&h.Network.Interfaces[i].Match)

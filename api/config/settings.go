@@ -35,6 +35,8 @@ type Host struct {
 	HTTPProxy HTTPProxy `json:"httpProxy,omitzero"`
 	Logs      Logs      `json:"logs,omitzero"`
 	Firewall  Firewall  `json:"firewall,omitzero"`
+	// Further disks, for volumes or for etcd. One that is dropped keeps its data, and stays mounted until the next boot.
+	Disks []Disk `json:"disks,omitzero"`
 }
 
 // A Taint keeps pods off a node.
@@ -125,6 +127,7 @@ func (s Settings) check(fault faults, c *Cluster) {
 	s.HTTPProxy.check(fault.in("httpProxy"))
 	s.Logs.check(fault.in("logs"))
 	s.Firewall.check(fault.in("firewall"))
+	checkDisks(fault, s.Disks)
 }
 
 func checkLabel(key, value string) error {

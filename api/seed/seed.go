@@ -2,10 +2,11 @@
 //
 // A node with no identity looks for it in QEMU's fw_cfg item [FirmwareItem],
 // then in the file [FileName] on its EFI system partition, then in that file on
-// a volume labelled "cidata".
+// a volume labelled "cidata", or in that volume's user-data.
 package seed
 
 import (
+	"cmp"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
@@ -99,6 +100,13 @@ func (s Seed) File() *config.File {
 	f := (&config.File{Cluster: s.Cluster, Nodes: s.Nodes}).Clone()
 	f.SetDefaults()
 	return f
+}
+
+// Network returns the settings that a machine has until it has the cluster's.
+func (s Seed) Network(h config.Hardware) config.Network {
+	f := s.File()
+	claimed, _ := f.Claim(h) // founding and joining report it
+	return f.Settings(cmp.Or(s.Name, claimed), "").Network
 }
 
 func (s Seed) checkJoining() error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +32,12 @@ func nodeAt(name, address string) home.Node {
 func (c *cli) adopt() *cobra.Command {
 	var name, configFile string
 	var roles []string
-	cmd := command("adopt ADDRESS CODE", "Found a cluster on a machine whose console shows a code, or with --roles add it to this one", func(ctx context.Context, args []string) error {
+	cmd := command("adopt ADDRESS [CODE]", "Meet the machine that a founding medium installed; or, by the code on its console, found a cluster on one or add it to this", func(ctx context.Context, args []string) error {
+		if len(args) == 1 && name == "" && configFile == "" && roles == nil {
+			return c.meetFounder(ctx, nodeAt("", args[0]))
+		} else if len(args) == 1 {
+			return errors.New("--name, --config and --roles are for a machine whose console shows a code; give that too")
+		}
 		if roles != nil && name == "" {
 			return errors.New("a further node needs a name; give it one with --name")
 		}
@@ -58,6 +64,34 @@ func (c *cli) adopt() *cobra.Command {
 	return cmd
 }
 
+// meetFounder waits for a machine that may still be installing, and knows it by the secret of this home's founding medium.
+func (c *cli) meetFounder(ctx context.Context, node home.Node) error {
+	if _, err := c.home.Cluster(); errors.Is(err, home.ErrNoCluster) {
+		return errors.New("this home has made no founding medium; give the code on the machine's console too")
+	} else if err != nil {
+		return err
+	}
+	for began, said := time.Now(), ""; node.Name == ""; {
+		s, err := c.dial(ctx, node)
+		if s.hangUp(); err == nil {
+			node.Name, err = s.status.GetName(), errors.New(strings.Join(s.status.GetProblems(), "; "))
+		}
+		switch {
+		case node.Name != "":
+		case denied(err), time.Since(began) > startTimeout, !pause(ctx):
+			return named(node.NodeAPI, err)
+		case plain(err).Error() != said:
+			said = plain(err).Error()
+			progress("Waiting: " + said)
+		}
+	}
+	if err := c.home.Edit(func(cluster *home.Cluster) { cluster.Put(node) }); err != nil {
+		return err
+	}
+	progress(node.Name + ": adopted")
+	return named(node.Name, c.awaitReady(ctx, &watch{node: node, timeout: startTimeout}))
+}
+
 // found returns where the node is from then on.
 func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) (home.Node, error) {
 	unlock, err := c.home.Lock()
@@ -65,9 +99,9 @@ func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) 
 		return node, err
 	}
 	defer unlock()
-	if _, err := c.home.Cluster(); err == nil {
+	if old, err := c.home.Cluster(); err == nil && !old.Awaited() {
 		return node, fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, home.Variable)
-	} else if !errors.Is(err, home.ErrNoCluster) {
+	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
 		return node, err
 	}
 	settings.SetDefaults()
@@ -98,7 +132,7 @@ func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {
 		if err != nil {
 			return nil, err
 		}
-		return c.joiningSeed(node.Name, rand.Text(), invitation)
+		return c.joiningSeed(node.Name, rand.Text(), invitation, config.File{})
 	})
 	if err != nil {
 		return err

@@ -83,6 +83,9 @@ func plain(err error) error {
 	if strings.Contains(failure.GRPCStatus().Message(), "tls: bad certificate") {
 		return errors.New(`it does not know this home's key; an admin can add it, and "keelson recover access" needs none`)
 	}
+	if strings.Contains(failure.GRPCStatus().Message(), "certificate signed by unknown authority") {
+		return errors.New(`its certificate is not this cluster's; if its console says that its disks are locked, run "keelson recover disk"`)
+	}
 	return fmt.Errorf("the node API does not answer (%s)", failure.GRPCStatus().Message())
 }
 

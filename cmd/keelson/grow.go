@@ -13,9 +13,10 @@ import (
 	"github.com/keelson-os/keelson/qemu"
 )
 
-func (o upOptions) findImage() (string, error) {
-	if o.image != "" {
-		return o.image, nil
+// findImage returns the one that was named, or else the one beside this command.
+func findImage(named string) (string, error) {
+	if named != "" {
+		return named, nil
 	}
 	self, err := os.Executable()
 	image := filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
@@ -45,7 +46,7 @@ func (o upOptions) missing(local *qemu.Cluster) (names []string) {
 // grow makes the missing machines, each with a token of its own, as soon as the cluster can give one.
 // It watches the first machine meanwhile. The caller holds the lock.
 func (c *cli) grow(ctx context.Context, o upOptions, local *qemu.Cluster, first watch) error {
-	image, err := o.findImage()
+	image, err := findImage(o.image)
 	if err != nil {
 		return err
 	}
@@ -76,7 +77,7 @@ func (c *cli) grow(ctx context.Context, o upOptions, local *qemu.Cluster, first 
 		progress("Making the disk of " + name)
 		node := cluster.Node(name)
 		node.Secret = rand.Text()
-		seed, err := c.joiningSeed(name, node.Secret, invitation)
+		seed, err := c.joiningSeed(name, node.Secret, invitation, config.File{})
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,14 @@ vm cut worker-1
 vm start worker-1
 vm console controller-1 -f
 vm delete worker-1
+init
+init --image-key db.key --image-certificate db.pem
+media first.img --config cluster.yaml
+media first.iso --disk model=Samsung* --disk size=500GB-2TB --enrol
+media more.efi --join --roles worker --wipe
+media seed.iso --format seed
+sign keelson-amd64.update --to signed.update
+adopt 192.0.2.10
 adopt 192.0.2.10 CODE --config cluster.yaml
 adopt 192.0.2.11 CODE --name rack-2 --roles worker
 nodes list
@@ -72,12 +80,17 @@ users list
 users revoke ada
 login access.json
 recover access --key recovery.json --address 192.0.2.10
+recover disk --node rack-2 --key recovery.json
+recover passphrase token.json --key recovery.json
 logs audit --since 1h
 kubeconfig
 kubeconfig --ttl 7d
 kubectl get pods -A
 images import app.tar
 images list
+upgrade keelson-amd64.update
+rollback
+reset --node rack-3
 reboot --all
 shutdown --node worker-1
 version`

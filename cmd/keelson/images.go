@@ -65,16 +65,22 @@ func upload(ctx context.Context, s *session, path string) ([]*nodev1.Image, erro
 	if err != nil {
 		return nil, err
 	}
-	for {
-		chunk := make([]byte, 256<<10)
-		n, err := archive.Read(chunk)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, err
-		}
-		// When the node gives up, sending fails, and its reply says why.
-		if err != nil || stream.Send(&nodev1.ImportImagesRequest{Chunk: chunk[:n]}) != nil {
-			reply, err := stream.CloseAndRecv()
-			return reply.GetImages(), err
-		}
+	if err := sendChunks(archive, func(chunk []byte) error { return stream.Send(&nodev1.ImportImagesRequest{Chunk: chunk}) }); err != nil {
+		return nil, err
 	}
+	reply, err := stream.CloseAndRecv()
+	return reply.GetImages(), err
+}
+
+// sendChunks returns only errors of reading. When the node gives up, sending fails, and its reply says why.
+func sendChunks(file io.Reader, send func([]byte) error) error {
+	for sending := true; sending; {
+		chunk := make([]byte, 256<<10)
+		n, err := file.Read(chunk)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		sending = send(chunk[:n]) == nil && err == nil
+	}
+	return nil
 }

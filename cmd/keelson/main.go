@@ -28,6 +28,8 @@ type cli struct {
 	yes       bool
 	// clock is what machines' hardware clocks are to show.
 	clock instant
+	// stray takes the place of node.
+	stray stray
 }
 
 func main() {
@@ -63,9 +65,10 @@ func (c *cli) root() *cobra.Command {
 	root.PersistentFlags().StringVar(&c.context, "context", "", "the cluster to act on; also $"+contextVariable)
 	_ = errors.Join(root.RegisterFlagCompletionFunc("node", c.completeNodes), root.RegisterFlagCompletionFunc("context", c.completeContexts)) // the flags are there
 	defer addExamples(root)
-	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.status(), c.services(), c.logs(), c.boot(), c.profile(),
+	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.stray.addTo(c.status()), c.services(), c.stray.addTo(c.logs()), c.boot(), c.profile(),
 		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
-		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version())
+		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version(),
+		c.initKeys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset())
 }
 
 // group makes a command that only holds others. A mistyped one is an error.
@@ -84,12 +87,12 @@ func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
 	return parent
 }
 
-// command makes a command. use names its arguments, all of which are required. The last may end in "...".
+// command makes a command. use names its arguments, which are required unless in brackets. The last may end in "...".
 func command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if least := len(strings.Fields(use)) - 1; len(args) < least || len(args) > least && !strings.HasSuffix(use, "...") {
+			if most := len(strings.Fields(use)) - 1; len(args) < most-strings.Count(use, "[") || len(args) > most && !strings.HasSuffix(use, "...") {
 				return fmt.Errorf("usage: %s", cmd.UseLine())
 			}
 			return nil

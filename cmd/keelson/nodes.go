@@ -141,40 +141,43 @@ func (c *cli) awaitRoles(ctx context.Context, name string, controller, connected
 func (c *cli) remove() *cobra.Command {
 	var force bool
 	cmd := command("remove NODE", "Drain a node, dead or alive, and end its membership", func(ctx context.Context, args []string) error {
-		name := strings.ToLower(args[0])
-		ask := func(dryRun bool) error {
-			return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-				_, err := s.Cluster().RemoveNode(ctx, &nodev1.RemoveNodeRequest{Name: name, DryRun: dryRun})
-				return err
-			}))
-		}
-		m, err := c.member(ctx, name)
-		if err == nil {
-			err = ask(true)
-		}
-		if err == nil {
-			err = c.confirm(ctx, "removes "+name+" from the cluster for good, with its pods")
-		}
-		if err == nil && m.State == "connected" && !force {
-			err = named(name, c.drain(ctx, name, forGood, ""))
-		}
-		if err == nil {
-			err = ask(false)
-		}
-		if err == nil {
-			err = c.awaitMember(ctx, name, func(_ nodeRow, err error) bool { return errors.Is(err, errNoMember) })
-		}
-		if err != nil {
-			return err
-		}
-		progress(name + ": removed")
-		if m.Etcd != "" {
-			progress(name + ` knew the cluster's roots. Unless its disk is wiped, replace them with "keelson certs rotate".`)
-		}
-		return c.home.Edit(func(cluster *home.Cluster) { cluster.Drop(name) })
+		return c.removeNode(ctx, strings.ToLower(args[0]), force)
 	})
 	cmd.Flags().BoolVar(&force, "force", false, "do not drain it first")
 	return cmd
+}
+
+func (c *cli) removeNode(ctx context.Context, name string, force bool) error {
+	ask := func(dryRun bool) error {
+		return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+			_, err := s.Cluster().RemoveNode(ctx, &nodev1.RemoveNodeRequest{Name: name, DryRun: dryRun})
+			return err
+		}))
+	}
+	m, err := c.member(ctx, name)
+	if err == nil {
+		err = ask(true)
+	}
+	if err == nil {
+		err = c.confirm(ctx, "removes "+name+" from the cluster for good, with its pods")
+	}
+	if err == nil && m.State == "connected" && !force {
+		err = named(name, c.drain(ctx, name, forGood, ""))
+	}
+	if err == nil {
+		err = ask(false)
+	}
+	if err == nil {
+		err = c.awaitMember(ctx, name, func(_ nodeRow, err error) bool { return errors.Is(err, errNoMember) })
+	}
+	if err != nil {
+		return err
+	}
+	progress(name + ": removed")
+	if m.Etcd != "" {
+		progress(name + ` knew the cluster's roots. Unless its disk is wiped, replace them with "keelson certs rotate".`)
+	}
+	return c.home.Edit(func(cluster *home.Cluster) { cluster.Drop(name) })
 }
 
 // locate also tells this home, which may know none of the addresses either.

@@ -142,10 +142,15 @@ func (c *cli) confirm(ctx context.Context, consequence string) error {
 	if c.yes {
 		return nil
 	}
+	return askUser(ctx, "This "+consequence+". Go ahead? [y/N] ", "this "+consequence+"; pass --yes to go ahead", "y", "yes")
+}
+
+// askUser returns nil for one of the right answers. With no terminal to ask at, the error is otherwise.
+func askUser(ctx context.Context, question, otherwise string, right ...string) error {
 	if !isTerminal(os.Stdin) {
-		return fmt.Errorf("this %s; pass --yes to go ahead", consequence)
+		return errors.New(otherwise)
 	}
-	fmt.Fprintf(os.Stderr, "This %s. Go ahead? [y/N] ", consequence)
+	fmt.Fprint(os.Stderr, printable.Line(question))
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
@@ -153,7 +158,7 @@ func (c *cli) confirm(ctx context.Context, consequence string) error {
 	}()
 	select {
 	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
+		if slices.Contains(right, answer) {
 			return nil
 		}
 	case <-ctx.Done():

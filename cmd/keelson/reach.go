@@ -32,7 +32,9 @@ func named(name string, err error) error {
 
 func (c *cli) cluster() (*home.Cluster, error) {
 	cluster, err := c.home.Cluster()
-	if err == nil && len(cluster.Nodes) == 0 {
+	if err == nil && !cluster.Local && len(cluster.Nodes) == 0 {
+		err = errors.New(`the cluster has no nodes yet; start a machine from the founding medium, and run "keelson adopt ADDRESS"`)
+	} else if err == nil && len(cluster.Nodes) == 0 {
 		err = errors.New(`the cluster has no nodes yet; run "keelson up" again`)
 	}
 	return &cluster, err
@@ -197,6 +199,9 @@ func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
 
 // onNode calls use with the node of --node, or else the first.
 func (c *cli) onNode(ctx context.Context, use func(context.Context, *session) error) error {
+	if c.stray.address != "" {
+		return c.onStray(ctx, use)
+	}
 	cluster, err := c.cluster()
 	if err != nil {
 		return err

@@ -18,6 +18,8 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 )
 
+const recoveryKeyUsage = "the recovery key (default: keys/recovery.json in the home)"
+
 func (c *cli) recovery() *cobra.Command {
 	var keyFile, address, name string
 	access := command("access", "Give this home a new admin's key, by the recovery key", func(ctx context.Context, _ []string) error {
@@ -53,10 +55,10 @@ func (c *cli) recovery() *cobra.Command {
 			return cmp.Or(causes, errors.New("this home knows no node; give a controller's address with --address"))
 		})
 	})
-	access.Flags().StringVar(&keyFile, "key", "", "the recovery key (default: keys/recovery.json in the home)")
+	access.Flags().StringVar(&keyFile, "key", "", recoveryKeyUsage)
 	access.Flags().StringVar(&address, "address", "", "a controller's, if the home knows none that answers")
 	access.Flags().StringVar(&name, "name", "", "the new admin's (default: a new one)")
-	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, access)
+	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, access, c.recoverDisk(), c.recoverPassphrase())
 }
 
 // meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.

@@ -33,11 +33,12 @@ func (c *cli) foundingSeed(name, secret string, settings *config.File) ([]byte, 
 	return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: name, Secret: secret, Owner: owner, Cluster: settings.Cluster, Nodes: settings.Nodes})
 }
 
-// joiningSeed returns the seed of a further node, or with no name of any number.
-func (c *cli) joiningSeed(name, secret string, invitation *nodev1.CreateTokenResponse) ([]byte, error) {
+// joiningSeed returns the seed of a further node, or with no name of any number. Of early, only the network settings count.
+func (c *cli) joiningSeed(name, secret string, invitation *nodev1.CreateTokenResponse, early config.File) ([]byte, error) {
 	owner, err := c.home.Owner()
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Join, Name: name, Secret: secret, Owner: owner, Token: invitation.GetText(), Controllers: invitation.GetControllers()})
+	return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Join, Name: name, Secret: secret, Owner: owner, Token: invitation.GetText(), Controllers: invitation.GetControllers(),
+		Cluster: early.Cluster, Nodes: early.Nodes})
 }

@@ -40,6 +40,14 @@ type statusRow struct {
 	Filesystems          []filesystem `json:"filesystems"`
 	// Addons are told by one controller.
 	Addons []addon `json:"addons"`
+	// Sealed says that a TPM holds the disks' passphrase, and Locked that it withholds it.
+	Sealed     bool `json:"sealed"`
+	SecureBoot bool `json:"secureBoot"`
+	Locked     bool `json:"locked"`
+	// OnTrial says that Version has not been kept yet. PreviousVersion is where a rollback would go.
+	OnTrial         bool   `json:"onTrial"`
+	PreviousVersion string `json:"previousVersion"`
+	UpdateFailure   string `json:"updateFailure"`
 }
 
 type filesystem struct {
@@ -62,6 +70,11 @@ func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRo
 		UptimeSeconds: s.GetUptime().GetSeconds(), Problems: orEmpty(s.GetProblems()), Advice: orEmpty(s.GetAdvice()), Warnings: orEmpty(s.GetWarnings()),
 		Etcd: s.GetEtcd(), Revision: s.GetRevision(), ClockSynchronised: s.GetClockSynchronised(),
 		Load: s.GetLoad(), MemoryBytes: s.GetMemoryBytes(), AvailableMemoryBytes: s.GetAvailableMemoryBytes(), Filesystems: []filesystem{}, Addons: []addon{},
+		Sealed: s.GetProtection().GetSealed(), SecureBoot: s.GetProtection().GetSecureBoot(), Locked: s.GetProtection().GetLocked(),
+		OnTrial: s.GetSlots().GetOnTrial(), UpdateFailure: s.GetSlots().GetFailure(),
+	}
+	if s.GetSlots().GetIdleRanBefore() {
+		row.PreviousVersion = s.GetSlots().GetIdle().GetVersion()
 	}
 	if failure != nil {
 		row.State, row.Problems, row.Advice = "unreachable", []string{failure.Error()}, []string{"check its power and its network; its console says how it is"}
@@ -112,6 +125,13 @@ func (r statusRow) notes() (notes []string) {
 }
 
 func (c *cli) listStatus(ctx context.Context, _ []string) (rows []statusRow, err error) {
+	if c.stray.address != "" {
+		err := c.onStray(ctx, func(_ context.Context, s *session) error {
+			rows = append(rows, newStatusRow(s.node.Name, s.status, nil))
+			return nil
+		})
+		return rows, err
+	}
 	nodes, err := c.targets(ctx)
 	for i, answer := range c.askAll(ctx, nodes) {
 		if rows = append(rows, newStatusRow(nodes[i].Name, answer.status, answer.err)); answer.err != nil {

@@ -81,7 +81,7 @@ func (c *cli) createToken() *cobra.Command {
 		invitation, err := c.invite(ctx, roles, strings.ToLower(group), ttl, uses)
 		text := []byte(invitation.GetText())
 		if err == nil && (asSeed || name != "") {
-			text, err = c.joiningSeed(name, rand.Text(), invitation)
+			text, err = c.joiningSeed(name, rand.Text(), invitation, config.File{})
 		}
 		if err == nil {
 			_, err = fmt.Printf("%s\n", text)

@@ -173,7 +173,7 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
 		return nil, err
 	}
-	image, err := o.findImage()
+	image, err := findImage(o.image)
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ kind: PersistentVolumeClaim
 metadata: {name: disk}
 spec:
   accessModes: [ReadWriteOnce]
+  storageClassName: ""
   resources: {requests: {storage: 1Gi}}
 ---
 apiVersion: apps/v1

@@ -1,6 +1,6 @@
 // Build is the command behind "make build" and Bazel's targets.
 //
-//	go run ./image/build [-out DIR] [-cache DIR] [-version V] [image] [cli]
+//	go run ./image/build [-out DIR] [-cache DIR] [-version V] [-extras FILE] [image] [cli]
 package main
 
 import (
@@ -35,16 +35,20 @@ func main() {
 func run() error {
 	out, cache := flag.String("out", "out", "the folder for the results"), flag.String("cache", "out/cache", "the folder for what the next build reuses")
 	version := flag.String("version", "", "Keelson's version (default: from git)")
+	extras := flag.String("extras", "", "a file that lists further programs and services")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 
 	var b image.Builder
-	var err1, err2, err3 error
+	var err1, err2, err3, err4 error
+	if *extras != "" {
+		b.Extras, err4 = image.ReadExtras(*extras)
+	}
 	b.Out, err1 = filepath.Abs(*out)
 	b.Cache, err2 = filepath.Abs(*cache)
 	b.Release, err3 = identify(ctx, *version)
-	if err := errors.Join(err1, err2, err3, os.MkdirAll(b.Out, 0o755), os.MkdirAll(b.Cache, 0o755)); err != nil {
+	if err := errors.Join(err1, err2, err3, err4, os.MkdirAll(b.Out, 0o755), os.MkdirAll(b.Cache, 0o755)); err != nil {
 		return err
 	}
 	// Two builds must not share the cache at once.
@@ -85,5 +89,5 @@ func identify(ctx context.Context, version string) (release.Release, error) {
 		return release.Release{}, errors.New("without a git commit, set SOURCE_DATE_EPOCH to the build time, in seconds since 1970")
 	}
 	kubernetes, err := image.ModuleVersion(ctx, "k8s.io/kubernetes")
-	return release.Release{Version: version, KubernetesVersion: kubernetes, Built: time.Unix(built, 0).UTC()}, err
+	return release.Release{Version: version, KubernetesVersion: kubernetes, Built: time.Unix(built, 0).UTC(), Stored: release.Stored}, err
 }

@@ -114,7 +114,14 @@ func (x *Index) addMirror(ctx context.Context, base, suite, keyring string) erro
 	if err != nil {
 		return err
 	}
-	const list = "main/binary-amd64/Packages.xz"
+	err = x.addList(ctx, base, suite, release, "main/binary-amd64/Packages.xz")
+	if firmware := "non-free-firmware/binary-amd64/Packages.xz"; err == nil && strings.Contains(release, firmware) {
+		err = x.addList(ctx, base, suite, release, firmware)
+	}
+	return err
+}
+
+func (x *Index) addList(ctx context.Context, base, suite, release, list string) error {
 	packed, err := get(ctx, base+"/dists/"+suite+"/"+list)
 	if err != nil {
 		return err

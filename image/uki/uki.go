@@ -26,8 +26,7 @@ func Build(stub []byte, sections ...Section) ([]byte, error) {
 	if !ok {
 		return nil, errors.New("the EFI stub is not a 64-bit program")
 	}
-	headerAt := int(binary.LittleEndian.Uint32(stub[0x3c:])) + len("PE\x00\x00")
-	optionalAt := headerAt + binary.Size(file.FileHeader)
+	optionalAt := headerAt(stub) + binary.Size(file.FileHeader)
 	entrySize := binary.Size(pe.SectionHeader32{})
 	entryAt := optionalAt + int(file.SizeOfOptionalHeader) + len(file.Sections)*entrySize
 	if entryAt+len(sections)*entrySize > int(optional.SizeOfHeaders) {
@@ -58,9 +57,7 @@ func Build(stub []byte, sections ...Section) ([]byte, error) {
 		optional.SizeOfInitializedData += entry.SizeOfRawData
 	}
 	optional.SizeOfImage, optional.CheckSum = align(address, 4096), 0
-	_, err1 := binary.Encode(out[headerAt:], binary.LittleEndian, file.FileHeader)
-	_, err2 := binary.Encode(out[optionalAt:], binary.LittleEndian, optional)
-	return out, errors.Join(err1, err2)
+	return out, putHeaders(out, file.FileHeader, optional)
 }
 
 func align(n, to uint32) uint32 { return (n + to - 1) / to * to }

@@ -7,16 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/init/early"
 	"github.com/keelson-os/keelson/kernel/modules"
+	"github.com/keelson-os/keelson/kernel/watchdog"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/mounts"
+	"github.com/keelson-os/keelson/storage/slot"
 	"github.com/keelson-os/keelson/storage/verity"
 )
 
@@ -24,71 +25,57 @@ const (
 	newRoot = "/root"
 	// diskTimeout allows for RAID controllers, which can take a minute to wake.
 	diskTimeout = 3 * time.Minute
-	// readingTime is how long an error stays on the screen.
-	readingTime = 30 * time.Second
 )
 
 func main() {
-	if os.Getpid() != 1 {
-		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")
-		os.Exit(2)
-	}
-	err := boot()
-	console.New(console.Kernel()...).Say("cannot start: " + err.Error())
-	time.Sleep(readingTime)
-	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) // failing that, our exit panics the kernel, which restarts too
+	early.Main(func(drivers *modules.Index) error {
+		trial := slot.LastTrial()
+		if trial.Slot != slot.Selected() {
+			return boot(drivers, nil, slot.Selected(), slot.Selected().Other())
+		}
+		err := boot(drivers, guard(drivers), trial.Slot)
+		return errors.Join(err, trial.Fail("it could not start: "+err.Error()))
+	})
 }
 
-// boot returns only if it fails.
-func boot() error {
-	for _, m := range mounts.Early() {
-		if err := m.Apply(); err != nil {
-			return err
-		}
+// guard prepares for a boot that may end badly: a panic is recorded, and a hang ends in a reset. PID 1 takes the watchdog over.
+func guard(drivers *modules.Index) *watchdog.Watchdog {
+	// Each of these is only a help, and the second round finds what the first one's drivers reveal.
+	_ = drivers.Load(append(modules.Present(), "efi_pstore")...)
+	_ = drivers.Load(modules.Present()...)
+	dog, err := watchdog.Start()
+	if err != nil && drivers.Load(watchdog.Software) == nil {
+		dog, _ = watchdog.Start()
 	}
-	root, err := wantedRoot()
+	return dog
+}
+
+// boot starts the first of the slots that holds the root. It returns only if it fails.
+func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots ...slot.Slot) error {
+	cmdline, err1 := os.ReadFile("/proc/cmdline")
+	root, err2 := verity.Named(string(cmdline))
+	if err := errors.Join(err1, err2, drivers.Load("dm_verity", "erofs")); err != nil {
+		return err
+	}
+	booted, err := awaitDisk(drivers, dog)
 	if err != nil {
 		return err
 	}
-	drivers, err := modules.Running(layout.Modules)
+	running, err := mountRoot(booted, root, slots)
 	if err != nil {
-		return err
-	}
-	if err := drivers.Load("efivarfs", "dm_verity", "erofs"); err != nil {
-		return err
-	}
-	if err := (mounts.Mount{Type: "efivarfs", Path: "/sys/firmware/efi/efivars", Flags: unix.MS_RDONLY}).Apply(); err != nil {
-		return fmt.Errorf("was this machine booted by UEFI? %w", err)
-	}
-	booted, err := awaitDisk(drivers)
-	if err != nil {
-		return err
-	}
-	if err := mountRoot(booted, root); err != nil {
 		return err
 	}
 	if err := switchRoot(); err != nil {
 		return err
 	}
-	return unix.Exec(layout.Init, []string{layout.Init}, []string{disk.BootedVariable + "=" + booted.Path})
-}
-
-func wantedRoot() (verity.Root, error) {
-	cmdline, err := os.ReadFile("/proc/cmdline")
-	if err != nil {
-		return verity.Root{}, err
-	}
-	for parameter := range strings.FieldsSeq(string(cmdline)) {
-		if text, ok := strings.CutPrefix(parameter, layout.RootHashParameter+"="); ok {
-			return verity.ParseRoot(text)
-		}
-	}
-	return verity.Root{}, errors.New("the kernel's command line has no " + layout.RootHashParameter)
+	dog.Leave()
+	return unix.Exec(layout.Init, []string{layout.Init}, []string{disk.BootedVariable + "=" + booted.Path, slot.BootedVariable + "=" + string(running)})
 }
 
 // awaitDisk loads drivers, which reveal more devices, until the disk is there.
-func awaitDisk(drivers *modules.Index) (*disk.Disk, error) {
+func awaitDisk(drivers *modules.Index, dog *watchdog.Watchdog) (*disk.Disk, error) {
 	for deadline := time.Now().Add(diskTimeout); ; time.Sleep(50 * time.Millisecond) {
+		dog.Feed()
 		failures := drivers.Load(modules.Present()...)
 		booted, err := disk.Booted()
 		if err == nil {
@@ -104,27 +91,27 @@ func awaitDisk(drivers *modules.Index) (*disk.Disk, error) {
 	}
 }
 
-func mountRoot(booted *disk.Disk, root verity.Root) error {
-	for _, number := range []int{disk.SlotA, disk.SlotB} {
-		slot, err := os.Open(booted.Partition(number))
+func mountRoot(booted *disk.Disk, root verity.Root, slots []slot.Slot) (slot.Slot, error) {
+	for _, s := range slots {
+		f, err := os.Open(booted.Partition(s.Partition()))
 		if err != nil {
-			return err
+			return s, err
 		}
-		held := root.HeldBy(slot)
-		slot.Close()
+		held := root.HeldBy(f)
+		f.Close()
 		if !held {
 			continue
 		}
-		device, err := root.Open("keelson-root", slot.Name())
+		device, err := root.Open("keelson-root", f.Name())
 		if err != nil {
-			return err
+			return s, err
 		}
 		if err := verity.Check(device); err != nil {
-			return fmt.Errorf("%s: %w", slot.Name(), err)
+			return s, fmt.Errorf("%s: %w", f.Name(), err)
 		}
-		return os.NewSyscallError("mount the root", unix.Mount(device, newRoot, "erofs", unix.MS_RDONLY, ""))
+		return s, os.NewSyscallError("mount the root", unix.Mount(device, newRoot, "erofs", unix.MS_RDONLY, ""))
 	}
-	return fmt.Errorf("the root does not match its hash in either slot of %s", booted.Path)
+	return "", fmt.Errorf("the root does not match its hash in any slot of %s", booted.Path)
 }
 
 func switchRoot() error {
@@ -134,6 +121,6 @@ func switchRoot() error {
 		}
 	}
 	// The initramfs cannot be unmounted, so its memory is freed by emptying it.
-	return errors.Join(os.RemoveAll("/usr"), os.Remove("/init"),
+	return errors.Join(os.RemoveAll("/usr"), os.RemoveAll("/kernel"), os.Remove("/init"),
 		os.Chdir(newRoot), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
 }

@@ -10,34 +10,46 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/keelson-os/keelson/kernel/efi"
 	"github.com/keelson-os/keelson/kernel/sysctl"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/services/custody"
 	"github.com/keelson-os/keelson/services/devices"
+	"github.com/keelson-os/keelson/services/disks"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/slots"
 	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/keyring"
+	"github.com/keelson-os/keelson/storage/luks"
 	"github.com/keelson-os/keelson/storage/mounts"
+	"github.com/keelson-os/keelson/storage/slot"
+	"github.com/keelson-os/keelson/storage/tpm"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-func bootedDisk() *disk.Disk { return &disk.Disk{Path: os.Getenv(disk.BootedVariable)} }
-
 // New returns the machine that this process is PID 1 of.
 func New() (Machine, error) {
+	booted := &disk.Disk{Path: os.Getenv(disk.BootedVariable)}
 	// The initramfs sets this. Without it we are in somebody's container, whose host is not ours to set up.
-	if bootedDisk().Path == "" {
+	if booted.Path == "" {
 		return Machine{}, errors.New("this program must be started by Keelson's initramfs")
 	}
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
+	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
+	keys := keyring.New(luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run}, tpm.System, efi.SecureBoot())
+	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys}
 	return Machine{
+		Custody: &custody.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: &slots.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))},
 		Reaper: reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
-		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, bootedDisk().Partition(disk.ESP)), RunsPods: true,
+		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, boot), RunsPods: true,
 	}, err
 }
 
@@ -45,17 +57,18 @@ func New() (Machine, error) {
 func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	partitioned := graph.NewValue[*disk.Disk]("the partitions")
-	state := volume.Volume{Name: "state", Partition: disk.State, MountPoint: layout.State, Reaper: m.Reaper}
-	data := volume.Volume{Name: "data", Partition: disk.Data, MountPoint: layout.Data, Reaper: m.Reaper, Quotas: true,
+	state := volume.Volume{Name: "state", Partition: disk.State, MountPoint: layout.State, Reaper: m.Reaper, Keys: m.Custody.Keys}
+	data := volume.Volume{Name: "data", Partition: disk.Data, MountPoint: layout.Data, Reaper: m.Reaper, Keys: m.Custody.Keys, Quotas: true,
 		Links: map[string]string{"run": "/run", "lock": "/run/lock"}}
 	return []graph.Service{
 		logs.Kernel(store),
 		mounts.Service(slices.Concat(mounts.Scratch(), mounts.Interfaces()), prepareKernel, ephemeral),
 		devices.Service(ephemeral, v.Devices),
 		button.Button(v.Devices),
-		bootedDisk().Service(v.Devices, partitioned),
+		m.Custody.Nameplate(v.Devices, v.Plate),
+		m.Disks.System.Service(v.Devices, partitioned),
 		state.Service(v.Devices, partitioned, v.State),
-		data.Service(v.Devices, partitioned, v.Data),
+		data.Service(v.Devices, partitioned, v.Data, v.State),
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/nameplate"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/storage/mounts"
@@ -41,10 +42,11 @@ func (Machine) Services(v Values, _ *logs.Store, _ power.Switch) []graph.Service
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	return []graph.Service{
 		mounts.Service(mounts.Scratch(), addDNSAddress, ephemeral),
-		{Name: "devices", Needs: graph.Keys(ephemeral), Provides: graph.Keys(v.Devices, v.State, v.Data), Run: func(ctx context.Context) error {
+		{Name: "devices", Needs: graph.Keys(ephemeral), Provides: graph.Keys(v.Devices, v.State, v.Data, v.Plate), Run: func(ctx context.Context) error {
 			v.Devices.Provide(ctx, nil)
 			v.State.Provide(ctx, volume.Mounted{})
 			v.Data.Provide(ctx, volume.Mounted{})
+			v.Plate.Provide(ctx, nameplate.Plate{})
 			return nil
 		}},
 	}

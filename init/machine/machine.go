@@ -6,9 +6,13 @@ import (
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/services/custody"
+	"github.com/keelson-os/keelson/services/disks"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/nameplate"
 	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/slots"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
@@ -22,15 +26,21 @@ type Machine struct {
 	Clock    clock.Adjuster
 	Seed     identity.Source
 	RunsPods bool
+	// These are nil on a machine with no disks of its own.
+	Custody *custody.Custody
+	Disks   *disks.Shelf
+	Slots   *slots.Slots
 }
 
 // Values are those that the machine's own services provide.
 type Values struct {
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
+	Plate       *graph.Value[nameplate.Plate]
 }
 
 // NewValues returns the values for one graph.
 func NewValues() Values {
-	return Values{graph.NewValue[*modules.Index]("devices"), graph.NewValue[volume.Mounted]("the state partition"), graph.NewValue[volume.Mounted]("the data partition")}
+	return Values{graph.NewValue[*modules.Index]("devices"), graph.NewValue[volume.Mounted]("the state partition"), graph.NewValue[volume.Mounted]("the data partition"),
+		graph.NewValue[nameplate.Plate]("the nameplate")}
 }

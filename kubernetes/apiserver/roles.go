@@ -33,9 +33,11 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	const read, discovery = "list watch", "discovery.k8s.io"
 	roles := []rbacv1.ClusterRole{
 		{ObjectMeta: own(credentials.DNSUser), Rules: []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)}},
-		{ObjectMeta: own(credentials.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services", read), may("networking.k8s.io", "networkpolicies", read)}},
+		{ObjectMeta: own(credentials.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services persistentvolumes", read), may("networking.k8s.io", "networkpolicies", read)}},
 		{ObjectMeta: own(credentials.StewardUser), Rules: []rbacv1.PolicyRule{
 			may("", "nodes", read+" update delete"), may("", "services", read), may("", "services/status", "update"),
+			may("", "persistentvolumes", read+" create update delete"), may("", "persistentvolumeclaims", read+" update"), may("", "persistentvolumeclaims/status", "update"),
+			may("storage.k8s.io", "storageclasses", read+" create"), may("", "events", "create patch"),
 			may("", "endpoints", "create"), may("", "endpoints", "get update", "kubernetes"),
 			may(discovery, "endpointslices", read+" create"), may(discovery, "endpointslices", "get update delete", "kubernetes"),
 		}},

@@ -1,6 +1,6 @@
 // Package lead writes into Kubernetes what follows from the membership: the
-// endpoints of the "kubernetes" Service, Nodes' roles, labels and taints, and load balancers'
-// addresses. Only the lead controller does, and it needs no lease for that:
+// endpoints of the "kubernetes" Service, Nodes' roles, labels and taints, local volumes,
+// and load balancers' addresses. Only the lead controller does, and it needs no lease for that:
 // each write is decided from the present state, and made on the version that was read.
 package lead
 
@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/kubernetes/volumes"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 )
@@ -40,10 +41,16 @@ func Service(config link.Config, api *graph.Value[component.APIServer], cluster 
 		if err != nil {
 			return err
 		}
+		provisioner := volumes.NewProvisioner(ctx, client, factory)
+		claimed, err := component.Changes(provisioner.Sources...)
+		if err != nil {
+			return err
+		}
 		if _, err := api.Wait(ctx); err != nil || !component.Sync(ctx, factory) {
 			return err
 		}
 		go keep(ctx, cluster, declared, nil, func(c link.Cluster) error { return writeEndpoints(client, c.APIServers) })
+		go keep(ctx, cluster, declared, claimed, func(link.Cluster) error { return provisioner.Write(ctx) })
 		keep(ctx, cluster, declared, changed, func(c link.Cluster) error {
 			d, _ := declared.Peek(ctx)
 			return errors.Join(writeNodes(ctx, client, nodes.Lister(), c, d), balancers.write(ctx, c))

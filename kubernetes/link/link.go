@@ -23,6 +23,7 @@ const (
 	DNS               = "dns"
 	Policy            = "network-policy"
 	Announcer         = "announcer"
+	Volumes           = "volumes"
 	Lead              = "lead"
 	Addons            = "addons"
 )
@@ -32,7 +33,7 @@ func Services(pods bool) []string {
 	if !pods {
 		return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, DNS}
 	}
-	return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer}
+	return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer, Volumes}
 }
 
 // StartsOnce reports whether upstream cannot start a service twice in one

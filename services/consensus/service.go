@@ -17,8 +17,10 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/snapshot"
 	"go.uber.org/zap"
 
+	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
@@ -45,6 +47,14 @@ func (m Member) Dial() (*clientv3.Client, error) {
 	return clientv3.New(clientv3.Config{Endpoints: []string{m.Endpoint}, TLS: m.TLS, Logger: zap.NewNop()})
 }
 
+// Snapshot replaces a file with a whole copy of the data, in etcd's own format.
+func (m Member) Snapshot(ctx context.Context, path string) error {
+	if _, err := snapshot.SaveWithVersion(ctx, zap.NewNop(), clientv3.Config{Endpoints: []string{m.Endpoint}, TLS: m.TLS}, path); err != nil {
+		return fmt.Errorf("take a snapshot of etcd: %w", err)
+	}
+	return durable.SyncDir(filepath.Dir(path))
+}
+
 // PeerURL is what etcd knows a member by.
 func PeerURL(name string) string { return "https://" + peerName(name) }
 
@@ -61,18 +71,19 @@ type Etcd struct {
 	Seat     *graph.Value[*identity.Seat]
 	Book     *graph.Value[*membership.Book]
 	Hosts    graph.Key
+	Folder   *graph.Value[string]
 	Address  *graph.Value[netip.Addr]
 	Member   *graph.Value[Member]
 }
 
 // Service returns the service.
 func (e Etcd) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
+	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts, e.Folder), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
 }
 
 func (e Etcd) run(ctx context.Context) error {
 	book := e.Book.Get(ctx)
-	config, member, err := prepare(e.Identity.Get(ctx), e.Seat.Get(ctx))
+	config, member, err := prepare(e.Identity.Get(ctx), e.Seat.Get(ctx), e.Folder.Get(ctx))
 	if err != nil {
 		return err
 	}
@@ -137,9 +148,9 @@ func (e Etcd) awaitMove(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func prepare(id *identity.Identity, seat *identity.Seat) (Config, Member, error) {
+func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config, Member, error) {
 	config := Config{
-		Name: id.Name, DataDir: layout.EtcdData, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(),
+		Name: id.Name, DataDir: folder, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(),
 		ClientAddress: fmt.Sprintf("127.0.0.1:%d", layout.EtcdClientPort),
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
 		PeerName:      peerName(id.Name),

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -36,6 +38,7 @@ func Service(ephemeral graph.Key, out *graph.Value[*modules.Index]) graph.Servic
 			}
 		}
 		load(modules.Present()...)
+		namePorts()
 		out.Provide(ctx, index)
 		for {
 			event, err := feed.Next()
@@ -44,6 +47,8 @@ func Service(ephemeral graph.Key, out *graph.Value[*modules.Index]) graph.Servic
 				load(modules.Present()...)
 			case err != nil:
 				return err
+			case bytes.Contains(event, []byte("\x00SUBSYSTEM=virtio-ports\x00")):
+				namePorts()
 			case bytes.HasPrefix(event, []byte("add@")):
 				if _, rest, ok := bytes.Cut(event, []byte("\x00MODALIAS=")); ok {
 					load(unix.ByteSliceToString(rest))
@@ -51,4 +56,15 @@ func Service(ephemeral graph.Key, out *graph.Value[*modules.Index]) graph.Servic
 			}
 		}
 	}}
+}
+
+// namePorts links a hypervisor's serial ports under the names by which guest agents look for them.
+func namePorts() {
+	const dir = "/dev/virtio-ports"
+	files, _ := filepath.Glob("/sys/class/virtio-ports/*/name")
+	for _, file := range files {
+		if name, _ := os.ReadFile(file); len(name) > 1 && os.MkdirAll(dir, 0o755) == nil {
+			_ = os.Symlink("../"+filepath.Base(filepath.Dir(file)), filepath.Join(dir, filepath.Base(string(bytes.TrimSpace(name))))) // it may be there
+		}
+	}
 }

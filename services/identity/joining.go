@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
@@ -15,7 +16,7 @@ import (
 )
 
 // A Joiner has a cluster take in an applicant, whose credential only carries its key, and returns the whole identity.
-type Joiner func(ctx context.Context, s seed.Seed, applicant Identity) (*Identity, error)
+type Joiner func(ctx context.Context, s seed.Seed, applicant Identity, hardware config.Hardware) (*Identity, error)
 
 // applicantFormat keeps the key from before the first try. A machine that is cut
 // after the cluster has taken it in is then recognised, and needs no further use of its token.
@@ -54,7 +55,7 @@ func (k Keeper) join(ctx context.Context, s seed.Seed) (*Identity, error) {
 		if err != nil {
 			return nil, err
 		}
-		return k.Join(ctx, s, *own)
+		return k.Join(ctx, s, *own, k.hardware(ctx))
 	})
 	if err != nil {
 		return nil, err

@@ -18,6 +18,7 @@ import (
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/storage/volume"
 )
 
 // searchEvery is how often a node that cannot use its seed looks for another.
@@ -33,7 +34,7 @@ type Keeper struct {
 	// Founded saves a new cluster's configuration, before the identity is.
 	Founded func(name string, f *config.File) error
 
-	State graph.Key
+	State *graph.Value[volume.Mounted]
 	Seed  *graph.Value[Search]
 
 	Identity *graph.Value[*Identity]
@@ -77,6 +78,9 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 	if s.Action == seed.Join {
 		return k.join(ctx, s)
 	}
+	if err := s.Cluster.Require.Check(k.hardware(ctx).Has); err != nil {
+		return nil, err
+	}
 	if s.Name == "" {
 		if s.Name, err = s.File().Claim(Hardware()); err != nil {
 			return nil, err
@@ -91,6 +95,12 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 	}
 	graph.Log(ctx).Info("founding a cluster", "cluster", id.Cluster.Name, "node", id.Name)
 	return id, id.saveFounder(layout.Identity, layout.Seat, secrets)
+}
+
+func (k Keeper) hardware(ctx context.Context) config.Hardware {
+	h := Hardware()
+	h.Has = k.State.Get(ctx).Has
+	return h
 }
 
 // awaitSeed takes a seed from a medium, which may be plugged in late, or from an adopter.

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/storage/esp"
 )
 
 // A Source returns an encoded seed, or [fs.ErrNotExist].
@@ -48,13 +49,15 @@ func (s Source) Service(devices graph.Key, out *graph.Value[Search]) graph.Servi
 	}}
 }
 
-// Media looks in QEMU's fw_cfg, on the EFI system partition esp, and on
-// volumes labelled cidata.
-func Media(reaper *process.Reaper, esp string) Source {
+// Media looks in QEMU's fw_cfg, on the EFI system partition, and on volumes labelled cidata.
+func Media(reaper *process.Reaper, boot *esp.Partition) Source {
 	return func(ctx context.Context) ([]byte, error) {
 		data, err := readSeed("/sys/firmware/qemu_fw_cfg/by_name/" + seed.FirmwareItem + "/raw")
 		if errors.Is(err, fs.ErrNotExist) {
-			data, err = readVolume(esp)
+			err = boot.Read(func(dir string) (err error) {
+				data, err = readSeed(filepath.Join(dir, seed.FileName))
+				return err
+			})
 		}
 		for _, label := range []string{"cidata", "CIDATA"} {
 			if !errors.Is(err, fs.ErrNotExist) {
@@ -62,8 +65,10 @@ func Media(reaper *process.Reaper, esp string) Source {
 			}
 			// blkid fails when nothing matches.
 			devices, _ := reaper.Run(ctx, nil, "blkid", "--cache-file", os.DevNull, "--output", "device", "--match-token", "LABEL="+label)
-			if device, _, _ := strings.Cut(string(devices), "\n"); device != "" {
-				data, err = readVolume(device)
+			for device := range strings.FieldsSeq(string(devices)) { // a hypervisor may add one of its own
+				if data, err = readVolume(device); err == nil {
+					break
+				}
 			}
 		}
 		return data, err
@@ -75,13 +80,27 @@ func readVolume(device string) ([]byte, error) {
 		return nil, err
 	}
 	var err error
-	for _, kind := range []string{"vfat", "iso9660"} {
+	for _, kind := range []string{"iso9660", "vfat"} {
 		if err = unix.Mount(device, layout.SeedMount, kind, unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NODEV, ""); err == nil {
-			data, err := readSeed(filepath.Join(layout.SeedMount, seed.FileName))
+			data, err := readCloudData(layout.SeedMount)
 			return data, errors.Join(err, unix.Unmount(layout.SeedMount, 0))
 		}
 	}
 	return nil, fmt.Errorf("look for a seed on %s: %w", device, err)
+}
+
+var errCloudConfig = errors.New("the cidata volume holds another system's cloud-config, which is ignored; the console shows a code to adopt this machine with")
+
+// readCloudData also takes a seed as user-data, which is all that some hypervisors let one set.
+func readCloudData(dir string) ([]byte, error) {
+	data, err := readSeed(filepath.Join(dir, seed.FileName))
+	if !errors.Is(err, fs.ErrNotExist) {
+		return data, err
+	}
+	if data, err = readSeed(filepath.Join(dir, "user-data")); err == nil && !strings.HasPrefix(strings.TrimSpace(string(data)), "{") {
+		return nil, errCloudConfig
+	}
+	return data, err
 }
 
 func readSeed(path string) ([]byte, error) {

@@ -2,17 +2,15 @@
 package inspect
 
 import (
-	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/storage/drives"
 )
 
 // text keeps one stray byte in a name from making a whole reply unsendable.
@@ -41,13 +39,9 @@ func Processes() (rows []*nodev1.Process, err error) {
 func Disks() (rows []*nodev1.Disk, err error) {
 	all, err := filepath.Glob("/sys/class/block/*")
 	for _, dir := range all {
-		read := func(name string) string {
-			content, _ := os.ReadFile(filepath.Join(dir, name)) // each kind of device has only some
-			return text(strings.TrimSpace(string(content)))
-		}
-		sectors, _ := strconv.ParseInt(read("size"), 10, 64)
-		row := &nodev1.Disk{Name: filepath.Base(dir), Kind: "disk", SizeBytes: 512 * sectors, Label: read("dm/name"),
-			Model: read("device/model"), Serial: cmp.Or(read("serial"), read("device/serial")), Wwn: cmp.Or(read("wwid"), read("device/wwid"))}
+		read := func(name string) string { return drives.Attribute(dir, name) }
+		d := drives.Describe(dir)
+		row := &nodev1.Disk{Name: d.Name, Kind: "disk", SizeBytes: d.Size, Label: read("dm/name"), Model: d.Model, Serial: d.Serial, Wwn: d.WWN}
 		if row.Label != "" {
 			row.Kind = "mapping"
 		} else if read("partition") != "" {
@@ -55,7 +49,7 @@ func Disks() (rows []*nodev1.Disk, err error) {
 			row.Kind = "partition"
 			row.Label, _, _ = strings.Cut(name, "\n")
 		}
-		if sectors > 0 {
+		if d.Size > 0 {
 			rows = append(rows, row)
 		}
 	}

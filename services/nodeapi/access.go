@@ -68,6 +68,16 @@ type access struct {
 	authorities []byte
 	// adoptable lets anybody try the secret, which is then the console's code.
 	adoptable bool
+	// rescue is for keys that were found outside encryption, where whoever holds the machine can put their own.
+	rescue bool
+}
+
+// stranded reports whether a node with no identity is stuck, rather than on its way to it.
+func (s *server) stranded() bool {
+	all, _ := s.api.Services.Statuses()
+	return slices.ContainsFunc(graph.RootCauses(all), func(cause graph.Status) bool {
+		return slices.Contains([]string{"disk", "state", "identity"}, cause.Name) && cause.LastError+cause.Detail != ""
+	})
 }
 
 func (s *server) access() access {
@@ -81,7 +91,11 @@ func (s *server) access() access {
 		return access{secret: code, adoptable: true}
 	}
 	if search, ok := s.api.Seed.Peek(s.service); ok && search.Err == nil {
-		return access{users: owner(search.Seed.Owner.Admin), secret: search.Seed.Secret}
+		sealed := s.api.Custody != nil && s.api.Custody.Keys.Status().Has.TPM
+		return access{users: owner(search.Seed.Owner.Admin), recovery: search.Seed.Owner.RecoverySigning, secret: search.Seed.Secret, rescue: sealed}
+	}
+	if plate, _ := s.api.Plate.Peek(s.service); plate.Owner.Admin != nil && s.stranded() {
+		return access{users: owner(plate.Owner.Admin), recovery: plate.Owner.RecoverySigning, rescue: true}
 	}
 	return access{}
 }

@@ -18,6 +18,10 @@ func advise(node string, s graph.Status) string {
 	switch {
 	case s.State == graph.Starting && s.Detail == "" && s.LastError == "", s.State == graph.Stopping:
 		return "wait; if it lasts, read " + command("logs "+s.Name)
+	case strings.HasPrefix(s.Detail, "the disks are locked"):
+		return `if the firmware's settings changed by mistake, put them back; otherwise run "keelson recover disk"`
+	case s.Name == "disks" || s.Name == "etcd-disk":
+		return "compare the node's disks in the configuration with " + command("disks")
 	case s.Name == "network" || s.Name == "address":
 		return "check the cable, the DHCP server and the node's network settings against " + command("inspect links")
 	case s.Name == "state" || s.Name == "data" || s.Name == "partitions":

@@ -36,10 +36,22 @@ func leastRole(method string) membership.Role {
 		nodev1.Cluster_CreateToken_FullMethodName, nodev1.Cluster_RevokeToken_FullMethodName, nodev1.Cluster_SetRoles_FullMethodName, nodev1.Cluster_RemoveNode_FullMethodName,
 		nodev1.Cluster_ApplyConfig_FullMethodName, nodev1.Cluster_RollBackConfig_FullMethodName,
 		nodev1.Cluster_AddUser_FullMethodName, nodev1.Cluster_RevokeUser_FullMethodName, nodev1.Cluster_RotateRoots_FullMethodName,
-		nodev1.Host_ReadFile_FullMethodName, nodev1.Host_Capture_FullMethodName, nodev1.Host_Debug_FullMethodName:
+		nodev1.Host_ReadFile_FullMethodName, nodev1.Host_Capture_FullMethodName, nodev1.Host_Debug_FullMethodName,
+		nodev1.Machine_Update_FullMethodName, nodev1.Machine_TrySlot_FullMethodName, nodev1.Machine_Snapshot_FullMethodName,
+		nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName:
 		return membership.Admin
 	}
 	return ""
+}
+
+// rescues reports whether a call shows nothing of what is encrypted, or could lead to that.
+func rescues(method string) bool {
+	switch method {
+	case nodev1.Node_Contact_FullMethodName, nodev1.Node_Status_FullMethodName, nodev1.Node_ListServices_FullMethodName, nodev1.Node_Logs_FullMethodName,
+		nodev1.Node_Reboot_FullMethodName, nodev1.Node_Shutdown_FullMethodName, nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName:
+		return true
+	}
+	return false
 }
 
 func require(u membership.User, least membership.Role) error {
@@ -61,8 +73,11 @@ func (s *server) authorise(ctx context.Context, method string) (membership.User,
 	a := s.access()
 	u := a.caller(connection(ctx))
 	if a.adoptable && (method == nodev1.Node_Contact_FullMethodName || method == nodev1.Node_Adopt_FullMethodName) ||
-		u.Role == recoveryRole && (method == nodev1.Node_Status_FullMethodName || method == nodev1.Cluster_AddUser_FullMethodName) {
+		u.Role == recoveryRole && (method == nodev1.Node_Status_FullMethodName || method == nodev1.Cluster_AddUser_FullMethodName || method == nodev1.Machine_Unlock_FullMethodName) {
 		return u, nil
+	}
+	if a.rescue && u.Name != "" && !rescues(method) {
+		return u, status.Error(codes.FailedPrecondition, "until the node has read its identity, it serves only its status and logs, power, unlock and reset")
 	}
 	return u, require(u, leastRole(method))
 }

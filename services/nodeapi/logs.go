@@ -54,6 +54,8 @@ func (s *server) Logs(request *nodev1.LogsRequest, stream nodev1.Node_LogsServer
 	switch pod, isPod := strings.CutPrefix(name, "pod/"); {
 	case err != nil:
 		return err
+	case (isPod || name == logs.Audit || request.GetPreviousBoot()) && s.access().rescue:
+		return s.unavailable("identity")
 	case isPod:
 		return podLog(pod, request, stream, send)
 	case name == logs.Audit:

@@ -134,14 +134,21 @@ func (s *server) Tunnel(stream nodev1.Node_TunnelServer) error {
 	return nil
 }
 
-func (s *server) askPower(request power.Request, force bool) error {
+func (s *server) mayStop(force bool) error {
 	if v, err := s.view(); err == nil && !force {
 		if err := v.CheckStop(v.Self); err != nil {
 			return toStatus(fmt.Errorf("%w; force it to go ahead anyway", err))
 		}
 	}
-	s.api.Power.Ask(request)
 	return nil
+}
+
+func (s *server) askPower(request power.Request, force bool) error {
+	err := s.mayStop(force)
+	if err == nil {
+		s.api.Power.Ask(request)
+	}
+	return err
 }
 
 func (s *server) Reboot(_ context.Context, request *nodev1.RebootRequest) (*nodev1.RebootResponse, error) {

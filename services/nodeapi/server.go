@@ -6,7 +6,6 @@ package nodeapi
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -24,11 +23,14 @@ import (
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/clock"
+	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/custody"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/metrics"
+	"github.com/keelson-os/keelson/services/nameplate"
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/power"
@@ -36,7 +38,7 @@ import (
 	"github.com/keelson-os/keelson/services/rotation"
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/services/settings"
-	"github.com/keelson-os/keelson/storage/volume"
+	"github.com/keelson-os/keelson/services/slots"
 )
 
 // Limits on callers. A message is at most 4 MiB, gRPC's default.
@@ -62,6 +64,11 @@ type API struct {
 	Power        power.Switch
 	Adoption     *identity.Adoption
 	Confirmation *rollout.Confirmation
+	// Announce shows a line on the console.
+	Announce func(string)
+	// Custody and Slots are nil on a machine with no disk of its own.
+	Custody *custody.Custody
+	Slots   *slots.Slots
 
 	Seed     *graph.Value[identity.Search]
 	Identity *graph.Value[*identity.Identity]
@@ -70,7 +77,8 @@ type API struct {
 	Network  *graph.Value[uplink.Leases]
 	Uplink   *graph.Value[uplink.State]
 	Clock    *graph.Value[clock.State]
-	State    *graph.Value[volume.Mounted]
+	Plate    *graph.Value[nameplate.Plate]
+	Etcd     *graph.Value[consensus.Member]
 	Archive  *graph.Value[logs.Archive]
 	Peers    *graph.Value[*peers.Node]
 	Store    *graph.Value[*membership.Store]
@@ -97,7 +105,7 @@ type server struct {
 // Service returns the service.
 func (a API) Service() graph.Service {
 	s := graph.Service{Name: "node-api", Last: true, Run: a.run, Provides: graph.Keys(a.Metrics),
-		Watches: graph.Keys(a.Network, a.Seed, a.State, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator)}
+		Watches: graph.Keys(a.Network, a.Seed, a.Plate, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd)}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}
@@ -123,12 +131,15 @@ func (a API) run(ctx context.Context) error {
 	nodev1.RegisterNodeServer(rpc, s)
 	nodev1.RegisterClusterServer(rpc, cluster{server: s})
 	nodev1.RegisterHostServer(rpc, host{server: s})
+	nodev1.RegisterMachineServer(rpc, machine{server: s})
 	reflection.Register(rpc)
 
 	served := make(chan error, 1)
 	go func() { served <- rpc.Serve(netutil.LimitListener(listener, maxConnections)) }()
 	a.Metrics.Provide(ctx, s.writeMetrics)
-	graph.Describe(ctx, fmt.Sprintf("temporary key %.8x", sha256.Sum256(temporary.Certificate.RawSubjectPublicKeyInfo)))
+	key := "temporary key " + client.Fingerprint(temporary.Certificate)
+	graph.Describe(ctx, key)
+	a.Announce("until this node has read its own key, its API has the " + key)
 	if _, err := a.Identity.Wait(ctx); err == nil {
 		s.self()
 		graph.Describe(ctx, "")

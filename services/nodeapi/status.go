@@ -48,9 +48,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	for _, address := range network.Merged.Addresses {
 		reply.Addresses = append(reply.Addresses, address.String())
 	}
-	if state, _ := s.api.State.Peek(s.service); state.Warning != "" {
-		reply.Warnings = append(reply.Warnings, state.Warning)
-	}
+	s.describeMachine(reply)
 	clock, asked := s.api.Clock.Peek(s.service)
 	if reply.ClockSynchronised = asked && clock.Unsynchronised == ""; clock.Unsynchronised != "" {
 		reply.Warnings = append(reply.Warnings, "the clock may be wrong: "+valid(clock.Unsynchronised))

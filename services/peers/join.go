@@ -35,12 +35,12 @@ type Admission struct {
 
 // Joiner is [Join] through each of a seed's controllers. It saves all but the identity.
 func Joiner() identity.Joiner {
-	return func(ctx context.Context, s seed.Seed, applicant identity.Identity) (*identity.Identity, error) {
+	return func(ctx context.Context, s seed.Seed, applicant identity.Identity, hardware config.Hardware) (*identity.Identity, error) {
 		var causes []string
 		for _, host := range s.Controllers {
-			a, err := Join(ctx, net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)), s.Token, applicant, identity.Hardware(), s.Name == "")
+			a, err := Join(ctx, net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)), s.Token, applicant, hardware, s.Name == "")
 			if err == nil {
-				return a.Identity, errors.Join(membership.RosterFormat.Save(layout.Roster, a.Roster), settings.Join(a.Settings))
+				return a.Identity, errors.Join(membership.RosterFormat.Save(layout.Roster, a.Roster), settings.Join(a.Settings, s.Network(hardware)))
 			}
 			causes = append(causes, fmt.Sprintf("cannot join through %s: %v", host, err))
 			if _, refused := errors.AsType[*membership.Refusal](err); refused {
@@ -129,7 +129,7 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 		return reply{}, err
 	}
 	name, err := nameFor(f, r)
-	if err != nil {
+	if err := errors.Join(err, f.Cluster.Require.Check(r.Hardware.Has)); err != nil {
 		return reply{}, &membership.Refusal{Kind: membership.Denied, Reason: err.Error()}
 	}
 	m, err := powers.Store.Admit(ctx, r.Token, name, r.MachineID, l.peer().RawSubjectPublicKeyInfo, f.Node(name).Roles...)

@@ -107,20 +107,6 @@ func (c Child[Out, In]) Supervise(ctx context.Context, reaper *Reaper, store *lo
 }
 
 func (c Child[Out, In]) start(reaper *Reaper, store *logs.Store) (*Process, *Link[Out, In], error) {
-	null, err := os.Open(os.DevNull)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer null.Close()
-	output, input, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer input.Close()
-	go func() {
-		defer output.Close()
-		store.Ingest(c.Log, output)
-	}()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
@@ -131,7 +117,7 @@ func (c Child[Out, In]) start(reaper *Reaper, store *logs.Store) (*Process, *Lin
 	if err != nil {
 		return nil, nil, err
 	}
-	p, err := reaper.Start(Spec{Path: c.Path, Args: []string{c.Name}, Env: c.Env, Files: []*os.File{null, input, input, theirs}})
+	p, err := reaper.StartLogged(Spec{Path: c.Path, Args: []string{c.Name}, Env: c.Env, Files: []*os.File{theirs}}, store, c.Log)
 	if err != nil {
 		return nil, nil, errors.Join(err, link.conn.Close())
 	}

@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,13 +16,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/logs"
 )
 
 // Spec describes a process.
 type Spec struct {
 	Path string
-	// Args begins with the process's name, which also names its cgroup.
-	Args []string
+	// Args begins with the process's name, which also names its cgroup unless Cgroup does.
+	Args   []string
+	Cgroup string
 	// Env is added to PATH.
 	Env []string
 	// Files are its descriptors, from standard input on.
@@ -35,7 +38,7 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 		attr.Files = append(attr.Files, f.Fd())
 	}
 	if r.cgroups != "" {
-		dir := filepath.Join(r.cgroups, spec.Args[0])
+		dir := filepath.Join(r.cgroups, cmp.Or(spec.Cgroup, spec.Args[0]))
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return nil, err
 		}
@@ -55,6 +58,26 @@ func (r *Reaper) Start(spec Spec) (*Process, error) {
 	p := &Process{PID: pid, reaper: r, done: make(chan struct{})}
 	r.children[pid] = p
 	return p, nil
+}
+
+// StartLogged starts a process with no input, whose output goes to the named log. The spec's files follow those three.
+func (r *Reaper) StartLogged(spec Spec, store *logs.Store, log string) (*Process, error) {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	output, input, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer input.Close()
+	go func() {
+		defer output.Close()
+		store.Ingest(log, output)
+	}()
+	spec.Files = append([]*os.File{null, input, input}, spec.Files...)
+	return r.Start(spec)
 }
 
 // Stop sends SIGTERM, then SIGKILL after grace, and waits for the end.

@@ -31,6 +31,8 @@ type Assignment struct {
 	Logs       config.Logs    `json:"logs"`
 	Metrics    config.Metrics `json:"metrics"`
 	Firewall   Firewall       `json:"firewall,omitzero"`
+	Disks      []config.Disk  `json:"disks,omitempty"`
+	Require    config.Require `json:"require,omitzero"`
 	// Taints are for a Node that is being registered. From then on the lead controller keeps them.
 	Taints []config.Taint `json:"taints,omitempty"`
 }
@@ -47,6 +49,25 @@ type Network struct {
 // Firewall is what is open beside the node's own servers.
 type Firewall struct {
 	Allow []config.Rule `json:"allow,omitempty"`
+}
+
+// Custody is what concerns the machine before its state is open.
+type Custody struct {
+	// Network is the last that proved good.
+	Network config.Network
+	Require config.Require
+}
+
+func (a Assignment) volumeDisks() []config.Disk {
+	return slices.DeleteFunc(slices.Clone(a.Disks), func(d config.Disk) bool { return d.Use != config.ForVolumes })
+}
+
+// etcdDisk has no name if there is none.
+func (a Assignment) etcdDisk() config.Disk {
+	if i := slices.IndexFunc(a.Disks, func(d config.Disk) bool { return d.Use == config.ForEtcd }); i >= 0 {
+		return a.Disks[i]
+	}
+	return config.Disk{}
 }
 
 // Kernel is what is set in it.
@@ -116,7 +137,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	a := Assignment{
 		Revision: revision, Network: Network{s.Network, k.NodeSubnet}, Kernel: Kernel{s.Sysctls, s.Modules},
 		Names: Names{LeafLifetime: time.Duration(f.Cluster.PKI.LeafLifetime), VirtualIP: k.VirtualIP, ExtraSANs: k.ExtraSANs},
-		Time:  s.Time, Registries: s.Registries, Logs: s.Logs, Metrics: f.Cluster.Metrics, Taints: s.Taints,
+		Time:  s.Time, Registries: s.Registries, Logs: s.Logs, Metrics: f.Cluster.Metrics, Taints: s.Taints, Disks: s.Disks, Require: f.Cluster.Require,
 		Kubernetes: Kubernetes{FeatureGates: k.FeatureGates, LoadBalancerCIDRs: k.LoadBalancerCIDRs, Kubelet: s.Kubelet, KubeletArgs: k.ExtraArgs.Kubelet,
 			ExternalCloud: s.CloudProvider == "external", ProviderID: f.Node(to.Name).ProviderID, Files: map[string]config.Secret{}},
 	}
@@ -153,6 +174,9 @@ const (
 	KernelService     = "tuning"
 	ContainerdService = "containerd"
 	KubernetesService = "kubernetes"
+	DisksService      = "disks"
+	EtcdDiskService   = "etcd-disk"
+	CustodyService    = "custody"
 )
 
 // Disturbs names the services that are restarted or set up again, when a takes the place of old. With none it needs no trial.
@@ -166,6 +190,9 @@ func (a Assignment) Disturbs(old Assignment) (services []string) {
 	add(KernelService, same(a.Kernel, old.Kernel))
 	add(ContainerdService, same(a.Proxy, old.Proxy))
 	add(KubernetesService, same(a.Proxy, old.Proxy) && same(a.Kubernetes, old.Kubernetes))
+	add(DisksService, slices.Equal(a.volumeDisks(), old.volumeDisks()))
+	add(EtcdDiskService, a.etcdDisk() == old.etcdDisk() || a.Kubernetes.ControlPlane == nil)
+	add(CustodyService, a.Require == old.Require)
 	return services
 }
 

@@ -40,16 +40,16 @@ func founding(name string, f *config.File) stored {
 	return stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), Founding: f}
 }
 
-// Join saves the settings of a node that has just joined, but for the network, which gets a trial later.
-func Join(a Assignment) error {
-	a.Revision, a.Network.Network = 0, config.Network{}
+// Join saves the settings of a node that has just joined, with the network that it joined by. The cluster's gets a trial later.
+func Join(a Assignment, network config.Network) error {
+	a.Revision, a.Network.Network = 0, network
 	return format.Save(layout.Settings, stored{Good: a})
 }
 
 // A Holder puts assignments in force.
 type Holder struct {
 	path    string
-	publish func(Assignment)
+	publish func(current, good Assignment)
 
 	mu      sync.Mutex
 	saved   stored
@@ -57,7 +57,7 @@ type Holder struct {
 }
 
 // Open publishes the last good assignment. A node of a release that kept none has its whole configuration in its identity.
-func Open(path, name string, fromIdentity config.Cluster, publish func(Assignment)) (*Holder, error) {
+func Open(path, name string, fromIdentity config.Cluster, publish func(current, good Assignment)) (*Holder, error) {
 	s, err := format.Load(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		s, err = founding(name, &config.File{Cluster: fromIdentity}), nil
@@ -68,7 +68,7 @@ func Open(path, name string, fromIdentity config.Cluster, publish func(Assignmen
 	if s.Report.Trying != 0 {
 		s.Report = Report{Revision: s.Good.Revision, Undone: s.Report.Trying, Cause: "the node restarted before the change had proved good"}
 	}
-	publish(s.Good)
+	publish(s.Good, s.Good)
 	return &Holder{path: path, publish: publish, saved: s, current: s.Good}, nil
 }
 
@@ -105,7 +105,7 @@ func (h *Holder) change(edit func(s *stored) Assignment) error {
 		}
 	}
 	h.saved, h.current = s, a
-	h.publish(a)
+	h.publish(a, s.Good)
 	return nil
 }
 
@@ -136,6 +136,6 @@ func (h *Holder) Undo(cause string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.saved.Report, h.current = Report{Revision: h.saved.Good.Revision, Undone: h.saved.Report.Trying, Cause: cause}, h.saved.Good
-	h.publish(h.current)
+	h.publish(h.current, h.current)
 	return format.Save(h.path, h.saved)
 }

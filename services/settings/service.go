@@ -10,6 +10,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/nameplate"
 )
 
 // Values are the parts of the assignment in force. Each is provided again only when it changes.
@@ -25,6 +26,9 @@ type Values struct {
 	Logs       *graph.Value[config.Logs]
 	Metrics    *graph.Value[config.Metrics]
 	Firewall   *graph.Value[Firewall]
+	Disks      *graph.Value[[]config.Disk]
+	EtcdDisk   *graph.Value[config.Disk]
+	Custody    *graph.Value[Custody]
 }
 
 // NewValues returns the values for one graph.
@@ -34,17 +38,18 @@ func NewValues() Values {
 		graph.NewValue[Kubernetes]("Kubernetes' settings"), graph.NewValue[Proxy]("the HTTP proxy"), graph.NewValue[Names]("the apiserver's names"),
 		graph.NewValue[config.Time]("the time servers"), graph.NewValue[Registries]("the registries"),
 		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"), graph.NewValue[Firewall]("the operator's rules"),
+		graph.NewValue[[]config.Disk]("the disks for volumes"), graph.NewValue[config.Disk]("the disk for etcd"), graph.NewValue[Custody]("the nameplate's settings"),
 	}
 }
 
 // Service is the service "settings". It only watches the identity, since a machine needs a network to get one.
-func (v Values) Service(self *graph.Value[*identity.Identity], store *logs.Store) graph.Service {
+func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate], store *logs.Store) graph.Service {
 	opened := false
-	return graph.Service{Name: "settings", Watches: graph.Keys(self),
-		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall),
+	return graph.Service{Name: "settings", Watches: graph.Keys(self, seed, plate),
+		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.Custody),
 		Run: func(ctx context.Context) error {
 			if !opened {
-				v.Network.Provide(ctx, uplink.Plan{})
+				v.beforeIdentity(ctx, self, seed, plate)
 			}
 			id, err := self.Wait(ctx)
 			if err != nil {
@@ -59,9 +64,24 @@ func (v Values) Service(self *graph.Value[*identity.Identity], store *logs.Store
 		}}
 }
 
-func (v Values) publisher(ctx context.Context, store *logs.Store) func(Assignment) {
+// beforeIdentity gives the network its plan until there is one: the nameplate's, or else the seed's, or else DHCP.
+func (v Values) beforeIdentity(ctx context.Context, self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate]) {
 	shown := map[graph.Key]string{}
-	return func(a Assignment) {
+	for range graph.Changes(ctx, self, seed, plate) {
+		if _, known := self.Peek(ctx); known {
+			return
+		}
+		last, _ := plate.Peek(ctx)
+		if search, done := seed.Peek(ctx); done && search.Err == nil && same(last.Network, config.Network{}) {
+			last.Network = search.Seed.Network(identity.Hardware())
+		}
+		provide(ctx, shown, v.Network, uplink.Plan{Network: last.Network})
+	}
+}
+
+func (v Values) publisher(ctx context.Context, store *logs.Store) func(current, good Assignment) {
+	shown := map[graph.Key]string{}
+	return func(a, good Assignment) {
 		for _, secret := range a.Secrets() {
 			store.Hide(string(secret))
 		}
@@ -76,6 +96,9 @@ func (v Values) publisher(ctx context.Context, store *logs.Store) func(Assignmen
 		provide(ctx, shown, v.Logs, a.Logs)
 		provide(ctx, shown, v.Metrics, a.Metrics)
 		provide(ctx, shown, v.Firewall, a.Firewall)
+		provide(ctx, shown, v.Disks, a.volumeDisks())
+		provide(ctx, shown, v.EtcdDisk, a.etcdDisk())
+		provide(ctx, shown, v.Custody, Custody{good.Network.Network, a.Require})
 	}
 }
 

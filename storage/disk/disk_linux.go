@@ -15,6 +15,7 @@ import (
 	"github.com/diskfs/go-diskfs/partition/gpt"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/kernel/efi"
 	"github.com/keelson-os/keelson/services/graph"
 )
 
@@ -34,16 +35,15 @@ var ErrNotFound = errors.New("the disk that was booted has not appeared")
 // Booted finds the disk that holds the partition which the boot loader came
 // from. efivarfs must be mounted.
 func Booted() (*Disk, error) {
-	variable, err := os.ReadFile("/sys/firmware/efi/efivars/LoaderDevicePartUUID-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f")
-	if err != nil || len(variable) < 4 {
-		return nil, errors.Join(errors.New("the boot loader did not say which disk it came from"), err)
+	want := efi.Variable("LoaderDevicePartUUID" + efi.Loader).Text()
+	if want == "" {
+		return nil, errors.New("the boot loader did not say which disk it came from")
 	}
-	want := strings.ReplaceAll(string(variable[4:]), "\x00", "") // attributes, then ASCII as UTF-16
 	devices, _ := filepath.Glob("/sys/block/*")
 	var found []string
 	for _, device := range devices {
 		d := Disk{Path: "/dev/" + filepath.Base(device)}
-		_ = d.open(os.O_RDONLY, func(f *os.File, sector int64) error { // an unreadable disk is not ours
+		_ = d.Open(os.O_RDONLY, func(f *os.File, sector int64) error { // an unreadable disk is not ours
 			table, err := gpt.Read(f, int(sector), int(sector))
 			if err == nil && len(table.Partitions) > 0 && strings.EqualFold(table.Partitions[0].GUID, want) {
 				found = append(found, d.Path)
@@ -69,7 +69,8 @@ func (d *Disk) Partition(number int) string {
 	return d.Path + strconv.Itoa(number)
 }
 
-func (d *Disk) open(flag int, use func(f *os.File, sector int64) error) error {
+// Open calls use with the device and the size of its sectors.
+func (d *Disk) Open(flag int, use func(f *os.File, sector int64) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f, err := os.OpenFile(d.Path, flag, 0)
@@ -90,7 +91,7 @@ func (d *Disk) open(flag int, use func(f *os.File, sector int64) error) error {
 // Service is the service "disk". It provides d once it has all its partitions.
 func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service {
 	return graph.Service{Name: "disk", Needs: graph.Keys(devices), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		err := d.open(os.O_RDWR, func(f *os.File, sector int64) error {
+		err := d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
 			table, err := complete(f, sector)
 			if err != nil {
 				return err
@@ -118,10 +119,22 @@ func (d *Disk) announce(f *os.File, p *gpt.Partition, sector int64) error {
 	return nil
 }
 
+func reread(f *os.File) error {
+	return os.NewSyscallError("reread the partition table", unix.IoctlSetInt(int(f.Fd()), unix.BLKRRPART, 0))
+}
+
+// readKnown is readOurs for a disk that may be a further one.
+func readKnown(f *os.File, sector int64) (*gpt.Table, error) {
+	if table, err := gpt.Read(f, int(sector), int(sector)); err == nil && isFurther(table) {
+		return table, nil
+	}
+	return readOurs(f, sector)
+}
+
 // Unformatted reports whether a partition has never been completely formatted.
 func (d *Disk) Unformatted(number int) (yes bool, err error) {
-	err = d.open(os.O_RDONLY, func(f *os.File, sector int64) error {
-		table, err := readOurs(f, sector)
+	err = d.Open(os.O_RDONLY, func(f *os.File, sector int64) error {
+		table, err := readKnown(f, sector)
 		yes = err == nil && table.Partitions[number-1].Attributes&unformatted != 0
 		return err
 	})
@@ -130,12 +143,28 @@ func (d *Disk) Unformatted(number int) (yes bool, err error) {
 
 // MarkFormatted records that a partition must never be formatted again.
 func (d *Disk) MarkFormatted(number int) error {
-	return d.open(os.O_RDWR, func(f *os.File, sector int64) error {
-		table, err := readOurs(f, sector)
+	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
+		table, err := readKnown(f, sector)
 		if err != nil {
 			return err
 		}
 		table.Partitions[number-1].Attributes &^= unformatted
 		return rewrite(f, table)
+	})
+}
+
+// Destroy gives up state and data in one write of the table, and erases their keys. What is mounted works on until it is unmounted.
+func (d *Disk) Destroy() error {
+	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
+		table, err := complete(f, sector)
+		if err != nil {
+			return err
+		}
+		table.Partitions[State-1].Attributes |= unformatted
+		table.Partitions[Data-1].Attributes |= unformatted
+		if err := rewrite(f, table); err != nil {
+			return err
+		}
+		return errors.Join(erase(f, Offset(State)), erase(f, Offset(Data)))
 	})
 }

@@ -7,7 +7,9 @@
 //	5  data       the rest  at least 2 GiB
 //
 // An image has the first three. The first boot adds the others and gives the
-// disk and every partition a fresh GUID, in one write of the table.
+// disk and every partition a fresh GUID, in one write of the table. The
+// installer writes all five at once. A further disk has one partition, whose
+// GUID and name say which node uses it for what.
 //
 // Partitions are recognised by type, and the type GUIDs are the layout's
 // version: a later layout that this one cannot use gets new ones. A table with

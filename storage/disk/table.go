@@ -37,6 +37,7 @@ const (
 	slotType    = "6B65656C-736F-4E00-8000-000000000101"
 	stateType   = "6B65656C-736F-4E00-8000-000000000102"
 	dataType    = "6B65656C-736F-4E00-8000-000000000103"
+	furtherType = "6B65656C-736F-4E00-8000-000000000104"
 	unformatted = 1 << 48
 )
 
@@ -87,7 +88,7 @@ func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *
 // WriteImageTable writes the table of an image, with GUIDs derived from seed.
 func WriteImageTable(f *os.File, seed []byte) error {
 	space := uuid.NewSHA1(uuid.Nil, seed)
-	return newTable(SlotB, ImageSize, 512, func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }).Write(f, ImageSize)
+	return write(f, newTable(SlotB, ImageSize, 512, func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }), ImageSize)
 }
 
 // CheckImage reports whether f is an image, with none of it missing.
@@ -141,14 +142,20 @@ func readOurs(f *os.File, sector int64) (*gpt.Table, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the partition table: %w", err)
 	}
-	foreign := errors.New("the partitions are not those of this release of Keelson; nothing was changed")
+	if !isOurs(table, sector) {
+		return nil, errors.New("the partitions are not those of this release of Keelson; nothing was changed")
+	}
+	return table, nil
+}
+
+func isOurs(table *gpt.Table, sector int64) bool {
 	if n := len(table.Partitions); n != SlotB && n != Data {
-		return nil, foreign
+		return false
 	}
 	for i, p := range table.Partitions {
 		if p.Index != i+1 || !strings.EqualFold(string(p.Type), string(parts()[i].kind)) || int64(p.Start)*sector != Offset(i+1) {
-			return nil, foreign
+			return false
 		}
 	}
-	return table, nil
+	return true
 }

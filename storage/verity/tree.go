@@ -7,6 +7,7 @@
 package verity
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -15,6 +16,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/keelson-os/keelson/layout"
 )
 
 // BlockSize is the size of data and hash blocks.
@@ -33,7 +36,7 @@ func ParseRoot(text string) (Root, error) {
 	digits, count, _ := strings.Cut(text, ":")
 	hash, err1 := hex.DecodeString(digits)
 	blocks, err2 := strconv.ParseInt(count, 10, 64)
-	if err1 != nil || err2 != nil || len(hash) != sha256.Size || blocks < 2 {
+	if err1 != nil || err2 != nil || len(hash) != sha256.Size || blocks < 2 || blocks > 1<<32 {
 		return Root{}, fmt.Errorf("%q is not a root hash and a count of blocks", text)
 	}
 	return Root{[sha256.Size]byte(hash), blocks}, nil
@@ -63,4 +66,32 @@ func (r Root) HeldBy(slot io.ReaderAt) bool {
 	top := make([]byte, BlockSize)
 	_, err := slot.ReadAt(top, r.Blocks*BlockSize)
 	return err == nil && sha256.Sum256(top) == r.Hash
+}
+
+// Size returns that of the filesystem with its tree.
+func (r Root) Size() int64 {
+	blocks := r.Blocks
+	for level := r.Blocks; level > 1; blocks += level {
+		level = (level*sha256.Size + BlockSize - 1) / BlockSize
+	}
+	return blocks * BlockSize
+}
+
+// Named returns the root that a kernel's command line names.
+func Named(commandLine string) (Root, error) {
+	for parameter := range strings.FieldsSeq(commandLine) {
+		if text, ok := strings.CutPrefix(parameter, layout.RootHashParameter+"="); ok {
+			return ParseRoot(text)
+		}
+	}
+	return Root{}, errors.New("the kernel's command line has no " + layout.RootHashParameter)
+}
+
+// Is reports whether slot is this root with its tree.
+func (r Root) Is(slot []byte) bool {
+	if int64(len(slot)) != r.Size() {
+		return false
+	}
+	tree, found, err := Tree(slot[:r.Blocks*BlockSize])
+	return err == nil && found == r && bytes.Equal(tree, slot[r.Blocks*BlockSize:])
 }

@@ -1,18 +1,8 @@
-// Package volume formats, unlocks and mounts the state and data partitions.
-//
-// Each is ext4 inside LUKS2, with a random passphrase. The passphrase lies in
-// the header, as token 0:
-//
-//	{"type": "keelson-clear", "keyslots": ["0"], "version": 1, "passphrase": "..."}
-//
-// That protects nothing from whoever holds the disk. It does mean that sealing
-// the passphrase, or destroying the data, is a change to the header alone.
+// Package volume formats, unlocks and mounts partitions. Each is ext4 inside LUKS2, with the passphrase of package keyring.
 package volume
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,16 +12,19 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/keyring"
+	"github.com/keelson-os/keelson/storage/luks"
 )
 
 // Mounted is a volume that is ready for use.
 type Mounted struct {
-	// Warning says how little the volume is protected, if so.
-	Warning string
+	// Has is what protects it.
+	Has config.Require
 }
 
 // A Volume is one encrypted filesystem. Its name is also its service's.
@@ -44,29 +37,15 @@ type Volume struct {
 	// Links are symbolic links, by name, that the volume's top folder must have.
 	Links  map[string]string
 	Reaper *process.Reaper
+	Keys   *keyring.Keyring
 }
-
-type token struct {
-	Type       string   `json:"type"`
-	Keyslots   []string `json:"keyslots"`
-	Version    int      `json:"version"`
-	Passphrase string   `json:"passphrase"`
-}
-
-const (
-	tokenType    = "keelson-clear"
-	tokenVersion = 1
-)
 
 // Service mounts the volume. It stays mounted when the service stops, since
 // pods outlive services; PID 1 unmounts it when no process is left.
-func (v Volume) Service(drivers *graph.Value[*modules.Index], booted *graph.Value[*disk.Disk], out *graph.Value[Mounted]) graph.Service {
-	return graph.Service{Name: v.Name, Needs: graph.Keys(drivers, booted), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		mounted, err := mountinfo.Mounted(v.MountPoint)
-		if err == nil && !mounted {
-			err = errors.Join(drivers.Get(ctx).Load("dm_crypt", "xts", "ext4", "quota_v2"), v.mount(ctx, booted.Get(ctx)))
-		}
-		if err != nil {
+// Any but the state partition must come after that one, which holds its passphrase.
+func (v Volume) Service(drivers *graph.Value[*modules.Index], booted *graph.Value[*disk.Disk], out *graph.Value[Mounted], after ...graph.Key) graph.Service {
+	return graph.Service{Name: v.Name, Needs: append(graph.Keys(drivers, booted), after...), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+		if err := errors.Join(drivers.Get(ctx).Load("dm_crypt", "xts", "ext4", "quota_v2"), v.Mount(ctx, booted.Get(ctx))); err != nil {
 			return err
 		}
 		for name, target := range v.Links {
@@ -74,7 +53,7 @@ func (v Volume) Service(drivers *graph.Value[*modules.Index], booted *graph.Valu
 				return err
 			}
 		}
-		out.Provide(ctx, Mounted{Warning: "the disks are encrypted, but their passphrases are not sealed to a TPM: whoever holds a disk can read it"})
+		out.Provide(ctx, Mounted{v.Keys.Status().Has})
 		return nil
 	}}
 }
@@ -82,23 +61,34 @@ func (v Volume) Service(drivers *graph.Value[*modules.Index], booted *graph.Valu
 func (v Volume) mapping() string { return "keelson-" + v.Name }
 func (v Volume) device() string  { return "/dev/mapper/" + v.mapping() }
 
-func (v Volume) mount(ctx context.Context, d *disk.Disk) error {
+// Mount does nothing if the volume is mounted. Call it from a service.
+func (v Volume) Mount(ctx context.Context, d *disk.Disk) error {
+	if mounted, err := mountinfo.Mounted(v.MountPoint); err != nil || mounted {
+		return err
+	}
 	unformatted, err := d.Unformatted(v.Partition)
 	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(v.device()); err == nil { // left by an attempt that failed
-		if err := v.run(ctx, nil, "cryptsetup", "close", v.mapping()); err != nil {
+		if err := v.run(ctx, "cryptsetup", "close", v.mapping()); err != nil {
 			return err
 		}
 	}
+	header := luks.Header{Device: d.Partition(v.Partition), Run: v.Reaper.Run}
 	if unformatted {
-		graph.Log(ctx).Info("formatting", "partition", d.Partition(v.Partition))
-		if err = v.format(ctx, d.Partition(v.Partition)); err == nil {
-			err = d.MarkFormatted(v.Partition)
-		}
-	} else {
-		err = v.reopen(ctx, d.Partition(v.Partition))
+		graph.Log(ctx).Info("formatting", "partition", header.Device)
+	}
+	if err := v.prepare(ctx, d, header, unformatted); err != nil {
+		return err
+	}
+	if err := header.Open(ctx, v.Keys.Passphrase(), v.mapping()); err != nil {
+		return err
+	}
+	if !unformatted {
+		err = v.check(ctx)
+	} else if err = v.makeFilesystem(ctx); err == nil {
+		err = d.MarkFormatted(v.Partition)
 	}
 	if err != nil {
 		return err
@@ -114,45 +104,36 @@ func (v Volume) mount(ctx context.Context, d *disk.Disk) error {
 	return nil
 }
 
-func (v Volume) format(ctx context.Context, partition string) error {
-	t := token{tokenType, []string{"0"}, tokenVersion, rand.Text() + rand.Text()}
-	encoded, err := json.Marshal(t)
-	if err != nil {
-		return err
+// prepare leaves a header that the keyring's passphrase opens.
+func (v Volume) prepare(ctx context.Context, d *disk.Disk, header luks.Header, unformatted bool) error {
+	switch {
+	case v.Partition == disk.State && unformatted:
+		alone, err := d.Unformatted(disk.Data)
+		if err != nil {
+			return err
+		}
+		return v.Keys.Create(ctx, v.mapping(), alone)
+	case v.Partition == disk.State:
+		return v.Keys.Unlock(ctx, func(why error) {
+			graph.Trouble(ctx, `the disks are locked, until "keelson recover disk": `+why.Error())
+		})
+	case unformatted:
+		return header.Format(ctx, v.Keys.Passphrase(), v.mapping())
 	}
-	// The passphrase is random, so stretching it would add nothing.
-	if err := v.run(ctx, []byte(t.Passphrase), "cryptsetup", "luksFormat", "--batch-mode", "--type=luks2", "--key-file=-",
-		"--cipher=aes-xts-plain64", "--key-size=512", "--sector-size=4096", "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000",
-		"--luks2-keyslots-size=4m", "--offset=16384", "--label="+v.mapping(), partition); err != nil {
-		return err
-	}
-	if err := v.run(ctx, encoded, "cryptsetup", "token", "import", "--token-id=0", partition); err != nil {
-		return err
-	}
-	if err := v.unlock(ctx, partition, t); err != nil {
-		return err
-	}
+	return v.Keys.Admit(ctx, header)
+}
+
+func (v Volume) makeFilesystem(ctx context.Context) error {
 	features := "metadata_csum"
 	if v.Quotas {
 		features += ",quota,project"
 	}
-	return v.run(ctx, nil, "mke2fs", "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "1", "-L", v.mapping(),
+	return v.run(ctx, "mke2fs", "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "1", "-L", fmt.Sprintf("%.16s", v.mapping()),
 		"-O", features, "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", v.device())
 }
 
-func (v Volume) reopen(ctx context.Context, partition string) error {
-	encoded, err := v.Reaper.Run(ctx, nil, "cryptsetup", "token", "export", "--token-id=0", partition)
-	if err != nil {
-		return fmt.Errorf("read the key of %s, which is left as it is: %w", partition, err)
-	}
-	var t token
-	if err := json.Unmarshal(encoded, &t); err != nil || t.Type != tokenType || t.Version != tokenVersion {
-		return fmt.Errorf("%s is locked by %q version %d, which this release cannot open; it is left as it is", partition, t.Type, t.Version)
-	}
-	if err := v.unlock(ctx, partition, t); err != nil {
-		return err
-	}
-	err = v.run(ctx, nil, "e2fsck", "-p", v.device())
+func (v Volume) check(ctx context.Context) error {
+	err := v.run(ctx, "e2fsck", "-p", v.device())
 	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == 1 { // it repaired something
 		graph.Log(ctx).Warn(err.Error())
 		return nil
@@ -160,12 +141,8 @@ func (v Volume) reopen(ctx context.Context, partition string) error {
 	return err
 }
 
-func (v Volume) unlock(ctx context.Context, partition string, t token) error {
-	return v.run(ctx, []byte(t.Passphrase), "cryptsetup", "open", "--key-file=-", "--allow-discards", partition, v.mapping())
-}
-
-func (v Volume) run(ctx context.Context, input []byte, name string, args ...string) error {
-	out, err := v.Reaper.Run(ctx, input, name, args...)
+func (v Volume) run(ctx context.Context, name string, args ...string) error {
+	out, err := v.Reaper.Run(ctx, nil, name, args...)
 	if len(out) > 0 {
 		graph.Log(ctx).Info(string(out))
 	}

@@ -1623,3 +1623,265 @@ var Host_ServiceDesc = grpc.ServiceDesc{
 	},
 	Metadata: "node/v1/node.proto",
 }
+
+const (
+	Machine_Update_FullMethodName   = "/keelson.node.v1.Machine/Update"
+	Machine_TrySlot_FullMethodName  = "/keelson.node.v1.Machine/TrySlot"
+	Machine_Snapshot_FullMethodName = "/keelson.node.v1.Machine/Snapshot"
+	Machine_Unlock_FullMethodName   = "/keelson.node.v1.Machine/Unlock"
+	Machine_Reset_FullMethodName    = "/keelson.node.v1.Machine/Reset"
+)
+
+// MachineClient is the client API for Machine service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Machine changes what is on one machine's disks.
+type MachineClient interface {
+	// Update puts a signed update file into the idle slot. One that is refused changes nothing.
+	Update(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, UpdateResponse], error)
+	// TrySlot restarts the node into its idle slot, once. It returns at once, and drains nothing; follow it with Status.
+	TrySlot(ctx context.Context, in *TrySlotRequest, opts ...grpc.CallOption) (*TrySlotResponse, error)
+	// Snapshot saves a controller's etcd on its state partition, in place of the last.
+	Snapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (*SnapshotResponse, error)
+	// Unlock opens disks that the TPM does not, and seals them afresh. The owner's recovery key may call it.
+	Unlock(ctx context.Context, in *UnlockRequest, opts ...grpc.CallOption) (*UnlockResponse, error)
+	// Reset destroys the node's keys and data, and turns it off. It does not end its membership.
+	Reset(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*ResetResponse, error)
+}
+
+type machineClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewMachineClient(cc grpc.ClientConnInterface) MachineClient {
+	return &machineClient{cc}
+}
+
+func (c *machineClient) Update(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, UpdateResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Machine_ServiceDesc.Streams[0], Machine_Update_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Chunk, UpdateResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Machine_UpdateClient = grpc.ClientStreamingClient[Chunk, UpdateResponse]
+
+func (c *machineClient) TrySlot(ctx context.Context, in *TrySlotRequest, opts ...grpc.CallOption) (*TrySlotResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TrySlotResponse)
+	err := c.cc.Invoke(ctx, Machine_TrySlot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) Snapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (*SnapshotResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SnapshotResponse)
+	err := c.cc.Invoke(ctx, Machine_Snapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) Unlock(ctx context.Context, in *UnlockRequest, opts ...grpc.CallOption) (*UnlockResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnlockResponse)
+	err := c.cc.Invoke(ctx, Machine_Unlock_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) Reset(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*ResetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResetResponse)
+	err := c.cc.Invoke(ctx, Machine_Reset_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// MachineServer is the server API for Machine service.
+// All implementations must embed UnimplementedMachineServer
+// for forward compatibility.
+//
+// Machine changes what is on one machine's disks.
+type MachineServer interface {
+	// Update puts a signed update file into the idle slot. One that is refused changes nothing.
+	Update(grpc.ClientStreamingServer[Chunk, UpdateResponse]) error
+	// TrySlot restarts the node into its idle slot, once. It returns at once, and drains nothing; follow it with Status.
+	TrySlot(context.Context, *TrySlotRequest) (*TrySlotResponse, error)
+	// Snapshot saves a controller's etcd on its state partition, in place of the last.
+	Snapshot(context.Context, *SnapshotRequest) (*SnapshotResponse, error)
+	// Unlock opens disks that the TPM does not, and seals them afresh. The owner's recovery key may call it.
+	Unlock(context.Context, *UnlockRequest) (*UnlockResponse, error)
+	// Reset destroys the node's keys and data, and turns it off. It does not end its membership.
+	Reset(context.Context, *ResetRequest) (*ResetResponse, error)
+	mustEmbedUnimplementedMachineServer()
+}
+
+// UnimplementedMachineServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedMachineServer struct{}
+
+func (UnimplementedMachineServer) Update(grpc.ClientStreamingServer[Chunk, UpdateResponse]) error {
+	return status.Error(codes.Unimplemented, "method Update not implemented")
+}
+func (UnimplementedMachineServer) TrySlot(context.Context, *TrySlotRequest) (*TrySlotResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TrySlot not implemented")
+}
+func (UnimplementedMachineServer) Snapshot(context.Context, *SnapshotRequest) (*SnapshotResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Snapshot not implemented")
+}
+func (UnimplementedMachineServer) Unlock(context.Context, *UnlockRequest) (*UnlockResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Unlock not implemented")
+}
+func (UnimplementedMachineServer) Reset(context.Context, *ResetRequest) (*ResetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reset not implemented")
+}
+func (UnimplementedMachineServer) mustEmbedUnimplementedMachineServer() {}
+func (UnimplementedMachineServer) testEmbeddedByValue()                 {}
+
+// UnsafeMachineServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to MachineServer will
+// result in compilation errors.
+type UnsafeMachineServer interface {
+	mustEmbedUnimplementedMachineServer()
+}
+
+func RegisterMachineServer(s grpc.ServiceRegistrar, srv MachineServer) {
+	// If the following call panics, it indicates UnimplementedMachineServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&Machine_ServiceDesc, srv)
+}
+
+func _Machine_Update_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(MachineServer).Update(&grpc.GenericServerStream[Chunk, UpdateResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Machine_UpdateServer = grpc.ClientStreamingServer[Chunk, UpdateResponse]
+
+func _Machine_TrySlot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TrySlotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).TrySlot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_TrySlot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).TrySlot(ctx, req.(*TrySlotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_Snapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).Snapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_Snapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).Snapshot(ctx, req.(*SnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_Unlock_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnlockRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).Unlock(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_Unlock_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).Unlock(ctx, req.(*UnlockRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_Reset_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).Reset(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_Reset_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).Reset(ctx, req.(*ResetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// Machine_ServiceDesc is the grpc.ServiceDesc for Machine service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var Machine_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "keelson.node.v1.Machine",
+	HandlerType: (*MachineServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "TrySlot",
+			Handler:    _Machine_TrySlot_Handler,
+		},
+		{
+			MethodName: "Snapshot",
+			Handler:    _Machine_Snapshot_Handler,
+		},
+		{
+			MethodName: "Unlock",
+			Handler:    _Machine_Unlock_Handler,
+		},
+		{
+			MethodName: "Reset",
+			Handler:    _Machine_Reset_Handler,
+		},
+	},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Update",
+			Handler:       _Machine_Update_Handler,
+			ClientStreams: true,
+		},
+	},
+	Metadata: "node/v1/node.proto",
+}

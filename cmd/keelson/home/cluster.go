@@ -45,6 +45,9 @@ func (n Node) Forwarded() bool {
 	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
+// Awaited reports whether a founding medium has been made, and its machine not met yet.
+func (c Cluster) Awaited() bool { return !c.Local && c.Authorities == "" && len(c.Nodes) == 0 }
+
 // Shared returns the part that holds no secret.
 func (c Cluster) Shared() Cluster {
 	shared := Cluster{Authorities: c.Authorities}

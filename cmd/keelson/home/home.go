@@ -3,6 +3,7 @@
 //	cluster.json        a "keelson-cluster" document: see [Cluster]
 //	keys/admin.pem      the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
 //	keys/image.pem      signs updates and boot files; RSA-2048, which all UEFI firmware takes
+//	keys/image.der      its certificate
 //	keys/recovery.json  a "keelson-recovery-key" document: 32 random bytes
 //	accelerator.json    whether KVM works here
 //	local/              the machines of "keelson up": see package qemu

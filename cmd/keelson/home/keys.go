@@ -1,7 +1,6 @@
 package home
 
 import (
-	"crypto"
 	"crypto/ecdh"
 	"crypto/ed25519"
 	"crypto/hkdf"
@@ -10,7 +9,6 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/storage/escrow"
 )
 
 const (
@@ -98,7 +97,7 @@ func (h Home) Owner() (seed.Owner, error) {
 		return seed.Owner{}, err
 	}
 	admin, err1 := h.Admin()
-	image, err2 := h.imageKey()
+	image, err2 := h.ImageKey()
 	signing, encryption, err3 := recoveryKeys(h.RecoveryFile())
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return seed.Owner{}, err
@@ -143,18 +142,13 @@ func newRecoveryKey() ([]byte, error) {
 	return recoveryFormat.Encode(secret)
 }
 
-func (h Home) imageKey() (crypto.Signer, error) {
-	data, err := os.ReadFile(h.Path(imageFile))
+// Recover decrypts what a node has encrypted to the recovery key in a file.
+func Recover(path string, wrapped []byte) ([]byte, error) {
+	_, key, err := recoveryKeys(path)
 	if err != nil {
 		return nil, err
 	}
-	if block, _ := pem.Decode(data); block != nil {
-		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
-		if key, ok := parsed.(*rsa.PrivateKey); ok {
-			return key, nil
-		}
-	}
-	return nil, fmt.Errorf("%s holds no RSA key in PKCS #8", h.Path(imageFile))
+	return escrow.Unwrap(wrapped, key)
 }
 
 // recoveryKeys derives both keys by HKDF-SHA256, with no salt.

@@ -1,0 +1,140 @@
+// Package installer puts Keelson on a disk, from the files that a medium carries.
+package installer
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/image/signing"
+	"github.com/keelson-os/keelson/services/nameplate"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/drives"
+	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/slot"
+)
+
+// A medium's initramfs has these files, in the folder Payload.
+const (
+	Payload    = "medium"
+	PlanFile   = "plan.json"
+	LoaderFile = "loader.efi"
+	KernelFile = "kernel.efi"
+	RootFile   = "slot.img"
+)
+
+// A Plan is what a medium is to do.
+type Plan struct {
+	// ID differs for each medium that is made.
+	ID   string           `json:"id"`
+	Disk config.DiskMatch `json:"disk"`
+	// Wipe allows overwriting data, but for a node that is not known to have another owner. Reinstall allows that too.
+	Wipe      bool              `json:"wipe,omitempty"`
+	Reinstall bool              `json:"reinstall,omitempty"`
+	Owner     seed.Owner        `json:"owner"`
+	Seed      []byte            `json:"seed"`
+	Enrolment []signing.Setting `json:"enrolment,omitempty"`
+}
+
+// PlanFormat is the format of PlanFile.
+var PlanFormat = durable.Format[Plan]{Name: "keelson-medium", Version: 1}
+
+// A Survey is what was found on one disk.
+type Survey struct {
+	drives.Drive
+	Content disk.Content
+	// Plate is nil unless the disk holds Keelson, and has one.
+	Plate *nameplate.Plate
+}
+
+func region(f *os.File, sector int64) esp.Region {
+	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: disk.ESPSize, Sector: sector}
+}
+
+// Examine reads a disk, and changes nothing.
+func Examine(d drives.Drive, f *os.File, sector int64) (s Survey, err error) {
+	s.Drive = d
+	if s.Content, err = disk.Examine(f, sector); s.Content == disk.System {
+		data, _ := region(f, sector).Read(nameplate.File) // without one, it may be anybody's
+		if plate, err := nameplate.Format.Decode(data); err == nil {
+			s.Plate = &plate
+		}
+	}
+	return s, err
+}
+
+func (s Survey) wasReset() bool { return s.Plate != nil && s.Plate.Owner.Image == nil }
+
+// keeps reports whether a disk holds a system that this medium is to start.
+func (p Plan) keeps(s Survey) bool {
+	switch {
+	case s.Content != disk.System || s.wasReset():
+		return false
+	case s.Plate != nil && s.Plate.Medium == p.ID:
+		return true
+	case s.Plate == nil || bytes.Equal(s.Plate.Owner.Image, p.Owner.Image):
+		return !p.Reinstall
+	}
+	return !p.Wipe && !p.Reinstall
+}
+
+// Decide returns the disk to start, and whether to install on it first.
+func (p Plan) Decide(all []Survey) (chosen drives.Drive, install bool, err error) {
+	if i := slices.IndexFunc(all, p.keeps); i >= 0 {
+		return all[i].Drive, false, nil
+	}
+	var candidates []drives.Drive
+	for _, s := range all {
+		if s.Content != disk.Medium && s.Size >= disk.MinSize {
+			candidates = append(candidates, s.Drive)
+		}
+	}
+	if chosen, err = drives.Pick(candidates, p.Disk); err != nil {
+		return chosen, false, fmt.Errorf("of the disks with %d MiB or more, %w; make a medium with another --disk", disk.MinSize>>20, err)
+	}
+	s := all[slices.IndexFunc(all, func(s Survey) bool { return s.Drive == chosen })]
+	if s.Content != disk.Blank && !s.wasReset() && !p.Wipe && !p.Reinstall {
+		return chosen, false, fmt.Errorf("%s %s, and was not touched; make a medium with --wipe to overwrite it", chosen, s.Content)
+	}
+	return chosen, true, nil
+}
+
+// Install overwrites a disk. It is blank until the last step makes it bootable, so after a power cut the medium begins again.
+func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string)) error {
+	loader, err1 := fs.ReadFile(payload, LoaderFile)
+	kernel, err2 := fs.ReadFile(payload, KernelFile)
+	plate, err3 := nameplate.Format.Encode(nameplate.Plate{Owner: p.Owner, Medium: p.ID})
+	root, err4 := payload.Open(RootFile)
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"clearing the disk", func() error { return disk.Clear(f) }},
+		{"writing the root", func() error {
+			_, err := io.CopyBuffer(io.NewOffsetWriter(f, disk.Offset(disk.SlotA)), struct{ io.Reader }{root}, make([]byte, 1<<20))
+			return err
+		}},
+		{"writing the boot files", func() error {
+			return region(f, sector).Create("KEELSON", esp.File{Name: esp.Loader, Data: loader}, esp.File{Name: slot.A.Kernel(), Data: kernel},
+				esp.File{Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()}, esp.File{Name: seed.FileName, Data: p.Seed}, esp.File{Name: nameplate.File, Data: plate})
+		}},
+		{"writing the partition table", func() error { return disk.Install(f, sector) }},
+	} {
+		say(step.name)
+		if err := errors.Join(step.run(), f.Sync()); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return nil
+}

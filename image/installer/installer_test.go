@@ -1,0 +1,124 @@
+package installer_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/image/imagetest"
+	"github.com/keelson-os/keelson/image/installer"
+	"github.com/keelson-os/keelson/image/medium"
+	"github.com/keelson-os/keelson/services/nameplate"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/drives"
+)
+
+const size = 16 << 30
+
+func TestWhichDiskIsTaken(t *testing.T) {
+	ours, theirs := seed.Owner{Image: []byte("ours")}, seed.Owner{Image: []byte("theirs")}
+	all := map[string]installer.Survey{
+		"blank": {}, "spare": {}, "small": {}, "data": {Content: disk.Foreign}, "stick": {Content: disk.Medium}, "unnamed": {Content: disk.System},
+		"installed": {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "this"}},
+		"member":    {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "earlier"}},
+		"foreign":   {Content: disk.System, Plate: &nameplate.Plate{Owner: theirs}}, "reset": {Content: disk.System, Plate: &nameplate.Plate{}},
+	}
+	for _, c := range []struct{ disks, flags, serial, want string }{
+		{"stick small blank", "", "", "install blank"},
+		{"stick", "wipe", "stick", "no disk matches"},
+		{"blank spare", "", "", `2 disks match "any disk", so none was touched: blank (serial="blank"`},
+		{"blank data", "", "BLANK", "install blank"},
+		{"blank data", "", "data", "holds data, and was not touched"},
+		{"blank data", "wipe", "data", "install data"},
+		{"blank installed", "reinstall", "blank", "start installed"},
+		{"member", "wipe", "", "start member"},
+		{"member", "reinstall", "", "install member"},
+		{"foreign", "", "", "start foreign"},
+		{"foreign", "wipe", "", "install foreign"},
+		{"unnamed", "wipe", "", "start unnamed"},
+		{"reset", "", "", "install reset"},
+	} {
+		var found []installer.Survey
+		for name := range strings.FieldsSeq(c.disks) {
+			s := all[name]
+			if s.Drive = (drives.Drive{Name: name, Serial: name, Size: size}); name == "small" {
+				s.Size = disk.MinSize - 1
+			}
+			found = append(found, s)
+		}
+		chosen, install, err := installer.Plan{ID: "this", Owner: ours, Disk: config.DiskMatch{Serial: c.serial}, Wipe: c.flags == "wipe", Reinstall: c.flags == "reinstall"}.Decide(found)
+		got := map[bool]string{true: "install ", false: "start "}[install] + chosen.Name
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func newDisk(t *testing.T) *os.File {
+	f, err := os.Create(filepath.Join(t.TempDir(), "disk"))
+	imagetest.Must(t, err)
+	t.Cleanup(func() { f.Close() })
+	return f
+}
+
+func examine(t *testing.T, f *os.File, sector int64) installer.Survey {
+	s, err := installer.Examine(drives.Drive{Size: size}, f, sector)
+	imagetest.Must(t, err)
+	return s
+}
+
+func TestADiskIsBlankUntilItsInstallIsWhole(t *testing.T) {
+	kernel, root := imagetest.Parts(t)
+	payload := fstest.MapFS{installer.LoaderFile: {Data: kernel}, installer.KernelFile: {Data: kernel}, installer.RootFile: {Data: root}}
+	plan := installer.Plan{ID: "this", Owner: seed.Owner{Image: []byte("ours")}, Seed: []byte("{}")}
+	for _, sector := range []int64{512, 4096} {
+		f := newDisk(t)
+		imagetest.Must(t, f.Truncate(size), plan.Install(f, sector, payload, func(step string) {
+			if content := examine(t, f, sector).Content; content != disk.Blank {
+				t.Errorf("before %s, the disk %s", step, content)
+			}
+		}))
+		if s := examine(t, f, sector); s.Content != disk.System || s.Plate == nil || s.Plate.Medium != plan.ID {
+			t.Errorf("with sectors of %d bytes, the result is %+v", sector, s)
+		}
+		// The first table is written last.
+		_, err := f.WriteAt(make([]byte, sector), sector)
+		if imagetest.Must(t, err); examine(t, f, sector).Content != disk.Blank {
+			t.Error("a table that was cut short counts as data")
+		}
+		_, err = f.WriteAt([]byte("LUKS"), disk.Offset(disk.State))
+		if imagetest.Must(t, err); examine(t, f, sector).Content != disk.System {
+			t.Error("a node whose table is damaged does not count as one")
+		}
+	}
+}
+
+func TestMediaAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
+	kernel, root := imagetest.Parts(t)
+	built := newDisk(t)
+	imagetest.Must(t, medium.Image{Loader: imagetest.Program(t), Kernel: kernel, Root: root, Installer: []byte("installer")}.Write(built))
+	image, err := medium.Read(built)
+	imagetest.Must(t, err)
+	program, err := image.Program(installer.Plan{}, imagetest.Key(t))
+	if imagetest.Must(t, err); !bytes.Contains(program, root) {
+		t.Error("the program does not carry the root")
+	}
+	for name, write := range map[string]func(*os.File, []byte) error{"USB": medium.WriteUSB, "ISO": medium.WriteISO} {
+		f := newDisk(t)
+		if imagetest.Must(t, write(f, program), f.Truncate(size)); examine(t, f, 512).Content != disk.Medium {
+			t.Errorf("the %s medium could be installed on", name)
+		}
+	}
+	_, err = built.WriteAt([]byte("x"), disk.Offset(disk.SlotA))
+	if _, failed := medium.Read(built); err != nil || failed == nil || !strings.Contains(failed.Error(), "does not match its hash") {
+		t.Errorf("a damaged image: %v, %v", err, failed)
+	}
+}

@@ -1,0 +1,175 @@
+// Package medium makes installation media from a built disk image.
+//
+// A medium is one signed EFI program: the image's kernel image, with the
+// installer, its plan and the files to install added to the initramfs. A USB
+// image and an ISO only wrap that program, so all three behave alike.
+package medium
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/iso9660"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/image/cpio"
+	"github.com/keelson-os/keelson/image/installer"
+	"github.com/keelson-os/keelson/image/signing"
+	"github.com/keelson-os/keelson/image/uki"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/slot"
+)
+
+// An Image is the content of a built disk.
+type Image struct{ Loader, Kernel, Root, Installer []byte }
+
+func imageRegion(f *os.File) esp.Region {
+	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: disk.ESPSize, Sector: 512}
+}
+
+// Write writes a sparse disk whose slot A holds the root.
+func (i Image) Write(f *os.File) error {
+	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
+	if err := errors.Join(err, f.Truncate(disk.ImageSize), disk.WriteImageTable(f, root.Hash[:])); err != nil {
+		return err
+	}
+	if _, err := f.WriteAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
+		return err
+	}
+	return imageRegion(f).Create("KEELSON", esp.File{Name: esp.Loader, Data: i.Loader}, esp.File{Name: slot.A.Kernel(), Data: i.Kernel},
+		esp.File{Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()}, esp.File{Name: esp.Installer, Data: i.Installer})
+}
+
+// Read is the inverse of [Image.Write], and checks the root against its hash.
+func Read(f *os.File) (i Image, err error) {
+	if err := disk.CheckImage(f); err != nil {
+		return i, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
+	}
+	var err1, err2 error
+	i.Loader, err1 = imageRegion(f).Read(esp.Loader)
+	i.Kernel, err2 = imageRegion(f).Read(slot.A.Kernel())
+	if err := errors.Join(err1, err2); err != nil {
+		return i, err
+	}
+	if i.Installer, err = imageRegion(f).Read(esp.Installer); err != nil {
+		return i, fmt.Errorf(`%s has no installer; use one from "make build": %w`, f.Name(), err)
+	}
+	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
+	if err != nil {
+		return i, err
+	}
+	i.Root = make([]byte, min(root.Size(), slot.MaxRoot))
+	if _, err := f.ReadAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
+		return i, err
+	}
+	if !root.Is(i.Root) {
+		return i, fmt.Errorf("%s is damaged: its root does not match its hash", f.Name())
+	}
+	return i, nil
+}
+
+// Signed returns the image with its boot files signed.
+func (i Image) Signed(key signing.Key) (Image, error) {
+	var err1, err2 error
+	i.Loader, err1 = key.Sign(i.Loader)
+	i.Kernel, err2 = key.Sign(i.Kernel)
+	return i, errors.Join(err1, err2)
+}
+
+// Program returns the EFI program that carries out a plan.
+func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
+	stub, sections, err1 := uki.Split(i.Kernel)
+	i, err2 := i.Signed(key)
+	encoded, err3 := installer.PlanFormat.Encode(plan)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return nil, err
+	}
+	carried := func(name string, data []byte) cpio.Entry {
+		return cpio.Entry{Name: path.Join(installer.Payload, name), Mode: 0o600, Data: data}
+	}
+	for n, s := range sections {
+		if s.Name == uki.Initramfs {
+			sections[n].Data = slices.Concat(s.Data, cpio.Archive(
+				cpio.Entry{Name: "init", Mode: 0o755, Data: i.Installer}, cpio.Entry{Name: installer.Payload, Mode: fs.ModeDir | 0o700},
+				carried(installer.LoaderFile, i.Loader), carried(installer.KernelFile, i.Kernel), carried(installer.RootFile, i.Root),
+				carried(installer.PlanFile, encoded))) // last, so that a machine which runs out of memory installs nothing
+		}
+	}
+	program, err := uki.Build(stub, sections...)
+	if err != nil {
+		return nil, err
+	}
+	return key.Sign(program)
+}
+
+// fatSize is above 260 MiB, below which FAT32 has clusters of one sector and firmware reads it slowly.
+func fatSize(program []byte) int64 { return max(264, int64(len(program))>>20+16) << 20 }
+
+// WriteUSB writes a disk that starts the program.
+func WriteUSB(f *os.File, program []byte) error {
+	if err := disk.WriteMediumTable(f, fatSize(program)); err != nil {
+		return err
+	}
+	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: fatSize(program), Sector: 512}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+}
+
+// WriteISO writes a CD that starts the program.
+func WriteISO(f *os.File, program []byte) error {
+	const boot = "efi.img"
+	options := iso9660.FinalizeOptions{VolumeIdentifier: disk.MediumLabel, ElTorito: &iso9660.ElTorito{
+		Entries: []*iso9660.ElToritoEntry{{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + boot}},
+	}}
+	return writeCD(f, options, boot, func(inner *os.File) error {
+		if err := inner.Truncate(fatSize(program)); err != nil {
+			return err
+		}
+		return esp.Region{Disk: inner, Size: fatSize(program), Sector: 512}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+	})
+}
+
+// WriteSeed writes a CD, labelled cidata, that holds only a seed.
+func WriteSeed(f *os.File, encoded []byte) error {
+	return writeCD(f, iso9660.FinalizeOptions{VolumeIdentifier: "cidata"}, seed.FileName, func(inner *os.File) error {
+		_, err := inner.Write(encoded)
+		return err
+	})
+}
+
+// writeCD writes one with a single file.
+func writeCD(f *os.File, options iso9660.FinalizeOptions, name string, fill func(*os.File) error) error {
+	dir, err := os.MkdirTemp(filepath.Dir(f.Name()), ".keelson-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	inner, err := os.Create(filepath.Join(dir, name))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(fill(inner), inner.Close()); err != nil {
+		return err
+	}
+	const block = 2048
+	cd, err := iso9660.Create(file.New(f, false), 0, 0, block, dir)
+	if err != nil {
+		return err
+	}
+	options.RockRidge = true
+	if err := cd.Finalize(options); err != nil {
+		return err
+	}
+	// Linux reads ahead, past the last file, and takes a short disc for a damaged one.
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return f.Truncate((info.Size()/block + 150) * block)
+}

@@ -1,0 +1,79 @@
+package uki
+
+import (
+	"bytes"
+	"debug/pe"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/storage/verity"
+)
+
+// The sections that Keelson adds, in their order.
+const (
+	OSRelease   = ".osrel"
+	CommandLine = ".cmdline"
+	Initramfs   = ".initrd"
+	Kernel      = ".linux"
+)
+
+// Describe returns the release and the root that a kernel image starts. It reads little of it.
+func Describe(image io.ReaderAt) (r release.Release, root verity.Root, err error) {
+	file, err := pe.NewFile(image)
+	if err != nil {
+		return r, root, fmt.Errorf("the kernel image is not an EFI program: %w", err)
+	}
+	text := func(name string) []byte {
+		s := file.Section(name)
+		if s == nil {
+			return nil
+		}
+		data, _ := io.ReadAll(io.LimitReader(s.Open(), int64(min(s.VirtualSize, 4096)))) // what is missing does not parse
+		return data
+	}
+	r, err1 := release.Parse(text(OSRelease))
+	root, err2 := verity.Named(string(text(CommandLine)))
+	if err := errors.Join(err1, err2); err != nil {
+		return r, root, fmt.Errorf("the kernel image is not Keelson's: %w", err)
+	}
+	return r, root, nil
+}
+
+// Split is the inverse of [Build]. It drops any signature.
+func Split(image []byte) (stub []byte, sections []Section, err error) {
+	file, err := pe.NewFile(bytes.NewReader(image))
+	if err != nil {
+		return nil, nil, fmt.Errorf("the kernel image is not an EFI program: %w", err)
+	}
+	optional, ok := file.OptionalHeader.(*pe.OptionalHeader64)
+	first := slices.IndexFunc(file.Sections, func(s *pe.Section) bool { return s.Name == OSRelease })
+	if !ok || first < 1 || int(file.Sections[first].Offset) > len(image) {
+		return nil, nil, errors.New("the kernel image is not Keelson's")
+	}
+	for _, s := range file.Sections[first:] {
+		if int64(s.Offset)+int64(s.VirtualSize) > int64(len(image)) {
+			return nil, nil, errors.New("the kernel image is cut short")
+		}
+		sections = append(sections, Section{s.Name, slices.Clip(image[s.Offset:][:s.VirtualSize])})
+		optional.SizeOfInitializedData -= s.Size
+	}
+	stub = bytes.Clone(image[:file.Sections[first].Offset])
+	file.NumberOfSections, optional.DataDirectory[pe.IMAGE_DIRECTORY_ENTRY_SECURITY] = uint16(first), pe.DataDirectory{}
+	return stub, sections, putHeaders(stub, file.FileHeader, optional)
+}
+
+func headerAt(image []byte) int {
+	return int(binary.LittleEndian.Uint32(image[0x3c:])) + len("PE\x00\x00")
+}
+
+func putHeaders(image []byte, header pe.FileHeader, optional *pe.OptionalHeader64) error {
+	n, err := binary.Encode(image[headerAt(image):], binary.LittleEndian, header)
+	if err == nil {
+		_, err = binary.Encode(image[headerAt(image)+n:], binary.LittleEndian, optional)
+	}
+	return err
+}

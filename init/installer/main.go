@@ -1,0 +1,129 @@
+// Installer is the only program that a medium runs. It installs Keelson unless
+// that is done, and restarts the machine into it. If it cannot, it says why,
+// and tries again whenever the disks change.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/image/installer"
+	"github.com/keelson-os/keelson/init/early"
+	"github.com/keelson-os/keelson/kernel/efi"
+	"github.com/keelson-os/keelson/kernel/modules"
+	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/drives"
+	"github.com/keelson-os/keelson/storage/esp"
+)
+
+// settleFor is how long no disk may have appeared, before a match counts as the only one.
+const settleFor = 5 * time.Second
+
+func main() { early.Main(run) }
+
+func run(drivers *modules.Index) error {
+	screen := console.New(console.Kernel()...)
+	plan, err := installer.PlanFormat.Load(filepath.Join("/", installer.Payload, installer.PlanFile))
+	if err != nil {
+		return err
+	}
+	screen.Say("the installer is looking at the disks")
+	for disks := settle(drivers, nil, false); ; disks = settle(drivers, disks, true) {
+		if err := attempt(plan, disks, screen.Say); err != nil {
+			screen.Say("cannot install: " + err.Error())
+			continue
+		}
+		screen.Flush()
+		return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+	}
+}
+
+// settle returns the disks once they have stopped changing. With mustChange they must have changed first.
+func settle(drivers *modules.Index, disks []drives.Drive, mustChange bool) []drives.Drive {
+	for since := time.Now(); mustChange || time.Since(since) < settleFor; time.Sleep(250 * time.Millisecond) {
+		_ = drivers.Load(modules.Present()...) // a disk that is missing for it is reported as such
+		if now := drives.List(); !slices.Equal(now, disks) {
+			disks, since, mustChange = now, time.Now(), false
+		}
+	}
+	return disks
+}
+
+func attempt(plan installer.Plan, disks []drives.Drive, say func(string)) error {
+	// A medium may also have been copied, as one file, to a stick with other things on it.
+	booted, _ := disk.Booted()
+	var all []installer.Survey
+	for _, d := range disks {
+		s := installer.Survey{Drive: d, Content: disk.Foreign}
+		err := (&disk.Disk{Path: d.Path()}).Open(os.O_RDONLY, func(f *os.File, sector int64) (err error) {
+			s, err = installer.Examine(d, f, sector)
+			return err
+		})
+		if err != nil {
+			say(err.Error())
+		}
+		if booted != nil && booted.Path == d.Path() {
+			s.Content = disk.Medium
+		}
+		say(fmt.Sprintf("found %s: %s", d, s.Content))
+		all = append(all, s)
+	}
+	chosen, install, err := plan.Decide(all)
+	if err != nil {
+		return err
+	}
+	target := &disk.Disk{Path: chosen.Path()}
+	if install {
+		say("installing on " + chosen.String())
+		if err := enrol(plan, say); err != nil {
+			return err
+		}
+		if err := target.Open(os.O_RDWR|os.O_EXCL, func(f *os.File, sector int64) error {
+			return plan.Install(f, sector, os.DirFS("/"+installer.Payload), say)
+		}); err != nil {
+			return err
+		}
+	}
+	if err := target.Open(os.O_RDONLY, prefer); err != nil {
+		return fmt.Errorf("Keelson is on %s, but the firmware cannot be told to start it; take the medium out and restart: %w", chosen.Name, err)
+	}
+	say("starting the system on " + chosen.Name + "; the medium can be taken out")
+	return nil
+}
+
+// enrol comes before the first boot, which seals the disks to the firmware's keys.
+func enrol(plan installer.Plan, say func(string)) error {
+	switch {
+	case plan.Enrolment == nil || efi.SecureBoot():
+		return nil
+	case !efi.SetupMode():
+		return errors.New("the medium is to enrol Secure Boot keys, and the firmware is not in setup mode; clear its keys in its menu")
+	}
+	for _, setting := range plan.Enrolment {
+		if err := setting.Variable.SetSigned(setting.Data); err != nil {
+			return fmt.Errorf("enrol the Secure Boot keys: %w", err)
+		}
+	}
+	say("the Secure Boot keys are enrolled")
+	return nil
+}
+
+func prefer(f *os.File, sector int64) error {
+	p, err := disk.BootPartition(f, sector)
+	if err != nil {
+		return err
+	}
+	guid, err := uuid.Parse(p.GUID)
+	if err != nil {
+		return err
+	}
+	return efi.Option{Title: "Keelson", File: "/" + esp.Loader, Number: disk.ESP, Start: p.Start, Size: p.End - p.Start + 1, GUID: guid}.Prefer()
+}

@@ -1,0 +1,151 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/storage/disk"
+)
+
+// find returns where text first is in a sparse file, or -1.
+func find(t *testing.T, path, text string) int64 {
+	t.Helper()
+	f, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	const step = 4 << 20
+	window := make([]byte, step+len(text))
+	for at := int64(0); ; at += step {
+		if at, err = f.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return -1
+		}
+		n, failed := f.ReadAt(window, at)
+		if err != nil || failed != nil && !errors.Is(failed, io.EOF) {
+			t.Fatal(err, failed)
+		}
+		if i := bytes.Index(window[:n], []byte(text)); i >= 0 {
+			return at + int64(i)
+		}
+	}
+}
+
+func stock(t *testing.T, input, name string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s %v: %v: %s", name, args, err, out)
+	}
+	return string(out)
+}
+
+type protection struct{ Sealed, SecureBoot, Locked bool }
+
+func TestSecureBootAndSealedDisks(t *testing.T) {
+	r := rig.NewRack(t, 1)
+	n, s, system := &node{Cluster: r.Cluster}, r.Servers[0], r.Disk(t, 16, "")
+	marker := "marker-" + strings.ToLower(rand.Text())
+	s.SecureBoot, s.TPM = true, r.Folder(t)
+	comesBack := func(t *testing.T) {
+		t.Helper()
+		n.awaitShell(t, "notes", "cat /data/note", marker)
+		equal(t, "the protection", clitest.Rows[protection](t, n.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
+	}
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "TheMediumEnrolsTheKeys", Run: func(t *testing.T) {
+			r.Run(t, "init")
+			config := rig.File(t, "cluster.yaml", slowCluster+"require: {tpm: true, secureBoot: true}\n")
+			s.Devices = slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=1"), rig.Stick(medium(t, r, "first.img", "--config", config, "--enrol")))
+			s.On(t)
+			s.Says(t, "the Secure Boot keys are enrolled")
+			r.Run(t, "adopt", s.NodeAPI.String())
+			s.Devices = rig.Drive(system, "virtio-blk-pci,bootindex=1")
+			n.importBusybox(t)
+			n.claimed(t, "notes", "8Mi", "", "")
+			n.awaitShell(t, "notes", "echo "+marker+" >/data/note; sync; echo written", "written")
+			n.kubectl(t, "create", "configmap", "notes", "--from-literal=note="+marker)
+			comesBack(t)
+			equal(t, "a warning of the disks", strings.Contains(n.Run(t, "status"), "the disks"), false)
+		}},
+		{Name: "AnUpdateStillUnlocksTheDisks", Run: func(t *testing.T) {
+			n.Run(t, "upgrade", variant(t, "sealed-2", func(*image.Builder) {}))
+			equal(t, "the version", n.Status(t).Version, "sealed-2")
+			comesBack(t)
+			n.Run(t, "shutdown")
+			s.Says(t, "halted")
+			s.Off(t)
+		}},
+		{Name: "TheRawDiskShowsNothing", Run: func(t *testing.T) {
+			equal(t, "a known text is found", find(t, system, "keelson-recovery") > disk.Offset(disk.State), true)
+			for _, secret := range []string{marker, `"keelson-clear"`, `"action":"found"`} {
+				if at := find(t, system, secret); at >= 0 {
+					t.Errorf("%s is at byte %d of the disk", secret, at)
+				}
+			}
+		}},
+		{Name: "StockCryptsetupTakesTheRecoveredPassphrase", Run: func(t *testing.T) {
+			header := filepath.Join(t.TempDir(), "state")
+			stock(t, "", "dd", "if="+system, "of="+header, "bs=1M", "count=16", "status=none", "skip=2561")
+			token := rig.File(t, "token.json", stock(t, "", "/sbin/cryptsetup", "token", "export", "--token-id", "2", header))
+			stock(t, n.Run(t, "recover", "passphrase", token), "/sbin/cryptsetup", "open", "--test-passphrase", header)
+		}},
+		{Name: "AnAlteredKernelImageIsNotStarted", Run: func(t *testing.T) {
+			at := find(t, system, "VERSION_ID=sealed-2") + int64(len("VERSION_ID="))
+			equal(t, "it is on the EFI system partition", at > disk.Offset(disk.ESP) && at < disk.Offset(disk.SlotA), true)
+			flip(t, system, at, 1)
+			defer flip(t, system, at, 1)
+			s.On(t)
+			mentions(t, s.Says(t, "keelson-b.efi"), "Access Denied")
+			s.Off(t)
+			equal(t, "Keelson ran", strings.Contains(strings.Join(s.Console().Lines(), "\n"), "keelson: "), false)
+		}},
+		{Name: "AnotherTPMLeavesTheDisksShutUntilTheyAreRecovered", Run: func(t *testing.T) {
+			s.TPM = r.Folder(t)
+			s.On(t)
+			words := strings.Fields(s.Says(t, "its API has the temporary key"))
+			key := words[len(words)-1]
+			s.Says(t, "sealed by another TPM")
+			at := []string{"--at", s.NodeAPI.String(), "--fingerprint", key}
+			n.Await(t, `"locked": true`, append([]string{"status", "-o", "json"}, at...)...)
+			if out, _ := n.Try(t.Context(), "status"); !strings.Contains(out, "keelson recover disk") {
+				t.Errorf("status does not say what to do:\n%s", out)
+			}
+			n.Refuses(t, "with --fingerprint", "recover", "disk", "--yes")
+			n.Refuses(t, "does not have that fingerprint", "recover", "disk", "--fingerprint", strings.Repeat("0", len(key)))
+			other := clitest.CLI{Program: n.Program, Home: t.TempDir(), Patience: n.Patience}
+			other.Run(t, "init")
+			other.Refuses(t, "does not know this home's key", append([]string{"recover", "disk"}, at...)...)
+			n.Run(t, "recover", "disk", "--fingerprint", key)
+			comesBack(t)
+		}},
+		{Name: "TheNewTPMUnlocksThem", Run: func(t *testing.T) {
+			s.On(t)
+			comesBack(t)
+		}},
+		{Name: "AResetDestroysTheKeys", Run: func(t *testing.T) {
+			n.Run(t, "reset", "--yes")
+			s.Says(t, "halted")
+			s.Off(t)
+			equal(t, "where a header is", find(t, system, `"keelson-recovery"`), -1)
+			n.Refuses(t, "there is no cluster", "status")
+		}},
+	})
+}

@@ -1,0 +1,140 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+)
+
+// claimed starts a pod with a claim of its name at /data. spec has further fields of the claim's, and onNode of the pod's.
+func (n *node) claimed(t *testing.T, name, size, spec, onNode string) {
+	t.Helper()
+	n.With(fmt.Sprintf(`
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: %[1]s}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %[2]s}}, %[3]s}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: %[1]s}
+spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: %[1]s}}],
+  containers: [{name: idle, image: "imported.test/busybox:1", command: [sleep, "99999"], volumeMounts: [{name: data, mountPath: /data}]}], %[4]s}
+`, name, size, spec, onNode)).Await(t, "pod/"+name, "kubectl", "apply", "--validate=false", "-f", "-")
+}
+
+func (n *node) importBusybox(t *testing.T) {
+	t.Helper()
+	n.Run(t, "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
+}
+
+// fill writes up to 64 MiB, and returns how many whole MiB the file got.
+func (n *node) fill(t *testing.T, pod string) string {
+	t.Helper()
+	return n.shell(t, pod, "head -c 67108864 /dev/zero >/data/filler 2>/dev/null; set -- $(ls -l /data/filler); echo $(($5 / 1048576))")
+}
+
+func (n *node) awaitShell(t *testing.T, pod, script, want string) {
+	t.Helper()
+	n.Await(t, want, "kubectl", "exec", pod, "--", "sh", "-c", script)
+}
+
+func (n *node) aClaimIsFilledAndGrown(t *testing.T) {
+	n.claimed(t, "notes", "8Mi", "", "")
+	n.awaitPods(t, "notes")
+	n.shell(t, "notes", "echo kept >/data/note")
+	equal(t, "the MiB that fit in 8, beside a note", n.fill(t, "notes"), "7")
+	n.kubectl(t, "patch", "pvc", "notes", "-p", `{"spec":{"resources":{"requests":{"storage":"24Mi"}}}}`)
+	n.Await(t, "24Mi", "kubectl", "get", "pvc", "notes", "-o", "jsonpath={.status.capacity.storage}")
+	equal(t, "the MiB that fit in 24", n.fill(t, "notes"), "23")
+}
+
+func (n *node) aCSIDriverServesAPod(t *testing.T, name string) {
+	n.With(fmt.Sprintf(`{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": %[1]q}, "spec": {"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"],
+		"csi": {"driver": "csi.keelson.test", "volumeHandle": %[1]q}}}`, name)).Run(t, "kubectl", "create", "--validate=false", "-f", "-")
+	n.claimed(t, name, "1Mi", `storageClassName: "", volumeName: `+name, "")
+	n.awaitPods(t, name)
+	attachment := n.shell(t, name, "cat /data/attachment")
+	n.Shows(t, name+" true", "kubectl", "get", "volumeattachment", attachment, "-o", "jsonpath={.spec.source.persistentVolumeName} {.status.attached}")
+	n.kubectl(t, "delete", "pod", name)
+	n.Await(t, "[]", "kubectl", "get", "volumeattachments", "-o", "jsonpath=[{..name}]")
+}
+
+func TestVolumesAndFurtherDisks(t *testing.T) {
+	r := rig.NewRack(t, 1)
+	n, s := &node{Cluster: r.Cluster}, r.Servers[0]
+	r.Run(t, "init")
+	photos := r.Disk(t, 3, "somebody's photos")
+	before := fingerprint(t, photos)
+	seed := rig.Drive(medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)), "ide-cd,bus=ide.1")
+	disks := [][]string{rig.Drive(copyOfImage(t), "virtio-blk-pci,bootindex=0"), rig.Drive(photos, "virtio-blk-pci,serial=PHOTOS"),
+		rig.Drive(r.Disk(t, 2, "old"), "virtio-blk-pci,serial=BULK"), rig.Drive(r.Disk(t, 4, ""), "nvme,serial=FAST,logical_block_size=4096,physical_block_size=4096")}
+	s.Devices = append(slices.Concat(disks...), seed...)
+	s.On(t)
+	r.Run(t, "adopt", s.NodeAPI.String())
+	n.allowPrivileges(t)
+	n.importBusybox(t)
+	apply := func(disks string) []string {
+		return []string{"config", "apply", "--yes", rig.File(t, "cluster.yaml", slowCluster+"disks: ["+disks+"]\n")}
+	}
+	const bulk, fast = "{name: bulk, match: {size: 2GiB}, wipe: true}", "{name: fast, match: {serial: FAST}, use: etcd}"
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "AClaimIsFilledAndGrown", Run: n.aClaimIsFilledAndGrown},
+		{Name: "AClaimThatCannotFitSaysSo", Run: func(t *testing.T) {
+			n.claimed(t, "huge", "1Ti", "", "")
+			n.Await(t, "the node has room for", "kubectl", "get", "events", "--field-selector", "reason=ProvisioningFailed")
+			n.kubectl(t, "delete", "pod,pvc", "huge")
+		}},
+		{Name: "ACSIDriverAttachesAlsoInALaterTerm", Run: func(t *testing.T) {
+			n.Run(t, "images", "import", rig.Archive(t, rig.Program(t, "github.com/keelson-os/keelson/qemu-tests/testdata/csi"), "imported.test/csi:1"))
+			n.kubectl(t, "apply", "--validate=false", "-f", "testdata/csi.yaml")
+			n.aCSIDriverServesAPod(t, "early")
+			was := n.Services(t)["controller-manager"]
+			n.Run(t, "services", "restart", "controller-manager")
+			n.AwaitService(t, "controller-manager", func(s clitest.Service) bool {
+				return s.Restarts > was.Restarts && s.State == "running" && s.PID == was.PID
+			})
+			n.aCSIDriverServesAPod(t, "late")
+		}},
+		{Name: "ADiskWithDataIsNotTaken", Run: func(t *testing.T) {
+			n.Refuses(t, "is not blank, and was not touched", apply("{name: more, match: {serial: PHOTOS}}")...)
+		}},
+		{Name: "FurtherDisksHoldVolumesAndEtcd", Run: func(t *testing.T) {
+			n.Run(t, apply(bulk+", "+fast)...)
+			n.Shows(t, "member", "inspect", "files", "/run/mnt/fast/etcd")
+			n.Await(t, "local-bulk", "kubectl", "get", "storageclasses")
+			n.claimed(t, "bulky", "1Gi", "storageClassName: local-bulk", "")
+			n.awaitPods(t, "bulky")
+			mentions(t, n.shell(t, "bulky", "echo far >/data/note; sync; grep /data /proc/mounts"), "/dev/mapper/keelson-disk-bulk")
+		}},
+		{Name: "AllIsThereAfterARebootWithTheDisksReordered", Run: func(t *testing.T) {
+			n.Run(t, "shutdown")
+			s.Says(t, "halted")
+			slices.Reverse(disks)
+			s.Devices = slices.Concat(disks...)
+			s.On(t)
+			n.awaitShell(t, "notes", "cat /data/note", "kept")
+			n.awaitShell(t, "bulky", "cat /data/note", "far")
+			equal(t, "the MiB that fit", n.fill(t, "notes"), "23")
+		}},
+		{Name: "EtcdMovesBack", Run: func(t *testing.T) {
+			n.Run(t, apply(bulk)...)
+			n.Shows(t, "member", "inspect", "files", "/state/etcd")
+			n.Await(t, "Bound", "kubectl", "get", "pvc", "notes")
+		}},
+		{Name: "ADeletedClaimFreesItsFolder", Run: func(t *testing.T) {
+			volume := n.kubectl(t, "get", "pvc", "notes", "-o", "jsonpath={.spec.volumeName}")
+			n.Shows(t, volume, "inspect", "files", "/var/lib/volumes")
+			n.kubectl(t, "delete", "pod,pvc", "notes")
+			n.kubectl(t, "wait", "--for=delete", "--timeout=10m", "pv/"+volume)
+			equal(t, "the folder is there", strings.Contains(n.Run(t, "inspect", "files", "/var/lib/volumes"), volume), false)
+		}},
+	})
+	equal(t, "the disk with data", fingerprint(t, photos), before)
+}

@@ -1,0 +1,75 @@
+package esp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/process"
+)
+
+// A Partition is that of a running machine. It is mounted only while it is used, so a power cut finds it at rest.
+type Partition struct {
+	Device string
+	Reaper *process.Reaper
+	mu     sync.Mutex
+}
+
+// Read calls use with the folder in which the partition is mounted.
+func (p *Partition) Read(use func(dir string) error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.mounted(unix.MS_RDONLY, use)
+}
+
+// Write is Read for making changes. FAT has no journal, so what a power cut has left is mended first.
+func (p *Partition) Write(ctx context.Context, use func(dir string) error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, err := p.Reaper.Run(context.WithoutCancel(ctx), nil, "fsck.fat", "-a", p.Device)
+	if exit, ok := errors.AsType[process.ExitError](err); err != nil && (!ok || exit.ExitStatus() != 1) { // 1 is for a repair
+		return err
+	}
+	return p.mounted(0, func(dir string) error {
+		salvaged, err := filepath.Glob(filepath.Join(dir, "FSCK*.REC"))
+		for _, file := range salvaged {
+			err = errors.Join(err, os.Remove(file))
+		}
+		if err != nil {
+			return err
+		}
+		return use(dir)
+	})
+}
+
+func (p *Partition) mounted(flags uintptr, use func(dir string) error) error {
+	if err := os.MkdirAll(layout.ESPMount, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount(p.Device, layout.ESPMount, "vfat", flags|unix.MS_NOEXEC|unix.MS_NODEV|unix.MS_NOATIME, "umask=077"); err != nil {
+		return fmt.Errorf("mount the EFI system partition %s: %w", p.Device, err)
+	}
+	err := use(layout.ESPMount)
+	if flags == 0 {
+		err = errors.Join(err, p.flush())
+	}
+	return errors.Join(err, unix.Unmount(layout.ESPMount, unix.MNT_DETACH))
+}
+
+// flush also empties the disk's cache, which syncing a FAT filesystem does not.
+func (p *Partition) flush() error {
+	dir, err1 := os.Open(layout.ESPMount)
+	device, err2 := os.Open(p.Device)
+	defer dir.Close()
+	defer device.Close()
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	return errors.Join(unix.Syncfs(int(dir.Fd())), device.Sync())
+}

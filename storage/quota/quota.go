@@ -1,0 +1,79 @@
+// Package quota limits the size of folders, with ext4's project quotas.
+package quota
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/durable"
+)
+
+// From linux/fs.h and linux/quota.h.
+const (
+	getAttributes, setAttributes = 0x801c581f, 0x401c5820
+	inheritProject               = 0x200
+	setProjectQuota              = 0x800008<<8 | 2
+	blockAndInodeLimits          = 1 | 4
+	quotaBlock                   = 1024
+)
+
+type attributes struct {
+	flags, _, _, project uint32
+	_                    [12]byte
+}
+
+type limits struct {
+	blocks, _, _, inodes, _, _, _, _ uint64
+	valid                            uint32
+}
+
+// bytesPerInode is as on a filesystem of the folder's size.
+const bytesPerInode, minInodes = 16 << 10, 1024
+
+// Folder makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
+func Folder(path string, size int64) error {
+	if err := limit(path, size); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	fresh := path + ".new"
+	if err := errors.Join(os.RemoveAll(fresh), os.Mkdir(fresh, 0o777), os.Chmod(fresh, 0o777), limit(fresh, size)); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(fresh, path), durable.SyncDir(filepath.Dir(path)))
+}
+
+func limit(path string, size int64) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	var stat unix.Stat_t
+	var a attributes
+	if err := errors.Join(unix.Fstat(int(dir.Fd()), &stat), control(dir, getAttributes, &a)); err != nil {
+		return fmt.Errorf("read the project of %s: %w", path, err)
+	}
+	// The inode's number is a project's that nothing has to keep a list of. The kubelet counts its own up from 2^20.
+	a.flags, a.project = a.flags|inheritProject, uint32(stat.Ino)|1<<31
+	if err := control(dir, setAttributes, &a); err != nil {
+		return fmt.Errorf("set the project of %s: %w", path, err)
+	}
+	l := limits{blocks: uint64(size+quotaBlock-1) / quotaBlock, inodes: uint64(max(size/bytesPerInode, minInodes)), valid: blockAndInodeLimits}
+	if _, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, dir.Fd(), setProjectQuota, uintptr(a.project), uintptr(unsafe.Pointer(&l)), 0, 0); errno != 0 {
+		return fmt.Errorf("limit %s to %d bytes: %w", path, size, errno)
+	}
+	return nil
+}
+
+func control(dir *os.File, request uintptr, a *attributes) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), request, uintptr(unsafe.Pointer(a))); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+// Package tpm seals a secret to a TPM 2.0.
+//
+// The secret is given back only while PCR 7 is as it was, and PCR 15 is zero.
+// PCR 7 records whether Secure Boot is on and whose key signed what was
+// started, so an update does not change it. PCR 15 is extended by [Device.Shut]
+// early in every boot, so nothing that runs later can unseal anything.
+package tpm
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/google/go-tpm/tpm2"
+	"github.com/google/go-tpm/tpm2/transport"
+	"github.com/google/go-tpm/tpm2/transport/linuxtpm"
+)
+
+const bootPCR, shutPCR = 7, 15
+
+// ErrAbsent says that the machine has no TPM 2.0.
+var ErrAbsent = errors.New("this machine has no TPM 2.0")
+
+// A Device connects to a TPM.
+type Device func() (transport.TPMCloser, error)
+
+// System is the machine's own.
+func System() (transport.TPMCloser, error) {
+	t, err := linuxtpm.Open("/dev/tpmrm0")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrAbsent
+	}
+	return t, err
+}
+
+// Sealed is a secret that only one TPM can read: a TPM2B_PUBLIC and a TPM2B_PRIVATE, under the standard ECC storage key.
+type Sealed struct {
+	Public  []byte `json:"public"`
+	Private []byte `json:"private"`
+}
+
+func pcrs(indexes ...uint) tpm2.TPMLPCRSelection {
+	return tpm2.TPMLPCRSelection{PCRSelections: []tpm2.TPMSPCRSelection{{Hash: tpm2.TPMAlgSHA256, PCRSelect: tpm2.PCClientCompatible.PCRs(indexes...)}}}
+}
+
+// A parent is the storage key. It also salts the sessions, so that the secret does not cross the bus in the clear.
+type parent struct {
+	transport.TPM
+	handle tpm2.NamedHandle
+	salt   tpm2.AuthOption
+}
+
+func (p parent) flush(handle tpm2.TPMHandle) {
+	_, _ = tpm2.FlushContext{FlushHandle: handle}.Execute(p) // the kernel does too, when we hang up
+}
+
+func (d Device) withParent(use func(parent) error) error {
+	t, err := d()
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	made, err := tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHOwner, InPublic: tpm2.New2B(tpm2.ECCSRKTemplate)}.Execute(t)
+	if err != nil {
+		return fmt.Errorf("the TPM makes no storage key; clear it in the firmware's menu: %w", err)
+	}
+	p := parent{TPM: t, handle: tpm2.NamedHandle{Handle: made.ObjectHandle, Name: made.Name}}
+	defer p.flush(made.ObjectHandle)
+	public, err := made.OutPublic.Contents()
+	if err != nil {
+		return err
+	}
+	p.salt = tpm2.Salted(made.ObjectHandle, *public)
+	return use(p)
+}
+
+// policy is worked out here, since PCR 15 may no longer be zero.
+func policy(t transport.TPM) ([]byte, error) {
+	read, err := tpm2.PCRRead{PCRSelectionIn: pcrs(bootPCR)}.Execute(t)
+	if err != nil || len(read.PCRValues.Digests) != 1 {
+		return nil, errors.Join(errors.New("the TPM has no SHA-256 bank; turn that on in the firmware's menu"), err)
+	}
+	values := sha256.Sum256(slices.Concat(read.PCRValues.Digests[0].Buffer, make([]byte, sha256.Size)))
+	calculator, err := tpm2.NewPolicyCalculator(tpm2.TPMAlgSHA256)
+	if err != nil {
+		return nil, err
+	}
+	err = tpm2.PolicyPCR{Pcrs: pcrs(bootPCR, shutPCR), PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]}}.Update(calculator)
+	return calculator.Hash().Digest, err
+}
+
+// Seal takes up to 128 bytes.
+func (d Device) Seal(secret []byte) (s Sealed, err error) {
+	err = d.withParent(func(p parent) error {
+		digest, err := policy(p)
+		if err != nil {
+			return err
+		}
+		made, err := tpm2.Create{
+			ParentHandle: tpm2.AuthHandle{Handle: p.handle.Handle, Name: p.handle.Name, Auth: tpm2.HMAC(tpm2.TPMAlgSHA256, 16, p.salt, tpm2.AESEncryption(128, tpm2.EncryptIn))},
+			InSensitive:  tpm2.TPM2BSensitiveCreate{Sensitive: &tpm2.TPMSSensitiveCreate{Data: tpm2.NewTPMUSensitiveCreate(&tpm2.TPM2BSensitiveData{Buffer: secret})}},
+			// Without NoDA, each power cut would count as a wrong guess, and a few would lock the TPM.
+			InPublic: tpm2.New2B(tpm2.TPMTPublic{Type: tpm2.TPMAlgKeyedHash, NameAlg: tpm2.TPMAlgSHA256, AuthPolicy: tpm2.TPM2BDigest{Buffer: digest},
+				ObjectAttributes: tpm2.TPMAObject{FixedTPM: true, FixedParent: true, NoDA: true, AdminWithPolicy: true}}),
+		}.Execute(p)
+		if err != nil {
+			return fmt.Errorf("the TPM does not seal: %w", err)
+		}
+		s = Sealed{tpm2.Marshal(made.OutPublic), tpm2.Marshal(made.OutPrivate)}
+		return nil
+	})
+	return s, err
+}
+
+// Unseal returns the secret.
+func (d Device) Unseal(s Sealed) (secret []byte, err error) {
+	public, err1 := tpm2.Unmarshal[tpm2.TPM2BPublic](s.Public)
+	private, err2 := tpm2.Unmarshal[tpm2.TPM2BPrivate](s.Private)
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, fmt.Errorf("the sealed key is damaged: %w", err)
+	}
+	err = d.withParent(func(p parent) error {
+		loaded, err := tpm2.Load{ParentHandle: p.handle, InPublic: *public, InPrivate: *private}.Execute(p)
+		if err != nil {
+			return fmt.Errorf("the key was sealed by another TPM, or this one has been cleared: %w", err)
+		}
+		defer p.flush(loaded.ObjectHandle)
+		session, end, err := tpm2.PolicySession(p, tpm2.TPMAlgSHA256, 16, p.salt, tpm2.AESEncryption(128, tpm2.EncryptOut))
+		if err != nil {
+			return err
+		}
+		defer func() { _ = end() }() // as flush
+		if _, err := (tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: pcrs(bootPCR, shutPCR)}).Execute(p); err != nil {
+			return err
+		}
+		opened, err := tpm2.Unseal{ItemHandle: tpm2.AuthHandle{Handle: loaded.ObjectHandle, Name: loaded.Name, Auth: session}}.Execute(p)
+		if err != nil {
+			return fmt.Errorf("the state or the keys of Secure Boot are not those that the key was sealed with: %w", err)
+		}
+		secret = opened.OutData.Buffer
+		return nil
+	})
+	return secret, err
+}
+
+// Shut ends all unsealing until the machine restarts.
+func (d Device) Shut() error {
+	t, err := d()
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	event := sha256.Sum256([]byte("keelson: the disks are open"))
+	_, err = tpm2.PCRExtend{PCRHandle: tpm2.AuthHandle{Handle: shutPCR, Auth: tpm2.PasswordAuth(nil)},
+		Digests: tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: event[:]}}}}.Execute(t)
+	return err
+}
