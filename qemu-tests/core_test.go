@@ -40,6 +40,7 @@ func TestCoreNode(t *testing.T) {
 		{Name: "PodsAreConfined", Run: n.podsAreConfined},
 		{Name: "WebhookGuardsACustomResource", Run: n.webhookGuardsACustomResource},
 		{Name: "StrangersGetNothing", Run: n.strangersGetNothing},
+		{Name: "AClaimIsFilledAndGrown", Run: n.aClaimIsFilledAndGrown},
 		{Name: "DebugsTheHost", Run: n.debugsTheHost},
 		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
 		{Name: "RecoversFromKillsAndLostLeases", Run: n.recoversFromKillsAndLostLeases},

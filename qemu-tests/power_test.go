@@ -29,6 +29,7 @@ func (n *node) across(t *testing.T, restart func()) {
 	}
 	equal(t, "the objects", objects(), before)
 	n.awaitWeb(t)
+	n.awaitShell(t, "notes", "cat /data/note", "kept")
 	n.Await(t, "web-", "kubectl", "--kubeconfig", n.kubeconfig, "exec", "client", "--", "wget", "-qO-", "http://web/hostname")
 }
 

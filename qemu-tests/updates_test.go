@@ -191,7 +191,9 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	n.AwaitReady(t)
 	equal(t, "the slots", n.slots(t), slotsRow{Version: "next", PreviousVersion: old})
 
-	equal(t, "the extra service", n.Services(t)["extra-guest-agent"].State, "running")
+	if iscsid := n.Services(t)["extra-iscsid"]; iscsid.State != "running" || iscsid.PID <= 1 || iscsid.Restarts != 0 {
+		t.Errorf("iscsid is %+v", iscsid)
+	}
 	agent := must[net.Conn](t)(s.Dial("agent.sock"))
 	defer agent.Close()
 	defer context.AfterFunc(t.Context(), func() { agent.Close() })()

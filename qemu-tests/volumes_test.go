@@ -48,7 +48,7 @@ func (n *node) awaitShell(t *testing.T, pod, script, want string) {
 func (n *node) aClaimIsFilledAndGrown(t *testing.T) {
 	n.claimed(t, "notes", "8Mi", "", "")
 	n.awaitPods(t, "notes")
-	n.shell(t, "notes", "echo kept >/data/note")
+	n.shell(t, "notes", "echo kept >/data/note; sync")
 	equal(t, "the MiB that fit in 8, beside a note", n.fill(t, "notes"), "7")
 	n.kubectl(t, "patch", "pvc", "notes", "-p", `{"spec":{"resources":{"requests":{"storage":"24Mi"}}}}`)
 	n.Await(t, "24Mi", "kubectl", "get", "pvc", "notes", "-o", "jsonpath={.status.capacity.storage}")

@@ -38,7 +38,7 @@ func (r Release) CheckNext(next Release) error {
 	case to < from:
 		return fmt.Errorf("%s has Kubernetes %s, which cannot be trusted to open what %s has stored", next.Version, next.KubernetesVersion, r.KubernetesVersion)
 	case to > from+1:
-		return fmt.Errorf("Kubernetes cannot go from %s to %s; go through 1.%d first", r.KubernetesVersion, next.KubernetesVersion, from+1)
+		return fmt.Errorf("no node can go from Kubernetes %s to %s; go through 1.%d first", r.KubernetesVersion, next.KubernetesVersion, from+1)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -141,59 +140,4 @@ func (c *cli) recoverPassphrase() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&keyFile, "key", "", recoveryKeyUsage)
 	return cmd
-}
-
-func (c *cli) reset() *cobra.Command {
-	request := &nodev1.ResetRequest{}
-	cmd := command("reset", "Take a node out of the cluster, destroy its keys and data, and turn it off", func(ctx context.Context, _ []string) error {
-		if c.stray.address == "" {
-			nodes, err := c.targets(ctx)
-			if err == nil && len(nodes) > 1 {
-				err = errors.New("say which node, with --node")
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return c.onNode(ctx, func(ctx context.Context, s *session) error { return c.resetNode(ctx, s, request) })
-	})
-	cmd.Flags().BoolVar(&request.Reboot, "reboot", false, "restart it instead, as a machine that waits to be adopted")
-	cmd.Flags().BoolVar(&request.Force, "force", false, "do not drain it, and go ahead even if the cluster cannot be told")
-	return c.stray.addTo(cmd)
-}
-
-func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRequest) error {
-	name := s.node.Name
-	if s.status.GetProtection() == nil {
-		return fmt.Errorf("it runs %s, which cannot be reset this way", s.status.GetVersion())
-	}
-	if !c.yes {
-		if err := askUser(ctx, "This destroys all keys and data of "+name+", its volumes too. Type that name to go ahead: ", "this destroys all its keys and data; pass --yes to go ahead", strings.ToLower(name)); err != nil {
-			return err
-		}
-	}
-	members, _ := c.members(ctx, s) // one that has been removed, or never joined, knows of none
-	if len(members) > 1 {
-		agreed := c.forCluster()
-		agreed.yes = true
-		if err := agreed.removeNode(ctx, name, request.GetForce()); err != nil && !request.GetForce() {
-			return fmt.Errorf("%w; --force resets it anyway", err)
-		} else if err != nil {
-			progress(fmt.Sprintf(`%s is still a member, until "keelson nodes remove %[1]s": %v`, name, err))
-		}
-	}
-	request.BootId, request.Force = s.status.GetBootId(), true // it has left, or was forced, or is the last
-	if _, err := s.Machine().Reset(ctx, request); err != nil {
-		return err
-	}
-	progress(name + ": its keys and data are destroyed")
-	if c.stray.address != "" {
-		progress(`If it was a member, end that with "keelson nodes remove".`)
-		return nil
-	}
-	cluster, err := c.home.Cluster()
-	if err == nil && !cluster.Local && slices.EqualFunc(members, []string{name}, func(m *nodev1.Member, name string) bool { return m.GetName() == name }) {
-		return c.home.Forget()
-	}
-	return err
 }

@@ -74,7 +74,7 @@ func CheckTrusted(program, database []byte) error {
 			}
 		}
 	}
-	return errors.New("Secure Boot is on, and the firmware does not trust the key that signed the kernel image")
+	return errors.New("the firmware has Secure Boot on, and does not trust the key that signed the kernel image")
 }
 
 // A Setting is a signed value for one variable.

@@ -93,7 +93,7 @@ func attempt(plan installer.Plan, disks []drives.Drive, say func(string)) error 
 		}
 	}
 	if err := target.Open(os.O_RDONLY, prefer); err != nil {
-		return fmt.Errorf("Keelson is on %s, but the firmware cannot be told to start it; take the medium out and restart: %w", chosen.Name, err)
+		return fmt.Errorf("the system is on %s, but the firmware cannot be told to start it; take the medium out and restart: %w", chosen.Name, err)
 	}
 	say("starting the system on " + chosen.Name + "; the medium can be taken out")
 	return nil
