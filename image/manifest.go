@@ -55,7 +55,7 @@ func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
 		text := root.read(b.inDebian("usr/share/doc/" + p.Package + "/copyright"))
 		root.file(licencesDir+"debian/"+p.Package, text)
 		licences := licence.InCopyright(string(text))
-		if len(licences) == 0 && (slices.Contains(firmwarePackages(), p.Package) || len(b.Extras.Packages) > 0) {
+		if slices.Contains(firmwarePackages(), p.Package) || len(licences) == 0 && len(b.Extras.Packages) > 0 {
 			licences = []string{"LicenseRef-" + p.Package} // terms of its own, whose text is in the image
 		}
 		m.DebianPackages = append(m.DebianPackages, Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licences})

@@ -70,11 +70,11 @@ func TestVolumesAndFurtherDisks(t *testing.T) {
 	r := rig.NewRack(t, 1)
 	n, s := &node{Cluster: r.Cluster}, r.Servers[0]
 	r.Run(t, "init")
-	photos := r.Disk(t, 3, "somebody's photos")
+	photos, bulky := r.Disk(t, 3, "somebody's photos"), r.Disk(t, 2, "old")
 	before := fingerprint(t, photos)
 	seed := rig.Drive(medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)), "ide-cd,bus=ide.1")
 	disks := [][]string{rig.Drive(copyOfImage(t), "virtio-blk-pci,bootindex=0"), rig.Drive(photos, "virtio-blk-pci,serial=PHOTOS"),
-		rig.Drive(r.Disk(t, 2, "old"), "virtio-blk-pci,serial=BULK"), rig.Drive(r.Disk(t, 4, ""), "nvme,serial=FAST,logical_block_size=4096,physical_block_size=4096")}
+		rig.Drive(bulky, "virtio-blk-pci,serial=BULK"), rig.Drive(r.Disk(t, 4, ""), "nvme,serial=FAST,logical_block_size=4096,physical_block_size=4096")}
 	s.Devices = append(slices.Concat(disks...), seed...)
 	s.On(t)
 	r.Run(t, "adopt", s.NodeAPI.String())
@@ -134,6 +134,12 @@ func TestVolumesAndFurtherDisks(t *testing.T) {
 			n.kubectl(t, "delete", "pod,pvc", "notes")
 			n.kubectl(t, "wait", "--for=delete", "--timeout=10m", "pv/"+volume)
 			equal(t, "the folder is there", strings.Contains(n.Run(t, "inspect", "files", "/var/lib/volumes"), volume), false)
+		}},
+		{Name: "AResetDestroysTheKeysOfFurtherDisks", Run: func(t *testing.T) {
+			equal(t, "there is a header", find(t, bulky, `"keyslots"`) > 0, true)
+			n.Run(t, "reset", "--yes")
+			s.Says(t, "halted")
+			equal(t, "where a header is", find(t, bulky, `"keyslots"`), -1)
 		}},
 	})
 	equal(t, "the disk with data", fingerprint(t, photos), before)

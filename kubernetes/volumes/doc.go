@@ -24,9 +24,11 @@ const (
 	// diskParameter names a further disk in a class.
 	diskParameter = "disk"
 
-	// machineLabel holds the ID of a volume's machine, so that another one with its name does not make it afresh, empty.
-	machineLabel     = "keelson.io/machine"
-	diskAnnotation   = "keelson.io/disk"
+	// machineLabel holds the ID of a volume's machine, so that another one with its name does not take it for its own.
+	machineLabel   = "keelson.io/machine"
+	diskAnnotation = "keelson.io/disk"
+	// madeAnnotation keeps a folder that was lost with its disk from being made afresh, empty.
+	madeAnnotation   = "keelson.io/made"
 	deleteAnnotation = "keelson.io/delete"
 	reportAnnotation = "keelson.io/volumes"
 )

@@ -41,8 +41,13 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 		if err != nil {
 			return err
 		}
-		if _, err := api.Wait(ctx); err != nil || !component.Sync(ctx, ofVolumes, ofNode) {
+		if _, err := api.Wait(ctx); err != nil {
 			return err
+		}
+		// Neither a volume that cannot be made, nor controllers of a release without volumes, may keep the node from being ready.
+		graph.Ready(ctx)
+		if !component.Sync(ctx, ofVolumes, ofNode) {
+			return nil
 		}
 		for done := (report{}); ctx.Err() == nil; {
 			all, _ := volumes.Lister().List(labels.Everything()) // a cache cannot fail
@@ -53,9 +58,7 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 				patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, reportAnnotation, text)
 				_, err = self.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 			}
-			// One volume that cannot be made must not keep the node from being ready, and so from being updated.
 			graph.Describe(ctx, remark(errors.Join(failures, err)))
-			graph.Ready(ctx)
 			select {
 			case <-changed:
 			case <-time.After(lookEvery):
@@ -106,6 +109,8 @@ func keepFolders(all []*corev1.PersistentVolume, last report) (now report, failu
 		case last.Sizes[v.Name] == size:
 		case size == deleted:
 			err = os.RemoveAll(path)
+		case metav1.HasAnnotation(v.ObjectMeta, madeAnnotation):
+			err = quota.Limit(path, size)
 		default:
 			err = quota.Folder(path, size)
 		}

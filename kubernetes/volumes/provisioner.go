@@ -189,15 +189,20 @@ func (p *Provisioner) reschedule(ctx context.Context, claim *corev1.PersistentVo
 func (p *Provisioner) tend(ctx context.Context, v *corev1.PersistentVolume, r report) (err error) {
 	volumes := p.client.CoreV1().PersistentVolumes()
 	v = v.DeepCopy()
+	mark := func(annotation string) error {
+		metav1.SetMetaDataAnnotation(&v.ObjectMeta, annotation, "true")
+		_, err := volumes.Update(ctx, v, metav1.UpdateOptions{})
+		return err
+	}
 	switch {
 	case v.DeletionTimestamp != nil:
 		return nil
 	case r.Sizes[v.Name] == deleted && metav1.HasAnnotation(v.ObjectMeta, deleteAnnotation):
 		return volumes.Delete(ctx, v.Name, *metav1.NewRVDeletionPrecondition(v.ResourceVersion))
 	case v.Status.Phase == corev1.VolumeReleased && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && !metav1.HasAnnotation(v.ObjectMeta, deleteAnnotation):
-		metav1.SetMetaDataAnnotation(&v.ObjectMeta, deleteAnnotation, "true")
-		_, err = volumes.Update(ctx, v, metav1.UpdateOptions{})
-		return err
+		return mark(deleteAnnotation)
+	case r.Sizes[v.Name] > 0 && !metav1.HasAnnotation(v.ObjectMeta, madeAnnotation):
+		return mark(madeAnnotation)
 	case v.Status.Phase != corev1.VolumeBound || v.Spec.ClaimRef == nil:
 		return nil
 	}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/google/uuid"
@@ -38,12 +40,12 @@ func claim(machineID, name string) disk.Claim {
 }
 
 // survey returns the disks that a node has taken, by name, and those that it could take.
-func (s *Shelf) survey(machineID string) (own map[string]*disk.Disk, free []drives.Drive) {
-	own = map[string]*disk.Disk{}
+func (s *Shelf) survey(machineID string) (own map[string][]*disk.Disk, free []drives.Drive) {
+	own = map[string][]*disk.Disk{}
 	for _, drive := range drives.List() {
 		d := &disk.Disk{Path: drive.Path()}
 		if c := d.Claimed(); c == claim(machineID, c.Name) {
-			own[c.Name] = d
+			own[c.Name] = append(own[c.Name], d)
 		} else if d.Path != s.System.Path {
 			free = append(free, drive)
 		}
@@ -63,10 +65,15 @@ func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk)
 		return dir, nil
 	}
 	own, free := s.survey(machineID)
-	d := own[wanted.Name]
+	var d *disk.Disk
 	var err error
-	if d == nil {
+	switch found := own[wanted.Name]; len(found) {
+	case 0:
 		d, err = take(ctx, free, wanted, claim(machineID, wanted.Name))
+	case 1:
+		d = found[0]
+	default:
+		err = fmt.Errorf("both %s and %s have been taken as that; remove one", found[0].Path, found[1].Path)
 	}
 	if err == nil {
 		err = errors.Join(os.MkdirAll(dir, 0o755), d.Reread())
@@ -107,7 +114,7 @@ func (s *Shelf) Erase(machineID string) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	own, _ := s.survey(machineID)
-	for _, d := range own {
+	for _, d := range slices.Concat(slices.Collect(maps.Values(own))...) {
 		err = errors.Join(err, d.Open(os.O_RDWR, func(f *os.File, _ int64) error { return disk.Clear(f) }))
 	}
 	return err

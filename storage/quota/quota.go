@@ -38,17 +38,18 @@ const bytesPerInode, minInodes = 16 << 10, 1024
 
 // Folder makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
 func Folder(path string, size int64) error {
-	if err := limit(path, size); !errors.Is(err, fs.ErrNotExist) {
+	if err := Limit(path, size); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	fresh := path + ".new"
-	if err := errors.Join(os.RemoveAll(fresh), os.Mkdir(fresh, 0o777), os.Chmod(fresh, 0o777), limit(fresh, size)); err != nil {
+	if err := errors.Join(os.RemoveAll(fresh), os.Mkdir(fresh, 0o777), os.Chmod(fresh, 0o777), Limit(fresh, size)); err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(fresh, path), durable.SyncDir(filepath.Dir(path)))
 }
 
-func limit(path string, size int64) error {
+// Limit sets that of a folder which [Folder] has made.
+func Limit(path string, size int64) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err
