@@ -24,6 +24,7 @@ func TestWhoMayJoin(t *testing.T) {
 		{Name: "BadTokensAreRefusedWithTheirCause", Run: c.badTokensAreRefused},
 		{Name: "ACloneIsRefused", Run: c.aCloneIsRefused},
 		{Name: "ARemovedNodeIsRefused", Run: c.aRemovedNodeIsRefused},
+		{Name: "AMachineThatLacksWhatIsRequiredIsRefused", Run: c.aMachineThatLacksWhatIsRequiredIsRefused},
 	})
 }
 
@@ -103,4 +104,14 @@ func (c *cluster) aRemovedNodeIsRefused(t *testing.T) {
 	w.Cut()
 	w.Start()
 	w.awaitConsole(t, "the cluster no longer accepts this node")
+}
+
+func (c *cluster) aMachineThatLacksWhatIsRequiredIsRefused(t *testing.T) {
+	apply(t, c.CLI, c.Run(t, "config", "get")+"require: {secureBoot: true}\n")
+	n := c.machine(c.Run(t, "tokens", "create", "--name=weak"))
+	n.Start()
+	n.awaitConsole(t, "cannot join through 192.0.2.10: the configuration requires what this machine lacks: Secure Boot")
+	if members := c.Run(t, "nodes", "list"); strings.Contains(members, "weak") {
+		t.Errorf("it has become a member:\n%s", members)
+	}
 }
