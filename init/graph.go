@@ -31,6 +31,7 @@ import (
 	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/relay"
+	"github.com/keelson-os/keelson/services/reserve"
 	"github.com/keelson-os/keelson/services/rollout"
 	"github.com/keelson-os/keelson/services/rotation"
 	"github.com/keelson-os/keelson/services/runtime"
@@ -143,6 +144,8 @@ func (n node) services() ([]graph.Service, error) {
 			mesh.Mesh{Drivers: devices, Settings: podRanges, Bridge: podNetwork, Uplink: network, Peers: peerRanges}.Service(),
 			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: set.Proxy, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
 			runtime.Registries(set.Registries),
+			runtime.Scrubber(containerd),
+			reserve.Service(n.Disks.System.Path, data, duties),
 			pods.Service(book, duties, containerd, guarded),
 		)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/storage/bolt"
 )
 
 func main() {
@@ -27,6 +28,8 @@ func main() {
 		consensus.Main()
 	case os.Args[0] == runtime.ProcessName:
 		runtime.Main()
+	case os.Args[0] == bolt.Examiner:
+		bolt.Main()
 	case os.Getpid() != 1:
 		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")
 	default:

@@ -38,7 +38,11 @@ const (
 	ContainerdState  = "/run/containerd"
 	ContainerdSocket = ContainerdState + "/containerd.sock"
 	Cgroups          = "/sys/fs/cgroup"
-	SystemCgroup     = "/keelson" // holds one cgroup for each child of PID 1
+	SystemCgroup     = "/keelson" // holds one cgroup for PID 1, and one for each of its children
+	InitCgroup       = SystemCgroup + "/init"
+	RuntimeCgroup    = SystemCgroup + "/runtime"
+	PodsCgroup       = "/kubepods"
+	PodNamespaces    = "/run/netns"
 )
 
 // The state partition.

@@ -27,6 +27,9 @@ const (
 	monitorSocket = "qmp.sock"
 )
 
+// DiskServers is the environment variable that names a folder of NBD sockets. With it, the disk of a machine that is started is what NAME.sock serves.
+const DiskServers = "KEELSON_DISK_SERVERS"
+
 // A Machine is one virtual machine.
 type Machine struct {
 	Name string   `json:"name"`
@@ -67,8 +70,12 @@ func (m *Machine) Start(ctx context.Context, accelerator Accelerator, memoryMiB 
 	if err != nil {
 		return err
 	}
+	disk := "discard=unmap,file=" + diskFile
+	if dir := os.Getenv(DiskServers); dir != "" {
+		disk = "file.driver=nbd,file.server.type=unix,file.server.path=" + strings.ReplaceAll(filepath.Join(dir, m.Name+".sock"), ",", ",,")
+	}
 	args = append(args, "-drive", "if=pflash,format=raw,file="+variablesFile,
-		"-drive", "if=none,id=disk,format=raw,discard=unmap,file="+diskFile,
+		"-drive", "if=none,id=disk,format=raw,"+disk,
 		"-fw_cfg", "name="+seed.FirmwareItem+",file="+seedFile,
 		"-device", "virtio-net-pci,netdev=lan,romfile=,mac="+m.Host.MAC().String(),
 		"-device", "pcie-root-port,id=spare,chassis=1", // for hot-plugging

@@ -40,7 +40,11 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 			return err
 		}
 	}
-	members, _ := c.members(ctx, s) // one that has been removed, or never joined, knows of none
+	// One that has been removed, never joined or cannot read its state has no roles, and knows of no members.
+	members, err := c.members(ctx, s)
+	if err != nil && len(s.status.GetRoles()) > 0 && !request.GetForce() {
+		return fmt.Errorf("cannot tell whether the cluster needs it: %w; --force resets it anyway", plain(err))
+	}
 	if len(members) > 1 {
 		agreed := c.forCluster()
 		agreed.yes = true

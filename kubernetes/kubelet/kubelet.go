@@ -14,10 +14,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kubelet/app"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
 	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
-	"k8s.io/kubernetes/pkg/kubelet/eviction"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -27,6 +27,7 @@ import (
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/reserve"
 )
 
 // Service is the service "kubelet". Once started, it rides out the loss of
@@ -42,6 +43,9 @@ func Service(node link.Config, api *graph.Value[component.APIServer], containerd
 		}
 		server, err := configure(node, socket)
 		if err != nil {
+			return err
+		}
+		if err := discardCheckpoints(klog.FromContext(ctx), server.RootDirectory, &server.KubeletConfiguration); err != nil {
 			return err
 		}
 		dependencies, err := app.UnsecuredDependencies(ctx, server, feature.DefaultFeatureGate)
@@ -76,14 +80,15 @@ func clusterDNS(node link.Config) netip.Addr {
 }
 
 func configure(node link.Config, socket string) (*options.KubeletServer, error) {
-	server, err := options.NewKubeletServer()
-	if err != nil {
+	server, err1 := options.NewKubeletServer()
+	machine, err2 := reserve.Measure()
+	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
 	server.KubeConfig = component.Kubeconfig(node, credentials.Kubelet)
 	server.HostnameOverride, server.NodeIP = node.NodeName, strings.Join(ranges.Strings(node.NodeAddresses), ",")
 	server.RootDirectory = layout.KubeletRoot
-	server.RuntimeCgroups = layout.SystemCgroup + "/runtime"
+	server.RuntimeCgroups = layout.RuntimeCgroup
 
 	c := &server.KubeletConfiguration
 	c.ContainerRuntimeEndpoint = "unix://" + socket
@@ -92,7 +97,7 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 		c.RegisterWithTaints = []corev1.Taint{component.NoPodsTaint()}
 	}
 	c.VolumePluginDir = filepath.Join(layout.KubeletRoot, "volumeplugins")
-	c.EvictionHard = eviction.DefaultEvictionHard
+	c.EvictionHard = evictionLimits(machine)
 	c.MakeIPTablesUtilChains = false
 	c.NodeLeaseDurationSeconds *= int32(node.Slowdown)
 	c.NodeStatusUpdateFrequency.Duration *= time.Duration(node.Slowdown)
@@ -106,5 +111,6 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 	if err := overlay(server, node); err != nil {
 		return nil, err
 	}
+	keepBack(c, machine.System(node.ControlPlane != nil))
 	return server, errors.Join(os.MkdirAll(c.VolumePluginDir, 0o755), options.ValidateKubeletServer(server))
 }

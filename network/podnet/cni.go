@@ -1,12 +1,16 @@
 package podnet
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"net/netip"
+	"os"
 	"path/filepath"
 
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/process"
 )
 
 type (
@@ -49,4 +53,11 @@ func writeCNIConfig(local []netip.Prefix, mtu int) error {
 		return err
 	}
 	return durable.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
+}
+
+// ForgetPods drops the addresses and host ports of all pods, for when they have ended with no word to CNI.
+func ForgetPods(ctx context.Context, reaper *process.Reaper) error {
+	const hostPorts = "table ip cni_hostport\ndelete table ip cni_hostport\ntable ip6 cni_hostport\ndelete table ip6 cni_hostport\n"
+	_, err := reaper.Run(ctx, []byte(hostPorts), "nft", "-f", "-")
+	return errors.Join(err, os.RemoveAll(layout.CNIAddresses))
 }

@@ -50,7 +50,7 @@ func Busybox(t testing.TB) container.Spec {
 	t.Helper()
 	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(Debian(t, "busybox-static"), "usr/bin/busybox"))}, Links: map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}}}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo") {
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo date dd fallocate find rm") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec

@@ -19,6 +19,7 @@ const (
 	// fallbackServer is used when neither the configuration nor DHCP names one.
 	fallbackServer = "time.cloudflare.com"
 	pollEvery      = 256 * time.Second
+	watchEvery     = 10 * time.Second
 	// An offset beyond maxSlew is stepped; a step beyond largeStep begins an epoch.
 	maxSlew   = 400 * time.Millisecond
 	largeStep = time.Minute
@@ -103,10 +104,18 @@ func (c Clock[C]) run(ctx context.Context) error {
 	return nil
 }
 
-// rest is cut short by a change of the configured servers.
+// rest is cut short by a change of the configured servers, and by a jump of the clock.
 func (c Clock[C]) rest(ctx context.Context, pause time.Duration, servers []string) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
+	go func() {
+		for began := time.Now(); graph.Sleep(ctx, watchEvery); {
+			// Round drops the monotonic reading, which no jump moves.
+			if jump := time.Now().Round(0).Sub(began) - time.Since(began); jump.Abs() > tolerance {
+				cancel()
+			}
+		}
+	}()
 	for settings := range c.Settings.Watch(ctx) {
 		if !slices.Equal(settings.Servers, servers) {
 			return

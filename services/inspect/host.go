@@ -2,6 +2,8 @@
 package inspect
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -88,4 +90,14 @@ func Load() (load float64, memory, available int64) {
 		}
 	}
 	return float64(info.Loads[0]) / (1 << unix.SI_LOAD_SHIFT), int64(info.Totalram) * int64(info.Unit), available
+}
+
+// HasErrors reports whether an ext4 filesystem has met damage since it was last checked.
+func HasErrors(path string) bool {
+	var info unix.Stat_t
+	if unix.Stat(path, &info) != nil {
+		return false
+	}
+	count, err := os.ReadFile(fmt.Sprintf("/sys/fs/ext4/dm-%d/errors_count", unix.Minor(info.Dev)))
+	return err == nil && string(count) != "0\n"
 }

@@ -71,6 +71,9 @@ func (s *server) describeResources(all []graph.Status, reply *nodev1.StatusRespo
 			if m.FreeBytes < m.SizeBytes/10 {
 				reply.Warnings = append(reply.Warnings, path+" is over 90% full")
 			}
+			if m.ReadOnly || inspect.HasErrors(path) {
+				reply.Warnings = append(reply.Warnings, path+` has had an error; "keelson reboot --force" has it checked and repaired`)
+			}
 		}
 	}
 	if issued, ends, ok := credentials.Dir(layout.KubeCredentials).Validity(); ok {

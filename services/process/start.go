@@ -91,6 +91,11 @@ func (p *Process) Stop(grace time.Duration) {
 // Run runs one of the node's programs to its end, with input on its standard
 // input, and returns its standard output. An error quotes what it printed.
 func (r *Reaper) Run(ctx context.Context, input []byte, name string, args ...string) ([]byte, error) {
+	return r.RunAs(ctx, filepath.Join(layout.Bin, name), input, name, args...)
+}
+
+// RunAs is Run for a program whose name is not that of its file.
+func (r *Reaper) RunAs(ctx context.Context, path string, input []byte, name string, args ...string) ([]byte, error) {
 	files := make([]*os.File, 3)
 	for i := range files {
 		fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
@@ -104,7 +109,7 @@ func (r *Reaper) Run(ctx context.Context, input []byte, name string, args ...str
 		return nil, err
 	}
 	// There is no udev, so libdevmapper has to make its own device nodes.
-	p, err := r.Start(Spec{Path: filepath.Join(layout.Bin, name), Args: append([]string{name}, args...), Env: []string{"DM_DISABLE_UDEV=1"}, Files: files})
+	p, err := r.Start(Spec{Path: path, Args: append([]string{name}, args...), Env: []string{"DM_DISABLE_UDEV=1"}, Files: files})
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	snapshotter = "overlayfs"
 	pinnedLabel = "io.cri-containerd.pinned"
 	// archiveLabel holds the hash of the archive that an image came from.
 	archiveLabel = "io.keelson.archive"
@@ -71,7 +72,7 @@ func (s Socket) load(ctx context.Context, archive io.Reader, labels map[string]s
 		return nil, fmt.Errorf("%w: no image in it has a name; save it by name and tag", ErrBadArchive)
 	}
 	for _, image := range imported {
-		if err := containerd.NewImage(client, image).Unpack(ctx, "overlayfs"); err != nil {
+		if err := containerd.NewImage(client, image).Unpack(ctx, snapshotter); err != nil {
 			// A name without usable layers would fail every pod that uses it.
 			return nil, errors.Join(fmt.Errorf("%w: unpack %s for %s: %w", ErrBadArchive, image.Name, platforms.DefaultString(), err),
 				client.ImageService().Delete(context.WithoutCancel(ctx), image.Name))
@@ -91,7 +92,7 @@ func (s Socket) holds(ctx context.Context, name, archive string) bool {
 	if err != nil || image.Labels()[archiveLabel] != archive {
 		return false
 	}
-	unpacked, err := image.IsUnpacked(ctx, "overlayfs")
+	unpacked, err := image.IsUnpacked(ctx, snapshotter)
 	return unpacked && err == nil
 }
 

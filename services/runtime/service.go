@@ -5,6 +5,7 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/keelson-os/keelson/kernel/modules"
@@ -50,8 +51,15 @@ func (c Containerd) Service() graph.Service {
 			if err := c.Drivers.Get(ctx).Load("overlay"); err != nil {
 				return err
 			}
+			if err := c.finishDiscarding(ctx); err != nil {
+				return err
+			}
 			child := process.Child[begin, ready]{Name: ProcessName, Log: "containerd", Path: layout.Init, Env: c.Proxy.Get(ctx).Environment(), Grace: grace, Talk: c.talk}
-			return child.Supervise(ctx, c.Reaper, c.Logs)
+			err := child.Supervise(ctx, c.Reaper, c.Logs)
+			if err != nil {
+				err = errors.Join(err, c.condemnIfDamaged(ctx))
+			}
+			return err
 		},
 	}
 }

@@ -88,14 +88,26 @@ func Service(list []Mount, prepare func() error, out *graph.Value[Ephemeral]) gr
 	}}
 }
 
-// DelegateCgroups lets PID 1's children be accounted for one by one.
+// DelegateCgroups lets PID 1 and its children be accounted for one by one.
 func DelegateCgroups() error {
 	var errs []error
 	for _, dir := range []string{layout.Cgroups, layout.Cgroups + layout.SystemCgroup} {
 		errs = append(errs, os.MkdirAll(dir, 0o755),
 			os.WriteFile(filepath.Join(dir, "cgroup.subtree_control"), []byte("+cpu +io +memory +pids"), 0))
 	}
-	return errors.Join(errs...)
+	own := layout.Cgroups + layout.InitCgroup
+	return errors.Join(append(errs, os.MkdirAll(own, 0o755), os.WriteFile(filepath.Join(own, "cgroup.procs"), []byte("1"), 0))...)
+}
+
+// DetachUnder unmounts a folder and all below it, busy or not.
+func DetachUnder(dir string) error {
+	all, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	for _, m := range slices.Backward(all) {
+		if failure := unix.Unmount(m.Mountpoint, unix.MNT_DETACH); failure != nil {
+			err = errors.Join(err, fmt.Errorf("unmount %s: %w", m.Mountpoint, failure))
+		}
+	}
+	return err
 }
 
 // UnmountAll unmounts, newest first, all but the root and the kernel's own

@@ -96,7 +96,8 @@ func (v Volume) Mount(ctx context.Context, d *disk.Disk) error {
 	// Checksums make zeroed inode tables unnecessary, and zeroing them costs gigabytes of writes.
 	options := "noinit_itable,errors=remount-ro"
 	if v.Quotas {
-		options += ",prjquota"
+		// The last hundredth goes to a user that no pod can be, and so only to the system, whose processes have CAP_SYS_RESOURCE.
+		options += ",prjquota,resuid=4000000000"
 	}
 	if err := unix.Mount(v.device(), v.MountPoint, "ext4", unix.MS_NOATIME, options); err != nil {
 		return fmt.Errorf("mount %s at %s: %w", v.device(), v.MountPoint, err)
@@ -132,9 +133,18 @@ func (v Volume) makeFilesystem(ctx context.Context) error {
 		"-O", features, "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", v.device())
 }
 
+// e2fsck's exit statuses.
+const repaired, needsConsent = 1, 4
+
+// check agrees to every repair, since nobody is there to be asked. What is cut loose goes to lost+found.
 func (v Volume) check(ctx context.Context) error {
 	err := v.run(ctx, "e2fsck", "-p", v.device())
-	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == 1 { // it repaired something
+	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == needsConsent {
+		graph.Log(ctx).Warn(err.Error())
+		graph.Describe(ctx, "it was damaged, and has been repaired; files may be missing")
+		err = v.run(ctx, "e2fsck", "-f", "-y", v.device())
+	}
+	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == repaired {
 		graph.Log(ctx).Warn(err.Error())
 		return nil
 	}

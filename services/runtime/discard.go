@@ -1,0 +1,70 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/storage/bolt"
+	"github.com/keelson-os/keelson/storage/mounts"
+)
+
+// condemned is where containerd's folder lies while it is being discarded, so that a power cut cannot leave half of it in use.
+const condemned = layout.ContainerdRoot + ".damaged"
+
+// condemnIfDamaged looks at the databases only after a failure, which spares every boot the reading of them.
+func (c Containerd) condemnIfDamaged(ctx context.Context) error {
+	databases, _ := filepath.Glob(layout.ContainerdRoot + "/io.containerd.*/*.db") // the pattern is well formed
+	damage := bolt.Examine(ctx, c.Reaper, databases...)
+	if damage == "" {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("its database is damaged, so all images and containers are discarded: %s", damage),
+		os.Rename(layout.ContainerdRoot, condemned), durable.SyncDir(filepath.Dir(condemned)))
+}
+
+// finishDiscarding leaves the node as a boot with no images would. The kubelet then starts every pod again.
+func (c Containerd) finishDiscarding(ctx context.Context) error {
+	if _, err := os.Stat(condemned); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	// The second holds the shims.
+	if err := errors.Join(empty(ctx, layout.PodsCgroup), empty(ctx, layout.RuntimeCgroup)); err != nil {
+		return err
+	}
+	if err := podnet.ForgetPods(ctx, c.Reaper); err != nil {
+		return err
+	}
+	for _, dir := range []string{layout.ContainerdState, layout.PodNamespaces, condemned} {
+		if err := mounts.DetachUnder(dir); err != nil {
+			return err
+		}
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// empty kills all processes in and under a cgroup, and waits for their end.
+func empty(ctx context.Context, cgroup string) error {
+	for dir := layout.Cgroups + cgroup; ctx.Err() == nil; graph.Sleep(ctx, 100*time.Millisecond) {
+		events, err := os.ReadFile(dir + "/cgroup.events")
+		if errors.Is(err, fs.ErrNotExist) || strings.Contains(string(events), "populated 0") {
+			return nil
+		}
+		if err := errors.Join(err, os.WriteFile(dir+"/cgroup.kill", []byte("1"), 0)); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,231 @@
+package runtime
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+const firstScrub, scrubEvery = 15 * time.Minute, 7 * 24 * time.Hour
+
+// Scrubber is the service "image-check". It reads all images some time after the boot, weekly, and whenever it is restarted.
+func Scrubber(socket *graph.Value[Socket]) graph.Service {
+	wait := firstScrub
+	return graph.Service{Name: "image-check", Watches: graph.Keys(socket), Run: func(ctx context.Context) error {
+		pause := wait
+		wait = 0
+		for graph.Ready(ctx); graph.Sleep(ctx, pause); {
+			s, err := socket.Wait(ctx)
+			if err != nil {
+				return err
+			}
+			if pause, err = scrubEvery, s.scrub(ctx); err != nil { // no reason for the node to be unready
+				graph.Log(ctx).Warn("to be tried again: " + err.Error())
+				pause = firstScrub
+			}
+		}
+		return nil
+	}}
+}
+
+// A scrub is one reading of all images.
+type scrub struct {
+	*containerd.Client
+	// read has the blobs and the snapshots that have been found whole.
+	read map[digest.Digest]bool
+}
+
+// A flaw is a blob that is damaged, or an unpacked layer that is.
+type flaw struct {
+	blob, snapshot digest.Digest
+	cause          string
+}
+
+func (s Socket) scrub(ctx context.Context) error {
+	client, err := s.dial()
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	all, err := client.ImageService().List(ctx)
+	if err != nil {
+		return err
+	}
+	run, discarded := scrub{client, map[digest.Digest]bool{}}, 0
+	for _, image := range all {
+		found, failure := run.examine(ctx, image)
+		if found != nil {
+			graph.Log(ctx).Warn("discarding what is damaged: "+found.cause, "image", image.Name)
+			failure, discarded = run.discard(ctx, image, *found), discarded+1
+		}
+		if !errdefs.IsNotFound(failure) { // or else it has been removed meanwhile, or is being pulled
+			err = errors.Join(err, failure)
+		}
+	}
+	if discarded > 0 {
+		err = errors.Join(err, ensurePause(ctx, s))
+	}
+	if err == nil {
+		graph.Log(ctx).Info("all images have been read", "damaged", discarded)
+	}
+	return err
+}
+
+// examine returns the first flaw, from the lowest layer up.
+func (s scrub) examine(ctx context.Context, image images.Image) (found *flaw, err error) {
+	ctx, release, err := s.WithLease(ctx, leases.WithRandomID(), leases.WithExpiration(time.Hour))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, release(context.WithoutCancel(ctx))) }()
+	store := s.ContentStore()
+	check := images.HandlerFunc(func(ctx context.Context, d ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+		if _, err := store.Info(ctx, d.Digest); found != nil || err != nil { // another platform's are not there
+			return nil, images.ErrSkipDesc
+		}
+		if cause := s.readBlob(ctx, d); cause != nil {
+			if errdefs.IsUnavailable(cause) || ctx.Err() != nil {
+				return nil, cause
+			}
+			found = &flaw{blob: d.Digest, cause: cause.Error()}
+			return nil, nil
+		}
+		return images.Children(ctx, store, d)
+	})
+	if err := images.Walk(ctx, check, image.Target); err != nil || found != nil {
+		return found, err
+	}
+	manifest, err1 := images.Manifest(ctx, store, image.Target, platforms.Default())
+	layers, err2 := image.RootFS(ctx, store, platforms.Default())
+	if err := errors.Join(err1, err2); err != nil || len(layers) != len(manifest.Layers) {
+		return nil, err
+	}
+	for i, snapshot := range identity.ChainIDs(layers) {
+		if s.read[snapshot] {
+			continue
+		}
+		if file, err := s.compare(ctx, manifest.Layers[i], snapshot); err != nil {
+			return nil, err
+		} else if file != "" {
+			return &flaw{snapshot: snapshot, cause: fmt.Sprintf("%s of layer %d is not as it was unpacked", file, i+1)}, nil
+		}
+		s.read[snapshot] = true
+	}
+	return nil, nil
+}
+
+func (s scrub) readBlob(ctx context.Context, d ocispec.Descriptor) error {
+	if s.read[d.Digest] {
+		return nil
+	}
+	blob, err := s.ContentStore().ReaderAt(ctx, d)
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	err = checkBlob(buffered(blob), d.Digest)
+	s.read[d.Digest] = err == nil
+	return err
+}
+
+// buffered makes each call to containerd worth its cost.
+func buffered(blob content.ReaderAt) io.Reader {
+	return bufio.NewReaderSize(content.NewReader(blob), 1<<20)
+}
+
+// compare returns a file of an unpacked layer that differs from the blob's, or "".
+func (s scrub) compare(ctx context.Context, layer ocispec.Descriptor, snapshot digest.Digest) (string, error) {
+	// The view lasts as long as the lease.
+	mounts, err := s.SnapshotService(snapshotter).View(ctx, "image-check-"+rand.Text(), snapshot.String())
+	if err != nil {
+		return "", err
+	}
+	dir := mounts[0].Source
+	for _, option := range mounts[0].Options {
+		if lower, ok := strings.CutPrefix(option, "lowerdir="); ok {
+			dir, _, _ = strings.Cut(lower, ":")
+		}
+	}
+	blob, err := s.ContentStore().ReaderAt(ctx, layer)
+	if err != nil {
+		return "", err
+	}
+	defer blob.Close()
+	files, err := sums(buffered(blob))
+	if err != nil {
+		return "", err
+	}
+	return differing(dir, files)
+}
+
+// discard has a damaged blob pulled again when it is next needed. A layer is unpacked again, and its containers are made anew.
+func (s scrub) discard(ctx context.Context, image images.Image, f flaw) (err error) {
+	if f.blob != "" {
+		all, err := s.ImageService().List(ctx, "target.digest=="+image.Target.Digest.String())
+		for _, name := range all {
+			err = errors.Join(err, s.ImageService().Delete(ctx, name.Name))
+		}
+		return errors.Join(err, s.ContentStore().Delete(ctx, f.blob))
+	}
+	for range 5 { // the kubelet may make a container on it meanwhile
+		if err = s.removeSnapshot(ctx, f.snapshot.String()); err == nil {
+			return containerd.NewImage(s.Client, image).Unpack(ctx, snapshotter)
+		}
+	}
+	return err
+}
+
+// removeSnapshot first removes all that is built on it.
+func (s scrub) removeSnapshot(ctx context.Context, name string) error {
+	service := s.SnapshotService(snapshotter)
+	var children []snapshots.Info
+	if err := service.Walk(ctx, func(_ context.Context, info snapshots.Info) error {
+		children = append(children, info)
+		return nil
+	}); err != nil {
+		return err
+	}
+	for _, child := range slices.DeleteFunc(children, func(c snapshots.Info) bool { return c.Parent != name }) {
+		if child.Kind == snapshots.KindActive {
+			if err := s.removeContainer(ctx, child.Name); err != nil {
+				return err
+			}
+		}
+		if err := s.removeSnapshot(ctx, child.Name); err != nil {
+			return err
+		}
+	}
+	if err := service.Remove(ctx, name); !errdefs.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+// removeContainer takes a sandbox's ID too. Neither call minds an ID that it does not know.
+func (s scrub) removeContainer(ctx context.Context, id string) error {
+	client := cri.NewRuntimeServiceClient(s.Conn().(grpc.ClientConnInterface))
+	_, err1 := client.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: id})
+	_, err2 := client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
+	return errors.Join(err1, err2)
+}
