@@ -3,6 +3,7 @@ package main
 import (
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/keelson-os/keelson/init/machine"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -12,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
@@ -30,6 +32,7 @@ import (
 	"github.com/keelson-os/keelson/services/pki/pkistore"
 	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/refound"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/reserve"
 	"github.com/keelson-os/keelson/services/rollout"
@@ -39,6 +42,7 @@ import (
 	"github.com/keelson-os/keelson/services/settings"
 	"github.com/keelson-os/keelson/services/steward"
 	"github.com/keelson-os/keelson/services/tuning"
+	"github.com/keelson-os/keelson/services/upkeep"
 	"github.com/keelson-os/keelson/services/virtualip"
 )
 
@@ -86,6 +90,8 @@ func (n node) services() ([]graph.Service, error) {
 		revisions  = graph.NewValue[*rollout.Store]("the configuration in etcd")
 		declared   = graph.NewValue[link.Declared]("the revision in force")
 		measured   = graph.NewValue[metrics.Source]("the metrics")
+		backups    = graph.NewValue[*backup.Source]("backups")
+		applied    = &atomic.Int64{}
 		set        = settings.NewValues()
 		reached    = &rollout.Confirmation{}
 		adoption   = &identity.Adoption{}
@@ -94,7 +100,7 @@ func (n node) services() ([]graph.Service, error) {
 		logs.Save(n.logs, layout.Logs, n.BootID, data, archive),
 		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, Plan: set.Network, State: leases}.Service(),
 		n.Seed.Service(devices, seed),
-		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found,
+		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found, Prepare: refound.Finish,
 			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges}.Service(),
 		identity.Trusted(self, current),
 		set.Service(self, seed, hardware.Plate, n.logs),
@@ -111,11 +117,14 @@ func (n node) services() ([]graph.Service, error) {
 		// Without a seat, all that needs one is off, and the node is a worker.
 		seat.Service(claim, current, caller, seated),
 		n.Disks.EtcdService(self, seated, set.EtcdDisk, etcdFolder),
-		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Folder: etcdFolder, Address: address, Member: etcd}.Service(),
+		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Folder: etcdFolder, Quota: set.Quota,
+			Address: address, Member: etcd, Revision: applied}.Service(),
+		upkeep.Upkeep{Identity: self, Book: book, Etcd: etcd, Folder: etcdFolder}.Service(),
 		pkistore.Service(layout.PKICache, seated, etcd, roots),
 		steward.Steward{Identity: self, Seat: seated, Book: book, Etcd: etcd, PKI: roots, Store: store}.Service(),
 		rollout.Driver{Identity: self, Seat: seated, Book: book, Etcd: etcd, Holder: set.Holder, Store: revisions, Declared: declared}.Service(),
 		rotation.Driver{RunsPods: n.RunsPods, Seat: seated, Book: book, Etcd: etcd, Store: store, PKI: roots, Config: revisions, Rotator: rotator}.Service(),
+		backup.Schedule{Release: n.release, Identity: current, Seat: seated, Book: book, Etcd: etcd, Store: store, Config: revisions, Settings: set.Backups, Proxy: set.Proxy, Source: backups}.Service(),
 		virtualip.Service(set.Names, book, address, seated),
 
 		peers.API{Node: caller, Seat: seated, Store: store, PKI: roots, Config: revisions, Names: set.Names}.Service(),
@@ -156,7 +165,7 @@ func (n node) services() ([]graph.Service, error) {
 			Holder: set.Holder, Settings: set.Kubernetes, Proxy: set.Proxy, Network: network, Declared: declared,
 			Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Relay: relayed, Containerd: containerd}.Service(),
 		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption, Seed: seed, Identity: self,
-			Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots,
+			Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, Reaper: n.Reaper, EtcdRevision: applied, Backups: backups,
 			Current: current, Rotator: rotator, Confirmation: reached, Settings: set.Holder, Config: revisions, Uplink: network, Metrics: measured,
 			Network: leases, Clock: timeliness, Plate: hardware.Plate, Etcd: etcd, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
 	), err

@@ -57,7 +57,15 @@ const (
 	// EtcdData is a folder, or a link to one on a further disk.
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"
+	Backups         = State + "/backups"
+	// These three exist only while a cluster is being refounded.
+	RefoundingPlan  = State + "/refounding.json"
+	RefoundingOrder = State + "/era.json"
+	RefoundingData  = State + "/refounding.db"
 )
+
+// EtcdDamaged, in etcd's folder, says that its data is damaged. EtcdAside follows that folder's name, to make the name of the data that it last replaced.
+const EtcdDamaged, EtcdAside = "damaged", ".aside"
 
 // The data partition.
 const (

@@ -44,6 +44,9 @@ func (c *Client) Host() nodev1.HostClient { return nodev1.NewHostClient(c.conn) 
 // Machine returns a client for updates and disks, on the same connection.
 func (c *Client) Machine() nodev1.MachineClient { return nodev1.NewMachineClient(c.conn) }
 
+// Recovery returns a client for backups and lost quorum, on the same connection.
+func (c *Client) Recovery() nodev1.RecoveryClient { return nodev1.NewRecoveryClient(c.conn) }
+
 func dialMember(address string, user tls.Certificate, authorities []byte, options ...grpc.DialOption) (*Client, error) {
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(authorities) {

@@ -33,7 +33,9 @@ type Cluster struct {
 	// Settings for the nodes that a token or a Node document puts in the group.
 	Groups map[string]Settings `json:"groups,omitempty"`
 	// Manifests that the cluster keeps applied.
-	Addons []Addon `json:"addons,omitempty"`
+	Addons    []Addon   `json:"addons,omitempty"`
+	Backups   Backups   `json:"backups,omitzero"`
+	Consensus Consensus `json:"consensus,omitzero"`
 	Host
 }
 
@@ -58,6 +60,7 @@ func (c *Cluster) SetDefaults() {
 	c.Name = cmp.Or(strings.ToLower(c.Name), "keelson")
 	c.Slowdown = cmp.Or(c.Slowdown, 1)
 	c.PKI.LeafLifetime = cmp.Or(c.PKI.LeafLifetime, Duration(24*time.Hour))
+	c.Backups, c.Consensus.QuotaMiB = c.Backups.WithDefaults(), cmp.Or(c.Consensus.QuotaMiB, DefaultQuotaMiB)
 	c.Kubernetes.setDefaults()
 	c.normalise()
 	for _, name := range keys(c.Groups) {
@@ -103,4 +106,6 @@ func (c *Cluster) check(fault faults) {
 		c.Groups[name].checkShared(fault.in("groups."+name), c)
 	}
 	checkAddons(fault, c.Addons)
+	c.Backups.check(fault.in("backups"))
+	c.Consensus.check(fault.in("consensus"))
 }

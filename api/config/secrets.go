@@ -21,6 +21,9 @@ func Mark(digest []byte) Secret { return Secret(fmt.Sprintf("(hidden %.6x)", dig
 func (f *File) MapSecrets(change func(Secret) Secret) {
 	c := &f.Cluster
 	c.Metrics.Token.apply(change)
+	if c.Backups.S3 != nil {
+		c.Backups.S3.SecretKey.apply(change)
+	}
 	if c.Kubernetes.Etcd != nil {
 		c.Kubernetes.Etcd.Key.apply(change)
 	}

@@ -82,6 +82,13 @@ login access.json
 recover access --key recovery.json --address 192.0.2.10
 recover disk --node rack-2 --key recovery.json
 recover passphrase token.json --key recovery.json
+recover quorum
+backup cluster.backup
+backups list
+backups list --s3 cluster.yaml
+backups fetch keelson-abcd2345-20260101T060000Z.backup --to cluster.backup
+restore cluster.backup
+restore cluster.backup 192.0.2.20 CODE --key recovery.json
 logs audit --since 1h
 kubeconfig
 kubeconfig --ttl 7d

@@ -58,7 +58,7 @@ func (c *cli) recovery() *cobra.Command {
 	access.Flags().StringVar(&keyFile, "key", "", recoveryKeyUsage)
 	access.Flags().StringVar(&address, "address", "", "a controller's, if the home knows none that answers")
 	access.Flags().StringVar(&name, "name", "", "the new admin's (default: a new one)")
-	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, access, c.recoverDisk(), c.recoverPassphrase())
+	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, access, c.recoverDisk(), c.recoverPassphrase(), c.recoverQuorum())
 }
 
 // meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.

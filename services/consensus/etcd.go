@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/pkg/v3/featuregate"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.uber.org/zap"
@@ -35,6 +38,10 @@ type Config struct {
 	// Credential and Authorities are PEM files.
 	Credential, Authorities string
 	Slowdown                int
+	// Quota is in bytes. Zero is etcd's default.
+	Quota int64
+	// Order is a file which, if it exists, holds an [Order] to carry out first.
+	Order string
 }
 
 // Health is what a member reports whenever it changes, and every heartbeat.
@@ -43,6 +50,8 @@ type Health struct {
 	Trouble string
 	// Leader is a member's name, or "" during an election.
 	Leader string
+	// Revision is the last that it has applied. A change of that alone waits for the heartbeat.
+	Revision int64
 }
 
 // heartbeat is multiplied by the slowdown.
@@ -63,6 +72,9 @@ func Main() {
 // Run runs a member until ctx ends, and reports its health.
 func Run(ctx context.Context, config Config, report func(Health) error) error {
 	settings := config.embedded()
+	if err := errors.Join(config.obey(), settings.ServerFeatureGate.(featuregate.MutableFeatureGate).Set("CompactHashCheck=true")); err != nil {
+		return err
+	}
 	etcd, err := embed.StartEtcd(settings)
 	if err != nil {
 		return fmt.Errorf("start etcd: %w", err)
@@ -76,8 +88,11 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 	var reported time.Time
 	for ready, last := server.ReadyNotify(), (Health{}); ; {
 		leaderChanged := server.LeaderChangedNotify()
+		if w.corrupt() {
+			return errCorrupt
+		}
 		if now := w.health(ready == nil); now != last || time.Since(reported) > heartbeat*time.Duration(config.Slowdown) {
-			if err := report(now); err != nil {
+			if err := report(Health{now.Trouble, now.Leader, server.KV().Rev()}); err != nil {
 				return err
 			}
 			last, reported = now, time.Now()
@@ -88,6 +103,9 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 		case <-leaderChanged:
 		case <-ticker.C:
 		case <-server.StopNotify():
+			if w.corrupt() {
+				return errCorrupt
+			}
 			return errors.New("etcd stopped by itself, as it does when it is removed")
 		case err := <-etcd.Err():
 			return fmt.Errorf("serve etcd: %w", err)
@@ -102,6 +120,13 @@ type watcher struct {
 	// An election is no loss of quorum until it has lasted for patience.
 	patience time.Duration
 	led      time.Time
+}
+
+// corrupt reports whether the leader, comparing hashes after a compaction, has found this member to differ from a majority.
+func (w *watcher) corrupt() bool {
+	return slices.ContainsFunc(w.server.Alarms(), func(a *etcdserverpb.AlarmMember) bool {
+		return a.GetAlarm() == etcdserverpb.AlarmType_CORRUPT && a.GetMemberID() == uint64(w.server.MemberID())
+	})
 }
 
 func (w *watcher) health(ready bool) (h Health) {
@@ -146,6 +171,10 @@ func (c Config) embedded() *embed.Config {
 	// Each write is synced to the log before it is acknowledged. This only says how
 	// often the database catches up with the log, which costs two syncs more.
 	e.BackendBatchInterval = time.Second
+	e.QuotaBackendBytes = c.Quota
+	// The apiserver compacts every five minutes. This is for when it does not run, or uses another etcd.
+	e.AutoCompactionMode, e.AutoCompactionRetention = embed.CompactorModePeriodic, "1h"
+	e.CompactHashCheckTime = 15 * time.Second // it does nothing unless there has been a compaction
 	e.TickMs *= uint(c.Slowdown)
 	e.ElectionMs *= uint(c.Slowdown)
 

@@ -10,10 +10,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -25,14 +27,16 @@ import (
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/inspect"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // Name is the name of the service and of its process.
-const Name = "consensus"
+const Name = settings.ConsensusService
 
 const grace = 15 * time.Second
 
@@ -40,6 +44,8 @@ const grace = 15 * time.Second
 type Member struct {
 	Endpoint string
 	TLS      *tls.Config
+	// Condemn stops it, as one whose data is of no use.
+	Condemn func(Damage)
 }
 
 // Dial returns a client. The caller closes it.
@@ -66,7 +72,10 @@ func peerName(name string) string {
 type Etcd struct {
 	Reaper *process.Reaper
 	Logs   *logs.Store
+	// Revision is kept at the last that the member has applied, also while it has no quorum.
+	Revision *atomic.Int64
 
+	Quota    *graph.Value[settings.Quota]
 	Identity *graph.Value[*identity.Identity]
 	Seat     *graph.Value[*identity.Seat]
 	Book     *graph.Value[*membership.Book]
@@ -78,15 +87,37 @@ type Etcd struct {
 
 // Service returns the service.
 func (e Etcd) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts, e.Folder), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
+	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts, e.Folder, e.Quota), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
 }
 
 func (e Etcd) run(ctx context.Context) error {
+	if lost(e.Folder.Get(ctx), e.Book.Get(ctx).View()) {
+		return e.standDown(ctx, "its log is gone")
+	}
+	err := e.supervise(ctx)
+	if err != nil {
+		err = e.diagnose(ctx, err)
+	}
+	if damage, ok := errors.AsType[Damage](err); ok {
+		return e.standDown(ctx, damage)
+	}
+	return err
+}
+
+// quota leaves room for the copy that a defragmentation makes, and for backups.
+func (e Etcd) quota(ctx context.Context) int64 {
+	return min(int64(e.Quota.Get(ctx)), cmp.Or(inspect.Usage(filepath.Dir(e.Folder.Get(ctx))).GetSizeBytes()/3, math.MaxInt64))
+}
+
+func (e Etcd) supervise(ctx context.Context) error {
+	staying, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	book := e.Book.Get(ctx)
 	config, member, err := prepare(e.Identity.Get(ctx), e.Seat.Get(ctx), e.Folder.Get(ctx))
 	if err != nil {
 		return err
 	}
+	config.Quota, member.Condemn = e.quota(ctx), func(d Damage) { cancel(d) }
 	// Once a cluster has existed, a member that has lost its data must not begin another.
 	if view := book.View(); view.Revision != 0 {
 		config.Peers = map[string]string{}
@@ -108,11 +139,12 @@ func (e Etcd) run(ctx context.Context) error {
 			mu.Lock()
 			defer mu.Unlock()
 			switch {
-			case h == last:
+			case h == last, staying.Err() != nil:
 				return
 			case h.Trouble != "":
 				e.Member.Withdraw(ctx, h.Trouble)
 			case last.Trouble != "":
+				os.RemoveAll(filepath.Join(config.DataDir, layout.EtcdDamaged))
 				e.Member.Provide(ctx, member)
 			}
 			last = h
@@ -127,13 +159,13 @@ func (e Etcd) run(ctx context.Context) error {
 				return err
 			}
 			silence.Reset(patience)
-			heed(h)
+			e.Revision.Store(h.Revision)
+			heed(Health{Trouble: h.Trouble, Leader: h.Leader})
 		}
 	}
-	staying, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	go func() { cancel(e.awaitMove(staying)) }()
 	err = process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(staying, e.Reaper, e.Logs)
+	e.Member.Withdraw(ctx, "it has stopped")
 	return cmp.Or(context.Cause(staying), err)
 }
 
@@ -150,7 +182,7 @@ func (e Etcd) awaitMove(ctx context.Context) error {
 
 func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config, Member, error) {
 	config := Config{
-		Name: id.Name, DataDir: folder, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(),
+		Name: id.Name, DataDir: folder, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(), Order: layout.RefoundingOrder,
 		ClientAddress: fmt.Sprintf("127.0.0.1:%d", layout.EtcdClientPort),
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
 		PeerName:      peerName(id.Name),
@@ -166,7 +198,7 @@ func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config,
 	if err != nil {
 		return Config{}, Member{}, err
 	}
-	member := Member{"https://" + config.ClientAddress, &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority.Pool(), Certificates: []tls.Certificate{leaf.TLS()}}}
+	member := Member{Endpoint: "https://" + config.ClientAddress, TLS: &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority.Pool(), Certificates: []tls.Certificate{leaf.TLS()}}}
 	return config, member, errors.Join(os.MkdirAll(layout.EtcdCredentials, 0o700),
 		credentials.WriteLeaf(config.Credential, authority, leaf), credentials.WriteBundle(config.Authorities, authority))
 }

@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
@@ -63,10 +61,7 @@ func move(home, to string) error {
 	if err := errors.Join(copyFolder(copied, from), durable.SyncDir(filepath.Dir(copied))); err != nil {
 		return errors.Join(err, os.RemoveAll(copied))
 	}
-	if err := unix.Renameat2(unix.AT_FDCWD, next, unix.AT_FDCWD, home, unix.RENAME_EXCHANGE); err != nil {
-		return os.NewSyscallError("exchange "+home, err)
-	}
-	if err = durable.SyncDir(filepath.Dir(home)); err == nil && from != home {
+	if err = durable.Exchange(next, home); err == nil && from != home {
 		err = os.RemoveAll(from)
 	}
 	if err != nil {

@@ -24,6 +24,9 @@ import (
 // searchEvery is how often a node that cannot use its seed looks for another.
 const searchEvery = 10 * time.Second
 
+// Name is that of [Keeper].
+const Name = "identity"
+
 // Keeper is the service "identity".
 type Keeper struct {
 	Source   Source
@@ -31,6 +34,8 @@ type Keeper struct {
 	// Announce shows a line on the console, and nowhere else.
 	Announce func(string)
 	Join     Joiner
+	// Prepare comes first, while nothing runs that uses the state partition's files.
+	Prepare func() error
 	// Founded saves a new cluster's configuration, before the identity is.
 	Founded func(name string, f *config.File) error
 
@@ -44,10 +49,13 @@ type Keeper struct {
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: "identity", Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Pods), Run: k.run}
+	return graph.Service{Name: Name, Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Pods), Run: k.run}
 }
 
 func (k Keeper) run(ctx context.Context) error {
+	if err := k.Prepare(); err != nil {
+		return err
+	}
 	id, err := Load(layout.Identity, layout.Seat)
 	if errors.Is(err, fs.ErrNotExist) {
 		id, err = k.create(ctx)

@@ -46,7 +46,7 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 		} else if len(roles) > 0 {
 			admitted.Roles = roles
 		}
-		if admitted.Slot, err = s.findRoom(v, admitted); err != nil {
+		if admitted.Slot, err = v.findRoom(admitted, s.cluster.Kubernetes.PodCIDRs); err != nil {
 			return edit{}, err
 		}
 		return edit{members: []*Member{admitted}, tokens: []Token{t}}, v.checkControllers(admitted)
@@ -55,9 +55,9 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 }
 
 // findRoom returns the first free slot, unless the newcomer's name or key is taken.
-func (s *Store) findRoom(v View, newcomer *Member) (int, error) {
+func (r Roster) findRoom(newcomer *Member, pods []string) (int, error) {
 	taken := map[int]bool{}
-	for _, m := range v.Members {
+	for _, m := range r.Members {
 		switch taken[m.Slot] = true; {
 		case m.Name == newcomer.Name && m.Leaving:
 			return 0, refuse(Denied, "the name %s is taken by a node that is still being removed", m.Name)
@@ -71,7 +71,7 @@ func (s *Store) findRoom(v View, newcomer *Member) (int, error) {
 	for taken[slot] {
 		slot++
 	}
-	if pods := s.cluster.Kubernetes.PodCIDRs; slot >= ranges.Capacity(ranges.Parse(pods)) {
+	if slot >= ranges.Capacity(ranges.Parse(pods)) {
 		return 0, refuse(Denied, "the pod range %s has room for %d nodes, and is full", strings.Join(pods, ", "), slot)
 	}
 	return slot, nil

@@ -16,5 +16,9 @@
 // Each member signs a numbered [Record] of its address, and any may pass it on.
 // Nothing is written while nothing changes.
 //
-// Every node keeps both in a [Book], and on disk as a "keelson-roster" document.
+// A restore, or a recovery from lost quorum, begins an era: etcd's revision jumps far ahead, and one
+// controller alone has a seat. Every node takes the roster with the later revision, so whoever returns from an
+// earlier era gives way, and a watcher from then is told that its revision is gone.
+//
+// Every node keeps members and records in a [Book], and on disk as a "keelson-roster" document.
 package membership

@@ -29,7 +29,7 @@ type step struct {
 
 // Step takes the first step that works, and returns what it was. With "" and no error, nothing is left to do.
 func (s Steward) Step(ctx context.Context) (string, error) {
-	view, err := s.Store.current(ctx)
+	view, err := s.Store.Current(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -74,6 +74,8 @@ func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 		case seat == nil:
 		case !m.Has(config.Controller) && m.Name == v.Self:
 			steps = append(steps, s.handOver(v, seats))
+		case v.Presence[m.Name].Damaged == m.Seat: // it then queues for a new seat
+			steps = append(steps, s.unseat(v, m.Name, seat))
 		case !m.Has(config.Controller), seat.IsLearner && !v.InTouch(m.Name) && len(queue) > 0: // it would hold up the queue
 			steps = append(steps, s.unseat(v, m.Name, seat))
 		case seat.IsLearner:

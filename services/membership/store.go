@@ -92,7 +92,7 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 		return ctx.Err()
 	}
 	for {
-		view, err := s.current(ctx)
+		view, err := s.Current(ctx)
 		if err != nil {
 			return err
 		}
@@ -115,8 +115,8 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 	}
 }
 
-// current returns a view that holds every change which was committed before the call.
-func (s *Store) current(ctx context.Context) (View, error) {
+// Current returns a view that holds every change which was committed before the call.
+func (s *Store) Current(ctx context.Context) (View, error) {
 	known := s.book.View().Revision
 	reply, err := s.etcd.Get(ctx, revisionKey)
 	if err != nil {
@@ -164,8 +164,13 @@ func (s *Store) load(ctx context.Context) (int64, error) {
 	return reply.Header.Revision, s.book.Apply(whole)
 }
 
-// Open commits the founder, if etcd has no members yet, and brings the book up to date.
+// Open commits the founder, if etcd has no members yet, or a new era, and brings the book up to date.
 func (s *Store) Open(ctx context.Context) error {
+	if r := s.book.View().Roster; r.uncommitted() {
+		if err := s.commitEra(ctx, r); err != nil {
+			return err
+		}
+	}
 	return s.change(ctx, func(v View) (edit, error) {
 		if v.Revision != 0 {
 			return edit{}, nil

@@ -59,6 +59,19 @@ func (r Roster) Users(owner []byte) []User {
 	return r.Keys.Users
 }
 
+func newUser(name string, key []byte, role Role) User {
+	return User{Name: name, ID: "user-" + strings.ToLower(rand.Text()[:16]), Key: key, Role: role}
+}
+
+// WithAdmin returns the users, of whom the one with a key is an admin.
+func (r Roster) WithAdmin(owner, key []byte) []User {
+	users, holds := r.Users(owner), func(u User) bool { return bytes.Equal(u.Key, key) }
+	if i := slices.IndexFunc(users, holds); i >= 0 && users[i].Role == Admin && !users[i].Revoked {
+		return users
+	}
+	return append(slices.DeleteFunc(slices.Clone(users), holds), newUser("admin-"+strings.ToLower(rand.Text()[:6]), key, Admin))
+}
+
 // AddUser lets a key in. It may have the name, or the key, of a user who is revoked.
 func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []byte, role Role) error {
 	_, badKey := pki.ParsePublicKey(key)
@@ -87,7 +100,7 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []by
 		} else if len(users) >= maxUsers {
 			users = slices.Delete(users, revoked, revoked+1)
 		}
-		return edit{keys: &Keys{append(users, User{Name: name, ID: "user-" + strings.ToLower(rand.Text()[:16]), Key: key, Role: role}), v.Keys.Rotation}}, nil
+		return edit{keys: &Keys{append(users, newUser(name, key, role)), v.Keys.Rotation}}, nil
 	})
 }
 

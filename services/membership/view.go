@@ -28,6 +28,10 @@ type Presence struct {
 	Leader string `json:"leader"`
 	// Config grows whenever the configuration, or its rollout, changes.
 	Config int64 `json:"config,omitempty"`
+	// Damaged is its seat, if its data for that is of no use.
+	Damaged string `json:"damaged,omitempty"`
+	// Defragmenting says that it is doing so, or about to.
+	Defragmenting bool `json:"defragmenting,omitempty"`
 }
 
 // A View is all that a node knows of its cluster at one moment.

@@ -82,6 +82,9 @@ func (f families) addNode(s Snapshot) {
 		f.gauge("keelson_certificate_expiry_timestamp_seconds", "When the first of the node's certificates for Kubernetes ends.", float64(end.GetSeconds()))
 		f.gauge("keelson_certificate_life_left_ratio", "How much of its life is left. It is renewed by two thirds.", float64(time.Until(end.AsTime()))/float64(end.AsTime().Sub(status.GetCertificatesIssued().AsTime())))
 	}
+	if taken := status.GetLastBackup(); taken != nil {
+		f.gauge("keelson_backup_timestamp_seconds", "When the newest backup on the node's disk was taken.", float64(taken.GetSeconds()))
+	}
 	for _, a := range status.GetAddons() {
 		f.truth("keelson_addon_applied", "Whether an add-on is applied and available.", a.GetState() == "applied", "addon", a.GetName())
 	}

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/upkeep"
 )
 
 // advise says what to do about a service that is a root cause.
@@ -20,6 +22,12 @@ func advise(node string, s graph.Status) string {
 		return "wait; if it lasts, read " + command("logs "+s.Name)
 	case strings.HasPrefix(s.Detail, "the disks are locked"):
 		return `if the firmware's settings changed by mistake, put them back; otherwise run "keelson recover disk"`
+	case strings.HasPrefix(s.Detail, consensus.Damaged) && strings.Contains(s.Detail, "left as it is"):
+		return `get a backup with "keelson backups fetch NAME", and run "keelson restore NAME"`
+	case strings.HasPrefix(s.Detail, consensus.Damaged):
+		return `wait; if the others have no quorum, run "keelson recover quorum"`
+	case strings.HasPrefix(s.Detail, upkeep.Full):
+		return `delete large or many objects with "keelson kubectl delete"; it then clears by itself`
 	case s.Name == "disks" || s.Name == "etcd-disk":
 		return "compare the node's disks in the configuration with " + command("disks")
 	case s.Name == "network" || s.Name == "address":
@@ -33,7 +41,7 @@ func advise(node string, s graph.Status) string {
 	case s.Name == "config" && strings.HasPrefix(s.Detail, "it undid"):
 		return `mend the cause, and apply a new revision`
 	case s.Name == "config" || s.Name == "relay" || strings.Contains(s.Detail, "no quorum"):
-		return `bring back the controllers that "keelson nodes list" shows as disconnected`
+		return `bring back the controllers that "keelson nodes list" shows as disconnected; if they are gone for good, run "keelson recover quorum"`
 	case s.Name == "node":
 		return fmt.Sprintf(`read %s, and "keelson kubectl describe node %s"`, command("logs kubelet --severity warn"), node)
 	default:

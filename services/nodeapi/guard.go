@@ -27,10 +27,11 @@ func leastRole(method string) membership.Role {
 		nodev1.Node_ListImages_FullMethodName, nodev1.Node_ListNodes_FullMethodName, nodev1.Node_Tunnel_FullMethodName, nodev1.Node_ListUsers_FullMethodName,
 		nodev1.Node_ListCertificates_FullMethodName, nodev1.Node_IssueKubernetesCredential_FullMethodName,
 		nodev1.Cluster_GetConfig_FullMethodName, nodev1.Cluster_ListRevisions_FullMethodName, nodev1.Cluster_ListTokens_FullMethodName,
-		nodev1.Host_Inspect_FullMethodName, nodev1.Host_Metrics_FullMethodName,
+		nodev1.Host_Inspect_FullMethodName, nodev1.Host_Metrics_FullMethodName, nodev1.Recovery_ListBackups_FullMethodName,
 		reflectionv1.ServerReflection_ServerReflectionInfo_FullMethodName, reflectionv1alpha.ServerReflection_ServerReflectionInfo_FullMethodName:
 		return membership.Reader
-	case nodev1.Node_RestartService_FullMethodName, nodev1.Node_Reboot_FullMethodName, nodev1.Node_Shutdown_FullMethodName, nodev1.Node_Locate_FullMethodName:
+	case nodev1.Node_RestartService_FullMethodName, nodev1.Node_Reboot_FullMethodName, nodev1.Node_Shutdown_FullMethodName, nodev1.Node_Locate_FullMethodName,
+		nodev1.Recovery_TakeBackup_FullMethodName, nodev1.Recovery_FetchBackup_FullMethodName: // only the recovery key opens one
 		return membership.Operator
 	case nodev1.Node_Adopt_FullMethodName, nodev1.Node_Profile_FullMethodName, nodev1.Node_ImportImages_FullMethodName, nodev1.Node_ConfirmConfig_FullMethodName,
 		nodev1.Cluster_CreateToken_FullMethodName, nodev1.Cluster_RevokeToken_FullMethodName, nodev1.Cluster_SetRoles_FullMethodName, nodev1.Cluster_RemoveNode_FullMethodName,
@@ -38,7 +39,7 @@ func leastRole(method string) membership.Role {
 		nodev1.Cluster_AddUser_FullMethodName, nodev1.Cluster_RevokeUser_FullMethodName, nodev1.Cluster_RotateRoots_FullMethodName,
 		nodev1.Host_ReadFile_FullMethodName, nodev1.Host_Capture_FullMethodName, nodev1.Host_Debug_FullMethodName,
 		nodev1.Machine_Update_FullMethodName, nodev1.Machine_TrySlot_FullMethodName, nodev1.Machine_Snapshot_FullMethodName,
-		nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName:
+		nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName, nodev1.Recovery_Restore_FullMethodName, nodev1.Recovery_RecoverQuorum_FullMethodName:
 		return membership.Admin
 	}
 	return ""

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/custody"
@@ -34,6 +36,7 @@ import (
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/rollout"
 	"github.com/keelson-os/keelson/services/rotation"
 	"github.com/keelson-os/keelson/services/runtime"
@@ -64,6 +67,9 @@ type API struct {
 	Power        power.Switch
 	Adoption     *identity.Adoption
 	Confirmation *rollout.Confirmation
+	Reaper       *process.Reaper
+	// EtcdRevision is 0 until etcd has run.
+	EtcdRevision *atomic.Int64
 	// Announce shows a line on the console.
 	Announce func(string)
 	// Custody and Slots are nil on a machine with no disk of its own.
@@ -85,6 +91,7 @@ type API struct {
 	PKI      *graph.Value[pki.PKI]
 	Settings *graph.Value[*settings.Holder]
 	Config   *graph.Value[*rollout.Store]
+	Backups  *graph.Value[*backup.Source]
 	Metrics  *graph.Value[metrics.Source]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[runtime.Socket]
@@ -98,14 +105,15 @@ type server struct {
 	service   context.Context
 	temporary pki.Leaf
 	// member outlives the identity service, so a shutdown does not change who we are.
-	member atomic.Pointer[member]
-	book   atomic.Pointer[membership.Book]
+	member     atomic.Pointer[member]
+	book       atomic.Pointer[membership.Book]
+	refounding sync.Mutex
 }
 
 // Service returns the service.
 func (a API) Service() graph.Service {
 	s := graph.Service{Name: "node-api", Last: true, Run: a.run, Provides: graph.Keys(a.Metrics),
-		Watches: graph.Keys(a.Network, a.Seed, a.Plate, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd)}
+		Watches: graph.Keys(a.Network, a.Seed, a.Plate, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups)}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}
@@ -132,6 +140,7 @@ func (a API) run(ctx context.Context) error {
 	nodev1.RegisterClusterServer(rpc, cluster{server: s})
 	nodev1.RegisterHostServer(rpc, host{server: s})
 	nodev1.RegisterMachineServer(rpc, machine{server: s})
+	nodev1.RegisterRecoveryServer(rpc, recovery{server: s})
 	reflection.Register(rpc)
 
 	served := make(chan error, 1)

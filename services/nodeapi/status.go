@@ -13,11 +13,14 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/backup"
+	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/inspect"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/upkeep"
 )
 
 func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
@@ -53,8 +56,13 @@ func (s *server) status() *nodev1.StatusResponse {
 	if reply.ClockSynchronised = asked && clock.Unsynchronised == ""; clock.Unsynchronised != "" {
 		reply.Warnings = append(reply.Warnings, "the clock may be wrong: "+valid(clock.Unsynchronised))
 	}
-	if forwarding, _ := graph.Find(all, forward.Name); forwarding.Detail != "" {
-		reply.Warnings = append(reply.Warnings, valid(forwarding.Detail))
+	for _, name := range []string{forward.Name, backup.Name, upkeep.Name} {
+		if service, _ := graph.Find(all, name); service.State == graph.Running && service.Detail != "" {
+			reply.Warnings = append(reply.Warnings, valid(service.Detail))
+		}
+	}
+	if kept, _ := archive.List(layout.Backups); len(kept) > 0 {
+		reply.LastBackup = timestamppb.New(kept[len(kept)-1].Time)
 	}
 	for _, a := range s.api.Services.Addons() {
 		reply.Addons = append(reply.Addons, &nodev1.Addon{Name: a.Name, State: a.State, Detail: valid(a.Detail)})

@@ -18,7 +18,7 @@
 // and each node which apiservers work. The kernel's keep-alives find a dead
 // peer within three seconds, and an idle connection wakes no process.
 //
-// A node is known by the key that the roster lists for it. One that has lost
-// all of its controllers also believes a certificate that says "controller",
-// which only a holder of the cluster key can make.
+// A node is known by the key that the roster lists for it. A certificate that says "controller",
+// which only a holder of the cluster key can make, is believed too: by a node that has
+// lost all of its controllers, and by one whose roster is older than the revision that it names.
 package peers

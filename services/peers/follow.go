@@ -154,12 +154,29 @@ func (s *Server) Knock(ctx context.Context) {
 				ctx, hangUp := context.WithCancel(ctx)
 				defer hangUp()
 				l, err := s.dial(ctx, r.Address, *certificate)
-				if err == nil {
-					_, err = l.call(request{Call: callKnock})
+				if err != nil {
+					return err
+				}
+				answer, err := l.call(request{Call: callKnock})
+				for _, address := range answer.Controllers {
+					s.Locate(address)
 				}
 				return err
 			})
 		}
 		_ = knocks.Wait() // most that are missed are simply off
 	}
+}
+
+// answerKnock follows a controller that it believes. One whose roster is out of date is told where the controllers are now.
+func (s *Server) answerKnock(l line) (controllers []netip.Addr, err error) {
+	if err = s.believe(l.peer()); err == nil {
+		s.Locate(l.from())
+	} else if _, genuine := s.revisionOf(l.peer()); genuine {
+		v := s.Book.View()
+		for _, m := range v.Where(func(m *membership.Member) bool { return m.Seated() && v.Records[m.Name] != nil }) {
+			controllers, err = append(controllers, v.Records[m.Name].Address), nil
+		}
+	}
+	return controllers, err
 }

@@ -10,8 +10,11 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
@@ -62,10 +65,40 @@ func (n *Node) believe(c *x509.Certificate) error {
 	}
 	// All the controllers that this node knew may have been replaced while it was off.
 	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).Seated), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
-	if orphaned && slices.Contains(c.Subject.Organization, controllerGroup) {
-		return n.trust.Load().Vouch(c)
+	if revision, genuine := n.revisionOf(c); genuine && (orphaned || revision > v.Revision) {
+		return nil
 	}
 	return errors.New("that node is not a controller of this cluster")
+}
+
+// revisionOf returns that of a controller's roster, and whether the certificate is a controller's at all.
+func (n *Node) revisionOf(c *x509.Certificate) (revision int64, genuine bool) {
+	for _, group := range c.Subject.Organization {
+		if number, ok := strings.CutPrefix(group, revisionGroup); ok {
+			revision, _ = strconv.ParseInt(number, 10, 64)
+		}
+	}
+	return revision, slices.Contains(c.Subject.Organization, controllerGroup) && n.trust.Load().Vouch(c) == nil
+}
+
+// Running returns those controllers of a roster, but for this node, that answer at their addresses.
+func (n *Node) Running(ctx context.Context, r membership.Roster) (names []string) {
+	ctx, hangUp := context.WithTimeout(ctx, 5*time.Second*time.Duration(n.Identity.Cluster.Slowdown))
+	defer hangUp()
+	others := r.Where(func(m *membership.Member) bool {
+		return m.Seated() && r.Records[m.Name] != nil && !bytes.Equal(m.Key, n.key.Certificate.RawSubjectPublicKeyInfo)
+	})
+	names = make([]string, len(others))
+	var calls sync.WaitGroup
+	for i, m := range others {
+		calls.Go(func() {
+			if l, err := n.dial(ctx, r.Records[m.Name].Address, n.key.TLS()); err == nil && bytes.Equal(m.Key, l.peer().RawSubjectPublicKeyInfo) {
+				names[i] = m.Name
+			}
+		})
+	}
+	calls.Wait()
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
 // dial connects from the node's own address, since that is what its certificates are made out to.
@@ -91,7 +124,7 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	}
 	v := n.Book.View()
 	name := l.peer().Subject.CommonName
-	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) {
+	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) && v.Accepts(name, l.peer().RawSubjectPublicKeyInfo) != nil {
 		return l, reply{}, errors.New("that controller is in touch already") // and this may be its clone
 	}
 	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision

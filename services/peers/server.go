@@ -74,16 +74,17 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 
 type seatedCertificate struct {
 	seat        *identity.Seat
+	revision    int64
 	certificate *tls.Certificate
 }
 
-// certificate is the node's own, or while it has a seat one for the same key that says so.
+// certificate is the node's own, or while it has a seat one for the same key that says so, and how recent its roster is.
 func (s *Server) certificate() (*tls.Certificate, error) {
-	seat := s.Powers().Seat
+	seat, revision := s.Powers().Seat, s.Book.View().Revision
 	if seat == nil {
 		return new(s.key.TLS()), nil
 	}
-	if known := s.seated.Load(); known != nil && known.seat == seat {
+	if known := s.seated.Load(); known != nil && known.seat == seat && known.revision == revision {
 		return known.certificate, nil
 	}
 	authority, err := seat.Authority(pki.Node)
@@ -91,14 +92,14 @@ func (s *Server) certificate() (*tls.Certificate, error) {
 		return nil, err
 	}
 	r := identity.Request(s.Identity.Name)
-	r.Groups = []string{controllerGroup}
+	r.Groups = []string{controllerGroup, fmt.Sprint(revisionGroup, revision)}
 	signed, err := authority.Sign(r, s.key.Key.Public())
 	if err != nil {
 		return nil, err
 	}
 	// With the authority in the chain, a machine that has only its hash can check it.
 	certificate := &tls.Certificate{Certificate: [][]byte{signed.Raw, authority.Certificate.Raw}, PrivateKey: s.key.Key, Leaf: signed}
-	s.seated.Store(&seatedCertificate{seat, certificate})
+	s.seated.Store(&seatedCertificate{seat, revision, certificate})
 	return certificate, nil
 }
 
@@ -120,9 +121,7 @@ func (s *Server) answer(ctx context.Context, l line, known func()) {
 	case callJoin:
 		answer, err = s.admit(call, l, r)
 	case callKnock:
-		if err = s.believe(l.peer()); err == nil {
-			s.Locate(l.from())
-		}
+		answer.Controllers, err = s.answerKnock(l)
 	case callFollow:
 		if _, err = s.member(l, r); err == nil {
 			known()
@@ -162,7 +161,12 @@ func (s *Server) member(l line, r request) (*membership.Member, error) {
 	case m == nil && v.Revision > r.Revision:
 		return nil, &membership.Refusal{Kind: membership.Removed, Reason: "this key is not a member's"}
 	case m == nil:
+		if s.trust.Load().Vouch(l.peer()) == nil { // it may be a controller that has joined since this one's disk was copied
+			s.Locate(l.from())
+		}
 		return nil, errors.New("that controller has not heard of this node yet")
+	case v.Revision < r.Revision && len(v.Voters()) == 1 && self.Voter:
+		return nil, errors.New(`that controller has gone back to an earlier state; if it is the only one, run "keelson recover quorum"`)
 	}
 	return m, s.Book.CheckOriginal(m.Name, r.BootID, l.from())
 }

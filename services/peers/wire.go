@@ -27,6 +27,7 @@ import (
 const (
 	protocol        = "keelson-peer/1"
 	controllerGroup = "keelson:controllers"
+	revisionGroup   = "keelson:revision:"
 	// Limits on one line: to a controller, and from one.
 	maxRequest, maxReply = 32 << 10, 16 << 20
 	callTimeout          = 20 * time.Second
@@ -77,6 +78,8 @@ type reply struct {
 	Settings    *settings.Assignment `json:"settings,omitempty"`
 	Certified   *certified           `json:"certified,omitempty"`
 	Time        time.Time            `json:"time,omitzero"`
+	// Controllers are where one that knocks with an old roster can get the new.
+	Controllers []netip.Addr `json:"controllers,omitempty"`
 }
 
 // certified is a member's certificate for the node API, with its chain, and that API's authorities. Both are PEM.

@@ -45,8 +45,9 @@ func Measure() (Resources, error) {
 }
 
 // System returns the part that pods do not get. A controller's is larger.
+// The kernel allows some 8,000 tasks for each GiB. So many would use up the memory first, and then stall the system while they all reclaim it.
 func (r Resources) System(controller bool) Resources {
-	s := Resources{Memory: 96*mib + min(r.Memory/20, 4*gib), MilliCPU: 50 + r.MilliCPU/100, PIDs: r.PIDs / 10, Disk: r.Disk / 50}
+	s := Resources{Memory: 96*mib + min(r.Memory/20, 4*gib), MilliCPU: 50 + r.MilliCPU/100, PIDs: r.PIDs * 70 / 100, Disk: r.Disk / 50}
 	if controller {
 		s.Memory, s.MilliCPU = s.Memory+320*mib+min(r.Memory/20, 8*gib), 2*s.MilliCPU
 	}
@@ -57,5 +58,5 @@ func (r Resources) System(controller bool) Resources {
 // Margin returns how little free memory, and how few free PIDs, have the kubelet evict pods.
 // The second is above the system's part: a pod that forks without end is then evicted, and does not only fill the pods' share.
 func (r Resources) Margin() Resources {
-	return Resources{Memory: min(100*mib, r.Memory/16), PIDs: r.PIDs * 15 / 100}
+	return Resources{Memory: min(100*mib, r.Memory/16), PIDs: r.PIDs * 75 / 100}
 }

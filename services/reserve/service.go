@@ -36,8 +36,7 @@ func Service(disk string, data graph.Key, duties *graph.Value[membership.Duties]
 		system, number := machine.System(duties.Get(ctx).ControlPlane), fmt.Sprintf("%d:%d ", unix.Major(device.Rdev), unix.Minor(device.Rdev))
 		const etcd = layout.SystemCgroup + "/consensus"
 		if err := errors.Join(
-			set(layout.SystemCgroup, "memory.min", strconv.FormatInt(system.Memory, 10)),
-			set(layout.SystemCgroup, "memory.low", strconv.FormatInt(2*system.Memory, 10)),
+			set(layout.SystemCgroup, "memory.min", strconv.FormatInt(system.Memory*3/4, 10)), // the rest is the kernel's
 			set(layout.SystemCgroup, "cpu.weight", strconv.FormatInt(min(max(weightPerCore*machine.MilliCPU/1000, 100), 10000), 10)),
 			set(layout.InitCgroup, "cpu.weight", initWeight), set(etcd, "cpu.weight", etcdWeight),
 			set(layout.SystemCgroup, "io.weight", systemIOWeight), set(etcd, "io.weight", etcdWeight),

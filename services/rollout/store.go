@@ -45,7 +45,10 @@ type Store struct {
 // Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
 func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Book, key pki.Keyring, founding *config.File) (*Store, error) {
 	s := &Store{etcd: etcd, book: book, key: key, files: map[int64]*config.File{}}
-	_, err := s.Head(ctx)
+	h, err := s.Head(ctx)
+	if err == nil && h.version < book.View().Era() { // nodes pull again only for a head that is newer than any they have seen
+		_, err = s.commit(ctx, h)
+	}
 	if errors.Is(err, errNoHead) && founding != nil {
 		var put clientv3.Op
 		if put, err = s.putFile(1, founding); err == nil {
@@ -123,6 +126,7 @@ func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("revision %d: %w", number, err)
 	}
+	f.SetDefaults() // of the fields that are newer than the revision
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.files) > 3 {

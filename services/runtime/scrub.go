@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -15,14 +14,11 @@ import (
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/leases"
-	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"google.golang.org/grpc"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/keelson-os/keelson/services/graph"
 )
@@ -177,55 +173,4 @@ func (s scrub) compare(ctx context.Context, layer ocispec.Descriptor, snapshot d
 		return "", err
 	}
 	return differing(dir, files)
-}
-
-// discard has a damaged blob pulled again when it is next needed. A layer is unpacked again, and its containers are made anew.
-func (s scrub) discard(ctx context.Context, image images.Image, f flaw) (err error) {
-	if f.blob != "" {
-		all, err := s.ImageService().List(ctx, "target.digest=="+image.Target.Digest.String())
-		for _, name := range all {
-			err = errors.Join(err, s.ImageService().Delete(ctx, name.Name))
-		}
-		return errors.Join(err, s.ContentStore().Delete(ctx, f.blob))
-	}
-	for range 5 { // the kubelet may make a container on it meanwhile
-		if err = s.removeSnapshot(ctx, f.snapshot.String()); err == nil {
-			return containerd.NewImage(s.Client, image).Unpack(ctx, snapshotter)
-		}
-	}
-	return err
-}
-
-// removeSnapshot first removes all that is built on it.
-func (s scrub) removeSnapshot(ctx context.Context, name string) error {
-	service := s.SnapshotService(snapshotter)
-	var children []snapshots.Info
-	if err := service.Walk(ctx, func(_ context.Context, info snapshots.Info) error {
-		children = append(children, info)
-		return nil
-	}); err != nil {
-		return err
-	}
-	for _, child := range slices.DeleteFunc(children, func(c snapshots.Info) bool { return c.Parent != name }) {
-		if child.Kind == snapshots.KindActive {
-			if err := s.removeContainer(ctx, child.Name); err != nil {
-				return err
-			}
-		}
-		if err := s.removeSnapshot(ctx, child.Name); err != nil {
-			return err
-		}
-	}
-	if err := service.Remove(ctx, name); !errdefs.IsNotFound(err) {
-		return err
-	}
-	return nil
-}
-
-// removeContainer takes a sandbox's ID too. Neither call minds an ID that it does not know.
-func (s scrub) removeContainer(ctx context.Context, id string) error {
-	client := cri.NewRuntimeServiceClient(s.Conn().(grpc.ClientConnInterface))
-	_, err1 := client.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: id})
-	_, err2 := client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
-	return errors.Join(err1, err2)
 }

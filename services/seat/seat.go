@@ -9,6 +9,7 @@ import (
 
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
@@ -59,12 +60,7 @@ func fetch(ctx context.Context, node *graph.Value[*peers.Node], id string) (iden
 
 // vacate removes the seat last, so that after a cut it is all done again.
 func vacate() error {
-	if moved, err := os.Readlink(layout.EtcdData); err == nil {
-		if err := os.RemoveAll(moved); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(os.RemoveAll(layout.EtcdData), os.RemoveAll(layout.UpgradeSnapshot), os.RemoveAll(layout.PKICache), os.RemoveAll(layout.EtcdCredentials), durable.SyncDir(layout.State)); err != nil {
+	if err := errors.Join(consensus.Discard(), os.RemoveAll(layout.RefoundingOrder), os.RemoveAll(layout.UpgradeSnapshot), os.RemoveAll(layout.PKICache), os.RemoveAll(layout.EtcdCredentials), durable.SyncDir(layout.State)); err != nil {
 		return err
 	}
 	return errors.Join(os.Remove(layout.Seat), durable.SyncDir(layout.State))

@@ -6,6 +6,7 @@ package settings
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"net/url"
 	"slices"
@@ -33,6 +34,9 @@ type Assignment struct {
 	Firewall   Firewall       `json:"firewall,omitzero"`
 	Disks      []config.Disk  `json:"disks,omitempty"`
 	Require    config.Require `json:"require,omitzero"`
+	// Backups are a controller's alone, since they may hold a secret.
+	Backups   config.Backups   `json:"backups,omitzero"`
+	Consensus config.Consensus `json:"consensus,omitzero"`
 	// Taints are for a Node that is being registered. From then on the lead controller keeps them.
 	Taints []config.Taint `json:"taints,omitempty"`
 }
@@ -68,6 +72,13 @@ func (a Assignment) etcdDisk() config.Disk {
 		return a.Disks[i]
 	}
 	return config.Disk{}
+}
+
+// A Quota is etcd's, in bytes.
+type Quota int64
+
+func (a Assignment) quota() Quota {
+	return Quota(cmp.Or(a.Consensus.QuotaMiB, config.DefaultQuotaMiB)) << 20
 }
 
 // Kernel is what is set in it.
@@ -113,16 +124,24 @@ type ControlPlane struct {
 // Proxy is the HTTP proxy, with all of its exceptions. It is empty if there is none.
 type Proxy config.HTTPProxy
 
-// Environment returns the variables that have a process use the proxy, but not for the further hosts and ranges.
-func (p Proxy) Environment(further ...string) []string {
+// Address returns its URL with the user and the password, or "".
+func (p Proxy) Address() string {
 	u, err := url.Parse(p.URL)
 	if err != nil || p.URL == "" {
-		return nil
+		return ""
 	}
 	if p.Username != "" {
 		u.User = url.UserPassword(p.Username, string(p.Password))
 	}
-	return []string{"HTTP_PROXY=" + u.String(), "HTTPS_PROXY=" + u.String(), "NO_PROXY=" + strings.Join(slices.Concat(p.Except, further), ",")}
+	return u.String()
+}
+
+// Environment returns the variables that have a process use the proxy, but not for the further hosts and ranges.
+func (p Proxy) Environment(further ...string) []string {
+	if p.Address() == "" {
+		return nil
+	}
+	return []string{"HTTP_PROXY=" + p.Address(), "HTTPS_PROXY=" + p.Address(), "NO_PROXY=" + strings.Join(slices.Concat(p.Except, further), ",")}
 }
 
 // A Recipient is a node, as far as its assignment depends on it.
@@ -137,7 +156,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	a := Assignment{
 		Revision: revision, Network: Network{s.Network, k.NodeSubnet}, Kernel: Kernel{s.Sysctls, s.Modules},
 		Names: Names{LeafLifetime: time.Duration(f.Cluster.PKI.LeafLifetime), VirtualIP: k.VirtualIP, ExtraSANs: k.ExtraSANs},
-		Time:  s.Time, Registries: s.Registries, Logs: s.Logs, Metrics: f.Cluster.Metrics, Taints: s.Taints, Disks: s.Disks, Require: f.Cluster.Require,
+		Time:  s.Time, Registries: s.Registries, Logs: s.Logs, Metrics: f.Cluster.Metrics, Taints: s.Taints, Disks: s.Disks, Require: f.Cluster.Require, Consensus: f.Cluster.Consensus,
 		Kubernetes: Kubernetes{FeatureGates: k.FeatureGates, LoadBalancerCIDRs: k.LoadBalancerCIDRs, Kubelet: s.Kubelet, KubeletArgs: k.ExtraArgs.Kubelet,
 			ExternalCloud: s.CloudProvider == "external", ProviderID: f.Node(to.Name).ProviderID, Files: map[string]config.Secret{}},
 	}
@@ -145,6 +164,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		a.Kubernetes.Files[name] = k.Files[name]
 	}
 	if to.Controller {
+		a.Backups = f.Cluster.Backups
 		a.Kubernetes.ControlPlane = &ControlPlane{k.NodePortRange, k.Admission, k.OIDC, k.ServiceAccountIssuers, k.ExtraArgs, k.Etcd, k.Files, k.KMS, k.AuditPolicy, k.OpenHealthChecks}
 	}
 	// Services' health checks listen in the range of NodePorts.
@@ -177,6 +197,7 @@ const (
 	DisksService      = "disks"
 	EtcdDiskService   = "etcd-disk"
 	CustodyService    = "custody"
+	ConsensusService  = "consensus"
 )
 
 // Disturbs names the services that are restarted or set up again, when a takes the place of old. With none it needs no trial.
@@ -192,6 +213,7 @@ func (a Assignment) Disturbs(old Assignment) (services []string) {
 	add(KubernetesService, same(a.Proxy, old.Proxy) && same(a.Kubernetes, old.Kubernetes))
 	add(DisksService, slices.Equal(a.volumeDisks(), old.volumeDisks()))
 	add(EtcdDiskService, a.etcdDisk() == old.etcdDisk() || a.Kubernetes.ControlPlane == nil)
+	add(ConsensusService, a.quota() == old.quota() || a.Kubernetes.ControlPlane == nil)
 	add(CustodyService, a.Require == old.Require)
 	return services
 }
@@ -199,6 +221,9 @@ func (a Assignment) Disturbs(old Assignment) (services []string) {
 // Secrets returns those that the assignment holds.
 func (a Assignment) Secrets() []config.Secret {
 	all := []config.Secret{a.Proxy.Password, a.Logs.Authorization, a.Metrics.Token}
+	if a.Backups.S3 != nil {
+		all = append(all, a.Backups.S3.SecretKey)
+	}
 	for _, r := range a.Registries {
 		all = append(all, r.Password)
 	}

@@ -29,6 +29,8 @@ type Values struct {
 	Disks      *graph.Value[[]config.Disk]
 	EtcdDisk   *graph.Value[config.Disk]
 	Custody    *graph.Value[Custody]
+	Backups    *graph.Value[config.Backups]
+	Quota      *graph.Value[Quota]
 }
 
 // NewValues returns the values for one graph.
@@ -39,6 +41,7 @@ func NewValues() Values {
 		graph.NewValue[config.Time]("the time servers"), graph.NewValue[Registries]("the registries"),
 		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"), graph.NewValue[Firewall]("the operator's rules"),
 		graph.NewValue[[]config.Disk]("the disks for volumes"), graph.NewValue[config.Disk]("the disk for etcd"), graph.NewValue[Custody]("the nameplate's settings"),
+		graph.NewValue[config.Backups]("the backups' schedule"), graph.NewValue[Quota]("etcd's quota"),
 	}
 }
 
@@ -46,7 +49,7 @@ func NewValues() Values {
 func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate], store *logs.Store) graph.Service {
 	opened := false
 	return graph.Service{Name: "settings", Watches: graph.Keys(self, seed, plate),
-		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.Custody),
+		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.Custody, v.Backups, v.Quota),
 		Run: func(ctx context.Context) error {
 			if !opened {
 				v.beforeIdentity(ctx, self, seed, plate)
@@ -98,6 +101,8 @@ func (v Values) publisher(ctx context.Context, store *logs.Store) func(current, 
 		provide(ctx, shown, v.Firewall, a.Firewall)
 		provide(ctx, shown, v.Disks, a.volumeDisks())
 		provide(ctx, shown, v.EtcdDisk, a.etcdDisk())
+		provide(ctx, shown, v.Backups, a.Backups.WithDefaults())
+		provide(ctx, shown, v.Quota, a.quota())
 		provide(ctx, shown, v.Custody, Custody{good.Network.Network, a.Require})
 	}
 }

@@ -13,14 +13,24 @@ import (
 	"filippo.io/age"
 )
 
-// Wrap encrypts a secret to an X25519 key in PKIX DER.
-func Wrap(secret, key []byte) ([]byte, error) {
+// Recipient returns age's form of an X25519 key in PKIX DER.
+func Recipient(key []byte) (*age.X25519Recipient, error) {
 	parsed, _ := x509.ParsePKIXPublicKey(key) // an error leaves no key
 	public, ok := parsed.(*ecdh.PublicKey)
 	if !ok {
 		return nil, errors.New("the recovery key is not an X25519 key")
 	}
-	recipient, err := age.ParseX25519Recipient(bech32("age", public.Bytes()))
+	return age.ParseX25519Recipient(bech32("age", public.Bytes()))
+}
+
+// Identity returns age's form of the private half.
+func Identity(key *ecdh.PrivateKey) (*age.X25519Identity, error) {
+	return age.ParseX25519Identity(strings.ToUpper(bech32("age-secret-key-", key.Bytes())))
+}
+
+// Wrap encrypts a secret to a key.
+func Wrap(secret, key []byte) ([]byte, error) {
+	recipient, err := Recipient(key)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +46,7 @@ func Wrap(secret, key []byte) ([]byte, error) {
 
 // Unwrap is the inverse of [Wrap].
 func Unwrap(wrapped []byte, key *ecdh.PrivateKey) ([]byte, error) {
-	identity, err := age.ParseX25519Identity(strings.ToUpper(bech32("age-secret-key-", key.Bytes())))
+	identity, err := Identity(key)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@
 package keyring
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -193,10 +194,10 @@ func (k *Keyring) Recover(ctx context.Context, passphrase []byte) error {
 func (k *Keyring) Entrust(ctx context.Context, recovery []byte) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	if _, done := k.tokens[recoveryToken]; !done {
+	if !bytes.Equal(k.tokens[recoveryToken].For, recovery) {
 		wrapped, err := escrow.Wrap(k.passphrase, recovery)
 		if err == nil {
-			err = k.store(ctx, recoveryToken, token{Wrapped: wrapped})
+			err = k.store(ctx, recoveryToken, token{Wrapped: wrapped, For: recovery})
 		}
 		if err != nil {
 			return err

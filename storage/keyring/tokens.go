@@ -22,7 +22,7 @@ func tokenType(id int) string {
 	return [...]string{"keelson-clear", "keelson-tpm", "keelson-recovery"}[id]
 }
 
-// A token has one of the last three fields.
+// A token has one of Passphrase, Sealed and Wrapped.
 type token struct {
 	Type       string     `json:"type"`
 	Keyslots   []string   `json:"keyslots"`
@@ -30,6 +30,8 @@ type token struct {
 	Passphrase string     `json:"passphrase,omitempty"`
 	Sealed     tpm.Sealed `json:"sealed,omitzero"`
 	Wrapped    []byte     `json:"wrapped,omitempty"`
+	// For is the key that Wrapped is encrypted to. A restore can change the owner.
+	For []byte `json:"for,omitempty"`
 }
 
 func (t token) store(ctx context.Context, h luks.Header, id int) error {

@@ -295,7 +295,9 @@ type StatusResponse struct {
 	Rotation       *Rotation   `protobuf:"bytes,29,opt,name=rotation,proto3" json:"rotation,omitempty"`
 	Protection     *Protection `protobuf:"bytes,30,opt,name=protection,proto3" json:"protection,omitempty"`
 	// Unset until the node has read them.
-	Slots         *Slots `protobuf:"bytes,31,opt,name=slots,proto3" json:"slots,omitempty"`
+	Slots *Slots `protobuf:"bytes,31,opt,name=slots,proto3" json:"slots,omitempty"`
+	// When the newest of the backups on its disk was taken. Unset while it has none.
+	LastBackup    *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -543,6 +545,13 @@ func (x *StatusResponse) GetProtection() *Protection {
 func (x *StatusResponse) GetSlots() *Slots {
 	if x != nil {
 		return x.Slots
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetLastBackup() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastBackup
 	}
 	return nil
 }
@@ -5812,6 +5821,432 @@ func (*ResetResponse) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
+type TakeBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeBackupRequest) Reset() {
+	*x = TakeBackupRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[98]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeBackupRequest) ProtoMessage() {}
+
+func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[98]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
+func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+}
+
+type ListBackupsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBackupsRequest) Reset() {
+	*x = ListBackupsRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[99]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBackupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBackupsRequest) ProtoMessage() {}
+
+func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[99]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
+func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+}
+
+type ListBackupsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Backups       []*Backup              `protobuf:"bytes,1,rep,name=backups,proto3" json:"backups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBackupsResponse) Reset() {
+	*x = ListBackupsResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[100]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBackupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBackupsResponse) ProtoMessage() {}
+
+func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[100]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
+func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+}
+
+func (x *ListBackupsResponse) GetBackups() []*Backup {
+	if x != nil {
+		return x.Backups
+	}
+	return nil
+}
+
+type Backup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	SizeBytes     int64                  `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Backup) Reset() {
+	*x = Backup{}
+	mi := &file_node_v1_node_proto_msgTypes[101]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Backup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Backup) ProtoMessage() {}
+
+func (x *Backup) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[101]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Backup.ProtoReflect.Descriptor instead.
+func (*Backup) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+}
+
+func (x *Backup) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Backup) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Backup) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+type FetchBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchBackupRequest) Reset() {
+	*x = FetchBackupRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[102]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchBackupRequest) ProtoMessage() {}
+
+func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[102]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
+func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+}
+
+func (x *FetchBackupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RestoreRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These three are read from the first message. The key is age's file key, which opens this backup and no other.
+	FileKey []byte `protobuf:"bytes,1,opt,name=file_key,json=fileKey,proto3" json:"file_key,omitempty"`
+	// From Status. It keeps a call from reaching another machine than was meant.
+	BootId string `protobuf:"bytes,2,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// Go ahead although other controllers run. They give up their data, and join again.
+	Force         bool   `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	Chunk         []byte `protobuf:"bytes,4,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreRequest) Reset() {
+	*x = RestoreRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[103]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreRequest) ProtoMessage() {}
+
+func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[103]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
+func (*RestoreRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+}
+
+func (x *RestoreRequest) GetFileKey() []byte {
+	if x != nil {
+		return x.FileKey
+	}
+	return nil
+}
+
+func (x *RestoreRequest) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *RestoreRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *RestoreRequest) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+type RestoreResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreResponse) Reset() {
+	*x = RestoreResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[104]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreResponse) ProtoMessage() {}
+
+func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[104]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
+func (*RestoreResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+}
+
+type RecoverQuorumRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only say what it would do.
+	DryRun        bool `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverQuorumRequest) Reset() {
+	*x = RecoverQuorumRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[105]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverQuorumRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverQuorumRequest) ProtoMessage() {}
+
+func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[105]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
+func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+}
+
+func (x *RecoverQuorumRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type RecoverQuorumResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The last of etcd's revisions that the controller has.
+	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The other controllers, which lose their votes.
+	Unseated      []string `protobuf:"bytes,2,rep,name=unseated,proto3" json:"unseated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverQuorumResponse) Reset() {
+	*x = RecoverQuorumResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[106]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverQuorumResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverQuorumResponse) ProtoMessage() {}
+
+func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[106]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
+func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+}
+
+func (x *RecoverQuorumResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *RecoverQuorumResponse) GetUnseated() []string {
+	if x != nil {
+		return x.Unseated
+	}
+	return nil
+}
+
 var File_node_v1_node_proto protoreflect.FileDescriptor
 
 const file_node_v1_node_proto_rawDesc = "" +
@@ -5826,7 +6261,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\xd6\t\n" +
+	"\rStatusRequest\"\x93\n" +
+	"\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -5862,7 +6298,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"protection\x18\x1e \x01(\v2\x1b.keelson.node.v1.ProtectionR\n" +
 	"protection\x12,\n" +
-	"\x05slots\x18\x1f \x01(\v2\x16.keelson.node.v1.SlotsR\x05slots\"\x8c\x01\n" +
+	"\x05slots\x18\x1f \x01(\v2\x16.keelson.node.v1.SlotsR\x05slots\x12;\n" +
+	"\vlast_backup\x18  \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"lastBackup\"\x8c\x01\n" +
 	"\n" +
 	"Protection\x12\x16\n" +
 	"\x06sealed\x18\x01 \x01(\bR\x06sealed\x12\x1f\n" +
@@ -6215,7 +6653,29 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\aboot_id\x18\x01 \x01(\tR\x06bootId\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\bR\x06reboot\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"\x0f\n" +
-	"\rResetResponse2\xa0\f\n" +
+	"\rResetResponse\"\x13\n" +
+	"\x11TakeBackupRequest\"\x14\n" +
+	"\x12ListBackupsRequest\"H\n" +
+	"\x13ListBackupsResponse\x121\n" +
+	"\abackups\x18\x01 \x03(\v2\x17.keelson.node.v1.BackupR\abackups\"k\n" +
+	"\x06Backup\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"(\n" +
+	"\x12FetchBackupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"p\n" +
+	"\x0eRestoreRequest\x12\x19\n" +
+	"\bfile_key\x18\x01 \x01(\fR\afileKey\x12\x17\n" +
+	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12\x14\n" +
+	"\x05chunk\x18\x04 \x01(\fR\x05chunk\"\x11\n" +
+	"\x0fRestoreResponse\"/\n" +
+	"\x14RecoverQuorumRequest\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"O\n" +
+	"\x15RecoverQuorumResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1a\n" +
+	"\bunseated\x18\x02 \x03(\tR\bunseated2\xa0\f\n" +
 	"\x04Node\x12L\n" +
 	"\aContact\x12\x1f.keelson.node.v1.ContactRequest\x1a .keelson.node.v1.ContactResponse\x12F\n" +
 	"\x05Adopt\x12\x1d.keelson.node.v1.AdoptRequest\x1a\x1e.keelson.node.v1.AdoptResponse\x12I\n" +
@@ -6263,7 +6723,14 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\aTrySlot\x12\x1f.keelson.node.v1.TrySlotRequest\x1a .keelson.node.v1.TrySlotResponse\x12O\n" +
 	"\bSnapshot\x12 .keelson.node.v1.SnapshotRequest\x1a!.keelson.node.v1.SnapshotResponse\x12I\n" +
 	"\x06Unlock\x12\x1e.keelson.node.v1.UnlockRequest\x1a\x1f.keelson.node.v1.UnlockResponse\x12F\n" +
-	"\x05Reset\x12\x1d.keelson.node.v1.ResetRequest\x1a\x1e.keelson.node.v1.ResetResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
+	"\x05Reset\x12\x1d.keelson.node.v1.ResetRequest\x1a\x1e.keelson.node.v1.ResetResponse2\xae\x03\n" +
+	"\bRecovery\x12J\n" +
+	"\n" +
+	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
+	"\vListBackups\x12#.keelson.node.v1.ListBackupsRequest\x1a$.keelson.node.v1.ListBackupsResponse\x12L\n" +
+	"\vFetchBackup\x12#.keelson.node.v1.FetchBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12N\n" +
+	"\aRestore\x12\x1f.keelson.node.v1.RestoreRequest\x1a .keelson.node.v1.RestoreResponse(\x01\x12^\n" +
+	"\rRecoverQuorum\x12%.keelson.node.v1.RecoverQuorumRequest\x1a&.keelson.node.v1.RecoverQuorumResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
 
 var (
 	file_node_v1_node_proto_rawDescOnce sync.Once
@@ -6277,7 +6744,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 98)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 107)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -6377,139 +6844,161 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*UnlockResponse)(nil),                    // 95: keelson.node.v1.UnlockResponse
 	(*ResetRequest)(nil),                      // 96: keelson.node.v1.ResetRequest
 	(*ResetResponse)(nil),                     // 97: keelson.node.v1.ResetResponse
-	(*durationpb.Duration)(nil),               // 98: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 99: google.protobuf.Timestamp
+	(*TakeBackupRequest)(nil),                 // 98: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 99: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 100: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 101: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 102: keelson.node.v1.FetchBackupRequest
+	(*RestoreRequest)(nil),                    // 103: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 104: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 105: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 106: keelson.node.v1.RecoverQuorumResponse
+	(*durationpb.Duration)(nil),               // 107: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 108: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	98, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	99, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
-	22, // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	99, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	78, // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	99, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
-	9,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
-	6,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
-	7,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	8,  // 9: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
-	8,  // 10: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
-	14, // 11: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	99, // 12: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
-	15, // 13: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
-	25, // 14: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	99, // 15: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	98, // 16: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	98, // 17: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	99, // 18: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	99, // 19: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
-	30, // 20: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	99, // 21: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	98, // 22: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	98, // 23: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	39, // 24: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
-	39, // 25: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	46, // 26: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	99, // 27: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	98, // 28: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	51, // 29: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
-	51, // 30: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	69, // 31: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	72, // 32: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	99, // 33: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	76, // 34: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	77, // 35: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	78, // 36: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	79, // 37: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	80, // 38: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	81, // 39: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	82, // 40: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	83, // 41: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	98, // 42: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	98, // 43: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	0,  // 44: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,  // 45: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,  // 46: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	23, // 47: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	26, // 48: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	28, // 49: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	31, // 50: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	33, // 51: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	35, // 52: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	37, // 53: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	40, // 54: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	42, // 55: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	44, // 56: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	47, // 57: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	49, // 58: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	62, // 59: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	12, // 60: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	16, // 61: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	52, // 62: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	54, // 63: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	56, // 64: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	58, // 65: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	60, // 66: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	64, // 67: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	66, // 68: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	67, // 69: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	70, // 70: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	18, // 71: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	20, // 72: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	10, // 73: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	74, // 74: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	84, // 75: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	85, // 76: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	86, // 77: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	88, // 78: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	73, // 79: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	90, // 80: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	92, // 81: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	94, // 82: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	96, // 83: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	1,  // 84: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,  // 85: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,  // 86: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	24, // 87: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	27, // 88: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	29, // 89: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	32, // 90: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	34, // 91: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	36, // 92: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	38, // 93: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	41, // 94: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	43, // 95: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	45, // 96: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	48, // 97: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	50, // 98: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	63, // 99: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	13, // 100: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	17, // 101: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	53, // 102: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	55, // 103: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	57, // 104: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	59, // 105: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	61, // 106: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	65, // 107: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	68, // 108: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	68, // 109: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	71, // 110: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	19, // 111: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	21, // 112: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	11, // 113: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	75, // 114: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	73, // 115: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	73, // 116: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	87, // 117: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	73, // 118: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	89, // 119: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	91, // 120: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	93, // 121: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	95, // 122: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	97, // 123: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	84, // [84:124] is the sub-list for method output_type
-	44, // [44:84] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	107, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	108, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	22,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
+	108, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	78,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	108, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	9,   // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
+	6,   // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
+	7,   // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
+	108, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	8,   // 10: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
+	8,   // 11: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
+	14,  // 12: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
+	108, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	15,  // 14: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
+	25,  // 15: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
+	108, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	107, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	107, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	108, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	108, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	30,  // 21: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
+	108, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	107, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	107, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	39,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
+	39,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
+	46,  // 27: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
+	108, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	107, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	51,  // 30: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	51,  // 31: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	69,  // 32: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	72,  // 33: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	108, // 34: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	76,  // 35: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	77,  // 36: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	78,  // 37: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	79,  // 38: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	80,  // 39: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	81,  // 40: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	82,  // 41: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	83,  // 42: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	107, // 43: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	107, // 44: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	101, // 45: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	108, // 46: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	0,   // 47: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 48: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 49: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	23,  // 50: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	26,  // 51: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	28,  // 52: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	31,  // 53: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	33,  // 54: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	35,  // 55: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	37,  // 56: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	40,  // 57: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	42,  // 58: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	44,  // 59: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	47,  // 60: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	49,  // 61: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	62,  // 62: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	12,  // 63: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	16,  // 64: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	52,  // 65: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	54,  // 66: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	56,  // 67: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	58,  // 68: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	60,  // 69: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	64,  // 70: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	66,  // 71: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	67,  // 72: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	70,  // 73: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	18,  // 74: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	20,  // 75: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	10,  // 76: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	74,  // 77: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	84,  // 78: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	85,  // 79: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	86,  // 80: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	88,  // 81: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	73,  // 82: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	90,  // 83: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	92,  // 84: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	94,  // 85: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	96,  // 86: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	98,  // 87: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	99,  // 88: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	102, // 89: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	103, // 90: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	105, // 91: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 92: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 93: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 94: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	24,  // 95: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	27,  // 96: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	29,  // 97: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	32,  // 98: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	34,  // 99: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	36,  // 100: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	38,  // 101: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	41,  // 102: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	43,  // 103: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	45,  // 104: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	48,  // 105: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	50,  // 106: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	63,  // 107: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	13,  // 108: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	17,  // 109: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	53,  // 110: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	55,  // 111: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	57,  // 112: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	59,  // 113: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	61,  // 114: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	65,  // 115: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	68,  // 116: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	68,  // 117: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	71,  // 118: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	19,  // 119: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	21,  // 120: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	11,  // 121: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	75,  // 122: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	73,  // 123: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	73,  // 124: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	87,  // 125: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	73,  // 126: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	89,  // 127: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	91,  // 128: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	93,  // 129: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	95,  // 130: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	97,  // 131: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	73,  // 132: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	100, // 133: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	73,  // 134: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	104, // 135: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	106, // 136: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	92,  // [92:137] is the sub-list for method output_type
+	47,  // [47:92] is the sub-list for method input_type
+	47,  // [47:47] is the sub-list for extension type_name
+	47,  // [47:47] is the sub-list for extension extendee
+	0,   // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -6524,9 +7013,9 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   98,
+			NumMessages:   107,
 			NumExtensions: 0,
-			NumServices:   4,
+			NumServices:   5,
 		},
 		GoTypes:           file_node_v1_node_proto_goTypes,
 		DependencyIndexes: file_node_v1_node_proto_depIdxs,

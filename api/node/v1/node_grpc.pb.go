@@ -1885,3 +1885,271 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 	},
 	Metadata: "node/v1/node.proto",
 }
+
+const (
+	Recovery_TakeBackup_FullMethodName    = "/keelson.node.v1.Recovery/TakeBackup"
+	Recovery_ListBackups_FullMethodName   = "/keelson.node.v1.Recovery/ListBackups"
+	Recovery_FetchBackup_FullMethodName   = "/keelson.node.v1.Recovery/FetchBackup"
+	Recovery_Restore_FullMethodName       = "/keelson.node.v1.Recovery/Restore"
+	Recovery_RecoverQuorum_FullMethodName = "/keelson.node.v1.Recovery/RecoverQuorum"
+)
+
+// RecoveryClient is the client API for Recovery service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Recovery brings a cluster back. A backup is a file: docs/formats.md has its format.
+type RecoveryClient interface {
+	// TakeBackup streams a new one, which the controller has read back, and does not keep.
+	TakeBackup(ctx context.Context, in *TakeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// ListBackups returns the scheduled ones on the node's disk, oldest first. It needs no quorum.
+	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error)
+	// FetchBackup streams one of those.
+	FetchBackup(ctx context.Context, in *FetchBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it. One that is refused changes nothing.
+	Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error)
+	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
+	RecoverQuorum(ctx context.Context, in *RecoverQuorumRequest, opts ...grpc.CallOption) (*RecoverQuorumResponse, error)
+}
+
+type recoveryClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewRecoveryClient(cc grpc.ClientConnInterface) RecoveryClient {
+	return &recoveryClient{cc}
+}
+
+func (c *recoveryClient) TakeBackup(ctx context.Context, in *TakeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[0], Recovery_TakeBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TakeBackupRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_TakeBackupClient = grpc.ServerStreamingClient[Chunk]
+
+func (c *recoveryClient) ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListBackupsResponse)
+	err := c.cc.Invoke(ctx, Recovery_ListBackups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *recoveryClient) FetchBackup(ctx context.Context, in *FetchBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[1], Recovery_FetchBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[FetchBackupRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_FetchBackupClient = grpc.ServerStreamingClient[Chunk]
+
+func (c *recoveryClient) Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[2], Recovery_Restore_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RestoreRequest, RestoreResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_RestoreClient = grpc.ClientStreamingClient[RestoreRequest, RestoreResponse]
+
+func (c *recoveryClient) RecoverQuorum(ctx context.Context, in *RecoverQuorumRequest, opts ...grpc.CallOption) (*RecoverQuorumResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecoverQuorumResponse)
+	err := c.cc.Invoke(ctx, Recovery_RecoverQuorum_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// RecoveryServer is the server API for Recovery service.
+// All implementations must embed UnimplementedRecoveryServer
+// for forward compatibility.
+//
+// Recovery brings a cluster back. A backup is a file: docs/formats.md has its format.
+type RecoveryServer interface {
+	// TakeBackup streams a new one, which the controller has read back, and does not keep.
+	TakeBackup(*TakeBackupRequest, grpc.ServerStreamingServer[Chunk]) error
+	// ListBackups returns the scheduled ones on the node's disk, oldest first. It needs no quorum.
+	ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error)
+	// FetchBackup streams one of those.
+	FetchBackup(*FetchBackupRequest, grpc.ServerStreamingServer[Chunk]) error
+	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it. One that is refused changes nothing.
+	Restore(grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]) error
+	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
+	RecoverQuorum(context.Context, *RecoverQuorumRequest) (*RecoverQuorumResponse, error)
+	mustEmbedUnimplementedRecoveryServer()
+}
+
+// UnimplementedRecoveryServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedRecoveryServer struct{}
+
+func (UnimplementedRecoveryServer) TakeBackup(*TakeBackupRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method TakeBackup not implemented")
+}
+func (UnimplementedRecoveryServer) ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListBackups not implemented")
+}
+func (UnimplementedRecoveryServer) FetchBackup(*FetchBackupRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method FetchBackup not implemented")
+}
+func (UnimplementedRecoveryServer) Restore(grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]) error {
+	return status.Error(codes.Unimplemented, "method Restore not implemented")
+}
+func (UnimplementedRecoveryServer) RecoverQuorum(context.Context, *RecoverQuorumRequest) (*RecoverQuorumResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecoverQuorum not implemented")
+}
+func (UnimplementedRecoveryServer) mustEmbedUnimplementedRecoveryServer() {}
+func (UnimplementedRecoveryServer) testEmbeddedByValue()                  {}
+
+// UnsafeRecoveryServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to RecoveryServer will
+// result in compilation errors.
+type UnsafeRecoveryServer interface {
+	mustEmbedUnimplementedRecoveryServer()
+}
+
+func RegisterRecoveryServer(s grpc.ServiceRegistrar, srv RecoveryServer) {
+	// If the following call panics, it indicates UnimplementedRecoveryServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&Recovery_ServiceDesc, srv)
+}
+
+func _Recovery_TakeBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(TakeBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RecoveryServer).TakeBackup(m, &grpc.GenericServerStream[TakeBackupRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_TakeBackupServer = grpc.ServerStreamingServer[Chunk]
+
+func _Recovery_ListBackups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListBackupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).ListBackups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_ListBackups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).ListBackups(ctx, req.(*ListBackupsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Recovery_FetchBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(FetchBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RecoveryServer).FetchBackup(m, &grpc.GenericServerStream[FetchBackupRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_FetchBackupServer = grpc.ServerStreamingServer[Chunk]
+
+func _Recovery_Restore_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RecoveryServer).Restore(&grpc.GenericServerStream[RestoreRequest, RestoreResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_RestoreServer = grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]
+
+func _Recovery_RecoverQuorum_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecoverQuorumRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).RecoverQuorum(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_RecoverQuorum_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).RecoverQuorum(ctx, req.(*RecoverQuorumRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// Recovery_ServiceDesc is the grpc.ServiceDesc for Recovery service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var Recovery_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "keelson.node.v1.Recovery",
+	HandlerType: (*RecoveryServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "ListBackups",
+			Handler:    _Recovery_ListBackups_Handler,
+		},
+		{
+			MethodName: "RecoverQuorum",
+			Handler:    _Recovery_RecoverQuorum_Handler,
+		},
+	},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "TakeBackup",
+			Handler:       _Recovery_TakeBackup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "FetchBackup",
+			Handler:       _Recovery_FetchBackup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Restore",
+			Handler:       _Recovery_Restore_Handler,
+			ClientStreams: true,
+		},
+	},
+	Metadata: "node/v1/node.proto",
+}

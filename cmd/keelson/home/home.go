@@ -5,6 +5,7 @@
 //	keys/image.pem      signs updates and boot files; RSA-2048, which all UEFI firmware takes
 //	keys/image.der      its certificate
 //	keys/recovery.json  a "keelson-recovery-key" document: 32 random bytes
+//	keys/authorities.pem  those that the home has pinned before, by which it knows backups
 //	accelerator.json    whether KVM works here
 //	local/              the machines of "keelson up": see package qemu
 //	contexts/NAME/      further homes
@@ -79,7 +80,12 @@ func (h Home) Cluster() (Cluster, error) {
 }
 
 // Save stores the home's cluster.
-func (h Home) Save(c Cluster) error { return clusterFormat.Save(h.Path(clusterFile), c) }
+func (h Home) Save(c Cluster) error {
+	if err := h.remember(c.Authorities); err != nil {
+		return err
+	}
+	return clusterFormat.Save(h.Path(clusterFile), c)
+}
 
 // AccessFormat is that of the file with which a user finds and recognises a cluster.
 var AccessFormat = durable.Format[Cluster]{Name: "keelson-access", Version: 1}
@@ -116,5 +122,8 @@ func (h Home) Edit(change func(*Cluster)) error {
 
 // Forget removes the cluster. The owner's keys stay.
 func (h Home) Forget() error {
+	if err := h.remember(""); err != nil {
+		return err
+	}
 	return errors.Join(os.RemoveAll(h.Path(clusterFile)), os.RemoveAll(h.Path("cache")))
 }

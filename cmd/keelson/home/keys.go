@@ -14,6 +14,8 @@ import (
 	"io/fs"
 	"os"
 
+	"filippo.io/age"
+
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/services/pki"
@@ -149,6 +151,15 @@ func Recover(path string, wrapped []byte) ([]byte, error) {
 		return nil, err
 	}
 	return escrow.Unwrap(wrapped, key)
+}
+
+// RecoveryIdentity returns the recovery key in a file, as backups take it.
+func RecoveryIdentity(path string) (age.Identity, error) {
+	_, key, err := recoveryKeys(path)
+	if err != nil {
+		return nil, err
+	}
+	return escrow.Identity(key)
 }
 
 // recoveryKeys derives both keys by HKDF-SHA256, with no salt.

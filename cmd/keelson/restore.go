@@ -1,0 +1,229 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/api/config"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/api/token"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+// A restore is of a backup that has been read through.
+type restore struct {
+	*cli
+	*archive.Reader
+	file    *os.File
+	fileKey []byte
+	name    string
+	force   bool
+}
+
+func (c *cli) restore() *cobra.Command {
+	r := restore{cli: c}
+	var keyFile, authority string
+	cmd := command("restore FILE [ADDRESS] [CODE]", "Bring a cluster back from a backup: on a new machine, by its address and the code on its console, or else on this home's controller", func(ctx context.Context, args []string) (err error) {
+		if r.file, err = os.Open(args[0]); err != nil {
+			return err
+		}
+		defer r.file.Close()
+		if err := r.read(cmp.Or(keyFile, c.home.RecoveryFile()), strings.ToLower(authority)); err != nil {
+			return fmt.Errorf("%s: %w; nothing was changed", args[0], err)
+		}
+		if r.name != "" && len(args) < 3 {
+			return errors.New("--name is for a machine whose console shows a code; give its address and that")
+		}
+		node, s, err := r.reach(ctx, args[1:])
+		if err != nil {
+			return plain(err)
+		}
+		defer s.Close()
+		if err := r.send(ctx, node, s); err != nil {
+			return named(node.Name, err)
+		}
+		progress(node.Name + ": restarting, as the restored cluster's controller")
+		if err := c.awaitReady(ctx, &watch{node: node, timeout: startTimeout, oldBoot: s.status.GetBootId()}); err != nil {
+			return named(node.Name, err)
+		}
+		progress(`The cluster is restored, and its workers return by themselves. Remove the nodes that are gone for good: see "keelson nodes list".`)
+		return nil
+	})
+	cmd.Flags().StringVar(&keyFile, "key", "", recoveryKeyUsage)
+	cmd.Flags().StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
+	cmd.Flags().StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
+	cmd.Flags().BoolVar(&r.force, "force", false, "go ahead although other controllers run; they give up their data, and join again")
+	return cmd
+}
+
+// read checks all of the backup. Anybody can encrypt to the recovery key, so it is the signer that says whose it is.
+func (r *restore) read(keyFile, authority string) (err error) {
+	if r.Reader, err = archive.NewReader(fromStart(r.file)); err != nil {
+		return err
+	}
+	key, err := home.RecoveryIdentity(keyFile)
+	if err != nil {
+		return fmt.Errorf("read the recovery key, which --key can name: %w", err)
+	}
+	if _, err := r.Open(key, io.Discard); err != nil {
+		return err
+	}
+	switch hash := token.Hash(r.Signer); {
+	case authority != "" && (len(authority) < 16 || !strings.HasPrefix(hash, authority)):
+		return fmt.Errorf("it is signed by the authority %.16s, and not by %s", hash, authority)
+	case authority == "" && !r.home.Knows(pki.CertificatesPEM(r.Signer)):
+		return fmt.Errorf("it is signed by an authority that this home has never known; if you know the file to be your cluster's, pass --authority %.16s", hash)
+	}
+	r.fileKey, err = archive.Unlock(fromStart(r.file), key)
+	return err
+}
+
+// reach asks the user, and returns the node that is to be the controller, once it has an identity.
+func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s *session, err error) {
+	cluster, err := r.home.Cluster()
+	absent := errors.Is(err, home.ErrNoCluster)
+	if err != nil && !absent {
+		return node, nil, err
+	}
+	what := "brings back " + describeBackup(r.Header) + ", and loses all since, "
+	switch {
+	case len(place) > 0:
+		node = nodeAt("", place[0])
+		if err = r.confirm(ctx, what+"on the machine at "+place[0]); err == nil && len(place) == 2 {
+			node.Name, node.Secret = strings.ToLower(cmp.Or(r.name, r.Node)), place[1]
+			err = r.found(ctx, node)
+		}
+		if err == nil {
+			s, err = r.meetStranger(ctx, &node, cmp.Or(node.Secret, cluster.Secret))
+		}
+		return node, s, err
+	case absent:
+		if err = cmp.Or(qemu.CheckHost(), r.confirm(ctx, what+"on a new local machine, under QEMU")); err == nil {
+			node, err = r.startLocal(ctx)
+		}
+	default:
+		var nodes []home.Node
+		if nodes, err = r.controllers(ctx); err == nil && len(nodes) != 1 {
+			err = errors.New("say which controller, with --node")
+		}
+		if err != nil {
+			return node, nil, fmt.Errorf("%w; for a new machine, give its address and the code on its console", err)
+		}
+		node, err = nodes[0], r.confirm(ctx, what+"in place of all that "+nodes[0].Name+" holds now")
+	}
+	if err == nil {
+		s, err = r.connect(ctx, node)
+	}
+	return node, s, err
+}
+
+// found gives a machine with no seed a cluster of its own, which lasts only until the restore. Its owner is the backup's.
+func (r *restore) found(ctx context.Context, node home.Node) error {
+	user, err := r.home.EnsureUser()
+	if err := errors.Join(err, config.CheckName(node.Name)); err != nil {
+		return err
+	}
+	owner := r.Owner
+	owner.Admin = user.Leaf.RawSubjectPublicKeyInfo
+	return r.give(ctx, node, func() ([]byte, error) {
+		return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: node.Name, Secret: rand.Text(), Owner: owner})
+	})
+}
+
+func (r *restore) startLocal(ctx context.Context) (home.Node, error) {
+	watches, err := r.bringUp(ctx, upOptions{controllers: 1, timeout: startTimeout}, &config.File{})
+	if err != nil {
+		return home.Node{}, err
+	}
+	w := watches[0]
+	w.enough = func(ctx context.Context) bool { _, err := r.member(ctx, w.node.Name); return err == nil }
+	return w.node, r.awaitReady(ctx, w)
+}
+
+// meetStranger knows a node by its seed's secret alone, since it is of another cluster than this home's.
+func (r *restore) meetStranger(ctx context.Context, node *home.Node, secret string) (*session, error) {
+	user, err := r.home.Admin()
+	if err != nil {
+		return nil, err
+	}
+	for began := time.Now(); ; {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		var s *session
+		conn, _, err := client.Contact(call, node.NodeAPI, user, secret)
+		if err == nil {
+			s, err = begin(call, conn, *node)
+		}
+		if cancel(); err == nil && len(s.status.GetRoles()) > 0 {
+			node.Name = s.status.GetName()
+			return s, nil
+		} else if s.hangUp(); err == nil {
+			err = errors.New(strings.Join(s.status.GetProblems(), "; "))
+		}
+		if denied(err) || time.Since(began) > startTimeout || !pause(ctx) {
+			return nil, named(node.NodeAPI, err)
+		}
+	}
+}
+
+// send has the home trust both clusters while the outcome is open, so that it reaches the node either way.
+func (r *restore) send(ctx context.Context, node home.Node, s *session) error {
+	unlock, err := r.home.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	before, err := r.home.Cluster()
+	if err != nil && !errors.Is(err, home.ErrNoCluster) {
+		return err
+	}
+	after := before
+	after.Authorities, after.Nodes = before.Authorities+string(r.Authorities), []home.Node{node}
+	for _, other := range before.Nodes {
+		if other.Name != node.Name && other.NodeAPI != node.NodeAPI {
+			after.Put(other)
+		}
+	}
+	if err := r.home.Save(after); err != nil {
+		return err
+	}
+	stream, err := s.Recovery().Restore(ctx)
+	if err == nil {
+		request := &nodev1.RestoreRequest{FileKey: r.fileKey, BootId: s.status.GetBootId(), Force: r.force}
+		err = sendChunks(fromStart(r.file), func(chunk []byte) error {
+			request.Chunk = chunk
+			defer func() { request = &nodev1.RestoreRequest{} }()
+			return stream.Send(request)
+		})
+	}
+	if err == nil {
+		_, err = stream.CloseAndRecv()
+	}
+	switch code := status.Code(err); {
+	case err == nil:
+		after.Authorities = string(r.Authorities)
+		return r.home.Save(after)
+	case code == codes.Unavailable || code == codes.Canceled:
+		return err
+	case before.Secret+before.Authorities == "":
+		return errors.Join(plain(err), r.home.Forget())
+	default:
+		return errors.Join(plain(err), r.home.Save(before))
+	}
+}

@@ -1,0 +1,107 @@
+package consensus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/storage/bolt"
+)
+
+// Damage is why a member's data is of no use. Only it, of all failures, stops etcd from being started again.
+type Damage string
+
+func (d Damage) Error() string { return string(d) }
+
+const errCorrupt = Damage("its data differs from the other members'")
+
+// Damaged begins the service's detail while that is so.
+const Damaged = "etcd's data is damaged"
+
+// lastWords are etcd's, when it ends over its data and not over a full or a slow disk.
+func lastWords() []string {
+	return []string{
+		string(errCorrupt), "tocommit(", "is out of range [", "has already been bootstrapped", "exceeds the last WAL entry",
+		"of the backend is missing", "does not match with snapshot", "failed to find database snapshot file", "failed to unmarshal",
+		"failed to read WAL", "crc mismatch", "wal: file not found", "wal: max entry size limit exceeded", "proto: ", "proto:\u00a0",
+	}
+}
+
+// diagnose returns the [Damage] that explains a failure, or else the failure.
+func (e Etcd) diagnose(ctx context.Context, failure error) error {
+	if _, known := errors.AsType[Damage](failure); known || ctx.Err() != nil {
+		return failure
+	}
+	if slices.ContainsFunc(lastWords(), func(words string) bool { return strings.Contains(failure.Error(), words) }) {
+		return Damage(fmt.Sprintf("%.300s", failure))
+	}
+	if found := bolt.Examine(ctx, e.Reaper, datadir.ToBackendFileName(e.Folder.Get(ctx))); found != "" {
+		return Damage(found)
+	}
+	return failure
+}
+
+// lost reports whether a member that has voted has no log. Were etcd started, it would vote again with no memory of that.
+func lost(folder string, v membership.View) bool {
+	files, _ := filepath.Glob(filepath.Join(datadir.ToWALDir(folder), "*.wal")) // the pattern is well formed
+	_, unordered := os.Stat(layout.RefoundingOrder)
+	return len(files) == 0 && v.Revision != 0 && v.Members[v.Self] != nil && v.Members[v.Self].Voter && unordered != nil
+}
+
+// standDown says what is to be done, until ctx ends. The steward takes the seat of a member that says so, and gives it a new one.
+func (e Etcd) standDown(ctx context.Context, damage Damage) error {
+	if err := durable.WriteFile(filepath.Join(e.Folder.Get(ctx), layout.EtcdDamaged), []byte(damage), 0o600); err != nil {
+		return errors.Join(damage, err)
+	}
+	graph.Log(ctx).Error(Damaged + ": " + string(damage))
+	book, seat := e.Book.Get(ctx), e.Seat.Get(ctx).ID
+	book.Report(func(p *membership.Presence) { p.Damaged = seat })
+	defer book.Report(func(p *membership.Presence) { p.Damaged = "" })
+	for v := range book.Views(ctx) {
+		remedy := "it is kept aside and rebuilt as soon as the other controllers have a quorum"
+		if len(v.Where((*membership.Member).Seated)) <= 1 {
+			remedy = "it is left as it is, and this controller has no backup"
+			if all, _ := archive.List(layout.Backups); len(all) > 0 {
+				remedy = "it is left as it is, and the newest backup is " + all[len(all)-1].Name
+			}
+		}
+		e.Member.Withdraw(ctx, fmt.Sprintf("%s; %s: %s", Damaged, remedy, damage))
+	}
+	return nil
+}
+
+// Discard removes etcd's data, on whichever disk it is. Damaged data is kept aside.
+func Discard() error {
+	folder, err := filepath.EvalSymlinks(layout.EtcdData)
+	if errors.Is(err, fs.ErrNotExist) {
+		return os.RemoveAll(layout.EtcdData)
+	} else if err != nil {
+		return err
+	}
+	if _, err := os.Stat(filepath.Join(folder, layout.EtcdDamaged)); err == nil {
+		return errors.Join(keepAside(folder, folder), os.RemoveAll(layout.EtcdData))
+	}
+	return errors.Join(os.RemoveAll(folder), os.RemoveAll(layout.EtcdData))
+}
+
+// keepAside puts data beside etcd's folder, in place of what was there.
+func keepAside(folder, data string) error {
+	aside := folder + layout.EtcdAside
+	if err := os.RemoveAll(aside); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(data, aside), os.Chtimes(aside, time.Time{}, time.Now()))
+}

@@ -1,0 +1,99 @@
+package consensus
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	etcdmembers "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.uber.org/zap"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// An Order has a member begin a new cluster of one, whose revisions up to Era are compacted.
+type Order struct {
+	Era int64 `json:"era"`
+	// Snapshot is the file with its data. With none, it keeps its own.
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+// OrderFormat is that of the file.
+var OrderFormat = durable.Format[Order]{Name: "keelson-era", Version: 1}
+
+// token gives each era's etcd an ID of its own, so that it does not listen to members of another.
+func token(era int64) string { return fmt.Sprint("era-", era) }
+
+// FirstSeat returns the seat of the member that begins an era.
+func FirstSeat(name string, era int64) string {
+	return etcdmembers.NewMember(name, []url.URL{{Scheme: "https", Host: peerName(name)}}, token(era), nil).ID.String()
+}
+
+// obey carries out the order, if there is one. The new data takes the place of the old in one step, and
+// each step can be done again, since etcd does not start until the order is gone.
+func (c Config) obey() error {
+	order, err := OrderFormat.Load(c.Order)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	source, next := cmp.Or(order.Snapshot, datadir.ToBackendFileName(c.DataDir)), filepath.Join(c.DataDir, "next")
+	revision, err := lastRevision(source)
+	if err := errors.Join(err, os.RemoveAll(next), os.MkdirAll(datadir.ToMemberDir(c.DataDir), 0o700)); err != nil {
+		return fmt.Errorf("begin anew from %s: %w", source, err)
+	}
+	if revision != order.Era { // or else the exchange below has been made
+		peer := "https://" + c.PeerName
+		if err := snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+			SnapshotPath: source, SkipHashCheck: order.Snapshot == "", OutputDataDir: next, RevisionBump: uint64(max(order.Era-revision, 1)), MarkCompacted: true,
+			Name: c.Name, PeerURLs: []string{peer}, InitialCluster: c.Name + "=" + peer, InitialClusterToken: token(order.Era),
+		}); err != nil {
+			return fmt.Errorf("begin anew from %s: %w", source, err)
+		}
+		if err := c.replaceData(datadir.ToMemberDir(next)); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(os.Remove(c.Order), durable.SyncDir(filepath.Dir(c.Order))); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(next), os.RemoveAll(order.Snapshot), os.RemoveAll(filepath.Join(c.DataDir, layout.EtcdDamaged)))
+}
+
+func (c Config) replaceData(fresh string) error {
+	if err := durable.Exchange(fresh, datadir.ToMemberDir(c.DataDir)); err != nil {
+		return err
+	}
+	return keepAside(c.DataDir, fresh)
+}
+
+// lastRevision is the one that etcd's own restore counts from.
+func lastRevision(path string) (revision int64, err error) {
+	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return 0, err
+	}
+	defer db.Close()
+	err = db.View(func(tx *bbolt.Tx) error {
+		keys := tx.Bucket(schema.Key.Name())
+		if keys == nil {
+			return errors.New("it is not etcd's")
+		}
+		if last, _ := keys.Cursor().Last(); last != nil {
+			revision = mvcc.BytesToRev(last).Main
+		}
+		return nil
+	})
+	return revision, err
+}
