@@ -31,7 +31,12 @@ type cluster struct {
 // newCluster returns a ready cluster of one, whose node is "a".
 func newCluster(t testing.TB) *cluster {
 	t.Helper()
-	network, err := lan.New(t.Context(), lan.Config{})
+	return newClusterOn(t, lan.Config{})
+}
+
+func newClusterOn(t testing.TB, config lan.Config) *cluster {
+	t.Helper()
+	network, err := lan.New(t.Context(), config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,12 +61,19 @@ func (c *cluster) plant(n node, seed string) {
 	}
 }
 
-func (c *cluster) adopt(t testing.TB, name string, flags ...string) {
+// blank starts a machine that has no seed, and returns the code on its console.
+func (c *cluster) blank(t testing.TB) (node, string) {
 	t.Helper()
 	n := c.machine("")
 	n.Start()
 	n.awaitConsole(t, "network is running")
-	c.Run(t, append([]string{"adopt", n.api, n.awaitConsole(t, `keelson adopt ADDRESS (\S+)\n`)[1], "--name", name}, flags...)...)
+	return n, n.awaitConsole(t, `keelson adopt ADDRESS (\S+)\n`)[1]
+}
+
+func (c *cluster) adopt(t testing.TB, name string, flags ...string) {
+	t.Helper()
+	n, code := c.blank(t)
+	c.Run(t, append([]string{"adopt", n.api, code, "--name", name}, flags...)...)
 	c.nodes[name] = n
 	c.introduce(t, name)
 }
@@ -92,7 +104,11 @@ func (c *cluster) introduce(t testing.TB, names ...string) {
 // grown returns a ready cluster of the controllers a, b and c, and the worker w. The three join at once.
 func grown(t testing.TB) *cluster {
 	t.Helper()
-	c := newCluster(t)
+	return newCluster(t).grow(t)
+}
+
+func (c *cluster) grow(t testing.TB) *cluster {
+	t.Helper()
 	c.seed(t, "b", "controller,worker")
 	c.seed(t, "c", "controller")
 	c.seed(t, "w", "worker")

@@ -20,12 +20,14 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/harness/inside"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // A Node is one machine. It is off until [Node.Start].
@@ -180,4 +182,25 @@ func (n *Node) Signal(pid int, signal syscall.Signal) {
 		}
 	}
 	n.t.Fatalf("the node's init has no child %d", pid)
+}
+
+// Kill kills the child of the node's init that has a name, once there is one.
+func (n *Node) Kill(name string) {
+	n.t.Helper()
+	graphtest.Eventually(n.t, time.Minute, func() error {
+		for _, pid := range n.Processes() {
+			if own, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); string(own) == name+"\n" {
+				return syscall.Kill(pid, syscall.SIGKILL)
+			}
+		}
+		return fmt.Errorf("the node's init has no child %s", name)
+	})
+}
+
+// SignalAll signals the node's init, and then its children.
+func (n *Node) SignalAll(signal syscall.Signal) {
+	_ = n.init.Signal(signal) // it may be off
+	for _, pid := range n.Processes()[1:] {
+		_ = syscall.Kill(pid, signal) // it may have ended
+	}
 }

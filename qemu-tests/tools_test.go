@@ -34,22 +34,11 @@ func (w workbench) command(program string, args ...string) *exec.Cmd {
 	if _, err := exec.LookPath(program); err != nil && strings.HasPrefix(program, "prom") {
 		program = filepath.Join(rig.Debian(w.t, "prometheus"), "usr/bin", program)
 	} else if err != nil {
-		prefix := rig.Out("cache/programs")
-		if program = filepath.Join(prefix, "bin", program); !exists(program) {
-			out, err := exec.CommandContext(w.t.Context(), "micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", "grpcurl", "kubernetes-helm").CombinedOutput()
-			if err != nil {
-				w.t.Fatalf("this needs grpcurl and helm, or micromamba to install them: %v\n%s", err, out)
-			}
-		}
+		program = rig.Conda(w.t, program, map[string]string{"grpcurl": "grpcurl", "helm": "kubernetes-helm"}[program])
 	}
 	cmd := exec.CommandContext(w.t.Context(), program, args...)
 	cmd.Dir, cmd.Env = w.dir, append(os.Environ(), "HELM_CACHE_HOME="+w.dir, "HELM_CONFIG_HOME="+w.dir, "HELM_DATA_HOME="+w.dir)
 	return cmd
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func (w workbench) run(program string, args ...string) string {

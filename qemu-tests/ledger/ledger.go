@@ -41,7 +41,9 @@ func (c *Client) Call(ctx context.Context, method, path, body string) ([]byte, e
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Content-Type", "application/json")
+	if request.Header.Set("Content-Type", "application/json"); method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/json-patch+json")
+	}
 	response, err := c.Do(request)
 	if err != nil {
 		return nil, err

@@ -30,10 +30,15 @@ registries:
     mirrors: [http://` + Registry + `:5000]
 `
 
-// Out returns the path of a result of "make build". Tests run in or under qemu-tests/.
+// Out returns the path of a result of "make build".
 func Out(name string) string {
 	dir, _ := os.Getwd()
-	return filepath.Join(dir[:strings.LastIndex(dir, "qemu-tests")], "out", name)
+	for ; dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "Makefile")); err == nil {
+			break
+		}
+	}
+	return filepath.Join(dir, "out", name)
 }
 
 // A Cluster is a home for a local cluster.

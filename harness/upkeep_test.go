@@ -1,0 +1,215 @@
+package harness_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu-tests/ledger"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+func database(n node) string { return filepath.Join(n.Root, layout.EtcdData, "member/snap/db") }
+
+// scribble overwrites all of a database but its two first pages, and returns it.
+func scribble(t *testing.T, n node) []byte {
+	content := must[[]byte](t)(os.ReadFile(database(n)))
+	rand.Read(content[8192:])
+	if err := os.WriteFile(database(n), content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return content
+}
+
+// snapshotDisk returns a function that puts the state of a node back as it is now. It must be off for both.
+func snapshotDisk(t *testing.T, n node) (rollBack func(*testing.T)) {
+	state, saved := filepath.Join(n.Root, layout.State), filepath.Join(n.Root, "saved-"+rand.Text())
+	if err := os.CopyFS(saved, os.DirFS(state)); err != nil {
+		t.Fatal(err)
+	}
+	return func(t *testing.T) {
+		if err := errors.Join(os.RemoveAll(state), os.Rename(saved, state)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// rebuilds does something to a controller while it is off, and waits until it has new data, with the old beside it.
+func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) {
+	n := c.nodes[name]
+	aside := filepath.Join(n.Root, layout.EtcdData+layout.EtcdAside)
+	n.Cut()
+	os.RemoveAll(aside)
+	damage(n)
+	n.Start()
+	t.Log(awaitFile(t, filepath.Join(aside, layout.EtcdDamaged), ""))
+	c.awaitWhole(t)
+	c.Shows(t, "c3dvcmRmaXNo", "--node", name, "kubectl", "get", "secret", "kept", "-o", secretField)
+}
+
+func (c *cluster) awaitWhole(t *testing.T) {
+	t.Helper()
+	graphtest.Eventually(t, patience, func() error {
+		if out, err := c.Try(t.Context(), "status", "-o", "json"); strings.Count(out, `"etcd": "follower"`) != 2 || strings.Count(out, `"state": "ready"`) != 4 {
+			return errors.Join(err, errors.New(out))
+		}
+		return nil
+	})
+	c.AwaitAllReady(t, 4)
+	c.expectVoters(t, "a b c")
+}
+
+func TestLongEtcdLooksAfterItself(t *testing.T) {
+	c := newCluster(t)
+	c.keepSecret(t)
+	c.nodes["a"].Cut()
+	backToAlone := snapshotDisk(t, c.nodes["a"])
+	c.nodes["a"].Start()
+	c.AwaitReady(t)
+	c.grow(t)
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "ADiskFromBeforeTheOthersJoinedGivesWay", Run: func(t *testing.T) {
+			c.Run(t, "kubectl", "create", "configmap", "since")
+			c.rebuilds(t, "a", func(node) { backToAlone(t) })
+			c.Run(t, "--node", "a", "kubectl", "get", "configmap", "since")
+		}},
+		{Name: "ADiskThatIsRolledBackGivesWay", Run: c.aDiskThatIsRolledBackGivesWay},
+		{Name: "ADamagedDatabaseIsRebuilt", Run: func(t *testing.T) { c.rebuilds(t, "b", func(n node) { scribble(t, n) }) }},
+		{Name: "ADamagedLogIsRebuilt", Run: func(t *testing.T) {
+			c.rebuilds(t, "c", func(n node) {
+				log := must[[]string](t)(filepath.Glob(filepath.Join(n.Root, layout.EtcdData, "member/wal/*.wal")))[0]
+				replace(t, log, "/registry/", "/rotten!!/")
+			})
+		}},
+		{Name: "LostDataIsRebuilt", Run: func(t *testing.T) {
+			c.rebuilds(t, "a", func(n node) { os.RemoveAll(filepath.Join(n.Root, layout.EtcdData)) })
+		}},
+		{Name: "AChangedValueIsFound", Run: c.aChangedValueIsFound},
+		{Name: "AFullEtcdClears", Run: c.aFullEtcdClears},
+	})
+}
+
+func replace(t *testing.T, path, old, with string) {
+	content := must[[]byte](t)(os.ReadFile(path))
+	if !bytes.Contains(content, []byte(old)) {
+		t.Fatalf("%s holds no %s", path, old)
+	}
+	if err := os.WriteFile(path, bytes.ReplaceAll(content, []byte(old), []byte(with)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// It is a follower, so that the leader remembers how far it had come.
+func (c *cluster) aDiskThatIsRolledBackGivesWay(t *testing.T) {
+	name := map[bool]string{true: "c", false: "b"}[c.AwaitLeader(t) == "b"]
+	c.nodes[name].Cut()
+	rollBack := snapshotDisk(t, c.nodes[name])
+	c.nodes[name].Start()
+	c.awaitWhole(t)
+	c.Run(t, "--node", name, "kubectl", "create", "configmap", "forgotten")
+	c.rebuilds(t, name, func(node) { rollBack(t) })
+	c.Run(t, "--node", name, "kubectl", "get", "configmap", "forgotten")
+}
+
+func (c *cluster) aChangedValueIsFound(t *testing.T) {
+	c.Run(t, "kubectl", "create", "configmap", "ballot", "--from-literal=vote=all-in-favour")
+	awaitFile(t, database(c.nodes["b"]), "all-in-favour")
+	c.configure(t, "  extraArgs: {apiserver: {etcd-compaction-interval: 5s}}\n")
+	c.rebuilds(t, "b", func(n node) { replace(t, database(n), "all-in-favour", "all-against!!") })
+	c.Shows(t, "all-in-favour", "--node", "b", "kubectl", "get", "configmap", "ballot", "-o", "yaml")
+}
+
+func (c *cluster) aFullEtcdClears(t *testing.T) {
+	c.configure(t, "consensus: {quotaMiB: 32}\n")
+	c.awaitWhole(t)
+	api, count := ledger.NewClient(c.Credential(t), time.Minute, c.dialer(virtualIP)), 0
+	add := func() error {
+		count++
+		_, err := api.Call(t.Context(), http.MethodPost, ledger.Objects, fmt.Sprintf(`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`, count, strings.Repeat("x", 500_000)))
+		return err
+	}
+	for count < 54 {
+		if err := add(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	c.Await(t, "etcd is near its quota", "status")
+	graphtest.Eventually(t, patience, func() error {
+		if err := add(); err == nil || !strings.Contains(err.Error(), "database space exceeded") {
+			return fmt.Errorf("after %d objects: %w", count, err)
+		}
+		return nil
+	})
+	c.Await(t, "etcd is full", "status")
+	c.Run(t, "backup", filepath.Join(t.TempDir(), "cluster.backup"))
+	// A controller that starts meanwhile must still get as far as taking deletions.
+	c.nodes["c"].Cut()
+	c.nodes["c"].Start()
+	c.Await(t, "deleted", "--node", "c", "kubectl", "delete", "configmaps", "--selector=ballast", "--wait=false")
+	c.awaitWhole(t)
+	graphtest.Eventually(t, patience, add)
+
+	var turns [][2]time.Time
+	for _, name := range []string{"a", "b", "c"} {
+		c.Await(t, "defragmented", "--node", name, "logs", "etcd-upkeep")
+		var began time.Time
+		for line := range strings.Lines(c.Run(t, "--node", name, "logs", "etcd-upkeep")) {
+			if at := must[time.Time](t)(time.Parse(time.RFC3339, strings.Fields(line)[0])); strings.Contains(line, "defragmenting") {
+				began = at
+			} else if strings.Contains(line, "defragmented") {
+				turns = append(turns, [2]time.Time{began, at})
+			}
+		}
+	}
+	slices.SortFunc(turns, func(a, b [2]time.Time) int { return a[0].Compare(b[0]) })
+	for i := 1; i < len(turns); i++ {
+		if turns[i][0].Before(turns[i-1][1]) {
+			t.Errorf("two members were defragmented at once: %v", turns)
+		}
+	}
+}
+
+func TestLostQuorumIsRecoveredFrom(t *testing.T) {
+	c := grown(t)
+	c.keepSecret(t)
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "NotWhileAMajorityWorks", Run: func(t *testing.T) {
+			c.network.Partition(c.nodes["b"].Host())
+			c.Await(t, "no quorum", "--node", "b", "status")
+			c.Refuses(t, "the quorum is not lost", "--node", "b", "recover", "quorum", "--yes")
+			c.Await(t, "created", "kubectl", "create", "configmap", "unseen")
+		}},
+		{Name: "TheSurvivorGoesOn", Run: func(t *testing.T) {
+			c.nodes["a"].Cut()
+			c.nodes["c"].Cut()
+			c.network.Partition()
+			c.Refuses(t, "Any later write is lost", "recover", "quorum")
+			c.Run(t, "recover", "quorum", "--yes")
+			c.expectVoters(t, "b")
+			c.hasSecret(t)
+			c.Refuses(t, "not found", "kubectl", "get", "configmap", "unseen")
+			c.Run(t, "kubectl", "create", "configmap", "afterwards")
+			c.Await(t, `"state": "ready"`, "--node", "w", "status", "-o", "json")
+		}},
+		{Name: "TheOldMajorityGivesWay", Run: func(t *testing.T) {
+			c.nodes["a"].Start()
+			c.nodes["c"].Start()
+			c.awaitWhole(t)
+			for _, name := range []string{"a", "c"} {
+				c.Run(t, "--node", name, "kubectl", "get", "configmap", "afterwards")
+				c.Refuses(t, "not found", "--node", name, "kubectl", "get", "configmap", "unseen")
+			}
+		}},
+		{Name: "AShortRunOfFaults", Run: func(t *testing.T) { c.suite(t, "host-short", 4, 1).Hold(t) }},
+	})
+}
