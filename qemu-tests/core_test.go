@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -22,11 +23,14 @@ type node struct {
 	web string
 	// kubeconfig is a file from the first boot.
 	kubeconfig string
+	// disks are by their machines' names, in a scenario whose power cuts lose what was not flushed.
+	disks map[string]*faults.Disk
 }
 
 // A boot is dear, so these checks share one. Each builds on those before it.
 func TestCoreNode(t *testing.T) {
 	n := &node{Cluster: rig.New(t)}
+	n.disks = faults.ServeDisks(t, n.Home, rig.Node)
 	n.Run(t, n.Up()...)
 	n.web = "http://" + clitest.Rows[struct{ NodePorts string }](t, n.CLI, "vm", "list")[0].NodePorts + ":30080"
 	n.kubeconfig = n.Kubeconfig(t, "--ttl=1d")

@@ -34,7 +34,7 @@ func (n *node) aDamagedLayerIsUnpackedAgain(t *testing.T) {
 	n.onHost(t, layout.ContainerdRoot, "echo -n rotten >$(ls io.containerd.snapshotter*/snapshots/*/fs/bin/word)")
 	n.awaitBystander(t, "rotten")
 	n.checkImages(t, "/bin/word of layer 1 is not as it was unpacked")
-	n.awaitBystander(t, "as it was built")
+	n.awaitBystander(t, asBuilt)
 	n.Await(t, "damaged=1", "logs", "image-check")
 }
 
@@ -46,7 +46,7 @@ func (n *node) aDamagedBlobIsPulledAgain(t *testing.T) {
 		t.Errorf("a damaged image is still there:\n%s", images)
 	}
 	n.kubectl(t, "run", "again", "--image="+pulled, "--restart=Never", "--", "cat", "/bin/word")
-	n.Await(t, "as it was built", "kubectl", "logs", "again")
+	n.Await(t, asBuilt, "kubectl", "logs", "again")
 }
 
 func (n *node) aDamagedDatabaseIsDiscarded(t *testing.T) {
@@ -66,7 +66,7 @@ func (n *node) aDamagedDatabaseIsDiscarded(t *testing.T) {
 		}
 		return nil
 	})
-	n.awaitBystander(t, "as it was built")
+	n.awaitBystander(t, asBuilt)
 	equal(t, "web servers", strings.Count(n.Run(t, "inspect", "processes"), "httpd"), 1)
 	equal(t, "pods' links", strings.Count(n.Run(t, "inspect", "links"), "\nveth"), 1)
 }
@@ -84,5 +84,5 @@ func (n *node) aDamagedFilesystemAndCheckpointsAreMended(t *testing.T) {
 	for _, file := range checkpoints {
 		n.Shows(t, layout.KubeletRoot+"/"+file, "logs", "kubelet", "--severity", "error")
 	}
-	n.awaitBystander(t, "as it was built")
+	n.awaitBystander(t, asBuilt)
 }

@@ -4,6 +4,7 @@ package qemutests
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -24,16 +25,18 @@ const bystander = `{"apiVersion": "v1", "kind": "List", "items": [
   {"name": "server", "image": "` + pulled + `", "command": ["httpd", "-f", "-p", "8080", "-h", "/bin"], "ports": [{"containerPort": 8080, "hostPort": 8088}],
    "resources": {"requests": {"memory": "32Mi", "ephemeral-storage": "32Mi"}}}]}}]}`
 
-// withBystander starts a node, and that pod from a registry.
-func withBystander(t *testing.T, settings ...string) *node {
-	n, image := &node{Cluster: rig.New(t, settings...)}, rig.Busybox(t)
-	n.Run(t, n.Up()...)
+const asBuilt = "as it was built"
+
+func bystanderRegistry(t *testing.T) http.Handler {
+	image := rig.Busybox(t)
+	image.Programs["bin/word"] = []byte(asBuilt)
+	return rig.NewRegistry(t, image, "busybox:1")
+}
+
+func (n *node) startBystander(t *testing.T) {
 	n.allowPrivileges(t)
-	image.Programs["bin/word"] = []byte("as it was built")
-	rig.Serve(t, n.Home, image, "busybox:1")
-	n.With(bystander).Await(t, "created", "kubectl", "create", "--validate=false", "-f", "-")
-	n.awaitBystander(t, "as it was built")
-	return n
+	n.With(bystander).Await(t, "pod/bystander", "kubectl", "apply", "--validate=false", "-f", "-")
+	n.awaitBystander(t, asBuilt)
 }
 
 func (n *node) awaitBystander(t *testing.T, want string) {
@@ -49,7 +52,10 @@ func (n *node) awaitBystander(t *testing.T, want string) {
 }
 
 func TestPodsAndDamageCannotTakeTheNodeDown(t *testing.T) {
-	n := withBystander(t, "kubelet: {evictionPressureTransitionPeriod: 1s}")
+	n := &node{Cluster: rig.New(t, "kubelet: {evictionPressureTransitionPeriod: 1s}")}
+	n.Run(t, n.Up()...)
+	rig.Handle(t, rig.Listen(t, n.Home, 5000), bystanderRegistry(t))
+	n.startBystander(t)
 	for _, hog := range [][3]string{
 		{"disk", "for size in 1024 32 1; do while fallocate -l ${size}M /scratch/$((n+=1)); do :; done; done; yes >/scratch/rest; exec sleep 99999", "ephemeral-storage"},
 		{"memory", "tail /dev/zero", "OOMKilled|low on resource: memory"},

@@ -3,10 +3,13 @@
 package qemutests
 
 import (
+	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -47,9 +50,17 @@ func (n *node) survivesAReboot(t *testing.T) {
 
 func (n *node) survivesAPowerCut(t *testing.T) {
 	n.across(t, func() {
-		n.Run(t, "vm", "cut", rig.Node)
-		n.Refuses(t, "unreachable", "status")
-		n.Run(t, "up")
+		s := n.suite(t, "core", 1, rig.Node)
+		s.Seed, s.Faults = 1, []faults.Fault{{Name: "power", Inflict: func(t *testing.T, r *rand.Rand) string {
+			time.Sleep(3 * time.Second)
+			n.Run(t, "vm", "cut", rig.Node)
+			lost := n.cut(t, rig.Node, r)
+			n.Refuses(t, "unreachable", "status")
+			n.Run(t, "up")
+			return lost
+		}}}
+		s.Hold(t)
+		n.kubectl(t, "delete", "configmap", "register-0", "register-1", "register-2")
 	})
 	n.Shows(t, "recovering journal", "logs", "state")
 }

@@ -1,0 +1,162 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu-tests/faults"
+	"github.com/keelson-os/keelson/qemu-tests/ledger"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+)
+
+// suite returns one with no faults yet, whose clients each go to one controller.
+func (n *node) suite(t *testing.T, name string, count int, controllers ...string) faults.Suite {
+	s, credential := faults.Suite{Name: name, Count: count, Pause: 500 * time.Millisecond, Patience: n.Patience}, n.Credential(t)
+	for _, name := range controllers {
+		s.Clients = append(s.Clients, ledger.NewClient(credential, 10*time.Second, n.Dialer(t, n.Named(t, name).Host.Addr().String()+":6443")))
+	}
+	s.AwaitHealthy = func(t *testing.T) { n.AwaitAllReady(t, len(controllers)) }
+	return s
+}
+
+// cut pulls the plug, and drops what the disk had not flushed.
+func (n *node) cut(t *testing.T, name string, r *rand.Rand) string {
+	if err := n.Named(t, name).Cut(); err != nil {
+		t.Fatal(err)
+	}
+	return fmt.Sprintf("%s lost %d KiB", name, must[int](t)(n.disks[name].Drop(r))>>10)
+}
+
+// cutAfter cuts the one node's power after up to so long, and turns it on again.
+func (n *node) cutAfter(t *testing.T, r *rand.Rand, most time.Duration) string {
+	delay := faults.Between(r, 0, most)
+	time.Sleep(delay)
+	defer n.Run(t, "vm", "start", rig.Node)
+	return fmt.Sprintf("after %s %s", delay, n.cut(t, rig.Node, r))
+}
+
+func (n *node) cutDuringWrites() faults.Fault {
+	return faults.Fault{Name: "during writes", Inflict: func(t *testing.T, r *rand.Rand) string {
+		time.Sleep(2 * time.Second)
+		return n.cutAfter(t, r, 3*time.Second)
+	}}
+}
+
+// A puller is a pod whose image is new each time, and which runs only if a large file of that is whole.
+type puller struct {
+	*node
+	registry atomic.Pointer[http.Handler]
+	fetching chan struct{}
+	pod      string
+}
+
+func (p *puller) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.Contains(r.URL.Path, "/blobs/") && len(p.fetching) == 0 {
+		p.fetching <- struct{}{}
+	}
+	(*p.registry.Load()).ServeHTTP(w, r)
+}
+
+func (p *puller) cutDuringAPull(t *testing.T, r *rand.Rand) string {
+	spec, load, tag := rig.Busybox(t), make([]byte, 16<<20), fmt.Sprint(r.Uint32())
+	for i := range load {
+		load[i] = byte(r.Uint32())
+	}
+	spec.Programs["load"] = load
+	p.registry.Store(new(rig.NewRegistry(t, spec, "load:"+tag)))
+	if p.pod != "" {
+		p.kubectl(t, "delete", "pod", p.pod, "--now", "--wait=false")
+	}
+	for p.pod = "puller-" + tag; len(p.fetching) > 0; {
+		<-p.fetching
+	}
+	p.kubectl(t, "run", p.pod, "--image="+rig.Registry+"/load:"+tag, "--", "sh", "-c", fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)))
+	select {
+	case <-p.fetching:
+	case <-time.After(p.Patience):
+		t.Fatal("the image is not being pulled")
+	}
+	return p.cutAfter(t, r, 4*time.Second)
+}
+
+func TestThirtyPowerCuts(t *testing.T) {
+	p := &puller{node: &node{Cluster: rig.New(t)}, fetching: make(chan struct{}, 64)}
+	p.disks = faults.ServeDisks(t, p.Home, rig.Node)
+	began := time.Now()
+	p.Run(t, p.Up()...)
+	boot := time.Since(began)
+	p.registry.Store(new(bystanderRegistry(t)))
+	rig.Handle(t, rig.Listen(t, p.Home, 5000), p)
+	p.startBystander(t)
+
+	s := p.suite(t, "cuts", 30, rig.Node)
+	s.Faults = []faults.Fault{p.cutDuringWrites(), {Name: "during a pull", Inflict: p.cutDuringAPull},
+		{Name: "during the boot after a cut", Inflict: func(t *testing.T, r *rand.Rand) string {
+			return p.cutAfter(t, r, time.Second) + ", and " + p.cutAfter(t, r, boot*3/4)
+		}}}
+	s.AwaitHealthy = func(t *testing.T) {
+		p.AwaitReady(t)
+		p.awaitBystander(t, asBuilt)
+		if p.pod != "" {
+			p.Await(t, "httpd", "kubectl", "exec", p.pod, "--", "cat", "/proc/1/comm")
+		}
+		if services := p.Run(t, "services"); strings.Contains(services, "damaged") {
+			t.Errorf("the cut has left damage:\n%s", services)
+		}
+	}
+	s.Hold(t)
+
+	t.Run("AStalledDiskCostsOnlyTime", func(t *testing.T) {
+		before := p.Services(t)
+		s.Name, s.Count, s.Seed, s.Faults = "stall", 1, 1, []faults.Fault{{Name: "a stalled disk", Inflict: func(*testing.T, *rand.Rand) string {
+			p.disks[rig.Node].Stall(75 * time.Second)
+			return "75 s"
+		}}}
+		t.Setenv("FAULTS", "")
+		t.Setenv("FAULT_FROM", "")
+		s.Hold(t)
+		for _, process := range []string{"consensus", "containerd", "kubernetes"} {
+			equal(t, "the process of "+process, p.Services(t)[process].PID, before[process].PID)
+		}
+	})
+}
+
+// withoutFsync returns a disk image whose etcd acknowledges writes that are only in memory. No setting does that.
+func withoutFsync(t *testing.T) string {
+	const line = "e.EnableGRPCGateway = false"
+	source, program := must[string](t)(filepath.Abs("../services/consensus/etcd.go")), filepath.Join(t.TempDir(), "init")
+	changed := rig.File(t, "etcd.go", strings.Replace(string(must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1))
+	must[string](t)(image.Go(t.Context(), nil, "build", must[string](t)(image.LinkerFlags(t.Context())), "-o", program,
+		"-overlay", rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)), image.Module+"/init"))
+	update := variant(t, "0.0.0-no-fsync", func(b *image.Builder) {
+		b.Changes = map[string][]byte{layout.Init: must[[]byte](t)(os.ReadFile(program))}
+	})
+	return filepath.Join(filepath.Dir(update), image.DiskFile)
+}
+
+func TestTheSuiteCatchesAnEtcdWithoutFsync(t *testing.T) {
+	n := &node{Cluster: rig.New(t)}
+	n.disks = faults.ServeDisks(t, n.Home, rig.Node)
+	n.Run(t, n.Up("--image", withoutFsync(t))...)
+	s := n.suite(t, "no-fsync", 5, rig.Node)
+	// What came before is flushed, or else the node would stop over its damaged data, and no client could see a thing.
+	n.Run(t, "reboot")
+	s.Seed, s.Faults = 1, []faults.Fault{n.cutDuringWrites()}
+	err := s.Run(t)
+	if t.Log(err); !errors.Is(err, faults.ErrNotLinearizable) {
+		t.Error("the suite has not found a lost write")
+	}
+}

@@ -1,0 +1,88 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/network/splice"
+	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+// lasting serves, at a NodePort, what it gets by name from its own Service.
+const lasting = `{"apiVersion": "v1", "kind": "List", "items": [
+{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "lasting"}, "spec": {"type": "NodePort", "selector": {"app": "lasting"},
+  "ports": [{"name": "word", "port": 80, "targetPort": 8080}, {"name": "door", "port": 8081, "nodePort": 30081}]}},
+{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lasting", "labels": {"app": "lasting"}}, "spec": {"nodeName": "worker-1", "containers": [{"name": "main", "image": "` + tools + `",
+  "command": ["sh", "-c", "mkdir /www; echo alive >/www/index.html; httpd -p 8080 -h /www; exec nc -ll -p 8081 -e nc lasting 80"]}]}}]}`
+
+func TestRestoreFromS3(t *testing.T) {
+	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t)}, filepath.Join(t.TempDir(), "cluster.backup")
+	n.Add(t, "backups: {every: 30s, "+s3.Field("s3.keelson.test:8333", rig.S3Secret)+"}\n")
+	n.Run(t, n.Up("--workers", "1")...)
+	go forward(t, rig.Listen(t, n.Home, 8333), s3)
+	n.Run(t, "--node", worker, "images", "import", rig.Archive(t, rig.Busybox(t), tools))
+	n.kubectl(t, "create", "secret", "generic", "kept", "--from-literal=password=swordfish")
+	n.With(lasting).Await(t, "pod/lasting", "kubectl", "apply", "--validate=false", "-f", "-")
+	dial := n.Dialer(t, n.Named(t, worker).Host.Addr().String()+":30081")
+	serves := func() error { _, err := rig.GetThrough(t.Context(), dial, "http://lasting/"); return err }
+	graphtest.Eventually(t, n.Patience, serves)
+	container := func(t *testing.T) string {
+		return n.kubectl(t, "get", "pod", "lasting", "-o", "jsonpath={..containerID}")
+	}
+	before, since := container(t), time.Now()
+	graphtest.Eventually(t, n.Patience, func() error {
+		all := clitest.Rows[struct {
+			Name string
+			Time time.Time
+		}](t, n.CLI, "backups", "list", "--s3", s3.Config(t))
+		if len(all) == 0 || all[len(all)-1].Time.Before(since.Add(2*time.Second)) {
+			return fmt.Errorf("the bucket has only %v", all)
+		}
+		_, err := n.Try(t.Context(), "backups", "fetch", all[len(all)-1].Name, "--s3", s3.Config(t), "--to", file)
+		return err
+	})
+
+	// With no controller at all, the pod, its Service and DNS go on.
+	stop := throughout(t, "the Service, by name", serves)
+	local := n.Local(t)
+	if err := local.Add(qemu.Plan{Name: "spare", Image: rig.Out(image.DiskFile)}); err != nil {
+		t.Fatal(err)
+	}
+	n.Run(t, "vm", "delete", rig.Node, "--yes")
+	n.Run(t, "vm", "start", "spare")
+	n.Await(t, "network is running", "vm", "console", "spare")
+	n.Await(t, "keelson adopt ADDRESS", "vm", "console", "spare")
+	code := regexp.MustCompile(`keelson adopt ADDRESS (\S+)`).FindStringSubmatch(n.Run(t, "vm", "console", "spare"))[1]
+	spare := n.Named(t, "spare")
+	n.Run(t, "restore", file, spare.NodeAPI.String(), code, "--name", "spare", "--yes")
+	n.Run(t, "nodes", "remove", rig.Node, "--yes")
+	n.Run(t, "up")
+	stop()
+
+	n.Shows(t, "c3dvcmRmaXNo", "kubectl", "get", "secret", "kept", "-o", "jsonpath={.data.password}")
+	equal(t, "the pod's container", container(t), before)
+	n.Run(t, "--node", "spare", "images", "import", rig.Archive(t, rig.Busybox(t), tools))
+	n.kubectl(t, "run", "afterwards", "--image="+tools, "--restart=Never", `--overrides={"spec":{"nodeSelector":{"kubernetes.io/hostname":"spare"}}}`, "--", "wget", "-qO-", "http://lasting/")
+	n.Await(t, "alive", "kubectl", "logs", "afterwards")
+	n.kubectl(t, "delete", "pod", "lasting", "--now") // which takes the old kubelet's watch
+}
+
+func forward(t *testing.T, listener net.Listener, to rig.S3) {
+	for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+		if far, err := to.Dial(t.Context()); err == nil {
+			go splice.Join(near, far)
+		} else {
+			near.Close()
+		}
+	}
+}
