@@ -176,6 +176,7 @@ func TestLongScheduledBackups(t *testing.T) {
 					return nil
 				})
 			}
+			c.Shows(t, "\nkeelson_backup_timestamp_seconds ", "metrics")
 			if shown := c.Run(t, "config", "get") + c.Run(t, "status"); strings.Contains(shown, rig.S3Secret) || strings.Contains(shown, "failing") {
 				t.Errorf("this has the secret, or an old warning:\n%s", shown)
 			}

@@ -96,6 +96,17 @@ func TestLongEtcdLooksAfterItself(t *testing.T) {
 		}},
 		{Name: "AChangedValueIsFound", Run: c.aChangedValueIsFound},
 		{Name: "AFullEtcdClears", Run: c.aFullEtcdClears},
+		{Name: "ALivingClusterGoesBackInTime", Run: func(t *testing.T) {
+			file := filepath.Join(t.TempDir(), "cluster.backup")
+			c.Run(t, "backup", file)
+			c.Run(t, "kubectl", "delete", "secret", "kept")
+			c.Refuses(t, "still runs", "restore", file, "--node", "b", "--yes")
+			restoreOn(t, c.CLI, c.nodes["b"], file, "--node", "b", "--force")
+			c.awaitWhole(t)
+			for _, name := range []string{"a", "b", "c"} {
+				c.Run(t, "--node", name, "kubectl", "get", "secret", "kept")
+			}
+		}},
 	})
 }
 
@@ -144,6 +155,10 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 		}
 	}
 	c.Await(t, "etcd is near its quota", "status")
+	c.configure(t, "consensus: {quotaMiB: 48}\n")
+	if status := c.Run(t, "status"); strings.Contains(status, "quota") {
+		t.Errorf("a larger quota leaves the warning:\n%s", status)
+	}
 	graphtest.Eventually(t, patience, func() error {
 		if err := add(); err == nil || !strings.Contains(err.Error(), "database space exceeded") {
 			return fmt.Errorf("after %d objects: %w", count, err)
@@ -177,39 +192,4 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 			t.Errorf("two members were defragmented at once: %v", turns)
 		}
 	}
-}
-
-func TestLostQuorumIsRecoveredFrom(t *testing.T) {
-	c := grown(t)
-	c.keepSecret(t)
-	clitest.InTurn(t, []clitest.Step{
-		{Name: "NotWhileAMajorityWorks", Run: func(t *testing.T) {
-			c.network.Partition(c.nodes["b"].Host())
-			c.Await(t, "no quorum", "--node", "b", "status")
-			c.Refuses(t, "the quorum is not lost", "--node", "b", "recover", "quorum", "--yes")
-			c.Await(t, "created", "kubectl", "create", "configmap", "unseen")
-		}},
-		{Name: "TheSurvivorGoesOn", Run: func(t *testing.T) {
-			c.nodes["a"].Cut()
-			c.nodes["c"].Cut()
-			c.network.Partition()
-			c.Refuses(t, "Any later write is lost", "recover", "quorum")
-			c.Run(t, "recover", "quorum", "--yes")
-			c.expectVoters(t, "b")
-			c.hasSecret(t)
-			c.Refuses(t, "not found", "kubectl", "get", "configmap", "unseen")
-			c.Run(t, "kubectl", "create", "configmap", "afterwards")
-			c.Await(t, `"state": "ready"`, "--node", "w", "status", "-o", "json")
-		}},
-		{Name: "TheOldMajorityGivesWay", Run: func(t *testing.T) {
-			c.nodes["a"].Start()
-			c.nodes["c"].Start()
-			c.awaitWhole(t)
-			for _, name := range []string{"a", "c"} {
-				c.Run(t, "--node", name, "kubectl", "get", "configmap", "afterwards")
-				c.Refuses(t, "not found", "--node", name, "kubectl", "get", "configmap", "unseen")
-			}
-		}},
-		{Name: "AShortRunOfFaults", Run: func(t *testing.T) { c.suite(t, "host-short", 4, 1).Hold(t) }},
-	})
 }

@@ -92,7 +92,7 @@ func TestStockToolsWork(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = server.Wait() }) // the test's end kills it
 	// Every metric that a rule names is there, but for that of add-ons, of which this cluster has none.
-	names := regexp.MustCompile(`\b(keelson|etcd|node|apiserver)_\w+`).FindAllString(strings.ReplaceAll(rules, "keelson_addon_applied", ""), -1)
+	names := regexp.MustCompile(`\b(keelson|etcd|node|apiserver)_\w+`).FindAllString(strings.NewReplacer("keelson_addon_applied", "", "keelson_backup_timestamp_seconds", "").Replace(rules), -1)
 	for _, name := range append(names, "kubelet_running_pods", "scheduler_schedule_attempts_total", `{process="runtime"}`, "node_cpu_seconds_total") {
 		graphtest.Eventually(t, 2*time.Minute, func() error {
 			answer, err := rig.Get(t.Context(), "http://"+free.Addr().String()+"/api/v1/query?query="+url.QueryEscape(name))

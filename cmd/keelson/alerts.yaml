@@ -52,6 +52,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: 'The disk of {{ $labels.instance }} is too slow for etcd.'}
+      - alert: KeelsonBackupIsOld
+        expr: time() - max by (job) (keelson_backup_timestamp_seconds) > 2 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: 'No controller has taken a backup for two days.'}
       - alert: KeelsonAPIServerFails
         expr: sum by (instance) (rate(apiserver_request_total{job="keelson",code=~"5.."}[5m])) / sum by (instance) (rate(apiserver_request_total{job="keelson"}[5m])) > 0.05
         for: 10m
