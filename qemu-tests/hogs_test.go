@@ -56,6 +56,7 @@ func TestPodsAndDamageCannotTakeTheNodeDown(t *testing.T) {
 	n.Run(t, n.Up()...)
 	rig.Handle(t, rig.Listen(t, n.Home, 5000), bystanderRegistry(t))
 	n.startBystander(t)
+	n.Shows(t, "enable=1", "inspect", "file", "/sys/fs/cgroup/io.cost.qos")
 	for _, hog := range [][3]string{
 		{"disk", "for size in 1024 32 1; do while fallocate -l ${size}M /scratch/$((n+=1)); do :; done; done; yes >/scratch/rest; exec sleep 99999", "ephemeral-storage"},
 		{"memory", "tail /dev/zero", "OOMKilled|low on resource: memory"},

@@ -40,11 +40,15 @@ func Service(disk string, data graph.Key, duties *graph.Value[membership.Duties]
 			set(layout.SystemCgroup, "cpu.weight", strconv.FormatInt(min(max(weightPerCore*machine.MilliCPU/1000, 100), 10000), 10)),
 			set(layout.InitCgroup, "cpu.weight", initWeight), set(etcd, "cpu.weight", etcdWeight),
 			set(layout.SystemCgroup, "io.weight", systemIOWeight), set(etcd, "io.weight", etcdWeight),
-			set("/", "io.cost.model", number+diskModel), set("/", "io.cost.qos", number+diskQoS),
 		); err != nil {
 			return err
 		}
-		graph.Describe(ctx, fmt.Sprintf("%d MiB, %dm CPU, %d PIDs", system.Memory/mib, system.MilliCPU, system.PIDs))
+		remark := fmt.Sprintf("%d MiB, %dm CPU, %d PIDs", system.Memory/mib, system.MilliCPU, system.PIDs)
+		if err := errors.Join(set("/", "io.cost.model", number+diskModel), set("/", "io.cost.qos", number+diskQoS)); err != nil { // as for NVMe with several paths
+			graph.Log(ctx).Warn(err.Error())
+			remark += "; the kernel cannot share this disk by weight"
+		}
+		graph.Describe(ctx, remark)
 		graph.Ready(ctx)
 		return nil
 	}}

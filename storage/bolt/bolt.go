@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
@@ -33,7 +33,8 @@ func Examine(ctx context.Context, reaper *process.Reaper, paths ...string) strin
 	for _, path := range paths {
 		_, err := reaper.RunAs(ctx, layout.Init, nil, Examiner, path)
 		if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == damaged {
-			return fmt.Sprintf("%s: %.200s", path, err)
+			cause, _, _ := strings.Cut(err.Error(), " goroutine ")
+			return fmt.Sprintf("%s: %.200s", path, cause)
 		}
 	}
 	return ""
@@ -41,7 +42,6 @@ func Examine(ctx context.Context, reaper *process.Reaper, paths ...string) strin
 
 // Main is the examiner.
 func Main() {
-	debug.SetTraceback("none")
 	err := check(os.Args[1])
 	switch {
 	case err == nil, errors.Is(err, fs.ErrNotExist):
