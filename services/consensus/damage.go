@@ -34,7 +34,7 @@ const Damaged = "etcd's data is damaged"
 // lastWords are etcd's, when it ends over its data and not over a full or a slow disk.
 func lastWords() []string {
 	return []string{
-		string(errCorrupt), "tocommit(", "is out of range [", "has already been bootstrapped", "exceeds the last WAL entry",
+		"tocommit(", "is out of range [", "has already been bootstrapped", "exceeds the last WAL entry",
 		"of the backend is missing", "does not match with snapshot", "failed to find database snapshot file", "failed to unmarshal",
 		"failed to read WAL", "crc mismatch", "wal: file not found", "wal: max entry size limit exceeded", "proto: ", "proto:\u00a0",
 	}

@@ -88,9 +88,6 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 	var reported time.Time
 	for ready, last := server.ReadyNotify(), (Health{}); ; {
 		leaderChanged := server.LeaderChangedNotify()
-		if w.corrupt() {
-			return errCorrupt
-		}
 		if now := w.health(ready == nil); now != last || time.Since(reported) > heartbeat*time.Duration(config.Slowdown) {
 			if err := report(Health{now.Trouble, now.Leader, server.KV().Rev()}); err != nil {
 				return err
@@ -103,9 +100,6 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 		case <-leaderChanged:
 		case <-ticker.C:
 		case <-server.StopNotify():
-			if w.corrupt() {
-				return errCorrupt
-			}
 			return errors.New("etcd stopped by itself, as it does when it is removed")
 		case err := <-etcd.Err():
 			return fmt.Errorf("serve etcd: %w", err)
@@ -136,6 +130,8 @@ func (w *watcher) health(ready bool) (h Health) {
 	}
 	self := cluster.Member(w.server.MemberID())
 	switch members := len(cluster.Members()); {
+	case w.corrupt():
+		h.Trouble = string(errCorrupt)
 	case time.Since(w.led) > w.patience && members > 1:
 		h.Trouble = fmt.Sprintf("no quorum among %d members", members)
 	case !ready || self == nil:

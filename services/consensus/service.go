@@ -141,6 +141,8 @@ func (e Etcd) supervise(ctx context.Context) error {
 			switch {
 			case h == last, staying.Err() != nil:
 				return
+			case h.Trouble == string(errCorrupt):
+				cancel(errCorrupt)
 			case h.Trouble != "":
 				e.Member.Withdraw(ctx, h.Trouble)
 			case last.Trouble != "":
