@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 )
@@ -58,7 +56,7 @@ func TestLongThreeHundredFaults(t *testing.T) {
 	c.suite(t, "host", 300, 0).Hold(t)
 	c.expectVoters(t, "a b c")
 	for name, n := range c.nodes {
-		if _, err := os.Stat(filepath.Join(n.Root, layout.EtcdData+layout.EtcdAside)); err == nil {
+		if _, err := os.Stat(aside(n)); err == nil {
 			t.Errorf("%s has taken its data for damaged", name)
 		}
 	}

@@ -44,15 +44,21 @@ func snapshotDisk(t *testing.T, n node) (rollBack func(*testing.T)) {
 	}
 }
 
-// rebuilds does something to a controller while it is off, and waits until it has new data, with the old beside it.
+// rebuilds damages a controller while it is off.
 func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) {
 	n := c.nodes[name]
-	aside := filepath.Join(n.Root, layout.EtcdData+layout.EtcdAside)
 	n.Cut()
-	os.RemoveAll(aside)
+	os.RemoveAll(aside(n))
 	damage(n)
 	n.Start()
-	t.Log(awaitFile(t, filepath.Join(aside, layout.EtcdDamaged), ""))
+	c.awaitRebuilt(t, name)
+}
+
+func aside(n node) string { return filepath.Join(n.Root, layout.EtcdData+layout.EtcdAside) }
+
+// awaitRebuilt waits until a controller has new data, with the old beside it.
+func (c *cluster) awaitRebuilt(t *testing.T, name string) {
+	t.Log(awaitFile(t, filepath.Join(aside(c.nodes[name]), layout.EtcdDamaged), ""))
 	c.awaitWhole(t)
 	c.Shows(t, "c3dvcmRmaXNo", "--node", name, "kubectl", "get", "secret", "kept", "-o", secretField)
 }
@@ -80,8 +86,16 @@ func TestLongEtcdLooksAfterItself(t *testing.T) {
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "ADiskFromBeforeTheOthersJoinedGivesWay", Run: func(t *testing.T) {
 			c.Run(t, "kubectl", "create", "configmap", "since")
-			c.rebuilds(t, "a", func(node) { backToAlone(t) })
+			a := c.nodes["a"]
+			a.Cut()
+			backToAlone(t)
+			c.network.Partition(a.Host())
+			a.Start()
+			c.Await(t, "created", "--node", "a", "kubectl", "create", "configmap", "astray")
+			c.network.Partition()
+			c.awaitRebuilt(t, "a")
 			c.Run(t, "--node", "a", "kubectl", "get", "configmap", "since")
+			c.Refuses(t, "not found", "--node", "a", "kubectl", "get", "configmap", "astray")
 		}},
 		{Name: "ADiskThatIsRolledBackGivesWay", Run: c.aDiskThatIsRolledBackGivesWay},
 		{Name: "ADamagedDatabaseIsRebuilt", Run: func(t *testing.T) { c.rebuilds(t, "b", func(n node) { scribble(t, n) }) }},
@@ -120,7 +134,7 @@ func replace(t *testing.T, path, old, with string) {
 	}
 }
 
-// It is a follower, so that the leader remembers how far it had come.
+// It is a follower, so that the leader remembers how far it had come, and it is rebuilt. After an election it would catch up instead.
 func (c *cluster) aDiskThatIsRolledBackGivesWay(t *testing.T) {
 	name := map[bool]string{true: "c", false: "b"}[c.AwaitLeader(t) == "b"]
 	c.nodes[name].Cut()
@@ -128,7 +142,10 @@ func (c *cluster) aDiskThatIsRolledBackGivesWay(t *testing.T) {
 	c.nodes[name].Start()
 	c.awaitWhole(t)
 	c.Run(t, "--node", name, "kubectl", "create", "configmap", "forgotten")
-	c.rebuilds(t, name, func(node) { rollBack(t) })
+	c.nodes[name].Cut()
+	rollBack(t)
+	c.nodes[name].Start()
+	c.awaitWhole(t)
 	c.Run(t, "--node", name, "kubectl", "get", "configmap", "forgotten")
 }
 

@@ -26,7 +26,8 @@ type Damage string
 
 func (d Damage) Error() string { return string(d) }
 
-const errCorrupt = Damage("its data differs from the other members'")
+// Strayed is that of a controller whose disk was rolled back to when it was the only one.
+const Strayed = Damage("it has gone back to a time before the other controllers joined, and on from there alone")
 
 // Damaged begins the service's detail while that is so.
 const Damaged = "etcd's data is damaged"

@@ -48,6 +48,8 @@ type Config struct {
 type Health struct {
 	// Trouble is "" while it votes as part of a quorum.
 	Trouble string
+	// Damaged says that the trouble is a [Damage].
+	Damaged bool
 	// Leader is a member's name, or "" during an election.
 	Leader string
 	// Revision is the last that it has applied. A change of that alone waits for the heartbeat.
@@ -89,10 +91,10 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 	for ready, last := server.ReadyNotify(), (Health{}); ; {
 		leaderChanged := server.LeaderChangedNotify()
 		if now := w.health(ready == nil); now != last || time.Since(reported) > heartbeat*time.Duration(config.Slowdown) {
-			if err := report(Health{now.Trouble, now.Leader, server.KV().Rev()}); err != nil {
+			last, reported, now.Revision = now, time.Now(), server.KV().Rev()
+			if err := report(now); err != nil {
 				return err
 			}
-			last, reported = now, time.Now()
 		}
 		select {
 		case <-ready:
@@ -114,6 +116,21 @@ type watcher struct {
 	// An election is no loss of quorum until it has lasted for patience.
 	patience time.Duration
 	led      time.Time
+	// aloneIn is the term in which it leads a cluster of one, or 0.
+	aloneIn uint64
+}
+
+// overruled reports whether it was alone at the last look, and has since been given a new term. That can only come from members that joined
+// after its disk was copied. Raft would take what it has written alone for their entries of the same term and index.
+func (w *watcher) overruled() bool {
+	term := w.server.Term()
+	if w.aloneIn != 0 && term != w.aloneIn {
+		return true
+	}
+	if w.aloneIn = 0; len(w.server.Cluster().Members()) == 1 && w.server.Leader() == w.server.MemberID() && w.server.Term() == term {
+		w.aloneIn = term
+	}
+	return false
 }
 
 // corrupt reports whether the leader, comparing hashes after a compaction, has found this member to differ from a majority.
@@ -131,7 +148,9 @@ func (w *watcher) health(ready bool) (h Health) {
 	self := cluster.Member(w.server.MemberID())
 	switch members := len(cluster.Members()); {
 	case w.corrupt():
-		h.Trouble = string(errCorrupt)
+		h.Trouble, h.Damaged = "its data differs from the other members'", true
+	case ready && w.overruled():
+		h.Trouble, h.Damaged = string(Strayed), true
 	case time.Since(w.led) > w.patience && members > 1:
 		h.Trouble = fmt.Sprintf("no quorum among %d members", members)
 	case !ready || self == nil:

@@ -141,8 +141,8 @@ func (e Etcd) supervise(ctx context.Context) error {
 			switch {
 			case h == last, staying.Err() != nil:
 				return
-			case h.Trouble == string(errCorrupt):
-				cancel(errCorrupt)
+			case h.Damaged:
+				cancel(Damage(h.Trouble))
 			case h.Trouble != "":
 				e.Member.Withdraw(ctx, h.Trouble)
 			case last.Trouble != "":
@@ -162,7 +162,8 @@ func (e Etcd) supervise(ctx context.Context) error {
 			}
 			silence.Reset(patience)
 			e.Revision.Store(h.Revision)
-			heed(Health{Trouble: h.Trouble, Leader: h.Leader})
+			h.Revision = 0
+			heed(h)
 		}
 	}
 	go func() { cancel(e.awaitMove(staying)) }()

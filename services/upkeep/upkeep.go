@@ -86,7 +86,7 @@ func (k keeper) watchForStraying(ctx context.Context) {
 	var checked int64
 	for v := range k.book.Views(ctx) {
 		if v.Revision != checked && membership.Astray(ctx, k.etcd, v.Roster) {
-			k.member.Condemn("it has gone back to a time before the other controllers joined, and on from there alone")
+			k.member.Condemn(consensus.Strayed)
 		}
 		checked = v.Revision
 	}
