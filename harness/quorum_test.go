@@ -1,6 +1,7 @@
 package harness_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
@@ -21,8 +22,9 @@ func TestLostQuorumIsRecoveredFrom(t *testing.T) {
 			c.nodes["a"].Cut()
 			c.nodes["c"].Cut()
 			c.network.Partition()
-			c.Refuses(t, "Any later write is lost", "recover", "quorum")
-			c.Run(t, "recover", "quorum", "--yes")
+			if said, err := c.Command(t.Context(), "recover", "quorum", "--yes").CombinedOutput(); err != nil || !strings.Contains(string(said), "Any later write is lost") {
+				t.Fatalf("%v: %s", err, said)
+			}
 			c.expectVoters(t, "b")
 			c.hasSecret(t)
 			c.Refuses(t, "not found", "kubectl", "get", "configmap", "unseen")
@@ -73,6 +75,7 @@ func TestLongOneOfTwoIsDamaged(t *testing.T) {
 			scribble(t, a)
 			a.Start()
 			c.Await(t, `if the others have no quorum, run "keelson recover quorum"`, "status")
+			c.Refuses(t, "has b go on as the only member of etcd; pass --yes", "recover", "quorum")
 			c.Run(t, "recover", "quorum", "--yes")
 			c.AwaitAllReady(t, 3)
 			c.Await(t, "c3dvcmRmaXNo", "--node", "a", "kubectl", "get", "secret", "kept", "-o", secretField)

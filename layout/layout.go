@@ -64,8 +64,13 @@ const (
 	RefoundingData  = State + "/refounding.db"
 )
 
-// EtcdDamaged, in etcd's folder, says that its data is damaged. EtcdAside follows that folder's name, to make the name of the data that it last replaced.
-const EtcdDamaged, EtcdAside = "damaged", ".aside"
+// Beside etcd's data, on whichever disk that is.
+const (
+	// EtcdDamaged is a file in its folder, which says how the data is damaged.
+	EtcdDamaged = "damaged"
+	// EtcdAside follows that folder's name, to make the name of the data that it last replaced.
+	EtcdAside = ".aside"
+)
 
 // The data partition.
 const (

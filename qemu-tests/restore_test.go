@@ -7,11 +7,13 @@ import (
 	"net"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/splice"
 	"github.com/keelson-os/keelson/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -85,4 +87,16 @@ func forward(t *testing.T, listener net.Listener, to rig.S3) {
 			near.Close()
 		}
 	}
+}
+
+func TestADeletedLocalClusterIsRestored(t *testing.T) {
+	n, file := &node{Cluster: rig.New(t, "podCIDRs: [10.99.0.0/16]")}, filepath.Join(t.TempDir(), "cluster.backup")
+	n.Run(t, n.Up()...)
+	n.kubectl(t, "create", "deployment", "idle", "--image="+layout.PauseImage)
+	n.Run(t, "backup", file)
+	n.Run(t, "down", "--delete", "--yes")
+	n.Run(t, "restore", file, "--yes")
+	n.kubectl(t, "scale", "deployment", "idle", "--replicas=2")
+	n.Await(t, "2/2", "kubectl", "get", "deployment", "idle")
+	equal(t, "pods in the backup's range", strings.Count(n.kubectl(t, "get", "pods", "-o", "wide"), " 10.99.0."), 2)
 }

@@ -31,7 +31,7 @@ const Name = "etcd-upkeep"
 const Full = "etcd is full"
 
 const (
-	lookEvery = 5 * time.Second // times the slowdown
+	lookEvery = 5 // seconds
 	// patience is for one look, which may defragment gigabytes on a slow disk.
 	patience  = 10 * time.Minute
 	keepAside = 14 * 24 * time.Hour
@@ -52,10 +52,11 @@ func (u Upkeep) Service() graph.Service {
 
 // A keeper is one run.
 type keeper struct {
-	etcd     *clientv3.Client
-	member   consensus.Member
-	book     *membership.Book
-	slowdown time.Duration
+	etcd   *clientv3.Client
+	member consensus.Member
+	book   *membership.Book
+	// second is stretched by the slowdown.
+	second time.Duration
 }
 
 func (u Upkeep) run(ctx context.Context) error {
@@ -64,12 +65,12 @@ func (u Upkeep) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	k := keeper{client, u.Etcd.Get(ctx), u.Book.Get(ctx), time.Duration(u.Identity.Get(ctx).Cluster.Slowdown)}
+	k := keeper{client, u.Etcd.Get(ctx), u.Book.Get(ctx), time.Duration(u.Identity.Get(ctx).Cluster.Slowdown) * time.Second}
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { k.watchForStraying(ctx) })
 	aside := u.Folder.Get(ctx) + layout.EtcdAside
-	for more := true; more; more = graph.Sleep(ctx, lookEvery*k.slowdown) {
+	for more := true; more; more = graph.Sleep(ctx, lookEvery*k.second) {
 		attempt, cancel := context.WithTimeout(ctx, patience)
 		err := k.look(attempt)
 		if cancel(); err != nil && ctx.Err() == nil {
@@ -138,7 +139,7 @@ func (k keeper) defragment(ctx context.Context, s space) error {
 	k.book.Report(func(p *membership.Presence) { p.Defragmenting = true })
 	defer k.book.Report(func(p *membership.Presence) { p.Defragmenting = false })
 	for _, alone := range []bool{false, true} { // first the later ones give way, and then the one that is left makes sure
-		if !graph.Sleep(ctx, time.Second*k.slowdown) || !mayDefragment(k.book.View(), s.tight(), !alone) {
+		if !graph.Sleep(ctx, k.second) || !mayDefragment(k.book.View(), s.tight(), !alone) {
 			return nil
 		}
 	}
