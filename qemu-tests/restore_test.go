@@ -20,11 +20,11 @@ import (
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
-// lasting serves, at a NodePort, what it gets by name from its own Service.
+// lasting serves, at a NodePort, what it gets by name from its own Service. Its host name is another, or the hosts file would answer.
 const lasting = `{"apiVersion": "v1", "kind": "List", "items": [
 {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "lasting"}, "spec": {"type": "NodePort", "selector": {"app": "lasting"},
   "ports": [{"name": "word", "port": 80, "targetPort": 8080}, {"name": "door", "port": 8081, "nodePort": 30081}]}},
-{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lasting", "labels": {"app": "lasting"}}, "spec": {"nodeName": "worker-1", "containers": [{"name": "main", "image": "` + tools + `",
+{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lasting", "labels": {"app": "lasting"}}, "spec": {"nodeName": "worker-1", "hostname": "door", "containers": [{"name": "main", "image": "` + tools + `",
   "command": ["sh", "-c", "mkdir /www; echo alive >/www/index.html; httpd -p 8080 -h /www; exec nc -ll -p 8081 -e nc lasting 80"]}]}}]}`
 
 func TestRestoreFromS3(t *testing.T) {
