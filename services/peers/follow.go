@@ -172,7 +172,7 @@ func (s *Server) Knock(ctx context.Context) {
 func (s *Server) answerKnock(l line) (controllers []netip.Addr, err error) {
 	if err = s.believe(l.peer()); err == nil {
 		s.Locate(l.from())
-	} else if _, genuine := s.revisionOf(l.peer()); genuine {
+	} else if _, doubt := s.revisionOf(l.peer()); doubt == nil {
 		v := s.Book.View()
 		for _, m := range v.Where(func(m *membership.Member) bool { return m.Seated() && v.Records[m.Name] != nil }) {
 			controllers, err = append(controllers, v.Records[m.Name].Address), nil

@@ -65,20 +65,26 @@ func (n *Node) believe(c *x509.Certificate) error {
 	}
 	// All the controllers that this node knew may have been replaced while it was off.
 	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).Seated), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
-	if revision, genuine := n.revisionOf(c); genuine && (orphaned || revision > v.Revision) {
-		return nil
+	revision, err := n.revisionOf(c)
+	if err == nil && !orphaned && revision <= v.Revision {
+		return errNoController
 	}
-	return errors.New("that node is not a controller of this cluster")
+	return err
 }
 
-// revisionOf returns that of a controller's roster, and whether the certificate is a controller's at all.
-func (n *Node) revisionOf(c *x509.Certificate) (revision int64, genuine bool) {
+var errNoController = errors.New("that node is not a controller of this cluster")
+
+// revisionOf returns that of a controller's roster, or why the certificate is no controller's.
+func (n *Node) revisionOf(c *x509.Certificate) (revision int64, err error) {
+	if !slices.Contains(c.Subject.Organization, controllerGroup) {
+		return 0, errNoController
+	}
 	for _, group := range c.Subject.Organization {
 		if number, ok := strings.CutPrefix(group, revisionGroup); ok {
 			revision, _ = strconv.ParseInt(number, 10, 64)
 		}
 	}
-	return revision, slices.Contains(c.Subject.Organization, controllerGroup) && n.trust.Load().Vouch(c) == nil
+	return revision, n.trust.Load().Vouch(c)
 }
 
 // Running returns those controllers of a roster, but for this node, that answer at their addresses.
