@@ -10,8 +10,10 @@ RACE := ./services/graph/... ./services/logs ./services/process ./services/relay
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
-.PHONY: up build test test-host test-all test-bazel bench lint generate setup setup-qemu setup-test tools clean
+.PHONY: up build test test-host test-core test-all test-bazel bench lint generate setup setup-qemu setup-test tools clean
+ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
+endif
 
 up: setup-qemu build
 	out/keelson up
@@ -19,7 +21,11 @@ up: setup-qemu build
 build: setup
 	go run ./image/build -version '$(VERSION)' -extras '$(EXTRAS)' image cli
 
-test: test-host build
+# An emulated machine takes one core, and the host's tests mostly wait.
+test: setup-test build
+	$(MAKE) SIDE_BY_SIDE=yes -j2 -k test-host test-core
+
+test-core: $(if $(SIDE_BY_SIDE),,setup-qemu build)
 	go test -vet=off -tags qemu -count=1 -timeout 40m -v -run '^TestCore' ./qemu-tests
 
 test-host: setup-test
