@@ -95,6 +95,9 @@ func (c Cluster) explain(t testing.TB) {
 	}
 	for _, m := range local.Machines {
 		if show("vm console " + m.Name); m.PID() != 0 {
+			for _, resource := range []string{"cpu", "io", "memory"} { // which one a stalled node lacked
+				show("--node " + m.Name + " inspect file /proc/pressure/" + resource)
+			}
 			for _, command := range []string{"services", "logs kubernetes", "logs kubelet", "logs containerd"} {
 				show("--node " + m.Name + " " + command)
 			}
