@@ -10,7 +10,7 @@ RACE := ./services/graph/... ./services/logs ./services/process ./services/relay
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
-.PHONY: up build test test-host test-core test-all test-bazel bench lint generate setup setup-qemu setup-test tools clean
+.PHONY: up build dist test test-host test-core test-all test-bazel bench lint generate setup setup-qemu setup-test tools clean
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -18,8 +18,8 @@ endif
 up: setup-qemu build
 	out/keelson up
 
-build: setup
-	go run ./image/build -version '$(VERSION)' -extras '$(EXTRAS)' image cli
+build dist: setup
+	go run ./image/build -version '$(VERSION)' -extras '$(EXTRAS)' image cli $(if $(filter dist,$@),archive)
 
 # An emulated machine takes one core, and the host's tests mostly wait.
 test: setup-test build

@@ -1,6 +1,6 @@
 // Package image builds Keelson's disk image and update file.
 //
-// It needs no root. Beside Go and a C compiler it runs nothing of the host's:
+// It needs no root. For those it runs nothing of the host's but Go and a C compiler:
 // mkfs.erofs, depmod and the C library come from the same Debian packages as
 // the image's content. The same inputs give the same bytes.
 package image
@@ -21,6 +21,7 @@ import (
 
 // The files that Build writes.
 const (
+	CLIFile      = "keelson"
 	DiskFile     = "keelson-amd64.raw"
 	UpdateFile   = "keelson-amd64.update"
 	ManifestFile = "keelson-amd64.manifest.json"

@@ -37,6 +37,13 @@ type Component struct {
 	Licences []string `json:"licences"`
 }
 
+func (c Component) checkLicence() error {
+	if len(c.Licences) == 0 {
+		return fmt.Errorf("the licence of %s is not known; teach it to image/licence", c.Name)
+	}
+	return nil
+}
+
 // ManifestFormat is the format of [ManifestFile].
 var ManifestFormat = durable.Format[Manifest]{Name: "keelson-manifest", Version: 1}
 
@@ -62,9 +69,7 @@ func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
 	}
 	errs := []error{root.err()}
 	for _, c := range slices.Concat(m.GoModules, m.DebianPackages) {
-		if len(c.Licences) == 0 {
-			errs = append(errs, fmt.Errorf("the licence of %s is not known; teach it to image/licence", c.Name))
-		}
+		errs = append(errs, c.checkLicence())
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -72,19 +77,31 @@ func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
 	return ManifestFormat.Encode(m)
 }
 
-// listModules asks the binaries what is in them.
-func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) error {
+func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) (err error) {
+	var programs []string
+	for _, name := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs", "installer") {
+		programs = append(programs, b.program(name))
+	}
+	m.Go, err = eachModule(ctx, programs, func(c Component, licences []byte) {
+		root.file(licencesDir+"go/"+strings.ReplaceAll(c.Name, "/", "_"), licences)
+		m.GoModules = append(m.GoModules, c)
+	})
+	return err
+}
+
+// eachModule asks binaries which modules of others are in them, and which Go compiled them.
+func eachModule(ctx context.Context, programs []string, use func(c Component, licences []byte)) (goVersion string, err error) {
 	cache, err := Go(ctx, nil, "env", "GOMODCACHE")
 	if err != nil {
-		return err
+		return "", err
 	}
 	found := map[string]Component{}
-	for _, program := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs", "installer") {
-		info, err := buildinfo.ReadFile(b.program(program))
+	for _, program := range programs {
+		info, err := buildinfo.ReadFile(program)
 		if err != nil {
-			return err
+			return "", err
 		}
-		m.Go = info.GoVersion
+		goVersion = info.GoVersion
 		for _, dep := range append(info.Deps, &info.Main) {
 			if !strings.HasPrefix(dep.Path, Module) {
 				dep = cmp.Or(dep.Replace, dep)
@@ -96,13 +113,12 @@ func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) erro
 		c := found[name]
 		text, err := moduleLicences(cache, c)
 		if err != nil {
-			return err
+			return "", err
 		}
-		root.file(licencesDir+"go/"+strings.ReplaceAll(name, "/", "_"), text)
 		c.Licences = licence.InText(string(text))
-		m.GoModules = append(m.GoModules, c)
+		use(c, text)
 	}
-	return nil
+	return goVersion, nil
 }
 
 var licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|mit-licen[cs]e)`)

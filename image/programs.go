@@ -78,7 +78,7 @@ func (b *Builder) CLI(ctx context.Context) error {
 		return err
 	}
 	return steps(step{"CLI", func() error {
-		_, err := Go(ctx, nil, "build", flags+" -X main.version="+b.Release.Version, "-o", filepath.Join(b.Out, "keelson"), Module+"/cmd/keelson")
+		_, err := Go(ctx, nil, "build", flags+" -X main.version="+b.Release.Version, "-o", filepath.Join(b.Out, CLIFile), Module+"/cmd/keelson")
 		return err
 	}})
 }

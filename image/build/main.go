@@ -1,6 +1,6 @@
 // Build is the command behind "make build" and Bazel's targets.
 //
-//	go run ./image/build [-out DIR] [-cache DIR] [-version V] [-extras FILE] [image] [cli]
+//	go run ./image/build [-out DIR] [-cache DIR] [-version V] [-extras FILE] [image] [cli] [archive]
 package main
 
 import (
@@ -61,9 +61,9 @@ func run() error {
 		return err
 	}
 	for _, target := range flag.Args() {
-		build, ok := map[string]func(context.Context) error{"image": b.Image, "cli": b.CLI}[target]
+		build, ok := map[string]func(context.Context) error{"image": b.Image, "cli": b.CLI, "archive": b.Archive}[target]
 		if !ok {
-			return fmt.Errorf("there is no target %q; there are image and cli", target)
+			return fmt.Errorf("there is no target %q; there are image, cli and archive", target)
 		}
 		if err := build(ctx); err != nil {
 			return err
