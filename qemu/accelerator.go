@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/keelson-os/keelson/durable"
@@ -82,7 +81,7 @@ func tryKVM(ctx context.Context, image string) error {
 	cmd := exec.CommandContext(ctx, program, append(args, "-no-reboot", "-serial", "file:/dev/stdout",
 		"-drive", "if=pflash,format=raw,snapshot=on,file="+strings.ReplaceAll(f.variables, ",", ",,"),
 		"-drive", "if=none,id=disk,format=raw,snapshot=on,file="+strings.ReplaceAll(image, ",", ",,"))...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = endsWithUs()
 	output, err := cmd.StdoutPipe()
 	if cmd.Stderr = cmd.Stdout; err == nil {
 		err = cmd.Start()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 )
 
@@ -18,6 +19,9 @@ type firmware struct{ code, variables string }
 
 // CheckHost reports whether the host has what it takes to run machines.
 func CheckHost() error {
+	if runtime.GOOS != "linux" {
+		return fmt.Errorf(`local clusters need Linux, and this is %s; "keelson media" makes a disk for a virtual machine`, runtime.GOOS)
+	}
 	_, err := findFirmware()
 	if _, missing := exec.LookPath(program); missing != nil {
 		return errors.Join(fmt.Errorf("%s is not installed; on Debian it is in the package qemu-system-x86", program), err)

@@ -21,8 +21,7 @@ import (
 )
 
 const (
-	kubectlTTL = 24 * time.Hour
-	pluginTTL  = time.Hour
+	pluginTTL = time.Hour
 	// pluginCommand is what kubeconfigs run, so its name stays.
 	pluginCommand = "kubernetes-credential"
 )

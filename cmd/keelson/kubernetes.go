@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 	kubecli "k8s.io/component-base/cli"
 	kubectl "k8s.io/kubectl/pkg/cmd"
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
@@ -18,20 +16,14 @@ import (
 
 func (c *cli) kubectl() *cobra.Command {
 	return &cobra.Command{Use: "kubectl ARGS...", Short: "Run kubectl on the cluster", DisableFlagParsing: true, RunE: func(cmd *cobra.Command, args []string) error {
-		kubeconfig := []byte{}
+		kubeconfig := os.DevNull
 		if needsCredentials(args) {
 			var err error
-			if kubeconfig, err = c.writeKubeconfig(cmd.Context(), kubectlTTL, false); err != nil {
+			if kubeconfig, err = c.kubectlConfig(cmd.Context()); err != nil {
 				return err
 			}
 		}
-		// The key stays in memory. kubectl's plugins inherit it.
-		fd, err := unix.MemfdCreate("kubeconfig", 0)
-		if err != nil {
-			return err
-		}
-		_, err = unix.Write(fd, kubeconfig)
-		if err := errors.Join(err, os.Setenv("KUBECONFIG", fmt.Sprintf("/proc/self/fd/%d", fd)), os.Setenv("KUBECACHEDIR", c.home.Path("cache"))); err != nil {
+		if err := errors.Join(os.Setenv("KUBECONFIG", kubeconfig), os.Setenv("KUBECACHEDIR", c.home.Path("cache"))); err != nil {
 			return err
 		}
 		signal.Reset(os.Interrupt, syscall.SIGTERM)
