@@ -6,6 +6,7 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestLostQuorumIsRecoveredFrom(t *testing.T) {
@@ -75,6 +76,13 @@ func TestLongOneOfTwoIsDamaged(t *testing.T) {
 			scribble(t, a)
 			a.Start()
 			c.Await(t, `if the others have no quorum, run "keelson recover quorum"`, "status")
+			// b learns of the damage only once it has connected to a again.
+			graphtest.Eventually(t, patience, func() error {
+				if _, err := c.Try(t.Context(), "recover", "quorum"); err != nil && strings.Contains(err.Error(), "the quorum is not lost") {
+					return err
+				}
+				return nil
+			})
 			c.Refuses(t, "has b go on as the only member of etcd; pass --yes", "recover", "quorum")
 			c.Run(t, "recover", "quorum", "--yes")
 			c.AwaitAllReady(t, 3)
