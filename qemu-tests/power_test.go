@@ -60,7 +60,7 @@ func (n *node) survivesAPowerCut(t *testing.T) {
 			return lost
 		}}}
 		s.Hold(t)
-		n.kubectl(t, "delete", "configmap", "register-0", "register-1", "register-2")
+		n.kubectl(t, "delete", "configmap", s.Register(0), s.Register(1), s.Register(2))
 	})
 	n.Shows(t, "recovering journal", "logs", "state")
 }

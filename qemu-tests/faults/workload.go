@@ -36,6 +36,9 @@ type workload struct {
 	calls []call
 }
 
+// Register names a ConfigMap. Each suite has its own, since its history begins with their first values.
+func (s Suite) Register(i int) string { return fmt.Sprint(s.Name, "-register-", i) }
+
 func newWorkload(t *testing.T, s Suite, path string) *workload {
 	log, err := os.Create(path + ".jsonl")
 	if err != nil {
@@ -46,8 +49,8 @@ func newWorkload(t *testing.T, s Suite, path string) *workload {
 	for i := range w.first {
 		w.first[i] = "0"
 		graphtest.Eventually(t, s.Patience, func() error {
-			_, err := s.Clients[0].Call(t.Context(), http.MethodPost, ledger.Objects, fmt.Sprintf(`{"metadata":{"name":"register-%d"},"data":{"value":"0"}}`, i))
-			if hasStatus(err, http.StatusConflict) {
+			_, err := s.Clients[0].Call(t.Context(), http.MethodPost, ledger.Objects, fmt.Sprintf(`{"metadata":{"name":%q},"data":{"value":"0"}}`, s.Register(i)))
+			if hasStatus(err, http.StatusConflict) { // with an earlier try
 				return nil
 			}
 			return err
@@ -66,7 +69,7 @@ func (w *workload) do(ctx context.Context, c call) (call, error) {
 		method, body = http.MethodPatch, fmt.Sprintf(`[{"op":"test","path":"/data/value","value":%q},{"op":"replace","path":"/data/value","value":%q}]`, c.Old, c.Value)
 	}
 	c.Began = time.Since(w.epoch)
-	reply, err := w.Clients[c.Client%len(w.Clients)].Call(ctx, method, fmt.Sprint(ledger.Objects, "/register-", c.Register), body)
+	reply, err := w.Clients[c.Client%len(w.Clients)].Call(ctx, method, ledger.Objects+"/"+w.Register(c.Register), body)
 	c.Ended, c.Outcome = time.Since(w.epoch), done
 	var object struct{ Data struct{ Value string } }
 	switch {
