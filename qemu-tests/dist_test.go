@@ -15,28 +15,22 @@ import (
 
 func TestTheArchiveNeedsNoCheckoutAndNoGo(t *testing.T) {
 	const emulator = "qemu-system-x86_64"
-	run := func(dir, program string, args ...string) {
-		cmd := exec.CommandContext(t.Context(), program, args...)
-		cmd.Dir = dir
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v\n%s", program, err, out)
-		}
-	}
 	b := image.Builder{Out: t.TempDir(), Release: must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Release}
-	run(rig.Out(""), "cp", "--sparse=always", image.CLIFile, image.DiskFile, image.UpdateFile, image.ManifestFile, b.Out)
+	stock(t, "", "cp", "--sparse=always", rig.Out(image.CLIFile), rig.Out(image.DiskFile), rig.Out(image.UpdateFile), rig.Out(image.ManifestFile), b.Out)
 	t.Chdir("..")
 	if err := b.Archive(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	elsewhere, path := t.TempDir(), t.TempDir()
 	unpacked := filepath.Join(elsewhere, b.ArchiveName())
-	run(elsewhere, "tar", "xf", filepath.Join(b.Out, b.ArchiveName()+".tar.gz"))
-	run(unpacked, "sha256sum", "--check", "--strict", "SHA256SUMS")
+	stock(t, "", "tar", "xf", filepath.Join(b.Out, b.ArchiveName()+".tar.gz"), "--directory", elsewhere)
+	n := &node{Cluster: rig.New(t)}
+	t.Chdir(unpacked)
+	stock(t, "", "sha256sum", "--check", "--strict", "SHA256SUMS")
 
 	if err := errors.Join(os.RemoveAll(b.Out), os.Symlink(must[string](t)(exec.LookPath(emulator)), filepath.Join(path, emulator))); err != nil {
 		t.Fatal(err)
 	}
-	n := &node{Cluster: rig.New(t)}
 	n.Program = filepath.Join(unpacked, image.CLIFile)
 	t.Setenv("PATH", path)
 	t.Chdir(elsewhere)

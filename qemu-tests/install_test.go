@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -157,9 +156,7 @@ func TestInstallAndFirstBootSurvivePowerCuts(t *testing.T) {
 func copyOfImage(t *testing.T) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "disk.raw")
-	if out, err := exec.CommandContext(t.Context(), "cp", "--sparse=always", rig.Out(image.DiskFile), path).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	stock(t, "", "cp", "--sparse=always", rig.Out(image.DiskFile), path)
 	if err := os.Truncate(path, 16<<30); err != nil {
 		t.Fatal(err)
 	}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -44,17 +43,6 @@ func find(t *testing.T, path, text string) int64 {
 			return at + int64(i)
 		}
 	}
-}
-
-func stock(t *testing.T, input, name string, args ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), name, args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), os.Stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s %v: %v: %s", name, args, err, out)
-	}
-	return string(out)
 }
 
 type protection struct{ Sealed, SecureBoot, Locked bool }

@@ -23,6 +23,18 @@ import (
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
+// stock runs one of the host's programs, which must succeed.
+func stock(t *testing.T, input, name string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%s %v: %v: %s", name, args, err, out)
+	}
+	return string(out)
+}
+
 // A workbench is a folder in which other projects' programs are run.
 type workbench struct {
 	t   *testing.T
