@@ -1,18 +1,13 @@
 package main
 
 import (
-	"net/netip"
 	"slices"
-	"sync/atomic"
 
-	"github.com/keelson-os/keelson/init/machine"
-	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/mesh"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
-	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
@@ -28,10 +23,8 @@ import (
 	"github.com/keelson-os/keelson/services/metrics"
 	"github.com/keelson-os/keelson/services/nodeapi"
 	"github.com/keelson-os/keelson/services/peers"
-	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/pki/pkistore"
 	"github.com/keelson-os/keelson/services/pods"
-	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/refound"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/reserve"
@@ -46,127 +39,132 @@ import (
 	"github.com/keelson-os/keelson/services/virtualip"
 )
 
-// node is what PID 1 has before any service runs.
-type node struct {
-	machine.Machine
-	release release.Release
-	logs    *logs.Store
-	power   power.Switch
-	view    *kubeproc.View
-}
-
 // services is the boot sequence. The order is only for the reader: each
 // service starts as soon as the values that it needs are there.
 func (n node) services() ([]graph.Service, error) {
-	hardware := machine.NewValues()
-	devices, state, data := hardware.Devices, hardware.State, hardware.Data
-	var (
-		archive    = graph.NewValue[logs.Archive]("saved logs")
-		leases     = graph.NewValue[uplink.Leases]("the cards' leases")
-		network    = graph.NewValue[uplink.State]("the network's settings")
-		address    = graph.NewValue[netip.Addr]("the node's address")
-		seed       = graph.NewValue[identity.Search]("the seed")
-		self       = graph.NewValue[*identity.Identity]("the identity")
-		current    = graph.NewValue[*identity.Identity]("the node's certificate")
-		rotator    = graph.NewValue[rotation.Rotator]("the roots in etcd")
-		names      = graph.NewValue[hosts.Names]("the node's names")
-		podRanges  = graph.NewValue[podnet.Settings]("the pod ranges")
-		epoch      = graph.NewValue[clock.Epoch]("the clock's epoch")
-		timeliness = graph.NewValue[clock.State]("the clock's state")
-		book       = graph.NewValue[*membership.Book]("what is known of the cluster")
-		claim      = graph.NewValue[membership.Claim]("the claim to a seat")
-		duties     = graph.NewValue[membership.Duties]("the node's duties")
-		peerNames  = graph.NewValue[hosts.Peers]("the members' names")
-		peerRanges = graph.NewValue[mesh.Peers]("the members' pod ranges")
-		resolvable = graph.NewValue[hosts.Written]("the hosts file")
-		caller     = graph.NewValue[*peers.Node]("calls to other nodes")
-		seated     = graph.NewValue[*identity.Seat]("the seat")
-		etcdFolder = graph.NewValue[string]("etcd's folder")
-		etcd       = graph.NewValue[consensus.Member]("etcd")
-		roots      = graph.NewValue[pki.PKI]("the PKI")
-		store      = graph.NewValue[*membership.Store]("the membership in etcd")
-		relayed    = graph.NewValue[relay.Open]("the way to the apiservers")
-		leaves     = graph.NewValue[credentials.Dir]("Kubernetes' credentials")
-		revisions  = graph.NewValue[*rollout.Store]("the configuration in etcd")
-		declared   = graph.NewValue[link.Declared]("the revision in force")
-		measured   = graph.NewValue[metrics.Source]("the metrics")
-		backups    = graph.NewValue[*backup.Source]("backups")
-		applied    = &atomic.Int64{}
-		set        = settings.NewValues()
-		reached    = &rollout.Confirmation{}
-		adoption   = &identity.Adoption{}
-	)
-	all := append(n.Services(hardware, n.logs, n.power),
-		logs.Save(n.logs, layout.Logs, n.BootID, data, archive),
-		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: devices, Plan: set.Network, State: leases}.Service(),
-		n.Seed.Service(devices, seed),
-		identity.Keeper{Source: n.Seed, Adoption: adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found, Prepare: refound.Finish,
-			State: state, Seed: seed, Identity: self, Names: names, Pods: podRanges}.Service(),
-		identity.Trusted(self, current),
-		set.Service(self, seed, hardware.Plate, n.logs),
-		n.Disks.Service(self, set.Disks),
-		forward.Service(n.logs, self, set.Logs),
-		metrics.Service(current, set.Metrics, measured),
-		tuning.Service(devices, set.Kernel),
-		uplink.Choose(leases, network, address),
-		clock.Clock[*peers.Node]{Controllers: caller, Adjuster: n.Clock, Floor: n.release.Built, Network: leases, Settings: set.Time, Epoch: epoch, State: timeliness}.Service(),
-		membership.Keeper{Identity: self, Network: network, Book: book, Claim: claim, Duties: duties, Hosts: peerNames, Mesh: peerRanges}.Service(),
-		hosts.Service(layout.Hosts, names, address, peerNames, resolvable),
-		peers.Follower(n.BootID, self, book, caller),
-
-		// Without a seat, all that needs one is off, and the node is a worker.
-		seat.Service(claim, current, caller, seated),
-		n.Disks.EtcdService(self, seated, set.EtcdDisk, etcdFolder),
-		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: self, Seat: seated, Book: book, Hosts: resolvable, Folder: etcdFolder, Quota: set.Quota,
-			Address: address, Member: etcd, Revision: applied}.Service(),
-		upkeep.Upkeep{Identity: self, Book: book, Etcd: etcd, Folder: etcdFolder}.Service(),
-		pkistore.Service(layout.PKICache, seated, etcd, roots),
-		steward.Steward{Identity: self, Seat: seated, Book: book, Etcd: etcd, PKI: roots, Store: store}.Service(),
-		rollout.Driver{Identity: self, Seat: seated, Book: book, Etcd: etcd, Holder: set.Holder, Store: revisions, Declared: declared}.Service(),
-		rotation.Driver{RunsPods: n.RunsPods, Seat: seated, Book: book, Etcd: etcd, Store: store, PKI: roots, Config: revisions, Rotator: rotator}.Service(),
-		backup.Schedule{Release: n.release, Identity: current, Seat: seated, Book: book, Etcd: etcd, Store: store, Config: revisions, Settings: set.Backups, Proxy: set.Proxy, Source: backups}.Service(),
-		virtualip.Service(set.Names, book, address, seated),
-
-		peers.API{Node: caller, Seat: seated, Store: store, PKI: roots, Config: revisions, Names: set.Names}.Service(),
-		rollout.Puller[*peers.Node]{Statuses: n.view.Statuses, Confirmation: reached, Identity: self, Holder: set.Holder, Book: book, Source: caller, Store: revisions}.Service(),
-		rotation.Follower{Services: n.view, Current: current, Peers: caller, Seat: seated, Rotator: rotator}.Service(),
-		relay.Service(book, duties, relayed),
-		credentials.Synthesiser[*peers.Node]{Identity: current, Seat: seated, Duties: duties, Address: address, Epoch: epoch, Network: network, Names: set.Names,
-			PKI: roots, Signer: caller, Dir: leaves}.Service(layout.KubeCredentials),
-	)
-
-	if n.Slots != nil {
-		n.Slots.Say = n.say
-		all = append(all, n.Slots.Service(devices, n.view.Statuses, n.power), n.Custody.Service(self, data, set.Custody))
-	}
-
-	var containerd *graph.Value[runtime.Socket]
-	beforeKubernetes := graph.Keys(resolvable, data)
-	if n.RunsPods {
-		podNetwork, guarded := graph.NewValue[podnet.Ready]("the pod network"), graph.NewValue[pods.Guarded]("the pods' shutdown")
-		containerd = graph.NewValue[runtime.Socket]("containerd")
-		closed := graph.NewValue[firewall.Closed]("the firewall")
-		beforeKubernetes = append(beforeKubernetes, podNetwork, guarded, closed)
-		all = append(all,
-			firewall.Firewall{Reaper: n.Reaper, Drivers: devices, Identity: self, Book: book, Settings: set.Firewall, Closed: closed}.Service(),
-			podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: podRanges, Data: data, Uplink: network, Ready: podNetwork}.Service(),
-			mesh.Mesh{Drivers: devices, Settings: podRanges, Bridge: podNetwork, Uplink: network, Peers: peerRanges}.Service(),
-			runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: set.Proxy, Data: data, PodNetwork: podNetwork, Socket: containerd}.Service(),
-			runtime.Registries(set.Registries),
-			runtime.Scrubber(containerd),
-			reserve.Service(n.Disks.System.Path, data, duties),
-			pods.Service(book, duties, containerd, guarded),
-		)
-	}
-
-	added, err := extras.Services(n.Reaper, n.logs, data, self, address)
-	return append(slices.Concat(all, added),
-		kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: self, Book: book, Duties: duties,
-			Holder: set.Holder, Settings: set.Kubernetes, Proxy: set.Proxy, Network: network, Declared: declared,
-			Address: address, Credentials: leaves, After: beforeKubernetes, Etcd: etcd, Relay: relayed, Containerd: containerd}.Service(),
-		nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power, Adoption: adoption, Seed: seed, Identity: self,
-			Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, Reaper: n.Reaper, EtcdRevision: applied, Backups: backups,
-			Current: current, Rotator: rotator, Confirmation: reached, Settings: set.Holder, Config: revisions, Uplink: network, Metrics: measured,
-			Network: leases, Clock: timeliness, Plate: hardware.Plate, Etcd: etcd, Archive: archive, Peers: caller, Store: store, PKI: roots, Containerd: containerd}.Service(),
+	v := newValues(n.RunsPods)
+	added, err := extras.Services(n.Reaper, n.logs, v.hardware.Data, v.self, v.address)
+	return slices.Concat(
+		n.Services(v.hardware, n.logs, n.power), // ephemeral storage, drivers and the disk
+		n.alone(v),
+		n.member(v),
+		n.controller(v),
+		n.follower(v),
+		n.installed(v),
+		n.podHost(v),
+		added,
+		[]graph.Service{n.kubernetes(v), n.nodeAPI(v)},
 	), err
+}
+
+// alone brings up the network, and finds out who the node is and what it is set to. None of it needs another node.
+func (n node) alone(v *values) []graph.Service {
+	return []graph.Service{
+		logs.Save(n.logs, layout.Logs, n.BootID, v.hardware.Data, v.archive),
+		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: v.hardware.Devices, Plan: v.set.Network, State: v.leases}.Service(),
+		n.Seed.Service(v.hardware.Devices, v.seed),
+		identity.Keeper{Source: n.Seed, Adoption: &v.adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found, Prepare: refound.Finish,
+			State: v.hardware.State, Seed: v.seed, Identity: v.self, Names: v.names, Pods: v.podRanges}.Service(),
+		identity.Trusted(v.self, v.current),
+		v.set.Service(v.self, v.seed, v.hardware.Plate, n.logs),
+		n.Disks.Service(v.self, v.set.Disks),
+		forward.Service(n.logs, v.self, v.set.Logs),
+		metrics.Service(v.current, v.set.Metrics, v.measured),
+		tuning.Service(v.hardware.Devices, v.set.Kernel),
+		uplink.Choose(v.leases, v.network, v.address),
+		clock.Clock[*peers.Node]{Controllers: v.caller, Adjuster: n.Clock, Floor: n.release.Built,
+			Network: v.leases, Settings: v.set.Time, Epoch: v.epoch, State: v.timeliness}.Service(),
+	}
+}
+
+// member learns who else belongs to the cluster, and connects to its controllers.
+func (n node) member(v *values) []graph.Service {
+	return []graph.Service{
+		membership.Keeper{Identity: v.self, Network: v.network, Book: v.book, Claim: v.claim, Duties: v.duties, Hosts: v.peerNames, Mesh: v.peerRanges}.Service(),
+		hosts.Service(layout.Hosts, v.names, v.address, v.peerNames, v.resolvable),
+		peers.Follower(n.BootID, v.self, v.book, v.caller),
+	}
+}
+
+// controller runs etcd and what is kept in it. Without a seat, all that needs one is off, and the node is a worker.
+func (n node) controller(v *values) []graph.Service {
+	return []graph.Service{
+		seat.Service(v.claim, v.current, v.caller, v.seated),
+		n.Disks.EtcdService(v.self, v.seated, v.set.EtcdDisk, v.etcdFolder),
+		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, Seat: v.seated, Book: v.book, Hosts: v.resolvable,
+			Folder: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied}.Service(),
+		upkeep.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd, Folder: v.etcdFolder}.Service(),
+		pkistore.Service(layout.PKICache, v.seated, v.etcd, v.roots),
+		steward.Steward{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
+		rollout.Driver{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
+		rotation.Driver{RunsPods: n.RunsPods, Seat: v.seated, Book: v.book, Etcd: v.etcd,
+			Store: v.store, PKI: v.roots, Config: v.revisions, Rotator: v.rotator}.Service(),
+		backup.Schedule{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book, Etcd: v.etcd,
+			Store: v.store, Config: v.revisions, Settings: v.set.Backups, Proxy: v.set.Proxy, Source: v.backups}.Service(),
+		virtualip.Service(v.set.Names, v.book, v.address, v.seated),
+	}
+}
+
+// follower serves other nodes, and takes from a controller, which may be this node, its configuration, its roots and Kubernetes' credentials.
+func (n node) follower(v *values) []graph.Service {
+	return []graph.Service{
+		peers.API{Node: v.caller, Seat: v.seated, Store: v.store, PKI: v.roots, Config: v.revisions, Names: v.set.Names}.Service(),
+		rollout.Puller[*peers.Node]{Statuses: n.view.Statuses, Confirmation: &v.reached, Identity: v.self,
+			Holder: v.set.Holder, Book: v.book, Source: v.caller, Store: v.revisions}.Service(),
+		rotation.Follower{Services: n.view, Current: v.current, Peers: v.caller, Seat: v.seated, Rotator: v.rotator}.Service(),
+		relay.Service(v.book, v.duties, v.relayed),
+		credentials.Synthesiser[*peers.Node]{Identity: v.current, Seat: v.seated, Duties: v.duties, Address: v.address, Epoch: v.epoch,
+			Network: v.network, Names: v.set.Names, PKI: v.roots, Signer: v.caller, Dir: v.leaves}.Service(layout.KubeCredentials),
+	}
+}
+
+// installed judges an update that is on trial, and looks after the disks' keys.
+func (n node) installed(v *values) []graph.Service {
+	if n.Slots == nil {
+		return nil
+	}
+	n.Slots.Say = n.say
+	return []graph.Service{
+		n.Slots.Service(v.hardware.Devices, n.view.Statuses, n.power),
+		n.Custody.Service(v.self, v.hardware.Data, v.set.Custody),
+	}
+}
+
+// podHost prepares what the kubelet needs.
+func (n node) podHost(v *values) []graph.Service {
+	if !n.RunsPods {
+		return nil
+	}
+	devices, data := v.hardware.Devices, v.hardware.Data
+	return []graph.Service{
+		firewall.Firewall{Reaper: n.Reaper, Drivers: devices, Identity: v.self, Book: v.book, Settings: v.set.Firewall, Closed: v.closed}.Service(),
+		podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: v.podRanges, Data: data, Uplink: v.network, Ready: v.podNetwork}.Service(),
+		mesh.Mesh{Drivers: devices, Settings: v.podRanges, Bridge: v.podNetwork, Uplink: v.network, Peers: v.peerRanges}.Service(),
+		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: v.set.Proxy, Data: data, PodNetwork: v.podNetwork, Socket: v.containerd}.Service(),
+		runtime.Registries(v.set.Registries),
+		runtime.Scrubber(v.containerd),
+		reserve.Service(n.Disks.System.Path, data, v.duties),
+		pods.Service(v.book, v.duties, v.containerd, v.guarded),
+	}
+}
+
+// kubernetes is the one process of all of Kubernetes' components.
+func (n node) kubernetes(v *values) graph.Service {
+	after := graph.Keys(v.resolvable, v.hardware.Data)
+	if n.RunsPods {
+		after = append(after, v.podNetwork, v.guarded, v.closed)
+	}
+	return kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
+		Holder: v.set.Holder, Settings: v.set.Kubernetes, Proxy: v.set.Proxy, Network: v.network, Declared: v.declared,
+		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd}.Service()
+}
+
+// nodeAPI only watches, so that it answers whatever else is broken.
+func (n node) nodeAPI(v *values) graph.Service {
+	return nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power,
+		Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, Reaper: n.Reaper,
+		Adoption: &v.adoption, Confirmation: &v.reached, EtcdRevision: &v.applied,
+		Plate: v.hardware.Plate, Archive: v.archive, Seed: v.seed, Identity: v.self, Current: v.current, Settings: v.set.Holder,
+		Network: v.leases, Uplink: v.network, Clock: v.timeliness, Metrics: v.measured, Peers: v.caller, Containerd: v.containerd,
+		Etcd: v.etcd, PKI: v.roots, Store: v.store, Config: v.revisions, Rotator: v.rotator, Backups: v.backups}.Service()
 }

@@ -1,5 +1,5 @@
 // Init is PID 1 of a Keelson node. Started under another name, it is one of
-// its own children. graph.go is the boot sequence.
+// its own children. graph.go is the boot sequence, and values.go its edges.
 package main
 
 import (
@@ -21,6 +21,15 @@ import (
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/storage/bolt"
 )
+
+// node is what PID 1 has before any service runs.
+type node struct {
+	machine.Machine
+	release release.Release
+	logs    *logs.Store
+	power   power.Switch
+	view    *kubeproc.View
+}
 
 func main() {
 	switch {

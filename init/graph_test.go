@@ -1,0 +1,52 @@
+package main
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/keelson-os/keelson/init/machine"
+	"github.com/keelson-os/keelson/services/custody"
+	"github.com/keelson-os/keelson/services/disks"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/kubeproc"
+	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/slots"
+	"github.com/keelson-os/keelson/storage/disk"
+)
+
+// needs wires the graph of a machine with disks and pods, which the harness never has, and runs none of it.
+func needs(t *testing.T) map[string][]string {
+	t.Helper()
+	shelf := &disks.Shelf{System: &disk.Disk{}}
+	n := node{logs: &logs.Store{}, view: kubeproc.NewView(),
+		Machine: machine.Machine{RunsPods: true, Disks: shelf, Custody: &custody.Custody{Disks: shelf}, Slots: &slots.Slots{}}}
+	services, err := n.services()
+	if err != nil {
+		t.Fatal(err)
+	}
+	g, err := graph.New(n.logs.Logger, services...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	all, _ := g.Statuses()
+	byName := map[string][]string{}
+	for _, s := range all {
+		byName[s.Name] = s.Needs
+	}
+	return byName
+}
+
+func TestTheNodeAPIWaitsForNothing(t *testing.T) {
+	if got, ok := needs(t)["node-api"]; !ok || len(got) > 0 {
+		t.Errorf("node-api is in the graph: %t, and needs %v", ok, got)
+	}
+}
+
+func TestKubernetesWaitsForWhatGuardsPods(t *testing.T) {
+	got := needs(t)["kubernetes"]
+	for _, name := range []string{"firewall", "pod-network", "pods"} {
+		if !slices.Contains(got, name) {
+			t.Errorf("kubernetes would start before %s: it needs only %v", name, got)
+		}
+	}
+}

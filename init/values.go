@@ -1,0 +1,132 @@
+package main
+
+import (
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/keelson-os/keelson/init/machine"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/network/hosts"
+	"github.com/keelson-os/keelson/network/mesh"
+	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/backup"
+	"github.com/keelson-os/keelson/services/clock"
+	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/firewall"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/metrics"
+	"github.com/keelson-os/keelson/services/peers"
+	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/pods"
+	"github.com/keelson-os/keelson/services/relay"
+	"github.com/keelson-os/keelson/services/rollout"
+	"github.com/keelson-os/keelson/services/rotation"
+	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/settings"
+)
+
+// values are the edges of the graph: what one service provides, and others need or watch.
+type values struct {
+	hardware machine.Values
+	set      settings.Values
+
+	// Every node has these by itself.
+	archive    *graph.Value[logs.Archive]
+	leases     *graph.Value[uplink.Leases]
+	network    *graph.Value[uplink.State]
+	address    *graph.Value[netip.Addr]
+	seed       *graph.Value[identity.Search]
+	self       *graph.Value[*identity.Identity]
+	current    *graph.Value[*identity.Identity]
+	names      *graph.Value[hosts.Names]
+	podRanges  *graph.Value[podnet.Settings]
+	epoch      *graph.Value[clock.Epoch]
+	timeliness *graph.Value[clock.State]
+	measured   *graph.Value[metrics.Source]
+
+	// These come from its membership.
+	book       *graph.Value[*membership.Book]
+	claim      *graph.Value[membership.Claim]
+	duties     *graph.Value[membership.Duties]
+	peerNames  *graph.Value[hosts.Peers]
+	peerRanges *graph.Value[mesh.Peers]
+	resolvable *graph.Value[hosts.Written]
+	caller     *graph.Value[*peers.Node]
+	relayed    *graph.Value[relay.Open]
+	leaves     *graph.Value[credentials.Dir]
+
+	// These only a controller has.
+	seated     *graph.Value[*identity.Seat]
+	etcdFolder *graph.Value[string]
+	etcd       *graph.Value[consensus.Member]
+	roots      *graph.Value[pki.PKI]
+	store      *graph.Value[*membership.Store]
+	revisions  *graph.Value[*rollout.Store]
+	declared   *graph.Value[link.Declared]
+	rotator    *graph.Value[rotation.Rotator]
+	backups    *graph.Value[*backup.Source]
+
+	// These are nil on a machine that runs no pods.
+	closed     *graph.Value[firewall.Closed]
+	podNetwork *graph.Value[podnet.Ready]
+	containerd *graph.Value[runtime.Socket]
+	guarded    *graph.Value[pods.Guarded]
+
+	// The node API shares these with one service each. They are no edges: nothing waits for them.
+	adoption identity.Adoption
+	reached  rollout.Confirmation
+	applied  atomic.Int64
+}
+
+// newValues gives each the name by which "keelson services" says what is waited for.
+func newValues(runsPods bool) *values {
+	v := &values{
+		hardware: machine.NewValues(),
+		set:      settings.NewValues(),
+
+		archive:    graph.NewValue[logs.Archive]("saved logs"),
+		leases:     graph.NewValue[uplink.Leases]("the cards' leases"),
+		network:    graph.NewValue[uplink.State]("the network's settings"),
+		address:    graph.NewValue[netip.Addr]("the node's address"),
+		seed:       graph.NewValue[identity.Search]("the seed"),
+		self:       graph.NewValue[*identity.Identity]("the identity"),
+		current:    graph.NewValue[*identity.Identity]("the node's certificate"),
+		names:      graph.NewValue[hosts.Names]("the node's names"),
+		podRanges:  graph.NewValue[podnet.Settings]("the pod ranges"),
+		epoch:      graph.NewValue[clock.Epoch]("the clock's epoch"),
+		timeliness: graph.NewValue[clock.State]("the clock's state"),
+		measured:   graph.NewValue[metrics.Source]("the metrics"),
+
+		book:       graph.NewValue[*membership.Book]("what is known of the cluster"),
+		claim:      graph.NewValue[membership.Claim]("the claim to a seat"),
+		duties:     graph.NewValue[membership.Duties]("the node's duties"),
+		peerNames:  graph.NewValue[hosts.Peers]("the members' names"),
+		peerRanges: graph.NewValue[mesh.Peers]("the members' pod ranges"),
+		resolvable: graph.NewValue[hosts.Written]("the hosts file"),
+		caller:     graph.NewValue[*peers.Node]("calls to other nodes"),
+		relayed:    graph.NewValue[relay.Open]("the way to the apiservers"),
+		leaves:     graph.NewValue[credentials.Dir]("Kubernetes' credentials"),
+
+		seated:     graph.NewValue[*identity.Seat]("the seat"),
+		etcdFolder: graph.NewValue[string]("etcd's folder"),
+		etcd:       graph.NewValue[consensus.Member]("etcd"),
+		roots:      graph.NewValue[pki.PKI]("the PKI"),
+		store:      graph.NewValue[*membership.Store]("the membership in etcd"),
+		revisions:  graph.NewValue[*rollout.Store]("the configuration in etcd"),
+		declared:   graph.NewValue[link.Declared]("the revision in force"),
+		rotator:    graph.NewValue[rotation.Rotator]("the roots in etcd"),
+		backups:    graph.NewValue[*backup.Source]("backups"),
+	}
+	if runsPods {
+		v.closed = graph.NewValue[firewall.Closed]("the firewall")
+		v.podNetwork = graph.NewValue[podnet.Ready]("the pod network")
+		v.containerd = graph.NewValue[runtime.Socket]("containerd")
+		v.guarded = graph.NewValue[pods.Guarded]("the pods' shutdown")
+	}
+	return v
+}
