@@ -54,15 +54,22 @@ type Survey struct {
 	Plate *nameplate.Plate
 }
 
-func region(f *os.File, sector int64) esp.Region {
+// Boot returns the EFI system partition of a system's disk, or of an image of one.
+func Boot(f *os.File, sector int64) esp.Region {
 	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: disk.ESPSize, Sector: sector}
+}
+
+// WriteBoot makes that partition anew, so that it starts slot A.
+func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File) error {
+	files := []esp.File{{Name: esp.Loader, Data: loader}, {Name: slot.A.Kernel(), Data: kernel}, {Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()}}
+	return Boot(f, sector).Create("KEELSON", append(files, more...)...)
 }
 
 // Examine reads a disk, and changes nothing.
 func Examine(d drives.Drive, f *os.File, sector int64) (s Survey, err error) {
 	s.Drive = d
 	if s.Content, err = disk.Examine(f, sector); s.Content == disk.System {
-		data, _ := region(f, sector).Read(nameplate.File) // without one, it may be anybody's
+		data, _ := Boot(f, sector).Read(nameplate.File) // without one, it may be anybody's
 		if plate, err := nameplate.Format.Decode(data); err == nil {
 			s.Plate = &plate
 		}
@@ -126,8 +133,7 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 			return err
 		}},
 		{"writing the boot files", func() error {
-			return region(f, sector).Create("KEELSON", esp.File{Name: esp.Loader, Data: loader}, esp.File{Name: slot.A.Kernel(), Data: kernel},
-				esp.File{Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()}, esp.File{Name: seed.FileName, Data: p.Seed}, esp.File{Name: nameplate.File, Data: plate})
+			return WriteBoot(f, sector, loader, kernel, esp.File{Name: seed.FileName, Data: p.Seed}, esp.File{Name: nameplate.File, Data: plate})
 		}},
 		{"writing the partition table", func() error { return disk.Install(f, sector) }},
 	} {

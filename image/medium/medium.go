@@ -28,12 +28,11 @@ import (
 	"github.com/keelson-os/keelson/storage/slot"
 )
 
+// sector is that of every image and medium, whatever disk it is written to.
+const sector = 512
+
 // An Image is the content of a built disk.
 type Image struct{ Loader, Kernel, Root, Installer []byte }
-
-func imageRegion(f *os.File) esp.Region {
-	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: disk.ESPSize, Sector: 512}
-}
 
 // Write writes a sparse disk whose slot A holds the root.
 func (i Image) Write(f *os.File) error {
@@ -44,8 +43,7 @@ func (i Image) Write(f *os.File) error {
 	if _, err := f.WriteAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
 		return err
 	}
-	return imageRegion(f).Create("KEELSON", esp.File{Name: esp.Loader, Data: i.Loader}, esp.File{Name: slot.A.Kernel(), Data: i.Kernel},
-		esp.File{Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()}, esp.File{Name: esp.Installer, Data: i.Installer})
+	return installer.WriteBoot(f, sector, i.Loader, i.Kernel, esp.File{Name: esp.Installer, Data: i.Installer})
 }
 
 // Read is the inverse of [Image.Write], and checks the root against its hash.
@@ -54,12 +52,13 @@ func Read(f *os.File) (i Image, err error) {
 		return i, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
 	}
 	var err1, err2 error
-	i.Loader, err1 = imageRegion(f).Read(esp.Loader)
-	i.Kernel, err2 = imageRegion(f).Read(slot.A.Kernel())
+	boot := installer.Boot(f, sector)
+	i.Loader, err1 = boot.Read(esp.Loader)
+	i.Kernel, err2 = boot.Read(slot.A.Kernel())
 	if err := errors.Join(err1, err2); err != nil {
 		return i, err
 	}
-	if i.Installer, err = imageRegion(f).Read(esp.Installer); err != nil {
+	if i.Installer, err = boot.Read(esp.Installer); err != nil {
 		return i, fmt.Errorf(`%s has no installer; use one from "make build": %w`, f.Name(), err)
 	}
 	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
@@ -118,7 +117,7 @@ func WriteUSB(f *os.File, program []byte) error {
 	if err := disk.WriteMediumTable(f, fatSize(program)); err != nil {
 		return err
 	}
-	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: fatSize(program), Sector: 512}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
 }
 
 // WriteISO writes a CD that starts the program.
@@ -131,7 +130,7 @@ func WriteISO(f *os.File, program []byte) error {
 		if err := inner.Truncate(fatSize(program)); err != nil {
 			return err
 		}
-		return esp.Region{Disk: inner, Size: fatSize(program), Sector: 512}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+		return esp.Region{Disk: inner, Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
 	})
 }
 
