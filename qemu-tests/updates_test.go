@@ -36,10 +36,7 @@ func variant(t *testing.T, version string, change func(*image.Builder)) string {
 	b := image.Builder{Out: t.TempDir(), Cache: rig.Out("variants"), Release: manifest.Release}
 	b.Release.Version = version
 	change(&b)
-	debs := filepath.Join(b.Cache, "debs") // shared, to spare a second download
-	if err := errors.Join(os.MkdirAll(b.Cache, 0o755), os.RemoveAll(debs), os.Symlink(rig.Out("cache/debs"), debs), b.Image(t.Context())); err != nil {
-		t.Fatal(err)
-	}
+	rig.Build(t, b)
 	return filepath.Join(b.Out, image.UpdateFile)
 }
 

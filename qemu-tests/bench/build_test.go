@@ -5,7 +5,6 @@ package bench
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -53,7 +52,6 @@ func baselineImage(t testing.TB) string {
 		b.Changes[name], err = os.ReadFile(file)
 		check(t, err)
 	}
-	debs := filepath.Join(b.Cache, "debs") // shared, to spare a second download
-	check(t, os.MkdirAll(b.Cache, 0o755), os.RemoveAll(debs), os.Symlink(rig.Out("cache/debs"), debs), b.Image(t.Context()))
+	rig.Build(t, b)
 	return b.Out
 }

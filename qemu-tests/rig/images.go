@@ -45,6 +45,13 @@ func Debian(t testing.TB, name string) string {
 	return tree.Dir
 }
 
+// Build builds another system's image, from the Debian packages that "make build" has fetched.
+func Build(t testing.TB, b image.Builder) {
+	t.Helper()
+	debs := filepath.Join(b.Cache, "debs")
+	check(t, os.MkdirAll(b.Cache, 0o755), os.RemoveAll(debs), os.Symlink(Out("cache/debs"), debs), b.Image(t.Context()))
+}
+
 // Busybox returns an image of Debian's static busybox.
 func Busybox(t testing.TB) container.Spec {
 	t.Helper()
