@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -54,39 +51,6 @@ func bounded(use func(context.Context, *session) error) func(context.Context, *s
 		defer cancel()
 		return use(ctx, s)
 	}
-}
-
-// A denial is a node's refusal of this home's key.
-type denial string
-
-func (d denial) Error() string { return string(d) }
-
-func denied(err error) bool {
-	_, ok := errors.AsType[denial](plain(err))
-	return ok
-}
-
-// plain takes gRPC's wrapping off an error.
-func plain(err error) error {
-	failure, ok := errors.AsType[interface {
-		error
-		GRPCStatus() *status.Status
-	}](err)
-	if !ok {
-		return err
-	}
-	if s := failure.GRPCStatus(); s.Code() == codes.PermissionDenied {
-		return denial(s.Message())
-	} else if s.Code() != codes.Unavailable && s.Code() != codes.DeadlineExceeded {
-		return errors.New(s.Message())
-	}
-	if strings.Contains(failure.GRPCStatus().Message(), "tls: bad certificate") {
-		return errors.New(`it does not know this home's key; an admin can add it, and "keelson recover access" needs none`)
-	}
-	if strings.Contains(failure.GRPCStatus().Message(), "certificate signed by unknown authority") {
-		return errors.New(`its certificate is not this cluster's; if its console says that its disks are locked, run "keelson recover disk"`)
-	}
-	return fmt.Errorf("the node API does not answer (%s)", failure.GRPCStatus().Message())
 }
 
 // dial trusts the pinned authorities, or else a proof of the secret. That is

@@ -15,14 +15,11 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/storage/slot"
 )
 
-const (
-	// settleTimeout is how long nodes get to be ready again, after one of them has restarted.
-	settleTimeout = 3 * time.Minute
-	// trialTimeout is more than any node's own deadline when none is given.
-	trialTimeout = 2 * time.Hour
-)
+// settleTimeout is how long nodes get to be ready again, after one of them has restarted.
+const settleTimeout = 3 * time.Minute
 
 type fleetMember struct {
 	node   home.Node
@@ -49,8 +46,8 @@ func (c *cli) survey(ctx context.Context, o switchOptions) (all fleet, err error
 			return nil, err
 		}
 	}
-	if o.deadline != 0 && (o.deadline < time.Minute || o.deadline > trialTimeout) {
-		return nil, fmt.Errorf("--deadline must be from 1m to %s", brief(trialTimeout))
+	if o.deadline != 0 && (o.deadline < slot.MinTrial || o.deadline > slot.MaxTrial) {
+		return nil, fmt.Errorf("--deadline must be from %s to %s", brief(slot.MinTrial), brief(slot.MaxTrial))
 	}
 	nodes, err := c.forCluster().targets(ctx)
 	if err != nil {

@@ -30,6 +30,8 @@ type cli struct {
 	clock instant
 	// stray takes the place of node.
 	stray stray
+	// keyFile takes the place of the home's recovery key.
+	keyFile string
 }
 
 func main() {

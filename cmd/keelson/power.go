@@ -51,7 +51,7 @@ func (c *cli) powerCommand(name, short string, o *powerOptions, action powerActi
 		case o.all && c.node != "":
 			return errors.New("give --all or --node, not both")
 		case len(nodes) > 1 && !o.all:
-			return errors.New("say which node, with --node")
+			return errWhichNode
 		}
 		for i, node := range nodes {
 			if err := c.on(ctx, node, func(ctx context.Context, s *session) error { return c.power(ctx, s, *o, action, i > 0) }); err != nil {

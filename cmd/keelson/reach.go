@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -21,24 +20,6 @@ const (
 	headStart = 250 * time.Millisecond
 	maxAtOnce = 16
 )
-
-// named puts a node's name before an error.
-func named(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", name, plain(err))
-}
-
-func (c *cli) cluster() (*home.Cluster, error) {
-	cluster, err := c.home.Cluster()
-	if err == nil && !cluster.Local && len(cluster.Nodes) == 0 {
-		err = errors.New(`the cluster has no nodes yet; start a machine from the founding medium, and run "keelson adopt ADDRESS"`)
-	} else if err == nil && len(cluster.Nodes) == 0 {
-		err = errors.New(`the cluster has no nodes yet; run "keelson up" again`)
-	}
-	return &cluster, err
-}
 
 // How well a node suits a purpose. The search ends at the first that is ideal.
 const (
@@ -133,68 +114,6 @@ func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
 	}
 	s.carrier = carrier
 	return s, nil
-}
-
-// members asks a node who belongs, and notes where the controllers are.
-func (c *cli) members(ctx context.Context, s *session) ([]*nodev1.Member, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	reply, err := s.ListNodes(ctx, &nodev1.ListNodesRequest{})
-	if err != nil || s.node.Forwarded() || s.carrier != nil {
-		return reply.GetMembers(), err
-	}
-	if cluster, err := c.cluster(); err == nil && cluster.Learn(s.node.Name, reply.GetMembers()) {
-		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Learn(s.node.Name, reply.GetMembers()) }) // or else the next command does
-	}
-	return reply.GetMembers(), nil
-}
-
-// everyNode returns the home's nodes, and any further members that one of those tells of.
-func (c *cli) everyNode(ctx context.Context, cluster *home.Cluster) []home.Node {
-	s, err := c.best(ctx, cluster.Nodes, isMember)
-	if err != nil {
-		return cluster.Nodes // each will be found unreachable
-	}
-	defer s.Close()
-	members, _ := c.members(ctx, s) // one that has not joined knows of none
-	for _, m := range members {
-		cluster.Put(cluster.Node(m.GetName()))
-	}
-	return cluster.Nodes
-}
-
-// find returns the named node.
-func (c *cli) find(ctx context.Context, name string) (home.Node, error) {
-	cluster, err := c.cluster()
-	if err != nil {
-		return home.Node{}, err
-	}
-	if node := cluster.Node(name); node.NodeAPI != "" {
-		return node, nil
-	}
-	var names []string
-	for _, node := range c.everyNode(ctx, cluster) {
-		if names = append(names, node.Name); node.Name == name {
-			return node, nil
-		}
-	}
-	return home.Node{}, fmt.Errorf("there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
-}
-
-// targets returns the node of --node, or else all.
-func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
-	if c.node != "" {
-		node, err := c.find(ctx, strings.ToLower(c.node))
-		if err != nil {
-			return nil, err
-		}
-		return []home.Node{node}, nil
-	}
-	cluster, err := c.cluster()
-	if err != nil {
-		return nil, err
-	}
-	return c.everyNode(ctx, cluster), nil
 }
 
 // onNode calls use with the node of --node, or else the first.

@@ -18,14 +18,12 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-const recoveryKeyUsage = "the recovery key (default: keys/recovery.json in the home)"
-
 func (c *cli) recovery() *cobra.Command {
-	var keyFile, address, name string
+	var address, name string
 	access := command("access", "Give this home a new admin's key, by the recovery key", func(ctx context.Context, _ []string) error {
-		key, err := home.RecoveryCredential(cmp.Or(keyFile, c.home.RecoveryFile()))
+		key, err := c.recoveryCredential()
 		if err != nil {
-			return fmt.Errorf("read the recovery key, which --key can name: %w", err)
+			return err
 		}
 		cluster, err := c.home.Cluster()
 		if errors.Is(err, home.ErrNoCluster) && address != "" {
@@ -55,10 +53,9 @@ func (c *cli) recovery() *cobra.Command {
 			return cmp.Or(causes, errors.New("this home knows no node; give a controller's address with --address"))
 		})
 	})
-	access.Flags().StringVar(&keyFile, "key", "", recoveryKeyUsage)
 	access.Flags().StringVar(&address, "address", "", "a controller's, if the home knows none that answers")
 	access.Flags().StringVar(&name, "name", "", "the new admin's (default: a new one)")
-	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, access, c.recoverDisk(), c.recoverPassphrase(), c.recoverQuorum())
+	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, c.takesRecoveryKey(access), c.recoverDisk(), c.recoverPassphrase(), c.recoverQuorum())
 }
 
 // meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.

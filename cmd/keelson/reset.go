@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -15,11 +14,7 @@ func (c *cli) reset() *cobra.Command {
 	request := &nodev1.ResetRequest{}
 	cmd := command("reset", "Take a node out of the cluster, destroy its keys and data, and turn it off", func(ctx context.Context, _ []string) error {
 		if c.stray.address == "" {
-			nodes, err := c.targets(ctx)
-			if err == nil && len(nodes) > 1 {
-				err = errors.New("say which node, with --node")
-			}
-			if err != nil {
+			if _, err := c.target(ctx); err != nil {
 				return err
 			}
 		}

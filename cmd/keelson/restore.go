@@ -39,13 +39,13 @@ type restore struct {
 
 func (c *cli) restore() *cobra.Command {
 	r := restore{cli: c}
-	var keyFile, authority string
+	var authority string
 	cmd := command("restore FILE [ADDRESS] [CODE]", "Bring a cluster back from a backup: on a new machine, by its address and the code on its console, or else on this home's controller", func(ctx context.Context, args []string) (err error) {
 		if r.file, err = os.Open(args[0]); err != nil {
 			return err
 		}
 		defer r.file.Close()
-		if err := r.read(cmp.Or(keyFile, c.home.RecoveryFile()), strings.ToLower(authority)); err != nil {
+		if err := r.read(strings.ToLower(authority)); err != nil {
 			return fmt.Errorf("%s: %w; nothing was changed", args[0], err)
 		}
 		if r.name != "" && len(args) < 3 {
@@ -66,21 +66,20 @@ func (c *cli) restore() *cobra.Command {
 		progress(`The cluster is restored, and its workers return by themselves. Remove the nodes that are gone for good: see "keelson nodes list".`)
 		return nil
 	})
-	cmd.Flags().StringVar(&keyFile, "key", "", recoveryKeyUsage)
 	cmd.Flags().StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
 	cmd.Flags().StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
 	cmd.Flags().BoolVar(&r.force, "force", false, "go ahead although other controllers run; they give up their data, and join again")
-	return cmd
+	return c.takesRecoveryKey(cmd)
 }
 
 // read checks all of the backup. Anybody can encrypt to the recovery key, so it is the signer that says whose it is.
-func (r *restore) read(keyFile, authority string) (err error) {
+func (r *restore) read(authority string) (err error) {
 	if r.Reader, err = archive.NewReader(fromStart(r.file)); err != nil {
 		return err
 	}
-	key, err := home.RecoveryIdentity(keyFile)
+	key, err := home.RecoveryIdentity(r.recoveryFile())
 	if err != nil {
-		return fmt.Errorf("read the recovery key, which --key can name: %w", err)
+		return unreadableKey(err)
 	}
 	if _, err := r.Open(key, io.Discard); err != nil {
 		return err

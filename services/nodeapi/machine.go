@@ -14,10 +14,11 @@ import (
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/slots"
+	"github.com/keelson-os/keelson/storage/slot"
 )
 
-// A trial's deadline. The default is multiplied by the slowdown.
-const minDeadline, defaultDeadline, maxDeadline = time.Minute, 5 * time.Minute, 2 * time.Hour
+// defaultDeadline is a trial's, before it is multiplied by the slowdown.
+const defaultDeadline = 5 * time.Minute
 
 // machine serves the calls that change what is on the disks.
 type machine struct {
@@ -85,8 +86,8 @@ func (m machine) TrySlot(_ context.Context, request *nodev1.TrySlotRequest) (*no
 		return nil, m.unavailable("identity")
 	}
 	deadline := cmp.Or(request.GetDeadline().AsDuration(), defaultDeadline*time.Duration(self.Cluster.Slowdown))
-	if deadline < minDeadline || deadline > maxDeadline {
-		return nil, status.Errorf(codes.InvalidArgument, "the deadline is %s, and must be from %s to %s", deadline, minDeadline, maxDeadline)
+	if deadline < slot.MinTrial || deadline > slot.MaxTrial {
+		return nil, status.Errorf(codes.InvalidArgument, "the deadline is %s, and must be from %s to %s", deadline, slot.MinTrial, slot.MaxTrial)
 	}
 	if err := m.mayStop(request.GetForce()); err != nil {
 		return nil, err
