@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -218,7 +219,7 @@ func (a Assignment) Disturbs(old Assignment) (services []string) {
 	return services
 }
 
-// Secrets returns those that the assignment holds.
+// Secrets returns those that the assignment holds, which the node keeps out of its logs.
 func (a Assignment) Secrets() []config.Secret {
 	all := []config.Secret{a.Proxy.Password, a.Logs.Authorization, a.Metrics.Token}
 	if a.Backups.S3 != nil {
@@ -227,10 +228,16 @@ func (a Assignment) Secrets() []config.Secret {
 	for _, r := range a.Registries {
 		all = append(all, r.Password)
 	}
-	for _, content := range a.Kubernetes.AllFiles() {
-		all = append(all, content)
+	if c := a.Kubernetes.ControlPlane; c != nil {
+		all = slices.AppendSeq(all, maps.Values(c.Files))
+		if c.Etcd != nil {
+			all = append(all, c.Etcd.Key)
+		}
+		if c.KMS != nil {
+			all = append(all, c.KMS.Key)
+		}
 	}
-	return all
+	return slices.AppendSeq(all, maps.Values(a.Kubernetes.Files))
 }
 
 // AllFiles returns those that the node is to have.
