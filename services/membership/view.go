@@ -51,7 +51,7 @@ type View struct {
 // Refusal says why the cluster does not accept this node, or is "".
 func (v View) Refusal() string {
 	if v.Removed {
-		return "the cluster no longer accepts this node, which was removed; wipe its disk to join again"
+		return `the cluster no longer accepts this node, which was removed; to join again it needs "keelson reset", or a wiped disk`
 	}
 	return v.Clone
 }

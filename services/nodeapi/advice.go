@@ -32,7 +32,7 @@ func advise(node string, s graph.Status) string {
 		return "compare the node's disks in the configuration with " + command("disks")
 	case s.Name == "network" || s.Name == "address":
 		return "check the cable, the DHCP server and the node's network settings against " + command("inspect links")
-	case s.Name == "state" || s.Name == "data" || s.Name == "partitions":
+	case s.Name == "state" || s.Name == "data" || s.Name == "disk":
 		return "nothing has been reformatted; check the disk with " + command("logs kernel")
 	case s.Name == "identity":
 		return "see the machine's console, and check its seed or token"
