@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// manual returns the text of each page, by its path.
+func manual(t *testing.T) map[string]string {
+	t.Helper()
+	paths, _ := filepath.Glob("../../docs/*.md") // the pattern is well formed
+	pages := map[string]string{}
+	for _, path := range append(paths, "../../README.md", "../../docs/runbook.md") {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages[path] = string(text)
+	}
+	return pages
+}
+
+// checkCommand leaves the number of arguments alone, since prose often names a command without them.
+func checkCommand(words []string) error {
+	cmd, args, err := (&cli{}).root().Find(words)
+	if err != nil || cmd.DisableFlagParsing {
+		return err
+	}
+	if err := cmd.ParseFlags(args); err != nil {
+		return err
+	}
+	if rest := cmd.Flags().Args(); cmd.HasSubCommands() && len(rest) > 0 {
+		return fmt.Errorf("%s has no command %q", cmd.CommandPath(), rest[0])
+	}
+	return nil
+}
+
+func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
+	command, found := regexp.MustCompile("(?m)(?:^|`|\\./)keelson ([^`#>|\\[\n]+)"), 0
+	for path, text := range manual(t) {
+		for _, m := range command.FindAllStringSubmatch(text, -1) {
+			words := strings.Fields(m[1])
+			if words[0] == "completion" { // cobra adds that as it runs
+				continue
+			}
+			found++
+			if err := checkCommand(words); err != nil {
+				t.Errorf("%s: keelson %s: %v", path, m[1], err)
+			}
+		}
+	}
+	if found < 50 {
+		t.Errorf("only %d commands were found", found)
+	}
+}
+
+func anchors(text string) (all []string) {
+	for _, m := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
+		all = append(all, strings.ReplaceAll(regexp.MustCompile(`[^a-z0-9 -]`).ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"))
+	}
+	return all
+}
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	pages, link := manual(t), regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`)
+	for path, text := range pages {
+		for _, m := range link.FindAllStringSubmatch(text, -1) {
+			target := path
+			if m[1] != "" {
+				target = filepath.Join(filepath.Dir(path), m[1])
+			}
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s: %v", path, err)
+			} else if m[2] != "" && !slices.Contains(anchors(pages[target]), m[2]) {
+				t.Errorf("%s: %s has no heading %s", path, target, m[2])
+			}
+		}
+	}
+}
