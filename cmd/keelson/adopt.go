@@ -105,10 +105,11 @@ func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) 
 		return node, err
 	}
 	settings.SetDefaults()
-	if _, err := c.home.Owner(); err != nil {
+	founding, err := c.foundingSeed(node.Name, rand.Text(), settings)
+	if err != nil {
 		return node, err
 	}
-	if err := c.give(ctx, node, func() ([]byte, error) { return c.foundingSeed(node.Name, rand.Text(), settings) }); err != nil {
+	if err := c.give(ctx, node, func() ([]byte, error) { return founding, nil }); err != nil {
 		return node, err
 	}
 	// The node leaves its leased address at once, for a static one.

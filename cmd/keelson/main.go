@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/printable"
 )
@@ -32,6 +33,8 @@ type cli struct {
 	stray stray
 	// keyFile takes the place of the home's recovery key.
 	keyFile string
+	// inherited takes the place of the home's keys for a new cluster, during a restore.
+	inherited *seed.Owner
 }
 
 func main() {

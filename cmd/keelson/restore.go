@@ -133,20 +133,30 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 	return node, s, err
 }
 
-// found gives a machine with no seed a cluster of its own, which lasts only until the restore. Its owner is the backup's.
-func (r *restore) found(ctx context.Context, node home.Node) error {
+// inherit has a cluster that is founded for the restore belong to the backup's owner, with this home's user as its admin.
+func (r *restore) inherit() error {
 	user, err := r.home.EnsureUser()
-	if err := errors.Join(err, config.CheckName(node.Name)); err != nil {
+	if err == nil {
+		r.inherited = new(r.Owner)
+		r.inherited.Admin = user.Leaf.RawSubjectPublicKeyInfo
+	}
+	return err
+}
+
+// found gives a machine with no seed a cluster of its own, which lasts only until the restore.
+func (r *restore) found(ctx context.Context, node home.Node) error {
+	if err := errors.Join(r.inherit(), config.CheckName(node.Name)); err != nil {
 		return err
 	}
-	owner := r.Owner
-	owner.Admin = user.Leaf.RawSubjectPublicKeyInfo
 	return r.give(ctx, node, func() ([]byte, error) {
-		return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: node.Name, Secret: rand.Text(), Owner: owner})
+		return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: node.Name, Secret: rand.Text(), Owner: *r.inherited})
 	})
 }
 
 func (r *restore) startLocal(ctx context.Context) (home.Node, error) {
+	if err := r.inherit(); err != nil {
+		return home.Node{}, err
+	}
 	watches, err := r.bringUp(ctx, upOptions{controllers: 1, timeout: startTimeout}, &config.File{})
 	if err != nil {
 		return home.Node{}, err

@@ -12,7 +12,7 @@ import (
 
 // foundingSeed returns the seed of a cluster's first node.
 func (c *cli) foundingSeed(name, secret string, settings *config.File) ([]byte, error) {
-	owner, err := c.home.Owner()
+	owner, err := c.owner()
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func (c *cli) foundingSeed(name, secret string, settings *config.File) ([]byte, 
 
 // joiningSeed returns the seed of a further node, or with no name of any number. Of early, only the network settings count.
 func (c *cli) joiningSeed(name, secret string, invitation *nodev1.CreateTokenResponse, early config.File) ([]byte, error) {
-	owner, err := c.home.Owner()
+	owner, err := c.home.Inviter()
 	if err != nil {
 		return nil, err
 	}

@@ -30,11 +30,10 @@ func (c *cli) initKeys() *cobra.Command {
 				return err
 			}
 		}
-		if _, err := c.home.Owner(); err != nil {
+		if _, err := c.owner(); err != nil {
 			return err
 		}
 		progress("The keys are in " + filepath.Dir(c.home.RecoveryFile()) + ".")
-		progress("Keep recovery.json offline: it opens every node's disks, and regains access to the cluster.")
 		return nil
 	})
 	cmd.Flags().StringVar(&key, "image-key", "", "use this RSA key, such as your Secure Boot db key, as the image key")

@@ -1,16 +1,17 @@
 // Package home is the folder in which the CLI keeps its state. It holds one cluster.
 //
-//	cluster.json        a "keelson-cluster" document: see [Cluster]
-//	keys/admin.pem      the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
-//	keys/image.pem      signs updates and boot files; RSA-2048, which all UEFI firmware takes
-//	keys/image.der      its certificate
-//	keys/recovery.json  a "keelson-recovery-key" document: 32 random bytes
-//	keys/authorities.pem  those that the home has pinned before, by which it knows backups
-//	accelerator.json    whether KVM works here
-//	local/              the machines of "keelson up": see package qemu
-//	contexts/NAME/      further homes
-//	context.json        a "keelson-context" document: the name of the current one
-//	cache/              kubectl's, which may be deleted
+//	cluster.json               a "keelson-cluster" document: see [Cluster]
+//	keys/admin.pem             the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
+//	keys/image.pem             signs updates and boot files; RSA-2048, which all UEFI firmware takes
+//	keys/image.der             its certificate
+//	keys/recovery.json         a "keelson-recovery-key" document: 32 random bytes
+//	keys/recovery-public.json  a "keelson-recovery-public" document: its public halves
+//	keys/authorities.pem       those that the home has pinned before, by which it knows backups
+//	accelerator.json           whether KVM works here
+//	local/                     the machines of "keelson up": see package qemu
+//	contexts/NAME/             further homes
+//	context.json               a "keelson-context" document: the name of the current one
+//	cache/                     kubectl's, which may be deleted
 package home
 
 import (

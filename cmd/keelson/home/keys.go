@@ -1,9 +1,6 @@
 package home
 
 import (
-	"crypto/ecdh"
-	"crypto/ed25519"
-	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
@@ -14,21 +11,17 @@ import (
 	"io/fs"
 	"os"
 
-	"filippo.io/age"
-
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/storage/escrow"
 )
 
 const (
-	adminFile    = "keys/admin.pem"
-	imageFile    = "keys/image.pem"
-	recoveryFile = "keys/recovery.json"
+	adminFile = "keys/admin.pem"
+	imageFile = "keys/image.pem"
 )
 
-var recoveryFormat = durable.Format[[]byte]{Name: "keelson-recovery-key", Version: 1}
+const imageKeyBits = 2048
 
 // Admin returns the user's key.
 func (h Home) Admin() (tls.Certificate, error) {
@@ -78,37 +71,39 @@ func (h Home) ReplaceUser(add func(public []byte) error) error {
 	return durable.WriteFile(h.Path(adminFile), data, 0o600)
 }
 
-// RecoveryFile is where the recovery key is made.
-func (h Home) RecoveryFile() string { return h.Path(recoveryFile) }
-
-// RecoveryCredential returns the recovery key in a file, as the node API takes it.
-func RecoveryCredential(path string) (tls.Certificate, error) {
-	key, _, err := recoveryKeys(path)
-	if err != nil {
-		return tls.Certificate{}, err
+// Owner returns the public halves of the owner's keys, for founding a cluster. It makes
+// those that the home has never had. The caller holds the lock.
+func (h Home) Owner() (seed.Owner, error) {
+	if err := errors.Join(h.ensure(adminFile, newAdminKey), h.ensure(imageFile, newImageKey), h.ensureRecovery()); err != nil {
+		return seed.Owner{}, err
 	}
-	carrier := &x509.Certificate{}
-	der, err := x509.CreateCertificate(rand.Reader, carrier, carrier, key.Public(), key)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
+	if _, err := h.ImageKey(); err != nil { // which writes its certificate
+		return seed.Owner{}, err
+	}
+	return h.Inviter()
 }
 
-// Owner returns the public halves of the owner's keys, making those that are
-// missing. The caller holds the lock.
-func (h Home) Owner() (seed.Owner, error) {
-	if err := errors.Join(h.ensure(adminFile, newAdminKey), h.ensure(imageFile, newImageKey), h.ensure(recoveryFile, newRecoveryKey)); err != nil {
+// Inviter returns the keys that a machine goes by until it has joined, and has been told its cluster's.
+// It stores nothing. For one that the home does not know, it gives a key that nobody holds.
+func (h Home) Inviter() (seed.Owner, error) {
+	admin, err := h.Admin()
+	if err != nil {
 		return seed.Owner{}, err
 	}
-	admin, err1 := h.Admin()
-	image, err2 := h.ImageKey()
-	signing, encryption, err3 := recoveryKeys(h.RecoveryFile())
-	if err := errors.Join(err1, err2, err3); err != nil {
+	image, err1 := readRSA(h.Path(imageFile))
+	if errors.Is(err1, fs.ErrNotExist) {
+		image, err1 = rsa.GenerateKey(rand.Reader, imageKeyBits)
+	}
+	recovery, err2 := h.recoveryHalves()
+	if errors.Is(err2, fs.ErrNotExist) {
+		recovery, err2 = newRecoverySecret().halves()
+	}
+	if err := errors.Join(err1, err2); err != nil {
 		return seed.Owner{}, err
 	}
-	owner := seed.Owner{Admin: admin.Leaf.RawSubjectPublicKeyInfo}
-	owner.Image, err1 = x509.MarshalPKIXPublicKey(image.Public())
-	owner.RecoverySigning, err2 = x509.MarshalPKIXPublicKey(signing.Public())
-	owner.RecoveryEncryption, err3 = x509.MarshalPKIXPublicKey(encryption.Public())
-	return owner, errors.Join(err1, err2, err3)
+	owner := seed.Owner{Admin: admin.Leaf.RawSubjectPublicKeyInfo, RecoverySigning: recovery.Signing, RecoveryEncryption: recovery.Encryption}
+	owner.Image, err = x509.MarshalPKIXPublicKey(image.Public())
+	return owner, err
 }
 
 func (h Home) ensure(name string, create func() ([]byte, error)) error {
@@ -131,51 +126,9 @@ func newAdminKey() ([]byte, error) {
 }
 
 func newImageKey() ([]byte, error) {
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	key, err := rsa.GenerateKey(rand.Reader, imageKeyBits)
 	if err != nil {
 		return nil, err
 	}
 	return pki.KeyPEM(key)
-}
-
-func newRecoveryKey() ([]byte, error) {
-	secret := make([]byte, 32)
-	rand.Read(secret)
-	return recoveryFormat.Encode(secret)
-}
-
-// Recover decrypts what a node has encrypted to the recovery key in a file.
-func Recover(path string, wrapped []byte) ([]byte, error) {
-	_, key, err := recoveryKeys(path)
-	if err != nil {
-		return nil, err
-	}
-	return escrow.Unwrap(wrapped, key)
-}
-
-// RecoveryIdentity returns the recovery key in a file, as backups take it.
-func RecoveryIdentity(path string) (age.Identity, error) {
-	_, key, err := recoveryKeys(path)
-	if err != nil {
-		return nil, err
-	}
-	return escrow.Identity(key)
-}
-
-// recoveryKeys derives both keys by HKDF-SHA256, with no salt.
-func recoveryKeys(path string) (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
-	secret, err := recoveryFormat.Load(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(secret) != 32 {
-		return nil, nil, fmt.Errorf("%s is damaged", path)
-	}
-	signing, err1 := hkdf.Key(sha256.New, secret, nil, "keelson recovery signing", ed25519.SeedSize)
-	scalar, err2 := hkdf.Key(sha256.New, secret, nil, "keelson recovery encryption", 32)
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, nil, err
-	}
-	encryption, err := ecdh.X25519().NewPrivateKey(scalar)
-	return ed25519.NewKeyFromSeed(signing), encryption, err
 }
