@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"time"
 
@@ -47,9 +46,6 @@ func (c *cli) saveBackup(path string, fresh bool, fetch func(io.Writer) error) e
 	}
 	return err
 }
-
-// fromStart reads a file wherever its offset is.
-func fromStart(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
 
 func describeBackup(h archive.Header) string {
 	return fmt.Sprintf("the cluster %s as it was at %s", h.Cluster, h.Time.UTC().Format(time.DateTime+" UTC"))

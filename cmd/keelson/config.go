@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -15,19 +14,6 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 )
-
-// readFile takes "-" for standard input. It reads a byte past the limit, for the parser to refuse.
-func readFile(path string) ([]byte, error) {
-	f := os.Stdin
-	if path != "-" {
-		var err error
-		if f, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		defer f.Close()
-	}
-	return io.ReadAll(io.LimitReader(f, config.MaxSize+1))
-}
 
 // readConfig returns an empty configuration if path is empty.
 func readConfig(path string) (*config.File, error) {

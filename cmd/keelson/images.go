@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -70,17 +68,4 @@ func upload(ctx context.Context, s *session, path string) ([]*nodev1.Image, erro
 	}
 	reply, err := stream.CloseAndRecv()
 	return reply.GetImages(), err
-}
-
-// sendChunks returns only errors of reading. When the node gives up, sending fails, and its reply says why.
-func sendChunks(file io.Reader, send func([]byte) error) error {
-	for sending := true; sending; {
-		chunk := make([]byte, 256<<10)
-		n, err := file.Read(chunk)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		sending = send(chunk[:n]) == nil && err == nil
-	}
-	return nil
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -135,33 +134,4 @@ func brief(d time.Duration) string {
 	default:
 		return fmt.Sprintf("%dd", d/(24*time.Hour))
 	}
-}
-
-// confirm returns nil if the user agrees to what is described.
-func (c *cli) confirm(ctx context.Context, consequence string) error {
-	if c.yes {
-		return nil
-	}
-	return askUser(ctx, "This "+consequence+". Go ahead? [y/N] ", "this "+consequence+"; pass --yes to go ahead", "y", "yes")
-}
-
-// askUser returns nil for one of the right answers. With no terminal to ask at, the error is otherwise.
-func askUser(ctx context.Context, question, otherwise string, right ...string) error {
-	if !isTerminal(os.Stdin) {
-		return errors.New(otherwise)
-	}
-	fmt.Fprint(os.Stderr, printable.Line(question))
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if slices.Contains(right, answer) {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return errors.New("nothing was changed")
 }

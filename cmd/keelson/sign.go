@@ -50,22 +50,6 @@ func (c *cli) imageKey() (signing.Key, error) {
 	return key, err
 }
 
-// produce makes a file, for its owner's eyes only, that appears whole or not at all.
-func produce(path string, write func(*os.File) error) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file; write a file, and copy that to a device with dd", path)
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
-	if err != nil {
-		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.RemoveAll(f.Name())
-	if err := errors.Join(write(f), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
-}
-
 func (c *cli) sign() *cobra.Command {
 	var to string
 	cmd := command("sign FILE", "Sign an update, or a disk image's boot files, with the image key", func(_ context.Context, args []string) error {
@@ -99,7 +83,7 @@ func signFile(in, out *os.File, key signing.Key) error {
 		}
 		return image.Write(out)
 	}
-	u, err := update.Open(whole(in))
+	u, err := update.Open(fromStart(in))
 	if err != nil {
 		return named(in.Name(), err)
 	}

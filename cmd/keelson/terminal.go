@@ -48,13 +48,3 @@ func printFile(text string) error {
 	_, err := io.WriteString(out, text)
 	return errors.Join(err, out.Close())
 }
-
-// createOutput is for what is not text. It takes "-" for standard output, and overwrites nothing.
-func createOutput(path string) (*os.File, error) {
-	if path != "-" {
-		return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	} else if isTerminal(os.Stdout) {
-		return nil, errors.New("this is not for a terminal; name a file, or use a pipe")
-	}
-	return os.Stdout, nil
-}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"slices"
 	"time"
@@ -16,9 +15,6 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/image/update"
 )
-
-// whole reads a file from its start, wherever others have got to.
-func whole(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
 
 type switchOptions struct {
 	force    bool
@@ -132,7 +128,7 @@ func sendUpdate(ctx context.Context, s *session, file *os.File) error {
 	defer abandon()
 	stream, err := s.Machine().Update(ctx)
 	if err == nil {
-		err = sendChunks(whole(file), func(chunk []byte) error { return stream.Send(&nodev1.Chunk{Data: chunk}) })
+		err = sendChunks(fromStart(file), func(chunk []byte) error { return stream.Send(&nodev1.Chunk{Data: chunk}) })
 	}
 	if err == nil {
 		_, err = stream.CloseAndRecv()

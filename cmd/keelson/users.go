@@ -6,7 +6,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -16,23 +15,6 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/services/pki"
 )
-
-const maxSmallFile = 256 << 10
-
-// readSmall takes "-" for standard input.
-func readSmall(path string) (data []byte, err error) {
-	file := os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		defer file.Close()
-	}
-	if data, err = io.ReadAll(io.LimitReader(file, maxSmallFile+1)); err == nil && (len(data) == 0 || len(data) > maxSmallFile) {
-		err = fmt.Errorf("%s is empty, or larger than %d KiB", path, maxSmallFile>>10)
-	}
-	return []byte(strings.TrimPrefix(string(data), "\ufeff")), err
-}
 
 type userRow struct {
 	Name string `json:"name"`
