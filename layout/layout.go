@@ -22,6 +22,7 @@ const (
 	ResolvConf       = Etc + "/resolv.conf"
 	MachineID        = Etc + "/machine-id"
 	EtcdCredentials  = Run + "/etcd"
+	EtcdMember       = EtcdCredentials + "/member.pem"
 	KubeCredentials  = Run + "/kubernetes"
 	KubeSettings     = Run + "/kubernetes-settings"
 	KMSSocket        = KubeSettings + "/kms.sock"

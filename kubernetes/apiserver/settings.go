@@ -10,15 +10,11 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/pki"
 )
-
-// encryption still reads what was stored in the clear.
-const encryption = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"],
-  "providers": [{"kms": {"apiVersion": "v2", "name": "keelson", "endpoint": "unix://` + layout.KMSSocket + `", "timeout": "15s"}}, {"identity": {}}]}]}`
 
 // podSecurity holds where a namespace has no label of its own.
 func podSecurity() config.Object {
@@ -58,7 +54,7 @@ func configured(node link.Config, ownEtcd string) ([]string, error) {
 		f.set("service-account-issuer", issuer)
 	}
 	f.admission(c.Admission)
-	f.file("encryption-provider-config", encryption)
+	f.file("encryption-provider-config", kms.Configuration)
 	if policy, err := json.Marshal(c.AuditPolicy); err == nil && len(c.AuditPolicy) > 0 {
 		f.file("audit-policy-file", string(policy))
 	} else {

@@ -116,10 +116,9 @@ func (s *server) follow(ctx context.Context, config link.Config) error {
 	if err != nil {
 		return err
 	}
-	all.Start(ctx.Done())
-	headless.Start(ctx.Done())
-	all.WaitForCacheSync(ctx.Done())
-	headless.WaitForCacheSync(ctx.Done())
+	if !component.Sync(ctx, all, headless) {
+		return nil
+	}
 	for ctx.Err() == nil {
 		began := time.Now()
 		serviceList, err1 := services.Lister().List(labels.Everything())

@@ -5,7 +5,6 @@ package kms
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,11 +19,16 @@ import (
 	api "k8s.io/kms/apis/v2"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
 const purpose = "secrets"
+
+// Configuration has an apiserver use the provider at [layout.KMSSocket]. It still reads what was stored in the clear.
+const Configuration = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"],
+  "providers": [{"kms": {"apiVersion": "v2", "name": "keelson", "endpoint": "unix://` + layout.KMSSocket + `", "timeout": "15s"}}, {"identity": {}}]}]}`
 
 // Serve answers at a socket for as long as the process lasts. It returns once the provider works.
 func Serve(ctx context.Context, socket, keysFile string, external *config.KMS) error {
@@ -93,11 +97,7 @@ func reach(ctx context.Context, k config.KMS) (relay, error) {
 	}
 	target, security := k.Endpoint, insecure.NewCredentials()
 	if u.Scheme == "https" {
-		secure := &tls.Config{MinVersion: tls.VersionTLS12}
-		if k.Authorities != "" {
-			secure.RootCAs = x509.NewCertPool()
-			secure.RootCAs.AppendCertsFromPEM([]byte(k.Authorities))
-		}
+		secure := pki.Outside(k.Authorities)
 		if pair, err := tls.X509KeyPair([]byte(k.Certificate), []byte(k.Key)); err == nil { // or else there is none
 			secure.Certificates = []tls.Certificate{pair}
 		}

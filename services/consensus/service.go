@@ -190,7 +190,7 @@ func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config,
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
 		PeerName:      peerName(id.Name),
 		HTTPSocket:    filepath.Join(layout.EtcdCredentials, "http.sock"),
-		Credential:    filepath.Join(layout.EtcdCredentials, "member.pem"),
+		Credential:    layout.EtcdMember,
 		Authorities:   filepath.Join(layout.EtcdCredentials, "authorities.pem"),
 	}
 	authority, err := seat.Authority(pki.Etcd)

@@ -2,7 +2,6 @@ package credentials
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"net/netip"
@@ -10,7 +9,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
@@ -83,8 +81,7 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names settings.Names
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	keys, err := json.Marshal(seat.Keys().Derive("secrets"))
-	return addresses, errors.Join(err, dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...), durable.WriteFile(dir.SecretsKeys(), keys, 0o600))
+	return addresses, errors.Join(dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...), dir.WriteSecretsKeys(seat.Keys()))
 }
 
 // awaitRenewal returns when from a quarter to a third of the leaves' life has passed, or what they say has changed.

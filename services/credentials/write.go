@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/keelson-os/keelson/durable"
@@ -24,6 +25,15 @@ func WriteLeaf(path string, authority *pki.Authority, leaf pki.Leaf) error {
 // WriteBundle writes the roots that an authority trusts.
 func WriteBundle(path string, authority *pki.Authority) error {
 	return durable.WriteFile(path, authority.Bundle(), 0o644)
+}
+
+// WriteSecretsKeys derives those of [Dir.SecretsKeys] from the cluster's keys.
+func (d Dir) WriteSecretsKeys(cluster pki.Keyring) error {
+	keys, err := json.Marshal(cluster.Derive("secrets"))
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(d.SecretsKeys(), keys, 0o600)
 }
 
 // The kubeconfig names files instead of holding their content, because that is

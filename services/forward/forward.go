@@ -6,8 +6,6 @@ package forward
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"maps"
 	"slices"
 	"strings"
@@ -18,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/pki"
 )
 
 // Name is the service's. Its detail says what is wrong, if anything is.
@@ -38,11 +37,8 @@ type sink interface {
 func Service(store *logs.Store, self *graph.Value[*identity.Identity], collectors *graph.Value[config.Logs]) graph.Service {
 	sent := [2]map[string]int{{}, {}} // for each kind of sink, the position in each log
 	return graph.Service{Name: Name, Needs: graph.Keys(self, collectors), Run: func(ctx context.Context) error {
-		c, node, trust := collectors.Get(ctx), self.Get(ctx).Name, &tls.Config{MinVersion: tls.VersionTLS12}
-		if c.Authorities != "" {
-			trust.RootCAs = x509.NewCertPool()
-			trust.RootCAs.AppendCertsFromPEM([]byte(c.Authorities))
-		}
+		c, node := collectors.Get(ctx), self.Get(ctx).Name
+		trust := pki.Outside(c.Authorities)
 		var mu sync.Mutex
 		var copying sync.WaitGroup
 		troubles := map[string]bool{}

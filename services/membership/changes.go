@@ -22,11 +22,11 @@ const maxControllers = 7
 func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key []byte, roles ...string) (admitted *Member, err error) {
 	_, badKey := pki.ParsePublicKey(key)
 	if err := errors.Join(config.CheckName(name), badKey); err != nil || len(machineID) > 64 {
-		return nil, refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
+		return nil, Refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
 	}
 	// A node's name goes into a server's certificate, from the same authority as the apiserver's.
 	if slices.Contains([]string{"kubernetes", "localhost", layout.APIServerAlias, client.ServerName}, name) {
-		return nil, refuse(Invalid, "the name %s is reserved for the cluster's own servers", name)
+		return nil, Refuse(Invalid, "the name %s is reserved for the cluster's own servers", name)
 	}
 	err = s.change(ctx, func(v View) (edit, error) {
 		if admitted = v.Accepts(name, key); admitted != nil {
@@ -42,7 +42,7 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 		t.Used++
 		admitted = &Member{Name: name, MachineID: machineID, Key: key, Roles: t.Roles, Group: t.Group, Step: v.controllersStep()}
 		if i := slices.IndexFunc(roles, func(role string) bool { return !admitted.Has(role) }); i >= 0 {
-			return edit{}, refuse(Denied, "the Node document of %s has the role %s, which the token %s does not grant", name, roles[i], t.ID)
+			return edit{}, Refuse(Denied, "the Node document of %s has the role %s, which the token %s does not grant", name, roles[i], t.ID)
 		} else if len(roles) > 0 {
 			admitted.Roles = roles
 		}
@@ -60,11 +60,11 @@ func (r Roster) findRoom(newcomer *Member, pods []string) (int, error) {
 	for _, m := range r.Members {
 		switch taken[m.Slot] = true; {
 		case m.Name == newcomer.Name && m.Leaving:
-			return 0, refuse(Denied, "the name %s is taken by a node that is still being removed", m.Name)
+			return 0, Refuse(Denied, "the name %s is taken by a node that is still being removed", m.Name)
 		case m.Name == newcomer.Name:
-			return 0, refuse(Denied, `the name %s is taken by another machine; if that is gone, run "keelson nodes remove %[1]s"`, m.Name)
+			return 0, Refuse(Denied, `the name %s is taken by another machine; if that is gone, run "keelson nodes remove %[1]s"`, m.Name)
 		case bytes.Equal(m.Key, newcomer.Key):
-			return 0, refuse(Denied, "this machine holds the key of %s; a clone needs an empty disk", m.Name)
+			return 0, Refuse(Denied, "this machine holds the key of %s; a clone needs an empty disk", m.Name)
 		}
 	}
 	slot := 0
@@ -72,7 +72,7 @@ func (r Roster) findRoom(newcomer *Member, pods []string) (int, error) {
 		slot++
 	}
 	if slot >= ranges.Capacity(ranges.Parse(pods)) {
-		return 0, refuse(Denied, "the pod range %s has room for %d nodes, and is full", strings.Join(pods, ", "), slot)
+		return 0, Refuse(Denied, "the pod range %s has room for %d nodes, and is full", strings.Join(pods, ", "), slot)
 	}
 	return slot, nil
 }
@@ -80,7 +80,7 @@ func (r Roster) findRoom(newcomer *Member, pods []string) (int, error) {
 func (v View) checkControllers(changed *Member) error {
 	others := v.Where(func(m *Member) bool { return m.Has(config.Controller) && m.Name != changed.Name })
 	if changed.Has(config.Controller) && len(others) >= maxControllers {
-		return refuse(Denied, "the cluster has %d controllers, which is the limit", maxControllers)
+		return Refuse(Denied, "the cluster has %d controllers, which is the limit", maxControllers)
 	}
 	return nil
 }
@@ -89,14 +89,14 @@ func (v View) checkControllers(changed *Member) error {
 func (s *Store) SetRoles(ctx context.Context, name string, roles []string) error {
 	roles, err := config.ParseRoles(roles)
 	if err != nil {
-		return refuse(Invalid, "%v", err)
+		return Refuse(Invalid, "%v", err)
 	}
 	return s.change(ctx, func(v View) (edit, error) {
 		old, err := v.Named(name)
 		if err != nil {
 			return edit{}, err
 		} else if old.Leaving {
-			return edit{}, refuse(Denied, "%s is being removed", name)
+			return edit{}, Refuse(Denied, "%s is being removed", name)
 		}
 		m := *old
 		if m.Roles = roles; old.Has(config.Controller) && !m.Has(config.Controller) {

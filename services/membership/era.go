@@ -40,7 +40,7 @@ func (r Roster) Refounded(era int64, founder Member, podRanges []string) (next R
 	case old.Leaving || bytes.Equal(old.Key, founder.Key):
 		founder.Slot, founder.Group = old.Slot, old.Group
 	default:
-		err = refuse(Denied, "%s is the name of one of the cluster's workers; give this machine another", founder.Name)
+		err = Refuse(Denied, "%s is the name of one of the cluster's workers; give this machine another", founder.Name)
 	}
 	members := []*Member{&founder}
 	for _, m := range r.Where(func(m *Member) bool { return m.Name != founder.Name }) {
@@ -106,11 +106,11 @@ func (v View) CheckRefound() error {
 	working := slices.DeleteFunc(slices.Clone(voters), func(m *Member) bool { return !v.InTouch(m.Name) || v.Presence[m.Name].Damaged != "" })
 	switch self := v.Members[v.Self]; {
 	case self == nil || !self.Voter || v.Refusal() != "":
-		return refuse(Denied, "this node has no vote in etcd")
+		return Refuse(Denied, "this node has no vote in etcd")
 	case v.Presence[v.Self].Damaged != "":
-		return refuse(Denied, "this controller's data is damaged")
+		return Refuse(Denied, "this controller's data is damaged")
 	case len(voters) > 1 && len(working) > len(voters)/2:
-		return refuse(Unsafe, "the quorum is not lost: %d of %d controllers are in touch", len(working), len(voters))
+		return Refuse(Unsafe, "the quorum is not lost: %d of %d controllers are in touch", len(working), len(voters))
 	}
 	return nil
 }

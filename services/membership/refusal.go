@@ -24,6 +24,7 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Reason }
 
-func refuse(kind Kind, format string, args ...any) error {
+// Refuse returns a [Refusal], whose reason is formatted as by [fmt.Sprintf].
+func Refuse(kind Kind, format string, args ...any) error {
 	return &Refusal{kind, fmt.Sprintf(format, args...)}
 }

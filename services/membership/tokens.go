@@ -59,7 +59,7 @@ func (t Token) check() error {
 	if cause == "" {
 		return nil
 	}
-	return refuse(Denied, `the token %s %s; make a new one with "keelson tokens create"`, t.ID, cause)
+	return Refuse(Denied, `the token %s %s; make a new one with "keelson tokens create"`, t.ID, cause)
 }
 
 func tokenPurpose(id string) string { return "token " + id }
@@ -69,11 +69,11 @@ func (s *Store) CreateToken(ctx context.Context, roles []string, group string, t
 	roles, err := config.ParseRoles(roles)
 	switch {
 	case err != nil:
-		return Token{}, "", refuse(Invalid, "%v", err)
+		return Token{}, "", Refuse(Invalid, "%v", err)
 	case ttl < time.Second || ttl > maxTTL:
-		return Token{}, "", refuse(Invalid, "the lifetime is %s, and must be from 1 second to 365 days", ttl)
+		return Token{}, "", Refuse(Invalid, "the lifetime is %s, and must be from 1 second to 365 days", ttl)
 	case uses < 1 || uses > maxUses:
-		return Token{}, "", refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
+		return Token{}, "", Refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
 	}
 	t, secret := Token{ID: strings.ToLower(rand.Text()[:8]), Roles: roles, Group: group, Expires: time.Now().Add(ttl), Uses: uses}, strings.ToLower(rand.Text()[:26])
 	if t.Secret, err = s.key.Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
@@ -86,7 +86,7 @@ func (s *Store) CreateToken(ctx context.Context, roles []string, group string, t
 		}
 		spent := slices.IndexFunc(all, func(t Token) bool { return t.check() != nil })
 		if spent < 0 {
-			return edit{}, refuse(Invalid, "there are %d valid tokens, which is the limit; revoke one", maxTokens)
+			return edit{}, Refuse(Invalid, "there are %d valid tokens, which is the limit; revoke one", maxTokens)
 		}
 		return edit{tokens: []Token{t}, tokensGone: []string{all[spent].ID}}, nil
 	})
@@ -119,7 +119,7 @@ func (s *Store) token(ctx context.Context, id string) (Token, error) {
 	if err != nil {
 		return Token{}, err
 	} else if len(found) == 0 {
-		return Token{}, refuse(NotFound, "this cluster has no token %.16q", id)
+		return Token{}, Refuse(NotFound, "this cluster has no token %.16q", id)
 	}
 	return found[0], nil
 }

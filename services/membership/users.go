@@ -76,9 +76,9 @@ func (r Roster) WithAdmin(owner, key []byte) []User {
 func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []byte, role Role) error {
 	_, badKey := pki.ParsePublicKey(key)
 	if err := errors.Join(config.CheckName(name), badKey); err != nil {
-		return refuse(Invalid, "%v", err)
+		return Refuse(Invalid, "%v", err)
 	} else if !role.Includes(Reader) {
-		return refuse(Invalid, "there is no role %.32q; there are: reader, operator, admin", role)
+		return Refuse(Invalid, "there is no role %.32q; there are: reader, operator, admin", role)
 	}
 	return s.change(ctx, func(v View) (edit, error) {
 		var users []User
@@ -90,13 +90,13 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []by
 			case sameName && sameKey && u.Role == role: // the answer was lost
 				return edit{}, nil
 			case sameName:
-				return edit{}, refuse(Denied, "there is a user %s; to change the key or the role, revoke that one first", name)
+				return edit{}, Refuse(Denied, "there is a user %s; to change the key or the role, revoke that one first", name)
 			default:
-				return edit{}, refuse(Denied, "that is the key of %s", u.Name)
+				return edit{}, Refuse(Denied, "that is the key of %s", u.Name)
 			}
 		}
 		if revoked := slices.IndexFunc(users, func(u User) bool { return u.Revoked }); len(users) >= maxUsers && revoked < 0 {
-			return edit{}, refuse(Denied, "there are %d users, which is the limit", maxUsers)
+			return edit{}, Refuse(Denied, "there are %d users, which is the limit", maxUsers)
 		} else if len(users) >= maxUsers {
 			users = slices.Delete(users, revoked, revoked+1)
 		}
@@ -110,11 +110,11 @@ func (s *Store) RevokeUser(ctx context.Context, owner []byte, name string) error
 		users := slices.Clone(v.Users(owner))
 		i := slices.IndexFunc(users, func(u User) bool { return u.Name == name })
 		if i < 0 {
-			return edit{}, refuse(NotFound, `there is no user %.64q; see "keelson users list"`, name)
+			return edit{}, Refuse(NotFound, `there is no user %.64q; see "keelson users list"`, name)
 		}
 		users[i].Revoked = true
 		if !slices.ContainsFunc(users, func(u User) bool { return u.Role == Admin && !u.Revoked }) {
-			return edit{}, refuse(Unsafe, "%s is the last admin; add another first", name)
+			return edit{}, Refuse(Unsafe, "%s is the last admin; add another first", name)
 		}
 		return edit{keys: &Keys{users, v.Keys.Rotation}}, nil
 	})

@@ -81,7 +81,7 @@ func (r Roster) Named(name string) (*Member, error) {
 		return m, nil
 	}
 	names := slices.Sorted(maps.Keys(r.Members))
-	return nil, refuse(NotFound, "there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
+	return nil, Refuse(NotFound, "there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
 }
 
 // Serving returns the controllers whose apiservers work, by name.
@@ -136,7 +136,7 @@ func (v View) quorum(counts func(*Member) bool, without string) error {
 	if len(away) > 0 {
 		reason += "; down: " + strings.Join(away, ", ")
 	}
-	return refuse(Unsafe, "etcd would lose its quorum: %s", reason)
+	return Refuse(Unsafe, "etcd would lose its quorum: %s", reason)
 }
 
 // CheckStop reports whether etcd keeps its quorum while a member is off. A lone
@@ -156,7 +156,7 @@ func (v View) checkUnseat(name string) error {
 	case !v.Members[name].Voter:
 		return nil
 	case len(v.Where(stays)) == 0:
-		return refuse(Unsafe, "%s is the last controller; make another one first", name)
+		return Refuse(Unsafe, "%s is the last controller; make another one first", name)
 	default:
 		return v.quorum(stays, "")
 	}

@@ -35,7 +35,7 @@ func (s *server) ListCertificates(context.Context, *nodev1.ListCertificatesReque
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == dir.Anchors() || path == dir.Signer() }) {
 		files[strings.TrimSuffix(filepath.Base(path), ".pem")], _ = os.ReadFile(path) // one that has gone is left out
 	}
-	files["etcd-member"], _ = os.ReadFile(filepath.Join(layout.EtcdCredentials, "member.pem"))
+	files["etcd-member"], _ = os.ReadFile(layout.EtcdMember)
 	reply := &nodev1.ListCertificatesResponse{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		all, err := pki.ParseCertificates(files[name])

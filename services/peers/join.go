@@ -122,7 +122,7 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 		return reply{}, err
 	}
 	if contact.Verify(l.ConnectionState(), contact.Caller, secret, []byte(r.Name), r.Proof) != nil {
-		return reply{}, &membership.Refusal{Kind: membership.Denied, Reason: "the secret of the token " + r.Token + " is wrong"}
+		return reply{}, membership.Refuse(membership.Denied, "the secret of the token %s is wrong", r.Token)
 	}
 	f, err := powers.Config.InForce(ctx)
 	if err != nil {
@@ -130,7 +130,7 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	}
 	name, err := nameFor(f, r)
 	if err := errors.Join(err, f.Cluster.Require.Check(r.Hardware.Has)); err != nil {
-		return reply{}, &membership.Refusal{Kind: membership.Denied, Reason: err.Error()}
+		return reply{}, membership.Refuse(membership.Denied, "%v", err)
 	}
 	m, err := powers.Store.Admit(ctx, r.Token, name, r.MachineID, l.peer().RawSubjectPublicKeyInfo, f.Node(name).Roles...)
 	if err != nil {

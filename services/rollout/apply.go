@@ -91,7 +91,7 @@ func (s *Store) reveal(ctx context.Context, h Head, f *config.File) error {
 			return nil
 		}
 	}
-	return refuse(membership.Invalid, "this cluster holds no secret for %.200s; write the secret itself", strings.Join(missing, ", "))
+	return membership.Refuse(membership.Invalid, "this cluster holds no secret for %.200s; write the secret itself", strings.Join(missing, ", "))
 }
 
 func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, error) {
@@ -102,13 +102,13 @@ func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, err
 			}
 		}
 		if c.To == 0 {
-			return nil, refuse(membership.NotFound, "there is no revision before %d", h.Base)
+			return nil, membership.Refuse(membership.NotFound, "there is no revision before %d", h.Base)
 		}
 		return s.file(ctx, c.To)
 	}
 	f, err := config.Parse(c.Name, c.Text)
 	if err != nil {
-		return nil, refuse(membership.Invalid, "%v", err)
+		return nil, membership.Refuse(membership.Invalid, "%v", err)
 	}
 	base, err := s.file(ctx, h.Base)
 	if err != nil {
@@ -120,7 +120,7 @@ func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, err
 		return nil, err
 	}
 	if err := errors.Join(f.Validate(), f.Cluster.CheckChange(&base.Cluster), checkMembers(s.book.View(), f)); err != nil {
-		return nil, refuse(membership.Invalid, "%s: %v", c.Name, err)
+		return nil, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
 	}
 	return f, nil
 }
@@ -151,9 +151,9 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	case err != nil:
 		return Outcome{}, err
 	case h.Target != 0:
-		return Outcome{}, refuse(membership.Denied, `revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
+		return Outcome{}, membership.Refuse(membership.Denied, `revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
 	case c.Base != 0 && c.Base != h.Base:
-		return Outcome{}, refuse(membership.Denied, "revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
+		return Outcome{}, membership.Refuse(membership.Denied, "revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
 	}
 	base, err1 := s.file(ctx, h.Base)
 	f, err2 := s.wanted(ctx, h, c)
@@ -180,7 +180,7 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	}
 	h.Target, h.History = number, append(h.History, Revision{Number: number, Time: time.Now(), State: RollingOut})
 	if first, err := s.commit(ctx, h, ops...); err != nil || !first {
-		return out, cmp.Or(err, refuse(membership.Denied, "somebody else is changing the configuration; this change was not applied"))
+		return out, cmp.Or(err, membership.Refuse(membership.Denied, "somebody else is changing the configuration; this change was not applied"))
 	}
 	out.Revision = number
 	return out, nil

@@ -94,7 +94,7 @@ func (s *Store) putFile(number int64, f *config.File) (clientv3.Op, error) {
 	encoder.SetEscapeHTML(false)
 	err1 := encoder.Encode(f)
 	if plain.Len() > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third
-		return clientv3.Op{}, refuse(membership.Invalid, "with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
+		return clientv3.Op{}, membership.Refuse(membership.Invalid, "with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
 	}
 	box, err2 := s.key.Seal(fileKey(number), plain.Bytes())
 	value, err3 := fileFormat.Encode(box)
@@ -113,7 +113,7 @@ func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration from etcd: %w", err)
 	} else if len(reply.Kvs) == 0 {
-		return nil, refuse(membership.NotFound, `there is no revision %d; see "keelson config history"`, number)
+		return nil, membership.Refuse(membership.NotFound, `there is no revision %d; see "keelson config history"`, number)
 	}
 	box, err := fileFormat.Decode(reply.Kvs[0].Value)
 	if err != nil {
@@ -228,8 +228,4 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 
 func disturbs(from, to *config.File, m *membership.Member) []string {
 	return settings.Assign(to, 0, recipient(m)).Disturbs(settings.Assign(from, 0, recipient(m)))
-}
-
-func refuse(kind membership.Kind, format string, args ...any) error {
-	return &membership.Refusal{Kind: kind, Reason: fmt.Sprintf(format, args...)}
 }

@@ -2,7 +2,6 @@ package rotation
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -32,15 +31,11 @@ type Rotator struct {
 	Keys  pki.Keyring
 }
 
-func refuse(kind membership.Kind, format, detail string) error {
-	return &membership.Refusal{Kind: kind, Reason: fmt.Sprintf(format, detail)}
-}
-
 func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 	next = pki.PKI{}
 	for _, root := range roots {
 		if !slices.Contains(Roots(), root) {
-			return nil, refuse(membership.Invalid, "there is no root %.32q; there are: "+strings.Join(Roots(), ", "), root)
+			return nil, membership.Refuse(membership.Invalid, "there is no root %.32q; there are: %s", root, strings.Join(Roots(), ", "))
 		} else if root == ClusterKey {
 			continue
 		}
@@ -51,10 +46,10 @@ func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 	if len(intermediate) == 0 {
 		return next, nil
 	} else if next[pki.Kubernetes] == nil {
-		return nil, refuse(membership.Invalid, "only the %s authority can be the operator's, and it is not among the roots", string(pki.Kubernetes))
+		return nil, membership.Refuse(membership.Invalid, "only the %s authority can be the operator's, and it is not among the roots", string(pki.Kubernetes))
 	}
 	if next[pki.Kubernetes], err = pki.Intermediate(intermediate); err != nil {
-		return nil, refuse(membership.Invalid, "the authority is not usable: %s", err.Error())
+		return nil, membership.Refuse(membership.Invalid, "the authority is not usable: %s", err.Error())
 	}
 	return next, nil
 }
@@ -62,7 +57,7 @@ func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 // Begin commits the first stage. With intermediate, that becomes the Kubernetes authority.
 func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte) error {
 	if roots = slices.Compact(slices.Sorted(slices.Values(roots))); len(roots) == 0 {
-		return refuse(membership.Invalid, "name one or more of: %s", strings.Join(Roots(), ", "))
+		return membership.Refuse(membership.Invalid, "name one or more of: %s", strings.Join(Roots(), ", "))
 	}
 	next, err := successors(roots, intermediate)
 	if err != nil {
@@ -71,7 +66,7 @@ func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte)
 	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
 		old := v.Keys.Rotation
 		if old.Stage != "" {
-			return nil, refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
+			return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
 		}
 		rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots, Encrypted: old.Encrypted}
 		key := pki.NewClusterKey()
@@ -80,7 +75,7 @@ func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte)
 		}
 		for _, m := range v.Where((*membership.Member).Seated) {
 			if !m.Controls() {
-				return nil, refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
+				return nil, membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
 			} else if rotation.KeyID == "" {
 				continue
 			}

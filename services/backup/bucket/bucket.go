@@ -3,8 +3,6 @@ package bucket
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
@@ -19,6 +17,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/services/pki"
 )
 
 // A Bucket is a folder in one.
@@ -33,11 +32,7 @@ func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, er
 	if err != nil {
 		return nil, err
 	}
-	secure := &tls.Config{MinVersion: tls.VersionTLS12}
-	if s.Authorities != "" {
-		secure.RootCAs = x509.NewCertPool()
-		secure.RootCAs.AppendCertsFromPEM([]byte(s.Authorities))
-	}
+	secure := pki.Outside(s.Authorities)
 	client, err := minio.New(endpoint.Host, &minio.Options{
 		Creds: credentials.NewStaticV4(s.AccessKey, string(s.SecretKey), ""), Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: 2,
 		Transport: &http.Transport{Proxy: proxy, TLSClientConfig: secure, DialContext: (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
