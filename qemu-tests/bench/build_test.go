@@ -29,7 +29,7 @@ func baselineFiles(t testing.TB, tags string) harness.Files {
 	dir := rig.Out("baseline/bin") + "/"
 	flags, err := image.LinkerFlags(t.Context())
 	check(t, err)
-	files := harness.Files{layout.Init: dir + "init" + tags}
+	files := harness.Files{layout.Init: dir + "init" + tags, "/etc/audit.yaml": "../../kubernetes/apiserver/audit.yaml"}
 	_, err1 := image.Go(t.Context(), nil, "build", flags, "-tags="+tags, "-o", files[layout.Init], "./baseline")
 	_, err2 := image.Go(t.Context(), nil, "build", "-C", "upstream", flags, "-tags=no_btrfs", "-o", dir, "tool")
 	_, err3 := image.Go(t.Context(), nil, "build", "-C", "coredns", flags, "-o", dir, "tool")

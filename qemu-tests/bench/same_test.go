@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -34,6 +36,28 @@ func TestDiscoveryOpenAPIAndRolesAreUpstreams(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// The benchmark is fair only while the baseline does this work too.
+func TestBothSystemsAuditAndEncryptSecrets(t *testing.T) {
+	for i, s := range systems(t) {
+		t.Run([]string{"Keelson", "baseline"}[i], func(t *testing.T) {
+			_, client := s.start(t)
+			_, err := client.CoreV1().Secrets("load").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "one"}}, metav1.CreateOptions{})
+			check(t, err)
+			metrics, err := client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
+			check(t, err)
+			for _, counted := range []string{
+				`apiserver_audit_level_total\{level="Metadata"\} [1-9]`,
+				`apiserver_audit_event_total [1-9]`,
+				`apiserver_storage_transformation_operations_total\{.*status="OK".*"to_storage".*"k8s:enc:kms:v2:keelson:"\} [1-9]`,
+			} {
+				if !regexp.MustCompile(counted).Match(metrics) {
+					t.Errorf("no metric matches %s", counted)
+				}
+			}
+		})
+	}
 }
 
 // surface returns each document and each default RBAC object, by name.

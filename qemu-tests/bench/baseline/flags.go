@@ -3,11 +3,13 @@ package main
 // These are kubeadm's settings, but for four things: deadlines are stretched as
 // Keelson's are; the cgroup driver is cgroupfs, with no systemd; the proxy
 // uses nftables; and the kubelet's certificates are made beforehand.
+// The apiserver also has Keelson's audit policy and its encryption of Secrets.
 
 import (
 	"fmt"
 	"net/netip"
 
+	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/identity"
@@ -36,13 +38,14 @@ func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 		--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname
 		--requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-
 		--requestheader-client-ca-file=%s --requestheader-allowed-names=%s
-		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds`,
+		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds
+		--encryption-provider-config=CONFIG --audit-policy-file=/etc/audit.yaml --audit-log-path=%[10]s/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1`,
 		address, id.ServiceRanges()[0], dir.Bundle(pki.Kubernetes), dir.Bundle(pki.ServiceAccount), dir.SigningKey(pki.ServiceAccount),
-		dir.Bundle(pki.FrontProxy), credentials.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown) +
+		dir.Bundle(pki.FrontProxy), credentials.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown, layout.Data) +
 		pair("tls-cert-file", "tls-private-key-file", credentials.APIServerServing) +
 		pair("kubelet-client-certificate", "kubelet-client-key", credentials.APIServerToKubelet) +
 		pair("proxy-client-cert-file", "proxy-client-key-file", credentials.APIServerFrontProxy) +
-		pair("etcd-certfile", "etcd-keyfile", credentials.APIServerToEtcd), ""
+		pair("etcd-certfile", "etcd-keyfile", credentials.APIServerToEtcd), kms.Configuration
 }
 
 func elected(id *identity.Identity, h credentials.Holder) string {

@@ -79,6 +79,7 @@ func (s system) services() []graph.Service {
 		podNetwork = graph.NewValue[podnet.Ready]("pod network")
 		pause      = graph.NewValue[struct{}]("pause image")
 		stored     = graph.NewValue[struct{}]("etcd")
+		provider   = graph.NewValue[struct{}]("the KMS provider")
 		api        = graph.NewValue[struct{}]("the apiserver")
 	)
 	peers := graph.NewValue[hosts.Peers]("peers")
@@ -92,11 +93,12 @@ func (s system) services() []graph.Service {
 		uplink.Choose(leases, network, s.address),
 		s.Seed.Service(hardware.Devices, seed),
 		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges,
-			Founded: func(string, *config.File) error { return nil }}.Service(),
+			Founded: func(string, *config.File) error { return nil }, Prepare: func() error { return nil }}.Service(),
 		alone, hosts.Service(layout.Hosts, names, s.address, peers, resolvable),
 		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
 		s.run("etcd", etcd), s.await("http://127.0.0.1:2381/readyz", stored),
-		s.run("kube-apiserver", apiserver, stored), s.await("https://127.0.0.1:6443/readyz", api, stored),
+		s.encrypt(provider),
+		s.run("kube-apiserver", apiserver, stored, provider), s.await("https://127.0.0.1:6443/readyz", api, stored),
 		s.run("kube-controller-manager", controllerManager, api), s.run("kube-scheduler", scheduler, api), s.run("coredns", coreDNS, api),
 	)
 	if !s.RunsPods {

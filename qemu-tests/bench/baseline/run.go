@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
@@ -45,6 +46,24 @@ func (s system) run(name string, c command, after ...graph.Key) graph.Service {
 		err = p.Wait()
 		time.Sleep(100 * time.Millisecond) // for its last words
 		return fmt.Errorf("%w: %s", err, s.logs.LastError(name))
+	}}
+}
+
+// encrypt serves Keelson's KMS provider. Doing so here spares the baseline the process that a plugin would be.
+func (s system) encrypt(ready *graph.Value[struct{}]) graph.Service {
+	return graph.Service{Name: "kms", Needs: graph.Keys(s.prepared), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
+		seat, err := identity.SeatFormat.Load(layout.Seat)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(dir.WriteSecretsKeys(seat.Keys()), os.MkdirAll(layout.KubeSettings, 0o700), os.RemoveAll(layout.KMSSocket)); err != nil {
+			return err
+		}
+		if err := kms.Serve(ctx, layout.KMSSocket, dir.SecretsKeys(), nil); err != nil {
+			return err
+		}
+		ready.Provide(ctx, struct{}{})
+		return nil
 	}}
 }
 
