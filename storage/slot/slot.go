@@ -35,8 +35,11 @@ const BootedVariable = "KEELSON_SLOT"
 // MaxRoot is the size of the largest root, with its hash tree. A slot holds two, so an update is checked before it replaces anything.
 const MaxRoot = disk.SlotSize / 2
 
-// MinTrial and MaxTrial bound the time that a slot may be given to prove itself.
-const MinTrial, MaxTrial = time.Minute, 2 * time.Hour
+// Bounds on the time that a slot may be given to prove itself.
+const (
+	MinTrial = time.Minute
+	MaxTrial = 2 * time.Hour
+)
 
 // Other returns the other slot.
 func (s Slot) Other() Slot {
