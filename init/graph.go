@@ -57,7 +57,7 @@ func (n node) services() ([]graph.Service, error) {
 	), err
 }
 
-// alone brings up the network, and finds out who the node is and what it is set to. None of it needs another node.
+// alone brings up the network, and finds out who the node is and what it is set to. Only joining needs another node.
 func (n node) alone(v *values) []graph.Service {
 	return []graph.Service{
 		logs.Save(n.logs, layout.Logs, n.BootID, v.hardware.Data, v.archive),

@@ -83,7 +83,7 @@ type values struct {
 	applied  atomic.Int64
 }
 
-// newValues gives each the name by which "keelson services" says what is waited for.
+// newValues gives each the name that the graph's errors know it by.
 func newValues(runsPods bool) *values {
 	v := &values{
 		hardware: machine.NewValues(),

@@ -15,6 +15,9 @@ const (
 	Worker = "worker"
 )
 
+// MaxControllers is the most that a cluster has: as many as etcd advises.
+const MaxControllers = 7
+
 // ParseRoles returns the roles in lower case, sorted, and each once. An entry may hold several, with commas between.
 func ParseRoles(list []string) ([]string, error) {
 	roles := strings.Fields(strings.ToLower(strings.ReplaceAll(strings.Join(list, " "), ",", " ")))

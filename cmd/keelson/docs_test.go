@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,21 +24,6 @@ func manual(t *testing.T) map[string]string {
 	return pages
 }
 
-// checkCommand leaves the number of arguments alone, since prose often names a command without them.
-func checkCommand(words []string) error {
-	cmd, args, err := (&cli{}).root().Find(words)
-	if err != nil || cmd.DisableFlagParsing {
-		return err
-	}
-	if err := cmd.ParseFlags(args); err != nil {
-		return err
-	}
-	if rest := cmd.Flags().Args(); cmd.HasSubCommands() && len(rest) > 0 {
-		return fmt.Errorf("%s has no command %q", cmd.CommandPath(), rest[0])
-	}
-	return nil
-}
-
 func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 	command, found := regexp.MustCompile("(?m)(?:^|`|\\./)keelson ([^`#>|\\[\n]+)"), 0
 	for path, text := range manual(t) {
@@ -49,7 +33,7 @@ func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 				continue
 			}
 			found++
-			if err := checkCommand(words); err != nil {
+			if _, err := parse(words); err != nil { // prose often names a command without its arguments
 				t.Errorf("%s: keelson %s: %v", path, m[1], err)
 			}
 		}

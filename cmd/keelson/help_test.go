@@ -1,11 +1,27 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 )
+
+// parse finds a command and reads its flags.
+func parse(words []string) (*cobra.Command, error) {
+	cmd, args, err := (&cli{}).root().Find(words)
+	if err != nil || cmd.DisableFlagParsing {
+		return cmd, err
+	}
+	if err := cmd.ParseFlags(args); err != nil {
+		return nil, err
+	}
+	if rest := cmd.Flags().Args(); cmd.HasSubCommands() && len(rest) > 0 {
+		return nil, fmt.Errorf("%s has no command %q", cmd.CommandPath(), rest[0])
+	}
+	return cmd, nil
+}
 
 func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 	var walk func(*cobra.Command)
@@ -19,11 +35,9 @@ func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 	}
 	walk((&cli{}).root())
 	for line := range strings.SplitSeq(examples, "\n") {
-		cmd, args, err := (&cli{}).root().Find(strings.Fields(line))
+		cmd, err := parse(strings.Fields(line))
 		if err == nil && !cmd.DisableFlagParsing {
-			if err = cmd.ParseFlags(args); err == nil {
-				err = cmd.ValidateArgs(cmd.Flags().Args())
-			}
+			err = cmd.ValidateArgs(cmd.Flags().Args())
 		}
 		if err != nil {
 			t.Errorf("%s: %v", line, err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +18,6 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/qemu"
@@ -148,9 +146,7 @@ func (r *restore) found(ctx context.Context, node home.Node) error {
 	if err := errors.Join(r.inherit(), config.CheckName(node.Name)); err != nil {
 		return err
 	}
-	return r.give(ctx, node, func() ([]byte, error) {
-		return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: node.Name, Secret: rand.Text(), Owner: *r.inherited})
-	})
+	return r.give(ctx, node, func() ([]byte, error) { return r.foundingSeed(node.Name, rand.Text(), &config.File{}) })
 }
 
 func (r *restore) startLocal(ctx context.Context) (home.Node, error) {

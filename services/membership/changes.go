@@ -14,9 +14,6 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-// maxControllers is as many as etcd advises.
-const maxControllers = 7
-
 // Admit takes in a machine that has proved a token's secret. One that is a
 // member already, and only missed the answer, gets the same again. With roles, it gets just those of the token's.
 func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key []byte, roles ...string) (admitted *Member, err error) {
@@ -79,8 +76,8 @@ func (r Roster) findRoom(newcomer *Member, pods []string) (int, error) {
 
 func (v View) checkControllers(changed *Member) error {
 	others := v.Where(func(m *Member) bool { return m.Has(config.Controller) && m.Name != changed.Name })
-	if changed.Has(config.Controller) && len(others) >= maxControllers {
-		return Refuse(Denied, "the cluster has %d controllers, which is the limit", maxControllers)
+	if changed.Has(config.Controller) && len(others) >= config.MaxControllers {
+		return Refuse(Denied, "the cluster has %d controllers, which is the limit", config.MaxControllers)
 	}
 	return nil
 }
