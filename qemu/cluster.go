@@ -37,9 +37,19 @@ var format = durable.Format[Settings]{Name: "keelson-machines", Version: 1}
 // Settings is what a cluster remembers.
 type Settings struct {
 	// Isolated keeps all of the guests' traffic on the virtual network.
-	Isolated  bool       `json:"isolated"`
-	MemoryMiB int        `json:"memoryMiB"`
-	Machines  []*Machine `json:"machines"`
+	Isolated  bool `json:"isolated"`
+	MemoryMiB int  `json:"memoryMiB"`
+	// WorkerMemoryMiB, unless it is 0, takes its place for the machines that are named as workers.
+	WorkerMemoryMiB int        `json:"workerMemoryMiB,omitempty"`
+	Machines        []*Machine `json:"machines"`
+}
+
+// MemoryOf returns the MiB that a machine gets when it is turned on.
+func (s Settings) MemoryOf(m *Machine) int {
+	if s.WorkerMemoryMiB != 0 && strings.HasPrefix(m.Name, "worker-") {
+		return s.WorkerMemoryMiB
+	}
+	return s.MemoryMiB
 }
 
 // A Cluster is a folder of machines.

@@ -26,17 +26,18 @@ const (
 	firstController  = "controller-1"
 	isolatedVariable = "KEELSON_ISOLATED"
 	defaultMemory    = 2048
-	maxControllers   = 7
 	minMemory        = 512
+	minWorkerMemory  = 384
 	maxMemory        = 1 << 20
 	// emulatedSlowdown stretches a node's deadlines unless the configuration does.
 	emulatedSlowdown = 4
 )
 
 type upOptions struct {
-	controllers, workers, memory int
-	config, image                string
-	isolated                     bool
+	controllers, workers int
+	memory, workerMemory int
+	config, image        string
+	isolated             bool
 	// counted says that --controllers was given. Otherwise a first controller that was deleted stays so.
 	counted bool
 	timeout time.Duration
@@ -74,6 +75,7 @@ func (c *cli) up() *cobra.Command {
 	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
 	flags.StringVar(&o.image, "image", "", "new machines' disk image (default: keelson-amd64.raw beside this command)")
 	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
+	flags.IntVar(&o.workerMemory, "worker-memory", 0, "that of each worker, where it is to differ (default: as before)")
 	flags.BoolVar(&o.isolated, "isolated", false, "keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1")
 	flags.Var(&c.clock, "clock", "what the hardware clocks of the machines that are turned on show, in UTC (default: the host's time)")
 	flags.Var((*duration)(&o.timeout), "timeout", "how long to wait for a node to be ready")
@@ -82,12 +84,14 @@ func (c *cli) up() *cobra.Command {
 
 func (o *upOptions) check() error {
 	switch {
-	case o.controllers < 1 || o.controllers > maxControllers:
-		return fmt.Errorf("--controllers is %d, and must be from 1 to %d", o.controllers, maxControllers)
+	case o.controllers < 1 || o.controllers > config.MaxControllers:
+		return fmt.Errorf("--controllers is %d, and must be from 1 to %d", o.controllers, config.MaxControllers)
 	case o.workers < 0 || o.controllers+o.workers > qemu.MaxMachines:
 		return fmt.Errorf("--workers is %d, and must be from 0 to %d", o.workers, qemu.MaxMachines-o.controllers)
 	case o.memory != 0 && (o.memory < minMemory || o.memory > maxMemory):
 		return fmt.Errorf("--memory is %d, and must be from %d to %d MiB", o.memory, minMemory, maxMemory)
+	case o.workerMemory != 0 && (o.workerMemory < minWorkerMemory || o.workerMemory > maxMemory):
+		return fmt.Errorf("--worker-memory is %d, and must be from %d to %d MiB", o.workerMemory, minWorkerMemory, maxMemory)
 	case o.image != "":
 		return qemu.CheckImage(o.image)
 	}
@@ -130,7 +134,10 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) (
 	if o.config != "" && cluster.Origin != origin(settings) {
 		return nil, fmt.Errorf(`the cluster was founded with another configuration than %s; change it with "keelson config apply"`, o.config)
 	}
-	local.MemoryMiB = cmp.Or(o.memory, local.MemoryMiB)
+	if o.memory != 0 {
+		local.MemoryMiB, local.WorkerMemoryMiB = o.memory, 0
+	}
+	local.WorkerMemoryMiB = cmp.Or(o.workerMemory, local.WorkerMemoryMiB)
 	watches := map[string]*watch{}
 	start := func() error {
 		if cluster, err = c.home.Cluster(); err != nil {

@@ -64,7 +64,7 @@ func (c *cli) powerOn(ctx context.Context, local *qemu.Cluster, isolate bool, ma
 		} else {
 			progress(m.Name + ": powering on under emulation, which takes minutes; no KVM: " + accelerator.Reason)
 		}
-		if err := m.Start(ctx, accelerator, local.MemoryMiB, c.clock.at); err != nil {
+		if err := m.Start(ctx, accelerator, local.MemoryOf(m), c.clock.at); err != nil {
 			return err
 		}
 	}
