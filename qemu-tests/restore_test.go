@@ -24,8 +24,33 @@ import (
 const lasting = `{"apiVersion": "v1", "kind": "List", "items": [
 {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "lasting"}, "spec": {"type": "NodePort", "selector": {"app": "lasting"},
   "ports": [{"name": "word", "port": 80, "targetPort": 8080}, {"name": "door", "port": 8081, "nodePort": 30081}]}},
-{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lasting", "labels": {"app": "lasting"}}, "spec": {"nodeName": "worker-1", "hostname": "door", "containers": [{"name": "main", "image": "` + tools + `",
+{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lasting", "labels": {"app": "lasting"}}, "spec": {"nodeName": %q, "hostname": "door", "containers": [{"name": "main", "image": "` + tools + `",
   "command": ["sh", "-c", "mkdir /www; echo alive >/www/index.html; httpd -p 8080 -h /www; exec nc -ll -p 8081 -e nc lasting 80"]}]}}]}`
+
+// startLasting runs that pod on a node. It returns a check of it that needs no apiserver, and a way to read its container's ID.
+func (n *node) startLasting(t *testing.T, name string) (serves func() error, container func() string) {
+	n.With(fmt.Sprintf(lasting, name)).Await(t, "pod/lasting", "kubectl", "apply", "--validate=false", "-f", "-")
+	dial := n.Dialer(t, n.Named(t, name).Host.Addr().String()+":30081")
+	serves = func() error { _, err := rig.GetThrough(t.Context(), dial, "http://lasting/"); return err }
+	graphtest.Eventually(t, n.Patience, serves)
+	n.Await(t, "Running", "kubectl", "get", "pod", "lasting")
+	return serves, func() string { return n.kubectl(t, "get", "pod", "lasting", "-o", "jsonpath={..containerID}") }
+}
+
+// callsLasting has a new pod, which the scheduler must place on a node, call its Service.
+func (n *node) callsLasting(t *testing.T, name string) {
+	n.kubectl(t, "run", "afterwards", "--image="+tools, "--restart=Never", `--overrides={"spec":{"nodeSelector":{"kubernetes.io/hostname":"`+name+`"}}}`, "--", "wget", "-qO-", "http://lasting/")
+	n.Await(t, "alive", "kubectl", "logs", "afterwards")
+}
+
+func (n *node) keepSecret(t *testing.T) {
+	n.kubectl(t, "create", "secret", "generic", "kept", "--from-literal=password=swordfish")
+}
+
+func (n *node) hasSecret(t *testing.T) {
+	t.Helper()
+	n.Shows(t, "c3dvcmRmaXNo", "kubectl", "get", "secret", "kept", "-o", "jsonpath={.data.password}")
+}
 
 func TestRestoreFromS3(t *testing.T) {
 	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t)}, filepath.Join(t.TempDir(), "cluster.backup")
@@ -33,15 +58,9 @@ func TestRestoreFromS3(t *testing.T) {
 	n.Run(t, n.Up("--workers", "1")...)
 	go forward(t, rig.Listen(t, n.Home, 8333), s3)
 	n.Run(t, "--node", worker, "images", "import", rig.Archive(t, rig.Busybox(t), tools))
-	n.kubectl(t, "create", "secret", "generic", "kept", "--from-literal=password=swordfish")
-	n.With(lasting).Await(t, "pod/lasting", "kubectl", "apply", "--validate=false", "-f", "-")
-	dial := n.Dialer(t, n.Named(t, worker).Host.Addr().String()+":30081")
-	serves := func() error { _, err := rig.GetThrough(t.Context(), dial, "http://lasting/"); return err }
-	graphtest.Eventually(t, n.Patience, serves)
-	container := func(t *testing.T) string {
-		return n.kubectl(t, "get", "pod", "lasting", "-o", "jsonpath={..containerID}")
-	}
-	before, since := container(t), time.Now()
+	n.keepSecret(t)
+	serves, container := n.startLasting(t, worker)
+	before, since := container(), time.Now()
 	graphtest.Eventually(t, n.Patience, func() error {
 		all := clitest.Rows[struct {
 			Name string
@@ -71,11 +90,10 @@ func TestRestoreFromS3(t *testing.T) {
 	n.Run(t, "up")
 	stop()
 
-	n.Shows(t, "c3dvcmRmaXNo", "kubectl", "get", "secret", "kept", "-o", "jsonpath={.data.password}")
-	equal(t, "the pod's container", container(t), before)
+	n.hasSecret(t)
+	equal(t, "the pod's container", container(), before)
 	n.Run(t, "--node", "spare", "images", "import", rig.Archive(t, rig.Busybox(t), tools))
-	n.kubectl(t, "run", "afterwards", "--image="+tools, "--restart=Never", `--overrides={"spec":{"nodeSelector":{"kubernetes.io/hostname":"spare"}}}`, "--", "wget", "-qO-", "http://lasting/")
-	n.Await(t, "alive", "kubectl", "logs", "afterwards")
+	n.callsLasting(t, "spare")
 	n.kubectl(t, "delete", "pod", "lasting", "--now") // which takes the old kubelet's watch
 }
 

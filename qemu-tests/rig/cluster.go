@@ -76,6 +76,13 @@ func (c Cluster) Add(t testing.TB, lines string) {
 	}
 }
 
+// Mirror has the nodes pull another host's images from [Registry], in place of its own.
+func (c Cluster) Mirror(t testing.TB, host string) {
+	t.Helper()
+	text, err := os.ReadFile(c.config)
+	check(t, err, os.WriteFile(c.config, []byte(strings.Replace(string(text), Registry+":\n", host+":\n", 1)), 0o644))
+}
+
 // Up returns the arguments that start the cluster.
 func (c Cluster) Up(more ...string) []string {
 	return append([]string{"up", "--config", c.config}, more...)

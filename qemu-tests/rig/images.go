@@ -28,21 +28,24 @@ import (
 const Registry = "registry." + lan.Domain
 
 // Debian returns the folder in which a package is unpacked.
-func Debian(t testing.TB, name string) string {
+func Debian(t testing.TB, name string) string { return DebianTree(t, name).Dir }
+
+// DebianTree unpacks packages, with their libraries.
+func DebianTree(t testing.TB, names ...string) *debian.Tree {
 	t.Helper()
 	index, err := debian.Open(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	packages, err := index.Resolve(name)
+	packages, err := index.Resolve(names...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	tree, err := debian.Unpack(t.Context(), Out("cache"), name, packages)
+	tree, err := debian.Unpack(t.Context(), Out("cache"), names[0], packages)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return tree.Dir
+	return tree
 }
 
 // Build builds another system's image, from the Debian packages that "make build" has fetched.
@@ -57,7 +60,7 @@ func Busybox(t testing.TB) container.Spec {
 	t.Helper()
 	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(Debian(t, "busybox-static"), "usr/bin/busybox"))}, Links: map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}}}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo date dd fallocate find rm") {
+	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo date dd fallocate find rm wc") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec
@@ -126,18 +129,25 @@ func Handle(t testing.TB, listener net.Listener, handler http.Handler) {
 // NewRegistry returns one that holds one image, under names such as "agnhost:1".
 func NewRegistry(t testing.TB, spec container.Spec, references ...string) http.Handler {
 	t.Helper()
+	content, err := spec.Image()
+	check(t, err)
+	images := map[string]v1.Image{}
+	for _, reference := range references {
+		images[reference] = content
+	}
+	return RegistryOf(t, images)
+}
+
+// RegistryOf returns one that holds several images.
+func RegistryOf(t testing.TB, images map[string]v1.Image) http.Handler {
+	t.Helper()
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	back := httptest.NewServer(handler)
 	defer back.Close()
-	for _, reference := range references {
-		tag, err1 := name.NewTag(back.Listener.Addr().String() + "/" + reference)
-		content, err2 := spec.Image()
-		if err := errors.Join(err1, err2); err != nil {
-			t.Fatal(err)
-		}
-		if err := remote.Write(tag, content, remote.WithContext(t.Context())); err != nil {
-			t.Fatal(err)
-		}
+	for reference, content := range images {
+		tag, err := name.NewTag(back.Listener.Addr().String() + "/" + reference)
+		check(t, err)
+		check(t, remote.Write(tag, content, remote.WithContext(t.Context())))
 	}
 	return handler
 }
