@@ -10,7 +10,7 @@ RACE := ./services/graph/... ./services/logs ./services/process ./services/relay
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
-.PHONY: up build dist test test-host test-core test-all test-bazel bench lint generate setup setup-qemu setup-test tools clean
+.PHONY: up build dist test test-host test-core test-all test-bazel bench conformance lint generate setup setup-qemu setup-test tools clean
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -39,6 +39,15 @@ test-all: setup-test build
 
 bench: setup-qemu build
 	go test -vet=off -tags qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./qemu-tests/bench ./harness ./services/peers
+
+# A KUBECONFIG that is merely in the environment may name a cluster that is in use.
+conformance: export CONFORMANCE_KUBECONFIG := $(if $(filter command line,$(origin KUBECONFIG)),$(shell realpath -m -- '$(KUBECONFIG)'))
+conformance: export CONFORMANCE_FOCUS := $(value FOCUS)
+conformance: export CONFORMANCE_PARALLEL := $(PARALLEL)
+conformance: export CONFORMANCE_SERVE := $(SERVE)
+conformance: setup-qemu build
+	go test -vet=off -tags qemu -c -o out/suites/conformance ./qemu-tests/conformance
+	cd qemu-tests/conformance && exec ../../out/suites/conformance -test.v -test.run '^TestConformance$$'
 
 test-bazel: build
 	tools/compare-bazel

@@ -1,0 +1,63 @@
+package conformance
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A Spec is one of upstream's tests.
+type Spec struct {
+	Name string
+	// Serial says that nothing may run beside it.
+	Serial bool
+}
+
+var sigLabel = regexp.MustCompile(`\[sig-([a-z-]+)\]`)
+
+// SIG returns the group that owns it.
+func (s Spec) SIG() string {
+	if match := sigLabel.FindStringSubmatch(s.Name); match != nil {
+		return match[1]
+	}
+	return "none"
+}
+
+// An Outcome is the end of one run of a spec.
+type Outcome struct {
+	Spec
+	Passed  bool
+	Failure string
+}
+
+// ReadReport returns the outcomes in a JSON report of Ginkgo's. A spec that was skipped or interrupted has none.
+// It is an error if the suite could not be set up.
+func ReadReport(data []byte) (outcomes []Outcome, err error) {
+	var suites []struct {
+		SpecReports []struct {
+			ContainerHierarchyTexts           []string
+			LeafNodeType, LeafNodeText, State string
+			IsSerial                          bool
+			Failure                           struct{ Message, ForwardedPanic string }
+		}
+	}
+	if err := json.Unmarshal(data, &suites); err != nil {
+		return nil, fmt.Errorf("read the suite's report: %w", err)
+	}
+	for _, suite := range suites {
+		for _, r := range suite.SpecReports {
+			failed := slices.Contains([]string{"failed", "panicked", "timedout", "aborted"}, r.State)
+			words := slices.DeleteFunc(append(r.ContainerHierarchyTexts, r.LeafNodeText), func(text string) bool { return text == "" })
+			name := strings.Join(words, " ")
+			switch {
+			case r.LeafNodeType == "It" && (failed || r.State == "passed"):
+				outcomes = append(outcomes, Outcome{Spec{name, r.IsSerial || strings.Contains(name, "[Serial]")}, !failed, r.Failure.Message + r.Failure.ForwardedPanic})
+			case failed:
+				err = fmt.Errorf("the suite's %s failed: %s", r.LeafNodeType, r.Failure.Message)
+			}
+		}
+	}
+	return outcomes, err
+}
