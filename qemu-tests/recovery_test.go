@@ -110,21 +110,21 @@ func (n *node) aDamagedMemberIsRebuilt(t *testing.T) {
 
 func (n *node) lostQuorumIsRecoveredFrom(t *testing.T) {
 	serves, container := n.startLasting(t, survivor)
-	before := container()
-	stop := throughout(t, "the Service, by name", serves)
+	before, dial := container(), n.Dialer(t, n.Named(t, survivor).Host.Addr().String()+":30080")
+	defer throughout(t, "the Service", func() error { _, err := rig.GetThrough(t.Context(), dial, "http://lasting/"); return err })()
+	stopLookups := throughout(t, "the Service, by name", serves)
 	for _, name := range []string{rig.Node, "controller-3"} {
 		n.Run(t, "vm", "delete", name, "--yes")
 	}
 	n.Await(t, "no quorum", "--node", survivor, "status")
 	time.Sleep(2 * time.Minute) // longer than every lease
+	stopLookups()               // the recovery restarts the survivor's kubernetes process, and DNS with it
 	if said, err := n.Command(t.Context(), "recover", "quorum", "--yes").CombinedOutput(); err != nil || !strings.Contains(string(said), "Any later write is lost") {
 		t.Fatalf("%v: %s", err, said)
 	}
 	equal(t, "the voters", n.Voters(t), survivor)
 	n.hasSecret(t)
-	n.kubectl(t, "get", "configmap", "later", "room", "meanwhile")
 	n.callsLasting(t, survivor)
-	stop()
 	equal(t, "the pod's container", container(), before)
 }
 

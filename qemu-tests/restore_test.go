@@ -23,7 +23,7 @@ import (
 // lasting serves, at a NodePort, what it gets by name from its own Service. Its host name is another, or the hosts file would answer.
 const lasting = `{"apiVersion": "v1", "kind": "List", "items": [
 {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "lasting"}, "spec": {"type": "NodePort", "selector": {"app": "lasting"},
-  "ports": [{"name": "word", "port": 80, "targetPort": 8080}, {"name": "door", "port": 8081, "nodePort": 30081}]}},
+  "ports": [{"name": "word", "port": 80, "targetPort": 8080, "nodePort": 30080}, {"name": "door", "port": 8081, "nodePort": 30081}]}},
 {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "lasting", "labels": {"app": "lasting"}}, "spec": {"nodeName": %q, "hostname": "door", "containers": [{"name": "main", "image": "` + tools + `",
   "command": ["sh", "-c", "mkdir /www; echo alive >/www/index.html; httpd -p 8080 -h /www; exec nc -ll -p 8081 -e nc lasting 80"]}]}}]}`
 

@@ -30,23 +30,25 @@ import (
 
 // Service is the service "dns". It is ready once it has resolved the apiserver's Service.
 func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
+	own := podnet.DNSAddress(config.ClusterPodRanges)
+	address := netip.AddrPortFrom(own, 53).String()
+	s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
+	if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
+		s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
+	}
+	if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
+		if z, err := parseZone(s.origin, text); err == nil {
+			s.zone.Store(&z)
+		}
+	}
+	listens := false
 	return graph.Service{Name: link.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		own := podnet.DNSAddress(config.ClusterPodRanges)
-		address := netip.AddrPortFrom(own, 53).String()
-		s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
-		if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
-			s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
-		}
-		if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
-			if z, err := parseZone(s.origin, text); err == nil {
-				s.zone.Store(&z)
+		if !listens {
+			if err := s.listen(ctx, address); err != nil {
+				return err
 			}
+			listens = true
 		}
-		stop, err := s.listen(ctx, address)
-		if err != nil {
-			return err
-		}
-		defer stop()
 		go s.check(ctx, address)
 		if _, err := api.Wait(ctx); err != nil {
 			return err
@@ -55,19 +57,20 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 	}}
 }
 
-func (s *server) listen(ctx context.Context, address string) (stop func(), err error) {
+// listen serves until the process ends, which may be seconds after its services were told to stop.
+func (s *server) listen(ctx context.Context, address string) error {
 	udp, err := new(net.ListenConfig).ListenPacket(ctx, "udp", address)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	tcp, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return nil, errors.Join(err, udp.Close())
+		return errors.Join(err, udp.Close())
 	}
 	for _, listener := range []*dns.Server{{PacketConn: udp, Handler: s}, {Listener: tcp, Handler: s}} {
-		go func() { _ = listener.ActivateAndServe() }() // it ends when its socket is closed
+		go func() { _ = listener.ActivateAndServe() }() // nothing closes its socket
 	}
-	return func() { udp.Close(); tcp.Close() }, nil
+	return nil
 }
 
 // upstreams returns the node's own name servers, which DHCP may change at any time.
