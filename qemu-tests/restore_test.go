@@ -4,7 +4,6 @@ package qemutests
 
 import (
 	"fmt"
-	"net"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/network/splice"
 	"github.com/keelson-os/keelson/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -56,7 +54,7 @@ func TestRestoreFromS3(t *testing.T) {
 	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t)}, filepath.Join(t.TempDir(), "cluster.backup")
 	n.Add(t, "backups: {every: 30s, "+s3.Field("s3.keelson.test:8333", rig.S3Secret)+"}\n")
 	n.Run(t, n.Up("--workers", "1")...)
-	go forward(t, rig.Listen(t, n.Home, 8333), s3)
+	go rig.Forward(t.Context(), rig.Listen(t, n.Home, 8333), s3.Dial)
 	n.Run(t, "--node", worker, "images", "import", rig.Archive(t, rig.Busybox(t), tools))
 	n.keepSecret(t)
 	serves, container := n.startLasting(t, worker)
@@ -95,16 +93,6 @@ func TestRestoreFromS3(t *testing.T) {
 	n.Run(t, "--node", "spare", "images", "import", rig.Archive(t, rig.Busybox(t), tools))
 	n.callsLasting(t, "spare")
 	n.kubectl(t, "delete", "pod", "lasting", "--now") // which takes the old kubelet's watch
-}
-
-func forward(t *testing.T, listener net.Listener, to rig.S3) {
-	for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-		if far, err := to.Dial(t.Context()); err == nil {
-			go splice.Join(near, far)
-		} else {
-			near.Close()
-		}
-	}
 }
 
 func TestADeletedLocalClusterIsRestored(t *testing.T) {

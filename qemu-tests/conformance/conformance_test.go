@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -96,5 +97,12 @@ func startLocal(ctx context.Context, t *testing.T) string {
 	}
 	c.Run(t, "kubectl", "wait", "pods", "--all", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=15m")
 	c.Run(t, "kubectl", "delete", "pods", "--all")
-	return c.Kubeconfig(t)
+
+	// The suite overrides the server, which has client-go ignore tls-server-name. Of the host's addresses, the certificate names only this.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	server := c.Machine(t).Kubernetes.String()
+	go rig.Forward(t.Context(), listener, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", server) })
+	return rig.File(t, "kubeconfig", strings.Replace(c.Run(t, "kubeconfig", "--ttl=2d"), server, listener.Addr().String(), 1))
 }

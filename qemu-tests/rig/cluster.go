@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/network/splice"
 	"github.com/keelson-os/keelson/qemu"
 )
 
@@ -139,6 +140,17 @@ func (c Cluster) Named(t testing.TB, name string) *qemu.Machine {
 func (c Cluster) Dialer(t testing.TB, address string) func(context.Context) (net.Conn, error) {
 	local := c.Local(t)
 	return func(ctx context.Context) (net.Conn, error) { return local.Dial(ctx, netip.MustParseAddrPort(address)) }
+}
+
+// Forward passes each connection on, until the listener is closed.
+func Forward(ctx context.Context, listener net.Listener, dial func(context.Context) (net.Conn, error)) {
+	for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+		if far, err := dial(ctx); err == nil {
+			go splice.Join(near, far)
+		} else {
+			near.Close()
+		}
+	}
 }
 
 // Get fetches a URL over a new connection, and returns the body of a 200.
