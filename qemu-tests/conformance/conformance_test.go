@@ -97,6 +97,8 @@ func startLocal(ctx context.Context, t *testing.T) string {
 	}
 	c.Run(t, "kubectl", "wait", "pods", "--all", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=15m")
 	c.Run(t, "kubectl", "delete", "pods", "--all")
+	// The apiserver needs most of an emulated CPU. Specs that want both nodes still get them.
+	c.Run(t, "kubectl", "taint", "node", rig.Node, "keelson.test/busy:PreferNoSchedule")
 
 	// The suite overrides the server, which has client-go ignore tls-server-name. Of the host's addresses, the certificate names only this.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")

@@ -85,10 +85,19 @@ type run struct {
 	results         *Results
 }
 
+// heavy specs start dozens of pods, or have the apiserver build its OpenAPI documents anew. Under emulation they starve any beside them.
+var heavy = regexp.MustCompile(`Garbage collector|CustomResourcePublishOpenAPI|Aggregator|proportional scaling|Service endpoints latency|Guestbook`)
+
 // all runs the specs that can share the cluster, so many at a time, and then the others.
 func (r run) all(ctx context.Context, specs []Spec, parallel int) error {
-	alone := slices.DeleteFunc(slices.Clone(specs), func(s Spec) bool { return !s.Serial })
-	together := slices.DeleteFunc(slices.Clone(specs), func(s Spec) bool { return s.Serial })
+	var together, alone []Spec
+	for _, s := range specs {
+		if s.Serial || heavy.MatchString(s.Name) {
+			alone = append(alone, s)
+		} else {
+			together = append(together, s)
+		}
+	}
 	if err := r.batches(ctx, together, parallel); err != nil {
 		return err
 	}
@@ -113,7 +122,7 @@ func (r run) batch(ctx context.Context, specs []Spec) error {
 		names = append(names, regexp.QuoteMeta(s.Name))
 	}
 	base := filepath.Join(r.dir, time.Now().UTC().Format("20060102-150405.000000"))
-	outcomes, err := runSuite(ctx, base, "--kubeconfig="+r.kubeconfig, "--kubectl-path="+program("kubectl"), "--provider=skeleton",
+	outcomes, err := runSuite(ctx, base, "--kubeconfig="+r.kubeconfig, "--kubectl-path="+program("kubectl"), "--provider=skeleton", "--dump-logs-on-failure=false",
 		"--ginkgo.label-filter=Conformance", "--ginkgo.focus= ("+strings.Join(names, "|")+")$")
 	for _, o := range outcomes {
 		if o.Passed {
