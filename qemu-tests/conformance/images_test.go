@@ -98,10 +98,10 @@ const (
 	groups = "root:x:0:\nnogroup:x:65534:\n"
 )
 
-// baseFiles has the busybox that is not static, whose shell looks for programs in PATH first.
+// baseFiles has busybox, with bash as its sh: the shell of Debian 12's busybox drops variables with names such as "data-1".
 func baseFiles(t *testing.T) files {
-	base := debianFiles(t, nil, "busybox")
-	tree := rig.DebianTree(t, "busybox").Dir
+	base := debianFiles(t, nil, "busybox", "bash")
+	tree := rig.DebianTree(t, "busybox", "bash").Dir
 	libraries := filepath.Join(tree, debian.Libraries)
 	applets, err := exec.CommandContext(t.Context(), filepath.Join(libraries, debian.Loader), "--library-path", libraries, filepath.Join(tree, "usr/bin/busybox"), "--list").Output()
 	check(t, err)
@@ -110,6 +110,7 @@ func baseFiles(t *testing.T) files {
 			base["usr/bin/"+applet] = link("/bin/busybox")
 		}
 	}
+	base["usr/bin/sh"] = link("bash")
 	for _, dir := range []string{"bin", "sbin", "lib", "lib64"} {
 		base[dir] = link("usr/" + dir)
 	}
@@ -119,7 +120,7 @@ func baseFiles(t *testing.T) files {
 }
 
 func toolFiles(t *testing.T, base files) files {
-	tools := debianFiles(t, base, "bash", "bind9-dnsutils", "bind9-libs", "curl", "iproute2", "libc-bin", "netcat-openbsd", "nginx")
+	tools := debianFiles(t, base, "bind9-dnsutils", "bind9-libs", "curl", "iproute2", "libc-bin", "netcat-openbsd", "nginx")
 	tools["usr/bin/nc"] = link("nc.openbsd")
 	tools["var/log/nginx"], tools["var/lib/nginx"] = folder(0o755), folder(0o755)
 	tools["etc/nginx/nginx.conf"] = text("pid /tmp/nginx.pid;\nevents {}\nhttp { server { listen 80; root /usr/share/nginx/html; } }\n")
