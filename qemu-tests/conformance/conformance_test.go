@@ -54,12 +54,12 @@ func TestConformance(t *testing.T) {
 	if len(chosen) == 0 {
 		t.Fatalf("none of the %d specs matches %s", len(specs), focus)
 	}
-	defer func() {
+	t.Cleanup(func() { // last, when the cluster is gone
 		fmt.Printf("\n%s\nThe results and the logs are in %s.\n", r.results.Table(specs), r.dir)
 		if notRun, failed := r.results.Left(chosen); len(notRun)+len(failed) > 0 {
 			t.Errorf("of the %d specs that were asked for, %d failed and %d were not run", len(chosen), len(failed), len(notRun))
 		}
-	}()
+	})
 	notRun, failed := r.results.Left(chosen)
 	if len(notRun)+len(failed) == 0 {
 		return

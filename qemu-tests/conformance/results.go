@@ -85,7 +85,7 @@ func (r *Results) Table(specs []Spec) string {
 		row(sig, bySIG[sig])
 	}
 	row("all", specs)
-	w.Flush()
+	_ = w.Flush() // a Builder takes everything
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -66,7 +66,7 @@ func runSuite(ctx context.Context, base string, args ...string) ([]Outcome, erro
 		return nil, err
 	}
 	defer log.Close()
-	defer os.Remove(base + ".json")
+	defer os.RemoveAll(base + ".json")
 	cmd := exec.CommandContext(ctx, program("e2e.test"), append(args, "--ginkgo.no-color", "--ginkgo.silence-skips", "--ginkgo.timeout=3h", "--ginkgo.json-report="+base+".json")...)
 	cmd.Stdout, cmd.Stderr, cmd.Env = log, log, append(os.Environ(), "KUBERC=off", "KUBECACHEDIR="+rig.Out("conformance/kubectl"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL} // a second interrupt, from the terminal, would cost its report
