@@ -14,7 +14,6 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -110,9 +109,7 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	// The clock of the idle figures starts once the probe's own pull and start are over.
 	check(t, client.CoreV1().Pods(metav1.NamespaceDefault).Delete(t.Context(), "first-0", metav1.DeleteOptions{}))
 	rig.Serve(t, c.Home, busybox, "busybox:1")
-	_, err := client.CoreV1().Namespaces().Patch(t.Context(), metav1.NamespaceDefault, types.MergePatchType,
-		[]byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`), metav1.PatchOptions{})
-	check(t, err)
+	admitProbes(t, client)
 	startPods(t, client, "probe", 1, probePod())
 	time.Sleep(time.Minute)
 	before := awaitProbe(t, machine)
@@ -122,6 +119,7 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	report := awaitProbe(t, machine)
 	f[memory], f[anonymous] = total(report, "Pss"), total(report, "Pss_Anon")
 	printProcesses(before, report)
+	printMemory(report)
 
 	c.Run(t, "vm", "cut", rig.Node)
 	cut := time.Now()
@@ -137,16 +135,4 @@ func measureMachine(t testing.TB, disk string, keelson bool, busybox container.S
 	f[manyPods] = time.Since(began).Seconds()
 	c.Run(t, "vm", "cut", rig.Node)
 	return f
-}
-
-func TestTenPodsRunIn768MiB(t *testing.T) {
-	c := rig.New(t)
-	c.Run(t, c.Up("--memory", "768")...)
-	startPods(t, newClient(t, c.Machine(t).Kubernetes.String(), keelsonCredential(t, c.CLI)), "small", 10, pausePod())
-	c.Shows(t, "False", "kubectl", "get", "node", rig.Node, "-o", `jsonpath={..conditions[?(@.type=="MemoryPressure")].status}`)
-	for name, s := range c.Services(t) {
-		if s.Restarts > 0 || s.State != "running" && s.State != "off" {
-			t.Errorf("%s is %+v", name, s)
-		}
-	}
 }

@@ -17,6 +17,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/keelson-os/keelson/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -32,6 +35,14 @@ func probePod() corev1.PodSpec {
 		Name: "probe", Image: rig.Registry + "/busybox:1", SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
 		Command: []string{"nc", "-ll", "-p", strconv.Itoa(probePort), "-e", "sh", "-c", script},
 	}}}
+}
+
+func admitProbes(t testing.TB, client kubernetes.Interface) {
+	graphtest.Eventually(t, patience, func() error {
+		_, err := client.CoreV1().Namespaces().Patch(t.Context(), metav1.NamespaceDefault, types.MergePatchType,
+			[]byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`), metav1.PatchOptions{})
+		return err
+	})
 }
 
 func awaitProbe(t testing.TB, machine *qemu.Machine) (report string) {
@@ -77,6 +88,16 @@ func printProcesses(first, second string) {
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if after[name] >= 1 {
 			fmt.Printf("%-16s %5.1f s of CPU before the idle minute, %4.1f s in it\n", name, before[name], after[name]-before[name])
+		}
+	}
+}
+
+// printMemory shows which processes hold a machine's memory.
+func printMemory(report string) {
+	for _, m := range regexp.MustCompile(`(?m)^(\d+) \((.*)\) `).FindAllStringSubmatch(report, -1) {
+		own := strings.Join(regexp.MustCompile(`(?m)^/proc/`+m[1]+`/.*`).FindAllString(report, -1), "\n")
+		if pss := total(own, "Pss"); pss >= 1 {
+			fmt.Printf("%-16s %5.1f MiB of PSS, %5.1f of them anonymous\n", m[2], pss, total(own, "Pss_Anon"))
 		}
 	}
 }

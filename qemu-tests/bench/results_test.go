@@ -46,7 +46,7 @@ func kept(t testing.TB, hash string, run int, measure func() figures) figures {
 	return f
 }
 
-// A row is a figure, with the most that Keelson's may be of the baseline's.
+// A row is a figure, with the most that Keelson's may be of the baseline's, or 0 if there is no target.
 type row struct {
 	name   string
 	target float64
@@ -68,7 +68,11 @@ func printTable(rows []row, keelson, baseline []figures) {
 	for _, r := range rows {
 		ours, oursText := summary(keelson, r.name)
 		theirs, theirsText := summary(baseline, r.name)
-		fmt.Printf("| %s | %s | %s | %.2f | %.2f |\n", r.name, oursText, theirsText, ours/theirs, r.target)
+		target := ""
+		if r.target > 0 {
+			target = fmt.Sprintf("%.2f", r.target)
+		}
+		fmt.Printf("| %s | %s | %s | %.2f | %s |\n", r.name, oursText, theirsText, ours/theirs, target)
 	}
 	fmt.Println()
 }

@@ -1,6 +1,6 @@
 // Baseline is PID 1 of the system that the benchmark compares Keelson with. It
 // prepares the machine as Keelson does, and then starts upstream's own binaries.
-// It links none of them, and has no node API.
+// It links none of them, and has no node API. A machine that is named as a worker runs only containerd, the kubelet and the proxy.
 //
 // It starts them in Keelson's order, each when what it calls is ready. Started
 // all at once, they crowd each other out and take far longer.
@@ -81,10 +81,11 @@ func (s system) services() []graph.Service {
 		stored     = graph.NewValue[struct{}]("etcd")
 		provider   = graph.NewValue[struct{}]("the KMS provider")
 		api        = graph.NewValue[struct{}]("the apiserver")
+		own        = graph.NewValue[hosts.Names]("own names")
+		peers      = graph.NewValue[hosts.Peers]("peers")
+		controller = graph.NewValue[struct{}]("the controller's role")
 	)
-	peers := graph.NewValue[hosts.Peers]("peers")
-	alone := graph.Service{Name: "peers", Provides: graph.Keys(peers, plan), Run: func(ctx context.Context) error {
-		peers.Provide(ctx, nil)
+	static := graph.Service{Name: "plan", Provides: graph.Keys(plan), Run: func(ctx context.Context) error {
 		plan.Provide(ctx, uplink.Plan{Known: true})
 		return nil
 	}}
@@ -94,12 +95,13 @@ func (s system) services() []graph.Service {
 		s.Seed.Service(hardware.Devices, seed),
 		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges,
 			Founded: func(string, *config.File) error { return nil }, Prepare: func() error { return nil }}.Service(),
-		alone, hosts.Service(layout.Hosts, names, s.address, peers, resolvable),
+		static, s.locate(names, own, peers), s.lead(controller), hosts.Service(layout.Hosts, own, s.address, peers, resolvable),
 		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
-		s.run("etcd", etcd), s.await("http://127.0.0.1:2381/readyz", stored),
-		s.encrypt(provider),
-		s.run("kube-apiserver", apiserver, stored, provider), s.await("https://127.0.0.1:6443/readyz", api, stored),
-		s.run("kube-controller-manager", controllerManager, api), s.run("kube-scheduler", scheduler, api), s.run("coredns", coreDNS, api),
+		s.run("etcd", etcd, controller), s.await("http://127.0.0.1:2381/readyz", stored, controller),
+		s.encrypt(provider, controller),
+		s.run("kube-apiserver", apiserver, stored, provider), s.await("https://"+layout.APIServerAlias+":6443/readyz", api),
+		s.run("kube-controller-manager", controllerManager, api, controller), s.run("kube-scheduler", scheduler, api, controller),
+		s.run("coredns", coreDNS, api, controller),
 	)
 	if !s.RunsPods {
 		return all
@@ -121,6 +123,11 @@ func (s system) services() []graph.Service {
 // prepare does what kubeadm's phases for certificates and kubeconfigs do.
 func (s system) prepare(ctx context.Context) error {
 	id := s.self.Get(ctx)
+	if isWorker(id) {
+		if err := join(ctx, id); err != nil {
+			return err
+		}
+	}
 	seat, err := identity.SeatFormat.Load(layout.Seat)
 	if err != nil {
 		return err

@@ -50,8 +50,8 @@ func (s system) run(name string, c command, after ...graph.Key) graph.Service {
 }
 
 // encrypt serves Keelson's KMS provider. Doing so here spares the baseline the process that a plugin would be.
-func (s system) encrypt(ready *graph.Value[struct{}]) graph.Service {
-	return graph.Service{Name: "kms", Needs: graph.Keys(s.prepared), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
+func (s system) encrypt(ready, controller *graph.Value[struct{}]) graph.Service {
+	return graph.Service{Name: "kms", Needs: graph.Keys(controller), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
 		seat, err := identity.SeatFormat.Load(layout.Seat)
 		if err != nil {
 			return err
