@@ -151,13 +151,18 @@ const Libraries = "usr/lib/x86_64-linux-gnu"
 // Loader is the name of the dynamic linker.
 const Loader = "ld-linux-x86-64.so.2"
 
-// Run runs a program of the tree with the tree's libraries, so that the
+// Command runs a program of the tree with the tree's libraries, so that the
 // result does not depend on what the host has installed.
-func (t *Tree) Run(ctx context.Context, program string, args ...string) error {
+func (t *Tree) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	libraries := filepath.Join(t.Dir, Libraries)
 	cmd := exec.CommandContext(ctx, filepath.Join(libraries, Loader), append([]string{"--library-path", libraries, filepath.Join(t.Dir, program)}, args...)...)
 	cmd.Env = []string{"LC_ALL=C"}
-	if out, err := cmd.CombinedOutput(); err != nil {
+	return cmd
+}
+
+// Run runs such a command. An error quotes its output.
+func (t *Tree) Run(ctx context.Context, program string, args ...string) error {
+	if out, err := t.Command(ctx, program, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", path.Base(program), err, out)
 	}
 	return nil

@@ -15,7 +15,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/image/debian"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -100,10 +99,9 @@ const (
 
 // baseFiles has busybox, with bash as its sh: the shell of Debian 12's busybox drops variables with names such as "data-1".
 func baseFiles(t *testing.T) files {
-	base := debianFiles(t, nil, "busybox", "bash")
-	tree := rig.DebianTree(t, "busybox", "bash").Dir
-	libraries := filepath.Join(tree, debian.Libraries)
-	applets, err := exec.CommandContext(t.Context(), filepath.Join(libraries, debian.Loader), "--library-path", libraries, filepath.Join(tree, "usr/bin/busybox"), "--list").Output()
+	tree := rig.DebianTree(t, "busybox", "bash")
+	base := debianFiles(t, nil, tree)
+	applets, err := tree.Command(t.Context(), "usr/bin/busybox", "--list").Output()
 	check(t, err)
 	for applet := range strings.FieldsSeq(string(applets)) {
 		if applet != "busybox" {
@@ -120,7 +118,7 @@ func baseFiles(t *testing.T) files {
 }
 
 func toolFiles(t *testing.T, base files) files {
-	tools := debianFiles(t, base, "bind9-dnsutils", "bind9-libs", "curl", "iproute2", "libc-bin", "netcat-openbsd", "nginx")
+	tools := debianFiles(t, base, rig.DebianTree(t, "bind9-dnsutils", "bind9-libs", "curl", "iproute2", "libc-bin", "netcat-openbsd", "nginx"))
 	tools["usr/bin/nc"] = link("nc.openbsd")
 	tools["var/log/nginx"], tools["var/lib/nginx"] = folder(0o755), folder(0o755)
 	tools["etc/nginx/nginx.conf"] = text("pid /tmp/nginx.pid;\nevents {}\nhttp { server { listen 80; root /usr/share/nginx/html; } }\n")

@@ -18,7 +18,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/image/debian"
 )
 
 // files are the content of a layer, by paths with no leading slash.
@@ -42,9 +42,9 @@ func copyOf(t *testing.T, name string, mode int64) file {
 
 var unneeded = regexp.MustCompile(`^usr/share/|/gconv/`)
 
-// debianFiles returns those of some packages and their libraries, but for what a lower layer has.
-func debianFiles(t *testing.T, lower files, packages ...string) files {
-	tree, found := rig.DebianTree(t, packages...), files{}
+// debianFiles returns those of a tree, but for what a lower layer has.
+func debianFiles(t *testing.T, lower files, tree *debian.Tree) files {
+	found := files{}
 	for name := range tree.Owners {
 		if below, ok := lower[name]; unneeded.MatchString(name) || (ok && string(below.content) != "/bin/busybox") {
 			continue
