@@ -2,7 +2,8 @@
 
 # Any other settings would compile all of Kubernetes again.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false
+export TAGS := grpcnotrace
+export GOFLAGS := -trimpath -buildvcs=false -tags=$(TAGS)
 export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 
 # The race detector needs cgo, and so a second build. These packages are light.
@@ -26,7 +27,7 @@ test: setup-test build
 	$(MAKE) SIDE_BY_SIDE=yes -j2 -k test-host test-core
 
 test-core: $(if $(SIDE_BY_SIDE),,setup-qemu build)
-	go test -vet=off -tags qemu -count=1 -timeout 40m -v -run '^TestCore' ./qemu-tests
+	go test -vet=off -tags $(TAGS),qemu -count=1 -timeout 40m -v -run '^TestCore' ./qemu-tests
 
 test-host: setup-test
 	go test -C api -vet=off ./...
@@ -38,7 +39,7 @@ test-all: setup-test build
 	qemu-tests/run "$$RUN"
 
 bench: setup-qemu build
-	go test -vet=off -tags qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./qemu-tests/bench ./harness ./services/peers
+	go test -vet=off -tags $(TAGS),qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./qemu-tests/bench ./harness ./services/peers
 
 # A KUBECONFIG that is merely in the environment may name a cluster that is in use.
 conformance: export CONFORMANCE_KUBECONFIG := $(if $(filter command line,$(origin KUBECONFIG)),$(shell realpath -m -- '$(KUBECONFIG)'))
@@ -46,19 +47,19 @@ conformance: export CONFORMANCE_FOCUS := $(value FOCUS)
 conformance: export CONFORMANCE_PARALLEL := $(PARALLEL)
 conformance: export CONFORMANCE_SERVE := $(SERVE)
 conformance: setup-qemu build
-	go test -vet=off -tags qemu -c -o out/suites/conformance ./qemu-tests/conformance
+	go test -vet=off -tags $(TAGS),qemu -c -o out/suites/conformance ./qemu-tests/conformance
 	cd qemu-tests/conformance && exec ../../out/suites/conformance -test.v -test.run '^TestConformance$$'
 
 test-bazel: build
 	tools/compare-bazel
 
 lint: tools
-	out/tools/golangci-lint run --build-tags qemu ./...
-	out/tools/golangci-lint run --build-tags harness ./init/machine
+	out/tools/golangci-lint run --build-tags $(TAGS),qemu ./...
+	out/tools/golangci-lint run --build-tags $(TAGS),harness ./init/machine
 	cd api && ../out/tools/golangci-lint run ./...
 	cd tools && ../out/tools/golangci-lint run ./...
-	go vet -tags qemu ./...
-	go vet -tags harness ./init/machine
+	go vet -tags $(TAGS),qemu ./...
+	go vet -tags $(TAGS),harness ./init/machine
 	go vet -C api ./...
 	go vet -C tools ./...
 	for module in . api tools; do go -C $$module mod tidy -diff || exit; done

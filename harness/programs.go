@@ -25,7 +25,7 @@ func Build(ctx context.Context) (Programs, error) {
 		return "", err
 	}
 	dir := filepath.Join(filepath.Dir(module), "out", "harness")
-	_, err := image.Go(ctx, nil, "build", "-tags=harness", flags, "-o", dir+"/", image.Module+"/init", image.Module+"/kubernetes", image.Module+"/cmd/keelson")
+	_, err := image.Go(ctx, nil, "build", image.Tags("harness"), flags, "-o", dir+"/", image.Module+"/init", image.Module+"/kubernetes", image.Module+"/cmd/keelson")
 	return Programs(dir), err
 }
 

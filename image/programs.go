@@ -21,27 +21,34 @@ const Module = "github.com/keelson-os/keelson"
 
 const (
 	containerdModule = "github.com/containerd/containerd/v2"
+	shim             = containerdModule + "/cmd/containerd-shim-runc-v2"
 	cniPlugins       = "github.com/containernetworking/plugins/plugins"
 )
 
 // goPrograms gives the place in the root of each Go package that needs no cgo.
 func goPrograms() map[string]string {
 	return map[string]string{
-		Module + "/init":       layout.Init,
-		Module + "/kubernetes": layout.Kubernetes,
-		containerdModule + "/cmd/containerd-shim-runc-v2": layout.Bin + "/containerd-shim-runc-v2",
-		cniPlugins + "/main/bridge":                       layout.CNIPlugins + "/bridge",
-		cniPlugins + "/main/loopback":                     layout.CNIPlugins + "/loopback",
-		cniPlugins + "/ipam/host-local":                   layout.CNIPlugins + "/host-local",
-		cniPlugins + "/meta/portmap":                      layout.CNIPlugins + "/portmap",
+		Module + "/init":                layout.Init,
+		Module + "/kubernetes":          layout.Kubernetes,
+		shim:                            layout.Bin + "/containerd-shim-runc-v2",
+		cniPlugins + "/main/bridge":     layout.CNIPlugins + "/bridge",
+		cniPlugins + "/main/loopback":   layout.CNIPlugins + "/loopback",
+		cniPlugins + "/ipam/host-local": layout.CNIPlugins + "/host-local",
+		cniPlugins + "/meta/portmap":    layout.CNIPlugins + "/portmap",
 	}
+}
+
+// Tags returns the flag for build tags, with the one that every build has. Without it gRPC links a template
+// engine, which may call any method by its name, and so the linker must keep every exported method of every type.
+func Tags(more ...string) string {
+	return "-tags=" + strings.Join(append([]string{"grpcnotrace"}, more...), ",")
 }
 
 // Go runs the go command with the settings that every build of Keelson shares.
 // Any other set would compile all of Kubernetes again.
 func Go(ctx context.Context, env []string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env = slices.Concat(os.Environ(), []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64", "GOAMD64=v1", "GOEXPERIMENT=", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false"}, env)
+	cmd.Env = slices.Concat(os.Environ(), []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64", "GOAMD64=v1", "GOEXPERIMENT=", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false " + Tags()}, env)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -95,12 +102,16 @@ func (b *Builder) compile(ctx context.Context) error {
 	}
 	args := []string{"build", flags, "-o", filepath.Join(b.Cache, "bin") + "/", Module + "/init/initramfs", Module + "/init/installer"}
 	for pkg := range goPrograms() {
-		args = append(args, pkg)
+		if pkg != shim {
+			args = append(args, pkg)
+		}
 	}
 	if _, err := Go(ctx, nil, args...); err != nil {
 		return err
 	}
-	return errors.Join(b.compileRunc(ctx), b.compilePause(ctx))
+	// Every pod has a shim, which speaks only ttrpc.
+	_, err = Go(ctx, nil, "build", flags, Tags("no_grpc"), "-o", b.program(shim), shim)
+	return errors.Join(err, b.compileRunc(ctx), b.compilePause(ctx))
 }
 
 // cFlags make the host's compiler link statically against Debian's libraries.
@@ -113,7 +124,7 @@ func (b *Builder) compileRunc(ctx context.Context) error {
 	quoted := "'" + strings.Join(b.cFlags(), "' '") + "'"
 	// The build ID would hold the tree's path. pkg-config would find the host's libseccomp.
 	_, err := Go(ctx, []string{"CGO_ENABLED=1", "PKG_CONFIG=true", "CGO_CFLAGS=" + quoted, "CGO_LDFLAGS=" + quoted + " -lseccomp"},
-		"build", "-tags=seccomp,netgo,osusergo", "-ldflags=-s -w -buildid= -linkmode=external", "-o", b.program("runc"), "github.com/opencontainers/runc")
+		"build", Tags("seccomp", "netgo", "osusergo"), "-ldflags=-s -w -buildid= -linkmode=external", "-o", b.program("runc"), "github.com/opencontainers/runc")
 	return err
 }
 

@@ -11,7 +11,7 @@ def _build(ctx):
         inputs = ctx.files.srcs + [ctx.info_file],
         outputs = ctx.outputs.outs,
         arguments = [ctx.outputs.outs[0].dirname, ctx.var.get("VERSION", ""), ctx.label.name],
-        command = 'out="$PWD/$1" && ' + _CHECKOUT + ' && CGO_ENABLED=0 go run -trimpath ./image/build -out "$out" -cache "$out/cache" -version "$2" "$3"',
+        command = 'out="$PWD/$1" && ' + _CHECKOUT + ' && CGO_ENABLED=0 go run -trimpath -tags grpcnotrace ./image/build -out "$out" -cache "$out/cache" -version "$2" "$3"',
         execution_requirements = {"local": "1"},
         use_default_shell_env = True,
         progress_message = "Building Keelson's " + ctx.label.name,

@@ -30,8 +30,8 @@ func baselineFiles(t testing.TB, tags string) harness.Files {
 	flags, err := image.LinkerFlags(t.Context())
 	check(t, err)
 	files := harness.Files{layout.Init: dir + "init" + tags, "/etc/audit.yaml": "../../kubernetes/apiserver/audit.yaml"}
-	_, err1 := image.Go(t.Context(), nil, "build", flags, "-tags="+tags, "-o", files[layout.Init], "./baseline")
-	_, err2 := image.Go(t.Context(), nil, "build", "-C", "upstream", flags, "-tags=no_btrfs", "-o", dir, "tool")
+	_, err1 := image.Go(t.Context(), nil, "build", flags, image.Tags(tags), "-o", files[layout.Init], "./baseline")
+	_, err2 := image.Go(t.Context(), nil, "build", "-C", "upstream", flags, image.Tags("no_btrfs"), "-o", dir, "tool")
 	_, err3 := image.Go(t.Context(), nil, "build", "-C", "coredns", flags, "-o", dir, "tool")
 	check(t, err1, err2, err3)
 	files[layout.Bin+"/etcd"] = dir + "server"
