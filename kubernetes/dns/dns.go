@@ -36,14 +36,10 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 	if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
 		s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
 	}
-	if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
-		if z, err := parseZone(s.origin, text); err == nil {
-			s.zone.Store(&z)
-		}
-	}
 	listens := false
 	return graph.Service{Name: link.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if !listens {
+			s.recall()
 			if err := s.listen(ctx, address); err != nil {
 				return err
 			}
@@ -55,6 +51,15 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 		}
 		return s.follow(ctx, config)
 	}}
+}
+
+// recall takes up the zone that the last process left, if there is one.
+func (s *server) recall() {
+	if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
+		if z, err := parseZone(s.origin, text); err == nil {
+			s.zone.Store(&z)
+		}
+	}
 }
 
 // listen serves until the process ends, which may be seconds after its services were told to stop.
