@@ -2,12 +2,8 @@
 package container
 
 import (
-	"archive/tar"
 	"bytes"
 	"errors"
-	"io"
-	"maps"
-	"slices"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -25,29 +21,27 @@ type Spec struct {
 
 // Image returns the image. The same spec gives the same digest.
 func (s Spec) Image() (v1.Image, error) {
-	var content bytes.Buffer
-	w := tar.NewWriter(&content)
-	var errs []error
-	for _, path := range slices.Sorted(maps.Keys(s.Programs)) {
-		errs = append(errs, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(s.Programs[path]))}))
-		_, err := w.Write(s.Programs[path])
-		errs = append(errs, err)
+	files := Files{}
+	for path, content := range s.Programs {
+		files[path] = Regular(0o755, content)
 	}
-	for _, path := range slices.Sorted(maps.Keys(s.Links)) {
-		errs = append(errs, w.WriteHeader(&tar.Header{Name: path, Mode: 0o777, Typeflag: tar.TypeSymlink, Linkname: s.Links[path]}))
+	for path, target := range s.Links {
+		files[path] = Link(target)
 	}
-	if err := errors.Join(append(errs, w.Close())...); err != nil {
-		return nil, err
-	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content.Bytes())), nil }, tarball.WithCompressedCaching)
+	layer, err := files.Layer()
 	if err != nil {
 		return nil, err
 	}
-	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: s.Config, RootFS: v1.RootFS{Type: "layers"}})
+	return Stack(s.Config, layer)
+}
+
+// Stack returns an image of layers, the lowest first.
+func Stack(config v1.Config, layers ...v1.Layer) (v1.Image, error) {
+	base, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: config, RootFS: v1.RootFS{Type: "layers"}})
 	if err != nil {
 		return nil, err
 	}
-	return mutate.AppendLayers(base, layer)
+	return mutate.AppendLayers(base, layers...)
 }
 
 // Archive returns the image as a Docker archive, under the given name.

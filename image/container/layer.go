@@ -1,0 +1,63 @@
+package container
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"maps"
+	"path"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+// Files are the content of a layer, by paths with no leading slash.
+type Files map[string]File
+
+// A File is a regular file, a link or a folder.
+type File struct {
+	kind    byte
+	mode    int64
+	content []byte
+	// Target is a link's.
+	Target string
+}
+
+// Regular returns a file with that content.
+func Regular(mode int64, content []byte) File {
+	return File{kind: tar.TypeReg, mode: mode, content: content}
+}
+
+// Link returns a symbolic link.
+func Link(target string) File { return File{kind: tar.TypeSymlink, mode: 0o777, Target: target} }
+
+// Folder returns a folder. One that holds something, and has the usual mode, need not be listed.
+func Folder(mode int64) File { return File{kind: tar.TypeDir, mode: mode} }
+
+// Layer packs the files. The same files give the same digest.
+func (f Files) Layer() (v1.Layer, error) {
+	all := maps.Clone(f)
+	for name := range f {
+		for dir := path.Dir(name); dir != path.Dir(dir); dir = path.Dir(dir) {
+			if _, ok := all[dir]; !ok {
+				all[dir] = Folder(0o755)
+			}
+		}
+	}
+	var packed bytes.Buffer
+	w := tar.NewWriter(&packed)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		file := all[name]
+		err1 := w.WriteHeader(&tar.Header{Name: name, Typeflag: file.kind, Mode: file.mode, Size: int64(len(file.content)), Linkname: file.Target})
+		_, err2 := w.Write(file.content)
+		if err := errors.Join(err1, err2); err != nil {
+			return nil, err
+		}
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	return tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil }, tarball.WithCompressedCaching)
+}
