@@ -11,7 +11,7 @@ import (
 
 func TestLostQuorumIsRecoveredFrom(t *testing.T) {
 	c := grown(t)
-	c.keepSecret(t)
+	c.KeepSecret(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "NotWhileAMajorityWorks", Run: func(t *testing.T) {
 			c.network.Partition(c.nodes["b"].Host())
@@ -27,7 +27,7 @@ func TestLostQuorumIsRecoveredFrom(t *testing.T) {
 				t.Fatalf("%v: %s", err, said)
 			}
 			c.expectVoters(t, "b")
-			c.hasSecret(t)
+			c.HasSecret(t)
 			c.Refuses(t, "not found", "kubectl", "get", "configmap", "unseen")
 			c.Run(t, "kubectl", "create", "configmap", "afterwards")
 			c.Await(t, `"state": "ready"`, "--node", "w", "status", "-o", "json")
@@ -48,7 +48,7 @@ func TestLostQuorumIsRecoveredFrom(t *testing.T) {
 func TestLongOneOfTwoIsDamaged(t *testing.T) {
 	c := newCluster(t)
 	a := c.nodes["a"]
-	c.keepSecret(t)
+	c.KeepSecret(t)
 	c.seed(t, "w", "worker")
 	c.AwaitAllReady(t, 2)
 	clitest.InTurn(t, []clitest.Step{
@@ -86,7 +86,7 @@ func TestLongOneOfTwoIsDamaged(t *testing.T) {
 			c.Refuses(t, "has b go on as the only member of etcd; pass --yes", "recover", "quorum")
 			c.Run(t, "recover", "quorum", "--yes")
 			c.AwaitAllReady(t, 3)
-			c.Await(t, "c3dvcmRmaXNo", "--node", "a", "kubectl", "get", "secret", "kept", "-o", secretField)
+			c.Await(t, clitest.KeptPassword, clitest.ReadSecret("--node", "a")...)
 			c.expectVoters(t, "a b")
 		}},
 	})

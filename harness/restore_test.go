@@ -47,17 +47,6 @@ func restoreOn(t *testing.T, cli clitest.CLI, n node, args ...string) {
 	}
 }
 
-const secretField = "jsonpath={.data.password}"
-
-func (c *cluster) keepSecret(t *testing.T) {
-	c.Run(t, "kubectl", "create", "secret", "generic", "kept", "--from-literal=password=swordfish")
-}
-
-func (c *cluster) hasSecret(t *testing.T) {
-	t.Helper()
-	c.Shows(t, "c3dvcmRmaXNo", "kubectl", "get", "secret", "kept", "-o", secretField)
-}
-
 // awaitCall repeats a GET until its answer, or its error, holds want.
 func awaitCall(t *testing.T, api *ledger.Client, path, want string) {
 	t.Helper()
@@ -72,7 +61,7 @@ func awaitCall(t *testing.T, api *ledger.Client, path, want string) {
 func TestAClusterIsRestoredOnANewMachine(t *testing.T) {
 	c, file := newCluster(t), filepath.Join(t.TempDir(), "cluster.backup")
 	c.seed(t, "w", "worker")
-	c.keepSecret(t)
+	c.KeepSecret(t)
 	c.AwaitAllReady(t, 2)
 	c.Run(t, "backup", file)
 	later := c.Run(t, "kubectl", "create", "configmap", "later", "-o", "jsonpath={.metadata.resourceVersion}")
@@ -90,7 +79,7 @@ func TestAClusterIsRestoredOnANewMachine(t *testing.T) {
 			c.nodes["a"] = fresh
 			c.introduce(t, "a")
 			c.AwaitAllReady(t, 2)
-			c.hasSecret(t)
+			c.HasSecret(t)
 			c.Refuses(t, "not found", "kubectl", "get", "configmap", "later")
 			for name, dial := range map[string]func(context.Context) (net.Conn, error){virtualIP: c.dialer(virtualIP), "api.keelson.test": c.nodes["w"].DialAlias} {
 				credential.ServerName = name
@@ -153,7 +142,7 @@ func TestLongScheduledBackups(t *testing.T) {
 	s3, file := rig.NewS3(t), filepath.Join(t.TempDir(), "cluster.backup")
 	c := newClusterOn(t, lan.Config{Service: func(ctx context.Context, _ uint16) (net.Conn, error) { return s3.Dial(ctx) }})
 	c.seed(t, "w", "worker")
-	c.keepSecret(t)
+	c.KeepSecret(t)
 	c.AwaitAllReady(t, 2)
 	schedule := func(t *testing.T, secret string) {
 		c.configure(t, "backups: {every: 10s, keep: 2, "+s3.Field("s3.keelson.test:8333", secret)+"}\n")
@@ -195,7 +184,7 @@ func TestLongScheduledBackups(t *testing.T) {
 			c.Run(t, "backups", "fetch", name, "--to", file)
 			restoreOn(t, c.CLI, a, file)
 			c.AwaitAllReady(t, 2)
-			c.hasSecret(t)
+			c.HasSecret(t)
 		}},
 		{Name: "TheBucketAndTheRecoveryKeyAreEnough", Run: func(t *testing.T) {
 			name := c.awaitBackup(t, "--s3", s3.Config(t))
@@ -210,7 +199,7 @@ func TestLongScheduledBackups(t *testing.T) {
 			c.introduce(t, "new")
 			c.Run(t, "nodes", "remove", "a", "--yes")
 			c.AwaitAllReady(t, 2)
-			c.hasSecret(t)
+			c.HasSecret(t)
 			c.awaitBackup(t, "--s3", s3.Config(t))
 		}},
 	})

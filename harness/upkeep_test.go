@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,24 +59,18 @@ func aside(n node) string { return filepath.Join(n.Root, layout.EtcdData+layout.
 func (c *cluster) awaitRebuilt(t *testing.T, name string) {
 	t.Log(awaitFile(t, filepath.Join(aside(c.nodes[name]), layout.EtcdDamaged), ""))
 	c.awaitWhole(t)
-	c.Shows(t, "c3dvcmRmaXNo", "--node", name, "kubectl", "get", "secret", "kept", "-o", secretField)
+	c.HasSecret(t, "--node", name)
 }
 
 func (c *cluster) awaitWhole(t *testing.T) {
 	t.Helper()
-	graphtest.Eventually(t, patience, func() error {
-		if out, err := c.Try(t.Context(), "status", "-o", "json"); strings.Count(out, `"etcd": "follower"`) != 2 || strings.Count(out, `"state": "ready"`) != 4 {
-			return errors.Join(err, errors.New(out))
-		}
-		return nil
-	})
-	c.AwaitAllReady(t, 4)
+	c.AwaitThreeVoters(t, 4)
 	c.expectVoters(t, "a b c")
 }
 
 func TestLongEtcdLooksAfterItself(t *testing.T) {
 	c := newCluster(t)
-	c.keepSecret(t)
+	c.KeepSecret(t)
 	c.nodes["a"].Cut()
 	backToAlone := snapshotDisk(t, c.nodes["a"])
 	c.nodes["a"].Start()
@@ -163,8 +156,7 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 	api, count := ledger.NewClient(c.Credential(t), time.Minute, c.dialer(virtualIP)), 0
 	add := func() error {
 		count++
-		_, err := api.Call(t.Context(), http.MethodPost, ledger.Objects, fmt.Sprintf(`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`, count, strings.Repeat("x", 500_000)))
-		return err
+		return api.AddBallast(t.Context(), count, 500_000)
 	}
 	for count < 54 {
 		if err := add(); err != nil {

@@ -5,7 +5,6 @@ package qemutests
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,7 +27,7 @@ func TestEtcdRecoversOnThreeControllers(t *testing.T) {
 	n.Add(t, "consensus: {quotaMiB: 16}\n")
 	n.Run(t, n.Up("--controllers", "3")...)
 	n.Run(t, "--node", survivor, "images", "import", rig.Archive(t, rig.Busybox(t), tools))
-	n.keepSecret(t)
+	n.KeepSecret(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "BadBackupsChangeNothing", Run: n.badBackupsChangeNothing},
 		{Name: "AFullEtcdClears", Run: n.aFullEtcdClears},
@@ -55,15 +54,14 @@ func (n *node) badBackupsChangeNothing(t *testing.T) {
 	n.Refuses(t, "still runs", append(restore, file)...)
 	equal(t, "the boot", boot(), before)
 	n.Run(t, "--node", survivor, "kubectl", "get", "configmap", "later")
-	n.awaitThreeVoters(t)
+	n.AwaitThreeVoters(t, 3)
 }
 
 func (n *node) aFullEtcdClears(t *testing.T) {
 	api, count := ledger.NewClient(n.Credential(t), time.Minute, n.Dialer(t, n.Machine(t).Host.Addr().String()+fmt.Sprint(":", layout.APIServerPort))), 0
 	add := func() error {
 		count++
-		_, err := api.Call(t.Context(), http.MethodPost, ledger.Objects, fmt.Sprintf(`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`, count, strings.Repeat("x", 400_000)))
-		return err
+		return api.AddBallast(t.Context(), count, 400_000)
 	}
 	fillUntil := func(what string, reached func(added error) bool) {
 		graphtest.Eventually(t, n.Patience, func() error {
@@ -89,12 +87,12 @@ func (n *node) aFullEtcdClears(t *testing.T) {
 		return added != nil && strings.Contains(added.Error(), "database space exceeded")
 	})
 	n.Await(t, "etcd is full", "status")
-	n.hasSecret(t)
+	n.HasSecret(t)
 
 	n.Await(t, "deleted", "kubectl", "delete", "configmaps", "--selector=ballast", "--wait=false")
 	n.Await(t, "created", "kubectl", "create", "configmap", "room")
 	n.Await(t, "defragmented", "--node", survivor, "logs", "etcd-upkeep")
-	n.awaitThreeVoters(t)
+	n.AwaitThreeVoters(t, 3)
 	graphtest.Eventually(t, n.Patience, add)
 }
 
@@ -104,7 +102,7 @@ func (n *node) aDamagedMemberIsRebuilt(t *testing.T) {
 		"kill -STOP %d; yes rotten | head -c $(($(wc -c <%s) - 8192)) | dd of=%[2]s bs=4096 seek=2 conv=notrunc,fsync; kill -9 %[1]d", n.pidOf(t, survivor, "consensus"), "/host"+layout.EtcdData+database))
 	n.Await(t, "created", "--node", rig.Node, "kubectl", "create", "configmap", "meanwhile")
 	n.Await(t, "rotten", "--node", survivor, "debug", tools, "--", "grep", "-m1", "rotten", "/host"+layout.EtcdData+layout.EtcdAside+database)
-	n.awaitThreeVoters(t)
+	n.AwaitThreeVoters(t, 3)
 	n.Await(t, "meanwhile", "--node", survivor, "kubectl", "get", "configmap", "meanwhile")
 }
 
@@ -123,18 +121,7 @@ func (n *node) lostQuorumIsRecoveredFrom(t *testing.T) {
 		t.Fatalf("%v: %s", err, said)
 	}
 	equal(t, "the voters", n.Voters(t), survivor)
-	n.hasSecret(t)
+	n.HasSecret(t)
 	n.callsLasting(t, survivor)
 	equal(t, "the pod's container", container(), before)
-}
-
-func (n *node) awaitThreeVoters(t *testing.T) {
-	t.Helper()
-	graphtest.Eventually(t, n.Patience, func() error {
-		if out, err := n.Try(t.Context(), "status", "-o", "json"); strings.Count(out, `"etcd": "follower"`) != 2 || strings.Count(out, `"state": "ready"`) != 3 || strings.Contains(out, "quota") {
-			return errors.Join(err, errors.New(out))
-		}
-		return nil
-	})
-	n.AwaitAllReady(t, 3)
 }

@@ -41,22 +41,13 @@ func (n *node) callsLasting(t *testing.T, name string) {
 	n.Await(t, "alive", "kubectl", "logs", "afterwards")
 }
 
-func (n *node) keepSecret(t *testing.T) {
-	n.kubectl(t, "create", "secret", "generic", "kept", "--from-literal=password=swordfish")
-}
-
-func (n *node) hasSecret(t *testing.T) {
-	t.Helper()
-	n.Shows(t, "c3dvcmRmaXNo", "kubectl", "get", "secret", "kept", "-o", "jsonpath={.data.password}")
-}
-
 func TestRestoreFromS3(t *testing.T) {
 	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t)}, filepath.Join(t.TempDir(), "cluster.backup")
 	n.Add(t, "backups: {every: 30s, "+s3.Field("s3.keelson.test:8333", rig.S3Secret)+"}\n")
 	n.Run(t, n.Up("--workers", "1")...)
 	go rig.Forward(t.Context(), rig.Listen(t, n.Home, 8333), s3.Dial)
 	n.Run(t, "--node", worker, "images", "import", rig.Archive(t, rig.Busybox(t), tools))
-	n.keepSecret(t)
+	n.KeepSecret(t)
 	serves, container := n.startLasting(t, worker)
 	before, since := container(), time.Now()
 	graphtest.Eventually(t, n.Patience, func() error {
@@ -88,7 +79,7 @@ func TestRestoreFromS3(t *testing.T) {
 	n.Run(t, "up")
 	stop()
 
-	n.hasSecret(t)
+	n.HasSecret(t)
 	equal(t, "the pod's container", container(), before)
 	n.Run(t, "--node", "spare", "images", "import", rig.Archive(t, rig.Busybox(t), tools))
 	n.callsLasting(t, "spare")

@@ -32,7 +32,7 @@ func TestTenPodsRunOnAWorkerOf384MiB(t *testing.T) {
 
 func holdsTenPods(t *testing.T, c rig.Cluster, node string) {
 	spec := pausePod()
-	spec.NodeName = node
+	spec.NodeSelector = map[string]string{"kubernetes.io/hostname": node}
 	startPods(t, newClient(t, c.Machine(t).Kubernetes.String(), keelsonCredential(t, c.CLI)), "small", 10, spec)
 	time.Sleep(time.Minute) // for several rounds of the kubelet's evictions
 	c.Shows(t, strings.Repeat("true 0,", 10), "kubectl", "get", "pods", "-o", "jsonpath={range ..containerStatuses[*]}{.ready} {.restartCount},{end}")

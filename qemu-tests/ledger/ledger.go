@@ -141,3 +141,9 @@ func (l *Ledger) Check(t testing.TB, listed string) {
 		t.Errorf("of %d acknowledged writes, these are lost: %v", len(l.names), lost)
 	}
 }
+
+// AddBallast stores an object of so many bytes, with the label "ballast".
+func (c *Client) AddBallast(ctx context.Context, number, size int) error {
+	_, err := c.Call(ctx, http.MethodPost, Objects, fmt.Sprintf(`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`, number, strings.Repeat("x", size)))
+	return err
+}

@@ -198,6 +198,19 @@ func (c CLI) AwaitAllReady(t testing.TB, count int) {
 	})
 }
 
+// AwaitThreeVoters waits until etcd has a leader, two followers and room, and so many nodes are ready.
+func (c CLI) AwaitThreeVoters(t testing.TB, nodes int) {
+	t.Helper()
+	graphtest.Eventually(t, c.Patience, func() error {
+		out, err := c.Try(t.Context(), "status", "-o", "json")
+		if strings.Count(out, `"etcd": "follower"`) != 2 || strings.Count(out, `"state": "ready"`) != nodes || strings.Contains(out, "quota") {
+			return errors.Join(err, errors.New(out))
+		}
+		return nil
+	})
+	c.AwaitAllReady(t, nodes)
+}
+
 // Voters returns the names of etcd's voters, with spaces between.
 func (c CLI) Voters(t testing.TB) string {
 	t.Helper()
