@@ -7,6 +7,8 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
+      # A busy emulated node can take longer to answer than a resolver's usual 5 s.
+      dnsConfig: {options: [{name: timeout, value: "25"}]}
       containers:
         - name: web
           image: registry.keelson.test/agnhost:1
