@@ -40,8 +40,13 @@ func (n *node) recoversFromKillsAndLostLeases(t *testing.T) {
 	stopLookups()
 	services := n.Services(t)
 	equal(t, "the kubernetes process", services["kubernetes"].PID, pid)
+	// A node that is starved of CPU may also miss a renewal, and is then right to end the term.
+	log := n.Run(t, "logs", "init")
 	for name, want := range map[string]int{"apiserver": 0, "kubelet": 0, "proxy": 0, "dns": 0, "scheduler": 1, "controller-manager": 1} {
-		equal(t, "restarts of "+name, services[name].Restarts, want)
+		missed := strings.Count(log, name+" failed: could not renew the lease")
+		if got := services[name].Restarts; got < want || got > want+missed {
+			t.Errorf("%s has restarted %d times, %d of them for a missed renewal; want %d", name, got, missed, want)
+		}
 	}
 
 	if n.kill(t, "kubernetes").PID == pid {
@@ -96,8 +101,9 @@ func (n *node) kill(t *testing.T, service string) clitest.Service {
 
 func (n *node) takeLease(t *testing.T, service string) {
 	t.Helper()
+	before := n.Services(t)[service].Restarts
 	n.TakeLease(t, "kube-"+service, 15)
-	after := n.AwaitService(t, service, func(s clitest.Service) bool { return s.Restarts > 0 })
+	after := n.AwaitService(t, service, func(s clitest.Service) bool { return s.Restarts > before })
 	if !strings.Contains(after.LastError, "lease kube-system/kube-"+service) {
 		t.Errorf("the cause for %s is given as %q", service, after.LastError)
 	}
