@@ -46,16 +46,6 @@ func fingerprint(t *testing.T, path string) string {
 	return fmt.Sprintf("%x %s", hash.Sum(nil), info.ModTime())
 }
 
-func mentions(t *testing.T, text string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			t.Errorf("%q is not in: %s", want, text)
-		}
-	}
-}
-
-// The commands are those of docs/bare-metal.md.
 func TestInstallsFromUSBISOAndNetwork(t *testing.T) {
 	r := rig.NewRack(t, 3)
 	first, second, third := r.Servers[0], r.Servers[1], r.Servers[2]
@@ -83,11 +73,11 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AnAmbiguousMatchIsRefused", Run: func(t *testing.T) {
 			stick(t)
-			mentions(t, first.Says(t, "cannot install"), `2 disks match "any disk"`, `serial="SYSTEM"`, `serial="PHOTOS"`)
+			clitest.Mentions(t, first.Says(t, "cannot install"), `2 disks match "any disk"`, `serial="SYSTEM"`, `serial="PHOTOS"`)
 		}},
 		{Name: "DataIsNotOverwritten", Run: func(t *testing.T) {
 			stick(t, "--disk", "serial=photos")
-			mentions(t, first.Says(t, "cannot install"), "holds data, and was not touched")
+			clitest.Mentions(t, first.Says(t, "cannot install"), "holds data, and was not touched")
 		}},
 		{Name: "FromUSB", Run: func(t *testing.T) {
 			stick(t, "--disk", "model=QEMU NVMe*", "--name", "first")
@@ -101,7 +91,7 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 				rig.Drive(r.Disk(t, 16, "an old system"), "ide-hd,bus=ide.0,bootindex=1"))
 			second.On(t)
 			second.Says(t, "starting the system on sda")
-			mentions(t, second.Says(t, "| ready =="), "static | 192.0.2.61/24")
+			clitest.Mentions(t, second.Says(t, "| ready =="), "static | 192.0.2.61/24")
 		}},
 		{Name: "FromTheNetwork", Run: func(t *testing.T) {
 			file := medium(t, r, "more.efi", "--join", "--disk", "wwn=0x5000c500aabbccdd")
@@ -163,7 +153,6 @@ func copyOfImage(t *testing.T) string {
 	return path
 }
 
-// The commands are those of docs/hypervisors.md.
 func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 	r := rig.NewRack(t, 1)
 	s, disk := r.Servers[0], rig.Drive(copyOfImage(t), "virtio-blk-pci,bootindex=0")

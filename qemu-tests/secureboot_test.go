@@ -45,6 +45,14 @@ func find(t *testing.T, path, text string) int64 {
 	}
 }
 
+// stateHeader returns a file with the beginning of a disk's state partition.
+func stateHeader(t *testing.T, system string) string {
+	t.Helper()
+	header := filepath.Join(t.TempDir(), "state")
+	stock(t, "", "dd", "if="+system, "of="+header, "bs=1M", "count=16", "status=none", "skip=2561")
+	return header
+}
+
 type protection struct{ Sealed, SecureBoot, Locked bool }
 
 func TestSecureBootAndSealedDisks(t *testing.T) {
@@ -90,8 +98,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			}
 		}},
 		{Name: "StockCryptsetupTakesTheRecoveredPassphrase", Run: func(t *testing.T) {
-			header := filepath.Join(t.TempDir(), "state")
-			stock(t, "", "dd", "if="+system, "of="+header, "bs=1M", "count=16", "status=none", "skip=2561")
+			header := stateHeader(t, system)
 			token := rig.File(t, "token.json", stock(t, "", "/sbin/cryptsetup", "token", "export", "--token-id", "2", header))
 			stock(t, n.Run(t, "recover", "passphrase", token), "/sbin/cryptsetup", "open", "--test-passphrase", header)
 		}},
@@ -101,7 +108,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			flip(t, system, at, 1)
 			defer flip(t, system, at, 1)
 			s.On(t)
-			mentions(t, s.Says(t, "keelson-b.efi"), "Access Denied")
+			clitest.Mentions(t, s.Says(t, "keelson-b.efi"), "Access Denied")
 			s.Off(t)
 			equal(t, "Keelson ran", strings.Contains(strings.Join(s.Console().Lines(), "\n"), "keelson: "), false)
 		}},

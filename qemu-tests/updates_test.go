@@ -110,7 +110,7 @@ func (n *node) badFilesChangeNothing(t *testing.T, system, file string) {
 		"is not signed": unsigned, "signed by another key": signedBy(stranger), "not a Keelson update": []byte("hello"),
 		`the architecture "arm64"`: rewritten(func(h *update.Header) { h.Architecture = "arm64" }),
 	} {
-		mentions(t, fmt.Sprint(n.offer(t, file)), want)
+		clitest.Mentions(t, fmt.Sprint(n.offer(t, file)), want)
 	}
 	n.Refuses(t, "is truncated", "upgrade", rig.File(t, "short", string(unsigned[:len(unsigned)/2])))
 	equal(t, "the slots", n.slots(t), was)
@@ -180,7 +180,7 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 		n.Await(t, "slots is running", "logs", "init")
 		n.Await(t, `"etcd": "leader"`, "status", "-o", "json")
 	}
-	mentions(t, n.slots(t).UpdateFailure, "next was tried and not kept", "lost its power")
+	clitest.Mentions(t, n.slots(t).UpdateFailure, "next was tried and not kept", "lost its power")
 	// The loader has been told by now, so the trial goes ahead.
 	cutAt("rebooting")
 	s.Says(t, "update: keeping next")
@@ -197,7 +197,7 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	must[int](t)(io.WriteString(agent, `{"execute": "guest-get-host-name"}`))
 	answer := make([]byte, 200)
 	must[int](t)(agent.Read(answer))
-	mentions(t, string(answer), rig.Node)
+	clitest.Mentions(t, string(answer), rig.Node)
 
 	n.Run(t, "rollback")
 	equal(t, "the slots", n.slots(t), slotsRow{Version: old})

@@ -111,7 +111,7 @@ func TestVolumesAndFurtherDisks(t *testing.T) {
 			n.Await(t, "local-bulk", "kubectl", "get", "storageclasses")
 			n.claimed(t, "bulky", "1Gi", "storageClassName: local-bulk", "")
 			n.awaitPods(t, "bulky")
-			mentions(t, n.shell(t, "bulky", "echo far >/data/note; sync; grep /data /proc/mounts"), "/dev/mapper/keelson-disk-bulk")
+			clitest.Mentions(t, n.shell(t, "bulky", "echo far >/data/note; sync; grep /data /proc/mounts"), "/dev/mapper/keelson-disk-bulk")
 		}},
 		{Name: "AllIsThereAfterARebootWithTheDisksReordered", Run: func(t *testing.T) {
 			n.Run(t, "shutdown")

@@ -87,6 +87,16 @@ func (c CLI) Shows(t testing.TB, want string, args ...string) {
 	}
 }
 
+// Mentions checks that text has each of wanted in it.
+func Mentions(t testing.TB, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is not in: %s", want, text)
+		}
+	}
+}
+
 // Refuses checks that a command fails, and gives want as the reason on standard error.
 func (c CLI) Refuses(t testing.TB, want string, args ...string) {
 	t.Helper()

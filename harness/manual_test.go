@@ -1,0 +1,132 @@
+package harness_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu-tests/manual"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/qemu/lan"
+)
+
+const makeIntermediate = `set -e
+new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 365 -addext keyUsage=keyCertSign"
+$new -subj /CN=company -keyout root.key -out root.pem
+$new -subj /CN=clusters -keyout own.key -out own.pem -CA root.pem -CAkey root.key
+cat own.key own.pem root.pem > intermediate.pem`
+
+func TestLongTheManualsCommandsWork(t *testing.T) {
+	if rig.Conda(t, "weed", "seaweedfs"); !manual.Inside(t) { // from where nothing can be installed
+		return
+	}
+	s3 := rig.NewS3(t)
+	network := must[*lan.LAN](t)(lan.New(t.Context(), lan.Config{Service: func(ctx context.Context, _ uint16) (net.Conn, error) { return s3.Dial(ctx) }}))
+	manual.Bridge(t, network.DialAddress, 10, 11, 12, 13, 21, 22, 23)
+	manual.Serve(t, "192.0.2.1:8333", s3.Dial)
+	c, r := &cluster{CLI: newCLI(t), t: t, network: network, nodes: map[string]node{}}, manual.Open(t, manual.Harness)
+	r.CLI = c.CLI
+	r.Patience = 20 * time.Minute
+	settings := "apiVersion: keelson/v1\nkind: Cluster\nmetrics: {token: a-token-for-the-scraper}\nbackups: {every: 10s, keep: 100, " + s3.Field("192.0.2.1:8333", rig.S3Secret) + "}\n"
+	first, code := c.blank(t)
+	c.Run(t, "adopt", "192.0.2.10", code, "--config", rig.File(t, "cluster.yaml", settings))
+	r.Shell(t, `mv "$KEELSON_HOME/keys/recovery.json" .`)
+	var second, third node
+	holds := func(t *testing.T, file, want string) { t.Helper(); awaitFile(t, r.Path(file), want) }
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "Configuration", Run: func(t *testing.T) {
+			r := r.On("configuration.md")
+			r.Type(t, "config get")
+			r.Shell(t, `echo 'labels: {site: attic}' >> cluster.yaml`)
+			r.Type(t, "config check", "FILE", "cluster.yaml")
+			clitest.Mentions(t, r.Type(t, "--dry-run"), "attic")
+			r.Type(t, "config apply")
+			c.Shows(t, "attic", "config", "get")
+			r.Type(t, "config rollback")
+			if now := c.Run(t, "config", "get"); strings.Contains(now, "attic") {
+				t.Errorf("the change is still there:\n%s", now)
+			}
+			clitest.Mentions(t, r.Type(t, "config schema"), "virtualIP")
+		}},
+		{Name: "Metrics", Run: func(t *testing.T) {
+			r := r.On("troubleshooting.md")
+			for _, kind := range []string{"job", "authority", "rules"} {
+				r.Type(t, "metrics "+kind)
+			}
+			holds(t, "prometheus.yaml", "192.0.2.10:7445")
+			holds(t, "keelson-ca.pem", "BEGIN CERTIFICATE")
+			holds(t, "keelson-rules.yaml", "alert:")
+		}},
+		{Name: "Security", Run: func(t *testing.T) {
+			r := r.On("security.md")
+			ada, lost := r, r
+			ada.Home, lost.Home = t.TempDir(), t.TempDir()
+			ada.Type(t, "users key")
+			r.Type(t, "users add")
+			ada.Type(t, "login")
+			ada.Shows(t, "keelson:user:ada", "kubectl", "auth", "whoami")
+			lost.Type(t, "recover access")
+			lost.Shows(t, "keelson:admins", "kubectl", "auth", "whoami")
+			c.Run(t, "kubectl", "create", "namespace", "storage")
+			clitest.Mentions(t, r.Type(t, "label namespace"), "labeled")
+			r.Type(t, "certs rotate")
+			r.Shell(t, makeIntermediate)
+			r.Type(t, "--authority")
+			r.Shell(t, "openssl s_client -connect 192.0.2.10:6443 -CAfile root.pem -verify_return_error </dev/null")
+		}},
+		{Name: "Backups", Run: func(t *testing.T) {
+			r := r.On("backups.md")
+			r.Shell(t, fmt.Sprintf("cp %q cluster.yaml", rig.File(t, "cluster.yaml", settings)))
+			name := c.awaitBackup(t, "--s3", r.Path("cluster.yaml"))
+			r.Type(t, "backup cluster.backup")
+			clitest.Mentions(t, r.Type(t, "backups list"), name)
+			clitest.Mentions(t, r.Type(t, "list --s3"), name)
+			r.Type(t, "fetch", "NAME", name)
+		}},
+		{Name: "AddingNodes", Run: func(t *testing.T) {
+			r := r.On("cluster.md")
+			second, code = c.blank(t)
+			r.Type(t, "adopt", "CODE", code)
+			third, code = c.blank(t)
+			c.Run(t, "adopt", "192.0.2.12", code, "--name", "rack-3", "--roles", "worker")
+			r.Type(t, "tokens create")
+			fourth := c.machine(string(must[[]byte](t)(os.ReadFile(r.Path("keelson-seed.json")))))
+			fourth.Start()
+			c.AwaitAllReady(t, 4)
+			c.expectVoters(t, "controller-1 rack-2")
+			c.Run(t, "nodes", "remove", fourth.awaitConsole(t, `== (\S+) \| 192.0.2.13/24 \| ready`)[1], "--yes")
+			fourth.Cut()
+		}},
+		{Name: "LostQuorum", Run: func(t *testing.T) {
+			second.Cut()
+			c.Await(t, "no quorum", "--node", "controller-1", "status")
+			r.On("backups.md").Type(t, "recover quorum")
+			c.expectVoters(t, "controller-1")
+			second.Start()
+			c.AwaitAllReady(t, 3)
+		}},
+		{Name: "ChangingNodes", Run: func(t *testing.T) {
+			r, all := r.On("cluster.md"), []node{first, second, third}
+			for _, n := range all {
+				n.Cut()
+			}
+			for _, n := range all {
+				network.Move(n.Host(), n.Host()+11)
+				n.Start()
+				n.awaitConsole(t, "follower is running")
+				n.awaitConsole(t, "address is running")
+			}
+			r.Type(t, "nodes locate")
+			c.AwaitAllReady(t, 3)
+			r.Type(t, "nodes roles")
+			c.expectVoters(t, "controller-1")
+			r.Type(t, "nodes remove")
+			c.AwaitAllReady(t, 2)
+		}},
+	})
+}
