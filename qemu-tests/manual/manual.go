@@ -160,7 +160,8 @@ func (r Reader) shell(ctx context.Context, t *testing.T, line string) *exec.Cmd 
 	t.Helper()
 	t.Log("$ " + line)
 	cmd := exec.CommandContext(ctx, "bash", "-c", line)
-	cmd.Env = append(r.Command(ctx).Env, "PATH="+filepath.Dir(r.Program)+":"+os.Getenv("PATH")+":/sbin", "KEELSON_DEBIAN="+rig.Out("cache/debs"))
+	cmd.Env = r.Command(ctx).Env
+	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(r.Program)+":"+os.Getenv("PATH")+":/sbin", "KEELSON_DEBIAN="+rig.Out("cache/debs"))
 	cmd.Dir, cmd.Stdin = r.Dir, terminal(t, r.Answer+"\n")
 	return cmd
 }

@@ -24,6 +24,7 @@ import (
 type Rack struct {
 	Cluster
 	Servers []*Server
+	Network *qemu.Cluster
 	files   string
 }
 
@@ -55,6 +56,7 @@ func NewRack(t testing.TB, count int) Rack {
 	dir := filepath.Join(t.TempDir(), "rack")
 	network, err := qemu.Create(dir, qemu.Settings{Isolated: true}, plans...)
 	check(t, err)
+	r.Network = network
 	t.Cleanup(func() {
 		for _, s := range r.Servers {
 			if lines := s.Console().Lines(); t.Failed() {

@@ -1,0 +1,109 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/qemu-tests/manual"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+)
+
+func TestTheManualsCommandsWorkOnMachines(t *testing.T) {
+	if !manual.Inside(t) {
+		return
+	}
+	r := manual.Open(t, manual.Machines)
+	t.Run("InAHypervisor", func(t *testing.T) { readHypervisors(t, r) })
+	t.Run("WithSecureBoot", func(t *testing.T) { readSecureBoot(t, r) })
+	t.Run("OnBareMetal", func(t *testing.T) { readBareMetal(t, r) })
+}
+
+// beside seats the reader at a new rack, with a cluster.yaml that names each server.
+func beside(t *testing.T, r *manual.Reader, page string, names ...string) rig.Rack {
+	rack, config := rig.NewRack(t, len(names)), slowCluster
+	r.CLI, r.Dir, r.Page = rack.CLI, rack.Folder(t), page
+	for i, s := range rack.Servers {
+		manual.Bridge(t, rack.Network.Dial, s.Host)
+		config += fmt.Sprintf("---\n{apiVersion: keelson/v1, kind: Node, name: %s, match: {mac: %q}}\n", names[i], s.Host.MAC())
+	}
+	r.Shell(t, fmt.Sprintf("cp %q .", rig.File(t, "cluster.yaml", config)))
+	return rack
+}
+
+func readHypervisors(t *testing.T, r manual.Reader) {
+	s := beside(t, &r, "hypervisors.md", "guest").Servers[0]
+	r.Type(t, "init")
+	r.Type(t, "media")
+	r.Shell(t, fmt.Sprintf("cp --sparse=always %q .", rig.Out(image.DiskFile)))
+	r.Type(t, "sign")
+	r.Shell(t, "truncate -s 32G signed.raw")
+	s.Devices = slices.Concat(rig.Drive(r.Path("signed.raw"), "virtio-blk-pci,bootindex=0"), rig.Drive(r.Path("seed.iso"), "ide-cd,bus=ide.1"))
+	s.On(t)
+	r.Type(t, "adopt")
+	r.Shows(t, " Ready ", "kubectl", "get", "node", "guest")
+}
+
+func readSecureBoot(t *testing.T, r manual.Reader) {
+	rack := beside(t, &r, "bare-metal.md", "rack-2")
+	s, system := rack.Servers[0], rack.Disk(t, 16, "")
+	r.Shell(t, "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=company -keyout db.key -out db.pem")
+	r.Type(t, "--image-key")
+	r.Type(t, "--enrol")
+	s.SecureBoot, s.TPM, s.Devices = true, rack.Folder(t), slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=1"), rig.Stick(r.Path("first.img")))
+	s.On(t)
+	r.Type(t, "adopt")
+	r.Shell(t, `mv "$KEELSON_HOME/keys/recovery.json" .`)
+
+	r.Page, s.TPM, s.Devices = "security.md", rack.Folder(t), rig.Drive(system, "virtio-blk-pci,bootindex=1")
+	s.On(t)
+	s.Says(t, "sealed by another TPM")
+	r.Type(t, "recover disk")
+	r.AwaitReady(t)
+	equal(t, "the protection", clitest.Rows[protection](t, r.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
+
+	header := stateHeader(t, system)
+	r.Type(t, "cryptsetup", "/dev/sdX4", header)
+	stock(t, r.Type(t, "recover passphrase"), "/sbin/cryptsetup", "open", "--test-passphrase", header)
+}
+
+func readBareMetal(t *testing.T, r manual.Reader) {
+	rack := beside(t, &r, "bare-metal.md", "rack-1", "worker-1")
+	n, first, second := &node{Cluster: rack.Cluster}, rack.Servers[0], rack.Servers[1]
+	r.Type(t, "init")
+	r.Type(t, "media first.img")
+	first.Devices = slices.Concat(rig.Stick(r.Path("first.img")), rig.Drive(rack.Disk(t, 16, ""), "nvme,serial=A,bootindex=1"))
+	first.On(t)
+	r.Type(t, "adopt")
+	clitest.Mentions(t, r.Type(t, "kubectl get nodes"), "rack-1", " Ready ")
+	r.On("troubleshooting.md").Type(t, "logs kubelet")
+	r.Type(t, "more.iso")
+	second.Devices = slices.Concat(rig.Drive(r.Path("more.iso"), "ide-cd,bus=ide.1,bootindex=0"), rig.Drive(rack.Disk(t, 16, ""), "ide-hd,bus=ide.0,bootindex=1"))
+	second.On(t)
+	r.AwaitAllReady(t, 2)
+
+	r.Page = "troubleshooting.md"
+	r.Run(t, "--node", "worker-1", "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
+	n.kubectl(t, "create", "namespace", "shop")
+	r.Await(t, "default", "kubectl", "-n", "shop", "get", "serviceaccount", "default")
+	n.kubectl(t, "-n", "shop", "run", "web-0", "--image=imported.test/busybox:1", "--restart=Never", `--overrides={"spec": {"nodeName": "worker-1"}}`, "--", "echo", "open for business")
+	r.Await(t, "Completed", "kubectl", "-n", "shop", "get", "pod", "web-0")
+	r.Follow(t, "pod/shop/web-0", "open for business")
+	r.Answer = "worker-1"
+	r.On("cluster.md").Type(t, "reset", "NAME", "worker-1")
+	second.Says(t, "halted")
+	second.Off(t)
+
+	before := r.Status(t).Version
+	r.Page, r.Dir, r.Answer = "upgrades.md", t.TempDir(), "y"
+	r.Shell(t, fmt.Sprintf("git clone -q --shared %q .", rig.Out("..")))
+	r.Type(t, "make build")
+	r.Type(t, "keelson upgrade")
+	equal(t, "the version after the upgrade", r.Status(t).Version, "1.2.0")
+	r.Type(t, "rollback")
+	equal(t, "the version after the rollback", r.Status(t).Version, before)
+}
