@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
@@ -60,6 +62,13 @@ func (n *node) addressesOf(t *testing.T, pod string) []string {
 // capture returns the LAN's frames while do runs.
 func (n *node) capture(t *testing.T, do func()) (frames [][]byte) {
 	t.Helper()
+	n.watch(t, func(frame []byte) { frames = append(frames, slices.Clone(frame)) }, do)
+	return frames
+}
+
+// watch shows each of the LAN's frames to see, in another goroutine, while do runs.
+func (n *node) watch(t *testing.T, see func(frame []byte), do func()) {
+	t.Helper()
 	tap, err := n.Local(t).Capture(t.Context())
 	if err != nil {
 		t.Fatal(err)
@@ -71,15 +80,12 @@ func (n *node) capture(t *testing.T, do func()) (frames [][]byte) {
 			if err != nil {
 				return
 			}
-			frames = append(frames, slices.Clone(buf[:size]))
+			see(buf[:size])
 		}
 	})
-	func() {
-		defer reading.Wait()
-		defer tap.Close()
-		do()
-	}()
-	return frames
+	defer reading.Wait()
+	defer tap.Close()
+	do()
 }
 
 func inTheClear(frames [][]byte) bool {
@@ -190,16 +196,24 @@ func (n *node) aLoadBalancerOutlivesItsNode(t *testing.T) {
 	n.awaitPage(t, balancer)
 	equal(t, "the announcing node", n.kubectl(t, "get", "service", "web", "-o", announcer), worker)
 
-	frames := n.capture(t, func() {
+	const advertisement = 136
+	var advertised atomic.Bool
+	controller := n.Machine(t).Host.MAC()
+	n.watch(t, func(f []byte) {
+		if len(f) >= 78 && f[54] == advertisement && netip.AddrFrom16([16]byte(f[62:])) == netip.MustParseAddr("2001:db8::101") && bytes.Equal(f[6:12], controller) {
+			advertised.Store(true)
+		}
+	}, func() {
 		n.Run(t, "vm", "cut", worker)
 		n.awaitPage(t, balancer)
+		// The IPv4 address is taken first, and may serve the page before the other has been announced.
+		graphtest.Eventually(t, n.Patience, func() error {
+			if !advertised.Load() {
+				return errors.New("the controller has not advertised the IPv6 address")
+			}
+			return nil
+		})
 	})
-	const advertisement = 136
-	if !slices.ContainsFunc(frames, func(f []byte) bool {
-		return len(f) >= 78 && f[54] == advertisement && netip.AddrFrom16([16]byte(f[62:])) == netip.MustParseAddr("2001:db8::101") && bytes.Equal(f[6:12], n.Machine(t).Host.MAC())
-	}) {
-		t.Error("the controller did not advertise the IPv6 address")
-	}
 	n.Run(t, "up")
 }
 
