@@ -22,6 +22,7 @@ func TestThreeControllers(t *testing.T) {
 		{Name: "AnyControllerWillDo", Run: c.anyControllerWillDo},
 		{Name: "TheLeadersPowerIsCut", Run: func(t *testing.T) { t.Log(ways, c.loseLeader(t, false)) }},
 		{Name: "TheLeaderIsPartitioned", Run: func(t *testing.T) { t.Log(ways, c.loseLeader(t, true)) }},
+		{Name: "TheVirtualIPIsWonBack", Run: c.theVirtualIPIsWonBack},
 		{Name: "AllReturnInAnyOrderOneElsewhere", Run: c.allReturnOneElsewhere},
 		{Name: "AllAddressesChange", Run: c.allAddressesChange},
 		{Name: "ADeadControllerIsReplaced", Run: c.aDeadControllerIsReplaced},

@@ -1,6 +1,7 @@
 package harness_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,8 +14,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mdlayher/arp"
+
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
+	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const (
@@ -94,6 +99,33 @@ func (c *cluster) loseLeader(t testing.TB, partition bool) (gaps []time.Duration
 		w.Check(t, listed)
 	}
 	return gaps
+}
+
+// theVirtualIPIsWonBack claims it for a card that then does not answer, as a controller does that took itself for the lead.
+func (c *cluster) theVirtualIPIsWonBack(t *testing.T) {
+	address, card := netip.MustParseAddr(virtualIP), lan.Host(99).MAC()
+	packet, err := arp.NewPacket(arp.OperationReply, card, address, card, address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	body, err := packet.MarshalBinary()
+	if err != nil {
+		t.Fatal(err)
+	}
+	claim := slices.Concat(bytes.Repeat([]byte{0xff}, 6), card, []byte{0x08, 0x06}, body)
+	ask := func() error {
+		client := ledger.NewClient(c.Credential(t), requestTimeout, c.dialer(virtualIP))
+		defer client.CloseIdleConnections()
+		_, err := client.Call(t.Context(), http.MethodGet, "/version", "")
+		return err
+	}
+	graphtest.Eventually(t, patience, func() error {
+		if c.network.Send(claim); ask() == nil {
+			return errors.New("the LAN has not heeded the claim")
+		}
+		return nil
+	})
+	graphtest.Eventually(t, patience, ask)
 }
 
 // BenchmarkFailover prints the longest time between two acknowledged writes.

@@ -71,9 +71,7 @@ func add(ctx context.Context, index int, address netip.Addr) error {
 	go func() {
 		for i := 1; i < repeats && ctx.Err() == nil; i++ {
 			time.Sleep(repeatAfter)
-			if held(address) {
-				_ = announce(link, address) // the first failure was reported
-			}
+			Repeat(address)
 		}
 	}()
 	if err := announce(link, address); err != nil {
@@ -82,9 +80,14 @@ func add(ctx context.Context, index int, address netip.Addr) error {
 	return nil
 }
 
-func held(address netip.Addr) bool {
+// Repeat announces an address again, if this machine holds it. A failure counts as one more lost packet: [Hold] has reported the first.
+func Repeat(address netip.Addr) {
 	all, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
-	return slices.ContainsFunc(all, func(a netlink.Addr) bool { return ranges.FromIP(a.IP) == address })
+	if i := slices.IndexFunc(all, func(a netlink.Addr) bool { return ranges.FromIP(a.IP) == address }); i >= 0 {
+		if link, err := net.InterfaceByIndex(all[i].LinkIndex); err == nil {
+			_ = announce(link, address)
+		}
+	}
 }
 
 func announce(link *net.Interface, address netip.Addr) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
@@ -12,6 +13,10 @@ import (
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/settings"
 )
+
+// announceEvery bounds how long the LAN sends to the wrong machine. A controller that returns from a partition may
+// take the address until it hears from the lead, and a router remembers the last claim, or one that it was cut off with, for hours.
+const announceEvery = 2 * time.Second
 
 // Service is the service "virtual-ip".
 func Service(names *graph.Value[settings.Names], book *graph.Value[*membership.Book], address *graph.Value[netip.Addr], seat graph.Key) graph.Service {
@@ -25,6 +30,11 @@ func Service(names *graph.Value[settings.Names], book *graph.Value[*membership.B
 			return floating.Hold(ctx, []netip.Prefix{ranges.Single(virtual)}, wanted, address.Get(ctx))
 		}
 		defer func() { err = errors.Join(err, hold()) }()
+		go func() {
+			for graph.Sleep(ctx, announceEvery) {
+				floating.Repeat(virtual)
+			}
+		}()
 		holding := false
 		for view := range book.Get(ctx).Views(ctx) {
 			switch lead := view.Lead == view.Self; {
