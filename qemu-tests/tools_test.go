@@ -98,7 +98,8 @@ func TestStockToolsWork(t *testing.T) {
 	w.write("keelson-token", token)
 	w.write("prometheus.yaml", "global: {scrape_interval: 20s, scrape_timeout: 20s}\n"+strings.Replace(n.Run(t, "metrics", "job"), "192.0.2.10:7445", endpoint, 1))
 	free := must[net.Listener](t)(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
-	server := w.command("prometheus", "--config.file=prometheus.yaml", "--web.listen-address="+free.Addr().String())
+	server := w.command("prometheus", "--config.file=prometheus.yaml", "--storage.tsdb.path=data", "--log.level=error", "--web.listen-address="+free.Addr().String())
+	server.Stderr = os.Stderr
 	if err := errors.Join(free.Close(), server.Start()); err != nil {
 		t.Fatal(err)
 	}
