@@ -98,7 +98,14 @@ func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
 		n.awaitShell(t, name, "echo "+name+" >/data/note; echo written", "written")
 	}
 	n.Await(t, "2/2", "kubectl", "get", "deployment", "web")
-	writer := ledger.Start(t, time.Second, ledger.NewClient(n.Credential(t), 5*time.Second, n.Dialer(t, "192.0.2.200:6443")).Create)
+	client := ledger.NewClient(n.Credential(t), 5*time.Second, n.Dialer(t, "192.0.2.200:6443"))
+	writer := ledger.Start(t, time.Second, func(ctx context.Context, name string) error {
+		err := client.Create(ctx, name)
+		if err != nil && ctx.Err() == nil {
+			t.Log(time.Now().Format(time.TimeOnly), err)
+		}
+		return err
+	})
 	writer.Await(t, n.Patience)
 	stopProbing := n.probe(t, names)
 
