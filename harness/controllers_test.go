@@ -20,6 +20,7 @@ func TestThreeControllers(t *testing.T) {
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "NodesCarryTheirRoles", Run: c.nodesCarryTheirRoles},
 		{Name: "AnyControllerWillDo", Run: c.anyControllerWillDo},
+		{Name: "TheLeaderIsRebooted", Run: func(t *testing.T) { t.Log(ways, c.rebootLeader(t)) }},
 		{Name: "TheLeadersPowerIsCut", Run: func(t *testing.T) { t.Log(ways, c.loseLeader(t, false)) }},
 		{Name: "TheLeaderIsPartitioned", Run: func(t *testing.T) { t.Log(ways, c.loseLeader(t, true)) }},
 		{Name: "TheVirtualIPIsWonBack", Run: c.theVirtualIPIsWonBack},

@@ -70,35 +70,54 @@ func (c *cluster) writers(t testing.TB) []*ledger.Ledger {
 	return all
 }
 
-// loseLeader returns the gap in writes for each of ways.
-func (c *cluster) loseLeader(t testing.TB, partition bool) (gaps []time.Duration) {
-	c.AwaitAllReady(t, 4)
-	leader := c.nodes[c.AwaitLeader(t)]
+func awaitWrites(t testing.TB, writers []*ledger.Ledger) {
+	t.Helper()
+	for _, w := range writers {
+		w.Await(t, patience)
+	}
+}
+
+// outage returns, for each of ways, the gap in writes that lose causes. No write may be missing after restore.
+func (c *cluster) outage(t testing.TB, lose, restore func()) (gaps []time.Duration) {
 	writers := c.writers(t)
-	await := func() {
-		for _, w := range writers {
-			w.Await(t, patience)
-		}
-	}
-	await()
-	// The links go first in either case, since a dead machine does not close its connections, as a killed process does.
-	if c.network.Partition(leader.Host()); !partition {
-		leader.Cut()
-	}
-	await()
-	await()
+	awaitWrites(t, writers)
+	lose()
+	awaitWrites(t, writers)
+	awaitWrites(t, writers)
 	for _, w := range writers {
 		gaps = append(gaps, w.Close())
 	}
-	if c.network.Partition(); !partition {
-		leader.Start()
-	}
+	restore()
 	c.AwaitAllReady(t, 4)
 	listed := c.Run(t, "kubectl", "get", "configmaps", "-o", "json")
 	for _, w := range writers {
 		w.Check(t, listed)
 	}
 	return gaps
+}
+
+func (c *cluster) loseLeader(t testing.TB, partition bool) []time.Duration {
+	c.AwaitAllReady(t, 4)
+	leader := c.nodes[c.AwaitLeader(t)]
+	return c.outage(t, func() {
+		// The links go first in either case, since a dead machine does not close its connections, as a killed process does.
+		if c.network.Partition(leader.Host()); !partition {
+			leader.Cut()
+		}
+	}, func() {
+		if c.network.Partition(); !partition {
+			leader.Start()
+		}
+	})
+}
+
+func (c *cluster) rebootLeader(t testing.TB) []time.Duration {
+	c.AwaitAllReady(t, 4)
+	name := c.AwaitLeader(t)
+	return c.outage(t, func() {
+		c.Run(t, "--node", name, "reboot", "--no-wait")
+		c.nodes[name].AwaitOff()
+	}, c.nodes[name].Start)
 }
 
 // theVirtualIPIsWonBack claims it for a card that then does not answer, as a controller does that took itself for the lead.
