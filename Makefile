@@ -29,7 +29,7 @@ test: setup-test build
 # A failure is followed by pages of the nodes' logs, so the tests' own words are repeated at the end.
 test-core: $(if $(SIDE_BY_SIDE),,setup-qemu build)
 	bash -o pipefail -c "go test -vet=off -tags $(TAGS),qemu -count=1 -timeout 60m -v -run '^TestCore' ./qemu-tests | tee out/core.log" || \
-		{ grep -E '^ +\w+_test\.go:[0-9]+: ' out/core.log | cut -c-400 | tail -20; exit 1; }
+		{ grep -A1 -E '^ +\w+_test\.go:[0-9]+: ' out/core.log | cut -c-400 | tail -40; exit 1; }
 
 test-host: setup-test
 	go test -C api -vet=off ./...

@@ -19,6 +19,11 @@ import (
 func TestWhatIsDeferredIsStillDone(t *testing.T) {
 	n := founded(t)
 	t.Run("OpenAPIIndexHasEachDocumentsHash", n.openAPIIndexHasEachDocumentsHash)
+	// A kind that cannot be patched is validated by kubectl itself, against the v2 document.
+	t.Run("KubectlValidatesWithOpenAPIV2", func(t *testing.T) {
+		const review = `{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": "x", "colour": "teal"}}`
+		n.With(review).Refuses(t, `unknown field "colour" in io.k8s.api.authentication.v1.TokenReviewSpec`, "kubectl", "create", "-f", "-")
+	})
 	t.Run("PoliciesAreCheckedAndApplied", func(t *testing.T) {
 		n.Run(t, "kubectl", "apply", "-f", "testdata/policies.yaml")
 		n.Await(t, "undefined field 'colour'", "kubectl", "get", "validatingadmissionpolicy", "mistyped", "-o", "jsonpath={.status.typeChecking}")

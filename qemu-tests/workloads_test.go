@@ -74,7 +74,8 @@ func (n *node) podsGetTheirSecrets(t *testing.T) {
 	equal(t, "the Secret and the ConfigMap", n.shell(t, "client", "cat /projected/password /projected/colour; echo $COLOUR"), "swordfishtealteal")
 	review := fmt.Sprintf(`{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"audiences": ["elsewhere"], "token": %q}}`,
 		n.shell(t, "client", "cat /projected/token"))
-	n.With(review).Shows(t, "system:serviceaccount:default:default", "kubectl", "create", "-f", "-", "-o", "jsonpath={.status.user.username}")
+	// To validate this kind, kubectl would wait 32 s at most for OpenAPI v2, which an emulated node may take longer to build.
+	n.With(review).Shows(t, "system:serviceaccount:default:default", "kubectl", "create", "--validate=false", "-f", "-", "-o", "jsonpath={.status.user.username}")
 }
 
 func (n *node) podsAreConfined(t *testing.T) {
