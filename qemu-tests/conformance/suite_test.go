@@ -86,7 +86,7 @@ type run struct {
 }
 
 // heavy specs start dozens of pods, or have the apiserver build its OpenAPI documents anew. Under emulation they starve any beside them.
-var heavy = regexp.MustCompile(`Garbage collector|CustomResourcePublishOpenAPI|Aggregator|proportional scaling|Service endpoints latency|Guestbook`)
+var heavy = regexp.MustCompile(`Garbage collector|CustomResourcePublishOpenAPI|Aggregator|should mutate a Deployment|proportional scaling|Service endpoints latency|Guestbook`)
 
 // all runs the specs that can share the cluster, so many at a time, and then the others.
 func (r run) all(ctx context.Context, specs []Spec, parallel int) error {
