@@ -21,8 +21,12 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+	defer f.Close()
+	err = f.Chmod(mode)
+	if err == nil {
+		err = WriteAndClose(f, data)
+	}
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -37,8 +41,15 @@ func Overwrite(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	return errors.Join(err, f.Sync(), f.Close())
+	return WriteAndClose(f, data)
+}
+
+// WriteAndClose returns once data is on the disk. The file is closed in any case.
+func WriteAndClose(f *os.File, data []byte) error {
+	if _, err := f.Write(data); err != nil {
+		return errors.Join(err, f.Close())
+	}
+	return errors.Join(f.Sync(), f.Close())
 }
 
 func mkdirAll(dir string) error {

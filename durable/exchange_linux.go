@@ -1,7 +1,6 @@
 package durable
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 
@@ -21,5 +20,8 @@ func Exchange(a, b string) error {
 	if err := unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE); err != nil {
 		return os.NewSyscallError("exchange "+b, err)
 	}
-	return errors.Join(dir.Sync(), SyncDir(filepath.Dir(b)))
+	if err := dir.Sync(); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(b))
 }

@@ -50,7 +50,7 @@ func (b *Builder) writeCLILicences(ctx context.Context) error {
 		var errs []error
 		_, err := eachModule(ctx, []string{filepath.Join(b.Out, CLIFile)}, func(c Component, licences []byte) {
 			_, err := fmt.Fprintf(f, "==== %s %s\n\n%s\n", c.Name, c.Version, licences)
-			errs = append(errs, err, c.checkLicence())
+			errs = append(errs, c.checkLicence(), err)
 		})
 		return errors.Join(append(errs, err)...)
 	})

@@ -35,7 +35,13 @@ func (b *Builder) slot(ctx context.Context, root *tree) (slotContent, error) {
 	file := filepath.Join(kept, id)
 	if _, err := os.Stat(file); err != nil {
 		dir := filepath.Join(b.Cache, "root")
-		if err := errors.Join(root.write(dir), os.RemoveAll(kept), os.Mkdir(kept, 0o755)); err != nil {
+		if err := root.write(dir); err != nil {
+			return slotContent{}, err
+		}
+		if err := os.RemoveAll(kept); err != nil {
+			return slotContent{}, err
+		}
+		if err := os.Mkdir(kept, 0o755); err != nil {
 			return slotContent{}, err
 		}
 		if err := b.debian.Run(ctx, "usr/bin/mkfs.erofs", append(options, "-U"+id, file+".new", dir)...); err != nil {
@@ -50,10 +56,13 @@ func (b *Builder) slot(ctx context.Context, root *tree) (slotContent, error) {
 		return slotContent{}, err
 	}
 	hashes, top, err := verity.Tree(data)
+	if err != nil {
+		return slotContent{}, err
+	}
 	if size := len(data) + len(hashes); size > slot.MaxRoot {
 		return slotContent{}, fmt.Errorf("the root has %d bytes, and the limit is %d", size, slot.MaxRoot)
 	}
-	return slotContent{append(data, hashes...), top}, errors.Join(err, root.err())
+	return slotContent{append(data, hashes...), top}, root.err()
 }
 
 func (b *Builder) initramfs(ctx context.Context) (*tree, error) {

@@ -55,7 +55,8 @@ func (b *Builder) Image(ctx context.Context) error {
 		step{"root", func() (err error) { root, err = b.root(ctx); return err }},
 		step{"filesystem", func() (err error) { slot, err = b.slot(ctx, root); return err }},
 		step{"kernel image", func() (err error) { kernel, err = b.kernelImage(initramfs, slot.root); return err }},
-		step{"disk and update", func() error { return errors.Join(b.writeDisk(kernel, slot), b.writeUpdate(kernel, slot)) }},
+		step{"disk", func() error { return b.writeDisk(kernel, slot) }},
+		step{"update", func() error { return b.writeUpdate(kernel, slot) }},
 	)
 }
 

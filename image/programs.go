@@ -111,7 +111,13 @@ func (b *Builder) compile(ctx context.Context) error {
 	}
 	// Every pod has a shim, which speaks only ttrpc.
 	_, err = Go(ctx, nil, "build", flags, Tags("no_grpc"), "-o", b.program(shim), shim)
-	return errors.Join(err, b.compileRunc(ctx), b.compilePause(ctx))
+	if err != nil {
+		return err
+	}
+	if err := b.compileRunc(ctx); err != nil {
+		return err
+	}
+	return b.compilePause(ctx)
 }
 
 // cFlags make the host's compiler link statically against Debian's libraries.

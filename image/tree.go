@@ -100,19 +100,41 @@ func (t *tree) digest() []byte {
 
 // write makes dir hold the tree, with modes that do not depend on the umask.
 func (t *tree) write(dir string) error {
-	errs := []error{t.err(), os.RemoveAll(dir), os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755)}
+	if err := t.err(); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := os.Chmod(dir, 0o755); err != nil {
+		return err
+	}
 	for _, name := range t.paths() {
-		n, target := t.nodes[name], filepath.Join(dir, name)
-		switch n.mode.Type() {
-		case fs.ModeSymlink:
-			errs = append(errs, os.Symlink(string(n.data), target))
-		case fs.ModeDir:
-			errs = append(errs, os.Mkdir(target, 0o755), os.Chmod(target, 0o755))
-		default:
-			errs = append(errs, os.WriteFile(target, n.data, n.mode), os.Chmod(target, n.mode))
+		if err := t.nodes[name].write(filepath.Join(dir, name)); err != nil {
+			return err
 		}
 	}
-	return errors.Join(errs...)
+	return nil
+}
+
+func (n node) write(path string) error {
+	switch n.mode.Type() {
+	case fs.ModeSymlink:
+		return os.Symlink(string(n.data), path)
+	case fs.ModeDir:
+		if err := os.Mkdir(path, 0o755); err != nil {
+			return err
+		}
+		return os.Chmod(path, 0o755)
+	default:
+		if err := os.WriteFile(path, n.data, n.mode); err != nil {
+			return err
+		}
+		return os.Chmod(path, n.mode)
+	}
 }
 
 func (t *tree) cpio() []byte {

@@ -22,7 +22,10 @@ func TestAProofHoldsForOneConnectionSideSecretAndPayload(t *testing.T) {
 	}
 	conn, payload := connect(), []byte("authorities")
 	proof, err := contact.Prove(conn, contact.Node, "ABCDE-FGHIJ", payload)
-	if err := errors.Join(err, contact.Verify(conn, contact.Node, "abcde fghij", payload, proof)); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := contact.Verify(conn, contact.Node, "abcde fghij", payload, proof); err != nil {
 		t.Fatal(err)
 	}
 	for name, err := range map[string]error{

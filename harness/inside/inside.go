@@ -46,12 +46,24 @@ func Enter() error {
 		return fmt.Errorf("detach from the host's mounts: %w", err)
 	}
 	null := filepath.Join(root, os.DevNull)
-	if err := errors.Join(sendCard(), unix.Mount(os.DevNull, null, "", unix.MS_BIND, ""),
-		mounts.Mount{Type: "proc", Path: filepath.Join(root, "proc"), Flags: unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC}.Apply()); err != nil {
+	if err := sendCard(); err != nil {
+		return err
+	}
+	if err := unix.Mount(os.DevNull, null, "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	proc := mounts.Mount{Type: "proc", Path: filepath.Join(root, "proc"), Flags: unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC}
+	if err := proc.Apply(); err != nil {
 		return err
 	}
 	// The root must be a mount, as it is on a machine.
-	if err := errors.Join(unix.Mount(root, root, "", unix.MS_BIND|unix.MS_REC, ""), unix.Chroot(root), os.Chdir("/")); err != nil {
+	if err := unix.Mount(root, root, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot(root); err != nil {
+		return err
+	}
+	if err := os.Chdir("/"); err != nil {
 		return err
 	}
 	return serveAlias()

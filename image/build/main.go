@@ -48,7 +48,13 @@ func run() error {
 	b.Out, err1 = filepath.Abs(*out)
 	b.Cache, err2 = filepath.Abs(*cache)
 	b.Release, err3 = identify(ctx, *version)
-	if err := errors.Join(err1, err2, err3, err4, os.MkdirAll(b.Out, 0o755), os.MkdirAll(b.Cache, 0o755)); err != nil {
+	if err := errors.Join(err1, err2, err3, err4); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(b.Out, 0o755); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(b.Cache, 0o755); err != nil {
 		return err
 	}
 	// Two builds must not share the cache at once.

@@ -102,7 +102,10 @@ func (x *Index) addFolder(dir string) error {
 		}
 		x.add(fmt.Sprintf("%sSHA256: %x", paragraph, sha256.Sum256(data)), func(_ context.Context, _ Package, path string) error {
 			data, err := os.ReadFile(source)
-			return errors.Join(err, os.WriteFile(path, data, 0o644))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(path, data, 0o644)
 		})
 		archive.Close()
 	}
@@ -136,7 +139,10 @@ func (x *Index) addList(ctx context.Context, base, suite, release, list string) 
 	text, err := io.ReadAll(reader)
 	x.add(string(text), func(ctx context.Context, p Package, path string) error {
 		data, err := get(ctx, base+"/"+p.Filename)
-		return errors.Join(err, os.WriteFile(path, data, 0o644))
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(path, data, 0o644)
 	})
 	return err
 }

@@ -45,7 +45,13 @@ func Unpack(ctx context.Context, cache, name string, packages []Package) (*Tree,
 		return t, nil
 	}
 	t.Owners = map[string]string{}
-	if err := errors.Join(os.RemoveAll(t.Dir), os.MkdirAll(t.Dir, 0o755), os.MkdirAll(filepath.Join(cache, "debs"), 0o755)); err != nil {
+	if err := os.RemoveAll(t.Dir); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(t.Dir, 0o755); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Join(cache, "debs"), 0o755); err != nil {
 		return nil, err
 	}
 	root, err := os.OpenRoot(t.Dir)
@@ -54,7 +60,10 @@ func Unpack(ctx context.Context, cache, name string, packages []Package) (*Tree,
 	}
 	defer root.Close()
 	for _, dir := range mergedDirs() {
-		if err := errors.Join(root.MkdirAll("usr/"+dir, 0o755), root.Symlink("usr/"+dir, dir)); err != nil {
+		if err := root.MkdirAll("usr/"+dir, 0o755); err != nil {
+			return nil, err
+		}
+		if err := root.Symlink("usr/"+dir, dir); err != nil {
 			return nil, err
 		}
 	}
@@ -117,8 +126,11 @@ func (t *Tree) extract(root *os.Root, name string, data []byte) error {
 		}
 		target := merged(header.Name)
 		t.Owners[target] = name
+		if err := root.MkdirAll(path.Dir(target), 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
 		// Two packages may ship one path, as /bin/x and /usr/bin/x.
-		if err := errors.Join(root.MkdirAll(path.Dir(target), 0o755), place(root, target, header, archive.Data)); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := place(root, target, header, archive.Data); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
@@ -141,7 +153,13 @@ func place(root *os.Root, target string, header *tar.Header, content io.Reader) 
 		return root.Symlink(relative, target)
 	default:
 		data, err := io.ReadAll(content)
-		return errors.Join(err, root.RemoveAll(target), root.WriteFile(target, data, header.FileInfo().Mode().Perm()|0o600))
+		if err != nil {
+			return err
+		}
+		if err := root.RemoveAll(target); err != nil {
+			return err
+		}
+		return root.WriteFile(target, data, header.FileInfo().Mode().Perm()|0o600)
 	}
 }
 

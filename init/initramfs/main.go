@@ -34,7 +34,8 @@ func main() {
 			return boot(drivers, nil, slot.Selected(), slot.Selected().Other())
 		}
 		err := boot(drivers, guard(drivers), trial.Slot)
-		return errors.Join(err, trial.Fail("it could not start: "+err.Error()))
+		unrecorded := trial.Fail("it could not start: " + err.Error())
+		return errors.Join(err, unrecorded)
 	})
 }
 
@@ -52,9 +53,15 @@ func guard(drivers *modules.Index) *watchdog.Watchdog {
 
 // boot starts the first of the slots that holds the root. It returns only if it fails.
 func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots ...slot.Slot) error {
-	cmdline, err1 := os.ReadFile("/proc/cmdline")
-	root, err2 := verity.Named(string(cmdline))
-	if err := errors.Join(err1, err2, drivers.Load("dm_verity", "erofs")); err != nil {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
+	}
+	root, err := verity.Named(string(cmdline))
+	if err != nil {
+		return err
+	}
+	if err := drivers.Load("dm_verity", "erofs"); err != nil {
 		return err
 	}
 	booted, err := awaitDisk(drivers, dog)
@@ -121,6 +128,19 @@ func switchRoot() error {
 		}
 	}
 	// The initramfs cannot be unmounted, so its memory is freed by emptying it.
-	return errors.Join(os.RemoveAll("/usr"), os.RemoveAll("/kernel"), os.Remove("/init"),
-		os.Chdir(newRoot), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
+	for _, path := range []string{"/usr", "/kernel", "/init"} {
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+	}
+	if err := os.Chdir(newRoot); err != nil {
+		return err
+	}
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot("."); err != nil {
+		return err
+	}
+	return os.Chdir("/")
 }

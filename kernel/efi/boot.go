@@ -59,7 +59,13 @@ func (o Option) Prefer() error {
 			order = append(order, other...)
 		}
 	}
-	return errors.Join(variable(chosen).ensure(o.encode()), Variable("BootOrder"+Global).ensure(order), Variable("BootNext"+Global).Set(number))
+	if err := variable(chosen).ensure(o.encode()); err != nil {
+		return err
+	}
+	if err := Variable("BootOrder" + Global).ensure(order); err != nil {
+		return err
+	}
+	return Variable("BootNext" + Global).Set(number)
 }
 
 // ensure spares the flash memory a write that would change nothing.

@@ -40,23 +40,32 @@ func Running(root string) (*Index, error) {
 // Open reads the index in dir.
 func Open(dir string) (*Index, error) {
 	x := &Index{dir: dir, files: map[string][]string{}, prefers: map[string][]string{}}
-	return x, errors.Join(
-		x.read("modules.dep", func(f []string) {
-			f[0] = strings.TrimSuffix(f[0], ":")
-			x.files[Name(f[0])] = f
-		}),
-		x.read("modules.alias", func(f []string) {
-			if len(f) == 3 {
-				end := strings.IndexAny(f[1]+"*", "*?[")
-				x.aliases = append(x.aliases, alias{f[1], f[1][:end], f[2]})
-			}
-		}),
-		x.read("modules.softdep", func(f []string) {
-			if len(f) > 3 && f[2] == "pre:" {
-				pre, _, _ := strings.Cut(strings.Join(f[3:], " "), "post:")
-				x.prefers[f[1]] = append(x.prefers[f[1]], strings.Fields(pre)...)
-			}
-		}))
+	if err := x.read("modules.dep", x.addDependencies); err != nil {
+		return nil, err
+	}
+	if err := x.read("modules.alias", x.addAlias); err != nil {
+		return nil, err
+	}
+	return x, x.read("modules.softdep", x.addSoftDependencies)
+}
+
+func (x *Index) addDependencies(fields []string) {
+	fields[0] = strings.TrimSuffix(fields[0], ":")
+	x.files[Name(fields[0])] = fields
+}
+
+func (x *Index) addAlias(fields []string) {
+	if len(fields) == 3 {
+		end := strings.IndexAny(fields[1]+"*", "*?[")
+		x.aliases = append(x.aliases, alias{fields[1], fields[1][:end], fields[2]})
+	}
+}
+
+func (x *Index) addSoftDependencies(fields []string) {
+	if len(fields) > 3 && fields[2] == "pre:" {
+		pre, _, _ := strings.Cut(strings.Join(fields[3:], " "), "post:")
+		x.prefers[fields[1]] = append(x.prefers[fields[1]], strings.Fields(pre)...)
+	}
 }
 
 func (x *Index) read(name string, each func(fields []string)) error {

@@ -26,9 +26,10 @@ func Open(ctx context.Context, protocol, group int) (*Feed, error) {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
 	file := os.NewFile(uintptr(fd), "netlink")
-	err = errors.Join(
-		unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}),
-		unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group))
+	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
+	if err == nil {
+		err = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group)
+	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("join netlink group %d: %w", group, err), file.Close())
 	}

@@ -1,7 +1,6 @@
 package component
 
 import (
-	"errors"
 	"io"
 	"maps"
 	"os"
@@ -38,11 +37,18 @@ func Parse(sets cliflag.NamedFlagSets, ours []string, operators map[string]strin
 }
 
 func writeFiles(node link.Config) error {
-	errs := []error{os.RemoveAll(config.FilesDir), os.RemoveAll(layout.KubeSettings)}
-	for name, content := range node.AllFiles() {
-		errs = append(errs, durable.WriteFile(config.FilesDir+name, []byte(content), 0o600))
+	if err := os.RemoveAll(config.FilesDir); err != nil {
+		return err
 	}
-	return errors.Join(errs...)
+	if err := os.RemoveAll(layout.KubeSettings); err != nil {
+		return err
+	}
+	for name, content := range node.AllFiles() {
+		if err := durable.WriteFile(config.FilesDir+name, []byte(content), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // File returns the path of a new file, for a setting that upstream takes in no other way.

@@ -37,7 +37,10 @@ func SetUpProcess(config link.Config, out *logs.Writer) error {
 	// The first caller wins. CSI drivers and CNIs need privileged containers.
 	capabilities.Initialize(capabilities.Capabilities{AllowPrivileged: true})
 	feature.DefaultMutableFeatureGate.AddMetrics()
-	if err := errors.Join(feature.DefaultMutableFeatureGate.SetFromMap(config.FeatureGates), compatibility.DefaultComponentGlobalsRegistry.Set()); err != nil {
+	if err := feature.DefaultMutableFeatureGate.SetFromMap(config.FeatureGates); err != nil {
+		return fmt.Errorf("set the feature gates: %w", err)
+	}
+	if err := compatibility.DefaultComponentGlobalsRegistry.Set(); err != nil {
 		return fmt.Errorf("set the feature gates: %w", err)
 	}
 	return writeFiles(config)

@@ -103,7 +103,10 @@ func TestARenewedCertificateIsPresentedOnlyWithItsKey(t *testing.T) {
 				leaf.Key = other
 			}
 			encoded, err3 := leaf.PEM()
-			if err := errors.Join(err1, err2, err3, os.WriteFile(path, encoded, 0o600)); err != nil {
+			if err := errors.Join(err1, err2, err3); err != nil {
+				t.Fatal(err)
+			}
+			if err := os.WriteFile(path, encoded, 0o600); err != nil {
 				t.Fatal(err)
 			}
 			time.Sleep(2 * rereadAfter)

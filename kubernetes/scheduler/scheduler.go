@@ -3,7 +3,6 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
@@ -48,7 +47,10 @@ func withKubeconfig(path, kubeconfig string) (string, error) {
 	}
 	var file v1.KubeSchedulerConfiguration
 	text, err := os.ReadFile(path)
-	if err := errors.Join(err, yaml.Unmarshal(text, &file)); err != nil {
+	if err != nil {
+		return "", err
+	}
+	if err := yaml.Unmarshal(text, &file); err != nil {
 		return "", err
 	}
 	file.ClientConnection.Kubeconfig = kubeconfig

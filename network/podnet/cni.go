@@ -58,6 +58,7 @@ func writeCNIConfig(local []netip.Prefix, mtu int) error {
 // ForgetPods drops the addresses and host ports of all pods, for when they have ended with no word to CNI.
 func ForgetPods(ctx context.Context, reaper *process.Reaper) error {
 	const hostPorts = "table ip cni_hostport\ndelete table ip cni_hostport\ntable ip6 cni_hostport\ndelete table ip6 cni_hostport\n"
-	_, err := reaper.Run(ctx, []byte(hostPorts), "nft", "-f", "-")
-	return errors.Join(err, os.RemoveAll(layout.CNIAddresses))
+	_, portsErr := reaper.Run(ctx, []byte(hostPorts), "nft", "-f", "-")
+	addressesErr := os.RemoveAll(layout.CNIAddresses)
+	return errors.Join(portsErr, addressesErr)
 }

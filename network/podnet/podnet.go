@@ -88,7 +88,10 @@ func (n Network) run(ctx context.Context) error {
 		if !up || state.MTU == mtu {
 			continue
 		}
-		if err := errors.Join(addBridge(s, s.MTU(state.MTU)), writeCNIConfig(s.Local, s.MTU(state.MTU))); err != nil {
+		if err := addBridge(s, s.MTU(state.MTU)); err != nil {
+			return err
+		}
+		if err := writeCNIConfig(s.Local, s.MTU(state.MTU)); err != nil {
 			return err
 		}
 		if mtu == 0 {
@@ -104,16 +107,29 @@ func prepare(drivers *modules.Index, s Settings) error {
 	names := []string{"br_netfilter", "veth", "nf_conntrack_netlink", "nft_chain_nat", "nft_ct", "nft_masq", "nft_nat", "nft_numgen", "nft_fib_ipv4", "nft_reject_ipv4"}
 	// Without bridge-nf-call, traffic between two pods would bypass Services' NAT and network policies.
 	parameters := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"}
-	errs := []error{os.MkdirAll(layout.Opt+"/cni/bin", 0o755), os.MkdirAll(layout.OtherCNI+"/net.d", 0o755), AddDNSAddress(DNSAddress(s.All))}
+	if err := os.MkdirAll(layout.Opt+"/cni/bin", 0o755); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(layout.OtherCNI+"/net.d", 0o755); err != nil {
+		return err
+	}
+	if err := AddDNSAddress(DNSAddress(s.All)); err != nil {
+		return err
+	}
 	for _, local := range s.Local {
 		if local.Addr().Is6() {
 			names = append(names, "nft_fib_ipv6", "nft_reject_ipv6")
 			parameters["net.ipv6.conf.all.forwarding"], parameters["net.bridge.bridge-nf-call-ip6tables"] = "1", "1"
 			// The node goes by this address, whoever makes the pods' network.
-			errs = append(errs, AddAddress(loopback(), ranges.Single(ranges.Gateway(local))))
+			if err := AddAddress(loopback(), ranges.Single(ranges.Gateway(local))); err != nil {
+				return err
+			}
 		}
 	}
-	return errors.Join(append(errs, drivers.Load(names...), sysctl.Set(parameters))...)
+	if err := drivers.Load(names...); err != nil {
+		return err
+	}
+	return sysctl.Set(parameters)
 }
 
 func rules(s Settings) (text []byte) {
@@ -147,9 +163,9 @@ func addBridge(s Settings, mtu int) error {
 	}
 	var errs []error
 	for i, local := range s.Local {
-		errs = append(errs, AddAddress(bridge, netip.PrefixFrom(ranges.Gateway(local), local.Bits())),
-			// What has no better route must not leave by the default one, unencrypted.
-			netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.All[i]), Type: unix.RTN_UNREACHABLE, Priority: 4096}))
+		errs = append(errs, AddAddress(bridge, netip.PrefixFrom(ranges.Gateway(local), local.Bits())))
+		// What has no better route must not leave by the default one, unencrypted.
+		errs = append(errs, netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.All[i]), Type: unix.RTN_UNREACHABLE, Priority: 4096}))
 		if local.Addr().Is6() { // with no default route, the machine's own connections would fail before they are translated
 			errs = append(errs, netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.Services[i]), LinkIndex: bridge.Index, Src: ranges.Gateway(local).AsSlice()}))
 		}
@@ -167,7 +183,10 @@ func EnsureLink(link netlink.Link, mtu int) error {
 		}
 	}
 	if err == nil {
-		err = errors.Join(netlink.LinkSetMTU(link, mtu), netlink.LinkSetUp(link))
+		err = netlink.LinkSetMTU(link, mtu)
+	}
+	if err == nil {
+		err = netlink.LinkSetUp(link)
 	}
 	if err != nil {
 		return fmt.Errorf("set up the link %s: %w", link.Attrs().Name, err)

@@ -75,10 +75,12 @@ func (m *managed) release(link netlink.Link) error {
 		return nil
 	}
 	addresses, err := netlink.AddrList(link, netlink.FAMILY_V4)
+	errs := []error{err}
 	for _, a := range slices.Backward(addresses) {
-		err = errors.Join(err, netlink.AddrDel(link, &a))
+		errs = append(errs, netlink.AddrDel(link, &a))
 	}
-	return errors.Join(err, netlink.LinkSetMTU(link, m.ownMTU))
+	errs = append(errs, netlink.LinkSetMTU(link, m.ownMTU))
+	return errors.Join(errs...)
 }
 
 func (r *run) fulfil(ctx context.Context, w wish) error {
@@ -99,7 +101,10 @@ func (r *run) fulfil(ctx context.Context, w wish) error {
 	if m.mtu = attrs.MTU; len(w.recipe.members()) > 0 {
 		unmade = checkMembers(link, w.recipe.on)
 	}
-	return errors.Join(unmade, m.configure(link, w.Addressing), r.keepDHCP(ctx, m, link))
+	// A link that is only partly as wanted may still be the one way to reach the node.
+	configureErr := m.configure(link, w.Addressing)
+	dhcpErr := r.keepDHCP(ctx, m, link)
+	return errors.Join(unmade, configureErr, dhcpErr)
 }
 
 func (r *recipe) members() []string {

@@ -120,10 +120,24 @@ func (r *recipe) make(name string) error {
 	bond.Mode, bond.Miimon = netlink.StringToBondMode(r.mode), 100
 	err := netlink.LinkAdd(bond)
 	if old, _ := netlink.LinkByName(name); err != nil && old != nil { // the driver makes bond0 as it is loaded
-		err = errors.Join(netlink.LinkDel(old), netlink.LinkAdd(bond))
+		if err := netlink.LinkDel(old); err != nil {
+			return err
+		}
+		err = netlink.LinkAdd(bond)
 	}
+	if err != nil {
+		return err
+	}
+	var errs []error // the bond works with any one of its members
 	for _, member := range on {
-		err = errors.Join(err, netlink.LinkSetDown(member), netlink.LinkSetMaster(member, bond))
+		errs = append(errs, addToBond(bond, member))
 	}
-	return err
+	return errors.Join(errs...)
+}
+
+func addToBond(bond, member netlink.Link) error {
+	if err := netlink.LinkSetDown(member); err != nil {
+		return err
+	}
+	return netlink.LinkSetMaster(member, bond)
 }

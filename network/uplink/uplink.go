@@ -64,7 +64,10 @@ func (r *run) follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	updates, addresses, plans := make(chan netlink.LinkUpdate, 64), make(chan netlink.AddrUpdate, 64), make(chan Plan)
-	if err := errors.Join(netlink.LinkSubscribe(updates, ctx.Done()), netlink.AddrSubscribe(addresses, ctx.Done())); err != nil {
+	if err := netlink.LinkSubscribe(updates, ctx.Done()); err != nil {
+		return fmt.Errorf("follow the links: %w", err)
+	}
+	if err := netlink.AddrSubscribe(addresses, ctx.Done()); err != nil {
 		return fmt.Errorf("follow the links: %w", err)
 	}
 	go func() {

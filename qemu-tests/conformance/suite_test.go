@@ -131,5 +131,6 @@ func (r run) batch(ctx context.Context, specs []Spec) error {
 			fmt.Printf("FAILED: %s\n    see %s.log\n", o.Name, base)
 		}
 	}
-	return errors.Join(err, r.results.Record(outcomes))
+	recordErr := r.results.Record(outcomes) // what did run counts
+	return errors.Join(err, recordErr)
 }

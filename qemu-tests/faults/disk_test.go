@@ -17,9 +17,19 @@ func TestACutLosesWhatWasNotFlushedAndNothingElse(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		err = errors.Join(f.Truncate(16*block), d.write(f, bytes.Repeat([]byte("f"), 16*block), 0))
+		if err := f.Truncate(16 * block); err != nil {
+			t.Fatal(err)
+		}
+		write := func(letter string, size int, offset int64) {
+			if err := d.write(f, bytes.Repeat([]byte(letter), size), offset); err != nil {
+				t.Fatal(err)
+			}
+		}
+		write("f", 16*block, 0)
 		clear(d.flushed)
-		err = errors.Join(err, d.write(f, bytes.Repeat([]byte("x"), 8*block), sector), d.write(f, bytes.Repeat([]byte("y"), 8*block), sector), f.Close())
+		write("x", 8*block, sector)
+		write("y", 8*block, sector)
+		err = f.Close()
 		dropped, err1 := d.Drop(rand.New(rand.NewPCG(seed, 0)))
 		content, err2 := os.ReadFile(d.path)
 		if err := errors.Join(err, err1, err2); err != nil {

@@ -62,8 +62,11 @@ func (d *Disk) serve(conn net.Conn) error {
 	}
 	defer f.Close()
 	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
 	in := bufio.NewReaderSize(conn, 1<<20)
-	for err = errors.Join(err, negotiate(in, conn, size)); err == nil; {
+	for err = negotiate(in, conn, size); err == nil; {
 		err = d.answer(in, conn, f)
 	}
 	return err
@@ -71,14 +74,18 @@ func (d *Disk) serve(conn net.Conn) error {
 
 // negotiate refuses all options until the client asks for the disk in the oldest way.
 func negotiate(in io.Reader, out io.Writer, size int64) error {
-	_, err1 := out.Write(append([]byte("NBDMAGICIHAVEOPT"), 0, fixedNewstyle))
-	_, err2 := io.CopyN(io.Discard, in, 4) // the client's flags
-	for err := errors.Join(err1, err2); ; {
+	if _, err := out.Write(append([]byte("NBDMAGICIHAVEOPT"), 0, fixedNewstyle)); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(io.Discard, in, 4); err != nil { // the client's flags
+		return err
+	}
+	for {
 		var option struct {
 			Magic        uint64
 			Kind, Length uint32
 		}
-		if err := errors.Join(err, binary.Read(in, binary.BigEndian, &option)); err != nil {
+		if err := binary.Read(in, binary.BigEndian, &option); err != nil {
 			return err
 		}
 		if _, err := io.CopyN(io.Discard, in, int64(option.Length)); err != nil {
@@ -91,10 +98,13 @@ func negotiate(in io.Reader, out io.Writer, size int64) error {
 				_     [124]byte
 			}{Size: size, Flags: hasFlags | sendsFlush})
 		}
-		err = binary.Write(out, binary.BigEndian, struct {
+		err := binary.Write(out, binary.BigEndian, struct {
 			Magic                uint64
 			Option, Kind, Length uint32
 		}{optionReplyMagic, option.Kind, unsupported, 0})
+		if err != nil {
+			return err
+		}
 	}
 }
 

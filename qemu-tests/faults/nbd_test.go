@@ -17,13 +17,19 @@ import (
 
 func TestQEMUsFlushedWritesAloneSurviveItsEnd(t *testing.T) {
 	d := ServeDisks(t, t.TempDir(), "m")["m"]
-	if err := errors.Join(os.MkdirAll(filepath.Dir(d.path), 0o700), os.WriteFile(d.path, make([]byte, 1<<20), 0o600)); err != nil {
+	if err := os.MkdirAll(filepath.Dir(d.path), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(d.path, make([]byte, 1<<20), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	machine := exec.CommandContext(t.Context(), "qemu-system-x86_64", "-machine", "none", "-nodefaults", "-display", "none", "-monitor", "stdio",
 		"-drive", "if=none,id=d,format=raw,file.driver=nbd,file.server.type=unix,file.server.path="+filepath.Join(os.Getenv(qemu.DiskServers), "m.sock"))
 	orders, err := machine.StdinPipe()
-	if err := errors.Join(err, machine.Start()); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := machine.Start(); err != nil {
 		t.Fatal(err)
 	}
 	_, err = io.WriteString(orders, "qemu-io d \"write -P 1 0 64k\"\nqemu-io d flush\nqemu-io d \"write -P 2 64k 64k\"\n")

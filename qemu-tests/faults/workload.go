@@ -85,7 +85,8 @@ func (w *workload) do(ctx context.Context, c call) (call, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.calls = append(w.calls, c)
-	return c, errors.Join(err, w.log.Encode(c))
+	logErr := w.log.Encode(c) // a call that failed is part of the history too
+	return c, errors.Join(err, logErr)
 }
 
 // advance reads a register, and replaces what it read.
@@ -126,7 +127,8 @@ func (w *workload) check(t *testing.T) (tally Tally, err error) {
 				return err
 			})
 		}
-		err = errors.Join(err, checkRegister(w.calls, i, w.first[i], fmt.Sprintf("%s-register-%d.html", w.path, i)))
+		verdict := checkRegister(w.calls, i, w.first[i], fmt.Sprintf("%s-register-%d.html", w.path, i))
+		err = errors.Join(err, verdict)
 	}
 	for _, c := range w.calls {
 		switch {

@@ -118,8 +118,11 @@ func (r Reader) Follow(t *testing.T, part, want string) {
 	ctx, stop := context.WithCancel(t.Context())
 	cmd := r.shell(ctx, t, r.take(t, part))
 	out, err := os.Create(filepath.Join(t.TempDir(), "out"))
+	if err != nil {
+		t.Fatal(err)
+	}
 	cmd.Stdout, cmd.Stderr = out, out
-	if err := errors.Join(err, cmd.Start(), out.Close()); err != nil {
+	if err := errors.Join(cmd.Start(), out.Close()); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { stop(); _ = cmd.Wait() }() // we end it ourselves

@@ -2,7 +2,6 @@ package manual
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"os"
@@ -28,7 +27,10 @@ func Inside(t *testing.T) bool {
 	if os.Getenv(insideVariable) == t.Name() {
 		loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
 		all := &netlink.Addr{IPNet: &net.IPNet{IP: lan.Host(254).Addr().AsSlice(), Mask: net.CIDRMask(24, 32)}}
-		if err := errors.Join(netlink.LinkSetUp(loopback), netlink.AddrAdd(loopback, all)); err != nil {
+		if err := netlink.LinkSetUp(loopback); err != nil {
+			t.Fatal(err)
+		}
+		if err := netlink.AddrAdd(loopback, all); err != nil {
 			t.Fatal(err)
 		}
 		return true

@@ -4,7 +4,6 @@ package rig
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -72,7 +71,10 @@ func New(t testing.TB, settings ...string) Cluster {
 func (c Cluster) Add(t testing.TB, lines string) {
 	t.Helper()
 	text, err := os.ReadFile(c.config)
-	if err := errors.Join(err, os.WriteFile(c.config, append(text, lines...), 0o644)); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(c.config, append(text, lines...), 0o644); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -71,7 +71,13 @@ func New(ctx context.Context, config Config) (*LAN, error) {
 	if err := l.startGateway(ctx); err != nil {
 		return nil, err
 	}
-	return l, errors.Join(l.serveDHCP(ctx), l.serveDNS(ctx), l.serveNTP(ctx))
+	if err := l.serveDHCP(ctx); err != nil {
+		return nil, err
+	}
+	if err := l.serveDNS(ctx); err != nil {
+		return nil, err
+	}
+	return l, l.serveNTP(ctx)
 }
 
 // Move has DHCP give a host the address of another from now on.

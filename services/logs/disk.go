@@ -60,7 +60,10 @@ func (a Archive) begin(bootID string) error {
 	marker := filepath.Join(a.current(), "boot-id")
 	writer, err := os.ReadFile(marker)
 	if err == nil && string(writer) != bootID {
-		if err := errors.Join(os.RemoveAll(a.previous()), os.Rename(a.current(), a.previous())); err != nil {
+		if err := os.RemoveAll(a.previous()); err != nil {
+			return err
+		}
+		if err := os.Rename(a.current(), a.previous()); err != nil {
 			return err
 		}
 	}
@@ -111,8 +114,7 @@ func (a Archive) write(name string, lines []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(lines)
-	return errors.Join(err, f.Sync(), f.Close())
+	return durable.WriteAndClose(f, lines)
 }
 
 // ErrNoPreviousBoot is returned on a node's first boot.

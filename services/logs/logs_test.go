@@ -46,13 +46,25 @@ func TestThePreviousBootsLogIsBoundedAndOutlivesATornLine(t *testing.T) {
 	for i := range entries {
 		entries[i].Message = fmt.Sprint(i, strings.Repeat("x", 4000))
 	}
-	if err := errors.Join(a.begin("first"), a.append("noisy", entries), a.write("noisy", []byte(`{"m": "to`)), a.begin("first")); err != nil {
+	if err := a.begin("first"); err != nil {
+		t.Fatal(err)
+	}
+	if err := a.append("noisy", entries); err != nil {
+		t.Fatal(err)
+	}
+	if err := a.write("noisy", []byte(`{"m": "to`)); err != nil {
+		t.Fatal(err)
+	}
+	if err := a.begin("first"); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := a.Previous("noisy"); !errors.Is(err, ErrNoPreviousBoot) {
 		t.Errorf("in the first boot: %v", err)
 	}
-	if err := errors.Join(a.begin("second"), os.WriteFile(filepath.Join(a.current(), "secret.log"), []byte("{}\n"), 0o600)); err != nil {
+	if err := a.begin("second"); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(filepath.Join(a.current(), "secret.log"), []byte("{}\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	kept, err := a.Previous("noisy")

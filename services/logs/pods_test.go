@@ -27,11 +27,26 @@ func TestAPodsLogIsFollowedThroughARotation(t *testing.T) {
 		return nil
 	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	if err := errors.Join(err, pod.Read(take)); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := pod.Read(take); err != nil {
 		t.Fatal(err)
 	}
 	_, err = f.WriteString("o\n")
-	err = errors.Join(err, f.Close(), os.Rename(path, path+".20270101"), pod.Read(take), os.WriteFile(path, []byte(stamp+"three\n"), 0o600), pod.Read(take))
+	if err := errors.Join(err, f.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Rename(path, path+".20270101"); err != nil {
+		t.Fatal(err)
+	}
+	if err := pod.Read(take); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(path, []byte(stamp+"three\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	err = pod.Read(take)
 	if err != nil || got != "app: one;app: two;app: three;" {
 		t.Error(got, err)
 	}

@@ -68,7 +68,10 @@ func socket(process string) string { return filepath.Join(layout.ProfileSockets,
 
 // Serve offers this process's profiles under its name, in the background.
 func Serve(ctx context.Context, process string) error {
-	if err := errors.Join(os.MkdirAll(layout.ProfileSockets, 0o700), os.RemoveAll(socket(process))); err != nil {
+	if err := os.MkdirAll(layout.ProfileSockets, 0o700); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(socket(process)); err != nil {
 		return err
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket(process))
@@ -108,7 +111,10 @@ func (r Request) From(ctx context.Context, process string) ([]byte, error) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	var result reply
-	if err := errors.Join(json.NewEncoder(conn).Encode(r), json.NewDecoder(conn).Decode(&result)); err != nil {
+	if err := json.NewEncoder(conn).Encode(r); err != nil {
+		return nil, fmt.Errorf("the %s process did not answer: %w", process, err)
+	}
+	if err := json.NewDecoder(conn).Decode(&result); err != nil {
 		return nil, fmt.Errorf("the %s process did not answer: %w", process, err)
 	}
 	if result.Error != "" {

@@ -106,7 +106,9 @@ func (s *Slots) change(do func(State) error) error {
 	case state.OnTrial:
 		return fmt.Errorf("%s is still on trial", state.Running.Version)
 	default:
-		return errors.Join(do(*state), s.refresh())
+		err := do(*state)
+		refreshErr := s.refresh() // a change that failed half way may have emptied the idle slot
+		return errors.Join(err, refreshErr)
 	}
 }
 
@@ -136,7 +138,10 @@ func (s *Slots) Stage(ctx context.Context, in io.Reader, key []byte) error {
 		}
 		return s.replace(ctx, u.Kernel, func() error {
 			_, err := io.CopyBuffer(io.NewOffsetWriter(idle, 0), received, make([]byte, 1<<20))
-			return errors.Join(err, idle.Sync())
+			if err != nil {
+				return err
+			}
+			return idle.Sync()
 		})
 	})
 }
@@ -162,7 +167,10 @@ func vet(u *update.Reader, key []byte, running release.Release) error {
 func (s *Slots) replace(ctx context.Context, kernel []byte, writeRoot func() error) error {
 	path := s.Running.Other().Kernel()
 	s.Say("update: emptying the idle slot")
-	if err := errors.Join(slot.EndTrial(), s.ESP.Write(ctx, func(dir string) error {
+	if err := slot.EndTrial(); err != nil {
+		return err
+	}
+	if err := s.ESP.Write(ctx, func(dir string) error {
 		if err := choose(dir, slot.Choice{Good: s.Running}); err != nil {
 			return err
 		}
@@ -174,7 +182,7 @@ func (s *Slots) replace(ctx context.Context, kernel []byte, writeRoot func() err
 			}
 		}
 		return err
-	})); err != nil {
+	}); err != nil {
 		return err
 	}
 	s.Say("update: writing the root")

@@ -71,7 +71,11 @@ func (s *Slots) try(ctx context.Context, trial slot.Trial, statuses Statuses, bu
 		s.Say("update: keeping " + trial.Version)
 	}
 	graph.Describe(ctx, "")
-	return errors.Join(dog.Stop(), slot.EndTrial(), s.refresh())
+	// The slot is kept by now, so each of these is right whatever becomes of the others.
+	watchdogErr := dog.Stop()
+	trialErr := slot.EndTrial()
+	refreshErr := s.refresh()
+	return errors.Join(watchdogErr, trialErr, refreshErr)
 }
 
 // judge returns nil once the node has been well for long enough. One that is well at the deadline may still get there.

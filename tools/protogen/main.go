@@ -67,7 +67,10 @@ func generate(plugin string, request []byte, dir string) error {
 	}
 	for _, f := range response.GetFile() {
 		path := filepath.Join(dir, f.GetName())
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(f.GetContent()), 0o644)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return fmt.Errorf("write %s: %w", path, err)
+		}
+		if err := os.WriteFile(path, []byte(f.GetContent()), 0o644); err != nil {
 			return fmt.Errorf("write %s: %w", path, err)
 		}
 	}

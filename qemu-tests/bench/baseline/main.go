@@ -148,11 +148,20 @@ func (s system) prepare(ctx context.Context) error {
 	peer, err1 := roots[pki.Etcd].Issue(pki.Request{Name: id.Name, Hosts: []string{"127.0.0.1"}, Client: true})
 	// With this, the baseline is spared making roles for CoreDNS and the benchmark.
 	admin, err2 := roots[pki.Kubernetes].Issue(pki.Request{Name: "admin", Groups: []string{masters}, Client: true, Lifetime: 24 * time.Hour})
-	if err := errors.Join(err1, err2, dir.Synthesise(roots, id, settings.Names{LeafLifetime: 24 * time.Hour}, s.address.Get(ctx))); err != nil {
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	if err := dir.Synthesise(roots, id, settings.Names{LeafLifetime: 24 * time.Hour}, s.address.Get(ctx)); err != nil {
 		return err
 	}
 	encoded, err := admin.PEM()
-	if err := errors.Join(err, credentials.WriteLeaf(dir.Leaf(member), roots[pki.Etcd], peer), dir.WriteKubeconfig(credentials.DNS, roots[pki.Kubernetes], admin)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := credentials.WriteLeaf(dir.Leaf(member), roots[pki.Etcd], peer); err != nil {
+		return err
+	}
+	if err := dir.WriteKubeconfig(credentials.DNS, roots[pki.Kubernetes], admin); err != nil {
 		return err
 	}
 	s.Console.Say("credential " + base64.StdEncoding.EncodeToString(encoded) + " " + base64.StdEncoding.EncodeToString(roots[pki.Kubernetes].Bundle()))

@@ -84,5 +84,8 @@ func join(ctx context.Context, id *identity.Identity) error {
 		return fmt.Errorf("read the handover: %w", err)
 	}
 	id.Cluster.Slowdown = h.Slowdown
-	return errors.Join(durable.WriteFile(layout.Seat, h.Seat, 0o600), durable.WriteFile(layout.PKICache, h.PKI, 0o600))
+	if err := durable.WriteFile(layout.Seat, h.Seat, 0o600); err != nil {
+		return err
+	}
+	return durable.WriteFile(layout.PKICache, h.PKI, 0o600)
 }

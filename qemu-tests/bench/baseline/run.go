@@ -33,7 +33,10 @@ func (s system) run(name string, c command, after ...graph.Key) graph.Service {
 		arguments, config := c(s.self.Get(ctx), s.address.Get(ctx))
 		file := filepath.Join(layout.Run, name+".conf")
 		output, input, err := os.Pipe()
-		if err := errors.Join(err, durable.WriteFile(file, []byte(config), 0o600)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := durable.WriteFile(file, []byte(config), 0o600); err != nil {
 			return err
 		}
 		go func() { s.logs.Ingest(name, output); output.Close() }()
@@ -56,7 +59,13 @@ func (s system) encrypt(ready, controller *graph.Value[struct{}]) graph.Service 
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(dir.WriteSecretsKeys(seat.Keys()), os.MkdirAll(layout.KubeSettings, 0o700), os.RemoveAll(layout.KMSSocket)); err != nil {
+		if err := dir.WriteSecretsKeys(seat.Keys()); err != nil {
+			return err
+		}
+		if err := os.MkdirAll(layout.KubeSettings, 0o700); err != nil {
+			return err
+		}
+		if err := os.RemoveAll(layout.KMSSocket); err != nil {
 			return err
 		}
 		if err := kms.Serve(ctx, layout.KMSSocket, dir.SecretsKeys(), nil); err != nil {
