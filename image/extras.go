@@ -14,6 +14,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/keelson-os/keelson/api/textfile"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/extras"
 )
@@ -32,6 +33,9 @@ type Extras struct {
 // ReadExtras reads a YAML file. Files on the host are relative to it.
 func ReadExtras(file string) (e Extras, err error) {
 	text, err := os.ReadFile(file)
+	if err == nil {
+		text, err = textfile.Decode(text)
+	}
 	if err == nil {
 		err = yaml.UnmarshalStrict(text, &e)
 	}
