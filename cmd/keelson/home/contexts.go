@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
@@ -42,11 +44,32 @@ func (h Home) Contexts() []string {
 
 // Current returns the context that commands use unless they are told another.
 func (h Home) Current() (string, error) {
-	name, err := currentFormat.Load(h.Path(currentFile))
+	name, err := load(currentFormat, h.Path(currentFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return cmp.Or(name, DefaultContext), err
+}
+
+// Contents returns all that would be lost with the home, relative to it. What can be made again is left out.
+func (h Home) Contents() (names []string, err error) {
+	caches := h.caches()
+	err = filepath.WalkDir(string(h), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		cached := slices.Contains(caches, path)
+		if cached && entry.IsDir() {
+			return fs.SkipDir
+		}
+		if cached || entry.IsDir() {
+			return nil
+		}
+		name, err := filepath.Rel(string(h), path)
+		names = append(names, name)
+		return err
+	})
+	return names, err
 }
 
 // Use sets the current context.

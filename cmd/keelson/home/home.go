@@ -12,6 +12,8 @@
 //	contexts/NAME/             further homes
 //	context.json               a "keelson-context" document: the name of the current one
 //	cache/                     kubectl's, which may be deleted
+//
+// Before a key, a certificate or another cluster's file is replaced, it is copied to NAME.HASH beside it.
 package home
 
 import (
@@ -20,6 +22,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/keelson-os/keelson/durable"
@@ -73,7 +76,7 @@ var ErrNoCluster = errors.New("there is no cluster")
 
 // Cluster returns the home's cluster.
 func (h Home) Cluster() (Cluster, error) {
-	c, err := clusterFormat.Load(h.Path(clusterFile))
+	c, err := load(clusterFormat, h.Path(clusterFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf(`%w in %s; start one with "keelson up"`, ErrNoCluster, h)
 	}
@@ -92,15 +95,34 @@ func (h Home) Save(c Cluster) error {
 var AccessFormat = durable.Format[Cluster]{Name: "keelson-access", Version: 1}
 
 // Begin gives a cluster to a home that has none, under the lock.
+// A user who logs in again gets the new addresses, and keeps the secrets of the nodes that they adopted.
 func (h Home) Begin(c Cluster) error {
 	unlock, err := h.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if old, err := h.Cluster(); err == nil && (old.Secret != "" || old.Authorities != c.Authorities) {
+	old, err := h.Cluster()
+	if err == nil && (old.Secret != "" || old.Authorities != c.Authorities) {
 		return fmt.Errorf("%s already holds a cluster; use another --context", h)
 	} else if err != nil && !errors.Is(err, ErrNoCluster) {
+		return err
+	}
+	for _, known := range old.Nodes {
+		if known.Secret == "" {
+			continue
+		}
+		if listed := c.Node(known.Name); listed.NodeAPI != "" {
+			known.NodeAPI, known.Kubernetes = listed.NodeAPI, listed.Kubernetes
+		}
+		c.Put(known)
+	}
+	return h.Save(c)
+}
+
+// Replace stores a new cluster, and keeps a copy of the file of any earlier one. The caller holds the lock.
+func (h Home) Replace(c Cluster) error {
+	if err := keepCopy(h.Path(clusterFile)); err != nil {
 		return err
 	}
 	return h.Save(c)
@@ -126,5 +148,21 @@ func (h Home) Forget() error {
 	if err := h.remember(""); err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(h.Path(clusterFile)), os.RemoveAll(h.Path("cache")))
+	for _, path := range append(h.caches(), h.Path(clusterFile)) {
+		if err := os.RemoveAll(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// caches returns what kubectl has left in cache/. The home may be any folder, so the rest may be the user's.
+func (h Home) caches() (paths []string) {
+	entries, _ := os.ReadDir(h.Path("cache")) // there may be none
+	for _, entry := range entries {
+		if name := entry.Name(); name == "discovery" || name == "http" || strings.HasPrefix(name, "kubeconfig-") {
+			paths = append(paths, h.Path("cache/"+name))
+		}
+	}
+	return paths
 }

@@ -2,13 +2,9 @@ package home
 
 import (
 	"crypto/rsa"
-	"crypto/x509"
-	"encoding/pem"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 
+	"github.com/keelson-os/keelson/cmd/keelson/pemfile"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/services/pki"
@@ -19,83 +15,100 @@ const certificateFile = "keys/image.der"
 // ImageCertificateFile holds what firmware must trust, in DER.
 func (h Home) ImageCertificateFile() string { return h.Path(certificateFile) }
 
-// ImageKey returns an [fs.ErrNotExist] in a home that has none. It writes the certificate if that is missing.
+// ImageKey returns an [io/fs.ErrNotExist] in a home that has none. It writes the certificate if that is missing.
 func (h Home) ImageKey() (signing.Key, error) {
-	private, err := readRSA(h.Path(imageFile))
+	file, err := pemfile.Read(h.Path(imageFile))
 	if err != nil {
 		return signing.Key{}, err
 	}
-	if key, err := certified(private, h.ImageCertificateFile()); !errors.Is(err, fs.ErrNotExist) {
-		return key, err
+	private, err := file.RSAKey()
+	if err != nil {
+		return signing.Key{}, err
 	}
-	key, err := signing.SelfCertified(private)
+	if taken(h.ImageCertificateFile()) {
+		return certified(private, h.ImageCertificateFile())
+	}
+	key, err := firstCertified(private, file)
 	if err != nil {
 		return key, err
 	}
 	return key, durable.WriteFile(h.ImageCertificateFile(), key.Certificate.Raw, 0o644)
 }
 
-// ImportImageKey takes an operator's Secure Boot key and its certificate, in a home that has no other. The caller holds the lock.
+// firstCertified prefers a certificate that came in the key's file, since firmware may trust that one already.
+func firstCertified(private *rsa.PrivateKey, file *pemfile.File) (signing.Key, error) {
+	if _, none := file.Certificates(); none != nil {
+		return signing.SelfCertified(private)
+	}
+	certificate, err := file.CertificateOf(private)
+	return signing.Key{PrivateKey: private, Certificate: certificate}, err
+}
+
+// ensureImageKey makes no key in the place of one that has been moved away. Its certificate shows that there was one.
+func (h Home) ensureImageKey() error {
+	if !taken(h.Path(imageFile)) && taken(h.ImageCertificateFile()) {
+		return fmt.Errorf("the image key %s is missing; put it back, or to have a new one made, move %s away too",
+			h.Path(imageFile), h.ImageCertificateFile())
+	}
+	if err := h.ensure(imageFile, newImageKey); err != nil {
+		return err
+	}
+	_, err := h.ImageKey() // which writes its certificate
+	return err
+}
+
+// ImportImageKey takes an operator's Secure Boot key and its certificate, in a home that has no other key.
+// The two may be in one file. An earlier certificate is kept beside the new one. The caller holds the lock.
 func (h Home) ImportImageKey(keyFile, certificate string) error {
 	private, err := readRSA(keyFile)
 	if err != nil {
 		return err
 	}
-	key, err1 := certified(private, certificate)
-	encoded, err2 := pki.KeyPEM(private)
-	if err := errors.Join(err1, err2); err != nil {
+	key, err := certified(private, certificate)
+	if err != nil {
 		return err
 	}
-	if own, err := readRSA(h.Path(imageFile)); !errors.Is(err, fs.ErrNotExist) && (err != nil || !own.Equal(private)) {
-		return fmt.Errorf("%s already has another image key, which is left as it is", h)
+	if taken(h.Path(imageFile)) {
+		own, err := readRSA(h.Path(imageFile))
+		if err != nil {
+			return fmt.Errorf("%s already has an image key, which is left as it is: %w", h, err)
+		}
+		if !own.Equal(private) {
+			return fmt.Errorf("%s already has another image key, which is left as it is", h)
+		}
 	}
-	if err := durable.WriteFile(h.ImageCertificateFile(), key.Certificate.Raw, 0o644); err != nil {
+	if err := h.setImageCertificate(key); err != nil {
 		return err
 	}
-	return durable.WriteFile(h.Path(imageFile), encoded, 0o600)
+	return h.ensure(imageFile, func() ([]byte, error) { return pki.KeyPEM(private) })
+}
+
+// setImageCertificate loses no earlier one, since firmware and sealed disks depend on its every byte.
+func (h Home) setImageCertificate(key signing.Key) error {
+	path := h.ImageCertificateFile()
+	old, err := certified(key.PrivateKey, path)
+	if err == nil && old.Certificate.Equal(key.Certificate) {
+		return nil
+	}
+	if err := keepCopy(path); err != nil {
+		return err
+	}
+	return durable.WriteFile(path, key.Certificate.Raw, 0o644)
 }
 
 func certified(private *rsa.PrivateKey, path string) (signing.Key, error) {
-	certificate, err := ReadCertificate(path)
-	if err == nil && !private.PublicKey.Equal(certificate.PublicKey) {
-		err = fmt.Errorf("%s is the certificate of another key", path)
+	file, err := pemfile.Read(path)
+	if err != nil {
+		return signing.Key{}, err
 	}
+	certificate, err := file.CertificateOf(private)
 	return signing.Key{PrivateKey: private, Certificate: certificate}, err
 }
 
-// readDER takes PEM too.
-func readDER(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if block, _ := pem.Decode(data); block != nil {
-		return block.Bytes, nil
-	}
-	return data, err
-}
-
-// ReadCertificate reads one in PEM or DER.
-func ReadCertificate(path string) (*x509.Certificate, error) {
-	der, err := readDER(path)
-	if err != nil {
-		return nil, err
-	}
-	certificate, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, fmt.Errorf("%s holds no certificate: %w", path, err)
-	}
-	return certificate, nil
-}
-
 func readRSA(path string) (*rsa.PrivateKey, error) {
-	der, err := readDER(path)
+	file, err := pemfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	key, _ := x509.ParsePKCS1PrivateKey(der) // an error leaves no key
-	if parsed, err := x509.ParsePKCS8PrivateKey(der); err == nil {
-		key, _ = parsed.(*rsa.PrivateKey)
-	}
-	if key == nil || key.N.BitLen() < 2048 {
-		return nil, fmt.Errorf("%s holds no unencrypted RSA key of 2048 bits or more", path)
-	}
-	return key, nil
+	return file.RSAKey()
 }

@@ -21,7 +21,9 @@ func TestAnOperatorsKeyBecomesTheImageKeyButReplacesNone(t *testing.T) {
 	otherKey, otherCertificate := file("other key", x509.MarshalPKCS1PrivateKey(other.PrivateKey)), file("other certificate", other.Certificate.Raw)
 	imagetest.Must(t, h.ImportImageKey(key, certificate))
 	for want, files := range map[string][2]string{
-		"already has another image key": {otherKey, otherCertificate}, "the certificate of another key": {key, otherCertificate}, "no unencrypted RSA key": {certificate, certificate},
+		"already has another image key":  {otherKey, otherCertificate},
+		"the certificate of another key": {key, otherCertificate},
+		"only a certificate":             {certificate, certificate},
 	} {
 		if err := h.ImportImageKey(files[0], files[1]); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got: %v", want, err)

@@ -3,15 +3,14 @@ package home
 import (
 	"crypto/rand"
 	"crypto/rsa"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/cmd/keelson/pemfile"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/services/pki"
 )
@@ -25,11 +24,27 @@ const imageKeyBits = 2048
 
 // Admin returns the user's key.
 func (h Home) Admin() (tls.Certificate, error) {
-	user, err := tls.LoadX509KeyPair(h.Path(adminFile), h.Path(adminFile))
+	user, err := readUser(h.Path(adminFile))
 	if err != nil {
-		return user, fmt.Errorf("read the user's key %s: %w", h.Path(adminFile), err)
+		return user, fmt.Errorf("read the user's key: %w", err)
 	}
 	return user, nil
+}
+
+func readUser(path string) (tls.Certificate, error) {
+	file, err := pemfile.Read(path)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := file.PrivateKey()
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	carrier, err := file.CertificateOf(key)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.Certificate{Certificate: [][]byte{carrier.Raw}, PrivateKey: key, Leaf: carrier}, nil
 }
 
 // EnsureUser returns the user's key, and makes one if there is none.
@@ -48,25 +63,27 @@ func (h Home) EnsureUser() (tls.Certificate, error) {
 	return h.Admin()
 }
 
-// ReplaceUser makes a new key, which takes the user's place once add has had it let in. The old one is kept beside it. It takes the lock.
+// ReplaceUser makes a new key, which takes the user's place once add has had it let in.
+// The old one is kept beside it. It takes the lock.
 func (h Home) ReplaceUser(add func(public []byte) error) error {
 	unlock, err := h.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	data, err1 := newAdminKey()
-	leaf, err2 := pki.ParseLeaf(data)
-	if err := errors.Join(err1, err2); err != nil {
+	data, err := newAdminKey()
+	if err != nil {
+		return err
+	}
+	leaf, err := pki.ParseLeaf(data)
+	if err != nil {
+		return err
+	}
+	if err := keepCopy(h.Path(adminFile)); err != nil {
 		return err
 	}
 	if err := add(leaf.Certificate.RawSubjectPublicKeyInfo); err != nil {
 		return err
-	}
-	if old, err := os.ReadFile(h.Path(adminFile)); err == nil {
-		if err := durable.WriteFile(fmt.Sprintf("%s.%.4x", h.Path(adminFile), sha256.Sum256(old)), old, 0o600); err != nil {
-			return err
-		}
 	}
 	return durable.WriteFile(h.Path(adminFile), data, 0o600)
 }
@@ -74,10 +91,13 @@ func (h Home) ReplaceUser(add func(public []byte) error) error {
 // Owner returns the public halves of the owner's keys, for founding a cluster. It makes
 // those that the home has never had. The caller holds the lock.
 func (h Home) Owner() (seed.Owner, error) {
-	if err := errors.Join(h.ensure(adminFile, newAdminKey), h.ensure(imageFile, newImageKey), h.ensureRecovery()); err != nil {
+	if err := h.ensure(adminFile, newAdminKey); err != nil {
 		return seed.Owner{}, err
 	}
-	if _, err := h.ImageKey(); err != nil { // which writes its certificate
+	if err := h.ensureImageKey(); err != nil {
+		return seed.Owner{}, err
+	}
+	if err := h.ensureRecovery(); err != nil {
 		return seed.Owner{}, err
 	}
 	return h.Inviter()
@@ -90,25 +110,32 @@ func (h Home) Inviter() (seed.Owner, error) {
 	if err != nil {
 		return seed.Owner{}, err
 	}
-	image, err1 := readRSA(h.Path(imageFile))
-	if errors.Is(err1, fs.ErrNotExist) {
-		image, err1 = rsa.GenerateKey(rand.Reader, imageKeyBits)
+	image, err := readRSA(h.Path(imageFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		image, err = rsa.GenerateKey(rand.Reader, imageKeyBits)
 	}
-	recovery, err2 := h.recoveryHalves()
-	if errors.Is(err2, fs.ErrNotExist) {
-		recovery, err2 = newRecoverySecret().halves()
-	}
-	if err := errors.Join(err1, err2); err != nil {
+	if err != nil {
 		return seed.Owner{}, err
 	}
-	owner := seed.Owner{Admin: admin.Leaf.RawSubjectPublicKeyInfo, RecoverySigning: recovery.Signing, RecoveryEncryption: recovery.Encryption}
+	recovery, err := h.recoveryHalves()
+	if errors.Is(err, fs.ErrNotExist) {
+		recovery, err = newRecoverySecret().halves()
+	}
+	if err != nil {
+		return seed.Owner{}, err
+	}
+	owner := seed.Owner{
+		Admin:              admin.Leaf.RawSubjectPublicKeyInfo,
+		RecoverySigning:    recovery.Signing,
+		RecoveryEncryption: recovery.Encryption,
+	}
 	owner.Image, err = x509.MarshalPKIXPublicKey(image.Public())
 	return owner, err
 }
 
 func (h Home) ensure(name string, create func() ([]byte, error)) error {
-	if _, err := os.Stat(h.Path(name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if taken(h.Path(name)) {
+		return nil
 	}
 	data, err := create()
 	if err != nil {

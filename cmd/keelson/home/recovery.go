@@ -53,18 +53,21 @@ func newRecoverySecret() recoverySecret {
 }
 
 func readRecoverySecret(path string) (recoverySecret, error) {
-	secret, err := recoveryFormat.Load(path)
+	secret, err := load(recoveryFormat, path)
 	if err == nil && len(secret) != recoverySize {
-		err = fmt.Errorf("%s is damaged", path)
+		err = fmt.Errorf("%s is damaged: its key has %d bytes, and not %d", path, len(secret), recoverySize)
 	}
 	return secret, err
 }
 
 // keys derives both by HKDF-SHA256, with no salt.
 func (s recoverySecret) keys() (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
-	signing, err1 := hkdf.Key(sha256.New, s, nil, "keelson recovery signing", ed25519.SeedSize)
-	scalar, err2 := hkdf.Key(sha256.New, s, nil, "keelson recovery encryption", 32)
-	if err := errors.Join(err1, err2); err != nil {
+	signing, err := hkdf.Key(sha256.New, s, nil, "keelson recovery signing", ed25519.SeedSize)
+	if err != nil {
+		return nil, nil, err
+	}
+	scalar, err := hkdf.Key(sha256.New, s, nil, "keelson recovery encryption", 32)
+	if err != nil {
 		return nil, nil, err
 	}
 	encryption, err := ecdh.X25519().NewPrivateKey(scalar)
@@ -76,9 +79,12 @@ func (s recoverySecret) halves() (halves, error) {
 	if err != nil {
 		return halves{}, err
 	}
-	first, err1 := x509.MarshalPKIXPublicKey(signing.Public())
-	second, err2 := x509.MarshalPKIXPublicKey(encryption.Public())
-	return halves{first, second}, errors.Join(err1, err2)
+	var public halves
+	if public.Signing, err = x509.MarshalPKIXPublicKey(signing.Public()); err != nil {
+		return halves{}, err
+	}
+	public.Encryption, err = x509.MarshalPKIXPublicKey(encryption.Public())
+	return public, err
 }
 
 func recoveryKeys(path string) (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
@@ -93,7 +99,7 @@ func recoveryKeys(path string) (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
 func (h Home) recoveryHalves() (halves, error) {
 	secret, err := readRecoverySecret(h.RecoveryFile())
 	if errors.Is(err, fs.ErrNotExist) {
-		return halvesFormat.Load(h.Path(halvesFile))
+		return load(halvesFormat, h.Path(halvesFile))
 	} else if err != nil {
 		return halves{}, err
 	}
@@ -102,13 +108,15 @@ func (h Home) recoveryHalves() (halves, error) {
 
 // ensureRecovery saves a new key before its halves, so that those never stand for one that was not kept.
 func (h Home) ensureRecovery() error {
-	public, err := h.recoveryHalves()
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = recoveryFormat.Save(h.RecoveryFile(), newRecoverySecret()); err == nil {
-			public, err = h.recoveryHalves()
+	if !taken(h.RecoveryFile()) && !taken(h.Path(halvesFile)) {
+		if err := recoveryFormat.Save(h.RecoveryFile(), newRecoverySecret()); err != nil {
+			return err
 		}
 	}
-	if err != nil {
+	public, err := h.recoveryHalves()
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the recovery key %s is a link to a file that is not there", h.RecoveryFile())
+	} else if err != nil {
 		return err
 	}
 	return halvesFormat.Save(h.Path(halvesFile), public)
