@@ -50,9 +50,12 @@ func FindAccelerator(ctx context.Context, memory, image string) (Accelerator, er
 		return Accelerator{Reason: err.Error()}, nil //nolint:nilerr // that is the answer
 	}
 	kvm.Close()
-	kernel, err1 := os.ReadFile("/proc/version")
-	version, err2 := exec.CommandContext(ctx, program, "--version").Output()
-	if err := errors.Join(err1, err2); err != nil {
+	kernel, err := os.ReadFile("/proc/version")
+	if err != nil {
+		return Accelerator{}, err
+	}
+	version, err := exec.CommandContext(ctx, program, "--version").Output()
+	if err != nil {
 		return Accelerator{}, err
 	}
 	a := Accelerator{KVM: true, Host: string(kernel) + string(version)}
@@ -71,9 +74,12 @@ func FindAccelerator(ctx context.Context, memory, image string) (Accelerator, er
 // tryKVM boots until Keelson's first program speaks.
 func tryKVM(ctx context.Context, image string) error {
 	const patience = 30 * time.Second
-	args, err1 := hardware(Accelerator{KVM: true}, 1024)
-	f, err2 := findFirmware()
-	if err := errors.Join(err1, err2); err != nil {
+	args, err := hardware(Accelerator{KVM: true}, 1024)
+	if err != nil {
+		return err
+	}
+	f, err := findFirmware()
+	if err != nil {
 		return err
 	}
 	ctx, stop := context.WithTimeout(ctx, patience)

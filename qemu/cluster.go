@@ -30,7 +30,12 @@ import (
 	"github.com/keelson-os/keelson/layout"
 )
 
-const settingsFile = "machines.json"
+const (
+	settingsFile = "machines.json"
+	// A folder has one of these endings while it is being made, and once its deletion has been asked for.
+	// Only such a folder is cleared away unasked.
+	unfinished, condemned = ".new", ".deleted"
+)
 
 var format = durable.Format[Settings]{Name: "keelson-machines", Version: 1}
 
@@ -66,10 +71,13 @@ type Plan struct {
 	Seed  []byte
 }
 
-// Open returns the cluster in dir, or an [os.ErrNotExist].
+// Open returns the cluster in dir, or an [os.ErrNotExist] if there is no such folder.
 func Open(dir string) (*Cluster, error) {
 	settings, err := format.Load(filepath.Join(dir, settingsFile))
-	if err != nil {
+	if errors.Is(err, os.ErrNotExist) && taken(dir) {
+		return nil, fmt.Errorf("%s has no %s, and may hold machines' disks; put that file back, or move the folder away",
+			dir, settingsFile)
+	} else if err != nil {
 		return nil, err
 	}
 	for _, m := range settings.Machines {
@@ -78,11 +86,19 @@ func Open(dir string) (*Cluster, error) {
 	return &Cluster{settings, dir}, nil
 }
 
+func taken(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, os.ErrNotExist)
+}
+
 // Create makes a cluster whose machines are off. Either all of it appears in dir, or none.
 func Create(dir string, settings Settings, plans ...Plan) (*Cluster, error) {
-	c := &Cluster{settings, dir + ".new"}
+	c := &Cluster{settings, dir + unfinished}
 	defer os.RemoveAll(c.dir)
-	if err := errors.Join(os.RemoveAll(c.dir), os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700)); err != nil {
+	if err := os.RemoveAll(c.dir); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700); err != nil {
 		return nil, err
 	}
 	if err := c.Add(plans...); err != nil {
@@ -98,32 +114,74 @@ func Create(dir string, settings Settings, plans ...Plan) (*Cluster, error) {
 const MaxMachines = 100
 
 // Add makes more machines, which are off. Either all of them appear, or none.
+// It refuses a name that has a folder, since the disk in that may hold data.
 func (c *Cluster) Add(plans ...Plan) error {
+	before := len(c.Machines)
+	if before+len(plans) > MaxMachines {
+		return fmt.Errorf("a local cluster has at most %d machines", MaxMachines)
+	}
+	for _, plan := range plans {
+		if dir := filepath.Join(c.dir, plan.Name); taken(dir) {
+			return fmt.Errorf("%s exists, and may hold a machine's disk; for a new %s, move it away", dir, plan.Name)
+		}
+	}
+	if err := c.makeAll(plans); err != nil {
+		errs := []error{err}
+		for _, m := range c.Machines[before:] {
+			errs = append(errs, os.RemoveAll(m.dir)) // it has never run
+		}
+		c.Machines = c.Machines[:before]
+		return errors.Join(errs...)
+	}
+	return c.reloadLAN()
+}
+
+// makeAll gives the folders their names only once all are whole, so that a run which is cut short can be repeated.
+func (c *Cluster) makeAll(plans []Plan) error {
+	before := len(c.Machines)
+	for _, plan := range plans {
+		m, err := c.place(plan.Name)
+		if err != nil {
+			return err
+		}
+		m.dir = filepath.Join(c.dir, plan.Name+unfinished)
+		if err := os.RemoveAll(m.dir); err != nil {
+			return err
+		}
+		c.Machines = append(c.Machines, m)
+		if err := m.create(plan); err != nil {
+			return err
+		}
+	}
+	for _, m := range c.Machines[before:] {
+		dir := filepath.Join(c.dir, m.Name)
+		if err := os.Rename(m.dir, dir); err != nil {
+			return err
+		}
+		m.dir = dir
+	}
+	return c.Save()
+}
+
+// place returns a machine with free addresses and ports.
+func (c *Cluster) place(name string) (m *Machine, err error) {
+	m = &Machine{Name: name, Host: 10}
+	for slices.ContainsFunc(c.Machines, func(other *Machine) bool { return other.Host == m.Host }) {
+		m.Host++
+	}
 	// Loopback addresses of its own keep the cluster's ports apart from other clusters'.
 	loopback := [4]byte{127}
 	rand.Read(loopback[1:3])
 	if loopback[1] = 64 + loopback[1]%128; len(c.Machines) > 0 {
 		loopback = c.Machines[0].Loopback.As4()
 	}
-	for _, plan := range plans {
-		m := &Machine{Name: plan.Name, Host: 10, dir: filepath.Join(c.dir, plan.Name)}
-		for slices.ContainsFunc(c.Machines, func(other *Machine) bool { return other.Host == m.Host }) {
-			m.Host++
-		}
-		if len(c.Machines) >= MaxMachines {
-			return fmt.Errorf("a local cluster has at most %d machines", MaxMachines)
-		}
-		loopback[3] = byte(m.Host)
-		m.Loopback = netip.AddrFrom4(loopback)
-		var err1, err2 error
-		m.NodeAPI, err1 = freePort(m.Loopback, client.Port)
-		m.Kubernetes, err2 = freePort(m.Loopback, layout.APIServerPort)
-		if err := errors.Join(err1, err2, os.RemoveAll(m.dir), m.create(plan)); err != nil {
-			return err
-		}
-		c.Machines = append(c.Machines, m)
+	loopback[3] = byte(m.Host)
+	m.Loopback = netip.AddrFrom4(loopback)
+	if m.NodeAPI, err = freePort(m.Loopback, client.Port); err != nil {
+		return nil, err
 	}
-	return c.saveMachines()
+	m.Kubernetes, err = freePort(m.Loopback, layout.APIServerPort)
+	return m, err
 }
 
 // Remove cuts a machine's power, and deletes it with its disk.
@@ -132,21 +190,32 @@ func (c *Cluster) Remove(m *Machine) error {
 		return err
 	}
 	c.Machines = slices.DeleteFunc(c.Machines, func(other *Machine) bool { return other == m })
-	if err := c.saveMachines(); err != nil {
+	if err := c.Save(); err != nil {
 		return err
 	}
-	return os.RemoveAll(m.dir)
+	if err := discard(m.dir); err != nil {
+		return err
+	}
+	return c.reloadLAN()
 }
 
-func (c *Cluster) saveMachines() error {
-	if err := c.Save(); err != nil || c.lan().pid() == 0 {
+// discard frees a folder's name in one step, so that half of one is never taken for damage.
+func discard(dir string) error {
+	if err := os.RemoveAll(dir + condemned); err != nil {
 		return err
 	}
-	// A network that an earlier release started takes no orders, and is started afresh.
-	if c.order(order{Reload: true}) != nil {
-		return c.StopLAN()
+	if err := os.Rename(dir, dir+condemned); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
 	}
-	return nil
+	return os.RemoveAll(dir + condemned)
+}
+
+// reloadLAN has the network, if it runs, follow the saved list of machines.
+func (c *Cluster) reloadLAN() error {
+	if c.lan().pid() == 0 {
+		return nil
+	}
+	return c.order(order{Reload: true})
 }
 
 // freePort returns the first port from the usual one on that nothing listens at.
@@ -164,16 +233,32 @@ func freePort(addr netip.Addr, usual uint16) (address netip.AddrPort, err error)
 // Save stores the settings. Each takes effect when what it concerns is next started.
 func (c *Cluster) Save() error { return format.Save(filepath.Join(c.dir, settingsFile), c.Settings) }
 
-// Machine returns the named machine.
-func (c *Cluster) Machine(name string) (*Machine, error) {
-	var names []string
+// Names returns those of the machines.
+func (c *Cluster) Names() (names []string) {
 	for _, m := range c.Machines {
-		if m.Name == name {
-			return m, nil
-		}
 		names = append(names, m.Name)
 	}
-	return nil, fmt.Errorf("there is no machine %q; there are: %s", name, strings.Join(names, ", "))
+	return names
+}
+
+// Machine returns the named machine.
+func (c *Cluster) Machine(name string) (*Machine, error) {
+	if i := slices.Index(c.Names(), name); i >= 0 {
+		return c.Machines[i], nil
+	}
+	return nil, fmt.Errorf("there is no machine %q; there are: %s", name, strings.Join(c.Names(), ", "))
+}
+
+// Unlisted returns the folders that hold a disk, and are none of the machines'. [Cluster.Delete] removes them too.
+func (c *Cluster) Unlisted() (names []string, err error) {
+	entries, err := os.ReadDir(c.dir)
+	for _, entry := range entries {
+		name := entry.Name()
+		if entry.IsDir() && !slices.Contains(c.Names(), name) && taken(filepath.Join(c.dir, name, diskFile)) {
+			names = append(names, name)
+		}
+	}
+	return names, err
 }
 
 // Delete cuts the power to everything, and removes the folder.
@@ -185,5 +270,5 @@ func (c *Cluster) Delete() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return os.RemoveAll(c.dir)
+	return discard(c.dir)
 }

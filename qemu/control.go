@@ -148,8 +148,11 @@ func (s *switchboard) obey(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	var o order
 	line, err := bufio.NewReader(conn).ReadBytes('\n')
+	if err == nil {
+		err = json.Unmarshal(line, &o)
+	}
 	then := func() {}
-	switch err = errors.Join(err, json.Unmarshal(line, &o)); {
+	switch {
 	case err != nil:
 	case o.Reload:
 		err = s.reload(ctx)

@@ -46,7 +46,8 @@ func (d daemon) start(program string, args ...string) error {
 	}
 	go func() { _ = cmd.Wait() }() // its log says why it ended
 	if _, err := lock.WriteString(strconv.Itoa(cmd.Process.Pid)); err != nil {
-		return errors.Join(err, cmd.Process.Kill())
+		killErr := cmd.Process.Kill()
+		return errors.Join(err, killErr)
 	}
 	return nil
 }
@@ -84,7 +85,9 @@ func (d daemon) await(ready func() bool) error {
 	if waitFor(time.Minute, func() bool { return d.pid() == 0 || ready() }) && d.pid() != 0 {
 		return nil
 	}
-	return errors.Join(fmt.Errorf("it did not start: %s", d.output()), d.kill())
+	err := fmt.Errorf("it did not start: %s", d.output())
+	killErr := d.kill()
+	return errors.Join(err, killErr)
 }
 
 func (d daemon) output() string {

@@ -44,7 +44,10 @@ func copyDisk(path, image string) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		} else if n == 0 {
-			return errors.Join(to.Truncate(max(offset, diskSize)), to.Sync())
+			if err := to.Truncate(max(offset, diskSize)); err != nil {
+				return err
+			}
+			return to.Sync()
 		}
 		if !bytes.Equal(buf[:n], zeros[:n]) {
 			if _, err := to.WriteAt(buf[:n], offset); err != nil {

@@ -35,9 +35,9 @@ func findFirmware() (firmware, error) {
 	places := cmp.Or(os.Getenv(FirmwareVariable), usual)
 	for code := range strings.SplitSeq(places, ":") {
 		f := firmware{code, strings.Replace(code, "_CODE", "_VARS", 1)}
-		_, err1 := os.Stat(f.code)
-		_, err2 := os.Stat(f.variables)
-		if err1 == nil && err2 == nil && f.code != f.variables {
+		_, codeErr := os.Stat(f.code)
+		_, variablesErr := os.Stat(f.variables)
+		if codeErr == nil && variablesErr == nil && f.code != f.variables {
 			return f, nil
 		}
 	}

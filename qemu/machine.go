@@ -52,10 +52,19 @@ func (m *Machine) create(plan Plan) error {
 		return err
 	}
 	variables, err := os.ReadFile(f.variables)
-	if err := errors.Join(err, os.Mkdir(m.dir, 0o700), durable.WriteFile(m.file(variablesFile), variables, 0o600)); err != nil || plan.Image == "" {
+	if err != nil {
 		return err
 	}
-	return errors.Join(copyDisk(m.file(diskFile), plan.Image), durable.WriteFile(m.file(seedFile), plan.Seed, 0o600))
+	if err := os.Mkdir(m.dir, 0o700); err != nil {
+		return err
+	}
+	if err := durable.WriteFile(m.file(variablesFile), variables, 0o600); err != nil || plan.Image == "" {
+		return err
+	}
+	if err := copyDisk(m.file(diskFile), plan.Image); err != nil {
+		return err
+	}
+	return durable.WriteFile(m.file(seedFile), plan.Seed, 0o600)
 }
 
 // PID returns the ID of the machine's QEMU, or 0 while it is off.

@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"net"
@@ -59,7 +58,10 @@ func (c *Cluster) ServeLAN(ctx context.Context) error {
 		return err
 	}
 	s := &switchboard{dir: c.dir, network: network, attached: map[string]context.CancelFunc{}}
-	if err := errors.Join(s.reload(ctx), s.listen(ctx)); err != nil {
+	if err := s.reload(ctx); err != nil {
+		return err
+	}
+	if err := s.listen(ctx); err != nil {
 		return err
 	}
 	log.Print(lanIsUp)
@@ -92,7 +94,10 @@ func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
 		}
 		return err
 	}
-	if err := errors.Join(open(m.NodeAPI, client.Port), open(m.Kubernetes, layout.APIServerPort)); err != nil {
+	if err := open(m.NodeAPI, client.Port); err != nil {
+		return err
+	}
+	if err := open(m.Kubernetes, layout.APIServerPort); err != nil {
 		return err
 	}
 	for port := uint16(firstNodePort); port <= lastNodePort; port++ {
