@@ -86,11 +86,17 @@ func TestNewerStateIsReportedAndLeftAlone(t *testing.T) {
 	n, _ := fresh(t, lan.Config{})
 	n.Cut()
 	const secret = "a secret of twenty characters"
-	owner, err1 := home.Home(n.Home).Owner()
-	encoded, err2 := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Secret: secret, Owner: owner})
+	owner := must[seed.Owner](t)(home.Home(n.Home).Owner())
+	founding := seed.Seed{Version: seed.Version, Action: seed.Found, Secret: secret, Owner: owner}
+	encoded := must[[]byte](t)(json.Marshal(founding))
 	newer, identity := []byte(`{"format": "keelson-identity", "version": 3, "content": {}}`), filepath.Join(n.Root, layout.Identity)
-	if err := errors.Join(err1, err2, os.WriteFile(filepath.Join(n.Root, inside.SeedFile), encoded, 0o600), os.WriteFile(identity, newer, 0o600),
-		home.Home(n.Home).Save(home.Cluster{Secret: secret, Nodes: []home.Node{{Name: "node", NodeAPI: n.api}}})); err != nil {
+	for path, data := range map[string][]byte{filepath.Join(n.Root, inside.SeedFile): encoded, identity: newer} {
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	cluster := home.Cluster{Secret: secret, Nodes: []home.Node{{Name: "node", NodeAPI: n.api}}}
+	if err := home.Home(n.Home).Save(cluster); err != nil {
 		t.Fatal(err)
 	}
 	n.Start()

@@ -2,7 +2,6 @@ package harness_test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -53,8 +52,12 @@ func (n node) views(t *testing.T) {
 	for len(ended) == 0 {
 		n.Run(t, "kubectl", "version")
 	}
+	if err := <-ended; err != nil {
+		t.Fatal(err)
+	}
 	packets, err := os.ReadFile(file)
-	if err := errors.Join(err, <-ended); err != nil || !bytes.HasPrefix(packets, []byte{0xd4, 0xc3, 0xb2, 0xa1}) || bytes.Count(packets, n.Host().MAC()) != 3 {
+	if err != nil || !bytes.HasPrefix(packets, []byte{0xd4, 0xc3, 0xb2, 0xa1}) ||
+		bytes.Count(packets, n.Host().MAC()) != 3 {
 		t.Errorf("the capture is %x: %v", packets, err)
 	}
 	n.Refuses(t, "file exists", "capture", file)
@@ -107,7 +110,10 @@ func (n node) logsAreFilteredAndFollowed(t *testing.T) {
 	n.Cut()
 	n.Start()
 	boots(2)
-	if err := errors.Join(follower.Process.Signal(os.Interrupt), follower.Wait()); err != nil {
+	if err := follower.Process.Signal(os.Interrupt); err != nil {
+		t.Fatal(err)
+	}
+	if err := follower.Wait(); err != nil {
 		t.Error(err)
 	}
 	n.AwaitReady(t)

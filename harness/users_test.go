@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -124,7 +124,7 @@ func (c *cluster) rolesHoldInKubernetes(t *testing.T) {
 	c.With(reader.Run(t, "users", "key")).Refuses(t, "that is the key of rob", "users", "add", "other", "--key=-")
 	c.With(reader.Run(t, "users", "key")).Refuses(t, "revoke that one first", "users", "add", "rob", "--key=-", "--role=admin")
 	c.With(reader.Run(t, "users", "key")).Refuses(t, `there is no role "boss"`, "users", "add", "rob", "--key=-", "--role=boss")
-	c.With("ssh-rsa AAAA").Refuses(t, "is not a public key in PEM", "users", "add", "rob", "--key=-")
+	c.With("ssh-rsa AAAA").Refuses(t, "is an SSH key", "users", "add", "rob", "--key=-")
 }
 
 func (c *cluster) revokingEndsOpenStreams(t *testing.T) {
@@ -135,8 +135,8 @@ func (c *cluster) revokingEndsOpenStreams(t *testing.T) {
 	var waits []func() error
 	for _, args := range [][]string{{"--node", "w", "logs", "init", "-f"}, {"--node", "b", "kubectl", "get", "namespaces", "--watch"}} {
 		cmd := ada.Command(ctx, args...)
-		out, err := cmd.StdoutPipe()
-		if err := errors.Join(err, cmd.Start()); err != nil || !bufio.NewScanner(out).Scan() {
+		out := must[io.ReadCloser](t)(cmd.StdoutPipe())
+		if err := cmd.Start(); err != nil || !bufio.NewScanner(out).Scan() {
 			t.Fatalf("%s printed nothing: %v", args, err)
 		}
 		waits = append(waits, cmd.Wait)
@@ -149,7 +149,9 @@ func (c *cluster) revokingEndsOpenStreams(t *testing.T) {
 	if t.Log("the streams ended after", time.Since(began)); ctx.Err() != nil {
 		t.Error("a stream stayed open")
 	}
-	ada.Refuses(t, "the user ada is revoked", "nodes", "list")
+	for _, command := range []string{"nodes list", "status", "--node w logs init", "reboot --all"} {
+		ada.Refuses(t, "the user ada is revoked", strings.Fields(command)...)
+	}
 	// Adding the same key again brings no certificate back.
 	c.With(ada.Run(t, "users", "key")).Run(t, "users", "add", "ada", "--key=-")
 	ada.Await(t, "default", "kubectl", "get", "namespaces")

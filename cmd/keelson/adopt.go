@@ -43,7 +43,10 @@ func (c *cli) adopt() *cobra.Command {
 		}
 		node := nodeAt(strings.ToLower(cmp.Or(name, firstController)), args[0])
 		settings, err := readConfig(configFile)
-		if err := errors.Join(err, config.CheckName(node.Name)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := config.CheckName(node.Name); err != nil {
 			return err
 		}
 		if node.Secret = args[1]; roles == nil {
@@ -99,7 +102,8 @@ func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) 
 		return node, err
 	}
 	defer unlock()
-	if old, err := c.home.Cluster(); err == nil && !old.Awaited() {
+	old, err := c.home.Cluster()
+	if err == nil && !old.Awaited() {
 		return node, fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, home.Variable)
 	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
 		return node, err
@@ -120,7 +124,8 @@ func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) 
 			break
 		}
 	}
-	return node, c.home.Save(home.Cluster{Secret: node.Secret, Nodes: []home.Node{node}})
+	// The secret of a founding medium stays, since a machine that it has installed is met only by that.
+	return node, c.home.Save(home.Cluster{Secret: cmp.Or(old.Secret, node.Secret), Nodes: []home.Node{node}})
 }
 
 func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {

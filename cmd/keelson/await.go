@@ -85,6 +85,8 @@ func (c *cli) poll(ctx context.Context, w *watch) error {
 		status, services, err := c.look(ctx, w)
 		switch {
 		case ctx.Err() != nil:
+		case revoked(err):
+			return err
 		case err != nil:
 			w.hangUp()
 			w.trouble = plain(err).Error()

@@ -68,7 +68,7 @@ func (c *cli) rotate() *cobra.Command {
 			request.Roots = all
 		}
 		if authority != "" {
-			if request.Authority, err = readSmall(authority); err != nil {
+			if request.Authority, err = readAuthority(authority); err != nil {
 				return err
 			}
 		}
@@ -83,6 +83,30 @@ func (c *cli) rotate() *cobra.Command {
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once it has begun")
 	cmd.Flags().Var((*duration)(&timeout), "timeout", "how long to wait; the rotation goes on regardless")
 	return cmd
+}
+
+// readAuthority returns an operator's intermediate in the one form that nodes take, having checked it as they will.
+func readAuthority(path string) ([]byte, error) {
+	file, err := readPEM(path)
+	if err != nil {
+		return nil, err
+	}
+	key, err := file.P256Key()
+	if err != nil {
+		return nil, err
+	}
+	chain, err := file.ChainOf(key)
+	if err != nil {
+		return nil, err
+	}
+	text, err := pki.Leaf{Certificate: chain[0], Key: key, Chain: chain[1:]}.PEM()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := pki.Intermediate(text); err != nil {
+		return nil, fmt.Errorf("%s: the authority is not usable: %w", inputName(path), err)
+	}
+	return text, nil
 }
 
 // beginRotation takes up one that is under way, unless that is of other roots than were named.
@@ -111,7 +135,13 @@ func (c *cli) followRotation(ctx context.Context, step int64, timeout time.Durat
 	said := ""
 	for ok := true; ok; ok = pause(waiting) {
 		var r *nodev1.Rotation
-		if c.onController(waiting, func(_ context.Context, s *session) error { r = s.status.GetRotation(); return nil }) != nil || r.GetStep() < step {
+		err := c.onController(waiting, func(_ context.Context, s *session) error {
+			r = s.status.GetRotation()
+			return nil
+		})
+		if revoked(err) {
+			return fmt.Errorf("the rotation goes on, and cannot be followed: %w", err)
+		} else if err != nil || r.GetStep() < step {
 			continue
 		} else if r.GetStage() == "" {
 			progress("The roots are replaced.")

@@ -12,9 +12,10 @@ import (
 	"github.com/keelson-os/keelson/printable"
 )
 
-// confirm returns nil if the user agrees to what is described.
+// confirm returns nil if the user agrees to what is described. With --yes it is still shown.
 func (c *cli) confirm(ctx context.Context, consequence string) error {
 	if c.yes {
+		progress("This " + consequence + ".")
 		return nil
 	}
 	return askUser(ctx, "This "+consequence+". Go ahead? [y/N] ", "this "+consequence+"; pass --yes to go ahead", "y", "yes")

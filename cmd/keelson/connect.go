@@ -58,9 +58,12 @@ func bounded(use func(context.Context, *session) error) func(context.Context, *s
 func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	cluster, err1 := c.home.Cluster()
-	user, err2 := c.home.Admin()
-	if err := errors.Join(err1, err2); err != nil {
+	cluster, err := c.home.Cluster()
+	if err != nil {
+		return nil, err
+	}
+	user, err := c.home.Admin()
+	if err != nil {
 		return nil, err
 	}
 	var pinnedErr error
@@ -69,8 +72,10 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 		if err != nil {
 			return nil, err
 		}
-		s, err := begin(ctx, conn, node)
-		if err == nil {
+		s, err := beginWithMember(ctx, conn, node)
+		if revoked(err) {
+			return nil, err
+		} else if err == nil {
 			c.repin(cluster.Authorities, s.status)
 			return s, nil
 		}
@@ -86,8 +91,7 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 	case cluster.Authorities != "":
 		err = errors.New("it has founded a new cluster in place of the one that this home knows")
 	default:
-		cluster.Authorities = string(authorities)
-		err = c.home.Save(cluster)
+		err = c.pin(string(authorities))
 	}
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
@@ -95,16 +99,38 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 	return begin(ctx, conn, node)
 }
 
+// pin cannot take the lock, which "up" may hold. So it reads the home afresh, and saves nothing stale.
+func (c *cli) pin(authorities string) error {
+	cluster, err := c.home.Cluster()
+	if err != nil {
+		return err
+	}
+	cluster.Authorities = cmp.Or(cluster.Authorities, authorities)
+	return c.home.Save(cluster)
+}
+
 // repin follows a rotation. A node's word is not enough, since it may be a stolen worker's: a pinned authority must vouch for each new one.
 func (c *cli) repin(pinned string, s *nodev1.StatusResponse) {
 	if string(s.GetAuthorities()) == pinned {
 		return
 	}
-	known, err1 := pki.Trust([]byte(pinned))
-	chain, err2 := pki.ParseCertificates(s.GetAuthorityChain())
-	if err1 == nil && err2 == nil && known.Succeeds(s.GetAuthorities(), chain) {
+	known, err := pki.Trust([]byte(pinned))
+	if err != nil {
+		return
+	}
+	chain, err := pki.ParseCertificates(s.GetAuthorityChain())
+	if err == nil && known.Succeeds(s.GetAuthorities(), chain) {
 		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Authorities = string(s.GetAuthorities()) }) // or else the next command does
 	}
+}
+
+// beginWithMember is begin on a connection that trusts only the cluster's authorities.
+func beginWithMember(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
+	s, err := begin(ctx, conn, node)
+	if reason, ok := errors.AsType[denial](plain(err)); ok {
+		return nil, revocation{reason}
+	}
+	return s, err
 }
 
 func begin(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {

@@ -80,22 +80,45 @@ func (c *cli) contexts() *cobra.Command {
 }
 
 func (c *cli) deleteContext(ctx context.Context, name string) error {
-	h, err1 := c.existingContext(name)
-	current, err2 := c.top.Current()
-	if err := errors.Join(err1, err2); err != nil {
+	h, err := c.existingContext(name)
+	if err != nil {
 		return err
-	} else if name == home.DefaultContext || name == current {
+	}
+	current, err := c.top.Current()
+	if err != nil {
+		return err
+	}
+	if name == home.DefaultContext || name == current {
 		return errors.New("neither the default context nor the current one can be deleted")
-	} else if _, err := os.Stat(h.Path(localDir)); err == nil {
-		return fmt.Errorf(`it has machines; run "keelson --context %s down --delete" first`, name)
 	}
-	if err := c.confirm(ctx, "deletes the keys to the cluster of "+name+", for good"); err != nil {
-		return err
-	}
+	// What is shown must be all that goes, so nothing may add to it while the user thinks.
 	unlock, err := h.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	if _, err := os.Lstat(h.Path(localDir)); err == nil {
+		return fmt.Errorf(`it has machines; run "keelson --context %s down --delete" first`, name)
+	}
+	files, err := h.Contents()
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		progress(h.Path(file) + lossOf(file))
+	}
+	consequence := "deletes the context " + name + " for good, with the keys to its cluster and every file above"
+	if err := c.confirm(ctx, consequence); err != nil {
+		return err
+	}
 	return os.RemoveAll(string(h))
+}
+
+// lossOf says what cannot be done without a file of a home.
+func lossOf(file string) string {
+	return map[string]string{
+		"keys/recovery.json": ": the recovery key; with no copy of it, no backup or locked disk can be opened again",
+		"keys/image.pem":     ": the image key; with no copy of it, the cluster cannot be upgraded again",
+		"keys/admin.pem":     ": this user's key to the cluster",
+	}[file]
 }

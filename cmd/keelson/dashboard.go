@@ -189,7 +189,8 @@ func (c *cli) show(ctx context.Context, b *board, nodes []home.Node) error {
 		}
 	}
 	fmt.Print("\x1b[?7h\x1b[?25h\x1b[?1049l")
-	return errors.Join(err, term.Restore(int(os.Stdin.Fd()), before))
+	restoreErr := term.Restore(int(os.Stdin.Fd()), before)
+	return errors.Join(err, restoreErr)
 }
 
 // obey returns at q, Escape or Control-C.
@@ -228,7 +229,7 @@ func colour(line string) string {
 		return "1"
 	case words[1] == "ready":
 		return "32"
-	case slices.Contains([]string{"unreachable", "failed", "problem:"}, words[1]):
+	case slices.Contains([]string{"unreachable", "refused", "failed", "problem:"}, words[1]):
 		return "31"
 	case slices.Contains([]string{"not-ready", "degraded", "waiting", "starting", "stopping", "warning:"}, words[1]):
 		return "33"

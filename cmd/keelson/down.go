@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -15,22 +16,24 @@ import (
 func (c *cli) down() *cobra.Command {
 	var remove bool
 	cmd := command("down", "Shut the local cluster down", func(ctx context.Context, _ []string) error {
-		local, err := c.local()
+		local, unlock, err := c.lockLocal()
 		if errors.Is(err, home.ErrNoCluster) {
 			progress("There is no local cluster in " + string(c.home) + ".")
 			return nil
 		} else if err != nil {
 			return err
 		}
-		unlock, err := c.home.Lock()
-		if err != nil {
-			return err
-		}
 		defer unlock()
 		if !remove {
 			return stop(ctx, local)
 		}
-		if err := c.confirm(ctx, "deletes the cluster in "+string(c.home)+" and all its data"); err != nil {
+		unlisted, err := local.Unlisted()
+		if err != nil {
+			return err
+		}
+		consequence := fmt.Sprintf("deletes the cluster in %s and all its data: the disks of %s, %s",
+			c.home, strings.Join(append(local.Names(), unlisted...), ", "), whatDisksHold)
+		if err := c.confirm(ctx, consequence); err != nil {
 			return err
 		}
 		if err := local.Delete(); err != nil {

@@ -27,6 +27,23 @@ func denied(err error) bool {
 	return ok
 }
 
+// A revocation is a member's refusal to give its status, which every role may ask for. Waiting does not end it.
+type revocation struct{ denial }
+
+const revokedAdvice = `an admin can add this home's key again, with "keelson users add"`
+
+func (r revocation) Error() string { return string(r.denial) + "; " + revokedAdvice }
+func (r revocation) Unwrap() error { return r.denial }
+
+func revoked(err error) bool {
+	_, ok := errors.AsType[revocation](err)
+	return ok
+}
+
+// errUnknownKey is no denial, since a machine that is starting knows no key yet.
+var errUnknownKey = errors.New(`it does not know this home's key; an admin can add it, ` +
+	`and "keelson recover access" needs none`)
+
 // plain takes gRPC's wrapping off an error.
 func plain(err error) error {
 	failure, ok := errors.AsType[interface {
@@ -42,7 +59,7 @@ func plain(err error) error {
 		return errors.New(s.Message())
 	}
 	if strings.Contains(failure.GRPCStatus().Message(), "tls: bad certificate") {
-		return errors.New(`it does not know this home's key; an admin can add it, and "keelson recover access" needs none`)
+		return errUnknownKey
 	}
 	if strings.Contains(failure.GRPCStatus().Message(), "certificate signed by unknown authority") {
 		return errors.New(`its certificate is not this cluster's; if its console says that its disks are locked, run "keelson recover disk"`)

@@ -1,15 +1,15 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
-	"path/filepath"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/textfile"
+	"github.com/keelson-os/keelson/cmd/keelson/pemfile"
 )
 
 const maxSmallFile = 256 << 10
@@ -30,33 +30,39 @@ func readUpTo(path string, limit int64) ([]byte, error) {
 // readFile leaves one that is larger than a configuration for its parser to refuse.
 func readFile(path string) ([]byte, error) { return readUpTo(path, config.MaxSize) }
 
-// readSmall is for keys and the like.
+// readSmall returns the text of a key or the like, in UTF-8.
 func readSmall(path string) ([]byte, error) {
 	data, err := readUpTo(path, maxSmallFile)
-	if err == nil && (len(data) == 0 || len(data) > maxSmallFile) {
-		err = fmt.Errorf("%s is empty, or larger than %d KiB", path, maxSmallFile>>10)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(data) == 0:
+		return nil, fmt.Errorf("%s is empty", inputName(path))
+	case len(data) > maxSmallFile:
+		return nil, fmt.Errorf("%s is larger than %d KiB", inputName(path), maxSmallFile>>10)
 	}
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return textfile.Decode(data)
+}
+
+// readPEM returns the certificates and keys in a file.
+func readPEM(path string) (*pemfile.File, error) {
+	text, err := readSmall(path)
+	if err != nil {
+		return nil, err
+	}
+	return pemfile.Parse(inputName(path), text)
+}
+
+// inputName is what errors call a file that is read.
+func inputName(path string) string {
+	if path == "-" {
+		return "standard input"
+	}
+	return path
 }
 
 // fromStart reads a file wherever its offset is.
 func fromStart(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
-
-// produce makes a file, for its owner's eyes only, that appears whole or not at all.
-func produce(path string, write func(*os.File) error) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file; write a file, and copy that to a device with dd", path)
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
-	if err != nil {
-		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.RemoveAll(f.Name())
-	if err := errors.Join(write(f), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
-}
 
 // createOutput is for what is not text. It takes "-" for standard output, and overwrites nothing.
 func createOutput(path string) (*os.File, error) {

@@ -63,11 +63,14 @@ func (c *cli) survey(ctx context.Context, o switchOptions) (all fleet, err error
 			} else if a.err == nil && !a.status.GetReady() {
 				a.err = errors.New(strings.Join(a.status.GetProblems(), "; "))
 			}
-			err = errors.Join(err, named(nodes[i].Name, a.err))
+			failure := named(nodes[i].Name, a.err)
+			err = errors.Join(err, failure)
 		}
 		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
+		case revoked(err):
+			return nil, err
 		case err == nil, o.force && !onTrial:
 			return all.ordered(), nil
 		case time.Since(began) > settleTimeout:
@@ -95,7 +98,7 @@ func (f fleet) chosen(only string) (chosen fleet, err error) {
 		case m.status == nil:
 			err = errors.Join(err, fmt.Errorf("%s is unreachable; pick the others with --node", m.node.Name))
 		case m.status.GetSlots() == nil:
-			err = errors.Join(err, fmt.Errorf("%s runs %s, which does not say what its slots hold, and cannot be updated in place", m.node.Name, m.status.GetVersion()))
+			err = errors.Join(err, fmt.Errorf(`%s has not read its slots; see "keelson services"`, m.node.Name))
 		default:
 			chosen = append(chosen, m)
 		}
@@ -113,7 +116,8 @@ func (f fleet) dueForUpdate(to release.Release, root, only string) (fleet, error
 		minor, unknown := running.Minor()
 		switch {
 		case slices.Contains(due, m):
-			err = errors.Join(err, named(m.node.Name, running.CheckNext(to)))
+			obstacle := named(m.node.Name, running.CheckNext(to))
+			err = errors.Join(err, obstacle)
 		case unknown != nil || len(due) == 0:
 		case minor < target-1, minor < target && m.controls() && !due[0].controls():
 			err = errors.Join(err, fmt.Errorf("%s runs Kubernetes %s, and must be updated first", m.node.Name, running.KubernetesVersion))
@@ -138,7 +142,8 @@ func (f fleet) dueForRollback(only string) (fleet, error) {
 	}
 	for _, m := range due {
 		s := m.status.GetSlots()
-		err = errors.Join(err, named(m.node.Name, releaseOf(s.GetRunning()).CheckNext(releaseOf(s.GetIdle()))))
+		obstacle := named(m.node.Name, releaseOf(s.GetRunning()).CheckNext(releaseOf(s.GetIdle())))
+		err = errors.Join(err, obstacle)
 	}
 	slices.Reverse(due)
 	return due, err
@@ -162,6 +167,8 @@ func (c *cli) awaitVerdict(ctx context.Context, old *session) error {
 	for heard, said := time.Now(), false; ctx.Err() == nil; time.Sleep(2 * time.Second) {
 		now, err := c.ask(ctx, old.node)
 		switch slots := now.GetSlots(); {
+		case revoked(err):
+			return err
 		case slots == nil || now.GetBootId() == old.status.GetBootId():
 			if time.Since(heard) > stopTimeout+startTimeout {
 				return fmt.Errorf("it has not come back after %s; see its console: %w", brief(stopTimeout+startTimeout), cmp.Or(err, errors.New("it is still stopping")))

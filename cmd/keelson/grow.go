@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -19,8 +18,11 @@ func findImage(named string) (string, error) {
 		return named, nil
 	}
 	self, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("%w; name an image with --image", err)
+	}
 	image := filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
-	if err := cmp.Or(err, qemu.CheckImage(image)); err != nil {
+	if err := qemu.CheckImage(image); err != nil {
 		return "", fmt.Errorf(`%w; build an image with "make build", or name one with --image`, err)
 	}
 	return image, nil

@@ -43,7 +43,8 @@ func (c *cli) media() *cobra.Command {
 		if err := o.check(args[0]); err != nil {
 			return err
 		}
-		if err := produce(args[0], func(f *os.File) error { return c.writeMedium(ctx, o, f) }); err != nil {
+		write := func(f *os.File) error { return c.writeMedium(ctx, o, f) }
+		if err := c.produce(ctx, args[0], mediumKind(), write); err != nil {
 			return err
 		}
 		if o.join {
@@ -62,7 +63,8 @@ func (c *cli) media() *cobra.Command {
 	flags.BoolVar(&o.plan.Wipe, "wipe", false, "overwrite the disk even if it holds data, unless that may be a node with this home's keys")
 	flags.BoolVar(&o.plan.Reinstall, "reinstall", false, "overwrite even such a node, unless this very medium installed it")
 	flags.BoolVar(&o.enrol, "enrol", false, "turn Secure Boot on with the image key; the firmware must be in setup mode")
-	flags.StringArrayVar(&o.trust, "trust", nil, "with --enrol, a further certificate for the firmware to trust, such as that of cards' option ROMs")
+	flags.StringArrayVar(&o.trust, "trust", nil,
+		"with --enrol, a file of further certificates for the firmware to trust, such as that of cards' option ROMs")
 	flags.BoolVar(&o.join, "join", false, "join this home's cluster")
 	flags.StringSliceVar(&o.roles, "roles", []string{config.Worker}, "what machines join as: controller, worker or both")
 	flags.StringVar(&o.group, "group", "", "put them in this one of the configuration's groups")
@@ -92,7 +94,9 @@ func (o *mediaOptions) check(path string) error {
 	case o.trust != nil && !o.enrol:
 		return errors.New("--trust is for a medium with --enrol")
 	case o.name != "":
-		return errors.Join(config.CheckName(o.name), m.Validate())
+		if err := config.CheckName(o.name); err != nil {
+			return err
+		}
 	}
 	return m.Validate()
 }
@@ -100,16 +104,17 @@ func (o *mediaOptions) check(path string) error {
 // writeMedium reads all its inputs before it changes the home or the cluster.
 func (c *cli) writeMedium(ctx context.Context, o *mediaOptions, f *os.File) (err error) {
 	var image medium.Image
-	var trusted []*x509.Certificate
 	if o.format.chosen != "seed" {
-		image, err = readImage(o.image)
+		if image, err = readImage(o.image); err != nil {
+			return err
+		}
 	}
-	for _, path := range o.trust {
-		certificate, failed := home.ReadCertificate(path)
-		trusted, err = append(trusted, certificate), errors.Join(err, failed)
+	trusted, err := readCertificates(o.trust)
+	if err != nil {
+		return err
 	}
-	key, failed := c.imageKey()
-	if err := errors.Join(err, failed); err != nil {
+	key, err := c.imageKey()
+	if err != nil {
 		return err
 	}
 	plan := o.plan
@@ -143,6 +148,26 @@ func (c *cli) writeMedium(ctx context.Context, o *mediaOptions, f *os.File) (err
 		_, err = f.Write(program)
 	}
 	return err
+}
+
+// readCertificates returns every certificate of every file, each once.
+func readCertificates(paths []string) (all []*x509.Certificate, err error) {
+	for _, path := range paths {
+		file, err := readPEM(path)
+		if err != nil {
+			return nil, err
+		}
+		certificates, err := file.Certificates()
+		if err != nil {
+			return nil, err
+		}
+		for _, certificate := range certificates {
+			if !slices.ContainsFunc(all, certificate.Equal) {
+				all = append(all, certificate)
+			}
+		}
+	}
+	return all, nil
 }
 
 func readImage(path string) (medium.Image, error) {

@@ -72,10 +72,13 @@ func report[Row interface{ cells() []string }](use, short, header string, fetch 
 		if err != nil && len(rows) == 0 {
 			return err
 		}
+		var printErr error
 		if output.chosen == "json" {
-			return errors.Join(err, printJSON(rows))
+			printErr = printJSON(rows)
+		} else {
+			printErr = writeTable(os.Stdout, header, rows)
 		}
-		return errors.Join(err, writeTable(os.Stdout, header, rows))
+		return errors.Join(err, printErr)
 	})
 	output = formatFlag(cmd, "table", "json")
 	return cmd

@@ -94,7 +94,11 @@ func (c *cli) power(ctx context.Context, s *session, o powerOptions, action powe
 
 // awaitOff waits for a local machine's QEMU to end, or else for the node API, which stops last.
 func (c *cli) awaitOff(ctx context.Context, s *session) error {
-	isOn := func() bool { _, err := c.ask(ctx, s.node); return err == nil }
+	var silence error
+	isOn := func() bool {
+		_, silence = c.ask(ctx, s.node)
+		return silence == nil
+	}
 	if _, machine, err := c.machine(s.node.Name); err == nil {
 		isOn = func() bool { return machine.PID() != 0 }
 	}
@@ -102,6 +106,9 @@ func (c *cli) awaitOff(ctx context.Context, s *session) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("it is still on after %s", brief(stopTimeout))
 		}
+	}
+	if revoked(silence) {
+		return silence
 	}
 	if ctx.Err() == nil {
 		progress(s.node.Name + ": off")

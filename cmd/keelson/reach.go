@@ -76,7 +76,9 @@ func (c *cli) best(ctx context.Context, nodes []home.Node, suits func(*nodev1.St
 			a.s.Close()
 		}
 	}
-	if chosen == nil {
+	if reason, ok := errors.AsType[revocation](err); ok && chosen == nil {
+		return nil, reason // once, and not among the failures of nodes that are down
+	} else if chosen == nil {
 		return nil, cmp.Or(err, errors.New("no other node is known"))
 	}
 	return chosen, nil
@@ -87,33 +89,44 @@ func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
 	var direct error
 	if node.NodeAPI != "" {
 		s, err := c.dial(ctx, node)
-		if direct = err; err == nil {
-			return s, nil
+		if direct = err; err == nil || revoked(err) {
+			return s, err
 		}
 	}
-	cluster, err1 := c.cluster()
-	user, err2 := c.home.Admin()
-	if err := errors.Join(err1, err2); err != nil {
+	cluster, err := c.cluster()
+	if err != nil {
+		return nil, err
+	}
+	user, err := c.home.Admin()
+	if err != nil {
 		return nil, err
 	}
 	cluster.Drop(node.Name)
 	carrier, err := c.best(ctx, cluster.Nodes, isMember)
 	if err != nil {
-		return nil, cmp.Or(direct, err)
+		return nil, whyNotReached(direct, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	conn, err := carrier.Through(node.Name, user, []byte(cluster.Authorities))
 	var s *session
 	if err == nil {
-		s, err = begin(ctx, conn, node)
+		s, err = beginWithMember(ctx, conn, node)
 	}
 	if err != nil {
 		carrier.Close()
-		return nil, cmp.Or(direct, err)
+		return nil, whyNotReached(direct, err)
 	}
 	s.carrier = carrier
 	return s, nil
+}
+
+// whyNotReached prefers the failure at the node's own address, unless the other way has shown the user to be revoked.
+func whyNotReached(direct, carried error) error {
+	if reason, ok := errors.AsType[revocation](carried); ok {
+		return reason
+	}
+	return cmp.Or(direct, carried)
 }
 
 // onNode calls use with the node of --node, or else the first.
@@ -160,10 +173,14 @@ func (c *cli) forCluster() *cli { return &cli{home: c.home, yes: c.yes} }
 // onEach calls use with the node of --node, or else with every node, also after one fails.
 func (c *cli) onEach(ctx context.Context, use func(context.Context, *session) error) error {
 	nodes, err := c.targets(ctx)
-	for _, node := range nodes {
-		err = errors.Join(err, c.on(ctx, node, use))
+	if err != nil {
+		return err
 	}
-	return err
+	var errs []error
+	for _, node := range nodes {
+		errs = append(errs, c.on(ctx, node, use))
+	}
+	return errors.Join(errs...)
 }
 
 func (c *cli) on(ctx context.Context, node home.Node, use func(context.Context, *session) error) error {

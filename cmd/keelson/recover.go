@@ -43,7 +43,8 @@ func (c *cli) recovery() *cobra.Command {
 			for _, node := range nodes {
 				found, err := addAdmin(ctx, node, key, cluster.Authorities, &nodev1.AddUserRequest{Name: name, Role: "admin", PublicKey: public})
 				if err != nil {
-					causes = errors.Join(causes, named(cmp.Or(node.Name, address), err))
+					err = named(cmp.Or(node.Name, address), err)
+					causes = errors.Join(causes, err)
 					continue
 				}
 				progress(`This home is now the admin ` + name + `. Revoke the lost keys: see "keelson users list".`)

@@ -12,10 +12,27 @@ import (
 
 // foundingSeed returns the seed of a cluster's first node.
 func (c *cli) foundingSeed(name, secret string, settings *config.File) ([]byte, error) {
+	settings, err := foundingSettings(name, settings)
+	if err != nil {
+		return nil, err
+	}
 	owner, err := c.owner()
 	if err != nil {
 		return nil, err
 	}
+	return json.Marshal(seed.Seed{
+		Version: seed.Version,
+		Action:  seed.Found,
+		Name:    name,
+		Secret:  secret,
+		Owner:   owner,
+		Cluster: settings.Cluster,
+		Nodes:   settings.Nodes,
+	})
+}
+
+// foundingSettings returns a copy with its defaults, unless the named node cannot found a cluster with it.
+func foundingSettings(name string, settings *config.File) (_ *config.File, err error) {
 	settings = settings.Clone()
 	settings.SetDefaults()
 	if len(settings.Node(name).Roles) == 1 {
@@ -27,10 +44,7 @@ func (c *cli) foundingSeed(name, secret string, settings *config.File) ([]byte, 
 		}
 		return secret
 	})
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: name, Secret: secret, Owner: owner, Cluster: settings.Cluster, Nodes: settings.Nodes})
+	return settings, err
 }
 
 // joiningSeed returns the seed of a further node, or with no name of any number. Of early, only the network settings count.

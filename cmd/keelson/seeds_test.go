@@ -13,6 +13,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/image/imagetest"
 	"github.com/keelson-os/keelson/services/backup/archive"
 )
 
@@ -21,9 +22,8 @@ func ownerIn(t *testing.T) func([]byte, error) seed.Owner {
 	return func(encoded []byte, err error) seed.Owner {
 		t.Helper()
 		var s seed.Seed
-		if err := errors.Join(err, json.Unmarshal(encoded, &s)); err != nil {
-			t.Fatal(err)
-		}
+		imagetest.Must(t, err)
+		imagetest.Must(t, json.Unmarshal(encoded, &s))
 		return s.Owner
 	}
 }
@@ -36,9 +36,8 @@ func keysIn(h home.Home) []string {
 func TestARecoveryKeyThatIsKeptOfflineStaysTheOwners(t *testing.T) {
 	c := &cli{home: home.Home(t.TempDir())}
 	first, err := c.home.Owner()
-	if err := errors.Join(err, os.Remove(c.home.RecoveryFile())); err != nil {
-		t.Fatal(err)
-	}
+	imagetest.Must(t, err)
+	imagetest.Must(t, os.Remove(c.home.RecoveryFile()))
 	for kind, got := range map[string]seed.Owner{
 		"founding": ownerIn(t)(c.foundingSeed("a", "secret", &config.File{})),
 		"joining":  ownerIn(t)(c.joiningSeed("b", "secret", &nodev1.CreateTokenResponse{}, config.File{})),
@@ -74,15 +73,16 @@ func TestAnInvitationLeavesNoKeysInTheHomeOfAnotherAdmin(t *testing.T) {
 
 func TestARecoveryKeyThatIsPutInTheHomeIsTheOwnersFromThenOn(t *testing.T) {
 	own, other := home.Home(t.TempDir()), home.Home(t.TempDir())
-	_, err1 := own.Owner()
-	want, err2 := other.Owner()
-	err3 := os.Rename(other.RecoveryFile(), own.RecoveryFile())
-	with, err4 := own.Owner()
-	err5 := os.Remove(own.RecoveryFile())
-	without, err6 := own.Owner()
-	if err := errors.Join(err1, err2, err3, err4, err5, err6); err != nil {
-		t.Fatal(err)
-	}
+	_, err := own.Owner()
+	imagetest.Must(t, err)
+	want, err := other.Owner()
+	imagetest.Must(t, err)
+	imagetest.Must(t, os.Rename(other.RecoveryFile(), own.RecoveryFile()))
+	with, err := own.Owner()
+	imagetest.Must(t, err)
+	imagetest.Must(t, os.Remove(own.RecoveryFile()))
+	without, err := own.Owner()
+	imagetest.Must(t, err)
 	if !reflect.DeepEqual(with.RecoveryEncryption, want.RecoveryEncryption) || !reflect.DeepEqual(without, with) {
 		t.Error("the home went by the key that it had before")
 	}
@@ -91,9 +91,8 @@ func TestARecoveryKeyThatIsPutInTheHomeIsTheOwnersFromThenOn(t *testing.T) {
 func TestARestoreInANewHomeMakesNoRecoveryKey(t *testing.T) {
 	want, err := home.Home(t.TempDir()).Owner()
 	r := restore{cli: &cli{home: home.Home(t.TempDir())}, Reader: &archive.Reader{Header: archive.Header{Owner: want}}}
-	if err := errors.Join(err, r.inherit()); err != nil {
-		t.Fatal(err)
-	}
+	imagetest.Must(t, err)
+	imagetest.Must(t, r.inherit())
 	got := ownerIn(t)(r.foundingSeed("a", "secret", &config.File{}))
 	user, err := r.home.Admin()
 	if err != nil {

@@ -52,7 +52,8 @@ func (c *cli) imageKey() (signing.Key, error) {
 
 func (c *cli) sign() *cobra.Command {
 	var to string
-	cmd := command("sign FILE", "Sign an update, or a disk image's boot files, with the image key", func(_ context.Context, args []string) error {
+	const short = "Sign an update, or a disk image's boot files, with the image key"
+	cmd := command("sign FILE", short, func(ctx context.Context, args []string) error {
 		key, err := c.imageKey()
 		if err != nil {
 			return err
@@ -62,30 +63,43 @@ func (c *cli) sign() *cobra.Command {
 			return err
 		}
 		defer in.Close()
-		if err := produce(cmp.Or(to, args[0]), func(out *os.File) error { return signFile(in, out, key) }); err != nil {
+		path := cmp.Or(to, args[0])
+		if disk.CheckImage(in) == nil {
+			err = c.signImage(ctx, in, path, key)
+		} else {
+			err = c.signUpdate(ctx, in, path, key)
+		}
+		if err != nil {
 			return err
 		}
-		progress(cmp.Or(to, args[0]) + " is signed. For Secure Boot, firmware must trust " + c.home.ImageCertificateFile() + ".")
+		progress(path + " is signed. For Secure Boot, firmware must trust " + c.home.ImageCertificateFile() + ".")
 		return nil
 	})
 	cmd.Flags().StringVar(&to, "to", "", "write this file, and leave FILE as it is")
 	return cmd
 }
 
-func signFile(in, out *os.File, key signing.Key) error {
-	if disk.CheckImage(in) == nil {
+// signImage refuses a disk that a machine has run from: the result is a new image, with none of that node's data.
+func (c *cli) signImage(ctx context.Context, in *os.File, path string, key signing.Key) error {
+	if !medium.IsUnusedImage(in) {
+		return fmt.Errorf("%s is the disk of a node, with its data; sign the image that it was made from", in.Name())
+	}
+	return c.produce(ctx, path, imageKind(), func(out *os.File) error {
 		image, err := medium.Read(in)
-		if err == nil {
-			image, err = image.Signed(key)
-		}
 		if err != nil {
 			return err
 		}
+		if image, err = image.Signed(key); err != nil {
+			return err
+		}
 		return image.Write(out)
-	}
+	})
+}
+
+func (c *cli) signUpdate(ctx context.Context, in *os.File, path string, key signing.Key) error {
 	u, err := update.Open(fromStart(in))
 	if err != nil {
 		return named(in.Name(), err)
 	}
-	return u.Sign(out, key)
+	return c.produce(ctx, path, updateKind(), func(out *os.File) error { return u.Sign(out, key) })
 }

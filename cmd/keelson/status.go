@@ -14,7 +14,7 @@ import (
 
 type statusRow struct {
 	Name string `json:"name"`
-	// State is ready, not-ready or unreachable.
+	// State is ready, not-ready, unreachable, or refused if the node does not let this user in.
 	State             string    `json:"state"`
 	Roles             []string  `json:"roles"`
 	Addresses         []string  `json:"addresses"`
@@ -76,7 +76,8 @@ func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRo
 		row.PreviousVersion = s.GetSlots().GetIdle().GetVersion()
 	}
 	if failure != nil {
-		row.State, row.Problems, row.Advice = "unreachable", []string{failure.Error()}, []string{"check its power and its network; its console says how it is"}
+		state, problem, advice := explainSilence(failure)
+		row.State, row.Problems, row.Advice = state, []string{problem}, []string{advice}
 	} else if row.Time = s.GetTime().AsTime(); s.GetReady() {
 		row.State = "ready"
 	}
@@ -90,6 +91,17 @@ func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRo
 		row.Addons = append(row.Addons, addon{a.GetName(), a.GetState(), a.GetDetail()})
 	}
 	return row
+}
+
+// explainSilence tells a node that cannot be reached from one that answers, and turns this user away.
+func explainSilence(failure error) (state, problem, advice string) {
+	if reason, ok := errors.AsType[revocation](failure); ok {
+		return "refused", string(reason.denial), revokedAdvice
+	}
+	if errors.Is(failure, errUnknownKey) || denied(failure) {
+		return "refused", failure.Error(), `send an admin what "keelson users key" prints`
+	}
+	return "unreachable", failure.Error(), "check its power and its network; its console says how it is"
 }
 
 func (r statusRow) cells() []string {
@@ -132,12 +144,21 @@ func (c *cli) listStatus(ctx context.Context, _ []string) (rows []statusRow, err
 		return rows, err
 	}
 	nodes, err := c.targets(ctx)
+	if len(nodes) == 0 {
+		return nil, err
+	}
+	var errs []error
 	for i, answer := range c.askAll(ctx, nodes) {
-		if rows = append(rows, newStatusRow(nodes[i].Name, answer.status, answer.err)); answer.err != nil {
-			err = errors.Join(err, fmt.Errorf("%s is unreachable", nodes[i].Name))
+		row := newStatusRow(nodes[i].Name, answer.status, answer.err)
+		rows = append(rows, row)
+		switch row.State {
+		case "refused":
+			errs = append(errs, named(row.Name, answer.err))
+		case "unreachable":
+			errs = append(errs, fmt.Errorf("%s is unreachable", row.Name))
 		}
 	}
-	return rows, err
+	return rows, errors.Join(errs...)
 }
 
 func (c *cli) status() *cobra.Command {

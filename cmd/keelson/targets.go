@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,17 +35,18 @@ func (c *cli) members(ctx context.Context, s *session) ([]*nodev1.Member, error)
 }
 
 // everyNode returns the home's nodes, and any further members that one of those tells of.
-func (c *cli) everyNode(ctx context.Context, cluster *home.Cluster) []home.Node {
+// If none answers, the error says why, and the home's nodes are still returned.
+func (c *cli) everyNode(ctx context.Context, cluster *home.Cluster) ([]home.Node, error) {
 	s, err := c.best(ctx, cluster.Nodes, isMember)
 	if err != nil {
-		return cluster.Nodes // each will be found unreachable
+		return cluster.Nodes, err
 	}
 	defer s.Close()
 	members, _ := c.members(ctx, s) // one that has not joined knows of none
 	for _, m := range members {
 		cluster.Put(cluster.Node(m.GetName()))
 	}
-	return cluster.Nodes
+	return cluster.Nodes, nil
 }
 
 // find returns the named node.
@@ -58,8 +58,12 @@ func (c *cli) find(ctx context.Context, name string) (home.Node, error) {
 	if node := cluster.Node(name); node.NodeAPI != "" {
 		return node, nil
 	}
+	nodes, err := c.everyNode(ctx, cluster)
+	if err != nil {
+		return home.Node{}, fmt.Errorf("ask where %s is: %w", name, err)
+	}
 	var names []string
-	for _, node := range c.everyNode(ctx, cluster) {
+	for _, node := range nodes {
 		if names = append(names, node.Name); node.Name == name {
 			return node, nil
 		}
@@ -67,7 +71,7 @@ func (c *cli) find(ctx context.Context, name string) (home.Node, error) {
 	return home.Node{}, fmt.Errorf("there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
 }
 
-// targets returns the node of --node, or else all.
+// targets returns the node of --node, or else all. A revoked user gets an error, and with it the home's nodes.
 func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
 	if c.node != "" {
 		node, err := c.find(ctx, strings.ToLower(c.node))
@@ -80,7 +84,11 @@ func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.everyNode(ctx, cluster), nil
+	nodes, err := c.everyNode(ctx, cluster)
+	if revoked(err) {
+		return nodes, err
+	}
+	return nodes, nil // after any other error, each will be found unreachable
 }
 
 // errWhichNode refuses to guess among several.
@@ -103,12 +111,18 @@ func (c *cli) controllers(ctx context.Context) (nodes []home.Node, err error) {
 	if c.node != "" {
 		return c.targets(ctx)
 	}
-	members, err1 := c.listNodes(ctx, nil)
-	cluster, err2 := c.cluster()
+	members, err := c.listNodes(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := c.cluster()
+	if err != nil {
+		return nil, err
+	}
 	for _, m := range members {
 		if m.Etcd != "" {
 			nodes = append(nodes, cluster.Node(m.Name))
 		}
 	}
-	return nodes, cmp.Or(err1, err2)
+	return nodes, nil
 }

@@ -49,7 +49,13 @@ func (c *cli) up() *cobra.Command {
 	cmd = command("up", "Start a local cluster under QEMU, or start what is stopped of it", func(ctx context.Context, _ []string) error {
 		o.counted = cmd.Flags().Changed("controllers")
 		settings, err := readConfig(o.config)
-		if err := errors.Join(err, o.check(), qemu.CheckHost()); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := o.check(); err != nil {
+			return err
+		}
+		if err := qemu.CheckHost(); err != nil {
 			return err
 		}
 		watches, err := c.bringUp(ctx, o, settings)
@@ -153,7 +159,10 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) (
 				}
 			}
 		}
-		if err := errors.Join(local.Save(), c.home.Save(cluster)); err != nil {
+		if err := local.Save(); err != nil {
+			return err
+		}
+		if err := c.home.Save(cluster); err != nil {
 			return err
 		}
 		return c.powerOn(ctx, local, o.isolated || isolated, local.Machines...)
@@ -184,6 +193,9 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	if err != nil {
 		return nil, err
 	}
+	if _, err := foundingSettings(firstController, settings); err != nil { // before the trial boot, which is slow
+		return nil, err
+	}
 	progress("Finding out whether KVM works")
 	accelerator, err := qemu.FindAccelerator(ctx, c.home.Path(acceleratorFile), image)
 	if err != nil {
@@ -195,8 +207,19 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	}
 	progress("Making the keys and the disk of " + firstController)
 	seed, err := c.foundingSeed(firstController, cluster.Secret, settings)
-	if err := cmp.Or(err, c.home.Save(cluster)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return qemu.Create(c.home.Path(localDir), qemu.Settings{MemoryMiB: defaultMemory}, qemu.Plan{Name: firstController, Image: image, Seed: seed})
+	// The secret is saved first, since a machine is heard only with it.
+	if err := c.home.Replace(cluster); err != nil {
+		return nil, err
+	}
+	first := qemu.Plan{Name: firstController, Image: image, Seed: seed}
+	local, err := qemu.Create(c.home.Path(localDir), qemu.Settings{MemoryMiB: defaultMemory}, first)
+	if err != nil {
+		// A cluster with no machine would only keep the home from being used for another.
+		forgetErr := c.home.Forget()
+		return nil, errors.Join(err, forgetErr)
+	}
+	return local, nil
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -60,16 +61,13 @@ func (c *cli) addUser() *cobra.Command {
 		if keyFile == "" {
 			return errors.New(`a user brings a key of their own: have them run "keelson users key", and pass what it prints with --key FILE`)
 		}
-		text, err := readSmall(keyFile)
+		key, err := readPublicKey(keyFile)
 		if err != nil {
-			return err
-		}
-		block, _ := pem.Decode(text)
-		if block == nil || block.Type != "PUBLIC KEY" {
-			return fmt.Errorf(`%s is not a public key in PEM, as "keelson users key" prints one`, keyFile)
+			return fmt.Errorf(`%w; pass what the user's "keelson users key" prints`, err)
 		}
 		if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			_, err := s.Cluster().AddUser(ctx, &nodev1.AddUserRequest{Name: strings.ToLower(args[0]), Role: strings.ToLower(role), PublicKey: block.Bytes})
+			user := &nodev1.AddUserRequest{Name: strings.ToLower(args[0]), Role: strings.ToLower(role), PublicKey: key}
+			_, err := s.Cluster().AddUser(ctx, user)
 			return err
 		})); err != nil {
 			return err
@@ -89,6 +87,19 @@ func (c *cli) addUser() *cobra.Command {
 	return cmd
 }
 
+// readPublicKey returns a user's, in PKIX DER.
+func readPublicKey(path string) ([]byte, error) {
+	file, err := readPEM(path)
+	if err != nil {
+		return nil, err
+	}
+	key, err := file.P256PublicKey()
+	if err != nil {
+		return nil, err
+	}
+	return x509.MarshalPKIXPublicKey(key)
+}
+
 func (c *cli) login() *cobra.Command {
 	return command("login FILE", `Use a cluster to which an admin has added this home's key; FILE is what "users add" printed`, func(ctx context.Context, args []string) error {
 		text, err := readSmall(args[0])
@@ -100,10 +111,12 @@ func (c *cli) login() *cobra.Command {
 			_, err = pki.Trust([]byte(cluster.Authorities))
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", args[0], err)
+			return fmt.Errorf("%s: %w", inputName(args[0]), err)
 		}
-		if _, err := c.home.Admin(); err != nil {
+		if _, err := c.home.Admin(); errors.Is(err, os.ErrNotExist) {
 			return fmt.Errorf(`this home has no key; "keelson users key" makes one, for an admin to add: %w`, err)
+		} else if err != nil {
+			return err
 		}
 		if err := c.home.Begin(cluster.Shared()); err != nil {
 			return err

@@ -17,6 +17,7 @@ import (
 const (
 	localDir        = "local"
 	acceleratorFile = "accelerator.json"
+	whatDisksHold   = "with all volumes, etcd data and backups there"
 )
 
 func (c *cli) local() (*qemu.Cluster, error) {
@@ -25,6 +26,21 @@ func (c *cli) local() (*qemu.Cluster, error) {
 		return nil, fmt.Errorf(`%w under QEMU in %s; start one with "keelson up"`, home.ErrNoCluster, c.home)
 	}
 	return local, err
+}
+
+// lockLocal reads the machines under the home's lock, so that what is saved later leaves none of them out.
+func (c *cli) lockLocal() (local *qemu.Cluster, unlock func(), err error) {
+	if _, err := c.local(); err != nil { // locking would create the home
+		return nil, nil, err
+	}
+	if unlock, err = c.home.Lock(); err != nil {
+		return nil, nil, err
+	}
+	if local, err = c.local(); err != nil {
+		unlock()
+		return nil, nil, err
+	}
+	return local, unlock, nil
 }
 
 func (c *cli) machine(name string) (*qemu.Cluster, *qemu.Machine, error) {
@@ -40,7 +56,10 @@ func (c *cli) machine(name string) (*qemu.Cluster, *qemu.Machine, error) {
 func (c *cli) powerOn(ctx context.Context, local *qemu.Cluster, isolate bool, machines ...*qemu.Machine) error {
 	if isolate && !local.Isolated {
 		local.Isolated = true
-		if err := errors.Join(local.Save(), local.StopLAN()); err != nil {
+		if err := local.Save(); err != nil {
+			return err
+		}
+		if err := local.StopLAN(); err != nil {
 			return err
 		}
 	}
@@ -133,28 +152,53 @@ func (c *cli) vm() *cobra.Command {
 	return group(&cobra.Command{Use: "vm", Short: "Handle the local cluster's machines"}, console, lan,
 		report("list", "List the machines", "NODE STATE ADDRESS NODEPORTS ISOLATED", c.listMachines),
 		onMachine("cut NODE", "Pull a machine's plug", func(_ context.Context, _ *qemu.Cluster, m *qemu.Machine) error { return m.Cut() }),
-		onMachine("delete NODE", "Delete a machine and its disk; the cluster is not told", func(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
-			if len(local.Machines) == 1 {
-				return errors.New(`it is the last machine; use "keelson down --delete"`)
-			}
-			if err := c.confirm(ctx, "deletes the machine "+m.Name+" and all its data"); err != nil {
-				return err
-			}
-			if err := c.home.Edit(func(cluster *home.Cluster) { cluster.Drop(m.Name) }); err != nil {
-				return err
-			}
-			return local.Remove(m)
-		}),
-		onMachine("start NODE", "Turn a machine on, without waiting for it", func(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
-			isolated, err := isolationIsAskedFor()
-			if err != nil {
-				return err
-			}
-			unlock, err := c.home.Lock()
-			if err != nil {
-				return err
-			}
-			defer unlock()
-			return c.powerOn(ctx, local, isolated, m)
-		}))
+		command("delete NODE", "Delete a machine and its disk; the cluster is not told", c.deleteMachine),
+		command("start NODE", "Turn a machine on, without waiting for it", c.startMachine))
+}
+
+func (c *cli) deleteMachine(ctx context.Context, args []string) error {
+	local, unlock, err := c.lockLocal()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	m, err := local.Machine(args[0])
+	if err != nil {
+		return err
+	}
+	if len(local.Machines) == 1 {
+		return errors.New(`it is the last machine; use "keelson down --delete"`)
+	}
+	cluster, err := c.home.Cluster()
+	if err != nil {
+		return err
+	}
+	consequence := fmt.Sprintf("deletes the machine %s and all its data: the disk %s, %s",
+		m.Name, m.Disk(), whatDisksHold)
+	if err := c.confirm(ctx, consequence); err != nil {
+		return err
+	}
+	// The machine goes first, so that one which stays keeps its secret.
+	if err := local.Remove(m); err != nil {
+		return err
+	}
+	cluster.Drop(m.Name)
+	return c.home.Save(cluster)
+}
+
+func (c *cli) startMachine(ctx context.Context, args []string) error {
+	isolated, err := isolationIsAskedFor()
+	if err != nil {
+		return err
+	}
+	local, unlock, err := c.lockLocal()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	m, err := local.Machine(args[0])
+	if err != nil {
+		return err
+	}
+	return c.powerOn(ctx, local, isolated, m)
 }

@@ -14,8 +14,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"github.com/diskfs/go-diskfs/filesystem/iso9660"
 
 	"github.com/keelson-os/keelson/api/seed"
@@ -31,19 +33,36 @@ import (
 // sector is that of every image and medium, whatever disk it is written to.
 const sector = 512
 
+// block is a CD's sector.
+const block = 2048
+
+// seedLabel is the one that cloud-init's volumes have too.
+const seedLabel = "cidata"
+
 // An Image is the content of a built disk.
-type Image struct{ Loader, Kernel, Root, Installer []byte }
+type Image struct {
+	Loader, Kernel, Root, Installer []byte
+	// Added are the files that somebody has put on its EFI system partition since, such as a seed.
+	Added []esp.File
+}
 
 // Write writes a sparse disk whose slot A holds the root.
 func (i Image) Write(f *os.File) error {
 	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
-	if err := errors.Join(err, f.Truncate(disk.ImageSize), disk.WriteImageTable(f, root.Hash[:])); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := f.Truncate(disk.ImageSize); err != nil {
+		return err
+	}
+	if err := disk.WriteImageTable(f, root.Hash[:]); err != nil {
 		return err
 	}
 	if _, err := f.WriteAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
 		return err
 	}
-	return installer.WriteBoot(f, sector, i.Loader, i.Kernel, esp.File{Name: esp.Installer, Data: i.Installer})
+	more := append([]esp.File{{Name: esp.Installer, Data: i.Installer}}, i.Added...)
+	return installer.WriteBoot(f, sector, i.Loader, i.Kernel, more...)
 }
 
 // Read is the inverse of [Image.Write], and checks the root against its hash.
@@ -51,15 +70,18 @@ func Read(f *os.File) (i Image, err error) {
 	if err := disk.CheckImage(f); err != nil {
 		return i, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
 	}
-	var err1, err2 error
 	boot := installer.Boot(f, sector)
-	i.Loader, err1 = boot.Read(esp.Loader)
-	i.Kernel, err2 = boot.Read(slot.A.Kernel())
-	if err := errors.Join(err1, err2); err != nil {
+	if i.Loader, err = boot.Read(esp.Loader); err != nil {
+		return i, err
+	}
+	if i.Kernel, err = boot.Read(slot.A.Kernel()); err != nil {
 		return i, err
 	}
 	if i.Installer, err = boot.Read(esp.Installer); err != nil {
-		return i, fmt.Errorf(`%s has no installer; use one from "make build": %w`, f.Name(), err)
+		return i, err
+	}
+	if i.Added, err = addedFiles(boot); err != nil {
+		return i, err
 	}
 	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
 	if err != nil {
@@ -75,20 +97,45 @@ func Read(f *os.File) (i Image, err error) {
 	return i, nil
 }
 
+// addedFiles returns those that a build does not write.
+func addedFiles(boot esp.Region) (files []esp.File, err error) {
+	fat, err := fat32.Read(file.New(boot.Disk, true), boot.Size, boot.Offset, boot.Sector)
+	if err != nil {
+		return nil, err
+	}
+	built := []string{esp.Loader, esp.Installer, slot.A.Kernel(), slot.ChoiceFile}
+	err = fs.WalkDir(fat, ".", func(name string, entry fs.DirEntry, err error) error {
+		isBuilt := slices.ContainsFunc(built, func(other string) bool { return strings.EqualFold(other, name) })
+		if err != nil || entry.IsDir() || isBuilt {
+			return err
+		}
+		data, err := boot.Read(name)
+		files = append(files, esp.File{Name: name, Data: data})
+		return err
+	})
+	return files, err
+}
+
 // Signed returns the image with its boot files signed.
-func (i Image) Signed(key signing.Key) (Image, error) {
-	var err1, err2 error
-	i.Loader, err1 = key.Sign(i.Loader)
-	i.Kernel, err2 = key.Sign(i.Kernel)
-	return i, errors.Join(err1, err2)
+func (i Image) Signed(key signing.Key) (_ Image, err error) {
+	if i.Loader, err = key.Sign(i.Loader); err != nil {
+		return Image{}, err
+	}
+	i.Kernel, err = key.Sign(i.Kernel)
+	return i, err
 }
 
 // Program returns the EFI program that carries out a plan.
 func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
-	stub, sections, err1 := uki.Split(i.Kernel)
-	i, err2 := i.Signed(key)
-	encoded, err3 := installer.PlanFormat.Encode(plan)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	stub, sections, err := uki.Split(i.Kernel)
+	if err != nil {
+		return nil, err
+	}
+	if i, err = i.Signed(key); err != nil {
+		return nil, err
+	}
+	encoded, err := installer.PlanFormat.Encode(plan)
+	if err != nil {
 		return nil, err
 	}
 	carried := func(name string, data []byte) cpio.Entry {
@@ -136,7 +183,7 @@ func WriteISO(f *os.File, program []byte) error {
 
 // WriteSeed writes a CD, labelled cidata, that holds only a seed.
 func WriteSeed(f *os.File, encoded []byte) error {
-	return writeCD(f, iso9660.FinalizeOptions{VolumeIdentifier: "cidata"}, seed.FileName, func(inner *os.File) error {
+	return writeCD(f, iso9660.FinalizeOptions{VolumeIdentifier: seedLabel}, seed.FileName, func(inner *os.File) error {
 		_, err := inner.Write(encoded)
 		return err
 	})
@@ -156,7 +203,6 @@ func writeCD(f *os.File, options iso9660.FinalizeOptions, name string, fill func
 	if err := errors.Join(fill(inner), inner.Close()); err != nil {
 		return err
 	}
-	const block = 2048
 	cd, err := iso9660.Create(file.New(f, false), 0, 0, block, dir)
 	if err != nil {
 		return err

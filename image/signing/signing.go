@@ -60,9 +60,12 @@ const Database = efi.Variable("db" + efi.Security)
 
 // CheckTrusted reports whether firmware with this content of [Database] would start a program.
 func CheckTrusted(program, database []byte) error {
-	lists, err1 := signature.ReadSignatureDatabase(bytes.NewReader(database))
-	parsed, err2 := authenticode.Parse(bytes.NewReader(program))
-	if err := errors.Join(err1, err2); err != nil {
+	lists, err := signature.ReadSignatureDatabase(bytes.NewReader(database))
+	if err != nil {
+		return err
+	}
+	parsed, err := authenticode.Parse(bytes.NewReader(program))
+	if err != nil {
 		return err
 	}
 	for _, list := range lists {

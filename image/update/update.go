@@ -86,6 +86,21 @@ type Reader struct {
 	archive           *tar.Reader
 }
 
+// Is reports whether a file begins as an update does, whatever follows.
+func Is(in io.Reader) bool {
+	archive := tar.NewReader(in)
+	member, err := archive.Next()
+	if err != nil || member.Name != headerName {
+		return false
+	}
+	header, err := io.ReadAll(io.LimitReader(archive, maxHeader))
+	if err != nil {
+		return false
+	}
+	_, err = format.Decode(header)
+	return err == nil
+}
+
 // Open reads an update's beginning, and checks that its parts agree. Who made it is for [Reader.Verify].
 func Open(in io.Reader) (*Reader, error) {
 	r := &Reader{archive: tar.NewReader(in)}
