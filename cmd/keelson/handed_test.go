@@ -117,10 +117,12 @@ func TestAFileThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 	d.write("locked.pem", pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: []byte("sealed")}))
 	d.write("rsa.pub", pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: n.owner.Image}))
 	d.write("ca.der", n.authority.Certificate.Raw)
+	d.write("pasted.json", append(d.read(d.home.RecoveryFile()), "\nRegards"...))
 	admin := d.home.Path("keys/admin.pem")
 	for line, cause := range map[string]string{
 		"users add ada --key " + admin:                           "no public key, only a certificate and a private key",
 		"users add ada --key rsa.pub":                            "an RSA key of 2048 bits, and an ECDSA P-256",
+		"recover access --key pasted.json":                       "pasted.json, line 2: it is not the JSON",
 		"users add ada --key -":                                  "standard input is empty",
 		"certs rotate --no-wait --authority ca.der":              "only a certificate in DER",
 		"certs rotate --no-wait --authority " + admin:            "may not sign others",

@@ -15,9 +15,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/api/contact"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
@@ -167,6 +169,15 @@ func (n *deskNode) Status(context.Context, *nodev1.StatusRequest) (*nodev1.Statu
 	return &nodev1.StatusResponse{
 		Name: "a", Roles: []string{"controller"}, Serving: true, Authorities: n.authority.Bundle(),
 	}, nil
+}
+
+// deskCode is the one on a deskNode's console.
+const deskCode = "AAAAA-AAAAA-AAAAA-AAAAA"
+
+func (n *deskNode) Contact(ctx context.Context, _ *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {
+	caller, _ := peer.FromContext(ctx)
+	proof, err := contact.Prove(caller.AuthInfo.(credentials.TLSInfo).State, contact.Node, deskCode, nil)
+	return &nodev1.ContactResponse{Proof: proof}, err
 }
 
 func (n *deskNode) AddUser(_ context.Context, r *nodev1.AddUserRequest) (*nodev1.AddUserResponse, error) {

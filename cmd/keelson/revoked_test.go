@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestARevokedUserIsToldSoByEveryCommand(t *testing.T) {
@@ -30,5 +32,25 @@ func TestARevokedUserIsToldSoByEveryCommand(t *testing.T) {
 	}
 	if out, _ := d.try("status -o json"); strings.Count(out, `"state": "refused"`) != 2 {
 		t.Errorf("the status is: %s", out)
+	}
+}
+
+func TestAWaitEndsWhenItsUserIsRevoked(t *testing.T) {
+	d := newDesk(t)
+	d.serve(&deskNode{revoked: true})
+	c := &cli{home: d.home}
+	node, err := c.find(t.Context(), "a")
+	d.must(err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for name, wait := range map[string]func() error{
+		"ready":    func() error { return c.awaitReady(ctx, &watch{node: node, timeout: startTimeout}) },
+		"off":      func() error { return c.awaitOff(ctx, &session{node: node}) },
+		"verdict":  func() error { return c.awaitVerdict(ctx, &session{node: node}) },
+		"rotation": func() error { return c.followRotation(ctx, 1, time.Hour) },
+	} {
+		if err := wait(); err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "ada is revoked") {
+			t.Errorf("%s: %v", name, err)
+		}
 	}
 }

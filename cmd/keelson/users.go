@@ -106,11 +106,11 @@ func (c *cli) login() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cluster, err := home.AccessFormat.Decode(text)
-		if err == nil {
-			_, err = pki.Trust([]byte(cluster.Authorities))
-		}
+		cluster, err := home.ParseAccess(inputName(args[0]), text)
 		if err != nil {
+			return err
+		}
+		if _, err := pki.Trust([]byte(cluster.Authorities)); err != nil {
 			return fmt.Errorf("%s: %w", inputName(args[0]), err)
 		}
 		if _, err := c.home.Admin(); errors.Is(err, os.ErrNotExist) {

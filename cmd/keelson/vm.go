@@ -122,7 +122,7 @@ func (c *cli) listMachines(context.Context, []string) (rows []machineRow, err er
 }
 
 func (c *cli) vm() *cobra.Command {
-	onMachine := func(use, short string, run func(context.Context, *qemu.Cluster, *qemu.Machine) error) *cobra.Command {
+	onMachine := func(use, short string, run machineAction) *cobra.Command {
 		return command(use, short, func(ctx context.Context, args []string) error {
 			local, m, err := c.machine(args[0])
 			if err != nil {
@@ -152,20 +152,29 @@ func (c *cli) vm() *cobra.Command {
 	return group(&cobra.Command{Use: "vm", Short: "Handle the local cluster's machines"}, console, lan,
 		report("list", "List the machines", "NODE STATE ADDRESS NODEPORTS ISOLATED", c.listMachines),
 		onMachine("cut NODE", "Pull a machine's plug", func(_ context.Context, _ *qemu.Cluster, m *qemu.Machine) error { return m.Cut() }),
-		command("delete NODE", "Delete a machine and its disk; the cluster is not told", c.deleteMachine),
-		command("start NODE", "Turn a machine on, without waiting for it", c.startMachine))
+		command("delete NODE", "Delete a machine and its disk; the cluster is not told", c.underLock(c.deleteMachine)),
+		command("start NODE", "Turn a machine on, without waiting for it", c.underLock(c.startMachine)))
 }
 
-func (c *cli) deleteMachine(ctx context.Context, args []string) error {
-	local, unlock, err := c.lockLocal()
-	if err != nil {
-		return err
+type machineAction func(context.Context, *qemu.Cluster, *qemu.Machine) error
+
+// underLock returns a command's function that acts on the machine which its argument names.
+func (c *cli) underLock(act machineAction) func(context.Context, []string) error {
+	return func(ctx context.Context, args []string) error {
+		local, unlock, err := c.lockLocal()
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		m, err := local.Machine(args[0])
+		if err != nil {
+			return err
+		}
+		return act(ctx, local, m)
 	}
-	defer unlock()
-	m, err := local.Machine(args[0])
-	if err != nil {
-		return err
-	}
+}
+
+func (c *cli) deleteMachine(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
 	if len(local.Machines) == 1 {
 		return errors.New(`it is the last machine; use "keelson down --delete"`)
 	}
@@ -186,17 +195,8 @@ func (c *cli) deleteMachine(ctx context.Context, args []string) error {
 	return c.home.Save(cluster)
 }
 
-func (c *cli) startMachine(ctx context.Context, args []string) error {
+func (c *cli) startMachine(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
 	isolated, err := isolationIsAskedFor()
-	if err != nil {
-		return err
-	}
-	local, unlock, err := c.lockLocal()
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	m, err := local.Machine(args[0])
 	if err != nil {
 		return err
 	}

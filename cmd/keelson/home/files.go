@@ -1,7 +1,9 @@
 package home
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,8 +28,20 @@ func load[T any](format durable.Format[T], path string) (content T, err error) {
 	if err != nil {
 		return content, err
 	}
+	return decode(format, path, text)
+}
+
+// decode points to the line at which a text stops being JSON, since that is an edit which its owner can undo.
+func decode[T any](format durable.Format[T], name string, text []byte) (content T, err error) {
+	if len(bytes.TrimSpace(text)) == 0 {
+		return content, fmt.Errorf("%s is empty", name)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
+		line := 1 + bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n"))
+		return content, fmt.Errorf("%s, line %d: it is not the JSON that Keelson wrote: %w", name, line, syntax)
+	}
 	if content, err = format.Decode(text); err != nil {
-		return content, fmt.Errorf("%s: %w", path, err)
+		return content, fmt.Errorf("%s: %w", name, err)
 	}
 	return content, nil
 }

@@ -94,6 +94,9 @@ func (h Home) Save(c Cluster) error {
 // AccessFormat is that of the file with which a user finds and recognises a cluster.
 var AccessFormat = durable.Format[Cluster]{Name: "keelson-access", Version: 1}
 
+// ParseAccess reads the text of the named file, which is in [AccessFormat].
+func ParseAccess(name string, text []byte) (Cluster, error) { return decode(AccessFormat, name, text) }
+
 // Begin gives a cluster to a home that has none, under the lock.
 // A user who logs in again gets the new addresses, and keeps the secrets of the nodes that they adopted.
 func (h Home) Begin(c Cluster) error {
