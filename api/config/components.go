@@ -126,9 +126,7 @@ func (k *Kubernetes) checkComponents(fault faults) {
 		fault("files."+name, matches(name, `\w[\w.-]{0,99}`, "a file's name, without a folder"))
 	}
 	k.checkKubelet(fault.in("kubelet"), k.Kubelet)
-	a, args := k.Admission, map[string]map[string]string{
-		"apiserver": k.ExtraArgs.APIServer, "controllerManager": k.ExtraArgs.ControllerManager, "scheduler": k.ExtraArgs.Scheduler, "kubelet": k.ExtraArgs.Kubelet,
-	}
+	a, args := k.Admission, k.ExtraArgs.byComponent()
 	if len(k.FeatureGates)+len(a.Enable)+len(a.Disable)+len(a.Configuration) == 0 && string(encode(k.ExtraArgs)) == "{}" {
 		return
 	}
@@ -192,7 +190,7 @@ func checkFlag(flags map[string]string, name, value string) (err error) {
 		_, err = strconv.ParseBool(value)
 	case kind == "duration":
 		_, err = time.ParseDuration(value)
-	case slices.Contains([]string{"int", "int32", "int64", "uint", "uint32", "uint64"}, kind):
+	case isInteger(kind):
 		_, err = strconv.ParseInt(value, 0, 64)
 	case kind == "float32" || kind == "float64":
 		_, err = strconv.ParseFloat(value, 64)

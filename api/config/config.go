@@ -49,7 +49,8 @@ type PKI struct {
 type Metrics struct {
 	// The bearer token that a scraper must show, of 20 or more characters. Without one the port is closed.
 	Token Secret `json:"token,omitempty"`
-	// Addresses and ranges that may reach the port, beside the cluster's nodes and pods.
+	// Addresses and ranges (`192.0.2.0/24`, `192.0.2.10-192.0.2.20`) that may reach the port,
+	// beside the cluster's nodes and pods.
 	From []string `json:"from,omitempty"`
 }
 
@@ -77,7 +78,7 @@ func (c *Cluster) SetDefaults() {
 	}
 }
 
-// Validate returns all faults of a configuration whose defaults are set.
+// Validate is [File.Validate] for the Cluster document alone.
 func (c *Cluster) Validate() error { return collect(c.check) }
 
 func (c *Cluster) check(fault faults) {

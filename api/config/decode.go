@@ -22,6 +22,10 @@ type decoder struct {
 	offset int
 	// room is what is left of [MaxSize], with aliases expanded. Below 0 all work stops.
 	room int
+	// source is set for a new file, in which whatever could be misread is a fault.
+	source *source
+	// refused has the paths whose values were left out for a fault.
+	refused map[string]bool
 }
 
 type located struct {
@@ -29,7 +33,9 @@ type located struct {
 	text string
 }
 
-func newDecoder() *decoder { return &decoder{lines: map[string]int{}, room: MaxSize} }
+func newDecoder() *decoder {
+	return &decoder{lines: map[string]int{}, refused: map[string]bool{}, room: MaxSize}
+}
 
 func (d *decoder) fault(at *yaml.Node, path string, err error) {
 	text := strings.ReplaceAll(err.Error(), "\n", "; ")
@@ -68,6 +74,12 @@ func explain(text string, err error) (line int, cause string) {
 	if strings.Contains(cause, "max depth") {
 		return line, errTooDeep.Error()
 	}
+	if at, advice := explainPasted(text, line); advice != "" {
+		return at, advice
+	}
+	if at, advice := explainQuotes(text, line, cause); advice != "" {
+		return at, advice
+	}
 	// The line is that of the value which the tab interrupts.
 	for i, l := range strings.Split(text, "\n") {
 		indent := l[:len(l)-len(strings.TrimLeft(l, " \t\u00a0"))]
@@ -95,15 +107,28 @@ func (d *decoder) spend(n *yaml.Node, depth int) bool {
 
 // value returns nil for what is null or does not fit.
 func (d *decoder) value(n *yaml.Node, s *shape, path string, depth int) json.RawMessage {
-	if !d.spend(n, depth) || n.ShortTag() == "!!null" {
+	if !d.spend(n, depth) {
 		return nil
 	}
-	s = cmp.Or(s, &shape{})
-	switch {
-	case n.Kind == yaml.AliasNode:
+	if n.Kind == yaml.AliasNode {
 		return d.value(n.Alias, s, path, depth+1)
+	}
+	s = cmp.Or(s, &shape{})
+	if err := d.source.misread(n, s); err != nil {
+		d.fault(n, path, err)
+		d.refused[path] = true
+		return nil
+	}
+	switch {
+	case isNull(n) && s.Type == "object" && strings.HasSuffix(s.field, ".*"): // as in a group with no settings yet
+		return encode(Object{})
+	case isNull(n):
+		return nil
 	case n.Kind == yaml.MappingNode && (s.Type == "" || s.Type == "object"):
-		return encode(d.mapping(n, s, path, depth))
+		if fields := d.mapping(n, s, path, depth); fields != nil {
+			return encode(fields)
+		}
+		return nil
 	case n.Kind == yaml.SequenceNode && (s.Type == "" || s.Type == "array"):
 		items := []json.RawMessage{}
 		for _, child := range n.Content {
@@ -117,6 +142,7 @@ func (d *decoder) value(n *yaml.Node, s *shape, path string, depth int) json.Raw
 		value, err := scalar(n, s)
 		if err != nil {
 			d.fault(n, path, err)
+			d.refused[path] = true
 		}
 		return value
 	}
@@ -124,8 +150,15 @@ func (d *decoder) value(n *yaml.Node, s *shape, path string, depth int) json.Raw
 	return nil
 }
 
+func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
+
 func (d *decoder) mapping(n *yaml.Node, s *shape, path string, depth int) Object {
 	fields, seen := Object{}, map[string]int{}
+	if at, name, err := d.source.misreadKeys(n, s); err != nil {
+		d.fault(at, join(path, name), err)
+		d.refused[path] = true
+		return nil
+	}
 	for pair := range slices.Chunk(n.Content, 2) {
 		key, name := pair[0], pair[0].Value
 		if key.ShortTag() == "!!merge" {
@@ -180,6 +213,9 @@ func (d *decoder) merge(fields Object, from *yaml.Node, s *shape, path string, d
 func scalar(n *yaml.Node, s *shape) (json.RawMessage, error) {
 	kind := cmp.Or(s.Type, map[string]string{"!!int": "integer", "!!float": "number", "!!bool": "boolean"}[n.ShortTag()])
 	plain := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}
+	if s.Type == "integer" || s.Type == "number" {
+		plain.Value = decimal(n.Value)
+	}
 	switch {
 	case s.Format == "go-duration":
 		var d Duration
@@ -188,10 +224,13 @@ func scalar(n *yaml.Node, s *shape) (json.RawMessage, error) {
 		}
 		return encode(d), nil
 	case kind == "integer":
-		if number, err := strconv.ParseInt(n.Value, 0, 64); err == nil {
-			return encode(number), nil
+		number, err := strconv.ParseInt(plain.Value, 0, 64)
+		if errors.Is(err, strconv.ErrRange) || s.Format == "int32" && number != int64(int32(number)) {
+			return nil, fmt.Errorf("is %.100s, which is out of range", n.Value)
+		} else if err != nil {
+			return nil, fmt.Errorf("is %.100q, and must be a whole number", n.Value)
 		}
-		return nil, fmt.Errorf("is %.100q, and must be a whole number", n.Value)
+		return encode(number), nil
 	case kind == "number":
 		var number float64
 		if plain.Decode(&number) == nil && encode(number) != nil {
@@ -206,4 +245,15 @@ func scalar(n *yaml.Node, s *shape) (json.RawMessage, error) {
 		return nil, fmt.Errorf("is %.100q, and must be true or false", n.Value)
 	}
 	return encode(n.Value), nil
+}
+
+// decimal drops the leading zeros for which YAML 1.1 and Go would read a number as octal. It leaves 0x1f and 0o17.
+func decimal(text string) string {
+	unsigned := strings.TrimLeft(text, "+-")
+	sign := text[:len(text)-len(unsigned)]
+	digits := strings.TrimLeft(unsigned, "0_")
+	if strings.HasPrefix(unsigned, "0") && digits != "" && '1' <= digits[0] && digits[0] <= '9' {
+		return sign + digits
+	}
+	return text
 }

@@ -130,7 +130,8 @@ func (f *File) SetDefaults() {
 	}
 }
 
-// Validate returns all faults of a configuration whose defaults are set.
+// Validate returns all faults of a configuration whose defaults are set. Stored configurations and seeds
+// go through it, so it refuses nothing that a release has taken. [Parse] holds new files to further rules.
 func (f *File) Validate() error { return collect(f.check) }
 
 func (f *File) check(fault faults) {

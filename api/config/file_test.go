@@ -18,7 +18,7 @@ groups:
 ---
 {apiVersion: keelson/v1, kind: Node, name: own, group: big, labels: {from: node}, match: {mac: 02-00-00-00-00-01, serial: s1}}
 ---
-{apiVersion: keelson/v1, kind: Node, name: other, match: {uuid: AB}}
+{apiVersion: keelson/v1, kind: Node, name: other, match: {uuid: 4B65656C-736F-4E00-8000-0000000000AB}}
 `
 
 func TestANodeOverridesItsGroupAndThatTheCluster(t *testing.T) {
@@ -36,10 +36,11 @@ func TestANodeOverridesItsGroupAndThatTheCluster(t *testing.T) {
 }
 
 func TestAClaimTakesAllThatItNames(t *testing.T) {
+	const uuid = "4b65656c-736f-4e00-8000-0000000000ab"
 	f, macs := parse(t, layered), []string{"02:00:00:00:00:09", "02:00:00:00:00:01"}
 	for want, h := range map[string]config.Hardware{
-		"own <nil>": {MACs: macs, Serial: "S1"}, " <nil>": {MACs: macs}, "other <nil>": {UUID: "ab"},
-		" several Node documents claim this machine: own, other": {MACs: macs, Serial: "s1", UUID: "ab"},
+		"own <nil>": {MACs: macs, Serial: "S1"}, " <nil>": {MACs: macs}, "other <nil>": {UUID: uuid},
+		" several Node documents claim this machine: own, other": {MACs: macs, Serial: "s1", UUID: uuid},
 	} {
 		if name, err := f.Claim(h); fmt.Sprint(name, " ", err) != want {
 			t.Errorf("%v: %s, %v", h, name, err)

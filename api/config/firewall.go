@@ -28,7 +28,8 @@ type Rule struct {
 	Protocol string `json:"protocol,omitempty"`
 	// One port, or a range such as `8000-8099`.
 	Ports string `json:"ports,omitempty"`
-	// Up to 64 addresses, ranges, `members` and `pods`. By default, anywhere.
+	// Up to 64 addresses, ranges (`192.0.2.0/24`, `192.0.2.10-192.0.2.20`), `members` and `pods`.
+	// Leave it out to mean anywhere.
 	From []string `json:"from,omitempty"`
 }
 
@@ -46,7 +47,7 @@ func ParsePorts(text string) (low, high uint16, err error) {
 	return uint16(a), uint16(b), nil
 }
 
-// ParseSource reads an address or a range.
+// ParseSource reads an address, or a range with a prefix length. [ExpandRanges] makes those of a range with a dash.
 func ParseSource(text string) (netip.Prefix, error) {
 	if strings.Contains(text, "/") {
 		return parseRange(text, lengths{0, 32, 0, 128})
@@ -81,8 +82,12 @@ func checkSources(fault faults, from []string) {
 		fault("from", fmt.Errorf("has more than %d entries", maxListLength))
 	}
 	for i, source := range from {
-		if _, err := ParseSource(source); source != FromMembers && source != FromPods {
-			fault(item("from", i), err)
+		var err error
+		if isDashed(source) {
+			_, err = parseSpan(source, lengths{0, 32, 0, 128})
+		} else if source != FromMembers && source != FromPods {
+			_, err = ParseSource(source)
 		}
+		fault(item("from", i), err)
 	}
 }

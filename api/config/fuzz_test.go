@@ -2,7 +2,6 @@ package config_test
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -29,10 +28,13 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		file.SetDefaults()
-		first, err1 := file.YAML()
-		again, err2 := config.Parse("printed", first)
-		if err := errors.Join(err1, err2); err != nil {
+		first := []byte(asYAML(t, file))
+		again, err := config.Parse("printed", first)
+		if err != nil {
 			t.Fatalf("%s: %v", first, err)
+		}
+		if stored, err := config.ParseStored("printed", first); err != nil || asYAML(t, stored) != string(first) {
+			t.Errorf("%s is not read back as it was stored: %v", first, err)
 		}
 		again.SetDefaults()
 		if second, err := again.YAML(); !bytes.Equal(first, second) {

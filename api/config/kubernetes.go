@@ -36,7 +36,8 @@ type Kubernetes struct {
 	VirtualIP string `json:"virtualIP,omitempty"`
 	// Up to 64 more names and addresses for the apiservers' certificates.
 	ExtraSANs []string `json:"extraSANs,omitempty"`
-	// Up to 64 free ranges of the nodes' LAN, for Services of type LoadBalancer.
+	// Up to 64 free ranges of the nodes' LAN, for Services of type LoadBalancer:
+	// `192.0.2.240/28`, or `192.0.2.240-192.0.2.250`.
 	LoadBalancerCIDRs []string `json:"loadBalancerCIDRs,omitempty"`
 	// The DNS suffix of Services; `cluster.local` by default. Fixed.
 	ClusterDomain string `json:"clusterDomain,omitempty"`
@@ -78,8 +79,8 @@ func (k *Kubernetes) setDefaults() {
 // checkFree reports whether a node can have an address.
 func (k *Kubernetes) checkFree(address netip.Addr) error {
 	for _, text := range slices.Concat(k.PodCIDRs, k.ServiceCIDRs, k.LoadBalancerCIDRs) {
-		if p, err := netip.ParsePrefix(text); err == nil && p.Contains(address) {
-			return fmt.Errorf("%s is in the cluster's range %s", address, p)
+		if s, ok := readSpan(text); ok && s.contains(address) {
+			return fmt.Errorf("%s is in the cluster's range %s", address, s)
 		}
 	}
 	if address.String() == k.VirtualIP {
@@ -93,17 +94,17 @@ type lengths struct{ min4, max4, min6, max6 int }
 
 func (k *Kubernetes) check(fault faults) {
 	var taken []namedRange
-	claim := func(field, what string, p netip.Prefix) {
-		if i := slices.IndexFunc(taken, func(t namedRange) bool { return t.Overlaps(p) }); i >= 0 {
-			fault(field, fmt.Errorf("%s overlaps %s %s", p, taken[i].what, taken[i].Prefix))
+	claim := func(field, what string, s span) {
+		if i := slices.IndexFunc(taken, func(t namedRange) bool { return t.overlaps(s) }); i >= 0 {
+			fault(field, fmt.Errorf("%s overlaps %s %s", s, taken[i].what, taken[i].span))
 		}
-		taken = append(taken, namedRange{p, what})
+		taken = append(taken, namedRange{s, what})
 	}
 	ranges := func(field, what string, list []string, limits lengths) (is4 []bool) {
 		for _, text := range list[:min(len(list), maxListLength)] {
 			p, err := parseRange(text, limits)
 			if fault(field, err); err == nil {
-				claim(field, what, p)
+				claim(field, what, spanOf(p))
 			}
 			is4 = append(is4, !strings.Contains(text, ":"))
 		}
@@ -125,13 +126,18 @@ func (k *Kubernetes) check(fault faults) {
 			err = fmt.Errorf("%s is not an IPv4 range; nodes reach each other over IPv4", p)
 		}
 		if fault("nodeSubnet", err); err == nil {
-			claim("nodeSubnet", "the nodes' subnet", p)
+			claim("nodeSubnet", "the nodes' subnet", spanOf(p))
 			taken = taken[:len(taken)-1] // what follows belongs in it
 		}
 	}
-	ranges("loadBalancerCIDRs", "the load balancers' range", k.LoadBalancerCIDRs, lengths{16, 32, 64, 128})
+	for _, text := range k.LoadBalancerCIDRs[:min(len(k.LoadBalancerCIDRs), maxListLength)] {
+		s, err := parseSpan(text, lengths{16, 32, 64, 128})
+		if fault("loadBalancerCIDRs", err); err == nil {
+			claim("loadBalancerCIDRs", "the load balancers' range", s)
+		}
+	}
 	if address, err := netip.ParseAddr(k.VirtualIP); err == nil && address.IsGlobalUnicast() && address.Zone() == "" && !address.Is4In6() {
-		claim("virtualIP", "the virtual IP", netip.PrefixFrom(address, address.BitLen()))
+		claim("virtualIP", "the virtual IP", span{address, address})
 	} else if k.VirtualIP != "" {
 		fault("virtualIP", fmt.Errorf("%q is not a unicast address without a prefix length", k.VirtualIP))
 	}
@@ -149,7 +155,7 @@ func (k *Kubernetes) check(fault faults) {
 }
 
 type namedRange struct {
-	netip.Prefix
+	span
 	what string
 }
 
@@ -160,6 +166,8 @@ func parseRange(text string, limits lengths) (netip.Prefix, error) {
 		shortest, longest = limits.min4, limits.max4
 	}
 	switch {
+	case isDashed(text):
+		err = fmt.Errorf("%q must be written with a prefix length here, such as 192.0.2.0/24", text)
 	case !strings.Contains(text, "/"):
 		err = fmt.Errorf("%q lacks a prefix length such as /16", text)
 	case err != nil || p.Addr().Is4In6():

@@ -61,7 +61,8 @@ type VLAN struct {
 type Addressing struct {
 	// Static addresses with their prefix lengths, of either family. Only in a Node document.
 	Addresses []string `json:"addresses,omitempty"`
-	// The next hop of the default route. Give the other family's in `routes`.
+	// The next hop of the default route, which may lie outside the link's subnet.
+	// Give the other family's in `routes`.
 	Gateway string  `json:"gateway,omitempty"`
 	Routes  []Route `json:"routes,omitempty"`
 	// DHCPv4. It is on by default, unless there is a static IPv4 address.
@@ -78,7 +79,7 @@ type Route struct {
 	To string `json:"to"`
 	// The next hop. Without one, the range is on the link.
 	Via string `json:"via,omitempty"`
-	// The lowest wins. By default it wins over DHCP's.
+	// From 1; the lowest wins. By default it wins over DHCP's.
 	Metric int `json:"metric,omitempty"`
 }
 

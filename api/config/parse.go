@@ -1,18 +1,17 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Limits on a configuration file. The size holds for it as it is written, and with its aliases expanded.
@@ -24,16 +23,22 @@ const (
 
 // Parse reads a YAML file that holds one Cluster document and any number of Node documents. The error
 // has a line for each fault, which begins with name. Defaults are not filled in, so the caller can tell what was set.
+//
+// It is for new files, and refuses more than [File.Validate] does. Read what a cluster prints with [ParseStored].
 func Parse(name string, data []byte) (*File, error) {
 	if len(data) > MaxSize {
 		return nil, fmt.Errorf("%s is larger than %d MiB", name, MaxSize>>20)
 	}
-	cluster, node, err := shapes()
+	kinds, err := shapes()
 	if err != nil {
 		return nil, err
 	}
+	cluster, node := kinds[0], kinds[1]
 	d, f := newDecoder(), &File{}
-	for _, root := range d.parse(d.text(data)) {
+	text := d.text(data)
+	roots := d.parse(text)
+	d.source = newSource(text, roots)
+	for _, root := range roots {
 		switch kind := field(root, "kind"); {
 		case kind == "" || field(root, "apiVersion") == "":
 			d.fault(root, "", fmt.Errorf("the document needs apiVersion: %s, and kind: Cluster or Node", APIVersion))
@@ -52,13 +57,13 @@ func Parse(name string, data []byte) (*File, error) {
 	if d.lines["Cluster"] == 0 && len(d.faults) == 0 {
 		return nil, fmt.Errorf("%s holds no Cluster document", name)
 	}
+	f.Cluster.Kubernetes.ExtraArgs.makeDecimal()
 	if filled := f.Clone(); d.room >= 0 {
 		filled.SetDefaults()
-		filled.check(func(path string, err error) {
-			if err != nil {
-				d.fault(&yaml.Node{Line: d.lineOf(path)}, path, err)
-			}
-		})
+		filled.check(d.faultAt)
+		if d.lines["Cluster"] != 0 { // or else nodes would seem to lack what they inherit
+			filled.checkNew(d.faultAt)
+		}
 	}
 	if len(d.faults) > 0 {
 		return nil, d.report(name)
@@ -77,18 +82,23 @@ func ParseCluster(name string, data []byte) (Cluster, error) {
 	return f.Cluster, nil
 }
 
+// faultAt takes the faults of the checks, but for those that only follow from a value having been left out.
+func (d *decoder) faultAt(path string, err error) {
+	if err != nil && !d.refused[path] {
+		d.fault(&yaml.Node{Line: d.lineOf(path)}, path, err)
+	}
+}
+
 // text takes UTF-8 and, as Windows' tools write it, UTF-16.
 func (d *decoder) text(data []byte) string {
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if bytes.HasPrefix(data, []byte(mark)) {
-			units := make([]uint16, len(data)/2)
-			for i := range units {
-				units[i] = order.Uint16(data[2*i:])
-			}
-			data = []byte(string(utf16.Decode(units)))
-		}
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	if err != nil {
+		d.fault(&yaml.Node{Line: 1}, "", err)
+		return ""
 	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\n\ufeff", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
+	// Files that were joined have a byte-order mark each.
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	text = strings.ReplaceAll(text, "\n\ufeff", "\n")
 	for i, line := range strings.Split(text, "\n") {
 		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' }) {
 			d.fault(&yaml.Node{Line: i + 1}, "", errors.New("it holds a control character, or is not UTF-8"))
@@ -135,39 +145,4 @@ func (d *decoder) report(name string) error {
 		errs = append(errs, fmt.Errorf("%s: there may be more faults than these", name))
 	}
 	return errors.Join(errs...)
-}
-
-// Documents returns the Cluster document and then the Node documents, in JSON.
-func (f *File) Documents() []json.RawMessage {
-	all := []json.RawMessage{encode(f.Cluster)}
-	for _, n := range f.Nodes {
-		all = append(all, encode(n))
-	}
-	return all
-}
-
-// YAML returns a file that [Parse] reads back as f.
-func (f *File) YAML() ([]byte, error) {
-	var out bytes.Buffer
-	writer := yaml.NewEncoder(&out)
-	writer.SetIndent(2)
-	for _, data := range f.Documents() {
-		var root yaml.Node
-		if err := yaml.Unmarshal(data, &root); err != nil {
-			return nil, err
-		}
-		if err := writer.Encode(unstyled(&root)); err != nil {
-			return nil, err
-		}
-	}
-	err := writer.Close()
-	return out.Bytes(), err
-}
-
-func unstyled(n *yaml.Node) *yaml.Node {
-	n.Style = 0
-	for _, child := range n.Content {
-		unstyled(child)
-	}
-	return n
 }

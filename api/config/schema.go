@@ -4,6 +4,8 @@ import (
 	_ "embed" // for what is generated
 	"encoding/json"
 	"slices"
+	"strings"
+	"sync"
 )
 
 //go:embed schema.gen.json
@@ -20,9 +22,40 @@ type shape struct {
 	// AdditionalProperties is for a map's values.
 	AdditionalProperties *shape
 	OneOf                []*shape
+	// WriteOnly marks a [Secret].
+	WriteOnly bool
 
 	// closed stands for the schema "false".
 	closed bool
+	// field is the same wherever the field stands: "firewall.allow[].from", "labels.*", "kubelet.maxPods".
+	field string
+	// layered says that it is a group's or a node's, and so overrides the cluster's.
+	layered bool
+}
+
+// name sets field and layered in s and in all below it.
+func (s *shape) name(field string, layered bool) {
+	if s == nil {
+		return
+	}
+	s.field, s.layered = field, layered
+	switch field {
+	case "groups.*":
+		field, layered = "", true
+	case "kubernetes.kubelet":
+		field = "kubelet"
+	}
+	for name, inner := range s.Properties {
+		inner.name(join(field, name), layered)
+	}
+	s.Items.name(field+"[]", layered)
+	s.AdditionalProperties.name(field+".*", layered)
+}
+
+// isUpstream reports whether Kubernetes defines the field, and with it what 0 and "" mean.
+func (s *shape) isUpstream() bool {
+	return s.Type == "" || strings.HasPrefix(s.field, "kubelet.") ||
+		strings.HasPrefix(s.field, "kubernetes.auditPolicy.")
 }
 
 func (s *shape) UnmarshalJSON(data []byte) error {
@@ -33,11 +66,13 @@ func (s *shape) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*fields)(s))
 }
 
-// shapes returns those of the two kinds of document.
-func shapes() (cluster, node *shape, err error) {
+// shapes returns those of the Cluster and the Node document, which the caller must not change.
+var shapes = sync.OnceValues(func() ([]*shape, error) {
 	var s shape
 	if err := json.Unmarshal(schemaJSON, &s); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return s.OneOf[0], s.OneOf[1], nil
-}
+	s.OneOf[0].name("", false)
+	s.OneOf[1].name("", true)
+	return s.OneOf, nil
+})

@@ -160,7 +160,8 @@ func (r Registry) check(fault faults, host string) {
 	fault("", checkHost(host))
 	for i, mirror := range r.Mirrors {
 		if u, err := url.Parse(mirror); !Secret(mirror).Hidden() && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-			fault(item("mirrors", i), fmt.Errorf("the mirror %q of %s is not an http or https URL", mirror, host))
+			// It is not quoted, since it may hold a password.
+			fault(item("mirrors", i), errors.New("it is not an http or https URL"))
 		}
 	}
 	fault("authorities", checkAuthorities(r.Authorities))

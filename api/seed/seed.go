@@ -12,6 +12,9 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/token"
 )
@@ -62,10 +65,15 @@ type Owner struct {
 }
 
 // Parse reads and checks a seed, and fills in its configuration's defaults.
+// It holds that to [config.File.Validate] alone, so a seed that an earlier release wrote stays good.
 func Parse(data []byte) (Seed, error) {
 	var s Seed
 	if len(data) > MaxSize {
 		return Seed{}, fmt.Errorf("the seed is larger than %d bytes", MaxSize)
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return Seed{}, fmt.Errorf("the seed is not text: %w", err)
 	}
 	if err := json.Unmarshal(data, &s); err != nil {
 		return Seed{}, fmt.Errorf("the seed is not valid JSON: %w", err)
@@ -75,7 +83,8 @@ func Parse(data []byte) (Seed, error) {
 	}
 	file := s.File()
 	s.Cluster, s.Nodes = file.Cluster, file.Nodes
-	errs := []error{file.Validate(), s.Owner.validate()}
+	errs := []error{file.Validate()}
+	errs = append(errs, s.Owner.validate())
 	switch s.Action {
 	case Found:
 	case Join:

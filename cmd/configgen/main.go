@@ -5,7 +5,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"log"
 	"os"
 	"path/filepath"
@@ -24,15 +23,30 @@ func main() {
 }
 
 func run(dir string) error {
-	docs, err1 := readComments("api/config")
-	names, err2 := catalogue.Read()
-	if err := errors.Join(err1, err2); err != nil {
+	docs, err := readComments("api/config")
+	if err != nil {
 		return err
 	}
-	schema, err1 := json.Marshal(docs.root())
-	listed, err2 := json.MarshalIndent(names, "", " ")
-	write := func(name string, data []byte) error {
-		return durable.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644)
+	names, err := catalogue.Read()
+	if err != nil {
+		return err
 	}
-	return errors.Join(err1, err2, write("api/config/schema.gen.json", schema), write("api/config/upstream.gen.json", listed), write("docs/reference.md", docs.reference()))
+	schema, err := json.Marshal(docs.root())
+	if err != nil {
+		return err
+	}
+	listed, err := json.MarshalIndent(names, "", " ")
+	if err != nil {
+		return err
+	}
+	for name, data := range map[string][]byte{
+		"api/config/schema.gen.json":   schema,
+		"api/config/upstream.gen.json": listed,
+		"docs/reference.md":            docs.reference(),
+	} {
+		if err := durable.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
 }

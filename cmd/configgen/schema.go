@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	audit "k8s.io/apiserver/pkg/apis/audit/v1"
 	kubelet "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -59,6 +60,7 @@ type schema struct {
 	Description string             `json:"description,omitempty"`
 	Type        string             `json:"type,omitempty"`
 	Format      string             `json:"format,omitempty"`
+	WriteOnly   bool               `json:"writeOnly,omitempty"`
 	Const       string             `json:"const,omitempty"`
 	Required    []string           `json:"required,omitempty"`
 	Properties  map[string]*schema `json:"properties,omitempty"`
@@ -88,6 +90,8 @@ func (c comments) schema(t reflect.Type) *schema {
 		return c.schema(t.Elem())
 	case t == reflect.TypeFor[config.Duration](), t == reflect.TypeFor[metav1.Duration]():
 		return &schema{Type: "string", Format: "go-duration"}
+	case t == reflect.TypeFor[config.Secret]():
+		return &schema{Type: "string", WriteOnly: true}
 	case t == reflect.TypeFor[resource.Quantity]():
 		return &schema{Type: "string"}
 	case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()):
@@ -103,6 +107,8 @@ func (c comments) schema(t reflect.Type) *schema {
 		return &schema{Type: "object", Others: values}
 	case reflect.Slice:
 		return &schema{Type: "array", Items: c.schema(t.Elem())}
+	case reflect.Int32:
+		return &schema{Type: "integer", Format: "int32"}
 	default:
 		return &schema{Type: cmp.Or(map[reflect.Kind]string{reflect.String: "string", reflect.Bool: "boolean", reflect.Float64: "number"}[t.Kind()], "integer")}
 	}
@@ -113,6 +119,9 @@ func (c comments) addFields(s *schema, t reflect.Type) {
 		name, content := jsonName(f), f.Type
 		if name == "kubelet" && content == reflect.TypeFor[config.Object]() {
 			content = reflect.TypeFor[kubelet.KubeletConfiguration]()
+		}
+		if name == "auditPolicy" && content == reflect.TypeFor[config.Object]() {
+			content = reflect.TypeFor[audit.Policy]()
 		}
 		if f.Anonymous && name == "" {
 			c.addFields(s, content)

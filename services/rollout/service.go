@@ -70,7 +70,8 @@ func (d Driver) run(ctx context.Context) error {
 		select {
 		case batch, open := <-changes:
 			if !open {
-				return errors.Join(ctx.Err(), batch.Err(), errors.New("etcd's reports on the configuration ended"))
+				cause := batch.Err()
+				return errors.Join(ctx.Err(), cause, errors.New("etcd's reports on the configuration ended"))
 			}
 			if h, err = s.Head(ctx); err != nil {
 				return err

@@ -1,9 +1,7 @@
 package rollout
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -89,16 +87,23 @@ func (s *Store) commit(ctx context.Context, h Head, more ...clientv3.Op) (bool, 
 func fileKey(number int64) string { return fmt.Sprint(filesPrefix, number) }
 
 func (s *Store) putFile(number int64, f *config.File) (clientv3.Op, error) {
-	var plain bytes.Buffer
-	encoder := json.NewEncoder(&plain)
-	encoder.SetEscapeHTML(false)
-	err1 := encoder.Encode(f)
-	if plain.Len() > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third
-		return clientv3.Op{}, membership.Refuse(membership.Invalid, "with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
+	plain, err := encodeRevision(f)
+	if err != nil {
+		return clientv3.Op{}, err
 	}
-	box, err2 := s.key.Seal(fileKey(number), plain.Bytes())
-	value, err3 := fileFormat.Encode(box)
-	return clientv3.OpPut(fileKey(number), string(value)), errors.Join(err1, err2, err3)
+	if len(plain) > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third
+		return clientv3.Op{}, membership.Refuse(membership.Invalid,
+			"with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
+	}
+	box, err := s.key.Seal(fileKey(number), plain)
+	if err != nil {
+		return clientv3.Op{}, err
+	}
+	value, err := fileFormat.Encode(box)
+	if err != nil {
+		return clientv3.Op{}, err
+	}
+	return clientv3.OpPut(fileKey(number), string(value)), nil
 }
 
 // file returns a revision, which the caller must not change.
@@ -121,12 +126,11 @@ func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	}
 	plain, err := s.key.Unseal(fileKey(number), box)
 	if err == nil {
-		err = json.Unmarshal(plain, &f)
+		f, err = decodeRevision(plain)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("revision %d: %w", number, err)
 	}
-	f.SetDefaults() // of the fields that are newer than the revision
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.files) > 3 {
@@ -209,10 +213,16 @@ func (s *Store) reports(ctx context.Context) (map[string]settings.Report, error)
 
 // step moves a rollout on, if it can.
 func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
-	base, err1 := s.file(ctx, h.Base)
-	target, err2 := s.file(ctx, h.Target)
-	reports, err3 := s.reports(ctx)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	base, err := s.file(ctx, h.Base)
+	if err != nil {
+		return err
+	}
+	target, err := s.file(ctx, h.Target)
+	if err != nil {
+		return err
+	}
+	reports, err := s.reports(ctx)
+	if err != nil {
 		return err
 	}
 	var nodes []participant
@@ -221,9 +231,9 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 		nodes = append(nodes, participant{m.Name, m.Has(config.Controller), v.InTouch(m.Name), len(disturbs(base, target, m)) > 0, reports[m.Name]})
 	}
 	if next, moved := h.next(nodes, overdue); moved {
-		_, err1 = s.commit(ctx, next)
+		_, err = s.commit(ctx, next)
 	}
-	return err1
+	return err
 }
 
 func disturbs(from, to *config.File, m *membership.Member) []string {

@@ -154,12 +154,39 @@ type Recipient struct {
 // Assign returns a node's part of a configuration whose defaults are set.
 func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	s, k := f.Settings(to.Name, to.Group), f.Cluster.Kubernetes
+	// Nodes get ranges with a prefix length only, which is all that those of an earlier release can read.
+	balancers := config.ExpandRanges(k.LoadBalancerCIDRs)
+	metrics := f.Cluster.Metrics
+	metrics.From = config.ExpandRanges(metrics.From)
+	for i, rule := range s.Firewall.Allow {
+		s.Firewall.Allow[i].From = config.ExpandRanges(rule.From)
+	}
 	a := Assignment{
-		Revision: revision, Network: Network{s.Network, k.NodeSubnet}, Kernel: Kernel{s.Sysctls, s.Modules},
-		Names: Names{LeafLifetime: time.Duration(f.Cluster.PKI.LeafLifetime), VirtualIP: k.VirtualIP, ExtraSANs: k.ExtraSANs},
-		Time:  s.Time, Registries: s.Registries, Logs: s.Logs, Metrics: f.Cluster.Metrics, Taints: s.Taints, Disks: s.Disks, Require: f.Cluster.Require, Consensus: f.Cluster.Consensus,
-		Kubernetes: Kubernetes{FeatureGates: k.FeatureGates, LoadBalancerCIDRs: k.LoadBalancerCIDRs, Kubelet: s.Kubelet, KubeletArgs: k.ExtraArgs.Kubelet,
-			ExternalCloud: s.CloudProvider == "external", ProviderID: f.Node(to.Name).ProviderID, Files: map[string]config.Secret{}},
+		Revision: revision,
+		Network:  Network{s.Network, k.NodeSubnet},
+		Kernel:   Kernel{s.Sysctls, s.Modules},
+		Names: Names{
+			LeafLifetime: time.Duration(f.Cluster.PKI.LeafLifetime),
+			VirtualIP:    k.VirtualIP,
+			ExtraSANs:    k.ExtraSANs,
+		},
+		Time:       s.Time,
+		Registries: s.Registries,
+		Logs:       s.Logs,
+		Metrics:    metrics,
+		Taints:     s.Taints,
+		Disks:      s.Disks,
+		Require:    f.Cluster.Require,
+		Consensus:  f.Cluster.Consensus,
+		Kubernetes: Kubernetes{
+			FeatureGates:      k.FeatureGates,
+			LoadBalancerCIDRs: balancers,
+			Kubelet:           s.Kubelet,
+			KubeletArgs:       k.ExtraArgs.Kubelet,
+			ExternalCloud:     s.CloudProvider == "external",
+			ProviderID:        f.Node(to.Name).ProviderID,
+			Files:             map[string]config.Secret{},
+		},
 	}
 	for _, name := range config.NamedFiles(string(encode(a.Kubernetes))) {
 		a.Kubernetes.Files[name] = k.Files[name]
@@ -170,12 +197,15 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	}
 	// Services' health checks listen in the range of NodePorts.
 	a.Firewall.Allow = slices.Concat(s.Firewall.Allow, []config.Rule{{Ports: k.NodePortRange}})
-	if m := f.Cluster.Metrics; m.Token != "" {
-		a.Firewall.Allow = append(a.Firewall.Allow, config.Rule{Ports: strconv.Itoa(layout.MetricsPort), From: append([]string{config.FromMembers, config.FromPods}, m.From...)})
+	if metrics.Token != "" {
+		a.Firewall.Allow = append(a.Firewall.Allow, config.Rule{
+			Ports: strconv.Itoa(layout.MetricsPort),
+			From:  append([]string{config.FromMembers, config.FromPods}, metrics.From...),
+		})
 	}
 	if s.HTTPProxy.URL != "" {
 		a.Proxy = Proxy(s.HTTPProxy)
-		a.Proxy.Except = slices.DeleteFunc(slices.Concat(s.HTTPProxy.Except, k.PodCIDRs, k.ServiceCIDRs, k.LoadBalancerCIDRs,
+		a.Proxy.Except = slices.DeleteFunc(slices.Concat(s.HTTPProxy.Except, k.PodCIDRs, k.ServiceCIDRs, balancers,
 			[]string{".svc", "." + k.ClusterDomain, layout.APIServerAlias, layout.MemberDomain, k.NodeSubnet}), func(entry string) bool { return entry == "" })
 	}
 	return a

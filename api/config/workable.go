@@ -1,0 +1,228 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// checkNew holds a new file, with its defaults set, to the rules that stored configurations need not keep.
+// A rule that refuses what a release has taken belongs here, and never under [File.check]: a node could
+// no longer start from its seed, or be restored from its backup.
+func (f *File) checkNew(fault faults) {
+	c := &f.Cluster
+	c.Kubernetes.checkWorkable(fault.in("Cluster.kubernetes"))
+	if s3 := c.Backups.S3; s3 != nil {
+		fault("Cluster.backups.s3.endpoint", checkURLHost(s3.Endpoint))
+		fault("Cluster.backups.s3.secretKey", checkOneLine(s3.SecretKey))
+	}
+	layers := f.layers()
+	for _, l := range layers {
+		l.checkWorkable(fault.in(l.path))
+		l.Network.checkWorkable(fault.in(l.path+".network"), &c.Kubernetes)
+		checkKubeletFields(fault.in(l.kubeletPath()), l.Kubelet)
+		l.checkOverrides(fault.in(l.path), layers)
+		f.checkMerged(fault, l)
+	}
+	fault("Cluster.kubernetes.virtualIP", f.checkVirtualIP())
+	for i, n := range f.Nodes {
+		fault(nodePath(i)+".match.mac", checkCardAddress(n.Match.MAC))
+		if n.Match.UUID != "" {
+			const uuid = `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`
+			fault(nodePath(i)+".match.uuid", matches(n.Match.UUID, uuid, "a UUID of 8-4-4-4-12 hexadecimal digits"))
+		}
+	}
+}
+
+// A layer is the settings of the cluster, of a group or of a node, as they are written.
+type layer struct {
+	Settings
+	path string
+	// node and group are what [File.Settings] takes.
+	node, group string
+}
+
+// layers returns the cluster's, then the groups', then the nodes'.
+func (f *File) layers() []layer {
+	c := f.Cluster
+	shared := Settings{Kubelet: c.Kubernetes.Kubelet, Time: c.Time, Registries: c.Registries, Host: c.Host}
+	all := []layer{{Settings: shared, path: "Cluster"}}
+	for _, name := range keys(c.Groups) {
+		all = append(all, layer{Settings: c.Groups[name], path: "Cluster.groups." + name, group: name})
+	}
+	for i, n := range f.Nodes {
+		all = append(all, layer{Settings: n.Settings, path: nodePath(i), node: n.Name})
+	}
+	return all
+}
+
+func (l layer) kubeletPath() string {
+	if l.path == "Cluster" {
+		return "Cluster.kubernetes.kubelet"
+	}
+	return l.path + ".kubelet"
+}
+
+// checkOverrides is for the lists in which [] brings the default back. That makes sense only over another list.
+func (l layer) checkOverrides(fault faults, all []layer) {
+	check := func(path, instead string, list func(layer) []string) {
+		if own := list(l); own == nil || len(own) > 0 {
+			return
+		}
+		overridden := func(o layer) bool {
+			return len(list(o)) > 0 && (o.path == "Cluster" || l.node != "" && o.group != "")
+		}
+		if !slices.ContainsFunc(all, overridden) {
+			fault(path, fmt.Errorf("it is empty, and cannot be switched off; leave it out for %s", instead))
+		}
+	}
+	check("time.servers", "DHCP's or the default server", func(l layer) []string { return l.Time.Servers })
+	check("network.nameservers", "DHCP's", func(l layer) []string { return l.Network.Nameservers })
+	check("network.search", "DHCP's", func(l layer) []string { return l.Network.Search })
+}
+
+// checkMerged is for fields that depend on others, which a layer may have from those below it.
+func (f *File) checkMerged(fault faults, l layer) {
+	someLinks := (l.Network.Interfaces == nil) != (l.Network.Bonds == nil)
+	if len(l.Kubelet)+len(l.Registries) == 0 && l.HTTPProxy.URL+string(l.HTTPProxy.Password) == "" && !someLinks {
+		return
+	}
+	merged := f.Settings(l.node, l.group)
+	if len(l.Kubelet) > 0 {
+		checkKubeletWhole(fault.in(l.kubeletPath()), merged.Kubelet, f.Cluster.Kubernetes.FeatureGates)
+	}
+	fault = fault.in(l.path)
+	errUnsent := errors.New("it is never sent, since there is no username")
+	for _, host := range keys(l.Registries) {
+		if r := merged.Registries[host]; r.Password != "" && r.Username == "" && l.Registries[host].Password != "" {
+			fault("registries."+host+".password", errUnsent)
+		}
+	}
+	if p := merged.HTTPProxy; p.URL != "" && p.Password != "" && p.Username == "" {
+		fault("httpProxy.password", errUnsent)
+	}
+	if n := merged.Network; someLinks && len(n.Interfaces) > 0 && len(n.Bonds) > 0 && collect(l.Network.check) == nil {
+		n.check(func(_ string, err error) {
+			if err != nil {
+				fault("network", fmt.Errorf("with the links that it inherits, %w", err))
+			}
+		})
+	}
+}
+
+func (s Settings) checkWorkable(fault faults) {
+	for i, server := range s.Time.Servers {
+		fault(item("time.servers", i), checkReachable(server))
+	}
+	for _, host := range keys(s.Registries) {
+		r, fault := s.Registries[host], fault.in("registries."+host)
+		fault("", checkReachable(host))
+		fault("password", checkOneLine(r.Password))
+		for i, mirror := range r.Mirrors {
+			fault(item("mirrors", i), checkURLHost(mirror))
+		}
+	}
+	for _, name := range keys(s.Sysctls) {
+		fault("sysctls."+name, checkSysctlValue(s.Sysctls[name]))
+	}
+	fault("httpProxy.url", checkURLHost(s.HTTPProxy.URL))
+	fault("httpProxy.password", checkOneLine(s.HTTPProxy.Password))
+	for i, except := range s.HTTPProxy.Except {
+		if _, err := netip.ParsePrefix(except); isDashed(except) || err != nil && strings.Contains(except, "/") {
+			fault(item("httpProxy.except", i), fmt.Errorf("%q is not a host, or a range such as 192.0.2.0/24", except))
+		}
+	}
+	fault("logs.syslog", checkURLHost(s.Logs.Syslog))
+	fault("logs.otlp", checkURLHost(s.Logs.OTLP))
+}
+
+func (k *Kubernetes) checkWorkable(fault faults) {
+	lists := map[string][]string{
+		"podCIDRs": k.PodCIDRs, "serviceCIDRs": k.ServiceCIDRs, "loadBalancerCIDRs": k.LoadBalancerCIDRs,
+		"nodeSubnet": {k.NodeSubnet},
+	}
+	for field, list := range lists {
+		for _, text := range list {
+			if s, ok := readSpan(text); ok && (s.first.IsLoopback() || s.first.IsMulticast()) {
+				fault(field, fmt.Errorf("%s holds loopback or multicast addresses", s))
+			}
+		}
+	}
+	for _, san := range k.ExtraSANs {
+		fault("extraSANs", checkNotMistyped(san))
+	}
+	for i, issuer := range k.ServiceAccountIssuers {
+		fault(item("serviceAccountIssuers", i), checkURLHost(issuer))
+	}
+	if k.OIDC != nil {
+		fault("oidc.issuer", checkURLHost(k.OIDC.Issuer))
+	}
+	if k.KMS != nil {
+		fault("kms.endpoint", checkURLHost(k.KMS.Endpoint))
+	}
+	if k.Etcd != nil {
+		for i, endpoint := range k.Etcd.Endpoints {
+			fault(item("etcd.endpoints", i), checkURLHost(endpoint))
+		}
+	}
+	k.ExtraArgs.checkWorkable(fault.in("extraArgs"))
+	checkAuditPolicy(fault.in("auditPolicy"), k.AuditPolicy)
+}
+
+// checkNotMistyped refuses an address such as 192.0.2.010 or 192.0.2.300, which would pass for a host's name.
+func checkNotMistyped(host string) error {
+	if _, err := netip.ParseAddr(host); err != nil && host != "" && strings.Trim(host, "0123456789.") == "" {
+		return fmt.Errorf("%q is not an IP address: that has four numbers from 0 to 255, without leading zeros", host)
+	}
+	return nil
+}
+
+// checkReachable takes a name or an address, with or without a port.
+func checkReachable(text string) error {
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = text, ""
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); port != "" && (err != nil || number == 0) {
+		return errors.New("its port must be from 1 to 65535")
+	}
+	if address, err := netip.ParseAddr(host); err == nil && (address.IsUnspecified() || address.IsMulticast()) {
+		return fmt.Errorf("%s is no machine's address", address)
+	}
+	return checkNotMistyped(host)
+}
+
+// checkURLHost leaves what is no URL to [checkURL].
+func checkURLHost(text string) error {
+	if u, err := url.Parse(text); err == nil {
+		return checkReachable(u.Host)
+	}
+	return nil
+}
+
+func checkOneLine(password Secret) error {
+	if strings.ContainsFunc(string(password), unicode.IsControl) {
+		return errors.New(`it holds a line end or a control character, as "|" and "\" make; put it in single quotes`)
+	}
+	return nil
+}
+
+func checkSysctlValue(value string) error {
+	for word := range strings.FieldsSeq(value) {
+		octal, err := strconv.ParseInt(word, 0, 64)
+		meant, notNumber := strconv.ParseInt(word, 10, 64)
+		if notNumber == nil && (err != nil || octal != meant) {
+			return fmt.Errorf("the kernel reads %s as octal; drop the leading zero", word)
+		}
+	}
+	if slices.Contains([]string{"true", "false", "yes", "no"}, strings.ToLower(value)) {
+		return fmt.Errorf("is %s, and the kernel takes 1 or 0", value)
+	}
+	return nil
+}
