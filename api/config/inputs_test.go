@@ -202,3 +202,10 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 		{top + "registries: {r: {username: a}}\ngroups: {g: {registries: {r: {password: b}}}}", ""},
 	})
 }
+
+func TestAMistypedClusterDocumentIsTheOnlyFault(t *testing.T) {
+	got := refusal(strings.Replace(read(t, "testdata/rich.yaml"), "kind: Cluster", "kind: cluster", 1))
+	if got != `c.yaml:1: unknown kind "cluster"; did you mean "Cluster"?` {
+		t.Error(got)
+	}
+}

@@ -58,12 +58,11 @@ func Parse(name string, data []byte) (*File, error) {
 		return nil, fmt.Errorf("%s holds no Cluster document", name)
 	}
 	f.Cluster.Kubernetes.ExtraArgs.makeDecimal()
-	if filled := f.Clone(); d.room >= 0 {
+	// Without the Cluster document, nodes would seem to lack what they inherit.
+	if filled := f.Clone(); d.room >= 0 && d.lines["Cluster"] != 0 {
 		filled.SetDefaults()
 		filled.check(d.faultAt)
-		if d.lines["Cluster"] != 0 { // or else nodes would seem to lack what they inherit
-			filled.checkNew(d.faultAt)
-		}
+		filled.checkNew(d.faultAt)
 	}
 	if len(d.faults) > 0 {
 		return nil, d.report(name)
