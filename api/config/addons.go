@@ -1,14 +1,10 @@
 package config
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // An Addon is a set of Kubernetes objects.
@@ -34,49 +30,12 @@ func (a *Addon) normalise() {
 func mapDocuments(manifest string, change func(document string, line int) string) string {
 	var out strings.Builder
 	from, line := 0, 0
-	for _, at := range append(regexp.MustCompile(`(?m)^---[ \t]*(#.*)?(\n|\z)`).FindAllStringIndex(manifest, -1), []int{len(manifest), len(manifest)}) {
+	separators := regexp.MustCompile(`(?m)^---[ \t]*(#.*)?(\n|\z)`).FindAllStringIndex(manifest, -1)
+	for _, at := range append(separators, []int{len(manifest), len(manifest)}) {
 		out.WriteString(change(manifest[from:at[0]], line) + manifest[at[0]:at[1]])
 		from, line = at[1], line+strings.Count(manifest[from:at[1]], "\n")
 	}
 	return out.String()
-}
-
-// Objects returns the manifest's, in JSON.
-func (a Addon) Objects() (objects []json.RawMessage, err error) {
-	d := newDecoder()
-	mapDocuments(a.Manifest, func(document string, line int) string {
-		if Secret(document).Hidden() {
-			return ""
-		}
-		d.offset = line
-		for _, root := range d.parse(document) {
-			objects = append(objects, d.objects(root, d.value(root, nil, "", 0))...)
-		}
-		return ""
-	})
-	for _, f := range d.faults {
-		err = errors.Join(err, fmt.Errorf("its line %d: %s", f.line, f.text))
-	}
-	return objects, err
-}
-
-// objects unpacks a List.
-func (d *decoder) objects(at *yaml.Node, data json.RawMessage) (all []json.RawMessage) {
-	var o struct {
-		APIVersion, Kind string
-		Metadata         struct{ Name string }
-		Items            []json.RawMessage
-	}
-	switch err := json.Unmarshal(data, &o); {
-	case err == nil && o.Kind == "List":
-		for _, inner := range o.Items {
-			all = append(all, d.objects(at, inner)...)
-		}
-		return all
-	case o.APIVersion == "" || o.Kind == "" || o.Metadata.Name == "":
-		d.fault(at, "", errors.New("an object needs an apiVersion, a kind and a metadata.name"))
-	}
-	return []json.RawMessage{data}
 }
 
 // InOrder returns add-ons with each after those that it needs. It leaves out those for which there is no such place.
@@ -93,6 +52,17 @@ func InOrder(addons []Addon) (sorted []Addon) {
 	return sorted
 }
 
+// checkManifests is for a file that is newly given. What a cluster has stored must load whatever its manifests
+// hold, so [File.Validate] leaves them alone.
+func checkManifests(fault faults, addons []Addon) {
+	for i, a := range addons[:min(len(addons), maxListLength)] {
+		r := readManifest(a.Manifest)
+		for _, err := range slices.Concat(r.faults, r.losses) {
+			fault(item("addons", i)+".manifest", fmt.Errorf("add-on %.100s: %w", a.Name, err))
+		}
+	}
+}
+
 func checkAddons(fault faults, addons []Addon) {
 	if len(addons) > maxListLength {
 		fault("addons", fmt.Errorf("has more than %d entries", maxListLength))
@@ -100,12 +70,11 @@ func checkAddons(fault faults, addons []Addon) {
 	}
 	byName, complete := map[string]bool{}, true
 	for i, a := range addons {
-		if fault(item("addons", i)+".name", CheckName(a.Name)); byName[a.Name] {
+		fault(item("addons", i)+".name", CheckName(a.Name))
+		if byName[a.Name] {
 			fault(item("addons", i)+".name", fmt.Errorf("there is another add-on %s", a.Name))
 		}
 		byName[a.Name] = true
-		_, err := a.Objects()
-		fault(item("addons", i)+".manifest", err)
 	}
 	for i, a := range addons {
 		for _, name := range a.Needs {

@@ -1,0 +1,52 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+)
+
+// An ObjectName names a Kubernetes object in all of its API versions.
+type ObjectName struct {
+	Group string `json:"group,omitempty"`
+	Kind  string `json:"kind"`
+	// Namespace is empty for an object that is known to be of the whole cluster.
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// String returns a name such as "Deployment shop/web".
+func (n ObjectName) String() string {
+	return n.Kind + " " + strings.TrimPrefix(n.Namespace+"/"+n.Name, "/")
+}
+
+// Dropped returns the objects that the add-ons in from name, and those in to do not. It goes by the text alone, and so
+// takes every object to have a namespace. It passes over documents that are hidden, or cannot be read.
+func Dropped(from, to []Addon) (dropped []ObjectName) {
+	seen := map[ObjectName]bool{}
+	for _, name := range objectNames(to) {
+		seen[name] = true
+	}
+	for _, name := range objectNames(from) {
+		if !seen[name] {
+			dropped = append(dropped, name)
+		}
+		seen[name] = true
+	}
+	return dropped
+}
+
+func objectNames(addons []Addon) (names []ObjectName) {
+	for _, a := range addons {
+		for _, data := range readManifest(a.Manifest).objects {
+			var o struct {
+				APIVersion, Kind string
+				Metadata         struct{ Namespace, Name string }
+			}
+			_ = json.Unmarshal(data, &o) // the reader has checked these fields
+			group := o.APIVersion[:max(strings.Index(o.APIVersion, "/"), 0)]
+			names = append(names, ObjectName{group, o.Kind, cmp.Or(o.Metadata.Namespace, "default"), o.Metadata.Name})
+		}
+	}
+	return names
+}
