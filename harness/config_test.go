@@ -9,7 +9,6 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const (
@@ -116,13 +115,9 @@ func (n node) addonsAreKept(t *testing.T) {
 	n.Await(t, "add-on late: applied", "status")
 	n.Shows(t, "size 1", size...)
 
-	apply(t, n.CLI, top)
-	graphtest.Eventually(t, patience, func() error {
-		if left := n.Run(t, "kubectl", "get", "configmaps,deployments,crds,namespaces", "-l", layout.AddonLabel, "-o", "name"); left != "" {
-			return fmt.Errorf("%s is left", left)
-		}
-		return nil
-	})
+	apply(t, n.CLI, top, "--yes")
+	n.Await(t, "[]", "kubectl", "get", "configmaps,deployments,crds,namespaces", "-l", layout.AddonLabel,
+		"-o", "jsonpath=[{..name}]")
 }
 
 func (n node) aNetworkChangeNeedsTheCLI(t *testing.T) {

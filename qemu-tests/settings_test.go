@@ -32,10 +32,10 @@ type configured struct {
 	planted []string
 }
 
-func (c *configured) apply(t *testing.T) string {
+func (c *configured) apply(t *testing.T, flags ...string) string {
 	t.Helper()
 	return c.With(fmt.Sprintf("apiVersion: keelson/v1\nkind: Cluster\n%s\nkubernetes: {%s}\n---\napiVersion: keelson/v1\nkind: Node\nname: %s\n%s\n---\napiVersion: keelson/v1\nkind: Node\nname: %s\n%s\n",
-		c.cluster, c.kubernetes, rig.Node, c.controller, worker, c.worker)).Run(t, "config", "apply", "-")
+		c.cluster, c.kubernetes, rig.Node, c.controller, worker, c.worker)).Run(t, append([]string{"config", "apply", "-"}, flags...)...)
 }
 
 // on runs a script on a node itself.
@@ -65,6 +65,7 @@ func TestEverySettingTakesEffect(t *testing.T) {
 	provider, token := c.serveOIDC(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "WhatRestartsNothing", Run: func(t *testing.T) { c.whatRestartsNothing(t, trust, syslog, otlp) }},
+		{Name: "AFileOutlivesItsAddon", Run: c.aFileOutlivesItsAddon},
 		{Name: "Kubernetes", Run: func(t *testing.T) { c.kubernetesSettings(t, provider, token) }},
 		{Name: "TheHost", Run: c.hostSettings},
 		{Name: "PodsRanThroughout", Run: func(t *testing.T) {
@@ -119,6 +120,38 @@ addons:
 		}
 		return nil
 	})
+}
+
+// aFileOutlivesItsAddon needs the cluster's part of the file to end with its list of add-ons.
+func (c *configured) aFileOutlivesItsAddon(t *testing.T) {
+	without := c.cluster
+	with := without + `  - name: shop
+    manifest: |
+      {apiVersion: v1, kind: Namespace, metadata: {name: shop}}
+      ---
+      {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: stock, namespace: shop},
+       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 8Mi}}}}
+      ---
+      {apiVersion: v1, kind: Pod, metadata: {name: till, namespace: shop}, spec: {terminationGracePeriodSeconds: 1,
+       volumes: [{name: data, persistentVolumeClaim: {claimName: stock}}],
+       containers: [{name: c, image: "` + busybox + `", command: [sleep, "99999"],
+        volumeMounts: [{name: data, mountPath: /data}]}]}}
+`
+	inPod := func(script string) []string {
+		return []string{"kubectl", "-n", "shop", "exec", "till", "--", "sh", "-c", script}
+	}
+	c.cluster = with
+	c.apply(t)
+	c.Await(t, "written", inPod("echo apples >/data/note && sync && echo written")...)
+
+	c.cluster = without
+	clitest.Mentions(t, c.apply(t, "--yes"), "Pod shop/till will be deleted",
+		"Namespace shop will be released", "PersistentVolumeClaim shop/stock will be released")
+	c.Await(t, "[]", "kubectl", "-n", "shop", "get", "pods", "-o", "jsonpath=[{.items[*].metadata.name}]")
+
+	c.cluster = with
+	c.apply(t)
+	c.Await(t, "apples", inPod("cat /data/note")...)
 }
 
 func (c *configured) kubernetesSettings(t *testing.T, provider, token string) {

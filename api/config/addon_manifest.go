@@ -70,7 +70,10 @@ func (r *manifestReader) document(text string) {
 	}
 	if values := jsonStream(text); values != nil {
 		for _, value := range values {
-			r.unpack(1, value)
+			// Nearly all JSON is YAML too, and can be inspected as such.
+			if root, err := onlyDocument(string(value)); err != nil || r.inspect(root, 0) {
+				r.unpack(1, value, 0)
+			}
 		}
 		return
 	}
@@ -89,7 +92,7 @@ func (r *manifestReader) document(text string) {
 		return
 	}
 	if string(data) != "null" {
-		r.unpack(root.Line, data)
+		r.unpack(root.Line, data, 0)
 	}
 }
 
@@ -201,7 +204,11 @@ func (f manifestFields) checkCase(known ...string) error {
 }
 
 // unpack takes an object, or the items of a list.
-func (r *manifestReader) unpack(line int, data json.RawMessage) {
+func (r *manifestReader) unpack(line int, data json.RawMessage, depth int) {
+	if depth > maxDepth {
+		r.fault(line, fmt.Errorf("its lists are nested more than %d deep", maxDepth))
+		return
+	}
 	var o manifestFields
 	if json.Unmarshal(data, &o) != nil {
 		r.fault(line, errNoObject)
@@ -224,7 +231,7 @@ func (r *manifestReader) unpack(line int, data json.RawMessage) {
 		if inner["kind"] == nil && inner["apiVersion"] == nil { // as the apiserver prints a list
 			inner["kind"], inner["apiVersion"] = encode(strings.TrimSuffix(kind, "List")), o["apiVersion"]
 		}
-		r.unpack(line, encode(inner))
+		r.unpack(line, encode(inner), depth+1)
 	}
 }
 

@@ -77,6 +77,8 @@ func TestABadManifestIsRefusedInAFileAndLoadsOnceStored(t *testing.T) {
 		{configMapHead + "x: *planted", "needs quotes"},
 		{configMapHead + "x: !!int planted", "JSON cannot hold it"},
 		{configMapHead + "x: &a [*a]", "nested more than 100 deep"},
+		{`{"apiVersion": "v1", "kind": "A", "kind": "B", "metadata": {"name": "a"}}`, `"kind" is given twice`},
+		{strings.Repeat(`{"a": "\ud83d\ude00", "kind": "List", "items": [`, 200) + strings.Repeat("]}", 200), "100 deep"},
 		{bomb, "larger than 1 MiB"},
 	} {
 		_, err := config.Parse("file", fileWithManifest(c.manifest))

@@ -20,33 +20,30 @@ import (
 // lookTimeout is short, since a node whose network changes may stop answering at any moment.
 const lookTimeout = 8 * time.Second
 
-// A proposal makes a change against a revision, or with dryRun only tells of it.
-type proposal func(ctx context.Context, api nodev1.ClusterClient, base int64, dryRun bool) (*nodev1.ConfigChange, error)
-
 type changeOptions struct {
 	base           int64
 	dryRun, noWait bool
 }
 
 func (o *changeOptions) addFlags(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "only show the difference, and what it would restart")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "only show the difference, and what it would restart or delete")
 	cmd.Flags().BoolVar(&o.noWait, "no-wait", false, "return once the rollout has begun; a lone node then undoes a change of its network")
 	cmd.Flags().Int64Var(&o.base, "if-revision", 0, "refuse unless this is the revision in force")
 }
 
 func (c *cli) applyConfig() *cobra.Command {
 	var o changeOptions
-	cmd := command("apply FILE", "Roll a configuration out, or undo it if a node cannot live with it", func(ctx context.Context, args []string) error {
+	const short = "Roll a configuration out, or undo it if a node cannot live with it"
+	cmd := command("apply FILE", short, func(ctx context.Context, args []string) error {
 		text, err := readFile(args[0])
-		if err == nil {
-			_, err = config.Parse(args[0], text)
-		}
 		if err != nil {
 			return err
 		}
-		return c.change(ctx, o, func(ctx context.Context, api nodev1.ClusterClient, base int64, dryRun bool) (*nodev1.ConfigChange, error) {
-			return api.ApplyConfig(ctx, &nodev1.ApplyConfigRequest{Name: strings.ToValidUTF8(args[0], "?"), Text: text, BaseRevision: base, DryRun: dryRun})
-		})
+		f, err := config.Parse(args[0], text)
+		if err != nil {
+			return err
+		}
+		return c.change(ctx, o, fileProposal{strings.ToValidUTF8(args[0], "?"), text, f})
 	})
 	o.addFlags(cmd)
 	return cmd
@@ -55,34 +52,48 @@ func (c *cli) applyConfig() *cobra.Command {
 func (c *cli) rollBackConfig() *cobra.Command {
 	var o changeOptions
 	var to int64
-	cmd := command("rollback", "Roll an earlier revision out again, as a new one", func(ctx context.Context, _ []string) error {
-		return c.change(ctx, o, func(ctx context.Context, api nodev1.ClusterClient, base int64, dryRun bool) (*nodev1.ConfigChange, error) {
-			return api.RollBackConfig(ctx, &nodev1.RollBackConfigRequest{Revision: to, BaseRevision: base, DryRun: dryRun})
-		})
+	const short = "Roll an earlier revision out again, as a new one"
+	cmd := command("rollback", short, func(ctx context.Context, _ []string) error {
+		return c.change(ctx, o, rollbackProposal{to})
 	})
 	o.addFlags(cmd)
 	cmd.Flags().Int64Var(&to, "to", 0, "the revision (default: the one that was in force before)")
 	return cmd
 }
 
-func (c *cli) change(ctx context.Context, o changeOptions, propose proposal) error {
+// agreeAndSend shows the plan of a change, asks if it deletes anything, and then makes just that change.
+func (c *cli) agreeAndSend(ctx context.Context, s *session, o changeOptions, p proposal) (*nodev1.ConfigChange, error) {
+	planning, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	plan, err := p.send(planning, s, terms{base: o.base, dryRun: true})
+	if err != nil || plan.GetDifference() == "" {
+		return plan, err
+	}
+	if plan.GetPlan() == "" {
+		if err := refuseUnplannedDrops(planning, s, p, plan.GetBaseRevision()); err != nil {
+			return nil, err
+		}
+	}
+	printPlan(plan)
+	if o.dryRun {
+		return plan, nil
+	}
+	if consequence := deletions(plan); consequence != "" {
+		if err := c.confirm(ctx, consequence); err != nil {
+			return nil, err
+		}
+	}
+	sending, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return p.send(sending, s, terms{base: plan.GetBaseRevision(), agreedPlan: plan.GetPlan()})
+}
+
+func (c *cli) change(ctx context.Context, o changeOptions, p proposal) error {
 	var change *nodev1.ConfigChange
-	err := c.onController(ctx, bounded(func(ctx context.Context, s *session) (err error) {
-		if change, err = propose(ctx, s.Cluster(), o.base, true); err != nil || change.GetDifference() == "" {
-			return err
-		}
-		printText(change.GetDifference())
-		for _, e := range change.GetEffects() {
-			printText(fmt.Sprintf("%s will restart: %s\n", e.GetNode(), strings.Join(e.GetServices(), ", ")))
-		}
-		if len(change.GetEffects()) == 0 {
-			printText("Nothing will restart.\n")
-		}
-		if !o.dryRun {
-			change, err = propose(ctx, s.Cluster(), change.GetBaseRevision(), false)
-		}
+	err := c.onController(ctx, func(ctx context.Context, s *session) (err error) {
+		change, err = c.agreeAndSend(ctx, s, o, p)
 		return err
-	}))
+	})
 	switch {
 	case err != nil:
 		return err

@@ -32,7 +32,10 @@ func printConfig(f *config.File, output string) error {
 		return printJSON(f.Documents())
 	}
 	text, err := f.YAML()
-	return errors.Join(err, printFile(string(text)))
+	if err != nil {
+		return err
+	}
+	return printFile(string(text))
 }
 
 func (c *cli) config() *cobra.Command {
@@ -76,7 +79,7 @@ func (c *cli) getConfig() *cobra.Command {
 			} else if output.chosen == "yaml" {
 				return printFile(fmt.Sprintf("# revision %d\n%s", reply.GetRevision(), reply.GetText()))
 			}
-			f, err := config.Parse("the cluster's configuration", []byte(reply.GetText()))
+			f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
 			if err != nil {
 				return err
 			}

@@ -1,17 +1,15 @@
 // Package addons keeps the configuration's manifests applied, from the lead controller.
 //
-// What has been applied is listed, before it is, in the ConfigMap kube-system/keelson-addons, as a
-// "keelson-addons" document. So an object that is dropped is deleted, whichever controller leads by then.
+// An object that is dropped from them is deleted only if all of this holds: an add-on created it, an operator agreed
+// to its deletion, its add-on has been applied whole, and no data goes with it. Any other is released: it loses the
+// add-on's label, and stays. The plan that the operator is shown comes from the same function that decides this.
 package addons
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
-
-	"k8s.io/client-go/discovery/cached/memory"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/restmapper"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -23,55 +21,80 @@ import (
 const reapplyEvery = 30 * time.Second
 
 // Service is the service "addons". It works even if an add-on does not: those are told to report.
-func Service(node link.Config, api *graph.Value[component.APIServer], cluster *graph.Value[link.Cluster], declared *graph.Value[link.Declared], report func([]link.Addon)) graph.Service {
-	return graph.Service{Name: link.Addons, Watches: graph.Keys(api, cluster, declared), Run: func(ctx context.Context) error {
-		client, err := component.Client(node, credentials.Addons)
-		if err != nil {
-			return err
+func Service(node link.Config, api *graph.Value[component.APIServer], cluster *graph.Value[link.Cluster],
+	declared *graph.Value[link.Declared], report func([]link.Addon),
+) graph.Service {
+	s := service{node: node, api: api, cluster: cluster, declared: declared, report: report}
+	return graph.Service{Name: link.Addons, Watches: graph.Keys(api, cluster, declared), Run: s.run}
+}
+
+type service struct {
+	node     link.Config
+	api      *graph.Value[component.APIServer]
+	cluster  *graph.Value[link.Cluster]
+	declared *graph.Value[link.Declared]
+	report   func([]link.Addon)
+}
+
+func (s service) run(ctx context.Context) error {
+	settings, err := component.Settings(s.node, credentials.Addons)
+	if err != nil {
+		return err
+	}
+	c, err := newClient(settings)
+	if err != nil {
+		return err
+	}
+	if _, err := s.api.Wait(ctx); err != nil {
+		return err
+	}
+	k := &keeper{
+		client:   c,
+		ledger:   &ledger{client: c},
+		log:      graph.Log(ctx),
+		patience: time.Minute * time.Duration(s.node.Slowdown),
+		inForce:  func() int64 { return s.due(ctx).Revision },
+	}
+	server, err := planner{c, k.ledger}.serve(ctx)
+	if err != nil {
+		return fmt.Errorf("listen for PID 1: %w", err)
+	}
+	defer server.Close()
+	graph.Ready(ctx)
+	s.keepUp(ctx, k)
+	return nil
+}
+
+// due returns the revision to keep applied, which is 0 unless this controller leads.
+func (s service) due(ctx context.Context) link.Declared {
+	d, _ := s.declared.Peek(ctx)
+	if c, _ := s.cluster.Peek(ctx); !c.Lead {
+		return link.Declared{}
+	}
+	return d
+}
+
+func (s service) keepUp(ctx context.Context, k *keeper) {
+	for retry := time.Second; ctx.Err() == nil; {
+		d := s.due(ctx)
+		var states []link.Addon
+		if d.Revision != 0 {
+			states = k.keep(ctx, d)
 		}
-		settings, err := component.Settings(node, credentials.Addons)
-		if err != nil {
-			return err
+		s.report(states)
+		pause := reapplyEvery
+		if len(states) == 0 {
+			pause = time.Hour
+		} else if slices.ContainsFunc(states, func(a link.Addon) bool { return a.State != applied }) {
+			pause, retry = retry, min(2*retry, reapplyEvery/2)
 		}
-		k := keeper{inventory: client.CoreV1().ConfigMaps("kube-system"), mapper: restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(client.Discovery()))}
-		if k.objects, err = dynamic.NewForConfig(settings); err != nil {
-			return err
-		}
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		graph.Ready(ctx)
-		// due is the revision to keep applied, or 0.
-		due := func() link.Declared {
-			d, _ := declared.Peek(ctx)
-			if c, _ := cluster.Peek(ctx); !c.Lead {
-				return link.Declared{}
+		waiting, cancel := context.WithTimeout(ctx, pause)
+		for range graph.Changes(waiting, s.cluster, s.declared) {
+			if s.due(ctx).Revision != d.Revision {
+				retry = time.Second
+				break
 			}
-			return d
 		}
-		for retry := time.Second; ctx.Err() == nil; {
-			d, states := due(), []link.Addon(nil)
-			if d.Revision != 0 {
-				attempt, cancel := context.WithTimeout(ctx, 2*time.Minute*time.Duration(node.Slowdown))
-				states = k.keep(attempt, d.Addons)
-				cancel()
-			}
-			report(states)
-			pause := reapplyEvery
-			if len(states) == 0 {
-				pause = time.Hour
-			} else if slices.ContainsFunc(states, func(a link.Addon) bool { return a.State != applied }) {
-				pause, retry = retry, min(2*retry, reapplyEvery/2)
-			}
-			waiting, cancel := context.WithTimeout(ctx, pause)
-			for range graph.Changes(waiting, cluster, declared) {
-				if due().Revision != d.Revision {
-					retry = time.Second
-					break
-				}
-			}
-			cancel()
-		}
-		return nil
-	}}
+		cancel()
+	}
 }

@@ -3,26 +3,20 @@ package addons
 import (
 	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"slices"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
 )
-
-const inventoryName = "keelson-addons"
 
 // The states of an add-on.
 const (
@@ -31,190 +25,177 @@ const (
 	failed  = "failed"
 )
 
-// An entry names an object that has been applied.
-type entry struct {
-	Group     string `json:"group,omitempty"`
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-}
-
-var inventoryFormat = durable.Format[[]entry]{Name: inventoryName, Version: 1}
-
-func entryOf(o *unstructured.Unstructured) entry {
-	return entry{o.GroupVersionKind().Group, o.GetKind(), cmp.Or(o.GetNamespace(), "default"), o.GetName()}
-}
-
+// A keeper applies add-ons, and removes what is dropped from them.
 type keeper struct {
-	inventory coreclient.ConfigMapInterface
-	objects   dynamic.Interface
-	mapper    meta.ResettableRESTMapper
+	client client
+	ledger *ledger
+	log    *slog.Logger
+	// patience is the time for each add-on, so that one which hangs leaves the others theirs.
+	patience time.Duration
+	// inForce returns the revision to keep, which may change during a round.
+	inForce func() int64
+
+	// addons and settled belong to this revision.
+	revision int64
+	addons   []addon
+	settled  map[config.ObjectName]settled
 }
 
-// rank puts what others depend on first, and last what would hold others up until its pods run.
-func rank(o *unstructured.Unstructured) int {
-	return map[string]int{
-		"Namespace": -3, "CustomResourceDefinition": -3, "PriorityClass": -2, "ServiceAccount": -2, "ClusterRole": -2, "Role": -2,
-		"Secret": -1, "ConfigMap": -1, "ClusterRoleBinding": -1, "RoleBinding": -1, "Service": -1,
-		"APIService": 1, "MutatingWebhookConfiguration": 1, "ValidatingWebhookConfiguration": 1,
-	}[o.GetKind()]
+// settled is how an object was after it was last applied. While it stays so it is not applied again, which would
+// fill the audit log.
+type settled struct {
+	fingerprint [sha256.Size]byte
+	// from has the documents that were applied. Several add-ons may name one object, such as a Namespace.
+	from []*unstructured.Unstructured
 }
 
-func objectsOf(a config.Addon) (objects []*unstructured.Unstructured, err error) {
-	all, err := a.Objects()
-	for _, data := range all {
-		o := &unstructured.Unstructured{}
-		err = errors.Join(err, o.UnmarshalJSON(data), unstructured.SetNestedField(o.Object, a.Name, "metadata", "labels", layout.AddonLabel))
-		objects = append(objects, o)
+// A round is one pass over all add-ons.
+type round struct {
+	inventory *inventory
+	states    []link.Addon
+	// whole has the add-ons of which the apiserver has taken every object.
+	whole map[string]bool
+}
+
+// tell adds a state, or puts it in the place of a better one.
+func (r *round) tell(name, state, detail string) {
+	next := link.Addon{Name: name, State: state, Detail: detail}
+	i := slices.IndexFunc(r.states, func(a link.Addon) bool { return a.Name == name })
+	switch {
+	case i < 0:
+		r.states = append(r.states, next)
+	case r.states[i].State == applied, r.states[i].State == waiting && state == failed:
+		r.states[i] = next
 	}
-	slices.SortStableFunc(objects, func(a, b *unstructured.Unstructured) int { return rank(a) - rank(b) })
-	return objects, err
 }
 
-// keep applies and prunes once. What concerns no one add-on is reported under the name of the inventory.
-func (k keeper) keep(ctx context.Context, addons []config.Addon) (states []link.Addon) {
-	trouble := func(err error) []link.Addon {
-		return append(states, link.Addon{Name: inventoryName, State: failed, Detail: err.Error()})
+// keep makes one round. What concerns no one add-on is reported under the name of the inventory.
+func (k *keeper) keep(ctx context.Context, d link.Declared) []link.Addon {
+	if d.Revision != k.revision {
+		k.revision, k.addons, k.settled = d.Revision, read(d.Addons), map[config.ObjectName]settled{}
 	}
-	addons = config.InOrder(addons)
-	objects := map[string][]*unstructured.Unstructured{}
-	var wanted []entry
-	for _, a := range addons {
-		var err error
-		if objects[a.Name], err = objectsOf(a); err != nil {
-			return trouble(fmt.Errorf("%s: %w", a.Name, err))
+	r := &round{whole: map[string]bool{}}
+	loadErr := k.inTime(ctx, func(ctx context.Context) (err error) {
+		r.inventory, err = k.ledger.load(ctx)
+		return err
+	})
+	if loadErr != nil { // add-ons are applied all the same, and the ConfigMap is left as it is
+		r.inventory = &inventory{records: map[config.ObjectName]record{}}
+	}
+	save := func(ctx context.Context) error { return k.ledger.save(ctx, r.inventory) }
+	saving := loadErr == nil
+	for _, a := range k.addons {
+		k.applyAddon(ctx, r, a)
+		if saving && k.ledger.behind() { // the next add-on may take long
+			saving = k.inTime(ctx, save) == nil // the round's last save reports a failure
 		}
-		for _, o := range objects[a.Name] {
-			wanted = append(wanted, entryOf(o))
-		}
 	}
-	dropped, err := k.note(ctx, wanted, true)
-	if err != nil {
-		return trouble(err)
+	if loadErr != nil {
+		r.tell(inventoryName, failed, loadErr.Error())
+		return r.states
 	}
-	done := map[string]bool{}
-	for _, a := range addons {
-		state := link.Addon{Name: a.Name, State: waiting}
-		if i := slices.IndexFunc(a.Needs, func(name string) bool { return !done[name] }); i >= 0 {
-			state.Detail = "it needs " + a.Needs[i]
-		} else {
-			state.State, state.Detail = k.applyAll(ctx, objects[a.Name], a.Force)
-		}
-		states, done[a.Name] = append(states, state), state.State == applied
+	if err := k.inTime(ctx, func(ctx context.Context) error { return k.prune(ctx, r, d.Consent) }); err != nil {
+		r.tell(inventoryName, failed, err.Error())
 	}
-	for _, e := range slices.Backward(dropped) {
-		err = errors.Join(err, k.prune(ctx, e))
+	if r.inventory.stored == nil && len(k.addons)+len(r.inventory.records) == 0 {
+		return r.states // a cluster that has never had an add-on needs no ConfigMap
 	}
-	if err == nil && len(dropped) > 0 {
-		_, err = k.note(ctx, wanted, false)
+	r.inventory.revision = d.Revision
+	if err := k.inTime(ctx, save); err != nil {
+		r.tell(inventoryName, failed, err.Error())
 	}
-	if err != nil {
-		return trouble(err)
-	}
-	return states
+	return r.states
 }
 
-// note makes the inventory list what is wanted, and returns what else it listed. With keep, that stays in it.
-func (k keeper) note(ctx context.Context, wanted []entry, keep bool) (dropped []entry, err error) {
-	var listed []entry
-	stored, err := k.inventory.Get(ctx, inventoryName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		stored, err = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventoryName}}, nil
-	} else if err == nil {
-		listed, err = inventoryFormat.Decode([]byte(stored.Data["inventory"]))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read what has been applied: %w", err)
-	}
-	dropped = slices.DeleteFunc(slices.Clone(listed), func(e entry) bool { return slices.Contains(wanted, e) })
-	if keep {
-		wanted = slices.Concat(dropped, wanted)
-	}
-	if slices.Equal(wanted, listed) {
-		return dropped, nil
-	}
-	text, err := inventoryFormat.Encode(wanted)
-	if stored.Data = map[string]string{"inventory": string(text)}; err == nil && stored.ResourceVersion == "" {
-		_, err = k.inventory.Create(ctx, stored, metav1.CreateOptions{})
-	} else if err == nil {
-		_, err = k.inventory.Update(ctx, stored, metav1.UpdateOptions{})
-	}
-	return dropped, err
+func (k *keeper) inTime(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, k.patience)
+	defer cancel()
+	return step(ctx)
 }
 
-func (k keeper) resource(e entry, versions ...string) (dynamic.ResourceInterface, error) {
-	mapping, err := k.mapper.RESTMapping(schema.GroupKind{Group: e.Group, Kind: e.Kind}, versions...)
+// applyAddon goes on past an object that fails, and tells of the first.
+func (k *keeper) applyAddon(ctx context.Context, r *round, a addon) {
+	if a.unreadable != nil {
+		r.tell(a.Name, failed, fmt.Sprintf("its manifest cannot be read: %.500v", a.unreadable))
+		return
+	}
+	for _, name := range a.Needs {
+		if !slices.Contains(r.states, link.Addon{Name: name, State: applied}) {
+			r.tell(a.Name, waiting, "it needs "+name)
+			return
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, k.patience)
+	defer cancel()
+	r.tell(a.Name, applied, "")
+	whole, stale := true, false
+	for _, o := range a.objects {
+		live, err := k.applyObject(ctx, r.inventory, o, a.Force)
+		state, detail := outcome(o, live, err)
+		r.tell(a.Name, state, detail)
+		whole, stale = whole && err == nil, stale || meta.IsNoMatchError(err)
+	}
+	r.whole[a.Name] = whole
+	if stale {
+		k.client.mapper.Reset()
+	}
+}
+
+func outcome(o, live *unstructured.Unstructured, err error) (state, detail string) {
+	name := o.GetKind() + " " + o.GetName()
+	switch {
+	case meta.IsNoMatchError(err):
+		return waiting, name + ": the apiserver has no such kind yet"
+	case apierrors.IsConflict(err):
+		return failed, fmt.Sprintf("%s: %.500v; set force to take it back", name, err)
+	case err != nil && o.GetKind() == "Secret": // the error may quote it
+		return failed, name + " was refused: " + cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid")
+	case err != nil:
+		return failed, fmt.Sprintf("%s: %.500v", name, err)
+	case !available(live):
+		return waiting, name + " is not available yet"
+	}
+	return applied, ""
+}
+
+func (k *keeper) applyObject(ctx context.Context, inv *inventory, o *unstructured.Unstructured, force bool) (
+	*unstructured.Unstructured, error,
+) {
+	p, err := k.client.locate(nameAsWritten(o), o.GroupVersionKind().Version)
 	if err != nil {
 		return nil, err
-	} else if mapping.Scope.Name() == meta.RESTScopeNameRoot {
-		return k.objects.Resource(mapping.Resource), nil
 	}
-	return k.objects.Resource(mapping.Resource).Namespace(e.Namespace), nil
-}
-
-// applyAll goes on past an object that fails, and tells of the first.
-func (k keeper) applyAll(ctx context.Context, objects []*unstructured.Unstructured, force bool) (state, detail string) {
-	state, stale := applied, false
-	for _, o := range objects {
-		var live *unstructured.Unstructured
-		resource, err := k.resource(entryOf(o), o.GroupVersionKind().Version)
-		if err == nil {
-			live, err = resource.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: "keelson", Force: force})
+	last := k.settled[p.name]
+	if slices.Contains(last.from, o) {
+		live, err := k.client.at(p).Get(ctx, p.name.Name, metav1.GetOptions{})
+		if err == nil && fingerprint(o, live) == last.fingerprint {
+			inv.note(record{ObjectName: p.name, UID: live.GetUID()})
+			return live, nil
 		}
-		name := o.GetKind() + " " + o.GetName()
-		switch stale = stale || meta.IsNoMatchError(err); {
-		case state == failed:
-		case meta.IsNoMatchError(err) && state == applied:
-			state, detail = waiting, name+": the apiserver has no such kind yet"
-		case meta.IsNoMatchError(err):
-		case apierrors.IsConflict(err):
-			state, detail = failed, fmt.Sprintf("%s: %.500v; set force to take it back", name, err)
-		case err != nil && o.GetKind() == "Secret": // the error may quote it
-			state, detail = failed, fmt.Sprintf("%s was refused: %s", name, cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid"))
-		case err != nil:
-			state, detail = failed, fmt.Sprintf("%s: %.500v", name, err)
-		case state == applied && !available(live):
-			state, detail = waiting, name+" is not available yet"
-		}
+		last = settled{}
+		delete(k.settled, p.name)
 	}
-	if stale {
-		k.mapper.Reset()
+	live, created, err := k.client.apply(ctx, p, o, force)
+	if err != nil {
+		return nil, err
 	}
-	return state, detail
+	k.settled[p.name] = settled{fingerprint(o, live), append(last.from, o)}
+	r := record{ObjectName: p.name, UID: live.GetUID(), Created: created}
+	inv.note(r)
+	if created {
+		k.ledger.noteCreated(r)
+	}
+	return live, nil
 }
 
-// available is true for all but a workload whose pods are not.
-func available(o *unstructured.Unstructured) bool {
-	number := func(path ...string) int64 {
-		n, _, _ := unstructured.NestedInt64(o.Object, path...) // 0 while there is none
-		return n
+// fingerprint covers all of a live object that applying o could change.
+func fingerprint(o, live *unstructured.Unstructured) [sha256.Size]byte {
+	live = live.DeepCopy()
+	live.SetResourceVersion("")
+	live.SetManagedFields(nil)
+	if o.Object["status"] == nil {
+		delete(live.Object, "status")
 	}
-	seen := number("status", "observedGeneration") >= o.GetGeneration()
-	switch o.GroupVersionKind().GroupKind().String() {
-	case "Deployment.apps", "StatefulSet.apps":
-		return seen && number("status", "availableReplicas") >= number("spec", "replicas")
-	case "DaemonSet.apps":
-		return seen && (number("status", "numberAvailable") > 0 || number("status", "desiredNumberScheduled") == 0) // a dead node must not hold up the rest
-	}
-	return true
-}
-
-// prune deletes only what carries our label, so the inventory gives nobody a way to delete more.
-func (k keeper) prune(ctx context.Context, e entry) error {
-	resource, err := k.resource(e)
-	if meta.IsNoMatchError(err) {
-		k.mapper.Reset()
-		resource, err = k.resource(e)
-	}
-	var live *unstructured.Unstructured
-	if err == nil {
-		live, err = resource.Get(ctx, e.Name, metav1.GetOptions{})
-	}
-	if err == nil && live.GetLabels()[layout.AddonLabel] != "" {
-		err = resource.Delete(ctx, e.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(live.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground)})
-	}
-	if err == nil || apierrors.IsNotFound(err) || meta.IsNoMatchError(err) {
-		return nil
-	}
-	return fmt.Errorf("delete %s %s: %w", e.Kind, e.Name, err)
+	data, _ := live.MarshalJSON() // it came from JSON
+	return sha256.Sum256(data)
 }

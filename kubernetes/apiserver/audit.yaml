@@ -3,7 +3,9 @@ apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
-  - {level: None, users: ["system:apiserver", "keelson:addons"]}
+  - {level: None, users: ["system:apiserver"]}
+  - {level: None, users: ["keelson:addons"], verbs: [get, list, watch]}
+  - {level: Metadata, users: ["keelson:addons"]}
   - {level: None, verbs: [get], nonResourceURLs: ["/api*", "/openapi*", /version, "/healthz*", "/livez*", "/readyz*", /metrics]}
   - {level: Metadata, resources: [{group: "", resources: [secrets]}]}
   - level: None

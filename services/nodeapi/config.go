@@ -52,11 +52,22 @@ func (c cluster) GetConfig(ctx context.Context, request *nodev1.GetConfigRequest
 }
 
 func (c cluster) ApplyConfig(ctx context.Context, request *nodev1.ApplyConfigRequest) (*nodev1.ConfigChange, error) {
-	return c.change(ctx, rollout.Change{Name: request.GetName(), Text: append([]byte{}, request.GetText()...), Base: request.GetBaseRevision(), DryRun: request.GetDryRun()})
+	return c.change(ctx, rollout.Change{
+		Name:       request.GetName(),
+		Text:       append([]byte{}, request.GetText()...),
+		Base:       request.GetBaseRevision(),
+		DryRun:     request.GetDryRun(),
+		AgreedPlan: request.GetAgreedPlan(),
+	})
 }
 
 func (c cluster) RollBackConfig(ctx context.Context, request *nodev1.RollBackConfigRequest) (*nodev1.ConfigChange, error) {
-	return c.change(ctx, rollout.Change{To: request.GetRevision(), Base: request.GetBaseRevision(), DryRun: request.GetDryRun()})
+	return c.change(ctx, rollout.Change{
+		To:         request.GetRevision(),
+		Base:       request.GetBaseRevision(),
+		DryRun:     request.GetDryRun(),
+		AgreedPlan: request.GetAgreedPlan(),
+	})
 }
 
 func (c cluster) change(ctx context.Context, change rollout.Change) (*nodev1.ConfigChange, error) {
@@ -69,6 +80,18 @@ func (c cluster) change(ctx context.Context, change rollout.Change) (*nodev1.Con
 		reply.BaseRevision, reply.Revision, reply.Difference = out.Base, out.Revision, valid(out.Difference)
 		for _, e := range out.Effects {
 			reply.Effects = append(reply.Effects, &nodev1.ConfigEffect{Node: e.Node, Services: e.Disturbs, Addresses: e.Addresses})
+		}
+		reply.Plan = out.Plan
+		for _, r := range out.Removals {
+			reply.Removals = append(reply.Removals, &nodev1.AddonRemoval{
+				Addon:      r.Addon,
+				Group:      r.Object.Group,
+				Kind:       r.Object.Kind,
+				Namespace:  r.Object.Namespace,
+				Name:       r.Object.Name,
+				Stays:      valid(r.Stays),
+				DeleteWith: r.DeleteWith,
+			})
 		}
 		return err
 	})

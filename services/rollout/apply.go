@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/membership"
 )
@@ -26,6 +27,8 @@ type Change struct {
 	// Base, unless it is 0, must be the revision in force.
 	Base   int64
 	DryRun bool
+	// AgreedPlan is the Plan of a dry run. A change that deletes an object needs it, and it must still hold.
+	AgreedPlan string
 }
 
 // An Outcome is what a change does.
@@ -34,6 +37,9 @@ type Outcome struct {
 	Base, Revision int64
 	Difference     string
 	Effects        []Effect
+	// Removals are of the objects that are dropped from add-ons, and Plan is their digest.
+	Removals []link.Removal
+	Plan     string
 }
 
 // An Effect is on one node.
@@ -119,7 +125,10 @@ func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, err
 	if err := s.reveal(ctx, h, f); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(f.Validate(), f.Cluster.CheckChange(&base.Cluster), checkMembers(s.book.View(), f)); err != nil {
+	faults := []error{f.Validate()}
+	faults = append(faults, f.Cluster.CheckChange(&base.Cluster))
+	faults = append(faults, checkMembers(s.book.View(), f))
+	if err := errors.Join(faults...); err != nil {
 		return nil, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
 	}
 	return f, nil
@@ -151,46 +160,92 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	case err != nil:
 		return Outcome{}, err
 	case h.Target != 0:
-		return Outcome{}, membership.Refuse(membership.Denied, `revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
+		return Outcome{}, membership.Refuse(membership.Denied,
+			`revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
 	case c.Base != 0 && c.Base != h.Base:
-		return Outcome{}, membership.Refuse(membership.Denied, "revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
+		return Outcome{}, membership.Refuse(membership.Denied,
+			"revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
 	}
-	base, err1 := s.file(ctx, h.Base)
-	f, err2 := s.wanted(ctx, h, c)
-	if err := cmp.Or(err1, err2); err != nil {
+	base, err := s.file(ctx, h.Base)
+	if err != nil {
 		return Outcome{}, err
 	}
-	out, number := Outcome{Base: h.Base}, h.newest().Number+1
-	put, err1 := s.putFile(number, f)
-	if out.Difference, err2 = s.difference(base, f); cmp.Or(err1, err2) != nil || out.Difference == "" {
-		return out, cmp.Or(err1, err2)
+	f, err := s.wanted(ctx, h, c)
+	if err != nil {
+		return Outcome{}, err
 	}
-	for _, m := range s.book.View().Where((*membership.Member).Accepted) {
-		if services := disturbs(base, f, m); len(services) > 0 {
-			out.Effects = append(out.Effects, Effect{m.Name, services, ranges.Strings(f.Node(m.Name).Network.Addresses())})
-		}
+	number := h.newest().Number + 1
+	put, err := s.putFile(number, f) // a dry run, too, refuses a file that is too large
+	if err != nil {
+		return Outcome{}, err
 	}
+	out := Outcome{Base: h.Base, Effects: s.effects(base, f)}
+	out.Difference, err = s.difference(base, f)
+	if err != nil || out.Difference == "" {
+		return out, err
+	}
+	removals, consent, err := s.planRemovals(ctx, h.Base, base.Cluster.Addons, f.Cluster.Addons)
+	if err != nil {
+		return Outcome{}, err
+	}
+	out.Removals, out.Plan = removals, digest(removals)
 	if c.DryRun {
 		return out, nil
 	}
-	ops := []clientv3.Op{put, clientv3.OpDelete(reportsPrefix, clientv3.WithPrefix())}
-	if len(h.History) > kept {
-		oldest := slices.IndexFunc(h.History, func(r Revision) bool { return r.Number != h.Base })
-		ops, h.History = append(ops, clientv3.OpDelete(fileKey(h.History[oldest].Number))), slices.Delete(h.History, oldest, oldest+1)
+	if err := checkAgreed(c.AgreedPlan, removals); err != nil {
+		return Outcome{}, err
 	}
-	h.Target, h.History = number, append(h.History, Revision{Number: number, Time: time.Now(), State: RollingOut})
-	if first, err := s.commit(ctx, h, ops...); err != nil || !first {
-		return out, cmp.Or(err, membership.Refuse(membership.Denied, "somebody else is changing the configuration; this change was not applied"))
+	agreed, err := putConsent(number, consent)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if err := s.begin(ctx, h, number, put, agreed); err != nil {
+		return Outcome{}, err
 	}
 	out.Revision = number
 	return out, nil
 }
 
+func (s *Store) effects(from, to *config.File) (effects []Effect) {
+	for _, m := range s.book.View().Where((*membership.Member).Accepted) {
+		if services := disturbs(from, to, m); len(services) > 0 {
+			effects = append(effects, Effect{m.Name, services, ranges.Strings(to.Node(m.Name).Network.Addresses())})
+		}
+	}
+	return effects
+}
+
+// begin makes a revision the target, in one transaction with the writes that store it.
+func (s *Store) begin(ctx context.Context, h Head, number int64, ops ...clientv3.Op) error {
+	ops = append(ops, clientv3.OpDelete(reportsPrefix, clientv3.WithPrefix()))
+	if len(h.History) > kept {
+		i := slices.IndexFunc(h.History, func(r Revision) bool { return r.Number != h.Base })
+		oldest := h.History[i].Number
+		ops = append(ops, clientv3.OpDelete(fileKey(oldest)), clientv3.OpDelete(consentKey(oldest)))
+		h.History = slices.Delete(h.History, i, i+1)
+	}
+	h.Target = number
+	h.History = append(h.History, Revision{Number: number, Time: time.Now(), State: RollingOut})
+	first, err := s.commit(ctx, h, ops...)
+	if err == nil && !first {
+		return membership.Refuse(membership.Denied,
+			"somebody else is changing the configuration; this change was not applied")
+	}
+	return err
+}
+
 func (s *Store) difference(from, to *config.File) (string, error) {
-	a, err1 := s.hidden(from).YAML()
-	b, err2 := s.hidden(to).YAML()
-	if err := errors.Join(err1, err2); err != nil {
+	a, err := s.hidden(from).YAML()
+	if err != nil {
 		return "", err
 	}
-	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: slices.Collect(strings.Lines(string(a))), B: slices.Collect(strings.Lines(string(b))), Context: 3})
+	b, err := s.hidden(to).YAML()
+	if err != nil {
+		return "", err
+	}
+	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
+		A:       slices.Collect(strings.Lines(string(a))),
+		B:       slices.Collect(strings.Lines(string(b))),
+		Context: 3,
+	})
 }

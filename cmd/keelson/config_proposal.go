@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keelson-os/keelson/api/config"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+)
+
+// A proposal is a change of the configuration.
+type proposal interface {
+	send(ctx context.Context, s *session, t terms) (*nodev1.ConfigChange, error)
+	// addons returns those that the change would leave.
+	addons(ctx context.Context, s *session, base int64) ([]config.Addon, error)
+}
+
+// terms are those on which a controller takes a proposal.
+type terms struct {
+	base       int64
+	dryRun     bool
+	agreedPlan string
+}
+
+type fileProposal struct {
+	name string
+	text []byte
+	file *config.File
+}
+
+func (p fileProposal) send(ctx context.Context, s *session, t terms) (*nodev1.ConfigChange, error) {
+	return s.Cluster().ApplyConfig(ctx, &nodev1.ApplyConfigRequest{
+		Name:         p.name,
+		Text:         p.text,
+		BaseRevision: t.base,
+		DryRun:       t.dryRun,
+		AgreedPlan:   t.agreedPlan,
+	})
+}
+
+func (p fileProposal) addons(context.Context, *session, int64) ([]config.Addon, error) {
+	return p.file.Cluster.Addons, nil
+}
+
+// A rollbackProposal goes back to a revision, or with 0 to the one that was in force before.
+type rollbackProposal struct{ to int64 }
+
+func (p rollbackProposal) send(ctx context.Context, s *session, t terms) (*nodev1.ConfigChange, error) {
+	return s.Cluster().RollBackConfig(ctx, &nodev1.RollBackConfigRequest{
+		Revision:     p.to,
+		BaseRevision: t.base,
+		DryRun:       t.dryRun,
+		AgreedPlan:   t.agreedPlan,
+	})
+}
+
+func (p rollbackProposal) addons(ctx context.Context, s *session, base int64) ([]config.Addon, error) {
+	rows, err := revisions(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range slices.Backward(rows) {
+		if p.to == 0 && r.State == "applied" && r.Revision < base {
+			p.to = r.Revision
+		}
+	}
+	return storedAddons(ctx, s, p.to)
+}
+
+func storedAddons(ctx context.Context, s *session, revision int64) ([]config.Addon, error) {
+	reply, err := s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{Revision: revision})
+	if err != nil {
+		return nil, err
+	}
+	f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
+	if err != nil {
+		return nil, err
+	}
+	return f.Cluster.Addons, nil
+}
+
+// refuseUnplannedDrops is for a controller that has not been upgraded. It makes no plan, and deletes all that is
+// dropped from an add-on, even a Namespace.
+func refuseUnplannedDrops(ctx context.Context, s *session, p proposal, base int64) error {
+	from, err := storedAddons(ctx, s, base)
+	if err != nil {
+		return err
+	}
+	to, err := p.addons(ctx, s, base)
+	if err != nil {
+		return err
+	}
+	if what := firstDropped(from, to); what != "" {
+		return fmt.Errorf("this drops %s from an add-on, and the controller runs a release that would delete it "+
+			`whatever it holds; run "keelson upgrade" first`, what)
+	}
+	return nil
+}
+
+// firstDropped returns "" if nothing is. A cluster hides the Secrets of add-ons, so those are only counted.
+func firstDropped(from, to []config.Addon) string {
+	if dropped := config.Dropped(from, to); len(dropped) > 0 {
+		return dropped[0].String()
+	}
+	secrets := func(addons []config.Addon) (count int) {
+		f := config.File{Cluster: config.Cluster{Addons: slices.Clone(addons)}}
+		f.MapSecrets(func(s config.Secret) config.Secret {
+			count++
+			return s
+		})
+		return count
+	}
+	if secrets(to) < secrets(from) {
+		return "a Secret"
+	}
+	return ""
+}
+
+func printPlan(plan *nodev1.ConfigChange) {
+	printText(plan.GetDifference())
+	for _, e := range plan.GetEffects() {
+		printText(fmt.Sprintf("%s will restart: %s\n", e.GetNode(), strings.Join(e.GetServices(), ", ")))
+	}
+	if len(plan.GetEffects()) == 0 {
+		printText("Nothing will restart.\n")
+	}
+	for _, r := range plan.GetRemovals() {
+		if r.GetStays() != "" {
+			printText(fmt.Sprintf("%s will be released, and stays: %s.\n  To delete it: %s\n",
+				removed(r), r.GetStays(), r.GetDeleteWith()))
+		}
+	}
+	for _, r := range plan.GetRemovals() { // last, so that they are next to the question
+		if r.GetStays() == "" {
+			printText(fmt.Sprintf("%s will be deleted: it is dropped from %s.\n", removed(r), r.GetAddon()))
+		}
+	}
+}
+
+func removed(r *nodev1.AddonRemoval) config.ObjectName {
+	return config.ObjectName{Group: r.GetGroup(), Kind: r.GetKind(), Namespace: r.GetNamespace(), Name: r.GetName()}
+}
+
+// deletions returns what to ask about, or "" for a plan that deletes nothing.
+func deletions(plan *nodev1.ConfigChange) string {
+	going := slices.DeleteFunc(slices.Clone(plan.GetRemovals()), func(r *nodev1.AddonRemoval) bool {
+		return r.GetStays() != ""
+	})
+	switch len(going) {
+	case 0:
+		return ""
+	case 1:
+		return fmt.Sprintf("deletes %s, with what it owns", removed(going[0]))
+	}
+	return fmt.Sprintf("deletes the %d objects that are listed, with what they own", len(going))
+}

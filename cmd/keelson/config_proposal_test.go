@@ -1,0 +1,26 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/keelson-os/keelson/api/config"
+)
+
+func TestDropsAreFoundWithoutAPlan(t *testing.T) {
+	const (
+		claim  = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: shop}}\n---\n"
+		secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}}\n---\n"
+		mark   = "(hidden 1a2b3c4d5e6f)\n---\n"
+	)
+	for _, c := range []struct{ from, to, want string }{
+		{claim, claim + secret, ""},
+		{claim + mark, secret + claim, ""},
+		{claim + mark, mark, "PersistentVolumeClaim shop/data"},
+		{claim + mark, claim, "a Secret"},
+	} {
+		got := firstDropped([]config.Addon{{Manifest: c.from}}, []config.Addon{{Manifest: c.to}})
+		if got != c.want {
+			t.Errorf("from %q to %q: got %q, want %q", c.from, c.to, got, c.want)
+		}
+	}
+}

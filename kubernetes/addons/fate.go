@@ -1,0 +1,138 @@
+package addons
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// A fate is what is to become of an object that the inventory lists, and no add-on names.
+type fate struct {
+	link.Removal
+	place place
+	// live is nil if all there is to do is to forget it.
+	live *unstructured.Unstructured
+	// unknown is why it could not be looked at.
+	unknown error
+}
+
+// fates changes nothing. Both the plan and the pruning come from it.
+func (c client) fates(ctx context.Context, inv *inventory, addons []addon) ([]fate, error) {
+	dropped := droppedRecords(inv, addons)
+	if len(dropped) == 0 {
+		return nil, nil
+	}
+	c.mapper.Reset() // a kind that it does not know yet would hide an owner
+	staying, wanted := c.findWanted(ctx, inv, addons)
+	var fates []fate
+	for _, r := range dropped {
+		f := c.fate(ctx, r, wanted)
+		if slices.ContainsFunc(addons, func(a addon) bool { return a.Name == f.Addon && a.unreadable != nil }) {
+			continue // the part that cannot be read may name it
+		}
+		if f.live != nil && f.Stays != "" {
+			staying = append(staying, dependent{f.Object, f.live.GetOwnerReferences()})
+		}
+		fates = append(fates, f)
+	}
+	goes := func(f fate) bool { return f.live != nil && f.Stays == "" }
+	if !slices.ContainsFunc(fates, goes) {
+		return fates, nil
+	}
+	owners, err := c.ownersToSpare(ctx, staying)
+	if err != nil {
+		return nil, fmt.Errorf("find what would go with the dropped objects: %w", err)
+	}
+	for i, f := range fates {
+		if !goes(f) {
+			continue
+		}
+		if owned, ok := owners[f.live.GetUID()]; ok {
+			fates[i].Stays = fmt.Sprintf("%s would go with it", owned)
+		}
+	}
+	return fates, nil
+}
+
+// droppedRecords returns them in the order in which to delete them.
+func droppedRecords(inv *inventory, addons []addon) []record {
+	named := map[config.ObjectName]bool{}
+	for _, a := range addons {
+		for _, o := range a.objects {
+			name := nameAsWritten(o)
+			named[name] = true
+			name.Namespace = "" // as it is recorded if its kind has none, whatever the manifest says
+			named[name] = true
+		}
+	}
+	return slices.DeleteFunc(inv.sorted(), func(r record) bool { return named[r.ObjectName] })
+}
+
+// findWanted returns the objects that the add-ons name, and their UIDs. Two API groups may serve one object, so only
+// the UID shows that a dropped name is still wanted.
+func (c client) findWanted(ctx context.Context, inv *inventory, addons []addon) ([]dependent, map[types.UID]bool) {
+	var found []dependent
+	uids := map[types.UID]bool{}
+	for _, a := range addons {
+		for _, o := range a.objects {
+			// An error must not hold up other add-ons, and this one is pruned only after its records are written.
+			p, live, err := c.find(ctx, nameAsWritten(o))
+			uids[inv.records[p.name].UID] = true
+			if err == nil && live != nil {
+				uids[live.GetUID()] = true
+				found = append(found, dependent{p.name, live.GetOwnerReferences()})
+			}
+		}
+	}
+	return found, uids
+}
+
+func (c client) fate(ctx context.Context, r record, wanted map[types.UID]bool) fate {
+	f := fate{Removal: link.Removal{Object: r.ObjectName, DeleteWith: deleteCommand(r.ObjectName)}}
+	p, live, err := c.find(ctx, r.ObjectName)
+	if err != nil {
+		f.unknown, f.Stays = err, fmt.Sprintf("it cannot be looked at: %.200v", err)
+		return f
+	}
+	if live == nil || live.GetDeletionTimestamp() != nil || wanted[live.GetUID()] {
+		return f
+	}
+	f.Addon = live.GetLabels()[layout.AddonLabel]
+	if f.Addon == "" { // somebody has taken it from the add-on, and the inventory alone gives no right to it
+		return f
+	}
+	f.place, f.live, f.Stays = p, live, reasonToStay(r, live)
+	return f
+}
+
+// reasonToStay judges an object by itself. It returns "" for one that may be deleted.
+func reasonToStay(r record, live *unstructured.Unstructured) string {
+	for _, kind := range keptKinds() {
+		if kind.resource.Group == r.Group && kind.name == r.Kind {
+			return kind.reason
+		}
+	}
+	whenDeleted, _, _ := unstructured.NestedString(live.Object,
+		"spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
+	finalizers := slices.DeleteFunc(live.GetFinalizers(), func(name string) bool {
+		return name == metav1.FinalizerDeleteDependents || name == metav1.FinalizerOrphanDependents
+	})
+	switch {
+	case !r.Created || r.UID != live.GetUID():
+		return "the add-on is not known to have created it"
+	case whenDeleted == "Delete": // its claims may not name it as their owner yet
+		return "its claims would go with it"
+	case len(finalizers) > 0 && !scheme.Scheme.IsGroupRegistered(r.Group):
+		return fmt.Sprintf("its finalizer %s may delete data", finalizers[0])
+	}
+	return ""
+}

@@ -1,0 +1,172 @@
+package addons
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/durable"
+)
+
+// inventoryName is that of the ConfigMap in kube-system which lists what has been applied, so that any controller
+// can take over.
+const inventoryName = "keelson-addons"
+
+// The ConfigMap's keys. The first release lists names under namesKey, and deletes whatever it finds there and does not
+// want. So those names are taken over as adopted, and the list is left empty in case that release leads again.
+const (
+	recordsKey = "objects"
+	namesKey   = "inventory"
+)
+
+var (
+	recordsFormat = durable.Format[storedRecords]{Name: "keelson-addon-objects", Version: 1}
+	namesFormat   = durable.Format[[]config.ObjectName]{Name: "keelson-addons", Version: 1}
+)
+
+type storedRecords struct {
+	// Revision is the last one that the keeper has been through.
+	Revision int64    `json:"revision"`
+	Objects  []record `json:"objects"`
+}
+
+// A record is of an object that has been applied.
+type record struct {
+	config.ObjectName
+	// UID is empty if it is not known.
+	UID types.UID `json:"uid,omitempty"`
+	// Created says that applying it made the object with this UID. Otherwise it was adopted.
+	Created bool `json:"created,omitempty"`
+}
+
+// An inventory is the ConfigMap as it was read, with the changes since.
+type inventory struct {
+	revision int64
+	records  map[config.ObjectName]record
+	// stored is nil while there is none.
+	stored *corev1.ConfigMap
+}
+
+func (inv *inventory) sorted() []record {
+	return slices.SortedFunc(maps.Values(inv.records), func(a, b record) int {
+		return cmp.Or(rank(b.Kind)-rank(a.Kind), cmp.Compare(a.String(), b.String()), cmp.Compare(a.Group, b.Group))
+	})
+}
+
+// note records an object. It stays a created one for as long as its UID stays, under any name.
+func (inv *inventory) note(r record) {
+	if old := inv.records[r.ObjectName]; old.UID == r.UID && (old.Created || !r.Created) {
+		return
+	}
+	for _, other := range inv.records {
+		r.Created = r.Created || other.UID == r.UID && other.Created
+	}
+	inv.records[r.ObjectName] = r
+}
+
+// A ledger reads and writes the inventory.
+type ledger struct {
+	client client
+
+	mu sync.Mutex
+	// unsaved has what was created since the last save. The apiserver tells that only once, and a save may fail.
+	unsaved map[config.ObjectName]record
+}
+
+func (l *ledger) noteCreated(r record) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unsaved == nil {
+		l.unsaved = map[config.ObjectName]record{}
+	}
+	l.unsaved[r.ObjectName] = r
+}
+
+// behind reports whether something was created since the last save.
+func (l *ledger) behind() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.unsaved) > 0
+}
+
+func (l *ledger) load(ctx context.Context) (*inventory, error) {
+	l.mu.Lock()
+	unsaved := maps.Clone(l.unsaved)
+	l.mu.Unlock()
+	inv := &inventory{records: map[config.ObjectName]record{}}
+	stored, err := l.client.configMaps.Get(ctx, inventoryName, metav1.GetOptions{})
+	if err == nil {
+		inv.stored = stored
+		err = l.decode(inv)
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("read the ConfigMap kube-system/%s: %w", inventoryName, err)
+	}
+	maps.Copy(inv.records, unsaved)
+	return inv, nil
+}
+
+func (l *ledger) decode(inv *inventory) error {
+	if text, ok := inv.stored.Data[namesKey]; ok {
+		names, err := namesFormat.Decode([]byte(text))
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			if p, err := l.client.locate(name); err == nil { // each has a namespace there, whatever its kind
+				name = p.name
+			}
+			inv.records[name] = record{ObjectName: name}
+		}
+	}
+	if text, ok := inv.stored.Data[recordsKey]; ok {
+		content, err := recordsFormat.Decode([]byte(text))
+		if err != nil {
+			return err
+		}
+		inv.revision = content.Revision
+		for _, r := range content.Objects {
+			inv.records[r.ObjectName] = r
+		}
+	}
+	return nil
+}
+
+// save writes only what differs, and fails if somebody else has written since the load.
+func (l *ledger) save(ctx context.Context, inv *inventory) error {
+	records, err := recordsFormat.Encode(storedRecords{inv.revision, inv.sorted()})
+	if err != nil {
+		return err
+	}
+	names, err := namesFormat.Encode([]config.ObjectName{})
+	if err != nil {
+		return err
+	}
+	data := map[string]string{recordsKey: string(records), namesKey: string(names)}
+	next := inv.stored.DeepCopy()
+	switch {
+	case next == nil:
+		next = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventoryName}, Data: data}
+		next, err = l.client.configMaps.Create(ctx, next, metav1.CreateOptions{})
+	case !maps.Equal(next.Data, data):
+		next.Data = data
+		next, err = l.client.configMaps.Update(ctx, next, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("write the ConfigMap kube-system/%s: %w", inventoryName, err)
+	}
+	inv.stored = next
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unsaved = nil
+	return nil
+}

@@ -1,0 +1,88 @@
+package addons
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keelson-os/keelson/api/config"
+)
+
+// A keptKind is one whose objects are never deleted, be it directly or with an owner.
+type keptKind struct {
+	name     string
+	resource schema.GroupVersionResource
+	reason   string
+}
+
+func keptKinds() []keptKind {
+	core := schema.GroupVersion{Version: "v1"}
+	extensions := schema.GroupVersion{Group: "apiextensions.k8s.io", Version: "v1"}
+	return []keptKind{
+		{"PersistentVolumeClaim", core.WithResource("persistentvolumeclaims"), "its data would go with it"},
+		{"PersistentVolume", core.WithResource("persistentvolumes"), "it may hold data"},
+		{"Namespace", core.WithResource("namespaces"), "all that is in it would go with it"},
+		{"CustomResourceDefinition", extensions.WithResource("customresourcedefinitions"),
+			"all objects of its kind would go with it"},
+	}
+}
+
+// A dependent is an object that the garbage collector deletes once its owners are gone.
+type dependent struct {
+	name   config.ObjectName
+	owners []metav1.OwnerReference
+}
+
+// ownersToSpare returns each object that owns, at any remove, one of a kept kind or one that is staying, and
+// which one that is. It climbs from those, since to descend would take a list of every kind.
+func (c client) ownersToSpare(ctx context.Context, staying []dependent) (map[types.UID]config.ObjectName, error) {
+	var roots []dependent
+	for _, kind := range keptKinds() {
+		list, err := c.metadata.Resource(kind.resource).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("list %s: %w", kind.resource.Resource, err)
+		}
+		for _, o := range list.Items {
+			name := config.ObjectName{Group: kind.resource.Group, Kind: kind.name, Namespace: o.Namespace, Name: o.Name}
+			roots = append(roots, dependent{name, o.OwnerReferences})
+		}
+	}
+	spared := map[types.UID]config.ObjectName{}
+	for _, root := range append(roots, staying...) {
+		if err := c.climb(ctx, root, root.name, spared); err != nil {
+			return nil, err
+		}
+	}
+	return spared, nil
+}
+
+func (c client) climb(ctx context.Context, from dependent, root config.ObjectName,
+	spared map[types.UID]config.ObjectName,
+) error {
+	for _, owner := range from.owners {
+		if _, seen := spared[owner.UID]; seen {
+			continue
+		}
+		spared[owner.UID] = root
+		name := config.ObjectName{
+			Group:     schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group,
+			Kind:      owner.Kind,
+			Namespace: from.name.Namespace,
+			Name:      owner.Name,
+		}
+		p, live, err := c.find(ctx, name)
+		if err != nil {
+			return fmt.Errorf("read %s, which owns %s: %w", name, from.name, err)
+		}
+		if live == nil {
+			continue
+		}
+		if err := c.climb(ctx, dependent{p.name, live.GetOwnerReferences()}, root, spared); err != nil {
+			return err
+		}
+	}
+	return nil
+}
