@@ -221,7 +221,8 @@ func (c addonCluster) anObjectIsTheSameUnderAnotherSpelling(t *testing.T) {
 	c.declare(t, spelt("first", "namespace: here", "v1"))
 	c.Await(t, "add-on first: applied", "status")
 	before := uids()
-	if plan := apply(t, c.CLI, fileOfAddons(spelt("second", "namespace: there", "v2"))); strings.Contains(plan, "will be") {
+	plan := apply(t, c.CLI, fileOfAddons(spelt("second", "namespace: there", "v2")))
+	if strings.Contains(plan, "will be") {
 		t.Error(plan)
 	}
 	c.Await(t, "add-on second: applied", "status")
@@ -245,7 +246,8 @@ func (c addonCluster) whatItDidNotCreateIsReleased(t *testing.T) {
 
 func (c addonCluster) whatTheFirstReleaseListedIsAdopted(t *testing.T) {
 	const label = ", labels: {" + layout.AddonLabel + ": heir}"
-	const role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: inherited" + label + "}}"
+	const role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, " +
+		"metadata: {name: inherited" + label + "}}"
 	const inventory = `{apiVersion: v1, kind: ConfigMap, metadata: {name: keelson-addons, namespace: kube-system},
   data: {inventory: '{"format": "keelson-addons", "version": 1, "content": [
     {"kind": "ConfigMap", "namespace": "default", "name": "inherited"},
@@ -289,13 +291,15 @@ func (c addonCluster) nothingGoesBeforeItIsAppliedWhole(t *testing.T) {
 
 func (c addonCluster) noDeletionReachesAClaim(t *testing.T) {
 	const templates = "volumeClaimTemplates: [{metadata: {name: data}, spec: " + smallClaim + "}]"
+	const policy = ", persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}"
+	const ephemeral = "{name: v, ephemeral: {volumeClaimTemplate: {spec: " + smallClaim + "}}}"
 	c.declare(t, addonOf("owners",
 		definitionOf("owners.test", ""),
 		"{apiVersion: owners.test/v1, kind: Thing, metadata: {name: finalized, finalizers: [owners.test/wipe]}}",
 		"{apiVersion: owners.test/v1, kind: Thing, metadata: {name: database}}",
-		workloadNamed("StatefulSet", "deletes", templates+", persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}", ""),
+		workloadNamed("StatefulSet", "deletes", templates+policy, ""),
 		workloadNamed("StatefulSet", "retains", templates, ""),
-		workloadNamed("Deployment", "scratch", "", "{name: v, ephemeral: {volumeClaimTemplate: {spec: "+smallClaim+"}}}")))
+		workloadNamed("Deployment", "scratch", "", ephemeral)))
 	c.awaitLabel(t, "owners", "things.owners.test/database")
 	c.create(t, configMapNamed(fmt.Sprintf(
 		"between, ownerReferences: [{apiVersion: owners.test/v1, kind: Thing, name: database, uid: %q}]",

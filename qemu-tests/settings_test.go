@@ -35,7 +35,8 @@ type configured struct {
 func (c *configured) apply(t *testing.T, flags ...string) string {
 	t.Helper()
 	return c.With(fmt.Sprintf("apiVersion: keelson/v1\nkind: Cluster\n%s\nkubernetes: {%s}\n---\napiVersion: keelson/v1\nkind: Node\nname: %s\n%s\n---\napiVersion: keelson/v1\nkind: Node\nname: %s\n%s\n",
-		c.cluster, c.kubernetes, rig.Node, c.controller, worker, c.worker)).Run(t, append([]string{"config", "apply", "-"}, flags...)...)
+		c.cluster, c.kubernetes, rig.Node, c.controller, worker, c.worker)).
+		Run(t, append([]string{"config", "apply", "-"}, flags...)...)
 }
 
 // on runs a script on a node itself.

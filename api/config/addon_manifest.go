@@ -164,7 +164,9 @@ func (r *manifestReader) inspect(n *yaml.Node, depth int) bool {
 }
 
 func (r *manifestReader) noteLosses(n *yaml.Node) {
-	if n.Kind == yaml.ScalarNode && (!strings.HasPrefix(n.Tag, "!!") || n.Anchor != "" && n.Value == "" && n.Style == 0) {
+	ownTag := !strings.HasPrefix(n.Tag, "!!")
+	onlyAnchor := n.Anchor != "" && n.Value == "" && n.Style == 0
+	if n.Kind == yaml.ScalarNode && (ownTag || onlyAnchor) {
 		r.losses = append(r.losses, r.at(n.Line, errors.New("a value that begins with ! or & needs quotes")))
 	}
 	if n.Kind != yaml.MappingNode {

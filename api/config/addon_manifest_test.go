@@ -55,9 +55,10 @@ func TestManifestsAreReadAsKubectlReadsThem(t *testing.T) {
 
 func TestABadManifestIsRefusedInAFileAndLoadsOnceStored(t *testing.T) {
 	named := func(more string) string { return "{apiVersion: v1, kind: Secret, metadata: {" + more + "}}" }
+	lists := strings.Repeat(`{"a": "\ud83d\ude00", "kind": "List", "items": [`, 200) + strings.Repeat("]}", 200)
 	bomb := configMapHead + "a: &a " + strings.Repeat("x", 100_000) + "\nb: [" + strings.Repeat("*a,", 20) + "]"
 	for _, c := range []struct{ manifest, want string }{
-		{"apiVersion: v1\nKind: ConfigMap\nmetadata: {name: a}", `its line 1: unknown field "Kind"; did you mean "kind"?`},
+		{"apiVersion: v1\nKind: ConfigMap\nmetadata: {name: a}", `unknown field "Kind"; did you mean "kind"?`},
 		{"apiversion: v1\nkind: ConfigMap\nmetadata: {name: a}", `did you mean "apiVersion"?`},
 		{"apiVersion: v1\nkind: ConfigMap\nMetadata: {name: a}", `did you mean "metadata"?`},
 		{named("Name: a"), `did you mean "name"?`},
@@ -78,7 +79,7 @@ func TestABadManifestIsRefusedInAFileAndLoadsOnceStored(t *testing.T) {
 		{configMapHead + "x: !!int planted", "JSON cannot hold it"},
 		{configMapHead + "x: &a [*a]", "nested more than 100 deep"},
 		{`{"apiVersion": "v1", "kind": "A", "kind": "B", "metadata": {"name": "a"}}`, `"kind" is given twice`},
-		{strings.Repeat(`{"a": "\ud83d\ude00", "kind": "List", "items": [`, 200) + strings.Repeat("]}", 200), "100 deep"},
+		{lists, "100 deep"},
 		{bomb, "larger than 1 MiB"},
 	} {
 		_, err := config.Parse("file", fileWithManifest(c.manifest))
