@@ -18,8 +18,6 @@ type decoder struct {
 	faults []located
 	// lines has the line of each path.
 	lines map[string]int
-	// offset is the number of lines before the text.
-	offset int
 	// room is what is left of [MaxSize], with aliases expanded. Below 0 all work stops.
 	room int
 	// source is set for a new file, in which whatever could be misread is a fault.
@@ -43,7 +41,7 @@ func (d *decoder) fault(at *yaml.Node, path string, err error) {
 		text = field + ": " + text
 	}
 	if len(d.faults) <= maxFaults {
-		d.faults = append(d.faults, located{at.Line + d.offset, text})
+		d.faults = append(d.faults, located{at.Line, text})
 	}
 }
 
@@ -174,7 +172,7 @@ func (d *decoder) mapping(n *yaml.Node, s *shape, path string, depth int) Object
 		case key.Kind != yaml.ScalarNode:
 			d.fault(key, path, errors.New("a key must be plain text"))
 		case seen[name] != 0:
-			d.fault(key, path, fmt.Errorf("the key %.100q is given twice, in lines %d and %d", name, seen[name]+d.offset, key.Line+d.offset))
+			d.fault(key, path, fmt.Errorf("the key %.100q is given twice, in lines %d and %d", name, seen[name], key.Line))
 		case inner != nil && inner.closed && strings.HasPrefix(name, "\u00a0"):
 			d.fault(key, "", errors.New("it is indented with no-break spaces; YAML takes only plain ones"))
 		case inner != nil && inner.closed && len(d.faults) <= maxFaults:

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/keelson-os/keelson/api/textfile"
 )
 
 // Limits on a configuration file. The size holds for it as it is written, and with its aliases expanded.
@@ -90,7 +90,8 @@ func (d *decoder) faultAt(path string, err error) {
 
 // text takes UTF-8 and, as Windows' tools write it, UTF-16.
 func (d *decoder) text(data []byte) string {
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
+	decoded, err := textfile.Decode(data)
+	text := string(decoded)
 	if err != nil {
 		d.fault(&yaml.Node{Line: 1}, "", err)
 		return ""

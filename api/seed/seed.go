@@ -12,10 +12,8 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/textfile"
 	"github.com/keelson-os/keelson/api/token"
 )
 
@@ -71,7 +69,7 @@ func Parse(data []byte) (Seed, error) {
 	if len(data) > MaxSize {
 		return Seed{}, fmt.Errorf("the seed is larger than %d bytes", MaxSize)
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	data, err := textfile.Decode(data)
 	if err != nil {
 		return Seed{}, fmt.Errorf("the seed is not text: %w", err)
 	}

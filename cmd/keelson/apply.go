@@ -126,6 +126,8 @@ func (c *cli) follow(ctx context.Context, change *nodev1.ConfigChange) error {
 		i := slices.IndexFunc(rows, func(r revisionRow) bool { return r.Revision == change.GetRevision() })
 		text := "waiting for a controller to answer"
 		switch {
+		case revoked(err):
+			return err
 		case i < 0 && time.Since(heard) > startTimeout:
 			return fmt.Errorf(`no controller has answered for %s; see "keelson config history" later: %w`, brief(startTimeout), cmp.Or(plain(err), errors.New("the revision is gone")))
 		case i < 0:

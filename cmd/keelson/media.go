@@ -218,7 +218,7 @@ func (c *cli) seedToJoin(ctx context.Context, o *mediaOptions) ([]byte, error) {
 	if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
 		reply, err := s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{})
 		if err == nil {
-			settings, err = config.Parse("the cluster's configuration", []byte(reply.GetText()))
+			settings, err = config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
 		}
 		return err
 	})); err != nil {

@@ -75,7 +75,10 @@ func (c *cli) awaitMember(ctx context.Context, name string, done func(nodeRow, e
 	waiting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for ok := true; ok; ok = pause(waiting) {
-		if done(c.member(waiting, name)) {
+		row, err := c.member(waiting, name)
+		if revoked(err) {
+			return err
+		} else if done(row, err) {
 			return nil
 		}
 	}

@@ -50,7 +50,7 @@ func unlock(ctx context.Context, s *session, keyFile string) error {
 
 func (c *cli) recoverPassphrase() *cobra.Command {
 	cmd := command("passphrase FILE", `Print a node's disk passphrase, from what "cryptsetup token export --token-id 2" prints for its state partition`, func(_ context.Context, args []string) error {
-		exported, err := readFile(args[0])
+		exported, err := readSmall(args[0])
 		if err != nil {
 			return err
 		}

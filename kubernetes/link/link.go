@@ -118,6 +118,7 @@ type Declared struct {
 	Revision int64
 	Nodes    map[string]Marks
 	Addons   []config.Addon
+	Consent  Consent
 }
 
 // An Addon is the state of one: applied, waiting or failed.

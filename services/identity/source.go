@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/api/textfile"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/process"
@@ -97,7 +98,11 @@ func readCloudData(dir string) ([]byte, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
 	}
-	if data, err = readSeed(filepath.Join(dir, "user-data")); err == nil && !strings.HasPrefix(strings.TrimSpace(string(data)), "{") {
+	if data, err = readSeed(filepath.Join(dir, "user-data")); err != nil {
+		return nil, err
+	}
+	text, err := textfile.Decode(data)
+	if err == nil && !strings.HasPrefix(strings.TrimSpace(string(text)), "{") {
 		return nil, errCloudConfig
 	}
 	return data, err

@@ -28,6 +28,8 @@ type Presence struct {
 	Leader string `json:"leader"`
 	// Config grows whenever the configuration, or its rollout, changes.
 	Config int64 `json:"config,omitempty"`
+	// PlansRemovals says that it deletes an add-on's object only with consent. It is told together with Config.
+	PlansRemovals bool `json:"plansRemovals,omitempty"`
 	// Damaged is its seat, if its data for that is of no use.
 	Damaged string `json:"damaged,omitempty"`
 	// Defragmenting says that it is doing so, or about to.

@@ -4,6 +4,7 @@
 //
 //	head          a "keelson-rollout" document: see [Head]
 //	files/NUMBER  a "keelson-revision" document: a whole configuration, sealed by the cluster key
+//	consents/NUMBER  a "keelson-consent" document: the objects of add-ons that may be deleted under that revision
 //	reports/NODE  a "keelson-report" document, only during a rollout
 //
 // The head says which revision each node is to have. etcd's leader moves it on

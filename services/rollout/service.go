@@ -77,7 +77,7 @@ func (d Driver) run(ctx context.Context) error {
 				return err
 			}
 			since = time.Now()
-			book.Report(func(p *membership.Presence) { p.Config = h.version })
+			book.Report(func(p *membership.Presence) { p.Config, p.PlansRemovals = h.version, true })
 		case <-changed:
 		case <-again:
 		case <-ctx.Done():
@@ -92,7 +92,11 @@ func (d Driver) declare(ctx context.Context, s *Store, h Head, v membership.View
 	if err != nil {
 		return err
 	}
-	declared := link.Declared{Revision: h.Base, Nodes: map[string]link.Marks{}, Addons: f.Cluster.Addons}
+	consent, err := s.consent(ctx, h.Base)
+	if err != nil {
+		return err
+	}
+	declared := link.Declared{Revision: h.Base, Nodes: map[string]link.Marks{}, Addons: f.Cluster.Addons, Consent: consent}
 	for name, m := range v.Members {
 		own := f.Settings(name, m.Group)
 		declared.Nodes[name] = link.Marks{Labels: own.Labels, Taints: own.Taints}

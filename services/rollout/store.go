@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/settings"
@@ -34,6 +35,8 @@ type Store struct {
 	etcd *clientv3.Client
 	book *membership.Book
 	key  pki.Keyring
+	// planSocket is where the kubernetes process plans a change of add-ons.
+	planSocket string
 
 	mu sync.Mutex
 	// files caches a few. They are never changed.
@@ -42,7 +45,7 @@ type Store struct {
 
 // Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
 func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Book, key pki.Keyring, founding *config.File) (*Store, error) {
-	s := &Store{etcd: etcd, book: book, key: key, files: map[int64]*config.File{}}
+	s := &Store{etcd: etcd, book: book, key: key, planSocket: layout.AddonPlanSocket, files: map[int64]*config.File{}}
 	h, err := s.Head(ctx)
 	if err == nil && h.version < book.View().Era() { // nodes pull again only for a head that is newer than any they have seen
 		_, err = s.commit(ctx, h)

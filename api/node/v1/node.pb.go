@@ -3770,8 +3770,10 @@ type ApplyConfigRequest struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Text []byte `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// Unless it is 0, the change is refused if another revision is in force.
-	BaseRevision  int64 `protobuf:"varint,3,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
-	DryRun        bool  `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	BaseRevision int64 `protobuf:"varint,3,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
+	DryRun       bool  `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The plan of a dry run. A change that deletes an object needs it, and is refused if it no longer holds.
+	AgreedPlan    string `protobuf:"bytes,5,opt,name=agreed_plan,json=agreedPlan,proto3" json:"agreed_plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3834,12 +3836,21 @@ func (x *ApplyConfigRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *ApplyConfigRequest) GetAgreedPlan() string {
+	if x != nil {
+		return x.AgreedPlan
+	}
+	return ""
+}
+
 type RollBackConfigRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0 is the one that was in force before.
-	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	BaseRevision  int64 `protobuf:"varint,2,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
-	DryRun        bool  `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Revision     int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	BaseRevision int64 `protobuf:"varint,2,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
+	DryRun       bool  `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The plan of a dry run. A change that deletes an object needs it, and is refused if it no longer holds.
+	AgreedPlan    string `protobuf:"bytes,4,opt,name=agreed_plan,json=agreedPlan,proto3" json:"agreed_plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3895,14 +3906,25 @@ func (x *RollBackConfigRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *RollBackConfigRequest) GetAgreedPlan() string {
+	if x != nil {
+		return x.AgreedPlan
+	}
+	return ""
+}
+
 type ConfigChange struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	BaseRevision int64                  `protobuf:"varint,1,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
 	// The new one. It is 0 for a dry run, and when nothing differs.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// A unified diff, without secrets.
-	Difference    string          `protobuf:"bytes,3,opt,name=difference,proto3" json:"difference,omitempty"`
-	Effects       []*ConfigEffect `protobuf:"bytes,4,rep,name=effects,proto3" json:"effects,omitempty"`
+	Difference string          `protobuf:"bytes,3,opt,name=difference,proto3" json:"difference,omitempty"`
+	Effects    []*ConfigEffect `protobuf:"bytes,4,rep,name=effects,proto3" json:"effects,omitempty"`
+	// What becomes of the objects that are dropped from add-ons.
+	Removals []*AddonRemoval `protobuf:"bytes,5,rep,name=removals,proto3" json:"removals,omitempty"`
+	// A digest of the removals, also if there are none.
+	Plan          string `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3965,6 +3987,114 @@ func (x *ConfigChange) GetEffects() []*ConfigEffect {
 	return nil
 }
 
+func (x *ConfigChange) GetRemovals() []*AddonRemoval {
+	if x != nil {
+		return x.Removals
+	}
+	return nil
+}
+
+func (x *ConfigChange) GetPlan() string {
+	if x != nil {
+		return x.Plan
+	}
+	return ""
+}
+
+type AddonRemoval struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Addon     string                 `protobuf:"bytes,1,opt,name=addon,proto3" json:"addon,omitempty"`
+	Group     string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Kind      string                 `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	Namespace string                 `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// Why the object is released, and so left in the cluster. It is empty for one that is deleted.
+	Stays string `protobuf:"bytes,6,opt,name=stays,proto3" json:"stays,omitempty"`
+	// The command that deletes it.
+	DeleteWith    string `protobuf:"bytes,7,opt,name=delete_with,json=deleteWith,proto3" json:"delete_with,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddonRemoval) Reset() {
+	*x = AddonRemoval{}
+	mi := &file_node_v1_node_proto_msgTypes[69]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddonRemoval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddonRemoval) ProtoMessage() {}
+
+func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[69]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddonRemoval.ProtoReflect.Descriptor instead.
+func (*AddonRemoval) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
+}
+
+func (x *AddonRemoval) GetAddon() string {
+	if x != nil {
+		return x.Addon
+	}
+	return ""
+}
+
+func (x *AddonRemoval) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *AddonRemoval) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *AddonRemoval) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *AddonRemoval) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddonRemoval) GetStays() string {
+	if x != nil {
+		return x.Stays
+	}
+	return ""
+}
+
+func (x *AddonRemoval) GetDeleteWith() string {
+	if x != nil {
+		return x.DeleteWith
+	}
+	return ""
+}
+
 type ConfigEffect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -3978,7 +4108,7 @@ type ConfigEffect struct {
 
 func (x *ConfigEffect) Reset() {
 	*x = ConfigEffect{}
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3990,7 +4120,7 @@ func (x *ConfigEffect) String() string {
 func (*ConfigEffect) ProtoMessage() {}
 
 func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4003,7 +4133,7 @@ func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEffect.ProtoReflect.Descriptor instead.
 func (*ConfigEffect) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ConfigEffect) GetNode() string {
@@ -4035,7 +4165,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4047,7 +4177,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4060,7 +4190,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
 }
 
 type ListRevisionsResponse struct {
@@ -4072,7 +4202,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4084,7 +4214,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4097,7 +4227,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -4125,7 +4255,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4137,7 +4267,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4150,7 +4280,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -4211,7 +4341,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4223,7 +4353,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4236,7 +4366,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -4258,7 +4388,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4270,7 +4400,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4283,7 +4413,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *InspectRequest) GetView() string {
@@ -4316,7 +4446,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4328,7 +4458,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4341,7 +4471,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *InspectResponse) GetProcesses() []*Process {
@@ -4417,7 +4547,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4429,7 +4559,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4442,7 +4572,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *Process) GetPid() int32 {
@@ -4518,7 +4648,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4530,7 +4660,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4543,7 +4673,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *Disk) GetName() string {
@@ -4609,7 +4739,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4621,7 +4751,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4634,7 +4764,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *Mount) GetPath() string {
@@ -4696,7 +4826,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4708,7 +4838,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4721,7 +4851,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Link) GetName() string {
@@ -4793,7 +4923,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4805,7 +4935,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4818,7 +4948,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Route) GetTo() string {
@@ -4869,7 +4999,7 @@ type Socket struct {
 
 func (x *Socket) Reset() {
 	*x = Socket{}
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4881,7 +5011,7 @@ func (x *Socket) String() string {
 func (*Socket) ProtoMessage() {}
 
 func (x *Socket) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4894,7 +5024,7 @@ func (x *Socket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Socket.ProtoReflect.Descriptor instead.
 func (*Socket) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *Socket) GetProtocol() string {
@@ -4947,7 +5077,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4959,7 +5089,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4972,7 +5102,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *Container) GetId() string {
@@ -5039,7 +5169,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5051,7 +5181,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5064,7 +5194,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *File) GetName() string {
@@ -5111,7 +5241,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5123,7 +5253,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5136,7 +5266,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ReadFileRequest) GetPath() string {
@@ -5162,7 +5292,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5174,7 +5304,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5187,7 +5317,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *CaptureRequest) GetLink() string {
@@ -5242,7 +5372,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5254,7 +5384,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5267,7 +5397,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *DebugRequest) GetImage() string {
@@ -5324,7 +5454,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5336,7 +5466,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5349,7 +5479,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *DebugResponse) GetOutput() []byte {
@@ -5381,7 +5511,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5393,7 +5523,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5406,7 +5536,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
 type UpdateResponse struct {
@@ -5417,7 +5547,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5429,7 +5559,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5442,7 +5572,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
 }
 
 type TrySlotRequest struct {
@@ -5461,7 +5591,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5473,7 +5603,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5486,7 +5616,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -5525,7 +5655,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5537,7 +5667,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5550,7 +5680,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
 }
 
 type SnapshotRequest struct {
@@ -5561,7 +5691,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5573,7 +5703,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5586,7 +5716,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
 }
 
 type SnapshotResponse struct {
@@ -5598,7 +5728,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5610,7 +5740,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5623,7 +5753,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -5642,7 +5772,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5654,7 +5784,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5667,7 +5797,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -5687,7 +5817,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5699,7 +5829,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5712,7 +5842,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -5736,7 +5866,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5748,7 +5878,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5761,7 +5891,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -5793,7 +5923,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5805,7 +5935,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5818,7 +5948,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
 }
 
 type TakeBackupRequest struct {
@@ -5829,7 +5959,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5841,7 +5971,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5854,7 +5984,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 type ListBackupsRequest struct {
@@ -5865,7 +5995,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5877,7 +6007,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5890,7 +6020,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 type ListBackupsResponse struct {
@@ -5902,7 +6032,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5914,7 +6044,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5927,7 +6057,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -5948,7 +6078,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5960,7 +6090,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5973,7 +6103,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *Backup) GetName() string {
@@ -6006,7 +6136,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6018,7 +6148,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6031,7 +6161,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -6056,7 +6186,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6068,7 +6198,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6081,7 +6211,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -6120,7 +6250,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6132,7 +6262,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6145,7 +6275,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 type RecoverQuorumRequest struct {
@@ -6158,7 +6288,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6170,7 +6300,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6183,7 +6313,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -6205,7 +6335,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6217,7 +6347,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6230,7 +6360,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -6499,23 +6629,38 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\"C\n" +
 	"\x11GetConfigResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"z\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\x9b\x01\n" +
 	"\x12ApplyConfigRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12#\n" +
 	"\rbase_revision\x18\x03 \x01(\x03R\fbaseRevision\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"q\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1f\n" +
+	"\vagreed_plan\x18\x05 \x01(\tR\n" +
+	"agreedPlan\"\x92\x01\n" +
 	"\x15RollBackConfigRequest\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12#\n" +
 	"\rbase_revision\x18\x02 \x01(\x03R\fbaseRevision\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"\xa8\x01\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x1f\n" +
+	"\vagreed_plan\x18\x04 \x01(\tR\n" +
+	"agreedPlan\"\xf7\x01\n" +
 	"\fConfigChange\x12#\n" +
 	"\rbase_revision\x18\x01 \x01(\x03R\fbaseRevision\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x1e\n" +
 	"\n" +
 	"difference\x18\x03 \x01(\tR\n" +
 	"difference\x127\n" +
-	"\aeffects\x18\x04 \x03(\v2\x1d.keelson.node.v1.ConfigEffectR\aeffects\"\\\n" +
+	"\aeffects\x18\x04 \x03(\v2\x1d.keelson.node.v1.ConfigEffectR\aeffects\x129\n" +
+	"\bremovals\x18\x05 \x03(\v2\x1d.keelson.node.v1.AddonRemovalR\bremovals\x12\x12\n" +
+	"\x04plan\x18\x06 \x01(\tR\x04plan\"\xb7\x01\n" +
+	"\fAddonRemoval\x12\x14\n" +
+	"\x05addon\x18\x01 \x01(\tR\x05addon\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x14\n" +
+	"\x05stays\x18\x06 \x01(\tR\x05stays\x12\x1f\n" +
+	"\vdelete_with\x18\a \x01(\tR\n" +
+	"deleteWith\"\\\n" +
 	"\fConfigEffect\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1a\n" +
 	"\bservices\x18\x02 \x03(\tR\bservices\x12\x1c\n" +
@@ -6744,7 +6889,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 107)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 108)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -6815,190 +6960,192 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ApplyConfigRequest)(nil),                // 66: keelson.node.v1.ApplyConfigRequest
 	(*RollBackConfigRequest)(nil),             // 67: keelson.node.v1.RollBackConfigRequest
 	(*ConfigChange)(nil),                      // 68: keelson.node.v1.ConfigChange
-	(*ConfigEffect)(nil),                      // 69: keelson.node.v1.ConfigEffect
-	(*ListRevisionsRequest)(nil),              // 70: keelson.node.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),             // 71: keelson.node.v1.ListRevisionsResponse
-	(*Revision)(nil),                          // 72: keelson.node.v1.Revision
-	(*Chunk)(nil),                             // 73: keelson.node.v1.Chunk
-	(*InspectRequest)(nil),                    // 74: keelson.node.v1.InspectRequest
-	(*InspectResponse)(nil),                   // 75: keelson.node.v1.InspectResponse
-	(*Process)(nil),                           // 76: keelson.node.v1.Process
-	(*Disk)(nil),                              // 77: keelson.node.v1.Disk
-	(*Mount)(nil),                             // 78: keelson.node.v1.Mount
-	(*Link)(nil),                              // 79: keelson.node.v1.Link
-	(*Route)(nil),                             // 80: keelson.node.v1.Route
-	(*Socket)(nil),                            // 81: keelson.node.v1.Socket
-	(*Container)(nil),                         // 82: keelson.node.v1.Container
-	(*File)(nil),                              // 83: keelson.node.v1.File
-	(*ReadFileRequest)(nil),                   // 84: keelson.node.v1.ReadFileRequest
-	(*CaptureRequest)(nil),                    // 85: keelson.node.v1.CaptureRequest
-	(*DebugRequest)(nil),                      // 86: keelson.node.v1.DebugRequest
-	(*DebugResponse)(nil),                     // 87: keelson.node.v1.DebugResponse
-	(*MetricsRequest)(nil),                    // 88: keelson.node.v1.MetricsRequest
-	(*UpdateResponse)(nil),                    // 89: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 90: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 91: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 92: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 93: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 94: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 95: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 96: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 97: keelson.node.v1.ResetResponse
-	(*TakeBackupRequest)(nil),                 // 98: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 99: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 100: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 101: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 102: keelson.node.v1.FetchBackupRequest
-	(*RestoreRequest)(nil),                    // 103: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 104: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 105: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 106: keelson.node.v1.RecoverQuorumResponse
-	(*durationpb.Duration)(nil),               // 107: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 108: google.protobuf.Timestamp
+	(*AddonRemoval)(nil),                      // 69: keelson.node.v1.AddonRemoval
+	(*ConfigEffect)(nil),                      // 70: keelson.node.v1.ConfigEffect
+	(*ListRevisionsRequest)(nil),              // 71: keelson.node.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),             // 72: keelson.node.v1.ListRevisionsResponse
+	(*Revision)(nil),                          // 73: keelson.node.v1.Revision
+	(*Chunk)(nil),                             // 74: keelson.node.v1.Chunk
+	(*InspectRequest)(nil),                    // 75: keelson.node.v1.InspectRequest
+	(*InspectResponse)(nil),                   // 76: keelson.node.v1.InspectResponse
+	(*Process)(nil),                           // 77: keelson.node.v1.Process
+	(*Disk)(nil),                              // 78: keelson.node.v1.Disk
+	(*Mount)(nil),                             // 79: keelson.node.v1.Mount
+	(*Link)(nil),                              // 80: keelson.node.v1.Link
+	(*Route)(nil),                             // 81: keelson.node.v1.Route
+	(*Socket)(nil),                            // 82: keelson.node.v1.Socket
+	(*Container)(nil),                         // 83: keelson.node.v1.Container
+	(*File)(nil),                              // 84: keelson.node.v1.File
+	(*ReadFileRequest)(nil),                   // 85: keelson.node.v1.ReadFileRequest
+	(*CaptureRequest)(nil),                    // 86: keelson.node.v1.CaptureRequest
+	(*DebugRequest)(nil),                      // 87: keelson.node.v1.DebugRequest
+	(*DebugResponse)(nil),                     // 88: keelson.node.v1.DebugResponse
+	(*MetricsRequest)(nil),                    // 89: keelson.node.v1.MetricsRequest
+	(*UpdateResponse)(nil),                    // 90: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 91: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 92: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 93: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 94: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 95: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 96: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 97: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 98: keelson.node.v1.ResetResponse
+	(*TakeBackupRequest)(nil),                 // 99: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 100: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 101: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 102: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 103: keelson.node.v1.FetchBackupRequest
+	(*RestoreRequest)(nil),                    // 104: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 105: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 106: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 107: keelson.node.v1.RecoverQuorumResponse
+	(*durationpb.Duration)(nil),               // 108: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 109: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	107, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	108, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	108, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	109, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	22,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	108, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	78,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	108, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	109, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	79,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	109, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	9,   // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	6,   // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	7,   // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	108, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	109, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	8,   // 10: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	8,   // 11: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	14,  // 12: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	108, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	109, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	15,  // 14: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	25,  // 15: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	108, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	107, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	107, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	108, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	108, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	109, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	108, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	108, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	109, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	109, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	30,  // 21: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	108, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	107, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	107, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	109, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	108, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	108, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	39,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	39,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	46,  // 27: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	108, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	107, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	109, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	108, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	51,  // 30: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	51,  // 31: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	69,  // 32: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	72,  // 33: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	108, // 34: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	76,  // 35: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	77,  // 36: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	78,  // 37: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	79,  // 38: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	80,  // 39: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	81,  // 40: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	82,  // 41: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	83,  // 42: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	107, // 43: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	107, // 44: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	101, // 45: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	108, // 46: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	0,   // 47: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 48: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 49: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	23,  // 50: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	26,  // 51: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	28,  // 52: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	31,  // 53: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	33,  // 54: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	35,  // 55: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	37,  // 56: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	40,  // 57: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	42,  // 58: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	44,  // 59: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	47,  // 60: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	49,  // 61: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	62,  // 62: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	12,  // 63: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	16,  // 64: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	52,  // 65: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	54,  // 66: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	56,  // 67: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	58,  // 68: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	60,  // 69: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	64,  // 70: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	66,  // 71: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	67,  // 72: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	70,  // 73: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	18,  // 74: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	20,  // 75: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	10,  // 76: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	74,  // 77: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	84,  // 78: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	85,  // 79: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	86,  // 80: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	88,  // 81: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	73,  // 82: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	90,  // 83: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	92,  // 84: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	94,  // 85: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	96,  // 86: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	98,  // 87: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	99,  // 88: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	102, // 89: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	103, // 90: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	105, // 91: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 92: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 93: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 94: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	24,  // 95: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	27,  // 96: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	29,  // 97: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	32,  // 98: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	34,  // 99: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	36,  // 100: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	38,  // 101: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	41,  // 102: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	43,  // 103: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	45,  // 104: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	48,  // 105: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	50,  // 106: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	63,  // 107: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	13,  // 108: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	17,  // 109: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	53,  // 110: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	55,  // 111: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	57,  // 112: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	59,  // 113: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	61,  // 114: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	65,  // 115: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	68,  // 116: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	68,  // 117: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	71,  // 118: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	19,  // 119: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	21,  // 120: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	11,  // 121: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	75,  // 122: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	73,  // 123: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	73,  // 124: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	87,  // 125: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	73,  // 126: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	89,  // 127: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	91,  // 128: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	93,  // 129: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	95,  // 130: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	97,  // 131: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	73,  // 132: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	100, // 133: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	73,  // 134: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	104, // 135: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	106, // 136: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	92,  // [92:137] is the sub-list for method output_type
-	47,  // [47:92] is the sub-list for method input_type
-	47,  // [47:47] is the sub-list for extension type_name
-	47,  // [47:47] is the sub-list for extension extendee
-	0,   // [0:47] is the sub-list for field type_name
+	70,  // 32: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	69,  // 33: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	73,  // 34: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	109, // 35: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	77,  // 36: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	78,  // 37: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	79,  // 38: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	80,  // 39: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	81,  // 40: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	82,  // 41: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	83,  // 42: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	84,  // 43: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	108, // 44: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	108, // 45: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	102, // 46: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	109, // 47: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	0,   // 48: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 49: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 50: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	23,  // 51: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	26,  // 52: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	28,  // 53: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	31,  // 54: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	33,  // 55: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	35,  // 56: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	37,  // 57: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	40,  // 58: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	42,  // 59: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	44,  // 60: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	47,  // 61: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	49,  // 62: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	62,  // 63: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	12,  // 64: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	16,  // 65: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	52,  // 66: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	54,  // 67: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	56,  // 68: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	58,  // 69: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	60,  // 70: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	64,  // 71: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	66,  // 72: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	67,  // 73: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	71,  // 74: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	18,  // 75: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	20,  // 76: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	10,  // 77: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	75,  // 78: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	85,  // 79: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	86,  // 80: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	87,  // 81: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	89,  // 82: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	74,  // 83: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	91,  // 84: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	93,  // 85: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	95,  // 86: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	97,  // 87: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	99,  // 88: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	100, // 89: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	103, // 90: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	104, // 91: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	106, // 92: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 93: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 94: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 95: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	24,  // 96: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	27,  // 97: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	29,  // 98: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	32,  // 99: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	34,  // 100: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	36,  // 101: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	38,  // 102: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	41,  // 103: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	43,  // 104: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	45,  // 105: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	48,  // 106: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	50,  // 107: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	63,  // 108: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	13,  // 109: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	17,  // 110: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	53,  // 111: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	55,  // 112: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	57,  // 113: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	59,  // 114: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	61,  // 115: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	65,  // 116: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	68,  // 117: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	68,  // 118: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	72,  // 119: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	19,  // 120: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	21,  // 121: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	11,  // 122: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	76,  // 123: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	74,  // 124: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	74,  // 125: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	88,  // 126: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	74,  // 127: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	90,  // 128: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	92,  // 129: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	94,  // 130: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	96,  // 131: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	98,  // 132: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	74,  // 133: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	101, // 134: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	74,  // 135: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	105, // 136: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	107, // 137: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	93,  // [93:138] is the sub-list for method output_type
+	48,  // [48:93] is the sub-list for method input_type
+	48,  // [48:48] is the sub-list for extension type_name
+	48,  // [48:48] is the sub-list for extension extendee
+	0,   // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -7006,14 +7153,14 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[87].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[88].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   107,
+			NumMessages:   108,
 			NumExtensions: 0,
 			NumServices:   5,
 		},
