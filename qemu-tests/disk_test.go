@@ -23,12 +23,14 @@ func flip(t *testing.T, path string, offset int64, count int) {
 		t.Fatal(err)
 	}
 	data := make([]byte, count)
-	_, err1 := f.ReadAt(data, offset)
+	if _, err := f.ReadAt(data, offset); err != nil {
+		t.Fatal(err)
+	}
 	for i := range data {
 		data[i] ^= 0xff
 	}
-	_, err2 := f.WriteAt(data, offset)
-	if err := errors.Join(err1, err2, f.Close()); err != nil {
+	_, err = f.WriteAt(data, offset)
+	if err := errors.Join(err, f.Close()); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -5,7 +5,6 @@ package machine
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"net/netip"
 	"os"
 
@@ -34,7 +33,10 @@ func New() (Machine, error) {
 }
 
 func addDNSAddress() error {
-	return errors.Join(podnet.AddDNSAddress(netip.MustParseAddr(layout.DNSAddress)), podnet.AddDNSAddress(netip.MustParseAddr(layout.DNSAddress6)))
+	if err := podnet.AddDNSAddress(netip.MustParseAddr(layout.DNSAddress)); err != nil {
+		return err
+	}
+	return podnet.AddDNSAddress(netip.MustParseAddr(layout.DNSAddress6))
 }
 
 // Services has folders for disks, and no drivers to load.

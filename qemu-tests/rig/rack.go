@@ -105,7 +105,8 @@ func (r Rack) Folder(t testing.TB) string {
 func (r Rack) Disk(t testing.TB, gib int64, content string) string {
 	t.Helper()
 	path := filepath.Join(r.Folder(t), "disk.raw")
-	check(t, os.WriteFile(path, []byte(content), 0o644), os.Truncate(path, gib<<30))
+	check(t, os.WriteFile(path, []byte(content), 0o644))
+	check(t, os.Truncate(path, gib<<30))
 	return path
 }
 
@@ -124,9 +125,10 @@ func Stick(file string) []string {
 // On turns the server on, after pulling its plug if need be.
 func (s *Server) On(t testing.TB) {
 	t.Helper()
-	accelerator, err1 := qemu.FindAccelerator(t.Context(), Out("cache/accelerator.json"), Out(image.DiskFile))
-	firmware, err2 := qemu.Firmware()
-	check(t, err1, err2)
+	accelerator, err := qemu.FindAccelerator(t.Context(), Out("cache/accelerator.json"), Out(image.DiskFile))
+	check(t, err)
+	firmware, err := qemu.Firmware()
+	check(t, err)
 	args := slices.Concat(accelerator.Arguments(), strings.Fields("-m 2048 -nodefaults -no-user-config -display none -device virtio-rng-pci"))
 	if args = append(args, "-machine", "q35,smm="+map[bool]string{true: "on", false: "off"}[s.SecureBoot]); s.SecureBoot {
 		firmware = strings.TrimSuffix(firmware, ".fd") + ".secboot.fd"

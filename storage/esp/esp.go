@@ -34,7 +34,7 @@ type File struct {
 
 // A Region is where in a disk, or an image of one, a FAT filesystem is.
 type Region struct {
-	Disk                 *os.File
+	Disk                 fs.File
 	Offset, Size, Sector int64
 }
 

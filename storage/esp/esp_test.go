@@ -2,7 +2,6 @@ package esp
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,7 +19,10 @@ func TestAFileIsReadBackToItsExactLength(t *testing.T) {
 		files = append(files, File{fmt.Sprint("a/long-name-", size), bytes.Repeat([]byte{'x'}, size)})
 	}
 	r := Region{f, 1 << 20, 300 << 20, 512}
-	if err := errors.Join(f.Truncate(r.Offset+r.Size), r.Create("TEST", files...)); err != nil {
+	if err := f.Truncate(r.Offset + r.Size); err != nil {
+		t.Fatal(err)
+	}
+	if err := r.Create("TEST", files...); err != nil {
 		t.Fatal(err)
 	}
 	for _, file := range files {

@@ -38,11 +38,13 @@ func (p *Partition) Write(ctx context.Context, use func(dir string) error) error
 	}
 	return p.mounted(0, func(dir string) error {
 		salvaged, err := filepath.Glob(filepath.Join(dir, "FSCK*.REC"))
-		for _, file := range salvaged {
-			err = errors.Join(err, os.Remove(file))
-		}
 		if err != nil {
 			return err
+		}
+		for _, file := range salvaged {
+			if err := os.Remove(file); err != nil {
+				return err
+			}
 		}
 		return use(dir)
 	})
@@ -55,21 +57,28 @@ func (p *Partition) mounted(flags uintptr, use func(dir string) error) error {
 	if err := unix.Mount(p.Device, layout.ESPMount, "vfat", flags|unix.MS_NOEXEC|unix.MS_NODEV|unix.MS_NOATIME, "umask=077"); err != nil {
 		return fmt.Errorf("mount the EFI system partition %s: %w", p.Device, err)
 	}
-	err := use(layout.ESPMount)
+	errs := []error{use(layout.ESPMount)}
 	if flags == 0 {
-		err = errors.Join(err, p.flush())
+		errs = append(errs, p.flush())
 	}
-	return errors.Join(err, unix.Unmount(layout.ESPMount, unix.MNT_DETACH))
+	errs = append(errs, unix.Unmount(layout.ESPMount, unix.MNT_DETACH))
+	return errors.Join(errs...)
 }
 
 // flush also empties the disk's cache, which syncing a FAT filesystem does not.
 func (p *Partition) flush() error {
-	dir, err1 := os.Open(layout.ESPMount)
-	device, err2 := os.Open(p.Device)
-	defer dir.Close()
-	defer device.Close()
-	if err := errors.Join(err1, err2); err != nil {
+	dir, err := os.Open(layout.ESPMount)
+	if err != nil {
 		return err
 	}
-	return errors.Join(unix.Syncfs(int(dir.Fd())), device.Sync())
+	defer dir.Close()
+	if err := unix.Syncfs(int(dir.Fd())); err != nil {
+		return err
+	}
+	device, err := os.Open(p.Device)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	return device.Sync()
 }

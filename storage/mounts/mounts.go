@@ -80,7 +80,12 @@ func Service(list []Mount, prepare func() error, out *graph.Value[Ephemeral]) gr
 		if err := unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""); err != nil {
 			return fmt.Errorf("share mounts: %w", err)
 		}
-		if err := errors.Join(os.MkdirAll(layout.Etc, 0o755), os.MkdirAll("/run/lock", 0o755), prepare()); err != nil {
+		for _, dir := range []string{layout.Etc, "/run/lock"} {
+			if err := os.MkdirAll(dir, 0o755); err != nil {
+				return err
+			}
+		}
+		if err := prepare(); err != nil {
 			return err
 		}
 		out.Provide(ctx, Ephemeral{})
@@ -90,13 +95,19 @@ func Service(list []Mount, prepare func() error, out *graph.Value[Ephemeral]) gr
 
 // DelegateCgroups lets PID 1 and its children be accounted for one by one.
 func DelegateCgroups() error {
-	var errs []error
 	for _, dir := range []string{layout.Cgroups, layout.Cgroups + layout.SystemCgroup} {
-		errs = append(errs, os.MkdirAll(dir, 0o755),
-			os.WriteFile(filepath.Join(dir, "cgroup.subtree_control"), []byte("+cpu +io +memory +pids"), 0))
+		if err := writeCgroup(dir, "cgroup.subtree_control", "+cpu +io +memory +pids"); err != nil {
+			return err
+		}
 	}
-	own := layout.Cgroups + layout.InitCgroup
-	return errors.Join(append(errs, os.MkdirAll(own, 0o755), os.WriteFile(filepath.Join(own, "cgroup.procs"), []byte("1"), 0))...)
+	return writeCgroup(layout.Cgroups+layout.InitCgroup, "cgroup.procs", "1")
+}
+
+func writeCgroup(dir, file, content string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, file), []byte(content), 0)
 }
 
 // DetachUnder unmounts a folder and all below it, busy or not.

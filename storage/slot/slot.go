@@ -10,7 +10,6 @@
 package slot
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -149,4 +148,10 @@ func (t Trial) save() error {
 }
 
 // EndTrial forgets the last one, and calls it off if it has not started.
-func EndTrial() error { return errors.Join(oneShot.Set(nil), trialVariable.Set(nil)) }
+func EndTrial() error {
+	// The other way round, a slot could start with no record that it is on trial.
+	if err := oneShot.Set(nil); err != nil {
+		return err
+	}
+	return trialVariable.Set(nil)
+}

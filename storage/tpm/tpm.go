@@ -116,9 +116,9 @@ func (d Device) Seal(secret []byte) (s Sealed, err error) {
 
 // Unseal returns the secret.
 func (d Device) Unseal(s Sealed) (secret []byte, err error) {
-	public, err1 := tpm2.Unmarshal[tpm2.TPM2BPublic](s.Public)
-	private, err2 := tpm2.Unmarshal[tpm2.TPM2BPrivate](s.Private)
-	if err := errors.Join(err1, err2); err != nil {
+	public, publicErr := tpm2.Unmarshal[tpm2.TPM2BPublic](s.Public)
+	private, privateErr := tpm2.Unmarshal[tpm2.TPM2BPrivate](s.Private)
+	if err := errors.Join(publicErr, privateErr); err != nil {
 		return nil, fmt.Errorf("the sealed key is damaged: %w", err)
 	}
 	err = d.withParent(func(p parent) error {

@@ -76,7 +76,8 @@ func Check(device string) error {
 		if _, err := f.Read(buf); errors.Is(err, io.EOF) {
 			return unix.Munmap(buf)
 		} else if err != nil {
-			return errors.Join(fmt.Errorf("the root does not match its hash, in MiB %d: %w", mib, err), unix.Munmap(buf))
+			unmapErr := unix.Munmap(buf)
+			return errors.Join(fmt.Errorf("the root does not match its hash, in MiB %d: %w", mib, err), unmapErr)
 		}
 	}
 }
