@@ -96,7 +96,10 @@ func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service
 			if err != nil {
 				return err
 			}
-			return errors.Join(d.announce(f, table.Partitions[State-1], sector), d.announce(f, table.Partitions[Data-1], sector))
+			if err := d.announce(f, table.Partitions[State-1], sector); err != nil {
+				return err
+			}
+			return d.announce(f, table.Partitions[Data-1], sector)
 		})
 		if err == nil {
 			out.Provide(ctx, d)
@@ -165,6 +168,8 @@ func (d *Disk) Destroy() error {
 		if err := rewrite(f, table); err != nil {
 			return err
 		}
-		return errors.Join(erase(f, Offset(State)), erase(f, Offset(Data)))
+		stateErr := erase(f, Offset(State))
+		dataErr := erase(f, Offset(Data))
+		return errors.Join(stateErr, dataErr)
 	})
 }

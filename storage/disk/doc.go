@@ -18,4 +18,7 @@
 // Attribute bit 48 marks a partition that has never been completely formatted.
 // It is the only licence to format, so a power cut during the first boot is
 // recovered from and a damaged volume is never mistaken for a new one.
+//
+// Bit 49 marks a further disk that was adopted from another node, until its new
+// node has set aside the etcd data that it may hold.
 package disk

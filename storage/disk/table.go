@@ -127,7 +127,7 @@ func complete(f *os.File, sector int64) (*gpt.Table, error) {
 }
 
 // rewrite writes both copies of a table, the second at the disk's present end.
-func rewrite(f *os.File, old *gpt.Table) error {
+func rewrite(f Device, old *gpt.Table) error {
 	size, err := f.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err

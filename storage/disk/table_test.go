@@ -2,7 +2,6 @@ package disk
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,19 +18,18 @@ func written(t *testing.T, size int64) *os.File {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { f.Close() })
-	if err := errors.Join(f.Truncate(size), WriteImageTable(f, []byte("seed")), CheckImage(f)); err != nil {
-		t.Fatal(err)
-	}
+	must(t, f.Truncate(size))
+	must(t, WriteImageTable(f, []byte("seed")))
+	must(t, CheckImage(f))
 	return f
 }
 
 func completed(t *testing.T, f *os.File) *gpt.Table {
 	t.Helper()
-	_, err1 := complete(f, 512)
-	table, err2 := readOurs(f, 512)
-	if err := errors.Join(err1, err2); err != nil {
-		t.Fatal(err)
-	}
+	_, err := complete(f, 512)
+	must(t, err)
+	table, err := readOurs(f, 512)
+	must(t, err)
 	return table
 }
 
@@ -70,11 +68,12 @@ func TestASmallOrForeignDiskIsLeftAlone(t *testing.T) {
 	}
 	for want, f := range map[string]*os.File{"needs at least 12802 MiB": written(t, MinSize-mib), "nothing was changed": foreign} {
 		before, after := make([]byte, mib), make([]byte, mib)
-		_, err1 := f.ReadAt(before, 0)
+		_, err := f.ReadAt(before, 0)
+		must(t, err)
 		if _, err := complete(f, 512); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
-		if _, err2 := f.ReadAt(after, 0); errors.Join(err1, err2) != nil || !bytes.Equal(before, after) {
+		if _, err := f.ReadAt(after, 0); err != nil || !bytes.Equal(before, after) {
 			t.Errorf("%s: the table was changed", want)
 		}
 	}
