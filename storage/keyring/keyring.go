@@ -6,8 +6,7 @@
 //	1  keelson-tpm       "sealed": see package tpm
 //	2  keelson-recovery  "wrapped": encrypted to the owner's recovery key, once the node has an owner
 //
-// A volume with a keelson-clear token of its own is from a release that gave
-// each a passphrase. It is given the node's, and loses the token.
+// Each further disk has a copy of the last, so that the recovery key opens it without the system disk.
 package keyring
 
 import (
@@ -114,8 +113,8 @@ func (k *Keyring) seal(ctx context.Context, passphrase []byte) error {
 	return k.store(ctx, sealedToken, token{Sealed: sealed})
 }
 
-// Create makes a passphrase, and formats the state partition with it. Unless alone, other volumes exist, and sealing waits until they have it.
-func (k *Keyring) Create(ctx context.Context, label string, alone bool) error {
+// Create makes a passphrase, formats the state partition with it, and seals it if it can.
+func (k *Keyring) Create(ctx context.Context, label string) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	passphrase := []byte(rand.Text() + rand.Text())
@@ -123,10 +122,7 @@ func (k *Keyring) Create(ctx context.Context, label string, alone bool) error {
 		return err
 	}
 	clear(k.tokens)
-	unsealed := errNotYet
-	if alone {
-		unsealed = k.seal(ctx, passphrase)
-	}
+	unsealed := k.seal(ctx, passphrase)
 	if unsealed != nil {
 		if err := k.store(ctx, clearToken, token{Passphrase: string(passphrase)}); err != nil {
 			return err
@@ -190,7 +186,6 @@ func (k *Keyring) Recover(ctx context.Context, passphrase []byte) error {
 }
 
 // Entrust lets a recovery key, in PKIX DER, open the disks. Only then does it seal a passphrase that lay in the clear.
-// Call it once every volume has been opened.
 func (k *Keyring) Entrust(ctx context.Context, recovery []byte) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
@@ -224,18 +219,8 @@ func (k *Keyring) Passphrase() []byte {
 	return k.passphrase
 }
 
-// Admit checks another volume's header before it is opened, and migrates one with a passphrase of its own.
-// A sealed node migrates nothing: that volume could only be one that somebody has swapped in.
+// Admit checks another volume's header before it is opened: its cipher, and the versions of its tokens.
 func (k *Keyring) Admit(ctx context.Context, h luks.Header) error {
-	tokens, err := readTokens(ctx, h)
-	own, has := tokens[clearToken]
-	if err != nil || !has || k.Status().Has.TPM {
-		return err
-	}
-	if h.Test(ctx, k.Passphrase()) != nil {
-		if err := h.Add(ctx, []byte(own.Passphrase), k.Passphrase()); err != nil {
-			return err
-		}
-	}
-	return h.RemoveToken(ctx, clearToken)
+	_, err := readTokens(ctx, h)
+	return err
 }

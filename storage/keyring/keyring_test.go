@@ -110,7 +110,8 @@ func TestOnlyTheSameTPMAndBootOrTheRecoveryKeyUnlocks(t *testing.T) {
 	recovery, public := recoveryKey(t)
 	device := own.boot(t, 1)
 	first := New(state, device, true)
-	imagetest.Must(t, first.Create(t.Context(), "state", true), first.Entrust(t.Context(), public))
+	imagetest.Must(t, first.Create(t.Context(), "state"))
+	imagetest.Must(t, first.Entrust(t.Context(), public))
 	if s := first.Status(); s.Warning() != "" || !s.Has.TPM || inHeader(t, state, first.Passphrase()) {
 		t.Fatalf("it is not sealed: %+v", s)
 	}
@@ -143,41 +144,32 @@ func TestOnlyTheSameTPMAndBootOrTheRecoveryKeyUnlocks(t *testing.T) {
 	}
 }
 
-// released writes a header as the releases did that gave each volume a passphrase.
-func released(t *testing.T, passphrase string) luks.Header {
-	h := newHeader(t)
-	imagetest.Must(t, h.Format(t.Context(), []byte(passphrase), "old"),
-		h.SetToken(t.Context(), 0, []byte(`{"type":"keelson-clear","keyslots":["0"],"version":1,"passphrase":"`+passphrase+`"}`)))
-	return h
-}
-
-func TestVolumesWithPassphrasesOfTheirOwnAreMigratedAndSealed(t *testing.T) {
-	state, data, c := released(t, "for-state"), released(t, "for-data"), &chip{}
-	_, public := recoveryKey(t)
-	k, _ := unlock(t, state, noTPM)
-	imagetest.Must(t, k.Admit(t.Context(), data), k.Admit(t.Context(), data), data.Test(t.Context(), k.Passphrase()), k.Entrust(t.Context(), public))
+func TestANodeThatGetsATPMSealsItsPassphrase(t *testing.T) {
+	k, _ := owned(t)
 	if !strings.Contains(k.Status().Warning(), "whoever holds a disk can read it") {
 		t.Errorf("with no TPM: %+v", k.Status())
 	}
-	k, _ = unlock(t, state, c.boot(t, 1))
-	imagetest.Must(t, k.Entrust(t.Context(), public))
-	k, why := unlock(t, state, c.boot(t, 1))
-	if string(k.Passphrase()) != "for-state" || inHeader(t, state, []byte("for-state")) || inHeader(t, data, []byte("for-data")) {
+	c := &chip{}
+	later, _ := unlock(t, k.state, c.boot(t, 1))
+	imagetest.Must(t, later.Entrust(t.Context(), k.tokens[recoveryToken].For))
+	later, why := unlock(t, k.state, c.boot(t, 1))
+	if !bytes.Equal(later.Passphrase(), k.Passphrase()) || inHeader(t, k.state, k.Passphrase()) {
 		t.Errorf("once it has a TPM: %s", why)
-	}
-	swapped := released(t, "a-thief's")
-	if imagetest.Must(t, k.Admit(t.Context(), swapped)); swapped.Test(t.Context(), k.Passphrase()) == nil {
-		t.Error("a sealed node takes a volume that was swapped in")
 	}
 }
 
 func TestAHeaderFromElsewhereIsRefused(t *testing.T) {
-	newer, weak := released(t, "x"), newHeader(t)
+	newer, weak := newHeader(t), newHeader(t)
+	imagetest.Must(t, newer.Format(t.Context(), []byte("x"), "newer"))
 	_, err := weak.Run(t.Context(), []byte("x"), "cryptsetup", "luksFormat", "-q", "--key-file=-", "--cipher=aes-cbc-plain", "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000", "--offset=16384", weak.Device)
 	imagetest.Must(t, err, newer.SetToken(t.Context(), 1, []byte(`{"type":"keelson-tpm","keyslots":["0"],"version":2}`)))
 	for want, h := range map[string]*luks.Header{"version 2": &newer, "aes-cbc-plain": &weak} {
 		if err := New(*h, noTPM, false).Unlock(t.Context(), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got: %v", want, err)
+		}
+		err := New(luks.Header{}, noTPM, false).Admit(t.Context(), *h)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("as another volume: want %q, got: %v", want, err)
 		}
 	}
 }

@@ -35,7 +35,8 @@ type token struct {
 }
 
 func (t token) store(ctx context.Context, h luks.Header, id int) error {
-	t.Type, t.Keyslots, t.Version = tokenType(id), []string{"0"}, tokenVersion
+	// It names no key slot: an adopted disk has its passphrase in any, and cryptsetup refuses one that is empty.
+	t.Type, t.Keyslots, t.Version = tokenType(id), []string{}, tokenVersion
 	encoded, err := json.Marshal(t)
 	if err != nil {
 		return err

@@ -60,6 +60,11 @@ func (h Header) Add(ctx context.Context, known, further []byte) error {
 	return h.run(ctx, known, append([]string{"luksAddKey", "--batch-mode", "--key-file=-", h.Device, f.Name()}, cheap()...)...)
 }
 
+// Remove keeps a passphrase from opening the device. Another must be known to open it.
+func (h Header) Remove(ctx context.Context, passphrase []byte) error {
+	return h.run(ctx, passphrase, "luksRemoveKey", "--batch-mode", "--key-file=-", h.Device)
+}
+
 // SetToken stores JSON in the header, in one step.
 func (h Header) SetToken(ctx context.Context, id int, token []byte) error {
 	return h.run(ctx, token, "token", "import", "--token-replace", "--token-id="+strconv.Itoa(id), h.Device)
@@ -85,7 +90,10 @@ func (h Header) Tokens(ctx context.Context) (tokens map[int]json.RawMessage, err
 		return nil, err
 	}
 	var all object
-	if err := errors.Join(json.Unmarshal(dump, &all), json.Unmarshal(all["tokens"], &tokens)); err != nil {
+	if err := json.Unmarshal(dump, &all); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(all["tokens"], &tokens); err != nil {
 		return nil, err
 	}
 	var encrypted []object

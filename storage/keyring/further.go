@@ -1,0 +1,69 @@
+package keyring
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/keelson-os/keelson/storage/luks"
+)
+
+// Share lets the recovery key open a further disk by itself. It fails until [Keyring.Entrust] has worked.
+func (k *Keyring) Share(ctx context.Context, h luks.Header) error {
+	k.changing.Lock()
+	defer k.changing.Unlock()
+	return k.share(ctx, h)
+}
+
+func (k *Keyring) share(ctx context.Context, h luks.Header) error {
+	own, entrusted := k.tokens[recoveryToken]
+	if !entrusted {
+		return errors.New("the node's passphrase is not encrypted to a recovery key yet")
+	}
+	tokens, err := readTokens(ctx, h)
+	if err != nil {
+		return err
+	}
+	if bytes.Equal(tokens[recoveryToken].Wrapped, own.Wrapped) {
+		return nil
+	}
+	// The token that is there may be all that opens the disk.
+	if err := h.Test(ctx, k.passphrase); err != nil {
+		return fmt.Errorf("the node's passphrase does not open %s: %w", h.Device, err)
+	}
+	return own.store(ctx, h, recoveryToken)
+}
+
+// WrappedIn returns the encrypted passphrase in a further disk's header, or nil if it has none.
+func WrappedIn(ctx context.Context, h luks.Header) ([]byte, error) {
+	tokens, err := readTokens(ctx, h)
+	return tokens[recoveryToken].Wrapped, err
+}
+
+// Adopt has the node's passphrase open a further disk in place of former, which opens it now.
+//
+// After each step the disk's recovery token holds a passphrase that opens it. So after a power cut it can be done
+// again, from what that token then holds.
+func (k *Keyring) Adopt(ctx context.Context, h luks.Header, former []byte) error {
+	k.changing.Lock()
+	defer k.changing.Unlock()
+	if err := k.Admit(ctx, h); err != nil {
+		return err
+	}
+	if err := h.Test(ctx, former); err != nil {
+		return fmt.Errorf("the passphrase does not open %s: %w", h.Device, err)
+	}
+	if h.Test(ctx, k.passphrase) != nil {
+		if err := h.Add(ctx, former, k.passphrase); err != nil {
+			return err
+		}
+	}
+	if err := k.share(ctx, h); err != nil {
+		return err
+	}
+	if bytes.Equal(former, k.passphrase) {
+		return nil
+	}
+	return h.Remove(ctx, former)
+}
