@@ -79,8 +79,12 @@ func (n *node) aDamagedFilesystemAndCheckpointsAreMended(t *testing.T) {
 	_, err := n.Try(t.Context(), "debug", "imported.test/scribble:1", "--", "/scribble", "/host/var/scribbled", "/host/dev/mapper/keelson-data")
 	t.Log("overwrote a folder:", err)
 	n.Await(t, "/var has had an error", "status")
-	n.Run(t, "reboot", "--force")
-	n.Shows(t, "has been repaired", "services")
+	n.Run(t, "reboot", "--force", "--no-wait")
+	n.Await(t, "keelson disks repair data", "services")
+	n.Refuses(t, "pass --yes", "disks", "repair", "data")
+	n.Shows(t, "FILE SYSTEM WAS MODIFIED", "disks", "repair", "data", "--yes")
+	n.AwaitReady(t)
+	n.Shows(t, ".e2undo", "inspect", "files", layout.Repairs)
 	for _, file := range checkpoints {
 		n.Shows(t, layout.KubeletRoot+"/"+file, "logs", "kubelet", "--severity", "error")
 	}

@@ -38,6 +38,8 @@ type Volume struct {
 	Links  map[string]string
 	Reaper *process.Reaper
 	Keys   *keyring.Keyring
+	// Checker is the machine's one.
+	Checker *Checker
 }
 
 // Service mounts the volume. It stays mounted when the service stops, since
@@ -45,7 +47,10 @@ type Volume struct {
 // Any but the state partition must come after that one, which holds its passphrase.
 func (v Volume) Service(drivers *graph.Value[*modules.Index], booted *graph.Value[*disk.Disk], out *graph.Value[Mounted], after ...graph.Key) graph.Service {
 	return graph.Service{Name: v.Name, Needs: append(graph.Keys(drivers, booted), after...), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		if err := errors.Join(drivers.Get(ctx).Load("dm_crypt", "xts", "ext4", "quota_v2"), v.Mount(ctx, booted.Get(ctx))); err != nil {
+		if err := drivers.Get(ctx).Load("dm_crypt", "xts", "ext4", "quota_v2"); err != nil {
+			return err
+		}
+		if err := v.Mount(ctx, booted.Get(ctx)); err != nil {
 			return err
 		}
 		for name, target := range v.Links {
@@ -66,27 +71,33 @@ func (v Volume) Mount(ctx context.Context, d *disk.Disk) error {
 	if mounted, err := mountinfo.Mounted(v.MountPoint); err != nil || mounted {
 		return err
 	}
+	if err := v.Checker.Refusal(v.Name); err != nil { // its mapping stays open, for the repair
+		return err
+	}
 	unformatted, err := d.Unformatted(v.Partition)
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(v.device()); err == nil { // left by an attempt that failed
-		if err := v.run(ctx, "cryptsetup", "close", v.mapping()); err != nil {
-			return err
-		}
+	if err := v.Close(ctx); err != nil {
+		return err
 	}
 	header := luks.Header{Device: d.Partition(v.Partition), Run: v.Reaper.Run}
 	if unformatted {
 		graph.Log(ctx).Info("formatting", "partition", header.Device)
 	}
-	if err := v.prepare(ctx, d, header, unformatted); err != nil {
+	if err := v.prepare(ctx, header, unformatted); err != nil {
 		return err
 	}
 	if err := header.Open(ctx, v.Keys.Passphrase(), v.mapping()); err != nil {
 		return err
 	}
+	if v.Partition == disk.Further {
+		if err := v.Keys.Share(ctx, header); err != nil {
+			return err
+		}
+	}
 	if !unformatted {
-		err = v.check(ctx)
+		err = v.Checker.check(ctx, v.Name, v.device())
 	} else if err = v.makeFilesystem(ctx); err == nil {
 		err = d.MarkFormatted(v.Partition)
 	}
@@ -105,15 +116,29 @@ func (v Volume) Mount(ctx context.Context, d *disk.Disk) error {
 	return nil
 }
 
+// IsOpen reports whether the volume is decrypted, be it mounted or not.
+func (v Volume) IsOpen() bool {
+	_, err := os.Stat(v.device())
+	return err == nil
+}
+
+// Close removes the mapping that a failed attempt to mount has left, if there is one.
+func (v Volume) Close(ctx context.Context) error {
+	if !v.IsOpen() {
+		return nil
+	}
+	if err := v.run(ctx, "cryptsetup", "close", v.mapping()); err != nil {
+		return err
+	}
+	v.Checker.forget(v.Name)
+	return nil
+}
+
 // prepare leaves a header that the keyring's passphrase opens.
-func (v Volume) prepare(ctx context.Context, d *disk.Disk, header luks.Header, unformatted bool) error {
+func (v Volume) prepare(ctx context.Context, header luks.Header, unformatted bool) error {
 	switch {
 	case v.Partition == disk.State && unformatted:
-		alone, err := d.Unformatted(disk.Data)
-		if err != nil {
-			return err
-		}
-		return v.Keys.Create(ctx, v.mapping(), alone)
+		return v.Keys.Create(ctx, v.mapping())
 	case v.Partition == disk.State:
 		return v.Keys.Unlock(ctx, func(why error) {
 			graph.Trouble(ctx, `the disks are locked, until "keelson recover disk": `+why.Error())
@@ -131,24 +156,6 @@ func (v Volume) makeFilesystem(ctx context.Context) error {
 	}
 	return v.run(ctx, "mke2fs", "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "1", "-L", fmt.Sprintf("%.16s", v.mapping()),
 		"-O", features, "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", v.device())
-}
-
-// e2fsck's exit statuses.
-const repaired, needsConsent = 1, 4
-
-// check agrees to every repair, since nobody is there to be asked. What is cut loose goes to lost+found.
-func (v Volume) check(ctx context.Context) error {
-	err := v.run(ctx, "e2fsck", "-p", v.device())
-	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == needsConsent {
-		graph.Log(ctx).Warn(err.Error())
-		graph.Describe(ctx, "it was damaged, and has been repaired; files may be missing")
-		err = v.run(ctx, "e2fsck", "-f", "-y", v.device())
-	}
-	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == repaired {
-		graph.Log(ctx).Warn(err.Error())
-		return nil
-	}
-	return err
 }
 
 func (v Volume) run(ctx context.Context, name string, args ...string) error {
