@@ -3,7 +3,6 @@ package installer
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -55,7 +54,7 @@ type Survey struct {
 }
 
 // Boot returns the EFI system partition of a system's disk, or of an image of one.
-func Boot(f *os.File, sector int64) esp.Region {
+func Boot(f fs.File, sector int64) esp.Region {
 	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: disk.ESPSize, Sector: sector}
 }
 
@@ -65,17 +64,28 @@ func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File
 	return Boot(f, sector).Create("KEELSON", append(files, more...)...)
 }
 
-// Examine reads a disk, and changes nothing.
-func Examine(d drives.Drive, f *os.File, sector int64) (s Survey, err error) {
+// Examine reads a disk, and changes nothing. With an error, its content is [disk.Unreadable].
+func Examine(d drives.Drive, f disk.Device, sector int64) (s Survey, err error) {
 	s.Drive = d
-	if s.Content, err = disk.Examine(f, sector); s.Content == disk.System {
-		data, _ := Boot(f, sector).Read(nameplate.File) // without one, it may be anybody's
-		if plate, err := nameplate.Format.Decode(data); err == nil {
-			s.Plate = &plate
-		}
+	if s.Content, err = disk.Examine(f, sector); s.Content != disk.System {
+		return s, err
 	}
-	return s, err
+	watched := &disk.Watched{Device: f}
+	data, _ := Boot(watched, sector).Read(nameplate.File) // without one, it may be anybody's
+	if watched.Err != nil {
+		return Survey{Drive: d, Content: disk.Unreadable}, watched.Err
+	}
+	if plate, err := nameplate.Format.Decode(data); err == nil {
+		s.Plate = &plate
+	}
+	return s, nil
 }
+
+// empty reports whether installing on the disk would destroy nothing.
+func (s Survey) empty() bool { return s.Content == disk.Blank || s.wasReset() }
+
+// namesDisk reports whether the match can mean only one disk, whichever others there are.
+func (p Plan) namesDisk() bool { return p.Disk.Serial != "" || p.Disk.WWN != "" }
 
 func (s Survey) wasReset() bool { return s.Plate != nil && s.Plate.Owner.Image == nil }
 
@@ -99,27 +109,61 @@ func (p Plan) Decide(all []Survey) (chosen drives.Drive, install bool, err error
 	}
 	var candidates []drives.Drive
 	for _, s := range all {
-		if s.Content != disk.Medium && s.Size >= disk.MinSize {
+		// A machine is reinstalled with its further disks in it.
+		if s.Content != disk.Medium && s.Size >= disk.MinSize && (s.Content != disk.Taken || p.namesDisk()) {
 			candidates = append(candidates, s.Drive)
 		}
 	}
 	if chosen, err = drives.Pick(candidates, p.Disk); err != nil {
-		return chosen, false, fmt.Errorf("of the disks with %d MiB or more, %w; make a medium with another --disk", disk.MinSize>>20, err)
+		return chosen, false, fmt.Errorf("of the disks with %d MiB or more that are not a node's further disks, %w; "+
+			"make a medium with another --disk", disk.MinSize>>20, err)
 	}
-	s := all[slices.IndexFunc(all, func(s Survey) bool { return s.Drive == chosen })]
-	if s.Content != disk.Blank && !s.wasReset() && !p.Wipe && !p.Reinstall {
-		return chosen, false, fmt.Errorf("%s %s, and was not touched; make a medium with --wipe to overwrite it", chosen, s.Content)
+	if err := p.mayOverwrite(surveyOf(all, chosen), all); err != nil {
+		return chosen, false, err
 	}
 	return chosen, true, nil
 }
 
+func surveyOf(all []Survey, d drives.Drive) Survey {
+	return all[slices.IndexFunc(all, func(s Survey) bool { return s.Drive == d })]
+}
+
+func (p Plan) mayOverwrite(s Survey, all []Survey) error {
+	unreadable := slices.IndexFunc(all, func(s Survey) bool { return s.Content == disk.Unreadable })
+	var remedy string
+	switch {
+	case s.empty():
+		return nil
+	case s.Content == disk.Unreadable:
+		remedy = "check it, and restart the machine"
+	case s.Content == disk.Taken && !p.Reinstall:
+		remedy = "make a medium with --reinstall to destroy those"
+	case !p.Wipe && !p.Reinstall:
+		remedy = "make a medium with --wipe to overwrite it"
+	case unreadable >= 0 && !p.namesDisk():
+		remedy = all[unreadable].Name + " cannot be read, and may hold the system, so name the disk with --disk serial="
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s %s, and was not touched; %s", s.Drive, s.Content, remedy)
+}
+
 // Install overwrites a disk. It is blank until the last step makes it bootable, so after a power cut the medium begins again.
 func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string)) error {
-	loader, err1 := fs.ReadFile(payload, LoaderFile)
-	kernel, err2 := fs.ReadFile(payload, KernelFile)
-	plate, err3 := nameplate.Format.Encode(nameplate.Plate{Owner: p.Owner, Medium: p.ID})
-	root, err4 := payload.Open(RootFile)
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	loader, err := fs.ReadFile(payload, LoaderFile)
+	if err != nil {
+		return err
+	}
+	kernel, err := fs.ReadFile(payload, KernelFile)
+	if err != nil {
+		return err
+	}
+	plate, err := nameplate.Format.Encode(nameplate.Plate{Owner: p.Owner, Medium: p.ID})
+	if err != nil {
+		return err
+	}
+	root, err := payload.Open(RootFile)
+	if err != nil {
 		return err
 	}
 	defer root.Close()
@@ -138,7 +182,10 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 		{"writing the partition table", func() error { return disk.Install(f, sector) }},
 	} {
 		say(step.name)
-		if err := errors.Join(step.run(), f.Sync()); err != nil {
+		if err := step.run(); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+		if err := f.Sync(); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
 	}

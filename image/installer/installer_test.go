@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 
@@ -24,6 +25,7 @@ func TestWhichDiskIsTaken(t *testing.T) {
 	ours, theirs := seed.Owner{Image: []byte("ours")}, seed.Owner{Image: []byte("theirs")}
 	all := map[string]installer.Survey{
 		"blank": {}, "spare": {}, "small": {}, "data": {Content: disk.Foreign}, "stick": {Content: disk.Medium}, "unnamed": {Content: disk.System},
+		"bulk": {Content: disk.Taken}, "failing": {Content: disk.Unreadable},
 		"installed": {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "this"}},
 		"member":    {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "earlier"}},
 		"foreign":   {Content: disk.System, Plate: &nameplate.Plate{Owner: theirs}}, "reset": {Content: disk.System, Plate: &nameplate.Plate{}},
@@ -42,6 +44,14 @@ func TestWhichDiskIsTaken(t *testing.T) {
 		{"foreign", "wipe", "", "install foreign"},
 		{"unnamed", "wipe", "", "start unnamed"},
 		{"reset", "", "", "install reset"},
+		{"blank bulk", "", "", "install blank"},
+		{"bulk", "wipe", "", "no disk matches"},
+		{"bulk", "reinstall", "", "no disk matches"},
+		{"bulk", "wipe", "bulk", "volumes or etcd data, and was not touched"},
+		{"bulk", "reinstall", "bulk", "install bulk"},
+		{"failing", "reinstall", "failing", "cannot be read, and was not touched"},
+		{"failing blank", "", "blank", "install blank"},
+		{"failing data", "wipe", "data", "install data"},
 	} {
 		var found []installer.Survey
 		for name := range strings.FieldsSeq(c.disks) {
@@ -97,6 +107,38 @@ func TestADiskIsBlankUntilItsInstallIsWhole(t *testing.T) {
 		_, err = f.WriteAt([]byte("LUKS"), disk.Offset(disk.State))
 		if imagetest.Must(t, err); examine(t, f, sector).Content != disk.System {
 			t.Error("a node whose table is damaged does not count as one")
+		}
+	}
+}
+
+// A flaky disk fails one read.
+type flaky struct {
+	*os.File
+	left int
+}
+
+func (f *flaky) ReadAt(data []byte, offset int64) (int, error) {
+	if f.left--; f.left == -1 {
+		return 0, syscall.EIO
+	}
+	return f.File.ReadAt(data, offset)
+}
+
+func TestAMediumThatWasLeftInDoesNotReinstallAfterAFailedRead(t *testing.T) {
+	file := &fstest.MapFile{Data: []byte("content")}
+	payload := fstest.MapFS{installer.LoaderFile: file, installer.KernelFile: file, installer.RootFile: file}
+	plan := installer.Plan{ID: "this", Owner: seed.Owner{Image: []byte("ours")}, Seed: []byte("{}"), Reinstall: true}
+	f := newDisk(t)
+	imagetest.Must(t, f.Truncate(size))
+	imagetest.Must(t, plan.Install(f, 512, payload, func(string) {}))
+	for step := 0; ; step++ {
+		device := &flaky{f, step}
+		s, _ := installer.Examine(drives.Drive{Size: size}, device, 512) // the installer shows the error, and goes on
+		if _, install, _ := plan.Decide([]installer.Survey{s}); install {
+			t.Fatalf("it reinstalls when read %d fails", step)
+		}
+		if device.left >= 0 {
+			return
 		}
 	}
 }

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
@@ -24,9 +22,6 @@ import (
 	"github.com/keelson-os/keelson/storage/esp"
 )
 
-// settleFor is how long no disk may have appeared, before a match counts as the only one.
-const settleFor = 5 * time.Second
-
 func main() { early.Main(run) }
 
 func run(drivers *modules.Index) error {
@@ -36,9 +31,17 @@ func run(drivers *modules.Index) error {
 		return err
 	}
 	screen.Say("the installer is looking at the disks")
-	for disks := settle(drivers, nil, false); ; disks = settle(drivers, disks, true) {
-		if err := attempt(plan, disks, screen.Say); err != nil {
+	watch := &installer.Watch{Say: screen.Say, Look: func() installer.Hardware {
+		_ = drivers.Load(modules.Present()...) // a disk that is missing for it is reported as such
+		return installer.Hardware{Devices: modules.Present(), Busy: drives.Busy("/sys"), Disks: drives.List()}
+	}}
+	for {
+		err := attempt(plan, watch, screen.Say)
+		if errors.Is(err, errChanged) {
+			continue
+		} else if err != nil {
 			screen.Say("cannot install: " + err.Error())
+			watch.AwaitChange()
 			continue
 		}
 		screen.Flush()
@@ -46,23 +49,15 @@ func run(drivers *modules.Index) error {
 	}
 }
 
-// settle returns the disks once they have stopped changing. With mustChange they must have changed first.
-func settle(drivers *modules.Index, disks []drives.Drive, mustChange bool) []drives.Drive {
-	for since := time.Now(); mustChange || time.Since(since) < settleFor; time.Sleep(250 * time.Millisecond) {
-		_ = drivers.Load(modules.Present()...) // a disk that is missing for it is reported as such
-		if now := drives.List(); !slices.Equal(now, disks) {
-			disks, since, mustChange = now, time.Now(), false
-		}
-	}
-	return disks
-}
+var errChanged = errors.New("the disks have changed")
 
-func attempt(plan installer.Plan, disks []drives.Drive, say func(string)) error {
+func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) error {
+	disks := watch.Settle()
 	// A medium may also have been copied, as one file, to a stick with other things on it.
 	booted, _ := disk.Booted()
 	var all []installer.Survey
 	for _, d := range disks {
-		s := installer.Survey{Drive: d, Content: disk.Foreign}
+		s := installer.Survey{Drive: d, Content: disk.Unreadable}
 		err := (&disk.Disk{Path: d.Path()}).Open(os.O_RDONLY, func(f *os.File, sector int64) (err error) {
 			s, err = installer.Examine(d, f, sector)
 			return err
@@ -82,6 +77,9 @@ func attempt(plan installer.Plan, disks []drives.Drive, say func(string)) error 
 	}
 	target := &disk.Disk{Path: chosen.Path()}
 	if install {
+		if !watch.Confirm(plan, all, chosen) {
+			return errChanged
+		}
 		say("installing on " + chosen.String())
 		if err := enrol(plan, say); err != nil {
 			return err
