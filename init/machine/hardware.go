@@ -45,7 +45,8 @@ func New() (Machine, error) {
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
 	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
 	keys := keyring.New(luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run}, tpm.System, efi.SecureBoot())
-	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys}
+	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
+	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
 	return Machine{
 		Custody: &custody.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: &slots.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))},
 		Reaper: reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
@@ -57,9 +58,18 @@ func New() (Machine, error) {
 func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	partitioned := graph.NewValue[*disk.Disk]("the partitions")
-	state := volume.Volume{Name: "state", Partition: disk.State, MountPoint: layout.State, Reaper: m.Reaper, Keys: m.Custody.Keys}
-	data := volume.Volume{Name: "data", Partition: disk.Data, MountPoint: layout.Data, Reaper: m.Reaper, Keys: m.Custody.Keys, Quotas: true,
-		Links: map[string]string{"run": "/run", "lock": "/run/lock"}}
+	state := volume.Volume{
+		Name:       "state",
+		Partition:  disk.State,
+		MountPoint: layout.State,
+		Reaper:     m.Reaper,
+		Keys:       m.Disks.Keys,
+		Checker:    m.Disks.Checker,
+	}
+	data := state
+	data.Name, data.Partition, data.MountPoint = "data", disk.Data, layout.Data
+	data.Quotas = true
+	data.Links = map[string]string{"run": "/run", "lock": "/run/lock"}
 	return []graph.Service{
 		logs.Kernel(store),
 		mounts.Service(slices.Concat(mounts.Scratch(), mounts.Interfaces()), prepareKernel, ephemeral),
@@ -74,15 +84,13 @@ func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []gr
 
 // prepareKernel sets what every process on the node inherits.
 func prepareKernel() error {
-	errs := []error{
-		mounts.DelegateCgroups(),
-		syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}),
-		sysctl.Set(map[string]string{
-			"fs.inotify.max_user_instances": "8192", "fs.inotify.max_user_watches": "524288",
-			"fs.protected_hardlinks": "1", "fs.protected_symlinks": "1",
-			"kernel.kptr_restrict": "1", "kernel.pid_max": "4194304", "vm.max_map_count": "262144",
-		}),
-	}
+	errs := []error{mounts.DelegateCgroups()}
+	errs = append(errs, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
+	errs = append(errs, sysctl.Set(map[string]string{
+		"fs.inotify.max_user_instances": "8192", "fs.inotify.max_user_watches": "524288",
+		"fs.protected_hardlinks": "1", "fs.protected_symlinks": "1",
+		"kernel.kptr_restrict": "1", "kernel.pid_max": "4194304", "vm.max_map_count": "262144",
+	}))
 	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
 		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); !errors.Is(err, fs.ErrExist) {
 			errs = append(errs, err)

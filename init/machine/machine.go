@@ -37,10 +37,17 @@ type Values struct {
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
 	Plate       *graph.Value[nameplate.Plate]
+	// Recoverable is what each service needs that stores something of a user's.
+	Recoverable *graph.Value[custody.Recoverable]
 }
 
 // NewValues returns the values for one graph.
 func NewValues() Values {
-	return Values{graph.NewValue[*modules.Index]("devices"), graph.NewValue[volume.Mounted]("the state partition"), graph.NewValue[volume.Mounted]("the data partition"),
-		graph.NewValue[nameplate.Plate]("the nameplate")}
+	return Values{
+		Devices:     graph.NewValue[*modules.Index]("devices"),
+		State:       graph.NewValue[volume.Mounted]("the state partition"),
+		Data:        graph.NewValue[volume.Mounted]("the data partition"),
+		Plate:       graph.NewValue[nameplate.Plate]("the nameplate"),
+		Recoverable: graph.NewValue[custody.Recoverable]("the recovery token"),
+	}
 }

@@ -46,18 +46,39 @@ func (c *Custody) read() (plate nameplate.Plate, seeded bool, err error) {
 // write also erases the seed, whose secrets would lie there in the clear.
 func (c *Custody) write(ctx context.Context, plate nameplate.Plate) error {
 	return c.ESP.Write(ctx, func(dir string) error {
-		if err := nameplate.Format.Save(filepath.Join(dir, nameplate.File), plate); err != nil {
+		if err := savePlate(filepath.Join(dir, nameplate.File), plate); err != nil {
 			return err
 		}
-		path := filepath.Join(dir, seed.FileName)
-		info, err := os.Stat(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		return errors.Join(durable.Overwrite(path, make([]byte, info.Size())), os.Remove(path))
+		return eraseSeed(filepath.Join(dir, seed.FileName))
 	})
+}
+
+// savePlate keeps the note of the medium that installed the node, unless the plate has no owner. That note is all
+// that stops a medium with --reinstall that was left in, so a plate that could not be read is not replaced.
+func savePlate(path string, plate nameplate.Plate) error {
+	if plate.Owner.Image != nil {
+		old, err := nameplate.Format.Load(path)
+		_, unread := errors.AsType[*fs.PathError](err)
+		if unread && !errors.Is(err, fs.ErrNotExist) || errors.Is(err, durable.ErrNewer) {
+			return err
+		}
+		plate.Medium = old.Medium
+	}
+	return nameplate.Format.Save(path, plate)
+}
+
+// eraseSeed removes the file only once its content is gone, since nothing could overwrite that afterwards.
+func eraseSeed(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := durable.Overwrite(path, make([]byte, info.Size())); err != nil {
+		return err
+	}
+	return os.Remove(path)
 }
 
 // Nameplate is the service "nameplate", which needs no volume.
@@ -71,9 +92,12 @@ func (c *Custody) Nameplate(devices graph.Key, out *graph.Value[nameplate.Plate]
 	}}
 }
 
-// Service is the service "custody". It lets the recovery key open the disks, keeps the nameplate true, and checks what the configuration requires.
-func (c *Custody) Service(self *graph.Value[*identity.Identity], data graph.Key, wanted *graph.Value[settings.Custody]) graph.Service {
-	return graph.Service{Name: settings.CustodyService, Needs: graph.Keys(self, data, wanted), Run: func(ctx context.Context) error {
+// Service is the service "custody". It keeps the nameplate true, and checks what the configuration requires.
+func (c *Custody) Service(
+	self *graph.Value[*identity.Identity], recoverable *graph.Value[Recoverable], wanted *graph.Value[settings.Custody],
+) graph.Service {
+	needs := graph.Keys(self, recoverable, wanted)
+	return graph.Service{Name: settings.CustodyService, Needs: needs, Run: func(ctx context.Context) error {
 		if err := c.keep(ctx, self.Get(ctx).Owner, wanted.Get(ctx).Network); err != nil {
 			return err
 		}
@@ -92,13 +116,16 @@ func (c *Custody) keep(ctx context.Context, owner seed.Owner, network config.Net
 		return nil
 	}
 	old, seeded, err := c.read()
-	if err := errors.Join(err, c.Keys.Entrust(ctx, owner.RecoveryEncryption)); err != nil {
+	if err != nil {
 		return err
 	}
 	plate := nameplate.Plate{Owner: owner, Network: network, Medium: old.Medium}
-	was, err1 := nameplate.Format.Encode(old)
-	now, err2 := nameplate.Format.Encode(plate)
-	if err := errors.Join(err1, err2); err != nil || !seeded && bytes.Equal(was, now) {
+	was, err := nameplate.Format.Encode(old)
+	if err != nil {
+		return err
+	}
+	now, err := nameplate.Format.Encode(plate)
+	if err != nil || !seeded && bytes.Equal(was, now) {
 		return err
 	}
 	return c.write(ctx, plate)
@@ -109,8 +136,12 @@ func (c *Custody) keep(ctx context.Context, owner seed.Owner, network config.Net
 func (c *Custody) Reset(ctx context.Context, machineID string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// A further disk opens without the system disk, and only a node that has its state can tell which are its own.
+	if err := c.Disks.Erase(machineID); err != nil {
+		return err
+	}
 	c.reset = true
-	if err := errors.Join(c.Disks.Erase(machineID), c.Disks.System.Destroy()); err != nil {
+	if err := c.Disks.System.Destroy(); err != nil {
 		return err
 	}
 	return c.write(ctx, nameplate.Plate{})
