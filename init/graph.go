@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/disks/salvage"
 	"github.com/keelson-os/keelson/services/extras"
 	"github.com/keelson-os/keelson/services/firewall"
 	"github.com/keelson-os/keelson/services/forward"
@@ -43,7 +44,7 @@ import (
 // service starts as soon as the values that it needs are there.
 func (n node) services() ([]graph.Service, error) {
 	v := newValues(n.RunsPods)
-	added, err := extras.Services(n.Reaper, n.logs, v.hardware.Data, v.self, v.address)
+	added, err := extras.Services(n.Reaper, n.logs, v.hardware.Data, v.hardware.Recoverable, v.self, v.address)
 	return slices.Concat(
 		n.Services(v.hardware, n.logs, n.power), // ephemeral storage, drivers and the disk
 		n.alone(v),
@@ -67,7 +68,8 @@ func (n node) alone(v *values) []graph.Service {
 			State: v.hardware.State, Seed: v.seed, Identity: v.self, Names: v.names, Pods: v.podRanges}.Service(),
 		identity.Trusted(v.self, v.current),
 		v.set.Service(v.self, v.seed, v.hardware.Plate, n.logs),
-		n.Disks.Service(v.self, v.set.Disks),
+		n.Custody.RecoveryToken(v.self, v.hardware.Recoverable),
+		n.Disks.Service(v.self, v.hardware.Recoverable, v.set.Disks),
 		forward.Service(n.logs, v.self, v.set.Logs),
 		metrics.Service(v.current, v.set.Metrics, v.measured),
 		tuning.Service(v.hardware.Devices, v.set.Kernel),
@@ -90,7 +92,7 @@ func (n node) member(v *values) []graph.Service {
 func (n node) controller(v *values) []graph.Service {
 	return []graph.Service{
 		seat.Service(v.claim, v.current, v.caller, v.seated),
-		n.Disks.EtcdService(v.self, v.seated, v.set.EtcdDisk, v.etcdFolder),
+		n.Disks.EtcdService(v.self, graph.Keys(v.seated, v.hardware.Recoverable), v.set.EtcdDisk, v.etcdFolder),
 		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, Seat: v.seated, Book: v.book, Hosts: v.resolvable,
 			Folder: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied}.Service(),
 		upkeep.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd, Folder: v.etcdFolder}.Service(),
@@ -126,7 +128,9 @@ func (n node) installed(v *values) []graph.Service {
 	n.Slots.Say = n.say
 	return []graph.Service{
 		n.Slots.Service(v.hardware.Devices, n.view.Statuses, n.power),
-		n.Custody.Service(v.self, v.hardware.Data, v.set.Custody),
+		n.Custody.Service(v.self, v.hardware.Recoverable, v.set.Custody),
+		salvage.Keeper{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book,
+			Config: v.revisions, Folder: v.etcdFolder}.Service(),
 	}
 }
 
@@ -140,7 +144,7 @@ func (n node) podHost(v *values) []graph.Service {
 		firewall.Firewall{Reaper: n.Reaper, Drivers: devices, Identity: v.self, Book: v.book, Settings: v.set.Firewall, Closed: v.closed}.Service(),
 		podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: v.podRanges, Data: data, Uplink: v.network, Ready: v.podNetwork}.Service(),
 		mesh.Mesh{Drivers: devices, Settings: v.podRanges, Bridge: v.podNetwork, Uplink: v.network, Peers: v.peerRanges}.Service(),
-		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: v.set.Proxy, Data: data, PodNetwork: v.podNetwork, Socket: v.containerd}.Service(),
+		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: v.set.Proxy, Data: v.hardware.Recoverable, PodNetwork: v.podNetwork, Socket: v.containerd}.Service(),
 		runtime.Registries(v.set.Registries),
 		runtime.Scrubber(v.containerd),
 		reserve.Service(n.Disks.System.Path, data, v.duties),
@@ -150,7 +154,7 @@ func (n node) podHost(v *values) []graph.Service {
 
 // kubernetes is the one process of all of Kubernetes' components.
 func (n node) kubernetes(v *values) graph.Service {
-	after := graph.Keys(v.resolvable, v.hardware.Data)
+	after := graph.Keys(v.resolvable, v.hardware.Data, v.hardware.Recoverable)
 	if n.RunsPods {
 		after = append(after, v.podNetwork, v.guarded, v.closed)
 	}

@@ -32,6 +32,7 @@ const (
 	RegistryHosts    = Run + "/registries"
 	ProfileSockets   = Run + "/profiles"
 	DebugPipes       = Run + "/debug"
+	StateRepairs     = Run + "/repairs" // undo files of the state partition
 	ESPMount         = Run + "/esp"
 	PanicRecords     = Run + "/pstore"
 	FurtherDisks     = "/run/mnt" // holds a mount point for each, by name
@@ -59,6 +60,8 @@ const (
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"
 	Backups         = State + "/backups"
+	TakenDisks      = State + "/disks.json"
+	Repairs         = State + "/repairs" // undo files of the other filesystems
 	// These three exist only while a cluster is being refounded.
 	RefoundingPlan  = State + "/refounding.json"
 	RefoundingOrder = State + "/era.json"

@@ -27,7 +27,7 @@ type Disk struct {
 	Match DiskMatch `json:"match"`
 	// `volumes`, the default, for the StorageClass `local-NAME`; or `etcd`, whose data then moves there.
 	Use string `json:"use,omitempty"`
-	// Take the disk even if it holds data. One that this node has taken is never wiped.
+	// Take the disk even if it holds data. It works once, and never on a disk that Keelson has written.
 	Wipe bool `json:"wipe,omitempty"`
 }
 

@@ -54,6 +54,10 @@ logs pod/kube-system/cilium-x7k2p -f
 boot
 profile kubernetes --kind heap
 disks
+disks adopt bulk --node rack-2 --key recovery.json
+disks backup fast cluster.backup
+disks wipe sdb --node rack-2
+disks repair data --node rack-2
 inspect processes
 inspect disks
 inspect mounts

@@ -98,10 +98,6 @@ func (c *cli) view(view protoreflect.FieldDescriptor) *cobra.Command {
 	})
 }
 
-func (c *cli) disks() *cobra.Command {
-	return c.view(new(nodev1.InspectResponse).ProtoReflect().Descriptor().Fields().ByName("disks"))
-}
-
 func (c *cli) inspect() *cobra.Command {
 	commands := []*cobra.Command{command("file PATH", "Print a file that any user of the node could read", func(ctx context.Context, args []string) error {
 		return c.onNode(ctx, func(ctx context.Context, s *session) error {

@@ -37,7 +37,7 @@ func unlock(ctx context.Context, s *session, keyFile string) error {
 	} else if p.GetWrappedPassphrase() == nil {
 		return errors.New(`it was locked before it had an identity, so its disks hold nothing; "keelson reset" clears them`)
 	}
-	passphrase, err := home.Recover(keyFile, s.status.GetProtection().GetWrappedPassphrase())
+	passphrase, err := openPassphrase(keyFile, s.status.GetProtection().GetWrappedPassphrase())
 	if err != nil {
 		return err
 	}
@@ -48,8 +48,22 @@ func unlock(ctx context.Context, s *session, keyFile string) error {
 	return err
 }
 
+// openPassphrase decrypts what a node has sent, to send it back. A backup is encrypted to the same key, and a
+// stolen node must not have one opened by passing it off as a passphrase.
+func openPassphrase(keyFile string, wrapped []byte) ([]byte, error) {
+	const longest = 128
+	passphrase, err := home.Recover(keyFile, wrapped)
+	if err != nil {
+		return nil, err
+	}
+	if len(passphrase) > longest {
+		return nil, errors.New("what it asks to have decrypted is not a disk's passphrase")
+	}
+	return passphrase, nil
+}
+
 func (c *cli) recoverPassphrase() *cobra.Command {
-	cmd := command("passphrase FILE", `Print a node's disk passphrase, from what "cryptsetup token export --token-id 2" prints for its state partition`, func(_ context.Context, args []string) error {
+	cmd := command("passphrase FILE", `Print a node's disk passphrase, from what "cryptsetup token export --token-id 2" prints for its state partition or a further disk`, func(_ context.Context, args []string) error {
 		exported, err := readSmall(args[0])
 		if err != nil {
 			return err

@@ -28,6 +28,8 @@ func advise(node string, s graph.Status) string {
 		return `wait; if the others have no quorum, run "keelson recover quorum"`
 	case strings.HasPrefix(s.Detail, upkeep.Full):
 		return `delete large or many objects with "keelson kubectl delete"; it then clears by itself`
+	case strings.Contains(s.LastError, "keelson disks repair"):
+		return "it is left unmounted; if the disk may be failing, copy it before you run " + command("disks repair NAME")
 	case s.Name == "disks" || s.Name == "etcd-disk":
 		return "compare the node's disks in the configuration with " + command("disks")
 	case s.Name == "network" || s.Name == "address":

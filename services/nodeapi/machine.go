@@ -44,6 +44,7 @@ func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 	if keys.Warning() != "" {
 		reply.Warnings = append(reply.Warnings, valid(keys.Warning()))
 	}
+	reply.Warnings = append(reply.Warnings, s.diskWarnings()...)
 	state := s.api.Slots.State()
 	if state == nil {
 		return

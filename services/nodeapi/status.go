@@ -80,7 +80,7 @@ func (s *server) describeResources(all []graph.Status, reply *nodev1.StatusRespo
 				reply.Warnings = append(reply.Warnings, path+" is over 90% full")
 			}
 			if m.ReadOnly || inspect.HasErrors(path) {
-				reply.Warnings = append(reply.Warnings, path+` has had an error; "keelson reboot --force" has it checked and repaired`)
+				reply.Warnings = append(reply.Warnings, path+` has had an error; "keelson reboot --force" has it checked`)
 			}
 		}
 	}

@@ -5539,6 +5539,478 @@ func (*MetricsRequest) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
+type ExamineDiskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in the configuration of the node that took it, its device, or its serial number.
+	Disk          string `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExamineDiskRequest) Reset() {
+	*x = ExamineDiskRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[90]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExamineDiskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExamineDiskRequest) ProtoMessage() {}
+
+func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[90]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
+func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+}
+
+func (x *ExamineDiskRequest) GetDisk() string {
+	if x != nil {
+		return x.Disk
+	}
+	return ""
+}
+
+type ExamineDiskResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It stands for this disk, as it is now, in AdoptDisk and WipeDisk.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Which disk it is, and what it holds.
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// Its name, if a node has taken it; and whether that is this node.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Own  bool   `protobuf:"varint,4,opt,name=own,proto3" json:"own,omitempty"`
+	// An age file, from which the recovery key decrypts the passphrase for AdoptDisk. Empty if it has none.
+	WrappedPassphrase []byte `protobuf:"bytes,5,opt,name=wrapped_passphrase,json=wrappedPassphrase,proto3" json:"wrapped_passphrase,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *ExamineDiskResponse) Reset() {
+	*x = ExamineDiskResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[91]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExamineDiskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExamineDiskResponse) ProtoMessage() {}
+
+func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[91]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
+func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+}
+
+func (x *ExamineDiskResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ExamineDiskResponse) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *ExamineDiskResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ExamineDiskResponse) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
+func (x *ExamineDiskResponse) GetWrappedPassphrase() []byte {
+	if x != nil {
+		return x.WrappedPassphrase
+	}
+	return nil
+}
+
+type AdoptDiskRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Passphrase    []byte                 `protobuf:"bytes,2,opt,name=passphrase,proto3" json:"passphrase,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptDiskRequest) Reset() {
+	*x = AdoptDiskRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[92]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptDiskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptDiskRequest) ProtoMessage() {}
+
+func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[92]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
+func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+}
+
+func (x *AdoptDiskRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *AdoptDiskRequest) GetPassphrase() []byte {
+	if x != nil {
+		return x.Passphrase
+	}
+	return nil
+}
+
+type AdoptDiskResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The folders in which etcd data has been set aside.
+	EtcdData []string `protobuf:"bytes,1,rep,name=etcd_data,json=etcdData,proto3" json:"etcd_data,omitempty"`
+	// The node's configuration names the disk, so it is mounted at each boot.
+	Configured    bool `protobuf:"varint,2,opt,name=configured,proto3" json:"configured,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdoptDiskResponse) Reset() {
+	*x = AdoptDiskResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[93]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdoptDiskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdoptDiskResponse) ProtoMessage() {}
+
+func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[93]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
+func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+}
+
+func (x *AdoptDiskResponse) GetEtcdData() []string {
+	if x != nil {
+		return x.EtcdData
+	}
+	return nil
+}
+
+func (x *AdoptDiskResponse) GetConfigured() bool {
+	if x != nil {
+		return x.Configured
+	}
+	return false
+}
+
+type WipeDiskRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WipeDiskRequest) Reset() {
+	*x = WipeDiskRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[94]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WipeDiskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WipeDiskRequest) ProtoMessage() {}
+
+func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[94]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
+func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+}
+
+func (x *WipeDiskRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type WipeDiskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WipeDiskResponse) Reset() {
+	*x = WipeDiskResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[95]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WipeDiskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WipeDiskResponse) ProtoMessage() {}
+
+func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[95]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
+func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+}
+
+type RepairDiskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// state, data or disk-NAME.
+	Filesystem string `protobuf:"bytes,1,opt,name=filesystem,proto3" json:"filesystem,omitempty"`
+	// Only show the damage.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepairDiskRequest) Reset() {
+	*x = RepairDiskRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[96]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepairDiskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepairDiskRequest) ProtoMessage() {}
+
+func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[96]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
+func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+}
+
+func (x *RepairDiskRequest) GetFilesystem() string {
+	if x != nil {
+		return x.Filesystem
+	}
+	return ""
+}
+
+func (x *RepairDiskRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type RepairDiskResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What e2fsck printed, up to 64 KiB.
+	Report string `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	// The file on the node that has each changed block as it was, in e2undo's format.
+	UndoFile      string `protobuf:"bytes,2,opt,name=undo_file,json=undoFile,proto3" json:"undo_file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepairDiskResponse) Reset() {
+	*x = RepairDiskResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[97]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepairDiskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepairDiskResponse) ProtoMessage() {}
+
+func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[97]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
+func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+}
+
+func (x *RepairDiskResponse) GetReport() string {
+	if x != nil {
+		return x.Report
+	}
+	return ""
+}
+
+func (x *RepairDiskResponse) GetUndoFile() string {
+	if x != nil {
+		return x.UndoFile
+	}
+	return ""
+}
+
+type BackUpDiskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// One of the folders that AdoptDisk returned. It may be left out if there is only one.
+	Folder        string `protobuf:"bytes,2,opt,name=folder,proto3" json:"folder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackUpDiskRequest) Reset() {
+	*x = BackUpDiskRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[98]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackUpDiskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackUpDiskRequest) ProtoMessage() {}
+
+func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[98]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
+func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+}
+
+func (x *BackUpDiskRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BackUpDiskRequest) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
 type UpdateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -5547,7 +6019,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5559,7 +6031,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5572,7 +6044,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 type TrySlotRequest struct {
@@ -5591,7 +6063,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5603,7 +6075,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5616,7 +6088,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -5655,7 +6127,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5667,7 +6139,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5680,7 +6152,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 type SnapshotRequest struct {
@@ -5691,7 +6163,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5703,7 +6175,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5716,7 +6188,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 type SnapshotResponse struct {
@@ -5728,7 +6200,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5740,7 +6212,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5753,7 +6225,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -5772,7 +6244,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5784,7 +6256,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5797,7 +6269,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -5817,7 +6289,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5829,7 +6301,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5842,7 +6314,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -5866,7 +6338,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5878,7 +6350,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5891,7 +6363,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -5923,7 +6395,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5935,7 +6407,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5948,7 +6420,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 type TakeBackupRequest struct {
@@ -5959,7 +6431,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5971,7 +6443,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5984,7 +6456,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
 }
 
 type ListBackupsRequest struct {
@@ -5995,7 +6467,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6007,7 +6479,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6020,7 +6492,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
 type ListBackupsResponse struct {
@@ -6032,7 +6504,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6044,7 +6516,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6057,7 +6529,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -6078,7 +6550,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6090,7 +6562,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6103,7 +6575,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *Backup) GetName() string {
@@ -6136,7 +6608,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6148,7 +6620,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6161,7 +6633,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -6186,7 +6658,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6198,7 +6670,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6211,7 +6683,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -6250,7 +6722,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6262,7 +6734,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6275,7 +6747,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 type RecoverQuorumRequest struct {
@@ -6288,7 +6760,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6300,7 +6772,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6313,7 +6785,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -6335,7 +6807,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6347,7 +6819,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6360,7 +6832,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -6777,7 +7249,39 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\vexit_status\x18\x03 \x01(\rH\x00R\n" +
 	"exitStatus\x88\x01\x01B\x0e\n" +
 	"\f_exit_status\"\x10\n" +
-	"\x0eMetricsRequest\"\x10\n" +
+	"\x0eMetricsRequest\"(\n" +
+	"\x12ExamineDiskRequest\x12\x12\n" +
+	"\x04disk\x18\x01 \x01(\tR\x04disk\"\x9c\x01\n" +
+	"\x13ExamineDiskResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03own\x18\x04 \x01(\bR\x03own\x12-\n" +
+	"\x12wrapped_passphrase\x18\x05 \x01(\fR\x11wrappedPassphrase\"B\n" +
+	"\x10AdoptDiskRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
+	"\n" +
+	"passphrase\x18\x02 \x01(\fR\n" +
+	"passphrase\"P\n" +
+	"\x11AdoptDiskResponse\x12\x1b\n" +
+	"\tetcd_data\x18\x01 \x03(\tR\betcdData\x12\x1e\n" +
+	"\n" +
+	"configured\x18\x02 \x01(\bR\n" +
+	"configured\"!\n" +
+	"\x0fWipeDiskRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x12\n" +
+	"\x10WipeDiskResponse\"L\n" +
+	"\x11RepairDiskRequest\x12\x1e\n" +
+	"\n" +
+	"filesystem\x18\x01 \x01(\tR\n" +
+	"filesystem\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"I\n" +
+	"\x12RepairDiskResponse\x12\x16\n" +
+	"\x06report\x18\x01 \x01(\tR\x06report\x12\x1b\n" +
+	"\tundo_file\x18\x02 \x01(\tR\bundoFile\"?\n" +
+	"\x11BackUpDiskRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06folder\x18\x02 \x01(\tR\x06folder\"\x10\n" +
 	"\x0eUpdateResponse\"\x8b\x01\n" +
 	"\x0eTrySlotRequest\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
@@ -6862,13 +7366,20 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bReadFile\x12 .keelson.node.v1.ReadFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12D\n" +
 	"\aCapture\x12\x1f.keelson.node.v1.CaptureRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12J\n" +
 	"\x05Debug\x12\x1d.keelson.node.v1.DebugRequest\x1a\x1e.keelson.node.v1.DebugResponse(\x010\x01\x12D\n" +
-	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\x80\x03\n" +
+	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xa2\x06\n" +
 	"\aMachine\x12C\n" +
 	"\x06Update\x12\x16.keelson.node.v1.Chunk\x1a\x1f.keelson.node.v1.UpdateResponse(\x01\x12L\n" +
 	"\aTrySlot\x12\x1f.keelson.node.v1.TrySlotRequest\x1a .keelson.node.v1.TrySlotResponse\x12O\n" +
 	"\bSnapshot\x12 .keelson.node.v1.SnapshotRequest\x1a!.keelson.node.v1.SnapshotResponse\x12I\n" +
 	"\x06Unlock\x12\x1e.keelson.node.v1.UnlockRequest\x1a\x1f.keelson.node.v1.UnlockResponse\x12F\n" +
-	"\x05Reset\x12\x1d.keelson.node.v1.ResetRequest\x1a\x1e.keelson.node.v1.ResetResponse2\xae\x03\n" +
+	"\x05Reset\x12\x1d.keelson.node.v1.ResetRequest\x1a\x1e.keelson.node.v1.ResetResponse\x12X\n" +
+	"\vExamineDisk\x12#.keelson.node.v1.ExamineDiskRequest\x1a$.keelson.node.v1.ExamineDiskResponse\x12R\n" +
+	"\tAdoptDisk\x12!.keelson.node.v1.AdoptDiskRequest\x1a\".keelson.node.v1.AdoptDiskResponse\x12O\n" +
+	"\bWipeDisk\x12 .keelson.node.v1.WipeDiskRequest\x1a!.keelson.node.v1.WipeDiskResponse\x12U\n" +
+	"\n" +
+	"RepairDisk\x12\".keelson.node.v1.RepairDiskRequest\x1a#.keelson.node.v1.RepairDiskResponse\x12J\n" +
+	"\n" +
+	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xae\x03\n" +
 	"\bRecovery\x12J\n" +
 	"\n" +
 	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
@@ -6889,7 +7400,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 108)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 117)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -6981,64 +7492,73 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*DebugRequest)(nil),                      // 87: keelson.node.v1.DebugRequest
 	(*DebugResponse)(nil),                     // 88: keelson.node.v1.DebugResponse
 	(*MetricsRequest)(nil),                    // 89: keelson.node.v1.MetricsRequest
-	(*UpdateResponse)(nil),                    // 90: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 91: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 92: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 93: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 94: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 95: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 96: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 97: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 98: keelson.node.v1.ResetResponse
-	(*TakeBackupRequest)(nil),                 // 99: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 100: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 101: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 102: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 103: keelson.node.v1.FetchBackupRequest
-	(*RestoreRequest)(nil),                    // 104: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 105: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 106: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 107: keelson.node.v1.RecoverQuorumResponse
-	(*durationpb.Duration)(nil),               // 108: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 109: google.protobuf.Timestamp
+	(*ExamineDiskRequest)(nil),                // 90: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 91: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 92: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 93: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 94: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 95: keelson.node.v1.WipeDiskResponse
+	(*RepairDiskRequest)(nil),                 // 96: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 97: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 98: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 99: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 100: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 101: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 102: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 103: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 104: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 105: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 106: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 107: keelson.node.v1.ResetResponse
+	(*TakeBackupRequest)(nil),                 // 108: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 109: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 110: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 111: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 112: keelson.node.v1.FetchBackupRequest
+	(*RestoreRequest)(nil),                    // 113: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 114: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 115: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 116: keelson.node.v1.RecoverQuorumResponse
+	(*durationpb.Duration)(nil),               // 117: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 118: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	108, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	109, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	117, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	118, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	22,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	109, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	118, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	79,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	109, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	118, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	9,   // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	6,   // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	7,   // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	109, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	118, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	8,   // 10: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	8,   // 11: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	14,  // 12: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	109, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	118, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	15,  // 14: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	25,  // 15: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	109, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	108, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	108, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	109, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	109, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	118, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	117, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	117, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	118, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	118, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	30,  // 21: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	109, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	108, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	108, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	118, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	117, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	117, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	39,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	39,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	46,  // 27: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	109, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	108, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	118, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	117, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	51,  // 30: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	51,  // 31: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	70,  // 32: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	69,  // 33: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	73,  // 34: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	109, // 35: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	118, // 35: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	77,  // 36: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	78,  // 37: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	79,  // 38: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -7047,10 +7567,10 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	82,  // 41: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	83,  // 42: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	84,  // 43: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	108, // 44: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	108, // 45: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	102, // 46: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	109, // 47: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	117, // 44: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	117, // 45: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	111, // 46: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	118, // 47: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
 	0,   // 48: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
 	2,   // 49: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
 	4,   // 50: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
@@ -7087,62 +7607,72 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	87,  // 81: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
 	89,  // 82: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
 	74,  // 83: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	91,  // 84: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	93,  // 85: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	95,  // 86: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	97,  // 87: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	99,  // 88: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	100, // 89: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	103, // 90: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	104, // 91: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	106, // 92: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 93: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 94: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 95: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	24,  // 96: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	27,  // 97: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	29,  // 98: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	32,  // 99: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	34,  // 100: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	36,  // 101: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	38,  // 102: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	41,  // 103: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	43,  // 104: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	45,  // 105: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	48,  // 106: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	50,  // 107: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	63,  // 108: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	13,  // 109: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	17,  // 110: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	53,  // 111: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	55,  // 112: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	57,  // 113: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	59,  // 114: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	61,  // 115: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	65,  // 116: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	68,  // 117: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	68,  // 118: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	72,  // 119: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	19,  // 120: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	21,  // 121: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	11,  // 122: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	76,  // 123: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	74,  // 124: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	74,  // 125: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	88,  // 126: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	74,  // 127: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	90,  // 128: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	92,  // 129: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	94,  // 130: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	96,  // 131: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	98,  // 132: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	74,  // 133: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	101, // 134: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	74,  // 135: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	105, // 136: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	107, // 137: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	93,  // [93:138] is the sub-list for method output_type
-	48,  // [48:93] is the sub-list for method input_type
+	100, // 84: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	102, // 85: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	104, // 86: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	106, // 87: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	90,  // 88: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	92,  // 89: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	94,  // 90: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	96,  // 91: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	98,  // 92: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	108, // 93: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	109, // 94: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	112, // 95: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	113, // 96: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	115, // 97: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 98: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 99: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 100: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	24,  // 101: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	27,  // 102: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	29,  // 103: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	32,  // 104: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	34,  // 105: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	36,  // 106: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	38,  // 107: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	41,  // 108: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	43,  // 109: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	45,  // 110: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	48,  // 111: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	50,  // 112: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	63,  // 113: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	13,  // 114: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	17,  // 115: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	53,  // 116: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	55,  // 117: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	57,  // 118: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	59,  // 119: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	61,  // 120: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	65,  // 121: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	68,  // 122: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	68,  // 123: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	72,  // 124: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	19,  // 125: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	21,  // 126: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	11,  // 127: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	76,  // 128: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	74,  // 129: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	74,  // 130: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	88,  // 131: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	74,  // 132: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	99,  // 133: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	101, // 134: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	103, // 135: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	105, // 136: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	107, // 137: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	91,  // 138: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	93,  // 139: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	95,  // 140: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	97,  // 141: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	74,  // 142: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	74,  // 143: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	110, // 144: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	74,  // 145: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	114, // 146: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	116, // 147: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	98,  // [98:148] is the sub-list for method output_type
+	48,  // [48:98] is the sub-list for method input_type
 	48,  // [48:48] is the sub-list for extension type_name
 	48,  // [48:48] is the sub-list for extension extendee
 	0,   // [0:48] is the sub-list for field type_name
@@ -7160,7 +7690,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   108,
+			NumMessages:   117,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -1625,11 +1625,16 @@ var Host_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Machine_Update_FullMethodName   = "/keelson.node.v1.Machine/Update"
-	Machine_TrySlot_FullMethodName  = "/keelson.node.v1.Machine/TrySlot"
-	Machine_Snapshot_FullMethodName = "/keelson.node.v1.Machine/Snapshot"
-	Machine_Unlock_FullMethodName   = "/keelson.node.v1.Machine/Unlock"
-	Machine_Reset_FullMethodName    = "/keelson.node.v1.Machine/Reset"
+	Machine_Update_FullMethodName      = "/keelson.node.v1.Machine/Update"
+	Machine_TrySlot_FullMethodName     = "/keelson.node.v1.Machine/TrySlot"
+	Machine_Snapshot_FullMethodName    = "/keelson.node.v1.Machine/Snapshot"
+	Machine_Unlock_FullMethodName      = "/keelson.node.v1.Machine/Unlock"
+	Machine_Reset_FullMethodName       = "/keelson.node.v1.Machine/Reset"
+	Machine_ExamineDisk_FullMethodName = "/keelson.node.v1.Machine/ExamineDisk"
+	Machine_AdoptDisk_FullMethodName   = "/keelson.node.v1.Machine/AdoptDisk"
+	Machine_WipeDisk_FullMethodName    = "/keelson.node.v1.Machine/WipeDisk"
+	Machine_RepairDisk_FullMethodName  = "/keelson.node.v1.Machine/RepairDisk"
+	Machine_BackUpDisk_FullMethodName  = "/keelson.node.v1.Machine/BackUpDisk"
 )
 
 // MachineClient is the client API for Machine service.
@@ -1648,6 +1653,16 @@ type MachineClient interface {
 	Unlock(ctx context.Context, in *UnlockRequest, opts ...grpc.CallOption) (*UnlockResponse, error)
 	// Reset destroys the node's keys and data, and turns it off. It does not end its membership.
 	Reset(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*ResetResponse, error)
+	// ExamineDisk says what a further disk holds, and changes nothing.
+	ExamineDisk(ctx context.Context, in *ExamineDiskRequest, opts ...grpc.CallOption) (*ExamineDiskResponse, error)
+	// AdoptDisk makes another node's further disk this one's, with all that it holds, and mounts it.
+	AdoptDisk(ctx context.Context, in *AdoptDiskRequest, opts ...grpc.CallOption) (*AdoptDiskResponse, error)
+	// WipeDisk makes a disk blank. It refuses the system disk, and one that is in use.
+	WipeDisk(ctx context.Context, in *WipeDiskRequest, opts ...grpc.CallOption) (*WipeDiskResponse, error)
+	// RepairDisk repairs a filesystem that the node has refused to mount. Files may be lost.
+	RepairDisk(ctx context.Context, in *RepairDiskRequest, opts ...grpc.CallOption) (*RepairDiskResponse, error)
+	// BackUpDisk streams a backup that is made from the etcd data on an adopted disk.
+	BackUpDisk(ctx context.Context, in *BackUpDiskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 }
 
 type machineClient struct {
@@ -1711,6 +1726,65 @@ func (c *machineClient) Reset(ctx context.Context, in *ResetRequest, opts ...grp
 	return out, nil
 }
 
+func (c *machineClient) ExamineDisk(ctx context.Context, in *ExamineDiskRequest, opts ...grpc.CallOption) (*ExamineDiskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExamineDiskResponse)
+	err := c.cc.Invoke(ctx, Machine_ExamineDisk_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) AdoptDisk(ctx context.Context, in *AdoptDiskRequest, opts ...grpc.CallOption) (*AdoptDiskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdoptDiskResponse)
+	err := c.cc.Invoke(ctx, Machine_AdoptDisk_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) WipeDisk(ctx context.Context, in *WipeDiskRequest, opts ...grpc.CallOption) (*WipeDiskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WipeDiskResponse)
+	err := c.cc.Invoke(ctx, Machine_WipeDisk_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) RepairDisk(ctx context.Context, in *RepairDiskRequest, opts ...grpc.CallOption) (*RepairDiskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RepairDiskResponse)
+	err := c.cc.Invoke(ctx, Machine_RepairDisk_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) BackUpDisk(ctx context.Context, in *BackUpDiskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Machine_ServiceDesc.Streams[1], Machine_BackUpDisk_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackUpDiskRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Machine_BackUpDiskClient = grpc.ServerStreamingClient[Chunk]
+
 // MachineServer is the server API for Machine service.
 // All implementations must embed UnimplementedMachineServer
 // for forward compatibility.
@@ -1727,6 +1801,16 @@ type MachineServer interface {
 	Unlock(context.Context, *UnlockRequest) (*UnlockResponse, error)
 	// Reset destroys the node's keys and data, and turns it off. It does not end its membership.
 	Reset(context.Context, *ResetRequest) (*ResetResponse, error)
+	// ExamineDisk says what a further disk holds, and changes nothing.
+	ExamineDisk(context.Context, *ExamineDiskRequest) (*ExamineDiskResponse, error)
+	// AdoptDisk makes another node's further disk this one's, with all that it holds, and mounts it.
+	AdoptDisk(context.Context, *AdoptDiskRequest) (*AdoptDiskResponse, error)
+	// WipeDisk makes a disk blank. It refuses the system disk, and one that is in use.
+	WipeDisk(context.Context, *WipeDiskRequest) (*WipeDiskResponse, error)
+	// RepairDisk repairs a filesystem that the node has refused to mount. Files may be lost.
+	RepairDisk(context.Context, *RepairDiskRequest) (*RepairDiskResponse, error)
+	// BackUpDisk streams a backup that is made from the etcd data on an adopted disk.
+	BackUpDisk(*BackUpDiskRequest, grpc.ServerStreamingServer[Chunk]) error
 	mustEmbedUnimplementedMachineServer()
 }
 
@@ -1751,6 +1835,21 @@ func (UnimplementedMachineServer) Unlock(context.Context, *UnlockRequest) (*Unlo
 }
 func (UnimplementedMachineServer) Reset(context.Context, *ResetRequest) (*ResetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reset not implemented")
+}
+func (UnimplementedMachineServer) ExamineDisk(context.Context, *ExamineDiskRequest) (*ExamineDiskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExamineDisk not implemented")
+}
+func (UnimplementedMachineServer) AdoptDisk(context.Context, *AdoptDiskRequest) (*AdoptDiskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AdoptDisk not implemented")
+}
+func (UnimplementedMachineServer) WipeDisk(context.Context, *WipeDiskRequest) (*WipeDiskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method WipeDisk not implemented")
+}
+func (UnimplementedMachineServer) RepairDisk(context.Context, *RepairDiskRequest) (*RepairDiskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RepairDisk not implemented")
+}
+func (UnimplementedMachineServer) BackUpDisk(*BackUpDiskRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method BackUpDisk not implemented")
 }
 func (UnimplementedMachineServer) mustEmbedUnimplementedMachineServer() {}
 func (UnimplementedMachineServer) testEmbeddedByValue()                 {}
@@ -1852,6 +1951,89 @@ func _Machine_Reset_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Machine_ExamineDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExamineDiskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).ExamineDisk(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_ExamineDisk_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).ExamineDisk(ctx, req.(*ExamineDiskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_AdoptDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdoptDiskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).AdoptDisk(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_AdoptDisk_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).AdoptDisk(ctx, req.(*AdoptDiskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_WipeDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WipeDiskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).WipeDisk(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_WipeDisk_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).WipeDisk(ctx, req.(*WipeDiskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_RepairDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RepairDiskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).RepairDisk(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_RepairDisk_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).RepairDisk(ctx, req.(*RepairDiskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_BackUpDisk_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackUpDiskRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MachineServer).BackUpDisk(m, &grpc.GenericServerStream[BackUpDiskRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Machine_BackUpDiskServer = grpc.ServerStreamingServer[Chunk]
+
 // Machine_ServiceDesc is the grpc.ServiceDesc for Machine service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1875,12 +2057,33 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Reset",
 			Handler:    _Machine_Reset_Handler,
 		},
+		{
+			MethodName: "ExamineDisk",
+			Handler:    _Machine_ExamineDisk_Handler,
+		},
+		{
+			MethodName: "AdoptDisk",
+			Handler:    _Machine_AdoptDisk_Handler,
+		},
+		{
+			MethodName: "WipeDisk",
+			Handler:    _Machine_WipeDisk_Handler,
+		},
+		{
+			MethodName: "RepairDisk",
+			Handler:    _Machine_RepairDisk_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Update",
 			Handler:       _Machine_Update_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "BackUpDisk",
+			Handler:       _Machine_BackUpDisk_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "node/v1/node.proto",

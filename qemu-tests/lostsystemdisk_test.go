@@ -1,0 +1,93 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+)
+
+// foundOn gives a server a new system disk, and has a home that holds no cluster found one there.
+func (n *node) foundOn(t *testing.T, s *rig.Server, system, config string, further []string) {
+	t.Helper()
+	s.Devices = slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=0"), further)
+	s.On(t)
+	words := strings.Fields(s.Says(t, "keelson adopt ADDRESS"))
+	n.Run(t, "adopt", s.NodeAPI.String(), words[len(words)-1], "--config", config)
+	n.importBusybox(t)
+}
+
+func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
+	r := rig.NewRack(t, 1)
+	s, first, second := r.Servers[0], copyOfImage(t), copyOfImage(t)
+	lost, heir := &node{Cluster: r.Cluster}, &node{Cluster: r.Cluster}
+	heir.Home = t.TempDir()
+	oldKey := filepath.Join(lost.Home, "keys", "recovery.json")
+	spare := r.Disk(t, 1, "somebody's photos")
+	further := slices.Concat(
+		rig.Drive(r.Disk(t, 2, "old"), "virtio-blk-pci,serial=BULK"),
+		rig.Drive(r.Disk(t, 4, ""), "virtio-blk-pci,serial=FAST"),
+		rig.Drive(spare, "virtio-blk-pci,serial=SPARE"))
+	// wipe stays in the file, as people leave it.
+	config := rig.File(t, "cluster.yaml", slowCluster+`disks:
+  - {name: bulk, match: {serial: BULK}, wipe: true}
+  - {name: fast, match: {serial: FAST}, wipe: true, use: etcd}
+`)
+	var volume, authority string
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "AFileAndASecretAreWritten", Run: func(t *testing.T) {
+			lost.foundOn(t, s, first, config, further)
+			lost.kubectl(t, "create", "secret", "generic", "word", "--from-literal=word=kept")
+			lost.Await(t, "local-bulk", "kubectl", "get", "storageclasses")
+			lost.claimed(t, "notes", "8Mi", "storageClassName: local-bulk", "")
+			lost.awaitShell(t, "notes", "echo far >/data/note; sync; echo written", "written")
+			volume = lost.kubectl(t, "get", "pvc", "notes", "-o", "jsonpath={.spec.volumeName}")
+			authority = regexp.MustCompile(`authority ([0-9a-f]{16})`).FindStringSubmatch(lost.Run(t, "services"))[1]
+			lost.Refuses(t, "is mounted, and was not touched", "disks", "wipe", "bulk", "--yes")
+			lost.Refuses(t, "this node's etcd member", "disks", "wipe", "fast", "--yes")
+		}},
+		{Name: "WipeLeavesTheDisksOfTheLostNodeAlone", Run: func(t *testing.T) {
+			heir.foundOn(t, s, second, config, further)
+			status := heir.Run(t, "status")
+			clitest.Mentions(t, status, "the disk bulk: it is not in use", "the disk fast: it is not in use")
+			heir.Refuses(t, "pass --yes", "disks", "wipe", "bulk")
+			heir.Refuses(t, "this recovery key does not open it", "disks", "adopt", "bulk")
+		}},
+		{Name: "ADiskThatIsNamedIsWiped", Run: func(t *testing.T) {
+			equal(t, "where the photos are", find(t, spare, "photos"), int64(len("somebody's ")))
+			heir.Run(t, "disks", "wipe", "SPARE", "--yes")
+			equal(t, "where the photos are", find(t, spare, "photos"), -1)
+		}},
+		{Name: "TheFileIsOnTheAdoptedDisk", Run: func(t *testing.T) {
+			heir.Run(t, "disks", "adopt", "bulk", "--key", oldKey)
+			heir.Await(t, "orphaned", "volumes", "list", "-o", "json")
+			heir.Run(t, "volumes", "undelete", volume)
+			heir.With(`
+apiVersion: v1
+kind: Pod
+metadata: {name: reader}
+spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: notes}}],
+  containers: [{name: idle, image: "imported.test/busybox:1", command: [sleep, "99999"],
+    volumeMounts: [{name: data, mountPath: /data}]}]}
+`).Await(t, "pod/reader", "kubectl", "apply", "--validate=false", "-f", "-")
+			heir.awaitShell(t, "reader", "cat /data/note", "far")
+		}},
+		{Name: "TheClusterComesBackFromItsEtcdData", Run: func(t *testing.T) {
+			file := filepath.Join(t.TempDir(), "found.backup")
+			heir.Run(t, "disks", "adopt", "fast", "--key", oldKey)
+			heir.Await(t, "member", "inspect", "files", "/run/mnt/fast/etcd")
+			heir.AwaitReady(t)
+			heir.Refuses(t, "not found", "kubectl", "get", "secret", "word")
+			heir.Run(t, "disks", "backup", "fast", file)
+			heir.Run(t, "restore", file, "--key", oldKey, "--authority", authority, "--yes")
+			heir.Await(t, "a2VwdA==", "kubectl", "get", "secret", "word", "-o", "jsonpath={.data.word}")
+			heir.awaitShell(t, "notes", "cat /data/note", "far")
+		}},
+	})
+}

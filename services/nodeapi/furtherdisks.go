@@ -1,0 +1,155 @@
+package nodeapi
+
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/keelson-os/keelson/api/config"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/disks"
+	"github.com/keelson-os/keelson/services/disks/salvage"
+	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/settings"
+)
+
+// diskWarnings names the disks that wait for a command.
+func (s *server) diskWarnings() (warnings []string) {
+	all, _ := s.api.Services.Statuses()
+	for _, name := range []string{settings.DisksService, settings.EtcdDiskService} {
+		if service, _ := graph.Find(all, name); service.State == graph.Running && service.Detail != "" {
+			warnings = append(warnings, valid(service.Detail))
+		}
+	}
+	return warnings
+}
+
+// retryDisks has the services look again that may have been waiting for a command.
+func (m machine) retryDisks() error {
+	all, _ := m.api.Services.Statuses()
+	for _, s := range all {
+		further := s.Name == settings.DisksService || s.Name == settings.EtcdDiskService
+		failed := s.State == graph.Failed && (further || s.Name == "state" || s.Name == "data")
+		if failed || further && s.State == graph.Running && s.Detail != "" {
+			if err := m.api.Services.Restart(s.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// shelf returns the further disks, and the ID by which the node knows its own.
+func (m machine) shelf() (*disks.Shelf, string, error) {
+	if m.api.Custody == nil {
+		return nil, "", errNoDisk
+	}
+	self := m.self()
+	if self == nil {
+		return nil, "", m.unavailable(identity.Name)
+	}
+	return m.api.Custody.Disks, self.MachineID, nil
+}
+
+func (m machine) ExamineDisk(ctx context.Context, r *nodev1.ExamineDiskRequest) (*nodev1.ExamineDiskResponse, error) {
+	shelf, machineID, err := m.shelf()
+	if err != nil {
+		return nil, err
+	}
+	found, wrapped, err := shelf.Examine(ctx, machineID, r.GetDisk())
+	if err != nil {
+		return nil, refusal(err)
+	}
+	return &nodev1.ExamineDiskResponse{
+		Id:                found.ID(),
+		Description:       valid(found.String()),
+		Name:              valid(found.Mark.Name),
+		Own:               found.Own,
+		WrappedPassphrase: wrapped,
+	}, nil
+}
+
+// AdoptDisk, like the two calls after it, goes on if its caller hangs up.
+func (m machine) AdoptDisk(_ context.Context, r *nodev1.AdoptDiskRequest) (*nodev1.AdoptDiskResponse, error) {
+	shelf, machineID, err := m.shelf()
+	if err != nil {
+		return nil, err
+	}
+	name, adoptErr := shelf.Adopt(m.service, machineID, r.GetId(), r.GetPassphrase())
+	if err := m.retryDisks(); err != nil { // also if it was adopted, and then failed to mount
+		return nil, err
+	}
+	if adoptErr != nil {
+		return nil, refusal(adoptErr)
+	}
+	reply := &nodev1.AdoptDiskResponse{}
+	for _, folder := range disks.FoundEtcd(disks.MountPoint(name)) {
+		reply.EtcdData = append(reply.EtcdData, valid(filepath.Base(folder)))
+	}
+	if holder, ok := m.api.Settings.Peek(m.service); ok {
+		wanted := holder.Current().Disks
+		reply.Configured = slices.ContainsFunc(wanted, func(d config.Disk) bool { return d.Name == name })
+	}
+	return reply, nil
+}
+
+func (m machine) WipeDisk(_ context.Context, r *nodev1.WipeDiskRequest) (*nodev1.WipeDiskResponse, error) {
+	shelf, machineID, err := m.shelf()
+	if err != nil {
+		return nil, err
+	}
+	if err := shelf.Wipe(m.service, machineID, r.GetId()); err != nil {
+		return nil, refusal(err)
+	}
+	return &nodev1.WipeDiskResponse{}, m.retryDisks()
+}
+
+func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*nodev1.RepairDiskResponse, error) {
+	if m.api.Custody == nil {
+		return nil, errNoDisk
+	}
+	checker, name := m.api.Custody.Disks.Checker, r.GetFilesystem()
+	if r.GetDryRun() {
+		report, err := checker.Examine(ctx, name)
+		return &nodev1.RepairDiskResponse{Report: valid(report)}, refusal(err)
+	}
+	dir := layout.Repairs
+	if name == "state" { // nothing else is mounted before it
+		dir = layout.StateRepairs
+	}
+	undo := filepath.Join(dir, name+time.Now().UTC().Format("-20060102T150405Z")+".e2undo")
+	report, err := checker.Repair(m.service, name, undo) // it refuses a name that is not a filesystem's
+	if err != nil {
+		return nil, refusal(err)
+	}
+	graph.Log(m.service).Warn(report, "repaired", name, "undo", undo)
+	return &nodev1.RepairDiskResponse{Report: valid(report), UndoFile: undo}, m.retryDisks()
+}
+
+func (m machine) BackUpDisk(r *nodev1.BackUpDiskRequest, stream nodev1.Machine_BackUpDiskServer) error {
+	if err := config.CheckName(r.GetName()); err != nil {
+		return status.Error(codes.InvalidArgument, valid(err.Error()))
+	}
+	var names, chosen []string
+	for _, folder := range disks.FoundEtcd(disks.MountPoint(r.GetName())) {
+		names = append(names, valid(filepath.Base(folder)))
+		if r.GetFolder() == "" || r.GetFolder() == filepath.Base(folder) {
+			chosen = append(chosen, folder)
+		}
+	}
+	if len(names) == 0 {
+		return status.Errorf(codes.NotFound,
+			`no mounted disk %s has etcd data set aside; "keelson disks adopt %[1]s" comes first`, r.GetName())
+	}
+	if len(chosen) != 1 {
+		return status.Error(codes.InvalidArgument, "name one of these with --from: "+strings.Join(names, ", "))
+	}
+	return refusal(salvage.Write(chunksTo(stream), chosen[0]))
+}
