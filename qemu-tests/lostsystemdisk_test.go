@@ -83,7 +83,7 @@ spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolume
 			heir.Run(t, "disks", "adopt", "fast", "--key", oldKey)
 			heir.Await(t, "member", "inspect", "files", "/run/mnt/fast/etcd")
 			heir.AwaitReady(t)
-			heir.Refuses(t, "not found", "kubectl", "get", "secret", "word")
+			heir.Await(t, "[]", "kubectl", "get", "secrets", "-o", "jsonpath=[{..name}]") // the data is not in use
 			heir.Run(t, "disks", "backup", "fast", file)
 			heir.Run(t, "restore", file, "--key", oldKey, "--authority", authority, "--yes")
 			heir.Await(t, "a2VwdA==", "kubectl", "get", "secret", "word", "-o", "jsonpath={.data.word}")

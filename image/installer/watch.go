@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	lookEvery = 250 * time.Millisecond
+	lookEvery = time.Second
 	// settleFor covers USB, where a device appears a moment after its controller is ready.
 	settleFor = 5 * time.Second
 	// lastCall is for a disk that turns up after its controller has said that it has found all.

@@ -32,8 +32,9 @@ func run(drivers *modules.Index) error {
 	}
 	screen.Say("the installer is looking at the disks")
 	watch := &installer.Watch{Say: screen.Say, Look: func() installer.Hardware {
-		_ = drivers.Load(modules.Present()...) // a disk that is missing for it is reported as such
-		return installer.Hardware{Devices: modules.Present(), Busy: drives.Busy("/sys"), Disks: drives.List()}
+		devices := modules.Present()
+		_ = drivers.Load(devices...) // a disk that is missing for it is reported as such
+		return installer.Hardware{Devices: devices, Busy: drives.Busy("/sys"), Disks: drives.List()}
 	}}
 	for {
 		err := attempt(plan, watch, screen.Say)

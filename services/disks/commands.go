@@ -68,7 +68,7 @@ func (s *Shelf) Adopt(ctx context.Context, machineID, id string, passphrase []by
 		return name, nil
 	}
 	if err := s.open(ctx, f); err != nil {
-		return "", fmt.Errorf("the disk %s is this node's now, but is not mounted: %w", name, err)
+		return name, fmt.Errorf("the disk %s is this node's now, but is not mounted: %w", name, err)
 	}
 	return name, nil
 }
@@ -87,27 +87,27 @@ func mayAdopt(f Finding, all []Finding, nameInUse bool) error {
 	return nil
 }
 
-// Wipe makes the disk blank that a user was shown. Call it from a service.
-func (s *Shelf) Wipe(ctx context.Context, machineID, id string) error {
+// Wipe makes the disk blank that a user was shown, and returns the name that it had, if any. Call it from a service.
+func (s *Shelf) Wipe(ctx context.Context, machineID, id string) (name string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f, err := shown(s.survey(machineID), id)
 	if err != nil {
-		return err
+		return "", err
 	}
 	if f.Content == disk.Unreadable {
-		return fmt.Errorf("%s was not touched", f)
+		return "", fmt.Errorf("%s was not touched", f)
 	}
 	if f.Own {
 		if err := s.release(ctx, f.Mark.Name); err != nil {
-			return err
+			return "", err
 		}
 	}
 	err = f.disk().Wipe()
 	if errors.Is(err, unix.EBUSY) {
-		return fmt.Errorf("%s is in use: %w", f.Drive, err)
+		return "", fmt.Errorf("%s is in use: %w", f.Drive, err)
 	}
-	return err
+	return f.Mark.Name, err
 }
 
 // release lets go of a disk of the node's own that nothing uses.

@@ -3,7 +3,6 @@ package nodeapi
 import (
 	"context"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,14 +30,29 @@ func (s *server) diskWarnings() (warnings []string) {
 	return warnings
 }
 
-// retryDisks has the services look again that may have been waiting for a command.
-func (m machine) retryDisks() error {
+// mounter returns the service that mounts the disk of that name, or "" if the configuration has no such disk.
+func (m machine) mounter(name string) string {
+	holder, ok := m.api.Settings.Peek(m.service)
+	if !ok {
+		return ""
+	}
+	for _, d := range holder.Current().Disks {
+		if d.Name == name && d.Use == config.ForEtcd {
+			return settings.EtcdDiskService
+		} else if d.Name == name {
+			return settings.DisksService
+		}
+	}
+	return ""
+}
+
+// retryDisks restarts the services for disks that have failed, and the named one if it warns of a disk that waits.
+// No other is restarted, since etcd's member stops with "etcd-disk".
+func (m machine) retryDisks(waiting string) error {
 	all, _ := m.api.Services.Statuses()
-	for _, s := range all {
-		further := s.Name == settings.DisksService || s.Name == settings.EtcdDiskService
-		failed := s.State == graph.Failed && (further || s.Name == "state" || s.Name == "data")
-		if failed || further && s.State == graph.Running && s.Detail != "" {
-			if err := m.api.Services.Restart(s.Name); err != nil {
+	for _, name := range []string{"state", "data", settings.DisksService, settings.EtcdDiskService} {
+		if s, _ := graph.Find(all, name); s.State == graph.Failed || name == waiting && s.Detail != "" {
+			if err := m.api.Services.Restart(name); err != nil {
 				return err
 			}
 		}
@@ -83,19 +97,15 @@ func (m machine) AdoptDisk(_ context.Context, r *nodev1.AdoptDiskRequest) (*node
 		return nil, err
 	}
 	name, adoptErr := shelf.Adopt(m.service, machineID, r.GetId(), r.GetPassphrase())
-	if err := m.retryDisks(); err != nil { // also if it was adopted, and then failed to mount
+	if err := m.retryDisks(m.mounter(name)); err != nil { // also if it was adopted, and then failed to mount
 		return nil, err
 	}
 	if adoptErr != nil {
 		return nil, refusal(adoptErr)
 	}
-	reply := &nodev1.AdoptDiskResponse{}
+	reply := &nodev1.AdoptDiskResponse{Configured: m.mounter(name) != ""}
 	for _, folder := range disks.FoundEtcd(disks.MountPoint(name)) {
 		reply.EtcdData = append(reply.EtcdData, valid(filepath.Base(folder)))
-	}
-	if holder, ok := m.api.Settings.Peek(m.service); ok {
-		wanted := holder.Current().Disks
-		reply.Configured = slices.ContainsFunc(wanted, func(d config.Disk) bool { return d.Name == name })
 	}
 	return reply, nil
 }
@@ -105,10 +115,11 @@ func (m machine) WipeDisk(_ context.Context, r *nodev1.WipeDiskRequest) (*nodev1
 	if err != nil {
 		return nil, err
 	}
-	if err := shelf.Wipe(m.service, machineID, r.GetId()); err != nil {
+	name, err := shelf.Wipe(m.service, machineID, r.GetId())
+	if err != nil {
 		return nil, refusal(err)
 	}
-	return &nodev1.WipeDiskResponse{}, m.retryDisks()
+	return &nodev1.WipeDiskResponse{}, m.retryDisks(m.mounter(name))
 }
 
 func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*nodev1.RepairDiskResponse, error) {
@@ -130,7 +141,7 @@ func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*
 		return nil, refusal(err)
 	}
 	graph.Log(m.service).Warn(report, "repaired", name, "undo", undo)
-	return &nodev1.RepairDiskResponse{Report: valid(report), UndoFile: undo}, m.retryDisks()
+	return &nodev1.RepairDiskResponse{Report: valid(report), UndoFile: undo}, m.retryDisks("")
 }
 
 func (m machine) BackUpDisk(r *nodev1.BackUpDiskRequest, stream nodev1.Machine_BackUpDiskServer) error {
