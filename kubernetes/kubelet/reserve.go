@@ -13,6 +13,10 @@ import (
 func evictionLimits(machine reserve.Resources) map[string]string {
 	limits, margin := maps.Clone(eviction.DefaultEvictionHard), machine.Margin()
 	limits["memory.available"], limits["pid.available"] = fmt.Sprint(margin.Memory), fmt.Sprint(margin.PIDs)
+	// Upstream's 15% would leave next to nothing between full volumes and eviction.
+	for _, signal := range []string{"nodefs.available", "nodefs.inodesFree", "imagefs.available", "imagefs.inodesFree"} {
+		limits[signal] = fmt.Sprint(reserve.EvictBelow, "%")
+	}
 	return limits
 }
 

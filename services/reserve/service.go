@@ -2,7 +2,6 @@ package reserve
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,23 +27,31 @@ const (
 // Service is the service "reserve". disk is the device that the system shares with pods.
 func Service(disk string, data graph.Key, duties *graph.Value[membership.Duties]) graph.Service {
 	return graph.Service{Name: "reserve", Needs: graph.Keys(data, duties), Run: func(ctx context.Context) error {
-		var device unix.Stat_t
 		machine, err := Measure()
-		if err := errors.Join(err, unix.Stat(disk, &device)); err != nil {
+		if err != nil {
 			return err
 		}
-		system, number := machine.System(duties.Get(ctx).ControlPlane), fmt.Sprintf("%d:%d ", unix.Major(device.Rdev), unix.Minor(device.Rdev))
+		var device unix.Stat_t
+		if err := unix.Stat(disk, &device); err != nil {
+			return fmt.Errorf("find the device %s: %w", disk, err)
+		}
+		system := machine.System(duties.Get(ctx).ControlPlane)
+		cpuWeight := min(max(weightPerCore*machine.MilliCPU/1000, 100), 10000)
 		const etcd = layout.SystemCgroup + "/consensus"
-		if err := errors.Join(
-			set(layout.SystemCgroup, "memory.min", strconv.FormatInt(system.Memory*3/4, 10)), // the rest is the kernel's
-			set(layout.SystemCgroup, "cpu.weight", strconv.FormatInt(min(max(weightPerCore*machine.MilliCPU/1000, 100), 10000), 10)),
-			set(layout.InitCgroup, "cpu.weight", initWeight), set(etcd, "cpu.weight", etcdWeight),
-			set(layout.SystemCgroup, "io.weight", systemIOWeight), set(etcd, "io.weight", etcdWeight),
-		); err != nil {
+		if err := set([]setting{
+			{layout.SystemCgroup, "memory.min", strconv.FormatInt(system.Memory*3/4, 10)}, // the rest is the kernel's
+			{layout.SystemCgroup, "cpu.weight", strconv.FormatInt(cpuWeight, 10)},
+			{layout.InitCgroup, "cpu.weight", initWeight},
+			{etcd, "cpu.weight", etcdWeight},
+			{layout.SystemCgroup, "io.weight", systemIOWeight},
+			{etcd, "io.weight", etcdWeight},
+		}); err != nil {
 			return err
 		}
 		remark := fmt.Sprintf("%d MiB, %dm CPU, %d PIDs", system.Memory/mib, system.MilliCPU, system.PIDs)
-		if err := errors.Join(set("/", "io.cost.model", number+diskModel), set("/", "io.cost.qos", number+diskQoS)); err != nil { // as for NVMe with several paths
+		number := fmt.Sprintf("%d:%d ", unix.Major(device.Rdev), unix.Minor(device.Rdev))
+		err = set([]setting{{"/", "io.cost.model", number + diskModel}, {"/", "io.cost.qos", number + diskQoS}})
+		if err != nil { // as for NVMe with several paths
 			graph.Log(ctx).Warn(err.Error())
 			remark += "; the kernel cannot share this disk by weight"
 		}
@@ -54,7 +61,18 @@ func Service(disk string, data graph.Key, duties *graph.Value[membership.Duties]
 	}}
 }
 
-func set(cgroup, file, value string) error {
-	dir := filepath.Join(layout.Cgroups, cgroup)
-	return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, file), []byte(value), 0))
+type setting struct{ cgroup, file, value string }
+
+// set stops at the first that fails.
+func set(settings []setting) error {
+	for _, s := range settings {
+		dir := filepath.Join(layout.Cgroups, s.cgroup)
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(dir, s.file), []byte(s.value), 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
