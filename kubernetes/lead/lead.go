@@ -53,7 +53,9 @@ func Service(config link.Config, api *graph.Value[component.APIServer], cluster 
 		go keep(ctx, cluster, declared, claimed, func(link.Cluster) error { return provisioner.Write(ctx) })
 		keep(ctx, cluster, declared, changed, func(c link.Cluster) error {
 			d, _ := declared.Peek(ctx)
-			return errors.Join(writeNodes(ctx, client, nodes.Lister(), c, d), balancers.write(ctx, c))
+			ofNodes := writeNodes(ctx, client, nodes.Lister(), c, d)
+			ofBalancers := balancers.write(ctx, c)
+			return errors.Join(ofNodes, ofBalancers)
 		})
 		return nil
 	}}

@@ -4,53 +4,13 @@
 // on any other mounted. So the lead controller writes them, and each node makes
 // its folders match. It answers in an annotation of its Node, a
 // "keelson-volumes" document, which says what room it has and what it has done.
+// Package localpv has those labels and documents.
 //
-// A folder is deleted only when its PersistentVolume says so, never because that is missing.
+// A folder is erased only when its PersistentVolume says so, never because that is missing. The lead controller writes
+// that mark once a deleted claim's volume has been kept for a week, or when its space is needed. It writes on the
+// version that it read, so of an erasure and an undelete only one can succeed.
 package volumes
 
-import (
-	"path/filepath"
-
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
-)
-
-const (
-	provisioner = "keelson.io/local"
-	// className is the default class, and begins the name of a further disk's.
-	className = "local"
-	// diskParameter names a further disk in a class.
-	diskParameter = "disk"
-
-	// machineLabel holds the ID of a volume's machine, so that another one with its name does not take it for its own.
-	machineLabel   = "keelson.io/machine"
-	diskAnnotation = "keelson.io/disk"
-	// madeAnnotation keeps a folder that was lost with its disk from being made afresh, empty.
-	madeAnnotation   = "keelson.io/made"
-	deleteAnnotation = "keelson.io/delete"
-	reportAnnotation = "keelson.io/volumes"
-)
-
-// deleted is a volume's size once its folder is gone.
-const deleted = -1
-
-type report struct {
-	// Room is how much may be claimed on each disk. The data partition has no name.
-	Room map[string]int64 `json:"room"`
-	// Sizes are the limits in force, by volume.
-	Sizes map[string]int64 `json:"sizes"`
-}
-
-var reportFormat = durable.Format[report]{Name: "keelson-volumes", Version: 1}
-
-// folder holds a disk's volumes.
-func folder(disk string) string {
-	if disk == "" {
-		return layout.Volumes
-	}
-	return filepath.Join(layout.FurtherDisks, disk, filepath.Base(layout.Volumes))
-}
+import corev1 "k8s.io/api/core/v1"
 
 func sizeOf(list corev1.ResourceList) int64 { return list.Storage().Value() }

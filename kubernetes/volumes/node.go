@@ -2,71 +2,142 @@ package volumes
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	listers "k8s.io/client-go/listers/core/v1"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/storage/quota"
 )
 
-// lookEvery is how soon a disk that PID 1 has mounted is offered.
-const lookEvery = 15 * time.Second
+const (
+	// lookEvery is how soon a disk that PID 1 has mounted is offered.
+	lookEvery = 15 * time.Second
+	// watchSpaceEvery takes its place while there are volumes that could give way. The kubelet looks every 10 seconds.
+	watchSpaceEvery = time.Second
+)
 
 // Service is the service "volumes", which keeps this node's folders.
 func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
 	return graph.Service{Name: link.Volumes, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		reader, err1 := component.Client(config, credentials.Network)
-		self, err2 := component.Client(config, credentials.Kubelet)
-		machine, err3 := os.ReadFile(layout.MachineID)
-		if err := errors.Join(err1, err2, err3, os.MkdirAll(layout.Volumes, 0o700)); err != nil {
+		reader, err := component.Client(config, credentials.Network)
+		if err != nil {
 			return err
 		}
-		ofVolumes, ofNode := component.Informers(reader, machineLabel+"="+strings.TrimSpace(string(machine)), ""), component.Informers(self, "", "metadata.name="+config.NodeName)
-		volumes, nodes := ofVolumes.Core().V1().PersistentVolumes(), ofNode.Core().V1().Nodes()
-		changed, err := component.Changes(volumes.Informer(), nodes.Informer())
+		self, err := component.Client(config, credentials.Kubelet)
 		if err != nil {
+			return err
+		}
+		machine, err := os.ReadFile(layout.MachineID)
+		if err != nil {
+			return err
+		}
+		if err := os.MkdirAll(layout.Volumes, 0o700); err != nil {
 			return err
 		}
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		// Neither a volume that cannot be made, nor controllers of a release without volumes, may keep the node from being ready.
+		// A volume that cannot be made must not keep the node from being ready.
 		graph.Ready(ctx)
-		if !component.Sync(ctx, ofVolumes, ofNode) {
-			return nil
+		n := node{
+			name:    config.NodeName,
+			machine: strings.TrimSpace(string(machine)),
+			reader:  reader,
+			self:    self,
+			folders: &folders{disks: mounted{}, kubelet: config.Kubelet},
 		}
-		for done := (report{}); ctx.Err() == nil; {
-			all, _ := volumes.Lister().List(labels.Everything()) // a cache cannot fail
-			var failures error
-			done, failures = keepFolders(all, done)
-			text, err := reportFormat.Encode(done)
-			if node, missing := nodes.Lister().Get(config.NodeName); err == nil && missing == nil && node.Annotations[reportAnnotation] != string(text) {
-				patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, reportAnnotation, text)
-				_, err = self.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			}
-			graph.Describe(ctx, remark(errors.Join(failures, err)))
-			select {
-			case <-changed:
-			case <-time.After(lookEvery):
-			case <-ctx.Done():
-			}
-		}
-		return nil
+		return n.run(ctx, func(remark string) { graph.Describe(ctx, remark) })
 	}}
+}
+
+// A node joins a machine's folders to Kubernetes. It reads PersistentVolumes as reader, and writes its Node as self.
+type node struct {
+	name, machine string
+	reader, self  kubernetes.Interface
+	folders       *folders
+}
+
+func (n node) run(ctx context.Context, describe func(remark string)) error {
+	ofVolumes := component.Informers(n.reader, localpv.MachineLabel+"="+n.machine, "")
+	ofKept := component.Informers(n.reader, localpv.KeptLabel+"="+n.machine, "")
+	ofNode := component.Informers(n.self, "", "metadata.name="+n.name)
+	volumes, kept := ofVolumes.Core().V1().PersistentVolumes(), ofKept.Core().V1().PersistentVolumes()
+	nodes := ofNode.Core().V1().Nodes()
+	changed, err := component.Changes(volumes.Informer(), kept.Informer(), nodes.Informer())
+	if err != nil {
+		return err
+	}
+	for component.Sync(ctx, ofVolumes, ofKept, ofNode); ctx.Err() == nil; {
+		own := n.own(volumes.Lister(), kept.Lister())
+		report, failures := n.folders.keep(own)
+		unpublished := n.publish(ctx, nodes.Lister(), report)
+		describe(remark(errors.Join(failures, unpublished)))
+		pause := lookEvery
+		if slices.ContainsFunc(own, localpv.IsKept) {
+			pause = watchSpaceEvery
+		}
+		select {
+		case <-changed:
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// own returns this node's volumes. Both caches may have one. Then the first is right, unless the second knows that it
+// is to be erased.
+func (n node) own(usual, kept listers.PersistentVolumeLister) []*corev1.PersistentVolume {
+	byName := map[string]*corev1.PersistentVolume{}
+	for _, cache := range []listers.PersistentVolumeLister{usual, kept} {
+		all, _ := cache.List(labels.Everything()) // a cache cannot fail
+		for _, v := range all {
+			place := localpv.PlaceOf(v)
+			if place.Node == n.name && place.Machine == n.machine && (byName[v.Name] == nil || localpv.ToBeErased(v)) {
+				byName[v.Name] = v
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(byName), localpv.OldestFirst)
+}
+
+func (n node) publish(ctx context.Context, nodes listers.NodeLister, report localpv.Report) error {
+	text, err := localpv.ReportFormat.Encode(report)
+	if err != nil {
+		return err
+	}
+	known, _ := nodes.Get(n.name) // the kubelet may not have registered it yet
+	if known == nil || known.Annotations[localpv.ReportAnnotation] == string(text) {
+		return nil
+	}
+	patch, err := json.Marshal(map[string]metav1.ObjectMeta{
+		"metadata": {Annotations: map[string]string{localpv.ReportAnnotation: string(text)}},
+	})
+	if err != nil {
+		return err
+	}
+	_, err = n.self.CoreV1().Nodes().Patch(ctx, n.name, types.MergePatchType, patch, metav1.PatchOptions{})
+	if err != nil {
+		return fmt.Errorf("report the volumes: %w", err)
+	}
+	return nil
 }
 
 func remark(err error) string {
@@ -74,51 +145,4 @@ func remark(err error) string {
 		return ""
 	}
 	return strings.ReplaceAll(err.Error(), "\n", "; ")
-}
-
-// room leaves a fifth of the data partition to images and logs.
-func room() map[string]int64 {
-	found := map[string]int64{}
-	names := []string{""}
-	further, _ := os.ReadDir(layout.FurtherDisks) // there may be none
-	for _, entry := range further {
-		names = append(names, entry.Name())
-	}
-	for _, disk := range names {
-		var fs unix.Statfs_t
-		if unix.Statfs(folder(disk), &fs) == nil {
-			found[disk] = int64(fs.Blocks) * fs.Bsize / 100 * map[bool]int64{true: 80, false: 98}[disk == ""]
-		}
-	}
-	return found
-}
-
-// keepFolders does what the last report does not show as done.
-func keepFolders(all []*corev1.PersistentVolume, last report) (now report, failures error) {
-	now = report{room(), map[string]int64{}}
-	for _, v := range all {
-		disk, size := v.Annotations[diskAnnotation], sizeOf(v.Spec.Capacity)
-		path := filepath.Join(folder(disk), v.Name)
-		if metav1.HasAnnotation(v.ObjectMeta, deleteAnnotation) {
-			size = deleted
-		}
-		var err error
-		switch _, mounted := now.Room[disk]; {
-		case !mounted:
-			err = fmt.Errorf("its disk %q is not mounted", disk)
-		case last.Sizes[v.Name] == size:
-		case size == deleted:
-			err = os.RemoveAll(path)
-		case metav1.HasAnnotation(v.ObjectMeta, madeAnnotation):
-			err = quota.Limit(path, size)
-		default:
-			err = quota.Folder(path, size)
-		}
-		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("the volume %s: %w", v.Name, err))
-		} else {
-			now.Sizes[v.Name] = size
-		}
-	}
-	return now, failures
 }

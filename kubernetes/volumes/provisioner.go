@@ -3,15 +3,11 @@ package volumes
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
 
-	"github.com/keelson-os/keelson/api/config"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
@@ -23,6 +19,16 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/component-helpers/storage/volume"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+)
+
+const (
+	// diskParameter names a further disk in a class.
+	diskParameter = "disk"
+	// maxDisks keeps a node from having classes made without end.
+	maxDisks = 64
 )
 
 // A Provisioner is the lead controller's part. Each write is decided from the present state.
@@ -36,89 +42,99 @@ type Provisioner struct {
 	claims  listers.PersistentVolumeClaimLister
 	volumes listers.PersistentVolumeLister
 	classes storagelisters.StorageClassLister
+	// seen is by volume.
+	seen map[string]sighting
 }
 
 // NewProvisioner returns one that works until ctx ends.
-func NewProvisioner(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) *Provisioner {
-	core, classes, events := factory.Core().V1(), factory.Storage().V1().StorageClasses(), record.NewBroadcaster(record.WithContext(ctx))
+func NewProvisioner(
+	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
+) *Provisioner {
+	core, classes := factory.Core().V1(), factory.Storage().V1().StorageClasses()
+	events := record.NewBroadcaster(record.WithContext(ctx))
 	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})
 	return &Provisioner{
-		[]cache.SharedIndexInformer{core.Nodes().Informer(), core.PersistentVolumeClaims().Informer(), core.PersistentVolumes().Informer(), classes.Informer()},
-		client, events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: provisioner}),
-		core.Nodes().Lister(), core.PersistentVolumeClaims().Lister(), core.PersistentVolumes().Lister(), classes.Lister(),
+		Sources: []cache.SharedIndexInformer{
+			core.Nodes().Informer(),
+			core.PersistentVolumeClaims().Informer(),
+			core.PersistentVolumes().Informer(),
+			classes.Informer(),
+		},
+		client:  client,
+		events:  events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: localpv.Provisioner}),
+		nodes:   core.Nodes().Lister(),
+		claims:  core.PersistentVolumeClaims().Lister(),
+		volumes: core.PersistentVolumes().Lister(),
+		classes: classes.Lister(),
+		seen:    map[string]sighting{},
 	}
 }
 
-// Write takes the next step for every class, claim and volume.
+// A host is what a node says of itself. It could say any machine's ID, but it can write only the Node of its own name.
+type host struct {
+	machine string
+	localpv.Report
+}
+
+// Write takes the next step for every class, claim and volume. Call it every minute or so, also when nothing changes.
 func (p *Provisioner) Write(ctx context.Context) error {
-	nodes, err1 := p.nodes.List(labels.Everything())
-	claims, err2 := p.claims.List(labels.Everything())
-	volumes, err3 := p.volumes.List(labels.Everything())
-	errs, reports := []error{err1, err2, err3, p.ensureClass(ctx, "")}, map[string]report{}
+	// A cache cannot fail.
+	nodes, _ := p.nodes.List(labels.Everything())
+	claims, _ := p.claims.List(labels.Everything())
+	volumes, _ := p.volumes.List(labels.Everything())
+
+	errs := []error{p.ensureClass(ctx, "")}
+	hosts := map[string]host{}
 	for _, node := range nodes {
-		r, _ := reportFormat.Decode([]byte(node.Annotations[reportAnnotation])) // one that has none offers no room
-		reports[node.Status.NodeInfo.MachineID] = r
-		for disk := range r.Room {
-			if config.CheckName(disk) == nil && len(r.Room) <= maxDisks {
+		h := host{node.Status.NodeInfo.MachineID, localpv.ReportOf(node)}
+		hosts[node.Name] = h
+		for disk := range h.Room {
+			if config.CheckName(disk) == nil && len(h.Room) <= maxDisks {
 				errs = append(errs, p.ensureClass(ctx, disk))
 			}
 		}
 	}
-	for _, claim := range claims {
-		if claim.Spec.VolumeName == "" && claim.Annotations[volume.AnnStorageProvisioner] == provisioner && claim.Annotations[volume.AnnSelectedNode] != "" && claim.DeletionTimestamp == nil {
-			errs = append(errs, p.provision(ctx, claim, reports))
+	p.forgetAllBut(volumes)
+	for _, v := range volumes {
+		if localpv.PlaceOf(v).Machine != "" && v.DeletionTimestamp == nil {
+			errs = append(errs, p.tend(ctx, v.DeepCopy(), hosts))
 		}
 	}
-	for _, v := range volumes {
-		if machine := v.Labels[machineLabel]; machine != "" {
-			errs = append(errs, p.tend(ctx, v, reports[machine]))
+	for _, claim := range claims {
+		if waitsForVolume(claim) {
+			errs = append(errs, p.provision(ctx, claim, hosts))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// maxDisks keeps a node from having classes made without end.
-const maxDisks = 64
+func waitsForVolume(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil &&
+		claim.Annotations[volume.AnnStorageProvisioner] == localpv.Provisioner &&
+		claim.Annotations[volume.AnnSelectedNode] != ""
+}
 
 // ensureClass never changes one that exists, and takes no other's place as the default.
 func (p *Provisioner) ensureClass(ctx context.Context, disk string) error {
 	const isDefault = "storageclass.kubernetes.io/is-default-class"
-	class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: className}, Provisioner: provisioner,
-		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true)}
+	class := &storagev1.StorageClass{
+		ObjectMeta:           metav1.ObjectMeta{Name: localpv.ClassName(disk)},
+		Provisioner:          localpv.Provisioner,
+		VolumeBindingMode:    new(storagev1.VolumeBindingWaitForFirstConsumer),
+		AllowVolumeExpansion: new(true),
+	}
 	all, err := p.classes.List(labels.Everything())
-	if disk != "" {
-		class.Name, class.Parameters = className+"-"+disk, map[string]string{diskParameter: disk}
-	} else if !slices.ContainsFunc(all, func(c *storagev1.StorageClass) bool { return c.Annotations[isDefault] == "true" }) {
-		class.Annotations = map[string]string{isDefault: "true"}
-	}
-	if err == nil && !slices.ContainsFunc(all, func(c *storagev1.StorageClass) bool { return c.Name == class.Name }) {
-		_, err = p.client.StorageV1().StorageClasses().Create(ctx, class, metav1.CreateOptions{})
-	}
-	return err
-}
-
-// A lack is a reason for a claim to wait, or to go elsewhere.
-type lack struct{ error }
-
-// checkRoom asks the apiserver, since the cache may not have the volume that was made a moment ago. That named except does not count.
-func (p *Provisioner) checkRoom(ctx context.Context, machine string, r report, disk, except string, size int64) error {
-	free, there := r.Room[disk]
-	if !there {
-		return lack{fmt.Errorf("the node has no disk %q", disk)}
-	}
-	others, err := p.client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{LabelSelector: machineLabel + "=" + machine})
-	if err != nil {
+	if err != nil || slices.ContainsFunc(all, func(c *storagev1.StorageClass) bool { return c.Name == class.Name }) {
 		return err
 	}
-	for _, v := range others.Items {
-		if v.Name != except && v.Annotations[diskAnnotation] == disk {
-			free -= sizeOf(v.Spec.Capacity)
-		}
+	hasTheMark := func(c *storagev1.StorageClass) bool { return c.Annotations[isDefault] == "true" }
+	if disk != "" {
+		class.Parameters = map[string]string{diskParameter: disk}
+	} else if !slices.ContainsFunc(all, hasTheMark) {
+		class.Annotations = map[string]string{isDefault: "true"}
 	}
-	if size > free {
-		return lack{fmt.Errorf("the node has room for %s", resource.NewQuantity(max(free, 0)>>20<<20, resource.BinarySI))}
-	}
-	return nil
+	_, err = p.client.StorageV1().StorageClasses().Create(ctx, class, metav1.CreateOptions{})
+	return err
 }
 
 func unsupported(s corev1.PersistentVolumeClaimSpec) string {
@@ -133,7 +149,7 @@ func unsupported(s corev1.PersistentVolumeClaimSpec) string {
 	return ""
 }
 
-func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim, reports map[string]report) error {
+func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim, hosts map[string]host) error {
 	name := "pvc-" + string(claim.UID)
 	if _, err := p.volumes.Get(name); err == nil {
 		return nil
@@ -146,83 +162,44 @@ func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 	if err != nil {
 		return err
 	}
-	node, err := p.nodes.Get(claim.Annotations[volume.AnnSelectedNode])
-	if err != nil {
-		return p.reschedule(ctx, claim, err)
+	node := claim.Annotations[volume.AnnSelectedNode]
+	h, known := hosts[node]
+	if !known {
+		return p.reschedule(ctx, claim, errors.New("there is no such node"))
 	}
-	machine, disk := node.Status.NodeInfo.MachineID, class.Parameters[diskParameter]
-	if reports[machine].Room == nil {
+	if h.Room == nil {
 		return nil // it is starting
 	}
-	if err := p.checkRoom(ctx, machine, reports[machine], disk, name, sizeOf(claim.Spec.Resources.Requests)); errors.As(err, &lack{}) {
+	place := localpv.Place{Node: node, Machine: h.machine, Disk: class.Parameters[diskParameter]}
+	record := localpv.Record{
+		Size:        sizeOf(claim.Spec.Resources.Requests),
+		Class:       class.Name,
+		AccessModes: claim.Spec.AccessModes,
+		Policy:      *class.ReclaimPolicy,
+	}
+	inTheWay, err := p.findRoom(ctx, place, h.Report, name, record.Size)
+	if errors.As(err, &lack{}) {
 		return p.reschedule(ctx, claim, err)
 	} else if err != nil {
 		return err
 	}
-	_, err = p.client.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{machineLabel: machine},
-			Annotations: map[string]string{volume.AnnDynamicallyProvisioned: provisioner, diskAnnotation: disk}},
-		Spec: corev1.PersistentVolumeSpec{
-			Capacity: corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()}, AccessModes: claim.Spec.AccessModes,
-			StorageClassName: class.Name, PersistentVolumeReclaimPolicy: *class.ReclaimPolicy,
-			ClaimRef:               &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: filepath.Join(folder(disk), name)}},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Name}}}}}}},
-		}}, metav1.CreateOptions{})
+	v := localpv.New(name, place, record, claim)
+	v.Spec.Capacity[corev1.ResourceStorage] = *claim.Spec.Resources.Requests.Storage() // in the claim's own unit
+	_, err = p.client.CoreV1().PersistentVolumes().Create(ctx, v, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
+	} else if err != nil {
+		return err
 	}
-	return err
+	return p.makeWay(ctx, inTheWay, claim)
 }
 
 // reschedule has the scheduler choose again.
 func (p *Provisioner) reschedule(ctx context.Context, claim *corev1.PersistentVolumeClaim, cause error) error {
-	p.events.Eventf(claim, corev1.EventTypeWarning, "ProvisioningFailed", "%s: %v", claim.Annotations[volume.AnnSelectedNode], cause)
+	node := claim.Annotations[volume.AnnSelectedNode]
+	p.events.Eventf(claim, corev1.EventTypeWarning, "ProvisioningFailed", "%s: %v", node, cause)
 	claim = claim.DeepCopy()
 	delete(claim.Annotations, volume.AnnSelectedNode)
 	_, err := p.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
-	return err
-}
-
-// tend deletes a volume that is released, and grows one whose claim has. The claim shows the new size once the node has set it.
-func (p *Provisioner) tend(ctx context.Context, v *corev1.PersistentVolume, r report) (err error) {
-	volumes := p.client.CoreV1().PersistentVolumes()
-	v = v.DeepCopy()
-	mark := func(annotation string) error {
-		metav1.SetMetaDataAnnotation(&v.ObjectMeta, annotation, "true")
-		_, err := volumes.Update(ctx, v, metav1.UpdateOptions{})
-		return err
-	}
-	switch {
-	case v.DeletionTimestamp != nil:
-		return nil
-	case r.Sizes[v.Name] == deleted && metav1.HasAnnotation(v.ObjectMeta, deleteAnnotation):
-		return volumes.Delete(ctx, v.Name, *metav1.NewRVDeletionPrecondition(v.ResourceVersion))
-	case v.Status.Phase == corev1.VolumeReleased && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete && !metav1.HasAnnotation(v.ObjectMeta, deleteAnnotation):
-		return mark(deleteAnnotation)
-	case r.Sizes[v.Name] > 0 && !metav1.HasAnnotation(v.ObjectMeta, madeAnnotation):
-		return mark(madeAnnotation)
-	case v.Status.Phase != corev1.VolumeBound || v.Spec.ClaimRef == nil:
-		return nil
-	}
-	claim, _ := p.claims.PersistentVolumeClaims(v.Spec.ClaimRef.Namespace).Get(v.Spec.ClaimRef.Name) // it may just have been deleted
-	if claim == nil || claim.UID != v.Spec.ClaimRef.UID || claim.Status.Phase != corev1.ClaimBound {
-		return nil
-	}
-	switch has, wanted := sizeOf(v.Spec.Capacity), sizeOf(claim.Spec.Resources.Requests); {
-	case r.Sizes[v.Name] == has && sizeOf(claim.Status.Capacity) < has:
-		claim = claim.DeepCopy()
-		claim.Status.Capacity = v.Spec.Capacity
-		_, err = p.client.CoreV1().PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
-	case wanted > has:
-		if err = p.checkRoom(ctx, v.Labels[machineLabel], r, v.Annotations[diskAnnotation], v.Name, wanted); errors.As(err, &lack{}) {
-			p.events.Event(claim, corev1.EventTypeWarning, "VolumeResizeFailed", err.Error())
-			return nil
-		} else if err == nil {
-			v.Spec.Capacity[corev1.ResourceStorage] = *claim.Spec.Resources.Requests.Storage()
-			_, err = volumes.Update(ctx, v, metav1.UpdateOptions{})
-		}
-	}
 	return err
 }

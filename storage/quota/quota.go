@@ -18,6 +18,7 @@ import (
 const (
 	getAttributes, setAttributes = 0x801c581f, 0x401c5820
 	inheritProject               = 0x200
+	getProjectQuota              = 0x800007<<8 | 2
 	setProjectQuota              = 0x800008<<8 | 2
 	blockAndInodeLimits          = 1 | 4
 	quotaBlock                   = 1024
@@ -29,23 +30,40 @@ type attributes struct {
 }
 
 type limits struct {
-	blocks, _, _, inodes, _, _, _, _ uint64
-	valid                            uint32
+	blocks, _, usedBytes  uint64
+	inodes, _, usedInodes uint64
+	_, _                  uint64
+	valid                 uint32
 }
 
 // bytesPerInode is as on a filesystem of the folder's size.
 const bytesPerInode, minInodes = 16 << 10, 1024
+
+// Unfinished ends the name of a folder that is being made. It is empty.
+const Unfinished = ".new"
 
 // Folder makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
 func Folder(path string, size int64) error {
 	if err := Limit(path, size); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	fresh := path + ".new"
-	if err := errors.Join(os.RemoveAll(fresh), os.Mkdir(fresh, 0o777), os.Chmod(fresh, 0o777), Limit(fresh, size)); err != nil {
+	fresh := path + Unfinished
+	if err := os.Remove(fresh); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return errors.Join(os.Rename(fresh, path), durable.SyncDir(filepath.Dir(path)))
+	if err := os.Mkdir(fresh, 0o777); err != nil {
+		return err
+	}
+	if err := os.Chmod(fresh, 0o777); err != nil {
+		return err
+	}
+	if err := Limit(fresh, size); err != nil {
+		return err
+	}
+	if err := os.Rename(fresh, path); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 // Limit sets that of a folder which [Folder] has made.
@@ -56,8 +74,11 @@ func Limit(path string, size int64) error {
 	}
 	defer dir.Close()
 	var stat unix.Stat_t
+	if err := unix.Fstat(int(dir.Fd()), &stat); err != nil {
+		return fmt.Errorf("read the inode of %s: %w", path, err)
+	}
 	var a attributes
-	if err := errors.Join(unix.Fstat(int(dir.Fd()), &stat), control(dir, getAttributes, &a)); err != nil {
+	if err := control(dir, getAttributes, &a); err != nil {
 		return fmt.Errorf("read the project of %s: %w", path, err)
 	}
 	// The inode's number is a project's that nothing has to keep a list of. The kubelet counts its own up from 2^20.
@@ -65,9 +86,46 @@ func Limit(path string, size int64) error {
 	if err := control(dir, setAttributes, &a); err != nil {
 		return fmt.Errorf("set the project of %s: %w", path, err)
 	}
-	l := limits{blocks: uint64(size+quotaBlock-1) / quotaBlock, inodes: uint64(max(size/bytesPerInode, minInodes)), valid: blockAndInodeLimits}
-	if _, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, dir.Fd(), setProjectQuota, uintptr(a.project), uintptr(unsafe.Pointer(&l)), 0, 0); errno != 0 {
-		return fmt.Errorf("limit %s to %d bytes: %w", path, size, errno)
+	l := limits{
+		blocks: uint64(size+quotaBlock-1) / quotaBlock,
+		inodes: uint64(max(size/bytesPerInode, minInodes)),
+		valid:  blockAndInodeLimits,
+	}
+	if err := controlQuota(dir, setProjectQuota, a.project, &l); err != nil {
+		return fmt.Errorf("limit %s to %d bytes: %w", path, size, err)
+	}
+	return nil
+}
+
+// Usage is a folder's limit in bytes, and what it holds.
+type Usage struct{ Limit, Bytes, Inodes int64 }
+
+// Measure returns the usage of a folder. It is zero for one that has never had a limit.
+func Measure(path string) (Usage, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return Usage{}, err
+	}
+	defer dir.Close()
+	var a attributes
+	if err := control(dir, getAttributes, &a); err != nil {
+		return Usage{}, fmt.Errorf("read the project of %s: %w", path, err)
+	}
+	if a.project == 0 {
+		return Usage{}, nil
+	}
+	var l limits
+	if err := controlQuota(dir, getProjectQuota, a.project, &l); err != nil {
+		return Usage{}, fmt.Errorf("read the quota of %s: %w", path, err)
+	}
+	return Usage{Limit: int64(l.blocks) * quotaBlock, Bytes: int64(l.usedBytes), Inodes: int64(l.usedInodes)}, nil
+}
+
+func controlQuota(dir *os.File, request uintptr, project uint32, l *limits) error {
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, dir.Fd(), request, uintptr(project),
+		uintptr(unsafe.Pointer(l)), 0, 0)
+	if errno != 0 {
+		return errno
 	}
 	return nil
 }

@@ -1,0 +1,171 @@
+package volumes
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+	"github.com/keelson-os/keelson/services/reserve"
+	"github.com/keelson-os/keelson/storage/quota"
+)
+
+const (
+	// maxOrphans keeps a report within the size that an annotation may have.
+	maxOrphans = 256
+	// furtherDiskShare is the percentage of a further disk that may be claimed.
+	furtherDiskShare = 98
+)
+
+// folders are the volumes on a machine's disks.
+type folders struct {
+	disks disks
+	// kubelet is the operator's part of the kubelet's configuration.
+	kubelet config.Object
+	// sizes and records are what the last pass found done.
+	sizes   map[string]int64
+	records map[string]localpv.Record
+}
+
+// keep makes the folders match the volumes, which are sorted by [localpv.OldestFirst]. The report holds in spite of
+// any failures.
+func (f *folders) keep(volumes []*corev1.PersistentVolume) (localpv.Report, error) {
+	report := localpv.Report{Room: map[string]int64{}, Sizes: map[string]int64{}}
+	records := map[string]localpv.Record{}
+	var errs []error
+	before := f.disks.list()
+	for _, v := range volumes {
+		name := localpv.PlaceOf(v).Disk
+		d, mounted := before[name]
+		if !mounted {
+			errs = append(errs, fmt.Errorf("the volume %s: its disk %q is not mounted", v.Name, name))
+			continue
+		}
+		path := filepath.Join(d.folder, v.Name)
+		size, err := f.resize(path, v)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("the volume %s: %w", v.Name, err))
+			continue
+		}
+		report.Sizes[v.Name] = size
+		if size == localpv.Erased {
+			continue
+		}
+		record := localpv.RecordOf(v)
+		if !reflect.DeepEqual(record, f.records[v.Name]) {
+			err := saveRecord(path, record, localpv.IsKept(v))
+			if errors.Is(err, errOutdated) {
+				report.Outdated = append(report.Outdated, v.Name)
+				continue
+			} else if err != nil {
+				errs = append(errs, fmt.Errorf("the record of the volume %s: %w", v.Name, err))
+				continue
+			}
+		}
+		records[v.Name] = record
+	}
+	f.sizes, f.records = report.Sizes, records
+
+	// Measured again, since what has been erased may be enough.
+	after := f.disks.list()
+	for _, name := range slices.Sorted(maps.Keys(after)) {
+		errs = append(errs, f.survey(&report, name, after[name], volumes))
+	}
+	if len(report.Orphans) > maxOrphans {
+		report.Orphans, report.Unlisted = report.Orphans[:maxOrphans], len(report.Orphans)-maxOrphans
+	}
+	return report, errors.Join(errs...)
+}
+
+// resize makes, limits or erases a folder, unless that is done. It returns the size that the folder then has.
+func (f *folders) resize(path string, v *corev1.PersistentVolume) (int64, error) {
+	size := sizeOf(v.Spec.Capacity)
+	if localpv.ToBeErased(v) {
+		size = localpv.Erased
+	}
+	switch {
+	case f.sizes[v.Name] == size:
+		return size, nil
+	case size == localpv.Erased:
+		return size, erase(path)
+	case metav1.HasAnnotation(v.ObjectMeta, localpv.MadeAnnotation):
+		return size, f.disks.limit(path, size)
+	default:
+		return size, f.disks.create(path, size)
+	}
+}
+
+func erase(path string) error {
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(path + recordSuffix); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
+}
+
+// survey adds a disk's room and orphans to the report, and the volumes that are to give way on it.
+func (f *folders) survey(report *localpv.Report, name string, d disk, volumes []*corev1.PersistentVolume) error {
+	report.Room[name] = d.total.bytes / 100 * furtherDiskShare
+	least := space{bytes: d.total.bytes / 200} // full volumes leave twice that
+	if name == "" {
+		report.Room[name] = reserve.ForClaims(d.total.bytes)
+		least = leastFree(d.total, f.kubelet)
+	}
+	named := map[string]bool{}
+	var kept []string
+	for _, v := range volumes {
+		if localpv.PlaceOf(v).Disk != name {
+			continue
+		}
+		named[v.Name] = true
+		if localpv.IsKept(v) && report.Sizes[v.Name] > 0 && !slices.Contains(report.Outdated, v.Name) {
+			kept = append(kept, v.Name)
+		}
+	}
+	yielding, unmeasured := f.giveWay(d, least, kept)
+	report.GiveWay = append(report.GiveWay, yielding...)
+	orphans, unread := f.orphans(name, d, named)
+	report.Orphans = append(report.Orphans, orphans...)
+	return errors.Join(unmeasured, unread)
+}
+
+// orphans returns a disk's folders that are not named, also those that it could not learn all about.
+func (f *folders) orphans(name string, d disk, named map[string]bool) ([]localpv.Orphan, error) {
+	entries, err := os.ReadDir(d.folder)
+	if err != nil {
+		return nil, err
+	}
+	var found []localpv.Orphan
+	var errs []error
+	for _, entry := range entries {
+		if !entry.IsDir() || named[entry.Name()] || strings.HasSuffix(entry.Name(), quota.Unfinished) {
+			continue
+		}
+		path := filepath.Join(d.folder, entry.Name())
+		usage, err := f.disks.measure(path)
+		errs = append(errs, err)
+		record, err := localpv.RecordFormat.Load(path + recordSuffix)
+		if err != nil {
+			record = localpv.Record{Size: usage.Limit}
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+		record.ClaimUIDs = nil // they would only swell the report
+		found = append(found, localpv.Orphan{Name: entry.Name(), Disk: name, Used: usage.Bytes, Record: record})
+	}
+	return found, errors.Join(errs...)
+}

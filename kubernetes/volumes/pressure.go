@@ -1,0 +1,83 @@
+package volumes
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/services/reserve"
+)
+
+// leastFree returns how little may be free on the data partition before kept volumes give way. That is a little more
+// than the kubelet evicts pods at, whatever the operator has set that to.
+func leastFree(total space, kubelet config.Object) space {
+	return space{
+		bytes:  evictsAt(total.bytes, kubelet, "available") + total.bytes/100*reserve.GiveWayEarlier,
+		inodes: evictsAt(total.inodes, kubelet, "inodesFree") + total.inodes/100*reserve.GiveWayEarlier,
+	}
+}
+
+// evictsAt returns the highest of the kubelet's thresholds for a signal of the filesystem. It passes over one that it
+// cannot read, with which the kubelet does not start.
+func evictsAt(total int64, kubelet config.Object, signal string) int64 {
+	var hard, soft map[string]string
+	_ = json.Unmarshal(kubelet["evictionHard"], &hard) // either may be absent
+	_ = json.Unmarshal(kubelet["evictionSoft"], &soft)
+	var highest int64
+	for _, name := range []string{"nodefs." + signal, "imagefs." + signal} {
+		if _, set := hard[name]; !set {
+			highest = max(highest, total/100*reserve.EvictBelow)
+		}
+		highest = max(highest, threshold(hard[name], total), threshold(soft[name], total))
+	}
+	return highest
+}
+
+func threshold(text string, total int64) int64 {
+	if number, isShare := strings.CutSuffix(text, "%"); isShare {
+		percent, err := strconv.ParseFloat(number, 64)
+		if err != nil || percent >= 100 { // 100% switches the threshold off
+			return 0
+		}
+		return int64(float64(total) * percent / 100)
+	}
+	amount, err := resource.ParseQuantity(text)
+	if err != nil {
+		return 0
+	}
+	return amount.Value()
+}
+
+// giveWay returns as many of a disk's kept volumes, from the first, as must go for it to have the least free space.
+// They stay if all together hold under a thousandth of what has run short, since their loss would help nobody.
+func (f *folders) giveWay(d disk, least space, kept []string) ([]string, error) {
+	short := space{least.bytes - d.free.bytes, least.inodes - d.free.inodes}
+	if short.bytes <= 0 && short.inodes <= 0 {
+		return nil, nil
+	}
+	held := make([]space, len(kept))
+	var all space
+	for i, name := range kept {
+		usage, err := f.disks.measure(filepath.Join(d.folder, name))
+		if err != nil {
+			return nil, err
+		}
+		held[i] = space{usage.Bytes, usage.Inodes}
+		all = space{all.bytes + usage.Bytes, all.inodes + usage.Inodes}
+	}
+	if all.bytes < d.total.bytes/1000 {
+		short.bytes = 0
+	}
+	if all.inodes < d.total.inodes/1000 {
+		short.inodes = 0
+	}
+	count := 0
+	for ; count < len(kept) && (short.bytes > 0 || short.inodes > 0); count++ {
+		short = space{short.bytes - held[count].bytes, short.inodes - held[count].inodes}
+	}
+	return kept[:count], nil
+}

@@ -1,0 +1,100 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+)
+
+// A lack is a reason for a claim to wait, or to go elsewhere.
+type lack struct{ error }
+
+// findRoom is [inTheWay] with the apiserver's volumes, since the cache may not have one that was made a moment ago.
+func (p *Provisioner) findRoom(
+	ctx context.Context, place localpv.Place, report localpv.Report, name string, size int64,
+) ([]*corev1.PersistentVolume, error) {
+	// Only this goroutine moves a volume from one label to the other, so none is missed.
+	byName := map[string]*corev1.PersistentVolume{}
+	for _, label := range []string{localpv.MachineLabel, localpv.KeptLabel} {
+		selected := metav1.ListOptions{LabelSelector: label + "=" + place.Machine}
+		list, err := p.client.CoreV1().PersistentVolumes().List(ctx, selected)
+		if err != nil {
+			return nil, err
+		}
+		for i, v := range list.Items {
+			if localpv.PlaceOf(&v) == place {
+				byName[v.Name] = &list.Items[i]
+			}
+		}
+	}
+	return inTheWay(byName, report, place.Disk, name, size)
+}
+
+// inTheWay returns the kept volumes of a disk that must go, oldest first, for the one named to have a size.
+// It returns a [lack] if that would not fit even without all of them.
+//
+// A kept volume counts with its whole size, so that it can always be undeleted. An orphan counts with what it holds.
+func inTheWay(
+	volumes map[string]*corev1.PersistentVolume, report localpv.Report, disk, name string, size int64,
+) ([]*corev1.PersistentVolume, error) {
+	free, there := report.Room[disk]
+	if !there {
+		return nil, lack{fmt.Errorf("the node has no disk %q", disk)}
+	}
+	var kept []*corev1.PersistentVolume
+	var inKept, inOrphans int64
+	for _, v := range volumes {
+		switch {
+		case v.Name == name, localpv.ToBeErased(v):
+		case localpv.IsKept(v):
+			kept = append(kept, v)
+			inKept += sizeOf(v.Spec.Capacity)
+		default:
+			free -= sizeOf(v.Spec.Capacity)
+		}
+	}
+	for _, orphan := range report.Orphans {
+		if orphan.Disk == disk && volumes[orphan.Name] == nil {
+			inOrphans += orphan.Used
+		}
+	}
+	free -= inOrphans
+	if size > free {
+		reason := "the node has room for " + wholeMiB(max(free, 0))
+		if inOrphans >= 1<<20 {
+			reason += "; orphaned volumes hold " + wholeMiB(inOrphans) + `, see "keelson volumes list"`
+		}
+		return nil, lack{errors.New(reason)}
+	}
+	slices.SortFunc(kept, localpv.OldestFirst)
+	count := 0
+	for ; size > free-inKept; count++ {
+		inKept -= sizeOf(kept[count].Spec.Capacity)
+	}
+	return kept[:count], nil
+}
+
+func wholeMiB(bytes int64) string {
+	return resource.NewQuantity(bytes>>20<<20, resource.BinarySI).String()
+}
+
+// makeWay erases volumes for a claim. Call it only once the claim has its room, so that none goes in vain. If it then
+// fails, they give way later, when the disk fills.
+func (p *Provisioner) makeWay(
+	ctx context.Context, volumes []*corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
+) error {
+	for _, v := range volumes {
+		why := fmt.Sprintf("the claim %s/%s needs its space", claim.Namespace, claim.Name)
+		if err := p.erase(ctx, v, corev1.EventTypeWarning, reasonGaveWay, why); err != nil {
+			return err
+		}
+	}
+	return nil
+}
