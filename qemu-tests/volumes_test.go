@@ -10,6 +10,7 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // claimed starts a pod with a claim of its name at /data. spec has further fields of the claim's, and onNode of the pod's.
@@ -27,6 +28,101 @@ metadata: {name: %[1]s}
 spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: %[1]s}}],
   containers: [{name: idle, image: "imported.test/busybox:1", command: [sleep, "99999"], volumeMounts: [{name: data, mountPath: /data}]}], %[4]s}
 `, name, size, spec, onNode)).Await(t, "pod/"+name, "kubectl", "apply", "--validate=false", "-f", "-")
+}
+
+// podOn returns a pod that has the claim of its own name at /data.
+func podOn(namespace, name string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {namespace: %s, name: %s}, spec: {terminationGracePeriodSeconds: 1,
+  volumes: [{name: data, persistentVolumeClaim: {claimName: %[2]s}}],
+  containers: [{name: idle, image: "imported.test/busybox:1", command: [sleep, "99999"], volumeMounts: [{name: data, mountPath: /data}]}]}}
+`, namespace, name)
+}
+
+// readInNewPod starts a pod on an existing claim, and waits until it finds what is wanted in /data/note.
+func (n *node) readInNewPod(t *testing.T, namespace, name, want string) {
+	t.Helper()
+	n.With("---\n"+podOn(namespace, name)).Run(t, "kubectl", "create", "--validate=false", "-f", "-")
+	n.Await(t, want, "kubectl", "-n", namespace, "exec", name, "--", "cat", "/data/note")
+}
+
+// awaitVolume waits until "volumes list" shows a volume with a claim and in a state.
+func (n *node) awaitVolume(t *testing.T, name, claim, state string) {
+	t.Helper()
+	type row struct{ Name, Claim, State string }
+	graphtest.Eventually(t, n.Patience, func() error {
+		if rows := clitest.Rows[row](t, n.CLI, "volumes", "list"); !slices.Contains(rows, row{name, claim, state}) {
+			return fmt.Errorf("%s is not %s with the claim %s: %+v", name, state, claim, rows)
+		}
+		return nil
+	})
+}
+
+func (n *node) volumeOf(t *testing.T, claim string) string {
+	t.Helper()
+	return n.kubectl(t, "get", "pvc", claim, "-o", "jsonpath={.spec.volumeName}")
+}
+
+// aFileSurvivesItsAddonBeingDropped takes the configuration that is in force.
+func (n *node) aFileSurvivesItsAddonBeingDropped(t *testing.T, base string) {
+	manifest := `---
+{apiVersion: v1, kind: Namespace, metadata: {name: shop}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: shop, name: orders},
+  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 8Mi}}}}
+---
+` + podOn("shop", "orders")
+	with := base + fmt.Sprintf("addons: [{name: shop, manifest: %q}]\n", manifest)
+	n.Run(t, "config", "apply", "--yes", rig.File(t, "cluster.yaml", with))
+	n.Await(t, "paid", "kubectl", "-n", "shop", "exec", "orders", "--", "sh", "-c", "echo paid >/data/note; sync; cat /data/note")
+
+	n.Run(t, "config", "apply", "--yes", rig.File(t, "cluster.yaml", base))
+	n.Await(t, "[]", "kubectl", "-n", "shop", "get", "pods", "-o", "jsonpath=[{.items[*].metadata.name}]")
+	n.Shows(t, "Active", "kubectl", "get", "namespace", "shop", "-o", "jsonpath={.status.phase}")
+	n.readInNewPod(t, "shop", "orders", "paid")
+	n.kubectl(t, "-n", "shop", "delete", "pod", "orders")
+}
+
+func (n *node) aFileSurvivesItsClaimBeingDeletedAndUndeleted(t *testing.T) {
+	volume := n.volumeOf(t, "notes")
+	n.kubectl(t, "delete", "pod,pvc", "notes")
+	n.Await(t, "VolumeKept", "kubectl", "get", "events", "--field-selector", "involvedObject.name="+volume)
+	n.awaitVolume(t, volume, "default/notes", "deleted")
+	n.Run(t, "volumes", "undelete", volume)
+	n.awaitVolume(t, volume, "default/notes", "bound")
+	n.readInNewPod(t, "default", "notes", "kept")
+}
+
+func (n *node) anOrphanIsListedWithItsClaimAndUndeleted(t *testing.T) {
+	volume := n.volumeOf(t, "notes")
+	n.kubectl(t, "delete", "pod,pvc", "notes")
+	n.kubectl(t, "delete", "pv", volume)
+	n.awaitVolume(t, volume, "default/notes", "orphaned")
+	n.Shows(t, "holds 2", "volumes", "list") // the filler, of 23 to 24 MiB
+	n.Run(t, "volumes", "undelete", volume)
+	n.readInNewPod(t, "default", "notes", "kept")
+	equal(t, "the MiB that fit", n.fill(t, "notes"), "23")
+}
+
+// The disk has 2 GiB, and the claim "bulky" 1 GiB of it.
+func (n *node) aDeletedVolumeGivesWayToANewClaim(t *testing.T) {
+	volume := n.volumeOf(t, "bulky")
+	n.kubectl(t, "delete", "pod,pvc", "bulky")
+	n.Await(t, "VolumeKept", "kubectl", "get", "events", "--field-selector", "involvedObject.name="+volume)
+	n.claimed(t, "bulkier", "1500Mi", "storageClassName: local-bulk", "")
+	n.awaitPods(t, "bulkier")
+	n.Await(t, "default/bulkier needs its space", "kubectl", "get", "events", "--field-selector", "reason=VolumeGaveWay")
+	n.kubectl(t, "wait", "--for=delete", "--timeout=10m", "pv/"+volume)
+	equal(t, "the folder is there", strings.Contains(n.Run(t, "inspect", "files", "/run/mnt/bulk/volumes"), volume), false)
+}
+
+func (n *node) aPurgeFreesTheFolder(t *testing.T) {
+	volume := n.volumeOf(t, "notes")
+	n.Refuses(t, "is bound to the claim default/notes", "volumes", "purge", volume, "--yes")
+	n.kubectl(t, "delete", "pod,pvc", "notes")
+	n.Refuses(t, "pass --yes", "volumes", "purge", volume)
+	n.Shows(t, volume, "inspect", "files", "/var/lib/volumes")
+	n.Run(t, "volumes", "purge", volume, "--yes")
+	equal(t, "the folder is there", strings.Contains(n.Run(t, "inspect", "files", "/var/lib/volumes"), volume), false)
 }
 
 func (n *node) importBusybox(t *testing.T) {
@@ -128,15 +224,16 @@ func TestVolumesAndFurtherDisks(t *testing.T) {
 			n.Shows(t, "member", "inspect", "files", "/state/etcd")
 			n.Await(t, "Bound", "kubectl", "get", "pvc", "notes")
 		}},
-		{Name: "ADeletedClaimFreesItsFolder", Run: func(t *testing.T) {
-			volume := n.kubectl(t, "get", "pvc", "notes", "-o", "jsonpath={.spec.volumeName}")
-			n.Shows(t, volume, "inspect", "files", "/var/lib/volumes")
-			n.kubectl(t, "delete", "pod,pvc", "notes")
-			n.kubectl(t, "wait", "--for=delete", "--timeout=10m", "pv/"+volume)
-			equal(t, "the folder is there", strings.Contains(n.Run(t, "inspect", "files", "/var/lib/volumes"), volume), false)
+		{Name: "AFileSurvivesItsAddonBeingDropped", Run: func(t *testing.T) {
+			n.aFileSurvivesItsAddonBeingDropped(t, slowCluster+"disks: ["+bulk+"]\n")
 		}},
+		{Name: "AFileSurvivesItsClaimBeingDeletedAndUndeleted", Run: n.aFileSurvivesItsClaimBeingDeletedAndUndeleted},
+		{Name: "AnOrphanIsListedWithItsClaimAndUndeleted", Run: n.anOrphanIsListedWithItsClaimAndUndeleted},
+		{Name: "ADeletedVolumeGivesWayToANewClaim", Run: n.aDeletedVolumeGivesWayToANewClaim},
+		{Name: "APurgeFreesTheFolder", Run: n.aPurgeFreesTheFolder},
 		{Name: "AResetDestroysTheKeysOfFurtherDisks", Run: func(t *testing.T) {
 			equal(t, "there is a header", find(t, bulky, `"keyslots"`) > 0, true)
+			n.Refuses(t, "default/bulkier (pvc-", "reset")
 			n.Run(t, "reset", "--yes")
 			s.Says(t, "halted")
 			equal(t, "where a header is", find(t, bulky, `"keyslots"`), -1)

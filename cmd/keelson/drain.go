@@ -81,7 +81,8 @@ func (c *cli) drain(ctx context.Context, name string, why purpose, bootID string
 	}
 	undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	return errors.Join(err, cordon(undoing, false, "null"))
+	stillCordoned := cordon(undoing, false, "null")
+	return errors.Join(err, stillCordoned)
 }
 
 func (c *cli) kubernetes(ctx context.Context) (kubernetes.Interface, error) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"os/signal"
 	"slices"
@@ -23,7 +22,10 @@ func (c *cli) kubectl() *cobra.Command {
 				return err
 			}
 		}
-		if err := errors.Join(os.Setenv("KUBECONFIG", kubeconfig), os.Setenv("KUBECACHEDIR", c.home.Path("cache"))); err != nil {
+		if err := os.Setenv("KUBECONFIG", kubeconfig); err != nil {
+			return err
+		}
+		if err := os.Setenv("KUBECACHEDIR", c.home.Path("cache")); err != nil {
 			return err
 		}
 		signal.Reset(os.Interrupt, syscall.SIGTERM)

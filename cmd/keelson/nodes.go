@@ -104,7 +104,8 @@ func (c *cli) setRoles() *cobra.Command {
 		}
 		evict := !slices.Contains(roles, config.Worker) && before.State == "connected"
 		if evict && slices.Contains(before.Roles, config.Worker) {
-			if err := c.confirm(ctx, "evicts the pods of "+name); err != nil {
+			c.nameClaimsOn(ctx, name, "These volumes stay there, and their pods cannot run elsewhere:")
+			if err := c.confirm(ctx, "evicts the pods of "+name+", with their emptyDir volumes"); err != nil {
 				return err
 			}
 		}
@@ -144,13 +145,18 @@ func (c *cli) awaitRoles(ctx context.Context, name string, controller, connected
 func (c *cli) remove() *cobra.Command {
 	var force bool
 	cmd := command("remove NODE", "Drain a node, dead or alive, and end its membership", func(ctx context.Context, args []string) error {
-		return c.removeNode(ctx, strings.ToLower(args[0]), force)
+		name := strings.ToLower(args[0])
+		return c.removeNode(ctx, name, force, func() error {
+			c.nameClaimsOn(ctx, name, "The data of these volumes stays on its disks, where no pod can reach it:")
+			return c.confirm(ctx, "removes "+name+" from the cluster for good, with its pods and their emptyDir volumes")
+		})
 	})
 	cmd.Flags().BoolVar(&force, "force", false, "do not drain it first")
 	return cmd
 }
 
-func (c *cli) removeNode(ctx context.Context, name string, force bool) error {
+// removeNode calls agree once it knows that the cluster can do without the node.
+func (c *cli) removeNode(ctx context.Context, name string, force bool, agree func() error) error {
 	ask := func(dryRun bool) error {
 		return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
 			_, err := s.Cluster().RemoveNode(ctx, &nodev1.RemoveNodeRequest{Name: name, DryRun: dryRun})
@@ -158,22 +164,24 @@ func (c *cli) removeNode(ctx context.Context, name string, force bool) error {
 		}))
 	}
 	m, err := c.member(ctx, name)
-	if err == nil {
-		err = ask(true)
-	}
-	if err == nil {
-		err = c.confirm(ctx, "removes "+name+" from the cluster for good, with its pods")
-	}
-	if err == nil && m.State == "connected" && !force {
-		err = named(name, c.drain(ctx, name, forGood, ""))
-	}
-	if err == nil {
-		err = ask(false)
-	}
-	if err == nil {
-		err = c.awaitMember(ctx, name, func(_ nodeRow, err error) bool { return errors.Is(err, errNoMember) })
-	}
 	if err != nil {
+		return err
+	}
+	if err := ask(true); err != nil {
+		return err
+	}
+	if err := agree(); err != nil {
+		return err
+	}
+	if m.State == "connected" && !force {
+		if err := c.drain(ctx, name, forGood, ""); err != nil {
+			return named(name, err)
+		}
+	}
+	if err := ask(false); err != nil {
+		return err
+	}
+	if err := c.awaitMember(ctx, name, func(_ nodeRow, err error) bool { return errors.Is(err, errNoMember) }); err != nil {
 		return err
 	}
 	progress(name + ": removed")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -28,10 +29,13 @@ func (c *cli) reset() *cobra.Command {
 func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRequest) error {
 	name := s.node.Name
 	if s.status.GetProtection() == nil {
-		return fmt.Errorf("it runs %s, which cannot be reset this way", s.status.GetVersion())
+		return errors.New("it has no disks of its own to reset")
 	}
+	c.nameClaimsOfReset(ctx, s)
 	if !c.yes {
-		if err := askUser(ctx, "This destroys all keys and data of "+name+", its volumes too. Type that name to go ahead: ", "this destroys all its keys and data; pass --yes to go ahead", strings.ToLower(name)); err != nil {
+		question := "This destroys all keys and data of " + name + ", its volumes too. Type that name to go ahead: "
+		const otherwise = "this destroys all its keys and data; pass --yes to go ahead"
+		if err := askUser(ctx, question, otherwise, strings.ToLower(name)); err != nil {
 			return err
 		}
 	}
@@ -41,9 +45,8 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 		return fmt.Errorf("cannot tell whether the cluster needs it: %w; --force resets it anyway", plain(err))
 	}
 	if len(members) > 1 {
-		agreed := c.forCluster()
-		agreed.yes = true
-		if err := agreed.removeNode(ctx, name, request.GetForce()); err != nil && !request.GetForce() {
+		agreed := func() error { return nil }
+		if err := c.forCluster().removeNode(ctx, name, request.GetForce(), agreed); err != nil && !request.GetForce() {
 			return fmt.Errorf("%w; --force resets it anyway", err)
 		} else if err != nil {
 			progress(fmt.Sprintf(`%s is still a member, until "keelson nodes remove %[1]s": %v`, name, err))

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+)
+
+// volumesOnA takes pairs of a claim and its state.
+func volumesOnA(pairs ...string) *localpv.Inventory {
+	inventory := &localpv.Inventory{Machines: map[string]string{"a": "one"}, Reports: map[string]localpv.Report{"a": {}}}
+	for i := 0; i < len(pairs); i += 2 {
+		inventory.Volumes = append(inventory.Volumes, localpv.Volume{
+			Name:   "pvc-" + pairs[i],
+			State:  localpv.State(pairs[i+1]),
+			Place:  localpv.Place{Node: "a", Machine: "one"},
+			Record: localpv.Record{Namespace: "shop", Claim: pairs[i], Size: 1 << 30},
+			Object: &corev1.PersistentVolume{},
+		})
+	}
+	return inventory
+}
+
+// expectLinesWith checks that each line has the words of its place.
+func expectLinesWith(t *testing.T, lines []string, words ...string) {
+	t.Helper()
+	matches := len(lines) == len(words)
+	for i := 0; matches && i < len(words); i++ {
+		matches = strings.Contains(lines[i], words[i])
+	}
+	if !matches {
+		t.Errorf("the lines should have %q:\n%s", words, strings.Join(lines, "\n"))
+	}
+}
+
+func TestEveryVolumeOfANodeIsNamed(t *testing.T) {
+	inventory := *volumesOnA("db", "bound", "old", "deleted", "lost", "orphaned")
+	expectLinesWith(t, claimsOn(inventory, "a", "They go:"),
+		"a: They go:", "shop/db (pvc-db, 1Gi on a, bound)", "shop/old", "shop/lost")
+	expectLinesWith(t, claimsOn(inventory, "b", "They go:"), "no local volume", "orphaned volumes cannot be known")
+}
+
+func TestAResetNamesFoldersThatTheClusterDoesNotKnow(t *testing.T) {
+	folder := func(name string) *nodev1.File { return &nodev1.File{Name: name, Mode: fs.ModeDir.String()} }
+	machine := map[string][]*nodev1.File{
+		"/run/mnt":              {folder("bulk"), folder("etcd")},
+		"/var/lib/volumes":      {folder("pvc-db"), {Name: "pvc-db.json", Mode: "-rw-------"}, folder("pvc-near")},
+		"/run/mnt/bulk/volumes": {folder("pvc-far")},
+	}
+	paths := unnamedFolders(volumesOnA("db", "bound").Volumes, func(path string) []*nodev1.File { return machine[path] })
+	expectLinesWith(t, paths, "/var/lib/volumes/pvc-near", "/run/mnt/bulk/volumes/pvc-far")
+}
+
+func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
+	then := volumesOnA("same", "bound", "erased", "bound", "undeleted", "deleted", "orphan", "bound")
+	now := volumesOnA("same", "bound", "new", "bound", "undeleted", "bound", "orphan", "orphaned")
+	parted := []string{"not in the backup", "shop/new", "deleted in the backup", "shop/undeleted", "without their data", "shop/erased"}
+	expectLinesWith(t, claimsOfRestore(now, then, false), parted...)
+	expectLinesWith(t, claimsOfRestore(now, then, true), append(parted, "these disks", "shop/same", "shop/orphan")...)
+	expectLinesWith(t, claimsOfRestore(nil, then, true), "these disks", "shop/same", "shop/erased", "shop/orphan")
+	expectLinesWith(t, claimsOfRestore(now, nil, false), "made since the backup", "shop/same", "shop/new", "shop/undeleted")
+	expectLinesWith(t, claimsOfRestore(now, now, false))
+
+	one := volumesOnA("db", "bound")
+	expectLinesWith(t, claimsOfRestore(one, volumesOnA("db", "orphaned"), false), "not in the backup", "shop/db")
+	expectLinesWith(t, claimsOfRestore(one, &localpv.Inventory{}, false), "nor their nodes", "shop/db")
+}
+
+func TestADamagedSnapshotIsAnError(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "snapshot")
+	if err := os.WriteFile(path, []byte(strings.Repeat("noise", 10000)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if values, err := readSnapshot(path, "/"); err == nil {
+		t.Errorf("it holds %v", values)
+	}
+}

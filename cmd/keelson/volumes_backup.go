@@ -1,0 +1,101 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"filippo.io/age"
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+	"github.com/keelson-os/keelson/services/backup/archive"
+)
+
+// volumesInBackup reads them from a temporary copy of the backup's snapshot, which only this user can read.
+func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error) {
+	in, err := archive.NewReader(backup)
+	if err != nil {
+		return localpv.Inventory{}, err
+	}
+	snapshot, err := os.CreateTemp("", "keelson-snapshot-")
+	if err != nil {
+		return localpv.Inventory{}, err
+	}
+	defer os.RemoveAll(snapshot.Name())
+	defer snapshot.Close()
+	if _, err := in.Open(age.NewInjectedFileKeyIdentity(fileKey), snapshot); err != nil {
+		return localpv.Inventory{}, err
+	}
+	// Every cluster has namespaces, so they show that Kubernetes' objects are there at all.
+	stored, err := readSnapshot(snapshot.Name(), "/registry/minions/", "/registry/persistentvolumes/",
+		"/registry/persistentvolumeclaims/", "/registry/namespaces/")
+	if err != nil {
+		return localpv.Inventory{}, err
+	}
+	if len(stored) == 0 {
+		return localpv.Inventory{}, errors.New("it holds none of Kubernetes' objects, as with an external etcd")
+	}
+	var nodes []corev1.Node
+	var volumes []corev1.PersistentVolume
+	var claims []corev1.PersistentVolumeClaim
+	for key, value := range stored {
+		object, _, err := scheme.Codecs.UniversalDeserializer().Decode(value, nil, nil)
+		if err != nil {
+			return localpv.Inventory{}, fmt.Errorf("%s is encrypted or damaged", key)
+		}
+		switch o := object.(type) {
+		case *corev1.Node:
+			nodes = append(nodes, *o)
+		case *corev1.PersistentVolume:
+			volumes = append(volumes, *o)
+		case *corev1.PersistentVolumeClaim:
+			claims = append(claims, *o)
+		}
+	}
+	return localpv.Take(nodes, volumes, claims), nil
+}
+
+// readSnapshot returns the last value of each key that has one of the prefixes.
+func readSnapshot(path string, prefixes ...string) (values map[string][]byte, err error) {
+	// bbolt maps the file, and trusts what it finds there.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			values, err = nil, fmt.Errorf("etcd's data in it is damaged: %v", cause)
+		}
+	}()
+	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	values = map[string][]byte{}
+	err = db.View(func(tx *bbolt.Tx) error {
+		// etcd keeps each change under its revision, of 17 bytes. A deletion's has a "t" after that.
+		const revisionSize = 17
+		return tx.Bucket([]byte("key")).ForEach(func(revision, stored []byte) error {
+			var change mvccpb.KeyValue
+			if err := proto.Unmarshal(stored, &change); err != nil {
+				return err
+			}
+			for _, prefix := range prefixes {
+				if bytes.HasPrefix(change.Key, []byte(prefix)) {
+					values[string(change.Key)] = change.Value
+				}
+			}
+			if len(revision) > revisionSize {
+				delete(values, string(change.Key))
+			}
+			return nil
+		})
+	})
+	return values, err
+}
