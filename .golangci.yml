@@ -48,6 +48,7 @@ linters:
             - {pkg: github.com/keelson-os/keelson/kubernetes, desc: *cli}
             - {pkg: github.com/keelson-os/keelson/services, desc: *cli}
           allow:
+            - github.com/keelson-os/keelson/kubernetes/volumes/localpv
             - github.com/keelson-os/keelson/services/backup/archive
             - github.com/keelson-os/keelson/services/backup/bucket
             - github.com/keelson-os/keelson/services/pki$

@@ -99,6 +99,10 @@ kubeconfig --ttl 7d
 kubectl get pods -A
 images import app.tar
 images list
+volumes list
+volumes undelete pvc-0b6a41de-7c1f-4f0e-9d55-3a8e2c917b04
+volumes undelete pvc-0b6a41de-7c1f-4f0e-9d55-3a8e2c917b04 --as shop/old-data
+volumes purge pvc-0b6a41de-7c1f-4f0e-9d55-3a8e2c917b04
 upgrade keelson-amd64.update
 rollback
 reset --node rack-3

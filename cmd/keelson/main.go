@@ -72,7 +72,7 @@ func (c *cli) root() *cobra.Command {
 	defer addExamples(root)
 	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.stray.addTo(c.status()), c.services(), c.stray.addTo(c.logs()), c.boot(), c.profile(),
 		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
-		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(), c.images(), c.reboot(), c.shutdown(), c.version(),
+		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(), c.images(), c.volumes(), c.reboot(), c.shutdown(), c.version(),
 		c.initKeys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset(), c.backup(), c.backups(), c.restore())
 }
 

@@ -99,6 +99,7 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 	if err != nil && !absent {
 		return node, nil, err
 	}
+	r.nameClaims(ctx, !absent, absent || len(place) > 0)
 	what := "brings back " + describeBackup(r.Header) + ", and loses all since, "
 	switch {
 	case len(place) > 0:
