@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -28,32 +29,55 @@ const Examiner = "examine-bolt"
 // The examiner's exit statuses. Go's own for a panic or a fault is damaged too.
 const undecided, damaged = 1, 2
 
-// Examine says how the first damaged one of some databases is damaged, or returns "". None may be open. One that is missing is not damaged.
+// Examine says how the first damaged one of some databases is damaged, or returns "". None may be open.
+// One that is missing, or that could not be examined, is not damaged.
 func Examine(ctx context.Context, reaper *process.Reaper, paths ...string) string {
 	for _, path := range paths {
 		_, err := reaper.RunAs(ctx, layout.Init, nil, Examiner, path)
-		if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == damaged {
-			cause, _, _ := strings.Cut(err.Error(), " goroutine ")
-			return fmt.Sprintf("%s: %.200s", path, cause)
+		if damage := Finding(err); damage != "" {
+			return path + ": " + damage
 		}
 	}
 	return ""
 }
 
+// Finding returns the damage that an examiner's failure tells of, or "" if it tells of none.
+func Finding(failure error) string {
+	exit, ok := errors.AsType[process.ExitError](failure)
+	if !ok || exit.ExitStatus() != damaged {
+		return ""
+	}
+	cause, _, _ := strings.Cut(failure.Error(), " goroutine ")
+	return fmt.Sprintf("%.200s", cause)
+}
+
 // Main is the examiner.
 func Main() {
-	err := check(os.Args[1])
-	switch {
-	case err == nil, errors.Is(err, fs.ErrNotExist):
+	err := Check(os.Args[1])
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	Exit(err)
+}
+
+// Exit ends an examiner so that [Finding] tells damage from a machine that is short of something.
+func Exit(err error) {
+	if err == nil {
 		os.Exit(0)
-	case errors.Is(err, bbolterrors.ErrTimeout), errors.Is(err, syscall.ENOMEM), errors.Is(err, syscall.ENFILE):
-		os.Exit(undecided)
 	}
 	fmt.Fprintln(os.Stderr, err)
+	shortages := []error{
+		bbolterrors.ErrTimeout, syscall.ENOMEM, syscall.ENFILE, syscall.EMFILE,
+		syscall.ENOSPC, syscall.EROFS, fs.ErrPermission,
+	}
+	if slices.ContainsFunc(shortages, func(shortage error) bool { return errors.Is(err, shortage) }) {
+		os.Exit(undecided)
+	}
 	os.Exit(damaged)
 }
 
-func check(path string) error {
+// Check follows every page of a database. Only an examiner may call it.
+func Check(path string) error {
 	if info, err := os.Stat(path); err != nil || info.Size() == 0 { // bbolt makes an empty one afresh
 		return err
 	}

@@ -50,7 +50,10 @@ func New(t testing.TB) *Cluster {
 		c.leaf, err = c.authority.Issue(pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1", "etcd.keelson.test"}, Client: true})
 	}
 	if err == nil {
-		err = errors.Join(credentials.WriteLeaf(filepath.Join(c.dir, "leaf"), c.authority, c.leaf), credentials.WriteBundle(filepath.Join(c.dir, "roots"), c.authority))
+		err = credentials.WriteLeaf(filepath.Join(c.dir, "leaf"), c.authority, c.leaf)
+	}
+	if err == nil {
+		err = credentials.WriteBundle(filepath.Join(c.dir, "roots"), c.authority)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -107,6 +110,12 @@ func (m *Member) Access() (address string, authority, credential []byte) {
 	}
 	return m.config.ClientAddress, m.cluster.authority.Bundle(), credential
 }
+
+// Folder returns where its data is.
+func (m *Member) Folder() string { return m.config.DataDir }
+
+// Obey has the member carry out the order in a file, if there is one when it next starts.
+func (m *Member) Obey(orderFile string) { m.config.Order = orderFile }
 
 // Stop ends the member. Its data stays.
 func (m *Member) Stop() {
