@@ -1,29 +1,32 @@
-// Package backup takes backups, on a schedule and when asked. Package archive has the file's format.
+// Package backup takes backups: on a schedule, when asked, and before etcd's data is erased.
+// Package archive has the file's format.
 //
-// It keeps one key in etcd: /keelson/id, a "keelson-id" document with the cluster's [archive.Header.ID].
+// It keeps two keys in etcd:
+//
+//	/keelson/id     a "keelson-id" document with the cluster's [archive.Header.ID]
+//	/keelson/epoch  a "keelson-epoch" document with its [archive.Header.Epoch], if it was written in the present era
 package backup
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
-	"strings"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"filippo.io/age"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/inspect"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/rollout"
@@ -39,100 +42,266 @@ type Contents struct {
 // ContentsFormat is that of their line.
 var ContentsFormat = durable.Format[Contents]{Name: "keelson-backup-contents", Version: 1}
 
-const idKey = "/keelson/id"
+const idKey, epochKey = "/keelson/id", "/keelson/epoch"
 
-var idFormat = durable.Format[string]{Name: "keelson-id", Version: 1}
-
-// spare is what a backup must leave free on its disk, beyond the room that etcd needs to defragment.
-const spare = 256 << 20
+var (
+	idFormat    = durable.Format[string]{Name: "keelson-id", Version: 1}
+	epochFormat = durable.Format[string]{Name: "keelson-epoch", Version: 1}
+)
 
 // A Source is a controller that is part of a quorum.
 type Source struct {
-	dir      string
-	release  release.Release
+	keeper Keeper
+	// folder is etcd's. Its disk has room for a copy of the database, which a defragmentation needs too.
+	folder   string
 	id       *identity.Identity
 	seat     *identity.Seat
 	etcd     *clientv3.Client
 	members  *membership.Store
 	settings *rollout.Store
+	// condemn is told of damage that two examinations in a row have found.
+	condemn func(consensus.Damage)
 
 	one sync.Mutex
 }
 
-// clusterID makes one if there is none. It reads first, since a full etcd refuses even a write that would not happen.
-func (s *Source) clusterID(ctx context.Context) (id string, revision int64, err error) {
+// ensure returns the value of a key, and first makes it fresh unless the key was written at or after a revision.
+// It reads first, since a full etcd refuses even a write that would not happen.
+func (s *Source) ensure(
+	ctx context.Context, key string, format durable.Format[string], since int64, fresh string,
+) (string, error) {
+	value, err := format.Encode(fresh)
+	if err != nil {
+		return "", err
+	}
 	for {
-		reply, err := s.etcd.Get(ctx, idKey)
+		reply, err := s.etcd.Get(ctx, key)
 		if err != nil {
-			return "", 0, err
-		} else if len(reply.Kvs) > 0 {
-			id, err = idFormat.Decode(reply.Kvs[0].Value)
-			return id, reply.Header.Revision, err
+			return "", err
 		}
-		value, err := idFormat.Encode(strings.ToLower(rand.Text()[:8]))
-		if err == nil {
-			_, err = s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(idKey), "=", 0)).Then(clientv3.OpPut(idKey, string(value))).Commit()
+		var written int64
+		if len(reply.Kvs) > 0 {
+			if written = reply.Kvs[0].ModRevision; written >= since {
+				return format.Decode(reply.Kvs[0].Value)
+			}
 		}
-		if err != nil {
-			return "", 0, err
+		unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", written)
+		if _, err := s.etcd.Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, string(value))).Commit(); err != nil {
+			return "", err
 		}
 	}
 }
 
-// Take returns a backup that has been read back. Its file is at the start, and has no name: it is gone when it is closed, or the power is cut.
-func (s *Source) Take(ctx context.Context) (*os.File, archive.Header, error) {
+// epoch names the cluster in an era. The era's number would not do: two restores of one backup can get the same.
+func (s *Source) epoch(ctx context.Context, era int64) (epoch, error) {
+	id, err := s.ensure(ctx, idKey, idFormat, 0, archive.NewID())
+	if err != nil {
+		return epoch{}, err
+	}
+	name, err := s.ensure(ctx, epochKey, epochFormat, era, archive.NewEpoch())
+	if err != nil && !errors.Is(err, rpctypes.ErrNoSpace) { // a full etcd is still backed up, under no epoch
+		return epoch{}, err
+	}
+	return epoch{id: id, name: name, era: era}, nil
+}
+
+// Take returns a backup that has been read back, and examined as a database.
+// Its file is at the start, and has no name: it is gone when it is closed, or the power is cut.
+func (s *Source) Take(ctx context.Context) (*os.File, archive.Header, error) { return s.take(ctx, "") }
+
+// Keep takes a backup that stays until somebody deletes it, and returns its path. why becomes part of its name.
+func (s *Source) Keep(ctx context.Context, why string) (string, error) {
+	f, h, err := s.take(ctx, why)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	dir := archive.KeptIn(s.keeper.Dir)
+	if err := makeFolder(dir); err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, h.Name())
+	return path, durable.Name(f, path)
+}
+
+func (s *Source) take(ctx context.Context, why string) (f *os.File, h archive.Header, err error) {
+	err = s.confirmed(func() error {
+		f, h, err = s.write(ctx, why)
+		return err
+	})
+	return f, h, err
+}
+
+// Examine looks for damage in etcd's data as Take does, and makes no backup.
+func (s *Source) Examine(ctx context.Context) error {
+	return s.confirmed(func() error {
+		snapshot, err := s.etcd.SnapshotWithVersion(ctx)
+		if err != nil {
+			return fmt.Errorf("take a snapshot of etcd: %w", err)
+		}
+		defer snapshot.Snapshot.Close()
+		return s.examine(ctx, func(out io.Writer) error {
+			_, err := io.Copy(out, snapshot.Snapshot)
+			return err
+		})
+	})
+}
+
+// confirmed tries again after damage, which may have been only the copy's.
+func (s *Source) confirmed(try func() error) error {
 	s.one.Lock()
 	defer s.one.Unlock()
-	status, err := s.etcd.Status(ctx, s.etcd.Endpoints()[0])
-	if err := errors.Join(err, os.MkdirAll(s.dir, 0o700)); err != nil {
-		return nil, archive.Header{}, err
+	err := try()
+	if _, damaged := errors.AsType[consensus.Damage](err); !damaged {
+		return err
 	}
-	if free := inspect.Usage(s.dir).GetFreeBytes(); free < 2*status.DbSizeInUse+spare {
-		return nil, archive.Header{}, fmt.Errorf("the state partition has only %d MiB free", free>>20)
+	err = try()
+	if damage, damaged := errors.AsType[consensus.Damage](err); damaged {
+		s.condemn(damage)
+		return fmt.Errorf("%s: %w", consensus.Damaged, damage)
 	}
-	f, err := durable.Nameless(s.dir)
-	if err != nil {
-		return nil, archive.Header{}, err
-	}
-	h, err := s.write(ctx, f)
-	if err != nil {
-		return nil, h, errors.Join(err, f.Close())
-	}
-	return f, h, nil
+	return err
 }
 
-func (s *Source) write(ctx context.Context, f *os.File) (archive.Header, error) {
-	id, revision, err1 := s.clusterID(ctx)
-	before, err2 := s.members.Current(ctx)
-	settings, err3 := s.settings.InForce(ctx)
-	signer, err4 := s.seat.Authority(pki.Node)
-	h := archive.Header{Cluster: s.id.Cluster.Name, ID: id, Node: s.id.Name, Time: time.Now().UTC().Truncate(time.Second), Release: s.release,
-		Revision: revision, Step: before.Keys.Rotation.Step, Owner: s.id.Owner}
-	if err := cmp.Or(err1, err2, err3, err4); err != nil {
-		return h, err
-	} else if s.id.Step < h.Step { // its secrets might not open what etcd holds
-		return h, errors.New("this controller has yet to take a step of the rotation")
-	}
-	contents, err := ContentsFormat.Encode(Contents{s.seat.Secrets, before.Roster, settings})
+// examine checks the snapshot that fill writes.
+func (s *Source) examine(ctx context.Context, fill func(io.Writer) error) error {
+	status, err := s.etcd.Status(ctx, s.etcd.Endpoints()[0])
 	if err != nil {
-		return h, err
+		return err
 	}
+	database, err := scratch(s.folder, status.DbSize)
+	if err != nil {
+		return err
+	}
+	defer database.Close()
+	if err := fill(careful{ctx, database}); err != nil {
+		return err
+	}
+	summary, err := s.keeper.Examiner.Compare(ctx, database, s.folder, status.Header.ClusterId)
+	switch {
+	case err != nil:
+		return err
+	case summary.Revision == 0:
+		return consensus.Damage("its database holds no keys")
+	case summary.Changed != "": // one wrong object is no reason to stop serving all others
+		return fmt.Errorf("%s: the value of %.200q has changed on the disk; write or delete that object, or restore a backup",
+			consensus.Damaged, summary.Changed)
+	}
+	return nil
+}
+
+func (s *Source) write(ctx context.Context, why string) (_ *os.File, h archive.Header, err error) {
+	status, err := s.etcd.Status(ctx, s.etcd.Endpoints()[0])
+	if err != nil {
+		return nil, h, err
+	}
+	if err := makeFolder(s.keeper.Dir); err != nil {
+		return nil, h, err
+	}
+	f, err := scratch(s.keeper.Dir, 2*status.DbSizeInUse) // the half of it is for a defragmentation
+	if err != nil {
+		return nil, h, err
+	}
+	defer func() {
+		if err != nil {
+			f.Close()
+		}
+	}()
+	h, contents, err := s.describe(ctx)
+	if err != nil {
+		return nil, h, err
+	}
+	h.Kept = why
 	snapshot, err := s.etcd.SnapshotWithVersion(ctx)
 	if err != nil {
-		return h, fmt.Errorf("take a snapshot of etcd: %w", err)
+		return nil, h, fmt.Errorf("take a snapshot of etcd: %w", err)
 	}
 	defer snapshot.Snapshot.Close()
-	if after, err := s.members.Current(ctx); err != nil || after.Revision != before.Revision {
-		return h, cmp.Or(err, errors.New("the membership changed meanwhile; try again"))
+	if after, err := s.members.Current(ctx); err != nil {
+		return nil, h, err
+	} else if after.Revision != contents.Roster.Revision {
+		return nil, h, errors.New("the membership changed meanwhile; try again")
 	}
-	key, err := archive.Write(f, h, signer, contents, snapshot.Snapshot)
-	if err = errors.Join(err, f.Sync()); err != nil {
-		return h, err
+	key, err := seal(ctx, f, h, contents, snapshot.Snapshot)
+	if err != nil {
+		return nil, h, err
 	}
+	if err := s.examine(ctx, func(out io.Writer) error { return readBack(f, key, out) }); err != nil {
+		return nil, h, err
+	}
+	_, err = f.Seek(0, io.SeekStart)
+	return f, h, err
+}
+
+// describe returns all of a backup but the snapshot.
+func (s *Source) describe(ctx context.Context) (h archive.Header, c Contents, err error) {
+	view, err := s.members.Current(ctx)
+	if err != nil {
+		return h, c, err
+	}
+	if s.id.Step < view.Keys.Rotation.Step { // its secrets might not open what etcd holds
+		return h, c, errors.New("this controller has yet to take a step of the rotation")
+	}
+	now, err := s.epoch(ctx, view.Era())
+	if err != nil {
+		return h, c, err
+	}
+	settings, err := s.settings.InForce(ctx)
+	if err != nil {
+		return h, c, err
+	}
+	reached, err := s.etcd.Get(ctx, idKey)
+	if err != nil {
+		return h, c, err
+	}
+	h = archive.Header{
+		Cluster:  s.id.Cluster.Name,
+		ID:       now.id,
+		Epoch:    now.name,
+		Node:     s.id.Name,
+		Time:     time.Now().UTC().Truncate(time.Second),
+		Release:  s.keeper.Release,
+		Revision: reached.Header.Revision,
+		Step:     view.Keys.Rotation.Step,
+		Owner:    s.id.Owner,
+		Examined: true, // or else nobody gets the file
+	}
+	return h, Contents{s.seat.Secrets, view.Roster, settings}, nil
+}
+
+// seal writes a backup to a file, and returns a key with which to read it back.
+func seal(ctx context.Context, f *os.File, h archive.Header, c Contents, snapshot io.Reader) (age.Identity, error) {
+	signer, err := c.Secrets.Authority(pki.Node)
+	if err != nil {
+		return nil, err
+	}
+	line, err := ContentsFormat.Encode(c)
+	if err != nil {
+		return nil, err
+	}
+	key, err := archive.Write(careful{ctx, f}, h, signer, line, snapshot)
+	if err != nil {
+		return nil, err
+	}
+	return key, f.Sync()
+}
+
+func readBack(f *os.File, key age.Identity, snapshot io.Writer) error {
 	written, err := archive.NewReader(io.NewSectionReader(f, 0, math.MaxInt64))
-	if err == nil {
-		_, err = written.Open(key, io.Discard)
+	if err != nil {
+		return err
 	}
-	_, rewound := f.Seek(0, io.SeekStart)
-	return h, errors.Join(err, rewound)
+	_, err = written.Open(key, snapshot)
+	return err
+}
+
+// makeFolder makes one of the two folders of backups, so that it outlasts a power cut.
+func makeFolder(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := durable.SyncDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(filepath.Dir(dir)))
 }

@@ -16,8 +16,6 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/backup/bucket"
 	"github.com/keelson-os/keelson/services/consensus"
@@ -36,18 +34,23 @@ const (
 	settle = 2 * time.Minute
 	// patience is for one backup and its upload.
 	patience = 2 * time.Hour
-	// maxKept is the room that backups may take on the state partition. The newest is kept in any case.
-	maxKept = 2 << 30
+	// maxScheduled is the room that an epoch's backups may take on the state partition. The newest stays in any case.
+	maxScheduled = 2 << 30
+	// examineEvery is for the only controller, which has no others to notice damage to its data.
+	examineEvery = time.Hour
 )
 
 // Schedule is the service.
 type Schedule struct {
-	Release release.Release
+	Keeper Keeper
+	// OnTrial reports whether the node may yet go back to the release that it ran before.
+	OnTrial func() bool
 
 	Identity *graph.Value[*identity.Identity]
 	Seat     *graph.Value[*identity.Seat]
 	Book     *graph.Value[*membership.Book]
 	Etcd     *graph.Value[consensus.Member]
+	Folder   *graph.Value[string]
 	Store    *graph.Value[*membership.Store]
 	Config   *graph.Value[*rollout.Store]
 	Settings *graph.Value[config.Backups]
@@ -58,30 +61,49 @@ type Schedule struct {
 
 // Service returns the service.
 func (s Schedule) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(s.Identity, s.Seat, s.Book, s.Etcd, s.Store, s.Config, s.Settings, s.Proxy), Provides: graph.Keys(s.Source), Run: s.run}
+	return graph.Service{
+		Name:     Name,
+		Needs:    graph.Keys(s.Identity, s.Seat, s.Book, s.Etcd, s.Folder, s.Store, s.Config, s.Settings, s.Proxy),
+		Provides: graph.Keys(s.Source),
+		Run:      s.run,
+	}
+}
+
+// A shift is one run of the service.
+type shift struct {
+	Schedule
+	source *Source
+	// uploaded is the name of the last backup that it put into the bucket.
+	uploaded string
+	examined time.Time
 }
 
 func (s Schedule) run(ctx context.Context) error {
-	client, err := s.Etcd.Get(ctx).Dial()
+	member, book := s.Etcd.Get(ctx), s.Book.Get(ctx)
+	client, err := member.Dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	source := &Source{dir: layout.Backups, release: s.Release, id: s.Identity.Get(ctx), seat: s.Seat.Get(ctx), etcd: client, members: s.Store.Get(ctx), settings: s.Config.Get(ctx)}
-	s.Source.Provide(ctx, source)
-	plan, uploaded := s.Settings.Get(ctx), ""
-	for graph.Sleep(ctx, min(settle, time.Duration(plan.Every))) {
-		if plan.Off {
-			continue
-		}
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		v := s.Book.Get(ctx).View()
-		newest, err := source.keepCurrent(attempt, plan, v)
-		if err == nil && plan.S3 != nil && v.Leader == v.Self && newest.Name != uploaded {
-			if err = s.upload(attempt, plan, newest); err == nil {
-				uploaded = newest.Name
+	source := &Source{
+		keeper:   s.Keeper,
+		folder:   s.Folder.Get(ctx),
+		id:       s.Identity.Get(ctx),
+		seat:     s.Seat.Get(ctx),
+		etcd:     client,
+		members:  s.Store.Get(ctx),
+		settings: s.Config.Get(ctx),
+		condemn: func(damage consensus.Damage) {
+			if v := book.View(); v.CheckStop(v.Self) == nil { // or else it could not be rebuilt
+				member.Condemn(damage)
 			}
-		}
+		},
+	}
+	s.Source.Provide(ctx, source)
+	work := shift{Schedule: s, source: source}
+	for graph.Sleep(ctx, min(settle, time.Duration(s.Settings.Get(ctx).Every))) {
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		err := work.look(attempt)
 		if cancel(); err == nil {
 			graph.Describe(ctx, "")
 		} else if ctx.Err() == nil {
@@ -92,68 +114,107 @@ func (s Schedule) run(ctx context.Context) error {
 	return nil
 }
 
-// keepCurrent returns the newest backup, and first takes one if that is due.
-func (s *Source) keepCurrent(ctx context.Context, plan config.Backups, v membership.View) (archive.Entry, error) {
-	all, err := archive.List(s.dir)
+// look does all that is due.
+func (s *shift) look(ctx context.Context) error {
+	plan, v := s.Settings.Get(ctx), s.Book.Get(ctx).View()
+	if len(v.Voters()) == 1 && time.Since(s.examined) > examineEvery {
+		if err := s.source.Examine(ctx); err != nil { // a backup would fail in the same way
+			return err
+		}
+		s.examined = time.Now()
+	}
+	var errs []error
+	if !plan.Off {
+		errs = append(errs, s.backUp(ctx, plan, v))
+	}
+	if !s.OnTrial() {
+		origin := consensus.OriginOf(s.source.id, s.source.seat.Secrets, v.Roster)
+		errs = append(errs, s.Keeper.KeepLeftovers(ctx, s.source.folder, *origin))
+	}
+	return errors.Join(errs...)
+}
+
+func (s *shift) backUp(ctx context.Context, plan config.Backups, v membership.View) error {
+	now, err := s.source.epoch(ctx, v.Era())
 	if err != nil {
-		return archive.Entry{}, err
+		return err
 	}
-	// One from the future was taken by a wrong clock.
-	past := slices.DeleteFunc(slices.Clone(all), func(e archive.Entry) bool { return e.Time.After(time.Now()) })
-	if last := len(past) - 1; last >= 0 && time.Since(past[last].Time) < time.Duration(plan.Every) && s.fits(past[last], v) {
-		return past[last], nil
+	all, err := archive.List(s.Keeper.Dir)
+	if err != nil {
+		return err
 	}
+	newest, current := s.source.current(all, now, time.Duration(plan.Every), v.Keys.Rotation)
+	if !current {
+		if newest, err = s.source.rotate(ctx, all, now, plan.Keep); err != nil {
+			return err
+		}
+		s.examined = time.Now()
+		graph.Log(ctx).Info("took a backup", "name", newest.Name, "bytes", newest.Size)
+	}
+	if plan.S3 == nil || v.Leader != v.Self || newest.Name == s.uploaded {
+		return nil
+	}
+	b, err := bucket.Open(*plan.S3, through(s.Proxy.Get(ctx)))
+	if err != nil {
+		return err
+	}
+	if err := s.source.upload(ctx, b, newest, now, plan.Keep); err != nil {
+		return err
+	}
+	graph.Log(ctx).Info("the bucket has the newest backup", "name", newest.Name)
+	s.uploaded = newest.Name
+	return nil
+}
+
+func (s *Source) header(name string) (archive.Header, error) {
+	return archive.ReadHeader(filepath.Join(s.keeper.Dir, name))
+}
+
+// current returns the newest backup, and whether it will do. One from before a rotation or a restore will not:
+// workers would not know the cluster that it brings back.
+func (s *Source) current(
+	all []archive.Entry, now epoch, every time.Duration, r membership.Rotation,
+) (archive.Entry, bool) {
+	for _, e := range slices.Backward(all) {
+		if e.Time.After(time.Now()) || !now.owns(e, s.header) { // one from the future was taken by a wrong clock
+			continue
+		}
+		h, err := s.header(e.Name)
+		return e, err == nil && h.Examined && time.Since(e.Time) < every && (h.Step == r.Step || r.Stage != "")
+	}
+	return archive.Entry{}, false
+}
+
+// rotate takes a backup, and only if that is sound deletes the epoch's oldest ones.
+func (s *Source) rotate(ctx context.Context, all []archive.Entry, now epoch, keep int) (archive.Entry, error) {
 	f, h, err := s.Take(ctx)
 	if err != nil {
 		return archive.Entry{}, err
 	}
 	defer f.Close()
 	info, err := f.Stat()
-	if err := errors.Join(err, durable.Name(f, filepath.Join(s.dir, h.Name()))); err != nil {
+	if err != nil {
 		return archive.Entry{}, err
 	}
-	graph.Log(ctx).Info("took a backup", "name", h.Name(), "bytes", info.Size())
+	if err := durable.Name(f, filepath.Join(s.keeper.Dir, h.Name())); err != nil {
+		return archive.Entry{}, err
+	}
 	newest, _ := archive.Parse(h.Name(), info.Size())
-	for _, old := range surplus(append(all, newest), plan.Keep, maxKept) {
-		err = errors.Join(err, os.Remove(filepath.Join(s.dir, old.Name)))
+	var errs []error
+	for _, old := range now.expired(all, newest, s.header, keep, maxScheduled) {
+		errs = append(errs, os.RemoveAll(filepath.Join(s.keeper.Dir, old.Name)))
 	}
-	return newest, err
+	return newest, errors.Join(errs...)
 }
 
-// fits is false for a backup from before a rotation or a restore. Workers would not know the cluster that it brings back.
-func (s *Source) fits(e archive.Entry, v membership.View) bool {
-	f, err := os.Open(filepath.Join(s.dir, e.Name))
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	r, err := archive.NewReader(f)
-	return err == nil && r.Revision >= v.Era() && (r.Step == v.Keys.Rotation.Step || v.Keys.Rotation.Stage != "")
-}
-
-// surplus returns the first ones of a list, beyond a count or a size. It never has the last.
-func surplus(all []archive.Entry, count int, room int64) []archive.Entry {
-	for i, e := range slices.Backward(all) {
-		if room -= e.Size; i < len(all)-1 && (len(all)-i > count || room < 0) {
-			return all[:i+1]
-		}
-	}
-	return nil
-}
-
-// upload deletes only this cluster's backups, and only once the new one is there.
-func (s Schedule) upload(ctx context.Context, plan config.Backups, e archive.Entry) error {
-	b, err := bucket.Open(*plan.S3, through(s.Proxy.Get(ctx)))
-	if err != nil {
-		return err
-	}
+// upload deletes only the epoch's backups, and only once the new one is there.
+func (s *Source) upload(ctx context.Context, b *bucket.Bucket, e archive.Entry, now epoch, keep int) error {
 	all, err := b.List(ctx)
 	if err != nil {
 		return err
 	}
-	all = slices.DeleteFunc(all, func(other archive.Entry) bool { return other.ID != e.ID })
 	if !slices.Contains(all, e) {
-		f, err := os.Open(filepath.Join(layout.Backups, e.Name))
+		f, err := os.Open(filepath.Join(s.keeper.Dir, e.Name))
 		if err != nil {
 			return err
 		}
@@ -161,12 +222,17 @@ func (s Schedule) upload(ctx context.Context, plan config.Backups, e archive.Ent
 		if err := b.Put(ctx, e, f); err != nil {
 			return err
 		}
-		graph.Log(ctx).Info("uploaded a backup", "name", e.Name)
 	}
-	for _, old := range surplus(append(slices.DeleteFunc(all, func(other archive.Entry) bool { return other.Name == e.Name }), e), plan.Keep, math.MaxInt64) {
-		err = errors.Join(err, b.Remove(ctx, old.Name))
+	// Only a cluster that was never restored is sure to be alone in its era, and so to own what names no epoch.
+	if now.era != 0 {
+		all = slices.DeleteFunc(all, func(other archive.Entry) bool { return other.Epoch == "" })
 	}
-	return err
+	header := func(name string) (archive.Header, error) { return b.Header(ctx, name) }
+	var errs []error
+	for _, old := range now.expired(all, e, header, keep, math.MaxInt64) {
+		errs = append(errs, b.Remove(ctx, old.Name))
+	}
+	return errors.Join(errs...)
 }
 
 func through(p settings.Proxy) func(*http.Request) (*url.URL, error) {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 
@@ -31,6 +30,9 @@ const Strayed = Damage("it has gone back to a time before the other controllers 
 
 // Damaged begins the service's detail while that is so.
 const Damaged = "etcd's data is damaged"
+
+// Unkept begins the error of a service that would erase etcd's data, and cannot save it first.
+const Unkept = "etcd's data cannot be saved as a backup, so nothing was erased"
 
 // lastWords are etcd's, when it ends over its data and not over a full or a slow disk.
 func lastWords() []string {
@@ -55,13 +57,6 @@ func (e Etcd) diagnose(ctx context.Context, failure error) error {
 	return failure
 }
 
-// lost reports whether a member that has voted has no log. Were etcd started, it would vote again with no memory of that.
-func lost(folder string, v membership.View) bool {
-	files, _ := filepath.Glob(filepath.Join(datadir.ToWALDir(folder), "*.wal")) // the pattern is well formed
-	_, unordered := os.Stat(layout.RefoundingOrder)
-	return len(files) == 0 && v.Revision != 0 && v.Members[v.Self] != nil && v.Members[v.Self].Voter && unordered != nil
-}
-
 // standDown says what is to be done, until ctx ends. The steward takes the seat of a member that says so, and gives it a new one.
 func (e Etcd) standDown(ctx context.Context, damage Damage) error {
 	if err := durable.WriteFile(filepath.Join(e.Folder.Get(ctx), layout.EtcdDamaged), []byte(damage), 0o600); err != nil {
@@ -72,9 +67,9 @@ func (e Etcd) standDown(ctx context.Context, damage Damage) error {
 	book.Report(func(p *membership.Presence) { p.Damaged = seat })
 	defer book.Report(func(p *membership.Presence) { p.Damaged = "" })
 	for v := range book.Views(ctx) {
-		remedy := "it is kept aside and rebuilt as soon as the other controllers have a quorum"
+		remedy := "it is saved as a backup and rebuilt as soon as the other controllers have a quorum"
 		if len(v.Where((*membership.Member).Seated)) <= 1 {
-			remedy = "it is left as it is, and this controller has no backup"
+			remedy = "it is left as it is, and this controller has no scheduled backup"
 			if all, _ := archive.List(layout.Backups); len(all) > 0 {
 				remedy = "it is left as it is, and the newest backup is " + all[len(all)-1].Name
 			}
@@ -84,25 +79,49 @@ func (e Etcd) standDown(ctx context.Context, damage Damage) error {
 	return nil
 }
 
-// Discard removes etcd's data, on whichever disk it is. Damaged data is kept aside.
-func Discard() error {
-	folder, err := filepath.EvalSymlinks(layout.EtcdData)
-	if errors.Is(err, fs.ErrNotExist) {
-		return os.RemoveAll(layout.EtcdData)
+// Discard saves etcd's data as a backup, and then removes it. home is its folder, or a link to that on a further disk.
+func Discard(ctx context.Context, home string, origin Origin, keep Keep) error {
+	if _, err := os.Lstat(home); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	folder, err := filepath.EvalSymlinks(home)
+	if err != nil {
+		return fmt.Errorf("%s: its disk is not there: %w", Unkept, err)
+	}
+	why := "unseated"
+	if _, err := os.Stat(filepath.Join(folder, layout.EtcdDamaged)); err == nil {
+		why = "damaged"
+	}
+	if err := keep(ctx, folder, origin, why); err != nil {
+		return err
+	}
+	if err := Erase(datadir.ToMemberDir(folder)); err != nil {
+		return err
+	}
+	// A link goes before its folder, since one that leads nowhere means that the disk is missing.
+	if err := os.RemoveAll(home); err != nil {
+		return err
+	}
+	if err := durable.SyncDir(filepath.Dir(home)); err != nil {
+		return err
+	}
+	return os.RemoveAll(folder)
+}
+
+const erasing = ".erasing"
+
+// Erase removes a file or a folder that has been saved. A power cut leaves all of it under its name, or none.
+func Erase(path string) error {
+	if err := os.RemoveAll(path + erasing); err != nil {
+		return err
+	}
+	if err := os.Rename(path, path+erasing); errors.Is(err, fs.ErrNotExist) {
+		return nil
 	} else if err != nil {
 		return err
 	}
-	if _, err := os.Stat(filepath.Join(folder, layout.EtcdDamaged)); err == nil {
-		return errors.Join(keepAside(folder, folder), os.RemoveAll(layout.EtcdData))
-	}
-	return errors.Join(os.RemoveAll(folder), os.RemoveAll(layout.EtcdData))
-}
-
-// keepAside puts data beside etcd's folder, in place of what was there.
-func keepAside(folder, data string) error {
-	aside := folder + layout.EtcdAside
-	if err := os.RemoveAll(aside); err != nil {
+	if err := durable.SyncDir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(data, aside), os.Chtimes(aside, time.Time{}, time.Now()))
+	return os.RemoveAll(path + erasing)
 }

@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,6 +27,8 @@ type Order struct {
 	Era int64 `json:"era"`
 	// Snapshot is the file with its data. With none, it keeps its own.
 	Snapshot string `json:"snapshot,omitempty"`
+	// Replaces is the origin of the data that it has now, until that has been saved as a backup.
+	Replaces *Origin `json:"replaces,omitempty"`
 }
 
 // OrderFormat is that of the file.
@@ -39,6 +42,25 @@ func FirstSeat(name string, era int64) string {
 	return etcdmembers.NewMember(name, []url.URL{{Scheme: "https", Host: peerName(name)}}, token(era), nil).ID.String()
 }
 
+// saveReplaced keeps the data that an order is to replace, and then notes in the order that this is done.
+func saveReplaced(ctx context.Context, orderFile, folder string, keep Keep) error {
+	order, err := OrderFormat.Load(orderFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil || order.Replaces == nil {
+		return err
+	}
+	why := "recovery"
+	if order.Snapshot != "" {
+		why = "restore"
+	}
+	if err := keep(ctx, folder, *order.Replaces, why); err != nil {
+		return err
+	}
+	order.Replaces = nil
+	return OrderFormat.Save(orderFile, order)
+}
+
 // obey carries out the order, if there is one. The new data takes the place of the old in one step, and
 // each step can be done again, since etcd does not start until the order is gone.
 func (c Config) obey() error {
@@ -48,34 +70,59 @@ func (c Config) obey() error {
 	} else if err != nil {
 		return err
 	}
+	if order.Replaces != nil {
+		return errors.New("the data that is to be replaced has not been saved")
+	}
 	source, next := cmp.Or(order.Snapshot, datadir.ToBackendFileName(c.DataDir)), filepath.Join(c.DataDir, "next")
-	revision, err := lastRevision(source)
-	if err := errors.Join(err, os.RemoveAll(next), os.MkdirAll(datadir.ToMemberDir(c.DataDir), 0o700)); err != nil {
+	if err := c.replaceData(order, source, next); err != nil {
 		return fmt.Errorf("begin anew from %s: %w", source, err)
 	}
-	if revision != order.Era { // or else the exchange below has been made
-		peer := "https://" + c.PeerName
-		if err := snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
-			SnapshotPath: source, SkipHashCheck: order.Snapshot == "", OutputDataDir: next, RevisionBump: uint64(max(order.Era-revision, 1)), MarkCompacted: true,
-			Name: c.Name, PeerURLs: []string{peer}, InitialCluster: c.Name + "=" + peer, InitialClusterToken: token(order.Era),
-		}); err != nil {
-			return fmt.Errorf("begin anew from %s: %w", source, err)
-		}
-		if err := c.replaceData(datadir.ToMemberDir(next)); err != nil {
+	for _, path := range []string{next, filepath.Join(c.DataDir, layout.EtcdDamaged)} {
+		if err := os.RemoveAll(path); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(os.Remove(c.Order), durable.SyncDir(filepath.Dir(c.Order))); err != nil {
+	if err := os.Remove(c.Order); err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(next), os.RemoveAll(order.Snapshot), os.RemoveAll(filepath.Join(c.DataDir, layout.EtcdDamaged)))
+	// Were the order to come back after a power cut, it would need its snapshot.
+	if err := durable.SyncDir(filepath.Dir(c.Order)); err != nil {
+		return err
+	}
+	return os.RemoveAll(order.Snapshot)
 }
 
-func (c Config) replaceData(fresh string) error {
-	if err := durable.Exchange(fresh, datadir.ToMemberDir(c.DataDir)); err != nil {
+// replaceData leaves the old data in the folder next.
+func (c Config) replaceData(order Order, source, next string) error {
+	revision, err := lastRevision(source)
+	if err != nil {
 		return err
 	}
-	return keepAside(c.DataDir, fresh)
+	if revision == order.Era { // the exchange below has been made
+		return nil
+	}
+	if err := os.RemoveAll(next); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(datadir.ToMemberDir(c.DataDir), 0o700); err != nil {
+		return err
+	}
+	peer := "https://" + c.PeerName
+	err = snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+		SnapshotPath:        source,
+		SkipHashCheck:       order.Snapshot == "",
+		OutputDataDir:       next,
+		RevisionBump:        uint64(max(order.Era-revision, 1)),
+		MarkCompacted:       true,
+		Name:                c.Name,
+		PeerURLs:            []string{peer},
+		InitialCluster:      c.Name + "=" + peer,
+		InitialClusterToken: token(order.Era),
+	})
+	if err != nil {
+		return err
+	}
+	return durable.Exchange(datadir.ToMemberDir(next), datadir.ToMemberDir(c.DataDir))
 }
 
 // lastRevision is the one that etcd's own restore counts from.

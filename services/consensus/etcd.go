@@ -74,7 +74,10 @@ func Main() {
 // Run runs a member until ctx ends, and reports its health.
 func Run(ctx context.Context, config Config, report func(Health) error) error {
 	settings := config.embedded()
-	if err := errors.Join(config.obey(), settings.ServerFeatureGate.(featuregate.MutableFeatureGate).Set("CompactHashCheck=true")); err != nil {
+	if err := settings.ServerFeatureGate.(featuregate.MutableFeatureGate).Set("CompactHashCheck=true"); err != nil {
+		return err
+	}
+	if err := config.obey(); err != nil {
 		return err
 	}
 	etcd, err := embed.StartEtcd(settings)

@@ -19,10 +19,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/snapshot"
 	"go.uber.org/zap"
 
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
@@ -53,14 +51,6 @@ func (m Member) Dial() (*clientv3.Client, error) {
 	return clientv3.New(clientv3.Config{Endpoints: []string{m.Endpoint}, TLS: m.TLS, Logger: zap.NewNop()})
 }
 
-// Snapshot replaces a file with a whole copy of the data, in etcd's own format.
-func (m Member) Snapshot(ctx context.Context, path string) error {
-	if _, err := snapshot.SaveWithVersion(ctx, zap.NewNop(), clientv3.Config{Endpoints: []string{m.Endpoint}, TLS: m.TLS}, path); err != nil {
-		return fmt.Errorf("take a snapshot of etcd: %w", err)
-	}
-	return durable.SyncDir(filepath.Dir(path))
-}
-
 // PeerURL is what etcd knows a member by.
 func PeerURL(name string) string { return "https://" + peerName(name) }
 
@@ -74,6 +64,8 @@ type Etcd struct {
 	Logs   *logs.Store
 	// Revision is kept at the last that the member has applied, also while it has no quorum.
 	Revision *atomic.Int64
+	// Keep is called before a restore or a recovery replaces the data.
+	Keep Keep
 
 	Quota    *graph.Value[settings.Quota]
 	Identity *graph.Value[*identity.Identity]
@@ -91,10 +83,22 @@ func (e Etcd) Service() graph.Service {
 }
 
 func (e Etcd) run(ctx context.Context) error {
-	if lost(e.Folder.Get(ctx), e.Book.Get(ctx).View()) {
-		return e.standDown(ctx, "its log is gone")
+	folder := e.Folder.Get(ctx)
+	if err := saveReplaced(ctx, layout.RefoundingOrder, folder, e.Keep); err != nil {
+		return err
 	}
-	err := e.supervise(ctx)
+	start := startup{
+		folder:   folder,
+		order:    layout.RefoundingOrder,
+		traces:   []string{layout.PKICache, layout.Backups, layout.UpgradeSnapshot},
+		seat:     e.Seat.Get(ctx).ID,
+		view:     e.Book.Get(ctx).View(),
+		examiner: Examiner{Reaper: e.Reaper, Program: layout.Init},
+	}
+	err := start.check(ctx)
+	if err == nil {
+		err = e.supervise(ctx)
+	}
 	if err != nil {
 		err = e.diagnose(ctx, err)
 	}
@@ -202,6 +206,11 @@ func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config,
 		return Config{}, Member{}, err
 	}
 	member := Member{Endpoint: "https://" + config.ClientAddress, TLS: &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority.Pool(), Certificates: []tls.Certificate{leaf.TLS()}}}
-	return config, member, errors.Join(os.MkdirAll(layout.EtcdCredentials, 0o700),
-		credentials.WriteLeaf(config.Credential, authority, leaf), credentials.WriteBundle(config.Authorities, authority))
+	if err := os.MkdirAll(layout.EtcdCredentials, 0o700); err != nil {
+		return Config{}, Member{}, err
+	}
+	if err := credentials.WriteLeaf(config.Credential, authority, leaf); err != nil {
+		return Config{}, Member{}, err
+	}
+	return config, member, credentials.WriteBundle(config.Authorities, authority)
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/backup/archive"
@@ -47,29 +48,52 @@ func (r recovery) TakeBackup(_ *nodev1.TakeBackupRequest, stream nodev1.Recovery
 }
 
 func (r recovery) ListBackups(context.Context, *nodev1.ListBackupsRequest) (*nodev1.ListBackupsResponse, error) {
-	all, err := archive.List(layout.Backups)
-	reply := &nodev1.ListBackupsResponse{}
+	all, err := archive.ListAll(layout.Backups)
+	reply := &nodev1.ListBackupsResponse{Keeps: true}
 	for _, e := range all {
-		reply.Backups = append(reply.Backups, &nodev1.Backup{Name: e.Name, Time: timestamppb.New(e.Time), SizeBytes: e.Size})
+		b := &nodev1.Backup{Name: e.Name, Time: timestamppb.New(e.Time), SizeBytes: e.Size, Kept: valid(e.Kept)}
+		reply.Backups = append(reply.Backups, b)
 	}
 	return reply, err
 }
 
-func (r recovery) FetchBackup(request *nodev1.FetchBackupRequest, stream nodev1.Recovery_FetchBackupServer) error {
-	missing := status.Errorf(codes.NotFound, `there is no backup %.120q; see "keelson backups list"`, request.GetName())
-	if _, ok := archive.Parse(request.GetName(), 0); !ok {
-		return missing
-	}
-	f, err := os.Open(filepath.Join(layout.Backups, request.GetName()))
+func findBackup(name string) (string, error) {
+	path, err := archive.Find(layout.Backups, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return missing
-	} else if err != nil {
+		return "", status.Errorf(codes.NotFound, `there is no backup %.200q; see "keelson backups list"`, name)
+	}
+	return path, err
+}
+
+func (r recovery) FetchBackup(request *nodev1.FetchBackupRequest, stream nodev1.Recovery_FetchBackupServer) error {
+	path, err := findBackup(request.GetName())
+	if err != nil {
+		return err
+	}
+	f, err := os.Open(path)
+	if err != nil {
 		return err
 	}
 	defer f.Close()
 	_, err = io.Copy(chunksTo(stream), f)
 	return err
 }
+
+func (r recovery) DeleteBackup(
+	_ context.Context, request *nodev1.DeleteBackupRequest,
+) (*nodev1.DeleteBackupResponse, error) {
+	path, err := findBackup(request.GetName())
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(path); err != nil {
+		return nil, err
+	}
+	graph.Log(r.service).Info("deleted a backup", "name", request.GetName())
+	return &nodev1.DeleteBackupResponse{}, durable.SyncDir(filepath.Dir(path))
+}
+
+func (r recovery) keeper() backup.Keeper { return backup.NewKeeper(r.api.Reaper, r.api.Release) }
 
 // alone runs a refounding, unless one is under way.
 func (r recovery) alone(commit func() error) error {
@@ -96,8 +120,14 @@ func (r recovery) Restore(stream nodev1.Recovery_RestoreServer) error {
 	case !ok || !settled:
 		return r.unavailable("follower")
 	}
-	restore := refound.Restore{Reaper: r.api.Reaper, Release: r.api.Release, Identity: r.self().Identity, Node: node, Settings: holder.Current(),
-		Admin: r.caller(stream.Context()).Key, Force: first.GetForce()}
+	restore := refound.Restore{
+		Keeper:   r.keeper(),
+		Identity: r.self().Identity,
+		Node:     node,
+		Settings: holder.Current(),
+		Admin:    r.caller(stream.Context()).Key,
+		Force:    first.GetForce(),
+	}
 	if r.api.Custody != nil {
 		if restore.Has = r.api.Custody.Keys.Status().Has; r.api.Slots.State() == nil || r.api.Slots.State().OnTrial {
 			return status.Error(codes.FailedPrecondition, "an update may be on trial, and a reboot would end that")
@@ -121,11 +151,14 @@ func (r recovery) RecoverQuorum(_ context.Context, request *nodev1.RecoverQuorum
 		reply.Unseated = append(reply.Unseated, m.Name)
 	}
 	return reply, r.alone(func() error {
-		plan, err := refound.FromOwnData(v, reply.GetRevision())
-		if err == nil && reply.GetRevision() == 0 { // its data has not been seen to open
-			err = r.unavailable(consensus.Name)
+		plan, err := refound.FromOwnData(r.self().Identity, v, reply.GetRevision())
+		if err != nil {
+			return err
 		}
-		if err != nil || request.GetDryRun() {
+		if reply.GetRevision() == 0 { // its data has not been seen to open
+			return r.unavailable(consensus.Name)
+		}
+		if err := r.keeper().CheckRoom(layout.EtcdData); err != nil || request.GetDryRun() {
 			return err
 		}
 		graph.Log(r.service).Warn("going on alone", "revision", reply.GetRevision(), "without", reply.GetUnseated())

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/keelson-os/keelson/durable"
@@ -31,7 +32,7 @@ type Plan struct {
 var format = durable.Format[Plan]{Name: "keelson-refounding", Version: 1}
 
 // FromOwnData returns the plan of a controller that goes on alone. revision is its etcd's.
-func FromOwnData(v membership.View, revision int64) (Plan, error) {
+func FromOwnData(id *identity.Identity, v membership.View, revision int64) (Plan, error) {
 	if err := v.CheckRefound(); err != nil {
 		return Plan{}, err
 	}
@@ -39,32 +40,76 @@ func FromOwnData(v membership.View, revision int64) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	replaced, err := consensus.Unsaved(layout.RefoundingOrder, consensus.OriginOf(id, seat.Secrets, v.Roster))
+	if err != nil {
+		return Plan{}, err
+	}
 	era, self := membership.NextEra(max(revision, v.Revision), time.Now()), *v.Members[v.Self]
 	seat.ID = consensus.FirstSeat(self.Name, era)
 	self.Seat = seat.ID
 	roster, err := v.Refounded(era, self, nil)
-	return Plan{Seat: seat, Roster: roster, Order: consensus.Order{Era: era}}, err
+	return Plan{Seat: seat, Roster: roster, Order: consensus.Order{Era: era, Replaces: replaced}}, err
 }
 
 // Commit saves the plan. It takes effect when the service "identity" next starts.
 func (p Plan) Commit() error { return format.Save(layout.RefoundingPlan, p) }
 
 // Finish carries out a plan, if one is committed.
-func Finish() error {
-	p, err := format.Load(layout.RefoundingPlan)
-	if _, unordered := os.Stat(layout.RefoundingOrder); errors.Is(err, fs.ErrNotExist) && errors.Is(unordered, fs.ErrNotExist) {
-		return os.RemoveAll(layout.RefoundingData) // of a restore that was cut short before its commit
-	} else if errors.Is(err, fs.ErrNotExist) {
-		return nil
+func Finish() error { return finish("/") }
+
+// finish takes the folder that is the node's root.
+func finish(root string) error {
+	at := func(path string) string { return filepath.Join(root, path) }
+	p, err := format.Load(at(layout.RefoundingPlan))
+	if errors.Is(err, fs.ErrNotExist) {
+		return removeUnordered(at)
 	} else if err != nil {
 		return err
 	}
-	errs := []error{identity.SeatFormat.Save(layout.Seat, p.Seat), membership.RosterFormat.Save(layout.Roster, p.Roster), consensus.OrderFormat.Save(layout.RefoundingOrder, p.Order)}
-	if p.Identity != nil {
-		errs = append(errs, p.Identity.Save(layout.Identity), settings.Join(*p.Settings, p.Settings.Network.Network), os.RemoveAll(layout.PKICache))
-	}
-	if err := errors.Join(errs...); err != nil {
+	// The order comes first, since it holds the key of the data that the old seat opens.
+	if err := consensus.OrderFormat.Save(at(layout.RefoundingOrder), p.Order); err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(layout.RefoundingPlan), durable.SyncDir(layout.State))
+	if err := identity.SeatFormat.Save(at(layout.Seat), p.Seat); err != nil {
+		return err
+	}
+	if err := membership.RosterFormat.Save(at(layout.Roster), p.Roster); err != nil {
+		return err
+	}
+	if p.Identity != nil {
+		if err := p.Identity.Save(at(layout.Identity)); err != nil {
+			return err
+		}
+		if err := settings.Join(*p.Settings, p.Settings.Network.Network); err != nil {
+			return err
+		}
+		if err := os.RemoveAll(at(layout.PKICache)); err != nil {
+			return err
+		}
+	}
+	if err := os.Remove(at(layout.RefoundingPlan)); err != nil {
+		return err
+	}
+	if err := durable.SyncDir(at(layout.State)); err != nil {
+		return err
+	}
+	return removeUnordered(at)
+}
+
+// removeUnordered removes the snapshots of restores that were cut short before their commit, or followed by another.
+func removeUnordered(at func(string) string) error {
+	order, err := consensus.OrderFormat.Load(at(layout.RefoundingOrder))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil //nolint:nilerr // any may be the one that it names, and the service "consensus" reports it
+	}
+	snapshots, _ := filepath.Glob(at(layout.RefoundingData) + "*") // the pattern is well formed
+	for _, path := range snapshots {
+		if path == at(order.Snapshot) {
+			continue
+		}
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
 }

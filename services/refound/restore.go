@@ -1,11 +1,11 @@
 package refound
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -15,7 +15,6 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/consensus"
@@ -23,15 +22,12 @@ import (
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/settings"
-	"github.com/keelson-os/keelson/storage/bolt"
 )
 
 // A Restore is of one backup, on this node.
 type Restore struct {
-	Reaper   *process.Reaper
-	Release  release.Release
+	Keeper   backup.Keeper
 	Identity *identity.Identity
 	Node     *peers.Node
 	Settings settings.Assignment
@@ -48,8 +44,12 @@ func (r Restore) Commit(ctx context.Context, file io.Reader, fileKey []byte) err
 	if err != nil {
 		return err
 	}
-	if in.Release.KubernetesVersion != r.Release.KubernetesVersion || in.Release.Stored != r.Release.Stored {
-		if err := in.Release.CheckNext(r.Release); err != nil {
+	if err := in.Restorable(); err != nil {
+		return err
+	}
+	own := r.Keeper.Release
+	if in.Release.KubernetesVersion != own.KubernetesVersion || in.Release.Stored != own.Stored {
+		if err := in.Release.CheckNext(own); err != nil {
 			return fmt.Errorf("the backup is of Keelson %s: %w", in.Release.Version, err)
 		}
 	}
@@ -69,19 +69,60 @@ func (r Restore) Commit(ctx context.Context, file io.Reader, fileKey []byte) err
 		return errors.New("the backup holds no configuration")
 	}
 	p, err := r.plan(in.Header, contents)
-	if err := cmp.Or(err, contents.Config.Cluster.Require.Check(r.Has), r.checkAlone(ctx, contents.Roster)); err != nil {
+	if err != nil {
 		return err
 	}
-	if damage := bolt.Examine(ctx, r.Reaper, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), data.Fd())); damage != "" {
-		return errors.New("etcd's data was damaged when this backup was taken; take an earlier one")
-	}
-	if err := cmp.Or(ctx.Err(), os.RemoveAll(layout.RefoundingData)); err != nil {
+	if err := contents.Config.Cluster.Require.Check(r.Has); err != nil {
 		return err
 	}
-	if err := durable.Name(data, layout.RefoundingData); err != nil {
+	if err := r.checkAlone(ctx, contents.Roster); err != nil {
+		return err
+	}
+	if err := r.examine(ctx, data); err != nil {
+		return err
+	}
+	if p.Order.Replaces, err = r.replaced(contents.Secrets); err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(p.Order.Snapshot); err != nil { // of a try that failed before its commit
+		return err
+	}
+	if err := durable.Name(data, p.Order.Snapshot); err != nil {
 		return err
 	}
 	return p.Commit()
+}
+
+func (r Restore) examine(ctx context.Context, data *os.File) error {
+	summary, err := r.Keeper.Examiner.Examine(ctx, data)
+	if _, damaged := errors.AsType[consensus.Damage](err); damaged || err == nil && summary.Revision == 0 {
+		return errors.New("etcd's data was damaged when this backup was taken; take an earlier one")
+	}
+	return err
+}
+
+// replaced returns the origin of the data that the node has now, or nil if that is not to be saved.
+// A node with no usable seat may still have data, and the backup's secrets are the likeliest to open that.
+func (r Restore) replaced(restored pki.Secrets) (*consensus.Origin, error) {
+	if r.Identity.Cluster.Name == archive.Placeholder {
+		return nil, nil
+	}
+	if err := r.Keeper.CheckRoom(layout.EtcdData); err != nil {
+		return nil, err
+	}
+	seat, err := identity.SeatFormat.Load(layout.Seat)
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	} else if errors.Is(err, durable.ErrNewer) {
+		return nil, err
+	} else if err != nil {
+		seat.Secrets = restored
+	}
+	present := consensus.OriginOf(r.Identity, seat.Secrets, r.Node.Book.View().Roster)
+	return consensus.Unsaved(layout.RefoundingOrder, present)
 }
 
 // checkAlone keeps a rehearsal from taking a living cluster over, and a mistaken restore from taking a node out of another.
@@ -93,33 +134,59 @@ func (r Restore) checkAlone(ctx context.Context, saved membership.Roster) error 
 		return errors.New("this node has fellow members, and is not in the backup; restore on a new machine, or force it")
 	}
 	if running := slices.Concat(r.Node.Running(ctx, saved), r.Node.Running(ctx, own.Roster)); len(running) > 0 {
-		return fmt.Errorf("the cluster's controller %s still runs, and would give up its data; force it, if that is meant", running[0])
+		return fmt.Errorf("the cluster's controller %s still runs, and would leave its place in etcd; force it, if that is meant", running[0])
 	}
 	return nil
 }
 
 func (r Restore) plan(h archive.Header, c backup.Contents) (Plan, error) {
-	own := r.Node.Book.View()
-	key, err1 := pki.ParseLeaf(r.Identity.Credential)
-	authority, err2 := c.Secrets.Authority(pki.Node)
 	c.Config.SetDefaults()
-	if err := errors.Join(err1, err2, c.Config.Cluster.Validate()); err != nil {
+	if err := c.Config.Cluster.Validate(); err != nil {
 		return Plan{}, err
 	}
+	key, err := pki.ParseLeaf(r.Identity.Credential)
+	if err != nil {
+		return Plan{}, err
+	}
+	authority, err := c.Secrets.Authority(pki.Node)
+	if err != nil {
+		return Plan{}, err
+	}
+	own := r.Node.Book.View()
 	id, era := *r.Identity, membership.NextEra(max(h.Revision, own.Revision), time.Now())
-	self := membership.Member{Name: id.Name, MachineID: id.MachineID, Key: key.Certificate.RawSubjectPublicKeyInfo, Seat: consensus.FirstSeat(id.Name, era)}
-	roster, err1 := c.Roster.Refounded(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
-	key, err2 = authority.IssueFor(identity.Request(id.Name), key.Key)
-	if err := errors.Join(err1, err2); err != nil {
+	self := membership.Member{
+		Name:      id.Name,
+		MachineID: id.MachineID,
+		Key:       key.Certificate.RawSubjectPublicKeyInfo,
+		Seat:      consensus.FirstSeat(id.Name, era),
+	}
+	roster, err := c.Roster.Refounded(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
+	if err != nil {
+		return Plan{}, err
+	}
+	if key, err = authority.IssueFor(identity.Request(id.Name), key.Key); err != nil {
+		return Plan{}, err
+	}
+	if id.Credential, err = key.PEM(); err != nil {
 		return Plan{}, err
 	}
 	roster.Keys.Users = roster.WithAdmin(h.Owner.Admin, r.Admin)
 	book := membership.NewBook(id.Name, key, roster)
-	id.Credential, err1 = key.PEM()
-	err2 = book.Apply(membership.Update{Records: own.Whole().Records}) // it may know of newer addresses
-	id.Founder, id.Slot, id.Trust, id.Step, id.Owner, id.Cluster = false, roster.Members[id.Name].Slot, authority.Bundle(), h.Step, h.Owner, c.Config.Cluster.Fixed()
+	if err := book.Apply(membership.Update{Records: own.Whole().Records}); err != nil { // it may know of newer addresses
+		return Plan{}, err
+	}
+	member := roster.Members[id.Name]
+	id.Founder, id.Slot, id.Trust = false, member.Slot, authority.Bundle()
+	id.Step, id.Owner, id.Cluster = h.Step, h.Owner, c.Config.Cluster.Fixed()
 	// What the configuration says of this machine's network and disks may be of the old one, and gets a trial later.
-	a := settings.Assign(c.Config, 0, settings.Recipient{Name: id.Name, Group: roster.Members[id.Name].Group, Controller: true})
+	a := settings.Assign(c.Config, 0, settings.Recipient{Name: id.Name, Group: member.Group, Controller: true})
 	a.Network, a.Disks = r.Settings.Network, r.Settings.Disks
-	return Plan{identity.Seat{ID: self.Seat, Secrets: c.Secrets}, book.View().Roster, consensus.Order{Era: era, Snapshot: layout.RefoundingData}, &id, &a}, errors.Join(err1, err2)
+	return Plan{
+		Seat:   identity.Seat{ID: self.Seat, Secrets: c.Secrets},
+		Roster: book.View().Roster,
+		// Each era has a file of its own, since an earlier order may still name another.
+		Order:    consensus.Order{Era: era, Snapshot: fmt.Sprint(layout.RefoundingData, ".", era)},
+		Identity: &id,
+		Settings: &a,
+	}, nil
 }

@@ -4,11 +4,14 @@ package seat
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
@@ -16,33 +19,71 @@ import (
 	"github.com/keelson-os/keelson/services/peers"
 )
 
-// Service is the service "seat". A new claim restarts it, and so all that uses the old seat has stopped when it runs.
-func Service(claim *graph.Value[membership.Claim], trust graph.Key, node *graph.Value[*peers.Node], out *graph.Value[*identity.Seat]) graph.Service {
-	return graph.Service{Name: "seat", Needs: graph.Keys(claim, trust), Watches: graph.Keys(node), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		id := string(claim.Get(ctx))
-		held, err := identity.SeatFormat.Load(layout.Seat)
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			err = nil
-		case err == nil && held.ID != id:
-			graph.Log(ctx).Info("this node has left etcd; deleting its data and the cluster's secrets")
-			held, err = identity.Seat{}, vacate()
+// Holder is the service "seat".
+// A new claim restarts it, and so all that uses the old seat has stopped when it runs.
+type Holder struct {
+	Keeper backup.Keeper
+	// MountEtcd mounts the further disk that holds etcd's data, if one does.
+	MountEtcd func(ctx context.Context, machineID string) error
+
+	Claim    *graph.Value[membership.Claim]
+	Identity *graph.Value[*identity.Identity]
+	Node     *graph.Value[*peers.Node]
+	Seat     *graph.Value[*identity.Seat]
+}
+
+// Service returns the service.
+func (h Holder) Service() graph.Service {
+	return graph.Service{
+		Name:     "seat",
+		Needs:    graph.Keys(h.Claim, h.Identity),
+		Watches:  graph.Keys(h.Node),
+		Provides: graph.Keys(h.Seat),
+		Run:      h.run,
+	}
+}
+
+func (h Holder) run(ctx context.Context) error {
+	claim := string(h.Claim.Get(ctx))
+	held, err := identity.SeatFormat.Load(layout.Seat)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && held.ID != claim {
+		if err := h.leave(ctx, held, claim); err != nil {
+			return err
 		}
+		held = identity.Seat{}
+	}
+	if claim == "" {
+		h.Seat.Decline(ctx, "this node is not a controller")
+		return nil
+	}
+	if held.ID == "" {
+		held, err = graph.Persist(ctx, func() (identity.Seat, error) { return fetch(ctx, h.Node, claim) })
 		if err != nil {
 			return err
 		}
-		if id == "" {
-			out.Decline(ctx, "this node is not a controller")
-			return nil
-		}
-		if held.ID == "" {
-			if held, err = graph.Persist(ctx, func() (identity.Seat, error) { return fetch(ctx, node, id) }); err != nil {
-				return err
-			}
-		}
-		out.Provide(ctx, &held)
-		return nil
-	}}
+	}
+	h.Seat.Provide(ctx, &held)
+	return nil
+}
+
+func (h Holder) leave(ctx context.Context, held identity.Seat, claim string) error {
+	if claim == identity.FounderSeat { // which no cluster gives out a second time
+		return fmt.Errorf("%s is missing or out of date, since this node has had a later seat in etcd; nothing was erased",
+			layout.Roster)
+	}
+	id := h.Identity.Get(ctx)
+	graph.Trouble(ctx, "this node has left etcd, and is saving its data as a backup")
+	if err := h.MountEtcd(ctx, id.MachineID); err != nil {
+		return fmt.Errorf("%s: %w", consensus.Unkept, err)
+	}
+	if err := vacate(ctx, "/", id, held, h.Keeper); err != nil {
+		return err
+	}
+	graph.Log(ctx).Info("this node has left etcd; its data is now a kept backup, and the cluster's secrets are deleted")
+	return nil
 }
 
 func fetch(ctx context.Context, node *graph.Value[*peers.Node], id string) (identity.Seat, error) {
@@ -58,10 +99,33 @@ func fetch(ctx context.Context, node *graph.Value[*peers.Node], id string) (iden
 	return held, identity.SeatFormat.Save(layout.Seat, held)
 }
 
-// vacate removes the seat last, so that after a cut it is all done again.
-func vacate() error {
-	if err := errors.Join(consensus.Discard(), os.RemoveAll(layout.RefoundingOrder), os.RemoveAll(layout.UpgradeSnapshot), os.RemoveAll(layout.PKICache), os.RemoveAll(layout.EtcdCredentials), durable.SyncDir(layout.State)); err != nil {
+// vacate removes the seat last, so that after a cut or a failure it is all done again. root is the node's.
+func vacate(ctx context.Context, root string, id *identity.Identity, held identity.Seat, k backup.Keeper) error {
+	at := func(path string) string { return filepath.Join(root, path) }
+	roster, err := membership.RosterFormat.Load(at(layout.Roster))
+	if err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(layout.Seat), durable.SyncDir(layout.State))
+	origin, err := consensus.Unsaved(at(layout.RefoundingOrder), consensus.OriginOf(id, held.Secrets, roster))
+	if err != nil {
+		return err
+	}
+	if err := k.KeepLeftovers(ctx, at(layout.EtcdData), *origin); err != nil { // there may be no other data
+		return fmt.Errorf("%s: %w", consensus.Unkept, err)
+	}
+	if err := consensus.Discard(ctx, at(layout.EtcdData), *origin, k.Keep); err != nil {
+		return err
+	}
+	for _, path := range []string{layout.RefoundingOrder, layout.PKICache, layout.EtcdCredentials} {
+		if err := os.RemoveAll(at(path)); err != nil {
+			return err
+		}
+	}
+	if err := durable.SyncDir(at(layout.State)); err != nil {
+		return err
+	}
+	if err := os.Remove(at(layout.Seat)); err != nil {
+		return err
+	}
+	return durable.SyncDir(at(layout.State))
 }

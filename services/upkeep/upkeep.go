@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -17,7 +16,6 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
@@ -33,8 +31,7 @@ const Full = "etcd is full"
 const (
 	lookEvery = 5 // seconds
 	// patience is for one look, which may defragment gigabytes on a slow disk.
-	patience  = 10 * time.Minute
-	keepAside = 14 * 24 * time.Hour
+	patience = 10 * time.Minute
 )
 
 // Upkeep is the service.
@@ -42,12 +39,11 @@ type Upkeep struct {
 	Identity *graph.Value[*identity.Identity]
 	Book     *graph.Value[*membership.Book]
 	Etcd     *graph.Value[consensus.Member]
-	Folder   *graph.Value[string]
 }
 
 // Service returns the service.
 func (u Upkeep) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(u.Identity, u.Book, u.Etcd, u.Folder), Run: u.run}
+	return graph.Service{Name: Name, Needs: graph.Keys(u.Identity, u.Book, u.Etcd), Run: u.run}
 }
 
 // A keeper is one run.
@@ -69,15 +65,11 @@ func (u Upkeep) run(ctx context.Context) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { k.watchForStraying(ctx) })
-	aside := u.Folder.Get(ctx) + layout.EtcdAside
 	for more := true; more; more = graph.Sleep(ctx, lookEvery*k.second) {
 		attempt, cancel := context.WithTimeout(ctx, patience)
 		err := k.look(attempt)
 		if cancel(); err != nil && ctx.Err() == nil {
 			graph.Log(ctx).Warn("to be tried again: " + err.Error())
-		}
-		if info, err := os.Stat(aside); err == nil && time.Since(info.ModTime()) > keepAside {
-			os.RemoveAll(aside)
 		}
 	}
 	return nil
@@ -126,7 +118,9 @@ func (k keeper) look(ctx context.Context) error {
 		err = k.defragment(ctx, s)
 	}
 	if full || corrupt {
-		err = errors.Join(err, k.clearAlarms(ctx, status))
+		// An alarm whose cause is gone is lifted even if the defragmentation has failed.
+		uncleared := k.clearAlarms(ctx, status)
+		err = errors.Join(err, uncleared)
 	}
 	return err
 }
@@ -153,10 +147,16 @@ func (k keeper) defragment(ctx context.Context, s space) error {
 
 // clearAlarms lifts those whose cause is gone. The leader first removes a member that differs from the majority, since until then none serves.
 func (k keeper) clearAlarms(ctx context.Context, status *clientv3.StatusResponse) error {
-	s, _, err1 := k.measure(ctx)
-	alarms, err2 := k.etcd.AlarmList(ctx)
-	list, err3 := k.etcd.MemberList(ctx)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	s, _, err := k.measure(ctx)
+	if err != nil {
+		return err
+	}
+	alarms, err := k.etcd.AlarmList(ctx)
+	if err != nil {
+		return err
+	}
+	list, err := k.etcd.MemberList(ctx)
+	if err != nil {
 		return err
 	}
 	self, v := status.Header.MemberId, k.book.View()
@@ -169,7 +169,7 @@ func (k keeper) clearAlarms(ctx context.Context, status *clientv3.StatusResponse
 			}
 		case status.Leader != self, a.MemberID == self, a.MemberID == 0 && len(list.Members) > 1: // the last says that there is no majority
 			continue
-		case i >= 0 && v.Presence[list.Members[i].Name].Quorate: // it has yet to see the alarm, and so would not keep its data aside
+		case i >= 0 && v.Presence[list.Members[i].Name].Quorate: // it has yet to see the alarm, and so would not know its data to be damaged
 			continue
 		case i >= 0:
 			graph.Log(ctx).Warn("removing a member whose data differs", "member", list.Members[i].Name)

@@ -10,7 +10,6 @@ package archive
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"crypto/ecdsa"
 	"crypto/rand"
@@ -41,7 +40,9 @@ const signatureSize = 64
 type Header struct {
 	Cluster string `json:"cluster"`
 	// ID tells clusters of one name apart. A restore keeps it.
-	ID      string          `json:"id"`
+	ID string `json:"id"`
+	// Epoch tells clusters of one ID apart. Each restore and each recovery begins one.
+	Epoch   string          `json:"epoch,omitempty"`
 	Node    string          `json:"node"`
 	Time    time.Time       `json:"time"`
 	Release release.Release `json:"release"`
@@ -49,6 +50,12 @@ type Header struct {
 	Revision int64      `json:"revision"`
 	Step     int64      `json:"step"`
 	Owner    seed.Owner `json:"owner"`
+	// Examined says that the snapshot was found sound as a database.
+	Examined bool `json:"examined,omitempty"`
+	// Kept is a word for why the backup is kept until somebody deletes it. A scheduled one has none.
+	Kept string `json:"kept,omitempty"`
+	// Raw says why no restore can take it. In place of a snapshot it then has a tar archive of etcd's files.
+	Raw string `json:"raw,omitempty"`
 	// Authorities are the node API's, and Signer the one of them that has signed. Both are PEM.
 	Authorities []byte `json:"authorities"`
 	Signer      []byte `json:"signer"`
@@ -62,13 +69,27 @@ var (
 	ErrWrongKey = errors.New("the backup is encrypted to another recovery key")
 )
 
+// Restorable returns why no restore can take the backup, or nil.
+func (h Header) Restorable() error {
+	if h.Raw == "" {
+		return nil
+	}
+	return fmt.Errorf("it holds etcd's files as they were found, and cannot be restored (%s)", h.Raw)
+}
+
 // Write writes a backup. It returns a second key that opens it, for reading it back.
 func Write(out io.Writer, h Header, signer *pki.Authority, contents []byte, snapshot io.Reader) (age.Identity, error) {
 	h.Authorities, h.Signer = signer.Bundle(), pki.CertificatesPEM(signer.Certificate)
-	line, err1 := format.Encode(h)
-	owner, err2 := escrow.Recipient(h.Owner.RecoveryEncryption)
-	own, err3 := age.GenerateX25519Identity()
-	if err := errors.Join(err1, err2, err3); err != nil {
+	line, err := format.Encode(h)
+	if err != nil {
+		return nil, err
+	}
+	owner, err := escrow.Recipient(h.Owner.RecoveryEncryption)
+	if err != nil {
+		return nil, err
+	}
+	own, err := age.GenerateX25519Identity()
+	if err != nil {
 		return nil, err
 	}
 	hash := sha256.New()
@@ -81,8 +102,14 @@ func Write(out io.Writer, h Header, signer *pki.Authority, contents []byte, snap
 		return nil, err
 	}
 	packed, _ := gzip.NewWriterLevel(sealed, gzip.BestSpeed) // the level is valid
-	_, err = io.Copy(packed, io.MultiReader(bytes.NewReader(contents), bytes.NewReader([]byte("\n")), snapshot))
-	if err := errors.Join(err, packed.Close(), sealed.Close()); err != nil {
+	plain := io.MultiReader(bytes.NewReader(contents), bytes.NewReader([]byte("\n")), snapshot)
+	if _, err := io.Copy(packed, plain); err != nil {
+		return nil, err
+	}
+	if err := packed.Close(); err != nil {
+		return nil, err
+	}
+	if err := sealed.Close(); err != nil {
 		return nil, err
 	}
 	r, s, err := ecdsa.Sign(rand.Reader, signer.Key, hash.Sum(nil))
@@ -147,7 +174,10 @@ func (r *Reader) Open(key age.Identity, snapshot io.Writer) ([]byte, error) {
 	} else if err != nil {
 		err = fmt.Errorf("the backup does not open: %w", err)
 	}
-	if err := cmp.Or(r.Verify(), err); err != nil { // damage explains any other failure
+	if err := r.Verify(); err != nil { // damage explains any other failure
+		return nil, err
+	}
+	if err != nil {
 		return nil, err
 	}
 	return contents, nil

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -29,15 +30,23 @@ func snapshot(size int) []byte {
 }
 
 func sample(t testing.TB, data []byte) ([]byte, age.Identity) {
-	private, err1 := ecdh.X25519().GenerateKey(rand.Reader)
-	public, err2 := x509.MarshalPKIXPublicKey(private.Public())
-	key, err3 := escrow.Identity(private)
-	signer, err4 := pki.NewAuthority("node")
-	var file bytes.Buffer
-	_, err := Write(&file, Header{Cluster: "lab", Owner: seed.Owner{RecoveryEncryption: public}}, signer, []byte("{}"), bytes.NewReader(data))
-	if err := errors.Join(err, err1, err2, err3, err4); err != nil {
-		t.Fatal(err)
+	check := func(err error) {
+		if err != nil {
+			t.Fatal(err)
+		}
 	}
+	private, err := ecdh.X25519().GenerateKey(rand.Reader)
+	check(err)
+	public, err := x509.MarshalPKIXPublicKey(private.Public())
+	check(err)
+	key, err := escrow.Identity(private)
+	check(err)
+	signer, err := pki.NewAuthority("node")
+	check(err)
+	var file bytes.Buffer
+	h := Header{Cluster: "lab", Owner: seed.Owner{RecoveryEncryption: public}}
+	_, err = Write(&file, h, signer, []byte("{}"), bytes.NewReader(data))
+	check(err)
 	return file.Bytes(), key
 }
 
@@ -53,9 +62,12 @@ func TestABackupOpensWithItsKeysAlone(t *testing.T) {
 	data := snapshot(300_000)
 	file, key := sample(t, data)
 	fileKey, err := Unlock(bytes.NewReader(file), key)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, key := range []age.Identity{key, age.NewInjectedFileKeyIdentity(fileKey)} {
 		var out bytes.Buffer
-		if err := errors.Join(err, open(file, key, &out)); err != nil || !bytes.Equal(out.Bytes(), data) {
+		if err := open(file, key, &out); err != nil || !bytes.Equal(out.Bytes(), data) {
 			t.Errorf("%d of %d bytes came back: %v", out.Len(), len(data), err)
 		}
 	}
@@ -95,6 +107,19 @@ func TestOnlyOurNamesAreBackups(t *testing.T) {
 	for _, name := range []string{"../" + h.Name(), h.Name() + "\n", "notes.backup"} {
 		if _, ok := Parse(name, 0); ok {
 			t.Errorf("%q is taken for a backup", name)
+		}
+	}
+}
+
+func TestANameTellsItsEpochAndTheFirstReleaseTakesThatForAnotherCluster(t *testing.T) {
+	firstRelease := regexp.MustCompile(`^[a-z0-9-]+-([a-z0-9]{8})-(\d{8}T\d{6}Z)\.backup$`)
+	for _, epoch := range []string{"", NewEpoch()} {
+		h := Header{Cluster: "lab-eastwing", ID: NewID(), Epoch: epoch, Time: time.Unix(1e9, 0)}
+		if e, ok := Parse(h.Name(), 0); !ok || e.ID != h.ID || e.Epoch != epoch {
+			t.Errorf("%s is read as %+v", h.Name(), e)
+		}
+		if parts := firstRelease.FindStringSubmatch(h.Name()); parts == nil || (parts[1] == h.ID) != (epoch == "") {
+			t.Errorf("the first release reads %s as %q", h.Name(), parts)
 		}
 	}
 }

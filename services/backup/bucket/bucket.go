@@ -77,6 +77,20 @@ func (b *Bucket) Get(ctx context.Context, name string, out io.Writer) error {
 	return b.failed("read "+name+" from", err)
 }
 
+// Header returns what a backup says of itself, unverified. It reads only the start.
+func (b *Bucket) Header(ctx context.Context, name string) (archive.Header, error) {
+	object, err := b.client.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
+	if err != nil {
+		return archive.Header{}, b.failed("read "+name+" from", err)
+	}
+	defer object.Close()
+	r, err := archive.NewReader(object)
+	if err != nil {
+		return archive.Header{}, b.failed("read "+name+" from", err)
+	}
+	return r.Header, nil
+}
+
 // Remove deletes one.
 func (b *Bucket) Remove(ctx context.Context, name string) error {
 	return b.failed("delete from", b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}))
