@@ -17,7 +17,7 @@ import (
 
 func (c *cli) backup() *cobra.Command {
 	return command("backup FILE", "Write a backup of the cluster, without its volumes, that only the recovery key opens", func(ctx context.Context, args []string) error {
-		return c.saveBackup(args[0], true, func(out io.Writer) error {
+		return c.saveBackup(ctx, args[0], true, func(out io.Writer) error {
 			return c.onController(ctx, func(ctx context.Context, s *session) error {
 				stream, err := s.Recovery().TakeBackup(ctx, &nodev1.TakeBackupRequest{})
 				return copyChunks(out, stream, err)
@@ -27,7 +27,7 @@ func (c *cli) backup() *cobra.Command {
 }
 
 // saveBackup gives the file its name only once it has been verified. A fresh one must be signed by this home's cluster.
-func (c *cli) saveBackup(path string, fresh bool, fetch func(io.Writer) error) error {
+func (c *cli) saveBackup(ctx context.Context, path string, fresh bool, fetch func(io.Writer) error) error {
 	var r *archive.Reader
 	err := produce(path, func(f *os.File) (err error) {
 		if err := fetch(f); err != nil {
@@ -41,10 +41,16 @@ func (c *cli) saveBackup(path string, fresh bool, fetch func(io.Writer) error) e
 		}
 		return errors.New("the backup is not signed by this cluster's authority")
 	})
-	if err == nil {
-		progress(fmt.Sprintf("%s is verified: %s.", path, describeBackup(r.Header)))
+	if err != nil {
+		return err
 	}
-	return err
+	progress(fmt.Sprintf("%s is verified: %s.", path, describeBackup(r.Header)))
+	if err := r.Restorable(); err != nil {
+		progress("But " + err.Error() + ".")
+	} else if !r.Examined {
+		progress("The release that took it did not examine the database in it. A restore does, before it changes anything.")
+	}
+	return nil
 }
 
 func describeBackup(h archive.Header) string {

@@ -7,12 +7,17 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/backup/bucket"
 )
@@ -23,10 +28,14 @@ type backupRow struct {
 	Place     string    `json:"place"`
 	Time      time.Time `json:"time"`
 	SizeBytes int64     `json:"sizeBytes"`
+	// Kept says why it stays until it is deleted. It is empty for a scheduled one.
+	Kept string `json:"kept"`
+
+	node home.Node
 }
 
 func (r backupRow) cells() []string {
-	return []string{r.Name, r.Place, brief(time.Since(r.Time)), size(r.SizeBytes)}
+	return []string{r.Name, r.Place, brief(time.Since(r.Time)), size(r.SizeBytes), orDash(r.Kept)}
 }
 
 func openBucket(configFile string) (*bucket.Bucket, error) {
@@ -44,72 +53,185 @@ func openBucket(configFile string) (*bucket.Bucket, error) {
 	}
 }
 
-// listBackups asks the controllers, unless --node names another.
-func (c *cli) listBackups(ctx context.Context) (rows []backupRow, err error) {
-	nodes, err := c.controllers(ctx)
-	for _, node := range nodes {
-		err = errors.Join(err, c.on(ctx, node, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
-			for _, b := range reply.GetBackups() {
-				rows = append(rows, backupRow{b.GetName(), node.Name, b.GetTime().AsTime(), b.GetSizeBytes()})
-			}
-			return err
-		})))
-	}
-	slices.SortStableFunc(rows, func(a, b backupRow) int { return a.Time.Compare(b.Time) })
-	return rows, err
+// A backupPlace is where backups are looked for: in a bucket, on the machine at an address, or else on the members.
+type backupPlace struct {
+	*cli
+	configFile, address string
+}
+
+func (p *backupPlace) addTo(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVar(&p.configFile, "s3", "", "go to the bucket of this configuration file, which needs no cluster")
+	cmd.Flags().StringVar(&p.address, "at", "", "go to the machine at this address, such as one that has been removed")
+	cmd.MarkFlagsMutuallyExclusive("s3", "at")
+	return cmd
 }
 
 func (c *cli) backups() *cobra.Command {
-	var configFile, to string
-	list := report("list", "List the scheduled backups, oldest first", "NAME PLACE AGE SIZE", func(ctx context.Context, _ []string) (rows []backupRow, err error) {
-		if configFile == "" {
-			return c.listBackups(ctx)
+	p, to := &backupPlace{cli: c}, ""
+	list := report("list", "List the scheduled and the kept backups, oldest first", "NAME PLACE AGE SIZE KEPT",
+		func(ctx context.Context, _ []string) ([]backupRow, error) { return p.list(ctx) })
+	fetch := command("fetch NAME", "Copy one of them to a file, and verify it", func(ctx context.Context, args []string) error {
+		if err := checkBackupName(args[0]); err != nil {
+			return err
 		}
-		b, err := openBucket(configFile)
+		return c.saveBackup(ctx, cmp.Or(to, args[0]), false, func(out io.Writer) error { return p.fetch(ctx, args[0], out) })
+	})
+	fetch.Flags().StringVar(&to, "to", "", "the file (default: NAME)")
+	remove := command("delete NAME...", "Delete some of them for good", p.delete)
+	parent := &cobra.Command{Use: "backups", Short: "Get at the backups that controllers take by themselves"}
+	return group(parent, p.addTo(list), p.addTo(fetch), p.addTo(remove))
+}
+
+func checkBackupName(name string) error {
+	if _, ok := archive.Parse(name, 0); !ok {
+		return fmt.Errorf(`%q is not the name of a backup; see "keelson backups list"`, name)
+	}
+	return nil
+}
+
+// list may return some rows together with an error.
+func (p *backupPlace) list(ctx context.Context) (rows []backupRow, err error) {
+	if p.configFile != "" {
+		b, err := openBucket(p.configFile)
 		if err != nil {
 			return nil, err
 		}
 		all, err := b.List(ctx)
 		for _, e := range all {
-			rows = append(rows, backupRow{e.Name, "s3", e.Time, e.Size})
+			rows = append(rows, backupRow{Name: e.Name, Place: "s3", Time: e.Time, SizeBytes: e.Size})
 		}
 		return rows, err
-	})
-	fetch := command("fetch NAME", "Copy one of them to a file, and verify it", func(ctx context.Context, args []string) error {
-		if _, ok := archive.Parse(args[0], 0); !ok {
-			return fmt.Errorf(`%q is not the name of a backup; see "keelson backups list"`, args[0])
-		}
-		return c.saveBackup(cmp.Or(to, args[0]), false, func(out io.Writer) error {
-			if configFile == "" {
-				return c.fetchBackup(ctx, args[0], out)
-			}
-			b, err := openBucket(configFile)
-			if err != nil {
-				return err
-			}
-			return b.Get(ctx, args[0], out)
-		})
-	})
-	fetch.Flags().StringVar(&to, "to", "", "the file (default: NAME)")
-	for _, cmd := range []*cobra.Command{list, fetch} {
-		cmd.Flags().StringVar(&configFile, "s3", "", "go to the bucket of this configuration file, which needs no cluster, and not to the controllers")
 	}
-	return group(&cobra.Command{Use: "backups", Short: "Get at the backups that controllers take by themselves"}, list, fetch)
+	needed, others, err := p.holders(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes := slices.Concat(needed, others)
+	found, errs := make([][]backupRow, len(nodes)), make([]error, len(nodes))
+	var asking errgroup.Group
+	asking.SetLimit(maxAtOnce)
+	for i, node := range nodes {
+		asking.Go(func() error {
+			found[i], errs[i] = p.listOn(ctx, node)
+			return nil
+		})
+	}
+	_ = asking.Wait() // each node has its own error
+	for _, err := range errs[len(needed):] {
+		if err != nil {
+			progress("A worker was not asked for its backups: " + err.Error())
+		}
+	}
+	rows = slices.Concat(found...)
+	slices.SortStableFunc(rows, func(a, b backupRow) int { return a.Time.Compare(b.Time) })
+	return rows, errors.Join(errs[:len(needed)]...)
 }
 
-func (c *cli) fetchBackup(ctx context.Context, name string, out io.Writer) error {
-	rows, err := c.listBackups(ctx)
-	i := slices.IndexFunc(rows, func(r backupRow) bool { return r.Name == name })
-	if i < 0 {
-		return errors.Join(fmt.Errorf(`there is no backup %q; see "keelson backups list"`, name), err)
+// holders returns the nodes that must answer, and the workers that are in touch, which may have been controllers once.
+func (p *backupPlace) holders(ctx context.Context) (needed, others []home.Node, err error) {
+	if p.address != "" {
+		return []home.Node{nodeAt("", p.address)}, nil, nil
 	}
-	node, err := c.find(ctx, rows[i].Place)
+	if p.node != "" {
+		needed, err = p.targets(ctx)
+		return needed, nil, err
+	}
+	members, err := p.listNodes(ctx, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster, err := p.cluster()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, m := range members {
+		if m.Etcd != "" {
+			needed = append(needed, cluster.Node(m.Name))
+		} else if m.State == "connected" {
+			others = append(others, cluster.Node(m.Name))
+		}
+	}
+	return needed, others, nil
+}
+
+func (p *backupPlace) listOn(ctx context.Context, node home.Node) (rows []backupRow, err error) {
+	s, err := p.connect(ctx, node)
+	if err != nil {
+		return nil, named(cmp.Or(node.Name, p.address), err)
+	}
+	defer s.Close()
+	node.Name = cmp.Or(node.Name, s.status.GetName())
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := s.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
+	for _, b := range reply.GetBackups() {
+		rows = append(rows, backupRow{b.GetName(), node.Name, b.GetTime().AsTime(), b.GetSizeBytes(), b.GetKept(), node})
+	}
+	return rows, named(node.Name, err)
+}
+
+// lookUp returns every copy of the named backups, or an error if one has none.
+func (p *backupPlace) lookUp(ctx context.Context, names ...string) ([]backupRow, error) {
+	rows, err := p.list(ctx)
+	for _, name := range names {
+		if !slices.ContainsFunc(rows, func(r backupRow) bool { return r.Name == name }) {
+			return nil, errors.Join(fmt.Errorf(`there is no backup %q; see "keelson backups list"`, name), err)
+		}
+	}
+	return slices.DeleteFunc(rows, func(r backupRow) bool { return !slices.Contains(names, r.Name) }), nil
+}
+
+func (p *backupPlace) fetch(ctx context.Context, name string, out io.Writer) error {
+	if p.configFile != "" {
+		b, err := openBucket(p.configFile)
+		if err != nil {
+			return err
+		}
+		return b.Get(ctx, name, out)
+	}
+	rows, err := p.lookUp(ctx, name)
 	if err != nil {
 		return err
 	}
-	return c.on(ctx, node, func(ctx context.Context, s *session) error {
+	return p.on(ctx, rows[0].node, func(ctx context.Context, s *session) error {
 		stream, err := s.Recovery().FetchBackup(ctx, &nodev1.FetchBackupRequest{Name: name})
 		return copyChunks(out, stream, err)
 	})
+}
+
+func (p *backupPlace) delete(ctx context.Context, names []string) error {
+	rows, err := p.lookUp(ctx, names...)
+	if err != nil {
+		return err
+	}
+	if err := writeTable(os.Stderr, "NAME PLACE AGE SIZE KEPT", rows); err != nil {
+		return err
+	}
+	if err := p.confirm(ctx, "deletes the backups above for good"); err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if err := p.deleteOne(ctx, row); err != nil {
+			return err
+		}
+		progress(row.Place + ": deleted " + row.Name)
+	}
+	return nil
+}
+
+func (p *backupPlace) deleteOne(ctx context.Context, row backupRow) error {
+	if p.configFile != "" {
+		b, err := openBucket(p.configFile)
+		if err != nil {
+			return err
+		}
+		return b.Remove(ctx, row.Name)
+	}
+	return p.on(ctx, row.node, bounded(func(ctx context.Context, s *session) error {
+		_, err := s.Recovery().DeleteBackup(ctx, &nodev1.DeleteBackupRequest{Name: row.Name})
+		if status.Code(err) == codes.Unimplemented {
+			return fmt.Errorf("it runs %s, which cannot delete a backup; upgrade it first", s.status.GetVersion())
+		}
+		return err
+	}))
 }

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,13 +35,16 @@ type restore struct {
 	fileKey []byte
 	name    string
 	force   bool
+	// isolated is for a local cluster that is not the backup's own.
+	isolated bool
 }
 
 func (c *cli) restore() *cobra.Command {
 	r := restore{cli: c}
+	place := &backupPlace{cli: c}
 	var authority string
 	cmd := command("restore FILE [ADDRESS] [CODE]", "Bring a cluster back from a backup: on a new machine, by its address and the code on its console, or else on this home's controller", func(ctx context.Context, args []string) (err error) {
-		if r.file, err = os.Open(args[0]); err != nil {
+		if r.file, err = place.open(ctx, args[0]); err != nil {
 			return err
 		}
 		defer r.file.Close()
@@ -66,8 +71,32 @@ func (c *cli) restore() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
 	cmd.Flags().StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
-	cmd.Flags().BoolVar(&r.force, "force", false, "go ahead although other controllers run; they give up their data, and join again")
+	cmd.Flags().BoolVar(&r.force, "force", false, "go ahead although other controllers run; they keep their data as a backup, and join again")
+	cmd.Flags().BoolVar(&r.isolated, "isolated", true, "keep a local cluster from reaching the bucket, or anything else outside")
+	cmd.Flags().StringVar(&place.configFile, "s3", "", "take FILE for the name of a backup in the bucket of this configuration file")
 	return c.takesRecoveryKey(cmd)
+}
+
+// open returns a file, or else fetches the backup of that name. The machine that is restored fetches nothing itself.
+func (p *backupPlace) open(ctx context.Context, name string) (*os.File, error) {
+	if p.configFile == "" {
+		if f, err := os.Open(name); !errors.Is(err, fs.ErrNotExist) || checkBackupName(name) != nil {
+			return f, err
+		}
+	}
+	if err := checkBackupName(name); err != nil {
+		return nil, err
+	}
+	f, err := namelessFile()
+	if err != nil {
+		return nil, err
+	}
+	from := backupPlace{cli: p.forCluster(), configFile: p.configFile} // --node says where it is restored
+	if err := from.fetch(ctx, name, f); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("%s is no file here, and was not fetched: %w", name, err)
+	}
+	return f, nil
 }
 
 // read checks all of the backup. Anybody can encrypt to the recovery key, so it is the signer that says whose it is.
@@ -80,6 +109,9 @@ func (r *restore) read(authority string) (err error) {
 		return unreadableKey(err)
 	}
 	if _, err := r.Open(key, io.Discard); err != nil {
+		return err
+	}
+	if err := r.Restorable(); err != nil {
 		return err
 	}
 	switch hash := token.Hash(r.Signer); {
@@ -101,10 +133,17 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 	}
 	r.nameClaims(ctx, !absent, absent || len(place) > 0)
 	what := "brings back " + describeBackup(r.Header) + ", and loses all since, "
+	isolate := r.isolates(cluster, absent, place)
+	if isolate {
+		what = "isolates the local cluster from every other network for good (--isolated=false does not), and " + what
+	}
 	switch {
 	case len(place) > 0:
 		node = nodeAt("", place[0])
-		if err = r.confirm(ctx, what+"on the machine at "+place[0]); err == nil && len(place) == 2 {
+		if err = r.confirm(ctx, what+"on the machine at "+place[0]); err == nil && isolate {
+			err = r.isolateLocal(ctx)
+		}
+		if err == nil && len(place) == 2 {
 			node.Name, node.Secret = strings.ToLower(cmp.Or(r.name, r.Node)), place[1]
 			err = r.found(ctx, node)
 		}
@@ -113,7 +152,10 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 		}
 		return node, s, err
 	case absent:
-		if err = cmp.Or(qemu.CheckHost(), r.confirm(ctx, what+"on a new local machine, under QEMU")); err == nil {
+		if err := qemu.CheckHost(); err != nil {
+			return node, nil, err
+		}
+		if err = r.confirm(ctx, what+"on a new local machine, under QEMU"); err == nil {
 			node, err = r.startLocal(ctx)
 		}
 	default:
@@ -125,11 +167,51 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 			return node, nil, fmt.Errorf("%w; for a new machine, give its address and the code on its console", err)
 		}
 		node, err = nodes[0], r.confirm(ctx, what+"in place of all that "+nodes[0].Name+" holds now")
+		if err == nil && isolate {
+			err = r.isolateLocal(ctx)
+		}
 	}
 	if err == nil {
 		s, err = r.connect(ctx, node)
 	}
 	return node, s, err
+}
+
+// isolates reports whether the restore is to cut a local cluster off. A rehearsal holds the living cluster's
+// credentials: for its bucket, and in its Secrets for whatever its pods work with. A local cluster that only goes
+// back in time is no second copy, and stays as it is.
+func (r *restore) isolates(cluster home.Cluster, absent bool, place []string) bool {
+	if !r.isolated || absent {
+		return r.isolated && len(place) == 0
+	}
+	local, err := r.local()
+	if err != nil { // if it is local and cannot be read, isolateLocal says so
+		return cluster.Local
+	}
+	if local.Isolated || strings.Contains(cluster.Authorities, string(pki.CertificatesPEM(r.Signer))) {
+		return false
+	}
+	return len(place) == 0 || slices.ContainsFunc(local.Machines, func(m *qemu.Machine) bool {
+		return m.NodeAPI.String() == nodeAt("", place[0]).NodeAPI
+	})
+}
+
+func (r *restore) isolateLocal(ctx context.Context) error {
+	unlock, err := r.home.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	local, err := r.local()
+	if err != nil {
+		return err
+	}
+	return r.powerOn(ctx, local, true)
+}
+
+// placeholder is the configuration of a cluster that lasts only until the restore, which keeps no backup of it.
+func placeholder() *config.File {
+	return &config.File{Cluster: config.Cluster{Name: archive.Placeholder, Backups: config.Backups{Off: true}}}
 }
 
 // inherit has a cluster that is founded for the restore belong to the backup's owner, with this home's user as its admin.
@@ -144,17 +226,20 @@ func (r *restore) inherit() error {
 
 // found gives a machine with no seed a cluster of its own, which lasts only until the restore.
 func (r *restore) found(ctx context.Context, node home.Node) error {
-	if err := errors.Join(r.inherit(), config.CheckName(node.Name)); err != nil {
+	if err := config.CheckName(node.Name); err != nil {
 		return err
 	}
-	return r.give(ctx, node, func() ([]byte, error) { return r.foundingSeed(node.Name, rand.Text(), &config.File{}) })
+	if err := r.inherit(); err != nil {
+		return err
+	}
+	return r.give(ctx, node, func() ([]byte, error) { return r.foundingSeed(node.Name, rand.Text(), placeholder()) })
 }
 
 func (r *restore) startLocal(ctx context.Context) (home.Node, error) {
 	if err := r.inherit(); err != nil {
 		return home.Node{}, err
 	}
-	watches, err := r.bringUp(ctx, upOptions{controllers: 1, timeout: startTimeout}, &config.File{})
+	watches, err := r.bringUp(ctx, upOptions{controllers: 1, isolated: r.isolated, timeout: startTimeout}, placeholder())
 	if err != nil {
 		return home.Node{}, err
 	}
@@ -228,8 +313,10 @@ func (r *restore) send(ctx context.Context, node home.Node, s *session) error {
 	case code == codes.Unavailable || code == codes.Canceled:
 		return err
 	case before.Secret+before.Authorities == "":
-		return errors.Join(plain(err), r.home.Forget())
+		undone := r.home.Forget()
+		return errors.Join(plain(err), undone)
 	default:
-		return errors.Join(plain(err), r.home.Save(before))
+		undone := r.home.Save(before)
+		return errors.Join(plain(err), undone)
 	}
 }

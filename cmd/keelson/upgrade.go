@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -43,10 +44,12 @@ func (c *cli) upgrade() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		// Once a node has been updated, the snapshot from before is the one to keep.
+		// Once a node has been updated, the backup from before is the one that counts.
 		if len(due) > 0 && !slices.ContainsFunc(fleet, func(m fleetMember) bool { return m.runs(u.Version, u.Root.String()) }) {
-			if err := c.snapshot(ctx); err != nil && !o.force {
-				return fmt.Errorf("%w; --force goes ahead without one", err)
+			if err := c.backUpFirst(ctx); err != nil && !o.force {
+				return fmt.Errorf("take a backup: %w; --force goes ahead without one", err)
+			} else if err != nil {
+				progress("Going ahead without a backup: " + err.Error())
 			}
 		}
 		for _, m := range due {
@@ -101,24 +104,59 @@ func (c *cli) openUpdate(path string) (*os.File, *update.Reader, error) {
 	} else if err != nil {
 		return nil, nil, err
 	}
-	signed, err := os.CreateTemp("", "keelson-update-")
+	signed, err := namelessFile()
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := errors.Join(os.Remove(signed.Name()), u.Sign(signed, key)); err != nil {
+	if err := u.Sign(signed, key); err != nil {
 		signed.Close()
 		return nil, nil, named(path, err)
 	}
 	return signed, u, nil
 }
 
-func (c *cli) snapshot(ctx context.Context) error {
+// namelessFile returns one that is gone when it is closed.
+func namelessFile() (*os.File, error) {
+	f, err := os.CreateTemp("", "keelson-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// backUpFirst has a controller keep a backup.
+func (c *cli) backUpFirst(ctx context.Context) error {
 	return c.forCluster().onController(ctx, func(ctx context.Context, s *session) error {
+		listed, err := s.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
+		if err != nil {
+			return err
+		}
+		if !listed.GetKeeps() {
+			return c.backUpToHome(ctx, s)
+		}
 		reply, err := s.Machine().Snapshot(ctx, &nodev1.SnapshotRequest{})
 		if err == nil {
-			progress(s.node.Name + ": etcd's snapshot is in " + reply.GetPath())
+			progress(s.node.Name + ": keeps the backup " + filepath.Base(reply.GetPath()))
 		}
 		return err
+	})
+}
+
+// backUpToHome is for a controller of the first release. Asked for a snapshot, that would overwrite its last one
+// with a file that no restore takes.
+func (c *cli) backUpToHome(ctx context.Context, s *session) error {
+	dir := c.home.Path("backups")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	file := filepath.Join(dir, "before-upgrade-"+time.Now().UTC().Format("20060102T150405Z")+".backup")
+	return c.saveBackup(ctx, file, true, func(out io.Writer) error {
+		stream, err := s.Recovery().TakeBackup(ctx, &nodev1.TakeBackupRequest{})
+		return copyChunks(out, stream, err)
 	})
 }
 

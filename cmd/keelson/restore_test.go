@@ -1,0 +1,45 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
+	signer, err := pki.NewAuthority("node")
+	if err != nil {
+		t.Fatal(err)
+	}
+	remote, withMachine := &cli{home: home.Home(t.TempDir())}, &cli{home: home.Home(t.TempDir())}
+	local, err := qemu.Create(withMachine.home.Path(localDir), qemu.Settings{}, qemu.Plan{Name: firstController})
+	if err != nil {
+		t.Fatal(err)
+	}
+	byDefault := remote.restore().Flag("isolated").DefValue == "true"
+	other, own := home.Cluster{Local: true}, home.Cluster{Local: true, Authorities: string(signer.Bundle())}
+	for name, c := range map[string]struct {
+		cli                  *cli
+		cluster              home.Cluster
+		place                []string
+		absent, optOut, want bool
+	}{
+		"a new local machine":          {cli: remote, absent: true, want: true},
+		"the same, with the flag off":  {cli: remote, absent: true, optOut: true},
+		"a new machine elsewhere":      {cli: remote, absent: true, place: []string{"192.0.2.9"}},
+		"a cluster that is not local":  {cli: remote},
+		"another local cluster":        {cli: withMachine, cluster: other, want: true},
+		"the same, with the flag":      {cli: withMachine, cluster: other, optOut: true},
+		"the same, by its address":     {cli: withMachine, cluster: other, place: []string{local.Machines[0].NodeAPI.String()}, want: true},
+		"a machine that is not of it":  {cli: withMachine, cluster: other, place: []string{"192.0.2.9"}},
+		"a local cluster's own backup": {cli: withMachine, cluster: own},
+	} {
+		r := restore{cli: c.cli, Reader: &archive.Reader{Signer: signer.Certificate}, isolated: byDefault && !c.optOut}
+		if got := r.isolates(c.cluster, c.absent, c.place); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
