@@ -80,6 +80,9 @@ func TestAClusterIsRestoredOnANewMachine(t *testing.T) {
 			c.introduce(t, "a")
 			c.AwaitAllReady(t, 2)
 			c.HasSecret(t)
+			if kept := c.keptOn(t, "a"); len(kept) > 0 {
+				t.Errorf("the cluster that was founded only for the restore was kept: %v", kept)
+			}
 			c.Refuses(t, "not found", "kubectl", "get", "configmap", "later")
 			for name, dial := range map[string]func(context.Context) (net.Conn, error){virtualIP: c.dialer(virtualIP), "api.keelson.test": c.nodes["w"].DialAlias} {
 				credential.ServerName = name
@@ -91,6 +94,7 @@ func TestAClusterIsRestoredOnANewMachine(t *testing.T) {
 		{Name: "TheOldControllerGivesWay", Run: func(t *testing.T) {
 			old.Start()
 			old.awaitConsole(t, "no longer accepts this node")
+			c.Await(t, "unseated", "backups", "list", "--at", old.api)
 			c.seed(t, "b", "controller")
 			c.AwaitAllReady(t, 3)
 			c.expectVoters(t, "a b")
@@ -119,7 +123,7 @@ func (c *cluster) refusesBadBackups(t *testing.T, file string, fresh node, code 
 	}
 }
 
-type backupRow struct{ Name, Place string }
+type backupRow struct{ Name, Place, Kept string }
 
 // awaitBackup returns one that has been taken since the call.
 func (c *cluster) awaitBackup(t *testing.T, flags ...string) (name string) {
@@ -170,6 +174,18 @@ func TestLongScheduledBackups(t *testing.T) {
 				t.Errorf("this has the secret, or an old warning:\n%s", shown)
 			}
 		}},
+		{Name: "ALoneControllerNoticesAChangedValue", Run: func(t *testing.T) {
+			c.Run(t, "kubectl", "create", "configmap", "ballot", "--from-literal=vote=all-in-favour")
+			good, a := c.awaitBackup(t), c.nodes["a"]
+			a.Cut()
+			replace(t, database(a), "all-in-favour", "all-against!!")
+			a.Start()
+			c.Await(t, `"/registry/configmaps/default/ballot" has changed on the disk`, "--node", "a", "status")
+			c.Refuses(t, "has changed on the disk", "--node", "a", "backup", file)
+			c.Shows(t, good, "--node", "a", "backups", "list")
+			c.Await(t, "deleted", "kubectl", "delete", "configmap", "ballot")
+			c.awaitBackup(t)
+		}},
 		{Name: "ALoneControllerNamesItsNewest", Run: func(t *testing.T) {
 			a := c.nodes["a"]
 			a.Cut()
@@ -185,22 +201,31 @@ func TestLongScheduledBackups(t *testing.T) {
 			restoreOn(t, c.CLI, a, file)
 			c.AwaitAllReady(t, 2)
 			c.HasSecret(t)
+			c.Refuses(t, "cannot be restored", "restore", c.keptOn(t, "a")["restore-raw"], "--yes")
+			c.awaitBackup(t)
+			c.Shows(t, name, "backups", "list")
 		}},
 		{Name: "TheBucketAndTheRecoveryKeyAreEnough", Run: func(t *testing.T) {
 			name := c.awaitBackup(t, "--s3", s3.Config(t))
 			c.nodes["a"].Cut()
 			key := home.Home(c.Home).RecoveryFile()
 			c.CLI = newCLI(t)
+			before := clitest.Rows[backupRow](t, c.CLI, "backups", "list", "--s3", s3.Config(t))
 			c.Run(t, "backups", "fetch", name, "--s3", s3.Config(t), "--to", file)
 			_, refusal := c.Try(t.Context(), "restore", file, "--key", key)
 			fresh, code := c.blank(t)
-			restoreOn(t, c.CLI, fresh, file, fresh.api, code, "--key", key, "--name", "new", "--authority", regexp.MustCompile(`--authority (\w+)`).FindStringSubmatch(refusal.Error())[1])
+			restoreOn(t, c.CLI, fresh, name, fresh.api, code, "--s3", s3.Config(t), "--key", key, "--name", "new", "--authority", regexp.MustCompile(`--authority (\w+)`).FindStringSubmatch(refusal.Error())[1])
 			c.nodes["new"] = fresh
 			c.introduce(t, "new")
 			c.Run(t, "nodes", "remove", "a", "--yes")
 			c.AwaitAllReady(t, 2)
 			c.HasSecret(t)
 			c.awaitBackup(t, "--s3", s3.Config(t))
+			for _, earlier := range before {
+				c.Shows(t, earlier.Name, "backups", "list", "--s3", s3.Config(t))
+			}
+			c.Run(t, "backups", "delete", name, "--s3", s3.Config(t), "--yes")
+			c.Refuses(t, "there is no backup", "backups", "delete", name, "--s3", s3.Config(t), "--yes")
 		}},
 	})
 }

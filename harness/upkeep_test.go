@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +16,9 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
+	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/services/identity"
 )
 
 func database(n node) string { return filepath.Join(n.Root, layout.EtcdData, "member/snap/db") }
@@ -37,29 +40,49 @@ func snapshotDisk(t *testing.T, n node) (rollBack func(*testing.T)) {
 		t.Fatal(err)
 	}
 	return func(t *testing.T) {
-		if err := errors.Join(os.RemoveAll(state), os.Rename(saved, state)); err != nil {
+		if err := os.RemoveAll(state); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.Rename(saved, state); err != nil {
 			t.Fatal(err)
 		}
 	}
 }
 
-// rebuilds damages a controller while it is off.
-func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) {
+// rebuilds damages a controller while it is off, and waits until it has new data. It returns why backups were kept.
+func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string {
 	n := c.nodes[name]
 	n.Cut()
-	os.RemoveAll(aside(n))
+	before := seatOf(t, n)
+	os.RemoveAll(archive.KeptIn(filepath.Join(n.Root, layout.Backups)))
 	damage(n)
 	n.Start()
-	c.awaitRebuilt(t, name)
+	return c.awaitRebuilt(t, name, before)
 }
 
-func aside(n node) string { return filepath.Join(n.Root, layout.EtcdData+layout.EtcdAside) }
+func seatOf(t *testing.T, n node) string {
+	return must[identity.Seat](t)(identity.SeatFormat.Load(filepath.Join(n.Root, layout.Seat))).ID
+}
 
-// awaitRebuilt waits until a controller has new data, with the old beside it.
-func (c *cluster) awaitRebuilt(t *testing.T, name string) {
-	t.Log(awaitFile(t, filepath.Join(aside(c.nodes[name]), layout.EtcdDamaged), ""))
+// awaitRebuilt waits until a controller works in another seat than before. It returns why backups were kept.
+func (c *cluster) awaitRebuilt(t *testing.T, name, before string) string {
+	graphtest.Eventually(t, patience, func() error {
+		seat, err := identity.SeatFormat.Load(filepath.Join(c.nodes[name].Root, layout.Seat))
+		if err == nil && seat.ID == before {
+			return errors.New("it still has its seat")
+		}
+		return err
+	})
 	c.awaitWhole(t)
 	c.HasSecret(t, "--node", name)
+	return strings.Join(slices.Sorted(maps.Keys(c.keptOn(t, name))), " ")
+}
+
+func expectKept(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("the kept backups are %q, and should be %q", got, want)
+	}
 }
 
 func (c *cluster) awaitWhole(t *testing.T) {
@@ -82,21 +105,25 @@ func TestLongEtcdLooksAfterItself(t *testing.T) {
 			a := c.nodes["a"]
 			a.Cut()
 			backToAlone(t)
+			before := seatOf(t, a)
 			c.network.Partition(a.Host())
 			a.Start()
 			c.Await(t, "created", "--node", "a", "kubectl", "create", "configmap", "astray")
 			c.network.Partition()
-			c.awaitRebuilt(t, "a")
+			expectKept(t, c.awaitRebuilt(t, "a", before), "damaged")
 			c.Run(t, "--node", "a", "kubectl", "get", "configmap", "since")
 			c.Refuses(t, "not found", "--node", "a", "kubectl", "get", "configmap", "astray")
 		}},
 		{Name: "ADiskThatIsRolledBackGivesWay", Run: c.aDiskThatIsRolledBackGivesWay},
-		{Name: "ADamagedDatabaseIsRebuilt", Run: func(t *testing.T) { c.rebuilds(t, "b", func(n node) { scribble(t, n) }) }},
+		{Name: "ADamagedDatabaseIsRebuilt", Run: func(t *testing.T) {
+			expectKept(t, c.rebuilds(t, "b", func(n node) { scribble(t, n) }), "damaged-raw")
+		}},
 		{Name: "ADamagedLogIsRebuilt", Run: func(t *testing.T) {
-			c.rebuilds(t, "c", func(n node) {
+			kept := c.rebuilds(t, "c", func(n node) {
 				log := must[[]string](t)(filepath.Glob(filepath.Join(n.Root, layout.EtcdData, "member/wal/*.wal")))[0]
 				replace(t, log, "/registry/", "/rotten!!/")
 			})
+			expectKept(t, kept, "damaged damaged-raw")
 		}},
 		{Name: "LostDataIsRebuilt", Run: func(t *testing.T) {
 			c.rebuilds(t, "a", func(n node) { os.RemoveAll(filepath.Join(n.Root, layout.EtcdData)) })
@@ -112,6 +139,11 @@ func TestLongEtcdLooksAfterItself(t *testing.T) {
 			c.awaitWhole(t)
 			for _, name := range []string{"a", "b", "c"} {
 				c.Run(t, "--node", name, "kubectl", "get", "secret", "kept")
+			}
+			for name, why := range map[string]string{"a": "unseated", "b": "restore", "c": "unseated"} {
+				if kept := c.keptOn(t, name); kept[why] == "" {
+					t.Errorf("%s has kept only %v", name, kept)
+				}
 			}
 		}},
 	})

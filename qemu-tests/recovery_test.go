@@ -101,7 +101,7 @@ func (n *node) aDamagedMemberIsRebuilt(t *testing.T) {
 	n.Run(t, "--node", survivor, "debug", tools, "--", "sh", "-ec", fmt.Sprintf(
 		"kill -STOP %d; yes rotten | head -c $(($(wc -c <%s) - 8192)) | dd of=%[2]s bs=4096 seek=2 conv=notrunc,fsync; kill -9 %[1]d", n.pidOf(t, survivor, "consensus"), "/host"+layout.EtcdData+database))
 	n.Await(t, "created", "--node", rig.Node, "kubectl", "create", "configmap", "meanwhile")
-	n.Await(t, "rotten", "--node", survivor, "debug", tools, "--", "grep", "-m1", "rotten", "/host"+layout.EtcdData+layout.EtcdAside+database)
+	n.Await(t, "damaged-raw", "--node", survivor, "backups", "list")
 	n.AwaitThreeVoters(t, 3)
 	n.Await(t, "meanwhile", "--node", survivor, "kubectl", "get", "configmap", "meanwhile")
 }
@@ -121,6 +121,7 @@ func (n *node) lostQuorumIsRecoveredFrom(t *testing.T) {
 		t.Fatalf("%v: %s", err, said)
 	}
 	equal(t, "the voters", n.Voters(t), survivor)
+	n.Shows(t, "-recovery-", "--node", survivor, "backups", "list")
 	n.HasSecret(t)
 	n.callsLasting(t, survivor)
 	equal(t, "the pod's container", container(), before)

@@ -92,6 +92,7 @@ func TestADeletedLocalClusterIsRestored(t *testing.T) {
 	n.kubectl(t, "create", "deployment", "idle", "--image="+layout.PauseImage)
 	n.Run(t, "backup", file)
 	n.Run(t, "down", "--delete", "--yes")
+	n.Refuses(t, "isolates the local cluster", "restore", file)
 	n.Run(t, "restore", file, "--yes")
 	n.kubectl(t, "scale", "deployment", "idle", "--replicas=2")
 	n.Await(t, "2/2", "kubectl", "get", "deployment", "idle")

@@ -133,10 +133,8 @@ func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
 		equal(t, "a node's version", row.Version, "next")
 	}
 	n.Await(t, "Keelson next Keelson next Keelson next[]", "kubectl", "get", "nodes", "-o", "jsonpath={..osImage}[{..unschedulable}]")
-	snapshots := ""
 	for _, name := range names {
 		n.awaitShell(t, name, "cat /data/note", name)
-		snapshots += n.Run(t, "--node", name, "inspect", "files", "/state")
 	}
-	equal(t, "the snapshots", strings.Count(snapshots, "before-upgrade.db"), 1)
+	equal(t, "the backups from before it", strings.Count(n.Run(t, "backups", "list"), "-upgrade-"), 1)
 }

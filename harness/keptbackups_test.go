@@ -1,0 +1,85 @@
+package harness_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// keptOn returns the name of a node's newest kept backup for each reason.
+func (c *cluster) keptOn(t *testing.T, name string) map[string]string {
+	t.Helper()
+	kept := map[string]string{}
+	for _, row := range clitest.Rows[struct{ Name, Kept string }](t, c.CLI, "--node", name, "backups", "list") {
+		if row.Kept != "" {
+			kept[row.Kept] = row.Name
+		}
+	}
+	return kept
+}
+
+func TestAMistakenRecoveryIsUndone(t *testing.T) {
+	c := newCluster(t)
+	c.seed(t, "b", "controller")
+	c.AwaitAllReady(t, 2)
+	c.introduce(t, "b")
+	a, b := c.nodes["a"], c.nodes["b"]
+	obstacle := filepath.Join(a.Root, layout.Backups, "kept")
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "TheOneThatGoesOnHasOldData", Run: func(t *testing.T) {
+			b.Cut()
+			rollBack := snapshotDisk(t, b)
+			b.Start()
+			c.AwaitAllReady(t, 2)
+			c.KeepSecret(t)
+			a.Cut()
+			b.Cut()
+			rollBack(t)
+			b.Start()
+			c.Await(t, "no quorum", "--node", "b", "status")
+			c.Run(t, "--node", "b", "recover", "quorum", "--yes")
+			c.Refuses(t, "not found", clitest.ReadSecret("--node", "b")...)
+		}},
+		{Name: "NothingIsErasedUnlessItIsSaved", Run: func(t *testing.T) {
+			if err := os.MkdirAll(filepath.Dir(obstacle), 0o700); err != nil {
+				t.Fatal(err)
+			}
+			if err := os.WriteFile(obstacle, nil, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			a.Start()
+			c.Await(t, "cannot be saved as a backup, so nothing was erased", "--node", "a", "status")
+			awaitFile(t, filepath.Join(a.Root, layout.Seat), `"founder"`)
+			must[os.FileInfo](t)(os.Stat(database(a)))
+		}},
+		{Name: "TheReturningControllersBackupBringsTheSecretBack", Run: func(t *testing.T) {
+			if err := os.Remove(obstacle); err != nil {
+				t.Fatal(err)
+			}
+			c.Run(t, "--node", "a", "services", "restart", "seat")
+			c.Await(t, "unseated", "backups", "list")
+			c.AwaitAllReady(t, 2)
+			restoreOn(t, c.CLI, a, c.keptOn(t, "a")["unseated"], "--node", "a", "--force")
+			c.AwaitAllReady(t, 2)
+			c.Await(t, clitest.KeptPassword, clitest.ReadSecret("--node", "b")...)
+			c.expectVoters(t, "a b")
+		}},
+		{Name: "EachReplacedStateStaysUntilItIsDeleted", Run: func(t *testing.T) {
+			onA, onB := c.keptOn(t, "a"), c.keptOn(t, "b")
+			if onA["restore"] == "" || onB["recovery"] == "" || onB["unseated"] == "" {
+				t.Fatalf("a has kept %v, and b %v", onA, onB)
+			}
+			c.Run(t, "backups", "fetch", onB["recovery"], "--to", filepath.Join(t.TempDir(), "file"))
+			c.Refuses(t, "pass --yes", "backups", "delete", onB["recovery"])
+			c.Refuses(t, "there is no backup", "backups", "delete", onB["recovery"], "../seat.json", "--yes")
+			c.Shows(t, onB["recovery"], "backups", "list", "--at", b.api)
+			c.Run(t, "backups", "delete", onB["recovery"], "--yes")
+			if left := c.keptOn(t, "b"); len(left) != 1 || left["unseated"] == "" {
+				t.Errorf("b is left with %v", left)
+			}
+		}},
+	})
+}
