@@ -214,7 +214,9 @@ func TestLongScheduledBackups(t *testing.T) {
 			c.Run(t, "backups", "fetch", name, "--s3", s3.Config(t), "--to", file)
 			_, refusal := c.Try(t.Context(), "restore", file, "--key", key)
 			fresh, code := c.blank(t)
-			restoreOn(t, c.CLI, fresh, name, fresh.api, code, "--s3", s3.Config(t), "--key", key, "--name", "new", "--authority", regexp.MustCompile(`--authority (\w+)`).FindStringSubmatch(refusal.Error())[1])
+			authority := regexp.MustCompile(`--authority (\w+)`).FindStringSubmatch(refusal.Error())[1]
+			restoreOn(t, c.CLI, fresh, name, fresh.api, code,
+				"--s3", s3.Config(t), "--key", key, "--name", "new", "--authority", authority)
 			c.nodes["new"] = fresh
 			c.introduce(t, "new")
 			c.Run(t, "nodes", "remove", "a", "--yes")

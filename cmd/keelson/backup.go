@@ -48,7 +48,7 @@ func (c *cli) saveBackup(ctx context.Context, path string, fresh bool, fetch fun
 	if err := r.Restorable(); err != nil {
 		progress("But " + err.Error() + ".")
 	} else if !r.Examined {
-		progress("The release that took it did not examine the database in it. A restore does, before it changes anything.")
+		progress("The release that took it did not examine its database. A restore does, before it changes anything.")
 	}
 	return nil
 }

@@ -70,12 +70,14 @@ func (c *cli) backups() *cobra.Command {
 	p, to := &backupPlace{cli: c}, ""
 	list := report("list", "List the scheduled and the kept backups, oldest first", "NAME PLACE AGE SIZE KEPT",
 		func(ctx context.Context, _ []string) ([]backupRow, error) { return p.list(ctx) })
-	fetch := command("fetch NAME", "Copy one of them to a file, and verify it", func(ctx context.Context, args []string) error {
-		if err := checkBackupName(args[0]); err != nil {
+	save := func(ctx context.Context, args []string) error {
+		name := args[0]
+		if err := checkBackupName(name); err != nil {
 			return err
 		}
-		return c.saveBackup(ctx, cmp.Or(to, args[0]), false, func(out io.Writer) error { return p.fetch(ctx, args[0], out) })
-	})
+		return c.saveBackup(ctx, cmp.Or(to, name), false, func(out io.Writer) error { return p.fetch(ctx, name, out) })
+	}
+	fetch := command("fetch NAME", "Copy one of them to a file, and verify it", save)
 	fetch.Flags().StringVar(&to, "to", "", "the file (default: NAME)")
 	remove := command("delete NAME...", "Delete some of them for good", p.delete)
 	parent := &cobra.Command{Use: "backups", Short: "Get at the backups that controllers take by themselves"}

@@ -28,7 +28,8 @@ func (c *cli) recoverQuorum() *cobra.Command {
 		progress(fmt.Sprintf("%s has etcd's data up to revision %d.", name, chosen.GetRevision()))
 		if others != "" {
 			progress("Any later write is lost, even if it was acknowledged. If " + name + " was off or cut off before the others failed, that is all since then.")
-			progress("If " + others + " return, they keep their data as a backup and join again. Should they be running now, out of reach, turn them off first.")
+			progress("If " + others + " return, they keep their data as a backup and join again.")
+			progress("Should they be running now, out of reach, turn them off first.")
 		}
 		if err := c.confirm(ctx, "has "+name+" go on as the only member of etcd"); err != nil {
 			return err

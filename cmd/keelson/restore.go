@@ -71,9 +71,12 @@ func (c *cli) restore() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
 	cmd.Flags().StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
-	cmd.Flags().BoolVar(&r.force, "force", false, "go ahead although other controllers run; they keep their data as a backup, and join again")
-	cmd.Flags().BoolVar(&r.isolated, "isolated", true, "keep a local cluster from reaching the bucket, or anything else outside")
-	cmd.Flags().StringVar(&place.configFile, "s3", "", "take FILE for the name of a backup in the bucket of this configuration file")
+	cmd.Flags().BoolVar(&r.force, "force", false,
+		"go ahead although other controllers run; they keep their data as a backup, and join again")
+	cmd.Flags().BoolVar(&r.isolated, "isolated", true,
+		"keep a local cluster from reaching the bucket, or anything else outside")
+	cmd.Flags().StringVar(&place.configFile, "s3", "",
+		"take FILE for the name of a backup in the bucket of this configuration file")
 	return c.takesRecoveryKey(cmd)
 }
 

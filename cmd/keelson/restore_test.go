@@ -19,6 +19,7 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	address := local.Machines[0].NodeAPI.String()
 	byDefault := remote.restore().Flag("isolated").DefValue == "true"
 	other, own := home.Cluster{Local: true}, home.Cluster{Local: true, Authorities: string(signer.Bundle())}
 	for name, c := range map[string]struct {
@@ -33,7 +34,7 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 		"a cluster that is not local":  {cli: remote},
 		"another local cluster":        {cli: withMachine, cluster: other, want: true},
 		"the same, with the flag":      {cli: withMachine, cluster: other, optOut: true},
-		"the same, by its address":     {cli: withMachine, cluster: other, place: []string{local.Machines[0].NodeAPI.String()}, want: true},
+		"the same, by its address":     {cli: withMachine, cluster: other, place: []string{address}, want: true},
 		"a machine that is not of it":  {cli: withMachine, cluster: other, place: []string{"192.0.2.9"}},
 		"a local cluster's own backup": {cli: withMachine, cluster: own},
 	} {

@@ -184,7 +184,8 @@ func (s *Source) examine(ctx context.Context, fill func(io.Writer) error) error 
 	case summary.Revision == 0:
 		return consensus.Damage("its database holds no keys")
 	case summary.Changed != "": // one wrong object is no reason to stop serving all others
-		return fmt.Errorf("%s: the value of %.200q has changed on the disk; write or delete that object, or restore a backup",
+		return fmt.Errorf(
+			"%s: the value of %.200q has changed on the disk; write or delete that object, or restore a backup",
 			consensus.Damaged, summary.Changed)
 	}
 	return nil

@@ -170,7 +170,9 @@ func TestRetentionLeavesKeptBackupsAndOtherEpochs(t *testing.T) {
 }
 
 func TestAnEpochOwnsTheFirstReleasesBackupsOfItsEraOnly(t *testing.T) {
-	headers := map[string]archive.Header{"founded": {Revision: 7}, "restored": {Revision: 5e9 + 7}, "kept": {Kept: "upgrade"}}
+	headers := map[string]archive.Header{
+		"founded": {Revision: 7}, "restored": {Revision: 5e9 + 7}, "kept": {Kept: "upgrade"},
+	}
 	header := func(name string) (archive.Header, error) {
 		if h, ok := headers[name]; ok {
 			return h, nil
@@ -178,7 +180,8 @@ func TestAnEpochOwnsTheFirstReleasesBackupsOfItsEraOnly(t *testing.T) {
 		return archive.Header{}, os.ErrNotExist
 	}
 	all := []archive.Entry{
-		{Name: "founded", ID: "id"}, {Name: "restored", ID: "id"}, {Name: "kept", ID: "id"}, {Name: "unreadable", ID: "id"},
+		{Name: "founded", ID: "id"}, {Name: "restored", ID: "id"}, {Name: "kept", ID: "id"},
+		{Name: "unreadable", ID: "id"},
 		{Name: "twin", ID: "id", Epoch: "other"}, {Name: "stranger", ID: "other", Epoch: "own"},
 		{Name: "own", ID: "id", Epoch: "own"},
 	}

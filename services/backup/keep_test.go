@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -187,7 +188,8 @@ func TestDataThatWouldFillTheDiskIsRefusedBeforehand(t *testing.T) {
 	etcdtest.Check(t, os.Truncate(database, 15<<40)) // all of it is a hole
 	keepErr := k.Keep(t.Context(), folder, consensus.Origin{}, "unseated")
 	for _, err := range []error{k.CheckRoom(folder), keepErr} {
-		if err == nil || !strings.HasPrefix(err.Error(), consensus.Unkept) || !strings.Contains(err.Error(), "backups delete") {
+		text := fmt.Sprint(err)
+		if !strings.HasPrefix(text, consensus.Unkept) || !strings.Contains(text, "backups delete") {
 			t.Errorf("the error is %v", err)
 		}
 	}

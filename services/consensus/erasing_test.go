@@ -93,7 +93,8 @@ func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
 	if err := (consensus.Config{DataDir: m.Folder(), Order: file}).Obey(); err == nil {
 		t.Error("the order was carried out all the same")
 	}
-	if origin, err := consensus.Unsaved(file, &consensus.Origin{Cluster: "later"}); err != nil || origin.Cluster != "former" {
+	origin, err := consensus.Unsaved(file, &consensus.Origin{Cluster: "later"})
+	if err != nil || origin.Cluster != "former" {
 		t.Errorf("a second order would take the data for that of %+v: %v", origin, err)
 	}
 	var kept []string

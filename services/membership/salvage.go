@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// RosterIn returns the membership in the data of an etcd that does not run, given its values and their revisions by key.
+// RosterIn returns the membership in the data of an etcd that does not run, given its values and revisions by key.
 // It has no records, since those are not in etcd.
 func RosterIn(values map[string][]byte, revisions map[string]int64) (Roster, error) {
 	whole := Update{Whole: true, Revision: revisions[revisionKey]}

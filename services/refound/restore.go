@@ -134,7 +134,8 @@ func (r Restore) checkAlone(ctx context.Context, saved membership.Roster) error 
 		return errors.New("this node has fellow members, and is not in the backup; restore on a new machine, or force it")
 	}
 	if running := slices.Concat(r.Node.Running(ctx, saved), r.Node.Running(ctx, own.Roster)); len(running) > 0 {
-		return fmt.Errorf("the cluster's controller %s still runs, and would leave its place in etcd; force it, if that is meant", running[0])
+		return fmt.Errorf("the cluster's controller %s still runs, and would be taken over; force it, if that is meant",
+			running[0])
 	}
 	return nil
 }

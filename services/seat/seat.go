@@ -71,7 +71,7 @@ func (h Holder) run(ctx context.Context) error {
 
 func (h Holder) leave(ctx context.Context, held identity.Seat, claim string) error {
 	if claim == identity.FounderSeat { // which no cluster gives out a second time
-		return fmt.Errorf("%s is missing or out of date, since this node has had a later seat in etcd; nothing was erased",
+		return fmt.Errorf("%s is missing or out of date: this node has had a later seat; nothing was erased",
 			layout.Roster)
 	}
 	id := h.Identity.Get(ctx)

@@ -169,8 +169,8 @@ func (k keeper) clearAlarms(ctx context.Context, status *clientv3.StatusResponse
 			}
 		case status.Leader != self, a.MemberID == self, a.MemberID == 0 && len(list.Members) > 1: // the last says that there is no majority
 			continue
-		case i >= 0 && v.Presence[list.Members[i].Name].Quorate: // it has yet to see the alarm, and so would not know its data to be damaged
-			continue
+		case i >= 0 && v.Presence[list.Members[i].Name].Quorate:
+			continue // it has yet to see the alarm, and so would not know its data to be damaged
 		case i >= 0:
 			graph.Log(ctx).Warn("removing a member whose data differs", "member", list.Members[i].Name)
 			if _, err := k.etcd.MemberRemove(ctx, a.MemberID); err != nil {
