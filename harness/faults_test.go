@@ -3,7 +3,6 @@ package harness_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -55,9 +54,9 @@ func TestLongThreeHundredFaults(t *testing.T) {
 	c := grown(t)
 	c.suite(t, "host", 300, 0).Hold(t)
 	c.expectVoters(t, "a b c")
-	for name, n := range c.nodes {
-		if _, err := os.Stat(aside(n)); err == nil {
-			t.Errorf("%s has taken its data for damaged", name)
+	for name := range c.nodes {
+		if kept := c.keptOn(t, name); len(kept) > 0 {
+			t.Errorf("%s has given up its data: %v", name, kept)
 		}
 	}
 }

@@ -90,18 +90,20 @@ func (n node) member(v *values) []graph.Service {
 
 // controller runs etcd and what is kept in it. Without a seat, all that needs one is off, and the node is a worker.
 func (n node) controller(v *values) []graph.Service {
+	keeper := backup.NewKeeper(n.Reaper, n.release)
+	onTrial := func() bool { return n.Slots != nil && (n.Slots.State() == nil || n.Slots.State().OnTrial) }
 	return []graph.Service{
-		seat.Service(v.claim, v.current, v.caller, v.seated),
+		seat.Holder{Keeper: keeper, MountEtcd: n.Disks.MountEtcd, Claim: v.claim, Identity: v.current, Node: v.caller, Seat: v.seated}.Service(),
 		n.Disks.EtcdService(v.self, graph.Keys(v.seated, v.hardware.Recoverable), v.set.EtcdDisk, v.etcdFolder),
 		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, Seat: v.seated, Book: v.book, Hosts: v.resolvable,
-			Folder: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied}.Service(),
-		upkeep.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd, Folder: v.etcdFolder}.Service(),
+			Folder: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied, Keep: keeper.Keep}.Service(),
+		upkeep.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd}.Service(),
 		pkistore.Service(layout.PKICache, v.seated, v.etcd, v.roots),
 		steward.Steward{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
 		rollout.Driver{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
 		rotation.Driver{RunsPods: n.RunsPods, Seat: v.seated, Book: v.book, Etcd: v.etcd,
 			Store: v.store, PKI: v.roots, Config: v.revisions, Rotator: v.rotator}.Service(),
-		backup.Schedule{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book, Etcd: v.etcd,
+		backup.Schedule{Keeper: keeper, OnTrial: onTrial, Folder: v.etcdFolder, Identity: v.current, Seat: v.seated, Book: v.book, Etcd: v.etcd,
 			Store: v.store, Config: v.revisions, Settings: v.set.Backups, Proxy: v.set.Proxy, Source: v.backups}.Service(),
 		virtualip.Service(v.set.Names, v.book, v.address, v.seated),
 	}

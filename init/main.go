@@ -37,6 +37,8 @@ func main() {
 		consensus.Main()
 	case os.Args[0] == runtime.ProcessName:
 		runtime.Main()
+	case os.Args[0] == consensus.ExaminerName:
+		consensus.ExaminerMain()
 	case os.Args[0] == bolt.Examiner:
 		bolt.Main()
 	case os.Getpid() != 1:

@@ -72,7 +72,7 @@ const (
 const (
 	// EtcdDamaged is a file in its folder, which says how the data is damaged.
 	EtcdDamaged = "damaged"
-	// EtcdAside follows that folder's name, to make the name of the data that it last replaced.
+	// EtcdAside follows that folder's name, to make the name of the data that the first release last replaced.
 	EtcdAside = ".aside"
 )
 

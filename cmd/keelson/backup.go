@@ -29,7 +29,7 @@ func (c *cli) backup() *cobra.Command {
 // saveBackup gives the file its name only once it has been verified. A fresh one must be signed by this home's cluster.
 func (c *cli) saveBackup(ctx context.Context, path string, fresh bool, fetch func(io.Writer) error) error {
 	var r *archive.Reader
-	err := produce(path, func(f *os.File) (err error) {
+	err := c.produce(ctx, path, backupKind(), func(f *os.File) (err error) {
 		if err := fetch(f); err != nil {
 			return err
 		}

@@ -83,7 +83,7 @@ func (c *cli) backUpDisk() *cobra.Command {
 	const short = "Write a backup of the cluster whose etcd data was found on an adopted disk"
 	cmd := command("backup NAME FILE", short, func(ctx context.Context, args []string) error {
 		request.Name = args[0]
-		return c.saveBackup(args[1], false, func(out io.Writer) error {
+		return c.saveBackup(ctx, args[1], false, func(out io.Writer) error {
 			return c.onOneNode(ctx, func(ctx context.Context, s *session) error {
 				stream, err := s.Machine().BackUpDisk(ctx, request)
 				return copyChunks(out, stream, err)

@@ -91,6 +91,7 @@ backup cluster.backup
 backups list
 backups list --s3 cluster.yaml
 backups fetch keelson-abcd2345-20260101T060000Z.backup --to cluster.backup
+backups delete keelson-controller-1-upgrade-abcd2345-20260101T060000Z.backup
 restore cluster.backup
 restore cluster.backup 192.0.2.20 CODE --key recovery.json
 logs audit --since 1h

@@ -41,22 +41,26 @@ func (s *Shelf) EtcdService(
 	}
 }
 
-func (s *Shelf) placeEtcd(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
+// MountEtcd mounts the further disk that holds etcd's data now, if one does.
+func (s *Shelf) MountEtcd(ctx context.Context, machineID string) error {
 	now, err := resolve(layout.EtcdData)
-	if err != nil {
-		return "", err
+	if err != nil || now == layout.EtcdData {
+		return err
 	}
-	if now != layout.EtcdData {
-		if _, err := s.mount(ctx, machineID, config.Disk{Name: filepath.Base(filepath.Dir(now))}); err != nil {
-			return "", err
-		}
+	_, err = s.mount(ctx, machineID, config.Disk{Name: filepath.Base(filepath.Dir(now))})
+	return err
+}
+
+func (s *Shelf) placeEtcd(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
+	if err := s.MountEtcd(ctx, machineID); err != nil {
+		return "", err
 	}
 	folder := layout.EtcdData
 	if wanted.Name != "" {
 		dir, err := s.mount(ctx, machineID, wanted)
 		if errors.Is(err, errWaiting) {
 			graph.Describe(ctx, err.Error())
-			return now, nil
+			return resolve(layout.EtcdData)
 		} else if err != nil {
 			return "", err
 		}

@@ -26,6 +26,8 @@ func advise(node string, s graph.Status) string {
 		return `get a backup with "keelson backups fetch NAME", and run "keelson restore NAME"`
 	case strings.HasPrefix(s.Detail, consensus.Damaged):
 		return `wait; if the others have no quorum, run "keelson recover quorum"`
+	case s.State == graph.Failed && strings.HasPrefix(s.LastError, consensus.Unkept):
+		return "mend the cause, and it goes on by itself; for room, see " + command("backups list")
 	case strings.HasPrefix(s.Detail, upkeep.Full):
 		return `delete large or many objects with "keelson kubectl delete"; it then clears by itself`
 	case strings.Contains(s.LastError, "keelson disks repair"):

@@ -41,6 +41,7 @@ func leastRole(method string) membership.Role {
 		nodev1.Machine_ExamineDisk_FullMethodName, nodev1.Machine_AdoptDisk_FullMethodName, nodev1.Machine_WipeDisk_FullMethodName,
 		nodev1.Machine_RepairDisk_FullMethodName, nodev1.Machine_BackUpDisk_FullMethodName,
 		nodev1.Machine_Update_FullMethodName, nodev1.Machine_TrySlot_FullMethodName, nodev1.Machine_Snapshot_FullMethodName,
+		nodev1.Recovery_DeleteBackup_FullMethodName,
 		nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName, nodev1.Recovery_Restore_FullMethodName, nodev1.Recovery_RecoverQuorum_FullMethodName:
 		return membership.Admin
 	}

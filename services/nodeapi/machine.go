@@ -10,8 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/slots"
 	"github.com/keelson-os/keelson/storage/slot"
@@ -101,11 +100,12 @@ func (m machine) TrySlot(_ context.Context, request *nodev1.TrySlotRequest) (*no
 }
 
 func (m machine) Snapshot(ctx context.Context, _ *nodev1.SnapshotRequest) (*nodev1.SnapshotResponse, error) {
-	etcd, ok := m.api.Etcd.Peek(m.service)
+	source, ok := m.api.Backups.Peek(m.service)
 	if !ok {
-		return nil, m.unavailable(consensus.Name)
+		return nil, m.unavailable(backup.Name)
 	}
-	return &nodev1.SnapshotResponse{Path: layout.UpgradeSnapshot}, refusal(etcd.Snapshot(ctx, layout.UpgradeSnapshot))
+	path, err := source.Keep(ctx, "upgrade")
+	return &nodev1.SnapshotResponse{Path: path}, refusal(err)
 }
 
 func (m machine) Unlock(ctx context.Context, request *nodev1.UnlockRequest) (*nodev1.UnlockResponse, error) {

@@ -6496,8 +6496,10 @@ func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
 }
 
 type ListBackupsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Backups       []*Backup              `protobuf:"bytes,1,rep,name=backups,proto3" json:"backups,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Backups []*Backup              `protobuf:"bytes,1,rep,name=backups,proto3" json:"backups,omitempty"`
+	// Snapshot keeps a backup on this node. On the first release it writes a file that Restore does not take.
+	Keeps         bool `protobuf:"varint,2,opt,name=keeps,proto3" json:"keeps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6539,11 +6541,20 @@ func (x *ListBackupsResponse) GetBackups() []*Backup {
 	return nil
 }
 
+func (x *ListBackupsResponse) GetKeeps() bool {
+	if x != nil {
+		return x.Keeps
+	}
+	return false
+}
+
 type Backup struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
-	SizeBytes     int64                  `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Time      *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	SizeBytes int64                  `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// Why it is kept until DeleteBackup. Empty for a scheduled one.
+	Kept          string `protobuf:"bytes,4,opt,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6599,6 +6610,13 @@ func (x *Backup) GetSizeBytes() int64 {
 	return 0
 }
 
+func (x *Backup) GetKept() string {
+	if x != nil {
+		return x.Kept
+	}
+	return ""
+}
+
 type FetchBackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -6643,6 +6661,86 @@ func (x *FetchBackupRequest) GetName() string {
 	return ""
 }
 
+type DeleteBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteBackupRequest) Reset() {
+	*x = DeleteBackupRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[113]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteBackupRequest) ProtoMessage() {}
+
+func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[113]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
+func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+}
+
+func (x *DeleteBackupRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type DeleteBackupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteBackupResponse) Reset() {
+	*x = DeleteBackupResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[114]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteBackupResponse) ProtoMessage() {}
+
+func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[114]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
+func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+}
+
 type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// These three are read from the first message. The key is age's file key, which opens this backup and no other.
@@ -6658,7 +6756,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6670,7 +6768,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6683,7 +6781,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -6722,7 +6820,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6734,7 +6832,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6747,7 +6845,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 type RecoverQuorumRequest struct {
@@ -6760,7 +6858,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6772,7 +6870,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6785,7 +6883,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -6807,7 +6905,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6819,7 +6917,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6832,7 +6930,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -7304,16 +7402,21 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"\x0f\n" +
 	"\rResetResponse\"\x13\n" +
 	"\x11TakeBackupRequest\"\x14\n" +
-	"\x12ListBackupsRequest\"H\n" +
+	"\x12ListBackupsRequest\"^\n" +
 	"\x13ListBackupsResponse\x121\n" +
-	"\abackups\x18\x01 \x03(\v2\x17.keelson.node.v1.BackupR\abackups\"k\n" +
+	"\abackups\x18\x01 \x03(\v2\x17.keelson.node.v1.BackupR\abackups\x12\x14\n" +
+	"\x05keeps\x18\x02 \x01(\bR\x05keeps\"\x7f\n" +
 	"\x06Backup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\"(\n" +
+	"size_bytes\x18\x03 \x01(\x03R\tsizeBytes\x12\x12\n" +
+	"\x04kept\x18\x04 \x01(\tR\x04kept\"(\n" +
 	"\x12FetchBackupRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"p\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\")\n" +
+	"\x13DeleteBackupRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
+	"\x14DeleteBackupResponse\"p\n" +
 	"\x0eRestoreRequest\x12\x19\n" +
 	"\bfile_key\x18\x01 \x01(\fR\afileKey\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x14\n" +
@@ -7379,12 +7482,13 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"RepairDisk\x12\".keelson.node.v1.RepairDiskRequest\x1a#.keelson.node.v1.RepairDiskResponse\x12J\n" +
 	"\n" +
-	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xae\x03\n" +
+	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x012\x8b\x04\n" +
 	"\bRecovery\x12J\n" +
 	"\n" +
 	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
 	"\vListBackups\x12#.keelson.node.v1.ListBackupsRequest\x1a$.keelson.node.v1.ListBackupsResponse\x12L\n" +
-	"\vFetchBackup\x12#.keelson.node.v1.FetchBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12N\n" +
+	"\vFetchBackup\x12#.keelson.node.v1.FetchBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12[\n" +
+	"\fDeleteBackup\x12$.keelson.node.v1.DeleteBackupRequest\x1a%.keelson.node.v1.DeleteBackupResponse\x12N\n" +
 	"\aRestore\x12\x1f.keelson.node.v1.RestoreRequest\x1a .keelson.node.v1.RestoreResponse(\x01\x12^\n" +
 	"\rRecoverQuorum\x12%.keelson.node.v1.RecoverQuorumRequest\x1a&.keelson.node.v1.RecoverQuorumResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
 
@@ -7400,7 +7504,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 117)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 119)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -7515,50 +7619,52 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ListBackupsResponse)(nil),               // 110: keelson.node.v1.ListBackupsResponse
 	(*Backup)(nil),                            // 111: keelson.node.v1.Backup
 	(*FetchBackupRequest)(nil),                // 112: keelson.node.v1.FetchBackupRequest
-	(*RestoreRequest)(nil),                    // 113: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 114: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 115: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 116: keelson.node.v1.RecoverQuorumResponse
-	(*durationpb.Duration)(nil),               // 117: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 118: google.protobuf.Timestamp
+	(*DeleteBackupRequest)(nil),               // 113: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 114: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 115: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 116: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 117: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 118: keelson.node.v1.RecoverQuorumResponse
+	(*durationpb.Duration)(nil),               // 119: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 120: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	117, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	118, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	119, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	120, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	22,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	118, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	120, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	79,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	118, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	120, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	9,   // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	6,   // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	7,   // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	118, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	120, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	8,   // 10: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	8,   // 11: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	14,  // 12: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	118, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	120, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	15,  // 14: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	25,  // 15: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	118, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	117, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	117, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	118, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	118, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	120, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	119, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	119, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	120, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	120, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	30,  // 21: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	118, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	117, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	117, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	120, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	119, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	119, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	39,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	39,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	46,  // 27: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	118, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	117, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	120, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	119, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	51,  // 30: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	51,  // 31: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	70,  // 32: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	69,  // 33: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	73,  // 34: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	118, // 35: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	120, // 35: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	77,  // 36: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	78,  // 37: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	79,  // 38: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -7567,10 +7673,10 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	82,  // 41: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	83,  // 42: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	84,  // 43: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	117, // 44: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	117, // 45: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	119, // 44: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	119, // 45: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
 	111, // 46: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	118, // 47: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	120, // 47: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
 	0,   // 48: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
 	2,   // 49: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
 	4,   // 50: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
@@ -7619,60 +7725,62 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	108, // 93: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
 	109, // 94: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
 	112, // 95: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	113, // 96: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	115, // 97: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 98: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 99: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 100: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	24,  // 101: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	27,  // 102: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	29,  // 103: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	32,  // 104: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	34,  // 105: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	36,  // 106: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	38,  // 107: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	41,  // 108: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	43,  // 109: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	45,  // 110: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	48,  // 111: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	50,  // 112: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	63,  // 113: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	13,  // 114: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	17,  // 115: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	53,  // 116: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	55,  // 117: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	57,  // 118: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	59,  // 119: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	61,  // 120: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	65,  // 121: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	68,  // 122: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	68,  // 123: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	72,  // 124: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	19,  // 125: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	21,  // 126: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	11,  // 127: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	76,  // 128: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	74,  // 129: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	74,  // 130: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	88,  // 131: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	74,  // 132: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	99,  // 133: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	101, // 134: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	103, // 135: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	105, // 136: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	107, // 137: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	91,  // 138: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	93,  // 139: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	95,  // 140: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	97,  // 141: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	74,  // 142: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	74,  // 143: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	110, // 144: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	74,  // 145: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	114, // 146: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	116, // 147: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	98,  // [98:148] is the sub-list for method output_type
-	48,  // [48:98] is the sub-list for method input_type
+	113, // 96: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	115, // 97: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	117, // 98: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 99: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 100: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 101: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	24,  // 102: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	27,  // 103: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	29,  // 104: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	32,  // 105: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	34,  // 106: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	36,  // 107: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	38,  // 108: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	41,  // 109: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	43,  // 110: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	45,  // 111: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	48,  // 112: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	50,  // 113: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	63,  // 114: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	13,  // 115: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	17,  // 116: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	53,  // 117: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	55,  // 118: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	57,  // 119: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	59,  // 120: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	61,  // 121: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	65,  // 122: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	68,  // 123: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	68,  // 124: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	72,  // 125: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	19,  // 126: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	21,  // 127: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	11,  // 128: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	76,  // 129: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	74,  // 130: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	74,  // 131: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	88,  // 132: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	74,  // 133: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	99,  // 134: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	101, // 135: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	103, // 136: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	105, // 137: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	107, // 138: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	91,  // 139: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	93,  // 140: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	95,  // 141: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	97,  // 142: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	74,  // 143: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	74,  // 144: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	110, // 145: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	74,  // 146: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	114, // 147: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	116, // 148: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	118, // 149: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	99,  // [99:150] is the sub-list for method output_type
+	48,  // [48:99] is the sub-list for method input_type
 	48,  // [48:48] is the sub-list for extension type_name
 	48,  // [48:48] is the sub-list for extension extendee
 	0,   // [0:48] is the sub-list for field type_name
@@ -7690,7 +7798,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   117,
+			NumMessages:   119,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -1647,7 +1647,7 @@ type MachineClient interface {
 	Update(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, UpdateResponse], error)
 	// TrySlot restarts the node into its idle slot, once. It returns at once, and drains nothing; follow it with Status.
 	TrySlot(ctx context.Context, in *TrySlotRequest, opts ...grpc.CallOption) (*TrySlotResponse, error)
-	// Snapshot saves a controller's etcd on its state partition, in place of the last.
+	// Snapshot has a controller keep a backup, as before an upgrade. It stays until DeleteBackup.
 	Snapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (*SnapshotResponse, error)
 	// Unlock opens disks that the TPM does not, and seals them afresh. The owner's recovery key may call it.
 	Unlock(ctx context.Context, in *UnlockRequest, opts ...grpc.CallOption) (*UnlockResponse, error)
@@ -1795,7 +1795,7 @@ type MachineServer interface {
 	Update(grpc.ClientStreamingServer[Chunk, UpdateResponse]) error
 	// TrySlot restarts the node into its idle slot, once. It returns at once, and drains nothing; follow it with Status.
 	TrySlot(context.Context, *TrySlotRequest) (*TrySlotResponse, error)
-	// Snapshot saves a controller's etcd on its state partition, in place of the last.
+	// Snapshot has a controller keep a backup, as before an upgrade. It stays until DeleteBackup.
 	Snapshot(context.Context, *SnapshotRequest) (*SnapshotResponse, error)
 	// Unlock opens disks that the TPM does not, and seals them afresh. The owner's recovery key may call it.
 	Unlock(context.Context, *UnlockRequest) (*UnlockResponse, error)
@@ -2093,6 +2093,7 @@ const (
 	Recovery_TakeBackup_FullMethodName    = "/keelson.node.v1.Recovery/TakeBackup"
 	Recovery_ListBackups_FullMethodName   = "/keelson.node.v1.Recovery/ListBackups"
 	Recovery_FetchBackup_FullMethodName   = "/keelson.node.v1.Recovery/FetchBackup"
+	Recovery_DeleteBackup_FullMethodName  = "/keelson.node.v1.Recovery/DeleteBackup"
 	Recovery_Restore_FullMethodName       = "/keelson.node.v1.Recovery/Restore"
 	Recovery_RecoverQuorum_FullMethodName = "/keelson.node.v1.Recovery/RecoverQuorum"
 )
@@ -2105,10 +2106,12 @@ const (
 type RecoveryClient interface {
 	// TakeBackup streams a new one, which the controller has read back, and does not keep.
 	TakeBackup(ctx context.Context, in *TakeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
-	// ListBackups returns the scheduled ones on the node's disk, oldest first. It needs no quorum.
+	// ListBackups returns the scheduled and the kept ones on the node's disk, oldest first. It needs no quorum.
 	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error)
 	// FetchBackup streams one of those.
 	FetchBackup(ctx context.Context, in *FetchBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// DeleteBackup deletes one of those.
+	DeleteBackup(ctx context.Context, in *DeleteBackupRequest, opts ...grpc.CallOption) (*DeleteBackupResponse, error)
 	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it. One that is refused changes nothing.
 	Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error)
 	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
@@ -2171,6 +2174,16 @@ func (c *recoveryClient) FetchBackup(ctx context.Context, in *FetchBackupRequest
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Recovery_FetchBackupClient = grpc.ServerStreamingClient[Chunk]
 
+func (c *recoveryClient) DeleteBackup(ctx context.Context, in *DeleteBackupRequest, opts ...grpc.CallOption) (*DeleteBackupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteBackupResponse)
+	err := c.cc.Invoke(ctx, Recovery_DeleteBackup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *recoveryClient) Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[2], Recovery_Restore_FullMethodName, cOpts...)
@@ -2202,10 +2215,12 @@ func (c *recoveryClient) RecoverQuorum(ctx context.Context, in *RecoverQuorumReq
 type RecoveryServer interface {
 	// TakeBackup streams a new one, which the controller has read back, and does not keep.
 	TakeBackup(*TakeBackupRequest, grpc.ServerStreamingServer[Chunk]) error
-	// ListBackups returns the scheduled ones on the node's disk, oldest first. It needs no quorum.
+	// ListBackups returns the scheduled and the kept ones on the node's disk, oldest first. It needs no quorum.
 	ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error)
 	// FetchBackup streams one of those.
 	FetchBackup(*FetchBackupRequest, grpc.ServerStreamingServer[Chunk]) error
+	// DeleteBackup deletes one of those.
+	DeleteBackup(context.Context, *DeleteBackupRequest) (*DeleteBackupResponse, error)
 	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it. One that is refused changes nothing.
 	Restore(grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]) error
 	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
@@ -2228,6 +2243,9 @@ func (UnimplementedRecoveryServer) ListBackups(context.Context, *ListBackupsRequ
 }
 func (UnimplementedRecoveryServer) FetchBackup(*FetchBackupRequest, grpc.ServerStreamingServer[Chunk]) error {
 	return status.Error(codes.Unimplemented, "method FetchBackup not implemented")
+}
+func (UnimplementedRecoveryServer) DeleteBackup(context.Context, *DeleteBackupRequest) (*DeleteBackupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteBackup not implemented")
 }
 func (UnimplementedRecoveryServer) Restore(grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]) error {
 	return status.Error(codes.Unimplemented, "method Restore not implemented")
@@ -2296,6 +2314,24 @@ func _Recovery_FetchBackup_Handler(srv interface{}, stream grpc.ServerStream) er
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Recovery_FetchBackupServer = grpc.ServerStreamingServer[Chunk]
 
+func _Recovery_DeleteBackup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteBackupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).DeleteBackup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_DeleteBackup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).DeleteBackup(ctx, req.(*DeleteBackupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Recovery_Restore_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(RecoveryServer).Restore(&grpc.GenericServerStream[RestoreRequest, RestoreResponse]{ServerStream: stream})
 }
@@ -2331,6 +2367,10 @@ var Recovery_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListBackups",
 			Handler:    _Recovery_ListBackups_Handler,
+		},
+		{
+			MethodName: "DeleteBackup",
+			Handler:    _Recovery_DeleteBackup_Handler,
 		},
 		{
 			MethodName: "RecoverQuorum",
