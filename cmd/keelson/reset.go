@@ -32,6 +32,7 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 		return errors.New("it has no disks of its own to reset")
 	}
 	c.nameClaimsOfReset(ctx, s)
+	nameBackupsOfReset(ctx, s)
 	if !c.yes {
 		question := "This destroys all keys and data of " + name + ", its volumes too. Type that name to go ahead: "
 		const otherwise = "this destroys all its keys and data; pass --yes to go ahead"
@@ -66,4 +67,26 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 		return c.home.Forget()
 	}
 	return err
+}
+
+// nameBackupsOfReset names each kept backup, since there is no other copy of one, and counts the scheduled ones.
+func nameBackupsOfReset(ctx context.Context, s *session) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := s.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
+	if err != nil {
+		progress("A reset destroys any backups on this machine, which cannot be listed: " + plain(err).Error())
+		return
+	}
+	scheduled := 0
+	for _, b := range reply.GetBackups() {
+		if b.GetKept() == "" {
+			scheduled++
+		} else {
+			progress(fmt.Sprintf("%s: A reset destroys the kept backup %s.", s.node.Name, b.GetName()))
+		}
+	}
+	if scheduled > 0 {
+		progress(fmt.Sprintf("%s: A reset destroys its scheduled backups, of which there are %d.", s.node.Name, scheduled))
+	}
 }

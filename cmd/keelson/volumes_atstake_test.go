@@ -78,7 +78,11 @@ func TestADamagedSnapshotIsAnError(t *testing.T) {
 	if err := os.WriteFile(path, []byte(strings.Repeat("noise", 10000)), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if values, err := readSnapshot(path, "/"); err == nil {
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if values, err := readSnapshot(file, "/"); err == nil {
 		t.Errorf("it holds %v", values)
 	}
 }

@@ -19,23 +19,22 @@ import (
 	"github.com/keelson-os/keelson/services/backup/archive"
 )
 
-// volumesInBackup reads them from a temporary copy of the backup's snapshot, which only this user can read.
+// volumesInBackup reads them from a copy of the backup's snapshot, which has no name and so is never left behind.
 func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error) {
 	in, err := archive.NewReader(backup)
 	if err != nil {
 		return localpv.Inventory{}, err
 	}
-	snapshot, err := os.CreateTemp("", "keelson-snapshot-")
+	snapshot, err := namelessFile()
 	if err != nil {
 		return localpv.Inventory{}, err
 	}
-	defer os.RemoveAll(snapshot.Name())
 	defer snapshot.Close()
 	if _, err := in.Open(age.NewInjectedFileKeyIdentity(fileKey), snapshot); err != nil {
 		return localpv.Inventory{}, err
 	}
 	// Every cluster has namespaces, so they show that Kubernetes' objects are there at all.
-	stored, err := readSnapshot(snapshot.Name(), "/registry/minions/", "/registry/persistentvolumes/",
+	stored, err := readSnapshot(snapshot, "/registry/minions/", "/registry/persistentvolumes/",
 		"/registry/persistentvolumeclaims/", "/registry/namespaces/")
 	if err != nil {
 		return localpv.Inventory{}, err
@@ -63,8 +62,8 @@ func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error
 	return localpv.Take(nodes, volumes, claims), nil
 }
 
-// readSnapshot returns the last value of each key that has one of the prefixes.
-func readSnapshot(path string, prefixes ...string) (values map[string][]byte, err error) {
+// readSnapshot returns the last value of each key that has one of the prefixes. It closes the file.
+func readSnapshot(file *os.File, prefixes ...string) (values map[string][]byte, err error) {
 	// bbolt maps the file, and trusts what it finds there.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -72,7 +71,8 @@ func readSnapshot(path string, prefixes ...string) (values map[string][]byte, er
 			values, err = nil, fmt.Errorf("etcd's data in it is damaged: %v", cause)
 		}
 	}()
-	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
+	opened := func(string, int, os.FileMode) (*os.File, error) { return file, nil }
+	db, err := bbolt.Open(file.Name(), 0, &bbolt.Options{ReadOnly: true, OpenFile: opened})
 	if err != nil {
 		return nil, err
 	}

@@ -272,6 +272,14 @@ func (s *Source) describe(ctx context.Context) (h archive.Header, c Contents, er
 
 // seal writes a backup to a file, and returns a key with which to read it back.
 func seal(ctx context.Context, f *os.File, h archive.Header, c Contents, snapshot io.Reader) (age.Identity, error) {
+	key, err := write(careful{ctx, f}, h, c, snapshot)
+	if err != nil {
+		return nil, err
+	}
+	return key, f.Sync()
+}
+
+func write(out io.Writer, h archive.Header, c Contents, snapshot io.Reader) (age.Identity, error) {
 	signer, err := c.Secrets.Authority(pki.Node)
 	if err != nil {
 		return nil, err
@@ -280,11 +288,7 @@ func seal(ctx context.Context, f *os.File, h archive.Header, c Contents, snapsho
 	if err != nil {
 		return nil, err
 	}
-	key, err := archive.Write(careful{ctx, f}, h, signer, line, snapshot)
-	if err != nil {
-		return nil, err
-	}
-	return key, f.Sync()
+	return archive.Write(out, h, signer, line, snapshot)
 }
 
 func readBack(f *os.File, key age.Identity, snapshot io.Writer) error {

@@ -142,16 +142,7 @@ func (k Keeper) save(ctx context.Context, path string, origin consensus.Origin, 
 	if err != nil || data.database == "" && data.log == "" {
 		return err
 	}
-	h := archive.Header{
-		Cluster: origin.Cluster,
-		ID:      unknownID,
-		Node:    origin.Node,
-		Time:    data.written.UTC().Truncate(time.Second),
-		Release: k.Release,
-		Step:    origin.Step,
-		Owner:   origin.Owner,
-		Kept:    why,
-	}
+	h := k.header(origin, data.written, why)
 	err = k.saveDatabase(ctx, data, origin, h)
 	damage, damaged := errors.AsType[consensus.Damage](err)
 	if !damaged {
@@ -162,6 +153,50 @@ func (k Keeper) save(ctx context.Context, path string, origin consensus.Origin, 
 	defer reader.Close()
 	go func() { writer.CloseWithError(pack(writer, path)) }()
 	return k.store(ctx, h, Contents{Secrets: origin.Secrets, Roster: origin.Roster}, reader)
+}
+
+func (k Keeper) header(origin consensus.Origin, written time.Time, why string) archive.Header {
+	return archive.Header{
+		Cluster: origin.Cluster,
+		ID:      unknownID,
+		Node:    origin.Node,
+		Time:    written.UTC().Truncate(time.Second),
+		Release: k.Release,
+		Step:    origin.Step,
+		Owner:   origin.Owner,
+		Kept:    why,
+	}
+}
+
+// KeepKeys saves a raw backup with no files in it, for data that stays on a disk which cannot be mounted.
+// Without its keys that data would be of no use if the disk came back.
+func (k Keeper) KeepKeys(ctx context.Context, origin consensus.Origin, written time.Time, unmounted error) error {
+	h := k.header(origin, written, "keys-raw")
+	h.Raw = fmt.Sprintf("it holds only the keys, since etcd's disk was not there: %.300v", unmounted)
+	return k.store(ctx, h, Contents{Secrets: origin.Secrets, Roster: origin.Roster}, bytes.NewReader(nil))
+}
+
+// Export writes a backup of a folder that no etcd uses, with the writes in its log, and changes nothing there.
+func (k Keeper) Export(ctx context.Context, out io.Writer, folder string, h archive.Header, c Contents) error {
+	data, err := findAtRest(folder)
+	if err != nil {
+		return err
+	}
+	if data.database == "" {
+		return fmt.Errorf("%s has no database", folder)
+	}
+	database, summary, err := k.examineCopy(ctx, data)
+	if _, damaged := errors.AsType[consensus.Damage](err); damaged && data.log != "" {
+		data.log = "" // the database may be sound by itself
+		database, summary, err = k.examineCopy(ctx, data)
+	}
+	if err != nil {
+		return fmt.Errorf("examine %s: %w", folder, err)
+	}
+	defer database.Close()
+	h.Time, h.Revision, h.Examined = data.written.UTC().Truncate(time.Second), summary.Revision, true
+	_, err = write(out, h, c, withHash(io.NewSectionReader(database, 0, math.MaxInt64)))
+	return err
 }
 
 // saveDatabase returns a [consensus.Damage] if it has saved nothing, or less than there is.

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/disks"
 	"github.com/keelson-os/keelson/services/disks/salvage"
 	"github.com/keelson-os/keelson/services/graph"
@@ -162,5 +163,6 @@ func (m machine) BackUpDisk(r *nodev1.BackUpDiskRequest, stream nodev1.Machine_B
 	if len(chosen) != 1 {
 		return status.Error(codes.InvalidArgument, "name one of these with --from: "+strings.Join(names, ", "))
 	}
-	return refusal(salvage.Write(chunksTo(stream), chosen[0]))
+	keeper := backup.NewKeeper(m.api.Reaper, m.api.Release)
+	return refusal(salvage.Write(stream.Context(), keeper, chunksTo(stream), chosen[0]))
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
@@ -76,14 +77,33 @@ func (h Holder) leave(ctx context.Context, held identity.Seat, claim string) err
 	}
 	id := h.Identity.Get(ctx)
 	graph.Trouble(ctx, "this node has left etcd, and is saving its data as a backup")
-	if err := h.MountEtcd(ctx, id.MachineID); err != nil {
-		return fmt.Errorf("%s: %w", consensus.Unkept, err)
+	unmounted := h.awaitDisk(ctx, id.MachineID)
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	if err := vacate(ctx, "/", id, held, h.Keeper); err != nil {
+	if err := vacate(ctx, "/", id, held, h.Keeper, unmounted); err != nil {
 		return err
+	}
+	if unmounted != nil {
+		graph.Log(ctx).Warn("this node has left etcd; its data stays on a disk that is not there: " + unmounted.Error())
+		return nil
 	}
 	graph.Log(ctx).Info("this node has left etcd; its data is now a kept backup, and the cluster's secrets are deleted")
 	return nil
+}
+
+// diskPatience is how long a disk may take to appear before it counts as dead.
+const diskPatience = time.Minute
+
+// awaitDisk returns why the further disk that holds etcd's data cannot be mounted, if it cannot.
+func (h Holder) awaitDisk(ctx context.Context, machineID string) error {
+	deadline := time.Now().Add(diskPatience)
+	for {
+		err := h.MountEtcd(ctx, machineID)
+		if err == nil || time.Now().After(deadline) || !graph.Sleep(ctx, 5*time.Second) {
+			return err
+		}
+	}
 }
 
 func fetch(ctx context.Context, node *graph.Value[*peers.Node], id string) (identity.Seat, error) {
@@ -100,7 +120,12 @@ func fetch(ctx context.Context, node *graph.Value[*peers.Node], id string) (iden
 }
 
 // vacate removes the seat last, so that after a cut or a failure it is all done again. root is the node's.
-func vacate(ctx context.Context, root string, id *identity.Identity, held identity.Seat, k backup.Keeper) error {
+//
+// unmounted is why the further disk that holds the data is not there, or nil. A dead disk must not keep the node from
+// being rebuilt. So the data is left where it is, and only the keys that open it are saved.
+func vacate(
+	ctx context.Context, root string, id *identity.Identity, held identity.Seat, k backup.Keeper, unmounted error,
+) error {
 	at := func(path string) string { return filepath.Join(root, path) }
 	roster, err := membership.RosterFormat.Load(at(layout.Roster))
 	if err != nil {
@@ -112,6 +137,14 @@ func vacate(ctx context.Context, root string, id *identity.Identity, held identi
 	}
 	if err := k.KeepLeftovers(ctx, at(layout.EtcdData), *origin); err != nil { // there may be no other data
 		return fmt.Errorf("%s: %w", consensus.Unkept, err)
+	}
+	if link, err := os.Lstat(at(layout.EtcdData)); unmounted != nil && err == nil && link.Mode().Type() == fs.ModeSymlink {
+		if err := k.KeepKeys(ctx, *origin, link.ModTime(), unmounted); err != nil {
+			return fmt.Errorf("%s: %w", consensus.Unkept, err)
+		}
+		if err := os.Remove(at(layout.EtcdData)); err != nil {
+			return err
+		}
 	}
 	if err := consensus.Discard(ctx, at(layout.EtcdData), *origin, k.Keep); err != nil {
 		return err

@@ -6,16 +6,13 @@
 package salvage
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
@@ -25,12 +22,11 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
-	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/rollout"
 )
 
-// Paths within etcd's folder.
-const keysFile, databaseFile = "keys.json", "member/snap/db"
+// keysFile is in etcd's folder.
+const keysFile = "keys.json"
 
 type keys struct {
 	Header   archive.Header  `json:"header"`
@@ -98,38 +94,13 @@ func (k Keeper) save(ctx context.Context, path string, roster membership.Roster)
 }
 
 // Write writes a backup of a folder that no etcd uses, and changes nothing in it. The backup is encrypted to the
-// recovery key of the cluster that the data is of. It lacks what was only in etcd's log: the last second's writes.
-func Write(out io.Writer, folder string) error {
+// recovery key of the cluster that the data is of.
+func Write(ctx context.Context, keeper backup.Keeper, out io.Writer, folder string) error {
 	k, err := format.Load(filepath.Join(folder, keysFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s lacks the cluster's keys, so no backup can be made of it", folder)
 	} else if err != nil {
 		return err
 	}
-	signer, err := k.Contents.Secrets.Authority(pki.Node)
-	if err != nil {
-		return err
-	}
-	contents, err := backup.ContentsFormat.Encode(k.Contents)
-	if err != nil {
-		return err
-	}
-	database, err := os.Open(filepath.Join(folder, databaseFile))
-	if err != nil {
-		return err
-	}
-	defer database.Close()
-	info, err := database.Stat()
-	if err != nil {
-		return err
-	}
-	k.Header.Time = info.ModTime().UTC().Truncate(time.Second)
-	// etcd's snapshot is its database, followed by the SHA-256 of that.
-	hash := sha256.New()
-	if _, err := io.Copy(hash, database); err != nil {
-		return err
-	}
-	snapshot := io.MultiReader(io.NewSectionReader(database, 0, info.Size()), bytes.NewReader(hash.Sum(nil)))
-	_, err = archive.Write(out, k.Header, signer, contents, snapshot)
-	return err
+	return keeper.Export(ctx, out, folder, k.Header, k.Contents)
 }

@@ -27,6 +27,13 @@ import (
 	"github.com/keelson-os/keelson/storage/escrow"
 )
 
+var writer backup.Keeper
+
+func TestMain(m *testing.M) {
+	writer.Examiner = etcdtest.Examiner()
+	m.Run()
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -40,7 +47,7 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	// The member's folder is in an earlier one of this test's.
 	folder := must(filepath.Glob(filepath.Join(filepath.Dir(t.TempDir()), "*", "alone")))[0]
 	must(client.Put(t.Context(), "/registry/note", "worth keeping"))
-	if err := Write(&bytes.Buffer{}, folder); err == nil || !strings.Contains(err.Error(), "lacks the cluster's keys") {
+	if err := Write(t.Context(), writer, &bytes.Buffer{}, folder); err == nil || !strings.Contains(err.Error(), "lacks the cluster's keys") {
 		t.Errorf("with etcd's data alone: %v", err)
 	}
 
@@ -69,7 +76,7 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	member.Stop()
 
 	var file, data bytes.Buffer
-	if err := Write(&file, folder); err != nil {
+	if err := Write(t.Context(), writer, &file, folder); err != nil {
 		t.Fatal(err)
 	}
 	line := must(must(archive.NewReader(&file)).Open(must(escrow.Identity(recovery)), &data))
@@ -91,7 +98,7 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	}); err != nil {
 		t.Fatal(err)
 	}
-	if !bytes.Contains(must(os.ReadFile(filepath.Join(restored, databaseFile))), []byte("worth keeping")) {
+	if !bytes.Contains(must(os.ReadFile(filepath.Join(restored, "member/snap/db"))), []byte("worth keeping")) {
 		t.Error("the restored data lacks what was written")
 	}
 }
