@@ -2,7 +2,7 @@
 //
 // It is made once, from a seed, and kept on the state partition as one
 // "keelson-identity" document, so that a power cut leaves all of it or none.
-// Version 1 also held the controller's secrets; opening one moves them to the [Seat].
+// A node that has lost it never makes another: see [CheckBlank].
 package identity
 
 import (
@@ -49,50 +49,24 @@ type Seat struct {
 // FounderSeat is the ID of the place that a cluster begins with.
 const FounderSeat = "founder"
 
-// stored is an identity on disk. Only version 1 has the secrets.
-type stored struct {
-	*Identity
-	ClusterKey  pki.ClusterKey `json:"clusterKey,omitempty"`
-	Authorities pki.Set        `json:"authorities,omitempty"`
-}
-
 var (
-	format = durable.Format[stored]{Name: "keelson-identity", Version: 2}
+	format = durable.Format[Identity]{Name: "keelson-identity", Version: 2}
 	// SeatFormat is the format of a seat.
 	SeatFormat = durable.Format[Seat]{Name: "keelson-seat", Version: 1}
 )
 
-// Load reads an identity, and migrates one of version 1.
-func Load(path, seatPath string) (*Identity, error) {
-	s, err := format.Load(path)
+// Load reads an identity.
+func Load(path string) (*Identity, error) {
+	id, err := format.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	if s.Identity == nil {
-		s.Identity = &Identity{}
-	}
-	s.Cluster.SetDefaults()
-	if s.ClusterKey == nil {
-		return s.Identity, nil
-	}
-	return s.Identity, s.saveFounder(path, seatPath, pki.Secrets{ClusterKey: s.ClusterKey, Authorities: s.Authorities})
+	id.Cluster.SetDefaults()
+	return &id, nil
 }
 
 // Save replaces the identity on disk.
-func (id *Identity) Save(path string) error { return format.Save(path, stored{Identity: id}) }
-
-// saveFounder writes the seat first, so that after a cut it is all done again.
-func (id *Identity) saveFounder(path, seatPath string, secrets pki.Secrets) error {
-	authority, err := secrets.Authority(pki.Node)
-	if err != nil {
-		return err
-	}
-	id.Founder, id.Trust = true, authority.Bundle()
-	if err := SeatFormat.Save(seatPath, Seat{FounderSeat, secrets}); err != nil {
-		return err
-	}
-	return id.Save(path)
-}
+func (id *Identity) Save(path string) error { return format.Save(path, *id) }
 
 // blank returns the part of an identity that a machine makes by itself.
 func blank(s seed.Seed) *Identity {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -61,11 +60,8 @@ func (k Keeper) join(ctx context.Context, s seed.Seed) (*Identity, error) {
 		return nil, err
 	}
 	graph.Log(ctx).Info("joined a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	if err := os.RemoveAll(layout.Seat); err != nil { // a founding that was cut short may have left one
+	if err := removeLeftover(layout.Seat); err != nil { // of a founding that was cut short
 		return nil, err
 	}
-	if err := format.Save(layout.Identity, stored{Identity: id}); err != nil {
-		return nil, err
-	}
-	return id, os.Remove(layout.Joining)
+	return id, id.Save(layout.Identity)
 }

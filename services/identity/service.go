@@ -56,7 +56,7 @@ func (k Keeper) run(ctx context.Context) error {
 	if err := k.Prepare(); err != nil {
 		return err
 	}
-	id, err := Load(layout.Identity, layout.Seat)
+	id, err := Load(layout.Identity)
 	if errors.Is(err, fs.ErrNotExist) {
 		id, err = k.create(ctx)
 	}
@@ -66,7 +66,14 @@ func (k Keeper) run(ctx context.Context) error {
 	if err := id.Cluster.Validate(); err != nil {
 		return fmt.Errorf("%s: %w", layout.Identity, err)
 	}
-	if err := errors.Join(unix.Sethostname([]byte(id.Name)), durable.WriteFile(layout.MachineID, []byte(id.MachineID+"\n"), 0o444)); err != nil {
+	// Left in place, the applicant would make a later loss of the identity look like an interrupted join.
+	if err := removeLeftover(layout.Joining); err != nil {
+		return err
+	}
+	if err := unix.Sethostname([]byte(id.Name)); err != nil {
+		return err
+	}
+	if err := durable.WriteFile(layout.MachineID, []byte(id.MachineID+"\n"), 0o444); err != nil {
 		return err
 	}
 	graph.Describe(ctx, id.Name)
@@ -79,6 +86,9 @@ func (k Keeper) run(ctx context.Context) error {
 }
 
 func (k Keeper) create(ctx context.Context) (*Identity, error) {
+	if err := CheckBlank("/"); err != nil {
+		return nil, err
+	}
 	s, err := k.awaitSeed(ctx)
 	if err != nil {
 		return nil, err
@@ -95,14 +105,20 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 		}
 	}
 	id, secrets, err := Found(s)
-	if err == nil {
-		err = k.Founded(id.Name, s.File())
-	}
 	if err != nil {
 		return nil, err
 	}
+	if err := removeLeftover(layout.Roster); err != nil { // of a join that was cut short
+		return nil, err
+	}
+	if err := k.Founded(id.Name, s.File()); err != nil {
+		return nil, err
+	}
 	graph.Log(ctx).Info("founding a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	return id, id.saveFounder(layout.Identity, layout.Seat, secrets)
+	if err := SeatFormat.Save(layout.Seat, Seat{FounderSeat, secrets}); err != nil {
+		return nil, err
+	}
+	return id, id.Save(layout.Identity) // last, so that after a cut it is all done again
 }
 
 func (k Keeper) hardware(ctx context.Context) config.Hardware {
@@ -140,7 +156,7 @@ const TrustService = "trust"
 // Trusted provides the identity as it is on disk now. All that holds one of the cluster's roots needs it, so its restart is how a rotation takes effect.
 func Trusted(first, current *graph.Value[*Identity]) graph.Service {
 	return graph.Service{Name: TrustService, Needs: graph.Keys(first), Provides: graph.Keys(current), Run: func(ctx context.Context) error {
-		id, err := Load(layout.Identity, layout.Seat)
+		id, err := Load(layout.Identity)
 		if err != nil {
 			return err
 		}

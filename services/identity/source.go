@@ -84,7 +84,8 @@ func readVolume(device string) ([]byte, error) {
 	for _, kind := range []string{"iso9660", "vfat"} {
 		if err = unix.Mount(device, layout.SeedMount, kind, unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NODEV, ""); err == nil {
 			data, err := readCloudData(layout.SeedMount)
-			return data, errors.Join(err, unix.Unmount(layout.SeedMount, 0))
+			unmounted := unix.Unmount(layout.SeedMount, 0)
+			return data, errors.Join(err, unmounted)
 		}
 	}
 	return nil, fmt.Errorf("look for a seed on %s: %w", device, err)

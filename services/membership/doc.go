@@ -21,4 +21,5 @@
 // earlier era gives way, and a watcher from then is told that its revision is gone.
 //
 // Every node keeps members and records in a [Book], and on disk as a "keelson-roster" document.
+// [OpenBook] says what a node does that has lost it.
 package membership

@@ -105,6 +105,8 @@ func (v View) CheckRefound() error {
 	voters := v.Voters()
 	working := slices.DeleteFunc(slices.Clone(voters), func(m *Member) bool { return !v.InTouch(m.Name) || v.Presence[m.Name].Damaged != "" })
 	switch self := v.Members[v.Self]; {
+	case v.rosterless(): // the new era would have no other member
+		return Refuse(Denied, "this node has lost its list of members")
 	case self == nil || !self.Voter || v.Refusal() != "":
 		return Refuse(Denied, "this node has no vote in etcd")
 	case v.Presence[v.Self].Damaged != "":

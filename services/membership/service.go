@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/hkdf"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"reflect"
 	"strings"
 	"sync"
@@ -15,7 +13,6 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/mesh"
@@ -26,8 +23,8 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-// RosterFormat is the format of the roster on disk.
-var RosterFormat = durable.Format[Roster]{Name: "keelson-roster", Version: 1}
+// Name is that of [Keeper].
+const Name = "membership"
 
 // A Claim is the node's [Member.Seat].
 type Claim string
@@ -51,15 +48,7 @@ type Keeper struct {
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: "membership", Needs: graph.Keys(k.Identity), Watches: graph.Keys(k.Network), Provides: graph.Keys(k.Book, k.Claim, k.Duties, k.Hosts, k.Mesh), Run: k.run}
-}
-
-// FirstRoster returns what a founder knows before etcd has started.
-func FirstRoster(id *identity.Identity, key pki.Leaf) Roster {
-	return Roster{Members: map[string]*Member{id.Name: {
-		Name: id.Name, MachineID: id.MachineID, Key: key.Certificate.RawSubjectPublicKeyInfo,
-		Roles: []string{config.Controller, config.Worker}, Seat: identity.FounderSeat, Voter: true,
-	}}}
+	return graph.Service{Name: Name, Needs: graph.Keys(k.Identity), Watches: graph.Keys(k.Network), Provides: graph.Keys(k.Book, k.Claim, k.Duties, k.Hosts, k.Mesh), Run: k.run}
 }
 
 // wireGuardKey is derived from the node's key, so that it needs no storing.
@@ -81,15 +70,19 @@ func (k Keeper) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the node's key is damaged: %w", err)
 	}
-	saved, err := RosterFormat.Load(layout.Roster)
-	if errors.Is(err, fs.ErrNotExist) && id.Founder {
-		saved, err = FirstRoster(id, key), nil
-	}
-	private, failure := wireGuardKey(key)
-	if err := errors.Join(err, failure); err != nil {
+	private, err := wireGuardKey(key)
+	if err != nil {
 		return err
 	}
-	book := NewBook(id.Name, key, saved)
+	book, err := OpenBook("/", id, key)
+	if err != nil {
+		return err
+	}
+	first := book.View()
+	if first.RosterWasMissing {
+		graph.Log(ctx).Error(identity.Missing(layout.Roster))
+	}
+	saved := first.Roster
 	k.Book.Provide(ctx, book)
 	var following sync.WaitGroup
 	defer following.Wait()
@@ -101,10 +94,10 @@ func (k Keeper) run(ctx context.Context) error {
 		}
 	})
 	p := publisher{Keeper: k, id: id, wireGuard: private}
-	p.publish(ctx, View{Roster: saved, Self: id.Name})
+	p.publish(ctx, first)
 	for view := range book.Views(ctx) {
 		began := time.Now()
-		for !reflect.DeepEqual(view.Roster, saved) {
+		for !view.rosterless() && !reflect.DeepEqual(view.Roster, saved) {
 			if err := RosterFormat.Save(layout.Roster, view.Roster); err == nil {
 				saved = view.Roster
 			} else if graph.Trouble(ctx, err.Error()); !graph.Sleep(ctx, 5*time.Second) {
@@ -148,7 +141,11 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	self := v.Members[v.Self]
 	switch {
 	case self == nil && !v.Removed:
-		graph.Trouble(ctx, layout.Roster+" is missing; waiting for a controller to call")
+		graph.Trouble(ctx, identity.Missing(layout.Roster)+"; waiting for a controller to call")
+		return
+	case v.rosterless() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
+		provide(ctx, p.Claim, &p.claim, Claim(self.Seat))
+		graph.Trouble(ctx, identity.Missing(layout.Roster)+"; waiting for etcd, or for a controller to call")
 		return
 	case v.Removed:
 		provide(ctx, p.Claim, &p.claim, "")
@@ -163,7 +160,11 @@ func (p *publisher) publish(ctx context.Context, v View) {
 		p.duties = nil
 		p.Duties.Withdraw(ctx, refusal)
 	case p.duties == nil && self.Has(config.Controller) && !self.Voter: // to start as a worker would only mean starting twice
-		graph.Trouble(ctx, "waiting for a vote in etcd")
+		if v.Keys.Rotation.Stage != "" {
+			graph.Trouble(ctx, "waiting for the rotation to end, and then for a vote in etcd")
+		} else {
+			graph.Trouble(ctx, "waiting for a vote in etcd")
+		}
 	default:
 		provide(ctx, p.Duties, &p.duties, Duties{self.Controls()})
 		graph.Describe(ctx, strings.Join(self.Roles, ", "))

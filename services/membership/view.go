@@ -48,7 +48,12 @@ type View struct {
 	Leader, Lead string
 	// Clone is why a controller takes this machine for another's copy, while none accepts it.
 	Clone string
+	// RosterWasMissing says that the node began this boot without the roster that it once had.
+	RosterWasMissing bool
 }
+
+// rosterless reports whether the roster only stands in for a missing one. It is then neither saved nor acted on.
+func (v View) rosterless() bool { return v.RosterWasMissing && v.Revision == 0 && !v.Removed }
 
 // Refusal says why the cluster does not accept this node, or is "".
 func (v View) Refusal() string {

@@ -2,10 +2,14 @@ package nodeapi
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/upkeep"
 )
 
@@ -16,6 +20,9 @@ func advise(node string, s graph.Status) string {
 			text = "--node " + node + " " + text
 		}
 		return `"keelson ` + text + `"`
+	}
+	if advice := adviseOnState(s, command); advice != "" {
+		return advice
 	}
 	switch {
 	case s.State == graph.Starting && s.Detail == "" && s.LastError == "", s.State == graph.Stopping:
@@ -51,4 +58,26 @@ func advise(node string, s graph.Status) string {
 	default:
 		return "read " + command("logs "+s.Name)
 	}
+}
+
+// adviseOnState says what to do about a file of the state partition that is missing or unreadable. Otherwise it is "".
+func adviseOnState(s graph.Status, command func(string) string) string {
+	trouble := s.Detail
+	if s.State == graph.Failed || trouble == "" {
+		trouble = s.LastError
+	}
+	missing := func(path string) bool { return strings.HasPrefix(trouble, identity.Missing(path)) }
+	unreadable := func(path string) bool { return strings.HasPrefix(trouble, path+": damaged ") }
+	switch {
+	case missing(layout.Settings):
+		return "wait; the node fetches its settings again as soon as etcd has a quorum"
+	case missing(layout.Roster), s.Name == "seat" && trouble == peers.ErrNoneInTouch.Error():
+		return "nothing has been changed; wait, if another controller runs; if this is the only one and it lasts, " +
+			"run " + command("backups fetch NAME") + ` and "keelson restore NAME"`
+	case missing(layout.Identity), slices.ContainsFunc(
+		[]string{layout.Identity, layout.Settings, layout.Roster, layout.Seat}, unreadable):
+		return `nothing has been changed; if another controller runs, "keelson reset" this node, which destroys its ` +
+			`volumes, and add it again; if not, "keelson restore" a backup on another machine`
+	}
+	return ""
 }

@@ -2,10 +2,13 @@ package nodeapi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -14,7 +17,9 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/ranges"
+	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/power"
 )
@@ -41,6 +46,7 @@ func describeStanding(v membership.View, reply *nodev1.StatusResponse) {
 			reply.Etcd = "follower"
 		}
 	}
+	reply.Warnings = append(reply.Warnings, missingFiles(v)...)
 	reply.Serving = v.Presence[v.Self].Serving
 	if err := v.CheckStop(v.Self); err != nil {
 		reply.NeededForQuorum = err.Error()
@@ -48,6 +54,19 @@ func describeStanding(v membership.View, reply *nodev1.StatusResponse) {
 	for _, m := range v.Where(func(m *membership.Member) bool { return m.Seated() && !v.InTouch(m.Name) && v.Refusal() == "" }) {
 		reply.Warnings = append(reply.Warnings, "the controller "+m.Name+" is out of touch")
 	}
+}
+
+// missingFiles warns of the damage to the state partition that no service reports as its trouble.
+func missingFiles(v membership.View) (warnings []string) {
+	if v.RosterWasMissing && v.Revision != 0 {
+		warnings = append(warnings, layout.Roster+" was missing, and has been fetched again; check the disk")
+	}
+	if self := v.Members[v.Self]; self != nil && self.Voter && !v.Removed { // it could not have got a vote without one
+		if _, err := os.Stat(layout.Seat); errors.Is(err, fs.ErrNotExist) {
+			warnings = append(warnings, identity.Missing(layout.Seat))
+		}
+	}
+	return warnings
 }
 
 func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.ListNodesResponse, error) {

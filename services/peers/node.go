@@ -44,8 +44,11 @@ type Node struct {
 // NewNode returns the node for one boot.
 func NewNode(id *identity.Identity, book *membership.Book, bootID string) (*Node, error) {
 	key, err := pki.ParseLeaf(id.Credential)
+	if err != nil {
+		return nil, err
+	}
 	n := &Node{Identity: id, Book: book, Port: layout.PeerPort, bootID: bootID, key: key, leads: make(chan netip.Addr, maxLeads)}
-	return n, errors.Join(err, n.Trust(id))
+	return n, n.Trust(id)
 }
 
 // Locate has the node look for a controller at an address.
@@ -139,6 +142,9 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	return l, answer, err
 }
 
+// ErrNoneInTouch is the error of a call for which there is no controller to ask.
+var ErrNoneInTouch = errors.New("no controller is in touch")
+
 // ask makes a call to the first controller that is in touch and answers.
 func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (reply, error) {
 	ctx, hangUp := context.WithCancel(ctx)
@@ -158,7 +164,7 @@ func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (r
 		causes = append(causes, fmt.Sprintf("ask %s for %s: %v", m.Name, r.Call, err))
 	}
 	if slices.Sort(causes); len(causes) == 0 {
-		return reply{}, errors.New("no controller is in touch")
+		return reply{}, ErrNoneInTouch
 	}
 	return reply{}, errors.New(strings.Join(causes, "; "))
 }

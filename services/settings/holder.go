@@ -1,8 +1,6 @@
 package settings
 
 import (
-	"errors"
-	"io/fs"
 	"sync"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -33,11 +31,7 @@ var format = durable.Format[stored]{Name: "keelson-settings", Version: 1}
 
 // Found saves the settings of a cluster's first node.
 func Found(name string, f *config.File) error {
-	return format.Save(layout.Settings, founding(name, f))
-}
-
-func founding(name string, f *config.File) stored {
-	return stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), Founding: f}
+	return format.Save(layout.Settings, stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), Founding: f})
 }
 
 // Join saves the settings of a node that has just joined, with the network that it joined by. The cluster's gets a trial later.
@@ -56,12 +50,9 @@ type Holder struct {
 	current Assignment
 }
 
-// Open publishes the last good assignment. A node of a release that kept none has its whole configuration in its identity.
-func Open(path, name string, fromIdentity config.Cluster, publish func(current, good Assignment)) (*Holder, error) {
+// Open publishes the last good assignment. Every node that has an identity has saved one.
+func Open(path string, publish func(current, good Assignment)) (*Holder, error) {
 	s, err := format.Load(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		s, err = founding(name, &config.File{Cluster: fromIdentity}), nil
-	}
 	if err != nil {
 		return nil, err
 	}

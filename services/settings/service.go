@@ -2,7 +2,12 @@ package settings
 
 import (
 	"context"
+	"errors"
+	"io/fs"
+	"math"
 	"net/netip"
+	"os"
+	"path/filepath"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/layout"
@@ -51,39 +56,62 @@ func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value
 	return graph.Service{Name: "settings", Watches: graph.Keys(self, seed, plate),
 		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.Custody, v.Backups, v.Quota),
 		Run: func(ctx context.Context) error {
-			if !opened {
-				v.beforeIdentity(ctx, self, seed, plate)
+			shown := map[graph.Key]string{}
+			for range graph.Changes(ctx, self, seed, plate) {
+				if _, known := self.Peek(ctx); known {
+					break
+				}
+				if !opened {
+					provide(ctx, shown, v.Network, uplink.Plan{Network: lastNetwork(ctx, seed, plate)})
+				}
 			}
-			id, err := self.Wait(ctx)
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			// To fail would withdraw the network, and with it the way to the node API.
+			holder, err := graph.Persist(ctx, func() (*Holder, error) {
+				holder, err := Open(layout.Settings, v.publisher(ctx, shown, store))
+				if err != nil {
+					return nil, v.standIn(ctx, shown, lastNetwork(ctx, seed, plate), err)
+				}
+				return holder, nil
+			})
 			if err != nil {
 				return err
 			}
-			holder, err := Open(layout.Settings, id.Name, id.Cluster, v.publisher(ctx, store))
-			if err == nil {
-				opened = true
-				v.Holder.Provide(ctx, holder)
-			}
-			return err
+			opened = true
+			v.Holder.Provide(ctx, holder)
+			return nil
 		}}
 }
 
-// beforeIdentity gives the network its plan until there is one: the nameplate's, or else the seed's, or else DHCP.
-func (v Values) beforeIdentity(ctx context.Context, self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate]) {
-	shown := map[graph.Key]string{}
-	for range graph.Changes(ctx, self, seed, plate) {
-		if _, known := self.Peek(ctx); known {
-			return
-		}
-		last, _ := plate.Peek(ctx)
-		if search, done := seed.Peek(ctx); done && search.Err == nil && same(last.Network, config.Network{}) {
-			last.Network = search.Seed.Network(identity.Hardware())
-		}
-		provide(ctx, shown, v.Network, uplink.Plan{Network: last.Network})
+// lastNetwork is what a node goes by until it has read its settings: the nameplate's, or else the seed's, or else DHCP.
+func lastNetwork(ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate]) config.Network {
+	last, _ := plate.Peek(ctx)
+	if search, done := seed.Peek(ctx); done && search.Err == nil && same(last.Network, config.Network{}) {
+		return search.Seed.Network(identity.Hardware())
 	}
+	return last.Network
 }
 
-func (v Values) publisher(ctx context.Context, store *logs.Store) func(current, good Assignment) {
-	shown := map[graph.Key]string{}
+// standIn keeps a node reachable whose settings did not open, and returns what is wrong. If they are missing, it also
+// lets etcd run where its data lies, so that package repair can fetch them. Nothing else runs on made-up settings.
+func (v Values) standIn(ctx context.Context, shown map[graph.Key]string, network config.Network, failure error) error {
+	missing := errors.Is(failure, fs.ErrNotExist)
+	provide(ctx, shown, v.Network, uplink.Plan{Network: network, Known: missing})
+	if !missing {
+		return failure
+	}
+	var disk config.Disk
+	if folder, err := os.Readlink(layout.EtcdData); err == nil {
+		disk = config.Disk{Name: filepath.Base(filepath.Dir(folder)), Use: config.ForEtcd}
+	}
+	provide(ctx, shown, v.EtcdDisk, disk)
+	provide(ctx, shown, v.Quota, Quota(math.MaxInt64)) // any other might be less than the data; etcd's disk limits it
+	return errors.New(identity.Missing(layout.Settings) + "; waiting for the cluster's configuration")
+}
+
+func (v Values) publisher(ctx context.Context, shown map[graph.Key]string, store *logs.Store) func(current, good Assignment) {
 	return func(a, good Assignment) {
 		for _, secret := range a.Secrets() {
 			store.Hide(string(secret))

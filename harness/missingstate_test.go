@@ -1,0 +1,176 @@
+package harness_test
+
+import (
+	"cmp"
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/layout"
+)
+
+// mislay turns a node off and takes files from its state partition. The result turns it off, and puts them back.
+func (n node) mislay(t *testing.T, paths ...string) (putBack func()) {
+	t.Helper()
+	n.Cut()
+	elsewhere := t.TempDir()
+	rename := func(from, to string) {
+		if err := os.Rename(from, to); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, path := range paths {
+		rename(filepath.Join(n.Root, path), filepath.Join(elsewhere, filepath.Base(path)))
+	}
+	return func() {
+		n.Cut()
+		for _, path := range paths {
+			rename(filepath.Join(elsewhere, filepath.Base(path)), filepath.Join(n.Root, path))
+		}
+	}
+}
+
+// stateFiles returns the content of each file on the state partition.
+func (n node) stateFiles(t *testing.T) map[string]string {
+	t.Helper()
+	files, state := map[string]string{}, os.DirFS(filepath.Join(n.Root, layout.State))
+	err := fs.WalkDir(state, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(state, path)
+		files[path] = string(content)
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}
+
+// reportsAndKeeps starts a node, which must name its damage, say what to do, and change no file.
+func (c *cluster) reportsAndKeeps(t *testing.T, name, damage, advice string) {
+	t.Helper()
+	n := c.nodes[name]
+	before := n.stateFiles(t)
+	n.Start()
+	c.Await(t, damage, "--node", name, "status")
+	c.Await(t, advice, "--node", name, "status")
+	if after := n.stateFiles(t); !maps.Equal(before, after) {
+		t.Errorf("the state has changed; its files were %s, and are %s",
+			slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(after)))
+	}
+}
+
+// mends starts a node, which must get a file back, and say that it was missing.
+func (c *cluster) mends(t *testing.T, name string, paths ...string) {
+	t.Helper()
+	c.nodes[name].Start()
+	for _, path := range paths {
+		c.Await(t, path+" was missing", "--node", name, "status")
+	}
+	c.AwaitAllReady(t, len(c.nodes))
+	c.HasSecret(t)
+}
+
+// leaveFoundingSeed is a medium that is still plugged in.
+func (c *cluster) leaveFoundingSeed(t *testing.T, name string) {
+	known := must[home.Cluster](t)(home.Home(c.Home).Cluster())
+	s := seed.Seed{
+		Version: seed.Version,
+		Action:  seed.Found,
+		Name:    name,
+		Secret:  cmp.Or(known.Node(name).Secret, known.Secret),
+		Owner:   must[seed.Owner](t)(home.Home(c.Home).Owner()),
+	}
+	c.plant(c.nodes[name], string(must[[]byte](t)(json.Marshal(s))))
+}
+
+func TestMissingStateIsNoFreshStart(t *testing.T) {
+	c := newCluster(t)
+	c.KeepSecret(t)
+	c.leaveFoundingSeed(t, "a")
+	a := c.nodes["a"]
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "Identity", Run: func(t *testing.T) {
+			putBack := a.mislay(t, layout.Identity)
+			c.reportsAndKeeps(t, "a", "damaged: "+layout.Identity+" is missing", "keelson restore")
+			putBack()
+		}},
+		{Name: "Seat", Run: func(t *testing.T) {
+			putBack := a.mislay(t, layout.Seat)
+			c.reportsAndKeeps(t, "a", "damaged: "+layout.Seat+" is missing", "keelson restore")
+			putBack()
+		}},
+		{Name: "Settings", Run: func(t *testing.T) {
+			a.mislay(t, layout.Settings)
+			c.mends(t, "a", layout.Settings)
+			awaitFile(t, filepath.Join(a.Root, layout.Settings), virtualIP)
+		}},
+		{Name: "CopyOfThePKI", Run: func(t *testing.T) {
+			before := a.stateFiles(t)[filepath.Base(layout.PKICache)]
+			a.mislay(t, layout.PKICache)
+			c.mends(t, "a")
+			awaitFile(t, filepath.Join(a.Root, layout.PKICache), before)
+		}},
+		// The founder's seat has another name after a recovery, and a node gives up a seat that is not the listed one.
+		{Name: "MemberListAfterARecovery", Run: func(t *testing.T) {
+			c.Run(t, "recover", "quorum", "--yes")
+			c.AwaitReady(t)
+			a.mislay(t, layout.Roster)
+			c.mends(t, "a", layout.Roster)
+		}},
+		{Name: "MemberListAndEtcd", Run: func(t *testing.T) {
+			backup := filepath.Join(t.TempDir(), "backup")
+			c.Run(t, "backup", backup)
+			a.mislay(t, layout.Roster, layout.EtcdData)
+			c.reportsAndKeeps(t, "a", "damaged: "+layout.Roster+" is missing", "keelson restore")
+			restoreOn(t, c.CLI, a, backup, "--node", "a")
+			c.HasSecret(t)
+		}},
+		{Name: "AWorkersSettingsAndMemberList", Run: func(t *testing.T) {
+			c.adopt(t, "w", "--roles", "worker")
+			c.nodes["w"].mislay(t, layout.Settings, layout.Roster)
+			c.mends(t, "w", layout.Settings, layout.Roster)
+		}},
+		{Name: "UnreadableSettings", Run: func(t *testing.T) {
+			w := c.nodes["w"]
+			w.Cut()
+			if err := os.WriteFile(filepath.Join(w.Root, layout.Settings), []byte("{"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			w.Start()
+			c.Await(t, "damaged keelson-settings", "--node", "w", "status")
+			c.Shows(t, "nothing has been changed", "--node", "w", "status")
+			if got := w.stateFiles(t)[filepath.Base(layout.Settings)]; got != "{" {
+				t.Errorf("the node replaced what it could not read with %s", got)
+			}
+		}},
+	})
+}
+
+// Each state is one that a power cut can leave, of this release or of the first.
+func TestAnInterruptedFoundingGoesOn(t *testing.T) {
+	c := newCluster(t)
+	c.leaveFoundingSeed(t, "a")
+	a := c.nodes["a"]
+
+	a.mislay(t, layout.Roster)
+	a.Start()
+	c.AwaitReady(t)
+
+	a.mislay(t, layout.Identity, layout.Roster, layout.EtcdData, layout.PKICache)
+	const founding = `{"format": "keelson-settings", "version": 1, "content": {"good": {"revision": 0}, "founding": {}}}`
+	if err := os.WriteFile(filepath.Join(a.Root, layout.Settings), []byte(founding), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	a.Start()
+	a.awaitConsole(t, "apiserver is running")
+}

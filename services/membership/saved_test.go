@@ -1,0 +1,68 @@
+package membership_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/pki"
+)
+
+func TestANodeWithoutARoster(t *testing.T) {
+	const (
+		first = identity.FounderSeat
+		log   = layout.EtcdData + "/member/wal/0.wal"
+	)
+	founder := identity.Identity{Name: "a", Founder: true}
+	for name, c := range map[string]struct {
+		id    identity.Identity
+		held  string
+		files []string
+		// founding says that nothing is wrong, and claim is the seat that the node goes on with.
+		founding bool
+		claim    string
+	}{
+		"at its founding": {id: founder, held: first, founding: true, claim: first},
+		"cut as etcd first started": {
+			id: founder, held: first, files: []string{layout.EtcdData + "/member/snap/db"}, founding: true, claim: first,
+		},
+		"with etcd's data":             {id: founder, held: first, files: []string{log}, claim: first},
+		"with data, after a recovery":  {id: founder, held: "1f", files: []string{log}, claim: "1f"},
+		"without the data that it had": {id: founder, held: first, files: []string{layout.PKICache}},
+		"with nothing but a backup":    {id: founder, held: first, files: []string{layout.Backups + "/one"}},
+		"with a later seat alone":      {id: founder, held: "1f"},
+		"after a rotation":             {id: identity.Identity{Name: "a", Founder: true, Step: 3}, held: first},
+		"demoted":                      {id: founder},
+		"that joined":                  {id: identity.Identity{Name: "a"}, held: "1f", files: []string{log}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			root := t.TempDir()
+			if c.held != "" {
+				if err := identity.SeatFormat.Save(filepath.Join(root, layout.Seat), identity.Seat{ID: c.held}); err != nil {
+					t.Fatal(err)
+				}
+			}
+			for _, path := range c.files {
+				if err := durable.WriteFile(filepath.Join(root, path), nil, 0o600); err != nil {
+					t.Fatal(err)
+				}
+			}
+			view := must(membership.OpenBook(root, &c.id, must(pki.SelfSigned(identity.Request("a"))))).View()
+			claim := ""
+			if self := view.Members["a"]; self != nil {
+				claim = self.Seat
+			}
+			_, err := os.Stat(filepath.Join(root, layout.Roster))
+			if saved := err == nil; claim != c.claim || view.RosterWasMissing == c.founding || saved != c.founding {
+				t.Errorf("it claims %q; it reports damage: %t; it has saved a roster: %t", claim, view.RosterWasMissing, saved)
+			}
+			if !c.founding {
+				refused(t, view.CheckRefound(), "has lost its list of members")
+			}
+		})
+	}
+}
