@@ -27,8 +27,6 @@ type Rotation struct {
 	// Envelopes hold a new cluster key for each controller, and KeyID names that key.
 	Envelopes map[string][]byte `json:"envelopes,omitempty"`
 	KeyID     string            `json:"keyID,omitempty"`
-	// Encrypted says that no Secret is left from a release that stored them in the clear.
-	Encrypted bool `json:"encrypted,omitempty"`
 }
 
 func (r Roster) controllersStep() int64 {

@@ -62,6 +62,10 @@ func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 	})
 	// All else is decided from the members' records, so those catch up with etcd first.
 	for _, m := range concerned {
+		// A rotation began just after this learner was added, and has no key for it. Its node knows of no seat yet.
+		if v.Keys.Rotation.Stage != "" && !m.Seated() && seats[m.Name].GetIsLearner() {
+			return []step{s.unseat(v, m.Name, seats[m.Name])}
+		}
 		if now := withSeat(*m, seats[m.Name]); now.Seat != m.Seat || now.Voter != m.Voter {
 			return []step{s.record(m.Name, seats[m.Name])}
 		}

@@ -218,7 +218,10 @@ func TestTheLeaderIsDemotedAndQuorumIsGuarded(t *testing.T) {
 	refused(t, c.store().SetRoles(t.Context(), "b", []string{config.Worker}), reason)
 	_, view := c.settle(nil)
 	refused(t, view.CheckStop("b"), "1 of 3 members would be left")
-	if err := errors.Join(view.CheckStop("c"), c.store().Remove(t.Context(), "c", false)); err != nil {
+	if err := view.CheckStop("c"); err != nil {
+		t.Fatal(err)
+	}
+	if err := c.store().Remove(t.Context(), "c", false); err != nil {
 		t.Fatal(err)
 	}
 	c.settle(nil)
@@ -260,4 +263,27 @@ func TestARemovalWaitsIfAnotherControllerHasFailedSince(t *testing.T) {
 	stay := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return name == leaving })
 	_, view := c.settle(nil) // which starts it again
 	c.expectVoters(view, stay...)
+}
+
+// The learner would be a controller with no envelope for the new cluster key, and could never take a step.
+func TestARotationThatBeginsAsALearnerIsAddedDoesNotSeatIt(t *testing.T) {
+	c := found(t, config.Cluster{})
+	rotate := func(to membership.Rotation) {
+		move := func(membership.View) (*membership.Move, error) { return &membership.Move{Rotation: to}, nil }
+		if err := c.store().Rotate(t.Context(), move); err != nil {
+			t.Fatal(err)
+		}
+	}
+	c.join("b", config.Controller)
+	steward := membership.Steward{Store: c.store(), PeerURL: c.etcd.PeerURL}
+	if done := must(steward.Step(t.Context())); done != "add b to etcd as a learner" {
+		t.Fatalf("the first step was %q", done)
+	}
+	rotate(membership.Rotation{Step: 1, Stage: membership.TrustBoth})
+	_, view := c.settle(nil)
+	c.expectVoters(view, "a")
+
+	rotate(membership.Rotation{Step: 3})
+	_, view = c.settle(nil)
+	c.expectVoters(view, "a", "b")
 }

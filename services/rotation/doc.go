@@ -11,5 +11,7 @@
 // the step once it works again. Nothing is remembered but in etcd and in those files, so any of it
 // can be cut off and done again.
 //
+// No seat in etcd is given during a rotation. A controller that joins meanwhile takes the steps as a worker does.
+//
 // A new cluster key travels in an envelope for each controller's own key, and never under the old one.
 package rotation

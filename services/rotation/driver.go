@@ -51,7 +51,7 @@ func (d Driver) run(ctx context.Context) error {
 		v, changed := d.Book.Get(ctx).Watch()
 		rotation := v.Keys.Rotation
 		var again <-chan time.Time
-		if v.Leader == v.Self && v.Lead != "" && (rotation.Stage != "" || !rotation.Encrypted) && len(v.Due()) == 0 {
+		if v.Leader == v.Self && v.Lead != "" && rotation.Stage != "" && len(v.Due()) == 0 {
 			err := d.finish(ctx, v)
 			if err == nil {
 				err = r.advance(ctx, rotation)
@@ -78,8 +78,6 @@ func (d Driver) finish(ctx context.Context, v membership.View) error {
 	}
 	defer api.Close()
 	switch r := v.Keys.Rotation; r.Stage {
-	case membership.TrustBoth:
-		return nil
 	case membership.IssueNew:
 		if d.RunsPods && slices.ContainsFunc(r.Roots, func(root string) bool {
 			return root != ClusterKey && root != string(pki.Node) && root != string(pki.Etcd)
@@ -99,6 +97,6 @@ func (d Driver) finish(ctx context.Context, v membership.View) error {
 		// Aggregated APIs trust what is in it, and upstream only ever adds to it. It is made again at once.
 		return api.Delete(ctx, "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
 	default:
-		return api.RewriteSecrets(ctx)
+		return nil
 	}
 }

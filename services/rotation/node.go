@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph"
@@ -143,17 +144,34 @@ func (f Follower) takeSecrets(ctx context.Context, v membership.View, own pki.Le
 // report lets the rotation go on, once Kubernetes runs on what the node holds now.
 func (f Follower) report(ctx context.Context, v membership.View) error {
 	all, _ := f.Services.Statuses()
+	if !awaitsSeat(all, v.Members[v.Self]) {
+		if err := checkKubernetes(all, f.Current.Get(ctx).Cluster.Slowdown); err != nil {
+			return err
+		}
+	}
+	if rotator, ok := f.Rotator.Peek(ctx); ok {
+		return rotator.Store.TookStep(ctx, v.Self, v.Keys.Rotation.Step)
+	}
+	return f.Peers.Get(ctx).TookStep(ctx, v.Keys.Rotation.Step)
+}
+
+// awaitsSeat reports whether the node is a controller that has not started Kubernetes because it has no seat.
+// It gets none until the rotation has ended, so the rotation must not wait for that. Nothing on it holds an old root.
+func awaitsSeat(all []graph.Status, self *membership.Member) bool {
+	duties, _ := graph.Find(all, membership.Name)
+	return self.Has(config.Controller) && !self.Seated() && duties.State == graph.Starting
+}
+
+func checkKubernetes(all []graph.Status, slowdown int) error {
 	for _, name := range []string{"kubernetes", link.APIServer, link.ControllerManager, link.Kubelet} {
 		if s, found := graph.Find(all, name); found && !s.State.Good() {
 			return errors.New(graph.Explain(all, name))
 		}
 	}
 	// The kubelet gives pods their new tokens only once it has its Node, which may also be unready for reasons of its own.
-	if s, found := graph.Find(all, link.Node); found && !s.State.Good() && time.Since(s.Since) < time.Minute*time.Duration(f.Current.Get(ctx).Cluster.Slowdown) {
+	s, found := graph.Find(all, link.Node)
+	if found && !s.State.Good() && time.Since(s.Since) < time.Minute*time.Duration(slowdown) {
 		return errors.New(graph.Explain(all, link.Node))
 	}
-	if rotator, ok := f.Rotator.Peek(ctx); ok {
-		return rotator.Store.TookStep(ctx, v.Self, v.Keys.Rotation.Step)
-	}
-	return f.Peers.Get(ctx).TookStep(ctx, v.Keys.Rotation.Step)
+	return nil
 }

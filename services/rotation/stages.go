@@ -68,7 +68,7 @@ func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte)
 		if old.Stage != "" {
 			return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
 		}
-		rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots, Encrypted: old.Encrypted}
+		rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots}
 		key := pki.NewClusterKey()
 		if slices.Contains(roots, ClusterKey) {
 			rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
@@ -118,7 +118,7 @@ func (r Rotator) advance(ctx context.Context, from membership.Rotation) error {
 			}
 			return move, err
 		default:
-			return &membership.Move{Rotation: membership.Rotation{Step: from.Step, Encrypted: from.Encrypted || from.Stage == ""}}, nil
+			return &membership.Move{Rotation: membership.Rotation{Step: from.Step}}, nil
 		}
 	})
 }

@@ -1,0 +1,66 @@
+package harness_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/services/membership"
+)
+
+// awaitStage waits until a has so many members, and a stage of the rotation that only one of them has not taken.
+func (c *cluster) awaitStage(t *testing.T, stage membership.Stage, members int, due string) {
+	t.Helper()
+	graphtest.Eventually(t, patience, func() error {
+		r, err := membership.RosterFormat.Load(filepath.Join(c.nodes["a"].Root, layout.Roster))
+		if err != nil {
+			return err
+		}
+		if r.Keys.Rotation.Stage != stage || len(r.Records) != members || !slices.Equal(r.Due(), []string{due}) {
+			return fmt.Errorf("the rotation is at %q with %d members, and waits for %s", r.Keys.Rotation.Stage, len(r.Records), r.Due())
+		}
+		return nil
+	})
+}
+
+// A node that is off holds each stage open while a controller joins.
+func TestLongControllersJoinInEveryStageOfARotation(t *testing.T) {
+	c := newCluster(t)
+	c.KeepSecret(t)
+	c.adopt(t, "w", "--roles", "worker")
+	w := c.nodes["w"]
+
+	w.Cut()
+	c.Run(t, "certs", "rotate", "--yes", "--no-wait")
+	c.awaitStage(t, membership.TrustBoth, 2, "w")
+	c.seed(t, "b", "controller")
+	c.awaitStage(t, membership.TrustBoth, 3, "w")
+
+	c.nodes["b"].Cut()
+	w.Start()
+	c.awaitStage(t, membership.IssueNew, 3, "b")
+	c.seed(t, "c", "controller,worker")
+	c.awaitStage(t, membership.IssueNew, 4, "b")
+
+	w.Cut()
+	c.nodes["b"].Start()
+	c.awaitStage(t, membership.DropOld, 4, "w")
+	c.seed(t, "d", "controller")
+	c.awaitStage(t, membership.DropOld, 5, "w")
+	c.Await(t, "waiting for the rotation to end", "--node", "d", "status")
+
+	w.Start()
+	c.AwaitAllReady(t, 5)
+	c.expectVoters(t, "a b c d")
+	want := c.nodes["a"].holdings(t).seat.ClusterKey.ID()
+	for _, name := range []string{"b", "c", "d"} {
+		if seat := c.nodes[name].holdings(t).seat; seat.ClusterKey.ID() != want || seat.OtherKey != nil {
+			t.Errorf("%s does not hold just the new cluster key", name)
+		}
+	}
+	c.introduce(t, "b")
+	c.HasSecret(t, "--node", "b")
+}
