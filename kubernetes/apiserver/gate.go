@@ -3,7 +3,6 @@ package apiserver
 import (
 	"bufio"
 	"context"
-	"crypto/x509"
 	"net"
 	"net/http"
 	"sync"
@@ -11,9 +10,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 
 	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
@@ -61,21 +58,13 @@ func (g *gate) admit(ids []string) {
 	g.passes = now
 }
 
-// holderOf knows the owner's certificates from releases that had no other user, and put no ID in them.
-func holderOf(c *x509.Certificate) string {
-	if id := pki.MemberOf(c); id != "" || c.Subject.CommonName != credentials.UserPrefix+membership.OwnerName {
-		return id
-	}
-	return membership.OwnerID
-}
-
 func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || holderOf(r.TLS.PeerCertificates[0]) == "" {
+	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || pki.MemberOf(r.TLS.PeerCertificates[0]) == "" {
 		g.next.ServeHTTP(w, r)
 		return
 	}
 	g.mu.Lock()
-	p, ok := g.passes[holderOf(r.TLS.PeerCertificates[0])]
+	p, ok := g.passes[pki.MemberOf(r.TLS.PeerCertificates[0])]
 	g.mu.Unlock()
 	if !ok {
 		http.Error(w, "this certificate is of a revoked user, or of a node that is not a member of the cluster", http.StatusUnauthorized)

@@ -26,9 +26,9 @@ import (
 
 const purpose = "secrets"
 
-// Configuration has an apiserver use the provider at [layout.KMSSocket]. It still reads what was stored in the clear.
+// Configuration has an apiserver use the provider at [layout.KMSSocket].
 const Configuration = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"],
-  "providers": [{"kms": {"apiVersion": "v2", "name": "keelson", "endpoint": "unix://` + layout.KMSSocket + `", "timeout": "15s"}}, {"identity": {}}]}]}`
+  "providers": [{"kms": {"apiVersion": "v2", "name": "keelson", "endpoint": "unix://` + layout.KMSSocket + `", "timeout": "15s"}}]}]}`
 
 // Serve answers at a socket for as long as the process lasts. It returns once the provider works.
 func Serve(ctx context.Context, socket, keysFile string, external *config.KMS) error {
