@@ -49,11 +49,20 @@ func TestSynthesisedCredentials(t *testing.T) {
 	s := seed.Seed{Name: "rack-1"}
 	names := settings.Names{VirtualIP: "192.0.2.200", ExtraSANs: []string{"api.example"}, LeafLifetime: 24 * time.Hour}
 	s.Cluster.SetDefaults()
-	id, secrets, err1 := identity.Found(s)
-	set, err2 := secrets.Authorities.With(secrets.Keys(), pki.Names()...)
-	authorities, err3 := set.Open(secrets.Keys())
+	id, secrets, err := identity.Found(s)
+	if err != nil {
+		t.Fatal(err)
+	}
+	set, err := secrets.Authorities.With(secrets.Keys(), pki.Names()...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	authorities, err := set.Open(secrets.Keys())
+	if err != nil {
+		t.Fatal(err)
+	}
 	dir := credentials.Dir(t.TempDir())
-	if err := errors.Join(err1, err2, err3, dir.Synthesise(authorities, id, names, netip.MustParseAddr("192.0.2.7"))); err != nil {
+	if err := dir.Synthesise(authorities, id, names, netip.MustParseAddr("192.0.2.7")); err != nil {
 		t.Fatal(err)
 	}
 	read := func(path string) *x509.Certificate {

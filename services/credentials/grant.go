@@ -74,7 +74,10 @@ func (d Dir) Fetch(ctx context.Context, signer Signer) error {
 		return err
 	}
 	authority, err := pki.Trust(grant.Authorities)
-	if err := errors.Join(err, os.MkdirAll(string(d), 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
 	errs := []error{WriteBundle(d.Bundle(pki.Kubernetes), authority)}

@@ -67,7 +67,9 @@ func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, names settin
 		return err
 	}
 	kubernetes := authorities[pki.Kubernetes]
-	errs := []error{durable.WriteFile(d.Anchors(), kubernetes.Anchors(), 0o644), durable.WriteFile(d.Signer(), pki.CertificatesPEM(kubernetes.Certificate), 0o644)}
+	var errs []error
+	errs = append(errs, durable.WriteFile(d.Anchors(), kubernetes.Anchors(), 0o644))
+	errs = append(errs, durable.WriteFile(d.Signer(), pki.CertificatesPEM(kubernetes.Certificate), 0o644))
 	for _, name := range []pki.Name{pki.Kubernetes, pki.Etcd, pki.FrontProxy, pki.ServiceAccount} {
 		errs = append(errs, WriteBundle(d.Bundle(name), authorities[name]))
 	}

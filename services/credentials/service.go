@@ -2,7 +2,6 @@ package credentials
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -76,12 +75,18 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names settings.Names
 		}
 		return addresses, dir.Fetch(ctx, signer)
 	}
-	authorities, err1 := s.PKI.Wait(ctx)
-	seat, err2 := s.Seat.Wait(ctx)
-	if err := errors.Join(err1, err2); err != nil {
+	authorities, err := s.PKI.Wait(ctx)
+	if err != nil {
 		return nil, err
 	}
-	return addresses, errors.Join(dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...), dir.WriteSecretsKeys(seat.Keys()))
+	seat, err := s.Seat.Wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...); err != nil {
+		return nil, err
+	}
+	return addresses, dir.WriteSecretsKeys(seat.Keys())
 }
 
 // awaitRenewal returns when from a quarter to a third of the leaves' life has passed, or what they say has changed.

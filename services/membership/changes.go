@@ -97,9 +97,11 @@ func (s *Store) SetRoles(ctx context.Context, name string, roles []string) error
 		}
 		m := *old
 		if m.Roles = roles; old.Has(config.Controller) && !m.Has(config.Controller) {
-			err = v.checkUnseat(name)
+			if err := v.checkUnseat(name); err != nil {
+				return edit{}, err
+			}
 		}
-		return edit{members: []*Member{&m}}, errors.Join(err, v.checkControllers(&m))
+		return edit{members: []*Member{&m}}, v.checkControllers(&m)
 	})
 }
 

@@ -1,7 +1,6 @@
 package membership_test
 
 import (
-	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -28,9 +27,13 @@ func TestWhoIsNotAdmitted(t *testing.T) {
 		return err
 	}
 	brief, revoked, once, plenty := c.token(time.Second, 1), c.token(time.Hour, 1), c.token(time.Hour, 1), c.token(time.Hour, 9)
-	// The second time is a machine that was cut before it had the answer.
-	if err := errors.Join(c.store().RevokeToken(t.Context(), revoked.ID), admit(once, "b", "b"), admit(once, "b", "b")); err != nil {
+	if err := c.store().RevokeToken(t.Context(), revoked.ID); err != nil {
 		t.Fatal(err)
+	}
+	for range 2 { // the second time is a machine that was cut before it had the answer
+		if err := admit(once, "b", "b"); err != nil {
+			t.Fatal(err)
+		}
 	}
 	time.Sleep(time.Until(brief.Expires))
 	refused(t, admit(brief, "x", "x"), "expired at")

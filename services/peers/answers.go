@@ -46,8 +46,11 @@ func (s *Server) inform(ctx context.Context, l line, r request) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	defer l.hangUp()
+	if err := l.SetReadDeadline(time.Time{}); err != nil {
+		return err
+	}
 	// Only records are taken from a follower, and those cannot fail.
-	_ = errors.Join(l.SetReadDeadline(time.Time{}), s.Book.Apply(membership.Update{Records: r.Records}))
+	_ = s.Book.Apply(membership.Update{Records: r.Records})
 	go func() {
 		defer hangUp()
 		for u, err := receive[membership.Update](l); err == nil; u, err = receive[membership.Update](l) {

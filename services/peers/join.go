@@ -33,6 +33,13 @@ type Admission struct {
 	Settings settings.Assignment
 }
 
+func (a Admission) save(network config.Network) error {
+	if err := membership.RosterFormat.Save(layout.Roster, a.Roster); err != nil {
+		return err
+	}
+	return settings.Join(a.Settings, network)
+}
+
 // Joiner is [Join] through each of a seed's controllers. It saves all but the identity.
 func Joiner() identity.Joiner {
 	return func(ctx context.Context, s seed.Seed, applicant identity.Identity, hardware config.Hardware) (*identity.Identity, error) {
@@ -40,7 +47,7 @@ func Joiner() identity.Joiner {
 		for _, host := range s.Controllers {
 			a, err := Join(ctx, net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)), s.Token, applicant, hardware, s.Name == "")
 			if err == nil {
-				return a.Identity, errors.Join(membership.RosterFormat.Save(layout.Roster, a.Roster), settings.Join(a.Settings, s.Network(hardware)))
+				return a.Identity, a.save(s.Network(hardware))
 			}
 			causes = append(causes, fmt.Sprintf("cannot join through %s: %v", host, err))
 			if _, refused := errors.AsType[*membership.Refusal](err); refused {
@@ -53,9 +60,12 @@ func Joiner() identity.Joiner {
 
 // Join asks the controller at an address and port to take the applicant in.
 func Join(ctx context.Context, address, text string, id identity.Identity, hardware config.Hardware, unnamed bool) (Admission, error) {
-	t, err1 := token.Parse(text)
-	key, err2 := pki.ParseLeaf(id.Credential)
-	if err := errors.Join(err1, err2); err != nil {
+	t, err := token.Parse(text)
+	if err != nil {
+		return Admission{}, err
+	}
+	key, err := pki.ParseLeaf(id.Credential)
+	if err != nil {
 		return Admission{}, err
 	}
 	answer, err := apply(ctx, address, t, key, request{Call: callJoin, Name: id.Name, MachineID: id.MachineID, Token: t.ID, Hardware: hardware, Unnamed: unnamed})
@@ -65,7 +75,10 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 	w := answer.Welcome
 	book := membership.NewBook(w.Name, key, membership.Roster{})
 	private, err := pki.KeyPEM(key.Key)
-	if err := errors.Join(err, book.Apply(*answer.Update)); err != nil {
+	if err != nil {
+		return Admission{}, err
+	}
+	if err := book.Apply(*answer.Update); err != nil {
 		return Admission{}, err
 	}
 	self := book.View().Members[w.Name]
@@ -128,8 +141,9 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	name, err := nameFor(f, r)
-	if err := errors.Join(err, f.Cluster.Require.Check(r.Hardware.Has)); err != nil {
+	name, badName := nameFor(f, r)
+	lacking := f.Cluster.Require.Check(r.Hardware.Has)
+	if err := errors.Join(badName, lacking); err != nil {
 		return reply{}, membership.Refuse(membership.Denied, "%v", err)
 	}
 	m, err := powers.Store.Admit(ctx, r.Token, name, r.MachineID, l.peer().RawSubjectPublicKeyInfo, f.Node(name).Roles...)

@@ -143,7 +143,10 @@ func receive[T request | reply | membership.Update](l line) (message T, err erro
 }
 
 func (l line) call(r request) (reply, error) {
-	if err := errors.Join(l.SetReadDeadline(time.Now().Add(l.timeout)), send(l, r)); err != nil {
+	if err := l.SetReadDeadline(time.Now().Add(l.timeout)); err != nil {
+		return reply{}, err
+	}
+	if err := send(l, r); err != nil {
 		return reply{}, err
 	}
 	answer, err := receive[reply](l)
