@@ -3,6 +3,7 @@ package harness_test
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -13,7 +14,9 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/identity"
 )
 
 // mislay turns a node off and takes files from its state partition. The result turns it off, and puts them back.
@@ -143,9 +146,7 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 		{Name: "UnreadableSettings", Run: func(t *testing.T) {
 			w := c.nodes["w"]
 			w.Cut()
-			if err := os.WriteFile(filepath.Join(w.Root, layout.Settings), []byte("{"), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			w.writeState(t, layout.Settings, "{")
 			w.Start()
 			c.Await(t, "damaged keelson-settings", "--node", "w", "status")
 			c.Shows(t, "nothing has been changed", "--node", "w", "status")
@@ -156,21 +157,48 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 	})
 }
 
+func (n node) writeState(t *testing.T, path, content string) {
+	t.Helper()
+	if err := os.WriteFile(filepath.Join(n.Root, path), []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Each state is one that a power cut can leave, of this release or of the first.
-func TestAnInterruptedFoundingGoesOn(t *testing.T) {
+func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
+	const settings = `{"format": "keelson-settings", "version": 1, "content": {"good": {"revision": 0}%s}}`
 	c := newCluster(t)
 	c.leaveFoundingSeed(t, "a")
 	a := c.nodes["a"]
-
-	a.mislay(t, layout.Roster)
-	a.Start()
-	c.AwaitReady(t)
-
-	a.mislay(t, layout.Identity, layout.Roster, layout.EtcdData, layout.PKICache)
-	const founding = `{"format": "keelson-settings", "version": 1, "content": {"good": {"revision": 0}, "founding": {}}}`
-	if err := os.WriteFile(filepath.Join(a.Root, layout.Settings), []byte(founding), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	a.Start()
-	a.awaitConsole(t, "apiserver is running")
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "AFoundingBeforeItsRoster", Run: func(t *testing.T) {
+			a.mislay(t, layout.Roster)
+			a.Start()
+			c.AwaitReady(t)
+		}},
+		{Name: "AJoinBeforeItsIdentity", Run: func(t *testing.T) {
+			c.seed(t, "w", "worker")
+			c.AwaitAllReady(t, 2)
+			w := c.nodes["w"]
+			id := must[*identity.Identity](t)(identity.Load(filepath.Join(w.Root, layout.Identity)))
+			w.mislay(t, layout.Identity)
+			applicant := durable.Format[*identity.Identity]{Name: "keelson-applicant", Version: 1}
+			w.writeState(t, layout.Joining, string(must[[]byte](t)(applicant.Encode(id))))
+			w.writeState(t, layout.Settings, fmt.Sprintf(settings, ""))
+			w.Start()
+			c.AwaitAllReady(t, 2)
+			awaitGone(t, filepath.Join(w.Root, layout.Joining))
+			w.Cut()
+		}},
+		{Name: "AFoundingBeforeItsIdentity", Run: func(t *testing.T) {
+			a.mislay(t, layout.Identity, layout.Roster, layout.EtcdData, layout.PKICache)
+			// On a slow host there is a backup by now.
+			if err := os.RemoveAll(filepath.Join(a.Root, layout.Backups)); err != nil {
+				t.Fatal(err)
+			}
+			a.writeState(t, layout.Settings, fmt.Sprintf(settings, `, "founding": {}`))
+			a.Start()
+			a.awaitConsole(t, "apiserver is running")
+		}},
+	})
 }

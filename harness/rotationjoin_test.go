@@ -20,7 +20,8 @@ func (c *cluster) awaitStage(t *testing.T, stage membership.Stage, members int, 
 			return err
 		}
 		if r.Keys.Rotation.Stage != stage || len(r.Records) != members || !slices.Equal(r.Due(), []string{due}) {
-			return fmt.Errorf("the rotation is at %q with %d members, and waits for %s", r.Keys.Rotation.Stage, len(r.Records), r.Due())
+			return fmt.Errorf("the rotation is at %q with %d members, and waits for %s",
+				r.Keys.Rotation.Stage, len(r.Records), r.Due())
 		}
 		return nil
 	})

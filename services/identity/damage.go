@@ -43,7 +43,8 @@ func TraceOfEtcd(root string) (string, error) {
 //
 // Either may follow the other, if the seed is changed in between.
 func CheckBlank(root string) error {
-	for _, find := range []func(root string) (string, error){etcdData, TraceOfEtcd, laterSeat, laterRoster, laterSettings} {
+	finders := []func(root string) (string, error){etcdData, TraceOfEtcd, laterSeat, laterRoster, laterSettings}
+	for _, find := range finders {
 		trace, err := find(root)
 		if err != nil {
 			return fmt.Errorf("%s, and %w", Missing(layout.Identity), err)

@@ -39,7 +39,9 @@ func TestOnlyWhatAPowerCutLeavesIsTakenForAFreshStart(t *testing.T) {
 		"a founding, then a join": {
 			files: files{layout.Seat: founderSeat, layout.Joining: "", layout.Roster: "", layout.Settings: joined},
 		},
-		"a join, then a founding": {files: files{layout.Joining: "", layout.Settings: founding, layout.Seat: founderSeat}},
+		"a join, then a founding": {
+			files: files{layout.Joining: "", layout.Settings: founding, layout.Seat: founderSeat},
+		},
 
 		"etcd's data": {
 			files{layout.Settings: founding, layout.Seat: founderSeat, layout.EtcdData + "/member/snap/db": ""},

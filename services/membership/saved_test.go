@@ -42,7 +42,8 @@ func TestANodeWithoutARoster(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
 			if c.held != "" {
-				if err := identity.SeatFormat.Save(filepath.Join(root, layout.Seat), identity.Seat{ID: c.held}); err != nil {
+				seat := identity.Seat{ID: c.held}
+				if err := identity.SeatFormat.Save(filepath.Join(root, layout.Seat), seat); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -58,7 +59,7 @@ func TestANodeWithoutARoster(t *testing.T) {
 			}
 			_, err := os.Stat(filepath.Join(root, layout.Roster))
 			if saved := err == nil; claim != c.claim || view.RosterWasMissing == c.founding || saved != c.founding {
-				t.Errorf("it claims %q; it reports damage: %t; it has saved a roster: %t", claim, view.RosterWasMissing, saved)
+				t.Errorf("claim: %q; damage: %t; roster saved: %t", claim, view.RosterWasMissing, saved)
 			}
 			if !c.founding {
 				refused(t, view.CheckRefound(), "has lost its list of members")

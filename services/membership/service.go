@@ -48,7 +48,13 @@ type Keeper struct {
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(k.Identity), Watches: graph.Keys(k.Network), Provides: graph.Keys(k.Book, k.Claim, k.Duties, k.Hosts, k.Mesh), Run: k.run}
+	return graph.Service{
+		Name:     Name,
+		Needs:    graph.Keys(k.Identity),
+		Watches:  graph.Keys(k.Network),
+		Provides: graph.Keys(k.Book, k.Claim, k.Duties, k.Hosts, k.Mesh),
+		Run:      k.run,
+	}
 }
 
 // wireGuardKey is derived from the node's key, so that it needs no storing.

@@ -86,7 +86,9 @@ func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value
 }
 
 // lastNetwork is what a node goes by until it has read its settings: the nameplate's, or else the seed's, or else DHCP.
-func lastNetwork(ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate]) config.Network {
+func lastNetwork(
+	ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate],
+) config.Network {
 	last, _ := plate.Peek(ctx)
 	if search, done := seed.Peek(ctx); done && search.Err == nil && same(last.Network, config.Network{}) {
 		return search.Seed.Network(identity.Hardware())
@@ -111,7 +113,9 @@ func (v Values) standIn(ctx context.Context, shown map[graph.Key]string, network
 	return errors.New(identity.Missing(layout.Settings) + "; waiting for the cluster's configuration")
 }
 
-func (v Values) publisher(ctx context.Context, shown map[graph.Key]string, store *logs.Store) func(current, good Assignment) {
+func (v Values) publisher(
+	ctx context.Context, shown map[graph.Key]string, store *logs.Store,
+) func(current, good Assignment) {
 	return func(a, good Assignment) {
 		for _, secret := range a.Secrets() {
 			store.Hide(string(secret))

@@ -42,7 +42,7 @@ func (r Repair) Service() graph.Service {
 		Run: func(ctx context.Context) error {
 			_, err := os.Stat(layout.Settings)
 			if errors.Is(err, fs.ErrNotExist) {
-				remark = layout.Settings + " was missing, and has been made again from the cluster's configuration; check the disk"
+				remark = layout.Settings + " was missing, and has been fetched again; check the disk"
 				err = r.replace(ctx)
 			}
 			if err != nil {
