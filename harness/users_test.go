@@ -76,7 +76,7 @@ func (c *cluster) everyCallAsEveryone(t *testing.T) {
 	key := func(name, role string) tls.Certificate {
 		return must[tls.Certificate](t)(home.Home(c.AddUser(t, name, role).Home).Admin())
 	}
-	worker := must[*identity.Identity](t)(identity.Load(filepath.Join(c.nodes["w"].Root, layout.Identity), ""))
+	worker := must[*identity.Identity](t)(identity.Load(filepath.Join(c.nodes["w"].Root, layout.Identity)))
 	callers := map[string]tls.Certificate{
 		"admin": key("ann", "admin"), "operator": key("otto", "operator"), "reader": key("rita", "reader"), "former admin": key("fred", "admin"),
 		"key for recovery": must[tls.Certificate](t)(home.RecoveryCredential(home.Home(c.Home).RecoveryFile())),

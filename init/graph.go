@@ -34,6 +34,7 @@ import (
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/services/seat"
 	"github.com/keelson-os/keelson/services/settings"
+	"github.com/keelson-os/keelson/services/settings/repair"
 	"github.com/keelson-os/keelson/services/steward"
 	"github.com/keelson-os/keelson/services/tuning"
 	"github.com/keelson-os/keelson/services/upkeep"
@@ -115,6 +116,7 @@ func (n node) follower(v *values) []graph.Service {
 		peers.API{Node: v.caller, Seat: v.seated, Store: v.store, PKI: v.roots, Config: v.revisions, Names: v.set.Names}.Service(),
 		rollout.Puller[*peers.Node]{Statuses: n.view.Statuses, Confirmation: &v.reached, Identity: v.self,
 			Holder: v.set.Holder, Book: v.book, Source: v.caller, Store: v.revisions}.Service(),
+		repair.Repair{Peers: v.caller, Network: v.set.Network, Seat: v.seated, Etcd: v.etcd}.Service(),
 		rotation.Follower{Services: n.view, Current: v.current, Peers: v.caller, Seat: v.seated, Rotator: v.rotator}.Service(),
 		relay.Service(v.book, v.duties, v.relayed),
 		credentials.Synthesiser[*peers.Node]{Identity: v.current, Seat: v.seated, Duties: v.duties, Address: v.address, Epoch: v.epoch,

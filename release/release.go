@@ -77,6 +77,9 @@ func Parse(data []byte) (Release, error) {
 	if err != nil {
 		return Release{}, fmt.Errorf("os-release has no build time: %w", err)
 	}
-	stored, _ := strconv.Atoi(fields["KEELSON_STORED"]) // 0 in a release that could not be updated
+	stored, err := strconv.Atoi(fields["KEELSON_STORED"])
+	if err != nil {
+		return Release{}, fmt.Errorf("os-release does not number its stored formats: %w", err)
+	}
 	return Release{fields["VERSION_ID"], fields["KEELSON_KUBERNETES"], time.Unix(built, 0).UTC(), stored}, nil
 }

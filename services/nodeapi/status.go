@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/inspect"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/settings/repair"
 	"github.com/keelson-os/keelson/services/upkeep"
 )
 
@@ -56,7 +57,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	if reply.ClockSynchronised = asked && clock.Unsynchronised == ""; clock.Unsynchronised != "" {
 		reply.Warnings = append(reply.Warnings, "the clock may be wrong: "+valid(clock.Unsynchronised))
 	}
-	for _, name := range []string{forward.Name, backup.Name, upkeep.Name} {
+	for _, name := range []string{forward.Name, backup.Name, upkeep.Name, repair.Name} {
 		if service, _ := graph.Find(all, name); service.State == graph.Running && service.Detail != "" {
 			reply.Warnings = append(reply.Warnings, valid(service.Detail))
 		}
