@@ -3,7 +3,6 @@ package container
 
 import (
 	"bytes"
-	"errors"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -46,12 +45,15 @@ func Stack(config v1.Config, layers ...v1.Layer) (v1.Image, error) {
 
 // Archive returns the image as a Docker archive, under the given name.
 func (s Spec) Archive(reference string) ([]byte, error) {
-	tag, err1 := name.NewTag(reference)
-	image, err2 := s.Image()
-	if err := errors.Join(err1, err2); err != nil {
+	tag, err := name.NewTag(reference)
+	if err != nil {
+		return nil, err
+	}
+	image, err := s.Image()
+	if err != nil {
 		return nil, err
 	}
 	var out bytes.Buffer
-	err := tarball.Write(tag, image, &out)
+	err = tarball.Write(tag, image, &out)
 	return out.Bytes(), err
 }

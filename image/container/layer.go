@@ -3,7 +3,6 @@ package container
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"io"
 	"maps"
 	"path"
@@ -50,9 +49,17 @@ func (f Files) Layer() (v1.Layer, error) {
 	w := tar.NewWriter(&packed)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		file := all[name]
-		err1 := w.WriteHeader(&tar.Header{Name: name, Typeflag: file.kind, Mode: file.mode, Size: int64(len(file.content)), Linkname: file.Target})
-		_, err2 := w.Write(file.content)
-		if err := errors.Join(err1, err2); err != nil {
+		header := tar.Header{
+			Name:     name,
+			Typeflag: file.kind,
+			Mode:     file.mode,
+			Size:     int64(len(file.content)),
+			Linkname: file.Target,
+		}
+		if err := w.WriteHeader(&header); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(file.content); err != nil {
 			return nil, err
 		}
 	}

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -52,7 +51,10 @@ func DebianTree(t testing.TB, names ...string) *debian.Tree {
 func Build(t testing.TB, b image.Builder) {
 	t.Helper()
 	debs := filepath.Join(b.Cache, "debs")
-	check(t, os.MkdirAll(b.Cache, 0o755), os.RemoveAll(debs), os.Symlink(Out("cache/debs"), debs), b.Image(t.Context()))
+	check(t, os.MkdirAll(b.Cache, 0o755))
+	check(t, os.RemoveAll(debs))
+	check(t, os.Symlink(Out("cache/debs"), debs))
+	check(t, b.Image(t.Context()))
 }
 
 // Busybox returns an image of Debian's static busybox.
@@ -98,9 +100,8 @@ func Archive(t testing.TB, spec container.Spec, reference string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "image.tar")
 	data, err := spec.Archive(reference)
-	if err := errors.Join(err, os.WriteFile(path, data, 0o644)); err != nil {
-		t.Fatal(err)
-	}
+	check(t, err)
+	check(t, os.WriteFile(path, data, 0o644))
 	return path
 }
 
