@@ -1,11 +1,8 @@
 package runtime
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 
@@ -72,12 +69,12 @@ func Main() {
 		if err := offer.Serve(ctx, prometheus.DefaultGatherer, "containerd_", "grpc_server_"); err != nil {
 			return err
 		}
-		containerd, err := start(ctx, first.CNI)
+		containerd, err := start(ctx, Configuration(first.CNI))
 		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)
 		}
 		defer containerd.Stop()
-		if err := ensurePause(ctx, layout.ContainerdSocket); err != nil {
+		if err := Socket(layout.ContainerdSocket).Store().ensurePause(ctx); err != nil {
 			return fmt.Errorf("load the pause image: %w", err)
 		}
 		if err := link.Send(ready{}); err != nil {
@@ -88,9 +85,9 @@ func Main() {
 	})
 }
 
-func start(ctx context.Context, cni podnet.Ready) (*server.Server, error) {
+func start(ctx context.Context, configuration string) (*server.Server, error) {
 	var config serverconfig.Config
-	if err := toml.Unmarshal([]byte(Configuration(cni)), &config); err != nil {
+	if err := toml.Unmarshal([]byte(configuration), &config); err != nil {
 		return nil, err
 	}
 	if err := server.CreateTopLevelDirectories(&config); err != nil {
@@ -111,19 +108,4 @@ func start(ctx context.Context, cni podnet.Ready) (*server.Server, error) {
 	}
 	containerd.Wait()
 	return containerd, nil
-}
-
-// ensurePause imports the sandbox image, so that no registry is needed to run a pod.
-// That is dozens of synced writes, which are spared while the same archive is there and unpacked.
-func ensurePause(ctx context.Context, socket Socket) error {
-	archive, err := os.ReadFile(layout.PauseArchive)
-	if err != nil {
-		return err
-	}
-	sum := fmt.Sprintf("%x", sha256.Sum256(archive))
-	if socket.holds(ctx, layout.PauseImage, sum) {
-		return nil
-	}
-	_, err = socket.load(ctx, bytes.NewReader(archive), map[string]string{pinnedLabel: "pinned", archiveLabel: sum})
-	return err
 }

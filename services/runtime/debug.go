@@ -142,12 +142,13 @@ func (s Session) run(ctx context.Context, container containerd.Container) (uint3
 		case <-ended:
 			ended, _ = nil, task.CloseIO(ctx, containerd.WithStdinCloser) // likewise
 		case status := <-exited:
-			if status.Error() == nil {
+			failure := status.Error()
+			if failure == nil {
 				// What it left running holds its output open. The shim misses those if the exit comes before Start has returned.
 				_ = task.Kill(ctx, syscall.SIGKILL, containerd.WithKillAll) // there may be none
 				task.IO().Wait()
 			}
-			return status.ExitCode(), errors.Join(ctx.Err(), status.Error())
+			return status.ExitCode(), errors.Join(ctx.Err(), failure)
 		}
 	}
 	return 0, err

@@ -28,17 +28,26 @@ func (c Containerd) condemnIfDamaged(ctx context.Context) error {
 	if damage == "" {
 		return nil
 	}
-	return errors.Join(fmt.Errorf("its database is damaged, so all images and containers are discarded: %s", damage),
-		os.Rename(layout.ContainerdRoot, condemned), durable.SyncDir(filepath.Dir(condemned)))
+	if err := os.Rename(layout.ContainerdRoot, condemned); err != nil {
+		return fmt.Errorf("set aside its damaged database (%s): %w", damage, err)
+	}
+	if err := durable.SyncDir(filepath.Dir(condemned)); err != nil {
+		return fmt.Errorf("set aside its damaged database (%s): %w", damage, err)
+	}
+	return fmt.Errorf("its database is damaged, so all images and containers are discarded: %s", damage)
 }
 
 // finishDiscarding leaves the node as a boot with no images would. The kubelet then starts every pod again.
 func (c Containerd) finishDiscarding(ctx context.Context) error {
 	if _, err := os.Stat(condemned); errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if err != nil {
+		return err
 	}
-	// The second holds the shims.
-	if err := errors.Join(empty(ctx, layout.PodsCgroup), empty(ctx, layout.RuntimeCgroup)); err != nil {
+	if err := empty(ctx, layout.PodsCgroup); err != nil {
+		return err
+	}
+	if err := empty(ctx, layout.RuntimeCgroup); err != nil { // which holds the shims
 		return err
 	}
 	if err := podnet.ForgetPods(ctx, c.Reaper); err != nil {
@@ -62,7 +71,10 @@ func empty(ctx context.Context, cgroup string) error {
 		if errors.Is(err, fs.ErrNotExist) || strings.Contains(string(events), "populated 0") {
 			return nil
 		}
-		if err := errors.Join(err, os.WriteFile(dir+"/cgroup.kill", []byte("1"), 0)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(dir+"/cgroup.kill", []byte("1"), 0); err != nil {
 			return err
 		}
 	}

@@ -2,28 +2,33 @@ package runtime
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"strings"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/keelson-os/keelson/layout"
 )
 
+const snapshotter = "overlayfs"
+
+// The labels of an image's name.
 const (
-	snapshotter = "overlayfs"
-	pinnedLabel = "io.cri-containerd.pinned"
-	// archiveLabel holds the hash of the archive that an image came from.
+	// pinnedLabel keeps the kubelet from collecting the image, under any of its names.
+	pinnedLabel, pinnedValue = "io.cri-containerd.pinned", "pinned"
+	// importedLabel holds the digest that was imported. A pull may since have given the name another.
+	importedLabel = "io.keelson.imported"
+	// aliasLabel marks the NAME@DIGEST that an import adds to a tag. It is not pinned itself, so an image
+	// whose tag has been imported again can be collected.
+	aliasLabel = "io.keelson.alias"
+	// archiveLabel holds the hash of the archive that the pause image came from.
 	archiveLabel = "io.keelson.archive"
 )
-
-// ErrBadArchive marks an archive that cannot be imported.
-var ErrBadArchive = errors.New("not a usable OCI or Docker archive")
 
 // An Image is a named container image on the node.
 type Image struct {
@@ -32,8 +37,21 @@ type Image struct {
 	Pinned       bool
 }
 
+// A Store is a node's images.
+type Store struct {
+	Socket Socket
+	// Record is the file that lists the imported images, and PauseArchive the one that holds the sandbox image.
+	Record, PauseArchive string
+}
+
+// Store returns the images of the containerd at the socket.
+func (s Socket) Store() Store {
+	return Store{Socket: s, Record: layout.ImportedImages, PauseArchive: layout.PauseArchive}
+}
+
 func (s Socket) dial() (*containerd.Client, error) {
-	return containerd.New(string(s), containerd.WithDefaultNamespace("k8s.io"), containerd.WithDefaultPlatform(platforms.Default()))
+	return containerd.New(string(s), containerd.WithDefaultNamespace("k8s.io"),
+		containerd.WithDefaultPlatform(platforms.Default()))
 }
 
 // CRI returns a connection for that API. The caller closes it.
@@ -41,64 +59,9 @@ func (s Socket) CRI() (*grpc.ClientConn, error) {
 	return grpc.NewClient("unix://"+string(s), grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
 
-// Import loads and unpacks the named images in an archive.
-func (s Socket) Import(ctx context.Context, archive io.Reader) ([]Image, error) {
-	return s.load(ctx, archive, nil)
-}
-
-func (s Socket) load(ctx context.Context, archive io.Reader, labels map[string]string) ([]Image, error) {
-	client, err := s.dial()
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	plain, err := compression.DecompressStream(archive)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadArchive, err)
-	}
-	defer plain.Close()
-	// An OCI archive may carry a bare tag, which names nothing that a pod could ask for.
-	fullNamesOnly := containerd.WithImageRefTranslator(func(ref string) string {
-		if strings.Contains(ref, "/") {
-			return ref
-		}
-		return ""
-	})
-	imported, err := client.Import(ctx, plain, containerd.WithImageLabels(labels), fullNamesOnly)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadArchive, err)
-	}
-	if len(imported) == 0 {
-		return nil, fmt.Errorf("%w: no image in it has a name; save it by name and tag", ErrBadArchive)
-	}
-	for _, image := range imported {
-		if err := containerd.NewImage(client, image).Unpack(ctx, snapshotter); err != nil {
-			// A name without usable layers would fail every pod that uses it.
-			return nil, errors.Join(fmt.Errorf("%w: unpack %s for %s: %w", ErrBadArchive, image.Name, platforms.DefaultString(), err),
-				client.ImageService().Delete(context.WithoutCancel(ctx), image.Name))
-		}
-	}
-	return describe(ctx, client, imported), nil
-}
-
-// holds reports whether an image is from the archive with that hash, and ready to run.
-func (s Socket) holds(ctx context.Context, name, archive string) bool {
-	client, err := s.dial()
-	if err != nil {
-		return false
-	}
-	defer client.Close()
-	image, err := client.GetImage(ctx, name)
-	if err != nil || image.Labels()[archiveLabel] != archive {
-		return false
-	}
-	unpacked, err := image.IsUnpacked(ctx, snapshotter)
-	return unpacked && err == nil
-}
-
-// Images lists the images by name.
-func (s Socket) Images(ctx context.Context) ([]Image, error) {
-	client, err := s.dial()
+// List returns the images by name.
+func (s Store) List(ctx context.Context) ([]Image, error) {
+	client, err := s.Socket.dial()
 	if err != nil {
 		return nil, err
 	}
@@ -110,14 +73,30 @@ func (s Socket) Images(ctx context.Context) ([]Image, error) {
 	return describe(ctx, client, all), nil
 }
 
+// isID reports whether a name is the second one that CRI gives to every image: the digest of its configuration.
+func isID(name string) bool { return strings.HasPrefix(name, "sha256:") }
+
 func describe(ctx context.Context, client *containerd.Client, all []images.Image) []Image {
+	pinned := map[digest.Digest]bool{}
+	for _, image := range all {
+		pinned[image.Target.Digest] = pinned[image.Target.Digest] || image.Labels[pinnedLabel] == pinnedValue
+	}
 	var out []Image
 	for _, image := range all {
-		if strings.HasPrefix(image.Name, "sha256:") { // CRI's second name for every image
+		if isID(image.Name) {
 			continue
 		}
 		size, _ := containerd.NewImage(client, image).Size(ctx) // unknown while it is being pulled
-		out = append(out, Image{image.Name, image.Target.Digest.String(), max(size, 0), image.Labels[pinnedLabel] != ""})
+		out = append(out, Image{image.Name, image.Target.Digest.String(), max(size, 0), pinned[image.Target.Digest]})
 	}
 	return out
+}
+
+// collect has containerd delete now the blobs and layers that nothing holds.
+func collect(ctx context.Context, client *containerd.Client) error {
+	lease, err := client.LeasesService().Create(ctx, leases.WithRandomID())
+	if err != nil {
+		return err
+	}
+	return client.LeasesService().Delete(ctx, lease, leases.SynchronousDelete)
 }

@@ -16,13 +16,15 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
+var errWrongDigest = errors.New("does not have its digest")
+
 // checkBlob reports whether a blob has its digest.
 func checkBlob(blob io.Reader, want digest.Digest) error {
 	verifier := want.Verifier()
 	if _, err := io.Copy(verifier, blob); err != nil {
 		return err
 	} else if !verifier.Verified() {
-		return fmt.Errorf("the blob %.19s does not have its digest", want)
+		return fmt.Errorf("the blob %.19s %w", want, errWrongDigest)
 	}
 	return nil
 }

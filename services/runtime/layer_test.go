@@ -3,7 +3,6 @@ package runtime
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,20 +19,18 @@ func TestOnlyARealDifferenceIsDamage(t *testing.T) {
 			t.Fatal(err, failure)
 		}
 	}
-	err := w.Close()
-	files, failure := sums(&layer)
-	if err := errors.Join(err, failure); err != nil {
-		t.Fatal(err)
-	}
+	check(t, w.Close())
+	files, err := sums(&layer)
+	check(t, err)
 	for unpacked, want := range map[string]string{"etc/twice=new top=word": "", "etc/twice=old top=word": "/etc/twice", "etc/twice=new top=": "/top", "etc/twice=new": "/top"} {
 		dir := t.TempDir()
-		err := os.Mkdir(filepath.Join(dir, "etc"), 0o755)
+		check(t, os.Mkdir(filepath.Join(dir, "etc"), 0o755))
 		for entry := range strings.FieldsSeq(unpacked) {
 			name, content, _ := strings.Cut(entry, "=")
-			err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
+			check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
 		}
-		if got, failure := differing(dir, files); got != want || errors.Join(err, failure) != nil {
-			t.Errorf("with %s: got %q, want %q: %v", unpacked, got, want, errors.Join(err, failure))
+		if got, err := differing(dir, files); got != want || err != nil {
+			t.Errorf("with %s: got %q, want %q: %v", unpacked, got, want, err)
 		}
 	}
 }

@@ -2,15 +2,14 @@ package runtime
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -21,11 +20,7 @@ const unpackedLabel = "containerd.io/gc.ref.snapshot." + snapshotter
 // discard has a damaged blob pulled again when it is next needed. A layer is unpacked again, and its containers are made anew.
 func (s scrub) discard(ctx context.Context, image images.Image, f flaw) error {
 	if f.blob != "" {
-		all, err := s.ImageService().List(ctx, "target.digest=="+image.Target.Digest.String())
-		for _, name := range all {
-			err = errors.Join(err, s.ImageService().Delete(ctx, name.Name))
-		}
-		return errors.Join(err, s.ContentStore().Delete(ctx, f.blob))
+		return s.discardBlob(ctx, image, f.blob)
 	}
 	for range 5 { // the kubelet may make a container on it meanwhile
 		if err := s.abandon(ctx, f.snapshot.String()); err != nil {
@@ -38,6 +33,23 @@ func (s scrub) discard(ctx context.Context, image images.Image, f flaw) error {
 	return fmt.Errorf("the damaged layer %.19s is still in use", f.snapshot)
 }
 
+func (s scrub) discardBlob(ctx context.Context, image images.Image, blob digest.Digest) error {
+	names, err := s.ImageService().List(ctx, "target.digest=="+image.Target.Digest.String())
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := s.ImageService().Delete(ctx, name.Name); err != nil && !errdefs.IsNotFound(err) {
+			return err
+		}
+	}
+	if err := s.ContentStore().Delete(ctx, blob); err != nil && !errdefs.IsNotFound(err) {
+		return err
+	}
+	// Until then the damaged file is still there, and an import or a pull would take it for its own.
+	return collect(ctx, s.Client)
+}
+
 // abandon has containerd collect a layer, by taking away all that holds it. It refuses to remove one that has had a child collected.
 func (s scrub) abandon(ctx context.Context, layer string) error {
 	parents, store := map[string]string{}, s.ContentStore()
@@ -48,29 +60,36 @@ func (s scrub) abandon(ctx context.Context, layer string) error {
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
 	builtOn := func(name string) bool {
 		for name != "" && name != layer {
 			name = parents[name]
 		}
 		return name == layer
 	}
-	err = errors.Join(err, store.Walk(ctx, func(blob content.Info) (err error) {
+	err = store.Walk(ctx, func(blob content.Info) (err error) {
 		if builtOn(blob.Labels[unpackedLabel]) {
 			_, err = store.Update(ctx, content.Info{Digest: blob.Digest}, "labels."+unpackedLabel)
 		}
 		return err
-	}))
+	})
+	if err != nil {
+		return err
+	}
 	client := cri.NewRuntimeServiceClient(s.Conn().(grpc.ClientConnInterface))
 	for _, id := range containers {
-		if builtOn(id) { // it is a container's or a sandbox's, and neither call minds an ID that it does not know
-			_, err1 := client.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: id})
-			_, err2 := client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id})
-			err = errors.Join(err, err1, err2)
+		if !builtOn(id) {
+			continue
+		}
+		// It is a container's or a sandbox's, and neither call minds an ID that it does not know.
+		if _, err := client.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: id}); err != nil {
+			return err
+		}
+		if _, err := client.RemovePodSandbox(ctx, &cri.RemovePodSandboxRequest{PodSandboxId: id}); err != nil {
+			return err
 		}
 	}
-	lease, failure := s.LeasesService().Create(ctx, leases.WithRandomID())
-	if failure == nil {
-		failure = s.LeasesService().Delete(ctx, lease, leases.SynchronousDelete) // which collects
-	}
-	return errors.Join(err, failure)
+	return collect(ctx, s.Client)
 }

@@ -28,7 +28,10 @@ func Registries(wanted *graph.Value[settings.Registries]) graph.Service {
 
 // writeRegistries writes a hosts.toml for each registry, and removes any other.
 func writeRegistries(dir string, registries settings.Registries) error {
-	errs := []error{os.MkdirAll(dir, 0o700)}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	var errs []error
 	// A host's credentials go to that host alone.
 	login := func(host string) string {
 		if r := registries[host]; r.Username != "" {
@@ -40,7 +43,9 @@ func writeRegistries(dir string, registries settings.Registries) error {
 		trust, path := "", filepath.Join(dir, host, "authorities.pem")
 		if registry.Authorities != "" {
 			trust = fmt.Sprintf("ca = %q\n", path)
-			errs = append(errs, durable.WriteFile(path, []byte(registry.Authorities), 0o644))
+			if err := durable.WriteFile(path, []byte(registry.Authorities), 0o644); err != nil {
+				return err
+			}
 		}
 		text := []byte(trust + login(host))
 		for _, mirror := range registry.Mirrors {

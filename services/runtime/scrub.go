@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -36,7 +38,7 @@ func Scrubber(socket *graph.Value[Socket]) graph.Service {
 			if err != nil {
 				return err
 			}
-			if pause, err = scrubEvery, s.scrub(ctx); err != nil { // no reason for the node to be unready
+			if pause, err = scrubEvery, s.Store().scrub(ctx); err != nil { // no reason for the node to be unready
 				graph.Log(ctx).Warn("to be tried again: " + err.Error())
 				pause = firstScrub
 			}
@@ -58,8 +60,12 @@ type flaw struct {
 	cause          string
 }
 
-func (s Socket) scrub(ctx context.Context) error {
-	client, err := s.dial()
+func (s Store) scrub(ctx context.Context) error {
+	// An image that is discarded can be named afterwards only if it is in the record before.
+	if err := s.takeStock(ctx); err != nil {
+		return fmt.Errorf("take stock of the imported images: %w", err)
+	}
+	client, err := s.Socket.dial()
 	if err != nil {
 		return err
 	}
@@ -69,23 +75,42 @@ func (s Socket) scrub(ctx context.Context) error {
 		return err
 	}
 	run, discarded := scrub{client, map[digest.Digest]bool{}}, 0
+	var errs []error
 	for _, image := range all {
-		found, failure := run.examine(ctx, image)
+		found, err := run.examine(ctx, image)
 		if found != nil {
 			graph.Log(ctx).Warn("discarding what is damaged: "+found.cause, "image", image.Name)
-			failure, discarded = run.discard(ctx, image, *found), discarded+1
+			err = run.discard(ctx, image, *found)
+			discarded++
 		}
-		if !errdefs.IsNotFound(failure) { // or else it has been removed meanwhile, or is being pulled
-			err = errors.Join(err, failure)
+		if !errdefs.IsNotFound(err) { // or else it has been removed meanwhile, or is being pulled
+			errs = append(errs, err)
 		}
 	}
 	if discarded > 0 {
-		err = errors.Join(err, ensurePause(ctx, s))
+		errs = append(errs, s.ensurePause(ctx))
+		errs = append(errs, s.takeStock(ctx))
 	}
-	if err == nil {
-		graph.Log(ctx).Info("all images have been read", "damaged", discarded)
+	if err := errors.Join(errs...); err != nil {
+		return err
 	}
-	return err
+	graph.Log(ctx).Info("all images have been read", "damaged", discarded)
+	return nil
+}
+
+// isDamage reports whether a failure to read a blob is the blob's. A lack of memory or of descriptors is not,
+// and must cost no image. containerd passes on a system error as text.
+func isDamage(err error) bool {
+	if errors.Is(err, errWrongDigest) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return true
+	}
+	if errdefs.IsNotFound(err) || errdefs.IsOutOfRange(err) { // its file is gone, or too short
+		return true
+	}
+	ofTheDisk := []syscall.Errno{syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN}
+	return slices.ContainsFunc(ofTheDisk, func(n syscall.Errno) bool {
+		return strings.Contains(err.Error(), n.Error())
+	})
 }
 
 // examine returns the first flaw, from the lowest layer up.
@@ -94,14 +119,17 @@ func (s scrub) examine(ctx context.Context, image images.Image) (found *flaw, er
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, release(context.WithoutCancel(ctx))) }()
+	defer func() {
+		releaseErr := release(context.WithoutCancel(ctx))
+		err = errors.Join(err, releaseErr)
+	}()
 	store := s.ContentStore()
 	check := images.HandlerFunc(func(ctx context.Context, d ocispec.Descriptor) ([]ocispec.Descriptor, error) {
 		if _, err := store.Info(ctx, d.Digest); found != nil || err != nil { // another platform's are not there
 			return nil, images.ErrSkipDesc
 		}
 		if cause := s.readBlob(ctx, d); cause != nil {
-			if errdefs.IsUnavailable(cause) || ctx.Err() != nil {
+			if !isDamage(cause) || ctx.Err() != nil {
 				return nil, cause
 			}
 			found = &flaw{blob: d.Digest, cause: cause.Error()}
@@ -112,9 +140,12 @@ func (s scrub) examine(ctx context.Context, image images.Image) (found *flaw, er
 	if err := images.Walk(ctx, check, image.Target); err != nil || found != nil {
 		return found, err
 	}
-	manifest, err1 := images.Manifest(ctx, store, image.Target, platforms.Default())
-	layers, err2 := image.RootFS(ctx, store, platforms.Default())
-	if err := errors.Join(err1, err2); err != nil || len(layers) != len(manifest.Layers) {
+	manifest, err := images.Manifest(ctx, store, image.Target, platforms.Default())
+	if err != nil {
+		return nil, err
+	}
+	layers, err := image.RootFS(ctx, store, platforms.Default())
+	if err != nil || len(layers) != len(manifest.Layers) {
 		return nil, err
 	}
 	for i, snapshot := range identity.ChainIDs(layers) {

@@ -57,9 +57,10 @@ func (c Containerd) Service() graph.Service {
 			child := process.Child[begin, ready]{Name: ProcessName, Log: "containerd", Path: layout.Init, Env: c.Proxy.Get(ctx).Environment(), Grace: grace, Talk: c.talk}
 			err := child.Supervise(ctx, c.Reaper, c.Logs)
 			if err != nil {
-				err = errors.Join(err, c.condemnIfDamaged(ctx))
+				damage := c.condemnIfDamaged(ctx)
+				return errors.Join(err, damage)
 			}
-			return err
+			return nil
 		},
 	}
 }
@@ -72,6 +73,19 @@ func (c Containerd) talk(ctx context.Context, link *process.Link[begin, ready]) 
 		if _, err := link.Receive(); err != nil {
 			return err
 		}
+		// This comes before the kubelet can collect anything. Pods can run without it.
+		if err := Socket(layout.ContainerdSocket).Store().open(ctx); err != nil {
+			graph.Log(ctx).Warn("take stock of the imported images: " + err.Error())
+		}
 		c.Socket.Provide(ctx, layout.ContainerdSocket)
 	}
+}
+
+// open does what is due after each start of containerd.
+func (s Store) open(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
+	defer cancel()
+	stockErr := s.takeStock(ctx)
+	stagedErr := s.dropStaged(ctx)
+	return errors.Join(stockErr, stagedErr)
 }
