@@ -31,7 +31,13 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	}
 	config, out := *first.Config, logs.NewWriter(os.Stderr)
 	local := direct.NewServer()
-	if err := errors.Join(component.SetUpProcess(config, out), component.GoDirect(config, local), offer.Serve(ctx, legacyregistry.DefaultGatherer, "")); err != nil {
+	if err := component.SetUpProcess(config, out); err != nil {
+		return err
+	}
+	if err := component.GoDirect(config, local); err != nil {
+		return err
+	}
+	if err := offer.Serve(ctx, legacyregistry.DefaultGatherer, ""); err != nil {
 		return err
 	}
 	ctx, exit := context.WithCancelCause(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/process"
@@ -15,10 +16,17 @@ type parent struct {
 	endpoints map[string]chan string
 	clusters  chan link.Cluster
 	declared  chan link.Declared
+	gate      *gate.Gate
 }
 
 func newParent(conn *process.Link[link.Up, link.Down]) parent {
-	return parent{conn, map[string]chan string{}, make(chan link.Cluster), make(chan link.Declared)}
+	return parent{
+		conn:      conn,
+		endpoints: map[string]chan string{},
+		clusters:  make(chan link.Cluster),
+		declared:  make(chan link.Declared),
+		gate:      &gate.Gate{},
+	}
 }
 
 // standIn returns a service, under the name of one of PID 1's, that passes on what PID 1 says.
@@ -62,6 +70,11 @@ func (p parent) obey(g *graph.Graph) error {
 			p.clusters <- *message.Cluster
 		case message.Declared != nil:
 			p.declared <- *message.Declared
+		case message.Hold:
+			p.gate.Shut()
+			if err := p.conn.Send(link.Up{Held: true}); err != nil {
+				return fmt.Errorf("answer PID 1: %w", err)
+			}
 		default:
 			if err := g.Restart(message.Restart); err != nil {
 				return err
@@ -72,6 +85,10 @@ func (p parent) obey(g *graph.Graph) error {
 
 func (p parent) reportAddons(states []link.Addon) {
 	_ = p.conn.Send(link.Up{Addons: states}) // if the link is broken, report ends the process
+}
+
+func (p parent) reportStopOrder(order link.StopOrder) {
+	_ = p.conn.Send(link.Up{StopOrder: &order}) // if the link is broken, report ends the process
 }
 
 func (p parent) report(g *graph.Graph) error {

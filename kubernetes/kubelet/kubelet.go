@@ -3,7 +3,6 @@ package kubelet
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -17,9 +16,11 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kubelet/app"
 	"k8s.io/kubernetes/cmd/kubelet/app/options"
+	"k8s.io/kubernetes/pkg/kubelet"
 	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/podnet"
@@ -31,8 +32,12 @@ import (
 )
 
 // Service is the service "kubelet". Once started, it rides out the loss of
-// the apiserver or of containerd.
-func Service(node link.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string]) graph.Service {
+// the apiserver or of containerd. It calls containerd through the gate, and
+// reports the order in which its pods are to stop whenever that changes.
+func Service(
+	node link.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string],
+	toRuntime *gate.Gate, report func(link.StopOrder),
+) graph.Service {
 	return graph.Service{Name: link.Kubelet, Watches: graph.Keys(api, containerd), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
@@ -52,9 +57,27 @@ func Service(node link.Config, api *graph.Value[component.APIServer], containerd
 		if err != nil {
 			return err
 		}
+		client, err := component.Client(node, credentials.Kubelet)
+		if err != nil {
+			return err
+		}
+		if err := gate.FollowStopOrder(ctx, client, node.NodeName, report); err != nil {
+			return err
+		}
+		interpose(toRuntime, dependencies)
 		go awaitListener(ctx)
 		return app.Run(ctx, server, dependencies, feature.DefaultFeatureGate)
 	}}
+}
+
+// interpose puts the gate before the kubelet's CRI client. app.Run makes that client itself, over any that
+// it is given. Its last step before it builds the kubelet around the client is to call the OOM adjuster.
+func interpose(toRuntime *gate.Gate, dependencies *kubelet.Dependencies) {
+	adjust := dependencies.OOMAdjuster.ApplyOOMScoreAdj
+	dependencies.OOMAdjuster.ApplyOOMScoreAdj = func(pid, score int) error {
+		dependencies.RemoteRuntimeService = toRuntime.Around(dependencies.RemoteRuntimeService)
+		return adjust(pid, score)
+	}
 }
 
 func awaitListener(ctx context.Context) {
@@ -80,9 +103,12 @@ func clusterDNS(node link.Config) netip.Addr {
 }
 
 func configure(node link.Config, socket string) (*options.KubeletServer, error) {
-	server, err1 := options.NewKubeletServer()
-	machine, err2 := reserve.Measure()
-	if err := errors.Join(err1, err2); err != nil {
+	server, err := options.NewKubeletServer()
+	if err != nil {
+		return nil, err
+	}
+	machine, err := reserve.Measure()
+	if err != nil {
 		return nil, err
 	}
 	server.KubeConfig = component.Kubeconfig(node, credentials.Kubelet)
@@ -112,5 +138,8 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 		return nil, err
 	}
 	keepBack(c, machine.System(node.ControlPlane != nil))
-	return server, errors.Join(os.MkdirAll(c.VolumePluginDir, 0o755), options.ValidateKubeletServer(server))
+	if err := options.ValidateKubeletServer(server); err != nil {
+		return nil, err
+	}
+	return server, os.MkdirAll(c.VolumePluginDir, 0o755)
 }

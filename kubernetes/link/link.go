@@ -124,6 +124,16 @@ type Declared struct {
 // An Addon is the state of one: applied, waiting or failed.
 type Addon struct{ Name, State, Detail string }
 
+// A StopOrder has the node's pods by their UIDs. One with no priority and no sidecars is left out.
+type StopOrder map[string]StopPlace
+
+// A StopPlace is what decides when a pod and its containers are stopped at a shutdown.
+type StopPlace struct {
+	Priority int32
+	// Sidecars are the names of its restartable init containers, in the order of their start.
+	Sidecars []string
+}
+
 // Down is a message from PID 1. One field is set; in the first it is Config.
 type Down struct {
 	Config *Config `json:",omitempty"`
@@ -132,13 +142,18 @@ type Down struct {
 	Cluster  *Cluster  `json:",omitempty"`
 	Declared *Declared `json:",omitempty"`
 	Restart  string    `json:",omitempty"`
+	// Hold asks that the kubelet start and stop no more containers. The answer is Held.
+	Hold bool `json:",omitempty"`
 }
 
 // An Endpoint is where a service of PID 1 answers, or "" while it does not.
 type Endpoint struct{ Service, Address string }
 
-// Up is a message to PID 1. It has Statuses whenever a service changes, and otherwise tells of the add-ons.
+// Up is a message to PID 1. At most one field is set, and with none it says that there are no add-ons.
 type Up struct {
-	Statuses []graph.Status
-	Addons   []Addon
+	// Statuses come whenever a service changes.
+	Statuses  []graph.Status
+	Addons    []Addon
+	StopOrder *StopOrder `json:",omitempty"`
+	Held      bool       `json:",omitempty"`
 }

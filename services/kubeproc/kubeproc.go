@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -22,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/runtime"
@@ -56,8 +58,9 @@ type Process struct {
 	Relay    *graph.Value[relay.Open]
 	Network  *graph.Value[uplink.State]
 	Declared *graph.Value[link.Declared]
-	// Containerd is nil on a machine that runs no pods.
+	// Containerd and Shutdown are nil on a machine that runs no pods.
 	Containerd *graph.Value[runtime.Socket]
+	Shutdown   *pods.Shutdown
 }
 
 // Service returns the service.
@@ -75,13 +78,15 @@ func (p Process) Service() graph.Service {
 			err := child.Supervise(ctx, p.Reaper, p.Logs)
 			// The announcer's addresses outlast its process, but not the node's membership, nor their ranges.
 			if p.Book.Get(ctx).View().Refusal() != "" || !slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs) {
-				err = errors.Join(err, floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx)))
+				releaseErr := floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx))
+				return errors.Join(err, releaseErr)
 			}
 			return err
 		},
 	}
 	if p.Containerd != nil {
 		s.Watches = append(s.Watches, p.Containerd)
+		s.Provides = graph.Keys(p.Shutdown.Kubelet)
 	}
 	p.View.expect(link.Services(p.Containerd != nil))
 	return s
@@ -133,22 +138,33 @@ func (p Process) talk(ctx context.Context, c *conn) error {
 	serving := func(yes bool) { book.Report(func(p *membership.Presence) { p.Serving = yes }) }
 	defer serving(false)
 	defer p.View.detach(c)
+	kubelet := newHold(c.Send)
+	provide := sync.OnceFunc(func() { p.Shutdown.Kubelet.Provide(ctx, kubelet.ask) })
 	for {
 		up, err := c.Receive()
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if up.Statuses == nil {
+		case up.Held:
+			// The apiserver serves on for this node's pods, but the lead and the workers are to move elsewhere.
+			serving(false)
+			kubelet.confirm()
+		case up.StopOrder != nil:
+			p.Shutdown.SetOrder(*up.StopOrder)
+		case up.Statuses == nil:
 			p.View.change(func() { p.View.addons = up.Addons })
-			continue
+		default:
+			for i, s := range up.Statuses {
+				up.Statuses[i].LastError, up.Statuses[i].Detail = p.Logs.Scrub(s.LastError), p.Logs.Scrub(s.Detail)
+			}
+			p.View.update(c, first, up.Statuses)
+			apiserver, _ := graph.Find(up.Statuses, link.APIServer)
+			serving(apiserver.State == graph.Running && ctx.Err() == nil && !kubelet.confirmed())
+			if p.Shutdown != nil {
+				provide()
+			}
+			graph.Ready(ctx)
 		}
-		for i, s := range up.Statuses {
-			up.Statuses[i].LastError, up.Statuses[i].Detail = p.Logs.Scrub(s.LastError), p.Logs.Scrub(s.Detail)
-		}
-		p.View.update(c, first, up.Statuses)
-		apiserver, _ := graph.Find(up.Statuses, link.APIServer)
-		serving(apiserver.State == graph.Running && ctx.Err() == nil)
-		graph.Ready(ctx)
 	}
 }
 

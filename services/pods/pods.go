@@ -1,105 +1,142 @@
 // Package pods stops every pod gracefully when the node shuts down, or the cluster
-// no longer accepts it.
+// no longer accepts it. The kubelet can do that only through logind.
 //
-// The kubelet can do that only through logind. So the kubernetes process needs
-// this service, and therefore stops first and restarts nothing; then this
-// service stops the containers through CRI, before containerd goes.
+// Two services do it, one on each side of the kubernetes process. "pod-shutdown"
+// watches that process, so at a shutdown it acts first: it has the kubelet held,
+// and stops the pods while cluster DNS, the proxy and the apiserver still serve.
+// The process needs "pods", which therefore acts once it has gone, and stops what
+// is left. That is every pod if the process was hung or away.
 package pods
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
 	"sync"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/runtime"
 )
 
 const (
-	// MaxGrace caps a pod's grace period.
+	// MaxGrace caps a pod's grace period, and those of all pods together.
 	MaxGrace = 5 * time.Minute
-	// patience is how long containerd gets to answer, beyond any grace period.
+	// patience is how long containerd and the kubelet get to answer, beyond any grace period.
 	patience = 20 * time.Second
+	// stopTimeout covers holding the kubelet, listing the pods, and stopping them.
+	stopTimeout = MaxGrace + 3*patience
 )
 
 // Guarded says that pods will be stopped at shutdown.
 type Guarded struct{}
 
-// Service is the service "pods".
-func Service(book *graph.Value[*membership.Book], duties graph.Key, containerd *graph.Value[runtime.Socket], out *graph.Value[Guarded]) graph.Service {
-	return graph.Service{Name: "pods", Needs: graph.Keys(book, duties), Watches: graph.Keys(containerd), Provides: graph.Keys(out), StopTimeout: MaxGrace + 2*patience, Run: func(ctx context.Context) error {
-		out.Provide(ctx, Guarded{})
-		<-ctx.Done()
-		socket, up := containerd.Peek(ctx)
-		if !up || !errors.Is(context.Cause(ctx), graph.ErrShutdown) && book.Get(ctx).View().Refusal() == "" {
-			return nil
-		}
-		conn, err := socket.CRI()
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return stopAll(context.WithoutCancel(ctx), cri.NewRuntimeServiceClient(conn))
-	}}
+// A Hold keeps the kubelet from starting or stopping any container, for the rest of its life.
+// It returns nil once that is so.
+type Hold func(context.Context) error
+
+// A Shutdown is what the two services share with each other, and with the kubernetes process.
+type Shutdown struct {
+	// Kubelet is provided while the kubernetes process runs.
+	Kubelet *graph.Value[Hold]
+
+	mu    sync.Mutex
+	order link.StopOrder
+	// end is when all grace periods are over. It is zero until a shutdown begins to stop pods.
+	end time.Time
 }
 
-func stopAll(ctx context.Context, client cri.RuntimeServiceClient) error {
-	listing, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	running := &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}}
-	containers, err := client.ListContainers(listing, &cri.ListContainersRequest{Filter: running})
+// NewShutdown returns one that knows of no pods yet.
+func NewShutdown() *Shutdown {
+	return &Shutdown{Kubelet: graph.NewValue[Hold]("the hold on the kubelet")}
+}
+
+// SetOrder records what CRI does not know of the pods. It is kept here so that a shutdown needs neither
+// an apiserver nor the kubernetes process to find the order.
+func (s *Shutdown) SetOrder(order link.StopOrder) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.order = order
+}
+
+// First is the service "pod-shutdown".
+func (s *Shutdown) First(containerd *graph.Value[runtime.Socket]) graph.Service {
+	return graph.Service{
+		Name:        "pod-shutdown",
+		Watches:     graph.Keys(s.Kubelet, containerd),
+		StopTimeout: stopTimeout,
+		Run: func(ctx context.Context) error {
+			graph.Ready(ctx)
+			<-ctx.Done()
+			socket, up := containerd.Peek(ctx)
+			hold, running := s.Kubelet.Peek(ctx)
+			if !up || !running || !errors.Is(context.Cause(ctx), graph.ErrShutdown) {
+				return nil
+			}
+			ctx = context.WithoutCancel(ctx)
+			asking, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			if err := hold(asking); err != nil {
+				return fmt.Errorf("hold the kubelet: %w; its process is ended first, and the pods after it", err)
+			}
+			return s.stopAll(ctx, socket, true)
+		},
+	}
+}
+
+// Rest is the service "pods".
+func (s *Shutdown) Rest(
+	book *graph.Value[*membership.Book], duties graph.Key, containerd *graph.Value[runtime.Socket],
+	out *graph.Value[Guarded],
+) graph.Service {
+	return graph.Service{
+		Name:        "pods",
+		Needs:       graph.Keys(book, duties),
+		Watches:     graph.Keys(containerd),
+		Provides:    graph.Keys(out),
+		StopTimeout: stopTimeout,
+		Run: func(ctx context.Context) error {
+			out.Provide(ctx, Guarded{})
+			<-ctx.Done()
+			socket, up := containerd.Peek(ctx)
+			shuttingDown := errors.Is(context.Cause(ctx), graph.ErrShutdown)
+			if !up || !shuttingDown && book.Get(ctx).View().Refusal() == "" {
+				return nil
+			}
+			return s.stopAll(context.WithoutCancel(ctx), socket, shuttingDown)
+		},
+	}
+}
+
+func (s *Shutdown) stopAll(ctx context.Context, socket runtime.Socket, shuttingDown bool) error {
+	conn, err := socket.CRI()
 	if err != nil {
-		return fmt.Errorf("list the containers: %w", err)
+		return err
 	}
-	sandboxes, err := client.ListPodSandbox(listing, &cri.ListPodSandboxRequest{})
+	defer conn.Close()
+	client := cri.NewRuntimeServiceClient(conn)
+	containers, addresses, err := listRunning(ctx, client)
 	if err != nil {
-		return fmt.Errorf("list the pods: %w", err)
+		return err
 	}
-	addresses := map[string]string{}
-	for _, sandbox := range sandboxes.GetItems() {
-		// A pod in the host's network has no address of its own, and is reached on loopback.
-		if status, err := client.PodSandboxStatus(listing, &cri.PodSandboxStatusRequest{PodSandboxId: sandbox.GetId()}); err == nil {
-			addresses[sandbox.GetId()] = status.GetStatus().GetNetwork().GetIp()
-		}
-	}
-	var all sync.WaitGroup
-	for _, c := range containers.GetContainers() {
-		all.Go(func() { stop(ctx, client, c, addresses[c.GetPodSandboxId()]) })
-	}
-	all.Wait()
+	order, end := s.begin(shuttingDown)
+	stopInOrder(ctx, client, arrange(containers, addresses, order), end)
 	return nil
 }
 
-func stop(ctx context.Context, client cri.RuntimeServiceClient, c *cri.Container, address string) {
-	log := graph.Log(ctx).With("pod", c.GetLabels()["io.kubernetes.pod.namespace"]+"/"+c.GetLabels()["io.kubernetes.pod.name"], "container", c.GetMetadata().GetName())
-	grace := gracePeriod(c.GetAnnotations())
-	log.Info("stopping", "grace", grace)
-	deadline := time.Now().Add(grace)
-	hook, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	if err := preStop(hook, client, c, address); err != nil {
-		log.Warn("its preStop hook failed", "error", err)
+// begin returns the order, and when the grace periods end. A shutdown has one end, however often it comes here.
+func (s *Shutdown) begin(shuttingDown bool) (link.StopOrder, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !shuttingDown {
+		return s.order, time.Now().Add(MaxGrace)
 	}
-	left := max(time.Until(deadline), 2*time.Second) // as the kubelet does
-	ctx, cancel = context.WithTimeout(ctx, left+patience)
-	defer cancel()
-	if _, err := client.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: c.GetId(), Timeout: int64(math.Ceil(left.Seconds()))}); err != nil {
-		log.Warn("it did not stop", "error", err)
+	if s.end.IsZero() {
+		s.end = time.Now().Add(MaxGrace)
 	}
-}
-
-// gracePeriod reads what the kubelet noted on the container.
-func gracePeriod(annotations map[string]string) time.Duration {
-	seconds, err := strconv.Atoi(annotations["io.kubernetes.pod.terminationGracePeriod"])
-	if err != nil {
-		seconds = 30
-	}
-	return time.Duration(min(seconds, int(MaxGrace.Seconds()))) * time.Second
+	return s.order, s.end
 }
