@@ -38,6 +38,7 @@ func TestCoreNode(t *testing.T) {
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "IsReadyWithNoRegistry", Run: n.isReadyWithNoRegistry},
 		{Name: "RunsPulledAndImportedImages", Run: n.runsPulledAndImportedImages},
+		{Name: "KeepsAnImportedImageUntilItIsRemoved", Run: n.keepsAnImportedImageUntilItIsRemoved},
 		{Name: "ComponentsShareAProcess", Run: n.componentsShareAProcess},
 		{Name: "KubectlReachesIntoPods", Run: n.kubectlReachesIntoPods},
 		{Name: "PodsGetTheirSecrets", Run: n.podsGetTheirSecrets},

@@ -39,6 +39,8 @@ func (n *node) across(t *testing.T, restart func()) {
 func (n *node) survivesAReboot(t *testing.T) {
 	n.across(t, func() { n.Run(t, "reboot") })
 	equal(t, "the pod's notes", n.shell(t, "client", "cat /notes/log"), "started\nwarned\nstopped\nstarted")
+	equal(t, "what the last pod found as it stopped", n.shell(t, "client", "cat /notes/last"),
+		"client stopped\napiserver\nmain\nsidecar")
 	n.Shows(t, "rebooting", "logs", "init", "--previous-boot")
 	n.Shows(t, "Linux version", "logs", "kernel", "--previous-boot")
 	for _, volume := range []string{"state", "data"} {

@@ -7,13 +7,15 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/image/container"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/pki"
 )
@@ -23,11 +25,32 @@ func (n *node) runsPulledAndImportedImages(t *testing.T) {
 	n.Refuses(t, "not a usable OCI or Docker archive", "images", "import", "testdata/base.yaml")
 	n.Shows(t, "imported.test/busybox:1", "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
 	rig.Serve(t, n.Home, rig.Agnhost(t), "agnhost:1")
-	n.kubectl(t, "apply", "-f", "testdata/base.yaml")
-	n.awaitPods(t, "--selector=app=web", "client", "probe")
+	n.kubectl(t, "apply", "-f", "testdata/base.yaml", "-f", "testdata/last-to-stop.yaml")
+	n.awaitPods(t, "--selector=app=web", "client", "probe", "last")
 	n.awaitWeb(t)
 	n.Shows(t, rig.Registry+"/agnhost:1", "images", "list")
 	n.Shows(t, "web-", "kubectl", "exec", "client", "--", "wget", "-qO-", "http://web/hostname")
+}
+
+func (n *node) keepsAnImportedImageUntilItIsRemoved(t *testing.T) {
+	const name = "docker.io/someorg/tiny:1"
+	type image struct {
+		Name   string
+		Pinned bool
+	}
+	isKept := func() bool {
+		return slices.Contains(clitest.Rows[image](t, n.CLI, "images", "list"), image{name, true})
+	}
+	archive, err := container.Spec{Programs: map[string][]byte{"tiny": []byte("tiny")}}.Archive("someorg/tiny:1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	n.With(string(archive)).Shows(t, name, "images", "import", "-")
+	n.With(strings.Replace(string(archive), "amd64", "amd65", 1)).Refuses(t, "is damaged", "images", "import", "-")
+	n.Refuses(t, "pass --yes", "images", "remove", "someorg/tiny:1")
+	equal(t, "kept after a refused import and a refused removal", isKept(), true)
+	n.Shows(t, name, "images", "remove", "someorg/tiny:1", "--yes")
+	equal(t, "kept after its removal", isKept(), false)
 }
 
 func (n *node) kubectlReachesIntoPods(t *testing.T) {
@@ -93,10 +116,16 @@ func (n *node) podsAreConfined(t *testing.T) {
 }
 
 func (n *node) webhookGuardsACustomResource(t *testing.T) {
-	leaf, err1 := pki.SelfSigned(pki.Request{Name: "webhook", Hosts: []string{"webhook.default.svc"}})
-	encoded, err2 := leaf.PEM()
-	template, err3 := os.ReadFile("testdata/webhook.yaml")
-	if err := errors.Join(err1, err2, err3); err != nil {
+	leaf, err := pki.SelfSigned(pki.Request{Name: "webhook", Hosts: []string{"webhook.default.svc"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	encoded, err := leaf.PEM()
+	if err != nil {
+		t.Fatal(err)
+	}
+	template, err := os.ReadFile("testdata/webhook.yaml")
+	if err != nil {
 		t.Fatal(err)
 	}
 	values := map[string][]byte{"leaf": encoded, "authority": pki.CertificatesPEM(leaf.Certificate)}
