@@ -14,6 +14,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/keelson-os/keelson/image/container"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -33,6 +34,7 @@ func TestARefusedImportSaysWhyAndChangesNothing(t *testing.T) {
 	badChecksum := zipped(whole)
 	badChecksum[len(badChecksum)-6] ^= 1
 	otherAuthor := bytes.Replace(good.config(), []byte("somebody"), []byte("somebodx"), 1)
+	crane := must(container.Spec{Programs: map[string][]byte{"a": nil}}.Archive(app))
 	both := []string{"amd64", "arm64"}
 	for _, c := range []struct {
 		name    string
@@ -47,6 +49,7 @@ func TestARefusedImportSaysWhyAndChangesNothing(t *testing.T) {
 		{"a known blob is damaged", good.oci(app).with(blobName(goodTop), flipped(goodTop)).pack(), "is damaged"},
 		{"a known blob is missing", good.oci(app).with(blobName(goodTop), nil).pack(), "lacks the blob"},
 		{"the configuration is damaged", good.docker(app).with(good.configName(), otherAuthor).pack(), "is damaged"},
+		{"so is one that crane wrote", bytes.Replace(crane, []byte("amd64"), []byte("amd65"), 1), "is damaged"},
 		{"truncated", whole[:len(whole)/2], "ends too soon"},
 		{"truncated gzip", zipped(whole)[:300], "ends too soon"},
 		{"gzip's checksum is wrong", badChecksum, "not a usable"},
@@ -212,8 +215,15 @@ func TestAnImageWhoseNameIsImportedAgainCanBeCollected(t *testing.T) {
 
 func TestThePauseImageIsLoadedOnceAndIsNoImportedOne(t *testing.T) {
 	n := newNode(t)
+	asBuilt := container.Spec{Programs: map[string][]byte{"pause": []byte("program")}}
+	check(t, os.WriteFile(n.PauseArchive, must(asBuilt.Archive(layout.PauseImage)), 0o644))
 	check(t, n.ensurePause(t.Context()))
-	n.awaitImage(layout.PauseImage, newImage("pause"), true)
+	graphtest.Eventually(t, patience, func() error {
+		if got := n.lookUp(layout.PauseImage); !got.GetPinned() {
+			return fmt.Errorf("the kubelet finds {%v}", got)
+		}
+		return nil
+	})
 	loaded := must(n.client.ImageService().Get(t.Context(), layout.PauseImage)).UpdatedAt
 	n.restart()
 	check(t, n.ensurePause(t.Context()))
