@@ -112,20 +112,44 @@ func (in *intake) Writer(ctx context.Context, options ...content.WriterOpt) (con
 	}
 	// With no digest given, the store takes the content even if it has it.
 	size := content.WithDescriptor(ocispec.Descriptor{Size: asked.Desc.Size})
-	w, err := in.Store.Writer(ctx, content.WithRef(in.id+"-"+asked.Ref), size)
+	ref := in.id + "-" + asked.Ref
+	// Only Close ends an upload. A caller who hangs up ends the archive, which leads there.
+	ctx, end := context.WithCancel(context.WithoutCancel(ctx))
+	w, err := in.Store.Writer(ctx, content.WithRef(ref), size)
 	if err != nil {
+		end()
 		in.failure = err
 		return nil, err
 	}
-	file := strings.TrimPrefix(asked.Ref, "tar-")
-	return &upload{Writer: w, intake: in, file: file, hash: digest.SHA256.Digester()}, nil
+	return &upload{
+		Writer: w,
+		intake: in,
+		file:   strings.TrimPrefix(asked.Ref, "tar-"),
+		hash:   digest.SHA256.Digester(),
+		abort:  func() error { return in.Abort(ctx, ref) },
+		end:    end,
+	}, nil
 }
 
 type upload struct {
 	content.Writer
-	intake *intake
-	file   string
-	hash   digest.Digester
+	intake    *intake
+	file      string
+	hash      digest.Digester
+	committed bool
+	abort     func() error
+	end       func()
+}
+
+// Close first deletes an upload that was broken off. containerd writes to its folder as it closes, a moment
+// later, and a collection at that moment would leave the folder there for good.
+func (u *upload) Close() error {
+	defer u.end()
+	var err error
+	if !u.committed {
+		err = u.abort()
+	}
+	return errors.Join(err, u.Writer.Close())
 }
 
 func (u *upload) Write(p []byte) (int, error) {
@@ -150,6 +174,7 @@ func (u *upload) Commit(ctx context.Context, size int64, expected digest.Digest,
 		u.intake.failure = err
 		return err
 	}
+	u.committed = true
 	u.intake.sizes[got] = size
 	return nil
 }
