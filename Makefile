@@ -33,6 +33,7 @@ test-core: $(if $(SIDE_BY_SIDE),,setup-qemu build)
 
 test-host: setup-test
 	go test -C api -vet=off ./...
+	go test -C tools -vet=off ./...
 	go test -vet=off -count=1 -timeout 25m -skip '^TestLong' ./...
 	CGO_ENABLED=1 go test -vet=off -race $(RACE)
 
@@ -64,6 +65,10 @@ lint: tools
 	go vet -tags $(TAGS),harness ./init/machine
 	go vet -C api ./...
 	go vet -C tools ./...
+	GOFLAGS='$(GOFLAGS),qemu' out/tools/steps ./...
+	GOFLAGS='$(GOFLAGS),harness' out/tools/steps ./init/machine
+	cd api && ../out/tools/steps ./...
+	cd tools && ../out/tools/steps ./...
 	for module in . api tools; do go -C $$module mod tidy -diff || exit; done
 	$(call protogen,out/generated/api)
 	go run ./cmd/configgen out/generated
@@ -74,7 +79,7 @@ generate: tools
 	go run ./cmd/configgen .
 
 tools: setup
-	go build -C tools -o ../out/tools/ tool ./protogen
+	go build -C tools -o ../out/tools/ tool ./protogen ./steps
 
 setup:
 	@tools/setup

@@ -44,7 +44,7 @@ func TestPeople(t *testing.T) {
 // mayCall has the initials of who may: admin, operator, reader and the recovery key.
 var mayCall = map[protoreflect.Name]string{
 	"Contact": "aor", "Adopt": "a", "Status": "aork", "ListServices": "aor", "RestartService": "ao", "Logs": "aor", "Profile": "a",
-	"IssueKubernetesCredential": "aor", "ImportImages": "a", "ListImages": "aor", "Reboot": "ao", "Shutdown": "ao", "ListNodes": "aor",
+	"IssueKubernetesCredential": "aor", "ImportImages": "a", "RemoveImages": "a", "ListImages": "aor", "Reboot": "ao", "Shutdown": "ao", "ListNodes": "aor",
 	"Tunnel": "aor", "Locate": "ao", "ConfirmConfig": "a", "ListCertificates": "aor", "ListUsers": "aor",
 	"CreateToken": "a", "ListTokens": "aor", "RevokeToken": "a", "SetRoles": "a", "RemoveNode": "a", "GetConfig": "aor", "ApplyConfig": "a",
 	"RollBackConfig": "a", "ListRevisions": "aor", "AddUser": "ak", "RevokeUser": "a", "RotateRoots": "a",

@@ -25,7 +25,6 @@ import (
 	"github.com/keelson-os/keelson/services/nodeapi"
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki/pkistore"
-	"github.com/keelson-os/keelson/services/pods"
 	"github.com/keelson-os/keelson/services/refound"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/reserve"
@@ -152,7 +151,8 @@ func (n node) podHost(v *values) []graph.Service {
 		runtime.Registries(v.set.Registries),
 		runtime.Scrubber(v.containerd),
 		reserve.Service(n.Disks.System.Path, data, v.duties),
-		pods.Service(v.book, v.duties, v.containerd, v.guarded),
+		v.shutdown.First(v.containerd),
+		v.shutdown.Rest(v.book, v.duties, v.containerd, v.guarded),
 	}
 }
 
@@ -164,7 +164,8 @@ func (n node) kubernetes(v *values) graph.Service {
 	}
 	return kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
 		Holder: v.set.Holder, Settings: v.set.Kubernetes, Proxy: v.set.Proxy, Network: v.network, Declared: v.declared,
-		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd}.Service()
+		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd,
+		Shutdown: v.shutdown}.Service()
 }
 
 // nodeAPI only watches, so that it answers whatever else is broken.

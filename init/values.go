@@ -76,6 +76,7 @@ type values struct {
 	podNetwork *graph.Value[podnet.Ready]
 	containerd *graph.Value[runtime.Socket]
 	guarded    *graph.Value[pods.Guarded]
+	shutdown   *pods.Shutdown
 
 	// The node API shares these with one service each. They are no edges: nothing waits for them.
 	adoption identity.Adoption
@@ -127,6 +128,7 @@ func newValues(runsPods bool) *values {
 		v.podNetwork = graph.NewValue[podnet.Ready]("the pod network")
 		v.containerd = graph.NewValue[runtime.Socket]("containerd")
 		v.guarded = graph.NewValue[pods.Guarded]("the pods' shutdown")
+		v.shutdown = pods.NewShutdown()
 	}
 	return v
 }

@@ -56,6 +56,8 @@ const (
 	Seat     = State + "/seat.json"
 	Settings = State + "/settings.json"
 	PKICache = State + "/pki.json"
+	// ImportedImages lists them, so that one which is lost can be named.
+	ImportedImages = State + "/images.json"
 	// EtcdData is a folder, or a link to one on a further disk.
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"

@@ -45,6 +45,7 @@ func (n *node) aDamagedBlobIsPulledAgain(t *testing.T) {
 	if images := n.Run(t, "images", "list"); strings.Contains(images, "busybox") {
 		t.Errorf("a damaged image is still there:\n%s", images)
 	}
+	n.Shows(t, "the imported image "+tools+" was lost", "status")
 	n.kubectl(t, "run", "again", "--image="+pulled, "--restart=Never", "--", "cat", "/bin/word")
 	n.Await(t, asBuilt, "kubectl", "logs", "again")
 }
@@ -59,6 +60,7 @@ func (n *node) aDamagedDatabaseIsDiscarded(t *testing.T) {
 	n.AwaitService(t, "containerd", func(s clitest.Service) bool {
 		return s.State == "running" && strings.Contains(s.LastError, "database is damaged")
 	})
+	n.Shows(t, "the imported image "+tools+" was lost", "status")
 	n.Await(t, "Running", "kubectl", "get", "pod", "bystander")
 	graphtest.Eventually(t, n.Patience, func() error {
 		if strings.HasPrefix(n.kubectl(t, "get", "pod", "bystander", "-o", "jsonpath={..containerStatuses[0].containerID}"), before) {

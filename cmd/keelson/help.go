@@ -100,6 +100,7 @@ kubeconfig --ttl 7d
 kubectl get pods -A
 images import app.tar
 images list
+images remove example.com/app:1
 volumes list
 volumes undelete pvc-0b6a41de-7c1f-4f0e-9d55-3a8e2c917b04
 volumes undelete pvc-0b6a41de-7c1f-4f0e-9d55-3a8e2c917b04 --as shop/old-data

@@ -27,6 +27,7 @@ func TestUpstreamStillDoesWhatWeStandInFor(t *testing.T) {
 		{"../services/consensus/etcd.go", "go.etcd.io/etcd/server/v3/embed/etcd.go", "serveClients", "2c232732273c"},
 		{"../services/consensus/etcd.go", "go.etcd.io/etcd/server/v3/embed/serve.go", "serve", "266aad4f326d"},
 		{"../services/consensus/etcd.go", "go.etcd.io/etcd/server/v3/storage/wal/wal.go", "Save", "9c0937163824"},
+		{"kubelet/kubelet.go", "k8s.io/kubernetes/cmd/kubelet/app/server.go", "run", "7e14bc5168b2"},
 		{"controllers/controllers.go", "k8s.io/kubernetes/cmd/kube-controller-manager/app/controllermanager.go", "CreateControllerContext", "987978216f9f"},
 		{"controllers/ondemand.go", "k8s.io/kubernetes/cmd/kube-controller-manager/app/controllermanager.go", "createClientBuilders", "46561d208cad"},
 	} {

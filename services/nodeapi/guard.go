@@ -35,6 +35,7 @@ func leastRole(method string) membership.Role {
 		return membership.Operator
 	case nodev1.Node_Adopt_FullMethodName, nodev1.Node_Profile_FullMethodName, nodev1.Node_ImportImages_FullMethodName, nodev1.Node_ConfirmConfig_FullMethodName,
 		nodev1.Cluster_CreateToken_FullMethodName, nodev1.Cluster_RevokeToken_FullMethodName, nodev1.Cluster_SetRoles_FullMethodName, nodev1.Cluster_RemoveNode_FullMethodName,
+		nodev1.Node_RemoveImages_FullMethodName,
 		nodev1.Cluster_ApplyConfig_FullMethodName, nodev1.Cluster_RollBackConfig_FullMethodName,
 		nodev1.Cluster_AddUser_FullMethodName, nodev1.Cluster_RevokeUser_FullMethodName, nodev1.Cluster_RotateRoots_FullMethodName,
 		nodev1.Host_ReadFile_FullMethodName, nodev1.Host_Capture_FullMethodName, nodev1.Host_Debug_FullMethodName,

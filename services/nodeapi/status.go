@@ -62,6 +62,7 @@ func (s *server) status() *nodev1.StatusResponse {
 			reply.Warnings = append(reply.Warnings, valid(service.Detail))
 		}
 	}
+	reply.Warnings = append(reply.Warnings, imageWarnings()...)
 	if kept, _ := archive.List(layout.Backups); len(kept) > 0 {
 		reply.LastBackup = timestamppb.New(kept[len(kept)-1].Time)
 	}

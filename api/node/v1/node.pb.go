@@ -2406,6 +2406,113 @@ func (x *ListImagesResponse) GetImages() []*Image {
 	return nil
 }
 
+type RemoveImagesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As ListImages gives them, or as a pod would write them.
+	Names []string `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	// Only say what would go.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveImagesRequest) Reset() {
+	*x = RemoveImagesRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveImagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveImagesRequest) ProtoMessage() {}
+
+func (x *RemoveImagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveImagesRequest.ProtoReflect.Descriptor instead.
+func (*RemoveImagesRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *RemoveImagesRequest) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *RemoveImagesRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type RemoveImagesResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Images []*Image               `protobuf:"bytes,1,rep,name=images,proto3" json:"images,omitempty"`
+	// The names of the request that the node does not know.
+	Unknown       []string `protobuf:"bytes,2,rep,name=unknown,proto3" json:"unknown,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveImagesResponse) Reset() {
+	*x = RemoveImagesResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveImagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveImagesResponse) ProtoMessage() {}
+
+func (x *RemoveImagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveImagesResponse.ProtoReflect.Descriptor instead.
+func (*RemoveImagesResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *RemoveImagesResponse) GetImages() []*Image {
+	if x != nil {
+		return x.Images
+	}
+	return nil
+}
+
+func (x *RemoveImagesResponse) GetUnknown() []string {
+	if x != nil {
+		return x.Unknown
+	}
+	return nil
+}
+
 type Image struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2420,7 +2527,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_node_v1_node_proto_msgTypes[39]
+	mi := &file_node_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2539,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[39]
+	mi := &file_node_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2552,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Image) GetName() string {
@@ -2486,7 +2593,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[40]
+	mi := &file_node_v1_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2498,7 +2605,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[40]
+	mi := &file_node_v1_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2511,7 +2618,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RebootRequest) GetForce() bool {
@@ -2529,7 +2636,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[41]
+	mi := &file_node_v1_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2648,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[41]
+	mi := &file_node_v1_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2661,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
 }
 
 type ShutdownRequest struct {
@@ -2567,7 +2674,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[42]
+	mi := &file_node_v1_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2686,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[42]
+	mi := &file_node_v1_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2699,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -2610,7 +2717,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[43]
+	mi := &file_node_v1_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +2729,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[43]
+	mi := &file_node_v1_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2742,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{45}
 }
 
 type ListNodesRequest struct {
@@ -2646,7 +2753,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[44]
+	mi := &file_node_v1_node_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2765,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[44]
+	mi := &file_node_v1_node_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2778,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{46}
 }
 
 type ListNodesResponse struct {
@@ -2683,7 +2790,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[45]
+	mi := &file_node_v1_node_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2695,7 +2802,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[45]
+	mi := &file_node_v1_node_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2708,7 +2815,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{45}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListNodesResponse) GetMembers() []*Member {
@@ -2741,7 +2848,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_node_v1_node_proto_msgTypes[46]
+	mi := &file_node_v1_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2753,7 +2860,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[46]
+	mi := &file_node_v1_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2766,7 +2873,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{46}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Member) GetName() string {
@@ -2856,7 +2963,7 @@ type TunnelRequest struct {
 
 func (x *TunnelRequest) Reset() {
 	*x = TunnelRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[47]
+	mi := &file_node_v1_node_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2868,7 +2975,7 @@ func (x *TunnelRequest) String() string {
 func (*TunnelRequest) ProtoMessage() {}
 
 func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[47]
+	mi := &file_node_v1_node_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2881,7 +2988,7 @@ func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
 func (*TunnelRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{47}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *TunnelRequest) GetNode() string {
@@ -2907,7 +3014,7 @@ type TunnelResponse struct {
 
 func (x *TunnelResponse) Reset() {
 	*x = TunnelResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[48]
+	mi := &file_node_v1_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2919,7 +3026,7 @@ func (x *TunnelResponse) String() string {
 func (*TunnelResponse) ProtoMessage() {}
 
 func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[48]
+	mi := &file_node_v1_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2932,7 +3039,7 @@ func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelResponse.ProtoReflect.Descriptor instead.
 func (*TunnelResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{48}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *TunnelResponse) GetData() []byte {
@@ -2952,7 +3059,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[49]
+	mi := &file_node_v1_node_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2964,7 +3071,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[49]
+	mi := &file_node_v1_node_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2977,7 +3084,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{49}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LocateRequest) GetAddresses() []string {
@@ -2995,7 +3102,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[50]
+	mi := &file_node_v1_node_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3114,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[50]
+	mi := &file_node_v1_node_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3127,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{50}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{52}
 }
 
 type Token struct {
@@ -3039,7 +3146,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_node_v1_node_proto_msgTypes[51]
+	mi := &file_node_v1_node_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3051,7 +3158,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[51]
+	mi := &file_node_v1_node_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3064,7 +3171,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{51}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Token) GetId() string {
@@ -3131,7 +3238,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[52]
+	mi := &file_node_v1_node_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3143,7 +3250,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[52]
+	mi := &file_node_v1_node_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3156,7 +3263,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{52}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *CreateTokenRequest) GetRoles() []string {
@@ -3200,7 +3307,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[53]
+	mi := &file_node_v1_node_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3212,7 +3319,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[53]
+	mi := &file_node_v1_node_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3225,7 +3332,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{53}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -3257,7 +3364,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[54]
+	mi := &file_node_v1_node_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3269,7 +3376,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[54]
+	mi := &file_node_v1_node_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3282,7 +3389,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{54}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
 }
 
 type ListTokensResponse struct {
@@ -3294,7 +3401,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3306,7 +3413,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3319,7 +3426,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3338,7 +3445,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3350,7 +3457,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3363,7 +3470,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3381,7 +3488,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3500,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +3513,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
 }
 
 type SetRolesRequest struct {
@@ -3419,7 +3526,7 @@ type SetRolesRequest struct {
 
 func (x *SetRolesRequest) Reset() {
 	*x = SetRolesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +3538,7 @@ func (x *SetRolesRequest) String() string {
 func (*SetRolesRequest) ProtoMessage() {}
 
 func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +3551,7 @@ func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesRequest.ProtoReflect.Descriptor instead.
 func (*SetRolesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *SetRolesRequest) GetName() string {
@@ -3469,7 +3576,7 @@ type SetRolesResponse struct {
 
 func (x *SetRolesResponse) Reset() {
 	*x = SetRolesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3481,7 +3588,7 @@ func (x *SetRolesResponse) String() string {
 func (*SetRolesResponse) ProtoMessage() {}
 
 func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3494,7 +3601,7 @@ func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesResponse.ProtoReflect.Descriptor instead.
 func (*SetRolesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
 }
 
 type RemoveNodeRequest struct {
@@ -3508,7 +3615,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3520,7 +3627,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3533,7 +3640,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -3558,7 +3665,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3570,7 +3677,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3583,7 +3690,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
 }
 
 type ConfirmConfigRequest struct {
@@ -3595,7 +3702,7 @@ type ConfirmConfigRequest struct {
 
 func (x *ConfirmConfigRequest) Reset() {
 	*x = ConfirmConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3607,7 +3714,7 @@ func (x *ConfirmConfigRequest) String() string {
 func (*ConfirmConfigRequest) ProtoMessage() {}
 
 func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3620,7 +3727,7 @@ func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ConfirmConfigRequest) GetRevision() int64 {
@@ -3638,7 +3745,7 @@ type ConfirmConfigResponse struct {
 
 func (x *ConfirmConfigResponse) Reset() {
 	*x = ConfirmConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3650,7 +3757,7 @@ func (x *ConfirmConfigResponse) String() string {
 func (*ConfirmConfigResponse) ProtoMessage() {}
 
 func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3663,7 +3770,7 @@ func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
 }
 
 type GetConfigRequest struct {
@@ -3676,7 +3783,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3688,7 +3795,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3701,7 +3808,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *GetConfigRequest) GetRevision() int64 {
@@ -3722,7 +3829,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3734,7 +3841,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3747,7 +3854,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *GetConfigResponse) GetRevision() int64 {
@@ -3780,7 +3887,7 @@ type ApplyConfigRequest struct {
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3792,7 +3899,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3805,7 +3912,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ApplyConfigRequest) GetName() string {
@@ -3857,7 +3964,7 @@ type RollBackConfigRequest struct {
 
 func (x *RollBackConfigRequest) Reset() {
 	*x = RollBackConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3869,7 +3976,7 @@ func (x *RollBackConfigRequest) String() string {
 func (*RollBackConfigRequest) ProtoMessage() {}
 
 func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3882,7 +3989,7 @@ func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollBackConfigRequest.ProtoReflect.Descriptor instead.
 func (*RollBackConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *RollBackConfigRequest) GetRevision() int64 {
@@ -3931,7 +4038,7 @@ type ConfigChange struct {
 
 func (x *ConfigChange) Reset() {
 	*x = ConfigChange{}
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3943,7 +4050,7 @@ func (x *ConfigChange) String() string {
 func (*ConfigChange) ProtoMessage() {}
 
 func (x *ConfigChange) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3956,7 +4063,7 @@ func (x *ConfigChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChange.ProtoReflect.Descriptor instead.
 func (*ConfigChange) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ConfigChange) GetBaseRevision() int64 {
@@ -4018,7 +4125,7 @@ type AddonRemoval struct {
 
 func (x *AddonRemoval) Reset() {
 	*x = AddonRemoval{}
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4030,7 +4137,7 @@ func (x *AddonRemoval) String() string {
 func (*AddonRemoval) ProtoMessage() {}
 
 func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4043,7 +4150,7 @@ func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddonRemoval.ProtoReflect.Descriptor instead.
 func (*AddonRemoval) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *AddonRemoval) GetAddon() string {
@@ -4108,7 +4215,7 @@ type ConfigEffect struct {
 
 func (x *ConfigEffect) Reset() {
 	*x = ConfigEffect{}
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4120,7 +4227,7 @@ func (x *ConfigEffect) String() string {
 func (*ConfigEffect) ProtoMessage() {}
 
 func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4133,7 +4240,7 @@ func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEffect.ProtoReflect.Descriptor instead.
 func (*ConfigEffect) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ConfigEffect) GetNode() string {
@@ -4165,7 +4272,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4177,7 +4284,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4190,7 +4297,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
 }
 
 type ListRevisionsResponse struct {
@@ -4202,7 +4309,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4214,7 +4321,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4227,7 +4334,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -4255,7 +4362,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4267,7 +4374,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4280,7 +4387,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -4341,7 +4448,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4353,7 +4460,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4366,7 +4473,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -4388,7 +4495,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4400,7 +4507,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4413,7 +4520,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *InspectRequest) GetView() string {
@@ -4446,7 +4553,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4458,7 +4565,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4471,7 +4578,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *InspectResponse) GetProcesses() []*Process {
@@ -4547,7 +4654,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4559,7 +4666,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4572,7 +4679,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *Process) GetPid() int32 {
@@ -4648,7 +4755,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4660,7 +4767,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4673,7 +4780,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Disk) GetName() string {
@@ -4739,7 +4846,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4751,7 +4858,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4764,7 +4871,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Mount) GetPath() string {
@@ -4826,7 +4933,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4838,7 +4945,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4851,7 +4958,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *Link) GetName() string {
@@ -4923,7 +5030,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4935,7 +5042,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4948,7 +5055,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *Route) GetTo() string {
@@ -4999,7 +5106,7 @@ type Socket struct {
 
 func (x *Socket) Reset() {
 	*x = Socket{}
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5011,7 +5118,7 @@ func (x *Socket) String() string {
 func (*Socket) ProtoMessage() {}
 
 func (x *Socket) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5024,7 +5131,7 @@ func (x *Socket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Socket.ProtoReflect.Descriptor instead.
 func (*Socket) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *Socket) GetProtocol() string {
@@ -5077,7 +5184,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5089,7 +5196,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5102,7 +5209,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *Container) GetId() string {
@@ -5169,7 +5276,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5181,7 +5288,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5194,7 +5301,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *File) GetName() string {
@@ -5241,7 +5348,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5253,7 +5360,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5266,7 +5373,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *ReadFileRequest) GetPath() string {
@@ -5292,7 +5399,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5304,7 +5411,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5317,7 +5424,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *CaptureRequest) GetLink() string {
@@ -5372,7 +5479,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5384,7 +5491,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5397,7 +5504,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *DebugRequest) GetImage() string {
@@ -5454,7 +5561,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5466,7 +5573,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5479,7 +5586,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *DebugResponse) GetOutput() []byte {
@@ -5511,7 +5618,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5523,7 +5630,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5536,7 +5643,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
 }
 
 type ExamineDiskRequest struct {
@@ -5549,7 +5656,7 @@ type ExamineDiskRequest struct {
 
 func (x *ExamineDiskRequest) Reset() {
 	*x = ExamineDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5561,7 +5668,7 @@ func (x *ExamineDiskRequest) String() string {
 func (*ExamineDiskRequest) ProtoMessage() {}
 
 func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5574,7 +5681,7 @@ func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
 func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *ExamineDiskRequest) GetDisk() string {
@@ -5601,7 +5708,7 @@ type ExamineDiskResponse struct {
 
 func (x *ExamineDiskResponse) Reset() {
 	*x = ExamineDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5613,7 +5720,7 @@ func (x *ExamineDiskResponse) String() string {
 func (*ExamineDiskResponse) ProtoMessage() {}
 
 func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5626,7 +5733,7 @@ func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
 func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *ExamineDiskResponse) GetId() string {
@@ -5674,7 +5781,7 @@ type AdoptDiskRequest struct {
 
 func (x *AdoptDiskRequest) Reset() {
 	*x = AdoptDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5686,7 +5793,7 @@ func (x *AdoptDiskRequest) String() string {
 func (*AdoptDiskRequest) ProtoMessage() {}
 
 func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5699,7 +5806,7 @@ func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
 func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *AdoptDiskRequest) GetId() string {
@@ -5728,7 +5835,7 @@ type AdoptDiskResponse struct {
 
 func (x *AdoptDiskResponse) Reset() {
 	*x = AdoptDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5740,7 +5847,7 @@ func (x *AdoptDiskResponse) String() string {
 func (*AdoptDiskResponse) ProtoMessage() {}
 
 func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5753,7 +5860,7 @@ func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
 func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *AdoptDiskResponse) GetEtcdData() []string {
@@ -5779,7 +5886,7 @@ type WipeDiskRequest struct {
 
 func (x *WipeDiskRequest) Reset() {
 	*x = WipeDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5791,7 +5898,7 @@ func (x *WipeDiskRequest) String() string {
 func (*WipeDiskRequest) ProtoMessage() {}
 
 func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5804,7 +5911,7 @@ func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
 func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *WipeDiskRequest) GetId() string {
@@ -5822,7 +5929,7 @@ type WipeDiskResponse struct {
 
 func (x *WipeDiskResponse) Reset() {
 	*x = WipeDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5834,7 +5941,7 @@ func (x *WipeDiskResponse) String() string {
 func (*WipeDiskResponse) ProtoMessage() {}
 
 func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5847,7 +5954,7 @@ func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
 func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
 type RepairDiskRequest struct {
@@ -5862,7 +5969,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5874,7 +5981,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5887,7 +5994,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -5916,7 +6023,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5928,7 +6035,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5941,7 +6048,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -5969,7 +6076,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5981,7 +6088,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5994,7 +6101,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -6019,7 +6126,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6031,7 +6138,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6044,7 +6151,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 type TrySlotRequest struct {
@@ -6063,7 +6170,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6075,7 +6182,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6088,7 +6195,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -6127,7 +6234,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6139,7 +6246,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6152,7 +6259,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 type SnapshotRequest struct {
@@ -6163,7 +6270,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6175,7 +6282,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6188,7 +6295,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 type SnapshotResponse struct {
@@ -6200,7 +6307,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6212,7 +6319,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6225,7 +6332,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -6244,7 +6351,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6256,7 +6363,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6269,7 +6376,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -6289,7 +6396,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6301,7 +6408,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6314,7 +6421,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -6338,7 +6445,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6350,7 +6457,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6363,7 +6470,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -6395,7 +6502,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6407,7 +6514,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6420,7 +6527,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
 type TakeBackupRequest struct {
@@ -6431,7 +6538,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6443,7 +6550,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6456,7 +6563,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
 }
 
 type ListBackupsRequest struct {
@@ -6467,7 +6574,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6479,7 +6586,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6492,7 +6599,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
 }
 
 type ListBackupsResponse struct {
@@ -6506,7 +6613,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6518,7 +6625,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6531,7 +6638,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -6561,7 +6668,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6573,7 +6680,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6586,7 +6693,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *Backup) GetName() string {
@@ -6626,7 +6733,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6638,7 +6745,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6651,7 +6758,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -6670,7 +6777,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6682,7 +6789,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6695,7 +6802,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -6713,7 +6820,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6725,7 +6832,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6738,7 +6845,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 type RestoreRequest struct {
@@ -6756,7 +6863,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6768,7 +6875,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6781,7 +6888,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -6820,7 +6927,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6832,7 +6939,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6845,7 +6952,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 type RecoverQuorumRequest struct {
@@ -6858,7 +6965,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6870,7 +6977,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6883,7 +6990,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -6905,7 +7012,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6917,7 +7024,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6930,7 +7037,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -7122,7 +7229,13 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x03(\v2\x16.keelson.node.v1.ImageR\x06images\"\x13\n" +
 	"\x11ListImagesRequest\"D\n" +
 	"\x12ListImagesResponse\x12.\n" +
-	"\x06images\x18\x01 \x03(\v2\x16.keelson.node.v1.ImageR\x06images\"_\n" +
+	"\x06images\x18\x01 \x03(\v2\x16.keelson.node.v1.ImageR\x06images\"D\n" +
+	"\x13RemoveImagesRequest\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"`\n" +
+	"\x14RemoveImagesResponse\x12.\n" +
+	"\x06images\x18\x01 \x03(\v2\x16.keelson.node.v1.ImageR\x06images\x12\x18\n" +
+	"\aunknown\x18\x02 \x03(\tR\aunknown\"_\n" +
 	"\x05Image\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x12\n" +
@@ -7427,7 +7540,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"O\n" +
 	"\x15RecoverQuorumResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1a\n" +
-	"\bunseated\x18\x02 \x03(\tR\bunseated2\xa0\f\n" +
+	"\bunseated\x18\x02 \x03(\tR\bunseated2\xfd\f\n" +
 	"\x04Node\x12L\n" +
 	"\aContact\x12\x1f.keelson.node.v1.ContactRequest\x1a .keelson.node.v1.ContactResponse\x12F\n" +
 	"\x05Adopt\x12\x1d.keelson.node.v1.AdoptRequest\x1a\x1e.keelson.node.v1.AdoptResponse\x12I\n" +
@@ -7439,7 +7552,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x19IssueKubernetesCredential\x121.keelson.node.v1.IssueKubernetesCredentialRequest\x1a2.keelson.node.v1.IssueKubernetesCredentialResponse\x12]\n" +
 	"\fImportImages\x12$.keelson.node.v1.ImportImagesRequest\x1a%.keelson.node.v1.ImportImagesResponse(\x01\x12U\n" +
 	"\n" +
-	"ListImages\x12\".keelson.node.v1.ListImagesRequest\x1a#.keelson.node.v1.ListImagesResponse\x12I\n" +
+	"ListImages\x12\".keelson.node.v1.ListImagesRequest\x1a#.keelson.node.v1.ListImagesResponse\x12[\n" +
+	"\fRemoveImages\x12$.keelson.node.v1.RemoveImagesRequest\x1a%.keelson.node.v1.RemoveImagesResponse\x12I\n" +
 	"\x06Reboot\x12\x1e.keelson.node.v1.RebootRequest\x1a\x1f.keelson.node.v1.RebootResponse\x12O\n" +
 	"\bShutdown\x12 .keelson.node.v1.ShutdownRequest\x1a!.keelson.node.v1.ShutdownResponse\x12R\n" +
 	"\tListNodes\x12!.keelson.node.v1.ListNodesRequest\x1a\".keelson.node.v1.ListNodesResponse\x12M\n" +
@@ -7504,7 +7618,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 119)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 121)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -7545,245 +7659,250 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ImportImagesResponse)(nil),              // 36: keelson.node.v1.ImportImagesResponse
 	(*ListImagesRequest)(nil),                 // 37: keelson.node.v1.ListImagesRequest
 	(*ListImagesResponse)(nil),                // 38: keelson.node.v1.ListImagesResponse
-	(*Image)(nil),                             // 39: keelson.node.v1.Image
-	(*RebootRequest)(nil),                     // 40: keelson.node.v1.RebootRequest
-	(*RebootResponse)(nil),                    // 41: keelson.node.v1.RebootResponse
-	(*ShutdownRequest)(nil),                   // 42: keelson.node.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),                  // 43: keelson.node.v1.ShutdownResponse
-	(*ListNodesRequest)(nil),                  // 44: keelson.node.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),                 // 45: keelson.node.v1.ListNodesResponse
-	(*Member)(nil),                            // 46: keelson.node.v1.Member
-	(*TunnelRequest)(nil),                     // 47: keelson.node.v1.TunnelRequest
-	(*TunnelResponse)(nil),                    // 48: keelson.node.v1.TunnelResponse
-	(*LocateRequest)(nil),                     // 49: keelson.node.v1.LocateRequest
-	(*LocateResponse)(nil),                    // 50: keelson.node.v1.LocateResponse
-	(*Token)(nil),                             // 51: keelson.node.v1.Token
-	(*CreateTokenRequest)(nil),                // 52: keelson.node.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),               // 53: keelson.node.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),                 // 54: keelson.node.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),                // 55: keelson.node.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),                // 56: keelson.node.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),               // 57: keelson.node.v1.RevokeTokenResponse
-	(*SetRolesRequest)(nil),                   // 58: keelson.node.v1.SetRolesRequest
-	(*SetRolesResponse)(nil),                  // 59: keelson.node.v1.SetRolesResponse
-	(*RemoveNodeRequest)(nil),                 // 60: keelson.node.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),                // 61: keelson.node.v1.RemoveNodeResponse
-	(*ConfirmConfigRequest)(nil),              // 62: keelson.node.v1.ConfirmConfigRequest
-	(*ConfirmConfigResponse)(nil),             // 63: keelson.node.v1.ConfirmConfigResponse
-	(*GetConfigRequest)(nil),                  // 64: keelson.node.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),                 // 65: keelson.node.v1.GetConfigResponse
-	(*ApplyConfigRequest)(nil),                // 66: keelson.node.v1.ApplyConfigRequest
-	(*RollBackConfigRequest)(nil),             // 67: keelson.node.v1.RollBackConfigRequest
-	(*ConfigChange)(nil),                      // 68: keelson.node.v1.ConfigChange
-	(*AddonRemoval)(nil),                      // 69: keelson.node.v1.AddonRemoval
-	(*ConfigEffect)(nil),                      // 70: keelson.node.v1.ConfigEffect
-	(*ListRevisionsRequest)(nil),              // 71: keelson.node.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),             // 72: keelson.node.v1.ListRevisionsResponse
-	(*Revision)(nil),                          // 73: keelson.node.v1.Revision
-	(*Chunk)(nil),                             // 74: keelson.node.v1.Chunk
-	(*InspectRequest)(nil),                    // 75: keelson.node.v1.InspectRequest
-	(*InspectResponse)(nil),                   // 76: keelson.node.v1.InspectResponse
-	(*Process)(nil),                           // 77: keelson.node.v1.Process
-	(*Disk)(nil),                              // 78: keelson.node.v1.Disk
-	(*Mount)(nil),                             // 79: keelson.node.v1.Mount
-	(*Link)(nil),                              // 80: keelson.node.v1.Link
-	(*Route)(nil),                             // 81: keelson.node.v1.Route
-	(*Socket)(nil),                            // 82: keelson.node.v1.Socket
-	(*Container)(nil),                         // 83: keelson.node.v1.Container
-	(*File)(nil),                              // 84: keelson.node.v1.File
-	(*ReadFileRequest)(nil),                   // 85: keelson.node.v1.ReadFileRequest
-	(*CaptureRequest)(nil),                    // 86: keelson.node.v1.CaptureRequest
-	(*DebugRequest)(nil),                      // 87: keelson.node.v1.DebugRequest
-	(*DebugResponse)(nil),                     // 88: keelson.node.v1.DebugResponse
-	(*MetricsRequest)(nil),                    // 89: keelson.node.v1.MetricsRequest
-	(*ExamineDiskRequest)(nil),                // 90: keelson.node.v1.ExamineDiskRequest
-	(*ExamineDiskResponse)(nil),               // 91: keelson.node.v1.ExamineDiskResponse
-	(*AdoptDiskRequest)(nil),                  // 92: keelson.node.v1.AdoptDiskRequest
-	(*AdoptDiskResponse)(nil),                 // 93: keelson.node.v1.AdoptDiskResponse
-	(*WipeDiskRequest)(nil),                   // 94: keelson.node.v1.WipeDiskRequest
-	(*WipeDiskResponse)(nil),                  // 95: keelson.node.v1.WipeDiskResponse
-	(*RepairDiskRequest)(nil),                 // 96: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 97: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 98: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 99: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 100: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 101: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 102: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 103: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 104: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 105: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 106: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 107: keelson.node.v1.ResetResponse
-	(*TakeBackupRequest)(nil),                 // 108: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 109: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 110: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 111: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 112: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 113: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 114: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 115: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 116: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 117: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 118: keelson.node.v1.RecoverQuorumResponse
-	(*durationpb.Duration)(nil),               // 119: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 120: google.protobuf.Timestamp
+	(*RemoveImagesRequest)(nil),               // 39: keelson.node.v1.RemoveImagesRequest
+	(*RemoveImagesResponse)(nil),              // 40: keelson.node.v1.RemoveImagesResponse
+	(*Image)(nil),                             // 41: keelson.node.v1.Image
+	(*RebootRequest)(nil),                     // 42: keelson.node.v1.RebootRequest
+	(*RebootResponse)(nil),                    // 43: keelson.node.v1.RebootResponse
+	(*ShutdownRequest)(nil),                   // 44: keelson.node.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),                  // 45: keelson.node.v1.ShutdownResponse
+	(*ListNodesRequest)(nil),                  // 46: keelson.node.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),                 // 47: keelson.node.v1.ListNodesResponse
+	(*Member)(nil),                            // 48: keelson.node.v1.Member
+	(*TunnelRequest)(nil),                     // 49: keelson.node.v1.TunnelRequest
+	(*TunnelResponse)(nil),                    // 50: keelson.node.v1.TunnelResponse
+	(*LocateRequest)(nil),                     // 51: keelson.node.v1.LocateRequest
+	(*LocateResponse)(nil),                    // 52: keelson.node.v1.LocateResponse
+	(*Token)(nil),                             // 53: keelson.node.v1.Token
+	(*CreateTokenRequest)(nil),                // 54: keelson.node.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),               // 55: keelson.node.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),                 // 56: keelson.node.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),                // 57: keelson.node.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),                // 58: keelson.node.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),               // 59: keelson.node.v1.RevokeTokenResponse
+	(*SetRolesRequest)(nil),                   // 60: keelson.node.v1.SetRolesRequest
+	(*SetRolesResponse)(nil),                  // 61: keelson.node.v1.SetRolesResponse
+	(*RemoveNodeRequest)(nil),                 // 62: keelson.node.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),                // 63: keelson.node.v1.RemoveNodeResponse
+	(*ConfirmConfigRequest)(nil),              // 64: keelson.node.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),             // 65: keelson.node.v1.ConfirmConfigResponse
+	(*GetConfigRequest)(nil),                  // 66: keelson.node.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),                 // 67: keelson.node.v1.GetConfigResponse
+	(*ApplyConfigRequest)(nil),                // 68: keelson.node.v1.ApplyConfigRequest
+	(*RollBackConfigRequest)(nil),             // 69: keelson.node.v1.RollBackConfigRequest
+	(*ConfigChange)(nil),                      // 70: keelson.node.v1.ConfigChange
+	(*AddonRemoval)(nil),                      // 71: keelson.node.v1.AddonRemoval
+	(*ConfigEffect)(nil),                      // 72: keelson.node.v1.ConfigEffect
+	(*ListRevisionsRequest)(nil),              // 73: keelson.node.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),             // 74: keelson.node.v1.ListRevisionsResponse
+	(*Revision)(nil),                          // 75: keelson.node.v1.Revision
+	(*Chunk)(nil),                             // 76: keelson.node.v1.Chunk
+	(*InspectRequest)(nil),                    // 77: keelson.node.v1.InspectRequest
+	(*InspectResponse)(nil),                   // 78: keelson.node.v1.InspectResponse
+	(*Process)(nil),                           // 79: keelson.node.v1.Process
+	(*Disk)(nil),                              // 80: keelson.node.v1.Disk
+	(*Mount)(nil),                             // 81: keelson.node.v1.Mount
+	(*Link)(nil),                              // 82: keelson.node.v1.Link
+	(*Route)(nil),                             // 83: keelson.node.v1.Route
+	(*Socket)(nil),                            // 84: keelson.node.v1.Socket
+	(*Container)(nil),                         // 85: keelson.node.v1.Container
+	(*File)(nil),                              // 86: keelson.node.v1.File
+	(*ReadFileRequest)(nil),                   // 87: keelson.node.v1.ReadFileRequest
+	(*CaptureRequest)(nil),                    // 88: keelson.node.v1.CaptureRequest
+	(*DebugRequest)(nil),                      // 89: keelson.node.v1.DebugRequest
+	(*DebugResponse)(nil),                     // 90: keelson.node.v1.DebugResponse
+	(*MetricsRequest)(nil),                    // 91: keelson.node.v1.MetricsRequest
+	(*ExamineDiskRequest)(nil),                // 92: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 93: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 94: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 95: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 96: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 97: keelson.node.v1.WipeDiskResponse
+	(*RepairDiskRequest)(nil),                 // 98: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 99: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 100: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 101: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 102: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 103: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 104: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 105: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 106: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 107: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 108: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 109: keelson.node.v1.ResetResponse
+	(*TakeBackupRequest)(nil),                 // 110: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 111: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 112: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 113: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 114: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 115: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 116: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 117: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 118: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 119: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 120: keelson.node.v1.RecoverQuorumResponse
+	(*durationpb.Duration)(nil),               // 121: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 122: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	119, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	120, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	121, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	122, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	22,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	120, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	79,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	120, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	122, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	81,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	122, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	9,   // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	6,   // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	7,   // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	120, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	122, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	8,   // 10: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	8,   // 11: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	14,  // 12: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	120, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	122, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	15,  // 14: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	25,  // 15: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	120, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	119, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	119, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	120, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	120, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	122, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	121, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	121, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	122, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	122, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	30,  // 21: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	120, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	119, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	119, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	39,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
-	39,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	46,  // 27: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	120, // 28: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	119, // 29: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	51,  // 30: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
-	51,  // 31: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	70,  // 32: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	69,  // 33: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
-	73,  // 34: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	120, // 35: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	77,  // 36: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	78,  // 37: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	79,  // 38: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	80,  // 39: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	81,  // 40: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	82,  // 41: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	83,  // 42: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	84,  // 43: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	119, // 44: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	119, // 45: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	111, // 46: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	120, // 47: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	0,   // 48: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 49: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 50: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	23,  // 51: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	26,  // 52: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	28,  // 53: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	31,  // 54: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	33,  // 55: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	35,  // 56: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	37,  // 57: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	40,  // 58: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	42,  // 59: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	44,  // 60: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	47,  // 61: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	49,  // 62: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	62,  // 63: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	12,  // 64: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	16,  // 65: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	52,  // 66: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	54,  // 67: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	56,  // 68: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	58,  // 69: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	60,  // 70: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	64,  // 71: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	66,  // 72: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	67,  // 73: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	71,  // 74: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	18,  // 75: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	20,  // 76: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	10,  // 77: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	75,  // 78: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	85,  // 79: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	86,  // 80: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	87,  // 81: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	89,  // 82: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	74,  // 83: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	100, // 84: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	102, // 85: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	104, // 86: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	106, // 87: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	90,  // 88: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	92,  // 89: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	94,  // 90: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	96,  // 91: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	98,  // 92: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	108, // 93: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	109, // 94: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	112, // 95: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	113, // 96: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	115, // 97: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	117, // 98: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 99: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 100: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 101: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	24,  // 102: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	27,  // 103: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	29,  // 104: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	32,  // 105: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	34,  // 106: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	36,  // 107: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	38,  // 108: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	41,  // 109: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	43,  // 110: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	45,  // 111: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	48,  // 112: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	50,  // 113: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	63,  // 114: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	13,  // 115: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	17,  // 116: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	53,  // 117: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	55,  // 118: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	57,  // 119: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	59,  // 120: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	61,  // 121: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	65,  // 122: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	68,  // 123: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	68,  // 124: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	72,  // 125: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	19,  // 126: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	21,  // 127: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	11,  // 128: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	76,  // 129: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	74,  // 130: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	74,  // 131: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	88,  // 132: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	74,  // 133: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	99,  // 134: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	101, // 135: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	103, // 136: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	105, // 137: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	107, // 138: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	91,  // 139: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	93,  // 140: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	95,  // 141: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	97,  // 142: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	74,  // 143: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	74,  // 144: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	110, // 145: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	74,  // 146: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	114, // 147: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	116, // 148: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	118, // 149: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	99,  // [99:150] is the sub-list for method output_type
-	48,  // [48:99] is the sub-list for method input_type
-	48,  // [48:48] is the sub-list for extension type_name
-	48,  // [48:48] is the sub-list for extension extendee
-	0,   // [0:48] is the sub-list for field type_name
+	122, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	121, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	121, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	41,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
+	41,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
+	41,  // 27: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
+	48,  // 28: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
+	122, // 29: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	121, // 30: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	53,  // 31: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	53,  // 32: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	72,  // 33: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	71,  // 34: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	75,  // 35: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	122, // 36: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	79,  // 37: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	80,  // 38: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	81,  // 39: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	82,  // 40: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	83,  // 41: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	84,  // 42: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	85,  // 43: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	86,  // 44: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	121, // 45: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	121, // 46: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	113, // 47: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	122, // 48: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	0,   // 49: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 50: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 51: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	23,  // 52: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	26,  // 53: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	28,  // 54: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	31,  // 55: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	33,  // 56: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	35,  // 57: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	37,  // 58: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	39,  // 59: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	42,  // 60: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	44,  // 61: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	46,  // 62: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	49,  // 63: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	51,  // 64: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	64,  // 65: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	12,  // 66: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	16,  // 67: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	54,  // 68: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	56,  // 69: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	58,  // 70: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	60,  // 71: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	62,  // 72: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	66,  // 73: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	68,  // 74: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	69,  // 75: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	73,  // 76: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	18,  // 77: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	20,  // 78: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	10,  // 79: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	77,  // 80: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	87,  // 81: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	88,  // 82: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	89,  // 83: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	91,  // 84: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	76,  // 85: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	102, // 86: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	104, // 87: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	106, // 88: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	108, // 89: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	92,  // 90: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	94,  // 91: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	96,  // 92: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	98,  // 93: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	100, // 94: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	110, // 95: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	111, // 96: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	114, // 97: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	115, // 98: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	117, // 99: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	119, // 100: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 101: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 102: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 103: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	24,  // 104: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	27,  // 105: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	29,  // 106: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	32,  // 107: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	34,  // 108: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	36,  // 109: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	38,  // 110: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	40,  // 111: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	43,  // 112: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	45,  // 113: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	47,  // 114: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	50,  // 115: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	52,  // 116: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	65,  // 117: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	13,  // 118: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	17,  // 119: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	55,  // 120: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	57,  // 121: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	59,  // 122: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	61,  // 123: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	63,  // 124: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	67,  // 125: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	70,  // 126: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	70,  // 127: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	74,  // 128: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	19,  // 129: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	21,  // 130: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	11,  // 131: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	78,  // 132: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	76,  // 133: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	76,  // 134: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	90,  // 135: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	76,  // 136: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	101, // 137: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	103, // 138: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	105, // 139: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	107, // 140: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	109, // 141: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	93,  // 142: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	95,  // 143: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	97,  // 144: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	99,  // 145: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	76,  // 146: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	76,  // 147: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	112, // 148: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	76,  // 149: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	116, // 150: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	118, // 151: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	120, // 152: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	101, // [101:153] is the sub-list for method output_type
+	49,  // [49:101] is the sub-list for method input_type
+	49,  // [49:49] is the sub-list for extension type_name
+	49,  // [49:49] is the sub-list for extension extendee
+	0,   // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -7791,14 +7910,14 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[88].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[90].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   119,
+			NumMessages:   121,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

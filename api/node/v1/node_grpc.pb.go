@@ -29,6 +29,7 @@ const (
 	Node_IssueKubernetesCredential_FullMethodName = "/keelson.node.v1.Node/IssueKubernetesCredential"
 	Node_ImportImages_FullMethodName              = "/keelson.node.v1.Node/ImportImages"
 	Node_ListImages_FullMethodName                = "/keelson.node.v1.Node/ListImages"
+	Node_RemoveImages_FullMethodName              = "/keelson.node.v1.Node/RemoveImages"
 	Node_Reboot_FullMethodName                    = "/keelson.node.v1.Node/Reboot"
 	Node_Shutdown_FullMethodName                  = "/keelson.node.v1.Node/Shutdown"
 	Node_ListNodes_FullMethodName                 = "/keelson.node.v1.Node/ListNodes"
@@ -63,10 +64,12 @@ type NodeClient interface {
 	Profile(ctx context.Context, in *ProfileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ProfileResponse], error)
 	// IssueKubernetesCredential signs a certificate for a key, in the caller's name and the group of their role.
 	IssueKubernetesCredential(ctx context.Context, in *IssueKubernetesCredentialRequest, opts ...grpc.CallOption) (*IssueKubernetesCredentialResponse, error)
-	// ImportImages loads an OCI or Docker archive, plain or compressed.
+	// ImportImages loads an OCI or Docker archive, plain or in gzip or zstd. Its images are kept until RemoveImages.
 	ImportImages(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportImagesRequest, ImportImagesResponse], error)
 	// ListImages returns the container images on the node.
 	ListImages(ctx context.Context, in *ListImagesRequest, opts ...grpc.CallOption) (*ListImagesResponse, error)
+	// RemoveImages removes container images by name, and forgets imported ones that were lost.
+	RemoveImages(ctx context.Context, in *RemoveImagesRequest, opts ...grpc.CallOption) (*RemoveImagesResponse, error)
 	// Reboot stops the node in order and starts it again. It returns at once, and drains nothing.
 	Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error)
 	// Shutdown stops the node in order and turns it off. It returns at once.
@@ -214,6 +217,16 @@ func (c *nodeClient) ListImages(ctx context.Context, in *ListImagesRequest, opts
 	return out, nil
 }
 
+func (c *nodeClient) RemoveImages(ctx context.Context, in *RemoveImagesRequest, opts ...grpc.CallOption) (*RemoveImagesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveImagesResponse)
+	err := c.cc.Invoke(ctx, Node_RemoveImages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *nodeClient) Reboot(ctx context.Context, in *RebootRequest, opts ...grpc.CallOption) (*RebootResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RebootResponse)
@@ -321,10 +334,12 @@ type NodeServer interface {
 	Profile(*ProfileRequest, grpc.ServerStreamingServer[ProfileResponse]) error
 	// IssueKubernetesCredential signs a certificate for a key, in the caller's name and the group of their role.
 	IssueKubernetesCredential(context.Context, *IssueKubernetesCredentialRequest) (*IssueKubernetesCredentialResponse, error)
-	// ImportImages loads an OCI or Docker archive, plain or compressed.
+	// ImportImages loads an OCI or Docker archive, plain or in gzip or zstd. Its images are kept until RemoveImages.
 	ImportImages(grpc.ClientStreamingServer[ImportImagesRequest, ImportImagesResponse]) error
 	// ListImages returns the container images on the node.
 	ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error)
+	// RemoveImages removes container images by name, and forgets imported ones that were lost.
+	RemoveImages(context.Context, *RemoveImagesRequest) (*RemoveImagesResponse, error)
 	// Reboot stops the node in order and starts it again. It returns at once, and drains nothing.
 	Reboot(context.Context, *RebootRequest) (*RebootResponse, error)
 	// Shutdown stops the node in order and turns it off. It returns at once.
@@ -380,6 +395,9 @@ func (UnimplementedNodeServer) ImportImages(grpc.ClientStreamingServer[ImportIma
 }
 func (UnimplementedNodeServer) ListImages(context.Context, *ListImagesRequest) (*ListImagesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListImages not implemented")
+}
+func (UnimplementedNodeServer) RemoveImages(context.Context, *RemoveImagesRequest) (*RemoveImagesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveImages not implemented")
 }
 func (UnimplementedNodeServer) Reboot(context.Context, *RebootRequest) (*RebootResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reboot not implemented")
@@ -581,6 +599,24 @@ func _Node_ListImages_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Node_RemoveImages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveImagesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).RemoveImages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_RemoveImages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).RemoveImages(ctx, req.(*RemoveImagesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Node_Reboot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RebootRequest)
 	if err := dec(in); err != nil {
@@ -748,6 +784,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListImages",
 			Handler:    _Node_ListImages_Handler,
+		},
+		{
+			MethodName: "RemoveImages",
+			Handler:    _Node_RemoveImages_Handler,
 		},
 		{
 			MethodName: "Reboot",
