@@ -48,7 +48,10 @@ func (c *cluster) writers(t testing.TB) []*ledger.Ledger {
 		var slice struct {
 			Endpoints []struct{ Addresses []string }
 		}
-		if err := errors.Join(err, json.Unmarshal(text, &slice)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(text, &slice); err != nil {
 			return err
 		}
 		for _, i := range rand.Perm(len(slice.Endpoints)) {

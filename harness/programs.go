@@ -52,9 +52,10 @@ func install(root string, files Files) error {
 	for name, source := range files {
 		errs = append(errs, place(source, in(name)))
 	}
-	return errors.Join(append(errs,
-		os.WriteFile(in(os.DevNull), nil, 0o644),
-		os.WriteFile(in(layout.OSRelease), release.Release{Version: "harness", Built: time.Unix(0, 0)}.OSRelease(), 0o644))...)
+	errs = append(errs, os.WriteFile(in(os.DevNull), nil, 0o644))
+	osRelease := release.Release{Version: "harness", Built: time.Unix(0, 0)}.OSRelease()
+	errs = append(errs, os.WriteFile(in(layout.OSRelease), osRelease, 0o644))
+	return errors.Join(errs...)
 }
 
 func place(source, target string) error {

@@ -63,7 +63,7 @@ func (b *Builder) addExtras(t *tree) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Files)) {
 		info, err := os.Stat(e.Files[name])
-		if errs = append(errs, err, t.checkFree(name)); err == nil {
+		if errs = append(errs, t.checkFree(name), err); err == nil {
 			if t.file(name, t.read(e.Files[name])); info.Mode()&0o100 != 0 {
 				t.program(name, e.Files[name])
 			}

@@ -129,7 +129,10 @@ func (n *node) revokingEndsAnExec(t *testing.T) {
 	defer cancel()
 	cmd := n.AddUser(t, "ada", "admin").Command(ctx, "kubectl", "exec", "right", "--", "sh", "-c", "echo in; sleep 9999")
 	out, err := cmd.StdoutPipe()
-	if err := errors.Join(err, cmd.Start()); err != nil || !bufio.NewScanner(out).Scan() {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := cmd.Start(); err != nil || !bufio.NewScanner(out).Scan() {
 		t.Fatalf("the exec printed nothing: %v", err)
 	}
 	began := time.Now()

@@ -3,7 +3,6 @@
 package qemutests
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,7 +27,10 @@ func TestTheArchiveNeedsNoCheckoutAndNoGo(t *testing.T) {
 	t.Chdir(unpacked)
 	stock(t, "", "sha256sum", "--check", "--strict", "SHA256SUMS")
 
-	if err := errors.Join(os.RemoveAll(b.Out), os.Symlink(must[string](t)(exec.LookPath(emulator)), filepath.Join(path, emulator))); err != nil {
+	if err := os.RemoveAll(b.Out); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Symlink(must[string](t)(exec.LookPath(emulator)), filepath.Join(path, emulator)); err != nil {
 		t.Fatal(err)
 	}
 	n.Program = filepath.Join(unpacked, image.CLIFile)

@@ -4,7 +4,6 @@ package qemutests
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -100,7 +99,8 @@ func TestStockToolsWork(t *testing.T) {
 	free := must[net.Listener](t)(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	server := w.command("prometheus", "--config.file=prometheus.yaml", "--storage.tsdb.path=data", "--log.level=error", "--web.listen-address="+free.Addr().String())
 	server.Stderr = os.Stderr
-	if err := errors.Join(free.Close(), server.Start()); err != nil {
+	free.Close()
+	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = server.Wait() }) // the test's end kills it

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -94,7 +93,10 @@ func (n *node) badFilesChangeNothing(t *testing.T, system, file string) {
 		u := must[*update.Reader](t)(update.Open(bytes.NewReader(good)))
 		var root, out bytes.Buffer
 		change(&u.Header)
-		if err := errors.Join(u.CopyRoot(&root), update.Write(&out, u.Header, u.Kernel, root.Bytes(), &key)); err != nil {
+		if err := u.CopyRoot(&root); err != nil {
+			t.Fatal(err)
+		}
+		if err := update.Write(&out, u.Header, u.Kernel, root.Bytes(), &key); err != nil {
 			t.Fatal(err)
 		}
 		return out.Bytes()

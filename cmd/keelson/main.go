@@ -68,7 +68,8 @@ func (c *cli) root() *cobra.Command {
 	root.PersistentFlags().StringVar(&c.node, "node", "", "the node to act on")
 	root.PersistentFlags().BoolVarP(&c.yes, "yes", "y", false, "do not ask before destroying something")
 	root.PersistentFlags().StringVar(&c.context, "context", "", "the cluster to act on; also $"+contextVariable)
-	_ = errors.Join(root.RegisterFlagCompletionFunc("node", c.completeNodes), root.RegisterFlagCompletionFunc("context", c.completeContexts)) // the flags are there
+	_ = root.RegisterFlagCompletionFunc("node", c.completeNodes) // it fails only for a flag that is not there
+	_ = root.RegisterFlagCompletionFunc("context", c.completeContexts)
 	defer addExamples(root)
 	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.stray.addTo(c.status()), c.services(), c.stray.addTo(c.logs()), c.boot(), c.profile(),
 		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),

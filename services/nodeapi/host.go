@@ -125,7 +125,9 @@ func (h host) Capture(request *nodev1.CaptureRequest, stream nodev1.Host_Capture
 
 func (h host) Metrics(_ *nodev1.MetricsRequest, stream nodev1.Host_MetricsServer) error {
 	out := bufio.NewWriterSize(chunksTo(stream), 64<<10)
-	return errors.Join(h.writeMetrics(stream.Context(), out), out.Flush())
+	gatherErr := h.writeMetrics(stream.Context(), out)
+	sendErr := out.Flush() // what could be gathered is still of use
+	return errors.Join(gatherErr, sendErr)
 }
 
 func (s *server) writeMetrics(ctx context.Context, out io.Writer) error {
