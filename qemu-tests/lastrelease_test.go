@@ -1,0 +1,185 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+// releasedSettings are as the last release took them. A new file may not say "keep: 0", but a stored one must load.
+const releasedSettings = slowCluster + `
+backups: {keep: 0}
+disks: [{name: bulk, match: {serial: BULK}}]
+`
+
+const releasedAddon = `addons:
+  - name: shop
+    manifest: |
+      apiVersion: v1
+      kind: Namespace
+      metadata: {name: shop}
+      ---
+      apiVersion: v1
+      kind: ConfigMap
+      metadata: {name: prices, namespace: shop}
+      data: {apple: "3"}
+`
+
+// A heritage is what the last release has stored, on a node and in the CLI's homes.
+type heritage struct {
+	// node has the program that is in use: first the release's, and then this build's.
+	*node
+	released        clitest.CLI
+	reader, revoked clitest.CLI
+	backup          string
+	// listed is what each of heritageLists printed under the release.
+	listed map[string]string
+}
+
+// heritageLists are the commands whose output an upgrade must not change.
+var heritageLists = []string{
+	"users list",
+	"config get",
+	"kubectl get pvc -o jsonpath={..uid}{..volumeName}{..phase}",
+	"kubectl -n shop get configmap prices -o jsonpath={.metadata.uid}{.data}",
+}
+
+func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
+	release := rig.BuildLastRelease(t)
+	n := &node{Cluster: rig.New(t)}
+	n.Patience = 20 * time.Minute
+	n.Program = filepath.Join(release, image.CLIFile)
+	h := &heritage{node: n, released: n.CLI, backup: filepath.Join(t.TempDir(), "cluster.backup")}
+	n.Run(t, n.Up("--image", filepath.Join(release, image.DiskFile))...)
+	equal(t, "the version", n.Status(t).Version, rig.LastRelease)
+	h.store(t)
+
+	n.Program = rig.Out(image.CLIFile)
+	h.reader.Program, h.revoked.Program = n.Program, n.Program
+	version := must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Release.Version
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "AllIsWholeAfterTheUpgrade", Run: func(t *testing.T) {
+			n.Run(t, "upgrade", rig.Out(image.UpdateFile))
+			equal(t, "the version", n.Status(t).Version, version)
+			h.isWhole(t)
+		}},
+		{Name: "TheReleasesCLIStillWorks", Run: func(t *testing.T) {
+			equal(t, "the state", h.released.Status(t).State, "ready")
+			h.released.HasSecret(t)
+		}},
+		{Name: "TheOldBackupIsRestored", Run: func(t *testing.T) {
+			n.kubectl(t, "delete", "secret", "kept")
+			n.Run(t, "users", "revoke", "ada")
+			n.Run(t, "restore", h.backup, "--yes")
+			h.isWhole(t)
+		}},
+		{Name: "WhatItsAddonsAppliedIsNeverPruned", Run: h.addonIsReleased},
+	})
+}
+
+func (h *heritage) store(t *testing.T) {
+	h.plugDisk(t, "BULK")
+	h.Run(t, "config", "apply", "--yes", rig.File(t, "cluster.yaml", releasedSettings+releasedAddon))
+	h.importBusybox(t)
+	h.KeepSecret(t)
+	h.reader, h.revoked = h.AddUser(t, "ada", "reader"), h.AddUser(t, "bob", "admin")
+	h.Run(t, "users", "revoke", "bob")
+	h.kubeconfig = h.Kubeconfig(t, "--ttl=1d")
+	h.Await(t, "local-bulk", "kubectl", "get", "storageclasses")
+	h.claimed(t, "near", "8Mi", "", "")
+	h.claimed(t, "far", "8Mi", "storageClassName: local-bulk", "")
+	for _, name := range []string{"near", "far"} {
+		h.awaitShell(t, name, "echo "+name+" >/data/note; sync; echo written", "written")
+	}
+	h.Await(t, "prices", "kubectl", "-n", "shop", "get", "configmaps")
+	h.listed = map[string]string{}
+	for _, command := range heritageLists {
+		h.listed[command] = h.Run(t, strings.Fields(command)...)
+	}
+	// New pods read the volumes after each step, and so show that they can still be mounted.
+	h.kubectl(t, "delete", "pod", "near", "far")
+	h.Run(t, "backup", h.backup)
+}
+
+// plugDisk gives the running machine an empty disk.
+func (n *node) plugDisk(t *testing.T, serial string) {
+	file := rig.File(t, "disk.raw", "")
+	if err := os.Truncate(file, 1<<30); err != nil {
+		t.Fatal(err)
+	}
+	backing := map[string]string{"driver": "file", "node-name": "further", "filename": file}
+	if err := n.Machine(t).Monitor(t.Context(), "blockdev-add", backing); err != nil {
+		t.Fatal(err)
+	}
+	device := map[string]string{"driver": "virtio-blk-pci", "bus": "spare", "drive": "further", "serial": serial}
+	if err := n.Machine(t).Monitor(t.Context(), "device_add", device); err != nil {
+		t.Fatal(err)
+	}
+	n.Await(t, serial, "disks")
+}
+
+func (h *heritage) isWhole(t *testing.T) {
+	h.AwaitReady(t)
+	h.HasSecret(t)
+	h.Shows(t, clitest.KeptPassword, append(clitest.ReadSecret(), "--kubeconfig", h.kubeconfig)...)
+	for _, command := range heritageLists {
+		equal(t, "keelson "+command, h.Run(t, strings.Fields(command)...), h.listed[command])
+	}
+	equal(t, "the state that a reader sees", h.reader.Status(t).State, "ready")
+	h.revoked.Refuses(t, "revoked", "nodes", "list")
+	h.awaitAddons(t, "shop applied")
+
+	// The pods' image is the one that the release imported.
+	h.claimed(t, "near", "8Mi", "", "")
+	h.claimed(t, "far", "8Mi", "storageClassName: local-bulk", "")
+	for _, name := range []string{"near", "far"} {
+		h.awaitPods(t, name)
+		equal(t, "the file in the volume", h.shell(t, name, "cat /data/note"), name)
+	}
+	h.kubectl(t, "delete", "pod", "near", "far")
+
+	var volumes []string
+	for _, v := range clitest.Rows[struct{ Claim, State string }](t, h.CLI, "volumes", "list") {
+		volumes = append(volumes, v.Claim+" "+v.State)
+	}
+	slices.Sort(volumes)
+	equal(t, "the volumes", strings.Join(volumes, ", "), "default/far bound, default/near bound")
+}
+
+func (h *heritage) addonIsReleased(t *testing.T) {
+	const settings = slowCluster + "disks: [{name: bulk, match: {serial: BULK}}]\n"
+	h.Run(t, "config", "apply", "--yes", rig.File(t, "cluster.yaml", settings))
+	// Only an object that has been released loses the label, and lives.
+	h.Await(t, "prices[]", "kubectl", "-n", "shop", "get", "configmap", "prices",
+		"-o", `jsonpath={.metadata.name}[{.metadata.labels.keelson\.io/addon}]`)
+	h.Shows(t, "Active", "kubectl", "get", "namespace", "shop")
+}
+
+// awaitAddons waits until status shows these add-ons, each with its state.
+func (n *node) awaitAddons(t *testing.T, want string) {
+	t.Helper()
+	type status struct {
+		Addons []struct{ Name, State string }
+	}
+	graphtest.Eventually(t, n.Patience, func() error {
+		var shown []string
+		for _, addon := range clitest.Rows[status](t, n.CLI, "status")[0].Addons {
+			shown = append(shown, addon.Name+" "+addon.State)
+		}
+		if got := strings.Join(shown, ", "); got != want {
+			return fmt.Errorf("the add-ons are %q, and should be %q", got, want)
+		}
+		return nil
+	})
+}
