@@ -14,7 +14,7 @@ func manual(t *testing.T) map[string]string {
 	t.Helper()
 	paths, _ := filepath.Glob("../../docs/*.md") // the pattern is well formed
 	pages := map[string]string{}
-	for _, path := range append(paths, "../../README.md", "../../docs/runbook.md") {
+	for _, path := range append(paths, "../../README.md", "../../CHANGELOG.md", "../../docs/runbook.md") {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
