@@ -14,10 +14,12 @@ type storedRevision struct {
 	config.File
 	// Written has the lists with a dash, by their paths in [config.File.RangeLists].
 	Written map[string][]string `json:"written,omitempty"`
+	// AsKubectl says that its manifests were written to be read as kubectl reads them. The first release's were not.
+	AsKubectl bool `json:"asKubectl,omitempty"`
 }
 
 func encodeRevision(f *config.File) ([]byte, error) {
-	stored := storedRevision{File: *f.Clone(), Written: map[string][]string{}}
+	stored := storedRevision{File: *f.Clone(), Written: map[string][]string{}, AsKubectl: true}
 	for path, list := range stored.RangeLists() {
 		if expanded := config.ExpandRanges(*list); !slices.Equal(expanded, *list) {
 			stored.Written[path], *list = *list, expanded
@@ -39,6 +41,11 @@ func decodeRevision(plain []byte) (*config.File, error) {
 	for path, list := range stored.RangeLists() {
 		if written, ok := stored.Written[path]; ok {
 			*list = written
+		}
+	}
+	if !stored.AsKubectl {
+		for i, addon := range stored.Cluster.Addons {
+			stored.Cluster.Addons[i].Manifest = quoteOldBooleans(addon.Manifest)
 		}
 	}
 	stored.SetDefaults() // of the fields that are newer than the revision
