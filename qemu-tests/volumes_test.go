@@ -106,8 +106,10 @@ func (n *node) anOrphanIsListedWithItsClaimAndUndeleted(t *testing.T) {
 // The disk has 2 GiB, and the claim "bulky" 1 GiB of it.
 func (n *node) aDeletedVolumeGivesWayToANewClaim(t *testing.T) {
 	volume := n.volumeOf(t, "bulky")
+	n.shell(t, "bulky", "fallocate -l 900M /data/large")
 	n.kubectl(t, "delete", "pod,pvc", "bulky")
 	n.Await(t, "VolumeKept", "kubectl", "get", "events", "--field-selector", "involvedObject.name="+volume)
+	n.Await(t, `"held":{"`+volume, "kubectl", "get", "nodes", "-o", `jsonpath={..annotations.keelson\.io/volumes}`)
 	n.claimed(t, "bulkier", "1500Mi", "storageClassName: local-bulk", "")
 	n.awaitPods(t, "bulkier")
 	n.Await(t, "default/bulkier needs its space", "kubectl", "get", "events", "--field-selector", "reason=VolumeGaveWay")

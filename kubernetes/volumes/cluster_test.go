@@ -147,6 +147,15 @@ func (c *cluster) release(names ...string) {
 	}
 }
 
+// hold has the node say how many GiB the volumes of deleted claims hold.
+func (c *cluster) hold(gib map[string]int64) {
+	held := map[string]int64{}
+	for claim, amount := range gib {
+		held["pvc-"+claim] = amount * gi
+	}
+	c.report("a", "one", localpv.Report{Held: held})
+}
+
 // volume returns nil if there is none.
 func (c *cluster) volume(claim string) *corev1.PersistentVolume {
 	v, err := c.core.PersistentVolumes().Get(c.Context(), "pvc-"+claim, metav1.GetOptions{})

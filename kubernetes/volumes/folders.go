@@ -41,7 +41,7 @@ type folders struct {
 // keep makes the folders match the volumes, which are sorted by [localpv.OldestFirst]. The report holds in spite of
 // any failures.
 func (f *folders) keep(volumes []*corev1.PersistentVolume) (localpv.Report, error) {
-	report := localpv.Report{Room: map[string]int64{}, Sizes: map[string]int64{}}
+	report := localpv.Report{Room: map[string]int64{}, Sizes: map[string]int64{}, Held: map[string]int64{}}
 	records := map[string]localpv.Record{}
 	var errs []error
 	before := f.disks.list()
@@ -53,6 +53,11 @@ func (f *folders) keep(volumes []*corev1.PersistentVolume) (localpv.Report, erro
 			continue
 		}
 		path := filepath.Join(d.folder, v.Name)
+		// A restored lead may have let it expire while this node was away.
+		if localpv.ToBeErased(v) && wasCounted(v) && hasHadLaterClaim(path, v) {
+			report.Outdated = append(report.Outdated, v.Name)
+			continue
+		}
 		size, err := f.resize(path, v)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("the volume %s: %w", v.Name, err))
@@ -135,8 +140,13 @@ func (f *folders) survey(report *localpv.Report, name string, d disk, volumes []
 			kept = append(kept, v.Name)
 		}
 	}
-	yielding, unmeasured := f.giveWay(d, least, kept)
-	report.GiveWay = append(report.GiveWay, yielding...)
+	held, unmeasured := f.measure(d, kept)
+	if unmeasured == nil {
+		for i, name := range kept {
+			report.Held[name] = held[i].bytes
+		}
+		report.GiveWay = append(report.GiveWay, kept[:giveWay(d, least, held)]...)
+	}
 	orphans, unread := f.orphans(name, d, named)
 	report.Orphans = append(report.Orphans, orphans...)
 	return errors.Join(unmeasured, unread)

@@ -157,6 +157,27 @@ func TestAKeptVolumeFromBeforeAnUndeleteIsOutdated(t *testing.T) {
 	d.write(t, "pvc-db", "table", 95*gi)
 	report := keepAll(t, f, inBackup)
 	expect(t, "outdated ones, and those to give way", fmt.Sprint(report.Outdated, report.GiveWay), "[pvc-db] []")
+
+	expired := inBackup.DeepCopy()
+	count := localpv.Kept{Claim: string(expired.Spec.ClaimRef.UID), Hours: 168}
+	expired.Annotations[localpv.KeptAnnotation] = string(must(localpv.KeptFormat.Encode(count)))
+	localpv.MarkToBeErased(expired)
+	expect(t, "outdated ones, though marked", fmt.Sprint(keepAll(t, f, expired).Outdated), "[pvc-db]")
+	expect(t, "the disk", d.entries(), "pvc-db pvc-db.json")
+
+	purged := inBackup.DeepCopy()
+	localpv.MarkToBeErased(purged)
+	keepAll(t, f, purged)
+	expect(t, "the disk after a purge", d.entries(), "")
+}
+
+func TestANodeSaysWhatItsKeptVolumesHold(t *testing.T) {
+	f, d := newFolders(t)
+	kept, bound := volumeOf("db", corev1.VolumeReleased), volumeOf("web", corev1.VolumeBound)
+	keepAll(t, f, kept, bound)
+	d.write(t, "pvc-db", "table", 3)
+	d.write(t, "pvc-web", "page", 5)
+	expect(t, "what is held", fmt.Sprint(keepAll(t, f, kept, bound).Held), "map[pvc-db:3]")
 }
 
 func TestKeptVolumesAreOfferedBeforePodsAreEvicted(t *testing.T) {

@@ -52,22 +52,26 @@ func threshold(text string, total int64) int64 {
 	return amount.Value()
 }
 
-// giveWay returns as many of a disk's kept volumes, from the first, as must go for it to have the least free space.
-// They stay if all together hold under a thousandth of what has run short, since their loss would help nobody.
-func (f *folders) giveWay(d disk, least space, kept []string) ([]string, error) {
-	short := space{least.bytes - d.free.bytes, least.inodes - d.free.inodes}
-	if short.bytes <= 0 && short.inodes <= 0 {
-		return nil, nil
-	}
-	held := make([]space, len(kept))
-	var all space
-	for i, name := range kept {
+// measure returns what each of a disk's volumes holds.
+func (f *folders) measure(d disk, names []string) ([]space, error) {
+	held := make([]space, len(names))
+	for i, name := range names {
 		usage, err := f.disks.measure(filepath.Join(d.folder, name))
 		if err != nil {
 			return nil, err
 		}
 		held[i] = space{usage.Bytes, usage.Inodes}
-		all = space{all.bytes + usage.Bytes, all.inodes + usage.Inodes}
+	}
+	return held, nil
+}
+
+// giveWay returns how many of a disk's kept volumes, from the first, must go for it to have the least free space.
+// They stay if all together hold under a thousandth of what has run short, since their loss would help nobody.
+func giveWay(d disk, least space, held []space) (count int) {
+	short := space{least.bytes - d.free.bytes, least.inodes - d.free.inodes}
+	var all space
+	for _, one := range held {
+		all = space{all.bytes + one.bytes, all.inodes + one.inodes}
 	}
 	if all.bytes < d.total.bytes/1000 {
 		short.bytes = 0
@@ -75,9 +79,8 @@ func (f *folders) giveWay(d disk, least space, kept []string) ([]string, error) 
 	if all.inodes < d.total.inodes/1000 {
 		short.inodes = 0
 	}
-	count := 0
-	for ; count < len(kept) && (short.bytes > 0 || short.inodes > 0); count++ {
+	for ; count < len(held) && (short.bytes > 0 || short.inodes > 0); count++ {
 		short = space{short.bytes - held[count].bytes, short.inodes - held[count].inodes}
 	}
-	return kept[:count], nil
+	return count
 }

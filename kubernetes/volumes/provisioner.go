@@ -177,7 +177,7 @@ func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 		AccessModes: claim.Spec.AccessModes,
 		Policy:      *class.ReclaimPolicy,
 	}
-	inTheWay, err := p.findRoom(ctx, place, h.Report, name, record.Size)
+	inTheWay, err := p.findRoom(ctx, place, h.Report, name, claim)
 	if errors.As(err, &lack{}) {
 		return p.reschedule(ctx, claim, err)
 	} else if err != nil {

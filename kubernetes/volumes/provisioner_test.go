@@ -92,6 +92,7 @@ func TestKeptVolumesGiveWayOldestFirstAndOnlyAsNeeded(t *testing.T) {
 			c.claim(name, 2)
 		}
 		c.release("z", "x", "y")
+		c.hold(map[string]int64{"x": 2, "y": 2, "z": 2})
 		c.claim("fits", 4)
 		c.expectMarked("")
 		c.claim("hopeless", 7)
@@ -110,10 +111,48 @@ func TestKeptVolumesGiveWayOldestFirstAndOnlyAsNeeded(t *testing.T) {
 	})
 }
 
+func TestAKeptVolumeIsInTheWayOnlyWithWhatItHolds(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		c.claim("old", 8)
+		c.release("old")
+		c.hold(map[string]int64{"old": 2})
+		c.claim("fits", 8)
+		c.expectMarked("")
+		c.claim("more", 1)
+		c.expectMarked("old")
+	})
+}
+
+func TestAVolumeDoesNotGiveWayToItsOwnEmptyReplacement(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		c.claim("old", 8)
+		c.release("old")
+		c.edit("old", func(v *corev1.PersistentVolume) { v.Spec.ClaimRef.Name = "db" })
+		c.hold(map[string]int64{"old": 8})
+		c.claim("db", 8)
+		expect(c.T, "the new volume is made", c.volume("db") != nil, true)
+		c.expectMarked("")
+	})
+}
+
+func TestAMarkFromARestoredBackupIsTakenBack(t *testing.T) {
+	inCluster(t, func(c *cluster) {
+		c.claim("db", 1)
+		c.release("db")
+		c.runFor(localpv.KeepFor + time.Hour)
+		c.expectMarked("db")
+		c.report("a", "one", localpv.Report{Outdated: []string{"pvc-db"}})
+		c.settle()
+		c.expectMarked("")
+		expect(c.T, "its policy", c.volume("db").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
+	})
+}
+
 func TestNothingGivesWayToAVolumeThatCannotBeMade(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.claim("old", 10)
 		c.release("old")
+		c.hold(map[string]int64{"old": 10})
 		c.client.PrependReactor("create", "persistentvolumes", func(k8stesting.Action) (bool, runtime.Object, error) {
 			return true, nil, errRefused
 		})

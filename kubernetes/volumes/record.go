@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelson-os/keelson/durable"
@@ -31,14 +32,31 @@ func saveRecord(path string, record localpv.Record, kept bool) error {
 	if record.Claim == "" {
 		record.Namespace, record.Claim = old.Namespace, old.Claim
 	}
-	isPresent := func(uid types.UID) bool { return slices.Contains(record.ClaimUIDs, uid) }
-	if i := slices.IndexFunc(old.ClaimUIDs, isPresent); kept && i >= 0 && i < len(old.ClaimUIDs)-1 {
+	if kept && isSuperseded(old, record) {
 		return errOutdated
 	}
+	isPresent := func(uid types.UID) bool { return slices.Contains(record.ClaimUIDs, uid) }
 	all := append(slices.DeleteFunc(slices.Clone(old.ClaimUIDs), isPresent), record.ClaimUIDs...)
 	record.ClaimUIDs = all[max(len(all)-maxClaims, 0):]
 	if err == nil && reflect.DeepEqual(old, record) {
 		return nil
 	}
 	return localpv.RecordFormat.Save(path+recordSuffix, record)
+}
+
+// hasHadLaterClaim reports whether the record beside a volume's folder knows a claim after the volume's own.
+func hasHadLaterClaim(path string, v *corev1.PersistentVolume) bool {
+	old, _ := localpv.RecordFormat.Load(path + recordSuffix) // with none, no claim is known
+	return isSuperseded(old, localpv.RecordOf(v))
+}
+
+func isSuperseded(old, record localpv.Record) bool {
+	i := slices.IndexFunc(old.ClaimUIDs, func(uid types.UID) bool { return slices.Contains(record.ClaimUIDs, uid) })
+	return i >= 0 && i < len(old.ClaimUIDs)-1
+}
+
+// wasCounted tells a volume that was kept until it was marked from one that was retained, and then purged.
+func wasCounted(v *corev1.PersistentVolume) bool {
+	_, counted := localpv.KeptOf(v)
+	return counted
 }

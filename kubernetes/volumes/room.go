@@ -18,7 +18,7 @@ type lack struct{ error }
 
 // findRoom is [inTheWay] with the apiserver's volumes, since the cache may not have one that was made a moment ago.
 func (p *Provisioner) findRoom(
-	ctx context.Context, place localpv.Place, report localpv.Report, name string, size int64,
+	ctx context.Context, place localpv.Place, report localpv.Report, name string, claim *corev1.PersistentVolumeClaim,
 ) ([]*corev1.PersistentVolume, error) {
 	// Only this goroutine moves a volume from one label to the other, so none is missed.
 	byName := map[string]*corev1.PersistentVolume{}
@@ -34,16 +34,19 @@ func (p *Provisioner) findRoom(
 			}
 		}
 	}
-	return inTheWay(byName, report, place.Disk, name, size)
+	return inTheWay(byName, report, place.Disk, name, claim)
 }
 
-// inTheWay returns the kept volumes of a disk that must go, oldest first, for the one named to have a size.
-// It returns a [lack] if that would not fit even without all of them.
+// inTheWay returns the kept volumes of a disk that must go, oldest first, for the one named to have the size that
+// its claim asks for. It returns a [lack] if that would not fit even without all of them.
 //
-// A kept volume counts with its whole size, so that it can always be undeleted. An orphan counts with what it holds.
+// A kept volume and an orphan count with what they hold. A volume never gives way to a claim of its own former name:
+// a StatefulSet makes one at once when a claim is deleted by mistake. It still does when the disk is nearly full.
 func inTheWay(
-	volumes map[string]*corev1.PersistentVolume, report localpv.Report, disk, name string, size int64,
+	volumes map[string]*corev1.PersistentVolume, report localpv.Report, disk, name string,
+	claim *corev1.PersistentVolumeClaim,
 ) ([]*corev1.PersistentVolume, error) {
+	size := sizeOf(claim.Spec.Resources.Requests)
 	free, there := report.Room[disk]
 	if !there {
 		return nil, lack{fmt.Errorf("the node has no disk %q", disk)}
@@ -54,8 +57,11 @@ func inTheWay(
 		switch {
 		case v.Name == name, localpv.ToBeErased(v):
 		case localpv.IsKept(v):
-			kept = append(kept, v)
-			inKept += sizeOf(v.Spec.Capacity)
+			replaced := v.Spec.ClaimRef.Namespace == claim.Namespace && v.Spec.ClaimRef.Name == claim.Name
+			if !replaced && report.Held[v.Name] > 0 {
+				kept = append(kept, v)
+				inKept += report.Held[v.Name]
+			}
 		default:
 			free -= sizeOf(v.Spec.Capacity)
 		}
@@ -76,7 +82,7 @@ func inTheWay(
 	slices.SortFunc(kept, localpv.OldestFirst)
 	count := 0
 	for ; size > free-inKept; count++ {
-		inKept -= sizeOf(kept[count].Spec.Capacity)
+		inKept -= report.Held[kept[count].Name]
 	}
 	return kept[:count], nil
 }

@@ -25,6 +25,8 @@ func (p *Provisioner) tend(ctx context.Context, v *corev1.PersistentVolume, host
 	case localpv.ToBeErased(v) && report.Sizes[v.Name] == localpv.Erased:
 		unchanged := metav1.NewRVDeletionPrecondition(v.ResourceVersion)
 		return p.client.CoreV1().PersistentVolumes().Delete(ctx, v.Name, *unchanged)
+	case localpv.ToBeErased(v) && wasCounted(v) && slices.Contains(report.Outdated, v.Name):
+		return p.retain(ctx, v)
 	case localpv.ToBeErased(v):
 		return nil
 	case report.Sizes[v.Name] > 0 && !metav1.HasAnnotation(v.ObjectMeta, localpv.MadeAnnotation):
@@ -93,7 +95,7 @@ func (p *Provisioner) grow(ctx context.Context, v *corev1.PersistentVolume, repo
 	if wanted <= has {
 		return nil
 	}
-	inTheWay, err := p.findRoom(ctx, localpv.PlaceOf(v), report, v.Name, wanted)
+	inTheWay, err := p.findRoom(ctx, localpv.PlaceOf(v), report, v.Name, claim)
 	if errors.As(err, &lack{}) {
 		p.events.Event(claim, corev1.EventTypeWarning, "VolumeResizeFailed", err.Error())
 		return nil

@@ -55,6 +55,8 @@ type Report struct {
 	// Orphans are the folders for which the node has no PersistentVolume. Unlisted counts those that did not fit.
 	Orphans  []Orphan `json:"orphans,omitempty"`
 	Unlisted int      `json:"unlisted,omitempty"`
+	// Held is how many bytes each kept volume holds.
+	Held map[string]int64 `json:"held,omitempty"`
 	// GiveWay names the kept volumes whose space the node needs now.
 	GiveWay []string `json:"giveWay,omitempty"`
 	// Outdated names the kept volumes that were undeleted after the backup which the cluster has been restored from.
