@@ -38,12 +38,12 @@ func Dropped(from, to []Addon) (dropped []ObjectName) {
 
 func objectNames(addons []Addon) (names []ObjectName) {
 	for _, a := range addons {
-		for _, data := range readManifest(a.Manifest).objects {
+		for _, data := range readManifest(a.Manifest).named {
 			var o struct {
 				APIVersion, Kind string
 				Metadata         struct{ Namespace, Name string }
 			}
-			_ = json.Unmarshal(data, &o) // the reader has checked these fields
+			_ = json.Unmarshal(data, &o) // a field that is not text stays empty
 			group := o.APIVersion[:max(strings.Index(o.APIVersion, "/"), 0)]
 			names = append(names, ObjectName{group, o.Kind, cmp.Or(o.Metadata.Namespace, "default"), o.Metadata.Name})
 		}

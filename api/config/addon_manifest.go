@@ -26,7 +26,9 @@ func (a Addon) Objects() ([]json.RawMessage, error) {
 // A manifestReader goes on past a document that is at fault. Its errors quote no value, which may be a secret.
 type manifestReader struct {
 	objects []json.RawMessage
-	faults  []error
+	// named has the objects, and those that are at fault in more than their names.
+	named  []json.RawMessage
+	faults []error
 	// losses are places where kubectl drops some of the text in silence.
 	losses []error
 	// offset is the number of lines before the present document.
@@ -247,7 +249,11 @@ func (r *manifestReader) take(line int, data json.RawMessage) {
 	}
 	dropNulls(tree)
 	data = encode(tree)
-	if err := checkManifestObject(data); err != nil {
+	err := checkManifestObject(data)
+	if !errors.Is(err, errNoObject) {
+		r.named = append(r.named, data)
+	}
+	if err != nil {
 		r.fault(line, err)
 		return
 	}

@@ -107,7 +107,10 @@ func firstDropped(from, to []config.Addon) string {
 	secrets := func(addons []config.Addon) (count int) {
 		f := config.File{Cluster: config.Cluster{Addons: slices.Clone(addons)}}
 		f.MapSecrets(func(s config.Secret) config.Secret {
-			count++
+			// A document that cannot be read is hidden too, but Dropped has seen to those.
+			if _, err := (config.Addon{Manifest: string(s)}).Objects(); err == nil {
+				count++
+			}
 			return s
 		})
 		return count

@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"encoding/json"
 	"fmt"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -25,10 +24,9 @@ func InForceIn(values map[string][]byte, key pki.Keyring) (*config.File, error) 
 	if err != nil {
 		return nil, fmt.Errorf("its configuration: %w", err)
 	}
-	f := &config.File{}
-	if err := json.Unmarshal(plain, f); err != nil {
+	f, err := decodeRevision(plain)
+	if err != nil {
 		return nil, fmt.Errorf("its configuration: %w", err)
 	}
-	f.SetDefaults()
 	return f, nil
 }
