@@ -136,15 +136,21 @@ func (task examination) read() (records, error) {
 	} else if info.Size() == 0 {
 		return records{}, emptyBeside(task.Log)
 	}
-	if task.Log != "" {
-		if err := replay(task.Database, task.Log); err != nil {
-			return records{}, fmt.Errorf("its log: %w", err)
-		}
+	found, err := readChecked(task.Database) // etcd's own code trusts what it reads
+	if err != nil || task.Log == "" {
+		return found, err
 	}
-	if err := bolt.Check(task.Database); err != nil {
+	if err := replay(task.Database, task.Log); err != nil {
+		return records{}, fmt.Errorf("its log: %w", err)
+	}
+	return readChecked(task.Database)
+}
+
+func readChecked(database string) (records, error) {
+	if err := bolt.Check(database); err != nil {
 		return records{}, err
 	}
-	return readRecords(task.Database)
+	return readRecords(database)
 }
 
 // emptyBeside is the error for a database of no bytes. With no log, its member has only just been made.

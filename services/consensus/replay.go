@@ -19,7 +19,10 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/keelson-os/keelson/storage/bolt"
 )
 
 // replay applies to a database the writes in a log that it lacks: after a power cut, those of the last second.
@@ -27,7 +30,7 @@ import (
 // That includes writes that the member did not know to be committed, since another may have acknowledged them.
 // etcd itself would drop those, and does not start at all on the data of a member that was removed.
 func replay(database, log string) error {
-	quiet := zap.NewNop()
+	quiet := zap.NewNop().WithOptions(zap.WithFatalHook(verdict{}))
 	be := backend.NewDefaultBackend(quiet, database)
 	defer be.Close()
 	applied, _ := schema.ReadConsistentIndex(be.ReadTx())
@@ -61,6 +64,18 @@ func replay(database, log string) error {
 		applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: write}, membership.ApplyBoth)
 	}
 	return nil
+}
+
+// verdict ends the examiner when etcd's code gives up. zap's own exit status would say nothing of the data.
+type verdict struct{}
+
+func (verdict) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+	for _, field := range fields {
+		if cause, ok := field.Interface.(error); ok { // it may be a full disk
+			bolt.Exit(fmt.Errorf("%s: %w", entry.Message, cause))
+		}
+	}
+	bolt.Exit(errors.New(entry.Message))
 }
 
 // writesAfter returns the requests in a log that change keys, leases or alarms.
