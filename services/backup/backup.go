@@ -52,7 +52,7 @@ var (
 // A Source is a controller that is part of a quorum.
 type Source struct {
 	keeper Keeper
-	// folder is etcd's. Its disk has room for a copy of the database, which a defragmentation needs too.
+	// folder is etcd's.
 	folder   string
 	id       *identity.Identity
 	seat     *identity.Seat
@@ -169,7 +169,7 @@ func (s *Source) examine(ctx context.Context, fill func(io.Writer) error) error 
 	if err != nil {
 		return err
 	}
-	database, err := scratch(s.folder, status.DbSize)
+	database, err := s.keeper.placeCopy(s.folder, status.DbSize, 0)
 	if err != nil {
 		return err
 	}

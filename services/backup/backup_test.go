@@ -29,6 +29,9 @@ import (
 var examiner consensus.Examiner
 
 func TestMain(m *testing.M) {
+	if os.Args[0] == smallDiskName {
+		holdSmallDisk(os.Args[1])
+	}
 	examiner = etcdtest.Examiner()
 	m.Run()
 }

@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
 	"crypto/sha256"
@@ -30,7 +29,7 @@ const unknownID = "unknown0"
 // A Keeper makes backups of data that no etcd is running on.
 //
 // What it cannot make into one that a restore takes, because it is damaged or sealed by another key, it saves as it
-// is: see [archive.Header.Raw]. So only a failure to read or write keeps it from saving something.
+// is: see [archive.Header.Raw]. So not even a bad sector in a file keeps it from saving something.
 type Keeper struct {
 	// State is the state partition, and Dir the folder of backups there.
 	State, Dir string
@@ -85,15 +84,16 @@ func (k Keeper) CheckRoom(folder string) error {
 	if err != nil {
 		return err
 	}
-	// The copy lies beside the database. The backup is compressed, and seldom half as large.
-	for dir, size := range map[string]int64{folder: info.Size(), k.State: info.Size() / 2} {
-		f, err := scratch(dir, size)
-		if err != nil {
-			return fmt.Errorf("%s: %w", consensus.Unkept, err)
-		}
+	// The backup is compressed, and seldom half as large.
+	f, err := scratch(k.State, info.Size()/2)
+	if err == nil {
 		f.Close()
+		f, err = k.placeCopy(folder, info.Size(), info.Size()/2)
 	}
-	return nil
+	if err != nil {
+		return fmt.Errorf("%s: %w", consensus.Unkept, err)
+	}
+	return f.Close()
 }
 
 // atRest is etcd's data in a folder, or in a snapshot.
@@ -149,9 +149,27 @@ func (k Keeper) save(ctx context.Context, path string, origin consensus.Origin, 
 		return err
 	}
 	h.Kept, h.Raw = why+"-raw", string(damage)
+	return k.saveRaw(ctx, path, origin, h)
+}
+
+// saveRaw reads the files twice, since the header comes first and must tell of any holes.
+func (k Keeper) saveRaw(ctx context.Context, path string, origin consensus.Origin, h archive.Header) error {
+	told, err := pack(io.Discard, path)
+	if err != nil {
+		return err
+	}
+	if told {
+		h.Raw += zeroFilled
+	}
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	go func() { writer.CloseWithError(pack(writer, path)) }()
+	go func() {
+		holes, err := pack(writer, path)
+		if holes && !told {
+			err = fmt.Errorf("a block in %s has just become unreadable", path)
+		}
+		writer.CloseWithError(err)
+	}()
 	return k.store(ctx, h, Contents{Secrets: origin.Secrets, Roster: origin.Roster}, reader)
 }
 
@@ -242,12 +260,12 @@ func (k Keeper) examineCopy(ctx context.Context, data atRest) (*os.File, consens
 	if err != nil {
 		return nil, consensus.Summary{}, err
 	}
-	database, err := scratch(filepath.Dir(data.path), info.Size())
+	database, err := k.placeCopy(filepath.Dir(data.path), info.Size(), 0)
 	if err != nil {
 		return nil, consensus.Summary{}, err
 	}
 	var summary consensus.Summary
-	if err = copyDatabase(careful{ctx, database}, source, info.Size()); err == nil {
+	if err = copyDatabase(careful{ctx, database}, suspect{source}, info.Size()); err == nil {
 		summary, err = k.Examiner.Replay(ctx, database, data.log)
 	}
 	if err != nil {
@@ -288,34 +306,6 @@ func contentsOf(summary consensus.Summary, origin consensus.Origin) (Contents, e
 	}
 	settings, err := rollout.InForceIn(summary.Values, origin.Secrets.Keys())
 	return Contents{origin.Secrets, roster, settings}, err
-}
-
-// pack writes a file or a folder as a tar archive.
-func pack(out io.Writer, root string) error {
-	w := tar.NewWriter(out)
-	err := walkFiles(root, func(path string, info fs.FileInfo) error {
-		header, err := tar.FileInfoHeader(info, "")
-		if err != nil {
-			return err
-		}
-		if header.Name, err = filepath.Rel(filepath.Dir(root), path); err != nil {
-			return err
-		}
-		if err := w.WriteHeader(header); err != nil {
-			return err
-		}
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		_, err = io.Copy(w, f)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return w.Close()
 }
 
 // store writes a kept backup, reads it back, and only then gives it its name.

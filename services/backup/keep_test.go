@@ -136,6 +136,31 @@ func TestWhatNoRestoreCouldTakeIsKeptAsItIs(t *testing.T) {
 			t.Errorf("the backup is %+v", b.Header)
 		}
 	})
+	t.Run("ARecordBehindTheLog", func(t *testing.T) {
+		c := keep(t, func(c *controller) {
+			behind := must(os.ReadFile(c.database()))(t)
+			c.member.Start()
+			c.etcd = c.member.Dial()
+			c.put(t, "later", "only-in-the-log")
+			c.member.Stop()
+			etcdtest.Check(t, os.WriteFile(c.database(), behind, 0o600))
+			rot(t, c.database(), "\x0a\x03key", "\xff\xff") // the record's first field
+		})
+		b := c.kept(t, "damaged-raw")["damaged-raw"]
+		if !strings.Contains(b.Raw, "the record of") || !bytes.Contains(b.file(t, ".wal"), []byte("only-in-the-log")) {
+			t.Errorf("the backup is %+v", b.Header)
+		}
+	})
+	t.Run("ABadSector", func(t *testing.T) {
+		c := keep(t, func(c *controller) {
+			etcdtest.Check(t, os.Remove(c.database()))
+			etcdtest.Check(t, os.Symlink("/proc/self/mem", c.database())) // whose first page gives EIO
+		})
+		b := c.kept(t, "damaged-raw")["damaged-raw"]
+		if !strings.Contains(b.Raw, "input/output error") || !bytes.Contains(b.file(t, ".wal"), []byte("a-value")) {
+			t.Errorf("the backup is %+v", b.Header)
+		}
+	})
 	t.Run("Log", func(t *testing.T) {
 		c := keep(t, func(c *controller) {
 			rot(t, must(filepath.Glob(c.folder + "/member/wal/*.wal"))(t)[0], "/keelson/", "/rotten!/")

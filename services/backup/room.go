@@ -10,8 +10,8 @@ import (
 	"github.com/keelson-os/keelson/durable"
 )
 
-// spare is what the making of a backup must leave free on a disk, so that etcd can go on writing.
-const spare = 256 << 20
+// Spare is what a backup or an undo file must leave free on a disk, so that etcd can go on writing.
+const Spare = 256 << 20
 
 // checkRoom reports whether size more bytes fit beside a file.
 func checkRoom(f *os.File, size int64) error {
@@ -19,9 +19,9 @@ func checkRoom(f *os.File, size int64) error {
 	if err := unix.Fstatfs(int(f.Fd()), &disk); err != nil {
 		return fmt.Errorf("measure %s: %w", f.Name(), err)
 	}
-	if free := int64(disk.Bavail) * disk.Bsize; free < size+spare {
+	if free := int64(disk.Bavail) * disk.Bsize; free < size+Spare {
 		return fmt.Errorf(`%s has only %d MiB free, and needs %d; make room with "keelson backups delete"`,
-			f.Name(), free>>20, (size+spare)>>20+1)
+			f.Name(), free>>20, (size+Spare)>>20+1)
 	}
 	return nil
 }
@@ -37,6 +37,15 @@ func scratch(dir string, size int64) (*os.File, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+// placeCopy returns a scratch file for a copy of a database: beside it, or else on the state partition, since a
+// further disk may be too small. There it must also leave room for a backup that is yet to be written.
+func (k Keeper) placeCopy(beside string, size, backup int64) (*os.File, error) {
+	if f, err := scratch(beside, size); err == nil {
+		return f, nil
+	}
+	return scratch(k.State, size+backup)
 }
 
 // A careful writer stops before its disk is full, and when its context ends.
