@@ -27,8 +27,8 @@ func FirstRoster(id *identity.Identity, key pki.Leaf) Roster {
 // OpenBook returns the book of the node whose root is given. At a founding it first saves the first roster.
 //
 // Any other node without a roster has lost it, and its view says so. It begins with an empty one, which a controller's
-// call fills. A founder that still has etcd's data begins with itself on the seat that it holds, so that its etcd
-// starts and gives the roster back. That also serves one whose founding was cut short after etcd had started.
+// call fills. A controller that still has etcd's data begins with itself on the seat that it holds, so that its etcd
+// starts and gives the roster back. That also serves a founder whose founding was cut short after etcd had started.
 func OpenBook(root string, id *identity.Identity, key pki.Leaf) (*Book, error) {
 	path := filepath.Join(root, layout.Roster)
 	saved, err := RosterFormat.Load(path)
@@ -53,9 +53,6 @@ func OpenBook(root string, id *identity.Identity, key pki.Leaf) (*Book, error) {
 }
 
 func withoutRoster(root string, id *identity.Identity, key pki.Leaf) (roster Roster, founding bool, err error) {
-	if !id.Founder {
-		return Roster{}, false, nil
-	}
 	seat, err := identity.SeatFormat.Load(filepath.Join(root, layout.Seat))
 	if errors.Is(err, fs.ErrNotExist) {
 		return Roster{}, false, nil
@@ -67,6 +64,9 @@ func withoutRoster(root string, id *identity.Identity, key pki.Leaf) (roster Ros
 	if mayHaveLog(filepath.Join(root, layout.EtcdData)) {
 		roster.Members[id.Name].Seat = seat.ID
 		return roster, false, nil
+	}
+	if !id.Founder {
+		return Roster{}, false, nil
 	}
 	trace, err := identity.TraceOfEtcd(root)
 	if err != nil || trace != "" || seat.ID != identity.FounderSeat || id.Step != 0 {

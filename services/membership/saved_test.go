@@ -17,7 +17,7 @@ func TestANodeWithoutARoster(t *testing.T) {
 		first = identity.FounderSeat
 		log   = layout.EtcdData + "/member/wal/0.wal"
 	)
-	founder := identity.Identity{Name: "a", Founder: true}
+	founder, other := identity.Identity{Name: "a", Founder: true}, identity.Identity{Name: "a"}
 	for name, c := range map[string]struct {
 		id    identity.Identity
 		held  string
@@ -37,7 +37,10 @@ func TestANodeWithoutARoster(t *testing.T) {
 		"with a later seat alone":      {id: founder, held: "1f"},
 		"after a rotation":             {id: identity.Identity{Name: "a", Founder: true, Step: 3}, held: first},
 		"demoted":                      {id: founder},
-		"that joined":                  {id: identity.Identity{Name: "a"}, held: "1f", files: []string{log}},
+		"restored, or that joined":     {id: other, held: "1f", files: []string{log}, claim: "1f"},
+		"that joined, and has no log":  {id: other, held: "1f"},
+		"that is no founder":           {id: other, held: first},
+		"a worker":                     {id: other},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()

@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -69,7 +70,7 @@ func (p Puller[S]) run(ctx context.Context) error {
 		}
 		var again <-chan time.Time
 		if now != last {
-			a, err := p.pull(ctx, self, now.report)
+			a, err := p.pull(ctx, view, self, now.report)
 			if err == nil && (a.Kubernetes.ControlPlane != nil) != now.controller {
 				err = fmt.Errorf("that controller has not heard of the roles of %s yet", view.Self)
 			}
@@ -95,7 +96,12 @@ func (p Puller[S]) run(ctx context.Context) error {
 	return nil
 }
 
-func (p Puller[S]) pull(ctx context.Context, self *membership.Member, r settings.Report) (*settings.Assignment, error) {
+func (p Puller[S]) pull(
+	ctx context.Context, view membership.View, self *membership.Member, r settings.Report,
+) (*settings.Assignment, error) {
+	if view.Revision == 0 { // self may stand in for a missing entry, and lack the node's group and roles
+		return nil, errors.New("the list of members has not come from etcd yet")
+	}
 	store, own := p.Store.Peek(ctx)
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second*time.Duration(p.Identity.Get(ctx).Cluster.Slowdown))
 	defer cancel()
