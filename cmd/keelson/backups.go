@@ -57,6 +57,8 @@ func openBucket(configFile string) (*bucket.Bucket, error) {
 type backupPlace struct {
 	*cli
 	configFile, address string
+	// strays lets the machine at the address be one that cannot prove who it is.
+	strays bool
 }
 
 func (p *backupPlace) addTo(cmd *cobra.Command) *cobra.Command {
@@ -66,8 +68,37 @@ func (p *backupPlace) addTo(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// addToReader is addTo for the commands that a node serves even without its identity.
+func (p *backupPlace) addToReader(cmd *cobra.Command) *cobra.Command {
+	p.addTo(cmd).Flags().StringVar(&p.stray.fingerprint, "fingerprint", "",
+		"with --at, the temporary key on the console of a node that cannot read its identity")
+	cmd.MarkFlagsMutuallyExclusive("s3", "fingerprint")
+	return cmd
+}
+
+// reach takes the machine of --at for a stray if it has no key of the cluster's.
+func (p *backupPlace) reach(ctx context.Context, node home.Node) (*session, error) {
+	if p.address == "" && p.stray.fingerprint != "" {
+		return nil, errors.New("--fingerprint needs --at")
+	}
+	s, err := p.connect(ctx, node)
+	if err == nil || p.address == "" || !p.strays || revoked(err) {
+		return s, err
+	}
+	user, userErr := p.home.Admin()
+	if userErr != nil {
+		return nil, err
+	}
+	p.stray.address = p.address
+	s, strayErr := p.dialStray(ctx, user)
+	if strayErr != nil && plain(strayErr).Error() != plain(err).Error() {
+		return nil, errors.Join(plain(err), plain(strayErr))
+	}
+	return s, strayErr
+}
+
 func (c *cli) backups() *cobra.Command {
-	p, to := &backupPlace{cli: c}, ""
+	p, to := &backupPlace{cli: c, strays: true}, ""
 	list := report("list", "List the scheduled and the kept backups, oldest first", "NAME PLACE AGE SIZE KEPT",
 		func(ctx context.Context, _ []string) ([]backupRow, error) { return p.list(ctx) })
 	save := func(ctx context.Context, args []string) error {
@@ -79,9 +110,10 @@ func (c *cli) backups() *cobra.Command {
 	}
 	fetch := command("fetch NAME", "Copy one of them to a file, and verify it", save)
 	fetch.Flags().StringVar(&to, "to", "", "the file (default: NAME)")
-	remove := command("delete NAME...", "Delete some of them for good", p.delete)
+	members := &backupPlace{cli: c}
+	remove := command("delete NAME...", "Delete some of them for good", members.delete)
 	parent := &cobra.Command{Use: "backups", Short: "Get at the backups that controllers take by themselves"}
-	return group(parent, p.addTo(list), p.addTo(fetch), p.addTo(remove))
+	return group(parent, p.addToReader(list), p.addToReader(fetch), members.addTo(remove))
 }
 
 func checkBackupName(name string) error {
@@ -157,19 +189,20 @@ func (p *backupPlace) holders(ctx context.Context) (needed, others []home.Node, 
 }
 
 func (p *backupPlace) listOn(ctx context.Context, node home.Node) (rows []backupRow, err error) {
-	s, err := p.connect(ctx, node)
+	s, err := p.reach(ctx, node)
 	if err != nil {
 		return nil, named(cmp.Or(node.Name, p.address), err)
 	}
 	defer s.Close()
 	node.Name = cmp.Or(node.Name, s.status.GetName())
+	place := cmp.Or(node.Name, p.address)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := s.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
 	for _, b := range reply.GetBackups() {
-		rows = append(rows, backupRow{b.GetName(), node.Name, b.GetTime().AsTime(), b.GetSizeBytes(), b.GetKept(), node})
+		rows = append(rows, backupRow{b.GetName(), place, b.GetTime().AsTime(), b.GetSizeBytes(), b.GetKept(), node})
 	}
-	return rows, named(node.Name, err)
+	return rows, named(place, err)
 }
 
 // lookUp returns every copy of the named backups, or an error if one has none.
@@ -191,14 +224,21 @@ func (p *backupPlace) fetch(ctx context.Context, name string, out io.Writer) err
 		}
 		return b.Get(ctx, name, out)
 	}
-	rows, err := p.lookUp(ctx, name)
-	if err != nil {
-		return err
+	node := nodeAt("", p.address) // which is reached only once, since the user may have to compare its key
+	if p.address == "" {
+		rows, err := p.lookUp(ctx, name)
+		if err != nil {
+			return err
+		}
+		node = rows[0].node
 	}
-	return p.on(ctx, rows[0].node, func(ctx context.Context, s *session) error {
-		stream, err := s.Recovery().FetchBackup(ctx, &nodev1.FetchBackupRequest{Name: name})
-		return copyChunks(out, stream, err)
-	})
+	s, err := p.reach(ctx, node)
+	if err != nil {
+		return named(cmp.Or(node.Name, p.address), err)
+	}
+	defer s.Close()
+	stream, err := s.Recovery().FetchBackup(ctx, &nodev1.FetchBackupRequest{Name: name})
+	return named(cmp.Or(node.Name, p.address), copyChunks(out, stream, err))
 }
 
 func (p *backupPlace) delete(ctx context.Context, names []string) error {

@@ -126,7 +126,8 @@ func (c *cli) repairDisk() *cobra.Command {
 				return err
 			}
 			printText(damage.GetReport())
-			if err := c.confirm(ctx, "makes each of those repairs, which may lose files"); err != nil {
+			const what = "replaces any earlier undo file of it, and makes each of those repairs, which may lose files"
+			if err := c.confirm(ctx, what); err != nil {
 				return err
 			}
 			request.DryRun = false

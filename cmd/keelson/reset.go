@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 )
@@ -33,6 +35,7 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 	}
 	c.nameClaimsOfReset(ctx, s)
 	nameBackupsOfReset(ctx, s)
+	nameDisksOfReset(ctx, s)
 	if !c.yes {
 		question := "This destroys all keys and data of " + name + ", its volumes too. Type that name to go ahead: "
 		const otherwise = "this destroys all its keys and data; pass --yes to go ahead"
@@ -54,10 +57,11 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 		}
 	}
 	request.BootId, request.Force = s.status.GetBootId(), true // it has left, or was forced, or is the last
-	if _, err := s.Machine().Reset(ctx, request); err != nil {
+	reply, err := s.Machine().Reset(ctx, request)
+	if err != nil {
 		return err
 	}
-	progress(name + ": its keys and data are destroyed")
+	reportReset(name, reply.GetLeft())
 	if len(members) == 0 {
 		progress(`If it is still a member, end that with "keelson nodes remove".`)
 		return nil
@@ -67,6 +71,38 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 		return c.home.Forget()
 	}
 	return err
+}
+
+func reportReset(name string, left []string) {
+	if len(left) == 0 {
+		progress(name + ": its keys and data are destroyed")
+		return
+	}
+	progress(name + ": its keys and data are destroyed, except on these disks, which were left as they are:")
+	for _, text := range left {
+		progress("  " + text)
+	}
+	progress(`Once the machine is a node again, "keelson disks adopt" keeps a disk, and "keelson disks wipe" clears it.`)
+}
+
+// nameDisksOfReset also names the disks that are not mounted, whose volumes nothing else shows.
+func nameDisksOfReset(ctx context.Context, s *session) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	plan, err := s.Machine().PlanReset(ctx, &nodev1.PlanResetRequest{})
+	if status.Code(err) == codes.Unimplemented {
+		err = fmt.Errorf("it runs %s", s.status.GetVersion())
+	}
+	if err != nil {
+		progress("A reset destroys any further disks of this node's, which cannot be listed: " + plain(err).Error())
+		return
+	}
+	for _, text := range plan.GetErased() {
+		progress(s.node.Name + ": A reset destroys " + text + ".")
+	}
+	for _, text := range plan.GetLeft() {
+		progress(s.node.Name + ": A reset leaves " + text + ".")
+	}
 }
 
 // nameBackupsOfReset names each kept backup, since there is no other copy of one, and counts the scheduled ones.

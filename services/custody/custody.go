@@ -132,17 +132,17 @@ func (c *Custody) keep(ctx context.Context, owner seed.Owner, network config.Net
 }
 
 // Reset destroys the keys of all the node's volumes. Its next boot is that of a machine with no seed.
-// The nameplate goes last: until then the owner can ask again.
-func (c *Custody) Reset(ctx context.Context, machineID string) error {
+// The nameplate goes last: until then the owner can ask again. left describes the further disks that stay.
+func (c *Custody) Reset(ctx context.Context, machineID string) (left []string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A further disk opens without the system disk, and only a node that has its state can tell which are its own.
-	if err := c.Disks.Erase(machineID); err != nil {
-		return err
+	if left, err = c.Disks.Erase(machineID); err != nil {
+		return nil, err
 	}
 	c.reset = true
 	if err := c.Disks.System.Destroy(); err != nil {
-		return err
+		return nil, err
 	}
-	return c.write(ctx, nameplate.Plate{})
+	return left, c.write(ctx, nameplate.Plate{})
 }

@@ -151,21 +151,6 @@ func (s *Shelf) shareIdle(ctx context.Context, machineID string) (failures []str
 	return failures
 }
 
-// Erase makes blank every disk that the node has taken.
-func (s *Shelf) Erase(machineID string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var errs []error
-	for _, f := range s.survey(machineID) {
-		if f.Own {
-			errs = append(errs, f.disk().Open(os.O_RDWR, func(device *os.File, _ int64) error {
-				return disk.Clear(device)
-			}))
-		}
-	}
-	return errors.Join(errs...)
-}
-
 // Service is the service "disks", which mounts those for volumes. One that fails keeps no other from being mounted.
 // Its detail is a warning.
 func (s *Shelf) Service(

@@ -39,7 +39,10 @@ func advise(node string, s graph.Status) string {
 		return `delete large or many objects with "keelson kubectl delete"; it then clears by itself`
 	case strings.Contains(s.LastError, "keelson disks repair"):
 		return "it is left unmounted; if the disk may be failing, copy it before you run " + command("disks repair NAME")
-	case s.Name == "disks" || s.Name == "etcd-disk":
+	case s.Name == "etcd-disk":
+		return "compare the node's disks in the configuration with " + command("disks") +
+			`; if the only controller's disk is dead, "keelson restore" a backup on it`
+	case s.Name == "disks":
 		return "compare the node's disks in the configuration with " + command("disks")
 	case s.Name == "network" || s.Name == "address":
 		return "check the cable, the DHCP server and the node's network settings against " + command("inspect links")
@@ -60,6 +63,9 @@ func advise(node string, s graph.Status) string {
 	}
 }
 
+const startOver = `if another controller runs, "keelson reset" this node, which destroys its volumes and backups, ` +
+	`and add it again; if not, "keelson restore" a backup on another machine`
+
 // adviseOnState says what to do about a file of the state partition that is missing or unreadable. Otherwise it is "".
 func adviseOnState(s graph.Status, command func(string) string) string {
 	trouble := s.Detail
@@ -70,14 +76,15 @@ func adviseOnState(s graph.Status, command func(string) string) string {
 	unreadable := func(path string) bool { return strings.HasPrefix(trouble, path+": damaged ") }
 	switch {
 	case missing(layout.Settings):
-		return "wait; the node fetches its settings again as soon as etcd has a quorum"
+		return "wait; the node fetches its settings again as soon as etcd has a quorum, or with a restore"
 	case missing(layout.Roster), s.Name == "seat" && trouble == peers.ErrNoneInTouch.Error():
 		return "nothing has been changed; wait, if another controller runs; if this is the only one and it lasts, " +
 			"run " + command("backups fetch NAME") + ` and "keelson restore NAME"`
-	case missing(layout.Identity), slices.ContainsFunc(
-		[]string{layout.Identity, layout.Settings, layout.Roster, layout.Seat}, unreadable):
-		return `nothing has been changed; if another controller runs, "keelson reset" this node, which destroys its ` +
-			`volumes, and add it again; if not, "keelson restore" a backup on another machine`
+	case missing(layout.Identity), unreadable(layout.Identity):
+		return `nothing has been changed; save its backups with "keelson backups list --at ADDRESS" and ` +
+			`"keelson backups fetch NAME --at ADDRESS"; ` + startOver
+	case slices.ContainsFunc([]string{layout.Settings, layout.Roster, layout.Seat}, unreadable):
+		return "nothing has been changed; " + startOver
 	}
 	return ""
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -18,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/settings"
+	"github.com/keelson-os/keelson/storage/volume"
 )
 
 // diskWarnings names the disks that wait for a command.
@@ -132,12 +132,11 @@ func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*
 		report, err := checker.Examine(ctx, name)
 		return &nodev1.RepairDiskResponse{Report: valid(report)}, refusal(err)
 	}
-	dir := layout.Repairs
+	place := volume.Undo{Dir: layout.Repairs, Spare: backup.Spare}
 	if name == "state" { // nothing else is mounted before it
-		dir = layout.StateRepairs
+		place = volume.Undo{Dir: layout.StateRepairs}
 	}
-	undo := filepath.Join(dir, name+time.Now().UTC().Format("-20060102T150405Z")+".e2undo")
-	report, err := checker.Repair(m.service, name, undo) // it refuses a name that is not a filesystem's
+	report, undo, err := checker.Repair(m.service, name, place) // it refuses a name that is not a filesystem's
 	if err != nil {
 		return nil, refusal(err)
 	}

@@ -42,7 +42,7 @@ func leastRole(method string) membership.Role {
 		nodev1.Machine_ExamineDisk_FullMethodName, nodev1.Machine_AdoptDisk_FullMethodName, nodev1.Machine_WipeDisk_FullMethodName,
 		nodev1.Machine_RepairDisk_FullMethodName, nodev1.Machine_BackUpDisk_FullMethodName,
 		nodev1.Machine_Update_FullMethodName, nodev1.Machine_TrySlot_FullMethodName, nodev1.Machine_Snapshot_FullMethodName,
-		nodev1.Recovery_DeleteBackup_FullMethodName,
+		nodev1.Recovery_DeleteBackup_FullMethodName, nodev1.Machine_PlanReset_FullMethodName,
 		nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName, nodev1.Recovery_Restore_FullMethodName, nodev1.Recovery_RecoverQuorum_FullMethodName:
 		return membership.Admin
 	}
@@ -53,7 +53,9 @@ func leastRole(method string) membership.Role {
 func rescues(method string) bool {
 	switch method {
 	case nodev1.Node_Contact_FullMethodName, nodev1.Node_Status_FullMethodName, nodev1.Node_ListServices_FullMethodName, nodev1.Node_Logs_FullMethodName,
-		nodev1.Machine_RepairDisk_FullMethodName,
+		nodev1.Machine_RepairDisk_FullMethodName, nodev1.Machine_PlanReset_FullMethodName,
+		// Only the recovery key that the node knew before opens a backup.
+		nodev1.Recovery_ListBackups_FullMethodName, nodev1.Recovery_FetchBackup_FullMethodName,
 		nodev1.Node_Reboot_FullMethodName, nodev1.Node_Shutdown_FullMethodName, nodev1.Machine_Unlock_FullMethodName, nodev1.Machine_Reset_FullMethodName:
 		return true
 	}
@@ -83,7 +85,8 @@ func (s *server) authorise(ctx context.Context, method string) (membership.User,
 		return u, nil
 	}
 	if a.rescue && u.Name != "" && !rescues(method) {
-		return u, status.Error(codes.FailedPrecondition, "until the node has read its identity, it serves only its status and logs, power, unlock, repair and reset")
+		return u, status.Error(codes.FailedPrecondition, "until the node has read its identity, "+
+			"it serves only its status, logs and backups, power, unlock, repair and reset")
 	}
 	return u, require(u, leastRole(method))
 }

@@ -10,7 +10,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/backup"
+	"github.com/keelson-os/keelson/services/inspect"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/slots"
 	"github.com/keelson-os/keelson/storage/slot"
@@ -34,6 +36,19 @@ func refusal(err error) error {
 	return status.Error(codes.FailedPrecondition, valid(err.Error()))
 }
 
+// roomWarning says how to make room on the state partition, once less than a quarter of it is free.
+func (s *server) roomWarning() string {
+	state := inspect.Usage(layout.State)
+	if state.GetFreeBytes() >= state.GetSizeBytes()/4 {
+		return ""
+	}
+	stale := backup.StaleWarning(layout.Backups, s.roster().Era())
+	if stale == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s has only %d MiB free: %s", layout.State, state.GetFreeBytes()>>20, stale)
+}
+
 func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 	if s.api.Custody == nil {
 		return
@@ -44,6 +59,9 @@ func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 		reply.Warnings = append(reply.Warnings, valid(keys.Warning()))
 	}
 	reply.Warnings = append(reply.Warnings, s.diskWarnings()...)
+	if warning := s.roomWarning(); warning != "" {
+		reply.Warnings = append(reply.Warnings, valid(warning))
+	}
 	state := s.api.Slots.State()
 	if state == nil {
 		return
@@ -118,6 +136,36 @@ func (m machine) Unlock(ctx context.Context, request *nodev1.UnlockRequest) (*no
 	return &nodev1.UnlockResponse{Warning: valid(m.api.Custody.Keys.Status().Warning())}, nil
 }
 
+// idForReset returns "" for a node that cannot read its identity.
+func (m machine) idForReset() (string, error) {
+	if self := m.self(); self != nil {
+		return self.MachineID, nil
+	}
+	if !m.stranded() {
+		return "", status.Error(codes.FailedPrecondition, "the node is still starting")
+	}
+	return "", nil
+}
+
+func allValid(texts []string) []string {
+	for i, text := range texts {
+		texts[i] = valid(text)
+	}
+	return texts
+}
+
+func (m machine) PlanReset(context.Context, *nodev1.PlanResetRequest) (*nodev1.PlanResetResponse, error) {
+	if m.api.Custody == nil {
+		return nil, errNoDisk
+	}
+	machineID, err := m.idForReset()
+	if err != nil {
+		return nil, err
+	}
+	erased, left := m.api.Custody.Disks.AtStake(machineID)
+	return &nodev1.PlanResetResponse{Erased: allValid(erased), Left: allValid(left)}, nil
+}
+
 func (m machine) Reset(ctx context.Context, request *nodev1.ResetRequest) (*nodev1.ResetResponse, error) {
 	if m.api.Custody == nil {
 		return nil, errNoDisk
@@ -125,18 +173,17 @@ func (m machine) Reset(ctx context.Context, request *nodev1.ResetRequest) (*node
 	if request.GetBootId() != m.api.BootID {
 		return nil, status.Error(codes.InvalidArgument, "the boot ID is not this node's, so nothing was destroyed")
 	}
-	machineID := ""
-	if self := m.self(); self != nil {
-		machineID = self.MachineID
-	} else if !m.stranded() {
-		return nil, status.Error(codes.FailedPrecondition, "the node is still starting")
+	machineID, err := m.idForReset()
+	if err != nil {
+		return nil, err
 	}
 	if err := m.mayStop(request.GetForce()); err != nil {
 		return nil, err
 	}
-	if err := m.api.Custody.Reset(ctx, machineID); err != nil {
+	left, err := m.api.Custody.Reset(ctx, machineID)
+	if err != nil {
 		return nil, refusal(err)
 	}
 	m.api.Power.Ask(map[bool]power.Request{true: power.Reboot, false: power.PowerOff}[request.GetReboot()])
-	return &nodev1.ResetResponse{}, nil
+	return &nodev1.ResetResponse{Left: allValid(left)}, nil
 }

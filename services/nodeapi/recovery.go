@@ -18,11 +18,13 @@ import (
 	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/disks"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/refound"
+	"github.com/keelson-os/keelson/services/settings"
 )
 
 // recovery serves backups, restores and the recovery from lost quorum.
@@ -47,7 +49,19 @@ func (r recovery) TakeBackup(_ *nodev1.TakeBackupRequest, stream nodev1.Recovery
 	return err
 }
 
+// checkState keeps a state partition that is not mounted from being taken for one with no backups.
+func (r recovery) checkState() error {
+	all, _ := r.api.Services.Statuses()
+	if state, found := graph.Find(all, "state"); found && !state.State.Good() {
+		return r.unavailable("state")
+	}
+	return nil
+}
+
 func (r recovery) ListBackups(context.Context, *nodev1.ListBackupsRequest) (*nodev1.ListBackupsResponse, error) {
+	if err := r.checkState(); err != nil {
+		return nil, err
+	}
 	all, err := archive.ListAll(layout.Backups)
 	reply := &nodev1.ListBackupsResponse{Keeps: true}
 	for _, e := range all {
@@ -66,6 +80,9 @@ func findBackup(name string) (string, error) {
 }
 
 func (r recovery) FetchBackup(request *nodev1.FetchBackupRequest, stream nodev1.Recovery_FetchBackupServer) error {
+	if err := r.checkState(); err != nil {
+		return err
+	}
 	path, err := findBackup(request.GetName())
 	if err != nil {
 		return err
@@ -107,26 +124,45 @@ func (r recovery) alone(commit func() error) error {
 	return refusal(toStatus(commit()))
 }
 
+// settingsInForce does not wait for missing ones, which may be in the very etcd that needs a restore.
+func (r recovery) settingsInForce() (settings.Assignment, bool) {
+	if holder, ok := r.api.Settings.Peek(r.service); ok {
+		return holder.Current(), true
+	}
+	return settings.StandIn(r.service, r.api.Seed, r.api.Plate)
+}
+
+func (r recovery) mountEtcd() error {
+	var shelf *disks.Shelf
+	if r.api.Custody != nil {
+		shelf = r.api.Custody.Disks
+	}
+	return shelf.MountEtcd(r.service, r.self().MachineID)
+}
+
 func (r recovery) Restore(stream nodev1.Recovery_RestoreServer) error {
 	first, err := stream.Recv()
 	if err != nil {
 		return err
 	}
 	node, ok := r.api.Peers.Peek(r.service)
-	holder, settled := r.api.Settings.Peek(r.service)
+	inForce, settled := r.settingsInForce()
 	switch {
 	case first.GetBootId() != r.api.BootID:
 		return status.Error(codes.InvalidArgument, "the boot ID is not this node's, so nothing was changed")
-	case !ok || !settled:
+	case !ok:
 		return r.unavailable("follower")
+	case !settled:
+		return r.unavailable("settings")
 	}
 	restore := refound.Restore{
-		Keeper:   r.keeper(),
-		Identity: r.self().Identity,
-		Node:     node,
-		Settings: holder.Current(),
-		Admin:    r.caller(stream.Context()).Key,
-		Force:    first.GetForce(),
+		Keeper:    r.keeper(),
+		Identity:  r.self().Identity,
+		Node:      node,
+		Settings:  inForce,
+		MountEtcd: r.mountEtcd,
+		Admin:     r.caller(stream.Context()).Key,
+		Force:     first.GetForce(),
 	}
 	if r.api.Custody != nil {
 		if restore.Has = r.api.Custody.Keys.Status().Has; r.api.Slots.State() == nil || r.api.Slots.State().OnTrial {

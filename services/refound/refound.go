@@ -27,6 +27,8 @@ type Plan struct {
 	// These two are only in a restore.
 	Identity *identity.Identity   `json:"identity,omitempty"`
 	Settings *settings.Assignment `json:"settings,omitempty"`
+	// Unlink has etcd begin on the state partition, since its further disk is not there.
+	Unlink bool `json:"unlink,omitempty"`
 }
 
 var format = durable.Format[Plan]{Name: "keelson-refounding", Version: 1}
@@ -75,6 +77,11 @@ func finish(root string) error {
 	}
 	if err := membership.RosterFormat.Save(at(layout.Roster), p.Roster); err != nil {
 		return err
+	}
+	if p.Unlink {
+		if err := unlink(at(layout.EtcdData)); err != nil {
+			return err
+		}
 	}
 	if p.Identity != nil {
 		if err := p.Identity.Save(at(layout.Identity)); err != nil {

@@ -32,6 +32,8 @@ type Restore struct {
 	Node     *peers.Node
 	Settings settings.Assignment
 	Has      config.Require
+	// MountEtcd mounts the further disk that holds etcd's data, if one does.
+	MountEtcd func() error
 	// Admin is the key of who asks, and is an admin's afterwards.
 	Admin []byte
 	// Force goes ahead although other controllers run.
@@ -81,8 +83,14 @@ func (r Restore) Commit(ctx context.Context, file io.Reader, fileKey []byte) err
 	if err := r.examine(ctx, data); err != nil {
 		return err
 	}
+	unmounted := r.MountEtcd()
 	if p.Order.Replaces, err = r.replaced(contents.Secrets); err != nil {
 		return err
+	}
+	if unmounted != nil {
+		if err := r.leaveDisk(ctx, &p, unmounted); err != nil {
+			return err
+		}
 	}
 	if err := ctx.Err(); err != nil {
 		return err

@@ -104,13 +104,32 @@ func (v Values) standIn(ctx context.Context, shown map[graph.Key]string, network
 	if !missing {
 		return failure
 	}
-	var disk config.Disk
-	if folder, err := os.Readlink(layout.EtcdData); err == nil {
-		disk = config.Disk{Name: filepath.Base(filepath.Dir(folder)), Use: config.ForEtcd}
-	}
-	provide(ctx, shown, v.EtcdDisk, disk)
+	provide(ctx, shown, v.EtcdDisk, linkedDisk())
 	provide(ctx, shown, v.Quota, Quota(math.MaxInt64)) // any other might be less than the data; etcd's disk limits it
 	return errors.New(identity.Missing(layout.Settings) + "; waiting for the cluster's configuration")
+}
+
+// linkedDisk returns the further disk that etcd's data lies on, or the zero one.
+func linkedDisk() config.Disk {
+	folder, err := os.Readlink(layout.EtcdData)
+	if err != nil {
+		return config.Disk{}
+	}
+	return config.Disk{Name: filepath.Base(filepath.Dir(folder)), Use: config.ForEtcd}
+}
+
+// StandIn returns the network and the disk that a node goes by while its settings are missing, and whether they are.
+func StandIn(
+	ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[nameplate.Plate],
+) (a Assignment, missing bool) {
+	if _, err := os.Stat(layout.Settings); !errors.Is(err, fs.ErrNotExist) {
+		return Assignment{}, false
+	}
+	a.Network.Network = lastNetwork(ctx, seed, plate)
+	if disk := linkedDisk(); disk.Name != "" {
+		a.Disks = []config.Disk{disk}
+	}
+	return a, true
 }
 
 func (v Values) publisher(

@@ -103,27 +103,32 @@ func (c *Checker) Examine(ctx context.Context, name string) (string, error) {
 	return report, err
 }
 
-// Repair agrees to all that e2fsck proposes, and returns what that was. Each block is first copied to the new
-// file undo, in e2undo's format. What is cut loose goes to lost+found.
-func (c *Checker) Repair(ctx context.Context, name, undo string) (string, error) {
+// Repair agrees to all that e2fsck proposes, and returns what that was. Each block is first copied to a new file, in
+// e2undo's format, which replaces the volume's earlier one. What is cut loose goes to lost+found.
+func (c *Checker) Repair(ctx context.Context, name string, undo Undo) (report, file string, err error) {
 	c.working.Lock()
 	defer c.working.Unlock()
 	device, err := c.device(name)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
-	if err := os.MkdirAll(filepath.Dir(undo), 0o700); err != nil {
-		return "", err
-	}
-	report, status, err := c.run(ctx, "-f", "-y", "-z", undo, device)
+	limit, err := undo.limit()
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
-	if status&^corrected != 0 {
-		return "", failure(status, report)
+	file = filepath.Join(undo.Dir, name+time.Now().UTC().Format(undoTime)+undoSuffix)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go stopAt(ctx, stop, file, limit)
+	report, status, err := c.run(ctx, "-f", "-y", "-z", file, device)
+	if err == nil && status&^corrected != 0 {
+		err = failure(status, report)
 	}
-	c.forget(name)
-	return report, nil
+	if err == nil {
+		c.forget(name)
+	}
+	dropErr := undo.dropEarlier(name, file)
+	return report, file, errors.Join(err, dropErr)
 }
 
 func failure(status int, report string) error {
@@ -155,7 +160,7 @@ func (c *Checker) run(ctx context.Context, args ...string) (report string, statu
 	defer context.AfterFunc(ctx, func() { p.Stop(2 * time.Second) })()
 	err = p.Wait()
 	if ctx.Err() != nil {
-		return "", 0, ctx.Err()
+		return "", 0, context.Cause(ctx)
 	}
 	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.Exited() {
 		status = exit.ExitStatus()

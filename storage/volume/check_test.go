@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -69,8 +70,15 @@ func TestARepairThatMayLoseFilesWaitsToBeAskedAndCanBeUndone(t *testing.T) {
 	}
 	before := read()
 	c := &Checker{Reaper: reaper(), Program: "/sbin/e2fsck"}
-	undo := filepath.Join(t.TempDir(), "repairs", "data.e2undo")
-	if _, err := c.Repair(t.Context(), "data", undo); err == nil {
+	place := Undo{Dir: t.TempDir()}
+	earlier := filepath.Join(place.Dir, "data-20200102T030405Z.e2undo")
+	others := filepath.Join(place.Dir, "data-2-20200102T030405Z.e2undo")
+	for _, path := range []string{earlier, others} {
+		if err := os.WriteFile(path, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if _, _, err := c.Repair(t.Context(), "data", place); err == nil {
 		t.Error("a volume that was not refused is repaired")
 	}
 	if err := checked(t, c, image); err == nil || !strings.Contains(err.Error(), `"keelson disks repair data"`) {
@@ -79,12 +87,20 @@ func TestARepairThatMayLoseFilesWaitsToBeAskedAndCanBeUndone(t *testing.T) {
 	if report, err := c.Examine(t.Context(), "data"); !strings.Contains(report, "directory corrupted") {
 		t.Errorf("the damage is not shown: %v\n%s", err, report)
 	}
+	_, _, err := c.Repair(t.Context(), "data", Undo{Dir: place.Dir, Spare: 1 << 60})
+	if err == nil || !strings.Contains(err.Error(), "too little for an undo file") {
+		t.Errorf("with no room the repair gives %v", err)
+	}
 	if !bytes.Equal(read(), before) {
 		t.Fatal("the filesystem was changed unasked")
 	}
 
-	if report, err := c.Repair(t.Context(), "data", undo); !strings.Contains(report, "WAS MODIFIED") {
+	report, undo, err := c.Repair(t.Context(), "data", place)
+	if err != nil || !strings.Contains(report, "WAS MODIFIED") {
 		t.Fatalf("the repair gives %v\n%s", err, report)
+	}
+	if left, _ := filepath.Glob(place.Dir + "/*"); !slices.Equal(left, []string{others, undo}) {
+		t.Errorf("the undo files are %q", left)
 	}
 	if err := c.Refusal("data"); err != nil {
 		t.Errorf("after the repair: %v", err)
@@ -93,5 +109,19 @@ func TestARepairThatMayLoseFilesWaitsToBeAskedAndCanBeUndone(t *testing.T) {
 	tool(t, "", "e2undo", undo, image)
 	if !bytes.Equal(read(), before) {
 		t.Error("the undo file does not bring the filesystem back")
+	}
+}
+
+func TestARepairStopsAtTheLimitOfItsUndoFile(t *testing.T) {
+	// It stands for an e2fsck that has changed more than a GiB, and is not done. The file is all a hole.
+	program := filepath.Join(t.TempDir(), "e2fsck")
+	script := "#!/bin/sh\n/usr/bin/truncate -s 1025M \"$4\"\nexec /bin/sleep 60\n"
+	if err := os.WriteFile(program, []byte(script), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	c := &Checker{Reaper: reaper(), Program: program, damaged: map[string]string{"data": "image"}}
+	_, _, err := c.Repair(t.Context(), "data", Undo{Dir: t.TempDir()})
+	if err == nil || !strings.Contains(err.Error(), "reached its limit") || c.Refusal("data") == nil {
+		t.Errorf("the repair gives %v, and the mount %v", err, c.Refusal("data"))
 	}
 }

@@ -6495,7 +6495,9 @@ func (x *ResetRequest) GetForce() bool {
 }
 
 type ResetResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Describes each further disk that was not erased, and may be the node's.
+	Left          []string `protobuf:"bytes,1,rep,name=left,proto3" json:"left,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6530,6 +6532,103 @@ func (*ResetResponse) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
+func (x *ResetResponse) GetLeft() []string {
+	if x != nil {
+		return x.Left
+	}
+	return nil
+}
+
+type PlanResetRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanResetRequest) Reset() {
+	*x = PlanResetRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[110]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanResetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanResetRequest) ProtoMessage() {}
+
+func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[110]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
+func (*PlanResetRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+}
+
+type PlanResetResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Describes each further disk that would be erased, and the etcd data that has been set aside on it.
+	Erased []string `protobuf:"bytes,1,rep,name=erased,proto3" json:"erased,omitempty"`
+	// As in ResetResponse.
+	Left          []string `protobuf:"bytes,2,rep,name=left,proto3" json:"left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PlanResetResponse) Reset() {
+	*x = PlanResetResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[111]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PlanResetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PlanResetResponse) ProtoMessage() {}
+
+func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[111]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
+func (*PlanResetResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+}
+
+func (x *PlanResetResponse) GetErased() []string {
+	if x != nil {
+		return x.Erased
+	}
+	return nil
+}
+
+func (x *PlanResetResponse) GetLeft() []string {
+	if x != nil {
+		return x.Left
+	}
+	return nil
+}
+
 type TakeBackupRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -6538,7 +6637,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6550,7 +6649,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6563,7 +6662,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 type ListBackupsRequest struct {
@@ -6574,7 +6673,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6586,7 +6685,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6599,7 +6698,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 type ListBackupsResponse struct {
@@ -6613,7 +6712,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6625,7 +6724,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6638,7 +6737,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -6668,7 +6767,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6680,7 +6779,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6693,7 +6792,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *Backup) GetName() string {
@@ -6733,7 +6832,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6745,7 +6844,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6758,7 +6857,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -6777,7 +6876,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6789,7 +6888,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6802,7 +6901,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -6820,7 +6919,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6832,7 +6931,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6845,7 +6944,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 type RestoreRequest struct {
@@ -6863,7 +6962,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6875,7 +6974,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6888,7 +6987,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -6927,7 +7026,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6939,7 +7038,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6952,7 +7051,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 type RecoverQuorumRequest struct {
@@ -6965,7 +7064,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6977,7 +7076,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6990,7 +7089,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -7012,7 +7111,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7024,7 +7123,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7037,7 +7136,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -7512,8 +7611,13 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\fResetRequest\x12\x17\n" +
 	"\aboot_id\x18\x01 \x01(\tR\x06bootId\x12\x16\n" +
 	"\x06reboot\x18\x02 \x01(\bR\x06reboot\x12\x14\n" +
-	"\x05force\x18\x03 \x01(\bR\x05force\"\x0f\n" +
-	"\rResetResponse\"\x13\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"#\n" +
+	"\rResetResponse\x12\x12\n" +
+	"\x04left\x18\x01 \x03(\tR\x04left\"\x12\n" +
+	"\x10PlanResetRequest\"?\n" +
+	"\x11PlanResetResponse\x12\x16\n" +
+	"\x06erased\x18\x01 \x03(\tR\x06erased\x12\x12\n" +
+	"\x04left\x18\x02 \x03(\tR\x04left\"\x13\n" +
 	"\x11TakeBackupRequest\"\x14\n" +
 	"\x12ListBackupsRequest\"^\n" +
 	"\x13ListBackupsResponse\x121\n" +
@@ -7583,13 +7687,14 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bReadFile\x12 .keelson.node.v1.ReadFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12D\n" +
 	"\aCapture\x12\x1f.keelson.node.v1.CaptureRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12J\n" +
 	"\x05Debug\x12\x1d.keelson.node.v1.DebugRequest\x1a\x1e.keelson.node.v1.DebugResponse(\x010\x01\x12D\n" +
-	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xa2\x06\n" +
+	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xf6\x06\n" +
 	"\aMachine\x12C\n" +
 	"\x06Update\x12\x16.keelson.node.v1.Chunk\x1a\x1f.keelson.node.v1.UpdateResponse(\x01\x12L\n" +
 	"\aTrySlot\x12\x1f.keelson.node.v1.TrySlotRequest\x1a .keelson.node.v1.TrySlotResponse\x12O\n" +
 	"\bSnapshot\x12 .keelson.node.v1.SnapshotRequest\x1a!.keelson.node.v1.SnapshotResponse\x12I\n" +
 	"\x06Unlock\x12\x1e.keelson.node.v1.UnlockRequest\x1a\x1f.keelson.node.v1.UnlockResponse\x12F\n" +
-	"\x05Reset\x12\x1d.keelson.node.v1.ResetRequest\x1a\x1e.keelson.node.v1.ResetResponse\x12X\n" +
+	"\x05Reset\x12\x1d.keelson.node.v1.ResetRequest\x1a\x1e.keelson.node.v1.ResetResponse\x12R\n" +
+	"\tPlanReset\x12!.keelson.node.v1.PlanResetRequest\x1a\".keelson.node.v1.PlanResetResponse\x12X\n" +
 	"\vExamineDisk\x12#.keelson.node.v1.ExamineDiskRequest\x1a$.keelson.node.v1.ExamineDiskResponse\x12R\n" +
 	"\tAdoptDisk\x12!.keelson.node.v1.AdoptDiskRequest\x1a\".keelson.node.v1.AdoptDiskResponse\x12O\n" +
 	"\bWipeDisk\x12 .keelson.node.v1.WipeDiskRequest\x1a!.keelson.node.v1.WipeDiskResponse\x12U\n" +
@@ -7618,7 +7723,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 121)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 123)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -7730,58 +7835,60 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*UnlockResponse)(nil),                    // 107: keelson.node.v1.UnlockResponse
 	(*ResetRequest)(nil),                      // 108: keelson.node.v1.ResetRequest
 	(*ResetResponse)(nil),                     // 109: keelson.node.v1.ResetResponse
-	(*TakeBackupRequest)(nil),                 // 110: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 111: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 112: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 113: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 114: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 115: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 116: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 117: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 118: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 119: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 120: keelson.node.v1.RecoverQuorumResponse
-	(*durationpb.Duration)(nil),               // 121: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 122: google.protobuf.Timestamp
+	(*PlanResetRequest)(nil),                  // 110: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 111: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 112: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 113: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 114: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 115: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 116: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 117: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 118: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 119: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 120: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 121: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 122: keelson.node.v1.RecoverQuorumResponse
+	(*durationpb.Duration)(nil),               // 123: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 124: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	121, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	122, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	123, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	124, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	22,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	122, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	124, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	81,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	122, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	124, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	9,   // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	6,   // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	7,   // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	122, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	124, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	8,   // 10: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	8,   // 11: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	14,  // 12: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	122, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	124, // 13: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	15,  // 14: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	25,  // 15: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	122, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	121, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	121, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	122, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	122, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	124, // 16: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	123, // 17: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	123, // 18: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	124, // 19: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	124, // 20: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	30,  // 21: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	122, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	121, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	121, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	124, // 22: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	123, // 23: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	123, // 24: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	41,  // 25: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	41,  // 26: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	41,  // 27: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	48,  // 28: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	122, // 29: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	121, // 30: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	124, // 29: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	123, // 30: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	53,  // 31: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	53,  // 32: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	72,  // 33: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	71,  // 34: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	75,  // 35: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	122, // 36: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	124, // 36: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	79,  // 37: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	80,  // 38: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	81,  // 39: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -7790,10 +7897,10 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	84,  // 42: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	85,  // 43: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	86,  // 44: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	121, // 45: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	121, // 46: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	113, // 47: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	122, // 48: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	123, // 45: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	123, // 46: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	115, // 47: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	124, // 48: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
 	0,   // 49: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
 	2,   // 50: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
 	4,   // 51: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
@@ -7835,71 +7942,73 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	104, // 87: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
 	106, // 88: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
 	108, // 89: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	92,  // 90: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	94,  // 91: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	96,  // 92: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	98,  // 93: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	100, // 94: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	110, // 95: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	111, // 96: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	114, // 97: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	115, // 98: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	117, // 99: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	119, // 100: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 101: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 102: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 103: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	24,  // 104: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	27,  // 105: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	29,  // 106: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	32,  // 107: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	34,  // 108: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	36,  // 109: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	38,  // 110: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	40,  // 111: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	43,  // 112: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	45,  // 113: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	47,  // 114: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	50,  // 115: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	52,  // 116: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	65,  // 117: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	13,  // 118: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	17,  // 119: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	55,  // 120: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	57,  // 121: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	59,  // 122: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	61,  // 123: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	63,  // 124: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	67,  // 125: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	70,  // 126: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	70,  // 127: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	74,  // 128: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	19,  // 129: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	21,  // 130: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	11,  // 131: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	78,  // 132: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	76,  // 133: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	76,  // 134: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	90,  // 135: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	76,  // 136: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	101, // 137: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	103, // 138: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	105, // 139: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	107, // 140: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	109, // 141: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	93,  // 142: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	95,  // 143: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	97,  // 144: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	99,  // 145: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	76,  // 146: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	76,  // 147: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	112, // 148: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	76,  // 149: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	116, // 150: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	118, // 151: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	120, // 152: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	101, // [101:153] is the sub-list for method output_type
-	49,  // [49:101] is the sub-list for method input_type
+	110, // 90: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	92,  // 91: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	94,  // 92: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	96,  // 93: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	98,  // 94: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	100, // 95: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	112, // 96: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	113, // 97: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	116, // 98: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	117, // 99: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	119, // 100: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	121, // 101: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 102: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 103: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 104: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	24,  // 105: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	27,  // 106: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	29,  // 107: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	32,  // 108: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	34,  // 109: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	36,  // 110: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	38,  // 111: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	40,  // 112: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	43,  // 113: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	45,  // 114: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	47,  // 115: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	50,  // 116: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	52,  // 117: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	65,  // 118: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	13,  // 119: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	17,  // 120: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	55,  // 121: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	57,  // 122: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	59,  // 123: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	61,  // 124: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	63,  // 125: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	67,  // 126: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	70,  // 127: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	70,  // 128: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	74,  // 129: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	19,  // 130: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	21,  // 131: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	11,  // 132: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	78,  // 133: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	76,  // 134: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	76,  // 135: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	90,  // 136: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	76,  // 137: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	101, // 138: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	103, // 139: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	105, // 140: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	107, // 141: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	109, // 142: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	111, // 143: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	93,  // 144: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	95,  // 145: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	97,  // 146: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	99,  // 147: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	76,  // 148: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	76,  // 149: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	114, // 150: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	76,  // 151: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	118, // 152: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	120, // 153: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	122, // 154: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	102, // [102:155] is the sub-list for method output_type
+	49,  // [49:102] is the sub-list for method input_type
 	49,  // [49:49] is the sub-list for extension type_name
 	49,  // [49:49] is the sub-list for extension extendee
 	0,   // [0:49] is the sub-list for field type_name
@@ -7917,7 +8026,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   121,
+			NumMessages:   123,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -1670,6 +1670,7 @@ const (
 	Machine_Snapshot_FullMethodName    = "/keelson.node.v1.Machine/Snapshot"
 	Machine_Unlock_FullMethodName      = "/keelson.node.v1.Machine/Unlock"
 	Machine_Reset_FullMethodName       = "/keelson.node.v1.Machine/Reset"
+	Machine_PlanReset_FullMethodName   = "/keelson.node.v1.Machine/PlanReset"
 	Machine_ExamineDisk_FullMethodName = "/keelson.node.v1.Machine/ExamineDisk"
 	Machine_AdoptDisk_FullMethodName   = "/keelson.node.v1.Machine/AdoptDisk"
 	Machine_WipeDisk_FullMethodName    = "/keelson.node.v1.Machine/WipeDisk"
@@ -1693,6 +1694,8 @@ type MachineClient interface {
 	Unlock(ctx context.Context, in *UnlockRequest, opts ...grpc.CallOption) (*UnlockResponse, error)
 	// Reset destroys the node's keys and data, and turns it off. It does not end its membership.
 	Reset(ctx context.Context, in *ResetRequest, opts ...grpc.CallOption) (*ResetResponse, error)
+	// PlanReset says what Reset would do to the further disks, and changes nothing.
+	PlanReset(ctx context.Context, in *PlanResetRequest, opts ...grpc.CallOption) (*PlanResetResponse, error)
 	// ExamineDisk says what a further disk holds, and changes nothing.
 	ExamineDisk(ctx context.Context, in *ExamineDiskRequest, opts ...grpc.CallOption) (*ExamineDiskResponse, error)
 	// AdoptDisk makes another node's further disk this one's, with all that it holds, and mounts it.
@@ -1760,6 +1763,16 @@ func (c *machineClient) Reset(ctx context.Context, in *ResetRequest, opts ...grp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ResetResponse)
 	err := c.cc.Invoke(ctx, Machine_Reset_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) PlanReset(ctx context.Context, in *PlanResetRequest, opts ...grpc.CallOption) (*PlanResetResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PlanResetResponse)
+	err := c.cc.Invoke(ctx, Machine_PlanReset_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1841,6 +1854,8 @@ type MachineServer interface {
 	Unlock(context.Context, *UnlockRequest) (*UnlockResponse, error)
 	// Reset destroys the node's keys and data, and turns it off. It does not end its membership.
 	Reset(context.Context, *ResetRequest) (*ResetResponse, error)
+	// PlanReset says what Reset would do to the further disks, and changes nothing.
+	PlanReset(context.Context, *PlanResetRequest) (*PlanResetResponse, error)
 	// ExamineDisk says what a further disk holds, and changes nothing.
 	ExamineDisk(context.Context, *ExamineDiskRequest) (*ExamineDiskResponse, error)
 	// AdoptDisk makes another node's further disk this one's, with all that it holds, and mounts it.
@@ -1875,6 +1890,9 @@ func (UnimplementedMachineServer) Unlock(context.Context, *UnlockRequest) (*Unlo
 }
 func (UnimplementedMachineServer) Reset(context.Context, *ResetRequest) (*ResetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reset not implemented")
+}
+func (UnimplementedMachineServer) PlanReset(context.Context, *PlanResetRequest) (*PlanResetResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PlanReset not implemented")
 }
 func (UnimplementedMachineServer) ExamineDisk(context.Context, *ExamineDiskRequest) (*ExamineDiskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExamineDisk not implemented")
@@ -1991,6 +2009,24 @@ func _Machine_Reset_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Machine_PlanReset_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PlanResetRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).PlanReset(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_PlanReset_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).PlanReset(ctx, req.(*PlanResetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Machine_ExamineDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ExamineDiskRequest)
 	if err := dec(in); err != nil {
@@ -2096,6 +2132,10 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Reset",
 			Handler:    _Machine_Reset_Handler,
+		},
+		{
+			MethodName: "PlanReset",
+			Handler:    _Machine_PlanReset_Handler,
 		},
 		{
 			MethodName: "ExamineDisk",

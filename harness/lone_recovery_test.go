@@ -1,0 +1,72 @@
+package harness_test
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/backup/archive"
+)
+
+func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
+	c := newCluster(t)
+	c.KeepSecret(t)
+	a, backup := c.nodes["a"], filepath.Join(t.TempDir(), "backup")
+	c.Run(t, "backup", backup)
+
+	t.Run("BackupsAreFetchedWithoutAnIdentity", func(t *testing.T) {
+		// The harness has no nameplate, so only a seed can name the owner. This home does not know its secret.
+		owner := must[seed.Owner](t)(home.Home(c.Home).Owner())
+		left := seed.Seed{Version: seed.Version, Action: seed.Found, Name: "a", Secret: rand.Text(), Owner: owner}
+		c.plant(a, string(must[[]byte](t)(json.Marshal(left))))
+		defer a.mislay(t, layout.Identity)()
+		name := must[archive.Header](t)(archive.ReadHeader(backup)).Name()
+		content := string(must[[]byte](t)(os.ReadFile(backup)))
+		if err := os.MkdirAll(filepath.Join(a.Root, layout.Backups), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		a.writeState(t, filepath.Join(layout.Backups, name), content)
+		a.Start()
+		key := a.awaitConsole(t, `its API has the temporary key ([^\r\n]+)`)[1]
+		at := func(args ...string) []string { return append(args, "--at", a.api, "--fingerprint", key) }
+		c.Await(t, layout.Identity+" is missing", at("status")...)
+		c.Shows(t, "backups fetch NAME --at ADDRESS", at("status")...)
+		c.Refuses(t, "--fingerprint", "backups", "list", "--at", a.api)
+		c.Refuses(t, "does not have that fingerprint", "backups", "list", "--at", a.api, "--fingerprint", "00")
+		c.Shows(t, name, at("backups", "list")...)
+		fetched := filepath.Join(t.TempDir(), "fetched")
+		c.Run(t, at("backups", "fetch", name, "--to", fetched)...)
+		if string(must[[]byte](t)(os.ReadFile(fetched))) != content {
+			t.Error("the backup has changed on its way")
+		}
+	})
+	t.Run("ARestoreNeedsNeitherSettingsNorEtcd", func(t *testing.T) {
+		a.mislay(t, layout.Settings, filepath.Join(layout.EtcdData, "member", "wal"))
+		a.Start()
+		c.Await(t, "its log is gone", "--node", "a", "status")
+		restoreOn(t, c.CLI, a, backup, "--node", "a")
+		c.HasSecret(t)
+	})
+	t.Run("ARestoredControllerGetsItsRosterBack", func(t *testing.T) {
+		a.mislay(t, layout.Roster)
+		c.mends(t, "a", layout.Roster)
+	})
+	t.Run("ARestoreGoesOnWithoutEtcdsDeadDisk", func(t *testing.T) {
+		a.mislay(t, layout.EtcdData)
+		dead := filepath.Join(layout.FurtherDisks, "fast", "etcd")
+		if err := os.Symlink(dead, filepath.Join(a.Root, layout.EtcdData)); err != nil {
+			t.Fatal(err)
+		}
+		a.Start()
+		c.Await(t, "etcd-disk", "--node", "a", "status")
+		restoreOn(t, c.CLI, a, backup, "--node", "a")
+		c.HasSecret(t)
+		clitest.Mentions(t, c.Run(t, "backups", "list"), "keys-raw")
+	})
+}
