@@ -236,6 +236,7 @@ func TestVolumesAndFurtherDisks(t *testing.T) {
 		{Name: "AResetDestroysTheKeysOfFurtherDisks", Run: func(t *testing.T) {
 			equal(t, "there is a header", find(t, bulky, `"keyslots"`) > 0, true)
 			n.Refuses(t, "default/bulkier (pvc-", "reset")
+			n.Refuses(t, "A reset destroys the disk bulk, ", "reset")
 			n.Run(t, "reset", "--yes")
 			s.Says(t, "halted")
 			equal(t, "where a header is", find(t, bulky, `"keyslots"`), -1)
