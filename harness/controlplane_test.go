@@ -54,7 +54,7 @@ func (n node) mistakesGetClearErrors(t *testing.T) {
 		"media x.iso --format seed":        "already holds a cluster",
 		"sign main_test.go":                "not a Keelson update",
 		"upgrade main_test.go":             "not a Keelson update",
-		"rollback":                         "cannot be updated in place",
+		"rollback":                         "has not read its slots",
 		"adopt 127.0.0.1:1 --name x":       "give that too",
 		"up --image main_test.go":          "is not a Keelson disk image",
 	} {

@@ -50,7 +50,8 @@ var mayCall = map[protoreflect.Name]string{
 	"RollBackConfig": "a", "ListRevisions": "aor", "AddUser": "ak", "RevokeUser": "a", "RotateRoots": "a",
 	"Inspect": "aor", "ReadFile": "a", "Capture": "a", "Debug": "a", "Metrics": "aor",
 	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Unlock": "ak", "Reset": "a",
-	"TakeBackup": "ao", "ListBackups": "aor", "FetchBackup": "ao", "Restore": "a", "RecoverQuorum": "a",
+	"PlanReset": "a", "ExamineDisk": "a", "AdoptDisk": "a", "WipeDisk": "a", "RepairDisk": "a", "BackUpDisk": "a",
+	"TakeBackup": "ao", "ListBackups": "aor", "FetchBackup": "ao", "Restore": "a", "RecoverQuorum": "a", "DeleteBackup": "a",
 }
 
 // turnedAway makes a call that changes nothing, and reports whether it was kept from its handler.
