@@ -89,6 +89,8 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 			h.awaitKept(t, second)
 		}},
 		{Name: "AKeptVolumeGivesWayWithAnEvent", Run: func(t *testing.T) {
+			h.report.Held = map[string]int64{second: 2 << 30}
+			h.tell(t)
 			h.claim(t, "big", "5Gi")
 			h.Await(t, "shop/big needs its space", "kubectl", "get", "events", "--field-selector", "reason=VolumeGaveWay")
 			h.Refuses(t, "is being erased", "volumes", "undelete", second, "--as", "shop/other")
