@@ -67,7 +67,7 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 
 	n.Program = rig.Out(image.CLIFile)
 	h.reader.Program, h.revoked.Program = n.Program, n.Program
-	version := must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Release.Version
+	version := must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Version
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AllIsWholeAfterTheUpgrade", Run: func(t *testing.T) {
 			n.Run(t, "upgrade", rig.Out(image.UpdateFile))

@@ -141,9 +141,11 @@ func (c *cli) followRotation(ctx context.Context, step int64, timeout time.Durat
 		})
 		if revoked(err) {
 			return fmt.Errorf("the rotation goes on, and cannot be followed: %w", err)
-		} else if err != nil || r.GetStep() < step {
+		}
+		if err != nil || r.GetStep() < step {
 			continue
-		} else if r.GetStage() == "" {
+		}
+		if r.GetStage() == "" {
 			progress("The roots are replaced.")
 			return nil
 		}

@@ -107,7 +107,7 @@ func finish(root string) error {
 func removeUnordered(at func(string) string) error {
 	order, err := consensus.OrderFormat.Load(at(layout.RefoundingOrder))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil //nolint:nilerr // any may be the one that it names, and the service "consensus" reports it
+		return nil // any may be the one that it names, and the service "consensus" reports it
 	}
 	snapshots, _ := filepath.Glob(at(layout.RefoundingData) + "*") // the pattern is well formed
 	for _, path := range snapshots {

@@ -84,11 +84,11 @@ func (h Holder) leave(ctx context.Context, held identity.Seat, claim string) err
 	if err := vacate(ctx, "/", id, held, h.Keeper, unmounted); err != nil {
 		return err
 	}
+	outcome := "its data is now a kept backup"
 	if unmounted != nil {
-		graph.Log(ctx).Warn("this node has left etcd; its data stays on a disk that is not there: " + unmounted.Error())
-		return nil
+		outcome = "its data stays on a disk that is not there (" + unmounted.Error() + ")"
 	}
-	graph.Log(ctx).Info("this node has left etcd; its data is now a kept backup, and the cluster's secrets are deleted")
+	graph.Log(ctx).Info("this node has left etcd; " + outcome + ", and the cluster's secrets are deleted")
 	return nil
 }
 
