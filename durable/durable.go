@@ -14,7 +14,7 @@ import (
 // WriteFile replaces path with data, creating its folders as needed.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
-	if err := mkdirAll(dir); err != nil {
+	if err := MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
 	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+"-*")
@@ -52,14 +52,16 @@ func WriteAndClose(f *os.File, data []byte) error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-func mkdirAll(dir string) error {
+// MkdirAll makes the folders of a path that are missing, so that they outlast a power cut. It syncs no other folder,
+// since one on a read-only filesystem cannot be.
+func MkdirAll(dir string, mode fs.FileMode) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := mkdirAll(filepath.Dir(dir)); err != nil {
+	if err := MkdirAll(filepath.Dir(dir), mode); err != nil {
 		return err
 	}
-	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(dir, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return SyncDir(filepath.Dir(dir))

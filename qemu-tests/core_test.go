@@ -47,6 +47,7 @@ func TestCoreNode(t *testing.T) {
 		{Name: "StrangersGetNothing", Run: n.strangersGetNothing},
 		{Name: "AClaimIsFilledAndGrown", Run: n.aClaimIsFilledAndGrown},
 		{Name: "DebugsTheHost", Run: n.debugsTheHost},
+		{Name: "TakesBackups", Run: n.takesBackups},
 		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
 		{Name: "RecoversFromKillsAndLostLeases", Run: n.recoversFromKillsAndLostLeases},
 		{Name: "SurvivesAReboot", Run: n.survivesAReboot},

@@ -4,6 +4,7 @@ package qemutests
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -73,7 +74,10 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 			n.Run(t, "upgrade", rig.Out(image.UpdateFile))
 			equal(t, "the version", n.Status(t).Version, version)
 			h.isWhole(t)
+			saved := must[[]string](t)(fs.Glob(os.DirFS(n.Home), "backups/before-upgrade-*.backup"))
+			equal(t, "the backups from before the upgrade", len(saved), 1)
 		}},
+		{Name: "ThisBuildTakesBackups", Run: n.takesBackups},
 		{Name: "TheReleasesCLIStillWorks", Run: func(t *testing.T) {
 			equal(t, "the state", h.released.Status(t).State, "ready")
 			h.released.HasSecret(t)
@@ -83,6 +87,7 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 			n.Run(t, "users", "revoke", "ada")
 			n.Run(t, "restore", h.backup, "--yes")
 			h.isWhole(t)
+			n.Shows(t, `"kept": "restore"`, "backups", "list", "-o", "json")
 		}},
 		{Name: "WhatItsAddonsAppliedIsNeverPruned", Run: h.addonIsReleased},
 	})

@@ -41,6 +41,16 @@ func (n *node) callsLasting(t *testing.T, name string) {
 	n.Await(t, "alive", "kubectl", "logs", "afterwards")
 }
 
+// takesBackups is here as well as in the harness, since only a machine has the real filesystems.
+func (n *node) takesBackups(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "cluster.backup")
+	n.Run(t, "backup", file)
+	n.Run(t, "backup", file) // a file of its own kind
+	n.Await(t, ".backup", "backups", "list")
+	name := clitest.Rows[struct{ Name string }](t, n.CLI, "backups", "list")[0].Name
+	n.Run(t, "backups", "fetch", name, "--to", file)
+}
+
 func TestRestoreFromS3(t *testing.T) {
 	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t)}, filepath.Join(t.TempDir(), "cluster.backup")
 	n.Add(t, "backups: {every: 30s, "+s3.Field("s3.keelson.test:8333", rig.S3Secret)+"}\n")

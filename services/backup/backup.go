@@ -117,7 +117,7 @@ func (s *Source) Keep(ctx context.Context, why string) (string, error) {
 	}
 	defer f.Close()
 	dir := archive.KeptIn(s.keeper.Dir)
-	if err := makeFolder(dir); err != nil {
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
 	path := filepath.Join(dir, h.Name())
@@ -196,7 +196,7 @@ func (s *Source) write(ctx context.Context, why string) (_ *os.File, h archive.H
 	if err != nil {
 		return nil, h, err
 	}
-	if err := makeFolder(s.keeper.Dir); err != nil {
+	if err := durable.MkdirAll(s.keeper.Dir, 0o700); err != nil {
 		return nil, h, err
 	}
 	f, err := scratch(s.keeper.Dir, 2*status.DbSizeInUse) // the half of it is for a defragmentation
@@ -298,15 +298,4 @@ func readBack(f *os.File, key age.Identity, snapshot io.Writer) error {
 	}
 	_, err = written.Open(key, snapshot)
 	return err
-}
-
-// makeFolder makes one of the two folders of backups, so that it outlasts a power cut.
-func makeFolder(dir string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	if err := durable.SyncDir(filepath.Dir(dir)); err != nil {
-		return err
-	}
-	return durable.SyncDir(filepath.Dir(filepath.Dir(dir)))
 }

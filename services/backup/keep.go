@@ -313,7 +313,7 @@ func contentsOf(summary consensus.Summary, origin consensus.Origin) (Contents, e
 // The same data gets the same name, so an erasure that fails again and again does not fill the disk with copies.
 func (k Keeper) store(ctx context.Context, h archive.Header, c Contents, data io.Reader) error {
 	dir := archive.KeptIn(k.Dir)
-	if err := makeFolder(dir); err != nil {
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	for ; ; h.Time = h.Time.Add(time.Second) {
