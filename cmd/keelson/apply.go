@@ -103,7 +103,12 @@ func (c *cli) change(ctx context.Context, o changeOptions, p proposal) error {
 	case o.noWait:
 		progress(fmt.Sprintf("Revision %d is rolling out.", change.GetRevision()))
 	default:
-		return c.forCluster().follow(ctx, change)
+		if err := c.forCluster().follow(ctx, change); err != nil {
+			return err
+		}
+		if file, ok := p.(fileProposal); ok && len(file.file.Cluster.Addons) > 0 {
+			progress(`Its add-ons are applied next. "keelson status" shows whether each works.`)
+		}
 	}
 	return nil
 }

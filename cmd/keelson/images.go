@@ -117,7 +117,7 @@ func (c *cli) removeImages(ctx context.Context, names []string) ([]imageRow, err
 	}
 	unasked := errors.Join(errs...)
 	if len(unknown) > 0 && unasked != nil {
-		return nil, fmt.Errorf("%w\nnothing was removed, since no other node has %s", unasked, unknown[0])
+		return nil, fmt.Errorf("%w\nnothing was removed", unasked)
 	} else if len(unknown) > 0 {
 		return nil, fmt.Errorf(`there is no image %s, so nothing was removed; see "keelson images list"`, unknown[0])
 	}
@@ -132,6 +132,9 @@ func (c *cli) removeImages(ctx context.Context, names []string) ([]imageRow, err
 		return nil, errors.Join(unasked, err)
 	}
 	removed, err := c.removePlanned(ctx, nodes, plan)
+	if len(removed) > 0 {
+		progress("These were removed:")
+	}
 	return removed, errors.Join(unasked, err)
 }
 

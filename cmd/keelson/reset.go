@@ -36,9 +36,13 @@ func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRe
 	c.nameClaimsOfReset(ctx, s)
 	nameBackupsOfReset(ctx, s)
 	nameDisksOfReset(ctx, s)
+	if members, _ := c.members(ctx, s); len(members) == 1 { // a failure is dealt with below
+		progress(name + " is the cluster's only node. A reset destroys the whole cluster, with all of its objects.")
+	}
 	if !c.yes {
-		question := "This destroys all keys and data of " + name + ", its volumes too. Type that name to go ahead: "
-		const otherwise = "this destroys all its keys and data; pass --yes to go ahead"
+		question := "This destroys all keys and data of " + name + ", its volumes and images too. " +
+			"Type that name to go ahead: "
+		const otherwise = "this destroys all its keys and data, its volumes and images too; pass --yes to go ahead"
 		if err := askUser(ctx, question, otherwise, strings.ToLower(name)); err != nil {
 			return err
 		}

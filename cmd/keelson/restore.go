@@ -43,7 +43,7 @@ func (c *cli) restore() *cobra.Command {
 	r := restore{cli: c}
 	place := &backupPlace{cli: c}
 	var authority string
-	cmd := command("restore FILE [ADDRESS] [CODE]", "Bring a cluster back from a backup: on a new machine, by its address and the code on its console, or else on this home's controller", func(ctx context.Context, args []string) (err error) {
+	cmd := command("restore FILE [ADDRESS] [CODE]", "Bring a cluster back from a backup, by its file or its name: on a new machine, by its address and the code on its console, or else on this home's controller", func(ctx context.Context, args []string) (err error) {
 		if r.file, err = place.open(ctx, args[0]); err != nil {
 			return err
 		}
@@ -83,8 +83,11 @@ func (c *cli) restore() *cobra.Command {
 // open returns a file, or else fetches the backup of that name. The machine that is restored fetches nothing itself.
 func (p *backupPlace) open(ctx context.Context, name string) (*os.File, error) {
 	if p.configFile == "" {
-		if f, err := os.Open(name); !errors.Is(err, fs.ErrNotExist) || checkBackupName(name) != nil {
+		if f, err := os.Open(name); !errors.Is(err, fs.ErrNotExist) {
 			return f, err
+		}
+		if checkBackupName(name) != nil {
+			return nil, fmt.Errorf(`%s is neither a file nor the name of a backup; see "keelson backups list"`, name)
 		}
 	}
 	if err := checkBackupName(name); err != nil {

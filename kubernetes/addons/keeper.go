@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -150,6 +151,8 @@ func outcome(o, live *unstructured.Unstructured, err error) (state, detail strin
 		return failed, fmt.Sprintf("%s: %.500v; set force to take it back", name, err)
 	case err != nil && o.GetKind() == "Secret": // the error may quote it
 		return failed, name + " was refused: " + cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid")
+	case err != nil && strings.Contains(err.Error(), "expected string, got"): // server-side apply has no code for it
+		return failed, fmt.Sprintf("%s: %.500v; put quotes around a number, and around a word such as yes or off", name, err)
 	case err != nil:
 		return failed, fmt.Sprintf("%s: %.500v", name, err)
 	case !available(live):
