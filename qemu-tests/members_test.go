@@ -66,7 +66,7 @@ func contains(t *testing.T, got, want string) {
 }
 
 func (n *node) aWorkerHoldsNothingOfTheControllers(t *testing.T) {
-	equal(t, "its state", strings.Join(strings.Fields(n.shell(t, "other", "ls /proc/1/root"+layout.State)), " "), "identity.json lost+found roster.json settings.json")
+	equal(t, "its state", strings.Join(strings.Fields(n.shell(t, "other", "ls /proc/1/root"+layout.State)), " "), "identity.json images.json lost+found roster.json settings.json")
 	if files := n.shell(t, "other", "ls /proc/1/root"+layout.KubeCredentials); strings.Contains(files, ".key") || strings.Contains(files, "etcd") {
 		t.Errorf("its credentials are %s", files)
 	}
