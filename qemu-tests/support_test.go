@@ -43,7 +43,7 @@ func (c *configured) withEtcdStopped(t *testing.T) {
 	c.on(t, rig.Node, "echo 'spilled: planted-registry "+c.planted[0]+"' >/dev/kmsg")
 
 	healthy := c.Run(t, "support", "--file", "-")
-	c.on(t, rig.Node, fmt.Sprintf("cd /host%s; mv etcd etcd.aside; echo >etcd; kill -9 %d", layout.State, c.Services(t)["consensus"].PID))
+	c.on(t, rig.Node, fmt.Sprintf("cd /host%s; mv etcd etcd.away; echo >etcd; kill -9 %d", layout.State, c.Services(t)["consensus"].PID))
 	const cause = "not a directory"
 	c.Await(t, cause, "status")
 	c.Await(t, cause, "services")
@@ -57,7 +57,7 @@ func (c *configured) withEtcdStopped(t *testing.T) {
 	contains(t, files["missing.txt"], "config.yaml")
 	contains(t, c.search(t, healthy)["config.yaml"], "username: puller")
 
-	c.on(t, rig.Node, "cd /host"+layout.State+"; mv etcd etcd.file; mv etcd.aside etcd")
+	c.on(t, rig.Node, "cd /host"+layout.State+"; mv etcd etcd.file; mv etcd.away etcd")
 	c.AwaitAllReady(t, 2)
 }
 
