@@ -71,10 +71,14 @@ func (c *cli) root() *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("node", c.completeNodes) // it fails only for a flag that is not there
 	_ = root.RegisterFlagCompletionFunc("context", c.completeContexts)
 	defer addExamples(root)
-	return group(root, c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(), c.stray.addTo(c.status()), c.services(), c.stray.addTo(c.logs()), c.boot(), c.profile(),
+	return group(root,
+		c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(),
+		c.stray.addTo(c.status()), c.services(), c.stray.addTo(c.logs()), c.boot(), c.profile(),
 		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
-		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(), c.images(), c.volumes(), c.reboot(), c.shutdown(), c.version(),
-		c.initKeys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset(), c.backup(), c.backups(), c.restore())
+		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(),
+		c.images(), c.volumes(), c.reboot(), c.shutdown(), c.version(),
+		c.initKeys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset(),
+		c.backup(), c.backups(), c.restore())
 }
 
 // group makes a command that only holds others. A mistyped one is an error.

@@ -16,12 +16,7 @@ import (
 func (c *cli) reset() *cobra.Command {
 	request := &nodev1.ResetRequest{}
 	cmd := command("reset", "Take a node out of the cluster, destroy its keys and data, and turn it off", func(ctx context.Context, _ []string) error {
-		if c.stray.address == "" {
-			if _, err := c.target(ctx); err != nil {
-				return err
-			}
-		}
-		return c.onNode(ctx, func(ctx context.Context, s *session) error { return c.resetNode(ctx, s, request) })
+		return c.onOneNode(ctx, func(ctx context.Context, s *session) error { return c.resetNode(ctx, s, request) })
 	})
 	cmd.Flags().BoolVar(&request.Reboot, "reboot", false, "restart it instead, as a machine that waits to be adopted")
 	cmd.Flags().BoolVar(&request.Force, "force", false, "do not drain it, and go ahead even if the cluster cannot be told")

@@ -203,11 +203,7 @@ func (k Keeper) Export(ctx context.Context, out io.Writer, folder string, h arch
 	if data.database == "" {
 		return fmt.Errorf("%s has no database", folder)
 	}
-	database, summary, err := k.examineCopy(ctx, data)
-	if _, damaged := errors.AsType[consensus.Damage](err); damaged && data.log != "" {
-		data.log = "" // the database may be sound by itself
-		database, summary, err = k.examineCopy(ctx, data)
-	}
+	database, summary, _, err := k.soundCopy(ctx, data)
 	if err != nil {
 		return fmt.Errorf("examine %s: %w", folder, err)
 	}
@@ -222,12 +218,7 @@ func (k Keeper) saveDatabase(ctx context.Context, data atRest, origin consensus.
 	if data.database == "" {
 		return consensus.Damage("its database is gone")
 	}
-	database, summary, err := k.examineCopy(ctx, data)
-	var badLog error
-	if _, damaged := errors.AsType[consensus.Damage](err); damaged && data.log != "" {
-		badLog, data.log = err, "" // the database may be sound by itself
-		database, summary, err = k.examineCopy(ctx, data)
-	}
+	database, summary, badLog, err := k.soundCopy(ctx, data)
 	if err != nil {
 		return err
 	}
@@ -247,6 +238,19 @@ func (k Keeper) saveDatabase(ctx context.Context, data atRest, origin consensus.
 		return err
 	}
 	return badLog
+}
+
+// soundCopy is examineCopy, but after damage it tries again without the log, since the database may be sound by
+// itself. badLog is that damage.
+func (k Keeper) soundCopy(ctx context.Context, data atRest) (
+	database *os.File, summary consensus.Summary, badLog, err error,
+) {
+	database, summary, err = k.examineCopy(ctx, data)
+	if _, damaged := errors.AsType[consensus.Damage](err); damaged && data.log != "" {
+		badLog, data.log = err, ""
+		database, summary, err = k.examineCopy(ctx, data)
+	}
+	return database, summary, badLog, err
 }
 
 // examineCopy returns a copy of the database that is up to date with the log. The data itself is only read.
