@@ -37,12 +37,13 @@ linters:
             - {pkg: github.com/keelson-os/keelson/kubernetes, desc: "PID 1 reaches the kubernetes process through kubernetes/link"}
             - {pkg: github.com/keelson-os/keelson/cmd, desc: &host "a node links nothing of the CLI, of local clusters or of tests"}
             - {pkg: github.com/keelson-os/keelson/harness, desc: *host}
-            - {pkg: github.com/keelson-os/keelson/qemu, desc: *host}
+            - {pkg: github.com/keelson-os/keelson/localcluster, desc: *host}
+            - {pkg: github.com/keelson-os/keelson/qemu-tests, desc: *host}
           allow:
             - github.com/keelson-os/keelson/kubernetes/link
         cli:
           list-mode: lax
-          files: ["${config-path}/cmd/keelson/*.go", "${config-path}/cmd/keelson/home/**", "${config-path}/qemu/**", "!$test"]
+          files: ["${config-path}/cmd/keelson/*.go", "${config-path}/cmd/keelson/home/**", "${config-path}/localcluster/**", "!$test"]
           deny:
             - {pkg: github.com/keelson-os/keelson/init, desc: &cli "the CLI reaches a node through api/, and shares only formats with it"}
             - {pkg: github.com/keelson-os/keelson/kubernetes, desc: *cli}

@@ -7,7 +7,7 @@ export GOFLAGS := -trimpath -buildvcs=false -tags=$(TAGS)
 export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 
 # The race detector needs cgo, and so a second build. These packages are light.
-RACE := ./services/graph/... ./services/logs ./services/process ./services/relay ./qemu/lan
+RACE := ./services/graph/... ./services/logs ./services/process ./services/relay ./localcluster/lan
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 

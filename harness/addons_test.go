@@ -14,7 +14,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/harness/inside"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/lan"
 )
 
 // addonCluster is a node on which each subtest declares add-ons of its own.

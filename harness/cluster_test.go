@@ -13,7 +13,7 @@ import (
 	"github.com/keelson-os/keelson/harness"
 	"github.com/keelson-os/keelson/harness/inside"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/lan"
 )
 
 const virtualIP = "192.0.2.200"

@@ -17,8 +17,8 @@ import (
 	"github.com/mdlayher/arp"
 
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
-	"github.com/keelson-os/keelson/qemu/lan"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/harness"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 

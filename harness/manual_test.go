@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/manual"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/qemu/lan"
 )
 
 const makeIntermediate = `set -e

@@ -15,9 +15,9 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/qemu/lan"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 

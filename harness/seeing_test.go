@@ -12,7 +12,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 

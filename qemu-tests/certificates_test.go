@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -31,7 +32,7 @@ func (n *node) containers(t *testing.T) string {
 
 func TestTenMinuteLeavesAreRenewedUnderTraffic(t *testing.T) {
 	const lifetime = 10 * time.Minute
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Add(t, "pki: {leafLifetime: 10m}\n")
 	n.withPair(t)
 	kubeconfig, before, requests, retries := n.Kubeconfig(t), n.restarts(t), 0, 0
@@ -98,7 +99,7 @@ func TestWrongClocksPoisonNothing(t *testing.T) {
 		n.With("apiVersion: keelson/v1\nkind: Cluster\n"+servers).Run(t, "config", "apply", "-")
 	}
 	found := func(t *testing.T, clock string) *node {
-		n := &node{Cluster: rig.New(t)}
+		n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 		n.Add(t, noServer)
 		n.Run(t, n.Up(clock)...)
 		n.startCaller(t, rig.Node)

@@ -17,13 +17,14 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/consensus/etcdtest"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestAClosedHost(t *testing.T) {
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	const metrics = "metrics: {token: a-token-for-the-scraper}\n"
 	n.Add(t, metrics)
 	n.withPair(t)

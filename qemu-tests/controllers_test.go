@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -23,7 +24,7 @@ const doors = `{"apiVersion": "v1", "kind": "List", "items": [
   {"name": "door", "image": "imported.test/busybox:1", "command": ["nc", "-ll", "-p", "8002", "-e", "nc", "10.96.0.1", "443"], "ports": [{"containerPort": 8002, "hostPort": 8002}]}]}}]}`
 
 func TestThreeControllers(t *testing.T) {
-	n := &node{Cluster: rig.New(t, "virtualIP: 192.0.2.200")}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU, "virtualIP: 192.0.2.200")}
 	n.Patience = 15 * time.Minute
 	n.Add(t, "firewall: {allow: [{ports: 8001}]}\n")
 	n.Run(t, n.Up("--controllers", "3", "--workers", "1")...)
@@ -108,7 +109,7 @@ func (n *node) allReturnOneElsewhere(t *testing.T) {
 }
 
 func TestFromOneControllerToThreeAndBack(t *testing.T) {
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Patience = 15 * time.Minute
 	n.Run(t, n.Up("--workers", "1")...)
 	n.kubectl(t, "create", "configmap", "from-the-start")

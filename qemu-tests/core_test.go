@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -29,7 +31,7 @@ type node struct {
 
 // A boot is dear, so these checks share one. Each builds on those before it.
 func TestCoreNode(t *testing.T) {
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.disks = faults.ServeDisks(t, n.Home, rig.Node)
 	n.Run(t, n.Up()...)
 	n.web = "http://" + clitest.Rows[struct{ NodePorts string }](t, n.CLI, "vm", "list")[0].NodePorts + ":30080"
@@ -149,7 +151,7 @@ func (n *node) componentsShareAProcess(t *testing.T) {
 func (n *node) hotPluggedCardComesUp(t *testing.T) {
 	const loaded = "grep -c ^e1000e /proc/modules; true"
 	equal(t, "drivers before", n.shell(t, "probe", loaded), "0")
-	if err := n.Machine(t).Monitor(t.Context(), "device_add", map[string]string{"driver": "e1000e", "bus": "spare", "id": "card", "romfile": ""}); err != nil {
+	if err := qemu.Monitor(t.Context(), n.Machine(t).Hardware(), "device_add", map[string]string{"driver": "e1000e", "bus": "spare", "id": "card", "romfile": ""}); err != nil {
 		t.Fatal(err)
 	}
 	n.Await(t, "0x1003", "kubectl", "exec", "probe", "--", "cat", "/sys/class/net/eth1/flags") // up, broadcast, multicast

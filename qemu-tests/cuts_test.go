@@ -17,6 +17,7 @@ import (
 
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -93,7 +94,7 @@ func (p *puller) cutDuringAPull(t *testing.T, r *rand.Rand) string {
 }
 
 func TestThirtyPowerCuts(t *testing.T) {
-	p := &puller{node: &node{Cluster: rig.New(t)}, fetching: make(chan struct{}, 64)}
+	p := &puller{node: &node{Cluster: rig.New(t, localcluster.QEMU)}, fetching: make(chan struct{}, 64)}
 	p.disks = faults.ServeDisks(t, p.Home, rig.Node)
 	began := time.Now()
 	p.Run(t, p.Up()...)
@@ -148,7 +149,7 @@ func withoutFsync(t *testing.T) string {
 }
 
 func TestTheSuiteCatchesAnEtcdWithoutFsync(t *testing.T) {
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.disks = faults.ServeDisks(t, n.Home, rig.Node)
 	n.Run(t, n.Up("--image", withoutFsync(t))...)
 	s := n.suite(t, "no-fsync", 5, rig.Node)

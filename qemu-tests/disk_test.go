@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/storage/disk"
 )
@@ -36,7 +37,7 @@ func flip(t *testing.T, path string, offset int64, count int) {
 }
 
 func TestCoreChangedRootIsNotRun(t *testing.T) {
-	c, changed := rig.New(t), copyOfImage(t)
+	c, changed := rig.New(t, localcluster.QEMU), copyOfImage(t)
 	flip(t, changed, disk.Offset(disk.SlotA)+40<<20, 1)
 	_, err := c.Try(t.Context(), c.Up("--image", changed)...)
 	if err == nil || !strings.Contains(err.Error(), "keelson: controller-1: cannot start: ") ||
@@ -62,7 +63,7 @@ func cutAt(t *testing.T, c rig.Cluster, text string) {
 }
 
 func TestFirstBootSurvivesPowerCuts(t *testing.T) {
-	c := rig.New(t)
+	c := rig.New(t, localcluster.QEMU)
 	for _, stage := range []string{"disk is running", "identity is running", "consensus is running", "kubernetes is running"} {
 		cutAt(t, c, stage)
 	}
@@ -73,7 +74,7 @@ func TestFirstBootSurvivesPowerCuts(t *testing.T) {
 }
 
 func TestDamagedStateIsReportedAndLeftAlone(t *testing.T) {
-	c := rig.New(t)
+	c := rig.New(t, localcluster.QEMU)
 	cutAt(t, c, "pki is running")
 	// Both copies of the LUKS header.
 	damage := func() { flip(t, c.Machine(t).Disk(), disk.Offset(disk.State), 64<<10) }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -23,7 +24,7 @@ func TestTheArchiveNeedsNoCheckoutAndNoGo(t *testing.T) {
 	elsewhere, path := t.TempDir(), t.TempDir()
 	unpacked := filepath.Join(elsewhere, b.ArchiveName())
 	stock(t, "", "tar", "xf", filepath.Join(b.Out, b.ArchiveName()+".tar.gz"), "--directory", elsewhere)
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	t.Chdir(unpacked)
 	stock(t, "", "sha256sum", "--check", "--strict", "SHA256SUMS")
 

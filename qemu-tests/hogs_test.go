@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -52,7 +53,7 @@ func (n *node) awaitBystander(t *testing.T, want string) {
 }
 
 func TestPodsAndDamageCannotTakeTheNodeDown(t *testing.T) {
-	n := &node{Cluster: rig.New(t, "kubelet: {evictionPressureTransitionPeriod: 1s}")}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU, "kubelet: {evictionPressureTransitionPeriod: 1s}")}
 	n.Run(t, n.Up()...)
 	rig.Handle(t, rig.Listen(t, n.Home, 5000), bystanderRegistry(t))
 	n.startBystander(t)

@@ -14,6 +14,8 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -58,7 +60,7 @@ var heritageLists = []string{
 
 func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 	release := rig.BuildLastRelease(t)
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Patience = 20 * time.Minute
 	n.Program = filepath.Join(release, image.CLIFile)
 	h := &heritage{node: n, released: n.CLI, backup: filepath.Join(t.TempDir(), "cluster.backup")}
@@ -124,11 +126,11 @@ func (n *node) plugDisk(t *testing.T, serial string) {
 		t.Fatal(err)
 	}
 	backing := map[string]string{"driver": "file", "node-name": "further", "filename": file}
-	if err := n.Machine(t).Monitor(t.Context(), "blockdev-add", backing); err != nil {
+	if err := qemu.Monitor(t.Context(), n.Machine(t).Hardware(), "blockdev-add", backing); err != nil {
 		t.Fatal(err)
 	}
 	device := map[string]string{"driver": "virtio-blk-pci", "bus": "spare", "drive": "further", "serial": serial}
-	if err := n.Machine(t).Monitor(t.Context(), "device_add", device); err != nil {
+	if err := qemu.Monitor(t.Context(), n.Machine(t).Hardware(), "device_add", device); err != nil {
 		t.Fatal(err)
 	}
 	n.Await(t, serial, "disks")

@@ -16,7 +16,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -121,7 +121,7 @@ func (n *node) aRemovedNodeStopsItsPods(t *testing.T) {
 }
 
 func TestBadTokensAreRefusedWithTheirCause(t *testing.T) {
-	n, elsewhere := &node{Cluster: rig.New(t)}, rig.New(t)
+	n, elsewhere := &node{Cluster: rig.New(t, localcluster.QEMU)}, rig.New(t, localcluster.QEMU)
 	elsewhere.Run(t, elsewhere.Up()...)
 	foreign := elsewhere.Run(t, "tokens", "create", "--seed") // its controller has the same address, on a LAN of its own
 	elsewhere.Run(t, "down", "--delete", "--yes")
@@ -131,7 +131,7 @@ func TestBadTokensAreRefusedWithTheirCause(t *testing.T) {
 	for _, try := range [][2]string{
 		{foreign, "the token is for another cluster"}, {expired, " expired at "}, {revoked, " was revoked"}, {once, "identity is running"}, {once, " is used up"},
 	} {
-		if err := n.Local(t).Add(qemu.Plan{Name: "applicant", Image: rig.Out(image.DiskFile), Seed: []byte(try[0])}); err != nil {
+		if err := n.Local(t).Add(t.Context(), localcluster.Plan{Name: "applicant", Image: rig.Out(image.DiskFile), Seed: []byte(try[0])}); err != nil {
 			t.Fatal(err)
 		}
 		n.Run(t, "vm", "start", "applicant")

@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -31,7 +32,7 @@ const (
 
 // startPair returns a controller and a worker that run the pods of pair.yaml.
 func startPair(t *testing.T, settings ...string) *node {
-	n := &node{Cluster: rig.New(t, settings...)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU, settings...)}
 	return n.withPair(t)
 }
 
@@ -227,7 +228,7 @@ func TestRoutedIPv6Only(t *testing.T) {
 }
 
 func TestAnotherCNIPlugin(t *testing.T) {
-	n := &node{Cluster: rig.New(t, "podNetwork: none", "proxy: false", "dns: false")}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU, "podNetwork: none", "proxy: false", "dns: false")}
 	n.Run(t, n.Up()...)
 	n.allowPrivileges(t)
 	services := n.Services(t)

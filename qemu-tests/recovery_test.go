@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -23,7 +24,7 @@ import (
 const survivor = "controller-2"
 
 func TestEtcdRecoversOnThreeControllers(t *testing.T) {
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Add(t, "consensus: {quotaMiB: 16}\n")
 	n.Run(t, n.Up("--controllers", "3")...)
 	n.Run(t, "--node", survivor, "images", "import", rig.Archive(t, rig.Busybox(t), tools))

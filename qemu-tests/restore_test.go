@@ -13,7 +13,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -52,7 +52,7 @@ func (n *node) takesBackups(t *testing.T) {
 }
 
 func TestRestoreFromS3(t *testing.T) {
-	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t)}, filepath.Join(t.TempDir(), "cluster.backup")
+	s3, n, file := rig.NewS3(t), &node{Cluster: rig.New(t, localcluster.QEMU)}, filepath.Join(t.TempDir(), "cluster.backup")
 	n.Add(t, "backups: {every: 30s, "+s3.Field("s3.keelson.test:8333", rig.S3Secret)+"}\n")
 	n.Run(t, n.Up("--workers", "1")...)
 	go rig.Forward(t.Context(), rig.Listen(t, n.Home, 8333), s3.Dial)
@@ -75,7 +75,7 @@ func TestRestoreFromS3(t *testing.T) {
 	// With no controller at all, the pod, its Service and DNS go on.
 	stop := throughout(t, "the Service, by name", serves)
 	local := n.Local(t)
-	if err := local.Add(qemu.Plan{Name: "spare", Image: rig.Out(image.DiskFile)}); err != nil {
+	if err := local.Add(t.Context(), localcluster.Plan{Name: "spare", Image: rig.Out(image.DiskFile)}); err != nil {
 		t.Fatal(err)
 	}
 	n.Run(t, "vm", "delete", rig.Node, "--yes")
@@ -97,7 +97,7 @@ func TestRestoreFromS3(t *testing.T) {
 }
 
 func TestADeletedLocalClusterIsRestored(t *testing.T) {
-	n, file := &node{Cluster: rig.New(t, "podCIDRs: [10.99.0.0/16]")}, filepath.Join(t.TempDir(), "cluster.backup")
+	n, file := &node{Cluster: rig.New(t, localcluster.QEMU, "podCIDRs: [10.99.0.0/16]")}, filepath.Join(t.TempDir(), "cluster.backup")
 	n.Run(t, n.Up()...)
 	n.kubectl(t, "create", "deployment", "idle", "--image="+layout.PauseImage)
 	n.Run(t, "backup", file)

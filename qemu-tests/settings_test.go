@@ -15,7 +15,7 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/consensus/etcdtest"
@@ -234,7 +234,7 @@ network:
 func TestSettingsAtFounding(t *testing.T) {
 	n, outside := &node{}, etcdtest.Alone(t)
 	address, authorities, credential := outside.Access()
-	n.Cluster = rig.New(t, "clusterDomain: lab.test", "serviceCIDRs: [10.9.0.0/20]", "podCIDRs: [10.8.0.0/16]",
+	n.Cluster = rig.New(t, localcluster.QEMU, "clusterDomain: lab.test", "serviceCIDRs: [10.9.0.0/20]", "podCIDRs: [10.8.0.0/16]",
 		fmt.Sprintf("etcd: {endpoints: ['https://etcd.keelson.test:2379'], authorities: %q, certificate: %q, key: %[2]q}", authorities, credential))
 	n.Add(t, "cloudProvider: external\ntaints: [{key: new, effect: NoSchedule}]\n---\n{apiVersion: keelson/v1, kind: Node, name: controller-1, providerID: 'lab://1'}\n"+
 		"---\n{apiVersion: keelson/v1, kind: Node, name: claimed, match: {serial: applicant, uuid: 4B65656C-736F-4E00-8000-000000000011}}\n")
@@ -256,7 +256,7 @@ func TestSettingsAtFounding(t *testing.T) {
 	contains(t, n.shell(t, "asker", "nslookup -type=a kubernetes.default.svc.lab.test"), "10.9.0.1")
 	contains(t, n.shell(t, "asker", "cat /etc/resolv.conf"), "default.svc.lab.test")
 
-	if err := n.Local(t).Add(qemu.Plan{Name: "applicant", Image: rig.Out(image.DiskFile), Seed: []byte(n.Run(t, "tokens", "create", "--seed"))}); err != nil {
+	if err := n.Local(t).Add(t.Context(), localcluster.Plan{Name: "applicant", Image: rig.Out(image.DiskFile), Seed: []byte(n.Run(t, "tokens", "create", "--seed"))}); err != nil {
 		t.Fatal(err)
 	}
 	n.Run(t, "vm", "start", "applicant")

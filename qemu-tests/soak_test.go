@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -38,7 +39,7 @@ func (n *node) gauges(t *testing.T) map[string]float64 {
 
 // Whole processes are restarted only at the beginning, since that would hide what they leak.
 func TestAnHourOfChurnLeaksNothing(t *testing.T) {
-	n := &node{Cluster: rig.New(t)}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Run(t, n.Up()...)
 	n.Run(t, "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
 	services, samples, rounds := strings.Fields(churned), map[string]*[6][]float64{}, 0

@@ -13,13 +13,15 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/qemu"
 	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestTwentyFaultsOnThreeControllers(t *testing.T) {
-	n, names := &node{Cluster: rig.New(t)}, []string{"controller-1", "controller-2", "controller-3"}
+	n, names := &node{Cluster: rig.New(t, localcluster.QEMU)}, []string{"controller-1", "controller-2", "controller-3"}
 	n.Patience, n.disks = 15*time.Minute, faults.ServeDisks(t, n.Home, names...)
 	n.Run(t, n.Up("--controllers", "3")...)
 	n.Run(t, "images", "import", rig.Archive(t, rig.Busybox(t), tools))
@@ -51,9 +53,9 @@ func TestTwentyFaultsOnThreeControllers(t *testing.T) {
 		return ""
 	})
 	add("a frozen machine", func(t *testing.T, name string, _ *rand.Rand, last func()) string {
-		check(t, n.Named(t, name).Monitor(t.Context(), "stop", nil))
+		check(t, qemu.Monitor(t.Context(), n.Named(t, name).Hardware(), "stop", nil))
 		last()
-		check(t, n.Named(t, name).Monitor(t.Context(), "cont", nil))
+		check(t, qemu.Monitor(t.Context(), n.Named(t, name).Hardware(), "cont", nil))
 		return ""
 	})
 	add("a killed process", func(t *testing.T, name string, r *rand.Rand, _ func()) string {

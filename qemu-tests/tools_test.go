@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -69,7 +70,7 @@ func (w workbench) write(name, content string) {
 
 func TestStockToolsWork(t *testing.T) {
 	const token = "a-token-for-the-scraper"
-	n, w := &node{Cluster: rig.New(t)}, workbench{t, t.TempDir()}
+	n, w := &node{Cluster: rig.New(t, localcluster.QEMU)}, workbench{t, t.TempDir()}
 	n.Add(t, "metrics: {token: "+token+", from: [192.0.2.1]}\n")
 	n.Run(t, n.Up()...)
 	api, key, here := n.Machine(t).NodeAPI.String(), filepath.Join(n.Home, "keys/admin.pem"), must[string](t)(os.Getwd())

@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/image/update"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/localcluster/driver"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/extras"
 	"github.com/keelson-os/keelson/storage/disk"
@@ -193,7 +194,7 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	if iscsid := n.Services(t)["extra-iscsid"]; iscsid.State != "running" || iscsid.PID <= 1 || iscsid.Restarts != 0 {
 		t.Errorf("iscsid is %+v", iscsid)
 	}
-	agent := must[net.Conn](t)(s.Dial("agent.sock"))
+	agent := must[*net.UnixConn](t)(driver.DialUnix(s.Hardware().File("agent.sock")))
 	defer agent.Close()
 	defer context.AfterFunc(t.Context(), func() { agent.Close() })()
 	must[int](t)(io.WriteString(agent, `{"execute": "guest-get-host-name"}`))

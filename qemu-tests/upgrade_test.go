@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -85,7 +86,7 @@ func (n *node) probe(t *testing.T, names []string) (stop func() (asked, unanswer
 
 func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
 	file := variant(t, "next", func(*image.Builder) {})
-	n := &node{Cluster: rig.New(t, "virtualIP: 192.0.2.200")}
+	n := &node{Cluster: rig.New(t, localcluster.QEMU, "virtualIP: 192.0.2.200")}
 	n.Patience = 30 * time.Minute
 	n.Run(t, n.Up("--controllers", "3")...)
 	names := strings.Fields(n.Voters(t))

@@ -11,7 +11,7 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 const (
@@ -39,8 +39,8 @@ type watch struct {
 	// oldBoot is a boot that does not count, because it is ending.
 	oldBoot string
 	// machine and console are nil unless the node is a local machine that is being started.
-	machine *qemu.Machine
-	console *qemu.Console
+	machine *localcluster.Machine
+	console *localcluster.Console
 	// enough, if set, ends the wait early.
 	enough func(context.Context) bool
 	// provided, if set, must hold too.

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 func (c *cli) down() *cobra.Command {
@@ -46,7 +46,7 @@ func (c *cli) down() *cobra.Command {
 	return cmd
 }
 
-func stop(ctx context.Context, local *qemu.Cluster) error {
+func stop(ctx context.Context, local *localcluster.Cluster) error {
 	patience, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	var all errgroup.Group

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 // findImage returns the one that was named, or else the one beside this command.
@@ -22,14 +22,14 @@ func findImage(named string) (string, error) {
 		return "", fmt.Errorf("%w; name an image with --image", err)
 	}
 	image := filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
-	if err := qemu.CheckImage(image); err != nil {
+	if err := localcluster.CheckImage(image); err != nil {
 		return "", fmt.Errorf(`%w; build an image with "make build", or name one with --image`, err)
 	}
 	return image, nil
 }
 
 // missing returns the names of the machines that are asked for, and not there.
-func (o upOptions) missing(local *qemu.Cluster) (names []string) {
+func (o upOptions) missing(local *localcluster.Cluster) (names []string) {
 	add := func(role string, count int) {
 		for i := range count {
 			name := fmt.Sprintf("%s-%d", role, i+1)
@@ -47,7 +47,7 @@ func (o upOptions) missing(local *qemu.Cluster) (names []string) {
 
 // grow makes the missing machines, each with a token of its own, as soon as the cluster can give one.
 // It watches the first machine meanwhile. The caller holds the lock.
-func (c *cli) grow(ctx context.Context, o upOptions, local *qemu.Cluster, first watch) error {
+func (c *cli) grow(ctx context.Context, o upOptions, local *localcluster.Cluster, first watch) error {
 	image, err := findImage(o.image)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (c *cli) grow(ctx context.Context, o upOptions, local *qemu.Cluster, first 
 	if err != nil {
 		return err
 	}
-	var plans []qemu.Plan
+	var plans []localcluster.Plan
 	for _, name := range o.missing(local) {
 		if _, err := c.member(ctx, name); err == nil {
 			return fmt.Errorf(`%s has no machine, and is still a member; run "keelson nodes remove %[1]s" first`, name)
@@ -84,11 +84,11 @@ func (c *cli) grow(ctx context.Context, o upOptions, local *qemu.Cluster, first 
 			return err
 		}
 		cluster.Put(node)
-		plans = append(plans, qemu.Plan{Name: name, Image: image, Seed: seed})
+		plans = append(plans, localcluster.Plan{Name: name, Image: image, Seed: seed})
 	}
 	// The secrets are saved first, since a machine that cannot join is heard only with its own.
 	if err := c.home.Save(cluster); err != nil {
 		return err
 	}
-	return local.Add(plans...)
+	return local.Add(ctx, plans...)
 }

@@ -9,16 +9,16 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 // machines gives the home a local cluster that is off, and whose disks hold the thesis.
 func (d *desk) machines(names ...string) {
-	var plans []qemu.Plan
+	var plans []localcluster.Plan
 	for _, name := range names {
-		plans = append(plans, qemu.Plan{Name: name})
+		plans = append(plans, localcluster.Plan{Name: name})
 	}
-	local, err := qemu.Create(d.home.Path(localDir), qemu.Settings{Isolated: true}, plans...)
+	local, err := localcluster.Create(d.Context(), d.home.Path(localDir), "", localcluster.Settings{Isolated: true}, plans...)
 	d.must(err)
 	for _, m := range local.Machines {
 		d.write(m.Disk(), []byte(thesis))

@@ -22,7 +22,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/pki"
 )
@@ -158,10 +158,10 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 		}
 		return node, s, err
 	case absent:
-		if err := qemu.CheckHost(); err != nil {
+		if err := r.checkDriver(upOptions{}); err != nil {
 			return node, nil, err
 		}
-		if err = r.confirm(ctx, what+"on a new local machine, under QEMU"); err == nil {
+		if err = r.confirm(ctx, what+"on a new local machine"); err == nil {
 			node, err = r.startLocal(ctx)
 		}
 	default:
@@ -197,7 +197,7 @@ func (r *restore) isolates(cluster home.Cluster, absent bool, place []string) bo
 	if local.Isolated || strings.Contains(cluster.Authorities, string(pki.CertificatesPEM(r.Signer))) {
 		return false
 	}
-	return len(place) == 0 || slices.ContainsFunc(local.Machines, func(m *qemu.Machine) bool {
+	return len(place) == 0 || slices.ContainsFunc(local.Machines, func(m *localcluster.Machine) bool {
 		return m.NodeAPI.String() == nodeAt("", place[0]).NodeAPI
 	})
 }

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/pki"
 )
@@ -15,7 +15,7 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 		t.Fatal(err)
 	}
 	remote, withMachine := &cli{home: home.Home(t.TempDir())}, &cli{home: home.Home(t.TempDir())}
-	local, err := qemu.Create(withMachine.home.Path(localDir), qemu.Settings{}, qemu.Plan{Name: firstController})
+	local, err := localcluster.Create(t.Context(), withMachine.home.Path(localDir), "", localcluster.Settings{}, localcluster.Plan{Name: firstController})
 	if err != nil {
 		t.Fatal(err)
 	}

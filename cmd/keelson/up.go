@@ -19,11 +19,12 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 const (
 	firstController  = "controller-1"
+	driverVariable   = "KEELSON_DRIVER"
 	isolatedVariable = "KEELSON_ISOLATED"
 	defaultMemory    = 2048
 	minMemory        = 512
@@ -38,6 +39,8 @@ type upOptions struct {
 	memory, workerMemory int
 	config, image        string
 	isolated             bool
+	// driver is "" unless --driver was given.
+	driver string
 	// counted says that --controllers was given. Otherwise a first controller that was deleted stays so.
 	counted bool
 	timeout time.Duration
@@ -46,16 +49,13 @@ type upOptions struct {
 func (c *cli) up() *cobra.Command {
 	o := upOptions{timeout: startTimeout}
 	var cmd *cobra.Command
-	cmd = command("up", "Start a local cluster under QEMU, or start what is stopped of it", func(ctx context.Context, _ []string) error {
+	cmd = command("up", "Start a local cluster, or start what is stopped of it", func(ctx context.Context, _ []string) error {
 		o.counted = cmd.Flags().Changed("controllers")
 		settings, err := readConfig(o.config)
 		if err != nil {
 			return err
 		}
 		if err := o.check(); err != nil {
-			return err
-		}
-		if err := qemu.CheckHost(); err != nil {
 			return err
 		}
 		watches, err := c.bringUp(ctx, o, settings)
@@ -78,6 +78,8 @@ func (c *cli) up() *cobra.Command {
 	flags := cmd.Flags()
 	flags.IntVar(&o.controllers, "controllers", 1, "have controller-1 to controller-N, which run pods too")
 	flags.IntVar(&o.workers, "workers", 0, "have worker-1 to worker-N")
+	flags.StringVar(&o.driver, "driver", "",
+		"what runs a new cluster's machines: qemu or namespaces (default: $"+driverVariable+", or else qemu)")
 	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
 	flags.StringVar(&o.image, "image", "", "new machines' disk image (default: keelson-amd64.raw beside this command)")
 	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
@@ -92,14 +94,14 @@ func (o *upOptions) check() error {
 	switch {
 	case o.controllers < 1 || o.controllers > config.MaxControllers:
 		return fmt.Errorf("--controllers is %d, and must be from 1 to %d", o.controllers, config.MaxControllers)
-	case o.workers < 0 || o.controllers+o.workers > qemu.MaxMachines:
-		return fmt.Errorf("--workers is %d, and must be from 0 to %d", o.workers, qemu.MaxMachines-o.controllers)
+	case o.workers < 0 || o.controllers+o.workers > localcluster.MaxMachines:
+		return fmt.Errorf("--workers is %d, and must be from 0 to %d", o.workers, localcluster.MaxMachines-o.controllers)
 	case o.memory != 0 && (o.memory < minMemory || o.memory > maxMemory):
 		return fmt.Errorf("--memory is %d, and must be from %d to %d MiB", o.memory, minMemory, maxMemory)
 	case o.workerMemory != 0 && (o.workerMemory < minWorkerMemory || o.workerMemory > maxMemory):
 		return fmt.Errorf("--worker-memory is %d, and must be from %d to %d MiB", o.workerMemory, minWorkerMemory, maxMemory)
 	case o.image != "":
-		return qemu.CheckImage(o.image)
+		return localcluster.CheckImage(o.image)
 	}
 	return nil
 }
@@ -119,12 +121,15 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) (
 	if err != nil {
 		return nil, err
 	}
+	if err := c.checkDriver(o); err != nil {
+		return nil, err
+	}
 	unlock, err := c.home.Lock()
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	local, err := qemu.Open(c.home.Path(localDir))
+	local, err := openLocal(c.home.Path(localDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		local, err = c.create(ctx, o, settings.Clone())
 	} else if err == nil && o.image != "" && len(o.missing(local)) == 0 {
@@ -183,7 +188,7 @@ func origin(settings *config.File) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*qemu.Cluster, error) {
+func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*localcluster.Cluster, error) {
 	if old, err := c.home.Cluster(); err == nil && !old.Local {
 		return nil, fmt.Errorf("%s holds a cluster that is not local; set %s to another folder", c.home, home.Variable)
 	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
@@ -196,13 +201,20 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	if _, err := foundingSettings(firstController, settings); err != nil { // before the trial boot, which is slow
 		return nil, err
 	}
-	progress("Finding out whether KVM works")
-	accelerator, err := qemu.FindAccelerator(ctx, c.home.Path(acceleratorFile), image)
+	name := o.newDriver()
+	d, err := c.openDriver(name)
+	if err != nil {
+		return nil, err
+	}
+	if name == localcluster.QEMU {
+		progress("Finding out whether KVM works")
+	}
+	emulated, err := d.Emulated(ctx, image)
 	if err != nil {
 		return nil, err
 	}
 	cluster := home.Cluster{Local: true, Secret: rand.Text(), Origin: origin(settings)}
-	if !accelerator.KVM {
+	if emulated {
 		settings.Cluster.Slowdown = cmp.Or(settings.Cluster.Slowdown, emulatedSlowdown)
 	}
 	progress("Making the keys and the disk of " + firstController)
@@ -210,12 +222,17 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	if err != nil {
 		return nil, err
 	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
 	// The secret is saved first, since a machine is heard only with it.
 	if err := c.home.Replace(cluster); err != nil {
 		return nil, err
 	}
-	first := qemu.Plan{Name: firstController, Image: image, Seed: seed}
-	local, err := qemu.Create(c.home.Path(localDir), qemu.Settings{MemoryMiB: defaultMemory}, first)
+	first := localcluster.Plan{Name: firstController, Image: image, Seed: seed}
+	machines := localcluster.Settings{Driver: name, MemoryMiB: defaultMemory}
+	local, err := localcluster.Create(ctx, c.home.Path(localDir), self, machines, first)
 	if err != nil {
 		// A cluster with no machine would only keep the home from being used for another.
 		forgetErr := c.home.Forget()

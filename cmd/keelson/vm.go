@@ -11,25 +11,33 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/driver"
 )
 
 const (
-	localDir        = "local"
-	acceleratorFile = "accelerator.json"
-	whatDisksHold   = "with all volumes, etcd data and backups there"
+	localDir      = "local"
+	whatDisksHold = "with all volumes, etcd data and backups there"
 )
 
-func (c *cli) local() (*qemu.Cluster, error) {
-	local, err := qemu.Open(c.home.Path(localDir))
+func openLocal(dir string) (*localcluster.Cluster, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return localcluster.Open(dir, self)
+}
+
+func (c *cli) local() (*localcluster.Cluster, error) {
+	local, err := openLocal(c.home.Path(localDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf(`%w under QEMU in %s; start one with "keelson up"`, home.ErrNoCluster, c.home)
+		return nil, fmt.Errorf(`%w of local machines in %s; start one with "keelson up"`, home.ErrNoCluster, c.home)
 	}
 	return local, err
 }
 
 // lockLocal reads the machines under the home's lock, so that what is saved later leaves none of them out.
-func (c *cli) lockLocal() (local *qemu.Cluster, unlock func(), err error) {
+func (c *cli) lockLocal() (local *localcluster.Cluster, unlock func(), err error) {
 	if _, err := c.local(); err != nil { // locking would create the home
 		return nil, nil, err
 	}
@@ -43,7 +51,7 @@ func (c *cli) lockLocal() (local *qemu.Cluster, unlock func(), err error) {
 	return local, unlock, nil
 }
 
-func (c *cli) machine(name string) (*qemu.Cluster, *qemu.Machine, error) {
+func (c *cli) machine(name string) (*localcluster.Cluster, *localcluster.Machine, error) {
 	local, err := c.local()
 	if err != nil {
 		return nil, nil, err
@@ -53,7 +61,7 @@ func (c *cli) machine(name string) (*qemu.Cluster, *qemu.Machine, error) {
 }
 
 // powerOn starts the network and the machines, unless they run. Isolation is never taken back.
-func (c *cli) powerOn(ctx context.Context, local *qemu.Cluster, isolate bool, machines ...*qemu.Machine) error {
+func (c *cli) powerOn(ctx context.Context, local *localcluster.Cluster, isolate bool, machines ...*localcluster.Machine) error {
 	if isolate && !local.Isolated {
 		local.Isolated = true
 		if err := local.Save(); err != nil {
@@ -63,27 +71,16 @@ func (c *cli) powerOn(ctx context.Context, local *qemu.Cluster, isolate bool, ma
 			return err
 		}
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	if err := local.StartLAN(self, "vm", "lan", c.home.Path(localDir)); err != nil {
+	if err := local.StartLAN(); err != nil {
 		return err
 	}
 	for _, m := range machines {
-		if m.PID() != 0 {
-			continue
+		options := driver.Options{
+			MemoryMiB: local.MemoryOf(m),
+			Clock:     c.clock.at,
+			Say:       func(text string) { progress(m.Name + ": " + text) },
 		}
-		accelerator, err := qemu.FindAccelerator(ctx, c.home.Path(acceleratorFile), m.Disk())
-		if err != nil {
-			return err
-		}
-		if accelerator.KVM {
-			progress(m.Name + ": powering on, with KVM")
-		} else {
-			progress(m.Name + ": powering on under emulation, which takes minutes; no KVM: " + accelerator.Reason)
-		}
-		if err := m.Start(ctx, accelerator, local.MemoryOf(m), c.clock.at); err != nil {
+		if err := m.Start(ctx, options); err != nil {
 			return err
 		}
 	}
@@ -132,7 +129,7 @@ func (c *cli) vm() *cobra.Command {
 		})
 	}
 	var follow bool
-	console := onMachine("console NODE", "Print a machine's serial console since it was turned on", func(ctx context.Context, _ *qemu.Cluster, m *qemu.Machine) error {
+	console := onMachine("console NODE", "Print a machine's serial console since it was turned on", func(ctx context.Context, _ *localcluster.Cluster, m *localcluster.Machine) error {
 		for reader, more := m.Console(), true; more; more = follow && pause(ctx) {
 			for _, line := range reader.Lines() {
 				fmt.Println(line)
@@ -142,7 +139,7 @@ func (c *cli) vm() *cobra.Command {
 	})
 	console.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new lines")
 	lan := command("lan FOLDER", "Be the virtual network", func(ctx context.Context, args []string) error {
-		local, err := qemu.Open(args[0])
+		local, err := openLocal(args[0])
 		if err != nil {
 			return err
 		}
@@ -151,12 +148,12 @@ func (c *cli) vm() *cobra.Command {
 	lan.Hidden = true
 	return group(&cobra.Command{Use: "vm", Short: "Handle the local cluster's machines"}, console, lan,
 		report("list", "List the machines", "NODE STATE ADDRESS NODEPORTS ISOLATED", c.listMachines),
-		onMachine("cut NODE", "Pull a machine's plug", func(_ context.Context, _ *qemu.Cluster, m *qemu.Machine) error { return m.Cut() }),
+		onMachine("cut NODE", "Pull a machine's plug", func(_ context.Context, _ *localcluster.Cluster, m *localcluster.Machine) error { return m.Cut() }),
 		command("delete NODE", "Delete a machine and its disk; the cluster is not told", c.underLock(c.deleteMachine)),
 		command("start NODE", "Turn a machine on, without waiting for it", c.underLock(c.startMachine)))
 }
 
-type machineAction func(context.Context, *qemu.Cluster, *qemu.Machine) error
+type machineAction func(context.Context, *localcluster.Cluster, *localcluster.Machine) error
 
 // underLock returns a command's function that acts on the machine which its argument names.
 func (c *cli) underLock(act machineAction) func(context.Context, []string) error {
@@ -174,7 +171,7 @@ func (c *cli) underLock(act machineAction) func(context.Context, []string) error
 	}
 }
 
-func (c *cli) deleteMachine(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
+func (c *cli) deleteMachine(ctx context.Context, local *localcluster.Cluster, m *localcluster.Machine) error {
 	if len(local.Machines) == 1 {
 		return errors.New(`it is the last machine; use "keelson down --delete"`)
 	}
@@ -195,7 +192,7 @@ func (c *cli) deleteMachine(ctx context.Context, local *qemu.Cluster, m *qemu.Ma
 	return c.home.Save(cluster)
 }
 
-func (c *cli) startMachine(ctx context.Context, local *qemu.Cluster, m *qemu.Machine) error {
+func (c *cli) startMachine(ctx context.Context, local *localcluster.Cluster, m *localcluster.Machine) error {
 	isolated, err := isolationIsAskedFor()
 	if err != nil {
 		return err

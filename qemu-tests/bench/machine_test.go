@@ -19,7 +19,7 @@ import (
 
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/image/container"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -61,12 +61,12 @@ func BenchmarkMachine(b *testing.B) {
 }
 
 // powerOn returns once QEMU runs. "keelson up" would go on to wait for a node API, which the baseline lacks.
-func powerOn(t testing.TB, c rig.Cluster, disk string) *qemu.Machine {
+func powerOn(t testing.TB, c rig.Cluster, disk string) *localcluster.Machine {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	go func() { _, _ = c.Try(ctx, c.Up("--image", disk)...) }()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if local, err := qemu.Open(filepath.Join(c.Home, "local")); err == nil && local.Machines[0].PID() != 0 {
+		if local, err := localcluster.Open(filepath.Join(c.Home, "local"), c.Program); err == nil && local.Machines[0].PID() != 0 {
 			return local.Machines[0]
 		}
 	}
@@ -74,7 +74,7 @@ func powerOn(t testing.TB, c rig.Cluster, disk string) *qemu.Machine {
 	return nil
 }
 
-func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figures) (*qemu.Machine, kubernetes.Interface) {
+func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figures) (*localcluster.Machine, kubernetes.Interface) {
 	machine, began := powerOn(t, c, disk), time.Now()
 	var credential rest.TLSClientConfig
 	if keelson {
@@ -92,7 +92,7 @@ func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figure
 
 // awaitNodeAPI calls only once the console shows an address. A call before that would wait
 // out TCP's retransmissions, and many of them would slow the machine down.
-func awaitNodeAPI(t testing.TB, c rig.Cluster, machine *qemu.Machine) {
+func awaitNodeAPI(t testing.TB, c rig.Cluster, machine *localcluster.Machine) {
 	hasAddress := func(line string) bool { return strings.Contains(line, "network is running") }
 	for console, deadline := machine.Console(), time.Now().Add(patience); !slices.ContainsFunc(console.Lines(), hasAddress); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -103,7 +103,7 @@ func awaitNodeAPI(t testing.TB, c rig.Cluster, machine *qemu.Machine) {
 }
 
 func measureMachine(t testing.TB, disk string, keelson bool, busybox container.Spec) figures {
-	c, f := rig.New(t), figures{}
+	c, f := rig.New(t, localcluster.QEMU), figures{}
 	machine, client := bootToAPod(t, c, disk, keelson, f)
 
 	// The clock of the idle figures starts once the probe's own pull and start are over.

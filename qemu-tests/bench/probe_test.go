@@ -21,7 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -45,7 +45,7 @@ func admitProbes(t testing.TB, client kubernetes.Interface) {
 	})
 }
 
-func awaitProbe(t testing.TB, machine *qemu.Machine) (report string) {
+func awaitProbe(t testing.TB, machine *localcluster.Machine) (report string) {
 	graphtest.Eventually(t, patience, func() error {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", netip.AddrPortFrom(machine.Loopback, probePort).String())
 		if err != nil {

@@ -10,17 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
 func TestTenPodsRunIn768MiB(t *testing.T) {
-	c := rig.New(t)
+	c := rig.New(t, localcluster.QEMU)
 	c.Run(t, c.Up("--memory", "768")...)
 	holdsTenPods(t, c, rig.Node)
 }
 
 func TestTenPodsRunOnAWorkerOf384MiB(t *testing.T) {
-	c := rig.New(t)
+	c := rig.New(t, localcluster.QEMU)
 	c.Refuses(t, "--worker-memory is 383, and must be from 384", c.Up("--worker-memory", "383")...)
 	c.Run(t, c.Up("--workers", "1", "--worker-memory", "384")...)
 	capacity := resource.MustParse(c.Run(t, "kubectl", "get", "node", worker, "-o", "jsonpath={.status.capacity.memory}"))

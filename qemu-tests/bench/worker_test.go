@@ -17,7 +17,7 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -31,7 +31,7 @@ const (
 func BenchmarkIdleWorker(b *testing.B) {
 	var results [2][runs]figures
 	for i, dir := range []string{rig.Out(""), baselineImage(b)} {
-		c, disk, keelson := rig.New(b), filepath.Join(dir, image.DiskFile), i == 0
+		c, disk, keelson := rig.New(b, localcluster.QEMU), filepath.Join(dir, image.DiskFile), i == 0
 		controller := sync.OnceValue(func() kubernetes.Interface {
 			_, client := bootToAPod(b, c, disk, keelson, figures{})
 			rig.Serve(b, c.Home, rig.Busybox(b), "busybox:1")
@@ -79,6 +79,6 @@ func addBaselineWorker(t testing.TB, c rig.Cluster, disk string) {
 	owner, err1 := home.Home(c.Home).Inviter()
 	content, err2 := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: worker, Secret: rand.Text(), Owner: owner})
 	check(t, err1, err2)
-	check(t, c.Local(t).Add(qemu.Plan{Name: worker, Image: disk, Seed: content}))
+	check(t, c.Local(t).Add(t.Context(), localcluster.Plan{Name: worker, Image: disk, Seed: content}))
 	c.Run(t, "vm", "start", worker)
 }

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -83,7 +84,7 @@ func TestConformance(t *testing.T) {
 
 // startLocal returns the kubeconfig of a new controller and worker, which pull the test images from this process.
 func startLocal(ctx context.Context, t *testing.T) string {
-	images, c := buildImages(t), rig.New(t)
+	images, c := buildImages(t), rig.New(t, localcluster.QEMU)
 	c.Patience = 20 * time.Minute
 	c.Mirror(t, images.host)
 	t.Log("starting a cluster of two nodes")

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster/qemu"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/lan"
 )
 
 const insideVariable = "KEELSON_MANUAL_INSIDE"

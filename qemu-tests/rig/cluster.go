@@ -1,5 +1,5 @@
-// Package rig sets up what the QEMU suites and the benchmark need: local
-// clusters made from the files of "make build", container images and a registry.
+// Package rig sets up what the suites and the benchmark need: local clusters of
+// either driver, made from the files of "make build", container images and a registry.
 package rig
 
 import (
@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/network/splice"
-	"github.com/keelson-os/keelson/qemu"
 )
 
 // Node is the name of a cluster's first node.
@@ -44,15 +44,19 @@ func Out(name string) string {
 // A Cluster is a home for a local cluster.
 type Cluster struct {
 	clitest.CLI
+	Driver localcluster.DriverName
 	config string
 }
 
 // New returns an empty home, whose cluster is deleted when the test ends. Each setting is a field of "kubernetes:".
-func New(t testing.TB, settings ...string) Cluster {
+func New(t testing.TB, driver localcluster.DriverName, settings ...string) Cluster {
 	t.Helper()
 	// The name is awkward on purpose: too long for a socket's address, and in need of quoting.
 	c := Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: filepath.Join(t.TempDir(), "a home, "+strings.Repeat("long", 20)), Patience: 10 * time.Minute}}
-	c.config = filepath.Join(t.TempDir(), "cluster.yaml")
+	c.config, c.Driver = filepath.Join(t.TempDir(), "cluster.yaml"), driver
+	if driver == localcluster.Namespaces {
+		c.Patience = 3 * time.Minute
+	}
 	if err := os.WriteFile(c.config, []byte(configuration+"kubernetes: {"+strings.Join(settings, ", ")+"}\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -88,7 +92,7 @@ func (c Cluster) Mirror(t testing.TB, host string) {
 
 // Up returns the arguments that start the cluster.
 func (c Cluster) Up(more ...string) []string {
-	return append([]string{"up", "--config", c.config}, more...)
+	return append([]string{"up", "--driver", string(c.Driver), "--config", c.config}, more...)
 }
 
 func (c Cluster) explain(t testing.TB) {
@@ -99,7 +103,7 @@ func (c Cluster) explain(t testing.TB) {
 		t.Logf("keelson %s: %v\n%s", command, err, strings.Join(lines[max(len(lines)-50, 0):], "\n"))
 	}
 	show("kubectl get pods,events -A")
-	local, err := qemu.Open(filepath.Join(c.Home, "local"))
+	local, err := localcluster.Open(filepath.Join(c.Home, "local"), c.Program)
 	if err != nil {
 		return
 	}
@@ -116,9 +120,9 @@ func (c Cluster) explain(t testing.TB) {
 }
 
 // Local returns the machines and their network, for what takes a pair of hands.
-func (c Cluster) Local(t testing.TB) *qemu.Cluster {
+func (c Cluster) Local(t testing.TB) *localcluster.Cluster {
 	t.Helper()
-	local, err := qemu.Open(filepath.Join(c.Home, "local"))
+	local, err := localcluster.Open(filepath.Join(c.Home, "local"), c.Program)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -126,10 +130,10 @@ func (c Cluster) Local(t testing.TB) *qemu.Cluster {
 }
 
 // Machine returns the first node's machine.
-func (c Cluster) Machine(t testing.TB) *qemu.Machine { return c.Named(t, Node) }
+func (c Cluster) Machine(t testing.TB) *localcluster.Machine { return c.Named(t, Node) }
 
 // Named returns a node's machine.
-func (c Cluster) Named(t testing.TB, name string) *qemu.Machine {
+func (c Cluster) Named(t testing.TB, name string) *localcluster.Machine {
 	t.Helper()
 	m, err := c.Local(t).Machine(name)
 	if err != nil {

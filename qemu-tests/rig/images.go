@@ -20,7 +20,7 @@ import (
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/image/container"
 	"github.com/keelson-os/keelson/image/debian"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/lan"
 )
 
 // Registry is the host in the names of the images that [Serve] offers.

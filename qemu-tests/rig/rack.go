@@ -16,7 +16,8 @@ import (
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/qemu"
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/qemu"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
@@ -24,13 +25,13 @@ import (
 type Rack struct {
 	Cluster
 	Servers []*Server
-	Network *qemu.Cluster
+	Network *localcluster.Cluster
 	files   string
 }
 
 // A Server is a machine with the hardware that a test gives it.
 type Server struct {
-	*qemu.Machine
+	*localcluster.Machine
 	// Card is the model of its network card, and Devices are QEMU's arguments for its disks and the like.
 	Card    string
 	Devices []string
@@ -40,7 +41,7 @@ type Server struct {
 	TPM string
 
 	patience time.Duration
-	console  *qemu.Console
+	console  *localcluster.Console
 	unread   []string
 	stopTPM  func()
 }
@@ -49,12 +50,12 @@ type Server struct {
 func NewRack(t testing.TB, count int) Rack {
 	t.Helper()
 	r := Rack{Cluster: Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: t.TempDir(), Patience: 15 * time.Minute}}, files: t.TempDir()}
-	var plans []qemu.Plan
+	var plans []localcluster.Plan
 	for i := range count {
-		plans = append(plans, qemu.Plan{Name: fmt.Sprint("server-", i+1)})
+		plans = append(plans, localcluster.Plan{Name: fmt.Sprint("server-", i+1)})
 	}
 	dir := filepath.Join(t.TempDir(), "rack")
-	network, err := qemu.Create(dir, qemu.Settings{Isolated: true}, plans...)
+	network, err := localcluster.Create(t.Context(), dir, r.Program, localcluster.Settings{Isolated: true}, plans...)
 	check(t, err)
 	r.Network = network
 	t.Cleanup(func() {
@@ -71,7 +72,7 @@ func NewRack(t testing.TB, count int) Rack {
 		}
 		check(t, network.Delete())
 	})
-	check(t, network.StartLAN(r.Program, "--context", "default", "vm", "lan", dir))
+	check(t, network.StartLAN())
 	for _, m := range network.Machines {
 		r.Servers = append(r.Servers, &Server{Machine: m, Card: "virtio-net-pci", patience: r.Patience})
 	}
@@ -145,7 +146,7 @@ func (s *Server) On(t testing.TB) {
 // StartAs is that of the machine, for [Server.Says].
 func (s *Server) StartAs(ctx context.Context, args ...string) error {
 	s.console, s.unread = s.Console(), nil
-	return s.Machine.StartAs(ctx, args...)
+	return qemu.StartAs(ctx, s.Hardware(), args...)
 }
 
 // startTPM starts one that ends when QEMU does.

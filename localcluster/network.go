@@ -1,4 +1,4 @@
-package qemu
+package localcluster
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -15,7 +16,8 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/qemu/lan"
+	"github.com/keelson-os/keelson/localcluster/driver"
+	"github.com/keelson-os/keelson/localcluster/lan"
 )
 
 const (
@@ -23,16 +25,17 @@ const (
 	lanIsUp                     = "the network is up"
 )
 
-func (c *Cluster) lan() daemon { return daemon(filepath.Join(c.dir, "lan")) }
+func (c *Cluster) lan() driver.Daemon { return driver.Daemon(filepath.Join(c.dir, "lan")) }
 
-// StartLAN starts the network unless it runs. The command must call [Cluster.ServeLAN].
-func (c *Cluster) StartLAN(program string, args ...string) error {
-	if c.lan().pid() != 0 {
+// StartLAN starts the network unless it runs. Its process, "keelson vm lan", calls [Cluster.ServeLAN].
+func (c *Cluster) StartLAN() error {
+	if c.lan().PID() != 0 {
 		return nil
 	}
-	err := c.lan().start(program, args...)
+	cmd := exec.Command(c.program, "--context", "default", "vm", "lan", c.dir) //nolint:noctx // it outlives every context
+	err := c.lan().Start(cmd)
 	if err == nil {
-		err = c.lan().await(func() bool { return strings.Contains(c.lan().output(), lanIsUp) })
+		err = c.lan().Await(func() bool { return strings.Contains(c.lan().Output(), lanIsUp) })
 	}
 	if err != nil {
 		return fmt.Errorf("start the virtual network: %w", err)
@@ -41,14 +44,14 @@ func (c *Cluster) StartLAN(program string, args ...string) error {
 }
 
 // StopLAN stops the network. Machines that are running rejoin the next one.
-func (c *Cluster) StopLAN() error { return c.lan().kill() }
+func (c *Cluster) StopLAN() error { return c.lan().Kill() }
 
 // ServeLAN is the network, until ctx ends or the cluster's folder is removed.
 func (c *Cluster) ServeLAN(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	config := lan.Config{Service: func(_ context.Context, port uint16) (net.Conn, error) {
-		return dialUnix(filepath.Join(c.dir, "gateway", fmt.Sprintf("%d.sock", port)))
+		return driver.DialUnix(filepath.Join(c.dir, "gateway", fmt.Sprintf("%d.sock", port)))
 	}}
 	if !c.Isolated {
 		config.Outside, config.Nameservers = new(net.Dialer).DialContext, hostNameservers
@@ -57,7 +60,7 @@ func (c *Cluster) ServeLAN(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &switchboard{dir: c.dir, network: network, attached: map[string]context.CancelFunc{}}
+	s := &switchboard{dir: c.dir, program: c.program, network: network, attached: map[string]context.CancelFunc{}}
 	if err := s.reload(ctx); err != nil {
 		return err
 	}
@@ -110,8 +113,8 @@ func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
 
 func (m *Machine) keepPlugged(ctx context.Context, network *lan.LAN) {
 	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
-		if conn, err := dialUnix(m.file(netSocket)); err == nil {
-			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, lan.Stream(conn)))
+		if card, err := m.driver.Card(m.Hardware()); err == nil {
+			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, card))
 		}
 	}
 }

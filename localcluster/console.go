@@ -1,16 +1,13 @@
-package qemu
+package localcluster
 
 import (
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
+	"github.com/keelson-os/keelson/localcluster/driver"
 	"github.com/keelson-os/keelson/printable"
 )
-
-// cursorMoves are what firmware draws its screen with.
-var cursorMoves = regexp.MustCompile(`\x1b\[[0-9;=?]*[A-Za-z]|\r`)
 
 // A Console reads a machine's serial console.
 type Console struct {
@@ -19,7 +16,7 @@ type Console struct {
 }
 
 // Console returns a reader that begins at the last power-on.
-func (m *Machine) Console() *Console { return &Console{path: m.file(consoleFile)} }
+func (m *Machine) Console() *Console { return &Console{path: m.Hardware().File(driver.ConsoleFile)} }
 
 // Lines returns the whole lines that have come since the last call, safe to print.
 func (c *Console) Lines() (lines []string) {
@@ -37,7 +34,7 @@ func (c *Console) Lines() (lines []string) {
 			break
 		}
 		c.offset += int64(len(line))
-		if line = strings.TrimRight(cursorMoves.ReplaceAllString(line, ""), " \n"); line != "" {
+		if line = strings.TrimRight(driver.PlainText(line), " \n"); line != "" {
 			lines = append(lines, printable.Line(line))
 		}
 	}

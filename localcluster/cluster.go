@@ -1,20 +1,20 @@
-// Package qemu runs local clusters: virtual machines on a [lan.LAN], with no
+// Package localcluster runs clusters on one host: machines of a [driver.Driver] on a [lan.LAN], with no
 // need for root. All that belongs to one cluster is in one folder:
 //
 //	machines.json        a "keelson-machines" document: the [Settings]
 //	lan.lock, lan.log    the process that is the network
 //	lan.sock             where that process takes orders
 //	gateway/PORT.sock    if it exists, guests reach it at that TCP port of the gateway
-//	NAME/disk.raw        a machine's disk, sparse
-//	NAME/firmware.fd     its UEFI variables
-//	NAME/seed.json       what its firmware hands to Keelson
-//	NAME/console.log     its serial console since power-on; console.log.old is the one before
-//	NAME/qemu.lock, qemu.log, qmp.sock, net.sock
+//	NAME/seed.json       what a machine hands to Keelson
+//	NAME/console.log     its console since power-on; console.log.old is the one before
+//	NAME/net.sock        its network card
 //
-// A process is running while it holds its lock file, which holds its ID.
-package qemu
+// Each driver lists what it adds. A process is running while it holds its lock file, which holds its ID.
+package localcluster
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -28,6 +28,7 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/localcluster/driver"
 )
 
 const (
@@ -41,6 +42,7 @@ var format = durable.Format[Settings]{Name: "keelson-machines", Version: 1}
 
 // Settings is what a cluster remembers.
 type Settings struct {
+	Driver DriverName `json:"driver,omitempty"`
 	// Isolated keeps all of the guests' traffic on the virtual network.
 	Isolated  bool `json:"isolated"`
 	MemoryMiB int  `json:"memoryMiB"`
@@ -61,18 +63,22 @@ func (s Settings) MemoryOf(m *Machine) int {
 type Cluster struct {
 	Settings
 	dir string
+	// program is the keelson command.
+	program string
+	driver  driver.Driver
 }
 
 // A Plan describes a machine that is to be made.
 type Plan struct {
 	Name string
-	// Image is the disk image that its disk starts as a copy of. With none it has no disk, and is for [Machine.StartAs].
+	// Image is the disk image that its disk starts as a copy of. With none it has no disk, and is for [qemu.StartAs].
 	Image string
 	Seed  []byte
 }
 
 // Open returns the cluster in dir, or an [os.ErrNotExist] if there is no such folder.
-func Open(dir string) (*Cluster, error) {
+// The program is the keelson command, which the network and some drivers run as.
+func Open(dir, program string) (*Cluster, error) {
 	settings, err := format.Load(filepath.Join(dir, settingsFile))
 	if errors.Is(err, os.ErrNotExist) && taken(dir) {
 		return nil, fmt.Errorf("%s has no %s, and may hold machines' disks; put that file back, or move the folder away",
@@ -80,11 +86,23 @@ func Open(dir string) (*Cluster, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	for _, m := range settings.Machines {
-		m.dir = filepath.Join(dir, m.Name)
-	}
-	return &Cluster{settings, dir}, nil
+	return newCluster(dir, program, settings)
 }
+
+func newCluster(dir, program string, settings Settings) (*Cluster, error) {
+	settings.Driver = cmp.Or(settings.Driver, QEMU)
+	d, err := OpenDriver(settings.Driver, dir, program)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range settings.Machines {
+		m.dir, m.driver = filepath.Join(dir, m.Name), d
+	}
+	return &Cluster{Settings: settings, dir: dir, program: program, driver: d}, nil
+}
+
+// CheckHost names what the host lacks to run the cluster's machines.
+func (c *Cluster) CheckHost() error { return c.driver.CheckHost() }
 
 func taken(path string) bool {
 	_, err := os.Lstat(path)
@@ -92,22 +110,25 @@ func taken(path string) bool {
 }
 
 // Create makes a cluster whose machines are off. Either all of it appears in dir, or none.
-func Create(dir string, settings Settings, plans ...Plan) (*Cluster, error) {
-	c := &Cluster{settings, dir + unfinished}
-	defer os.RemoveAll(c.dir)
-	if err := os.RemoveAll(c.dir); err != nil {
+func Create(ctx context.Context, dir, program string, settings Settings, plans ...Plan) (*Cluster, error) {
+	c, err := newCluster(dir+unfinished, program, settings)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = c.driver.RemoveAll(c.dir) }() // what stays is cleared away by the next attempt
+	if err := c.driver.RemoveAll(c.dir); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700); err != nil {
 		return nil, err
 	}
-	if err := c.Add(plans...); err != nil {
+	if err := c.Add(ctx, plans...); err != nil {
 		return nil, err
 	}
 	if err := os.Rename(c.dir, dir); err != nil {
 		return nil, err
 	}
-	return Open(dir)
+	return Open(dir, program)
 }
 
 // MaxMachines leaves the upper half of the network to addresses that move.
@@ -115,7 +136,7 @@ const MaxMachines = 100
 
 // Add makes more machines, which are off. Either all of them appear, or none.
 // It refuses a name that has a folder, since the disk in that may hold data.
-func (c *Cluster) Add(plans ...Plan) error {
+func (c *Cluster) Add(ctx context.Context, plans ...Plan) error {
 	before := len(c.Machines)
 	if before+len(plans) > MaxMachines {
 		return fmt.Errorf("a local cluster has at most %d machines", MaxMachines)
@@ -125,10 +146,10 @@ func (c *Cluster) Add(plans ...Plan) error {
 			return fmt.Errorf("%s exists, and may hold a machine's disk; for a new %s, move it away", dir, plan.Name)
 		}
 	}
-	if err := c.makeAll(plans); err != nil {
+	if err := c.makeAll(ctx, plans); err != nil {
 		errs := []error{err}
 		for _, m := range c.Machines[before:] {
-			errs = append(errs, os.RemoveAll(m.dir)) // it has never run
+			errs = append(errs, c.driver.RemoveAll(m.dir)) // it has never run
 		}
 		c.Machines = c.Machines[:before]
 		return errors.Join(errs...)
@@ -137,7 +158,7 @@ func (c *Cluster) Add(plans ...Plan) error {
 }
 
 // makeAll gives the folders their names only once all are whole, so that a run which is cut short can be repeated.
-func (c *Cluster) makeAll(plans []Plan) error {
+func (c *Cluster) makeAll(ctx context.Context, plans []Plan) error {
 	before := len(c.Machines)
 	for _, plan := range plans {
 		m, err := c.place(plan.Name)
@@ -145,11 +166,11 @@ func (c *Cluster) makeAll(plans []Plan) error {
 			return err
 		}
 		m.dir = filepath.Join(c.dir, plan.Name+unfinished)
-		if err := os.RemoveAll(m.dir); err != nil {
+		if err := c.driver.RemoveAll(m.dir); err != nil {
 			return err
 		}
 		c.Machines = append(c.Machines, m)
-		if err := m.create(plan); err != nil {
+		if err := m.create(ctx, plan); err != nil {
 			return err
 		}
 	}
@@ -165,7 +186,7 @@ func (c *Cluster) makeAll(plans []Plan) error {
 
 // place returns a machine with free addresses and ports.
 func (c *Cluster) place(name string) (m *Machine, err error) {
-	m = &Machine{Name: name, Host: 10}
+	m = &Machine{Name: name, Host: 10, driver: c.driver}
 	for slices.ContainsFunc(c.Machines, func(other *Machine) bool { return other.Host == m.Host }) {
 		m.Host++
 	}
@@ -193,26 +214,26 @@ func (c *Cluster) Remove(m *Machine) error {
 	if err := c.Save(); err != nil {
 		return err
 	}
-	if err := discard(m.dir); err != nil {
+	if err := c.discard(m.dir); err != nil {
 		return err
 	}
 	return c.reloadLAN()
 }
 
 // discard frees a folder's name in one step, so that half of one is never taken for damage.
-func discard(dir string) error {
-	if err := os.RemoveAll(dir + condemned); err != nil {
+func (c *Cluster) discard(dir string) error {
+	if err := c.driver.RemoveAll(dir + condemned); err != nil {
 		return err
 	}
 	if err := os.Rename(dir, dir+condemned); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return os.RemoveAll(dir + condemned)
+	return c.driver.RemoveAll(dir + condemned)
 }
 
 // reloadLAN has the network, if it runs, follow the saved list of machines.
 func (c *Cluster) reloadLAN() error {
-	if c.lan().pid() == 0 {
+	if c.lan().PID() == 0 {
 		return nil
 	}
 	return c.order(order{Reload: true})
@@ -254,7 +275,8 @@ func (c *Cluster) Unlisted() (names []string, err error) {
 	entries, err := os.ReadDir(c.dir)
 	for _, entry := range entries {
 		name := entry.Name()
-		if entry.IsDir() && !slices.Contains(c.Names(), name) && taken(filepath.Join(c.dir, name, diskFile)) {
+		disk := c.driver.Disk(driver.Machine{Dir: filepath.Join(c.dir, name)})
+		if entry.IsDir() && !slices.Contains(c.Names(), name) && taken(disk) {
 			names = append(names, name)
 		}
 	}
@@ -270,5 +292,5 @@ func (c *Cluster) Delete() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return discard(c.dir)
+	return c.discard(c.dir)
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/localcluster/driver"
 )
 
 // An Accelerator is how QEMU runs a guest's code.
@@ -102,7 +103,7 @@ func tryKVM(ctx context.Context, image string) error {
 		case strings.Contains(line, "] keelson: "):
 			return nil
 		case strings.Contains(line, "KVM internal error"), strings.Contains(line, "KVM: entry failed"):
-			return errors.New(cursorMoves.ReplaceAllString(line, ""))
+			return errors.New(driver.PlainText(line))
 		case strings.HasPrefix(line, program+": "):
 			complaint = line
 		}

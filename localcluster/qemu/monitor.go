@@ -4,13 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net"
 	"time"
+
+	"github.com/keelson-os/keelson/localcluster/driver"
 )
 
 // Monitor runs a command of the QEMU Machine Protocol.
-func (m *Machine) Monitor(ctx context.Context, command string, arguments map[string]string) error {
-	conn, err := m.Dial(monitorSocket)
+func Monitor(ctx context.Context, m driver.Machine, command string, arguments map[string]string) error {
+	conn, err := driver.DialUnix(m.File(monitorSocket))
 	if err != nil {
 		return err
 	}
@@ -42,6 +43,3 @@ func (m *Machine) Monitor(ctx context.Context, command string, arguments map[str
 	}
 	return nil
 }
-
-// Dial connects to a socket that QEMU has made in the machine's folder.
-func (m *Machine) Dial(socket string) (net.Conn, error) { return dialUnix(m.file(socket)) }

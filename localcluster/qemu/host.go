@@ -2,11 +2,9 @@ package qemu
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 )
 
@@ -17,15 +15,13 @@ const FirmwareVariable = "KEELSON_OVMF"
 
 type firmware struct{ code, variables string }
 
-// CheckHost reports whether the host has what it takes to run machines.
-func CheckHost() error {
-	if runtime.GOOS != "linux" {
-		return fmt.Errorf(`local clusters need Linux, and this is %s; "keelson media" makes a disk for a virtual machine`, runtime.GOOS)
+// CheckHost looks for QEMU and its firmware.
+func (Driver) CheckHost() error {
+	if _, err := exec.LookPath(program); err != nil {
+		return fmt.Errorf(`%s is not installed; on Debian install qemu-system-x86 and ovmf, or use "--driver namespaces"`,
+			program)
 	}
 	_, err := findFirmware()
-	if _, missing := exec.LookPath(program); missing != nil {
-		return errors.Join(fmt.Errorf("%s is not installed; on Debian it is in the package qemu-system-x86", program), err)
-	}
 	return err
 }
 

@@ -3,28 +3,12 @@ package qemu
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"os"
-
-	"github.com/keelson-os/keelson/storage/disk"
 )
 
 // diskSize is what a guest sees. The file takes up only what has been written.
 const diskSize = 32 << 30
-
-// CheckImage reports whether a file is a whole disk image of Keelson's.
-func CheckImage(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err := disk.CheckImage(f); err != nil {
-		return fmt.Errorf("%s is not a Keelson disk image: %w", path, err)
-	}
-	return nil
-}
 
 // copyDisk leaves a hole for each stretch of zeros, whether or not the image has one there.
 func copyDisk(path, image string) error {
@@ -56,6 +40,3 @@ func copyDisk(path, image string) error {
 		}
 	}
 }
-
-// Disk returns the path of the machine's disk.
-func (m *Machine) Disk() string { return m.file(diskFile) }

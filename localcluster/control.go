@@ -1,4 +1,4 @@
-package qemu
+package localcluster
 
 import (
 	"bufio"
@@ -14,8 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keelson-os/keelson/localcluster/driver"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/network/splice"
-	"github.com/keelson-os/keelson/qemu/lan"
 )
 
 const controlSocket = "lan.sock"
@@ -68,7 +69,7 @@ func (c *Cluster) order(o order) error {
 }
 
 func (c *Cluster) open(ctx context.Context, o order) (net.Conn, error) {
-	conn, err := dialUnix(filepath.Join(c.dir, controlSocket))
+	conn, err := driver.DialUnix(filepath.Join(c.dir, controlSocket))
 	if err != nil {
 		return nil, err
 	}
@@ -92,8 +93,8 @@ func (c *Cluster) open(ctx context.Context, o order) (net.Conn, error) {
 
 // A switchboard is the other end.
 type switchboard struct {
-	dir     string
-	network *lan.LAN
+	dir, program string
+	network      *lan.LAN
 
 	mu       sync.Mutex
 	attached map[string]context.CancelFunc // by machine
@@ -103,7 +104,7 @@ type switchboard struct {
 func (s *switchboard) reload(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c, err := Open(s.dir)
+	c, err := Open(s.dir, s.program)
 	if err != nil {
 		return err
 	}

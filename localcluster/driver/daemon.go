@@ -1,33 +1,37 @@
-package qemu
+package driver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 )
 
-// A daemon is a process that outlives the command which started it. The value is
+// A Daemon is a process that outlives the command which started it. The value is
 // the path of its lock and its log, without their extensions.
 //
 // The process inherits an exclusive lock, which ends exactly when it does. So
 // an ID that the system has since given to another process is never signalled.
-type daemon string
+type Daemon string
 
-func (d daemon) start(program string, args ...string) error {
+// Start runs a command in the daemon's folder and in a session of its own. Its output goes to the log,
+// and the lock is its first extra file.
+func (d Daemon) Start(cmd *exec.Cmd) error {
 	lock, err := os.OpenFile(string(d)+".lock", os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 	// Whoever asks whether it runs holds the lock for an instant.
-	if !waitFor(time.Second, func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil }) {
+	if !WaitFor(time.Second, func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil }) {
 		return fmt.Errorf("%s is already running", d)
 	}
 	log, err := os.OpenFile(string(d)+".log", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -38,9 +42,10 @@ func (d daemon) start(program string, args ...string) error {
 	if err := lock.Truncate(0); err != nil {
 		return err
 	}
-	cmd := exec.Command(program, args...) //nolint:noctx // it outlives every context
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = filepath.Dir(string(d)), log, log, []*os.File{lock}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir, cmd.Stdout, cmd.Stderr = filepath.Dir(string(d)), log, log
+	cmd.ExtraFiles = slices.Insert(cmd.ExtraFiles, 0, lock)
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Setsid = true
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -52,8 +57,8 @@ func (d daemon) start(program string, args ...string) error {
 	return nil
 }
 
-// pid returns 0 unless the process is running.
-func (d daemon) pid() int {
+// PID returns 0 unless the process is running.
+func (d Daemon) PID() int {
 	lock, err := os.Open(string(d) + ".lock")
 	if err != nil {
 		return 0
@@ -66,36 +71,39 @@ func (d daemon) pid() int {
 	return pid
 }
 
-func (d daemon) kill() error {
-	pid := d.pid()
+// Kill returns once the process has ended.
+func (d Daemon) Kill() error {
+	pid := d.PID()
 	if pid <= 0 {
 		return nil
 	}
 	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return fmt.Errorf("end process %d: %w", pid, err)
 	}
-	if !waitFor(time.Minute, func() bool { return d.pid() == 0 }) {
+	if !WaitFor(time.Minute, func() bool { return d.PID() == 0 }) {
 		return fmt.Errorf("process %d was killed, and has not ended", pid)
 	}
 	return nil
 }
 
-// await waits until the process is ready, or says why it is not.
-func (d daemon) await(ready func() bool) error {
-	if waitFor(time.Minute, func() bool { return d.pid() == 0 || ready() }) && d.pid() != 0 {
+// Await waits until the process is ready, or says why it is not.
+func (d Daemon) Await(ready func() bool) error {
+	if WaitFor(time.Minute, func() bool { return d.PID() == 0 || ready() }) && d.PID() != 0 {
 		return nil
 	}
-	err := fmt.Errorf("it did not start: %s", d.output())
-	killErr := d.kill()
+	err := fmt.Errorf("it did not start: %s", d.Output())
+	killErr := d.Kill()
 	return errors.Join(err, killErr)
 }
 
-func (d daemon) output() string {
+// Output returns what the process has printed since it was last started.
+func (d Daemon) Output() string {
 	text, _ := os.ReadFile(string(d) + ".log")
 	return strings.TrimSpace(string(text))
 }
 
-func waitFor(timeout time.Duration, done func() bool) bool {
+// WaitFor reports whether done has come true within the timeout.
+func WaitFor(timeout time.Duration, done func() bool) bool {
 	for deadline := time.Now().Add(timeout); !done(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
@@ -104,8 +112,8 @@ func waitFor(timeout time.Duration, done func() bool) bool {
 	return true
 }
 
-// dialUnix connects to a socket whose path may be longer than the 108 bytes that an address holds.
-func dialUnix(path string) (net.Conn, error) {
+// DialUnix connects to a socket whose path may be longer than the 108 bytes that an address holds.
+func DialUnix(path string) (*net.UnixConn, error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return nil, err

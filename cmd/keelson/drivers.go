@@ -1,0 +1,58 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/driver"
+)
+
+// newDriver is the one that a new cluster gets.
+func (o upOptions) newDriver() localcluster.DriverName {
+	return localcluster.DriverName(cmp.Or(o.driver, os.Getenv(driverVariable), string(localcluster.QEMU)))
+}
+
+func (c *cli) openDriver(name localcluster.DriverName) (driver.Driver, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return localcluster.OpenDriver(name, c.home.Path(localDir), self)
+}
+
+// checkDriver refuses what the cluster's driver, or a new cluster's, cannot do on this host.
+// The environment is only a default for new clusters, so it never stands in the way of one that exists.
+func (c *cli) checkDriver(o upOptions) error {
+	name := o.newDriver()
+	d, err := c.openDriver(name)
+	if err != nil {
+		return err
+	}
+	local, err := openLocal(c.home.Path(localDir))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return err
+	case o.driver != "" && name != local.Driver:
+		return fmt.Errorf(`the cluster in %s has the driver %s; for one with %s, use another --context, or run "keelson down --delete"`,
+			c.home, local.Driver, name)
+	default:
+		name = local.Driver
+		if d, err = c.openDriver(name); err != nil {
+			return err
+		}
+	}
+	if name == localcluster.Namespaces {
+		if o.memory != 0 || o.workerMemory != 0 {
+			return errors.New("machines in namespaces share the host's memory; --memory and --worker-memory need the driver qemu")
+		}
+		if !c.clock.at.IsZero() {
+			return errors.New("machines in namespaces have the host's clock; --clock needs the driver qemu")
+		}
+	}
+	return d.CheckHost()
+}
