@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -42,6 +41,7 @@ type node struct {
 	log                      *slog.Logger
 
 	run     *run        // nil while the service is not running
+	lastRun *run        // stays when it has ended
 	backoff *time.Timer // nil unless it is waiting out a failure
 	delay   time.Duration
 	status  Status
@@ -61,6 +61,7 @@ type run struct {
 
 	doomed   bool        // its values are withdrawn and it is to stop
 	deadline *time.Timer // set once it has been told to stop
+	panicked error       // of one of its other goroutines
 }
 
 // New checks the services and joins them. logger returns a service's log.
@@ -179,29 +180,19 @@ func (g *Graph) start(n *node) {
 		r.versions[v] = v.version
 	}
 	ctx, cancel := context.WithCancelCause(context.WithValue(g.base, runKey{}, r))
-	r.cancel, n.run = cancel, r
+	r.cancel, n.run, n.lastRun = cancel, r, r
 	if n.status.FirstStarted == 0 {
 		n.status.FirstStarted = Uptime()
 	} else {
 		n.status.Restarts++
 	}
 	go func() {
-		err := call(ctx, n)
+		err := Catch(ctx, func() error { return n.Run(ctx) })
 		if err == nil {
 			<-ctx.Done()
 		}
 		g.change(func() { g.finish(r, err) })
 	}()
-}
-
-func call(ctx context.Context, n *node) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v", p)
-			n.log.Error(fmt.Sprintf("%v\n%s", err, debug.Stack()))
-		}
-	}()
-	return n.Run(ctx)
 }
 
 func (g *Graph) stop(r *run) {
@@ -229,6 +220,9 @@ func (g *Graph) finish(r *run, err error) {
 	}
 	n.doom()
 	n.run = nil
+	if r.panicked != nil {
+		err, asked = r.panicked, false
+	}
 	if err == nil || asked && errors.Is(err, context.Canceled) {
 		return
 	}

@@ -27,7 +27,7 @@ type slot struct {
 type Value[T any] struct {
 	slot
 	content T
-	held    map[*node]T // what each needer's current run started with
+	held    map[*node]T // what each needer's last run started with
 }
 
 // NewValue returns a value. Its name appears in errors.
@@ -64,13 +64,13 @@ func (r *run) settle() {
 }
 
 // keepForNeeders saves the content that is about to be replaced for the runs
-// that started with it, which may read it until they have stopped.
+// that started with it. Their goroutines may read it even after they have stopped.
 func (v *Value[T]) keepForNeeders(provider *node) {
 	if v.held == nil {
 		v.held = map[*node]T{}
 	}
 	for _, n := range provider.needers {
-		if n.run != nil && n.run.versions[&v.slot] == v.version {
+		if n.lastRun != nil && n.lastRun.versions[&v.slot] == v.version {
 			v.held[n] = v.content
 		}
 	}
