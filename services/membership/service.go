@@ -93,6 +93,7 @@ func (k Keeper) run(ctx context.Context) error {
 	var following sync.WaitGroup
 	defer following.Wait()
 	following.Go(func() {
+		defer graph.Contain(ctx)
 		for state, up := range k.Network.Watch(ctx) {
 			if up && state.Primary.IsValid() {
 				book.MoveTo(Place{state.Primary, state.LinkLocal, private.PublicKey()})

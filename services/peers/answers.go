@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/settings"
@@ -52,6 +53,7 @@ func (s *Server) inform(ctx context.Context, l line, r request) error {
 	// Only records are taken from a follower, and those cannot fail.
 	_ = s.Book.Apply(membership.Update{Records: r.Records})
 	go func() {
+		defer graph.Contain(ctx)
 		defer hangUp()
 		for u, err := receive[membership.Update](l); err == nil; u, err = receive[membership.Update](l) {
 			_ = s.Book.Apply(membership.Update{Records: u.Records})

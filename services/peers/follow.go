@@ -64,6 +64,7 @@ func (n *Node) Follow(ctx context.Context, log *slog.Logger) {
 }
 
 func (n *Node) keepFollowing(ctx context.Context, t target, log *slog.Logger) {
+	defer graph.Contain(ctx)
 	for pause, said := time.Duration(0), ""; graph.Sleep(ctx, pause/2+rand.N(pause/2+1)); pause = min(2*pause+100*time.Millisecond, maxRedialPause) {
 		err := n.follow(ctx, t, func() { log.Info("in touch"); pause, said = 0, "" })
 		if ctx.Err() == nil && err.Error() != said {
@@ -94,6 +95,7 @@ func (n *Node) follow(ctx context.Context, t target, inTouch func()) error {
 	inTouch()
 	defer n.Book.Hear(t.name, nil)
 	go func(news *membership.News) {
+		defer graph.Contain(ctx)
 		for ; ; news = news.Next {
 			select {
 			case <-news.Ready:
@@ -118,6 +120,7 @@ func (n *Node) follow(ctx context.Context, t target, inTouch func()) error {
 
 // tryLeads swaps records with any controller that is at such an address. Following it is then left to [Node.Follow].
 func (n *Node) tryLeads(ctx context.Context, log *slog.Logger) {
+	defer graph.Contain(ctx)
 	for {
 		select {
 		case <-ctx.Done():
@@ -135,6 +138,7 @@ func (n *Node) tryLeads(ctx context.Context, log *slog.Logger) {
 
 // Knock calls on the members that do not follow this controller, which may be because it has moved, until ctx ends.
 func (s *Server) Knock(ctx context.Context) {
+	defer graph.Contain(ctx)
 	for pause := time.Second; graph.Sleep(ctx, pause); pause = min(2*pause, maxKnockPause) {
 		v := s.Book.View()
 		if s.Powers().Seat == nil || v.Refusal() != "" {
@@ -151,6 +155,7 @@ func (s *Server) Knock(ctx context.Context) {
 				continue
 			}
 			knocks.Go(func() error {
+				defer graph.Contain(ctx)
 				ctx, hangUp := context.WithCancel(ctx)
 				defer hangUp()
 				l, err := s.dial(ctx, r.Address, *certificate)

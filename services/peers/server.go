@@ -61,6 +61,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			continue
 		}
 		answering.Go(func() {
+			defer graph.Contain(ctx)
 			defer known()
 			s.answer(ctx, newLine(tls.Server(conn, secure), maxRequest, s.Identity.Cluster.Slowdown), known)
 		})

@@ -79,7 +79,7 @@ func (c Child[Out, In]) Supervise(ctx context.Context, reaper *Reaper, store *lo
 	talking, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	talked := make(chan error, 1)
-	go func() { talked <- c.Talk(talking, link) }()
+	go func() { talked <- graph.Catch(ctx, func() error { return c.Talk(talking, link) }) }()
 	select {
 	case <-ctx.Done():
 		p.Stop(c.Grace)

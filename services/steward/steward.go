@@ -52,6 +52,7 @@ func (s Steward) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	tending.Go(func() {
+		defer graph.Contain(ctx)
 		s.tend(ctx, membership.Steward{Store: store, PeerURL: consensus.PeerURL, DeleteNode: s.deleteNode}, timeout)
 	})
 	return store.Follow(ctx)
