@@ -9,7 +9,10 @@ import (
 // minSecret is the length below which hiding a text would garble more than it protects.
 const minSecret = 8
 
-// Hide keeps each line of a secret out of every log from now on.
+const hidden = "(hidden)"
+
+// Hide keeps each line of a secret out of every log from now on, and takes it out of what they hold.
+// The record of an earlier boot's crash is logged before the secrets are known.
 func (s *Store) Hide(secret string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -19,7 +22,17 @@ func (s *Store) Hide(secret string) {
 				s.secrets = map[string]bool{}
 			}
 			s.secrets[line], s.hider = true, nil
+			for _, r := range s.logs {
+				r.hide(line)
+			}
 		}
+	}
+}
+
+func (r *ring) hide(secret string) {
+	for i, e := range r.entries {
+		r.entries[i].Message = strings.ReplaceAll(e.Message, secret, hidden)
+		r.size += len(r.entries[i].Message) - len(e.Message)
 	}
 }
 
@@ -32,7 +45,7 @@ func (s *Store) Scrub(text string) string {
 	} else if s.hider == nil {
 		var pairs []string
 		for _, line := range slices.Backward(slices.Sorted(maps.Keys(s.secrets))) { // so one comes before its own beginning
-			pairs = append(pairs, line, "(hidden)")
+			pairs = append(pairs, line, hidden)
 		}
 		s.hider = strings.NewReplacer(pairs...)
 	}
