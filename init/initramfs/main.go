@@ -29,6 +29,9 @@ const (
 
 func main() {
 	early.Main(func(drivers *modules.Index) error {
+		// The first keeps the end of the kernel's log at a panic, and the second lets PID 1 add its trace to that.
+		// A machine boots as well without them.
+		_ = drivers.Load("efi_pstore", "ttyprintk")
 		trial := slot.LastTrial()
 		if trial.Slot != slot.Selected() {
 			return boot(drivers, nil, slot.Selected(), slot.Selected().Other())
@@ -39,10 +42,10 @@ func main() {
 	})
 }
 
-// guard prepares for a boot that may end badly: a panic is recorded, and a hang ends in a reset. PID 1 takes the watchdog over.
+// guard has a hang of a trial end in a reset. PID 1 takes the watchdog over.
 func guard(drivers *modules.Index) *watchdog.Watchdog {
 	// Each of these is only a help, and the second round finds what the first one's drivers reveal.
-	_ = drivers.Load(append(modules.Present(), "efi_pstore")...)
+	_ = drivers.Load(modules.Present()...)
 	_ = drivers.Load(modules.Present()...)
 	dog, err := watchdog.Start()
 	if err != nil && drivers.Load(watchdog.Software) == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/kernel/watchdog"
+	"github.com/keelson-os/keelson/services/crashes"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/storage/slot"
@@ -24,14 +25,17 @@ const healthyFor = time.Minute
 type Statuses func() ([]graph.Status, <-chan struct{})
 
 // Service judges the running slot if it is on trial. It needs no volume, since a bad update may open none.
-func (s *Slots) Service(devices graph.Key, statuses Statuses, button power.Switch) graph.Service {
+func (s *Slots) Service(
+	devices graph.Key, evidence *crashes.Evidence, statuses Statuses, button power.Switch,
+) graph.Service {
 	return graph.Service{Name: Name, Needs: graph.Keys(devices), Run: func(ctx context.Context) error {
 		trial := slot.LastTrial()
 		if trial.Slot == s.Running {
 			return s.try(ctx, trial, statuses, button)
 		}
 		if trial.Slot != "" && trial.Cause == "" && s.State() == nil {
-			if err := trial.Fail(postMortem()); err != nil {
+			found, _ := evidence.Crashes() // the service "crashes" logs what cannot be read
+			if err := trial.Fail(postMortem(found)); err != nil {
 				return err
 			}
 		}
