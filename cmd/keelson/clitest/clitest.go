@@ -17,8 +17,6 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // A CLI is the command, with a home.
@@ -36,10 +34,14 @@ func (c CLI) With(input string) CLI {
 	return c
 }
 
-// Command returns a command that has not been started. Its guests are always isolated.
+// Command returns a command that has not been started. Its guests are always isolated,
+// and it takes neither its driver nor its context from the shell that runs the tests.
 func (c CLI) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.Program, args...)
-	cmd.Env = append(os.Environ(), "KEELSON_HOME="+c.Home, "KEELSON_ISOLATED=1", "NO_PROXY=*", "KUBERC=off")
+	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "KEELSON_DRIVER=") || strings.HasPrefix(variable, "KEELSON_CONTEXT=")
+	})
+	cmd.Env = append(inherited, "KEELSON_HOME="+c.Home, "KEELSON_ISOLATED=1", "NO_PROXY=*", "KUBERC=off")
 	cmd.Stdin = strings.NewReader(c.Input)
 	return cmd
 }
@@ -106,31 +108,25 @@ func (c CLI) Refuses(t testing.TB, want string, args ...string) {
 	}
 }
 
-// Await repeats a command until it succeeds, and prints want.
-func (c CLI) Await(t testing.TB, want string, args ...string) {
-	t.Helper()
-	graphtest.Eventually(t, c.Patience, func() error {
-		out, err := c.Try(t.Context(), args...)
-		if err == nil && !strings.Contains(out, want) {
-			err = fmt.Errorf("keelson %s printed no %q:\n%s", strings.Join(args, " "), want, out)
-		}
-		return err
-	})
-}
-
-// AwaitReady waits until all of the node's services run.
-func (c CLI) AwaitReady(t testing.TB) {
-	t.Helper()
-	c.Await(t, `"state": "ready"`, "status", "-o", "json")
-}
-
 // Rows returns what a command prints with -o json.
-func Rows[Row any](t testing.TB, c CLI, args ...string) (rows []Row) {
+func Rows[Row any](t testing.TB, c CLI, args ...string) []Row {
 	t.Helper()
-	if err := json.Unmarshal([]byte(c.Run(t, slices.Concat(args, []string{"-o", "json"})...)), &rows); err != nil {
+	rows, err := TryRows[Row](t.Context(), c, args...)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return rows
+}
+
+// TryRows is [Rows] for a command that may fail. Some print rows and fail too, as "status" does
+// when one node is unreachable: then it returns both.
+func TryRows[Row any](ctx context.Context, c CLI, args ...string) ([]Row, error) {
+	out, failure := c.Try(ctx, slices.Concat(args, []string{"-o", "json"})...)
+	var rows []Row
+	if err := json.Unmarshal([]byte(out), &rows); err != nil && failure == nil {
+		return nil, fmt.Errorf("keelson %s printed no rows: %w\n%s", strings.Join(args, " "), err, out)
+	}
+	return rows, failure
 }
 
 // A Service is a row of "keelson services".
@@ -150,22 +146,14 @@ func (c CLI) Services(t testing.TB) map[string]Service {
 	return all
 }
 
-// AwaitService waits until a service is as wanted. The node API must answer throughout.
-func (c CLI) AwaitService(t testing.TB, name string, wanted func(Service) bool) (s Service) {
-	t.Helper()
-	graphtest.Eventually(t, c.Patience, func() error {
-		if s = c.Services(t)[name]; !wanted(s) {
-			return fmt.Errorf("%s is %+v", name, s)
-		}
-		return nil
-	})
-	return s
-}
-
 // A Status is a row of "keelson status".
 type Status struct {
 	Name, State, Version, KubernetesVersion, MachineID, BootID string
-	Addresses, Problems, Warnings                              []string
+	Roles, Addresses, Problems, Warnings                       []string
+	// Etcd is leader, follower, down or empty.
+	Etcd string
+	// Revision is that of the configuration.
+	Revision int64
 }
 
 // Status returns the first node's status.
@@ -179,46 +167,6 @@ type Member struct {
 	Name, State, Address, Etcd string
 	Roles                      []string
 	EtcdLeader, VirtualIP      bool
-}
-
-// AwaitLeader returns etcd's leader, once it also serves, and so holds the virtual IP.
-func (c CLI) AwaitLeader(t testing.TB) (name string) {
-	t.Helper()
-	graphtest.Eventually(t, c.Patience, func() error {
-		members := Rows[Member](t, c, "nodes", "list")
-		i := slices.IndexFunc(members, func(m Member) bool { return m.EtcdLeader && m.VirtualIP })
-		if i < 0 {
-			return fmt.Errorf("the members are %+v", members)
-		}
-		name = members[i].Name
-		return nil
-	})
-	return name
-}
-
-// AwaitAllReady waits until there are so many nodes, all of them ready and in touch with every controller.
-func (c CLI) AwaitAllReady(t testing.TB, count int) {
-	t.Helper()
-	graphtest.Eventually(t, c.Patience, func() error {
-		out, err := c.Try(t.Context(), "status", "-o", "json")
-		if err != nil || strings.Count(out, `"state": "ready"`) != count || strings.Count(out, `"state"`) != count || strings.Contains(out, "out of touch") {
-			return errors.Join(err, errors.New(out))
-		}
-		return nil
-	})
-}
-
-// AwaitThreeVoters waits until etcd has a leader, two followers and room, and so many nodes are ready.
-func (c CLI) AwaitThreeVoters(t testing.TB, nodes int) {
-	t.Helper()
-	graphtest.Eventually(t, c.Patience, func() error {
-		out, err := c.Try(t.Context(), "status", "-o", "json")
-		if strings.Count(out, `"etcd": "follower"`) != 2 || strings.Count(out, `"state": "ready"`) != nodes || strings.Contains(out, "quota") {
-			return errors.Join(err, errors.New(out))
-		}
-		return nil
-	})
-	c.AwaitAllReady(t, nodes)
 }
 
 // Voters returns the names of etcd's voters, with spaces between.
