@@ -23,12 +23,12 @@ type Level int
 
 // The levels.
 const (
-	Harness Level = iota
+	Namespaces Level = iota
 	Machines
 	none // the command runs tests
 )
 
-// levels are by page or by page#heading. All else is for the harness.
+// levels are by page or by page#heading. All else is for nodes in namespaces.
 var levels = map[string]Level{
 	"bare-metal.md": Machines, "hypervisors.md": Machines, "upgrades.md": Machines, "security.md#Disks": Machines, "troubleshooting.md#Logs": Machines,
 	"conformance.md": none, "reliability.md": none,

@@ -3,6 +3,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -22,6 +23,9 @@ import (
 
 // Node is the name of a cluster's first node.
 const Node = "controller-1"
+
+// namespacesPatience bounds each wait for machines that run at the host's speed.
+const namespacesPatience = 3 * time.Minute
 
 const configuration = `apiVersion: keelson/v1
 kind: Cluster
@@ -46,6 +50,9 @@ type Cluster struct {
 	clitest.CLI
 	Driver localcluster.DriverName
 	config string
+	// site is the folder that holds a rack's machines as "local". It is empty where the home does.
+	site     string
+	consoles *consoles
 }
 
 // New returns an empty home, whose cluster is deleted when the test ends. Each setting is a field of "kubernetes:".
@@ -55,15 +62,14 @@ func New(t testing.TB, driver localcluster.DriverName, settings ...string) Clust
 	c := Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: filepath.Join(t.TempDir(), "a home, "+strings.Repeat("long", 20)), Patience: 10 * time.Minute}}
 	c.config, c.Driver = filepath.Join(t.TempDir(), "cluster.yaml"), driver
 	if driver == localcluster.Namespaces {
-		c.Patience = 3 * time.Minute
+		c.Patience = namespacesPatience
 	}
 	if err := os.WriteFile(c.config, []byte(configuration+"kubernetes: {"+strings.Join(settings, ", ")+"}\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
+	c.consoles = watchConsoles(c.machines())
 	t.Cleanup(func() {
-		if t.Failed() {
-			c.explain(t)
-		}
+		c.conclude(t)
 		if _, err := c.Try(context.WithoutCancel(t.Context()), "down", "--delete", "--yes"); err != nil {
 			t.Error(err)
 		}
@@ -95,26 +101,43 @@ func (c Cluster) Up(more ...string) []string {
 	return append([]string{"up", "--driver", string(c.Driver), "--config", c.config}, more...)
 }
 
+// machines returns the folder of the local cluster.
+func (c Cluster) machines() string { return filepath.Join(cmp.Or(c.site, c.Home), "local") }
+
+// conclude checks the consoles at a test's end, and says what can be learned of a failure.
+func (c Cluster) conclude(t testing.TB) {
+	c.consoles.finish(t, Out("failures"))
+	if t.Failed() {
+		c.explain(t)
+	}
+}
+
 func (c Cluster) explain(t testing.TB) {
 	c.Patience = 30 * time.Second
+	ctx := context.WithoutCancel(t.Context())
+	last := func(lines []string) string { return strings.Join(lines[max(len(lines)-50, 0):], "\n") }
 	show := func(command string) {
-		out, err := c.Try(context.WithoutCancel(t.Context()), strings.Fields(command)...)
-		lines := strings.Split(out, "\n")
-		t.Logf("keelson %s: %v\n%s", command, err, strings.Join(lines[max(len(lines)-50, 0):], "\n"))
+		out, err := c.Try(ctx, strings.Fields(command)...)
+		t.Logf("keelson %s: %v\n%s", command, err, last(strings.Split(out, "\n")))
+	}
+	if local, err := localcluster.Open(c.machines(), c.Program); err == nil {
+		for _, m := range local.Machines {
+			t.Logf("the console of %s:\n%s\n%s", m.Name, last(m.Console().Lines()), m.Complaints())
+		}
 	}
 	show("kubectl get pods,events -A")
-	local, err := localcluster.Open(filepath.Join(c.Home, "local"), c.Program)
-	if err != nil {
-		return
-	}
-	for _, m := range local.Machines {
-		if show("vm console " + m.Name); m.PID() != 0 {
-			for _, resource := range []string{"cpu", "io", "memory"} { // which one a stalled node lacked
-				show("--node " + m.Name + " inspect file /proc/pressure/" + resource)
-			}
-			for _, command := range []string{"services", "logs kubernetes", "logs kubelet", "logs containerd"} {
-				show("--node " + m.Name + " " + command)
-			}
+	nodes, err := clitest.TryRows[clitest.Status](ctx, c.CLI, "status")
+	t.Logf("keelson status: %v\n%+v", err, nodes)
+	for _, node := range nodes {
+		if node.BootID == "" {
+			continue // it does not answer
+		}
+		commands := []string{"services", "logs kubernetes", "logs kubelet", "logs containerd"}
+		for _, resource := range []string{"cpu", "io", "memory"} { // which one a stalled node lacked
+			commands = append(commands, "inspect file /proc/pressure/"+resource)
+		}
+		for _, command := range commands {
+			show("--node " + node.Name + " " + command)
 		}
 	}
 }
@@ -122,7 +145,7 @@ func (c Cluster) explain(t testing.TB) {
 // Local returns the machines and their network, for what takes a pair of hands.
 func (c Cluster) Local(t testing.TB) *localcluster.Cluster {
 	t.Helper()
-	local, err := localcluster.Open(filepath.Join(c.Home, "local"), c.Program)
+	local, err := localcluster.Open(c.machines(), c.Program)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -117,14 +118,27 @@ func (m Inside) Dial(ctx context.Context, address string) (conn net.Conn, err er
 		return nil, fmt.Errorf("enter the network of %s: %w", m.Name, err)
 	}
 	defer theirs.Close()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // for good, so that the thread ends with this goroutine
-		if err = netns.Set(theirs); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
-		}
-	}()
-	<-done
+	var dialing sync.WaitGroup
+	dialing.Go(func() { conn, err = dialIn(ctx, theirs, address) })
+	dialing.Wait()
+	return conn, err
+}
+
+// dialIn needs a goroutine of its own. If its thread may not return to the test's network, the two end together.
+// Otherwise the thread must live on, since its end would signal the processes that it once started.
+func dialIn(ctx context.Context, network netns.NsHandle, address string) (net.Conn, error) {
+	runtime.LockOSThread()
+	ours, err := netns.Get()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	if err := netns.Set(network); err != nil {
+		return nil, err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if netns.Set(ours) == nil {
+		runtime.UnlockOSThread()
+	}
 	return conn, err
 }

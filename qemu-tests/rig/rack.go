@@ -5,9 +5,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,8 +17,10 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/driver"
 	"github.com/keelson-os/keelson/localcluster/qemu"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -29,7 +33,8 @@ type Rack struct {
 	files   string
 }
 
-// A Server is a machine with the hardware that a test gives it.
+// A Server is a machine of a rack. One of [NewRack] is QEMU's, with the hardware that a test gives it.
+// One of [Rack.Install] is its driver's usual machine.
 type Server struct {
 	*localcluster.Machine
 	// Card is the model of its network card, and Devices are QEMU's arguments for its disks and the like.
@@ -40,43 +45,83 @@ type Server struct {
 	// TPM is the folder of its TPM's memory, or "" for none.
 	TPM string
 
-	patience time.Duration
-	console  *localcluster.Console
-	unread   []string
-	stopTPM  func()
+	installed bool
+	patience  time.Duration
+	console   *localcluster.Console
+	unread    []string
+	stopTPM   func()
 }
 
-// NewRack returns so many servers, which are off.
+// NewRack returns so many servers under QEMU, which are off and have no disks.
 func NewRack(t testing.TB, count int) Rack {
 	t.Helper()
-	r := Rack{Cluster: Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: t.TempDir(), Patience: 15 * time.Minute}}, files: t.TempDir()}
-	var plans []localcluster.Plan
-	for i := range count {
-		plans = append(plans, localcluster.Plan{Name: fmt.Sprint("server-", i+1)})
-	}
-	dir := filepath.Join(t.TempDir(), "rack")
-	network, err := localcluster.Create(t.Context(), dir, r.Program, localcluster.Settings{Isolated: true}, plans...)
-	check(t, err)
-	r.Network = network
-	t.Cleanup(func() {
+	var r Rack
+	t.Cleanup(func() { // after the rack's own, which may still have questions for the nodes
 		for _, s := range r.Servers {
-			if lines := s.Console().Lines(); t.Failed() {
-				t.Logf("the console of %s:\n%s\n%s", s.Name, strings.Join(lines[max(len(lines)-60, 0):], "\n"), s.Complaints())
+			if s.stopTPM != nil {
+				s.stopTPM()
 			}
 		}
-		if t.Failed() {
-			r.explain(t)
-		}
-		for _, s := range r.Servers {
-			s.Off(t)
-		}
+	})
+	r = NewEmptyRack(t, localcluster.QEMU)
+	for range count {
+		s := r.add(t, localcluster.Plan{})
+		s.Card = "virtio-net-pci"
+		r.Servers = append(r.Servers, s)
+	}
+	return r
+}
+
+// NewEmptyRack returns a rack for [Rack.Install] to fill.
+func NewEmptyRack(t testing.TB, name localcluster.DriverName) Rack {
+	t.Helper()
+	r := Rack{files: t.TempDir()}
+	r.CLI = clitest.CLI{Program: Out("keelson"), Home: t.TempDir(), Patience: 15 * time.Minute}
+	r.Driver, r.site = name, t.TempDir()
+	if name == localcluster.Namespaces {
+		r.Patience = namespacesPatience
+	}
+	settings := localcluster.Settings{Driver: name, Isolated: true}
+	network, err := localcluster.Create(t.Context(), r.machines(), r.Program, settings)
+	check(t, err)
+	r.Network, r.consoles = network, watchConsoles(r.machines())
+	t.Cleanup(func() {
+		r.conclude(t)
 		check(t, network.Delete())
 	})
 	check(t, network.StartLAN())
-	for _, m := range network.Machines {
-		r.Servers = append(r.Servers, &Server{Machine: m, Card: "virtio-net-pci", patience: r.Patience})
-	}
 	return r
+}
+
+// Install adds a server that is off, and has a disk image on its disk. With no seed, it will wait to be adopted.
+func (r Rack) Install(t testing.TB, image, seed string) *Server {
+	t.Helper()
+	return r.add(t, localcluster.Plan{Image: image, Seed: []byte(seed)})
+}
+
+func (r Rack) add(t testing.TB, plan localcluster.Plan) *Server {
+	t.Helper()
+	plan.Name = fmt.Sprint("server-", len(r.Network.Machines)+1)
+	check(t, r.Network.Add(t.Context(), plan))
+	m, err := r.Network.Machine(plan.Name)
+	check(t, err)
+	return &Server{Machine: m, installed: plan.Image != "", patience: r.Patience}
+}
+
+// Introduce tells the home at which of the host's ports a node is reached.
+func (r Rack) Introduce(t testing.TB, name string, s *Server) {
+	t.Helper()
+	check(t, home.Home(r.Home).Edit(func(known *home.Cluster) {
+		node := known.Node(name)
+		node.NodeAPI, node.Kubernetes = s.NodeAPI.String(), s.Kubernetes.String()
+		known.Put(node)
+	}))
+}
+
+// Listen opens a TCP port of the rack's gateway, until the test ends.
+func (r Rack) Listen(t testing.TB, port int) net.Listener {
+	t.Helper()
+	return Listen(t, r.site, port)
 }
 
 func check(t testing.TB, errs ...error) {
@@ -126,6 +171,12 @@ func Stick(file string) []string {
 // On turns the server on, after pulling its plug if need be.
 func (s *Server) On(t testing.TB) {
 	t.Helper()
+	if s.installed {
+		s.Off(t)
+		s.console, s.unread = s.Console(), nil
+		check(t, s.Start(t.Context(), driver.Options{MemoryMiB: 2048, Say: func(line string) { t.Log(line) }}))
+		return
+	}
 	accelerator, err := qemu.FindAccelerator(t.Context(), Out("cache/accelerator.json"), Out(image.DiskFile))
 	check(t, err)
 	firmware, err := qemu.Firmware()
@@ -190,3 +241,35 @@ func (s *Server) Says(t testing.TB, text string) string {
 	t.Fatalf("the console of %s has not shown %q", s.Name, text)
 	return ""
 }
+
+// Plant gives an installed server another seed.
+func (s *Server) Plant(t testing.TB, seed string) {
+	t.Helper()
+	check(t, os.WriteFile(s.Hardware().File(driver.SeedFile), []byte(seed), 0o600))
+}
+
+// ConsoleText returns all that the server has printed since it was turned on.
+func (s *Server) ConsoleText() string { return strings.Join(s.Console().Lines(), "\n") + "\n" }
+
+// AwaitConsole waits until a regular expression matches [Server.ConsoleText], and returns the match and its groups.
+func (s *Server) AwaitConsole(t testing.TB, pattern string) (match []string) {
+	t.Helper()
+	wanted := regexp.MustCompile(pattern)
+	graphtest.Eventually(t, s.patience, func() error {
+		if match = wanted.FindStringSubmatch(s.ConsoleText()); match == nil {
+			return fmt.Errorf("the console of %s does not show %s", s.Name, pattern)
+		}
+		return nil
+	})
+	return match
+}
+
+// AwaitCode waits until a server with no seed can be adopted, and returns the code on its console.
+func (s *Server) AwaitCode(t testing.TB) string {
+	t.Helper()
+	s.AwaitConsole(t, "network is running")
+	return s.AwaitConsole(t, `keelson adopt ADDRESS (\S+)\n`)[1]
+}
+
+// Inside returns the way into a server in namespaces.
+func (s *Server) Inside() Inside { return Inside{s.Machine} }
