@@ -10,7 +10,7 @@ import (
 	"github.com/keelson-os/keelson/durable"
 )
 
-// maxKept is as many as the service's log holds whole.
+// maxKept is about as many as the log of a service has room for.
 const maxKept = 5
 
 var format = durable.Format[Crash]{Name: "keelson-crash", Version: 1}

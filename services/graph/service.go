@@ -21,7 +21,7 @@ type Service struct {
 
 	// Run works until its context ends. An error or a panic starts it again
 	// after a backoff. If it returns nil early, its work is done and what it
-	// provided stays.
+	// provided stays. A goroutine that it starts should defer [Contain].
 	Run func(ctx context.Context) error
 
 	// StopTimeout bounds the wait for Run to return. Zero means 10 seconds.

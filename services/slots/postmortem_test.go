@@ -7,7 +7,8 @@ import (
 )
 
 func TestTheVerdictNamesWhatEndedTheLastBoot(t *testing.T) {
-	earlier, last := crashes.Crash{Kind: crashes.Panic, Message: "earlier"}, crashes.Crash{Kind: crashes.Panic, Message: "last"}
+	earlier := crashes.Crash{Kind: crashes.Panic, Message: "earlier"}
+	last := crashes.Crash{Kind: crashes.Panic, Message: "last"}
 	for want, found := range map[string][]crashes.Crash{
 		"its kernel panicked: last":                   {earlier, last},
 		"its kernel panicked":                         {{Kind: crashes.Panic}},
