@@ -43,7 +43,7 @@ import (
 // services is the boot sequence. The order is only for the reader: each
 // service starts as soon as the values that it needs are there.
 func (n node) services() ([]graph.Service, error) {
-	v := newValues(n.RunsPods)
+	v := newValues()
 	added, err := extras.Services(n.Reaper, n.logs, v.hardware.Data, v.hardware.Recoverable, v.self, v.address)
 	return slices.Concat(
 		n.Services(v.hardware, n.logs, n.power), // ephemeral storage, drivers and the disk
@@ -69,6 +69,7 @@ func (n node) alone(v *values) []graph.Service {
 		identity.Trusted(v.self, v.current),
 		v.set.Service(v.self, v.seed, v.hardware.Plate, n.logs),
 		n.Custody.RecoveryToken(v.self, v.hardware.Recoverable),
+		n.Custody.Service(v.self, v.hardware.Recoverable, v.set.Custody),
 		n.Disks.Service(v.self, v.hardware.Recoverable, v.set.Disks),
 		forward.Service(n.logs, v.self, v.set.Logs),
 		metrics.Service(v.current, v.set.Metrics, v.measured),
@@ -101,7 +102,7 @@ func (n node) controller(v *values) []graph.Service {
 		pkistore.Service(layout.PKICache, v.seated, v.etcd, v.roots),
 		steward.Steward{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
 		rollout.Driver{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
-		rotation.Driver{RunsPods: n.RunsPods, Seat: v.seated, Book: v.book, Etcd: v.etcd,
+		rotation.Driver{Seat: v.seated, Book: v.book, Etcd: v.etcd,
 			Store: v.store, PKI: v.roots, Config: v.revisions, Rotator: v.rotator}.Service(),
 		backup.Schedule{Keeper: keeper, OnTrial: onTrial, Folder: v.etcdFolder, Identity: v.current, Seat: v.seated, Book: v.book, Etcd: v.etcd,
 			Store: v.store, Config: v.revisions, Settings: v.set.Backups, Proxy: v.set.Proxy, Source: v.backups}.Service(),
@@ -123,15 +124,15 @@ func (n node) follower(v *values) []graph.Service {
 	}
 }
 
-// installed judges an update that is on trial, and looks after the disks' keys.
+// installed needs a kernel and disks of the node's own. It judges an update that is on trial, and keeps resources for the system.
 func (n node) installed(v *values) []graph.Service {
-	if n.Slots == nil {
+	if n.InNamespaces {
 		return nil
 	}
 	n.Slots.Say = n.say
 	return []graph.Service{
 		n.Slots.Service(v.hardware.Devices, n.view.Statuses, n.power),
-		n.Custody.Service(v.self, v.hardware.Recoverable, v.set.Custody),
+		reserve.Service(n.Disks.System.Path, v.hardware.Data, v.duties),
 		salvage.Keeper{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book,
 			Config: v.revisions, Folder: v.etcdFolder}.Service(),
 	}
@@ -139,18 +140,15 @@ func (n node) installed(v *values) []graph.Service {
 
 // podHost prepares what the kubelet needs.
 func (n node) podHost(v *values) []graph.Service {
-	if !n.RunsPods {
-		return nil
-	}
 	devices, data := v.hardware.Devices, v.hardware.Data
 	return []graph.Service{
 		firewall.Firewall{Reaper: n.Reaper, Drivers: devices, Identity: v.self, Book: v.book, Settings: v.set.Firewall, Closed: v.closed}.Service(),
 		podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: v.podRanges, Data: data, Uplink: v.network, Ready: v.podNetwork}.Service(),
 		mesh.Mesh{Drivers: devices, Settings: v.podRanges, Bridge: v.podNetwork, Uplink: v.network, Peers: v.peerRanges}.Service(),
-		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, Drivers: devices, Proxy: v.set.Proxy, Data: v.hardware.Recoverable, PodNetwork: v.podNetwork, Socket: v.containerd}.Service(),
+		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, InNamespaces: n.InNamespaces, Drivers: devices, Proxy: v.set.Proxy,
+			Data: v.hardware.Recoverable, PodNetwork: v.podNetwork, Socket: v.containerd}.Service(),
 		runtime.Registries(v.set.Registries),
 		runtime.Scrubber(v.containerd),
-		reserve.Service(n.Disks.System.Path, data, v.duties),
 		v.shutdown.First(v.containerd),
 		v.shutdown.Rest(v.book, v.duties, v.containerd, v.guarded),
 	}
@@ -158,20 +156,17 @@ func (n node) podHost(v *values) []graph.Service {
 
 // kubernetes is the one process of all of Kubernetes' components.
 func (n node) kubernetes(v *values) graph.Service {
-	after := graph.Keys(v.resolvable, v.hardware.Data, v.hardware.Recoverable)
-	if n.RunsPods {
-		after = append(after, v.podNetwork, v.guarded, v.closed)
-	}
+	after := graph.Keys(v.resolvable, v.hardware.Data, v.hardware.Recoverable, v.podNetwork, v.guarded, v.closed)
 	return kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
 		Holder: v.set.Holder, Settings: v.set.Kubernetes, Proxy: v.set.Proxy, Network: v.network, Declared: v.declared,
 		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd,
-		Shutdown: v.shutdown}.Service()
+		Shutdown: v.shutdown, InNamespaces: n.InNamespaces}.Service()
 }
 
 // nodeAPI only watches, so that it answers whatever else is broken.
 func (n node) nodeAPI(v *values) graph.Service {
 	return nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power,
-		Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, Reaper: n.Reaper,
+		Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, Reaper: n.Reaper, InNamespaces: n.InNamespaces,
 		Adoption: &v.adoption, Confirmation: &v.reached, EtcdRevision: &v.applied,
 		Plate: v.hardware.Plate, Archive: v.archive, Seed: v.seed, Identity: v.self, Current: v.current, Settings: v.set.Holder,
 		Network: v.leases, Uplink: v.network, Clock: v.timeliness, Metrics: v.measured, Peers: v.caller, Containerd: v.containerd,

@@ -14,12 +14,12 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
-// needs wires the graph of a machine with disks and pods, which the harness never has, and runs none of it.
+// needs wires the graph of a machine with disks, and runs none of it.
 func needs(t *testing.T) map[string][]string {
 	t.Helper()
 	shelf := &disks.Shelf{System: &disk.Disk{}}
 	n := node{logs: &logs.Store{}, view: kubeproc.NewView(),
-		Machine: machine.Machine{RunsPods: true, Disks: shelf, Custody: &custody.Custody{Disks: shelf}, Slots: &slots.Slots{}}}
+		Machine: machine.Machine{Disks: shelf, Custody: &custody.Custody{Disks: shelf}, Slots: &slots.Slots{}}}
 	services, err := n.services()
 	if err != nil {
 		t.Fatal(err)

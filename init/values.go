@@ -71,7 +71,7 @@ type values struct {
 	rotator    *graph.Value[rotation.Rotator]
 	backups    *graph.Value[*backup.Source]
 
-	// These are nil on a machine that runs no pods.
+	// These are for pods.
 	closed     *graph.Value[firewall.Closed]
 	podNetwork *graph.Value[podnet.Ready]
 	containerd *graph.Value[runtime.Socket]
@@ -85,8 +85,8 @@ type values struct {
 }
 
 // newValues gives each the name that the graph's errors know it by.
-func newValues(runsPods bool) *values {
-	v := &values{
+func newValues() *values {
+	return &values{
 		hardware: machine.NewValues(),
 		set:      settings.NewValues(),
 
@@ -122,13 +122,11 @@ func newValues(runsPods bool) *values {
 		declared:   graph.NewValue[link.Declared]("the revision in force"),
 		rotator:    graph.NewValue[rotation.Rotator]("the roots in etcd"),
 		backups:    graph.NewValue[*backup.Source]("backups"),
+
+		closed:     graph.NewValue[firewall.Closed]("the firewall"),
+		podNetwork: graph.NewValue[podnet.Ready]("the pod network"),
+		containerd: graph.NewValue[runtime.Socket]("containerd"),
+		guarded:    graph.NewValue[pods.Guarded]("the pods' shutdown"),
+		shutdown:   pods.NewShutdown(),
 	}
-	if runsPods {
-		v.closed = graph.NewValue[firewall.Closed]("the firewall")
-		v.podNetwork = graph.NewValue[podnet.Ready]("the pod network")
-		v.containerd = graph.NewValue[runtime.Socket]("containerd")
-		v.guarded = graph.NewValue[pods.Guarded]("the pods' shutdown")
-		v.shutdown = pods.NewShutdown()
-	}
-	return v
 }

@@ -47,13 +47,11 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 			return component.APIServer{}, address != ""
 		}))
 	}
-	services = append(services, dns.Service(config, api))
-	if config.Pods {
-		containerd, containerdStandIn := parent.endpoint(link.Containerd)
-		services = append(services, containerdStandIn,
-			kubelet.Service(config, api, containerd, parent.gate, parent.reportStopOrder),
-			kubelet.NodeService(config, api),
-			proxy.Service(config, api), policy.Service(config, api), announcer.Service(config, api), volumes.Service(config, api))
-	}
+	containerd, containerdStandIn := parent.endpoint(link.Containerd)
+	services = append(services, containerdStandIn,
+		dns.Service(config, api),
+		kubelet.Service(config, api, containerd, parent.gate, parent.reportStopOrder),
+		kubelet.NodeService(config, api),
+		proxy.Service(config, api), policy.Service(config, api), announcer.Service(config, api), volumes.Service(config, api))
 	return slices.DeleteFunc(services, func(s graph.Service) bool { return config.Off(s.Name) != "" }), nil
 }

@@ -45,6 +45,7 @@ const (
 	RuntimeCgroup    = SystemCgroup + "/runtime"
 	PodsCgroup       = "/kubepods"
 	PodNamespaces    = "/run/netns"
+	BootID           = "/proc/sys/kernel/random/boot_id"
 )
 
 // The state partition.
@@ -133,3 +134,6 @@ const (
 
 // RootHashParameter is the kernel parameter that names the root to run.
 const RootHashParameter = "keelson.root"
+
+// InNamespaces is the environment variable that tells init that it shares a host's kernel.
+const InNamespaces = "KEELSON_IN_NAMESPACES"

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/localcluster/driver"
 )
@@ -55,4 +56,16 @@ func (c *cli) checkDriver(o upOptions) error {
 		}
 	}
 	return d.CheckHost()
+}
+
+// avoidWireGuard is for nodes that share a kernel which has none.
+func avoidWireGuard(k *config.Kubernetes) error {
+	switch k.PodNetwork {
+	case config.PodNetworkWireGuard:
+		return errors.New("kubernetes.podNetwork is wireguard, which this host's kernel lacks; leave it out, or use the driver qemu")
+	case "":
+		progress("This host's kernel has no WireGuard, so the pod network is routed.")
+		k.PodNetwork = config.PodNetworkRouted
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/localcluster/namespaces"
 	"github.com/keelson-os/keelson/printable"
 )
 
@@ -38,6 +39,10 @@ type cli struct {
 }
 
 func main() {
+	if os.Args[0] == namespaces.ProcessName {
+		namespaces.Main()
+		return
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process
 	c := &cli{}

@@ -26,7 +26,8 @@ func (c *cli) reset() *cobra.Command {
 func (c *cli) resetNode(ctx context.Context, s *session, request *nodev1.ResetRequest) error {
 	name := s.node.Name
 	if s.status.GetProtection() == nil {
-		return errors.New("it has no disks of its own to reset")
+		return errors.New(`it runs in namespaces, and has no disks of its own to reset; ` +
+			`use "keelson nodes remove" and "keelson vm delete"`)
 	}
 	c.nameClaimsOfReset(ctx, s)
 	nameBackupsOfReset(ctx, s)

@@ -28,6 +28,8 @@ type statusRow struct {
 	// Advice has what to do about each problem.
 	Advice   []string `json:"advice"`
 	Warnings []string `json:"warnings"`
+	// NotInForce is what a node in namespaces lacks.
+	NotInForce []string `json:"notInForce"`
 	// Etcd is leader, follower, down or empty.
 	Etcd                 string       `json:"etcd"`
 	Revision             int64        `json:"revision"`
@@ -67,7 +69,8 @@ func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRo
 		Name: name, State: "not-ready", Roles: orEmpty(s.GetRoles()), Addresses: orEmpty(s.GetAddresses()),
 		Version: s.GetVersion(), KubernetesVersion: s.GetKubernetesVersion(), MachineID: s.GetMachineId(), BootID: s.GetBootId(),
 		UptimeSeconds: s.GetUptime().GetSeconds(), Problems: orEmpty(s.GetProblems()), Advice: orEmpty(s.GetAdvice()), Warnings: orEmpty(s.GetWarnings()),
-		Etcd: s.GetEtcd(), Revision: s.GetRevision(), ClockSynchronised: s.GetClockSynchronised(),
+		NotInForce: orEmpty(s.GetNotInForce()),
+		Etcd:       s.GetEtcd(), Revision: s.GetRevision(), ClockSynchronised: s.GetClockSynchronised(),
 		Load: s.GetLoad(), MemoryBytes: s.GetMemoryBytes(), AvailableMemoryBytes: s.GetAvailableMemoryBytes(), Filesystems: []filesystem{}, Addons: []addon{},
 		Sealed: s.GetProtection().GetSealed(), SecureBoot: s.GetProtection().GetSecureBoot(), Locked: s.GetProtection().GetLocked(),
 		OnTrial: s.GetSlots().GetOnTrial(), UpdateFailure: s.GetSlots().GetFailure(),
@@ -128,6 +131,9 @@ func (r statusRow) notes() (notes []string) {
 	}
 	for _, warning := range r.Warnings {
 		notes = append(notes, r.Name+": warning: "+warning)
+	}
+	if len(r.NotInForce) > 0 {
+		notes = append(notes, r.Name+": in namespaces, so not in force: "+strings.Join(r.NotInForce, ", "))
 	}
 	for _, a := range r.Addons {
 		notes = append(notes, strings.TrimSuffix("add-on "+a.Name+": "+a.State+": "+a.Detail, ": "))

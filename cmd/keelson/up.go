@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/namespaces"
 )
 
 const (
@@ -216,6 +217,11 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	cluster := home.Cluster{Local: true, Secret: rand.Text(), Origin: origin(settings)}
 	if emulated {
 		settings.Cluster.Slowdown = cmp.Or(settings.Cluster.Slowdown, emulatedSlowdown)
+	}
+	if name == localcluster.Namespaces && !namespaces.HasWireGuard() {
+		if err := avoidWireGuard(&settings.Cluster.Kubernetes); err != nil {
+			return nil, err
+		}
 	}
 	progress("Making the keys and the disk of " + firstController)
 	seed, err := c.foundingSeed(firstController, cluster.Secret, settings)

@@ -28,6 +28,7 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/esp"
 	"github.com/keelson-os/keelson/storage/slot"
+	"github.com/keelson-os/keelson/storage/verity"
 )
 
 // sector is that of every image and medium, whatever disk it is written to.
@@ -63,6 +64,16 @@ func (i Image) Write(f *os.File) error {
 	}
 	more := append([]esp.File{{Name: esp.Installer, Data: i.Installer}}, i.Added...)
 	return installer.WriteBoot(f, sector, i.Loader, i.Kernel, more...)
+}
+
+// NamedRoot returns the root that a disk image's kernel image names, without reading that root.
+func NamedRoot(f *os.File) (verity.Root, error) {
+	kernel, err := installer.Boot(f, sector).Read(slot.A.Kernel())
+	if err != nil {
+		return verity.Root{}, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
+	}
+	_, root, err := uki.Describe(bytes.NewReader(kernel))
+	return root, err
 }
 
 // Read is the inverse of [Image.Write], and checks the root against its hash.

@@ -1,10 +1,7 @@
-//go:build !harness
-
 package machine
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -34,14 +31,14 @@ import (
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-// New returns the machine that this process is PID 1 of.
-func New() (Machine, error) {
+// onHardware returns a machine with a kernel and disks of its own.
+func onHardware() (Machine, error) {
 	booted := &disk.Disk{Path: os.Getenv(disk.BootedVariable)}
 	// The initramfs sets this. Without it we are in somebody's container, whose host is not ours to set up.
 	if booted.Path == "" {
 		return Machine{}, errors.New("this program must be started by Keelson's initramfs")
 	}
-	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	bootID, err := os.ReadFile(layout.BootID)
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
 	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
 	keys := keyring.New(luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run}, tpm.System, efi.SecureBoot())
@@ -50,12 +47,12 @@ func New() (Machine, error) {
 	return Machine{
 		Custody: &custody.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: &slots.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))},
 		Reaper: reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
-		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, boot), RunsPods: true,
+		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, boot),
 	}, err
 }
 
-// Services mounts ephemeral storage, loads drivers and opens the disk.
-func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []graph.Service {
+// hardwareServices mounts ephemeral storage, loads drivers and opens the disk.
+func (m Machine) hardwareServices(v Values, store *logs.Store, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	partitioned := graph.NewValue[*disk.Disk]("the partitions")
 	state := volume.Volume{
@@ -69,7 +66,7 @@ func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []gr
 	data := state
 	data.Name, data.Partition, data.MountPoint = "data", disk.Data, layout.Data
 	data.Quotas = true
-	data.Links = map[string]string{"run": "/run", "lock": "/run/lock"}
+	data.Links = dataLinks()
 	return []graph.Service{
 		logs.Kernel(store),
 		mounts.Service(slices.Concat(mounts.Scratch(), mounts.Interfaces()), prepareKernel, ephemeral),
@@ -91,10 +88,6 @@ func prepareKernel() error {
 		"fs.protected_hardlinks": "1", "fs.protected_symlinks": "1",
 		"kernel.kptr_restrict": "1", "kernel.pid_max": "4194304", "vm.max_map_count": "262144",
 	}))
-	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
-		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); !errors.Is(err, fs.ErrExist) {
-			errs = append(errs, err)
-		}
-	}
+	errs = append(errs, mounts.LinkDescriptors())
 	return errors.Join(errs...)
 }

@@ -1,16 +1,20 @@
-// Package machine is what differs between real hardware and the harness. The
-// build tag "harness" picks the second.
+// Package machine is what differs between real hardware and a node in namespaces of a host's kernel.
 package machine
 
 import (
+	"os"
+
 	"github.com/keelson-os/keelson/kernel/modules"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/custody"
 	"github.com/keelson-os/keelson/services/disks"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/nameplate"
+	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/slots"
 	"github.com/keelson-os/keelson/storage/volume"
@@ -25,15 +29,36 @@ type Machine struct {
 	LinkType string
 	Clock    clock.Adjuster
 	Seed     identity.Source
-	RunsPods bool
-	// These are nil on a machine with no disks of its own.
+	// InNamespaces says that it shares a host's kernel, and so has no cgroups, disks, drivers or clock of its own.
+	InNamespaces bool
+	// These are nil in namespaces.
 	Custody *custody.Custody
 	Disks   *disks.Shelf
 	Slots   *slots.Slots
 }
 
+// New returns the machine that this process is PID 1 of.
+func New() (Machine, error) {
+	if os.Getenv(layout.InNamespaces) != "" {
+		return inNamespaces()
+	}
+	return onHardware()
+}
+
+// Services returns those that provide the [Values].
+func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []graph.Service {
+	if m.InNamespaces {
+		return namespaceServices(v, button)
+	}
+	return m.hardwareServices(v, store, button)
+}
+
+// dataLinks are the symbolic links at the top of the data partition.
+func dataLinks() map[string]string { return map[string]string{"run": "/run", "lock": "/run/lock"} }
+
 // Values are those that the machine's own services provide.
 type Values struct {
+	// Devices is nil in namespaces, where the drivers are the host's.
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
 	Plate       *graph.Value[nameplate.Plate]

@@ -139,7 +139,11 @@ func (x *Index) Files(module string) []string {
 
 // Load loads the modules for each name or alias. One that matches nothing is
 // no error: most devices need no module, and some modules are built in.
+// A nil Index is that of a host's kernel, which loads what it needs by itself.
 func (x *Index) Load(names ...string) error {
+	if x == nil {
+		return nil
+	}
 	var errs []error
 	for _, name := range names {
 		for _, module := range x.Match(name) {

@@ -137,7 +137,11 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 	if err := overlay(server, node); err != nil {
 		return nil, err
 	}
-	keepBack(c, machine.System(node.ControlPlane != nil))
+	if node.InNamespaces {
+		withoutCgroups(server)
+	} else {
+		keepBack(c, machine.System(node.ControlPlane != nil))
+	}
 	if err := options.ValidateKubeletServer(server); err != nil {
 		return nil, err
 	}

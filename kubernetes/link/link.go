@@ -28,11 +28,8 @@ const (
 	Addons            = "addons"
 )
 
-// Services lists what the process may run, in order, with or without pods.
-func Services(pods bool) []string {
-	if !pods {
-		return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, DNS}
-	}
+// Services lists what the process may run, in order.
+func Services() []string {
 	return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer, Volumes}
 }
 
@@ -68,8 +65,8 @@ type Config struct {
 	Slowdown                                   int
 	// Worker is the role at the start of the process.
 	Worker bool
-	// Pods is false where there is no container runtime, and so no kubelet.
-	Pods bool
+	// InNamespaces says that the node shares a host's kernel, and has no cgroups or quotas.
+	InNamespaces bool
 	// These are false for what the configuration has switched off.
 	PodNetwork, Proxy, DNS bool
 }

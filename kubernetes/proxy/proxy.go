@@ -87,6 +87,9 @@ func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServe
 	if err != nil {
 		return nil, err
 	}
+	if node.InNamespaces { // the size of the table is the host's to set
+		c.Linux.Conntrack.MaxPerCore = nil
+	}
 	if err := conntrack.SetSysctls(ctx, &c.Linux.Conntrack); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/storage/quota"
@@ -28,6 +29,13 @@ type disk struct {
 
 // space is an amount of both things that a filesystem can run out of.
 type space struct{ bytes, inodes int64 }
+
+func disksOf(node link.Config) disks {
+	if node.InNamespaces {
+		return unlimited{}
+	}
+	return mounted{}
+}
 
 // mounted are the disks that PID 1 has mounted.
 type mounted struct{}

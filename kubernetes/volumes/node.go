@@ -61,7 +61,7 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 			machine: strings.TrimSpace(string(machine)),
 			reader:  reader,
 			self:    self,
-			folders: &folders{disks: mounted{}, kubelet: config.Kubelet},
+			folders: &folders{disks: disksOf(config), kubelet: config.Kubelet},
 		}
 		return n.run(ctx, func(remark string) { graph.Describe(ctx, remark) })
 	}}

@@ -77,11 +77,12 @@ func (d Daemon) Kill() error {
 	if pid <= 0 {
 		return nil
 	}
-	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
+	const patience = time.Minute
+	if err := kill(pid, patience); err != nil {
 		return fmt.Errorf("end process %d: %w", pid, err)
 	}
-	if !WaitFor(time.Minute, func() bool { return d.PID() == 0 }) {
-		return fmt.Errorf("process %d was killed, and has not ended", pid)
+	if !WaitFor(patience, func() bool { return d.PID() == 0 }) {
+		return fmt.Errorf("process %d was killed, and its lock is still held", pid)
 	}
 	return nil
 }

@@ -33,3 +33,12 @@ func adjust(t unix.Timex) error {
 	}
 	return nil
 }
+
+// Host is the clock of a node in namespaces, which is its host's to keep.
+type Host struct{}
+
+// Step leaves it alone.
+func (Host) Step(time.Duration) error { return nil }
+
+// Slew leaves it alone.
+func (Host) Slew(time.Duration) error { return nil }

@@ -93,15 +93,20 @@ func (c *Custody) Nameplate(devices graph.Key, out *graph.Value[nameplate.Plate]
 }
 
 // Service is the service "custody". It keeps the nameplate true, and checks what the configuration requires.
+// A node in namespaces has no custody, and nothing of what can be required.
 func (c *Custody) Service(
 	self *graph.Value[*identity.Identity], recoverable *graph.Value[Recoverable], wanted *graph.Value[settings.Custody],
 ) graph.Service {
 	needs := graph.Keys(self, recoverable, wanted)
 	return graph.Service{Name: settings.CustodyService, Needs: needs, Run: func(ctx context.Context) error {
-		if err := c.keep(ctx, self.Get(ctx).Owner, wanted.Get(ctx).Network); err != nil {
-			return err
+		var has config.Require
+		if c != nil {
+			if err := c.keep(ctx, self.Get(ctx).Owner, wanted.Get(ctx).Network); err != nil {
+				return err
+			}
+			has = c.Keys.Status().Has
 		}
-		if err := wanted.Get(ctx).Require.Check(c.Keys.Status().Has); err != nil {
+		if err := wanted.Get(ctx).Require.Check(has); err != nil {
 			return err
 		}
 		graph.Ready(ctx)

@@ -61,7 +61,7 @@ func (s *Shelf) header(f Finding) luks.Header {
 // mount returns the mount point. A disk with no match must have been taken before.
 func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
 	if s == nil {
-		return "", errors.New("this machine can have no further disks")
+		return "", errors.New("a node in namespaces can have no further disks")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

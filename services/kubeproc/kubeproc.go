@@ -39,10 +39,11 @@ type conn = process.Link[link.Down, link.Up]
 
 // Process is the service "kubernetes".
 type Process struct {
-	Reaper *process.Reaper
-	Logs   *logs.Store
-	BootID string
-	View   *View
+	Reaper       *process.Reaper
+	Logs         *logs.Store
+	BootID       string
+	View         *View
+	InNamespaces bool
 
 	Identity    *graph.Value[*identity.Identity]
 	Book        *graph.Value[*membership.Book]
@@ -53,12 +54,11 @@ type Process struct {
 	Settings    *graph.Value[settings.Kubernetes]
 	Proxy       *graph.Value[settings.Proxy]
 	// After lists further needs, whose content the process does not read.
-	After    []graph.Key
-	Etcd     *graph.Value[consensus.Member]
-	Relay    *graph.Value[relay.Open]
-	Network  *graph.Value[uplink.State]
-	Declared *graph.Value[link.Declared]
-	// Containerd and Shutdown are nil on a machine that runs no pods.
+	After      []graph.Key
+	Etcd       *graph.Value[consensus.Member]
+	Relay      *graph.Value[relay.Open]
+	Network    *graph.Value[uplink.State]
+	Declared   *graph.Value[link.Declared]
 	Containerd *graph.Value[runtime.Socket]
 	Shutdown   *pods.Shutdown
 }
@@ -67,7 +67,8 @@ type Process struct {
 func (p Process) Service() graph.Service {
 	s := graph.Service{
 		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.Book, p.Duties, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy), p.After),
-		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared),
+		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.Containerd),
+		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
 		Run: func(ctx context.Context) error {
 			if p.Duties.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
@@ -84,11 +85,7 @@ func (p Process) Service() graph.Service {
 			return err
 		},
 	}
-	if p.Containerd != nil {
-		s.Watches = append(s.Watches, p.Containerd)
-		s.Provides = graph.Keys(p.Shutdown.Kubelet)
-	}
-	p.View.expect(link.Services(p.Containerd != nil))
+	p.View.expect(link.Services())
 	return s
 }
 
@@ -116,7 +113,7 @@ func (p Process) config(ctx context.Context) link.Config {
 		NodeName: id.Name, BootID: p.BootID, Address: address, NodeAddresses: id.NodeAddresses(id.Slot, address), Credentials: p.Credentials.Get(ctx),
 		PodRanges: id.PodRanges(), ClusterPodRanges: id.ClusterPodRanges(), ServiceRanges: id.ServiceRanges(), LoadBalancerRanges: ranges.Parse(own.LoadBalancerCIDRs),
 		Slowdown: id.Cluster.Slowdown, Worker: self != nil && self.Has(config.Worker),
-		Pods: p.Containerd != nil, PodNetwork: k.PodNetwork != config.PodNetworkNone, Proxy: *k.Proxy, DNS: *k.DNS,
+		InNamespaces: p.InNamespaces, PodNetwork: k.PodNetwork != config.PodNetworkNone, Proxy: *k.Proxy, DNS: *k.DNS,
 	}
 }
 
@@ -132,9 +129,7 @@ func (p Process) talk(ctx context.Context, c *conn) error {
 	} else {
 		go forward(ctx, c, link.Relay, p.Relay, func(open relay.Open) string { return string(open) })
 	}
-	if p.Containerd != nil {
-		go forward(ctx, c, link.Containerd, p.Containerd, func(s runtime.Socket) string { return string(s) })
-	}
+	go forward(ctx, c, link.Containerd, p.Containerd, func(s runtime.Socket) string { return string(s) })
 	serving := func(yes bool) { book.Report(func(p *membership.Presence) { p.Serving = yes }) }
 	defer serving(false)
 	defer p.View.detach(c)
@@ -160,9 +155,7 @@ func (p Process) talk(ctx context.Context, c *conn) error {
 			p.View.update(c, first, up.Statuses)
 			apiserver, _ := graph.Find(up.Statuses, link.APIServer)
 			serving(apiserver.State == graph.Running && ctx.Err() == nil && !kubelet.confirmed())
-			if p.Shutdown != nil {
-				provide()
-			}
+			provide()
 			graph.Ready(ctx)
 		}
 	}

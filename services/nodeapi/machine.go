@@ -27,7 +27,7 @@ type machine struct {
 	*server
 }
 
-var errNoDisk = status.Error(codes.FailedPrecondition, "this node has no disk of its own")
+var errNoDisk = status.Error(codes.FailedPrecondition, "this node runs in namespaces, and has no disks of its own")
 
 func refusal(err error) error {
 	if _, plain := status.FromError(err); plain {
@@ -50,7 +50,8 @@ func (s *server) roomWarning() string {
 }
 
 func (s *server) describeMachine(reply *nodev1.StatusResponse) {
-	if s.api.Custody == nil {
+	if s.api.InNamespaces {
+		reply.NotInForce = []string{"resource limits", "quotas", "encryption", "updates"}
 		return
 	}
 	keys := s.api.Custody.Keys.Status()

@@ -60,6 +60,9 @@ type Services interface {
 
 // API is the service "node-api".
 type API struct {
+	// InNamespaces says that the node shares a host's kernel. It then has no Custody and no Slots.
+	InNamespaces bool
+
 	Release      release.Release
 	BootID       string
 	Services     Services

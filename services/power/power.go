@@ -84,3 +84,20 @@ func (s Switch) Button(devices graph.Key) graph.Service {
 		}
 	}}
 }
+
+// SignalButton is the service "power-button" of a node in namespaces, whose button is SIGPWR.
+func (s Switch) SignalButton() graph.Service {
+	return graph.Service{Name: "power-button", Run: func(ctx context.Context) error {
+		pressed := make(chan os.Signal, 1)
+		signal.Notify(pressed, unix.SIGPWR)
+		defer signal.Stop(pressed)
+		graph.Ready(ctx)
+		select {
+		case <-pressed:
+			graph.Log(ctx).Info("the power button was pressed")
+			s.Ask(PowerOff)
+		case <-ctx.Done():
+		}
+		return nil
+	}}
+}

@@ -120,7 +120,10 @@ func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, err
 	if err != nil {
 		return nil, err
 	}
-	f.Cluster.Slowdown = cmp.Or(f.Cluster.Slowdown, base.Cluster.Slowdown) // "keelson up" may have set it
+	f.Cluster.Slowdown = cmp.Or(f.Cluster.Slowdown, base.Cluster.Slowdown)                         // "keelson up" may have set it
+	if k := &f.Cluster.Kubernetes; base.Cluster.Kubernetes.PodNetwork == config.PodNetworkRouted { // and this too
+		k.PodNetwork = cmp.Or(k.PodNetwork, config.PodNetworkRouted)
+	}
 	f.SetDefaults()
 	if err := s.reveal(ctx, h, f); err != nil {
 		return nil, err

@@ -23,8 +23,6 @@ const tokensSettle = 150 * time.Second
 
 // Driver is the service "rotator". It runs on every controller, and on the one that leads etcd it moves a rotation on.
 type Driver struct {
-	RunsPods bool
-
 	Seat    *graph.Value[*identity.Seat]
 	Book    *graph.Value[*membership.Book]
 	Etcd    *graph.Value[consensus.Member]
@@ -79,7 +77,7 @@ func (d Driver) finish(ctx context.Context, v membership.View) error {
 	defer api.Close()
 	switch r := v.Keys.Rotation; r.Stage {
 	case membership.IssueNew:
-		if d.RunsPods && slices.ContainsFunc(r.Roots, func(root string) bool {
+		if slices.ContainsFunc(r.Roots, func(root string) bool {
 			return root != ClusterKey && root != string(pki.Node) && root != string(pki.Etcd)
 		}) {
 			graph.Describe(ctx, "giving pods 150 seconds to read their new tokens and authorities")

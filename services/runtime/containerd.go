@@ -69,7 +69,12 @@ func Main() {
 		if err := offer.Serve(ctx, prometheus.DefaultGatherer, "containerd_", "grpc_server_"); err != nil {
 			return err
 		}
-		containerd, err := start(ctx, Configuration(first.CNI))
+		text := Configuration(first.CNI)
+		if first.InNamespaces {
+			text += namespacesConfiguration
+			dropCgroups()
+		}
+		containerd, err := start(ctx, text)
 		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)
 		}

@@ -44,10 +44,7 @@ func (c Containerd) finishDiscarding(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if err := empty(ctx, layout.PodsCgroup); err != nil {
-		return err
-	}
-	if err := empty(ctx, layout.RuntimeCgroup); err != nil { // which holds the shims
+	if err := c.endContainers(ctx); err != nil {
 		return err
 	}
 	if err := podnet.ForgetPods(ctx, c.Reaper); err != nil {
@@ -62,6 +59,16 @@ func (c Containerd) finishDiscarding(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (c Containerd) endContainers(ctx context.Context) error {
+	if c.InNamespaces {
+		return killContainers(ctx)
+	}
+	if err := empty(ctx, layout.PodsCgroup); err != nil {
+		return err
+	}
+	return empty(ctx, layout.RuntimeCgroup) // which holds the shims
 }
 
 // empty kills all processes in and under a cgroup, and waits for their end.

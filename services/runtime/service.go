@@ -25,7 +25,10 @@ type Socket string
 
 // The conversation with the child is one message each way.
 type (
-	begin struct{ CNI podnet.Ready }
+	begin struct {
+		CNI          podnet.Ready
+		InNamespaces bool
+	}
 	ready struct{}
 )
 
@@ -33,6 +36,8 @@ type (
 type Containerd struct {
 	Reaper *process.Reaper
 	Logs   *logs.Store
+	// InNamespaces says that the node has no cgroups.
+	InNamespaces bool
 
 	Drivers *graph.Value[*modules.Index]
 	Proxy   *graph.Value[settings.Proxy]
@@ -66,7 +71,7 @@ func (c Containerd) Service() graph.Service {
 }
 
 func (c Containerd) talk(ctx context.Context, link *process.Link[begin, ready]) error {
-	if err := link.Send(begin{c.PodNetwork.Get(ctx)}); err != nil {
+	if err := link.Send(begin{c.PodNetwork.Get(ctx), c.InNamespaces}); err != nil {
 		return err
 	}
 	for {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -36,7 +37,11 @@ func Service(drivers *graph.Value[*modules.Index], wanted *graph.Value[settings.
 				}
 			}
 		}
-		if err := errors.Join(append(errs, sysctl.Set(k.Sysctls))...); err != nil {
+		err := sysctl.Set(k.Sysctls)
+		if drivers.Get(ctx) == nil && errors.Is(err, fs.ErrPermission) {
+			err = fmt.Errorf("a node in namespaces cannot set the host's parameters: %w", err)
+		}
+		if err := errors.Join(append(errs, err)...); err != nil {
 			return err
 		}
 		graph.Ready(ctx)
@@ -48,7 +53,9 @@ func load(drivers *modules.Index, name string) error {
 	name = strings.ReplaceAll(name, "-", "_")
 	if _, err := os.Stat("/sys/module/" + name); err == nil { // loaded, or built in
 		return nil
-	} else if drivers == nil || len(drivers.Match(name)) == 0 {
+	} else if drivers == nil {
+		return fmt.Errorf("the host has not loaded the module %s, and a node in namespaces cannot", name)
+	} else if len(drivers.Match(name)) == 0 {
 		return fmt.Errorf("the image has no module %s", name)
 	}
 	return drivers.Load(name)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,13 +42,27 @@ func Scratch() []Mount {
 
 // Interfaces returns the kernel's filesystems that containers need.
 func Interfaces() []Mount {
+	return append(deviceInterfaces(),
+		Mount{"cgroup2", layout.Cgroups, inert, "nsdelegate,memory_recursiveprot"},
+		Mount{"bpf", "/sys/fs/bpf", inert, "mode=700"})
+}
+
+func deviceInterfaces() []Mount {
 	return []Mount{
 		{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "mode=620,gid=5,ptmxmode=666"},
 		{"tmpfs", "/dev/shm", inert, "mode=1777,size=64m"},
 		{"mqueue", "/dev/mqueue", inert, ""},
-		{"cgroup2", layout.Cgroups, inert, "nsdelegate,memory_recursiveprot"},
-		{"bpf", "/sys/fs/bpf", inert, "mode=700"},
 	}
+}
+
+// LinkDescriptors makes /dev/fd, /dev/stdin and the like, unless they are there.
+func LinkDescriptors() error {
+	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
+		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Apply mounts m.

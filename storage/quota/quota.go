@@ -44,7 +44,12 @@ const Unfinished = ".new"
 
 // Folder makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
 func Folder(path string, size int64) error {
-	if err := Limit(path, size); !errors.Is(err, fs.ErrNotExist) {
+	return MakeFolder(path, func(path string) error { return Limit(path, size) })
+}
+
+// MakeFolder is [Folder] with another way to set the limit, which must return an [fs.ErrNotExist] for no folder.
+func MakeFolder(path string, limit func(path string) error) error {
+	if err := limit(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	fresh := path + Unfinished
@@ -57,7 +62,7 @@ func Folder(path string, size int64) error {
 	if err := os.Chmod(fresh, 0o777); err != nil {
 		return err
 	}
-	if err := Limit(fresh, size); err != nil {
+	if err := limit(fresh); err != nil {
 		return err
 	}
 	if err := os.Rename(fresh, path); err != nil {

@@ -297,7 +297,9 @@ type StatusResponse struct {
 	// Unset until the node has read them.
 	Slots *Slots `protobuf:"bytes,31,opt,name=slots,proto3" json:"slots,omitempty"`
 	// When the newest of the backups on its disk was taken. Unset while it has none.
-	LastBackup    *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`
+	LastBackup *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`
+	// Empty unless the node runs in namespaces of a host's kernel: "resource limits", "quotas", "encryption", "updates".
+	NotInForce    []string `protobuf:"bytes,33,rep,name=not_in_force,json=notInForce,proto3" json:"not_in_force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +554,13 @@ func (x *StatusResponse) GetSlots() *Slots {
 func (x *StatusResponse) GetLastBackup() *timestamppb.Timestamp {
 	if x != nil {
 		return x.LastBackup
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetNotInForce() []string {
+	if x != nil {
+		return x.NotInForce
 	}
 	return nil
 }
@@ -7167,7 +7176,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\x93\n" +
+	"\rStatusRequest\"\xb5\n" +
 	"\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
@@ -7206,7 +7215,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"protection\x12,\n" +
 	"\x05slots\x18\x1f \x01(\v2\x16.keelson.node.v1.SlotsR\x05slots\x12;\n" +
 	"\vlast_backup\x18  \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"lastBackup\"\x8c\x01\n" +
+	"lastBackup\x12 \n" +
+	"\fnot_in_force\x18! \x03(\tR\n" +
+	"notInForce\"\x8c\x01\n" +
 	"\n" +
 	"Protection\x12\x16\n" +
 	"\x06sealed\x18\x01 \x01(\bR\x06sealed\x12\x1f\n" +

@@ -1,0 +1,154 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	tasks "github.com/containerd/containerd/v2/core/runtime"
+	shims "github.com/containerd/containerd/v2/core/runtime/v2"
+	"github.com/containerd/containerd/v2/pkg/protobuf/types"
+	"github.com/containerd/containerd/v2/plugins"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/plugin"
+	"github.com/containerd/plugin/registry"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/graph"
+)
+
+// namespacesConfiguration goes on from the last table of [Configuration], on a node in namespaces.
+// Such a node cannot lower an OOM score, and all its containers would share one user's quota of 200 keyrings.
+const namespacesConfiguration = `
+restrict_oom_score_adj = true
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.runc.sandboxer = "podsandbox"
+containerd.runtimes.runc.options.NoNewKeyring = true
+`
+
+// maxTasks is how many processes and threads one user of a node in namespaces may have before its containers can
+// start no more. It stands in for the pids cgroup, so that no pod can use up the host's.
+const maxTasks = 4096
+
+// dropCgroups has containerd run its tasks without cgroups, which a node in namespaces may not make.
+// containerd has no setting for that, so its runtime plugin is registered again inside one of ours.
+func dropCgroups() {
+	all := registry.Graph(func(*plugin.Registration) bool { return false })
+	registry.Reset()
+	for _, p := range all {
+		switch p.Type {
+		case plugins.TaskMonitorPlugin: // it reads cgroups
+			continue
+		case plugins.RuntimePluginV2:
+			upstream := p.InitFn
+			p.InitFn = func(ic *plugin.InitContext) (any, error) {
+				manager, err := upstream(ic)
+				if err != nil {
+					return nil, err
+				}
+				return unlimitedTasks{manager.(*shims.TaskManager)}, nil
+			}
+		}
+		registry.Register(&p)
+	}
+}
+
+// unlimitedTasks changes only what runc is given. A container's record keeps the resources that were asked for.
+type unlimitedTasks struct{ *shims.TaskManager }
+
+func (u unlimitedTasks) Create(ctx context.Context, id string, options tasks.CreateOpts) (tasks.Task, error) {
+	var spec specs.Spec
+	if err := json.Unmarshal(options.Spec.GetValue(), &spec); err != nil {
+		return nil, err
+	}
+	var own unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &own); err != nil {
+		return nil, err
+	}
+	withoutCgroups(&spec, min(maxTasks, own.Max))
+	encoded, err := json.Marshal(spec)
+	if err != nil {
+		return nil, err
+	}
+	options.Spec = &types.Any{TypeUrl: options.Spec.GetTypeUrl(), Value: encoded}
+	return u.TaskManager.Create(ctx, id, options)
+}
+
+// withoutCgroups leaves a spec with which runc, in a user namespace, goes on when it cannot make a cgroup.
+func withoutCgroups(spec *specs.Spec, taskLimit uint64) {
+	if spec.Linux != nil {
+		spec.Linux.CgroupsPath, spec.Linux.Resources = "", nil
+	}
+	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type == "cgroup" })
+	if spec.Process != nil {
+		limit := specs.POSIXRlimit{Type: "RLIMIT_NPROC", Soft: taskLimit, Hard: taskLimit}
+		others := slices.DeleteFunc(spec.Process.Rlimits, func(l specs.POSIXRlimit) bool { return l.Type == limit.Type })
+		spec.Process.Rlimits = append(others, limit)
+	}
+}
+
+func (u unlimitedTasks) Get(ctx context.Context, id string) (tasks.Task, error) {
+	task, err := u.TaskManager.Get(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return unlimitedTask{task}, nil
+}
+
+func (u unlimitedTasks) Tasks(ctx context.Context, all bool) ([]tasks.Task, error) {
+	found, err := u.TaskManager.Tasks(ctx, all)
+	for i, task := range found {
+		found[i] = unlimitedTask{task}
+	}
+	return found, err
+}
+
+type unlimitedTask struct{ tasks.Task }
+
+// Update has no limits to change.
+func (unlimitedTask) Update(context.Context, *types.Any, map[string]string) error { return nil }
+
+// Stats has none to give. The shim would report those of the host's cgroup that the whole node is in.
+func (unlimitedTask) Stats(context.Context) (*types.Any, error) {
+	return nil, fmt.Errorf("a node in namespaces has no cgroups: %w", errdefs.ErrNotFound)
+}
+
+// killContainers kills all shims and containers where no cgroup holds them, and waits for their end.
+// A container's processes are those with a mount namespace of their own.
+func killContainers(ctx context.Context) error {
+	own, err := os.Readlink("/proc/self/ns/mnt")
+	if err != nil {
+		return err
+	}
+	for ; ctx.Err() == nil; graph.Sleep(ctx, 100*time.Millisecond) {
+		all, err := procfs.AllProcs()
+		if err != nil {
+			return err
+		}
+		found := false
+		for _, p := range all {
+			// Neither can be read of a process that has ended.
+			namespace, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", p.PID))
+			program, _ := p.Executable()
+			if err != nil || namespace == own && program != filepath.Join(layout.Bin, "containerd-shim-runc-v2") {
+				continue
+			}
+			found = true
+			if err := unix.Kill(p.PID, unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
+			}
+		}
+		if !found {
+			return nil
+		}
+	}
+	return ctx.Err()
+}
