@@ -67,6 +67,7 @@ func locate(t testing.TB, image []byte, name string) (entryAt, inodeAt int) {
 
 func TestDamageAndOtherFeaturesAreNamed(t *testing.T) {
 	whole := smallImage(t, "-Eforce-inode-extended,legacy-compress")
+	must(t, unpack(whole, t.TempDir()))
 	directoryEntry, directory := locate(t, whole, "directory")
 	firstEntry, root := locate(t, whole, ".")
 	_, flat := locate(t, whole, "flat")

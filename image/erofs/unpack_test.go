@@ -23,11 +23,37 @@ func pack(t testing.TB, dir string, options ...string) []byte {
 	tools, err := filepath.Abs(filepath.Join(built, "cache/debian"))
 	must(t, err)
 	out := filepath.Join(t.TempDir(), "image")
-	args := slices.Concat([]string{"--quiet", "-zlz4hc,9", "-C65536", "-x-1", "--all-root"}, options, []string{out, dir})
+	usual := []string{"--quiet", "-zlz4hc,9", "-C65536", "-x-1", "--all-root"}
+	args := slices.Concat(usual, options, []string{out, dir})
 	must(t, (&debian.Tree{Dir: tools}).Run(t.Context(), "usr/bin/mkfs.erofs", args...))
 	image, err := os.ReadFile(out)
 	must(t, err)
+	if image[atFeatures]&featureZeroPadding == 0 {
+		padInFront(t, image)
+	}
 	return image
+}
+
+// padInFront moves the zeros of each compressed extent from its end to its start. In mkfs.erofs 1.8, the option that
+// asks for full indexes also turns zero padding off.
+func padInFront(t testing.TB, image []byte) {
+	t.Helper()
+	image[atFeatures] |= featureZeroPadding
+	files, err := list(withoutChecksum(image))
+	must(t, err)
+	for _, f := range files {
+		for _, e := range f.extents {
+			if e.decompressed == 0 || e.stored[0] == 0 {
+				continue
+			}
+			// The compressed data may itself end in zeros.
+			data, size := make([]byte, e.decompressed), len(bytes.TrimRight(e.stored, "\x00"))
+			for size < len(e.stored) && decompress(data, e.stored[:size]) != nil {
+				size++
+			}
+			copy(e.stored, slices.Concat(e.stored[size:], e.stored[:size]))
+		}
+	}
 }
 
 // folder returns a new directory that holds the files.
