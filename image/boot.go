@@ -17,7 +17,8 @@ import (
 )
 
 // Huge pages are left to programs that ask, since they inflate every Go heap.
-const commandLine = "console=tty0 console=ttyS0,115200 quiet panic=10 transparent_hugepage=madvise"
+// The timer check wants five ticks within some 60 ms, and panics a virtual machine that its host keeps waiting.
+const commandLine = "console=tty0 console=ttyS0,115200 quiet panic=10 no_timer_check transparent_hugepage=madvise"
 
 const bootFiles = "usr/lib/systemd/boot/efi/"
 
