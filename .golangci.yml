@@ -32,11 +32,10 @@ linters:
             - github.com/keelson-os/keelson/storage/
         services:
           list-mode: lax
-          files: ["${config-path}/init/**", "${config-path}/services/**", "!$test", "!${config-path}/init/machine/harness.go"] # which no image links
+          files: ["${config-path}/init/**", "${config-path}/services/**", "!$test"]
           deny:
             - {pkg: github.com/keelson-os/keelson/kubernetes, desc: "PID 1 reaches the kubernetes process through kubernetes/link"}
             - {pkg: github.com/keelson-os/keelson/cmd, desc: &host "a node links nothing of the CLI, of local clusters or of tests"}
-            - {pkg: github.com/keelson-os/keelson/harness, desc: *host}
             - {pkg: github.com/keelson-os/keelson/localcluster, desc: *host}
             - {pkg: github.com/keelson-os/keelson/qemu-tests, desc: *host}
           allow:
