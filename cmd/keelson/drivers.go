@@ -26,7 +26,7 @@ func (c *cli) openDriver(name localcluster.DriverName) (driver.Driver, error) {
 }
 
 // checkDriver refuses what the cluster's driver, or a new cluster's, cannot do on this host.
-// The environment is only a default for new clusters, so it never stands in the way of one that exists.
+// A cluster that exists keeps its driver, whichever the environment names.
 func (c *cli) checkDriver(o upOptions) error {
 	name := o.newDriver()
 	d, err := c.openDriver(name)
