@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/localcluster/driver"
 )
@@ -25,7 +26,7 @@ func (c *cli) openDriver(name localcluster.DriverName) (driver.Driver, error) {
 }
 
 // checkDriver refuses what the cluster's driver, or a new cluster's, cannot do on this host.
-// The environment is only a default for new clusters, so it never stands in the way of one that exists.
+// A cluster that exists keeps its driver, whichever the environment names.
 func (c *cli) checkDriver(o upOptions) error {
 	name := o.newDriver()
 	d, err := c.openDriver(name)
@@ -55,4 +56,16 @@ func (c *cli) checkDriver(o upOptions) error {
 		}
 	}
 	return d.CheckHost()
+}
+
+// avoidWireGuard is for nodes that share a kernel which has none.
+func avoidWireGuard(k *config.Kubernetes) error {
+	switch k.PodNetwork {
+	case config.PodNetworkWireGuard:
+		return errors.New("kubernetes.podNetwork is wireguard, which this host's kernel lacks; leave it out, or use the driver qemu")
+	case "":
+		progress("This host's kernel has no WireGuard, so the pod network is routed.")
+		k.PodNetwork = config.PodNetworkRouted
+	}
+	return nil
 }
