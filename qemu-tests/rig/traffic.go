@@ -37,8 +37,19 @@ func (c Cluster) NodeDialer(t testing.TB, node string, port int) func(context.Co
 // AwaitPage waits until a server answers with [Payload].
 func (c Cluster) AwaitPage(t testing.TB, dial func(context.Context) (net.Conn, error)) {
 	t.Helper()
+	c.awaitPage(t, dial, "http://page.test/")
+}
+
+// AwaitPageAt is [Cluster.AwaitPage] for a URL that the host can reach.
+func (c Cluster) AwaitPageAt(t testing.TB, url string) {
+	t.Helper()
+	c.awaitPage(t, nil, url)
+}
+
+func (c Cluster) awaitPage(t testing.TB, dial func(context.Context) (net.Conn, error), url string) {
+	t.Helper()
 	graphtest.Eventually(t, c.Patience, func() error {
-		page, err := GetThrough(t.Context(), dial, "http://page.test/")
+		page, err := GetThrough(t.Context(), dial, url)
 		if err == nil && !strings.HasPrefix(page, Payload) {
 			return fmt.Errorf("the page is %.100q", page)
 		}

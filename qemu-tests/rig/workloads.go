@@ -113,29 +113,31 @@ func (c Cluster) RunPod(t testing.TB, p Pod) {
 	c.AwaitPods(t, p.Name)
 }
 
-// AwaitPods waits until pods of the namespace "default" are ready, and are not being deleted.
-func (c Cluster) AwaitPods(t testing.TB, names ...string) {
+// AwaitPod waits until a pod of the namespace "default" is as wanted.
+func (c Cluster) AwaitPod(t testing.TB, name string, wanted func(corev1.Pod) bool) {
 	t.Helper()
 	graphtest.Eventually(t, c.Patience, func() error {
-		out, err := c.Try(t.Context(), "kubectl", "get", "pods", "-o", "json")
+		out, err := c.Try(t.Context(), "kubectl", "get", "pod", name, "-o", "json")
 		if err != nil {
 			return err
 		}
-		var pods corev1.PodList
-		if err := json.Unmarshal([]byte(out), &pods); err != nil {
+		var pod corev1.Pod
+		if err := json.Unmarshal([]byte(out), &pod); err != nil {
 			return err
 		}
-		for _, name := range names {
-			i := slices.IndexFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Name == name })
-			if i < 0 {
-				return fmt.Errorf("there is no pod %s", name)
-			}
-			if pod := pods.Items[i]; !isReady(pod) {
-				return fmt.Errorf("the pod %s is not ready: %s", name, &pod.Status)
-			}
+		if !wanted(pod) {
+			return fmt.Errorf("the pod %s is not as awaited: %s", name, &pod.Status)
 		}
 		return nil
 	})
+}
+
+// AwaitPods waits until pods of the namespace "default" are ready, and are not being deleted.
+func (c Cluster) AwaitPods(t testing.TB, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		c.AwaitPod(t, name, isReady)
+	}
 }
 
 func isReady(pod corev1.Pod) bool {

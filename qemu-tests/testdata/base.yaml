@@ -1,4 +1,4 @@
-# What runs throughout the core suite.
+# What runs throughout the scenario of a lone node.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
@@ -7,7 +7,7 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
-      # A busy emulated node can take longer to answer than a resolver's usual 5 s.
+      # A busy node can take longer to answer than a resolver's usual 5 s.
       dnsConfig: {options: [{name: timeout, value: "25"}]}
       containers:
         - name: web
@@ -56,16 +56,16 @@ spec:
           - configMap: {name: settings}
           - serviceAccountToken: {path: token, audience: elsewhere}
 ---
-# An administrator's way into the node. It ignores SIGTERM, so a shutdown has to kill it.
+# It ignores SIGTERM, so a shutdown has to kill it.
 apiVersion: v1
 kind: Pod
-metadata: {name: probe}
+metadata: {name: stubborn}
 spec:
   hostPID: true
   hostNetwork: true
   terminationGracePeriodSeconds: 3
   containers:
-    - name: probe
+    - name: stubborn
       image: imported.test/busybox:1
       imagePullPolicy: Never
       command: [sh, -c, 'trap "" TERM; sleep 99999']
