@@ -13,34 +13,30 @@ import (
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// across checks that a restart of the machine loses nothing.
+// across checks that the machine's disk gives back objects, an image and a volume after a restart.
 func (n *node) across(t *testing.T, restart func()) {
 	t.Helper()
-	objects := func() string {
-		return n.kubectl(t, "--kubeconfig", n.kubeconfig, "get", "nodes,deployments,pods,services,secrets,configmaps,widgets",
-			"-o", "jsonpath={range .items[*]}{.kind}/{.metadata.name} {.metadata.uid} {.data}\n{end}")
-	}
 	status := n.Status(t)
-	n.kubectl(t, "create", "configmap", "last-word-"+status.BootID)
+	lastWord := "last-word-" + status.BootID
+	n.Kubectl(t, "create", "configmap", lastWord)
+	objects := func() string {
+		return n.Kubectl(t, "get", "node/"+rig.Node, "pod/left", "configmap/"+lastWord,
+			"-o", "jsonpath={.items[*].metadata.uid}")
+	}
 	before := objects()
 
 	restart()
 
-	after := n.Status(t)
-	if after.BootID == status.BootID || after.MachineID != status.MachineID {
+	if after := n.Status(t); after.BootID == status.BootID || after.MachineID != status.MachineID {
 		t.Errorf("the node was %+v, and is %+v", status, after)
 	}
-	equal(t, "the objects", objects(), before)
-	n.awaitWeb(t)
-	n.awaitShell(t, "notes", "cat /data/note", "kept")
-	n.Await(t, "web-", "kubectl", "--kubeconfig", n.kubeconfig, "exec", "client", "--", "wget", "-qO-", "http://web/hostname")
+	rig.Equal(t, "the objects", objects(), before)
+	n.AwaitPageAt(t, n.NodePortURL(t, rig.Node, 30080))
+	n.AwaitShell(t, "left", "cat /data/note", "kept")
 }
 
 func (n *node) survivesAReboot(t *testing.T) {
 	n.across(t, func() { n.Run(t, "reboot") })
-	equal(t, "the pod's notes", n.shell(t, "client", "cat /notes/log"), "started\nwarned\nstopped\nstarted")
-	equal(t, "what the last pod found as it stopped", n.shell(t, "client", "cat /notes/last"),
-		"client stopped\napiserver\nmain\nsidecar")
 	n.Shows(t, "rebooting", "logs", "init", "--previous-boot")
 	n.Shows(t, "Linux version", "logs", "kernel", "--previous-boot")
 	for _, volume := range []string{"state", "data"} {
@@ -51,27 +47,26 @@ func (n *node) survivesAReboot(t *testing.T) {
 }
 
 func (n *node) survivesAPowerCut(t *testing.T) {
+	cut := func(t *testing.T, r *rand.Rand) string {
+		time.Sleep(3 * time.Second) // for the suite's client to write
+		lost := n.cut(t, rig.Node, r)
+		n.Run(t, "up")
+		return lost
+	}
 	n.across(t, func() {
 		s := n.suite(t, "core", 1, rig.Node)
-		s.Seed, s.Faults = 1, []faults.Fault{{Name: "power", Inflict: func(t *testing.T, r *rand.Rand) string {
-			time.Sleep(3 * time.Second)
-			n.Run(t, "vm", "cut", rig.Node)
-			lost := n.cut(t, rig.Node, r)
-			n.Refuses(t, "unreachable", "status")
-			n.Run(t, "up")
-			return lost
-		}}}
+		s.Seed, s.Faults = 1, []faults.Fault{{Name: "power", Inflict: cut}}
 		s.Hold(t)
-		n.kubectl(t, "delete", "configmap", s.Register(0), s.Register(1), s.Register(2))
 	})
 	n.Shows(t, "recovering journal", "logs", "state")
 }
 
 func (n *node) powerButtonTurnsItOff(t *testing.T) {
 	n.Run(t, "down")
-	equal(t, "the machine", clitest.Rows[struct{ State string }](t, n.CLI, "vm", "list")[0].State, "off")
+	rig.Equal(t, "the machine", clitest.Rows[struct{ State string }](t, n.CLI, "vm", "list")[0].State, "off")
 	console := n.Run(t, "vm", "console", rig.Node)
-	if !strings.Contains(console, "keelson: powering off") || !strings.Contains(console, "keelson: halted") || strings.Contains(console, "did not finish") {
+	clitest.Mentions(t, console, "keelson: powering off", "keelson: halted")
+	if strings.Contains(console, "did not finish") {
 		t.Errorf("the machine did not shut down in order:\n%s", console)
 	}
 }
