@@ -57,7 +57,7 @@ func cutAt(t *testing.T, c rig.Cluster, text string) {
 	up.Go(func() { _, _ = c.Try(ctx, c.Up()...) }) // it fails, at the cut
 	defer up.Wait()
 	defer stop()
-	c.Await(t, "running", "vm", "list")
+	clitest.AwaitRow(t, c.CLI, func(m struct{ State string }) bool { return m.State == "running" }, "vm", "list")
 	c.Await(t, text, "vm", "console", rig.Node)
 	c.Run(t, "vm", "cut", rig.Node)
 }
@@ -68,9 +68,9 @@ func TestFirstBootSurvivesPowerCuts(t *testing.T) {
 		cutAt(t, c, stage)
 	}
 	c.Run(t, c.Up()...)
-	c.Shows(t, " Ready ", "kubectl", "get", "nodes")
+	rig.Equal(t, "the Node's readiness", readinessOf(t, c.CLI, "nodes"), "True")
 	c.Run(t, "shutdown")
-	equal(t, "the machine", clitest.Rows[struct{ State string }](t, c.CLI, "vm", "list")[0].State, "off")
+	rig.Equal(t, "the machine", clitest.Rows[struct{ State string }](t, c.CLI, "vm", "list")[0].State, "off")
 }
 
 func TestDamagedStateIsReportedAndLeftAlone(t *testing.T) {

@@ -27,6 +27,12 @@ func medium(t *testing.T, r rig.Rack, name string, args ...string) string {
 	return path
 }
 
+// readinessOf returns the condition Ready of "nodes" or of one "node/NAME": True, False or Unknown for each.
+func readinessOf(t *testing.T, c clitest.CLI, nodes string) string {
+	t.Helper()
+	return c.Run(t, "kubectl", "get", nodes, "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
+}
+
 // fingerprint is of a file's content, and of when it was last written.
 func fingerprint(t *testing.T, path string) string {
 	t.Helper()
@@ -104,26 +110,27 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 			third.On(t)
 			third.Says(t, "| ready ==")
 			r.AwaitAllReady(t, 3)
-			r.Shows(t, "True True True", "kubectl", "get", "nodes", "-o", `jsonpath={..conditions[?(@.type=="Ready")].status}`)
+			rig.Equal(t, "the Nodes' readiness", readinessOf(t, r.CLI, "nodes"), "True True True")
 		}},
 		{Name: "AMediumThatIsLeftInStartsTheSystem", Run: func(t *testing.T) {
 			id := clitest.Rows[clitest.Status](t, r.CLI, "--node", "static", "status")[0].MachineID
 			second.On(t)
 			second.Says(t, "holds Keelson")
 			second.Says(t, "| ready ==")
-			r.Await(t, id, "--node", "static", "status", "-o", "json")
+			same := func(s clitest.Status) bool { return s.MachineID == id && s.State == "ready" }
+			clitest.AwaitRow(t, r.CLI, same, "--node", "static", "status")
 		}},
 		{Name: "AResetNodeLeavesAndWaitsToBeAdopted", Run: func(t *testing.T) {
 			members := clitest.Rows[clitest.Member](t, r.CLI, "nodes", "list")
 			name := members[slices.IndexFunc(members, func(m clitest.Member) bool { return m.Address == third.Host.Addr().String() })].Name
 			r.Refuses(t, "destroys all its keys and data", "--node", name, "reset")
 			r.Run(t, "--node", name, "reset", "--reboot", "--yes")
-			equal(t, "the members", len(clitest.Rows[clitest.Member](t, r.CLI, "nodes", "list")), 2)
+			rig.Equal(t, "the members", len(clitest.Rows[clitest.Member](t, r.CLI, "nodes", "list")), 2)
 			words := strings.Fields(third.Says(t, "keelson adopt ADDRESS"))
 			r.Run(t, "adopt", third.NodeAPI.String(), words[len(words)-1], "--name", "again", "--roles", "worker")
 		}},
 	})
-	equal(t, "the second disk", fingerprint(t, photos), before)
+	rig.Equal(t, "the second disk", fingerprint(t, photos), before)
 }
 
 func TestInstallAndFirstBootSurvivePowerCuts(t *testing.T) {
@@ -174,5 +181,5 @@ func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 	s.Devices = slices.Concat(disk, rig.Drive(medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)), "ide-cd,bus=ide.1"))
 	s.On(t)
 	r.Run(t, "adopt", s.NodeAPI.String())
-	r.Shows(t, " Ready ", "kubectl", "get", "node", rig.Node)
+	rig.Equal(t, "the Node's readiness", readinessOf(t, r.CLI, "node/"+rig.Node), "True")
 }

@@ -46,6 +46,8 @@ type heritage struct {
 	released        clitest.CLI
 	reader, revoked clitest.CLI
 	backup          string
+	// config is a kubeconfig that the release wrote.
+	config string
 	// listed is what each of heritageLists printed under the release.
 	listed map[string]string
 }
@@ -64,28 +66,30 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 	n.Patience = 20 * time.Minute
 	n.Program = filepath.Join(release, image.CLIFile)
 	h := &heritage{node: n, released: n.CLI, backup: filepath.Join(t.TempDir(), "cluster.backup")}
-	n.Run(t, n.Up("--image", filepath.Join(release, image.DiskFile))...)
-	equal(t, "the version", n.Status(t).Version, rig.LastRelease)
+	up := n.Up("--image", filepath.Join(release, image.DiskFile))
+	driverFlag := slices.Index(up, "--driver") // which the release does not have
+	n.Run(t, slices.Delete(up, driverFlag, driverFlag+2)...)
+	rig.Equal(t, "the version", n.Status(t).Version, rig.LastRelease)
 	h.store(t)
 
 	n.Program = rig.Out(image.CLIFile)
 	h.reader.Program, h.revoked.Program = n.Program, n.Program
-	version := must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Version
+	version := rig.Must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Version
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AllIsWholeAfterTheUpgrade", Run: func(t *testing.T) {
 			n.Run(t, "upgrade", rig.Out(image.UpdateFile))
-			equal(t, "the version", n.Status(t).Version, version)
+			rig.Equal(t, "the version", n.Status(t).Version, version)
 			h.isWhole(t)
-			saved := must[[]string](t)(fs.Glob(os.DirFS(n.Home), "backups/before-upgrade-*.backup"))
-			equal(t, "the backups from before the upgrade", len(saved), 1)
+			saved := rig.Must[[]string](t)(fs.Glob(os.DirFS(n.Home), "backups/before-upgrade-*.backup"))
+			rig.Equal(t, "the backups from before the upgrade", len(saved), 1)
 		}},
 		{Name: "ThisBuildTakesBackups", Run: n.takesBackups},
 		{Name: "TheReleasesCLIStillWorks", Run: func(t *testing.T) {
-			equal(t, "the state", h.released.Status(t).State, "ready")
+			rig.Equal(t, "the state", h.released.Status(t).State, "ready")
 			h.released.HasSecret(t)
 		}},
 		{Name: "TheOldBackupIsRestored", Run: func(t *testing.T) {
-			n.kubectl(t, "delete", "secret", "kept")
+			n.Kubectl(t, "delete", "secret", "kept")
 			n.Run(t, "users", "revoke", "ada")
 			n.Run(t, "restore", h.backup, "--yes")
 			h.isWhole(t)
@@ -98,24 +102,25 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 func (h *heritage) store(t *testing.T) {
 	h.plugDisk(t, "BULK")
 	h.Run(t, "config", "apply", "--yes", rig.File(t, "cluster.yaml", releasedSettings+releasedAddon))
-	h.importBusybox(t)
+	h.ImportBusybox(t)
 	h.KeepSecret(t)
 	h.reader, h.revoked = h.AddUser(t, "ada", "reader"), h.AddUser(t, "bob", "admin")
 	h.Run(t, "users", "revoke", "bob")
-	h.kubeconfig = h.Kubeconfig(t, "--ttl=1d")
-	h.Await(t, "local-bulk", "kubectl", "get", "storageclasses")
-	h.claimed(t, "near", "8Mi", "", "")
-	h.claimed(t, "far", "8Mi", "storageClassName: local-bulk", "")
+	h.config = h.Kubeconfig(t, "--ttl=1d")
+	h.AwaitJSONPath(t, "local-bulk", "{.metadata.name}", "storageclass", "local-bulk")
+	h.Claim(t, "near", "8Mi", "")
+	h.Claim(t, "far", "8Mi", "storageClassName: local-bulk")
 	for _, name := range []string{"near", "far"} {
-		h.awaitShell(t, name, "echo "+name+" >/data/note; sync; echo written", "written")
+		h.CreatePod(t, rig.Pod{Name: name, Claim: name})
+		h.AwaitShell(t, name, "echo "+name+" >/data/note && sync && echo written", "written")
 	}
-	h.Await(t, "prices", "kubectl", "-n", "shop", "get", "configmaps")
+	h.AwaitJSONPath(t, "3", "{.data.apple}", "-n", "shop", "configmap", "prices")
 	h.listed = map[string]string{}
 	for _, command := range heritageLists {
 		h.listed[command] = h.Run(t, strings.Fields(command)...)
 	}
 	// New pods read the volumes after each step, and so show that they can still be mounted.
-	h.kubectl(t, "delete", "pod", "near", "far")
+	h.Kubectl(t, "delete", "pod", "near", "far")
 	h.Run(t, "backup", h.backup)
 }
 
@@ -133,44 +138,41 @@ func (n *node) plugDisk(t *testing.T, serial string) {
 	if err := qemu.Monitor(t.Context(), n.Machine(t).Hardware(), "device_add", device); err != nil {
 		t.Fatal(err)
 	}
-	n.Await(t, serial, "disks")
+	clitest.AwaitRow(t, n.CLI, func(d struct{ Serial string }) bool { return d.Serial == serial }, "disks")
 }
 
 func (h *heritage) isWhole(t *testing.T) {
 	h.AwaitReady(t)
 	h.HasSecret(t)
-	h.Shows(t, clitest.KeptPassword, append(clitest.ReadSecret(), "--kubeconfig", h.kubeconfig)...)
+	h.Shows(t, clitest.KeptPassword, append(clitest.ReadSecret(), "--kubeconfig", h.config)...)
 	for _, command := range heritageLists {
-		equal(t, "keelson "+command, h.Run(t, strings.Fields(command)...), h.listed[command])
+		rig.Equal(t, "keelson "+command, h.Run(t, strings.Fields(command)...), h.listed[command])
 	}
-	equal(t, "the state that a reader sees", h.reader.Status(t).State, "ready")
+	rig.Equal(t, "the state that a reader sees", h.reader.Status(t).State, "ready")
 	h.revoked.Refuses(t, "revoked", "nodes", "list")
 	h.awaitAddons(t, "shop applied")
 
 	// The pods' image is the one that the release imported.
-	h.claimed(t, "near", "8Mi", "", "")
-	h.claimed(t, "far", "8Mi", "storageClassName: local-bulk", "")
 	for _, name := range []string{"near", "far"} {
-		h.awaitPods(t, name)
-		equal(t, "the file in the volume", h.shell(t, name, "cat /data/note"), name)
+		h.RunPod(t, rig.Pod{Name: name, Claim: name})
+		rig.Equal(t, "the file in the volume", h.Shell(t, name, "cat /data/note"), name)
 	}
-	h.kubectl(t, "delete", "pod", "near", "far")
+	h.Kubectl(t, "delete", "pod", "near", "far")
 
 	var volumes []string
 	for _, v := range clitest.Rows[struct{ Claim, State string }](t, h.CLI, "volumes", "list") {
 		volumes = append(volumes, v.Claim+" "+v.State)
 	}
 	slices.Sort(volumes)
-	equal(t, "the volumes", strings.Join(volumes, ", "), "default/far bound, default/near bound")
+	rig.Equal(t, "the volumes", strings.Join(volumes, ", "), "default/far bound, default/near bound")
 }
 
 func (h *heritage) addonIsReleased(t *testing.T) {
 	const settings = slowCluster + "disks: [{name: bulk, match: {serial: BULK}}]\n"
 	h.Run(t, "config", "apply", "--yes", rig.File(t, "cluster.yaml", settings))
 	// Only an object that has been released loses the label, and lives.
-	h.Await(t, "prices[]", "kubectl", "-n", "shop", "get", "configmap", "prices",
-		"-o", `jsonpath={.metadata.name}[{.metadata.labels.keelson\.io/addon}]`)
-	h.Shows(t, "Active", "kubectl", "get", "namespace", "shop")
+	h.AwaitJSONPath(t, "", `{.metadata.labels.keelson\.io/addon}`, "-n", "shop", "configmap", "prices")
+	rig.Equal(t, "the namespace", h.Kubectl(t, "get", "namespace", "shop", "-o", "jsonpath={.status.phase}"), "Active")
 }
 
 // awaitAddons waits until status shows these add-ons, each with its state.

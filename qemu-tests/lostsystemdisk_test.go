@@ -20,7 +20,7 @@ func (n *node) foundOn(t *testing.T, s *rig.Server, system, config string, furth
 	s.On(t)
 	words := strings.Fields(s.Says(t, "keelson adopt ADDRESS"))
 	n.Run(t, "adopt", s.NodeAPI.String(), words[len(words)-1], "--config", config)
-	n.importBusybox(t)
+	n.ImportBusybox(t)
 }
 
 func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
@@ -43,11 +43,12 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AFileAndASecretAreWritten", Run: func(t *testing.T) {
 			lost.foundOn(t, s, first, config, further)
-			lost.kubectl(t, "create", "secret", "generic", "word", "--from-literal=word=kept")
-			lost.Await(t, "local-bulk", "kubectl", "get", "storageclasses")
-			lost.claimed(t, "notes", "8Mi", "storageClassName: local-bulk", "")
-			lost.awaitShell(t, "notes", "echo far >/data/note; sync; echo written", "written")
-			volume = lost.kubectl(t, "get", "pvc", "notes", "-o", "jsonpath={.spec.volumeName}")
+			lost.Kubectl(t, "create", "secret", "generic", "word", "--from-literal=word=kept")
+			lost.AwaitJSONPath(t, "local-bulk", "{.metadata.name}", "storageclass", "local-bulk")
+			lost.Claim(t, "notes", "8Mi", "storageClassName: local-bulk")
+			lost.CreatePod(t, rig.Pod{Name: "notes", Claim: "notes"})
+			lost.AwaitShell(t, "notes", "echo far >/data/note && sync && echo written", "written")
+			volume = lost.VolumeOf(t, "notes")
 			authority = regexp.MustCompile(`authority ([0-9a-f]{16})`).FindStringSubmatch(lost.Run(t, "services"))[1]
 			lost.Refuses(t, "is mounted, and was not touched", "disks", "wipe", "bulk", "--yes")
 			lost.Refuses(t, "this node's etcd member", "disks", "wipe", "fast", "--yes")
@@ -60,34 +61,28 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
 			heir.Refuses(t, "this recovery key does not open it", "disks", "adopt", "bulk")
 		}},
 		{Name: "ADiskThatIsNamedIsWiped", Run: func(t *testing.T) {
-			equal(t, "where the photos are", find(t, spare, "photos"), int64(len("somebody's ")))
+			rig.Equal(t, "where the photos are", find(t, spare, "photos"), int64(len("somebody's ")))
 			heir.Run(t, "disks", "wipe", "SPARE", "--yes")
-			equal(t, "where the photos are", find(t, spare, "photos"), -1)
+			rig.Equal(t, "where the photos are", find(t, spare, "photos"), -1)
 		}},
 		{Name: "TheFileIsOnTheAdoptedDisk", Run: func(t *testing.T) {
 			heir.Run(t, "disks", "adopt", "bulk", "--key", oldKey)
-			heir.Await(t, "orphaned", "volumes", "list", "-o", "json")
+			heir.AwaitVolume(t, volume, "default/notes", "orphaned")
 			heir.Run(t, "volumes", "undelete", volume)
-			heir.With(`
-apiVersion: v1
-kind: Pod
-metadata: {name: reader}
-spec: {terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: notes}}],
-  containers: [{name: idle, image: "imported.test/busybox:1", command: [sleep, "99999"],
-    volumeMounts: [{name: data, mountPath: /data}]}]}
-`).Await(t, "pod/reader", "kubectl", "apply", "--validate=false", "-f", "-")
-			heir.awaitShell(t, "reader", "cat /data/note", "far")
+			heir.CreatePod(t, rig.Pod{Name: "reader", Claim: "notes"})
+			heir.AwaitShell(t, "reader", "cat /data/note", "far")
 		}},
 		{Name: "TheClusterComesBackFromItsEtcdData", Run: func(t *testing.T) {
 			file := filepath.Join(t.TempDir(), "found.backup")
 			heir.Run(t, "disks", "adopt", "fast", "--key", oldKey)
-			heir.Await(t, "member", "inspect", "files", "/run/mnt/fast/etcd")
+			isMember := func(file struct{ Name string }) bool { return file.Name == "member" }
+			clitest.AwaitRow(t, heir.CLI, isMember, "inspect", "files", "/run/mnt/fast/etcd")
 			heir.AwaitReady(t)
-			heir.Await(t, "[]", "kubectl", "get", "secrets", "-o", "jsonpath=[{..name}]") // the data is not in use
+			heir.AwaitJSONPath(t, "", "{..name}", "secrets") // the data is not in use
 			heir.Run(t, "disks", "backup", "fast", file)
 			heir.Run(t, "restore", file, "--key", oldKey, "--authority", authority, "--yes")
-			heir.Await(t, "a2VwdA==", "kubectl", "get", "secret", "word", "-o", "jsonpath={.data.word}")
-			heir.awaitShell(t, "notes", "cat /data/note", "far")
+			heir.AwaitJSONPath(t, "a2VwdA==", "{.data.word}", "secret", "word")
+			heir.AwaitShell(t, "notes", "cat /data/note", "far")
 		}},
 	})
 }

@@ -45,7 +45,7 @@ func readHypervisors(t *testing.T, r manual.Reader) {
 	s.Devices = slices.Concat(rig.Drive(r.Path("signed.raw"), "virtio-blk-pci,bootindex=0"), rig.Drive(r.Path("seed.iso"), "ide-cd,bus=ide.1"))
 	s.On(t)
 	r.Type(t, "adopt")
-	r.Shows(t, " Ready ", "kubectl", "get", "node", "guest")
+	rig.Equal(t, "the Node's readiness", readinessOf(t, r.CLI, "node/guest"), "True")
 }
 
 func readSecureBoot(t *testing.T, r manual.Reader) {
@@ -64,7 +64,7 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	s.Says(t, "sealed by another TPM")
 	r.Type(t, "recover disk")
 	r.AwaitReady(t)
-	equal(t, "the protection", clitest.Rows[protection](t, r.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
+	rig.Equal(t, "the protection", clitest.Rows[protection](t, r.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
 
 	header := stateHeader(t, system)
 	r.Type(t, "cryptsetup", "/dev/sdX4", header)
@@ -88,10 +88,10 @@ func readBareMetal(t *testing.T, r manual.Reader) {
 
 	r.Page = "troubleshooting.md"
 	r.Run(t, "--node", "worker-1", "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
-	n.kubectl(t, "create", "namespace", "shop")
-	r.Await(t, "default", "kubectl", "-n", "shop", "get", "serviceaccount", "default")
-	n.kubectl(t, "-n", "shop", "run", "web-0", "--image=imported.test/busybox:1", "--restart=Never", `--overrides={"spec": {"nodeName": "worker-1"}}`, "--", "echo", "open for business")
-	r.Await(t, "Completed", "kubectl", "-n", "shop", "get", "pod", "web-0")
+	n.Kubectl(t, "create", "namespace", "shop")
+	r.AwaitJSONPath(t, "default", "{.metadata.name}", "-n", "shop", "serviceaccount", "default")
+	n.Kubectl(t, "-n", "shop", "run", "web-0", "--image=imported.test/busybox:1", "--restart=Never", `--overrides={"spec": {"nodeName": "worker-1"}}`, "--", "echo", "open for business")
+	r.AwaitJSONPath(t, "Succeeded", "{.status.phase}", "-n", "shop", "pod", "web-0")
 	r.Follow(t, "pod/shop/web-0", "open for business")
 	r.Answer = "worker-1"
 	r.On("cluster.md").Type(t, "reset", "NAME", "worker-1")
@@ -103,7 +103,7 @@ func readBareMetal(t *testing.T, r manual.Reader) {
 	r.Shell(t, fmt.Sprintf("git clone -q --shared %q .", rig.Out("..")))
 	r.Type(t, "make build")
 	r.Type(t, "keelson upgrade")
-	equal(t, "the version after the upgrade", r.Status(t).Version, "1.2.0")
+	rig.Equal(t, "the version after the upgrade", r.Status(t).Version, "1.2.0")
 	r.Type(t, "rollback")
-	equal(t, "the version after the rollback", r.Status(t).Version, before)
+	rig.Equal(t, "the version after the rollback", r.Status(t).Version, before)
 }

@@ -62,8 +62,8 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 	s.SecureBoot, s.TPM = true, r.Folder(t)
 	comesBack := func(t *testing.T) {
 		t.Helper()
-		n.awaitShell(t, "notes", "cat /data/note", marker)
-		equal(t, "the protection", clitest.Rows[protection](t, n.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
+		n.AwaitShell(t, "notes", "cat /data/note", marker)
+		rig.Equal(t, "the protection", clitest.Rows[protection](t, n.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
 	}
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "TheMediumEnrolsTheKeys", Run: func(t *testing.T) {
@@ -74,23 +74,24 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			s.Says(t, "the Secure Boot keys are enrolled")
 			r.Run(t, "adopt", s.NodeAPI.String())
 			s.Devices = rig.Drive(system, "virtio-blk-pci,bootindex=1")
-			n.importBusybox(t)
-			n.claimed(t, "notes", "8Mi", "", "")
-			n.awaitShell(t, "notes", "echo "+marker+" >/data/note; sync; echo written", "written")
-			n.kubectl(t, "create", "configmap", "notes", "--from-literal=note="+marker)
+			n.ImportBusybox(t)
+			n.Claim(t, "notes", "8Mi", "")
+			n.CreatePod(t, rig.Pod{Name: "notes", Claim: "notes"})
+			n.AwaitShell(t, "notes", "echo "+marker+" >/data/note && sync && echo written", "written")
+			n.Kubectl(t, "create", "configmap", "notes", "--from-literal=note="+marker)
 			comesBack(t)
-			equal(t, "a warning of the disks", strings.Contains(n.Run(t, "status"), "the disks"), false)
+			rig.Equal(t, "a warning of the disks", strings.Contains(n.Run(t, "status"), "the disks"), false)
 		}},
 		{Name: "AnUpdateStillUnlocksTheDisks", Run: func(t *testing.T) {
 			n.Run(t, "upgrade", variant(t, "sealed-2", func(*image.Builder) {}))
-			equal(t, "the version", n.Status(t).Version, "sealed-2")
+			rig.Equal(t, "the version", n.Status(t).Version, "sealed-2")
 			comesBack(t)
 			n.Run(t, "shutdown")
 			s.Says(t, "halted")
 			s.Off(t)
 		}},
 		{Name: "TheRawDiskShowsNothing", Run: func(t *testing.T) {
-			equal(t, "a known text is found", find(t, system, "keelson-recovery") > disk.Offset(disk.State), true)
+			rig.Equal(t, "a known text is found", find(t, system, "keelson-recovery") > disk.Offset(disk.State), true)
 			for _, secret := range []string{marker, `"keelson-clear"`, `"action":"found"`} {
 				if at := find(t, system, secret); at >= 0 {
 					t.Errorf("%s is at byte %d of the disk", secret, at)
@@ -104,13 +105,13 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 		}},
 		{Name: "AnAlteredKernelImageIsNotStarted", Run: func(t *testing.T) {
 			at := find(t, system, "VERSION_ID=sealed-2") + int64(len("VERSION_ID="))
-			equal(t, "it is on the EFI system partition", at > disk.Offset(disk.ESP) && at < disk.Offset(disk.SlotA), true)
+			rig.Equal(t, "it is on the EFI system partition", at > disk.Offset(disk.ESP) && at < disk.Offset(disk.SlotA), true)
 			flip(t, system, at, 1)
 			defer flip(t, system, at, 1)
 			s.On(t)
 			clitest.Mentions(t, s.Says(t, "keelson-b.efi"), "Access Denied")
 			s.Off(t)
-			equal(t, "Keelson ran", strings.Contains(strings.Join(s.Console().Lines(), "\n"), "keelson: "), false)
+			rig.Equal(t, "Keelson ran", strings.Contains(strings.Join(s.Console().Lines(), "\n"), "keelson: "), false)
 		}},
 		{Name: "AnotherTPMLeavesTheDisksShutUntilTheyAreRecovered", Run: func(t *testing.T) {
 			s.TPM = r.Folder(t)
@@ -119,7 +120,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			key := words[len(words)-1]
 			s.Says(t, "sealed by another TPM")
 			at := []string{"--at", s.NodeAPI.String(), "--fingerprint", key}
-			n.Await(t, `"locked": true`, append([]string{"status", "-o", "json"}, at...)...)
+			clitest.AwaitRow(t, n.CLI, func(p protection) bool { return p.Locked }, append([]string{"status"}, at...)...)
 			if out, _ := n.Try(t.Context(), "status"); !strings.Contains(out, "keelson recover disk") {
 				t.Errorf("status does not say what to do:\n%s", out)
 			}
@@ -139,7 +140,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			n.Run(t, "reset", "--yes")
 			s.Says(t, "halted")
 			s.Off(t)
-			equal(t, "where a header is", find(t, system, `"keelson-recovery"`), -1)
+			rig.Equal(t, "where a header is", find(t, system, `"keelson-recovery"`), -1)
 			n.Refuses(t, "there is no cluster", "status")
 		}},
 	})

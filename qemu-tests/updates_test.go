@@ -32,7 +32,7 @@ import (
 // variant builds the update of another version, from the same source.
 func variant(t *testing.T, version string, change func(*image.Builder)) string {
 	t.Helper()
-	manifest := must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile)))
+	manifest := rig.Must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile)))
 	b := image.Builder{Out: t.TempDir(), Cache: rig.Out("variants"), Release: manifest.Release}
 	b.Release.Version = version
 	change(&b)
@@ -59,10 +59,10 @@ func (n *node) slots(t *testing.T) slotsRow {
 
 // offer sends a file straight to the node API, past the CLI's own checks.
 func (n *node) offer(t *testing.T, file []byte) error {
-	cluster := must[home.Cluster](t)(home.Home(n.Home).Cluster())
-	conn := must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, must[tls.Certificate](t)(home.Home(n.Home).Admin()), []byte(cluster.Authorities)))
+	cluster := rig.Must[home.Cluster](t)(home.Home(n.Home).Cluster())
+	conn := rig.Must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(home.Home(n.Home).Admin()), []byte(cluster.Authorities)))
 	defer conn.Close()
-	stream := must[nodev1.Machine_UpdateClient](t)(conn.Machine().Update(t.Context()))
+	stream := rig.Must[nodev1.Machine_UpdateClient](t)(conn.Machine().Update(t.Context()))
 	for chunk := range slices.Chunk(file, 1<<20) {
 		if stream.Send(&nodev1.Chunk{Data: chunk}) != nil {
 			break
@@ -81,17 +81,17 @@ func bootable(t *testing.T, path string) (sums string) {
 }
 
 func (n *node) badFilesChangeNothing(t *testing.T, system, file string) {
-	unsigned, key := must[[]byte](t)(os.ReadFile(file)), must[signing.Key](t)(home.Home(n.Home).ImageKey())
+	unsigned, key := rig.Must[[]byte](t)(os.ReadFile(file)), rig.Must[signing.Key](t)(home.Home(n.Home).ImageKey())
 	stranger := clitest.CLI{Program: n.Program, Home: t.TempDir(), Patience: n.Patience}
 	stranger.Run(t, "init")
 	signedBy := func(c clitest.CLI) []byte {
 		signed := filepath.Join(t.TempDir(), "signed")
 		c.Run(t, "sign", file, "--to", signed)
-		return must[[]byte](t)(os.ReadFile(signed))
+		return rig.Must[[]byte](t)(os.ReadFile(signed))
 	}
 	good := signedBy(n.CLI)
 	rewritten := func(change func(*update.Header)) []byte {
-		u := must[*update.Reader](t)(update.Open(bytes.NewReader(good)))
+		u := rig.Must[*update.Reader](t)(update.Open(bytes.NewReader(good)))
 		var root, out bytes.Buffer
 		change(&u.Header)
 		if err := u.CopyRoot(&root); err != nil {
@@ -116,8 +116,8 @@ func (n *node) badFilesChangeNothing(t *testing.T, system, file string) {
 		clitest.Mentions(t, fmt.Sprint(n.offer(t, file)), want)
 	}
 	n.Refuses(t, "is truncated", "upgrade", rig.File(t, "short", string(unsigned[:len(unsigned)/2])))
-	equal(t, "the slots", n.slots(t), was)
-	equal(t, "what can be booted", bootable(t, system), before)
+	rig.Equal(t, "the slots", n.slots(t), was)
+	rig.Equal(t, "what can be booted", bootable(t, system), before)
 }
 
 // oneServer returns a node that was booted from a copy of the image, with a watchdog.
@@ -135,16 +135,17 @@ func oneServer(t *testing.T) (n *node, s *rig.Server, system string) {
 func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 	n, _, system := oneServer(t)
 	old := n.Status(t).Version
-	n.kubectl(t, "create", "configmap", "from-before")
+	n.Kubectl(t, "create", "configmap", "from-before")
 	fails := func(t *testing.T, file, cause string) {
 		n.Refuses(t, cause, "upgrade", file, "--deadline", "3m")
 		n.AwaitReady(t)
-		equal(t, "the version", n.slots(t).Version, old)
+		rig.Equal(t, "the version", n.slots(t).Version, old)
 		n.Shows(t, cause, "status")
-		n.kubectl(t, "get", "configmap", "from-before")
+		n.Kubectl(t, "get", "configmap", "from-before")
 	}
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "OneThatPanics", Run: func(t *testing.T) {
+			n.ExpectPanic("Attempted to kill init")
 			file := withInit(t, "panics", "exit 1")
 			fails(t, file, "panics was tried and not kept: its kernel panicked: Attempted to kill init")
 			n.badFilesChangeNothing(t, system, file)
@@ -166,7 +167,7 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	n, s, _ := oneServer(t)
 	old := n.Status(t).Version
-	file := variant(t, "next", func(b *image.Builder) { b.Extras = must[image.Extras](t)(image.ReadExtras("testdata/extras.yaml")) })
+	file := variant(t, "next", func(b *image.Builder) { b.Extras = rig.Must[image.Extras](t)(image.ReadExtras("testdata/extras.yaml")) })
 	s.Devices = append(s.Devices, "-chardev", "socket,id=agent,path=agent.sock,server=on,wait=off", "-device", "virtio-serial", "-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0")
 	cutAt := func(stage string) {
 		ctx, stop := context.WithCancel(t.Context())
@@ -181,7 +182,7 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 		cutAt(stage)
 		s.Says(t, "Keelson "+old+" is starting")
 		n.Await(t, "slots is running", "logs", "init")
-		n.Await(t, `"etcd": "leader"`, "status", "-o", "json")
+		clitest.AwaitRow(t, n.CLI, func(s clitest.Status) bool { return s.Etcd == "leader" }, "status")
 	}
 	clitest.Mentions(t, n.slots(t).UpdateFailure, "next was tried and not kept", "lost its power")
 	// The loader has been told by now, so the trial goes ahead.
@@ -189,19 +190,19 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	s.Says(t, "update: keeping next")
 	s.On(t)
 	n.AwaitReady(t)
-	equal(t, "the slots", n.slots(t), slotsRow{Version: "next", PreviousVersion: old})
+	rig.Equal(t, "the slots", n.slots(t), slotsRow{Version: "next", PreviousVersion: old})
 
 	if iscsid := n.Services(t)["extra-iscsid"]; iscsid.State != "running" || iscsid.PID <= 1 || iscsid.Restarts != 0 {
 		t.Errorf("iscsid is %+v", iscsid)
 	}
-	agent := must[*net.UnixConn](t)(driver.DialUnix(s.Hardware().File("agent.sock")))
+	agent := rig.Must[*net.UnixConn](t)(driver.DialUnix(s.Hardware().File("agent.sock")))
 	defer agent.Close()
 	defer context.AfterFunc(t.Context(), func() { agent.Close() })()
-	must[int](t)(io.WriteString(agent, `{"execute": "guest-get-host-name"}`))
+	rig.Must[int](t)(io.WriteString(agent, `{"execute": "guest-get-host-name"}`))
 	answer := make([]byte, 200)
-	must[int](t)(agent.Read(answer))
+	rig.Must[int](t)(agent.Read(answer))
 	clitest.Mentions(t, string(answer), rig.Node)
 
 	n.Run(t, "rollback")
-	equal(t, "the slots", n.slots(t), slotsRow{Version: old})
+	rig.Equal(t, "the slots", n.slots(t), slotsRow{Version: old})
 }

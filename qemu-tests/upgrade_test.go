@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -46,6 +47,22 @@ apiVersion: v1
 kind: Service
 metadata: {name: web}
 spec: {type: NodePort, selector: {app: web}, ports: [{port: 8080, nodePort: 30080}]}
+`
+
+// noteKeeper is a pod with the name of its claim, and of the node that the scheduler must find for both.
+const noteKeeper = `
+apiVersion: v1
+kind: Pod
+metadata: {name: %[1]s}
+spec:
+  nodeSelector: {kubernetes.io/hostname: %[1]s}
+  terminationGracePeriodSeconds: 1
+  volumes: [{name: data, persistentVolumeClaim: {claimName: %[1]s}}]
+  containers:
+    - name: idle
+      image: imported.test/busybox:1
+      command: [sleep, "99999"]
+      volumeMounts: [{name: data, mountPath: /data}]
 `
 
 // probe asks a Service once a second, at one node after another as a load balancer would, and returns how often none answered.
@@ -90,17 +107,22 @@ func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
 	n.Patience = 30 * time.Minute
 	n.Run(t, n.Up("--controllers", "3")...)
 	names := strings.Fields(n.Voters(t))
-	n.importBusybox(t)
-	n.With(replicated).Run(t, "kubectl", "apply", "--validate=false", "-f", "-")
+	n.ImportBusybox(t)
+	n.Apply(t, replicated)
 	for _, name := range names {
-		n.claimed(t, name, "8Mi", "", "nodeSelector: {kubernetes.io/hostname: "+name+"}")
+		n.Claim(t, name, "8Mi", "")
+		n.Apply(t, fmt.Sprintf(noteKeeper, name))
 	}
 	for _, name := range names {
-		n.awaitShell(t, name, "echo "+name+" >/data/note; echo written", "written")
+		n.AwaitShell(t, name, "echo "+name+" >/data/note && echo written", "written")
 	}
-	n.Await(t, "2/2", "kubectl", "get", "deployment", "web")
-	client := ledger.NewClient(n.Credential(t), 5*time.Second, n.Dialer(t, "192.0.2.200:6443"))
-	writer := ledger.Start(t, time.Second, func(ctx context.Context, name string) error {
+	n.AwaitJSONPath(t, "2", "{.status.readyReplicas}", "deployment", "web")
+	// The target of docs/performance.md is 5 s, which an emulated cluster's slowdown stretches. This writer
+	// may take one more attempt to notice that the gap has ended.
+	const pause, timeout, slowdown = time.Second, 5 * time.Second, 4
+	const longestGap = slowdown*5*time.Second + timeout + pause
+	client := ledger.NewClient(n.Credential(t), timeout, n.Dialer(t, "192.0.2.200:6443"))
+	writer := ledger.Start(t, pause, func(ctx context.Context, name string) error {
 		err := client.Create(ctx, name)
 		if err != nil && ctx.Err() == nil {
 			t.Log(time.Now().Format(time.TimeOnly), err)
@@ -115,9 +137,10 @@ func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
 	var first sync.WaitGroup
 	first.Go(func() { _, _ = n.Try(ctx, "upgrade", file) })
 	graphtest.Eventually(t, n.Patience, func() error {
-		if out, _ := n.Try(t.Context(), "status"); !strings.Contains(out, "next is on trial") {
+		rows, err := clitest.TryRows[slotsRow](t.Context(), n.CLI, "status") // it fails while a node reboots
+		if !slices.ContainsFunc(rows, func(row slotsRow) bool { return row.Version == "next" && row.OnTrial }) {
 			time.Sleep(5 * time.Second) // asking is dear to emulated machines
-			return errors.New(out)
+			return errors.Join(fmt.Errorf("no node has the update on trial: %+v", rows), err)
 		}
 		return nil
 	})
@@ -127,15 +150,19 @@ func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
 
 	writer.Await(t, n.Patience)
 	asked, unanswered := stopProbing()
-	t.Logf("the longest gap in writes was %.1f s; the Service was asked %d times", writer.Close().Seconds(), asked)
-	equal(t, "the times that the Service did not answer", unanswered, 0)
-	writer.Check(t, n.kubectl(t, "get", "configmaps", "-o", "json"))
+	gap := writer.Close()
+	t.Logf("the longest gap in writes was %.1f s; the Service was asked %d times", gap.Seconds(), asked)
+	if gap > longestGap {
+		t.Errorf("a gap in writes may last %s", longestGap)
+	}
+	rig.Equal(t, "the times that the Service did not answer", unanswered, 0)
+	writer.Check(t, n.Kubectl(t, "get", "configmaps", "-o", "json"))
 	for _, row := range clitest.Rows[slotsRow](t, n.CLI, "status") {
-		equal(t, "a node's version", row.Version, "next")
+		rig.Equal(t, "a node's version", row.Version, "next")
 	}
-	n.Await(t, "Keelson next Keelson next Keelson next[]", "kubectl", "get", "nodes", "-o", "jsonpath={..osImage}[{..unschedulable}]")
+	n.AwaitJSONPath(t, "Keelson next Keelson next Keelson next", "{..osImage}{..unschedulable}", "nodes")
 	for _, name := range names {
-		n.awaitShell(t, name, "cat /data/note", name)
+		n.AwaitShell(t, name, "cat /data/note", name)
 	}
-	equal(t, "the backups from before it", strings.Count(n.Run(t, "backups", "list"), "-upgrade-"), 1)
+	rig.Equal(t, "the backups from before it", strings.Count(n.Run(t, "backups", "list"), "-upgrade-"), 1)
 }

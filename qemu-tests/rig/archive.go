@@ -1,0 +1,37 @@
+package rig
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/image"
+)
+
+// UnpackRelease packs the files of "make build" as "make dist" does, unpacks that archive in a folder,
+// and checks its sums. It returns the one folder that the archive holds.
+// It changes the working folder until the test ends, so the test cannot be a parallel one.
+func UnpackRelease(t testing.TB, into string) string {
+	t.Helper()
+	run := func(dir, name string, args ...string) {
+		t.Helper()
+		cmd := exec.CommandContext(t.Context(), name, args...)
+		cmd.Dir = dir
+		if said, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", cmd, err, said)
+		}
+	}
+	manifest, err := image.ManifestFormat.Load(Out(image.ManifestFile))
+	check(t, err)
+	b := image.Builder{Out: t.TempDir(), Release: manifest.Release}
+	run(Out(""), "cp", "--sparse=always", image.CLIFile, image.DiskFile, image.UpdateFile, image.ManifestFile, b.Out)
+	t.Chdir(Out("..")) // the builder takes the manual from there
+	check(t, b.Archive(t.Context()))
+
+	run(into, "tar", "xf", filepath.Join(b.Out, b.ArchiveName()+".tar.gz"))
+	check(t, os.RemoveAll(b.Out))
+	unpacked := filepath.Join(into, b.ArchiveName())
+	run(unpacked, "sha256sum", "--check", "--strict", "SHA256SUMS")
+	return unpacked
+}
