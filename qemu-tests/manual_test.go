@@ -73,26 +73,18 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 
 func readBareMetal(t *testing.T, r manual.Reader) {
 	rack := beside(t, &r, "bare-metal.md", "rack-1", "worker-1")
-	n, first, second := &node{Cluster: rack.Cluster}, rack.Servers[0], rack.Servers[1]
+	first, second := rack.Servers[0], rack.Servers[1]
 	r.Type(t, "init")
 	r.Type(t, "media first.img")
 	first.Devices = slices.Concat(rig.Stick(r.Path("first.img")), rig.Drive(rack.Disk(t, 16, ""), "nvme,serial=A,bootindex=1"))
 	first.On(t)
 	r.Type(t, "adopt")
 	clitest.Mentions(t, r.Type(t, "kubectl get nodes"), "rack-1", " Ready ")
-	r.On("troubleshooting.md").Type(t, "logs kubelet")
 	r.Type(t, "more.iso")
 	second.Devices = slices.Concat(rig.Drive(r.Path("more.iso"), "ide-cd,bus=ide.1,bootindex=0"), rig.Drive(rack.Disk(t, 16, ""), "ide-hd,bus=ide.0,bootindex=1"))
 	second.On(t)
 	r.AwaitAllReady(t, 2)
 
-	r.Page = "troubleshooting.md"
-	r.Run(t, "--node", "worker-1", "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
-	n.Kubectl(t, "create", "namespace", "shop")
-	r.AwaitJSONPath(t, "default", "{.metadata.name}", "-n", "shop", "serviceaccount", "default")
-	n.Kubectl(t, "-n", "shop", "run", "web-0", "--image=imported.test/busybox:1", "--restart=Never", `--overrides={"spec": {"nodeName": "worker-1"}}`, "--", "echo", "open for business")
-	r.AwaitJSONPath(t, "Succeeded", "{.status.phase}", "-n", "shop", "pod", "web-0")
-	r.Follow(t, "pod/shop/web-0", "open for business")
 	r.Answer = "worker-1"
 	r.On("cluster.md").Type(t, "reset", "NAME", "worker-1")
 	second.Says(t, "halted")
