@@ -32,9 +32,6 @@ type call struct {
 	Error    string        `json:"error,omitempty"`
 }
 
-// A Tally counts the calls that were acknowledged, and all others.
-type Tally struct{ Reads, Writes, Failed int }
-
 // ErrNotLinearizable says that no order of the calls explains what they returned: a write was lost, or a read was stale.
 var ErrNotLinearizable = errors.New("the history is not linearizable")
 

@@ -1,28 +1,27 @@
-// Package faults is the fault suite: one loop that picks faults while clients work, and checks what they saw.
+// Package faults is the fault suite: one loop that picks faults while clients and pods work, and checks what they saw.
 //
 // Each fault follows from the seed and its own number alone. The timing of what runs beside it does not.
 //
-//	FAULT_SEED  replays a run
-//	FAULT_FROM  begins it at that fault, counted from 1
-//	FAULTS      ends it at that one
+//	FAULT_SEED      is the run's seed
+//	FAULT_FROM      replays that run from this fault, counted from 1, and stores no progress
+//	FAULTS          ends the run at this fault
+//	FAULT_CLUSTERS  is how many clusters share the faults of a test that calls [Spread]
 //
-// Without a seed, a run that was interrupted or failed is resumed, on a new cluster, and otherwise a new one is drawn.
-// out/faults/NAME/ has the progress, every call, and a picture of a history that is not linearizable.
+// A run that was interrupted or has failed is resumed, on new clusters. Otherwise, with no seed, a new one is drawn.
+// out/faults/NAME/ has each seed's progress, every call to an apiserver, and a picture of a history that is not
+// linearizable.
 package faults
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
-	"strconv"
+	"sync"
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -38,90 +37,53 @@ type Suite struct {
 	Name   string
 	Faults []Fault
 	Count  int
-	// Seed, unless it is 0, is that of every run, and none is resumed.
+	// Seed, unless it is 0, is that of every run. None is then resumed, and the environment is ignored.
 	Seed uint64
-	// Clients each work without end, with Pause between their calls.
+	// Clients and Scribes each work without end, with Pause between their calls on average.
+	// There are no Scribes, or at least two.
 	Clients []*ledger.Client
+	Scribes []Scribe
 	Pause   time.Duration
-	// AwaitHealthy must return after every fault. Patience is for the clients' last writes.
+	// AwaitHealthy must return after every fault. Patience is for each of the calls that must then succeed.
 	AwaitHealthy func(t *testing.T)
 	Patience     time.Duration
 }
-
-// progress counts only faults after which all was well.
-type progress struct {
-	Seed  uint64         `json:"seed"`
-	Done  int            `json:"done"`
-	Kinds map[string]int `json:"kinds"`
-	Tally
-}
-
-var progressFormat = durable.Format[progress]{Name: "keelson-faults", Version: 1}
 
 // Between returns a time from a range.
 func Between(r *rand.Rand, least, most time.Duration) time.Duration {
 	return (least + time.Duration(r.Int64N(int64(most-least)))).Round(time.Millisecond)
 }
 
-func setting(t *testing.T, name string) uint64 {
-	n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), "0"), 10, 63)
-	if err != nil {
-		t.Fatalf("%s must be a number: %v", name, err)
-	}
-	return n
-}
-
-func (s Suite) begin(t *testing.T, file string, count int) progress {
-	seed := cmp.Or(setting(t, "FAULT_SEED"), s.Seed)
-	last, err := progressFormat.Load(file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		t.Fatal(err)
-	} else if err == nil && seed == 0 && last.Done < count {
-		return last
-	}
-	return progress{Seed: cmp.Or(seed, 1+rand.Uint64N(1e6)), Done: int(max(setting(t, "FAULT_FROM"), 1)) - 1, Kinds: map[string]int{}}
-}
+// pause varies, so that clients which began together do not stay in step.
+func (s Suite) pause() time.Duration { return rand.N(2*s.Pause + 1) }
 
 // pick has every kind once, in a shuffled order, before any comes again.
-func (s Suite) pick(seed uint64, i int) (Fault, *rand.Rand) {
-	kinds := len(s.Faults)
+func (s Suite) pick(seed uint64, number int) (Fault, *rand.Rand) {
+	i, kinds := number-1, len(s.Faults)
 	order := rand.New(rand.NewPCG(^seed, uint64(i/kinds))).Perm(kinds)
 	return s.Faults[order[i%kinds]], rand.New(rand.NewPCG(seed, uint64(i)))
 }
 
-// Run returns an [ErrNotLinearizable] for what the clients saw, and fails the test for all else.
-func (s Suite) Run(t *testing.T) error {
-	dir, count := rig.Out(filepath.Join("faults", s.Name)), cmp.Or(int(setting(t, "FAULTS")), s.Count)
-	file := filepath.Join(dir, "progress.json")
-	p := s.begin(t, file, count)
-	save := func() {
-		if err := progressFormat.Save(file, p); err != nil {
+func begin(t *testing.T, name string, count int, seed uint64) (*run, settings) {
+	set := settings{seed: int(seed), from: 1}
+	var err error
+	if seed == 0 {
+		if set, err = readSettings(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	save()
-	if p.Done >= count {
-		t.Fatalf("there is no fault %d in a run of %d", p.Done+1, count)
+	r, err := openRun(rig.Out(filepath.Join("faults", name)), count, set)
+	if err != nil {
+		t.Fatal(err)
 	}
-	w := newWorkload(t, s, filepath.Join(dir, fmt.Sprintf("%d-from-%d", p.Seed, p.Done+1)))
-	for p.Done < count {
-		fault, r := s.pick(p.Seed, p.Done)
-		began, stop := time.Now(), w.start(t)
-		t.Logf("FAULT_SEED=%d FAULT_FROM=%d: %s", p.Seed, p.Done+1, fault.Name)
-		what := fault.Inflict(t, r)
-		s.AwaitHealthy(t)
-		stop()
-		tally, err := w.check(t)
-		if t.Logf("%s; healthy %.0f s after it began; %+v", what, time.Since(began).Seconds(), tally); err != nil || t.Failed() {
-			return err
-		}
-		p.Done++
-		p.Kinds[fault.Name]++
-		p.Tally = Tally{p.Reads + tally.Reads, p.Writes + tally.Writes, p.Failed + tally.Failed}
-		save()
-	}
-	t.Logf("in all: %+v", p)
-	return nil
+	return r, set
+}
+
+// Run returns an [ErrNotLinearizable] or an [ErrRecordLost] for what was seen, and fails the test for all else.
+func (s Suite) Run(t *testing.T) error {
+	r, _ := begin(t, s.Name, s.Count, s.Seed)
+	defer func() { t.Log(r.progress) }()
+	return s.serve(t, r)
 }
 
 // Hold is Run for a cluster that must pass.
@@ -129,4 +91,97 @@ func (s Suite) Hold(t *testing.T) {
 	if err := s.Run(t); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// Spread holds one run on FAULT_CLUSTERS clusters, each of which takes the next fault when it is free.
+// A cluster that fails takes no more, and the others go on. Of what start returns, Count and Seed are not used.
+func Spread(t *testing.T, name string, count int, start func(t *testing.T) Suite) {
+	r, set := begin(t, name, count, 0)
+	var starting sync.Mutex // to start a cluster takes far more CPU than to run one
+	startAlone := func(t *testing.T) Suite {
+		starting.Lock()
+		defer starting.Unlock()
+		return start(t)
+	}
+	serve := func(t *testing.T) {
+		if err := startAlone(t).serve(t, r); err != nil {
+			t.Error(err)
+		}
+	}
+	var clusters sync.WaitGroup
+	for i := range min(max(set.clusters, 1), len(r.waiting)) {
+		clusters.Go(func() { t.Run(fmt.Sprint("Cluster", i+1), serve) }) // t.Parallel would heed -parallel
+	}
+	clusters.Wait()
+	t.Log(r.progress)
+	if len(r.waiting) > 0 {
+		t.Errorf("%d faults were not tried", len(r.waiting))
+	}
+}
+
+// A trial is one cluster's share of a run.
+type trial struct {
+	Suite
+	run       *run
+	registers *workload
+	volumes   *dictation
+}
+
+// serve inflicts the run's faults, until none is left or one fails.
+func (s Suite) serve(t *testing.T, r *run) error {
+	volumes := newDictation(t, s)
+	number := r.next()
+	if number == 0 {
+		return nil
+	}
+	registers := newWorkload(t, s, filepath.Join(r.dir, fmt.Sprintf("%d-from-%d", r.Seed, number)))
+	share := trial{Suite: s, run: r, registers: registers, volumes: volumes}
+	for ; number != 0; number = r.next() {
+		if err := share.try(t, number); err != nil || t.Failed() {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s trial) try(t *testing.T, number int) (err error) {
+	defer func() { // also after t.Fatal
+		if err != nil || t.Failed() {
+			if err := s.run.fail(number); err != nil {
+				t.Error(err)
+			}
+		}
+	}()
+	fault, r := s.pick(s.run.Seed, number)
+	t.Logf("FAULT_SEED=%d FAULT_FROM=%d: %s", s.run.Seed, number, fault.Name)
+	began := time.Now()
+	var over time.Duration
+	s.whileWorking(t, func() {
+		what := fault.Inflict(t, r)
+		over = time.Since(began)
+		t.Logf("fault %d: %s", number, what)
+		s.AwaitHealthy(t)
+	})
+	healthy := time.Since(began)
+	calls, historyErr := s.registers.check(t)
+	records, volumesErr := s.volumes.check(t)
+	calls.add(records)
+	took := time.Since(began)
+	t.Logf("fault %d was over after %.1f s, the cluster healthy after %.1f s, and all checked after %.1f s; %+v",
+		number, over.Seconds(), healthy.Seconds(), took.Seconds(), calls)
+	if err := errors.Join(historyErr, volumesErr); err != nil || t.Failed() {
+		return err
+	}
+	return s.run.pass(number, fault.Name, took, calls)
+}
+
+// whileWorking has the clients and the pods work for as long as do takes.
+func (s trial) whileWorking(t *testing.T, do func()) {
+	ctx, stop := context.WithCancel(t.Context())
+	var working sync.WaitGroup
+	defer working.Wait()
+	defer stop()
+	working.Go(func() { s.registers.work(ctx) })
+	working.Go(func() { s.volumes.work(ctx) })
+	do()
 }

@@ -98,20 +98,17 @@ func (w *workload) advance(ctx context.Context, client, register int) (call, err
 	return w.do(ctx, call{Client: client, Register: register, Write: true, Old: read.Value, Value: fmt.Sprint(w.written.Add(1))})
 }
 
-// start has each client work twice over.
-func (w *workload) start(t *testing.T) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
+// work has each client work twice over, until ctx ends.
+func (w *workload) work(ctx context.Context) {
 	var working sync.WaitGroup
 	for client := range 2 * len(w.Clients) {
 		working.Go(func() {
-			for more := true; more; more = graph.Sleep(ctx, w.Pause) {
+			for more := true; more; more = graph.Sleep(ctx, w.pause()) {
 				_, _ = w.advance(ctx, client, rand.N(registers)) // it is recorded
 			}
 		})
 	}
-	stop = func() { cancel(); working.Wait() }
-	t.Cleanup(stop)
-	return stop
+	working.Wait()
 }
 
 // check judges the calls since the last. It ends them with a write to each register by every client, after which none that is in doubt can take effect.

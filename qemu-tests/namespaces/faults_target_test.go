@@ -1,0 +1,106 @@
+package namespaces
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keelson-os/keelson/api/client"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+)
+
+const faultTargetTimeout = 5 * time.Second
+
+// A faultTarget is a node, with a lasting connection to its API. To start the CLI for each look would
+// take more CPU than most faults do.
+type faultTarget struct {
+	rig.Inside
+	controller bool
+	api        *client.Client
+}
+
+func faultTargets(t *testing.T, c rig.Cluster) (targets []faultTarget) {
+	known := rig.Must[home.Cluster](t)(home.Home(c.Home).Cluster())
+	admin, err := home.Home(c.Home).Admin()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range c.Local(t).Machines {
+		api := rig.Must[*client.Client](t)(client.New(m.NodeAPI.String(), admin, []byte(known.Authorities)))
+		t.Cleanup(func() { api.Close() })
+		targets = append(targets, faultTarget{Inside: rig.Inside{Machine: m}, controller: m.Name != rig.Worker, api: api})
+	}
+	return targets
+}
+
+func (n faultTarget) String() string { return n.Name }
+
+// checkReady wants all of the node's services to run, and the node to be in touch with every controller.
+func (n faultTarget) checkReady(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, faultTargetTimeout)
+	defer cancel()
+	status, err := n.api.Status(ctx, &nodev1.StatusRequest{})
+	if err != nil {
+		return fmt.Errorf("ask %s for its status: %w", n, err)
+	}
+	misses := func(warning string) bool { return strings.Contains(warning, "out of touch") }
+	if !status.GetReady() || slices.ContainsFunc(status.GetWarnings(), misses) {
+		return fmt.Errorf("%s has the problems %q, and the warnings %q", n, status.GetProblems(), status.GetWarnings())
+	}
+	return nil
+}
+
+// checkVoters wants the node to know the controllers among all as etcd's voters, and no others.
+func (n faultTarget) checkVoters(ctx context.Context, all []faultTarget) error {
+	ctx, cancel := context.WithTimeout(ctx, faultTargetTimeout)
+	defer cancel()
+	reply, err := n.api.ListNodes(ctx, &nodev1.ListNodesRequest{})
+	if err != nil {
+		return fmt.Errorf("ask %s for the members: %w", n, err)
+	}
+	votes := map[string]bool{}
+	for _, m := range reply.GetMembers() {
+		votes[m.GetName()] = m.GetEtcd() == "voter"
+	}
+	if slices.ContainsFunc(all, func(other faultTarget) bool { return votes[other.Name] != other.controller }) {
+		return fmt.Errorf("the members that %s knows are %v", n, reply.GetMembers())
+	}
+	return nil
+}
+
+// expectNoKeptBackup fails the test if the controller has given up its data, which it keeps as a backup.
+func (n faultTarget) expectNoKeptBackup(t *testing.T, patience time.Duration) {
+	var reply *nodev1.ListBackupsResponse
+	graphtest.Eventually(t, patience, func() (err error) {
+		ctx, cancel := context.WithTimeout(t.Context(), faultTargetTimeout)
+		defer cancel()
+		reply, err = n.api.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
+		return err
+	})
+	for _, backup := range reply.GetBackups() {
+		if backup.GetKept() != "" {
+			t.Errorf("%s has given up its data: %v", n, backup)
+		}
+	}
+}
+
+func (n faultTarget) restarts(ctx context.Context, service string) (int32, error) {
+	ctx, cancel := context.WithTimeout(ctx, faultTargetTimeout)
+	defer cancel()
+	reply, err := n.api.ListServices(ctx, &nodev1.ListServicesRequest{})
+	if err != nil {
+		return 0, fmt.Errorf("ask %s for its services: %w", n, err)
+	}
+	for _, s := range reply.GetServices() {
+		if s.GetName() == service {
+			return s.GetRestarts(), nil
+		}
+	}
+	return 0, fmt.Errorf("%s has no service %s", n, service)
+}
