@@ -25,9 +25,10 @@ import (
 
 // suite returns one with no faults yet, whose clients each go to one controller.
 func (n *node) suite(t *testing.T, name string, count int, controllers ...string) faults.Suite {
-	s, credential := faults.Suite{Name: name, Count: count, Pause: 500 * time.Millisecond, Patience: n.Patience}, n.Credential(t)
+	s := faults.Suite{Name: name, Count: count, Pause: 500 * time.Millisecond, Patience: n.Patience}
+	credential := n.Credential(t)
 	for _, name := range controllers {
-		s.Clients = append(s.Clients, ledger.NewClient(credential, 10*time.Second, n.Dialer(t, n.Named(t, name).Host.Addr().String()+":6443")))
+		s.Clients = append(s.Clients, ledger.NewClient(credential, 10*time.Second, n.NodeDialer(t, name, layout.APIServerPort)))
 	}
 	s.AwaitHealthy = func(t *testing.T) { n.AwaitAllReady(t, len(controllers)) }
 	return s
@@ -38,7 +39,7 @@ func (n *node) cut(t *testing.T, name string, r *rand.Rand) string {
 	if err := n.Named(t, name).Cut(); err != nil {
 		t.Fatal(err)
 	}
-	return fmt.Sprintf("%s lost %d KiB", name, must[int](t)(n.disks[name].Drop(r))>>10)
+	return fmt.Sprintf("%s lost %d KiB", name, rig.Must[int](t)(n.disks[name].Drop(r))>>10)
 }
 
 // cutAfter cuts the one node's power after up to so long, and turns it on again.
@@ -79,12 +80,12 @@ func (p *puller) cutDuringAPull(t *testing.T, r *rand.Rand) string {
 	spec.Programs["load"] = load
 	p.registry.Store(new(rig.NewRegistry(t, spec, "load:"+tag)))
 	if p.pod != "" {
-		p.kubectl(t, "delete", "pod", p.pod, "--now", "--wait=false")
+		p.Kubectl(t, "delete", "pod", p.pod, "--now", "--wait=false")
 	}
 	for p.pod = "puller-" + tag; len(p.fetching) > 0; {
 		<-p.fetching
 	}
-	p.kubectl(t, "run", p.pod, "--image="+rig.Registry+"/load:"+tag, "--", "sh", "-c", fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)))
+	p.Kubectl(t, "run", p.pod, "--image="+rig.Registry+"/load:"+tag, "--", "sh", "-c", fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)))
 	select {
 	case <-p.fetching:
 	case <-time.After(p.Patience):
@@ -112,10 +113,12 @@ func TestThirtyPowerCuts(t *testing.T) {
 		p.AwaitReady(t)
 		p.awaitBystander(t, asBuilt)
 		if p.pod != "" {
-			p.Await(t, "httpd", "kubectl", "exec", p.pod, "--", "cat", "/proc/1/comm")
+			p.AwaitOutput(t, "httpd", "kubectl", "exec", p.pod, "--", "cat", "/proc/1/comm")
 		}
-		if services := p.Run(t, "services"); strings.Contains(services, "damaged") {
-			t.Errorf("the cut has left damage:\n%s", services)
+		for _, service := range p.Services(t) {
+			if strings.Contains(service.LastError+service.Detail, "damaged") {
+				t.Errorf("the cut has left damage: %+v", service)
+			}
 		}
 	}
 	s.Hold(t)
@@ -126,11 +129,11 @@ func TestThirtyPowerCuts(t *testing.T) {
 			p.disks[rig.Node].Stall(75 * time.Second)
 			return "75 s"
 		}}}
-		t.Setenv("FAULTS", "")
-		t.Setenv("FAULT_FROM", "")
 		s.Hold(t)
 		for _, process := range []string{"consensus", "containerd", "kubernetes"} {
-			equal(t, "the process of "+process, p.Services(t)[process].PID, before[process].PID)
+			if was, is := before[process], p.Services(t)[process]; is.PID == 0 || is.PID != was.PID {
+				t.Errorf("%s was %+v, and is %+v", process, was, is)
+			}
 		}
 	})
 }
@@ -138,12 +141,12 @@ func TestThirtyPowerCuts(t *testing.T) {
 // withoutFsync returns a disk image whose etcd acknowledges writes that are only in memory. No setting does that.
 func withoutFsync(t *testing.T) string {
 	const line = "e.EnableGRPCGateway = false"
-	source, program := must[string](t)(filepath.Abs("../services/consensus/etcd.go")), filepath.Join(t.TempDir(), "init")
-	changed := rig.File(t, "etcd.go", strings.Replace(string(must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1))
-	must[string](t)(image.Go(t.Context(), nil, "build", must[string](t)(image.LinkerFlags(t.Context())), "-o", program,
+	source, program := rig.Must[string](t)(filepath.Abs("../services/consensus/etcd.go")), filepath.Join(t.TempDir(), "init")
+	changed := rig.File(t, "etcd.go", strings.Replace(string(rig.Must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1))
+	rig.Must[string](t)(image.Go(t.Context(), nil, "build", rig.Must[string](t)(image.LinkerFlags(t.Context())), "-o", program,
 		"-overlay", rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)), image.Module+"/init"))
 	update := variant(t, "0.0.0-no-fsync", func(b *image.Builder) {
-		b.Changes = map[string][]byte{layout.Init: must[[]byte](t)(os.ReadFile(program))}
+		b.Changes = map[string][]byte{layout.Init: rig.Must[[]byte](t)(os.ReadFile(program))}
 	})
 	return filepath.Join(filepath.Dir(update), image.DiskFile)
 }
