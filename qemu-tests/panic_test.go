@@ -23,7 +23,6 @@ import (
 func (n *node) crashWith(t *testing.T, script, cause string) clitest.Status {
 	t.Helper()
 	n.ExpectPanic(cause)
-	n.ImportBusybox(t)
 	before := n.Status(t)
 	if before.Warns(cause) {
 		t.Fatalf("the node warns already: %q", before.Warnings)
@@ -52,18 +51,20 @@ func (n *node) archivedCrashes(t *testing.T) string {
 	return stock(t, "", "tar", "-xzOf", archive, "keelson-support/"+rig.Node+"/logs/crashes.log")
 }
 
+// reportsAPanic needs a node that has busybox.
 func (n *node) reportsAPanic(t *testing.T) {
 	// The mark lies several of the firmware's records before the panic.
 	const script = "echo mark-of-the-test >/dev/kmsg; echo c >/proc/sysrq-trigger"
 	n.crashWith(t, script, "sysrq triggered crash")
 	clitest.Mentions(t, n.archivedCrashes(t),
 		"mark-of-the-test", "Kernel panic - not syncing: sysrq triggered crash", "sysrq_handle_crash")
-	equal(t, "what is left with the firmware", n.OnNode(t, rig.Node, "ls /host/run/keelson/pstore/"), "")
+	rig.Equal(t, "what is left with the firmware", n.OnNode(t, rig.Node, "ls /host/run/keelson/pstore/"), "")
 }
 
 func TestACrashOfInitLeavesItsTraceAcrossAReboot(t *testing.T) {
 	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Run(t, n.Up()...)
+	n.ImportBusybox(t)
 	const cause = "Attempted to kill init"
 	// Had either of the first two signals ended PID 1, there would be no trace.
 	n.crashWith(t, "kill -TERM 1; kill -HUP 1; sleep 5; kill -ABRT 1; sleep 600", cause)
