@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
+	"github.com/keelson-os/keelson/services/crashes"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/disks/salvage"
 	"github.com/keelson-os/keelson/services/extras"
@@ -130,8 +131,11 @@ func (n node) installed(v *values) []graph.Service {
 		return nil
 	}
 	n.Slots.Say = n.say
+	evidence := crashes.NewEvidence(n.BootID)
 	return []graph.Service{
-		n.Slots.Service(v.hardware.Devices, n.view.Statuses, n.power),
+		crashes.Keeper{Evidence: evidence, Folder: layout.Crashes,
+			Devices: v.hardware.Devices, State: v.hardware.State}.Service(),
+		n.Slots.Service(v.hardware.Devices, evidence, n.view.Statuses, n.power),
 		reserve.Service(n.Disks.System.Path, v.hardware.Data, v.duties),
 		salvage.Keeper{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book,
 			Config: v.revisions, Folder: v.etcdFolder}.Service(),

@@ -13,11 +13,13 @@ import (
 	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/console"
+	"github.com/keelson-os/keelson/services/crashes"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/idle"
 	"github.com/keelson-os/keelson/services/kubeproc"
 	"github.com/keelson-os/keelson/services/logs"
 	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/runtime"
 	"github.com/keelson-os/keelson/storage/bolt"
 )
@@ -51,6 +53,7 @@ func main() {
 }
 
 func run() error {
+	process.DisregardSignals()
 	m, err := machine.New()
 	if err != nil {
 		return err
@@ -60,6 +63,11 @@ func run() error {
 		return err
 	}
 	n.say("Keelson " + n.release.Version + " is starting")
+	if !n.InNamespaces {
+		if err := crashes.CopyTraceTo(crashes.TraceDevice); err != nil {
+			n.say(err.Error())
+		}
+	}
 	services, err := n.services()
 	if err != nil {
 		return err

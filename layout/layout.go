@@ -63,6 +63,7 @@ const (
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"
 	Backups         = State + "/backups"
+	Crashes         = State + "/crashes"
 	TakenDisks      = State + "/disks.json"
 	Repairs         = State + "/repairs" // undo files of the other filesystems
 	// These three exist only while a cluster is being refounded.

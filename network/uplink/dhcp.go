@@ -26,6 +26,7 @@ type client struct {
 }
 
 func (c *client) run(ctx context.Context) {
+	defer graph.Contain(ctx)
 	log := graph.Log(ctx).With("link", c.link.Attrs().Name)
 	install := func(l lease) {
 		if c.keepMTU {

@@ -170,6 +170,7 @@ func forwardDeclared(ctx context.Context, c *conn, value *graph.Value[link.Decla
 }
 
 func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *membership.Book) {
+	defer graph.Contain(ctx)
 	var sent link.Cluster
 	for view := range book.Views(ctx) {
 		began := time.Now()

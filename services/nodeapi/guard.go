@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/membership"
 )
 
@@ -95,7 +96,10 @@ func (s *server) guardCall(ctx context.Context, request any, info *grpc.UnarySer
 	u, err := s.authorise(ctx, info.FullMethod)
 	audited := err != nil || leastRole(info.FullMethod) != membership.Reader || info.FullMethod == nodev1.Node_IssueKubernetesCredential_FullMethodName
 	if err == nil {
-		reply, err = handle(ctx, request)
+		err = graph.Catch(s.service, func() (err error) {
+			reply, err = handle(ctx, request)
+			return err
+		})
 	}
 	if message, _ := request.(proto.Message); audited {
 		s.audit(ctx, u, info.FullMethod, message, status.Code(err).String())
@@ -116,7 +120,7 @@ func (s *server) guardStream(service any, stream grpc.ServerStream, info *grpc.S
 	// Returning ends the stream, whatever its handler is waiting for.
 	done, recheck := make(chan error, 1), time.NewTicker(recheckEvery)
 	defer recheck.Stop()
-	go func() { done <- handle(service, stream) }()
+	go func() { done <- graph.Catch(s.service, func() error { return handle(service, stream) }) }()
 	for err == nil {
 		select {
 		case err := <-done:

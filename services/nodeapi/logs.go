@@ -123,5 +123,8 @@ func (s *server) previousLog(name string, send sender) error {
 	} else if err != nil {
 		return err
 	}
+	for i, e := range entries { // some were saved before that boot knew the secrets
+		entries[i].Message = s.api.Logs.Scrub(e.Message)
+	}
 	return send(entries)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/backup"
 	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/services/crashes"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/forward"
 	"github.com/keelson-os/keelson/services/graph"
@@ -61,6 +62,9 @@ func (s *server) status() *nodev1.StatusResponse {
 		if service, _ := graph.Find(all, name); service.State == graph.Running && service.Detail != "" {
 			reply.Warnings = append(reply.Warnings, valid(service.Detail))
 		}
+	}
+	if service, _ := graph.Find(all, crashes.Name); service.Detail != "" { // also while it waits for the state partition
+		reply.Warnings = append(reply.Warnings, valid(s.api.Logs.Scrub(service.Detail)))
 	}
 	reply.Warnings = append(reply.Warnings, imageWarnings()...)
 	if kept, _ := archive.List(layout.Backups); len(kept) > 0 {

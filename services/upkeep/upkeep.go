@@ -76,6 +76,7 @@ func (u Upkeep) run(ctx context.Context) error {
 }
 
 func (k keeper) watchForStraying(ctx context.Context) {
+	defer graph.Contain(ctx)
 	var checked int64
 	for v := range k.book.Views(ctx) {
 		if v.Revision != checked && membership.Astray(ctx, k.etcd, v.Roster) {
