@@ -10,6 +10,7 @@ import (
 
 // examples are shown in the help of the command that each runs.
 const examples = `up
+up --driver namespaces --workers 1
 up --controllers 3 --workers 1 --config cluster.yaml
 down --delete
 vm list
