@@ -19,11 +19,13 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph"
 )
 
 // A Fault is one kind. Inflict also takes it away again, and says what it did.
@@ -39,7 +41,7 @@ type Suite struct {
 	Count  int
 	// Seed, unless it is 0, is that of every run. None is then resumed, and the environment is ignored.
 	Seed uint64
-	// Clients and Scribes each work without end, with Pause between their calls on average.
+	// Clients and Scribes each work without end, with Pause between their calls on average during a fault.
 	// There are no Scribes, or at least two.
 	Clients []*ledger.Client
 	Scribes []Scribe
@@ -54,8 +56,24 @@ func Between(r *rand.Rand, least, most time.Duration) time.Duration {
 	return (least + time.Duration(r.Int64N(int64(most-least)))).Round(time.Millisecond)
 }
 
-// pause varies, so that clients which began together do not stay in step.
-func (s Suite) pause() time.Duration { return rand.N(2*s.Pause + 1) }
+// A pace spaces the calls that are made during one fault.
+type pace struct {
+	pause time.Duration
+	// over is set once the fault has been taken away.
+	over atomic.Bool
+}
+
+// rest follows a call, and reports whether to make another. It varies, so that callers do not stay in step.
+//
+// Most of a run is spent waiting for nodes to start, and calls that succeed meanwhile would take most of its CPU.
+// So those slow down. A caller that fails keeps its pace, and is there when its server gives its first answers.
+func (p *pace) rest(ctx context.Context, failure error) bool {
+	pause := p.pause
+	if failure == nil && p.over.Load() {
+		pause *= 8
+	}
+	return graph.Sleep(ctx, rand.N(2*pause+1))
+}
 
 // pick has every kind once, in a shuffled order, before any comes again.
 func (s Suite) pick(seed uint64, number int) (Fault, *rand.Rand) {
@@ -94,7 +112,7 @@ func (s Suite) Hold(t *testing.T) {
 }
 
 // Spread holds one run on FAULT_CLUSTERS clusters, each of which takes the next fault when it is free.
-// A cluster that fails takes no more, and the others go on. Of what start returns, Count and Seed are not used.
+// A cluster that fails takes no more, and the others go on. The suites need no Name, Count or Seed.
 func Spread(t *testing.T, name string, count int, start func(t *testing.T) Suite) {
 	r, set := begin(t, name, count, 0)
 	var starting sync.Mutex // to start a cluster takes far more CPU than to run one
@@ -104,7 +122,9 @@ func Spread(t *testing.T, name string, count int, start func(t *testing.T) Suite
 		return start(t)
 	}
 	serve := func(t *testing.T) {
-		if err := startAlone(t).serve(t, r); err != nil {
+		s := startAlone(t)
+		s.Name = name
+		if err := s.serve(t, r); err != nil {
 			t.Error(err)
 		}
 	}
@@ -141,6 +161,7 @@ func (s Suite) serve(t *testing.T, r *run) error {
 			return err
 		}
 	}
+	s.AwaitHealthy(t) // a node may have said that it was well before it had noticed the last fault
 	return nil
 }
 
@@ -156,9 +177,11 @@ func (s trial) try(t *testing.T, number int) (err error) {
 	t.Logf("FAULT_SEED=%d FAULT_FROM=%d: %s", s.run.Seed, number, fault.Name)
 	began := time.Now()
 	var over time.Duration
-	s.whileWorking(t, func() {
+	calling := &pace{pause: s.Pause}
+	s.whileWorking(t, calling, func() {
 		what := fault.Inflict(t, r)
 		over = time.Since(began)
+		calling.over.Store(true)
 		t.Logf("fault %d: %s", number, what)
 		s.AwaitHealthy(t)
 	})
@@ -176,12 +199,12 @@ func (s trial) try(t *testing.T, number int) (err error) {
 }
 
 // whileWorking has the clients and the pods work for as long as do takes.
-func (s trial) whileWorking(t *testing.T, do func()) {
+func (s trial) whileWorking(t *testing.T, p *pace, do func()) {
 	ctx, stop := context.WithCancel(t.Context())
 	var working sync.WaitGroup
 	defer working.Wait()
 	defer stop()
-	working.Go(func() { s.registers.work(ctx) })
-	working.Go(func() { s.volumes.work(ctx) })
+	working.Go(func() { s.registers.work(ctx, p) })
+	working.Go(func() { s.volumes.work(ctx, p) })
 	do()
 }

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
@@ -81,12 +80,12 @@ func (d *dictation) others(i int) (others []Scribe) {
 }
 
 // work has each scribe call the others, until ctx ends.
-func (d *dictation) work(ctx context.Context) {
+func (d *dictation) work(ctx context.Context, p *pace) {
 	var working sync.WaitGroup
 	for i, from := range d.Scribes {
 		working.Go(func() {
-			for others := d.others(i); graph.Sleep(ctx, d.pause()); {
-				_ = d.ask(ctx, from, others[rand.N(len(others))]) // it is counted
+			for others, more := d.others(i), true; more; {
+				more = p.rest(ctx, d.ask(ctx, from, others[rand.N(len(others))]))
 			}
 		})
 	}

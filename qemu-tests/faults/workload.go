@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
-	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
@@ -99,12 +98,13 @@ func (w *workload) advance(ctx context.Context, client, register int) (call, err
 }
 
 // work has each client work twice over, until ctx ends.
-func (w *workload) work(ctx context.Context) {
+func (w *workload) work(ctx context.Context, p *pace) {
 	var working sync.WaitGroup
 	for client := range 2 * len(w.Clients) {
 		working.Go(func() {
-			for more := true; more; more = graph.Sleep(ctx, w.pause()) {
-				_, _ = w.advance(ctx, client, rand.N(registers)) // it is recorded
+			for more := true; more; {
+				_, err := w.advance(ctx, client, rand.N(registers))
+				more = p.rest(ctx, err)
 			}
 		})
 	}
