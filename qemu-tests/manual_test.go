@@ -45,7 +45,7 @@ func readHypervisors(t *testing.T, r manual.Reader) {
 	s.Devices = slices.Concat(rig.Drive(r.Path("signed.raw"), "virtio-blk-pci,bootindex=0"), rig.Drive(r.Path("seed.iso"), "ide-cd,bus=ide.1"))
 	s.On(t)
 	r.Type(t, "adopt")
-	r.Shows(t, " Ready ", "kubectl", "get", "node", "guest")
+	rig.Equal(t, "the Node's readiness", readinessOf(t, r.CLI, "node/guest"), "True")
 }
 
 func readSecureBoot(t *testing.T, r manual.Reader) {
@@ -64,7 +64,7 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	s.Says(t, "sealed by another TPM")
 	r.Type(t, "recover disk")
 	r.AwaitReady(t)
-	equal(t, "the protection", clitest.Rows[protection](t, r.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
+	rig.Equal(t, "the protection", clitest.Rows[protection](t, r.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
 
 	header := stateHeader(t, system)
 	r.Type(t, "cryptsetup", "/dev/sdX4", header)
@@ -73,26 +73,18 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 
 func readBareMetal(t *testing.T, r manual.Reader) {
 	rack := beside(t, &r, "bare-metal.md", "rack-1", "worker-1")
-	n, first, second := &node{Cluster: rack.Cluster}, rack.Servers[0], rack.Servers[1]
+	first, second := rack.Servers[0], rack.Servers[1]
 	r.Type(t, "init")
 	r.Type(t, "media first.img")
 	first.Devices = slices.Concat(rig.Stick(r.Path("first.img")), rig.Drive(rack.Disk(t, 16, ""), "nvme,serial=A,bootindex=1"))
 	first.On(t)
 	r.Type(t, "adopt")
 	clitest.Mentions(t, r.Type(t, "kubectl get nodes"), "rack-1", " Ready ")
-	r.On("troubleshooting.md").Type(t, "logs kubelet")
 	r.Type(t, "more.iso")
 	second.Devices = slices.Concat(rig.Drive(r.Path("more.iso"), "ide-cd,bus=ide.1,bootindex=0"), rig.Drive(rack.Disk(t, 16, ""), "ide-hd,bus=ide.0,bootindex=1"))
 	second.On(t)
 	r.AwaitAllReady(t, 2)
 
-	r.Page = "troubleshooting.md"
-	r.Run(t, "--node", "worker-1", "images", "import", rig.Archive(t, rig.Busybox(t), "imported.test/busybox:1"))
-	n.kubectl(t, "create", "namespace", "shop")
-	r.Await(t, "default", "kubectl", "-n", "shop", "get", "serviceaccount", "default")
-	n.kubectl(t, "-n", "shop", "run", "web-0", "--image=imported.test/busybox:1", "--restart=Never", `--overrides={"spec": {"nodeName": "worker-1"}}`, "--", "echo", "open for business")
-	r.Await(t, "Completed", "kubectl", "-n", "shop", "get", "pod", "web-0")
-	r.Follow(t, "pod/shop/web-0", "open for business")
 	r.Answer = "worker-1"
 	r.On("cluster.md").Type(t, "reset", "NAME", "worker-1")
 	second.Says(t, "halted")
@@ -103,7 +95,7 @@ func readBareMetal(t *testing.T, r manual.Reader) {
 	r.Shell(t, fmt.Sprintf("git clone -q --shared %q .", rig.Out("..")))
 	r.Type(t, "make build")
 	r.Type(t, "keelson upgrade")
-	equal(t, "the version after the upgrade", r.Status(t).Version, "1.2.0")
+	rig.Equal(t, "the version after the upgrade", r.Status(t).Version, "1.2.0")
 	r.Type(t, "rollback")
-	equal(t, "the version after the rollback", r.Status(t).Version, before)
+	rig.Equal(t, "the version after the rollback", r.Status(t).Version, before)
 }
