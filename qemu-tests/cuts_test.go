@@ -100,9 +100,9 @@ func TestThirtyPowerCuts(t *testing.T) {
 	began := time.Now()
 	p.Run(t, p.Up()...)
 	boot := time.Since(began)
-	p.registry.Store(new(bystanderRegistry(t)))
+	p.registry.Store(new(rig.BystanderRegistry(t)))
 	rig.Handle(t, rig.Listen(t, p.Home, 5000), p)
-	p.startBystander(t)
+	p.StartBystander(t)
 
 	s := p.suite(t, "cuts", 30, rig.Node)
 	s.Faults = []faults.Fault{p.cutDuringWrites(), {Name: "during a pull", Inflict: p.cutDuringAPull},
@@ -111,7 +111,7 @@ func TestThirtyPowerCuts(t *testing.T) {
 		}}}
 	s.AwaitHealthy = func(t *testing.T) {
 		p.AwaitReady(t)
-		p.awaitBystander(t, asBuilt)
+		p.AwaitBystander(t, rig.AsBuilt)
 		if p.pod != "" {
 			p.AwaitOutput(t, "httpd", "kubectl", "exec", p.pod, "--", "cat", "/proc/1/comm")
 		}

@@ -5,7 +5,6 @@ package qemutests
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,9 +52,4 @@ func (n *node) jumpClock(t *testing.T, name string, r *rand.Rand) string {
 	isRight := func(s status) bool { return time.Since(s.Time).Abs() < time.Minute }
 	clitest.AwaitRow(t, n.CLI, isRight, "--node", name, "status")
 	return fmt.Sprint(jump, " on ", name)
-}
-
-func (n *node) pidOf(t *testing.T, name, service string) int {
-	all := clitest.Rows[clitest.Service](t, n.CLI, "--node", name, "services")
-	return all[slices.IndexFunc(all, func(s clitest.Service) bool { return s.Name == service })].PID
 }

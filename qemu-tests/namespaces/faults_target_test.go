@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -40,6 +41,20 @@ func faultTargets(t *testing.T, c rig.Cluster) (targets []faultTarget) {
 }
 
 func (n faultTarget) String() string { return n.Name }
+
+// awaitReady says what a node that was slow had been waiting for.
+func (n faultTarget) awaitReady(t *testing.T, patience time.Duration) {
+	began := time.Now()
+	var last error
+	graphtest.Eventually(t, patience, func() error {
+		err := n.checkReady(t.Context())
+		last = cmp.Or(err, last)
+		return err
+	})
+	if took := time.Since(began); took > 15*time.Second {
+		t.Logf("for %.0f s: %v", took.Seconds(), last)
+	}
+}
 
 // checkReady wants all of the node's services to run, and the node to be in touch with every controller.
 func (n faultTarget) checkReady(ctx context.Context) error {

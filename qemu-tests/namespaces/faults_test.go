@@ -80,7 +80,7 @@ func newFaultBed(t *testing.T, scribeImage string) *faultBed {
 // awaitHealthy also checks that no controller has had to join again, which would hide the loss of its data.
 func (b *faultBed) awaitHealthy(t *testing.T) {
 	for _, n := range b.nodes {
-		graphtest.Eventually(t, b.Patience, func() error { return n.checkReady(t.Context()) })
+		n.awaitReady(t, b.Patience)
 	}
 	for _, n := range b.nodes {
 		if n.controller {
@@ -149,11 +149,22 @@ func (b *faultBed) partition(t *testing.T, victims []faultTarget, r *rand.Rand) 
 	return what
 }
 
-func (*faultBed) freeze(_ *testing.T, victims []faultTarget, r *rand.Rand) string {
+func (*faultBed) freeze(t *testing.T, victims []faultTarget, r *rand.Rand) string {
+	var pids []int
 	for _, n := range victims {
-		n.SignalAll(syscall.SIGSTOP)
-		defer n.SignalAll(syscall.SIGCONT)
+		own := n.Processes()
+		if len(own) == 0 {
+			t.Fatalf("%s has no process", n)
+		}
+		pids = append(pids, own...)
 	}
+	signal := func(s syscall.Signal) {
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, s) // it may have ended
+		}
+	}
+	signal(syscall.SIGSTOP)
+	defer signal(syscall.SIGCONT)
 	return letFaultLast(victims, r)
 }
 
