@@ -29,7 +29,7 @@ func TestEachKindOfFault(t *testing.T) {
 	t.Parallel()
 	bed := newFaultBed(t, faults.ScribeImage(t))
 	s := bed.suite
-	s.Name, s.Count, s.Seed = "each-kind", len(s.Faults), 1
+	s.Name, s.Count, s.Seed = "each-kind", len(s.Faults), 10 // with which every node is struck
 	s.Hold(t)
 
 	t.Run("ALostRecordIsFound", func(t *testing.T) {
