@@ -45,7 +45,8 @@ func (s *registerServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func registerClient(t *testing.T) *ledger.Client {
 	server := httptest.NewTLSServer(&registerServer{values: map[string]string{}})
 	t.Cleanup(server.Close)
-	return ledger.NewClient(&tls.Config{InsecureSkipVerify: true}, time.Minute, func(ctx context.Context) (net.Conn, error) {
+	trusting := &tls.Config{InsecureSkipVerify: true}
+	return ledger.NewClient(trusting, time.Minute, func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	})
 }

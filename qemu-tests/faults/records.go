@@ -34,7 +34,7 @@ func checkVolume(stored string, acknowledged []record) error {
 		}
 	}
 	if len(lost) > 0 {
-		return fmt.Errorf("%w: %d of %d, the first of them %q", ErrRecordLost, len(lost), len(acknowledged), lost[0].line())
+		return fmt.Errorf("%w: %d of %d, first %q", ErrRecordLost, len(lost), len(acknowledged), lost[0].line())
 	}
 	return nil
 }

@@ -35,7 +35,8 @@ func faultTargets(t *testing.T, c rig.Cluster) (targets []faultTarget) {
 	for _, m := range c.Local(t).Machines {
 		api := rig.Must[*client.Client](t)(client.New(m.NodeAPI.String(), admin, []byte(known.Authorities)))
 		t.Cleanup(func() { api.Close() })
-		targets = append(targets, faultTarget{Inside: rig.Inside{Machine: m}, controller: m.Name != rig.Worker, api: api})
+		target := faultTarget{Inside: rig.Inside{Machine: m}, controller: m.Name != rig.Worker, api: api}
+		targets = append(targets, target)
 	}
 	return targets
 }
