@@ -10,7 +10,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
@@ -35,7 +34,7 @@ func checkVolume(stored string, acknowledged []record) error {
 		}
 	}
 	if len(lost) > 0 {
-		return fmt.Errorf("%w: %d of %d, the first of them %q", ErrRecordLost, len(lost), len(acknowledged), lost[0].line())
+		return fmt.Errorf("%w: %d of %d, first %q", ErrRecordLost, len(lost), len(acknowledged), lost[0].line())
 	}
 	return nil
 }
@@ -81,12 +80,12 @@ func (d *dictation) others(i int) (others []Scribe) {
 }
 
 // work has each scribe call the others, until ctx ends.
-func (d *dictation) work(ctx context.Context) {
+func (d *dictation) work(ctx context.Context, p *pace) {
 	var working sync.WaitGroup
 	for i, from := range d.Scribes {
 		working.Go(func() {
-			for others := d.others(i); graph.Sleep(ctx, d.pause()); {
-				_ = d.ask(ctx, from, others[rand.N(len(others))]) // it is counted
+			for others, more := d.others(i), true; more; {
+				more = p.rest(ctx, d.ask(ctx, from, others[rand.N(len(others))]))
 			}
 		})
 	}
