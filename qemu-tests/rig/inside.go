@@ -54,7 +54,7 @@ func (m Inside) Own(t testing.TB) {
 // Init returns the host's ID of the node's PID 1, or 0 while there is none.
 func (m Inside) Init() int {
 	if monitor := m.PID(); monitor != 0 {
-		if all := children(monitor); len(all) > 0 {
+		if all := children()[monitor]; len(all) > 0 {
 			return all[0]
 		}
 	}
@@ -66,27 +66,31 @@ func (m Inside) Path(name string) string { return fmt.Sprintf("/proc/%d/root%s",
 
 // Processes returns the host's IDs of all the node's processes, parents first.
 func (m Inside) Processes() (pids []int) {
-	if first := m.Init(); first != 0 {
-		pids = []int{first}
+	below := children()
+	if monitor := m.PID(); monitor != 0 && len(below[monitor]) > 0 {
+		pids = []int{below[monitor][0]}
 	}
 	for i := 0; i < len(pids); i++ {
-		pids = append(pids, children(pids[i])...)
+		pids = append(pids, below[pids[i]]...)
 	}
 	return pids
 }
 
-func children(parent int) (pids []int) {
+// children returns the host's processes by their parents. It reads a file for each, so it is dear.
+func children() map[int][]int {
+	byParent := map[int][]int{}
 	all, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is valid
 	for _, file := range all {
 		stat, _ := os.ReadFile(file) // it may have ended
 		// After the name, which may hold anything, come the state and the parent.
 		fields := strings.Fields(string(stat[strings.LastIndex(string(stat), ")")+1:]))
-		if len(fields) > 1 && fields[1] == strconv.Itoa(parent) {
+		if len(fields) > 1 {
+			parent, _ := strconv.Atoi(fields[1])                      // the kernel wrote it
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file))) // the pattern matched digits
-			pids = append(pids, pid)
+			byParent[parent] = append(byParent[parent], pid)
 		}
 	}
-	return pids
+	return byParent
 }
 
 // Signal signals the child of the node's init that has a name, such as "consensus", once there is one.
@@ -94,7 +98,7 @@ func (m Inside) Signal(t testing.TB, name string, signal syscall.Signal) {
 	t.Helper()
 	graphtest.Eventually(t, time.Minute, func() error {
 		if first := m.Init(); first != 0 {
-			for _, pid := range children(first) {
+			for _, pid := range children()[first] {
 				if own, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); string(own) == name+"\n" {
 					return syscall.Kill(pid, signal)
 				}
