@@ -30,8 +30,12 @@ const (
 
 // levels are by page or by page#heading. All else is for nodes in namespaces.
 var levels = map[string]Level{
-	"bare-metal.md": Machines, "hypervisors.md": Machines, "upgrades.md": Machines, "security.md#Disks": Machines, "troubleshooting.md#Logs": Machines,
-	"conformance.md": none, "reliability.md": none,
+	"bare-metal.md":     Machines,
+	"hypervisors.md":    Machines,
+	"upgrades.md":       Machines,
+	"security.md#Disks": Machines,
+	"conformance.md":    none,
+	"reliability.md":    none,
 }
 
 type command struct {

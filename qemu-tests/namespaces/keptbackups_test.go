@@ -1,4 +1,4 @@
-package harness_test
+package namespaces
 
 import (
 	"os"
@@ -13,7 +13,7 @@ import (
 func (c *cluster) keptOn(t *testing.T, name string) map[string]string {
 	t.Helper()
 	kept := map[string]string{}
-	for _, row := range clitest.Rows[struct{ Name, Kept string }](t, c.CLI, "--node", name, "backups", "list") {
+	for _, row := range clitest.Rows[backupRow](t, c.CLI, "--node", name, "backups", "list") {
 		if row.Kept != "" {
 			kept[row.Kept] = row.Name
 		}
@@ -21,24 +21,34 @@ func (c *cluster) keptOn(t *testing.T, name string) map[string]string {
 	return kept
 }
 
+// awaitKeptBackup waits until a backup has been kept for that reason.
+func (c *cluster) awaitKeptBackup(t *testing.T, reason string, flags ...string) {
+	t.Helper()
+	list := append([]string{"backups", "list"}, flags...)
+	clitest.AwaitRow(t, c.CLI, func(row backupRow) bool { return row.Kept == reason }, list...)
+}
+
 func TestAMistakenRecoveryIsUndone(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := newCluster(t)
 	c.seed(t, "b", "controller")
 	c.AwaitAllReady(t, 2)
 	c.introduce(t, "b")
 	a, b := c.nodes["a"], c.nodes["b"]
-	obstacle := filepath.Join(a.Root, layout.Backups, "kept")
+	obstacle := a.stored(layout.Backups, "kept")
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "TheOneThatGoesOnHasOldData", Run: func(t *testing.T) {
-			b.Cut()
+			b.Off(t)
 			rollBack := snapshotDisk(t, b)
-			b.Start()
+			b.On(t)
 			c.AwaitAllReady(t, 2)
 			c.KeepSecret(t)
-			a.Cut()
-			b.Cut()
+			a.Off(t)
+			b.Off(t)
 			rollBack(t)
-			b.Start()
+			b.On(t)
 			c.Await(t, "no quorum", "--node", "b", "status")
 			c.Run(t, "--node", "b", "recover", "quorum", "--yes")
 			c.Refuses(t, "not found", clitest.ReadSecret("--node", "b")...)
@@ -50,9 +60,9 @@ func TestAMistakenRecoveryIsUndone(t *testing.T) {
 			if err := os.WriteFile(obstacle, nil, 0o600); err != nil {
 				t.Fatal(err)
 			}
-			a.Start()
+			a.On(t)
 			c.Await(t, "cannot be saved as a backup, so nothing was erased", "--node", "a", "status")
-			awaitFile(t, filepath.Join(a.Root, layout.Seat), `"founder"`)
+			awaitFile(t, a.stored(layout.Seat), `"founder"`)
 			must[os.FileInfo](t)(os.Stat(database(a)))
 		}},
 		{Name: "TheReturningControllersBackupBringsTheSecretBack", Run: func(t *testing.T) {
@@ -60,11 +70,11 @@ func TestAMistakenRecoveryIsUndone(t *testing.T) {
 				t.Fatal(err)
 			}
 			c.Run(t, "--node", "a", "services", "restart", "seat")
-			c.Await(t, "unseated", "backups", "list")
+			c.awaitKeptBackup(t, "unseated")
 			c.AwaitAllReady(t, 2)
 			restoreOn(t, c.CLI, a, c.keptOn(t, "a")["unseated"], "--node", "a", "--force")
 			c.AwaitAllReady(t, 2)
-			c.Await(t, clitest.KeptPassword, clitest.ReadSecret("--node", "b")...)
+			c.AwaitOutput(t, clitest.KeptPassword, clitest.ReadSecret("--node", "b")...)
 			c.expectVoters(t, "a b")
 		}},
 		{Name: "EachReplacedStateStaysUntilItIsDeleted", Run: func(t *testing.T) {

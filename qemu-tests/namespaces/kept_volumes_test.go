@@ -1,27 +1,53 @@
-package harness_test
+package namespaces
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
-// volumeHost plays the kubelet and the folders of the worker "w", since a node of the harness has neither.
-type volumeHost struct {
-	*cluster
-	report localpv.Report
+// volumeHost is a cluster whose worker "w" holds the volumes.
+type volumeHost struct{ *cluster }
+
+// folder returns where the host finds a volume's.
+func (h *volumeHost) folder(volume string) string { return h.nodes["w"].stored(layout.Volumes, volume) }
+
+// fill puts so many MiB into a volume's folder, once there is one.
+func (h *volumeHost) fill(t *testing.T, volume string, mebibytes int) {
+	t.Helper()
+	graphtest.Eventually(t, patience, func() error {
+		return os.WriteFile(filepath.Join(h.folder(volume), "data"), bytes.Repeat([]byte("x"), mebibytes<<20), 0o644)
+	})
+	h.nodes["w"].Inside().Own(t)
 }
 
-func (h *volumeHost) tell(t *testing.T) {
+// awaitReport waits until what the worker says of its disk is as wanted.
+func (h *volumeHost) awaitReport(t *testing.T, wanted func(localpv.Report) bool) (report localpv.Report) {
 	t.Helper()
-	text := must[[]byte](t)(localpv.ReportFormat.Encode(h.report))
-	h.Run(t, "kubectl", "annotate", "--overwrite", "node", "w", localpv.ReportAnnotation+"="+string(text))
+	graphtest.Eventually(t, patience, func() error {
+		var worker corev1.Node
+		if err := json.Unmarshal([]byte(h.Kubectl(t, "get", "node", "w", "-o", "json")), &worker); err != nil {
+			return err
+		}
+		if report = localpv.ReportOf(&worker); !wanted(report) {
+			return fmt.Errorf("the worker reports %+v", report)
+		}
+		return nil
+	})
+	return report
 }
 
 // claim makes one in the namespace "shop", as if its pod had been scheduled, and returns its volume.
@@ -31,24 +57,20 @@ func (h *volumeHost) claim(t *testing.T, name, size string) string {
 		"metadata": {"namespace": "shop", "name": %q, "annotations": {"volume.kubernetes.io/selected-node": "w"}},
 		"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": %q}}}}`, name, size)).
 		Run(t, "kubectl", "create", "--validate=false", "-f", "-")
-	h.Await(t, "Bound", "kubectl", "-n", "shop", "get", "pvc", name)
+	h.AwaitJSONPath(t, "Bound", "{.status.phase}", "-n", "shop", "pvc", name)
 	return h.Run(t, "kubectl", "-n", "shop", "get", "pvc", name, "-o", "jsonpath={.spec.volumeName}")
 }
 
 func (h *volumeHost) awaitState(t *testing.T, volume, claim, state string) {
 	t.Helper()
 	type row struct{ Name, Node, Claim, State string }
-	graphtest.Eventually(t, patience, func() error {
-		if rows := clitest.Rows[row](t, h.CLI, "volumes", "list"); !slices.Contains(rows, row{volume, "w", claim, state}) {
-			return fmt.Errorf("%s is not %s with the claim %s: %+v", volume, state, claim, rows)
-		}
-		return nil
-	})
+	clitest.AwaitRow(t, h.CLI, func(r row) bool { return r == row{volume, "w", claim, state} }, "volumes", "list")
 }
 
-func (h *volumeHost) awaitKept(t *testing.T, volume string) {
+// awaitLabelled waits until a volume is the only one that has a label.
+func (h *volumeHost) awaitLabelled(t *testing.T, volume, label string) {
 	t.Helper()
-	h.Await(t, volume, "kubectl", "get", "pv", "-l", localpv.KeptLabel)
+	h.AwaitJSONPath(t, volume, "{.items[*].metadata.name}", "pv", "-l", label)
 }
 
 // said returns both outputs of a command, whether or not it fails.
@@ -59,20 +81,22 @@ func (h *volumeHost) said(t *testing.T, args ...string) string {
 }
 
 func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
-	h := &volumeHost{cluster: newCluster(t), report: localpv.Report{Room: map[string]int64{"": 10 << 30}}}
+	if !apart(t) {
+		return
+	}
+	h := &volumeHost{newCluster(t)}
 	h.seed(t, "w", "worker")
 	h.AwaitAllReady(t, 2)
-	h.With(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "w"}, "status": {"nodeInfo": {"machineID": "one"}}}`).
-		Run(t, "kubectl", "create", "--validate=false", "-f", "-")
-	h.tell(t)
-	h.Await(t, "local", "kubectl", "get", "storageclasses")
+	worker := h.nodes["w"]
+	awaitSuccess(t, h.CLI, "kubectl", "get", "storageclass", "local")
 	h.Run(t, "kubectl", "create", "namespace", "shop")
 	first, second := h.claim(t, "db", "4Gi"), ""
+	h.fill(t, first, 1)
 	backup := filepath.Join(t.TempDir(), "cluster.backup")
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AVolumeOutlivesItsNamespace", Run: func(t *testing.T) {
 			h.Run(t, "kubectl", "delete", "namespace", "shop")
-			h.awaitKept(t, first)
+			h.awaitLabelled(t, first, localpv.KeptLabel)
 			h.awaitState(t, first, "shop/db", "deleted")
 			clitest.Mentions(t, h.said(t, "volumes", "list"), "kept for another 7d")
 			h.Refuses(t, "keelson kubectl create namespace shop", "volumes", "undelete", first)
@@ -80,28 +104,40 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 		}},
 		{Name: "ItTakesThePlaceOfANewClaimOfItsName", Run: func(t *testing.T) {
 			second = h.claim(t, "db", "4Gi")
+			h.fill(t, second, 2)
 			h.Run(t, "backup", backup)
 			h.Refuses(t, "keelson kubectl -n shop delete pvc db", "volumes", "undelete", first)
 			h.Run(t, "kubectl", "-n", "shop", "delete", "pvc", "db")
 			h.Run(t, "volumes", "undelete", first)
-			h.Shows(t, "Bound "+first, "kubectl", "-n", "shop", "get", "pvc", "db", "-o", "jsonpath={.status.phase} {.spec.volumeName}")
-			h.Await(t, first, "kubectl", "get", "pv", "-l", localpv.MachineLabel)
-			h.awaitKept(t, second)
+			h.Shows(t, "Bound "+first, "kubectl", "-n", "shop", "get", "pvc", "db",
+				"-o", "jsonpath={.status.phase} {.spec.volumeName}")
+			h.awaitLabelled(t, first, localpv.MachineLabel)
+			must[os.FileInfo](t)(os.Stat(filepath.Join(h.folder(first), "data")))
+			h.awaitLabelled(t, second, localpv.KeptLabel)
 		}},
 		{Name: "AKeptVolumeGivesWayWithAnEvent", Run: func(t *testing.T) {
-			h.report.Held = map[string]int64{second: 2 << 30}
-			h.tell(t)
-			h.claim(t, "big", "5Gi")
-			h.Await(t, "shop/big needs its space", "kubectl", "get", "events", "--field-selector", "reason=VolumeGaveWay")
+			report := h.awaitReport(t, func(r localpv.Report) bool { return r.Held[second] >= 2<<20 })
+			worker.Off(t) // so that the volume is seen while it is still to be erased
+			h.claim(t, "big", fmt.Sprint(report.Room[""]-4<<30-1<<20))
+			h.Await(t, "shop/big needs its space", "kubectl", "get", "events", "--field-selector=reason=VolumeGaveWay")
 			h.Refuses(t, "is being erased", "volumes", "undelete", second, "--as", "shop/other")
-			h.report.Sizes = map[string]int64{second: localpv.Erased}
-			h.tell(t)
+			worker.On(t)
 			h.Run(t, "kubectl", "wait", "--for=delete", "--timeout=3m", "pv/"+second)
+			awaitGone(t, h.folder(second))
 		}},
 		{Name: "OrphansAreUndeletedAndPurged", Run: func(t *testing.T) {
+			worker.Off(t)
 			record := localpv.Record{Namespace: "shop", Claim: "lost", Size: 1 << 20}
-			h.report.Orphans = []localpv.Orphan{{Name: "pvc-lost", Record: record}, {Name: "pvc-nameless", Used: 1 << 20}}
-			h.tell(t)
+			if err := localpv.RecordFormat.Save(h.folder("pvc-lost")+".json", record); err != nil {
+				t.Fatal(err)
+			}
+			for _, orphan := range []string{"pvc-lost", "pvc-nameless"} {
+				if err := os.Mkdir(h.folder(orphan), 0o755); err != nil {
+					t.Fatal(err)
+				}
+				h.fill(t, orphan, 1)
+			}
+			worker.On(t)
 			h.awaitState(t, "pvc-lost", "shop/lost", "orphaned")
 			h.Run(t, "volumes", "undelete", "pvc-lost")
 			h.awaitState(t, "pvc-lost", "shop/lost", "bound")
@@ -110,21 +146,17 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 			clitest.Mentions(t, h.said(t, "volumes", "purge", "pvc-nameless"), "holds 1Mi", "pass --yes")
 			h.awaitState(t, "pvc-nameless", "", "orphaned")
 
-			purge := h.Command(t.Context(), "volumes", "purge", "pvc-nameless", "--yes")
-			if err := purge.Start(); err != nil {
-				t.Fatal(err)
-			}
-			h.Await(t, localpv.EraseAnnotation, "kubectl", "get", "pv", "pvc-nameless", "-o", "json")
-			h.report.Orphans, h.report.Sizes = nil, map[string]int64{"pvc-nameless": localpv.Erased}
-			h.tell(t)
-			if err := purge.Wait(); err != nil {
-				t.Fatal(err)
+			h.AwaitAllReady(t, 2)
+			clitest.Mentions(t, h.said(t, "volumes", "purge", "pvc-nameless", "--yes"), "pvc-nameless: purged")
+			if _, err := os.Stat(h.folder("pvc-nameless")); !errors.Is(err, fs.ErrNotExist) {
+				t.Errorf("the purged folder is still there: %v", err)
 			}
 			h.Refuses(t, "there is no volume", "volumes", "purge", "pvc-nameless", "--yes")
 		}},
 		{Name: "ARestoreNamesClaimsBeforeItAsks", Run: func(t *testing.T) {
 			said := h.said(t, "restore", backup)
-			clitest.Mentions(t, said, "pass --yes", "shop/big", "undelete\":\n  shop/db ("+first, "cluster:\n  shop/db ("+second)
+			clitest.Mentions(t, said, "pass --yes", "shop/big",
+				"undelete\":\n  shop/db ("+first, "cluster:\n  shop/db ("+second)
 		}},
 		{Name: "AfterARotationItNamesTheWorkersClaims", Run: func(t *testing.T) {
 			const warning = "The roots have been rotated since the backup"
@@ -132,16 +164,18 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 				t.Error("it tells of a rotation before there was one")
 			}
 			h.Run(t, "certs", "rotate", "service-account", "--yes")
-			h.Await(t, first, "volumes", "list")
+			h.awaitState(t, first, "shop/db", "bound")
 			clitest.Mentions(t, h.said(t, "restore", backup), warning)
 		}},
 		{Name: "ARemovalNamesClaimsAlsoWithYes", Run: func(t *testing.T) {
 			clitest.Mentions(t, h.said(t, "nodes", "remove", "w"), "shop/db ("+first, "shop/big", "pass --yes")
 			clitest.Mentions(t, h.said(t, "nodes", "remove", "w", "--yes", "--force"), "shop/db ("+first, "w: removed")
-			h.Await(t, "its machine is not in the cluster", "volumes", "list")
+			clitest.AwaitRow(t, h.CLI, func(r struct{ Name, Note string }) bool {
+				return r.Name == first && r.Note == "its machine is not in the cluster"
+			}, "volumes", "list")
 		}},
 		{Name: "WithNoApiserverARestoreSaysWhatItCannotKnow", Run: func(t *testing.T) {
-			h.nodes["a"].Cut()
+			h.nodes["a"].Off(t)
 			said := h.said(t, "restore", backup, h.nodes["a"].api)
 			clitest.Mentions(t, said, "cannot be known", "shop/db ("+second, "pass --yes")
 		}},

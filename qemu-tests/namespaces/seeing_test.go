@@ -1,4 +1,4 @@
-package harness_test
+package namespaces
 
 import (
 	"bytes"
@@ -10,24 +10,31 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestSeeingWhatIsWrong(t *testing.T) {
+	busybox := rig.Busybox(t) // while it can still be downloaded
+	if !apart(t) {
+		return
+	}
 	n := founded(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "Views", Run: n.views},
 		{Name: "Contexts", Run: n.contexts},
+		{Name: "APodsLogCannotDriveTheTerminal", Run: func(t *testing.T) {
+			n.Run(t, "images", "import", rig.Archive(t, busybox, rig.BusyboxImage))
+			n.rack.RunPod(t, rig.Pod{Name: "web", Script: "echo '\x1b[2J\u009b'; sleep 99999"})
+			n.Await(t, `main: \x1b[2J\u009b`, "logs", "pod/default/web")
+		}},
 		{Name: "LogsAreFilteredAndFollowed", Run: n.logsAreFilteredAndFollowed},
 		{Name: "AStoppedEtcdIsNamed", Run: func(t *testing.T) {
-			etcd := n.Services(t)["consensus"].PID
-			n.Signal(etcd, syscall.SIGSTOP)
+			n.Inside().Signal(t, "consensus", syscall.SIGSTOP)
 			n.Await(t, "problem: consensus: the etcd process has stopped responding\n  to do: read", "status")
 			n.Shows(t, "waits for consensus", "dashboard")
-			n.Signal(etcd, syscall.SIGCONT)
+			n.Inside().Signal(t, "consensus", syscall.SIGCONT)
 			n.AwaitReady(t)
 		}},
 	})
@@ -35,14 +42,28 @@ func TestSeeingWhatIsWrong(t *testing.T) {
 
 func (n node) views(t *testing.T) {
 	for command, want := range map[string]string{
-		"services -o tree": "└─", "services -o dot": `"pki" -> "credentials" [style=dashed];`,
-		"inspect processes": " consensus ", "inspect mounts": "/run ", "inspect links -o json": `"192.0.2.10/24"`, "inspect routes": "192.0.2.1 ",
-		"inspect sockets": "127.0.0.1:2379", "inspect files /state": "identity.json", "inspect file " + layout.Hosts: layout.APIServerAlias,
-		"metrics": `etcd_server_has_leader{process="consensus"} 1`, "metrics job": `"192.0.2.10:7445"`, "__complete logs cons": "consensus\n",
+		"services -o tree":             "└─",
+		"services -o dot":              `"pki" -> "credentials" [style=dashed];`,
+		"inspect processes":            " consensus ",
+		"inspect mounts":               "/run ",
+		"inspect links -o json":        `"192.0.2.10/24"`,
+		"inspect routes":               "192.0.2.1 ",
+		"inspect sockets":              "127.0.0.1:2379",
+		"inspect files /state":         "identity.json",
+		"inspect file " + layout.Hosts: layout.APIServerAlias,
+		"metrics":                      `etcd_server_has_leader{process="consensus"} 1`,
+		"metrics job":                  `"192.0.2.10:7445"`,
+		"__complete logs cons":         "consensus\n",
 	} {
 		n.Shows(t, want, strings.Fields(command)...)
 	}
-	for _, path := range []string{layout.Identity, "/proc/1/root" + layout.Seat, layout.KubeCredentials + "/kubernetes-ca.key", "/dev/null", "/proc/1/environ"} {
+	for _, path := range []string{
+		layout.Identity,
+		"/proc/1/root" + layout.Seat,
+		layout.KubeCredentials + "/kubernetes-ca.key",
+		"/dev/null",
+		"/proc/1/environ",
+	} {
 		n.Refuses(t, "any user could read", "inspect", "file", path)
 	}
 	n.Refuses(t, "no such file", "inspect", "files", "/none")
@@ -57,19 +78,19 @@ func (n node) views(t *testing.T) {
 	}
 	packets, err := os.ReadFile(file)
 	if err != nil || !bytes.HasPrefix(packets, []byte{0xd4, 0xc3, 0xb2, 0xa1}) ||
-		bytes.Count(packets, n.Host().MAC()) != 3 {
+		bytes.Count(packets, n.Host.MAC()) != 3 {
 		t.Errorf("the capture is %x: %v", packets, err)
 	}
 	n.Refuses(t, "file exists", "capture", file)
 }
 
 func (n node) contexts(t *testing.T) {
-	other, code := fresh(t, lan.Config{})
+	other, code := fresh(t)
 	n.Refuses(t, "there is no context", "context", "use", "lab")
 	n.Run(t, "--context", "Lab", "adopt", other.api, code, "--name", "other")
-	n.Shows(t, "controller-1", "status")
+	rig.Equal(t, "the node of the first context", n.Status(t).Name, rig.Node)
 	n.Run(t, "context", "use", "lab")
-	n.Shows(t, "other", "status")
+	rig.Equal(t, "the node of the second context", n.Status(t).Name, "other")
 	n.Refuses(t, "nor the current one", "context", "delete", "lab", "--yes")
 	n.Run(t, "context", "use", "default")
 	n.Run(t, "context", "delete", "lab", "--yes")
@@ -82,10 +103,6 @@ func (n node) logsAreFilteredAndFollowed(t *testing.T) {
 			t.Errorf("%s let through %s", filter, lines)
 		}
 	}
-	if err := durable.WriteFile(filepath.Join(n.Root, layout.PodLogs, "shop_web_1/app/0.log"), []byte("2027-01-01T00:00:00Z stdout F \x1b[2J\u009b\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	n.Shows(t, `app: \x1b[2J\u009b`, "logs", "pod/shop/web")
 	n.Shows(t, "is starting", "logs", "init", "--since=1h", "--severity=info")
 
 	out, err := os.Create(filepath.Join(t.TempDir(), "log"))
@@ -107,8 +124,7 @@ func (n node) logsAreFilteredAndFollowed(t *testing.T) {
 		})
 	}
 	boots(1)
-	n.Cut()
-	n.Start()
+	n.On(t)
 	boots(2)
 	if err := follower.Process.Signal(os.Interrupt); err != nil {
 		t.Fatal(err)

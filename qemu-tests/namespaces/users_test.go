@@ -1,4 +1,4 @@
-package harness_test
+package namespaces
 
 import (
 	"bufio"
@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +26,9 @@ import (
 )
 
 func TestPeople(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	// With two controllers, a reboot that is allowed is refused for the quorum's sake.
 	c := newCluster(t)
 	c.seed(t, "b", "controller")
@@ -43,15 +45,24 @@ func TestPeople(t *testing.T) {
 
 // mayCall has the initials of who may: admin, operator, reader and the recovery key.
 var mayCall = map[protoreflect.Name]string{
-	"Contact": "aor", "Adopt": "a", "Status": "aork", "ListServices": "aor", "RestartService": "ao", "Logs": "aor", "Profile": "a",
-	"IssueKubernetesCredential": "aor", "ImportImages": "a", "RemoveImages": "a", "ListImages": "aor", "Reboot": "ao", "Shutdown": "ao", "ListNodes": "aor",
-	"Tunnel": "aor", "Locate": "ao", "ConfirmConfig": "a", "ListCertificates": "aor", "ListUsers": "aor",
-	"CreateToken": "a", "ListTokens": "aor", "RevokeToken": "a", "SetRoles": "a", "RemoveNode": "a", "GetConfig": "aor", "ApplyConfig": "a",
-	"RollBackConfig": "a", "ListRevisions": "aor", "AddUser": "ak", "RevokeUser": "a", "RotateRoots": "a",
-	"Inspect": "aor", "ReadFile": "a", "Capture": "a", "Debug": "a", "Metrics": "aor",
-	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Unlock": "ak", "Reset": "a",
-	"PlanReset": "a", "ExamineDisk": "a", "AdoptDisk": "a", "WipeDisk": "a", "RepairDisk": "a", "BackUpDisk": "a",
-	"TakeBackup": "ao", "ListBackups": "aor", "FetchBackup": "ao", "Restore": "a", "RecoverQuorum": "a", "DeleteBackup": "a",
+	"Status": "aork",
+
+	"Contact": "aor", "ListServices": "aor", "Logs": "aor", "IssueKubernetesCredential": "aor",
+	"ListImages": "aor", "ListNodes": "aor", "Tunnel": "aor", "ListCertificates": "aor", "ListUsers": "aor",
+	"ListTokens": "aor", "GetConfig": "aor", "ListRevisions": "aor", "Inspect": "aor", "Metrics": "aor",
+	"ListBackups": "aor",
+
+	"RestartService": "ao", "Reboot": "ao", "Shutdown": "ao", "Locate": "ao", "TakeBackup": "ao",
+	"FetchBackup": "ao",
+
+	"AddUser": "ak", "Unlock": "ak",
+
+	"Adopt": "a", "Profile": "a", "ImportImages": "a", "RemoveImages": "a", "ConfirmConfig": "a",
+	"CreateToken": "a", "RevokeToken": "a", "SetRoles": "a", "RemoveNode": "a", "ApplyConfig": "a",
+	"RollBackConfig": "a", "RevokeUser": "a", "RotateRoots": "a", "ReadFile": "a", "Capture": "a", "Debug": "a",
+	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Reset": "a", "PlanReset": "a", "ExamineDisk": "a",
+	"AdoptDisk": "a", "WipeDisk": "a", "RepairDisk": "a", "BackUpDisk": "a", "Restore": "a", "RecoverQuorum": "a",
+	"DeleteBackup": "a",
 }
 
 // turnedAway makes a call that changes nothing, and reports whether it was kept from its handler.
@@ -59,27 +70,35 @@ func turnedAway(t *testing.T, conn *grpc.ClientConn, method protoreflect.MethodD
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	request := dynamicpb.NewMessage(method.Input())
-	for name, value := range map[protoreflect.Name]protoreflect.Value{"dry_run": protoreflect.ValueOfBool(true), "path": protoreflect.ValueOfString("/proc/uptime")} {
+	for name, value := range map[protoreflect.Name]protoreflect.Value{
+		"dry_run": protoreflect.ValueOfBool(true),
+		"path":    protoreflect.ValueOfString("/proc/uptime"),
+	} {
 		if field := method.Input().Fields().ByName(name); field != nil {
 			request.Set(field, value)
 		}
 	}
-	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/"+string(method.Parent().FullName())+"/"+string(method.Name()))
+	name := "/" + string(method.Parent().FullName()) + "/" + string(method.Name())
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, name)
 	if err == nil {
 		_, _ = stream.SendMsg(request), stream.CloseSend() // the answer tells
 		err = stream.RecvMsg(dynamicpb.NewMessage(method.Output()))
 	}
 	s := status.Convert(err)
-	return s.Code() == codes.Unavailable || s.Code() == codes.PermissionDenied && !strings.HasSuffix(s.Message(), "is not this node's"), err
+	denied := s.Code() == codes.PermissionDenied && !strings.HasSuffix(s.Message(), "is not this node's")
+	return denied || s.Code() == codes.Unavailable, err
 }
 
 func (c *cluster) everyCallAsEveryone(t *testing.T) {
 	key := func(name, role string) tls.Certificate {
 		return must[tls.Certificate](t)(home.Home(c.AddUser(t, name, role).Home).Admin())
 	}
-	worker := must[*identity.Identity](t)(identity.Load(filepath.Join(c.nodes["w"].Root, layout.Identity)))
+	worker := must[*identity.Identity](t)(identity.Load(c.nodes["w"].stored(layout.Identity)))
 	callers := map[string]tls.Certificate{
-		"admin": key("ann", "admin"), "operator": key("otto", "operator"), "reader": key("rita", "reader"), "former admin": key("fred", "admin"),
+		"admin":            key("ann", "admin"),
+		"operator":         key("otto", "operator"),
+		"reader":           key("rita", "reader"),
+		"former admin":     key("fred", "admin"),
 		"key for recovery": must[tls.Certificate](t)(home.RecoveryCredential(home.Home(c.Home).RecoveryFile())),
 		"worker":           must[pki.Leaf](t)(pki.ParseLeaf(worker.Credential)).TLS(),
 		"stranger":         must[pki.Leaf](t)(pki.SelfSigned(pki.Request{Name: "admin", Client: true})).TLS(),
@@ -107,11 +126,10 @@ func (c *cluster) everyCallAsEveryone(t *testing.T) {
 
 func (c *cluster) rolesHoldInKubernetes(t *testing.T) {
 	reader, operator := c.AddUser(t, "rob", "reader"), c.AddUser(t, "olga", "operator")
-	c.register(t, "w")
-	reader.Await(t, "node/w", "kubectl", "get", "nodes,pods", "-o", "name")
+	reader.AwaitOutput(t, "node/a\nnode/b\nnode/w", "kubectl", "get", "nodes,pods", "-o", "name")
 	reader.Refuses(t, "orbidden", "kubectl", "patch", "node", "w", "-p", `{"spec": {"unschedulable": true}}`)
 	reader.Refuses(t, "this needs the role admin, and rob has the role reader", "logs", "audit")
-	operator.Await(t, "drained", "kubectl", "drain", "w")
+	awaitSuccess(t, operator, "kubectl", "drain", "w")
 	for _, user := range []clitest.CLI{reader, operator} {
 		user.Refuses(t, "Forbidden", "kubectl", "get", "secrets")
 		user.Refuses(t, "Forbidden", "kubectl", "run", "p", "--image=i")
@@ -120,11 +138,13 @@ func (c *cluster) rolesHoldInKubernetes(t *testing.T) {
 	if text := string(must[[]byte](t)(os.ReadFile(kubeconfig))); strings.Contains(text, "client-key") {
 		t.Errorf("a kubeconfig that renews itself holds a key:\n%s", text)
 	}
-	c.Shows(t, `keelson:user:olga ["keelson:operators"`, "kubectl", "--kubeconfig", kubeconfig, "auth", "whoami", "-o", "jsonpath={..username} {..groups}")
+	c.Shows(t, `keelson:user:olga ["keelson:operators"`,
+		"kubectl", "--kubeconfig", kubeconfig, "auth", "whoami", "-o", "jsonpath={..username} {..groups}")
 
-	c.With(reader.Run(t, "users", "key")).Refuses(t, "that is the key of rob", "users", "add", "other", "--key=-")
-	c.With(reader.Run(t, "users", "key")).Refuses(t, "revoke that one first", "users", "add", "rob", "--key=-", "--role=admin")
-	c.With(reader.Run(t, "users", "key")).Refuses(t, `there is no role "boss"`, "users", "add", "rob", "--key=-", "--role=boss")
+	key := reader.Run(t, "users", "key")
+	c.With(key).Refuses(t, "that is the key of rob", "users", "add", "other", "--key=-")
+	c.With(key).Refuses(t, "revoke that one first", "users", "add", "rob", "--key=-", "--role=admin")
+	c.With(key).Refuses(t, `there is no role "boss"`, "users", "add", "rob", "--key=-", "--role=boss")
 	c.With("ssh-rsa AAAA").Refuses(t, "is an SSH key", "users", "add", "rob", "--key=-")
 }
 
@@ -134,7 +154,10 @@ func (c *cluster) revokingEndsOpenStreams(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	var waits []func() error
-	for _, args := range [][]string{{"--node", "w", "logs", "init", "-f"}, {"--node", "b", "kubectl", "get", "namespaces", "--watch"}} {
+	for _, args := range [][]string{
+		{"--node", "w", "logs", "init", "-f"},
+		{"--node", "b", "kubectl", "get", "namespaces", "--watch"},
+	} {
 		cmd := ada.Command(ctx, args...)
 		out := must[io.ReadCloser](t)(cmd.StdoutPipe())
 		if err := cmd.Start(); err != nil || !bufio.NewScanner(out).Scan() {
@@ -155,7 +178,7 @@ func (c *cluster) revokingEndsOpenStreams(t *testing.T) {
 	}
 	// Adding the same key again brings no certificate back.
 	c.With(ada.Run(t, "users", "key")).Run(t, "users", "add", "ada", "--key=-")
-	ada.Await(t, "default", "kubectl", "get", "namespaces")
+	awaitSuccess(t, ada, "kubectl", "get", "namespaces")
 	c.Refuses(t, "You must be logged in", "kubectl", "--kubeconfig", fixed, "get", "--raw", "/api")
 }
 
@@ -165,22 +188,21 @@ func (c *cluster) theRecoveryKeyAloneGetsIn(t *testing.T) {
 	heir, other := newCLI(t), home.Home(t.TempDir())
 	must[seed.Owner](t)(other.Owner())
 	recovery := func(from home.Home) []string {
-		return []string{"recover", "access", "--key", from.RecoveryFile(), "--address", c.nodes["a"].api, "--name", "heir"}
+		return []string{"recover", "access", "--key", from.RecoveryFile(),
+			"--address", c.nodes["a"].api, "--name", "heir"}
 	}
 	heir.Refuses(t, "must be a node of this recovery key's cluster", append(recovery(other), "--yes")...)
-	heir.Refuses(t, c.nodes["a"].awaitConsole(t, `authority \w{16}`)[0], recovery(home.Home(c.Home))...)
+	heir.Refuses(t, c.nodes["a"].AwaitConsole(t, `authority \w{16}`)[0], recovery(home.Home(c.Home))...)
 	heir.Run(t, append(recovery(home.Home(c.Home)), "--yes")...)
 	heir.Run(t, "users", "revoke", "admin")
 	c.Refuses(t, "the user admin is revoked", "--node", "a", "services")
 
 	// The worker remembers, with no controller to tell it.
 	known := c.nodes["w"]
-	awaitFile(t, filepath.Join(known.Root, layout.Roster), `"role":"admin","revoked":true},{"name":"ann"`)
-	for _, n := range c.nodes {
-		n.Cut()
-	}
-	known.Start()
-	known.awaitConsole(t, "network is running")
+	awaitFile(t, known.stored(layout.Roster), `"role":"admin","revoked":true},{"name":"ann"`)
+	c.cutAll(t)
+	known.On(t)
+	known.AwaitConsole(t, "network is running")
 	c.introduce(t, "w")
 	c.Refuses(t, "the user admin is revoked", "--node", "w", "services")
 }

@@ -1,26 +1,25 @@
-package harness_test
+package namespaces
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/harness/inside"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
 // addonCluster is a node on which each subtest declares add-ons of its own.
 type addonCluster struct{ node }
 
 func TestAddonsLoseNothing(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := addonCluster{foundedWithAddons(t,
 		addonOf("bad", "{apiVersion: v1, Kind: ConfigMap, metadata: {name: bad}}"),
 		addonOf("good", configMapNamed("good")))}
@@ -40,25 +39,23 @@ func TestAddonsLoseNothing(t *testing.T) {
 // foundedWithAddons goes through a seed, since the CLI would refuse an add-on that is at fault.
 func foundedWithAddons(t *testing.T, addons ...config.Addon) node {
 	const secret = "a secret of twenty characters"
-	n, _ := fresh(t, lan.Config{})
-	encoded := must[[]byte](t)(json.Marshal(seed.Seed{
-		Version: seed.Version,
-		Action:  seed.Found,
-		Name:    "controller-1",
-		Secret:  secret,
-		Owner:   must[seed.Owner](t)(home.Home(n.Home).Owner()),
-		Cluster: config.Cluster{Addons: addons},
-	}))
-	if err := os.WriteFile(filepath.Join(n.Root, inside.SeedFile), encoded, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	known := home.Cluster{Secret: secret, Nodes: []home.Node{{Name: "controller-1", NodeAPI: n.api}}}
-	if err := home.Home(n.Home).Save(known); err != nil {
-		t.Fatal(err)
-	}
+	n := lone(t)
+	n.plantFounding(t, seed.Seed{Name: rig.Node, Secret: secret, Cluster: config.Cluster{Addons: addons}})
+	n.expectSeeded(t, rig.Node, secret)
+	n.On(t)
 	n.AwaitReady(t)
-	n.forwardAPIServer(t)
 	return n
+}
+
+// awaitAddon waits until an add-on is applied, waiting or failed, and its detail has text in it.
+func (n node) awaitAddon(t *testing.T, name, state, text string) {
+	t.Helper()
+	type addon struct{ Name, State, Detail string }
+	clitest.AwaitRow(t, n.CLI, func(row struct{ Addons []addon }) bool {
+		return slices.ContainsFunc(row.Addons, func(a addon) bool {
+			return a.Name == name && a.State == state && strings.Contains(a.Detail, text)
+		})
+	}, "status")
 }
 
 func addonOf(name string, documents ...string) config.Addon {
@@ -94,7 +91,8 @@ func definitionOf(group, moreMetadata string) string {
 }
 
 func workloadNamed(kind, name, moreSpec, volumes string) string {
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: %s}, spec: {selector: {matchLabels: {a: %[2]s}},
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: %s},
+  spec: {selector: {matchLabels: {a: %[2]s}},
   template: {metadata: {labels: {a: %[2]s}}, spec: {containers: [{name: c, image: i}], volumes: [%[4]s]}}, %[3]s}}`,
 		kind, name, moreSpec, volumes)
 }
@@ -113,10 +111,10 @@ func (c addonCluster) create(t *testing.T, documents ...string) {
 // awaitLabel waits until the objects exist, and are those of an add-on, or with "" of none.
 func (c addonCluster) awaitLabel(t *testing.T, addon string, objects ...string) {
 	t.Helper()
-	label := "jsonpath=[{.metadata.labels." + strings.ReplaceAll(layout.AddonLabel, ".", `\.`) + "}]" +
+	label := "[{.metadata.labels." + strings.ReplaceAll(layout.AddonLabel, ".", `\.`) + "}]" +
 		"[{.metadata.deletionTimestamp}]"
 	for _, o := range objects {
-		c.Await(t, "["+addon+"][]", append([]string{"kubectl", "get", "-o", label}, strings.Fields(o)...)...)
+		c.AwaitJSONPath(t, "["+addon+"][]", label, strings.Fields(o)...)
 	}
 }
 
@@ -138,7 +136,7 @@ func (c addonCluster) ownedBy(t *testing.T, name, owner string) string {
 }
 
 func (c addonCluster) aStoredBadOneStopsNoOther(t *testing.T) {
-	c.Await(t, `add-on bad: failed: its manifest cannot be read: its line 1: unknown field "Kind"`, "status")
+	c.awaitAddon(t, "bad", "failed", `its manifest cannot be read: its line 1: unknown field "Kind"`)
 	c.awaitLabel(t, "good", "configmap/good")
 	c.Shows(t, `"name": "bad"`, "config", "get", "-o", "json")
 
@@ -146,7 +144,7 @@ func (c addonCluster) aStoredBadOneStopsNoOther(t *testing.T) {
 	c.declare(t, addonOf("bad", configMapNamed("bad")), addonOf("good", configMapNamed("good")))
 	c.awaitLabel(t, "bad", "configmap/bad")
 	c.Run(t, "config", "rollback")
-	c.Await(t, "add-on bad: failed", "status")
+	c.awaitAddon(t, "bad", "failed", "")
 	c.awaitLabel(t, "bad", "configmap/bad")
 }
 
@@ -168,9 +166,10 @@ items:
   automountServiceAccountToken: no
 `
 	c.Run(t, "kubectl", "create", "namespace", "by-kubectl")
-	c.With(strings.ReplaceAll(manifest, "WHERE", "by-kubectl")).Run(t, "kubectl", "apply", "--validate=false", "-f", "-")
+	c.With(strings.ReplaceAll(manifest, "WHERE", "by-kubectl")).
+		Run(t, "kubectl", "apply", "--validate=false", "-f", "-")
 	c.declare(t, addonOf("web", strings.ReplaceAll(manifest, "WHERE", "default")))
-	c.Await(t, "add-on web: applied", "status")
+	c.awaitAddon(t, "web", "applied", "")
 	content := func(namespace string) string {
 		return c.Run(t, "kubectl", "-n", namespace, "get", "configmap/web", "serviceaccount/web",
 			"-o", "jsonpath={..data} {..automountServiceAccountToken}")
@@ -189,7 +188,7 @@ func (c addonCluster) whatHoldsDataIsReleased(t *testing.T) {
   spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteMany], csi: {driver: d.test, volumeHandle: h}}}`,
 		"{apiVersion: shop.test/v1, kind: Thing, metadata: {name: shelf}}",
 		configMapNamed("prices")))
-	c.Await(t, "add-on shop: applied", "status")
+	c.awaitAddon(t, "shop", "applied", "")
 	before := c.Run(t, "config", "history")
 	plan, err := c.With(top).Try(t.Context(), "config", "apply", "-")
 	clitest.Mentions(t, fmt.Sprint(err), "this deletes the 2 objects that are listed", "--yes")
@@ -219,13 +218,13 @@ func (c addonCluster) anObjectIsTheSameUnderAnotherSpelling(t *testing.T) {
 	}
 	uids := func() string { return c.uidOf(t, "things.same.test/one") + c.uidOf(t, "clusterrole/same") }
 	c.declare(t, spelt("first", "namespace: here", "v1"))
-	c.Await(t, "add-on first: applied", "status")
+	c.awaitAddon(t, "first", "applied", "")
 	before := uids()
 	plan := apply(t, c.CLI, fileOfAddons(spelt("second", "namespace: there", "v2")))
 	if strings.Contains(plan, "will be") {
 		t.Error(plan)
 	}
-	c.Await(t, "add-on second: applied", "status")
+	c.awaitAddon(t, "second", "applied", "")
 	if now := uids(); now != before {
 		t.Errorf("the UIDs were %s, and are %s", before, now)
 	}
@@ -236,7 +235,7 @@ func (c addonCluster) anObjectIsTheSameUnderAnotherSpelling(t *testing.T) {
 func (c addonCluster) whatItDidNotCreateIsReleased(t *testing.T) {
 	c.create(t, configMapNamed("older"))
 	c.declare(t, addonOf("guest", configMapNamed("older"), configMapNamed("replaced")))
-	c.Await(t, "add-on guest: applied", "status")
+	c.awaitAddon(t, "guest", "applied", "")
 	c.With(configMapNamed("replaced, labels: {"+layout.AddonLabel+": guest}")).
 		Run(t, "kubectl", "replace", "--force", "--validate=false", "-f", "-")
 	// Nothing goes, so nothing is asked.
@@ -269,13 +268,13 @@ func (c addonCluster) nothingGoesBeforeItIsAppliedWhole(t *testing.T) {
 		addonOf("edited", configMapNamed("edited-old"), configMapNamed("gains-a-claim")),
 		addonOf("renamed", configMapNamed("renamed-old")),
 		addonOf("sound", configMapNamed("sound-old")))
-	c.Await(t, "add-on sound: applied", "status")
+	c.awaitAddon(t, "sound", "applied", "")
 	next := fileOfAddons(
 		addonOf("edited", configMapNamed("edited-new, namespace: missing")),
 		addonOf("successor", configMapNamed("renamed-new, namespace: missing")),
 		addonOf("sound", configMapNamed("sound-new")))
 	clitest.Mentions(t, apply(t, c.CLI, next, "--yes"), "gains-a-claim will be deleted")
-	c.Await(t, "add-on edited: failed", "status")
+	c.awaitAddon(t, "edited", "failed", "")
 	c.awaitDeleted(t, "configmap/sound-old")
 	c.awaitLabel(t, "edited", "configmap/edited-old")
 	c.Shows(t, "add-on renamed: waiting: ConfigMap default/renamed-old stays until", "status")
@@ -305,9 +304,10 @@ func (c addonCluster) noDeletionReachesAClaim(t *testing.T) {
 		"between, ownerReferences: [{apiVersion: owners.test/v1, kind: Thing, name: database, uid: %q}]",
 		c.uidOf(t, "things.owners.test/database"))))
 	c.create(t, claimNamed(c.ownedBy(t, "tables", "between")))
-	for _, claim := range []string{"data-deletes-0", "data-retains-0", "scratch-"} {
-		c.Await(t, claim, "kubectl", "get", "pvc")
+	for _, owner := range []string{"deletes", "retains"} {
+		c.AwaitJSONPath(t, "data-"+owner+"-0", "{.items[*].metadata.name}", "pvc", "-l", "a="+owner)
 	}
+	c.AwaitJSONPath(t, "Pod", "{.items[*].metadata.ownerReferences[?(@.kind=='Pod')].kind}", "pvc")
 	claims := []string{"kubectl", "get", "pvc", "-o", "jsonpath={.items[*].metadata.uid}{..deletionTimestamp}"}
 	before := c.Run(t, claims...)
 	clitest.Mentions(t, c.declare(t),
@@ -337,7 +337,7 @@ func (c addonCluster) onlyChangesAreAudited(t *testing.T) {
 	// The add-on that fails has the keeper make a round every few seconds.
 	c.declare(t, addonOf("audited", configMapNamed("audited"), configMapNamed("restored")),
 		addonOf("failing", configMapNamed("failing, namespace: nowhere")))
-	c.Await(t, "add-on audited: applied", "status")
+	c.awaitAddon(t, "audited", "applied", "")
 	c.Run(t, "kubectl", "delete", "--wait=false", "configmap/restored")
 	c.awaitLabel(t, "audited", "configmap/restored")
 	c.declare(t)

@@ -1,4 +1,4 @@
-package harness_test
+package namespaces
 
 import (
 	"crypto/tls"
@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -18,8 +16,8 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/pki/pkistore"
@@ -27,6 +25,9 @@ import (
 )
 
 func TestSafeByDefault(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	n := founded(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "SecretsAndKeysAreNotInTheDatabase", Run: n.secretsAreNotInTheDatabase},
@@ -41,7 +42,7 @@ func TestSafeByDefault(t *testing.T) {
 func (n node) storeSecret(t *testing.T, name string) string {
 	n.Run(t, "kubectl", "create", "secret", "generic", name, "--from-literal=key=planted-value")
 	n.Run(t, "kubectl", "create", "configmap", name, "--from-literal=key=open-"+name)
-	database := awaitFile(t, filepath.Join(n.Root, layout.EtcdData, "member/snap/db"), "open-"+name)
+	database := awaitFile(t, n.stored(layout.EtcdData, "member/snap/db"), "open-"+name)
 	if strings.Contains(database, "planted-value") || !strings.Contains(database, "k8s:enc:kms:v2:keelson:") {
 		t.Error("the Secret is not encrypted in the database")
 	}
@@ -50,14 +51,15 @@ func (n node) storeSecret(t *testing.T, name string) string {
 
 func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 	database := n.storeSecret(t, "vault")
-	seat := must[identity.Seat](t)(identity.SeatFormat.Load(filepath.Join(n.Root, layout.Seat)))
+	seat := must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat)))
 	secrets := [][]byte{seat.ClusterKey}
-	for _, a := range must[pki.PKI](t)(pkistore.Cached(filepath.Join(n.Root, layout.PKICache), seat.Keys())) {
+	for _, a := range must[pki.PKI](t)(pkistore.Cached(n.stored(layout.PKICache), seat.Keys())) {
 		secrets = append(secrets, must[[]byte](t)(a.Key.Bytes()))
 	}
 	for _, secret := range secrets {
 		for shift := range 3 { // base64 has three ways to write it, by where it begins
-			if strings.Contains(database, string(secret)) || strings.Contains(database, base64.StdEncoding.EncodeToString(secret[shift:shift+24])) {
+			encoded := base64.StdEncoding.EncodeToString(secret[shift : shift+24])
+			if strings.Contains(database, string(secret)) || strings.Contains(database, encoded) {
 				t.Error("a key is in the database")
 			}
 		}
@@ -70,16 +72,17 @@ func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 func (n node) theAuditLogHasDeeds(t *testing.T) {
 	token := strings.TrimSpace(n.Run(t, "tokens", "create"))
 	apply(t, n.CLI, top+"registries: {r.example: {username: u, password: planted}}\n")
-	n.Run(t, "reboot", "--no-wait")
-	n.AwaitOff()
-	n.Start()
-	n.AwaitReady(t)
-	n.Shows(t, base64.StdEncoding.EncodeToString([]byte("planted-value")), "kubectl", "get", "secret", "vault", "-o", "yaml")
+	n.Run(t, "reboot")
+	stored := n.Run(t, "kubectl", "get", "secret", "vault", "-o", "jsonpath={.data.key}")
+	rig.Equal(t, "the Secret", stored, base64.StdEncoding.EncodeToString([]byte("planted-value")))
 	n.Await(t, `/secrets/vault","verb":"get"`, "logs", "audit")
 	log := n.Run(t, "logs", "audit")
 	for _, words := range [][]string{
 		{`"verb":"create"`, `"username":"keelson:user:admin"`, `"resource":"secrets"`, `"name":"vault"`, `"code":201`},
-		{`"user":"admin"`, "/CreateToken", `"roles":"[worker]"`, `"result":"OK"`}, {"/ApplyConfig", `"baseRevision":"1"`}, {"/Reboot"}, {`/secrets/vault","verb":"get"`},
+		{`"user":"admin"`, "/CreateToken", `"roles":"[worker]"`, `"result":"OK"`},
+		{"/ApplyConfig", `"baseRevision":"1"`},
+		{"/Reboot"},
+		{`/secrets/vault","verb":"get"`},
 	} {
 		if count := countLines(log, words); count != 1 {
 			t.Errorf("%d lines have %s", count, words)
@@ -109,23 +112,32 @@ func (n node) podSecurityIsBaseline(t *testing.T) {
 	privileged := func(namespace string) []string {
 		return []string{"kubectl", "-n", namespace, "run", "loose", "--image=i", "--privileged"}
 	}
-	n.Await(t, "created", "kubectl", "run", "plain", "--image=i")
+	awaitSuccess(t, n.CLI, "kubectl", "run", "plain", "--image=i")
 	n.Refuses(t, `violates PodSecurity "baseline`, privileged("default")...)
-	n.Await(t, "created", privileged("kube-system")...)
+	awaitSuccess(t, n.CLI, privileged("kube-system")...)
 	n.Run(t, "kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=privileged")
-	n.Await(t, "created", privileged("default")...)
+	awaitSuccess(t, n.CLI, privileged("default")...)
 }
 
 func (n node) healthAndPolicyCanBeChanged(t *testing.T) {
 	ask := func(path string) string {
-		body, err := ledger.NewClient(&tls.Config{InsecureSkipVerify: true}, patience, n.DialAlias).Call(t.Context(), http.MethodGet, path, "")
+		stranger := ledger.NewClient(&tls.Config{InsecureSkipVerify: true}, patience, n.dialAlias)
+		body, err := stranger.Call(t.Context(), http.MethodGet, path, "")
 		return fmt.Sprint(string(body), " ", err)
 	}
 	if answer := ask("/readyz"); !strings.Contains(answer, "401") {
 		t.Errorf("by default: %s", answer)
 	}
-	apply(t, n.CLI, top+"kubernetes: {openHealthChecks: true, auditPolicy: {apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Request, verbs: [create], resources: [{resources: [configmaps]}]}]}}")
-	for path, want := range map[string]string{"/readyz?verbose": "ok <nil>", "/livez": "ok <nil>", "/readyz/etcd": " 401", "/livez/../api": " 401", "/version": " 401"} {
+	apply(t, n.CLI, top+"kubernetes: {openHealthChecks: true, "+
+		"auditPolicy: {apiVersion: audit.k8s.io/v1, kind: Policy, "+
+		"rules: [{level: Request, verbs: [create], resources: [{resources: [configmaps]}]}]}}")
+	for path, want := range map[string]string{
+		"/readyz?verbose": "ok <nil>",
+		"/livez":          "ok <nil>",
+		"/readyz/etcd":    " 401",
+		"/livez/../api":   " 401",
+		"/version":        " 401",
+	} {
 		if answer := ask(path); !strings.HasPrefix(answer, want) {
 			t.Errorf("%s: %s", path, answer)
 		}
@@ -136,44 +148,50 @@ func (n node) healthAndPolicyCanBeChanged(t *testing.T) {
 
 func (n node) theAuthorityCanBeTheOperators(t *testing.T) {
 	root := must[*pki.Authority](t)(pki.NewAuthority("of the company"))
-	n.With(string(must[[]byte](t)(must[pki.Leaf](t)(root.Issue(pki.Request{Name: "leaf"})).PEM()))).Refuses(t, "may not sign others", "certs", "rotate", "kubernetes", "--authority=-", "--yes")
-	n.With(string(pkitest.Intermediate(t, root, 365))).Run(t, "certs", "rotate", "kubernetes", "--authority=-", "--yes")
+	rotate := []string{"certs", "rotate", "kubernetes", "--authority=-", "--yes"}
+	leaf := must[pki.Leaf](t)(root.Issue(pki.Request{Name: "leaf"}))
+	n.With(string(must[[]byte](t)(leaf.PEM()))).Refuses(t, "may not sign others", rotate...)
+	n.With(string(pkitest.Intermediate(t, root, 365))).Run(t, rotate...)
 	n.Shows(t, "keelson of the company", "certs", "list")
 	call := func(credential *tls.Config) error {
 		credential.RootCAs = x509.NewCertPool()
 		credential.RootCAs.AddCert(root.Certificate)
-		_, err := ledger.NewClient(credential, patience, n.DialAlias).Call(t.Context(), http.MethodGet, "/api", "")
+		_, err := ledger.NewClient(credential, patience, n.dialAlias).Call(t.Context(), http.MethodGet, "/api", "")
 		return err
 	}
 	if err := call(n.Credential(t)); err != nil {
 		t.Errorf("a client that knows only the company's root: %v", err)
 	}
-	colleague := must[pki.Leaf](t)(root.Issue(pki.Request{Name: "colleague", Groups: []string{"system:masters"}, Client: true})).TLS()
-	if err := call(&tls.Config{GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &colleague, nil }}); !strings.Contains(fmt.Sprint(err), "401") {
+	request := pki.Request{Name: "colleague", Groups: []string{"system:masters"}, Client: true}
+	colleague := must[pki.Leaf](t)(root.Issue(request)).TLS()
+	present := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &colleague, nil }
+	if err := call(&tls.Config{GetClientCertificate: present}); !strings.Contains(fmt.Sprint(err), "401") {
 		t.Errorf("another certificate of the company's: %v", err)
 	}
 }
 
 func TestAnExternalKMSHoldsTheKey(t *testing.T) {
-	n, code := fresh(t, lan.Config{})
-	file := filepath.Join(t.TempDir(), "cluster.yaml")
-	if err := os.WriteFile(file, []byte(top+"kubernetes: {kms: {endpoint: 'unix:///kms.sock'}}"), 0o600); err != nil {
-		t.Fatal(err)
+	if !apart(t) {
+		return
 	}
+	n, code := fresh(t)
+	const socket = layout.Data + "/kms.sock"
+	file := rig.File(t, "cluster.yaml", top+"kubernetes: {kms: {endpoint: 'unix://"+socket+"'}}")
 	adoption := n.Command(t.Context(), "adopt", n.api, code, "--config", file)
 	if err := adoption.Start(); err != nil {
 		t.Fatal(err)
 	}
-	n.Await(t, "the KMS at unix:///kms.sock does not work", "status")
+	n.Await(t, "the KMS at unix://"+socket+" does not work", "status")
 	server, keys := grpc.NewServer(), pki.Keyring{pki.NewClusterKey()}
 	kmsapi.RegisterKeyManagementServiceServer(server, &kms.Own{Keys: keys})
-	listener := must[net.Listener](t)(new(net.ListenConfig).Listen(t.Context(), "unix", n.Path("/kms.sock")))
+	listener := must[net.Listener](t)(new(net.ListenConfig).Listen(t.Context(), "unix", n.Inside().Path(socket)))
+	n.Inside().Own(t)
 	go func() { _ = server.Serve(listener) }() // until it is stopped
 	defer server.Stop()
 	if err := adoption.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	n.forwardAPIServer(t)
+	n.rack.Introduce(t, rig.Node, n.Server)
 	if !strings.Contains(n.storeSecret(t, "outside"), keys[0].ID()) {
 		t.Error("the Secret does not name the service's key")
 	}

@@ -1,39 +1,38 @@
-package harness_test
+package namespaces
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/backup/archive"
 )
 
 func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := newCluster(t)
 	c.KeepSecret(t)
 	a, backup := c.nodes["a"], filepath.Join(t.TempDir(), "backup")
 	c.Run(t, "backup", backup)
 
 	t.Run("BackupsAreFetchedWithoutAnIdentity", func(t *testing.T) {
-		// The harness has no nameplate, so only a seed can name the owner. This home does not know its secret.
-		owner := must[seed.Owner](t)(home.Home(c.Home).Owner())
-		left := seed.Seed{Version: seed.Version, Action: seed.Found, Name: "a", Secret: rand.Text(), Owner: owner}
-		c.plant(a, string(must[[]byte](t)(json.Marshal(left))))
+		// These machines have no nameplate, so only a seed can name the owner. This home does not know its secret.
+		a.plantFounding(t, seed.Seed{Name: "a", Secret: rand.Text()})
 		defer a.mislay(t, layout.Identity)()
 		name := must[archive.Header](t)(archive.ReadHeader(backup)).Name()
 		content := string(must[[]byte](t)(os.ReadFile(backup)))
-		if err := os.MkdirAll(filepath.Join(a.Root, layout.Backups), 0o700); err != nil {
+		if err := os.MkdirAll(a.stored(layout.Backups), 0o700); err != nil {
 			t.Fatal(err)
 		}
 		a.writeState(t, filepath.Join(layout.Backups, name), content)
-		a.Start()
-		key := a.awaitConsole(t, `its API has the temporary key ([^\r\n]+)`)[1]
+		a.On(t)
+		key := a.AwaitConsole(t, `its API has the temporary key ([^\r\n]+)`)[1]
 		at := func(args ...string) []string { return append(args, "--at", a.api, "--fingerprint", key) }
 		c.Await(t, layout.Identity+" is missing", at("status")...)
 		c.Shows(t, "backups fetch NAME --at ADDRESS", at("status")...)
@@ -48,7 +47,7 @@ func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
 	})
 	t.Run("ARestoreNeedsNeitherSettingsNorEtcd", func(t *testing.T) {
 		a.mislay(t, layout.Settings, filepath.Join(layout.EtcdData, "member", "wal"))
-		a.Start()
+		a.On(t)
 		c.Await(t, "its log is gone", "--node", "a", "status")
 		restoreOn(t, c.CLI, a, backup, "--node", "a")
 		c.HasSecret(t)
@@ -60,10 +59,10 @@ func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
 	t.Run("ARestoreGoesOnWithoutEtcdsDeadDisk", func(t *testing.T) {
 		a.mislay(t, layout.EtcdData)
 		dead := filepath.Join(layout.FurtherDisks, "fast", "etcd")
-		if err := os.Symlink(dead, filepath.Join(a.Root, layout.EtcdData)); err != nil {
+		if err := os.Symlink(dead, a.stored(layout.EtcdData)); err != nil {
 			t.Fatal(err)
 		}
-		a.Start()
+		a.On(t)
 		c.Await(t, "etcd-disk", "--node", "a", "status")
 		restoreOn(t, c.CLI, a, backup, "--node", "a")
 		c.HasSecret(t)

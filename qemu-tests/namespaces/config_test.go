@@ -1,20 +1,22 @@
-package harness_test
+package namespaces
 
 import (
 	"fmt"
 	"os"
-	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
 const (
 	top = "apiVersion: keelson/v1\nkind: Cluster\n"
 	// badFile passes validation, and then keeps the apiserver from starting.
-	badFile = "extraArgs: {apiserver: {audit-policy-file: /run/keelson/files/policy, audit-log-path: '-'}}, files: {policy: 'rules: [planted-nonsense]'}"
+	badFile = "extraArgs: {apiserver: {audit-policy-file: /run/keelson/files/policy, audit-log-path: '-'}}, " +
+		"files: {policy: 'rules: [planted-nonsense]'}"
 )
 
 func apply(t *testing.T, c clitest.CLI, text string, flags ...string) string {
@@ -24,16 +26,21 @@ func apply(t *testing.T, c clitest.CLI, text string, flags ...string) string {
 
 // staticNetwork is a Node document that takes a node off DHCP.
 func staticNetwork(name string, n node, addresses string) string {
-	return fmt.Sprintf("---\n{apiVersion: keelson/v1, kind: Node, name: %s, network: {interfaces: [{match: {mac: '%s'}, addresses: [%s]}]}}\n", name, n.Host().MAC(), addresses)
+	return fmt.Sprintf("---\n{apiVersion: keelson/v1, kind: Node, name: %s, "+
+		"network: {interfaces: [{match: {mac: '%s'}, addresses: [%s]}]}}\n", name, n.Host.MAC(), addresses)
 }
 
 func TestConfiguringALoneNode(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	n := founded(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "ChangesAreTransactions", Run: n.changesAreTransactions},
 		{Name: "AddonsAreKept", Run: n.addonsAreKept},
 		{Name: "AFailingSettingIsUndone", Run: func(t *testing.T) {
-			n.With(top+"sysctls: {net.ipv4.no_such: 1}").Refuses(t, "controller-1 undid it: tuning: open /proc/sys/net/ipv4/no_such", "config", "apply", "-")
+			n.With(top+"sysctls: {net.ipv4.no_such: 1}").
+				Refuses(t, "controller-1 undid it: tuning: open /proc/sys/net/ipv4/no_such", "config", "apply", "-")
 			n.AwaitReady(t)
 		}},
 		{Name: "ANetworkChangeNeedsTheCLI", Run: n.aNetworkChangeNeedsTheCLI},
@@ -41,14 +48,17 @@ func TestConfiguringALoneNode(t *testing.T) {
 }
 
 func (n node) changesAreTransactions(t *testing.T) {
-	const first = top + "registries: {r.example: {username: u, password: planted-password}}\nsysctls: {net.ipv4.tcp_syn_retries: 3}\n"
+	const first = top + "registries: {r.example: {username: u, password: planted-password}}\n" +
+		"sysctls: {net.ipv4.tcp_syn_retries: 3}\n"
 	const parameter = "/proc/sys/net/ipv4/tcp_syn_retries"
 	before := n.Run(t, "inspect", "file", parameter)
 	plan := apply(t, n.CLI, first, "--dry-run")
-	if !strings.Contains(plan, "+    password: (hidden ") || !strings.Contains(plan, "controller-1 will restart: tuning\n") || strings.Contains(plan, "planted") {
+	clitest.Mentions(t, plan, "+    password: (hidden ", "controller-1 will restart: tuning\n")
+	if strings.Contains(plan, "planted") {
 		t.Error(plan)
 	}
-	n.With(first+"name: other\n").Refuses(t, `name cannot change once the cluster is founded: it is "keelson"`, "config", "apply", "-")
+	n.With(first+"name: other\n").
+		Refuses(t, `name cannot change once the cluster is founded: it is "keelson"`, "config", "apply", "-")
 	n.With(first+"nami: other\n").Refuses(t, "-:5: unknown field", "config", "apply", "-")
 	n.Shows(t, "# revision 1\n", "config", "get")
 
@@ -63,21 +73,22 @@ func (n node) changesAreTransactions(t *testing.T) {
 	if a, b := <-outcomes, <-outcomes; (a == nil) == (b == nil) {
 		t.Fatalf("the two ended with %v and %v", a, b)
 	}
-	n.Shows(t, "3\n", "inspect", "file", parameter)
+	rig.Equal(t, parameter, n.Run(t, "inspect", "file", parameter), "3\n")
 	n.With(top).Refuses(t, "revision 2 is in force, not 1", "config", "apply", "-", "--if-revision=1")
 
 	// What "get" prints can be edited and applied, and keeps its secrets.
 	shown := n.Run(t, "config", "get")
-	if changed := apply(t, n.CLI, shown+"labels: {a: b}\n"); strings.Contains(shown, "planted") || strings.Contains(changed, "-    password") {
+	changed := apply(t, n.CLI, shown+"labels: {a: b}\n")
+	if strings.Contains(shown, "planted") || strings.Contains(changed, "-    password") {
 		t.Error(shown, changed)
 	}
-	if kept, err := os.ReadFile(filepath.Join(n.Root, layout.Settings)); !strings.Contains(string(kept), "planted-password") {
+	if kept, err := os.ReadFile(n.stored(layout.Settings)); !strings.Contains(string(kept), "planted-password") {
 		t.Errorf("the node has %s, %v", kept, err)
 	}
 	n.With(top+"metrics: {token: (hidden 000000000000)}").Refuses(t, "holds no secret for", "config", "apply", "-")
 	n.Shows(t, "-  a: b\n", "config", "rollback")
 	n.Run(t, "config", "rollback", "--to=1")
-	n.Shows(t, before, "inspect", "file", parameter)
+	rig.Equal(t, parameter, n.Run(t, "inspect", "file", parameter), before)
 	n.Shows(t, "applied  in force", "config", "history")
 	n.Shows(t, "# revision 5\n", "config", "get")
 }
@@ -89,7 +100,8 @@ func (n node) addonsAreKept(t *testing.T) {
     manifest: "{apiVersion: v1, kind: ConfigMap, metadata: {name: late}}"
   - name: slow
     manifest: |
-      {apiVersion: apps/v1, kind: Deployment, metadata: {name: slow}, spec: {replicas: 1, selector: {matchLabels: {a: b}},
+      {apiVersion: apps/v1, kind: Deployment, metadata: {name: slow},
+       spec: {replicas: 1, selector: {matchLabels: {a: b}},
        template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: i}]}}}}
   - name: shop
     force: false
@@ -98,46 +110,53 @@ func (n node) addonsAreKept(t *testing.T) {
       ---
       {apiVersion: v1, kind: Namespace, metadata: {name: shop}}
       ---
-      {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: shelves.shop.test}, spec: {group: shop.test, scope: Namespaced,
-       names: {kind: Shelf, plural: shelves}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}
+      {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: shelves.shop.test},
+       spec: {group: shop.test, scope: Namespaced, names: {kind: Shelf, plural: shelves},
+       versions: [{name: v1, served: true, storage: true,
+       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}
 `
 	size := []string{"kubectl", "-n", "shop", "get", "shelves", "top", "-o", "jsonpath=size {.spec.size}"}
 	apply(t, n.CLI, addons)
-	n.Await(t, "add-on slow: waiting: Deployment slow is not available yet\nadd-on shop: applied\nadd-on late: waiting: it needs slow", "status")
+	n.awaitAddon(t, "slow", "waiting", "Deployment slow is not available yet")
+	n.awaitAddon(t, "shop", "applied", "")
+	n.awaitAddon(t, "late", "waiting", "it needs slow")
 	n.Refuses(t, "not found", "kubectl", "get", "configmap", "late")
 	n.Run(t, "kubectl", "-n", "shop", "delete", "shelves", "top")
-	n.Await(t, "size 1", size...)
+	n.AwaitOutput(t, "size 1", size...)
 
 	n.Run(t, "kubectl", "-n", "shop", "patch", "shelves", "top", "--type=merge", "-p", `{"spec": {"size": 2}}`)
 	n.Await(t, "set force to take it back", "status")
 	n.Shows(t, "size 2", size...)
 	apply(t, n.CLI, strings.NewReplacer("force: false", "force: true", "replicas: 1", "replicas: 0").Replace(addons))
-	n.Await(t, "add-on late: applied", "status")
+	n.awaitAddon(t, "late", "applied", "")
 	n.Shows(t, "size 1", size...)
 
 	apply(t, n.CLI, top, "--yes")
-	n.Await(t, "[]", "kubectl", "get", "configmaps,deployments,crds,namespaces", "-l", layout.AddonLabel,
-		"-o", "jsonpath=[{..name}]")
+	n.AwaitJSONPath(t, "[]", "[{..name}]", "configmaps,deployments,crds,namespaces", "-l", layout.AddonLabel)
 }
 
 func (n node) aNetworkChangeNeedsTheCLI(t *testing.T) {
-	n.With(top+staticNetwork("controller-1", n, "198.51.100.5/24")).Refuses(t, "the CLI did not reach it within 30s", "config", "apply", "-")
+	n.With(top+staticNetwork("controller-1", n, "198.51.100.5/24")).
+		Refuses(t, "the CLI did not reach it within 30s", "config", "apply", "-")
 	n.AwaitReady(t)
 
 	apply(t, n.CLI, top+staticNetwork("controller-1", n, "198.51.100.6/24"), "--no-wait")
-	n.awaitConsole(t, "address is running: 198.51.100.6")
-	n.Cut()
-	n.Start()
-	n.Await(t, "undone   controller-1 undid it: the node restarted before", "config", "history")
+	n.AwaitConsole(t, "address is running: 198.51.100.6")
+	n.On(t)
+	clitest.AwaitRow(t, n.CLI, func(r struct{ State, Cause string }) bool {
+		return r.State == "undone" && strings.HasPrefix(r.Cause, "controller-1 undid it: the node restarted before")
+	}, "config", "history")
 	n.AwaitReady(t)
 
 	apply(t, n.CLI, top+staticNetwork("controller-1", n, "192.0.2.10/24, 192.0.2.77/24"))
-	n.Cut()
-	n.Start()
-	n.awaitConsole(t, `== controller-1 \| 192.0.2.10/24 192.0.2.77/24 \| ready ==`)
+	n.On(t)
+	n.AwaitConsole(t, `== controller-1 \| 192.0.2.10/24 192.0.2.77/24 \| ready ==`)
 }
 
 func TestLongConfiguringACluster(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := grown(t)
 	kubernetes := func(fields string) string {
 		return top + "kubernetes: {virtualIP: " + virtualIP + ", extraSANs: [api.keelson.test], " + fields + "}\n"
@@ -152,23 +171,26 @@ func TestLongConfiguringACluster(t *testing.T) {
 			c.AwaitAllReady(t, 4)
 		}},
 		{Name: "ControllersRestartInTurn", Run: func(t *testing.T) {
-			writers := c.writers(t)
+			writers := c.writers(t, gently)
+			awaitWrites(t, writers)
 			apply(t, c.CLI, kubernetes("nodePortRange: 20000-20010"))
-			for _, w := range writers {
-				w.Await(t, patience)
-				t.Log("the longest gap in writes was", w.Close())
-			}
+			expectShortGaps(t, c.closeAndCheck(t, writers))
 			for _, name := range []string{"a", "b", "c"} {
-				c.Shows(t, " 200", "--node", name, "kubectl", "create", "service", "nodeport", name, "--tcp=80", "-o", "jsonpath= {..nodePort}")
+				port := c.Run(t, "--node", name, "kubectl", "create", "service", "nodeport", name, "--tcp=80",
+					"-o", "jsonpath={..nodePort}")
+				if number := must[int](t)(strconv.Atoi(port)); number < 20000 || number > 20010 {
+					t.Errorf("%s gave out the port %d", name, number)
+				}
 			}
 		}},
 		{Name: "ACutOffWorkerComesBack", Run: func(t *testing.T) {
-			c.With(kubernetes("nodePortRange: 20000-20010")+staticNetwork("w", c.nodes["w"], "198.51.100.5/24")).Refuses(t, "w undid it: it was cut off from all other nodes for 1m0s", "config", "apply", "-")
+			c.With(kubernetes("nodePortRange: 20000-20010")+staticNetwork("w", c.nodes["w"], "198.51.100.5/24")).
+				Refuses(t, "w undid it: it was cut off from all other nodes for 1m0s", "config", "apply", "-")
 			c.AwaitAllReady(t, 4)
 		}},
 		{Name: "AControllerMovesLive", Run: func(t *testing.T) {
 			apply(t, c.CLI, kubernetes("nodePortRange: 20000-20010")+staticNetwork("a", c.nodes["a"], "192.0.2.60/24"))
-			c.Await(t, "192.0.2.60", "--node", "b", "kubectl", "get", "--raw", endpoints)
+			c.awaitEndpoints(t, "b", "192.0.2.11 192.0.2.12 192.0.2.60")
 			c.Run(t, "config", "rollback")
 			c.AwaitAllReady(t, 4)
 		}},
@@ -192,32 +214,31 @@ func (c *cluster) kubernetesPIDs(t *testing.T, names ...string) (pids string) {
 
 func (c *cluster) tokensAndClaimsPlaceAMachine(t *testing.T, base string) {
 	c.Refuses(t, "has no group edge", "tokens", "create", "--group=edge")
-	n := c.machine("")
+	n := c.machine(t, "")
+	claim := fmt.Sprintf("match: {mac: '%s'}, roles: [controller], network:", n.Host.MAC())
 	text := base + "groups: {edge: {labels: {place: edge}, sysctls: {net.ipv4.tcp_syn_retries: 2}}}\n" +
-		strings.Replace(staticNetwork("claimed", n, "192.0.2.78/24"), "network:", fmt.Sprintf("match: {mac: '%s'}, roles: [controller], network:", n.Host().MAC()), 1)
+		strings.Replace(staticNetwork("claimed", n, "192.0.2.78/24"), "network:", claim, 1)
 	apply(t, c.CLI, text)
-	c.plant(n, c.Run(t, "tokens", "create", "--seed", "--group=edge"))
-	n.Start()
-	n.awaitConsole(t, "has the role controller, which the token .* does not grant")
+	n.Plant(t, c.Run(t, "tokens", "create", "--seed", "--group=edge"))
+	n.On(t)
+	n.AwaitConsole(t, "has the role controller, which the token .* does not grant")
 	apply(t, c.CLI, strings.Replace(text, "[controller]", "[worker]", 1))
-	n.awaitConsole(t, `== claimed \| 192.0.2.78/24 \| ready ==`)
+	n.AwaitConsole(t, `== claimed \| 192.0.2.78/24 \| ready ==`)
 	c.nodes["claimed"] = n
-	c.register(t, "claimed")
-	c.Await(t, "edge", "kubectl", "get", "node", "claimed", "-o", "jsonpath={..labels.place}")
-	c.Shows(t, "2\n", "--node", "claimed", "inspect", "file", "/proc/sys/net/ipv4/tcp_syn_retries")
+	c.AwaitJSONPath(t, "edge", "{.metadata.labels.place}", "node", "claimed")
+	retries := c.Run(t, "--node", "claimed", "inspect", "file", "/proc/sys/net/ipv4/tcp_syn_retries")
+	rig.Equal(t, "tcp_syn_retries", retries, "2\n")
 	for _, file := range []string{layout.Settings, layout.Identity} {
-		if kept, err := os.ReadFile(filepath.Join(n.Root, file)); err != nil || strings.Contains(string(kept), "planted") {
+		if kept, err := os.ReadFile(n.stored(file)); err != nil || strings.Contains(string(kept), "planted") {
 			t.Errorf("a worker has the control plane's files: %s, %v", kept, err)
 		}
 	}
 }
 
 func (c *cluster) aWorkerAloneUsesWhatItStored(t *testing.T) {
-	for _, n := range c.nodes {
-		n.Cut()
-	}
+	c.cutAll(t)
 	n := c.nodes["claimed"]
-	n.Start()
-	n.awaitConsole(t, `== claimed \| 192.0.2.78/24 \| not ready: .*controller`)
-	n.awaitConsole(t, `using the stored revision \d+, and waiting for a controller: no controller is in touch`)
+	n.On(t)
+	n.AwaitConsole(t, `== claimed \| 192.0.2.78/24 \| not ready: .*controller`)
+	n.AwaitConsole(t, `using the stored revision \d+, and waiting for a controller: no controller is in touch`)
 }

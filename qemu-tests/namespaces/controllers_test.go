@@ -1,28 +1,30 @@
-package harness_test
+package namespaces
 
 import (
 	"crypto/tls"
-	"errors"
-	"io/fs"
+	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestThreeControllers(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := grown(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "NodesCarryTheirRoles", Run: c.nodesCarryTheirRoles},
 		{Name: "AnyControllerWillDo", Run: c.anyControllerWillDo},
-		{Name: "TheLeaderIsRebooted", Run: func(t *testing.T) { t.Log(ways, c.rebootLeader(t)) }},
-		{Name: "TheLeadersPowerIsCut", Run: func(t *testing.T) { t.Log(ways, c.loseLeader(t, false)) }},
-		{Name: "TheLeaderIsPartitioned", Run: func(t *testing.T) { t.Log(ways, c.loseLeader(t, true)) }},
+		{Name: "TheLeaderIsRebooted", Run: func(t *testing.T) { expectShortGaps(t, c.rebootLeader(t)) }},
+		{Name: "TheLeadersPowerIsCut", Run: func(t *testing.T) { expectShortGaps(t, c.loseLeader(t, gently, false)) }},
+		{Name: "TheLeaderIsPartitioned", Run: func(t *testing.T) { expectShortGaps(t, c.loseLeader(t, gently, true)) }},
 		{Name: "TheVirtualIPIsWonBack", Run: c.theVirtualIPIsWonBack},
 		{Name: "AllReturnInAnyOrderOneElsewhere", Run: c.allReturnOneElsewhere},
 		{Name: "AllAddressesChange", Run: c.allAddressesChange},
@@ -31,31 +33,48 @@ func TestThreeControllers(t *testing.T) {
 	})
 }
 
+// awaitRoles waits until "kubectl get node" shows exactly these roles.
+func (c *cluster) awaitRoles(t *testing.T, name, want string) {
+	t.Helper()
+	graphtest.Eventually(t, patience, func() error {
+		row, err := c.Try(t.Context(), "kubectl", "get", "node", name, "--no-headers")
+		if cells := strings.Fields(row); err == nil && (len(cells) < 3 || cells[2] != want) {
+			return fmt.Errorf("the roles should be %s: %s", want, row)
+		}
+		return err
+	})
+}
+
 func (c *cluster) nodesCarryTheirRoles(t *testing.T) {
-	c.register(t, "a", "b", "c", "w")
-	for name, want := range map[string]string{"a": " control-plane,worker ", "c": " control-plane ", "w": " worker "} {
-		c.Await(t, want, "kubectl", "get", "node", name)
+	for name, want := range map[string]string{"a": "control-plane,worker", "c": "control-plane", "w": "worker"} {
+		c.awaitRoles(t, name, want)
 	}
-	tainted := c.Run(t, "kubectl", "get", "nodes", "-o", `jsonpath={range .items[*]}{.metadata.name}={.spec.taints[?(@.key=="node-role.kubernetes.io/control-plane")].effect} {end}`)
-	if tainted != "a= b= c=NoSchedule w= " {
-		t.Errorf("the taints are %q", tainted)
-	}
+	const taint = `{.spec.taints[?(@.key=="node-role.kubernetes.io/control-plane")].effect}`
+	c.AwaitJSONPath(t, "a= b= c=NoSchedule w=", "{range .items[*]}{.metadata.name}="+taint+" {end}", "nodes")
+}
+
+// reviewToken returns the user that a controller takes a token for, or "" if it refuses it.
+func (c *cluster) reviewToken(t *testing.T, controller, token string) string {
+	t.Helper()
+	review := `{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": "` + token + `"}}`
+	return c.With(review).Run(t, "--node", controller, "kubectl", "create", "--validate=false", "-f", "-",
+		"-o", "jsonpath={.status.user.username}")
 }
 
 func (c *cluster) anyControllerWillDo(t *testing.T) {
 	token := strings.TrimSpace(c.Run(t, "--node", "a", "kubectl", "create", "token", "default"))
 	for _, name := range []string{"b", "c"} {
-		c.With(`{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": "`+token+`"}}`).
-			Shows(t, "system:serviceaccount:default:default", "--node", name, "kubectl", "create", "--validate=false", "-f", "-", "-o", "jsonpath={.status.user.username}")
+		rig.Equal(t, "the token's user", c.reviewToken(t, name, token), "system:serviceaccount:default:default")
 	}
-	c.nodes["a"].Cut()
+	c.nodes["a"].Off(t)
 	c.Shows(t, "this node is not a controller", "--node", "w", "services") // through b or c
-	c.Await(t, "created", "kubectl", "create", "configmap", "without-a")
-	c.Await(t, "the controller a is out of touch", "--node", "b", "status")
+	awaitConfigMap(t, c.CLI, "", "without-a")
+	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool { return s.Warns("the controller a is out of touch") },
+		"--node", "b", "status")
 	c.Refuses(t, "1 of 3 members would be left, and a quorum is 2; down: a", "--node", "b", "reboot")
 	c.Refuses(t, "etcd would lose its quorum", "nodes", "remove", "b", "--yes")
 	c.Refuses(t, "etcd would lose its quorum", "nodes", "roles", "b", "worker")
-	c.nodes["a"].Start()
+	c.nodes["a"].On(t)
 }
 
 // awaitSAN waits until a controller's certificate is good for an address.
@@ -76,32 +95,28 @@ func (c *cluster) awaitSAN(t *testing.T, name string, host lan.Host) {
 
 func (c *cluster) allReturnOneElsewhere(t *testing.T) {
 	uid := c.Run(t, "kubectl", "get", "node", "b", "-o", "jsonpath={.metadata.uid}")
-	for _, n := range c.nodes {
-		n.Cut()
-	}
-	c.network.Move(c.nodes["b"].Host(), 51)
+	c.cutAll(t)
+	c.move(t, c.nodes["b"], 51)
 	for _, name := range []string{"w", "b", "c"} { // b and c have to find each other for there to be a quorum
-		c.nodes[name].Start()
-		c.nodes[name].awaitConsole(t, "follower is running")
+		c.nodes[name].On(t)
+		c.nodes[name].AwaitConsole(t, "follower is running")
 	}
-	c.Await(t, uid, "kubectl", "get", "node", "b", "-o", "jsonpath={.metadata.uid}")
-	c.nodes["a"].Start()
+	c.AwaitJSONPath(t, uid, "{.metadata.uid}", "node", "b")
+	c.nodes["a"].On(t)
 	c.AwaitAllReady(t, 4)
 	c.expectVoters(t, "a b c")
 	c.awaitSAN(t, "b", 51)
-	c.Await(t, "192.0.2.51", "kubectl", "get", "--raw", endpoints)
+	c.awaitEndpoints(t, "a", "192.0.2.10 192.0.2.12 192.0.2.51")
 }
 
 func (c *cluster) allAddressesChange(t *testing.T) {
 	locate := []string{"nodes", "locate"}
+	c.cutAll(t)
 	for _, n := range c.nodes {
-		n.Cut()
-	}
-	for _, n := range c.nodes {
-		c.network.Move(n.Host(), n.Host()+100)
-		n.Start()
-		n.awaitConsole(t, "follower is running")
-		n.awaitConsole(t, "address is running")
+		c.move(t, n, n.Host+100)
+		n.On(t)
+		n.AwaitConsole(t, "follower is running")
+		n.AwaitConsole(t, "address is running")
 		locate = append(locate, n.api)
 	}
 	c.Run(t, locate...)
@@ -110,8 +125,8 @@ func (c *cluster) allAddressesChange(t *testing.T) {
 }
 
 func (c *cluster) aDeadControllerIsReplaced(t *testing.T) {
-	c.nodes["c"].Cut()
-	c.Await(t, "disconnected", "nodes", "list")
+	c.nodes["c"].Off(t)
+	c.AwaitMember(t, "c", "disconnected")
 	c.Refuses(t, "pass --yes", "nodes", "remove", "c")
 	c.Run(t, "nodes", "remove", "c", "--yes")
 	c.expectVoters(t, "a b")
@@ -120,41 +135,37 @@ func (c *cluster) aDeadControllerIsReplaced(t *testing.T) {
 	c.adopt(t, "c", "--roles", "controller")
 	c.expectVoters(t, "a b c")
 
-	old.Start()
-	old.awaitConsole(t, "the cluster no longer accepts this node")
-	awaitGone(t, filepath.Join(old.Root, layout.Seat), filepath.Join(old.Root, layout.EtcdData))
-	old.Cut()
-}
-
-func awaitGone(t *testing.T, paths ...string) {
-	t.Helper()
-	for _, path := range paths {
-		graphtest.Eventually(t, patience, func() error {
-			if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-				return errors.Join(errors.New(path+" is still there"), err)
-			}
-			return nil
-		})
-	}
+	old.On(t)
+	old.AwaitConsole(t, "the cluster no longer accepts this node")
+	awaitGone(t, old.stored(layout.Seat), old.stored(layout.EtcdData))
+	old.Off(t)
 }
 
 func (c *cluster) backToOneAndUpAgain(t *testing.T) {
+	founder := c.nodes["a"]
+	held := []string{
+		founder.stored(layout.Seat),
+		founder.stored(layout.PKICache),
+		founder.stored(layout.EtcdData),
+		founder.Inside().Path(layout.KubeCredentials + "/kubernetes-ca.key"),
+	}
+	for _, path := range held {
+		must[os.FileInfo](t)(os.Stat(path))
+	}
 	c.Run(t, "nodes", "roles", "a", "worker")
 	c.Run(t, "nodes", "roles", "c", "worker")
 	c.expectVoters(t, "b")
 	c.Refuses(t, "b is the last controller", "nodes", "roles", "b", "worker")
-	founder := c.nodes["a"]
-	awaitGone(t, filepath.Join(founder.Root, layout.Seat), filepath.Join(founder.Root, layout.PKICache), filepath.Join(founder.Root, layout.EtcdData),
-		founder.Path(layout.KubeCredentials+"/kubernetes-ca.key"))
-	c.Await(t, " worker ", "kubectl", "get", "node", "a")
+	awaitGone(t, held...)
+	c.awaitRoles(t, "a", "worker")
 
 	// The only controller moves, so it has to find its workers.
-	c.nodes["b"].Cut()
-	c.network.Move(c.nodes["b"].Host(), 52)
-	c.nodes["b"].Start()
+	c.nodes["b"].Off(t)
+	c.move(t, c.nodes["b"], 52)
+	c.nodes["b"].On(t)
 	c.AwaitAllReady(t, 4)
 
 	c.Run(t, "nodes", "roles", "a", "Controller", "worker")
 	c.expectVoters(t, "a b")
-	c.Shows(t, "without-a", "--node", "a", "kubectl", "get", "configmap", "without-a")
+	c.Run(t, "--node", "a", "kubectl", "get", "configmap", "without-a")
 }

@@ -1,8 +1,6 @@
-package harness_test
+package namespaces
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,10 +9,14 @@ import (
 )
 
 func TestControlPlane(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	n := founded(t)
 	t.Run("EachIdentityHasOnlyItsOwnRights", n.eachIdentityHasOnlyItsOwnRights)
 	t.Run("AggregationIsConfigured", func(t *testing.T) {
-		n.Await(t, `["keelson:front-proxy"]`, "kubectl", "-n", "kube-system", "get", "configmap", "extension-apiserver-authentication", "-o", "jsonpath={.data.requestheader-allowed-names}")
+		n.AwaitJSONPath(t, `["keelson:front-proxy"]`, "{.data.requestheader-allowed-names}",
+			"-n", "kube-system", "configmap", "extension-apiserver-authentication")
 	})
 	t.Run("MistakesGetClearErrors", n.mistakesGetClearErrors)
 	t.Run("ComponentsWorkAfterLosingTheirLeases", n.componentsWorkAfterLosingTheirLeases)
@@ -23,11 +25,13 @@ func TestControlPlane(t *testing.T) {
 }
 
 func (n node) eachIdentityHasOnlyItsOwnRights(t *testing.T) {
-	n.Shows(t, `keelson:user:admin ["keelson:admins","system:authenticated"]`, "kubectl", "auth", "whoami", "-o", "jsonpath={..username} {..groups}")
+	n.Shows(t, `keelson:user:admin ["keelson:admins","system:authenticated"]`,
+		"kubectl", "auth", "whoami", "-o", "jsonpath={..username} {..groups}")
 	for _, user := range []string{"keelson:dns", "keelson:apiserver", "system:kube-scheduler", "system:kube-proxy"} {
 		n.Refuses(t, "Forbidden", "kubectl", "--as", user, "get", "secrets")
 	}
-	n.Refuses(t, `is not allowed to modify node "other"`, "kubectl", "--as=system:node:controller-1", "--as-group=system:nodes", "create", "--validate=false", "-f", "testdata/other-node.yaml")
+	n.With("{apiVersion: v1, kind: Node, metadata: {name: other}}").Refuses(t, `is not allowed to modify node "other"`,
+		"kubectl", "--as=system:node:controller-1", "--as-group=system:nodes", "create", "--validate=false", "-f", "-")
 }
 
 func (n node) mistakesGetClearErrors(t *testing.T) {
@@ -70,14 +74,16 @@ func (n node) componentsWorkAfterLosingTheirLeases(t *testing.T) {
 			n.TakeLease(t, "kube-"+name, 1)
 		}
 		for _, name := range []string{"scheduler", "controller-manager"} {
-			s := n.AwaitService(t, name, func(s clitest.Service) bool { return s.Restarts == term && s.State == "running" && s.Detail == "" })
+			s := n.AwaitService(t, name, func(s clitest.Service) bool {
+				return s.Restarts == term && s.State == "running" && s.Detail == ""
+			})
 			if !strings.Contains(s.LastError, "lease kube-system/kube-"+name) || s.PID != before[name].PID {
 				t.Errorf("%s was %+v, and is %+v", name, before[name], s)
 			}
 		}
 	}
-	n.Run(t, "kubectl", "create", "-f", "testdata/other-node.yaml", "-f", "testdata/volume.yaml")
-	n.Await(t, "other disk", "kubectl", "get", "volumeattachments", "-o", "jsonpath={..nodeName} {..persistentVolumeName}")
+	n.Run(t, "kubectl", "create", "-f", "testdata/volume.yaml")
+	n.AwaitJSONPath(t, "controller-1 disk", "{..nodeName} {..persistentVolumeName}", "volumeattachments")
 	if s := n.Services(t)["apiserver"]; s.Restarts != 0 || s.State != "running" {
 		t.Errorf("the apiserver noticed: %+v", s)
 	}
@@ -85,34 +91,31 @@ func (n node) componentsWorkAfterLosingTheirLeases(t *testing.T) {
 
 func (n node) etcdRestartsAlone(t *testing.T) {
 	before := n.Services(t)
-	n.Signal(before["consensus"].PID, syscall.SIGKILL)
-	etcd := n.AwaitService(t, "consensus", func(s clitest.Service) bool { return s.Restarts == 1 && s.State == "running" })
+	n.Inside().Signal(t, "consensus", syscall.SIGKILL)
+	etcd := n.AwaitService(t, "consensus", func(s clitest.Service) bool {
+		return s.Restarts == 1 && s.State == "running"
+	})
 	if etcd.LastError != "the consensus process was killed by SIGKILL" {
 		t.Errorf("the cause is given as %q", etcd.LastError)
 	}
-	n.Await(t, "created", "kubectl", "create", "configmap", "after-etcd")
+	awaitConfigMap(t, n.CLI, "", "after-etcd")
 	if now := n.Services(t)["apiserver"]; now.PID != before["apiserver"].PID {
 		t.Errorf("the apiserver was restarted: %+v", now)
 	}
 }
 
 func (n node) restartsKeepObjectsAndCredentials(t *testing.T) {
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	if err := os.WriteFile(kubeconfig, []byte(n.Run(t, "kubeconfig")), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	kubeconfig := n.Kubeconfig(t)
 	for name, restart := range map[string]func(){
 		"apiserver": func() {
 			n.Run(t, "services", "restart", "apiserver")
 			n.AwaitService(t, "apiserver", func(s clitest.Service) bool { return s.Restarts > 0 })
 		},
 		"reboot": func() {
-			n.Run(t, "reboot", "--no-wait")
-			n.AwaitOff()
-			n.Start()
-			n.Await(t, "rebooting", "logs", "init", "--previous-boot")
+			n.Run(t, "reboot")
+			n.Shows(t, "rebooting", "logs", "init", "--previous-boot")
 		},
-		"cut": func() { n.Cut(); n.Start() },
+		"cut": func() { n.On(t) },
 	} {
 		uid := n.Run(t, "kubectl", "create", "configmap", name, "-o", "jsonpath={.metadata.uid}")
 		restart()

@@ -1,4 +1,4 @@
-package harness_test
+package namespaces
 
 import (
 	"fmt"
@@ -12,14 +12,15 @@ import (
 
 func (c addonCluster) onlyThePlanThatWasShownIsTaken(t *testing.T) {
 	c.declare(t, addonOf("planned", configMapNamed("shown"), configMapNamed("spared")))
-	c.Await(t, "add-on planned: applied", "status")
+	c.awaitAddon(t, "planned", "applied", "")
 	c.create(t, claimNamed(c.ownedBy(t, "sparing", "spared")))
 
 	user, err := home.Home(c.Home).Admin()
 	if err != nil {
 		t.Fatal(err)
 	}
-	conn, err := client.New(c.api, user, []byte(must[home.Cluster](t)(home.Home(c.Home).Cluster()).Authorities))
+	known := must[home.Cluster](t)(home.Home(c.Home).Cluster())
+	conn, err := client.New(c.api, user, []byte(known.Authorities))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,16 +1,13 @@
-package harness_test
+package namespaces
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/manual"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -22,17 +19,21 @@ $new -subj /CN=clusters -keyout own.key -out own.pem -CA root.pem -CAkey root.ke
 cat own.key own.pem root.pem > intermediate.pem`
 
 func TestLongTheManualsCommandsWork(t *testing.T) {
-	if rig.Conda(t, "weed", "seaweedfs"); !manual.Inside(t) { // from where nothing can be installed
+	// Nothing can be downloaded inside.
+	rig.Conda(t, "weed", "seaweedfs")
+	busybox := rig.Busybox(t)
+	t.Parallel()
+	if !manual.Inside(t) {
 		return
 	}
-	s3 := rig.NewS3(t)
-	network := must[*lan.LAN](t)(lan.New(t.Context(), lan.Config{Service: func(ctx context.Context, _ uint16) (net.Conn, error) { return s3.Dial(ctx) }}))
-	manual.Bridge(t, network.DialAddress, 10, 11, 12, 13, 21, 22, 23)
-	manual.Serve(t, "192.0.2.1:8333", s3.Dial)
-	c, r := &cluster{CLI: newCLI(t), t: t, network: network, nodes: map[string]node{}}, manual.Open(t, manual.Harness)
+	c, r := emptyCluster(t), manual.Open(t, manual.Namespaces)
+	s3, bucket := c.offerS3(t), fmt.Sprint("192.0.2.1:", s3Port)
+	manual.Bridge(t, c.Network.Dial, 10, 11, 12, 13, 14, 21, 22, 23)
+	manual.Serve(t, bucket, s3.Dial)
 	r.CLI = c.CLI
 	r.Patience = 20 * time.Minute
-	settings := "apiVersion: keelson/v1\nkind: Cluster\nmetrics: {token: a-token-for-the-scraper}\nbackups: {every: 10s, keep: 100, " + s3.Field("192.0.2.1:8333", rig.S3Secret) + "}\n"
+	settings := top + "metrics: {token: a-token-for-the-scraper}\n" +
+		"backups: {every: 10s, keep: 100, " + s3.Field(bucket, rig.S3Secret) + "}\n"
 	first, code := c.blank(t)
 	c.Run(t, "adopt", "192.0.2.10", code, "--config", rig.File(t, "cluster.yaml", settings))
 	r.Shell(t, `mv "$KEELSON_HOME/keys/recovery.json" .`)
@@ -62,6 +63,7 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 			holds(t, "keelson-ca.pem", "BEGIN CERTIFICATE")
 			holds(t, "keelson-rules.yaml", "alert:")
 		}},
+		{Name: "AServicesLog", Run: func(t *testing.T) { r.On("troubleshooting.md").Type(t, "logs kubelet") }},
 		{Name: "Security", Run: func(t *testing.T) {
 			r := r.On("security.md")
 			ada, lost := r, r
@@ -95,31 +97,44 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 			third, code = c.blank(t)
 			c.Run(t, "adopt", "192.0.2.12", code, "--name", "rack-3", "--roles", "worker")
 			r.Type(t, "tokens create")
-			fourth := c.machine(string(must[[]byte](t)(os.ReadFile(r.Path("keelson-seed.json")))))
-			fourth.Start()
+			fourth := c.machine(t, string(must[[]byte](t)(os.ReadFile(r.Path("keelson-seed.json")))))
+			fourth.On(t)
 			c.AwaitAllReady(t, 4)
 			c.expectVoters(t, "controller-1 rack-2")
-			c.Run(t, "nodes", "remove", fourth.awaitConsole(t, `== (\S+) \| 192.0.2.13/24 \| ready`)[1], "--yes")
-			fourth.Cut()
+			c.Run(t, "nodes", "remove", fourth.AwaitConsole(t, `== (\S+) \| 192.0.2.13/24 \| ready`)[1], "--yes")
+			fourth.Off(t)
+		}},
+		{Name: "APodsLog", Run: func(t *testing.T) {
+			worker, code := c.blank(t)
+			c.Run(t, "adopt", "192.0.2.14", code, "--name", "worker-1", "--roles", "worker")
+			c.Run(t, "--node", "worker-1", "images", "import", rig.Archive(t, busybox, rig.BusyboxImage))
+			c.Kubectl(t, "create", "namespace", "shop")
+			c.Apply(t, `{apiVersion: v1, kind: Pod, metadata: {name: web-0, namespace: shop},
+  spec: {nodeName: worker-1, containers: [{name: web, image: "`+rig.BusyboxImage+`",
+  command: [sh, -c, "echo open for business; sleep 99999"]}]}}`)
+			c.AwaitJSONPath(t, "Running", "{.status.phase}", "-n", "shop", "pod", "web-0")
+			r.On("troubleshooting.md").Follow(t, "pod/shop/web-0", "open for business")
+			c.Run(t, "nodes", "remove", "worker-1", "--yes", "--force")
+			worker.Off(t)
 		}},
 		{Name: "LostQuorum", Run: func(t *testing.T) {
-			second.Cut()
+			second.Off(t)
 			c.Await(t, "no quorum", "--node", "controller-1", "status")
 			r.On("backups.md").Type(t, "recover quorum")
 			c.expectVoters(t, "controller-1")
-			second.Start()
+			second.On(t)
 			c.AwaitAllReady(t, 3)
 		}},
 		{Name: "ChangingNodes", Run: func(t *testing.T) {
 			r, all := r.On("cluster.md"), []node{first, second, third}
 			for _, n := range all {
-				n.Cut()
+				n.Off(t)
 			}
 			for _, n := range all {
-				network.Move(n.Host(), n.Host()+11)
-				n.Start()
-				n.awaitConsole(t, "follower is running")
-				n.awaitConsole(t, "address is running")
+				c.move(t, n, n.Host+11)
+				n.On(t)
+				n.AwaitConsole(t, "follower is running")
+				n.AwaitConsole(t, "address is running")
 			}
 			r.Type(t, "nodes locate")
 			c.AwaitAllReady(t, 3)

@@ -1,4 +1,4 @@
-package harness_test
+package namespaces
 
 import (
 	"bytes"
@@ -21,7 +21,15 @@ import (
 	"github.com/keelson-os/keelson/services/identity"
 )
 
-func database(n node) string { return filepath.Join(n.Root, layout.EtcdData, "member/snap/db") }
+func database(n node) string { return n.stored(layout.EtcdData, "member/snap/db") }
+
+// erase removes a path from the node's disk, if it is there.
+func (n node) erase(t *testing.T, path string) {
+	t.Helper()
+	if err := os.RemoveAll(n.stored(path)); err != nil {
+		t.Fatal(err)
+	}
+}
 
 // scribble overwrites all of a database but its two first pages, and returns it.
 func scribble(t *testing.T, n node) []byte {
@@ -35,14 +43,12 @@ func scribble(t *testing.T, n node) []byte {
 
 // snapshotDisk returns a function that puts the state of a node back as it is now. It must be off for both.
 func snapshotDisk(t *testing.T, n node) (rollBack func(*testing.T)) {
-	state, saved := filepath.Join(n.Root, layout.State), filepath.Join(n.Root, "saved-"+rand.Text())
+	state, saved := n.stored(layout.State), filepath.Join(t.TempDir(), "state")
 	if err := os.CopyFS(saved, os.DirFS(state)); err != nil {
 		t.Fatal(err)
 	}
 	return func(t *testing.T) {
-		if err := os.RemoveAll(state); err != nil {
-			t.Fatal(err)
-		}
+		n.erase(t, layout.State)
 		if err := os.Rename(saved, state); err != nil {
 			t.Fatal(err)
 		}
@@ -52,22 +58,22 @@ func snapshotDisk(t *testing.T, n node) (rollBack func(*testing.T)) {
 // rebuilds damages a controller while it is off, and waits until it has new data. It returns why backups were kept.
 func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string {
 	n := c.nodes[name]
-	n.Cut()
+	n.Off(t)
 	before := seatOf(t, n)
-	os.RemoveAll(archive.KeptIn(filepath.Join(n.Root, layout.Backups)))
+	n.erase(t, archive.KeptIn(layout.Backups))
 	damage(n)
-	n.Start()
+	n.On(t)
 	return c.awaitRebuilt(t, name, before)
 }
 
 func seatOf(t *testing.T, n node) string {
-	return must[identity.Seat](t)(identity.SeatFormat.Load(filepath.Join(n.Root, layout.Seat))).ID
+	return must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat))).ID
 }
 
 // awaitRebuilt waits until a controller works in another seat than before. It returns why backups were kept.
 func (c *cluster) awaitRebuilt(t *testing.T, name, before string) string {
 	graphtest.Eventually(t, patience, func() error {
-		seat, err := identity.SeatFormat.Load(filepath.Join(c.nodes[name].Root, layout.Seat))
+		seat, err := identity.SeatFormat.Load(c.nodes[name].stored(layout.Seat))
 		if err == nil && seat.ID == before {
 			return errors.New("it still has its seat")
 		}
@@ -92,24 +98,27 @@ func (c *cluster) awaitWhole(t *testing.T) {
 }
 
 func TestLongEtcdLooksAfterItself(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := newCluster(t)
 	c.KeepSecret(t)
-	c.nodes["a"].Cut()
+	c.nodes["a"].Off(t)
 	backToAlone := snapshotDisk(t, c.nodes["a"])
-	c.nodes["a"].Start()
+	c.nodes["a"].On(t)
 	c.AwaitReady(t)
 	c.grow(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "ADiskFromBeforeTheOthersJoinedGivesWay", Run: func(t *testing.T) {
 			c.Run(t, "kubectl", "create", "configmap", "since")
 			a := c.nodes["a"]
-			a.Cut()
+			a.Off(t)
 			backToAlone(t)
 			before := seatOf(t, a)
-			c.network.Partition(a.Host())
-			a.Start()
-			c.Await(t, "created", "--node", "a", "kubectl", "create", "configmap", "astray")
-			c.network.Partition()
+			c.partition(t, a)
+			a.On(t)
+			awaitConfigMap(t, c.CLI, "a", "astray")
+			c.partition(t)
 			expectKept(t, c.awaitRebuilt(t, "a", before), "damaged")
 			c.Run(t, "--node", "a", "kubectl", "get", "configmap", "since")
 			c.Refuses(t, "not found", "--node", "a", "kubectl", "get", "configmap", "astray")
@@ -120,13 +129,13 @@ func TestLongEtcdLooksAfterItself(t *testing.T) {
 		}},
 		{Name: "ADamagedLogIsRebuilt", Run: func(t *testing.T) {
 			kept := c.rebuilds(t, "c", func(n node) {
-				log := must[[]string](t)(filepath.Glob(filepath.Join(n.Root, layout.EtcdData, "member/wal/*.wal")))[0]
+				log := must[[]string](t)(filepath.Glob(n.stored(layout.EtcdData, "member/wal/*.wal")))[0]
 				replace(t, log, "/registry/", "/rotten!!/")
 			})
 			expectKept(t, kept, "damaged damaged-raw")
 		}},
 		{Name: "LostDataIsRebuilt", Run: func(t *testing.T) {
-			c.rebuilds(t, "a", func(n node) { os.RemoveAll(filepath.Join(n.Root, layout.EtcdData)) })
+			c.rebuilds(t, "a", func(n node) { n.erase(t, layout.EtcdData) })
 		}},
 		{Name: "AChangedValueIsFound", Run: c.aChangedValueIsFound},
 		{Name: "AFullEtcdClears", Run: c.aFullEtcdClears},
@@ -159,17 +168,18 @@ func replace(t *testing.T, path, old, with string) {
 	}
 }
 
-// It is a follower, so that the leader remembers how far it had come, and it is rebuilt. After an election it would catch up instead.
+// It is a follower, so that the leader remembers how far it had come, and it is rebuilt.
+// After an election it would catch up instead.
 func (c *cluster) aDiskThatIsRolledBackGivesWay(t *testing.T) {
 	name := map[bool]string{true: "c", false: "b"}[c.AwaitLeader(t) == "b"]
-	c.nodes[name].Cut()
+	c.nodes[name].Off(t)
 	rollBack := snapshotDisk(t, c.nodes[name])
-	c.nodes[name].Start()
+	c.nodes[name].On(t)
 	c.awaitWhole(t)
 	c.Run(t, "--node", name, "kubectl", "create", "configmap", "forgotten")
-	c.nodes[name].Cut()
+	c.nodes[name].Off(t)
 	rollBack(t)
-	c.nodes[name].Start()
+	c.nodes[name].On(t)
 	c.awaitWhole(t)
 	c.Run(t, "--node", name, "kubectl", "get", "configmap", "forgotten")
 }
@@ -195,7 +205,7 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	c.Await(t, "etcd is near its quota", "status")
+	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool { return s.Warns("etcd is near its quota") }, "status")
 	c.configure(t, "consensus: {quotaMiB: 48}\n")
 	if status := c.Run(t, "status"); strings.Contains(status, "quota") {
 		t.Errorf("a larger quota leaves the warning:\n%s", status)
@@ -206,12 +216,11 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 		}
 		return nil
 	})
-	c.Await(t, "etcd is full", "status")
+	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool { return s.HasProblem("etcd is full") }, "status")
 	c.Run(t, "backup", filepath.Join(t.TempDir(), "cluster.backup"))
 	// A controller that starts meanwhile must still get as far as taking deletions.
-	c.nodes["c"].Cut()
-	c.nodes["c"].Start()
-	c.Await(t, "deleted", "--node", "c", "kubectl", "delete", "configmaps", "--selector=ballast", "--wait=false")
+	c.nodes["c"].On(t)
+	awaitSuccess(t, c.CLI, "--node", "c", "kubectl", "delete", "configmaps", "--selector=ballast", "--wait=false")
 	c.awaitWhole(t)
 	graphtest.Eventually(t, patience, add)
 
@@ -220,7 +229,8 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 		c.Await(t, "defragmented", "--node", name, "logs", "etcd-upkeep")
 		var began time.Time
 		for line := range strings.Lines(c.Run(t, "--node", name, "logs", "etcd-upkeep")) {
-			if at := must[time.Time](t)(time.Parse(time.RFC3339, strings.Fields(line)[0])); strings.Contains(line, "defragmenting") {
+			at := must[time.Time](t)(time.Parse(time.RFC3339, strings.Fields(line)[0]))
+			if strings.Contains(line, "defragmenting") {
 				began = at
 			} else if strings.Contains(line, "defragmented") {
 				turns = append(turns, [2]time.Time{began, at})

@@ -1,8 +1,7 @@
-package harness_test
+package namespaces
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -22,7 +21,7 @@ import (
 // mislay turns a node off and takes files from its state partition. The result turns it off, and puts them back.
 func (n node) mislay(t *testing.T, paths ...string) (putBack func()) {
 	t.Helper()
-	n.Cut()
+	n.Off(t)
 	elsewhere := t.TempDir()
 	rename := func(from, to string) {
 		if err := os.Rename(from, to); err != nil {
@@ -30,12 +29,12 @@ func (n node) mislay(t *testing.T, paths ...string) (putBack func()) {
 		}
 	}
 	for _, path := range paths {
-		rename(filepath.Join(n.Root, path), filepath.Join(elsewhere, filepath.Base(path)))
+		rename(n.stored(path), filepath.Join(elsewhere, filepath.Base(path)))
 	}
 	return func() {
-		n.Cut()
+		n.Off(t)
 		for _, path := range paths {
-			rename(filepath.Join(elsewhere, filepath.Base(path)), filepath.Join(n.Root, path))
+			rename(filepath.Join(elsewhere, filepath.Base(path)), n.stored(path))
 		}
 	}
 }
@@ -43,7 +42,7 @@ func (n node) mislay(t *testing.T, paths ...string) (putBack func()) {
 // stateFiles returns the content of each file on the state partition.
 func (n node) stateFiles(t *testing.T) map[string]string {
 	t.Helper()
-	files, state := map[string]string{}, os.DirFS(filepath.Join(n.Root, layout.State))
+	files, state := map[string]string{}, os.DirFS(n.stored(layout.State))
 	err := fs.WalkDir(state, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -63,7 +62,7 @@ func (c *cluster) reportsAndKeeps(t *testing.T, name, damage, advice string) {
 	t.Helper()
 	n := c.nodes[name]
 	before := n.stateFiles(t)
-	n.Start()
+	n.On(t)
 	c.Await(t, damage, "--node", name, "status")
 	c.Await(t, advice, "--node", name, "status")
 	if after := n.stateFiles(t); !maps.Equal(before, after) {
@@ -75,7 +74,7 @@ func (c *cluster) reportsAndKeeps(t *testing.T, name, damage, advice string) {
 // mends starts a node, which must get a file back, and say that it was missing.
 func (c *cluster) mends(t *testing.T, name string, paths ...string) {
 	t.Helper()
-	c.nodes[name].Start()
+	c.nodes[name].On(t)
 	for _, path := range paths {
 		c.Await(t, path+" was missing", "--node", name, "status")
 	}
@@ -86,17 +85,13 @@ func (c *cluster) mends(t *testing.T, name string, paths ...string) {
 // leaveFoundingSeed is a medium that is still plugged in.
 func (c *cluster) leaveFoundingSeed(t *testing.T, name string) {
 	known := must[home.Cluster](t)(home.Home(c.Home).Cluster())
-	s := seed.Seed{
-		Version: seed.Version,
-		Action:  seed.Found,
-		Name:    name,
-		Secret:  cmp.Or(known.Node(name).Secret, known.Secret),
-		Owner:   must[seed.Owner](t)(home.Home(c.Home).Owner()),
-	}
-	c.plant(c.nodes[name], string(must[[]byte](t)(json.Marshal(s))))
+	c.nodes[name].plantFounding(t, seed.Seed{Name: name, Secret: cmp.Or(known.Node(name).Secret, known.Secret)})
 }
 
 func TestMissingStateIsNoFreshStart(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := newCluster(t)
 	c.KeepSecret(t)
 	c.leaveFoundingSeed(t, "a")
@@ -115,13 +110,13 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 		{Name: "Settings", Run: func(t *testing.T) {
 			a.mislay(t, layout.Settings)
 			c.mends(t, "a", layout.Settings)
-			awaitFile(t, filepath.Join(a.Root, layout.Settings), virtualIP)
+			awaitFile(t, a.stored(layout.Settings), virtualIP)
 		}},
 		{Name: "CopyOfThePKI", Run: func(t *testing.T) {
 			before := a.stateFiles(t)[filepath.Base(layout.PKICache)]
 			a.mislay(t, layout.PKICache)
 			c.mends(t, "a")
-			awaitFile(t, filepath.Join(a.Root, layout.PKICache), before)
+			awaitFile(t, a.stored(layout.PKICache), before)
 		}},
 		// The founder's seat has another name after a recovery, and a node gives up a seat that is not the listed one.
 		{Name: "MemberListAfterARecovery", Run: func(t *testing.T) {
@@ -145,9 +140,9 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 		}},
 		{Name: "UnreadableSettings", Run: func(t *testing.T) {
 			w := c.nodes["w"]
-			w.Cut()
+			w.Off(t)
 			w.writeState(t, layout.Settings, "{")
-			w.Start()
+			w.On(t)
 			c.Await(t, "damaged keelson-settings", "--node", "w", "status")
 			c.Shows(t, "nothing has been changed", "--node", "w", "status")
 			if got := w.stateFiles(t)[filepath.Base(layout.Settings)]; got != "{" {
@@ -159,13 +154,16 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 
 func (n node) writeState(t *testing.T, path, content string) {
 	t.Helper()
-	if err := os.WriteFile(filepath.Join(n.Root, path), []byte(content), 0o600); err != nil {
+	if err := os.WriteFile(n.stored(path), []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
 }
 
 // Each state is one that a power cut can leave, of this release or of the first.
 func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	const settings = `{"format": "keelson-settings", "version": 1, "content": {"good": {"revision": 0}%s}}`
 	c := newCluster(t)
 	c.leaveFoundingSeed(t, "a")
@@ -173,32 +171,30 @@ func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AFoundingBeforeItsRoster", Run: func(t *testing.T) {
 			a.mislay(t, layout.Roster)
-			a.Start()
+			a.On(t)
 			c.AwaitReady(t)
 		}},
 		{Name: "AJoinBeforeItsIdentity", Run: func(t *testing.T) {
 			c.seed(t, "w", "worker")
 			c.AwaitAllReady(t, 2)
 			w := c.nodes["w"]
-			id := must[*identity.Identity](t)(identity.Load(filepath.Join(w.Root, layout.Identity)))
+			id := must[*identity.Identity](t)(identity.Load(w.stored(layout.Identity)))
 			w.mislay(t, layout.Identity)
 			applicant := durable.Format[*identity.Identity]{Name: "keelson-applicant", Version: 1}
 			w.writeState(t, layout.Joining, string(must[[]byte](t)(applicant.Encode(id))))
 			w.writeState(t, layout.Settings, fmt.Sprintf(settings, ""))
-			w.Start()
+			w.On(t)
 			c.AwaitAllReady(t, 2)
-			awaitGone(t, filepath.Join(w.Root, layout.Joining))
-			w.Cut()
+			awaitGone(t, w.stored(layout.Joining))
+			w.Off(t)
 		}},
 		{Name: "AFoundingBeforeItsIdentity", Run: func(t *testing.T) {
 			a.mislay(t, layout.Identity, layout.Roster, layout.EtcdData, layout.PKICache)
 			// On a slow host there is a backup by now.
-			if err := os.RemoveAll(filepath.Join(a.Root, layout.Backups)); err != nil {
-				t.Fatal(err)
-			}
+			a.erase(t, layout.Backups)
 			a.writeState(t, layout.Settings, fmt.Sprintf(settings, `, "founding": {}`))
-			a.Start()
-			a.awaitConsole(t, "apiserver is running")
+			a.On(t)
+			a.AwaitConsole(t, "apiserver is running")
 		}},
 	})
 }

@@ -1,6 +1,7 @@
-package harness_test
+package namespaces
 
 import (
+	"bytes"
 	"crypto/sha512"
 	"encoding/json"
 	"fmt"
@@ -13,21 +14,31 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
 // What the apiserver and the controllers leave until it is needed must be there then.
 func TestWhatIsDeferredIsStillDone(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	n := founded(t)
+	t.Run("TheLinkerDropsMethodsThatNothingCalls", n.theLinkerDropsMethodsThatNothingCalls)
 	t.Run("OpenAPIIndexHasEachDocumentsHash", n.openAPIIndexHasEachDocumentsHash)
 	// A kind that cannot be patched is validated by kubectl itself, against the v2 document.
 	t.Run("KubectlValidatesWithOpenAPIV2", func(t *testing.T) {
-		const review = `{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": "x", "colour": "teal"}}`
-		n.With(review).Refuses(t, `unknown field "colour" in io.k8s.api.authentication.v1.TokenReviewSpec`, "kubectl", "create", "-f", "-")
+		const review = `{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview",
+			"spec": {"token": "x", "colour": "teal"}}`
+		n.With(review).Refuses(t, `unknown field "colour" in io.k8s.api.authentication.v1.TokenReviewSpec`,
+			"kubectl", "create", "-f", "-")
 	})
 	t.Run("PoliciesAreCheckedAndApplied", func(t *testing.T) {
 		n.Run(t, "kubectl", "apply", "-f", "testdata/policies.yaml")
-		n.Await(t, "undefined field 'colour'", "kubectl", "get", "validatingadmissionpolicy", "mistyped", "-o", "jsonpath={.status.typeChecking}")
-		n.Await(t, `"stamped":"yes"`, "kubectl", "create", "configmap", "x", "--dry-run=server", "-o", "jsonpath={.metadata.labels}")
+		n.Await(t, "undefined field 'colour'", "kubectl", "get", "validatingadmissionpolicy", "mistyped",
+			"-o", "jsonpath={.status.typeChecking}")
+		n.AwaitOutput(t, "yes", "kubectl", "create", "configmap", "x", "--dry-run=server",
+			"-o", "jsonpath={.metadata.labels.stamped}")
 	})
 	t.Run("ControllersActUnderTheirOwnAccounts", func(t *testing.T) {
 		n.Run(t, "kubectl", "delete", "clusterrolebinding", "system:controller:job-controller")
@@ -39,18 +50,23 @@ func TestWhatIsDeferredIsStillDone(t *testing.T) {
 		n.Run(t, "kubectl", "patch", "clusterrole", "system:discovery", "--type=merge", "-p", `{"rules": []}`)
 		n.Run(t, "kubectl", "delete", "clusterrolebinding", "keelson:admins")
 		n.Run(t, "services", "restart", "apiserver")
-		n.AwaitService(t, "apiserver", func(s clitest.Service) bool { return s.Restarts == 1 && s.State == "running" })
+		n.AwaitService(t, "apiserver", func(s clitest.Service) bool {
+			return s.Restarts == 1 && s.State == "running"
+		})
 		n.Await(t, "/openapi", "kubectl", "get", "clusterrole", "system:discovery", "-o", "yaml")
-		n.Run(t, "kubectl", "-n", "kube-system", "get", "role/extension-apiserver-authentication-reader", "clusterrolebinding/system:controller:job-controller")
+		n.Run(t, "kubectl", "-n", "kube-system", "get", "role/extension-apiserver-authentication-reader",
+			"clusterrolebinding/system:controller:job-controller")
 	})
 	t.Run("EachProcessGivesProfiles", func(t *testing.T) {
-		for process, function := range map[string]string{"init": "nodeapi", "consensus": "etcdserver", "kubernetes": "cacher"} {
+		functions := map[string]string{"init": "nodeapi", "consensus": "etcdserver", "kubernetes": "cacher"}
+		for process, function := range functions {
 			p, err := profile.ParseData([]byte(n.Run(t, "profile", process, "--kind=goroutine")))
 			if err != nil || !strings.Contains(p.String(), function) {
 				t.Errorf("the profile of %s lacks %s: %v", process, function, err)
 			}
 		}
-		if p, err := profile.ParseData([]byte(n.Run(t, "profile", "kubernetes", "--duration=1s"))); err != nil || p.PeriodType.Type != "cpu" {
+		p, err := profile.ParseData([]byte(n.Run(t, "profile", "kubernetes", "--duration=1s")))
+		if err != nil || p.PeriodType.Type != "cpu" {
 			t.Errorf("the CPU profile is %v: %v", p, err)
 		}
 		n.Refuses(t, `there is no process "../etcd"`, "profile", "../etcd")
@@ -62,7 +78,8 @@ func (n node) openAPIIndexHasEachDocumentsHash(t *testing.T) {
 	var index struct {
 		Paths map[string]struct{ ServerRelativeURL string }
 	}
-	if err := json.Unmarshal([]byte(n.Run(t, "kubectl", "get", "--raw", "/openapi/v3")), &index); err != nil || len(index.Paths) < 40 {
+	err := json.Unmarshal([]byte(n.Run(t, "kubectl", "get", "--raw", "/openapi/v3")), &index)
+	if err != nil || len(index.Paths) < 40 {
 		t.Fatalf("the index is %v: %v", index, err)
 	}
 	var table, stale string
@@ -74,7 +91,19 @@ func (n node) openAPIIndexHasEachDocumentsHash(t *testing.T) {
 		}
 	}
 	if stale != "" {
-		const fresh = "../out/openapi-v3.txt"
-		t.Errorf("wrong hashes for%s; copy %s to kubernetes/apiserver/ (%v)", stale, fresh, os.WriteFile(fresh, []byte(table), 0o644))
+		fresh := rig.Out("openapi-v3.txt")
+		err := os.WriteFile(fresh, []byte(table), 0o644)
+		t.Errorf("wrong hashes for%s; copy %s to kubernetes/apiserver/ (%v)", stale, fresh, err)
+	}
+}
+
+// One reachable call of a method by its name, as text/template makes, keeps them all.
+// The linker's -dumpdep marks such a caller with <ReflectMethod>.
+func (n node) theLinkerDropsMethodsThatNothingCalls(t *testing.T) {
+	program := must[[]byte](t)(os.ReadFile(n.Inside().Path(layout.Kubernetes)))
+	for method, called := range map[string]bool{"math/big.(*Int).Exp": true, "math/big.(*Int).Binomial": false} {
+		if linked := bytes.Contains(program, []byte(method)); linked != called {
+			t.Errorf("%s: linked %t, called %t", method, linked, called)
+		}
 	}
 }

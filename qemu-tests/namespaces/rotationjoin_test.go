@@ -1,8 +1,7 @@
-package harness_test
+package namespaces
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -15,7 +14,7 @@ import (
 func (c *cluster) awaitStage(t *testing.T, stage membership.Stage, members int, due string) {
 	t.Helper()
 	graphtest.Eventually(t, patience, func() error {
-		r, err := membership.RosterFormat.Load(filepath.Join(c.nodes["a"].Root, layout.Roster))
+		r, err := membership.RosterFormat.Load(c.nodes["a"].stored(layout.Roster))
 		if err != nil {
 			return err
 		}
@@ -29,31 +28,34 @@ func (c *cluster) awaitStage(t *testing.T, stage membership.Stage, members int, 
 
 // A node that is off holds each stage open while a controller joins.
 func TestLongControllersJoinInEveryStageOfARotation(t *testing.T) {
+	if !apart(t) {
+		return
+	}
 	c := newCluster(t)
 	c.KeepSecret(t)
 	c.adopt(t, "w", "--roles", "worker")
 	w := c.nodes["w"]
 
-	w.Cut()
+	w.Off(t)
 	c.Run(t, "certs", "rotate", "--yes", "--no-wait")
 	c.awaitStage(t, membership.TrustBoth, 2, "w")
 	c.seed(t, "b", "controller")
 	c.awaitStage(t, membership.TrustBoth, 3, "w")
 
-	c.nodes["b"].Cut()
-	w.Start()
+	c.nodes["b"].Off(t)
+	w.On(t)
 	c.awaitStage(t, membership.IssueNew, 3, "b")
 	c.seed(t, "c", "controller,worker")
 	c.awaitStage(t, membership.IssueNew, 4, "b")
 
-	w.Cut()
-	c.nodes["b"].Start()
+	w.Off(t)
+	c.nodes["b"].On(t)
 	c.awaitStage(t, membership.DropOld, 4, "w")
 	c.seed(t, "d", "controller")
 	c.awaitStage(t, membership.DropOld, 5, "w")
 	c.Await(t, "waiting for the rotation to end", "--node", "d", "status")
 
-	w.Start()
+	w.On(t)
 	c.AwaitAllReady(t, 5)
 	c.expectVoters(t, "a b c d")
 	want := c.nodes["a"].holdings(t).seat.ClusterKey.ID()
