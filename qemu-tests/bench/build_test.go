@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/harness"
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -23,17 +22,21 @@ func check(t testing.TB, errs ...error) {
 	}
 }
 
-// baselineFiles compiles the baseline, with build tags for its init.
-func baselineFiles(t testing.TB, tags string) harness.Files {
+// baselineFiles compiles the baseline, and returns the host's file for each path in its root.
+func baselineFiles(t testing.TB) map[string]string {
 	t.Helper()
 	dir := rig.Out("baseline/bin") + "/"
 	flags, err := image.LinkerFlags(t.Context())
 	check(t, err)
-	files := harness.Files{layout.Init: dir + "init" + tags, "/etc/audit.yaml": "../../kubernetes/apiserver/audit.yaml"}
-	_, err1 := image.Go(t.Context(), nil, "build", flags, image.Tags(tags), "-o", files[layout.Init], "./baseline")
-	_, err2 := image.Go(t.Context(), nil, "build", "-C", "upstream", flags, image.Tags("no_btrfs"), "-o", dir, "tool")
-	_, err3 := image.Go(t.Context(), nil, "build", "-C", "coredns", flags, "-o", dir, "tool")
-	check(t, err1, err2, err3)
+	files := map[string]string{layout.Init: dir + "init", "/etc/audit.yaml": "../../kubernetes/apiserver/audit.yaml"}
+	for _, args := range [][]string{
+		{"build", flags, image.Tags(), "-o", files[layout.Init], "./baseline"},
+		{"build", "-C", "upstream", flags, image.Tags("no_btrfs"), "-o", dir, "tool"},
+		{"build", "-C", "coredns", flags, "-o", dir, "tool"},
+	} {
+		_, err := image.Go(t.Context(), nil, args...)
+		check(t, err)
+	}
 	files[layout.Bin+"/etcd"] = dir + "server"
 	for _, name := range []string{"containerd", "ctr", "coredns", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"} {
 		files[layout.Bin+"/"+name] = dir + name
@@ -47,7 +50,7 @@ func baselineImage(t testing.TB) string {
 	// It has no version or date of its own, so its results outlast commits that leave it alone.
 	b := image.Builder{Out: rig.Out("baseline"), Cache: rig.Out("baseline/cache"), Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
 		Changes: map[string][]byte{layout.Kubernetes: nil, "/etc/containerd/config.toml": []byte(runtime.Configuration(layout.CNIConfig))}}
-	for name, file := range baselineFiles(t, "") {
+	for name, file := range baselineFiles(t) {
 		var err error
 		b.Changes[name], err = os.ReadFile(file)
 		check(t, err)

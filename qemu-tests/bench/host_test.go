@@ -5,70 +5,91 @@ package bench
 import (
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
-	nodeclient "github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/harness"
-	"github.com/keelson-os/keelson/harness/inside"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
-// A system is a control plane for the harness.
+// A system is Keelson or the baseline.
 type system struct {
-	files harness.Files
-	// cli is empty for the baseline.
-	cli string
+	// dir has its image's files.
+	dir      string
+	baseline bool
 }
 
 func systems(t testing.TB) [2]system {
-	programs, err := harness.Build(t.Context())
-	check(t, err)
-	return [2]system{{programs.Files(), programs.CLI()}, {files: baselineFiles(t, "harness")}}
+	return [2]system{{dir: rig.Out("")}, {dir: baselineImage(t), baseline: true}}
 }
 
-// start returns once the controllers work.
-func (s system) start(t testing.TB) (*harness.Node, *kubernetes.Clientset) {
-	network, err := lan.New(t.Context(), lan.Config{})
+// start runs one node in namespaces, and returns once its kubelet and the controllers work.
+func (s system) start(t testing.TB) (*rig.Server, *kubernetes.Clientset) {
+	rack := rig.NewEmptyRack(t, localcluster.Namespaces)
+	owner, err := home.Home(rack.Home).Owner()
 	check(t, err)
-	node, cli, secret := harness.New(t, s.files, network, 10), clitest.CLI{Program: s.cli, Home: t.TempDir(), Patience: patience}, rand.Text()
-	owner, err1 := home.Home(cli.Home).Owner()
-	encoded, err2 := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: "node", Secret: secret, Owner: owner})
-	check(t, err1, err2, os.WriteFile(filepath.Join(node.Root, inside.SeedFile), encoded, 0o600),
-		home.Home(cli.Home).Save(home.Cluster{Secret: secret, Nodes: []home.Node{{NodeAPI: node.Expose(nodeclient.Port), Kubernetes: "unused"}}}))
-	node.Start()
-	var client *kubernetes.Clientset
-	if address := node.Expose(layout.APIServerPort); s.cli != "" {
-		client = newClient(t, address, keelsonCredential(t, cli))
+	founding := seed.Seed{Version: seed.Version, Action: seed.Found, Name: rig.Node, Secret: rand.Text(), Owner: owner}
+	founding.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted // the host's kernel may have no WireGuard
+	encoded, err := json.Marshal(founding)
+	check(t, err)
+	server := rack.Install(t, filepath.Join(s.dir, image.DiskFile), string(encoded))
+	server.On(t)
+	var credential rest.TLSClientConfig
+	if s.baseline {
+		credential = baselineCredential(t, server.ConsoleText)
 	} else {
-		client = newClient(t, address, baselineCredential(t, node.Console))
+		check(t, home.Home(rack.Home).Save(home.Cluster{Secret: founding.Secret}))
+		rack.Introduce(t, rig.Node, server)
+		credential = keelsonCredential(t, rack.CLI)
 	}
-	graphtest.Eventually(t, patience, func() error { return awaitControllers(t, client, "load") })
-	return node, client
+	client := newClient(t, server.Kubernetes.String(), credential)
+	graphtest.Eventually(t, rack.Patience, func() error { return awaitControllers(t, client, "load") })
+	graphtest.Eventually(t, rack.Patience, func() error { return checkNodeIsReady(t, client) })
+	return server, client
 }
 
-// BenchmarkAPI runs the two control planes on the host, in turn.
+// checkNodeIsReady keeps a system whose kubelet does not run from being compared with one whose kubelet does.
+func checkNodeIsReady(t testing.TB, client kubernetes.Interface) error {
+	node, err := client.CoreV1().Nodes().Get(t.Context(), rig.Node, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue {
+			return nil
+		}
+	}
+	return fmt.Errorf("the Node is not ready: %v", node.Status.Conditions)
+}
+
+// BenchmarkAPI runs a node of each system in namespaces, in turn.
 func BenchmarkAPI(b *testing.B) {
 	results, both := [2][runs]figures{}, systems(b)
 	for run := range runs {
 		for i, s := range both {
-			results[i][run] = kept(b, hash(b, slices.Collect(maps.Values(s.files))...), run, func() figures { return measureAPI(b, s) })
+			// The machines' benchmark keeps its figures by the hash of the update alone.
+			measured := "api-" + hash(b, filepath.Join(s.dir, image.UpdateFile))
+			results[i][run] = kept(b, measured, run, func() figures { return measureAPI(b, s) })
 		}
 	}
 	var rows []row
@@ -80,7 +101,7 @@ func BenchmarkAPI(b *testing.B) {
 
 func measureAPI(t testing.TB, s system) figures {
 	node, client := s.start(t)
-	defer node.Cut()
+	defer node.Off(t)
 	time.Sleep(5 * time.Second) // for the rest of the controllers to start
 	f, objects, have := figures{}, client.CoreV1().ConfigMaps("load"), 0
 	object := func(i int) *corev1.ConfigMap {
@@ -101,8 +122,11 @@ func measureAPI(t testing.TB, s system) figures {
 			_, err := objects.Update(t.Context(), object(i*7%count), metav1.UpdateOptions{})
 			return err
 		})
-		for _, pid := range node.Processes() {
+		for _, pid := range node.Inside().Processes() {
 			report, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+			if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
+				continue // it was a short command, such as nft
+			}
 			check(t, err)
 			f[label+"memory, MiB of PSS"] += total(string(report), "Pss")
 		}

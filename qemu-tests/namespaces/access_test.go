@@ -58,7 +58,7 @@ func TestOnlyTheHolderOfTheCodeAdoptsANode(t *testing.T) {
 	n.Refuses(t, "not this node's", "adopt", n.api, "AAAAA-AAAAA-AAAAA-AAAAA")
 	n.Refuses(t, "there is no cluster", "status")
 
-	n.Run(t, "adopt", n.api, strings.ToLower(code), "--name", "rack-1")
+	n.Run(t, "adopt", n.api, strings.ToLower(code), "--name", "rack-1", "--config", "testdata/lone.yaml")
 	if got := n.Status(t); got.Name != "rack-1" || got.State != "ready" {
 		t.Errorf("the adopted node is %+v", got)
 	}

@@ -45,7 +45,7 @@ func (n node) mistakesGetClearErrors(t *testing.T) {
 		"kubeconfig --ttl 366d":            "the lifetime is 8784h0m0s",
 		"adopt 127.0.0.1:1 CODE":           "already holds a cluster",
 		"services -o yaml":                 "use table or tree or dot or json",
-		"vm cut controller-1":              "there is no cluster under QEMU",
+		"vm cut controller-1":              "there is no cluster of local machines",
 		"vm cut":                           "usage: keelson vm cut NODE",
 		"statsu":                           `did you mean "status"?`,
 		"up --memory 1":                    "must be from 512",
@@ -58,7 +58,7 @@ func (n node) mistakesGetClearErrors(t *testing.T) {
 		"media x.iso --format seed":        "already holds a cluster",
 		"sign main_test.go":                "not a Keelson update",
 		"upgrade main_test.go":             "not a Keelson update",
-		"rollback":                         "has not read its slots",
+		"rollback":                         "runs in namespaces, and keeps the image that it was made from",
 		"adopt 127.0.0.1:1 --name x":       "give that too",
 		"up --image main_test.go":          "is not a Keelson disk image",
 	} {

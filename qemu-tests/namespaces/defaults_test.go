@@ -176,7 +176,7 @@ func TestAnExternalKMSHoldsTheKey(t *testing.T) {
 	}
 	n, code := fresh(t)
 	const socket = layout.Data + "/kms.sock"
-	file := rig.File(t, "cluster.yaml", top+"kubernetes: {kms: {endpoint: 'unix://"+socket+"'}}")
+	file := rig.File(t, "cluster.yaml", top+"kubernetes: {podNetwork: routed, kms: {endpoint: 'unix://"+socket+"'}}")
 	adoption := n.Command(t.Context(), "adopt", n.api, code, "--config", file)
 	if err := adoption.Start(); err != nil {
 		t.Fatal(err)

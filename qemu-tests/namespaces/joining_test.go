@@ -51,10 +51,9 @@ func (c *cluster) badTokensAreRefused(t *testing.T) {
 		n.AwaitConsole(t, "cannot join through 192.0.2.10: "+cause)
 		n.Off(t)
 	}
-	// It keeps trying, and so gets in once it has a good seed.
-	n.On(t)
-	n.AwaitConsole(t, "cannot join")
+	// None of that stands in the way of a good seed.
 	n.Plant(t, once)
+	n.On(t)
 	c.AwaitAllReady(t, 3)
 	late := c.machine(t, strings.Replace(once, `"name":"x"`, `"name":"y"`, 1))
 	late.On(t)
@@ -111,7 +110,8 @@ func (c *cluster) aRemovedNodeIsRefused(t *testing.T) {
 }
 
 func (c *cluster) aMachineThatLacksWhatIsRequiredIsRefused(t *testing.T) {
-	apply(t, c.CLI, c.Run(t, "config", "get")+"require: {secureBoot: true}\n")
+	before := c.Run(t, "config", "get")
+	apply(t, c.CLI, before+"require: {secureBoot: true}\n")
 	n := c.machine(t, c.Run(t, "tokens", "create", "--name=weak"))
 	n.On(t)
 	n.AwaitConsole(t, "cannot join through 192.0.2.10: "+
@@ -119,4 +119,7 @@ func (c *cluster) aMachineThatLacksWhatIsRequiredIsRefused(t *testing.T) {
 	if members := c.Run(t, "nodes", "list"); strings.Contains(members, "weak") {
 		t.Errorf("it has become a member:\n%s", members)
 	}
+	// It keeps trying.
+	apply(t, c.CLI, before)
+	c.AwaitMember(t, "weak", "connected")
 }

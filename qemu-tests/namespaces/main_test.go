@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
@@ -70,7 +71,7 @@ func fresh(t *testing.T) (n node, code string) {
 func founded(t *testing.T) node {
 	t.Helper()
 	n, code := fresh(t)
-	n.Run(t, "adopt", n.api, code)
+	n.Run(t, "adopt", n.api, code, "--config", "testdata/lone.yaml")
 	n.rack.Introduce(t, rig.Node, n.Server)
 	return n
 }
@@ -95,6 +96,7 @@ func (n node) dialAlias(ctx context.Context) (net.Conn, error) {
 func (n node) plantFounding(t *testing.T, s seed.Seed) {
 	t.Helper()
 	s.Version, s.Action, s.Owner = seed.Version, seed.Found, must[seed.Owner](t)(home.Home(n.Home).Owner())
+	s.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted
 	n.Plant(t, string(must[[]byte](t)(json.Marshal(s))))
 }
 

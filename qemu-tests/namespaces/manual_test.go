@@ -32,7 +32,7 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 	manual.Serve(t, bucket, s3.Dial)
 	r.CLI = c.CLI
 	r.Patience = 20 * time.Minute
-	settings := top + "metrics: {token: a-token-for-the-scraper}\n" +
+	settings := top + "kubernetes: {podNetwork: routed}\nmetrics: {token: a-token-for-the-scraper}\n" +
 		"backups: {every: 10s, keep: 100, " + s3.Field(bucket, rig.S3Secret) + "}\n"
 	first, code := c.blank(t)
 	c.Run(t, "adopt", "192.0.2.10", code, "--config", rig.File(t, "cluster.yaml", settings))

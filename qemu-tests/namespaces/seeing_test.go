@@ -87,7 +87,7 @@ func (n node) views(t *testing.T) {
 func (n node) contexts(t *testing.T) {
 	other, code := fresh(t)
 	n.Refuses(t, "there is no context", "context", "use", "lab")
-	n.Run(t, "--context", "Lab", "adopt", other.api, code, "--name", "other")
+	n.Run(t, "--context", "Lab", "adopt", other.api, code, "--name", "other", "--config", "testdata/lone.yaml")
 	rig.Equal(t, "the node of the first context", n.Status(t).Name, rig.Node)
 	n.Run(t, "context", "use", "lab")
 	rig.Equal(t, "the node of the second context", n.Status(t).Name, "other")

@@ -72,6 +72,34 @@ func containerd(*identity.Identity, netip.Addr) (string, string) {
 	return "--config=/etc/containerd/config.toml", ""
 }
 
+// withoutCgroups is what Keelson sets for a kubelet in namespaces. The baseline's containerd could start no pod
+// there, and the benchmark of the API has none.
+const withoutCgroups = `cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failCgroupV1: false
+failSwapOn: false
+oomScoreAdj: 0
+evictionHard: {memory.available: 0%}
+imageGCHighThresholdPercent: 100
+featureGates: {KubeletInUserNamespace: true}
+`
+
+func (s system) kubelet(id *identity.Identity, address netip.Addr) (string, string) {
+	arguments, config := kubelet(id, address)
+	if s.InNamespaces {
+		config += withoutCgroups
+	}
+	return arguments, config
+}
+
+func (s system) kubeProxy(id *identity.Identity, address netip.Addr) (string, string) {
+	arguments, config := kubeProxy(id, address)
+	if s.InNamespaces { // the size of the table is the host's to set
+		config += "conntrack: {maxPerCore: 0}\n"
+	}
+	return arguments, config
+}
+
 func kubelet(id *identity.Identity, address netip.Addr) (string, string) {
 	return fmt.Sprintf("--config=CONFIG --kubeconfig=%s --node-ip=%s", dir.Kubeconfig(credentials.Kubelet), address), fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1

@@ -103,9 +103,6 @@ func (s system) services() []graph.Service {
 		s.run("kube-controller-manager", controllerManager, api, controller), s.run("kube-scheduler", scheduler, api, controller),
 		s.run("coredns", coreDNS, api, controller),
 	)
-	if !s.RunsPods {
-		return all
-	}
 	return append(all,
 		podnet.Network{Reaper: s.Reaper, Drivers: hardware.Devices, Settings: ranges, Data: hardware.Data, Uplink: network, Ready: podNetwork}.Service(),
 		s.run("containerd", containerd, podNetwork),
@@ -116,7 +113,7 @@ func (s system) services() []graph.Service {
 			}
 			return err
 		}},
-		s.run("kubelet", kubelet, api, pause), s.run("kube-proxy", kubeProxy, api, podNetwork),
+		s.run("kubelet", s.kubelet, api, pause), s.run("kube-proxy", s.kubeProxy, api, podNetwork),
 	)
 }
 
