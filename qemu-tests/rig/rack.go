@@ -174,7 +174,7 @@ func (s *Server) On(t testing.TB) {
 	if s.installed {
 		s.Off(t)
 		s.console, s.unread = s.Console(), nil
-		check(t, s.Start(t.Context(), driver.Options{MemoryMiB: 2048, Say: func(line string) { t.Log(line) }}))
+		check(t, s.Start(t.Context(), driver.Options{MemoryMiB: 2048, Say: func(string) {}}))
 		return
 	}
 	accelerator, err := qemu.FindAccelerator(t.Context(), Out("cache/accelerator.json"), Out(image.DiskFile))
