@@ -151,6 +151,7 @@ func (n node) theAuthorityCanBeTheOperators(t *testing.T) {
 	rotate := []string{"certs", "rotate", "kubernetes", "--authority=-", "--yes"}
 	leaf := must[pki.Leaf](t)(root.Issue(pki.Request{Name: "leaf"}))
 	n.With(string(must[[]byte](t)(leaf.PEM()))).Refuses(t, "may not sign others", rotate...)
+	n.Patience = rotationPatience
 	n.With(string(pkitest.Intermediate(t, root, 365))).Run(t, rotate...)
 	n.Shows(t, "keelson of the company", "certs", "list")
 	call := func(credential *tls.Config) error {

@@ -26,7 +26,11 @@ func TestWhoMayJoin(t *testing.T) {
 		{Name: "BadTokensAreRefusedWithTheirCause", Run: c.badTokensAreRefused},
 		{Name: "ACloneIsRefused", Run: c.aCloneIsRefused},
 		{Name: "ARemovedNodeIsRefused", Run: c.aRemovedNodeIsRefused},
-		{Name: "AMachineThatLacksWhatIsRequiredIsRefused", Run: c.aMachineThatLacksWhatIsRequiredIsRefused},
+		{Name: "ARefusedMachineKeepsTrying", Run: c.aRefusedMachineKeepsTrying},
+		{Name: "NothingIsRequiredThatAMemberLacks", Run: func(t *testing.T) {
+			c.With(c.Run(t, "config", "get")+"require: {secureBoot: true}\n").
+				Refuses(t, "requires what this machine lacks: Secure Boot", "config", "apply", "-")
+		}},
 	})
 }
 
@@ -54,6 +58,7 @@ func (c *cluster) badTokensAreRefused(t *testing.T) {
 	// None of that stands in the way of a good seed.
 	n.Plant(t, once)
 	n.On(t)
+	c.nodes["x"] = n
 	c.AwaitAllReady(t, 3)
 	late := c.machine(t, strings.Replace(once, `"name":"x"`, `"name":"y"`, 1))
 	late.On(t)
@@ -109,17 +114,13 @@ func (c *cluster) aRemovedNodeIsRefused(t *testing.T) {
 	w.AwaitConsole(t, "the cluster no longer accepts this node")
 }
 
-func (c *cluster) aMachineThatLacksWhatIsRequiredIsRefused(t *testing.T) {
-	before := c.Run(t, "config", "get")
-	apply(t, c.CLI, before+"require: {secureBoot: true}\n")
-	n := c.machine(t, c.Run(t, "tokens", "create", "--name=weak"))
-	n.On(t)
-	n.AwaitConsole(t, "cannot join through 192.0.2.10: "+
-		"the configuration requires what this machine lacks: Secure Boot")
-	if members := c.Run(t, "nodes", "list"); strings.Contains(members, "weak") {
-		t.Errorf("it has become a member:\n%s", members)
-	}
-	// It keeps trying.
-	apply(t, c.CLI, before)
-	c.AwaitMember(t, "weak", "connected")
+func (c *cluster) aRefusedMachineKeepsTrying(t *testing.T) {
+	successor := c.machine(t, c.Run(t, "tokens", "create", "--name=x"))
+	successor.On(t)
+	successor.AwaitConsole(t, "the name x is taken by another machine")
+	c.nodes["x"].Off(t)
+	c.Run(t, "nodes", "remove", "x", "--yes", "--force")
+	clitest.AwaitRow(t, c.CLI, func(m clitest.Member) bool {
+		return m.Name == "x" && m.State == "connected" && m.Address == successor.Host.Addr().String()
+	}, "nodes", "list")
 }

@@ -163,7 +163,7 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 			if said := h.said(t, "restore", backup); strings.Contains(said, warning) {
 				t.Error("it tells of a rotation before there was one")
 			}
-			h.Run(t, "certs", "rotate", "service-account", "--yes")
+			h.Run(t, "certs", "rotate", "cluster-key", "--yes") // this root needs no wait for pods
 			h.awaitState(t, first, "shop/db", "bound")
 			clitest.Mentions(t, h.said(t, "restore", backup), warning)
 		}},

@@ -24,7 +24,11 @@ import (
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
-const patience = 3 * time.Minute
+const (
+	patience = 3 * time.Minute
+	// rotationPatience is for a rotation of Kubernetes' roots, which stands still for 150 seconds for the pods' sake.
+	rotationPatience = 10 * time.Minute
+)
 
 // apart is [rig.Apart] for a test that runs beside others. Every test that has a rack begins with it.
 func apart(t *testing.T) bool {

@@ -91,7 +91,7 @@ func TestLongEveryRootIsRotated(t *testing.T) {
 	for name := range c.nodes {
 		c.AwaitMember(t, name, "connected")
 	}
-	c.Patience *= 2
+	c.Patience = rotationPatience
 	c.Run(t, "certs", "rotate")
 	c.AwaitAllReady(t, 4)
 

@@ -13,7 +13,7 @@ import (
 // awaitStage waits until a has so many members, and a stage of the rotation that only one of them has not taken.
 func (c *cluster) awaitStage(t *testing.T, stage membership.Stage, members int, due string) {
 	t.Helper()
-	graphtest.Eventually(t, patience, func() error {
+	graphtest.Eventually(t, rotationPatience, func() error {
 		r, err := membership.RosterFormat.Load(c.nodes["a"].stored(layout.Roster))
 		if err != nil {
 			return err
