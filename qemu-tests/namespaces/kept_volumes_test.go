@@ -19,14 +19,16 @@ import (
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
-// volumeHost is a cluster whose worker "w" holds the volumes.
-type volumeHost struct{ *cluster }
+// keptVolumes is a cluster whose worker "w" holds the volumes.
+type keptVolumes struct{ *cluster }
 
 // folder returns where the host finds a volume's.
-func (h *volumeHost) folder(volume string) string { return h.nodes["w"].stored(layout.Volumes, volume) }
+func (h *keptVolumes) folder(volume string) string {
+	return h.nodes["w"].stored(layout.Volumes, volume)
+}
 
 // fill puts so many MiB into a volume's folder, once there is one.
-func (h *volumeHost) fill(t *testing.T, volume string, mebibytes int) {
+func (h *keptVolumes) fill(t *testing.T, volume string, mebibytes int) {
 	t.Helper()
 	graphtest.Eventually(t, patience, func() error {
 		return os.WriteFile(filepath.Join(h.folder(volume), "data"), bytes.Repeat([]byte("x"), mebibytes<<20), 0o644)
@@ -35,7 +37,7 @@ func (h *volumeHost) fill(t *testing.T, volume string, mebibytes int) {
 }
 
 // awaitReport waits until what the worker says of its disk is as wanted.
-func (h *volumeHost) awaitReport(t *testing.T, wanted func(localpv.Report) bool) (report localpv.Report) {
+func (h *keptVolumes) awaitReport(t *testing.T, wanted func(localpv.Report) bool) (report localpv.Report) {
 	t.Helper()
 	graphtest.Eventually(t, patience, func() error {
 		var worker corev1.Node
@@ -51,7 +53,7 @@ func (h *volumeHost) awaitReport(t *testing.T, wanted func(localpv.Report) bool)
 }
 
 // claim makes one in the namespace "shop", as if its pod had been scheduled, and returns its volume.
-func (h *volumeHost) claim(t *testing.T, name, size string) string {
+func (h *keptVolumes) claim(t *testing.T, name, size string) string {
 	t.Helper()
 	h.With(fmt.Sprintf(`{"apiVersion": "v1", "kind": "PersistentVolumeClaim",
 		"metadata": {"namespace": "shop", "name": %q, "annotations": {"volume.kubernetes.io/selected-node": "w"}},
@@ -61,20 +63,20 @@ func (h *volumeHost) claim(t *testing.T, name, size string) string {
 	return h.Run(t, "kubectl", "-n", "shop", "get", "pvc", name, "-o", "jsonpath={.spec.volumeName}")
 }
 
-func (h *volumeHost) awaitState(t *testing.T, volume, claim, state string) {
+func (h *keptVolumes) awaitState(t *testing.T, volume, claim, state string) {
 	t.Helper()
 	type row struct{ Name, Node, Claim, State string }
 	clitest.AwaitRow(t, h.CLI, func(r row) bool { return r == row{volume, "w", claim, state} }, "volumes", "list")
 }
 
 // awaitLabelled waits until a volume is the only one that has a label.
-func (h *volumeHost) awaitLabelled(t *testing.T, volume, label string) {
+func (h *keptVolumes) awaitLabelled(t *testing.T, volume, label string) {
 	t.Helper()
 	h.AwaitJSONPath(t, volume, "{.items[*].metadata.name}", "pv", "-l", label)
 }
 
 // said returns both outputs of a command, whether or not it fails.
-func (h *volumeHost) said(t *testing.T, args ...string) string {
+func (h *keptVolumes) said(t *testing.T, args ...string) string {
 	out, _ := h.Command(t.Context(), args...).CombinedOutput()
 	t.Logf("keelson %s\n%s", strings.Join(args, " "), out)
 	return string(out)
@@ -84,7 +86,7 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	h := &volumeHost{newCluster(t)}
+	h := &keptVolumes{newCluster(t)}
 	h.seed(t, "w", "worker")
 	h.AwaitAllReady(t, 2)
 	worker := h.nodes["w"]

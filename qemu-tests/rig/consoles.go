@@ -134,7 +134,8 @@ func (c *consoles) keep(parent string, texts []string) (string, error) {
 	return dir, nil
 }
 
-// ExpectPanic allows the kernel's panics and oopses whose line on the console has cause in it. Any other fails the test.
+// ExpectPanic allows the kernel's panics and oopses whose line on the console has cause in it.
+// Any other fails the test.
 func (c Cluster) ExpectPanic(cause string) {
 	c.consoles.mu.Lock()
 	defer c.consoles.mu.Unlock()

@@ -58,13 +58,14 @@ func joiningSeed(t *testing.T, name string) *[]byte {
 		t.Fatal(err)
 	}
 	key := certificate.RawSubjectPublicKeyInfo
+	invitation := token.Token{ID: "abcdefgh", Secret: strings.Repeat("a", 26), Authority: token.Hash(certificate)}
 	encoded, err := json.Marshal(seed.Seed{
 		Version:     seed.Version,
 		Action:      seed.Join,
 		Name:        name,
 		Secret:      "a secret of twenty characters",
 		Owner:       seed.Owner{Admin: key, Image: key, RecoverySigning: key, RecoveryEncryption: key},
-		Token:       token.Token{ID: "abcdefgh", Secret: strings.Repeat("a", 26), Authority: token.Hash(certificate)}.Text(),
+		Token:       invitation.Text(),
 		Controllers: []string{"controller.test"},
 	})
 	if err != nil {
@@ -81,7 +82,8 @@ func TestASeedIsTakenFromAMediumThatComesLateOrIsChanged(t *testing.T) {
 		var medium atomic.Pointer[[]byte]
 		var tried, joined atomic.Bool
 		state, mounting := graphtest.Given("state", volume.Mounted{})
-		k := Keeper{Adoption: &Adoption{}, Announce: func(string) {}, State: state, Seed: graph.NewValue[Search]("seed")}
+		k := Keeper{Adoption: &Adoption{}, Announce: func(string) {}, State: state}
+		k.Seed = graph.NewValue[Search]("seed")
 		k.Source = func(context.Context) ([]byte, error) {
 			if content := medium.Load(); content != nil {
 				return *content, nil
