@@ -21,8 +21,6 @@ import (
 // node is a running cluster: of one, unless the scenario adds more.
 type node struct {
 	rig.Cluster
-	// kubeconfig is a file from the first boot.
-	kubeconfig string
 	// disks are by their machines' names, in a scenario whose power cuts lose what was not flushed.
 	disks map[string]*faults.Disk
 }
