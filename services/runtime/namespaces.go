@@ -121,6 +121,30 @@ func (unlimitedTask) Stats(context.Context) (*types.Any, error) {
 	return nil, fmt.Errorf("a node in namespaces has no cgroups: %w", errdefs.ErrNotFound)
 }
 
+// Kill also ends what runc cannot find without a cgroup: the other processes of a container that shares
+// the node's PID namespace. They are known by their root, so one that has changed its root is missed.
+func (u unlimitedTask) Kill(ctx context.Context, signal uint32, all bool) error {
+	killErr := u.Task.Kill(ctx, signal, all)
+	if !all || unix.Signal(signal) != unix.SIGKILL {
+		return killErr
+	}
+	bundle := filepath.Join(layout.ContainerdState, plugins.RuntimePluginV2.String()+".task", u.Namespace(), u.ID())
+	root, err := os.Stat(filepath.Join(bundle, "rootfs"))
+	if errors.Is(err, os.ErrNotExist) {
+		return killErr
+	} else if err != nil {
+		return err
+	}
+	err = killEach(ctx, func(p procfs.Proc) bool {
+		theirs, err := os.Stat(fmt.Sprintf("/proc/%d/root", p.PID)) // one that has ended has none
+		return err == nil && os.SameFile(theirs, root)
+	})
+	if err != nil {
+		return fmt.Errorf("kill what is left of the container %s: %w", u.ID(), err)
+	}
+	return killErr
+}
+
 // killContainers kills all shims and containers where no cgroup holds them, and waits for their end.
 // A container's processes are those with a mount namespace of their own.
 func killContainers(ctx context.Context) error {
@@ -128,6 +152,16 @@ func killContainers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return killEach(ctx, func(p procfs.Proc) bool {
+		// Neither can be read of a process that has ended.
+		namespace, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", p.PID))
+		program, _ := p.Executable()
+		return err == nil && (namespace != own || program == filepath.Join(layout.Bin, "containerd-shim-runc-v2"))
+	})
+}
+
+// killEach kills the processes that match, until there is none.
+func killEach(ctx context.Context, matches func(procfs.Proc) bool) error {
 	for ; ctx.Err() == nil; graph.Sleep(ctx, 100*time.Millisecond) {
 		all, err := procfs.AllProcs()
 		if err != nil {
@@ -135,10 +169,7 @@ func killContainers(ctx context.Context) error {
 		}
 		found := false
 		for _, p := range all {
-			// Neither can be read of a process that has ended.
-			namespace, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", p.PID))
-			program, _ := p.Executable()
-			if err != nil || namespace == own && program != filepath.Join(layout.Bin, "containerd-shim-runc-v2") {
+			if !matches(p) {
 				continue
 			}
 			found = true
