@@ -19,7 +19,8 @@ import (
 type podPair struct{ rig.Cluster }
 
 func (p podPair) podsTalkInBothFamilies(t *testing.T) {
-	p.AwaitJSONPath(t, rig.Worker, "{.items[*].metadata.name}", "nodes", "--selector=node-role.kubernetes.io/worker")
+	p.AwaitJSONPath(t, rig.Worker, "{.items[*].metadata.name}", "nodes",
+		"--selector=node-role.kubernetes.io/worker,!node-role.kubernetes.io/control-plane")
 	ranges := p.Kubectl(t, "get", "node", rig.Worker, "-o", "jsonpath={.spec.podCIDRs}")
 	rig.Equal(t, "the worker's ranges", ranges, `["10.244.1.0/24","fd00:10:0:1::/64"]`)
 	rig.Equal(t, "a pod's addresses", len(p.PodAddresses(t, "right")), 2)

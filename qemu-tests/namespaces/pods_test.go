@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/clitest"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/namespaces"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -33,12 +35,14 @@ func TestALoneNodeRunsPods(t *testing.T) {
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "IsReadyWithNoRegistry", Run: n.isReadyWithNoRegistry},
 		{Name: "RunsPulledAndImportedImages", Run: n.runsPulledAndImportedImages},
+		{Name: "TheDefaultPodNetworkSuitsTheKernel", Run: n.theDefaultPodNetworkSuitsTheKernel},
 		{Name: "KeepsAnImportedImageUntilItIsRemoved", Run: n.keepsAnImportedImageUntilItIsRemoved},
 		{Name: "ComponentsShareAProcess", Run: n.componentsShareAProcess},
 		{Name: "KubectlReachesIntoPods", Run: n.kubectlReachesIntoPods},
 		{Name: "PodsGetTheirSecrets", Run: n.podsGetTheirSecrets},
 		{Name: "PodsAreConfined", Run: n.podsAreConfined},
 		{Name: "AJobRunsToItsEnd", Run: n.aJobRunsToItsEnd},
+		{Name: "APodInTheNodesPIDsLeavesNoProcess", Run: n.aPodInTheNodesPIDsLeavesNoProcess},
 		{Name: "WebhookGuardsACustomResource", Run: func(t *testing.T) { n.CheckWebhook(t) }},
 		{Name: "StrangersGetNothing", Run: n.strangersGetNothing},
 		{Name: "AClaimIsBoundAndGrown", Run: n.aClaimIsBoundAndGrown},
@@ -79,6 +83,14 @@ func (n *podHost) isReadyWithNoRegistry(t *testing.T) {
 	n.Refuses(t, "no logs are kept from an earlier boot", "logs", "init", "--previous-boot")
 }
 
+func (n *podHost) theDefaultPodNetworkSuitsTheKernel(t *testing.T) {
+	mtu := "1500"
+	if namespaces.HasWireGuard() {
+		mtu = "1440"
+	}
+	rig.Equal(t, "a pod's MTU", n.Shell(t, "client", "cat /sys/class/net/eth0/mtu"), mtu)
+}
+
 func (n *podHost) componentsShareAProcess(t *testing.T) {
 	services := n.Services(t)
 	for _, name := range []string{
@@ -117,9 +129,12 @@ func (n *podHost) debugsTheHost(t *testing.T) {
 	seen := n.OnNode(t, rig.Node, "hostname; cat /proc/1/comm; ls /host/state/identity.json")
 	rig.Equal(t, "what it sees", seen, rig.Node+"\nkeelson-init\n/host/state/identity.json")
 	rig.Equal(t, "what it reads", n.With("typed\n").Run(t, "debug", rig.BusyboxImage, "cat"), "typed\n")
-	// The error must not merely quote the script.
-	n.Refuses(t, "complaint 42", "debug", rig.BusyboxImage, "--",
-		"sh", "-c", "sleep 999 & echo complaint $((6 * 7)) >&2; exit 3")
+	// What the script leaves running must not keep the command from ending.
+	_, err := n.Try(t.Context(), "debug", rig.BusyboxImage, "--", "sh", "-c", "sleep 999 & echo complaint >&2; exit 3")
+	failure, ok := errors.AsType[*clitest.Failure](err)
+	if !ok || failure.Exit.Error() != "exit status 3" || !strings.Contains(failure.Stderr, "complaint") {
+		t.Errorf("debug should pass on the script's complaint and status, and gave: %v", err)
+	}
 	n.Refuses(t, "executable file not found", "debug", rig.BusyboxImage, "absent")
 	if left := n.Run(t, "inspect", "mounts"); strings.Contains(left, "debug-") {
 		t.Errorf("a container is left:\n%s", left)
