@@ -74,7 +74,8 @@ metrics:
 		return nil
 	})
 	// No rule opens etcd's ports.
-	rig.Equal(t, "the controller, from the worker's pod", p.scanFromPod(t, "right", rig.Node), "[6443 7443 7444 7445 10250]")
+	open := p.scanFromPod(t, "right", rig.Node)
+	rig.Equal(t, "the controller, from the worker's pod", open, "[6443 7443 7444 7445 10250]")
 }
 
 // listening returns the ports of the node's sockets that are not bound to loopback, in order.

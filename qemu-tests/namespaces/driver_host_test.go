@@ -96,7 +96,8 @@ func (p podPair) noProcessIsTheHostsRoot(t *testing.T) {
 				fields[key] = strings.Fields(values)
 			}
 			names = append(names, fields["Name"]...)
-			if len(fields["Uid"]) == 0 || slices.Contains(slices.Concat(fields["Uid"], fields["Gid"], fields["Groups"]), "0") {
+			ids := slices.Concat(fields["Uid"], fields["Gid"], fields["Groups"])
+			if len(ids) == 0 || slices.Contains(ids, "0") {
 				t.Errorf("%s of %s has the users %v, and the groups %v and %v",
 					fields["Name"], node, fields["Uid"], fields["Gid"], fields["Groups"])
 			}

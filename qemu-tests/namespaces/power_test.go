@@ -13,7 +13,8 @@ import (
 func (n *podHost) losesNothingAcross(t *testing.T, restart func()) {
 	t.Helper()
 	objects := func() string {
-		return n.Kubectl(t, "--kubeconfig", n.kubeconfig, "get", "nodes,deployments,pods,services,secrets,configmaps,widgets",
+		return n.Kubectl(t, "--kubeconfig", n.kubeconfig,
+			"get", "nodes,deployments,pods,services,secrets,configmaps,widgets",
 			"-o", "jsonpath={range .items[*]}{.kind}/{.metadata.name} {.metadata.uid} {.data}\n{end}")
 	}
 	status := n.Status(t)
