@@ -11,12 +11,12 @@ import (
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// A volumeHost is a lone node. Its pod "notes" has a claim of that name, with a note and a file of 5 MiB.
-type volumeHost struct{ rig.Cluster }
+// A claimHost is a lone node. Its pod "notes" has a claim of that name, with a note and a file of 5 MiB.
+type claimHost struct{ rig.Cluster }
 
 func TestLongVolumesOfPods(t *testing.T) {
 	t.Parallel()
-	n := volumeHost{rig.New(t, localcluster.Namespaces)}
+	n := claimHost{rig.New(t, localcluster.Namespaces)}
 	n.Run(t, n.Up()...)
 	n.AllowPrivileges(t)
 	n.ImportBusybox(t)
@@ -33,14 +33,14 @@ func TestLongVolumesOfPods(t *testing.T) {
 	})
 }
 
-func (n volumeHost) aClaimThatCannotFitSaysSo(t *testing.T) {
+func (n claimHost) aClaimThatCannotFitSaysSo(t *testing.T) {
 	n.Claim(t, "huge", "1Pi", "")
 	n.CreatePod(t, rig.Pod{Name: "huge", Claim: "huge"})
 	n.Await(t, "the node has room for", "kubectl", "get", "events", "--field-selector", "reason=ProvisioningFailed")
 	n.Kubectl(t, "delete", "pod,pvc", "huge")
 }
 
-func (n volumeHost) aCSIDriverAttachesAlsoInALaterTerm(t *testing.T) {
+func (n claimHost) aCSIDriverAttachesAlsoInALaterTerm(t *testing.T) {
 	driver := rig.Program(t, "github.com/keelson-os/keelson/qemu-tests/testdata/csi")
 	n.Run(t, "images", "import", rig.Archive(t, driver, "imported.test/csi:1"))
 	n.ApplyTestdata(t, "csi.yaml")
@@ -53,7 +53,7 @@ func (n volumeHost) aCSIDriverAttachesAlsoInALaterTerm(t *testing.T) {
 	n.checkTheCSIDriverServesAPod(t, "late")
 }
 
-func (n volumeHost) checkTheCSIDriverServesAPod(t *testing.T, name string) {
+func (n claimHost) checkTheCSIDriverServesAPod(t *testing.T, name string) {
 	t.Helper()
 	n.Apply(t, fmt.Sprintf(`{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": %[1]q},
 		"spec": {"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"],
@@ -67,7 +67,7 @@ func (n volumeHost) checkTheCSIDriverServesAPod(t *testing.T, name string) {
 	n.AwaitJSONPath(t, "", "{..name}", "volumeattachments")
 }
 
-func (n volumeHost) aFileSurvivesItsAddonBeingDropped(t *testing.T) {
+func (n claimHost) aFileSurvivesItsAddonBeingDropped(t *testing.T) {
 	const claim = `---
 {apiVersion: v1, kind: Namespace, metadata: {name: shop}}
 ---
@@ -96,7 +96,7 @@ func (n volumeHost) aFileSurvivesItsAddonBeingDropped(t *testing.T) {
 	n.AwaitOutput(t, "paid", inPod("cat /data/note")...)
 }
 
-func (n volumeHost) undeleteAndRead(t *testing.T, volume string) {
+func (n claimHost) undeleteAndRead(t *testing.T, volume string) {
 	t.Helper()
 	n.Run(t, "volumes", "undelete", volume)
 	n.AwaitVolume(t, volume, "default/notes", "bound")
@@ -104,7 +104,7 @@ func (n volumeHost) undeleteAndRead(t *testing.T, volume string) {
 	rig.Equal(t, "the note", n.Shell(t, "notes", "cat /data/note"), "kept")
 }
 
-func (n volumeHost) aFileSurvivesItsClaimBeingDeletedAndUndeleted(t *testing.T) {
+func (n claimHost) aFileSurvivesItsClaimBeingDeletedAndUndeleted(t *testing.T) {
 	volume := n.VolumeOf(t, "notes")
 	n.Kubectl(t, "delete", "pod,pvc", "notes")
 	n.Await(t, "VolumeKept", "kubectl", "get", "events", "--field-selector", "involvedObject.name="+volume)
@@ -112,7 +112,7 @@ func (n volumeHost) aFileSurvivesItsClaimBeingDeletedAndUndeleted(t *testing.T) 
 	n.undeleteAndRead(t, volume)
 }
 
-func (n volumeHost) anOrphanIsListedWithItsClaimAndUndeleted(t *testing.T) {
+func (n claimHost) anOrphanIsListedWithItsClaimAndUndeleted(t *testing.T) {
 	volume := n.VolumeOf(t, "notes")
 	n.Kubectl(t, "delete", "pod,pvc", "notes")
 	n.Kubectl(t, "delete", "pv", volume)
@@ -121,7 +121,7 @@ func (n volumeHost) anOrphanIsListedWithItsClaimAndUndeleted(t *testing.T) {
 	n.undeleteAndRead(t, volume)
 }
 
-func (n volumeHost) aPurgeFreesTheFolder(t *testing.T) {
+func (n claimHost) aPurgeFreesTheFolder(t *testing.T) {
 	volume := n.VolumeOf(t, "notes")
 	type file struct{ Name string }
 	hasFolder := func() bool {
