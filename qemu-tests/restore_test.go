@@ -15,7 +15,7 @@ func (n *node) takesBackups(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "cluster.backup")
 	n.Run(t, "backup", file)
 	n.Run(t, "backup", file) // a file of its own kind
-	type row struct{ Name string }
-	stored := clitest.AwaitRow(t, n.CLI, func(r row) bool { return strings.HasSuffix(r.Name, ".backup") }, "backups", "list")
+	isWhole := func(row struct{ Name string }) bool { return strings.HasSuffix(row.Name, ".backup") }
+	stored := clitest.AwaitRow(t, n.CLI, isWhole, "backups", "list")
 	n.Run(t, "backups", "fetch", stored.Name, "--to", file)
 }

@@ -54,13 +54,13 @@ match: {serial: applicant, uuid: 4B65656C-736F-4E00-8000-000000000012}
 func TestSettingsOfTheKernelTheClockAndTheFirmware(t *testing.T) {
 	c := rig.New(t, localcluster.QEMU)
 	c.StartPair(t)
-	containers := []string{"get", "pods", "left", "right", "other", "-o", "jsonpath={..containerID} {..state} {..podIP}"}
+	containers := []string{"get", "pods", "left", "right", "other", "-ojsonpath={..containerID} {..state} {..podIP}"}
 	before := c.Kubectl(t, containers...)
 	syslog, otlp := &rig.Collector{}, &rig.Collector{}
 	go syslog.Serve(rig.Listen(t, c.Home, 514))
 	rig.Handle(t, rig.Listen(t, c.Home, 4318), otlp)
-	type link struct{ Name, BusPath string }
-	card := clitest.AwaitRow(t, c.CLI, func(l link) bool { return l.Name == "eth0" }, "--node", rig.Worker, "inspect", "links")
+	isCard := func(link struct{ Name, BusPath string }) bool { return link.Name == "eth0" }
+	card := clitest.AwaitRow(t, c.CLI, isCard, "--node", rig.Worker, "inspect", "links")
 	c.With(fmt.Sprintf(kernelSettings, c.Machine(t).Host.MAC(), card.BusPath)).Run(t, "config", "apply", "-")
 
 	t.Run("TheClockFollowsItsServer", func(t *testing.T) {

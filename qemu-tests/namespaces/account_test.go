@@ -83,22 +83,24 @@ func newAccount(t *testing.T) account {
 }
 
 // spareHostIDs returns the first of so many IDs in a row that exist where the test runs, and are not root's.
-// They are high and random where there is room, so that no other process has one.
+// Where there is room they are random, so that no other process has one.
 func spareHostIDs(t *testing.T, count int) int {
 	t.Helper()
+	// This stretch is past those of useradd, of systemd, and of the nodes that root starts.
+	const from, to = 0x7200_0000, 0x7f00_0000
 	mapped := string(rig.Must[[]byte](t)(os.ReadFile("/proc/self/uid_map")))
 	for line := range strings.Lines(mapped) {
 		var first, outside, size int
 		if _, err := fmt.Sscan(line, &first, &outside, &size); err != nil {
 			t.Fatal(err)
 		}
-		highest := min(first+size, 1<<31) - count
-		lowest := max(first, 1, min(highest, 1<<30))
+		highest := min(first+size, to) - count
+		lowest := max(first, 1, min(highest, from))
 		if lowest <= highest {
 			return lowest + rand.N(highest-lowest+1)
 		}
 	}
-	t.Fatalf("a user with Debian's subordinate IDs takes %d IDs in a row besides root's, and this user namespace has:\n%s"+
+	t.Fatalf("the user and her subordinate IDs take %d in a row besides root's, and this user namespace has:\n%s"+
 		"Run this test as the host's root, or give yourself more IDs in /etc/subuid and /etc/subgid.", count, mapped)
 	return 0
 }
@@ -162,7 +164,8 @@ func (a account) own(t *testing.T) {
 // administer runs a script as root, in her mount namespace.
 func (a account) administer(t *testing.T, script string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "nsenter", "--mount", fmt.Sprint("--target=", a.holder), "sh", "-ec", script)
+	target := fmt.Sprint("--target=", a.holder)
+	cmd := exec.CommandContext(t.Context(), "nsenter", "--mount", target, "sh", "-ec", script)
 	if said, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, said)
 	}

@@ -65,7 +65,7 @@ func TestLongTenMinuteLeavesAreRenewedUnderTraffic(t *testing.T) {
 	}
 	rig.Equal(t, "what has restarted", processesOfPair(t, c), before)
 	renewals := 0
-	for _, name := range []string{rig.Node + " apiserver-serving", rig.Worker + " kubelet", rig.Worker + " kubelet-serving"} {
+	for _, name := range []string{"controller-1 apiserver-serving", "worker-1 kubelet", "worker-1 kubelet-serving"} {
 		if len(fingerprints[name]) < 9 {
 			t.Errorf("%s had %d certificates", name, len(fingerprints[name]))
 		}
@@ -89,7 +89,8 @@ func TestLongPodsRunOnWhileRootsAreRotatedThroughAPowerCut(t *testing.T) {
 	c.StartCaller(t, rig.Worker)
 	c.KeepSecret(t)
 	fixed := c.Kubeconfig(t, "--ttl=1d")
-	reviewer, review := tokenReviewOf(c, c.Kubectl(t, "create", "token", "default"), "{.status.user.username}{.status.error}")
+	token := c.Kubectl(t, "create", "token", "default")
+	reviewer, review := tokenReviewOf(c, token, "{.status.user.username}{.status.error}")
 	reviewer.AwaitOutput(t, "system:serviceaccount:default:default", review...)
 	certificates := clitest.Rows[clitest.Certificate](t, c.CLI, "certs", "list")
 	onWorker := []string{"--node", rig.Worker, "inspect", "containers", "-o", "json"}

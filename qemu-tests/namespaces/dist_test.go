@@ -26,8 +26,10 @@ func TestLongTheArchiveWorksForAUserWhoIsNotRoot(t *testing.T) {
 
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "SheHasNoQEMUNoGoAndNoCheckout", Run: func(t *testing.T) {
-			rig.Equal(t, "her IDs", shell.Run(t, "-c", "/usr/bin/id -un; /usr/bin/id -G"), fmt.Sprintf("ada\n%d\n", ada.id))
-			const finds = `command -v qemu-system-x86_64; command -v go; for f; do test -e "$f" && echo "$f"; done; true`
+			who := shell.Run(t, "-c", "/usr/bin/id -un; /usr/bin/id -G")
+			rig.Equal(t, "her name and groups", who, fmt.Sprintf("ada\n%d\n", ada.id))
+			const finds = `command -v qemu-system-x86_64; command -v go
+				for file; do if [ -e "$file" ]; then echo "$file"; fi; done`
 			found := shell.Run(t, "-c", finds, "sh", rig.Out(image.DiskFile), rig.Out("../Makefile"))
 			rig.Equal(t, "what she finds", found, "")
 		}},
@@ -42,12 +44,11 @@ func TestLongTheArchiveWorksForAUserWhoIsNotRoot(t *testing.T) {
 		}},
 		{Name: "AndAgainAfterThePowerIsCut", Run: func(t *testing.T) {
 			for _, name := range []string{rig.Worker, rig.Node} {
-				bootID := func() string { return clitest.Rows[clitest.Status](t, c.CLI, "--node", name, "status")[0].BootID }
-				before := bootID()
+				before := currentBootOf(t, c, name)
 				c.Run(t, "vm", "cut", name)
 				c.Run(t, "vm", "start", name)
 				c.AwaitAllReady(t, 2)
-				if bootID() == before {
+				if currentBootOf(t, c, name) == before {
 					t.Errorf("%s has not booted again", name)
 				}
 				callsByName(t)
@@ -80,6 +81,12 @@ func TestLongTheArchiveWorksForAUserWhoIsNotRoot(t *testing.T) {
 	})
 }
 
+// currentBootOf returns the ID of a node's boot.
+func currentBootOf(t *testing.T, c rig.Cluster, node string) string {
+	t.Helper()
+	return clitest.Rows[clitest.Status](t, c.CLI, "--node", node, "status")[0].BootID
+}
+
 func TestLongWhatAUsersHostLacksIsNamedInOneLine(t *testing.T) {
 	for _, lack := range []struct {
 		name  string
@@ -109,7 +116,7 @@ func TestLongWhatAUsersHostLacksIsNamedInOneLine(t *testing.T) {
 		{
 			name: "NoAccessToTun",
 			cause: func(t *testing.T, ada account) {
-				ada.administer(t, "install -m 600 /dev/null /home/tools/shut; mount --bind /home/tools/shut /dev/net/tun")
+				ada.administer(t, "cd /home/tools; install -m 600 /dev/null shut; mount --bind shut /dev/net/tun")
 			},
 			words: []string{"/dev/net/tun"},
 		},

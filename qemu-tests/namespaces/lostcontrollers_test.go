@@ -59,7 +59,7 @@ func TestLongPodsOutliveTheirControllers(t *testing.T) {
 	c.AwaitPods(t, "alias", "service")
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "TheLeaderIsPartitioned", Run: func(t *testing.T) {
-			c.loseLeader(t, "partition", func(leader *localcluster.Machine) error { return c.Local(t).Partition(leader) })
+			c.loseLeader(t, "partition", func(m *localcluster.Machine) error { return c.Local(t).Partition(m) })
 			if err := c.Local(t).Partition(); err != nil {
 				t.Fatal(err)
 			}
@@ -135,7 +135,8 @@ func (c controllersWithPods) allReturnOneElsewhere(t *testing.T) {
 	c.AwaitOutput(t, "ok", "kubectl", "get", "--raw", "/api/v1/nodes/"+lastController+"/proxy/healthz")
 
 	// The worker's route to that node's pods has followed it.
-	c.RunPod(t, rig.Pod{Name: "moved", Node: lastController, Script: "echo here >/index.html; exec httpd -f -p 8080 -h /"})
+	const serve = "echo here >/index.html; exec httpd -f -p 8080 -h /"
+	c.RunPod(t, rig.Pod{Name: "moved", Node: lastController, Script: serve})
 	c.AwaitShell(t, "after-cut", "timeout 10 wget -qO- http://"+c.PodAddresses(t, "moved")[0]+":8080/", "here")
 }
 
@@ -145,10 +146,7 @@ func (c controllersWithPods) notEvenForceRestoresABadBackup(t *testing.T) {
 	stranger.Run(t, "init")
 	c.Run(t, "backup", file)
 	c.Kubectl(t, "create", "configmap", "later")
-	bootID := func() string {
-		return clitest.Rows[clitest.Status](t, c.CLI, "--node", lastController, "status")[0].BootID
-	}
-	before, whole := bootID(), rig.Must[[]byte](t)(os.ReadFile(file))
+	before, whole := currentBootOf(t, c.Cluster, lastController), rig.Must[[]byte](t)(os.ReadFile(file))
 
 	// With --force, nothing but the check of the file stands in the way.
 	refuses := func(want string, args ...string) {
@@ -158,7 +156,7 @@ func (c controllersWithPods) notEvenForceRestoresABadBackup(t *testing.T) {
 	refuses("truncated or has been altered", "--force", rig.File(t, "short", string(whole[:len(whole)-1000])))
 	refuses("another recovery key", "--force", file, "--key", home.Home(stranger.Home).RecoveryFile())
 	refuses("still runs", file)
-	rig.Equal(t, "the boot", bootID(), before)
+	rig.Equal(t, "the boot", currentBootOf(t, c.Cluster, lastController), before)
 	c.Run(t, "--node", lastController, "kubectl", "get", "configmap", "later")
 	c.AwaitThreeVoters(t, 4)
 }

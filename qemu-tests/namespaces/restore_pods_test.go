@@ -23,7 +23,8 @@ func TestLongAPodServesWhileItsControllerIsRestored(t *testing.T) {
 
 	// With no controller at all, the pod, its Service and DNS go on.
 	stop := rig.Throughout(t, "the Service, by name", pod.byName)
-	if err := c.Local(t).Add(t.Context(), localcluster.Plan{Name: "spare", Image: rig.Out(image.DiskFile)}); err != nil {
+	spare := localcluster.Plan{Name: "spare", Image: rig.Out(image.DiskFile)}
+	if err := c.Local(t).Add(t.Context(), spare); err != nil {
 		t.Fatal(err)
 	}
 	c.Run(t, "vm", "delete", rig.Node, "--yes")

@@ -35,7 +35,7 @@ func TestLongPodsFollowTheRolesOfNodes(t *testing.T) {
 				"--selector=node-role.kubernetes.io/control-plane,node-role.kubernetes.io/worker")
 		}},
 		{Name: "ADeadControllersHeirGetsANewNode", Run: func(t *testing.T) {
-			uid := func() string { return c.Kubectl(t, "get", "node", "controller-2", "-o", "jsonpath={.metadata.uid}") }
+			uid := func() string { return c.Kubectl(t, "get", "node/controller-2", "-o", "jsonpath={.metadata.uid}") }
 			before := uid()
 			c.Run(t, "vm", "delete", "controller-2", "--yes")
 			c.AwaitMember(t, "controller-2", "disconnected")

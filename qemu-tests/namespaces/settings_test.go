@@ -42,7 +42,7 @@ func (c *growingSettings) apply(t *testing.T, flags ...string) string {
 func TestLongEverySettingTakesEffect(t *testing.T) {
 	c := &growingSettings{Cluster: rig.New(t, localcluster.Namespaces)}
 	c.StartPair(t)
-	containers := []string{"get", "pods", "left", "right", "other", "-o", "jsonpath={..containerID} {..state} {..podIP}"}
+	containers := []string{"get", "pods", "left", "right", "other", "-ojsonpath={..containerID} {..state} {..podIP}"}
 	before := c.Kubectl(t, containers...)
 	// The servers outlive the steps that configure them.
 	registry := rig.NewRegistry(t, rig.Busybox(t), "busybox:1", "busybox:2")
@@ -107,7 +107,8 @@ addons:
 	clitest.AwaitRow(t, c.CLI, func(s struct{ Addons []addon }) bool {
 		return slices.Equal(s.Addons, []addon{{"first", "applied"}, {"second", "applied"}})
 	}, "status")
-	rig.Equal(t, "the first's ready pods", c.Kubectl(t, "get", "deployment", "first", "-o", "jsonpath={..readyReplicas}"), "1")
+	ready := c.Kubectl(t, "get", "deployment", "first", "-o", "jsonpath={.status.readyReplicas}")
+	rig.Equal(t, "the ready pods of the add-on that the other needs", ready, "1")
 	credential := c.Credential(t)
 	credential.ServerName = "api.example"
 	api := ledger.NewClient(credential, c.Patience, c.Dialer(t, "192.0.2.200:6443"))
@@ -179,7 +180,8 @@ func (c *growingSettings) kubernetesSettings(t *testing.T, provider, token strin
 	c.worker += "kubelet: {maxPods: 60}\n"
 	c.apply(t)
 
-	c.Shows(t, "port 310", "kubectl", "create", "service", "nodeport", "low", "--tcp=80", "-o", "jsonpath=port {..nodePort}")
+	c.Shows(t, "port 310",
+		"kubectl", "create", "service", "nodeport", "low", "--tcp=80", "-o", "jsonpath=port {..nodePort}")
 	c.Refuses(t, "NotFound", "kubectl", "get", "--raw", "/flagz")
 	for token, want := range map[string]string{
 		token:                  "oidc:ada oidc:staff",
@@ -227,7 +229,8 @@ func (c *growingSettings) networkSettings(t *testing.T) {
 	pull := []string{"--node", rig.Worker, "debug", "far.example/busybox:2", "--", "hostname"}
 	c.Refuses(t, "no such host", pull...)
 	c.controller += fmt.Sprintf("network: {interfaces: [{match: {mac: %q}, slaac: false}]}\n", c.Machine(t).Host.MAC())
-	c.worker += fmt.Sprintf(`httpProxy: {url: "http://proxy.keelson.test:3128", username: proxied, password: planted-proxy}
+	c.worker += fmt.Sprintf(`
+httpProxy: {url: "http://proxy.keelson.test:3128", username: proxied, password: planted-proxy}
 network:
   nameservers: [169.254.20.10, 192.0.2.1]
   search: [default.svc.cluster.local]
@@ -252,7 +255,8 @@ network:
 func (c *growingSettings) withEtcdStopped(t *testing.T) {
 	c.planted = append(c.planted, "planted", strings.TrimSpace(c.Run(t, "tokens", "create")))
 	c.Kubectl(t, "run", "careless", "--image="+rig.BusyboxImage, "--env=PASSWORD=planted-variable",
-		`--overrides={"spec": {"nodeName": "controller-1"}}`, "--", "sh", "-c", "echo hello planted-argument; sleep 9999")
+		`--overrides={"spec": {"nodeName": "controller-1"}}`,
+		"--", "sh", "-c", "echo hello planted-argument; sleep 9999")
 	c.AwaitPods(t, "careless")
 	// Every key and secret that the controller or the CLI holds, as any long run of characters in their files.
 	keys := c.OnNode(t, rig.Node, fmt.Sprintf(
@@ -287,8 +291,8 @@ func TestLongSettingsAtFounding(t *testing.T) {
 	address, authorities, credential := outside.Access()
 	c := rig.New(t, localcluster.Namespaces,
 		"clusterDomain: lab.test", "serviceCIDRs: [10.9.0.0/20]", "podCIDRs: [10.8.0.0/16]",
-		fmt.Sprintf("etcd: {endpoints: ['https://etcd.keelson.test:2379'], authorities: %q, certificate: %q, key: %[2]q}",
-			authorities, credential))
+		fmt.Sprintf("etcd: {endpoints: ['https://etcd.keelson.test:2379'], authorities: %q, "+
+			"certificate: %q, key: %[2]q}", authorities, credential))
 	c.Add(t, `cloudProvider: external
 taints: [{key: new, effect: NoSchedule}]
 ---

@@ -88,7 +88,7 @@ func (c workerKeys) holdsNothingOfTheControllers(t *testing.T) {
 	if err := c.getAsKubelet(t, "/api/v1/nodes/"+rig.Worker); err != nil {
 		t.Error(err)
 	}
-	boot := clitest.Rows[clitest.Status](t, c.CLI, "--node", rig.Worker, "status")[0].BootID
+	boot := currentBootOf(t, c.Cluster, rig.Worker)
 	call := func(call, name string) string {
 		return c.askController(t, fmt.Sprintf(`{"call": %q, "name": %q, "bootID": %q}`, call, name, boot))
 	}
