@@ -49,9 +49,9 @@ type lastingPod struct {
 func startLastingPod(t *testing.T, c rig.Cluster, node string) lastingPod {
 	t.Helper()
 	ask := func(nodePort int) func() error {
-		dial := c.NodeDialer(t, node, nodePort)
+		url := c.NodePortURL(t, node, nodePort) // which follows a node that has moved
 		return func() error {
-			page, err := rig.GetThrough(t.Context(), dial, "http://lasting/")
+			page, err := rig.Get(t.Context(), url)
 			if err == nil && page != "alive\n" {
 				return fmt.Errorf("the page is %q", page)
 			}
