@@ -48,7 +48,7 @@ func TestCoreNode(t *testing.T) {
 		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
 		{Name: "SurvivesAReboot", Run: n.survivesAReboot},
 		{Name: "SurvivesAPowerCut", Run: n.survivesAPowerCut},
-		// LEAD: {Name: "ReportsAPanic", Run: n.reportsAPanic},
+		{Name: "ReportsAPanic", Run: n.reportsAPanic},
 		{Name: "PowerButtonTurnsItOff", Run: n.powerButtonTurnsItOff},
 	})
 }
