@@ -37,6 +37,7 @@ func TestCoreNode(t *testing.T) {
 	n.AwaitPods(t, "left", "right")
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "PodsTalkInSecretWithFullPackets", Run: n.podsTalkInSecret},
+		{Name: "APolicyIsEnforced", Run: n.aPolicyIsEnforced},
 		{Name: "APodIsHeldToItsMemoryLimit", Run: n.aPodIsHeldToItsMemoryLimit},
 		{Name: "TheWorkerIsRemoved", Run: n.theWorkerIsRemoved},
 

@@ -42,3 +42,13 @@ func (n *node) podsTalkInSecret(t *testing.T) {
 	}
 	n.AwaitReach(t, "right", targets)
 }
+
+// aPolicyIsEnforced shows that the image's kernel has what the rules need. Their meaning is tested in namespaces.
+func (n *node) aPolicyIsEnforced(t *testing.T) {
+	n.Apply(t, `apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: closed}
+spec: {podSelector: {matchLabels: {app: left}}, ingress: [{from: [{podSelector: {}}], ports: [{port: 1}]}]}`)
+	n.AwaitReach(t, "right", map[string]bool{"web:80": false})
+	n.Kubectl(t, "delete", "networkpolicy", "closed")
+}
