@@ -18,6 +18,8 @@ const (
 	soakFor = time.Hour
 	// Kubernetes keeps each pod's events for an hour, so the pace of the rounds bounds what may grow without a leak.
 	soakRound = 80 * time.Second
+	// A heap doubles between two collections, so it takes many samples in each round to find its floor.
+	soakSamples = 16
 	// Each round runs these pods, and restarts the next of these services.
 	soakJob = `
 apiVersion: batch/v1
@@ -78,19 +80,22 @@ func TestLongAnHourOfChurnLeaksNothing(t *testing.T) {
 	c := rig.New(t, localcluster.Namespaces)
 	c.Run(t, c.Up()...)
 	c.ImportBusybox(t)
-	samples, rounds, pace := map[string]*[6][]float64{}, 0, time.Tick(soakRound)
-	for began := time.Now(); time.Since(began) < soakFor; <-pace {
+	samples, rounds, pace := map[string]*[6][]float64{}, 0, time.Tick(soakRound/soakSamples)
+	for began := time.Now(); time.Since(began) < soakFor; rounds++ {
 		sixth := min(int(6*time.Since(began)/soakFor), 5)
 		runSoakRound(t, c, rounds)
-		now := soakGauges(t, c)
-		t.Logf("round %d: %v", rounds, now)
-		for name, value := range now {
-			if samples[name] == nil {
-				samples[name] = &[6][]float64{}
+		var now map[string]float64
+		for range soakSamples {
+			<-pace
+			now = soakGauges(t, c)
+			for name, value := range now {
+				if samples[name] == nil {
+					samples[name] = &[6][]float64{}
+				}
+				samples[name][sixth] = append(samples[name][sixth], value)
 			}
-			samples[name][sixth] = append(samples[name][sixth], value)
 		}
-		rounds++
+		t.Logf("round %d: %v", rounds, now)
 	}
 	if len(samples) != 18 {
 		t.Errorf("there are %d gauges, and should be four for each of four processes, the mounts and the links",
