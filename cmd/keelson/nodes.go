@@ -27,6 +27,8 @@ type nodeRow struct {
 	Etcd       string `json:"etcd"`
 	EtcdLeader bool   `json:"etcdLeader"`
 	VirtualIP  bool   `json:"virtualIP"`
+
+	machineID string
 }
 
 func (r nodeRow) cells() []string {
@@ -44,7 +46,7 @@ func (c *cli) listNodes(ctx context.Context, _ []string) (rows []nodeRow, err er
 	err = c.onController(ctx, func(ctx context.Context, s *session) error {
 		members, err := c.members(ctx, s)
 		for _, m := range members {
-			row := nodeRow{m.GetName(), "disconnected", orEmpty(m.GetRoles()), m.GetAddress(), m.GetPodRanges(), m.GetEtcd(), m.GetEtcdLeader(), m.GetHoldsVirtualIp()}
+			row := nodeRow{m.GetName(), "disconnected", orEmpty(m.GetRoles()), m.GetAddress(), m.GetPodRanges(), m.GetEtcd(), m.GetEtcdLeader(), m.GetHoldsVirtualIp(), m.GetMachineId()}
 			if m.GetLeaving() {
 				row.State = "leaving"
 			} else if m.GetConnected() {
@@ -181,7 +183,11 @@ func (c *cli) removeNode(ctx context.Context, name string, force bool, agree fun
 	if err := ask(false); err != nil {
 		return err
 	}
-	if err := c.awaitMember(ctx, name, func(_ nodeRow, err error) bool { return errors.Is(err, errNoMember) }); err != nil {
+	// A machine that has been waiting for the name may take it before it is seen to be free.
+	gone := func(now nodeRow, err error) bool {
+		return errors.Is(err, errNoMember) || err == nil && now.machineID != m.machineID
+	}
+	if err := c.awaitMember(ctx, name, gone); err != nil {
 		return err
 	}
 	progress(name + ": removed")

@@ -22,7 +22,7 @@ import (
 
 // v3Hashes has a line "PATH HASH" for each built-in OpenAPI v3 document. With
 // it, the index that admission reads every five seconds needs none of them. A
-// stale hash costs a client a redirect; the harness's tests print the right ones.
+// stale hash costs a client a redirect; TestWhatIsDeferredIsStillDone prints the right ones.
 //
 //go:embed openapi-v3.txt
 var v3Hashes string
