@@ -12,12 +12,10 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/keelson-os/keelson/image"
 	"github.com/keelson-os/keelson/localcluster"
@@ -32,80 +30,144 @@ const (
 	serveVariable      = "CONFORMANCE_SERVE"
 )
 
+const (
+	defaultWidth = "4"
+	// maxPods bounds the load on the host, since no cgroup does in namespaces.
+	maxPods = "40"
+)
+
 func TestConformance(t *testing.T) {
 	focus, err := regexp.Compile(os.Getenv(focusVariable))
 	if err != nil {
 		t.Fatalf("FOCUS: %v", err)
 	}
-	parallel, err := strconv.Atoi(cmp.Or(os.Getenv(parallelVariable), "4"))
-	if err != nil || parallel < 1 || parallel > 64 {
+	width, err := strconv.Atoi(cmp.Or(os.Getenv(parallelVariable), defaultWidth))
+	if err != nil || width < 1 || width > 64 {
 		t.Fatalf("PARALLEL is %q, and must be from 1 to 64", os.Getenv(parallelVariable))
 	}
-	r := run{kubeconfig: os.Getenv(kubeconfigVariable)}
-	// The results belong to an image, or to the cluster of a kubeconfig.
-	subject, err := os.ReadFile(cmp.Or(r.kubeconfig, rig.Out(image.UpdateFile)))
-	check(t, err)
-	r.dir = rig.Out(fmt.Sprintf("conformance/%.8x", sha256.Sum256(subject)))
+	r := run{dir: resultsDir(t)}
+	check(t, os.MkdirAll(r.dir, 0o755))
 	r.results, err = Open(filepath.Join(r.dir, "results.json"))
-	check(t, err, os.MkdirAll(r.dir, 0o755))
+	check(t, err)
 
 	compile(t)
 	specs := listSpecs(t)
-	chosen := slices.DeleteFunc(slices.Clone(specs), func(s Spec) bool { return !focus.MatchString(s.Name) })
+	chosen, _ := split(specs, func(s Spec) bool { return focus.MatchString(s.Name) })
 	if len(chosen) == 0 {
 		t.Fatalf("none of the %d specs matches %s", len(specs), focus)
 	}
-	t.Cleanup(func() { // last, when the cluster is gone
+	t.Cleanup(func() { // last, when the clusters are gone
 		fmt.Printf("\n%s\nThe results and the logs are in %s.\n", r.results.Table(specs), r.dir)
 		if notRun, failed := r.results.Left(chosen); len(notRun)+len(failed) > 0 {
-			t.Errorf("of the %d specs that were asked for, %d failed and %d were not run", len(chosen), len(failed), len(notRun))
+			t.Errorf("of the %d specs that were asked for, %d failed and %d were not run",
+				len(chosen), len(failed), len(notRun))
 		}
 	})
-	notRun, failed := r.results.Left(chosen)
-	if len(notRun)+len(failed) == 0 {
+	if r.passed(chosen) {
 		return
 	}
-
-	ctx, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
-	t.Cleanup(stop) // after the local cluster has been deleted
-	if r.kubeconfig == "" {
-		r.kubeconfig = startLocal(ctx, t)
-	} else if address := os.Getenv(serveVariable); address != "" {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-		check(t, err)
-		images := buildImages(t)
-		rig.Handle(t, listener, rig.RegistryOf(t, images.byPath))
-		t.Logf("the cluster's nodes need http://%s as the mirror of %s", address, images.host)
+	if kubeconfig := os.Getenv(kubeconfigVariable); kubeconfig != "" {
+		r.elsewhere(t, kubeconfig, chosen, width)
+	} else {
+		r.locally(t, chosen, width)
 	}
-	check(t, r.all(ctx, notRun, parallel))
-	// One at a time, so that load is not the cause.
-	check(t, r.all(ctx, failed, 1))
 }
 
-// startLocal returns the kubeconfig of a new controller and worker, which pull the test images from this process.
-func startLocal(ctx context.Context, t *testing.T) string {
-	images, c := buildImages(t), rig.New(t, localcluster.QEMU)
-	c.Patience = 20 * time.Minute
-	c.Mirror(t, images.host)
-	t.Log("starting a cluster of two nodes")
-	if out, err := c.Command(ctx, c.Up("--workers", "1", "--memory", "4096")...).CombinedOutput(); err != nil {
+// resultsDir is named after what the results belong to: the cluster of a kubeconfig, or else the image
+// and the CLI, which holds the drivers.
+func resultsDir(t *testing.T) string {
+	files := []string{rig.Out(image.UpdateFile), rig.Out(image.CLIFile)}
+	if kubeconfig := os.Getenv(kubeconfigVariable); kubeconfig != "" {
+		files = []string{kubeconfig}
+	}
+	hash := sha256.New()
+	for _, name := range files {
+		content, err := os.ReadFile(name)
+		check(t, err)
+		hash.Write(content)
+	}
+	return rig.Out(fmt.Sprintf("conformance/%.8x", hash.Sum(nil)))
+}
+
+// interruptible returns a context that Ctrl-C ends. The test then goes on to clean up.
+func interruptible(t *testing.T) context.Context {
+	ctx, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
+	t.Cleanup(stop)
+	return ctx
+}
+
+// elsewhere runs the specs against a cluster that somebody else has made.
+func (r run) elsewhere(t *testing.T, kubeconfig string, specs []Spec, width int) {
+	if address := os.Getenv(serveVariable); address != "" {
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+		check(t, err)
+		served := buildImages(t)
+		rig.Handle(t, listener, served.registry)
+		t.Logf("the cluster's nodes need http://%s as the mirror of %s", address, served.host)
+	}
+	check(t, r.resume(interruptible(t), specs, width, target{kubeconfig: kubeconfig}, nil))
+}
+
+// locally runs the specs against new local clusters. Those in namespaces are deleted before the emulated
+// one starts, since each kind can keep the host busy by itself.
+func (r run) locally(t *testing.T, specs []Spec, width int) {
+	served := buildImages(t)
+	ctx := interruptible(t)
+	emulated, native := split(specs, func(s Spec) bool { return s.Kernel != "" })
+	if !r.passed(native) {
+		t.Run("namespaces", func(t *testing.T) {
+			main := r.start(ctx, t, served, localcluster.Namespaces, 1)
+			var spare *target
+			notRun, _ := r.results.Left(native)
+			serial, together := split(notRun, func(s Spec) bool { return s.Serial })
+			if width > 1 && len(serial) > 0 && len(together) > 0 {
+				spare = new(r.start(ctx, t, served, localcluster.Namespaces, 1))
+			}
+			check(t, r.resume(ctx, native, width, main, spare))
+		})
+	}
+	if !r.passed(emulated) && ctx.Err() == nil {
+		t.Run("qemu", func(t *testing.T) {
+			check(t, r.resume(ctx, emulated, 1, r.start(ctx, t, served, localcluster.QEMU, 0), nil))
+		})
+	}
+}
+
+// start makes a cluster of a controller and so many workers, which pull the test images from this process.
+func (r run) start(
+	ctx context.Context, t *testing.T, served images, driver localcluster.DriverName, workers int,
+) target {
+	t.Logf("starting a cluster with the driver %s", driver)
+	c := rig.New(t, driver, "kubelet: {maxPods: "+maxPods+"}")
+	c.Mirror(t, served.host)
+	if out, err := c.Command(ctx, c.Up("--workers", strconv.Itoa(workers))...).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	rig.Handle(t, rig.Listen(t, c.Home, 5000), rig.RegistryOf(t, images.byPath))
-	// Under emulation, the first pull of the largest layers would use up much of a spec's time.
-	for _, node := range []string{rig.Node, "worker-1"} {
-		c.Await(t, "created", "kubectl", "run", node, "--image="+images.largest, "--restart=Never", `--overrides={"spec": {"nodeName": "`+node+`"}}`, "--command", "true")
+	if resultsDir(t) != r.dir {
+		t.Fatal("the image or the CLI has been built anew since this run began")
 	}
-	c.Run(t, "kubectl", "wait", "pods", "--all", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=15m")
-	c.Run(t, "kubectl", "delete", "pods", "--all")
-	// The apiserver needs most of an emulated CPU. Specs that want both nodes still get them.
-	c.Run(t, "kubectl", "taint", "node", rig.Node, "keelson.test/busy:PreferNoSchedule")
+	rig.Handle(t, rig.Listen(t, c.Home, 5000), served.registry)
+	r.keepLogs(t, c)
 
-	// The suite overrides the server, which has client-go ignore tls-server-name. Of the host's addresses, the certificate names only this.
+	// The suite overrides the server, which has client-go ignore tls-server-name.
+	// Of the host's addresses, the certificate names only this one.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	check(t, err)
 	t.Cleanup(func() { listener.Close() })
 	server := c.Machine(t).Kubernetes.String()
-	go rig.Forward(t.Context(), listener, func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", server) })
-	return rig.File(t, "kubeconfig", strings.Replace(c.Run(t, "kubeconfig", "--ttl=2d"), server, listener.Addr().String(), 1))
+	go rig.Forward(t.Context(), listener, func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", server)
+	})
+	kubeconfig := strings.Replace(c.Run(t, "kubeconfig", "--ttl=2d"), server, listener.Addr().String(), 1)
+	return target{kubeconfig: rig.File(t, "kubeconfig", kubeconfig), driver: driver}
+}
+
+// keepLogs puts the cluster's support archive beside the suite's logs, before the cluster is deleted.
+func (r run) keepLogs(t *testing.T, c rig.Cluster) {
+	t.Cleanup(func() {
+		file := r.newName() + "-support.tar.gz"
+		if _, err := c.Try(context.WithoutCancel(t.Context()), "support", "--file", file); err != nil {
+			t.Logf("the nodes' logs were not kept: %v", err)
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A Spec is one of upstream's tests.
@@ -13,6 +14,10 @@ type Spec struct {
 	Name string
 	// Serial says that nothing may run beside it.
 	Serial bool
+	// Kernel says why it needs cgroups or a kernel of the node's own. It is empty if it runs in namespaces.
+	Kernel string
+	// Takes is about how long it runs, if that is much longer than most.
+	Takes time.Duration
 }
 
 var sigLabel = regexp.MustCompile(`\[sig-([a-z-]+)\]`)
@@ -30,6 +35,7 @@ type Outcome struct {
 	Spec
 	Passed  bool
 	Failure string
+	Took    time.Duration
 }
 
 // ReadReport returns the outcomes in a JSON report of Ginkgo's. A spec that was skipped or interrupted has none.
@@ -40,6 +46,7 @@ func ReadReport(data []byte) (outcomes []Outcome, err error) {
 			ContainerHierarchyTexts           []string
 			LeafNodeType, LeafNodeText, State string
 			IsSerial                          bool
+			RunTime                           time.Duration
 			Failure                           struct{ Message, ForwardedPanic string }
 		}
 	}
@@ -49,11 +56,16 @@ func ReadReport(data []byte) (outcomes []Outcome, err error) {
 	for _, suite := range suites {
 		for _, r := range suite.SpecReports {
 			failed := slices.Contains([]string{"failed", "panicked", "timedout", "aborted"}, r.State)
-			words := slices.DeleteFunc(append(r.ContainerHierarchyTexts, r.LeafNodeText), func(text string) bool { return text == "" })
-			name := strings.Join(words, " ")
+			texts := slices.Concat(r.ContainerHierarchyTexts, []string{r.LeafNodeText})
+			name := strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), " ")
 			switch {
 			case r.LeafNodeType == "It" && (failed || r.State == "passed"):
-				outcomes = append(outcomes, Outcome{Spec{name, r.IsSerial || strings.Contains(name, "[Serial]")}, !failed, r.Failure.Message + r.Failure.ForwardedPanic})
+				outcomes = append(outcomes, Outcome{
+					Spec:    Spec{Name: name, Serial: r.IsSerial || strings.Contains(name, "[Serial]")},
+					Passed:  !failed,
+					Failure: r.Failure.Message + r.Failure.ForwardedPanic,
+					Took:    r.RunTime,
+				})
 			case failed:
 				err = fmt.Errorf("the suite's %s failed: %s", r.LeafNodeType, r.Failure.Message)
 			}

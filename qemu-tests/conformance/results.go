@@ -13,6 +13,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 var resultsFormat = durable.Format[map[string]Result]{Name: "keelson-conformance", Version: 1}
@@ -20,11 +21,15 @@ var resultsFormat = durable.Format[map[string]Result]{Name: "keelson-conformance
 // A Result is what has become of a spec. One that has not been run to its end has none.
 type Result struct {
 	Passed bool `json:"passed"`
+	// Driver is that of the local cluster on which it last ran. It is empty for any other cluster.
+	Driver localcluster.DriverName `json:"driver,omitempty"`
+	// Seconds is how long that run took.
+	Seconds int `json:"seconds"`
 	// Failures has the message of each run that failed, also if a later one passed.
 	Failures []string `json:"failures,omitempty"`
 }
 
-// Results are those of one cluster, by the spec's name. They are kept in a file.
+// Results are those of one build or one cluster, by the spec's name. They are kept in a file.
 type Results struct {
 	file   string
 	mu     sync.Mutex
@@ -40,13 +45,14 @@ func Open(file string) (*Results, error) {
 	return &Results{file: file, byName: byName}, err
 }
 
-// Record keeps outcomes.
-func (r *Results) Record(outcomes []Outcome) error {
+// Record keeps outcomes, and the driver of the cluster that they came from.
+func (r *Results) Record(driver localcluster.DriverName, outcomes []Outcome) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range outcomes {
 		result := r.byName[o.Name]
-		if result.Passed = o.Passed; !o.Passed {
+		result.Passed, result.Driver, result.Seconds = o.Passed, driver, int(o.Took.Seconds())
+		if !o.Passed {
 			result.Failures = append(result.Failures, o.Failure)
 		}
 		r.byName[o.Name] = result
@@ -68,32 +74,59 @@ func (r *Results) Left(specs []Spec) (notRun, failed []Spec) {
 	return notRun, failed
 }
 
-// Table counts the specs of each SIG, and then names every one that has ever failed.
+// Table counts the specs of each SIG, by their result and by where they ran. It then names those that ran
+// under QEMU, and every one that has ever failed.
 func (r *Results) Table(specs []Spec) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	bySIG := map[string][]Spec{}
 	for _, s := range specs {
 		bySIG[s.SIG()] = append(bySIG[s.SIG()], s)
 	}
 	var out strings.Builder
 	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "SIG\tPASSED\tFAILED\tNOT RUN")
-	row := func(name string, specs []Spec) {
-		notRun, failed := r.Left(specs)
-		fmt.Fprintf(w, "%s\t%d\t%d\t%d\n", name, len(specs)-len(failed)-len(notRun), len(failed), len(notRun))
-	}
+	fmt.Fprintln(w, "SIG\tPASSED\tFAILED\tNOT RUN\tIN NAMESPACES\tUNDER QEMU")
 	for _, sig := range slices.Sorted(maps.Keys(bySIG)) {
-		row(sig, bySIG[sig])
+		fmt.Fprintln(w, r.row(sig, bySIG[sig]))
 	}
-	row("all", specs)
+	fmt.Fprintln(w, r.row("all", specs))
 	_ = w.Flush() // a Builder takes everything
 
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	for _, s := range specs {
-		if result := r.byName[s.Name]; len(result.Failures) > 0 {
-			state := map[bool]string{true: "Passed only when run again", false: "Failed"}[result.Passed]
-			fmt.Fprintf(&out, "\n%s: %s\n    %.300s\n", state, s.Name, strings.Join(strings.Fields(result.Failures[len(result.Failures)-1]), " "))
+		if r.byName[s.Name].Driver == localcluster.QEMU {
+			fmt.Fprintf(&out, "\nRan under QEMU: %s\n    %s\n", s.Name, s.Kernel)
 		}
 	}
+	for _, s := range specs {
+		result := r.byName[s.Name]
+		if len(result.Failures) == 0 {
+			continue
+		}
+		state := "Failed"
+		if result.Passed {
+			state = "Passed only when run again"
+		}
+		last := result.Failures[len(result.Failures)-1]
+		fmt.Fprintf(&out, "\n%s: %s\n    %.300s\n", state, s.Name, strings.Join(strings.Fields(last), " "))
+	}
 	return out.String()
+}
+
+func (r *Results) row(name string, specs []Spec) string {
+	var passed, failed, notRun int
+	ranOn := map[localcluster.DriverName]int{}
+	for _, s := range specs {
+		result, ran := r.byName[s.Name]
+		switch {
+		case !ran:
+			notRun++
+		case result.Passed:
+			passed++
+		default:
+			failed++
+		}
+		ranOn[result.Driver]++
+	}
+	return fmt.Sprintf("%s\t%d\t%d\t%d\t%d\t%d",
+		name, passed, failed, notRun, ranOn[localcluster.Namespaces], ranOn[localcluster.QEMU])
 }

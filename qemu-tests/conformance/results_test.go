@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/keelson-os/keelson/localcluster"
 )
 
 const report = `[{"SpecReports": [
@@ -15,12 +17,17 @@ const report = `[{"SpecReports": [
 {"LeafNodeType": "It", "ContainerHierarchyTexts": ["[sig-node] Pod"], "LeafNodeText": "stops", "State": "skipped"}]}]`
 
 func TestARunIsResumedAndOnlyWhatPassedCountsAsPassed(t *testing.T) {
-	specs := []Spec{{Name: "[sig-apps] Job ends"}, {Name: "[sig-apps] Job waits"}, {Name: "[sig-node] Pod starts"}, {Name: "[sig-node] Pod stops"}}
+	specs := []Spec{
+		{Name: "[sig-apps] Job ends"},
+		{Name: "[sig-apps] Job waits", Kernel: "It needs cgroups."},
+		{Name: "[sig-node] Pod starts"},
+		{Name: "[sig-node] Pod stops", Kernel: "It sets a sysctl."},
+	}
 	file := filepath.Join(t.TempDir(), "results.json")
-	resumed := func(outcomes []Outcome) *Results {
+	resumed := func(driver localcluster.DriverName, outcomes []Outcome) *Results {
 		before, err := Open(file)
 		check(t, err)
-		check(t, before.Record(outcomes))
+		check(t, before.Record(driver, outcomes))
 		after, err := Open(file)
 		check(t, err)
 		return after
@@ -33,12 +40,14 @@ func TestARunIsResumedAndOnlyWhatPassedCountsAsPassed(t *testing.T) {
 	}
 	outcomes, err := ReadReport([]byte(report))
 	check(t, err)
-	results := resumed(outcomes)
+	results := resumed(localcluster.Namespaces, outcomes)
 	if notRun, failed := results.Left(specs); !slices.Equal(notRun, specs[2:]) || !slices.Equal(failed, specs[1:2]) {
 		t.Errorf("not run: %v; failed: %v", notRun, failed)
 	}
-	shows(results, "apps 1 1 0 node 0 0 2 all 1 1 2 Failed: [sig-apps] Job waits too slow")
-	shows(resumed([]Outcome{{Spec: specs[1], Passed: true}}), "all 2 0 2 Passed only when run again: [sig-apps] Job waits too slow")
+	shows(results, "apps 1 1 0 2 0 node 0 0 2 0 0 all 1 1 2 2 0 Failed: [sig-apps] Job waits too slow")
+	results = resumed(localcluster.QEMU, []Outcome{{Spec: specs[1], Passed: true}})
+	shows(results, "all 2 0 2 1 1 Ran under QEMU: [sig-apps] Job waits It needs cgroups. "+
+		"Passed only when run again: [sig-apps] Job waits too slow")
 }
 
 func TestASuiteThatCannotBeSetUpIsAnError(t *testing.T) {
