@@ -34,6 +34,7 @@ var notes = []note{
 	{text: "if the original version has been compacted away", takes: 10 * time.Minute},
 	{text: "CronJob should not schedule", takes: 5 * time.Minute},
 	{text: "Probing container should *not* be restarted", takes: 4 * time.Minute},
+	{text: "should apply changes to a resourcequota status", takes: 3 * time.Minute},
 	{text: "should have monotonically increasing restart count", takes: 150 * time.Second},
 	{text: "a failing subpath expansion can be modified", takes: 150 * time.Second},
 	{text: "CronJob should replace jobs", takes: 90 * time.Second},
