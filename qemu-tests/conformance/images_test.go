@@ -35,7 +35,7 @@ func buildImages(t *testing.T) images {
 	listed, err := exec.CommandContext(t.Context(), program("e2e.test"), "--list-images").Output()
 	check(t, err)
 	references := strings.Fields(string(listed))
-	known := slices.IndexFunc(references, func(reference string) bool { return strings.Contains(reference, "/nautilus:") })
+	known := slices.IndexFunc(references, func(r string) bool { return strings.Contains(r, "/nautilus:") })
 	if known < 0 {
 		t.Fatalf("the suite lists no nautilus among its images: %s", references)
 	}

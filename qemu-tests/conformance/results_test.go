@@ -12,7 +12,8 @@ import (
 const report = `[{"SpecReports": [
 {"LeafNodeType": "SynchronizedBeforeSuite", "State": "passed"},
 {"LeafNodeType": "It", "ContainerHierarchyTexts": ["[sig-apps] Job", ""], "LeafNodeText": "ends", "State": "passed"},
-{"LeafNodeType": "It", "ContainerHierarchyTexts": ["[sig-apps] Job"], "LeafNodeText": "waits", "State": "timedout", "Failure": {"Message": "too\n slow"}},
+{"LeafNodeType": "It", "ContainerHierarchyTexts": ["[sig-apps] Job"], "LeafNodeText": "waits",
+ "State": "timedout", "Failure": {"Message": "too\n slow"}},
 {"LeafNodeType": "It", "ContainerHierarchyTexts": ["[sig-node] Pod"], "LeafNodeText": "starts", "State": "interrupted"},
 {"LeafNodeType": "It", "ContainerHierarchyTexts": ["[sig-node] Pod"], "LeafNodeText": "stops", "State": "skipped"}]}]`
 
@@ -51,7 +52,8 @@ func TestARunIsResumedAndOnlyWhatPassedCountsAsPassed(t *testing.T) {
 }
 
 func TestASuiteThatCannotBeSetUpIsAnError(t *testing.T) {
-	_, err := ReadReport([]byte(`[{"SpecReports": [{"LeafNodeType": "SynchronizedBeforeSuite", "State": "failed", "Failure": {"Message": "connection refused"}}]}]`))
+	_, err := ReadReport([]byte(`[{"SpecReports": [{"LeafNodeType": "SynchronizedBeforeSuite",
+		"State": "failed", "Failure": {"Message": "connection refused"}}]}]`))
 	if err == nil || !strings.Contains(err.Error(), "connection refused") {
 		t.Errorf("the error is %v", err)
 	}
