@@ -29,6 +29,7 @@ import (
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/localcluster/driver"
+	"github.com/keelson-os/keelson/localcluster/namespaces"
 )
 
 const (
@@ -115,8 +116,8 @@ func Create(ctx context.Context, dir, program string, settings Settings, plans .
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = c.driver.RemoveAll(c.dir) }() // what stays is cleared away by the next attempt
-	if err := c.driver.RemoveAll(c.dir); err != nil {
+	defer func() { _ = c.removeAll(c.dir) }() // what stays is cleared away by the next attempt
+	if err := c.removeAll(c.dir); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700); err != nil {
@@ -149,7 +150,7 @@ func (c *Cluster) Add(ctx context.Context, plans ...Plan) error {
 	if err := c.makeAll(ctx, plans); err != nil {
 		errs := []error{err}
 		for _, m := range c.Machines[before:] {
-			errs = append(errs, c.driver.RemoveAll(m.dir)) // it has never run
+			errs = append(errs, c.removeAll(m.dir)) // it has never run
 		}
 		c.Machines = c.Machines[:before]
 		return errors.Join(errs...)
@@ -166,7 +167,7 @@ func (c *Cluster) makeAll(ctx context.Context, plans []Plan) error {
 			return err
 		}
 		m.dir = filepath.Join(c.dir, plan.Name+unfinished)
-		if err := c.driver.RemoveAll(m.dir); err != nil {
+		if err := c.removeAll(m.dir); err != nil {
 			return err
 		}
 		c.Machines = append(c.Machines, m)
@@ -220,15 +221,29 @@ func (c *Cluster) Remove(m *Machine) error {
 	return c.reloadLAN()
 }
 
+// removeAll does not go by the cluster's driver, since an earlier cluster may have left the folder.
+func (c *Cluster) removeAll(dir string) error { return namespaces.RemoveAll(c.program, dir) }
+
+// HasRemains reports whether the making or the deletion of a cluster in dir was cut short.
+func HasRemains(dir string) bool { return taken(dir+unfinished) || taken(dir+condemned) }
+
+// RemoveRemains removes what that has left. None of it has a machine that runs, or data that is wanted.
+func RemoveRemains(dir, program string) error {
+	if err := namespaces.RemoveAll(program, dir+unfinished); err != nil {
+		return err
+	}
+	return namespaces.RemoveAll(program, dir+condemned)
+}
+
 // discard frees a folder's name in one step, so that half of one is never taken for damage.
 func (c *Cluster) discard(dir string) error {
-	if err := c.driver.RemoveAll(dir + condemned); err != nil {
+	if err := c.removeAll(dir + condemned); err != nil {
 		return err
 	}
 	if err := os.Rename(dir, dir+condemned); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return c.driver.RemoveAll(dir + condemned)
+	return c.removeAll(dir + condemned)
 }
 
 // reloadLAN has the network, if it runs, follow the saved list of machines.
@@ -292,5 +307,8 @@ func (c *Cluster) Delete() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return c.discard(c.dir)
+	if err := c.discard(c.dir); err != nil {
+		return err
+	}
+	return RemoveRemains(c.dir, c.program)
 }

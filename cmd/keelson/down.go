@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,7 +18,9 @@ func (c *cli) down() *cobra.Command {
 	var remove bool
 	cmd := command("down", "Shut the local cluster down", func(ctx context.Context, _ []string) error {
 		local, unlock, err := c.lockLocal()
-		if errors.Is(err, home.ErrNoCluster) {
+		if errors.Is(err, home.ErrNoCluster) && remove && localcluster.HasRemains(c.home.Path(localDir)) {
+			return c.finishDeleting()
+		} else if errors.Is(err, home.ErrNoCluster) {
 			progress("There is no local cluster in " + string(c.home) + ".")
 			return nil
 		} else if err != nil {
@@ -44,6 +47,30 @@ func (c *cli) down() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&remove, "delete", false, "delete its disks too; the owner's keys stay")
 	return cmd
+}
+
+// finishDeleting clears away what an interrupted "up" or "down --delete" has left, which the user may have no right to.
+func (c *cli) finishDeleting() error {
+	unlock, err := c.home.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, err := c.local(); !errors.Is(err, home.ErrNoCluster) {
+		return errors.New("a cluster has been made meanwhile; run the command again")
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if err := localcluster.RemoveRemains(c.home.Path(localDir), self); err != nil {
+		return err
+	}
+	progress("What was left of the cluster is deleted.")
+	if cluster, err := c.home.Cluster(); err == nil && cluster.Local {
+		return c.home.Forget()
+	}
+	return nil
 }
 
 func stop(ctx context.Context, local *localcluster.Cluster) error {

@@ -29,10 +29,6 @@ func (c *cli) openDriver(name localcluster.DriverName) (driver.Driver, error) {
 // A cluster that exists keeps its driver, whichever the environment names.
 func (c *cli) checkDriver(o upOptions) error {
 	name := o.newDriver()
-	d, err := c.openDriver(name)
-	if err != nil {
-		return err
-	}
 	local, err := openLocal(c.home.Path(localDir))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -43,9 +39,10 @@ func (c *cli) checkDriver(o upOptions) error {
 			c.home, local.Driver, name)
 	default:
 		name = local.Driver
-		if d, err = c.openDriver(name); err != nil {
-			return err
-		}
+	}
+	d, err := c.openDriver(name)
+	if err != nil {
+		return err
 	}
 	if name == localcluster.Namespaces {
 		if o.memory != 0 || o.workerMemory != 0 {

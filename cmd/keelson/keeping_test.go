@@ -102,3 +102,19 @@ func TestAdoptingByCodeKeepsTheSecretOfAFoundingMedium(t *testing.T) {
 		t.Errorf("the home has %+v: %v", now, err)
 	}
 }
+
+func TestAnInterruptedDeletionIsFinished(t *testing.T) {
+	d := newDesk(t)
+	d.run("init")
+	d.machines("controller-1")
+	if err := os.Rename(d.home.Path("local"), d.home.Path("local.deleted")); err != nil {
+		t.Fatal(err)
+	}
+	d.write(d.home.Path("local.new/controller-1/disk.raw"), nil)
+	d.run("down --delete --yes")
+	for _, pattern := range []string{"local*", "cluster.json*"} {
+		if left, _ := filepath.Glob(d.home.Path(pattern)); len(left) > 0 { // the pattern is well formed
+			t.Errorf("%s is left", left)
+		}
+	}
+}

@@ -197,5 +197,8 @@ func (c *cli) startMachine(ctx context.Context, local *localcluster.Cluster, m *
 	if err != nil {
 		return err
 	}
+	if err := local.CheckHost(); err != nil {
+		return err
+	}
 	return c.powerOn(ctx, local, isolated, m)
 }

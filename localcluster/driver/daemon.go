@@ -46,6 +46,7 @@ func (d Daemon) Start(cmd *exec.Cmd) error {
 	cmd.ExtraFiles = slices.Insert(cmd.ExtraFiles, 0, lock)
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Setsid = true
+	keepDescriptors()
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -38,8 +38,6 @@ type Driver interface {
 	PressPowerButton(ctx context.Context, m Machine) error
 	// Card returns the network card of a machine that is on, for [lan.LAN.Plug].
 	Card(m Machine) (io.ReadWriteCloser, error)
-	// RemoveAll is [os.RemoveAll] for a folder that may hold the disks of machines which are off.
-	RemoveAll(dir string) error
 }
 
 // A Machine is what a driver knows of one.

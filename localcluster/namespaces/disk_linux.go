@@ -20,6 +20,13 @@ func partitions() []string { return []string{layout.State, layout.Data} }
 
 // create fills the current folder, which is a new machine's.
 func create(image string, all ids) error {
+	var here unix.Statfs_t
+	if err := unix.Statfs(".", &here); err != nil {
+		return err
+	}
+	if here.Flags&unix.ST_NOEXEC != 0 {
+		return errors.New("the machines would be kept on a filesystem that is mounted noexec; set KEELSON_HOME to another")
+	}
 	if err := makeOwned(diskDir, all); err != nil {
 		return err
 	}

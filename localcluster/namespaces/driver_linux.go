@@ -75,10 +75,11 @@ func (d Driver) PressPowerButton(_ context.Context, m driver.Machine) error {
 	return unix.Kill(pid, unix.SIGPWR)
 }
 
-// RemoveAll takes the rights of the node's users, to whom the disks belong, if the caller's own are not enough.
-func (d Driver) RemoveAll(dir string) error {
+// RemoveAll is [os.RemoveAll] for a folder that may hold the disks of machines which are off. If the caller's own
+// rights are not enough, it has the program, which is the keelson command, take those of the nodes' users.
+func RemoveAll(program, dir string) error {
 	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	return d.run(context.Background(), filepath.Dir(dir), actionRemove, filepath.Base(dir))
+	return Driver{program}.run(context.Background(), filepath.Dir(dir), actionRemove, filepath.Base(dir))
 }

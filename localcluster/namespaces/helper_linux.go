@@ -107,8 +107,8 @@ func help(args []string) error {
 		return errors.New(`this is started only by the keelson command, and was not told to begin`)
 	}
 	unix.Umask(0o022)
-	// Nothing that is mounted from here on reaches the host.
-	if err := unix.Mount("", "/", "", unix.MS_PRIVATE|unix.MS_REC, ""); err != nil {
+	// Nothing that is mounted from here on reaches the host. What the host unmounts is let go of here too.
+	if err := unix.Mount("", "/", "", unix.MS_SLAVE|unix.MS_REC, ""); err != nil {
 		return fmt.Errorf("this host lets no user mount in a namespace of their own; on Ubuntu, "+
 			"kernel.apparmor_restrict_unprivileged_userns must be 0: %w", err)
 	}

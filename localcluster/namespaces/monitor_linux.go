@@ -3,6 +3,7 @@ package namespaces
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -30,8 +31,10 @@ type monitor struct {
 
 // runMonitor returns when the machine in the current folder has turned itself off.
 func runMonitor(address string, all ids) (err error) {
-	const lock = 3
-	unix.CloseOnExec(lock)
+	// The node gets neither our lock, nor anything that the user's shell had open.
+	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return err
+	}
 	m := monitor{ids: all, network: make(chan *net.UnixConn), button: make(chan os.Signal, 1)}
 	// A host that shuts down sends SIGTERM.
 	signal.Notify(m.button, unix.SIGPWR, unix.SIGTERM)

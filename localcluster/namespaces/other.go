@@ -2,7 +2,11 @@
 
 package namespaces
 
-import "github.com/keelson-os/keelson/localcluster/driver"
+import (
+	"os"
+
+	"github.com/keelson-os/keelson/localcluster/driver"
+)
 
 // New returns nil, since only Linux has namespaces.
 func New(string) driver.Driver { return nil }
@@ -12,3 +16,6 @@ func Main() {}
 
 // HasWireGuard is never true here.
 func HasWireGuard() bool { return false }
+
+// RemoveAll is [os.RemoveAll] here.
+func RemoveAll(_, dir string) error { return os.RemoveAll(dir) }

@@ -144,6 +144,3 @@ func (Driver) Card(m driver.Machine) (io.ReadWriteCloser, error) {
 	}
 	return lan.Stream(conn), nil
 }
-
-// RemoveAll needs nothing special, since all files are the user's own.
-func (Driver) RemoveAll(dir string) error { return os.RemoveAll(dir) }

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
@@ -121,7 +122,9 @@ func replaceRoutes(wanted []netlink.Route) error {
 func encrypt(s podnet.Settings, state uplink.State, peers Peers, applied []Peer) error {
 	link := &netlink.Wireguard{LinkAttrs: netlink.NewLinkAttrs()}
 	link.Name = layout.MeshLink
-	if err := podnet.EnsureLink(link, s.MTU(state.MTU)); err != nil {
+	if err := podnet.EnsureLink(link, s.MTU(state.MTU)); errors.Is(err, unix.EOPNOTSUPP) {
+		return errors.New("the cluster's pod network is wireguard, which the host's kernel lacks; use the driver qemu")
+	} else if err != nil {
 		return err
 	}
 	client, err := wgctrl.New()

@@ -3,6 +3,7 @@ package namespaces
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -54,7 +55,19 @@ func (p podPair) withDriverVariable(t *testing.T, value string, args ...string) 
 	defer cancel()
 	cmd := p.Command(ctx, args...)
 	cmd.Env = append(cmd.Env, "KEELSON_DRIVER="+value)
+	// As a script's lock or pipe would be, this is open in the command. Nothing that the command starts may keep it.
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ours.Close()
+	cmd.ExtraFiles = []*os.File{nil, nil, nil, theirs}
 	said, err := cmd.CombinedOutput()
+	theirs.Close()
+	defer context.AfterFunc(ctx, func() { ours.Close() })()
+	if _, err := io.ReadAll(ours); err != nil {
+		t.Errorf("a process still holds a file that keelson %s had inherited", args[0])
+	}
 	return string(said), err
 }
 

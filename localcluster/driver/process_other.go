@@ -8,3 +8,5 @@ import (
 )
 
 func kill(int, time.Duration) error { return errors.ErrUnsupported }
+
+func keepDescriptors() {}

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"errors"
+	"math"
 	"os"
 	"time"
 
@@ -29,4 +30,9 @@ func kill(pid int, patience time.Duration) error {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
+}
+
+// keepDescriptors keeps those that we have inherited, such as a script's lock or pipe, from a process that outlives us.
+func keepDescriptors() {
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // QEMU runs on kernels that lack the call too
 }
