@@ -93,7 +93,7 @@ func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
 	open := func(from netip.AddrPort, to uint16) error {
 		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(from))
 		if err == nil {
-			go network.Forward(ctx, listener, m.Host, to)
+			go network.Forward(ctx, whileOn{listener, m}, m.Host, to)
 		}
 		return err
 	}
@@ -109,6 +109,22 @@ func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
 		}
 	}
 	return nil
+}
+
+// whileOn hangs up on callers of a machine that is off, who would otherwise wait for the network to give up on it.
+type whileOn struct {
+	net.Listener
+	machine *Machine
+}
+
+func (l whileOn) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil || l.machine.PID() != 0 {
+			return conn, err
+		}
+		conn.Close()
+	}
 }
 
 func (m *Machine) keepPlugged(ctx context.Context, network *lan.LAN) {

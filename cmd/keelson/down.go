@@ -18,9 +18,10 @@ func (c *cli) down() *cobra.Command {
 	var remove bool
 	cmd := command("down", "Shut the local cluster down", func(ctx context.Context, _ []string) error {
 		local, unlock, err := c.lockLocal()
-		if errors.Is(err, home.ErrNoCluster) && remove && localcluster.HasRemains(c.home.Path(localDir)) {
-			return c.finishDeleting()
-		} else if errors.Is(err, home.ErrNoCluster) {
+		if errors.Is(err, home.ErrNoCluster) {
+			if remove && localcluster.HasRemains(c.home.Path(localDir)) {
+				return c.finishDeleting()
+			}
 			progress("There is no local cluster in " + string(c.home) + ".")
 			return nil
 		} else if err != nil {

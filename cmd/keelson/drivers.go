@@ -12,6 +12,8 @@ import (
 	"github.com/keelson-os/keelson/localcluster/driver"
 )
 
+const driverUsage = "what runs a new local cluster: qemu or namespaces (default: $" + driverVariable + ", or else qemu)"
+
 // newDriver is the one that a new cluster gets.
 func (o upOptions) newDriver() localcluster.DriverName {
 	return localcluster.DriverName(cmp.Or(o.driver, os.Getenv(driverVariable), string(localcluster.QEMU)))

@@ -99,7 +99,7 @@ func (f fleet) chosen(only string) (chosen fleet, err error) {
 			err = errors.Join(err, fmt.Errorf("%s is unreachable; pick the others with --node", m.node.Name))
 		case len(m.status.GetNotInForce()) > 0:
 			return nil, fmt.Errorf(`%s runs in namespaces, and keeps the image that it was made from; `+
-				`take a backup, and restore it to a new cluster`, m.node.Name)
+				`for another image, make a new cluster`, m.node.Name)
 		case m.status.GetSlots() == nil:
 			err = errors.Join(err, fmt.Errorf(`%s has not read its slots; see "keelson services"`, m.node.Name))
 		default:

@@ -37,6 +37,8 @@ type restore struct {
 	force   bool
 	// isolated is for a local cluster that is not the backup's own.
 	isolated bool
+	// driver is that of a new local cluster, or "" for the default.
+	driver string
 }
 
 func (c *cli) restore() *cobra.Command {
@@ -75,6 +77,7 @@ func (c *cli) restore() *cobra.Command {
 		"go ahead although other controllers run; they keep their data as a backup, and join again")
 	cmd.Flags().BoolVar(&r.isolated, "isolated", true,
 		"keep a local cluster from reaching the bucket, or anything else outside")
+	cmd.Flags().StringVar(&r.driver, "driver", "", driverUsage)
 	cmd.Flags().StringVar(&place.configFile, "s3", "",
 		"take FILE for the name of a backup in the bucket of this configuration file")
 	return c.takesRecoveryKey(cmd)
@@ -158,7 +161,7 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 		}
 		return node, s, err
 	case absent:
-		if err := r.checkDriver(upOptions{}); err != nil {
+		if err := r.checkDriver(upOptions{driver: r.driver}); err != nil {
 			return node, nil, err
 		}
 		if err = r.confirm(ctx, what+"on a new local machine"); err == nil {
@@ -245,7 +248,8 @@ func (r *restore) startLocal(ctx context.Context) (home.Node, error) {
 	if err := r.inherit(); err != nil {
 		return home.Node{}, err
 	}
-	watches, err := r.bringUp(ctx, upOptions{controllers: 1, isolated: r.isolated, timeout: startTimeout}, placeholder())
+	options := upOptions{controllers: 1, driver: r.driver, isolated: r.isolated, timeout: startTimeout}
+	watches, err := r.bringUp(ctx, options, placeholder())
 	if err != nil {
 		return home.Node{}, err
 	}

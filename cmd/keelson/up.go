@@ -79,8 +79,7 @@ func (c *cli) up() *cobra.Command {
 	flags := cmd.Flags()
 	flags.IntVar(&o.controllers, "controllers", 1, "have controller-1 to controller-N, which run pods too")
 	flags.IntVar(&o.workers, "workers", 0, "have worker-1 to worker-N")
-	flags.StringVar(&o.driver, "driver", "",
-		"what runs a new cluster's machines: qemu or namespaces (default: $"+driverVariable+", or else qemu)")
+	flags.StringVar(&o.driver, "driver", "", driverUsage)
 	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
 	flags.StringVar(&o.image, "image", "", "new machines' disk image (default: keelson-amd64.raw beside this command)")
 	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))

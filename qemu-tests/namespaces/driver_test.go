@@ -147,6 +147,7 @@ func (p podPair) whatCannotWorkIsRefused(t *testing.T) {
 		p.Refuses(t, "namespaces", args...)
 	}
 	rig.Equal(t, "the cluster's driver", p.Local(t).Driver, localcluster.Namespaces)
+	rig.Equal(t, "the disks", len(clitest.Rows[struct{}](t, p.CLI, "--node", rig.Node, "disks")), 0)
 	p.AwaitAllReady(t, 2)
 	if after := boots(); !slices.Equal(after, before) {
 		t.Errorf("the boots were %v, and are %v", before, after)

@@ -52,12 +52,12 @@ func TestLongADeletedLocalClusterIsRestored(t *testing.T) {
 	c.Run(t, "backup", file)
 	c.Run(t, "down", "--delete", "--yes")
 
-	// The new machine's driver comes from the environment.
+	// The new machine's driver comes from the environment, or from the flag.
 	env := c.CLI
 	env.Program = "env"
 	restore := []string{"KEELSON_DRIVER=" + string(localcluster.Namespaces), c.Program, "restore", file}
 	env.Refuses(t, "isolates the local cluster", restore...)
-	env.Run(t, append(restore, "--yes")...)
+	c.Run(t, "restore", file, "--driver", "namespaces", "--yes")
 	rig.Equal(t, "the driver", c.Local(t).Driver, localcluster.Namespaces)
 
 	c.Kubectl(t, "scale", "deployment", "idle", "--replicas=2")

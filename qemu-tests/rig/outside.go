@@ -101,7 +101,7 @@ func (c Cluster) ServeOIDC(t testing.TB) (authority, token string) {
 	listener, authority := c.ListenTLS(t, 8443, "id.keelson.test")
 	Handle(t, listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, document)
+		fmt.Fprintln(w, document)
 	}))
 
 	claims := fmt.Appendf(nil, `{"iss": %q, "aud": "lab", "sub": "ada", "teams": ["staff"], "exp": %d}`,

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/graph/graphtest"

@@ -51,7 +51,7 @@ func (m *machine) boot(t *testing.T) boot {
 		fired:  func() bool { return now.fired },
 	}}
 	devices, drivers := graphtest.Given("devices", true)
-	state, disk := graphtest.Given("state", *new(volume.Mounted))
+	state, disk := graphtest.Given("state", volume.Mounted{})
 	if m.stateIsLocked {
 		disk.Run = func(context.Context) error { return nil }
 	}

@@ -56,7 +56,9 @@ func (h host) Inspect(ctx context.Context, request *nodev1.InspectRequest) (repl
 	case "processes":
 		reply.Processes, err = inspect.Processes()
 	case "disks":
-		reply.Disks, err = inspect.Disks()
+		if !h.api.InNamespaces { // those would be the host's
+			reply.Disks, err = inspect.Disks()
+		}
 	case "mounts":
 		reply.Mounts, err = inspect.Mounts()
 	case "links":

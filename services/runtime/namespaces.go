@@ -90,8 +90,8 @@ func withoutCgroups(spec *specs.Spec, taskLimit uint64) {
 	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(m specs.Mount) bool { return m.Type == "cgroup" })
 	if spec.Process != nil {
 		limit := specs.POSIXRlimit{Type: "RLIMIT_NPROC", Soft: taskLimit, Hard: taskLimit}
-		others := slices.DeleteFunc(spec.Process.Rlimits, func(l specs.POSIXRlimit) bool { return l.Type == limit.Type })
-		spec.Process.Rlimits = append(others, limit)
+		replaced := func(l specs.POSIXRlimit) bool { return l.Type == limit.Type }
+		spec.Process.Rlimits = append(slices.DeleteFunc(spec.Process.Rlimits, replaced), limit)
 	}
 }
 

@@ -26,7 +26,9 @@ func Service(drivers *graph.Value[*modules.Index], wanted *graph.Value[settings.
 		}
 		for name, value := range before {
 			if _, kept := k.Sysctls[name]; !kept {
-				errs = append(errs, sysctl.Set(map[string]string{name: value}))
+				if now, _ := sysctl.Get(name); now != value { // one that could not be set cannot be set back either
+					errs = append(errs, sysctl.Set(map[string]string{name: value}))
+				}
 				delete(before, name)
 			}
 		}

@@ -38,10 +38,10 @@ func (c CLI) With(input string) CLI {
 // and it takes neither its driver nor its context from the shell that runs the tests.
 func (c CLI) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.Program, args...)
-	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "KEELSON_DRIVER=") || strings.HasPrefix(variable, "KEELSON_CONTEXT=")
 	})
-	cmd.Env = append(inherited, "KEELSON_HOME="+c.Home, "KEELSON_ISOLATED=1", "NO_PROXY=*", "KUBERC=off")
+	cmd.Env = append(cmd.Env, "KEELSON_HOME="+c.Home, "KEELSON_ISOLATED=1", "NO_PROXY=*", "KUBERC=off")
 	cmd.Stdin = strings.NewReader(c.Input)
 	return cmd
 }
