@@ -49,7 +49,6 @@ func TestCoreNode(t *testing.T) {
 		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
 		{Name: "SurvivesAReboot", Run: n.survivesAReboot},
 		{Name: "SurvivesAPowerCut", Run: n.survivesAPowerCut},
-		{Name: "ReportsAPanic", Run: n.reportsAPanic},
 		{Name: "PowerButtonTurnsItOff", Run: n.powerButtonTurnsItOff},
 	})
 }

@@ -61,10 +61,17 @@ func (n *node) reportsAPanic(t *testing.T) {
 	rig.Equal(t, "what is left with the firmware", n.OnNode(t, rig.Node, "ls /host/run/keelson/pstore/"), "")
 }
 
-func TestACrashOfInitLeavesItsTraceAcrossAReboot(t *testing.T) {
+func TestPanicsAreReported(t *testing.T) {
 	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Run(t, n.Up()...)
 	n.ImportBusybox(t)
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "OfTheKernel", Run: n.reportsAPanic},
+		{Name: "OfInitWithItsTraceAcrossAReboot", Run: n.reportsACrashOfInit},
+	})
+}
+
+func (n *node) reportsACrashOfInit(t *testing.T) {
 	const cause = "Attempted to kill init"
 	// Had either of the first two signals ended PID 1, there would be no trace.
 	n.crashWith(t, "kill -TERM 1; kill -HUP 1; sleep 5; kill -ABRT 1; sleep 600", cause)
