@@ -31,7 +31,7 @@ const (
 )
 
 const (
-	defaultWidth = "4"
+	defaultWidth = "6"
 	// maxPods bounds the load on the host, since no cgroup does in namespaces.
 	maxPods = "40"
 )
