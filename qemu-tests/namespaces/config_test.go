@@ -184,7 +184,8 @@ func TestLongConfiguringACluster(t *testing.T) {
 			}
 		}},
 		{Name: "ACutOffWorkerComesBack", Run: func(t *testing.T) {
-			c.With(kubernetes("nodePortRange: 20000-20010")+staticNetwork("w", c.nodes["w"], "198.51.100.5/24")).
+			// It takes the others to be on its LAN, so its routes to their pods hold. They have no way back to it.
+			c.With(kubernetes("nodePortRange: 20000-20010")+staticNetwork("w", c.nodes["w"], "192.0.3.5/23")).
 				Refuses(t, "w undid it: it was cut off from all other nodes for 1m0s", "config", "apply", "-")
 			c.AwaitAllReady(t, 4)
 		}},
