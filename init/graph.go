@@ -125,7 +125,8 @@ func (n node) follower(v *values) []graph.Service {
 	}
 }
 
-// installed needs a kernel and disks of the node's own. It judges an update that is on trial, and keeps resources for the system.
+// installed needs a kernel and disks of the node's own. It reports crashes, judges an update that is on trial,
+// and keeps resources for the system.
 func (n node) installed(v *values) []graph.Service {
 	if n.InNamespaces {
 		return nil

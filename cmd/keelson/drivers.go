@@ -37,8 +37,8 @@ func (c *cli) checkDriver(o upOptions) error {
 	case err != nil:
 		return err
 	case o.driver != "" && name != local.Driver:
-		return fmt.Errorf(`the cluster in %s has the driver %s; for one with %s, use another --context, or run "keelson down --delete"`,
-			c.home, local.Driver, name)
+		return fmt.Errorf(`the cluster in %s has the driver %s; for one with %s, `+
+			`use another --context, or run "keelson down --delete"`, c.home, local.Driver, name)
 	default:
 		name = local.Driver
 	}
@@ -48,7 +48,8 @@ func (c *cli) checkDriver(o upOptions) error {
 	}
 	if name == localcluster.Namespaces {
 		if o.memory != 0 || o.workerMemory != 0 {
-			return errors.New("machines in namespaces share the host's memory; --memory and --worker-memory need the driver qemu")
+			return errors.New("machines in namespaces share the host's memory; " +
+				"--memory and --worker-memory need the driver qemu")
 		}
 		if !c.clock.at.IsZero() {
 			return errors.New("machines in namespaces have the host's clock; --clock needs the driver qemu")
@@ -61,7 +62,8 @@ func (c *cli) checkDriver(o upOptions) error {
 func avoidWireGuard(k *config.Kubernetes) error {
 	switch k.PodNetwork {
 	case config.PodNetworkWireGuard:
-		return errors.New("kubernetes.podNetwork is wireguard, which this host's kernel lacks; leave it out, or use the driver qemu")
+		return errors.New("kubernetes.podNetwork is wireguard, which this host's kernel lacks; " +
+			"leave it out, or use the driver qemu")
 	case "":
 		progress("This host's kernel has no WireGuard, so the pod network is routed.")
 		k.PodNetwork = config.PodNetworkRouted

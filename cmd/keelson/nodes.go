@@ -46,7 +46,10 @@ func (c *cli) listNodes(ctx context.Context, _ []string) (rows []nodeRow, err er
 	err = c.onController(ctx, func(ctx context.Context, s *session) error {
 		members, err := c.members(ctx, s)
 		for _, m := range members {
-			row := nodeRow{m.GetName(), "disconnected", orEmpty(m.GetRoles()), m.GetAddress(), m.GetPodRanges(), m.GetEtcd(), m.GetEtcdLeader(), m.GetHoldsVirtualIp(), m.GetMachineId()}
+			row := nodeRow{
+				m.GetName(), "disconnected", orEmpty(m.GetRoles()), m.GetAddress(), m.GetPodRanges(),
+				m.GetEtcd(), m.GetEtcdLeader(), m.GetHoldsVirtualIp(), m.GetMachineId(),
+			}
 			if m.GetLeaving() {
 				row.State = "leaving"
 			} else if m.GetConnected() {

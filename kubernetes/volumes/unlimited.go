@@ -13,11 +13,8 @@ import (
 // unlimited are the disks of a node in namespaces: a folder on the host, where it can set no quota.
 type unlimited struct{ mounted }
 
-func (unlimited) create(path string, _ int64) error {
-	return quota.MakeFolder(path, func(path string) error {
-		_, err := os.Stat(path)
-		return err
-	})
+func (u unlimited) create(path string, size int64) error {
+	return quota.MakeFolder(path, func(path string) error { return u.limit(path, size) })
 }
 
 func (unlimited) limit(path string, _ int64) error {

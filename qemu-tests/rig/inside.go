@@ -108,13 +108,6 @@ func (m Inside) Signal(t testing.TB, name string, signal syscall.Signal) {
 	})
 }
 
-// SignalAll signals every process of the node.
-func (m Inside) SignalAll(signal syscall.Signal) {
-	for _, pid := range m.Processes() {
-		_ = syscall.Kill(pid, signal) // it may have ended
-	}
-}
-
 // Dial connects to an IP address and TCP port from the node's own network, as its programs do.
 func (m Inside) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
 	theirs, err := netns.GetFromPid(m.Init())
