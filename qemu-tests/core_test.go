@@ -32,7 +32,7 @@ func TestCoreNode(t *testing.T) {
 	n.disks = faults.ServeDisks(t, n.Home, rig.Node, rig.Worker)
 	n.Run(t, n.Up("--workers", "1")...)
 	n.AllowPrivileges(t)
-	n.ImportBusybox(t)
+	n.Run(t, "images", "import", rig.Archive(t, rig.WithEscape(t, rig.Busybox(t)), rig.BusyboxImage))
 	n.ApplyTestdata(t, "machine.yaml")
 	n.AwaitPods(t, "left", "right")
 	clitest.InTurn(t, []clitest.Step{
@@ -45,6 +45,7 @@ func TestCoreNode(t *testing.T) {
 		{Name: "EachProcessHasItsCgroup", Run: n.eachProcessHasItsCgroup},
 		{Name: "APodOutlivesContainerd", Run: n.aPodOutlivesContainerd},
 		{Name: "AClaimIsFilledAndGrown", Run: func(t *testing.T) { n.fillAndGrowNotes(t, "left") }},
+		{Name: "APodCannotLeaveItsQuota", Run: func(t *testing.T) { n.aPodCannotLeaveItsQuota(t, "left") }},
 		{Name: "TakesBackups", Run: n.takesBackups},
 		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
 		{Name: "SurvivesAReboot", Run: n.survivesAReboot},

@@ -26,6 +26,17 @@ func (n *node) fillAndGrowNotes(t *testing.T, pod string) {
 	rig.Equal(t, "the MiB that fit in 24", n.fill(t, pod), "23")
 }
 
+// aPodCannotLeaveItsQuota takes a pod that has /escape, and a claim of 24 MiB that is full.
+func (n *node) aPodCannotLeaveItsQuota(t *testing.T, pod string) {
+	t.Helper()
+	tried := n.Shell(t, pod, "rm /data/filler; /escape /data/out")
+	const fill = "head -c 67108864 /dev/zero >/data/out/filler 2>/dev/null; mv /data/out/filler /data; " +
+		"set -- $(ls -l /data/filler); echo $(($5 / 1048576))"
+	if got := n.Shell(t, pod, fill); got != "23" || tried != rig.NoEscape {
+		t.Errorf("%s MiB fit in 24, after:\n%s", got, tried)
+	}
+}
+
 // runWithClaim starts a pod with a new claim of its own name.
 func (n *node) runWithClaim(t *testing.T, name, size, spec string) {
 	t.Helper()

@@ -125,6 +125,7 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 	c.VolumePluginDir = filepath.Join(layout.KubeletRoot, "volumeplugins")
 	c.EvictionHard = evictionLimits(machine)
 	c.MakeIPTablesUtilChains = false
+	c.SeccompDefault = true
 	c.NodeLeaseDurationSeconds *= int32(node.Slowdown)
 	c.NodeStatusUpdateFrequency.Duration *= time.Duration(node.Slowdown)
 

@@ -68,6 +68,19 @@ func Busybox(t testing.TB) container.Spec {
 	return spec
 }
 
+// WithEscape adds to an image the program /escape, which tries to take a directory out of its quota.
+func WithEscape(t testing.TB, spec container.Spec) container.Spec {
+	t.Helper()
+	spec.Programs["escape"] = Program(t, "github.com/keelson-os/keelson/qemu-tests/testdata/escape").Programs["escape"]
+	return spec
+}
+
+// NoEscape is what that program prints when it has failed.
+const NoEscape = `reading refused: false
+another project refused: true
+another project, with high bits refused: true
+no inheritance refused: true`
+
 // Agnhost returns an image of upstream's test program, built from the Kubernetes module.
 func Agnhost(t testing.TB) container.Spec { return Program(t, "k8s.io/kubernetes/test/images/agnhost") }
 

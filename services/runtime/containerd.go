@@ -72,8 +72,8 @@ func Main() {
 		text := Configuration(first.CNI)
 		if first.InNamespaces {
 			text += namespacesConfiguration
-			dropCgroups()
 		}
+		wrapTasks(first.InNamespaces)
 		containerd, err := start(ctx, text)
 		if err != nil {
 			return fmt.Errorf("start containerd: %w", err)

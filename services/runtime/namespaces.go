@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,12 +10,9 @@ import (
 	"time"
 
 	tasks "github.com/containerd/containerd/v2/core/runtime"
-	shims "github.com/containerd/containerd/v2/core/runtime/v2"
 	"github.com/containerd/containerd/v2/pkg/protobuf/types"
 	"github.com/containerd/containerd/v2/plugins"
 	"github.com/containerd/errdefs"
-	"github.com/containerd/plugin"
-	"github.com/containerd/plugin/registry"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
@@ -38,48 +34,18 @@ containerd.runtimes.runc.options.NoNewKeyring = true
 // start no more. It stands in for the pids cgroup, so that no pod can use up the host's.
 const maxTasks = 4096
 
-// dropCgroups has containerd run its tasks without cgroups, which a node in namespaces may not make.
-// containerd has no setting for that, so its runtime plugin is registered again inside one of ours.
-func dropCgroups() {
-	all := registry.Graph(func(*plugin.Registration) bool { return false })
-	registry.Reset()
-	for _, p := range all {
-		switch p.Type {
-		case plugins.TaskMonitorPlugin: // it reads cgroups
-			continue
-		case plugins.RuntimePluginV2:
-			upstream := p.InitFn
-			p.InitFn = func(ic *plugin.InitContext) (any, error) {
-				manager, err := upstream(ic)
-				if err != nil {
-					return nil, err
-				}
-				return unlimitedTasks{manager.(*shims.TaskManager)}, nil
-			}
-		}
-		registry.Register(&p)
-	}
-}
-
-// unlimitedTasks changes only what runc is given. A container's record keeps the resources that were asked for.
-type unlimitedTasks struct{ *shims.TaskManager }
+// unlimitedTasks run without cgroups, which a node in namespaces may not make.
+type unlimitedTasks struct{ confinedTasks }
 
 func (u unlimitedTasks) Create(ctx context.Context, id string, options tasks.CreateOpts) (tasks.Task, error) {
-	var spec specs.Spec
-	if err := json.Unmarshal(options.Spec.GetValue(), &spec); err != nil {
-		return nil, err
-	}
 	var own unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &own); err != nil {
 		return nil, err
 	}
-	withoutCgroups(&spec, min(maxTasks, own.Max))
-	encoded, err := json.Marshal(spec)
-	if err != nil {
+	if err := editSpec(&options, func(spec *specs.Spec) { withoutCgroups(spec, min(maxTasks, own.Max)) }); err != nil {
 		return nil, err
 	}
-	options.Spec = &types.Any{TypeUrl: options.Spec.GetTypeUrl(), Value: encoded}
-	return u.TaskManager.Create(ctx, id, options)
+	return u.confinedTasks.Create(ctx, id, options)
 }
 
 // withoutCgroups leaves a spec with which runc, in a user namespace, goes on when it cannot make a cgroup.
