@@ -34,6 +34,13 @@ func (f *File) MapSecrets(change func(Secret) Secret) {
 		content.apply(change)
 		c.Kubernetes.Files[name] = content
 	}
+	for _, flags := range c.Kubernetes.ExtraArgs.byComponent() {
+		for name, value := range flags {
+			if Secret(value).Hidden() { // by [File.Redacted]
+				flags[name] = string(change(Secret(value)))
+			}
+		}
+	}
 	c.mapSecrets(c.Registries, change)
 	for name, group := range c.Groups {
 		group.mapSecrets(group.Registries, change)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/printable"
@@ -99,7 +100,15 @@ func (c *cli) collect(ctx context.Context, b *bundle, nodes []home.Node) {
 	b.add(ctx, "config.yaml", func(ctx context.Context, out io.Writer) error {
 		return c.forCluster().onController(ctx, func(ctx context.Context, s *session) error {
 			reply, err := s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{})
-			_, _ = io.WriteString(out, reply.GetText()) // to memory
+			if err != nil {
+				return err
+			}
+			f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
+			if err != nil {
+				return errors.New("this CLI cannot read it; use that of the cluster's release") // err may quote it
+			}
+			text, err := f.Redacted().YAML()
+			_, _ = out.Write(text) // to memory
 			return err
 		})
 	})

@@ -144,17 +144,18 @@ func (k *keeper) applyAddon(ctx context.Context, r *round, a addon) {
 
 func outcome(o, live *unstructured.Unstructured, err error) (state, detail string) {
 	name := o.GetKind() + " " + o.GetName()
+	cause := withoutValues(fmt.Sprint(err), o)
 	switch {
 	case meta.IsNoMatchError(err):
 		return waiting, name + ": the apiserver has no such kind yet"
 	case apierrors.IsConflict(err):
-		return failed, fmt.Sprintf("%s: %.500v; set force to take it back", name, err)
+		return failed, fmt.Sprintf("%s: %.500v; set force to take it back", name, cause)
 	case err != nil && o.GetKind() == "Secret": // the error may quote it
 		return failed, name + " was refused: " + cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid")
 	case err != nil && strings.Contains(err.Error(), "expected string, got"): // server-side apply has no code for it
-		return failed, fmt.Sprintf("%s: %.500v; put quotes around a number, and around a word such as yes or off", name, err)
+		return failed, fmt.Sprintf("%s: %.500v; put quotes around a number, and around a word such as yes or off", name, cause)
 	case err != nil:
-		return failed, fmt.Sprintf("%s: %.500v", name, err)
+		return failed, fmt.Sprintf("%s: %.500v", name, cause)
 	case !available(live):
 		return waiting, name + " is not available yet"
 	}

@@ -50,7 +50,7 @@ func (s *Store) Ingest(name string, output io.Reader) {
 		if err != nil {
 			return
 		}
-		line := string(raw)
+		line := withoutRefusedValues(string(raw))
 		for more && err == nil {
 			_, more, err = reader.ReadLine()
 		}

@@ -51,3 +51,15 @@ func (s *Store) Scrub(text string) string {
 	}
 	return s.hider.Replace(text)
 }
+
+// withoutRefusedValues cuts short the line in which the apiserver logs an object that has a value of the wrong type.
+// It quotes the value, also a Secret's, and a password of digits that lacks its quotes is such a one.
+func withoutRefusedValues(line string) string {
+	const start, quote = "failed to create typed ", ", got "
+	if _, rest, found := strings.Cut(line, start); found {
+		if at := strings.Index(rest, quote); at >= 0 {
+			return line[:len(line)-len(rest)+at] + quote + hidden
+		}
+	}
+	return line
+}

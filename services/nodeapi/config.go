@@ -11,6 +11,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/rollout"
 	"github.com/keelson-os/keelson/services/settings"
 )
@@ -44,6 +45,9 @@ func (c cluster) GetConfig(ctx context.Context, request *nodev1.GetConfigRequest
 		f, revision, err := store.Get(ctx, request.GetRevision())
 		if err != nil {
 			return err
+		}
+		if require(c.caller(ctx), membership.Admin) != nil {
+			f = f.Redacted()
 		}
 		text, err := f.YAML()
 		reply.Revision, reply.Text = revision, string(text)

@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/inspect"
 	"github.com/keelson-os/keelson/services/kubeproc"
+	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/metrics"
 	"github.com/keelson-os/keelson/services/runtime"
 )
@@ -67,8 +68,10 @@ func (h host) Inspect(ctx context.Context, request *nodev1.InspectRequest) (repl
 		reply.Routes, err = inspect.Routes()
 	case "sockets":
 		reply.Sockets, err = inspect.Sockets()
-	case "files":
-		reply.Files, err = inspect.Files(filepath.Join("/", request.GetPath()))
+	case "files": // names tell much, and it looks as root
+		if err = require(h.caller(ctx), membership.Admin); err == nil {
+			reply.Files, err = inspect.Files(filepath.Join("/", request.GetPath()))
+		}
 	case "containers":
 		var socket runtime.Socket
 		if socket, err = h.containerd(); err == nil {

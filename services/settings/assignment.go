@@ -258,8 +258,9 @@ func (a Assignment) Secrets() []config.Secret {
 	for _, r := range a.Registries {
 		all = append(all, r.Password)
 	}
+	all = append(all, config.ExtraArgs{Kubelet: a.Kubernetes.KubeletArgs}.Secrets()...)
 	if c := a.Kubernetes.ControlPlane; c != nil {
-		all = slices.AppendSeq(all, maps.Values(c.Files))
+		all = append(slices.AppendSeq(all, maps.Values(c.Files)), c.Args.Secrets()...)
 		if c.Etcd != nil {
 			all = append(all, c.Etcd.Key)
 		}
