@@ -44,7 +44,7 @@ import (
 // services is the boot sequence. The order is only for the reader: each
 // service starts as soon as the values that it needs are there.
 func (n node) services() ([]graph.Service, error) {
-	v := newValues()
+	v := newValues(n.Reaper)
 	added, err := extras.Services(n.Reaper, n.logs, v.hardware.Data, v.hardware.Recoverable, v.self, v.address)
 	return slices.Concat(
 		n.Services(v.hardware, n.logs, n.power), // ephemeral storage, drivers and the disk
@@ -63,7 +63,9 @@ func (n node) services() ([]graph.Service, error) {
 func (n node) alone(v *values) []graph.Service {
 	return []graph.Service{
 		logs.Save(n.logs, layout.Logs, n.BootID, v.hardware.Data, v.archive),
-		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: v.hardware.Devices, Plan: v.set.Network, State: v.leases}.Service(),
+		v.firewall.Base(v.hardware.Devices, v.based),
+		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: v.hardware.Devices, Guarded: v.based,
+			Plan: v.set.Network, State: v.leases}.Service(),
 		n.Seed.Service(v.hardware.Devices, v.seed),
 		identity.Keeper{Source: n.Seed, Adoption: &v.adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found, Prepare: refound.Finish,
 			State: v.hardware.State, Seed: v.seed, Identity: v.self, Names: v.names, Pods: v.podRanges}.Service(),
@@ -147,7 +149,8 @@ func (n node) installed(v *values) []graph.Service {
 func (n node) podHost(v *values) []graph.Service {
 	devices, data := v.hardware.Devices, v.hardware.Data
 	return []graph.Service{
-		firewall.Firewall{Reaper: n.Reaper, Drivers: devices, Identity: v.self, Book: v.book, Settings: v.set.Firewall, Closed: v.closed}.Service(),
+		v.firewall.Service(firewall.Values{Drivers: devices, Identity: v.self, Book: v.book,
+			Settings: v.set.Firewall, Closed: v.closed}),
 		podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: v.podRanges, Data: data, Uplink: v.network, Ready: v.podNetwork}.Service(),
 		mesh.Mesh{Drivers: devices, Settings: v.podRanges, Bridge: v.podNetwork, Uplink: v.network, Peers: v.peerRanges}.Service(),
 		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, InNamespaces: n.InNamespaces, Drivers: devices, Proxy: v.set.Proxy,
@@ -165,7 +168,7 @@ func (n node) kubernetes(v *values) graph.Service {
 	return kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
 		Holder: v.set.Holder, Settings: v.set.Kubernetes, Proxy: v.set.Proxy, Network: v.network, Declared: v.declared,
 		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd,
-		Shutdown: v.shutdown, InNamespaces: n.InNamespaces}.Service()
+		Shutdown: v.shutdown, SetServiceRanges: v.firewall.SetServiceRanges, InNamespaces: n.InNamespaces}.Service()
 }
 
 // nodeAPI only watches, so that it answers whatever else is broken.

@@ -50,3 +50,9 @@ func TestKubernetesWaitsForWhatGuardsPods(t *testing.T) {
 		}
 	}
 }
+
+func TestNoLinkComesUpBeforeTheFirewallsBase(t *testing.T) {
+	if got := needs(t)["network"]; !slices.Contains(got, "firewall-base") {
+		t.Errorf("the network needs only %v", got)
+	}
+}

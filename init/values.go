@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/pods"
+	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/services/relay"
 	"github.com/keelson-os/keelson/services/rollout"
 	"github.com/keelson-os/keelson/services/rotation"
@@ -72,6 +73,8 @@ type values struct {
 	backups    *graph.Value[*backup.Source]
 
 	// These are for pods.
+	firewall   *firewall.Firewall
+	based      *graph.Value[firewall.Guarded]
 	closed     *graph.Value[firewall.Closed]
 	podNetwork *graph.Value[podnet.Ready]
 	containerd *graph.Value[runtime.Socket]
@@ -85,7 +88,7 @@ type values struct {
 }
 
 // newValues gives each the name that the graph's errors know it by.
-func newValues() *values {
+func newValues(reaper *process.Reaper) *values {
 	return &values{
 		hardware: machine.NewValues(),
 		set:      settings.NewValues(),
@@ -123,6 +126,8 @@ func newValues() *values {
 		rotator:    graph.NewValue[rotation.Rotator]("the roots in etcd"),
 		backups:    graph.NewValue[*backup.Source]("backups"),
 
+		firewall:   firewall.New(reaper.Run),
+		based:      graph.NewValue[firewall.Guarded]("the firewall's base rules"),
 		closed:     graph.NewValue[firewall.Closed]("the firewall"),
 		podNetwork: graph.NewValue[podnet.Ready]("the pod network"),
 		containerd: graph.NewValue[runtime.Socket]("containerd"),

@@ -52,6 +52,6 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 		dns.Service(config, api),
 		kubelet.Service(config, api, containerd, parent.gate, parent.reportStopOrder),
 		kubelet.NodeService(config, api),
-		proxy.Service(config, api), policy.Service(config, api), announcer.Service(config, api), volumes.Service(config, api))
+		proxy.Service(config, api, parent.reportServiceRanges), policy.Service(config, api), announcer.Service(config, api), volumes.Service(config, api))
 	return slices.DeleteFunc(services, func(s graph.Service) bool { return config.Off(s.Name) != "" }), nil
 }

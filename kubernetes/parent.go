@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/netip"
 
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -89,6 +90,12 @@ func (p parent) reportAddons(states []link.Addon) {
 
 func (p parent) reportStopOrder(order link.StopOrder) {
 	_ = p.conn.Send(link.Up{StopOrder: &order}) // if the link is broken, report ends the process
+}
+
+func (p parent) reportServiceRanges(all []netip.Prefix) {
+	if len(all) > 0 {
+		_ = p.conn.Send(link.Up{ServiceRanges: all}) // if the link is broken, report ends the process
+	}
 }
 
 func (p parent) report(g *graph.Graph) error {

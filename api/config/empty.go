@@ -15,7 +15,7 @@ var (
 	// mayBeBlank may be empty, or have no value at all.
 	mayBeBlank = []string{
 		"labels.*", "taints[].value", "backups.s3.folder", "metrics.from", "addons", "addons[].needs",
-		"taints", "modules", "disks", "firewall.allow", "httpProxy.except", "registries.*.mirrors",
+		"taints", "modules", "disks", "firewall.allow", "firewall.forward", "httpProxy.except", "registries.*.mirrors",
 		"network.interfaces", "network.interfaces[].routes", "network.interfaces[].vlans",
 		"network.interfaces[].vlans[].routes",
 		"network.bonds", "network.bonds[].routes", "network.bonds[].vlans", "network.bonds[].vlans[].routes",
@@ -79,7 +79,7 @@ func mayBeNone(s *shape) bool {
 
 func adviceForEmpty(field string) string {
 	switch {
-	case field == "firewall.allow[].from":
+	case field == "firewall.allow[].from", field == "firewall.forward[].from":
 		return "name who may connect, or leave it out to mean anywhere"
 	case field == "kubelet.evictionHard":
 		return "leave it out for the default thresholds, or switch each off with 0%"

@@ -132,8 +132,8 @@ func TestNoEmptyValueStandsForTheDefault(t *testing.T) {
 	// In these, empty means that there is none.
 	none := []string{
 		"labels.k", "value", "folder", "manifest", "files.k", "apiserver.k", "controllerManager.k", "scheduler.k",
-		"metrics.from", "addons", "needs", "taints", "modules", "disks", "allow", "except", "mirrors", "interfaces",
-		"bonds", "vlans", "routes", "addresses", "extraSANs", "loadBalancerCIDRs", "enable", "disable",
+		"metrics.from", "addons", "needs", "taints", "modules", "disks", "allow", "forward", "except", "mirrors",
+		"interfaces", "bonds", "vlans", "routes", "addresses", "extraSANs", "loadBalancerCIDRs", "enable", "disable",
 		"creationTimestamp",
 	}
 	for _, p := range places(t) {

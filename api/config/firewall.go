@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -14,12 +15,25 @@ const (
 	FromPods    = "pods"
 )
 
+// ToServices is the destination of a [Forward] that stands for ClusterIPs. [FromPods] is one too.
+const ToServices = "services"
+
 const maxRules = 256
 
 // Firewall opens more than the node itself needs.
 type Firewall struct {
 	// Up to 256 rules that let traffic reach the node, for pods on its network, say.
 	Allow []Rule `json:"allow,omitzero"`
+	// Up to 256 rules that let other machines route through the node, to pods or to Services, say.
+	Forward []Forward `json:"forward,omitzero"`
+}
+
+// A Forward lets traffic through the node.
+type Forward struct {
+	// Up to 64 addresses, ranges, `members` and `pods`. Leave it out to mean anywhere.
+	From []string `json:"from,omitempty"`
+	// Up to 64 addresses, ranges, `pods` and `services`, which stands for ClusterIPs.
+	To []string `json:"to"`
 }
 
 // A Rule lets traffic in.
@@ -75,19 +89,39 @@ func (f Firewall) check(fault faults) {
 		}
 		checkSources(fault, r.From)
 	}
+	if len(f.Forward) > maxRules {
+		fault("forward", fmt.Errorf("has more than %d rules", maxRules))
+	}
+	for i, r := range f.Forward {
+		fault := fault.in(item("forward", i))
+		checkSources(fault, r.From)
+		if len(r.To) == 0 {
+			fault("to", errors.New("is missing; give pods, services, addresses or ranges"))
+		}
+		checkEnds(fault, "to", r.To, FromPods, ToServices)
+	}
 }
 
-func checkSources(fault faults, from []string) {
-	if len(from) > maxListLength {
-		fault("from", fmt.Errorf("has more than %d entries", maxListLength))
+func checkSources(fault faults, from []string) { checkEnds(fault, "from", from, FromMembers, FromPods) }
+
+// checkEnds checks a list of addresses, ranges and the given words.
+func checkEnds(fault faults, field string, ends []string, words ...string) {
+	if len(ends) > maxListLength {
+		fault(field, fmt.Errorf("has more than %d entries", maxListLength))
 	}
-	for i, source := range from {
+	for i, end := range ends {
 		var err error
-		if isDashed(source) {
-			_, err = parseSpan(source, lengths{0, 32, 0, 128})
-		} else if source != FromMembers && source != FromPods {
-			_, err = ParseSource(source)
+		switch {
+		case slices.Contains(words, end):
+		case isDashed(end):
+			_, err = parseSpan(end, lengths{0, 32, 0, 128})
+		case strings.Contains(end, "/"):
+			_, err = ParseSource(end)
+		default:
+			if _, invalid := parseAddress(end); invalid != nil {
+				err = fmt.Errorf("%q is not an address, a range, %s", end, strings.Join(words, " or "))
+			}
 		}
-		fault(item("from", i), err)
+		fault(item(field, i), err)
 	}
 }

@@ -116,6 +116,10 @@ func (f *File) RangeLists() map[string]*[]string {
 		for i := range l.Firewall.Allow {
 			lists[item(l.path+".firewall.allow", i)+".from"] = &l.Firewall.Allow[i].From
 		}
+		for i := range l.Firewall.Forward {
+			lists[item(l.path+".firewall.forward", i)+".from"] = &l.Firewall.Forward[i].From
+			lists[item(l.path+".firewall.forward", i)+".to"] = &l.Firewall.Forward[i].To
+		}
 	}
 	return lists
 }

@@ -153,4 +153,6 @@ type Up struct {
 	Addons    []Addon
 	StopOrder *StopOrder `json:",omitempty"`
 	Held      bool       `json:",omitempty"`
+	// ServiceRanges are those of the ServiceCIDR objects.
+	ServiceRanges []netip.Prefix `json:",omitempty"`
 }

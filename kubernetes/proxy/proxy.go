@@ -7,6 +7,7 @@ package proxy
 import (
 	"context"
 	"net"
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,17 +27,24 @@ import (
 
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/graph"
 )
 
+// A RangeHandler is told the ranges of the ServiceCIDR objects, whenever they change.
+type RangeHandler func([]netip.Prefix)
+
+// OnServiceCIDRsChanged implements [config.ServiceCIDRHandler].
+func (h RangeHandler) OnServiceCIDRsChanged(all []string) { h(ranges.Parse(all)) }
+
 // Service is the service "proxy".
-func Service(node link.Config, api *graph.Value[component.APIServer]) graph.Service {
+func Service(node link.Config, api *graph.Value[component.APIServer], report RangeHandler) graph.Service {
 	return graph.Service{Name: link.Proxy, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		health, err := start(ctx, node)
+		health, err := start(ctx, node, report)
 		if err != nil {
 			return err
 		}
@@ -78,7 +86,7 @@ type ownNode func() *corev1.Node
 
 func (f ownNode) Node() *corev1.Node { return f() }
 
-func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServer, error) {
+func start(ctx context.Context, node link.Config, report RangeHandler) (*healthcheck.ProxyHealthServer, error) {
 	client, err := component.Client(node, credentials.Proxy)
 	if err != nil {
 		return nil, err
@@ -96,7 +104,7 @@ func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServe
 	metrics.RegisterMetrics(c.Mode)
 	services := component.Informers(client, "!"+apis.LabelServiceProxyName, "spec.clusterIP!=None")
 	slices := component.Informers(client, "!"+corev1.IsHeadlessService, "")
-	ranges := component.Informers(client, "", "")
+	cidrs := component.Informers(client, "", "")
 	nodes := component.Informers(client, "", "metadata.name="+node.NodeName)
 
 	// The health server does not listen. It answers for Services' health-check ports.
@@ -116,10 +124,11 @@ func start(ctx context.Context, node link.Config) (*healthcheck.ProxyHealthServe
 	serviceEvents.RegisterEventHandler(proxier)
 	sliceEvents := config.NewEndpointSliceConfig(ctx, slices.Discovery().V1().EndpointSlices(), resync)
 	sliceEvents.RegisterEventHandler(proxier)
-	rangeEvents := config.NewServiceCIDRConfig(ctx, ranges.Networking().V1().ServiceCIDRs(), resync)
+	rangeEvents := config.NewServiceCIDRConfig(ctx, cidrs.Networking().V1().ServiceCIDRs(), resync)
+	rangeEvents.RegisterEventHandler(report)
 	rangeEvents.RegisterEventHandler(proxier)
 	config.NewNodeTopologyConfig(ctx, nodes.Core().V1().Nodes(), resync).RegisterEventHandler(proxier)
-	for _, factory := range []informers.SharedInformerFactory{services, slices, ranges, nodes} {
+	for _, factory := range []informers.SharedInformerFactory{services, slices, cidrs, nodes} {
 		factory.Start(ctx.Done())
 	}
 	// Each returns once its first list is delivered, and the last writes the rules.

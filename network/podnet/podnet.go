@@ -26,6 +26,9 @@ import (
 // wireGuardOverhead is its headers with UDP's and IPv4's.
 const wireGuardOverhead = 32 + 8 + 20
 
+// masqueradeMark is the bit that kube-proxy sets on a packet whose source is to be translated.
+const masqueradeMark = 0x4000
+
 // Settings are the containers' addresses, one range for each family.
 type Settings struct {
 	// Local are this machine's parts of All. Traffic within All keeps its source.
@@ -149,6 +152,12 @@ add rule %[1]s keelson-pods postrouting %[1]s saddr %[2]s %[1]s daddr != { %[3]s
 add chain %[1]s keelson-pods prerouting { type filter hook prerouting priority raw; }
 add rule %[1]s keelson-pods prerouting %[1]s saddr %[2]s iifname != { lo, %[3]s, %[4]s } drop
 `, family, s.All[i], layout.PodBridge, layout.MeshLink)
+		} else if local.Addr().Is6() {
+			// For what it marks, the service proxy would pick an IPv6 address of the LAN, which no firewall knows.
+			text = fmt.Appendf(text, `
+add chain ip6 keelson-pods services { type nat hook postrouting priority srcnat - 1; }
+add rule ip6 keelson-pods services oifgroup %d ip6 daddr %s meta mark & %#x != 0 snat to %s fully-random
+`, layout.UplinkGroup, s.All[i], masqueradeMark, ranges.Gateway(local))
 		}
 	}
 	return text

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/layout"
 )
 
 // A managed link is one that has been set up. It is remembered from one run of the service to the next.
@@ -94,6 +95,11 @@ func (r *run) fulfil(ctx context.Context, w wish) error {
 		return cmp.Or(unmade, err)
 	}
 	attrs := link.Attrs()
+	if attrs.Group != layout.UplinkGroup { // before it is up
+		if err := netlink.LinkSetGroup(link, layout.UplinkGroup); err != nil {
+			return fmt.Errorf("set its device group: %w", err)
+		}
+	}
 	if m == nil {
 		m = &managed{wish: wish{name: w.name, recipe: w.recipe}, index: attrs.Index, ownMTU: attrs.MTU}
 		r.links[w.name] = m

@@ -24,6 +24,8 @@ type Uplink struct {
 	ResolvConf string
 
 	Devices graph.Key
+	// Guarded says that the links can come up: strangers will find nothing open.
+	Guarded graph.Key
 	Plan    *graph.Value[Plan]
 	// State is for watching, and is withdrawn while there is no IPv4 address.
 	State *graph.Value[Leases]
@@ -46,7 +48,7 @@ type run struct {
 // Service returns the service. When it stops, the links stay as they are.
 func (u Uplink) Service() graph.Service {
 	r := &run{Uplink: u, links: map[string]*managed{}, grants: make(chan grant)}
-	return graph.Service{Name: "network", Needs: graph.Keys(u.Devices), Watches: graph.Keys(u.Plan), Provides: graph.Keys(u.State), Run: func(ctx context.Context) error {
+	return graph.Service{Name: "network", Needs: graph.Keys(u.Devices, u.Guarded), Watches: graph.Keys(u.Plan), Provides: graph.Keys(u.State), Run: func(ctx context.Context) error {
 		defer func() {
 			for _, m := range r.links {
 				m.stopDHCP()

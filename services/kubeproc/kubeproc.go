@@ -44,6 +44,8 @@ type Process struct {
 	BootID       string
 	View         *View
 	InNamespaces bool
+	// SetServiceRanges is told those of the ServiceCIDR objects.
+	SetServiceRanges func([]netip.Prefix)
 
 	Identity    *graph.Value[*identity.Identity]
 	Book        *graph.Value[*membership.Book]
@@ -146,6 +148,8 @@ func (p Process) talk(ctx context.Context, c *conn) error {
 			kubelet.confirm()
 		case up.StopOrder != nil:
 			p.Shutdown.SetOrder(*up.StopOrder)
+		case up.ServiceRanges != nil:
+			p.SetServiceRanges(up.ServiceRanges)
 		case up.Statuses == nil:
 			p.View.change(func() { p.View.addons = up.Addons })
 		default:

@@ -53,7 +53,8 @@ type Network struct {
 
 // Firewall is what is open beside the node's own servers.
 type Firewall struct {
-	Allow []config.Rule `json:"allow,omitempty"`
+	Allow   []config.Rule    `json:"allow,omitempty"`
+	Forward []config.Forward `json:"forward,omitempty"`
 }
 
 // Custody is what concerns the machine before its state is open.
@@ -197,6 +198,10 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	}
 	// Services' health checks listen in the range of NodePorts.
 	a.Firewall.Allow = slices.Concat(s.Firewall.Allow, []config.Rule{{Ports: k.NodePortRange}})
+	for _, rule := range s.Firewall.Forward {
+		rule.From, rule.To = config.ExpandRanges(rule.From), config.ExpandRanges(rule.To)
+		a.Firewall.Forward = append(a.Firewall.Forward, rule)
+	}
 	if metrics.Token != "" {
 		a.Firewall.Allow = append(a.Firewall.Allow, config.Rule{
 			Ports: strconv.Itoa(layout.MetricsPort),
