@@ -25,6 +25,9 @@ import (
 // wire returns the process's services.
 func wire(ctx context.Context, config link.Config, local *direct.Server, parent parent, out *logs.Writer) (services []graph.Service, err error) {
 	api := graph.NewValue[component.APIServer]("the apiserver")
+	cluster := graph.NewValue[link.Cluster]("the membership")
+	services = append(services,
+		standIn(link.Membership, cluster, parent.clusters, func(c link.Cluster) (link.Cluster, bool) { return c, true }))
 	if config.ControlPlane != nil {
 		// This must come before the kubelet is constructed.
 		attacher, err := controllers.NewAttacher(ctx, config)
@@ -32,10 +35,8 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 			return nil, err
 		}
 		etcd, etcdStandIn := parent.endpoint(link.Consensus)
-		cluster := graph.NewValue[link.Cluster]("the membership")
 		declared := graph.NewValue[link.Declared]("the revision in force")
 		services = append(services, etcdStandIn,
-			standIn(link.Membership, cluster, parent.clusters, func(c link.Cluster) (link.Cluster, bool) { return c, true }),
 			standIn(link.Rollout, declared, parent.declared, func(d link.Declared) (link.Declared, bool) { return d, true }),
 			apiserver.Service(config, local, out, etcd, cluster, api),
 			scheduler.Service(config, api),
@@ -48,10 +49,20 @@ func wire(ctx context.Context, config link.Config, local *direct.Server, parent 
 		}))
 	}
 	containerd, containerdStandIn := parent.endpoint(link.Containerd)
+	policies, err := policy.New(config)
+	if err != nil {
+		return nil, err
+	}
+	if config.Off(link.Policy) == "" {
+		parent.gate.Policies = policies
+	}
 	services = append(services, containerdStandIn,
 		dns.Service(config, api),
-		kubelet.Service(config, api, containerd, parent.gate, parent.reportStopOrder),
+		kubelet.Service(config, api, containerd, cluster, parent.gate, parent.reportStopOrder),
 		kubelet.NodeService(config, api),
-		proxy.Service(config, api, parent.reportServiceRanges), policy.Service(config, api), announcer.Service(config, api), volumes.Service(config, api))
+		proxy.Service(config, api, parent.reportServiceRanges),
+		policies.Service(api, containerd),
+		announcer.Service(config, api),
+		volumes.Service(config, api))
 	return slices.DeleteFunc(services, func(s graph.Service) bool { return config.Off(s.Name) != "" }), nil
 }

@@ -45,7 +45,7 @@ func Service(config link.Config, local *direct.Server, log *logs.Writer, etcd *g
 			members.next = openHealth(members.next, server.GenericAPIServer.LoopbackClientConfig.BearerToken)
 		}
 		server.GenericAPIServer.Handler.FullHandlerChain = members
-		go members.follow(ctx, cluster)
+		go members.Follow(ctx, cluster)
 		prepared, err := server.PrepareRun()
 		if err != nil {
 			return err

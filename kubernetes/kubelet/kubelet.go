@@ -19,6 +19,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet"
 	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
 
+	"github.com/keelson-os/keelson/kubernetes/certcheck"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
 	"github.com/keelson-os/keelson/kubernetes/link"
@@ -36,9 +37,9 @@ import (
 // reports the order in which its pods are to stop whenever that changes.
 func Service(
 	node link.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string],
-	toRuntime *gate.Gate, report func(link.StopOrder),
+	cluster *graph.Value[link.Cluster], toRuntime *gate.Gate, report func(link.StopOrder),
 ) graph.Service {
-	return graph.Service{Name: link.Kubelet, Watches: graph.Keys(api, containerd), Run: func(ctx context.Context) error {
+	return graph.Service{Name: link.Kubelet, Watches: graph.Keys(api, containerd, cluster), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
@@ -64,18 +65,21 @@ func Service(
 		if err := gate.FollowStopOrder(ctx, client, node.NodeName, report); err != nil {
 			return err
 		}
-		interpose(toRuntime, dependencies)
+		checker := &certcheck.Checker{}
+		go checker.Follow(ctx, cluster)
+		interpose(toRuntime, checker, dependencies)
 		go awaitListener(ctx)
 		return app.Run(ctx, server, dependencies, feature.DefaultFeatureGate)
 	}}
 }
 
-// interpose puts the gate before the kubelet's CRI client. app.Run makes that client itself, over any that
-// it is given. Its last step before it builds the kubelet around the client is to call the OOM adjuster.
-func interpose(toRuntime *gate.Gate, dependencies *kubelet.Dependencies) {
+// interpose puts the gate before the kubelet's CRI client, and the checker before its authenticator. app.Run makes
+// both itself. Its last step before it builds the kubelet around them is to call the OOM adjuster.
+func interpose(toRuntime *gate.Gate, checker *certcheck.Checker, dependencies *kubelet.Dependencies) {
 	adjust := dependencies.OOMAdjuster.ApplyOOMScoreAdj
 	dependencies.OOMAdjuster.ApplyOOMScoreAdj = func(pid, score int) error {
 		dependencies.RemoteRuntimeService = toRuntime.Around(dependencies.RemoteRuntimeService)
+		dependencies.Auth = checkedAuth{dependencies.Auth, checker}
 		return adjust(pid, score)
 	}
 }

@@ -92,7 +92,7 @@ type Member struct {
 	InTouch bool
 }
 
-// Cluster is the membership, as this controller sees it.
+// Cluster is the membership, as this node sees it.
 type Cluster struct {
 	// Members are those that are accepted, by name.
 	Members map[string]Member

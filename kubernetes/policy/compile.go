@@ -21,7 +21,7 @@ import (
 // cluster is all that the rules depend on.
 type cluster struct {
 	node       string
-	local      []netip.Prefix
+	sandboxes  []sandbox
 	policies   []*networkingv1.NetworkPolicy
 	pods       []*corev1.Pod
 	namespaces []*corev1.Namespace
@@ -48,11 +48,7 @@ func (c cluster) compile() []byte {
 	if len(c.policies) == 0 {
 		return []byte(reset)
 	}
-	// A pod that has ended keeps its address in its status, though another may have it by now.
-	c.pods = slices.DeleteFunc(byName(c.pods), func(p *corev1.Pod) bool {
-		return p.Spec.HostNetwork || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
-	})
-	c.policies = byName(c.policies)
+	c.pods, c.policies = byName(c.addressed()), byName(c.policies)
 	r := &ruleset{cluster: c, named: map[string]string{}}
 	r.guard(direction{networkingv1.PolicyTypeEgress, "saddr", "daddr"})
 	r.guard(direction{networkingv1.PolicyTypeIngress, "daddr", "saddr"})
@@ -74,7 +70,7 @@ jump Egress
 }
 
 func byName[T metav1.Object](objects []T) []T {
-	return slices.SortedFunc(slices.Values(objects), func(a, b T) int {
+	return slices.SortedStableFunc(slices.Values(objects), func(a, b T) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 }
@@ -105,31 +101,19 @@ func family(address netip.Addr) string {
 // guard writes the chain for one direction, which returns what is allowed and drops the rest.
 func (r *ruleset) guard(d direction) {
 	var jumps []string
-	var known []netip.Addr
-	starting := false
 	for _, pod := range r.pods {
 		if pod.Spec.NodeName != r.node {
 			continue
 		}
-		known = append(known, addressesOf(pod)...)
 		allowed, isolated := r.allowed(d, pod)
-		if starting = starting || isolated && len(pod.Status.PodIPs) == 0; !isolated {
+		if !isolated {
 			continue
 		}
 		name := fmt.Sprint(d.kind, len(jumps))
 		for _, address := range addressesOf(pod) {
 			jumps = append(jumps, fmt.Sprintf("%s %s %s goto %s\n", family(address), d.own, address, name))
 		}
-		if len(addressesOf(pod)) > 0 {
-			fmt.Fprintf(&r.chains, "chain %s {\n%sdrop\n}\n", name, strings.Join(allowed, ""))
-		}
-	}
-	// A pod runs a moment before its address is reported. While one that must be isolated is starting, any new address may be its.
-	for _, local := range r.local {
-		if starting {
-			own := append(slices.DeleteFunc(slices.Clone(known), func(a netip.Addr) bool { return !local.Contains(a) }), ranges.Gateway(local))
-			jumps = append(jumps, fmt.Sprintf("%s %s %s %[1]s %[2]s != %[4]s drop\n", family(local.Addr()), d.own, local, r.set(own)))
-		}
+		fmt.Fprintf(&r.chains, "chain %s {\n%sdrop\n}\n", name, strings.Join(allowed, ""))
 	}
 	fmt.Fprintf(&r.chains, "chain %s {\n%s}\n", d.kind, strings.Join(jumps, ""))
 }

@@ -8,8 +8,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/keelson-os/keelson/network/ranges"
 )
 
 func pod(namespace, app, node, address string) *corev1.Pod {
@@ -25,8 +23,15 @@ func pod(namespace, app, node, address string) *corev1.Pod {
 func TestWhatAPolicyAllows(t *testing.T) {
 	ended := pod("ours", "client", "far", "10.0.1.9")
 	ended.Status.Phase = corev1.PodSucceeded
-	c := cluster{node: "near", local: ranges.Parse([]string{"10.0.0.0/24"}),
-		pods:       []*corev1.Pod{pod("ours", "server", "near", "10.0.0.2"), pod("ours", "starting", "near", ""), pod("ours", "client", "far", "10.0.1.2"), pod("theirs", "client", "far", "10.0.1.3"), ended},
+	// The status of a pod of this node may be that of the last boot, and the apiserver may not have told of one yet.
+	stale := pod("ours", "server", "near", "10.0.0.3")
+	stale.UID = "server"
+	c := cluster{node: "near",
+		sandboxes: []sandbox{
+			{uid: "server", addresses: []corev1.PodIP{{IP: "10.0.0.2"}}},
+			{uid: "new", namespace: "ours", labels: map[string]string{"app": "starting"}, addresses: []corev1.PodIP{{IP: "10.0.0.3"}}},
+		},
+		pods:       []*corev1.Pod{stale, pod("ours", "client", "far", "10.0.1.2"), pod("theirs", "client", "far", "10.0.1.3"), ended},
 		namespaces: []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "ours"}}, {ObjectMeta: metav1.ObjectMeta{Name: "theirs", Labels: map[string]string{"team": "b"}}}}}
 	const server = "podSelector: {matchLabels: {app: server}}, "
 	for spec, want := range map[string][]string{
@@ -38,7 +43,7 @@ func TestWhatAPolicyAllows(t *testing.T) {
 		server + "policyTypes: [Ingress], ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: client}}}]}]":                    {"{ 10.0.1.2, 10.0.1.3 }"},
 		server + "policyTypes: [Ingress], ingress: [{ports: [{port: dns}]}]":                                                                          {"chain Ingress0 { drop }"},
 		server + "policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: dns, protocol: UDP}]}]": {"ip daddr 10.0.0.0/8 ip daddr != 10.1.0.0/16 ip daddr @set0 meta l4proto 17 th dport 5353 return"},
-		"podSelector: {matchLabels: {app: starting}}, policyTypes: [Egress]":                                                                          {"{ 10.0.0.1, 10.0.0.2 }", "chain Egress { ip saddr 10.0.0.0/24 ip saddr != @set0 drop }", "chain Ingress { }"},
+		"podSelector: {matchLabels: {app: starting}}, policyTypes: [Egress]":                                                                          {"chain Egress { ip saddr 10.0.0.3 goto Egress0 }", "chain Ingress { }"},
 	} {
 		p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "ours"}}
 		if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &p.Spec); err != nil {

@@ -127,10 +127,10 @@ func (p Process) talk(ctx context.Context, c *conn) error {
 	if first.ControlPlane != nil {
 		go forwardDeclared(ctx, c, p.Declared)
 		go forward(ctx, c, link.Consensus, p.Etcd, func(m consensus.Member) string { return m.Endpoint })
-		go forwardCluster(ctx, c, p.Identity.Get(ctx), book)
 	} else {
 		go forward(ctx, c, link.Relay, p.Relay, func(open relay.Open) string { return string(open) })
 	}
+	go forwardCluster(ctx, c, p.Identity.Get(ctx), book)
 	go forward(ctx, c, link.Containerd, p.Containerd, func(s runtime.Socket) string { return string(s) })
 	serving := func(yes bool) { book.Report(func(p *membership.Presence) { p.Serving = yes }) }
 	defer serving(false)

@@ -108,3 +108,33 @@ func TestTheStopOrderIsReportedWheneverItChanges(t *testing.T) {
 		}
 	})
 }
+
+// unloaded are policies that never come into force.
+type unloaded struct{}
+
+var errUnloaded = errors.New("the policies are not in force")
+
+func (unloaded) AwaitNamespace(context.Context, string) error { return errUnloaded }
+func (unloaded) AwaitSandbox(context.Context, string) error   { return errUnloaded }
+
+func TestWhichPodsWaitForTheirPolicies(t *testing.T) {
+	r := (&Gate{Policies: unloaded{}}).Around(reached{})
+	onNode := &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{
+		NamespaceOptions: &cri.NamespaceOption{Network: cri.NamespaceMode_NODE},
+	}}
+	for name, c := range map[string]struct {
+		config             *cri.PodSandboxConfig
+		sandbox, container error
+	}{
+		"a new pod":             {&cri.PodSandboxConfig{}, errUnloaded, errUnloaded},
+		"a second sandbox":      {&cri.PodSandboxConfig{Metadata: &cri.PodSandboxMetadata{Attempt: 1}}, errReached, errUnloaded},
+		"on the node's network": {&cri.PodSandboxConfig{Linux: onNode}, errReached, errReached},
+	} {
+		if _, err := r.RunPodSandbox(t.Context(), c.config, ""); !errors.Is(err, c.sandbox) {
+			t.Errorf("the sandbox of %s: %v", name, err)
+		}
+		if _, err := r.CreateContainer(t.Context(), "id", nil, c.config); !errors.Is(err, c.container) {
+			t.Errorf("a container of %s: %v", name, err)
+		}
+	}
+}
