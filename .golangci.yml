@@ -52,6 +52,7 @@ linters:
             - github.com/keelson-os/keelson/services/backup/archive
             - github.com/keelson-os/keelson/services/backup/bucket
             - github.com/keelson-os/keelson/services/pki$
+            - github.com/keelson-os/keelson/services/revocation
         kubernetes:
           list-mode: lax
           files: ["$all", "!${config-path}/kubernetes/**"]

@@ -10,6 +10,7 @@ require (
 	github.com/diskfs/go-diskfs v1.9.4
 	github.com/foxboron/go-uefi v0.0.0-20261004203234-c7f1f57bdc6e
 	github.com/google/go-containerregistry v0.22.0
+	github.com/google/go-eventlog v0.0.3
 	github.com/google/go-tpm v0.9.8
 	github.com/google/pprof v0.0.0-20260402051712-545e8a4df936
 	github.com/insomniacslk/dhcp v0.0.0-20260719225207-c76316d4aa82

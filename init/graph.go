@@ -72,6 +72,7 @@ func (n node) alone(v *values) []graph.Service {
 		identity.Trusted(v.self, v.current),
 		v.set.Service(v.self, v.seed, v.hardware.Plate, n.logs),
 		n.Custody.RecoveryToken(v.self, v.hardware.Recoverable),
+		n.Custody.OwnerKeys(v.self, v.hardware.Recoverable, v.book),
 		n.Custody.Service(v.self, v.hardware.Recoverable, v.set.Custody),
 		n.Disks.Service(v.self, v.hardware.Recoverable, v.set.Disks),
 		forward.Service(n.logs, v.self, v.set.Logs),
@@ -133,7 +134,7 @@ func (n node) installed(v *values) []graph.Service {
 	if n.InNamespaces {
 		return nil
 	}
-	n.Slots.Say = n.say
+	n.Slots.Say, n.Custody.Say = n.say, n.say
 	evidence := crashes.NewEvidence(n.BootID)
 	return []graph.Service{
 		crashes.Keeper{Evidence: evidence, Folder: layout.Crashes,
@@ -174,7 +175,7 @@ func (n node) kubernetes(v *values) graph.Service {
 // nodeAPI only watches, so that it answers whatever else is broken.
 func (n node) nodeAPI(v *values) graph.Service {
 	return nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power,
-		Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, Reaper: n.Reaper, InNamespaces: n.InNamespaces,
+		Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, BootKeys: n.BootKeys, Reaper: n.Reaper, InNamespaces: n.InNamespaces,
 		Adoption: &v.adoption, Confirmation: &v.reached, EtcdRevision: &v.applied,
 		Plate: v.hardware.Plate, Archive: v.archive, Seed: v.seed, Identity: v.self, Current: v.current, Settings: v.set.Holder,
 		Network: v.leases, Uplink: v.network, Clock: v.timeliness, Metrics: v.measured, Peers: v.caller, Containerd: v.containerd,

@@ -45,6 +45,8 @@ const (
 	RuntimeCgroup    = SystemCgroup + "/runtime"
 	PodsCgroup       = "/kubepods"
 	PodNamespaces    = "/run/netns"
+	Security         = "/sys/kernel/security"
+	BootLog          = Security + "/tpm0/binary_bios_measurements"
 	BootID           = "/proc/sys/kernel/random/boot_id"
 )
 
@@ -65,6 +67,7 @@ const (
 	Backups         = State + "/backups"
 	Crashes         = State + "/crashes"
 	TakenDisks      = State + "/disks.json"
+	Passphrases     = State + "/passphrases.json"
 	Repairs         = State + "/repairs" // undo files of the other filesystems
 	// These three exist only while a cluster is being refounded.
 	RefoundingPlan  = State + "/refounding.json"

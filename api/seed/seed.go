@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/textfile"
@@ -60,7 +61,14 @@ type Owner struct {
 	Image              []byte `json:"image"`              // signs updates and boot files
 	RecoverySigning    []byte `json:"recoverySigning"`    // regains access
 	RecoveryEncryption []byte `json:"recoveryEncryption"` // receives passphrases and backups
+	// Serial is 0 for the keys that a cluster was founded with, and grows whenever one is replaced.
+	Serial int64 `json:"serial,omitempty"`
+	// FormerImages are the image keys that have been replaced, oldest first.
+	FormerImages [][]byte `json:"formerImages,omitempty"`
 }
+
+// Images returns every image key that the owner is known to have had, oldest first.
+func (o Owner) Images() [][]byte { return append(slices.Clone(o.FormerImages), o.Image) }
 
 // Parse reads and checks a seed, and fills in its configuration's defaults.
 // It holds that to [config.File.Validate] alone, so a seed that an earlier release wrote stays good.

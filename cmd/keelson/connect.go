@@ -77,6 +77,7 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 			return nil, err
 		} else if err == nil {
 			c.repin(cluster.Authorities, s.status)
+			_ = c.home.KeepRevocations(s.status.GetRevocations()) // a command that revokes something reports a failure
 			return s, nil
 		}
 		pinnedErr = err
@@ -128,7 +129,7 @@ func (c *cli) repin(pinned string, s *nodev1.StatusResponse) {
 func beginWithMember(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
 	s, err := begin(ctx, conn, node)
 	if reason, ok := errors.AsType[denial](plain(err)); ok {
-		return nil, revocation{reason}
+		return nil, revokedError{reason}
 	}
 	return s, err
 }

@@ -27,16 +27,16 @@ func denied(err error) bool {
 	return ok
 }
 
-// A revocation is a member's refusal to give its status, which every role may ask for. Waiting does not end it.
-type revocation struct{ denial }
+// A revokedError is a member's refusal to give its status, which every role may ask for. Waiting does not end it.
+type revokedError struct{ denial }
 
 const revokedAdvice = `an admin can add this home's key again, with "keelson users add"`
 
-func (r revocation) Error() string { return string(r.denial) + "; " + revokedAdvice }
-func (r revocation) Unwrap() error { return r.denial }
+func (r revokedError) Error() string { return string(r.denial) + "; " + revokedAdvice }
+func (r revokedError) Unwrap() error { return r.denial }
 
 func revoked(err error) bool {
-	_, ok := errors.AsType[revocation](err)
+	_, ok := errors.AsType[revokedError](err)
 	return ok
 }
 

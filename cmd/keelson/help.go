@@ -79,6 +79,9 @@ metrics rules
 certs list --node worker-1
 certs rotate
 certs rotate kubernetes --authority intermediate.pem
+keys rotate image
+keys rotate image --image-key db.key --image-certificate db.pem
+keys rotate recovery --key recovery.json
 users key
 users add ada --role operator --key ada.pem
 users list

@@ -82,7 +82,7 @@ func (c *cli) root() *cobra.Command {
 		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
 		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(),
 		c.images(), c.volumes(), c.reboot(), c.shutdown(), c.version(),
-		c.initKeys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset(),
+		c.initKeys(), c.keys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset(),
 		c.backup(), c.backups(), c.restore())
 }
 

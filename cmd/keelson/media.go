@@ -132,9 +132,14 @@ func (c *cli) writeMedium(ctx context.Context, o *mediaOptions, f *os.File) (err
 		return err
 	}
 	parsed, err := seed.Parse(plan.Seed)
-	if plan.Owner = parsed.Owner; err != nil {
+	if err != nil {
 		return err
-	} else if o.format.chosen == "seed" {
+	}
+	plan.Owner = parsed.Owner
+	for _, former := range c.home.FormerImageKeys() { // by which it knows a node that was off during a rotation
+		plan.Owner.FormerImages = append(plan.Owner.FormerImages, home.PublicImageKey(former))
+	}
+	if o.format.chosen == "seed" {
 		return medium.WriteSeed(f, plan.Seed)
 	}
 	program, err := image.Program(plan, key)

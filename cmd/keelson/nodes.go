@@ -186,6 +186,10 @@ func (c *cli) removeNode(ctx context.Context, name string, force bool, agree fun
 	if err := ask(false); err != nil {
 		return err
 	}
+	_ = c.forCluster().onController(ctx, func(_ context.Context, s *session) error { // or else the next command hears
+		c.keepRevocations(s.status.GetRevocations())
+		return nil
+	})
 	// A machine that has been waiting for the name may take it before it is seen to be free.
 	gone := func(now nodeRow, err error) bool {
 		return errors.Is(err, errNoMember) || err == nil && now.machineID != m.machineID

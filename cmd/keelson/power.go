@@ -22,14 +22,19 @@ type powerAction struct {
 	await   func(context.Context, *session) error
 }
 
-func (c *cli) reboot() *cobra.Command {
-	o := &powerOptions{}
-	cmd := c.powerCommand("reboot", "Drain a node, restart it, and wait until it is ready", o, powerAction{func(ctx context.Context, s *session, force bool) error {
+// restart is the action of a reboot.
+func (c *cli) restart() powerAction {
+	return powerAction{func(ctx context.Context, s *session, force bool) error {
 		_, err := s.Reboot(ctx, &nodev1.RebootRequest{Force: force})
 		return err
 	}, func(ctx context.Context, s *session) error {
 		return c.awaitReady(ctx, &watch{node: s.node, oldBoot: s.status.GetBootId(), timeout: stopTimeout + startTimeout})
-	}})
+	}}
+}
+
+func (c *cli) reboot() *cobra.Command {
+	o := &powerOptions{}
+	cmd := c.powerCommand("reboot", "Drain a node, restart it, and wait until it is ready", o, c.restart())
 	cmd.Flags().BoolVar(&o.all, "all", false, "every node, each once the one before is ready")
 	cmd.MarkFlagsMutuallyExclusive("all", "no-wait")
 	return cmd

@@ -76,7 +76,7 @@ func (c *cli) best(ctx context.Context, nodes []home.Node, suits func(*nodev1.St
 			a.s.Close()
 		}
 	}
-	if reason, ok := errors.AsType[revocation](err); ok && chosen == nil {
+	if reason, ok := errors.AsType[revokedError](err); ok && chosen == nil {
 		return nil, reason // once, and not among the failures of nodes that are down
 	} else if chosen == nil {
 		return nil, cmp.Or(err, errors.New("no other node is known"))
@@ -123,7 +123,7 @@ func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
 
 // whyNotReached prefers the failure at the node's own address, unless the other way has shown the user to be revoked.
 func whyNotReached(direct, carried error) error {
-	if reason, ok := errors.AsType[revocation](carried); ok {
+	if reason, ok := errors.AsType[revokedError](carried); ok {
 		return reason
 	}
 	return cmp.Or(direct, carried)

@@ -20,11 +20,13 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/services/backup/archive"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/revocation"
 )
 
 // A restore is of a backup that has been read through.
@@ -39,6 +41,8 @@ type restore struct {
 	isolated bool
 	// driver is that of a new local cluster, or "" for the default.
 	driver string
+	// revocations are the home's, which the restored cluster upholds.
+	revocations []revocation.List
 }
 
 func (c *cli) restore() *cobra.Command {
@@ -56,6 +60,9 @@ func (c *cli) restore() *cobra.Command {
 		if r.name != "" && len(args) < 3 {
 			return errors.New("--name is for a machine whose console shows a code; give its address and that")
 		}
+		if err := r.readRevocations(args[1:]); err != nil {
+			return fmt.Errorf("%w; nothing was changed", err)
+		}
 		node, s, err := r.reach(ctx, args[1:])
 		if err != nil {
 			return plain(err)
@@ -69,7 +76,11 @@ func (c *cli) restore() *cobra.Command {
 			return named(node.Name, err)
 		}
 		progress(`The cluster is restored, and its workers return by themselves. Remove the nodes that are gone for good: see "keelson nodes list".`)
-		return nil
+		if r.newestOwner().Serial != r.Owner.Serial {
+			progress(`The backup is from before the owner's keys were replaced. The new keys stay in force, ` +
+				`but its roots are the old ones: run "keelson certs rotate".`)
+		}
+		return c.showWhoHasAccess(ctx, "All join tokens have ended. These users have access:")
 	})
 	cmd.Flags().StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
 	cmd.Flags().StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
@@ -131,6 +142,30 @@ func (r *restore) read(authority string) (err error) {
 	}
 	r.fileKey, err = archive.Unlock(fromStart(r.file), key)
 	return err
+}
+
+// readRevocations takes those of the home that are of the backup's cluster.
+func (r *restore) readRevocations(place []string) error {
+	cluster, err := r.home.Cluster()
+	local := len(place) == 0 && errors.Is(err, home.ErrNoCluster) || cluster.Local
+	held, err := r.home.Revocations(local)
+	if err != nil {
+		return err
+	}
+	trusted, err := pki.Trust(r.Authorities)
+	if err != nil {
+		return err
+	}
+	r.revocations = slices.DeleteFunc(held, func(l revocation.List) bool { return l.Verify(trusted) != nil })
+	return nil
+}
+
+func (r *restore) newestOwner() seed.Owner {
+	owner := r.Owner
+	for _, list := range r.revocations {
+		owner = list.NewestOwner(owner)
+	}
+	return owner
 }
 
 // reach asks the user, and returns the node that is to be the controller, once it has an identity.
@@ -227,7 +262,7 @@ func placeholder() *config.File {
 func (r *restore) inherit() error {
 	user, err := r.home.EnsureUser()
 	if err == nil {
-		r.inherited = new(r.Owner)
+		r.inherited = new(r.newestOwner())
 		r.inherited.Admin = user.Leaf.RawSubjectPublicKeyInfo
 	}
 	return err
@@ -304,9 +339,13 @@ func (r *restore) send(ctx context.Context, node home.Node, s *session) error {
 	if err := r.home.Save(after); err != nil {
 		return err
 	}
+	request := &nodev1.RestoreRequest{FileKey: r.fileKey, BootId: s.status.GetBootId(), Force: r.force}
+	for _, list := range r.revocations {
+		document, _ := revocation.Format.Encode(list) // it was read from JSON
+		request.Revocations = append(request.Revocations, document)
+	}
 	stream, err := s.Recovery().Restore(ctx)
 	if err == nil {
-		request := &nodev1.RestoreRequest{FileKey: r.fileKey, BootId: s.status.GetBootId(), Force: r.force}
 		err = sendChunks(fromStart(r.file), func(chunk []byte) error {
 			request.Chunk = chunk
 			defer func() { request = &nodev1.RestoreRequest{} }()

@@ -98,7 +98,7 @@ func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRo
 
 // explainSilence tells a node that cannot be reached from one that answers, and turns this user away.
 func explainSilence(failure error) (state, problem, advice string) {
-	if reason, ok := errors.AsType[revocation](failure); ok {
+	if reason, ok := errors.AsType[revokedError](failure); ok {
 		return "refused", string(reason.denial), revokedAdvice
 	}
 	if errors.Is(failure, errUnknownKey) || denied(failure) {

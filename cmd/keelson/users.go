@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,21 +25,81 @@ type userRow struct {
 	State string `json:"state"`
 	// Key is the SHA-256 of the public key.
 	Key string `json:"key"`
+	// AddedBy is empty for the first user, and for those whom the first release added.
+	AddedBy string `json:"addedBy"`
 }
 
-func (r userRow) cells() []string { return []string{r.Name, r.Role, r.State, r.Key[:16]} }
+const userHeader = "NAME ROLE STATE KEY ADDED-BY"
+
+func toUserRows(users []*nodev1.User) (rows []userRow) {
+	for _, u := range users {
+		row := userRow{u.GetName(), u.GetRole(), "active", fmt.Sprintf("%x", sha256.Sum256(u.GetPublicKey())), u.GetAddedBy()}
+		if u.GetRevoked() {
+			row.State = "revoked"
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (c *cli) listUsers(ctx context.Context, _ []string) (rows []userRow, err error) {
+	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+		reply, err := s.ListUsers(ctx, &nodev1.ListUsersRequest{})
+		rows = toUserRows(reply.GetUsers())
+		return err
+	}))
+	return rows, err
+}
+
+// showWhoHasAccess prints the users who are not revoked, after a heading.
+func (c *cli) showWhoHasAccess(ctx context.Context, heading string) error {
+	rows, err := c.forCluster().listUsers(ctx, nil)
+	if err != nil {
+		return err
+	}
+	progress(heading)
+	return writeTable(os.Stdout, userHeader, slices.DeleteFunc(rows, func(r userRow) bool { return r.State != "active" }))
+}
+
+// keepRevocations says so if the home cannot, since a restore would then depend on a node's list.
+func (c *cli) keepRevocations(document []byte) {
+	if err := c.home.KeepRevocations(document); err != nil {
+		progress("This home has not kept that for a later restore: " + err.Error())
+	}
+}
+
+func (c *cli) revokeUser(ctx context.Context, args []string) error {
+	var reply *nodev1.RevokeUserResponse
+	err := c.onController(ctx, bounded(func(ctx context.Context, s *session) (err error) {
+		reply, err = s.Cluster().RevokeUser(ctx, &nodev1.RevokeUserRequest{Name: strings.ToLower(args[0])})
+		return err
+	}))
+	if err != nil {
+		return err
+	}
+	c.keepRevocations(reply.GetRevocations())
+	name := strings.ToLower(args[0])
+	progress(name + " is revoked.")
+	if tokens := reply.GetTokens(); len(tokens) > 0 {
+		progress("These join tokens have ended too: " + strings.Join(tokens, ", "))
+	}
+	if reply.GetUser().GetRole() != "admin" {
+		return nil
+	}
+	progress(`An admin can copy the cluster's keys. Unless you still trust ` + name + `, run "keelson certs rotate".`)
+	if len(reply.GetAdded()) == 0 {
+		return nil
+	}
+	progress("These users keep their access, and " + name + " has added them, or may have:")
+	return writeTable(os.Stdout, userHeader, toUserRows(reply.GetAdded()))
+}
+
+func (r userRow) cells() []string {
+	return []string{r.Name, r.Role, r.State, r.Key[:16], orDash(r.AddedBy)}
+}
 
 func (c *cli) users() *cobra.Command {
-	list := report("list", "List the users", "NAME ROLE STATE KEY", func(ctx context.Context, _ []string) (rows []userRow, err error) {
-		err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.ListUsers(ctx, &nodev1.ListUsersRequest{})
-			for _, u := range reply.GetUsers() {
-				rows = append(rows, userRow{u.GetName(), u.GetRole(), map[bool]string{false: "active", true: "revoked"}[u.GetRevoked()], fmt.Sprintf("%x", sha256.Sum256(u.GetPublicKey()))})
-			}
-			return err
-		}))
-		return rows, err
-	})
+	list := report("list", "List the users", userHeader, c.listUsers)
 	key := command("key", "Print this home's public key, for an admin to add; make one if there is none", func(context.Context, []string) error {
 		user, err := c.home.EnsureUser()
 		if err != nil {
@@ -46,12 +107,7 @@ func (c *cli) users() *cobra.Command {
 		}
 		return pem.Encode(os.Stdout, &pem.Block{Type: "PUBLIC KEY", Bytes: user.Leaf.RawSubjectPublicKeyInfo})
 	})
-	revoke := command("revoke NAME", "End a user's access to the nodes and to Kubernetes", func(ctx context.Context, args []string) error {
-		return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			_, err := s.Cluster().RevokeUser(ctx, &nodev1.RevokeUserRequest{Name: strings.ToLower(args[0])})
-			return err
-		}))
-	})
+	revoke := command("revoke NAME", "End a user's access to the nodes and to Kubernetes, and their join tokens", c.revokeUser)
 	return group(&cobra.Command{Use: "users", Short: "Manage who may use the cluster"}, key, c.addUser(), list, revoke)
 }
 

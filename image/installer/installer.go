@@ -96,10 +96,17 @@ func (p Plan) keeps(s Survey) bool {
 		return false
 	case s.Plate != nil && s.Plate.Medium == p.ID:
 		return true
-	case s.Plate == nil || bytes.Equal(s.Plate.Owner.Image, p.Owner.Image):
+	case s.Plate == nil || sameOwner(s.Plate.Owner, p.Owner):
 		return !p.Reinstall
 	}
 	return !p.Wipe && !p.Reinstall
+}
+
+// sameOwner reports whether the two have had an image key in common. Either may be from before a rotation.
+func sameOwner(a, b seed.Owner) bool {
+	return slices.ContainsFunc(a.Images(), func(key []byte) bool {
+		return slices.ContainsFunc(b.Images(), func(other []byte) bool { return bytes.Equal(key, other) })
+	})
 }
 
 // Decide returns the disk to start, and whether to install on it first.
@@ -158,7 +165,9 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 	if err != nil {
 		return err
 	}
-	plate, err := nameplate.Format.Encode(nameplate.Plate{Owner: p.Owner, Medium: p.ID})
+	owned := nameplate.Plate{Medium: p.ID}
+	owned.SetOwner(p.Owner)
+	plate, err := nameplate.Format.Encode(owned)
 	if err != nil {
 		return err
 	}

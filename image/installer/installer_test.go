@@ -28,6 +28,7 @@ func TestWhichDiskIsTaken(t *testing.T) {
 		"bulk": {Content: disk.Taken}, "failing": {Content: disk.Unreadable},
 		"installed": {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "this"}},
 		"member":    {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "earlier"}},
+		"rotated":   {Content: disk.System, Plate: &nameplate.Plate{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}}},
 		"foreign":   {Content: disk.System, Plate: &nameplate.Plate{Owner: theirs}}, "reset": {Content: disk.System, Plate: &nameplate.Plate{}},
 	}
 	for _, c := range []struct{ disks, flags, serial, want string }{
@@ -40,6 +41,7 @@ func TestWhichDiskIsTaken(t *testing.T) {
 		{"blank installed", "reinstall", "blank", "start installed"},
 		{"member", "wipe", "", "start member"},
 		{"member", "reinstall", "", "install member"},
+		{"rotated", "wipe", "", "start rotated"},
 		{"foreign", "", "", "start foreign"},
 		{"foreign", "wipe", "", "install foreign"},
 		{"unnamed", "wipe", "", "start unnamed"},

@@ -3,22 +3,20 @@ package signing
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/foxboron/go-uefi/authenticode"
-	"github.com/foxboron/go-uefi/efi/signature"
-	"github.com/foxboron/go-uefi/efi/util"
-	"github.com/foxboron/go-uefi/efivar"
-
-	"github.com/keelson-os/keelson/kernel/efi"
 )
 
 // A Key is the image key, with the certificate by which firmware knows it.
@@ -55,57 +53,69 @@ func (k Key) Sign(program []byte) ([]byte, error) {
 	return parsed.Bytes(), nil
 }
 
-// Database is the firmware's list of the certificates that it trusts.
-const Database = efi.Variable("db" + efi.Security)
-
-// CheckTrusted reports whether firmware with this content of [Database] would start a program.
-func CheckTrusted(program, database []byte) error {
-	lists, err := signature.ReadSignatureDatabase(bytes.NewReader(database))
-	if err != nil {
-		return err
-	}
+// Signers returns the certificates of those who have signed a program as it is.
+func Signers(program []byte) (signers []*x509.Certificate, err error) {
 	parsed, err := authenticode.Parse(bytes.NewReader(program))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, list := range lists {
-		for _, entry := range list.Signatures {
-			if certificate, err := x509.ParseCertificate(entry.Data); err == nil {
-				if signed, _ := parsed.Verify(certificate); signed { // an error says that it is not
-					return nil
-				}
+	all, err := parsed.Signatures()
+	if err != nil || len(all) == 0 {
+		return nil, err
+	}
+	digest := parsed.Hash(crypto.SHA256)
+	for _, s := range all {
+		signed, err := authenticode.ParseAuthenticode(s.Certificate)
+		if err != nil || !bytes.Equal(signed.Digest, digest) {
+			continue
+		}
+		for _, certificate := range signed.Pkcs.Certs {
+			if genuine, _ := signed.Pkcs.Verify(certificate); genuine { // an error says that it is not
+				signers = append(signers, certificate)
 			}
 		}
 	}
-	return errors.New("the firmware has Secure Boot on, and does not trust the key that signed the kernel image")
+	return signers, nil
 }
 
-// A Setting is a signed value for one variable.
-type Setting struct {
-	Variable efi.Variable `json:"variable"`
-	Data     []byte       `json:"data"`
-}
-
-// Enrolment returns what makes the key the firmware's owner, and has it start what that key or one of the others signed.
-// The last setting turns Secure Boot on.
-func (k Key) Enrolment(others ...*x509.Certificate) (settings []Setting, err error) {
-	owner := *util.StringToGUID(efi.Keelson[1:])
-	for _, v := range []struct {
-		efivar.Efivar
-		name    efi.Variable
-		further []*x509.Certificate
-	}{{efivar.Db, Database, others}, {efivar.KEK, "KEK" + efi.Global, nil}, {efivar.PK, "PK" + efi.Global, nil}} {
-		lists := signature.NewSignatureDatabase()
-		for _, certificate := range append([]*x509.Certificate{k.Certificate}, v.further...) {
-			if err := lists.Append(signature.CERT_X509_GUID, owner, certificate.Raw); err != nil {
-				return nil, fmt.Errorf("add the certificate of %s: %w", certificate.Subject, err)
-			}
-		}
-		_, signed, err := signature.SignEFIVariable(v.Efivar, lists, k.PrivateKey, k.Certificate)
-		if err != nil {
-			return nil, err
-		}
-		settings = append(settings, Setting{v.name, signed.Bytes()})
+// Signature returns the key's for a program, which [WithSignature] takes.
+func (k Key) Signature(program []byte) ([]byte, error) {
+	parsed, err := parseUnsigned(program)
+	if err != nil {
+		return nil, err
 	}
-	return settings, nil
+	return parsed.Sign(k.PrivateKey, k.Certificate)
+}
+
+// WithSignature returns a program with one signature in the place of those that it has.
+func WithSignature(program, signature []byte) ([]byte, error) {
+	parsed, err := parseUnsigned(program)
+	if err != nil {
+		return nil, err
+	}
+	if err := parsed.AppendSignature(signature); err != nil {
+		return nil, err
+	}
+	return parsed.Bytes(), nil
+}
+
+// parseUnsigned leaves out a program's signatures. They are at its end, and an entry of its header leads to them.
+func parseUnsigned(program []byte) (*authenticode.PECOFFBinary, error) {
+	parsed, err := authenticode.Parse(bytes.NewReader(program))
+	if err != nil || parsed.Datadir.Size == 0 {
+		return parsed, err
+	}
+	const headerAt, entryInHeader, entrySize = 0x3c, 4 + 20 + 144, 8 // of a 64-bit program
+	entry, end := int(binary.LittleEndian.Uint32(program[headerAt:]))+entryInHeader, int(parsed.Datadir.VirtualAddress)
+	if end < entry+entrySize || end+int(parsed.Datadir.Size) != len(program) {
+		return nil, errors.New("the program's signatures are not at its end")
+	}
+	unsigned := bytes.Clone(program[:end])
+	clear(unsigned[entry:][:entrySize])
+	return authenticode.Parse(bytes.NewReader(unsigned))
+}
+
+// HasKey reports whether a certificate is of one of the keys, which are in PKIX DER.
+func HasKey(certificate *x509.Certificate, keys ...[]byte) bool {
+	return slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, certificate.RawSubjectPublicKeyInfo) })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/keelson-os/keelson/kernel/efi"
 	"github.com/keelson-os/keelson/kernel/sysctl"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/bootkeys"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/custody"
@@ -42,11 +43,14 @@ func onHardware() (Machine, error) {
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
 	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
 	keys := keyring.New(luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run}, tpm.System, efi.SecureBoot())
+	keys.Journal = layout.Passphrases
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
 	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
+	both := &slots.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
 	return Machine{
-		Custody: &custody.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: &slots.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))},
-		Reaper: reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
+		Custody: &custody.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: both,
+		BootKeys: &bootkeys.Machine{Slots: both, Keys: keys, TPM: tpm.System},
+		Reaper:   reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
 		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, boot),
 	}, err
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/bootkeys"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/services/custody"
@@ -32,9 +33,10 @@ type Machine struct {
 	// InNamespaces says that it shares a host's kernel, and so has no cgroups, disks, drivers or clock of its own.
 	InNamespaces bool
 	// These are nil in namespaces.
-	Custody *custody.Custody
-	Disks   *disks.Shelf
-	Slots   *slots.Slots
+	Custody  *custody.Custody
+	Disks    *disks.Shelf
+	Slots    *slots.Slots
+	BootKeys *bootkeys.Machine
 }
 
 // New returns the machine that this process is PID 1 of.

@@ -264,7 +264,7 @@ func (s *Source) describe(ctx context.Context) (h archive.Header, c Contents, er
 		Release:  s.keeper.Release,
 		Revision: reached.Header.Revision,
 		Step:     view.Keys.Rotation.Step,
-		Owner:    s.id.Owner,
+		Owner:    view.Owner(s.id.Owner),
 		Examined: true, // or else nobody gets the file
 	}
 	return h, Contents{s.seat.Secrets, view.Roster, settings}, nil

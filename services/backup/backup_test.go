@@ -71,7 +71,7 @@ func newController(t *testing.T) *controller {
 		id:       id,
 		seat:     &identity.Seat{Secrets: secrets},
 		etcd:     client,
-		members:  membership.NewStore(client, book, secrets.Keys(), id.Cluster),
+		members:  membership.NewStore(client, book, secrets, id.Cluster),
 		settings: must(rollout.Open(t.Context(), client, book, secrets.Keys(), settings))(t),
 		condemn:  func(d consensus.Damage) { c.condemned = append(c.condemned, d) },
 	}

@@ -28,7 +28,7 @@ func OriginOf(id *identity.Identity, secrets pki.Secrets, roster membership.Rost
 	return &Origin{
 		Cluster: id.Cluster.Name,
 		Node:    id.Name,
-		Owner:   id.Owner,
+		Owner:   roster.Owner(id.Owner),
 		Step:    id.Step,
 		Secrets: secrets,
 		Roster:  roster,

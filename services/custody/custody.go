@@ -27,6 +27,8 @@ type Custody struct {
 	ESP   *esp.Partition
 	Keys  *keyring.Keyring
 	Disks *disks.Shelf
+	// Say tells the console of each step in replacing the disks' passphrase.
+	Say func(string)
 
 	mu    sync.Mutex
 	reset bool
@@ -92,7 +94,7 @@ func (c *Custody) Nameplate(devices graph.Key, out *graph.Value[nameplate.Plate]
 	}}
 }
 
-// Service is the service "custody". It keeps the nameplate true, and checks what the configuration requires.
+// Service is the service "custody". It keeps the nameplate's network settings true, and checks what the configuration requires.
 // A node in namespaces has no custody, and nothing of what can be required.
 func (c *Custody) Service(
 	self *graph.Value[*identity.Identity], recoverable *graph.Value[Recoverable], wanted *graph.Value[settings.Custody],
@@ -101,7 +103,12 @@ func (c *Custody) Service(
 	return graph.Service{Name: settings.CustodyService, Needs: needs, Run: func(ctx context.Context) error {
 		var has config.Require
 		if c != nil {
-			if err := c.keep(ctx, self.Get(ctx).Owner, wanted.Get(ctx).Network); err != nil {
+			err := c.keep(ctx, func(plate *nameplate.Plate) {
+				if plate.Network = wanted.Get(ctx).Network; plate.Admins == nil { // or else "owner-keys" knows better
+					plate.SetOwner(self.Get(ctx).Owner)
+				}
+			})
+			if err != nil {
 				return err
 			}
 			has = c.Keys.Status().Has
@@ -114,7 +121,8 @@ func (c *Custody) Service(
 	}}
 }
 
-func (c *Custody) keep(ctx context.Context, owner seed.Owner, network config.Network) error {
+// keep edits the nameplate, and writes it if that has changed it.
+func (c *Custody) keep(ctx context.Context, edit func(*nameplate.Plate)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reset {
@@ -124,7 +132,8 @@ func (c *Custody) keep(ctx context.Context, owner seed.Owner, network config.Net
 	if err != nil {
 		return err
 	}
-	plate := nameplate.Plate{Owner: owner, Network: network, Medium: old.Medium}
+	plate := old
+	edit(&plate)
 	was, err := nameplate.Format.Encode(old)
 	if err != nil {
 		return err

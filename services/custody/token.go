@@ -13,6 +13,8 @@ import (
 // passphrase, and whatever was stored would be lost with it.
 type Recoverable struct{}
 
+var errReset = errors.New("the node has been reset")
+
 // RecoveryToken is the service "recovery-token". A machine with no disks of its own has no custody, and nothing
 // to wait for.
 func (c *Custody) RecoveryToken(self *graph.Value[*identity.Identity], out *graph.Value[Recoverable]) graph.Service {
@@ -32,7 +34,7 @@ func (c *Custody) entrust(ctx context.Context, recovery []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reset {
-		return errors.New("the node has been reset")
+		return errReset
 	}
 	return c.Keys.Entrust(ctx, recovery)
 }

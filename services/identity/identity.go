@@ -8,7 +8,12 @@ package identity
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
@@ -19,7 +24,7 @@ import (
 	"github.com/keelson-os/keelson/services/pki"
 )
 
-// Identity is what a node keeps about itself. Only a rotation changes it, and only its certificates and Step.
+// Identity is what a node keeps about itself. Only rotations change it: its certificates and Step, and Owner.
 type Identity struct {
 	Name      string `json:"name"`
 	MachineID string `json:"machineID"`
@@ -67,6 +72,24 @@ func Load(path string) (*Identity, error) {
 
 // Save replaces the identity on disk.
 func (id *Identity) Save(path string) error { return format.Save(path, *id) }
+
+// Change edits the identity on disk. Of two services that do so at once, neither undoes the other's work.
+func Change(path string, edit func(*Identity)) error {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX); err != nil {
+		return fmt.Errorf("lock %s: %w", dir.Name(), err)
+	}
+	id, err := Load(path)
+	if err != nil {
+		return err
+	}
+	edit(id)
+	return id.Save(path)
+}
 
 // blank returns the part of an identity that a machine makes by itself.
 func blank(s seed.Seed) *Identity {

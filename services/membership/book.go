@@ -154,7 +154,10 @@ func (r Roster) with(u Update) Roster {
 	maps.DeleteFunc(records, func(name string, _ *Record) bool {
 		return !members[name].Accepted() || !bytes.Equal(members[name].Key, r.Members[name].Key)
 	})
-	return Roster{Revision: u.Revision, Members: members, Records: records, Keys: *cmp.Or(u.Keys, &r.Keys)}
+	keys := *cmp.Or(u.Keys, &r.Keys)
+	// A controller that has gone back to an earlier release writes the keys without them.
+	keys.Revocations = keys.Revocations.OrElse(r.Keys.Revocations)
+	return Roster{Revision: u.Revision, Members: members, Records: records, Keys: keys}
 }
 
 func (b *Book) takeRecords(offered []*Record) (taken []*Record) {

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/revocation"
 )
 
 // Admit takes in a machine that has proved a token's secret. One that is a
@@ -115,8 +116,8 @@ func (s *Store) Remove(ctx context.Context, name string, dryRun bool) error {
 		if err := v.checkUnseat(name); err != nil || dryRun {
 			return edit{}, err
 		}
-		m := *old
-		m.Roles, m.Leaving = nil, true
-		return edit{members: []*Member{&m}}, nil
+		keys := v.Keys
+		keys.Revocations = keys.Revocations.With(revocation.List{Nodes: []string{revocation.Digest(old.Key)}})
+		return edit{members: []*Member{old.leaving()}, keys: &keys}, nil
 	})
 }

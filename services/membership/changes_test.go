@@ -13,7 +13,7 @@ import (
 var worker = []string{config.Worker}
 
 func (c *cluster) token(ttl time.Duration, uses int) membership.Token {
-	token, _, err := c.store().CreateToken(c.Context(), worker, "", ttl, uses)
+	token, _, err := c.store().CreateToken(c.Context(), membership.OwnerID, worker, "", ttl, uses)
 	if err != nil {
 		c.Fatal(err)
 	}

@@ -20,6 +20,8 @@
 // controller alone has a seat. Every node takes the roster with the later revision, so whoever returns from an
 // earlier era gives way, and a watcher from then is told that its revision is gone.
 //
+// A node from an earlier era first hands over its revocations, so that those stay in force: see [Store.Uphold].
+//
 // Every node keeps members and records in a [Book], and on disk as a "keelson-roster" document.
 // [OpenBook] says what a node does that has lost it.
 package membership

@@ -57,7 +57,13 @@ func (s *Store) commitEra(ctx context.Context, r Roster) error {
 	} else if reply.Header.Revision < r.Revision {
 		return fmt.Errorf("etcd is at revision %d, and the cluster has begun anew at %d", reply.Header.Revision, r.Revision)
 	}
-	e := edit{keys: &Keys{Users: r.Keys.Users}}
+	e := edit{keys: &Keys{Users: r.Keys.Users, Revocations: r.Keys.Revocations}}
+	if err := s.sign(e.keys); err != nil {
+		return err
+	}
+	if r.Restored { // any of them may have been revoked, or used up, since the backup
+		e.also = append(e.also, deleteTokens())
+	}
 	for _, entry := range reply.Responses[1].GetResponseRange().Kvs {
 		stored, err := keysFormat.Decode(entry.Value)
 		if err != nil {
@@ -105,7 +111,7 @@ func (v View) CheckRefound() error {
 	voters := v.Voters()
 	working := slices.DeleteFunc(slices.Clone(voters), func(m *Member) bool { return !v.InTouch(m.Name) || v.Presence[m.Name].Damaged != "" })
 	switch self := v.Members[v.Self]; {
-	case v.rosterless(): // the new era would have no other member
+	case v.Rosterless(): // the new era would have no other member
 		return Refuse(Denied, "this node has lost its list of members")
 	case self == nil || !self.Voter || v.Refusal() != "":
 		return Refuse(Denied, "this node has no vote in etcd")

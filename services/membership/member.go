@@ -44,6 +44,12 @@ func (m *Member) Accepted() bool { return m != nil && (!m.Leaving || m.Seated())
 // Controls reports whether the member is to run the control plane now.
 func (m *Member) Controls() bool { return m.Voter && m.Has(config.Controller) }
 
+func (m *Member) leaving() *Member {
+	left := *m
+	left.Roles, left.Leaving = nil, true
+	return &left
+}
+
 // KeyID is a short name for the member's key.
 func (m *Member) KeyID() string { return fmt.Sprintf("%.16x", sha256.Sum256(m.Key)) }
 

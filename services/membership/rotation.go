@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/services/revocation"
 )
 
 // A Stage is one of the three of a rotation.
@@ -81,6 +84,8 @@ type Move struct {
 	Writes   []clientv3.Op
 	// EndTokens deletes all tokens.
 	EndTokens bool
+	// Owner, unless it is zero, replaces the owner's keys.
+	Owner seed.Owner
 }
 
 // Rotate commits the move that decide returns, if that is not nil.
@@ -91,8 +96,10 @@ func (s *Store) Rotate(ctx context.Context, decide func(View) (*Move, error)) er
 			return edit{}, err
 		}
 		if move.EndTokens {
-			move.Writes = append(move.Writes, clientv3.OpDelete(tokensPrefix, clientv3.WithPrefix()))
+			move.Writes = append(move.Writes, deleteTokens())
 		}
-		return edit{keys: &Keys{v.Keys.Users, move.Rotation}, also: move.Writes}, nil
+		keys := v.Keys
+		keys.Rotation, keys.Revocations = move.Rotation, keys.Revocations.With(revocation.List{Owner: move.Owner})
+		return edit{keys: &keys, also: move.Writes}, nil
 	})
 }

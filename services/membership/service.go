@@ -104,7 +104,7 @@ func (k Keeper) run(ctx context.Context) error {
 	p.publish(ctx, first)
 	for view := range book.Views(ctx) {
 		began := time.Now()
-		for !view.rosterless() && !reflect.DeepEqual(view.Roster, saved) {
+		for !view.Rosterless() && !reflect.DeepEqual(view.Roster, saved) {
 			if err := RosterFormat.Save(layout.Roster, view.Roster); err == nil {
 				saved = view.Roster
 			} else if graph.Trouble(ctx, err.Error()); !graph.Sleep(ctx, 5*time.Second) {
@@ -150,7 +150,7 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	case self == nil && !v.Removed:
 		graph.Trouble(ctx, identity.Missing(layout.Roster)+"; waiting for a controller to call")
 		return
-	case v.rosterless() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
+	case v.Rosterless() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
 		provide(ctx, p.Claim, &p.claim, Claim(self.Seat))
 		graph.Trouble(ctx, identity.Missing(layout.Roster)+"; waiting for etcd, or for a controller to call")
 		return

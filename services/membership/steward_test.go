@@ -12,6 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/services/consensus/etcdtest"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 	"github.com/keelson-os/keelson/services/identity"
@@ -37,7 +38,7 @@ func refused(t *testing.T, err error, want string) {
 type cluster struct {
 	*testing.T
 	etcd     *etcdtest.Cluster
-	secret   pki.Keyring
+	secret   pki.Secrets
 	settings config.Cluster
 	keys     map[string]pki.Leaf
 	clients  map[string]*clientv3.Client
@@ -49,7 +50,11 @@ type cluster struct {
 func found(t *testing.T, settings config.Cluster) *cluster {
 	t.Parallel()
 	settings.SetDefaults()
-	c := &cluster{t, etcdtest.New(t), pki.Keyring{pki.NewClusterKey()}, settings, map[string]pki.Leaf{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
+	_, secrets, err := identity.Found(seed.Seed{Name: "a"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &cluster{t, etcdtest.New(t), secrets, settings, map[string]pki.Leaf{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
 	c.etcd.Member("a").Start()
 	book := membership.NewBook("a", c.key("a"), membership.FirstRoster(&identity.Identity{Name: "a"}, c.key("a")))
 	if err := membership.NewStore(c.etcd.Member("a").Dial(), book, c.secret, settings).Open(t.Context()); err != nil {
@@ -104,7 +109,7 @@ func (c *cluster) store() *membership.Store {
 }
 
 func (c *cluster) join(name string, roles ...string) {
-	token, _, err := c.store().CreateToken(c.Context(), roles, "", time.Hour, 1)
+	token, _, err := c.store().CreateToken(c.Context(), membership.OwnerID, roles, "", time.Hour, 1)
 	if err != nil {
 		c.Fatal(err)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/revocation"
 )
 
 const (
@@ -27,25 +28,27 @@ var (
 	keysFormat   = durable.Format[*Keys]{Name: "keelson-keys", Version: 1}
 )
 
-// Keys are who may manage the cluster, and how far its roots are replaced.
+// Keys are who may manage the cluster, who no longer may, and how far its roots are replaced.
 type Keys struct {
 	Users    []User   `json:"users,omitempty"`
 	Rotation Rotation `json:"rotation,omitzero"`
+	// Revocations are signed again whenever the keys are written.
+	Revocations revocation.List `json:"revocations,omitzero"`
 }
 
 // A Store is the membership in etcd, as one controller reads and changes it.
 type Store struct {
 	etcd    *clientv3.Client
 	book    *Book
-	key     pki.Keyring
+	secrets pki.Secrets
 	cluster config.Cluster
 	// turn keeps this controller's changes from racing each other.
 	turn chan struct{}
 }
 
 // NewStore returns a store that keeps book up to date.
-func NewStore(etcd *clientv3.Client, book *Book, key pki.Keyring, cluster config.Cluster) *Store {
-	return &Store{etcd, book, key, cluster, make(chan struct{}, 1)}
+func NewStore(etcd *clientv3.Client, book *Book, secrets pki.Secrets, cluster config.Cluster) *Store {
+	return &Store{etcd, book, secrets, cluster, make(chan struct{}, 1)}
 }
 
 // An edit is the writes of one change.
@@ -98,6 +101,9 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 		}
 		e, err := decide(view)
 		if err != nil {
+			return err
+		}
+		if err := s.sign(e.keys); err != nil {
 			return err
 		}
 		ops, err := e.operations()

@@ -32,6 +32,8 @@ type Token struct {
 	Uses    int       `json:"uses"`
 	Used    int       `json:"used"`
 	Revoked bool      `json:"revoked,omitempty"`
+	// Creator is the ID of the user who made it. The first release did not record that.
+	Creator string `json:"creator,omitempty"`
 }
 
 var tokenFormat = durable.Format[Token]{Name: "keelson-token", Version: 1}
@@ -64,8 +66,12 @@ func (t Token) check() error {
 
 func tokenPurpose(id string) string { return "token " + id }
 
-// CreateToken returns a new token, and its secret.
-func (s *Store) CreateToken(ctx context.Context, roles []string, group string, ttl time.Duration, uses int) (Token, string, error) {
+func deleteTokens() clientv3.Op { return clientv3.OpDelete(tokensPrefix, clientv3.WithPrefix()) }
+
+// CreateToken returns a new token, and its secret. creator is the ID of the user who asks.
+func (s *Store) CreateToken(
+	ctx context.Context, creator string, roles []string, group string, ttl time.Duration, uses int,
+) (Token, string, error) {
 	roles, err := config.ParseRoles(roles)
 	switch {
 	case err != nil:
@@ -76,10 +82,14 @@ func (s *Store) CreateToken(ctx context.Context, roles []string, group string, t
 		return Token{}, "", Refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
 	}
 	t, secret := Token{ID: strings.ToLower(rand.Text()[:8]), Roles: roles, Group: group, Expires: time.Now().Add(ttl), Uses: uses}, strings.ToLower(rand.Text()[:26])
-	if t.Secret, err = s.key.Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
+	t.Creator = creator
+	if t.Secret, err = s.secrets.Keys().Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
 		return Token{}, "", err
 	}
-	return t, secret, s.change(ctx, func(View) (edit, error) {
+	return t, secret, s.change(ctx, func(v View) (edit, error) {
+		if !v.isActive(creator) {
+			return edit{}, errCallerRevoked
+		}
 		all, err := s.Tokens(ctx)
 		if err != nil || len(all) < maxTokens {
 			return edit{tokens: []Token{t}}, err
@@ -130,7 +140,7 @@ func (s *Store) TokenSecret(ctx context.Context, id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	secret, err := s.key.Unseal(tokenPurpose(id), t.Secret)
+	secret, err := s.secrets.Keys().Unseal(tokenPurpose(id), t.Secret)
 	return string(secret), err
 }
 

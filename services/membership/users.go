@@ -49,6 +49,8 @@ type User struct {
 	Key     []byte `json:"key"`
 	Role    Role   `json:"role"`
 	Revoked bool   `json:"revoked,omitempty"`
+	// AddedBy is the name of who added them. The first release did not record that.
+	AddedBy string `json:"addedBy,omitempty"`
 }
 
 // Users returns them all. Until the first change there is only the owner.
@@ -59,8 +61,17 @@ func (r Roster) Users(owner []byte) []User {
 	return r.Keys.Users
 }
 
-func newUser(name string, key []byte, role Role) User {
-	return User{Name: name, ID: "user-" + strings.ToLower(rand.Text()[:16]), Key: key, Role: role}
+// isActive reports whether an ID is that of a user who is not revoked.
+func (r Roster) isActive(id string) bool {
+	return slices.ContainsFunc(r.Users(nil), func(u User) bool { return u.ID == id && !u.Revoked })
+}
+
+// errCallerRevoked is for a change that a revocation has overtaken.
+var errCallerRevoked = Refuse(Denied, "the user who asks has just been revoked")
+
+func newUser(name string, key []byte, role Role, addedBy string) User {
+	id := "user-" + strings.ToLower(rand.Text()[:16])
+	return User{Name: name, ID: id, Key: key, Role: role, AddedBy: addedBy}
 }
 
 // WithAdmin returns the users, of whom the one with a key is an admin.
@@ -69,11 +80,13 @@ func (r Roster) WithAdmin(owner, key []byte) []User {
 	if i := slices.IndexFunc(users, holds); i >= 0 && users[i].Role == Admin && !users[i].Revoked {
 		return users
 	}
-	return append(slices.DeleteFunc(slices.Clone(users), holds), newUser("admin-"+strings.ToLower(rand.Text()[:6]), key, Admin))
+	admin := newUser("admin-"+strings.ToLower(rand.Text()[:6]), key, Admin, "a restore")
+	return append(slices.DeleteFunc(slices.Clone(users), holds), admin)
 }
 
 // AddUser lets a key in. It may have the name, or the key, of a user who is revoked.
-func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []byte, role Role) error {
+// by is who asks. The recovery key has no ID.
+func (s *Store) AddUser(ctx context.Context, owner []byte, by User, name string, key []byte, role Role) error {
 	_, badKey := pki.ParsePublicKey(key)
 	if err := errors.Join(config.CheckName(name), badKey); err != nil {
 		return Refuse(Invalid, "%v", err)
@@ -81,6 +94,9 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []by
 		return Refuse(Invalid, "there is no role %.32q; there are: reader, operator, admin", role)
 	}
 	return s.change(ctx, func(v View) (edit, error) {
+		if by.ID != "" && !v.isActive(by.ID) {
+			return edit{}, errCallerRevoked
+		}
 		var users []User
 		for _, u := range v.Users(owner) {
 			switch sameName, sameKey := u.Name == name, bytes.Equal(u.Key, key); {
@@ -100,22 +116,26 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, name string, key []by
 		} else if len(users) >= maxUsers {
 			users = slices.Delete(users, revoked, revoked+1)
 		}
-		return edit{keys: &Keys{append(users, newUser(name, key, role)), v.Keys.Rotation}}, nil
+		keys := v.Keys
+		keys.Users = append(users, newUser(name, key, role, by.Name))
+		return edit{keys: &keys}, nil
 	})
 }
 
-// RevokeUser ends a user's access.
-func (s *Store) RevokeUser(ctx context.Context, owner []byte, name string) error {
-	return s.change(ctx, func(v View) (edit, error) {
-		users := slices.Clone(v.Users(owner))
-		i := slices.IndexFunc(users, func(u User) bool { return u.Name == name })
-		if i < 0 {
-			return edit{}, Refuse(NotFound, `there is no user %.64q; see "keelson users list"`, name)
+// AddedBy returns the users who are not revoked and whom an admin has added, or may have, or one of those in turn.
+func (r Roster) AddedBy(admin string) (added []User) {
+	found := map[string]bool{admin: true}
+	for grown := true; grown; {
+		grown = false
+		for _, u := range r.Keys.Users {
+			unrecorded := u.AddedBy == "" && u.ID != OwnerID
+			if found[u.Name] || !found[u.AddedBy] && !unrecorded {
+				continue
+			}
+			if found[u.Name], grown = true, true; !u.Revoked {
+				added = append(added, u)
+			}
 		}
-		users[i].Revoked = true
-		if !slices.ContainsFunc(users, func(u User) bool { return u.Role == Admin && !u.Revoked }) {
-			return edit{}, Refuse(Unsafe, "%s is the last admin; add another first", name)
-		}
-		return edit{keys: &Keys{users, v.Keys.Rotation}}, nil
-	})
+	}
+	return added
 }

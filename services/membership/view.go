@@ -17,6 +17,8 @@ type Roster struct {
 	Keys     Keys               `json:"keys,omitzero"`
 	// Removed says that the cluster has ended this node's membership.
 	Removed bool `json:"removed,omitempty"`
+	// Restored marks that of a restore, until etcd holds it.
+	Restored bool `json:"restored,omitempty"`
 }
 
 // Presence is a controller's word on how it is.
@@ -52,8 +54,8 @@ type View struct {
 	RosterWasMissing bool
 }
 
-// rosterless reports whether the roster only stands in for a missing one. It is then neither saved nor acted on.
-func (v View) rosterless() bool { return v.RosterWasMissing && v.Revision == 0 && !v.Removed }
+// Rosterless reports whether the roster only stands in for a missing one. It is then neither saved nor acted on.
+func (v View) Rosterless() bool { return v.RosterWasMissing && v.Revision == 0 && !v.Removed }
 
 // Refusal says why the cluster does not accept this node, or is "".
 func (v View) Refusal() string {

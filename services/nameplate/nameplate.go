@@ -15,10 +15,30 @@ const File = "keelson-nameplate.json"
 
 // A Plate says whose a machine is.
 type Plate struct {
-	Owner   seed.Owner     `json:"owner,omitzero"`
+	// Owner has its first image key as Image, since an installer that was made with that key knows its own by it.
+	// The later ones are in FormerImages.
+	Owner seed.Owner `json:"owner,omitzero"`
+	// Admins are those that were not revoked when the node last heard. It is nil until the node has been a member,
+	// and in what the first release wrote.
+	Admins  []Admin        `json:"admins,omitzero"`
 	Network config.Network `json:"network,omitzero"`
 	// Medium identifies the one that installed it.
 	Medium string `json:"medium,omitempty"`
+}
+
+// An Admin is a user with that role.
+type Admin struct {
+	Name string `json:"name"`
+	ID   string `json:"id"`
+	// Key is public, in PKIX DER.
+	Key []byte `json:"key"`
+}
+
+// SetOwner puts an owner's keys on the plate.
+func (p *Plate) SetOwner(owner seed.Owner) {
+	images := owner.Images()
+	p.Owner = owner
+	p.Owner.Image, p.Owner.FormerImages = images[0], images[1:]
 }
 
 // Format is the document's.

@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/services/graph"
 	"github.com/keelson-os/keelson/services/identity"
 	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/nameplate"
 	"github.com/keelson-os/keelson/services/pki"
 )
 
@@ -56,7 +57,7 @@ func (s *server) roster() membership.Roster {
 	if book := s.book.Load(); book != nil {
 		return book.View().Roster
 	}
-	saved, _ := membership.RosterFormat.Load(layout.Roster) // without one, the owner must still get in
+	saved, _ := membership.RosterFormat.Load(layout.Roster) // without one, an admin must still get in
 	return saved
 }
 
@@ -81,24 +82,58 @@ func (s *server) stranded() bool {
 }
 
 func (s *server) access() access {
+	plate, plateRead := s.api.Plate.Peek(s.service)
 	if m := s.self(); m != nil {
-		return access{users: s.roster().Users(m.Owner.Admin), recovery: m.Owner.RecoverySigning, secret: m.Secret, authorities: m.Trust}
+		roster := s.roster()
+		return access{
+			users:       lastKnownUsers(roster, plate, m.Owner.Admin),
+			recovery:    roster.Owner(m.Owner).RecoverySigning,
+			secret:      m.Secret,
+			authorities: m.Trust,
+		}
 	}
-	owner := membership.Roster{}.Users
 	if code, taken := s.api.Adoption.State(); taken != nil {
-		return access{users: owner(taken.Owner.Admin), secret: taken.Secret}
+		return access{users: membership.Roster{}.Users(taken.Owner.Admin), secret: taken.Secret}
 	} else if code != "" {
 		return access{secret: code, adoptable: true}
 	}
+	// A seed may stay where it is for years, so it counts only once the nameplate has had its say.
+	if !plateRead && !s.hasFailed("nameplate", "devices") {
+		return access{}
+	}
+	owner, a := plate.Owner, access{rescue: true}
 	if search, ok := s.api.Seed.Peek(s.service); ok && search.Err == nil {
-		sealed := s.api.Custody != nil && s.api.Custody.Keys.Status().Has.TPM
-		return access{users: owner(search.Seed.Owner.Admin), recovery: search.Seed.Owner.RecoverySigning, secret: search.Seed.Secret, rescue: sealed}
+		a.secret, a.rescue = search.Seed.Secret, s.api.Custody != nil && s.api.Custody.Keys.Status().Has.TPM
+		if plate.Admins == nil {
+			owner = search.Seed.Owner
+		}
+	} else if plate.Owner.Admin == nil || !s.stranded() {
+		return access{}
 	}
-	if plate, _ := s.api.Plate.Peek(s.service); plate.Owner.Admin != nil && s.stranded() {
-		return access{users: owner(plate.Owner.Admin), recovery: plate.Owner.RecoverySigning, rescue: true}
-	}
-	return access{}
+	roster := s.roster()
+	a.users, a.recovery = lastKnownUsers(roster, plate, owner.Admin), roster.Owner(owner).RecoverySigning
+	a.users = slices.DeleteFunc(slices.Clone(a.users), func(u membership.User) bool { return u.Role != membership.Admin })
+	return a
 }
+
+// lastKnownUsers returns those of the roster, or without one the nameplate's admins, or else the first user.
+func lastKnownUsers(roster membership.Roster, plate nameplate.Plate, first []byte) (users []membership.User) {
+	if roster.Revision != 0 || plate.Admins == nil {
+		return roster.Users(first)
+	}
+	for _, a := range plate.Admins {
+		users = append(users, membership.User{Name: a.Name, ID: a.ID, Key: a.Key, Role: membership.Admin})
+	}
+	return users
+}
+
+func (s *server) hasFailed(names ...string) bool {
+	all, _ := s.api.Services.Statuses()
+	return slices.ContainsFunc(all, func(s graph.Status) bool { return slices.Contains(names, s.Name) && s.LastError != "" })
+}
+
+// owner returns the owner's newest keys. It is for a node that has its identity.
+func (s *server) owner() seed.Owner { return s.roster().Owner(s.self().Owner) }
 
 // recoveryRole is no user's.
 const recoveryRole membership.Role = "recovery"

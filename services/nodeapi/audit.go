@@ -24,7 +24,7 @@ type call struct {
 	Role       membership.Role `json:"role"`
 	From       string          `json:"from"`
 	Method     string          `json:"method"`
-	// Request has no field of bytes, since those hold files, keys and input.
+	// Request has no field of bytes, nor a list of messages, since those hold files, keys and input.
 	Request map[string]string `json:"request,omitempty"`
 	Result  string            `json:"result"`
 }
@@ -34,7 +34,7 @@ func (s *server) audit(ctx context.Context, u membership.User, method string, re
 	c := call{"NodeCall", "keelson/v1", u.Name, u.Role, p.Addr.String(), method, map[string]string{}, result}
 	if request != nil {
 		for field, value := range request.ProtoReflect().Range {
-			if field.Kind() != protoreflect.BytesKind {
+			if field.Kind() != protoreflect.BytesKind && (field.Message() == nil || !field.IsList()) {
 				c.Request[field.JSONName()] = fmt.Sprintf("%.200s", show(field, value))
 			}
 		}

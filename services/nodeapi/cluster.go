@@ -64,7 +64,8 @@ func (c cluster) CreateToken(ctx context.Context, request *nodev1.CreateTokenReq
 		if reply.Controllers == nil {
 			return c.unavailable("address")
 		}
-		t, secret, err := store.CreateToken(ctx, request.GetRoles(), request.GetGroup(), request.GetTtl().AsDuration(), int(request.GetUses()))
+		t, secret, err := store.CreateToken(ctx, c.caller(ctx).ID, request.GetRoles(), request.GetGroup(),
+			request.GetTtl().AsDuration(), int(request.GetUses()))
 		reply.Token, reply.Text = toToken(t), token.Token{ID: t.ID, Secret: secret, Authority: token.Hash(authority.Certificate)}.Text()
 		return err
 	})

@@ -39,6 +39,9 @@ func leastRole(method string) membership.Role {
 		nodev1.Node_RemoveImages_FullMethodName,
 		nodev1.Cluster_ApplyConfig_FullMethodName, nodev1.Cluster_RollBackConfig_FullMethodName,
 		nodev1.Cluster_AddUser_FullMethodName, nodev1.Cluster_RevokeUser_FullMethodName, nodev1.Cluster_RotateRoots_FullMethodName,
+		nodev1.Cluster_ReplaceImageKey_FullMethodName, nodev1.Cluster_ReplaceRecoveryKey_FullMethodName,
+		nodev1.Machine_GetBootKeys_FullMethodName, nodev1.Machine_ReadBootFile_FullMethodName,
+		nodev1.Machine_ReplaceBootKeys_FullMethodName,
 		nodev1.Host_ReadFile_FullMethodName, nodev1.Host_Capture_FullMethodName, nodev1.Host_Debug_FullMethodName,
 		nodev1.Machine_ExamineDisk_FullMethodName, nodev1.Machine_AdoptDisk_FullMethodName, nodev1.Machine_WipeDisk_FullMethodName,
 		nodev1.Machine_RepairDisk_FullMethodName, nodev1.Machine_BackUpDisk_FullMethodName,
@@ -101,7 +104,8 @@ func (s *server) guardCall(ctx context.Context, request any, info *grpc.UnarySer
 			return err
 		})
 	}
-	if message, _ := request.(proto.Message); audited {
+	// A handler may refuse by what is asked for.
+	if message, _ := request.(proto.Message); audited || status.Code(err) == codes.PermissionDenied {
 		s.audit(ctx, u, info.FullMethod, message, status.Code(err).String())
 	}
 	return reply, err

@@ -56,6 +56,7 @@ func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 	}
 	keys := s.api.Custody.Keys.Status()
 	reply.Protection = &nodev1.Protection{Sealed: keys.Has.TPM, SecureBoot: keys.Has.SecureBoot, Locked: keys.Locked, WrappedPassphrase: keys.Wrapped}
+	s.describeKeys(reply)
 	if keys.Warning() != "" {
 		reply.Warnings = append(reply.Warnings, valid(keys.Warning()))
 	}
@@ -91,7 +92,7 @@ func (m machine) Update(stream nodev1.Machine_UpdateServer) error {
 		return m.unavailable("identity")
 	}
 	file := &chunks{next: func() ([]byte, error) { c, err := stream.Recv(); return c.GetData(), err }}
-	if err := m.api.Slots.Stage(stream.Context(), file, self.Owner.Image); err != nil {
+	if err := m.api.Slots.Stage(stream.Context(), file, m.owner().Image); err != nil {
 		return refusal(err)
 	}
 	return stream.SendAndClose(&nodev1.UpdateResponse{})

@@ -24,6 +24,7 @@ import (
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/power"
 	"github.com/keelson-os/keelson/services/refound"
+	"github.com/keelson-os/keelson/services/revocation"
 	"github.com/keelson-os/keelson/services/settings"
 )
 
@@ -163,6 +164,13 @@ func (r recovery) Restore(stream nodev1.Recovery_RestoreServer) error {
 		MountEtcd: r.mountEtcd,
 		Admin:     r.caller(stream.Context()).Key,
 		Force:     first.GetForce(),
+	}
+	for _, document := range first.GetRevocations() {
+		list, err := revocation.Format.Decode(document)
+		if err != nil {
+			return status.Error(codes.InvalidArgument, valid(err.Error()))
+		}
+		restore.Revocations = append(restore.Revocations, list)
 	}
 	if r.api.Custody != nil {
 		if restore.Has = r.api.Custody.Keys.Status().Has; r.api.Slots.State() == nil || r.api.Slots.State().OnTrial {

@@ -24,6 +24,7 @@ import (
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/services/backup"
+	"github.com/keelson-os/keelson/services/bootkeys"
 	"github.com/keelson-os/keelson/services/clock"
 	"github.com/keelson-os/keelson/services/consensus"
 	"github.com/keelson-os/keelson/services/custody"
@@ -75,9 +76,10 @@ type API struct {
 	EtcdRevision *atomic.Int64
 	// Announce shows a line on the console.
 	Announce func(string)
-	// Custody and Slots are nil on a machine with no disk of its own.
-	Custody *custody.Custody
-	Slots   *slots.Slots
+	// These three are nil on a machine with no disk of its own.
+	Custody  *custody.Custody
+	Slots    *slots.Slots
+	BootKeys *bootkeys.Machine
 
 	Seed     *graph.Value[identity.Search]
 	Identity *graph.Value[*identity.Identity]

@@ -39,6 +39,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	if m := s.self(); m != nil {
 		reply.Name, reply.MachineId = m.Name, m.MachineID
 		reply.Authorities, reply.AuthorityChain = m.Trust, pki.CertificatesPEM(m.leaf.Chain...)
+		reply.OwnerKeys, reply.Revocations = toOwnerKeys(s.owner()), revocationsOf(s.roster())
 	}
 	reply.Ready = !slices.ContainsFunc(all, func(service graph.Status) bool { return !service.State.Good() })
 	for _, service := range graph.RootCauses(all) {

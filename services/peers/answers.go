@@ -37,6 +37,23 @@ func (s *Server) member(l line, r request) (*membership.Member, error) {
 	return m, s.Book.CheckOriginal(m.Name, r.BootID, l.from())
 }
 
+// uphold takes the revocations of a caller from an earlier era, who would forget them with its roster.
+// The caller need not be a member: it may have joined after the backup, and the list is signed.
+func (s *Server) uphold(ctx context.Context, r request) error {
+	v := s.Book.View()
+	if r.Revision >= v.Era() || r.Revocations.Beyond(v.Keys.Revocations).Empty() {
+		return nil
+	}
+	if genuine := r.Revocations.Verify(s.trust.Load()) == nil; !genuine {
+		return nil
+	}
+	store := s.Powers().Store
+	if store == nil {
+		return errNoQuorum
+	}
+	return store.Uphold(ctx, s.Identity.Owner.Admin, r.Revocations)
+}
+
 // inform keeps a member up to date for as long as it is one. It returns an error only before it has answered.
 func (s *Server) inform(ctx context.Context, l line, r request) error {
 	detach, err := s.Book.Attach(r.Name, r.BootID, l.from())

@@ -160,7 +160,7 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	}
 	proof, err := contact.Prove(l.ConnectionState(), contact.Node, secret, signed.Trust)
 	return reply{Proof: proof, Update: new(s.Book.View().Whole()), Settings: assignment,
-		Welcome: &welcome{m.Name, *signed, s.Identity.Owner, s.Identity.Cluster.Fixed()}}, err
+		Welcome: &welcome{m.Name, *signed, s.Book.View().Owner(s.Identity.Owner), s.Identity.Cluster.Fixed()}}, err
 }
 
 func nameFor(f *config.File, r request) (string, error) {

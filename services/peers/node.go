@@ -137,6 +137,9 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 		return l, reply{}, errors.New("that controller is in touch already") // and this may be its clone
 	}
 	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision
+	if r.Call == callFollow {
+		r.Revocations = v.Keys.Revocations
+	}
 	answer, err := l.call(r)
 	n.Book.Heed(err)
 	return l, answer, err

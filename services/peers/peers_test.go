@@ -53,7 +53,7 @@ func startController(t testing.TB) controller {
 	}
 	key, etcd := must(pki.ParseLeaf(id.Credential)), etcdtest.Alone(t).Dial()
 	book := membership.NewBook(id.Name, key, membership.FirstRoster(id, key))
-	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets.Keys(), id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))},
+	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))},
 		must(rollout.Open(t.Context(), etcd, book, secrets.Keys(), s.File())), settings.Names{LeafLifetime: time.Hour}}
 	server := &Server{must(NewNode(id, book, "boot")), func() Powers { return powers }}
 	listener := must(server.Listen(t.Context(), "127.0.0.1:0"))
@@ -69,7 +69,7 @@ func startController(t testing.TB) controller {
 }
 
 func (c controller) token(t testing.TB, uses int) token.Token {
-	made, secret, err := c.Powers().Store.CreateToken(t.Context(), []string{config.Worker}, "", time.Hour, uses)
+	made, secret, err := c.Powers().Store.CreateToken(t.Context(), membership.OwnerID, []string{config.Worker}, "", time.Hour, uses)
 	if err != nil {
 		t.Fatal(err)
 	}

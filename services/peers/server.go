@@ -119,7 +119,10 @@ func (s *Server) answer(ctx context.Context, l line, known func()) {
 	case callKnock:
 		answer.Controllers, err = s.answerKnock(l)
 	case callFollow:
-		if _, err = s.member(l, r); err == nil {
+		if err = s.uphold(call, r); err == nil {
+			_, err = s.member(l, r)
+		}
+		if err == nil {
 			known()
 			err = s.inform(ctx, l, r)
 		}

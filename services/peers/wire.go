@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/services/credentials"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/revocation"
 	"github.com/keelson-os/keelson/services/settings"
 )
 
@@ -64,6 +65,8 @@ type request struct {
 	Keys    credentials.Keys     `json:"keys,omitempty"`
 	Report  settings.Report      `json:"report,omitzero"`
 	Step    int64                `json:"step,omitempty"`
+	// Revocations are the caller's, for a controller that has been restored.
+	Revocations revocation.List `json:"revocations,omitzero"`
 }
 
 type reply struct {

@@ -22,6 +22,7 @@ import (
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/peers"
 	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/revocation"
 	"github.com/keelson-os/keelson/services/settings"
 )
 
@@ -36,6 +37,8 @@ type Restore struct {
 	MountEtcd func() error
 	// Admin is the key of who asks, and is an admin's afterwards.
 	Admin []byte
+	// Revocations are the lists that who asks holds. Those of other clusters are passed over.
+	Revocations []revocation.List
 	// Force goes ahead although other controllers run.
 	Force bool
 }
@@ -169,7 +172,8 @@ func (r Restore) plan(h archive.Header, c backup.Contents) (Plan, error) {
 		Key:       key.Certificate.RawSubjectPublicKeyInfo,
 		Seat:      consensus.FirstSeat(id.Name, era),
 	}
-	roster, err := c.Roster.Refounded(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
+	since := revocation.Merge(authority, append(slices.Clone(r.Revocations), own.Keys.Revocations)...)
+	roster, err := c.Roster.Upholding(h.Owner.Admin, since).Refounded(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -180,13 +184,17 @@ func (r Restore) plan(h archive.Header, c backup.Contents) (Plan, error) {
 		return Plan{}, err
 	}
 	roster.Keys.Users = roster.WithAdmin(h.Owner.Admin, r.Admin)
+	roster.Restored = true
+	if roster.Keys.Revocations, err = roster.Keys.Revocations.SignedBy(authority); err != nil {
+		return Plan{}, err
+	}
 	book := membership.NewBook(id.Name, key, roster)
 	if err := book.Apply(membership.Update{Records: own.Whole().Records}); err != nil { // it may know of newer addresses
 		return Plan{}, err
 	}
 	member := roster.Members[id.Name]
 	id.Founder, id.Slot, id.Trust = false, member.Slot, authority.Bundle()
-	id.Step, id.Owner, id.Cluster = h.Step, h.Owner, c.Config.Cluster.Fixed()
+	id.Step, id.Owner, id.Cluster = h.Step, roster.Owner(h.Owner), c.Config.Cluster.Fixed()
 	// What the configuration says of this machine's network and disks may be of the old one, and gets a trial later.
 	a := settings.Assign(c.Config, 0, settings.Recipient{Name: id.Name, Group: member.Group, Controller: true})
 	a.Network, a.Disks = r.Settings.Network, r.Settings.Disks

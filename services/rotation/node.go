@@ -79,7 +79,7 @@ func (f Follower) run(ctx context.Context) error {
 
 // take saves all that the node is to hold.
 func (f Follower) take(ctx context.Context, v membership.View) error {
-	id := *f.Current.Get(ctx)
+	id := f.Current.Get(ctx)
 	own, err := pki.ParseLeaf(id.Credential)
 	if err != nil {
 		return err
@@ -95,11 +95,13 @@ func (f Follower) take(ctx context.Context, v membership.View) error {
 	if err != nil {
 		return err
 	}
-	id.Trust, id.Step = authority.Bundle(), v.Keys.Rotation.Step
-	if id.Credential, err = own.PEM(); err != nil {
+	credential, err := own.PEM()
+	if err != nil {
 		return err
 	}
-	return id.Save(layout.Identity)
+	return identity.Change(layout.Identity, func(id *identity.Identity) {
+		id.Credential, id.Trust, id.Step = credential, authority.Bundle(), v.Keys.Rotation.Step
+	})
 }
 
 // takeSecrets returns the node authority.

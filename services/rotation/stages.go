@@ -1,12 +1,14 @@
 package rotation
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/services/membership"
 	"github.com/keelson-os/keelson/services/pki"
 	"github.com/keelson-os/keelson/services/pki/pkistore"
@@ -56,35 +58,63 @@ func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 
 // Begin commits the first stage. With intermediate, that becomes the Kubernetes authority.
 func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte) error {
+	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
+		return r.first(ctx, v, roots, intermediate)
+	})
+}
+
+// ReplaceRecoveryKey commits a new recovery key, and with it the first stage of a rotation of all roots, which any
+// backup so far yields to the old key. known are the keys of the node's identity.
+func (r Rotator) ReplaceRecoveryKey(ctx context.Context, known seed.Owner, h seed.Handover, intermediate []byte) error {
+	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
+		old := v.Owner(known)
+		if bytes.Equal(old.RecoverySigning, h.Signing) { // the answer was lost
+			return nil, nil
+		}
+		if err := h.Verify(old); err != nil {
+			return nil, membership.Refuse(membership.Denied, "%v", err)
+		}
+		move, err := r.first(ctx, v, Roots(), intermediate)
+		if err != nil {
+			return nil, err
+		}
+		move.Owner = membership.Succeeding(old)
+		move.Owner.RecoverySigning, move.Owner.RecoveryEncryption = h.Signing, h.Encryption
+		return move, nil
+	})
+}
+
+// first returns the move to the first stage.
+func (r Rotator) first(
+	ctx context.Context, v membership.View, roots []string, intermediate []byte,
+) (*membership.Move, error) {
 	if roots = slices.Compact(slices.Sorted(slices.Values(roots))); len(roots) == 0 {
-		return membership.Refuse(membership.Invalid, "name one or more of: %s", strings.Join(Roots(), ", "))
+		return nil, membership.Refuse(membership.Invalid, "name one or more of: %s", strings.Join(Roots(), ", "))
 	}
 	next, err := successors(roots, intermediate)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
-		old := v.Keys.Rotation
-		if old.Stage != "" {
-			return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
+	old := v.Keys.Rotation
+	if old.Stage != "" {
+		return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
+	}
+	rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots}
+	key := pki.NewClusterKey()
+	if slices.Contains(roots, ClusterKey) {
+		rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
+	}
+	for _, m := range v.Where((*membership.Member).Seated) {
+		if !m.Controls() {
+			return nil, membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
+		} else if rotation.KeyID == "" {
+			continue
 		}
-		rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots}
-		key := pki.NewClusterKey()
-		if slices.Contains(roots, ClusterKey) {
-			rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
+		if rotation.Envelopes[m.Name], err = key.Envelope(m.Key); err != nil {
+			return nil, err
 		}
-		for _, m := range v.Where((*membership.Member).Seated) {
-			if !m.Controls() {
-				return nil, membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
-			} else if rotation.KeyID == "" {
-				continue
-			}
-			if rotation.Envelopes[m.Name], err = key.Envelope(m.Key); err != nil {
-				return nil, err
-			}
-		}
-		return r.move(ctx, rotation, func(set pki.Set) (pki.Set, error) { return set.Introduce(r.Keys, next) })
-	})
+	}
+	return r.move(ctx, rotation, func(set pki.Set) (pki.Set, error) { return set.Introduce(r.Keys, next) })
 }
 
 func (r Rotator) move(ctx context.Context, to membership.Rotation, change func(pki.Set) (pki.Set, error)) (*membership.Move, error) {

@@ -112,6 +112,11 @@ func (s *Slots) change(do func(State) error) error {
 	}
 }
 
+// Exclusively calls do while no update can change the boot files, unless one is under way or on trial.
+func (s *Slots) Exclusively(do func() error) error {
+	return s.change(func(State) error { return do() })
+}
+
 // Stage puts an update that was signed by key into the idle slot. One that is refused changes nothing.
 func (s *Slots) Stage(ctx context.Context, in io.Reader, key []byte) error {
 	return s.change(func(state State) error {

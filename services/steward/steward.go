@@ -40,7 +40,7 @@ func (s Steward) run(ctx context.Context) error {
 	}
 	defer client.Close()
 	cluster := s.Identity.Get(ctx).Cluster
-	store, timeout := membership.NewStore(client, s.Book.Get(ctx), s.Seat.Get(ctx).Keys(), cluster), time.Duration(cluster.Slowdown)*stepTimeout
+	store, timeout := membership.NewStore(client, s.Book.Get(ctx), s.Seat.Get(ctx).Secrets, cluster), time.Duration(cluster.Slowdown)*stepTimeout
 	opening, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := store.Open(opening); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/durable"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/services/process"
 )
@@ -81,4 +82,28 @@ func (p *Partition) flush() error {
 	}
 	defer device.Close()
 	return device.Sync()
+}
+
+// Replace gives a file new content. Wherever the power is cut, firmware finds the old content or the new.
+//
+// A rename would not do: FAT may free the old content before the name leads to the new. An exchange frees nothing.
+// If only one of its two entries is written, the names share their content, and fsck.fat then truncates the one that
+// it meets second. So the spare lies in a directory that comes after EFI.
+func (p *Partition) Replace(ctx context.Context, name string, data []byte) error {
+	return p.Write(ctx, func(dir string) error {
+		spare, path := filepath.Join(dir, "loader", "SPARE.TMP"), filepath.Join(dir, name)
+		if err := os.WriteFile(spare, data, 0o600); err != nil {
+			return err
+		}
+		if err := p.flush(); err != nil {
+			return err
+		}
+		if err := durable.Exchange(spare, path); err != nil {
+			return err
+		}
+		if err := p.flush(); err != nil {
+			return err
+		}
+		return os.Remove(spare)
+	})
 }

@@ -13,7 +13,20 @@ import (
 func (k *Keyring) Share(ctx context.Context, h luks.Header) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
+	if err := k.catchUp(ctx, h); err != nil {
+		return err
+	}
 	return k.share(ctx, h)
+}
+
+// Receive is [Keyring.Admit] for a further disk, which may have been away while the passphrase was replaced.
+func (k *Keyring) Receive(ctx context.Context, h luks.Header) error {
+	k.changing.Lock()
+	defer k.changing.Unlock()
+	if err := k.Admit(ctx, h); err != nil {
+		return err
+	}
+	return k.catchUp(ctx, h)
 }
 
 func (k *Keyring) share(ctx context.Context, h luks.Header) error {
@@ -48,6 +61,10 @@ func WrappedIn(ctx context.Context, h luks.Header) ([]byte, error) {
 func (k *Keyring) Adopt(ctx context.Context, h luks.Header, former []byte) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
+	return k.adopt(ctx, h, former)
+}
+
+func (k *Keyring) adopt(ctx context.Context, h luks.Header, former []byte) error {
 	if err := k.Admit(ctx, h); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ecdh"
 	"errors"
+	"path/filepath"
 	"testing"
 
 	"github.com/keelson-os/keelson/image/imagetest"
@@ -46,9 +47,10 @@ func TestAFurtherDiskOpensByItselfWithTheRecoveryKey(t *testing.T) {
 		t.Error("the passphrase is in the clear")
 	}
 
-	// A restore can change the owner.
+	// A restore can change the owner, also while the disk is away.
 	next, public := recoveryKey(t)
-	imagetest.Must(t, k.Entrust(t.Context(), public))
+	k.Journal = filepath.Join(t.TempDir(), "journal")
+	imagetest.Must(t, k.Replace(t.Context(), public, Volumes{Data: tokenless(t, k)}, func(string) {}))
 	imagetest.Must(t, k.Share(t.Context(), further))
 	recovered(t, further, next)
 

@@ -7,10 +7,10 @@
 //	2  keelson-recovery  "wrapped": encrypted to the owner's recovery key, once the node has an owner
 //
 // Each further disk has a copy of the last, so that the recovery key opens it without the system disk.
+// With the recovery key the passphrase is replaced too: see [Keyring.Replace].
 package keyring
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,6 +25,9 @@ import (
 
 // A Keyring is one machine's, for one boot.
 type Keyring struct {
+	// Journal is the path of a file on the state partition, for [Keyring.Replace].
+	Journal string
+
 	state      luks.Header
 	tpm        tpm.Device
 	secureBoot bool
@@ -48,6 +51,10 @@ type Status struct {
 	// Locked says that the passphrase is not known. Wrapped is then what the recovery key decrypts.
 	Locked  bool
 	Wrapped []byte
+	// Recovery is the key that the state partition's passphrase is encrypted to.
+	Recovery []byte
+	// InTransition says that it is sealed for several states of the firmware: see [Keyring.SealFor].
+	InTransition bool
 }
 
 // Warning says how little the disks are protected, or is "".
@@ -82,6 +89,7 @@ func (k *Keyring) publish(unsealed error) {
 	defer k.mu.Unlock()
 	_, inClear := k.tokens[clearToken]
 	k.status = Status{Has: config.Require{TPM: !inClear, SecureBoot: k.secureBoot}, Unsealed: unsealed}
+	k.status.Recovery, k.status.InTransition = k.tokens[recoveryToken].For, len(k.tokens[sealedToken].Also) > 0
 	if k.passphrase == nil {
 		k.status.Locked, k.status.Wrapped = true, k.tokens[recoveryToken].Wrapped
 	}
@@ -106,18 +114,52 @@ func (k *Keyring) store(ctx context.Context, id int, t token) error {
 }
 
 func (k *Keyring) seal(ctx context.Context, passphrase []byte) error {
-	sealed, err := k.tpm.Seal(passphrase)
+	now, err := k.tpm.BootState()
 	if err != nil {
 		return err
 	}
-	return k.store(ctx, sealedToken, token{Sealed: sealed})
+	return k.sealFor(ctx, passphrase, now)
+}
+
+func (k *Keyring) sealFor(ctx context.Context, passphrase []byte, states ...tpm.BootState) error {
+	var all []tpm.Sealed
+	for _, state := range states {
+		sealed, err := k.tpm.Seal(passphrase, state)
+		if err != nil {
+			return err
+		}
+		all = append(all, sealed)
+	}
+	return k.store(ctx, sealedToken, token{Sealed: all[0], Also: all[1:]})
+}
+
+// SealFor has the TPM give the passphrase in each of these states, and in no other. It is for a sealed keyring.
+func (k *Keyring) SealFor(ctx context.Context, states ...tpm.BootState) error {
+	k.changing.Lock()
+	defer k.changing.Unlock()
+	if err := k.sealFor(ctx, k.passphrase, states...); err != nil {
+		return err
+	}
+	k.publish(nil)
+	return nil
+}
+
+// unseal reports the failure of the first of a token's seals, if none opens.
+func (k *Keyring) unseal(t token) ([]byte, error) {
+	passphrase, err := k.tpm.Unseal(t.Sealed)
+	for i := 0; err != nil && i < len(t.Also); i++ {
+		if other, failed := k.tpm.Unseal(t.Also[i]); failed == nil {
+			return other, nil
+		}
+	}
+	return passphrase, err
 }
 
 // Create makes a passphrase, formats the state partition with it, and seals it if it can.
 func (k *Keyring) Create(ctx context.Context, label string) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	passphrase := []byte(rand.Text() + rand.Text())
+	passphrase := newPassphrase()
 	if err := k.state.Format(ctx, passphrase, label); err != nil {
 		return err
 	}
@@ -163,7 +205,7 @@ func (k *Keyring) find(ctx context.Context) error {
 	k.tokens = tokens
 	if t, ok := tokens[clearToken]; ok {
 		k.take([]byte(t.Passphrase), errNotYet)
-	} else if passphrase, err := k.tpm.Unseal(tokens[sealedToken].Sealed); err != nil {
+	} else if passphrase, err := k.unseal(tokens[sealedToken]); err != nil {
 		k.publish(err)
 	} else {
 		k.take(passphrase, nil)
@@ -185,18 +227,16 @@ func (k *Keyring) Recover(ctx context.Context, passphrase []byte) error {
 	return nil
 }
 
-// Entrust lets a recovery key, in PKIX DER, open the disks. Only then does it seal a passphrase that lay in the clear.
+// Entrust lets a recovery key, in PKIX DER, open the disks, unless one does. Only then does it seal a passphrase that
+// lay in the clear.
 func (k *Keyring) Entrust(ctx context.Context, recovery []byte) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	if !bytes.Equal(k.tokens[recoveryToken].For, recovery) {
-		wrapped, err := escrow.Wrap(k.passphrase, recovery)
-		if err == nil {
-			err = k.store(ctx, recoveryToken, token{Wrapped: wrapped, For: recovery})
-		}
-		if err != nil {
+	if _, entrusted := k.tokens[recoveryToken]; !entrusted {
+		if err := k.wrap(ctx, k.passphrase, recovery); err != nil {
 			return err
 		}
+		k.publish(k.Status().Unsealed)
 	}
 	if _, inClear := k.tokens[clearToken]; !inClear {
 		return nil
@@ -211,6 +251,16 @@ func (k *Keyring) Entrust(ctx context.Context, recovery []byte) error {
 	k.publish(unsealed)
 	return nil
 }
+
+func (k *Keyring) wrap(ctx context.Context, passphrase, recovery []byte) error {
+	wrapped, err := escrow.Wrap(passphrase, recovery)
+	if err != nil {
+		return err
+	}
+	return k.store(ctx, recoveryToken, token{Wrapped: wrapped, For: recovery})
+}
+
+func newPassphrase() []byte { return []byte(rand.Text() + rand.Text()) }
 
 // Passphrase is for a keyring that is open.
 func (k *Keyring) Passphrase() []byte {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,23 +22,20 @@ import (
 
 	"github.com/keelson-os/keelson/image/imagetest"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/storage/escrow"
 	"github.com/keelson-os/keelson/storage/luks"
 	"github.com/keelson-os/keelson/storage/tpm"
 )
 
+// reaper waits for every child of the test.
+var reaper = sync.OnceValue(func() *process.Reaper { return process.NewReaper("") })
+
 func newHeader(t *testing.T) luks.Header {
-	dir := t.TempDir()
-	h := luks.Header{Device: filepath.Join(dir, "partition"), Run: func(ctx context.Context, input []byte, name string, args ...string) ([]byte, error) {
-		var stderr bytes.Buffer
-		cmd := exec.CommandContext(ctx, "/sbin/"+name, append(args, "--disable-locks")...)
-		cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
-		out, err := cmd.Output()
-		if err != nil {
-			err = fmt.Errorf("%w: %s", err, &stderr)
-		}
-		return out, err
-	}}
+	h := luks.Header{Device: filepath.Join(t.TempDir(), "partition")}
+	h.Run = func(ctx context.Context, input []byte, name string, args ...string) ([]byte, error) {
+		return reaper().RunAs(ctx, "/sbin/"+name, input, name, append(args, "--disable-locks")...)
+	}
 	imagetest.Must(t, os.WriteFile(h.Device, nil, 0o600), os.Truncate(h.Device, 16<<20))
 	return h
 }
@@ -63,7 +61,7 @@ func (c *chip) boot(t *testing.T, keys byte) tpm.Device {
 	cmd := exec.CommandContext(t.Context(), "swtpm", "socket", "--tpm2", "--tpmstate", "dir="+c.memory, "--server", "type=unixio,path=s", "--flags", "not-need-init,startup-clear")
 	cmd.Dir = dir.Name()
 	imagetest.Must(t, cmd.Start())
-	c.off = func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), dir.Close() } // we end it ourselves
+	c.off = sync.OnceFunc(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), dir.Close() }) // we end it ourselves
 	device := func() (transport.TPMCloser, error) {
 		return linuxudstpm.Open(fmt.Sprintf("/proc/self/fd/%d/s", dir.Fd()))
 	}

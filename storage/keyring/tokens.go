@@ -29,7 +29,9 @@ type token struct {
 	Version    int        `json:"version"`
 	Passphrase string     `json:"passphrase,omitempty"`
 	Sealed     tpm.Sealed `json:"sealed,omitzero"`
-	Wrapped    []byte     `json:"wrapped,omitempty"`
+	// Also has the passphrase sealed for further states of the firmware, while its keys are being replaced.
+	Also    []tpm.Sealed `json:"also,omitempty"`
+	Wrapped []byte       `json:"wrapped,omitempty"`
 	// For is the key that Wrapped is encrypted to. A restore can change the owner.
 	For []byte `json:"for,omitempty"`
 }

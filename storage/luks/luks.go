@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+
+	"github.com/keelson-os/keelson/services/process"
 )
 
 const cipher = "aes-xts-plain64"
@@ -43,6 +45,13 @@ func (h Header) Open(ctx context.Context, passphrase []byte, name string) error 
 // Test reports whether a passphrase would open the device.
 func (h Header) Test(ctx context.Context, passphrase []byte) error {
 	return h.run(ctx, passphrase, "open", "--test-passphrase", "--key-file=-", h.Device)
+}
+
+// IsRefusal reports whether an error of [Header.Test] says that the passphrase is wrong, and not that it could not be tried.
+func IsRefusal(err error) bool {
+	const wrongPassphrase = 2
+	exit, ok := errors.AsType[process.ExitError](err)
+	return ok && exit.ExitStatus() == wrongPassphrase
 }
 
 // Add lets a second passphrase open the device.

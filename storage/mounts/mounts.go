@@ -44,6 +44,7 @@ func Scratch() []Mount {
 func Interfaces() []Mount {
 	return append(deviceInterfaces(),
 		Mount{"cgroup2", layout.Cgroups, inert, "nsdelegate,memory_recursiveprot"},
+		Mount{"securityfs", layout.Security, inert, ""},
 		Mount{"bpf", "/sys/fs/bpf", inert, "mode=700"})
 }
 

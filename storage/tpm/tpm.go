@@ -39,6 +39,8 @@ func System() (transport.TPMCloser, error) {
 type Sealed struct {
 	Public  []byte `json:"public"`
 	Private []byte `json:"private"`
+	// State is the one in which it opens.
+	State BootState `json:"state,omitempty"`
 }
 
 func pcrs(indexes ...uint) tpm2.TPMLPCRSelection {
@@ -76,13 +78,26 @@ func (d Device) withParent(use func(parent) error) error {
 	return use(p)
 }
 
-// policy is worked out here, since PCR 15 may no longer be zero.
-func policy(t transport.TPM) ([]byte, error) {
+// A BootState is a value of PCR 7.
+type BootState []byte
+
+// BootState returns that of this boot.
+func (d Device) BootState() (BootState, error) {
+	t, err := d()
+	if err != nil {
+		return nil, err
+	}
+	defer t.Close()
 	read, err := tpm2.PCRRead{PCRSelectionIn: pcrs(bootPCR)}.Execute(t)
 	if err != nil || len(read.PCRValues.Digests) != 1 {
 		return nil, errors.Join(errors.New("the TPM has no SHA-256 bank; turn that on in the firmware's menu"), err)
 	}
-	values := sha256.Sum256(slices.Concat(read.PCRValues.Digests[0].Buffer, make([]byte, sha256.Size)))
+	return read.PCRValues.Digests[0].Buffer, nil
+}
+
+// policy is worked out here, since PCR 15 may no longer be zero.
+func policy(state BootState) ([]byte, error) {
+	values := sha256.Sum256(slices.Concat(state, make([]byte, sha256.Size)))
 	calculator, err := tpm2.NewPolicyCalculator(tpm2.TPMAlgSHA256)
 	if err != nil {
 		return nil, err
@@ -91,10 +106,10 @@ func policy(t transport.TPM) ([]byte, error) {
 	return calculator.Hash().Digest, err
 }
 
-// Seal takes up to 128 bytes.
-func (d Device) Seal(secret []byte) (s Sealed, err error) {
+// Seal takes up to 128 bytes, which [Device.Unseal] gives back after a boot that ends in that state.
+func (d Device) Seal(secret []byte, state BootState) (s Sealed, err error) {
 	err = d.withParent(func(p parent) error {
-		digest, err := policy(p)
+		digest, err := policy(state)
 		if err != nil {
 			return err
 		}
@@ -108,7 +123,7 @@ func (d Device) Seal(secret []byte) (s Sealed, err error) {
 		if err != nil {
 			return fmt.Errorf("the TPM does not seal: %w", err)
 		}
-		s = Sealed{tpm2.Marshal(made.OutPublic), tpm2.Marshal(made.OutPrivate)}
+		s = Sealed{tpm2.Marshal(made.OutPublic), tpm2.Marshal(made.OutPrivate), state}
 		return nil
 	})
 	return s, err

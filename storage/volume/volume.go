@@ -145,6 +145,8 @@ func (v Volume) prepare(ctx context.Context, header luks.Header, unformatted boo
 		})
 	case unformatted:
 		return header.Format(ctx, v.Keys.Passphrase(), v.mapping())
+	case v.Partition == disk.Further:
+		return v.Keys.Receive(ctx, header)
 	}
 	return v.Keys.Admit(ctx, header)
 }

@@ -845,18 +845,20 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Cluster_CreateToken_FullMethodName    = "/keelson.node.v1.Cluster/CreateToken"
-	Cluster_ListTokens_FullMethodName     = "/keelson.node.v1.Cluster/ListTokens"
-	Cluster_RevokeToken_FullMethodName    = "/keelson.node.v1.Cluster/RevokeToken"
-	Cluster_SetRoles_FullMethodName       = "/keelson.node.v1.Cluster/SetRoles"
-	Cluster_RemoveNode_FullMethodName     = "/keelson.node.v1.Cluster/RemoveNode"
-	Cluster_GetConfig_FullMethodName      = "/keelson.node.v1.Cluster/GetConfig"
-	Cluster_ApplyConfig_FullMethodName    = "/keelson.node.v1.Cluster/ApplyConfig"
-	Cluster_RollBackConfig_FullMethodName = "/keelson.node.v1.Cluster/RollBackConfig"
-	Cluster_ListRevisions_FullMethodName  = "/keelson.node.v1.Cluster/ListRevisions"
-	Cluster_AddUser_FullMethodName        = "/keelson.node.v1.Cluster/AddUser"
-	Cluster_RevokeUser_FullMethodName     = "/keelson.node.v1.Cluster/RevokeUser"
-	Cluster_RotateRoots_FullMethodName    = "/keelson.node.v1.Cluster/RotateRoots"
+	Cluster_CreateToken_FullMethodName        = "/keelson.node.v1.Cluster/CreateToken"
+	Cluster_ListTokens_FullMethodName         = "/keelson.node.v1.Cluster/ListTokens"
+	Cluster_RevokeToken_FullMethodName        = "/keelson.node.v1.Cluster/RevokeToken"
+	Cluster_SetRoles_FullMethodName           = "/keelson.node.v1.Cluster/SetRoles"
+	Cluster_RemoveNode_FullMethodName         = "/keelson.node.v1.Cluster/RemoveNode"
+	Cluster_GetConfig_FullMethodName          = "/keelson.node.v1.Cluster/GetConfig"
+	Cluster_ApplyConfig_FullMethodName        = "/keelson.node.v1.Cluster/ApplyConfig"
+	Cluster_RollBackConfig_FullMethodName     = "/keelson.node.v1.Cluster/RollBackConfig"
+	Cluster_ListRevisions_FullMethodName      = "/keelson.node.v1.Cluster/ListRevisions"
+	Cluster_AddUser_FullMethodName            = "/keelson.node.v1.Cluster/AddUser"
+	Cluster_RevokeUser_FullMethodName         = "/keelson.node.v1.Cluster/RevokeUser"
+	Cluster_RotateRoots_FullMethodName        = "/keelson.node.v1.Cluster/RotateRoots"
+	Cluster_ReplaceImageKey_FullMethodName    = "/keelson.node.v1.Cluster/ReplaceImageKey"
+	Cluster_ReplaceRecoveryKey_FullMethodName = "/keelson.node.v1.Cluster/ReplaceRecoveryKey"
 )
 
 // ClusterClient is the client API for Cluster service.
@@ -876,6 +878,7 @@ type ClusterClient interface {
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(ctx context.Context, in *RemoveNodeRequest, opts ...grpc.CallOption) (*RemoveNodeResponse, error)
 	// GetConfig returns a revision of the configuration, with marks in place of its secrets.
+	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
 	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
 	ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error)
@@ -885,10 +888,17 @@ type ClusterClient interface {
 	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
 	// AddUser lets a key in. The owner's recovery key may call this too, and Status.
 	AddUser(ctx context.Context, in *AddUserRequest, opts ...grpc.CallOption) (*AddUserResponse, error)
-	// RevokeUser ends a user's access to every node's API and to Kubernetes, open streams included.
+	// RevokeUser ends a user's access to every node's API and to Kubernetes, open streams included, and the
+	// tokens that they made.
 	RevokeUser(ctx context.Context, in *RevokeUserRequest, opts ...grpc.CallOption) (*RevokeUserResponse, error)
 	// RotateRoots begins a rotation. The cluster then carries it out; follow it with Status.
 	RotateRoots(ctx context.Context, in *RotateRootsRequest, opts ...grpc.CallOption) (*RotateRootsResponse, error)
+	// ReplaceImageKey has nodes take only updates that another key has signed, and ends all tokens.
+	// Follow it with ReplaceBootKeys on each node.
+	ReplaceImageKey(ctx context.Context, in *ReplaceImageKeyRequest, opts ...grpc.CallOption) (*ReplaceImageKeyResponse, error)
+	// ReplaceRecoveryKey needs the word of the present one. Nodes then replace their disks' passphrases, and the
+	// cluster all of its roots; follow both with Status.
+	ReplaceRecoveryKey(ctx context.Context, in *ReplaceRecoveryKeyRequest, opts ...grpc.CallOption) (*ReplaceRecoveryKeyResponse, error)
 }
 
 type clusterClient struct {
@@ -1019,6 +1029,26 @@ func (c *clusterClient) RotateRoots(ctx context.Context, in *RotateRootsRequest,
 	return out, nil
 }
 
+func (c *clusterClient) ReplaceImageKey(ctx context.Context, in *ReplaceImageKeyRequest, opts ...grpc.CallOption) (*ReplaceImageKeyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplaceImageKeyResponse)
+	err := c.cc.Invoke(ctx, Cluster_ReplaceImageKey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ReplaceRecoveryKey(ctx context.Context, in *ReplaceRecoveryKeyRequest, opts ...grpc.CallOption) (*ReplaceRecoveryKeyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplaceRecoveryKeyResponse)
+	err := c.cc.Invoke(ctx, Cluster_ReplaceRecoveryKey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServer is the server API for Cluster service.
 // All implementations must embed UnimplementedClusterServer
 // for forward compatibility.
@@ -1036,6 +1066,7 @@ type ClusterServer interface {
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
 	// GetConfig returns a revision of the configuration, with marks in place of its secrets.
+	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
 	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
 	ApplyConfig(context.Context, *ApplyConfigRequest) (*ConfigChange, error)
@@ -1045,10 +1076,17 @@ type ClusterServer interface {
 	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
 	// AddUser lets a key in. The owner's recovery key may call this too, and Status.
 	AddUser(context.Context, *AddUserRequest) (*AddUserResponse, error)
-	// RevokeUser ends a user's access to every node's API and to Kubernetes, open streams included.
+	// RevokeUser ends a user's access to every node's API and to Kubernetes, open streams included, and the
+	// tokens that they made.
 	RevokeUser(context.Context, *RevokeUserRequest) (*RevokeUserResponse, error)
 	// RotateRoots begins a rotation. The cluster then carries it out; follow it with Status.
 	RotateRoots(context.Context, *RotateRootsRequest) (*RotateRootsResponse, error)
+	// ReplaceImageKey has nodes take only updates that another key has signed, and ends all tokens.
+	// Follow it with ReplaceBootKeys on each node.
+	ReplaceImageKey(context.Context, *ReplaceImageKeyRequest) (*ReplaceImageKeyResponse, error)
+	// ReplaceRecoveryKey needs the word of the present one. Nodes then replace their disks' passphrases, and the
+	// cluster all of its roots; follow both with Status.
+	ReplaceRecoveryKey(context.Context, *ReplaceRecoveryKeyRequest) (*ReplaceRecoveryKeyResponse, error)
 	mustEmbedUnimplementedClusterServer()
 }
 
@@ -1094,6 +1132,12 @@ func (UnimplementedClusterServer) RevokeUser(context.Context, *RevokeUserRequest
 }
 func (UnimplementedClusterServer) RotateRoots(context.Context, *RotateRootsRequest) (*RotateRootsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RotateRoots not implemented")
+}
+func (UnimplementedClusterServer) ReplaceImageKey(context.Context, *ReplaceImageKeyRequest) (*ReplaceImageKeyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceImageKey not implemented")
+}
+func (UnimplementedClusterServer) ReplaceRecoveryKey(context.Context, *ReplaceRecoveryKeyRequest) (*ReplaceRecoveryKeyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceRecoveryKey not implemented")
 }
 func (UnimplementedClusterServer) mustEmbedUnimplementedClusterServer() {}
 func (UnimplementedClusterServer) testEmbeddedByValue()                 {}
@@ -1332,6 +1376,42 @@ func _Cluster_RotateRoots_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Cluster_ReplaceImageKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplaceImageKeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ReplaceImageKey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ReplaceImageKey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ReplaceImageKey(ctx, req.(*ReplaceImageKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ReplaceRecoveryKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplaceRecoveryKeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ReplaceRecoveryKey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ReplaceRecoveryKey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ReplaceRecoveryKey(ctx, req.(*ReplaceRecoveryKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Cluster_ServiceDesc is the grpc.ServiceDesc for Cluster service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1387,6 +1467,14 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RotateRoots",
 			Handler:    _Cluster_RotateRoots_Handler,
 		},
+		{
+			MethodName: "ReplaceImageKey",
+			Handler:    _Cluster_ReplaceImageKey_Handler,
+		},
+		{
+			MethodName: "ReplaceRecoveryKey",
+			Handler:    _Cluster_ReplaceRecoveryKey_Handler,
+		},
 	},
 	Streams:  []grpc.StreamDesc{},
 	Metadata: "node/v1/node.proto",
@@ -1406,7 +1494,7 @@ const (
 //
 // Host shows a machine as a shell would. It needs neither etcd nor Kubernetes.
 type HostClient interface {
-	// Inspect returns one view, in the field of its name.
+	// Inspect returns one view, in the field of its name. The view "files" is for admins.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (*InspectResponse, error)
 	// ReadFile streams up to 64 MiB of a file that any user of the machine could read.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
@@ -1512,7 +1600,7 @@ type Host_MetricsClient = grpc.ServerStreamingClient[Chunk]
 //
 // Host shows a machine as a shell would. It needs neither etcd nor Kubernetes.
 type HostServer interface {
-	// Inspect returns one view, in the field of its name.
+	// Inspect returns one view, in the field of its name. The view "files" is for admins.
 	Inspect(context.Context, *InspectRequest) (*InspectResponse, error)
 	// ReadFile streams up to 64 MiB of a file that any user of the machine could read.
 	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[Chunk]) error
@@ -1665,17 +1753,20 @@ var Host_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Machine_Update_FullMethodName      = "/keelson.node.v1.Machine/Update"
-	Machine_TrySlot_FullMethodName     = "/keelson.node.v1.Machine/TrySlot"
-	Machine_Snapshot_FullMethodName    = "/keelson.node.v1.Machine/Snapshot"
-	Machine_Unlock_FullMethodName      = "/keelson.node.v1.Machine/Unlock"
-	Machine_Reset_FullMethodName       = "/keelson.node.v1.Machine/Reset"
-	Machine_PlanReset_FullMethodName   = "/keelson.node.v1.Machine/PlanReset"
-	Machine_ExamineDisk_FullMethodName = "/keelson.node.v1.Machine/ExamineDisk"
-	Machine_AdoptDisk_FullMethodName   = "/keelson.node.v1.Machine/AdoptDisk"
-	Machine_WipeDisk_FullMethodName    = "/keelson.node.v1.Machine/WipeDisk"
-	Machine_RepairDisk_FullMethodName  = "/keelson.node.v1.Machine/RepairDisk"
-	Machine_BackUpDisk_FullMethodName  = "/keelson.node.v1.Machine/BackUpDisk"
+	Machine_Update_FullMethodName          = "/keelson.node.v1.Machine/Update"
+	Machine_TrySlot_FullMethodName         = "/keelson.node.v1.Machine/TrySlot"
+	Machine_Snapshot_FullMethodName        = "/keelson.node.v1.Machine/Snapshot"
+	Machine_Unlock_FullMethodName          = "/keelson.node.v1.Machine/Unlock"
+	Machine_Reset_FullMethodName           = "/keelson.node.v1.Machine/Reset"
+	Machine_PlanReset_FullMethodName       = "/keelson.node.v1.Machine/PlanReset"
+	Machine_ExamineDisk_FullMethodName     = "/keelson.node.v1.Machine/ExamineDisk"
+	Machine_AdoptDisk_FullMethodName       = "/keelson.node.v1.Machine/AdoptDisk"
+	Machine_WipeDisk_FullMethodName        = "/keelson.node.v1.Machine/WipeDisk"
+	Machine_RepairDisk_FullMethodName      = "/keelson.node.v1.Machine/RepairDisk"
+	Machine_BackUpDisk_FullMethodName      = "/keelson.node.v1.Machine/BackUpDisk"
+	Machine_GetBootKeys_FullMethodName     = "/keelson.node.v1.Machine/GetBootKeys"
+	Machine_ReadBootFile_FullMethodName    = "/keelson.node.v1.Machine/ReadBootFile"
+	Machine_ReplaceBootKeys_FullMethodName = "/keelson.node.v1.Machine/ReplaceBootKeys"
 )
 
 // MachineClient is the client API for Machine service.
@@ -1706,6 +1797,13 @@ type MachineClient interface {
 	RepairDisk(ctx context.Context, in *RepairDiskRequest, opts ...grpc.CallOption) (*RepairDiskResponse, error)
 	// BackUpDisk streams a backup that is made from the etcd data on an adopted disk.
 	BackUpDisk(ctx context.Context, in *BackUpDiskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// GetBootKeys says where the machine still has a former image key.
+	GetBootKeys(ctx context.Context, in *GetBootKeysRequest, opts ...grpc.CallOption) (*GetBootKeysResponse, error)
+	// ReadBootFile streams the boot loader, or a slot's kernel image.
+	ReadBootFile(ctx context.Context, in *ReadBootFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// ReplaceBootKeys gives boot files new signatures and the firmware new keys, and seals the disks to match.
+	// One that is refused changes nothing, and a power cut leaves a machine that boots and opens its disks.
+	ReplaceBootKeys(ctx context.Context, in *ReplaceBootKeysRequest, opts ...grpc.CallOption) (*ReplaceBootKeysResponse, error)
 }
 
 type machineClient struct {
@@ -1838,6 +1936,45 @@ func (c *machineClient) BackUpDisk(ctx context.Context, in *BackUpDiskRequest, o
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Machine_BackUpDiskClient = grpc.ServerStreamingClient[Chunk]
 
+func (c *machineClient) GetBootKeys(ctx context.Context, in *GetBootKeysRequest, opts ...grpc.CallOption) (*GetBootKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetBootKeysResponse)
+	err := c.cc.Invoke(ctx, Machine_GetBootKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) ReadBootFile(ctx context.Context, in *ReadBootFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Machine_ServiceDesc.Streams[2], Machine_ReadBootFile_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadBootFileRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Machine_ReadBootFileClient = grpc.ServerStreamingClient[Chunk]
+
+func (c *machineClient) ReplaceBootKeys(ctx context.Context, in *ReplaceBootKeysRequest, opts ...grpc.CallOption) (*ReplaceBootKeysResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplaceBootKeysResponse)
+	err := c.cc.Invoke(ctx, Machine_ReplaceBootKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MachineServer is the server API for Machine service.
 // All implementations must embed UnimplementedMachineServer
 // for forward compatibility.
@@ -1866,6 +2003,13 @@ type MachineServer interface {
 	RepairDisk(context.Context, *RepairDiskRequest) (*RepairDiskResponse, error)
 	// BackUpDisk streams a backup that is made from the etcd data on an adopted disk.
 	BackUpDisk(*BackUpDiskRequest, grpc.ServerStreamingServer[Chunk]) error
+	// GetBootKeys says where the machine still has a former image key.
+	GetBootKeys(context.Context, *GetBootKeysRequest) (*GetBootKeysResponse, error)
+	// ReadBootFile streams the boot loader, or a slot's kernel image.
+	ReadBootFile(*ReadBootFileRequest, grpc.ServerStreamingServer[Chunk]) error
+	// ReplaceBootKeys gives boot files new signatures and the firmware new keys, and seals the disks to match.
+	// One that is refused changes nothing, and a power cut leaves a machine that boots and opens its disks.
+	ReplaceBootKeys(context.Context, *ReplaceBootKeysRequest) (*ReplaceBootKeysResponse, error)
 	mustEmbedUnimplementedMachineServer()
 }
 
@@ -1908,6 +2052,15 @@ func (UnimplementedMachineServer) RepairDisk(context.Context, *RepairDiskRequest
 }
 func (UnimplementedMachineServer) BackUpDisk(*BackUpDiskRequest, grpc.ServerStreamingServer[Chunk]) error {
 	return status.Error(codes.Unimplemented, "method BackUpDisk not implemented")
+}
+func (UnimplementedMachineServer) GetBootKeys(context.Context, *GetBootKeysRequest) (*GetBootKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetBootKeys not implemented")
+}
+func (UnimplementedMachineServer) ReadBootFile(*ReadBootFileRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method ReadBootFile not implemented")
+}
+func (UnimplementedMachineServer) ReplaceBootKeys(context.Context, *ReplaceBootKeysRequest) (*ReplaceBootKeysResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceBootKeys not implemented")
 }
 func (UnimplementedMachineServer) mustEmbedUnimplementedMachineServer() {}
 func (UnimplementedMachineServer) testEmbeddedByValue()                 {}
@@ -2110,6 +2263,53 @@ func _Machine_BackUpDisk_Handler(srv interface{}, stream grpc.ServerStream) erro
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Machine_BackUpDiskServer = grpc.ServerStreamingServer[Chunk]
 
+func _Machine_GetBootKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetBootKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).GetBootKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_GetBootKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).GetBootKeys(ctx, req.(*GetBootKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_ReadBootFile_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadBootFileRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(MachineServer).ReadBootFile(m, &grpc.GenericServerStream[ReadBootFileRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Machine_ReadBootFileServer = grpc.ServerStreamingServer[Chunk]
+
+func _Machine_ReplaceBootKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplaceBootKeysRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).ReplaceBootKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_ReplaceBootKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).ReplaceBootKeys(ctx, req.(*ReplaceBootKeysRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Machine_ServiceDesc is the grpc.ServiceDesc for Machine service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2153,6 +2353,14 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RepairDisk",
 			Handler:    _Machine_RepairDisk_Handler,
 		},
+		{
+			MethodName: "GetBootKeys",
+			Handler:    _Machine_GetBootKeys_Handler,
+		},
+		{
+			MethodName: "ReplaceBootKeys",
+			Handler:    _Machine_ReplaceBootKeys_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -2163,6 +2371,11 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "BackUpDisk",
 			Handler:       _Machine_BackUpDisk_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReadBootFile",
+			Handler:       _Machine_ReadBootFile_Handler,
 			ServerStreams: true,
 		},
 	},

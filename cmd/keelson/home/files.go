@@ -58,9 +58,16 @@ func keepCopy(path string) error {
 	if !taken(path) {
 		return nil
 	}
+	_, err := copyAside(path)
+	return err
+}
+
+// copyAside is [keepCopy] for a file that is there, and returns the copy's path.
+func copyAside(path string) (string, error) {
 	old, err := os.ReadFile(path)
 	if err != nil {
-		return fmt.Errorf("keep a copy of %s: %w", path, err)
+		return "", fmt.Errorf("keep a copy of %s: %w", path, err)
 	}
-	return durable.WriteFile(fmt.Sprintf("%s.%.4x", path, sha256.Sum256(old)), old, 0o600)
+	kept := fmt.Sprintf("%s.%.4x", path, sha256.Sum256(old))
+	return kept, durable.WriteFile(kept, old, 0o600)
 }

@@ -7,6 +7,10 @@
 //	keys/recovery.json         a "keelson-recovery-key" document: 32 random bytes
 //	keys/recovery-public.json  a "keelson-recovery-public" document: its public halves
 //	keys/authorities.pem       those that the home has pinned before, by which it knows backups
+//	keys/revocations.json      a "keelson-held-revocations" document: what a restore must not bring back
+//	keys/image-next.json       a "keelson-next-image-key" document, while that key is being replaced
+//	keys/recovery-next.json    the new recovery key, until the cluster has it
+//	keys/recovery-rotating     empty, and there from then until the rotation has been seen to end
 //	accelerator.json           whether KVM works here
 //	local/                     the machines of "keelson up": see package qemu
 //	contexts/NAME/             further homes
@@ -151,7 +155,7 @@ func (h Home) Forget() error {
 	if err := h.remember(""); err != nil {
 		return err
 	}
-	for _, path := range append(h.caches(), h.Path(clusterFile)) {
+	for _, path := range append(h.caches(), h.Path(clusterFile), h.Path(recoveryMarkFile)) {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}

@@ -129,8 +129,14 @@ func (h Home) Inviter() (seed.Owner, error) {
 		RecoverySigning:    recovery.Signing,
 		RecoveryEncryption: recovery.Encryption,
 	}
-	owner.Image, err = x509.MarshalPKIXPublicKey(image.Public())
-	return owner, err
+	owner.Image = PublicImageKey(image)
+	return owner, nil
+}
+
+// PublicImageKey returns an image key as a cluster knows it, in PKIX DER.
+func PublicImageKey(key *rsa.PrivateKey) []byte {
+	der, _ := x509.MarshalPKIXPublicKey(key.Public()) // it fails only for a kind of key that it does not know
+	return der
 }
 
 func (h Home) ensure(name string, create func() ([]byte, error)) error {

@@ -87,7 +87,7 @@ func (k Keeper) save(ctx context.Context, path string, roster membership.Roster)
 			Release:  k.Release,
 			Revision: roster.Revision,
 			Step:     min(id.Step, roster.Keys.Rotation.Step),
-			Owner:    id.Owner,
+			Owner:    roster.Owner(id.Owner),
 		},
 		Contents: backup.Contents{Secrets: k.Seat.Get(ctx).Secrets, Roster: roster, Config: settings},
 	})
