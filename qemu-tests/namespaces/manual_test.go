@@ -143,5 +143,11 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 			r.Type(t, "nodes remove")
 			c.AwaitAllReady(t, 2)
 		}},
+		{Name: "Keys", Run: func(t *testing.T) {
+			r := r.On("keys.md")
+			clitest.Mentions(t, r.Type(t, "rotate image"), "The image key is replaced")
+			clitest.Mentions(t, r.Type(t, "rotate recovery"), "The recovery key is replaced")
+			c.AwaitAllReady(t, 2)
+		}},
 	})
 }

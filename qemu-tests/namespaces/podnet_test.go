@@ -10,7 +10,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
@@ -140,4 +144,28 @@ func TestLongAnotherCNIPlugin(t *testing.T) {
 	rig.Equal(t, "the pod's address", strings.Join(c.PodAddresses(t, "networked"), " "), "172.30.0.2")
 	c.Shell(t, "networked", "ping -c 1 192.0.2.10")
 	c.Shows(t, "nameserver 10.96.0.10\n", "kubectl", "exec", "networked", "--", "cat", "/etc/resolv.conf")
+
+	// The plugin's range is not Keelson's. A worker has another, on a link of its own, and no tunnel.
+	c.Run(t, c.Up("--workers", "1")...)
+	c.RunPod(t, rig.Pod{Name: "server", Node: rig.Node, Script: "httpd -f -p 8080"})
+	server := c.PodAddresses(t, "server")[0]
+	controller, worker := c.Inside(t, rig.Node), c.Inside(t, rig.Worker)
+	const foreign = "172.31.0.2"
+	if err := worker.Network().Do(func() error {
+		if err := podnet.AddAddress(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}, netip.MustParsePrefix(foreign+"/32")); err != nil {
+			return err
+		}
+		return netlink.RouteAdd(&netlink.Route{
+			Dst: ranges.ToIPNet(netip.MustParsePrefix(server + "/32")),
+			Gw:  controller.Host.Addr().AsSlice(),
+			Src: net.ParseIP(foreign),
+		})
+	}); err != nil {
+		t.Fatal(err)
+	}
+	// The answers find their way, and nothing says that a member's pods have that address.
+	controller.Network().Route(t, worker.Host.Addr(), "0.0.0.0/0")
+	awaitReach(t, worker.Network(), map[string]bool{server + ":8080": false})
+	controller.Network().Route(t, worker.Host.Addr(), "172.31.0.0/24")
+	awaitReach(t, worker.Network(), map[string]bool{server + ":8080": true})
 }

@@ -7,15 +7,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/vishvananda/netns"
 
 	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/services/graph/graphtest"
@@ -108,34 +105,23 @@ func (m Inside) Signal(t testing.TB, name string, signal syscall.Signal) {
 	})
 }
 
+// Network returns the node's own.
+func (m Inside) Network() Network { return Network(m.Init()) }
+
 // Dial connects to an IP address and TCP port from the node's own network, as its programs do.
-func (m Inside) Dial(ctx context.Context, address string) (conn net.Conn, err error) {
-	theirs, err := netns.GetFromPid(m.Init())
-	if err != nil {
-		return nil, fmt.Errorf("enter the network of %s: %w", m.Name, err)
-	}
-	defer theirs.Close()
-	var dialing sync.WaitGroup
-	dialing.Go(func() { conn, err = dialIn(ctx, theirs, address) })
-	dialing.Wait()
-	return conn, err
+func (m Inside) Dial(ctx context.Context, address string) (net.Conn, error) {
+	return m.Network().Dial(ctx, "tcp", address)
 }
 
-// dialIn needs a goroutine of its own. If its thread may not return to the test's network, the two end together.
-// Otherwise the thread must live on, since its end would signal the processes that it once started.
-func dialIn(ctx context.Context, network netns.NsHandle, address string) (net.Conn, error) {
-	runtime.LockOSThread()
-	ours, err := netns.Get()
-	if err != nil {
-		return nil, err
+// PodNetwork returns that of a pod on the node, which is known by its host name.
+func (m Inside) PodNetwork(t testing.TB, pod string) Network {
+	t.Helper()
+	for _, pid := range m.Processes() {
+		environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // it may have ended
+		if slices.Contains(strings.Split(string(environment), "\x00"), "HOSTNAME="+pod) {
+			return Network(pid)
+		}
 	}
-	defer ours.Close()
-	if err := netns.Set(network); err != nil {
-		return nil, err
-	}
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-	if netns.Set(ours) == nil {
-		runtime.UnlockOSThread()
-	}
-	return conn, err
+	t.Fatalf("%s runs no pod %s", m.Name, pod)
+	return 0
 }
