@@ -24,23 +24,29 @@ type call struct {
 	Role       membership.Role `json:"role"`
 	From       string          `json:"from"`
 	Method     string          `json:"method"`
-	// Request has no field of bytes, nor a list of messages, since those hold files, keys and input.
+	// Request has no field of bytes, nor a map or a list of messages, since those hold files, keys and input.
 	Request map[string]string `json:"request,omitempty"`
 	Result  string            `json:"result"`
 }
 
 func (s *server) audit(ctx context.Context, u membership.User, method string, request proto.Message, result string) {
 	p, _ := peer.FromContext(ctx)
-	c := call{"NodeCall", "keelson/v1", u.Name, u.Role, p.Addr.String(), method, map[string]string{}, result}
+	c := call{"NodeCall", "keelson/v1", u.Name, u.Role, p.Addr.String(), method, nil, result}
 	if request != nil {
-		for field, value := range request.ProtoReflect().Range {
-			if field.Kind() != protoreflect.BytesKind && (field.Message() == nil || !field.IsList()) {
-				c.Request[field.JSONName()] = fmt.Sprintf("%.200s", show(field, value))
-			}
-		}
+		c.Request = showFields(request)
 	}
 	line, _ := json.Marshal(c) // it holds only text
 	s.api.Logs.Append(logs.Audit, slog.LevelInfo, string(line))
+}
+
+func showFields(request proto.Message) map[string]string {
+	shown := map[string]string{}
+	for field, value := range request.ProtoReflect().Range {
+		if field.Kind() != protoreflect.BytesKind && (field.Message() == nil || field.Cardinality() != protoreflect.Repeated) {
+			shown[field.JSONName()] = fmt.Sprintf("%.200s", show(field, value))
+		}
+	}
+	return shown
 }
 
 func show(field protoreflect.FieldDescriptor, value protoreflect.Value) string {

@@ -95,14 +95,24 @@ func (s *server) authorise(ctx context.Context, method string) (membership.User,
 	return u, require(u, leastRole(method))
 }
 
+// catchCall and catchStream come before the guards, which read what any stranger has sent. A panic would end PID 1.
+func (s *server) catchCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
+	err = graph.Catch(s.service, func() (err error) {
+		reply, err = next(ctx, request)
+		return err
+	})
+	return reply, err
+}
+
+func (s *server) catchStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	return graph.Catch(s.service, func() error { return next(service, stream) })
+}
+
 func (s *server) guardCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
 	u, err := s.authorise(ctx, info.FullMethod)
 	audited := err != nil || leastRole(info.FullMethod) != membership.Reader || info.FullMethod == nodev1.Node_IssueKubernetesCredential_FullMethodName
 	if err == nil {
-		err = graph.Catch(s.service, func() (err error) {
-			reply, err = handle(ctx, request)
-			return err
-		})
+		reply, err = s.catchCall(ctx, request, info, handle) // so that it is audited even if it panics
 	}
 	// A handler may refuse by what is asked for.
 	if message, _ := request.(proto.Message); audited || status.Code(err) == codes.PermissionDenied {

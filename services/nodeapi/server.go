@@ -137,7 +137,7 @@ func (a API) run(ctx context.Context) error {
 	}
 	rpc := grpc.NewServer(
 		grpc.Creds(grpccredentials.NewTLS(s.tlsConfig())),
-		grpc.UnaryInterceptor(s.guardCall), grpc.StreamInterceptor(s.guardStream),
+		grpc.ChainUnaryInterceptor(s.catchCall, s.guardCall), grpc.ChainStreamInterceptor(s.catchStream, s.guardStream),
 		grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(16<<10),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))

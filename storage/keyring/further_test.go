@@ -71,7 +71,8 @@ func TestNoFurtherDiskIsReadyBeforeThereIsARecoveryToken(t *testing.T) {
 
 func TestAnAdoptionSurvivesAPowerCutAtEachStep(t *testing.T) {
 	dead, key := owned(t)
-	heir, _ := owned(t)
+	heir := New(newHeader(t), noTPM, false)
+	imagetest.Must(t, heir.Create(t.Context(), "state"))
 	imagetest.Must(t, heir.Entrust(t.Context(), dead.tokens[recoveryToken].For))
 	errCut := errors.New("the power is cut")
 	for steps := 0; ; steps++ {
