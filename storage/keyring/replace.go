@@ -139,8 +139,16 @@ func (k *Keyring) switchTo(ctx context.Context, passphrase, recovery []byte) err
 		if err := k.store(ctx, clearToken, token{Passphrase: string(passphrase)}); err != nil {
 			return err
 		}
-	} else if err := k.reseal(ctx, passphrase); err != nil && unsealed == nil { // or else no seal is lost
+	} else if err := k.reseal(ctx, passphrase); err == nil {
+		unsealed = nil
+	} else if unsealed == nil {
 		return err
+	} else if _, stale := k.tokens[sealedToken]; stale {
+		// The TPM is away. On its return it would give a passphrase that opens nothing, and the node not know it is locked.
+		if err := k.state.RemoveToken(ctx, sealedToken); err != nil {
+			return err
+		}
+		delete(k.tokens, sealedToken)
 	}
 	if err := k.wrap(ctx, passphrase, recovery); err != nil {
 		return err

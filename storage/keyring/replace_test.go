@@ -134,3 +134,23 @@ func TestThePassphraseIsSealedForJustTheStatesThatAreNamed(t *testing.T) {
 	imagetest.Must(t, k.Replace(ctx, public, Volumes{Data: tokenless(t, k)}, func(string) {}))
 	opens(3)
 }
+
+func TestATPMThatMissedAReplacementLeavesTheDisksLockedAndNotLost(t *testing.T) {
+	ctx, state, own := t.Context(), newHeader(t), &chip{}
+	_, public := recoveryKey(t)
+	sealed := New(state, own.boot(t, 1), true)
+	imagetest.Must(t, sealed.Create(ctx, "state"))
+	imagetest.Must(t, sealed.Entrust(ctx, public))
+
+	k, _ := unlock(t, state, noTPM)
+	k.Journal = filepath.Join(t.TempDir(), "journal")
+	imagetest.Must(t, k.Recover(ctx, sealed.Passphrase()))
+	key, public := recoveryKey(t)
+	imagetest.Must(t, k.Replace(ctx, public, Volumes{Data: tokenless(t, k)}, func(string) {}))
+
+	k, _ = unlock(t, state, own.boot(t, 1))
+	imagetest.Must(t, k.Recover(ctx, recovered(t, state, key)))
+	if _, why := unlock(t, state, own.boot(t, 1)); why != "" {
+		t.Errorf("it is locked again: %s", why)
+	}
+}
