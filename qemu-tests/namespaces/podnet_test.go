@@ -11,8 +11,10 @@ import (
 	"testing"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/localcluster/lan"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -121,6 +123,32 @@ func TestLongRoutedIPv6Only(t *testing.T) {
 	}
 	c.AwaitReach(t, "other", map[string]bool{"web:80": true})
 	c.AwaitShell(t, "other", "nc kubernetes.default.svc.cluster.local 443 </dev/null && echo open", "open")
+
+	// A member may call from an IPv6 address of the LAN, as the first release's service proxy does.
+	c.RunPod(t, rig.Pod{Name: "server", Node: rig.Node, Script: "httpd -f -p 8080"})
+	server, worker := c.PodAddresses(t, "server")[0], c.Inside(t, rig.Worker).Network()
+	for network, address := range map[rig.Network]string{c.Inside(t, rig.Node).Network(): "2001:db8::a/64", worker: "2001:db8::b/64"} {
+		if err := network.Do(func() error {
+			routes, err := netlink.RouteGet(lan.Gateway.Addr().AsSlice())
+			if err != nil {
+				return err
+			}
+			link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: routes[0].LinkIndex}}
+			return netlink.AddrAdd(link, &netlink.Addr{IPNet: ranges.ToIPNet(netip.MustParsePrefix(address)), Flags: unix.IFA_F_NODAD})
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := worker.Do(func() error {
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP("2001:db8::b")}, Timeout: c.Patience}
+		conn, err := dialer.DialContext(t.Context(), "tcp", net.JoinHostPort(server, "8080"))
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestLongAnotherCNIPlugin(t *testing.T) {

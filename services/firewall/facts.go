@@ -27,6 +27,8 @@ type facts struct {
 	isController         bool
 	members, controllers []netip.Prefix
 	pods, services       []netip.Prefix
+	// cards are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
+	cards []string
 }
 
 func gather(
@@ -51,6 +53,9 @@ func gather(
 		if m.Seated() {
 			f.controllers = append(f.controllers, ranges.Single(record.Address))
 		}
+		if card := cardOf(record.LinkLocal); card != nil {
+			f.cards = append(f.cards, card.String())
+		}
 		gateways = append(gateways, record.Address, record.LinkLocal)
 	}
 	if f.podNetwork != config.PodNetworkNone {
@@ -62,6 +67,15 @@ func gather(
 	}
 	f.pods = append(f.pods, routedThrough(routes, gateways)...)
 	return f, nil
+}
+
+// cardOf returns the MAC address from which the kernel has made a link-local address (RFC 4291, appendix A), or nil.
+func cardOf(linkLocal netip.Addr) net.HardwareAddr {
+	b := linkLocal.As16()
+	if b[11] != 0xff || b[12] != 0xfe {
+		return nil
+	}
+	return net.HardwareAddr{b[8] ^ 2, b[9], b[10], b[13], b[14], b[15]}
 }
 
 // routedThrough returns the ranges that lie behind one of the gateways. A CNI plugin that uses no tunnel makes such

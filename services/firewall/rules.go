@@ -180,6 +180,9 @@ func (r *ruleset) addForward() {
 	r.allow("ct status dnat") // NodePorts, host ports and load balancers
 	if r.podNetwork != config.PodNetworkWireGuard {
 		r.allow(inside("oif"), config.FromMembers, config.FromPods)
+		if cards := slices.Compact(slices.Sorted(slices.Values(r.cards))); len(cards) > 0 {
+			r.allow(inside("oif") + " meta nfproto ipv6 ether saddr { " + strings.Join(cards, ", ") + " }")
+		}
 	}
 	r.allowForwards()
 	for _, rule := range r.Forward {
