@@ -68,6 +68,11 @@ func (c *cli) restore() *cobra.Command {
 			return plain(err)
 		}
 		defer s.Close()
+		upholds := s.status.GetOwnerKeys() != nil
+		if !upholds && r.newestOwner().Serial != 0 {
+			return fmt.Errorf(`%s runs the first release, which would go back to the owner's former keys; `+
+				`run "keelson upgrade" first`, node.Name)
+		}
 		if err := r.send(ctx, node, s); err != nil {
 			return named(node.Name, err)
 		}
@@ -76,6 +81,10 @@ func (c *cli) restore() *cobra.Command {
 			return named(node.Name, err)
 		}
 		progress(`The cluster is restored, and its workers return by themselves. Remove the nodes that are gone for good: see "keelson nodes list".`)
+		if !upholds {
+			return c.showWhoHasAccess(ctx, "This node runs the first release, so revoke again the users, nodes and join tokens "+
+				"that you have revoked since the backup. These users have access:")
+		}
 		if r.newestOwner().Serial != r.Owner.Serial {
 			progress(`The backup is from before the owner's keys were replaced. The new keys stay in force, ` +
 				`but its roots are the old ones: run "keelson certs rotate".`)

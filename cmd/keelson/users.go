@@ -80,6 +80,9 @@ func (c *cli) revokeUser(ctx context.Context, args []string) error {
 	c.keepRevocations(reply.GetRevocations())
 	name := strings.ToLower(args[0])
 	progress(name + " is revoked.")
+	if reply.GetUser() == nil {
+		progress(`The controller runs the first release, which ends none of their join tokens. See "keelson tokens list".`)
+	}
 	if tokens := reply.GetTokens(); len(tokens) > 0 {
 		progress("These join tokens have ended too: " + strings.Join(tokens, ", "))
 	}

@@ -1,6 +1,7 @@
 package namespaces
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/services/membership"
 )
 
 type userRow struct{ Name, State string }
@@ -41,7 +44,13 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 	c.Run(t, "nodes", "remove", "x", "--yes")
 	// Only the worker will know of this one.
 	copyOfHome(t, c.CLI).Run(t, "users", "revoke", "bob")
-	awaitFile(t, c.nodes["w"].stored(layout.Roster), `"revoked":true,"addedBy":"admin"},{"name":"carl"`)
+	graphtest.Eventually(t, c.Patience, func() error {
+		roster, err := membership.RosterFormat.Load(c.nodes["w"].stored(layout.Roster))
+		if !slices.ContainsFunc(roster.Keys.Users, func(u membership.User) bool { return u.Name == "bob" && u.Revoked }) {
+			return errors.Join(errors.New("the worker has not saved it"), err)
+		}
+		return nil
+	})
 	c.cutAll(t)
 
 	fresh, code := c.blank(t)

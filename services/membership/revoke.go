@@ -45,6 +45,23 @@ func (r Roster) withRevoked(owner []byte, list revocation.List) Keys {
 	return keys
 }
 
+// listingAllRevoked returns nil, or keys whose list also has the users whom the first release revoked.
+func (r Roster) listingAllRevoked() *Keys {
+	var all revocation.List
+	for _, u := range r.Keys.Users {
+		if u.Revoked {
+			all.Users = append(all.Users, revocation.Digest(u.ID))
+		}
+	}
+	// A full list has dropped some on purpose.
+	if all.Beyond(r.Keys.Revocations).Empty() || len(r.Keys.Revocations.Users) == revocation.Limit {
+		return nil
+	}
+	keys := r.Keys
+	keys.Revocations = keys.Revocations.With(all)
+	return &keys
+}
+
 // removedBy returns the members that a list names, and that are not leaving yet.
 func (r Roster) removedBy(list revocation.List) []*Member {
 	return r.Where(func(m *Member) bool { return !m.Leaving && slices.Contains(list.Nodes, revocation.Digest(m.Key)) })

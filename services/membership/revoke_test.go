@@ -129,3 +129,17 @@ func TestNoImageKeyComesBackAndTheFirstIsNeverForgotten(t *testing.T) {
 	}
 	refused(t, c.store().ReplaceImageKey(t.Context(), first, first.Image), "has been the image key before")
 }
+
+func TestUsersWhomTheFirstReleaseRevokedAreListed(t *testing.T) {
+	c := found(t, config.Cluster{})
+	const stored = `{"format": "keelson-keys", "version": 1, "content":
+		{"users": [{"name": "ada", "id": "left", "role": "admin", "revoked": true}, {"name": "bob", "id": "stays", "role": "admin"}]}}`
+	store := c.store()
+	must(c.clients["a"].Put(t.Context(), "/keelson/membership/keys", stored))
+	if err := store.Open(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if list := c.view().Keys.Revocations; !slices.Equal(list.Users, []string{revocation.Digest("left")}) || list.Signature == nil {
+		t.Errorf("the list is %+v", list)
+	}
+}

@@ -179,7 +179,7 @@ func (s *Store) Open(ctx context.Context) error {
 	}
 	return s.change(ctx, func(v View) (edit, error) {
 		if v.Revision != 0 {
-			return edit{}, nil
+			return edit{keys: v.listingAllRevoked()}, nil
 		}
 		return edit{members: []*Member{v.Members[v.Self]}}, nil
 	})

@@ -117,7 +117,7 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, by User, name string,
 			users = slices.Delete(users, revoked, revoked+1)
 		}
 		keys := v.Keys
-		keys.Users = append(users, newUser(name, key, role, by.Name))
+		keys.Users = slices.Concat(users, []User{newUser(name, key, role, by.Name)})
 		return edit{keys: &keys}, nil
 	})
 }
