@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,4 +51,17 @@ func (c *cli) surveyKeys(ctx context.Context) (all fleet, controller *nodev1.Sta
 		all = append(all, fleetMember{nodes[i], a.status})
 	}
 	return all.ordered(), controller, nil
+}
+
+func announceResumed(began time.Time) {
+	progress("This goes on with the rotation that began at " + began.UTC().Format(time.RFC3339) + ", and makes no further key.")
+}
+
+// checkResumed fails a run that has only finished an earlier rotation, if its user is likely to have meant a new one.
+// The key of that rotation may be the one that is stolen. began is zero for a run that has resumed nothing.
+func checkResumed(began time.Time, meantNew bool) error {
+	if began.IsZero() || !meantNew && time.Since(began) < 24*time.Hour {
+		return nil
+	}
+	return fmt.Errorf("the key is still the one from %s; to replace that too, run this again", began.UTC().Format(time.RFC3339))
 }

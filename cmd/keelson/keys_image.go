@@ -28,6 +28,8 @@ type imageRotation struct {
 	keyFile, certificate string
 	force                bool
 	next                 signing.Key
+	// began is set if this run resumes an earlier one.
+	began time.Time
 }
 
 func (c *cli) rotateImageKey() *cobra.Command {
@@ -69,15 +71,20 @@ func (r *imageRotation) run(ctx context.Context, _ []string) error {
 	}
 	progress("The image key is replaced. The new one is in " + r.home.ImageCertificateFile() +
 		" and the file beside it. Make your media again.")
-	return r.home.EndImageRotation()
+	if err := r.home.EndImageRotation(); err != nil {
+		return err
+	}
+	return checkResumed(r.began, false)
 }
 
 // choose sets the next key: that of a rotation that is not finished, or else a new one.
 func (r *imageRotation) choose(ctx context.Context, nodes fleet, cluster *nodev1.OwnerKeys) (err error) {
-	r.next, err = r.home.NextImageKey()
+	var began time.Time
+	r.next, began, err = r.home.NextImageKey()
 	// Another home may have replaced that one meanwhile.
 	if err == nil && !signing.HasKey(r.next.Certificate, cluster.GetFormerImages()...) {
-		progress("A rotation of the image key is under way.")
+		r.began = began
+		announceResumed(began)
 		return r.checkSameKey()
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -106,7 +113,7 @@ func (r *imageRotation) checkSameKey() error {
 		return nil
 	}
 	given, err := home.NewImageKey(r.keyFile, r.certificate)
-	if err == nil && !given.PrivateKey.Equal(r.next.PrivateKey) {
+	if err == nil && !given.Equal(r.next.PrivateKey) {
 		return errors.New("that is to another key; run this without --image-key first, to finish it")
 	}
 	return err
@@ -167,6 +174,10 @@ func (r *imageRotation) takeIn(ctx context.Context, node home.Node) (lacking, er
 		if errors.Is(err, signing.ErrNotOwner) {
 			lacking = fmt.Errorf(`%s: %w; add %s to db in the firmware's menu, and run "keelson recover disk"`,
 				node.Name, err, r.home.ImageCertificateFile())
+			return nil
+		}
+		if status.Code(err) == codes.Aborted { // it is as it was, so the others need not wait for it
+			lacking = named(node.Name, err)
 			return nil
 		} else if err != nil {
 			return err

@@ -43,13 +43,15 @@ func (r *recoveryRotation) run(ctx context.Context, _ []string) error {
 	}
 	step := controller.GetRotation().GetStep()
 	// The cluster may be done before this has seen it, and a second run must then make no third key.
-	_, err = r.home.NextRecoveryKey()
-	if begun := r.home.RotatesRecoveryKey(); begun && errors.Is(err, fs.ErrNotExist) {
-		progress("A rotation of the recovery key is under way.")
-	} else if step, err = r.begin(ctx, controller.GetOwnerKeys()); err != nil {
+	began, err := r.home.RecoveryRotationBegan()
+	if err != nil {
 		return err
 	}
-	if r.noWait {
+	if !began.IsZero() {
+		announceResumed(began)
+	} else if step, err = r.begin(ctx, controller.GetOwnerKeys()); err != nil {
+		return err
+	} else if r.noWait {
 		progress("Run this again to follow the rest. Until it is done, an old backup and the old key yield the roots.")
 		return nil
 	}
@@ -64,7 +66,10 @@ func (r *recoveryRotation) run(ctx context.Context, _ []string) error {
 	if err := r.showWhoHasAccess(ctx, "The old key could add admins. These users have access:"); err != nil {
 		return err
 	}
-	return r.home.EndRecoveryRotation()
+	if err := r.home.EndRecoveryRotation(); err != nil {
+		return err
+	}
+	return checkResumed(began, r.noWait)
 }
 
 // begin gives the cluster a new key, or the one that an interrupted run has made, and returns the rotation's step.

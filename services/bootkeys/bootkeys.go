@@ -93,7 +93,10 @@ type Change struct {
 	Signatures    map[string][]byte
 }
 
-// Apply carries a change out. One that would leave the machine unbootable or locked at any step changes nothing.
+// ErrUnchanged is returned for a change that could leave the machine unbootable or locked at some step.
+var ErrUnchanged = errors.New("nothing was changed")
+
+// Apply carries a change out.
 func (m *Machine) Apply(ctx context.Context, owner seed.Owner, c Change) error {
 	ctx = context.WithoutCancel(ctx) // a caller that hangs up leaves nothing half done
 	return m.Slots.Exclusively(func() error {
@@ -106,14 +109,15 @@ func (m *Machine) Apply(ctx context.Context, owner seed.Owner, c Change) error {
 			return err
 		}
 		judge := judge{owner: owner, files: m.Files(), secureBoot: efi.SecureBoot()}
-		if m.Keys.Status().Has.TPM {
+		keys := m.Keys.Status()
+		if keys.Has.TPM && (judge.secureBoot || len(c.Before)+len(c.After) > 0 || keys.InTransition) {
 			if judge.log, err = m.bootLog(); err != nil {
-				return err
+				return fmt.Errorf("%w; %w", err, ErrUnchanged)
 			}
 		}
 		onTheWay, last, err := judge.walk(now, steps)
 		if err != nil {
-			return fmt.Errorf("%w; nothing was changed", err)
+			return fmt.Errorf("%w; %w", err, ErrUnchanged)
 		}
 		if err := m.seal(ctx, onTheWay); err != nil {
 			return err

@@ -78,7 +78,7 @@ type judge struct {
 	// files are the idle slot's kernel image, the running slot's, and the loader.
 	files      []string
 	secureBoot bool
-	// log is nil on a machine whose disks are not sealed.
+	// log is nil if the disks are not sealed, or if the change cannot alter what the TPM measures.
 	log *tpm.BootLog
 }
 
@@ -115,15 +115,13 @@ func (j judge) boots(s state) (states []tpm.BootState, err error) {
 			boot.Variables[signing.Name(v)] = content
 		}
 		boot.Authorities, err = j.authorities(s, loader, kernel)
-		if errors.Is(err, signing.ErrUntrusted) && kernel == idle {
+		switch {
+		case errors.Is(err, signing.ErrUntrusted) && kernel == idle, err == nil && j.log == nil:
 			continue
-		} else if errors.Is(err, signing.ErrUntrusted) {
+		case errors.Is(err, signing.ErrUntrusted):
 			return nil, errors.New("the firmware would no longer start the boot files")
-		} else if err != nil {
+		case err != nil:
 			return nil, err
-		}
-		if j.log == nil {
-			continue
 		}
 		predicted, err := j.log.Predict(boot)
 		if err != nil {

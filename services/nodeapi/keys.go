@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rsa"
 	"crypto/x509"
+	"errors"
 	"io"
 	"strings"
 
@@ -133,9 +134,13 @@ func (m machine) ReplaceBootKeys(
 	if err := m.checkBootKeys(); err != nil {
 		return nil, err
 	}
-	return &nodev1.ReplaceBootKeysResponse{}, refusal(m.api.BootKeys.Apply(ctx, m.owner(), bootkeys.Change{
+	err := m.api.BootKeys.Apply(ctx, m.owner(), bootkeys.Change{
 		Before:     toSettings(request.GetBefore()),
 		Signatures: request.GetSignatures(),
 		After:      toSettings(request.GetAfter()),
-	}))
+	})
+	if errors.Is(err, bootkeys.ErrUnchanged) {
+		return nil, status.Error(codes.Aborted, valid(err.Error()))
+	}
+	return &nodev1.ReplaceBootKeysResponse{}, refusal(err)
 }

@@ -1802,7 +1802,7 @@ type MachineClient interface {
 	// ReadBootFile streams the boot loader, or a slot's kernel image.
 	ReadBootFile(ctx context.Context, in *ReadBootFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// ReplaceBootKeys gives boot files new signatures and the firmware new keys, and seals the disks to match.
-	// One that is refused changes nothing, and a power cut leaves a machine that boots and opens its disks.
+	// One that fails as ABORTED has changed nothing. A power cut leaves a machine that boots and opens its disks.
 	ReplaceBootKeys(ctx context.Context, in *ReplaceBootKeysRequest, opts ...grpc.CallOption) (*ReplaceBootKeysResponse, error)
 }
 
@@ -2008,7 +2008,7 @@ type MachineServer interface {
 	// ReadBootFile streams the boot loader, or a slot's kernel image.
 	ReadBootFile(*ReadBootFileRequest, grpc.ServerStreamingServer[Chunk]) error
 	// ReplaceBootKeys gives boot files new signatures and the firmware new keys, and seals the disks to match.
-	// One that is refused changes nothing, and a power cut leaves a machine that boots and opens its disks.
+	// One that fails as ABORTED has changed nothing. A power cut leaves a machine that boots and opens its disks.
 	ReplaceBootKeys(context.Context, *ReplaceBootKeysRequest) (*ReplaceBootKeysResponse, error)
 	mustEmbedUnimplementedMachineServer()
 }

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/durable"
@@ -21,16 +22,20 @@ import (
 const (
 	nextImageFile    = "keys/image-next.json"
 	nextRecoveryFile = "keys/recovery-next.json"
-	recoveryMarkFile = "keys/recovery-rotating"
+	recoveryMarkFile = "keys/recovery-rotation.json"
 )
 
 // nextImage is in DER: the key in PKCS #1.
 type nextImage struct {
-	Key         []byte `json:"key"`
-	Certificate []byte `json:"certificate"`
+	Key         []byte    `json:"key"`
+	Certificate []byte    `json:"certificate"`
+	Began       time.Time `json:"began"`
 }
 
 var nextImageFormat = durable.Format[nextImage]{Name: "keelson-next-image-key", Version: 1}
+
+// markFormat holds the time at which the cluster took the new recovery key.
+var markFormat = durable.Format[time.Time]{Name: "keelson-recovery-rotation", Version: 1}
 
 // NewImageKey returns an operator's key and its certificate, or with no files a new key. It stores nothing.
 func NewImageKey(keyFile, certificate string) (signing.Key, error) {
@@ -50,22 +55,23 @@ func NewImageKey(keyFile, certificate string) (signing.Key, error) {
 
 // BeginImageRotation saves the key that is to be the image key.
 func (h Home) BeginImageRotation(next signing.Key) error {
-	return nextImageFormat.Save(h.Path(nextImageFile), nextImage{x509.MarshalPKCS1PrivateKey(next.PrivateKey), next.Certificate.Raw})
+	saved := nextImage{x509.MarshalPKCS1PrivateKey(next.PrivateKey), next.Certificate.Raw, time.Now()}
+	return nextImageFormat.Save(h.Path(nextImageFile), saved)
 }
 
 // NextImageKey returns an [fs.ErrNotExist] unless a rotation has begun and not ended.
-func (h Home) NextImageKey() (key signing.Key, err error) {
+func (h Home) NextImageKey() (key signing.Key, began time.Time, err error) {
 	saved, err := load(nextImageFormat, h.Path(nextImageFile))
 	if err != nil {
-		return key, err
+		return key, began, err
 	}
 	if key.PrivateKey, err = x509.ParsePKCS1PrivateKey(saved.Key); err == nil {
 		key.Certificate, err = x509.ParseCertificate(saved.Certificate)
 	}
 	if err != nil {
-		return key, fmt.Errorf("%s is damaged: %w", h.Path(nextImageFile), err)
+		return key, began, fmt.Errorf("%s is damaged: %w", h.Path(nextImageFile), err)
 	}
-	return key, nil
+	return key, saved.Began, nil
 }
 
 // SetImageKey makes a key the home's, once the cluster has it.
@@ -137,7 +143,7 @@ func (h Home) AdoptNextRecoveryKey() (kept string, err error) {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
-	if err := durable.WriteFile(h.Path(recoveryMarkFile), nil, 0o600); err != nil {
+	if err := markFormat.Save(h.Path(recoveryMarkFile), time.Now()); err != nil {
 		return "", err
 	}
 	if err := halvesFormat.Save(h.Path(halvesFile), halves{next.Signing, next.Encryption}); err != nil {
@@ -149,8 +155,13 @@ func (h Home) AdoptNextRecoveryKey() (kept string, err error) {
 	return kept, durable.SyncDir(h.Path("keys"))
 }
 
-// RotatesRecoveryKey reports whether this home has begun a rotation, and has not seen its end.
-func (h Home) RotatesRecoveryKey() bool { return taken(h.Path(recoveryMarkFile)) }
+// RecoveryRotationBegan returns zero, unless this home has adopted a new key and has not seen the rotation's end.
+func (h Home) RecoveryRotationBegan() (time.Time, error) {
+	if !taken(h.Path(recoveryMarkFile)) || taken(h.Path(nextRecoveryFile)) {
+		return time.Time{}, nil
+	}
+	return load(markFormat, h.Path(recoveryMarkFile))
+}
 
 // EndRecoveryRotation forgets that one has begun. The next one makes another key.
 func (h Home) EndRecoveryRotation() error { return os.RemoveAll(h.Path(recoveryMarkFile)) }
