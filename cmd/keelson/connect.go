@@ -3,8 +3,11 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -12,6 +15,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cmd/keelson/home"
 	"github.com/keelson-os/keelson/services/pki"
@@ -76,8 +80,7 @@ func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
 		if revoked(err) {
 			return nil, err
 		} else if err == nil {
-			c.repin(cluster.Authorities, s.status)
-			_ = c.home.KeepRevocations(s.status.GetRevocations()) // a command that revokes something reports a failure
+			c.learn(cluster, s.status)
 			return s, nil
 		}
 		pinnedErr = err
@@ -110,12 +113,22 @@ func (c *cli) pin(authorities string) error {
 	return c.home.Save(cluster)
 }
 
-// repin follows a rotation. A node's word is not enough, since it may be a stolen worker's: a pinned authority must vouch for each new one.
-func (c *cli) repin(pinned string, s *nodev1.StatusResponse) {
-	if string(s.GetAuthorities()) == pinned {
+// learn keeps what a member's status tells of the cluster's authorities and revocations.
+func (c *cli) learn(cluster home.Cluster, s *nodev1.StatusResponse) {
+	c.repin(cluster, s)
+	_ = c.home.KeepRevocations(s.GetRevocations()) // a command that revokes something reports a failure
+}
+
+// repin follows a rotation. A node's word is not enough, since it may be stolen: a pinned authority must vouch for
+// each new one. It also vouches for those that a restore has undone, which workers keep until they are reset.
+func (c *cli) repin(cluster home.Cluster, s *nodev1.StatusResponse) {
+	if string(s.GetAuthorities()) == cluster.Authorities || !slices.Contains(s.GetRoles(), config.Controller) {
 		return
 	}
-	known, err := pki.Trust([]byte(pinned))
+	if news := authoritiesBeyond(string(s.GetAuthorities()), cluster.Authorities); authoritiesBeyond(news, cluster.Undone) != news {
+		return
+	}
+	known, err := pki.Trust([]byte(cluster.Authorities))
 	if err != nil {
 		return
 	}
@@ -123,6 +136,14 @@ func (c *cli) repin(pinned string, s *nodev1.StatusResponse) {
 	if err == nil && known.Succeeds(s.GetAuthorities(), chain) {
 		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Authorities = string(s.GetAuthorities()) }) // or else the next command does
 	}
+}
+
+// authoritiesBeyond returns those certificates of a bundle that another lacks. All are in PEM.
+func authoritiesBeyond(bundle, other string) string {
+	all, _ := pki.ParseCertificates([]byte(bundle)) // it may be empty
+	return string(pki.CertificatesPEM(slices.DeleteFunc(all, func(c *x509.Certificate) bool {
+		return strings.Contains(other, string(pki.CertificatesPEM(c)))
+	})...))
 }
 
 // beginWithMember is begin on a connection that trusts only the cluster's authorities.

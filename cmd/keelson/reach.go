@@ -118,6 +118,7 @@ func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
 		return nil, whyNotReached(direct, err)
 	}
 	s.carrier = carrier
+	c.learn(*cluster, s.status)
 	return s, nil
 }
 

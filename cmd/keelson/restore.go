@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -80,14 +81,15 @@ func (c *cli) restore() *cobra.Command {
 		if err := c.awaitReady(ctx, &watch{node: node, timeout: startTimeout, oldBoot: s.status.GetBootId()}); err != nil {
 			return named(node.Name, err)
 		}
-		progress(`The cluster is restored, and its workers return by themselves. Remove the nodes that are gone for good: see "keelson nodes list".`)
+		progress(`The cluster is restored. Its workers return by themselves, but need a "keelson reset" if the roots ` +
+			`were rotated since the backup. Remove the nodes that are gone for good: see "keelson nodes list".`)
 		if !upholds {
 			return c.showWhoHasAccess(ctx, "This node runs the first release, so revoke again the users, nodes and join tokens "+
 				"that you have revoked since the backup. These users have access:")
 		}
-		if r.newestOwner().Serial != r.Owner.Serial {
-			progress(`The backup is from before the owner's keys were replaced. The new keys stay in force, ` +
-				`but its roots are the old ones: run "keelson certs rotate".`)
+		if !bytes.Equal(r.newestOwner().RecoverySigning, r.Owner.RecoverySigning) {
+			progress(`The backup is from before the recovery key was replaced. The new key stays in force, ` +
+				`but the old one yields these roots: run "keelson certs rotate".`)
 		}
 		return c.showWhoHasAccess(ctx, "All join tokens have ended. These users have access:")
 	})
@@ -367,6 +369,7 @@ func (r *restore) send(ctx context.Context, node home.Node, s *session) error {
 	switch code := status.Code(err); {
 	case err == nil:
 		after.Authorities = string(r.Authorities)
+		after.Undone = authoritiesBeyond(before.Undone+before.Authorities, after.Authorities)
 		return r.home.Save(after)
 	case code == codes.Unavailable || code == codes.Canceled:
 		return err

@@ -19,6 +19,8 @@ type Cluster struct {
 	Secret string `json:"secret"`
 	// Authorities are the node API's, in PEM, pinned at first contact.
 	Authorities string `json:"authorities,omitempty"`
+	// Undone are authorities that a restore has gone back from, in PEM. A node that still has them is not followed.
+	Undone string `json:"undone,omitempty"`
 	// Origin identifies the configuration that the cluster was founded with.
 	Origin string `json:"origin,omitempty"`
 	Nodes  []Node `json:"nodes"`
