@@ -50,11 +50,14 @@ type heritage struct {
 	config string
 	// listed is what each of heritageLists printed under the release.
 	listed map[string]string
+	users  []releasedUser
 }
+
+// A releasedUser has the fields that "users list" had in the release.
+type releasedUser struct{ Name, Role, State, Key string }
 
 // heritageLists are the commands whose output an upgrade must not change.
 var heritageLists = []string{
-	"users list",
 	"config get",
 	"kubectl get pvc -o jsonpath={..uid}{..volumeName}{..phase}",
 	"kubectl -n shop get configmap prices -o jsonpath={.metadata.uid}{.data}",
@@ -90,7 +93,7 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 		}},
 		{Name: "TheOldBackupIsRestored", Run: func(t *testing.T) {
 			n.Kubectl(t, "delete", "secret", "kept")
-			n.Run(t, "users", "revoke", "ada")
+			n.AddUser(t, "carl", "reader")
 			n.Run(t, "restore", h.backup, "--yes")
 			h.isWhole(t)
 			n.Shows(t, `"kept": "restore"`, "backups", "list", "-o", "json")
@@ -115,7 +118,7 @@ func (h *heritage) store(t *testing.T) {
 		h.AwaitShell(t, name, "echo "+name+" >/data/note && sync && echo written", "written")
 	}
 	h.AwaitJSONPath(t, "3", "{.data.apple}", "-n", "shop", "configmap", "prices")
-	h.listed = map[string]string{}
+	h.listed, h.users = map[string]string{}, clitest.Rows[releasedUser](t, h.CLI, "users", "list")
 	for _, command := range heritageLists {
 		h.listed[command] = h.Run(t, strings.Fields(command)...)
 	}
@@ -148,6 +151,7 @@ func (h *heritage) isWhole(t *testing.T) {
 	for _, command := range heritageLists {
 		rig.Equal(t, "keelson "+command, h.Run(t, strings.Fields(command)...), h.listed[command])
 	}
+	rig.Equal(t, "the users", fmt.Sprint(clitest.Rows[releasedUser](t, h.CLI, "users", "list")), fmt.Sprint(h.users))
 	rig.Equal(t, "the state that a reader sees", h.reader.Status(t).State, "ready")
 	h.revoked.Refuses(t, "revoked", "nodes", "list")
 	h.awaitAddons(t, "shop applied")
