@@ -168,7 +168,7 @@ func (p *keyedPair) theOldKeysOpenNothing(t *testing.T) {
 	}
 
 	oldKey, backup := home.Home(p.thief.Home).RecoveryFile(), filepath.Join(t.TempDir(), "new.backup")
-	p.thief.Refuses(t, "does not know this home's key", "recover", "access")
+	p.thief.Refuses(t, "may have been replaced", "recover", "access")
 	p.Run(t, "backup", backup)
 	p.Refuses(t, "another recovery key", "restore", backup, "--yes", "--key", oldKey)
 	for name, system := range p.systems {

@@ -160,5 +160,8 @@ func (c *cli) followRotation(ctx context.Context, step int64, timeout time.Durat
 			progress(now)
 		}
 	}
+	if ctx.Err() != nil {
+		progress("The rotation goes on, and restarts services on its way. Run this again to follow it.")
+	}
 	return cmp.Or(ctx.Err(), errors.New("the rotation is not done after "+brief(timeout)+", and goes on; "+said))
 }

@@ -30,6 +30,8 @@ type imageRotation struct {
 	next                 signing.Key
 	// began is set if this run resumes an earlier one.
 	began time.Time
+	// isNew says that this run has made or read the next key.
+	isNew bool
 }
 
 func (c *cli) rotateImageKey() *cobra.Command {
@@ -69,8 +71,8 @@ func (r *imageRotation) run(ctx context.Context, _ []string) error {
 	if err := errors.Join(left...); err != nil {
 		return fmt.Errorf("%w\nthe old key may still start these machines; run this again to take them in", err)
 	}
-	progress("The image key is replaced. The new one is in " + r.home.ImageCertificateFile() +
-		" and the file beside it. Make your media again.")
+	progress("The image key is replaced. The new one is in image.pem, beside its certificate " +
+		r.home.ImageCertificateFile() + ". Make your media again.")
 	if err := r.home.EndImageRotation(); err != nil {
 		return err
 	}
@@ -105,6 +107,7 @@ func (r *imageRotation) choose(ctx context.Context, nodes fleet, cluster *nodev1
 	if err := r.confirm(ctx, consequence); err != nil {
 		return err
 	}
+	r.isNew = true
 	return r.home.BeginImageRotation(r.next)
 }
 
@@ -140,8 +143,9 @@ func (r *imageRotation) anyLags(ctx context.Context, nodes fleet) bool {
 func (r *imageRotation) announce(ctx context.Context) error {
 	err := r.onController(ctx, bounded(func(ctx context.Context, s *session) error {
 		request := &nodev1.ReplaceImageKeyRequest{PublicKey: r.next.Certificate.RawSubjectPublicKeyInfo}
-		if _, err := s.Cluster().ReplaceImageKey(ctx, request); status.Code(err) == codes.InvalidArgument {
-			endErr := r.home.EndImageRotation() // no cluster will ever take that key
+		_, err := s.Cluster().ReplaceImageKey(ctx, request)
+		if status.Code(err) == codes.InvalidArgument || denied(err) && r.isNew {
+			endErr := r.home.EndImageRotation() // the cluster has not taken that key, and will not
 			return errors.Join(plain(err), endErr)
 		} else if err != nil {
 			return err

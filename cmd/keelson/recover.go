@@ -43,7 +43,7 @@ func (c *cli) recovery() *cobra.Command {
 			for _, node := range nodes {
 				found, err := addAdmin(ctx, node, key, cluster.Authorities, &nodev1.AddUserRequest{Name: name, Role: "admin", PublicKey: public})
 				if err != nil {
-					err = named(cmp.Or(node.Name, address), err)
+					err = named(cmp.Or(node.Name, address), explainRefusal(err))
 					causes = errors.Join(causes, err)
 					continue
 				}
@@ -59,13 +59,21 @@ func (c *cli) recovery() *cobra.Command {
 	return group(&cobra.Command{Use: "recover", Short: "Get back what is lost"}, c.takesRecoveryKey(access), c.recoverDisk(), c.recoverPassphrase(), c.recoverQuorum())
 }
 
+// explainRefusal is [plain] for a call that is made with the recovery key.
+func explainRefusal(err error) error {
+	if err = plain(err); errors.Is(err, errUnknownKey) {
+		return errors.New("it does not know this recovery key, which may be another cluster's, or may have been replaced")
+	}
+	return err
+}
+
 // meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.
 func (c *cli) meet(ctx context.Context, node home.Node, key tls.Certificate) (string, error) {
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := client.Unverified(call, node.NodeAPI, key)
 	if err != nil {
-		return "", fmt.Errorf("ask %s, which must be a node of this recovery key's cluster: %w", node.NodeAPI, plain(err))
+		return "", fmt.Errorf("ask %s, which must be a node of this recovery key's cluster: %w", node.NodeAPI, explainRefusal(err))
 	}
 	authority, err := pki.Trust(reply.GetAuthorities())
 	if err != nil {

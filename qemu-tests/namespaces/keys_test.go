@@ -123,7 +123,7 @@ func TestLongTheOwnersKeysAreReplacedAndOutlastARestore(t *testing.T) {
 	c.Refuses(t, "held up by w", "keys", "rotate", "recovery", "--yes", "--timeout", "30s")
 	recovery := read(own.RecoveryFile())
 	c.AwaitNodeReady(t, "a")
-	newCLI(t).Refuses(t, "must be a node of this recovery key's cluster", regain(old.RecoveryFile())...)
+	newCLI(t).Refuses(t, "may have been replaced", regain(old.RecoveryFile())...)
 
 	c.nodes["w"].On(t)
 	c.AwaitMember(t, "w", "connected")
@@ -142,12 +142,24 @@ func TestLongTheOwnersKeysAreReplacedAndOutlastARestore(t *testing.T) {
 	c.Run(t, "backup", after)
 	c.Refuses(t, "another recovery key", "restore", after, "--yes", "--key", old.RecoveryFile())
 
+	// The worker keeps the newer roots, which the backup's vouch for. No home may follow it there.
+	c.Run(t, "restore", "--yes", before, "--key", old.RecoveryFile())
+	heir := newCLI(t)
+	heir.Run(t, regain(own.RecoveryFile())...)
+	rack := c.Rack
+	rack.CLI = heir
+	rack.Introduce(t, "w", c.nodes["w"].Server)
+	for _, user := range []clitest.CLI{c.CLI, heir} {
+		user.Run(t, "--node", "w", "services")
+		user.HasSecret(t)
+	}
+
 	c.cutAll(t)
 	fresh, code := c.blank(t)
 	c.Run(t, "restore", "--yes", before, fresh.api, code, "--key", old.RecoveryFile())
 	c.nodes["a"] = fresh
 	c.HasSecret(t)
-	newCLI(t).Refuses(t, "must be a node of this recovery key's cluster", regain(old.RecoveryFile())...)
+	newCLI(t).Refuses(t, "may have been replaced", regain(old.RecoveryFile())...)
 	newCLI(t).Run(t, regain(own.RecoveryFile())...)
 	c.Run(t, "backup", after)
 	c.Refuses(t, "another recovery key", "restore", after, "--yes", "--key", old.RecoveryFile())

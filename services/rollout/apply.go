@@ -97,6 +97,10 @@ func (s *Store) reveal(ctx context.Context, h Head, f *config.File) error {
 			return nil
 		}
 	}
+	if slices.Contains(missing, "(hidden)") {
+		return membership.Refuse(membership.Invalid,
+			`the file has "(hidden)" in place of values, as a reader's copy does; have an admin run "keelson config get"`)
+	}
 	return membership.Refuse(membership.Invalid, "this cluster holds no secret for %.200s; write the secret itself", strings.Join(missing, ", "))
 }
 
