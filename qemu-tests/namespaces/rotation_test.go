@@ -51,7 +51,9 @@ func (c *cluster) accepted(t *testing.T, roots pki.PKI) (names []pki.Name) {
 			names = append(names, pki.FrontProxy)
 		}
 	}
-	peer := c.Dialer(t, netip.AddrPortFrom(a.Host.Addr(), layout.EtcdPeerPort).String())
+	peer := func(ctx context.Context) (net.Conn, error) { // the port is open only to controllers
+		return c.nodes["b"].Inside().Dial(ctx, netip.AddrPortFrom(a.Host.Addr(), layout.EtcdPeerPort).String())
+	}
 	if _, err := as(pki.Etcd, "member", peer).Call(t.Context(), http.MethodGet, "/version", ""); err == nil {
 		names = append(names, pki.Etcd)
 	}

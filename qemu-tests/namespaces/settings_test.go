@@ -267,7 +267,7 @@ func (c *growingSettings) withEtcdStopped(t *testing.T) {
 	support := func() map[string]string {
 		return rig.SearchForSecrets(t, c.Run(t, "support", "--file", "-"), c.planted)
 	}
-	clitest.Mentions(t, support()["config.yaml"], "username: puller")
+	clitest.Mentions(t, support()["config.yaml"], rig.Registry+":5443", "username: (hidden)")
 
 	const cause = "not a directory"
 	c.OnNode(t, rig.Node, fmt.Sprintf("cd /host%s; mv etcd etcd.away; echo >etcd; kill -9 %d",
