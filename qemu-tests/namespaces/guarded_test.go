@@ -75,7 +75,9 @@ func (c *guarded) aMachineWithNoIdentityDropsAllElse(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), rig.SilenceMeansDropped)
 	defer cancel()
 	address := c.stranger.Host.Addr()
-	if _, err := c.nodes["w"].Inside().Dial(ctx, address.String()+":2380"); ctx.Err() == nil {
+	// The error tells, and the context does not: the socket's deadline may pass just before the context's.
+	_, err := c.nodes["w"].Inside().Dial(ctx, address.String()+":2380")
+	if failure, ok := errors.AsType[net.Error](err); !ok || !failure.Timeout() {
 		t.Errorf("a port that nothing listens on is not filtered: %v", err)
 	}
 	awaitReach(t, c.nodes["w"].Inside().Network(), map[string]bool{address.String() + ":7443": true})
