@@ -7,8 +7,8 @@ export GOFLAGS := -trimpath -buildvcs=false -tags=$(TAGS)
 export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 
 # The race detector needs cgo, and so a second build. None of these links Kubernetes' servers.
-RACE := ./services/graph/... ./services/logs ./services/process ./services/relay ./localcluster/lan \
-	./services/membership ./services/peers ./services/rollout ./services/nodeapi
+RACE := ./base/graph/... ./base/logs ./base/process ./cli/localcluster/lan ./services/api/nodeapi \
+	$(addprefix ./services/cluster/,apiproxy configrollout membership peerapi)
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
 comma := ,
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
@@ -50,7 +50,7 @@ test-all: setup-test build
 	qemu-tests/run "$$RUN"
 
 bench: setup-test build
-	go test $(AS_ROOT) -vet=off -tags $(TAGS),qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./qemu-tests/bench ./qemu-tests/namespaces ./services/peers
+	go test $(AS_ROOT) -vet=off -tags $(TAGS),qemu -timeout 4h -v -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./qemu-tests/bench ./qemu-tests/namespaces ./services/cluster/peerapi
 
 # A KUBECONFIG that is merely in the environment may name a cluster that is in use.
 conformance: export CONFORMANCE_KUBECONFIG := $(if $(filter command line,$(origin KUBECONFIG)),$(shell realpath -m -- '$(KUBECONFIG)'))

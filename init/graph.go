@@ -3,42 +3,41 @@ package main
 import (
 	"slices"
 
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/mesh"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
-	"github.com/keelson-os/keelson/services/backup"
-	"github.com/keelson-os/keelson/services/clock"
-	"github.com/keelson-os/keelson/services/consensus"
-	"github.com/keelson-os/keelson/services/crashes"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/disks/salvage"
-	"github.com/keelson-os/keelson/services/extras"
-	"github.com/keelson-os/keelson/services/firewall"
-	"github.com/keelson-os/keelson/services/forward"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/kubeproc"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/membership"
-	"github.com/keelson-os/keelson/services/metrics"
-	"github.com/keelson-os/keelson/services/nodeapi"
-	"github.com/keelson-os/keelson/services/peers"
-	"github.com/keelson-os/keelson/services/pki/pkistore"
-	"github.com/keelson-os/keelson/services/refound"
-	"github.com/keelson-os/keelson/services/relay"
-	"github.com/keelson-os/keelson/services/reserve"
-	"github.com/keelson-os/keelson/services/rollout"
-	"github.com/keelson-os/keelson/services/rotation"
-	"github.com/keelson-os/keelson/services/runtime"
-	"github.com/keelson-os/keelson/services/seat"
-	"github.com/keelson-os/keelson/services/settings"
-	"github.com/keelson-os/keelson/services/settings/repair"
-	"github.com/keelson-os/keelson/services/steward"
-	"github.com/keelson-os/keelson/services/tuning"
-	"github.com/keelson-os/keelson/services/upkeep"
-	"github.com/keelson-os/keelson/services/virtualip"
+	"github.com/keelson-os/keelson/services/api/metrics"
+	"github.com/keelson-os/keelson/services/api/nodeapi"
+	"github.com/keelson-os/keelson/services/cluster/apiproxy"
+	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/backup/salvage"
+	"github.com/keelson-os/keelson/services/cluster/carotation"
+	"github.com/keelson-os/keelson/services/cluster/castore"
+	"github.com/keelson-os/keelson/services/cluster/configrepair"
+	"github.com/keelson-os/keelson/services/cluster/configrollout"
+	"github.com/keelson-os/keelson/services/cluster/controller"
+	"github.com/keelson-os/keelson/services/cluster/etcd"
+	"github.com/keelson-os/keelson/services/cluster/etcd/maintenance"
+	"github.com/keelson-os/keelson/services/cluster/firewall"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/cluster/peerapi"
+	"github.com/keelson-os/keelson/services/cluster/recovery"
+	"github.com/keelson-os/keelson/services/cluster/vip"
+	"github.com/keelson-os/keelson/services/node/clock"
+	"github.com/keelson-os/keelson/services/node/crashes"
+	"github.com/keelson-os/keelson/services/node/extras"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/logforward"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/sysctls"
+	"github.com/keelson-os/keelson/services/workload/containerd"
+	"github.com/keelson-os/keelson/services/workload/kubernetes"
+	"github.com/keelson-os/keelson/services/workload/reserved"
 )
 
 // services is the boot sequence. The order is only for the reader: each
@@ -67,7 +66,7 @@ func (n node) alone(v *values) []graph.Service {
 		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: v.hardware.Devices, Guarded: v.based,
 			Plan: v.set.Network, State: v.leases}.Service(),
 		n.Seed.Service(v.hardware.Devices, v.seed),
-		identity.Keeper{Source: n.Seed, Adoption: &v.adoption, Announce: n.Console.Say, Join: peers.Joiner(), Founded: settings.Found, Prepare: refound.Finish,
+		identity.Keeper{Source: n.Seed, Adoption: &v.adoption, Announce: n.Console.Say, Join: peerapi.Joiner(), Founded: nodeconfig.Found, Prepare: recovery.Finish,
 			State: v.hardware.State, Seed: v.seed, Identity: v.self, Names: v.names, Pods: v.podRanges}.Service(),
 		identity.Trusted(v.self, v.current),
 		v.set.Service(v.self, v.seed, v.hardware.Plate, n.logs),
@@ -75,11 +74,11 @@ func (n node) alone(v *values) []graph.Service {
 		n.Custody.OwnerKeys(v.self, v.hardware.Recoverable, v.book),
 		n.Custody.Service(v.self, v.hardware.Recoverable, v.set.Custody),
 		n.Disks.Service(v.self, v.hardware.Recoverable, v.set.Disks),
-		forward.Service(n.logs, v.self, v.set.Logs),
+		logforward.Service(n.logs, v.self, v.set.Logs),
 		metrics.Service(v.current, v.set.Metrics, v.measured),
-		tuning.Service(v.hardware.Devices, v.set.Kernel),
+		sysctls.Service(v.hardware.Devices, v.set.Kernel),
 		uplink.Choose(v.leases, v.network, v.address),
-		clock.Clock[*peers.Node]{Controllers: v.caller, Adjuster: n.Clock, Floor: n.release.Built,
+		clock.Clock[*peerapi.Node]{Controllers: v.caller, Adjuster: n.Clock, Floor: n.release.Built,
 			Network: v.leases, Settings: v.set.Time, Epoch: v.epoch, State: v.timeliness}.Service(),
 	}
 }
@@ -89,7 +88,7 @@ func (n node) member(v *values) []graph.Service {
 	return []graph.Service{
 		membership.Keeper{Identity: v.self, Network: v.network, Book: v.book, Claim: v.claim, Duties: v.duties, Hosts: v.peerNames, Mesh: v.peerRanges}.Service(),
 		hosts.Service(layout.Hosts, v.names, v.address, v.peerNames, v.resolvable),
-		peers.Follower(n.BootID, v.self, v.book, v.caller),
+		peerapi.Follower(n.BootID, v.self, v.book, v.caller),
 	}
 }
 
@@ -98,32 +97,32 @@ func (n node) controller(v *values) []graph.Service {
 	keeper := backup.NewKeeper(n.Reaper, n.release)
 	onTrial := func() bool { return n.Slots != nil && (n.Slots.State() == nil || n.Slots.State().OnTrial) }
 	return []graph.Service{
-		seat.Holder{Keeper: keeper, MountEtcd: n.Disks.MountEtcd, Claim: v.claim, Identity: v.current, Node: v.caller, Seat: v.seated}.Service(),
+		controller.Holder{Keeper: keeper, MountEtcd: n.Disks.MountEtcd, Claim: v.claim, Identity: v.current, Node: v.caller, Seat: v.seated}.Service(),
 		n.Disks.EtcdService(v.self, graph.Keys(v.seated, v.hardware.Recoverable), v.set.EtcdDisk, v.etcdFolder),
-		consensus.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, Seat: v.seated, Book: v.book, Hosts: v.resolvable,
+		etcd.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, Seat: v.seated, Book: v.book, Hosts: v.resolvable,
 			Folder: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied, Keep: keeper.Keep}.Service(),
-		upkeep.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd}.Service(),
-		pkistore.Service(layout.PKICache, v.seated, v.etcd, v.roots),
-		steward.Steward{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
-		rollout.Driver{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
-		rotation.Driver{Seat: v.seated, Book: v.book, Etcd: v.etcd,
+		maintenance.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd}.Service(),
+		castore.Service(layout.PKICache, v.seated, v.etcd, v.roots),
+		controller.Steward{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
+		configrollout.Driver{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
+		carotation.Driver{Seat: v.seated, Book: v.book, Etcd: v.etcd,
 			Store: v.store, PKI: v.roots, Config: v.revisions, Rotator: v.rotator}.Service(),
 		backup.Schedule{Keeper: keeper, OnTrial: onTrial, Folder: v.etcdFolder, Identity: v.current, Seat: v.seated, Book: v.book, Etcd: v.etcd,
 			Store: v.store, Config: v.revisions, Settings: v.set.Backups, Proxy: v.set.Proxy, Source: v.backups}.Service(),
-		virtualip.Service(v.set.Names, v.book, v.address, v.seated),
+		vip.Service(v.set.Names, v.book, v.address, v.seated),
 	}
 }
 
 // follower serves other nodes, and takes from a controller, which may be this node, its configuration, its roots and Kubernetes' credentials.
 func (n node) follower(v *values) []graph.Service {
 	return []graph.Service{
-		peers.API{Node: v.caller, Seat: v.seated, Store: v.store, PKI: v.roots, Config: v.revisions, Names: v.set.Names}.Service(),
-		rollout.Puller[*peers.Node]{Statuses: n.view.Statuses, Confirmation: &v.reached, Identity: v.self,
+		peerapi.API{Node: v.caller, Seat: v.seated, Store: v.store, PKI: v.roots, Config: v.revisions, Names: v.set.Names}.Service(),
+		configrollout.Puller[*peerapi.Node]{Statuses: n.view.Statuses, Confirmation: &v.reached, Identity: v.self,
 			Holder: v.set.Holder, Book: v.book, Source: v.caller, Store: v.revisions}.Service(),
-		repair.Repair{Peers: v.caller, Network: v.set.Network, Seat: v.seated, Etcd: v.etcd}.Service(),
-		rotation.Follower{Services: n.view, Current: v.current, Peers: v.caller, Seat: v.seated, Rotator: v.rotator}.Service(),
-		relay.Service(v.book, v.duties, v.relayed),
-		credentials.Synthesiser[*peers.Node]{Identity: v.current, Seat: v.seated, Duties: v.duties, Address: v.address, Epoch: v.epoch,
+		configrepair.Repair{Peers: v.caller, Network: v.set.Network, Seat: v.seated, Etcd: v.etcd}.Service(),
+		carotation.Follower{Services: n.view, Current: v.current, Peers: v.caller, Seat: v.seated, Rotator: v.rotator}.Service(),
+		apiproxy.Service(v.book, v.duties, v.relayed),
+		kubecerts.Synthesiser[*peerapi.Node]{Identity: v.current, Seat: v.seated, Duties: v.duties, Address: v.address, Epoch: v.epoch,
 			Network: v.network, Names: v.set.Names, PKI: v.roots, Signer: v.caller, Dir: v.leaves}.Service(layout.KubeCredentials),
 	}
 }
@@ -140,7 +139,7 @@ func (n node) installed(v *values) []graph.Service {
 		crashes.Keeper{Evidence: evidence, Folder: layout.Crashes,
 			Devices: v.hardware.Devices, State: v.hardware.State}.Service(),
 		n.Slots.Service(v.hardware.Devices, evidence, n.view.Statuses, n.power),
-		reserve.Service(n.Disks.System.Path, v.hardware.Data, v.duties),
+		reserved.Service(n.Disks.System.Path, v.hardware.Data, v.duties),
 		salvage.Keeper{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book,
 			Config: v.revisions, Folder: v.etcdFolder}.Service(),
 	}
@@ -154,10 +153,10 @@ func (n node) podHost(v *values) []graph.Service {
 			Settings: v.set.Firewall, Closed: v.closed}),
 		podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: v.podRanges, Data: data, Uplink: v.network, Ready: v.podNetwork}.Service(),
 		mesh.Mesh{Drivers: devices, Settings: v.podRanges, Bridge: v.podNetwork, Uplink: v.network, Peers: v.peerRanges}.Service(),
-		runtime.Containerd{Reaper: n.Reaper, Logs: n.logs, InNamespaces: n.InNamespaces, Drivers: devices, Proxy: v.set.Proxy,
+		containerd.Containerd{Reaper: n.Reaper, Logs: n.logs, InNamespaces: n.InNamespaces, Drivers: devices, Proxy: v.set.Proxy,
 			Data: v.hardware.Recoverable, PodNetwork: v.podNetwork, Socket: v.containerd}.Service(),
-		runtime.Registries(v.set.Registries),
-		runtime.Scrubber(v.containerd),
+		containerd.Registries(v.set.Registries),
+		containerd.Scrubber(v.containerd),
 		v.shutdown.First(v.containerd),
 		v.shutdown.Rest(v.book, v.duties, v.containerd, v.guarded),
 	}
@@ -166,7 +165,7 @@ func (n node) podHost(v *values) []graph.Service {
 // kubernetes is the one process of all of Kubernetes' components.
 func (n node) kubernetes(v *values) graph.Service {
 	after := graph.Keys(v.resolvable, v.hardware.Data, v.hardware.Recoverable, v.podNetwork, v.guarded, v.closed)
-	return kubeproc.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
+	return kubernetes.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
 		Holder: v.set.Holder, Settings: v.set.Kubernetes, Proxy: v.set.Proxy, Network: v.network, Declared: v.declared,
 		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd,
 		Shutdown: v.shutdown, SetServiceRanges: v.firewall.SetServiceRanges, InNamespaces: n.InNamespaces}.Service()

@@ -4,13 +4,13 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/init/machine"
-	"github.com/keelson-os/keelson/services/custody"
-	"github.com/keelson-os/keelson/services/disks"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/kubeproc"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/slots"
+	"github.com/keelson-os/keelson/services/node/diskkeys"
+	"github.com/keelson-os/keelson/services/node/disks"
+	"github.com/keelson-os/keelson/services/node/update"
+	"github.com/keelson-os/keelson/services/workload/kubernetes"
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
@@ -18,8 +18,8 @@ import (
 func needs(t *testing.T) map[string][]string {
 	t.Helper()
 	shelf := &disks.Shelf{System: &disk.Disk{}}
-	n := node{logs: &logs.Store{}, view: kubeproc.NewView(),
-		Machine: machine.Machine{Disks: shelf, Custody: &custody.Custody{Disks: shelf}, Slots: &slots.Slots{}}}
+	n := node{logs: &logs.Store{}, view: kubernetes.NewView(),
+		Machine: machine.Machine{Disks: shelf, Custody: &diskkeys.Custody{Disks: shelf}, Slots: &update.Slots{}}}
 	services, err := n.services()
 	if err != nil {
 		t.Fatal(err)

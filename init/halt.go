@@ -6,15 +6,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/services/pods"
-	"github.com/keelson-os/keelson/services/power"
+	"github.com/keelson-os/keelson/services/node/power"
+	"github.com/keelson-os/keelson/services/workload/shutdown"
 	"github.com/keelson-os/keelson/storage/mounts"
 )
 
 // Each step of a shutdown is given up at its deadline, so the whole takes at
 // most their sum.
 const (
-	servicesDeadline  = pods.MaxGrace + 2*time.Minute
+	servicesDeadline  = shutdown.MaxGrace + 2*time.Minute
 	processesDeadline = 10 * time.Second
 	unmountDeadline   = 50 * time.Second
 )

@@ -8,19 +8,19 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/keelson-os/keelson/base/console"
+	"github.com/keelson-os/keelson/base/gctune"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/init/machine"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/release"
-	"github.com/keelson-os/keelson/services/consensus"
-	"github.com/keelson-os/keelson/services/console"
-	"github.com/keelson-os/keelson/services/crashes"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/idle"
-	"github.com/keelson-os/keelson/services/kubeproc"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/power"
-	"github.com/keelson-os/keelson/services/process"
-	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/cluster/etcd"
+	"github.com/keelson-os/keelson/services/node/crashes"
+	"github.com/keelson-os/keelson/services/node/power"
+	"github.com/keelson-os/keelson/services/workload/containerd"
+	"github.com/keelson-os/keelson/services/workload/kubernetes"
 	"github.com/keelson-os/keelson/storage/bolt"
 )
 
@@ -30,17 +30,17 @@ type node struct {
 	release release.Release
 	logs    *logs.Store
 	power   power.Switch
-	view    *kubeproc.View
+	view    *kubernetes.View
 }
 
 func main() {
 	switch {
-	case os.Args[0] == consensus.Name:
-		consensus.Main()
-	case os.Args[0] == runtime.ProcessName:
-		runtime.Main()
-	case os.Args[0] == consensus.ExaminerName:
-		consensus.ExaminerMain()
+	case os.Args[0] == etcd.Name:
+		etcd.Main()
+	case os.Args[0] == containerd.ProcessName:
+		containerd.Main()
+	case os.Args[0] == etcd.ExaminerName:
+		etcd.ExaminerMain()
 	case os.Args[0] == bolt.Examiner:
 		bolt.Main()
 	case os.Getpid() != 1:
@@ -58,7 +58,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	n := node{Machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubeproc.NewView()}
+	n := node{Machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubernetes.NewView()}
 	if n.release, err = release.Read(layout.OSRelease); err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	go idle.Follow(context.Background(), idle.Heap)
+	go gctune.Follow(context.Background(), gctune.Heap)
 	n.view.Follow(context.Background(), g)
 	go console.Narrate(context.Background(), n.view.Statuses, n.say)
 

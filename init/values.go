@@ -4,37 +4,37 @@ import (
 	"net/netip"
 	"sync/atomic"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/init/machine"
-	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/mesh"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
-	"github.com/keelson-os/keelson/services/backup"
-	"github.com/keelson-os/keelson/services/clock"
-	"github.com/keelson-os/keelson/services/consensus"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/firewall"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/membership"
-	"github.com/keelson-os/keelson/services/metrics"
-	"github.com/keelson-os/keelson/services/peers"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/pods"
-	"github.com/keelson-os/keelson/services/process"
-	"github.com/keelson-os/keelson/services/relay"
-	"github.com/keelson-os/keelson/services/rollout"
-	"github.com/keelson-os/keelson/services/rotation"
-	"github.com/keelson-os/keelson/services/runtime"
-	"github.com/keelson-os/keelson/services/settings"
+	"github.com/keelson-os/keelson/services/api/metrics"
+	"github.com/keelson-os/keelson/services/cluster/apiproxy"
+	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/carotation"
+	"github.com/keelson-os/keelson/services/cluster/configrollout"
+	"github.com/keelson-os/keelson/services/cluster/etcd"
+	"github.com/keelson-os/keelson/services/cluster/firewall"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/cluster/peerapi"
+	"github.com/keelson-os/keelson/services/node/clock"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/workload/containerd"
+	"github.com/keelson-os/keelson/services/workload/shutdown"
 )
 
 // values are the edges of the graph: what one service provides, and others need or watch.
 type values struct {
 	hardware machine.Values
-	set      settings.Values
+	set      nodeconfig.Values
 
 	// Every node has these by itself.
 	archive    *graph.Value[logs.Archive]
@@ -57,19 +57,19 @@ type values struct {
 	peerNames  *graph.Value[hosts.Peers]
 	peerRanges *graph.Value[mesh.Peers]
 	resolvable *graph.Value[hosts.Written]
-	caller     *graph.Value[*peers.Node]
-	relayed    *graph.Value[relay.Open]
-	leaves     *graph.Value[credentials.Dir]
+	caller     *graph.Value[*peerapi.Node]
+	relayed    *graph.Value[apiproxy.Open]
+	leaves     *graph.Value[kubecerts.Dir]
 
 	// These only a controller has.
 	seated     *graph.Value[*identity.Seat]
 	etcdFolder *graph.Value[string]
-	etcd       *graph.Value[consensus.Member]
+	etcd       *graph.Value[etcd.Member]
 	roots      *graph.Value[pki.PKI]
 	store      *graph.Value[*membership.Store]
-	revisions  *graph.Value[*rollout.Store]
-	declared   *graph.Value[link.Declared]
-	rotator    *graph.Value[rotation.Rotator]
+	revisions  *graph.Value[*configrollout.Store]
+	declared   *graph.Value[kubelink.Declared]
+	rotator    *graph.Value[carotation.Rotator]
 	backups    *graph.Value[*backup.Source]
 
 	// These are for pods.
@@ -77,13 +77,13 @@ type values struct {
 	based      *graph.Value[firewall.Guarded]
 	closed     *graph.Value[firewall.Closed]
 	podNetwork *graph.Value[podnet.Ready]
-	containerd *graph.Value[runtime.Socket]
-	guarded    *graph.Value[pods.Guarded]
-	shutdown   *pods.Shutdown
+	containerd *graph.Value[containerd.Socket]
+	guarded    *graph.Value[shutdown.Guarded]
+	shutdown   *shutdown.Shutdown
 
 	// The node API shares these with one service each. They are no edges: nothing waits for them.
 	adoption identity.Adoption
-	reached  rollout.Confirmation
+	reached  configrollout.Confirmation
 	applied  atomic.Int64
 }
 
@@ -91,7 +91,7 @@ type values struct {
 func newValues(reaper *process.Reaper) *values {
 	return &values{
 		hardware: machine.NewValues(),
-		set:      settings.NewValues(),
+		set:      nodeconfig.NewValues(),
 
 		archive:    graph.NewValue[logs.Archive]("saved logs"),
 		leases:     graph.NewValue[uplink.Leases]("the cards' leases"),
@@ -112,26 +112,26 @@ func newValues(reaper *process.Reaper) *values {
 		peerNames:  graph.NewValue[hosts.Peers]("the members' names"),
 		peerRanges: graph.NewValue[mesh.Peers]("the members' pod ranges"),
 		resolvable: graph.NewValue[hosts.Written]("the hosts file"),
-		caller:     graph.NewValue[*peers.Node]("calls to other nodes"),
-		relayed:    graph.NewValue[relay.Open]("the way to the apiservers"),
-		leaves:     graph.NewValue[credentials.Dir]("Kubernetes' credentials"),
+		caller:     graph.NewValue[*peerapi.Node]("calls to other nodes"),
+		relayed:    graph.NewValue[apiproxy.Open]("the way to the apiservers"),
+		leaves:     graph.NewValue[kubecerts.Dir]("Kubernetes' credentials"),
 
 		seated:     graph.NewValue[*identity.Seat]("the seat"),
 		etcdFolder: graph.NewValue[string]("etcd's folder"),
-		etcd:       graph.NewValue[consensus.Member]("etcd"),
+		etcd:       graph.NewValue[etcd.Member]("etcd"),
 		roots:      graph.NewValue[pki.PKI]("the PKI"),
 		store:      graph.NewValue[*membership.Store]("the membership in etcd"),
-		revisions:  graph.NewValue[*rollout.Store]("the configuration in etcd"),
-		declared:   graph.NewValue[link.Declared]("the revision in force"),
-		rotator:    graph.NewValue[rotation.Rotator]("the roots in etcd"),
+		revisions:  graph.NewValue[*configrollout.Store]("the configuration in etcd"),
+		declared:   graph.NewValue[kubelink.Declared]("the revision in force"),
+		rotator:    graph.NewValue[carotation.Rotator]("the roots in etcd"),
 		backups:    graph.NewValue[*backup.Source]("backups"),
 
 		firewall:   firewall.New(reaper.Run),
 		based:      graph.NewValue[firewall.Guarded]("the firewall's base rules"),
 		closed:     graph.NewValue[firewall.Closed]("the firewall"),
 		podNetwork: graph.NewValue[podnet.Ready]("the pod network"),
-		containerd: graph.NewValue[runtime.Socket]("containerd"),
-		guarded:    graph.NewValue[pods.Guarded]("the pods' shutdown"),
-		shutdown:   pods.NewShutdown(),
+		containerd: graph.NewValue[containerd.Socket]("containerd"),
+		guarded:    graph.NewValue[shutdown.Guarded]("the pods' shutdown"),
+		shutdown:   shutdown.NewShutdown(),
 	}
 }

@@ -13,19 +13,19 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
+	"github.com/keelson-os/keelson/base/debugsock/offer"
+	"github.com/keelson-os/keelson/base/gctune"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/idle"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/metrics/offer"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 func main() { process.Main(run) }
 
-func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link.Down) error {
+func run(ctx context.Context, conn *process.Link[kubelink.Up, kubelink.Down], first kubelink.Down) error {
 	if first.Config == nil {
 		return errors.New("PID 1 sent no configuration")
 	}
@@ -42,7 +42,7 @@ func run(ctx context.Context, conn *process.Link[link.Up, link.Down], first link
 	}
 	ctx, exit := context.WithCancelCause(ctx)
 	defer exit(nil)
-	go idle.Follow(ctx, idle.Heap, idle.Timers)
+	go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
 	parent := newParent(conn)
 	services, err := wire(ctx, config, local, parent, out)
 	if err != nil {
@@ -67,7 +67,7 @@ func adapt(s graph.Service, exit context.CancelCauseFunc) graph.Service {
 	run := s.Run
 	s.Run = func(ctx context.Context) (err error) {
 		defer func() {
-			if link.StartsOnce(s.Name) && ctx.Err() == nil {
+			if kubelink.StartsOnce(s.Name) && ctx.Err() == nil {
 				exit(errors.Join(fmt.Errorf("%s cannot be started again in this process", s.Name), err))
 			}
 		}()

@@ -5,27 +5,27 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // parent is PID 1, as seen from this process.
 type parent struct {
-	conn      *process.Link[link.Up, link.Down]
+	conn      *process.Link[kubelink.Up, kubelink.Down]
 	endpoints map[string]chan string
-	clusters  chan link.Cluster
-	declared  chan link.Declared
+	clusters  chan kubelink.Cluster
+	declared  chan kubelink.Declared
 	gate      *gate.Gate
 }
 
-func newParent(conn *process.Link[link.Up, link.Down]) parent {
+func newParent(conn *process.Link[kubelink.Up, kubelink.Down]) parent {
 	return parent{
 		conn:      conn,
 		endpoints: map[string]chan string{},
-		clusters:  make(chan link.Cluster),
-		declared:  make(chan link.Declared),
+		clusters:  make(chan kubelink.Cluster),
+		declared:  make(chan kubelink.Declared),
 		gate:      &gate.Gate{},
 	}
 }
@@ -73,7 +73,7 @@ func (p parent) obey(g *graph.Graph) error {
 			p.declared <- *message.Declared
 		case message.Hold:
 			p.gate.Shut()
-			if err := p.conn.Send(link.Up{Held: true}); err != nil {
+			if err := p.conn.Send(kubelink.Up{Held: true}); err != nil {
 				return fmt.Errorf("answer PID 1: %w", err)
 			}
 		default:
@@ -84,24 +84,24 @@ func (p parent) obey(g *graph.Graph) error {
 	}
 }
 
-func (p parent) reportAddons(states []link.Addon) {
-	_ = p.conn.Send(link.Up{Addons: states}) // if the link is broken, report ends the process
+func (p parent) reportAddons(states []kubelink.Addon) {
+	_ = p.conn.Send(kubelink.Up{Addons: states}) // if the link is broken, report ends the process
 }
 
-func (p parent) reportStopOrder(order link.StopOrder) {
-	_ = p.conn.Send(link.Up{StopOrder: &order}) // if the link is broken, report ends the process
+func (p parent) reportStopOrder(order kubelink.StopOrder) {
+	_ = p.conn.Send(kubelink.Up{StopOrder: &order}) // if the link is broken, report ends the process
 }
 
 func (p parent) reportServiceRanges(all []netip.Prefix) {
 	if len(all) > 0 {
-		_ = p.conn.Send(link.Up{ServiceRanges: all}) // if the link is broken, report ends the process
+		_ = p.conn.Send(kubelink.Up{ServiceRanges: all}) // if the link is broken, report ends the process
 	}
 }
 
 func (p parent) report(g *graph.Graph) error {
 	for {
 		statuses, changed := g.Statuses()
-		if err := p.conn.Send(link.Up{Statuses: statuses}); err != nil {
+		if err := p.conn.Send(kubelink.Up{Statuses: statuses}); err != nil {
 			return fmt.Errorf("report to PID 1: %w", err)
 		}
 		<-changed

@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/faults"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -141,14 +141,14 @@ func TestThirtyPowerCuts(t *testing.T) {
 // withoutFsync returns a disk image whose etcd acknowledges writes that are only in memory. No setting does that.
 func withoutFsync(t *testing.T) string {
 	const line = "e.EnableGRPCGateway = false"
-	source, program := rig.Must[string](t)(filepath.Abs("../services/consensus/etcd.go")), filepath.Join(t.TempDir(), "init")
+	source, program := rig.Must[string](t)(filepath.Abs("../services/cluster/etcd/etcd.go")), filepath.Join(t.TempDir(), "init")
 	changed := rig.File(t, "etcd.go", strings.Replace(string(rig.Must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1))
-	rig.Must[string](t)(image.Go(t.Context(), nil, "build", rig.Must[string](t)(image.LinkerFlags(t.Context())), "-o", program,
-		"-overlay", rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)), image.Module+"/init"))
-	update := variant(t, "0.0.0-no-fsync", func(b *image.Builder) {
+	rig.Must[string](t)(builder.Go(t.Context(), nil, "build", rig.Must[string](t)(builder.LinkerFlags(t.Context())), "-o", program,
+		"-overlay", rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)), builder.Module+"/init"))
+	update := variant(t, "0.0.0-no-fsync", func(b *builder.Builder) {
 		b.Changes = map[string][]byte{layout.Init: rig.Must[[]byte](t)(os.ReadFile(program))}
 	})
-	return filepath.Join(filepath.Dir(update), image.DiskFile)
+	return filepath.Join(filepath.Dir(update), builder.DiskFile)
 }
 
 func TestTheSuiteCatchesAnEtcdWithoutFsync(t *testing.T) {

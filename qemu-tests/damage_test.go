@@ -5,7 +5,7 @@ package qemutests
 import (
 	"testing"
 
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 

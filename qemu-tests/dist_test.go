@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -21,7 +21,7 @@ func TestTheArchiveBootsWithOnlyQEMUAndItsFirmware(t *testing.T) {
 	if err := os.Symlink(rig.Must[string](t)(exec.LookPath(emulator)), filepath.Join(path, emulator)); err != nil {
 		t.Fatal(err)
 	}
-	c.Program = filepath.Join(unpacked, image.CLIFile)
+	c.Program = filepath.Join(unpacked, builder.CLIFile)
 	t.Setenv("PATH", path)
 	t.Chdir(elsewhere)
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -153,7 +153,7 @@ func TestInstallAndFirstBootSurvivePowerCuts(t *testing.T) {
 func copyOfImage(t *testing.T) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "disk.raw")
-	stock(t, "", "cp", "--sparse=always", rig.Out(image.DiskFile), path)
+	stock(t, "", "cp", "--sparse=always", rig.Out(builder.DiskFile), path)
 	if err := os.Truncate(path, 16<<30); err != nil {
 		t.Fatal(err)
 	}

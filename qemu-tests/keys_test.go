@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -157,17 +157,17 @@ func (p *keyedPair) theWorkerIsTakenIn(t *testing.T) {
 
 func (p *keyedPair) theOldKeysOpenNothing(t *testing.T) {
 	update := filepath.Join(t.TempDir(), "signed.update")
-	p.thief.Run(t, "sign", rig.Out(image.UpdateFile), "--to", update)
+	p.thief.Run(t, "sign", rig.Out(builder.UpdateFile), "--to", update)
 	err := p.offer(t, rig.Must[[]byte](t)(os.ReadFile(update)))
 	if err == nil || !strings.Contains(err.Error(), "signed by another key") {
 		t.Errorf("an update of the old key's: %v", err)
 	}
-	p.Run(t, "sign", rig.Out(image.UpdateFile), "--to", update)
+	p.Run(t, "sign", rig.Out(builder.UpdateFile), "--to", update)
 	if err := p.offer(t, rig.Must[[]byte](t)(os.ReadFile(update))); err != nil {
 		t.Errorf("an update of the new key's: %v", err)
 	}
 
-	oldKey, backup := home.Home(p.thief.Home).RecoveryFile(), filepath.Join(t.TempDir(), "new.backup")
+	oldKey, backup := state.Home(p.thief.Home).RecoveryFile(), filepath.Join(t.TempDir(), "new.backup")
 	p.thief.Refuses(t, "may have been replaced", "recover", "access")
 	p.Run(t, "backup", backup)
 	p.Refuses(t, "another recovery key", "restore", backup, "--yes", "--key", oldKey)
@@ -203,6 +203,6 @@ func (p *keyedPair) aLockedNodeObeysTheCurrentAdminsAndKey(t *testing.T) {
 	clitest.AwaitRow(t, heir, func(p protection) bool { return p.Locked }, append([]string{"status"}, at...)...)
 	first.Refuses(t, "does not know this home's key", append([]string{"logs", "init"}, at...)...)
 	p.thief.Refuses(t, "does not know this home's key", append([]string{"recover", "disk"}, at...)...)
-	heir.Run(t, append([]string{"recover", "disk", "--key", home.Home(first.Home).RecoveryFile()}, at...)...)
+	heir.Run(t, append([]string{"recover", "disk", "--key", state.Home(first.Home).RecoveryFile()}, at...)...)
 	p.AwaitShell(t, "deployment/"+rig.Worker, "cat /data/note", "on "+rig.Worker)
 }

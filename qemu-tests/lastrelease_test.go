@@ -12,12 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/qemu"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/qemu"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // releasedSettings are as the last release took them. A new file may not say "keep: 0", but a stored one must load.
@@ -67,20 +67,20 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 	release := rig.BuildLastRelease(t)
 	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
 	n.Patience = 20 * time.Minute
-	n.Program = filepath.Join(release, image.CLIFile)
+	n.Program = filepath.Join(release, builder.CLIFile)
 	h := &heritage{node: n, released: n.CLI, backup: filepath.Join(t.TempDir(), "cluster.backup")}
-	up := n.Up("--image", filepath.Join(release, image.DiskFile))
+	up := n.Up("--image", filepath.Join(release, builder.DiskFile))
 	driverFlag := slices.Index(up, "--driver") // which the release does not have
 	n.Run(t, slices.Delete(up, driverFlag, driverFlag+2)...)
 	rig.Equal(t, "the version", n.Status(t).Version, rig.LastRelease)
 	h.store(t)
 
-	n.Program = rig.Out(image.CLIFile)
+	n.Program = rig.Out(builder.CLIFile)
 	h.reader.Program, h.revoked.Program = n.Program, n.Program
-	version := rig.Must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile))).Version
+	version := rig.Must[builder.Manifest](t)(builder.ManifestFormat.Load(rig.Out(builder.ManifestFile))).Version
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AllIsWholeAfterTheUpgrade", Run: func(t *testing.T) {
-			n.Run(t, "upgrade", rig.Out(image.UpdateFile))
+			n.Run(t, "upgrade", rig.Out(builder.UpdateFile))
 			rig.Equal(t, "the version", n.Status(t).Version, version)
 			h.isWhole(t)
 			saved := rig.Must[[]string](t)(fs.Glob(os.DirFS(n.Home), "backups/before-upgrade-*.backup"))

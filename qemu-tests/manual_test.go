@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/manual"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -39,7 +39,7 @@ func readHypervisors(t *testing.T, r manual.Reader) {
 	s := beside(t, &r, "hypervisors.md", "guest").Servers[0]
 	r.Type(t, "init")
 	r.Type(t, "media")
-	r.Shell(t, fmt.Sprintf("cp --sparse=always %q .", rig.Out(image.DiskFile)))
+	r.Shell(t, fmt.Sprintf("cp --sparse=always %q .", rig.Out(builder.DiskFile)))
 	r.Type(t, "sign")
 	r.Shell(t, "truncate -s 32G signed.raw")
 	s.Devices = slices.Concat(rig.Drive(r.Path("signed.raw"), "virtio-blk-pci,bootindex=0"), rig.Drive(r.Path("seed.iso"), "ide-cd,bus=ide.1"))

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/kernel/efi"
-	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -90,7 +90,7 @@ func (n *node) reportsACrashOfInit(t *testing.T) {
 // panics if it gets too few ticks in a twentieth of a second, as it does under emulation on a busy host.
 func TestAStarvedMachineBoots(t *testing.T) {
 	r := rig.NewEmptyRack(t, localcluster.QEMU)
-	s := r.Install(t, rig.Out(image.DiskFile), "")
+	s := r.Install(t, rig.Out(builder.DiskFile), "")
 	s.On(t)
 	s.Says(t, "BdsDxe: starting")
 	pid, console := s.PID(), s.Console()

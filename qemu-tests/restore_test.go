@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cli/clitest"
 )
 
 // takesBackups is here as well as in namespaces, since only a machine has the real filesystems.

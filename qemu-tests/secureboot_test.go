@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 	"github.com/keelson-os/keelson/storage/disk"
 )
@@ -83,7 +83,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			rig.Equal(t, "a warning of the disks", strings.Contains(n.Run(t, "status"), "the disks"), false)
 		}},
 		{Name: "AnUpdateStillUnlocksTheDisks", Run: func(t *testing.T) {
-			n.Run(t, "upgrade", variant(t, "sealed-2", func(*image.Builder) {}))
+			n.Run(t, "upgrade", variant(t, "sealed-2", func(*builder.Builder) {}))
 			rig.Equal(t, "the version", n.Status(t).Version, "sealed-2")
 			comesBack(t)
 			n.Run(t, "shutdown")

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -97,7 +97,7 @@ func TestSettingsOfTheKernelTheClockAndTheFirmware(t *testing.T) {
 	})
 	t.Run("AMachineIsKnownByItsSerialAndUUID", func(t *testing.T) {
 		seed := c.Run(t, "tokens", "create", "--seed")
-		plan := localcluster.Plan{Name: "applicant", Image: rig.Out(image.DiskFile), Seed: []byte(seed)}
+		plan := localcluster.Plan{Name: "applicant", Image: rig.Out(builder.DiskFile), Seed: []byte(seed)}
 		if err := c.Local(t).Add(t.Context(), plan); err != nil {
 			t.Fatal(err)
 		}

@@ -17,32 +17,32 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/image/update"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster/driver"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/extras"
+	"github.com/keelson-os/keelson/services/node/extras"
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
 // variant builds the update of another version, from the same source.
-func variant(t *testing.T, version string, change func(*image.Builder)) string {
+func variant(t *testing.T, version string, change func(*builder.Builder)) string {
 	t.Helper()
-	manifest := rig.Must[image.Manifest](t)(image.ManifestFormat.Load(rig.Out(image.ManifestFile)))
-	b := image.Builder{Out: t.TempDir(), Cache: rig.Out("variants"), Release: manifest.Release}
+	manifest := rig.Must[builder.Manifest](t)(builder.ManifestFormat.Load(rig.Out(builder.ManifestFile)))
+	b := builder.Builder{Out: t.TempDir(), Cache: rig.Out("variants"), Release: manifest.Release}
 	b.Release.Version = version
 	change(&b)
 	rig.Build(t, b)
-	return filepath.Join(b.Out, image.UpdateFile)
+	return filepath.Join(b.Out, builder.UpdateFile)
 }
 
 // withInit returns an update whose PID 1 is a script.
 func withInit(t *testing.T, version, script string) string {
-	return variant(t, version, func(b *image.Builder) {
+	return variant(t, version, func(b *builder.Builder) {
 		b.Changes = map[string][]byte{layout.Kubernetes: nil, "/usr/bin/busybox": rig.Busybox(t).Programs["bin/busybox"], layout.Init: []byte("#!/usr/bin/busybox sh\n" + script)}
 	})
 }
@@ -59,8 +59,8 @@ func (n *node) slots(t *testing.T) slotsRow {
 
 // offer sends a file straight to the node API, past the CLI's own checks.
 func (n *node) offer(t *testing.T, file []byte) error {
-	cluster := rig.Must[home.Cluster](t)(home.Home(n.Home).Cluster())
-	conn := rig.Must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(home.Home(n.Home).Admin()), []byte(cluster.Authorities)))
+	cluster := rig.Must[state.Cluster](t)(state.Home(n.Home).Cluster())
+	conn := rig.Must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()), []byte(cluster.Authorities)))
 	defer conn.Close()
 	stream := rig.Must[nodev1.Machine_UpdateClient](t)(conn.Machine().Update(t.Context()))
 	for chunk := range slices.Chunk(file, 1<<20) {
@@ -81,7 +81,7 @@ func bootable(t *testing.T, path string) (sums string) {
 }
 
 func (n *node) badFilesChangeNothing(t *testing.T, system, file string) {
-	unsigned, key := rig.Must[[]byte](t)(os.ReadFile(file)), rig.Must[signing.Key](t)(home.Home(n.Home).ImageKey())
+	unsigned, key := rig.Must[[]byte](t)(os.ReadFile(file)), rig.Must[signing.Key](t)(state.Home(n.Home).ImageKey())
 	stranger := clitest.CLI{Program: n.Program, Home: t.TempDir(), Patience: n.Patience}
 	stranger.Run(t, "init")
 	signedBy := func(c clitest.CLI) []byte {
@@ -154,8 +154,8 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 			fails(t, withInit(t, "hangs", "while :; do /usr/bin/busybox sleep 1000; done"), "hangs was tried and not kept: it hung, and the watchdog reset the machine")
 		}},
 		{Name: "OneWhoseKubeletNeverWorks", Run: func(t *testing.T) {
-			fails(t, variant(t, "unwell", func(b *image.Builder) {
-				b.Extras = image.Extras{Files: map[string]string{"/usr/bin/busybox": filepath.Join(rig.Debian(t, "busybox-static"), "usr/bin/busybox")},
+			fails(t, variant(t, "unwell", func(b *builder.Builder) {
+				b.Extras = builder.Extras{Files: map[string]string{"/usr/bin/busybox": filepath.Join(rig.Debian(t, "busybox-static"), "usr/bin/busybox")},
 					Services: []extras.Program{{Name: "sabotage", Command: []string{"/usr/bin/busybox", "rm", "/dev/kmsg"}}}}
 			}), "unwell was tried and not kept: it was not healthy after 3m0s")
 			n.Shows(t, "/dev/kmsg", "logs", "kubelet", "--previous-boot")
@@ -167,7 +167,9 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	n, s, _ := oneServer(t)
 	old := n.Status(t).Version
-	file := variant(t, "next", func(b *image.Builder) { b.Extras = rig.Must[image.Extras](t)(image.ReadExtras("testdata/extras.yaml")) })
+	file := variant(t, "next", func(b *builder.Builder) {
+		b.Extras = rig.Must[builder.Extras](t)(builder.ReadExtras("testdata/extras.yaml"))
+	})
 	s.Devices = append(s.Devices, "-chardev", "socket,id=agent,path=agent.sock,server=on,wait=off", "-device", "virtio-serial", "-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0")
 	cutAt := func(stage string) {
 		ctx, stop := context.WithCancel(t.Context())

@@ -12,12 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const replicated = `
@@ -102,7 +102,7 @@ func (n *node) probe(t *testing.T, names []string) (stop func() (asked, unanswer
 }
 
 func TestThreeControllersAreUpgradedUnderTraffic(t *testing.T) {
-	file := variant(t, "next", func(*image.Builder) {})
+	file := variant(t, "next", func(*builder.Builder) {})
 	n := &node{Cluster: rig.New(t, localcluster.QEMU, "virtualIP: 192.0.2.200")}
 	n.Patience = 30 * time.Minute
 	n.Run(t, n.Up("--controllers", "3")...)

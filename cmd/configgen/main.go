@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kubernetes/catalogue"
 )
 
@@ -44,7 +44,7 @@ func run(dir string) error {
 		"api/config/upstream.gen.json": listed,
 		"docs/reference.md":            docs.reference(),
 	} {
-		if err := durable.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644); err != nil {
+		if err := atomicfile.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644); err != nil {
 			return err
 		}
 	}

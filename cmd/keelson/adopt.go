@@ -15,16 +15,16 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // nodeAt returns a node by an address, which may have the node API's port.
-func nodeAt(name, address string) home.Node {
+func nodeAt(name, address string) state.Node {
 	host, _, err := net.SplitHostPort(address)
 	if err != nil {
-		return home.Node{Name: name}.At(strings.Trim(address, "[]"))
+		return state.Node{Name: name}.At(strings.Trim(address, "[]"))
 	}
-	node := home.Node{Name: name}.At(host)
+	node := state.Node{Name: name}.At(host)
 	node.NodeAPI = address
 	return node
 }
@@ -68,8 +68,8 @@ func (c *cli) adopt() *cobra.Command {
 }
 
 // meetFounder waits for a machine that may still be installing, and knows it by the secret of this home's founding medium.
-func (c *cli) meetFounder(ctx context.Context, node home.Node) error {
-	if _, err := c.home.Cluster(); errors.Is(err, home.ErrNoCluster) {
+func (c *cli) meetFounder(ctx context.Context, node state.Node) error {
+	if _, err := c.home.Cluster(); errors.Is(err, state.ErrNoCluster) {
 		return errors.New("this home has made no founding medium; give the code on the machine's console too")
 	} else if err != nil {
 		return err
@@ -88,7 +88,7 @@ func (c *cli) meetFounder(ctx context.Context, node home.Node) error {
 			progress("Waiting: " + said)
 		}
 	}
-	if err := c.home.Edit(func(cluster *home.Cluster) { cluster.Put(node) }); err != nil {
+	if err := c.home.Edit(func(cluster *state.Cluster) { cluster.Put(node) }); err != nil {
 		return err
 	}
 	progress(node.Name + ": adopted")
@@ -96,7 +96,7 @@ func (c *cli) meetFounder(ctx context.Context, node home.Node) error {
 }
 
 // found returns where the node is from then on.
-func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) (home.Node, error) {
+func (c *cli) found(ctx context.Context, node state.Node, settings *config.File) (state.Node, error) {
 	unlock, err := c.home.Lock()
 	if err != nil {
 		return node, err
@@ -104,8 +104,8 @@ func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) 
 	defer unlock()
 	old, err := c.home.Cluster()
 	if err == nil && !old.Awaited() {
-		return node, fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, home.Variable)
-	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
+		return node, fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, state.Variable)
+	} else if err != nil && !errors.Is(err, state.ErrNoCluster) {
 		return node, err
 	}
 	settings.SetDefaults()
@@ -125,10 +125,10 @@ func (c *cli) found(ctx context.Context, node home.Node, settings *config.File) 
 		}
 	}
 	// The secret of a founding medium stays, since a machine that it has installed is met only by that.
-	return node, c.home.Save(home.Cluster{Secret: cmp.Or(old.Secret, node.Secret), Nodes: []home.Node{node}})
+	return node, c.home.Save(state.Cluster{Secret: cmp.Or(old.Secret, node.Secret), Nodes: []state.Node{node}})
 }
 
-func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {
+func (c *cli) join(ctx context.Context, node state.Node, roles []string) error {
 	err := c.give(ctx, node, func() ([]byte, error) {
 		// A node that has its seed cannot be given another name.
 		if _, err := c.member(ctx, node.Name); err == nil {
@@ -143,11 +143,11 @@ func (c *cli) join(ctx context.Context, node home.Node, roles []string) error {
 	if err != nil {
 		return err
 	}
-	return c.home.Edit(func(cluster *home.Cluster) { cluster.Put(node) })
+	return c.home.Edit(func(cluster *state.Cluster) { cluster.Put(node) })
 }
 
 // give hands a seed to the node whose code is its Secret. That code then replaces the seed's secret.
-func (c *cli) give(ctx context.Context, node home.Node, makeSeed func() ([]byte, error)) error {
+func (c *cli) give(ctx context.Context, node state.Node, makeSeed func() ([]byte, error)) error {
 	user, err := c.home.Admin()
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // lookTimeout is short, since a node whose network changes may stop answering at any moment.
@@ -180,7 +180,7 @@ func (c *cli) seek(ctx context.Context, e *nodev1.ConfigEffect, revision int64) 
 		return // it is reached through others, and so has peers
 	}
 	first := cluster.Node(e.GetNode())
-	places := []home.Node{first}
+	places := []state.Node{first}
 	for _, address := range e.GetAddresses() {
 		if !first.Forwarded() {
 			places = append(places, first.At(address))
@@ -189,7 +189,7 @@ func (c *cli) seek(ctx context.Context, e *nodev1.ConfigEffect, revision int64) 
 	for at := first; pause(ctx); {
 		attempt, cancel := context.WithTimeout(ctx, lookTimeout)
 		s, err := c.best(attempt, places, isMember)
-		if err == nil && s.node != at && c.home.Edit(func(cluster *home.Cluster) { cluster.Put(s.node) }) == nil {
+		if err == nil && s.node != at && c.home.Edit(func(cluster *state.Cluster) { cluster.Put(s.node) }) == nil {
 			at = s.node
 			progress(at.Name + " answers at " + at.NodeAPI)
 		}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const (
@@ -34,7 +34,7 @@ func pause(ctx context.Context) bool {
 
 // A watch follows one node until it is ready.
 type watch struct {
-	node    home.Node
+	node    state.Node
 	timeout time.Duration
 	// oldBoot is a boot that does not count, because it is ending.
 	oldBoot string

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/services/backup/archive"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 func (c *cli) backup() *cobra.Command {
@@ -28,12 +28,12 @@ func (c *cli) backup() *cobra.Command {
 
 // saveBackup gives the file its name only once it has been verified. A fresh one must be signed by this home's cluster.
 func (c *cli) saveBackup(ctx context.Context, path string, fresh bool, fetch func(io.Writer) error) error {
-	var r *archive.Reader
+	var r *backupfile.Reader
 	err := c.produce(ctx, path, backupKind(), func(f *os.File) (err error) {
 		if err := fetch(f); err != nil {
 			return err
 		}
-		if r, err = archive.NewReader(fromStart(f)); err != nil {
+		if r, err = backupfile.NewReader(fromStart(f)); err != nil {
 			return err
 		}
 		if err := r.Verify(); err != nil || !fresh || c.home.Knows(pki.CertificatesPEM(r.Signer)) {
@@ -53,6 +53,6 @@ func (c *cli) saveBackup(ctx context.Context, path string, fresh bool, fetch fun
 	return nil
 }
 
-func describeBackup(h archive.Header) string {
+func describeBackup(h backupfile.Header) string {
 	return fmt.Sprintf("the cluster %s as it was at %s", h.Cluster, h.Time.UTC().Format(time.DateTime+" UTC"))
 }

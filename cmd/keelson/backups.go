@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/services/backup/archive"
-	"github.com/keelson-os/keelson/services/backup/bucket"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/storage/backupfile"
+	"github.com/keelson-os/keelson/storage/bucket"
 )
 
 type backupRow struct {
@@ -31,7 +31,7 @@ type backupRow struct {
 	// Kept says why it stays until it is deleted. It is empty for a scheduled one.
 	Kept string `json:"kept"`
 
-	node home.Node
+	node state.Node
 }
 
 func (r backupRow) cells() []string {
@@ -77,7 +77,7 @@ func (p *backupPlace) addToReader(cmd *cobra.Command) *cobra.Command {
 }
 
 // reach takes the machine of --at for a stray if it has no key of the cluster's.
-func (p *backupPlace) reach(ctx context.Context, node home.Node) (*session, error) {
+func (p *backupPlace) reach(ctx context.Context, node state.Node) (*session, error) {
 	if p.address == "" && p.stray.fingerprint != "" {
 		return nil, errors.New("--fingerprint needs --at")
 	}
@@ -117,7 +117,7 @@ func (c *cli) backups() *cobra.Command {
 }
 
 func checkBackupName(name string) error {
-	if _, ok := archive.Parse(name, 0); !ok {
+	if _, ok := backupfile.Parse(name, 0); !ok {
 		return fmt.Errorf(`%q is not the name of a backup; see "keelson backups list"`, name)
 	}
 	return nil
@@ -162,9 +162,9 @@ func (p *backupPlace) list(ctx context.Context) (rows []backupRow, err error) {
 }
 
 // holders returns the nodes that must answer, and the workers that are in touch, which may have been controllers once.
-func (p *backupPlace) holders(ctx context.Context) (needed, others []home.Node, err error) {
+func (p *backupPlace) holders(ctx context.Context) (needed, others []state.Node, err error) {
 	if p.address != "" {
-		return []home.Node{nodeAt("", p.address)}, nil, nil
+		return []state.Node{nodeAt("", p.address)}, nil, nil
 	}
 	if p.node != "" {
 		needed, err = p.targets(ctx)
@@ -188,7 +188,7 @@ func (p *backupPlace) holders(ctx context.Context) (needed, others []home.Node, 
 	return needed, others, nil
 }
 
-func (p *backupPlace) listOn(ctx context.Context, node home.Node) (rows []backupRow, err error) {
+func (p *backupPlace) listOn(ctx context.Context, node state.Node) (rows []backupRow, err error) {
 	s, err := p.reach(ctx, node)
 	if err != nil {
 		return nil, named(cmp.Or(node.Name, p.address), err)

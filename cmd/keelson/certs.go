@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
 )
 
 type certificateRow struct {

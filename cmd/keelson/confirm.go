@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
 )
 
 // confirm returns nil if the user agrees to what is described. With --yes it is still shown.

@@ -17,8 +17,8 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // callTimeout bounds connecting, and each call that is not a stream.
@@ -27,7 +27,7 @@ const callTimeout = 30 * time.Second
 // A session is a connection to one node.
 type session struct {
 	*client.Client
-	node home.Node
+	node state.Node
 	// status is what the node said when we connected.
 	status *nodev1.StatusResponse
 	// carrier is the session that this one is tunnelled through, if any.
@@ -59,7 +59,7 @@ func bounded(use func(context.Context, *session) error) func(context.Context, *s
 
 // dial trusts the pinned authorities, or else a proof of the secret. That is
 // how they come to be pinned, and how a node that has lost its state is heard.
-func (c *cli) dial(ctx context.Context, node home.Node) (*session, error) {
+func (c *cli) dial(ctx context.Context, node state.Node) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	cluster, err := c.home.Cluster()
@@ -114,14 +114,14 @@ func (c *cli) pin(authorities string) error {
 }
 
 // learn keeps what a member's status tells of the cluster's authorities and revocations.
-func (c *cli) learn(cluster home.Cluster, s *nodev1.StatusResponse) {
+func (c *cli) learn(cluster state.Cluster, s *nodev1.StatusResponse) {
 	c.repin(cluster, s)
 	_ = c.home.KeepRevocations(s.GetRevocations()) // a command that revokes something reports a failure
 }
 
 // repin follows a rotation. A node's word is not enough, since it may be stolen: a pinned authority must vouch for
 // each new one. It also vouches for those that a restore has undone, which workers keep until they are reset.
-func (c *cli) repin(cluster home.Cluster, s *nodev1.StatusResponse) {
+func (c *cli) repin(cluster state.Cluster, s *nodev1.StatusResponse) {
 	if string(s.GetAuthorities()) == cluster.Authorities || !slices.Contains(s.GetRoles(), config.Controller) {
 		return
 	}
@@ -134,7 +134,7 @@ func (c *cli) repin(cluster home.Cluster, s *nodev1.StatusResponse) {
 	}
 	chain, err := pki.ParseCertificates(s.GetAuthorityChain())
 	if err == nil && known.Succeeds(s.GetAuthorities(), chain) {
-		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Authorities = string(s.GetAuthorities()) }) // or else the next command does
+		_ = c.home.Edit(func(cluster *state.Cluster) { cluster.Authorities = string(s.GetAuthorities()) }) // or else the next command does
 	}
 }
 
@@ -147,7 +147,7 @@ func authoritiesBeyond(bundle, other string) string {
 }
 
 // beginWithMember is begin on a connection that trusts only the cluster's authorities.
-func beginWithMember(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
+func beginWithMember(ctx context.Context, conn *client.Client, node state.Node) (*session, error) {
 	s, err := begin(ctx, conn, node)
 	if reason, ok := errors.AsType[denial](plain(err)); ok {
 		return nil, revokedError{reason}
@@ -155,7 +155,7 @@ func beginWithMember(ctx context.Context, conn *client.Client, node home.Node) (
 	return s, err
 }
 
-func begin(ctx context.Context, conn *client.Client, node home.Node) (*session, error) {
+func begin(ctx context.Context, conn *client.Client, node state.Node) (*session, error) {
 	var far peer.Peer
 	reply, err := conn.Status(ctx, &nodev1.StatusRequest{}, grpc.Peer(&far))
 	if secure, ok := far.AuthInfo.(credentials.TLSInfo); ok && err == nil && secure.State.PeerCertificates[0].Subject.CommonName != reply.GetName() {
@@ -172,7 +172,7 @@ func begin(ctx context.Context, conn *client.Client, node home.Node) (*session, 
 }
 
 // ask returns a node's status.
-func (c *cli) ask(ctx context.Context, node home.Node) (*nodev1.StatusResponse, error) {
+func (c *cli) ask(ctx context.Context, node state.Node) (*nodev1.StatusResponse, error) {
 	s, err := c.connect(ctx, node)
 	if err != nil {
 		return nil, plain(err)

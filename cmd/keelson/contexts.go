@@ -10,14 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const contextVariable = "KEELSON_CONTEXT"
 
 // openHome finds the home of --context, or of the environment's, or of the current one.
 func (c *cli) openHome() (err error) {
-	if c.top, err = home.Find(); err != nil {
+	if c.top, err = state.Find(); err != nil {
 		return err
 	}
 	if c.context == "" {
@@ -43,7 +43,7 @@ func (r contextRow) cells() []string {
 	return []string{r.Name, fmt.Sprint(r.Current), fmt.Sprint(r.Local), orDash(strings.Join(r.Nodes, ","))}
 }
 
-func (c *cli) existingContext(name string) (home.Home, error) {
+func (c *cli) existingContext(name string) (state.Home, error) {
 	if all := c.top.Contexts(); !slices.Contains(all, name) {
 		return "", fmt.Errorf(`there is no context %q; there are: %s. "keelson --context NAME up" or "adopt" makes one`, name, strings.Join(all, ", "))
 	}
@@ -55,7 +55,7 @@ func (c *cli) contexts() *cobra.Command {
 		for _, name := range c.top.Contexts() {
 			h, _ := c.top.Context(name) // the name has been checked
 			cluster, err := h.Cluster()
-			if !errors.Is(err, home.ErrNoCluster) {
+			if !errors.Is(err, state.ErrNoCluster) {
 				failures = errors.Join(failures, err)
 			}
 			row := contextRow{name, name == c.context, cluster.Local, []string{}}
@@ -88,7 +88,7 @@ func (c *cli) deleteContext(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if name == home.DefaultContext || name == current {
+	if name == state.DefaultContext || name == current {
 		return errors.New("neither the default context nor the current one can be deleted")
 	}
 	// What is shown must be all that goes, so nothing may add to it while the user thinks.

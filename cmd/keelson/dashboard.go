@@ -16,8 +16,8 @@ import (
 	"golang.org/x/term"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const refreshEvery = 2 * time.Second
@@ -78,7 +78,7 @@ func (c *cli) dashboard() *cobra.Command {
 }
 
 // refresh returns the connection to use next time.
-func (c *cli) refresh(ctx context.Context, node home.Node, s *session) (t tile, _ *session) {
+func (c *cli) refresh(ctx context.Context, node state.Node, s *session) (t tile, _ *session) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
 	defer cancel()
 	var err error
@@ -99,11 +99,11 @@ func (c *cli) refresh(ctx context.Context, node home.Node, s *session) (t tile, 
 }
 
 // track keeps a tile for just these nodes. Each is refreshed by itself, so a dead one holds up no other.
-func (c *cli) track(ctx context.Context, b *board, nodes []home.Node) {
+func (c *cli) track(ctx context.Context, b *board, nodes []state.Node) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.tiles = slices.DeleteFunc(b.tiles, func(t tile) bool {
-		gone := !slices.ContainsFunc(nodes, func(n home.Node) bool { return n.Name == t.Name })
+		gone := !slices.ContainsFunc(nodes, func(n state.Node) bool { return n.Name == t.Name })
 		if gone {
 			t.stop()
 		}
@@ -122,7 +122,7 @@ func (b *board) index(name string) int {
 	return slices.IndexFunc(b.tiles, func(t tile) bool { return t.Name == name })
 }
 
-func (c *cli) keepFresh(ctx context.Context, b *board, node home.Node) {
+func (c *cli) keepFresh(ctx context.Context, b *board, node state.Node) {
 	var s *session
 	defer func() { s.hangUp() }()
 	for ; ctx.Err() == nil; time.Sleep(refreshEvery) {
@@ -162,7 +162,7 @@ func (b *board) lines(most int) []string {
 	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }
 
-func (c *cli) show(ctx context.Context, b *board, nodes []home.Node) error {
+func (c *cli) show(ctx context.Context, b *board, nodes []state.Node) error {
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
 		return err

@@ -5,12 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/storage/escrow"
 )
 
 func TestANodeIsSentAPassphraseButNotADecryptedBackup(t *testing.T) {
-	h := home.Home(t.TempDir())
+	h := state.Home(t.TempDir())
 	owner, err := h.Owner()
 	if err != nil {
 		t.Fatal(err)

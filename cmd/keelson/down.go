@@ -10,15 +10,15 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 func (c *cli) down() *cobra.Command {
 	var remove bool
 	cmd := command("down", "Shut the local cluster down", func(ctx context.Context, _ []string) error {
 		local, unlock, err := c.lockLocal()
-		if errors.Is(err, home.ErrNoCluster) {
+		if errors.Is(err, state.ErrNoCluster) {
 			if remove && localcluster.HasRemains(c.home.Path(localDir)) {
 				return c.finishDeleting()
 			}
@@ -57,7 +57,7 @@ func (c *cli) finishDeleting() error {
 		return err
 	}
 	defer unlock()
-	if _, err := c.local(); !errors.Is(err, home.ErrNoCluster) {
+	if _, err := c.local(); !errors.Is(err, state.ErrNoCluster) {
 		return errors.New("a cluster has been made meanwhile; run the command again")
 	}
 	self, err := os.Executable()

@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
 )
 
 const driverUsage = "what runs a new local cluster: qemu or namespaces (default: $" + driverVariable + ", or else qemu)"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/textfile"
-	"github.com/keelson-os/keelson/cmd/keelson/pemfile"
+	"github.com/keelson-os/keelson/cli/pemfile"
 )
 
 const maxSmallFile = 256 << 10

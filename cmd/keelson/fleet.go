@@ -13,8 +13,8 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/base/release"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/storage/slot"
 )
 
@@ -22,7 +22,7 @@ import (
 const settleTimeout = 3 * time.Minute
 
 type fleetMember struct {
-	node   home.Node
+	node   state.Node
 	status *nodev1.StatusResponse
 }
 
@@ -153,7 +153,7 @@ func (f fleet) dueForRollback(only string) (fleet, error) {
 }
 
 // switchSlot drains a node, has it try its idle slot, and waits for the verdict.
-func (c *cli) switchSlot(ctx context.Context, node home.Node, version string, back bool, o switchOptions) error {
+func (c *cli) switchSlot(ctx context.Context, node state.Node, version string, back bool, o switchOptions) error {
 	if _, err := c.survey(ctx, o); err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // slotOf reads a version such as "37.1b": Kubernetes' minor version, the stored formats, and a letter.
@@ -26,7 +26,7 @@ func fleetOf(text string) (f fleet) {
 		if name[0] != 'w' {
 			s.Roles, s.Etcd = []string{config.Controller}, map[byte]string{'l': "leader"}[name[0]]
 		}
-		f = append(f, fleetMember{home.Node{Name: name}, s})
+		f = append(f, fleetMember{state.Node{Name: name}, s})
 	}
 	return f.ordered()
 }

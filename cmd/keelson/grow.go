@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
 )
 
 // findImage returns the one that was named, or else the one beside this command.

@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/pkitest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/imagetest"
 	"github.com/keelson-os/keelson/image/installer"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/pki/pkitest"
 )
 
 // asWindowsSavesIt runs a test for each way of saving a text.
@@ -90,7 +90,7 @@ func TestAnImageKeyAndItsCertificateComeInOneFile(t *testing.T) {
 		for context, text := range orders {
 			d.write("db.pem", save(text))
 			d.run("init --image-key db.pem --image-certificate db.pem --context " + context)
-			d.holds(home.Home(d.home.Path("contexts/"+context)).ImageCertificateFile(), key.Certificate.Raw)
+			d.holds(state.Home(d.home.Path("contexts/"+context)).ImageCertificateFile(), key.Certificate.Raw)
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 type imageRow struct {
@@ -138,7 +138,7 @@ func (c *cli) removeImages(ctx context.Context, names []string) ([]imageRow, err
 	return removed, errors.Join(unasked, err)
 }
 
-func (c *cli) removePlanned(ctx context.Context, nodes []home.Node, plan []imageRow) (removed []imageRow, err error) {
+func (c *cli) removePlanned(ctx context.Context, nodes []state.Node, plan []imageRow) (removed []imageRow, err error) {
 	var errs []error
 	for _, node := range nodes {
 		request := &nodev1.RemoveImagesRequest{}

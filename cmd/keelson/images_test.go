@@ -22,8 +22,8 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // An imageNode takes the whole of each archive for the name of an image.
@@ -95,11 +95,11 @@ func imageTestStep(t *testing.T, err error) {
 
 // serveImageNodes makes the nodes the cluster of a new home.
 func serveImageNodes(t *testing.T, nodes ...*imageNode) {
-	h := home.Home(t.TempDir())
-	t.Setenv(home.Variable, string(h))
+	h := state.Home(t.TempDir())
+	t.Setenv(state.Variable, string(h))
 	_, err := h.EnsureUser()
 	imageTestStep(t, err)
-	var cluster home.Cluster
+	var cluster state.Cluster
 	for _, n := range nodes {
 		leaf, err := pki.SelfSigned(pki.Request{Name: n.name, Hosts: []string{client.ServerName}})
 		imageTestStep(t, err)
@@ -111,7 +111,7 @@ func serveImageNodes(t *testing.T, nodes ...*imageNode) {
 		go func() { _ = server.Serve(listener) }() // until it is stopped
 		t.Cleanup(server.Stop)
 		cluster.Authorities += string(pki.CertificatesPEM(leaf.Certificate))
-		cluster.Nodes = append(cluster.Nodes, home.Node{Name: n.name, NodeAPI: listener.Addr().String()})
+		cluster.Nodes = append(cluster.Nodes, state.Node{Name: n.name, NodeAPI: listener.Addr().String()})
 	}
 	imageTestStep(t, h.Save(cluster))
 }

@@ -22,24 +22,24 @@ import (
 	"github.com/keelson-os/keelson/api/contact"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/imagetest"
-	"github.com/keelson-os/keelson/image/medium"
-	"github.com/keelson-os/keelson/services/backup/archive"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/image/installerimage"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 // A desk runs commands in this process, with no terminal, in a home and a folder of its own.
 type desk struct {
 	*testing.T
-	home home.Home
+	home state.Home
 	// input is the commands' standard input.
 	input []byte
 }
 
 func newDesk(t *testing.T) *desk {
-	d := &desk{T: t, home: home.Home(t.TempDir())}
-	t.Setenv(home.Variable, string(d.home))
+	d := &desk{T: t, home: state.Home(t.TempDir())}
+	t.Setenv(state.Variable, string(d.home))
 	t.Setenv(contextVariable, "")
 	t.Setenv(isolatedVariable, "1")
 	t.Chdir(t.TempDir())
@@ -121,7 +121,7 @@ func (d *desk) image(path string) {
 	d.must(err)
 	defer f.Close()
 	kernel, root := imagetest.Parts(d)
-	d.must(medium.Image{Loader: imagetest.Program(d), Kernel: kernel, Root: root, Installer: []byte("i")}.Write(f))
+	d.must(installerimage.Image{Loader: imagetest.Program(d), Kernel: kernel, Root: root, Installer: []byte("i")}.Write(f))
 }
 
 // A deskNode stands in for the only controller of a desk's cluster, on loopback.
@@ -157,8 +157,8 @@ func (d *desk) serve(n *deskNode) *deskNode {
 	nodev1.RegisterRecoveryServer(server, n)
 	go func() { _ = server.Serve(listener) }() // until it is stopped
 	d.Cleanup(server.Stop)
-	nodes := []home.Node{{Name: "a", NodeAPI: listener.Addr().String()}}
-	d.must(d.home.Save(home.Cluster{Authorities: string(n.authority.Bundle()), Nodes: nodes}))
+	nodes := []state.Node{{Name: "a", NodeAPI: listener.Addr().String()}}
+	d.must(d.home.Save(state.Cluster{Authorities: string(n.authority.Bundle()), Nodes: nodes}))
 	return n
 }
 
@@ -195,8 +195,8 @@ func (n *deskNode) TakeBackup(_ *nodev1.TakeBackupRequest, stream grpc.ServerStr
 		n.duringBackup()
 	}
 	var file bytes.Buffer
-	header := archive.Header{Cluster: "lab", Time: time.Now(), Owner: n.owner}
-	if _, err := archive.Write(&file, header, n.authority, []byte("{}"), io.MultiReader()); err != nil {
+	header := backupfile.Header{Cluster: "lab", Time: time.Now(), Owner: n.owner}
+	if _, err := backupfile.Write(&file, header, n.authority, []byte("{}"), io.MultiReader()); err != nil {
 		return err
 	}
 	return stream.Send(&nodev1.Chunk{Data: file.Bytes()})

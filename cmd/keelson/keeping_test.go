@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // machines gives the home a local cluster that is off, and whose disks hold the thesis.
@@ -23,7 +23,7 @@ func (d *desk) machines(names ...string) {
 	for _, m := range local.Machines {
 		d.write(m.Disk(), []byte(thesis))
 	}
-	d.must(d.home.Save(home.Cluster{Local: true, Secret: "the old secret"}))
+	d.must(d.home.Save(state.Cluster{Local: true, Secret: "the old secret"}))
 }
 
 func TestAnUpThatIsRefusedLeavesNoClusterInTheHome(t *testing.T) {
@@ -32,7 +32,7 @@ func TestAnUpThatIsRefusedLeavesNoClusterInTheHome(t *testing.T) {
 	d.write("cluster.yaml", []byte("{apiVersion: keelson/v1, kind: Cluster, name: lab}\n---\n"+
 		"{apiVersion: keelson/v1, kind: Node, name: controller-1, roles: [worker]}"))
 	d.refuses("up --image in.raw --config cluster.yaml", "begins with both roles")
-	if _, err := d.home.Cluster(); !errors.Is(err, home.ErrNoCluster) {
+	if _, err := d.home.Cluster(); !errors.Is(err, state.ErrNoCluster) {
 		t.Errorf("the home has a cluster: %v", err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 func (c *cli) keys() *cobra.Command {
@@ -39,7 +39,7 @@ func (c *cli) surveyKeys(ctx context.Context) (all fleet, controller *nodev1.Sta
 	if err != nil {
 		return nil, nil, err
 	}
-	var nodes []home.Node
+	var nodes []state.Node
 	for _, m := range members {
 		nodes = append(nodes, cluster.Node(m.Name))
 	}

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/image/update"
 	"github.com/keelson-os/keelson/kernel/efi"
@@ -96,7 +96,7 @@ func (r *imageRotation) choose(ctx context.Context, nodes fleet, cluster *nodev1
 		progress("A node still has a former image key. This takes it in, and makes no new key.")
 		return r.checkSameKey()
 	}
-	if r.next, err = home.NewImageKey(r.keyFile, r.certificate); err != nil {
+	if r.next, err = state.NewImageKey(r.keyFile, r.certificate); err != nil {
 		return err
 	}
 	if signing.HasKey(r.next.Certificate, append(cluster.GetFormerImages(), cluster.GetImage())...) {
@@ -115,7 +115,7 @@ func (r *imageRotation) checkSameKey() error {
 	if r.keyFile == "" {
 		return nil
 	}
-	given, err := home.NewImageKey(r.keyFile, r.certificate)
+	given, err := state.NewImageKey(r.keyFile, r.certificate)
 	if err == nil && !given.Equal(r.next.PrivateKey) {
 		return errors.New("that is to another key; run this without --image-key first, to finish it")
 	}
@@ -169,7 +169,7 @@ func firmwareOf(keys *nodev1.GetBootKeysResponse) signing.Firmware {
 }
 
 // takeIn moves one node to the next key. lacking is what its operator must do by hand.
-func (r *imageRotation) takeIn(ctx context.Context, node home.Node) (lacking, err error) {
+func (r *imageRotation) takeIn(ctx context.Context, node state.Node) (lacking, err error) {
 	err = r.on(ctx, node, func(ctx context.Context, s *session) error {
 		if err := r.awaitHeard(ctx, s); err != nil || s.status.GetProtection() == nil { // in namespaces it boots nothing
 			return err

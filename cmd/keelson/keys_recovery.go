@@ -15,7 +15,7 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // A recoveryRotation is one run of "keys rotate recovery".
@@ -115,7 +115,7 @@ func (r *recoveryRotation) handover(ctx context.Context, cluster *nodev1.OwnerKe
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return next, err
 	}
-	present, keyErr := home.RecoverySigningKey(r.recoveryFile())
+	present, keyErr := state.RecoverySigningKey(r.recoveryFile())
 	if keyErr != nil {
 		return next, unreadableKey(keyErr)
 	}

@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 type grant struct {
 	*nodev1.IssueKubernetesCredentialResponse
 	key  []byte
-	from home.Node
+	from state.Node
 }
 
 func (c *cli) issue(ctx context.Context, ttl time.Duration) (g grant, err error) {
@@ -72,7 +72,7 @@ func (c *cli) writeKubeconfig(ctx context.Context, ttl time.Duration, renewing b
 			return nil, err
 		}
 		credential = &api.AuthInfo{Exec: &api.ExecConfig{APIVersion: authentication.SchemeGroupVersion.String(), InteractiveMode: api.NeverExecInteractiveMode,
-			Command: program, Args: []string{"--context", c.context, pluginCommand}, Env: []api.ExecEnvVar{{Name: home.Variable, Value: string(c.top)}},
+			Command: program, Args: []string{"--context", c.context, pluginCommand}, Env: []api.ExecEnvVar{{Name: state.Variable, Value: string(c.top)}},
 			InstallHint: `Write this file again with "keelson kubeconfig". For another machine, add --ttl.`}}
 	}
 	const name, user = "keelson", "keelson-admin"

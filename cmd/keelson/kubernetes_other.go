@@ -7,7 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
 // kubectlConfig returns the path of a kubeconfig that holds no key, since only Linux has files in memory.
@@ -18,5 +18,5 @@ func (c *cli) kubectlConfig(ctx context.Context) (string, error) {
 		return "", err
 	}
 	path := c.home.Path(fmt.Sprintf("cache/kubeconfig-%x", sha256.Sum256(kubeconfig)))
-	return path, durable.WriteFile(path, kubeconfig, 0o600)
+	return path, atomicfile.WriteFile(path, kubeconfig, 0o600)
 }

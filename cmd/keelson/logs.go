@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
 )
 
 // A moment is a flag's value: a time, or a duration before the node's now.

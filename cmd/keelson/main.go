@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster/namespaces"
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
+	"github.com/keelson-os/keelson/cli/localcluster/namespaces"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // version is set by the linker.
@@ -24,7 +24,7 @@ var version = "dev"
 // cli holds what all commands share.
 type cli struct {
 	// top holds the contexts, and home is the one that is used.
-	top, home home.Home
+	top, home state.Home
 	context   string
 	node      string
 	yes       bool
@@ -66,7 +66,7 @@ func main() {
 func (c *cli) root() *cobra.Command {
 	root := &cobra.Command{
 		Use: "keelson", Short: "Start local Keelson clusters and manage Keelson nodes",
-		Long:         "Start local Keelson clusters and manage Keelson nodes.\n\nState is kept in $" + home.Variable + ", or else in your configuration folder.",
+		Long:         "Start local Keelson clusters and manage Keelson nodes.\n\nState is kept in $" + state.Variable + ", or else in your configuration folder.",
 		SilenceUsage: true, SilenceErrors: true, TraverseChildren: true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return c.openHome() },
 	}

@@ -18,9 +18,9 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/installer"
-	"github.com/keelson-os/keelson/image/medium"
+	"github.com/keelson-os/keelson/image/installerimage"
 )
 
 type mediaOptions struct {
@@ -103,7 +103,7 @@ func (o *mediaOptions) check(path string) error {
 
 // writeMedium reads all its inputs before it changes the home or the cluster.
 func (c *cli) writeMedium(ctx context.Context, o *mediaOptions, f *os.File) (err error) {
-	var image medium.Image
+	var image installerimage.Image
 	if o.format.chosen != "seed" {
 		if image, err = readImage(o.image); err != nil {
 			return err
@@ -137,18 +137,18 @@ func (c *cli) writeMedium(ctx context.Context, o *mediaOptions, f *os.File) (err
 	}
 	plan.Owner = parsed.Owner
 	for _, former := range c.home.FormerImageKeys() { // by which it knows a node that was off during a rotation
-		plan.Owner.FormerImages = append(plan.Owner.FormerImages, home.PublicImageKey(former))
+		plan.Owner.FormerImages = append(plan.Owner.FormerImages, state.PublicImageKey(former))
 	}
 	if o.format.chosen == "seed" {
-		return medium.WriteSeed(f, plan.Seed)
+		return installerimage.WriteSeed(f, plan.Seed)
 	}
 	program, err := image.Program(plan, key)
 	switch {
 	case err != nil:
 	case o.format.chosen == "usb":
-		err = medium.WriteUSB(f, program)
+		err = installerimage.WriteUSB(f, program)
 	case o.format.chosen == "iso":
-		err = medium.WriteISO(f, program)
+		err = installerimage.WriteISO(f, program)
 	default:
 		_, err = f.Write(program)
 	}
@@ -175,17 +175,17 @@ func readCertificates(paths []string) (all []*x509.Certificate, err error) {
 	return all, nil
 }
 
-func readImage(path string) (medium.Image, error) {
+func readImage(path string) (installerimage.Image, error) {
 	path, err := findImage(path)
 	if err != nil {
-		return medium.Image{}, err
+		return installerimage.Image{}, err
 	}
 	f, err := os.Open(path)
 	if err != nil {
-		return medium.Image{}, err
+		return installerimage.Image{}, err
 	}
 	defer f.Close()
-	return medium.Read(f)
+	return installerimage.Read(f)
 }
 
 // seedToFound notes the seed's secret in the home. All founding media of a home share it, so it does not matter which is used.
@@ -202,7 +202,7 @@ func (c *cli) seedToFound(o *mediaOptions) ([]byte, error) {
 	cluster, err := c.home.Cluster()
 	if err == nil && !cluster.Awaited() {
 		return nil, fmt.Errorf("%s already holds a cluster; add to it with --join, or use another --context", c.home)
-	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
+	} else if err != nil && !errors.Is(err, state.ErrNoCluster) {
 		return nil, err
 	}
 	name := o.name

@@ -13,7 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 type nodeRow struct {
@@ -201,7 +201,7 @@ func (c *cli) removeNode(ctx context.Context, name string, force bool, agree fun
 	if m.Etcd != "" {
 		progress(name + ` knew the cluster's roots. Unless its disk is wiped, replace them with "keelson certs rotate".`)
 	}
-	return c.home.Edit(func(cluster *home.Cluster) { cluster.Drop(name) })
+	return c.home.Edit(func(cluster *state.Cluster) { cluster.Drop(name) })
 }
 
 // locate also tells this home, which may know none of the addresses either.
@@ -229,7 +229,7 @@ func (c *cli) locate(ctx context.Context, addresses []string) error {
 		}
 		progress(s.node.Name + ": found at " + s.node.NodeAPI)
 	}
-	return c.home.Edit(func(cluster *home.Cluster) {
+	return c.home.Edit(func(cluster *state.Cluster) {
 		for _, s := range found {
 			if known := cluster.Node(s.node.Name); known.NodeAPI != s.node.NodeAPI {
 				s.node.Secret = known.Secret

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
 )
 
 // A format is the value of -o.

@@ -12,7 +12,7 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/image/imagetest"
 	"github.com/keelson-os/keelson/image/installer"
-	"github.com/keelson-os/keelson/image/medium"
+	"github.com/keelson-os/keelson/image/installerimage"
 	"github.com/keelson-os/keelson/image/update"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/esp"
@@ -167,7 +167,7 @@ func TestSigningKeepsASeedThatWasPutOnTheImage(t *testing.T) {
 	f, err := os.OpenFile("in.raw", os.O_RDWR, 0)
 	d.must(err)
 	defer f.Close()
-	image, err := medium.Read(f)
+	image, err := installerimage.Read(f)
 	d.must(err)
 	added := []esp.File{{Name: seed.FileName, Data: []byte(thesis)}, {Name: "EFI/tools/empty.txt"}}
 	files := append([]esp.File{{Name: esp.Installer, Data: image.Installer}}, added...)

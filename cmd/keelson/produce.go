@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/image/medium"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/image/installerimage"
 	"github.com/keelson-os/keelson/image/update"
-	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 // A fileKind is what a command writes, and so may replace without asking.
@@ -21,8 +21,10 @@ type fileKind struct {
 	is   func(*os.File) bool
 }
 
-func mediumKind() fileKind { return fileKind{"a Keelson medium", medium.Is} }
-func imageKind() fileKind  { return fileKind{"an unused Keelson disk image", medium.IsUnusedImage} }
+func mediumKind() fileKind { return fileKind{"a Keelson medium", installerimage.Is} }
+func imageKind() fileKind {
+	return fileKind{"an unused Keelson disk image", installerimage.IsUnusedImage}
+}
 
 func updateKind() fileKind {
 	return fileKind{"a Keelson update", func(f *os.File) bool { return update.Is(fromStart(f)) }}
@@ -30,8 +32,8 @@ func updateKind() fileKind {
 
 func backupKind() fileKind {
 	return fileKind{"a Keelson backup", func(f *os.File) bool {
-		_, err := archive.NewReader(fromStart(f))
-		return err == nil || errors.Is(err, archive.ErrDamaged)
+		_, err := backupfile.NewReader(fromStart(f))
+		return err == nil || errors.Is(err, backupfile.ErrDamaged)
 	}}
 }
 
@@ -106,7 +108,7 @@ func (c *cli) produce(ctx context.Context, path string, kind fileKind, write fun
 		return err
 	}
 	// A drop folder may be written to, and not opened.
-	if err := durable.SyncDir(dir); !errors.Is(err, fs.ErrPermission) {
+	if err := atomicfile.SyncDir(dir); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	return nil

@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // A survivor is a controller that could go on alone.
 type survivor struct {
-	node home.Node
+	node state.Node
 	*nodev1.RecoverQuorumResponse
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const (
@@ -47,7 +47,7 @@ func serves(s *nodev1.StatusResponse) int {
 }
 
 // best connects to the most suitable of the nodes that answer.
-func (c *cli) best(ctx context.Context, nodes []home.Node, suits func(*nodev1.StatusResponse) int) (chosen *session, err error) {
+func (c *cli) best(ctx context.Context, nodes []state.Node, suits func(*nodev1.StatusResponse) int) (chosen *session, err error) {
 	type attempt struct {
 		s   *session
 		err error
@@ -85,7 +85,7 @@ func (c *cli) best(ctx context.Context, nodes []home.Node, suits func(*nodev1.St
 }
 
 // connect reaches a node at its own address, or else through another.
-func (c *cli) connect(ctx context.Context, node home.Node) (*session, error) {
+func (c *cli) connect(ctx context.Context, node state.Node) (*session, error) {
 	var direct error
 	if node.NodeAPI != "" {
 		s, err := c.dial(ctx, node)
@@ -184,7 +184,7 @@ func (c *cli) onEach(ctx context.Context, use func(context.Context, *session) er
 	return errors.Join(errs...)
 }
 
-func (c *cli) on(ctx context.Context, node home.Node, use func(context.Context, *session) error) error {
+func (c *cli) on(ctx context.Context, node state.Node, use func(context.Context, *session) error) error {
 	s, err := c.connect(ctx, node)
 	if err == nil {
 		defer s.Close()
@@ -199,7 +199,7 @@ type answer struct {
 }
 
 // askAll asks several at once, so that dead nodes do not add up.
-func (c *cli) askAll(ctx context.Context, nodes []home.Node) []answer {
+func (c *cli) askAll(ctx context.Context, nodes []state.Node) []answer {
 	answers := make([]answer, len(nodes))
 	var all errgroup.Group
 	all.SetLimit(maxAtOnce)

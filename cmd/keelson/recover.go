@@ -14,8 +14,8 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/token"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 func (c *cli) recovery() *cobra.Command {
@@ -26,9 +26,9 @@ func (c *cli) recovery() *cobra.Command {
 			return err
 		}
 		cluster, err := c.home.Cluster()
-		if errors.Is(err, home.ErrNoCluster) && address != "" {
+		if errors.Is(err, state.ErrNoCluster) && address != "" {
 			cluster.Authorities, err = c.meet(ctx, nodeAt("", address), key)
-		} else if errors.Is(err, home.ErrNoCluster) {
+		} else if errors.Is(err, state.ErrNoCluster) {
 			err = errors.New("this home knows no cluster; give a controller's address with --address")
 		}
 		if err != nil {
@@ -36,7 +36,7 @@ func (c *cli) recovery() *cobra.Command {
 		}
 		nodes := cluster.Nodes
 		if address != "" {
-			nodes = []home.Node{nodeAt("", address)}
+			nodes = []state.Node{nodeAt("", address)}
 		}
 		name = cmp.Or(strings.ToLower(name), "admin-"+strings.ToLower(rand.Text()[:6]))
 		return c.home.ReplaceUser(func(public []byte) (causes error) {
@@ -68,7 +68,7 @@ func explainRefusal(err error) error {
 }
 
 // meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.
-func (c *cli) meet(ctx context.Context, node home.Node, key tls.Certificate) (string, error) {
+func (c *cli) meet(ctx context.Context, node state.Node, key tls.Certificate) (string, error) {
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := client.Unverified(call, node.NodeAPI, key)
@@ -83,7 +83,7 @@ func (c *cli) meet(ctx context.Context, node home.Node, key tls.Certificate) (st
 	return string(pki.CertificatesPEM(authority.Certificate)), c.confirm(ctx, fmt.Sprintf(`trusts the node, whose console must have shown "authority %.16s"`, token.Hash(authority.Certificate)))
 }
 
-func addAdmin(ctx context.Context, node home.Node, key tls.Certificate, authorities string, request *nodev1.AddUserRequest) (home.Node, error) {
+func addAdmin(ctx context.Context, node state.Node, key tls.Certificate, authorities string, request *nodev1.AddUserRequest) (state.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	conn, err := client.New(node.NodeAPI, key, []byte(authorities))

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // takesRecoveryKey gives a command --key.
@@ -21,7 +21,7 @@ func (c *cli) takesRecoveryKey(cmd *cobra.Command) *cobra.Command {
 func (c *cli) recoveryFile() string { return cmp.Or(c.keyFile, c.home.RecoveryFile()) }
 
 func (c *cli) recoveryCredential() (tls.Certificate, error) {
-	key, err := home.RecoveryCredential(c.recoveryFile())
+	key, err := state.RecoveryCredential(c.recoveryFile())
 	return key, unreadableKey(err)
 }
 

@@ -23,17 +23,17 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/api/token"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/services/backup/archive"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/revocation"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 // A restore is of a backup that has been read through.
 type restore struct {
 	*cli
-	*archive.Reader
+	*backupfile.Reader
 	file    *os.File
 	fileKey []byte
 	name    string
@@ -132,10 +132,10 @@ func (p *backupPlace) open(ctx context.Context, name string) (*os.File, error) {
 
 // read checks all of the backup. Anybody can encrypt to the recovery key, so it is the signer that says whose it is.
 func (r *restore) read(authority string) (err error) {
-	if r.Reader, err = archive.NewReader(fromStart(r.file)); err != nil {
+	if r.Reader, err = backupfile.NewReader(fromStart(r.file)); err != nil {
 		return err
 	}
-	key, err := home.RecoveryIdentity(r.recoveryFile())
+	key, err := state.RecoveryIdentity(r.recoveryFile())
 	if err != nil {
 		return unreadableKey(err)
 	}
@@ -151,14 +151,14 @@ func (r *restore) read(authority string) (err error) {
 	case authority == "" && !r.home.Knows(pki.CertificatesPEM(r.Signer)):
 		return fmt.Errorf("it is signed by an authority that this home has never known; if you know the file to be your cluster's, pass --authority %.16s", hash)
 	}
-	r.fileKey, err = archive.Unlock(fromStart(r.file), key)
+	r.fileKey, err = backupfile.Unlock(fromStart(r.file), key)
 	return err
 }
 
 // readRevocations takes those of the home that are of the backup's cluster.
 func (r *restore) readRevocations(place []string) error {
 	cluster, err := r.home.Cluster()
-	local := len(place) == 0 && errors.Is(err, home.ErrNoCluster) || cluster.Local
+	local := len(place) == 0 && errors.Is(err, state.ErrNoCluster) || cluster.Local
 	held, err := r.home.Revocations(local)
 	if err != nil {
 		return err
@@ -180,9 +180,9 @@ func (r *restore) newestOwner() seed.Owner {
 }
 
 // reach asks the user, and returns the node that is to be the controller, once it has an identity.
-func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s *session, err error) {
+func (r *restore) reach(ctx context.Context, place []string) (node state.Node, s *session, err error) {
 	cluster, err := r.home.Cluster()
-	absent := errors.Is(err, home.ErrNoCluster)
+	absent := errors.Is(err, state.ErrNoCluster)
 	if err != nil && !absent {
 		return node, nil, err
 	}
@@ -214,7 +214,7 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 			node, err = r.startLocal(ctx)
 		}
 	default:
-		var nodes []home.Node
+		var nodes []state.Node
 		if nodes, err = r.controllers(ctx); err == nil && len(nodes) != 1 {
 			err = errors.New("say which controller, with --node")
 		}
@@ -235,7 +235,7 @@ func (r *restore) reach(ctx context.Context, place []string) (node home.Node, s 
 // isolates reports whether the restore is to cut a local cluster off. A rehearsal holds the living cluster's
 // credentials: for its bucket, and in its Secrets for whatever its pods work with. A local cluster that only goes
 // back in time is no second copy, and stays as it is.
-func (r *restore) isolates(cluster home.Cluster, absent bool, place []string) bool {
+func (r *restore) isolates(cluster state.Cluster, absent bool, place []string) bool {
 	if !r.isolated || absent {
 		return r.isolated && len(place) == 0
 	}
@@ -266,7 +266,7 @@ func (r *restore) isolateLocal(ctx context.Context) error {
 
 // placeholder is the configuration of a cluster that lasts only until the restore, which keeps no backup of it.
 func placeholder() *config.File {
-	return &config.File{Cluster: config.Cluster{Name: archive.Placeholder, Backups: config.Backups{Off: true}}}
+	return &config.File{Cluster: config.Cluster{Name: backupfile.Placeholder, Backups: config.Backups{Off: true}}}
 }
 
 // inherit has a cluster that is founded for the restore belong to the backup's owner, with this home's user as its admin.
@@ -280,7 +280,7 @@ func (r *restore) inherit() error {
 }
 
 // found gives a machine with no seed a cluster of its own, which lasts only until the restore.
-func (r *restore) found(ctx context.Context, node home.Node) error {
+func (r *restore) found(ctx context.Context, node state.Node) error {
 	if err := config.CheckName(node.Name); err != nil {
 		return err
 	}
@@ -290,14 +290,14 @@ func (r *restore) found(ctx context.Context, node home.Node) error {
 	return r.give(ctx, node, func() ([]byte, error) { return r.foundingSeed(node.Name, rand.Text(), placeholder()) })
 }
 
-func (r *restore) startLocal(ctx context.Context) (home.Node, error) {
+func (r *restore) startLocal(ctx context.Context) (state.Node, error) {
 	if err := r.inherit(); err != nil {
-		return home.Node{}, err
+		return state.Node{}, err
 	}
 	options := upOptions{controllers: 1, driver: r.driver, isolated: r.isolated, timeout: startTimeout}
 	watches, err := r.bringUp(ctx, options, placeholder())
 	if err != nil {
-		return home.Node{}, err
+		return state.Node{}, err
 	}
 	w := watches[0]
 	w.enough = func(ctx context.Context) bool { _, err := r.member(ctx, w.node.Name); return err == nil }
@@ -305,7 +305,7 @@ func (r *restore) startLocal(ctx context.Context) (home.Node, error) {
 }
 
 // meetStranger knows a node by its seed's secret alone, since it is of another cluster than this home's.
-func (r *restore) meetStranger(ctx context.Context, node *home.Node, secret string) (*session, error) {
+func (r *restore) meetStranger(ctx context.Context, node *state.Node, secret string) (*session, error) {
 	user, err := r.home.Admin()
 	if err != nil {
 		return nil, err
@@ -330,18 +330,18 @@ func (r *restore) meetStranger(ctx context.Context, node *home.Node, secret stri
 }
 
 // send has the home trust both clusters while the outcome is open, so that it reaches the node either way.
-func (r *restore) send(ctx context.Context, node home.Node, s *session) error {
+func (r *restore) send(ctx context.Context, node state.Node, s *session) error {
 	unlock, err := r.home.Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	before, err := r.home.Cluster()
-	if err != nil && !errors.Is(err, home.ErrNoCluster) {
+	if err != nil && !errors.Is(err, state.ErrNoCluster) {
 		return err
 	}
 	after := before
-	after.Authorities, after.Nodes = before.Authorities+string(r.Authorities), []home.Node{node}
+	after.Authorities, after.Nodes = before.Authorities+string(r.Authorities), []state.Node{node}
 	for _, other := range before.Nodes {
 		if other.Name != node.Name && other.NodeAPI != node.NodeAPI {
 			after.Put(other)

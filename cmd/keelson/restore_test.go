@@ -3,10 +3,10 @@ package main
 import (
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/services/backup/archive"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
@@ -14,17 +14,17 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	remote, withMachine := &cli{home: home.Home(t.TempDir())}, &cli{home: home.Home(t.TempDir())}
+	remote, withMachine := &cli{home: state.Home(t.TempDir())}, &cli{home: state.Home(t.TempDir())}
 	local, err := localcluster.Create(t.Context(), withMachine.home.Path(localDir), "", localcluster.Settings{}, localcluster.Plan{Name: firstController})
 	if err != nil {
 		t.Fatal(err)
 	}
 	address := local.Machines[0].NodeAPI.String()
 	byDefault := remote.restore().Flag("isolated").DefValue == "true"
-	other, own := home.Cluster{Local: true}, home.Cluster{Local: true, Authorities: string(signer.Bundle())}
+	other, own := state.Cluster{Local: true}, state.Cluster{Local: true, Authorities: string(signer.Bundle())}
 	for name, c := range map[string]struct {
 		cli                  *cli
-		cluster              home.Cluster
+		cluster              state.Cluster
 		place                []string
 		absent, optOut, want bool
 	}{
@@ -38,7 +38,7 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 		"a machine that is not of it":  {cli: withMachine, cluster: other, place: []string{"192.0.2.9"}},
 		"a local cluster's own backup": {cli: withMachine, cluster: own},
 	} {
-		r := restore{cli: c.cli, Reader: &archive.Reader{Signer: signer.Certificate}, isolated: byDefault && !c.optOut}
+		r := restore{cli: c.cli, Reader: &backupfile.Reader{Signer: signer.Certificate}, isolated: byDefault && !c.optOut}
 		if got := r.isolates(c.cluster, c.absent, c.place); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}

@@ -12,9 +12,9 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/imagetest"
-	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 // ownerIn takes a function's results.
@@ -28,13 +28,13 @@ func ownerIn(t *testing.T) func([]byte, error) seed.Owner {
 	}
 }
 
-func keysIn(h home.Home) []string {
+func keysIn(h state.Home) []string {
 	names, _ := filepath.Glob(h.Path("keys/*")) // the pattern is well formed
 	return names
 }
 
 func TestARecoveryKeyThatIsKeptOfflineStaysTheOwners(t *testing.T) {
-	c := &cli{home: home.Home(t.TempDir())}
+	c := &cli{home: state.Home(t.TempDir())}
 	first, err := c.home.Owner()
 	imagetest.Must(t, err)
 	imagetest.Must(t, os.Remove(c.home.RecoveryFile()))
@@ -52,7 +52,7 @@ func TestARecoveryKeyThatIsKeptOfflineStaysTheOwners(t *testing.T) {
 }
 
 func TestAnInvitationLeavesNoKeysInTheHomeOfAnotherAdmin(t *testing.T) {
-	c := &cli{home: home.Home(t.TempDir())}
+	c := &cli{home: state.Home(t.TempDir())}
 	user, err := c.home.EnsureUser()
 	if err != nil {
 		t.Fatal(err)
@@ -72,7 +72,7 @@ func TestAnInvitationLeavesNoKeysInTheHomeOfAnotherAdmin(t *testing.T) {
 }
 
 func TestARecoveryKeyThatIsPutInTheHomeIsTheOwnersFromThenOn(t *testing.T) {
-	own, other := home.Home(t.TempDir()), home.Home(t.TempDir())
+	own, other := state.Home(t.TempDir()), state.Home(t.TempDir())
 	_, err := own.Owner()
 	imagetest.Must(t, err)
 	want, err := other.Owner()
@@ -89,8 +89,8 @@ func TestARecoveryKeyThatIsPutInTheHomeIsTheOwnersFromThenOn(t *testing.T) {
 }
 
 func TestARestoreInANewHomeMakesNoRecoveryKey(t *testing.T) {
-	want, err := home.Home(t.TempDir()).Owner()
-	r := restore{cli: &cli{home: home.Home(t.TempDir())}, Reader: &archive.Reader{Header: archive.Header{Owner: want}}}
+	want, err := state.Home(t.TempDir()).Owner()
+	r := restore{cli: &cli{home: state.Home(t.TempDir())}, Reader: &backupfile.Reader{Header: backupfile.Header{Owner: want}}}
 	imagetest.Must(t, err)
 	imagetest.Must(t, r.inherit())
 	got := ownerIn(t)(r.foundingSeed("a", "secret", &config.File{}))

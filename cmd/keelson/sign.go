@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/image/medium"
+	"github.com/keelson-os/keelson/image/installerimage"
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/image/update"
 	"github.com/keelson-os/keelson/storage/disk"
@@ -81,11 +81,11 @@ func (c *cli) sign() *cobra.Command {
 
 // signImage refuses a disk that a machine has run from: the result is a new image, with none of that node's data.
 func (c *cli) signImage(ctx context.Context, in *os.File, path string, key signing.Key) error {
-	if !medium.IsUnusedImage(in) {
+	if !installerimage.IsUnusedImage(in) {
 		return fmt.Errorf("%s is the disk of a node, with its data; sign the image that it was made from", in.Name())
 	}
 	return c.produce(ctx, path, imageKind(), func(out *os.File) error {
-		image, err := medium.Read(in)
+		image, err := installerimage.Read(in)
 		if err != nil {
 			return err
 		}

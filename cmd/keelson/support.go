@@ -16,8 +16,8 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // secretForms are private keys, join tokens, JWTs, and credentials in headers and URLs. Nodes hide the configuration's secrets themselves.
@@ -89,7 +89,7 @@ func (c *cli) support() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) collect(ctx context.Context, b *bundle, nodes []home.Node) {
+func (c *cli) collect(ctx context.Context, b *bundle, nodes []state.Node) {
 	b.add(ctx, "version", func(_ context.Context, out io.Writer) error {
 		_, err := fmt.Fprintln(out, "keelson-support 1, by keelson", version)
 		return err

@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
-func (c *cli) cluster() (*home.Cluster, error) {
+func (c *cli) cluster() (*state.Cluster, error) {
 	cluster, err := c.home.Cluster()
 	if err == nil && !cluster.Local && len(cluster.Nodes) == 0 {
 		err = errors.New(`the cluster has no nodes yet; start a machine from the founding medium, and run "keelson adopt ADDRESS"`)
@@ -29,14 +29,14 @@ func (c *cli) members(ctx context.Context, s *session) ([]*nodev1.Member, error)
 		return reply.GetMembers(), err
 	}
 	if cluster, err := c.cluster(); err == nil && cluster.Learn(s.node.Name, reply.GetMembers()) {
-		_ = c.home.Edit(func(cluster *home.Cluster) { cluster.Learn(s.node.Name, reply.GetMembers()) }) // or else the next command does
+		_ = c.home.Edit(func(cluster *state.Cluster) { cluster.Learn(s.node.Name, reply.GetMembers()) }) // or else the next command does
 	}
 	return reply.GetMembers(), nil
 }
 
 // everyNode returns the home's nodes, and any further members that one of those tells of.
 // If none answers, the error says why, and the home's nodes are still returned.
-func (c *cli) everyNode(ctx context.Context, cluster *home.Cluster) ([]home.Node, error) {
+func (c *cli) everyNode(ctx context.Context, cluster *state.Cluster) ([]state.Node, error) {
 	s, err := c.best(ctx, cluster.Nodes, isMember)
 	if err != nil {
 		return cluster.Nodes, err
@@ -50,17 +50,17 @@ func (c *cli) everyNode(ctx context.Context, cluster *home.Cluster) ([]home.Node
 }
 
 // find returns the named node.
-func (c *cli) find(ctx context.Context, name string) (home.Node, error) {
+func (c *cli) find(ctx context.Context, name string) (state.Node, error) {
 	cluster, err := c.cluster()
 	if err != nil {
-		return home.Node{}, err
+		return state.Node{}, err
 	}
 	if node := cluster.Node(name); node.NodeAPI != "" {
 		return node, nil
 	}
 	nodes, err := c.everyNode(ctx, cluster)
 	if err != nil {
-		return home.Node{}, fmt.Errorf("ask where %s is: %w", name, err)
+		return state.Node{}, fmt.Errorf("ask where %s is: %w", name, err)
 	}
 	var names []string
 	for _, node := range nodes {
@@ -68,17 +68,17 @@ func (c *cli) find(ctx context.Context, name string) (home.Node, error) {
 			return node, nil
 		}
 	}
-	return home.Node{}, fmt.Errorf("there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
+	return state.Node{}, fmt.Errorf("there is no node %q; there are: %.500s", name, strings.Join(names, ", "))
 }
 
 // targets returns the node of --node, or else all. A revoked user gets an error, and with it the home's nodes.
-func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
+func (c *cli) targets(ctx context.Context) ([]state.Node, error) {
 	if c.node != "" {
 		node, err := c.find(ctx, strings.ToLower(c.node))
 		if err != nil {
 			return nil, err
 		}
-		return []home.Node{node}, nil
+		return []state.Node{node}, nil
 	}
 	cluster, err := c.cluster()
 	if err != nil {
@@ -95,19 +95,19 @@ func (c *cli) targets(ctx context.Context) ([]home.Node, error) {
 var errWhichNode = errors.New("say which node, with --node")
 
 // target returns the node of --node, or else the only one.
-func (c *cli) target(ctx context.Context) (home.Node, error) {
+func (c *cli) target(ctx context.Context) (state.Node, error) {
 	nodes, err := c.targets(ctx)
 	if err == nil && len(nodes) != 1 {
 		err = errWhichNode
 	}
 	if err != nil {
-		return home.Node{}, err
+		return state.Node{}, err
 	}
 	return nodes[0], nil
 }
 
 // controllers returns the node of --node, or else those that have that role.
-func (c *cli) controllers(ctx context.Context) (nodes []home.Node, err error) {
+func (c *cli) controllers(ctx context.Context) (nodes []state.Node, err error) {
 	if c.node != "" {
 		return c.targets(ctx)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/keelson-os/keelson/printable"
+	"github.com/keelson-os/keelson/base/printable"
 )
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

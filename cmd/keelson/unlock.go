@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/storage/keyring"
 )
 
@@ -52,7 +52,7 @@ func unlock(ctx context.Context, s *session, keyFile string) error {
 // stolen node must not have one opened by passing it off as a passphrase.
 func openPassphrase(keyFile string, wrapped []byte) ([]byte, error) {
 	const longest = 128
-	passphrase, err := home.Recover(keyFile, wrapped)
+	passphrase, err := state.Recover(keyFile, wrapped)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (c *cli) recoverPassphrase() *cobra.Command {
 		}
 		secret, err := keyring.Wrapped(exported)
 		if err == nil {
-			secret, err = home.Recover(c.recoveryFile(), secret)
+			secret, err = state.Recover(c.recoveryFile(), secret)
 		}
 		if err == nil {
 			printText(string(secret))

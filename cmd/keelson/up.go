@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/namespaces"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/namespaces"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const (
@@ -190,8 +190,8 @@ func origin(settings *config.File) string {
 
 func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*localcluster.Cluster, error) {
 	if old, err := c.home.Cluster(); err == nil && !old.Local {
-		return nil, fmt.Errorf("%s holds a cluster that is not local; set %s to another folder", c.home, home.Variable)
-	} else if err != nil && !errors.Is(err, home.ErrNoCluster) {
+		return nil, fmt.Errorf("%s holds a cluster that is not local; set %s to another folder", c.home, state.Variable)
+	} else if err != nil && !errors.Is(err, state.ErrNoCluster) {
 		return nil, err
 	}
 	image, err := findImage(o.image)
@@ -213,7 +213,7 @@ func (c *cli) create(ctx context.Context, o upOptions, settings *config.File) (*
 	if err != nil {
 		return nil, err
 	}
-	cluster := home.Cluster{Local: true, Secret: rand.Text(), Origin: origin(settings)}
+	cluster := state.Cluster{Local: true, Secret: rand.Text(), Origin: origin(settings)}
 	if emulated {
 		settings.Cluster.Slowdown = cmp.Or(settings.Cluster.Slowdown, emulatedSlowdown)
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 type userRow struct {
@@ -135,7 +135,7 @@ func (c *cli) addUser() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		access, err := home.AccessFormat.Encode(cluster.Shared())
+		access, err := state.AccessFormat.Encode(cluster.Shared())
 		if err == nil {
 			_, err = fmt.Printf("%s\n", access)
 		}
@@ -165,7 +165,7 @@ func (c *cli) login() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cluster, err := home.ParseAccess(inputName(args[0]), text)
+		cluster, err := state.ParseAccess(inputName(args[0]), text)
 		if err != nil {
 			return err
 		}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 const (
@@ -31,7 +31,7 @@ func openLocal(dir string) (*localcluster.Cluster, error) {
 func (c *cli) local() (*localcluster.Cluster, error) {
 	local, err := openLocal(c.home.Path(localDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf(`%w of local machines in %s; start one with "keelson up"`, home.ErrNoCluster, c.home)
+		return nil, fmt.Errorf(`%w of local machines in %s; start one with "keelson up"`, state.ErrNoCluster, c.home)
 	}
 	return local, err
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
-	"github.com/keelson-os/keelson/layout"
 )
 
 // presentVolumes gives up soon, since it is asked on the way to mending a cluster that may have no quorum.

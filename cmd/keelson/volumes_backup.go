@@ -16,12 +16,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
-	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 // volumesInBackup reads them from a copy of the backup's snapshot, which has no name and so is never left behind.
 func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error) {
-	in, err := archive.NewReader(backup)
+	in, err := backupfile.NewReader(backup)
 	if err != nil {
 		return localpv.Inventory{}, err
 	}

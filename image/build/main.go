@@ -20,8 +20,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/base/release"
+	"github.com/keelson-os/keelson/image/builder"
 )
 
 func main() {
@@ -40,10 +40,10 @@ func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 
-	var b image.Builder
+	var b builder.Builder
 	var err1, err2, err3, err4 error
 	if *extras != "" {
-		b.Extras, err4 = image.ReadExtras(*extras)
+		b.Extras, err4 = builder.ReadExtras(*extras)
 	}
 	b.Out, err1 = filepath.Abs(*out)
 	b.Cache, err2 = filepath.Abs(*cache)
@@ -94,6 +94,6 @@ func identify(ctx context.Context, version string) (release.Release, error) {
 	if err != nil {
 		return release.Release{}, errors.New("without a git commit, set SOURCE_DATE_EPOCH to the build time, in seconds since 1970")
 	}
-	kubernetes, err := image.ModuleVersion(ctx, "k8s.io/kubernetes")
+	kubernetes, err := builder.ModuleVersion(ctx, "k8s.io/kubernetes")
 	return release.Release{Version: version, KubernetesVersion: kubernetes, Built: time.Unix(built, 0).UTC(), Stored: release.Stored}, err
 }

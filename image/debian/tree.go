@@ -18,10 +18,10 @@ import (
 
 	"pault.ag/go/debian/deb"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-var ownersFormat = durable.Format[map[string]string]{Name: "keelson-debian-tree", Version: 1}
+var ownersFormat = atomicfile.Format[map[string]string]{Name: "keelson-debian-tree", Version: 1}
 
 // A Tree is a folder of unpacked packages, with /bin, /sbin and /lib merged into /usr.
 type Tree struct {

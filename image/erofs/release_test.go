@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/keelson-os/keelson/image/medium"
+	"github.com/keelson-os/keelson/image/installerimage"
 )
 
 // built is where `make build` leaves its work.
@@ -63,7 +63,7 @@ func TestTheReleaseUnpacksToTheTreeThatItWasMadeFrom(t *testing.T) {
 		t.Fatalf("run make build first: %v", err)
 	}
 	defer disk.Close()
-	image, err := medium.Read(disk)
+	image, err := installerimage.Read(disk)
 	must(t, err)
 	dir, start := t.TempDir(), time.Now()
 	must(t, Unpack(image.Root, dir, os.Getuid(), os.Getgid()))

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/image/uki"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/storage/verity"
 )
 

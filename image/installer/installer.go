@@ -11,9 +11,9 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/image/signing"
-	"github.com/keelson-os/keelson/services/nameplate"
+	"github.com/keelson-os/keelson/storage/bootinfo"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/drives"
 	"github.com/keelson-os/keelson/storage/esp"
@@ -43,14 +43,14 @@ type Plan struct {
 }
 
 // PlanFormat is the format of PlanFile.
-var PlanFormat = durable.Format[Plan]{Name: "keelson-medium", Version: 1}
+var PlanFormat = atomicfile.Format[Plan]{Name: "keelson-medium", Version: 1}
 
 // A Survey is what was found on one disk.
 type Survey struct {
 	drives.Drive
 	Content disk.Content
 	// Plate is nil unless the disk holds Keelson, and has one.
-	Plate *nameplate.Plate
+	Plate *bootinfo.Plate
 }
 
 // Boot returns the EFI system partition of a system's disk, or of an image of one.
@@ -71,11 +71,11 @@ func Examine(d drives.Drive, f disk.Device, sector int64) (s Survey, err error) 
 		return s, err
 	}
 	watched := &disk.Watched{Device: f}
-	data, _ := Boot(watched, sector).Read(nameplate.File) // without one, it may be anybody's
+	data, _ := Boot(watched, sector).Read(bootinfo.File) // without one, it may be anybody's
 	if watched.Err != nil {
 		return Survey{Drive: d, Content: disk.Unreadable}, watched.Err
 	}
-	if plate, err := nameplate.Format.Decode(data); err == nil {
+	if plate, err := bootinfo.Format.Decode(data); err == nil {
 		s.Plate = &plate
 	}
 	return s, nil
@@ -165,9 +165,9 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 	if err != nil {
 		return err
 	}
-	owned := nameplate.Plate{Medium: p.ID}
+	owned := bootinfo.Plate{Medium: p.ID}
 	owned.SetOwner(p.Owner)
-	plate, err := nameplate.Format.Encode(owned)
+	plate, err := bootinfo.Format.Encode(owned)
 	if err != nil {
 		return err
 	}
@@ -186,7 +186,7 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 			return err
 		}},
 		{"writing the boot files", func() error {
-			return WriteBoot(f, sector, loader, kernel, esp.File{Name: seed.FileName, Data: p.Seed}, esp.File{Name: nameplate.File, Data: plate})
+			return WriteBoot(f, sector, loader, kernel, esp.File{Name: seed.FileName, Data: p.Seed}, esp.File{Name: bootinfo.File, Data: plate})
 		}},
 		{"writing the partition table", func() error { return disk.Install(f, sector) }},
 	} {

@@ -13,8 +13,8 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/image/imagetest"
 	"github.com/keelson-os/keelson/image/installer"
-	"github.com/keelson-os/keelson/image/medium"
-	"github.com/keelson-os/keelson/services/nameplate"
+	"github.com/keelson-os/keelson/image/installerimage"
+	"github.com/keelson-os/keelson/storage/bootinfo"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/drives"
 )
@@ -26,10 +26,10 @@ func TestWhichDiskIsTaken(t *testing.T) {
 	all := map[string]installer.Survey{
 		"blank": {}, "spare": {}, "small": {}, "data": {Content: disk.Foreign}, "stick": {Content: disk.Medium}, "unnamed": {Content: disk.System},
 		"bulk": {Content: disk.Taken}, "failing": {Content: disk.Unreadable},
-		"installed": {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "this"}},
-		"member":    {Content: disk.System, Plate: &nameplate.Plate{Owner: ours, Medium: "earlier"}},
-		"rotated":   {Content: disk.System, Plate: &nameplate.Plate{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}}},
-		"foreign":   {Content: disk.System, Plate: &nameplate.Plate{Owner: theirs}}, "reset": {Content: disk.System, Plate: &nameplate.Plate{}},
+		"installed": {Content: disk.System, Plate: &bootinfo.Plate{Owner: ours, Medium: "this"}},
+		"member":    {Content: disk.System, Plate: &bootinfo.Plate{Owner: ours, Medium: "earlier"}},
+		"rotated":   {Content: disk.System, Plate: &bootinfo.Plate{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}}},
+		"foreign":   {Content: disk.System, Plate: &bootinfo.Plate{Owner: theirs}}, "reset": {Content: disk.System, Plate: &bootinfo.Plate{}},
 	}
 	for _, c := range []struct{ disks, flags, serial, want string }{
 		{"stick small blank", "", "", "install blank"},
@@ -148,21 +148,21 @@ func TestAMediumThatWasLeftInDoesNotReinstallAfterAFailedRead(t *testing.T) {
 func TestMediaAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
 	kernel, root := imagetest.Parts(t)
 	built := newDisk(t)
-	imagetest.Must(t, medium.Image{Loader: imagetest.Program(t), Kernel: kernel, Root: root, Installer: []byte("installer")}.Write(built))
-	image, err := medium.Read(built)
+	imagetest.Must(t, installerimage.Image{Loader: imagetest.Program(t), Kernel: kernel, Root: root, Installer: []byte("installer")}.Write(built))
+	image, err := installerimage.Read(built)
 	imagetest.Must(t, err)
 	program, err := image.Program(installer.Plan{}, imagetest.Key(t))
 	if imagetest.Must(t, err); !bytes.Contains(program, root) {
 		t.Error("the program does not carry the root")
 	}
-	for name, write := range map[string]func(*os.File, []byte) error{"USB": medium.WriteUSB, "ISO": medium.WriteISO} {
+	for name, write := range map[string]func(*os.File, []byte) error{"USB": installerimage.WriteUSB, "ISO": installerimage.WriteISO} {
 		f := newDisk(t)
 		if imagetest.Must(t, write(f, program), f.Truncate(size)); examine(t, f, 512).Content != disk.Medium {
 			t.Errorf("the %s medium could be installed on", name)
 		}
 	}
 	_, err = built.WriteAt([]byte("x"), disk.Offset(disk.SlotA))
-	if _, failed := medium.Read(built); err != nil || failed == nil || !strings.Contains(failed.Error(), "does not match its hash") {
+	if _, failed := installerimage.Read(built); err != nil || failed == nil || !strings.Contains(failed.Error(), "does not match its hash") {
 		t.Errorf("a damaged image: %v, %v", err, failed)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/keelson-os/keelson/release"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/storage/verity"
 )
 

@@ -17,10 +17,10 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/image/uki"
-	"github.com/keelson-os/keelson/release"
 	"github.com/keelson-os/keelson/storage/slot"
 	"github.com/keelson-os/keelson/storage/verity"
 )
@@ -44,7 +44,7 @@ type Header struct {
 	SHA256 map[string]string `json:"sha256"`
 }
 
-var format = durable.Format[Header]{Name: "keelson-update", Version: 1}
+var format = atomicfile.Format[Header]{Name: "keelson-update", Version: 1}
 
 func digest(header []byte) []byte {
 	sum := sha256.Sum256(append([]byte(format.Name+"\n"), header...))

@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/base/console"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kernel/efi"
 	"github.com/keelson-os/keelson/kernel/modules"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/storage/mounts"
 )
 

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/init/early"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/kernel/watchdog"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/mounts"
 	"github.com/keelson-os/keelson/storage/slot"

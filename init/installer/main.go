@@ -12,11 +12,11 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/base/console"
 	"github.com/keelson-os/keelson/image/installer"
 	"github.com/keelson-os/keelson/init/early"
 	"github.com/keelson-os/keelson/kernel/efi"
 	"github.com/keelson-os/keelson/kernel/modules"
-	"github.com/keelson-os/keelson/services/console"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/drives"
 	"github.com/keelson-os/keelson/storage/esp"

@@ -7,21 +7,21 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/keelson-os/keelson/base/console"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kernel/efi"
+	"github.com/keelson-os/keelson/kernel/hotplug"
 	"github.com/keelson-os/keelson/kernel/sysctl"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/bootkeys"
-	"github.com/keelson-os/keelson/services/clock"
-	"github.com/keelson-os/keelson/services/console"
-	"github.com/keelson-os/keelson/services/custody"
-	"github.com/keelson-os/keelson/services/devices"
-	"github.com/keelson-os/keelson/services/disks"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/power"
-	"github.com/keelson-os/keelson/services/process"
-	"github.com/keelson-os/keelson/services/slots"
+	"github.com/keelson-os/keelson/services/node/bootkeys"
+	"github.com/keelson-os/keelson/services/node/clock"
+	"github.com/keelson-os/keelson/services/node/diskkeys"
+	"github.com/keelson-os/keelson/services/node/disks"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/power"
+	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/esp"
 	"github.com/keelson-os/keelson/storage/keyring"
@@ -46,9 +46,9 @@ func onHardware() (Machine, error) {
 	keys.Journal = layout.Passphrases
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
 	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
-	both := &slots.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
+	both := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
 	return Machine{
-		Custody: &custody.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: both,
+		Custody: &diskkeys.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: both,
 		BootKeys: &bootkeys.Machine{Slots: both, Keys: keys, TPM: tpm.System},
 		Reaper:   reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
 		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, boot),
@@ -74,7 +74,7 @@ func (m Machine) hardwareServices(v Values, store *logs.Store, button power.Swit
 	return []graph.Service{
 		logs.Kernel(store),
 		mounts.Service(slices.Concat(mounts.Scratch(), mounts.Interfaces()), prepareKernel, ephemeral),
-		devices.Service(ephemeral, v.Devices),
+		hotplug.Service(ephemeral, v.Devices),
 		button.Button(v.Devices),
 		m.Custody.Nameplate(v.Devices, v.Plate),
 		m.Disks.System.Service(v.Devices, partitioned),

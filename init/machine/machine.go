@@ -4,20 +4,20 @@ package machine
 import (
 	"os"
 
+	"github.com/keelson-os/keelson/base/console"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kernel/modules"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/bootkeys"
-	"github.com/keelson-os/keelson/services/clock"
-	"github.com/keelson-os/keelson/services/console"
-	"github.com/keelson-os/keelson/services/custody"
-	"github.com/keelson-os/keelson/services/disks"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/nameplate"
-	"github.com/keelson-os/keelson/services/power"
-	"github.com/keelson-os/keelson/services/process"
-	"github.com/keelson-os/keelson/services/slots"
+	"github.com/keelson-os/keelson/services/node/bootkeys"
+	"github.com/keelson-os/keelson/services/node/clock"
+	"github.com/keelson-os/keelson/services/node/diskkeys"
+	"github.com/keelson-os/keelson/services/node/disks"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/power"
+	"github.com/keelson-os/keelson/services/node/update"
+	"github.com/keelson-os/keelson/storage/bootinfo"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
@@ -33,9 +33,9 @@ type Machine struct {
 	// InNamespaces says that it shares a host's kernel, and so has no cgroups, disks, drivers or clock of its own.
 	InNamespaces bool
 	// These are nil in namespaces.
-	Custody  *custody.Custody
+	Custody  *diskkeys.Custody
 	Disks    *disks.Shelf
-	Slots    *slots.Slots
+	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
 }
 
@@ -63,9 +63,9 @@ type Values struct {
 	// Devices is nil in namespaces, where the drivers are the host's.
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
-	Plate       *graph.Value[nameplate.Plate]
+	Plate       *graph.Value[bootinfo.Plate]
 	// Recoverable is what each service needs that stores something of a user's.
-	Recoverable *graph.Value[custody.Recoverable]
+	Recoverable *graph.Value[diskkeys.Recoverable]
 }
 
 // NewValues returns the values for one graph.
@@ -74,7 +74,7 @@ func NewValues() Values {
 		Devices:     graph.NewValue[*modules.Index]("devices"),
 		State:       graph.NewValue[volume.Mounted]("the state partition"),
 		Data:        graph.NewValue[volume.Mounted]("the data partition"),
-		Plate:       graph.NewValue[nameplate.Plate]("the nameplate"),
-		Recoverable: graph.NewValue[custody.Recoverable]("the recovery token"),
+		Plate:       graph.NewValue[bootinfo.Plate]("the nameplate"),
+		Recoverable: graph.NewValue[diskkeys.Recoverable]("the recovery token"),
 	}
 }

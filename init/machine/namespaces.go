@@ -12,13 +12,13 @@ import (
 	"github.com/moby/sys/userns"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/clock"
-	"github.com/keelson-os/keelson/services/console"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/nameplate"
-	"github.com/keelson-os/keelson/services/power"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/console"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/services/node/clock"
+	"github.com/keelson-os/keelson/services/node/power"
+	"github.com/keelson-os/keelson/storage/bootinfo"
 	"github.com/keelson-os/keelson/storage/mounts"
 	"github.com/keelson-os/keelson/storage/volume"
 )
@@ -62,7 +62,7 @@ func namespaceServices(v Values, button power.Switch) []graph.Service {
 		mounts.Service(mounts.Scratch(), raiseFileLimit, ephemeral),
 		given("devices", ephemeral, v.Devices, nil),
 		button.SignalButton(),
-		given("nameplate", v.Devices, v.Plate, nameplate.Plate{}),
+		given("nameplate", v.Devices, v.Plate, bootinfo.Plate{}),
 		given("state", v.Devices, v.State, volume.Mounted{}),
 		{Name: "data", Needs: graph.Keys(v.Devices), Provides: graph.Keys(v.Data), Run: func(ctx context.Context) error {
 			for name, target := range dataLinks() {

@@ -11,33 +11,33 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // reapplyEvery is how soon an object is restored that somebody has changed or deleted.
 const reapplyEvery = 30 * time.Second
 
 // Service is the service "addons". It works even if an add-on does not: those are told to report.
-func Service(node link.Config, api *graph.Value[component.APIServer], cluster *graph.Value[link.Cluster],
-	declared *graph.Value[link.Declared], report func([]link.Addon),
+func Service(node kubelink.Config, api *graph.Value[component.APIServer], cluster *graph.Value[kubelink.Cluster],
+	declared *graph.Value[kubelink.Declared], report func([]kubelink.Addon),
 ) graph.Service {
 	s := service{node: node, api: api, cluster: cluster, declared: declared, report: report}
-	return graph.Service{Name: link.Addons, Watches: graph.Keys(api, cluster, declared), Run: s.run}
+	return graph.Service{Name: kubelink.Addons, Watches: graph.Keys(api, cluster, declared), Run: s.run}
 }
 
 type service struct {
-	node     link.Config
+	node     kubelink.Config
 	api      *graph.Value[component.APIServer]
-	cluster  *graph.Value[link.Cluster]
-	declared *graph.Value[link.Declared]
-	report   func([]link.Addon)
+	cluster  *graph.Value[kubelink.Cluster]
+	declared *graph.Value[kubelink.Declared]
+	report   func([]kubelink.Addon)
 }
 
 func (s service) run(ctx context.Context) error {
-	settings, err := component.Settings(s.node, credentials.Addons)
+	settings, err := component.Settings(s.node, kubecerts.Addons)
 	if err != nil {
 		return err
 	}
@@ -66,10 +66,10 @@ func (s service) run(ctx context.Context) error {
 }
 
 // due returns the revision to keep applied, which is 0 unless this controller leads.
-func (s service) due(ctx context.Context) link.Declared {
+func (s service) due(ctx context.Context) kubelink.Declared {
 	d, _ := s.declared.Peek(ctx)
 	if c, _ := s.cluster.Peek(ctx); !c.Lead {
-		return link.Declared{}
+		return kubelink.Declared{}
 	}
 	return d
 }
@@ -77,7 +77,7 @@ func (s service) due(ctx context.Context) link.Declared {
 func (s service) keepUp(ctx context.Context, k *keeper) {
 	for retry := time.Second; ctx.Err() == nil; {
 		d := s.due(ctx)
-		var states []link.Addon
+		var states []kubelink.Addon
 		if d.Revision != 0 {
 			states = k.keep(ctx, d)
 		}
@@ -85,7 +85,7 @@ func (s service) keepUp(ctx context.Context, k *keeper) {
 		pause := reapplyEvery
 		if len(states) == 0 {
 			pause = time.Hour
-		} else if slices.ContainsFunc(states, func(a link.Addon) bool { return a.State != applied }) {
+		} else if slices.ContainsFunc(states, func(a kubelink.Addon) bool { return a.State != applied }) {
 			pause, retry = retry, min(2*retry, reapplyEvery/2)
 		}
 		waiting, cancel := context.WithTimeout(ctx, pause)

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/restmapper"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 // A client reaches objects of any kind by their names.

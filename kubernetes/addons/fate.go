@@ -11,13 +11,13 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // A fate is what is to become of an object that the inventory lists, and no add-on names.
 type fate struct {
-	link.Removal
+	kubelink.Removal
 	place place
 	// live is nil if all there is to do is to forget it.
 	live *unstructured.Unstructured
@@ -97,7 +97,7 @@ func (c client) findWanted(ctx context.Context, inv *inventory, addons []addon) 
 }
 
 func (c client) fate(ctx context.Context, r record, wanted map[types.UID]bool) fate {
-	f := fate{Removal: link.Removal{Object: r.ObjectName, DeleteWith: deleteCommand(r.ObjectName)}}
+	f := fate{Removal: kubelink.Removal{Object: r.ObjectName, DeleteWith: deleteCommand(r.ObjectName)}}
 	p, live, err := c.find(ctx, r.ObjectName)
 	if err != nil {
 		f.unknown, f.Stays = err, fmt.Sprintf("it cannot be looked at: %.200v", err)

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
 // inventoryName is that of the ConfigMap in kube-system which lists what has been applied, so that any controller
@@ -29,8 +29,8 @@ const (
 )
 
 var (
-	recordsFormat = durable.Format[storedRecords]{Name: "keelson-addon-objects", Version: 1}
-	namesFormat   = durable.Format[[]config.ObjectName]{Name: "keelson-addons", Version: 1}
+	recordsFormat = atomicfile.Format[storedRecords]{Name: "keelson-addon-objects", Version: 1}
+	namesFormat   = atomicfile.Format[[]config.ObjectName]{Name: "keelson-addons", Version: 1}
 )
 
 type storedRecords struct {

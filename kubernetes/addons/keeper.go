@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // The states of an add-on.
@@ -53,15 +53,15 @@ type settled struct {
 // A round is one pass over all add-ons.
 type round struct {
 	inventory *inventory
-	states    []link.Addon
+	states    []kubelink.Addon
 	// whole has the add-ons of which the apiserver has taken every object.
 	whole map[string]bool
 }
 
 // tell adds a state, or puts it in the place of a better one.
 func (r *round) tell(name, state, detail string) {
-	next := link.Addon{Name: name, State: state, Detail: detail}
-	i := slices.IndexFunc(r.states, func(a link.Addon) bool { return a.Name == name })
+	next := kubelink.Addon{Name: name, State: state, Detail: detail}
+	i := slices.IndexFunc(r.states, func(a kubelink.Addon) bool { return a.Name == name })
 	switch {
 	case i < 0:
 		r.states = append(r.states, next)
@@ -71,7 +71,7 @@ func (r *round) tell(name, state, detail string) {
 }
 
 // keep makes one round. What concerns no one add-on is reported under the name of the inventory.
-func (k *keeper) keep(ctx context.Context, d link.Declared) []link.Addon {
+func (k *keeper) keep(ctx context.Context, d kubelink.Declared) []kubelink.Addon {
 	if d.Revision != k.revision {
 		k.revision, k.addons, k.settled = d.Revision, read(d.Addons), map[config.ObjectName]settled{}
 	}
@@ -121,7 +121,7 @@ func (k *keeper) applyAddon(ctx context.Context, r *round, a addon) {
 		return
 	}
 	for _, name := range a.Needs {
-		if !slices.Contains(r.states, link.Addon{Name: name, State: applied}) {
+		if !slices.Contains(r.states, kubelink.Addon{Name: name, State: applied}) {
 			r.tell(a.Name, waiting, "it needs "+name)
 			return
 		}

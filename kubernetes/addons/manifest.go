@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 // An addon is one whose manifest has been read.

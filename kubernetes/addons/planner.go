@@ -12,8 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // catchUp is how long a plan waits for the keeper to get through the revision in force.
@@ -43,7 +43,7 @@ func (p planner) serve(ctx context.Context) (*http.Server, error) {
 }
 
 func (p planner) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	var proposal link.Proposal
+	var proposal kubelink.Proposal
 	if err := json.NewDecoder(request.Body).Decode(&proposal); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
@@ -56,7 +56,7 @@ func (p planner) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	_ = json.NewEncoder(w).Encode(removals) // it fails only if PID 1 has hung up
 }
 
-func (p planner) plan(ctx context.Context, proposal link.Proposal) ([]link.Removal, error) {
+func (p planner) plan(ctx context.Context, proposal kubelink.Proposal) ([]kubelink.Removal, error) {
 	var inv *inventory
 	began := time.Now()
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (_ bool, err error) {
@@ -73,7 +73,7 @@ func (p planner) plan(ctx context.Context, proposal link.Proposal) ([]link.Remov
 	if err != nil {
 		return nil, err
 	}
-	var removals []link.Removal
+	var removals []kubelink.Removal
 	for _, f := range fates {
 		if f.live != nil || f.unknown != nil {
 			removals = append(removals, f.Removal)

@@ -7,12 +7,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // prune deletes or releases what has been dropped. It decides afresh, so an object that was to go stays after all
 // if it has come to own a claim.
-func (k *keeper) prune(ctx context.Context, r *round, consent link.Consent) error {
+func (k *keeper) prune(ctx context.Context, r *round, consent kubelink.Consent) error {
 	fates, err := k.client.fates(ctx, r.inventory, k.addons)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ func (k *keeper) prune(ctx context.Context, r *round, consent link.Consent) erro
 }
 
 // awaited returns an add-on that must be applied whole before what was dropped from this one is touched, or "".
-func (k *keeper) awaited(r *round, name string, consent link.Consent) string {
+func (k *keeper) awaited(r *round, name string, consent kubelink.Consent) string {
 	declared := slices.ContainsFunc(k.addons, func(a addon) bool { return a.Name == name })
 	for _, a := range k.addons {
 		matters := a.Name == name || !declared && slices.Contains(consent.Successors, a.Name)

@@ -8,19 +8,19 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service is the service "announcer".
-func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: link.Announcer, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		client, err := component.Client(config, credentials.Network)
+func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: kubelink.Announcer, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+		client, err := component.Client(config, kubecerts.Network)
 		if err != nil {
 			return err
 		}

@@ -9,22 +9,22 @@ import (
 
 	"k8s.io/client-go/discovery"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/kms"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service is the service "apiserver". It waits for etcd before it starts, since
 // upstream ends the process when etcd is away at that moment.
-func Service(config link.Config, local *direct.Server, log *logs.Writer, etcd *graph.Value[string], cluster *graph.Value[link.Cluster], out *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: link.APIServer, Watches: graph.Keys(etcd, cluster), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
+func Service(config kubelink.Config, local *direct.Server, log *logs.Writer, etcd *graph.Value[string], cluster *graph.Value[kubelink.Cluster], out *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: kubelink.APIServer, Watches: graph.Keys(etcd, cluster), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		endpoint, err := etcd.Wait(ctx)
 		if err != nil {
 			return err
@@ -73,7 +73,7 @@ func awaitReady(ctx context.Context, self discovery.DiscoveryInterface) bool {
 	return false
 }
 
-func arguments(config link.Config) []string {
+func arguments(config kubelink.Config) []string {
 	c := config.Credentials
 	return []string{
 		fmt.Sprintf("--secure-port=%d", layout.APIServerPort),
@@ -81,8 +81,8 @@ func arguments(config link.Config) []string {
 		// Upstream takes up to 25 seconds to notice a dead apiserver. Package lead does it instead.
 		"--endpoint-reconciler-type=none",
 		"--service-cluster-ip-range=" + strings.Join(ranges.Strings(config.ServiceRanges), ","),
-		"--tls-cert-file=" + c.Leaf(credentials.APIServerServing),
-		"--tls-private-key-file=" + c.Leaf(credentials.APIServerServing),
+		"--tls-cert-file=" + c.Leaf(kubecerts.APIServerServing),
+		"--tls-private-key-file=" + c.Leaf(kubecerts.APIServerServing),
 		// Without this, a stop waits a minute for watches to end.
 		"--shutdown-send-retry-after",
 
@@ -98,17 +98,17 @@ func arguments(config link.Config) []string {
 		"--service-account-signing-key-file=" + c.SigningKey(pki.ServiceAccount),
 
 		"--kubelet-certificate-authority=" + c.Bundle(pki.Kubernetes),
-		"--kubelet-client-certificate=" + c.Leaf(credentials.APIServerToKubelet),
-		"--kubelet-client-key=" + c.Leaf(credentials.APIServerToKubelet),
+		"--kubelet-client-certificate=" + c.Leaf(kubecerts.APIServerToKubelet),
+		"--kubelet-client-key=" + c.Leaf(kubecerts.APIServerToKubelet),
 		"--kubelet-preferred-address-types=InternalIP",
 
 		"--requestheader-client-ca-file=" + c.Bundle(pki.FrontProxy),
-		"--requestheader-allowed-names=" + credentials.FrontProxyUser,
+		"--requestheader-allowed-names=" + kubecerts.FrontProxyUser,
 		"--requestheader-username-headers=X-Remote-User",
 		"--requestheader-uid-headers=X-Remote-Uid",
 		"--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
-		"--proxy-client-cert-file=" + c.Leaf(credentials.APIServerFrontProxy),
-		"--proxy-client-key-file=" + c.Leaf(credentials.APIServerFrontProxy),
+		"--proxy-client-cert-file=" + c.Leaf(kubecerts.APIServerFrontProxy),
+		"--proxy-client-key-file=" + c.Leaf(kubecerts.APIServerFrontProxy),
 	}
 }

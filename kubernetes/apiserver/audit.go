@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/server"
 	auditlog "k8s.io/apiserver/plugin/pkg/audit/log"
 
-	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/base/logs"
 )
 
 //go:embed audit.yaml

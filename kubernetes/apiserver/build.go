@@ -19,9 +19,9 @@ import (
 	controlplane "k8s.io/kubernetes/pkg/controlplane/apiserver"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
+	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
-	"github.com/keelson-os/keelson/services/logs"
 )
 
 // build makes upstream's apiserver, with the savings of this package's other files.

@@ -15,7 +15,7 @@ import (
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac/bootstrappolicy"
 
-	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 )
 
 // bootstrapPolicy returns upstream's default roles, and the rights of Keelson's own users.
@@ -32,20 +32,20 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	}
 	const read, discovery = "list watch", "discovery.k8s.io"
 	roles := []rbacv1.ClusterRole{
-		{ObjectMeta: own(credentials.DNSUser), Rules: []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)}},
-		{ObjectMeta: own(credentials.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services persistentvolumes", read), may("networking.k8s.io", "networkpolicies", read)}},
-		{ObjectMeta: own(credentials.StewardUser), Rules: []rbacv1.PolicyRule{
+		{ObjectMeta: own(kubecerts.DNSUser), Rules: []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)}},
+		{ObjectMeta: own(kubecerts.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services persistentvolumes", read), may("networking.k8s.io", "networkpolicies", read)}},
+		{ObjectMeta: own(kubecerts.StewardUser), Rules: []rbacv1.PolicyRule{
 			may("", "nodes", read+" update delete"), may("", "services", read), may("", "services/status", "update"),
 			may("", "persistentvolumes", read+" create update delete"), may("", "persistentvolumeclaims", read+" update"), may("", "persistentvolumeclaims/status", "update"),
 			may("storage.k8s.io", "storageclasses", read+" create"), may("", "events", "create patch"),
 			may("", "endpoints", "create"), may("", "endpoints", "get update", "kubernetes"),
 			may(discovery, "endpointslices", read+" create"), may(discovery, "endpointslices", "get update delete", "kubernetes"),
 		}},
-		{ObjectMeta: own(credentials.RotatorUser), Rules: []rbacv1.PolicyRule{may("", "secrets", "list patch"), may("", "configmaps", "delete", "extension-apiserver-authentication")}},
+		{ObjectMeta: own(kubecerts.RotatorUser), Rules: []rbacv1.PolicyRule{may("", "secrets", "list patch"), may("", "configmaps", "delete", "extension-apiserver-authentication")}},
 	}
 	bindings := []rbacv1.ClusterRoleBinding{
-		bind(rbacv1.GroupKind, credentials.AdminGroup, "cluster-admin"), bind(rbacv1.UserKind, credentials.APIServerUser, "system:kubelet-api-admin"),
-		bind(rbacv1.UserKind, credentials.AddonsUser, "cluster-admin"),
+		bind(rbacv1.GroupKind, kubecerts.AdminGroup, "cluster-admin"), bind(rbacv1.UserKind, kubecerts.APIServerUser, "system:kubelet-api-admin"),
+		bind(rbacv1.UserKind, kubecerts.AddonsUser, "cluster-admin"),
 	}
 	for _, role := range roles {
 		bindings = append(bindings, bind(rbacv1.UserKind, role.Name, role.Name))
@@ -53,8 +53,8 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	// People have upstream's "view". An operator may also drain a node, and can neither run a pod nor read a Secret.
 	reads := may("", "nodes persistentvolumes", "get "+read)
 	for _, role := range []rbacv1.ClusterRole{
-		{ObjectMeta: own(credentials.ReaderGroup), Rules: []rbacv1.PolicyRule{reads}},
-		{ObjectMeta: own(credentials.OperatorGroup), Rules: []rbacv1.PolicyRule{reads, may("", "nodes", "patch"), may("", "pods/eviction", "create"), may("", "pods", "delete")}},
+		{ObjectMeta: own(kubecerts.ReaderGroup), Rules: []rbacv1.PolicyRule{reads}},
+		{ObjectMeta: own(kubecerts.OperatorGroup), Rules: []rbacv1.PolicyRule{reads, may("", "nodes", "patch"), may("", "pods/eviction", "create"), may("", "pods", "delete")}},
 	} {
 		view := bind(rbacv1.GroupKind, role.Name, "view")
 		view.Name += ":view"

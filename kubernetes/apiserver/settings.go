@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/kms"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // podSecurity holds where a namespace has no label of its own.
@@ -43,7 +43,7 @@ func (f *flags) file(name, content string) {
 }
 
 // configured returns the arguments that follow from the operator's fields.
-func configured(node link.Config, ownEtcd string) ([]string, error) {
+func configured(node kubelink.Config, ownEtcd string) ([]string, error) {
 	f, c := &flags{}, node.ControlPlane
 	f.set("service-node-port-range", c.NodePortRange)
 	issuers := slices.Clone(c.ServiceAccountIssuers)
@@ -80,8 +80,8 @@ func configured(node link.Config, ownEtcd string) ([]string, error) {
 	} else {
 		f.set("etcd-servers", ownEtcd)
 		f.set("etcd-cafile", node.Credentials.Bundle(pki.Etcd))
-		f.set("etcd-certfile", node.Credentials.Leaf(credentials.APIServerToEtcd))
-		f.set("etcd-keyfile", node.Credentials.Leaf(credentials.APIServerToEtcd))
+		f.set("etcd-certfile", node.Credentials.Leaf(kubecerts.APIServerToEtcd))
+		f.set("etcd-keyfile", node.Credentials.Leaf(kubecerts.APIServerToEtcd))
 	}
 	return f.args, f.err
 }

@@ -26,7 +26,7 @@ import (
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/graph"
 )
 
 // sharedEtcd stores every resource through one connection. Upstream opens one

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // ErrRevoked is why a request is refused.
@@ -29,7 +29,7 @@ type pass struct {
 }
 
 // Follow keeps the checker up to date until ctx ends. Call it from a service that watches cluster.
-func (c *Checker) Follow(ctx context.Context, cluster *graph.Value[link.Cluster]) {
+func (c *Checker) Follow(ctx context.Context, cluster *graph.Value[kubelink.Cluster]) {
 	for now, known := range cluster.Watch(ctx) {
 		ids := slices.Clone(now.Users)
 		for _, m := range now.Members {

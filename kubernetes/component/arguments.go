@@ -12,9 +12,9 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Parse applies command-line arguments to a component's options. Flags, unlike the fields behind them, are
@@ -36,7 +36,7 @@ func Parse(sets cliflag.NamedFlagSets, ours []string, operators map[string]strin
 	return flags.Parse(args)
 }
 
-func writeFiles(node link.Config) error {
+func writeFiles(node kubelink.Config) error {
 	if err := os.RemoveAll(config.FilesDir); err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func writeFiles(node link.Config) error {
 		return err
 	}
 	for name, content := range node.AllFiles() {
-		if err := durable.WriteFile(config.FilesDir+name, []byte(content), 0o600); err != nil {
+		if err := atomicfile.WriteFile(config.FilesDir+name, []byte(content), 0o600); err != nil {
 			return err
 		}
 	}
@@ -54,5 +54,5 @@ func writeFiles(node link.Config) error {
 // File returns the path of a new file, for a setting that upstream takes in no other way.
 func File(name string, content []byte) (string, error) {
 	path := filepath.Join(layout.KubeSettings, name)
-	return path, durable.WriteFile(path, content, 0o600)
+	return path, atomicfile.WriteFile(path, content, 0o600)
 }

@@ -19,17 +19,17 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/capabilities"
 
+	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/kubernetes/direct"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // APIServer says that an apiserver is ready.
 type APIServer struct{}
 
 // SetUpProcess sets what upstream keeps once per process. Call it first.
-func SetUpProcess(config link.Config, out *logs.Writer) error {
+func SetUpProcess(config kubelink.Config, out *logs.Writer) error {
 	klog.SetSlogLogger(sortedByCaller(out))
 	rest.SetDefaultWarningHandler(rest.NoWarnings{})
 	// A certificate may last only ten minutes.
@@ -47,19 +47,19 @@ func SetUpProcess(config link.Config, out *logs.Writer) error {
 }
 
 // GoDirect writes the kubeconfigs that [Kubeconfig] names, and leads them to local. A worker has no apiserver to go direct to.
-func GoDirect(config link.Config, local *direct.Server) error {
+func GoDirect(config kubelink.Config, local *direct.Server) error {
 	if config.ControlPlane == nil {
 		return nil
 	}
 	errs := []error{local.Register()}
-	for _, holder := range credentials.Clients() {
+	for _, holder := range kubecerts.Clients() {
 		errs = append(errs, direct.Kubeconfig(config.Credentials.Kubeconfig(holder), Kubeconfig(config, holder)))
 	}
 	return errors.Join(errs...)
 }
 
 // Kubeconfig returns the file that a holder in this process uses.
-func Kubeconfig(config link.Config, holder credentials.Holder) string {
+func Kubeconfig(config kubelink.Config, holder kubecerts.Holder) string {
 	if config.ControlPlane == nil {
 		return config.Credentials.Kubeconfig(holder)
 	}
@@ -67,7 +67,7 @@ func Kubeconfig(config link.Config, holder credentials.Holder) string {
 }
 
 // Client returns a client with the identity of one holder.
-func Client(config link.Config, holder credentials.Holder) (*kubernetes.Clientset, error) {
+func Client(config kubelink.Config, holder kubecerts.Holder) (*kubernetes.Clientset, error) {
 	settings, err := Settings(config, holder)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func Client(config link.Config, holder credentials.Holder) (*kubernetes.Clientse
 }
 
 // Settings returns those of such a client.
-func Settings(config link.Config, holder credentials.Holder) (*rest.Config, error) {
+func Settings(config kubelink.Config, holder kubecerts.Holder) (*rest.Config, error) {
 	settings, err := clientcmd.BuildConfigFromFlags("", Kubeconfig(config, holder))
 	if err != nil {
 		return nil, err

@@ -9,9 +9,9 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/klog/v2"
 
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/logs"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // WithLog returns a context through which upstream's code logs to the running service.
@@ -25,15 +25,15 @@ func owner(function string) string {
 	top, _, _ := strings.Cut(strings.ReplaceAll(function, ".", "/"), "/")
 	switch top {
 	case "apiserver", "apiextensions-apiserver", "kube-aggregator", "controlplane", "kubeapiserver", "registry":
-		return link.APIServer
+		return kubelink.APIServer
 	case "scheduler":
-		return link.Scheduler
+		return kubelink.Scheduler
 	case "controller", "controller-manager":
-		return link.ControllerManager
+		return kubelink.ControllerManager
 	case "kubelet", "volume", "cri-client", "mount-utils":
-		return link.Kubelet
+		return kubelink.Kubelet
 	case "proxy":
-		return link.Proxy
+		return kubelink.Proxy
 	default:
 		return ""
 	}

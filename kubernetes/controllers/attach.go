@@ -20,8 +20,8 @@ import (
 	"k8s.io/kubernetes/pkg/volume/iscsi"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // An Attacher makes attach-detach controllers that leave the kubelet alone.
@@ -48,9 +48,9 @@ func (initialised) Init(volume.VolumeHost) error { return nil }
 
 // NewAttacher initialises the plugin. It does not call the apiserver. ctx must
 // last as long as the process.
-func NewAttacher(ctx context.Context, node link.Config) (*Attacher, error) {
-	client, err1 := component.Client(node, credentials.AttachDetach)
-	reader, err2 := component.Client(node, credentials.ControllerManager)
+func NewAttacher(ctx context.Context, node kubelink.Config) (*Attacher, error) {
+	client, err1 := component.Client(node, kubecerts.AttachDetach)
+	reader, err2 := component.Client(node, kubecerts.ControllerManager)
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}

@@ -29,17 +29,17 @@ import (
 	"k8s.io/kubernetes/cmd/kube-controller-manager/names"
 	"k8s.io/kubernetes/pkg/controller/garbagecollector"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/election"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service is the service "controller-manager".
-func Service(node link.Config, local *direct.Server, attacher *Attacher, api *graph.Value[component.APIServer]) graph.Service {
+func Service(node kubelink.Config, local *direct.Server, attacher *Attacher, api *graph.Value[component.APIServer]) graph.Service {
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o, invalid := options.NewKubeControllerManagerOptions()
 	if invalid == nil {
@@ -50,14 +50,14 @@ func Service(node link.Config, local *direct.Server, attacher *Attacher, api *gr
 	if invalid == nil { // or else only a leader would find out
 		invalid = o.Validate(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
 	}
-	return graph.Service{Name: link.ControllerManager, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+	return graph.Service{Name: kubelink.ControllerManager, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if invalid != nil {
 			return invalid
 		}
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return election.Lead(ctx, node, credentials.ControllerManager, func(ctx context.Context) error {
+		return election.Lead(ctx, node, kubecerts.ControllerManager, func(ctx context.Context) error {
 			c, err := o.Config(ctx, app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
 			if err != nil {
 				return err
@@ -68,10 +68,10 @@ func Service(node link.Config, local *direct.Server, attacher *Attacher, api *gr
 	}}
 }
 
-func arguments(node link.Config) []string {
+func arguments(node kubelink.Config) []string {
 	c := node.Credentials
 	return []string{
-		"--kubeconfig=" + component.Kubeconfig(node, credentials.ControllerManager),
+		"--kubeconfig=" + component.Kubeconfig(node, kubecerts.ControllerManager),
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--use-service-account-credentials",

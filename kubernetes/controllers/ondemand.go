@@ -13,9 +13,9 @@ import (
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app/config"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
-	"github.com/keelson-os/keelson/services/graph"
 )
 
 // accounts gives each controller its own service account, as upstream does, but

@@ -13,7 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
 )
 
 func call(ctx context.Context, through http.RoundTripper) (*http.Response, error) {

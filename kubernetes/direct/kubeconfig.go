@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
 const (
@@ -44,7 +44,7 @@ func Kubeconfig(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(to, text, 0o600)
+	return atomicfile.WriteFile(to, text, 0o600)
 }
 
 type provider struct {

@@ -18,18 +18,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service is the service "dns". It is ready once it has resolved the apiserver's Service.
-func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
+func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
 	own := podnet.DNSAddress(config.ClusterPodRanges)
 	address := netip.AddrPortFrom(own, 53).String()
 	s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
@@ -37,7 +37,7 @@ func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Se
 		s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
 	}
 	listens := false
-	return graph.Service{Name: link.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+	return graph.Service{Name: kubelink.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if !listens {
 			s.recall()
 			if err := s.listen(ctx, address); err != nil {
@@ -113,8 +113,8 @@ func (s *server) check(ctx context.Context, address string) {
 	}
 }
 
-func (s *server) follow(ctx context.Context, config link.Config) error {
-	client, err := component.Client(config, credentials.DNS)
+func (s *server) follow(ctx context.Context, config kubelink.Config) error {
+	client, err := component.Client(config, kubecerts.DNS)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (s *server) follow(ctx context.Context, config link.Config) error {
 		}
 		z := buildZone(s.origin, serviceList, endpointList)
 		s.zone.Store(&z)
-		if err := durable.WriteFile(layout.DNSSnapshot, z.text(), 0o644); err != nil {
+		if err := atomicfile.WriteFile(layout.DNSSnapshot, z.text(), 0o644); err != nil {
 			graph.Log(ctx).Warn(err.Error())
 		}
 		// However large the zone, rebuilding it takes at most a fifth of a core.

@@ -17,15 +17,15 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Lead waits for the lease "kube-HOLDER" and runs work until it is lost, which
 // is an error. It returns, and gives the lease up, only once work has returned.
-func Lead(ctx context.Context, config link.Config, holder credentials.Holder, work func(context.Context) error) error {
+func Lead(ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error) error {
 	client, err := component.Client(config, holder)
 	if err != nil {
 		return err

@@ -19,9 +19,9 @@ import (
 	api "k8s.io/kms/apis/v2"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
 )
 
 const purpose = "secrets"

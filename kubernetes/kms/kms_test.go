@@ -13,10 +13,10 @@ import (
 	api "k8s.io/kms/apis/v2"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/kms"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/pki"
 )
 
 func must[T any](value T, err error) T {

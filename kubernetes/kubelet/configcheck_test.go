@@ -11,7 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/eviction"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 type fieldSchema struct {
@@ -58,7 +58,7 @@ func upstreamFault(fields string) error {
 	if err != nil {
 		return err
 	}
-	var node link.Config
+	var node kubelink.Config
 	if err := json.Unmarshal([]byte(fields), &node.Kubelet); err != nil {
 		return err
 	}

@@ -19,27 +19,27 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet"
 	kubeletconfig "k8s.io/kubernetes/pkg/kubelet/apis/config"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/certcheck"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/reserve"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
+	"github.com/keelson-os/keelson/services/workload/reserved"
 )
 
 // Service is the service "kubelet". Once started, it rides out the loss of
 // the apiserver or of containerd. It calls containerd through the gate, and
 // reports the order in which its pods are to stop whenever that changes.
 func Service(
-	node link.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string],
-	cluster *graph.Value[link.Cluster], toRuntime *gate.Gate, report func(link.StopOrder),
+	node kubelink.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string],
+	cluster *graph.Value[kubelink.Cluster], toRuntime *gate.Gate, report func(kubelink.StopOrder),
 ) graph.Service {
-	return graph.Service{Name: link.Kubelet, Watches: graph.Keys(api, containerd, cluster), Run: func(ctx context.Context) error {
+	return graph.Service{Name: kubelink.Kubelet, Watches: graph.Keys(api, containerd, cluster), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func Service(
 		if err != nil {
 			return err
 		}
-		client, err := component.Client(node, credentials.Kubelet)
+		client, err := component.Client(node, kubecerts.Kubelet)
 		if err != nil {
 			return err
 		}
@@ -95,7 +95,7 @@ func awaitListener(ctx context.Context) {
 }
 
 // clusterDNS is ours, or else where by custom another's Service is: the tenth address of the range.
-func clusterDNS(node link.Config) netip.Addr {
+func clusterDNS(node kubelink.Config) netip.Addr {
 	if node.DNS {
 		return podnet.DNSAddress(node.ClusterPodRanges)
 	}
@@ -106,16 +106,16 @@ func clusterDNS(node link.Config) netip.Addr {
 	return address
 }
 
-func configure(node link.Config, socket string) (*options.KubeletServer, error) {
+func configure(node kubelink.Config, socket string) (*options.KubeletServer, error) {
 	server, err := options.NewKubeletServer()
 	if err != nil {
 		return nil, err
 	}
-	machine, err := reserve.Measure()
+	machine, err := reserved.Measure()
 	if err != nil {
 		return nil, err
 	}
-	server.KubeConfig = component.Kubeconfig(node, credentials.Kubelet)
+	server.KubeConfig = component.Kubeconfig(node, kubecerts.Kubelet)
 	server.HostnameOverride, server.NodeIP = node.NodeName, strings.Join(ranges.Strings(node.NodeAddresses), ",")
 	server.RootDirectory = layout.KubeletRoot
 	server.RuntimeCgroups = layout.RuntimeCgroup
@@ -135,7 +135,7 @@ func configure(node link.Config, socket string) (*options.KubeletServer, error) 
 
 	// The defaults without a configuration file are the open ones of old.
 	c.Port, c.ReadOnlyPort, c.HealthzPort = layout.KubeletPort, 0, 0
-	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Leaf(credentials.KubeletServing), node.Credentials.Leaf(credentials.KubeletServing)
+	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Leaf(kubecerts.KubeletServing), node.Credentials.Leaf(kubecerts.KubeletServing)
 	c.Authentication.Anonymous.Enabled, c.Authentication.Webhook.Enabled = false, true
 	c.Authentication.X509.ClientCAFile = node.Credentials.Bundle(pki.Kubernetes)
 	c.Authorization.Mode = kubeletconfig.KubeletAuthorizationModeWebhook

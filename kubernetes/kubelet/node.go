@@ -9,21 +9,21 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // NodeService is the service "node". It is running while the Node is Ready and
 // takes pods. It also records the node's pod range on the Node.
-func NodeService(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: link.Node, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+func NodeService(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: kubelink.Node, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		client, err := component.Client(config, credentials.Kubelet)
+		client, err := component.Client(config, kubecerts.Kubelet)
 		if err != nil {
 			return err
 		}

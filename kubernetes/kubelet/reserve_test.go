@@ -8,7 +8,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/eviction"
 	evictionapi "k8s.io/kubernetes/pkg/kubelet/eviction/api"
 
-	"github.com/keelson-os/keelson/services/reserve"
+	"github.com/keelson-os/keelson/services/workload/reserved"
 )
 
 func TestFullVolumesAndOrdinaryImagesEvictNoPod(t *testing.T) {
@@ -18,12 +18,12 @@ func TestFullVolumesAndOrdinaryImagesEvictNoPod(t *testing.T) {
 		t.Fatal(err)
 	}
 	for partition, imagesAndLogs := range map[int64]int64{2 * gib: gib / 2, 21 * gib: 3 * gib, 100 * gib: 11 * gib} {
-		machine := reserve.Resources{Memory: 4 * gib, PIDs: 30000, Disk: partition}
+		machine := reserved.Resources{Memory: 4 * gib, PIDs: 30000, Disk: partition}
 		thresholds, err := eviction.ParseThresholdConfig(nil, evictionLimits(machine), nil, nil, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
-		free := float64(partition*99/100-reserve.ForClaims(partition)-imagesAndLogs) / float64(partition)
+		free := float64(partition*99/100-reserved.ForClaims(partition)-imagesAndLogs) / float64(partition)
 		found := 0
 		for _, threshold := range thresholds {
 			if !strings.Contains(string(threshold.Signal), "fs.") {
@@ -31,11 +31,11 @@ func TestFullVolumesAndOrdinaryImagesEvictNoPod(t *testing.T) {
 			}
 			found++
 			at := float64(threshold.Value.Percentage)
-			if at <= 0 || free < at+reserve.GiveWayEarlier/100.0 {
+			if at <= 0 || free < at+reserved.GiveWayEarlier/100.0 {
 				t.Errorf("of %d GiB, %.1f%% is free, and %s evicts at %.1f%%", partition/gib, 100*free, threshold.Signal, 100*at)
 			}
 			collectsAt := 100 - float64(defaults.ImageGCHighThresholdPercent)
-			if threshold.Signal == evictionapi.SignalImageFsAvailable && collectsAt <= 100*at+reserve.GiveWayEarlier {
+			if threshold.Signal == evictionapi.SignalImageFsAvailable && collectsAt <= 100*at+reserved.GiveWayEarlier {
 				t.Errorf("unused images are collected only at %.0f%%, after deleted volumes have given way", collectsAt)
 			}
 		}

@@ -11,11 +11,11 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/apis/config/scheme"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // overlay puts the operator's settings over ours.
-func overlay(server *options.KubeletServer, node link.Config) error {
+func overlay(server *options.KubeletServer, node kubelink.Config) error {
 	server.ProviderID = node.ProviderID
 	if node.ExternalCloud {
 		server.CloudProvider = "external"

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
 
 func TestAPodWaitsUntilTheKernelHasItsRules(t *testing.T) {

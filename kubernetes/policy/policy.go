@@ -21,10 +21,10 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // An Enforcer loads the rules, and says what they cover. It lasts as long as the process.
@@ -43,8 +43,8 @@ type Enforcer struct {
 }
 
 // New returns an enforcer whose service has yet to run.
-func New(config link.Config) (*Enforcer, error) {
-	client, err := component.Client(config, credentials.Network)
+func New(config kubelink.Config) (*Enforcer, error) {
+	client, err := component.Client(config, kubecerts.Network)
 	return newEnforcer(config.NodeName, client, 30*time.Second*time.Duration(config.Slowdown)), err
 }
 
@@ -60,7 +60,7 @@ func newEnforcer(node string, client kubernetes.Interface, patience time.Duratio
 
 // Service is the service "network-policy".
 func (e *Enforcer) Service(api *graph.Value[component.APIServer], containerd *graph.Value[string]) graph.Service {
-	return graph.Service{Name: link.Policy, Watches: graph.Keys(api, containerd), Run: func(ctx context.Context) error {
+	return graph.Service{Name: kubelink.Policy, Watches: graph.Keys(api, containerd), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}

@@ -25,11 +25,11 @@ import (
 	"k8s.io/kubernetes/pkg/proxy/nftables"
 	proxyutil "k8s.io/kubernetes/pkg/proxy/util"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // A RangeHandler is told the ranges of the ServiceCIDR objects, whenever they change.
@@ -39,8 +39,8 @@ type RangeHandler func([]netip.Prefix)
 func (h RangeHandler) OnServiceCIDRsChanged(all []string) { h(ranges.Parse(all)) }
 
 // Service is the service "proxy".
-func Service(node link.Config, api *graph.Value[component.APIServer], report RangeHandler) graph.Service {
-	return graph.Service{Name: link.Proxy, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+func Service(node kubelink.Config, api *graph.Value[component.APIServer], report RangeHandler) graph.Service {
+	return graph.Service{Name: kubelink.Proxy, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func Service(node link.Config, api *graph.Value[component.APIServer], report Ran
 	}}
 }
 
-func settings(node link.Config) (*proxyconfig.KubeProxyConfiguration, error) {
+func settings(node kubelink.Config) (*proxyconfig.KubeProxyConfiguration, error) {
 	// The node's own IPv6 address is not on the LAN, so in that family NodePorts are on all.
 	external := &v1alpha1.KubeProxyConfiguration{Mode: v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables), NodePortAddresses: []string{node.Address.String() + "/32", "::/0"}}
 	scheme.Scheme.Default(external)
@@ -68,7 +68,7 @@ func settings(node link.Config) (*proxyconfig.KubeProxyConfiguration, error) {
 	return internal, scheme.Scheme.Convert(external, internal, nil)
 }
 
-func newProxier(ctx context.Context, node link.Config, c *proxyconfig.KubeProxyConfiguration, recorder events.EventRecorder, health *healthcheck.ProxyHealthServer) (proxy.Provider, error) {
+func newProxier(ctx context.Context, node kubelink.Config, c *proxyconfig.KubeProxyConfiguration, recorder events.EventRecorder, health *healthcheck.ProxyHealthServer) (proxy.Provider, error) {
 	detectors, addresses := map[corev1.IPFamily]proxyutil.LocalTrafficDetector{}, map[corev1.IPFamily]net.IP{}
 	var family corev1.IPFamily
 	for i, address := range node.NodeAddresses {
@@ -86,8 +86,8 @@ type ownNode func() *corev1.Node
 
 func (f ownNode) Node() *corev1.Node { return f() }
 
-func start(ctx context.Context, node link.Config, report RangeHandler) (*healthcheck.ProxyHealthServer, error) {
-	client, err := component.Client(node, credentials.Proxy)
+func start(ctx context.Context, node kubelink.Config, report RangeHandler) (*healthcheck.ProxyHealthServer, error) {
+	client, err := component.Client(node, kubecerts.Proxy)
 	if err != nil {
 		return nil, err
 	}

@@ -13,30 +13,30 @@ import (
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/election"
-	"github.com/keelson-os/keelson/kubernetes/link"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service is the service "scheduler".
-func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
+func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o := options.NewOptions()
-	kubeconfig := component.Kubeconfig(config, credentials.Scheduler)
+	kubeconfig := component.Kubeconfig(config, kubecerts.Scheduler)
 	invalid := component.Parse(*o.Flags, []string{"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"}, config.ControlPlane.Args.Scheduler)
 	if invalid == nil && o.ConfigFile != "" {
 		o.ConfigFile, invalid = withKubeconfig(o.ConfigFile, kubeconfig)
 	}
-	return graph.Service{Name: link.Scheduler, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+	return graph.Service{Name: kubelink.Scheduler, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
 		if invalid != nil {
 			return invalid
 		}
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return election.Lead(ctx, config, credentials.Scheduler, func(ctx context.Context) error { return run(ctx, o) })
+		return election.Lead(ctx, config, kubecerts.Scheduler, func(ctx context.Context) error { return run(ctx, o) })
 	}}
 }
 

@@ -5,9 +5,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/storage/quota"
 )
 
@@ -30,7 +30,7 @@ type disk struct {
 // space is an amount of both things that a filesystem can run out of.
 type space struct{ bytes, inodes int64 }
 
-func disksOf(node link.Config) disks {
+func disksOf(node kubelink.Config) disks {
 	if node.InNamespaces {
 		return unlimited{}
 	}

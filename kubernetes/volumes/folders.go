@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
-	"github.com/keelson-os/keelson/services/reserve"
+	"github.com/keelson-os/keelson/services/workload/reserved"
 	"github.com/keelson-os/keelson/storage/quota"
 )
 
@@ -118,7 +118,7 @@ func erase(path string) error {
 	if err := os.RemoveAll(path + recordSuffix); err != nil {
 		return err
 	}
-	return durable.SyncDir(filepath.Dir(path))
+	return atomicfile.SyncDir(filepath.Dir(path))
 }
 
 // survey adds a disk's room and orphans to the report, and the volumes that are to give way on it.
@@ -126,7 +126,7 @@ func (f *folders) survey(report *localpv.Report, name string, d disk, volumes []
 	report.Room[name] = d.total.bytes / 100 * furtherDiskShare
 	least := space{bytes: d.total.bytes / 200} // full volumes leave twice that
 	if name == "" {
-		report.Room[name] = reserve.ForClaims(d.total.bytes)
+		report.Room[name] = reserved.ForClaims(d.total.bytes)
 		least = leastFree(d.total, f.kubelet)
 	}
 	named := map[string]bool{}

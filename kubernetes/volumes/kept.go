@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
@@ -66,7 +66,7 @@ func (p *Provisioner) keep(ctx context.Context, v *corev1.PersistentVolume, repo
 
 func (p *Provisioner) beginKeeping(ctx context.Context, v *corev1.PersistentVolume) error {
 	_, err := localpv.KeptFormat.Decode([]byte(v.Annotations[localpv.KeptAnnotation]))
-	if errors.Is(err, durable.ErrNewer) {
+	if errors.Is(err, atomicfile.ErrNewer) {
 		return nil // it is a later release's to count
 	}
 	claim := v.Spec.ClaimRef

@@ -18,12 +18,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	listers "k8s.io/client-go/listers/core/v1"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 const (
@@ -34,13 +34,13 @@ const (
 )
 
 // Service is the service "volumes", which keeps this node's folders.
-func Service(config link.Config, api *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: link.Volumes, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		reader, err := component.Client(config, credentials.Network)
+func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
+	return graph.Service{Name: kubelink.Volumes, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
+		reader, err := component.Client(config, kubecerts.Network)
 		if err != nil {
 			return err
 		}
-		self, err := component.Client(config, credentials.Kubelet)
+		self, err := component.Client(config, kubecerts.Kubelet)
 		if err != nil {
 			return err
 		}

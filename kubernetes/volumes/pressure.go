@@ -9,15 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/services/reserve"
+	"github.com/keelson-os/keelson/services/workload/reserved"
 )
 
 // leastFree returns how little may be free on the data partition before kept volumes give way. That is a little more
 // than the kubelet evicts pods at, whatever the operator has set that to.
 func leastFree(total space, kubelet config.Object) space {
 	return space{
-		bytes:  evictsAt(total.bytes, kubelet, "available") + total.bytes/100*reserve.GiveWayEarlier,
-		inodes: evictsAt(total.inodes, kubelet, "inodesFree") + total.inodes/100*reserve.GiveWayEarlier,
+		bytes:  evictsAt(total.bytes, kubelet, "available") + total.bytes/100*reserved.GiveWayEarlier,
+		inodes: evictsAt(total.inodes, kubelet, "inodesFree") + total.inodes/100*reserved.GiveWayEarlier,
 	}
 }
 
@@ -30,7 +30,7 @@ func evictsAt(total int64, kubelet config.Object, signal string) int64 {
 	var highest int64
 	for _, name := range []string{"nodefs." + signal, "imagefs." + signal} {
 		if _, set := hard[name]; !set {
-			highest = max(highest, total/100*reserve.EvictBelow)
+			highest = max(highest, total/100*reserved.EvictBelow)
 		}
 		highest = max(highest, threshold(hard[name], total), threshold(soft[name], total))
 	}

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
@@ -26,7 +26,7 @@ var errOutdated = errors.New("the folder has had another claim since")
 // that is damaged. A volume that has no claim now keeps the name of its last.
 func saveRecord(path string, record localpv.Record, kept bool) error {
 	old, err := localpv.RecordFormat.Load(path + recordSuffix)
-	if errors.Is(err, durable.ErrNewer) {
+	if errors.Is(err, atomicfile.ErrNewer) {
 		return err
 	}
 	if record.Claim == "" {

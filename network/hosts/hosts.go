@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/graph"
 )
 
 // Names are what the machine calls itself.
@@ -45,7 +45,7 @@ func Service(path string, names *graph.Value[Names], address *graph.Value[netip.
 			for _, name := range slices.Sorted(maps.Keys(others)) {
 				text = fmt.Appendf(text, "%s %s\n", others[name], name)
 			}
-			if err := durable.WriteFile(path, text, 0o644); err != nil {
+			if err := atomicfile.WriteFile(path, text, 0o644); err != nil {
 				return err
 			}
 			if first {

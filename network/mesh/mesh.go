@@ -16,12 +16,12 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kernel/modules"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/network/uplink"
-	"github.com/keelson-os/keelson/services/graph"
 )
 
 // protocol marks our routes. The number is assigned to nobody.

@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
 )
 
 type (
@@ -52,7 +52,7 @@ func writeCNIConfig(local []netip.Prefix, mtu int) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
+	return atomicfile.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
 }
 
 // ForgetPods drops the addresses and host ports of all pods, for when they have ended with no word to CNI.

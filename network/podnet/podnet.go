@@ -14,13 +14,13 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/kernel/sysctl"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/network/uplink"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/process"
 )
 
 // wireGuardOverhead is its headers with UDP's and IPv4's.

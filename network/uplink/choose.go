@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/graph"
 )
 
 // Choose is the service "address". It picks the address that the machine goes

@@ -9,7 +9,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
 	"github.com/vishvananda/netlink"
 
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/graph"
 )
 
 // client holds a lease on one link for as long as it can.

@@ -11,10 +11,10 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
-	"github.com/keelson-os/keelson/services/graph"
 )
 
 // Uplink is the service "network".
@@ -124,7 +124,7 @@ func (r *run) publish(ctx context.Context, faults error) error {
 	switch {
 	case len(state.byLink) > 0:
 		if !reflect.DeepEqual(state, r.shown) {
-			if err := durable.WriteFile(r.ResolvConf, state.Merged.resolvConf(), 0o644); err != nil {
+			if err := atomicfile.WriteFile(r.ResolvConf, state.Merged.resolvConf(), 0o644); err != nil {
 				return err
 			}
 			graph.Describe(ctx, strings.Join(ranges.Strings(state.Merged.Addresses), " "))

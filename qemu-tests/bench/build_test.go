@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/release"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/release"
-	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/workload/containerd"
 )
 
 func check(t testing.TB, errs ...error) {
@@ -26,15 +26,15 @@ func check(t testing.TB, errs ...error) {
 func baselineFiles(t testing.TB) map[string]string {
 	t.Helper()
 	dir := rig.Out("baseline/bin") + "/"
-	flags, err := image.LinkerFlags(t.Context())
+	flags, err := builder.LinkerFlags(t.Context())
 	check(t, err)
 	files := map[string]string{layout.Init: dir + "init", "/etc/audit.yaml": "../../kubernetes/apiserver/audit.yaml"}
 	for _, args := range [][]string{
-		{"build", flags, image.Tags(), "-o", files[layout.Init], "./baseline"},
-		{"build", "-C", "upstream", flags, image.Tags("no_btrfs"), "-o", dir, "tool"},
+		{"build", flags, builder.Tags(), "-o", files[layout.Init], "./baseline"},
+		{"build", "-C", "upstream", flags, builder.Tags("no_btrfs"), "-o", dir, "tool"},
 		{"build", "-C", "coredns", flags, "-o", dir, "tool"},
 	} {
-		_, err := image.Go(t.Context(), nil, args...)
+		_, err := builder.Go(t.Context(), nil, args...)
 		check(t, err)
 	}
 	files[layout.Bin+"/etcd"] = dir + "server"
@@ -48,8 +48,8 @@ func baselineFiles(t testing.TB) map[string]string {
 func baselineImage(t testing.TB) string {
 	t.Helper()
 	// It has no version or date of its own, so its results outlast commits that leave it alone.
-	b := image.Builder{Out: rig.Out("baseline"), Cache: rig.Out("baseline/cache"), Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
-		Changes: map[string][]byte{layout.Kubernetes: nil, "/etc/containerd/config.toml": []byte(runtime.Configuration(layout.CNIConfig))}}
+	b := builder.Builder{Out: rig.Out("baseline"), Cache: rig.Out("baseline/cache"), Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
+		Changes: map[string][]byte{layout.Kubernetes: nil, "/etc/containerd/config.toml": []byte(containerd.Configuration(layout.CNIConfig))}}
 	for name, file := range baselineFiles(t) {
 		var err error
 		b.Changes[name], err = os.ReadFile(file)

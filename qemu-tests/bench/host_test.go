@@ -25,11 +25,11 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // A system is Keelson or the baseline.
@@ -46,19 +46,19 @@ func systems(t testing.TB) [2]system {
 // start runs one node in namespaces, and returns once its kubelet and the controllers work.
 func (s system) start(t testing.TB) (*rig.Server, *kubernetes.Clientset) {
 	rack := rig.NewEmptyRack(t, localcluster.Namespaces)
-	owner, err := home.Home(rack.Home).Owner()
+	owner, err := state.Home(rack.Home).Owner()
 	check(t, err)
 	founding := seed.Seed{Version: seed.Version, Action: seed.Found, Name: rig.Node, Secret: rand.Text(), Owner: owner}
 	founding.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted // the host's kernel may have no WireGuard
 	encoded, err := json.Marshal(founding)
 	check(t, err)
-	server := rack.Install(t, filepath.Join(s.dir, image.DiskFile), string(encoded))
+	server := rack.Install(t, filepath.Join(s.dir, builder.DiskFile), string(encoded))
 	server.On(t)
 	var credential rest.TLSClientConfig
 	if s.baseline {
 		credential = baselineCredential(t, server.ConsoleText)
 	} else {
-		check(t, home.Home(rack.Home).Save(home.Cluster{Secret: founding.Secret}))
+		check(t, state.Home(rack.Home).Save(state.Cluster{Secret: founding.Secret}))
 		rack.Introduce(t, rig.Node, server)
 		credential = keelsonCredential(t, rack.CLI)
 	}
@@ -88,7 +88,7 @@ func BenchmarkAPI(b *testing.B) {
 	for run := range runs {
 		for i, s := range both {
 			// The machines' benchmark keeps its figures by the hash of the update alone.
-			measured := "api-" + hash(b, filepath.Join(s.dir, image.UpdateFile))
+			measured := "api-" + hash(b, filepath.Join(s.dir, builder.UpdateFile))
 			results[i][run] = kept(b, measured, run, func() figures { return measureAPI(b, s) })
 		}
 	}

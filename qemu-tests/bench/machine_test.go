@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/image/container"
-	"github.com/keelson-os/keelson/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const (
@@ -43,8 +43,8 @@ func BenchmarkMachine(b *testing.B) {
 	busybox, dirs := rig.Busybox(b), []string{rig.Out(""), baselineImage(b)}
 	for run := range runs {
 		for i, dir := range dirs {
-			results[i][run] = kept(b, hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
-				return measureMachine(b, filepath.Join(dir, image.DiskFile), i == 0, busybox)
+			results[i][run] = kept(b, hash(b, filepath.Join(dir, builder.UpdateFile)), run, func() figures {
+				return measureMachine(b, filepath.Join(dir, builder.DiskFile), i == 0, busybox)
 			})
 		}
 		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
@@ -54,7 +54,7 @@ func BenchmarkMachine(b *testing.B) {
 	api, text := summary(results[0][:], nodeAPI)
 	pod, _ := summary(results[0][:], firstPod)
 	fmt.Printf("%s: %s, which is %.2f of the time to the first pod (target 0.25)\n", nodeAPI, text, api/pod)
-	update, err1 := os.ReadFile(rig.Out(image.UpdateFile))
+	update, err1 := os.ReadFile(rig.Out(builder.UpdateFile))
 	packer, err2 := zstd.NewWriter(nil)
 	check(b, err1, err2)
 	fmt.Printf("The update, compressed by zstd: %.1f MB (target 130)\n", float64(len(packer.EncodeAll(update, nil)))/1e6)

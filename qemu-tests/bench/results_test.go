@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -19,7 +19,7 @@ const runs = 3
 // figures are the results of one run, by name.
 type figures map[string]float64
 
-var figuresFormat = durable.Format[figures]{Name: "keelson-benchmark", Version: 1}
+var figuresFormat = atomicfile.Format[figures]{Name: "keelson-benchmark", Version: 1}
 
 // hash identifies what was measured.
 func hash(t testing.TB, files ...string) string {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 

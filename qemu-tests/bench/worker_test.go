@@ -15,11 +15,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 func BenchmarkIdleWorker(b *testing.B) {
 	var results [2][runs]figures
 	for i, dir := range []string{rig.Out(""), baselineImage(b)} {
-		c, disk, keelson := rig.New(b, localcluster.QEMU), filepath.Join(dir, image.DiskFile), i == 0
+		c, disk, keelson := rig.New(b, localcluster.QEMU), filepath.Join(dir, builder.DiskFile), i == 0
 		controller := sync.OnceValue(func() kubernetes.Interface {
 			_, client := bootToAPod(b, c, disk, keelson, figures{})
 			rig.Serve(b, c.Home, rig.Busybox(b), "busybox:1")
@@ -39,7 +39,7 @@ func BenchmarkIdleWorker(b *testing.B) {
 			return client
 		})
 		for run := range runs {
-			results[i][run] = kept(b, "worker-"+hash(b, filepath.Join(dir, image.UpdateFile)), run, func() figures {
+			results[i][run] = kept(b, "worker-"+hash(b, filepath.Join(dir, builder.UpdateFile)), run, func() figures {
 				return measureWorker(b, c, controller(), disk, keelson)
 			})
 			fmt.Printf("run %d, Keelson %t: %v\n", run+1, keelson, results[i][run])
@@ -76,7 +76,7 @@ func measureWorker(t testing.TB, c rig.Cluster, client kubernetes.Interface, dis
 
 // addBaselineWorker gives it a founder's seed: the baseline goes by the name alone.
 func addBaselineWorker(t testing.TB, c rig.Cluster, disk string) {
-	owner, err1 := home.Home(c.Home).Inviter()
+	owner, err1 := state.Home(c.Home).Inviter()
 	content, err2 := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: worker, Secret: rand.Text(), Owner: owner})
 	check(t, err1, err2)
 	check(t, c.Local(t).Add(t.Context(), localcluster.Plan{Name: worker, Image: disk, Seed: content}))

@@ -17,8 +17,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -76,7 +76,7 @@ func TestConformance(t *testing.T) {
 // resultsDir is named after what the results belong to: the cluster of a kubeconfig, or else the image
 // and the CLI, which holds the drivers.
 func resultsDir(t *testing.T) string {
-	files := []string{rig.Out(image.UpdateFile), rig.Out(image.CLIFile)}
+	files := []string{rig.Out(builder.UpdateFile), rig.Out(builder.CLIFile)}
 	if kubeconfig := os.Getenv(kubeconfigVariable); kubeconfig != "" {
 		files = []string{kubeconfig}
 	}

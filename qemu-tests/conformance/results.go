@@ -12,11 +12,11 @@ import (
 	"sync"
 	"text/tabwriter"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/cli/localcluster"
 )
 
-var resultsFormat = durable.Format[map[string]Result]{Name: "keelson-conformance", Version: 1}
+var resultsFormat = atomicfile.Format[map[string]Result]{Name: "keelson-conformance", Version: 1}
 
 // A Result is what has become of a spec. One that has not been run to its end has none.
 type Result struct {

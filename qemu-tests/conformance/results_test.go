@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster"
 )
 
 const report = `[{"SpecReports": [

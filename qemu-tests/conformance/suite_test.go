@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -25,7 +25,7 @@ func program(name string) string { return rig.Out("conformance/bin/" + name) }
 
 // upstreamFile returns the path of a file or a folder of the Kubernetes module.
 func upstreamFile(t *testing.T, name string) string {
-	module, err := image.Go(t.Context(), nil, "list", "-m", "-f", "{{.Dir}}", kubernetes)
+	module, err := builder.Go(t.Context(), nil, "list", "-m", "-f", "{{.Dir}}", kubernetes)
 	check(t, err)
 	return filepath.Join(module, name)
 }
@@ -33,20 +33,20 @@ func upstreamFile(t *testing.T, name string) string {
 // compile builds the suite, kubectl and the programs of the test images.
 func compile(t *testing.T) {
 	ctx := t.Context()
-	ours, err := image.ModuleVersion(ctx, kubernetes)
+	ours, err := builder.ModuleVersion(ctx, kubernetes)
 	check(t, err)
-	theirs, err := image.Go(ctx, nil, "list", "-C", "upstream", "-m", "-f", "{{.Version}}", kubernetes)
+	theirs, err := builder.Go(ctx, nil, "list", "-C", "upstream", "-m", "-f", "{{.Version}}", kubernetes)
 	check(t, err)
 	if ours != theirs {
 		t.Fatalf("the image has Kubernetes %s, and upstream/go.mod has %s", ours, theirs)
 	}
-	flags, err := image.LinkerFlags(ctx)
+	flags, err := builder.LinkerFlags(ctx)
 	check(t, err)
 	t.Log("compiling upstream's suite, which takes minutes the first time")
 	suite := kubernetes + "/test/e2e"
-	_, err = image.Go(ctx, nil, "test", "-C", "upstream", flags, "-vet=off", "-c", "-o", program("e2e.test"), suite)
+	_, err = builder.Go(ctx, nil, "test", "-C", "upstream", flags, "-vet=off", "-c", "-o", program("e2e.test"), suite)
 	check(t, err)
-	_, err = image.Go(ctx, nil, "build", "-C", "upstream", flags, "-o", program(""), "tool")
+	_, err = builder.Go(ctx, nil, "build", "-C", "upstream", flags, "-o", program(""), "tool")
 	check(t, err)
 }
 

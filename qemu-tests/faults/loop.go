@@ -23,9 +23,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph"
 )
 
 // A Fault is one kind. Inflict also takes it away again, and says what it did.

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/keelson-os/keelson/localcluster/qemu"
+	"github.com/keelson-os/keelson/cli/localcluster/qemu"
 )
 
 // The least of the Network Block Device protocol that QEMU takes.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/localcluster/qemu"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/localcluster/qemu"
 )
 
 func TestQEMUsFlushedWritesAloneSurviveItsEnd(t *testing.T) {

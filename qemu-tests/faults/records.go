@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
 
 // ErrRecordLost says that a volume lacks a record which its pod had synced and acknowledged.

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
 // A Tally counts calls.
@@ -51,7 +51,7 @@ type kind struct {
 	Longest time.Duration `json:"longest"`
 }
 
-var progressFormat = durable.Format[progress]{Name: "keelson-faults", Version: 2}
+var progressFormat = atomicfile.Format[progress]{Name: "keelson-faults", Version: 2}
 
 // settings are the environment's. Each is 0 unless it is set.
 type settings struct{ seed, from, last, clusters int }

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const registers = 3

@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 // Objects is the path of what a ledger writes.

@@ -9,8 +9,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/keelson-os/keelson/api/client"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 

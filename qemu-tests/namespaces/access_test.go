@@ -20,14 +20,14 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/driver"
-	"github.com/keelson-os/keelson/localcluster/lan"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/localcluster/lan"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 // dial connects with a key, and takes any server.
@@ -72,7 +72,7 @@ func TestOnlyTheHolderOfTheCodeAdoptsANode(t *testing.T) {
 		t.Error("the code still lets a stranger in")
 	}
 
-	admin, err := home.Home(n.Home).Admin()
+	admin, err := state.Home(n.Home).Admin()
 	if err != nil {
 		t.Fatal(err)
 	}

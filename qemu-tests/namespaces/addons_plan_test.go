@@ -6,8 +6,8 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 func (c addonCluster) onlyThePlanThatWasShownIsTaken(t *testing.T) {
@@ -15,11 +15,11 @@ func (c addonCluster) onlyThePlanThatWasShownIsTaken(t *testing.T) {
 	c.awaitAddon(t, "planned", "applied", "")
 	c.create(t, claimNamed(c.ownedBy(t, "sparing", "spared")))
 
-	user, err := home.Home(c.Home).Admin()
+	user, err := state.Home(c.Home).Admin()
 	if err != nil {
 		t.Fatal(err)
 	}
-	known := must[home.Cluster](t)(home.Home(c.Home).Cluster())
+	known := must[state.Cluster](t)(state.Home(c.Home).Cluster())
 	conn, err := client.New(c.api, user, []byte(known.Authorities))
 	if err != nil {
 		t.Fatal(err)

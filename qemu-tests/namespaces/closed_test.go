@@ -14,12 +14,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/consensus/etcdtest"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/services/cluster/etcd/etcdtest"
 )
 
 func TestLongAClosedHost(t *testing.T) {

@@ -3,8 +3,8 @@ package namespaces
 import (
 	"testing"
 
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/lan"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/lan"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cli/clitest"
 )
 
 func TestControlPlane(t *testing.T) {

@@ -13,15 +13,15 @@ import (
 	"google.golang.org/grpc"
 	kmsapi "k8s.io/kms/apis/v2"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/pkitest"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/kubernetes/kms"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/pki/pkistore"
-	"github.com/keelson-os/keelson/services/pki/pkitest"
+	"github.com/keelson-os/keelson/services/cluster/castore"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 func TestSafeByDefault(t *testing.T) {
@@ -53,7 +53,7 @@ func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 	database := n.storeSecret(t, "vault")
 	seat := must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat)))
 	secrets := [][]byte{seat.ClusterKey}
-	for _, a := range must[pki.PKI](t)(pkistore.Cached(n.stored(layout.PKICache), seat.Keys())) {
+	for _, a := range must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys())) {
 		secrets = append(secrets, must[[]byte](t)(a.Key.Bytes()))
 	}
 	for _, secret := range secrets {

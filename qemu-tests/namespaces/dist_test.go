@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestLongTheArchiveWorksForAUserWhoIsNotRoot(t *testing.T) {
@@ -20,7 +20,7 @@ func TestLongTheArchiveWorksForAUserWhoIsNotRoot(t *testing.T) {
 	busybox := string(rig.Must[[]byte](t)(os.ReadFile(rig.Archive(t, rig.Busybox(t), rig.BusyboxImage))))
 	release := filepath.Base(rig.UnpackRelease(t, ada.home()))
 	ada.own(t)
-	c := ada.keelson(t, filepath.Join("/home/ada", release, image.CLIFile))
+	c := ada.keelson(t, filepath.Join("/home/ada", release, builder.CLIFile))
 	shell := ada.program(t, "/bin/sh")
 	callsByName := func(t *testing.T) { c.AwaitShell(t, "client", "timeout 10 wget -qO- http://server/", "server") }
 
@@ -30,7 +30,7 @@ func TestLongTheArchiveWorksForAUserWhoIsNotRoot(t *testing.T) {
 			rig.Equal(t, "her name and groups", who, fmt.Sprintf("ada\n%d\n", ada.id))
 			const finds = `command -v qemu-system-x86_64; command -v go
 				for file; do if [ -e "$file" ]; then echo "$file"; fi; done`
-			found := shell.Run(t, "-c", finds, "sh", rig.Out(image.DiskFile), rig.Out("../Makefile"))
+			found := shell.Run(t, "-c", finds, "sh", rig.Out(builder.DiskFile), rig.Out("../Makefile"))
 			rig.Equal(t, "what she finds", found, "")
 		}},
 		{Name: "APodReachesAServiceOnTheOtherNode", Run: func(t *testing.T) {
@@ -124,12 +124,12 @@ func TestLongWhatAUsersHostLacksIsNamedInOneLine(t *testing.T) {
 		t.Run(lack.name, func(t *testing.T) {
 			ada := newAccount(t)
 			cp := exec.CommandContext(t.Context(),
-				"cp", "--sparse=always", rig.Out(image.CLIFile), rig.Out(image.DiskFile), ada.home())
+				"cp", "--sparse=always", rig.Out(builder.CLIFile), rig.Out(builder.DiskFile), ada.home())
 			if said, err := cp.CombinedOutput(); err != nil {
 				t.Fatalf("%s: %v\n%s", cp, err, said)
 			}
 			ada.own(t)
-			c := ada.keelson(t, filepath.Join("/home/ada", image.CLIFile))
+			c := ada.keelson(t, filepath.Join("/home/ada", builder.CLIFile))
 			lack.cause(t, ada)
 
 			_, err := c.Try(t.Context(), "up", "--driver", "namespaces")

@@ -26,13 +26,13 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 // A caller is somewhere on the network, with all the credentials that it has.
@@ -57,12 +57,12 @@ func (c *guarded) callers(t *testing.T) map[string]caller {
 	person := func(name, role string) caller {
 		cli := c.AddUser(t, name, role)
 		return caller{name: "the " + role + " " + name, network: pod, kubernetes: certificateOf(t, cli),
-			node: must[tls.Certificate](t)(home.Home(cli.Home).Admin())}
+			node: must[tls.Certificate](t)(state.Home(cli.Home).Admin())}
 	}
 	member := func(name string) caller {
 		n := c.nodes[name]
 		id := must[*identity.Identity](t)(identity.Load(n.stored(layout.Identity)))
-		kubelet := n.Inside().Path(credentials.Dir(layout.KubeCredentials).Leaf(credentials.Kubelet))
+		kubelet := n.Inside().Path(kubecerts.Dir(layout.KubeCredentials).Leaf(kubecerts.Kubelet))
 		return caller{name: "the node " + name, network: n.Inside().Network(), member: name,
 			bootID:     clitest.Rows[clitest.Status](t, c.CLI, "--node", name, "status")[0].BootID,
 			node:       must[pki.Leaf](t)(pki.ParseLeaf(id.Credential)).TLS(),
@@ -79,7 +79,7 @@ func (c *guarded) callers(t *testing.T) map[string]caller {
 		"r": person("rita", "reader"),
 		"f": person("fred", "admin"),
 		"k": {name: "the recovery key", network: pod,
-			node: must[tls.Certificate](t)(home.RecoveryCredential(home.Home(c.Home).RecoveryFile()))},
+			node: must[tls.Certificate](t)(state.RecoveryCredential(state.Home(c.Home).RecoveryFile()))},
 	}
 	c.Run(t, "users", "revoke", "fred")
 	c.Run(t, "nodes", "remove", "x", "--yes", "--force")

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -136,7 +136,7 @@ func (p podPair) whatCannotWorkIsRefused(t *testing.T) {
 	}
 	before := boots()
 	for _, args := range [][]string{
-		{"upgrade", rig.Out(image.UpdateFile)},
+		{"upgrade", rig.Out(builder.UpdateFile)},
 		{"rollback"},
 		{"--node", rig.Worker, "reset", "--yes"},
 		{"up", "--memory", "1024"},

@@ -11,9 +11,9 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const faultTargetTimeout = 5 * time.Second
@@ -27,8 +27,8 @@ type faultTarget struct {
 }
 
 func faultTargets(t *testing.T, c rig.Cluster) (targets []faultTarget) {
-	known := rig.Must[home.Cluster](t)(home.Home(c.Home).Cluster())
-	admin, err := home.Home(c.Home).Admin()
+	known := rig.Must[state.Cluster](t)(state.Home(c.Home).Cluster())
+	admin, err := state.Home(c.Home).Admin()
 	if err != nil {
 		t.Fatal(err)
 	}

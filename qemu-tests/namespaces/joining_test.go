@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/credentials"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 )
 
 func TestWhoMayJoin(t *testing.T) {
@@ -85,7 +85,7 @@ func (c *cluster) aCloneIsRefused(t *testing.T) {
 
 func (c *cluster) aRemovedNodeIsRefused(t *testing.T) {
 	w, credential := c.nodes["w"], c.Credential(t)
-	leaf := w.Inside().Path(credentials.Dir(layout.KubeCredentials).Leaf(credentials.Proxy))
+	leaf := w.Inside().Path(kubecerts.Dir(layout.KubeCredentials).Leaf(kubecerts.Proxy))
 	copied, err := tls.LoadX509KeyPair(leaf, leaf)
 	if err != nil {
 		t.Fatal(err)

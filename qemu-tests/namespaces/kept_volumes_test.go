@@ -13,10 +13,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // keptVolumes is a cluster whose worker "w" holds the volumes.

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
 type userRow struct{ Name, State string }
@@ -103,9 +103,9 @@ func TestLongTheOwnersKeysAreReplacedAndOutlastARestore(t *testing.T) {
 	c.seed(t, "w", "worker")
 	c.AwaitAllReady(t, 2)
 	c.KeepSecret(t)
-	before, after, own := filepath.Join(dir, "before"), filepath.Join(dir, "after"), home.Home(c.Home)
+	before, after, own := filepath.Join(dir, "before"), filepath.Join(dir, "after"), state.Home(c.Home)
 	c.Run(t, "backup", before)
-	old := home.Home(copyOfHome(t, c.CLI).Home)
+	old := state.Home(copyOfHome(t, c.CLI).Home)
 	certificates := clitest.Rows[clitest.Certificate](t, c.CLI, "certs", "list")
 	regain := func(key string) []string {
 		return []string{"recover", "access", "--key", key, "--address", c.nodes["a"].api, "--yes"}
@@ -119,7 +119,7 @@ func TestLongTheOwnersKeysAreReplacedAndOutlastARestore(t *testing.T) {
 	stranger := newCLI(t)
 	stranger.Run(t, "init")
 	c.Refuses(t, "is not the cluster's recovery key",
-		"keys", "rotate", "recovery", "--yes", "--key", home.Home(stranger.Home).RecoveryFile())
+		"keys", "rotate", "recovery", "--yes", "--key", state.Home(stranger.Home).RecoveryFile())
 	c.Refuses(t, "held up by w", "keys", "rotate", "recovery", "--yes", "--timeout", "30s")
 	recovery := read(own.RecoveryFile())
 	c.AwaitNodeReady(t, "a")

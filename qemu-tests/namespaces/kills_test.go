@@ -5,10 +5,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/runtime"
+	"github.com/keelson-os/keelson/services/workload/containerd"
 )
 
 // callsWebByName has the web pod look its own Service up, and call it.
@@ -32,7 +32,7 @@ func (n *podHost) recoversFromKillsAndLostLeases(t *testing.T) {
 	stopLookups := rig.Throughout(t, "DNS", func() error { return n.callsWebByName(t) })
 	n.killAndAwait(t, "consensus", "consensus")
 	n.AwaitReady(t)
-	n.killAndAwait(t, "containerd", runtime.ProcessName)
+	n.killAndAwait(t, "containerd", containerd.ProcessName)
 	n.AwaitReady(t)
 	n.loseLease(t, "scheduler")
 	n.loseLease(t, "controller-manager")

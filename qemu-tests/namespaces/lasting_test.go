@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // lastingManifest has a pod that serves a word at one NodePort, and at another what it gets by name from its own

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/backup/archive"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
@@ -25,7 +25,7 @@ func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
 		// These machines have no nameplate, so only a seed can name the owner. This home does not know its secret.
 		a.plantFounding(t, seed.Seed{Name: "a", Secret: rand.Text()})
 		defer a.mislay(t, layout.Identity)()
-		name := must[archive.Header](t)(archive.ReadHeader(backup)).Name()
+		name := must[backupfile.Header](t)(backupfile.ReadHeader(backup)).Name()
 		content := string(must[[]byte](t)(os.ReadFile(backup)))
 		if err := os.MkdirAll(a.stored(layout.Backups), 0o700); err != nil {
 			t.Fatal(err)

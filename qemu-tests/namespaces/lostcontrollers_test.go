@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -154,7 +154,7 @@ func (c controllersWithPods) notEvenForceRestoresABadBackup(t *testing.T) {
 		c.Refuses(t, want, append([]string{"--node", lastController, "restore", "--yes"}, args...)...)
 	}
 	refuses("truncated or has been altered", "--force", rig.File(t, "short", string(whole[:len(whole)-1000])))
-	refuses("another recovery key", "--force", file, "--key", home.Home(stranger.Home).RecoveryFile())
+	refuses("another recovery key", "--force", file, "--key", state.Home(stranger.Home).RecoveryFile())
 	refuses("still runs", file)
 	rig.Equal(t, "the boot", currentBootOf(t, c.Cluster, lastController), before)
 	c.Run(t, "--node", lastController, "kubectl", "get", "configmap", "later")

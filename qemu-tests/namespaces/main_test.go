@@ -15,13 +15,13 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 const (
@@ -53,7 +53,7 @@ func newCLI(t testing.TB) clitest.CLI {
 // installIn returns a machine that is off, and has stored nothing. The seed may be "".
 func installIn(t testing.TB, rack rig.Rack, seed string) node {
 	t.Helper()
-	server := rack.Install(t, rig.Out(image.DiskFile), seed)
+	server := rack.Install(t, rig.Out(builder.DiskFile), seed)
 	return node{Server: server, CLI: rack.CLI, rack: rack, api: server.NodeAPI.String()}
 }
 
@@ -99,7 +99,7 @@ func (n node) dialAlias(ctx context.Context) (net.Conn, error) {
 // plantFounding gives the node a seed that founds a cluster for the home's owner. The caller fills in the rest.
 func (n node) plantFounding(t *testing.T, s seed.Seed) {
 	t.Helper()
-	s.Version, s.Action, s.Owner = seed.Version, seed.Found, must[seed.Owner](t)(home.Home(n.Home).Owner())
+	s.Version, s.Action, s.Owner = seed.Version, seed.Found, must[seed.Owner](t)(state.Home(n.Home).Owner())
 	s.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted
 	n.Plant(t, string(must[[]byte](t)(json.Marshal(s))))
 }
@@ -107,7 +107,7 @@ func (n node) plantFounding(t *testing.T, s seed.Seed) {
 // expectSeeded has the home know a node that is to found a cluster from a seed with that secret.
 func (n node) expectSeeded(t *testing.T, name, secret string) {
 	t.Helper()
-	if err := home.Home(n.Home).Save(home.Cluster{Secret: secret}); err != nil {
+	if err := state.Home(n.Home).Save(state.Cluster{Secret: secret}); err != nil {
 		t.Fatal(err)
 	}
 	n.rack.Introduce(t, name, n.Server)

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/manual"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )

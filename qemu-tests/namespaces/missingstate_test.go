@@ -11,11 +11,11 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 // mislay turns a node off and takes files from its state partition. The result turns it off, and puts them back.
@@ -84,7 +84,7 @@ func (c *cluster) mends(t *testing.T, name string, paths ...string) {
 
 // leaveFoundingSeed is a medium that is still plugged in.
 func (c *cluster) leaveFoundingSeed(t *testing.T, name string) {
-	known := must[home.Cluster](t)(home.Home(c.Home).Cluster())
+	known := must[state.Cluster](t)(state.Home(c.Home).Cluster())
 	c.nodes[name].plantFounding(t, seed.Seed{Name: name, Secret: cmp.Or(known.Node(name).Secret, known.Secret)})
 }
 
@@ -180,7 +180,7 @@ func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
 			w := c.nodes["w"]
 			id := must[*identity.Identity](t)(identity.Load(w.stored(layout.Identity)))
 			w.mislay(t, layout.Identity)
-			applicant := durable.Format[*identity.Identity]{Name: "keelson-applicant", Version: 1}
+			applicant := atomicfile.Format[*identity.Identity]{Name: "keelson-applicant", Version: 1}
 			w.writeState(t, layout.Joining, string(must[[]byte](t)(applicant.Encode(id))))
 			w.writeState(t, layout.Settings, fmt.Sprintf(settings, ""))
 			w.On(t)

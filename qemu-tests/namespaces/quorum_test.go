@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 func TestLostQuorumIsRecoveredFrom(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
@@ -23,7 +23,7 @@ func TestLongAPodServesWhileItsControllerIsRestored(t *testing.T) {
 
 	// With no controller at all, the pod, its Service and DNS go on.
 	stop := rig.Throughout(t, "the Service, by name", pod.byName)
-	spare := localcluster.Plan{Name: "spare", Image: rig.Out(image.DiskFile)}
+	spare := localcluster.Plan{Name: "spare", Image: rig.Out(builder.DiskFile)}
 	if err := c.Local(t).Add(t.Context(), spare); err != nil {
 		t.Fatal(err)
 	}

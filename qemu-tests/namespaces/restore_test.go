@@ -13,11 +13,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // configure applies the usual configuration with more lines.
@@ -120,8 +120,8 @@ func (c *cluster) refusesBadBackups(t *testing.T, file string, fresh node, code 
 	altered := strings.Replace(string(whole), `"node":"a"`, `"node":"b"`, 1)
 	refuses(c.CLI, "truncated or has been altered", rig.File(t, "altered", altered))
 	refuses(c.CLI, "not a Keelson backup", "testdata/cluster.yaml")
-	refuses(c.CLI, "another recovery key", file, "--key", home.Home(stranger.Home).RecoveryFile())
-	refuses(stranger, "an authority that this home has never known", file, "--key", home.Home(c.Home).RecoveryFile())
+	refuses(c.CLI, "another recovery key", file, "--key", state.Home(stranger.Home).RecoveryFile())
+	refuses(stranger, "an authority that this home has never known", file, "--key", state.Home(c.Home).RecoveryFile())
 	c.Refuses(t, "pass --yes", "restore", file, fresh.api, code)
 	if console := fresh.ConsoleText(); strings.Contains(console, "identity is running") {
 		t.Errorf("the machine was changed:\n%s", console)
@@ -226,7 +226,7 @@ func TestLongScheduledBackups(t *testing.T) {
 		{Name: "TheBucketAndTheRecoveryKeyAreEnough", Run: func(t *testing.T) {
 			name := c.awaitBackup(t, "--s3", s3.Config(t))
 			c.nodes["a"].Off(t)
-			key := home.Home(c.Home).RecoveryFile()
+			key := state.Home(c.Home).RecoveryFile()
 			c.CLI = newCLI(t)
 			before := clitest.Rows[backupRow](t, c.CLI, "backups", "list", "--s3", s3.Config(t))
 			c.Run(t, "backups", "fetch", name, "--s3", s3.Config(t), "--to", file)

@@ -9,14 +9,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/pki/pkistore"
+	"github.com/keelson-os/keelson/services/cluster/castore"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 // holdings are what a controller knows.
@@ -27,7 +27,7 @@ type holdings struct {
 
 func (n node) holdings(t *testing.T) holdings {
 	seat := must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat)))
-	return holdings{seat, must[pki.PKI](t)(pkistore.Cached(n.stored(layout.PKICache), seat.Keys()))}
+	return holdings{seat, must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys()))}
 }
 
 // accepted lists the authorities whose certificates get into a.
@@ -113,7 +113,7 @@ func TestLongEveryRootIsRotated(t *testing.T) {
 		"{.data.requestheader-client-ca-file}", "-n", "kube-system", "configmap", "extension-apiserver-authentication")
 	// One who was away throughout still gets in, and from then on trusts only the new authority.
 	absent.Run(t, "nodes", "list")
-	pinned := must[home.Cluster](t)(home.Home(absent.Home).Cluster()).Authorities
+	pinned := must[state.Cluster](t)(state.Home(absent.Home).Cluster()).Authorities
 	if pinned != string(now.roots[pki.Node].Bundle()) {
 		t.Errorf("the home trusts %s", pinned)
 	}

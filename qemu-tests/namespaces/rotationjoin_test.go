@@ -5,9 +5,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/membership"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
 // awaitStage waits until a has so many members, and a stage of the rotation that only one of them has not taken.

@@ -14,12 +14,12 @@ import (
 
 	"github.com/mdlayher/ndp"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/consensus/etcdtest"
+	"github.com/keelson-os/keelson/services/cluster/etcd/etcdtest"
 )
 
 // growingSettings is a cluster whose file grows. Each of the four texts holds the lines of one part of it.

@@ -7,10 +7,10 @@ import (
 	"net"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/pki"
 )
 
 // A guardedServer is one of a node's, with a client that it must let in.
@@ -44,7 +44,7 @@ func (n *podHost) guardedServers(t *testing.T) []guardedServer {
 	t.Helper()
 	ctx, node, key := t.Context(), n.Inside(t, rig.Node), rig.Must[tls.Certificate](t)
 	memberFile := node.Path(layout.EtcdCredentials + "/member.pem")
-	owner := key(home.Home(n.Home).Admin())
+	owner := key(state.Home(n.Home).Admin())
 	member := key(tls.LoadX509KeyPair(memberFile, memberFile))
 	admin := *rig.Must[*tls.Certificate](t)(n.Credential(t).GetClientCertificate(nil))
 

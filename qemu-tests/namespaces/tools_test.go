@@ -15,11 +15,11 @@ import (
 	"testing"
 
 	"github.com/keelson-os/keelson/api/client"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // A workbench is a folder in which other projects' programs are run against a lone node.

@@ -13,12 +13,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
-	"github.com/keelson-os/keelson/services/backup/archive"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 func database(n node) string { return n.stored(layout.EtcdData, "member/snap/db") }
@@ -60,7 +60,7 @@ func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string 
 	n := c.nodes[name]
 	n.Off(t)
 	before := seatOf(t, n)
-	n.erase(t, archive.KeptIn(layout.Backups))
+	n.erase(t, backupfile.KeptIn(layout.Backups))
 	damage(n)
 	n.On(t)
 	return c.awaitRebuilt(t, name, before)

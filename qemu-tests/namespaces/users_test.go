@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
 func TestPeople(t *testing.T) {
@@ -92,15 +92,15 @@ func (c *cluster) revokingEndsOpenStreams(t *testing.T) {
 func (c *cluster) theRecoveryKeyAloneGetsIn(t *testing.T) {
 	c.Run(t, "users", "revoke", "ada")
 	c.Refuses(t, "admin is the last admin", "users", "revoke", "admin")
-	heir, other := newCLI(t), home.Home(t.TempDir())
+	heir, other := newCLI(t), state.Home(t.TempDir())
 	must[seed.Owner](t)(other.Owner())
-	recovery := func(from home.Home) []string {
+	recovery := func(from state.Home) []string {
 		return []string{"recover", "access", "--key", from.RecoveryFile(),
 			"--address", c.nodes["a"].api, "--name", "heir"}
 	}
 	heir.Refuses(t, "must be a node of this recovery key's cluster", append(recovery(other), "--yes")...)
-	heir.Refuses(t, c.nodes["a"].AwaitConsole(t, `authority \w{16}`)[0], recovery(home.Home(c.Home))...)
-	heir.Run(t, append(recovery(home.Home(c.Home)), "--yes")...)
+	heir.Refuses(t, c.nodes["a"].AwaitConsole(t, `authority \w{16}`)[0], recovery(state.Home(c.Home))...)
+	heir.Run(t, append(recovery(state.Home(c.Home)), "--yes")...)
 	heir.Run(t, "users", "revoke", "admin")
 	c.Refuses(t, "the user admin is revoked", "--node", "a", "services")
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 

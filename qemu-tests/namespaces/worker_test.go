@@ -13,12 +13,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/localcluster"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
 )
 
 // workerKeys is a controller and a worker, with copies of the worker's credentials.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
 
 // StartCaller runs the pod "caller" on a node. It keeps calling the apiserver, and logs each result.

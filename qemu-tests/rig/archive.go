@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/image/builder"
 )
 
 // UnpackRelease packs the files of "make build" as "make dist" does, unpacks that archive in a folder,
@@ -22,10 +22,10 @@ func UnpackRelease(t testing.TB, into string) string {
 			t.Fatalf("%s: %v\n%s", cmd, err, said)
 		}
 	}
-	manifest, err := image.ManifestFormat.Load(Out(image.ManifestFile))
+	manifest, err := builder.ManifestFormat.Load(Out(builder.ManifestFile))
 	check(t, err)
-	b := image.Builder{Out: t.TempDir(), Release: manifest.Release}
-	run(Out(""), "cp", "--sparse=always", image.CLIFile, image.DiskFile, image.UpdateFile, image.ManifestFile, b.Out)
+	b := builder.Builder{Out: t.TempDir(), Release: manifest.Release}
+	run(Out(""), "cp", "--sparse=always", builder.CLIFile, builder.DiskFile, builder.UpdateFile, builder.ManifestFile, b.Out)
 	t.Chdir(Out("..")) // the builder takes the manual from there
 	check(t, b.Archive(t.Context()))
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/graph"
 )
 
 // Equal fails the test, and goes on, unless got is want.

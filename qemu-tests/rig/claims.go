@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
+	"github.com/keelson-os/keelson/cli/clitest"
 )
 
 // Claim creates a claim in the namespace "default". spec has further fields of it, in YAML's flow style.

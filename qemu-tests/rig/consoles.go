@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/localcluster/driver"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
 )
 
 // kernelFault matches a panic, and the first line of any oops, which ends in its code and its count.

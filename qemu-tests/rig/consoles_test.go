@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/keelson-os/keelson/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
 )
 
 // verdict takes the failures that are meant for a test.

@@ -17,10 +17,10 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/keelson-os/keelson/image"
+	"github.com/keelson-os/keelson/cli/localcluster/lan"
+	"github.com/keelson-os/keelson/image/builder"
 	"github.com/keelson-os/keelson/image/container"
 	"github.com/keelson-os/keelson/image/debian"
-	"github.com/keelson-os/keelson/localcluster/lan"
 )
 
 // Registry is the host in the names of the images that [Serve] offers.
@@ -48,7 +48,7 @@ func DebianTree(t testing.TB, names ...string) *debian.Tree {
 }
 
 // Build builds another system's image, from the Debian packages that "make build" has fetched.
-func Build(t testing.TB, b image.Builder) {
+func Build(t testing.TB, b builder.Builder) {
 	t.Helper()
 	debs := filepath.Join(b.Cache, "debs")
 	check(t, os.MkdirAll(b.Cache, 0o755))
@@ -93,7 +93,7 @@ func Caller(t testing.TB) container.Spec {
 func Program(t testing.TB, path string) container.Spec {
 	t.Helper()
 	name := filepath.Base(path)
-	if _, err := image.Go(t.Context(), nil, "build", "-ldflags=-s -w", "-o", Out("cache/"+name), path); err != nil {
+	if _, err := builder.Go(t.Context(), nil, "build", "-ldflags=-s -w", "-o", Out("cache/"+name), path); err != nil {
 		t.Fatal(err)
 	}
 	return container.Spec{Programs: map[string][]byte{name: read(t, Out("cache/"+name))}, Config: v1.Config{Entrypoint: []string{"/" + name}}}

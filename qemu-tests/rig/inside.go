@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/localcluster"
 )
 
 // Inside reaches into a machine in namespaces, as the host's root can. It stands in for a pair of hands

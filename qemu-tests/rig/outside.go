@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/pki"
 )
 
 // This file has the servers that a configuration can name, each on a port of the gateway.

@@ -16,13 +16,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/cmd/keelson/clitest"
-	"github.com/keelson-os/keelson/cmd/keelson/home"
-	"github.com/keelson-os/keelson/image"
-	"github.com/keelson-os/keelson/localcluster"
-	"github.com/keelson-os/keelson/localcluster/driver"
-	"github.com/keelson-os/keelson/localcluster/qemu"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/localcluster/qemu"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/builder"
 )
 
 // A Rack is blank servers on an isolated network, and an operator's home that knows nothing of them.
@@ -111,7 +111,7 @@ func (r Rack) add(t testing.TB, plan localcluster.Plan) *Server {
 // Introduce tells the home at which of the host's ports a node is reached.
 func (r Rack) Introduce(t testing.TB, name string, s *Server) {
 	t.Helper()
-	check(t, home.Home(r.Home).Edit(func(known *home.Cluster) {
+	check(t, state.Home(r.Home).Edit(func(known *state.Cluster) {
 		node := known.Node(name)
 		node.NodeAPI, node.Kubernetes = s.NodeAPI.String(), s.Kubernetes.String()
 		known.Put(node)
@@ -177,7 +177,7 @@ func (s *Server) On(t testing.TB) {
 		check(t, s.Start(t.Context(), driver.Options{MemoryMiB: 2048, Say: func(string) {}}))
 		return
 	}
-	accelerator, err := qemu.FindAccelerator(t.Context(), Out("cache/accelerator.json"), Out(image.DiskFile))
+	accelerator, err := qemu.FindAccelerator(t.Context(), Out("cache/accelerator.json"), Out(builder.DiskFile))
 	check(t, err)
 	firmware, err := qemu.Firmware()
 	check(t, err)

@@ -16,7 +16,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
 
 // Conda returns the path of a program: from PATH, or else from its package in conda-forge.

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/graph/graphtest"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
 
 // Payload is how the page begins that the pods of pair.yaml serve.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/base/pki"
 )
 
 // CheckWebhook checks that a pod's admission webhook guards a custom resource, and leaves one Widget behind.

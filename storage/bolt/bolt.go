@@ -19,8 +19,8 @@ import (
 	"go.etcd.io/bbolt"
 	bbolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
 )
 
 // Examiner is the name of the process.

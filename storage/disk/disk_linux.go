@@ -15,8 +15,8 @@ import (
 	"github.com/diskfs/go-diskfs/partition/gpt"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kernel/efi"
-	"github.com/keelson-os/keelson/services/graph"
 )
 
 // BootedVariable is the environment variable in which the initramfs tells

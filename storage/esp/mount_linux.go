@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
 )
 
 // A Partition is that of a running machine. It is mounted only while it is used, so a power cut finds it at rest.
@@ -98,7 +98,7 @@ func (p *Partition) Replace(ctx context.Context, name string, data []byte) error
 		if err := p.flush(); err != nil {
 			return err
 		}
-		if err := durable.Exchange(spare, path); err != nil {
+		if err := atomicfile.Exchange(spare, path); err != nil {
 			return err
 		}
 		if err := p.flush(); err != nil {

@@ -20,9 +20,9 @@ import (
 	"github.com/google/go-tpm/tpm2/transport"
 	"github.com/google/go-tpm/tpm2/transport/linuxudstpm"
 
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/image/imagetest"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/storage/escrow"
 	"github.com/keelson-os/keelson/storage/luks"
 	"github.com/keelson-os/keelson/storage/tpm"

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/storage/luks"
 	"github.com/keelson-os/keelson/storage/tpm"
 )
@@ -25,7 +25,7 @@ type journal struct {
 	For  []byte `json:"for,omitempty"`
 }
 
-var journalFormat = durable.Format[journal]{Name: "keelson-passphrases", Version: 1}
+var journalFormat = atomicfile.Format[journal]{Name: "keelson-passphrases", Version: 1}
 
 func (k *Keyring) readJournal() (journal, error) {
 	j, err := journalFormat.Load(k.Journal)

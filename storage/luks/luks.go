@@ -9,7 +9,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/process"
 )
 
 const cipher = "aes-xts-plain64"

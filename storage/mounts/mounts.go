@@ -14,8 +14,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/graph"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 // A Mount is a filesystem without a device.

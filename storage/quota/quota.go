@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
 // From linux/fs.h and linux/quota.h.
@@ -68,7 +68,7 @@ func MakeFolder(path string, limit func(path string) error) error {
 	if err := os.Rename(fresh, path); err != nil {
 		return err
 	}
-	return durable.SyncDir(filepath.Dir(path))
+	return atomicfile.SyncDir(filepath.Dir(path))
 }
 
 // Limit sets that of a folder which [Folder] has made.

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kernel/efi"
 	"github.com/keelson-os/keelson/storage/disk"
 )
@@ -116,7 +116,7 @@ const (
 	oneShot       = efi.Variable("LoaderEntryOneShot" + efi.Loader)
 )
 
-var trialFormat = durable.Format[Trial]{Name: "keelson-trial", Version: 1}
+var trialFormat = atomicfile.Format[Trial]{Name: "keelson-trial", Version: 1}
 
 // LastTrial returns the one that is under way or has failed. Its slot is empty if there is none.
 func LastTrial() Trial {

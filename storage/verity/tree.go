@@ -17,7 +17,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 // BlockSize is the size of data and hash blocks.

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/process"
 )
 
 // The bits of e2fsck's exit status that are no failure to run.

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/graph/graphtest"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/process"
 )
 
 // A process can have only one.

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kernel/modules"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/process"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/keyring"
 	"github.com/keelson-os/keelson/storage/luks"

@@ -15,7 +15,7 @@ import (
 	criapi "k8s.io/cri-api/pkg/apis"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 func failure[T any](_ T, err error) error { return err }
@@ -88,11 +88,11 @@ func TestTheStopOrderIsReportedWheneverItChanges(t *testing.T) {
 			{Name: "proxy", RestartPolicy: always}, {Name: "migrate"}, {Name: "logs", RestartPolicy: always},
 		}}))
 	synctest.Test(t, func(t *testing.T) {
-		reports := make(chan link.StopOrder, 10)
-		if err := FollowStopOrder(t.Context(), client, "node", func(o link.StopOrder) { reports <- o }); err != nil {
+		reports := make(chan kubelink.StopOrder, 10)
+		if err := FollowStopOrder(t.Context(), client, "node", func(o kubelink.StopOrder) { reports <- o }); err != nil {
 			t.Fatal(err)
 		}
-		want := link.StopOrder{"static": {Priority: -5}, "meshed": {Sidecars: []string{"proxy", "logs"}}}
+		want := kubelink.StopOrder{"static": {Priority: -5}, "meshed": {Sidecars: []string{"proxy", "logs"}}}
 		if got := <-reports; !reflect.DeepEqual(got, want) {
 			t.Errorf("at first: got %v, want %v", got, want)
 		}

@@ -11,12 +11,12 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/keelson-os/keelson/kubernetes/component"
-	"github.com/keelson-os/keelson/kubernetes/link"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // FollowStopOrder calls report with the order of a node's pods, at first and after each change, until ctx
 // ends. It returns at once. It reports nothing before it has all the pods, so PID 1 keeps what it last knew.
-func FollowStopOrder(ctx context.Context, client kubernetes.Interface, node string, report func(link.StopOrder)) error {
+func FollowStopOrder(ctx context.Context, client kubernetes.Interface, node string, report func(kubelink.StopOrder)) error {
 	factory := component.Informers(client, "", "spec.nodeName="+node)
 	pods := factory.Core().V1().Pods().Informer()
 	changed, err := component.Changes(pods)
@@ -27,7 +27,7 @@ func FollowStopOrder(ctx context.Context, client kubernetes.Interface, node stri
 		if !component.Sync(ctx, factory) {
 			return
 		}
-		var reported link.StopOrder
+		var reported kubelink.StopOrder
 		for {
 			if order := stopOrder(pods.GetStore()); !reflect.DeepEqual(order, reported) {
 				report(order)
@@ -43,8 +43,8 @@ func FollowStopOrder(ctx context.Context, client kubernetes.Interface, node stri
 	return nil
 }
 
-func stopOrder(pods cache.Store) link.StopOrder {
-	order := link.StopOrder{}
+func stopOrder(pods cache.Store) kubelink.StopOrder {
+	order := kubelink.StopOrder{}
 	for _, object := range pods.List() {
 		pod := object.(*corev1.Pod)
 		if place := stopPlace(pod); place.Priority != 0 || len(place.Sidecars) > 0 {
@@ -54,7 +54,7 @@ func stopOrder(pods cache.Store) link.StopOrder {
 	return order
 }
 
-func stopPlace(pod *corev1.Pod) (place link.StopPlace) {
+func stopPlace(pod *corev1.Pod) (place kubelink.StopPlace) {
 	if pod.Spec.Priority != nil {
 		place.Priority = *pod.Spec.Priority
 	}

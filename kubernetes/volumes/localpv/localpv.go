@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/volume"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 // Provisioner is the name that classes of local volumes give.
@@ -95,9 +95,9 @@ type Kept struct {
 
 // The formats of those documents.
 var (
-	ReportFormat = durable.Format[Report]{Name: "keelson-volumes", Version: 1}
-	RecordFormat = durable.Format[Record]{Name: "keelson-volume", Version: 1}
-	KeptFormat   = durable.Format[Kept]{Name: "keelson-kept", Version: 1}
+	ReportFormat = atomicfile.Format[Report]{Name: "keelson-volumes", Version: 1}
+	RecordFormat = atomicfile.Format[Record]{Name: "keelson-volume", Version: 1}
+	KeptFormat   = atomicfile.Format[Kept]{Name: "keelson-kept", Version: 1}
 )
 
 // Left returns how much longer the volume is kept.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/layout"
 )
 
 const (

@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/kms"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/pki"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 func etcd(id *identity.Identity, address netip.Addr) (string, string) {
@@ -27,7 +27,7 @@ func etcd(id *identity.Identity, address netip.Addr) (string, string) {
 		id.Name, layout.EtcdData, address, dir.Leaf(member), dir.Bundle(pki.Etcd), id.Cluster.Slowdown), ""
 }
 
-func pair(certificate, key string, h credentials.Holder) string {
+func pair(certificate, key string, h kubecerts.Holder) string {
 	return fmt.Sprintf(" --%s=%s --%s=%[2]s ", certificate, dir.Leaf(h), key)
 }
 
@@ -41,14 +41,14 @@ func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds
 		--encryption-provider-config=CONFIG --audit-policy-file=/etc/audit.yaml --audit-log-path=%[10]s/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1`,
 		address, id.ServiceRanges()[0], dir.Bundle(pki.Kubernetes), dir.Bundle(pki.ServiceAccount), dir.SigningKey(pki.ServiceAccount),
-		dir.Bundle(pki.FrontProxy), credentials.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown, layout.Data) +
-		pair("tls-cert-file", "tls-private-key-file", credentials.APIServerServing) +
-		pair("kubelet-client-certificate", "kubelet-client-key", credentials.APIServerToKubelet) +
-		pair("proxy-client-cert-file", "proxy-client-key-file", credentials.APIServerFrontProxy) +
-		pair("etcd-certfile", "etcd-keyfile", credentials.APIServerToEtcd), kms.Configuration
+		dir.Bundle(pki.FrontProxy), kubecerts.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown, layout.Data) +
+		pair("tls-cert-file", "tls-private-key-file", kubecerts.APIServerServing) +
+		pair("kubelet-client-certificate", "kubelet-client-key", kubecerts.APIServerToKubelet) +
+		pair("proxy-client-cert-file", "proxy-client-key-file", kubecerts.APIServerFrontProxy) +
+		pair("etcd-certfile", "etcd-keyfile", kubecerts.APIServerToEtcd), kms.Configuration
 }
 
-func elected(id *identity.Identity, h credentials.Holder) string {
+func elected(id *identity.Identity, h kubecerts.Holder) string {
 	slow := id.Cluster.Slowdown
 	return fmt.Sprintf(`--bind-address=127.0.0.1 --kubeconfig=%[1]s --authentication-kubeconfig=%[1]s --authorization-kubeconfig=%[1]s
 		--leader-elect=true --leader-elect-lease-duration=%ds --leader-elect-renew-deadline=%ds --leader-elect-retry-period=%ds `,
@@ -56,11 +56,11 @@ func elected(id *identity.Identity, h credentials.Holder) string {
 }
 
 func scheduler(id *identity.Identity, _ netip.Addr) (string, string) {
-	return elected(id, credentials.Scheduler), ""
+	return elected(id, kubecerts.Scheduler), ""
 }
 
 func controllerManager(id *identity.Identity, _ netip.Addr) (string, string) {
-	return elected(id, credentials.ControllerManager) + fmt.Sprintf(`--client-ca-file=%[1]s --root-ca-file=%[1]s --cluster-signing-cert-file=%[1]s
+	return elected(id, kubecerts.ControllerManager) + fmt.Sprintf(`--client-ca-file=%[1]s --root-ca-file=%[1]s --cluster-signing-cert-file=%[1]s
 		--cluster-signing-key-file=%s --requestheader-client-ca-file=%s --service-account-private-key-file=%s
 		--use-service-account-credentials=true --controllers=*,bootstrapsigner,tokencleaner --cluster-name=kubernetes
 		--allocate-node-cidrs=true --cluster-cidr=%s --service-cluster-ip-range=%s --node-monitor-grace-period=%ds --node-startup-grace-period=%ds`,
@@ -101,7 +101,7 @@ func (s system) kubeProxy(id *identity.Identity, address netip.Addr) (string, st
 }
 
 func kubelet(id *identity.Identity, address netip.Addr) (string, string) {
-	return fmt.Sprintf("--config=CONFIG --kubeconfig=%s --node-ip=%s", dir.Kubeconfig(credentials.Kubelet), address), fmt.Sprintf(`
+	return fmt.Sprintf("--config=CONFIG --kubeconfig=%s --node-ip=%s", dir.Kubeconfig(kubecerts.Kubelet), address), fmt.Sprintf(`
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: %s}}
@@ -115,7 +115,7 @@ makeIPTablesUtilChains: false
 nodeLeaseDurationSeconds: %d
 nodeStatusUpdateFrequency: %ds
 nodeStatusReportFrequency: 5m
-`, dir.Bundle(pki.Kubernetes), dir.Leaf(credentials.KubeletServing), layout.DNSAddress, layout.ContainerdSocket, 40*id.Cluster.Slowdown, 10*id.Cluster.Slowdown)
+`, dir.Bundle(pki.Kubernetes), dir.Leaf(kubecerts.KubeletServing), layout.DNSAddress, layout.ContainerdSocket, 40*id.Cluster.Slowdown, 10*id.Cluster.Slowdown)
 }
 
 func kubeProxy(id *identity.Identity, _ netip.Addr) (string, string) {
@@ -125,7 +125,7 @@ kind: KubeProxyConfiguration
 mode: nftables
 clusterCIDR: %s
 clientConnection: {kubeconfig: %s}
-`, id.ClusterPodRanges()[0], dir.Kubeconfig(credentials.Proxy))
+`, id.ClusterPodRanges()[0], dir.Kubeconfig(kubecerts.Proxy))
 }
 
 // One CoreDNS runs beside the rest, where kubeadm would run two, in pods.
@@ -147,5 +147,5 @@ func coreDNS(*identity.Identity, netip.Addr) (string, string) {
 	reload
 	loadbalance
 }
-`, dir.Kubeconfig(credentials.DNS))
+`, dir.Kubeconfig(kubecerts.DNS))
 }

@@ -17,29 +17,29 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/console"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/init/machine"
-	"github.com/keelson-os/keelson/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/uplink"
-	"github.com/keelson-os/keelson/services/console"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/logs"
-	"github.com/keelson-os/keelson/services/pki"
-	"github.com/keelson-os/keelson/services/power"
-	"github.com/keelson-os/keelson/services/settings"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/power"
 )
 
 const (
-	dir                        = credentials.Dir(layout.KubeCredentials)
-	member  credentials.Holder = "etcd"
-	masters                    = "system:masters"
+	dir                      = kubecerts.Dir(layout.KubeCredentials)
+	member  kubecerts.Holder = "etcd"
+	masters                  = "system:masters"
 )
 
-var pkiFormat = durable.Format[pki.Set]{Name: "keelson-pki", Version: 1}
+var pkiFormat = atomicfile.Format[pki.Set]{Name: "keelson-pki", Version: 1}
 
 type system struct {
 	machine.Machine
@@ -148,17 +148,17 @@ func (s system) prepare(ctx context.Context) error {
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	if err := dir.Synthesise(roots, id, settings.Names{LeafLifetime: 24 * time.Hour}, s.address.Get(ctx)); err != nil {
+	if err := dir.Synthesise(roots, id, nodeconfig.Names{LeafLifetime: 24 * time.Hour}, s.address.Get(ctx)); err != nil {
 		return err
 	}
 	encoded, err := admin.PEM()
 	if err != nil {
 		return err
 	}
-	if err := credentials.WriteLeaf(dir.Leaf(member), roots[pki.Etcd], peer); err != nil {
+	if err := kubecerts.WriteLeaf(dir.Leaf(member), roots[pki.Etcd], peer); err != nil {
 		return err
 	}
-	if err := dir.WriteKubeconfig(credentials.DNS, roots[pki.Kubernetes], admin); err != nil {
+	if err := dir.WriteKubeconfig(kubecerts.DNS, roots[pki.Kubernetes], admin); err != nil {
 		return err
 	}
 	s.Console.Say("credential " + base64.StdEncoding.EncodeToString(encoded) + " " + base64.StdEncoding.EncodeToString(roots[pki.Kubernetes].Bundle()))

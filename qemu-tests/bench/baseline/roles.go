@@ -10,11 +10,11 @@ import (
 	"os"
 	"strings"
 
-	"github.com/keelson-os/keelson/durable"
-	"github.com/keelson-os/keelson/layout"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/network/hosts"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 const (
@@ -84,8 +84,8 @@ func join(ctx context.Context, id *identity.Identity) error {
 		return fmt.Errorf("read the handover: %w", err)
 	}
 	id.Cluster.Slowdown = h.Slowdown
-	if err := durable.WriteFile(layout.Seat, h.Seat, 0o600); err != nil {
+	if err := atomicfile.WriteFile(layout.Seat, h.Seat, 0o600); err != nil {
 		return err
 	}
-	return durable.WriteFile(layout.PKICache, h.PKI, 0o600)
+	return atomicfile.WriteFile(layout.PKICache, h.PKI, 0o600)
 }

@@ -13,13 +13,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keelson-os/keelson/durable"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kubernetes/kms"
-	"github.com/keelson-os/keelson/layout"
-	"github.com/keelson-os/keelson/services/credentials"
-	"github.com/keelson-os/keelson/services/graph"
-	"github.com/keelson-os/keelson/services/identity"
-	"github.com/keelson-os/keelson/services/process"
+	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 // registry serves the image of the pod that takes the measurements.
@@ -36,7 +36,7 @@ func (s system) run(name string, c command, after ...graph.Key) graph.Service {
 		if err != nil {
 			return err
 		}
-		if err := durable.WriteFile(file, []byte(config), 0o600); err != nil {
+		if err := atomicfile.WriteFile(file, []byte(config), 0o600); err != nil {
 			return err
 		}
 		go func() { s.logs.Ingest(name, output); output.Close() }()
@@ -79,7 +79,7 @@ func (s system) encrypt(ready, controller *graph.Value[struct{}]) graph.Service 
 // await provides ready once a URL answers with 200. It asks as often as Keelson does.
 func (s system) await(url string, ready *graph.Value[struct{}], after ...graph.Key) graph.Service {
 	return graph.Service{Name: url, Needs: append(after, s.prepared), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
-		admin, err1 := tls.LoadX509KeyPair(dir.Leaf(credentials.DNS), dir.Leaf(credentials.DNS))
+		admin, err1 := tls.LoadX509KeyPair(dir.Leaf(kubecerts.DNS), dir.Leaf(kubecerts.DNS))
 		request, err2 := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		if err := errors.Join(err1, err2); err != nil {
 			return err
@@ -102,7 +102,7 @@ func (s system) await(url string, ready *graph.Value[struct{}], after ...graph.K
 // importPause returns once containerd listens and has the sandbox image.
 func (s system) importPause(ctx context.Context) error {
 	mirror := fmt.Appendf(nil, "[host.\"http://%s:5000\"]\n", registry)
-	if err := durable.WriteFile(filepath.Join(layout.RegistryHosts, registry, "hosts.toml"), mirror, 0o644); err != nil {
+	if err := atomicfile.WriteFile(filepath.Join(layout.RegistryHosts, registry, "hosts.toml"), mirror, 0o644); err != nil {
 		return err
 	}
 	for _, err := os.Stat(layout.ContainerdSocket); err != nil && graph.Sleep(ctx, 100*time.Millisecond); {
@@ -115,5 +115,5 @@ func (s system) importPause(ctx context.Context) error {
 	if _, err := s.Reaper.Run(ctx, nil, "ctr", "--namespace=k8s.io", "--connect-timeout=1m", "images", "import", "--local", layout.PauseArchive); err != nil {
 		return err
 	}
-	return durable.WriteFile(done, nil, 0o600)
+	return atomicfile.WriteFile(done, nil, 0o600)
 }

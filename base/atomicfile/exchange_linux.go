@@ -1,0 +1,27 @@
+package atomicfile
+
+import (
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Exchange swaps the names of two files or folders in one step. All that was written to their filesystem before is on the disk first.
+func Exchange(a, b string) error {
+	dir, err := os.Open(filepath.Dir(a))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Syncfs(int(dir.Fd())); err != nil {
+		return os.NewSyscallError("flush "+a, err)
+	}
+	if err := unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE); err != nil {
+		return os.NewSyscallError("exchange "+b, err)
+	}
+	if err := dir.Sync(); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(b))
+}

@@ -1,0 +1,62 @@
+package graph_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+)
+
+func TestAPanicInAServicesGoroutineFailsOnlyThatService(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var runs atomic.Int32
+		g := graphtest.Run(t, graph.Service{Name: "follower", Run: func(ctx context.Context) error {
+			graph.Ready(ctx)
+			go func() {
+				defer graph.Contain(ctx)
+				if runs.Add(1) == 1 {
+					panic("broken")
+				}
+			}()
+			<-ctx.Done()
+			return ctx.Err()
+		}})
+		if s, cause := statusOf(g, "follower"); s.State != graph.Failed || cause != "follower: panic: broken" {
+			t.Errorf("it is %s: %s", s.State, cause)
+		}
+		time.Sleep(time.Minute)
+		if s, _ := statusOf(g, "follower"); s.State != graph.Running || s.Restarts != 1 {
+			t.Errorf("later it is %+v", s)
+		}
+	})
+}
+
+func TestAGoroutineThatOutlivesItsRunStillGetsWhatTheRunNeeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		book := graph.NewValue[string]("book")
+		replaced, got := make(chan struct{}), make(chan string, 2)
+		graphtest.Run(t,
+			graph.Service{Name: "membership", Provides: graph.Keys(book), Run: func(ctx context.Context) error {
+				book.Provide(ctx, "old")
+				book.Withdraw(ctx, "for the needer to stop")
+				time.Sleep(time.Second)
+				book.Provide(ctx, "new")
+				close(replaced)
+				return nil
+			}},
+			graph.Service{Name: "kubernetes", Needs: graph.Keys(book), Run: func(ctx context.Context) error {
+				go func() {
+					<-replaced
+					got <- book.Get(ctx)
+				}()
+				return nil
+			}})
+		if both := <-got + <-got; both != "oldnew" && both != "newold" {
+			t.Errorf("the two runs got %q", both)
+		}
+	})
+}

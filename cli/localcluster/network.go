@@ -1,0 +1,136 @@
+package localcluster
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/localcluster/lan"
+)
+
+const (
+	firstNodePort, lastNodePort = 30000, 32767
+	lanIsUp                     = "the network is up"
+)
+
+func (c *Cluster) lan() driver.Daemon { return driver.Daemon(filepath.Join(c.dir, "lan")) }
+
+// StartLAN starts the network unless it runs. Its process, "keelson vm lan", calls [Cluster.ServeLAN].
+func (c *Cluster) StartLAN() error {
+	if c.lan().PID() != 0 {
+		return nil
+	}
+	cmd := exec.Command(c.program, "--context", "default", "vm", "lan", c.dir) //nolint:noctx // it outlives every context
+	err := c.lan().Start(cmd)
+	if err == nil {
+		err = c.lan().Await(func() bool { return strings.Contains(c.lan().Output(), lanIsUp) })
+	}
+	if err != nil {
+		return fmt.Errorf("start the virtual network: %w", err)
+	}
+	return nil
+}
+
+// StopLAN stops the network. Machines that are running rejoin the next one.
+func (c *Cluster) StopLAN() error { return c.lan().Kill() }
+
+// ServeLAN is the network, until ctx ends or the cluster's folder is removed.
+func (c *Cluster) ServeLAN(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	config := lan.Config{Service: func(_ context.Context, port uint16) (net.Conn, error) {
+		return driver.DialUnix(filepath.Join(c.dir, "gateway", fmt.Sprintf("%d.sock", port)))
+	}}
+	if !c.Isolated {
+		config.Outside, config.Nameservers = new(net.Dialer).DialContext, hostNameservers
+	}
+	network, err := lan.New(ctx, config)
+	if err != nil {
+		return err
+	}
+	s := &switchboard{dir: c.dir, program: c.program, network: network, attached: map[string]context.CancelFunc{}}
+	if err := s.reload(ctx); err != nil {
+		return err
+	}
+	if err := s.listen(ctx); err != nil {
+		return err
+	}
+	log.Print(lanIsUp)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(5 * time.Second):
+			if _, err := os.Stat(c.dir); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func hostNameservers() (addresses []string) {
+	if config, err := dns.ClientConfigFromFile("/etc/resolv.conf"); err == nil {
+		for _, server := range config.Servers {
+			addresses = append(addresses, net.JoinHostPort(server, config.Port))
+		}
+	}
+	return addresses
+}
+
+func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
+	open := func(from netip.AddrPort, to uint16) error {
+		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(from))
+		if err == nil {
+			go network.Forward(ctx, whileOn{listener, m}, m.Host, to)
+		}
+		return err
+	}
+	if err := open(m.NodeAPI, client.Port); err != nil {
+		return err
+	}
+	if err := open(m.Kubernetes, layout.APIServerPort); err != nil {
+		return err
+	}
+	for port := uint16(firstNodePort); port <= lastNodePort; port++ {
+		if err := open(netip.AddrPortFrom(m.Loopback, port), port); err != nil {
+			log.Printf("NodePort %d of %s is not forwarded: %v", port, m.Name, err)
+		}
+	}
+	return nil
+}
+
+// whileOn hangs up on callers of a machine that is off, who would otherwise wait for the network to give up on it.
+type whileOn struct {
+	net.Listener
+	machine *Machine
+}
+
+func (l whileOn) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil || l.machine.PID() != 0 {
+			return conn, err
+		}
+		conn.Close()
+	}
+}
+
+func (m *Machine) keepPlugged(ctx context.Context, network *lan.LAN) {
+	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
+		if card, err := m.driver.Card(m.Hardware()); err == nil {
+			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, card))
+		}
+	}
+}

@@ -1,0 +1,30 @@
+package state_test
+
+import (
+	"fmt"
+	"testing"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cli/state"
+)
+
+func TestAHomeLearnsWhereControllersAre(t *testing.T) {
+	c := &state.Cluster{Nodes: []state.Node{
+		state.Node{Name: "teller"}.At("203.0.113.1"), state.Node{Name: "moved"}.At("192.0.2.2"), state.Node{Name: "named"}.At("named.example"), state.Node{Name: "forwarded"}.At("127.0.0.1"),
+	}}
+	var members []*nodev1.Member
+	for i, name := range []string{"teller", "moved", "named", "forwarded", "new"} {
+		members = append(members, &nodev1.Member{Name: name, Address: fmt.Sprint("192.0.2.", 10+i), Etcd: "voter"})
+	}
+	members = append(members, &nodev1.Member{Name: "worker", Address: "192.0.2.99"})
+	if !c.Learn("teller", members) || c.Learn("teller", members) {
+		t.Error("it should change once")
+	}
+	var got string
+	for _, n := range c.Nodes {
+		got += n.NodeAPI + " "
+	}
+	if got != "203.0.113.1:7443 192.0.2.11:7443 named.example:7443 127.0.0.1:7443 192.0.2.14:7443 " {
+		t.Error(got)
+	}
+}

@@ -1,0 +1,44 @@
+package state
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/image/imagetest"
+)
+
+func TestAHomeKeepsEachClustersNewestRevocations(t *testing.T) {
+	h := Home(t.TempDir())
+	found := func(local bool) *pki.Authority {
+		authority, err := pki.NewAuthority("node")
+		imagetest.Must(t, err, h.Forget(), h.Save(Cluster{Local: local, Authorities: string(authority.Bundle())}))
+		return authority
+	}
+	hear := func(signer *pki.Authority, users ...string) error {
+		list, err := revocation.List{Users: users}.SignedBy(signer)
+		imagetest.Must(t, err)
+		document, err := revocation.Format.Encode(list)
+		imagetest.Must(t, err)
+		return h.KeepRevocations(document)
+	}
+	first := found(false)
+	imagetest.Must(t, hear(first, "a"), hear(first, "a", "b"), hear(first, "a")) // the last from a node that is behind
+	second := found(false)
+	imagetest.Must(t, hear(second, "a", "b", "c"))
+	if hear(first, "a", "b", "forged") == nil {
+		t.Error("an authority that is no longer pinned is believed")
+	}
+	imagetest.Must(t, hear(found(true), "rehearsed"))
+	for local, want := range map[bool]string{false: "[a b][a b c]", true: "[a b][a b c][rehearsed]"} {
+		lists, err := h.Revocations(local)
+		got := ""
+		for _, l := range lists {
+			got += fmt.Sprint(l.Users)
+		}
+		if err != nil || got != want {
+			t.Errorf("for a cluster that is local (%t) it has %s: %v", local, got, err)
+		}
+	}
+}

@@ -1,0 +1,173 @@
+package state
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/image/signing"
+)
+
+// Each new key is saved before any cluster hears of it, and the old one is kept as a copy.
+const (
+	nextImageFile    = "keys/image-next.json"
+	nextRecoveryFile = "keys/recovery-next.json"
+	recoveryMarkFile = "keys/recovery-rotation.json"
+)
+
+// nextImage is in DER: the key in PKCS #1.
+type nextImage struct {
+	Key         []byte    `json:"key"`
+	Certificate []byte    `json:"certificate"`
+	Began       time.Time `json:"began"`
+}
+
+var nextImageFormat = atomicfile.Format[nextImage]{Name: "keelson-next-image-key", Version: 1}
+
+// markFormat holds the time at which the cluster took the new recovery key.
+var markFormat = atomicfile.Format[time.Time]{Name: "keelson-recovery-rotation", Version: 1}
+
+// NewImageKey returns an operator's key and its certificate, or with no files a new key. It stores nothing.
+func NewImageKey(keyFile, certificate string) (signing.Key, error) {
+	if keyFile == "" {
+		private, err := rsa.GenerateKey(rand.Reader, imageKeyBits)
+		if err != nil {
+			return signing.Key{}, err
+		}
+		return signing.SelfCertified(private)
+	}
+	private, err := readRSA(keyFile)
+	if err != nil {
+		return signing.Key{}, err
+	}
+	return certified(private, certificate)
+}
+
+// BeginImageRotation saves the key that is to be the image key.
+func (h Home) BeginImageRotation(next signing.Key) error {
+	saved := nextImage{x509.MarshalPKCS1PrivateKey(next.PrivateKey), next.Certificate.Raw, time.Now()}
+	return nextImageFormat.Save(h.Path(nextImageFile), saved)
+}
+
+// NextImageKey returns an [fs.ErrNotExist] unless a rotation has begun and not ended.
+func (h Home) NextImageKey() (key signing.Key, began time.Time, err error) {
+	saved, err := load(nextImageFormat, h.Path(nextImageFile))
+	if err != nil {
+		return key, began, err
+	}
+	if key.PrivateKey, err = x509.ParsePKCS1PrivateKey(saved.Key); err == nil {
+		key.Certificate, err = x509.ParseCertificate(saved.Certificate)
+	}
+	if err != nil {
+		return key, began, fmt.Errorf("%s is damaged: %w", h.Path(nextImageFile), err)
+	}
+	return key, saved.Began, nil
+}
+
+// SetImageKey makes a key the home's, once the cluster has it.
+func (h Home) SetImageKey(key signing.Key) error {
+	if err := h.setImageCertificate(key); err != nil {
+		return err
+	}
+	if own, err := readRSA(h.Path(imageFile)); err == nil && own.Equal(key.PrivateKey) {
+		return nil
+	}
+	text, err := pki.KeyPEM(key.PrivateKey)
+	if err != nil {
+		return err
+	}
+	if err := keepCopy(h.Path(imageFile)); err != nil {
+		return err
+	}
+	return atomicfile.WriteFile(h.Path(imageFile), text, 0o600)
+}
+
+// EndImageRotation forgets that one has begun. The next one makes another key.
+func (h Home) EndImageRotation() error { return os.RemoveAll(h.Path(nextImageFile)) }
+
+// FormerImageKeys returns those that the home has kept copies of.
+func (h Home) FormerImageKeys() (keys []*rsa.PrivateKey) {
+	entries, _ := os.ReadDir(h.Path("keys")) // there may be none
+	for _, entry := range entries {
+		if name := "keys/" + entry.Name(); strings.HasPrefix(name, imageFile+".") {
+			if key, err := readRSA(h.Path(name)); err == nil { // the name may be an editor's
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
+}
+
+// NextRecoveryKey returns the halves of the key that is to be the recovery key. It returns an [fs.ErrNotExist]
+// unless one has been made that is not the home's yet.
+func (h Home) NextRecoveryKey() (seed.Handover, error) {
+	secret, err := readRecoverySecret(h.Path(nextRecoveryFile))
+	if err != nil {
+		return seed.Handover{}, err
+	}
+	public, err := secret.halves()
+	return seed.Handover{Signing: public.Signing, Encryption: public.Encryption}, err
+}
+
+// BeginRecoveryRotation makes and saves that key, unless an earlier try has. A cluster may have heard of that one.
+func (h Home) BeginRecoveryRotation() (seed.Handover, error) {
+	if !taken(h.Path(nextRecoveryFile)) {
+		if err := recoveryFormat.Save(h.Path(nextRecoveryFile), newRecoverySecret()); err != nil {
+			return seed.Handover{}, err
+		}
+	}
+	return h.NextRecoveryKey()
+}
+
+// AdoptNextRecoveryKey makes that key the home's, once the cluster has it. If the old one was in the home, it
+// returns the path of its copy. A link to one that is kept elsewhere is replaced, and not followed.
+func (h Home) AdoptNextRecoveryKey() (kept string, err error) {
+	next, err := h.NextRecoveryKey()
+	if err != nil {
+		return "", err
+	}
+	if info, err := os.Lstat(h.RecoveryFile()); err == nil && info.Mode().IsRegular() {
+		if kept, err = copyAside(h.RecoveryFile()); err != nil {
+			return "", err
+		}
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if err := markFormat.Save(h.Path(recoveryMarkFile), time.Now()); err != nil {
+		return "", err
+	}
+	if err := halvesFormat.Save(h.Path(halvesFile), halves{next.Signing, next.Encryption}); err != nil {
+		return "", err
+	}
+	if err := os.Rename(h.Path(nextRecoveryFile), h.RecoveryFile()); err != nil {
+		return "", err
+	}
+	return kept, atomicfile.SyncDir(h.Path("keys"))
+}
+
+// RecoveryRotationBegan returns zero, unless this home has adopted a new key and has not seen the rotation's end.
+func (h Home) RecoveryRotationBegan() (time.Time, error) {
+	if !taken(h.Path(recoveryMarkFile)) || taken(h.Path(nextRecoveryFile)) {
+		return time.Time{}, nil
+	}
+	return load(markFormat, h.Path(recoveryMarkFile))
+}
+
+// EndRecoveryRotation forgets that one has begun. The next one makes another key.
+func (h Home) EndRecoveryRotation() error { return os.RemoveAll(h.Path(recoveryMarkFile)) }
+
+// RecoverySigningKey returns that half of the recovery key in a file.
+func RecoverySigningKey(path string) (ed25519.PrivateKey, error) {
+	key, _, err := recoveryKeys(path)
+	return key, err
+}

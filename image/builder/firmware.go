@@ -1,0 +1,68 @@
+package builder
+
+import (
+	"log"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/keelson-os/keelson/image/debian"
+)
+
+const firmwareDir = "usr/lib/firmware/"
+
+// firmwarePackages are all in Debian's non-free-firmware. Debian 12 has no firmware-intel-misc; its files are in firmware-misc-nonfree there.
+func firmwarePackages() []string {
+	return strings.Fields(`intel-microcode amd64-microcode
+		firmware-bnx2 firmware-bnx2x firmware-qlogic firmware-realtek firmware-netxen firmware-myricom firmware-misc-nonfree firmware-intel-misc`)
+}
+
+// cardFirmware lists the starts of the paths that wired network cards load. The packages have far more.
+func cardFirmware() []string {
+	return strings.Fields(`bnx2/ bnx2x/ qed/ ql2 rtl_nic/ tigon/ intel/ice/ cxgb3/ cxgb4/ e100/ tehuti/ phanfw. myri10ge_`)
+}
+
+// offeredFirmware warns of the rest.
+func offeredFirmware(index *debian.Index) (offered []string) {
+	var missing []string
+	for _, name := range firmwarePackages() {
+		if _, ok := index.Find(name); ok {
+			offered = append(offered, name)
+		} else if name != "firmware-intel-misc" {
+			missing = append(missing, name)
+		}
+	}
+	if missing != nil {
+		log.Printf("warning: the image will lack %s. Some network cards and CPUs need them: add non-free-firmware to apt's components.", strings.Join(missing, ", "))
+	}
+	return offered
+}
+
+// firmwareFiles returns those of Debian's that begin in one of the ways, in order.
+func (b *Builder) firmwareFiles(starts ...string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(b.debian.Owners)), func(name string) bool {
+		return !slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(name, firmwareDir+start) })
+	})
+}
+
+func (b *Builder) addFirmware(t *tree) {
+	for _, name := range b.firmwareFiles(cardFirmware()...) {
+		t.file(name, t.fromDebian(name))
+	}
+}
+
+// addMicrocode puts it where the kernel looks before it starts the other CPUs, which works because the initramfs is not compressed.
+func (b *Builder) addMicrocode(t *tree) {
+	for vendor, dir := range map[string]string{"GenuineIntel": "intel-ucode/", "AuthenticAMD": "amd-ucode/"} {
+		var all []byte
+		for _, name := range b.firmwareFiles(dir) {
+			if vendor == "GenuineIntel" || path.Ext(name) == ".bin" {
+				all = append(all, t.fromDebian(name)...)
+			}
+		}
+		if all != nil {
+			t.file("kernel/x86/microcode/"+vendor+".bin", all)
+		}
+	}
+}

@@ -1,0 +1,231 @@
+// Package installerimage makes installation media from a built disk image.
+//
+// A medium is one signed EFI program: the image's kernel image, with the
+// installer, its plan and the files to install added to the initramfs. A USB
+// image and an ISO only wrap that program, so all three behave alike.
+package installerimage
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/diskfs/go-diskfs/backend/file"
+	"github.com/diskfs/go-diskfs/filesystem/fat32"
+	"github.com/diskfs/go-diskfs/filesystem/iso9660"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/image/cpio"
+	"github.com/keelson-os/keelson/image/installer"
+	"github.com/keelson-os/keelson/image/signing"
+	"github.com/keelson-os/keelson/image/uki"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/slot"
+	"github.com/keelson-os/keelson/storage/verity"
+)
+
+// sector is that of every image and medium, whatever disk it is written to.
+const sector = 512
+
+// block is a CD's sector.
+const block = 2048
+
+// seedLabel is the one that cloud-init's volumes have too.
+const seedLabel = "cidata"
+
+// An Image is the content of a built disk.
+type Image struct {
+	Loader, Kernel, Root, Installer []byte
+	// Added are the files that somebody has put on its EFI system partition since, such as a seed.
+	Added []esp.File
+}
+
+// Write writes a sparse disk whose slot A holds the root.
+func (i Image) Write(f *os.File) error {
+	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
+	if err != nil {
+		return err
+	}
+	if err := f.Truncate(disk.ImageSize); err != nil {
+		return err
+	}
+	if err := disk.WriteImageTable(f, root.Hash[:]); err != nil {
+		return err
+	}
+	if _, err := f.WriteAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
+		return err
+	}
+	more := append([]esp.File{{Name: esp.Installer, Data: i.Installer}}, i.Added...)
+	return installer.WriteBoot(f, sector, i.Loader, i.Kernel, more...)
+}
+
+// NamedRoot returns the root that a disk image's kernel image names, without reading that root.
+func NamedRoot(f *os.File) (verity.Root, error) {
+	kernel, err := installer.Boot(f, sector).Read(slot.A.Kernel())
+	if err != nil {
+		return verity.Root{}, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
+	}
+	_, root, err := uki.Describe(bytes.NewReader(kernel))
+	return root, err
+}
+
+// Read is the inverse of [Image.Write], and checks the root against its hash.
+func Read(f *os.File) (i Image, err error) {
+	if err := disk.CheckImage(f); err != nil {
+		return i, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
+	}
+	boot := installer.Boot(f, sector)
+	if i.Loader, err = boot.Read(esp.Loader); err != nil {
+		return i, err
+	}
+	if i.Kernel, err = boot.Read(slot.A.Kernel()); err != nil {
+		return i, err
+	}
+	if i.Installer, err = boot.Read(esp.Installer); err != nil {
+		return i, err
+	}
+	if i.Added, err = addedFiles(boot); err != nil {
+		return i, err
+	}
+	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
+	if err != nil {
+		return i, err
+	}
+	i.Root = make([]byte, min(root.Size(), slot.MaxRoot))
+	if _, err := f.ReadAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
+		return i, err
+	}
+	if !root.Is(i.Root) {
+		return i, fmt.Errorf("%s is damaged: its root does not match its hash", f.Name())
+	}
+	return i, nil
+}
+
+// addedFiles returns those that a build does not write.
+func addedFiles(boot esp.Region) (files []esp.File, err error) {
+	fat, err := fat32.Read(file.New(boot.Disk, true), boot.Size, boot.Offset, boot.Sector)
+	if err != nil {
+		return nil, err
+	}
+	built := []string{esp.Loader, esp.Installer, slot.A.Kernel(), slot.ChoiceFile}
+	err = fs.WalkDir(fat, ".", func(name string, entry fs.DirEntry, err error) error {
+		isBuilt := slices.ContainsFunc(built, func(other string) bool { return strings.EqualFold(other, name) })
+		if err != nil || entry.IsDir() || isBuilt {
+			return err
+		}
+		data, err := boot.Read(name)
+		files = append(files, esp.File{Name: name, Data: data})
+		return err
+	})
+	return files, err
+}
+
+// Signed returns the image with its boot files signed.
+func (i Image) Signed(key signing.Key) (_ Image, err error) {
+	if i.Loader, err = key.Sign(i.Loader); err != nil {
+		return Image{}, err
+	}
+	i.Kernel, err = key.Sign(i.Kernel)
+	return i, err
+}
+
+// Program returns the EFI program that carries out a plan.
+func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
+	stub, sections, err := uki.Split(i.Kernel)
+	if err != nil {
+		return nil, err
+	}
+	if i, err = i.Signed(key); err != nil {
+		return nil, err
+	}
+	encoded, err := installer.PlanFormat.Encode(plan)
+	if err != nil {
+		return nil, err
+	}
+	carried := func(name string, data []byte) cpio.Entry {
+		return cpio.Entry{Name: path.Join(installer.Payload, name), Mode: 0o600, Data: data}
+	}
+	for n, s := range sections {
+		if s.Name == uki.Initramfs {
+			sections[n].Data = slices.Concat(s.Data, cpio.Archive(
+				cpio.Entry{Name: "init", Mode: 0o755, Data: i.Installer}, cpio.Entry{Name: installer.Payload, Mode: fs.ModeDir | 0o700},
+				carried(installer.LoaderFile, i.Loader), carried(installer.KernelFile, i.Kernel), carried(installer.RootFile, i.Root),
+				carried(installer.PlanFile, encoded))) // last, so that a machine which runs out of memory installs nothing
+		}
+	}
+	program, err := uki.Build(stub, sections...)
+	if err != nil {
+		return nil, err
+	}
+	return key.Sign(program)
+}
+
+// fatSize is above 260 MiB, below which FAT32 has clusters of one sector and firmware reads it slowly.
+func fatSize(program []byte) int64 { return max(264, int64(len(program))>>20+16) << 20 }
+
+// WriteUSB writes a disk that starts the program.
+func WriteUSB(f *os.File, program []byte) error {
+	if err := disk.WriteMediumTable(f, fatSize(program)); err != nil {
+		return err
+	}
+	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+}
+
+// WriteISO writes a CD that starts the program.
+func WriteISO(f *os.File, program []byte) error {
+	const boot = "efi.img"
+	options := iso9660.FinalizeOptions{VolumeIdentifier: disk.MediumLabel, ElTorito: &iso9660.ElTorito{
+		Entries: []*iso9660.ElToritoEntry{{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + boot}},
+	}}
+	return writeCD(f, options, boot, func(inner *os.File) error {
+		if err := inner.Truncate(fatSize(program)); err != nil {
+			return err
+		}
+		return esp.Region{Disk: inner, Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+	})
+}
+
+// WriteSeed writes a CD, labelled cidata, that holds only a seed.
+func WriteSeed(f *os.File, encoded []byte) error {
+	return writeCD(f, iso9660.FinalizeOptions{VolumeIdentifier: seedLabel}, seed.FileName, func(inner *os.File) error {
+		_, err := inner.Write(encoded)
+		return err
+	})
+}
+
+// writeCD writes one with a single file.
+func writeCD(f *os.File, options iso9660.FinalizeOptions, name string, fill func(*os.File) error) error {
+	dir, err := os.MkdirTemp(filepath.Dir(f.Name()), ".keelson-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	inner, err := os.Create(filepath.Join(dir, name))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(fill(inner), inner.Close()); err != nil {
+		return err
+	}
+	cd, err := iso9660.Create(file.New(f, false), 0, 0, block, dir)
+	if err != nil {
+		return err
+	}
+	options.RockRidge = true
+	if err := cd.Finalize(options); err != nil {
+		return err
+	}
+	// Linux reads ahead, past the last file, and takes a short disc for a damaged one.
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return f.Truncate((info.Size()/block + 150) * block)
+}

@@ -1,0 +1,104 @@
+package salvage
+
+import (
+	"bytes"
+	"crypto/ecdh"
+	"crypto/rand"
+	"crypto/x509"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/configrollout"
+	"github.com/keelson-os/keelson/services/cluster/etcd/etcdtest"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/storage/backupfile"
+	"github.com/keelson-os/keelson/storage/escrow"
+)
+
+var writer backup.Keeper
+
+func TestMain(m *testing.M) {
+	writer.Examiner = etcdtest.Examiner()
+	m.Run()
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
+	member := etcdtest.Alone(t)
+	client := member.Dial()
+	// The member's folder is in an earlier one of this test's.
+	folder := must(filepath.Glob(filepath.Join(filepath.Dir(t.TempDir()), "*", "alone")))[0]
+	must(client.Put(t.Context(), "/registry/note", "worth keeping"))
+	if err := Write(t.Context(), writer, &bytes.Buffer{}, folder); err == nil || !strings.Contains(err.Error(), "lacks the cluster's keys") {
+		t.Errorf("with etcd's data alone: %v", err)
+	}
+
+	recovery := must(ecdh.X25519().GenerateKey(rand.Reader))
+	settings := &config.File{}
+	settings.SetDefaults()
+	owner := seed.Owner{RecoveryEncryption: must(x509.MarshalPKIXPublicKey(recovery.Public()))}
+	id, secrets, err := identity.Found(seed.Seed{Name: "first", Owner: owner, Cluster: settings.Cluster})
+	if err != nil {
+		t.Fatal(err)
+	}
+	roster := membership.Roster{Revision: 7, Members: map[string]*membership.Member{"first": {Name: "first"}}}
+	book := membership.NewBook(id.Name, must(pki.ParseLeaf(id.Credential)), roster)
+	self, givesSelf := graphtest.Given("identity", id)
+	seat, givesSeat := graphtest.Given("seat", &identity.Seat{Secrets: secrets})
+	members, givesMembers := graphtest.Given("book", book)
+	revisions := must(configrollout.Open(t.Context(), client, book, secrets.Keys(), settings))
+	store, givesStore := graphtest.Given("config", revisions)
+	place, givesPlace := graphtest.Given("folder", folder)
+	keeper := Keeper{Identity: self, Seat: seat, Book: members, Config: store, Folder: place}
+	graphtest.Run(t, givesSelf, givesSeat, givesMembers, givesStore, givesPlace, keeper.Service())
+	graphtest.Eventually(t, time.Minute, func() error {
+		_, err := os.Stat(filepath.Join(folder, keysFile))
+		return err
+	})
+	member.Stop()
+
+	var file, data bytes.Buffer
+	if err := Write(t.Context(), writer, &file, folder); err != nil {
+		t.Fatal(err)
+	}
+	line := must(must(backupfile.NewReader(&file)).Open(must(escrow.Identity(recovery)), &data))
+	contents := must(backup.ContentsFormat.Decode(line))
+	sameKey := bytes.Equal(contents.Secrets.ClusterKey, secrets.ClusterKey)
+	if !sameKey || contents.Roster.Revision != 7 || contents.Config == nil {
+		t.Errorf("the backup lacks the key, the roster or the configuration")
+	}
+	saved, restored := filepath.Join(t.TempDir(), "snapshot"), filepath.Join(t.TempDir(), "restored")
+	if err := os.WriteFile(saved, data.Bytes(), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+		SnapshotPath:   saved,
+		OutputDataDir:  restored,
+		Name:           "next",
+		PeerURLs:       []string{"https://127.0.0.1:2380"},
+		InitialCluster: "next=https://127.0.0.1:2380",
+	}); err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Contains(must(os.ReadFile(filepath.Join(restored, "member/snap/db"))), []byte("worth keeping")) {
+		t.Error("the restored data lacks what was written")
+	}
+}

@@ -1,0 +1,160 @@
+package configrollout
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+)
+
+// planTimeout leaves the rest of the CLI's patience for the commit.
+const planTimeout = 20 * time.Second
+
+var consentFormat = atomicfile.Format[kubelink.Consent]{Name: "keelson-consent", Version: 1}
+
+func consentKey(number int64) string { return fmt.Sprint("/keelson/config/consents/", number) }
+
+// consent returns what was agreed to with a revision, which may be nothing.
+func (s *Store) consent(ctx context.Context, number int64) (kubelink.Consent, error) {
+	reply, err := s.etcd.Get(ctx, consentKey(number))
+	if err != nil {
+		return kubelink.Consent{}, fmt.Errorf("read the configuration from etcd: %w", err)
+	}
+	if len(reply.Kvs) == 0 {
+		return kubelink.Consent{}, nil
+	}
+	return consentFormat.Decode(reply.Kvs[0].Value)
+}
+
+func putConsent(number int64, consent kubelink.Consent) (clientv3.Op, error) {
+	value, err := consentFormat.Encode(consent)
+	return clientv3.OpPut(consentKey(number), string(value)), err
+}
+
+// planRemovals returns what becomes of the objects that a change drops from add-ons, and what to store with the new
+// revision once the operator has agreed.
+func (s *Store) planRemovals(ctx context.Context, base int64, from, to []config.Addon) (
+	[]kubelink.Removal, kubelink.Consent, error,
+) {
+	// Some of these objects may still be waiting for an add-on to be applied.
+	earlier, err := s.consent(ctx, base)
+	if err != nil || reflect.DeepEqual(from, to) {
+		return nil, earlier, err
+	}
+	dropped := config.Dropped(from, to)
+	if name := deletesUnasked(s.book.View()); name != "" && len(dropped) > 0 {
+		return nil, kubelink.Consent{}, membership.Refuse(membership.Denied,
+			"this drops %s from an add-on, and %s runs a release that would delete it whatever it holds; "+
+				`finish "keelson upgrade" first`, dropped[0], name)
+	}
+	proposal := kubelink.Proposal{Addons: to}
+	if len(from) > 0 {
+		proposal.Base = base
+	}
+	removals, err := askForPlan(ctx, s.planSocket, proposal)
+	if err != nil && len(dropped) > 0 {
+		return nil, kubelink.Consent{}, membership.Refuse(membership.Denied,
+			"this drops %s from an add-on, and Kubernetes cannot tell what would be deleted: %v; "+
+				"a change that drops no object can still be applied", dropped[0], err)
+	}
+	if err != nil { // it may be the change that mends Kubernetes
+		return nil, earlier, nil //nolint:nilerr // nothing is deleted that was not agreed to before
+	}
+	return removals, consentTo(removals, from, to, earlier), nil
+}
+
+// deletesUnasked returns a controller that would prune without a plan if it became the lead, or "".
+func deletesUnasked(v membership.View) string {
+	for name, p := range v.Presence {
+		if p.Config != 0 && !p.PlansRemovals {
+			return name
+		}
+	}
+	return ""
+}
+
+func consentTo(removals []kubelink.Removal, from, to []config.Addon, earlier kubelink.Consent) (consent kubelink.Consent) {
+	pending := false
+	for _, r := range removals {
+		if r.Stays == "" {
+			consent.Delete = append(consent.Delete, r.Object)
+			pending = pending || slices.Contains(earlier.Delete, r.Object)
+		}
+	}
+	for _, a := range to {
+		same := func(old config.Addon) bool { return old.Name == a.Name && old.Manifest == a.Manifest }
+		if !slices.ContainsFunc(from, same) || pending && slices.Contains(earlier.Successors, a.Name) {
+			consent.Successors = append(consent.Successors, a.Name)
+		}
+	}
+	return consent
+}
+
+// askForPlan asks this controller's kubernetes process.
+func askForPlan(ctx context.Context, socket string, proposal kubelink.Proposal) (removals []kubelink.Removal, err error) {
+	body, err := json.Marshal(proposal)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://addons/plan", bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	client := http.Client{Timeout: planTimeout, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("the service %s does not answer (%w)", kubelink.Addons, err)
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%.500s", bytes.TrimSpace(answer))
+	}
+	err = json.Unmarshal(answer, &removals)
+	return removals, err
+}
+
+// digest covers which objects are deleted, and which are released.
+func digest(removals []kubelink.Removal) string {
+	var lines []string
+	for _, r := range removals {
+		lines = append(lines, fmt.Sprintf("%q %q %t", r.Object.Group, r.Object, r.Stays == ""))
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%.16x", sha256.Sum256([]byte(strings.Join(lines, "\n"))))
+}
+
+// checkAgreed refuses a change that would do other than its caller was shown, or delete what was not shown.
+func checkAgreed(agreed string, removals []kubelink.Removal) error {
+	i := slices.IndexFunc(removals, func(r kubelink.Removal) bool { return r.Stays == "" })
+	switch {
+	case agreed == "" && i >= 0:
+		return membership.Refuse(membership.Denied, "this would delete %s, and perhaps more; use the keelson command "+
+			"of this release, or give the plan of a dry run as agreed_plan", removals[i].Object)
+	case agreed != "" && agreed != digest(removals):
+		return membership.Refuse(membership.Denied,
+			"the objects to delete or release have changed since they were shown; nothing was applied, so try again")
+	}
+	return nil
+}

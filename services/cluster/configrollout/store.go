@@ -1,0 +1,244 @@
+package configrollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
+)
+
+const (
+	headKey       = "/keelson/config/head"
+	filesPrefix   = "/keelson/config/files/"
+	reportsPrefix = "/keelson/config/reports/"
+)
+
+var (
+	headFormat   = atomicfile.Format[Head]{Name: "keelson-rollout", Version: 1}
+	fileFormat   = atomicfile.Format[pki.Box]{Name: "keelson-revision", Version: 1}
+	reportFormat = atomicfile.Format[nodeconfig.Report]{Name: "keelson-report", Version: 1}
+)
+
+// A Store is the configuration in etcd, as one controller reads and changes it.
+type Store struct {
+	etcd *clientv3.Client
+	book *membership.Book
+	key  pki.Keyring
+	// planSocket is where the kubernetes process plans a change of add-ons.
+	planSocket string
+
+	mu sync.Mutex
+	// files caches a few. They are never changed.
+	files map[int64]*config.File
+}
+
+// Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
+func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Book, key pki.Keyring, founding *config.File) (*Store, error) {
+	s := &Store{etcd: etcd, book: book, key: key, planSocket: layout.AddonPlanSocket, files: map[int64]*config.File{}}
+	h, err := s.Head(ctx)
+	if err == nil && h.version < book.View().Era() { // nodes pull again only for a head that is newer than any they have seen
+		_, err = s.commit(ctx, h)
+	}
+	if errors.Is(err, errNoHead) && founding != nil {
+		var put clientv3.Op
+		if put, err = s.putFile(1, founding); err == nil {
+			_, err = s.commit(ctx, Head{Base: 1, History: []Revision{{Number: 1, Time: time.Now(), State: Applied}}}, put)
+		}
+	}
+	return s, err
+}
+
+var errNoHead = errors.New("etcd holds no configuration yet")
+
+// Head returns the present one.
+func (s *Store) Head(ctx context.Context) (Head, error) {
+	reply, err := s.etcd.Get(ctx, headKey)
+	if err != nil {
+		return Head{}, fmt.Errorf("read the configuration from etcd: %w", err)
+	} else if len(reply.Kvs) == 0 {
+		return Head{}, errNoHead
+	}
+	h, err := headFormat.Decode(reply.Kvs[0].Value)
+	h.version = reply.Kvs[0].ModRevision
+	return h, err
+}
+
+// commit reports whether the head was still the one that h was made from.
+func (s *Store) commit(ctx context.Context, h Head, more ...clientv3.Op) (bool, error) {
+	value, err := headFormat.Encode(h)
+	if err != nil {
+		return false, err
+	}
+	reply, err := s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)).Then(append(more, clientv3.OpPut(headKey, string(value)))...).Commit()
+	if err != nil {
+		return false, fmt.Errorf("write the configuration to etcd: %w", err)
+	}
+	return reply.Succeeded, nil
+}
+
+func fileKey(number int64) string { return fmt.Sprint(filesPrefix, number) }
+
+func (s *Store) putFile(number int64, f *config.File) (clientv3.Op, error) {
+	plain, err := encodeRevision(f)
+	if err != nil {
+		return clientv3.Op{}, err
+	}
+	if len(plain) > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third
+		return clientv3.Op{}, membership.Refuse(membership.Invalid,
+			"with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
+	}
+	box, err := s.key.Seal(fileKey(number), plain)
+	if err != nil {
+		return clientv3.Op{}, err
+	}
+	value, err := fileFormat.Encode(box)
+	if err != nil {
+		return clientv3.Op{}, err
+	}
+	return clientv3.OpPut(fileKey(number), string(value)), nil
+}
+
+// file returns a revision, which the caller must not change.
+func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
+	s.mu.Lock()
+	f := s.files[number]
+	s.mu.Unlock()
+	if f != nil {
+		return f, nil
+	}
+	reply, err := s.etcd.Get(ctx, fileKey(number))
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration from etcd: %w", err)
+	} else if len(reply.Kvs) == 0 {
+		return nil, membership.Refuse(membership.NotFound, `there is no revision %d; see "keelson config history"`, number)
+	}
+	box, err := fileFormat.Decode(reply.Kvs[0].Value)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := s.key.Unseal(fileKey(number), box)
+	if err == nil {
+		f, err = decodeRevision(plain)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("revision %d: %w", number, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.files) > 3 {
+		clear(s.files)
+	}
+	s.files[number] = f
+	return f, nil
+}
+
+// Reseal has every revision sealed by the newest cluster key.
+func (s *Store) Reseal(ctx context.Context) error {
+	h, err := s.Head(ctx)
+	for _, r := range h.History {
+		f, err := s.file(ctx, r.Number)
+		if err != nil {
+			return err
+		}
+		put, err := s.putFile(r.Number, f)
+		if err == nil {
+			_, err = s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(fileKey(r.Number)), ">", 0)).Then(put).Commit()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// InForce returns the revision that holds for every node but those in a rollout. The caller must not change it.
+func (s *Store) InForce(ctx context.Context) (*config.File, error) {
+	h, err := s.Head(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.file(ctx, h.Base)
+}
+
+func recipient(m *membership.Member) nodeconfig.Recipient {
+	return nodeconfig.Recipient{Name: m.Name, Group: m.Group, Controller: m.Has(config.Controller)}
+}
+
+// Pull notes a member's report, and returns what it is to have.
+func (s *Store) Pull(ctx context.Context, m *membership.Member, r nodeconfig.Report) (*nodeconfig.Assignment, error) {
+	h, err := s.Head(ctx)
+	if err != nil {
+		return nil, err
+	}
+	number := h.revisionFor(m.Name)
+	f, err := s.file(ctx, number)
+	if err != nil {
+		return nil, err
+	}
+	if h.Target != 0 && (number == h.Target || h.newest().State == Undoing) {
+		r.Cause, r.Settled = r.Cause[:min(len(r.Cause), 2000)], r.Revision == number
+		value, err := reportFormat.Encode(r)
+		if err != nil {
+			return nil, err
+		}
+		unchanged := clientv3.Compare(clientv3.Value(reportsPrefix+m.Name), "=", string(value))
+		if _, err := s.etcd.Txn(ctx).If(unchanged).Else(clientv3.OpPut(reportsPrefix+m.Name, string(value))).Commit(); err != nil {
+			return nil, fmt.Errorf("write the report to etcd: %w", err)
+		}
+	}
+	return new(nodeconfig.Assign(f, number, recipient(m))), nil
+}
+
+func (s *Store) reports(ctx context.Context) (map[string]nodeconfig.Report, error) {
+	reply, err := s.etcd.Get(ctx, reportsPrefix, clientv3.WithPrefix())
+	if err != nil {
+		return nil, fmt.Errorf("read the reports from etcd: %w", err)
+	}
+	all := map[string]nodeconfig.Report{}
+	for _, entry := range reply.Kvs {
+		if all[strings.TrimPrefix(string(entry.Key), reportsPrefix)], err = reportFormat.Decode(entry.Value); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// step moves a rollout on, if it can.
+func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
+	base, err := s.file(ctx, h.Base)
+	if err != nil {
+		return err
+	}
+	target, err := s.file(ctx, h.Target)
+	if err != nil {
+		return err
+	}
+	reports, err := s.reports(ctx)
+	if err != nil {
+		return err
+	}
+	var nodes []participant
+	v := s.book.View()
+	for _, m := range v.Where((*membership.Member).Accepted) {
+		nodes = append(nodes, participant{m.Name, m.Has(config.Controller), v.InTouch(m.Name), len(disturbs(base, target, m)) > 0, reports[m.Name]})
+	}
+	if next, moved := h.next(nodes, overdue); moved {
+		_, err = s.commit(ctx, next)
+	}
+	return err
+}
+
+func disturbs(from, to *config.File, m *membership.Member) []string {
+	return nodeconfig.Assign(to, 0, recipient(m)).Disturbs(nodeconfig.Assign(from, 0, recipient(m)))
+}

@@ -1,0 +1,101 @@
+package controller
+
+import (
+	"bytes"
+	"context"
+	"crypto/ecdh"
+	"crypto/rand"
+	"crypto/x509"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/etcd"
+	"github.com/keelson-os/keelson/services/cluster/etcd/etcdtest"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/storage/backupfile"
+	"github.com/keelson-os/keelson/storage/escrow"
+)
+
+func TestMain(m *testing.M) {
+	examiner = etcdtest.Examiner()
+	m.Run()
+}
+
+var examiner etcd.Examiner
+
+func TestNothingGoesWhileTheDataCannotBeSaved(t *testing.T) {
+	root := t.TempDir()
+	files := []string{layout.Seat, layout.PKICache, layout.EtcdData + "/member/snap/db", layout.UpgradeSnapshot}
+	for _, path := range append(files, layout.Backups) { // a file in place of that folder
+		etcdtest.Check(t, atomicfile.WriteFile(root+path, []byte("content"), 0o600))
+	}
+	etcdtest.Check(t, membership.RosterFormat.Save(root+layout.Roster, membership.Roster{}))
+	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
+	for _, left := range [][]string{files, files[:3]} {
+		err := vacate(t.Context(), root, &identity.Identity{}, identity.Seat{}, k, nil)
+		if err == nil || !strings.HasPrefix(err.Error(), etcd.Unkept) {
+			t.Errorf("the error is %v", err)
+		}
+		for _, path := range left {
+			if _, err := os.Stat(filepath.Join(root, path)); err != nil {
+				t.Error(err)
+			}
+		}
+		etcdtest.Check(t, os.RemoveAll(root+layout.UpgradeSnapshot))
+	}
+}
+
+func TestADeadDiskDoesNotHoldTheSeatAndItsKeysAreKept(t *testing.T) {
+	root := t.TempDir()
+	recovery, err := ecdh.X25519().GenerateKey(rand.Reader)
+	etcdtest.Check(t, err)
+	public, err := x509.MarshalPKIXPublicKey(recovery.Public())
+	etcdtest.Check(t, err)
+	id, secrets, err := identity.Found(seed.Seed{Name: "first", Owner: seed.Owner{RecoveryEncryption: public}})
+	etcdtest.Check(t, err)
+	held := identity.Seat{Secrets: secrets}
+	etcdtest.Check(t, identity.SeatFormat.Save(root+layout.Seat, held))
+	etcdtest.Check(t, membership.RosterFormat.Save(root+layout.Roster, membership.Roster{}))
+	etcdtest.Check(t, os.Symlink(root+"/run/mnt/fast/etcd", root+layout.EtcdData))
+	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
+
+	etcdtest.Check(t, vacate(t.Context(), root, id, held, k, errors.New("the disk fast is not there")))
+	for _, path := range []string{layout.Seat, layout.EtcdData} {
+		if _, err := os.Lstat(root + path); err == nil {
+			t.Errorf("%s is still there", path)
+		}
+	}
+	kept, err := backupfile.ListAll(k.Dir)
+	if err != nil || len(kept) != 1 || kept[0].Kept != "keys-raw" {
+		t.Fatalf("the backups are %+v: %v", kept, err)
+	}
+	file, err := os.ReadFile(filepath.Join(backupfile.KeptIn(k.Dir), kept[0].Name))
+	etcdtest.Check(t, err)
+	reader, err := backupfile.NewReader(bytes.NewReader(file))
+	etcdtest.Check(t, err)
+	key, err := escrow.Identity(recovery)
+	etcdtest.Check(t, err)
+	line, err := reader.Open(key, io.Discard)
+	etcdtest.Check(t, err)
+	contents, err := backup.ContentsFormat.Decode(line)
+	if err != nil || !bytes.Equal(contents.Secrets.ClusterKey, secrets.ClusterKey) {
+		t.Errorf("the backup lacks the cluster key: %v", err)
+	}
+}
+
+func TestAFoundersFirstRosterDoesNotEndALaterSeat(t *testing.T) {
+	h := Holder{MountEtcd: func(context.Context, string) error { return errors.New("it went on to erase") }}
+	err := h.leave(t.Context(), identity.Seat{ID: "8e9e05c52164694d"}, identity.FounderSeat)
+	if err == nil || !strings.Contains(err.Error(), layout.Roster) {
+		t.Errorf("the error is %v", err)
+	}
+}

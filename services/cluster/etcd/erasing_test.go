@@ -1,0 +1,149 @@
+package etcd_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/cluster/etcd"
+	"github.com/keelson-os/keelson/services/cluster/etcd/etcdtest"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
+)
+
+var examiner etcd.Examiner
+
+func TestMain(m *testing.M) {
+	examiner = etcdtest.Examiner()
+	m.Run()
+}
+
+var errNoRoom = errors.New("no room")
+
+func failToKeep(context.Context, string, etcd.Origin, string) error { return errNoRoom }
+
+func write(t *testing.T, path string) string {
+	t.Helper()
+	etcdtest.Check(t, atomicfile.WriteFile(path, []byte("content"), 0o600))
+	return path
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func TestDataIsDiscardedOnlyOnceItIsKept(t *testing.T) {
+	for _, why := range []string{"unseated", "damaged"} {
+		folder, home := filepath.Join(t.TempDir(), "etcd"), filepath.Join(t.TempDir(), "etcd")
+		etcdtest.Check(t, os.Symlink(folder, home))
+		database := filepath.Join(folder, "member/snap/db")
+		keep := func(_ context.Context, kept string, _ etcd.Origin, reason string) error {
+			if kept != folder || reason != why || !exists(database) {
+				t.Errorf("asked to keep %s as %s", kept, reason)
+			}
+			return nil
+		}
+		if err := etcd.Discard(t.Context(), home, etcd.Origin{}, keep); err == nil || !exists(home) {
+			t.Errorf("the link to a disk that is not there was dropped: %v", err)
+		}
+		if write(t, database); why == "damaged" {
+			write(t, filepath.Join(folder, layout.EtcdDamaged))
+		}
+		err := etcd.Discard(t.Context(), home, etcd.Origin{}, failToKeep)
+		if !errors.Is(err, errNoRoom) || !exists(home) || !exists(database) {
+			t.Errorf("something was erased, and the error is %v", err)
+		}
+		etcdtest.Check(t, etcd.Discard(t.Context(), home, etcd.Origin{}, keep))
+		if exists(home) || exists(folder) {
+			t.Error("what was kept is still there")
+		}
+	}
+}
+
+func TestAnOrderWhoseSourceDoesNotOpenRemovesNothing(t *testing.T) {
+	c := etcd.Config{DataDir: t.TempDir(), Order: filepath.Join(t.TempDir(), "era.json")}
+	former := write(t, filepath.Join(c.DataDir, "next/member/snap/db")) // as after a cut just behind the exchange
+	etcdtest.Check(t, etcd.OrderFormat.Save(c.Order, etcd.Order{Era: 2e9}))
+	if err := c.Obey(); err == nil || !exists(former) || !exists(c.Order) {
+		t.Errorf("something was removed, and the error is %v", err)
+	}
+}
+
+// used returns a stopped member that holds one key.
+func used(t *testing.T) *etcdtest.Member {
+	m := etcdtest.Alone(t)
+	_, err := m.Dial().Put(t.Context(), "key", "value")
+	etcdtest.Check(t, err)
+	m.Stop()
+	return m
+}
+
+func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
+	m, file := used(t), filepath.Join(t.TempDir(), "era.json")
+	order := etcd.Order{Era: 2e9, Replaces: &etcd.Origin{Cluster: "former"}}
+	etcdtest.Check(t, etcd.OrderFormat.Save(file, order))
+	if err := etcd.SaveReplaced(t.Context(), file, m.Folder(), failToKeep); !errors.Is(err, errNoRoom) {
+		t.Errorf("the failure to keep it gives %v", err)
+	}
+	if err := (etcd.Config{DataDir: m.Folder(), Order: file}).Obey(); err == nil {
+		t.Error("the order was carried out all the same")
+	}
+	origin, err := etcd.Unsaved(file, &etcd.Origin{Cluster: "later"})
+	if err != nil || origin.Cluster != "former" {
+		t.Errorf("a second order would take the data for that of %+v: %v", origin, err)
+	}
+	var kept []string
+	for range 2 {
+		etcdtest.Check(t, etcd.SaveReplaced(t.Context(), file, m.Folder(),
+			func(_ context.Context, _ string, origin etcd.Origin, why string) error {
+				kept = append(kept, origin.Cluster+" "+why)
+				return nil
+			}))
+	}
+	m.Obey(file)
+	m.Start()
+	reply, err := m.Dial().Get(t.Context(), "key")
+	etcdtest.Check(t, err)
+	if len(kept) != 1 || kept[0] != "former recovery" || reply.Count != 1 || reply.Header.Revision != order.Era {
+		t.Errorf("%q was kept, and etcd answers %v", kept, reply)
+	}
+}
+
+func TestNoEmptyClusterBeginsWhereThereWasOne(t *testing.T) {
+	withoutLog := func(m *etcdtest.Member) string {
+		etcdtest.Check(t, os.RemoveAll(filepath.Join(m.Folder(), "member/wal")))
+		return m.Folder()
+	}
+	unused := etcdtest.Alone(t)
+	unused.Dial()
+	unused.Stop()
+	member := func(votes bool) membership.View {
+		members := map[string]*membership.Member{"a": {Voter: votes}}
+		return membership.View{Self: "a", Roster: membership.Roster{Revision: 7, Members: members}}
+	}
+	trace, founder := write(t, filepath.Join(t.TempDir(), "pki.json")), identity.FounderSeat
+	for name, c := range map[string]struct {
+		folder, trace, seat string
+		view                membership.View
+		damaged             bool
+	}{
+		"a first start":                  {folder: t.TempDir(), seat: founder},
+		"a first start that was cut":     {folder: withoutLog(unused), seat: founder},
+		"a learner":                      {folder: t.TempDir(), trace: trace, seat: "2", view: member(false)},
+		"only the member list is gone":   {folder: used(t).Folder(), trace: trace, seat: founder},
+		"a voter with no log":            {folder: t.TempDir(), seat: "2", view: member(true), damaged: true},
+		"the authorities are there":      {folder: t.TempDir(), trace: trace, seat: founder, damaged: true},
+		"the seat is a later one":        {folder: t.TempDir(), seat: "2", damaged: true},
+		"the database is there, in full": {folder: withoutLog(used(t)), seat: founder, damaged: true},
+	} {
+		err := etcd.CheckStartup(t.Context(), examiner, c.folder, c.trace, c.seat, c.view)
+		if _, damaged := errors.AsType[etcd.Damage](err); damaged != c.damaged || !damaged && err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}

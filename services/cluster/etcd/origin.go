@@ -1,0 +1,55 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
+)
+
+// An Origin says whose a member's data is. With it the data can be made into a backup, even after the node has
+// moved on to another cluster.
+type Origin struct {
+	Cluster string      `json:"cluster"`
+	Node    string      `json:"node"`
+	Owner   seed.Owner  `json:"owner"`
+	Step    int64       `json:"step"`
+	Secrets pki.Secrets `json:"secrets"`
+	// Roster counts only for the members' addresses, which are not in etcd.
+	Roster membership.Roster `json:"roster"`
+}
+
+// OriginOf returns that of the data which a node has used so far.
+func OriginOf(id *identity.Identity, secrets pki.Secrets, roster membership.Roster) *Origin {
+	return &Origin{
+		Cluster: id.Cluster.Name,
+		Node:    id.Name,
+		Owner:   roster.Owner(id.Owner),
+		Step:    id.Step,
+		Secrets: secrets,
+		Roster:  roster,
+	}
+}
+
+// Unsaved returns the origin in an order that still waits for the data to be saved, or else present.
+// While there is such an order, the data is not that of the seat which the node holds.
+func Unsaved(orderFile string, present *Origin) (*Origin, error) {
+	order, err := OrderFormat.Load(orderFile)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return present, nil
+	case err != nil:
+		return nil, err
+	case order.Replaces != nil:
+		return order.Replaces, nil
+	}
+	return present, nil
+}
+
+// Keep saves the data of a stopped member as a backup that retention leaves alone. why becomes part of its name.
+// Only once it has returned no error may the folder be erased.
+type Keep func(ctx context.Context, folder string, origin Origin, why string) error

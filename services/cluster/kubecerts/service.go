@@ -1,0 +1,102 @@
+package kubecerts
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"reflect"
+	"slices"
+
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
+)
+
+// Synthesiser is the service "credentials".
+type Synthesiser[S Signer] struct {
+	Identity *graph.Value[*identity.Identity]
+	Duties   *graph.Value[membership.Duties]
+	Address  *graph.Value[netip.Addr]
+	// Epoch changes when the clock takes a large step.
+	Epoch   graph.Key
+	Network *graph.Value[uplink.State]
+	Names   *graph.Value[nodeconfig.Names]
+	PKI     *graph.Value[pki.PKI]
+	Seat    *graph.Value[*identity.Seat]
+	Signer  *graph.Value[S]
+	Dir     *graph.Value[Dir]
+}
+
+// Service returns the service, which writes to dir, and empties it when it stops.
+func (s Synthesiser[S]) Service(dir Dir) graph.Service {
+	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.Seat, s.Signer), Provides: graph.Keys(s.Dir),
+		Run: func(ctx context.Context) error {
+			defer os.RemoveAll(string(dir))
+			// The old leaves are still good, so a renewal that fails stops nothing.
+			for first := true; ctx.Err() == nil; first = false {
+				names, err := s.Names.Wait(ctx)
+				if err != nil {
+					return err
+				}
+				addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir, names) })
+				if err != nil {
+					return err
+				}
+				if first {
+					s.Dir.Provide(ctx, dir)
+				}
+				s.awaitRenewal(ctx, addresses, names)
+			}
+			return nil
+		}}
+}
+
+func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
+	id := s.Identity.Get(ctx)
+	all := append(id.NodeAddresses(id.Slot, s.Address.Get(ctx)), s.Address.Get(ctx))
+	network, _ := s.Network.Peek(ctx)
+	for _, p := range network.Addresses {
+		all = append(all, p.Addr())
+	}
+	return all
+}
+
+// write returns the node's addresses as they were then.
+func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Names) ([]netip.Addr, error) {
+	addresses := s.addresses(ctx)
+	if !s.Duties.Get(ctx).ControlPlane {
+		signer, err := s.Signer.Wait(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return addresses, dir.Fetch(ctx, signer)
+	}
+	authorities, err := s.PKI.Wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	seat, err := s.Seat.Wait(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...); err != nil {
+		return nil, err
+	}
+	return addresses, dir.WriteSecretsKeys(seat.Keys())
+}
+
+// awaitRenewal returns when from a quarter to a third of the leaves' life has passed, or what they say has changed.
+// The jitter keeps nodes that booted together from asking together.
+func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names nodeconfig.Names) {
+	young, cancel := context.WithTimeout(ctx, names.LeafLifetime/4+rand.N(names.LeafLifetime/12+1))
+	defer cancel()
+	for range graph.Changes(young, s.Network, s.Names) {
+		if now, _ := s.Names.Peek(ctx); !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(now, names) {
+			return
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package kubecerts
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+)
+
+// WriteLeaf writes a certificate with its key, unless the authority did not
+// sign it or the key is not its own.
+func WriteLeaf(path string, authority *pki.Authority, leaf pki.Leaf) error {
+	if err := authority.Check(leaf); err != nil {
+		return fmt.Errorf("refusing to write %s: %w", path, err)
+	}
+	data, err := leaf.PEM()
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteFile(path, data, 0o600)
+}
+
+// WriteBundle writes the roots that an authority trusts.
+func WriteBundle(path string, authority *pki.Authority) error {
+	return atomicfile.WriteFile(path, authority.Bundle(), 0o644)
+}
+
+// WriteSecretsKeys derives those of [Dir.SecretsKeys] from the cluster's keys.
+func (d Dir) WriteSecretsKeys(cluster pki.Keyring) error {
+	keys, err := json.Marshal(cluster.Derive("secrets"))
+	if err != nil {
+		return err
+	}
+	return atomicfile.WriteFile(d.SecretsKeys(), keys, 0o600)
+}
+
+// The kubeconfig names files instead of holding their content, because that is
+// the only form in which client-go notices a renewed certificate.
+const kubeconfig = `apiVersion: v1
+kind: Config
+clusters:
+- name: local
+  cluster:
+    server: https://%s:%d
+    certificate-authority: %q
+users:
+- name: local
+  user:
+    client-certificate: %[4]q
+    client-key: %[4]q
+contexts:
+- name: local
+  context: {cluster: local, user: local}
+current-context: local
+`
+
+// WriteKubeconfig writes a client's leaf, and a kubeconfig that reaches the
+// apiserver with it through the alias. It writes neither if the leaf is wrong.
+func (d Dir) WriteKubeconfig(client Holder, authority *pki.Authority, leaf pki.Leaf) error {
+	if err := WriteLeaf(d.Leaf(client), authority, leaf); err != nil {
+		return err
+	}
+	text := fmt.Appendf(nil, kubeconfig, layout.APIServerAlias, layout.APIServerPort, d.Bundle(pki.Kubernetes), d.Leaf(client))
+	return atomicfile.WriteFile(d.Kubeconfig(client), text, 0o600)
+}

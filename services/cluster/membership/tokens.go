@@ -1,0 +1,154 @@
+package membership
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/pki"
+)
+
+// Limits on tokens. At maxTokens, a new one takes the place of the spent one that expired first.
+const (
+	maxTokens = 1000
+	maxUses   = 10000
+	maxTTL    = 365 * 24 * time.Hour
+)
+
+// A Token lets machines join. One that is spent is kept, so that a machine can be told why it is refused.
+type Token struct {
+	ID      string    `json:"id"`
+	Secret  pki.Box   `json:"secret"`
+	Roles   []string  `json:"roles"`
+	Group   string    `json:"group,omitempty"`
+	Expires time.Time `json:"expires"`
+	Uses    int       `json:"uses"`
+	Used    int       `json:"used"`
+	Revoked bool      `json:"revoked,omitempty"`
+	// Creator is the ID of the user who made it. The first release did not record that.
+	Creator string `json:"creator,omitempty"`
+}
+
+var tokenFormat = atomicfile.Format[Token]{Name: "keelson-token", Version: 1}
+
+// State is valid, revoked, used-up or expired.
+func (t Token) State() string {
+	switch {
+	case t.Revoked:
+		return "revoked"
+	case t.Used >= t.Uses:
+		return "used-up"
+	case time.Now().After(t.Expires):
+		return "expired"
+	default:
+		return "valid"
+	}
+}
+
+func (t Token) check() error {
+	cause := map[string]string{
+		"revoked": "was revoked",
+		"used-up": fmt.Sprintf("is used up, after %d of %d uses", t.Used, t.Uses),
+		"expired": "expired at " + t.Expires.UTC().Format(time.RFC3339),
+	}[t.State()]
+	if cause == "" {
+		return nil
+	}
+	return Refuse(Denied, `the token %s %s; make a new one with "keelson tokens create"`, t.ID, cause)
+}
+
+func tokenPurpose(id string) string { return "token " + id }
+
+func deleteTokens() clientv3.Op { return clientv3.OpDelete(tokensPrefix, clientv3.WithPrefix()) }
+
+// CreateToken returns a new token, and its secret. creator is the ID of the user who asks.
+func (s *Store) CreateToken(
+	ctx context.Context, creator string, roles []string, group string, ttl time.Duration, uses int,
+) (Token, string, error) {
+	roles, err := config.ParseRoles(roles)
+	switch {
+	case err != nil:
+		return Token{}, "", Refuse(Invalid, "%v", err)
+	case ttl < time.Second || ttl > maxTTL:
+		return Token{}, "", Refuse(Invalid, "the lifetime is %s, and must be from 1 second to 365 days", ttl)
+	case uses < 1 || uses > maxUses:
+		return Token{}, "", Refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
+	}
+	t, secret := Token{ID: strings.ToLower(rand.Text()[:8]), Roles: roles, Group: group, Expires: time.Now().Add(ttl), Uses: uses}, strings.ToLower(rand.Text()[:26])
+	t.Creator = creator
+	if t.Secret, err = s.secrets.Keys().Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
+		return Token{}, "", err
+	}
+	return t, secret, s.change(ctx, func(v View) (edit, error) {
+		if !v.isActive(creator) {
+			return edit{}, errCallerRevoked
+		}
+		all, err := s.Tokens(ctx)
+		if err != nil || len(all) < maxTokens {
+			return edit{tokens: []Token{t}}, err
+		}
+		spent := slices.IndexFunc(all, func(t Token) bool { return t.check() != nil })
+		if spent < 0 {
+			return edit{}, Refuse(Invalid, "there are %d valid tokens, which is the limit; revoke one", maxTokens)
+		}
+		return edit{tokens: []Token{t}, tokensGone: []string{all[spent].ID}}, nil
+	})
+}
+
+// Tokens returns all tokens, by when they expire.
+func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
+	all, err := s.readTokens(ctx, tokensPrefix, clientv3.WithPrefix())
+	slices.SortFunc(all, func(a, b Token) int { return a.Expires.Compare(b.Expires) })
+	return all, err
+}
+
+func (s *Store) readTokens(ctx context.Context, key string, options ...clientv3.OpOption) (all []Token, err error) {
+	reply, err := s.etcd.Get(ctx, key, options...)
+	if err != nil {
+		return nil, fmt.Errorf("read tokens from etcd: %w", err)
+	}
+	for _, entry := range reply.Kvs {
+		t, err := tokenFormat.Decode(entry.Value)
+		if err != nil {
+			return nil, fmt.Errorf("%s in etcd: %w", entry.Key, err)
+		}
+		all = append(all, t)
+	}
+	return all, nil
+}
+
+func (s *Store) token(ctx context.Context, id string) (Token, error) {
+	found, err := s.readTokens(ctx, tokensPrefix+id)
+	if err != nil {
+		return Token{}, err
+	} else if len(found) == 0 {
+		return Token{}, Refuse(NotFound, "this cluster has no token %.16q", id)
+	}
+	return found[0], nil
+}
+
+// TokenSecret returns a token's secret, also once it is spent.
+func (s *Store) TokenSecret(ctx context.Context, id string) (string, error) {
+	t, err := s.token(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	secret, err := s.secrets.Keys().Unseal(tokenPurpose(id), t.Secret)
+	return string(secret), err
+}
+
+// RevokeToken ends a token.
+func (s *Store) RevokeToken(ctx context.Context, id string) error {
+	return s.change(ctx, func(View) (edit, error) {
+		t, err := s.token(ctx, id)
+		t.Revoked = true
+		return edit{tokens: []Token{t}}, err
+	})
+}

@@ -1,0 +1,208 @@
+// Package bootkeys moves a machine from former image keys to the current one. The CLI holds the private keys, and
+// brings the signatures.
+//
+// The firmware first trusts both keys, then each boot file gets its new signature, and then the firmware drops the
+// former key. Every step is one write, and leaves a machine that boots. Each also changes what the firmware measures
+// into the TPM, so the disks' passphrase is sealed beforehand for every state on the way, and at the end for the last
+// alone. Nothing is remembered: after a power cut, the CLI looks at the machine again and brings what is still due.
+package bootkeys
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/image/signing"
+	"github.com/keelson-os/keelson/kernel/efi"
+	"github.com/keelson-os/keelson/services/node/update"
+	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/keyring"
+	"github.com/keelson-os/keelson/storage/tpm"
+)
+
+// A Machine has firmware and boot files of its own.
+type Machine struct {
+	Slots *update.Slots
+	Keys  *keyring.Keyring
+	TPM   tpm.Device
+
+	changed atomic.Bool
+}
+
+// RestartDue reports whether the machine has yet to show that it boots, and opens its disks, with its new keys.
+func (m *Machine) RestartDue() bool { return m.changed.Load() }
+
+// Files returns the names of the boot files, in the order in which they are replaced.
+func (m *Machine) Files() []string {
+	return []string{m.Slots.Running.Other().Kernel(), m.Slots.Running.Kernel(), esp.Loader}
+}
+
+// Read returns one of the [Machine.Files], or an [fs.ErrNotExist].
+func (m *Machine) Read(name string) (program []byte, err error) {
+	if !slices.Contains(m.Files(), name) {
+		return nil, fmt.Errorf("%.100q is not a boot file: %w", name, fs.ErrNotExist)
+	}
+	err = m.Slots.ESP.Read(func(dir string) (err error) {
+		program, err = os.ReadFile(filepath.Join(dir, name))
+		return err
+	})
+	return program, err
+}
+
+func (m *Machine) state() (s state, err error) {
+	if s.firmware, err = signing.ReadFirmware(); err != nil {
+		return s, err
+	}
+	s.signers = map[string][]*x509.Certificate{}
+	for _, name := range m.Files() {
+		program, err := m.Read(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return s, err
+		}
+		s.signers[name], _ = signing.Signers(program) // what a failed update has left may be anything
+	}
+	return s, nil
+}
+
+// Look returns the firmware's keys, and the boot files that a former key has signed.
+func (m *Machine) Look(owner seed.Owner) (firmware signing.Firmware, stale []string, err error) {
+	s, err := m.state()
+	if err != nil {
+		return nil, nil, err
+	}
+	isFormer := func(c *x509.Certificate) bool { return signing.HasKey(c, owner.FormerImages...) }
+	stale = slices.DeleteFunc(m.Files(), func(name string) bool { return !slices.ContainsFunc(s.signers[name], isFormer) })
+	return s.firmware, stale, nil
+}
+
+// A Change is what the CLI has signed for one machine.
+type Change struct {
+	// Before is written before the boot files get their Signatures, which are by name, and After afterwards.
+	Before, After []signing.Setting
+	Signatures    map[string][]byte
+}
+
+// ErrUnchanged is returned for a change that could leave the machine unbootable or locked at some step.
+var ErrUnchanged = errors.New("nothing was changed")
+
+// Apply carries a change out.
+func (m *Machine) Apply(ctx context.Context, owner seed.Owner, c Change) error {
+	ctx = context.WithoutCancel(ctx) // a caller that hangs up leaves nothing half done
+	return m.Slots.Exclusively(func() error {
+		now, err := m.state()
+		if err != nil {
+			return err
+		}
+		steps, err := m.steps(owner, c)
+		if err != nil {
+			return err
+		}
+		judge := judge{owner: owner, files: m.Files(), secureBoot: efi.SecureBoot()}
+		keys := m.Keys.Status()
+		if keys.Has.TPM && (judge.secureBoot || len(c.Before)+len(c.After) > 0 || keys.InTransition) {
+			if judge.log, err = m.bootLog(); err != nil {
+				return fmt.Errorf("%w; %w", err, ErrUnchanged)
+			}
+		}
+		onTheWay, last, err := judge.walk(now, steps)
+		if err != nil {
+			return fmt.Errorf("%w; %w", err, ErrUnchanged)
+		}
+		if err := m.seal(ctx, onTheWay); err != nil {
+			return err
+		}
+		for _, s := range steps {
+			m.Slots.Say("keys: replacing " + s.what)
+			m.changed.Store(m.changed.Load() || judge.secureBoot || s.variable != "" && judge.log != nil)
+			if err := m.take(ctx, s); err != nil {
+				resealErr := m.sealAsItIs(ctx, judge, onTheWay)
+				return errors.Join(fmt.Errorf("replace %s: %w", s.what, err), resealErr)
+			}
+		}
+		return m.seal(ctx, last)
+	})
+}
+
+// sealAsItIs adds the states that the machine is in after a step has failed, which may have been none on the way.
+func (m *Machine) sealAsItIs(ctx context.Context, j judge, onTheWay []tpm.BootState) error {
+	now, err := m.state()
+	if err != nil {
+		return err
+	}
+	states, err := j.boots(now)
+	if err != nil {
+		return err
+	}
+	return m.seal(ctx, withStates(onTheWay, states...))
+}
+
+func (m *Machine) bootLog() (*tpm.BootLog, error) {
+	state, err := m.TPM.BootState()
+	if err != nil {
+		return nil, err
+	}
+	data, err := os.ReadFile(layout.BootLog)
+	if err != nil {
+		return nil, fmt.Errorf("read the firmware's event log: %w", err)
+	}
+	log, err := tpm.ParseBootLog(data, state)
+	return &log, err
+}
+
+func (m *Machine) seal(ctx context.Context, states []tpm.BootState) error {
+	if len(states) == 0 {
+		return nil
+	}
+	return m.Keys.SealFor(ctx, states...)
+}
+
+func (m *Machine) steps(owner seed.Owner, c Change) ([]step, error) {
+	before, err := settingSteps(c.Before)
+	if err != nil {
+		return nil, err
+	}
+	after, err := settingSteps(c.After)
+	if err != nil {
+		return nil, err
+	}
+	var files []step
+	for _, name := range m.Files() {
+		if c.Signatures[name] == nil {
+			continue
+		}
+		program, err := m.Read(name)
+		if err != nil {
+			return nil, err
+		}
+		signed, err := fileStep(name, program, c.Signatures[name], owner.Image)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, signed)
+	}
+	return slices.Concat(before, files, after), nil
+}
+
+func (m *Machine) take(ctx context.Context, s step) error {
+	if s.variable == "" {
+		return m.Slots.ESP.Replace(ctx, s.file, s.content)
+	}
+	if err := s.variable.SetSigned(s.signed); err != nil {
+		return err
+	}
+	if stored, err := s.variable.Get(); err != nil || !bytes.Equal(stored, s.content) {
+		return errors.Join(errors.New("the firmware has stored something else"), err)
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package disks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/keyring"
+)
+
+// Examine returns the disk that a user names, and the encrypted passphrase that it holds, if any.
+func (s *Shelf) Examine(ctx context.Context, machineID, name string) (f Finding, wrapped []byte, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if name == s.System.Path || "/dev/"+name == s.System.Path {
+		return f, nil, fmt.Errorf(`%s is the system disk; only "keelson reset" clears it`, name)
+	}
+	if f, err = lookUp(s.survey(machineID), name); err != nil {
+		return f, nil, err
+	}
+	if f.Mark.Name != "" && !f.Own {
+		wrapped, _ = keyring.WrappedIn(ctx, s.header(f)) // a disk whose header is lost can still be wiped
+	}
+	return f, wrapped, nil
+}
+
+// shown returns the disk that a user was shown, unless it has changed since.
+func shown(all []Finding, id string) (Finding, error) {
+	found := where(all, func(f Finding) bool { return f.ID() == id })
+	if len(found) != 1 {
+		return Finding{}, errors.New("the disk is no longer as it was shown, so nothing was changed")
+	}
+	return found[0], nil
+}
+
+// Adopt makes another node's disk this one's, under the name that it has, and mounts it. Call it from a service.
+//
+// One write of the partition table commits that. Until then the disk waits to be adopted, and opens with the
+// recovery key, wherever the power is cut. Afterwards the next mount finishes the work.
+func (s *Shelf) Adopt(ctx context.Context, machineID, id string, passphrase []byte) (name string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := s.survey(machineID)
+	f, err := shown(all, id)
+	if err != nil {
+		return "", err
+	}
+	name = f.Mark.Name
+	if !f.Own {
+		if err := mayAdopt(f, all, s.ready[name]); err != nil {
+			return "", err
+		}
+		if err := s.Keys.Adopt(ctx, s.header(f), passphrase); err != nil {
+			return "", err
+		}
+		f.Mark.Claim, f.Mark.Adopted = claim(machineID, name), true
+		if err := reclaim(f.disk(), f.Mark.Claim, true); err != nil {
+			return "", err
+		}
+	}
+	if s.ready[name] {
+		return name, nil
+	}
+	if err := s.open(ctx, f); err != nil {
+		return name, fmt.Errorf("the disk %s is this node's now, but is not mounted: %w", name, err)
+	}
+	return name, nil
+}
+
+// mayAdopt takes no name on trust: anybody can write a partition table, and the name becomes a path.
+func mayAdopt(f Finding, all []Finding, nameInUse bool) error {
+	switch {
+	case config.CheckName(f.Mark.Name) != nil:
+		return fmt.Errorf("%s is not a further disk that a node could adopt", f.Drive)
+	case f.Mark.Unformatted:
+		return fmt.Errorf(`%s has never held a file; "keelson disks wipe %s" clears it`, f.Drive, f.Drive.Name)
+	case nameInUse || len(ownDisks(all, f.Mark.Name)) > 0:
+		return fmt.Errorf("this node has a disk %s already; take that out, or adopt this one on another node",
+			f.Mark.Name)
+	}
+	return nil
+}
+
+// Wipe makes the disk blank that a user was shown, and returns the name that it had, if any. Call it from a service.
+func (s *Shelf) Wipe(ctx context.Context, machineID, id string) (name string, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f, err := shown(s.survey(machineID), id)
+	if err != nil {
+		return "", err
+	}
+	if f.Content == disk.Unreadable {
+		return "", fmt.Errorf("%s was not touched", f)
+	}
+	if f.Own {
+		if err := s.release(ctx, f.Mark.Name); err != nil {
+			return "", err
+		}
+	}
+	err = f.disk().Wipe()
+	if errors.Is(err, unix.EBUSY) {
+		return "", fmt.Errorf("%s is in use: %w", f.Drive, err)
+	}
+	return f.Mark.Name, err
+}
+
+// release lets go of a disk of the node's own that nothing uses.
+func (s *Shelf) release(ctx context.Context, name string) error {
+	etcd, err := resolve(layout.EtcdData)
+	if err != nil {
+		return err
+	}
+	if etcd == etcdFolder(MountPoint(name)) {
+		return fmt.Errorf("the disk %s holds the data of this node's etcd member, and was not touched; "+
+			"drop it from the configuration, which moves that data, and reboot the node", name)
+	}
+	if mounted, _ := mountinfo.Mounted(MountPoint(name)); mounted { // an error is for a folder that is not there
+		return fmt.Errorf("the disk %s is mounted, and was not touched; "+
+			"drop it from the configuration, and reboot the node", name)
+	}
+	return s.volume(name).Close(ctx)
+}

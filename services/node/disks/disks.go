@@ -1,0 +1,184 @@
+// Package disks takes, encrypts and mounts the further disks that the configuration names.
+//
+// The configuration gets a disk that is blank, or with "wipe" one that holds a stranger's data. That works once for
+// each name and match, which a "keelson-disks" document on the state partition records. A disk that bears
+// Keelson's mark changes hands only by a command that names it.
+package disks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/storage/disk"
+	"github.com/keelson-os/keelson/storage/keyring"
+	"github.com/keelson-os/keelson/storage/luks"
+	"github.com/keelson-os/keelson/storage/volume"
+)
+
+// A Shelf is a machine's further disks. It is nil on one that can have none.
+type Shelf struct {
+	// System is the disk that was booted.
+	System  *disk.Disk
+	Reaper  *process.Reaper
+	Keys    *keyring.Keyring
+	Checker *volume.Checker
+
+	mu sync.Mutex
+	// ready has the names of those that are mounted and fit for use.
+	ready map[string]bool
+}
+
+// MountPoint returns where the disk of that name is mounted.
+func MountPoint(name string) string { return filepath.Join(layout.FurtherDisks, name) }
+
+func (s *Shelf) volume(name string) volume.Volume {
+	return volume.Volume{
+		Name:       "disk-" + name,
+		Partition:  disk.Further,
+		MountPoint: MountPoint(name),
+		Quotas:     true,
+		Reaper:     s.Reaper,
+		Keys:       s.Keys,
+		Checker:    s.Checker,
+	}
+}
+
+func (s *Shelf) header(f Finding) luks.Header {
+	return luks.Header{Device: f.disk().Partition(disk.Further), Run: s.Reaper.Run}
+}
+
+// mount returns the mount point. A disk with no match must have been taken before.
+func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
+	if s == nil {
+		return "", errors.New("a node in namespaces can have no further disks")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.ensure(ctx, machineID, wanted); err != nil {
+		return "", fmt.Errorf("the disk %s: %w", wanted.Name, err)
+	}
+	if wanted.Match != (config.DiskMatch{}) {
+		if err := spend(layout.TakenDisks, wanted); err != nil { // a full state partition must not keep it away
+			graph.Log(ctx).Warn(err.Error())
+		}
+	}
+	return MountPoint(wanted.Name), nil
+}
+
+func (s *Shelf) ensure(ctx context.Context, machineID string, wanted config.Disk) error {
+	if s.ready[wanted.Name] {
+		return nil
+	}
+	f, err := choose(s.survey(machineID), wanted, spent(layout.TakenDisks, wanted))
+	if err != nil {
+		return err
+	}
+	if !f.Own {
+		graph.Log(ctx).Info("taking "+f.String(), "name", wanted.Name)
+		// The kernel refuses a disk that is in use.
+		err := f.disk().Open(os.O_RDWR|os.O_EXCL, func(device *os.File, sector int64) error {
+			return disk.Take(device, sector, claim(machineID, wanted.Name), f.Content == disk.Foreign)
+		})
+		if err != nil {
+			return err
+		}
+		f.Mark.Claim = claim(machineID, wanted.Name)
+	}
+	return s.open(ctx, f)
+}
+
+// open mounts a disk of the node's own.
+func (s *Shelf) open(ctx context.Context, f Finding) error {
+	d, v := f.disk(), s.volume(f.Mark.Name)
+	if err := os.MkdirAll(v.MountPoint, 0o755); err != nil {
+		return err
+	}
+	if !v.IsOpen() { // the kernel does not read the table of a disk that is in use
+		if err := d.Reread(); err != nil {
+			return err
+		}
+	}
+	if err := v.Mount(ctx, d); err != nil {
+		return err
+	}
+	if f.Mark.Adopted {
+		if err := setAsideEtcd(v.MountPoint); err != nil {
+			return err
+		}
+		if err := reclaim(d, f.Mark.Claim, false); err != nil {
+			return err
+		}
+	}
+	if s.ready == nil {
+		s.ready = map[string]bool{}
+	}
+	s.ready[f.Mark.Name] = true
+	return nil
+}
+
+func reclaim(d *disk.Disk, c disk.Claim, adopted bool) error {
+	return d.Open(os.O_RDWR, func(device *os.File, sector int64) error {
+		return disk.Reclaim(device, sector, c, adopted)
+	})
+}
+
+// shareIdle gives the recovery token to the node's disks that it does not mount. They may hold data all the same.
+func (s *Shelf) shareIdle(ctx context.Context, machineID string) (failures []string) {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range s.survey(machineID) {
+		if !f.Own || f.Mark.Unformatted || s.ready[f.Mark.Name] {
+			continue
+		}
+		if err := s.Keys.Share(ctx, s.header(f)); err != nil {
+			failures = append(failures, fmt.Sprintf("the disk %s has no recovery token: %v", f.Mark.Name, err))
+		}
+	}
+	return failures
+}
+
+// Service is the service "disks", which mounts those for volumes. One that fails keeps no other from being mounted.
+// Its detail is a warning.
+func (s *Shelf) Service(
+	self *graph.Value[*identity.Identity], recoverable graph.Key, wanted *graph.Value[[]config.Disk],
+) graph.Service {
+	run := func(ctx context.Context) error { return s.mountAll(ctx, self.Get(ctx).MachineID, wanted.Get(ctx)) }
+	return graph.Service{Name: nodeconfig.DisksService, Needs: graph.Keys(self, recoverable, wanted), Run: run}
+}
+
+func (s *Shelf) mountAll(ctx context.Context, machineID string, wanted []config.Disk) error {
+	var failures []error
+	var warnings []string
+	for _, d := range wanted {
+		dir, err := s.mount(ctx, machineID, d)
+		switch {
+		case errors.Is(err, errWaiting):
+			warnings = append(warnings, err.Error())
+		case err != nil:
+			failures = append(failures, err)
+		default:
+			failures = append(failures, os.MkdirAll(filepath.Join(dir, filepath.Base(layout.Volumes)), 0o700))
+		}
+	}
+	warnings = append(warnings, s.shareIdle(ctx, machineID)...)
+	if err := errors.Join(failures...); err != nil {
+		return err
+	}
+	graph.Describe(ctx, strings.Join(warnings, "; "))
+	graph.Ready(ctx)
+	return nil
+}

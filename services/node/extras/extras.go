@@ -1,0 +1,74 @@
+// Package extras runs the services that were added to an image when it was built.
+package extras
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/logs"
+	"github.com/keelson-os/keelson/base/process"
+)
+
+// Prefix begins their names in the graph, so that none can clash with one of Keelson's.
+const Prefix = "extra-"
+
+const (
+	grace = 5 * time.Second
+	// steadyAfter is how long a program must have run to count as working.
+	steadyAfter = time.Second
+)
+
+// A Program is one service.
+type Program struct {
+	Name string `json:"name"`
+	// Command begins with an absolute path. The program must stay in the foreground; if it exits with 0, its work is done.
+	Command     []string `json:"command"`
+	Environment []string `json:"environment,omitempty"`
+	// Folders are made before it starts.
+	Folders []string `json:"folders,omitempty"`
+}
+
+// Format is that of the list in the image.
+var Format = atomicfile.Format[[]Program]{Name: "keelson-services", Version: 1}
+
+// Services returns the image's. Each starts once its needs are there, and is restarted like any other.
+func Services(reaper *process.Reaper, store *logs.Store, needs ...graph.Key) (services []graph.Service, err error) {
+	programs, err := Format.Load(layout.ExtraServices)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, p := range programs {
+		services = append(services, graph.Service{Name: Prefix + p.Name, Needs: needs, Run: func(ctx context.Context) error { return p.run(ctx, reaper, store) }})
+	}
+	return services, err
+}
+
+func (p Program) run(ctx context.Context, reaper *process.Reaper, store *logs.Store) error {
+	for _, dir := range p.Folders {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	child, err := reaper.StartLogged(process.Spec{Path: p.Command[0], Args: p.Command, Env: p.Environment, Cgroup: Prefix + p.Name}, store, Prefix+p.Name)
+	if err != nil {
+		return err
+	}
+	graph.RunsAs(ctx, child.PID)
+	defer context.AfterFunc(ctx, func() { child.Stop(grace) })()
+	steady := time.AfterFunc(steadyAfter, func() { graph.Ready(ctx) })
+	defer steady.Stop()
+	if err := child.Wait(); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%s %w", p.Command[0], err)
+	}
+	graph.RunsAs(ctx, 0)
+	graph.Describe(ctx, "done")
+	graph.Ready(ctx)
+	return nil
+}

@@ -1,0 +1,97 @@
+// Package bucket keeps backups in a service with Amazon S3's API.
+package bucket
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/storage/backupfile"
+)
+
+// A Bucket is a folder in one.
+type Bucket struct {
+	client       *minio.Client
+	name, prefix string
+}
+
+// Open makes no call yet. proxy is as in an [http.Transport].
+func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, error) {
+	endpoint, err := url.Parse(s.Endpoint)
+	if err != nil {
+		return nil, err
+	}
+	secure := pki.Outside(s.Authorities)
+	client, err := minio.New(endpoint.Host, &minio.Options{
+		Creds: credentials.NewStaticV4(s.AccessKey, string(s.SecretKey), ""), Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: 2,
+		Transport: &http.Transport{Proxy: proxy, TLSClientConfig: secure, DialContext: (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			TLSHandshakeTimeout: time.Minute, ResponseHeaderTimeout: 5 * time.Minute, DisableKeepAlives: true, DisableCompression: true},
+	})
+	return &Bucket{client, s.Bucket, strings.TrimPrefix(strings.Trim(s.Folder, "/")+"/", "/")}, err
+}
+
+func (b *Bucket) failed(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s the bucket %s at %s: %w", what, b.name, b.client.EndpointURL().Host, err)
+}
+
+// List returns its backups, of whatever cluster, oldest first.
+func (b *Bucket) List(ctx context.Context) (all []backupfile.Entry, err error) {
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix}) {
+		if object.Err != nil {
+			return nil, b.failed("list", object.Err)
+		} else if entry, ok := backupfile.Parse(strings.TrimPrefix(object.Key, b.prefix), object.Size); ok {
+			all = append(all, entry)
+		}
+	}
+	backupfile.Sort(all)
+	return all, ctx.Err()
+}
+
+// Put stores a file, whole or not at all. The service checks each part against its MD5.
+func (b *Bucket) Put(ctx context.Context, e backupfile.Entry, f *os.File) error {
+	_, err := b.client.PutObject(ctx, b.name, b.prefix+e.Name, f, e.Size, minio.PutObjectOptions{SendContentMd5: true, PartSize: 8 << 20, NumThreads: 1})
+	return b.failed("write to", err)
+}
+
+// Get copies a backup out.
+func (b *Bucket) Get(ctx context.Context, name string, out io.Writer) error {
+	object, err := b.client.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
+	if err == nil {
+		defer object.Close()
+		_, err = io.Copy(out, object)
+	}
+	return b.failed("read "+name+" from", err)
+}
+
+// Header returns what a backup says of itself, unverified. It reads only the start.
+func (b *Bucket) Header(ctx context.Context, name string) (backupfile.Header, error) {
+	object, err := b.client.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
+	if err != nil {
+		return backupfile.Header{}, b.failed("read "+name+" from", err)
+	}
+	defer object.Close()
+	r, err := backupfile.NewReader(object)
+	if err != nil {
+		return backupfile.Header{}, b.failed("read "+name+" from", err)
+	}
+	return r.Header, nil
+}
+
+// Remove deletes one.
+func (b *Bucket) Remove(ctx context.Context, name string) error {
+	return b.failed("delete from", b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}))
+}
