@@ -66,13 +66,13 @@ func (n node) alone(v *values) []graph.Service {
 		uplink.Uplink{LinkType: n.LinkType, ResolvConf: layout.ResolvConf, Devices: v.hardware.Devices, Guarded: v.based,
 			Plan: v.set.Network, State: v.leases}.Service(),
 		n.Seed.Service(v.hardware.Devices, v.seed),
-		identity.Keeper{Source: n.Seed, Adoption: &v.adoption, Announce: n.Console.Say, Join: peerapi.Joiner(), Founded: nodeconfig.Found, Prepare: recovery.Finish,
+		identity.Keeper{Source: n.Seed, Adoption: &v.adoption, Announce: n.Console.Say, Join: peerapi.Joiner(), OnBootstrap: nodeconfig.Bootstrap, Prepare: recovery.Finish,
 			State: v.hardware.State, Seed: v.seed, Identity: v.self, Names: v.names, Pods: v.podRanges}.Service(),
 		identity.Trusted(v.self, v.current),
-		v.set.Service(v.self, v.seed, v.hardware.Plate, n.logs),
-		n.Custody.RecoveryToken(v.self, v.hardware.Recoverable),
-		n.Custody.OwnerKeys(v.self, v.hardware.Recoverable, v.book),
-		n.Custody.Service(v.self, v.hardware.Recoverable, v.set.Custody),
+		v.set.Service(v.self, v.seed, v.hardware.BootInfo, n.logs),
+		n.DiskKeys.RecoveryToken(v.self, v.hardware.Recoverable),
+		n.DiskKeys.OwnerKeys(v.self, v.hardware.Recoverable, v.book),
+		n.DiskKeys.Service(v.self, v.hardware.Recoverable, v.set.DiskKeys),
 		n.Disks.Service(v.self, v.hardware.Recoverable, v.set.Disks),
 		logforward.Service(n.logs, v.self, v.set.Logs),
 		metrics.Service(v.current, v.set.Metrics, v.measured),
@@ -86,9 +86,9 @@ func (n node) alone(v *values) []graph.Service {
 // member learns who else belongs to the cluster, and connects to its controllers.
 func (n node) member(v *values) []graph.Service {
 	return []graph.Service{
-		membership.Keeper{Identity: v.self, Network: v.network, Book: v.book, Claim: v.claim, Duties: v.duties, Hosts: v.peerNames, Mesh: v.peerRanges}.Service(),
+		membership.Keeper{Identity: v.self, Network: v.network, MemberCache: v.book, Claim: v.claim, Roles: v.duties, Hosts: v.peerNames, Mesh: v.peerRanges}.Service(),
 		hosts.Service(layout.Hosts, v.names, v.address, v.peerNames, v.resolvable),
-		peerapi.Follower(n.BootID, v.self, v.book, v.caller),
+		peerapi.ClientService(n.BootID, v.self, v.book, v.caller),
 	}
 }
 
@@ -97,17 +97,17 @@ func (n node) controller(v *values) []graph.Service {
 	keeper := backup.NewKeeper(n.Reaper, n.release)
 	onTrial := func() bool { return n.Slots != nil && (n.Slots.State() == nil || n.Slots.State().OnTrial) }
 	return []graph.Service{
-		controller.Holder{Keeper: keeper, MountEtcd: n.Disks.MountEtcd, Claim: v.claim, Identity: v.current, Node: v.caller, Seat: v.seated}.Service(),
+		controller.Holder{Keeper: keeper, MountEtcd: n.Disks.MountEtcd, Claim: v.claim, Identity: v.current, Node: v.caller, ControllerSecrets: v.seated}.Service(),
 		n.Disks.EtcdService(v.self, graph.Keys(v.seated, v.hardware.Recoverable), v.set.EtcdDisk, v.etcdFolder),
-		etcd.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, Seat: v.seated, Book: v.book, Hosts: v.resolvable,
-			Folder: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied, Keep: keeper.Keep}.Service(),
-		maintenance.Upkeep{Identity: v.self, Book: v.book, Etcd: v.etcd}.Service(),
+		etcd.Etcd{Reaper: n.Reaper, Logs: n.logs, Identity: v.self, ControllerSecrets: v.seated, MemberCache: v.book, Hosts: v.resolvable,
+			Dir: v.etcdFolder, Quota: v.set.Quota, Address: v.address, Member: v.etcd, Revision: &v.applied, Keep: keeper.Keep}.Service(),
+		maintenance.Maintenance{Identity: v.self, MemberCache: v.book, Etcd: v.etcd}.Service(),
 		castore.Service(layout.PKICache, v.seated, v.etcd, v.roots),
-		controller.Steward{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
-		configrollout.Driver{Identity: v.self, Seat: v.seated, Book: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
-		carotation.Driver{Seat: v.seated, Book: v.book, Etcd: v.etcd,
+		controller.MemberReconciler{Identity: v.self, ControllerSecrets: v.seated, MemberCache: v.book, Etcd: v.etcd, PKI: v.roots, Store: v.store}.Service(),
+		configrollout.Driver{Identity: v.self, ControllerSecrets: v.seated, MemberCache: v.book, Etcd: v.etcd, Holder: v.set.Holder, Store: v.revisions, Declared: v.declared}.Service(),
+		carotation.Driver{ControllerSecrets: v.seated, MemberCache: v.book, Etcd: v.etcd,
 			Store: v.store, PKI: v.roots, Config: v.revisions, Rotator: v.rotator}.Service(),
-		backup.Schedule{Keeper: keeper, OnTrial: onTrial, Folder: v.etcdFolder, Identity: v.current, Seat: v.seated, Book: v.book, Etcd: v.etcd,
+		backup.Schedule{Keeper: keeper, OnTrial: onTrial, EtcdDir: v.etcdFolder, Identity: v.current, ControllerSecrets: v.seated, MemberCache: v.book, Etcd: v.etcd,
 			Store: v.store, Config: v.revisions, Settings: v.set.Backups, Proxy: v.set.Proxy, Source: v.backups}.Service(),
 		vip.Service(v.set.Names, v.book, v.address, v.seated),
 	}
@@ -116,13 +116,13 @@ func (n node) controller(v *values) []graph.Service {
 // follower serves other nodes, and takes from a controller, which may be this node, its configuration, its roots and Kubernetes' credentials.
 func (n node) follower(v *values) []graph.Service {
 	return []graph.Service{
-		peerapi.API{Node: v.caller, Seat: v.seated, Store: v.store, PKI: v.roots, Config: v.revisions, Names: v.set.Names}.Service(),
+		peerapi.API{Node: v.caller, ControllerSecrets: v.seated, Store: v.store, PKI: v.roots, Config: v.revisions, Names: v.set.Names}.Service(),
 		configrollout.Puller[*peerapi.Node]{Statuses: n.view.Statuses, Confirmation: &v.reached, Identity: v.self,
-			Holder: v.set.Holder, Book: v.book, Source: v.caller, Store: v.revisions}.Service(),
-		configrepair.Repair{Peers: v.caller, Network: v.set.Network, Seat: v.seated, Etcd: v.etcd}.Service(),
-		carotation.Follower{Services: n.view, Current: v.current, Peers: v.caller, Seat: v.seated, Rotator: v.rotator}.Service(),
+			Holder: v.set.Holder, MemberCache: v.book, Source: v.caller, Store: v.revisions}.Service(),
+		configrepair.Repair{Peers: v.caller, Network: v.set.Network, ControllerSecrets: v.seated, Etcd: v.etcd}.Service(),
+		carotation.Participant{Services: n.view, Current: v.current, Peers: v.caller, ControllerSecrets: v.seated, Rotator: v.rotator}.Service(),
 		apiproxy.Service(v.book, v.duties, v.relayed),
-		kubecerts.Synthesiser[*peerapi.Node]{Identity: v.current, Seat: v.seated, Duties: v.duties, Address: v.address, Epoch: v.epoch,
+		kubecerts.Synthesiser[*peerapi.Node]{Identity: v.current, ControllerSecrets: v.seated, Roles: v.duties, Address: v.address, Epoch: v.epoch,
 			Network: v.network, Names: v.set.Names, PKI: v.roots, Signer: v.caller, Dir: v.leaves}.Service(layout.KubeCredentials),
 	}
 }
@@ -133,15 +133,15 @@ func (n node) installed(v *values) []graph.Service {
 	if n.InNamespaces {
 		return nil
 	}
-	n.Slots.Say, n.Custody.Say = n.say, n.say
+	n.Slots.Say, n.DiskKeys.Say = n.say, n.say
 	evidence := crashes.NewEvidence(n.BootID)
 	return []graph.Service{
-		crashes.Keeper{Evidence: evidence, Folder: layout.Crashes,
+		crashes.Keeper{Evidence: evidence, Dir: layout.Crashes,
 			Devices: v.hardware.Devices, State: v.hardware.State}.Service(),
 		n.Slots.Service(v.hardware.Devices, evidence, n.view.Statuses, n.power),
 		reserved.Service(n.Disks.System.Path, v.hardware.Data, v.duties),
-		salvage.Keeper{Release: n.release, Identity: v.current, Seat: v.seated, Book: v.book,
-			Config: v.revisions, Folder: v.etcdFolder}.Service(),
+		salvage.Keeper{Release: n.release, Identity: v.current, ControllerSecrets: v.seated, MemberCache: v.book,
+			Config: v.revisions, EtcdDir: v.etcdFolder}.Service(),
 	}
 }
 
@@ -149,7 +149,7 @@ func (n node) installed(v *values) []graph.Service {
 func (n node) podHost(v *values) []graph.Service {
 	devices, data := v.hardware.Devices, v.hardware.Data
 	return []graph.Service{
-		v.firewall.Service(firewall.Values{Drivers: devices, Identity: v.self, Book: v.book,
+		v.firewall.Service(firewall.Values{Drivers: devices, Identity: v.self, MemberCache: v.book,
 			Settings: v.set.Firewall, Closed: v.closed}),
 		podnet.Network{Reaper: n.Reaper, Drivers: devices, Settings: v.podRanges, Data: data, Uplink: v.network, Ready: v.podNetwork}.Service(),
 		mesh.Mesh{Drivers: devices, Settings: v.podRanges, Bridge: v.podNetwork, Uplink: v.network, Peers: v.peerRanges}.Service(),
@@ -165,7 +165,7 @@ func (n node) podHost(v *values) []graph.Service {
 // kubernetes is the one process of all of Kubernetes' components.
 func (n node) kubernetes(v *values) graph.Service {
 	after := graph.Keys(v.resolvable, v.hardware.Data, v.hardware.Recoverable, v.podNetwork, v.guarded, v.closed)
-	return kubernetes.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, Book: v.book, Duties: v.duties,
+	return kubernetes.Process{Reaper: n.Reaper, Logs: n.logs, BootID: n.BootID, View: n.view, Identity: v.self, MemberCache: v.book, Roles: v.duties,
 		Holder: v.set.Holder, Settings: v.set.Kubernetes, Proxy: v.set.Proxy, Network: v.network, Declared: v.declared,
 		Address: v.address, Credentials: v.leaves, After: after, Etcd: v.etcd, Relay: v.relayed, Containerd: v.containerd,
 		Shutdown: v.shutdown, SetServiceRanges: v.firewall.SetServiceRanges, InNamespaces: n.InNamespaces}.Service()
@@ -174,9 +174,9 @@ func (n node) kubernetes(v *values) graph.Service {
 // nodeAPI only watches, so that it answers whatever else is broken.
 func (n node) nodeAPI(v *values) graph.Service {
 	return nodeapi.API{Release: n.release, BootID: n.BootID, Services: n.view, Logs: n.logs, Power: n.power,
-		Announce: n.Console.Say, Custody: n.Custody, Slots: n.Slots, BootKeys: n.BootKeys, Reaper: n.Reaper, InNamespaces: n.InNamespaces,
+		Announce: n.Console.Say, DiskKeys: n.DiskKeys, Slots: n.Slots, BootKeys: n.BootKeys, Reaper: n.Reaper, InNamespaces: n.InNamespaces,
 		Adoption: &v.adoption, Confirmation: &v.reached, EtcdRevision: &v.applied,
-		Plate: v.hardware.Plate, Archive: v.archive, Seed: v.seed, Identity: v.self, Current: v.current, Settings: v.set.Holder,
+		BootInfo: v.hardware.BootInfo, Archive: v.archive, Seed: v.seed, Identity: v.self, Current: v.current, Settings: v.set.Holder,
 		Network: v.leases, Uplink: v.network, Clock: v.timeliness, Metrics: v.measured, Peers: v.caller, Containerd: v.containerd,
 		Etcd: v.etcd, PKI: v.roots, Store: v.store, Config: v.revisions, Rotator: v.rotator, Backups: v.backups}.Service()
 }

@@ -19,7 +19,7 @@ func needs(t *testing.T) map[string][]string {
 	t.Helper()
 	shelf := &disks.Shelf{System: &disk.Disk{}}
 	n := node{logs: &logs.Store{}, view: kubernetes.NewView(),
-		Machine: machine.Machine{Disks: shelf, Custody: &diskkeys.Custody{Disks: shelf}, Slots: &update.Slots{}}}
+		Machine: machine.Machine{Disks: shelf, DiskKeys: &diskkeys.Keys{Disks: shelf}, Slots: &update.Slots{}}}
 	services, err := n.services()
 	if err != nil {
 		t.Fatal(err)

@@ -51,9 +51,9 @@ type values struct {
 	measured   *graph.Value[metrics.Source]
 
 	// These come from its membership.
-	book       *graph.Value[*membership.Book]
+	book       *graph.Value[*membership.Cache]
 	claim      *graph.Value[membership.Claim]
-	duties     *graph.Value[membership.Duties]
+	duties     *graph.Value[membership.Roles]
 	peerNames  *graph.Value[hosts.Peers]
 	peerRanges *graph.Value[mesh.Peers]
 	resolvable *graph.Value[hosts.Written]
@@ -62,7 +62,7 @@ type values struct {
 	leaves     *graph.Value[kubecerts.Dir]
 
 	// These only a controller has.
-	seated     *graph.Value[*identity.Seat]
+	seated     *graph.Value[*identity.ControllerSecrets]
 	etcdFolder *graph.Value[string]
 	etcd       *graph.Value[etcd.Member]
 	roots      *graph.Value[pki.PKI]
@@ -106,9 +106,9 @@ func newValues(reaper *process.Reaper) *values {
 		timeliness: graph.NewValue[clock.State]("the clock's state"),
 		measured:   graph.NewValue[metrics.Source]("the metrics"),
 
-		book:       graph.NewValue[*membership.Book]("what is known of the cluster"),
+		book:       graph.NewValue[*membership.Cache]("what is known of the cluster"),
 		claim:      graph.NewValue[membership.Claim]("the claim to a seat"),
-		duties:     graph.NewValue[membership.Duties]("the node's duties"),
+		duties:     graph.NewValue[membership.Roles]("the node's duties"),
 		peerNames:  graph.NewValue[hosts.Peers]("the members' names"),
 		peerRanges: graph.NewValue[mesh.Peers]("the members' pod ranges"),
 		resolvable: graph.NewValue[hosts.Written]("the hosts file"),
@@ -116,7 +116,7 @@ func newValues(reaper *process.Reaper) *values {
 		relayed:    graph.NewValue[apiproxy.Open]("the way to the apiservers"),
 		leaves:     graph.NewValue[kubecerts.Dir]("Kubernetes' credentials"),
 
-		seated:     graph.NewValue[*identity.Seat]("the seat"),
+		seated:     graph.NewValue[*identity.ControllerSecrets]("the seat"),
 		etcdFolder: graph.NewValue[string]("etcd's folder"),
 		etcd:       graph.NewValue[etcd.Member]("etcd"),
 		roots:      graph.NewValue[pki.PKI]("the PKI"),

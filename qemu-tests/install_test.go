@@ -22,7 +22,7 @@ const slowCluster = "apiVersion: keelson/v1\nkind: Cluster\nslowdown: 4\n"
 // medium runs "keelson media", and returns the file.
 func medium(t *testing.T, r rig.Rack, name string, args ...string) string {
 	t.Helper()
-	path := filepath.Join(r.Folder(t), name)
+	path := filepath.Join(r.Dir(t), name)
 	r.Run(t, append([]string{"media", path}, args...)...)
 	return path
 }
@@ -92,7 +92,7 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 			r.Shows(t, "whoever holds a disk can read it", "status")
 		}},
 		{Name: "FromAnISOWithAStaticAddress", Run: func(t *testing.T) {
-			second.Card = "e1000e"
+			second.NIC = "e1000e"
 			second.Devices = slices.Concat(rig.Drive(medium(t, r, "more.iso", "--join", "--wipe"), "ide-cd,bus=ide.1,bootindex=0"),
 				rig.Drive(r.Disk(t, 16, "an old system"), "ide-hd,bus=ide.0,bootindex=1"))
 			second.On(t)

@@ -35,7 +35,7 @@ func TestBothKeysAreRotated(t *testing.T) {
 	r.Patience *= 3 // all roots are replaced
 	p := &keyedPair{node: &node{Cluster: r.Cluster}, rack: r, controller: r.Servers[0], worker: r.Servers[1]}
 	p.systems = map[string]string{rig.Node: r.Disk(t, 16, ""), rig.Worker: r.Disk(t, 16, "")}
-	p.thief = clitest.CLI{Program: p.Program, Home: r.Folder(t), Patience: p.Patience}
+	p.thief = clitest.CLI{Program: p.Program, Home: r.Dir(t), Patience: p.Patience}
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "BothAreInstalled", Run: p.bothAreInstalled},
 		{Name: "TheImageKeyIsReplacedAcrossAPowerCut", Run: p.theImageKeyIsReplacedAcrossAPowerCut},
@@ -52,7 +52,7 @@ func (p *keyedPair) drive(name string) []string {
 
 func (p *keyedPair) install(t *testing.T, name string, s *rig.Server, flags ...string) {
 	p.oldMedium = medium(t, p.rack, name+".img", append(flags, "--name", name, "--enrol")...)
-	s.SecureBoot, s.TPM = true, p.rack.Folder(t)
+	s.SecureBoot, s.TPM = true, p.rack.Dir(t)
 	s.Devices = slices.Concat(p.drive(name), rig.Stick(p.oldMedium))
 	s.On(t)
 	s.Says(t, "the Secure Boot keys are enrolled")
@@ -195,7 +195,7 @@ func (p *keyedPair) aLockedNodeObeysTheCurrentAdminsAndKey(t *testing.T) {
 	first := p.CLI
 	p.CLI = heir
 	heir.Await(t, "admins=[heir]", "--node", rig.Worker, "logs", "owner-keys")
-	p.worker.TPM = p.rack.Folder(t)
+	p.worker.TPM = p.rack.Dir(t)
 	p.worker.On(t)
 	words := strings.Fields(p.worker.Says(t, "its API has the temporary key"))
 	p.worker.Says(t, "sealed by another TPM")

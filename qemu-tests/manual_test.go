@@ -26,7 +26,7 @@ func TestTheManualsCommandsWorkOnMachines(t *testing.T) {
 // beside seats the reader at a new rack, with a cluster.yaml that names each server.
 func beside(t *testing.T, r *manual.Reader, page string, names ...string) rig.Rack {
 	rack, config := rig.NewRack(t, len(names)), slowCluster
-	r.CLI, r.Dir, r.Page = rack.CLI, rack.Folder(t), page
+	r.CLI, r.Dir, r.Page = rack.CLI, rack.Dir(t), page
 	for i, s := range rack.Servers {
 		manual.Bridge(t, rack.Network.Dial, s.Host)
 		config += fmt.Sprintf("---\n{apiVersion: keelson/v1, kind: Node, name: %s, match: {mac: %q}}\n", names[i], s.Host.MAC())
@@ -54,12 +54,12 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	r.Shell(t, "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=company -keyout db.key -out db.pem")
 	r.Type(t, "--image-key")
 	r.Type(t, "--enrol")
-	s.SecureBoot, s.TPM, s.Devices = true, rack.Folder(t), slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=1"), rig.Stick(r.Path("first.img")))
+	s.SecureBoot, s.TPM, s.Devices = true, rack.Dir(t), slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=1"), rig.Stick(r.Path("first.img")))
 	s.On(t)
 	r.Type(t, "adopt")
 	r.Shell(t, `mv "$KEELSON_HOME/keys/recovery.json" .`)
 
-	r.Page, s.TPM, s.Devices = "security.md", rack.Folder(t), rig.Drive(system, "virtio-blk-pci,bootindex=1")
+	r.Page, s.TPM, s.Devices = "security.md", rack.Dir(t), rig.Drive(system, "virtio-blk-pci,bootindex=1")
 	s.On(t)
 	s.Says(t, "sealed by another TPM")
 	r.Type(t, "recover disk")

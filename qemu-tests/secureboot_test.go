@@ -59,7 +59,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 	r := rig.NewRack(t, 1)
 	n, s, system := &node{Cluster: r.Cluster}, r.Servers[0], r.Disk(t, 16, "")
 	marker := "marker-" + strings.ToLower(rand.Text())
-	s.SecureBoot, s.TPM = true, r.Folder(t)
+	s.SecureBoot, s.TPM = true, r.Dir(t)
 	comesBack := func(t *testing.T) {
 		t.Helper()
 		n.AwaitShell(t, "notes", "cat /data/note", marker)
@@ -114,7 +114,7 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 			rig.Equal(t, "Keelson ran", strings.Contains(strings.Join(s.Console().Lines(), "\n"), "keelson: "), false)
 		}},
 		{Name: "AnotherTPMLeavesTheDisksShutUntilTheyAreRecovered", Run: func(t *testing.T) {
-			s.TPM = r.Folder(t)
+			s.TPM = r.Dir(t)
 			s.On(t)
 			words := strings.Fields(s.Says(t, "its API has the temporary key"))
 			key := words[len(words)-1]

@@ -60,7 +60,7 @@ func (n *node) slots(t *testing.T) slotsRow {
 // offer sends a file straight to the node API, past the CLI's own checks.
 func (n *node) offer(t *testing.T, file []byte) error {
 	cluster := rig.Must[state.Cluster](t)(state.Home(n.Home).Cluster())
-	conn := rig.Must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()), []byte(cluster.Authorities)))
+	conn := rig.Must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()), []byte(cluster.CAs)))
 	defer conn.Close()
 	stream := rig.Must[nodev1.Machine_UpdateClient](t)(conn.Machine().Update(t.Context()))
 	for chunk := range slices.Chunk(file, 1<<20) {

@@ -36,7 +36,7 @@ type Graph struct {
 // node is a service and its place in the graph.
 type node struct {
 	Service
-	needs, watches, provides []*slot
+	needs, watches, provides []*edge
 	needers, watchers        []*node
 	log                      *slog.Logger
 
@@ -52,7 +52,7 @@ type run struct {
 	graph    *Graph
 	node     *node
 	started  time.Time
-	versions map[*slot]int // of the needs, at the start
+	versions map[*edge]int // of the needs, at the start
 	cancel   context.CancelCauseFunc
 
 	ready           bool
@@ -164,7 +164,7 @@ func alive(n *node) bool { return n.run != nil }
 
 // stale reports whether a need has gone or changed since the run started.
 func (r *run) stale() bool {
-	return slices.ContainsFunc(r.node.needs, func(v *slot) bool { return !v.present || v.version != r.versions[v] })
+	return slices.ContainsFunc(r.node.needs, func(v *edge) bool { return !v.present || v.version != r.versions[v] })
 }
 
 func (n *node) doom() {
@@ -175,7 +175,7 @@ func (n *node) doom() {
 }
 
 func (g *Graph) start(n *node) {
-	r := &run{graph: g, node: n, started: time.Now(), versions: map[*slot]int{}}
+	r := &run{graph: g, node: n, started: time.Now(), versions: map[*edge]int{}}
 	for _, v := range n.needs {
 		r.versions[v] = v.version
 	}

@@ -153,14 +153,14 @@ func (r *run) state(blocked bool) State {
 }
 
 // missing names the provider of the first value that is not there.
-func missing(values []*slot) string {
+func missing(values []*edge) string {
 	if i := slices.IndexFunc(values, missed); i >= 0 {
 		return values[i].provider.Name
 	}
 	return ""
 }
 
-func providers(values []*slot) []string {
+func providers(values []*edge) []string {
 	names := []string{}
 	for _, v := range values {
 		if !slices.Contains(names, v.provider.Name) {

@@ -8,13 +8,13 @@ import (
 )
 
 // A Key is a [Value] of whatever type, as listed in a [Service].
-type Key interface{ key() *slot }
+type Key interface{ key() *edge }
 
 // Keys lists values for a [Service].
 func Keys(keys ...Key) []Key { return keys }
 
-// slot is the untyped part of a value. The graph's lock guards it.
-type slot struct {
+// edge is the untyped part of a value. The graph's lock guards it.
+type edge struct {
 	name     string
 	provider *node
 	present  bool
@@ -25,17 +25,17 @@ type slot struct {
 // A Value is something that one service provides and others need or watch.
 // It belongs to one graph.
 type Value[T any] struct {
-	slot
+	edge
 	content T
 	held    map[*node]T // what each needer's last run started with
 }
 
 // NewValue returns a value. Its name appears in errors.
 func NewValue[T any](name string) *Value[T] {
-	return &Value[T]{slot: slot{name: name}}
+	return &Value[T]{edge: edge{name: name}}
 }
 
-func (v *Value[T]) key() *slot { return &v.slot }
+func (v *Value[T]) key() *edge { return &v.edge }
 
 // Provide publishes content. Providing again restarts the services that need
 // the value, so do it only when something changed.
@@ -70,7 +70,7 @@ func (v *Value[T]) keepForNeeders(provider *node) {
 		v.held = map[*node]T{}
 	}
 	for _, n := range provider.needers {
-		if n.lastRun != nil && n.lastRun.versions[&v.slot] == v.version {
+		if n.lastRun != nil && n.lastRun.versions[&v.edge] == v.version {
 			v.held[n] = v.content
 		}
 	}
@@ -88,7 +88,7 @@ func (v *Value[T]) Get(ctx context.Context) T {
 	v.mustBeIn(ctx, "need", r.node.needs)
 	r.graph.mu.Lock()
 	defer r.graph.mu.Unlock()
-	if r.versions[&v.slot] != v.version {
+	if r.versions[&v.edge] != v.version {
 		return v.held[r.node]
 	}
 	return v.content
@@ -155,7 +155,7 @@ func versions(ctx context.Context, values []Key) ([]int, <-chan struct{}) {
 	r.graph.mu.Lock()
 	defer r.graph.mu.Unlock()
 	seen := make([]int, len(values))
-	for i, v := range slots(values) {
+	for i, v := range edges(values) {
 		if v.mustBeIn(ctx, "watch", r.node.watches); v.present {
 			seen[i] = v.version
 		}
@@ -164,18 +164,18 @@ func versions(ctx context.Context, values []Key) ([]int, <-chan struct{}) {
 }
 
 // mustBeIn keeps the declared edges honest.
-func (s *slot) mustBeIn(ctx context.Context, verb string, declared []*slot) {
+func (s *edge) mustBeIn(ctx context.Context, verb string, declared []*edge) {
 	if !slices.Contains(declared, s) {
 		panic(fmt.Sprintf("graph: %s did not declare that it would %s %s", current(ctx).node.Name, verb, s.name))
 	}
 }
 
-func absent(s *slot) bool { return !s.present }
+func absent(s *edge) bool { return !s.present }
 
-func missed(s *slot) bool { return !s.present && s.unwanted() == "" }
+func missed(s *edge) bool { return !s.present && s.unwanted() == "" }
 
 // unwanted returns why the value, or one that its provider needs, is declined.
-func (s *slot) unwanted() string {
+func (s *edge) unwanted() string {
 	if s.declined != "" {
 		return s.declined
 	}

@@ -21,7 +21,7 @@ func wire(services []Service) ([]*node, error) {
 			errs = append(errs, fmt.Errorf("two services are named %s", s.Name))
 		}
 		names[s.Name] = true
-		n := &node{Service: s, needs: slots(s.Needs), watches: slots(s.Watches), provides: slots(s.Provides)}
+		n := &node{Service: s, needs: edges(s.Needs), watches: edges(s.Watches), provides: edges(s.Provides)}
 		for _, v := range n.provides {
 			if v.provider != nil {
 				errs = append(errs, fmt.Errorf("%s is provided by both %s and %s", v.name, v.provider.Name, n.Name))
@@ -80,8 +80,8 @@ func sortByDependency(nodes []*node) ([]*node, error) {
 	return sorted, nil
 }
 
-func slots(keys []Key) []*slot {
-	out := make([]*slot, len(keys))
+func edges(keys []Key) []*edge {
+	out := make([]*edge, len(keys))
 	for i, k := range keys {
 		out[i] = k.key()
 	}
@@ -89,4 +89,4 @@ func slots(keys []Key) []*slot {
 }
 
 // inputs returns the needs, then the watches.
-func (n *node) inputs() []*slot { return slices.Concat(n.needs, n.watches) }
+func (n *node) inputs() []*edge { return slices.Concat(n.needs, n.watches) }

@@ -52,13 +52,13 @@ const (
 
 // The state partition.
 const (
-	State    = "/state"
-	Identity = State + "/identity.json"
-	Joining  = State + "/joining.json"
-	Roster   = State + "/roster.json"
-	Seat     = State + "/seat.json"
-	Settings = State + "/settings.json"
-	PKICache = State + "/pki.json"
+	State             = "/state"
+	Identity          = State + "/identity.json"
+	Joining           = State + "/joining.json"
+	MemberList        = State + "/roster.json"
+	ControllerSecrets = State + "/seat.json"
+	Settings          = State + "/settings.json"
+	PKICache          = State + "/pki.json"
 	// ImportedImages lists them, so that one which is lost can be named.
 	ImportedImages = State + "/images.json"
 	// EtcdData is a folder, or a link to one on a further disk.
@@ -70,9 +70,9 @@ const (
 	Passphrases     = State + "/passphrases.json"
 	Repairs         = State + "/repairs" // undo files of the other filesystems
 	// These three exist only while a cluster is being refounded.
-	RefoundingPlan  = State + "/refounding.json"
-	RefoundingOrder = State + "/era.json"
-	RefoundingData  = State + "/refounding.db"
+	RecoveryPlan  = State + "/refounding.json"
+	RecoveryOrder = State + "/era.json"
+	RecoveryData  = State + "/refounding.db"
 )
 
 // Beside etcd's data, on whichever disk that is.

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// An Authority signs certificates.
-type Authority struct {
+// An CA signs certificates.
+type CA struct {
 	Certificate *x509.Certificate
 	Key         *ecdsa.PrivateKey
 	// Trusted ends with Certificate. During a rotation the other root comes before it.
@@ -27,8 +27,8 @@ type Authority struct {
 // NewKey returns a new key of the one kind that Keelson uses for TLS.
 func NewKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
-// NewAuthority returns a new root.
-func NewAuthority(name string) (*Authority, error) {
+// NewCA returns a new root.
+func NewCA(name string) (*CA, error) {
 	key, err := NewKey()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func NewAuthority(name string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{Certificate: certificate, Key: key, Trusted: []*x509.Certificate{certificate}}, nil
+	return &CA{Certificate: certificate, Key: key, Trusted: []*x509.Certificate{certificate}}, nil
 }
 
 func create(template, parent *x509.Certificate, public crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {
@@ -114,51 +114,51 @@ func ParsePublicKey(der []byte) (*ecdsa.PublicKey, error) {
 }
 
 // Trust returns an authority that checks certificates against the roots in a PEM bundle, and cannot sign.
-func Trust(bundle []byte) (*Authority, error) {
+func Trust(bundle []byte) (*CA, error) {
 	roots, err := ParseCertificates(bundle)
 	if err != nil {
 		return nil, err
 	} else if len(roots) == 0 {
 		return nil, errors.New("the authorities hold no PEM certificate")
 	}
-	return &Authority{Certificate: roots[len(roots)-1], Trusted: roots}, nil
+	return &CA{Certificate: roots[len(roots)-1], Trusted: roots}, nil
 }
 
 // Sign returns a certificate for somebody else's key.
-func (a *Authority) Sign(r Request, public crypto.PublicKey) (*x509.Certificate, error) {
+func (a *CA) Sign(r Request, public crypto.PublicKey) (*x509.Certificate, error) {
 	return create(r.template(), a.Certificate, public, a.Key)
 }
 
 // Issue returns a certificate with a new key.
-func (a *Authority) Issue(r Request) (Leaf, error) {
+func (a *CA) Issue(r Request) (Certificate, error) {
 	key, err := NewKey()
 	if err != nil {
-		return Leaf{}, err
+		return Certificate{}, err
 	}
 	return a.IssueFor(r, key)
 }
 
 // IssueFor returns a certificate for a key of one's own.
-func (a *Authority) IssueFor(r Request, key *ecdsa.PrivateKey) (Leaf, error) {
+func (a *CA) IssueFor(r Request, key *ecdsa.PrivateKey) (Certificate, error) {
 	certificate, err := a.Sign(r, key.Public())
 	if len(r.Hosts) == 0 {
-		return Leaf{Certificate: certificate, Key: key}, err
+		return Certificate{Certificate: certificate, Key: key}, err
 	}
-	return Leaf{certificate, key, a.Chain}, err
+	return Certificate{certificate, key, a.Chain}, err
 }
 
 // SelfSigned returns a certificate that is nothing but a carrier of a new key.
-func SelfSigned(r Request) (Leaf, error) {
+func SelfSigned(r Request) (Certificate, error) {
 	key, err := NewKey()
 	if err != nil {
-		return Leaf{}, err
+		return Certificate{}, err
 	}
 	certificate, err := create(r.template(), r.template(), key.Public(), key)
-	return Leaf{Certificate: certificate, Key: key}, err
+	return Certificate{Certificate: certificate, Key: key}, err
 }
 
 // Pool returns the trusted roots.
-func (a *Authority) Pool() *x509.CertPool {
+func (a *CA) Pool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, c := range a.Trusted {
 		pool.AddCert(c)
@@ -167,10 +167,10 @@ func (a *Authority) Pool() *x509.CertPool {
 }
 
 // Bundle returns the trusted roots in PEM.
-func (a *Authority) Bundle() []byte { return CertificatesPEM(a.Trusted...) }
+func (a *CA) Bundle() []byte { return CertificatesPEM(a.Trusted...) }
 
 // Check reports whether the authority signed the leaf, it is valid now, and its key is its own.
-func (a *Authority) Check(l Leaf) error {
+func (a *CA) Check(l Certificate) error {
 	name := l.Certificate.Subject.CommonName
 	if !l.Key.PublicKey.Equal(l.Certificate.PublicKey) {
 		return fmt.Errorf("the key does not belong to the certificate of %s", name)
@@ -179,7 +179,7 @@ func (a *Authority) Check(l Leaf) error {
 }
 
 // Vouch reports whether the authority signed the certificate, and it is valid now.
-func (a *Authority) Vouch(c *x509.Certificate) error {
+func (a *CA) Vouch(c *x509.Certificate) error {
 	if _, err := c.Verify(x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}); err != nil {
 		return fmt.Errorf("the authority %q does not vouch for %s: %w", a.Certificate.Subject.CommonName, c.Subject.CommonName, err)
 	}

@@ -9,8 +9,8 @@ import (
 	"errors"
 )
 
-// A Leaf is a certificate with its key.
-type Leaf struct {
+// A Certificate is a certificate with its key.
+type Certificate struct {
 	Certificate *x509.Certificate
 	Key         *ecdsa.PrivateKey
 	// Chain is presented after it.
@@ -18,29 +18,29 @@ type Leaf struct {
 }
 
 // TLS returns the leaf as crypto/tls takes it.
-func (l Leaf) TLS() tls.Certificate {
+func (l Certificate) TLS() tls.Certificate {
 	return tls.Certificate{Certificate: append([][]byte{l.Certificate.Raw}, encode(l.Chain)...), PrivateKey: l.Key, Leaf: l.Certificate}
 }
 
 // PEM returns the certificates and the key together. Kept in one file, they are
 // replaced in one step, and no reader ever sees halves that do not match.
-func (l Leaf) PEM() ([]byte, error) {
+func (l Certificate) PEM() ([]byte, error) {
 	key, err := KeyPEM(l.Key)
 	return append(CertificatesPEM(append([]*x509.Certificate{l.Certificate}, l.Chain...)...), key...), err
 }
 
-// ParseLeaf is the inverse of [Leaf.PEM].
-func ParseLeaf(data []byte) (Leaf, error) {
+// ParseCertificate is the inverse of [Leaf.PEM].
+func ParseCertificate(data []byte) (Certificate, error) {
 	pair, err := tls.X509KeyPair(data, data)
 	if err != nil {
-		return Leaf{}, err
+		return Certificate{}, err
 	}
 	key, ok := pair.PrivateKey.(*ecdsa.PrivateKey)
 	if !ok {
-		return Leaf{}, errors.New("the key is not an ECDSA key")
+		return Certificate{}, errors.New("the key is not an ECDSA key")
 	}
 	chain, err := decode(pair.Certificate[1:])
-	return Leaf{pair.Leaf, key, chain}, err
+	return Certificate{pair.Leaf, key, chain}, err
 }
 
 // ParseCertificates returns those in a PEM text, and passes over all else.

@@ -99,7 +99,7 @@ type Sealed struct {
 	Next *Sealed `json:"next,omitempty"`
 }
 
-func (r Keyring) seal(name Name, a *Authority) (Sealed, error) {
+func (r Keyring) seal(name Name, a *CA) (Sealed, error) {
 	der, err := x509.MarshalECPrivateKey(a.Key)
 	if err != nil {
 		return Sealed{}, err
@@ -108,7 +108,7 @@ func (r Keyring) seal(name Name, a *Authority) (Sealed, error) {
 	return Sealed{Certificate: a.Certificate.Raw, Trusted: encode(a.Trusted), Chain: encode(a.Chain), SealedBy: box.SealedBy, Key: box.Content}, err
 }
 
-func (r Keyring) open(name Name, s Sealed) (*Authority, error) {
+func (r Keyring) open(name Name, s Sealed) (*CA, error) {
 	der, err := r.Unseal(string(name), Box{s.SealedBy, s.Key})
 	if err != nil {
 		return nil, err
@@ -122,5 +122,5 @@ func (r Keyring) open(name Name, s Sealed) (*Authority, error) {
 	} else if !key.PublicKey.Equal(certificate.PublicKey) {
 		return nil, errors.New("its key does not belong to its certificate")
 	}
-	return &Authority{certificate, key, trusted, chain}, nil
+	return &CA{certificate, key, trusted, chain}, nil
 }

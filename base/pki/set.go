@@ -21,7 +21,7 @@ const (
 func Names() []Name { return []Name{Node, Etcd, Kubernetes, FrontProxy, ServiceAccount} }
 
 // A PKI is a set of authorities that are ready to sign.
-type PKI map[Name]*Authority
+type PKI map[Name]*CA
 
 // A Set is a PKI as it is stored.
 type Set map[Name]Sealed
@@ -34,7 +34,7 @@ func (s Set) With(key Keyring, names ...Name) (Set, error) {
 		if _, ok := out[name]; ok {
 			continue
 		}
-		a, err := NewAuthority(string(name))
+		a, err := NewCA(string(name))
 		if err != nil {
 			return nil, err
 		}
@@ -50,8 +50,8 @@ type Secrets struct {
 	ClusterKey ClusterKey `json:"clusterKey"`
 	// OtherKey is the coming or the going one, during a rotation.
 	OtherKey ClusterKey `json:"otherKey,omitempty"`
-	// Authorities are those that etcd cannot start without.
-	Authorities Set `json:"authorities"`
+	// CAs are those that etcd cannot start without.
+	CAs Set `json:"authorities"`
 }
 
 // Keys returns the cluster key, and any other.
@@ -62,9 +62,9 @@ func (s Secrets) Keys() Keyring {
 	return Keyring{s.ClusterKey, s.OtherKey}
 }
 
-// Authority unseals the node or the etcd authority.
-func (s Secrets) Authority(name Name) (*Authority, error) {
-	opened, err := Set{name: s.Authorities[name]}.Open(s.Keys())
+// CA unseals the node or the etcd authority.
+func (s Secrets) CA(name Name) (*CA, error) {
+	opened, err := Set{name: s.CAs[name]}.Open(s.Keys())
 	return opened[name], err
 }
 

@@ -19,8 +19,8 @@ const (
 )
 
 // Intermediate reads an authority that the operator's own has signed: its certificate, those above it, and its key, in PEM.
-func Intermediate(text []byte) (*Authority, error) {
-	l, err := ParseLeaf(text)
+func Intermediate(text []byte) (*CA, error) {
+	l, err := ParseCertificate(text)
 	if err != nil {
 		return nil, fmt.Errorf("it must hold an ECDSA P-256 key, that key's certificate, and then those above it, in PEM: %w", err)
 	}
@@ -38,7 +38,7 @@ func Intermediate(text []byte) (*Authority, error) {
 		return nil, errors.New("it has name constraints, which a later node or address could break")
 	}
 	// It alone is trusted: what else the operator's root has signed means nothing here.
-	a := &Authority{Certificate: c, Key: l.Key, Trusted: []*x509.Certificate{c}, Chain: append([]*x509.Certificate{c}, l.Chain...)}
+	a := &CA{Certificate: c, Key: l.Key, Trusted: []*x509.Certificate{c}, Chain: append([]*x509.Certificate{c}, l.Chain...)}
 	for i, above := range l.Chain {
 		if err := a.Chain[i].CheckSignatureFrom(above); err != nil {
 			return nil, fmt.Errorf("%q did not sign the certificate before it: %w", above.Subject.CommonName, err)
@@ -54,7 +54,7 @@ func Intermediate(text []byte) (*Authority, error) {
 }
 
 // Anchors returns what a client is to trust: the bundle, and the operator's root, since OpenSSL ends a chain at nothing less.
-func (a *Authority) Anchors() []byte {
+func (a *CA) Anchors() []byte {
 	anchors := slices.Clone(a.Trusted)
 	for _, c := range a.Chain {
 		if bytes.Equal(c.RawIssuer, c.RawSubject) && !slices.ContainsFunc(anchors, c.Equal) {
@@ -66,7 +66,7 @@ func (a *Authority) Anchors() []byte {
 
 // bridge returns the chain for next's servers. In it a vouches for next, so a client that knows only a still connects.
 // Nothing vouches the other way.
-func (a *Authority) bridge(next *Authority) ([]*x509.Certificate, error) {
+func (a *CA) bridge(next *CA) ([]*x509.Certificate, error) {
 	template := Request{}.template()
 	template.RawSubject, template.SubjectKeyId = next.Certificate.RawSubject, next.Certificate.SubjectKeyId
 	template.IsCA, template.KeyUsage = true, x509.KeyUsageCertSign|x509.KeyUsageDigitalSignature
@@ -87,7 +87,7 @@ func (s Set) Introduce(keys Keyring, successors PKI) (Set, error) {
 		if old.Key.Equal(next.Key) {
 			return nil, fmt.Errorf("the %s authority has that key already", name)
 		}
-		heir := &Authority{Certificate: next.Certificate, Key: next.Key, Trusted: []*x509.Certificate{old.Certificate, next.Certificate}}
+		heir := &CA{Certificate: next.Certificate, Key: next.Key, Trusted: []*x509.Certificate{old.Certificate, next.Certificate}}
 		if name == Node || name == Kubernetes { // the others have no clients outside
 			if heir.Chain, err = old.bridge(next); err != nil {
 				return nil, err
@@ -134,12 +134,12 @@ func (s Set) Drop(keys Keyring) (Set, error) {
 }
 
 // Succeeds reports whether each root in a bundle is one that a trusts, or has a bridge in chain that leads to one.
-func (a *Authority) Succeeds(bundle []byte, chain []*x509.Certificate) bool {
+func (a *CA) Succeeds(bundle []byte, chain []*x509.Certificate) bool {
 	offered, err := Trust(bundle)
 	if err != nil {
 		return false
 	}
-	options := x509.VerifyOptions{Roots: a.Pool(), Intermediates: (&Authority{Trusted: chain}).Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	options := x509.VerifyOptions{Roots: a.Pool(), Intermediates: (&CA{Trusted: chain}).Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
 	return !slices.ContainsFunc(offered.Trusted, func(root *x509.Certificate) bool {
 		return !slices.ContainsFunc(slices.Concat(a.Trusted, chain), func(c *x509.Certificate) bool {
 			_, err := c.Verify(options)

@@ -18,7 +18,7 @@ func must[T any](value T, err error) T {
 }
 
 // rotate returns the authority at each of the three stages.
-func rotate(set *pki.Set, keys pki.Keyring, next *pki.Authority) (stages []*pki.Authority) {
+func rotate(set *pki.Set, keys pki.Keyring, next *pki.CA) (stages []*pki.CA) {
 	first := must(set.Introduce(keys, pki.PKI{pki.Kubernetes: next}))
 	*set = must(first.Switch().Drop(keys))
 	for _, s := range []pki.Set{first, first.Switch(), *set} {
@@ -27,9 +27,9 @@ func rotate(set *pki.Set, keys pki.Keyring, next *pki.Authority) (stages []*pki.
 	return stages
 }
 
-func recognises(client, server *pki.Authority) bool {
+func recognises(client, server *pki.CA) bool {
 	leaf := must(server.Issue(pki.Request{Name: "server", Hosts: []string{"server"}}))
-	_, err := leaf.Certificate.Verify(x509.VerifyOptions{Roots: client.Pool(), Intermediates: (&pki.Authority{Trusted: leaf.Chain}).Pool()})
+	_, err := leaf.Certificate.Verify(x509.VerifyOptions{Roots: client.Pool(), Intermediates: (&pki.CA{Trusted: leaf.Chain}).Pool()})
 	return err == nil
 }
 
@@ -37,15 +37,15 @@ func TestTrustGoesOnlyForwards(t *testing.T) {
 	keys := pki.Keyring{pki.NewClusterKey()}
 	set := must(pki.Set{}.With(keys, pki.Kubernetes))
 	first := must(set.Open(keys))[pki.Kubernetes]
-	all := slices.Concat([]*pki.Authority{first}, rotate(&set, keys, must(pki.NewAuthority("second"))), rotate(&set, keys, must(pki.NewAuthority("third"))))
+	all := slices.Concat([]*pki.CA{first}, rotate(&set, keys, must(pki.NewCA("second"))), rotate(&set, keys, must(pki.NewCA("third"))))
 	for i, a := range all[1:] {
-		for _, pair := range [][2]*pki.Authority{{a, all[i]}, {all[i], a}} {
+		for _, pair := range [][2]*pki.CA{{a, all[i]}, {all[i], a}} {
 			if err := pair[0].Check(must(pair[1].Issue(pki.Request{Name: "client", Client: true}))); err != nil {
 				t.Errorf("between the steps %d and %d: %v", i, i+1, err)
 			}
 		}
 	}
-	last, stranger := all[len(all)-1], must(pki.NewAuthority("stranger"))
+	last, stranger := all[len(all)-1], must(pki.NewCA("stranger"))
 	if !recognises(first, last) || !first.Succeeds(last.Bundle(), last.Chain) {
 		t.Error("a client that has missed two rotations is locked out")
 	}
@@ -59,7 +59,7 @@ func TestTrustGoesOnlyForwards(t *testing.T) {
 }
 
 func TestAnIntermediateIsChecked(t *testing.T) {
-	root, other := must(pki.NewAuthority("root")), must(pki.NewAuthority("other"))
+	root, other := must(pki.NewCA("root")), must(pki.NewCA("other"))
 	other.Trusted = root.Trusted
 	for want, text := range map[string][]byte{"30 days more": pkitest.Intermediate(t, root, 29), "must hold an ECDSA": root.Bundle(), "did not sign": pkitest.Intermediate(t, other, 90)} {
 		if _, err := pki.Intermediate(text); err == nil || !strings.Contains(err.Error(), want) {
@@ -70,9 +70,9 @@ func TestAnIntermediateIsChecked(t *testing.T) {
 
 func TestAnAuthorityThatHasEndedIsReplacedAtOnce(t *testing.T) {
 	keys := pki.Keyring{pki.NewClusterKey()}
-	set, ended := must(pki.Set{}.With(keys, pki.Kubernetes)), must(pki.ParseLeaf(pkitest.Intermediate(t, must(pki.NewAuthority("root")), -1)))
-	rotate(&set, keys, &pki.Authority{Certificate: ended.Certificate, Key: ended.Key})
-	if first := rotate(&set, keys, must(pki.NewAuthority("next")))[0]; !recognises(first, first) {
+	set, ended := must(pki.Set{}.With(keys, pki.Kubernetes)), must(pki.ParseCertificate(pkitest.Intermediate(t, must(pki.NewCA("root")), -1)))
+	rotate(&set, keys, &pki.CA{Certificate: ended.Certificate, Key: ended.Key})
+	if first := rotate(&set, keys, must(pki.NewCA("next")))[0]; !recognises(first, first) {
 		t.Error("nothing works in the first stage")
 	}
 }

@@ -129,7 +129,7 @@ func (l whileOn) Accept() (net.Conn, error) {
 
 func (m *Machine) keepPlugged(ctx context.Context, network *lan.LAN) {
 	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
-		if card, err := m.driver.Card(m.Hardware()); err == nil {
+		if card, err := m.driver.NIC(m.Hardware()); err == nil {
 			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, card))
 		}
 	}

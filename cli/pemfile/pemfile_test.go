@@ -16,7 +16,7 @@ import (
 )
 
 type sample struct {
-	leaf                         pki.Leaf
+	leaf                         pki.Certificate
 	key, certificate, root, sec1 string
 }
 
@@ -33,7 +33,7 @@ func keyOn(t testing.TB, curve elliptic.Curve) string {
 }
 
 func newSample(t testing.TB) sample {
-	root, err := pki.NewAuthority("root")
+	root, err := pki.NewCA("root")
 	imagetest.Must(t, err)
 	leaf, err := root.Issue(pki.Request{Name: "leaf"})
 	imagetest.Must(t, err)

@@ -17,8 +17,8 @@ type Cluster struct {
 	Local bool `json:"local"`
 	// Secret is the seed's. With it a node proves itself until Authorities is known.
 	Secret string `json:"secret"`
-	// Authorities are the node API's, in PEM, pinned at first contact.
-	Authorities string `json:"authorities,omitempty"`
+	// CAs are the node API's, in PEM, pinned at first contact.
+	CAs string `json:"authorities,omitempty"`
 	// Undone are authorities that a restore has gone back from, in PEM. A node that still has them is not followed.
 	Undone string `json:"undone,omitempty"`
 	// Origin identifies the configuration that the cluster was founded with.
@@ -48,11 +48,11 @@ func (n Node) Forwarded() bool {
 }
 
 // Awaited reports whether a founding medium has been made, and its machine not met yet.
-func (c Cluster) Awaited() bool { return !c.Local && c.Authorities == "" && len(c.Nodes) == 0 }
+func (c Cluster) Awaited() bool { return !c.Local && c.CAs == "" && len(c.Nodes) == 0 }
 
 // Shared returns the part that holds no secret.
 func (c Cluster) Shared() Cluster {
-	shared := Cluster{Authorities: c.Authorities}
+	shared := Cluster{CAs: c.CAs}
 	for _, n := range c.Nodes {
 		n.Secret = ""
 		shared.Put(n)

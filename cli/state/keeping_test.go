@@ -107,8 +107,8 @@ func TestAUsersKeyIsReplacedOnlyOnceItIsKept(t *testing.T) {
 func TestLoggingInAgainKeepsTheSecretsOfAdoptedNodes(t *testing.T) {
 	h := Home(t.TempDir())
 	before := []Node{{Name: "a", NodeAPI: "old", Secret: "1"}, {Name: "b", NodeAPI: "b", Secret: "2"}, {Name: "gone"}}
-	imagetest.Must(t, h.Save(Cluster{Authorities: "same", Nodes: before}))
-	imagetest.Must(t, h.Begin(Cluster{Authorities: "same", Nodes: []Node{{Name: "a", NodeAPI: "new"}}}))
+	imagetest.Must(t, h.Save(Cluster{CAs: "same", Nodes: before}))
+	imagetest.Must(t, h.Begin(Cluster{CAs: "same", Nodes: []Node{{Name: "a", NodeAPI: "new"}}}))
 	want := []Node{{Name: "a", NodeAPI: "new", Secret: "1"}, before[1]}
 	if got, err := h.Cluster(); !slices.Equal(got.Nodes, want) {
 		t.Errorf("the nodes are %v: %v", got.Nodes, err)

@@ -75,7 +75,7 @@ func (h Home) ReplaceUser(add func(public []byte) error) error {
 	if err != nil {
 		return err
 	}
-	leaf, err := pki.ParseLeaf(data)
+	leaf, err := pki.ParseCertificate(data)
 	if err != nil {
 		return err
 	}

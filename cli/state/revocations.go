@@ -57,7 +57,7 @@ func (h Home) KeepRevocations(document []byte) error {
 	if err != nil {
 		return err
 	}
-	trusted, err := pki.Trust([]byte(cluster.Authorities))
+	trusted, err := pki.Trust([]byte(cluster.CAs))
 	if err != nil {
 		return err
 	}

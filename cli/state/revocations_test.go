@@ -11,12 +11,12 @@ import (
 
 func TestAHomeKeepsEachClustersNewestRevocations(t *testing.T) {
 	h := Home(t.TempDir())
-	found := func(local bool) *pki.Authority {
-		authority, err := pki.NewAuthority("node")
-		imagetest.Must(t, err, h.Forget(), h.Save(Cluster{Local: local, Authorities: string(authority.Bundle())}))
+	found := func(local bool) *pki.CA {
+		authority, err := pki.NewCA("node")
+		imagetest.Must(t, err, h.Forget(), h.Save(Cluster{Local: local, CAs: string(authority.Bundle())}))
 		return authority
 	}
-	hear := func(signer *pki.Authority, users ...string) error {
+	hear := func(signer *pki.CA, users ...string) error {
 		list, err := revocation.List{Users: users}.SignedBy(signer)
 		imagetest.Must(t, err)
 		document, err := revocation.Format.Encode(list)

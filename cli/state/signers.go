@@ -15,7 +15,7 @@ const signersFile = "keys/authorities.pem"
 func (h Home) Knows(certificate []byte) bool {
 	past, _ := readText(h.Path(signersFile))
 	cluster, _ := h.Cluster()
-	return holds(string(past)+cluster.Authorities, string(certificate))
+	return holds(string(past)+cluster.CAs, string(certificate))
 }
 
 // holds looks for PEM blocks in a text, however an editor has broken or indented their lines.
@@ -34,8 +34,8 @@ func (h Home) remember(staying string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if cluster.Authorities == staying || holds(string(past), cluster.Authorities) {
+	if cluster.CAs == staying || holds(string(past), cluster.CAs) {
 		return nil
 	}
-	return atomicfile.WriteFile(h.Path(signersFile), append(past, cluster.Authorities...), 0o600)
+	return atomicfile.WriteFile(h.Path(signersFile), append(past, cluster.CAs...), 0o600)
 }

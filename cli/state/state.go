@@ -89,7 +89,7 @@ func (h Home) Cluster() (Cluster, error) {
 
 // Save stores the home's cluster.
 func (h Home) Save(c Cluster) error {
-	if err := h.remember(c.Authorities); err != nil {
+	if err := h.remember(c.CAs); err != nil {
 		return err
 	}
 	return clusterFormat.Save(h.Path(clusterFile), c)
@@ -110,7 +110,7 @@ func (h Home) Begin(c Cluster) error {
 	}
 	defer unlock()
 	old, err := h.Cluster()
-	if err == nil && (old.Secret != "" || old.Authorities != c.Authorities) {
+	if err == nil && (old.Secret != "" || old.CAs != c.CAs) {
 		return fmt.Errorf("%s already holds a cluster; use another --context", h)
 	} else if err != nil && !errors.Is(err, ErrNoCluster) {
 		return err

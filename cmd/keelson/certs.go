@@ -99,7 +99,7 @@ func readAuthority(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := pki.Leaf{Certificate: chain[0], Key: key, Chain: chain[1:]}.PEM()
+	text, err := pki.Certificate{Certificate: chain[0], Key: key, Chain: chain[1:]}.PEM()
 	if err != nil {
 		return nil, err
 	}

@@ -71,8 +71,8 @@ func (c *cli) dial(ctx context.Context, node state.Node) (*session, error) {
 		return nil, err
 	}
 	var pinnedErr error
-	if cluster.Authorities != "" {
-		conn, err := client.New(node.NodeAPI, user, []byte(cluster.Authorities))
+	if cluster.CAs != "" {
+		conn, err := client.New(node.NodeAPI, user, []byte(cluster.CAs))
 		if err != nil {
 			return nil, err
 		}
@@ -91,8 +91,8 @@ func (c *cli) dial(ctx context.Context, node state.Node) (*session, error) {
 		return nil, pinnedErr
 	case err != nil:
 		return nil, err
-	case len(authorities) == 0 || string(authorities) == cluster.Authorities:
-	case cluster.Authorities != "":
+	case len(authorities) == 0 || string(authorities) == cluster.CAs:
+	case cluster.CAs != "":
 		err = errors.New("it has founded a new cluster in place of the one that this home knows")
 	default:
 		err = c.pin(string(authorities))
@@ -109,7 +109,7 @@ func (c *cli) pin(authorities string) error {
 	if err != nil {
 		return err
 	}
-	cluster.Authorities = cmp.Or(cluster.Authorities, authorities)
+	cluster.CAs = cmp.Or(cluster.CAs, authorities)
 	return c.home.Save(cluster)
 }
 
@@ -122,19 +122,19 @@ func (c *cli) learn(cluster state.Cluster, s *nodev1.StatusResponse) {
 // repin follows a rotation. A node's word is not enough, since it may be stolen: a pinned authority must vouch for
 // each new one. It also vouches for those that a restore has undone, which workers keep until they are reset.
 func (c *cli) repin(cluster state.Cluster, s *nodev1.StatusResponse) {
-	if string(s.GetAuthorities()) == cluster.Authorities || !slices.Contains(s.GetRoles(), config.Controller) {
+	if string(s.GetAuthorities()) == cluster.CAs || !slices.Contains(s.GetRoles(), config.Controller) {
 		return
 	}
-	if news := authoritiesBeyond(string(s.GetAuthorities()), cluster.Authorities); authoritiesBeyond(news, cluster.Undone) != news {
+	if news := authoritiesBeyond(string(s.GetAuthorities()), cluster.CAs); authoritiesBeyond(news, cluster.Undone) != news {
 		return
 	}
-	known, err := pki.Trust([]byte(cluster.Authorities))
+	known, err := pki.Trust([]byte(cluster.CAs))
 	if err != nil {
 		return
 	}
 	chain, err := pki.ParseCertificates(s.GetAuthorityChain())
 	if err == nil && known.Succeeds(s.GetAuthorities(), chain) {
-		_ = c.home.Edit(func(cluster *state.Cluster) { cluster.Authorities = string(s.GetAuthorities()) }) // or else the next command does
+		_ = c.home.Edit(func(cluster *state.Cluster) { cluster.CAs = string(s.GetAuthorities()) }) // or else the next command does
 	}
 }
 

@@ -96,7 +96,7 @@ func TestAnImageKeyAndItsCertificateComeInOneFile(t *testing.T) {
 }
 
 func TestAnAuthorityReachesTheNodeInOrder(t *testing.T) {
-	root, err := pki.NewAuthority("root")
+	root, err := pki.NewCA("root")
 	imagetest.Must(t, err)
 	want := pkitest.Intermediate(t, root, 90)
 	blocks := strings.SplitAfter(string(want), "-----END CERTIFICATE-----\n")

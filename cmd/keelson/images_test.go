@@ -110,7 +110,7 @@ func serveImageNodes(t *testing.T, nodes ...*imageNode) {
 		nodev1.RegisterNodeServer(server, n)
 		go func() { _ = server.Serve(listener) }() // until it is stopped
 		t.Cleanup(server.Stop)
-		cluster.Authorities += string(pki.CertificatesPEM(leaf.Certificate))
+		cluster.CAs += string(pki.CertificatesPEM(leaf.Certificate))
 		cluster.Nodes = append(cluster.Nodes, state.Node{Name: n.name, NodeAPI: listener.Addr().String()})
 	}
 	imageTestStep(t, h.Save(cluster))

@@ -129,7 +129,7 @@ type deskNode struct {
 	nodev1.UnimplementedNodeServer
 	nodev1.UnimplementedClusterServer
 	nodev1.UnimplementedRecoveryServer
-	authority *pki.Authority
+	authority *pki.CA
 	owner     seed.Owner
 	// revoked has it refuse the user, as a node does.
 	revoked bool
@@ -145,7 +145,7 @@ func (d *desk) serve(n *deskNode) *deskNode {
 	n.handed = make(chan []byte, 100)
 	n.owner, err = d.home.Owner()
 	d.must(err)
-	n.authority, err = pki.NewAuthority("node")
+	n.authority, err = pki.NewCA("node")
 	d.must(err)
 	leaf, err := n.authority.Issue(pki.Request{Name: "a", Hosts: []string{client.ServerName}})
 	d.must(err)
@@ -158,7 +158,7 @@ func (d *desk) serve(n *deskNode) *deskNode {
 	go func() { _ = server.Serve(listener) }() // until it is stopped
 	d.Cleanup(server.Stop)
 	nodes := []state.Node{{Name: "a", NodeAPI: listener.Addr().String()}}
-	d.must(d.home.Save(state.Cluster{Authorities: string(n.authority.Bundle()), Nodes: nodes}))
+	d.must(d.home.Save(state.Cluster{CAs: string(n.authority.Bundle()), Nodes: nodes}))
 	return n
 }
 

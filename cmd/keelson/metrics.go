@@ -47,7 +47,7 @@ func (c *cli) metrics() *cobra.Command {
 		}),
 		command("authority", "Print the certificates by which a scraper knows the nodes", func(context.Context, []string) error {
 			cluster, err := c.cluster()
-			printText(cluster.Authorities)
+			printText(cluster.CAs)
 			return err
 		}),
 		command("job", "Print a scrape job for every node", func(ctx context.Context, _ []string) error {

@@ -108,7 +108,7 @@ func (c *cli) connect(ctx context.Context, node state.Node) (*session, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	conn, err := carrier.Through(node.Name, user, []byte(cluster.Authorities))
+	conn, err := carrier.Through(node.Name, user, []byte(cluster.CAs))
 	var s *session
 	if err == nil {
 		s, err = beginWithMember(ctx, conn, node)

@@ -27,7 +27,7 @@ func (c *cli) recovery() *cobra.Command {
 		}
 		cluster, err := c.home.Cluster()
 		if errors.Is(err, state.ErrNoCluster) && address != "" {
-			cluster.Authorities, err = c.meet(ctx, nodeAt("", address), key)
+			cluster.CAs, err = c.meet(ctx, nodeAt("", address), key)
 		} else if errors.Is(err, state.ErrNoCluster) {
 			err = errors.New("this home knows no cluster; give a controller's address with --address")
 		}
@@ -41,7 +41,7 @@ func (c *cli) recovery() *cobra.Command {
 		name = cmp.Or(strings.ToLower(name), "admin-"+strings.ToLower(rand.Text()[:6]))
 		return c.home.ReplaceUser(func(public []byte) (causes error) {
 			for _, node := range nodes {
-				found, err := addAdmin(ctx, node, key, cluster.Authorities, &nodev1.AddUserRequest{Name: name, Role: "admin", PublicKey: public})
+				found, err := addAdmin(ctx, node, key, cluster.CAs, &nodev1.AddUserRequest{Name: name, Role: "admin", PublicKey: public})
 				if err != nil {
 					err = named(cmp.Or(node.Name, address), explainRefusal(err))
 					causes = errors.Join(causes, err)

@@ -163,7 +163,7 @@ func (r *restore) readRevocations(place []string) error {
 	if err != nil {
 		return err
 	}
-	trusted, err := pki.Trust(r.Authorities)
+	trusted, err := pki.Trust(r.CAs)
 	if err != nil {
 		return err
 	}
@@ -243,7 +243,7 @@ func (r *restore) isolates(cluster state.Cluster, absent bool, place []string) b
 	if err != nil { // if it is local and cannot be read, isolateLocal says so
 		return cluster.Local
 	}
-	if local.Isolated || strings.Contains(cluster.Authorities, string(pki.CertificatesPEM(r.Signer))) {
+	if local.Isolated || strings.Contains(cluster.CAs, string(pki.CertificatesPEM(r.Signer))) {
 		return false
 	}
 	return len(place) == 0 || slices.ContainsFunc(local.Machines, func(m *localcluster.Machine) bool {
@@ -341,7 +341,7 @@ func (r *restore) send(ctx context.Context, node state.Node, s *session) error {
 		return err
 	}
 	after := before
-	after.Authorities, after.Nodes = before.Authorities+string(r.Authorities), []state.Node{node}
+	after.CAs, after.Nodes = before.CAs+string(r.CAs), []state.Node{node}
 	for _, other := range before.Nodes {
 		if other.Name != node.Name && other.NodeAPI != node.NodeAPI {
 			after.Put(other)
@@ -368,12 +368,12 @@ func (r *restore) send(ctx context.Context, node state.Node, s *session) error {
 	}
 	switch code := status.Code(err); {
 	case err == nil:
-		after.Authorities = string(r.Authorities)
-		after.Undone = authoritiesBeyond(before.Undone+before.Authorities, after.Authorities)
+		after.CAs = string(r.CAs)
+		after.Undone = authoritiesBeyond(before.Undone+before.CAs, after.CAs)
 		return r.home.Save(after)
 	case code == codes.Unavailable || code == codes.Canceled:
 		return err
-	case before.Secret+before.Authorities == "":
+	case before.Secret+before.CAs == "":
 		undone := r.home.Forget()
 		return errors.Join(plain(err), undone)
 	default:

@@ -10,7 +10,7 @@ import (
 )
 
 func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
-	signer, err := pki.NewAuthority("node")
+	signer, err := pki.NewCA("node")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -21,7 +21,7 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 	}
 	address := local.Machines[0].NodeAPI.String()
 	byDefault := remote.restore().Flag("isolated").DefValue == "true"
-	other, own := state.Cluster{Local: true}, state.Cluster{Local: true, Authorities: string(signer.Bundle())}
+	other, own := state.Cluster{Local: true}, state.Cluster{Local: true, CAs: string(signer.Bundle())}
 	for name, c := range map[string]struct {
 		cli                  *cli
 		cluster              state.Cluster

@@ -169,7 +169,7 @@ func (c *cli) login() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, err := pki.Trust([]byte(cluster.Authorities)); err != nil {
+		if _, err := pki.Trust([]byte(cluster.CAs)); err != nil {
 			return fmt.Errorf("%s: %w", inputName(args[0]), err)
 		}
 		if _, err := c.home.Admin(); errors.Is(err, os.ErrNotExist) {

@@ -76,10 +76,10 @@ func unnamedFolders(known []localpv.Volume, list func(path string) []*nodev1.Fil
 	}
 	var paths []string
 	for _, disk := range disks {
-		for _, file := range list(localpv.Folder(disk)) {
+		for _, file := range list(localpv.Dir(disk)) {
 			isIt := func(v localpv.Volume) bool { return v.Name == file.GetName() && v.Disk == disk }
 			if strings.HasPrefix(file.GetMode(), "d") && !slices.ContainsFunc(known, isIt) {
-				paths = append(paths, localpv.Folder(disk)+"/"+file.GetName())
+				paths = append(paths, localpv.Dir(disk)+"/"+file.GetName())
 			}
 		}
 	}

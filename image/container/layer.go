@@ -32,8 +32,8 @@ func Regular(mode int64, content []byte) File {
 // Link returns a symbolic link.
 func Link(target string) File { return File{kind: tar.TypeSymlink, mode: 0o777, Target: target} }
 
-// Folder returns a folder. One that holds something, and has the usual mode, need not be listed.
-func Folder(mode int64) File { return File{kind: tar.TypeDir, mode: mode} }
+// Dir returns a folder. One that holds something, and has the usual mode, need not be listed.
+func Dir(mode int64) File { return File{kind: tar.TypeDir, mode: mode} }
 
 // Layer packs the files. The same files give the same digest.
 func (f Files) Layer() (v1.Layer, error) {
@@ -41,7 +41,7 @@ func (f Files) Layer() (v1.Layer, error) {
 	for name := range f {
 		for dir := path.Dir(name); dir != path.Dir(dir); dir = path.Dir(dir) {
 			if _, ok := all[dir]; !ok {
-				all[dir] = Folder(0o755)
+				all[dir] = Dir(0o755)
 			}
 		}
 	}

@@ -49,8 +49,8 @@ var PlanFormat = atomicfile.Format[Plan]{Name: "keelson-medium", Version: 1}
 type Survey struct {
 	drives.Drive
 	Content disk.Content
-	// Plate is nil unless the disk holds Keelson, and has one.
-	Plate *bootinfo.Plate
+	// Info is nil unless the disk holds Keelson, and has one.
+	BootInfo *bootinfo.Info
 }
 
 // Boot returns the EFI system partition of a system's disk, or of an image of one.
@@ -76,7 +76,7 @@ func Examine(d drives.Drive, f disk.Device, sector int64) (s Survey, err error) 
 		return Survey{Drive: d, Content: disk.Unreadable}, watched.Err
 	}
 	if plate, err := bootinfo.Format.Decode(data); err == nil {
-		s.Plate = &plate
+		s.BootInfo = &plate
 	}
 	return s, nil
 }
@@ -87,16 +87,16 @@ func (s Survey) empty() bool { return s.Content == disk.Blank || s.wasReset() }
 // namesDisk reports whether the match can mean only one disk, whichever others there are.
 func (p Plan) namesDisk() bool { return p.Disk.Serial != "" || p.Disk.WWN != "" }
 
-func (s Survey) wasReset() bool { return s.Plate != nil && s.Plate.Owner.Image == nil }
+func (s Survey) wasReset() bool { return s.BootInfo != nil && s.BootInfo.Owner.Image == nil }
 
 // keeps reports whether a disk holds a system that this medium is to start.
 func (p Plan) keeps(s Survey) bool {
 	switch {
 	case s.Content != disk.System || s.wasReset():
 		return false
-	case s.Plate != nil && s.Plate.Medium == p.ID:
+	case s.BootInfo != nil && s.BootInfo.InstallerImage == p.ID:
 		return true
-	case s.Plate == nil || sameOwner(s.Plate.Owner, p.Owner):
+	case s.BootInfo == nil || sameOwner(s.BootInfo.Owner, p.Owner):
 		return !p.Reinstall
 	}
 	return !p.Wipe && !p.Reinstall
@@ -117,7 +117,7 @@ func (p Plan) Decide(all []Survey) (chosen drives.Drive, install bool, err error
 	var candidates []drives.Drive
 	for _, s := range all {
 		// A machine is reinstalled with its further disks in it.
-		if s.Content != disk.Medium && s.Size >= disk.MinSize && (s.Content != disk.Taken || p.namesDisk()) {
+		if s.Content != disk.InstallerImage && s.Size >= disk.MinSize && (s.Content != disk.Taken || p.namesDisk()) {
 			candidates = append(candidates, s.Drive)
 		}
 	}
@@ -165,7 +165,7 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 	if err != nil {
 		return err
 	}
-	owned := bootinfo.Plate{Medium: p.ID}
+	owned := bootinfo.Info{InstallerImage: p.ID}
 	owned.SetOwner(p.Owner)
 	plate, err := bootinfo.Format.Encode(owned)
 	if err != nil {

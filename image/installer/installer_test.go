@@ -24,12 +24,12 @@ const size = 16 << 30
 func TestWhichDiskIsTaken(t *testing.T) {
 	ours, theirs := seed.Owner{Image: []byte("ours")}, seed.Owner{Image: []byte("theirs")}
 	all := map[string]installer.Survey{
-		"blank": {}, "spare": {}, "small": {}, "data": {Content: disk.Foreign}, "stick": {Content: disk.Medium}, "unnamed": {Content: disk.System},
+		"blank": {}, "spare": {}, "small": {}, "data": {Content: disk.Foreign}, "stick": {Content: disk.InstallerImage}, "unnamed": {Content: disk.System},
 		"bulk": {Content: disk.Taken}, "failing": {Content: disk.Unreadable},
-		"installed": {Content: disk.System, Plate: &bootinfo.Plate{Owner: ours, Medium: "this"}},
-		"member":    {Content: disk.System, Plate: &bootinfo.Plate{Owner: ours, Medium: "earlier"}},
-		"rotated":   {Content: disk.System, Plate: &bootinfo.Plate{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}}},
-		"foreign":   {Content: disk.System, Plate: &bootinfo.Plate{Owner: theirs}}, "reset": {Content: disk.System, Plate: &bootinfo.Plate{}},
+		"installed": {Content: disk.System, BootInfo: &bootinfo.Info{Owner: ours, InstallerImage: "this"}},
+		"member":    {Content: disk.System, BootInfo: &bootinfo.Info{Owner: ours, InstallerImage: "earlier"}},
+		"rotated":   {Content: disk.System, BootInfo: &bootinfo.Info{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}}},
+		"foreign":   {Content: disk.System, BootInfo: &bootinfo.Info{Owner: theirs}}, "reset": {Content: disk.System, BootInfo: &bootinfo.Info{}},
 	}
 	for _, c := range []struct{ disks, flags, serial, want string }{
 		{"stick small blank", "", "", "install blank"},
@@ -98,7 +98,7 @@ func TestADiskIsBlankUntilItsInstallIsWhole(t *testing.T) {
 				t.Errorf("before %s, the disk %s", step, content)
 			}
 		}))
-		if s := examine(t, f, sector); s.Content != disk.System || s.Plate == nil || s.Plate.Medium != plan.ID {
+		if s := examine(t, f, sector); s.Content != disk.System || s.BootInfo == nil || s.BootInfo.InstallerImage != plan.ID {
 			t.Errorf("with sectors of %d bytes, the result is %+v", sector, s)
 		}
 		// The first table is written last.
@@ -157,7 +157,7 @@ func TestMediaAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
 	}
 	for name, write := range map[string]func(*os.File, []byte) error{"USB": installerimage.WriteUSB, "ISO": installerimage.WriteISO} {
 		f := newDisk(t)
-		if imagetest.Must(t, write(f, program), f.Truncate(size)); examine(t, f, 512).Content != disk.Medium {
+		if imagetest.Must(t, write(f, program), f.Truncate(size)); examine(t, f, 512).Content != disk.InstallerImage {
 			t.Errorf("the %s medium could be installed on", name)
 		}
 	}

@@ -172,7 +172,7 @@ func fatSize(program []byte) int64 { return max(264, int64(len(program))>>20+16)
 
 // WriteUSB writes a disk that starts the program.
 func WriteUSB(f *os.File, program []byte) error {
-	if err := disk.WriteMediumTable(f, fatSize(program)); err != nil {
+	if err := disk.WriteInstallerTable(f, fatSize(program)); err != nil {
 		return err
 	}
 	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
@@ -181,7 +181,7 @@ func WriteUSB(f *os.File, program []byte) error {
 // WriteISO writes a CD that starts the program.
 func WriteISO(f *os.File, program []byte) error {
 	const boot = "efi.img"
-	options := iso9660.FinalizeOptions{VolumeIdentifier: disk.MediumLabel, ElTorito: &iso9660.ElTorito{
+	options := iso9660.FinalizeOptions{VolumeIdentifier: disk.InstallerImageLabel, ElTorito: &iso9660.ElTorito{
 		Entries: []*iso9660.ElToritoEntry{{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + boot}},
 	}}
 	return writeCD(f, options, boot, func(inner *os.File) error {

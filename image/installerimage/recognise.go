@@ -20,7 +20,7 @@ import (
 // Is reports whether a file is a medium, in any of the forms that this package writes.
 func Is(f *os.File) bool {
 	content, err := disk.Examine(f, sector)
-	return err == nil && content == disk.Medium || isSeed(f) || isProgram(f)
+	return err == nil && content == disk.InstallerImage || isSeed(f) || isProgram(f)
 }
 
 // IsUnusedImage reports whether a file is a disk image to which no first boot has added state and data.

@@ -67,7 +67,7 @@ func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) erro
 			say(err.Error())
 		}
 		if booted != nil && booted.Path == d.Path() {
-			s.Content = disk.Medium
+			s.Content = disk.InstallerImage
 		}
 		say(fmt.Sprintf("found %s: %s", d, s.Content))
 		all = append(all, s)

@@ -48,10 +48,10 @@ func onHardware() (Machine, error) {
 	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
 	both := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
 	return Machine{
-		Custody: &diskkeys.Custody{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: both,
+		DiskKeys: &diskkeys.Keys{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: both,
 		BootKeys: &bootkeys.Machine{Slots: both, Keys: keys, TPM: tpm.System},
 		Reaper:   reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
-		LinkType: "device", Clock: clock.System{}, Seed: identity.Media(reaper, boot),
+		LinkType: "device", Clock: clock.System{}, Seed: identity.Devices(reaper, boot),
 	}, err
 }
 
@@ -76,7 +76,7 @@ func (m Machine) hardwareServices(v Values, store *logs.Store, button power.Swit
 		mounts.Service(slices.Concat(mounts.Scratch(), mounts.Interfaces()), prepareKernel, ephemeral),
 		hotplug.Service(ephemeral, v.Devices),
 		button.Button(v.Devices),
-		m.Custody.Nameplate(v.Devices, v.Plate),
+		m.DiskKeys.BootInfo(v.Devices, v.BootInfo),
 		m.Disks.System.Service(v.Devices, partitioned),
 		state.Service(v.Devices, partitioned, v.State),
 		data.Service(v.Devices, partitioned, v.Data, v.State),

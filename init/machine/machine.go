@@ -33,7 +33,7 @@ type Machine struct {
 	// InNamespaces says that it shares a host's kernel, and so has no cgroups, disks, drivers or clock of its own.
 	InNamespaces bool
 	// These are nil in namespaces.
-	Custody  *diskkeys.Custody
+	DiskKeys *diskkeys.Keys
 	Disks    *disks.Shelf
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
@@ -63,7 +63,7 @@ type Values struct {
 	// Devices is nil in namespaces, where the drivers are the host's.
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
-	Plate       *graph.Value[bootinfo.Plate]
+	BootInfo    *graph.Value[bootinfo.Info]
 	// Recoverable is what each service needs that stores something of a user's.
 	Recoverable *graph.Value[diskkeys.Recoverable]
 }
@@ -74,7 +74,7 @@ func NewValues() Values {
 		Devices:     graph.NewValue[*modules.Index]("devices"),
 		State:       graph.NewValue[volume.Mounted]("the state partition"),
 		Data:        graph.NewValue[volume.Mounted]("the data partition"),
-		Plate:       graph.NewValue[bootinfo.Plate]("the nameplate"),
+		BootInfo:    graph.NewValue[bootinfo.Info]("the nameplate"),
 		Recoverable: graph.NewValue[diskkeys.Recoverable]("the recovery token"),
 	}
 }

@@ -62,7 +62,7 @@ func namespaceServices(v Values, button power.Switch) []graph.Service {
 		mounts.Service(mounts.Scratch(), raiseFileLimit, ephemeral),
 		given("devices", ephemeral, v.Devices, nil),
 		button.SignalButton(),
-		given("nameplate", v.Devices, v.Plate, bootinfo.Plate{}),
+		given("nameplate", v.Devices, v.BootInfo, bootinfo.Info{}),
 		given("state", v.Devices, v.State, volume.Mounted{}),
 		{Name: "data", Needs: graph.Keys(v.Devices), Provides: graph.Keys(v.Data), Run: func(ctx context.Context) error {
 			for name, target := range dataLinks() {

@@ -23,8 +23,8 @@ const recheckEvery = 30 * time.Second
 
 // Service is the service "lead".
 func Service(config kubelink.Config, api *graph.Value[component.APIServer], cluster *graph.Value[kubelink.Cluster], declared *graph.Value[kubelink.Declared]) graph.Service {
-	return graph.Service{Name: kubelink.Lead, Watches: graph.Keys(api, cluster, declared), Run: func(ctx context.Context) error {
-		client, err := component.Client(config, kubecerts.Steward)
+	return graph.Service{Name: kubelink.ActiveController, Watches: graph.Keys(api, cluster, declared), Run: func(ctx context.Context) error {
+		client, err := component.Client(config, kubecerts.MemberReconciler)
 		if err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func keep(ctx context.Context, cluster *graph.Value[kubelink.Cluster], declared 
 	}()
 	for ctx.Err() == nil {
 		began, pause := time.Now(), recheckEvery
-		if c, _ := cluster.Peek(ctx); !c.Lead {
+		if c, _ := cluster.Peek(ctx); !c.IsActive {
 			graph.Describe(ctx, "standing by")
 		} else if err := write(c); err != nil {
 			graph.Log(ctx).Info("to be tried again: " + err.Error())

@@ -13,7 +13,7 @@ import (
 )
 
 // mark gives a Node the configuration's labels and taints, and takes off those that it gave before. Others' stay.
-func mark(node *corev1.Node, m kubelink.Marks) {
+func mark(node *corev1.Node, m kubelink.NodeMetadata) {
 	names := slices.Sorted(maps.Keys(m.Labels))
 	var taints []corev1.Taint
 	for _, t := range m.Taints {

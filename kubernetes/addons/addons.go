@@ -68,7 +68,7 @@ func (s service) run(ctx context.Context) error {
 // due returns the revision to keep applied, which is 0 unless this controller leads.
 func (s service) due(ctx context.Context) kubelink.Declared {
 	d, _ := s.declared.Peek(ctx)
-	if c, _ := s.cluster.Peek(ctx); !c.Lead {
+	if c, _ := s.cluster.Peek(ctx); !c.IsActive {
 		return kubelink.Declared{}
 	}
 	return d

@@ -81,8 +81,8 @@ func arguments(config kubelink.Config) []string {
 		// Upstream takes up to 25 seconds to notice a dead apiserver. Package lead does it instead.
 		"--endpoint-reconciler-type=none",
 		"--service-cluster-ip-range=" + strings.Join(ranges.Strings(config.ServiceRanges), ","),
-		"--tls-cert-file=" + c.Leaf(kubecerts.APIServerServing),
-		"--tls-private-key-file=" + c.Leaf(kubecerts.APIServerServing),
+		"--tls-cert-file=" + c.Certificate(kubecerts.APIServerServing),
+		"--tls-private-key-file=" + c.Certificate(kubecerts.APIServerServing),
 		// Without this, a stop waits a minute for watches to end.
 		"--shutdown-send-retry-after",
 
@@ -98,8 +98,8 @@ func arguments(config kubelink.Config) []string {
 		"--service-account-signing-key-file=" + c.SigningKey(pki.ServiceAccount),
 
 		"--kubelet-certificate-authority=" + c.Bundle(pki.Kubernetes),
-		"--kubelet-client-certificate=" + c.Leaf(kubecerts.APIServerToKubelet),
-		"--kubelet-client-key=" + c.Leaf(kubecerts.APIServerToKubelet),
+		"--kubelet-client-certificate=" + c.Certificate(kubecerts.APIServerToKubelet),
+		"--kubelet-client-key=" + c.Certificate(kubecerts.APIServerToKubelet),
 		"--kubelet-preferred-address-types=InternalIP",
 
 		"--requestheader-client-ca-file=" + c.Bundle(pki.FrontProxy),
@@ -108,7 +108,7 @@ func arguments(config kubelink.Config) []string {
 		"--requestheader-uid-headers=X-Remote-Uid",
 		"--requestheader-group-headers=X-Remote-Group",
 		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
-		"--proxy-client-cert-file=" + c.Leaf(kubecerts.APIServerFrontProxy),
-		"--proxy-client-key-file=" + c.Leaf(kubecerts.APIServerFrontProxy),
+		"--proxy-client-cert-file=" + c.Certificate(kubecerts.APIServerFrontProxy),
+		"--proxy-client-key-file=" + c.Certificate(kubecerts.APIServerFrontProxy),
 	}
 }

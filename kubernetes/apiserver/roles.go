@@ -34,7 +34,7 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	roles := []rbacv1.ClusterRole{
 		{ObjectMeta: own(kubecerts.DNSUser), Rules: []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)}},
 		{ObjectMeta: own(kubecerts.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services persistentvolumes", read), may("networking.k8s.io", "networkpolicies", read)}},
-		{ObjectMeta: own(kubecerts.StewardUser), Rules: []rbacv1.PolicyRule{
+		{ObjectMeta: own(kubecerts.MemberReconcilerUser), Rules: []rbacv1.PolicyRule{
 			may("", "nodes", read+" update delete"), may("", "services", read), may("", "services/status", "update"),
 			may("", "persistentvolumes", read+" create update delete"), may("", "persistentvolumeclaims", read+" update"), may("", "persistentvolumeclaims/status", "update"),
 			may("storage.k8s.io", "storageclasses", read+" create"), may("", "events", "create patch"),

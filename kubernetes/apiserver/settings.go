@@ -80,8 +80,8 @@ func configured(node kubelink.Config, ownEtcd string) ([]string, error) {
 	} else {
 		f.set("etcd-servers", ownEtcd)
 		f.set("etcd-cafile", node.Credentials.Bundle(pki.Etcd))
-		f.set("etcd-certfile", node.Credentials.Leaf(kubecerts.APIServerToEtcd))
-		f.set("etcd-keyfile", node.Credentials.Leaf(kubecerts.APIServerToEtcd))
+		f.set("etcd-certfile", node.Credentials.Certificate(kubecerts.APIServerToEtcd))
+		f.set("etcd-keyfile", node.Credentials.Certificate(kubecerts.APIServerToEtcd))
 	}
 	return f.args, f.err
 }

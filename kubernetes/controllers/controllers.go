@@ -57,7 +57,7 @@ func Service(node kubelink.Config, local *direct.Server, attacher *Attacher, api
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return election.Lead(ctx, node, kubecerts.ControllerManager, func(ctx context.Context) error {
+		return election.RunAsLeader(ctx, node, kubecerts.ControllerManager, func(ctx context.Context) error {
 			c, err := o.Config(ctx, app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
 			if err != nil {
 				return err

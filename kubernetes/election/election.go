@@ -23,9 +23,9 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// Lead waits for the lease "kube-HOLDER" and runs work until it is lost, which
+// RunAsLeader waits for the lease "kube-HOLDER" and runs work until it is lost, which
 // is an error. It returns, and gives the lease up, only once work has returned.
-func Lead(ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error) error {
+func RunAsLeader(ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error) error {
 	client, err := component.Client(config, holder)
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ func must[T any](value T, err error) T {
 }
 
 func TestAServiceOnTheNetworkIsReachedByMutualTLS(t *testing.T) {
-	authority, keys := must(pki.NewAuthority("test")), pki.Keyring{pki.NewClusterKey()}
+	authority, keys := must(pki.NewCA("test")), pki.Keyring{pki.NewClusterKey()}
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: authority.Pool(),
 		Certificates: []tls.Certificate{must(authority.Issue(pki.Request{Name: "kms", Hosts: []string{"127.0.0.1"}})).TLS()}})))
 	api.RegisterKeyManagementServiceServer(server, &kms.Own{Keys: keys})

@@ -135,7 +135,7 @@ func configure(node kubelink.Config, socket string) (*options.KubeletServer, err
 
 	// The defaults without a configuration file are the open ones of old.
 	c.Port, c.ReadOnlyPort, c.HealthzPort = layout.KubeletPort, 0, 0
-	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Leaf(kubecerts.KubeletServing), node.Credentials.Leaf(kubecerts.KubeletServing)
+	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Certificate(kubecerts.KubeletServing), node.Credentials.Certificate(kubecerts.KubeletServing)
 	c.Authentication.Anonymous.Enabled, c.Authentication.Webhook.Enabled = false, true
 	c.Authentication.X509.ClientCAFile = node.Credentials.Bundle(pki.Kubernetes)
 	c.Authorization.Mode = kubeletconfig.KubeletAuthorizationModeWebhook

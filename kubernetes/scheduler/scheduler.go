@@ -36,7 +36,7 @@ func Service(config kubelink.Config, api *graph.Value[component.APIServer]) grap
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return election.Lead(ctx, config, kubecerts.Scheduler, func(ctx context.Context) error { return run(ctx, o) })
+		return election.RunAsLeader(ctx, config, kubecerts.Scheduler, func(ctx context.Context) error { return run(ctx, o) })
 	}}
 }
 

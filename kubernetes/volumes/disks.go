@@ -49,9 +49,9 @@ func (mounted) list() map[string]disk {
 	found := map[string]disk{}
 	for _, name := range names {
 		var fs unix.Statfs_t
-		if unix.Statfs(localpv.Folder(name), &fs) == nil {
+		if unix.Statfs(localpv.Dir(name), &fs) == nil {
 			found[name] = disk{
-				folder: localpv.Folder(name),
+				folder: localpv.Dir(name),
 				total:  space{int64(fs.Blocks) * fs.Bsize, int64(fs.Files)},
 				free:   space{int64(fs.Bavail) * fs.Bsize, int64(fs.Ffree)},
 			}
@@ -60,6 +60,6 @@ func (mounted) list() map[string]disk {
 	return found
 }
 
-func (mounted) create(path string, size int64) error     { return quota.Folder(path, size) }
+func (mounted) create(path string, size int64) error     { return quota.LimitDir(path, size) }
 func (mounted) limit(path string, size int64) error      { return quota.Limit(path, size) }
 func (mounted) measure(path string) (quota.Usage, error) { return quota.Measure(path) }

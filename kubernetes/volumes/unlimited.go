@@ -14,7 +14,7 @@ import (
 type unlimited struct{ mounted }
 
 func (u unlimited) create(path string, size int64) error {
-	return quota.MakeFolder(path, func(path string) error { return u.limit(path, size) })
+	return quota.MakeDir(path, func(path string) error { return u.limit(path, size) })
 }
 
 func (unlimited) limit(path string, _ int64) error {

@@ -75,7 +75,7 @@ func recipes(t *testing.T) map[string]recipe {
 	agnhost := on(tools, container.Files{
 		"agnhost":        compiled("agnhost"),
 		"agnhost-2":      container.Link("agnhost"),
-		"uploads":        container.Folder(0o755),
+		"uploads":        container.Dir(0o755),
 		"localhost.crt":  source("agnhost/porter/localhost.crt"),
 		"localhost.key":  source("agnhost/porter/localhost.key"),
 		"etc/passwd":     text(users + "user-defined-in-image:x:1000:1000::/:/bin/sh\n"),
@@ -127,12 +127,12 @@ func baseFiles(t *testing.T) container.Files {
 	busybox := buildBusybox(t)
 	base := container.Files{
 		"usr/bin/busybox":   copyOf(t, busybox, 0o755),
-		"usr/sbin":          container.Folder(0o755),
-		"usr/lib":           container.Folder(0o755),
-		"usr/lib64":         container.Folder(0o755),
-		"tmp":               container.Folder(0o1777),
-		"root":              container.Folder(0o700),
-		"var":               container.Folder(0o755),
+		"usr/sbin":          container.Dir(0o755),
+		"usr/lib":           container.Dir(0o755),
+		"usr/lib64":         container.Dir(0o755),
+		"tmp":               container.Dir(0o1777),
+		"root":              container.Dir(0o700),
+		"var":               container.Dir(0o755),
 		"etc/passwd":        text(users),
 		"etc/group":         text(groups),
 		"etc/nsswitch.conf": text("hosts: files dns\n"),
@@ -155,7 +155,7 @@ func toolFiles(t *testing.T, base container.Files) container.Files {
 		"bind9-dnsutils", "bash", "bind9-libs", "curl", "iproute2", "libc-bin", "netcat-openbsd", "nginx")
 	tools := debianFiles(t, base, tree)
 	tools["usr/bin/nc"] = container.Link("nc.openbsd")
-	tools["var/log/nginx"], tools["var/lib/nginx"] = container.Folder(0o755), container.Folder(0o755)
+	tools["var/log/nginx"], tools["var/lib/nginx"] = container.Dir(0o755), container.Dir(0o755)
 	tools["etc/nginx/nginx.conf"] = text(nginxConf)
 	tools["usr/share/nginx/html/index.html"] = text("Welcome to nginx!\n")
 	return tools

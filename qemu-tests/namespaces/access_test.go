@@ -128,7 +128,7 @@ func TestLeaseIsRenewedAndSetsTheResolver(t *testing.T) {
 	machines := must[driver.Driver](t)(localcluster.OpenDriver(localcluster.Namespaces, t.TempDir(), n.Program))
 	var card io.ReadWriteCloser
 	graphtest.Eventually(t, patience, func() (err error) {
-		card, err = machines.Card(n.Hardware())
+		card, err = machines.NIC(n.Hardware())
 		return err
 	})
 	go func() { _ = network.Plug(t.Context(), card) }() // until the test ends
@@ -143,7 +143,7 @@ func TestLeaseIsRenewedAndSetsTheResolver(t *testing.T) {
 	for time.Since(leased) < lease {
 		awaitLease(t, frames)
 	}
-	caller := must[pki.Leaf](t)(pki.SelfSigned(pki.Request{Name: "caller", Client: true}))
+	caller := must[pki.Certificate](t)(pki.SelfSigned(pki.Request{Name: "caller", Client: true}))
 	conn, _, err := client.Contact(t.Context(), n.api, caller.TLS(), code)
 	if err != nil {
 		t.Fatal(err)

@@ -20,7 +20,7 @@ func (c addonCluster) onlyThePlanThatWasShownIsTaken(t *testing.T) {
 		t.Fatal(err)
 	}
 	known := must[state.Cluster](t)(state.Home(c.Home).Cluster())
-	conn, err := client.New(c.api, user, []byte(known.Authorities))
+	conn, err := client.New(c.api, user, []byte(known.CAs))
 	if err != nil {
 		t.Fatal(err)
 	}

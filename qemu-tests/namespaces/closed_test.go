@@ -174,7 +174,7 @@ func (p podPair) revokingEndsAnExec(t *testing.T) {
 
 func (p podPair) anAggregatedAPIWorks(t *testing.T) {
 	address, authorities, credential := etcdtest.Alone(t).Access()
-	p.LeadTo(t, 2379, address)
+	p.ForwardTo(t, 2379, address)
 	server := rig.Archive(t, rig.Program(t, "k8s.io/sample-apiserver"), "imported.test/sample:1")
 	p.Run(t, "--node", rig.Worker, "images", "import", server)
 	p.Kubectl(t, "create", "secret", "generic", "etcd",

@@ -137,14 +137,14 @@ func (c *cluster) aDeadControllerIsReplaced(t *testing.T) {
 
 	old.On(t)
 	old.AwaitConsole(t, "the cluster no longer accepts this node")
-	awaitGone(t, old.stored(layout.Seat), old.stored(layout.EtcdData))
+	awaitGone(t, old.stored(layout.ControllerSecrets), old.stored(layout.EtcdData))
 	old.Off(t)
 }
 
 func (c *cluster) backToOneAndUpAgain(t *testing.T) {
 	founder := c.nodes["a"]
 	held := []string{
-		founder.stored(layout.Seat),
+		founder.stored(layout.ControllerSecrets),
 		founder.stored(layout.PKICache),
 		founder.stored(layout.EtcdData),
 		founder.Inside().Path(layout.KubeCredentials + "/kubernetes-ca.key"),

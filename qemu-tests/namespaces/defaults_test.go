@@ -51,7 +51,7 @@ func (n node) storeSecret(t *testing.T, name string) string {
 
 func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 	database := n.storeSecret(t, "vault")
-	seat := must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat)))
+	seat := must[identity.ControllerSecrets](t)(identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)))
 	secrets := [][]byte{seat.ClusterKey}
 	for _, a := range must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys())) {
 		secrets = append(secrets, must[[]byte](t)(a.Key.Bytes()))
@@ -147,9 +147,9 @@ func (n node) healthAndPolicyCanBeChanged(t *testing.T) {
 }
 
 func (n node) theAuthorityCanBeTheOperators(t *testing.T) {
-	root := must[*pki.Authority](t)(pki.NewAuthority("of the company"))
+	root := must[*pki.CA](t)(pki.NewCA("of the company"))
 	rotate := []string{"certs", "rotate", "kubernetes", "--authority=-", "--yes"}
-	leaf := must[pki.Leaf](t)(root.Issue(pki.Request{Name: "leaf"}))
+	leaf := must[pki.Certificate](t)(root.Issue(pki.Request{Name: "leaf"}))
 	n.With(string(must[[]byte](t)(leaf.PEM()))).Refuses(t, "may not sign others", rotate...)
 	n.Patience = rotationPatience
 	n.With(string(pkitest.Intermediate(t, root, 365))).Run(t, rotate...)
@@ -164,7 +164,7 @@ func (n node) theAuthorityCanBeTheOperators(t *testing.T) {
 		t.Errorf("a client that knows only the company's root: %v", err)
 	}
 	request := pki.Request{Name: "colleague", Groups: []string{"system:masters"}, Client: true}
-	colleague := must[pki.Leaf](t)(root.Issue(request)).TLS()
+	colleague := must[pki.Certificate](t)(root.Issue(request)).TLS()
 	present := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &colleague, nil }
 	if err := call(&tls.Config{GetClientCertificate: present}); !strings.Contains(fmt.Sprint(err), "401") {
 		t.Errorf("another certificate of the company's: %v", err)

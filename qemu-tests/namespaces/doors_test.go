@@ -53,7 +53,7 @@ type caller struct {
 //	w  a worker                 r  a reader       x  a node that was removed
 func (c *guarded) callers(t *testing.T) map[string]caller {
 	pod := c.nodes["w"].Inside().PodNetwork(t, "web")
-	unknown := must[pki.Leaf](t)(pki.SelfSigned(pki.Request{Name: "admin", Client: true})).TLS()
+	unknown := must[pki.Certificate](t)(pki.SelfSigned(pki.Request{Name: "admin", Client: true})).TLS()
 	person := func(name, role string) caller {
 		cli := c.AddUser(t, name, role)
 		return caller{name: "the " + role + " " + name, network: pod, kubernetes: certificateOf(t, cli),
@@ -62,10 +62,10 @@ func (c *guarded) callers(t *testing.T) map[string]caller {
 	member := func(name string) caller {
 		n := c.nodes[name]
 		id := must[*identity.Identity](t)(identity.Load(n.stored(layout.Identity)))
-		kubelet := n.Inside().Path(kubecerts.Dir(layout.KubeCredentials).Leaf(kubecerts.Kubelet))
+		kubelet := n.Inside().Path(kubecerts.Dir(layout.KubeCredentials).Certificate(kubecerts.Kubelet))
 		return caller{name: "the node " + name, network: n.Inside().Network(), member: name,
 			bootID:     clitest.Rows[clitest.Status](t, c.CLI, "--node", name, "status")[0].BootID,
-			node:       must[pki.Leaf](t)(pki.ParseLeaf(id.Credential)).TLS(),
+			node:       must[pki.Certificate](t)(pki.ParseCertificate(id.Credential)).TLS(),
 			kubernetes: must[tls.Certificate](t)(tls.LoadX509KeyPair(kubelet, kubelet))}
 	}
 	all := map[string]caller{

@@ -33,7 +33,7 @@ func faultTargets(t *testing.T, c rig.Cluster) (targets []faultTarget) {
 		t.Fatal(err)
 	}
 	for _, m := range c.Local(t).Machines {
-		api := rig.Must[*client.Client](t)(client.New(m.NodeAPI.String(), admin, []byte(known.Authorities)))
+		api := rig.Must[*client.Client](t)(client.New(m.NodeAPI.String(), admin, []byte(known.CAs)))
 		t.Cleanup(func() { api.Close() })
 		target := faultTarget{Inside: rig.Inside{Machine: m}, controller: m.Name != rig.Worker, api: api}
 		targets = append(targets, target)

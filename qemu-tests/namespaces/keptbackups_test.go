@@ -62,7 +62,7 @@ func TestAMistakenRecoveryIsUndone(t *testing.T) {
 			}
 			a.On(t)
 			c.Await(t, "cannot be saved as a backup, so nothing was erased", "--node", "a", "status")
-			awaitFile(t, a.stored(layout.Seat), `"founder"`)
+			awaitFile(t, a.stored(layout.ControllerSecrets), `"founder"`)
 			must[os.FileInfo](t)(os.Stat(database(a)))
 		}},
 		{Name: "TheReturningControllersBackupBringsTheSecretBack", Run: func(t *testing.T) {

@@ -45,7 +45,7 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 	// Only the worker will know of this one.
 	copyOfHome(t, c.CLI).Run(t, "users", "revoke", "bob")
 	graphtest.Eventually(t, c.Patience, func() error {
-		roster, err := membership.RosterFormat.Load(c.nodes["w"].stored(layout.Roster))
+		roster, err := membership.ListFormat.Load(c.nodes["w"].stored(layout.MemberList))
 		if !slices.ContainsFunc(roster.Keys.Users, func(u membership.User) bool { return u.Name == "bob" && u.Revoked }) {
 			return errors.Join(errors.New("the worker has not saved it"), err)
 		}
@@ -82,7 +82,7 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 	heir := c.AddUser(t, "heir", "admin")
 	heir.Run(t, "users", "revoke", "admin")
 	w := c.nodes["w"]
-	awaitFile(t, w.stored(layout.Roster), `"role":"admin","revoked":true},{"name":"ada"`)
+	awaitFile(t, w.stored(layout.MemberList), `"role":"admin","revoked":true},{"name":"ada"`)
 	w.Off(t)
 	w.writeState(t, layout.Identity, "damaged")
 	w.On(t)

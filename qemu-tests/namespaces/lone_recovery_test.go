@@ -53,8 +53,8 @@ func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
 		c.HasSecret(t)
 	})
 	t.Run("ARestoredControllerGetsItsRosterBack", func(t *testing.T) {
-		a.mislay(t, layout.Roster)
-		c.mends(t, "a", layout.Roster)
+		a.mislay(t, layout.MemberList)
+		c.mends(t, "a", layout.MemberList)
 	})
 	t.Run("ARestoreGoesOnWithoutEtcdsDeadDisk", func(t *testing.T) {
 		a.mislay(t, layout.EtcdData)

@@ -103,8 +103,8 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 			putBack()
 		}},
 		{Name: "Seat", Run: func(t *testing.T) {
-			putBack := a.mislay(t, layout.Seat)
-			c.reportsAndKeeps(t, "a", "damaged: "+layout.Seat+" is missing", "keelson restore")
+			putBack := a.mislay(t, layout.ControllerSecrets)
+			c.reportsAndKeeps(t, "a", "damaged: "+layout.ControllerSecrets+" is missing", "keelson restore")
 			putBack()
 		}},
 		{Name: "Settings", Run: func(t *testing.T) {
@@ -122,21 +122,21 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 		{Name: "MemberListAfterARecovery", Run: func(t *testing.T) {
 			c.Run(t, "recover", "quorum", "--yes")
 			c.AwaitReady(t)
-			a.mislay(t, layout.Roster)
-			c.mends(t, "a", layout.Roster)
+			a.mislay(t, layout.MemberList)
+			c.mends(t, "a", layout.MemberList)
 		}},
 		{Name: "MemberListAndEtcd", Run: func(t *testing.T) {
 			backup := filepath.Join(t.TempDir(), "backup")
 			c.Run(t, "backup", backup)
-			a.mislay(t, layout.Roster, layout.EtcdData)
-			c.reportsAndKeeps(t, "a", "damaged: "+layout.Roster+" is missing", "keelson restore")
+			a.mislay(t, layout.MemberList, layout.EtcdData)
+			c.reportsAndKeeps(t, "a", "damaged: "+layout.MemberList+" is missing", "keelson restore")
 			restoreOn(t, c.CLI, a, backup, "--node", "a")
 			c.HasSecret(t)
 		}},
 		{Name: "AWorkersSettingsAndMemberList", Run: func(t *testing.T) {
 			c.adopt(t, "w", "--roles", "worker")
-			c.nodes["w"].mislay(t, layout.Settings, layout.Roster)
-			c.mends(t, "w", layout.Settings, layout.Roster)
+			c.nodes["w"].mislay(t, layout.Settings, layout.MemberList)
+			c.mends(t, "w", layout.Settings, layout.MemberList)
 		}},
 		{Name: "UnreadableSettings", Run: func(t *testing.T) {
 			w := c.nodes["w"]
@@ -170,7 +170,7 @@ func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
 	a := c.nodes["a"]
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AFoundingBeforeItsRoster", Run: func(t *testing.T) {
-			a.mislay(t, layout.Roster)
+			a.mislay(t, layout.MemberList)
 			a.On(t)
 			c.AwaitReady(t)
 		}},
@@ -189,7 +189,7 @@ func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
 			w.Off(t)
 		}},
 		{Name: "AFoundingBeforeItsIdentity", Run: func(t *testing.T) {
-			a.mislay(t, layout.Identity, layout.Roster, layout.EtcdData, layout.PKICache)
+			a.mislay(t, layout.Identity, layout.MemberList, layout.EtcdData, layout.PKICache)
 			// On a slow host there is a backup by now.
 			a.erase(t, layout.Backups)
 			a.writeState(t, layout.Settings, fmt.Sprintf(settings, `, "founding": {}`))

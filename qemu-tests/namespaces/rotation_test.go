@@ -21,12 +21,12 @@ import (
 
 // holdings are what a controller knows.
 type holdings struct {
-	seat  identity.Seat
+	seat  identity.ControllerSecrets
 	roots pki.PKI
 }
 
 func (n node) holdings(t *testing.T) holdings {
-	seat := must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat)))
+	seat := must[identity.ControllerSecrets](t)(identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)))
 	return holdings{seat, must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys()))}
 }
 
@@ -34,7 +34,7 @@ func (n node) holdings(t *testing.T) holdings {
 func (c *cluster) accepted(t *testing.T, roots pki.PKI) (names []pki.Name) {
 	a := c.nodes["a"]
 	as := func(name pki.Name, user string, dial func(context.Context) (net.Conn, error)) *ledger.Client {
-		leaf := must[pki.Leaf](t)(roots[name].Issue(pki.Request{Name: user, Client: true})).TLS()
+		leaf := must[pki.Certificate](t)(roots[name].Issue(pki.Request{Name: user, Client: true})).TLS()
 		present := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &leaf, nil }
 		return ledger.NewClient(&tls.Config{InsecureSkipVerify: true, GetClientCertificate: present}, patience, dial)
 	}
@@ -113,7 +113,7 @@ func TestLongEveryRootIsRotated(t *testing.T) {
 		"{.data.requestheader-client-ca-file}", "-n", "kube-system", "configmap", "extension-apiserver-authentication")
 	// One who was away throughout still gets in, and from then on trusts only the new authority.
 	absent.Run(t, "nodes", "list")
-	pinned := must[state.Cluster](t)(state.Home(absent.Home).Cluster()).Authorities
+	pinned := must[state.Cluster](t)(state.Home(absent.Home).Cluster()).CAs
 	if pinned != string(now.roots[pki.Node].Bundle()) {
 		t.Errorf("the home trusts %s", pinned)
 	}

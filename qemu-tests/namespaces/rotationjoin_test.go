@@ -14,7 +14,7 @@ import (
 func (c *cluster) awaitStage(t *testing.T, stage membership.Stage, members int, due string) {
 	t.Helper()
 	graphtest.Eventually(t, rotationPatience, func() error {
-		r, err := membership.RosterFormat.Load(c.nodes["a"].stored(layout.Roster))
+		r, err := membership.ListFormat.Load(c.nodes["a"].stored(layout.MemberList))
 		if err != nil {
 			return err
 		}

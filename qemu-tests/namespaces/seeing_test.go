@@ -59,7 +59,7 @@ func (n node) views(t *testing.T) {
 	}
 	for _, path := range []string{
 		layout.Identity,
-		"/proc/1/root" + layout.Seat,
+		"/proc/1/root" + layout.ControllerSecrets,
 		layout.KubeCredentials + "/kubernetes-ca.key",
 		"/dev/null",
 		"/proc/1/environ",

@@ -261,7 +261,7 @@ func (c *growingSettings) withEtcdStopped(t *testing.T) {
 	// Every key and secret that the controller or the CLI holds, as any long run of characters in their files.
 	keys := c.OnNode(t, rig.Node, fmt.Sprintf(
 		`cd /host; cat .%s .%s .%s/*.key .%[3]s/kubelet.pem; grep -o '"secret":"[^"]*' .%s`,
-		layout.Seat, layout.PKICache, layout.KubeCredentials, layout.Identity))
+		layout.ControllerSecrets, layout.PKICache, layout.KubeCredentials, layout.Identity))
 	keys += string(rig.Must[[]byte](t)(os.ReadFile(filepath.Join(c.Home, "keys/admin.pem"))))
 	c.planted = append(c.planted, regexp.MustCompile(`[\w+/]{24,}`).FindAllString(keys, -1)...)
 	support := func() map[string]string {
@@ -302,7 +302,7 @@ taints: [{key: new, effect: NoSchedule}]
 	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool {
 		return s.HasProblem("etcd at https://etcd.keelson.test:2379 does not answer")
 	}, "status")
-	c.LeadTo(t, 2379, address)
+	c.ForwardTo(t, 2379, address)
 	c.Run(t, c.Up()...)
 	if reply, err := outside.Dial().Get(t.Context(), "/registry/minions/"+rig.Node); err != nil || reply.Count != 1 {
 		t.Errorf("the other etcd has %v: %v", reply, err)

@@ -27,9 +27,9 @@ func (n *podHost) strangersGetNothing(t *testing.T) {
 	for _, server := range n.guardedServers(t) {
 		// Another cluster's client has the same names, from an authority of the same name.
 		subject := server.insider.Leaf.Subject
-		authority := rig.Must[*pki.Authority](t)(pki.NewAuthority(string(server.authority)))
+		authority := rig.Must[*pki.CA](t)(pki.NewCA(string(server.authority)))
 		request := pki.Request{Name: subject.CommonName, Groups: subject.Organization, Client: true}
-		foreign := rig.Must[pki.Leaf](t)(authority.Issue(request))
+		foreign := rig.Must[pki.Certificate](t)(authority.Issue(request))
 		callers := map[string]tls.Certificate{"an insider": server.insider, "nobody": {}, "another cluster": foreign.TLS()}
 		for who, certificate := range callers {
 			err := server.knock(rig.Presenting(certificate))

@@ -67,13 +67,13 @@ func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string 
 }
 
 func seatOf(t *testing.T, n node) string {
-	return must[identity.Seat](t)(identity.SeatFormat.Load(n.stored(layout.Seat))).ID
+	return must[identity.ControllerSecrets](t)(identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets))).ID
 }
 
 // awaitRebuilt waits until a controller works in another seat than before. It returns why backups were kept.
 func (c *cluster) awaitRebuilt(t *testing.T, name, before string) string {
 	graphtest.Eventually(t, patience, func() error {
-		seat, err := identity.SeatFormat.Load(c.nodes[name].stored(layout.Seat))
+		seat, err := identity.ControllerSecretsFormat.Load(c.nodes[name].stored(layout.ControllerSecrets))
 		if err == nil && seat.ID == before {
 			return errors.New("it still has its seat")
 		}

@@ -106,7 +106,7 @@ func (c *cluster) theRecoveryKeyAloneGetsIn(t *testing.T) {
 
 	// The worker remembers, with no controller to tell it.
 	known := c.nodes["w"]
-	awaitFile(t, known.stored(layout.Roster), `"role":"admin","revoked":true},{"name":"rob"`)
+	awaitFile(t, known.stored(layout.MemberList), `"role":"admin","revoked":true},{"name":"rob"`)
 	c.cutAll(t)
 	known.On(t)
 	known.AwaitConsole(t, "network is running")

@@ -26,7 +26,7 @@ import (
 // ListenTLS opens a port of the gateway with a certificate for host, and returns its authority in PEM.
 func (c Cluster) ListenTLS(t testing.TB, port int, host string) (net.Listener, string) {
 	t.Helper()
-	authority, err := pki.NewAuthority("test")
+	authority, err := pki.NewCA("test")
 	check(t, err)
 	leaf, err := authority.Issue(pki.Request{Name: host, Hosts: []string{host}})
 	check(t, err)
@@ -123,8 +123,8 @@ func (c Cluster) Expose(t testing.TB, address string) string {
 	return listener.Addr().String()
 }
 
-// LeadTo makes a port of the gateway lead to a loopback address.
-func (c Cluster) LeadTo(t testing.TB, port int, address string) {
+// ForwardTo makes a port of the gateway lead to a loopback address.
+func (c Cluster) ForwardTo(t testing.TB, port int, address string) {
 	t.Helper()
 	go Forward(t.Context(), Listen(t, c.Home, port), func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", address)

@@ -37,8 +37,8 @@ type Rack struct {
 // One of [Rack.Install] is its driver's usual machine.
 type Server struct {
 	*localcluster.Machine
-	// Card is the model of its network card, and Devices are QEMU's arguments for its disks and the like.
-	Card    string
+	// NIC is the model of its network card, and Devices are QEMU's arguments for its disks and the like.
+	NIC     string
 	Devices []string
 	// SecureBoot gives it firmware that can do that, in setup mode at first.
 	SecureBoot bool
@@ -66,7 +66,7 @@ func NewRack(t testing.TB, count int) Rack {
 	r = NewEmptyRack(t, localcluster.QEMU)
 	for range count {
 		s := r.add(t, localcluster.Plan{})
-		s.Card = "virtio-net-pci"
+		s.NIC = "virtio-net-pci"
 		r.Servers = append(r.Servers, s)
 	}
 	return r
@@ -139,8 +139,8 @@ func File(t testing.TB, name, content string) string {
 	return path
 }
 
-// Folder returns a new one that lasts as long as the rack.
-func (r Rack) Folder(t testing.TB) string {
+// Dir returns a new one that lasts as long as the rack.
+func (r Rack) Dir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp(r.files, "") //nolint:usetesting // it outlives the subtest
 	check(t, err)
@@ -150,7 +150,7 @@ func (r Rack) Folder(t testing.TB) string {
 // Disk returns the path of a sparse disk that begins with content.
 func (r Rack) Disk(t testing.TB, gib int64, content string) string {
 	t.Helper()
-	path := filepath.Join(r.Folder(t), "disk.raw")
+	path := filepath.Join(r.Dir(t), "disk.raw")
 	check(t, os.WriteFile(path, []byte(content), 0o644))
 	check(t, os.Truncate(path, gib<<30))
 	return path
@@ -191,7 +191,7 @@ func (s *Server) On(t testing.TB) {
 		args = append(args, strings.Fields("-chardev socket,id=chip,path=tpm.sock -tpmdev emulator,id=tpm,chardev=chip -device tpm-crb,tpmdev=tpm")...)
 	}
 	check(t, s.StartAs(t.Context(), slices.Concat(args, []string{"-drive", "if=pflash,format=raw,readonly=on,file=" + firmware, "-drive", "if=pflash,format=raw,file=firmware.fd",
-		"-device", s.Card + ",netdev=lan,romfile=,mac=" + s.Host.MAC().String()}, s.Devices)...))
+		"-device", s.NIC + ",netdev=lan,romfile=,mac=" + s.Host.MAC().String()}, s.Devices)...))
 }
 
 // StartAs is that of the machine, for [Server.Says].

@@ -56,9 +56,9 @@ type Header struct {
 	Kept string `json:"kept,omitempty"`
 	// Raw says why no restore can take it. In place of a snapshot it then has a tar archive of etcd's files.
 	Raw string `json:"raw,omitempty"`
-	// Authorities are the node API's, and Signer the one of them that has signed. Both are PEM.
-	Authorities []byte `json:"authorities"`
-	Signer      []byte `json:"signer"`
+	// CAs are the node API's, and Signer the one of them that has signed. Both are PEM.
+	CAs    []byte `json:"authorities"`
+	Signer []byte `json:"signer"`
 }
 
 var format = atomicfile.Format[Header]{Name: "keelson-backup", Version: 1}
@@ -78,8 +78,8 @@ func (h Header) Restorable() error {
 }
 
 // Write writes a backup. It returns a second key that opens it, for reading it back.
-func Write(out io.Writer, h Header, signer *pki.Authority, contents []byte, snapshot io.Reader) (age.Identity, error) {
-	h.Authorities, h.Signer = signer.Bundle(), pki.CertificatesPEM(signer.Certificate)
+func Write(out io.Writer, h Header, signer *pki.CA, contents []byte, snapshot io.Reader) (age.Identity, error) {
+	h.CAs, h.Signer = signer.Bundle(), pki.CertificatesPEM(signer.Certificate)
 	line, err := format.Encode(h)
 	if err != nil {
 		return nil, err

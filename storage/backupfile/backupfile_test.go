@@ -41,7 +41,7 @@ func sample(t testing.TB, data []byte) ([]byte, age.Identity) {
 	check(err)
 	key, err := escrow.Identity(private)
 	check(err)
-	signer, err := pki.NewAuthority("node")
+	signer, err := pki.NewCA("node")
 	check(err)
 	var file bytes.Buffer
 	h := Header{Cluster: "lab", Owner: seed.Owner{RecoveryEncryption: public}}

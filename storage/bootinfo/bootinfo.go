@@ -13,8 +13,8 @@ import (
 // File is the document's name.
 const File = "keelson-nameplate.json"
 
-// A Plate says whose a machine is.
-type Plate struct {
+// A Info says whose a machine is.
+type Info struct {
 	// Owner has its first image key as Image, since an installer that was made with that key knows its own by it.
 	// The later ones are in FormerImages.
 	Owner seed.Owner `json:"owner,omitzero"`
@@ -22,8 +22,8 @@ type Plate struct {
 	// and in what the first release wrote.
 	Admins  []Admin        `json:"admins,omitzero"`
 	Network config.Network `json:"network,omitzero"`
-	// Medium identifies the one that installed it.
-	Medium string `json:"medium,omitempty"`
+	// InstallerImage identifies the one that installed it.
+	InstallerImage string `json:"medium,omitempty"`
 }
 
 // An Admin is a user with that role.
@@ -35,11 +35,11 @@ type Admin struct {
 }
 
 // SetOwner puts an owner's keys on the plate.
-func (p *Plate) SetOwner(owner seed.Owner) {
+func (p *Info) SetOwner(owner seed.Owner) {
 	images := owner.Images()
 	p.Owner = owner
 	p.Owner.Image, p.Owner.FormerImages = images[0], images[1:]
 }
 
 // Format is the document's.
-var Format = atomicfile.Format[Plate]{Name: "keelson-nameplate", Version: 1}
+var Format = atomicfile.Format[Info]{Name: "keelson-nameplate", Version: 1}

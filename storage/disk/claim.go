@@ -63,11 +63,11 @@ func oneTable(size, sector int64, p gpt.Partition) *gpt.Table {
 	return &gpt.Table{LogicalSectorSize: int(sector), PhysicalSectorSize: int(sector), ProtectiveMBR: true, GUID: uuid.NewString(), Partitions: []*gpt.Partition{&p}}
 }
 
-// WriteMediumTable makes f a disk with only an EFI system partition, at [Offset] of [ESP], of a whole number of MiB.
-func WriteMediumTable(f *os.File, partitionSize int64) error {
+// WriteInstallerTable makes f a disk with only an EFI system partition, at [Offset] of [ESP], of a whole number of MiB.
+func WriteInstallerTable(f *os.File, partitionSize int64) error {
 	size := partitionSize + 2*mib
 	if err := f.Truncate(size); err != nil {
 		return err
 	}
-	return write(f, oneTable(size, 512, gpt.Partition{Name: MediumLabel, Type: gpt.EFISystemPartition, GUID: uuid.NewString()}), size)
+	return write(f, oneTable(size, 512, gpt.Partition{Name: InstallerImageLabel, Type: gpt.EFISystemPartition, GUID: uuid.NewString()}), size)
 }

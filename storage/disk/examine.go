@@ -20,8 +20,8 @@ const (
 	Foreign
 	// System has Keelson's partitions.
 	System
-	// Medium is one that installs Keelson.
-	Medium
+	// InstallerImage is one that installs Keelson.
+	InstallerImage
 	// Taken is some node's further disk, even if its partition table is lost.
 	Taken
 	// Unreadable may be any of the others.
@@ -30,20 +30,20 @@ const (
 
 func (c Content) String() string {
 	return [...]string{
-		Blank:      "blank",
-		Foreign:    "holds data",
-		System:     "holds Keelson",
-		Medium:     "a Keelson medium",
-		Taken:      "holds a Keelson node's volumes or etcd data",
-		Unreadable: "cannot be read",
+		Blank:          "blank",
+		Foreign:        "holds data",
+		System:         "holds Keelson",
+		InstallerImage: "a Keelson medium",
+		Taken:          "holds a Keelson node's volumes or etcd data",
+		Unreadable:     "cannot be read",
 	}[c]
 }
 
 // Marked reports whether Keelson has made the content.
-func (c Content) Marked() bool { return c == System || c == Medium || c == Taken }
+func (c Content) Marked() bool { return c == System || c == InstallerImage || c == Taken }
 
-// MediumLabel names a medium's partition, or its ISO 9660 volume.
-const MediumLabel = "KEELSON_MEDIUM"
+// InstallerImageLabel names a medium's partition, or its ISO 9660 volume.
+const InstallerImageLabel = "KEELSON_MEDIUM"
 
 // Examine returns what a disk holds. With an error, that is [Unreadable].
 func Examine(f Device, sector int64) (Content, error) {
@@ -76,14 +76,14 @@ func classify(f *Watched, sector int64, head, tail []byte) Content {
 		return Taken
 	case isZero(head) && isZero(tail), !whole && cutShort(f, head):
 		return Blank
-	case bytes.HasPrefix(head[isoLabelAt:], []byte(MediumLabel)):
-		return Medium
+	case bytes.HasPrefix(head[isoLabelAt:], []byte(InstallerImageLabel)):
+		return InstallerImage
 	case !found && luksLabel(f, Offset(State)) != nil && bytes.HasPrefix(head, biosProgram()):
 		return System
 	case !found:
 		return Foreign
-	case len(table.Partitions) == 1 && table.Partitions[0].Name == MediumLabel:
-		return Medium
+	case len(table.Partitions) == 1 && table.Partitions[0].Name == InstallerImageLabel:
+		return InstallerImage
 	case isOurs(table, sector):
 		return System
 	case isFurther(table):

@@ -42,13 +42,13 @@ const bytesPerInode, minInodes = 16 << 10, 1024
 // Unfinished ends the name of a folder that is being made. It is empty.
 const Unfinished = ".new"
 
-// Folder makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
-func Folder(path string, size int64) error {
-	return MakeFolder(path, func(path string) error { return Limit(path, size) })
+// LimitDir makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
+func LimitDir(path string, size int64) error {
+	return MakeDir(path, func(path string) error { return Limit(path, size) })
 }
 
-// MakeFolder is [Folder] with another way to set the limit, which must return an [fs.ErrNotExist] for no folder.
-func MakeFolder(path string, limit func(path string) error) error {
+// MakeDir is [Folder] with another way to set the limit, which must return an [fs.ErrNotExist] for no folder.
+func MakeDir(path string, limit func(path string) error) error {
 	if err := limit(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // Intermediate returns the PEM of one that root has signed, for so many days.
-func Intermediate(t testing.TB, root *pki.Authority, days int) []byte {
+func Intermediate(t testing.TB, root *pki.CA, days int) []byte {
 	t.Helper()
 	key, err := pki.NewKey()
 	if err != nil {
@@ -25,7 +25,7 @@ func Intermediate(t testing.TB, root *pki.Authority, days int) []byte {
 	if err := errors.Join(err1, err2); err != nil {
 		t.Fatal(err)
 	}
-	text, err := pki.Leaf{Certificate: certificate, Key: key, Chain: root.Trusted}.PEM()
+	text, err := pki.Certificate{Certificate: certificate, Key: key, Chain: root.Trusted}.PEM()
 	if err != nil {
 		t.Fatal(err)
 	}

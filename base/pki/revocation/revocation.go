@@ -98,7 +98,7 @@ func (l List) hash() []byte {
 }
 
 // SignedBy returns the list with a node authority's signature. An empty one needs none.
-func (l List) SignedBy(authority *pki.Authority) (_ List, err error) {
+func (l List) SignedBy(authority *pki.CA) (_ List, err error) {
 	if l.Empty() {
 		return List{}, nil
 	}
@@ -128,7 +128,7 @@ func (l List) chain() (chain []*x509.Certificate, err error) {
 }
 
 // Verify reports whether one of the trusted authorities has signed the list, or one that has succeeded them.
-func (l List) Verify(trusted *pki.Authority) error {
+func (l List) Verify(trusted *pki.CA) error {
 	chain, err := l.chain()
 	if err != nil {
 		return err
@@ -146,11 +146,11 @@ func (l List) Verify(trusted *pki.Authority) error {
 // Follows reports whether the list is signed by an earlier one's authority, or by one that has succeeded that.
 func (l List) Follows(earlier List) bool {
 	chain, err := earlier.chain()
-	return err == nil && l.Verify(&pki.Authority{Certificate: chain[0], Trusted: chain[:1]}) == nil
+	return err == nil && l.Verify(&pki.CA{Certificate: chain[0], Trusted: chain[:1]}) == nil
 }
 
 // Merge returns what the lists take back, of those that the trusted authorities vouch for.
-func Merge(trusted *pki.Authority, lists ...List) (merged List) {
+func Merge(trusted *pki.CA, lists ...List) (merged List) {
 	for _, l := range lists {
 		if l.Verify(trusted) == nil {
 			merged = merged.With(l)

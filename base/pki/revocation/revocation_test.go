@@ -19,12 +19,12 @@ func must[T any](value T, err error) T {
 }
 
 // lineage returns a node authority, and those that so many rotations put in its place.
-func lineage(rotations int) (all []*pki.Authority) {
+func lineage(rotations int) (all []*pki.CA) {
 	keys := pki.Keyring{pki.NewClusterKey()}
 	set := must(pki.Set{}.With(keys, pki.Node))
 	for range rotations + 1 {
 		all = append(all, must(set.Open(keys))[pki.Node])
-		set = must(must(set.Introduce(keys, pki.PKI{pki.Node: must(pki.NewAuthority("node"))})).Switch().Drop(keys))
+		set = must(must(set.Introduce(keys, pki.PKI{pki.Node: must(pki.NewCA("node"))})).Switch().Drop(keys))
 	}
 	return all
 }

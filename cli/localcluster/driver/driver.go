@@ -36,8 +36,8 @@ type Driver interface {
 	Process(m Machine) Daemon
 	// PressPowerButton asks the machine to shut down. Early in a boot nothing listens.
 	PressPowerButton(ctx context.Context, m Machine) error
-	// Card returns the network card of a machine that is on, for [lan.LAN.Plug].
-	Card(m Machine) (io.ReadWriteCloser, error)
+	// NIC returns the network card of a machine that is on, for [lan.LAN.Plug].
+	NIC(m Machine) (io.ReadWriteCloser, error)
 }
 
 // A Machine is what a driver knows of one.

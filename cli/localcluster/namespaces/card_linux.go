@@ -47,8 +47,8 @@ func sendCard(conn *net.UnixConn, tap int) error {
 	return err
 }
 
-// Card fetches the tap device from the monitor, so that frames pass through no further process.
-func (Driver) Card(m driver.Machine) (io.ReadWriteCloser, error) {
+// NIC fetches the tap device from the monitor, so that frames pass through no further process.
+func (Driver) NIC(m driver.Machine) (io.ReadWriteCloser, error) {
 	conn, err := driver.DialUnix(m.File(driver.NetSocket))
 	if err != nil {
 		return nil, err

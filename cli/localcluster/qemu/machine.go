@@ -136,8 +136,8 @@ func (Driver) PressPowerButton(ctx context.Context, m driver.Machine) error {
 	return Monitor(ctx, m, "system_powerdown", nil)
 }
 
-// Card is QEMU's stream backend.
-func (Driver) Card(m driver.Machine) (io.ReadWriteCloser, error) {
+// NIC is QEMU's stream backend.
+func (Driver) NIC(m driver.Machine) (io.ReadWriteCloser, error) {
 	conn, err := driver.DialUnix(m.File(driver.NetSocket))
 	if err != nil {
 		return nil, err

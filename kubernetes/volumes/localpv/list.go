@@ -129,7 +129,7 @@ func Take(nodes []corev1.Node, volumes []corev1.PersistentVolume, claims []corev
 
 // naming returns a PersistentVolume through which a pod on the node could use the folder, or a part of it.
 func naming(volumes []corev1.PersistentVolume, node string, orphan Orphan) *corev1.PersistentVolume {
-	folder := filepath.Join(Folder(orphan.Disk), orphan.Name) + "/"
+	folder := filepath.Join(Dir(orphan.Disk), orphan.Name) + "/"
 	for i := range volumes {
 		v, path := &volumes[i], ""
 		if v.Spec.Local != nil {

@@ -112,8 +112,8 @@ func ReportOf(node *corev1.Node) Report {
 	return report
 }
 
-// Folder returns the folder that holds a disk's volumes.
-func Folder(disk string) string {
+// Dir returns the folder that holds a disk's volumes.
+func Dir(disk string) string {
 	if disk == "" {
 		return layout.Volumes
 	}
@@ -174,7 +174,7 @@ func New(name string, place Place, record Record, claim *corev1.PersistentVolume
 			PersistentVolumeReclaimPolicy: record.Policy,
 			ClaimRef:                      reference(claim),
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
-				Local: &corev1.LocalVolumeSource{Path: filepath.Join(Folder(place.Disk), name)},
+				Local: &corev1.LocalVolumeSource{Path: filepath.Join(Dir(place.Disk), name)},
 			},
 			NodeAffinity: &corev1.VolumeNodeAffinity{
 				Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{onNode}},

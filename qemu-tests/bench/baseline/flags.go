@@ -24,11 +24,11 @@ func etcd(id *identity.Identity, address netip.Addr) (string, string) {
 		--peer-cert-file=%[4]s --peer-key-file=%[4]s --peer-trusted-ca-file=%[5]s --peer-client-cert-auth=true
 		--snapshot-count=10000 --feature-gates=InitialCorruptCheck=true --watch-progress-notify-interval=5s
 		--heartbeat-interval=%[6]d00 --election-timeout=%[6]d000`,
-		id.Name, layout.EtcdData, address, dir.Leaf(member), dir.Bundle(pki.Etcd), id.Cluster.Slowdown), ""
+		id.Name, layout.EtcdData, address, dir.Certificate(member), dir.Bundle(pki.Etcd), id.Cluster.Slowdown), ""
 }
 
 func pair(certificate, key string, h kubecerts.Holder) string {
-	return fmt.Sprintf(" --%s=%s --%s=%[2]s ", certificate, dir.Leaf(h), key)
+	return fmt.Sprintf(" --%s=%s --%s=%[2]s ", certificate, dir.Certificate(h), key)
 }
 
 func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
@@ -115,7 +115,7 @@ makeIPTablesUtilChains: false
 nodeLeaseDurationSeconds: %d
 nodeStatusUpdateFrequency: %ds
 nodeStatusReportFrequency: 5m
-`, dir.Bundle(pki.Kubernetes), dir.Leaf(kubecerts.KubeletServing), layout.DNSAddress, layout.ContainerdSocket, 40*id.Cluster.Slowdown, 10*id.Cluster.Slowdown)
+`, dir.Bundle(pki.Kubernetes), dir.Certificate(kubecerts.KubeletServing), layout.DNSAddress, layout.ContainerdSocket, 40*id.Cluster.Slowdown, 10*id.Cluster.Slowdown)
 }
 
 func kubeProxy(id *identity.Identity, _ netip.Addr) (string, string) {

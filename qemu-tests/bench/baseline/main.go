@@ -94,7 +94,7 @@ func (s system) services() []graph.Service {
 		uplink.Choose(leases, network, s.address),
 		s.Seed.Service(hardware.Devices, seed),
 		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges,
-			Founded: func(string, *config.File) error { return nil }, Prepare: func() error { return nil }}.Service(),
+			OnBootstrap: func(string, *config.File) error { return nil }, Prepare: func() error { return nil }}.Service(),
 		static, s.locate(names, own, peers), s.lead(controller), hosts.Service(layout.Hosts, own, s.address, peers, resolvable),
 		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
 		s.run("etcd", etcd, controller), s.await("http://127.0.0.1:2381/readyz", stored, controller),
@@ -125,13 +125,13 @@ func (s system) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	seat, err := identity.SeatFormat.Load(layout.Seat)
+	seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 	if err != nil {
 		return err
 	}
 	set, err := pkiFormat.Load(layout.PKICache)
 	if errors.Is(err, fs.ErrNotExist) {
-		if set, err = seat.Authorities.With(seat.Keys(), pki.Names()...); err == nil {
+		if set, err = seat.CAs.With(seat.Keys(), pki.Names()...); err == nil {
 			err = pkiFormat.Save(layout.PKICache, set)
 		}
 	}
@@ -148,14 +148,14 @@ func (s system) prepare(ctx context.Context) error {
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	if err := dir.Synthesise(roots, id, nodeconfig.Names{LeafLifetime: 24 * time.Hour}, s.address.Get(ctx)); err != nil {
+	if err := dir.Synthesise(roots, id, nodeconfig.Names{CertificateLifetime: 24 * time.Hour}, s.address.Get(ctx)); err != nil {
 		return err
 	}
 	encoded, err := admin.PEM()
 	if err != nil {
 		return err
 	}
-	if err := kubecerts.WriteLeaf(dir.Leaf(member), roots[pki.Etcd], peer); err != nil {
+	if err := kubecerts.WriteCertificate(dir.Certificate(member), roots[pki.Etcd], peer); err != nil {
 		return err
 	}
 	if err := dir.WriteKubeconfig(kubecerts.DNS, roots[pki.Kubernetes], admin); err != nil {

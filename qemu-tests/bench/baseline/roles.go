@@ -25,8 +25,8 @@ const (
 
 // A handover stands in for kubeadm's join. It gives a worker the cluster's keys unasked, which only an isolated network allows.
 type handover struct {
-	Seat, PKI []byte
-	Slowdown  int
+	ControllerSecrets, PKI []byte
+	Slowdown               int
 }
 
 func isWorker(id *identity.Identity) bool { return strings.HasPrefix(id.Name, "worker-") }
@@ -54,7 +54,7 @@ func (s system) lead(controller *graph.Value[struct{}]) graph.Service {
 			<-ctx.Done()
 			return nil
 		}
-		seat, err1 := os.ReadFile(layout.Seat)
+		seat, err1 := os.ReadFile(layout.ControllerSecrets)
 		set, err2 := os.ReadFile(layout.PKICache)
 		if err := errors.Join(err1, err2); err != nil {
 			return err
@@ -84,7 +84,7 @@ func join(ctx context.Context, id *identity.Identity) error {
 		return fmt.Errorf("read the handover: %w", err)
 	}
 	id.Cluster.Slowdown = h.Slowdown
-	if err := atomicfile.WriteFile(layout.Seat, h.Seat, 0o600); err != nil {
+	if err := atomicfile.WriteFile(layout.ControllerSecrets, h.ControllerSecrets, 0o600); err != nil {
 		return err
 	}
 	return atomicfile.WriteFile(layout.PKICache, h.PKI, 0o600)

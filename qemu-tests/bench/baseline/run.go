@@ -55,7 +55,7 @@ func (s system) run(name string, c command, after ...graph.Key) graph.Service {
 // encrypt serves Keelson's KMS provider. Doing so here spares the baseline the process that a plugin would be.
 func (s system) encrypt(ready, controller *graph.Value[struct{}]) graph.Service {
 	return graph.Service{Name: "kms", Needs: graph.Keys(controller), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
-		seat, err := identity.SeatFormat.Load(layout.Seat)
+		seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 		if err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (s system) encrypt(ready, controller *graph.Value[struct{}]) graph.Service 
 // await provides ready once a URL answers with 200. It asks as often as Keelson does.
 func (s system) await(url string, ready *graph.Value[struct{}], after ...graph.Key) graph.Service {
 	return graph.Service{Name: url, Needs: append(after, s.prepared), Provides: graph.Keys(ready), Run: func(ctx context.Context) error {
-		admin, err1 := tls.LoadX509KeyPair(dir.Leaf(kubecerts.DNS), dir.Leaf(kubecerts.DNS))
+		admin, err1 := tls.LoadX509KeyPair(dir.Certificate(kubecerts.DNS), dir.Certificate(kubecerts.DNS))
 		request, err2 := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		if err := errors.Join(err1, err2); err != nil {
 			return err

@@ -35,7 +35,7 @@ func Service(self *graph.Value[*identity.Identity], settings *graph.Value[config
 			graph.Ready(ctx)
 			return nil
 		}
-		leaf, err := pki.ParseLeaf(self.Get(ctx).Credential)
+		leaf, err := pki.ParseCertificate(self.Get(ctx).Credential)
 		if err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ import (
 // member is a node's identity, decoded for serving.
 type member struct {
 	*identity.Identity
-	leaf pki.Leaf
+	leaf pki.Certificate
 }
 
 // self returns nil until the node has had a usable identity.
@@ -39,7 +39,7 @@ func (s *server) self() *member {
 	if !ok || known != nil && known.Identity == id {
 		return known
 	}
-	leaf, err := pki.ParseLeaf(id.Credential)
+	leaf, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
 		graph.Trouble(s.service, "the node's key is damaged: "+err.Error())
 		return known
@@ -50,14 +50,14 @@ func (s *server) self() *member {
 }
 
 // roster outlasts the services that keep it, and is read from disk before they run, so that a revoked key finds no gap.
-func (s *server) roster() membership.Roster {
+func (s *server) roster() membership.List {
 	if node, ok := s.api.Peers.Peek(s.service); ok {
-		s.book.Store(node.Book)
+		s.book.Store(node.MemberCache)
 	}
 	if book := s.book.Load(); book != nil {
-		return book.View().Roster
+		return book.View().List
 	}
-	saved, _ := membership.RosterFormat.Load(layout.Roster) // without one, an admin must still get in
+	saved, _ := membership.ListFormat.Load(layout.MemberList) // without one, an admin must still get in
 	return saved
 }
 
@@ -82,7 +82,7 @@ func (s *server) stranded() bool {
 }
 
 func (s *server) access() access {
-	plate, plateRead := s.api.Plate.Peek(s.service)
+	plate, plateRead := s.api.BootInfo.Peek(s.service)
 	if m := s.self(); m != nil {
 		roster := s.roster()
 		return access{
@@ -93,7 +93,7 @@ func (s *server) access() access {
 		}
 	}
 	if code, taken := s.api.Adoption.State(); taken != nil {
-		return access{users: membership.Roster{}.Users(taken.Owner.Admin), secret: taken.Secret}
+		return access{users: membership.List{}.Users(taken.Owner.Admin), secret: taken.Secret}
 	} else if code != "" {
 		return access{secret: code, adoptable: true}
 	}
@@ -103,7 +103,7 @@ func (s *server) access() access {
 	}
 	owner, a := plate.Owner, access{rescue: true}
 	if search, ok := s.api.Seed.Peek(s.service); ok && search.Err == nil {
-		a.secret, a.rescue = search.Seed.Secret, s.api.Custody != nil && s.api.Custody.Keys.Status().Has.TPM
+		a.secret, a.rescue = search.Seed.Secret, s.api.DiskKeys != nil && s.api.DiskKeys.Keys.Status().Has.TPM
 		if plate.Admins == nil {
 			owner = search.Seed.Owner
 		}
@@ -117,7 +117,7 @@ func (s *server) access() access {
 }
 
 // lastKnownUsers returns those of the roster, or without one the nameplate's admins, or else the first user.
-func lastKnownUsers(roster membership.Roster, plate bootinfo.Plate, first []byte) (users []membership.User) {
+func lastKnownUsers(roster membership.List, plate bootinfo.Info, first []byte) (users []membership.User) {
 	if roster.Revision != 0 || plate.Admins == nil {
 		return roster.Users(first)
 	}

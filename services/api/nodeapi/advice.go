@@ -77,13 +77,13 @@ func adviseOnState(s graph.Status, command func(string) string) string {
 	switch {
 	case missing(layout.Settings):
 		return "wait; the node fetches its settings again as soon as etcd has a quorum, or with a restore"
-	case missing(layout.Roster), s.Name == "seat" && trouble == peerapi.ErrNoneInTouch.Error():
+	case missing(layout.MemberList), s.Name == "seat" && trouble == peerapi.ErrNoneInTouch.Error():
 		return "nothing has been changed; wait, if another controller runs; if this is the only one and it lasts, " +
 			"run " + command("backups fetch NAME") + ` and "keelson restore NAME"`
 	case missing(layout.Identity), unreadable(layout.Identity):
 		return `nothing has been changed; save its backups with "keelson backups list --at ADDRESS" and ` +
 			`"keelson backups fetch NAME --at ADDRESS"; ` + startOver
-	case slices.ContainsFunc([]string{layout.Settings, layout.Roster, layout.Seat}, unreadable):
+	case slices.ContainsFunc([]string{layout.Settings, layout.MemberList, layout.ControllerSecrets}, unreadable):
 		return "nothing has been changed; " + startOver
 	}
 	return ""

@@ -31,7 +31,7 @@ func (s *server) ListCertificates(context.Context, *nodev1.ListCertificatesReque
 		return nil, s.unavailable("identity")
 	}
 	files := map[string][]byte{"node-ca": m.Trust, "node-api": m.Credential}
-	paths, _ := filepath.Glob(dir.Leaf("*")) // the pattern is sound
+	paths, _ := filepath.Glob(dir.Certificate("*")) // the pattern is sound
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == dir.Anchors() || path == dir.Signer() }) {
 		files[strings.TrimSuffix(filepath.Base(path), ".pem")], _ = os.ReadFile(path) // one that has gone is left out
 	}
@@ -76,8 +76,8 @@ func (s *server) describeRoots(all []graph.Status, v membership.View, reply *nod
 		driver.Detail = ""
 	}
 	due := v.Due()
-	reply.Rotation = &nodev1.Rotation{Step: r.Step, Stage: string(r.Stage), Roots: r.Roots, WaitsFor: due[:min(len(due), 100)], Detail: valid(cmp.Or(own.Detail, driver.Detail))}
-	if self := v.Members[v.Self]; self != nil && self.Seated() {
+	reply.Rotation = &nodev1.Rotation{Step: r.Step, Stage: string(r.Stage), Roots: r.CAs, WaitsFor: due[:min(len(due), 100)], Detail: valid(cmp.Or(own.Detail, driver.Detail))}
+	if self := v.Members[v.Self]; self != nil && self.InEtcd() {
 		reply.Rotation.HeldUpBy = v.HeldUpBy()
 	}
 	if away := reply.Rotation.HeldUpBy; len(away) > 0 {

@@ -63,14 +63,14 @@ func (m machine) retryDisks(waiting string) error {
 
 // shelf returns the further disks, and the ID by which the node knows its own.
 func (m machine) shelf() (*disks.Shelf, string, error) {
-	if m.api.Custody == nil {
+	if m.api.DiskKeys == nil {
 		return nil, "", errNoDisk
 	}
 	self := m.self()
 	if self == nil {
 		return nil, "", m.unavailable(identity.Name)
 	}
-	return m.api.Custody.Disks, self.MachineID, nil
+	return m.api.DiskKeys.Disks, self.MachineID, nil
 }
 
 func (m machine) ExamineDisk(ctx context.Context, r *nodev1.ExamineDiskRequest) (*nodev1.ExamineDiskResponse, error) {
@@ -105,7 +105,7 @@ func (m machine) AdoptDisk(_ context.Context, r *nodev1.AdoptDiskRequest) (*node
 		return nil, refusal(adoptErr)
 	}
 	reply := &nodev1.AdoptDiskResponse{Configured: m.mounter(name) != ""}
-	for _, folder := range disks.FoundEtcd(disks.MountPoint(name)) {
+	for _, folder := range disks.ExistingEtcd(disks.MountPoint(name)) {
 		reply.EtcdData = append(reply.EtcdData, valid(filepath.Base(folder)))
 	}
 	return reply, nil
@@ -124,10 +124,10 @@ func (m machine) WipeDisk(_ context.Context, r *nodev1.WipeDiskRequest) (*nodev1
 }
 
 func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*nodev1.RepairDiskResponse, error) {
-	if m.api.Custody == nil {
+	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
 	}
-	checker, name := m.api.Custody.Disks.Checker, r.GetFilesystem()
+	checker, name := m.api.DiskKeys.Disks.Checker, r.GetFilesystem()
 	if r.GetDryRun() {
 		report, err := checker.Examine(ctx, name)
 		return &nodev1.RepairDiskResponse{Report: valid(report)}, refusal(err)
@@ -149,7 +149,7 @@ func (m machine) BackUpDisk(r *nodev1.BackUpDiskRequest, stream nodev1.Machine_B
 		return status.Error(codes.InvalidArgument, valid(err.Error()))
 	}
 	var names, chosen []string
-	for _, folder := range disks.FoundEtcd(disks.MountPoint(r.GetName())) {
+	for _, folder := range disks.ExistingEtcd(disks.MountPoint(r.GetName())) {
 		names = append(names, valid(filepath.Base(folder)))
 		if r.GetFolder() == "" || r.GetFolder() == filepath.Base(folder) {
 			chosen = append(chosen, folder)

@@ -40,7 +40,7 @@ func (s *server) describeKeys(reply *nodev1.StatusResponse) {
 		return
 	}
 	// The service "owner-keys" reports the error.
-	if due, err := s.api.Custody.Keys.ReplacementDue(owner.GetRecoveryEncryption()); due || err != nil {
+	if due, err := s.api.DiskKeys.Keys.ReplacementDue(owner.GetRecoveryEncryption()); due || err != nil {
 		reply.Protection.PassphraseDue = true
 	}
 	if len(owner.GetFormerImages()) == 0 {
@@ -50,7 +50,7 @@ func (s *server) describeKeys(reply *nodev1.StatusResponse) {
 	if names, _ := firmware.Trusting(owner.GetFormerImages()...); len(names) > 0 {
 		reply.Warnings = append(reply.Warnings,
 			"the firmware still has a former image key in "+strings.Join(names, ", ")+`; run "keelson keys rotate image"`)
-	} else if s.api.Custody.Keys.Status().InTransition {
+	} else if s.api.DiskKeys.Keys.Status().InTransition {
 		reply.Warnings = append(reply.Warnings, `the image key's rotation was cut short; run "keelson keys rotate image"`)
 	}
 }
@@ -99,7 +99,7 @@ func (m machine) GetBootKeys(context.Context, *nodev1.GetBootKeysRequest) (*node
 	}
 	reply := &nodev1.GetBootKeysResponse{
 		StaleFiles: stale,
-		Unfinished: m.api.Custody.Keys.Status().InTransition,
+		Unfinished: m.api.DiskKeys.Keys.Status().InTransition,
 		RestartDue: m.api.BootKeys.RestartDue(),
 	}
 	for _, v := range signing.Variables() {

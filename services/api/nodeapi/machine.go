@@ -42,7 +42,7 @@ func (s *server) roomWarning() string {
 	if state.GetFreeBytes() >= state.GetSizeBytes()/4 {
 		return ""
 	}
-	stale := backup.StaleWarning(layout.Backups, s.roster().Era())
+	stale := backup.StaleWarning(layout.Backups, s.roster().RecoveryEpoch())
 	if stale == "" {
 		return ""
 	}
@@ -54,7 +54,7 @@ func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 		reply.NotInForce = []string{"resource limits", "quotas", "encryption", "updates"}
 		return
 	}
-	keys := s.api.Custody.Keys.Status()
+	keys := s.api.DiskKeys.Keys.Status()
 	reply.Protection = &nodev1.Protection{Sealed: keys.Has.TPM, SecureBoot: keys.Has.SecureBoot, Locked: keys.Locked, WrappedPassphrase: keys.Wrapped}
 	s.describeKeys(reply)
 	if keys.Warning() != "" {
@@ -129,13 +129,13 @@ func (m machine) Snapshot(ctx context.Context, _ *nodev1.SnapshotRequest) (*node
 }
 
 func (m machine) Unlock(ctx context.Context, request *nodev1.UnlockRequest) (*nodev1.UnlockResponse, error) {
-	if m.api.Custody == nil {
+	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
 	}
-	if err := m.api.Custody.Keys.Recover(ctx, request.GetPassphrase()); err != nil {
+	if err := m.api.DiskKeys.Keys.Recover(ctx, request.GetPassphrase()); err != nil {
 		return nil, refusal(err)
 	}
-	return &nodev1.UnlockResponse{Warning: valid(m.api.Custody.Keys.Status().Warning())}, nil
+	return &nodev1.UnlockResponse{Warning: valid(m.api.DiskKeys.Keys.Status().Warning())}, nil
 }
 
 // idForReset returns "" for a node that cannot read its identity.
@@ -157,19 +157,19 @@ func allValid(texts []string) []string {
 }
 
 func (m machine) PlanReset(context.Context, *nodev1.PlanResetRequest) (*nodev1.PlanResetResponse, error) {
-	if m.api.Custody == nil {
+	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
 	}
 	machineID, err := m.idForReset()
 	if err != nil {
 		return nil, err
 	}
-	erased, left := m.api.Custody.Disks.AtStake(machineID)
+	erased, left := m.api.DiskKeys.Disks.AtStake(machineID)
 	return &nodev1.PlanResetResponse{Erased: allValid(erased), Left: allValid(left)}, nil
 }
 
 func (m machine) Reset(ctx context.Context, request *nodev1.ResetRequest) (*nodev1.ResetResponse, error) {
-	if m.api.Custody == nil {
+	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
 	}
 	if request.GetBootId() != m.api.BootID {
@@ -182,7 +182,7 @@ func (m machine) Reset(ctx context.Context, request *nodev1.ResetRequest) (*node
 	if err := m.mayStop(request.GetForce()); err != nil {
 		return nil, err
 	}
-	left, err := m.api.Custody.Reset(ctx, machineID)
+	left, err := m.api.DiskKeys.Reset(ctx, machineID)
 	if err != nil {
 		return nil, refusal(err)
 	}

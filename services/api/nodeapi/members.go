@@ -31,13 +31,13 @@ func (s *server) view() (membership.View, error) {
 	if !ok {
 		return membership.View{}, s.unavailable("follower")
 	}
-	return node.Book.View(), nil
+	return node.MemberCache.View(), nil
 }
 
 func describeStanding(v membership.View, reply *nodev1.StatusResponse) {
 	if self := v.Members[v.Self]; self != nil && !v.Removed {
 		switch reply.Roles = self.Roles; {
-		case !self.Seated():
+		case !self.InEtcd():
 		case !v.Presence[v.Self].Quorate:
 			reply.Etcd = "down"
 		case v.Leader == v.Self:
@@ -51,19 +51,19 @@ func describeStanding(v membership.View, reply *nodev1.StatusResponse) {
 	if err := v.CheckStop(v.Self); err != nil {
 		reply.NeededForQuorum = err.Error()
 	}
-	for _, m := range v.Where(func(m *membership.Member) bool { return m.Seated() && !v.InTouch(m.Name) && v.Refusal() == "" }) {
+	for _, m := range v.Where(func(m *membership.Member) bool { return m.InEtcd() && !v.InTouch(m.Name) && v.Refusal() == "" }) {
 		reply.Warnings = append(reply.Warnings, "the controller "+m.Name+" is out of touch")
 	}
 }
 
 // missingFiles warns of the damage to the state partition that no service reports as its trouble.
 func missingFiles(v membership.View) (warnings []string) {
-	if v.RosterWasMissing && v.Revision != 0 {
-		warnings = append(warnings, layout.Roster+" was missing, and has been fetched again; check the disk")
+	if v.ListWasMissing && v.Revision != 0 {
+		warnings = append(warnings, layout.MemberList+" was missing, and has been fetched again; check the disk")
 	}
 	if self := v.Members[v.Self]; self != nil && self.Voter && !v.Removed { // it could not have got a vote without one
-		if _, err := os.Stat(layout.Seat); errors.Is(err, fs.ErrNotExist) {
-			warnings = append(warnings, identity.Missing(layout.Seat))
+		if _, err := os.Stat(layout.ControllerSecrets); errors.Is(err, fs.ErrNotExist) {
+			warnings = append(warnings, identity.Missing(layout.ControllerSecrets))
 		}
 	}
 	return warnings
@@ -79,15 +79,15 @@ func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.L
 	id, reply := s.self(), &nodev1.ListNodesResponse{}
 	all := id.ClusterPodRanges()
 	for _, m := range v.Where(func(*membership.Member) bool { return true }) {
-		row := &nodev1.Member{Name: m.Name, MachineId: m.MachineID, Roles: m.Roles, PodRanges: ranges.Strings(ranges.Parts(all, m.Slot)), Leaving: m.Leaving,
-			Connected: v.InTouch(m.Name), EtcdLeader: m.Name == v.Leader, HoldsVirtualIp: m.Name == v.Lead && s.assignment().Names.VirtualIP != "", Group: m.Group}
+		row := &nodev1.Member{Name: m.Name, MachineId: m.MachineID, Roles: m.Roles, PodRanges: ranges.Strings(ranges.Parts(all, m.Index)), Leaving: m.Leaving,
+			Connected: v.InTouch(m.Name), EtcdLeader: m.Name == v.Leader, HoldsVirtualIp: m.Name == v.Active && s.assignment().Names.VirtualIP != "", Group: m.Group}
 		if r := v.Records[m.Name]; r != nil {
 			row.Address = r.Address.String()
 		}
 		switch {
 		case m.Voter:
 			row.Etcd = "voter"
-		case m.Seated():
+		case m.InEtcd():
 			row.Etcd = "learner"
 		case m.Has(config.Controller):
 			row.Etcd = "queued"

@@ -119,7 +119,7 @@ func (r recoveryServer) alone(commit func() error) error {
 		return errRefounding
 	}
 	defer r.refounding.Unlock()
-	if _, err := os.Stat(layout.RefoundingPlan); err == nil {
+	if _, err := os.Stat(layout.RecoveryPlan); err == nil {
 		return errRefounding
 	}
 	return refusal(toStatus(commit()))
@@ -130,13 +130,13 @@ func (r recoveryServer) settingsInForce() (nodeconfig.Assignment, bool) {
 	if holder, ok := r.api.Settings.Peek(r.service); ok {
 		return holder.Current(), true
 	}
-	return nodeconfig.StandIn(r.service, r.api.Seed, r.api.Plate)
+	return nodeconfig.StandIn(r.service, r.api.Seed, r.api.BootInfo)
 }
 
 func (r recoveryServer) mountEtcd() error {
 	var shelf *disks.Shelf
-	if r.api.Custody != nil {
-		shelf = r.api.Custody.Disks
+	if r.api.DiskKeys != nil {
+		shelf = r.api.DiskKeys.Disks
 	}
 	return shelf.MountEtcd(r.service, r.self().MachineID)
 }
@@ -172,8 +172,8 @@ func (r recoveryServer) Restore(stream nodev1.Recovery_RestoreServer) error {
 		}
 		restore.Revocations = append(restore.Revocations, list)
 	}
-	if r.api.Custody != nil {
-		if restore.Has = r.api.Custody.Keys.Status().Has; r.api.Slots.State() == nil || r.api.Slots.State().OnTrial {
+	if r.api.DiskKeys != nil {
+		if restore.Has = r.api.DiskKeys.Keys.Status().Has; r.api.Slots.State() == nil || r.api.Slots.State().OnTrial {
 			return status.Error(codes.FailedPrecondition, "an update may be on trial, and a reboot would end that")
 		}
 	}
@@ -191,7 +191,7 @@ func (r recoveryServer) RecoverQuorum(_ context.Context, request *nodev1.Recover
 		return nil, err
 	}
 	reply := &nodev1.RecoverQuorumResponse{Revision: r.api.EtcdRevision.Load()}
-	for _, m := range v.Where(func(m *membership.Member) bool { return m.Seated() && m.Name != v.Self }) {
+	for _, m := range v.Where(func(m *membership.Member) bool { return m.InEtcd() && m.Name != v.Self }) {
 		reply.Unseated = append(reply.Unseated, m.Name)
 	}
 	return reply, r.alone(func() error {

@@ -77,7 +77,7 @@ type API struct {
 	// Announce shows a line on the console.
 	Announce func(string)
 	// These three are nil on a machine with no disk of its own.
-	Custody  *diskkeys.Custody
+	DiskKeys *diskkeys.Keys
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
 
@@ -88,7 +88,7 @@ type API struct {
 	Network  *graph.Value[uplink.Leases]
 	Uplink   *graph.Value[uplink.State]
 	Clock    *graph.Value[clock.State]
-	Plate    *graph.Value[bootinfo.Plate]
+	BootInfo *graph.Value[bootinfo.Info]
 	Etcd     *graph.Value[etcd.Member]
 	Archive  *graph.Value[logs.Archive]
 	Peers    *graph.Value[*peerapi.Node]
@@ -108,17 +108,17 @@ type server struct {
 	api API
 	// service is the run's context, through which values are read.
 	service   context.Context
-	temporary pki.Leaf
+	temporary pki.Certificate
 	// member outlives the identity service, so a shutdown does not change who we are.
 	member     atomic.Pointer[member]
-	book       atomic.Pointer[membership.Book]
+	book       atomic.Pointer[membership.Cache]
 	refounding sync.Mutex
 }
 
 // Service returns the service.
 func (a API) Service() graph.Service {
 	s := graph.Service{Name: "node-api", Last: true, Run: a.run, Provides: graph.Keys(a.Metrics),
-		Watches: graph.Keys(a.Network, a.Seed, a.Plate, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups)}
+		Watches: graph.Keys(a.Network, a.Seed, a.BootInfo, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups)}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}

@@ -50,7 +50,7 @@ func (c cluster) RevokeUser(ctx context.Context, request *nodev1.RevokeUserReque
 	})
 }
 
-func revocationsOf(r membership.Roster) []byte {
+func revocationsOf(r membership.List) []byte {
 	if r.Keys.Revocations.Empty() {
 		return nil
 	}

@@ -27,7 +27,7 @@ const Name = "relay"
 type Open string
 
 // Service returns the service. After a demotion it waits for the apiserver to give up its port.
-func Service(book *graph.Value[*membership.Book], duties *graph.Value[membership.Duties], out *graph.Value[Open]) graph.Service {
+func Service(book *graph.Value[*membership.Cache], duties *graph.Value[membership.Roles], out *graph.Value[Open]) graph.Service {
 	return graph.Service{Name: Name, Needs: graph.Keys(book, duties), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		if duties.Get(ctx).ControlPlane {
 			graph.Describe(ctx, "not needed beside an apiserver")

@@ -34,9 +34,9 @@ import (
 
 // Contents are what a backup holds beside etcd's data: what a controller needs before etcd can start.
 type Contents struct {
-	Secrets pki.Secrets       `json:"secrets"`
-	Roster  membership.Roster `json:"roster"`
-	Config  *config.File      `json:"config"`
+	Secrets    pki.Secrets     `json:"secrets"`
+	MemberList membership.List `json:"roster"`
+	Config     *config.File    `json:"config"`
 }
 
 // ContentsFormat is that of their line.
@@ -55,7 +55,7 @@ type Source struct {
 	// folder is etcd's.
 	folder   string
 	id       *identity.Identity
-	seat     *identity.Seat
+	seat     *identity.ControllerSecrets
 	etcd     *clientv3.Client
 	members  *membership.Store
 	settings *configrollout.Store
@@ -222,7 +222,7 @@ func (s *Source) write(ctx context.Context, why string) (_ *os.File, h backupfil
 	defer snapshot.Snapshot.Close()
 	if after, err := s.members.Current(ctx); err != nil {
 		return nil, h, err
-	} else if after.Revision != contents.Roster.Revision {
+	} else if after.Revision != contents.MemberList.Revision {
 		return nil, h, errors.New("the membership changed meanwhile; try again")
 	}
 	key, err := seal(ctx, f, h, contents, snapshot.Snapshot)
@@ -245,7 +245,7 @@ func (s *Source) describe(ctx context.Context) (h backupfile.Header, c Contents,
 	if s.id.Step < view.Keys.Rotation.Step { // its secrets might not open what etcd holds
 		return h, c, errors.New("this controller has yet to take a step of the rotation")
 	}
-	now, err := s.epoch(ctx, view.Era())
+	now, err := s.epoch(ctx, view.RecoveryEpoch())
 	if err != nil {
 		return h, c, err
 	}
@@ -269,7 +269,7 @@ func (s *Source) describe(ctx context.Context) (h backupfile.Header, c Contents,
 		Owner:    view.Owner(s.id.Owner),
 		Examined: true, // or else nobody gets the file
 	}
-	return h, Contents{s.seat.Secrets, view.Roster, settings}, nil
+	return h, Contents{s.seat.Secrets, view.List, settings}, nil
 }
 
 // seal writes a backup to a file, and returns a key with which to read it back.
@@ -282,7 +282,7 @@ func seal(ctx context.Context, f *os.File, h backupfile.Header, c Contents, snap
 }
 
 func write(out io.Writer, h backupfile.Header, c Contents, snapshot io.Reader) (age.Identity, error) {
-	signer, err := c.Secrets.Authority(pki.Node)
+	signer, err := c.Secrets.CA(pki.Node)
 	if err != nil {
 		return nil, err
 	}

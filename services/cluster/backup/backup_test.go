@@ -58,25 +58,25 @@ func newController(t *testing.T) *controller {
 	owner := seed.Owner{RecoveryEncryption: must(x509.MarshalPKIXPublicKey(private.Public()))(t)}
 	settings := &config.File{Cluster: config.Cluster{Name: "lab"}}
 	settings.SetDefaults()
-	id, secrets, err := identity.Found(seed.Seed{Name: "a", Owner: owner, Cluster: settings.Cluster})
+	id, secrets, err := identity.Bootstrap(seed.Seed{Name: "a", Owner: owner, Cluster: settings.Cluster})
 	etcdtest.Check(t, err)
-	key, state := must(pki.ParseLeaf(id.Credential))(t), t.TempDir()
-	self := &membership.Member{Name: id.Name, Key: key.Certificate.RawSubjectPublicKeyInfo, Seat: "1", Voter: true}
-	book := membership.NewBook(id.Name, key, membership.Roster{Members: map[string]*membership.Member{id.Name: self}})
+	key, state := must(pki.ParseCertificate(id.Credential))(t), t.TempDir()
+	self := &membership.Member{Name: id.Name, Key: key.Certificate.RawSubjectPublicKeyInfo, EtcdID: "1", Voter: true}
+	book := membership.NewCache(id.Name, key, membership.List{Members: map[string]*membership.Member{id.Name: self}})
 	c := &controller{member: etcdtest.Alone(t), recovery: must(escrow.Identity(private))(t)}
 	client := c.member.Dial()
 	c.Source = &Source{
 		keeper:   Keeper{State: state, Dir: filepath.Join(state, "backups"), Examiner: examiner},
-		folder:   c.member.Folder(),
+		folder:   c.member.Dir(),
 		id:       id,
-		seat:     &identity.Seat{Secrets: secrets},
+		seat:     &identity.ControllerSecrets{Secrets: secrets},
 		etcd:     client,
 		members:  membership.NewStore(client, book, secrets, id.Cluster),
 		settings: must(configrollout.Open(t.Context(), client, book, secrets.Keys(), settings))(t),
 		condemn:  func(d etcd.Damage) { c.condemned = append(c.condemned, d) },
 	}
 	etcdtest.Check(t, c.members.Open(t.Context()))
-	c.origin = *etcd.OriginOf(id, secrets, book.View().Roster)
+	c.origin = *etcd.OriginOf(id, secrets, book.View().List)
 	return c
 }
 

@@ -170,7 +170,7 @@ func (k Keeper) saveRaw(ctx context.Context, path string, origin etcd.Origin, h 
 		}
 		writer.CloseWithError(err)
 	}()
-	return k.store(ctx, h, Contents{Secrets: origin.Secrets, Roster: origin.Roster}, reader)
+	return k.store(ctx, h, Contents{Secrets: origin.Secrets, MemberList: origin.MemberList}, reader)
 }
 
 func (k Keeper) header(origin etcd.Origin, written time.Time, why string) backupfile.Header {
@@ -191,7 +191,7 @@ func (k Keeper) header(origin etcd.Origin, written time.Time, why string) backup
 func (k Keeper) KeepKeys(ctx context.Context, origin etcd.Origin, written time.Time, unmounted error) error {
 	h := k.header(origin, written, "keys-raw")
 	h.Raw = fmt.Sprintf("it holds only the keys, since etcd's disk was not there: %.300v", unmounted)
-	return k.store(ctx, h, Contents{Secrets: origin.Secrets, Roster: origin.Roster}, bytes.NewReader(nil))
+	return k.store(ctx, h, Contents{Secrets: origin.Secrets, MemberList: origin.MemberList}, bytes.NewReader(nil))
 }
 
 // Export writes a backup of a folder that no etcd uses, with the writes in its log, and changes nothing there.
@@ -233,7 +233,7 @@ func (k Keeper) saveDatabase(ctx context.Context, data atRest, origin etcd.Origi
 	if id, err := idFormat.Decode(summary.Values[idKey]); err == nil {
 		h.ID = id
 	}
-	h.Revision, h.Step, h.Examined = summary.Revision, min(h.Step, contents.Roster.Keys.Rotation.Step), true
+	h.Revision, h.Step, h.Examined = summary.Revision, min(h.Step, contents.MemberList.Keys.Rotation.Step), true
 	if err := k.store(ctx, h, contents, io.NewSectionReader(database, 0, math.MaxInt64)); err != nil {
 		return err
 	}
@@ -298,13 +298,13 @@ func copyDatabase(out io.Writer, in io.Reader, size int64) error {
 
 // contentsOf takes the membership and the configuration from the data, since the node may have later ones by now.
 func contentsOf(summary etcd.Summary, origin etcd.Origin) (Contents, error) {
-	roster, err := membership.RosterIn(summary.Values, summary.Revisions)
+	roster, err := membership.ListIn(summary.Values, summary.Revisions)
 	if err != nil {
 		return Contents{}, err
 	}
 	roster.Records = map[string]*membership.Record{}
-	for name, record := range origin.Roster.Records {
-		if m := origin.Roster.Members[name]; m != nil && roster.Accepts(name, m.Key) != nil {
+	for name, record := range origin.MemberList.Records {
+		if m := origin.MemberList.Members[name]; m != nil && roster.Accepts(name, m.Key) != nil {
 			roster.Records[name] = record
 		}
 	}

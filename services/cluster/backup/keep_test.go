@@ -51,7 +51,7 @@ func (c *controller) kept(t *testing.T, want ...string) map[string]opened {
 // restored returns a client of a new etcd with the backup's data.
 func (o opened) restored(t *testing.T) *clientv3.Client {
 	dir, m := t.TempDir(), etcdtest.New(t).Member("new")
-	order := etcd.Order{Era: 2e9, Snapshot: filepath.Join(dir, "snapshot")}
+	order := etcd.Order{RecoveryEpoch: 2e9, Snapshot: filepath.Join(dir, "snapshot")}
 	etcdtest.Check(t, os.WriteFile(order.Snapshot, o.data, 0o600))
 	etcdtest.Check(t, etcd.OrderFormat.Save(filepath.Join(dir, "order"), order))
 	m.Obey(filepath.Join(dir, "order"))
@@ -95,7 +95,7 @@ func TestAKeptBackupHoldsWhatOnlyTheLogHad(t *testing.T) {
 	c.member.Stop()
 	etcdtest.Check(t, os.WriteFile(c.database(), behind, 0o600)) // as after a power cut
 
-	c.origin.Roster = membership.Roster{Revision: 9e9} // the node has heard of a later era
+	c.origin.MemberList = membership.List{Revision: 9e9} // the node has heard of a later era
 	for range 2 {
 		etcdtest.Check(t, c.keeper.Keep(t.Context(), c.folder, c.origin, "unseated"))
 	}
@@ -103,8 +103,8 @@ func TestAKeptBackupHoldsWhatOnlyTheLogHad(t *testing.T) {
 	if b.ID != id || b.Revision != last.Header.Revision || b.Restorable() != nil || b.Config.Cluster.Name != "lab" {
 		t.Errorf("the backup is %+v", b.Header)
 	}
-	if b.Roster.Era() != 0 || b.Roster.Members["a"] == nil || b.Secrets.ClusterKey.ID() != c.seat.ClusterKey.ID() {
-		t.Errorf("it has another key, or another membership than the data's: %+v", b.Roster)
+	if b.MemberList.RecoveryEpoch() != 0 || b.MemberList.Members["a"] == nil || b.Secrets.ClusterKey.ID() != c.seat.ClusterKey.ID() {
+		t.Errorf("it has another key, or another membership than the data's: %+v", b.MemberList)
 	}
 	if !bytes.Equal(must(os.ReadFile(c.database()))(t), behind) {
 		t.Error("the data itself was changed")
@@ -174,7 +174,7 @@ func TestWhatNoRestoreCouldTakeIsKeptAsItIs(t *testing.T) {
 	t.Run("AnotherKey", func(t *testing.T) {
 		c := keep(t, func(c *controller) {
 			other := pki.Secrets{ClusterKey: pki.NewClusterKey()}
-			other.Authorities = must(other.Authorities.With(other.Keys(), pki.Node))(t)
+			other.CAs = must(other.CAs.With(other.Keys(), pki.Node))(t)
 			c.origin.Secrets = other
 		})
 		if b := c.kept(t, "damaged-raw")["damaged-raw"]; !strings.Contains(b.Raw, "sealed by the cluster key") {

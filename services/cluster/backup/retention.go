@@ -22,7 +22,7 @@ func (e epoch) owns(b backupfile.Entry, header func(name string) (backupfile.Hea
 		return b.Epoch == e.name
 	}
 	h, err := header(b.Name)
-	return err == nil && h.Kept == "" && membership.Roster{Revision: h.Revision}.Era() == e.era
+	return err == nil && h.Kept == "" && membership.List{Revision: h.Revision}.RecoveryEpoch() == e.era
 }
 
 // expired returns the epoch's backups that are beyond a count or a size, now that newest has been stored.

@@ -52,7 +52,7 @@ func TestASmallDiskForEtcdCostsNoBackup(t *testing.T) {
 	etcdtest.Check(t, os.RemoveAll(c.keeper.Dir))
 
 	c.member.Stop()
-	etcdtest.Check(t, os.CopyFS(filepath.Join(folder, "member/snap"), os.DirFS(c.member.Folder()+"/member/snap")))
+	etcdtest.Check(t, os.CopyFS(filepath.Join(folder, "member/snap"), os.DirFS(c.member.Dir()+"/member/snap")))
 	if err := c.keeper.CheckRoom(folder); err != nil {
 		t.Errorf("the check for room: %v", err)
 	}

@@ -46,15 +46,15 @@ type Schedule struct {
 	// OnTrial reports whether the node may yet go back to the release that it ran before.
 	OnTrial func() bool
 
-	Identity *graph.Value[*identity.Identity]
-	Seat     *graph.Value[*identity.Seat]
-	Book     *graph.Value[*membership.Book]
-	Etcd     *graph.Value[etcd.Member]
-	Folder   *graph.Value[string]
-	Store    *graph.Value[*membership.Store]
-	Config   *graph.Value[*configrollout.Store]
-	Settings *graph.Value[config.Backups]
-	Proxy    *graph.Value[nodeconfig.Proxy]
+	Identity          *graph.Value[*identity.Identity]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	MemberCache       *graph.Value[*membership.Cache]
+	Etcd              *graph.Value[etcd.Member]
+	EtcdDir           *graph.Value[string]
+	Store             *graph.Value[*membership.Store]
+	Config            *graph.Value[*configrollout.Store]
+	Settings          *graph.Value[config.Backups]
+	Proxy             *graph.Value[nodeconfig.Proxy]
 
 	Source *graph.Value[*Source]
 }
@@ -63,7 +63,7 @@ type Schedule struct {
 func (s Schedule) Service() graph.Service {
 	return graph.Service{
 		Name:     Name,
-		Needs:    graph.Keys(s.Identity, s.Seat, s.Book, s.Etcd, s.Folder, s.Store, s.Config, s.Settings, s.Proxy),
+		Needs:    graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd, s.EtcdDir, s.Store, s.Config, s.Settings, s.Proxy),
 		Provides: graph.Keys(s.Source),
 		Run:      s.run,
 	}
@@ -79,7 +79,7 @@ type shift struct {
 }
 
 func (s Schedule) run(ctx context.Context) error {
-	member, book := s.Etcd.Get(ctx), s.Book.Get(ctx)
+	member, book := s.Etcd.Get(ctx), s.MemberCache.Get(ctx)
 	client, err := member.Dial()
 	if err != nil {
 		return err
@@ -87,9 +87,9 @@ func (s Schedule) run(ctx context.Context) error {
 	defer client.Close()
 	source := &Source{
 		keeper:   s.Keeper,
-		folder:   s.Folder.Get(ctx),
+		folder:   s.EtcdDir.Get(ctx),
 		id:       s.Identity.Get(ctx),
-		seat:     s.Seat.Get(ctx),
+		seat:     s.ControllerSecrets.Get(ctx),
 		etcd:     client,
 		members:  s.Store.Get(ctx),
 		settings: s.Config.Get(ctx),
@@ -116,7 +116,7 @@ func (s Schedule) run(ctx context.Context) error {
 
 // look does all that is due.
 func (s *shift) look(ctx context.Context) error {
-	plan, v := s.Settings.Get(ctx), s.Book.Get(ctx).View()
+	plan, v := s.Settings.Get(ctx), s.MemberCache.Get(ctx).View()
 	if len(v.Voters()) == 1 && time.Since(s.examined) > examineEvery {
 		if err := s.source.Examine(ctx); err != nil { // a backup would fail in the same way
 			return err
@@ -128,14 +128,14 @@ func (s *shift) look(ctx context.Context) error {
 		errs = append(errs, s.backUp(ctx, plan, v))
 	}
 	if !s.OnTrial() {
-		origin := etcd.OriginOf(s.source.id, s.source.seat.Secrets, v.Roster)
+		origin := etcd.OriginOf(s.source.id, s.source.seat.Secrets, v.List)
 		errs = append(errs, s.Keeper.KeepLeftovers(ctx, s.source.folder, *origin))
 	}
 	return errors.Join(errs...)
 }
 
 func (s *shift) backUp(ctx context.Context, plan config.Backups, v membership.View) error {
-	now, err := s.source.epoch(ctx, v.Era())
+	now, err := s.source.epoch(ctx, v.RecoveryEpoch())
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func StaleWarning(dir string, era int64) string {
 // outsideEra takes the epoch from the era's newest backup.
 func outsideEra(all []backupfile.Entry, era int64, header func(string) (backupfile.Header, error)) []backupfile.Entry {
 	for _, e := range slices.Backward(all) {
-		if h, err := header(e.Name); err == nil && (membership.Roster{Revision: h.Revision}).Era() == era {
+		if h, err := header(e.Name); err == nil && (membership.List{Revision: h.Revision}).RecoveryEpoch() == era {
 			now := epoch{id: e.ID, name: e.Epoch, era: era}
 			return slices.DeleteFunc(slices.Clone(all), func(b backupfile.Entry) bool { return now.owns(b, header) })
 		}

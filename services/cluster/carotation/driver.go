@@ -23,18 +23,18 @@ const tokensSettle = 150 * time.Second
 
 // Driver is the service "rotator". It runs on every controller, and on the one that leads etcd it moves a rotation on.
 type Driver struct {
-	Seat    *graph.Value[*identity.Seat]
-	Book    *graph.Value[*membership.Book]
-	Etcd    *graph.Value[etcd.Member]
-	Store   *graph.Value[*membership.Store]
-	PKI     *graph.Value[pki.PKI]
-	Config  *graph.Value[*configrollout.Store]
-	Rotator *graph.Value[Rotator]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	MemberCache       *graph.Value[*membership.Cache]
+	Etcd              *graph.Value[etcd.Member]
+	Store             *graph.Value[*membership.Store]
+	PKI               *graph.Value[pki.PKI]
+	Config            *graph.Value[*configrollout.Store]
+	Rotator           *graph.Value[Rotator]
 }
 
 // Service returns the service.
 func (d Driver) Service() graph.Service {
-	return graph.Service{Name: DriverName, Needs: graph.Keys(d.Seat, d.Book, d.Etcd, d.Store, d.PKI, d.Config), Provides: graph.Keys(d.Rotator), Run: d.run}
+	return graph.Service{Name: DriverName, Needs: graph.Keys(d.ControllerSecrets, d.MemberCache, d.Etcd, d.Store, d.PKI, d.Config), Provides: graph.Keys(d.Rotator), Run: d.run}
 }
 
 func (d Driver) run(ctx context.Context) error {
@@ -43,13 +43,13 @@ func (d Driver) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	r := Rotator{d.Store.Get(ctx), client, d.Seat.Get(ctx).Keys()}
+	r := Rotator{d.Store.Get(ctx), client, d.ControllerSecrets.Get(ctx).Keys()}
 	d.Rotator.Provide(ctx, r)
 	for pause := time.Second; ctx.Err() == nil; {
-		v, changed := d.Book.Get(ctx).Watch()
+		v, changed := d.MemberCache.Get(ctx).Watch()
 		rotation := v.Keys.Rotation
 		var again <-chan time.Time
-		if v.Leader == v.Self && v.Lead != "" && rotation.Stage != "" && len(v.Due()) == 0 {
+		if v.Leader == v.Self && v.Active != "" && rotation.Stage != "" && len(v.Due()) == 0 {
 			err := d.finish(ctx, v)
 			if err == nil {
 				err = r.advance(ctx, rotation)
@@ -77,7 +77,7 @@ func (d Driver) finish(ctx context.Context, v membership.View) error {
 	defer api.Close()
 	switch r := v.Keys.Rotation; r.Stage {
 	case membership.IssueNew:
-		if slices.ContainsFunc(r.Roots, func(root string) bool {
+		if slices.ContainsFunc(r.CAs, func(root string) bool {
 			return root != ClusterKey && root != string(pki.Node) && root != string(pki.Etcd)
 		}) {
 			graph.Describe(ctx, "giving pods 150 seconds to read their new tokens and authorities")

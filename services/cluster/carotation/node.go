@@ -27,29 +27,29 @@ type Services interface {
 	Restart(name string) error
 }
 
-// Follower is the service "rotation", which takes this node's steps.
-type Follower struct {
+// Participant is the service "rotation", which takes this node's steps.
+type Participant struct {
 	Services Services
 
-	Current *graph.Value[*identity.Identity]
-	Peers   *graph.Value[*peerapi.Node]
-	Seat    *graph.Value[*identity.Seat]
-	Rotator *graph.Value[Rotator]
+	Current           *graph.Value[*identity.Identity]
+	Peers             *graph.Value[*peerapi.Node]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	Rotator           *graph.Value[Rotator]
 }
 
 // Service returns the service. It needs the identity too, and so is restarted with all the rest.
-func (f Follower) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(f.Current, f.Peers), Watches: graph.Keys(f.Seat, f.Rotator), Run: f.run}
+func (f Participant) Service() graph.Service {
+	return graph.Service{Name: Name, Needs: graph.Keys(f.Current, f.Peers), Watches: graph.Keys(f.ControllerSecrets, f.Rotator), Run: f.run}
 }
 
-func (f Follower) run(ctx context.Context) error {
+func (f Participant) run(ctx context.Context) error {
 	id, node := f.Current.Get(ctx), f.Peers.Get(ctx)
 	if err := node.Trust(id); err != nil {
 		return err
 	}
 	graph.Ready(ctx)
 	for ctx.Err() == nil {
-		v, changed := node.Book.Watch()
+		v, changed := node.MemberCache.Watch()
 		var again <-chan time.Time
 		if self := v.Members[v.Self]; self.Accepted() && self.Step < v.Keys.Rotation.Step && slices.Contains(v.Due(), v.Self) {
 			attempt, cancel := context.WithTimeout(ctx, 10*time.Second*time.Duration(id.Cluster.Slowdown))
@@ -78,14 +78,14 @@ func (f Follower) run(ctx context.Context) error {
 }
 
 // take saves all that the node is to hold.
-func (f Follower) take(ctx context.Context, v membership.View) error {
+func (f Participant) take(ctx context.Context, v membership.View) error {
 	id := f.Current.Get(ctx)
-	own, err := pki.ParseLeaf(id.Credential)
+	own, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
 		return err
 	}
-	var authority *pki.Authority
-	if v.Members[v.Self].Seated() {
+	var authority *pki.CA
+	if v.Members[v.Self].InEtcd() {
 		if authority, err = f.takeSecrets(ctx, v, own); err == nil {
 			own, err = authority.IssueFor(identity.Request(id.Name), own.Key)
 		}
@@ -105,8 +105,8 @@ func (f Follower) take(ctx context.Context, v membership.View) error {
 }
 
 // takeSecrets returns the node authority.
-func (f Follower) takeSecrets(ctx context.Context, v membership.View, own pki.Leaf) (*pki.Authority, error) {
-	held, seated := f.Seat.Peek(ctx)
+func (f Participant) takeSecrets(ctx context.Context, v membership.View, own pki.Certificate) (*pki.CA, error) {
+	held, seated := f.ControllerSecrets.Peek(ctx)
 	rotator, quorate := f.Rotator.Peek(ctx)
 	if away := v.HeldUpBy(); len(away) > 0 {
 		return nil, fmt.Errorf("it does not restart while %s is away", away[0])
@@ -117,8 +117,8 @@ func (f Follower) takeSecrets(ctx context.Context, v membership.View, own pki.Le
 	if err != nil {
 		return nil, err
 	}
-	seat := identity.Seat{ID: held.ID, Secrets: held.Secrets}
-	seat.Authorities = pki.Set{pki.Node: set[pki.Node], pki.Etcd: set[pki.Etcd]}
+	seat := identity.ControllerSecrets{ID: held.ID, Secrets: held.Secrets}
+	seat.CAs = pki.Set{pki.Node: set[pki.Node], pki.Etcd: set[pki.Etcd]}
 	if r := v.Keys.Rotation; r.KeyID != "" {
 		if seat.ClusterKey.ID() != r.KeyID && seat.OtherKey == nil {
 			if seat.OtherKey, err = pki.OpenEnvelope(own.Key, r.Envelopes[v.Self]); err != nil {
@@ -140,11 +140,11 @@ func (f Follower) takeSecrets(ctx context.Context, v membership.View, own pki.Le
 	if err := castore.Cache(layout.PKICache, set); err != nil {
 		return nil, err
 	}
-	return opened[pki.Node], identity.SeatFormat.Save(layout.Seat, seat)
+	return opened[pki.Node], identity.ControllerSecretsFormat.Save(layout.ControllerSecrets, seat)
 }
 
 // report lets the rotation go on, once Kubernetes runs on what the node holds now.
-func (f Follower) report(ctx context.Context, v membership.View) error {
+func (f Participant) report(ctx context.Context, v membership.View) error {
 	all, _ := f.Services.Statuses()
 	if !awaitsSeat(all, v.Members[v.Self]) {
 		if err := checkKubernetes(all, f.Current.Get(ctx).Cluster.Slowdown); err != nil {
@@ -161,7 +161,7 @@ func (f Follower) report(ctx context.Context, v membership.View) error {
 // It gets none until the rotation has ended, so the rotation must not wait for that. Nothing on it holds an old root.
 func awaitsSeat(all []graph.Status, self *membership.Member) bool {
 	duties, _ := graph.Find(all, membership.Name)
-	return self.Has(config.Controller) && !self.Seated() && duties.State == graph.Starting
+	return self.Has(config.Controller) && !self.InEtcd() && duties.State == graph.Starting
 }
 
 func checkKubernetes(all []graph.Status, slowdown int) error {

@@ -17,8 +17,8 @@ import (
 // ClusterKey is the one root that is no authority.
 const ClusterKey = "cluster-key"
 
-// Roots lists what can be replaced.
-func Roots() []string {
+// CANames lists what can be replaced.
+func CANames() []string {
 	roots := []string{ClusterKey}
 	for _, name := range pki.Names() {
 		roots = append(roots, string(name))
@@ -36,12 +36,12 @@ type Rotator struct {
 func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 	next = pki.PKI{}
 	for _, root := range roots {
-		if !slices.Contains(Roots(), root) {
-			return nil, membership.Refuse(membership.Invalid, "there is no root %.32q; there are: %s", root, strings.Join(Roots(), ", "))
+		if !slices.Contains(CANames(), root) {
+			return nil, membership.Refuse(membership.Invalid, "there is no root %.32q; there are: %s", root, strings.Join(CANames(), ", "))
 		} else if root == ClusterKey {
 			continue
 		}
-		if next[pki.Name(root)], err = pki.NewAuthority(root); err != nil {
+		if next[pki.Name(root)], err = pki.NewCA(root); err != nil {
 			return nil, err
 		}
 	}
@@ -74,7 +74,7 @@ func (r Rotator) ReplaceRecoveryKey(ctx context.Context, known seed.Owner, h see
 		if err := h.Verify(old); err != nil {
 			return nil, membership.Refuse(membership.Denied, "%v", err)
 		}
-		move, err := r.first(ctx, v, Roots(), intermediate)
+		move, err := r.first(ctx, v, CANames(), intermediate)
 		if err != nil {
 			return nil, err
 		}
@@ -89,7 +89,7 @@ func (r Rotator) first(
 	ctx context.Context, v membership.View, roots []string, intermediate []byte,
 ) (*membership.Move, error) {
 	if roots = slices.Compact(slices.Sorted(slices.Values(roots))); len(roots) == 0 {
-		return nil, membership.Refuse(membership.Invalid, "name one or more of: %s", strings.Join(Roots(), ", "))
+		return nil, membership.Refuse(membership.Invalid, "name one or more of: %s", strings.Join(CANames(), ", "))
 	}
 	next, err := successors(roots, intermediate)
 	if err != nil {
@@ -97,14 +97,14 @@ func (r Rotator) first(
 	}
 	old := v.Keys.Rotation
 	if old.Stage != "" {
-		return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.Roots, ", "))
+		return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.CAs, ", "))
 	}
-	rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, Roots: roots}
+	rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, CAs: roots}
 	key := pki.NewClusterKey()
 	if slices.Contains(roots, ClusterKey) {
 		rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
 	}
-	for _, m := range v.Where((*membership.Member).Seated) {
+	for _, m := range v.Where((*membership.Member).InEtcd) {
 		if !m.Controls() {
 			return nil, membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
 		} else if rotation.KeyID == "" {
@@ -144,7 +144,7 @@ func (r Rotator) advance(ctx context.Context, from membership.Rotation) error {
 			to.Stage, to.Envelopes = membership.DropOld, nil
 			move, err := r.move(ctx, to, func(set pki.Set) (pki.Set, error) { return set.Drop(r.Keys) })
 			if err == nil { // whoever knew the old key knew their secrets, and each names the old authority
-				move.EndTokens = to.KeyID != "" || slices.Contains(to.Roots, string(pki.Node))
+				move.EndTokens = to.KeyID != "" || slices.Contains(to.CAs, string(pki.Node))
 			}
 			return move, err
 		default:

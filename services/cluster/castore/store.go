@@ -92,10 +92,10 @@ func Cached(path string, keys pki.Keyring) (pki.PKI, error) {
 func Cache(path string, set pki.Set) error { return cacheFormat.Save(path, set) }
 
 // Service is the service "pki". With a copy in the file cache it does not wait for etcd.
-func Service(cache string, seat *graph.Value[*identity.Seat], etcd *graph.Value[etcd.Member], out *graph.Value[pki.PKI]) graph.Service {
+func Service(cache string, seat *graph.Value[*identity.ControllerSecrets], etcd *graph.Value[etcd.Member], out *graph.Value[pki.PKI]) graph.Service {
 	return graph.Service{Name: "pki", Needs: graph.Keys(seat), Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		held := seat.Get(ctx)
-		known := held.Authorities
+		known := held.CAs
 		cached, opened, err := load(cache, held.Keys())
 		switch {
 		case err == nil:

@@ -26,10 +26,10 @@ const fetchTimeout = 10 * time.Second
 
 // Repair is the service "settings-repair". It is no part of "settings", which etcd needs.
 type Repair struct {
-	Peers   *graph.Value[*peerapi.Node]
-	Network *graph.Value[uplink.Plan]
-	Seat    *graph.Value[*identity.Seat]
-	Etcd    *graph.Value[etcd.Member]
+	Peers             *graph.Value[*peerapi.Node]
+	Network           *graph.Value[uplink.Plan]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	Etcd              *graph.Value[etcd.Member]
 }
 
 // Service returns the service.
@@ -38,7 +38,7 @@ func (r Repair) Service() graph.Service {
 	return graph.Service{
 		Name:    Name,
 		Needs:   graph.Keys(r.Peers),
-		Watches: graph.Keys(r.Network, r.Seat, r.Etcd),
+		Watches: graph.Keys(r.Network, r.ControllerSecrets, r.Etcd),
 		Run: func(ctx context.Context) error {
 			_, err := os.Stat(layout.Settings)
 			if errors.Is(err, fs.ErrNotExist) {
@@ -73,7 +73,7 @@ func (r Repair) replace(ctx context.Context) error {
 func (r Repair) fetch(ctx context.Context) (*nodeconfig.Assignment, error) {
 	node := r.Peers.Get(ctx)
 	etcd, quorate := r.Etcd.Peek(ctx)
-	seat, seated := r.Seat.Peek(ctx)
+	seat, seated := r.ControllerSecrets.Peek(ctx)
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout*time.Duration(node.Identity.Cluster.Slowdown))
 	defer cancel()
 	if !quorate || !seated {
@@ -84,12 +84,12 @@ func (r Repair) fetch(ctx context.Context) (*nodeconfig.Assignment, error) {
 		return nil, err
 	}
 	defer client.Close()
-	view := node.Book.View()
+	view := node.MemberCache.View()
 	self := view.Members[view.Self]
 	if !self.Accepted() || view.Revision == 0 {
 		return nil, errors.New("waiting for the list of members")
 	}
-	store, err := configrollout.Open(ctx, client, node.Book, seat.Keys(), nil)
+	store, err := configrollout.Open(ctx, client, node.MemberCache, seat.Keys(), nil)
 	if err != nil {
 		return nil, err
 	}

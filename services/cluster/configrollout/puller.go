@@ -39,16 +39,16 @@ type Puller[S Source] struct {
 	Statuses     func() ([]graph.Status, <-chan struct{})
 	Confirmation *Confirmation
 
-	Identity *graph.Value[*identity.Identity]
-	Holder   *graph.Value[*nodeconfig.Holder]
-	Book     *graph.Value[*membership.Book]
-	Source   *graph.Value[S]
-	Store    *graph.Value[*Store]
+	Identity    *graph.Value[*identity.Identity]
+	Holder      *graph.Value[*nodeconfig.Holder]
+	MemberCache *graph.Value[*membership.Cache]
+	Source      *graph.Value[S]
+	Store       *graph.Value[*Store]
 }
 
 // Service returns the service.
 func (p Puller[S]) Service() graph.Service {
-	return graph.Service{Name: PullerName, Needs: graph.Keys(p.Identity, p.Holder, p.Book, p.Source), Watches: graph.Keys(p.Store), Run: p.run}
+	return graph.Service{Name: PullerName, Needs: graph.Keys(p.Identity, p.Holder, p.MemberCache, p.Source), Watches: graph.Keys(p.Store), Run: p.run}
 }
 
 // An occasion is all that a pull's answer depends on.
@@ -59,7 +59,7 @@ type occasion struct {
 }
 
 func (p Puller[S]) run(ctx context.Context) error {
-	holder, book, started := p.Holder.Get(ctx), p.Book.Get(ctx), time.Now()
+	holder, book, started := p.Holder.Get(ctx), p.MemberCache.Get(ctx), time.Now()
 	last := occasion{head: -1}
 	for pause := time.Duration(0); ctx.Err() == nil; {
 		view, changed := book.Watch()
@@ -81,7 +81,7 @@ func (p Puller[S]) run(ctx context.Context) error {
 				last, pause = now, 0
 				continue
 			}
-			if _, own := p.Store.Peek(ctx); own || !self.Seated() { // or else it is shown to wait for its own etcd
+			if _, own := p.Store.Peek(ctx); own || !self.InEtcd() { // or else it is shown to wait for its own etcd
 				graph.Trouble(ctx, fmt.Sprintf("using the stored revision %d, and waiting for a controller: %v", now.report.Revision, err))
 			}
 			pause = min(2*pause+200*time.Millisecond, 5*time.Second)
@@ -124,7 +124,7 @@ func (p Puller[S]) take(ctx context.Context, a nodeconfig.Assignment, started ti
 		return nil
 	}
 	if len(disturbed) > 0 {
-		t := trial{statuses: p.Statuses, book: p.Book.Get(ctx), confirmation: p.Confirmation, slowdown: p.Identity.Get(ctx).Cluster.Slowdown, revision: a.Revision}
+		t := trial{statuses: p.Statuses, book: p.MemberCache.Get(ctx), confirmation: p.Confirmation, slowdown: p.Identity.Get(ctx).Cluster.Slowdown, revision: a.Revision}
 		graph.Trouble(ctx, fmt.Sprintf("trying revision %d", a.Revision))
 		t.prepare(ctx, started, disturbed)
 		if ctx.Err() != nil {

@@ -29,7 +29,7 @@ func TestNoObjectIsDroppedWithoutAPlan(t *testing.T) {
 		t.Fatal(err)
 	}
 	founding.SetDefaults()
-	book := membership.NewBook("a", pki.Leaf{}, membership.Roster{})
+	book := membership.NewCache("a", pki.Certificate{}, membership.List{})
 	s, err := Open(t.Context(), etcdtest.Alone(t).Dial(), book, pki.Keyring{pki.NewClusterKey()}, founding)
 	if err != nil {
 		t.Fatal(err)

@@ -31,7 +31,7 @@ func openReleased(t *testing.T) *Store {
 			t.Fatal(err)
 		}
 	}
-	book := membership.NewBook("rack1-a", pki.Leaf{}, membership.Roster{})
+	book := membership.NewCache("rack1-a", pki.Certificate{}, membership.List{})
 	s, err := Open(t.Context(), etcd, book, pki.Keyring{make(pki.ClusterKey, 32)}, nil)
 	if err != nil {
 		t.Fatal(err)

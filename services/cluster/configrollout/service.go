@@ -19,11 +19,11 @@ const stepEvery = 500 * time.Millisecond
 
 // Driver is the service "rollout". It runs on every controller, and on the one that leads etcd it moves rollouts on.
 type Driver struct {
-	Identity *graph.Value[*identity.Identity]
-	Seat     *graph.Value[*identity.Seat]
-	Book     *graph.Value[*membership.Book]
-	Etcd     *graph.Value[etcd.Member]
-	Holder   *graph.Value[*nodeconfig.Holder]
+	Identity          *graph.Value[*identity.Identity]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	MemberCache       *graph.Value[*membership.Cache]
+	Etcd              *graph.Value[etcd.Member]
+	Holder            *graph.Value[*nodeconfig.Holder]
 
 	Store    *graph.Value[*Store]
 	Declared *graph.Value[kubelink.Declared]
@@ -31,7 +31,7 @@ type Driver struct {
 
 // Service returns the service.
 func (d Driver) Service() graph.Service {
-	return graph.Service{Name: kubelink.Rollout, Needs: graph.Keys(d.Identity, d.Seat, d.Book, d.Etcd, d.Holder), Provides: graph.Keys(d.Store, d.Declared), Run: d.run}
+	return graph.Service{Name: kubelink.Rollout, Needs: graph.Keys(d.Identity, d.ControllerSecrets, d.MemberCache, d.Etcd, d.Holder), Provides: graph.Keys(d.Store, d.Declared), Run: d.run}
 }
 
 func (d Driver) run(ctx context.Context) error {
@@ -40,8 +40,8 @@ func (d Driver) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	book, slowdown := d.Book.Get(ctx), d.Identity.Get(ctx).Cluster.Slowdown
-	s, err := Open(ctx, client, book, d.Seat.Get(ctx).Keys(), d.Holder.Get(ctx).Founding())
+	book, slowdown := d.MemberCache.Get(ctx), d.Identity.Get(ctx).Cluster.Slowdown
+	s, err := Open(ctx, client, book, d.ControllerSecrets.Get(ctx).Keys(), d.Holder.Get(ctx).BootstrapConfig())
 	if err != nil {
 		return err
 	}
@@ -96,10 +96,10 @@ func (d Driver) declare(ctx context.Context, s *Store, h Head, v membership.View
 	if err != nil {
 		return err
 	}
-	declared := kubelink.Declared{Revision: h.Base, Nodes: map[string]kubelink.Marks{}, Addons: f.Cluster.Addons, Consent: consent}
+	declared := kubelink.Declared{Revision: h.Base, Nodes: map[string]kubelink.NodeMetadata{}, Addons: f.Cluster.Addons, Consent: consent}
 	for name, m := range v.Members {
 		own := f.Settings(name, m.Group)
-		declared.Nodes[name] = kubelink.Marks{Labels: own.Labels, Taints: own.Taints}
+		declared.Nodes[name] = kubelink.NodeMetadata{Labels: own.Labels, Taints: own.Taints}
 	}
 	d.Declared.Provide(ctx, declared)
 	return nil

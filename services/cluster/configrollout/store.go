@@ -33,7 +33,7 @@ var (
 // A Store is the configuration in etcd, as one controller reads and changes it.
 type Store struct {
 	etcd *clientv3.Client
-	book *membership.Book
+	book *membership.Cache
 	key  pki.Keyring
 	// planSocket is where the kubernetes process plans a change of add-ons.
 	planSocket string
@@ -44,10 +44,10 @@ type Store struct {
 }
 
 // Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
-func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Book, key pki.Keyring, founding *config.File) (*Store, error) {
+func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Cache, key pki.Keyring, founding *config.File) (*Store, error) {
 	s := &Store{etcd: etcd, book: book, key: key, planSocket: layout.AddonPlanSocket, files: map[int64]*config.File{}}
 	h, err := s.Head(ctx)
-	if err == nil && h.version < book.View().Era() { // nodes pull again only for a head that is newer than any they have seen
+	if err == nil && h.version < book.View().RecoveryEpoch() { // nodes pull again only for a head that is newer than any they have seen
 		_, err = s.commit(ctx, h)
 	}
 	if errors.Is(err, errNoHead) && founding != nil {

@@ -34,7 +34,7 @@ const (
 // already does not count, or a change could never mend one thing of two.
 type trial struct {
 	statuses     func() ([]graph.Status, <-chan struct{})
-	book         *membership.Book
+	book         *membership.Cache
 	confirmation *Confirmation
 	slowdown     int
 	revision     int64

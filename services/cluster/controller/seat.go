@@ -27,10 +27,10 @@ type Holder struct {
 	// MountEtcd mounts the further disk that holds etcd's data, if one does.
 	MountEtcd func(ctx context.Context, machineID string) error
 
-	Claim    *graph.Value[membership.Claim]
-	Identity *graph.Value[*identity.Identity]
-	Node     *graph.Value[*peerapi.Node]
-	Seat     *graph.Value[*identity.Seat]
+	Claim             *graph.Value[membership.Claim]
+	Identity          *graph.Value[*identity.Identity]
+	Node              *graph.Value[*peerapi.Node]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
 }
 
 // Service returns the service.
@@ -39,14 +39,14 @@ func (h Holder) Service() graph.Service {
 		Name:     "seat",
 		Needs:    graph.Keys(h.Claim, h.Identity),
 		Watches:  graph.Keys(h.Node),
-		Provides: graph.Keys(h.Seat),
+		Provides: graph.Keys(h.ControllerSecrets),
 		Run:      h.run,
 	}
 }
 
 func (h Holder) run(ctx context.Context) error {
 	claim := string(h.Claim.Get(ctx))
-	held, err := identity.SeatFormat.Load(layout.Seat)
+	held, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -54,26 +54,26 @@ func (h Holder) run(ctx context.Context) error {
 		if err := h.leave(ctx, held, claim); err != nil {
 			return err
 		}
-		held = identity.Seat{}
+		held = identity.ControllerSecrets{}
 	}
 	if claim == "" {
-		h.Seat.Decline(ctx, "this node is not a controller")
+		h.ControllerSecrets.Decline(ctx, "this node is not a controller")
 		return nil
 	}
 	if held.ID == "" {
-		held, err = graph.Persist(ctx, func() (identity.Seat, error) { return fetch(ctx, h.Node, claim) })
+		held, err = graph.Persist(ctx, func() (identity.ControllerSecrets, error) { return fetch(ctx, h.Node, claim) })
 		if err != nil {
 			return err
 		}
 	}
-	h.Seat.Provide(ctx, &held)
+	h.ControllerSecrets.Provide(ctx, &held)
 	return nil
 }
 
-func (h Holder) leave(ctx context.Context, held identity.Seat, claim string) error {
-	if claim == identity.FounderSeat { // which no cluster gives out a second time
+func (h Holder) leave(ctx context.Context, held identity.ControllerSecrets, claim string) error {
+	if claim == identity.BootstrapEtcdID { // which no cluster gives out a second time
 		return fmt.Errorf("%s is missing or out of date: this node has had a later seat; nothing was erased",
-			layout.Roster)
+			layout.MemberList)
 	}
 	id := h.Identity.Get(ctx)
 	graph.Trouble(ctx, "this node has left etcd, and is saving its data as a backup")
@@ -106,17 +106,17 @@ func (h Holder) awaitDisk(ctx context.Context, machineID string) error {
 	}
 }
 
-func fetch(ctx context.Context, node *graph.Value[*peerapi.Node], id string) (identity.Seat, error) {
+func fetch(ctx context.Context, node *graph.Value[*peerapi.Node], id string) (identity.ControllerSecrets, error) {
 	n, err := node.Wait(ctx)
 	if err != nil {
-		return identity.Seat{}, err
+		return identity.ControllerSecrets{}, err
 	}
 	secrets, err := n.Secrets(ctx)
 	if err != nil {
-		return identity.Seat{}, err
+		return identity.ControllerSecrets{}, err
 	}
-	held := identity.Seat{ID: id, Secrets: *secrets}
-	return held, identity.SeatFormat.Save(layout.Seat, held)
+	held := identity.ControllerSecrets{ID: id, Secrets: *secrets}
+	return held, identity.ControllerSecretsFormat.Save(layout.ControllerSecrets, held)
 }
 
 // vacate removes the seat last, so that after a cut or a failure it is all done again. root is the node's.
@@ -124,14 +124,14 @@ func fetch(ctx context.Context, node *graph.Value[*peerapi.Node], id string) (id
 // unmounted is why the further disk that holds the data is not there, or nil. A dead disk must not keep the node from
 // being rebuilt. So the data is left where it is, and only the keys that open it are saved.
 func vacate(
-	ctx context.Context, root string, id *identity.Identity, held identity.Seat, k backup.Keeper, unmounted error,
+	ctx context.Context, root string, id *identity.Identity, held identity.ControllerSecrets, k backup.Keeper, unmounted error,
 ) error {
 	at := func(path string) string { return filepath.Join(root, path) }
-	roster, err := membership.RosterFormat.Load(at(layout.Roster))
+	roster, err := membership.ListFormat.Load(at(layout.MemberList))
 	if err != nil {
 		return err
 	}
-	origin, err := etcd.Unsaved(at(layout.RefoundingOrder), etcd.OriginOf(id, held.Secrets, roster))
+	origin, err := etcd.Unsaved(at(layout.RecoveryOrder), etcd.OriginOf(id, held.Secrets, roster))
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func vacate(
 	if err := etcd.Discard(ctx, at(layout.EtcdData), *origin, k.Keep); err != nil {
 		return err
 	}
-	for _, path := range []string{layout.RefoundingOrder, layout.PKICache, layout.EtcdCredentials} {
+	for _, path := range []string{layout.RecoveryOrder, layout.PKICache, layout.EtcdCredentials} {
 		if err := os.RemoveAll(at(path)); err != nil {
 			return err
 		}
@@ -157,7 +157,7 @@ func vacate(
 	if err := atomicfile.SyncDir(at(layout.State)); err != nil {
 		return err
 	}
-	if err := os.Remove(at(layout.Seat)); err != nil {
+	if err := os.Remove(at(layout.ControllerSecrets)); err != nil {
 		return err
 	}
 	return atomicfile.SyncDir(at(layout.State))

@@ -34,14 +34,14 @@ var examiner etcd.Examiner
 
 func TestNothingGoesWhileTheDataCannotBeSaved(t *testing.T) {
 	root := t.TempDir()
-	files := []string{layout.Seat, layout.PKICache, layout.EtcdData + "/member/snap/db", layout.UpgradeSnapshot}
+	files := []string{layout.ControllerSecrets, layout.PKICache, layout.EtcdData + "/member/snap/db", layout.UpgradeSnapshot}
 	for _, path := range append(files, layout.Backups) { // a file in place of that folder
 		etcdtest.Check(t, atomicfile.WriteFile(root+path, []byte("content"), 0o600))
 	}
-	etcdtest.Check(t, membership.RosterFormat.Save(root+layout.Roster, membership.Roster{}))
+	etcdtest.Check(t, membership.ListFormat.Save(root+layout.MemberList, membership.List{}))
 	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
 	for _, left := range [][]string{files, files[:3]} {
-		err := vacate(t.Context(), root, &identity.Identity{}, identity.Seat{}, k, nil)
+		err := vacate(t.Context(), root, &identity.Identity{}, identity.ControllerSecrets{}, k, nil)
 		if err == nil || !strings.HasPrefix(err.Error(), etcd.Unkept) {
 			t.Errorf("the error is %v", err)
 		}
@@ -60,16 +60,16 @@ func TestADeadDiskDoesNotHoldTheSeatAndItsKeysAreKept(t *testing.T) {
 	etcdtest.Check(t, err)
 	public, err := x509.MarshalPKIXPublicKey(recovery.Public())
 	etcdtest.Check(t, err)
-	id, secrets, err := identity.Found(seed.Seed{Name: "first", Owner: seed.Owner{RecoveryEncryption: public}})
+	id, secrets, err := identity.Bootstrap(seed.Seed{Name: "first", Owner: seed.Owner{RecoveryEncryption: public}})
 	etcdtest.Check(t, err)
-	held := identity.Seat{Secrets: secrets}
-	etcdtest.Check(t, identity.SeatFormat.Save(root+layout.Seat, held))
-	etcdtest.Check(t, membership.RosterFormat.Save(root+layout.Roster, membership.Roster{}))
+	held := identity.ControllerSecrets{Secrets: secrets}
+	etcdtest.Check(t, identity.ControllerSecretsFormat.Save(root+layout.ControllerSecrets, held))
+	etcdtest.Check(t, membership.ListFormat.Save(root+layout.MemberList, membership.List{}))
 	etcdtest.Check(t, os.Symlink(root+"/run/mnt/fast/etcd", root+layout.EtcdData))
 	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
 
 	etcdtest.Check(t, vacate(t.Context(), root, id, held, k, errors.New("the disk fast is not there")))
-	for _, path := range []string{layout.Seat, layout.EtcdData} {
+	for _, path := range []string{layout.ControllerSecrets, layout.EtcdData} {
 		if _, err := os.Lstat(root + path); err == nil {
 			t.Errorf("%s is still there", path)
 		}
@@ -94,8 +94,8 @@ func TestADeadDiskDoesNotHoldTheSeatAndItsKeysAreKept(t *testing.T) {
 
 func TestAFoundersFirstRosterDoesNotEndALaterSeat(t *testing.T) {
 	h := Holder{MountEtcd: func(context.Context, string) error { return errors.New("it went on to erase") }}
-	err := h.leave(t.Context(), identity.Seat{ID: "8e9e05c52164694d"}, identity.FounderSeat)
-	if err == nil || !strings.Contains(err.Error(), layout.Roster) {
+	err := h.leave(t.Context(), identity.ControllerSecrets{ID: "8e9e05c52164694d"}, identity.BootstrapEtcdID)
+	if err == nil || !strings.Contains(err.Error(), layout.MemberList) {
 		t.Errorf("the error is %v", err)
 	}
 }

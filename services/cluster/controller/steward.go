@@ -16,29 +16,29 @@ import (
 
 const stepTimeout = 5 * time.Second
 
-// Steward is the service "steward".
-type Steward struct {
-	Identity *graph.Value[*identity.Identity]
-	Seat     *graph.Value[*identity.Seat]
-	Book     *graph.Value[*membership.Book]
-	Etcd     *graph.Value[etcd.Member]
-	PKI      *graph.Value[pki.PKI]
-	Store    *graph.Value[*membership.Store]
+// MemberReconciler is the service "steward".
+type MemberReconciler struct {
+	Identity          *graph.Value[*identity.Identity]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	MemberCache       *graph.Value[*membership.Cache]
+	Etcd              *graph.Value[etcd.Member]
+	PKI               *graph.Value[pki.PKI]
+	Store             *graph.Value[*membership.Store]
 }
 
 // Service returns the service.
-func (s Steward) Service() graph.Service {
-	return graph.Service{Name: "steward", Needs: graph.Keys(s.Identity, s.Seat, s.Book, s.Etcd), Watches: graph.Keys(s.PKI), Provides: graph.Keys(s.Store), Run: s.run}
+func (s MemberReconciler) Service() graph.Service {
+	return graph.Service{Name: "steward", Needs: graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd), Watches: graph.Keys(s.PKI), Provides: graph.Keys(s.Store), Run: s.run}
 }
 
-func (s Steward) run(ctx context.Context) error {
+func (s MemberReconciler) run(ctx context.Context) error {
 	client, err := s.Etcd.Get(ctx).Dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	cluster := s.Identity.Get(ctx).Cluster
-	store, timeout := membership.NewStore(client, s.Book.Get(ctx), s.Seat.Get(ctx).Secrets, cluster), time.Duration(cluster.Slowdown)*stepTimeout
+	store, timeout := membership.NewStore(client, s.MemberCache.Get(ctx), s.ControllerSecrets.Get(ctx).Secrets, cluster), time.Duration(cluster.Slowdown)*stepTimeout
 	opening, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := store.Open(opening); err != nil {
@@ -51,14 +51,14 @@ func (s Steward) run(ctx context.Context) error {
 	defer stop()
 	tending.Go(func() {
 		defer graph.Contain(ctx)
-		s.tend(ctx, membership.Steward{Store: store, PeerURL: etcd.PeerURL, DeleteNode: s.deleteNode}, timeout)
+		s.tend(ctx, membership.Reconciler{Store: store, PeerURL: etcd.PeerURL, DeleteNode: s.deleteNode}, timeout)
 	})
 	return store.Follow(ctx)
 }
 
-func (s Steward) tend(ctx context.Context, steward membership.Steward, timeout time.Duration) {
+func (s MemberReconciler) tend(ctx context.Context, steward membership.Reconciler, timeout time.Duration) {
 	for said := ""; ctx.Err() == nil; {
-		view, changed := s.Book.Get(ctx).Watch()
+		view, changed := s.MemberCache.Get(ctx).Watch()
 		var again <-chan time.Time
 		remark := ""
 		if view.Leader == view.Self {
@@ -83,12 +83,12 @@ func (s Steward) tend(ctx context.Context, steward membership.Steward, timeout t
 	}
 }
 
-func (s Steward) deleteNode(ctx context.Context, name string) error {
+func (s MemberReconciler) deleteNode(ctx context.Context, name string) error {
 	authorities, err := s.PKI.Wait(ctx)
 	if err != nil {
 		return err
 	}
-	api, err := kubeclient.New(authorities, kubecerts.StewardUser, s.Book.Get(ctx).View())
+	api, err := kubeclient.New(authorities, kubecerts.MemberReconcilerUser, s.MemberCache.Get(ctx).View())
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func (e Etcd) diagnose(ctx context.Context, failure error) error {
 	if slices.ContainsFunc(lastWords(), func(words string) bool { return strings.Contains(failure.Error(), words) }) {
 		return Damage(fmt.Sprintf("%.300s", failure))
 	}
-	if found := bolt.Examine(ctx, e.Reaper, datadir.ToBackendFileName(e.Folder.Get(ctx))); found != "" {
+	if found := bolt.Examine(ctx, e.Reaper, datadir.ToBackendFileName(e.Dir.Get(ctx))); found != "" {
 		return Damage(found)
 	}
 	return failure
@@ -59,16 +59,16 @@ func (e Etcd) diagnose(ctx context.Context, failure error) error {
 
 // standDown says what is to be done, until ctx ends. The steward takes the seat of a member that says so, and gives it a new one.
 func (e Etcd) standDown(ctx context.Context, damage Damage) error {
-	if err := atomicfile.WriteFile(filepath.Join(e.Folder.Get(ctx), layout.EtcdDamaged), []byte(damage), 0o600); err != nil {
+	if err := atomicfile.WriteFile(filepath.Join(e.Dir.Get(ctx), layout.EtcdDamaged), []byte(damage), 0o600); err != nil {
 		return errors.Join(damage, err)
 	}
 	graph.Log(ctx).Error(Damaged + ": " + string(damage))
-	book, seat := e.Book.Get(ctx), e.Seat.Get(ctx).ID
+	book, seat := e.MemberCache.Get(ctx), e.ControllerSecrets.Get(ctx).ID
 	book.Report(func(p *membership.Presence) { p.Damaged = seat })
 	defer book.Report(func(p *membership.Presence) { p.Damaged = "" })
 	for v := range book.Views(ctx) {
 		remedy := "it is saved as a backup and rebuilt as soon as the other controllers have a quorum"
-		if len(v.Where((*membership.Member).Seated)) <= 1 {
+		if len(v.Where((*membership.Member).InEtcd)) <= 1 {
 			remedy = "it is left as it is, and this controller has no scheduled backup"
 			if all, _ := backupfile.List(layout.Backups); len(all) > 0 {
 				remedy = "it is left as it is, and the newest backup is " + all[len(all)-1].Name

@@ -24,7 +24,7 @@ import (
 
 // An Order has a member begin a new cluster of one, whose revisions up to Era are compacted.
 type Order struct {
-	Era int64 `json:"era"`
+	RecoveryEpoch int64 `json:"era"`
 	// Snapshot is the file with its data. With none, it keeps its own.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Replaces is the origin of the data that it has now, until that has been saved as a backup.
@@ -37,8 +37,8 @@ var OrderFormat = atomicfile.Format[Order]{Name: "keelson-era", Version: 1}
 // token gives each era's etcd an ID of its own, so that it does not listen to members of another.
 func token(era int64) string { return fmt.Sprint("era-", era) }
 
-// FirstSeat returns the seat of the member that begins an era.
-func FirstSeat(name string, era int64) string {
+// FirstEtcdID returns the seat of the member that begins an era.
+func FirstEtcdID(name string, era int64) string {
 	return etcdmembers.NewMember(name, []url.URL{{Scheme: "https", Host: peerName(name)}}, token(era), nil).ID.String()
 }
 
@@ -98,7 +98,7 @@ func (c Config) replaceData(order Order, source, next string) error {
 	if err != nil {
 		return err
 	}
-	if revision == order.Era { // the exchange below has been made
+	if revision == order.RecoveryEpoch { // the exchange below has been made
 		return nil
 	}
 	if err := os.RemoveAll(next); err != nil {
@@ -112,12 +112,12 @@ func (c Config) replaceData(order Order, source, next string) error {
 		SnapshotPath:        source,
 		SkipHashCheck:       order.Snapshot == "",
 		OutputDataDir:       next,
-		RevisionBump:        uint64(max(order.Era-revision, 1)),
+		RevisionBump:        uint64(max(order.RecoveryEpoch-revision, 1)),
 		MarkCompacted:       true,
 		Name:                c.Name,
 		PeerURLs:            []string{peer},
 		InitialCluster:      c.Name + "=" + peer,
-		InitialClusterToken: token(order.Era),
+		InitialClusterToken: token(order.RecoveryEpoch),
 	})
 	if err != nil {
 		return err

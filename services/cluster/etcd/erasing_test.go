@@ -68,7 +68,7 @@ func TestDataIsDiscardedOnlyOnceItIsKept(t *testing.T) {
 func TestAnOrderWhoseSourceDoesNotOpenRemovesNothing(t *testing.T) {
 	c := etcd.Config{DataDir: t.TempDir(), Order: filepath.Join(t.TempDir(), "era.json")}
 	former := write(t, filepath.Join(c.DataDir, "next/member/snap/db")) // as after a cut just behind the exchange
-	etcdtest.Check(t, etcd.OrderFormat.Save(c.Order, etcd.Order{Era: 2e9}))
+	etcdtest.Check(t, etcd.OrderFormat.Save(c.Order, etcd.Order{RecoveryEpoch: 2e9}))
 	if err := c.Obey(); err == nil || !exists(former) || !exists(c.Order) {
 		t.Errorf("something was removed, and the error is %v", err)
 	}
@@ -85,12 +85,12 @@ func used(t *testing.T) *etcdtest.Member {
 
 func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
 	m, file := used(t), filepath.Join(t.TempDir(), "era.json")
-	order := etcd.Order{Era: 2e9, Replaces: &etcd.Origin{Cluster: "former"}}
+	order := etcd.Order{RecoveryEpoch: 2e9, Replaces: &etcd.Origin{Cluster: "former"}}
 	etcdtest.Check(t, etcd.OrderFormat.Save(file, order))
-	if err := etcd.SaveReplaced(t.Context(), file, m.Folder(), failToKeep); !errors.Is(err, errNoRoom) {
+	if err := etcd.SaveReplaced(t.Context(), file, m.Dir(), failToKeep); !errors.Is(err, errNoRoom) {
 		t.Errorf("the failure to keep it gives %v", err)
 	}
-	if err := (etcd.Config{DataDir: m.Folder(), Order: file}).Obey(); err == nil {
+	if err := (etcd.Config{DataDir: m.Dir(), Order: file}).Obey(); err == nil {
 		t.Error("the order was carried out all the same")
 	}
 	origin, err := etcd.Unsaved(file, &etcd.Origin{Cluster: "later"})
@@ -99,7 +99,7 @@ func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
 	}
 	var kept []string
 	for range 2 {
-		etcdtest.Check(t, etcd.SaveReplaced(t.Context(), file, m.Folder(),
+		etcdtest.Check(t, etcd.SaveReplaced(t.Context(), file, m.Dir(),
 			func(_ context.Context, _ string, origin etcd.Origin, why string) error {
 				kept = append(kept, origin.Cluster+" "+why)
 				return nil
@@ -109,24 +109,24 @@ func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
 	m.Start()
 	reply, err := m.Dial().Get(t.Context(), "key")
 	etcdtest.Check(t, err)
-	if len(kept) != 1 || kept[0] != "former recovery" || reply.Count != 1 || reply.Header.Revision != order.Era {
+	if len(kept) != 1 || kept[0] != "former recovery" || reply.Count != 1 || reply.Header.Revision != order.RecoveryEpoch {
 		t.Errorf("%q was kept, and etcd answers %v", kept, reply)
 	}
 }
 
 func TestNoEmptyClusterBeginsWhereThereWasOne(t *testing.T) {
 	withoutLog := func(m *etcdtest.Member) string {
-		etcdtest.Check(t, os.RemoveAll(filepath.Join(m.Folder(), "member/wal")))
-		return m.Folder()
+		etcdtest.Check(t, os.RemoveAll(filepath.Join(m.Dir(), "member/wal")))
+		return m.Dir()
 	}
 	unused := etcdtest.Alone(t)
 	unused.Dial()
 	unused.Stop()
 	member := func(votes bool) membership.View {
 		members := map[string]*membership.Member{"a": {Voter: votes}}
-		return membership.View{Self: "a", Roster: membership.Roster{Revision: 7, Members: members}}
+		return membership.View{Self: "a", List: membership.List{Revision: 7, Members: members}}
 	}
-	trace, founder := write(t, filepath.Join(t.TempDir(), "pki.json")), identity.FounderSeat
+	trace, founder := write(t, filepath.Join(t.TempDir(), "pki.json")), identity.BootstrapEtcdID
 	for name, c := range map[string]struct {
 		folder, trace, seat string
 		view                membership.View
@@ -135,7 +135,7 @@ func TestNoEmptyClusterBeginsWhereThereWasOne(t *testing.T) {
 		"a first start":                  {folder: t.TempDir(), seat: founder},
 		"a first start that was cut":     {folder: withoutLog(unused), seat: founder},
 		"a learner":                      {folder: t.TempDir(), trace: trace, seat: "2", view: member(false)},
-		"only the member list is gone":   {folder: used(t).Folder(), trace: trace, seat: founder},
+		"only the member list is gone":   {folder: used(t).Dir(), trace: trace, seat: founder},
 		"a voter with no log":            {folder: t.TempDir(), seat: "2", view: member(true), damaged: true},
 		"the authorities are there":      {folder: t.TempDir(), trace: trace, seat: founder, damaged: true},
 		"the seat is a later one":        {folder: t.TempDir(), seat: "2", damaged: true},

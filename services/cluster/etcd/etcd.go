@@ -36,8 +36,8 @@ type Config struct {
 	// HTTPSocket is where /health and /metrics are served, to the same clients.
 	HTTPSocket string
 	// Credential and Authorities are PEM files.
-	Credential, Authorities string
-	Slowdown                int
+	Credential, CAs string
+	Slowdown        int
 	// Quota is in bytes. Zero is etcd's default.
 	Quota int64
 	// Order is a file which, if it exists, holds an [Order] to carry out first.
@@ -179,7 +179,7 @@ func (c Config) embedded() *embed.Config {
 		}
 		e.InitialCluster, e.ClusterState = strings.Join(peers, ","), embed.ClusterStateFlagExisting
 	}
-	e.ClientTLSInfo = transport.TLSInfo{CertFile: c.Credential, KeyFile: c.Credential, TrustedCAFile: c.Authorities, ClientCertAuth: true}
+	e.ClientTLSInfo = transport.TLSInfo{CertFile: c.Credential, KeyFile: c.Credential, TrustedCAFile: c.CAs, ClientCertAuth: true}
 	e.PeerTLSInfo = e.ClientTLSInfo
 	e.TlsMinVersion = "TLS1.3"
 	e.EnableGRPCGateway = false

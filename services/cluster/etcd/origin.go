@@ -19,19 +19,19 @@ type Origin struct {
 	Owner   seed.Owner  `json:"owner"`
 	Step    int64       `json:"step"`
 	Secrets pki.Secrets `json:"secrets"`
-	// Roster counts only for the members' addresses, which are not in etcd.
-	Roster membership.Roster `json:"roster"`
+	// List counts only for the members' addresses, which are not in etcd.
+	MemberList membership.List `json:"roster"`
 }
 
 // OriginOf returns that of the data which a node has used so far.
-func OriginOf(id *identity.Identity, secrets pki.Secrets, roster membership.Roster) *Origin {
+func OriginOf(id *identity.Identity, secrets pki.Secrets, roster membership.List) *Origin {
 	return &Origin{
-		Cluster: id.Cluster.Name,
-		Node:    id.Name,
-		Owner:   roster.Owner(id.Owner),
-		Step:    id.Step,
-		Secrets: secrets,
-		Roster:  roster,
+		Cluster:    id.Cluster.Name,
+		Node:       id.Name,
+		Owner:      roster.Owner(id.Owner),
+		Step:       id.Step,
+		Secrets:    secrets,
+		MemberList: roster,
 	}
 }
 

@@ -67,32 +67,32 @@ type Etcd struct {
 	// Keep is called before a restore or a recovery replaces the data.
 	Keep Keep
 
-	Quota    *graph.Value[nodeconfig.Quota]
-	Identity *graph.Value[*identity.Identity]
-	Seat     *graph.Value[*identity.Seat]
-	Book     *graph.Value[*membership.Book]
-	Hosts    graph.Key
-	Folder   *graph.Value[string]
-	Address  *graph.Value[netip.Addr]
-	Member   *graph.Value[Member]
+	Quota             *graph.Value[nodeconfig.Quota]
+	Identity          *graph.Value[*identity.Identity]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	MemberCache       *graph.Value[*membership.Cache]
+	Hosts             graph.Key
+	Dir               *graph.Value[string]
+	Address           *graph.Value[netip.Addr]
+	Member            *graph.Value[Member]
 }
 
 // Service returns the service.
 func (e Etcd) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.Seat, e.Book, e.Hosts, e.Folder, e.Quota), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
+	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.ControllerSecrets, e.MemberCache, e.Hosts, e.Dir, e.Quota), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
 }
 
 func (e Etcd) run(ctx context.Context) error {
-	folder := e.Folder.Get(ctx)
-	if err := saveReplaced(ctx, layout.RefoundingOrder, folder, e.Keep); err != nil {
+	folder := e.Dir.Get(ctx)
+	if err := saveReplaced(ctx, layout.RecoveryOrder, folder, e.Keep); err != nil {
 		return err
 	}
 	start := startup{
 		folder:   folder,
-		order:    layout.RefoundingOrder,
+		order:    layout.RecoveryOrder,
 		traces:   []string{layout.PKICache, layout.Backups, layout.UpgradeSnapshot},
-		seat:     e.Seat.Get(ctx).ID,
-		view:     e.Book.Get(ctx).View(),
+		seat:     e.ControllerSecrets.Get(ctx).ID,
+		view:     e.MemberCache.Get(ctx).View(),
 		examiner: Examiner{Reaper: e.Reaper, Program: layout.Init},
 	}
 	err := start.check(ctx)
@@ -110,14 +110,14 @@ func (e Etcd) run(ctx context.Context) error {
 
 // quota leaves room for the copy that a defragmentation makes, and for backups.
 func (e Etcd) quota(ctx context.Context) int64 {
-	return min(int64(e.Quota.Get(ctx)), cmp.Or(inspect.Usage(filepath.Dir(e.Folder.Get(ctx))).GetSizeBytes()/3, math.MaxInt64))
+	return min(int64(e.Quota.Get(ctx)), cmp.Or(inspect.Usage(filepath.Dir(e.Dir.Get(ctx))).GetSizeBytes()/3, math.MaxInt64))
 }
 
 func (e Etcd) supervise(ctx context.Context) error {
 	staying, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	book := e.Book.Get(ctx)
-	config, member, err := prepare(e.Identity.Get(ctx), e.Seat.Get(ctx), e.Folder.Get(ctx))
+	book := e.MemberCache.Get(ctx)
+	config, member, err := prepare(e.Identity.Get(ctx), e.ControllerSecrets.Get(ctx), e.Dir.Get(ctx))
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (e Etcd) supervise(ctx context.Context) error {
 	// Once a cluster has existed, a member that has lost its data must not begin another.
 	if view := book.View(); view.Revision != 0 {
 		config.Peers = map[string]string{}
-		for _, m := range view.Where((*membership.Member).Seated) {
+		for _, m := range view.Where((*membership.Member).InEtcd) {
 			config.Peers[m.Name] = PeerURL(m.Name)
 		}
 	}
@@ -180,24 +180,24 @@ func (e Etcd) supervise(ctx context.Context) error {
 func (e Etcd) awaitMove(ctx context.Context) error {
 	var first netip.Addr
 	for address, known := range e.Address.Watch(ctx) {
-		if first = cmp.Or(first, address); known && address != first && len(e.Book.Get(ctx).View().Where((*membership.Member).Seated)) > 1 {
+		if first = cmp.Or(first, address); known && address != first && len(e.MemberCache.Get(ctx).View().Where((*membership.Member).InEtcd)) > 1 {
 			return errors.New("the node's address has changed")
 		}
 	}
 	return ctx.Err()
 }
 
-func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config, Member, error) {
+func prepare(id *identity.Identity, seat *identity.ControllerSecrets, folder string) (Config, Member, error) {
 	config := Config{
-		Name: id.Name, DataDir: folder, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(), Order: layout.RefoundingOrder,
+		Name: id.Name, DataDir: folder, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(), Order: layout.RecoveryOrder,
 		ClientAddress: fmt.Sprintf("127.0.0.1:%d", layout.EtcdClientPort),
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
 		PeerName:      peerName(id.Name),
 		HTTPSocket:    filepath.Join(layout.EtcdCredentials, "http.sock"),
 		Credential:    layout.EtcdMember,
-		Authorities:   filepath.Join(layout.EtcdCredentials, "authorities.pem"),
+		CAs:           filepath.Join(layout.EtcdCredentials, "authorities.pem"),
 	}
-	authority, err := seat.Authority(pki.Etcd)
+	authority, err := seat.CA(pki.Etcd)
 	if err != nil {
 		return Config{}, Member{}, err
 	}
@@ -209,8 +209,8 @@ func prepare(id *identity.Identity, seat *identity.Seat, folder string) (Config,
 	if err := os.MkdirAll(layout.EtcdCredentials, 0o700); err != nil {
 		return Config{}, Member{}, err
 	}
-	if err := kubecerts.WriteLeaf(config.Credential, authority, leaf); err != nil {
+	if err := kubecerts.WriteCertificate(config.Credential, authority, leaf); err != nil {
 		return Config{}, Member{}, err
 	}
-	return config, member, kubecerts.WriteBundle(config.Authorities, authority)
+	return config, member, kubecerts.WriteBundle(config.CAs, authority)
 }

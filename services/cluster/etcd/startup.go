@@ -45,7 +45,7 @@ func (s startup) check(ctx context.Context) error {
 }
 
 func (s startup) findTrace(ctx context.Context, database string) (string, error) {
-	if s.seat != identity.FounderSeat {
+	if s.seat != identity.BootstrapEtcdID {
 		return "its seat", nil
 	}
 	for _, path := range s.traces {

@@ -41,7 +41,7 @@ func gather(
 		services:   append(id.ServiceRanges(), furtherServices...),
 	}
 	if self := v.Members[v.Self]; self != nil {
-		f.isController = self.Seated()
+		f.isController = self.InEtcd()
 	}
 	var gateways []netip.Addr
 	for _, m := range v.Where((*membership.Member).Accepted) {
@@ -50,7 +50,7 @@ func gather(
 			continue
 		}
 		f.members = append(f.members, ranges.Single(record.Address))
-		if m.Seated() {
+		if m.InEtcd() {
 			f.controllers = append(f.controllers, ranges.Single(record.Address))
 		}
 		if card := cardOf(record.LinkLocal); card != nil {

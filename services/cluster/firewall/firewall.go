@@ -102,11 +102,11 @@ func (f *Firewall) Base(drivers *graph.Value[*modules.Index], out *graph.Value[G
 
 // Values are the edges of the service "firewall".
 type Values struct {
-	Drivers  *graph.Value[*modules.Index]
-	Identity *graph.Value[*identity.Identity]
-	Book     *graph.Value[*membership.Book]
-	Settings *graph.Value[nodeconfig.Firewall]
-	Closed   *graph.Value[Closed]
+	Drivers     *graph.Value[*modules.Index]
+	Identity    *graph.Value[*identity.Identity]
+	MemberCache *graph.Value[*membership.Cache]
+	Settings    *graph.Value[nodeconfig.Firewall]
+	Closed      *graph.Value[Closed]
 }
 
 // Service is the service "firewall". Its rules stay when it stops, and when new ones cannot be loaded.
@@ -133,7 +133,7 @@ func (f *Firewall) Service(v Values) graph.Service {
 				wanted = now
 			}
 			began := time.Now()
-			view, changed := v.Book.Get(ctx).Watch()
+			view, changed := v.MemberCache.Get(ctx).Watch()
 			_, err := graph.Persist(ctx, func() (Closed, error) {
 				known, err := gather(id, view, wanted, f.furtherServiceRanges())
 				if err != nil {
@@ -156,7 +156,7 @@ func (f *Firewall) Service(v Values) graph.Service {
 	}
 	return graph.Service{
 		Name:     "firewall",
-		Needs:    graph.Keys(v.Drivers, v.Identity, v.Book),
+		Needs:    graph.Keys(v.Drivers, v.Identity, v.MemberCache),
 		Watches:  graph.Keys(v.Settings),
 		Provides: graph.Keys(v.Closed),
 		Run:      run,

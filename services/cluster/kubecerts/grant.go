@@ -19,7 +19,7 @@ type Keys map[Holder][]byte
 // A Grant is a certificate, in DER, for each of the keys, and the Kubernetes authorities in PEM.
 type Grant struct {
 	Certificates map[Holder][]byte `json:"certificates"`
-	Authorities  []byte            `json:"authorities"`
+	CAs          []byte            `json:"authorities"`
 	// Chain, in PEM, follows the kubelet's serving certificate.
 	Chain []byte `json:"chain,omitempty"`
 }
@@ -30,7 +30,7 @@ type Signer interface {
 }
 
 // Sign makes a member's certificates. They are good only while the key with that ID is a member's.
-func Sign(authority *pki.Authority, name, keyID string, addresses []netip.Addr, lifetime time.Duration, keys Keys) (*Grant, error) {
+func Sign(authority *pki.CA, name, keyID string, addresses []netip.Addr, lifetime time.Duration, keys Keys) (*Grant, error) {
 	if lifetime <= 0 {
 		return nil, errors.New("that controller has not read its settings yet")
 	}
@@ -73,7 +73,7 @@ func (d Dir) Fetch(ctx context.Context, signer Signer) error {
 	if err != nil {
 		return err
 	}
-	authority, err := pki.Trust(grant.Authorities)
+	authority, err := pki.Trust(grant.CAs)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (d Dir) Fetch(ctx context.Context, signer Signer) error {
 	}
 	errs := []error{WriteBundle(d.Bundle(pki.Kubernetes), authority)}
 	for holder, key := range private {
-		leaf := pki.Leaf{Key: key}
+		leaf := pki.Certificate{Key: key}
 		if leaf.Certificate, err = x509.ParseCertificate(grant.Certificates[holder]); err == nil && holder == KubeletServing {
 			leaf.Chain, err = pki.ParseCertificates(grant.Chain)
 		}

@@ -23,10 +23,10 @@ const (
 	APIServerUser = "keelson:apiserver"
 	DNSUser       = "keelson:dns"
 	// NetworkUser enforces policies and announces addresses on each node. StewardUser looks after Nodes and those addresses.
-	NetworkUser = "keelson:network"
-	StewardUser = "keelson:steward"
-	AddonsUser  = "keelson:addons"
-	RotatorUser = "keelson:rotator"
+	NetworkUser          = "keelson:network"
+	MemberReconcilerUser = "keelson:steward"
+	AddonsUser           = "keelson:addons"
+	RotatorUser          = "keelson:rotator"
 	// FrontProxyUser is not a user of the apiserver, but the apiserver as seen by aggregated APIs.
 	FrontProxyUser = "keelson:front-proxy"
 )
@@ -43,13 +43,13 @@ const (
 	Proxy             Holder = "proxy"
 	DNS               Holder = "dns"
 	Network           Holder = "network"
-	Steward           Holder = "steward"
+	MemberReconciler  Holder = "steward"
 	Addons            Holder = "addons"
 )
 
 // Clients lists the holders of a kubeconfig on a controller.
 func Clients() []Holder {
-	return []Holder{Scheduler, ControllerManager, AttachDetach, Steward, Addons, Kubelet, Proxy, DNS, Network}
+	return []Holder{Scheduler, ControllerManager, AttachDetach, MemberReconciler, Addons, Kubelet, Proxy, DNS, Network}
 }
 
 // Holders of a bare leaf.
@@ -64,8 +64,8 @@ const (
 // A Dir is a folder of synthesised files.
 type Dir string
 
-// Leaf is the path of a certificate with its key.
-func (d Dir) Leaf(h Holder) string { return filepath.Join(string(d), string(h)+".pem") }
+// Certificate is the path of a certificate with its key.
+func (d Dir) Certificate(h Holder) string { return filepath.Join(string(d), string(h)+".pem") }
 
 // Kubeconfig is the path of a kubeconfig.
 func (d Dir) Kubeconfig(h Holder) string { return filepath.Join(string(d), string(h)+".kubeconfig") }
@@ -87,9 +87,9 @@ func (d Dir) SecretsKeys() string { return filepath.Join(string(d), "secrets.key
 
 // Validity returns when the leaves were written, and when they end. All are renewed together.
 func (d Dir) Validity() (issued, ends time.Time, ok bool) {
-	info, err1 := os.Stat(d.Leaf(KubeletServing))
-	data, err2 := os.ReadFile(d.Leaf(KubeletServing))
-	leaf, err3 := pki.ParseLeaf(data)
+	info, err1 := os.Stat(d.Certificate(KubeletServing))
+	data, err2 := os.ReadFile(d.Certificate(KubeletServing))
+	leaf, err3 := pki.ParseCertificate(data)
 	if errors.Join(err1, err2, err3) != nil {
 		return issued, ends, false
 	}

@@ -20,8 +20,8 @@ import (
 )
 
 func TestAWrongKubeconfigIsRefused(t *testing.T) {
-	ours, err1 := pki.NewAuthority("kubernetes")
-	theirs, err2 := pki.NewAuthority("kubernetes")
+	ours, err1 := pki.NewCA("kubernetes")
+	theirs, err2 := pki.NewCA("kubernetes")
 	request := pki.Request{Name: "system:kube-scheduler", Client: true}
 	good, err3 := ours.Issue(request)
 	foreign, err4 := theirs.Issue(request)
@@ -30,7 +30,7 @@ func TestAWrongKubeconfigIsRefused(t *testing.T) {
 	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
 		t.Fatal(err)
 	}
-	for want, leaf := range map[string]pki.Leaf{
+	for want, leaf := range map[string]pki.Certificate{
 		"the key does not belong": {Certificate: good.Certificate, Key: foreign.Key},
 		"unknown authority":       foreign,
 		"expired":                 expired,
@@ -47,13 +47,13 @@ func TestAWrongKubeconfigIsRefused(t *testing.T) {
 
 func TestSynthesisedCredentials(t *testing.T) {
 	s := seed.Seed{Name: "rack-1"}
-	names := nodeconfig.Names{VirtualIP: "192.0.2.200", ExtraSANs: []string{"api.example"}, LeafLifetime: 24 * time.Hour}
+	names := nodeconfig.Names{VirtualIP: "192.0.2.200", ExtraSANs: []string{"api.example"}, CertificateLifetime: 24 * time.Hour}
 	s.Cluster.SetDefaults()
-	id, secrets, err := identity.Found(s)
+	id, secrets, err := identity.Bootstrap(s)
 	if err != nil {
 		t.Fatal(err)
 	}
-	set, err := secrets.Authorities.With(secrets.Keys(), pki.Names()...)
+	set, err := secrets.CAs.With(secrets.Keys(), pki.Names()...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,14 +67,14 @@ func TestSynthesisedCredentials(t *testing.T) {
 	}
 	read := func(path string) *x509.Certificate {
 		data, err1 := os.ReadFile(path)
-		leaf, err2 := pki.ParseLeaf(data)
+		leaf, err2 := pki.ParseCertificate(data)
 		if err := errors.Join(err1, err2); err != nil {
 			t.Fatal(err)
 		}
 		return leaf.Certificate
 	}
 
-	serving := read(dir.Leaf(kubecerts.APIServerServing))
+	serving := read(dir.Certificate(kubecerts.APIServerServing))
 	for host := range strings.FieldsSeq("keelson-kube-apiserver kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7 rack-1 192.0.2.200 api.example") {
 		if _, err := serving.Verify(x509.VerifyOptions{DNSName: host, Roots: authorities[pki.Kubernetes].Pool()}); err != nil {
 			t.Error(err)

@@ -52,7 +52,7 @@ func controlPlane(id *identity.Identity, names nodeconfig.Names, addresses []net
 		{Scheduler, pki.Kubernetes, user("system:kube-scheduler")},
 		{ControllerManager, pki.Kubernetes, user("system:kube-controller-manager")},
 		{AttachDetach, pki.Kubernetes, user("system:serviceaccount:kube-system:attachdetach-controller")},
-		{Steward, pki.Kubernetes, user(StewardUser)},
+		{MemberReconciler, pki.Kubernetes, user(MemberReconcilerUser)},
 		{Addons, pki.Kubernetes, user(AddonsUser)},
 		{APIServerServing, pki.Kubernetes, server("kube-apiserver", hosts, ranges.Strings(addresses), names.ExtraSANs)},
 		{APIServerToKubelet, pki.Kubernetes, user(APIServerUser)},
@@ -82,7 +82,7 @@ func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, names nodeco
 	}
 	for _, p := range append(controlPlane(id, names, addresses), everyNode(id.Name, addresses)...) {
 		if p.issuer != pki.Etcd { // which does not depend on the clock
-			p.request.Lifetime = names.LeafLifetime
+			p.request.Lifetime = names.CertificateLifetime
 		}
 		leaf, err := authorities[p.issuer].Issue(p.request)
 		if err != nil {
@@ -93,9 +93,9 @@ func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, names nodeco
 	return errors.Join(errs...)
 }
 
-func (d Dir) write(holder Holder, authority *pki.Authority, leaf pki.Leaf) error {
+func (d Dir) write(holder Holder, authority *pki.CA, leaf pki.Certificate) error {
 	if slices.Contains(Clients(), holder) {
 		return d.WriteKubeconfig(holder, authority, leaf)
 	}
-	return WriteLeaf(d.Leaf(holder), authority, leaf)
+	return WriteCertificate(d.Certificate(holder), authority, leaf)
 }

@@ -19,21 +19,21 @@ import (
 // Synthesiser is the service "credentials".
 type Synthesiser[S Signer] struct {
 	Identity *graph.Value[*identity.Identity]
-	Duties   *graph.Value[membership.Duties]
+	Roles    *graph.Value[membership.Roles]
 	Address  *graph.Value[netip.Addr]
 	// Epoch changes when the clock takes a large step.
-	Epoch   graph.Key
-	Network *graph.Value[uplink.State]
-	Names   *graph.Value[nodeconfig.Names]
-	PKI     *graph.Value[pki.PKI]
-	Seat    *graph.Value[*identity.Seat]
-	Signer  *graph.Value[S]
-	Dir     *graph.Value[Dir]
+	Epoch             graph.Key
+	Network           *graph.Value[uplink.State]
+	Names             *graph.Value[nodeconfig.Names]
+	PKI               *graph.Value[pki.PKI]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	Signer            *graph.Value[S]
+	Dir               *graph.Value[Dir]
 }
 
 // Service returns the service, which writes to dir, and empties it when it stops.
 func (s Synthesiser[S]) Service(dir Dir) graph.Service {
-	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Duties, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.Seat, s.Signer), Provides: graph.Keys(s.Dir),
+	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Roles, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.ControllerSecrets, s.Signer), Provides: graph.Keys(s.Dir),
 		Run: func(ctx context.Context) error {
 			defer os.RemoveAll(string(dir))
 			// The old leaves are still good, so a renewal that fails stops nothing.
@@ -57,7 +57,7 @@ func (s Synthesiser[S]) Service(dir Dir) graph.Service {
 
 func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
 	id := s.Identity.Get(ctx)
-	all := append(id.NodeAddresses(id.Slot, s.Address.Get(ctx)), s.Address.Get(ctx))
+	all := append(id.NodeAddresses(id.Index, s.Address.Get(ctx)), s.Address.Get(ctx))
 	network, _ := s.Network.Peek(ctx)
 	for _, p := range network.Addresses {
 		all = append(all, p.Addr())
@@ -68,7 +68,7 @@ func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
 // write returns the node's addresses as they were then.
 func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Names) ([]netip.Addr, error) {
 	addresses := s.addresses(ctx)
-	if !s.Duties.Get(ctx).ControlPlane {
+	if !s.Roles.Get(ctx).ControlPlane {
 		signer, err := s.Signer.Wait(ctx)
 		if err != nil {
 			return nil, err
@@ -79,7 +79,7 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Nam
 	if err != nil {
 		return nil, err
 	}
-	seat, err := s.Seat.Wait(ctx)
+	seat, err := s.ControllerSecrets.Wait(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Nam
 // awaitRenewal returns when from a quarter to a third of the leaves' life has passed, or what they say has changed.
 // The jitter keeps nodes that booted together from asking together.
 func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names nodeconfig.Names) {
-	young, cancel := context.WithTimeout(ctx, names.LeafLifetime/4+rand.N(names.LeafLifetime/12+1))
+	young, cancel := context.WithTimeout(ctx, names.CertificateLifetime/4+rand.N(names.CertificateLifetime/12+1))
 	defer cancel()
 	for range graph.Changes(young, s.Network, s.Names) {
 		if now, _ := s.Names.Peek(ctx); !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(now, names) {

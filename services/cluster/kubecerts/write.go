@@ -9,9 +9,9 @@ import (
 	"github.com/keelson-os/keelson/base/pki"
 )
 
-// WriteLeaf writes a certificate with its key, unless the authority did not
+// WriteCertificate writes a certificate with its key, unless the authority did not
 // sign it or the key is not its own.
-func WriteLeaf(path string, authority *pki.Authority, leaf pki.Leaf) error {
+func WriteCertificate(path string, authority *pki.CA, leaf pki.Certificate) error {
 	if err := authority.Check(leaf); err != nil {
 		return fmt.Errorf("refusing to write %s: %w", path, err)
 	}
@@ -23,7 +23,7 @@ func WriteLeaf(path string, authority *pki.Authority, leaf pki.Leaf) error {
 }
 
 // WriteBundle writes the roots that an authority trusts.
-func WriteBundle(path string, authority *pki.Authority) error {
+func WriteBundle(path string, authority *pki.CA) error {
 	return atomicfile.WriteFile(path, authority.Bundle(), 0o644)
 }
 
@@ -58,10 +58,10 @@ current-context: local
 
 // WriteKubeconfig writes a client's leaf, and a kubeconfig that reaches the
 // apiserver with it through the alias. It writes neither if the leaf is wrong.
-func (d Dir) WriteKubeconfig(client Holder, authority *pki.Authority, leaf pki.Leaf) error {
-	if err := WriteLeaf(d.Leaf(client), authority, leaf); err != nil {
+func (d Dir) WriteKubeconfig(client Holder, authority *pki.CA, leaf pki.Certificate) error {
+	if err := WriteCertificate(d.Certificate(client), authority, leaf); err != nil {
 		return err
 	}
-	text := fmt.Appendf(nil, kubeconfig, layout.APIServerAlias, layout.APIServerPort, d.Bundle(pki.Kubernetes), d.Leaf(client))
+	text := fmt.Appendf(nil, kubeconfig, layout.APIServerAlias, layout.APIServerPort, d.Bundle(pki.Kubernetes), d.Certificate(client))
 	return atomicfile.WriteFile(d.Kubeconfig(client), text, 0o600)
 }

@@ -26,7 +26,7 @@ type Client struct {
 
 // New returns a client that is one of Keelson's own users for a day. The caller closes it.
 func New(authorities pki.PKI, user string, v membership.View) (*Client, error) {
-	if v.Lead == "" {
+	if v.Active == "" {
 		return nil, errors.New("no apiserver works")
 	}
 	authority := authorities[pki.Kubernetes]
@@ -35,7 +35,7 @@ func New(authorities pki.PKI, user string, v membership.View) (*Client, error) {
 		return nil, err
 	}
 	secure := &tls.Config{ServerName: layout.APIServerAlias, RootCAs: authority.Pool(), Certificates: []tls.Certificate{leaf.TLS()}}
-	return &Client{fmt.Sprintf("https://%s:%d", v.Records[v.Lead].Address, layout.APIServerPort), &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: secure}}}, nil
+	return &Client{fmt.Sprintf("https://%s:%d", v.Records[v.Active].Address, layout.APIServerPort), &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: secure}}}, nil
 }
 
 // Close ends its connections.

@@ -24,13 +24,13 @@ const (
 	Policy            = "network-policy"
 	Announcer         = "announcer"
 	Volumes           = "volumes"
-	Lead              = "lead"
+	ActiveController  = "lead"
 	Addons            = "addons"
 )
 
 // Services lists what the process may run, in order.
 func Services() []string {
-	return []string{APIServer, Scheduler, ControllerManager, Lead, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer, Volumes}
+	return []string{APIServer, Scheduler, ControllerManager, ActiveController, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer, Volumes}
 }
 
 // StartsOnce reports whether upstream cannot start a service twice in one
@@ -74,7 +74,7 @@ type Config struct {
 // Off says why the process does not run a service, or is "".
 func (c Config) Off(service string) string {
 	switch {
-	case c.ControlPlane == nil && slices.Contains([]string{APIServer, Scheduler, ControllerManager, Lead, Addons}, service):
+	case c.ControlPlane == nil && slices.Contains([]string{APIServer, Scheduler, ControllerManager, ActiveController, Addons}, service):
 		return "this node is not a controller"
 	case service == Proxy && !c.Proxy, service == DNS && !c.DNS, service == Policy && !c.PodNetwork:
 		return "the configuration switches it off"
@@ -100,12 +100,12 @@ type Cluster struct {
 	Users []string
 	// APIServers are the addresses of those that work, in the default family.
 	APIServers []string
-	// Lead says that this is the one controller which writes down what follows from the rest.
-	Lead bool
+	// IsActive says that this is the one controller which writes down what follows from the rest.
+	IsActive bool
 }
 
-// Marks are a Node's labels and taints.
-type Marks struct {
+// NodeMetadata are a Node's labels and taints.
+type NodeMetadata struct {
 	Labels map[string]string
 	Taints []config.Taint
 }
@@ -113,7 +113,7 @@ type Marks struct {
 // Declared is what the lead controller is to keep in Kubernetes, of the revision in force.
 type Declared struct {
 	Revision int64
-	Nodes    map[string]Marks
+	Nodes    map[string]NodeMetadata
 	Addons   []config.Addon
 	Consent  Consent
 }

@@ -32,9 +32,9 @@ type Update struct {
 // ErrGap is returned for changes to a revision that the book does not hold.
 var ErrGap = errors.New("some changes to the membership were missed")
 
-// A Book is a node's knowledge of its cluster, which many write and follow.
-type Book struct {
-	key pki.Leaf
+// A Cache is a node's knowledge of its cluster, which many write and follow.
+type Cache struct {
+	key pki.Certificate
 
 	mu      sync.Mutex
 	view    View
@@ -53,29 +53,29 @@ type News struct {
 	Next   *News
 }
 
-// NewBook returns the book of the node with this name and key.
-func NewBook(name string, key pki.Leaf, roster Roster) *Book {
-	return &Book{key: key, view: View{Roster: roster, Self: name}, changed: make(chan struct{}), news: &News{Ready: make(chan struct{})}, sessions: map[string]*session{}}
+// NewCache returns the book of the node with this name and key.
+func NewCache(name string, key pki.Certificate, roster List) *Cache {
+	return &Cache{key: key, view: View{List: roster, Self: name}, changed: make(chan struct{}), news: &News{Ready: make(chan struct{})}, sessions: map[string]*session{}}
 }
 
 // Key returns the node's own.
-func (b *Book) Key() *ecdsa.PrivateKey { return b.key.Key }
+func (b *Cache) Key() *ecdsa.PrivateKey { return b.key.Key }
 
 // View returns what is known now.
-func (b *Book) View() View {
+func (b *Cache) View() View {
 	view, _ := b.Watch()
 	return view
 }
 
 // Watch also returns a channel that is closed at the next change.
-func (b *Book) Watch() (View, <-chan struct{}) {
+func (b *Cache) Watch() (View, <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.view, b.changed
 }
 
 // Views yields what is known now, and after each change until ctx ends. A slow reader skips to the latest.
-func (b *Book) Views(ctx context.Context) iter.Seq[View] {
+func (b *Cache) Views(ctx context.Context) iter.Seq[View] {
 	return func(yield func(View) bool) {
 		for ctx.Err() == nil {
 			view, changed := b.Watch()
@@ -91,7 +91,7 @@ func (b *Book) Views(ctx context.Context) iter.Seq[View] {
 }
 
 // Follow returns all that is known as one update, and the news after it.
-func (b *Book) Follow() (Update, *News) {
+func (b *Cache) Follow() (Update, *News) {
 	b.mu.Lock()
 	view, news := b.view, b.news
 	b.mu.Unlock()
@@ -103,7 +103,7 @@ func (v View) Whole() Update {
 	return Update{Revision: v.Revision, Whole: true, Keys: &v.Keys, Members: slices.Collect(maps.Values(v.Members)), Records: slices.Collect(maps.Values(v.Records)), Presence: new(v.Presence[v.Self])}
 }
 
-func (b *Book) change(edit func(v *View)) {
+func (b *Cache) change(edit func(v *View)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	edit(&b.view)
@@ -112,7 +112,7 @@ func (b *Book) change(edit func(v *View)) {
 	b.changed = make(chan struct{})
 }
 
-func (b *Book) tell(u Update) {
+func (b *Cache) tell(u Update) {
 	told := b.news
 	b.news = &News{Ready: make(chan struct{})}
 	told.Update, told.Next = u, b.news
@@ -120,7 +120,7 @@ func (b *Book) tell(u Update) {
 }
 
 // Apply takes what is new in an update. Its members must come from etcd or a controller; its records may come from anybody.
-func (b *Book) Apply(u Update) (err error) {
+func (b *Cache) Apply(u Update) (err error) {
 	b.change(func(v *View) {
 		var news Update
 		if u.Revision > v.Revision && !v.Removed {
@@ -129,7 +129,7 @@ func (b *Book) Apply(u Update) (err error) {
 				return
 			}
 			news = Update{Revision: u.Revision, Base: u.Base, Whole: u.Whole, Members: u.Members, Gone: u.Gone, Keys: u.Keys}
-			v.Roster = v.with(news)
+			v.List = v.with(news)
 			v.Removed = v.Accepts(v.Self, b.key.Certificate.RawSubjectPublicKeyInfo) == nil
 		}
 		if news.Records = b.takeRecords(u.Records); news.Revision != 0 || news.Records != nil {
@@ -139,7 +139,7 @@ func (b *Book) Apply(u Update) (err error) {
 	return err
 }
 
-func (r Roster) with(u Update) Roster {
+func (r List) with(u Update) List {
 	members := map[string]*Member{}
 	if !u.Whole {
 		maps.Copy(members, r.Members)
@@ -157,10 +157,10 @@ func (r Roster) with(u Update) Roster {
 	keys := *cmp.Or(u.Keys, &r.Keys)
 	// A controller that has gone back to an earlier release writes the keys without them.
 	keys.Revocations = keys.Revocations.OrElse(r.Keys.Revocations)
-	return Roster{Revision: u.Revision, Members: members, Records: records, Keys: keys}
+	return List{Revision: u.Revision, Members: members, Records: records, Keys: keys}
 }
 
-func (b *Book) takeRecords(offered []*Record) (taken []*Record) {
+func (b *Cache) takeRecords(offered []*Record) (taken []*Record) {
 	v := &b.view
 	for _, r := range offered {
 		if r == nil {
@@ -192,7 +192,7 @@ func cloned[V any](m map[string]V) map[string]V {
 }
 
 // MoveTo says where this node is.
-func (b *Book) MoveTo(place Place) {
+func (b *Cache) MoveTo(place Place) {
 	b.change(func(v *View) {
 		b.place = place
 		number := uint64(1)

@@ -11,13 +11,13 @@ import (
 )
 
 // pair returns a way to make the books of two members, as of before either had an address.
-func pair() func(name string) *membership.Book {
-	keys, roster := map[string]pki.Leaf{}, membership.Roster{Revision: 5, Members: map[string]*membership.Member{}}
+func pair() func(name string) *membership.Cache {
+	keys, roster := map[string]pki.Certificate{}, membership.List{Revision: 5, Members: map[string]*membership.Member{}}
 	for _, name := range []string{"a", "b"} {
 		keys[name] = must(pki.SelfSigned(identity.Request(name)))
 		roster.Members[name] = &membership.Member{Name: name, Key: keys[name].Certificate.RawSubjectPublicKeyInfo}
 	}
-	return func(name string) *membership.Book { return membership.NewBook(name, keys[name], roster) }
+	return func(name string) *membership.Cache { return membership.NewCache(name, keys[name], roster) }
 }
 
 func at(last byte) membership.Place {
@@ -58,10 +58,10 @@ func TestChangesApplyOnlyInOrder(t *testing.T) {
 		t.Errorf("a change after a missed one: %v", err)
 	}
 	if err := b.Apply(membership.Update{Whole: true, Revision: 4}); err != nil || len(b.View().Members) != 2 || b.View().Removed {
-		t.Errorf("a stale controller made it %+v: %v", b.View().Roster, err)
+		t.Errorf("a stale controller made it %+v: %v", b.View().List, err)
 	}
 	if err := b.Apply(membership.Update{Base: 5, Revision: 6, Gone: []string{"b"}}); err != nil || !b.View().Removed {
-		t.Errorf("after its removal it is %+v: %v", b.View().Roster, err)
+		t.Errorf("after its removal it is %+v: %v", b.View().List, err)
 	}
 }
 

@@ -44,7 +44,7 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 		} else if len(roles) > 0 {
 			admitted.Roles = roles
 		}
-		if admitted.Slot, err = v.findRoom(admitted, s.cluster.Kubernetes.PodCIDRs); err != nil {
+		if admitted.Index, err = v.findRoom(admitted, s.cluster.Kubernetes.PodCIDRs); err != nil {
 			return edit{}, err
 		}
 		return edit{members: []*Member{admitted}, tokens: []Token{t}}, v.checkControllers(admitted)
@@ -53,10 +53,10 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 }
 
 // findRoom returns the first free slot, unless the newcomer's name or key is taken.
-func (r Roster) findRoom(newcomer *Member, pods []string) (int, error) {
+func (r List) findRoom(newcomer *Member, pods []string) (int, error) {
 	taken := map[int]bool{}
 	for _, m := range r.Members {
-		switch taken[m.Slot] = true; {
+		switch taken[m.Index] = true; {
 		case m.Name == newcomer.Name && m.Leaving:
 			return 0, Refuse(Denied, "the name %s is taken by a node that is still being removed", m.Name)
 		case m.Name == newcomer.Name:

@@ -71,10 +71,10 @@ func TestRacingControllersSpendATokenOnceForEachUse(t *testing.T) {
 	all.Wait()
 	slots := map[int]bool{}
 	for _, m := range admitted {
-		if m != nil && (slots[m.Slot] || m.Slot == 0) {
-			t.Errorf("two nodes have the slot %d", m.Slot)
+		if m != nil && (slots[m.Index] || m.Index == 0) {
+			t.Errorf("two nodes have the slot %d", m.Index)
 		} else if m != nil {
-			slots[m.Slot] = true
+			slots[m.Index] = true
 		}
 	}
 	if len(slots) != token.Uses {

@@ -15,7 +15,7 @@ type session struct {
 // Attach records a member's connection, unless another machine with its key is
 // connected. A new boot at the same address is the same machine, whose old
 // connection has not timed out yet.
-func (b *Book) Attach(name, bootID string, from netip.Addr) (detach func(), err error) {
+func (b *Cache) Attach(name, bootID string, from netip.Addr) (detach func(), err error) {
 	var s *session
 	b.change(func(v *View) {
 		if err = b.checkOriginal(name, bootID, from); err != nil {
@@ -23,8 +23,8 @@ func (b *Book) Attach(name, bootID string, from netip.Addr) (detach func(), err 
 		}
 		if s = b.sessions[name]; s == nil || s.bootID != bootID {
 			s = &session{bootID: bootID}
-			b.sessions[name], v.Followers = s, cloned(v.Followers)
-			v.Followers[name] = true
+			b.sessions[name], v.Connected = s, cloned(v.Connected)
+			v.Connected[name] = true
 		}
 		s.from = from
 		s.count++
@@ -32,22 +32,22 @@ func (b *Book) Attach(name, bootID string, from netip.Addr) (detach func(), err 
 	return func() {
 		b.change(func(v *View) {
 			if s.count--; s.count == 0 && b.sessions[name] == s {
-				v.Followers = cloned(v.Followers)
+				v.Connected = cloned(v.Connected)
 				delete(b.sessions, name)
-				delete(v.Followers, name)
+				delete(v.Connected, name)
 			}
 		})
 	}, err
 }
 
 // CheckOriginal reports whether a member's request does not come from a clone.
-func (b *Book) CheckOriginal(name, bootID string, from netip.Addr) error {
+func (b *Cache) CheckOriginal(name, bootID string, from netip.Addr) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.checkOriginal(name, bootID, from)
 }
 
-func (b *Book) checkOriginal(name, bootID string, from netip.Addr) error {
+func (b *Cache) checkOriginal(name, bootID string, from netip.Addr) error {
 	original := b.place.Address
 	if s := b.sessions[name]; s != nil && s.bootID != bootID && s.from != from {
 		original = s.from
@@ -58,7 +58,7 @@ func (b *Book) checkOriginal(name, bootID string, from netip.Addr) error {
 }
 
 // Hear records a controller's presence. Nil says that the connection to it is lost.
-func (b *Book) Hear(name string, p *Presence) {
+func (b *Cache) Hear(name string, p *Presence) {
 	b.change(func(v *View) {
 		v.Presence = cloned(v.Presence)
 		if delete(v.Presence, name); p != nil {
@@ -68,7 +68,7 @@ func (b *Book) Hear(name string, p *Presence) {
 }
 
 // Report changes this node's own presence.
-func (b *Book) Report(edit func(*Presence)) {
+func (b *Cache) Report(edit func(*Presence)) {
 	b.change(func(v *View) {
 		p := v.Presence[v.Self]
 		if edit(&p); p != v.Presence[v.Self] {
@@ -80,7 +80,7 @@ func (b *Book) Report(edit func(*Presence)) {
 }
 
 // Heed acts on a controller's answer, if that is a verdict on this node.
-func (b *Book) Heed(answer error) {
+func (b *Cache) Heed(answer error) {
 	verdict, ok := errors.AsType[*Refusal](answer)
 	if !ok {
 		return

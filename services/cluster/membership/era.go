@@ -15,30 +15,30 @@ import (
 // eraLength is more revisions than an era has writes in a minute.
 const eraLength = 1_000_000_000
 
-// Era returns the revision at which the cluster was last refounded, or about that. It is 0 for one that never was.
-func (r Roster) Era() int64 { return r.Revision / eraLength * eraLength }
+// RecoveryEpoch returns the revision at which the cluster was last refounded, or about that. It is 0 for one that never was.
+func (r List) RecoveryEpoch() int64 { return r.Revision / eraLength * eraLength }
 
 // uncommitted reports whether the roster is a refounder's, which etcd does not hold yet.
-func (r Roster) uncommitted() bool { return r.Revision != 0 && r.Revision == r.Era() }
+func (r List) uncommitted() bool { return r.Revision != 0 && r.Revision == r.RecoveryEpoch() }
 
-// NextEra returns a revision far beyond one of etcd's. It is also beyond those of other eras that
+// NextRecoveryEpoch returns a revision far beyond one of etcd's. It is also beyond those of other eras that
 // were begun from the same data before, since it counts the minutes.
-func NextEra(revision int64, now time.Time) int64 {
+func NextRecoveryEpoch(revision int64, now time.Time) int64 {
 	minutes := int64(now.Sub(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)) / time.Minute)
 	return max(revision/eraLength+2, minutes) * eraLength
 }
 
-// Refounded returns the roster of a new era, in which founder alone has a seat. Its name, key, machine and seat are its own;
+// Recovered returns the roster of a new era, in which founder alone has a seat. Its name, key, machine and seat are its own;
 // all else is that of the member whose place it takes, if there is one. Other controllers stay members, and queue for seats if they return.
-func (r Roster) Refounded(era int64, founder Member, podRanges []string) (next Roster, err error) {
+func (r List) Recovered(era int64, founder Member, podRanges []string) (next List, err error) {
 	founder.Roles, founder.Voter, founder.Step = []string{config.Controller, config.Worker}, true, r.Keys.Rotation.Step
 	switch old := r.Members[founder.Name]; {
 	case old == nil:
-		founder.Slot, err = r.findRoom(&founder, podRanges)
+		founder.Index, err = r.findRoom(&founder, podRanges)
 	case old.Has(config.Controller):
-		founder.Roles, founder.Slot, founder.Group = old.Roles, old.Slot, old.Group
+		founder.Roles, founder.Index, founder.Group = old.Roles, old.Index, old.Group
 	case old.Leaving || bytes.Equal(old.Key, founder.Key):
-		founder.Slot, founder.Group = old.Slot, old.Group
+		founder.Index, founder.Group = old.Index, old.Group
 	default:
 		err = Refuse(Denied, "%s is the name of one of the cluster's workers; give this machine another", founder.Name)
 	}
@@ -50,7 +50,7 @@ func (r Roster) Refounded(era int64, founder Member, podRanges []string) (next R
 }
 
 // commitEra makes etcd's membership the roster's. The rotation stays etcd's, which goes with the authorities there.
-func (s *Store) commitEra(ctx context.Context, r Roster) error {
+func (s *Store) commitEra(ctx context.Context, r List) error {
 	reply, err := s.etcd.Txn(ctx).Then(clientv3.OpGet(membersPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly()), clientv3.OpGet(keysKey)).Commit()
 	if err != nil {
 		return fmt.Errorf("read the membership from etcd: %w", err)
@@ -95,7 +95,7 @@ func (s *Store) commitEra(ctx context.Context, r Roster) error {
 }
 
 // Astray reports whether an etcd that has a quorum lacks a change which other controllers have made. It is then not the cluster's any more.
-func Astray(ctx context.Context, etcd clientv3.KV, r Roster) bool {
+func Astray(ctx context.Context, etcd clientv3.KV, r List) bool {
 	if r.uncommitted() || len(r.Voters()) < 2 {
 		return false
 	}
@@ -104,14 +104,14 @@ func Astray(ctx context.Context, etcd clientv3.KV, r Roster) bool {
 }
 
 // Voters returns the members that vote in etcd, by name.
-func (r Roster) Voters() []*Member { return r.Where(func(m *Member) bool { return m.Voter }) }
+func (r List) Voters() []*Member { return r.Where(func(m *Member) bool { return m.Voter }) }
 
-// CheckRefound reports whether this controller may go on without the others. The only one may, which has all watchers read afresh.
-func (v View) CheckRefound() error {
+// CheckRecovery reports whether this controller may go on without the others. The only one may, which has all watchers read afresh.
+func (v View) CheckRecovery() error {
 	voters := v.Voters()
 	working := slices.DeleteFunc(slices.Clone(voters), func(m *Member) bool { return !v.InTouch(m.Name) || v.Presence[m.Name].Damaged != "" })
 	switch self := v.Members[v.Self]; {
-	case v.Rosterless(): // the new era would have no other member
+	case v.HasNoList(): // the new era would have no other member
 		return Refuse(Denied, "this node has lost its list of members")
 	case self == nil || !self.Voter || v.Refusal() != "":
 		return Refuse(Denied, "this node has no vote in etcd")

@@ -10,26 +10,26 @@ import (
 
 func TestEachEraIsLaterThanAllBefore(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	first := NextEra(5000, now)
-	for name, later := range map[string]int64{"the same backup again": NextEra(5000, now.Add(time.Hour)), "with a clock that is behind": NextEra(first+9, time.Unix(0, 0))} {
-		if r := (Roster{Revision: later}); later < first+eraLength || later > 1<<53 || !r.uncommitted() {
+	first := NextRecoveryEpoch(5000, now)
+	for name, later := range map[string]int64{"the same backup again": NextRecoveryEpoch(5000, now.Add(time.Hour)), "with a clock that is behind": NextRecoveryEpoch(first+9, time.Unix(0, 0))} {
+		if r := (List{Revision: later}); later < first+eraLength || later > 1<<53 || !r.uncommitted() {
 			t.Errorf("%s: %d follows %d", name, later, first)
 		}
 	}
 }
 
 func TestARefounderTakesAControllersPlaceAndNoWorkers(t *testing.T) {
-	old := Roster{Revision: 9, Members: map[string]*Member{
-		"a": {Name: "a", Key: []byte("a"), Roles: []string{config.Controller}, Slot: 1, Seat: "1", Voter: true},
-		"b": {Name: "b", Key: []byte("b"), Roles: []string{config.Controller}, Slot: 0, Seat: "2", Voter: true},
-		"w": {Name: "w", Key: []byte("w"), Roles: []string{config.Worker}, Slot: 2},
+	old := List{Revision: 9, Members: map[string]*Member{
+		"a": {Name: "a", Key: []byte("a"), Roles: []string{config.Controller}, Index: 1, EtcdID: "1", Voter: true},
+		"b": {Name: "b", Key: []byte("b"), Roles: []string{config.Controller}, Index: 0, EtcdID: "2", Voter: true},
+		"w": {Name: "w", Key: []byte("w"), Roles: []string{config.Worker}, Index: 2},
 	}}
-	refound := func(name string) (Roster, error) {
-		return old.Refounded(eraLength, Member{Name: name, Key: []byte("new"), Seat: "3"}, []string{"10.244.0.0/16"})
+	refound := func(name string) (List, error) {
+		return old.Recovered(eraLength, Member{Name: name, Key: []byte("new"), EtcdID: "3"}, []string{"10.244.0.0/16"})
 	}
 	for name, slot := range map[string]int{"a": 1, "new": 3} {
 		r, err := refound(name)
-		if seated := r.Where((*Member).Seated); err != nil || len(seated) != 1 || len(r.Voters()) != 1 || seated[0].Name != name || seated[0].Slot != slot || !r.Members["b"].Has(config.Controller) {
+		if seated := r.Where((*Member).InEtcd); err != nil || len(seated) != 1 || len(r.Voters()) != 1 || seated[0].Name != name || seated[0].Index != slot || !r.Members["b"].Has(config.Controller) {
 			t.Errorf("as %s, these are seated: %+v, %v", name, seated, err)
 		}
 	}

@@ -21,11 +21,11 @@ type Member struct {
 	Roles []string `json:"roles"`
 	// Group is from its token.
 	Group string `json:"group,omitempty"`
-	// Slot numbers its part of the pod ranges.
-	Slot int `json:"slot"`
-	// Seat names its place in etcd, if it has one. Each time that it is given one, the name is new.
-	Seat  string `json:"seat,omitempty"`
-	Voter bool   `json:"voter,omitempty"`
+	// Index numbers its part of the pod ranges.
+	Index int `json:"slot"`
+	// EtcdID names its place in etcd, if it has one. Each time that it is given one, the name is new.
+	EtcdID string `json:"seat,omitempty"`
+	Voter  bool   `json:"voter,omitempty"`
 	// Step is the last [Rotation.Step] that it has taken, and worked after.
 	Step int64 `json:"step,omitempty"`
 	// Leaving is never taken back. Such a member has no roles.
@@ -35,11 +35,11 @@ type Member struct {
 // Has reports whether the member is to have a role.
 func (m *Member) Has(role string) bool { return slices.Contains(m.Roles, role) }
 
-// Seated reports whether the member runs etcd. Only those are asked, and believed, about the cluster.
-func (m *Member) Seated() bool { return m.Seat != "" }
+// InEtcd reports whether the member runs etcd. Only those are asked, and believed, about the cluster.
+func (m *Member) InEtcd() bool { return m.EtcdID != "" }
 
 // Accepted is false for nil. A member that is leaving stays accepted while etcd still counts on it.
-func (m *Member) Accepted() bool { return m != nil && (!m.Leaving || m.Seated()) }
+func (m *Member) Accepted() bool { return m != nil && (!m.Leaving || m.InEtcd()) }
 
 // Controls reports whether the member is to run the control plane now.
 func (m *Member) Controls() bool { return m.Voter && m.Has(config.Controller) }

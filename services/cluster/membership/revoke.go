@@ -20,14 +20,14 @@ const (
 )
 
 // Owner returns the owner's newest keys, given those that the node's identity has.
-func (r Roster) Owner(known seed.Owner) seed.Owner { return r.Keys.Revocations.NewestOwner(known) }
+func (r List) Owner(known seed.Owner) seed.Owner { return r.Keys.Revocations.NewestOwner(known) }
 
 // sign signs the revocations of keys that are about to be written, if any are.
 func (s *Store) sign(keys *Keys) error {
 	if keys == nil || keys.Revocations.Empty() {
 		return nil
 	}
-	authority, err := s.secrets.Authority(pki.Node)
+	authority, err := s.secrets.CA(pki.Node)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (s *Store) sign(keys *Keys) error {
 }
 
 // withRevoked returns the keys with a list's revocations added, and its users revoked.
-func (r Roster) withRevoked(owner []byte, list revocation.List) Keys {
+func (r List) withRevoked(owner []byte, list revocation.List) Keys {
 	keys := r.Keys
 	keys.Users, keys.Revocations = slices.Clone(r.Users(owner)), keys.Revocations.With(list)
 	for i, u := range keys.Users {
@@ -46,7 +46,7 @@ func (r Roster) withRevoked(owner []byte, list revocation.List) Keys {
 }
 
 // listingAllRevoked returns nil, or keys whose list also has the users whom the first release revoked.
-func (r Roster) listingAllRevoked() *Keys {
+func (r List) listingAllRevoked() *Keys {
 	var all revocation.List
 	for _, u := range r.Keys.Users {
 		if u.Revoked {
@@ -63,12 +63,12 @@ func (r Roster) listingAllRevoked() *Keys {
 }
 
 // removedBy returns the members that a list names, and that are not leaving yet.
-func (r Roster) removedBy(list revocation.List) []*Member {
+func (r List) removedBy(list revocation.List) []*Member {
 	return r.Where(func(m *Member) bool { return !m.Leaving && slices.Contains(list.Nodes, revocation.Digest(m.Key)) })
 }
 
 // Upholding returns a backup's roster, with what a list has taken back since.
-func (r Roster) Upholding(owner []byte, list revocation.List) Roster {
+func (r List) Upholding(owner []byte, list revocation.List) List {
 	news := list.Beyond(r.Keys.Revocations)
 	r.Members = maps.Clone(r.Members)
 	for _, m := range r.removedBy(news) {
@@ -91,7 +91,7 @@ func (s *Store) RevokeUser(ctx context.Context, owner []byte, name string) (user
 		if !slices.ContainsFunc(keys.Users, func(u User) bool { return u.Role == Admin && !u.Revoked }) {
 			return edit{}, Refuse(Unsafe, "%s is the last admin; add another first", name)
 		}
-		ended, err := s.tokensToEnd(ctx, Roster{Keys: keys}, user.Role == Admin)
+		ended, err := s.tokensToEnd(ctx, List{Keys: keys}, user.Role == Admin)
 		tokens = idsOf(ended)
 		return edit{keys: &keys, tokens: ended}, err
 	})
@@ -103,7 +103,7 @@ func (s *Store) RevokeUser(ctx context.Context, owner []byte, name string) (user
 }
 
 // tokensToEnd returns, as revoked, a batch of the valid tokens whose creators are revoked, or if so asked unknown.
-func (s *Store) tokensToEnd(ctx context.Context, r Roster, unknownToo bool) (ended []Token, err error) {
+func (s *Store) tokensToEnd(ctx context.Context, r List, unknownToo bool) (ended []Token, err error) {
 	all, err := s.Tokens(ctx)
 	for _, t := range all {
 		orphaned := t.Creator == "" && unknownToo || t.Creator != "" && !r.isActive(t.Creator)
@@ -120,7 +120,7 @@ func (s *Store) endTokens(ctx context.Context, unknownToo bool) (ids []string, e
 	for {
 		var ended []Token
 		err := s.change(ctx, func(v View) (_ edit, err error) {
-			ended, err = s.tokensToEnd(ctx, v.Roster, unknownToo)
+			ended, err = s.tokensToEnd(ctx, v.List, unknownToo)
 			return edit{tokens: ended}, err
 		})
 		if err != nil || len(ended) == 0 {

@@ -63,7 +63,7 @@ func TestARevokedAdminsTokensEndHoweverMany(t *testing.T) {
 }
 
 func TestWhomAnAdminHasAdded(t *testing.T) {
-	r := membership.Roster{Keys: membership.Keys{Users: []membership.User{
+	r := membership.List{Keys: membership.Keys{Users: []membership.User{
 		{Name: "admin", ID: membership.OwnerID},
 		{Name: "third", AddedBy: "second"},
 		{Name: "ada", AddedBy: "admin", Revoked: true},
@@ -107,7 +107,7 @@ func TestAnEarlierErasRevocationsAreUpheld(t *testing.T) {
 	if got := v.Owner(seed.Owner{}); string(got.Image) != "new" || len(c.validTokens()) > 0 {
 		t.Errorf("the owner is %+v, and the tokens are %v", got, c.validTokens())
 	}
-	if err := v.Keys.Revocations.Verify(must(c.secret.Authority(pki.Node))); err != nil {
+	if err := v.Keys.Revocations.Verify(must(c.secret.CA(pki.Node))); err != nil {
 		t.Error(err)
 	}
 }

@@ -26,24 +26,24 @@ type Rotation struct {
 	Step int64 `json:"step"`
 	// Stage is "" between rotations.
 	Stage Stage    `json:"stage,omitempty"`
-	Roots []string `json:"roots,omitempty"`
+	CAs   []string `json:"roots,omitempty"`
 	// Envelopes hold a new cluster key for each controller, and KeyID names that key.
 	Envelopes map[string][]byte `json:"envelopes,omitempty"`
 	KeyID     string            `json:"keyID,omitempty"`
 }
 
-func (r Roster) controllersStep() int64 {
+func (r List) controllersStep() int64 {
 	step := r.Keys.Rotation.Step
-	for _, m := range r.Where((*Member).Seated) {
+	for _, m := range r.Where((*Member).InEtcd) {
 		step = min(step, m.Step)
 	}
 	return step
 }
 
 // Due returns the members whose turn it is to take the rotation's step: the controllers one at a time, and then all others.
-func (r Roster) Due() (names []string) {
+func (r List) Due() (names []string) {
 	behind := r.Where(func(m *Member) bool { return m.Accepted() && m.Step < r.Keys.Rotation.Step })
-	if i := slices.IndexFunc(behind, (*Member).Seated); i >= 0 {
+	if i := slices.IndexFunc(behind, (*Member).InEtcd); i >= 0 {
 		behind = behind[i : i+1]
 	}
 	for _, m := range behind {
@@ -56,9 +56,9 @@ func (r Roster) Due() (names []string) {
 // One controller does not restart while another is away.
 func (v View) HeldUpBy() (names []string) {
 	due := v.Due()
-	restarting := len(due) == 1 && v.Members[due[0]].Seated()
+	restarting := len(due) == 1 && v.Members[due[0]].InEtcd()
 	for _, m := range v.Where(func(m *Member) bool { return m.Accepted() && !v.InTouch(m.Name) }) {
-		if restarting && m.Seated() || slices.Contains(due, m.Name) {
+		if restarting && m.InEtcd() || slices.Contains(due, m.Name) {
 			names = append(names, m.Name)
 		}
 	}

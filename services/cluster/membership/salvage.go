@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-// RosterIn returns the membership in the data of an etcd that does not run, given its values and revisions by key.
+// ListIn returns the membership in the data of an etcd that does not run, given its values and revisions by key.
 // It has no records, since those are not in etcd.
-func RosterIn(values map[string][]byte, revisions map[string]int64) (Roster, error) {
+func ListIn(values map[string][]byte, revisions map[string]int64) (List, error) {
 	whole := Update{Whole: true, Revision: revisions[revisionKey]}
 	if whole.Revision == 0 {
-		return Roster{}, errors.New("it holds no membership")
+		return List{}, errors.New("it holds no membership")
 	}
 	for key, value := range values {
 		var err error
@@ -23,8 +23,8 @@ func RosterIn(values map[string][]byte, revisions map[string]int64) (Roster, err
 			whole.Keys, err = keysFormat.Decode(value)
 		}
 		if err != nil {
-			return Roster{}, fmt.Errorf("%s: %w", key, err)
+			return List{}, fmt.Errorf("%s: %w", key, err)
 		}
 	}
-	return Roster{}.with(whole), nil
+	return List{}.with(whole), nil
 }

@@ -13,27 +13,27 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// RosterFormat is the format of the roster on disk.
-var RosterFormat = atomicfile.Format[Roster]{Name: "keelson-roster", Version: 1}
+// ListFormat is the format of the roster on disk.
+var ListFormat = atomicfile.Format[List]{Name: "keelson-roster", Version: 1}
 
-// FirstRoster returns what a founder knows before etcd has started.
-func FirstRoster(id *identity.Identity, key pki.Leaf) Roster {
-	return Roster{Members: map[string]*Member{id.Name: {
+// FirstList returns what a founder knows before etcd has started.
+func FirstList(id *identity.Identity, key pki.Certificate) List {
+	return List{Members: map[string]*Member{id.Name: {
 		Name: id.Name, MachineID: id.MachineID, Key: key.Certificate.RawSubjectPublicKeyInfo,
-		Roles: []string{config.Controller, config.Worker}, Seat: identity.FounderSeat, Voter: true,
+		Roles: []string{config.Controller, config.Worker}, EtcdID: identity.BootstrapEtcdID, Voter: true,
 	}}}
 }
 
-// OpenBook returns the book of the node whose root is given. At a founding it first saves the first roster.
+// OpenCache returns the book of the node whose root is given. At a founding it first saves the first roster.
 //
 // Any other node without a roster has lost it, and its view says so. It begins with an empty one, which a controller's
 // call fills. A controller that still has etcd's data begins with itself on the seat that it holds, so that its etcd
 // starts and gives the roster back. That also serves a founder whose founding was cut short after etcd had started.
-func OpenBook(root string, id *identity.Identity, key pki.Leaf) (*Book, error) {
-	path := filepath.Join(root, layout.Roster)
-	saved, err := RosterFormat.Load(path)
+func OpenCache(root string, id *identity.Identity, key pki.Certificate) (*Cache, error) {
+	path := filepath.Join(root, layout.MemberList)
+	saved, err := ListFormat.Load(path)
 	if err == nil {
-		return NewBook(id.Name, key, saved), nil
+		return NewCache(id.Name, key, saved), nil
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -43,34 +43,34 @@ func OpenBook(root string, id *identity.Identity, key pki.Leaf) (*Book, error) {
 		return nil, err
 	}
 	if founding {
-		if err := RosterFormat.Save(path, roster); err != nil {
+		if err := ListFormat.Save(path, roster); err != nil {
 			return nil, err
 		}
 	}
-	book := NewBook(id.Name, key, roster)
-	book.view.RosterWasMissing = !founding
+	book := NewCache(id.Name, key, roster)
+	book.view.ListWasMissing = !founding
 	return book, nil
 }
 
-func withoutRoster(root string, id *identity.Identity, key pki.Leaf) (roster Roster, founding bool, err error) {
-	seat, err := identity.SeatFormat.Load(filepath.Join(root, layout.Seat))
+func withoutRoster(root string, id *identity.Identity, key pki.Certificate) (roster List, founding bool, err error) {
+	seat, err := identity.ControllerSecretsFormat.Load(filepath.Join(root, layout.ControllerSecrets))
 	if errors.Is(err, fs.ErrNotExist) {
-		return Roster{}, false, nil
+		return List{}, false, nil
 	}
 	if err != nil {
-		return Roster{}, false, err
+		return List{}, false, err
 	}
-	roster = FirstRoster(id, key)
+	roster = FirstList(id, key)
 	if mayHaveLog(filepath.Join(root, layout.EtcdData)) {
-		roster.Members[id.Name].Seat = seat.ID
+		roster.Members[id.Name].EtcdID = seat.ID
 		return roster, false, nil
 	}
-	if !id.Founder {
-		return Roster{}, false, nil
+	if !id.Bootstrapped {
+		return List{}, false, nil
 	}
 	trace, err := identity.TraceOfEtcd(root)
-	if err != nil || trace != "" || seat.ID != identity.FounderSeat || id.Step != 0 {
-		return Roster{}, false, err
+	if err != nil || trace != "" || seat.ID != identity.BootstrapEtcdID || id.Step != 0 {
+		return List{}, false, err
 	}
 	return roster, true, nil
 }

@@ -14,10 +14,10 @@ import (
 
 func TestANodeWithoutARoster(t *testing.T) {
 	const (
-		first = identity.FounderSeat
+		first = identity.BootstrapEtcdID
 		log   = layout.EtcdData + "/member/wal/0.wal"
 	)
-	founder, other := identity.Identity{Name: "a", Founder: true}, identity.Identity{Name: "a"}
+	founder, other := identity.Identity{Name: "a", Bootstrapped: true}, identity.Identity{Name: "a"}
 	for name, c := range map[string]struct {
 		id    identity.Identity
 		held  string
@@ -35,7 +35,7 @@ func TestANodeWithoutARoster(t *testing.T) {
 		"without the data that it had": {id: founder, held: first, files: []string{layout.PKICache}},
 		"with nothing but a backup":    {id: founder, held: first, files: []string{layout.Backups + "/one"}},
 		"with a later seat alone":      {id: founder, held: "1f"},
-		"after a rotation":             {id: identity.Identity{Name: "a", Founder: true, Step: 3}, held: first},
+		"after a rotation":             {id: identity.Identity{Name: "a", Bootstrapped: true, Step: 3}, held: first},
 		"demoted":                      {id: founder},
 		"restored, or that joined":     {id: other, held: "1f", files: []string{log}, claim: "1f"},
 		"that joined, and has no log":  {id: other, held: "1f"},
@@ -45,8 +45,8 @@ func TestANodeWithoutARoster(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
 			if c.held != "" {
-				seat := identity.Seat{ID: c.held}
-				if err := identity.SeatFormat.Save(filepath.Join(root, layout.Seat), seat); err != nil {
+				seat := identity.ControllerSecrets{ID: c.held}
+				if err := identity.ControllerSecretsFormat.Save(filepath.Join(root, layout.ControllerSecrets), seat); err != nil {
 					t.Fatal(err)
 				}
 			}
@@ -55,17 +55,17 @@ func TestANodeWithoutARoster(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			view := must(membership.OpenBook(root, &c.id, must(pki.SelfSigned(identity.Request("a"))))).View()
+			view := must(membership.OpenCache(root, &c.id, must(pki.SelfSigned(identity.Request("a"))))).View()
 			claim := ""
 			if self := view.Members["a"]; self != nil {
-				claim = self.Seat
+				claim = self.EtcdID
 			}
-			_, err := os.Stat(filepath.Join(root, layout.Roster))
-			if saved := err == nil; claim != c.claim || view.RosterWasMissing == c.founding || saved != c.founding {
-				t.Errorf("claim: %q; damage: %t; roster saved: %t", claim, view.RosterWasMissing, saved)
+			_, err := os.Stat(filepath.Join(root, layout.MemberList))
+			if saved := err == nil; claim != c.claim || view.ListWasMissing == c.founding || saved != c.founding {
+				t.Errorf("claim: %q; damage: %t; roster saved: %t", claim, view.ListWasMissing, saved)
 			}
 			if !c.founding {
-				refused(t, view.CheckRefound(), "has lost its list of members")
+				refused(t, view.CheckRecovery(), "has lost its list of members")
 			}
 		})
 	}

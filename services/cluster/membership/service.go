@@ -29,8 +29,8 @@ const Name = "membership"
 // A Claim is the node's [Member.Seat].
 type Claim string
 
-// Duties are what the node is to run now. They are withdrawn while the cluster refuses it.
-type Duties struct{ ControlPlane bool }
+// Roles are what the node is to run now. They are withdrawn while the cluster refuses it.
+type Roles struct{ ControlPlane bool }
 
 // Keeper is the service "membership". It keeps the book on disk, and turns it
 // into the values that start and stop the rest of the graph. Those follow only
@@ -39,11 +39,11 @@ type Keeper struct {
 	Identity *graph.Value[*identity.Identity]
 	Network  *graph.Value[uplink.State]
 
-	Book   *graph.Value[*Book]
-	Claim  *graph.Value[Claim]
-	Duties *graph.Value[Duties]
-	Hosts  *graph.Value[hosts.Peers]
-	Mesh   *graph.Value[mesh.Peers]
+	MemberCache *graph.Value[*Cache]
+	Claim       *graph.Value[Claim]
+	Roles       *graph.Value[Roles]
+	Hosts       *graph.Value[hosts.Peers]
+	Mesh        *graph.Value[mesh.Peers]
 }
 
 // Service returns the service.
@@ -52,13 +52,13 @@ func (k Keeper) Service() graph.Service {
 		Name:     Name,
 		Needs:    graph.Keys(k.Identity),
 		Watches:  graph.Keys(k.Network),
-		Provides: graph.Keys(k.Book, k.Claim, k.Duties, k.Hosts, k.Mesh),
+		Provides: graph.Keys(k.MemberCache, k.Claim, k.Roles, k.Hosts, k.Mesh),
 		Run:      k.run,
 	}
 }
 
 // wireGuardKey is derived from the node's key, so that it needs no storing.
-func wireGuardKey(key pki.Leaf) (wgtypes.Key, error) {
+func wireGuardKey(key pki.Certificate) (wgtypes.Key, error) {
 	secret, err := key.Key.Bytes()
 	if err != nil {
 		return wgtypes.Key{}, err
@@ -72,7 +72,7 @@ func wireGuardKey(key pki.Leaf) (wgtypes.Key, error) {
 
 func (k Keeper) run(ctx context.Context) error {
 	id := k.Identity.Get(ctx)
-	key, err := pki.ParseLeaf(id.Credential)
+	key, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
 		return fmt.Errorf("the node's key is damaged: %w", err)
 	}
@@ -80,16 +80,16 @@ func (k Keeper) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	book, err := OpenBook("/", id, key)
+	book, err := OpenCache("/", id, key)
 	if err != nil {
 		return err
 	}
 	first := book.View()
-	if first.RosterWasMissing {
-		graph.Log(ctx).Error(identity.Missing(layout.Roster))
+	if first.ListWasMissing {
+		graph.Log(ctx).Error(identity.Missing(layout.MemberList))
 	}
-	saved := first.Roster
-	k.Book.Provide(ctx, book)
+	saved := first.List
+	k.MemberCache.Provide(ctx, book)
 	var following sync.WaitGroup
 	defer following.Wait()
 	following.Go(func() {
@@ -104,9 +104,9 @@ func (k Keeper) run(ctx context.Context) error {
 	p.publish(ctx, first)
 	for view := range book.Views(ctx) {
 		began := time.Now()
-		for !view.Rosterless() && !reflect.DeepEqual(view.Roster, saved) {
-			if err := RosterFormat.Save(layout.Roster, view.Roster); err == nil {
-				saved = view.Roster
+		for !view.HasNoList() && !reflect.DeepEqual(view.List, saved) {
+			if err := ListFormat.Save(layout.MemberList, view.List); err == nil {
+				saved = view.List
 			} else if graph.Trouble(ctx, err.Error()); !graph.Sleep(ctx, 5*time.Second) {
 				return nil
 			}
@@ -123,7 +123,7 @@ type publisher struct {
 	id        *identity.Identity
 	wireGuard wgtypes.Key
 	claim     *Claim
-	duties    *Duties
+	duties    *Roles
 	hosts     *hosts.Peers
 	mesh      *mesh.Peers
 }
@@ -140,7 +140,7 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	for _, m := range v.Where(func(m *Member) bool { return refusal == "" && m.Name != v.Self && v.Records[m.Name] != nil }) {
 		r := v.Records[m.Name]
 		names[identity.MemberName(m.Name)] = r.Address
-		peers.All = append(peers.All, mesh.Peer{Key: r.WireGuard, Address: r.Address, LinkLocal: r.LinkLocal, Ranges: ranges.Parts(all, m.Slot)})
+		peers.All = append(peers.All, mesh.Peer{Key: r.WireGuard, Address: r.Address, LinkLocal: r.LinkLocal, Ranges: ranges.Parts(all, m.Index)})
 	}
 	provide(ctx, p.Hosts, &p.hosts, names)
 	provide(ctx, p.Mesh, &p.mesh, peers)
@@ -148,11 +148,11 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	self := v.Members[v.Self]
 	switch {
 	case self == nil && !v.Removed:
-		graph.Trouble(ctx, identity.Missing(layout.Roster)+"; waiting for a controller to call")
+		graph.Trouble(ctx, identity.Missing(layout.MemberList)+"; waiting for a controller to call")
 		return
-	case v.Rosterless() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
-		provide(ctx, p.Claim, &p.claim, Claim(self.Seat))
-		graph.Trouble(ctx, identity.Missing(layout.Roster)+"; waiting for etcd, or for a controller to call")
+	case v.HasNoList() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
+		provide(ctx, p.Claim, &p.claim, Claim(self.EtcdID))
+		graph.Trouble(ctx, identity.Missing(layout.MemberList)+"; waiting for etcd, or for a controller to call")
 		return
 	case v.Removed:
 		provide(ctx, p.Claim, &p.claim, "")
@@ -160,12 +160,12 @@ func (p *publisher) publish(ctx context.Context, v View) {
 		p.claim = nil
 		p.Claim.Withdraw(ctx, refusal)
 	default:
-		provide(ctx, p.Claim, &p.claim, Claim(self.Seat))
+		provide(ctx, p.Claim, &p.claim, Claim(self.EtcdID))
 	}
 	switch {
 	case refusal != "":
 		p.duties = nil
-		p.Duties.Withdraw(ctx, refusal)
+		p.Roles.Withdraw(ctx, refusal)
 	case p.duties == nil && self.Has(config.Controller) && !self.Voter: // to start as a worker would only mean starting twice
 		if v.Keys.Rotation.Stage != "" {
 			graph.Trouble(ctx, "waiting for the rotation to end, and then for a vote in etcd")
@@ -173,7 +173,7 @@ func (p *publisher) publish(ctx context.Context, v View) {
 			graph.Trouble(ctx, "waiting for a vote in etcd")
 		}
 	default:
-		provide(ctx, p.Duties, &p.duties, Duties{self.Controls()})
+		provide(ctx, p.Roles, &p.duties, Roles{self.Controls()})
 		graph.Describe(ctx, strings.Join(self.Roles, ", "))
 		graph.Ready(ctx)
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// A Steward makes etcd's members, and Kubernetes' Nodes, follow the membership.
+// A Reconciler makes etcd's members, and Kubernetes' Nodes, follow the membership.
 // It runs on the controller that leads etcd, and remembers nothing.
-type Steward struct {
+type Reconciler struct {
 	Store *Store
 	// PeerURL returns the URL that etcd knows a member by.
 	PeerURL func(name string) string
@@ -28,7 +28,7 @@ type step struct {
 }
 
 // Step takes the first step that works, and returns what it was. With "" and no error, nothing is left to do.
-func (s Steward) Step(ctx context.Context) (string, error) {
+func (s Reconciler) Step(ctx context.Context) (string, error) {
 	view, err := s.Store.Current(ctx)
 	if err != nil {
 		return "", err
@@ -49,7 +49,7 @@ func (s Steward) Step(ctx context.Context) (string, error) {
 }
 
 // plan returns the steps that could be taken now.
-func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
+func (s Reconciler) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 	seats := map[string]*etcdserverpb.Member{}
 	for name := range v.Members {
 		url := s.PeerURL(name)
@@ -58,19 +58,19 @@ func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 		}
 	}
 	concerned := v.Where(func(m *Member) bool {
-		return m.Leaving || m.Seated() || m.Has(config.Controller) || seats[m.Name] != nil
+		return m.Leaving || m.InEtcd() || m.Has(config.Controller) || seats[m.Name] != nil
 	})
 	// All else is decided from the members' records, so those catch up with etcd first.
 	for _, m := range concerned {
 		// A rotation began just after this learner was added, and has no key for it. Its node knows of no seat yet.
-		if v.Keys.Rotation.Stage != "" && !m.Seated() && seats[m.Name].GetIsLearner() {
+		if v.Keys.Rotation.Stage != "" && !m.InEtcd() && seats[m.Name].GetIsLearner() {
 			return []step{s.unseat(v, m.Name, seats[m.Name])}
 		}
-		if now := withSeat(*m, seats[m.Name]); now.Seat != m.Seat || now.Voter != m.Voter {
+		if now := withSeat(*m, seats[m.Name]); now.EtcdID != m.EtcdID || now.Voter != m.Voter {
 			return []step{s.record(m.Name, seats[m.Name])}
 		}
 	}
-	queue := v.Where(func(m *Member) bool { return m.Has(config.Controller) && !m.Seated() && v.InTouch(m.Name) })
+	queue := v.Where(func(m *Member) bool { return m.Has(config.Controller) && !m.InEtcd() && v.InTouch(m.Name) })
 	for _, m := range concerned {
 		switch seat := seats[m.Name]; {
 		case seat == nil && m.Leaving:
@@ -78,7 +78,7 @@ func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 		case seat == nil:
 		case !m.Has(config.Controller) && m.Name == v.Self:
 			steps = append(steps, s.handOver(v, seats))
-		case v.Presence[m.Name].Damaged == m.Seat: // it then queues for a new seat
+		case v.Presence[m.Name].Damaged == m.EtcdID: // it then queues for a new seat
 			steps = append(steps, s.unseat(v, m.Name, seat))
 		case !m.Has(config.Controller), seat.IsLearner && !v.InTouch(m.Name) && len(queue) > 0: // it would hold up the queue
 			steps = append(steps, s.unseat(v, m.Name, seat))
@@ -98,14 +98,14 @@ func (s Steward) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 func withSeat(m Member, seat *etcdserverpb.Member) Member {
 	m.Voter = seat != nil && !seat.IsLearner
 	if seat == nil {
-		m.Seat = ""
-	} else if m.Seat != identity.FounderSeat {
-		m.Seat = fmt.Sprintf("%x", seat.ID)
+		m.EtcdID = ""
+	} else if m.EtcdID != identity.BootstrapEtcdID {
+		m.EtcdID = fmt.Sprintf("%x", seat.ID)
 	}
 	return m
 }
 
-func (s Steward) record(name string, seat *etcdserverpb.Member) step {
+func (s Reconciler) record(name string, seat *etcdserverpb.Member) step {
 	revision := s.Store.book.View().Revision
 	return step{"record the place of " + name + " in etcd", func(ctx context.Context) error {
 		return s.Store.change(ctx, func(v View) (edit, error) {
@@ -117,7 +117,7 @@ func (s Steward) record(name string, seat *etcdserverpb.Member) step {
 	}}
 }
 
-func (s Steward) seat(name string) step {
+func (s Reconciler) seat(name string) step {
 	return step{"add " + name + " to etcd as a learner", func(ctx context.Context) error {
 		_, err := s.Store.etcd.MemberAddAsLearner(ctx, []string{s.PeerURL(name)})
 		return err
@@ -125,14 +125,14 @@ func (s Steward) seat(name string) step {
 }
 
 // promote is refused by etcd until the learner has caught up.
-func (s Steward) promote(name string, seat *etcdserverpb.Member) step {
+func (s Reconciler) promote(name string, seat *etcdserverpb.Member) step {
 	return step{"give " + name + " a vote", func(ctx context.Context) error {
 		_, err := s.Store.etcd.MemberPromote(ctx, seat.ID)
 		return err
 	}}
 }
 
-func (s Steward) unseat(v View, name string, seat *etcdserverpb.Member) step {
+func (s Reconciler) unseat(v View, name string, seat *etcdserverpb.Member) step {
 	return step{"remove " + name + " from etcd", func(ctx context.Context) error {
 		if !seat.IsLearner {
 			if err := v.checkUnseat(name); err != nil { // another may have failed since it was asked for
@@ -145,7 +145,7 @@ func (s Steward) unseat(v View, name string, seat *etcdserverpb.Member) step {
 }
 
 // handOver leaves this member's removal to the next leader.
-func (s Steward) handOver(v View, seats map[string]*etcdserverpb.Member) step {
+func (s Reconciler) handOver(v View, seats map[string]*etcdserverpb.Member) step {
 	return step{"hand etcd's lead over", func(ctx context.Context) error {
 		heirs := v.Where(func(m *Member) bool { return m.Controls() && v.Presence[m.Name].Quorate })
 		if len(heirs) == 0 {
@@ -157,7 +157,7 @@ func (s Steward) handOver(v View, seats map[string]*etcdserverpb.Member) step {
 }
 
 // forget keeps the name taken until its Node is gone, so that a successor starts afresh.
-func (s Steward) forget(name string) step {
+func (s Reconciler) forget(name string) step {
 	return step{"delete " + name, func(ctx context.Context) error {
 		if err := s.DeleteNode(ctx, name); err != nil {
 			return err

@@ -40,7 +40,7 @@ type cluster struct {
 	etcd     *etcdtest.Cluster
 	secret   pki.Secrets
 	settings config.Cluster
-	keys     map[string]pki.Leaf
+	keys     map[string]pki.Certificate
 	clients  map[string]*clientv3.Client
 	dead     map[string]bool
 	// nodes are Kubernetes'.
@@ -50,20 +50,20 @@ type cluster struct {
 func found(t *testing.T, settings config.Cluster) *cluster {
 	t.Parallel()
 	settings.SetDefaults()
-	_, secrets, err := identity.Found(seed.Seed{Name: "a"})
+	_, secrets, err := identity.Bootstrap(seed.Seed{Name: "a"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &cluster{t, etcdtest.New(t), secrets, settings, map[string]pki.Leaf{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
+	c := &cluster{t, etcdtest.New(t), secrets, settings, map[string]pki.Certificate{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
 	c.etcd.Member("a").Start()
-	book := membership.NewBook("a", c.key("a"), membership.FirstRoster(&identity.Identity{Name: "a"}, c.key("a")))
+	book := membership.NewCache("a", c.key("a"), membership.FirstList(&identity.Identity{Name: "a"}, c.key("a")))
 	if err := membership.NewStore(c.etcd.Member("a").Dial(), book, c.secret, settings).Open(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	return c
 }
 
-func (c *cluster) key(name string) pki.Leaf {
+func (c *cluster) key(name string) pki.Certificate {
 	if c.keys[name].Key == nil {
 		c.keys[name] = must(pki.SelfSigned(identity.Request(name)))
 	}
@@ -86,9 +86,9 @@ func (c *cluster) leader() (leader string) {
 }
 
 // restarted returns the leader's store and book as after a crash, knowing only who is alive.
-func (c *cluster) restarted() (*membership.Store, *membership.Book) {
+func (c *cluster) restarted() (*membership.Store, *membership.Cache) {
 	self := c.leader()
-	book := membership.NewBook(self, c.key(self), membership.Roster{})
+	book := membership.NewCache(self, c.key(self), membership.List{})
 	for name := range c.keys {
 		if h := c.etcd.Member(name).Health(); h.Trouble == "" {
 			book.Hear(name, &membership.Presence{Quorate: true, Leader: h.Leader})
@@ -123,7 +123,7 @@ func (c *cluster) settle(afterEach func()) (steps []string, view membership.View
 		for {
 			store, book := c.restarted()
 			ctx, cancel := context.WithTimeout(c.Context(), 5*time.Second)
-			done, err := membership.Steward{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(ctx)
+			done, err := membership.Reconciler{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(ctx)
 			cancel()
 			if view = book.View(); view.Revision != 0 {
 				c.obey(view)
@@ -151,10 +151,10 @@ func (c *cluster) deleteNode(_ context.Context, name string) error {
 // obey runs etcd on the nodes that have a seat, as they would.
 func (c *cluster) obey(view membership.View) {
 	var seated []string
-	for _, m := range view.Where((*membership.Member).Seated) {
+	for _, m := range view.Where((*membership.Member).InEtcd) {
 		seated = append(seated, m.Name)
 	}
-	if learners := view.Where(func(m *membership.Member) bool { return m.Seated() && !m.Voter }); len(learners) > 1 {
+	if learners := view.Where(func(m *membership.Member) bool { return m.InEtcd() && !m.Voter }); len(learners) > 1 {
 		c.Errorf("%d learners at once", len(learners))
 	}
 	for name := range c.keys {
@@ -169,7 +169,7 @@ func (c *cluster) obey(view membership.View) {
 func (c *cluster) expectVoters(view membership.View, want ...string) {
 	c.Helper()
 	var recorded, actual []string
-	for _, m := range view.Where(func(m *membership.Member) bool { return m.Voter || m.Seated() }) {
+	for _, m := range view.Where(func(m *membership.Member) bool { return m.Voter || m.InEtcd() }) {
 		recorded = append(recorded, m.Name)
 	}
 	for _, m := range must(c.etcd.Member(c.leader()).Dial().MemberList(c.Context())).Members {
@@ -261,7 +261,7 @@ func TestARemovalWaitsIfAnotherControllerHasFailedSince(t *testing.T) {
 
 	c.etcd.Member(failed).Stop()
 	store, book := c.restarted()
-	_, err := membership.Steward{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(t.Context())
+	_, err := membership.Reconciler{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(t.Context())
 	refused(t, err, "down: "+failed)
 	c.expectVoters(book.View(), "a", "b", "c")
 
@@ -280,7 +280,7 @@ func TestARotationThatBeginsAsALearnerIsAddedDoesNotSeatIt(t *testing.T) {
 		}
 	}
 	c.join("b", config.Controller)
-	steward := membership.Steward{Store: c.store(), PeerURL: c.etcd.PeerURL}
+	steward := membership.Reconciler{Store: c.store(), PeerURL: c.etcd.PeerURL}
 	if done := must(steward.Step(t.Context())); done != "add b to etcd as a learner" {
 		t.Fatalf("the first step was %q", done)
 	}

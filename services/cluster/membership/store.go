@@ -39,7 +39,7 @@ type Keys struct {
 // A Store is the membership in etcd, as one controller reads and changes it.
 type Store struct {
 	etcd    *clientv3.Client
-	book    *Book
+	book    *Cache
 	secrets pki.Secrets
 	cluster config.Cluster
 	// turn keeps this controller's changes from racing each other.
@@ -47,7 +47,7 @@ type Store struct {
 }
 
 // NewStore returns a store that keeps book up to date.
-func NewStore(etcd *clientv3.Client, book *Book, secrets pki.Secrets, cluster config.Cluster) *Store {
+func NewStore(etcd *clientv3.Client, book *Cache, secrets pki.Secrets, cluster config.Cluster) *Store {
 	return &Store{etcd, book, secrets, cluster, make(chan struct{}, 1)}
 }
 
@@ -172,7 +172,7 @@ func (s *Store) load(ctx context.Context) (int64, error) {
 
 // Open commits the founder, if etcd has no members yet, or a new era, and brings the book up to date.
 func (s *Store) Open(ctx context.Context) error {
-	if r := s.book.View().Roster; r.uncommitted() {
+	if r := s.book.View().List; r.uncommitted() {
 		if err := s.commitEra(ctx, r); err != nil {
 			return err
 		}

@@ -54,7 +54,7 @@ type User struct {
 }
 
 // Users returns them all. Until the first change there is only the owner.
-func (r Roster) Users(owner []byte) []User {
+func (r List) Users(owner []byte) []User {
 	if len(r.Keys.Users) == 0 {
 		return []User{{Name: OwnerName, ID: OwnerID, Key: owner, Role: Admin}}
 	}
@@ -62,7 +62,7 @@ func (r Roster) Users(owner []byte) []User {
 }
 
 // isActive reports whether an ID is that of a user who is not revoked.
-func (r Roster) isActive(id string) bool {
+func (r List) isActive(id string) bool {
 	return slices.ContainsFunc(r.Users(nil), func(u User) bool { return u.ID == id && !u.Revoked })
 }
 
@@ -75,7 +75,7 @@ func newUser(name string, key []byte, role Role, addedBy string) User {
 }
 
 // WithAdmin returns the users, of whom the one with a key is an admin.
-func (r Roster) WithAdmin(owner, key []byte) []User {
+func (r List) WithAdmin(owner, key []byte) []User {
 	users, holds := r.Users(owner), func(u User) bool { return bytes.Equal(u.Key, key) }
 	if i := slices.IndexFunc(users, holds); i >= 0 && users[i].Role == Admin && !users[i].Revoked {
 		return users
@@ -123,7 +123,7 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, by User, name string,
 }
 
 // AddedBy returns the users who are not revoked and whom an admin has added, or may have, or one of those in turn.
-func (r Roster) AddedBy(admin string) (added []User) {
+func (r List) AddedBy(admin string) (added []User) {
 	found := map[string]bool{admin: true}
 	for grown := true; grown; {
 		grown = false

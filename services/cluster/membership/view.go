@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// A Roster is what a node remembers of its cluster. Its maps and their entries are never changed.
-type Roster struct {
+// A List is what a node remembers of its cluster. Its maps and their entries are never changed.
+type List struct {
 	// Revision is etcd's, at the last change. It is 0 until the founder has committed itself.
 	Revision int64              `json:"revision"`
 	Members  map[string]*Member `json:"members"`
@@ -40,22 +40,22 @@ type Presence struct {
 
 // A View is all that a node knows of its cluster at one moment.
 type View struct {
-	Roster
+	List
 	Self string
 	// Presence has the controllers that this node is in touch with, itself among them.
 	Presence map[string]Presence
-	// Followers has the members that are in touch with this controller.
-	Followers map[string]bool
+	// Connected has the members that are in touch with this controller.
+	Connected map[string]bool
 	// Leader leads etcd. Lead is the controller that does what only one may: the leader, unless that does not serve.
-	Leader, Lead string
+	Leader, Active string
 	// Clone is why a controller takes this machine for another's copy, while none accepts it.
 	Clone string
-	// RosterWasMissing says that the node began this boot without the roster that it once had.
-	RosterWasMissing bool
+	// ListWasMissing says that the node began this boot without the roster that it once had.
+	ListWasMissing bool
 }
 
-// Rosterless reports whether the roster only stands in for a missing one. It is then neither saved nor acted on.
-func (v View) Rosterless() bool { return v.RosterWasMissing && v.Revision == 0 && !v.Removed }
+// HasNoList reports whether the roster only stands in for a missing one. It is then neither saved nor acted on.
+func (v View) HasNoList() bool { return v.ListWasMissing && v.Revision == 0 && !v.Removed }
 
 // Refusal says why the cluster does not accept this node, or is "".
 func (v View) Refusal() string {
@@ -66,7 +66,7 @@ func (v View) Refusal() string {
 }
 
 // Accepts returns the member with this name and key, or nil.
-func (r Roster) Accepts(name string, key []byte) *Member {
+func (r List) Accepts(name string, key []byte) *Member {
 	if m := r.Members[name]; m.Accepted() && bytes.Equal(m.Key, key) {
 		return m
 	}
@@ -74,7 +74,7 @@ func (r Roster) Accepts(name string, key []byte) *Member {
 }
 
 // Where returns the members that pass a test, by name.
-func (r Roster) Where(test func(*Member) bool) (members []*Member) {
+func (r List) Where(test func(*Member) bool) (members []*Member) {
 	for _, m := range r.Members {
 		if test(m) {
 			members = append(members, m)
@@ -85,7 +85,7 @@ func (r Roster) Where(test func(*Member) bool) (members []*Member) {
 }
 
 // Named returns a member, or an error that lists some.
-func (r Roster) Named(name string) (*Member, error) {
+func (r List) Named(name string) (*Member, error) {
 	if m := r.Members[name]; m != nil {
 		return m, nil
 	}
@@ -107,7 +107,7 @@ func (v View) Serving() (names []string) {
 // InTouch reports whether this node has a connection to or from a member.
 func (v View) InTouch(name string) bool {
 	_, heard := v.Presence[name]
-	return name == v.Self || heard || v.Followers[name]
+	return name == v.Self || heard || v.Connected[name]
 }
 
 // elect works out Leader and Lead. Raft allows one leader, so controllers agree without a write.
@@ -119,11 +119,11 @@ func (v *View) elect() {
 	}
 	switch {
 	case len(serving) == 0:
-		v.Lead = ""
+		v.Active = ""
 	case slices.Contains(serving, v.Leader):
-		v.Lead = v.Leader
-	case v.Leader != "" || !slices.Contains(serving, v.Lead): // otherwise it stays through the election
-		v.Lead = serving[0]
+		v.Active = v.Leader
+	case v.Leader != "" || !slices.Contains(serving, v.Active): // otherwise it stays through the election
+		v.Active = serving[0]
 	}
 }
 

@@ -19,10 +19,10 @@ import (
 
 // member returns the caller, if this node is a controller and accepts it.
 func (s *Server) member(l line, r request) (*membership.Member, error) {
-	v := s.Book.View()
+	v := s.MemberCache.View()
 	m := v.Accepts(r.Name, l.peer().RawSubjectPublicKeyInfo)
 	switch self := v.Members[v.Self]; {
-	case self == nil || !self.Seated() || v.Refusal() != "":
+	case self == nil || !self.InEtcd() || v.Refusal() != "":
 		return nil, errors.New("that node is not a controller")
 	case m == nil && v.Revision > r.Revision:
 		return nil, membership.Refuse(membership.Removed, "this key is not a member's")
@@ -34,14 +34,14 @@ func (s *Server) member(l line, r request) (*membership.Member, error) {
 	case v.Revision < r.Revision && len(v.Voters()) == 1 && self.Voter:
 		return nil, errors.New(`that controller has gone back to an earlier state; if it is the only one, run "keelson recover quorum"`)
 	}
-	return m, s.Book.CheckOriginal(m.Name, r.BootID, l.from())
+	return m, s.MemberCache.CheckOriginal(m.Name, r.BootID, l.from())
 }
 
 // uphold takes the revocations of a caller from an earlier era, who would forget them with its roster.
 // The caller need not be a member: it may have joined after the backup, and the list is signed.
 func (s *Server) uphold(ctx context.Context, r request) error {
-	v := s.Book.View()
-	if r.Revision >= v.Era() || r.Revocations.Beyond(v.Keys.Revocations).Empty() {
+	v := s.MemberCache.View()
+	if r.Revision >= v.RecoveryEpoch() || r.Revocations.Beyond(v.Keys.Revocations).Empty() {
 		return nil
 	}
 	if genuine := r.Revocations.Verify(s.trust.Load()) == nil; !genuine {
@@ -56,7 +56,7 @@ func (s *Server) uphold(ctx context.Context, r request) error {
 
 // inform keeps a member up to date for as long as it is one. It returns an error only before it has answered.
 func (s *Server) inform(ctx context.Context, l line, r request) error {
-	detach, err := s.Book.Attach(r.Name, r.BootID, l.from())
+	detach, err := s.MemberCache.Attach(r.Name, r.BootID, l.from())
 	if err != nil {
 		return err
 	}
@@ -68,15 +68,15 @@ func (s *Server) inform(ctx context.Context, l line, r request) error {
 		return err
 	}
 	// Only records are taken from a follower, and those cannot fail.
-	_ = s.Book.Apply(membership.Update{Records: r.Records})
+	_ = s.MemberCache.Apply(membership.Update{Records: r.Records})
 	go func() {
 		defer graph.Contain(ctx)
 		defer hangUp()
 		for u, err := receive[membership.Update](l); err == nil; u, err = receive[membership.Update](l) {
-			_ = s.Book.Apply(membership.Update{Records: u.Records})
+			_ = s.MemberCache.Apply(membership.Update{Records: u.Records})
 		}
 	}()
-	whole, news := s.Book.Follow()
+	whole, news := s.MemberCache.Follow()
 	if whole.Revision <= r.Revision {
 		whole.Revision, whole.Members, whole.Keys = 0, nil, nil
 	}
@@ -97,11 +97,11 @@ func (s *Server) inform(ctx context.Context, l line, r request) error {
 
 func (s *Server) secrets(l line, r request) (*pki.Secrets, error) {
 	m, err := s.member(l, r)
-	seat := s.Powers().Seat
+	seat := s.Powers().ControllerSecrets
 	switch {
 	case err != nil:
 		return nil, err
-	case !m.Has(config.Controller) || !m.Seated():
+	case !m.Has(config.Controller) || !m.InEtcd():
 		return nil, membership.Refuse(membership.Denied, "%s is not a controller", m.Name)
 	case seat == nil:
 		return nil, errors.New("that controller has not got the secrets itself yet")
@@ -133,13 +133,13 @@ func (s *Server) credentials(l line, r request) (*kubecerts.Grant, error) {
 	if authorities == nil {
 		return nil, errors.New("that controller has not read the PKI yet")
 	}
-	addresses := append(s.Identity.NodeAddresses(m.Slot, l.from()), l.from())
-	return kubecerts.Sign(authorities[pki.Kubernetes], m.Name, m.KeyID(), addresses, s.Powers().Names.LeafLifetime, r.Keys)
+	addresses := append(s.Identity.NodeAddresses(m.Index, l.from()), l.from())
+	return kubecerts.Sign(authorities[pki.Kubernetes], m.Name, m.KeyID(), addresses, s.Powers().Names.CertificateLifetime, r.Keys)
 }
 
 // checkAddress keeps a member from a certificate with which it could pose as another server.
 func (s *Server) checkAddress(name string, address netip.Addr) error {
-	v, id, names := s.Book.View(), s.Identity, s.Powers().Names
+	v, id, names := s.MemberCache.View(), s.Identity, s.Powers().Names
 	if own := v.Records[name]; own == nil || own.Address != address {
 		return fmt.Errorf("the call came from %s, which %s has not told to be its address", address, name)
 	}

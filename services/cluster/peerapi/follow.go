@@ -31,7 +31,7 @@ type target struct {
 func targets(v membership.View) (all []target) {
 	own := v.Records[v.Self]
 	for name, m := range v.Members {
-		if m.Seated() && name != v.Self && v.Records[name] != nil && own != nil && !v.Removed {
+		if m.InEtcd() && name != v.Self && v.Records[name] != nil && own != nil && !v.Removed {
 			all = append(all, target{name, string(m.Key), own.Address, v.Records[name].Address})
 		}
 	}
@@ -44,7 +44,7 @@ func (n *Node) Follow(ctx context.Context, log *slog.Logger) {
 	defer running.Wait()
 	running.Go(func() { n.tryLeads(ctx, log) })
 	stops := map[target]func(){}
-	for v := range n.Book.Views(ctx) {
+	for v := range n.MemberCache.Views(ctx) {
 		wanted := targets(v)
 		for t, stop := range stops {
 			if !slices.Contains(wanted, t) {
@@ -77,7 +77,7 @@ func (n *Node) keepFollowing(ctx context.Context, t target, log *slog.Logger) {
 // relayed picks the records that a controller may have no other way to learn: the node's own, and other controllers'.
 func relayed(v membership.View, records []*membership.Record) []*membership.Record {
 	return slices.DeleteFunc(slices.Clone(records), func(r *membership.Record) bool {
-		return r.Name != v.Self && (v.Members[r.Name] == nil || !v.Members[r.Name].Seated())
+		return r.Name != v.Self && (v.Members[r.Name] == nil || !v.Members[r.Name].InEtcd())
 	})
 }
 
@@ -85,15 +85,15 @@ func relayed(v membership.View, records []*membership.Record) []*membership.Reco
 func (n *Node) follow(ctx context.Context, t target, inTouch func()) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	whole, news := n.Book.Follow()
-	l, answer, err := n.open(ctx, t.to, []byte(t.key), request{Call: callFollow, Records: relayed(n.Book.View(), whole.Records)})
+	whole, news := n.MemberCache.Follow()
+	l, answer, err := n.open(ctx, t.to, []byte(t.key), request{Call: callFollow, Records: relayed(n.MemberCache.View(), whole.Records)})
 	if err != nil {
 		return err
 	} else if answer.Update == nil {
 		return errors.New("the controller's answer is incomplete")
 	}
 	inTouch()
-	defer n.Book.Hear(t.name, nil)
+	defer n.MemberCache.Hear(t.name, nil)
 	go func(news *membership.News) {
 		defer graph.Contain(ctx)
 		for ; ; news = news.Next {
@@ -102,17 +102,17 @@ func (n *Node) follow(ctx context.Context, t target, inTouch func()) error {
 			case <-ctx.Done():
 				return
 			}
-			if records := relayed(n.Book.View(), news.Update.Records); len(records) > 0 && send(l, membership.Update{Records: records}) != nil {
+			if records := relayed(n.MemberCache.View(), news.Update.Records); len(records) > 0 && send(l, membership.Update{Records: records}) != nil {
 				hangUp()
 			}
 		}
 	}(news)
 	for u := *answer.Update; err == nil; u, err = receive[membership.Update](l) {
-		if err := n.Book.Apply(u); err != nil {
+		if err := n.MemberCache.Apply(u); err != nil {
 			return err
 		}
 		if u.Presence != nil {
-			n.Book.Hear(t.name, u.Presence)
+			n.MemberCache.Hear(t.name, u.Presence)
 		}
 	}
 	return err
@@ -127,9 +127,9 @@ func (n *Node) tryLeads(ctx context.Context, log *slog.Logger) {
 			return
 		case address := <-n.leads:
 			call, hangUp := context.WithCancel(ctx)
-			v := n.Book.View()
+			v := n.MemberCache.View()
 			_, answer, err := n.open(call, address, nil, request{Call: callFollow, Records: relayed(v, v.Whole().Records)})
-			if hangUp(); err == nil && answer.Update != nil && n.Book.Apply(*answer.Update) == nil {
+			if hangUp(); err == nil && answer.Update != nil && n.MemberCache.Apply(*answer.Update) == nil {
 				log.Info("found a controller", "address", address)
 			}
 		}
@@ -140,8 +140,8 @@ func (n *Node) tryLeads(ctx context.Context, log *slog.Logger) {
 func (s *Server) Knock(ctx context.Context) {
 	defer graph.Contain(ctx)
 	for pause := time.Second; graph.Sleep(ctx, pause); pause = min(2*pause, maxKnockPause) {
-		v := s.Book.View()
-		if s.Powers().Seat == nil || v.Refusal() != "" {
+		v := s.MemberCache.View()
+		if s.Powers().ControllerSecrets == nil || v.Refusal() != "" {
 			continue
 		}
 		certificate, err := s.certificate()
@@ -151,7 +151,7 @@ func (s *Server) Knock(ctx context.Context) {
 		var knocks errgroup.Group
 		knocks.SetLimit(maxKnocks)
 		for name, r := range v.Records {
-			if name == v.Self || v.Followers[name] {
+			if name == v.Self || v.Connected[name] {
 				continue
 			}
 			knocks.Go(func() error {
@@ -178,8 +178,8 @@ func (s *Server) answerKnock(l line) (controllers []netip.Addr, err error) {
 	if err = s.believe(l.peer()); err == nil {
 		s.Locate(l.from())
 	} else if _, doubt := s.revisionOf(l.peer()); doubt == nil {
-		v := s.Book.View()
-		for _, m := range v.Where(func(m *membership.Member) bool { return m.Seated() && v.Records[m.Name] != nil }) {
+		v := s.MemberCache.View()
+		for _, m := range v.Where(func(m *membership.Member) bool { return m.InEtcd() && v.Records[m.Name] != nil }) {
 			controllers, err = append(controllers, v.Records[m.Name].Address), nil
 		}
 	}

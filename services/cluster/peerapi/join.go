@@ -28,13 +28,13 @@ const joiningSlowdown = 4
 
 // An Admission is what a new member is to keep.
 type Admission struct {
-	Identity *identity.Identity
-	Roster   membership.Roster
-	Settings nodeconfig.Assignment
+	Identity   *identity.Identity
+	MemberList membership.List
+	Settings   nodeconfig.Assignment
 }
 
 func (a Admission) save(network config.Network) error {
-	if err := membership.RosterFormat.Save(layout.Roster, a.Roster); err != nil {
+	if err := membership.ListFormat.Save(layout.MemberList, a.MemberList); err != nil {
 		return err
 	}
 	return nodeconfig.Join(a.Settings, network)
@@ -64,7 +64,7 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 	if err != nil {
 		return Admission{}, err
 	}
-	key, err := pki.ParseLeaf(id.Credential)
+	key, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
 		return Admission{}, err
 	}
@@ -73,7 +73,7 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 		return Admission{}, err
 	}
 	w := answer.Welcome
-	book := membership.NewBook(w.Name, key, membership.Roster{})
+	book := membership.NewCache(w.Name, key, membership.List{})
 	private, err := pki.KeyPEM(key.Key)
 	if err != nil {
 		return Admission{}, err
@@ -85,12 +85,12 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 	if self == nil {
 		return Admission{}, errors.New("this node was removed as it joined")
 	}
-	id.Name, id.Slot, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Slot, slices.Concat(w.Certificate, private), w.Trust, w.Owner, w.Cluster
+	id.Name, id.Index, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Index, slices.Concat(w.Certificate, private), w.Trust, w.Owner, w.Cluster
 	id.Step = self.Step
-	return Admission{&id, book.View().Roster, *answer.Settings}, nil
+	return Admission{&id, book.View().List, *answer.Settings}, nil
 }
 
-func apply(ctx context.Context, address string, t token.Token, key pki.Leaf, r request) (reply, error) {
+func apply(ctx context.Context, address string, t token.Token, key pki.Certificate, r request) (reply, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	l, err := dial(ctx, netip.Addr{}, address, key.TLS(), joiningSlowdown)
@@ -122,12 +122,12 @@ func checkChain(chain []*x509.Certificate, t token.Token) error {
 	if hash := token.Hash(chain[1]); hash != t.Authority {
 		return fmt.Errorf("the token is for another cluster: it names the authority %.12s, and that controller's is %.12s", t.Authority, hash)
 	}
-	return (&pki.Authority{Certificate: chain[1], Trusted: chain[1:]}).Vouch(chain[0])
+	return (&pki.CA{Certificate: chain[1], Trusted: chain[1:]}).Vouch(chain[0])
 }
 
 func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	powers := s.Powers()
-	if powers.Seat == nil || powers.Store == nil || powers.Config == nil {
+	if powers.ControllerSecrets == nil || powers.Store == nil || powers.Config == nil {
 		return reply{}, errNoQuorum
 	}
 	secret, err := powers.Store.TokenSecret(ctx, r.Token)
@@ -154,13 +154,13 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	signed, err := certify(powers.Seat, m.Name, l.peer())
+	signed, err := certify(powers.ControllerSecrets, m.Name, l.peer())
 	if err != nil {
 		return reply{}, err
 	}
 	proof, err := contact.Prove(l.ConnectionState(), contact.Node, secret, signed.Trust)
-	return reply{Proof: proof, Update: new(s.Book.View().Whole()), Settings: assignment,
-		Welcome: &welcome{m.Name, *signed, s.Book.View().Owner(s.Identity.Owner), s.Identity.Cluster.Fixed()}}, err
+	return reply{Proof: proof, Update: new(s.MemberCache.View().Whole()), Settings: assignment,
+		Welcome: &welcome{m.Name, *signed, s.MemberCache.View().Owner(s.Identity.Owner), s.Identity.Cluster.Fixed()}}, err
 }
 
 func nameFor(f *config.File, r request) (string, error) {

@@ -29,25 +29,25 @@ const maxLeads = 32
 
 // A Node is this node, as it calls others.
 type Node struct {
-	Identity *identity.Identity
-	Book     *membership.Book
+	Identity    *identity.Identity
+	MemberCache *membership.Cache
 	// Port is where peers listen.
 	Port uint16
 
 	bootID string
-	key    pki.Leaf
-	trust  atomic.Pointer[pki.Authority]
+	key    pki.Certificate
+	trust  atomic.Pointer[pki.CA]
 	seated atomic.Pointer[seatedCertificate]
 	leads  chan netip.Addr
 }
 
 // NewNode returns the node for one boot.
-func NewNode(id *identity.Identity, book *membership.Book, bootID string) (*Node, error) {
-	key, err := pki.ParseLeaf(id.Credential)
+func NewNode(id *identity.Identity, book *membership.Cache, bootID string) (*Node, error) {
+	key, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Identity: id, Book: book, Port: layout.PeerPort, bootID: bootID, key: key, leads: make(chan netip.Addr, maxLeads)}
+	n := &Node{Identity: id, MemberCache: book, Port: layout.PeerPort, bootID: bootID, key: key, leads: make(chan netip.Addr, maxLeads)}
 	return n, n.Trust(id)
 }
 
@@ -61,13 +61,13 @@ func (n *Node) Locate(address netip.Addr) {
 
 // believe reports whether a certificate is a controller's.
 func (n *Node) believe(c *x509.Certificate) error {
-	v := n.Book.View()
+	v := n.MemberCache.View()
 	m := v.Accepts(c.Subject.CommonName, c.RawSubjectPublicKeyInfo)
-	if m != nil && m.Seated() {
+	if m != nil && m.InEtcd() {
 		return nil
 	}
 	// All the controllers that this node knew may have been replaced while it was off.
-	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).Seated), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
+	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).InEtcd), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
 	revision, err := n.revisionOf(c)
 	if err == nil && !orphaned && revision <= v.Revision {
 		return errNoController
@@ -91,11 +91,11 @@ func (n *Node) revisionOf(c *x509.Certificate) (revision int64, err error) {
 }
 
 // Running returns those controllers of a roster, but for this node, that answer at their addresses.
-func (n *Node) Running(ctx context.Context, r membership.Roster) (names []string) {
+func (n *Node) Running(ctx context.Context, r membership.List) (names []string) {
 	ctx, hangUp := context.WithTimeout(ctx, 5*time.Second*time.Duration(n.Identity.Cluster.Slowdown))
 	defer hangUp()
 	others := r.Where(func(m *membership.Member) bool {
-		return m.Seated() && r.Records[m.Name] != nil && !bytes.Equal(m.Key, n.key.Certificate.RawSubjectPublicKeyInfo)
+		return m.InEtcd() && r.Records[m.Name] != nil && !bytes.Equal(m.Key, n.key.Certificate.RawSubjectPublicKeyInfo)
 	})
 	names = make([]string, len(others))
 	var calls sync.WaitGroup
@@ -113,7 +113,7 @@ func (n *Node) Running(ctx context.Context, r membership.Roster) (names []string
 // dial connects from the node's own address, since that is what its certificates are made out to.
 func (n *Node) dial(ctx context.Context, to netip.Addr, own tls.Certificate) (line, error) {
 	var from netip.Addr
-	if record := n.Book.View().Records[n.Identity.Name]; record != nil {
+	if record := n.MemberCache.View().Records[n.Identity.Name]; record != nil {
 		from = record.Address
 	}
 	return dial(ctx, from, netip.AddrPortFrom(to, n.Port).String(), own, n.Identity.Cluster.Slowdown)
@@ -131,7 +131,7 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	if err := n.believe(l.peer()); err != nil {
 		return l, reply{}, err
 	}
-	v := n.Book.View()
+	v := n.MemberCache.View()
 	name := l.peer().Subject.CommonName
 	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) && v.Accepts(name, l.peer().RawSubjectPublicKeyInfo) != nil {
 		return l, reply{}, errors.New("that controller is in touch already") // and this may be its clone
@@ -141,7 +141,7 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 		r.Revocations = v.Keys.Revocations
 	}
 	answer, err := l.call(r)
-	n.Book.Heed(err)
+	n.MemberCache.Heed(err)
 	return l, answer, err
 }
 
@@ -152,7 +152,7 @@ var ErrNoneInTouch = errors.New("no controller is in touch")
 func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (reply, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	v := n.Book.View()
+	v := n.MemberCache.View()
 	controllers := v.Where(func(m *membership.Member) bool {
 		_, heard := v.Presence[m.Name]
 		return heard && m.Name != v.Self && v.Records[m.Name] != nil

@@ -47,14 +47,14 @@ type controller struct {
 func startController(t testing.TB) controller {
 	s := seed.Seed{Name: "controller", Cluster: config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.0.0.0/12"}}}}
 	s.Cluster.SetDefaults()
-	id, secrets, err := identity.Found(s)
+	id, secrets, err := identity.Bootstrap(s)
 	if err != nil {
 		t.Fatal(err)
 	}
-	key, etcd := must(pki.ParseLeaf(id.Credential)), etcdtest.Alone(t).Dial()
-	book := membership.NewBook(id.Name, key, membership.FirstRoster(id, key))
-	powers := Powers{&identity.Seat{Secrets: secrets}, membership.NewStore(etcd, book, secrets, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewAuthority("kubernetes"))},
-		must(configrollout.Open(t.Context(), etcd, book, secrets.Keys(), s.File())), nodeconfig.Names{LeafLifetime: time.Hour}}
+	key, etcd := must(pki.ParseCertificate(id.Credential)), etcdtest.Alone(t).Dial()
+	book := membership.NewCache(id.Name, key, membership.FirstList(id, key))
+	powers := Powers{&identity.ControllerSecrets{Secrets: secrets}, membership.NewStore(etcd, book, secrets, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewCA("kubernetes"))},
+		must(configrollout.Open(t.Context(), etcd, book, secrets.Keys(), s.File())), nodeconfig.Names{CertificateLifetime: time.Hour}}
 	server := &Server{must(NewNode(id, book, "boot")), func() Powers { return powers }}
 	listener := must(server.Listen(t.Context(), "127.0.0.1:0"))
 	c := controller{server, etcd, netip.MustParseAddrPort(listener.Addr().String())}
@@ -82,16 +82,16 @@ func joinAs(ctx context.Context, controller netip.AddrPort, text, name string, a
 	if err != nil {
 		return nil, err
 	}
-	n := must(NewNode(a.Identity, membership.NewBook(name, key, a.Roster), "boot"))
+	n := must(NewNode(a.Identity, membership.NewCache(name, key, a.MemberList), "boot"))
 	n.Port = controller.Port()
-	n.Book.MoveTo(membership.Place{Address: address})
+	n.MemberCache.MoveTo(membership.Place{Address: address})
 	return n, nil
 }
 
 func (c controller) call(t *testing.T, n *Node, r request) (reply, error) {
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
-	r.Records = relayed(n.Book.View(), n.Book.View().Whole().Records)
+	r.Records = relayed(n.MemberCache.View(), n.MemberCache.View().Whole().Records)
 	_, answer, err := n.open(ctx, c.address.Addr(), nil, r)
 	return answer, err
 }
@@ -106,7 +106,7 @@ func TestEachSideOfAJoinChecksTheOther(t *testing.T) {
 	guessed := ours.token(t, 1)
 	guessed.Secret = strings.Repeat("a", len(guessed.Secret))
 	fails(t, join(guessed), "the secret of the token "+guessed.ID+" is wrong")
-	if members := ours.Book.View().Members; len(members) != 1 {
+	if members := ours.MemberCache.View().Members; len(members) != 1 {
 		t.Errorf("the members are %v", members)
 	}
 }
@@ -133,7 +133,7 @@ func TestAWorkerGetsOnlyWhatIsItsOwn(t *testing.T) {
 	_, err = must(w.dial(t.Context(), c.address.Addr(), w.key.TLS())).call(serving)
 	fails(t, err, "this key is not a member's")
 
-	w.Book.MoveTo(membership.Place{Address: c.address.Addr()})
+	w.MemberCache.MoveTo(membership.Place{Address: c.address.Addr()})
 	must(c.call(t, w, request{Call: callFollow}))
 	_, err = c.call(t, w, serving)
 	fails(t, err, "the address 127.0.0.1 is in other use")
@@ -142,7 +142,7 @@ func TestAWorkerGetsOnlyWhatIsItsOwn(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = c.call(t, other, request{Call: callFollow})
-	if fails(t, err, "this key is not a member's"); !other.Book.View().Removed {
+	if fails(t, err, "this key is not a member's"); !other.MemberCache.View().Removed {
 		t.Error("the removed node has not taken it in")
 	}
 }

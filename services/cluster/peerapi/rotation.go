@@ -19,16 +19,16 @@ func (n *Node) Trust(id *identity.Identity) error {
 }
 
 // Certify has the node's key signed again, by a controller that has taken a step of a rotation.
-func (n *Node) Certify(ctx context.Context, step int64) (pki.Leaf, *pki.Authority, error) {
+func (n *Node) Certify(ctx context.Context, step int64) (pki.Certificate, *pki.CA, error) {
 	answer, err := n.ask(ctx, request{Call: callCertify, Step: step}, func(r reply) bool { return r.Certified != nil })
 	if err != nil {
-		return pki.Leaf{}, nil, err
+		return pki.Certificate{}, nil, err
 	}
 	key, err1 := pki.KeyPEM(n.key.Key)
-	leaf, err2 := pki.ParseLeaf(append(answer.Certified.Certificate, key...))
+	leaf, err2 := pki.ParseCertificate(append(answer.Certified.Certificate, key...))
 	authority, err3 := pki.Trust(answer.Certified.Trust)
 	if err := errors.Join(err1, err2, err3); err != nil {
-		return pki.Leaf{}, nil, err
+		return pki.Certificate{}, nil, err
 	}
 	return leaf, authority, authority.Check(leaf)
 }
@@ -44,14 +44,14 @@ func (s *Server) certify(l line, r request) (*certified, error) {
 	if err != nil {
 		return nil, err
 	}
-	if seat, v := s.Powers().Seat, s.Book.View(); seat != nil && v.Members[v.Self].Step >= r.Step {
+	if seat, v := s.Powers().ControllerSecrets, s.MemberCache.View(); seat != nil && v.Members[v.Self].Step >= r.Step {
 		return certify(seat, m.Name, l.peer())
 	}
 	return nil, errors.New("that controller has not taken the step yet")
 }
 
-func certify(seat *identity.Seat, name string, peer *x509.Certificate) (*certified, error) {
-	authority, err := seat.Authority(pki.Node)
+func certify(seat *identity.ControllerSecrets, name string, peer *x509.Certificate) (*certified, error) {
+	authority, err := seat.CA(pki.Node)
 	if err != nil {
 		return nil, err
 	}

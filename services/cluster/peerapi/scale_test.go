@@ -40,7 +40,7 @@ func beWorkers(controller string, t token.Token) {
 			name := fmt.Sprint("worker-", have)
 			key := must(pki.SelfSigned(identity.Request(name)))
 			joined := must(apply(ctx, controller, t, key, request{Call: callJoin, Name: name, Token: t.ID}))
-			book := membership.NewBook(name, key, membership.Roster{Members: map[string]*membership.Member{name: {Name: name, Key: key.Certificate.RawSubjectPublicKeyInfo}}})
+			book := membership.NewCache(name, key, membership.List{Members: map[string]*membership.Member{name: {Name: name, Key: key.Certificate.RawSubjectPublicKeyInfo}}})
 			book.MoveTo(membership.Place{Address: netip.AddrFrom4([4]byte{127, 1, byte(have >> 8), byte(have)})})
 			l := must(dial(ctx, netip.Addr{}, controller, key.TLS(), 1))
 			must(l.call(request{Call: callFollow, Name: name, Revision: joined.Update.Revision, Records: book.View().Whole().Records}))
@@ -79,7 +79,7 @@ func BenchmarkWorkers(b *testing.B) {
 	for _, count := range []int{0, 100, 250, 500, 1000} {
 		fmt.Fprintln(orders, count)
 		graphtest.Eventually(b, 10*time.Minute, func() error {
-			if n := len(c.Book.View().Followers); n != count {
+			if n := len(c.MemberCache.View().Connected); n != count {
 				return fmt.Errorf("%d of %d follow", n, count)
 			}
 			return nil
@@ -95,7 +95,7 @@ func BenchmarkWorkers(b *testing.B) {
 		before = cpu()
 		time.Sleep(idleFor)
 		idle, writes := 100*(cpu()-before).Seconds()/idleFor.Seconds(), raftIndex()-index
-		if n := len(c.Book.View().Followers); writes != 0 || n != count {
+		if n := len(c.MemberCache.View().Connected); writes != 0 || n != count {
 			b.Errorf("idle with %d workers, etcd was written %d times, and %d still follow", count, writes, n)
 		}
 		if count == 0 {

@@ -26,11 +26,11 @@ var errNoQuorum = errors.New("that controller is not part of a quorum")
 
 // Powers are what a node has only as a controller. Each may be missing.
 type Powers struct {
-	Seat   *identity.Seat
-	Store  *membership.Store
-	PKI    pki.PKI
-	Config *configrollout.Store
-	Names  nodeconfig.Names
+	ControllerSecrets *identity.ControllerSecrets
+	Store             *membership.Store
+	PKI               pki.PKI
+	Config            *configrollout.Store
+	Names             nodeconfig.Names
 }
 
 // A Server answers other nodes.
@@ -69,21 +69,21 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 }
 
 type seatedCertificate struct {
-	seat        *identity.Seat
+	seat        *identity.ControllerSecrets
 	revision    int64
 	certificate *tls.Certificate
 }
 
 // certificate is the node's own, or while it has a seat one for the same key that says so, and how recent its roster is.
 func (s *Server) certificate() (*tls.Certificate, error) {
-	seat, revision := s.Powers().Seat, s.Book.View().Revision
+	seat, revision := s.Powers().ControllerSecrets, s.MemberCache.View().Revision
 	if seat == nil {
 		return new(s.key.TLS()), nil
 	}
 	if known := s.seated.Load(); known != nil && known.seat == seat && known.revision == revision {
 		return known.certificate, nil
 	}
-	authority, err := seat.Authority(pki.Node)
+	authority, err := seat.CA(pki.Node)
 	if err != nil {
 		return nil, err
 	}

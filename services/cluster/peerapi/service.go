@@ -13,8 +13,8 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// Follower is the service "follower", which keeps the node in touch with the controllers.
-func Follower(bootID string, self *graph.Value[*identity.Identity], book *graph.Value[*membership.Book], out *graph.Value[*Node]) graph.Service {
+// ClientService is the service "follower", which keeps the node in touch with the controllers.
+func ClientService(bootID string, self *graph.Value[*identity.Identity], book *graph.Value[*membership.Cache], out *graph.Value[*Node]) graph.Service {
 	return graph.Service{Name: "follower", Needs: graph.Keys(self, book), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		n, err := NewNode(self.Get(ctx), book.Get(ctx), bootID)
 		if err != nil {
@@ -28,19 +28,19 @@ func Follower(bootID string, self *graph.Value[*identity.Identity], book *graph.
 
 // API is the service "peer-api". It answers with no quorum, since that is how a quorum finds itself again.
 type API struct {
-	Node   *graph.Value[*Node]
-	Seat   *graph.Value[*identity.Seat]
-	Store  *graph.Value[*membership.Store]
-	PKI    *graph.Value[pki.PKI]
-	Config *graph.Value[*configrollout.Store]
-	Names  *graph.Value[nodeconfig.Names]
+	Node              *graph.Value[*Node]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	Store             *graph.Value[*membership.Store]
+	PKI               *graph.Value[pki.PKI]
+	Config            *graph.Value[*configrollout.Store]
+	Names             *graph.Value[nodeconfig.Names]
 }
 
 // Service returns the service.
 func (a API) Service() graph.Service {
-	return graph.Service{Name: "peer-api", Needs: graph.Keys(a.Node), Watches: graph.Keys(a.Seat, a.Store, a.PKI, a.Config, a.Names), Run: func(ctx context.Context) error {
+	return graph.Service{Name: "peer-api", Needs: graph.Keys(a.Node), Watches: graph.Keys(a.ControllerSecrets, a.Store, a.PKI, a.Config, a.Names), Run: func(ctx context.Context) error {
 		s := &Server{a.Node.Get(ctx), func() (p Powers) {
-			p.Seat, _ = a.Seat.Peek(ctx)
+			p.ControllerSecrets, _ = a.ControllerSecrets.Peek(ctx)
 			p.Store, _ = a.Store.Peek(ctx)
 			p.PKI, _ = a.PKI.Peek(ctx)
 			p.Config, _ = a.Config.Peek(ctx)

@@ -15,8 +15,8 @@ func (n *Node) ClockOffset(ctx context.Context) (time.Duration, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	var offsets []time.Duration
-	v := n.Book.View()
-	controllers := v.Where((*membership.Member).Seated)
+	v := n.MemberCache.View()
+	controllers := v.Where((*membership.Member).InEtcd)
 	for _, m := range controllers {
 		if _, heard := v.Presence[m.Name]; m.Name == v.Self {
 			offsets = append(offsets, 0)

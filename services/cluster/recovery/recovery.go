@@ -21,9 +21,9 @@ import (
 
 // A Plan is all that the node is to hold.
 type Plan struct {
-	Seat   identity.Seat     `json:"seat"`
-	Roster membership.Roster `json:"roster"`
-	Order  etcd.Order        `json:"order"`
+	ControllerSecrets identity.ControllerSecrets `json:"seat"`
+	MemberList        membership.List            `json:"roster"`
+	Order             etcd.Order                 `json:"order"`
 	// These two are only in a restore.
 	Identity *identity.Identity     `json:"identity,omitempty"`
 	Settings *nodeconfig.Assignment `json:"settings,omitempty"`
@@ -35,26 +35,26 @@ var format = atomicfile.Format[Plan]{Name: "keelson-refounding", Version: 1}
 
 // FromOwnData returns the plan of a controller that goes on alone. revision is its etcd's.
 func FromOwnData(id *identity.Identity, v membership.View, revision int64) (Plan, error) {
-	if err := v.CheckRefound(); err != nil {
+	if err := v.CheckRecovery(); err != nil {
 		return Plan{}, err
 	}
-	seat, err := identity.SeatFormat.Load(layout.Seat)
+	seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 	if err != nil {
 		return Plan{}, err
 	}
-	replaced, err := etcd.Unsaved(layout.RefoundingOrder, etcd.OriginOf(id, seat.Secrets, v.Roster))
+	replaced, err := etcd.Unsaved(layout.RecoveryOrder, etcd.OriginOf(id, seat.Secrets, v.List))
 	if err != nil {
 		return Plan{}, err
 	}
-	era, self := membership.NextEra(max(revision, v.Revision), time.Now()), *v.Members[v.Self]
-	seat.ID = etcd.FirstSeat(self.Name, era)
-	self.Seat = seat.ID
-	roster, err := v.Refounded(era, self, nil)
-	return Plan{Seat: seat, Roster: roster, Order: etcd.Order{Era: era, Replaces: replaced}}, err
+	era, self := membership.NextRecoveryEpoch(max(revision, v.Revision), time.Now()), *v.Members[v.Self]
+	seat.ID = etcd.FirstEtcdID(self.Name, era)
+	self.EtcdID = seat.ID
+	roster, err := v.Recovered(era, self, nil)
+	return Plan{ControllerSecrets: seat, MemberList: roster, Order: etcd.Order{RecoveryEpoch: era, Replaces: replaced}}, err
 }
 
 // Commit saves the plan. It takes effect when the service "identity" next starts.
-func (p Plan) Commit() error { return format.Save(layout.RefoundingPlan, p) }
+func (p Plan) Commit() error { return format.Save(layout.RecoveryPlan, p) }
 
 // Finish carries out a plan, if one is committed.
 func Finish() error { return finish("/") }
@@ -62,20 +62,20 @@ func Finish() error { return finish("/") }
 // finish takes the folder that is the node's root.
 func finish(root string) error {
 	at := func(path string) string { return filepath.Join(root, path) }
-	p, err := format.Load(at(layout.RefoundingPlan))
+	p, err := format.Load(at(layout.RecoveryPlan))
 	if errors.Is(err, fs.ErrNotExist) {
 		return removeUnordered(at)
 	} else if err != nil {
 		return err
 	}
 	// The order comes first, since it holds the key of the data that the old seat opens.
-	if err := etcd.OrderFormat.Save(at(layout.RefoundingOrder), p.Order); err != nil {
+	if err := etcd.OrderFormat.Save(at(layout.RecoveryOrder), p.Order); err != nil {
 		return err
 	}
-	if err := identity.SeatFormat.Save(at(layout.Seat), p.Seat); err != nil {
+	if err := identity.ControllerSecretsFormat.Save(at(layout.ControllerSecrets), p.ControllerSecrets); err != nil {
 		return err
 	}
-	if err := membership.RosterFormat.Save(at(layout.Roster), p.Roster); err != nil {
+	if err := membership.ListFormat.Save(at(layout.MemberList), p.MemberList); err != nil {
 		return err
 	}
 	if p.Unlink {
@@ -94,7 +94,7 @@ func finish(root string) error {
 			return err
 		}
 	}
-	if err := os.Remove(at(layout.RefoundingPlan)); err != nil {
+	if err := os.Remove(at(layout.RecoveryPlan)); err != nil {
 		return err
 	}
 	if err := atomicfile.SyncDir(at(layout.State)); err != nil {
@@ -105,11 +105,11 @@ func finish(root string) error {
 
 // removeUnordered removes the snapshots of restores that were cut short before their commit, or followed by another.
 func removeUnordered(at func(string) string) error {
-	order, err := etcd.OrderFormat.Load(at(layout.RefoundingOrder))
+	order, err := etcd.OrderFormat.Load(at(layout.RecoveryOrder))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil // any may be the one that it names, and the service "consensus" reports it
 	}
-	snapshots, _ := filepath.Glob(at(layout.RefoundingData) + "*") // the pattern is well formed
+	snapshots, _ := filepath.Glob(at(layout.RecoveryData) + "*") // the pattern is well formed
 	for _, path := range snapshots {
 		if path == at(order.Snapshot) {
 			continue

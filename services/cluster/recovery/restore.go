@@ -80,7 +80,7 @@ func (r Restore) Commit(ctx context.Context, file io.Reader, fileKey []byte) err
 	if err := contents.Config.Cluster.Require.Check(r.Has); err != nil {
 		return err
 	}
-	if err := r.checkAlone(ctx, contents.Roster); err != nil {
+	if err := r.checkAlone(ctx, contents.MemberList); err != nil {
 		return err
 	}
 	if err := r.examine(ctx, data); err != nil {
@@ -124,7 +124,7 @@ func (r Restore) replaced(restored pki.Secrets) (*etcd.Origin, error) {
 	if err := r.Keeper.CheckRoom(layout.EtcdData); err != nil {
 		return nil, err
 	}
-	seat, err := identity.SeatFormat.Load(layout.Seat)
+	seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	} else if errors.Is(err, atomicfile.ErrNewer) {
@@ -132,19 +132,19 @@ func (r Restore) replaced(restored pki.Secrets) (*etcd.Origin, error) {
 	} else if err != nil {
 		seat.Secrets = restored
 	}
-	present := etcd.OriginOf(r.Identity, seat.Secrets, r.Node.Book.View().Roster)
-	return etcd.Unsaved(layout.RefoundingOrder, present)
+	present := etcd.OriginOf(r.Identity, seat.Secrets, r.Node.MemberCache.View().List)
+	return etcd.Unsaved(layout.RecoveryOrder, present)
 }
 
 // checkAlone keeps a rehearsal from taking a living cluster over, and a mistaken restore from taking a node out of another.
-func (r Restore) checkAlone(ctx context.Context, saved membership.Roster) error {
-	own := r.Node.Book.View()
+func (r Restore) checkAlone(ctx context.Context, saved membership.List) error {
+	own := r.Node.MemberCache.View()
 	if r.Force {
 		return nil
 	} else if self := own.Members[own.Self]; len(own.Members) > 1 && (self == nil || saved.Accepts(self.Name, self.Key) == nil) {
 		return errors.New("this node has fellow members, and is not in the backup; restore on a new machine, or force it")
 	}
-	if running := slices.Concat(r.Node.Running(ctx, saved), r.Node.Running(ctx, own.Roster)); len(running) > 0 {
+	if running := slices.Concat(r.Node.Running(ctx, saved), r.Node.Running(ctx, own.List)); len(running) > 0 {
 		return fmt.Errorf("the cluster's controller %s still runs, and would be taken over; force it, if that is meant",
 			running[0])
 	}
@@ -156,24 +156,24 @@ func (r Restore) plan(h backupfile.Header, c backup.Contents) (Plan, error) {
 	if err := c.Config.Cluster.Validate(); err != nil {
 		return Plan{}, err
 	}
-	key, err := pki.ParseLeaf(r.Identity.Credential)
+	key, err := pki.ParseCertificate(r.Identity.Credential)
 	if err != nil {
 		return Plan{}, err
 	}
-	authority, err := c.Secrets.Authority(pki.Node)
+	authority, err := c.Secrets.CA(pki.Node)
 	if err != nil {
 		return Plan{}, err
 	}
-	own := r.Node.Book.View()
-	id, era := *r.Identity, membership.NextEra(max(h.Revision, own.Revision), time.Now())
+	own := r.Node.MemberCache.View()
+	id, era := *r.Identity, membership.NextRecoveryEpoch(max(h.Revision, own.Revision), time.Now())
 	self := membership.Member{
 		Name:      id.Name,
 		MachineID: id.MachineID,
 		Key:       key.Certificate.RawSubjectPublicKeyInfo,
-		Seat:      etcd.FirstSeat(id.Name, era),
+		EtcdID:    etcd.FirstEtcdID(id.Name, era),
 	}
 	since := revocation.Merge(authority, append(slices.Clone(r.Revocations), own.Keys.Revocations)...)
-	roster, err := c.Roster.Upholding(h.Owner.Admin, since).Refounded(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
+	roster, err := c.MemberList.Upholding(h.Owner.Admin, since).Recovered(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -188,21 +188,21 @@ func (r Restore) plan(h backupfile.Header, c backup.Contents) (Plan, error) {
 	if roster.Keys.Revocations, err = roster.Keys.Revocations.SignedBy(authority); err != nil {
 		return Plan{}, err
 	}
-	book := membership.NewBook(id.Name, key, roster)
+	book := membership.NewCache(id.Name, key, roster)
 	if err := book.Apply(membership.Update{Records: own.Whole().Records}); err != nil { // it may know of newer addresses
 		return Plan{}, err
 	}
 	member := roster.Members[id.Name]
-	id.Founder, id.Slot, id.Trust = false, member.Slot, authority.Bundle()
+	id.Bootstrapped, id.Index, id.Trust = false, member.Index, authority.Bundle()
 	id.Step, id.Owner, id.Cluster = h.Step, roster.Owner(h.Owner), c.Config.Cluster.Fixed()
 	// What the configuration says of this machine's network and disks may be of the old one, and gets a trial later.
 	a := nodeconfig.Assign(c.Config, 0, nodeconfig.Recipient{Name: id.Name, Group: member.Group, Controller: true})
 	a.Network, a.Disks = r.Settings.Network, r.Settings.Disks
 	return Plan{
-		Seat:   identity.Seat{ID: self.Seat, Secrets: c.Secrets},
-		Roster: book.View().Roster,
+		ControllerSecrets: identity.ControllerSecrets{ID: self.EtcdID, Secrets: c.Secrets},
+		MemberList:        book.View().List,
 		// Each era has a file of its own, since an earlier order may still name another.
-		Order:    etcd.Order{Era: era, Snapshot: fmt.Sprint(layout.RefoundingData, ".", era)},
+		Order:    etcd.Order{RecoveryEpoch: era, Snapshot: fmt.Sprint(layout.RecoveryData, ".", era)},
 		Identity: &id,
 		Settings: &a,
 	}, nil

@@ -19,7 +19,7 @@ import (
 const announceEvery = 2 * time.Second
 
 // Service is the service "virtual-ip".
-func Service(names *graph.Value[nodeconfig.Names], book *graph.Value[*membership.Book], address *graph.Value[netip.Addr], seat graph.Key) graph.Service {
+func Service(names *graph.Value[nodeconfig.Names], book *graph.Value[*membership.Cache], address *graph.Value[netip.Addr], seat graph.Key) graph.Service {
 	return graph.Service{Name: "virtual-ip", Needs: graph.Keys(names, book, address, seat), Run: func(ctx context.Context) (err error) {
 		virtual, _ := netip.ParseAddr(names.Get(ctx).VirtualIP) // invalid if there is none
 		if graph.Ready(ctx); !virtual.IsValid() {
@@ -37,7 +37,7 @@ func Service(names *graph.Value[nodeconfig.Names], book *graph.Value[*membership
 		}()
 		holding := false
 		for view := range book.Get(ctx).Views(ctx) {
-			switch lead := view.Lead == view.Self; {
+			switch lead := view.Active == view.Self; {
 			case lead && !holding:
 				holding, err = true, hold(virtual)
 				graph.Describe(ctx, "holds "+virtual.String())

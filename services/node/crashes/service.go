@@ -22,8 +22,8 @@ const lookEvery = time.Minute
 // It only watches the state partition, since the crash may be why that does not open.
 type Keeper struct {
 	Evidence *Evidence
-	// Folder is on the state partition.
-	Folder  string
+	// Dir is on the state partition.
+	Dir     string
 	Devices graph.Key
 	State   *graph.Value[volume.Mounted]
 }
@@ -49,7 +49,7 @@ func (k Keeper) run(ctx context.Context) error {
 	if _, err := k.State.Wait(ctx); err != nil {
 		return err
 	}
-	saved, err := folder(k.Folder).load()
+	saved, err := folder(k.Dir).load()
 	if err != nil {
 		log.Warn("cannot read all the crashes that were saved: " + err.Error())
 	}
@@ -79,8 +79,8 @@ func (k Keeper) run(ctx context.Context) error {
 // move takes crashes from the firmware to the disk, and returns those that are left.
 func (k Keeper) move(crashes []Crash) ([]Crash, error) {
 	for i, c := range crashes {
-		if saved, _ := folder(k.Folder).load(); !c.among(saved) { // run has logged what cannot be read
-			if err := folder(k.Folder).add(c); err != nil {
+		if saved, _ := folder(k.Dir).load(); !c.among(saved) { // run has logged what cannot be read
+			if err := folder(k.Dir).add(c); err != nil {
 				return crashes[i:], err
 			}
 		}

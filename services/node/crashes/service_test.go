@@ -56,7 +56,7 @@ func (m *machine) boot(t *testing.T) boot {
 		disk.Run = func(context.Context) error { return nil }
 	}
 	var err error
-	keeper := Keeper{Evidence: b.evidence, Folder: m.folder, Devices: devices, State: state}
+	keeper := Keeper{Evidence: b.evidence, Dir: m.folder, Devices: devices, State: state}
 	if b.graph, err = graph.New(b.logs.Logger, drivers, disk, keeper.Service()); err != nil {
 		t.Fatal(err)
 	}

@@ -22,8 +22,8 @@ import (
 	"github.com/keelson-os/keelson/storage/keyring"
 )
 
-// Custody is one machine's.
-type Custody struct {
+// Keys is one machine's.
+type Keys struct {
 	ESP   *esp.Partition
 	Keys  *keyring.Keyring
 	Disks *disks.Shelf
@@ -35,7 +35,7 @@ type Custody struct {
 }
 
 // read returns the zero plate where there is none, or one that cannot be used.
-func (c *Custody) read() (plate bootinfo.Plate, seeded bool, err error) {
+func (c *Keys) read() (plate bootinfo.Info, seeded bool, err error) {
 	err = c.ESP.Read(func(dir string) error {
 		_, missing := os.Stat(filepath.Join(dir, seed.FileName))
 		seeded = !errors.Is(missing, fs.ErrNotExist)
@@ -46,7 +46,7 @@ func (c *Custody) read() (plate bootinfo.Plate, seeded bool, err error) {
 }
 
 // write also erases the seed, whose secrets would lie there in the clear.
-func (c *Custody) write(ctx context.Context, plate bootinfo.Plate) error {
+func (c *Keys) write(ctx context.Context, plate bootinfo.Info) error {
 	return c.ESP.Write(ctx, func(dir string) error {
 		if err := savePlate(filepath.Join(dir, bootinfo.File), plate); err != nil {
 			return err
@@ -57,14 +57,14 @@ func (c *Custody) write(ctx context.Context, plate bootinfo.Plate) error {
 
 // savePlate keeps the note of the medium that installed the node, unless the plate has no owner. That note is all
 // that stops a medium with --reinstall that was left in, so a plate that could not be read is not replaced.
-func savePlate(path string, plate bootinfo.Plate) error {
+func savePlate(path string, plate bootinfo.Info) error {
 	if plate.Owner.Image != nil {
 		old, err := bootinfo.Format.Load(path)
 		_, unread := errors.AsType[*fs.PathError](err)
 		if unread && !errors.Is(err, fs.ErrNotExist) || errors.Is(err, atomicfile.ErrNewer) {
 			return err
 		}
-		plate.Medium = old.Medium
+		plate.InstallerImage = old.InstallerImage
 	}
 	return bootinfo.Format.Save(path, plate)
 }
@@ -83,8 +83,8 @@ func eraseSeed(path string) error {
 	return os.Remove(path)
 }
 
-// Nameplate is the service "nameplate", which needs no volume.
-func (c *Custody) Nameplate(devices graph.Key, out *graph.Value[bootinfo.Plate]) graph.Service {
+// BootInfo is the service "nameplate", which needs no volume.
+func (c *Keys) BootInfo(devices graph.Key, out *graph.Value[bootinfo.Info]) graph.Service {
 	return graph.Service{Name: "nameplate", Needs: graph.Keys(devices), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
 		plate, _, err := c.read()
 		if err == nil {
@@ -96,14 +96,14 @@ func (c *Custody) Nameplate(devices graph.Key, out *graph.Value[bootinfo.Plate])
 
 // Service is the service "custody". It keeps the nameplate's network settings true, and checks what the configuration requires.
 // A node in namespaces has no custody, and nothing of what can be required.
-func (c *Custody) Service(
-	self *graph.Value[*identity.Identity], recoverable *graph.Value[Recoverable], wanted *graph.Value[nodeconfig.Custody],
+func (c *Keys) Service(
+	self *graph.Value[*identity.Identity], recoverable *graph.Value[Recoverable], wanted *graph.Value[nodeconfig.DiskKeys],
 ) graph.Service {
 	needs := graph.Keys(self, recoverable, wanted)
-	return graph.Service{Name: nodeconfig.CustodyService, Needs: needs, Run: func(ctx context.Context) error {
+	return graph.Service{Name: nodeconfig.DiskKeysService, Needs: needs, Run: func(ctx context.Context) error {
 		var has config.Require
 		if c != nil {
-			err := c.keep(ctx, func(plate *bootinfo.Plate) {
+			err := c.keep(ctx, func(plate *bootinfo.Info) {
 				if plate.Network = wanted.Get(ctx).Network; plate.Admins == nil { // or else "owner-keys" knows better
 					plate.SetOwner(self.Get(ctx).Owner)
 				}
@@ -122,7 +122,7 @@ func (c *Custody) Service(
 }
 
 // keep edits the nameplate, and writes it if that has changed it.
-func (c *Custody) keep(ctx context.Context, edit func(*bootinfo.Plate)) error {
+func (c *Keys) keep(ctx context.Context, edit func(*bootinfo.Info)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reset {
@@ -147,7 +147,7 @@ func (c *Custody) keep(ctx context.Context, edit func(*bootinfo.Plate)) error {
 
 // Reset destroys the keys of all the node's volumes. Its next boot is that of a machine with no seed.
 // The nameplate goes last: until then the owner can ask again. left describes the further disks that stay.
-func (c *Custody) Reset(ctx context.Context, machineID string) (left []string, err error) {
+func (c *Keys) Reset(ctx context.Context, machineID string) (left []string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A further disk opens without the system disk, and only a node that has its state can tell which are its own.
@@ -158,5 +158,5 @@ func (c *Custody) Reset(ctx context.Context, machineID string) (left []string, e
 	if err := c.Disks.System.Destroy(); err != nil {
 		return nil, err
 	}
-	return left, c.write(ctx, bootinfo.Plate{})
+	return left, c.write(ctx, bootinfo.Info{})
 }

@@ -46,19 +46,19 @@ func TestASeedThatCouldNotBeOverwrittenIsNotRemoved(t *testing.T) {
 
 func TestTheNoteOfTheMediumLastsUntilAReset(t *testing.T) {
 	path := filepath.Join(t.TempDir(), bootinfo.File)
-	owned := bootinfo.Plate{Owner: seed.Owner{Image: []byte("ours")}}
+	owned := bootinfo.Info{Owner: seed.Owner{Image: []byte("ours")}}
 	must(t, os.Symlink(path, path)) // it cannot be read, and can be replaced
 	if savePlate(path, owned) == nil {
 		t.Error("a plate that could not be read was replaced")
 	}
-	must(t, bootinfo.Format.Save(path, bootinfo.Plate{Medium: "stick"}))
+	must(t, bootinfo.Format.Save(path, bootinfo.Info{InstallerImage: "stick"}))
 	for _, step := range []struct {
-		plate  bootinfo.Plate
+		plate  bootinfo.Info
 		medium string
-	}{{owned, "stick"}, {bootinfo.Plate{}, ""}} {
+	}{{owned, "stick"}, {bootinfo.Info{}, ""}} {
 		must(t, savePlate(path, step.plate))
-		if got, err := bootinfo.Format.Load(path); err != nil || got.Medium != step.medium {
-			t.Errorf("the medium is %q, and should be %q: %v", got.Medium, step.medium, err)
+		if got, err := bootinfo.Format.Load(path); err != nil || got.InstallerImage != step.medium {
+			t.Errorf("the medium is %q, and should be %q: %v", got.InstallerImage, step.medium, err)
 		}
 	}
 }
@@ -89,7 +89,7 @@ func TestWhatStoresAUsersDataWaitsForTheRecoveryToken(t *testing.T) {
 		found <- wrapped
 		return nil
 	}}
-	g := graphtest.Run(t, given, (&Custody{Keys: keys}).RecoveryToken(self, recoverable), store)
+	g := graphtest.Run(t, given, (&Keys{Keys: keys}).RecoveryToken(self, recoverable), store)
 	graphtest.Eventually(t, time.Minute, func() error {
 		all, _ := g.Statuses()
 		if s, _ := graph.Find(all, "recovery-token"); s.LastError == "" {

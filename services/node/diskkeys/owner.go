@@ -28,8 +28,8 @@ func (k keepers) names() (names []string) {
 
 // OwnerKeys is the service "owner-keys". It follows the owner's keys and the admins into the node's identity, its
 // nameplate and its disks' headers.
-func (c *Custody) OwnerKeys(
-	self *graph.Value[*identity.Identity], recoverable graph.Key, book *graph.Value[*membership.Book],
+func (c *Keys) OwnerKeys(
+	self *graph.Value[*identity.Identity], recoverable graph.Key, book *graph.Value[*membership.Cache],
 ) graph.Service {
 	run := func(ctx context.Context) error {
 		id, err := identity.Load(layout.Identity) // an earlier run may have changed it
@@ -39,7 +39,7 @@ func (c *Custody) OwnerKeys(
 		var kept keepers
 		for v := range book.Get(ctx).Views(ctx) {
 			now := keepers{v.Owner(id.Owner), adminsOf(v.Users(id.Owner.Admin))}
-			if v.Rosterless() || reflect.DeepEqual(now, kept) {
+			if v.HasNoList() || reflect.DeepEqual(now, kept) {
 				continue
 			}
 			// This comes first, so that no power cut hands the disks back to a former key.
@@ -71,12 +71,12 @@ func adminsOf(users []membership.User) []bootinfo.Admin {
 	return admins
 }
 
-func (c *Custody) follow(ctx context.Context, machineID string, k keepers) error {
+func (c *Keys) follow(ctx context.Context, machineID string, k keepers) error {
 	if c == nil {
 		return nil
 	}
 	// Neither waits for the other: each keeps somebody out, and the nameplate's disk may be the one that fails.
-	plateErr := c.keep(ctx, func(plate *bootinfo.Plate) {
+	plateErr := c.keep(ctx, func(plate *bootinfo.Info) {
 		plate.SetOwner(k.owner)
 		plate.Admins = k.admins
 	})
@@ -86,7 +86,7 @@ func (c *Custody) follow(ctx context.Context, machineID string, k keepers) error
 	return plateErr
 }
 
-func (c *Custody) replacePassphrase(ctx context.Context, machineID string, recovery []byte) error {
+func (c *Keys) replacePassphrase(ctx context.Context, machineID string, recovery []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reset {

@@ -17,7 +17,7 @@ var errReset = errors.New("the node has been reset")
 
 // RecoveryToken is the service "recovery-token". A machine with no disks of its own has no custody, and nothing
 // to wait for.
-func (c *Custody) RecoveryToken(self *graph.Value[*identity.Identity], out *graph.Value[Recoverable]) graph.Service {
+func (c *Keys) RecoveryToken(self *graph.Value[*identity.Identity], out *graph.Value[Recoverable]) graph.Service {
 	run := func(ctx context.Context) error {
 		if c != nil {
 			if err := c.entrust(ctx, self.Get(ctx).Owner.RecoveryEncryption); err != nil {
@@ -30,7 +30,7 @@ func (c *Custody) RecoveryToken(self *graph.Value[*identity.Identity], out *grap
 	return graph.Service{Name: "recovery-token", Needs: graph.Keys(self), Provides: graph.Keys(out), Run: run}
 }
 
-func (c *Custody) entrust(ctx context.Context, recovery []byte) error {
+func (c *Keys) entrust(ctx context.Context, recovery []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.reset {

@@ -167,8 +167,8 @@ func setAsideEtcd(mountPoint string) error {
 	return setAside(etcdFolder(mountPoint) + layout.EtcdAside)
 }
 
-// FoundEtcd returns the paths of the etcd data that has been set aside on a mounted disk.
-func FoundEtcd(mountPoint string) []string {
+// ExistingEtcd returns the paths of the etcd data that has been set aside on a mounted disk.
+func ExistingEtcd(mountPoint string) []string {
 	all, _ := filepath.Glob(etcdFolder(mountPoint) + "*" + foundInfix + "*") // the pattern is well formed
 	return all
 }

@@ -15,7 +15,7 @@ func (s *Shelf) AtStake(machineID string) (erased, left []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := s.survey(machineID)
-	found := func(name string) []string { return FoundEtcd(MountPoint(name)) }
+	found := func(name string) []string { return ExistingEtcd(MountPoint(name)) }
 	return describeErased(all, s.ready, found), describeLeft(all, machineID)
 }
 

@@ -35,7 +35,7 @@ func (f Finding) String() string {
 	case f.Mark.Name != "":
 		return fmt.Sprintf("%s, which is the disk %s of another or an earlier node, with its volumes and any etcd data",
 			f.Drive, f.Mark.Name)
-	case f.Content == disk.Blank || f.Content == disk.Medium:
+	case f.Content == disk.Blank || f.Content == disk.InstallerImage:
 		return fmt.Sprintf("%s, which is %s", f.Drive, f.Content)
 	}
 	return fmt.Sprintf("%s, which %s", f.Drive, f.Content)

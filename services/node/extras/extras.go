@@ -31,8 +31,8 @@ type Program struct {
 	// Command begins with an absolute path. The program must stay in the foreground; if it exits with 0, its work is done.
 	Command     []string `json:"command"`
 	Environment []string `json:"environment,omitempty"`
-	// Folders are made before it starts.
-	Folders []string `json:"folders,omitempty"`
+	// Dirs are made before it starts.
+	Dirs []string `json:"folders,omitempty"`
 }
 
 // Format is that of the list in the image.
@@ -51,7 +51,7 @@ func Services(reaper *process.Reaper, store *logs.Store, needs ...graph.Key) (se
 }
 
 func (p Program) run(ctx context.Context, reaper *process.Reaper, store *logs.Store) error {
-	for _, dir := range p.Folders {
+	for _, dir := range p.Dirs {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}

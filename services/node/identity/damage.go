@@ -31,7 +31,7 @@ func firstPresent(root string, paths ...string) (string, error) {
 
 // TraceOfEtcd returns a file that shows that etcd has served on the node whose root is given, or "".
 func TraceOfEtcd(root string) (string, error) {
-	return firstPresent(root, layout.PKICache, layout.Backups, layout.UpgradeSnapshot, layout.RefoundingOrder,
+	return firstPresent(root, layout.PKICache, layout.Backups, layout.UpgradeSnapshot, layout.RecoveryOrder,
 		layout.EtcdData+layout.EtcdAside)
 }
 
@@ -60,7 +60,7 @@ func etcdData(root string) (string, error) { return firstPresent(root, layout.Et
 
 // laterSeat finds a seat that no interrupted founding has left.
 func laterSeat(root string) (string, error) {
-	seat, err := SeatFormat.Load(filepath.Join(root, layout.Seat))
+	seat, err := ControllerSecretsFormat.Load(filepath.Join(root, layout.ControllerSecrets))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -68,15 +68,15 @@ func laterSeat(root string) (string, error) {
 		return "", err
 	}
 	settings, err := firstPresent(root, layout.Settings)
-	if err != nil || (seat.ID == FounderSeat && settings != "") {
+	if err != nil || (seat.ID == BootstrapEtcdID && settings != "") {
 		return "", err
 	}
-	return layout.Seat, nil
+	return layout.ControllerSecrets, nil
 }
 
 // laterRoster finds a roster that no interrupted join has left.
 func laterRoster(root string) (string, error) {
-	found, err := firstPresent(root, layout.Joining, layout.Roster)
+	found, err := firstPresent(root, layout.Joining, layout.MemberList)
 	if found == layout.Joining {
 		return "", nil
 	}
@@ -88,7 +88,7 @@ type progress struct {
 	Good struct {
 		Revision int64 `json:"revision"`
 	} `json:"good"`
-	Founding json.RawMessage `json:"founding"`
+	BootstrapConfig json.RawMessage `json:"founding"`
 }
 
 var progressFormat = atomicfile.Format[progress]{Name: "keelson-settings", Version: 1}
@@ -103,7 +103,7 @@ func laterSettings(root string) (string, error) {
 		return "", err
 	}
 	applicant, err := firstPresent(root, layout.Joining)
-	if err != nil || (p.Good.Revision == 0 && (p.Founding != nil || applicant != "")) {
+	if err != nil || (p.Good.Revision == 0 && (p.BootstrapConfig != nil || applicant != "")) {
 		return "", err
 	}
 	return layout.Settings, nil

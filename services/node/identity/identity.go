@@ -26,11 +26,11 @@ import (
 
 // Identity is what a node keeps about itself. Only rotations change it: its certificates and Step, and Owner.
 type Identity struct {
-	Name      string `json:"name"`
-	MachineID string `json:"machineID"`
-	Founder   bool   `json:"founder,omitempty"`
-	// Slot numbers the node's part of the pod ranges.
-	Slot int `json:"slot"`
+	Name         string `json:"name"`
+	MachineID    string `json:"machineID"`
+	Bootstrapped bool   `json:"founder,omitempty"`
+	// Index numbers the node's part of the pod ranges.
+	Index int `json:"slot"`
 	// Credential is the node's key and its node API certificate, and Trust that API's authorities. Both are PEM.
 	Credential []byte `json:"credential"`
 	Trust      []byte `json:"trust"`
@@ -43,21 +43,21 @@ type Identity struct {
 	Cluster config.Cluster `json:"cluster"`
 }
 
-// A Seat is what makes a node a controller. It is kept as a "keelson-seat"
+// A ControllerSecrets is what makes a node a controller. It is kept as a "keelson-seat"
 // document for as long as the node has that place in etcd.
-type Seat struct {
+type ControllerSecrets struct {
 	// ID says which place the data in etcd's folder belongs to.
 	ID string `json:"id"`
 	pki.Secrets
 }
 
-// FounderSeat is the ID of the place that a cluster begins with.
-const FounderSeat = "founder"
+// BootstrapEtcdID is the ID of the place that a cluster begins with.
+const BootstrapEtcdID = "founder"
 
 var (
 	format = atomicfile.Format[Identity]{Name: "keelson-identity", Version: 2}
-	// SeatFormat is the format of a seat.
-	SeatFormat = atomicfile.Format[Seat]{Name: "keelson-seat", Version: 1}
+	// ControllerSecretsFormat is the format of a seat.
+	ControllerSecretsFormat = atomicfile.Format[ControllerSecrets]{Name: "keelson-seat", Version: 1}
 )
 
 // Load reads an identity.
@@ -102,14 +102,14 @@ func blank(s seed.Seed) *Identity {
 	return id
 }
 
-// Found returns the identity and the secrets of a new cluster's first node. s must be valid.
-func Found(s seed.Seed) (*Identity, pki.Secrets, error) {
+// Bootstrap returns the identity and the secrets of a new cluster's first node. s must be valid.
+func Bootstrap(s seed.Seed) (*Identity, pki.Secrets, error) {
 	id, secrets := blank(s), pki.Secrets{ClusterKey: pki.NewClusterKey()}
 	var err error
-	if secrets.Authorities, err = secrets.Authorities.With(secrets.Keys(), pki.Node, pki.Etcd); err != nil {
+	if secrets.CAs, err = secrets.CAs.With(secrets.Keys(), pki.Node, pki.Etcd); err != nil {
 		return nil, secrets, err
 	}
-	authority, err := secrets.Authority(pki.Node)
+	authority, err := secrets.CA(pki.Node)
 	if err != nil {
 		return nil, secrets, err
 	}
@@ -117,7 +117,7 @@ func Found(s seed.Seed) (*Identity, pki.Secrets, error) {
 	if err != nil {
 		return nil, secrets, err
 	}
-	id.Founder, id.Trust = true, authority.Bundle()
+	id.Bootstrapped, id.Trust = true, authority.Bundle()
 	id.Credential, err = leaf.PEM()
 	return id, secrets, err
 }
@@ -136,7 +136,7 @@ func (id *Identity) ClusterPodRanges() []netip.Prefix {
 }
 
 // PodRanges are this node's.
-func (id *Identity) PodRanges() []netip.Prefix { return ranges.Parts(id.ClusterPodRanges(), id.Slot) }
+func (id *Identity) PodRanges() []netip.Prefix { return ranges.Parts(id.ClusterPodRanges(), id.Index) }
 
 // ServiceRanges hold the Services.
 func (id *Identity) ServiceRanges() []netip.Prefix {

@@ -60,7 +60,7 @@ func (k Keeper) join(ctx context.Context, s seed.Seed) (*Identity, error) {
 		return nil, err
 	}
 	graph.Log(ctx).Info("joined a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	if err := removeLeftover(layout.Seat); err != nil { // of a founding that was cut short
+	if err := removeLeftover(layout.ControllerSecrets); err != nil { // of a founding that was cut short
 		return nil, err
 	}
 	return id, id.Save(layout.Identity)

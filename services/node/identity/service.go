@@ -36,8 +36,8 @@ type Keeper struct {
 	Join     Joiner
 	// Prepare comes first, while nothing runs that uses the state partition's files.
 	Prepare func() error
-	// Founded saves a new cluster's configuration, before the identity is.
-	Founded func(name string, f *config.File) error
+	// OnBootstrap saves a new cluster's configuration, before the identity is.
+	OnBootstrap func(name string, f *config.File) error
 
 	State *graph.Value[volume.Mounted]
 	Seed  *graph.Value[Search]
@@ -104,18 +104,18 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 			return nil, err
 		}
 	}
-	id, secrets, err := Found(s)
+	id, secrets, err := Bootstrap(s)
 	if err != nil {
 		return nil, err
 	}
-	if err := removeLeftover(layout.Roster); err != nil { // of a join that was cut short
+	if err := removeLeftover(layout.MemberList); err != nil { // of a join that was cut short
 		return nil, err
 	}
-	if err := k.Founded(id.Name, s.File()); err != nil {
+	if err := k.OnBootstrap(id.Name, s.File()); err != nil {
 		return nil, err
 	}
 	graph.Log(ctx).Info("founding a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	if err := SeatFormat.Save(layout.Seat, Seat{FounderSeat, secrets}); err != nil {
+	if err := ControllerSecretsFormat.Save(layout.ControllerSecrets, ControllerSecrets{BootstrapEtcdID, secrets}); err != nil {
 		return nil, err
 	}
 	return id, id.Save(layout.Identity) // last, so that after a cut it is all done again

@@ -50,8 +50,8 @@ func (s Source) Service(devices graph.Key, out *graph.Value[Search]) graph.Servi
 	}}
 }
 
-// Media looks in QEMU's fw_cfg, on the EFI system partition, and on volumes labelled cidata.
-func Media(reaper *process.Reaper, boot *esp.Partition) Source {
+// Devices looks in QEMU's fw_cfg, on the EFI system partition, and on volumes labelled cidata.
+func Devices(reaper *process.Reaper, boot *esp.Partition) Source {
 	return func(ctx context.Context) ([]byte, error) {
 		data, err := readSeed("/sys/firmware/qemu_fw_cfg/by_name/" + seed.FirmwareItem + "/raw")
 		if errors.Is(err, fs.ErrNotExist) {

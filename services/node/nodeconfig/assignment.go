@@ -57,8 +57,8 @@ type Firewall struct {
 	Forward []config.Forward `json:"forward,omitempty"`
 }
 
-// Custody is what concerns the machine before its state is open.
-type Custody struct {
+// DiskKeys is what concerns the machine before its state is open.
+type DiskKeys struct {
 	// Network is the last that proved good.
 	Network config.Network
 	Require config.Require
@@ -91,9 +91,9 @@ type Kernel struct {
 
 // Names are what certificates are made of.
 type Names struct {
-	VirtualIP    string        `json:"virtualIP,omitempty"`
-	ExtraSANs    []string      `json:"extraSANs,omitempty"`
-	LeafLifetime time.Duration `json:"leafLifetime"`
+	VirtualIP           string        `json:"virtualIP,omitempty"`
+	ExtraSANs           []string      `json:"extraSANs,omitempty"`
+	CertificateLifetime time.Duration `json:"leafLifetime"`
 }
 
 // Kubernetes is what that process is started with.
@@ -167,9 +167,9 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		Network:  Network{s.Network, k.NodeSubnet},
 		Kernel:   Kernel{s.Sysctls, s.Modules},
 		Names: Names{
-			LeafLifetime: time.Duration(f.Cluster.PKI.LeafLifetime),
-			VirtualIP:    k.VirtualIP,
-			ExtraSANs:    k.ExtraSANs,
+			CertificateLifetime: time.Duration(f.Cluster.PKI.LeafLifetime),
+			VirtualIP:           k.VirtualIP,
+			ExtraSANs:           k.ExtraSANs,
 		},
 		Time:       s.Time,
 		Registries: s.Registries,
@@ -232,7 +232,7 @@ const (
 	KubernetesService = "kubernetes"
 	DisksService      = "disks"
 	EtcdDiskService   = "etcd-disk"
-	CustodyService    = "custody"
+	DiskKeysService   = "custody"
 	ConsensusService  = "consensus"
 )
 
@@ -250,7 +250,7 @@ func (a Assignment) Disturbs(old Assignment) (services []string) {
 	add(DisksService, slices.Equal(a.volumeDisks(), old.volumeDisks()))
 	add(EtcdDiskService, a.etcdDisk() == old.etcdDisk() || a.Kubernetes.ControlPlane == nil)
 	add(ConsensusService, a.quota() == old.quota() || a.Kubernetes.ControlPlane == nil)
-	add(CustodyService, a.Require == old.Require)
+	add(DiskKeysService, a.Require == old.Require)
 	return services
 }
 

@@ -23,15 +23,15 @@ type Report struct {
 type stored struct {
 	Good   Assignment `json:"good"`
 	Report Report     `json:"report"`
-	// Founding is kept on a cluster's first node until etcd holds it.
-	Founding *config.File `json:"founding,omitempty"`
+	// BootstrapConfig is kept on a cluster's first node until etcd holds it.
+	BootstrapConfig *config.File `json:"founding,omitempty"`
 }
 
 var format = atomicfile.Format[stored]{Name: "keelson-settings", Version: 1}
 
-// Found saves the settings of a cluster's first node.
-func Found(name string, f *config.File) error {
-	return format.Save(layout.Settings, stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), Founding: f})
+// Bootstrap saves the settings of a cluster's first node.
+func Bootstrap(name string, f *config.File) error {
+	return format.Save(layout.Settings, stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), BootstrapConfig: f})
 }
 
 // Join saves the settings of a node that has just joined, with the network that it joined by. The cluster's gets a trial later.
@@ -77,11 +77,11 @@ func (h *Holder) Report() Report {
 	return h.saved.Report
 }
 
-// Founding returns the configuration to begin with, if etcd has none.
-func (h *Holder) Founding() *config.File {
+// BootstrapConfig returns the configuration to begin with, if etcd has none.
+func (h *Holder) BootstrapConfig() *config.File {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.saved.Founding
+	return h.saved.BootstrapConfig
 }
 
 // change saves first, so that nothing is in force which a power cut could make the node forget.

@@ -24,7 +24,7 @@ func TestMissingSettingsAreNotMadeUp(t *testing.T) {
 func TestTheIdentityTellsAFoundingsSettingsFromThoseInForce(t *testing.T) {
 	root := t.TempDir()
 	path := filepath.Join(root, layout.Settings)
-	if err := format.Save(path, stored{Founding: &config.File{}}); err != nil {
+	if err := format.Save(path, stored{BootstrapConfig: &config.File{}}); err != nil {
 		t.Fatal(err)
 	}
 	if err := identity.CheckBlank(root); err != nil {

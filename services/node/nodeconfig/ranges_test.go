@@ -41,8 +41,8 @@ func TestTheLastReleasesSettingsAreWhatThisOneAssigns(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	saved.Founding.SetDefaults()
-	now := Assign(saved.Founding, 0, Recipient{Name: "rack1-a", Controller: true})
+	saved.BootstrapConfig.SetDefaults()
+	now := Assign(saved.BootstrapConfig, 0, Recipient{Name: "rack1-a", Controller: true})
 	if !same(now, saved.Good) || now.Network.Interfaces[0].VLANs[0].ID != 8 {
 		t.Errorf("%s\nbecame\n%s", encode(saved.Good), encode(now))
 	}

@@ -33,7 +33,7 @@ type Values struct {
 	Firewall   *graph.Value[Firewall]
 	Disks      *graph.Value[[]config.Disk]
 	EtcdDisk   *graph.Value[config.Disk]
-	Custody    *graph.Value[Custody]
+	DiskKeys   *graph.Value[DiskKeys]
 	Backups    *graph.Value[config.Backups]
 	Quota      *graph.Value[Quota]
 }
@@ -45,16 +45,16 @@ func NewValues() Values {
 		graph.NewValue[Kubernetes]("Kubernetes' settings"), graph.NewValue[Proxy]("the HTTP proxy"), graph.NewValue[Names]("the apiserver's names"),
 		graph.NewValue[config.Time]("the time servers"), graph.NewValue[Registries]("the registries"),
 		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"), graph.NewValue[Firewall]("the operator's rules"),
-		graph.NewValue[[]config.Disk]("the disks for volumes"), graph.NewValue[config.Disk]("the disk for etcd"), graph.NewValue[Custody]("the nameplate's settings"),
+		graph.NewValue[[]config.Disk]("the disks for volumes"), graph.NewValue[config.Disk]("the disk for etcd"), graph.NewValue[DiskKeys]("the nameplate's settings"),
 		graph.NewValue[config.Backups]("the backups' schedule"), graph.NewValue[Quota]("etcd's quota"),
 	}
 }
 
 // Service is the service "settings". It only watches the identity, since a machine needs a network to get one.
-func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Plate], store *logs.Store) graph.Service {
+func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Info], store *logs.Store) graph.Service {
 	opened := false
 	return graph.Service{Name: "settings", Watches: graph.Keys(self, seed, plate),
-		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.Custody, v.Backups, v.Quota),
+		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.DiskKeys, v.Backups, v.Quota),
 		Run: func(ctx context.Context) error {
 			shown := map[graph.Key]string{}
 			for range graph.Changes(ctx, self, seed, plate) {
@@ -87,7 +87,7 @@ func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value
 
 // lastNetwork is what a node goes by until it has read its settings: the nameplate's, or else the seed's, or else DHCP.
 func lastNetwork(
-	ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Plate],
+	ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Info],
 ) config.Network {
 	last, _ := plate.Peek(ctx)
 	if search, done := seed.Peek(ctx); done && search.Err == nil && same(last.Network, config.Network{}) {
@@ -120,7 +120,7 @@ func linkedDisk() config.Disk {
 
 // StandIn returns the network and the disk that a node goes by while its settings are missing, and whether they are.
 func StandIn(
-	ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Plate],
+	ctx context.Context, seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Info],
 ) (a Assignment, missing bool) {
 	if _, err := os.Stat(layout.Settings); !errors.Is(err, fs.ErrNotExist) {
 		return Assignment{}, false
@@ -154,7 +154,7 @@ func (v Values) publisher(
 		provide(ctx, shown, v.EtcdDisk, a.etcdDisk())
 		provide(ctx, shown, v.Backups, a.Backups.WithDefaults())
 		provide(ctx, shown, v.Quota, a.quota())
-		provide(ctx, shown, v.Custody, Custody{good.Network.Network, a.Require})
+		provide(ctx, shown, v.DiskKeys, DiskKeys{good.Network.Network, a.Require})
 	}
 }
 

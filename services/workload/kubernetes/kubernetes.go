@@ -48,8 +48,8 @@ type Process struct {
 	SetServiceRanges func([]netip.Prefix)
 
 	Identity    *graph.Value[*identity.Identity]
-	Book        *graph.Value[*membership.Book]
-	Duties      *graph.Value[membership.Duties]
+	MemberCache *graph.Value[*membership.Cache]
+	Roles       *graph.Value[membership.Roles]
 	Address     *graph.Value[netip.Addr]
 	Credentials *graph.Value[kubecerts.Dir]
 	Holder      *graph.Value[*nodeconfig.Holder]
@@ -68,19 +68,19 @@ type Process struct {
 // Service returns the service.
 func (p Process) Service() graph.Service {
 	s := graph.Service{
-		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.Book, p.Duties, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy), p.After),
+		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy), p.After),
 		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.Containerd),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
 		Run: func(ctx context.Context) error {
-			if p.Duties.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
+			if p.Roles.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
 				graph.Trouble(ctx, "waiting for the control plane's settings")
 				return nil
 			}
 			child := process.Child[kubelink.Down, kubelink.Up]{Name: Name, Log: Name, Path: layout.Kubernetes, Env: p.environment(ctx), Grace: grace, Talk: p.talk}
 			err := child.Supervise(ctx, p.Reaper, p.Logs)
 			// The announcer's addresses outlast its process, but not the node's membership, nor their ranges.
-			if p.Book.Get(ctx).View().Refusal() != "" || !slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs) {
+			if p.MemberCache.Get(ctx).View().Refusal() != "" || !slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs) {
 				releaseErr := floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx))
 				return errors.Join(err, releaseErr)
 			}
@@ -95,7 +95,7 @@ func (p Process) Service() graph.Service {
 func (p Process) environment(ctx context.Context) []string {
 	network, _ := p.Network.Peek(ctx)
 	direct := ranges.Strings(network.Addresses)
-	for _, r := range p.Book.Get(ctx).View().Records {
+	for _, r := range p.MemberCache.Get(ctx).View().Records {
 		if !ranges.Contain(network.Addresses, r.Address) {
 			direct = append(direct, r.Address.String())
 		}
@@ -105,14 +105,14 @@ func (p Process) environment(ctx context.Context) []string {
 
 func (p Process) config(ctx context.Context) kubelink.Config {
 	id, address := p.Identity.Get(ctx), p.Address.Get(ctx)
-	k, self := id.Cluster.Kubernetes, p.Book.Get(ctx).View().Members[id.Name]
+	k, self := id.Cluster.Kubernetes, p.MemberCache.Get(ctx).View().Members[id.Name]
 	own := p.Settings.Get(ctx)
-	if !p.Duties.Get(ctx).ControlPlane {
+	if !p.Roles.Get(ctx).ControlPlane {
 		own.ControlPlane = nil
 	}
 	return kubelink.Config{
 		Kubernetes: own, Taints: p.Holder.Get(ctx).Current().Taints, ClusterDomain: k.ClusterDomain,
-		NodeName: id.Name, BootID: p.BootID, Address: address, NodeAddresses: id.NodeAddresses(id.Slot, address), Credentials: p.Credentials.Get(ctx),
+		NodeName: id.Name, BootID: p.BootID, Address: address, NodeAddresses: id.NodeAddresses(id.Index, address), Credentials: p.Credentials.Get(ctx),
 		PodRanges: id.PodRanges(), ClusterPodRanges: id.ClusterPodRanges(), ServiceRanges: id.ServiceRanges(), LoadBalancerRanges: ranges.Parse(own.LoadBalancerCIDRs),
 		Slowdown: id.Cluster.Slowdown, Worker: self != nil && self.Has(config.Worker),
 		InNamespaces: p.InNamespaces, PodNetwork: k.PodNetwork != config.PodNetworkNone, Proxy: *k.Proxy, DNS: *k.DNS,
@@ -120,7 +120,7 @@ func (p Process) config(ctx context.Context) kubelink.Config {
 }
 
 func (p Process) talk(ctx context.Context, c *conn) error {
-	first, book := p.config(ctx), p.Book.Get(ctx)
+	first, book := p.config(ctx), p.MemberCache.Get(ctx)
 	if err := c.Send(kubelink.Down{Config: &first}); err != nil {
 		return err
 	}
@@ -173,12 +173,12 @@ func forwardDeclared(ctx context.Context, c *conn, value *graph.Value[kubelink.D
 	}
 }
 
-func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *membership.Book) {
+func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *membership.Cache) {
 	defer graph.Contain(ctx)
 	var sent kubelink.Cluster
 	for view := range book.Views(ctx) {
 		began := time.Now()
-		now := kubelink.Cluster{Members: map[string]kubelink.Member{}, Lead: view.Lead == view.Self}
+		now := kubelink.Cluster{Members: map[string]kubelink.Member{}, IsActive: view.Active == view.Self}
 		for _, m := range view.Where((*membership.Member).Accepted) {
 			now.Members[m.Name] = kubelink.Member{KeyID: m.KeyID(), Roles: m.Roles, InTouch: view.InTouch(m.Name)}
 		}
@@ -188,7 +188,7 @@ func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *m
 			}
 		}
 		for _, name := range view.Serving() {
-			now.APIServers = append(now.APIServers, id.NodeAddresses(view.Members[name].Slot, view.Records[name].Address)[0].String())
+			now.APIServers = append(now.APIServers, id.NodeAddresses(view.Members[name].Index, view.Records[name].Address)[0].String())
 		}
 		if !reflect.DeepEqual(now, sent) && c.Send(kubelink.Down{Cluster: &now}) != nil {
 			return // Receive fails too, and reports it

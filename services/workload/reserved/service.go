@@ -25,7 +25,7 @@ const (
 )
 
 // Service is the service "reserve". disk is the device that the system shares with pods.
-func Service(disk string, data graph.Key, duties *graph.Value[membership.Duties]) graph.Service {
+func Service(disk string, data graph.Key, duties *graph.Value[membership.Roles]) graph.Service {
 	return graph.Service{Name: "reserve", Needs: graph.Keys(data, duties), Run: func(ctx context.Context) error {
 		machine, err := Measure()
 		if err != nil {

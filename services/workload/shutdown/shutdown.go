@@ -90,7 +90,7 @@ func (s *Shutdown) First(containerd *graph.Value[containerd.Socket]) graph.Servi
 
 // Rest is the service "pods".
 func (s *Shutdown) Rest(
-	book *graph.Value[*membership.Book], duties graph.Key, containerd *graph.Value[containerd.Socket],
+	book *graph.Value[*membership.Cache], duties graph.Key, containerd *graph.Value[containerd.Socket],
 	out *graph.Value[Guarded],
 ) graph.Service {
 	return graph.Service{

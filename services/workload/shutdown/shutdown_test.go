@@ -86,8 +86,8 @@ func (m *machine) boot(t *testing.T, hold Hold) (g *graph.Graph, shutDown func()
 	if err != nil {
 		t.Fatal(err)
 	}
-	book, bookService := graphtest.Given("membership", membership.NewBook("node", key, membership.Roster{}))
-	duties, dutiesService := graphtest.Given("duties", membership.Duties{})
+	book, bookService := graphtest.Given("membership", membership.NewCache("node", key, membership.List{}))
+	duties, dutiesService := graphtest.Given("duties", membership.Roles{})
 	containerd, containerdService := graphtest.Given("containerd", m.serve(t))
 	guarded := graph.NewValue[Guarded]("guarded")
 	kubernetes := graph.Service{

@@ -39,33 +39,33 @@ var format = atomicfile.Format[keys]{Name: "keelson-etcd-keys", Version: 1}
 type Keeper struct {
 	Release release.Release
 
-	Identity *graph.Value[*identity.Identity]
-	Seat     *graph.Value[*identity.Seat]
-	Book     *graph.Value[*membership.Book]
-	Config   *graph.Value[*configrollout.Store]
-	Folder   *graph.Value[string]
+	Identity          *graph.Value[*identity.Identity]
+	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
+	MemberCache       *graph.Value[*membership.Cache]
+	Config            *graph.Value[*configrollout.Store]
+	EtcdDir           *graph.Value[string]
 }
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	needs := graph.Keys(k.Identity, k.Seat, k.Book, k.Config, k.Folder)
+	needs := graph.Keys(k.Identity, k.ControllerSecrets, k.MemberCache, k.Config, k.EtcdDir)
 	return graph.Service{Name: "etcd-keys", Needs: needs, Run: k.run}
 }
 
 func (k Keeper) run(ctx context.Context) error {
-	path := filepath.Join(k.Folder.Get(ctx), keysFile)
-	if k.Folder.Get(ctx) == layout.EtcdData {
+	path := filepath.Join(k.EtcdDir.Get(ctx), keysFile)
+	if k.EtcdDir.Get(ctx) == layout.EtcdData {
 		graph.Ready(ctx)
 		return os.RemoveAll(path) // it came along in a move, and would keep a key after its rotation
 	}
 	type revisions struct{ membership, config int64 }
 	saved := revisions{-1, -1}
-	for v := range k.Book.Get(ctx).Views(ctx) {
+	for v := range k.MemberCache.Get(ctx).Views(ctx) {
 		now := revisions{v.Revision, v.Presence[v.Self].Config}
 		if now == saved {
 			continue
 		}
-		if err := k.save(ctx, path, v.Roster); err != nil {
+		if err := k.save(ctx, path, v.List); err != nil {
 			return err
 		}
 		saved = now
@@ -74,7 +74,7 @@ func (k Keeper) run(ctx context.Context) error {
 	return nil
 }
 
-func (k Keeper) save(ctx context.Context, path string, roster membership.Roster) error {
+func (k Keeper) save(ctx context.Context, path string, roster membership.List) error {
 	settings, err := k.Config.Get(ctx).InForce(ctx)
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func (k Keeper) save(ctx context.Context, path string, roster membership.Roster)
 			Step:     min(id.Step, roster.Keys.Rotation.Step),
 			Owner:    roster.Owner(id.Owner),
 		},
-		Contents: backup.Contents{Secrets: k.Seat.Get(ctx).Secrets, Roster: roster, Config: settings},
+		Contents: backup.Contents{Secrets: k.ControllerSecrets.Get(ctx).Secrets, MemberList: roster, Config: settings},
 	})
 }
 

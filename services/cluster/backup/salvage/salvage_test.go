@@ -55,19 +55,19 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	settings := &config.File{}
 	settings.SetDefaults()
 	owner := seed.Owner{RecoveryEncryption: must(x509.MarshalPKIXPublicKey(recovery.Public()))}
-	id, secrets, err := identity.Found(seed.Seed{Name: "first", Owner: owner, Cluster: settings.Cluster})
+	id, secrets, err := identity.Bootstrap(seed.Seed{Name: "first", Owner: owner, Cluster: settings.Cluster})
 	if err != nil {
 		t.Fatal(err)
 	}
-	roster := membership.Roster{Revision: 7, Members: map[string]*membership.Member{"first": {Name: "first"}}}
-	book := membership.NewBook(id.Name, must(pki.ParseLeaf(id.Credential)), roster)
+	roster := membership.List{Revision: 7, Members: map[string]*membership.Member{"first": {Name: "first"}}}
+	book := membership.NewCache(id.Name, must(pki.ParseCertificate(id.Credential)), roster)
 	self, givesSelf := graphtest.Given("identity", id)
-	seat, givesSeat := graphtest.Given("seat", &identity.Seat{Secrets: secrets})
+	seat, givesSeat := graphtest.Given("seat", &identity.ControllerSecrets{Secrets: secrets})
 	members, givesMembers := graphtest.Given("book", book)
 	revisions := must(configrollout.Open(t.Context(), client, book, secrets.Keys(), settings))
 	store, givesStore := graphtest.Given("config", revisions)
 	place, givesPlace := graphtest.Given("folder", folder)
-	keeper := Keeper{Identity: self, Seat: seat, Book: members, Config: store, Folder: place}
+	keeper := Keeper{Identity: self, ControllerSecrets: seat, MemberCache: members, Config: store, EtcdDir: place}
 	graphtest.Run(t, givesSelf, givesSeat, givesMembers, givesStore, givesPlace, keeper.Service())
 	graphtest.Eventually(t, time.Minute, func() error {
 		_, err := os.Stat(filepath.Join(folder, keysFile))
@@ -82,7 +82,7 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	line := must(must(backupfile.NewReader(&file)).Open(must(escrow.Identity(recovery)), &data))
 	contents := must(backup.ContentsFormat.Decode(line))
 	sameKey := bytes.Equal(contents.Secrets.ClusterKey, secrets.ClusterKey)
-	if !sameKey || contents.Roster.Revision != 7 || contents.Config == nil {
+	if !sameKey || contents.MemberList.Revision != 7 || contents.Config == nil {
 		t.Errorf("the backup lacks the key, the roster or the configuration")
 	}
 	saved, restored := filepath.Join(t.TempDir(), "snapshot"), filepath.Join(t.TempDir(), "restored")

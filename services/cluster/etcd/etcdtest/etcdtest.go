@@ -26,8 +26,8 @@ import (
 type Cluster struct {
 	t         testing.TB
 	dir       string
-	authority *pki.Authority
-	leaf      pki.Leaf
+	authority *pki.CA
+	leaf      pki.Certificate
 	// host is a loopback address of its own, so that its members keep their ports while they are stopped.
 	host    string
 	members map[string]*Member
@@ -46,11 +46,11 @@ func New(t testing.TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, dir: t.TempDir(), host: fmt.Sprintf("127.%d.%d.1", 200+rand.N(50), rand.N(256)), members: map[string]*Member{}}
 	var err error
-	if c.authority, err = pki.NewAuthority("etcd"); err == nil {
+	if c.authority, err = pki.NewCA("etcd"); err == nil {
 		c.leaf, err = c.authority.Issue(pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1", "etcd.keelson.test"}, Client: true})
 	}
 	if err == nil {
-		err = kubecerts.WriteLeaf(filepath.Join(c.dir, "leaf"), c.authority, c.leaf)
+		err = kubecerts.WriteCertificate(filepath.Join(c.dir, "leaf"), c.authority, c.leaf)
 	}
 	if err == nil {
 		err = kubecerts.WriteBundle(filepath.Join(c.dir, "roots"), c.authority)
@@ -68,7 +68,7 @@ func (c *Cluster) Member(name string) *Member {
 		peer := fmt.Sprintf("%s:%d", c.host, port+1)
 		c.members[name] = &Member{cluster: c, config: etcd.Config{
 			Name: name, Token: "test", Slowdown: 1, DataDir: filepath.Join(c.dir, name), ClientAddress: fmt.Sprintf("%s:%d", c.host, port), PeerAddress: peer, PeerName: peer,
-			HTTPSocket: filepath.Join(c.dir, fmt.Sprint(port)), Credential: filepath.Join(c.dir, "leaf"), Authorities: filepath.Join(c.dir, "roots"),
+			HTTPSocket: filepath.Join(c.dir, fmt.Sprint(port)), Credential: filepath.Join(c.dir, "leaf"), CAs: filepath.Join(c.dir, "roots"),
 		}}
 	}
 	return c.members[name]
@@ -111,8 +111,8 @@ func (m *Member) Access() (address string, authority, credential []byte) {
 	return m.config.ClientAddress, m.cluster.authority.Bundle(), credential
 }
 
-// Folder returns where its data is.
-func (m *Member) Folder() string { return m.config.DataDir }
+// Dir returns where its data is.
+func (m *Member) Dir() string { return m.config.DataDir }
 
 // Obey has the member carry out the order in a file, if there is one when it next starts.
 func (m *Member) Obey(orderFile string) { m.config.Order = orderFile }

@@ -34,34 +34,34 @@ const (
 	patience = 10 * time.Minute
 )
 
-// Upkeep is the service.
-type Upkeep struct {
-	Identity *graph.Value[*identity.Identity]
-	Book     *graph.Value[*membership.Book]
-	Etcd     *graph.Value[etcd.Member]
+// Maintenance is the service.
+type Maintenance struct {
+	Identity    *graph.Value[*identity.Identity]
+	MemberCache *graph.Value[*membership.Cache]
+	Etcd        *graph.Value[etcd.Member]
 }
 
 // Service returns the service.
-func (u Upkeep) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(u.Identity, u.Book, u.Etcd), Run: u.run}
+func (u Maintenance) Service() graph.Service {
+	return graph.Service{Name: Name, Needs: graph.Keys(u.Identity, u.MemberCache, u.Etcd), Run: u.run}
 }
 
 // A keeper is one run.
 type keeper struct {
 	etcd   *clientv3.Client
 	member etcd.Member
-	book   *membership.Book
+	book   *membership.Cache
 	// second is stretched by the slowdown.
 	second time.Duration
 }
 
-func (u Upkeep) run(ctx context.Context) error {
+func (u Maintenance) run(ctx context.Context) error {
 	client, err := u.Etcd.Get(ctx).Dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	k := keeper{client, u.Etcd.Get(ctx), u.Book.Get(ctx), time.Duration(u.Identity.Get(ctx).Cluster.Slowdown) * time.Second}
+	k := keeper{client, u.Etcd.Get(ctx), u.MemberCache.Get(ctx), time.Duration(u.Identity.Get(ctx).Cluster.Slowdown) * time.Second}
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { k.watchForStraying(ctx) })
@@ -79,7 +79,7 @@ func (k keeper) watchForStraying(ctx context.Context) {
 	defer graph.Contain(ctx)
 	var checked int64
 	for v := range k.book.Views(ctx) {
-		if v.Revision != checked && membership.Astray(ctx, k.etcd, v.Roster) {
+		if v.Revision != checked && membership.Astray(ctx, k.etcd, v.List) {
 			k.member.Condemn(etcd.Strayed)
 		}
 		checked = v.Revision

@@ -29,7 +29,7 @@ func (s space) warning() string {
 
 // mayDefragment is false while another member does, or is away, unless it is urgent. While they are still agreeing, only earlier names count.
 func mayDefragment(v membership.View, urgent, agreeing bool) bool {
-	for _, m := range v.Where((*membership.Member).Seated) {
+	for _, m := range v.Where((*membership.Member).InEtcd) {
 		p := v.Presence[m.Name]
 		if m.Name != v.Self && (p.Defragmenting && (!agreeing || m.Name < v.Self) || !p.Quorate && !urgent) {
 			return false
