@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 
@@ -41,7 +42,7 @@ func standIn[Message, T any](name string, value *graph.Value[T], messages <-chan
 				if c, up := content(message); up {
 					value.Provide(ctx, c)
 				} else {
-					value.Withdraw(ctx, "not running")
+					value.Withdraw(ctx, errors.New("not running"))
 				}
 			}
 		}

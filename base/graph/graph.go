@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/keelson-os/keelson/api/reason"
 )
 
 // A failed service waits between half and all of a delay that doubles from
@@ -36,6 +38,7 @@ type Graph struct {
 // node is a service and its place in the graph.
 type node struct {
 	Service
+	lastReason               reason.Code // of the last failure
 	needs, watches, provides []*edge
 	needers, watchers        []*node
 	log                      *slog.Logger
@@ -55,9 +58,10 @@ type run struct {
 	versions map[*edge]int // of the needs, at the start
 	cancel   context.CancelCauseFunc
 
-	ready           bool
-	trouble, detail string
-	pid             int
+	ready   bool
+	trouble error
+	detail  string
+	pid     int
 
 	doomed   bool        // its values are withdrawn and it is to stop
 	deadline *time.Timer // set once it has been told to stop
@@ -226,7 +230,7 @@ func (g *Graph) finish(r *run, err error) {
 	if err == nil || asked && errors.Is(err, context.Canceled) {
 		return
 	}
-	n.status.LastError = err.Error()
+	n.status.LastError, n.lastReason = err.Error(), reason.Of(err)
 	n.log.Error(err.Error())
 	if !asked && !g.stopping {
 		g.backOff(n, time.Since(r.started))

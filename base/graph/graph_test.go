@@ -60,7 +60,7 @@ func TestLostValueStopsNeedersAndDegradesWatchers(t *testing.T) {
 			graph.Service{Name: "consensus", Provides: graph.Keys(etcd), Run: func(ctx context.Context) error {
 				etcd.Provide(ctx, 1)
 				<-lose
-				etcd.Withdraw(ctx, "no quorum")
+				etcd.Withdraw(ctx, errors.New("no quorum"))
 				return nil
 			}},
 			graph.Service{Name: "pki", Needs: graph.Keys(etcd), Provides: graph.Keys(pki), Run: func(ctx context.Context) error {

@@ -2,6 +2,7 @@ package graph_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -42,7 +43,7 @@ func TestAGoroutineThatOutlivesItsRunStillGetsWhatTheRunNeeded(t *testing.T) {
 		graphtest.Run(t,
 			graph.Service{Name: "membership", Provides: graph.Keys(book), Run: func(ctx context.Context) error {
 				book.Provide(ctx, "old")
-				book.Withdraw(ctx, "for the needer to stop")
+				book.Withdraw(ctx, errors.New("for the needer to stop"))
 				time.Sleep(time.Second)
 				book.Provide(ctx, "new")
 				close(replaced)

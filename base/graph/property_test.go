@@ -108,7 +108,7 @@ func (a *actor) run(ctx context.Context) error {
 			}
 			return errors.New("scripted")
 		case withdraws:
-			a.value.Withdraw(ctx, "scripted")
+			a.value.Withdraw(ctx, errors.New("scripted"))
 			graph.Sleep(ctx, a.pause)
 			a.provide(ctx)
 		case replaces:

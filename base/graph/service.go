@@ -5,11 +5,19 @@ import (
 	"errors"
 	"log/slog"
 	"time"
+
+	"github.com/keelson-os/keelson/api/reason"
 )
 
 // A Service is one supervised function.
 type Service struct {
 	Name string
+	// Description says in one line what the service does, for an operator who has never heard of it.
+	Description string
+	// Group is the heading under which it is listed. See [InGroup].
+	Group string
+	// Reason is the code of its failures and troubles that carry none of their own. It may be empty.
+	Reason reason.Code
 
 	// Needs must all be provided before Run starts, and hold still while it runs.
 	Needs []Key
@@ -31,6 +39,14 @@ type Service struct {
 	Last bool
 }
 
+// InGroup lists services under one heading.
+func InGroup(group string, services ...Service) []Service {
+	for i := range services {
+		services[i].Group = group
+	}
+	return services
+}
+
 const defaultStopTimeout = 10 * time.Second
 
 // ErrShutdown is the [context.Cause] of a run's context when the whole graph
@@ -39,14 +55,14 @@ var ErrShutdown = errors.New("shutting down")
 
 // Ready reports that a service which provides no values works.
 func Ready(ctx context.Context) {
-	update(ctx, func(r *run) { r.ready, r.trouble = true, "" })
+	update(ctx, func(r *run) { r.ready, r.trouble = true, nil })
 }
 
 // Trouble says why the service does not work at the moment. Before it is
 // ready this explains the wait; afterwards it shows as degraded. [Ready] or a
-// provided value clears it.
-func Trouble(ctx context.Context, reason string) {
-	update(ctx, func(r *run) { r.trouble = reason })
+// provided value clears it, and so does nil. The status shows the error's text and its [reason.Code].
+func Trouble(ctx context.Context, why error) {
+	update(ctx, func(r *run) { r.trouble = why })
 }
 
 // Describe sets a remark on a working service, such as "standing by".
@@ -86,10 +102,10 @@ func Persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		result, err := try()
 		if err == nil {
-			Trouble(ctx, "")
+			Trouble(ctx, nil)
 			return result, nil
 		}
-		if Trouble(ctx, err.Error()); !Sleep(ctx, pause) {
+		if Trouble(ctx, err); !Sleep(ctx, pause) {
 			return result, ctx.Err()
 		}
 	}

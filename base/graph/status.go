@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/api/reason"
 )
 
 // State is where a service is in its life.
@@ -29,15 +31,17 @@ func (s State) Good() bool { return s == Running || s == Off }
 
 // Status describes one service.
 type Status struct {
-	Name           string
-	Needs, Watches []string // the providing services
-	State          State
-	Since          time.Time
-	PID            int // 0 while it does not run
-	Restarts       int
-	LastError      string
+	Name, Description, Group string
+	Needs, Watches           []string // the providing services
+	State                    State
+	Since                    time.Time
+	PID                      int // 0 while it does not run
+	Restarts                 int
+	LastError                string
 	// Detail is the service's own word on its state.
 	Detail string
+	// Reason is the code for why it does not work. It is empty in a good state.
+	Reason reason.Code
 	// BlockedOn names the service whose value it is missing.
 	BlockedOn string
 	// FirstStarted and FirstReady are the timing of the boot, by [Uptime]. Each is 0 until it happens.
@@ -124,9 +128,10 @@ func (n *node) refresh(stopping bool) {
 	case r.doomed:
 		s.State, s.BlockedOn = Stopping, missing(n.needs)
 	default:
-		s.Detail = cmp.Or(r.trouble, r.detail)
-		if r.trouble == "" {
-			s.BlockedOn = missing(n.watches)
+		if r.trouble != nil {
+			s.Detail = r.trouble.Error()
+		} else {
+			s.Detail, s.BlockedOn = r.detail, missing(n.watches)
 		}
 		s.State = r.state(s.BlockedOn != "")
 	}
@@ -136,8 +141,33 @@ func (n *node) refresh(stopping bool) {
 			s.FirstReady = Uptime()
 		}
 	}
+	s.Description, s.Group, s.Reason = n.Description, n.Group, n.reason()
 	if s.State != before {
 		s.Since = time.Now()
+	}
+}
+
+// reason picks the most exact code for the node's status: that of its trouble or its failure, then the service's
+// own, and last one that fits any service.
+func (n *node) reason() reason.Code {
+	s := n.status
+	switch {
+	case s.State.Good():
+		return ""
+	case s.State == Stopping, s.State == Stopped:
+		return reason.ServiceStopping
+	case s.State == Failed:
+		return cmp.Or(n.lastReason, n.Reason, reason.ServiceFailed)
+	case s.State == Waiting, s.BlockedOn != "":
+		return reason.ServiceWaiting
+	case s.State == Degraded:
+		return cmp.Or(reason.Of(n.run.trouble), n.Reason, reason.ServiceDegraded)
+	case n.run.trouble != nil:
+		return cmp.Or(reason.Of(n.run.trouble), n.Reason, reason.ServiceStarting)
+	case s.LastError != "": // it starts again after a failure
+		return cmp.Or(n.lastReason, n.Reason, reason.ServiceStarting)
+	default:
+		return reason.ServiceStarting
 	}
 }
 
@@ -145,7 +175,7 @@ func (r *run) state(blocked bool) State {
 	switch {
 	case !r.ready:
 		return Starting
-	case blocked || r.trouble != "":
+	case blocked || r.trouble != nil:
 		return Degraded
 	default:
 		return Running

@@ -59,7 +59,7 @@ func (v *Value[T]) Decline(ctx context.Context, reason string) {
 }
 
 func (r *run) settle() {
-	r.trouble = ""
+	r.trouble = nil
 	r.ready = r.ready || !slices.ContainsFunc(r.node.provides, missed)
 }
 
@@ -77,9 +77,9 @@ func (v *Value[T]) keepForNeeders(provider *node) {
 }
 
 // Withdraw takes the value back, for the given reason, while its provider runs on.
-func (v *Value[T]) Withdraw(ctx context.Context, reason string) {
+func (v *Value[T]) Withdraw(ctx context.Context, why error) {
 	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
-	update(ctx, func(r *run) { v.present, v.declined, r.trouble = false, "", reason })
+	update(ctx, func(r *run) { v.present, v.declined, r.trouble = false, "", why })
 }
 
 // Get returns a needed value. It is the same throughout a run.

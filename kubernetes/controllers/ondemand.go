@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 
@@ -99,7 +100,7 @@ func oncePoliciesExist(descriptor *app.ControllerDescriptor, shared app.Controll
 		}
 		controller, err := descriptor.BuildController(ctx, shared)
 		if err != nil {
-			graph.Trouble(ctx, "cannot make "+descriptor.Name()+": "+err.Error())
+			graph.Trouble(ctx, errors.New("cannot make "+descriptor.Name()+": "+err.Error()))
 			return
 		}
 		controller.Run(ctx)

@@ -106,7 +106,7 @@ func (s *server) check(ctx context.Context, address string) {
 	graph.Ready(ctx)
 	for more := true; more; more = graph.Sleep(ctx, loopCheckEvery) {
 		if looped := s.findLoops(); len(looped) > 0 {
-			graph.Trouble(ctx, "a forwarding loop: "+strings.Join(looped, ", ")+" sends queries back here, and is not asked")
+			graph.Trouble(ctx, errors.New("a forwarding loop: "+strings.Join(looped, ", ")+" sends queries back here, and is not asked"))
 		} else {
 			graph.Ready(ctx)
 		}

@@ -61,7 +61,7 @@ func RunAsLeader(ctx context.Context, config kubelink.Config, holder kubecerts.H
 	case <-won:
 		c.leading.Store(true)
 		graph.Describe(ctx, "")
-		graph.Trouble(ctx, "starting as the leader")
+		graph.Trouble(ctx, errors.New("starting as the leader"))
 		err = work(term)
 	case <-term.Done():
 	}

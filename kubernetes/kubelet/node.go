@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -38,7 +39,7 @@ func NodeService(config kubelink.Config, api *graph.Value[component.APIServer]) 
 			node, err := nodes.Lister().Get(config.NodeName)
 			switch {
 			case err != nil:
-				graph.Trouble(ctx, "the kubelet has not registered the Node")
+				graph.Trouble(ctx, errors.New("the kubelet has not registered the Node"))
 			case node.Spec.PodCIDR == "":
 				all := ranges.Strings(config.PodRanges)
 				patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":["%s"]}}`, all[0], strings.Join(all, `","`))
@@ -49,7 +50,7 @@ func NodeService(config kubelink.Config, api *graph.Value[component.APIServer]) 
 				graph.Describe(ctx, "not Ready until a CNI plugin is installed") // which takes a cluster that is up
 				graph.Ready(ctx)
 			case notReady(node, config.BootID) != "":
-				graph.Trouble(ctx, notReady(node, config.BootID))
+				graph.Trouble(ctx, errors.New(notReady(node, config.BootID)))
 			default:
 				graph.Describe(ctx, "")
 				graph.Ready(ctx)

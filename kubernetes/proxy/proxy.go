@@ -6,6 +6,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"time"
@@ -52,7 +53,7 @@ func Service(node kubelink.Config, api *graph.Value[component.APIServer], report
 			if health.Health().Healthy {
 				graph.Ready(ctx)
 			} else {
-				graph.Trouble(ctx, "changes to Services are not reaching nftables")
+				graph.Trouble(ctx, errors.New("changes to Services are not reaching nftables"))
 			}
 			graph.Sleep(ctx, 30*time.Second)
 		}

@@ -19,7 +19,7 @@ func Choose(leases *graph.Value[Leases], state *graph.Value[State], address *gra
 			case !up || !held.plan.Known:
 				continue
 			case !now.Primary.IsValid():
-				graph.Trouble(ctx, fmt.Sprintf("none of this machine's addresses, %s, is in the nodes' subnet %s", now.Addresses, held.plan.Subnet))
+				graph.Trouble(ctx, fmt.Errorf("none of this machine's addresses, %s, is in the nodes' subnet %s", now.Addresses, held.plan.Subnet))
 				continue
 			}
 			// Even if it is the same, a link that was set up again may have lost others' routes.

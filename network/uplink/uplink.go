@@ -130,13 +130,17 @@ func (r *run) publish(ctx context.Context, faults error) error {
 			graph.Describe(ctx, strings.Join(ranges.Strings(state.Merged.Addresses), " "))
 			r.State.Provide(ctx, state)
 		}
-		graph.Trouble(ctx, trouble)
+		if faults == nil {
+			graph.Trouble(ctx, nil)
+		} else {
+			graph.Trouble(ctx, errors.New(trouble))
+		}
 	case faults != nil:
-		r.State.Withdraw(ctx, trouble)
+		r.State.Withdraw(ctx, errors.New(trouble))
 	case !plugged:
-		r.State.Withdraw(ctx, "no network card has a link; check the cable")
+		r.State.Withdraw(ctx, errors.New("no network card has a link; check the cable"))
 	default:
-		r.State.Withdraw(ctx, "no DHCP server has granted an address")
+		r.State.Withdraw(ctx, errors.New("no DHCP server has granted an address"))
 	}
 	r.shown = state
 	return nil

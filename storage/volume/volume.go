@@ -141,7 +141,7 @@ func (v Volume) prepare(ctx context.Context, header luks.Header, unformatted boo
 		return v.Keys.Create(ctx, v.mapping())
 	case v.Partition == disk.State:
 		return v.Keys.Unlock(ctx, func(why error) {
-			graph.Trouble(ctx, `the disks are locked, until "keelson recover disk": `+why.Error())
+			graph.Trouble(ctx, errors.New(`the disks are locked, until "keelson recover disk": `+why.Error()))
 		})
 	case unformatted:
 		return header.Format(ctx, v.Keys.Passphrase(), v.mapping())

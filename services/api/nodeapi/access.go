@@ -41,7 +41,7 @@ func (s *server) self() *member {
 	}
 	leaf, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
-		graph.Trouble(s.service, "the node's key is damaged: "+err.Error())
+		graph.Trouble(s.service, errors.New("the node's key is damaged: "+err.Error()))
 		return known
 	}
 	m := &member{id, leaf}

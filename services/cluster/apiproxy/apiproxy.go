@@ -5,6 +5,7 @@ package apiproxy
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -53,7 +54,7 @@ func Service(book *graph.Value[*membership.Cache], duties *graph.Value[membershi
 			switch names := strings.Join(serving, ", "); names {
 			case shown:
 			case "":
-				out.Withdraw(ctx, "no controller that serves is in touch")
+				out.Withdraw(ctx, errors.New("no controller that serves is in touch"))
 			default:
 				graph.Describe(ctx, "to "+names)
 				out.Provide(ctx, Open(address))

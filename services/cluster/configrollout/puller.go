@@ -82,7 +82,7 @@ func (p Puller[S]) run(ctx context.Context) error {
 				continue
 			}
 			if _, own := p.Store.Peek(ctx); own || !self.InEtcd() { // or else it is shown to wait for its own etcd
-				graph.Trouble(ctx, fmt.Sprintf("using the stored revision %d, and waiting for a controller: %v", now.report.Revision, err))
+				graph.Trouble(ctx, fmt.Errorf("using the stored revision %d, and waiting for a controller: %w", now.report.Revision, err))
 			}
 			pause = min(2*pause+200*time.Millisecond, 5*time.Second)
 			again = time.After(pause)
@@ -120,12 +120,12 @@ func (p Puller[S]) take(ctx context.Context, a nodeconfig.Assignment, started ti
 	}
 	r, disturbed := holder.Report(), a.Disturbs(holder.Current())
 	if a.Revision == r.Undone && len(disturbed) > 0 {
-		graph.Trouble(ctx, fmt.Sprintf("it undid revision %d, and keeps %d: %s", r.Undone, r.Revision, r.Cause))
+		graph.Trouble(ctx, fmt.Errorf("it undid revision %d, and keeps %d: %s", r.Undone, r.Revision, r.Cause))
 		return nil
 	}
 	if len(disturbed) > 0 {
 		t := trial{statuses: p.Statuses, book: p.MemberCache.Get(ctx), confirmation: p.Confirmation, slowdown: p.Identity.Get(ctx).Cluster.Slowdown, revision: a.Revision}
-		graph.Trouble(ctx, fmt.Sprintf("trying revision %d", a.Revision))
+		graph.Trouble(ctx, fmt.Errorf("trying revision %d", a.Revision))
 		t.prepare(ctx, started, disturbed)
 		if ctx.Err() != nil {
 			return ctx.Err()

@@ -76,7 +76,7 @@ func (h Holder) leave(ctx context.Context, held identity.ControllerSecrets, clai
 			layout.MemberList)
 	}
 	id := h.Identity.Get(ctx)
-	graph.Trouble(ctx, "this node has left etcd, and is saving its data as a backup")
+	graph.Trouble(ctx, errors.New("this node has left etcd, and is saving its data as a backup"))
 	unmounted := h.awaitDisk(ctx, id.MachineID)
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -74,7 +74,7 @@ func (e Etcd) standDown(ctx context.Context, damage Damage) error {
 				remedy = "it is left as it is, and the newest backup is " + all[len(all)-1].Name
 			}
 		}
-		e.Member.Withdraw(ctx, fmt.Sprintf("%s; %s: %s", Damaged, remedy, damage))
+		e.Member.Withdraw(ctx, fmt.Errorf("%s; %s: %s", Damaged, remedy, damage))
 	}
 	return nil
 }

@@ -148,7 +148,7 @@ func (e Etcd) supervise(ctx context.Context) error {
 			case h.Damaged:
 				cancel(Damage(h.Trouble))
 			case h.Trouble != "":
-				e.Member.Withdraw(ctx, h.Trouble)
+				e.Member.Withdraw(ctx, errors.New(h.Trouble))
 			case last.Trouble != "":
 				os.RemoveAll(filepath.Join(config.DataDir, layout.EtcdDamaged))
 				e.Member.Provide(ctx, member)
@@ -172,7 +172,7 @@ func (e Etcd) supervise(ctx context.Context) error {
 	}
 	go func() { cancel(e.awaitMove(staying)) }()
 	err = process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(staying, e.Reaper, e.Logs)
-	e.Member.Withdraw(ctx, "it has stopped")
+	e.Member.Withdraw(ctx, errors.New("it has stopped"))
 	return cmp.Or(context.Cause(staying), err)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/hkdf"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -107,7 +108,7 @@ func (k Keeper) run(ctx context.Context) error {
 		for !view.HasNoList() && !reflect.DeepEqual(view.List, saved) {
 			if err := ListFormat.Save(layout.MemberList, view.List); err == nil {
 				saved = view.List
-			} else if graph.Trouble(ctx, err.Error()); !graph.Sleep(ctx, 5*time.Second) {
+			} else if graph.Trouble(ctx, err); !graph.Sleep(ctx, 5*time.Second) {
 				return nil
 			}
 		}
@@ -148,29 +149,29 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	self := v.Members[v.Self]
 	switch {
 	case self == nil && !v.Removed:
-		graph.Trouble(ctx, identity.Missing(layout.MemberList)+"; waiting for a controller to call")
+		graph.Trouble(ctx, errors.New(identity.Missing(layout.MemberList)+"; waiting for a controller to call"))
 		return
 	case v.HasNoList() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
 		provide(ctx, p.Claim, &p.claim, Claim(self.EtcdID))
-		graph.Trouble(ctx, identity.Missing(layout.MemberList)+"; waiting for etcd, or for a controller to call")
+		graph.Trouble(ctx, errors.New(identity.Missing(layout.MemberList)+"; waiting for etcd, or for a controller to call"))
 		return
 	case v.Removed:
 		provide(ctx, p.Claim, &p.claim, "")
 	case refusal != "": // a clone runs no etcd, and keeps its data, since it may be the one that is meant to live
 		p.claim = nil
-		p.Claim.Withdraw(ctx, refusal)
+		p.Claim.Withdraw(ctx, errors.New(refusal))
 	default:
 		provide(ctx, p.Claim, &p.claim, Claim(self.EtcdID))
 	}
 	switch {
 	case refusal != "":
 		p.duties = nil
-		p.Roles.Withdraw(ctx, refusal)
+		p.Roles.Withdraw(ctx, errors.New(refusal))
 	case p.duties == nil && self.Has(config.Controller) && !self.Voter: // to start as a worker would only mean starting twice
 		if v.Keys.Rotation.Stage != "" {
-			graph.Trouble(ctx, "waiting for the rotation to end, and then for a vote in etcd")
+			graph.Trouble(ctx, errors.New("waiting for the rotation to end, and then for a vote in etcd"))
 		} else {
-			graph.Trouble(ctx, "waiting for a vote in etcd")
+			graph.Trouble(ctx, errors.New("waiting for a vote in etcd"))
 		}
 	default:
 		provide(ctx, p.Roles, &p.duties, Roles{self.Controls()})

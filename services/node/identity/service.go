@@ -137,7 +137,7 @@ func (k Keeper) awaitSeed(ctx context.Context) (seed.Seed, error) {
 	defer k.Adoption.close()
 	k.Announce("this machine has no seed; take it in with: keelson adopt ADDRESS " + code)
 	for search.Err != nil {
-		graph.Trouble(ctx, search.Err.Error())
+		graph.Trouble(ctx, search.Err)
 		select {
 		case s := <-adopted:
 			return s, nil

@@ -74,7 +74,7 @@ func (p Process) Service() graph.Service {
 		StopTimeout: grace + 5*time.Second,
 		Run: func(ctx context.Context) error {
 			if p.Roles.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
-				graph.Trouble(ctx, "waiting for the control plane's settings")
+				graph.Trouble(ctx, errors.New("waiting for the control plane's settings"))
 				return nil
 			}
 			child := process.Child[kubelink.Down, kubelink.Up]{Name: Name, Log: Name, Path: layout.Kubernetes, Env: p.environment(ctx), Grace: grace, Talk: p.talk}

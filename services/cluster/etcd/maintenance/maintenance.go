@@ -105,9 +105,9 @@ func (k keeper) look(ctx context.Context) error {
 	full, corrupt := alarmed(etcdserverpb.AlarmType_NOSPACE), alarmed(etcdserverpb.AlarmType_CORRUPT)
 	switch graph.Describe(ctx, s.warning()); {
 	case corrupt:
-		graph.Trouble(ctx, "etcd's members hold different data, and serve none until one is rebuilt")
+		graph.Trouble(ctx, errors.New("etcd's members hold different data, and serve none until one is rebuilt"))
 	case full:
-		graph.Trouble(ctx, fmt.Sprintf("%s, with %s, and takes only deletions until a tenth is free", Full, s))
+		graph.Trouble(ctx, fmt.Errorf("%s, with %s, and takes only deletions until a tenth is free", Full, s))
 		// The apiserver's own compaction begins with a write.
 		if _, err := k.etcd.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 			return fmt.Errorf("compact: %w", err)

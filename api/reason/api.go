@@ -1,0 +1,5 @@
+package reason
+
+func apiCodes() []Entry {
+	return []Entry{}
+}

@@ -1,0 +1,5 @@
+package reason
+
+func clusterCodes() []Entry {
+	return []Entry{}
+}

@@ -1,0 +1,5 @@
+package reason
+
+func kubernetesCodes() []Entry {
+	return []Entry{}
+}

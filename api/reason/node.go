@@ -1,0 +1,5 @@
+package reason
+
+func nodeCodes() []Entry {
+	return []Entry{}
+}

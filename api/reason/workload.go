@@ -1,0 +1,5 @@
+package reason
+
+func workloadCodes() []Entry {
+	return []Entry{}
+}
