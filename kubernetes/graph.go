@@ -23,11 +23,24 @@ import (
 )
 
 // wire returns the process's services.
-func wire(ctx context.Context, config kubelink.Config, local *direct.Server, parent parent, out *logs.Writer) (services []graph.Service, err error) {
+func wire(
+	ctx context.Context,
+	config kubelink.Config,
+	local *direct.Server,
+	parent parent,
+	out *logs.Writer,
+) (services []graph.Service, err error) {
 	api := graph.NewValue[component.APIServer]("the apiserver")
 	cluster := graph.NewValue[kubelink.Cluster]("the membership")
-	services = append(services,
-		standIn(kubelink.Membership, cluster, parent.clusters, func(c kubelink.Cluster) (kubelink.Cluster, bool) { return c, true }))
+	services = append(
+		services,
+		standIn(
+			kubelink.Membership,
+			cluster,
+			parent.clusters,
+			func(c kubelink.Cluster) (kubelink.Cluster, bool) { return c, true },
+		),
+	)
 	if config.ControlPlane != nil {
 		// This must come before the kubelet is constructed.
 		attacher, err := controllers.NewAttacher(ctx, config)
@@ -36,17 +49,33 @@ func wire(ctx context.Context, config kubelink.Config, local *direct.Server, par
 		}
 		etcd, etcdStandIn := parent.endpoint(kubelink.Consensus)
 		declared := graph.NewValue[kubelink.Declared]("the revision in force")
-		services = append(services, etcdStandIn,
-			standIn(kubelink.Rollout, declared, parent.declared, func(d kubelink.Declared) (kubelink.Declared, bool) { return d, true }),
+		services = append(
+			services,
+			etcdStandIn,
+			standIn(
+				kubelink.Rollout,
+				declared,
+				parent.declared,
+				func(d kubelink.Declared) (kubelink.Declared, bool) { return d, true },
+			),
 			apiserver.Service(config, local, out, etcd, cluster, api),
 			scheduler.Service(config, api),
 			controllers.Service(config, local, attacher, api),
 			active.Service(config, api, cluster, declared),
-			addons.Service(config, api, cluster, declared, parent.reportAddons))
+			addons.Service(config, api, cluster, declared, parent.reportAddons),
+		)
 	} else {
-		services = append(services, standIn(kubelink.Relay, api, parent.addressesOf(kubelink.Relay), func(address string) (component.APIServer, bool) {
-			return component.APIServer{}, address != ""
-		}))
+		services = append(
+			services,
+			standIn(
+				kubelink.Relay,
+				api,
+				parent.addressesOf(kubelink.Relay),
+				func(address string) (component.APIServer, bool) {
+					return component.APIServer{}, address != ""
+				},
+			),
+		)
 	}
 	containerd, containerdStandIn := parent.endpoint(kubelink.Containerd)
 	policies, err := policy.New(config)

@@ -32,7 +32,12 @@ func newParent(conn *process.Link[kubelink.Up, kubelink.Down]) parent {
 }
 
 // standIn returns a service, under the name of one of PID 1's, that passes on what PID 1 says.
-func standIn[Message, T any](name string, value *graph.Value[T], messages <-chan Message, content func(Message) (T, bool)) graph.Service {
+func standIn[Message, T any](
+	name string,
+	value *graph.Value[T],
+	messages <-chan Message,
+	content func(Message) (T, bool),
+) graph.Service {
 	return graph.Service{Name: name, Provides: graph.Keys(value), Run: func(ctx context.Context) error {
 		for {
 			select {
@@ -57,7 +62,12 @@ func (p parent) addressesOf(name string) <-chan string {
 // endpoint returns a stand-in that provides the address of one of PID 1's services, while that is up.
 func (p parent) endpoint(name string) (*graph.Value[string], graph.Service) {
 	value := graph.NewValue[string](name)
-	return value, standIn(name, value, p.addressesOf(name), func(address string) (string, bool) { return address, address != "" })
+	return value, standIn(
+		name,
+		value,
+		p.addressesOf(name),
+		func(address string) (string, bool) { return address, address != "" },
+	)
 }
 
 func (p parent) obey(g *graph.Graph) error {

@@ -28,7 +28,10 @@ func (n *node) suite(t *testing.T, name string, count int, controllers ...string
 	s := faults.Suite{Name: name, Count: count, Pause: 500 * time.Millisecond, Patience: n.Patience}
 	credential := n.Credential(t)
 	for _, name := range controllers {
-		s.Clients = append(s.Clients, ledger.NewClient(credential, 10*time.Second, n.NodeDialer(t, name, layout.APIServerPort)))
+		s.Clients = append(
+			s.Clients,
+			ledger.NewClient(credential, 10*time.Second, n.NodeDialer(t, name, layout.APIServerPort)),
+		)
 	}
 	s.AwaitHealthy = func(t *testing.T) { n.AwaitAllReady(t, len(controllers)) }
 	return s
@@ -85,7 +88,16 @@ func (p *puller) cutDuringAPull(t *testing.T, r *rand.Rand) string {
 	for p.pod = "puller-" + tag; len(p.fetching) > 0; {
 		<-p.fetching
 	}
-	p.Kubectl(t, "run", p.pod, "--image="+rig.Registry+"/load:"+tag, "--", "sh", "-c", fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)))
+	p.Kubectl(
+		t,
+		"run",
+		p.pod,
+		"--image="+rig.Registry+"/load:"+tag,
+		"--",
+		"sh",
+		"-c",
+		fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)),
+	)
 	select {
 	case <-p.fetching:
 	case <-time.After(p.Patience):
@@ -125,10 +137,12 @@ func TestThirtyPowerCuts(t *testing.T) {
 
 	t.Run("AStalledDiskCostsOnlyTime", func(t *testing.T) {
 		before := p.Services(t)
-		s.Name, s.Count, s.Seed, s.Faults = "stall", 1, 1, []faults.Fault{{Name: "a stalled disk", Inflict: func(*testing.T, *rand.Rand) string {
-			p.disks[rig.Node].Stall(75 * time.Second)
-			return "75 s"
-		}}}
+		s.Name, s.Count, s.Seed, s.Faults = "stall", 1, 1, []faults.Fault{
+			{Name: "a stalled disk", Inflict: func(*testing.T, *rand.Rand) string {
+				p.disks[rig.Node].Stall(75 * time.Second)
+				return "75 s"
+			}},
+		}
 		s.Hold(t)
 		for _, process := range []string{"consensus", "containerd", "kubernetes"} {
 			if was, is := before[process], p.Services(t)[process]; is.PID == 0 || is.PID != was.PID {
@@ -141,10 +155,34 @@ func TestThirtyPowerCuts(t *testing.T) {
 // withoutFsync returns a disk image whose etcd acknowledges writes that are only in memory. No setting does that.
 func withoutFsync(t *testing.T) string {
 	const line = "e.EnableGRPCGateway = false"
-	source, program := rig.Must[string](t)(filepath.Abs("../services/cluster/etcd/etcd.go")), filepath.Join(t.TempDir(), "init")
-	changed := rig.File(t, "etcd.go", strings.Replace(string(rig.Must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1))
-	rig.Must[string](t)(builder.Go(t.Context(), nil, "build", rig.Must[string](t)(builder.LinkerFlags(t.Context())), "-o", program,
-		"-overlay", rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)), builder.Module+"/init"))
+	source, program := rig.Must[string](
+		t,
+	)(
+		filepath.Abs("../services/cluster/etcd/etcd.go"),
+	), filepath.Join(
+		t.TempDir(),
+		"init",
+	)
+	changed := rig.File(
+		t,
+		"etcd.go",
+		strings.Replace(string(rig.Must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1),
+	)
+	rig.Must[string](
+		t,
+	)(
+		builder.Go(
+			t.Context(),
+			nil,
+			"build",
+			rig.Must[string](t)(builder.LinkerFlags(t.Context())),
+			"-o",
+			program,
+			"-overlay",
+			rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)),
+			builder.Module+"/init",
+		),
+	)
 	update := variant(t, "0.0.0-no-fsync", func(b *builder.Builder) {
 		b.Changes = map[string][]byte{layout.Init: rig.Must[[]byte](t)(os.ReadFile(program))}
 	})

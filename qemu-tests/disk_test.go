@@ -41,7 +41,10 @@ func TestCoreChangedRootIsNotRun(t *testing.T) {
 	flip(t, changed, disk.Offset(disk.SlotA)+40<<20, 1)
 	_, err := c.Try(t.Context(), c.Up("--image", changed)...)
 	if err == nil || !strings.Contains(err.Error(), "keelson: controller-1: cannot start: ") ||
-		!strings.Contains(err.Error(), "the root does not match its hash") || !strings.Contains(err.Error(), "The console's last lines") {
+		!strings.Contains(
+			err.Error(),
+			"the root does not match its hash",
+		) || !strings.Contains(err.Error(), "The console's last lines") {
 		t.Errorf("up should give the cause and the console, and gave: %v", err)
 	}
 	if console := c.Run(t, "vm", "console", rig.Node); strings.Contains(console, "is starting") {

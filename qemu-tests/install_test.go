@@ -64,8 +64,10 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 `)
 	photos := r.Disk(t, 20, strings.Repeat("somebody's photos ", 1<<16))
 	before := fingerprint(t, photos)
-	disks := slices.Concat(rig.Drive(r.Disk(t, 16, ""), "nvme,serial=SYSTEM,logical_block_size=4096,physical_block_size=4096,bootindex=1"),
-		rig.Drive(photos, "ide-hd,bus=ide.0,serial=PHOTOS"))
+	disks := slices.Concat(
+		rig.Drive(r.Disk(t, 16, ""), "nvme,serial=SYSTEM,logical_block_size=4096,physical_block_size=4096,bootindex=1"),
+		rig.Drive(photos, "ide-hd,bus=ide.0,serial=PHOTOS"),
+	)
 	stick := func(t *testing.T, args ...string) {
 		file := medium(t, r, "first.img", append(args, "--config", config)...)
 		// Real sticks are larger than the image, and large enough to install on.
@@ -79,7 +81,13 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AnAmbiguousMatchIsRefused", Run: func(t *testing.T) {
 			stick(t)
-			clitest.Mentions(t, first.Says(t, "cannot install"), `2 disks match "any disk"`, `serial="SYSTEM"`, `serial="PHOTOS"`)
+			clitest.Mentions(
+				t,
+				first.Says(t, "cannot install"),
+				`2 disks match "any disk"`,
+				`serial="SYSTEM"`,
+				`serial="PHOTOS"`,
+			)
 		}},
 		{Name: "DataIsNotOverwritten", Run: func(t *testing.T) {
 			stick(t, "--disk", "serial=photos")
@@ -93,17 +101,29 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 		}},
 		{Name: "FromAnISOWithAStaticAddress", Run: func(t *testing.T) {
 			second.NIC = "e1000e"
-			second.Devices = slices.Concat(rig.Drive(medium(t, r, "more.iso", "--join", "--wipe"), "ide-cd,bus=ide.1,bootindex=0"),
-				rig.Drive(r.Disk(t, 16, "an old system"), "ide-hd,bus=ide.0,bootindex=1"))
+			second.Devices = slices.Concat(
+				rig.Drive(medium(t, r, "more.iso", "--join", "--wipe"), "ide-cd,bus=ide.1,bootindex=0"),
+				rig.Drive(r.Disk(t, 16, "an old system"), "ide-hd,bus=ide.0,bootindex=1"),
+			)
 			second.On(t)
 			second.Says(t, "starting the system on sda")
 			clitest.Mentions(t, second.Says(t, "| ready =="), "static | 192.0.2.61/24")
 		}},
 		{Name: "FromTheNetwork", Run: func(t *testing.T) {
 			file := medium(t, r, "more.efi", "--join", "--disk", "wwn=0x5000c500aabbccdd")
-			scsi := slices.Concat([]string{"-device", "virtio-scsi-pci"}, rig.Drive(r.Disk(t, 16, ""), "scsi-hd,wwn=0x5000c500aabbccdd,bootindex=1"), rig.Drive(r.Disk(t, 16, ""), "scsi-hd"))
+			scsi := slices.Concat(
+				[]string{"-device", "virtio-scsi-pci"},
+				rig.Drive(r.Disk(t, 16, ""), "scsi-hd,wwn=0x5000c500aabbccdd,bootindex=1"),
+				rig.Drive(r.Disk(t, 16, ""), "scsi-hd"),
+			)
 			// QEMU itself is the DHCP and TFTP server of a second network, which leads nowhere.
-			third.Devices = append(slices.Clone(scsi), "-netdev", "user,id=boot,restrict=on,ipv6=off,bootfile=more.efi,tftp="+filepath.Dir(file), "-device", "virtio-net-pci,netdev=boot,romfile=,bootindex=0")
+			third.Devices = append(
+				slices.Clone(scsi),
+				"-netdev",
+				"user,id=boot,restrict=on,ipv6=off,bootfile=more.efi,tftp="+filepath.Dir(file),
+				"-device",
+				"virtio-net-pci,netdev=boot,romfile=,bootindex=0",
+			)
 			third.On(t)
 			third.Says(t, "starting the system on sd")
 			third.Devices = scsi
@@ -138,8 +158,13 @@ func TestInstallAndFirstBootSurvivePowerCuts(t *testing.T) {
 	s := r.Servers[0]
 	r.Run(t, "init")
 	s.TPM = t.TempDir()
-	s.Devices = slices.Concat(rig.Drive(medium(t, r, "first.img", "--config", rig.File(t, "cluster.yaml", slowCluster)), "virtio-blk-pci,bootindex=0"),
-		rig.Drive(r.Disk(t, 16, ""), "virtio-blk-pci,bootindex=1"))
+	s.Devices = slices.Concat(
+		rig.Drive(
+			medium(t, r, "first.img", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			"virtio-blk-pci,bootindex=0",
+		),
+		rig.Drive(r.Disk(t, 16, ""), "virtio-blk-pci,bootindex=1"),
+	)
 	for _, stage := range []string{"clearing the disk", "writing the root", "writing the boot files", "writing the partition table", "starting the system",
 		"disk is running", "state is running", "identity is running", "custody is running", "kubernetes is running"} {
 		s.On(t)
@@ -163,22 +188,47 @@ func copyOfImage(t *testing.T) string {
 func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 	r := rig.NewRack(t, 1)
 	s, disk := r.Servers[0], rig.Drive(copyOfImage(t), "virtio-blk-pci,bootindex=0")
-	if err := s.StartAs(t.Context(), append(strings.Fields("-machine q35,graphics=off -nodefaults -display none"), disk...)...); err != nil {
+	if err := s.StartAs(
+		t.Context(),
+		append(strings.Fields("-machine q35,graphics=off -nodefaults -display none"), disk...)...); err != nil {
 		t.Fatal(err)
 	}
 	s.Says(t, "Keelson needs UEFI.")
 
 	foreign := filepath.Dir(rig.File(t, "user-data", "#cloud-config\nusers: [default]\n"))
-	s.Devices = slices.Concat(disk, []string{"-drive", "if=virtio,readonly=on,driver=vvfat,label=cidata,dir=" + foreign})
+	s.Devices = slices.Concat(
+		disk,
+		[]string{"-drive", "if=virtio,readonly=on,driver=vvfat,label=cidata,dir=" + foreign},
+	)
 	s.On(t)
 	s.Says(t, "another system's cloud-config, which is ignored")
 
 	r.Run(t, "init")
-	s.Devices = slices.Concat(disk, rig.Drive(medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "strict.yaml", slowCluster+"require: {tpm: true, secureBoot: true}\n")), "ide-cd,bus=ide.1"))
+	s.Devices = slices.Concat(
+		disk,
+		rig.Drive(
+			medium(
+				t,
+				r,
+				"seed.iso",
+				"--format",
+				"seed",
+				"--config",
+				rig.File(t, "strict.yaml", slowCluster+"require: {tpm: true, secureBoot: true}\n"),
+			),
+			"ide-cd,bus=ide.1",
+		),
+	)
 	s.On(t)
 	s.Says(t, "requires what this machine lacks: disks that are sealed to a TPM, and Secure Boot")
 
-	s.Devices = slices.Concat(disk, rig.Drive(medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)), "ide-cd,bus=ide.1"))
+	s.Devices = slices.Concat(
+		disk,
+		rig.Drive(
+			medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			"ide-cd,bus=ide.1",
+		),
+	)
 	s.On(t)
 	r.Run(t, "adopt", s.NodeAPI.String())
 	rig.Equal(t, "the Node's readiness", readinessOf(t, r.CLI, "node/"+rig.Node), "True")

@@ -29,7 +29,11 @@ func beside(t *testing.T, r *manual.Reader, page string, names ...string) rig.Ra
 	r.CLI, r.Dir, r.Page = rack.CLI, rack.Dir(t), page
 	for i, s := range rack.Servers {
 		manual.Bridge(t, rack.Network.Dial, s.Host)
-		config += fmt.Sprintf("---\n{apiVersion: keelson/v1, kind: Node, name: %s, match: {mac: %q}}\n", names[i], s.Host.MAC())
+		config += fmt.Sprintf(
+			"---\n{apiVersion: keelson/v1, kind: Node, name: %s, match: {mac: %q}}\n",
+			names[i],
+			s.Host.MAC(),
+		)
 	}
 	r.Shell(t, fmt.Sprintf("cp %q .", rig.File(t, "cluster.yaml", config)))
 	return rack
@@ -42,7 +46,10 @@ func readHypervisors(t *testing.T, r manual.Reader) {
 	r.Shell(t, fmt.Sprintf("cp --sparse=always %q .", rig.Out(builder.DiskFile)))
 	r.Type(t, "sign")
 	r.Shell(t, "truncate -s 32G signed.raw")
-	s.Devices = slices.Concat(rig.Drive(r.Path("signed.raw"), "virtio-blk-pci,bootindex=0"), rig.Drive(r.Path("seed.iso"), "ide-cd,bus=ide.1"))
+	s.Devices = slices.Concat(
+		rig.Drive(r.Path("signed.raw"), "virtio-blk-pci,bootindex=0"),
+		rig.Drive(r.Path("seed.iso"), "ide-cd,bus=ide.1"),
+	)
 	s.On(t)
 	r.Type(t, "adopt")
 	rig.Equal(t, "the Node's readiness", readinessOf(t, r.CLI, "node/guest"), "True")
@@ -54,7 +61,12 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	r.Shell(t, "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=company -keyout db.key -out db.pem")
 	r.Type(t, "--image-key")
 	r.Type(t, "--enrol")
-	s.SecureBoot, s.TPM, s.Devices = true, rack.Dir(t), slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=1"), rig.Stick(r.Path("first.img")))
+	s.SecureBoot, s.TPM, s.Devices = true, rack.Dir(
+		t,
+	), slices.Concat(
+		rig.Drive(system, "virtio-blk-pci,bootindex=1"),
+		rig.Stick(r.Path("first.img")),
+	)
 	s.On(t)
 	r.Type(t, "adopt")
 	r.Shell(t, `mv "$KEELSON_HOME/keys/recovery.json" .`)
@@ -64,7 +76,12 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	s.Says(t, "sealed by another TPM")
 	r.Type(t, "recover disk")
 	r.AwaitReady(t)
-	rig.Equal(t, "the protection", clitest.Rows[protection](t, r.CLI, "status")[0], protection{Sealed: true, SecureBoot: true})
+	rig.Equal(
+		t,
+		"the protection",
+		clitest.Rows[protection](t, r.CLI, "status")[0],
+		protection{Sealed: true, SecureBoot: true},
+	)
 
 	header := stateHeader(t, system)
 	r.Type(t, "cryptsetup", "/dev/sdX4", header)
@@ -76,12 +93,18 @@ func readBareMetal(t *testing.T, r manual.Reader) {
 	first, second := rack.Servers[0], rack.Servers[1]
 	r.Type(t, "init")
 	r.Type(t, "media first.img")
-	first.Devices = slices.Concat(rig.Stick(r.Path("first.img")), rig.Drive(rack.Disk(t, 16, ""), "nvme,serial=A,bootindex=1"))
+	first.Devices = slices.Concat(
+		rig.Stick(r.Path("first.img")),
+		rig.Drive(rack.Disk(t, 16, ""), "nvme,serial=A,bootindex=1"),
+	)
 	first.On(t)
 	r.Type(t, "adopt")
 	clitest.Mentions(t, r.Type(t, "kubectl get nodes"), "rack-1", " Ready ")
 	r.Type(t, "more.iso")
-	second.Devices = slices.Concat(rig.Drive(r.Path("more.iso"), "ide-cd,bus=ide.1,bootindex=0"), rig.Drive(rack.Disk(t, 16, ""), "ide-hd,bus=ide.0,bootindex=1"))
+	second.Devices = slices.Concat(
+		rig.Drive(r.Path("more.iso"), "ide-cd,bus=ide.1,bootindex=0"),
+		rig.Drive(rack.Disk(t, 16, ""), "ide-hd,bus=ide.0,bootindex=1"),
+	)
 	second.On(t)
 	r.AwaitAllReady(t, 2)
 

@@ -40,7 +40,12 @@ func (n *node) survivesAReboot(t *testing.T) {
 	n.Shows(t, "rebooting", "logs", "init", "--previous-boot")
 	n.Shows(t, "Linux version", "logs", "kernel", "--previous-boot")
 	for _, volume := range []string{"state", "data"} {
-		if log := n.Run(t, "logs", volume); strings.Contains(log, "recovering journal") || !strings.Contains(log, "clean") {
+		if log := n.Run(
+			t,
+			"logs",
+			volume,
+		); strings.Contains(log, "recovering journal") ||
+			!strings.Contains(log, "clean") {
 			t.Errorf("%s was not unmounted:\n%s", volume, log)
 		}
 	}

@@ -43,7 +43,11 @@ func variant(t *testing.T, version string, change func(*builder.Builder)) string
 // withInit returns an update whose PID 1 is a script.
 func withInit(t *testing.T, version, script string) string {
 	return variant(t, version, func(b *builder.Builder) {
-		b.Changes = map[string][]byte{layout.Kubernetes: nil, "/usr/bin/busybox": rig.Busybox(t).Programs["bin/busybox"], layout.Init: []byte("#!/usr/bin/busybox sh\n" + script)}
+		b.Changes = map[string][]byte{
+			layout.Kubernetes:  nil,
+			"/usr/bin/busybox": rig.Busybox(t).Programs["bin/busybox"],
+			layout.Init:        []byte("#!/usr/bin/busybox sh\n" + script),
+		}
 	})
 }
 
@@ -60,7 +64,15 @@ func (n *node) slots(t *testing.T) slotsRow {
 // offer sends a file straight to the node API, past the CLI's own checks.
 func (n *node) offer(t *testing.T, file []byte) error {
 	cluster := rig.Must[state.Cluster](t)(state.Home(n.Home).Cluster())
-	conn := rig.Must[*client.Client](t)(client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()), []byte(cluster.CAs)))
+	conn := rig.Must[*client.Client](
+		t,
+	)(
+		client.New(
+			cluster.Nodes[0].NodeAPI,
+			rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()),
+			[]byte(cluster.CAs),
+		),
+	)
 	defer conn.Close()
 	stream := rig.Must[nodev1.Machine_UpdateClient](t)(conn.Machine().Update(t.Context()))
 	for chunk := range slices.Chunk(file, 1<<20) {
@@ -75,7 +87,14 @@ func (n *node) offer(t *testing.T, file []byte) error {
 // bootable is the hash of the EFI system partition, and of the half of each slot that a root can be in.
 func bootable(t *testing.T, path string) (sums string) {
 	for _, partition := range []int{disk.ESP, disk.SlotA, disk.SlotB} {
-		sums += stock(t, "", "sh", "-c", fmt.Sprintf(`dd if="$0" bs=1M skip=%d count=512 status=none | sha256sum`, disk.Offset(partition)>>20), path)
+		sums += stock(
+			t,
+			"",
+			"sh",
+			"-c",
+			fmt.Sprintf(`dd if="$0" bs=1M skip=%d count=512 status=none | sha256sum`, disk.Offset(partition)>>20),
+			path,
+		)
 	}
 	return sums
 }
@@ -125,8 +144,14 @@ func oneServer(t *testing.T) (n *node, s *rig.Server, system string) {
 	r := rig.NewRack(t, 1)
 	s, system = r.Servers[0], copyOfImage(t)
 	r.Run(t, "init")
-	s.Devices = slices.Concat([]string{"-device", "i6300esb"}, rig.Drive(system, "virtio-blk-pci,bootindex=0"),
-		rig.Drive(medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)), "ide-cd,bus=ide.1"))
+	s.Devices = slices.Concat(
+		[]string{"-device", "i6300esb"},
+		rig.Drive(system, "virtio-blk-pci,bootindex=0"),
+		rig.Drive(
+			medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			"ide-cd,bus=ide.1",
+		),
+	)
 	s.On(t)
 	r.Run(t, "adopt", s.NodeAPI.String())
 	return &node{Cluster: r.Cluster}, s, system
@@ -151,12 +176,22 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 			n.badFilesChangeNothing(t, system, file)
 		}},
 		{Name: "OneThatHangs", Run: func(t *testing.T) {
-			fails(t, withInit(t, "hangs", "while :; do /usr/bin/busybox sleep 1000; done"), "hangs was tried and not kept: it hung, and the watchdog reset the machine")
+			fails(
+				t,
+				withInit(t, "hangs", "while :; do /usr/bin/busybox sleep 1000; done"),
+				"hangs was tried and not kept: it hung, and the watchdog reset the machine",
+			)
 		}},
 		{Name: "OneWhoseKubeletNeverWorks", Run: func(t *testing.T) {
 			fails(t, variant(t, "unwell", func(b *builder.Builder) {
-				b.Extras = builder.Extras{Files: map[string]string{"/usr/bin/busybox": filepath.Join(rig.Debian(t, "busybox-static"), "usr/bin/busybox")},
-					Services: []extras.Program{{Name: "sabotage", Command: []string{"/usr/bin/busybox", "rm", "/dev/kmsg"}}}}
+				b.Extras = builder.Extras{
+					Files: map[string]string{
+						"/usr/bin/busybox": filepath.Join(rig.Debian(t, "busybox-static"), "usr/bin/busybox"),
+					},
+					Services: []extras.Program{
+						{Name: "sabotage", Command: []string{"/usr/bin/busybox", "rm", "/dev/kmsg"}},
+					},
+				}
 			}), "unwell was tried and not kept: it was not healthy after 3m0s")
 			n.Shows(t, "/dev/kmsg", "logs", "kubelet", "--previous-boot")
 			n.Refuses(t, "no node has an earlier version", "rollback")
@@ -170,7 +205,15 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 	file := variant(t, "next", func(b *builder.Builder) {
 		b.Extras = rig.Must[builder.Extras](t)(builder.ReadExtras("testdata/extras.yaml"))
 	})
-	s.Devices = append(s.Devices, "-chardev", "socket,id=agent,path=agent.sock,server=on,wait=off", "-device", "virtio-serial", "-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0")
+	s.Devices = append(
+		s.Devices,
+		"-chardev",
+		"socket,id=agent,path=agent.sock,server=on,wait=off",
+		"-device",
+		"virtio-serial",
+		"-device",
+		"virtserialport,chardev=agent,name=org.qemu.guest_agent.0",
+	)
 	cutAt := func(stage string) {
 		ctx, stop := context.WithCancel(t.Context())
 		var upgrade sync.WaitGroup

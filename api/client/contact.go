@@ -102,12 +102,16 @@ func dialStranger(ctx context.Context, address string, user tls.Certificate) (*C
 		return nil, tls.ConnectionState{}, fmt.Errorf("reach %s: %w", address, err)
 	}
 	var used atomic.Bool
-	c, err := dial(address, insecure.NewCredentials(), grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-		if used.Swap(true) {
-			return nil, errors.New("the connection on which the node proved itself has ended")
-		}
-		return raw, nil
-	}))
+	c, err := dial(
+		address,
+		insecure.NewCredentials(),
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			if used.Swap(true) {
+				return nil, errors.New("the connection on which the node proved itself has ended")
+			}
+			return raw, nil
+		}),
+	)
 	if err != nil {
 		return nil, tls.ConnectionState{}, errors.Join(err, raw.Close())
 	}

@@ -84,7 +84,8 @@ func TestABadManifestIsRefusedInAFileAndLoadsOnceStored(t *testing.T) {
 	} {
 		_, err := config.Parse("file", fileWithManifest(c.manifest))
 		got := fmt.Sprint(err)
-		if !strings.Contains(got, "file:5: ") || !strings.Contains(got, "add-on web") || !strings.Contains(got, c.want) {
+		if !strings.Contains(got, "file:5: ") || !strings.Contains(got, "add-on web") ||
+			!strings.Contains(got, c.want) {
 			t.Errorf("%.100q: got %s; want %s", c.manifest, got, c.want)
 		}
 		if strings.Contains(got, "planted") {

@@ -70,7 +70,14 @@ func (s S3) check(fault faults) {
 	}
 	fault("endpoint", err)
 	fault("bucket", matches(s.Bucket, `[a-zA-Z0-9][\w.-]{1,61}[a-zA-Z0-9]`, "a bucket's name"))
-	fault("folder", matches(s.Folder, `/?(\w[\w.-]{0,99}/){0,7}(\w[\w.-]{0,99})?`, "a folder of up to 8 names, made of letters, digits and -_."))
+	fault(
+		"folder",
+		matches(
+			s.Folder,
+			`/?(\w[\w.-]{0,99}/){0,7}(\w[\w.-]{0,99})?`,
+			"a folder of up to 8 names, made of letters, digits and -_.",
+		),
+	)
 	fault("region", matches(s.Region, `[\w-]{0,63}`, "a region's name"))
 	fault("accessKey", matches(s.AccessKey, `[!-~]{1,256}`, "an access key"))
 	if s.SecretKey == "" {

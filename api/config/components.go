@@ -119,7 +119,8 @@ func (k *Kubernetes) checkComponents(fault faults) {
 		}
 		checkClient(fault.in("kms"), k.KMS.Authorities, k.KMS.Certificate, k.KMS.Key)
 	}
-	if p := k.AuditPolicy; len(p) > 0 && (string(p["apiVersion"]) != `"audit.k8s.io/v1"` || string(p["kind"]) != `"Policy"` || p["rules"] == nil) {
+	if p := k.AuditPolicy; len(p) > 0 &&
+		(string(p["apiVersion"]) != `"audit.k8s.io/v1"` || string(p["kind"]) != `"Policy"` || p["rules"] == nil) {
 		fault("auditPolicy", errors.New("it must have the apiVersion audit.k8s.io/v1, the kind Policy, and rules"))
 	}
 	for _, name := range keys(k.Files) {
@@ -127,7 +128,8 @@ func (k *Kubernetes) checkComponents(fault faults) {
 	}
 	k.checkKubelet(fault.in("kubelet"), k.Kubelet)
 	a, args := k.Admission, k.ExtraArgs.byComponent()
-	if len(k.FeatureGates)+len(a.Enable)+len(a.Disable)+len(a.Configuration) == 0 && string(encode(k.ExtraArgs)) == "{}" {
+	if len(k.FeatureGates)+len(a.Enable)+len(a.Disable)+len(a.Configuration) == 0 &&
+		string(encode(k.ExtraArgs)) == "{}" {
 		return
 	}
 	u := upstream()
@@ -242,7 +244,11 @@ func (e *Etcd) check(fault faults) {
 
 func checkClient(fault faults, authorities, certificate string, key Secret) {
 	fault("authorities", checkAuthorities(authorities))
-	if _, err := tls.X509KeyPair([]byte(certificate), []byte(key)); err != nil && certificate+string(key) != "" && !key.Hidden() {
+	if _, err := tls.X509KeyPair(
+		[]byte(certificate),
+		[]byte(key),
+	); err != nil && certificate+string(key) != "" &&
+		!key.Hidden() {
 		fault("key", fmt.Errorf("it and the certificate are no pair: %w", err))
 	}
 }

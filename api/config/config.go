@@ -96,7 +96,13 @@ func (c *Cluster) check(fault faults) {
 		fault("pki.leafLifetime", fmt.Errorf("is %s, and must be from 10m to 365d", d))
 	}
 	if token := c.Metrics.Token; token != "" && !token.Hidden() && matches(string(token), `[!-~]{20,500}`, "") != nil {
-		fault("metrics.token", fmt.Errorf("has %d characters, and must have from 20 to 500, all of them ASCII and none a space", len(token)))
+		fault(
+			"metrics.token",
+			fmt.Errorf(
+				"has %d characters, and must have from 20 to 500, all of them ASCII and none a space",
+				len(token),
+			),
+		)
 	}
 	checkSources(fault.in("metrics"), c.Metrics.From)
 	c.Kubernetes.check(fault.in("kubernetes"))

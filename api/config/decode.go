@@ -81,7 +81,8 @@ func explain(text string, err error) (line int, cause string) {
 	// The line is that of the value which the tab interrupts.
 	for i, l := range strings.Split(text, "\n") {
 		indent := l[:len(l)-len(strings.TrimLeft(l, " \t\u00a0"))]
-		if i+1 >= line && strings.Contains(indent, "\t") && (strings.Contains(cause, "tab character") || strings.Contains(cause, "cannot start") && i+1 == line) {
+		if i+1 >= line && strings.Contains(indent, "\t") &&
+			(strings.Contains(cause, "tab character") || strings.Contains(cause, "cannot start") && i+1 == line) {
 			return i + 1, "it is indented with a tab; YAML takes only spaces"
 		}
 	}
@@ -144,7 +145,16 @@ func (d *decoder) value(n *yaml.Node, s *shape, path string, depth int) json.Raw
 		}
 		return value
 	}
-	d.fault(n, path, errors.New(cmp.Or(map[string]string{"object": "it must be a mapping of keys to values", "array": "it must be a list, such as [a, b]"}[s.Type], "it must be a single value")))
+	d.fault(
+		n,
+		path,
+		errors.New(
+			cmp.Or(
+				map[string]string{"object": "it must be a mapping of keys to values", "array": "it must be a list, such as [a, b]"}[s.Type],
+				"it must be a single value",
+			),
+		),
+	)
 	return nil
 }
 
@@ -172,7 +182,11 @@ func (d *decoder) mapping(n *yaml.Node, s *shape, path string, depth int) Object
 		case key.Kind != yaml.ScalarNode:
 			d.fault(key, path, errors.New("a key must be plain text"))
 		case seen[name] != 0:
-			d.fault(key, path, fmt.Errorf("the key %.100q is given twice, in lines %d and %d", name, seen[name], key.Line))
+			d.fault(
+				key,
+				path,
+				fmt.Errorf("the key %.100q is given twice, in lines %d and %d", name, seen[name], key.Line),
+			)
 		case inner != nil && inner.closed && strings.HasPrefix(name, "\u00a0"):
 			d.fault(key, "", errors.New("it is indented with no-break spaces; YAML takes only plain ones"))
 		case inner != nil && inner.closed && len(d.faults) <= maxFaults:
@@ -209,7 +223,10 @@ func (d *decoder) merge(fields Object, from *yaml.Node, s *shape, path string, d
 
 // scalar keeps text as it is written, so that 010, 1.10 and no do not turn into something else.
 func scalar(n *yaml.Node, s *shape) (json.RawMessage, error) {
-	kind := cmp.Or(s.Type, map[string]string{"!!int": "integer", "!!float": "number", "!!bool": "boolean"}[n.ShortTag()])
+	kind := cmp.Or(
+		s.Type,
+		map[string]string{"!!int": "integer", "!!float": "number", "!!bool": "boolean"}[n.ShortTag()],
+	)
 	plain := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}
 	if s.Type == "integer" || s.Type == "number" {
 		plain.Value = decimal(n.Value)

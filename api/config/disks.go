@@ -89,7 +89,10 @@ func (m DiskMatch) Validate() error {
 // Matches reports whether a disk has all that m names. It takes no notice of case, or of how a WWN is punctuated.
 func (m DiskMatch) Matches(serial, wwn, model string, size int64) bool {
 	least, most, err := m.sizes()
-	named, _ := path.Match(strings.ToLower(strings.ReplaceAll(m.Model, "/", " ")), strings.ToLower(strings.ReplaceAll(model, "/", " ")))
+	named, _ := path.Match(
+		strings.ToLower(strings.ReplaceAll(m.Model, "/", " ")),
+		strings.ToLower(strings.ReplaceAll(model, "/", " ")),
+	)
 	return err == nil && least <= float64(size) && float64(size) <= most && (m.Model == "" || named) &&
 		(m.Serial == "" || strings.EqualFold(m.Serial, serial)) && (m.WWN == "" || bareWWN(m.WWN) == bareWWN(wwn))
 }
@@ -120,7 +123,10 @@ func parseSize(text string, otherwise float64) (float64, error) {
 		return 0, errors.New("not a size")
 	}
 	number, err := strconv.ParseFloat(parts[1], 64)
-	return number * math.Pow(map[string]float64{"": 1000, "I": 1024}[parts[3]], float64(2+strings.Index("MGT", parts[2]))), err
+	return number * math.Pow(
+		map[string]float64{"": 1000, "I": 1024}[parts[3]],
+		float64(2+strings.Index("MGT", parts[2])),
+	), err
 }
 
 func checkDisks(fault faults, disks []Disk) {
@@ -129,7 +135,14 @@ func checkDisks(fault faults, disks []Disk) {
 	}
 	for i, d := range disks {
 		fault := fault.in(item("disks", i))
-		fault("name", matches(d.Name, `[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?`, "a disk's name: up to 32 letters, digits and inner hyphens"))
+		fault(
+			"name",
+			matches(
+				d.Name,
+				`[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?`,
+				"a disk's name: up to 32 letters, digits and inner hyphens",
+			),
+		)
 		fault("use", oneOf(d.Use, ForVolumes, ForEtcd))
 		fault("match", d.Match.Validate())
 		if d.Match == (DiskMatch{}) {

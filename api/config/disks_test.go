@@ -14,7 +14,8 @@ func TestADiskIsMatchedAsItsLabelIsTyped(t *testing.T) {
 		{Model: "samsung*"}: true, {Model: "Samsung"}: false, {Model: "*PM9A3*", Size: "1TB-"}: false,
 		{Size: "960GB"}: true, {Size: "894 GiB"}: true, {Size: "1t"}: false, {Size: "0.5TB-1TB"}: true, {Size: "-900G"}: false,
 	} {
-		if err := match.Validate(); err != nil || match.Matches("S4EV0001", "naa.5002538e1", "Samsung PM9A3 M.2/U.2", 960197124096) != want {
+		if err := match.Validate(); err != nil ||
+			match.Matches("S4EV0001", "naa.5002538e1", "Samsung PM9A3 M.2/U.2", 960197124096) != want {
 			t.Errorf("%s should give %t: %v", match, want, err)
 		}
 	}
@@ -27,7 +28,11 @@ func TestDisksThatCannotBeMeantAreRefused(t *testing.T) {
 		"{name: a, match: {size: 1T}}, {name: A, match: {size: 2T}}":                       "there is another disk a",
 		"{name: a, match: {size: 1T}, use: etcd}, {name: b, match: {size: 2T}, use: etcd}": "another disk is etcd's",
 	} {
-		if _, err := config.Parse("f", []byte("apiVersion: keelson/v1\nkind: Cluster\ndisks: ["+disks+"]\n")); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := config.Parse(
+			"f",
+			[]byte("apiVersion: keelson/v1\nkind: Cluster\ndisks: ["+disks+"]\n"),
+		); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got: %v", disks, want, err)
 		}
 	}

@@ -24,12 +24,21 @@ var (
 	}
 	// mayBeEmpty may be "" or [], if that is written out.
 	mayBeEmpty = []string{
-		"addons[].manifest", "kubernetes.files.*", "kubernetes.extraArgs.apiserver.*",
-		"kubernetes.extraArgs.controllerManager.*", "kubernetes.extraArgs.scheduler.*", "kubernetes.extraArgs.kubelet.*",
-		"network.interfaces[].addresses", "network.interfaces[].vlans[].addresses",
-		"network.bonds[].addresses", "network.bonds[].vlans[].addresses",
-		"kubernetes.auditPolicy.omitStages", "kubernetes.auditPolicy.rules[].omitStages",
-		"time.servers", "network.nameservers", "network.search", // see checkOverrides
+		"addons[].manifest",
+		"kubernetes.files.*",
+		"kubernetes.extraArgs.apiserver.*",
+		"kubernetes.extraArgs.controllerManager.*",
+		"kubernetes.extraArgs.scheduler.*",
+		"kubernetes.extraArgs.kubelet.*",
+		"network.interfaces[].addresses",
+		"network.interfaces[].vlans[].addresses",
+		"network.bonds[].addresses",
+		"network.bonds[].vlans[].addresses",
+		"kubernetes.auditPolicy.omitStages",
+		"kubernetes.auditPolicy.rules[].omitStages",
+		"time.servers",
+		"network.nameservers",
+		"network.search", // see checkOverrides
 	}
 	// needContent are the mappings that stand for a default, or for nothing, when they are empty.
 	needContent = []string{

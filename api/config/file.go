@@ -171,7 +171,12 @@ func nodePath(i int) string { return fmt.Sprintf("Node[%d]", i) }
 func (c *Cluster) Fixed() Cluster {
 	k := c.Kubernetes
 	fixed := Cluster{Name: c.Name, Slowdown: c.Slowdown, Kubernetes: Kubernetes{
-		PodCIDRs: k.PodCIDRs, ServiceCIDRs: k.ServiceCIDRs, PodNetwork: k.PodNetwork, Proxy: k.Proxy, DNS: k.DNS, ClusterDomain: k.ClusterDomain,
+		PodCIDRs:      k.PodCIDRs,
+		ServiceCIDRs:  k.ServiceCIDRs,
+		PodNetwork:    k.PodNetwork,
+		Proxy:         k.Proxy,
+		DNS:           k.DNS,
+		ClusterDomain: k.ClusterDomain,
 	}}
 	fixed.SetDefaults()
 	return fixed
@@ -182,7 +187,10 @@ func (c *Cluster) CheckChange(old *Cluster) error {
 	var errs []error
 	same := func(path string, was, now json.RawMessage) {
 		if string(was) != string(now) {
-			errs = append(errs, fmt.Errorf("%s cannot change once the cluster is founded: it is %s, not %s", path, was, now))
+			errs = append(
+				errs,
+				fmt.Errorf("%s cannot change once the cluster is founded: it is %s, not %s", path, was, now),
+			)
 		}
 	}
 	a, b := old.Kubernetes, c.Kubernetes
@@ -195,10 +203,20 @@ func (c *Cluster) CheckChange(old *Cluster) error {
 	same("kubernetes.dns", encode(a.DNS), encode(b.DNS))
 	same("kubernetes.clusterDomain", encode(a.ClusterDomain), encode(b.ClusterDomain))
 	if (a.Etcd == nil) != (b.Etcd == nil) {
-		errs = append(errs, errors.New("kubernetes.etcd cannot be added or dropped once the cluster is founded, since no object would move"))
+		errs = append(
+			errs,
+			errors.New(
+				"kubernetes.etcd cannot be added or dropped once the cluster is founded, since no object would move",
+			),
+		)
 	}
 	if (a.KMS == nil) != (b.KMS == nil) {
-		errs = append(errs, errors.New("kubernetes.kms cannot be added or dropped once the cluster is founded, since a controller could not read what the next one stores"))
+		errs = append(
+			errs,
+			errors.New(
+				"kubernetes.kms cannot be added or dropped once the cluster is founded, since a controller could not read what the next one stores",
+			),
+		)
 	}
 	return errors.Join(errs...)
 }

@@ -86,7 +86,10 @@ addons:
 
 // The CLI keeps a hash of this, to know the file that a local cluster was made from.
 func TestAnEmptyClusterIsEncodedAsItAlwaysWas(t *testing.T) {
-	if got := asJSON(t, config.Cluster{}); got != `{"apiVersion":"","kind":"","name":"","kubernetes":{"podCIDRs":null,"serviceCIDRs":null},"time":{},"slowdown":0}` {
+	if got := asJSON(
+		t,
+		config.Cluster{},
+	); got != `{"apiVersion":"","kind":"","name":"","kubernetes":{"podCIDRs":null,"serviceCIDRs":null},"time":{},"slowdown":0}` {
 		t.Error(got)
 	}
 }

@@ -21,7 +21,11 @@ func FuzzParse(f *testing.F) {
 			f.Add(data)
 		}
 	}
-	f.Add([]byte("apiVersion: keelson/v1\nkind: Cluster\nfirewall: {allow: [{ports: 80, from: [pods, '::1']}]}\nlabels: &a {b: 010}\ngroups: {g: {labels: {<<: *a}}}\n"))
+	f.Add(
+		[]byte(
+			"apiVersion: keelson/v1\nkind: Cluster\nfirewall: {allow: [{ports: 80, from: [pods, '::1']}]}\nlabels: &a {b: 010}\ngroups: {g: {labels: {<<: *a}}}\n",
+		),
+	)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := config.Parse("fuzzed", data)
 		if err != nil {

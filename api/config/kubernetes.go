@@ -73,7 +73,13 @@ func (k *Kubernetes) setDefaults() {
 	}
 	k.PodNetwork = cmp.Or(k.PodNetwork, PodNetworkWireGuard)
 	k.Proxy, k.DNS = cmp.Or(k.Proxy, new(true)), cmp.Or(k.DNS, new(true))
-	k.ClusterDomain, k.NodePortRange = cmp.Or(usualDomain(k.ClusterDomain), "cluster.local"), cmp.Or(k.NodePortRange, "30000-32767")
+	k.ClusterDomain, k.NodePortRange = cmp.Or(
+		usualDomain(k.ClusterDomain),
+		"cluster.local",
+	), cmp.Or(
+		k.NodePortRange,
+		"30000-32767",
+	)
 }
 
 // checkFree reports whether a node can have an address.
@@ -136,13 +142,19 @@ func (k *Kubernetes) check(fault faults) {
 			claim("loadBalancerCIDRs", "the load balancers' range", s)
 		}
 	}
-	if address, err := netip.ParseAddr(k.VirtualIP); err == nil && address.IsGlobalUnicast() && address.Zone() == "" && !address.Is4In6() {
+	if address, err := netip.ParseAddr(
+		k.VirtualIP,
+	); err == nil && address.IsGlobalUnicast() && address.Zone() == "" &&
+		!address.Is4In6() {
 		claim("virtualIP", "the virtual IP", span{address, address})
 	} else if k.VirtualIP != "" {
 		fault("virtualIP", fmt.Errorf("%q is not a unicast address without a prefix length", k.VirtualIP))
 	}
 	for _, san := range k.ExtraSANs {
-		if _, err := netip.ParseAddr(san); err != nil && (strings.Contains(san, ":") || !hostPattern.MatchString(strings.TrimPrefix(san, "*."))) {
+		if _, err := netip.ParseAddr(
+			san,
+		); err != nil &&
+			(strings.Contains(san, ":") || !hostPattern.MatchString(strings.TrimPrefix(san, "*."))) {
 			fault("extraSANs", fmt.Errorf("%q is neither a host name nor an address", san))
 		}
 	}

@@ -168,7 +168,19 @@ func (n Network) check(fault faults) {
 		path := item("bonds", i)
 		once(path+".name", "the name "+bond.Name)
 		fault(path+".name", matches(bond.Name, `bond\d{1,4}`, "a name such as bond0"))
-		fault(path+".mode", oneOf(bond.Mode, "active-backup", "802.3ad", "balance-rr", "balance-xor", "broadcast", "balance-tlb", "balance-alb"))
+		fault(
+			path+".mode",
+			oneOf(
+				bond.Mode,
+				"active-backup",
+				"802.3ad",
+				"balance-rr",
+				"balance-xor",
+				"broadcast",
+				"balance-tlb",
+				"balance-alb",
+			),
+		)
 		if len(bond.Members) == 0 {
 			fault(path, errors.New("it has no members"))
 		}

@@ -43,7 +43,11 @@ func Parse(name string, data []byte) (*File, error) {
 		case kind == "" || field(root, "apiVersion") == "":
 			d.fault(root, "", fmt.Errorf("the document needs apiVersion: %s, and kind: Cluster or Node", APIVersion))
 		case field(root, "apiVersion") != APIVersion:
-			d.fault(root, "", fmt.Errorf("apiVersion: is %.100q, and must be %s", field(root, "apiVersion"), APIVersion))
+			d.fault(
+				root,
+				"",
+				fmt.Errorf("apiVersion: is %.100q, and must be %s", field(root, "apiVersion"), APIVersion),
+			)
 		case kind == "Node":
 			f.Nodes = append(f.Nodes, document[Node](d, root, node, nodePath(len(f.Nodes))))
 		case kind != "Cluster":

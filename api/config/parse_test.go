@@ -58,10 +58,30 @@ func TestFilesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 	}
 	cluster, node, _ := strings.Cut(clean, "---\n")
 	texts := []string{
-		string(wide), node + "---\n\ufeff" + cluster, asYAML(t, parse(t, clean)), strings.ReplaceAll(clean, "\n", "\r"),
-		change("52:54:00:ab:cd:01", "5254.00AB.CD01"), change("52:54:00:ab:cd:01", "525400abcd01"), change("24h", "0.5d12h"), change("110", `"110"`),
-		change("[controller, worker]", "[Worker, controller]"), change("lab", "Lab"), change("maxPods: 60", "<<: {maxPods: 60}"),
-		strings.Replace(change("gateway: 192", "gateway: &router 192"), "nameservers: [192.0.2.1]", "nameservers: [*router]", 1), clean + "sysctls:\n...\n",
+		string(wide),
+		node + "---\n\ufeff" + cluster,
+		asYAML(t, parse(t, clean)),
+		strings.ReplaceAll(clean, "\n", "\r"),
+		change(
+			"52:54:00:ab:cd:01",
+			"5254.00AB.CD01",
+		),
+		change("52:54:00:ab:cd:01", "525400abcd01"),
+		change("24h", "0.5d12h"),
+		change("110", `"110"`),
+		change(
+			"[controller, worker]",
+			"[Worker, controller]",
+		),
+		change("lab", "Lab"),
+		change("maxPods: 60", "<<: {maxPods: 60}"),
+		strings.Replace(
+			change("gateway: 192", "gateway: &router 192"),
+			"nameservers: [192.0.2.1]",
+			"nameservers: [*router]",
+			1,
+		),
+		clean + "sysctls:\n...\n",
 	}
 	saved, _ := filepath.Glob("testdata/same/*")
 	for _, path := range saved {
@@ -79,7 +99,11 @@ const top = "apiVersion: keelson/v1\nkind: Cluster\n"
 func TestTextStaysText(t *testing.T) {
 	f := parse(t, top+"name: 010\nlabels: {a: 1.10, b: no, c: 1e3, d: 2027-01-01, e: }\nsysctls: {vm.swappiness: 0}\n")
 	for _, f := range []*config.File{f, parse(t, asYAML(t, f))} {
-		if got := fmt.Sprint(f.Cluster.Name, f.Cluster.Labels, f.Cluster.Sysctls); got != "010map[a:1.10 b:no c:1e3 d:2027-01-01 e:] map[vm.swappiness:0]" {
+		if got := fmt.Sprint(
+			f.Cluster.Name,
+			f.Cluster.Labels,
+			f.Cluster.Sysctls,
+		); got != "010map[a:1.10 b:no c:1e3 d:2027-01-01 e:] map[vm.swappiness:0]" {
 			t.Error(got)
 		}
 	}
@@ -141,7 +165,12 @@ func TestFaultsAreNamedWithTheirLine(t *testing.T) {
 }
 
 func TestAllFaultsAreReportedAtOnce(t *testing.T) {
-	_, err := config.Parse("c.yaml", []byte(top+"nami: a\nslowdown: 99\npki: {leafLifetime: long}\n---\napiVersion: keelson/v1\nkind: Node\nname: a_b\nroles: [boss]\n"))
+	_, err := config.Parse(
+		"c.yaml",
+		[]byte(
+			top+"nami: a\nslowdown: 99\npki: {leafLifetime: long}\n---\napiVersion: keelson/v1\nkind: Node\nname: a_b\nroles: [boss]\n",
+		),
+	)
 	var lines []string
 	for line := range strings.Lines(fmt.Sprint(err)) {
 		lines = append(lines, strings.Fields(line)[0])

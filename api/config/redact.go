@@ -109,7 +109,13 @@ func redact(v reflect.Value, field string) {
 // redactText leaves the scheme and the host of an address.
 func redactText(text, field string) string {
 	addresses := []string{
-		"Registry.Mirrors", "HTTPProxy.URL", "Logs.Syslog", "Logs.OTLP", "S3.Endpoint", "Etcd.Endpoints", "KMS.Endpoint",
+		"Registry.Mirrors",
+		"HTTPProxy.URL",
+		"Logs.Syslog",
+		"Logs.OTLP",
+		"S3.Endpoint",
+		"Etcd.Endpoints",
+		"KMS.Endpoint",
 	}
 	u, err := url.Parse(text)
 	if err != nil || u.Host == "" || strings.Contains(text, "@") || !slices.Contains(addresses, field) {

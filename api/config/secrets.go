@@ -11,7 +11,8 @@ type Secret string
 // Hidden reports whether it is such a mark.
 func (s Secret) Hidden() bool {
 	text := strings.TrimSpace(string(s))
-	return strings.HasPrefix(text, "(hidden") && strings.HasSuffix(text, ")") && len(text) <= len("(hidden 1a2b3c4d5e6f)")
+	return strings.HasPrefix(text, "(hidden") && strings.HasSuffix(text, ")") &&
+		len(text) <= len("(hidden 1a2b3c4d5e6f)")
 }
 
 // Mark returns the mark for a secret with this digest.
@@ -54,7 +55,10 @@ func (f *File) MapSecrets(change func(Secret) Secret) {
 			if !Secret(document).Hidden() && !holdsSecret(document) {
 				return document
 			}
-			return strings.TrimSuffix(string(change(Secret(document))), "\n") + document[len(strings.TrimSuffix(document, "\n")):]
+			return strings.TrimSuffix(
+				string(change(Secret(document))),
+				"\n",
+			) + document[len(strings.TrimSuffix(document, "\n")):]
 		})
 	}
 }

@@ -146,7 +146,12 @@ func checkLabel(key, value string) error {
 }
 
 func checkSysctl(key, value string) error {
-	needed := []string{"net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables", "kernel.hostname"}
+	needed := []string{
+		"net.ipv4.ip_forward",
+		"net.bridge.bridge-nf-call-iptables",
+		"net.bridge.bridge-nf-call-ip6tables",
+		"kernel.hostname",
+	}
 	switch {
 	case slices.Contains(needed, strings.ReplaceAll(key, "/", ".")):
 		return errors.New("the node sets it itself")
@@ -159,7 +164,10 @@ func checkSysctl(key, value string) error {
 func (r Registry) check(fault faults, host string) {
 	fault("", checkHost(host))
 	for i, mirror := range r.Mirrors {
-		if u, err := url.Parse(mirror); !Secret(mirror).Hidden() && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		if u, err := url.Parse(
+			mirror,
+		); !Secret(mirror).Hidden() &&
+			(err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 			// It is not quoted, since it may hold a password.
 			fault(item("mirrors", i), errors.New("it is not an http or https URL"))
 		}

@@ -61,7 +61,8 @@ func checkHost(host string) error {
 }
 
 func checkDomain(name string) error {
-	if len(name) > 253 || slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return CheckName(label) != nil }) {
+	if len(name) > 253 ||
+		slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return CheckName(label) != nil }) {
 		return fmt.Errorf("%q is not a domain name in lower case", name)
 	}
 	return nil

@@ -13,7 +13,11 @@ func TestAProofHoldsForOneConnectionSideSecretAndPayload(t *testing.T) {
 	server := httptest.NewTLSServer(nil)
 	defer server.Close()
 	connect := func() tls.ConnectionState {
-		conn, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(t.Context(), "tcp", server.Listener.Addr().String())
+		conn, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(
+			t.Context(),
+			"tcp",
+			server.Listener.Addr().String(),
+		)
 		if err != nil {
 			t.Fatal(err)
 		}

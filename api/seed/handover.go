@@ -33,7 +33,10 @@ func (h Handover) Verify(owner Owner) error {
 	if !signs || !encrypts || encryption.Curve() != ecdh.X25519() {
 		return errors.New("the new recovery key is not an Ed25519 and an X25519 key")
 	}
-	if old, ok := publicKey[ed25519.PublicKey](owner.RecoverySigning); !ok || !ed25519.Verify(old, h.message(), h.Proof) {
+	if old, ok := publicKey[ed25519.PublicKey](
+		owner.RecoverySigning,
+	); !ok ||
+		!ed25519.Verify(old, h.message(), h.Proof) {
 		return errors.New("that is not the cluster's recovery key")
 	}
 	return nil

@@ -112,7 +112,13 @@ func (f Format[T]) Decode(data []byte) (T, error) {
 		return content, fmt.Errorf("found %q version %d where %s should be", e.Format, e.Version, f.Name)
 	}
 	if e.Version > f.Version {
-		return content, fmt.Errorf("%s version %d was %w; this one reads up to version %d", f.Name, e.Version, ErrNewer, f.Version)
+		return content, fmt.Errorf(
+			"%s version %d was %w; this one reads up to version %d",
+			f.Name,
+			e.Version,
+			ErrNewer,
+			f.Version,
+		)
 	}
 	if err := json.Unmarshal(e.Content, &content); err != nil {
 		return content, fmt.Errorf("damaged %s: %w", f.Name, err)

@@ -16,7 +16,13 @@ func Name(f *os.File, path string) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	if err := unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", f.Fd()), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW); err != nil {
+	if err := unix.Linkat(
+		unix.AT_FDCWD,
+		fmt.Sprint("/proc/self/fd/", f.Fd()),
+		unix.AT_FDCWD,
+		path,
+		unix.AT_SYMLINK_FOLLOW,
+	); err != nil {
 		return os.NewSyscallError("name "+path, err)
 	}
 	return SyncDir(filepath.Dir(path))

@@ -83,7 +83,9 @@ func Narrate(ctx context.Context, statuses func() ([]graph.Status, <-chan struct
 		all, changed := statuses()
 		for _, s := range all {
 			// One that has never had all it watches has lost nothing.
-			if worked[s.Name] = worked[s.Name] || s.State == graph.Running; s.State == graph.Degraded && s.BlockedOn != "" && !worked[s.Name] {
+			if worked[s.Name] = worked[s.Name] ||
+				s.State == graph.Running; s.State == graph.Degraded && s.BlockedOn != "" &&
+				!worked[s.Name] {
 				continue
 			}
 			if text := describe(s); text != "" && text != said[s.Name] {

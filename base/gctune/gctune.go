@@ -42,7 +42,11 @@ func Timers(idle bool) {
 	// Not syscall.AllThreadsSyscall: that stops the world until every thread answers, also one that is stuck on a dead mount.
 	threads, _ := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
-		_ = os.WriteFile("/proc/"+thread.Name()+"/timerslack_ns", fmt.Append(nil, slack.Nanoseconds()), 0) // it may have ended
+		_ = os.WriteFile(
+			"/proc/"+thread.Name()+"/timerslack_ns",
+			fmt.Append(nil, slack.Nanoseconds()),
+			0,
+		) // it may have ended
 	}
 }
 

@@ -76,7 +76,13 @@ func New(logger func(service string) *slog.Logger, services ...Service) (*Graph,
 	}
 	for _, n := range nodes {
 		n.log = logger(n.Name)
-		n.status = Status{Name: n.Name, Needs: providers(n.needs), Watches: providers(n.watches), State: Waiting, Since: time.Now()}
+		n.status = Status{
+			Name:    n.Name,
+			Needs:   providers(n.needs),
+			Watches: providers(n.watches),
+			State:   Waiting,
+			Since:   time.Now(),
+		}
 	}
 	return &Graph{nodes: nodes, changed: make(chan struct{})}, nil
 }

@@ -56,24 +56,33 @@ func TestLostValueStopsNeedersAndDegradesWatchers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		etcd, pki := graph.NewValue[int]("etcd"), graph.NewValue[int]("pki")
 		lose := make(chan struct{})
-		g := graphtest.Run(t,
+		g := graphtest.Run(
+			t,
 			graph.Service{Name: "consensus", Provides: graph.Keys(etcd), Run: func(ctx context.Context) error {
 				etcd.Provide(ctx, 1)
 				<-lose
 				etcd.Withdraw(ctx, errors.New("no quorum"))
 				return nil
 			}},
-			graph.Service{Name: "pki", Needs: graph.Keys(etcd), Provides: graph.Keys(pki), Run: func(ctx context.Context) error {
-				pki.Provide(ctx, etcd.Get(ctx))
-				return nil
-			}},
-			graph.Service{Name: "apiserver", Watches: graph.Keys(pki), Run: idle})
+			graph.Service{
+				Name:     "pki",
+				Needs:    graph.Keys(etcd),
+				Provides: graph.Keys(pki),
+				Run: func(ctx context.Context) error {
+					pki.Provide(ctx, etcd.Get(ctx))
+					return nil
+				},
+			},
+			graph.Service{Name: "apiserver", Watches: graph.Keys(pki), Run: idle},
+		)
 		if s, why := statusOf(g, "apiserver"); s.State != graph.Running || why != "" {
 			t.Fatalf("apiserver is %s: %s", s.State, why)
 		}
 		close(lose)
 		s, why := statusOf(g, "apiserver")
-		if want := "apiserver waits for pki, which waits for consensus: no quorum"; s.State != graph.Degraded || s.Restarts != 0 || why != want {
+		if want := "apiserver waits for pki, which waits for consensus: no quorum"; s.State != graph.Degraded ||
+			s.Restarts != 0 ||
+			why != want {
 			t.Errorf("apiserver is %s after %d restarts: %s", s.State, s.Restarts, why)
 		}
 		if s, _ := statusOf(g, "pki"); s.State != graph.Waiting {
@@ -128,13 +137,25 @@ func TestShutdownGoesPastAHangAndEndsWithTheLast(t *testing.T) {
 		}
 		disk, release := graph.NewValue[int]("disk"), make(chan struct{})
 		defer close(release)
-		g, err := graph.New(quiet,
-			graph.Service{Name: "api", Last: true, Watches: graph.Keys(disk), Run: func(ctx context.Context) error { return record(ctx, "api") }},
+		g, err := graph.New(
+			quiet,
+			graph.Service{
+				Name:    "api",
+				Last:    true,
+				Watches: graph.Keys(disk),
+				Run:     func(ctx context.Context) error { return record(ctx, "api") },
+			},
 			graph.Service{Name: "disk", Provides: graph.Keys(disk), Run: func(ctx context.Context) error {
 				disk.Provide(ctx, 1)
 				return record(ctx, "disk")
 			}},
-			graph.Service{Name: "stuck", Watches: graph.Keys(disk), StopTimeout: time.Minute, Run: func(context.Context) error { <-release; return nil }})
+			graph.Service{
+				Name:        "stuck",
+				Watches:     graph.Keys(disk),
+				StopTimeout: time.Minute,
+				Run:         func(context.Context) error { <-release; return nil },
+			},
+		)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -154,7 +175,8 @@ func TestShutdownGoesPastAHangAndEndsWithTheLast(t *testing.T) {
 func TestADeclinedValueTurnsItsNeedersOffAndDegradesNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		seat, etcd, wanted := graph.NewValue[int]("seat"), graph.NewValue[int]("etcd"), make(chan bool)
-		g := graphtest.Run(t,
+		g := graphtest.Run(
+			t,
 			graph.Service{Name: "seat", Provides: graph.Keys(seat), Run: func(ctx context.Context) error {
 				for want := range wanted {
 					if seat.Provide(ctx, 1); !want {
@@ -163,14 +185,24 @@ func TestADeclinedValueTurnsItsNeedersOffAndDegradesNobody(t *testing.T) {
 				}
 				return nil
 			}},
-			graph.Service{Name: "consensus", Needs: graph.Keys(seat), Provides: graph.Keys(etcd), Run: func(ctx context.Context) error { etcd.Provide(ctx, 1); return nil }},
+			graph.Service{
+				Name:     "consensus",
+				Needs:    graph.Keys(seat),
+				Provides: graph.Keys(etcd),
+				Run:      func(ctx context.Context) error { etcd.Provide(ctx, 1); return nil },
+			},
 			graph.Service{Name: "steward", Needs: graph.Keys(etcd), Run: idle},
-			graph.Service{Name: "api", Watches: graph.Keys(etcd), Run: idle})
+			graph.Service{Name: "api", Watches: graph.Keys(etcd), Run: idle},
+		)
 		defer close(wanted)
 		for _, state := range []graph.State{graph.Off, graph.Running, graph.Off} {
 			wanted <- state == graph.Running
 			for name, want := range map[string]graph.State{"seat": graph.Running, "consensus": state, "steward": state, "api": graph.Running} {
-				if s, cause := statusOf(g, name); s.State != want || cause != "" || want == graph.Off && s.Detail != "a worker" {
+				if s, cause := statusOf(
+					g,
+					name,
+				); s.State != want || cause != "" ||
+					want == graph.Off && s.Detail != "a worker" {
 					t.Errorf("%s should be %s, and is %+v: %s", name, want, s, cause)
 				}
 			}

@@ -15,7 +15,10 @@ func TestTheAuditLogIsBoundedAndReadInOrder(t *testing.T) {
 	for boot := range 3 {
 		var entries []Entry
 		for range 3000 {
-			entries = append(entries, Entry{Time: time.Unix(0, 0), Message: fmt.Sprint(len(all)+len(entries), strings.Repeat(" ", 8000))})
+			entries = append(
+				entries,
+				Entry{Time: time.Unix(0, 0), Message: fmt.Sprint(len(all)+len(entries), strings.Repeat(" ", 8000))},
+			)
 		}
 		if err := a.begin(fmt.Sprint(boot)); err != nil {
 			t.Fatal(err)
@@ -33,7 +36,11 @@ func TestTheAuditLogIsBoundedAndReadInOrder(t *testing.T) {
 	}
 	var read []Entry
 	inMemory := all[len(all)-10:]
-	if err := a.EarlierAudit(inMemory, func(e []Entry) error { read = append(read, e...); return nil }); err != nil || size > 64<<20 || len(read) < 6000 {
+	if err := a.EarlierAudit(
+		inMemory,
+		func(e []Entry) error { read = append(read, e...); return nil },
+	); err != nil || size > 64<<20 ||
+		len(read) < 6000 {
 		t.Fatalf("%d entries were read from %d bytes: %v", len(read), size, err)
 	}
 	for i, e := range read {

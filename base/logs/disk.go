@@ -29,30 +29,36 @@ func (a Archive) previous() string { return filepath.Join(string(a), "v1", "prev
 // Save is the service "logs". It copies the store to the archive, once disk is there.
 func Save(store *Store, archive Archive, bootID string, disk graph.Key, out *graph.Value[Archive]) graph.Service {
 	saved := map[string]int{}
-	return graph.Service{Name: "logs", Needs: graph.Keys(disk), Provides: graph.Keys(out), Last: true, Run: func(ctx context.Context) error {
-		if err := archive.begin(bootID); err != nil {
-			return err
-		}
-		out.Provide(ctx, archive)
-		for {
-			changed, last := store.Changed(), ctx.Err() != nil
-			for _, name := range store.Names() {
-				entries, next := store.Read(name, saved[name])
-				if err := archive.append(name, entries); err != nil {
-					return err
+	return graph.Service{
+		Name:     "logs",
+		Needs:    graph.Keys(disk),
+		Provides: graph.Keys(out),
+		Last:     true,
+		Run: func(ctx context.Context) error {
+			if err := archive.begin(bootID); err != nil {
+				return err
+			}
+			out.Provide(ctx, archive)
+			for {
+				changed, last := store.Changed(), ctx.Err() != nil
+				for _, name := range store.Names() {
+					entries, next := store.Read(name, saved[name])
+					if err := archive.append(name, entries); err != nil {
+						return err
+					}
+					saved[name] = next
 				}
-				saved[name] = next
+				if last {
+					return nil //nolint:nilerr // it has stopped as it was asked to
+				}
+				select {
+				case <-changed:
+					graph.Sleep(ctx, saveEvery)
+				case <-ctx.Done():
+				}
 			}
-			if last {
-				return nil //nolint:nilerr // it has stopped as it was asked to
-			}
-			select {
-			case <-changed:
-				graph.Sleep(ctx, saveEvery)
-			case <-ctx.Done():
-			}
-		}
-	}}
+		},
+	}
 }
 
 // begin makes the last boot's logs the previous ones, once per boot.

@@ -49,6 +49,15 @@ func parseRecord(record string) (sequence int, level slog.Level, text string) {
 	if _, err := fmt.Sscanf(header, "%d,%d,%d", &priority, &sequence, &micros); err != nil {
 		return -1, slog.LevelInfo, record
 	}
-	levels := [8]slog.Level{slog.LevelError, slog.LevelError, slog.LevelError, slog.LevelError, slog.LevelWarn, slog.LevelInfo, slog.LevelInfo, slog.LevelDebug}
+	levels := [8]slog.Level{
+		slog.LevelError,
+		slog.LevelError,
+		slog.LevelError,
+		slog.LevelError,
+		slog.LevelWarn,
+		slog.LevelInfo,
+		slog.LevelInfo,
+		slog.LevelDebug,
+	}
 	return sequence, levels[priority&7], fmt.Sprintf("[%d.%06d] %s", micros/1e6, micros%1e6, text)
 }

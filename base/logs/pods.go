@@ -32,7 +32,9 @@ var podName = regexp.MustCompile(`^([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)(/[a-z0-9-]
 func OpenPod(dir, name string) (*Pod, error) {
 	m := podName.FindStringSubmatch(name)
 	if m == nil {
-		return nil, errors.New("name a pod as pod/NAMESPACE/NAME, or one of its containers as pod/NAMESPACE/NAME/CONTAINER")
+		return nil, errors.New(
+			"name a pod as pod/NAMESPACE/NAME, or one of its containers as pod/NAMESPACE/NAME/CONTAINER",
+		)
 	} else if m[3] == "" {
 		m[3] = "/*"
 	}
@@ -48,7 +50,10 @@ func (p *Pod) files() []string {
 	paths, _ := filepath.Glob(p.pattern) // the pattern is well formed
 	changed := map[string]time.Time{}
 	for _, path := range paths {
-		if info, err := os.Stat(path); err == nil && !strings.HasSuffix(path, ".gz") && !strings.HasSuffix(path, ".tmp") {
+		if info, err := os.Stat(
+			path,
+		); err == nil && !strings.HasSuffix(path, ".gz") &&
+			!strings.HasSuffix(path, ".tmp") {
 			changed[path] = info.ModTime()
 		}
 	}
@@ -81,7 +86,11 @@ func (p *Pod) readFile(path string, take func([]Entry) error) (at position, err 
 	if at.file, err = f.Stat(); err != nil {
 		return at, err
 	}
-	if i := slices.IndexFunc(p.read, func(known position) bool { return os.SameFile(known.file, at.file) }); i >= 0 && p.read[i].offset <= at.file.Size() {
+	if i := slices.IndexFunc(
+		p.read,
+		func(known position) bool { return os.SameFile(known.file, at.file) },
+	); i >= 0 &&
+		p.read[i].offset <= at.file.Size() {
 		at.offset = p.read[i].offset
 	}
 	prefix := ""
@@ -98,7 +107,14 @@ func (p *Pod) readFile(path string, take func([]Entry) error) (at position, err 
 		// Each is a time, a stream, a tag and the text.
 		if parts := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 4); len(parts) == 4 {
 			when, _ := time.Parse(time.RFC3339Nano, parts[0])
-			batch = append(batch, Entry{Time: when, Level: guessLevel(parts[3]), Message: prefix + strings.ToValidUTF8(parts[3], "\ufffd")})
+			batch = append(
+				batch,
+				Entry{
+					Time:    when,
+					Level:   guessLevel(parts[3]),
+					Message: prefix + strings.ToValidUTF8(parts[3], "\ufffd"),
+				},
+			)
 		}
 		if len(batch) == 100 {
 			batch, err = nil, take(batch)

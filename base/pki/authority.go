@@ -42,7 +42,11 @@ func NewCA(name string) (*CA, error) {
 	return &CA{Certificate: certificate, Key: key, Trusted: []*x509.Certificate{certificate}}, nil
 }
 
-func create(template, parent *x509.Certificate, public crypto.PublicKey, signer crypto.Signer) (*x509.Certificate, error) {
+func create(
+	template, parent *x509.Certificate,
+	public crypto.PublicKey,
+	signer crypto.Signer,
+) (*x509.Certificate, error) {
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, public, signer)
 	if err != nil {
 		return nil, fmt.Errorf("sign a certificate for %s: %w", template.Subject.CommonName, err)
@@ -180,8 +184,15 @@ func (a *CA) Check(l Certificate) error {
 
 // Vouch reports whether the authority signed the certificate, and it is valid now.
 func (a *CA) Vouch(c *x509.Certificate) error {
-	if _, err := c.Verify(x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}); err != nil {
-		return fmt.Errorf("the authority %q does not vouch for %s: %w", a.Certificate.Subject.CommonName, c.Subject.CommonName, err)
+	if _, err := c.Verify(
+		x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}},
+	); err != nil {
+		return fmt.Errorf(
+			"the authority %q does not vouch for %s: %w",
+			a.Certificate.Subject.CommonName,
+			c.Subject.CommonName,
+			err,
+		)
 	}
 	return nil
 }

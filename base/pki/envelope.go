@@ -28,7 +28,9 @@ func (k ClusterKey) Envelope(member []byte) ([]byte, error) {
 // OpenEnvelope is the inverse of [ClusterKey.Envelope].
 func OpenEnvelope(own *ecdsa.PrivateKey, envelope []byte) (ClusterKey, error) {
 	if envelope == nil {
-		return nil, errors.New("the new cluster key was not sent to this node; make it a worker until the rotation ends")
+		return nil, errors.New(
+			"the new cluster key was not sent to this node; make it a worker until the rotation ends",
+		)
 	}
 	scalar, err := own.ECDH()
 	if err != nil {

@@ -19,7 +19,11 @@ type Certificate struct {
 
 // TLS returns the leaf as crypto/tls takes it.
 func (l Certificate) TLS() tls.Certificate {
-	return tls.Certificate{Certificate: append([][]byte{l.Certificate.Raw}, encode(l.Chain)...), PrivateKey: l.Key, Leaf: l.Certificate}
+	return tls.Certificate{
+		Certificate: append([][]byte{l.Certificate.Raw}, encode(l.Chain)...),
+		PrivateKey:  l.Key,
+		Leaf:        l.Certificate,
+	}
 }
 
 // PEM returns the certificates and the key together. Kept in one file, they are

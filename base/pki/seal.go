@@ -105,7 +105,13 @@ func (r Keyring) seal(name Name, a *CA) (Sealed, error) {
 		return Sealed{}, err
 	}
 	box, err := r.Seal(string(name), der)
-	return Sealed{Certificate: a.Certificate.Raw, Trusted: encode(a.Trusted), Chain: encode(a.Chain), SealedBy: box.SealedBy, Key: box.Content}, err
+	return Sealed{
+		Certificate: a.Certificate.Raw,
+		Trusted:     encode(a.Trusted),
+		Chain:       encode(a.Chain),
+		SealedBy:    box.SealedBy,
+		Key:         box.Content,
+	}, err
 }
 
 func (r Keyring) open(name Name, s Sealed) (*CA, error) {

@@ -22,7 +22,10 @@ const (
 func Intermediate(text []byte) (*CA, error) {
 	l, err := ParseCertificate(text)
 	if err != nil {
-		return nil, fmt.Errorf("it must hold an ECDSA P-256 key, that key's certificate, and then those above it, in PEM: %w", err)
+		return nil, fmt.Errorf(
+			"it must hold an ECDSA P-256 key, that key's certificate, and then those above it, in PEM: %w",
+			err,
+		)
 	}
 	c := l.Certificate
 	switch {
@@ -31,14 +34,23 @@ func Intermediate(text []byte) (*CA, error) {
 	case !c.IsCA || c.KeyUsage&x509.KeyUsageCertSign == 0:
 		return nil, errors.New("its first certificate may not sign others")
 	case time.Until(c.NotAfter) < MinLifeLeft || time.Until(c.NotBefore) > 0:
-		return nil, fmt.Errorf("it is valid from %s to %s, and must be so now and for 30 days more", c.NotBefore.Format(time.RFC3339), c.NotAfter.Format(time.RFC3339))
+		return nil, fmt.Errorf(
+			"it is valid from %s to %s, and must be so now and for 30 days more",
+			c.NotBefore.Format(time.RFC3339),
+			c.NotAfter.Format(time.RFC3339),
+		)
 	case len(l.Chain) > maxChain/2:
 		return nil, fmt.Errorf("it has more than %d certificates above it", maxChain/2)
 	case len(c.PermittedDNSDomains)+len(c.ExcludedDNSDomains)+len(c.PermittedIPRanges)+len(c.ExcludedIPRanges) > 0:
 		return nil, errors.New("it has name constraints, which a later node or address could break")
 	}
 	// It alone is trusted: what else the operator's root has signed means nothing here.
-	a := &CA{Certificate: c, Key: l.Key, Trusted: []*x509.Certificate{c}, Chain: append([]*x509.Certificate{c}, l.Chain...)}
+	a := &CA{
+		Certificate: c,
+		Key:         l.Key,
+		Trusted:     []*x509.Certificate{c},
+		Chain:       append([]*x509.Certificate{c}, l.Chain...),
+	}
 	for i, above := range l.Chain {
 		if err := a.Chain[i].CheckSignatureFrom(above); err != nil {
 			return nil, fmt.Errorf("%q did not sign the certificate before it: %w", above.Subject.CommonName, err)
@@ -71,7 +83,10 @@ func (a *CA) bridge(next *CA) ([]*x509.Certificate, error) {
 	template.RawSubject, template.SubjectKeyId = next.Certificate.RawSubject, next.Certificate.SubjectKeyId
 	template.IsCA, template.KeyUsage = true, x509.KeyUsageCertSign|x509.KeyUsageDigitalSignature
 	bridge, err := create(template, a.Certificate, next.Key.Public(), a.Key)
-	older := slices.DeleteFunc(slices.Clone(a.Chain), func(c *x509.Certificate) bool { return !c.NotAfter.Equal(template.NotAfter) })
+	older := slices.DeleteFunc(
+		slices.Clone(a.Chain),
+		func(c *x509.Certificate) bool { return !c.NotAfter.Equal(template.NotAfter) },
+	)
 	chain := slices.Concat(next.Chain, []*x509.Certificate{bridge}, older)
 	return chain[:min(len(chain), maxChain)], err
 }
@@ -87,7 +102,11 @@ func (s Set) Introduce(keys Keyring, successors PKI) (Set, error) {
 		if old.Key.Equal(next.Key) {
 			return nil, fmt.Errorf("the %s authority has that key already", name)
 		}
-		heir := &CA{Certificate: next.Certificate, Key: next.Key, Trusted: []*x509.Certificate{old.Certificate, next.Certificate}}
+		heir := &CA{
+			Certificate: next.Certificate,
+			Key:         next.Key,
+			Trusted:     []*x509.Certificate{old.Certificate, next.Certificate},
+		}
 		if name == Node || name == Kubernetes { // the others have no clients outside
 			if heir.Chain, err = old.bridge(next); err != nil {
 				return nil, err
@@ -139,11 +158,16 @@ func (a *CA) Succeeds(bundle []byte, chain []*x509.Certificate) bool {
 	if err != nil {
 		return false
 	}
-	options := x509.VerifyOptions{Roots: a.Pool(), Intermediates: (&CA{Trusted: chain}).Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	options := x509.VerifyOptions{
+		Roots:         a.Pool(),
+		Intermediates: (&CA{Trusted: chain}).Pool(),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	}
 	return !slices.ContainsFunc(offered.Trusted, func(root *x509.Certificate) bool {
 		return !slices.ContainsFunc(slices.Concat(a.Trusted, chain), func(c *x509.Certificate) bool {
 			_, err := c.Verify(options)
-			return err == nil && c.IsCA && bytes.Equal(c.RawSubjectPublicKeyInfo, root.RawSubjectPublicKeyInfo) && bytes.Equal(c.RawSubject, root.RawSubject)
+			return err == nil && c.IsCA && bytes.Equal(c.RawSubjectPublicKeyInfo, root.RawSubjectPublicKeyInfo) &&
+				bytes.Equal(c.RawSubject, root.RawSubject)
 		})
 	})
 }

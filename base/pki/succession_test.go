@@ -29,7 +29,9 @@ func rotate(set *pki.Set, keys pki.Keyring, next *pki.CA) (stages []*pki.CA) {
 
 func recognises(client, server *pki.CA) bool {
 	leaf := must(server.Issue(pki.Request{Name: "server", Hosts: []string{"server"}}))
-	_, err := leaf.Certificate.Verify(x509.VerifyOptions{Roots: client.Pool(), Intermediates: (&pki.CA{Trusted: leaf.Chain}).Pool()})
+	_, err := leaf.Certificate.Verify(
+		x509.VerifyOptions{Roots: client.Pool(), Intermediates: (&pki.CA{Trusted: leaf.Chain}).Pool()},
+	)
 	return err == nil
 }
 
@@ -37,7 +39,11 @@ func TestTrustGoesOnlyForwards(t *testing.T) {
 	keys := pki.Keyring{pki.NewClusterKey()}
 	set := must(pki.Set{}.With(keys, pki.Kubernetes))
 	first := must(set.Open(keys))[pki.Kubernetes]
-	all := slices.Concat([]*pki.CA{first}, rotate(&set, keys, must(pki.NewCA("second"))), rotate(&set, keys, must(pki.NewCA("third"))))
+	all := slices.Concat(
+		[]*pki.CA{first},
+		rotate(&set, keys, must(pki.NewCA("second"))),
+		rotate(&set, keys, must(pki.NewCA("third"))),
+	)
 	for i, a := range all[1:] {
 		for _, pair := range [][2]*pki.CA{{a, all[i]}, {all[i], a}} {
 			if err := pair[0].Check(must(pair[1].Issue(pki.Request{Name: "client", Client: true}))); err != nil {
@@ -49,7 +55,8 @@ func TestTrustGoesOnlyForwards(t *testing.T) {
 	if !recognises(first, last) || !first.Succeeds(last.Bundle(), last.Chain) {
 		t.Error("a client that has missed two rotations is locked out")
 	}
-	if recognises(last, first) || last.Succeeds(first.Bundle(), last.Chain) || last.Succeeds(all[3].Bundle(), last.Chain) {
+	if recognises(last, first) || last.Succeeds(first.Bundle(), last.Chain) ||
+		last.Succeeds(all[3].Bundle(), last.Chain) {
 		t.Error("an old root is still trusted")
 	}
 	member := must(first.Sign(pki.Request{Name: stranger.Certificate.Subject.CommonName}, stranger.Key.Public()))
@@ -70,7 +77,11 @@ func TestAnIntermediateIsChecked(t *testing.T) {
 
 func TestAnAuthorityThatHasEndedIsReplacedAtOnce(t *testing.T) {
 	keys := pki.Keyring{pki.NewClusterKey()}
-	set, ended := must(pki.Set{}.With(keys, pki.Kubernetes)), must(pki.ParseCertificate(pkitest.Intermediate(t, must(pki.NewCA("root")), -1)))
+	set, ended := must(
+		pki.Set{}.With(keys, pki.Kubernetes),
+	), must(
+		pki.ParseCertificate(pkitest.Intermediate(t, must(pki.NewCA("root")), -1)),
+	)
 	rotate(&set, keys, &pki.CA{Certificate: ended.Certificate, Key: ended.Key})
 	if first := rotate(&set, keys, must(pki.NewCA("next")))[0]; !recognises(first, first) {
 		t.Error("nothing works in the first stage")

@@ -117,7 +117,11 @@ func (c Child[Out, In]) start(reaper *Reaper, store *logs.Store) (*Process, *Lin
 	if err != nil {
 		return nil, nil, err
 	}
-	p, err := reaper.StartLogged(Spec{Path: c.Path, Args: []string{c.Name}, Env: c.Env, Files: []*os.File{theirs}}, store, c.Log)
+	p, err := reaper.StartLogged(
+		Spec{Path: c.Path, Args: []string{c.Name}, Env: c.Env, Files: []*os.File{theirs}},
+		store,
+		c.Log,
+	)
 	if err != nil {
 		return nil, nil, errors.Join(err, link.conn.Close())
 	}

@@ -33,7 +33,11 @@ type Spec struct {
 
 // Start starts a process in its own session and cgroup.
 func (r *Reaper) Start(spec Spec) (*Process, error) {
-	attr := &syscall.ProcAttr{Dir: "/", Env: append([]string{"PATH=" + layout.Bin}, spec.Env...), Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &syscall.ProcAttr{
+		Dir: "/",
+		Env: append([]string{"PATH=" + layout.Bin}, spec.Env...),
+		Sys: &syscall.SysProcAttr{Setsid: true},
+	}
 	for _, f := range spec.Files {
 		attr.Files = append(attr.Files, f.Fd())
 	}
@@ -109,7 +113,9 @@ func (r *Reaper) RunAs(ctx context.Context, path string, input []byte, name stri
 		return nil, err
 	}
 	// There is no udev, so libdevmapper has to make its own device nodes.
-	p, err := r.Start(Spec{Path: path, Args: append([]string{name}, args...), Env: []string{"DM_DISABLE_UDEV=1"}, Files: files})
+	p, err := r.Start(
+		Spec{Path: path, Args: append([]string{name}, args...), Env: []string{"DM_DISABLE_UDEV=1"}, Files: files},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +129,10 @@ func (r *Reaper) RunAs(ctx context.Context, path string, input []byte, name stri
 	if len(bytes.TrimSpace(stderr)) == 0 {
 		stderr = stdout
 	}
-	return nil, errors.Join(fmt.Errorf("%s %w: %s", name, exit, strings.Join(strings.Fields(string(stderr)), " ")), ctx.Err())
+	return nil, errors.Join(
+		fmt.Errorf("%s %w: %s", name, exit, strings.Join(strings.Fields(string(stderr)), " ")),
+		ctx.Err(),
+	)
 }
 
 func contents(f *os.File) ([]byte, error) {

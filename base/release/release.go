@@ -36,9 +36,19 @@ func (r Release) CheckNext(next Release) error {
 	case err != nil:
 		return err
 	case to < from:
-		return fmt.Errorf("%s has Kubernetes %s, which cannot be trusted to open what %s has stored", next.Version, next.KubernetesVersion, r.KubernetesVersion)
+		return fmt.Errorf(
+			"%s has Kubernetes %s, which cannot be trusted to open what %s has stored",
+			next.Version,
+			next.KubernetesVersion,
+			r.KubernetesVersion,
+		)
 	case to > from+1:
-		return fmt.Errorf("no node can go from Kubernetes %s to %s; go through 1.%d first", r.KubernetesVersion, next.KubernetesVersion, from+1)
+		return fmt.Errorf(
+			"no node can go from Kubernetes %s to %s; go through 1.%d first",
+			r.KubernetesVersion,
+			next.KubernetesVersion,
+			from+1,
+		)
 	}
 	return nil
 }
@@ -53,8 +63,14 @@ func (r Release) Minor() (minor int, err error) {
 
 // OSRelease returns the content of the os-release file.
 func (r Release) OSRelease() []byte {
-	return fmt.Appendf(nil, "NAME=Keelson\nID=keelson\nPRETTY_NAME=\"Keelson %[1]s\"\nVERSION_ID=%[1]s\nKEELSON_KUBERNETES=%s\nKEELSON_BUILT=%d\nKEELSON_STORED=%d\n",
-		r.Version, r.KubernetesVersion, r.Built.Unix(), r.Stored)
+	return fmt.Appendf(
+		nil,
+		"NAME=Keelson\nID=keelson\nPRETTY_NAME=\"Keelson %[1]s\"\nVERSION_ID=%[1]s\nKEELSON_KUBERNETES=%s\nKEELSON_BUILT=%d\nKEELSON_STORED=%d\n",
+		r.Version,
+		r.KubernetesVersion,
+		r.Built.Unix(),
+		r.Stored,
+	)
 }
 
 // Read parses an os-release file.

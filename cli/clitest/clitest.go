@@ -104,7 +104,13 @@ func (c CLI) Refuses(t testing.TB, want string, args ...string) {
 	t.Helper()
 	out, err := c.Try(t.Context(), args...)
 	if failure, ok := errors.AsType[*Failure](err); !ok || !strings.Contains(failure.Stderr, want) {
-		t.Errorf("keelson %s should fail with %q; it printed %q, and the error is: %v", strings.Join(args, " "), want, out, err)
+		t.Errorf(
+			"keelson %s should fail with %q; it printed %q, and the error is: %v",
+			strings.Join(args, " "),
+			want,
+			out,
+			err,
+		)
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 func (c CLI) AddUser(t testing.TB, name, role string) CLI {
 	t.Helper()
 	user := CLI{Program: c.Program, Home: t.TempDir(), Patience: c.Patience}
-	user.With(c.With(user.Run(t, "users", "key")).Run(t, "users", "add", name, "--role", role, "--key=-")).Run(t, "login", "-")
+	user.With(c.With(user.Run(t, "users", "key")).Run(t, "users", "add", name, "--role", role, "--key=-")).
+		Run(t, "login", "-")
 	return user
 }
 

@@ -82,8 +82,11 @@ type Plan struct {
 func Open(dir, program string) (*Cluster, error) {
 	settings, err := format.Load(filepath.Join(dir, settingsFile))
 	if errors.Is(err, os.ErrNotExist) && taken(dir) {
-		return nil, fmt.Errorf("%s has no %s, and may hold machines' disks; put that file back, or move the folder away",
-			dir, settingsFile)
+		return nil, fmt.Errorf(
+			"%s has no %s, and may hold machines' disks; put that file back, or move the folder away",
+			dir,
+			settingsFile,
+		)
 	} else if err != nil {
 		return nil, err
 	}

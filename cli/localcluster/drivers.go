@@ -26,8 +26,10 @@ const acceleratorFile = "accelerator.json"
 // The program is the keelson command, which a driver may start again.
 func OpenDriver(name DriverName, dir, program string) (driver.Driver, error) {
 	if runtime.GOOS != "linux" {
-		return nil, fmt.Errorf(`local clusters need Linux, and this is %s; "keelson media" makes a disk for a virtual machine`,
-			runtime.GOOS)
+		return nil, fmt.Errorf(
+			`local clusters need Linux, and this is %s; "keelson media" makes a disk for a virtual machine`,
+			runtime.GOOS,
+		)
 	}
 	switch name {
 	case QEMU:

@@ -32,7 +32,14 @@ func (c *Cluster) StartLAN() error {
 	if c.lan().PID() != 0 {
 		return nil
 	}
-	cmd := exec.Command(c.program, "--context", "default", "vm", "lan", c.dir) //nolint:noctx // it outlives every context
+	cmd := exec.Command(
+		c.program,
+		"--context",
+		"default",
+		"vm",
+		"lan",
+		c.dir,
+	) //nolint:noctx // it outlives every context
 	err := c.lan().Start(cmd)
 	if err == nil {
 		err = c.lan().Await(func() bool { return strings.Contains(c.lan().Output(), lanIsUp) })

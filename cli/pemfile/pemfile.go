@@ -150,7 +150,10 @@ func (f *File) addPrivate(key crypto.PrivateKey, err error) error {
 	if !ok {
 		return errors.New("it is not a key that signs")
 	}
-	if !slices.ContainsFunc(f.private, func(other crypto.Signer) bool { return same(signer.Public(), other.Public()) }) {
+	if !slices.ContainsFunc(
+		f.private,
+		func(other crypto.Signer) bool { return same(signer.Public(), other.Public()) },
+	) {
 		f.private = append(f.private, signer)
 	}
 	return nil

@@ -37,7 +37,13 @@ type Node struct {
 
 // At returns the node with the usual ports of a host.
 func (n Node) At(host string) Node {
-	n.NodeAPI, n.Kubernetes = net.JoinHostPort(host, strconv.Itoa(client.Port)), net.JoinHostPort(host, strconv.Itoa(layout.APIServerPort))
+	n.NodeAPI, n.Kubernetes = net.JoinHostPort(
+		host,
+		strconv.Itoa(client.Port),
+	), net.JoinHostPort(
+		host,
+		strconv.Itoa(layout.APIServerPort),
+	)
 	return n
 }
 
@@ -92,7 +98,8 @@ func (c *Cluster) Learn(teller string, members []*nodev1.Member) (changed bool) 
 	for _, m := range members {
 		known := c.Node(m.GetName())
 		address, err := netip.ParseAddrPort(known.NodeAPI)
-		moved := err == nil && m.GetName() != teller && !known.Forwarded() && address.Port() == client.Port && address.Addr().String() != m.GetAddress()
+		moved := err == nil && m.GetName() != teller && !known.Forwarded() && address.Port() == client.Port &&
+			address.Addr().String() != m.GetAddress()
 		if m.GetAddress() != "" && (moved || known.NodeAPI == "" && m.GetEtcd() == "voter") {
 			c.Put(known.At(m.GetAddress()))
 			changed = true

@@ -10,7 +10,14 @@ import (
 
 func TestAHomeLearnsWhereControllersAre(t *testing.T) {
 	c := &state.Cluster{Nodes: []state.Node{
-		state.Node{Name: "teller"}.At("203.0.113.1"), state.Node{Name: "moved"}.At("192.0.2.2"), state.Node{Name: "named"}.At("named.example"), state.Node{Name: "forwarded"}.At("127.0.0.1"),
+		state.Node{
+			Name: "teller",
+		}.At(
+			"203.0.113.1",
+		),
+		state.Node{Name: "moved"}.At("192.0.2.2"),
+		state.Node{Name: "named"}.At("named.example"),
+		state.Node{Name: "forwarded"}.At("127.0.0.1"),
 	}}
 	var members []*nodev1.Member
 	for i, name := range []string{"teller", "moved", "named", "forwarded", "new"} {

@@ -17,8 +17,20 @@ func TestAnOperatorsKeyBecomesTheImageKeyButReplacesNone(t *testing.T) {
 		return filepath.Join(dir, name)
 	}
 	own, other := imagetest.Key(t), imagetest.Key(t)
-	key, certificate := file("key", x509.MarshalPKCS1PrivateKey(own.PrivateKey)), file("certificate", own.Certificate.Raw)
-	otherKey, otherCertificate := file("other key", x509.MarshalPKCS1PrivateKey(other.PrivateKey)), file("other certificate", other.Certificate.Raw)
+	key, certificate := file(
+		"key",
+		x509.MarshalPKCS1PrivateKey(own.PrivateKey),
+	), file(
+		"certificate",
+		own.Certificate.Raw,
+	)
+	otherKey, otherCertificate := file(
+		"other key",
+		x509.MarshalPKCS1PrivateKey(other.PrivateKey),
+	), file(
+		"other certificate",
+		other.Certificate.Raw,
+	)
 	imagetest.Must(t, h.ImportImageKey(key, certificate))
 	for want, files := range map[string][2]string{
 		"already has another image key":  {otherKey, otherCertificate},

@@ -32,35 +32,42 @@ func nodeAt(name, address string) state.Node {
 func (c *cli) adopt() *cobra.Command {
 	var name, configFile string
 	var roles []string
-	cmd := command("adopt ADDRESS [CODE]", "Meet the machine that a founding medium installed; or, by the code on its console, found a cluster on one or add it to this", func(ctx context.Context, args []string) error {
-		if len(args) == 1 && name == "" && configFile == "" && roles == nil {
-			return c.meetFounder(ctx, nodeAt("", args[0]))
-		} else if len(args) == 1 {
-			return errors.New("--name, --config and --roles are for a machine whose console shows a code; give that too")
-		}
-		if roles != nil && name == "" {
-			return errors.New("a further node needs a name; give it one with --name")
-		}
-		node := nodeAt(strings.ToLower(cmp.Or(name, firstController)), args[0])
-		settings, err := readConfig(configFile)
-		if err != nil {
-			return err
-		}
-		if err := config.CheckName(node.Name); err != nil {
-			return err
-		}
-		if node.Secret = args[1]; roles == nil {
-			node, err = c.found(ctx, node, settings)
-		} else {
-			err = c.join(ctx, node, roles)
-		}
-		if err != nil {
-			return plain(err)
-		}
-		progress(node.Name + ": adopted")
-		return named(node.Name, c.awaitReady(ctx, &watch{node: node, timeout: startTimeout}))
-	})
-	cmd.Flags().StringVar(&name, "name", "", "the node's name, for good (default for a first node: "+firstController+")")
+	cmd := command(
+		"adopt ADDRESS [CODE]",
+		"Meet the machine that a founding medium installed; or, by the code on its console, found a cluster on one or add it to this",
+		func(ctx context.Context, args []string) error {
+			if len(args) == 1 && name == "" && configFile == "" && roles == nil {
+				return c.meetFounder(ctx, nodeAt("", args[0]))
+			} else if len(args) == 1 {
+				return errors.New(
+					"--name, --config and --roles are for a machine whose console shows a code; give that too",
+				)
+			}
+			if roles != nil && name == "" {
+				return errors.New("a further node needs a name; give it one with --name")
+			}
+			node := nodeAt(strings.ToLower(cmp.Or(name, firstController)), args[0])
+			settings, err := readConfig(configFile)
+			if err != nil {
+				return err
+			}
+			if err := config.CheckName(node.Name); err != nil {
+				return err
+			}
+			if node.Secret = args[1]; roles == nil {
+				node, err = c.found(ctx, node, settings)
+			} else {
+				err = c.join(ctx, node, roles)
+			}
+			if err != nil {
+				return plain(err)
+			}
+			progress(node.Name + ": adopted")
+			return named(node.Name, c.awaitReady(ctx, &watch{node: node, timeout: startTimeout}))
+		},
+	)
+	cmd.Flags().
+		StringVar(&name, "name", "", "the node's name, for good (default for a first node: "+firstController+")")
 	cmd.Flags().StringVar(&configFile, "config", "", "a new cluster's configuration")
 	cmd.Flags().StringSliceVar(&roles, "roles", nil, "join this home's cluster as a controller, a worker or both")
 	cmd.MarkFlagsMutuallyExclusive("config", "roles")
@@ -104,7 +111,11 @@ func (c *cli) found(ctx context.Context, node state.Node, settings *config.File)
 	defer unlock()
 	old, err := c.home.Cluster()
 	if err == nil && !old.Awaited() {
-		return node, fmt.Errorf("%s already holds a cluster; join it with --roles, or set %s to another folder", c.home, state.Variable)
+		return node, fmt.Errorf(
+			"%s already holds a cluster; join it with --roles, or set %s to another folder",
+			c.home,
+			state.Variable,
+		)
 	} else if err != nil && !errors.Is(err, state.ErrNoCluster) {
 		return node, err
 	}
@@ -132,7 +143,10 @@ func (c *cli) join(ctx context.Context, node state.Node, roles []string) error {
 	err := c.give(ctx, node, func() ([]byte, error) {
 		// A node that has its seed cannot be given another name.
 		if _, err := c.member(ctx, node.Name); err == nil {
-			return nil, fmt.Errorf(`the name %s is taken; if that machine is gone, run "keelson nodes remove %[1]s"`, node.Name)
+			return nil, fmt.Errorf(
+				`the name %s is taken; if that machine is gone, run "keelson nodes remove %[1]s"`,
+				node.Name,
+			)
 		}
 		invitation, err := c.invite(ctx, roles, "", invitationTTL, 1)
 		if err != nil {
@@ -160,7 +174,11 @@ func (c *cli) give(ctx context.Context, node state.Node, makeSeed func() ([]byte
 	}
 	defer conn.Close()
 	// If an earlier try lost its answer, the node is ours already.
-	if status, err := conn.Status(ctx, &nodev1.StatusRequest{}); err == nil && cmp.Or(status.GetName(), node.Name) != node.Name {
+	if status, err := conn.Status(
+		ctx,
+		&nodev1.StatusRequest{},
+	); err == nil &&
+		cmp.Or(status.GetName(), node.Name) != node.Name {
 		return fmt.Errorf("it has been adopted as %s", status.GetName())
 	} else if err == nil {
 		return nil

@@ -27,7 +27,8 @@ type changeOptions struct {
 
 func (o *changeOptions) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "only show the difference, and what it would restart or delete")
-	cmd.Flags().BoolVar(&o.noWait, "no-wait", false, "return once the rollout has begun; a lone node then undoes a change of its network")
+	cmd.Flags().
+		BoolVar(&o.noWait, "no-wait", false, "return once the rollout has begun; a lone node then undoes a change of its network")
 	cmd.Flags().Int64Var(&o.base, "if-revision", 0, "refuse unless this is the revision in force")
 }
 
@@ -134,10 +135,19 @@ func (c *cli) follow(ctx context.Context, change *nodev1.ConfigChange) error {
 		case revoked(err):
 			return err
 		case i < 0 && time.Since(heard) > startTimeout:
-			return fmt.Errorf(`no controller has answered for %s; see "keelson config history" later: %w`, brief(startTimeout), cmp.Or(plain(err), errors.New("the revision is gone")))
+			return fmt.Errorf(
+				`no controller has answered for %s; see "keelson config history" later: %w`,
+				brief(startTimeout),
+				cmp.Or(plain(err), errors.New("the revision is gone")),
+			)
 		case i < 0:
 		case rows[i].State == "undone":
-			return fmt.Errorf("revision %d was undone, and %d is in force: %s", change.GetRevision(), change.GetBaseRevision(), rows[i].Cause)
+			return fmt.Errorf(
+				"revision %d was undone, and %d is in force: %s",
+				change.GetRevision(),
+				change.GetBaseRevision(),
+				rows[i].Cause,
+			)
 		default:
 			text, heard = strings.TrimSuffix(rows[i].State+": "+rows[i].remark(), ": "), time.Now()
 		}
@@ -194,7 +204,10 @@ func (c *cli) seek(ctx context.Context, e *nodev1.ConfigEffect, revision int64) 
 			progress(at.Name + " answers at " + at.NodeAPI)
 		}
 		if err == nil && s.status.GetAwaitsConfirmation() == revision {
-			_, _ = s.ConfirmConfig(attempt, &nodev1.ConfirmConfigRequest{Revision: revision}) // or else at the next look
+			_, _ = s.ConfirmConfig(
+				attempt,
+				&nodev1.ConfirmConfigRequest{Revision: revision},
+			) // or else at the next look
 		}
 		cancel()
 		s.hangUp()

@@ -70,7 +70,11 @@ func (c *cli) awaitReady(ctx context.Context, w *watch) error {
 	}
 	if err != nil && w.machine != nil {
 		lines := w.machine.Console().Lines()
-		return fmt.Errorf("%w\n\nThe console's last lines:\n  %s", err, strings.Join(lines[max(len(lines)-consoleTail, 0):], "\n  "))
+		return fmt.Errorf(
+			"%w\n\nThe console's last lines:\n  %s",
+			err,
+			strings.Join(lines[max(len(lines)-consoleTail, 0):], "\n  "),
+		)
 	} else if err == nil && w.enough == nil {
 		progress(w.node.Name + ": ready")
 	}

@@ -16,14 +16,18 @@ import (
 )
 
 func (c *cli) backup() *cobra.Command {
-	return command("backup FILE", "Write a backup of the cluster, without its volumes, that only the recovery key opens", func(ctx context.Context, args []string) error {
-		return c.saveBackup(ctx, args[0], true, func(out io.Writer) error {
-			return c.onController(ctx, func(ctx context.Context, s *session) error {
-				stream, err := s.Recovery().TakeBackup(ctx, &nodev1.TakeBackupRequest{})
-				return copyChunks(out, stream, err)
+	return command(
+		"backup FILE",
+		"Write a backup of the cluster, without its volumes, that only the recovery key opens",
+		func(ctx context.Context, args []string) error {
+			return c.saveBackup(ctx, args[0], true, func(out io.Writer) error {
+				return c.onController(ctx, func(ctx context.Context, s *session) error {
+					stream, err := s.Recovery().TakeBackup(ctx, &nodev1.TakeBackupRequest{})
+					return copyChunks(out, stream, err)
+				})
 			})
-		})
-	})
+		},
+	)
 }
 
 // saveBackup gives the file its name only once it has been verified. A fresh one must be signed by this home's cluster.

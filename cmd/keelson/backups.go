@@ -62,7 +62,8 @@ type backupPlace struct {
 }
 
 func (p *backupPlace) addTo(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().StringVar(&p.configFile, "s3", "", "go to the bucket of this configuration file, which needs no cluster")
+	cmd.Flags().
+		StringVar(&p.configFile, "s3", "", "go to the bucket of this configuration file, which needs no cluster")
 	cmd.Flags().StringVar(&p.address, "at", "", "go to the machine at this address, such as one that has been removed")
 	cmd.MarkFlagsMutuallyExclusive("s3", "at")
 	return cmd

@@ -35,25 +35,41 @@ func (r bootRow) cells() []string {
 		mark = "#"
 	}
 	bar := strings.Repeat(".", from) + strings.Repeat(mark, max(int(width*r.Ready/r.end)-from, 1))
-	return []string{r.Name, cmp.Or(r.After, "-"), fmt.Sprintf("%.2f", r.Began), fmt.Sprintf("%.2f", r.Ready), fmt.Sprintf("%.2f", r.Ready-r.Began), bar}
+	return []string{
+		r.Name,
+		cmp.Or(r.After, "-"),
+		fmt.Sprintf("%.2f", r.Began),
+		fmt.Sprintf("%.2f", r.Ready),
+		fmt.Sprintf("%.2f", r.Ready-r.Began),
+		bar,
+	}
 }
 
 func (c *cli) boot() *cobra.Command {
-	return report("boot", "Show this boot's timeline, in seconds; # marks its critical path", "SERVICE AFTER BEGAN READY TOOK TIMELINE", func(ctx context.Context, _ []string) (rows []bootRow, err error) {
-		err = c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.ListServices(ctx, &nodev1.ListServicesRequest{})
-			rows = timeline(reply.GetServices())
-			return err
-		}))
-		return rows, err
-	})
+	return report(
+		"boot",
+		"Show this boot's timeline, in seconds; # marks its critical path",
+		"SERVICE AFTER BEGAN READY TOOK TIMELINE",
+		func(ctx context.Context, _ []string) (rows []bootRow, err error) {
+			err = c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
+				reply, err := s.ListServices(ctx, &nodev1.ListServicesRequest{})
+				rows = timeline(reply.GetServices())
+				return err
+			}))
+			return rows, err
+		},
+	)
 }
 
 // timeline takes services with their providers first.
 func timeline(services []*nodev1.Service) (rows []bootRow) {
 	index, last := map[string]int{}, bootRow{}
 	for i, s := range slices.DeleteFunc(services, func(s *nodev1.Service) bool { return s.GetState() == "off" }) {
-		row := bootRow{Name: s.GetName(), Began: s.GetFirstStarted().AsDuration().Seconds(), Ready: s.GetFirstReady().AsDuration().Seconds()}
+		row := bootRow{
+			Name:  s.GetName(),
+			Began: s.GetFirstStarted().AsDuration().Seconds(),
+			Ready: s.GetFirstReady().AsDuration().Seconds(),
+		}
 		latest := 0.0
 		for _, name := range slices.Concat(s.GetNeeds(), s.GetWatches()) {
 			// A watched service that came later was not waited for.

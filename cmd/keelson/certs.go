@@ -35,21 +35,38 @@ func (r certificateRow) cells() []string {
 }
 
 func (c *cli) certs() *cobra.Command {
-	list := report("list", "List every node's certificates", "NODE NAME SUBJECT ISSUER EXPIRES", func(ctx context.Context, _ []string) (rows []certificateRow, err error) {
-		err = c.onEach(ctx, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.ListCertificates(ctx, &nodev1.ListCertificatesRequest{})
-			for _, x := range reply.GetCertificates() {
-				row := certificateRow{s.node.Name, x.GetName(), x.GetSubject(), x.GetIssuer(), nil, x.GetAuthority(), x.GetFingerprint()}
-				if x.GetExpires() != nil {
-					row.Expires = new(x.GetExpires().AsTime())
+	list := report(
+		"list",
+		"List every node's certificates",
+		"NODE NAME SUBJECT ISSUER EXPIRES",
+		func(ctx context.Context, _ []string) (rows []certificateRow, err error) {
+			err = c.onEach(ctx, bounded(func(ctx context.Context, s *session) error {
+				reply, err := s.ListCertificates(ctx, &nodev1.ListCertificatesRequest{})
+				for _, x := range reply.GetCertificates() {
+					row := certificateRow{
+						s.node.Name,
+						x.GetName(),
+						x.GetSubject(),
+						x.GetIssuer(),
+						nil,
+						x.GetAuthority(),
+						x.GetFingerprint(),
+					}
+					if x.GetExpires() != nil {
+						row.Expires = new(x.GetExpires().AsTime())
+					}
+					rows = append(rows, row)
 				}
-				rows = append(rows, row)
-			}
-			return err
-		}))
-		return rows, err
-	})
-	return group(&cobra.Command{Use: "certs", Short: "List certificates, and replace the cluster's roots"}, list, c.rotate())
+				return err
+			}))
+			return rows, err
+		},
+	)
+	return group(
+		&cobra.Command{Use: "certs", Short: "List certificates, and replace the cluster's roots"},
+		list,
+		c.rotate(),
+	)
 }
 
 func (c *cli) rotate() *cobra.Command {
@@ -60,26 +77,36 @@ func (c *cli) rotate() *cobra.Command {
 	var authority string
 	var noWait bool
 	timeout := 2 * time.Hour
-	cmd := command("rotate [ROOT...]", "Replace roots, by default all: "+strings.Join(all, ", "), func(ctx context.Context, roots []string) (err error) {
-		request := &nodev1.RotateRootsRequest{Roots: strings.Fields(strings.ToLower(strings.Join(roots, " ")))}
-		if i := slices.IndexFunc(request.Roots, func(root string) bool { return !slices.Contains(all, root) }); i >= 0 {
-			return fmt.Errorf("there is no root %q; there are: %s", request.Roots[i], strings.Join(all, ", "))
-		} else if len(roots) == 0 {
-			request.Roots = all
-		}
-		if authority != "" {
-			if request.Authority, err = readAuthority(authority); err != nil {
+	cmd := command(
+		"rotate [ROOT...]",
+		"Replace roots, by default all: "+strings.Join(all, ", "),
+		func(ctx context.Context, roots []string) (err error) {
+			request := &nodev1.RotateRootsRequest{Roots: strings.Fields(strings.ToLower(strings.Join(roots, " ")))}
+			if i := slices.IndexFunc(
+				request.Roots,
+				func(root string) bool { return !slices.Contains(all, root) },
+			); i >= 0 {
+				return fmt.Errorf("there is no root %q; there are: %s", request.Roots[i], strings.Join(all, ", "))
+			} else if len(
+				roots,
+			) == 0 {
+				request.Roots = all
+			}
+			if authority != "" {
+				if request.Authority, err = readAuthority(authority); err != nil {
+					return err
+				}
+			}
+			step, err := c.beginRotation(ctx, request, len(roots) == 0 && authority == "")
+			if err != nil || noWait {
 				return err
 			}
-		}
-		step, err := c.beginRotation(ctx, request, len(roots) == 0 && authority == "")
-		if err != nil || noWait {
-			return err
-		}
-		return c.followRotation(ctx, step, timeout)
-	})
+			return c.followRotation(ctx, step, timeout)
+		},
+	)
 	cmd.Args, cmd.ValidArgs = cobra.ArbitraryArgs, all
-	cmd.Flags().StringVar(&authority, "authority", "", "a PEM file with the next Kubernetes authority: an intermediate of your own, its key, and those above it")
+	cmd.Flags().
+		StringVar(&authority, "authority", "", "a PEM file with the next Kubernetes authority: an intermediate of your own, its key, and those above it")
 	cmd.Flags().BoolVar(&noWait, "no-wait", false, "return once it has begun")
 	cmd.Flags().Var((*duration)(&timeout), "timeout", "how long to wait; the rotation goes on regardless")
 	return cmd
@@ -110,14 +137,22 @@ func readAuthority(path string) ([]byte, error) {
 }
 
 // beginRotation takes up one that is under way, unless that is of other roots than were named.
-func (c *cli) beginRotation(ctx context.Context, request *nodev1.RotateRootsRequest, unnamed bool) (step int64, err error) {
+func (c *cli) beginRotation(
+	ctx context.Context,
+	request *nodev1.RotateRootsRequest,
+	unnamed bool,
+) (step int64, err error) {
 	err = c.onController(ctx, func(ctx context.Context, s *session) error {
-		if r := s.status.GetRotation(); r.GetStage() != "" && (unnamed || request.Authority == nil && slices.Equal(r.GetRoots(), slices.Sorted(slices.Values(request.Roots)))) {
+		if r := s.status.GetRotation(); r.GetStage() != "" &&
+			(unnamed || request.Authority == nil && slices.Equal(r.GetRoots(), slices.Sorted(slices.Values(request.Roots)))) {
 			progress("A rotation of " + strings.Join(r.GetRoots(), ", ") + " is under way.")
 			step = r.GetStep()
 			return nil
 		}
-		if err := c.confirm(ctx, "voids all that the old roots have signed, such as fixed kubeconfigs and tokens, and restarts each controller's etcd and Kubernetes three times"); err != nil {
+		if err := c.confirm(
+			ctx,
+			"voids all that the old roots have signed, such as fixed kubeconfigs and tokens, and restarts each controller's etcd and Kubernetes three times",
+		); err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -44,26 +44,38 @@ func (c *cli) config() *cobra.Command {
 		return err
 	})
 	history := report("history", "List the revisions that are kept", "REVISION TIME STATE REMARK", c.listRevisions)
-	return group(&cobra.Command{Use: "config", Short: "Check, show and change the cluster's configuration"}, checkConfig(), c.getConfig(), c.applyConfig(), history, c.rollBackConfig(), schema)
+	return group(
+		&cobra.Command{Use: "config", Short: "Check, show and change the cluster's configuration"},
+		checkConfig(),
+		c.getConfig(),
+		c.applyConfig(),
+		history,
+		c.rollBackConfig(),
+		schema,
+	)
 }
 
 func checkConfig() *cobra.Command {
 	var output *format
-	cmd := command("check FILE", "Report every fault of a file, with no cluster; with -o, print it with its defaults", func(_ context.Context, args []string) error {
-		if args[0] == "" {
-			return errors.New("the file's name is empty")
-		}
-		f, err := readConfig(args[0])
-		if err != nil {
-			return err
-		} else if output.chosen == "none" {
-			progress(args[0] + " is valid")
-			return nil
-		}
-		f.SetDefaults()
-		f.MapSecrets(func(config.Secret) config.Secret { return "(hidden)" })
-		return printConfig(f, output.chosen)
-	})
+	cmd := command(
+		"check FILE",
+		"Report every fault of a file, with no cluster; with -o, print it with its defaults",
+		func(_ context.Context, args []string) error {
+			if args[0] == "" {
+				return errors.New("the file's name is empty")
+			}
+			f, err := readConfig(args[0])
+			if err != nil {
+				return err
+			} else if output.chosen == "none" {
+				progress(args[0] + " is valid")
+				return nil
+			}
+			f.SetDefaults()
+			f.MapSecrets(func(config.Secret) config.Secret { return "(hidden)" })
+			return printConfig(f, output.chosen)
+		},
+	)
 	output = formatFlag(cmd, "none", "yaml", "json")
 	return cmd
 }
@@ -71,21 +83,25 @@ func checkConfig() *cobra.Command {
 func (c *cli) getConfig() *cobra.Command {
 	var output *format
 	var request nodev1.GetConfigRequest
-	cmd := command("get", "Print the configuration, with marks in place of its secrets", func(ctx context.Context, _ []string) error {
-		return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.Cluster().GetConfig(ctx, &request)
-			if err != nil {
-				return err
-			} else if output.chosen == "yaml" {
-				return printFile(fmt.Sprintf("# revision %d\n%s", reply.GetRevision(), reply.GetText()))
-			}
-			f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
-			if err != nil {
-				return err
-			}
-			return printConfig(f, output.chosen)
-		}))
-	})
+	cmd := command(
+		"get",
+		"Print the configuration, with marks in place of its secrets",
+		func(ctx context.Context, _ []string) error {
+			return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+				reply, err := s.Cluster().GetConfig(ctx, &request)
+				if err != nil {
+					return err
+				} else if output.chosen == "yaml" {
+					return printFile(fmt.Sprintf("# revision %d\n%s", reply.GetRevision(), reply.GetText()))
+				}
+				f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
+				if err != nil {
+					return err
+				}
+				return printConfig(f, output.chosen)
+			}))
+		},
+	)
 	output = formatFlag(cmd, "yaml", "json")
 	cmd.Flags().Int64Var(&request.Revision, "revision", 0, "print this one, not the one in force")
 	return cmd
@@ -134,7 +150,18 @@ func (c *cli) listRevisions(ctx context.Context, _ []string) (rows []revisionRow
 func revisions(ctx context.Context, s *session) (rows []revisionRow, err error) {
 	reply, err := s.Cluster().ListRevisions(ctx, &nodev1.ListRevisionsRequest{})
 	for _, r := range reply.GetRevisions() {
-		rows = append(rows, revisionRow{r.GetNumber(), r.GetTime().AsTime(), r.GetState(), r.GetInForce(), r.GetCause(), orEmpty(r.GetWaitsFor()), r.GetMissed()})
+		rows = append(
+			rows,
+			revisionRow{
+				r.GetNumber(),
+				r.GetTime().AsTime(),
+				r.GetState(),
+				r.GetInForce(),
+				r.GetCause(),
+				orEmpty(r.GetWaitsFor()),
+				r.GetMissed(),
+			},
+		)
 	}
 	return rows, err
 }

@@ -18,7 +18,13 @@ func (c *cli) confirm(ctx context.Context, consequence string) error {
 		progress("This " + consequence + ".")
 		return nil
 	}
-	return askUser(ctx, "This "+consequence+". Go ahead? [y/N] ", "this "+consequence+"; pass --yes to go ahead", "y", "yes")
+	return askUser(
+		ctx,
+		"This "+consequence+". Go ahead? [y/N] ",
+		"this "+consequence+"; pass --yes to go ahead",
+		"y",
+		"yes",
+	)
 }
 
 // askUser returns nil for one of the right answers. With no terminal to ask at, the error is otherwise.

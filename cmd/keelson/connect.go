@@ -125,7 +125,13 @@ func (c *cli) repin(cluster state.Cluster, s *nodev1.StatusResponse) {
 	if string(s.GetAuthorities()) == cluster.CAs || !slices.Contains(s.GetRoles(), config.Controller) {
 		return
 	}
-	if news := authoritiesBeyond(string(s.GetAuthorities()), cluster.CAs); authoritiesBeyond(news, cluster.Undone) != news {
+	if news := authoritiesBeyond(
+		string(s.GetAuthorities()),
+		cluster.CAs,
+	); authoritiesBeyond(
+		news,
+		cluster.Undone,
+	) != news {
 		return
 	}
 	known, err := pki.Trust([]byte(cluster.CAs))
@@ -134,7 +140,9 @@ func (c *cli) repin(cluster state.Cluster, s *nodev1.StatusResponse) {
 	}
 	chain, err := pki.ParseCertificates(s.GetAuthorityChain())
 	if err == nil && known.Succeeds(s.GetAuthorities(), chain) {
-		_ = c.home.Edit(func(cluster *state.Cluster) { cluster.CAs = string(s.GetAuthorities()) }) // or else the next command does
+		_ = c.home.Edit(
+			func(cluster *state.Cluster) { cluster.CAs = string(s.GetAuthorities()) },
+		) // or else the next command does
 	}
 }
 
@@ -158,8 +166,13 @@ func beginWithMember(ctx context.Context, conn *client.Client, node state.Node) 
 func begin(ctx context.Context, conn *client.Client, node state.Node) (*session, error) {
 	var far peer.Peer
 	reply, err := conn.Status(ctx, &nodev1.StatusRequest{}, grpc.Peer(&far))
-	if secure, ok := far.AuthInfo.(credentials.TLSInfo); ok && err == nil && secure.State.PeerCertificates[0].Subject.CommonName != reply.GetName() {
-		err = fmt.Errorf("it says that it is %s, and has the certificate of %s", reply.GetName(), secure.State.PeerCertificates[0].Subject.CommonName)
+	if secure, ok := far.AuthInfo.(credentials.TLSInfo); ok && err == nil &&
+		secure.State.PeerCertificates[0].Subject.CommonName != reply.GetName() {
+		err = fmt.Errorf(
+			"it says that it is %s, and has the certificate of %s",
+			reply.GetName(),
+			secure.State.PeerCertificates[0].Subject.CommonName,
+		)
 	}
 	if err == nil && reply.GetName() != node.Name && reply.GetName() != "" && node.Name != "" {
 		err = fmt.Errorf("%s answers at its address, %s", reply.GetName(), node.NodeAPI)

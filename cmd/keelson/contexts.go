@@ -45,38 +45,56 @@ func (r contextRow) cells() []string {
 
 func (c *cli) existingContext(name string) (state.Home, error) {
 	if all := c.top.Contexts(); !slices.Contains(all, name) {
-		return "", fmt.Errorf(`there is no context %q; there are: %s. "keelson --context NAME up" or "adopt" makes one`, name, strings.Join(all, ", "))
+		return "", fmt.Errorf(
+			`there is no context %q; there are: %s. "keelson --context NAME up" or "adopt" makes one`,
+			name,
+			strings.Join(all, ", "),
+		)
 	}
 	return c.top.Context(name)
 }
 
 func (c *cli) contexts() *cobra.Command {
-	list := report("list", "List the contexts", "CONTEXT CURRENT LOCAL NODES", func(context.Context, []string) (rows []contextRow, failures error) {
-		for _, name := range c.top.Contexts() {
-			h, _ := c.top.Context(name) // the name has been checked
-			cluster, err := h.Cluster()
-			if !errors.Is(err, state.ErrNoCluster) {
-				failures = errors.Join(failures, err)
+	list := report(
+		"list",
+		"List the contexts",
+		"CONTEXT CURRENT LOCAL NODES",
+		func(context.Context, []string) (rows []contextRow, failures error) {
+			for _, name := range c.top.Contexts() {
+				h, _ := c.top.Context(name) // the name has been checked
+				cluster, err := h.Cluster()
+				if !errors.Is(err, state.ErrNoCluster) {
+					failures = errors.Join(failures, err)
+				}
+				row := contextRow{name, name == c.context, cluster.Local, []string{}}
+				for _, node := range cluster.Nodes {
+					row.Nodes = append(row.Nodes, node.Name)
+				}
+				rows = append(rows, row)
 			}
-			row := contextRow{name, name == c.context, cluster.Local, []string{}}
-			for _, node := range cluster.Nodes {
-				row.Nodes = append(row.Nodes, node.Name)
-			}
-			rows = append(rows, row)
-		}
-		return rows, failures
-	})
+			return rows, failures
+		},
+	)
 	use := command("use NAME", "Make a context the current one", func(_ context.Context, args []string) error {
 		if _, err := c.existingContext(strings.ToLower(args[0])); err != nil {
 			return err
 		}
 		return c.top.Use(strings.ToLower(args[0]))
 	})
-	remove := command("delete NAME", "Delete a context, with the keys to its cluster", func(ctx context.Context, args []string) error {
-		return c.deleteContext(ctx, strings.ToLower(args[0]))
-	})
+	remove := command(
+		"delete NAME",
+		"Delete a context, with the keys to its cluster",
+		func(ctx context.Context, args []string) error {
+			return c.deleteContext(ctx, strings.ToLower(args[0]))
+		},
+	)
 	use.ValidArgsFunction, remove.ValidArgsFunction = c.completeContexts, c.completeContexts
-	return group(&cobra.Command{Use: "context", Short: "Switch between clusters, each with keys of its own"}, list, use, remove)
+	return group(
+		&cobra.Command{Use: "context", Short: "Switch between clusters, each with keys of its own"},
+		list,
+		use,
+		remove,
+	)
 }
 
 func (c *cli) deleteContext(ctx context.Context, name string) error {

@@ -46,8 +46,20 @@ func (t tile) cells() []string {
 	if len(t.Filesystems) > 0 {
 		data = t.Filesystems[len(t.Filesystems)-1]
 	}
-	return []string{t.Name, t.State, orDash(strings.Join(t.Roles, ",")), orDash(t.Etcd), fmt.Sprintf("%.2f", t.Load), bar(t.MemoryBytes-t.AvailableMemoryBytes, t.MemoryBytes),
-		bar(data.SizeBytes-data.FreeBytes, data.SizeBytes), fmt.Sprint(t.Revision), brief(time.Duration(t.UptimeSeconds) * time.Second)}
+	return []string{
+		t.Name,
+		t.State,
+		orDash(strings.Join(t.Roles, ",")),
+		orDash(t.Etcd),
+		fmt.Sprintf("%.2f", t.Load),
+		bar(t.MemoryBytes-t.AvailableMemoryBytes, t.MemoryBytes),
+		bar(
+			data.SizeBytes-data.FreeBytes,
+			data.SizeBytes,
+		),
+		fmt.Sprint(t.Revision),
+		brief(time.Duration(t.UptimeSeconds) * time.Second),
+	}
 }
 
 // A board is the dashboard's state.
@@ -58,23 +70,27 @@ type board struct {
 }
 
 func (c *cli) dashboard() *cobra.Command {
-	return command("dashboard", "Watch the cluster live; away from a terminal, print one view", func(ctx context.Context, _ []string) error {
-		nodes, err := c.targets(ctx)
-		if err != nil {
-			return err
-		}
-		b := &board{}
-		if isTerminal(os.Stdin) && isTerminal(os.Stdout) {
-			return c.show(ctx, b, nodes)
-		}
-		for _, node := range nodes {
-			t, s := c.refresh(ctx, node, nil)
-			b.tiles = append(b.tiles, t)
-			s.hangUp()
-		}
-		printText(strings.Join(b.lines(len(nodes)), "\n"))
-		return nil
-	})
+	return command(
+		"dashboard",
+		"Watch the cluster live; away from a terminal, print one view",
+		func(ctx context.Context, _ []string) error {
+			nodes, err := c.targets(ctx)
+			if err != nil {
+				return err
+			}
+			b := &board{}
+			if isTerminal(os.Stdin) && isTerminal(os.Stdout) {
+				return c.show(ctx, b, nodes)
+			}
+			for _, node := range nodes {
+				t, s := c.refresh(ctx, node, nil)
+				b.tiles = append(b.tiles, t)
+				s.hangUp()
+			}
+			printText(strings.Join(b.lines(len(nodes)), "\n"))
+			return nil
+		},
+	)
 }
 
 // refresh returns the connection to use next time.
@@ -148,11 +164,25 @@ func (b *board) lines(most int) []string {
 		}
 	}
 	var text bytes.Buffer
-	fmt.Fprintf(&text, "Keelson: %d of %d nodes are ready, at %s\n\n", ready, len(b.tiles), time.Now().Format(time.TimeOnly))
+	fmt.Fprintf(
+		&text,
+		"Keelson: %d of %d nodes are ready, at %s\n\n",
+		ready,
+		len(b.tiles),
+		time.Now().Format(time.TimeOnly),
+	)
 	first := max(b.selected-most+1, 0)
-	_ = writeTable(&text, "NODE STATE ROLES ETCD LOAD MEMORY DATA CONFIG UPTIME", b.tiles[first:min(first+most, len(b.tiles))]) // to memory
+	_ = writeTable(
+		&text,
+		"NODE STATE ROLES ETCD LOAD MEMORY DATA CONFIG UPTIME",
+		b.tiles[first:min(first+most, len(b.tiles))],
+	) // to memory
 	t := b.tiles[b.selected]
-	fmt.Fprintf(&text, "\n%s\n", printable.Line(fmt.Sprintf("Services of %s %s", t.Name, strings.Join(t.Addresses, " "))))
+	fmt.Fprintf(
+		&text,
+		"\n%s\n",
+		printable.Line(fmt.Sprintf("Services of %s %s", t.Name, strings.Join(t.Addresses, " "))),
+	)
 	// What does not work comes first, and then what changed last.
 	services := slices.DeleteFunc(slices.Clone(t.services), func(s serviceRow) bool { return s.State == "off" })
 	slices.SortStableFunc(services, func(a, b serviceRow) int {

@@ -19,11 +19,23 @@ type exitStatus uint32
 func (e exitStatus) Error() string { return fmt.Sprintf("the container exited with %d", uint32(e)) }
 
 func (c *cli) debug() *cobra.Command {
-	return command("debug IMAGE...", "Run a privileged container in a node's own namespaces, without Kubernetes; a command may follow the image", func(ctx context.Context, args []string) error {
-		return c.onNode(ctx, func(ctx context.Context, s *session) error {
-			return runContainer(ctx, s, &nodev1.DebugRequest{Image: args[0], Command: args[1:], Terminal: isTerminal(os.Stdin) && isTerminal(os.Stdout)})
-		})
-	})
+	return command(
+		"debug IMAGE...",
+		"Run a privileged container in a node's own namespaces, without Kubernetes; a command may follow the image",
+		func(ctx context.Context, args []string) error {
+			return c.onNode(ctx, func(ctx context.Context, s *session) error {
+				return runContainer(
+					ctx,
+					s,
+					&nodev1.DebugRequest{
+						Image:    args[0],
+						Command:  args[1:],
+						Terminal: isTerminal(os.Stdin) && isTerminal(os.Stdout),
+					},
+				)
+			})
+		},
+	)
 }
 
 func runContainer(ctx context.Context, s *session, first *nodev1.DebugRequest) error {

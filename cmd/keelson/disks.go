@@ -72,8 +72,10 @@ func adoptDisk(ctx context.Context, s *session, name, keyFile string) error {
 		progress("Add " + name + " to this node's disks in the configuration, or the next boot does not mount it.")
 	}
 	if folders := reply.GetEtcdData(); len(folders) > 0 {
-		progress(fmt.Sprintf(`Its etcd data is set aside, in %s. "keelson disks backup %s FILE" makes a backup of that.`,
-			strings.Join(folders, " and "), name))
+		progress(
+			fmt.Sprintf(`Its etcd data is set aside, in %s. "keelson disks backup %s FILE" makes a backup of that.`,
+				strings.Join(folders, " and "), name),
+		)
 	}
 	return nil
 }

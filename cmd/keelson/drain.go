@@ -34,7 +34,8 @@ const (
 
 func (p purpose) spares(pod corev1.Pod) bool {
 	for _, t := range pod.Spec.Tolerations {
-		if p == forRole && (t.Key == "node-role.kubernetes.io/control-plane" || t.Key == "" && t.Operator == corev1.TolerationOpExists) {
+		if p == forRole &&
+			(t.Key == "node-role.kubernetes.io/control-plane" || t.Key == "" && t.Operator == corev1.TolerationOpExists) {
 			return true
 		}
 	}
@@ -58,7 +59,13 @@ func (c *cli) drain(ctx context.Context, name string, why purpose, bootID string
 		if node.Spec.Unschedulable {
 			return nil
 		}
-		patch := fmt.Appendf(nil, `{"spec":{"unschedulable":%t},"metadata":{"annotations":{%q:%s}}}`, on, layout.CordonedForBoot, until)
+		patch := fmt.Appendf(
+			nil,
+			`{"spec":{"unschedulable":%t},"metadata":{"annotations":{%q:%s}}}`,
+			on,
+			layout.CordonedForBoot,
+			until,
+		)
 		_, err := client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
 		return err
 	}
@@ -69,9 +76,19 @@ func (c *cli) drain(ctx context.Context, name string, why purpose, bootID string
 	progress(name + ": draining")
 	if err = cordon(ctx, true, until); err == nil {
 		err = drain.RunNodeDrain(&drain.Helper{
-			Ctx: ctx, Client: client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
-			Timeout: drainTimeout, EvictErrorRetryDelay: 5 * time.Second, Out: io.Discard, ErrOut: os.Stderr,
-			AdditionalFilters: []drain.PodFilter{func(pod corev1.Pod) drain.PodDeleteStatus { return drain.PodDeleteStatus{Delete: !why.spares(pod)} }},
+			Ctx:                  ctx,
+			Client:               client,
+			Force:                true,
+			IgnoreAllDaemonSets:  true,
+			DeleteEmptyDirData:   true,
+			GracePeriodSeconds:   -1,
+			Timeout:              drainTimeout,
+			EvictErrorRetryDelay: 5 * time.Second,
+			Out:                  io.Discard,
+			ErrOut:               os.Stderr,
+			AdditionalFilters: []drain.PodFilter{
+				func(pod corev1.Pod) drain.PodDeleteStatus { return drain.PodDeleteStatus{Delete: !why.spares(pod)} },
+			},
 		}, name)
 	}
 	if err != nil {

@@ -62,7 +62,9 @@ func plain(err error) error {
 		return errUnknownKey
 	}
 	if strings.Contains(failure.GRPCStatus().Message(), "certificate signed by unknown authority") {
-		return errors.New(`its certificate is not this cluster's; if its console says that its disks are locked, run "keelson recover disk"`)
+		return errors.New(
+			`its certificate is not this cluster's; if its console says that its disks are locked, run "keelson recover disk"`,
+		)
 	}
 	return fmt.Errorf("the node API does not answer (%s)", failure.GRPCStatus().Message())
 }

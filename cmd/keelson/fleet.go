@@ -36,7 +36,11 @@ func (m fleetMember) runs(version, root string) bool {
 }
 
 func releaseOf(s *nodev1.Slot) release.Release {
-	return release.Release{Version: s.GetVersion(), KubernetesVersion: s.GetKubernetesVersion(), Stored: int(s.GetStored())}
+	return release.Release{
+		Version:           s.GetVersion(),
+		KubernetesVersion: s.GetKubernetesVersion(),
+		Stored:            int(s.GetStored()),
+	}
 }
 
 // survey waits for any trial to end, and unless forced for every node to be ready, which includes its member of etcd.
@@ -123,7 +127,10 @@ func (f fleet) dueForUpdate(to release.Release, root, only string) (fleet, error
 			err = errors.Join(err, obstacle)
 		case unknown != nil || len(due) == 0:
 		case minor < target-1, minor < target && m.controls() && !due[0].controls():
-			err = errors.Join(err, fmt.Errorf("%s runs Kubernetes %s, and must be updated first", m.node.Name, running.KubernetesVersion))
+			err = errors.Join(
+				err,
+				fmt.Errorf("%s runs Kubernetes %s, and must be updated first", m.node.Name, running.KubernetesVersion),
+			)
 		}
 	}
 	return due, err
@@ -141,7 +148,9 @@ func (f fleet) dueForRollback(only string) (fleet, error) {
 		return !s.GetIdleRanBefore() || len(running) > 1 && !running[s.GetIdle().GetRoot()]
 	})
 	if len(due) == 0 && err == nil {
-		return nil, errors.New("no node has an earlier version to go back to; a failed update, or a rollback, leaves none")
+		return nil, errors.New(
+			"no node has an earlier version to go back to; a failed update, or a rollback, leaves none",
+		)
 	}
 	for _, m := range due {
 		s := m.status.GetSlots()
@@ -158,10 +167,17 @@ func (c *cli) switchSlot(ctx context.Context, node state.Node, version string, b
 		return err
 	}
 	return c.on(ctx, node, func(ctx context.Context, s *session) error {
-		return c.power(ctx, s, powerOptions{force: o.force}, powerAction{func(ctx context.Context, s *session, force bool) error {
-			_, err := s.Machine().TrySlot(ctx, &nodev1.TrySlotRequest{Version: version, Back: back, Deadline: durationpb.New(o.deadline), Force: force})
-			return err
-		}, c.awaitVerdict}, true)
+		return c.power(
+			ctx,
+			s,
+			powerOptions{force: o.force},
+			powerAction{func(ctx context.Context, s *session, force bool) error {
+				_, err := s.Machine().
+					TrySlot(ctx, &nodev1.TrySlotRequest{Version: version, Back: back, Deadline: durationpb.New(o.deadline), Force: force})
+				return err
+			}, c.awaitVerdict},
+			true,
+		)
 	})
 }
 
@@ -174,7 +190,11 @@ func (c *cli) awaitVerdict(ctx context.Context, old *session) error {
 			return err
 		case slots == nil || now.GetBootId() == old.status.GetBootId():
 			if time.Since(heard) > stopTimeout+startTimeout {
-				return fmt.Errorf("it has not come back after %s; see its console: %w", brief(stopTimeout+startTimeout), cmp.Or(err, errors.New("it is still stopping")))
+				return fmt.Errorf(
+					"it has not come back after %s; see its console: %w",
+					brief(stopTimeout+startTimeout),
+					cmp.Or(err, errors.New("it is still stopping")),
+				)
 			}
 		case slots.GetOnTrial():
 			if heard = time.Now(); !said {
@@ -182,7 +202,11 @@ func (c *cli) awaitVerdict(ctx context.Context, old *session) error {
 				progress(old.node.Name + ": " + now.GetVersion() + " is on trial")
 			}
 		case slots.GetFailure() != "" || slots.GetRunning().GetRoot() != wanted.GetRoot():
-			return fmt.Errorf("it is back on %s, and no further node was touched; %s", now.GetVersion(), cmp.Or(slots.GetFailure(), "the firmware did not try "+wanted.GetVersion()))
+			return fmt.Errorf(
+				"it is back on %s, and no further node was touched; %s",
+				now.GetVersion(),
+				cmp.Or(slots.GetFailure(), "the firmware did not try "+wanted.GetVersion()),
+			)
 		default:
 			progress(old.node.Name + ": runs " + now.GetVersion())
 			return nil

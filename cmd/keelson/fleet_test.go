@@ -22,7 +22,10 @@ func fleetOf(text string) (f fleet) {
 	for field := range strings.FieldsSeq(text) {
 		name, versions, _ := strings.Cut(field, "=")
 		running, previous, ran := strings.Cut(versions, "<")
-		s := &nodev1.StatusResponse{Version: running, Slots: &nodev1.Slots{Running: slotOf(running), Idle: slotOf(previous), IdleRanBefore: ran}}
+		s := &nodev1.StatusResponse{
+			Version: running,
+			Slots:   &nodev1.Slots{Running: slotOf(running), Idle: slotOf(previous), IdleRanBefore: ran},
+		}
 		if name[0] != 'w' {
 			s.Roles, s.Etcd = []string{config.Controller}, map[byte]string{'l': "leader"}[name[0]]
 		}
@@ -56,7 +59,10 @@ func TestWhichNodesChangeAndInWhatOrder(t *testing.T) {
 		for _, m := range due {
 			names = append(names, m.node.Name)
 		}
-		if got := fmt.Sprint(names); err != nil && !strings.Contains(err.Error(), c.want) || err == nil && got != c.want {
+		if got := fmt.Sprint(
+			names,
+		); err != nil && !strings.Contains(err.Error(), c.want) ||
+			err == nil && got != c.want {
 			t.Errorf("%+v: got %s, %v", c, got, err)
 		}
 	}

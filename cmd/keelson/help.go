@@ -125,7 +125,10 @@ func addExamples(root *cobra.Command) {
 }
 
 // completion runs without the root's preparation, and must not keep a shell waiting.
-func (c *cli) completion(cmd *cobra.Command, names func(context.Context) []string) ([]string, cobra.ShellCompDirective) {
+func (c *cli) completion(
+	cmd *cobra.Command,
+	names func(context.Context) []string,
+) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 	defer cancel()
 	if c.openHome() != nil {

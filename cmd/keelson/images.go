@@ -27,25 +27,39 @@ type imageRow struct {
 const imageHeader = "NODE IMAGE DIGEST SIZE PINNED"
 
 func (r imageRow) cells() []string {
-	return []string{r.Node, r.Name, fmt.Sprintf("%.19s", r.Digest), fmt.Sprintf("%.1f MB", float64(r.Size)/1e6), fmt.Sprint(r.Pinned)}
+	return []string{
+		r.Node,
+		r.Name,
+		fmt.Sprintf("%.19s", r.Digest),
+		fmt.Sprintf("%.1f MB", float64(r.Size)/1e6),
+		fmt.Sprint(r.Pinned),
+	}
 }
 
 func imageRows(s *session, images []*nodev1.Image) (rows []imageRow) {
 	for _, image := range images {
-		rows = append(rows, imageRow{s.node.Name, image.GetName(), image.GetDigest(), image.GetSize(), image.GetPinned()})
+		rows = append(
+			rows,
+			imageRow{s.node.Name, image.GetName(), image.GetDigest(), image.GetSize(), image.GetPinned()},
+		)
 	}
 	return rows
 }
 
 func (c *cli) images() *cobra.Command {
-	list := report("list", "List the container images on each node", imageHeader, func(ctx context.Context, _ []string) (rows []imageRow, err error) {
-		err = c.onEach(ctx, bounded(func(ctx context.Context, s *session) error {
-			reply, err := s.ListImages(ctx, &nodev1.ListImagesRequest{})
-			rows = append(rows, imageRows(s, reply.GetImages())...)
-			return err
-		}))
-		return rows, err
-	})
+	list := report(
+		"list",
+		"List the container images on each node",
+		imageHeader,
+		func(ctx context.Context, _ []string) (rows []imageRow, err error) {
+			err = c.onEach(ctx, bounded(func(ctx context.Context, s *session) error {
+				reply, err := s.ListImages(ctx, &nodev1.ListImagesRequest{})
+				rows = append(rows, imageRows(s, reply.GetImages())...)
+				return err
+			}))
+			return rows, err
+		},
+	)
 	load := report("import FILE", "Load an OCI or Docker archive on each node; - is standard input", imageHeader,
 		c.importImages)
 	remove := report("remove IMAGE...", "Remove images from each node", imageHeader, c.removeImages)

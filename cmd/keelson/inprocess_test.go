@@ -121,7 +121,9 @@ func (d *desk) image(path string) {
 	d.must(err)
 	defer f.Close()
 	kernel, root := imagetest.Parts(d)
-	d.must(installerimage.Image{Loader: imagetest.Program(d), Kernel: kernel, Root: root, Installer: []byte("i")}.Write(f))
+	d.must(
+		installerimage.Image{Loader: imagetest.Program(d), Kernel: kernel, Root: root, Installer: []byte("i")}.Write(f),
+	)
 }
 
 // A deskNode stands in for the only controller of a desk's cluster, on loopback.

@@ -67,12 +67,20 @@ func views() []protoreflect.FieldDescriptor {
 func viewHeader(view protoreflect.FieldDescriptor) string {
 	var names []string
 	for _, f := range fieldsOf(view.Message()) {
-		names = append(names, strings.ToUpper(strings.ReplaceAll(strings.TrimSuffix(string(f.Name()), "_bytes"), "_", "-")))
+		names = append(
+			names,
+			strings.ToUpper(strings.ReplaceAll(strings.TrimSuffix(string(f.Name()), "_bytes"), "_", "-")),
+		)
 	}
 	return strings.Join(names, " ")
 }
 
-func fetchView(ctx context.Context, s *session, view protoreflect.FieldDescriptor, path string) (rows []viewRow, err error) {
+func fetchView(
+	ctx context.Context,
+	s *session,
+	view protoreflect.FieldDescriptor,
+	path string,
+) (rows []viewRow, err error) {
 	reply, err := s.Host().Inspect(ctx, &nodev1.InspectRequest{View: string(view.Name()), Path: path})
 	if err != nil {
 		return nil, err
@@ -99,14 +107,20 @@ func (c *cli) view(view protoreflect.FieldDescriptor) *cobra.Command {
 }
 
 func (c *cli) inspect() *cobra.Command {
-	commands := []*cobra.Command{command("file PATH", "Print a file that any user of the node could read", func(ctx context.Context, args []string) error {
-		return c.onNode(ctx, func(ctx context.Context, s *session) error {
-			out := guarded(os.Stdout)
-			defer out.Close()
-			stream, err := s.Host().ReadFile(ctx, &nodev1.ReadFileRequest{Path: args[0]})
-			return copyChunks(out, stream, err)
-		})
-	})}
+	commands := []*cobra.Command{
+		command(
+			"file PATH",
+			"Print a file that any user of the node could read",
+			func(ctx context.Context, args []string) error {
+				return c.onNode(ctx, func(ctx context.Context, s *session) error {
+					out := guarded(os.Stdout)
+					defer out.Close()
+					stream, err := s.Host().ReadFile(ctx, &nodev1.ReadFileRequest{Path: args[0]})
+					return copyChunks(out, stream, err)
+				})
+			},
+		),
+	}
 	for _, view := range views() {
 		commands = append(commands, c.view(view))
 	}

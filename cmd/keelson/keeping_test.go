@@ -18,7 +18,12 @@ func (d *desk) machines(names ...string) {
 	for _, name := range names {
 		plans = append(plans, localcluster.Plan{Name: name})
 	}
-	local, err := localcluster.Create(d.Context(), d.home.Path(localDir), "", localcluster.Settings{Isolated: true}, plans...)
+	local, err := localcluster.Create(
+		d.Context(),
+		d.home.Path(localDir),
+		"",
+		localcluster.Settings{Isolated: true},
+		plans...)
 	d.must(err)
 	for _, m := range local.Machines {
 		d.write(m.Disk(), []byte(thesis))

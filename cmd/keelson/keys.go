@@ -54,7 +54,11 @@ func (c *cli) surveyKeys(ctx context.Context) (all fleet, controller *nodev1.Sta
 }
 
 func announceResumed(began time.Time) {
-	progress("This goes on with the rotation that began at " + began.UTC().Format(time.RFC3339) + ", and makes no further key.")
+	progress(
+		"This goes on with the rotation that began at " + began.UTC().
+			Format(time.RFC3339) +
+			", and makes no further key.",
+	)
 }
 
 // checkResumed fails a run that has only finished an earlier rotation, if its user is likely to have meant a new one.
@@ -63,5 +67,8 @@ func checkResumed(began time.Time, meantNew bool) error {
 	if began.IsZero() || !meantNew && time.Since(began) < 24*time.Hour {
 		return nil
 	}
-	return fmt.Errorf("the key is still the one from %s; to replace that too, run this again", began.UTC().Format(time.RFC3339))
+	return fmt.Errorf(
+		"the key is still the one from %s; to replace that too, run this again",
+		began.UTC().Format(time.RFC3339),
+	)
 }

@@ -39,7 +39,8 @@ func (c *cli) rotateImageKey() *cobra.Command {
 	cmd := command("image", "Replace the image key on every node and in its firmware; run it again to resume", r.run)
 	cmd.Flags().StringVar(&r.keyFile, "image-key", "", "use this RSA key, and do not make one")
 	cmd.Flags().StringVar(&r.certificate, "image-certificate", "", "its certificate, in PEM or DER")
-	cmd.Flags().BoolVar(&r.force, "force", false, "restart nodes without draining them, and even if etcd loses its quorum")
+	cmd.Flags().
+		BoolVar(&r.force, "force", false, "restart nodes without draining them, and even if etcd loses its quorum")
 	cmd.MarkFlagsRequiredTogether("image-key", "image-certificate")
 	return cmd
 }
@@ -171,7 +172,11 @@ func firmwareOf(keys *nodev1.GetBootKeysResponse) signing.Firmware {
 // takeIn moves one node to the next key. lacking is what its operator must do by hand.
 func (r *imageRotation) takeIn(ctx context.Context, node state.Node) (lacking, err error) {
 	err = r.on(ctx, node, func(ctx context.Context, s *session) error {
-		if err := r.awaitHeard(ctx, s); err != nil || s.status.GetProtection() == nil { // in namespaces it boots nothing
+		if err := r.awaitHeard(
+			ctx,
+			s,
+		); err != nil ||
+			s.status.GetProtection() == nil { // in namespaces it boots nothing
 			return err
 		}
 		keys, err := r.replaceBootKeys(ctx, s)

@@ -138,7 +138,8 @@ func (r *recoveryRotation) awaitPassphrases(ctx context.Context) error {
 		var behind []string
 		for _, m := range nodes {
 			own := m.status.GetOwnerKeys().GetRecoverySigning()
-			if !bytes.Equal(own, controller.GetOwnerKeys().GetRecoverySigning()) || m.status.GetProtection().GetPassphraseDue() {
+			if !bytes.Equal(own, controller.GetOwnerKeys().GetRecoverySigning()) ||
+				m.status.GetProtection().GetPassphraseDue() {
 				behind = append(behind, m.node.Name)
 			}
 		}

@@ -14,25 +14,32 @@ import (
 )
 
 func (c *cli) kubectl() *cobra.Command {
-	return &cobra.Command{Use: "kubectl ARGS...", Short: "Run kubectl on the cluster", DisableFlagParsing: true, RunE: func(cmd *cobra.Command, args []string) error {
-		kubeconfig := os.DevNull
-		if needsCredentials(args) {
-			var err error
-			if kubeconfig, err = c.kubectlConfig(cmd.Context()); err != nil {
+	return &cobra.Command{
+		Use:                "kubectl ARGS...",
+		Short:              "Run kubectl on the cluster",
+		DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			kubeconfig := os.DevNull
+			if needsCredentials(args) {
+				var err error
+				if kubeconfig, err = c.kubectlConfig(cmd.Context()); err != nil {
+					return err
+				}
+			}
+			if err := os.Setenv("KUBECONFIG", kubeconfig); err != nil {
 				return err
 			}
-		}
-		if err := os.Setenv("KUBECONFIG", kubeconfig); err != nil {
-			return err
-		}
-		if err := os.Setenv("KUBECACHEDIR", c.home.Path("cache")); err != nil {
-			return err
-		}
-		signal.Reset(os.Interrupt, syscall.SIGTERM)
-		os.Args = append([]string{"kubectl"}, args...)
-		kubectlutil.CheckErr(kubecli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand())) // exits with kubectl's own status
-		return nil
-	}}
+			if err := os.Setenv("KUBECACHEDIR", c.home.Path("cache")); err != nil {
+				return err
+			}
+			signal.Reset(os.Interrupt, syscall.SIGTERM)
+			os.Args = append([]string{"kubectl"}, args...)
+			kubectlutil.CheckErr(
+				kubecli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand()),
+			) // exits with kubectl's own status
+			return nil
+		},
+	}
 }
 
 // needsCredentials is false for help, and when the caller brings a kubeconfig.

@@ -47,7 +47,17 @@ func copyLog(ctx context.Context, out io.Writer, s *session, request *nodev1.Log
 		var batch *nodev1.LogsResponse
 		batch, err = stream.Recv()
 		for _, e := range batch.GetEntries() {
-			fmt.Fprintln(out, printable.Line(fmt.Sprintf("%s %-5s %s", e.GetTime().AsTime().Format("2006-01-02T15:04:05.000Z"), e.GetSeverity(), e.GetMessage())))
+			fmt.Fprintln(
+				out,
+				printable.Line(
+					fmt.Sprintf(
+						"%s %-5s %s",
+						e.GetTime().AsTime().Format("2006-01-02T15:04:05.000Z"),
+						e.GetSeverity(),
+						e.GetMessage(),
+					),
+				),
+			)
 			request.Since = timestamppb.New(e.GetTime().AsTime().Add(time.Nanosecond))
 		}
 	}
@@ -60,19 +70,28 @@ func copyLog(ctx context.Context, out io.Writer, s *session, request *nodev1.Log
 func (c *cli) logs() *cobra.Command {
 	var request nodev1.LogsRequest
 	var since, until moment
-	cmd := command("logs SERVICE", `Print a service's log; "kernel" is the kernel's, "init" tells of them all, and pod/NAMESPACE/NAME is a pod's`, func(ctx context.Context, args []string) error {
-		request.Service = args[0]
-		return c.onNode(ctx, func(ctx context.Context, s *session) error {
-			request.Since, request.Until = since.stamp(s.status.GetTime().AsTime()), until.stamp(s.status.GetTime().AsTime())
-			err := copyLog(ctx, os.Stdout, s, &request)
-			if !request.GetFollow() {
-				return err
-			}
-			return c.keepFollowing(ctx, s, &request, err)
-		})
-	})
+	cmd := command(
+		"logs SERVICE",
+		`Print a service's log; "kernel" is the kernel's, "init" tells of them all, and pod/NAMESPACE/NAME is a pod's`,
+		func(ctx context.Context, args []string) error {
+			request.Service = args[0]
+			return c.onNode(ctx, func(ctx context.Context, s *session) error {
+				request.Since, request.Until = since.stamp(
+					s.status.GetTime().AsTime(),
+				), until.stamp(
+					s.status.GetTime().AsTime(),
+				)
+				err := copyLog(ctx, os.Stdout, s, &request)
+				if !request.GetFollow() {
+					return err
+				}
+				return c.keepFollowing(ctx, s, &request, err)
+			})
+		},
+	)
 	cmd.ValidArgsFunction = c.completeServices
-	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on printing new lines, also after the node restarts")
+	cmd.Flags().
+		BoolVarP(&request.Follow, "follow", "f", false, "go on printing new lines, also after the node restarts")
 	cmd.Flags().BoolVar(&request.PreviousBoot, "previous-boot", false, "print the log of the boot before this one")
 	cmd.Flags().Var(&since, "since", "leave out what is older than a duration, or before a time")
 	cmd.Flags().Var(&until, "until", "leave out what is newer")

@@ -65,9 +65,12 @@ func main() {
 
 func (c *cli) root() *cobra.Command {
 	root := &cobra.Command{
-		Use: "keelson", Short: "Start local Keelson clusters and manage Keelson nodes",
-		Long:         "Start local Keelson clusters and manage Keelson nodes.\n\nState is kept in $" + state.Variable + ", or else in your configuration folder.",
-		SilenceUsage: true, SilenceErrors: true, TraverseChildren: true,
+		Use:               "keelson",
+		Short:             "Start local Keelson clusters and manage Keelson nodes",
+		Long:              "Start local Keelson clusters and manage Keelson nodes.\n\nState is kept in $" + state.Variable + ", or else in your configuration folder.",
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		TraverseChildren:  true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return c.openHome() },
 	}
 	root.PersistentFlags().StringVar(&c.node, "node", "", "the node to act on")
@@ -107,7 +110,10 @@ func command(use, short string, run func(ctx context.Context, args []string) err
 	return &cobra.Command{
 		Use: use, Short: short,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if most := len(strings.Fields(use)) - 1; len(args) < most-strings.Count(use, "[") || len(args) > most && !strings.HasSuffix(use, "...") {
+			if most := len(
+				strings.Fields(use),
+			) - 1; len(args) < most-strings.Count(use, "[") ||
+				len(args) > most && !strings.HasSuffix(use, "...") {
 				return fmt.Errorf("usage: %s", cmd.UseLine())
 			}
 			return nil

@@ -36,37 +36,88 @@ type mediaOptions struct {
 func (c *cli) media() *cobra.Command {
 	o := &mediaOptions{format: format{allowed: []string{"usb", "iso", "efi", "seed"}}, ttl: 30 * 24 * time.Hour}
 	var cmd *cobra.Command
-	cmd = command("media FILE", "Make a medium that installs a cluster's first node, or with --join any number of further ones", func(ctx context.Context, args []string) error {
-		if i := slices.IndexFunc([]string{"roles", "group", "uses", "ttl"}, cmd.Flags().Changed); i >= 0 && !o.join {
-			return errors.New("--roles, --group, --uses and --ttl are for a medium with --join")
-		}
-		if err := o.check(args[0]); err != nil {
-			return err
-		}
-		write := func(f *os.File) error { return c.writeMedium(ctx, o, f) }
-		if err := c.produce(ctx, args[0], mediumKind(), write); err != nil {
-			return err
-		}
-		if o.join {
-			progress(fmt.Sprintf("Up to %d machines can join with %s, for %s. Guard it like a password.", o.uses, args[0], brief(o.ttl)))
-		} else {
-			progress(`Start one machine from ` + args[0] + `, then run "keelson adopt ADDRESS". Guard the file like a password.`)
-		}
-		return nil
-	})
+	cmd = command(
+		"media FILE",
+		"Make a medium that installs a cluster's first node, or with --join any number of further ones",
+		func(ctx context.Context, args []string) error {
+			if i := slices.IndexFunc(
+				[]string{"roles", "group", "uses", "ttl"},
+				cmd.Flags().Changed,
+			); i >= 0 &&
+				!o.join {
+				return errors.New("--roles, --group, --uses and --ttl are for a medium with --join")
+			}
+			if err := o.check(args[0]); err != nil {
+				return err
+			}
+			write := func(f *os.File) error { return c.writeMedium(ctx, o, f) }
+			if err := c.produce(ctx, args[0], mediumKind(), write); err != nil {
+				return err
+			}
+			if o.join {
+				progress(
+					fmt.Sprintf(
+						"Up to %d machines can join with %s, for %s. Guard it like a password.",
+						o.uses,
+						args[0],
+						brief(o.ttl),
+					),
+				)
+			} else {
+				progress(
+					`Start one machine from ` + args[0] + `, then run "keelson adopt ADDRESS". Guard the file like a password.`,
+				)
+			}
+			return nil
+		},
+	)
 	flags := cmd.Flags()
-	flags.Var(&o.format, "format", "usb, iso, efi for network boot, or seed: a cidata CD for a copy of the disk image (default: by FILE's ending, .img, .iso or .efi)")
+	flags.Var(
+		&o.format,
+		"format",
+		"usb, iso, efi for network boot, or seed: a cidata CD for a copy of the disk image (default: by FILE's ending, .img, .iso or .efi)",
+	)
 	flags.StringVar(&o.image, "image", "", "the disk image (default: keelson-amd64.raw beside this command)")
 	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
-	flags.StringVar(&o.name, "name", "", "the node's name (default: from a Node document that claims the machine, or else "+firstController+", or with --join a random one)")
-	flags.StringArrayVar(&o.disk, "disk", nil, "install on the disk with this serial=, wwn=, model= or size=; it can be repeated (default: the only disk)")
-	flags.BoolVar(&o.plan.Wipe, "wipe", false, "overwrite the disk even if it holds data, unless that may be a node with this home's keys")
-	flags.BoolVar(&o.plan.Reinstall, "reinstall", false, "overwrite even such a node, unless this very medium installed it")
-	flags.BoolVar(&o.enrol, "enrol", false, "turn Secure Boot on with the image key; the firmware must be in setup mode")
+	flags.StringVar(
+		&o.name,
+		"name",
+		"",
+		"the node's name (default: from a Node document that claims the machine, or else "+firstController+", or with --join a random one)",
+	)
+	flags.StringArrayVar(
+		&o.disk,
+		"disk",
+		nil,
+		"install on the disk with this serial=, wwn=, model= or size=; it can be repeated (default: the only disk)",
+	)
+	flags.BoolVar(
+		&o.plan.Wipe,
+		"wipe",
+		false,
+		"overwrite the disk even if it holds data, unless that may be a node with this home's keys",
+	)
+	flags.BoolVar(
+		&o.plan.Reinstall,
+		"reinstall",
+		false,
+		"overwrite even such a node, unless this very medium installed it",
+	)
+	flags.BoolVar(
+		&o.enrol,
+		"enrol",
+		false,
+		"turn Secure Boot on with the image key; the firmware must be in setup mode",
+	)
 	flags.StringArrayVar(&o.trust, "trust", nil,
 		"with --enrol, a file of further certificates for the firmware to trust, such as that of cards' option ROMs")
 	flags.BoolVar(&o.join, "join", false, "join this home's cluster")
-	flags.StringSliceVar(&o.roles, "roles", []string{config.Worker}, "what machines join as: controller, worker or both")
+	flags.StringSliceVar(
+		&o.roles,
+		"roles",
+		[]string{config.Worker},
+		"what machines join as: controller, worker or both",
+	)
 	flags.StringVar(&o.group, "group", "", "put them in this one of the configuration's groups")
 	flags.Int32Var(&o.uses, "uses", 100, "how many can join")
 	flags.Var((*duration)(&o.ttl), "ttl", "for how long, up to 365d")
@@ -76,13 +127,19 @@ func (c *cli) media() *cobra.Command {
 
 func (o *mediaOptions) check(path string) error {
 	o.name, o.group = strings.ToLower(o.name), strings.ToLower(o.group)
-	o.format.chosen = cmp.Or(o.format.chosen, map[string]string{".img": "usb", ".iso": "iso", ".efi": "efi"}[strings.ToLower(filepath.Ext(path))])
+	o.format.chosen = cmp.Or(
+		o.format.chosen,
+		map[string]string{".img": "usb", ".iso": "iso", ".efi": "efi"}[strings.ToLower(filepath.Ext(path))],
+	)
 	m := &o.plan.Disk
 	for _, text := range o.disk {
 		key, value, _ := strings.Cut(text, "=")
 		field := map[string]*string{"serial": &m.Serial, "wwn": &m.WWN, "model": &m.Model, "size": &m.Size}[strings.ToLower(strings.TrimSpace(key))]
 		if value = strings.TrimSpace(value); field == nil || value == "" || *field != "" {
-			return fmt.Errorf("--disk %q: give serial=, wwn=, model= or size=, each with a value and at most once", text)
+			return fmt.Errorf(
+				"--disk %q: give serial=, wwn=, model= or size=, each with a value and at most once",
+				text,
+			)
 		}
 		*field = value
 	}

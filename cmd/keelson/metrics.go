@@ -35,21 +35,29 @@ func copyMetrics(ctx context.Context, out io.Writer, s *session) error {
 }
 
 func (c *cli) metrics() *cobra.Command {
-	cmd := command("metrics", "Print a node's metrics, as Prometheus reads them", func(ctx context.Context, _ []string) error {
-		out := guarded(os.Stdout)
-		defer out.Close()
-		return c.onNode(ctx, func(ctx context.Context, s *session) error { return copyMetrics(ctx, out, s) })
-	})
+	cmd := command(
+		"metrics",
+		"Print a node's metrics, as Prometheus reads them",
+		func(ctx context.Context, _ []string) error {
+			out := guarded(os.Stdout)
+			defer out.Close()
+			return c.onNode(ctx, func(ctx context.Context, s *session) error { return copyMetrics(ctx, out, s) })
+		},
+	)
 	cmd.AddCommand(
 		command("rules", "Print alert rules for Prometheus", func(context.Context, []string) error {
 			_, err := os.Stdout.WriteString(alerts)
 			return err
 		}),
-		command("authority", "Print the certificates by which a scraper knows the nodes", func(context.Context, []string) error {
-			cluster, err := c.cluster()
-			printText(cluster.CAs)
-			return err
-		}),
+		command(
+			"authority",
+			"Print the certificates by which a scraper knows the nodes",
+			func(context.Context, []string) error {
+				cluster, err := c.cluster()
+				printText(cluster.CAs)
+				return err
+			},
+		),
 		command("job", "Print a scrape job for every node", func(ctx context.Context, _ []string) error {
 			members, err := c.listNodes(ctx, nil)
 			if err != nil {
@@ -59,11 +67,18 @@ func (c *cli) metrics() *cobra.Command {
 			fmt.Fprintf(&text, scrapeJob, client.ServerName)
 			for _, m := range members {
 				if m.Address != "" {
-					fmt.Fprintf(&text, "      - {targets: [\"%s:%d\"], labels: {instance: %q}}\n", m.Address, layout.MetricsPort, m.Name)
+					fmt.Fprintf(
+						&text,
+						"      - {targets: [\"%s:%d\"], labels: {instance: %q}}\n",
+						m.Address,
+						layout.MetricsPort,
+						m.Name,
+					)
 				}
 			}
 			printText(text.String())
 			return nil
-		}))
+		}),
+	)
 	return cmd
 }

@@ -39,7 +39,14 @@ func (r nodeRow) cells() []string {
 	if r.VirtualIP {
 		address += ",virtual"
 	}
-	return []string{r.Name, r.State, cmp.Or(strings.Join(r.Roles, ","), "-"), address, etcd, strings.Join(r.PodRanges, ",")}
+	return []string{
+		r.Name,
+		r.State,
+		cmp.Or(strings.Join(r.Roles, ","), "-"),
+		address,
+		etcd,
+		strings.Join(r.PodRanges, ","),
+	}
 }
 
 func (c *cli) listNodes(ctx context.Context, _ []string) (rows []nodeRow, err error) {
@@ -87,7 +94,14 @@ func (c *cli) awaitMember(ctx context.Context, name string, done func(nodeRow, e
 			return nil
 		}
 	}
-	return cmp.Or(ctx.Err(), fmt.Errorf(`the change to %s is recorded, and not done after %s; the service "steward" of etcd's leader says why`, name, brief(startTimeout)))
+	return cmp.Or(
+		ctx.Err(),
+		fmt.Errorf(
+			`the change to %s is recorded, and not done after %s; the service "steward" of etcd's leader says why`,
+			name,
+			brief(startTimeout),
+		),
+	)
 }
 
 func (c *cli) nodes() *cobra.Command {
@@ -97,35 +111,45 @@ func (c *cli) nodes() *cobra.Command {
 }
 
 func (c *cli) setRoles() *cobra.Command {
-	return command("roles NODE ROLE...", "Make a node a controller, a worker or both, and wait until it is ready", func(ctx context.Context, args []string) error {
-		name := strings.ToLower(args[0])
-		roles, err := config.ParseRoles(args[1:])
-		if err != nil {
-			return err
-		}
-		before, err := c.member(ctx, name)
-		if err != nil {
-			return err
-		}
-		evict := !slices.Contains(roles, config.Worker) && before.State == "connected"
-		if evict && slices.Contains(before.Roles, config.Worker) {
-			c.nameClaimsOn(ctx, name, "These volumes stay there, and their pods cannot run elsewhere:")
-			if err := c.confirm(ctx, "evicts the pods of "+name+", with their emptyDir volumes"); err != nil {
+	return command(
+		"roles NODE ROLE...",
+		"Make a node a controller, a worker or both, and wait until it is ready",
+		func(ctx context.Context, args []string) error {
+			name := strings.ToLower(args[0])
+			roles, err := config.ParseRoles(args[1:])
+			if err != nil {
 				return err
 			}
-		}
-		if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			_, err := s.Cluster().SetRoles(ctx, &nodev1.SetRolesRequest{Name: name, Roles: roles})
-			return err
-		})); err != nil {
-			return err
-		}
-		progress(name + ": becoming " + strings.Join(roles, " and "))
-		if err := c.awaitRoles(ctx, name, slices.Contains(roles, config.Controller), before.State == "connected"); err != nil || !evict {
-			return err
-		}
-		return named(name, c.drain(ctx, name, forRole, ""))
-	})
+			before, err := c.member(ctx, name)
+			if err != nil {
+				return err
+			}
+			evict := !slices.Contains(roles, config.Worker) && before.State == "connected"
+			if evict && slices.Contains(before.Roles, config.Worker) {
+				c.nameClaimsOn(ctx, name, "These volumes stay there, and their pods cannot run elsewhere:")
+				if err := c.confirm(ctx, "evicts the pods of "+name+", with their emptyDir volumes"); err != nil {
+					return err
+				}
+			}
+			if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+				_, err := s.Cluster().SetRoles(ctx, &nodev1.SetRolesRequest{Name: name, Roles: roles})
+				return err
+			})); err != nil {
+				return err
+			}
+			progress(name + ": becoming " + strings.Join(roles, " and "))
+			if err := c.awaitRoles(
+				ctx,
+				name,
+				slices.Contains(roles, config.Controller),
+				before.State == "connected",
+			); err != nil ||
+				!evict {
+				return err
+			}
+			return named(name, c.drain(ctx, name, forRole, ""))
+		},
+	)
 }
 
 func (c *cli) awaitRoles(ctx context.Context, name string, controller, connected bool) error {
@@ -144,18 +168,35 @@ func (c *cli) awaitRoles(ctx context.Context, name string, controller, connected
 		return err
 	}
 	// It is ready in its old role until it has heard of the new one.
-	return named(name, c.awaitReady(ctx, &watch{node: node, timeout: startTimeout, provided: func(s *nodev1.StatusResponse) bool { return s.GetServing() == controller }}))
+	return named(
+		name,
+		c.awaitReady(
+			ctx,
+			&watch{
+				node:     node,
+				timeout:  startTimeout,
+				provided: func(s *nodev1.StatusResponse) bool { return s.GetServing() == controller },
+			},
+		),
+	)
 }
 
 func (c *cli) remove() *cobra.Command {
 	var force bool
-	cmd := command("remove NODE", "Drain a node, dead or alive, and end its membership", func(ctx context.Context, args []string) error {
-		name := strings.ToLower(args[0])
-		return c.removeNode(ctx, name, force, func() error {
-			c.nameClaimsOn(ctx, name, "The data of these volumes stays on its disks, where no pod can reach it:")
-			return c.confirm(ctx, "removes "+name+" from the cluster for good, with its pods and their emptyDir volumes")
-		})
-	})
+	cmd := command(
+		"remove NODE",
+		"Drain a node, dead or alive, and end its membership",
+		func(ctx context.Context, args []string) error {
+			name := strings.ToLower(args[0])
+			return c.removeNode(ctx, name, force, func() error {
+				c.nameClaimsOn(ctx, name, "The data of these volumes stays on its disks, where no pod can reach it:")
+				return c.confirm(
+					ctx,
+					"removes "+name+" from the cluster for good, with its pods and their emptyDir volumes",
+				)
+			})
+		},
+	)
 	cmd.Flags().BoolVar(&force, "force", false, "do not drain it first")
 	return cmd
 }
@@ -199,7 +240,9 @@ func (c *cli) removeNode(ctx context.Context, name string, force bool, agree fun
 	}
 	progress(name + ": removed")
 	if m.Etcd != "" {
-		progress(name + ` knew the cluster's roots. Unless its disk is wiped, replace them with "keelson certs rotate".`)
+		progress(
+			name + ` knew the cluster's roots. Unless its disk is wiped, replace them with "keelson certs rotate".`,
+		)
 	}
 	return c.home.Edit(func(cluster *state.Cluster) { cluster.Drop(name) })
 }

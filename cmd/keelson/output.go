@@ -39,7 +39,10 @@ func (f *format) Set(text string) error {
 func formatFlag(cmd *cobra.Command, allowed ...string) *format {
 	f := &format{allowed[0], allowed}
 	cmd.Flags().VarP(f, "output", "o", strings.Join(allowed, " or "))
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp)) // the flag is there
+	_ = cmd.RegisterFlagCompletionFunc(
+		"output",
+		cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp),
+	) // the flag is there
 	return f
 }
 
@@ -65,7 +68,10 @@ func printText(text string) {
 
 // report makes a command that prints rows, as a table or as a JSON array. Rows
 // that come with an error are still printed.
-func report[Row interface{ cells() []string }](use, short, header string, fetch func(ctx context.Context, args []string) ([]Row, error)) *cobra.Command {
+func report[Row interface{ cells() []string }](
+	use, short, header string,
+	fetch func(ctx context.Context, args []string) ([]Row, error),
+) *cobra.Command {
 	var output *format
 	cmd := command(use, short, func(ctx context.Context, args []string) error {
 		rows, err := fetch(ctx, args)

@@ -28,7 +28,10 @@ func (c *cli) restart() powerAction {
 		_, err := s.Reboot(ctx, &nodev1.RebootRequest{Force: force})
 		return err
 	}, func(ctx context.Context, s *session) error {
-		return c.awaitReady(ctx, &watch{node: s.node, oldBoot: s.status.GetBootId(), timeout: stopTimeout + startTimeout})
+		return c.awaitReady(
+			ctx,
+			&watch{node: s.node, oldBoot: s.status.GetBootId(), timeout: stopTimeout + startTimeout},
+		)
 	}}
 }
 
@@ -41,10 +44,15 @@ func (c *cli) reboot() *cobra.Command {
 }
 
 func (c *cli) shutdown() *cobra.Command {
-	return c.powerCommand("shutdown", "Drain a node, and turn it off", &powerOptions{}, powerAction{func(ctx context.Context, s *session, force bool) error {
-		_, err := s.Shutdown(ctx, &nodev1.ShutdownRequest{Force: force})
-		return err
-	}, c.awaitOff})
+	return c.powerCommand(
+		"shutdown",
+		"Drain a node, and turn it off",
+		&powerOptions{},
+		powerAction{func(ctx context.Context, s *session, force bool) error {
+			_, err := s.Shutdown(ctx, &nodev1.ShutdownRequest{Force: force})
+			return err
+		}, c.awaitOff},
+	)
 }
 
 func (c *cli) powerCommand(name, short string, o *powerOptions, action powerAction) *cobra.Command {
@@ -59,7 +67,11 @@ func (c *cli) powerCommand(name, short string, o *powerOptions, action powerActi
 			return errWhichNode
 		}
 		for i, node := range nodes {
-			if err := c.on(ctx, node, func(ctx context.Context, s *session) error { return c.power(ctx, s, *o, action, i > 0) }); err != nil {
+			if err := c.on(
+				ctx,
+				node,
+				func(ctx context.Context, s *session) error { return c.power(ctx, s, *o, action, i > 0) },
+			); err != nil {
 				return err
 			}
 		}
@@ -88,7 +100,12 @@ func (c *cli) power(ctx context.Context, s *session, o powerOptions, action powe
 			}
 		}
 	}
-	if err := bounded(func(ctx context.Context, s *session) error { return action.request(ctx, s, o.force) })(ctx, s); err != nil {
+	if err := bounded(
+		func(ctx context.Context, s *session) error { return action.request(ctx, s, o.force) },
+	)(
+		ctx,
+		s,
+	); err != nil {
 		return err
 	}
 	if progress(s.node.Name + ": stopping its pods and services"); o.noWait {

@@ -19,35 +19,41 @@ type survivor struct {
 }
 
 func (c *cli) recoverQuorum() *cobra.Command {
-	return command("quorum", "Go on from a surviving controller, when too many others are gone for good", func(ctx context.Context, _ []string) error {
-		chosen, err := c.findSurvivor(ctx)
-		if err != nil {
-			return err
-		}
-		name, others := chosen.node.Name, strings.Join(chosen.GetUnseated(), ", ")
-		progress(fmt.Sprintf("%s has etcd's data up to revision %d.", name, chosen.GetRevision()))
-		if others != "" {
-			progress("Any later write is lost, even if it was acknowledged. If " + name + " was off or cut off before the others failed, that is all since then.")
-			progress("If " + others + " return, they keep their data as a backup and join again.")
-			progress("Should they be running now, out of reach, turn them off first.")
-		}
-		if err := c.confirm(ctx, "has "+name+" go on as the only member of etcd"); err != nil {
-			return err
-		}
-		if err := c.on(ctx, chosen.node, bounded(func(ctx context.Context, s *session) error {
-			_, err := s.Recovery().RecoverQuorum(ctx, &nodev1.RecoverQuorumRequest{})
-			return err
-		})); err != nil {
-			return err
-		}
-		if err := c.awaitReady(ctx, &watch{node: chosen.node, timeout: startTimeout}); err != nil {
-			return named(name, err)
-		}
-		for _, other := range chosen.GetUnseated() {
-			progress(fmt.Sprintf(`If %s is gone for good, run "keelson nodes remove %[1]s".`, other))
-		}
-		return nil
-	})
+	return command(
+		"quorum",
+		"Go on from a surviving controller, when too many others are gone for good",
+		func(ctx context.Context, _ []string) error {
+			chosen, err := c.findSurvivor(ctx)
+			if err != nil {
+				return err
+			}
+			name, others := chosen.node.Name, strings.Join(chosen.GetUnseated(), ", ")
+			progress(fmt.Sprintf("%s has etcd's data up to revision %d.", name, chosen.GetRevision()))
+			if others != "" {
+				progress(
+					"Any later write is lost, even if it was acknowledged. If " + name + " was off or cut off before the others failed, that is all since then.",
+				)
+				progress("If " + others + " return, they keep their data as a backup and join again.")
+				progress("Should they be running now, out of reach, turn them off first.")
+			}
+			if err := c.confirm(ctx, "has "+name+" go on as the only member of etcd"); err != nil {
+				return err
+			}
+			if err := c.on(ctx, chosen.node, bounded(func(ctx context.Context, s *session) error {
+				_, err := s.Recovery().RecoverQuorum(ctx, &nodev1.RecoverQuorumRequest{})
+				return err
+			})); err != nil {
+				return err
+			}
+			if err := c.awaitReady(ctx, &watch{node: chosen.node, timeout: startTimeout}); err != nil {
+				return named(name, err)
+			}
+			for _, other := range chosen.GetUnseated() {
+				progress(fmt.Sprintf(`If %s is gone for good, run "keelson nodes remove %[1]s".`, other))
+			}
+			return nil
+		},
+	)
 }
 
 // findSurvivor returns the one of --node, or else the one with the latest data. It asks all, since this host may reach a quorum that the survivor does not.

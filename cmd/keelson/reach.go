@@ -47,7 +47,11 @@ func serves(s *nodev1.StatusResponse) int {
 }
 
 // best connects to the most suitable of the nodes that answer.
-func (c *cli) best(ctx context.Context, nodes []state.Node, suits func(*nodev1.StatusResponse) int) (chosen *session, err error) {
+func (c *cli) best(
+	ctx context.Context,
+	nodes []state.Node,
+	suits func(*nodev1.StatusResponse) int,
+) (chosen *session, err error) {
 	type attempt struct {
 		s   *session
 		err error

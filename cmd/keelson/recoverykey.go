@@ -35,9 +35,13 @@ func (c *cli) owner() (seed.Owner, error) {
 	switch _, after := os.Stat(c.home.RecoveryFile()); {
 	case err != nil || before == nil:
 	case after == nil:
-		progress("A new recovery key is in " + c.home.RecoveryFile() + ". Keep it offline: it opens every node's disks and backups, and regains access to the cluster.")
+		progress(
+			"A new recovery key is in " + c.home.RecoveryFile() + ". Keep it offline: it opens every node's disks and backups, and regains access to the cluster.",
+		)
 	default:
-		progress("The recovery key is the one that was moved out of this home. If that is lost, delete " + c.home.RecoveryPublicFile() + " before you found a cluster.")
+		progress(
+			"The recovery key is the one that was moved out of this home. If that is lost, delete " + c.home.RecoveryPublicFile() + " before you found a cluster.",
+		)
 	}
 	return owner, err
 }

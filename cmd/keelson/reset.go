@@ -15,11 +15,16 @@ import (
 
 func (c *cli) reset() *cobra.Command {
 	request := &nodev1.ResetRequest{}
-	cmd := command("reset", "Take a node out of the cluster, destroy its keys and data, and turn it off", func(ctx context.Context, _ []string) error {
-		return c.onOneNode(ctx, func(ctx context.Context, s *session) error { return c.resetNode(ctx, s, request) })
-	})
+	cmd := command(
+		"reset",
+		"Take a node out of the cluster, destroy its keys and data, and turn it off",
+		func(ctx context.Context, _ []string) error {
+			return c.onOneNode(ctx, func(ctx context.Context, s *session) error { return c.resetNode(ctx, s, request) })
+		},
+	)
 	cmd.Flags().BoolVar(&request.Reboot, "reboot", false, "restart it instead, as a machine that waits to be adopted")
-	cmd.Flags().BoolVar(&request.Force, "force", false, "do not drain it, and go ahead even if the cluster cannot be told")
+	cmd.Flags().
+		BoolVar(&request.Force, "force", false, "do not drain it, and go ahead even if the cluster cannot be told")
 	return c.stray.addTo(cmd)
 }
 
@@ -82,7 +87,9 @@ func reportReset(name string, left []string) {
 	for _, text := range left {
 		progress("  " + text)
 	}
-	progress(`Once the machine is a node again, "keelson disks adopt" keeps a disk, and "keelson disks wipe" clears it.`)
+	progress(
+		`Once the machine is a node again, "keelson disks adopt" keeps a disk, and "keelson disks wipe" clears it.`,
+	)
 }
 
 // nameDisksOfReset also names the disks that are not mounted, whose volumes nothing else shows.
@@ -123,6 +130,8 @@ func nameBackupsOfReset(ctx context.Context, s *session) {
 		}
 	}
 	if scheduled > 0 {
-		progress(fmt.Sprintf("%s: A reset destroys its scheduled backups, of which there are %d.", s.node.Name, scheduled))
+		progress(
+			fmt.Sprintf("%s: A reset destroys its scheduled backups, of which there are %d.", s.node.Name, scheduled),
+		)
 	}
 }

@@ -50,51 +50,65 @@ func (c *cli) restore() *cobra.Command {
 	r := restore{cli: c}
 	place := &backupPlace{cli: c}
 	var authority string
-	cmd := command("restore FILE [ADDRESS] [CODE]", "Bring a cluster back from a backup, by its file or its name: on a new machine, by its address and the code on its console, or else on this home's controller", func(ctx context.Context, args []string) (err error) {
-		if r.file, err = place.open(ctx, args[0]); err != nil {
-			return err
-		}
-		defer r.file.Close()
-		if err := r.read(strings.ToLower(authority)); err != nil {
-			return fmt.Errorf("%s: %w; nothing was changed", args[0], err)
-		}
-		if r.name != "" && len(args) < 3 {
-			return errors.New("--name is for a machine whose console shows a code; give its address and that")
-		}
-		if err := r.readRevocations(args[1:]); err != nil {
-			return fmt.Errorf("%w; nothing was changed", err)
-		}
-		node, s, err := r.reach(ctx, args[1:])
-		if err != nil {
-			return plain(err)
-		}
-		defer s.Close()
-		upholds := s.status.GetOwnerKeys() != nil
-		if !upholds && r.newestOwner().Serial != 0 {
-			return fmt.Errorf(`%s runs the first release, which would go back to the owner's former keys; `+
-				`run "keelson upgrade" first`, node.Name)
-		}
-		if err := r.send(ctx, node, s); err != nil {
-			return named(node.Name, err)
-		}
-		progress(node.Name + ": restarting, as the restored cluster's controller")
-		if err := c.awaitReady(ctx, &watch{node: node, timeout: startTimeout, oldBoot: s.status.GetBootId()}); err != nil {
-			return named(node.Name, err)
-		}
-		progress(`The cluster is restored. Its workers return by themselves, but need a "keelson reset" if the roots ` +
-			`were rotated since the backup. Remove the nodes that are gone for good: see "keelson nodes list".`)
-		if !upholds {
-			return c.showWhoHasAccess(ctx, "This node runs the first release, so revoke again the users, nodes and join tokens "+
-				"that you have revoked since the backup. These users have access:")
-		}
-		if !bytes.Equal(r.newestOwner().RecoverySigning, r.Owner.RecoverySigning) {
-			progress(`The backup is from before the recovery key was replaced. The new key stays in force, ` +
-				`but the old one yields these roots: run "keelson certs rotate".`)
-		}
-		return c.showWhoHasAccess(ctx, "All join tokens have ended. These users have access:")
-	})
-	cmd.Flags().StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
-	cmd.Flags().StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
+	cmd := command(
+		"restore FILE [ADDRESS] [CODE]",
+		"Bring a cluster back from a backup, by its file or its name: on a new machine, by its address and the code on its console, or else on this home's controller",
+		func(ctx context.Context, args []string) (err error) {
+			if r.file, err = place.open(ctx, args[0]); err != nil {
+				return err
+			}
+			defer r.file.Close()
+			if err := r.read(strings.ToLower(authority)); err != nil {
+				return fmt.Errorf("%s: %w; nothing was changed", args[0], err)
+			}
+			if r.name != "" && len(args) < 3 {
+				return errors.New("--name is for a machine whose console shows a code; give its address and that")
+			}
+			if err := r.readRevocations(args[1:]); err != nil {
+				return fmt.Errorf("%w; nothing was changed", err)
+			}
+			node, s, err := r.reach(ctx, args[1:])
+			if err != nil {
+				return plain(err)
+			}
+			defer s.Close()
+			upholds := s.status.GetOwnerKeys() != nil
+			if !upholds && r.newestOwner().Serial != 0 {
+				return fmt.Errorf(`%s runs the first release, which would go back to the owner's former keys; `+
+					`run "keelson upgrade" first`, node.Name)
+			}
+			if err := r.send(ctx, node, s); err != nil {
+				return named(node.Name, err)
+			}
+			progress(node.Name + ": restarting, as the restored cluster's controller")
+			if err := c.awaitReady(
+				ctx,
+				&watch{node: node, timeout: startTimeout, oldBoot: s.status.GetBootId()},
+			); err != nil {
+				return named(node.Name, err)
+			}
+			progress(
+				`The cluster is restored. Its workers return by themselves, but need a "keelson reset" if the roots ` +
+					`were rotated since the backup. Remove the nodes that are gone for good: see "keelson nodes list".`,
+			)
+			if !upholds {
+				return c.showWhoHasAccess(
+					ctx,
+					"This node runs the first release, so revoke again the users, nodes and join tokens "+
+						"that you have revoked since the backup. These users have access:",
+				)
+			}
+			if !bytes.Equal(r.newestOwner().RecoverySigning, r.Owner.RecoverySigning) {
+				progress(`The backup is from before the recovery key was replaced. The new key stays in force, ` +
+					`but the old one yields these roots: run "keelson certs rotate".`)
+			}
+			return c.showWhoHasAccess(ctx, "All join tokens have ended. These users have access:")
+		},
+	)
+	cmd.Flags().
+		StringVar(&authority, "authority", "", "the hash of the authority that signed it, if this home has never known that")
+	cmd.Flags().
+		StringVar(&r.name, "name", "", "the new machine's name (default: that of the controller which took the backup)")
 	cmd.Flags().BoolVar(&r.force, "force", false,
 		"go ahead although other controllers run; they keep their data as a backup, and join again")
 	cmd.Flags().BoolVar(&r.isolated, "isolated", true,
@@ -149,7 +163,10 @@ func (r *restore) read(authority string) (err error) {
 	case authority != "" && (len(authority) < 16 || !strings.HasPrefix(hash, authority)):
 		return fmt.Errorf("it is signed by the authority %.16s, and not by %s", hash, authority)
 	case authority == "" && !r.home.Knows(pki.CertificatesPEM(r.Signer)):
-		return fmt.Errorf("it is signed by an authority that this home has never known; if you know the file to be your cluster's, pass --authority %.16s", hash)
+		return fmt.Errorf(
+			"it is signed by an authority that this home has never known; if you know the file to be your cluster's, pass --authority %.16s",
+			hash,
+		)
 	}
 	r.fileKey, err = backupfile.Unlock(fromStart(r.file), key)
 	return err

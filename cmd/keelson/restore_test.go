@@ -15,7 +15,13 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 		t.Fatal(err)
 	}
 	remote, withMachine := &cli{home: state.Home(t.TempDir())}, &cli{home: state.Home(t.TempDir())}
-	local, err := localcluster.Create(t.Context(), withMachine.home.Path(localDir), "", localcluster.Settings{}, localcluster.Plan{Name: firstController})
+	local, err := localcluster.Create(
+		t.Context(),
+		withMachine.home.Path(localDir),
+		"",
+		localcluster.Settings{},
+		localcluster.Plan{Name: firstController},
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,7 +44,11 @@ func TestARestoreIsolatesALocalClusterUnlessTheBackupIsItsOwn(t *testing.T) {
 		"a machine that is not of it":  {cli: withMachine, cluster: other, place: []string{"192.0.2.9"}},
 		"a local cluster's own backup": {cli: withMachine, cluster: own},
 	} {
-		r := restore{cli: c.cli, Reader: &backupfile.Reader{Signer: signer.Certificate}, isolated: byDefault && !c.optOut}
+		r := restore{
+			cli:      c.cli,
+			Reader:   &backupfile.Reader{Signer: signer.Certificate},
+			isolated: byDefault && !c.optOut,
+		}
 		if got := r.isolates(c.cluster, c.absent, c.place); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}

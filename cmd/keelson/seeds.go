@@ -48,11 +48,26 @@ func foundingSettings(name string, settings *config.File) (_ *config.File, err e
 }
 
 // joiningSeed returns the seed of a further node, or with no name of any number. Of early, only the network settings count.
-func (c *cli) joiningSeed(name, secret string, invitation *nodev1.CreateTokenResponse, early config.File) ([]byte, error) {
+func (c *cli) joiningSeed(
+	name, secret string,
+	invitation *nodev1.CreateTokenResponse,
+	early config.File,
+) ([]byte, error) {
 	owner, err := c.home.Inviter()
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Join, Name: name, Secret: secret, Owner: owner, Token: invitation.GetText(), Controllers: invitation.GetControllers(),
-		Cluster: early.Cluster, Nodes: early.Nodes})
+	return json.Marshal(
+		seed.Seed{
+			Version:     seed.Version,
+			Action:      seed.Join,
+			Name:        name,
+			Secret:      secret,
+			Owner:       owner,
+			Token:       invitation.GetText(),
+			Controllers: invitation.GetControllers(),
+			Cluster:     early.Cluster,
+			Nodes:       early.Nodes,
+		},
+	)
 }

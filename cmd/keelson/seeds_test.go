@@ -65,7 +65,9 @@ func TestAnInvitationLeavesNoKeysInTheHomeOfAnotherAdmin(t *testing.T) {
 	if !reflect.DeepEqual(owner.Admin, user.Leaf.RawSubjectPublicKeyInfo) {
 		t.Error("the machine would not obey who invited it")
 	}
-	encoded, err := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Secret: "a secret that is long enough", Owner: owner})
+	encoded, err := json.Marshal(
+		seed.Seed{Version: seed.Version, Action: seed.Found, Secret: "a secret that is long enough", Owner: owner},
+	)
 	if _, invalid := seed.Parse(encoded); err != nil || invalid != nil {
 		t.Errorf("a node would refuse these keys: %v", errors.Join(err, invalid))
 	}
@@ -90,7 +92,10 @@ func TestARecoveryKeyThatIsPutInTheHomeIsTheOwnersFromThenOn(t *testing.T) {
 
 func TestARestoreInANewHomeMakesNoRecoveryKey(t *testing.T) {
 	want, err := state.Home(t.TempDir()).Owner()
-	r := restore{cli: &cli{home: state.Home(t.TempDir())}, Reader: &backupfile.Reader{Header: backupfile.Header{Owner: want}}}
+	r := restore{
+		cli:    &cli{home: state.Home(t.TempDir())},
+		Reader: &backupfile.Reader{Header: backupfile.Header{Owner: want}},
+	}
 	imagetest.Must(t, err)
 	imagetest.Must(t, r.inherit())
 	got := ownerIn(t)(r.foundingSeed("a", "secret", &config.File{}))

@@ -45,8 +45,22 @@ func listServices(ctx context.Context, s *session) (rows []serviceRow, err error
 	reply, err := s.ListServices(ctx, &nodev1.ListServicesRequest{})
 	for _, x := range reply.GetServices() {
 		since := x.GetSince().AsTime()
-		rows = append(rows, serviceRow{x.GetName(), x.GetState(), orEmpty(x.GetNeeds()), orEmpty(x.GetWatches()), x.GetPid(), x.GetRestarts(),
-			since, x.GetLastError(), x.GetDetail(), x.GetCause(), s.status.GetTime().AsTime().Sub(since)})
+		rows = append(
+			rows,
+			serviceRow{
+				x.GetName(),
+				x.GetState(),
+				orEmpty(x.GetNeeds()),
+				orEmpty(x.GetWatches()),
+				x.GetPid(),
+				x.GetRestarts(),
+				since,
+				x.GetLastError(),
+				x.GetDetail(),
+				x.GetCause(),
+				s.status.GetTime().AsTime().Sub(since),
+			},
+		)
 	}
 	return rows, err
 }
@@ -61,34 +75,42 @@ func (c *cli) listServices(ctx context.Context) (rows []serviceRow, err error) {
 
 func (c *cli) services() *cobra.Command {
 	var output *format
-	cmd := command("services", "Show a node's services, and the root cause for each that does not run", func(ctx context.Context, _ []string) error {
-		switch rows, err := c.listServices(ctx); {
-		case err != nil:
-			return err
-		case output.chosen == "json":
-			return printJSON(rows)
-		case output.chosen == "dot":
-			writeDOT(os.Stdout, rows)
-			return nil
-		case output.chosen == "tree":
-			return writeTable(os.Stdout, servicesHeader, tree(rows))
-		default:
-			return writeTable(os.Stdout, servicesHeader, rows)
-		}
-	})
+	cmd := command(
+		"services",
+		"Show a node's services, and the root cause for each that does not run",
+		func(ctx context.Context, _ []string) error {
+			switch rows, err := c.listServices(ctx); {
+			case err != nil:
+				return err
+			case output.chosen == "json":
+				return printJSON(rows)
+			case output.chosen == "dot":
+				writeDOT(os.Stdout, rows)
+				return nil
+			case output.chosen == "tree":
+				return writeTable(os.Stdout, servicesHeader, tree(rows))
+			default:
+				return writeTable(os.Stdout, servicesHeader, rows)
+			}
+		},
+	)
 	if output = formatFlag(cmd, "table", "tree", "dot", "json"); isTerminal(os.Stdout) {
 		output.chosen = "tree"
 		cmd.Flag("output").DefValue = "tree"
 	}
-	restart := command("restart NAME", "Restart a service, and those that need it", func(ctx context.Context, args []string) error {
-		return c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
-			_, err := s.RestartService(ctx, &nodev1.RestartServiceRequest{Name: args[0]})
-			if err == nil {
-				progress(s.node.Name + ": restarting " + args[0])
-			}
-			return err
-		}))
-	})
+	restart := command(
+		"restart NAME",
+		"Restart a service, and those that need it",
+		func(ctx context.Context, args []string) error {
+			return c.onNode(ctx, bounded(func(ctx context.Context, s *session) error {
+				_, err := s.RestartService(ctx, &nodev1.RestartServiceRequest{Name: args[0]})
+				if err == nil {
+					progress(s.node.Name + ": restarting " + args[0])
+				}
+				return err
+			}))
+		},
+	)
 	restart.ValidArgsFunction = c.completeServices
 	cmd.AddCommand(restart)
 	return cmd

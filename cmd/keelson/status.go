@@ -66,14 +66,34 @@ type addon struct {
 
 func newStatusRow(name string, s *nodev1.StatusResponse, failure error) statusRow {
 	row := statusRow{
-		Name: name, State: "not-ready", Roles: orEmpty(s.GetRoles()), Addresses: orEmpty(s.GetAddresses()),
-		Version: s.GetVersion(), KubernetesVersion: s.GetKubernetesVersion(), MachineID: s.GetMachineId(), BootID: s.GetBootId(),
-		UptimeSeconds: s.GetUptime().GetSeconds(), Problems: orEmpty(s.GetProblems()), Advice: orEmpty(s.GetAdvice()), Warnings: orEmpty(s.GetWarnings()),
-		NotInForce: orEmpty(s.GetNotInForce()),
-		Etcd:       s.GetEtcd(), Revision: s.GetRevision(), ClockSynchronised: s.GetClockSynchronised(),
-		Load: s.GetLoad(), MemoryBytes: s.GetMemoryBytes(), AvailableMemoryBytes: s.GetAvailableMemoryBytes(), Filesystems: []filesystem{}, Addons: []addon{},
-		Sealed: s.GetProtection().GetSealed(), SecureBoot: s.GetProtection().GetSecureBoot(), Locked: s.GetProtection().GetLocked(),
-		OnTrial: s.GetSlots().GetOnTrial(), UpdateFailure: s.GetSlots().GetFailure(),
+		Name:              name,
+		State:             "not-ready",
+		Roles:             orEmpty(s.GetRoles()),
+		Addresses:         orEmpty(s.GetAddresses()),
+		Version:           s.GetVersion(),
+		KubernetesVersion: s.GetKubernetesVersion(),
+		MachineID:         s.GetMachineId(),
+		BootID:            s.GetBootId(),
+		UptimeSeconds: s.GetUptime().
+			GetSeconds(),
+		Problems:             orEmpty(s.GetProblems()),
+		Advice:               orEmpty(s.GetAdvice()),
+		Warnings:             orEmpty(s.GetWarnings()),
+		NotInForce:           orEmpty(s.GetNotInForce()),
+		Etcd:                 s.GetEtcd(),
+		Revision:             s.GetRevision(),
+		ClockSynchronised:    s.GetClockSynchronised(),
+		Load:                 s.GetLoad(),
+		MemoryBytes:          s.GetMemoryBytes(),
+		AvailableMemoryBytes: s.GetAvailableMemoryBytes(),
+		Filesystems:          []filesystem{},
+		Addons:               []addon{},
+		Sealed: s.GetProtection().
+			GetSealed(),
+		SecureBoot:    s.GetProtection().GetSecureBoot(),
+		Locked:        s.GetProtection().GetLocked(),
+		OnTrial:       s.GetSlots().GetOnTrial(),
+		UpdateFailure: s.GetSlots().GetFailure(),
 	}
 	if s.GetSlots().GetIdleRanBefore() {
 		row.PreviousVersion = s.GetSlots().GetIdle().GetVersion()
@@ -119,8 +139,22 @@ func (r statusRow) cells() []string {
 	if !r.CertificatesExpire.IsZero() {
 		certificates = brief(r.CertificatesExpire.Sub(r.Time))
 	}
-	return []string{r.Name, r.State, orDash(strings.Join(r.Roles, ",")), orDash(strings.Join(r.Addresses, ",")), r.Version, r.KubernetesVersion, brief(time.Duration(r.UptimeSeconds) * time.Second),
-		orDash(r.Etcd), certificates, orDash(strings.Join(used, ",")), map[bool]string{true: "synced", false: "unsure"}[r.ClockSynchronised], fmt.Sprint(r.Revision)}
+	return []string{
+		r.Name,
+		r.State,
+		orDash(strings.Join(r.Roles, ",")),
+		orDash(strings.Join(r.Addresses, ",")),
+		r.Version,
+		r.KubernetesVersion,
+		brief(time.Duration(r.UptimeSeconds) * time.Second),
+		orDash(
+			r.Etcd,
+		),
+		certificates,
+		orDash(strings.Join(used, ",")),
+		map[bool]string{true: "synced", false: "unsure"}[r.ClockSynchronised],
+		fmt.Sprint(r.Revision),
+	}
 }
 
 func (r statusRow) notes() (notes []string) {
@@ -168,5 +202,10 @@ func (c *cli) listStatus(ctx context.Context, _ []string) (rows []statusRow, err
 }
 
 func (c *cli) status() *cobra.Command {
-	return report("status", "Show each node, what is wrong with it, and what to do", "NODE STATE ROLES ADDRESSES VERSION KUBERNETES UPTIME ETCD CERTS DISKS CLOCK CONFIG", c.listStatus)
+	return report(
+		"status",
+		"Show each node, what is wrong with it, and what to do",
+		"NODE STATE ROLES ADDRESSES VERSION KUBERNETES UPTIME ETCD CERTS DISKS CLOCK CONFIG",
+		c.listStatus,
+	)
 }

@@ -18,7 +18,8 @@ type stray struct{ address, fingerprint string }
 
 func (s *stray) addTo(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVar(&s.address, "at", "", "the address of a node that cannot read its state")
-	cmd.Flags().StringVar(&s.fingerprint, "fingerprint", "", "the temporary key on its console, which you are otherwise asked to compare")
+	cmd.Flags().
+		StringVar(&s.fingerprint, "fingerprint", "", "the temporary key on its console, which you are otherwise asked to compare")
 	return cmd
 }
 
@@ -37,7 +38,13 @@ func (c *cli) dialStray(ctx context.Context, key tls.Certificate) (*session, err
 	case status.GetName() != "":
 		err = fmt.Errorf("it says that it is %s, and has read its state; reach it with --node", status.GetName())
 	case given == "":
-		err = askUser(ctx, `Does its console show "temporary key `+shown+`"? [y/N] `, "give the temporary key on its console with --fingerprint", "y", "yes")
+		err = askUser(
+			ctx,
+			`Does its console show "temporary key `+shown+`"? [y/N] `,
+			"give the temporary key on its console with --fingerprint",
+			"y",
+			"yes",
+		)
 	case given != shown:
 		err = errors.New("its key does not have that fingerprint; the console shows a new one at each boot")
 	}

@@ -40,13 +40,20 @@ func (b *bundle) add(ctx context.Context, name string, collect func(context.Cont
 		fmt.Fprintln(&b.missing, printable.Line(name+": "+plain(err).Error()))
 	}
 	if data := b.secrets.ReplaceAll(content.Bytes(), []byte("(hidden)")); len(data) > 0 && b.err == nil {
-		if b.err = b.archive.WriteHeader(&tar.Header{Name: "keelson-support/" + name, Size: int64(len(data)), Mode: 0o600, ModTime: time.Now()}); b.err == nil {
+		if b.err = b.archive.WriteHeader(
+			&tar.Header{Name: "keelson-support/" + name, Size: int64(len(data)), Mode: 0o600, ModTime: time.Now()},
+		); b.err == nil {
 			_, b.err = b.archive.Write(data)
 		}
 	}
 }
 
-func addRows[Row any](ctx context.Context, b *bundle, name string, fetch func(context.Context) ([]Row, error)) (rows []Row) {
+func addRows[Row any](
+	ctx context.Context,
+	b *bundle,
+	name string,
+	fetch func(context.Context) ([]Row, error),
+) (rows []Row) {
 	b.add(ctx, name+".json", func(ctx context.Context, out io.Writer) (err error) {
 		if rows, err = fetch(ctx); len(rows) == 0 {
 			return err
@@ -60,32 +67,48 @@ func addRows[Row any](ctx context.Context, b *bundle, name string, fetch func(co
 
 func (c *cli) support() *cobra.Command {
 	var path string
-	cmd := command("support", "Write one archive of every node's state and logs, with no secret in it", func(ctx context.Context, _ []string) error {
-		nodes, err := c.targets(ctx)
-		if err != nil {
-			return err
-		}
-		if path == "" {
-			path = time.Now().UTC().Format("keelson-support-20060102-150405.tar.gz")
-		}
-		file, err := createOutput(path)
-		if err != nil {
-			return err
-		}
-		packed := gzip.NewWriter(file)
-		b := &bundle{archive: tar.NewWriter(packed), secrets: regexp.MustCompile(secretForms)}
-		c.collect(ctx, b, nodes)
-		if b.missing.Len() > 0 {
-			progress("Some of it could not be collected; missing.txt says what and why.")
-		}
-		b.add(ctx, "missing.txt", func(_ context.Context, out io.Writer) error { _, err := b.missing.WriteTo(out); return err })
-		if err := errors.Join(b.err, b.archive.Close(), packed.Close(), file.Close(), ctx.Err()); err != nil || path == "-" {
-			return err
-		}
-		printText(path)
-		return nil
-	})
-	cmd.Flags().StringVar(&path, "file", "", `the new file, or "-" for standard output (default: one named after the time)`)
+	cmd := command(
+		"support",
+		"Write one archive of every node's state and logs, with no secret in it",
+		func(ctx context.Context, _ []string) error {
+			nodes, err := c.targets(ctx)
+			if err != nil {
+				return err
+			}
+			if path == "" {
+				path = time.Now().UTC().Format("keelson-support-20060102-150405.tar.gz")
+			}
+			file, err := createOutput(path)
+			if err != nil {
+				return err
+			}
+			packed := gzip.NewWriter(file)
+			b := &bundle{archive: tar.NewWriter(packed), secrets: regexp.MustCompile(secretForms)}
+			c.collect(ctx, b, nodes)
+			if b.missing.Len() > 0 {
+				progress("Some of it could not be collected; missing.txt says what and why.")
+			}
+			b.add(
+				ctx,
+				"missing.txt",
+				func(_ context.Context, out io.Writer) error { _, err := b.missing.WriteTo(out); return err },
+			)
+			if err := errors.Join(
+				b.err,
+				b.archive.Close(),
+				packed.Close(),
+				file.Close(),
+				ctx.Err(),
+			); err != nil ||
+				path == "-" {
+				return err
+			}
+			printText(path)
+			return nil
+		},
+	)
+	cmd.Flags().
+		StringVar(&path, "file", "", `the new file, or "-" for standard output (default: one named after the time)`)
 	return cmd
 }
 
@@ -96,7 +119,12 @@ func (c *cli) collect(ctx context.Context, b *bundle, nodes []state.Node) {
 	})
 	addRows(ctx, b, "status", func(ctx context.Context) ([]statusRow, error) { return c.listStatus(ctx, nil) })
 	addRows(ctx, b, "nodes", func(ctx context.Context) ([]nodeRow, error) { return c.listNodes(ctx, nil) })
-	addRows(ctx, b, "history", func(ctx context.Context) ([]revisionRow, error) { return c.forCluster().listRevisions(ctx, nil) })
+	addRows(
+		ctx,
+		b,
+		"history",
+		func(ctx context.Context) ([]revisionRow, error) { return c.forCluster().listRevisions(ctx, nil) },
+	)
 	b.add(ctx, "config.yaml", func(ctx context.Context, out io.Writer) error {
 		return c.forCluster().onController(ctx, func(ctx context.Context, s *session) error {
 			reply, err := s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{})
@@ -128,7 +156,12 @@ func (b *bundle) addNode(ctx context.Context, s *session) error {
 	}
 	for _, view := range views() {
 		if view.Name() != "files" {
-			addRows(ctx, b, dir+string(view.Name()), func(ctx context.Context) ([]viewRow, error) { return fetchView(ctx, s, view, "") })
+			addRows(
+				ctx,
+				b,
+				dir+string(view.Name()),
+				func(ctx context.Context) ([]viewRow, error) { return fetchView(ctx, s, view, "") },
+			)
 		}
 	}
 	b.add(ctx, dir+"metrics.txt", func(ctx context.Context, out io.Writer) error { return copyMetrics(ctx, out, s) })

@@ -13,7 +13,9 @@ import (
 func (c *cli) cluster() (*state.Cluster, error) {
 	cluster, err := c.home.Cluster()
 	if err == nil && !cluster.Local && len(cluster.Nodes) == 0 {
-		err = errors.New(`the cluster has no nodes yet; start a machine from the founding medium, and run "keelson adopt ADDRESS"`)
+		err = errors.New(
+			`the cluster has no nodes yet; start a machine from the founding medium, and run "keelson adopt ADDRESS"`,
+		)
 	} else if err == nil && len(cluster.Nodes) == 0 {
 		err = errors.New(`the cluster has no nodes yet; run "keelson up" again`)
 	}
@@ -29,7 +31,9 @@ func (c *cli) members(ctx context.Context, s *session) ([]*nodev1.Member, error)
 		return reply.GetMembers(), err
 	}
 	if cluster, err := c.cluster(); err == nil && cluster.Learn(s.node.Name, reply.GetMembers()) {
-		_ = c.home.Edit(func(cluster *state.Cluster) { cluster.Learn(s.node.Name, reply.GetMembers()) }) // or else the next command does
+		_ = c.home.Edit(
+			func(cluster *state.Cluster) { cluster.Learn(s.node.Name, reply.GetMembers()) },
+		) // or else the next command does
 	}
 	return reply.GetMembers(), nil
 }

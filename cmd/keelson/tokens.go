@@ -29,12 +29,25 @@ type tokenRow struct {
 }
 
 func (r tokenRow) cells() []string {
-	return []string{r.ID, r.State, strings.Join(r.Roles, ","), fmt.Sprintf("%d/%d", r.Used, r.Uses), r.Expires.Format(time.RFC3339)}
+	return []string{
+		r.ID,
+		r.State,
+		strings.Join(r.Roles, ","),
+		fmt.Sprintf("%d/%d", r.Used, r.Uses),
+		r.Expires.Format(time.RFC3339),
+	}
 }
 
-func (c *cli) invite(ctx context.Context, roles []string, group string, ttl time.Duration, uses int32) (reply *nodev1.CreateTokenResponse, err error) {
+func (c *cli) invite(
+	ctx context.Context,
+	roles []string,
+	group string,
+	ttl time.Duration,
+	uses int32,
+) (reply *nodev1.CreateTokenResponse, err error) {
 	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-		reply, err = s.Cluster().CreateToken(ctx, &nodev1.CreateTokenRequest{Roles: roles, Group: group, Ttl: durationpb.New(ttl), Uses: uses})
+		reply, err = s.Cluster().
+			CreateToken(ctx, &nodev1.CreateTokenRequest{Roles: roles, Group: group, Ttl: durationpb.New(ttl), Uses: uses})
 		return err
 	}))
 	return reply, err
@@ -44,7 +57,18 @@ func (c *cli) listTokens(ctx context.Context, _ []string) (rows []tokenRow, err 
 	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
 		reply, err := s.Cluster().ListTokens(ctx, &nodev1.ListTokensRequest{})
 		for _, t := range reply.GetTokens() {
-			rows = append(rows, tokenRow{t.GetId(), t.GetState(), t.GetRoles(), t.GetUsed(), t.GetUses(), t.GetExpires().AsTime(), t.GetGroup()})
+			rows = append(
+				rows,
+				tokenRow{
+					t.GetId(),
+					t.GetState(),
+					t.GetRoles(),
+					t.GetUsed(),
+					t.GetUses(),
+					t.GetExpires().AsTime(),
+					t.GetGroup(),
+				},
+			)
 		}
 		return err
 	}))
@@ -52,18 +76,26 @@ func (c *cli) listTokens(ctx context.Context, _ []string) (rows []tokenRow, err 
 }
 
 func (c *cli) tokens() *cobra.Command {
-	revoke := command("revoke ID", "End a token; nodes that have joined with it stay", func(ctx context.Context, args []string) error {
-		id := strings.ToLower(strings.TrimSpace(args[0]))
-		if whole, err := token.Parse(id); err == nil {
-			id = whole.ID
-		}
-		return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			_, err := s.Cluster().RevokeToken(ctx, &nodev1.RevokeTokenRequest{Id: id})
-			return err
-		}))
-	})
-	return group(&cobra.Command{Use: "tokens", Short: "Manage the tokens with which machines join"},
-		c.createToken(), revoke, report("list", "List the tokens, without their secrets", "ID STATE ROLES USED EXPIRES", c.listTokens))
+	revoke := command(
+		"revoke ID",
+		"End a token; nodes that have joined with it stay",
+		func(ctx context.Context, args []string) error {
+			id := strings.ToLower(strings.TrimSpace(args[0]))
+			if whole, err := token.Parse(id); err == nil {
+				id = whole.ID
+			}
+			return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+				_, err := s.Cluster().RevokeToken(ctx, &nodev1.RevokeTokenRequest{Id: id})
+				return err
+			}))
+		},
+	)
+	return group(
+		&cobra.Command{Use: "tokens", Short: "Manage the tokens with which machines join"},
+		c.createToken(),
+		revoke,
+		report("list", "List the tokens, without their secrets", "ID STATE ROLES USED EXPIRES", c.listTokens),
+	)
 }
 
 func (c *cli) createToken() *cobra.Command {
@@ -88,7 +120,8 @@ func (c *cli) createToken() *cobra.Command {
 		}
 		return err
 	})
-	cmd.Flags().StringSliceVar(&roles, "roles", []string{config.Worker}, "what a machine joins as: controller, worker or both")
+	cmd.Flags().
+		StringSliceVar(&roles, "roles", []string{config.Worker}, "what a machine joins as: controller, worker or both")
 	cmd.Flags().Var((*duration)(&ttl), "ttl", "how long it works, up to 365d")
 	cmd.Flags().Int32Var(&uses, "uses", 1, "how many machines can join with it")
 	cmd.Flags().StringVar(&group, "group", "", "put the machines in this one of the configuration's groups")

@@ -50,42 +50,60 @@ type upOptions struct {
 func (c *cli) up() *cobra.Command {
 	o := upOptions{timeout: startTimeout}
 	var cmd *cobra.Command
-	cmd = command("up", "Start a local cluster, or start what is stopped of it", func(ctx context.Context, _ []string) error {
-		o.counted = cmd.Flags().Changed("controllers")
-		settings, err := readConfig(o.config)
-		if err != nil {
-			return err
-		}
-		if err := o.check(); err != nil {
-			return err
-		}
-		watches, err := c.bringUp(ctx, o, settings)
-		if err != nil {
-			return err
-		}
-		all, ctx := errgroup.WithContext(ctx)
-		for _, w := range watches {
-			all.Go(func() error { return named(w.node.Name, c.awaitReady(ctx, w)) })
-		}
-		if err := all.Wait(); err != nil {
-			return err
-		}
-		for _, w := range watches {
-			progress(fmt.Sprintf("%s: its NodePorts are at %s", w.node.Name, w.machine.Loopback))
-		}
-		progress(`The cluster is up. Try "keelson kubectl get nodes".`)
-		return nil
-	})
+	cmd = command(
+		"up",
+		"Start a local cluster, or start what is stopped of it",
+		func(ctx context.Context, _ []string) error {
+			o.counted = cmd.Flags().Changed("controllers")
+			settings, err := readConfig(o.config)
+			if err != nil {
+				return err
+			}
+			if err := o.check(); err != nil {
+				return err
+			}
+			watches, err := c.bringUp(ctx, o, settings)
+			if err != nil {
+				return err
+			}
+			all, ctx := errgroup.WithContext(ctx)
+			for _, w := range watches {
+				all.Go(func() error { return named(w.node.Name, c.awaitReady(ctx, w)) })
+			}
+			if err := all.Wait(); err != nil {
+				return err
+			}
+			for _, w := range watches {
+				progress(fmt.Sprintf("%s: its NodePorts are at %s", w.node.Name, w.machine.Loopback))
+			}
+			progress(`The cluster is up. Try "keelson kubectl get nodes".`)
+			return nil
+		},
+	)
 	flags := cmd.Flags()
 	flags.IntVar(&o.controllers, "controllers", 1, "have controller-1 to controller-N, which run pods too")
 	flags.IntVar(&o.workers, "workers", 0, "have worker-1 to worker-N")
 	flags.StringVar(&o.driver, "driver", "", driverUsage)
 	flags.StringVar(&o.config, "config", "", "a new cluster's configuration")
 	flags.StringVar(&o.image, "image", "", "new machines' disk image (default: keelson-amd64.raw beside this command)")
-	flags.IntVar(&o.memory, "memory", 0, fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory))
+	flags.IntVar(
+		&o.memory,
+		"memory",
+		0,
+		fmt.Sprintf("each machine's memory in MiB (default: as before, at first %d)", defaultMemory),
+	)
 	flags.IntVar(&o.workerMemory, "worker-memory", 0, "that of each worker, where it is to differ (default: as before)")
-	flags.BoolVar(&o.isolated, "isolated", false, "keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1")
-	flags.Var(&c.clock, "clock", "what the hardware clocks of the machines that are turned on show, in UTC (default: the host's time)")
+	flags.BoolVar(
+		&o.isolated,
+		"isolated",
+		false,
+		"keep all of the guests' traffic on the virtual network, from now on; also "+isolatedVariable+"=1",
+	)
+	flags.Var(
+		&c.clock,
+		"clock",
+		"what the hardware clocks of the machines that are turned on show, in UTC (default: the host's time)",
+	)
 	flags.Var((*duration)(&o.timeout), "timeout", "how long to wait for a node to be ready")
 	return cmd
 }
@@ -95,11 +113,20 @@ func (o *upOptions) check() error {
 	case o.controllers < 1 || o.controllers > config.MaxControllers:
 		return fmt.Errorf("--controllers is %d, and must be from 1 to %d", o.controllers, config.MaxControllers)
 	case o.workers < 0 || o.controllers+o.workers > localcluster.MaxMachines:
-		return fmt.Errorf("--workers is %d, and must be from 0 to %d", o.workers, localcluster.MaxMachines-o.controllers)
+		return fmt.Errorf(
+			"--workers is %d, and must be from 0 to %d",
+			o.workers,
+			localcluster.MaxMachines-o.controllers,
+		)
 	case o.memory != 0 && (o.memory < minMemory || o.memory > maxMemory):
 		return fmt.Errorf("--memory is %d, and must be from %d to %d MiB", o.memory, minMemory, maxMemory)
 	case o.workerMemory != 0 && (o.workerMemory < minWorkerMemory || o.workerMemory > maxMemory):
-		return fmt.Errorf("--worker-memory is %d, and must be from %d to %d MiB", o.workerMemory, minWorkerMemory, maxMemory)
+		return fmt.Errorf(
+			"--worker-memory is %d, and must be from %d to %d MiB",
+			o.workerMemory,
+			minWorkerMemory,
+			maxMemory,
+		)
 	case o.image != "":
 		return localcluster.CheckImage(o.image)
 	}
@@ -143,7 +170,10 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) (
 		return nil, fmt.Errorf(`the machines cannot be reached, and "keelson down --delete" removes them: %w`, err)
 	}
 	if o.config != "" && cluster.Origin != origin(settings) {
-		return nil, fmt.Errorf(`the cluster was founded with another configuration than %s; change it with "keelson config apply"`, o.config)
+		return nil, fmt.Errorf(
+			`the cluster was founded with another configuration than %s; change it with "keelson config apply"`,
+			o.config,
+		)
 	}
 	if o.memory != 0 {
 		local.MemoryMiB, local.WorkerMemoryMiB = o.memory, 0
@@ -177,7 +207,10 @@ func (c *cli) bringUp(ctx context.Context, o upOptions, settings *config.File) (
 			err = start()
 		}
 	}
-	return slices.SortedFunc(maps.Values(watches), func(a, b *watch) int { return cmp.Compare(a.machine.Host, b.machine.Host) }), err
+	return slices.SortedFunc(
+		maps.Values(watches),
+		func(a, b *watch) int { return cmp.Compare(a.machine.Host, b.machine.Host) },
+	), err
 }
 
 func origin(settings *config.File) string {

@@ -23,63 +23,85 @@ type switchOptions struct {
 }
 
 func (o *switchOptions) addTo(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().BoolVar(&o.force, "force", false, "do not drain, and go ahead even if nodes are not ready or etcd loses its quorum")
-	cmd.Flags().Var((*duration)(&o.deadline), "deadline", "how long after its start a node must be healthy, or it goes back; 0s is 5m times the cluster's slowdown")
+	cmd.Flags().
+		BoolVar(&o.force, "force", false, "do not drain, and go ahead even if nodes are not ready or etcd loses its quorum")
+	cmd.Flags().
+		Var((*duration)(&o.deadline), "deadline", "how long after its start a node must be healthy, or it goes back; 0s is 5m times the cluster's slowdown")
 	return cmd
 }
 
 func (c *cli) upgrade() *cobra.Command {
 	o := &switchOptions{}
-	return o.addTo(command("upgrade FILE", "Update every node, controllers first and one at a time; run it again to resume", func(ctx context.Context, args []string) error {
-		file, u, err := c.openUpdate(args[0])
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		fleet, err := c.survey(ctx, *o)
-		if err != nil {
-			return err
-		}
-		due, err := fleet.dueForUpdate(u.Release, u.Root.String(), c.node)
-		if err != nil {
-			return err
-		}
-		// Once a node has been updated, the backup from before is the one that counts.
-		if len(due) > 0 && !slices.ContainsFunc(fleet, func(m fleetMember) bool { return m.runs(u.Version, u.Root.String()) }) {
-			if err := c.backUpFirst(ctx); err != nil && !o.force {
-				return fmt.Errorf("take a backup: %w; --force goes ahead without one", err)
-			} else if err != nil {
-				progress("Going ahead without a backup: " + err.Error())
-			}
-		}
-		for _, m := range due {
-			if err := c.on(ctx, m.node, func(ctx context.Context, s *session) error { return sendUpdate(ctx, s, file) }); err != nil {
-				return err
-			}
-			if err := c.switchSlot(ctx, m.node, u.Version, false, *o); err != nil {
-				return err
-			}
-		}
-		progress(fmt.Sprintf("Done: %d of %d nodes were updated to %s.", len(due), len(fleet), u.Version))
-		return nil
-	}))
+	return o.addTo(
+		command(
+			"upgrade FILE",
+			"Update every node, controllers first and one at a time; run it again to resume",
+			func(ctx context.Context, args []string) error {
+				file, u, err := c.openUpdate(args[0])
+				if err != nil {
+					return err
+				}
+				defer file.Close()
+				fleet, err := c.survey(ctx, *o)
+				if err != nil {
+					return err
+				}
+				due, err := fleet.dueForUpdate(u.Release, u.Root.String(), c.node)
+				if err != nil {
+					return err
+				}
+				// Once a node has been updated, the backup from before is the one that counts.
+				if len(due) > 0 &&
+					!slices.ContainsFunc(
+						fleet,
+						func(m fleetMember) bool { return m.runs(u.Version, u.Root.String()) },
+					) {
+					if err := c.backUpFirst(ctx); err != nil && !o.force {
+						return fmt.Errorf("take a backup: %w; --force goes ahead without one", err)
+					} else if err != nil {
+						progress("Going ahead without a backup: " + err.Error())
+					}
+				}
+				for _, m := range due {
+					if err := c.on(
+						ctx,
+						m.node,
+						func(ctx context.Context, s *session) error { return sendUpdate(ctx, s, file) },
+					); err != nil {
+						return err
+					}
+					if err := c.switchSlot(ctx, m.node, u.Version, false, *o); err != nil {
+						return err
+					}
+				}
+				progress(fmt.Sprintf("Done: %d of %d nodes were updated to %s.", len(due), len(fleet), u.Version))
+				return nil
+			},
+		),
+	)
 }
 
 func (c *cli) rollback() *cobra.Command {
 	o := &switchOptions{}
-	return o.addTo(command("rollback", "Take every node back to the version that it ran before, workers first", func(ctx context.Context, _ []string) error {
-		fleet, err := c.survey(ctx, *o)
-		if err != nil {
-			return err
-		}
-		due, err := fleet.dueForRollback(c.node)
-		for _, m := range due {
-			if err == nil {
-				err = c.switchSlot(ctx, m.node, m.status.GetSlots().GetIdle().GetVersion(), true, *o)
-			}
-		}
-		return err
-	}))
+	return o.addTo(
+		command(
+			"rollback",
+			"Take every node back to the version that it ran before, workers first",
+			func(ctx context.Context, _ []string) error {
+				fleet, err := c.survey(ctx, *o)
+				if err != nil {
+					return err
+				}
+				due, err := fleet.dueForRollback(c.node)
+				for _, m := range due {
+					if err == nil {
+						err = c.switchSlot(ctx, m.node, m.status.GetSlots().GetIdle().GetVersion(), true, *o)
+					}
+				}
+				return err
+			},
+		),
+	)
 }
 
 // openUpdate checks all of a file, and returns a signed one.
@@ -100,7 +122,10 @@ func (c *cli) openUpdate(path string) (*os.File, *update.Reader, error) {
 	}
 	key, err := c.home.ImageKey()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, fmt.Errorf(`%s is not signed, and this home has no image key; run "keelson sign" in the one that has`, path)
+		return nil, nil, fmt.Errorf(
+			`%s is not signed, and this home has no image key; run "keelson sign" in the one that has`,
+			path,
+		)
 	} else if err != nil {
 		return nil, nil, err
 	}

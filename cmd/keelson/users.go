@@ -33,7 +33,13 @@ const userHeader = "NAME ROLE STATE KEY ADDED-BY"
 
 func toUserRows(users []*nodev1.User) (rows []userRow) {
 	for _, u := range users {
-		row := userRow{u.GetName(), u.GetRole(), "active", fmt.Sprintf("%x", sha256.Sum256(u.GetPublicKey())), u.GetAddedBy()}
+		row := userRow{
+			u.GetName(),
+			u.GetRole(),
+			"active",
+			fmt.Sprintf("%x", sha256.Sum256(u.GetPublicKey())),
+			u.GetAddedBy(),
+		}
 		if u.GetRevoked() {
 			row.State = "revoked"
 		}
@@ -58,7 +64,11 @@ func (c *cli) showWhoHasAccess(ctx context.Context, heading string) error {
 		return err
 	}
 	progress(heading)
-	return writeTable(os.Stdout, userHeader, slices.DeleteFunc(rows, func(r userRow) bool { return r.State != "active" }))
+	return writeTable(
+		os.Stdout,
+		userHeader,
+		slices.DeleteFunc(rows, func(r userRow) bool { return r.State != "active" }),
+	)
 }
 
 // keepRevocations says so if the home cannot, since a restore would then depend on a node's list.
@@ -81,7 +91,9 @@ func (c *cli) revokeUser(ctx context.Context, args []string) error {
 	name := strings.ToLower(args[0])
 	progress(name + " is revoked.")
 	if reply.GetUser() == nil {
-		progress(`The controller runs the first release, which ends none of their join tokens. See "keelson tokens list".`)
+		progress(
+			`The controller runs the first release, which ends none of their join tokens. See "keelson tokens list".`,
+		)
 	}
 	if tokens := reply.GetTokens(); len(tokens) > 0 {
 		progress("These join tokens have ended too: " + strings.Join(tokens, ", "))
@@ -103,44 +115,62 @@ func (r userRow) cells() []string {
 
 func (c *cli) users() *cobra.Command {
 	list := report("list", "List the users", userHeader, c.listUsers)
-	key := command("key", "Print this home's public key, for an admin to add; make one if there is none", func(context.Context, []string) error {
-		user, err := c.home.EnsureUser()
-		if err != nil {
-			return err
-		}
-		return pem.Encode(os.Stdout, &pem.Block{Type: "PUBLIC KEY", Bytes: user.Leaf.RawSubjectPublicKeyInfo})
-	})
-	revoke := command("revoke NAME", "End a user's access to the nodes and to Kubernetes, and their join tokens", c.revokeUser)
+	key := command(
+		"key",
+		"Print this home's public key, for an admin to add; make one if there is none",
+		func(context.Context, []string) error {
+			user, err := c.home.EnsureUser()
+			if err != nil {
+				return err
+			}
+			return pem.Encode(os.Stdout, &pem.Block{Type: "PUBLIC KEY", Bytes: user.Leaf.RawSubjectPublicKeyInfo})
+		},
+	)
+	revoke := command(
+		"revoke NAME",
+		"End a user's access to the nodes and to Kubernetes, and their join tokens",
+		c.revokeUser,
+	)
 	return group(&cobra.Command{Use: "users", Short: "Manage who may use the cluster"}, key, c.addUser(), list, revoke)
 }
 
 func (c *cli) addUser() *cobra.Command {
 	var role, keyFile string
-	cmd := command("add NAME", `Let a user's key in, and print the file for their "keelson login"`, func(ctx context.Context, args []string) error {
-		if keyFile == "" {
-			return errors.New(`a user brings a key of their own: have them run "keelson users key", and pass what it prints with --key FILE`)
-		}
-		key, err := readPublicKey(keyFile)
-		if err != nil {
-			return fmt.Errorf(`%w; pass what the user's "keelson users key" prints`, err)
-		}
-		if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-			user := &nodev1.AddUserRequest{Name: strings.ToLower(args[0]), Role: strings.ToLower(role), PublicKey: key}
-			_, err := s.Cluster().AddUser(ctx, user)
+	cmd := command(
+		"add NAME",
+		`Let a user's key in, and print the file for their "keelson login"`,
+		func(ctx context.Context, args []string) error {
+			if keyFile == "" {
+				return errors.New(
+					`a user brings a key of their own: have them run "keelson users key", and pass what it prints with --key FILE`,
+				)
+			}
+			key, err := readPublicKey(keyFile)
+			if err != nil {
+				return fmt.Errorf(`%w; pass what the user's "keelson users key" prints`, err)
+			}
+			if err := c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
+				user := &nodev1.AddUserRequest{
+					Name:      strings.ToLower(args[0]),
+					Role:      strings.ToLower(role),
+					PublicKey: key,
+				}
+				_, err := s.Cluster().AddUser(ctx, user)
+				return err
+			})); err != nil {
+				return err
+			}
+			cluster, err := c.home.Cluster()
+			if err != nil {
+				return err
+			}
+			access, err := state.AccessFormat.Encode(cluster.Shared())
+			if err == nil {
+				_, err = fmt.Printf("%s\n", access)
+			}
 			return err
-		})); err != nil {
-			return err
-		}
-		cluster, err := c.home.Cluster()
-		if err != nil {
-			return err
-		}
-		access, err := state.AccessFormat.Encode(cluster.Shared())
-		if err == nil {
-			_, err = fmt.Printf("%s\n", access)
-		}
-		return err
-	})
+		},
+	)
 	cmd.Flags().StringVar(&role, "role", "reader", "admin, operator or reader")
 	cmd.Flags().StringVar(&keyFile, "key", "", `the file with the user's public key, or "-"`)
 	return cmd
@@ -160,29 +190,33 @@ func readPublicKey(path string) ([]byte, error) {
 }
 
 func (c *cli) login() *cobra.Command {
-	return command("login FILE", `Use a cluster to which an admin has added this home's key; FILE is what "users add" printed`, func(ctx context.Context, args []string) error {
-		text, err := readSmall(args[0])
-		if err != nil {
-			return err
-		}
-		cluster, err := state.ParseAccess(inputName(args[0]), text)
-		if err != nil {
-			return err
-		}
-		if _, err := pki.Trust([]byte(cluster.CAs)); err != nil {
-			return fmt.Errorf("%s: %w", inputName(args[0]), err)
-		}
-		if _, err := c.home.Admin(); errors.Is(err, os.ErrNotExist) {
-			return fmt.Errorf(`this home has no key; "keelson users key" makes one, for an admin to add: %w`, err)
-		} else if err != nil {
-			return err
-		}
-		if err := c.home.Begin(cluster.Shared()); err != nil {
-			return err
-		}
-		return c.onController(ctx, func(_ context.Context, s *session) error {
-			progress(s.node.Name + " knows this home's key.")
-			return nil
-		})
-	})
+	return command(
+		"login FILE",
+		`Use a cluster to which an admin has added this home's key; FILE is what "users add" printed`,
+		func(ctx context.Context, args []string) error {
+			text, err := readSmall(args[0])
+			if err != nil {
+				return err
+			}
+			cluster, err := state.ParseAccess(inputName(args[0]), text)
+			if err != nil {
+				return err
+			}
+			if _, err := pki.Trust([]byte(cluster.CAs)); err != nil {
+				return fmt.Errorf("%s: %w", inputName(args[0]), err)
+			}
+			if _, err := c.home.Admin(); errors.Is(err, os.ErrNotExist) {
+				return fmt.Errorf(`this home has no key; "keelson users key" makes one, for an admin to add: %w`, err)
+			} else if err != nil {
+				return err
+			}
+			if err := c.home.Begin(cluster.Shared()); err != nil {
+				return err
+			}
+			return c.onController(ctx, func(_ context.Context, s *session) error {
+				progress(s.node.Name + " knows this home's key.")
+				return nil
+			})
+		},
+	)
 }

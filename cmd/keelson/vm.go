@@ -61,7 +61,12 @@ func (c *cli) machine(name string) (*localcluster.Cluster, *localcluster.Machine
 }
 
 // powerOn starts the network and the machines, unless they run. Isolation is never taken back.
-func (c *cli) powerOn(ctx context.Context, local *localcluster.Cluster, isolate bool, machines ...*localcluster.Machine) error {
+func (c *cli) powerOn(
+	ctx context.Context,
+	local *localcluster.Cluster,
+	isolate bool,
+	machines ...*localcluster.Machine,
+) error {
 	if isolate && !local.Isolated {
 		local.Isolated = true
 		if err := local.Save(); err != nil {
@@ -109,7 +114,16 @@ func (c *cli) listMachines(context.Context, []string) (rows []machineRow, err er
 		return nil, err
 	}
 	for _, m := range local.Machines {
-		row := machineRow{m.Name, "running", m.PID(), m.Host.Addr().String(), m.Loopback.String(), m.NodeAPI.String(), m.Kubernetes.String(), local.Isolated}
+		row := machineRow{
+			m.Name,
+			"running",
+			m.PID(),
+			m.Host.Addr().String(),
+			m.Loopback.String(),
+			m.NodeAPI.String(),
+			m.Kubernetes.String(),
+			local.Isolated,
+		}
 		if row.PID == 0 {
 			row.State = "off"
 		}
@@ -129,14 +143,18 @@ func (c *cli) vm() *cobra.Command {
 		})
 	}
 	var follow bool
-	console := onMachine("console NODE", "Print a machine's serial console since it was turned on", func(ctx context.Context, _ *localcluster.Cluster, m *localcluster.Machine) error {
-		for reader, more := m.Console(), true; more; more = follow && pause(ctx) {
-			for _, line := range reader.Lines() {
-				fmt.Println(line)
+	console := onMachine(
+		"console NODE",
+		"Print a machine's serial console since it was turned on",
+		func(ctx context.Context, _ *localcluster.Cluster, m *localcluster.Machine) error {
+			for reader, more := m.Console(), true; more; more = follow && pause(ctx) {
+				for _, line := range reader.Lines() {
+					fmt.Println(line)
+				}
 			}
-		}
-		return nil
-	})
+			return nil
+		},
+	)
 	console.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new lines")
 	lan := command("lan FOLDER", "Be the virtual network", func(ctx context.Context, args []string) error {
 		local, err := openLocal(args[0])
@@ -146,11 +164,19 @@ func (c *cli) vm() *cobra.Command {
 		return local.ServeLAN(ctx)
 	})
 	lan.Hidden = true
-	return group(&cobra.Command{Use: "vm", Short: "Handle the local cluster's machines"}, console, lan,
+	return group(
+		&cobra.Command{Use: "vm", Short: "Handle the local cluster's machines"},
+		console,
+		lan,
 		report("list", "List the machines", "NODE STATE ADDRESS NODEPORTS ISOLATED", c.listMachines),
-		onMachine("cut NODE", "Pull a machine's plug", func(_ context.Context, _ *localcluster.Cluster, m *localcluster.Machine) error { return m.Cut() }),
+		onMachine(
+			"cut NODE",
+			"Pull a machine's plug",
+			func(_ context.Context, _ *localcluster.Cluster, m *localcluster.Machine) error { return m.Cut() },
+		),
 		command("delete NODE", "Delete a machine and its disk; the cluster is not told", c.underLock(c.deleteMachine)),
-		command("start NODE", "Turn a machine on, without waiting for it", c.underLock(c.startMachine)))
+		command("start NODE", "Turn a machine on, without waiting for it", c.underLock(c.startMachine)),
+	)
 }
 
 type machineAction func(context.Context, *localcluster.Cluster, *localcluster.Machine) error

@@ -15,7 +15,10 @@ import (
 
 // volumesOnA takes pairs of a claim and its state.
 func volumesOnA(pairs ...string) *localpv.Inventory {
-	inventory := &localpv.Inventory{Machines: map[string]string{"a": "one"}, Reports: map[string]localpv.Report{"a": {}}}
+	inventory := &localpv.Inventory{
+		Machines: map[string]string{"a": "one"},
+		Reports:  map[string]localpv.Report{"a": {}},
+	}
 	for i := 0; i < len(pairs); i += 2 {
 		inventory.Volumes = append(inventory.Volumes, localpv.Volume{
 			Name:   "pvc-" + pairs[i],
@@ -54,18 +57,35 @@ func TestAResetNamesFoldersThatTheClusterDoesNotKnow(t *testing.T) {
 		"/var/lib/volumes":      {folder("pvc-db"), {Name: "pvc-db.json", Mode: "-rw-------"}, folder("pvc-near")},
 		"/run/mnt/bulk/volumes": {folder("pvc-far")},
 	}
-	paths := unnamedFolders(volumesOnA("db", "bound").Volumes, func(path string) []*nodev1.File { return machine[path] })
+	paths := unnamedFolders(
+		volumesOnA("db", "bound").Volumes,
+		func(path string) []*nodev1.File { return machine[path] },
+	)
 	expectLinesWith(t, paths, "/var/lib/volumes/pvc-near", "/run/mnt/bulk/volumes/pvc-far")
 }
 
 func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
 	then := volumesOnA("same", "bound", "erased", "bound", "undeleted", "deleted", "orphan", "bound")
 	now := volumesOnA("same", "bound", "new", "bound", "undeleted", "bound", "orphan", "orphaned")
-	parted := []string{"not in the backup", "shop/new", "deleted in the backup", "shop/undeleted", "without their data", "shop/erased"}
+	parted := []string{
+		"not in the backup",
+		"shop/new",
+		"deleted in the backup",
+		"shop/undeleted",
+		"without their data",
+		"shop/erased",
+	}
 	expectLinesWith(t, claimsOfRestore(now, then, false), parted...)
 	expectLinesWith(t, claimsOfRestore(now, then, true), append(parted, "these disks", "shop/same", "shop/orphan")...)
 	expectLinesWith(t, claimsOfRestore(nil, then, true), "these disks", "shop/same", "shop/erased", "shop/orphan")
-	expectLinesWith(t, claimsOfRestore(now, nil, false), "made since the backup", "shop/same", "shop/new", "shop/undeleted")
+	expectLinesWith(
+		t,
+		claimsOfRestore(now, nil, false),
+		"made since the backup",
+		"shop/same",
+		"shop/new",
+		"shop/undeleted",
+	)
 	expectLinesWith(t, claimsOfRestore(now, now, false))
 
 	one := volumesOnA("db", "bound")

@@ -33,7 +33,15 @@ func main() {
 }
 
 func run() error {
-	out, cache := flag.String("out", "out", "the folder for the results"), flag.String("cache", "out/cache", "the folder for what the next build reuses")
+	out, cache := flag.String(
+		"out",
+		"out",
+		"the folder for the results",
+	), flag.String(
+		"cache",
+		"out/cache",
+		"the folder for what the next build reuses",
+	)
 	version := flag.String("version", "", "Keelson's version (default: from git)")
 	extras := flag.String("extras", "", "a file that lists further programs and services")
 	flag.Parse()
@@ -85,15 +93,25 @@ func identify(ctx context.Context, version string) (release.Release, error) {
 		return strings.TrimSpace(string(out))
 	}
 	if version == "" {
-		version = cmp.Or(git("describe", "--tags", "--dirty"), strings.TrimSuffix("dev-"+git("describe", "--always", "--dirty", "--abbrev=10"), "-"))
+		version = cmp.Or(
+			git("describe", "--tags", "--dirty"),
+			strings.TrimSuffix("dev-"+git("describe", "--always", "--dirty", "--abbrev=10"), "-"),
+		)
 	}
 	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+-]{0,62}$`).MatchString(version) {
 		return release.Release{}, fmt.Errorf("%q is not a version: use up to 63 letters, digits and . _ + -", version)
 	}
 	built, err := strconv.ParseInt(cmp.Or(os.Getenv("SOURCE_DATE_EPOCH"), git("log", "-1", "--format=%ct")), 10, 64)
 	if err != nil {
-		return release.Release{}, errors.New("without a git commit, set SOURCE_DATE_EPOCH to the build time, in seconds since 1970")
+		return release.Release{}, errors.New(
+			"without a git commit, set SOURCE_DATE_EPOCH to the build time, in seconds since 1970",
+		)
 	}
 	kubernetes, err := builder.ModuleVersion(ctx, "k8s.io/kubernetes")
-	return release.Release{Version: version, KubernetesVersion: kubernetes, Built: time.Unix(built, 0).UTC(), Stored: release.Stored}, err
+	return release.Release{
+		Version:           version,
+		KubernetesVersion: kubernetes,
+		Built:             time.Unix(built, 0).UTC(),
+		Stored:            release.Stored,
+	}, err
 }

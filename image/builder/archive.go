@@ -30,9 +30,30 @@ func (b *Builder) Archive(ctx context.Context) error {
 		step{"checksums", func() error { return b.writeChecksums(built) }},
 		step{b.ArchiveName() + ".tar.gz", func() error {
 			return b.replace(b.ArchiveName()+".tar.gz", func(f *os.File) error {
-				tar := exec.CommandContext(ctx, "tar", append([]string{"--create", "--format=gnu", "--sparse", "--hole-detection=raw", "--sort=name",
-					"--owner=0", "--group=0", "--numeric-owner", "--mode=u=rwX,go=rX", fmt.Sprint("--mtime=@", b.Release.Built.Unix()),
-					"--transform=s,^," + b.ArchiveName() + "/,", "CHANGELOG.md", "LICENSE", "README.md", "docs", "--directory", b.Out, checksumsFile, cliLicencesFile}, built...)...)
+				tar := exec.CommandContext(
+					ctx,
+					"tar",
+					append([]string{
+						"--create",
+						"--format=gnu",
+						"--sparse",
+						"--hole-detection=raw",
+						"--sort=name",
+						"--owner=0",
+						"--group=0",
+						"--numeric-owner",
+						"--mode=u=rwX,go=rX",
+						fmt.Sprint("--mtime=@", b.Release.Built.Unix()),
+						"--transform=s,^," + b.ArchiveName() + "/,",
+						"CHANGELOG.md",
+						"LICENSE",
+						"README.md",
+						"docs",
+						"--directory",
+						b.Out,
+						checksumsFile,
+						cliLicencesFile,
+					}, built...)...)
 				packed, complaints := gzip.NewWriter(f), &bytes.Buffer{}
 				tar.Stdout, tar.Stderr = packed, complaints
 				if err := tar.Run(); err != nil {

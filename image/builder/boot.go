@@ -29,7 +29,14 @@ type slotContent struct {
 }
 
 func (b *Builder) slot(ctx context.Context, root *tree) (slotContent, error) {
-	options := []string{"--quiet", "-zlz4hc,9", "-C65536", "-x-1", "--all-root", "-T" + strconv.FormatInt(b.Release.Built.Unix(), 10)}
+	options := []string{
+		"--quiet",
+		"-zlz4hc,9",
+		"-C65536",
+		"-x-1",
+		"--all-root",
+		"-T" + strconv.FormatInt(b.Release.Built.Unix(), 10),
+	}
 	id := uuid.NewSHA1(uuid.Nil, fmt.Append(root.digest(), options)).String()
 	// Compression is most of a rebuild, so the last result is kept, with the tool that made it.
 	kept := b.inDebian("erofs")
@@ -84,9 +91,14 @@ func (b *Builder) kernelImage(initramfs *tree, root verity.Root) ([]byte, error)
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	return uki.Build(stub,
+	return uki.Build(
+		stub,
 		uki.Section{Name: uki.OSRelease, Data: b.Release.OSRelease()},
-		uki.Section{Name: uki.CommandLine, Data: fmt.Appendf(nil, "%s %s=%s", commandLine, layout.RootHashParameter, root)},
+		uki.Section{
+			Name: uki.CommandLine,
+			Data: fmt.Appendf(nil, "%s %s=%s", commandLine, layout.RootHashParameter, root),
+		},
 		uki.Section{Name: uki.Initramfs, Data: initramfs.cpio()},
-		uki.Section{Name: uki.Kernel, Data: kernel})
+		uki.Section{Name: uki.Kernel, Data: kernel},
+	)
 }

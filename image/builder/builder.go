@@ -87,8 +87,22 @@ func (b *Builder) unpackDebian(ctx context.Context) error {
 		return err
 	}
 	packages, err := index.Resolve(slices.Concat(offeredFirmware(index), b.Extras.Packages, []string{
-		kernel, "systemd-boot-efi", "kmod", "cryptsetup-bin", "e2fsprogs", "dosfstools", "nftables", "mount", "util-linux",
-		"ca-certificates", "netbase", "erofs-utils", "libc6-dev", "linux-libc-dev", "libseccomp-dev"})...)
+		kernel,
+		"systemd-boot-efi",
+		"kmod",
+		"cryptsetup-bin",
+		"e2fsprogs",
+		"dosfstools",
+		"nftables",
+		"mount",
+		"util-linux",
+		"ca-certificates",
+		"netbase",
+		"erofs-utils",
+		"libc6-dev",
+		"linux-libc-dev",
+		"libseccomp-dev",
+	})...)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,12 @@ import (
 
 func (b *Builder) writeDisk(kernel []byte, slot slotContent) error {
 	t := b.newTree()
-	image := installerimage.Image{Loader: t.read(b.inDebian(bootFiles + "systemd-bootx64.efi")), Kernel: kernel, Root: slot.data, Installer: t.read(b.program("installer"))}
+	image := installerimage.Image{
+		Loader:    t.read(b.inDebian(bootFiles + "systemd-bootx64.efi")),
+		Kernel:    kernel,
+		Root:      slot.data,
+		Installer: t.read(b.program("installer")),
+	}
 	if err := t.err(); err != nil {
 		return err
 	}

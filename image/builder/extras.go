@@ -76,11 +76,21 @@ func (b *Builder) addExtras(t *tree) error {
 	for i, s := range e.Services {
 		switch {
 		case !regexp.MustCompile(`^[a-z][a-z0-9-]{0,24}$`).MatchString(s.Name):
-			errs = append(errs, fmt.Errorf("%q is not a service's name: use up to 25 lower-case letters, digits and hyphens", s.Name))
+			errs = append(
+				errs,
+				fmt.Errorf("%q is not a service's name: use up to 25 lower-case letters, digits and hyphens", s.Name),
+			)
 		case slices.ContainsFunc(e.Services[:i], func(o extras.Program) bool { return o.Name == s.Name }):
 			errs = append(errs, fmt.Errorf("there are two services %s", s.Name))
 		case len(s.Command) == 0 || !path.IsAbs(s.Command[0]) || t.nodes[s.Command[0][1:]].mode&(fs.ModeDir|0o100) != 0o100:
-			errs = append(errs, fmt.Errorf("the command of the service %s does not begin with a program in the image, such as %s/NAME", s.Name, layout.Bin))
+			errs = append(
+				errs,
+				fmt.Errorf(
+					"the command of the service %s does not begin with a program in the image, such as %s/NAME",
+					s.Name,
+					layout.Bin,
+				),
+			)
 		}
 	}
 	if len(e.Services) > 0 {

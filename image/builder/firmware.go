@@ -20,7 +20,9 @@ func firmwarePackages() []string {
 
 // cardFirmware lists the starts of the paths that wired network cards load. The packages have far more.
 func cardFirmware() []string {
-	return strings.Fields(`bnx2/ bnx2x/ qed/ ql2 rtl_nic/ tigon/ intel/ice/ cxgb3/ cxgb4/ e100/ tehuti/ phanfw. myri10ge_`)
+	return strings.Fields(
+		`bnx2/ bnx2x/ qed/ ql2 rtl_nic/ tigon/ intel/ice/ cxgb3/ cxgb4/ e100/ tehuti/ phanfw. myri10ge_`,
+	)
 }
 
 // offeredFirmware warns of the rest.
@@ -34,7 +36,10 @@ func offeredFirmware(index *debian.Index) (offered []string) {
 		}
 	}
 	if missing != nil {
-		log.Printf("warning: the image will lack %s. Some network cards and CPUs need them: add non-free-firmware to apt's components.", strings.Join(missing, ", "))
+		log.Printf(
+			"warning: the image will lack %s. Some network cards and CPUs need them: add non-free-firmware to apt's components.",
+			strings.Join(missing, ", "),
+		)
 	}
 	return offered
 }
@@ -42,7 +47,10 @@ func offeredFirmware(index *debian.Index) (offered []string) {
 // firmwareFiles returns those of Debian's that begin in one of the ways, in order.
 func (b *Builder) firmwareFiles(starts ...string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(b.debian.Owners)), func(name string) bool {
-		return !slices.ContainsFunc(starts, func(start string) bool { return strings.HasPrefix(name, firmwareDir+start) })
+		return !slices.ContainsFunc(
+			starts,
+			func(start string) bool { return strings.HasPrefix(name, firmwareDir+start) },
+		)
 	})
 }
 

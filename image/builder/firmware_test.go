@@ -17,7 +17,11 @@ func TestOnlyCardsFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
 	for name := range strings.FieldsSeq("bnx2x/a.fw nvidia/b.bin intel-ucode/06-01 intel-ucode/06-02 amd-ucode/c.bin amd-ucode/README") {
 		b.debian.Owners[firmwareDir+name] = "package"
 		path := b.inDebian(firmwareDir + name)
-		imagetest.Must(t, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(filepath.Base(name)+" "), 0o644))
+		imagetest.Must(
+			t,
+			os.MkdirAll(filepath.Dir(path), 0o755),
+			os.WriteFile(path, []byte(filepath.Base(name)+" "), 0o644),
+		)
 	}
 	tree := b.newTree()
 	b.addFirmware(tree)
@@ -28,7 +32,14 @@ func TestOnlyCardsFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
 			got = append(got, name+": "+string(n.data))
 		}
 	}
-	if want := []string{"kernel/x86/microcode/AuthenticAMD.bin: c.bin ", "kernel/x86/microcode/GenuineIntel.bin: 06-01 06-02 ", firmwareDir + "bnx2x/a.fw: a.fw "}; !slices.Equal(got, want) {
+	if want := []string{
+		"kernel/x86/microcode/AuthenticAMD.bin: c.bin ",
+		"kernel/x86/microcode/GenuineIntel.bin: 06-01 06-02 ",
+		firmwareDir + "bnx2x/a.fw: a.fw ",
+	}; !slices.Equal(
+		got,
+		want,
+	) {
 		t.Errorf("got %q", got)
 	}
 }

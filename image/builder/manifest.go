@@ -65,7 +65,10 @@ func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
 		if slices.Contains(firmwarePackages(), p.Package) || len(licences) == 0 && len(b.Extras.Packages) > 0 {
 			licences = []string{"LicenseRef-" + p.Package} // terms of its own, whose text is in the image
 		}
-		m.DebianPackages = append(m.DebianPackages, Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licences})
+		m.DebianPackages = append(
+			m.DebianPackages,
+			Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licences},
+		)
 	}
 	errs := []error{root.err()}
 	for _, c := range slices.Concat(m.GoModules, m.DebianPackages) {
@@ -90,7 +93,11 @@ func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) (err
 }
 
 // eachModule asks binaries which modules of others are in them, and which Go compiled them.
-func eachModule(ctx context.Context, programs []string, use func(c Component, licences []byte)) (goVersion string, err error) {
+func eachModule(
+	ctx context.Context,
+	programs []string,
+	use func(c Component, licences []byte),
+) (goVersion string, err error) {
 	cache, err := Go(ctx, nil, "env", "GOMODCACHE")
 	if err != nil {
 		return "", err

@@ -48,7 +48,19 @@ func Tags(more ...string) string {
 // Any other set would compile all of Kubernetes again.
 func Go(ctx context.Context, env []string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env = slices.Concat(os.Environ(), []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64", "GOAMD64=v1", "GOEXPERIMENT=", "GOWORK=off", "GOFLAGS=-trimpath -buildvcs=false " + Tags()}, env)
+	cmd.Env = slices.Concat(
+		os.Environ(),
+		[]string{
+			"CGO_ENABLED=0",
+			"GOOS=linux",
+			"GOARCH=amd64",
+			"GOAMD64=v1",
+			"GOEXPERIMENT=",
+			"GOWORK=off",
+			"GOFLAGS=-trimpath -buildvcs=false " + Tags(),
+		},
+		env,
+	)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -73,7 +85,13 @@ func LinkerFlags(ctx context.Context) (string, error) {
 	parts := strings.Split(strings.TrimPrefix(kubernetes, "v"), ".")
 	flags := "-ldflags=-s -w -X " + containerdModule + "/version.Version=" + containerd
 	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
-		flags += fmt.Sprintf(" -X %[1]s.gitVersion=%s -X %[1]s.gitMajor=%[3]s -X %[1]s.gitMinor=%[4]s -X %[1]s.gitCommit= -X %[1]s.gitTreeState=clean", pkg, kubernetes, parts[0], parts[1])
+		flags += fmt.Sprintf(
+			" -X %[1]s.gitVersion=%s -X %[1]s.gitMajor=%[3]s -X %[1]s.gitMinor=%[4]s -X %[1]s.gitCommit= -X %[1]s.gitTreeState=clean",
+			pkg,
+			kubernetes,
+			parts[0],
+			parts[1],
+		)
 	}
 	return flags, nil
 }
@@ -85,7 +103,15 @@ func (b *Builder) CLI(ctx context.Context) error {
 		return err
 	}
 	return steps(step{"CLI", func() error {
-		_, err := Go(ctx, nil, "build", flags+" -X main.version="+b.Release.Version, "-o", filepath.Join(b.Out, CLIFile), Module+"/cmd/keelson")
+		_, err := Go(
+			ctx,
+			nil,
+			"build",
+			flags+" -X main.version="+b.Release.Version,
+			"-o",
+			filepath.Join(b.Out, CLIFile),
+			Module+"/cmd/keelson",
+		)
 		return err
 	}})
 }
@@ -100,7 +126,14 @@ func (b *Builder) compile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := []string{"build", flags, "-o", filepath.Join(b.Cache, "bin") + "/", Module + "/init/initramfs", Module + "/init/installer"}
+	args := []string{
+		"build",
+		flags,
+		"-o",
+		filepath.Join(b.Cache, "bin") + "/",
+		Module + "/init/initramfs",
+		Module + "/init/installer",
+	}
 	for pkg := range goPrograms() {
 		if pkg != shim {
 			args = append(args, pkg)
@@ -123,14 +156,31 @@ func (b *Builder) compile(ctx context.Context) error {
 // cFlags make the host's compiler link statically against Debian's libraries.
 func (b *Builder) cFlags() []string {
 	libraries := b.inDebian(debian.Libraries)
-	return []string{"-O2", "-static", "--sysroot=" + b.debian.Dir, "-isystem", b.inDebian("usr/include/x86_64-linux-gnu"), "-B" + libraries, "-L" + libraries, "-Wl,--build-id=none"}
+	return []string{
+		"-O2",
+		"-static",
+		"--sysroot=" + b.debian.Dir,
+		"-isystem",
+		b.inDebian("usr/include/x86_64-linux-gnu"),
+		"-B" + libraries,
+		"-L" + libraries,
+		"-Wl,--build-id=none",
+	}
 }
 
 func (b *Builder) compileRunc(ctx context.Context) error {
 	quoted := "'" + strings.Join(b.cFlags(), "' '") + "'"
 	// The build ID would hold the tree's path. pkg-config would find the host's libseccomp.
-	_, err := Go(ctx, []string{"CGO_ENABLED=1", "PKG_CONFIG=true", "CGO_CFLAGS=" + quoted, "CGO_LDFLAGS=" + quoted + " -lseccomp"},
-		"build", Tags("seccomp", "netgo", "osusergo"), "-ldflags=-s -w -buildid= -linkmode=external", "-o", b.program("runc"), "github.com/opencontainers/runc")
+	_, err := Go(
+		ctx,
+		[]string{"CGO_ENABLED=1", "PKG_CONFIG=true", "CGO_CFLAGS=" + quoted, "CGO_LDFLAGS=" + quoted + " -lseccomp"},
+		"build",
+		Tags("seccomp", "netgo", "osusergo"),
+		"-ldflags=-s -w -buildid= -linkmode=external",
+		"-o",
+		b.program("runc"),
+		"github.com/opencontainers/runc",
+	)
 	return err
 }
 
@@ -139,7 +189,10 @@ func (b *Builder) compilePause(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cc := exec.CommandContext(ctx, cmp.Or(os.Getenv("CC"), "gcc"), append(b.cFlags(), "-s", "-o", b.program("pause"), "pause.c")...)
+	cc := exec.CommandContext(
+		ctx,
+		cmp.Or(os.Getenv("CC"), "gcc"),
+		append(b.cFlags(), "-s", "-o", b.program("pause"), "pause.c")...)
 	cc.Dir = filepath.Join(kubernetes, "build/pause/linux")
 	if out, err := cc.CombinedOutput(); err != nil {
 		return fmt.Errorf("compile pause: %w\n%s", err, out)

@@ -16,7 +16,20 @@ type Entry struct {
 // Archive needs each folder before what is in it.
 func Archive(entries ...Entry) (out []byte) {
 	add := func(inode int, mode uint32, name string, data []byte) {
-		out = fmt.Appendf(out, "070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00", inode, mode, 0, 1, 0, len(data), 0, len(name)+1, 0, name)
+		out = fmt.Appendf(
+			out,
+			"070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00",
+			inode,
+			mode,
+			0,
+			1,
+			0,
+			len(data),
+			0,
+			len(name)+1,
+			0,
+			name,
+		)
 		out = append(append(out, make([]byte, -len(out)&3)...), data...)
 		out = append(out, make([]byte, -len(out)&3)...)
 	}

@@ -79,7 +79,10 @@ func (x *Index) Kernel(series string) (string, error) {
 		}
 	}
 	if best.Package == "" {
-		return "", fmt.Errorf("no Linux %s is on offer; Debian 13 has it, and Debian 12 among its security updates", series)
+		return "", fmt.Errorf(
+			"no Linux %s is on offer; Debian 13 has it, and Debian 12 among its security updates",
+			series,
+		)
 	}
 	return best.Package, nil
 }
@@ -103,10 +106,14 @@ func (x *Index) Resolve(names ...string) ([]Package, error) {
 		}
 		found[p.Package] = p
 		for _, relation := range slices.Concat(p.GetDepends().Relations, p.GetPreDepends().Relations) {
-			if name := relation.Possibilities[0].Name; strings.HasPrefix(name, "lib") || strings.HasPrefix(name, "zlib") {
+			if name := relation.Possibilities[0].Name; strings.HasPrefix(name, "lib") ||
+				strings.HasPrefix(name, "zlib") {
 				queue = append(queue, name)
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Values(found), func(a, b Package) int { return strings.Compare(a.Package, b.Package) }), nil
+	return slices.SortedFunc(
+		maps.Values(found),
+		func(a, b Package) int { return strings.Compare(a.Package, b.Package) },
+	), nil
 }

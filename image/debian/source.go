@@ -56,7 +56,11 @@ func Open(ctx context.Context) (*Index, error) {
 func (x *Index) addApt(ctx context.Context) error {
 	text, err := exec.CommandContext(ctx, "apt-cache", "dumpavail").Output()
 	if err != nil {
-		return fmt.Errorf("ask apt for its packages: %w; without apt, set %s to a mirror or a folder", err, SourceVariable)
+		return fmt.Errorf(
+			"ask apt for its packages: %w; without apt, set %s to a mirror or a folder",
+			err,
+			SourceVariable,
+		)
 	}
 	x.add(string(text), func(ctx context.Context, p Package, path string) error {
 		dir, err := os.MkdirTemp(filepath.Dir(path), "apt")
@@ -100,13 +104,16 @@ func (x *Index) addFolder(dir string) error {
 				paragraph += field + ": " + value + "\n"
 			}
 		}
-		x.add(fmt.Sprintf("%sSHA256: %x", paragraph, sha256.Sum256(data)), func(_ context.Context, _ Package, path string) error {
-			data, err := os.ReadFile(source)
-			if err != nil {
-				return err
-			}
-			return os.WriteFile(path, data, 0o644)
-		})
+		x.add(
+			fmt.Sprintf("%sSHA256: %x", paragraph, sha256.Sum256(data)),
+			func(_ context.Context, _ Package, path string) error {
+				data, err := os.ReadFile(source)
+				if err != nil {
+					return err
+				}
+				return os.WriteFile(path, data, 0o644)
+			},
+		)
 		archive.Close()
 	}
 	return nil
@@ -129,7 +136,15 @@ func (x *Index) addList(ctx context.Context, base, suite, release, list string) 
 	if err != nil {
 		return err
 	}
-	if entry := fmt.Sprintf("%x %d %s", sha256.Sum256(packed), len(packed), list); !strings.Contains(strings.Join(strings.Fields(release), " "), entry) {
+	if entry := fmt.Sprintf(
+		"%x %d %s",
+		sha256.Sum256(packed),
+		len(packed),
+		list,
+	); !strings.Contains(
+		strings.Join(strings.Fields(release), " "),
+		entry,
+	) {
 		return errors.New("its list of packages is not the one that was signed")
 	}
 	reader, err := xz.NewReader(bytes.NewReader(packed))

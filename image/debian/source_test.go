@@ -76,7 +76,11 @@ func mirror(t *testing.T) fstest.MapFS {
 	path := filepath.Join(t.TempDir(), "keyring")
 	check(t, signed.Close(), signer.Serialize(&keyring), os.WriteFile(path, keyring.Bytes(), 0o644))
 
-	files := fstest.MapFS{"pool/tool.deb": {Data: file}, "dists/stable/InRelease": {Data: release.Bytes()}, "dists/stable/main/binary-amd64/Packages.xz": {Data: list.Bytes()}}
+	files := fstest.MapFS{
+		"pool/tool.deb":                              {Data: file},
+		"dists/stable/InRelease":                     {Data: release.Bytes()},
+		"dists/stable/main/binary-amd64/Packages.xz": {Data: list.Bytes()},
+	}
 	server := httptest.NewServer(http.FileServerFS(files))
 	t.Cleanup(server.Close)
 	t.Setenv(debian.SourceVariable, server.URL+" stable")

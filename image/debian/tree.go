@@ -173,7 +173,10 @@ const Loader = "ld-linux-x86-64.so.2"
 // result does not depend on what the host has installed.
 func (t *Tree) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	libraries := filepath.Join(t.Dir, Libraries)
-	cmd := exec.CommandContext(ctx, filepath.Join(libraries, Loader), append([]string{"--library-path", libraries, filepath.Join(t.Dir, program)}, args...)...)
+	cmd := exec.CommandContext(
+		ctx,
+		filepath.Join(libraries, Loader),
+		append([]string{"--library-path", libraries, filepath.Join(t.Dir, program)}, args...)...)
 	cmd.Env = []string{"LC_ALL=C"}
 	return cmd
 }

@@ -30,7 +30,12 @@ func Must(t testing.TB, errs ...error) {
 
 // Release is the one of [Parts].
 func Release() release.Release {
-	return release.Release{Version: "tiny", KubernetesVersion: "v1.37.2", Built: time.Unix(1e9, 0).UTC(), Stored: release.Stored}
+	return release.Release{
+		Version:           "tiny",
+		KubernetesVersion: "v1.37.2",
+		Built:             time.Unix(1e9, 0).UTC(),
+		Stored:            release.Stored,
+	}
 }
 
 // Program returns an EFI program with one section, of zeros.
@@ -41,10 +46,39 @@ func Program(t testing.TB) []byte {
 	copy(program, "MZ")
 	program[0x3c] = at
 	out := bytes.NewBufferString("PE\x00\x00")
-	optional := pe.OptionalHeader64{Magic: 0x20b, SectionAlignment: 4096, FileAlignment: 512, SizeOfHeaders: headers, SizeOfImage: 0x2000, Subsystem: pe.IMAGE_SUBSYSTEM_EFI_APPLICATION, NumberOfRvaAndSizes: 16}
-	Must(t, binary.Write(out, binary.LittleEndian, pe.FileHeader{Machine: pe.IMAGE_FILE_MACHINE_AMD64, NumberOfSections: 1, SizeOfOptionalHeader: uint16(binary.Size(optional))}),
+	optional := pe.OptionalHeader64{
+		Magic:               0x20b,
+		SectionAlignment:    4096,
+		FileAlignment:       512,
+		SizeOfHeaders:       headers,
+		SizeOfImage:         0x2000,
+		Subsystem:           pe.IMAGE_SUBSYSTEM_EFI_APPLICATION,
+		NumberOfRvaAndSizes: 16,
+	}
+	Must(
+		t,
+		binary.Write(
+			out,
+			binary.LittleEndian,
+			pe.FileHeader{
+				Machine:              pe.IMAGE_FILE_MACHINE_AMD64,
+				NumberOfSections:     1,
+				SizeOfOptionalHeader: uint16(binary.Size(optional)),
+			},
+		),
 		binary.Write(out, binary.LittleEndian, optional),
-		binary.Write(out, binary.LittleEndian, pe.SectionHeader32{Name: [8]byte{'.', 't'}, VirtualAddress: 4096, VirtualSize: size - headers, PointerToRawData: headers, SizeOfRawData: size - headers}))
+		binary.Write(
+			out,
+			binary.LittleEndian,
+			pe.SectionHeader32{
+				Name:             [8]byte{'.', 't'},
+				VirtualAddress:   4096,
+				VirtualSize:      size - headers,
+				PointerToRawData: headers,
+				SizeOfRawData:    size - headers,
+			},
+		),
+	)
 	copy(program[at:], out.Bytes())
 	return program
 }

@@ -60,7 +60,11 @@ func Boot(f fs.File, sector int64) esp.Region {
 
 // WriteBoot makes that partition anew, so that it starts slot A.
 func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File) error {
-	files := []esp.File{{Name: esp.Loader, Data: loader}, {Name: slot.A.Kernel(), Data: kernel}, {Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()}}
+	files := []esp.File{
+		{Name: esp.Loader, Data: loader},
+		{Name: slot.A.Kernel(), Data: kernel},
+		{Name: slot.ChoiceFile, Data: slot.Choice{Good: slot.A}.Encode()},
+	}
 	return Boot(f, sector).Create("KEELSON", append(files, more...)...)
 }
 

@@ -24,12 +24,25 @@ const size = 16 << 30
 func TestWhichDiskIsTaken(t *testing.T) {
 	ours, theirs := seed.Owner{Image: []byte("ours")}, seed.Owner{Image: []byte("theirs")}
 	all := map[string]installer.Survey{
-		"blank": {}, "spare": {}, "small": {}, "data": {Content: disk.Foreign}, "stick": {Content: disk.InstallerImage}, "unnamed": {Content: disk.System},
-		"bulk": {Content: disk.Taken}, "failing": {Content: disk.Unreadable},
+		"blank":     {},
+		"spare":     {},
+		"small":     {},
+		"data":      {Content: disk.Foreign},
+		"stick":     {Content: disk.InstallerImage},
+		"unnamed":   {Content: disk.System},
+		"bulk":      {Content: disk.Taken},
+		"failing":   {Content: disk.Unreadable},
 		"installed": {Content: disk.System, BootInfo: &bootinfo.Info{Owner: ours, InstallerImage: "this"}},
 		"member":    {Content: disk.System, BootInfo: &bootinfo.Info{Owner: ours, InstallerImage: "earlier"}},
-		"rotated":   {Content: disk.System, BootInfo: &bootinfo.Info{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}}},
-		"foreign":   {Content: disk.System, BootInfo: &bootinfo.Info{Owner: theirs}}, "reset": {Content: disk.System, BootInfo: &bootinfo.Info{}},
+		"rotated": {
+			Content:  disk.System,
+			BootInfo: &bootinfo.Info{Owner: seed.Owner{Image: []byte("later"), FormerImages: [][]byte{ours.Image}}},
+		},
+		"foreign": {
+			Content:  disk.System,
+			BootInfo: &bootinfo.Info{Owner: theirs},
+		},
+		"reset": {Content: disk.System, BootInfo: &bootinfo.Info{}},
 	}
 	for _, c := range []struct{ disks, flags, serial, want string }{
 		{"stick small blank", "", "", "install blank"},
@@ -63,7 +76,15 @@ func TestWhichDiskIsTaken(t *testing.T) {
 			}
 			found = append(found, s)
 		}
-		chosen, install, err := installer.Plan{ID: "this", Owner: ours, Disk: config.DiskMatch{Serial: c.serial}, Wipe: c.flags == "wipe", Reinstall: c.flags == "reinstall"}.Decide(found)
+		chosen, install, err := installer.Plan{
+			ID:        "this",
+			Owner:     ours,
+			Disk:      config.DiskMatch{Serial: c.serial},
+			Wipe:      c.flags == "wipe",
+			Reinstall: c.flags == "reinstall",
+		}.Decide(
+			found,
+		)
 		got := map[bool]string{true: "install ", false: "start "}[install] + chosen.Name
 		if err != nil {
 			got = err.Error()
@@ -89,7 +110,11 @@ func examine(t *testing.T, f *os.File, sector int64) installer.Survey {
 
 func TestADiskIsBlankUntilItsInstallIsWhole(t *testing.T) {
 	kernel, root := imagetest.Parts(t)
-	payload := fstest.MapFS{installer.LoaderFile: {Data: kernel}, installer.KernelFile: {Data: kernel}, installer.RootFile: {Data: root}}
+	payload := fstest.MapFS{
+		installer.LoaderFile: {Data: kernel},
+		installer.KernelFile: {Data: kernel},
+		installer.RootFile:   {Data: root},
+	}
 	plan := installer.Plan{ID: "this", Owner: seed.Owner{Image: []byte("ours")}, Seed: []byte("{}")}
 	for _, sector := range []int64{512, 4096} {
 		f := newDisk(t)
@@ -98,7 +123,12 @@ func TestADiskIsBlankUntilItsInstallIsWhole(t *testing.T) {
 				t.Errorf("before %s, the disk %s", step, content)
 			}
 		}))
-		if s := examine(t, f, sector); s.Content != disk.System || s.BootInfo == nil || s.BootInfo.InstallerImage != plan.ID {
+		if s := examine(
+			t,
+			f,
+			sector,
+		); s.Content != disk.System || s.BootInfo == nil ||
+			s.BootInfo.InstallerImage != plan.ID {
 			t.Errorf("with sectors of %d bytes, the result is %+v", sector, s)
 		}
 		// The first table is written last.
@@ -148,7 +178,17 @@ func TestAMediumThatWasLeftInDoesNotReinstallAfterAFailedRead(t *testing.T) {
 func TestMediaAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
 	kernel, root := imagetest.Parts(t)
 	built := newDisk(t)
-	imagetest.Must(t, installerimage.Image{Loader: imagetest.Program(t), Kernel: kernel, Root: root, Installer: []byte("installer")}.Write(built))
+	imagetest.Must(
+		t,
+		installerimage.Image{
+			Loader:    imagetest.Program(t),
+			Kernel:    kernel,
+			Root:      root,
+			Installer: []byte("installer"),
+		}.Write(
+			built,
+		),
+	)
 	image, err := installerimage.Read(built)
 	imagetest.Must(t, err)
 	program, err := image.Program(installer.Plan{}, imagetest.Key(t))
@@ -162,7 +202,10 @@ func TestMediaAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
 		}
 	}
 	_, err = built.WriteAt([]byte("x"), disk.Offset(disk.SlotA))
-	if _, failed := installerimage.Read(built); err != nil || failed == nil || !strings.Contains(failed.Error(), "does not match its hash") {
+	if _, failed := installerimage.Read(
+		built,
+	); err != nil || failed == nil ||
+		!strings.Contains(failed.Error(), "does not match its hash") {
 		t.Errorf("a damaged image: %v, %v", err, failed)
 	}
 }

@@ -155,9 +155,23 @@ func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
 	for n, s := range sections {
 		if s.Name == uki.Initramfs {
 			sections[n].Data = slices.Concat(s.Data, cpio.Archive(
-				cpio.Entry{Name: "init", Mode: 0o755, Data: i.Installer}, cpio.Entry{Name: installer.Payload, Mode: fs.ModeDir | 0o700},
-				carried(installer.LoaderFile, i.Loader), carried(installer.KernelFile, i.Kernel), carried(installer.RootFile, i.Root),
-				carried(installer.PlanFile, encoded))) // last, so that a machine which runs out of memory installs nothing
+				cpio.Entry{
+					Name: "init",
+					Mode: 0o755,
+					Data: i.Installer,
+				},
+				cpio.Entry{Name: installer.Payload, Mode: fs.ModeDir | 0o700},
+				carried(
+					installer.LoaderFile,
+					i.Loader,
+				),
+				carried(installer.KernelFile, i.Kernel),
+				carried(installer.RootFile, i.Root),
+				carried(
+					installer.PlanFile,
+					encoded,
+				),
+			)) // last, so that a machine which runs out of memory installs nothing
 		}
 	}
 	program, err := uki.Build(stub, sections...)
@@ -175,20 +189,37 @@ func WriteUSB(f *os.File, program []byte) error {
 	if err := disk.WriteInstallerTable(f, fatSize(program)); err != nil {
 		return err
 	}
-	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+	return esp.Region{
+		Disk:   f,
+		Offset: disk.Offset(disk.ESP),
+		Size:   fatSize(program),
+		Sector: sector,
+	}.Create(
+		"INSTALLER",
+		esp.File{Name: esp.Loader, Data: program},
+	)
 }
 
 // WriteISO writes a CD that starts the program.
 func WriteISO(f *os.File, program []byte) error {
 	const boot = "efi.img"
 	options := iso9660.FinalizeOptions{VolumeIdentifier: disk.InstallerImageLabel, ElTorito: &iso9660.ElTorito{
-		Entries: []*iso9660.ElToritoEntry{{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + boot}},
+		Entries: []*iso9660.ElToritoEntry{
+			{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + boot},
+		},
 	}}
 	return writeCD(f, options, boot, func(inner *os.File) error {
 		if err := inner.Truncate(fatSize(program)); err != nil {
 			return err
 		}
-		return esp.Region{Disk: inner, Size: fatSize(program), Sector: sector}.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+		return esp.Region{
+			Disk:   inner,
+			Size:   fatSize(program),
+			Sector: sector,
+		}.Create(
+			"INSTALLER",
+			esp.File{Name: esp.Loader, Data: program},
+		)
 	})
 }
 

@@ -95,7 +95,9 @@ func (f Firmware) Trusting(keys ...[]byte) (names []string, err error) {
 }
 
 // ErrUntrusted is returned for a program that the firmware would not start.
-var ErrUntrusted = errors.New("the firmware has Secure Boot on, and does not trust the key that signed the kernel image")
+var ErrUntrusted = errors.New(
+	"the firmware has Secure Boot on, and does not trust the key that signed the kernel image",
+)
 
 // Authority returns the entry of [Database] for which the firmware would start a program with these signers.
 func (f Firmware) Authority(signers []*x509.Certificate) (Entry, error) {

@@ -28,8 +28,16 @@ type Key struct {
 // SelfCertified always gives the same certificate for a key, since sealed disks depend on its every byte.
 func SelfCertified(private *rsa.PrivateKey) (Key, error) {
 	id := sha256.Sum256(private.N.Bytes())
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: fmt.Sprintf("Keelson image key %.8x", id)},
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), SignatureAlgorithm: x509.SHA256WithRSA}
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1),
+		Subject:      pkix.Name{CommonName: fmt.Sprintf("Keelson image key %.8x", id)},
+		NotBefore: time.Unix(
+			0,
+			0,
+		),
+		NotAfter:           time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		SignatureAlgorithm: x509.SHA256WithRSA,
+	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
 	if err != nil {
 		return Key{}, err
@@ -117,5 +125,8 @@ func parseUnsigned(program []byte) (*authenticode.PECOFFBinary, error) {
 
 // HasKey reports whether a certificate is of one of the keys, which are in PKIX DER.
 func HasKey(certificate *x509.Certificate, keys ...[]byte) bool {
-	return slices.ContainsFunc(keys, func(key []byte) bool { return bytes.Equal(key, certificate.RawSubjectPublicKeyInfo) })
+	return slices.ContainsFunc(
+		keys,
+		func(key []byte) bool { return bytes.Equal(key, certificate.RawSubjectPublicKeyInfo) },
+	)
 }

@@ -18,9 +18,18 @@ func TestSbverifyTakesTheSignatureAndOnlyTheRightDatabaseDoes(t *testing.T) {
 	kernel, _ := imagetest.Parts(t)
 	signed, err := key.Sign(kernel)
 	dir := t.TempDir()
-	imagetest.Must(t, err, os.WriteFile(filepath.Join(dir, "signed"), signed, 0o600),
-		os.WriteFile(filepath.Join(dir, "pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: key.Certificate.Raw}), 0o600))
-	if out, err := exec.CommandContext(t.Context(), "sbverify", "--cert", filepath.Join(dir, "pem"), filepath.Join(dir, "signed")).CombinedOutput(); err != nil {
+	imagetest.Must(
+		t,
+		err,
+		os.WriteFile(filepath.Join(dir, "signed"), signed, 0o600),
+		os.WriteFile(
+			filepath.Join(dir, "pem"),
+			pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: key.Certificate.Raw}),
+			0o600,
+		),
+	)
+	if out, err := exec.CommandContext(t.Context(), "sbverify", "--cert", filepath.Join(dir, "pem"), filepath.Join(dir, "signed")).
+		CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, out)
 	}
 	database := func(settings []signing.Setting, err error) []byte {
@@ -28,15 +37,23 @@ func TestSbverifyTakesTheSignatureAndOnlyTheRightDatabaseDoes(t *testing.T) {
 		const timeSize = 16
 		return settings[0].Data[timeSize+binary.LittleEndian.Uint32(settings[0].Data[timeSize:]):]
 	}
-	imagetest.Must(t, signing.CheckTrusted(signed, database(key.Enrolment())), signing.CheckTrusted(signed, database(other.Enrolment(key.Certificate))))
-	if signing.CheckTrusted(signed, database(other.Enrolment())) == nil || signing.CheckTrusted(kernel, database(key.Enrolment())) == nil {
+	imagetest.Must(
+		t,
+		signing.CheckTrusted(signed, database(key.Enrolment())),
+		signing.CheckTrusted(signed, database(other.Enrolment(key.Certificate))),
+	)
+	if signing.CheckTrusted(signed, database(other.Enrolment())) == nil ||
+		signing.CheckTrusted(kernel, database(key.Enrolment())) == nil {
 		t.Error("a program is trusted that the database's key did not sign")
 	}
 }
 
 func TestAKeyAlwaysGetsTheSameCertificate(t *testing.T) {
 	key := imagetest.Key(t)
-	if again, err := signing.SelfCertified(key.PrivateKey); err != nil || !bytes.Equal(again.Certificate.Raw, key.Certificate.Raw) {
+	if again, err := signing.SelfCertified(
+		key.PrivateKey,
+	); err != nil ||
+		!bytes.Equal(again.Certificate.Raw, key.Certificate.Raw) {
 		t.Errorf("it differs: %v", err)
 	}
 }

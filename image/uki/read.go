@@ -32,7 +32,9 @@ func Describe(image io.ReaderAt) (r release.Release, root verity.Root, err error
 		if s == nil {
 			return nil
 		}
-		data, _ := io.ReadAll(io.LimitReader(s.Open(), int64(min(s.VirtualSize, 4096)))) // what is missing does not parse
+		data, _ := io.ReadAll(
+			io.LimitReader(s.Open(), int64(min(s.VirtualSize, 4096))),
+		) // what is missing does not parse
 		return data
 	}
 	r, err1 := release.Parse(text(OSRelease))

@@ -42,8 +42,13 @@ func Build(stub []byte, sections ...Section) ([]byte, error) {
 	for _, s := range sections {
 		address = align(address, 4096)
 		entry := pe.SectionHeader32{
-			VirtualAddress: address, VirtualSize: uint32(len(s.Data)),
-			PointerToRawData: align(uint32(len(out)), optional.FileAlignment), SizeOfRawData: align(uint32(len(s.Data)), optional.FileAlignment),
+			VirtualAddress: address,
+			VirtualSize:    uint32(len(s.Data)),
+			PointerToRawData: align(
+				uint32(len(out)),
+				optional.FileAlignment,
+			),
+			SizeOfRawData:   align(uint32(len(s.Data)), optional.FileAlignment),
 			Characteristics: pe.IMAGE_SCN_CNT_INITIALIZED_DATA | pe.IMAGE_SCN_MEM_READ,
 		}
 		copy(entry.Name[:], s.Name)

@@ -68,7 +68,9 @@ func Write(out io.Writer, h Header, kernel, root []byte, key *signing.Key) (err 
 	w := tar.NewWriter(out)
 	for _, name := range []string{headerName, signatureName, kernelName, slotName} {
 		if data, present := members[name]; err == nil && present {
-			if err = w.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(data)), ModTime: h.Built}); err == nil {
+			if err = w.WriteHeader(
+				&tar.Header{Name: name, Mode: 0o644, Size: int64(len(data)), ModTime: h.Built},
+			); err == nil {
 				_, err = w.Write(data)
 			}
 		}
@@ -138,7 +140,12 @@ func Open(in io.Reader) (*Reader, error) {
 // take returns a member's content, and the next member.
 func (r *Reader) take(member *tar.Header, limit int64) ([]byte, *tar.Header, error) {
 	if member.Size > limit {
-		return nil, nil, fmt.Errorf("the update's %.40q has %d bytes, and the limit is %d", member.Name, member.Size, limit)
+		return nil, nil, fmt.Errorf(
+			"the update's %.40q has %d bytes, and the limit is %d",
+			member.Name,
+			member.Size,
+			limit,
+		)
 	}
 	data := make([]byte, member.Size)
 	_, err := io.ReadFull(r.archive, data)

@@ -78,7 +78,10 @@ func TestNoChangedByteAndNoCutChangesWhatIsInstalled(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	f.Add(written(f, Header{Release: imagetest.Release()}, nil))
 	f.Fuzz(func(t *testing.T, file []byte) {
-		if r, err := Open(bytes.NewReader(file)); err == nil && r.CopyRoot(io.Discard) == nil && r.Root.Size()+int64(len(r.Kernel)) > int64(len(file)) {
+		if r, err := Open(
+			bytes.NewReader(file),
+		); err == nil && r.CopyRoot(io.Discard) == nil &&
+			r.Root.Size()+int64(len(r.Kernel)) > int64(len(file)) {
 			t.Error("it holds more than the file does")
 		}
 	})

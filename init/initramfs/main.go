@@ -79,7 +79,11 @@ func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots ...slot.Slot) er
 		return err
 	}
 	dog.Leave()
-	return unix.Exec(layout.Init, []string{layout.Init}, []string{disk.BootedVariable + "=" + booted.Path, slot.BootedVariable + "=" + string(running)})
+	return unix.Exec(
+		layout.Init,
+		[]string{layout.Init},
+		[]string{disk.BootedVariable + "=" + booted.Path, slot.BootedVariable + "=" + string(running)},
+	)
 }
 
 // awaitDisk loads drivers, which reveal more devices, until the disk is there.

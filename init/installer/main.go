@@ -92,7 +92,11 @@ func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) erro
 		}
 	}
 	if err := target.Open(os.O_RDONLY, prefer); err != nil {
-		return fmt.Errorf("the system is on %s, but the firmware cannot be told to start it; take the medium out and restart: %w", chosen.Name, err)
+		return fmt.Errorf(
+			"the system is on %s, but the firmware cannot be told to start it; take the medium out and restart: %w",
+			chosen.Name,
+			err,
+		)
 	}
 	say("starting the system on " + chosen.Name + "; the medium can be taken out")
 	return nil
@@ -104,7 +108,9 @@ func enrol(plan installer.Plan, say func(string)) error {
 	case plan.Enrolment == nil || efi.SecureBoot():
 		return nil
 	case !efi.SetupMode():
-		return errors.New("the medium is to enrol Secure Boot keys, and the firmware is not in setup mode; clear its keys in its menu")
+		return errors.New(
+			"the medium is to enrol Secure Boot keys, and the firmware is not in setup mode; clear its keys in its menu",
+		)
 	}
 	for _, setting := range plan.Enrolment {
 		if err := setting.Variable.SetSigned(setting.Data); err != nil {
@@ -124,5 +130,12 @@ func prefer(f *os.File, sector int64) error {
 	if err != nil {
 		return err
 	}
-	return efi.Option{Title: "Keelson", File: "/" + esp.Loader, Number: disk.ESP, Start: p.Start, Size: p.End - p.Start + 1, GUID: guid}.Prefer()
+	return efi.Option{
+		Title:  "Keelson",
+		File:   "/" + esp.Loader,
+		Number: disk.ESP,
+		Start:  p.Start,
+		Size:   p.End - p.Start + 1,
+		GUID:   guid,
+	}.Prefer()
 }

@@ -42,7 +42,11 @@ func onHardware() (Machine, error) {
 	bootID, err := os.ReadFile(layout.BootID)
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
 	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
-	keys := keyring.New(luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run}, tpm.System, efi.SecureBoot())
+	keys := keyring.New(
+		luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run},
+		tpm.System,
+		efi.SecureBoot(),
+	)
 	keys.Journal = layout.Passphrases
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
 	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}

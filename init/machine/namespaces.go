@@ -64,15 +64,20 @@ func namespaceServices(v Values, button power.Switch) []graph.Service {
 		button.SignalButton(),
 		given("nameplate", v.Devices, v.BootInfo, bootinfo.Info{}),
 		given("state", v.Devices, v.State, volume.Mounted{}),
-		{Name: "data", Needs: graph.Keys(v.Devices), Provides: graph.Keys(v.Data), Run: func(ctx context.Context) error {
-			for name, target := range dataLinks() {
-				if err := os.Symlink(target, layout.Data+"/"+name); err != nil && !errors.Is(err, fs.ErrExist) {
-					return err
+		{
+			Name:     "data",
+			Needs:    graph.Keys(v.Devices),
+			Provides: graph.Keys(v.Data),
+			Run: func(ctx context.Context) error {
+				for name, target := range dataLinks() {
+					if err := os.Symlink(target, layout.Data+"/"+name); err != nil && !errors.Is(err, fs.ErrExist) {
+						return err
+					}
 				}
-			}
-			v.Data.Provide(ctx, volume.Mounted{})
-			return nil
-		}},
+				v.Data.Provide(ctx, volume.Mounted{})
+				return nil
+			},
+		},
 	}
 }
 

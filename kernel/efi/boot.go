@@ -31,8 +31,16 @@ func (o Option) encode() []byte {
 	slices.Reverse(guid[4:6])
 	slices.Reverse(guid[6:8])
 	const media, hardDrive, filePath, gpt, byGUID, active = 4, 1, 4, 2, 2, 1
-	partition := slices.Concat(le.AppendUint64(le.AppendUint64(le.AppendUint32(nil, o.Number), o.Start), o.Size), guid[:], []byte{gpt, byGUID})
-	path := slices.Concat(node(media, hardDrive, partition), node(media, filePath, UTF16(strings.ReplaceAll(o.File, "/", `\`))), node(0x7f, 0xff, nil))
+	partition := slices.Concat(
+		le.AppendUint64(le.AppendUint64(le.AppendUint32(nil, o.Number), o.Start), o.Size),
+		guid[:],
+		[]byte{gpt, byGUID},
+	)
+	path := slices.Concat(
+		node(media, hardDrive, partition),
+		node(media, filePath, UTF16(strings.ReplaceAll(o.File, "/", `\`))),
+		node(0x7f, 0xff, nil),
+	)
 	return slices.Concat(le.AppendUint16(le.AppendUint32(nil, active), uint16(len(path))), UTF16(o.Title), path)
 }
 

@@ -170,7 +170,12 @@ func (x *Index) insert(file string) error {
 			flags = unix.MODULE_INIT_COMPRESSED_FILE
 		}
 		// ENODEV is a driver saying that this machine lacks its hardware.
-		if err := unix.FinitModule(int(f.Fd()), "", flags); err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
+		if err := unix.FinitModule(
+			int(f.Fd()),
+			"",
+			flags,
+		); err != nil && !errors.Is(err, unix.EEXIST) &&
+			!errors.Is(err, unix.ENODEV) {
 			return fmt.Errorf("load module %s: %w", Name(file), err)
 		}
 		return nil

@@ -19,7 +19,13 @@ func TestAddressesAreUniqueAndStayWithTheirServices(t *testing.T) {
 	pool := ranges.Parse([]string{"192.0.2.254/31", "192.0.2.8/31"})
 	var services []*corev1.Service
 	add := func(name string, edit func(*corev1.Service)) {
-		s := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, IPFamilies: []corev1.IPFamily{corev1.IPv4Protocol}}}
+		s := &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)},
+			Spec: corev1.ServiceSpec{
+				Type:       corev1.ServiceTypeLoadBalancer,
+				IPFamilies: []corev1.IPFamily{corev1.IPv4Protocol},
+			},
+		}
 		edit(s)
 		services = append(services, s)
 	}
@@ -35,18 +41,46 @@ func TestAddressesAreUniqueAndStayWithTheirServices(t *testing.T) {
 	add("d", func(*corev1.Service) {})
 	add("e", func(s *corev1.Service) { s.Spec.LoadBalancerIP = "198.51.100.1" })
 	add("f", func(s *corev1.Service) { s.Spec.LoadBalancerClass = new("another") })
-	local := []*discoveryv1.EndpointSlice{{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "c"}}, Endpoints: []discoveryv1.Endpoint{{NodeName: new("two")}}}}
+	local := []*discoveryv1.EndpointSlice{
+		{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "c"}},
+			Endpoints:  []discoveryv1.Endpoint{{NodeName: new("two")}},
+		},
+	}
 
 	planned := plan(pool, services, local, []string{"one"})
 	var got []string
 	for _, s := range planned {
-		got = append(got, fmt.Sprint(s.Name, component.BalancerAddresses(s), s.Annotations[layout.AnnouncedBy], " ", s.Status.Conditions[0].Message))
+		got = append(
+			got,
+			fmt.Sprint(
+				s.Name,
+				component.BalancerAddresses(s),
+				s.Annotations[layout.AnnouncedBy],
+				" ",
+				s.Status.Conditions[0].Message,
+			),
+		)
 	}
-	if want := []string{"a[192.0.2.8]one ", "b[192.0.2.254]one ", "c[192.0.2.9] ", "d[]one no IPv4 address is free in [192.0.2.254/31 192.0.2.8/31]",
-		`e[]one "198.51.100.1" is taken, or not in the ranges [192.0.2.254/31 192.0.2.8/31]`}; !slices.Equal(got, want) {
+	if want := []string{
+		"a[192.0.2.8]one ",
+		"b[192.0.2.254]one ",
+		"c[192.0.2.9] ",
+		"d[]one no IPv4 address is free in [192.0.2.254/31 192.0.2.8/31]",
+		`e[]one "198.51.100.1" is taken, or not in the ranges [192.0.2.254/31 192.0.2.8/31]`,
+	}; !slices.Equal(
+		got,
+		want,
+	) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if again := plan(pool, planned, local, []string{"one", "two"}); len(again) != 1 || again[0].Name != "c" || again[0].Annotations[layout.AnnouncedBy] != "two" {
+	if again := plan(
+		pool,
+		planned,
+		local,
+		[]string{"one", "two"},
+	); len(again) != 1 || again[0].Name != "c" ||
+		again[0].Annotations[layout.AnnouncedBy] != "two" {
 		t.Errorf("only c should move to the new node, which has its pod; changed: %v", again)
 	}
 }

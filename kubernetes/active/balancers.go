@@ -38,8 +38,20 @@ type balancers struct {
 	sources []cache.SharedIndexInformer
 }
 
-func newBalancers(pool []netip.Prefix, client kubernetes.Interface, factory informers.SharedInformerFactory) *balancers {
-	return &balancers{pool, client, factory, []cache.SharedIndexInformer{factory.Core().V1().Services().Informer(), factory.Discovery().V1().EndpointSlices().Informer()}}
+func newBalancers(
+	pool []netip.Prefix,
+	client kubernetes.Interface,
+	factory informers.SharedInformerFactory,
+) *balancers {
+	return &balancers{
+		pool,
+		client,
+		factory,
+		[]cache.SharedIndexInformer{
+			factory.Core().V1().Services().Informer(),
+			factory.Discovery().V1().EndpointSlices().Informer(),
+		},
+	}
 }
 
 func (b *balancers) write(ctx context.Context, c kubelink.Cluster) error {
@@ -53,7 +65,8 @@ func (b *balancers) write(ctx context.Context, c kubelink.Cluster) error {
 	var healthy []string
 	for _, node := range nodes {
 		_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
-		if c.Members[node.Name].InTouch && ready != nil && ready.Status == corev1.ConditionTrue && !metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
+		if c.Members[node.Name].InTouch && ready != nil && ready.Status == corev1.ConditionTrue &&
+			!metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
 			healthy = append(healthy, node.Name)
 		}
 	}
@@ -66,7 +79,12 @@ func (b *balancers) write(ctx context.Context, c kubelink.Cluster) error {
 }
 
 // plan returns the Services that have to change.
-func plan(pool []netip.Prefix, services []*corev1.Service, endpoints []*discoveryv1.EndpointSlice, healthy []string) (changed []*corev1.Service) {
+func plan(
+	pool []netip.Prefix,
+	services []*corev1.Service,
+	endpoints []*discoveryv1.EndpointSlice,
+	healthy []string,
+) (changed []*corev1.Service) {
 	services = slices.DeleteFunc(slices.Clone(services), func(s *corev1.Service) bool {
 		return s.Spec.Type != corev1.ServiceTypeLoadBalancer || s.Spec.LoadBalancerClass != nil
 	})
@@ -87,7 +105,10 @@ func plan(pool []netip.Prefix, services []*corev1.Service, endpoints []*discover
 		for _, family := range s.Spec.IPFamilies {
 			if address, err := allocate(pool, owners, old, family); err == nil {
 				owners[address] = old
-				s.Status.LoadBalancer.Ingress = append(s.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)})
+				s.Status.LoadBalancer.Ingress = append(
+					s.Status.LoadBalancer.Ingress,
+					corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)},
+				)
 			} else {
 				condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "NoAddress", err.Error()
 			}
@@ -101,11 +122,19 @@ func plan(pool []netip.Prefix, services []*corev1.Service, endpoints []*discover
 	return changed
 }
 
-func allocate(pool []netip.Prefix, owners map[netip.Addr]*corev1.Service, s *corev1.Service, family corev1.IPFamily) (netip.Addr, error) {
+func allocate(
+	pool []netip.Prefix,
+	owners map[netip.Addr]*corev1.Service,
+	s *corev1.Service,
+	family corev1.IPFamily,
+) (netip.Addr, error) {
 	usable := func(a netip.Addr) bool {
 		return component.Family(a) == family && ranges.Contain(pool, a) && (owners[a] == nil || owners[a] == s)
 	}
-	if asked, err := netip.ParseAddr(s.Spec.LoadBalancerIP); s.Spec.LoadBalancerIP != "" && (err != nil || component.Family(asked) == family || len(s.Spec.IPFamilies) == 1) {
+	if asked, err := netip.ParseAddr(
+		s.Spec.LoadBalancerIP,
+	); s.Spec.LoadBalancerIP != "" &&
+		(err != nil || component.Family(asked) == family || len(s.Spec.IPFamilies) == 1) {
 		if err != nil || !usable(asked) {
 			return asked, fmt.Errorf("%.64q is taken, or not in the ranges %s", s.Spec.LoadBalancerIP, pool)
 		}

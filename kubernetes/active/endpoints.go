@@ -18,6 +18,14 @@ func (known) Destroy()                        {}
 
 // writeEndpoints has upstream's code write the Endpoints and the EndpointSlice of the "kubernetes" Service.
 func writeEndpoints(client kubernetes.Interface, addresses []string) error {
-	reconciler := reconcilers.NewLeaseEndpointReconciler(reconcilers.NewEndpointsAdapter(client.CoreV1(), client.DiscoveryV1()), known(addresses))
-	return reconciler.ReconcileEndpoints("kubernetes", nil, []corev1.EndpointPort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: layout.APIServerPort}}, true)
+	reconciler := reconcilers.NewLeaseEndpointReconciler(
+		reconcilers.NewEndpointsAdapter(client.CoreV1(), client.DiscoveryV1()),
+		known(addresses),
+	)
+	return reconciler.ReconcileEndpoints(
+		"kubernetes",
+		nil,
+		[]corev1.EndpointPort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: layout.APIServerPort}},
+		true,
+	)
 }

@@ -23,7 +23,10 @@ func mark(node *corev1.Node, m kubelink.NodeMetadata) {
 	for old := range strings.FieldsSeq(node.Annotations[layout.Configured]) {
 		if !slices.Contains(names, old) {
 			delete(node.Labels, old) // a label's key has no colon
-			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key+":"+string(t.Effect) == old })
+			node.Spec.Taints = slices.DeleteFunc(
+				node.Spec.Taints,
+				func(t corev1.Taint) bool { return t.Key+":"+string(t.Effect) == old },
+			)
 		}
 	}
 	for key, value := range m.Labels {

@@ -17,7 +17,13 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-func writeNodes(ctx context.Context, client kubernetes.Interface, nodes listers.NodeLister, c kubelink.Cluster, d kubelink.Declared) (failures error) {
+func writeNodes(
+	ctx context.Context,
+	client kubernetes.Interface,
+	nodes listers.NodeLister,
+	c kubelink.Cluster,
+	d kubelink.Declared,
+) (failures error) {
 	for name, m := range c.Members {
 		node, err := nodes.Get(name)
 		if err != nil || len(m.Roles) == 0 {
@@ -27,7 +33,8 @@ func writeNodes(ctx context.Context, client kubernetes.Interface, nodes listers.
 		if marks, known := d.Nodes[name]; known {
 			mark(wanted, marks)
 		}
-		if !equality.Semantic.DeepEqual(node.ObjectMeta, wanted.ObjectMeta) || !equality.Semantic.DeepEqual(node.Spec, wanted.Spec) {
+		if !equality.Semantic.DeepEqual(node.ObjectMeta, wanted.ObjectMeta) ||
+			!equality.Semantic.DeepEqual(node.Spec, wanted.Spec) {
 			_, err := client.CoreV1().Nodes().Update(ctx, wanted, metav1.UpdateOptions{})
 			failures = errors.Join(failures, err)
 		}

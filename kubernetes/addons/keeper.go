@@ -153,7 +153,11 @@ func outcome(o, live *unstructured.Unstructured, err error) (state, detail strin
 	case err != nil && o.GetKind() == "Secret": // the error may quote it
 		return failed, name + " was refused: " + cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid")
 	case err != nil && strings.Contains(err.Error(), "expected string, got"): // server-side apply has no code for it
-		return failed, fmt.Sprintf("%s: %.500v; put quotes around a number, and around a word such as yes or off", name, cause)
+		return failed, fmt.Sprintf(
+			"%s: %.500v; put quotes around a number, and around a word such as yes or off",
+			name,
+			cause,
+		)
 	case err != nil:
 		return failed, fmt.Sprintf("%s: %.500v", name, cause)
 	case !available(live):

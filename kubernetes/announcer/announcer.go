@@ -41,7 +41,8 @@ func Service(config kubelink.Config, api *graph.Value[component.APIServer]) grap
 			var wanted []netip.Addr
 			for _, s := range all {
 				for _, address := range component.BalancerAddresses(s) {
-					if s.Annotations[layout.AnnouncedBy] == config.NodeName && ranges.Contain(config.LoadBalancerRanges, address) {
+					if s.Annotations[layout.AnnouncedBy] == config.NodeName &&
+						ranges.Contain(config.LoadBalancerRanges, address) {
 						wanted = append(wanted, address)
 					}
 				}

@@ -23,45 +23,63 @@ import (
 
 // Service is the service "apiserver". It waits for etcd before it starts, since
 // upstream ends the process when etcd is away at that moment.
-func Service(config kubelink.Config, local *direct.Server, log *logs.Writer, etcd *graph.Value[string], cluster *graph.Value[kubelink.Cluster], out *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: kubelink.APIServer, Watches: graph.Keys(etcd, cluster), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		endpoint, err := etcd.Wait(ctx)
-		if err != nil {
-			return err
-		}
-		args, err := configured(config, endpoint)
-		if err == nil {
-			err = kms.Serve(ctx, layout.KMSSocket, config.Credentials.SecretsKeys(), config.ControlPlane.KMS)
-		}
-		if err != nil {
-			return err
-		}
-		server, err := build(ctx, append(arguments(config), args...), config.ControlPlane.Args.APIServer, local, log)
-		if err != nil {
-			return err
-		}
-		members := &gate{next: server.GenericAPIServer.Handler.FullHandlerChain}
-		if config.ControlPlane.OpenHealthChecks {
-			members.next = openHealth(members.next, server.GenericAPIServer.LoopbackClientConfig.BearerToken)
-		}
-		server.GenericAPIServer.Handler.FullHandlerChain = members
-		go members.Follow(ctx, cluster)
-		prepared, err := server.PrepareRun()
-		if err != nil {
-			return err
-		}
-		self, err := discovery.NewDiscoveryClientForConfig(server.GenericAPIServer.LoopbackClientConfig)
-		if err != nil {
-			return err
-		}
-		local.Open(server.GenericAPIServer.Handler)
-		go func() {
-			if awaitReady(ctx, self) {
-				out.Provide(ctx, component.APIServer{})
+func Service(
+	config kubelink.Config,
+	local *direct.Server,
+	log *logs.Writer,
+	etcd *graph.Value[string],
+	cluster *graph.Value[kubelink.Cluster],
+	out *graph.Value[component.APIServer],
+) graph.Service {
+	return graph.Service{
+		Name:     kubelink.APIServer,
+		Watches:  graph.Keys(etcd, cluster),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			endpoint, err := etcd.Wait(ctx)
+			if err != nil {
+				return err
 			}
-		}()
-		return prepared.Run(ctx)
-	}}
+			args, err := configured(config, endpoint)
+			if err == nil {
+				err = kms.Serve(ctx, layout.KMSSocket, config.Credentials.SecretsKeys(), config.ControlPlane.KMS)
+			}
+			if err != nil {
+				return err
+			}
+			server, err := build(
+				ctx,
+				append(arguments(config), args...),
+				config.ControlPlane.Args.APIServer,
+				local,
+				log,
+			)
+			if err != nil {
+				return err
+			}
+			members := &gate{next: server.GenericAPIServer.Handler.FullHandlerChain}
+			if config.ControlPlane.OpenHealthChecks {
+				members.next = openHealth(members.next, server.GenericAPIServer.LoopbackClientConfig.BearerToken)
+			}
+			server.GenericAPIServer.Handler.FullHandlerChain = members
+			go members.Follow(ctx, cluster)
+			prepared, err := server.PrepareRun()
+			if err != nil {
+				return err
+			}
+			self, err := discovery.NewDiscoveryClientForConfig(server.GenericAPIServer.LoopbackClientConfig)
+			if err != nil {
+				return err
+			}
+			local.Open(server.GenericAPIServer.Handler)
+			go func() {
+				if awaitReady(ctx, self) {
+					out.Provide(ctx, component.APIServer{})
+				}
+			}()
+			return prepared.Run(ctx)
+		},
+	}
 }
 
 func awaitReady(ctx context.Context, self discovery.DiscoveryInterface) bool {

@@ -25,7 +25,13 @@ import (
 )
 
 // build makes upstream's apiserver, with the savings of this package's other files.
-func build(ctx context.Context, args []string, extra map[string]string, local *direct.Server, log *logs.Writer) (*aggregator.APIAggregator, error) {
+func build(
+	ctx context.Context,
+	args []string,
+	extra map[string]string,
+	local *direct.Server,
+	log *logs.Writer,
+) (*aggregator.APIAggregator, error) {
 	o := options.NewServerRunOptions()
 	flags := o.Flags()
 	o.Flagz = flagz.NamedFlagSetsReader{FlagSets: flags}
@@ -86,12 +92,20 @@ func rerouteLoopback(config *controlplane.Config, local *direct.Server) error {
 	// The client of its informers exists already. It is handed only to whoever
 	// adds an informer, so we add one that watches next to nothing.
 	var shared *http.Client
-	config.VersionedInformers.InformerFor(&metav1.Status{}, func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-		if c, ok := client.CoreV1().RESTClient().(*rest.RESTClient); ok {
-			shared = c.Client
-		}
-		return coreinformers.NewFilteredNamespaceInformer(client, resync, nil, func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=default" })
-	})
+	config.VersionedInformers.InformerFor(
+		&metav1.Status{},
+		func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
+			if c, ok := client.CoreV1().RESTClient().(*rest.RESTClient); ok {
+				shared = c.Client
+			}
+			return coreinformers.NewFilteredNamespaceInformer(
+				client,
+				resync,
+				nil,
+				func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=default" },
+			)
+		},
+	)
 	if shared == nil {
 		return errors.New("cannot reach the client of upstream's informers")
 	}

@@ -14,12 +14,19 @@ func openHealth(next http.Handler, ownToken string) http.HandlerFunc {
 	limiter := rate.NewLimiter(healthRate, 2*healthRate)
 	return func(w http.ResponseWriter, r *http.Request) {
 		stranger := r.Header.Get("Authorization") == "" && (r.TLS == nil || len(r.TLS.PeerCertificates) == 0)
-		if !stranger || r.URL.Path != "/readyz" && r.URL.Path != "/livez" || r.Method != http.MethodGet && r.Method != http.MethodHead {
+		if !stranger || r.URL.Path != "/readyz" && r.URL.Path != "/livez" ||
+			r.Method != http.MethodGet && r.Method != http.MethodHead {
 			next.ServeHTTP(w, r)
 			return
 		}
 		answer := &verdict{header: http.Header{}, code: http.StatusTooManyRequests}
-		if own, err := http.NewRequestWithContext(r.Context(), http.MethodGet, r.URL.Path, http.NoBody); err == nil && limiter.Allow() {
+		if own, err := http.NewRequestWithContext(
+			r.Context(),
+			http.MethodGet,
+			r.URL.Path,
+			http.NoBody,
+		); err == nil &&
+			limiter.Allow() {
 			own.RequestURI, own.RemoteAddr, answer.code = r.URL.Path, r.RemoteAddr, http.StatusOK
 			own.Header.Set("Authorization", "Bearer "+ownToken)
 			next.ServeHTTP(answer, own)

@@ -66,7 +66,9 @@ func (l *lateOpenAPI) install(handler *server.APIServerHandler) error {
 	documents := map[string]http.Handler{}
 	for _, service := range handler.GoRestfulContainer.RegisteredWebServices() {
 		path := service.RootPath()[1:]
-		index.Paths[path] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: "/openapi/v3/" + strings.TrimSuffix(path, "/") + hashes[path]}
+		index.Paths[path] = handler3.OpenAPIV3DiscoveryGroupVersion{
+			ServerRelativeURL: "/openapi/v3/" + strings.TrimSuffix(path, "/") + hashes[path],
+		}
 		documents["/openapi/v3/"+path] = l.once(func(m *mux.PathRecorderMux) {
 			l.keepDefinitions()
 			routes.OpenAPI{V3Config: l.v3}.InstallV3(restful.NewContainer().Add(service), m)

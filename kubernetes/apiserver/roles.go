@@ -24,27 +24,69 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 		return metav1.ObjectMeta{Name: name, Annotations: map[string]string{rbacv1.AutoUpdateAnnotationKey: "true"}}
 	}
 	bind := func(kind, subject, role string) rbacv1.ClusterRoleBinding {
-		return rbacv1.ClusterRoleBinding{ObjectMeta: own(subject), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
-			Subjects: []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: kind, Name: subject}}}
+		return rbacv1.ClusterRoleBinding{
+			ObjectMeta: own(subject),
+			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+			Subjects:   []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: kind, Name: subject}},
+		}
 	}
 	may := func(group, resources, verbs string, names ...string) rbacv1.PolicyRule {
-		return rbac.NewRule(strings.Fields(verbs)...).Groups(group).Resources(strings.Fields(resources)...).Names(names...).RuleOrDie()
+		return rbac.NewRule(strings.Fields(verbs)...).
+			Groups(group).
+			Resources(strings.Fields(resources)...).
+			Names(names...).
+			RuleOrDie()
 	}
 	const read, discovery = "list watch", "discovery.k8s.io"
 	roles := []rbacv1.ClusterRole{
-		{ObjectMeta: own(kubecerts.DNSUser), Rules: []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)}},
-		{ObjectMeta: own(kubecerts.NetworkUser), Rules: []rbacv1.PolicyRule{may("", "namespaces pods services persistentvolumes", read), may("networking.k8s.io", "networkpolicies", read)}},
+		{
+			ObjectMeta: own(kubecerts.DNSUser),
+			Rules:      []rbacv1.PolicyRule{may("", "services", read), may(discovery, "endpointslices", read)},
+		},
+		{
+			ObjectMeta: own(kubecerts.NetworkUser),
+			Rules: []rbacv1.PolicyRule{
+				may("", "namespaces pods services persistentvolumes", read),
+				may("networking.k8s.io", "networkpolicies", read),
+			},
+		},
 		{ObjectMeta: own(kubecerts.MemberReconcilerUser), Rules: []rbacv1.PolicyRule{
-			may("", "nodes", read+" update delete"), may("", "services", read), may("", "services/status", "update"),
-			may("", "persistentvolumes", read+" create update delete"), may("", "persistentvolumeclaims", read+" update"), may("", "persistentvolumeclaims/status", "update"),
-			may("storage.k8s.io", "storageclasses", read+" create"), may("", "events", "create patch"),
-			may("", "endpoints", "create"), may("", "endpoints", "get update", "kubernetes"),
-			may(discovery, "endpointslices", read+" create"), may(discovery, "endpointslices", "get update delete", "kubernetes"),
+			may("", "nodes", read+" update delete"),
+			may("", "services", read),
+			may("", "services/status", "update"),
+			may(
+				"",
+				"persistentvolumes",
+				read+" create update delete",
+			),
+			may("", "persistentvolumeclaims", read+" update"),
+			may("", "persistentvolumeclaims/status", "update"),
+			may("storage.k8s.io", "storageclasses", read+" create"),
+			may("", "events", "create patch"),
+			may("", "endpoints", "create"),
+			may("", "endpoints", "get update", "kubernetes"),
+			may(
+				discovery,
+				"endpointslices",
+				read+" create",
+			),
+			may(discovery, "endpointslices", "get update delete", "kubernetes"),
 		}},
-		{ObjectMeta: own(kubecerts.RotatorUser), Rules: []rbacv1.PolicyRule{may("", "secrets", "list patch"), may("", "configmaps", "delete", "extension-apiserver-authentication")}},
+		{
+			ObjectMeta: own(kubecerts.RotatorUser),
+			Rules: []rbacv1.PolicyRule{
+				may("", "secrets", "list patch"),
+				may("", "configmaps", "delete", "extension-apiserver-authentication"),
+			},
+		},
 	}
 	bindings := []rbacv1.ClusterRoleBinding{
-		bind(rbacv1.GroupKind, kubecerts.AdminGroup, "cluster-admin"), bind(rbacv1.UserKind, kubecerts.APIServerUser, "system:kubelet-api-admin"),
+		bind(
+			rbacv1.GroupKind,
+			kubecerts.AdminGroup,
+			"cluster-admin",
+		),
+		bind(rbacv1.UserKind, kubecerts.APIServerUser, "system:kubelet-api-admin"),
 		bind(rbacv1.UserKind, kubecerts.AddonsUser, "cluster-admin"),
 	}
 	for _, role := range roles {
@@ -61,10 +103,16 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 		roles, bindings = append(roles, role), append(bindings, view, bind(rbacv1.GroupKind, role.Name, role.Name))
 	}
 	return &rbacrest.PolicyData{
-		ClusterRoles:        slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles(), roles),
-		ClusterRoleBindings: slices.Concat(bootstrappolicy.ClusterRoleBindings(), bootstrappolicy.ControllerRoleBindings(), bindings),
-		Roles:               bootstrappolicy.NamespaceRoles(), RoleBindings: bootstrappolicy.NamespaceRoleBindings(),
-		ClusterRolesToAggregate: bootstrappolicy.ClusterRolesToAggregate(), ClusterRoleBindingsToSplit: bootstrappolicy.ClusterRoleBindingsToSplit(),
+		ClusterRoles: slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles(), roles),
+		ClusterRoleBindings: slices.Concat(
+			bootstrappolicy.ClusterRoleBindings(),
+			bootstrappolicy.ControllerRoleBindings(),
+			bindings,
+		),
+		Roles:                      bootstrappolicy.NamespaceRoles(),
+		RoleBindings:               bootstrappolicy.NamespaceRoleBindings(),
+		ClusterRolesToAggregate:    bootstrappolicy.ClusterRolesToAggregate(),
+		ClusterRoleBindingsToSplit: bootstrappolicy.ClusterRoleBindingsToSplit(),
 	}
 }
 
@@ -86,12 +134,17 @@ func reconcileRoles(hook server.PostStartHookContext) error {
 	}
 	same := equality.Semantic.DeepEqual
 	left := keepUnsettled(&p.ClusterRoles, clusterRoles.Items, func(want, have *rbacv1.ClusterRole) bool {
-		return same(want.AggregationRule, have.AggregationRule) && (want.AggregationRule != nil || same(want.Rules, have.Rules))
+		return same(want.AggregationRule, have.AggregationRule) &&
+			(want.AggregationRule != nil || same(want.Rules, have.Rules))
 	}) + keepUnsettled(&p.ClusterRoleBindings, clusterBindings.Items, func(want, have *rbacv1.ClusterRoleBinding) bool {
 		return want.RoleRef == have.RoleRef && same(want.Subjects, have.Subjects)
 	})
 	for _, wanted := range p.Roles {
-		left += keepUnsettled(new(slices.Clone(wanted)), roles.Items, func(want, have *rbacv1.Role) bool { return same(want.Rules, have.Rules) })
+		left += keepUnsettled(
+			new(slices.Clone(wanted)),
+			roles.Items,
+			func(want, have *rbacv1.Role) bool { return same(want.Rules, have.Rules) },
+		)
 	}
 	for _, wanted := range p.RoleBindings {
 		left += keepUnsettled(new(slices.Clone(wanted)), bindings.Items, func(want, have *rbacv1.RoleBinding) bool {
@@ -117,7 +170,9 @@ func keepUnsettled[T any, P interface {
 	*wanted = slices.DeleteFunc(*wanted, func(o T) bool {
 		want := P(&o)
 		have, ok := byName[[2]string{want.GetNamespace(), want.GetName()}]
-		return ok && maps.Equal(want.GetLabels(), have.GetLabels()) && maps.Equal(want.GetAnnotations(), have.GetAnnotations()) && sameContent(want, have)
+		return ok && maps.Equal(want.GetLabels(), have.GetLabels()) &&
+			maps.Equal(want.GetAnnotations(), have.GetAnnotations()) &&
+			sameContent(want, have)
 	})
 	return len(*wanted)
 }

@@ -66,7 +66,13 @@ func firstGeneration(o object) object {
 }
 
 // plant stores a resource's seeds, if it has no objects at all.
-func (s seeds) plant(store storage.Interface, resource schema.GroupResource, prefix string, key func(runtime.Object) (string, error), list runtime.Object) error {
+func (s seeds) plant(
+	store storage.Interface,
+	resource schema.GroupResource,
+	prefix string,
+	key func(runtime.Object) (string, error),
+	list runtime.Object,
+) error {
 	if len(s[resource]) == 0 {
 		return nil
 	}
@@ -74,7 +80,13 @@ func (s seeds) plant(store storage.Interface, resource schema.GroupResource, pre
 	defer cancel()
 	one := storage.Everything
 	one.Limit = 1
-	if err := store.GetList(ctx, prefix, storage.ListOptions{Recursive: true, Predicate: one}, list); err != nil || meta.LenList(list) > 0 {
+	if err := store.GetList(
+		ctx,
+		prefix,
+		storage.ListOptions{Recursive: true, Predicate: one},
+		list,
+	); err != nil ||
+		meta.LenList(list) > 0 {
 		return err
 	}
 	var all errgroup.Group // at once, so that etcd syncs them together

@@ -18,8 +18,14 @@ import (
 
 // podSecurity holds where a namespace has no label of its own.
 func podSecurity() config.Object {
-	return config.Object{"apiVersion": []byte(`"pod-security.admission.config.k8s.io/v1"`), "kind": []byte(`"PodSecurityConfiguration"`),
-		"defaults": []byte(`{"enforce": "baseline", "warn": "baseline"}`), "exemptions": []byte(`{"namespaces": ["kube-system"]}`)}
+	return config.Object{
+		"apiVersion": []byte(`"pod-security.admission.config.k8s.io/v1"`),
+		"kind":       []byte(`"PodSecurityConfiguration"`),
+		"defaults": []byte(
+			`{"enforce": "baseline", "warn": "baseline"}`,
+		),
+		"exemptions": []byte(`{"namespaces": ["kube-system"]}`),
+	}
 }
 
 // flags collects arguments. It leaves out those that are empty.
@@ -102,6 +108,11 @@ func (f *flags) admission(a config.Admission) {
 	if list, err := json.Marshal(plugins); err != nil {
 		f.err = errors.Join(f.err, err)
 	} else {
-		f.file("admission-control-config-file", `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": `+string(list)+"}")
+		f.file(
+			"admission-control-config-file",
+			`{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": `+string(
+				list,
+			)+"}",
+		)
 	}
 }

@@ -39,7 +39,11 @@ type sharedEtcd struct {
 
 func dialEtcd(ctx context.Context, config storagebackend.Config) (*sharedEtcd, error) {
 	t := config.Transport
-	tlsConfig, err := transport.TLSInfo{CertFile: t.CertFile, KeyFile: t.KeyFile, TrustedCAFile: t.TrustedCAFile}.ClientConfig()
+	tlsConfig, err := transport.TLSInfo{
+		CertFile:      t.CertFile,
+		KeyFile:       t.KeyFile,
+		TrustedCAFile: t.TrustedCAFile,
+	}.ClientConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +66,11 @@ func dialEtcd(ctx context.Context, config storagebackend.Config) (*sharedEtcd, e
 		return nil, err
 	}
 	etcdfeature.DefaultFeatureSupportChecker.CheckClient(ctx, client, storage.RequestWatchProgress)
-	return &sharedEtcd{client, etcd3.StartCompactorPerEndpoint(client, config.CompactionInterval), bootstrapObjects()}, nil
+	return &sharedEtcd{
+		client,
+		etcd3.StartCompactorPerEndpoint(client, config.CompactionInterval),
+		bootstrapObjects(),
+	}, nil
 }
 
 // adopt makes a server's resources use the connection.
@@ -73,7 +81,10 @@ type optionsGetter struct {
 	etcd     *sharedEtcd
 }
 
-func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, example runtime.Object) (generic.RESTOptions, error) {
+func (g optionsGetter) GetRESTOptions(
+	resource schema.GroupResource,
+	example runtime.Object,
+) (generic.RESTOptions, error) {
 	options, err := g.upstream.GetRESTOptions(resource, example)
 	cached := reflect.ValueOf(options.Decorator).Pointer() != reflect.ValueOf(generic.UndecoratedStorage).Pointer()
 	options.Decorator = func(c *storagebackend.ConfigForResource, prefix string, key func(runtime.Object) (string, error), newObject, newList func() runtime.Object,
@@ -88,19 +99,37 @@ func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, example run
 			return nil, nil, err
 		}
 		return withCache(destroy, cacher.Config{
-			Storage: raw, Versioner: storage.APIObjectVersioner{}, Codec: c.Codec, GroupResource: c.GroupResource, EventsHistoryWindow: c.EventsHistoryWindow,
-			ResourcePrefix: prefix, KeyFunc: key, NewFunc: newObject, NewListFunc: newList, GetAttrsFunc: attributes, IndexerFuncs: triggers, Indexers: indexers,
+			Storage:             raw,
+			Versioner:           storage.APIObjectVersioner{},
+			Codec:               c.Codec,
+			GroupResource:       c.GroupResource,
+			EventsHistoryWindow: c.EventsHistoryWindow,
+			ResourcePrefix:      prefix,
+			KeyFunc:             key,
+			NewFunc:             newObject,
+			NewListFunc:         newList,
+			GetAttrsFunc:        attributes,
+			IndexerFuncs:        triggers,
+			Indexers:            indexers,
 		})
 	}
 	return options, err
 }
 
 // store stands in for upstream's newETCD3Storage.
-func (e *sharedEtcd) store(c *storagebackend.ConfigForResource, prefix string, newObject, newList func() runtime.Object) (storage.Interface, factory.DestroyFunc, error) {
+func (e *sharedEtcd) store(
+	c *storagebackend.ConfigForResource,
+	prefix string,
+	newObject, newList func() runtime.Object,
+) (storage.Interface, factory.DestroyFunc, error) {
 	// Each resource keeps its own watch streams, since etcd reports progress by stream.
 	own := &etcdkubernetes.Client{Client: clientv3.NewCtxClient(context.Background())}
 	own.Kubernetes = own
-	own.KV, own.Lease, own.Maintenance, own.Watcher = etcd3.NewETCDLatencyTracker(e.client.KV), e.client.Lease, e.client.Maintenance, clientv3.NewWatcher(e.client)
+	own.KV, own.Lease, own.Maintenance, own.Watcher = etcd3.NewETCDLatencyTracker(
+		e.client.KV,
+	), e.client.Lease, e.client.Maintenance, clientv3.NewWatcher(
+		e.client,
+	)
 
 	transformer := c.Transformer
 	if transformer == nil {
@@ -109,9 +138,26 @@ func (e *sharedEtcd) store(c *storagebackend.ConfigForResource, prefix string, n
 	decoder := etcd3.NewDefaultDecoder(c.Codec, storage.APIObjectVersioner{})
 	deletesCorrupt := feature.DefaultFeatureGate.Enabled(features.AllowUnsafeMalformedObjectDeletion)
 	if deletesCorrupt {
-		transformer, decoder = etcd3.WithCorruptObjErrorHandlingTransformer(transformer), etcd3.WithCorruptObjErrorHandlingDecoder(decoder)
+		transformer, decoder = etcd3.WithCorruptObjErrorHandlingTransformer(
+			transformer,
+		), etcd3.WithCorruptObjErrorHandlingDecoder(
+			decoder,
+		)
 	}
-	store, err := etcd3.New(own, e.compactor, c.Codec, newObject, newList, c.Prefix, prefix, c.GroupResource, transformer, c.LeaseManagerConfig, decoder, storage.APIObjectVersioner{})
+	store, err := etcd3.New(
+		own,
+		e.compactor,
+		c.Codec,
+		newObject,
+		newList,
+		c.Prefix,
+		prefix,
+		c.GroupResource,
+		transformer,
+		c.LeaseManagerConfig,
+		decoder,
+		storage.APIObjectVersioner{},
+	)
 	if err != nil {
 		return nil, nil, err
 	}

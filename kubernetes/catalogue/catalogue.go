@@ -60,12 +60,23 @@ func Read() (config.Upstream, error) {
 	}
 	var kubeletFlags cliflag.NamedFlagSets
 	kubelet.NewKubeletFlags().AddFlags(kubeletFlags.FlagSet("kubelet"))
-	u := config.Upstream{FeatureGates: map[string]*bool{}, AdmissionPlugins: slices.Sorted(slices.Values(kubeapiserver.AllOrderedPlugins)), Flags: map[string]map[string]string{
-		"apiserver":         flagTypes(apiserver.NewServerRunOptions().Flags(), ownAPIServer),
-		"controllerManager": flagTypes(m.Flags(manager.KnownControllers(), manager.ControllersDisabledByDefault(), manager.ControllerAliases()), ownManager),
-		"scheduler":         flagTypes(*scheduler.NewOptions().Flags, embedded),
-		"kubelet":           flagTypes(kubeletFlags, ownKubelet),
-	}}
+	u := config.Upstream{
+		FeatureGates:     map[string]*bool{},
+		AdmissionPlugins: slices.Sorted(slices.Values(kubeapiserver.AllOrderedPlugins)),
+		Flags: map[string]map[string]string{
+			"apiserver": flagTypes(apiserver.NewServerRunOptions().Flags(), ownAPIServer),
+			"controllerManager": flagTypes(
+				m.Flags(
+					manager.KnownControllers(),
+					manager.ControllersDisabledByDefault(),
+					manager.ControllerAliases(),
+				),
+				ownManager,
+			),
+			"scheduler": flagTypes(*scheduler.NewOptions().Flags, embedded),
+			"kubelet":   flagTypes(kubeletFlags, ownKubelet),
+		},
+	}
 	for name, spec := range feature.DefaultMutableFeatureGate.GetAll() {
 		if u.FeatureGates[string(name)] = nil; spec.LockToDefault {
 			u.FeatureGates[string(name)] = new(spec.Default)

@@ -96,8 +96,14 @@ func DropManagedFields(object any) (any, error) {
 
 // Informers returns a factory of informers for the objects that the selectors pick.
 func Informers(client kubernetes.Interface, labels, fields string) informers.SharedInformerFactory {
-	return informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(DropManagedFields),
-		informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.LabelSelector, o.FieldSelector = labels, fields }))
+	return informers.NewSharedInformerFactoryWithOptions(
+		client,
+		0,
+		informers.WithTransform(DropManagedFields),
+		informers.WithTweakListOptions(
+			func(o *metav1.ListOptions) { o.LabelSelector, o.FieldSelector = labels, fields },
+		),
+	)
 }
 
 // Changes returns a channel that holds a token whenever an informer has seen a change.
@@ -110,7 +116,9 @@ func Changes(sources ...cache.SharedIndexInformer) (<-chan struct{}, error) {
 		}
 	}
 	for _, source := range sources {
-		if _, err := source.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, o any) { note(o) }}); err != nil {
+		if _, err := source.AddEventHandler(
+			cache.ResourceEventHandlerFuncs{AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, o any) { note(o) }},
+		); err != nil {
 			return nil, err
 		}
 	}

@@ -60,12 +60,22 @@ func NewAttacher(ctx context.Context, node kubelink.Config) (*Attacher, error) {
 	}
 	// This controller never runs. It is only the plugin's host.
 	factory := component.Informers(reader, "", "")
-	if _, err := construct(ctx, client, factory, attachconfig.AttachDetachControllerConfiguration{}, plugin); err != nil {
+	if _, err := construct(
+		ctx,
+		client,
+		factory,
+		attachconfig.AttachDetachControllerConfiguration{},
+		plugin,
+	); err != nil {
 		return nil, err
 	}
 	storage := factory.Storage().V1()
 	a := &Attacher{client: client, plugin: initialised{plugin}}
-	a.lookups = []cache.SharedIndexInformer{storage.CSIDrivers().Informer(), storage.VolumeAttachments().Informer(), storage.CSINodes().Informer()}
+	a.lookups = []cache.SharedIndexInformer{
+		storage.CSIDrivers().Informer(),
+		storage.VolumeAttachments().Informer(),
+		storage.CSINodes().Informer(),
+	}
 	a.start = sync.OnceFunc(func() {
 		for _, informer := range a.lookups {
 			go informer.RunWithContext(ctx)
@@ -77,7 +87,12 @@ func NewAttacher(ctx context.Context, node kubelink.Config) (*Attacher, error) {
 // controller returns the controller for one term.
 func (a *Attacher) controller(ctx context.Context, shared app.ControllerContext) (app.Controller, error) {
 	plugins := slices.Concat(fc.ProbeVolumePlugins(), iscsi.ProbeVolumePlugins(), []volume.VolumePlugin{a.plugin})
-	controller, err := construct(ctx, a.client, shared.InformerFactory, shared.ComponentConfig.AttachDetachController, plugins...)
+	controller, err := construct(
+		ctx,
+		a.client,
+		shared.InformerFactory,
+		shared.ComponentConfig.AttachDetachController,
+		plugins...)
 	if err != nil {
 		return nil, err
 	}
@@ -94,11 +109,23 @@ func construct(ctx context.Context, client kubernetes.Interface, factory informe
 	settings attachconfig.AttachDetachControllerConfiguration, plugins ...volume.VolumePlugin,
 ) (attachdetach.AttachDetachController, error) {
 	core, storage := factory.Core().V1(), factory.Storage().V1()
-	controller, err := attachdetach.NewAttachDetachController(ctx, client,
-		core.Pods(), core.Nodes(), core.PersistentVolumeClaims(), core.PersistentVolumes(),
-		storage.CSINodes(), storage.CSIDrivers(), storage.VolumeAttachments(), plugins, nil,
-		settings.DisableAttachDetachReconcilerSync, settings.ReconcilerSyncLoopPeriod.Duration, settings.DisableForceDetachOnTimeout,
-		attachdetach.DefaultTimerConfig)
+	controller, err := attachdetach.NewAttachDetachController(
+		ctx,
+		client,
+		core.Pods(),
+		core.Nodes(),
+		core.PersistentVolumeClaims(),
+		core.PersistentVolumes(),
+		storage.CSINodes(),
+		storage.CSIDrivers(),
+		storage.VolumeAttachments(),
+		plugins,
+		nil,
+		settings.DisableAttachDetachReconcilerSync,
+		settings.ReconcilerSyncLoopPeriod.Duration,
+		settings.DisableForceDetachOnTimeout,
+		attachdetach.DefaultTimerConfig,
+	)
 	if err != nil {
 		return nil, fmt.Errorf("make the attach-detach controller: %w", err)
 	}

@@ -39,33 +39,53 @@ import (
 )
 
 // Service is the service "controller-manager".
-func Service(node kubelink.Config, local *direct.Server, attacher *Attacher, api *graph.Value[component.APIServer]) graph.Service {
+func Service(
+	node kubelink.Config,
+	local *direct.Server,
+	attacher *Attacher,
+	api *graph.Value[component.APIServer],
+) graph.Service {
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o, invalid := options.NewKubeControllerManagerOptions()
 	if invalid == nil {
-		invalid = component.Parse(o.Flags(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()), arguments(node), node.ControlPlane.Args.ControllerManager)
+		invalid = component.Parse(
+			o.Flags(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()),
+			arguments(node),
+			node.ControlPlane.Args.ControllerManager,
+		)
 		// See Attacher. The SELinux controller has the same fault, and there is no SELinux here. The first mention counts.
-		o.Generic.Controllers = append([]string{"-" + names.PersistentVolumeAttachDetachController, "-" + names.SELinuxWarningController}, o.Generic.Controllers...)
+		o.Generic.Controllers = append(
+			[]string{"-" + names.PersistentVolumeAttachDetachController, "-" + names.SELinuxWarningController},
+			o.Generic.Controllers...)
 	}
 	if invalid == nil { // or else only a leader would find out
 		invalid = o.Validate(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
 	}
-	return graph.Service{Name: kubelink.ControllerManager, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		if invalid != nil {
-			return invalid
-		}
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		return election.RunAsLeader(ctx, node, kubecerts.ControllerManager, func(ctx context.Context) error {
-			c, err := o.Config(ctx, app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
-			if err != nil {
+	return graph.Service{
+		Name:    kubelink.ControllerManager,
+		Watches: graph.Keys(api),
+		Run: func(ctx context.Context) error {
+			if invalid != nil {
+				return invalid
+			}
+			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
-			defer c.EventBroadcaster.Shutdown()
-			return run(ctx, c.Complete(), local, attacher)
-		})
-	}}
+			return election.RunAsLeader(ctx, node, kubecerts.ControllerManager, func(ctx context.Context) error {
+				c, err := o.Config(
+					ctx,
+					app.KnownControllers(),
+					app.ControllersDisabledByDefault(),
+					app.ControllerAliases(),
+				)
+				if err != nil {
+					return err
+				}
+				defer c.EventBroadcaster.Shutdown()
+				return run(ctx, c.Complete(), local, attacher)
+			})
+		},
+	}
 }
 
 func arguments(node kubelink.Config) []string {
@@ -117,36 +137,67 @@ func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, a
 			graph.Ready(ctx)
 		}
 	}()
-	if !app.RunControllers(ctx, shared, append(all, tokens, attach, policies), app.ControllerStartJitter, c.ControllerShutdownTimeout) {
+	if !app.RunControllers(
+		ctx,
+		shared,
+		append(all, tokens, attach, policies),
+		app.ControllerStartJitter,
+		c.ControllerShutdownTimeout,
+	) {
 		return errors.New("some controllers did not stop")
 	}
 	return nil
 }
 
 // newContext follows upstream's CreateControllerContext.
-func newContext(ctx context.Context, c *config.CompletedConfig, root, own clientbuilder.ControllerClientBuilder) (app.ControllerContext, error) {
+func newContext(
+	ctx context.Context,
+	c *config.CompletedConfig,
+	root, own clientbuilder.ControllerClientBuilder,
+) (app.ControllerContext, error) {
 	client, err1 := root.Client("shared-informers")
 	discovery, err2 := root.DiscoveryClient("controller-discovery")
-	metadataClient, err3 := metadata.NewForConfig(rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "metadata-informers"))
+	metadataClient, err3 := metadata.NewForConfig(
+		rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "metadata-informers"),
+	)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return app.ControllerContext{}, err
 	}
 	resync := app.ResyncPeriod(c)
-	typed := informers.NewSharedInformerFactoryWithOptions(client, resync(), informers.WithTransform(component.DropManagedFields))
-	untyped := metadatainformer.NewSharedInformerFactoryWithOptions(metadataClient, resync(), metadatainformer.WithTransform(component.DropManagedFields))
+	typed := informers.NewSharedInformerFactoryWithOptions(
+		client,
+		resync(),
+		informers.WithTransform(component.DropManagedFields),
+	)
+	untyped := metadatainformer.NewSharedInformerFactoryWithOptions(
+		metadataClient,
+		resync(),
+		metadatainformer.WithTransform(component.DropManagedFields),
+	)
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(discovery))
 	go wait.Until(mapper.Reset, 30*time.Second, ctx.Done())
 	shared := app.ControllerContext{
-		ClientBuilder:   own,
-		InformerFactory: typed, ObjectOrMetadataInformerFactory: informerfactory.NewInformerFactory(typed, untyped),
-		ComponentConfig: c.ComponentConfig, RESTMapper: mapper, InformersStarted: make(chan struct{}), ResyncPeriod: resync,
-		ControllerManagerMetrics: controllermetrics.NewControllerManagerMetrics("kube-controller-manager"),
+		ClientBuilder:                   own,
+		InformerFactory:                 typed,
+		ObjectOrMetadataInformerFactory: informerfactory.NewInformerFactory(typed, untyped),
+		ComponentConfig:                 c.ComponentConfig,
+		RESTMapper:                      mapper,
+		InformersStarted:                make(chan struct{}),
+		ResyncPeriod:                    resync,
+		ControllerManagerMetrics:        controllermetrics.NewControllerManagerMetrics("kube-controller-manager"),
 	}
 	ignored := map[schema.GroupResource]struct{}{}
 	for _, r := range c.ComponentConfig.GarbageCollectorController.GCIgnoredResources {
 		ignored[schema.GroupResource{Group: r.Group, Resource: r.Resource}] = struct{}{}
 	}
-	shared.GraphBuilder = garbagecollector.NewDependencyGraphBuilder(ctx, metadataClient, mapper, ignored, shared.ObjectOrMetadataInformerFactory, shared.InformersStarted)
+	shared.GraphBuilder = garbagecollector.NewDependencyGraphBuilder(
+		ctx,
+		metadataClient,
+		mapper,
+		ignored,
+		shared.ObjectOrMetadataInformerFactory,
+		shared.InformersStarted,
+	)
 	controllermetrics.Register()
 	return shared, nil
 }

@@ -33,7 +33,10 @@ func newAccounts(c *config.CompletedConfig, local *direct.Server) accounts {
 	anonymous.TLSClientConfig = rest.TLSClientConfig{}
 	rerouted := rest.CopyConfig(anonymous)
 	rerouted.Wrap(local.Replace)
-	return accounts{anonymous, clientbuilder.NewDynamicClientBuilder(rerouted, c.Client.CoreV1(), metav1.NamespaceSystem)}
+	return accounts{
+		anonymous,
+		clientbuilder.NewDynamicClientBuilder(rerouted, c.Client.CoreV1(), metav1.NamespaceSystem),
+	}
 }
 
 func (a accounts) ConfigOrDie(name string) *rest.Config {

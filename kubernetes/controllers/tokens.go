@@ -16,7 +16,11 @@ import (
 
 // newTokenController makes the controller that fills in service accounts' token
 // Secrets. Upstream's constructor for it is reachable only through its Run.
-func newTokenController(ctx context.Context, shared app.ControllerContext, root clientbuilder.ControllerClientBuilder) (app.Controller, error) {
+func newTokenController(
+	ctx context.Context,
+	shared app.ControllerContext,
+	root clientbuilder.ControllerClientBuilder,
+) (app.Controller, error) {
 	settings := shared.ComponentConfig.SAController
 	key, err1 := keyutil.PrivateKeyFromFile(settings.ServiceAccountKeyFile)
 	authorities, err2 := os.ReadFile(settings.RootCAFile)
@@ -34,5 +38,8 @@ func newTokenController(ctx context.Context, shared app.ControllerContext, root 
 	if err != nil {
 		return nil, err
 	}
-	return loop{names.ServiceAccountTokenController, func(ctx context.Context) { controller.Run(ctx, int(settings.ConcurrentSATokenSyncs)) }}, nil
+	return loop{
+		names.ServiceAccountTokenController,
+		func(ctx context.Context) { controller.Run(ctx, int(settings.ConcurrentSATokenSyncs)) },
+	}, nil
 }

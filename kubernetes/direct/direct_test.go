@@ -17,7 +17,12 @@ import (
 )
 
 func call(ctx context.Context, through http.RoundTripper) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://alias:6443/path?a=b", strings.NewReader("body"))
+	request, err := http.NewRequestWithContext(
+		ctx,
+		http.MethodPost,
+		"https://alias:6443/path?a=b",
+		strings.NewReader("body"),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +53,10 @@ func TestARequestArrivesWithNothingOfItsCallers(t *testing.T) {
 		w.WriteHeader(http.StatusCreated)
 		fmt.Fprintf(w, "%s %s %v %d", r.RequestURI, body, r.Context().Value(userKey{}), len(r.TLS.PeerCertificates))
 	})
-	if got, err := fetch(context.WithValue(t.Context(), userKey{}, "admin"), s.Replace(nil)); got != "201 /path?a=b body <nil> 0" {
+	if got, err := fetch(
+		context.WithValue(t.Context(), userKey{}, "admin"),
+		s.Replace(nil),
+	); got != "201 /path?a=b body <nil> 0" {
 		t.Errorf("got %q: %v", got, err)
 	}
 }

@@ -24,9 +24,12 @@ const (
 // Register makes the kubeconfigs of [Kubeconfig] lead to s. An "auth provider" is
 // the one way into the transports of clients that upstream builds for itself.
 func (s *Server) Register() error {
-	return rest.RegisterAuthProviderPlugin(providerName, func(_ string, settings map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
-		return &provider{server: s, path: settings[leafSetting]}, nil
-	})
+	return rest.RegisterAuthProviderPlugin(
+		providerName,
+		func(_ string, settings map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+			return &provider{server: s, path: settings[leafSetting]}, nil
+		},
+	)
 }
 
 // Kubeconfig writes a copy of a kubeconfig whose clients go direct, under the same identity.
@@ -36,7 +39,10 @@ func Kubeconfig(from, to string) error {
 		return err
 	}
 	for _, user := range config.AuthInfos {
-		user.AuthProvider = &api.AuthProviderConfig{Name: providerName, Config: map[string]string{leafSetting: user.ClientCertificate}}
+		user.AuthProvider = &api.AuthProviderConfig{
+			Name:   providerName,
+			Config: map[string]string{leafSetting: user.ClientCertificate},
+		}
 		// Or client-go would prepare, and keep reloading, TLS that is never used.
 		user.ClientCertificate, user.ClientKey = "", ""
 	}

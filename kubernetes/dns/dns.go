@@ -32,7 +32,13 @@ import (
 func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
 	own := podnet.DNSAddress(config.ClusterPodRanges)
 	address := netip.AddrPortFrom(own, 53).String()
-	s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)}
+	s := &server{
+		origin:    config.ClusterDomain + ".",
+		upstreams: upstreams,
+		clients: append(
+			[]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)},
+			config.ClusterPodRanges...),
+	}
 	if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
 		s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
 	}
@@ -106,7 +112,12 @@ func (s *server) check(ctx context.Context, address string) {
 	graph.Ready(ctx)
 	for more := true; more; more = graph.Sleep(ctx, loopCheckEvery) {
 		if looped := s.findLoops(); len(looped) > 0 {
-			graph.Trouble(ctx, errors.New("a forwarding loop: "+strings.Join(looped, ", ")+" sends queries back here, and is not asked"))
+			graph.Trouble(
+				ctx,
+				errors.New(
+					"a forwarding loop: "+strings.Join(looped, ", ")+" sends queries back here, and is not asked",
+				),
+			)
 		} else {
 			graph.Ready(ctx)
 		}

@@ -21,7 +21,13 @@ func exampleZone() zone {
 		return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "shop"}, Spec: spec}
 	}
 	return buildZone(origin, []*corev1.Service{
-		service("web", corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.7"}, Ports: []corev1.ServicePort{{Name: "http", Protocol: "TCP", Port: 80}}}),
+		service(
+			"web",
+			corev1.ServiceSpec{
+				ClusterIPs: []string{"10.96.0.7"},
+				Ports:      []corev1.ServicePort{{Name: "http", Protocol: "TCP", Port: 80}},
+			},
+		),
 		service("db", corev1.ServiceSpec{ClusterIP: "None"}),
 		service("mail", corev1.ServiceSpec{Type: "ExternalName", ExternalName: "mail.example"}),
 		service("loop", corev1.ServiceSpec{Type: "ExternalName", ExternalName: "loop.shop.svc.cluster.local"}),
@@ -72,7 +78,11 @@ func TestAnswersAreTheSameFromTheAPIAndFromTheSnapshot(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, z := range []zone{exampleZone(), restored} {
-		s := &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}, upstreams: func() []string { return []string{upstream} }}
+		s := &server{
+			origin:    origin,
+			clients:   []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")},
+			upstreams: func() []string { return []string{upstream} },
+		}
 		s.zone.Store(&z)
 		address := serve(t, s)
 		for question, want := range map[string]string{
@@ -98,7 +108,11 @@ func TestAnswersAreTheSameFromTheAPIAndFromTheSnapshot(t *testing.T) {
 
 func TestStrangersAreRefusedAndAnUnknownZoneDeniesNoName(t *testing.T) {
 	for clients, want := range map[string]string{"10.244.0.0/16": "REFUSED", "127.0.0.0/8": "SERVFAIL"} {
-		if got := ask(t, serve(t, &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix(clients)}}), "A web.shop.svc.cluster.local."); got != want {
+		if got := ask(
+			t,
+			serve(t, &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix(clients)}}),
+			"A web.shop.svc.cluster.local.",
+		); got != want {
 			t.Errorf("for the clients %s: got %s, want %s", clients, got, want)
 		}
 	}
@@ -110,8 +124,13 @@ func TestAnUpstreamThatForwardsBackIsFoundAndLeftOut(t *testing.T) {
 	s := &server{origin: origin, clients: local, upstreams: func() []string { return *upstreams.Load() }}
 	address := serve(t, s)
 	honest := &server{origin: origin, clients: local, upstreams: func() []string { return nil }}
-	honest.zone.Store(&zone{"outside.example.": {addressRecord("outside.example.", netip.MustParseAddr("203.0.113.1"))}})
-	looping := serve(t, &server{origin: origin, clients: local, upstreams: func() []string { return []string{address} }})
+	honest.zone.Store(
+		&zone{"outside.example.": {addressRecord("outside.example.", netip.MustParseAddr("203.0.113.1"))}},
+	)
+	looping := serve(
+		t,
+		&server{origin: origin, clients: local, upstreams: func() []string { return []string{address} }},
+	)
 	upstreams.Store(&[]string{looping, serve(t, honest)})
 	if got := s.findLoops(); !slices.Equal(got, []string{looping}) {
 		t.Fatalf("the loops are %v, and should be %s", got, looping)

@@ -44,7 +44,10 @@ func (s *server) findLoops() (looped []string) {
 		l.mu.Lock()
 		l.probes = map[string]bool{name: false}
 		l.mu.Unlock()
-		_, _, _ = (&dns.Client{Timeout: forwardTimeout}).Exchange(new(dns.Msg).SetQuestion(name, dns.TypeHINFO), upstream) // only its return matters
+		_, _, _ = (&dns.Client{Timeout: forwardTimeout}).Exchange(
+			new(dns.Msg).SetQuestion(name, dns.TypeHINFO),
+			upstream,
+		) // only its return matters
 		l.mu.Lock()
 		if l.probes[name] {
 			looped = append(looped, upstream)

@@ -33,7 +33,8 @@ func (s *server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	network := w.RemoteAddr().Network()
 	client, _ := netip.ParseAddrPort(w.RemoteAddr().String())
 	reply := new(dns.Msg).SetRcode(query, dns.RcodeRefused)
-	if len(query.Question) == 1 && slices.ContainsFunc(s.clients, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) }) {
+	if len(query.Question) == 1 &&
+		slices.ContainsFunc(s.clients, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) }) {
 		reply = s.answer(query, network, maxAliases)
 	}
 	size := dns.MinMsgSize
@@ -74,7 +75,11 @@ func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 	}
 	for _, r := range records {
 		if alias, ok := r.(*dns.CNAME); ok && question.Qtype != dns.TypeCNAME {
-			target := s.answer(new(dns.Msg).SetQuestion(alias.Target, question.Qtype).SetEdns0(dns.DefaultMsgSize, false), network, aliases-1)
+			target := s.answer(
+				new(dns.Msg).SetQuestion(alias.Target, question.Qtype).SetEdns0(dns.DefaultMsgSize, false),
+				network,
+				aliases-1,
+			)
 			reply.Answer = append([]dns.RR{alias}, target.Answer...)
 			return reply
 		}
@@ -83,7 +88,10 @@ func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 		}
 	}
 	// Most clients take the first address, so this spreads their load.
-	rand.Shuffle(len(reply.Answer), func(i, j int) { reply.Answer[i], reply.Answer[j] = reply.Answer[j], reply.Answer[i] })
+	rand.Shuffle(
+		len(reply.Answer),
+		func(i, j int) { reply.Answer[i], reply.Answer[j] = reply.Answer[j], reply.Answer[i] },
+	)
 	if len(reply.Answer) == 0 {
 		reply.Ns = []dns.RR{soa(s.origin)}
 	}
@@ -95,7 +103,11 @@ func (s *server) forward(query *dns.Msg, network string) *dns.Msg {
 	if s.forwards.Add(1) <= maxForwards {
 		client := dns.Client{Net: network, Timeout: forwardTimeout}
 		for _, upstream := range slices.DeleteFunc(slices.Clone(s.upstreams()), s.loops.through) {
-			if reply, _, err := client.Exchange(query, upstream); err == nil && reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
+			if reply, _, err := client.Exchange(
+				query,
+				upstream,
+			); err == nil && reply.Rcode != dns.RcodeServerFailure &&
+				reply.Rcode != dns.RcodeRefused {
 				return reply
 			}
 		}

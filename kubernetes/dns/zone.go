@@ -26,7 +26,16 @@ func header(name string, kind uint16) dns.RR_Header {
 }
 
 func soa(origin string) dns.RR {
-	return &dns.SOA{Hdr: header(origin, dns.TypeSOA), Ns: "ns.dns." + origin, Mbox: "hostmaster." + origin, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: ttl}
+	return &dns.SOA{
+		Hdr:     header(origin, dns.TypeSOA),
+		Ns:      "ns.dns." + origin,
+		Mbox:    "hostmaster." + origin,
+		Serial:  1,
+		Refresh: 7200,
+		Retry:   1800,
+		Expire:  86400,
+		Minttl:  ttl,
+	}
 }
 
 func (z zone) add(record dns.RR) {
@@ -116,7 +125,10 @@ func (z zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice) {
 		if len(e.Addresses) == 0 || !ptr.Deref(e.Conditions.Ready, true) {
 			continue
 		}
-		host := cmp.Or(ptr.Deref(e.Hostname, ""), strings.NewReplacer(".", "-", ":", "-").Replace(e.Addresses[0])) + "." + service
+		host := cmp.Or(
+			ptr.Deref(e.Hostname, ""),
+			strings.NewReplacer(".", "-", ":", "-").Replace(e.Addresses[0]),
+		) + "." + service
 		z.addHost(e.Addresses[0], host, service)
 		for _, p := range slice.Ports {
 			if p.Port != nil {

@@ -25,7 +25,12 @@ import (
 
 // RunAsLeader waits for the lease "kube-HOLDER" and runs work until it is lost, which
 // is an error. It returns, and gives the lease up, only once work has returned.
-func RunAsLeader(ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error) error {
+func RunAsLeader(
+	ctx context.Context,
+	config kubelink.Config,
+	holder kubecerts.Holder,
+	work func(context.Context) error,
+) error {
 	client, err := component.Client(config, holder)
 	if err != nil {
 		return err

@@ -28,14 +28,26 @@ func must[T any](value T, err error) T {
 
 func TestAServiceOnTheNetworkIsReachedByMutualTLS(t *testing.T) {
 	authority, keys := must(pki.NewCA("test")), pki.Keyring{pki.NewClusterKey()}
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: authority.Pool(),
-		Certificates: []tls.Certificate{must(authority.Issue(pki.Request{Name: "kms", Hosts: []string{"127.0.0.1"}})).TLS()}})))
+	server := grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(&tls.Config{
+			ClientAuth: tls.RequireAndVerifyClientCert,
+			ClientCAs:  authority.Pool(),
+			Certificates: []tls.Certificate{
+				must(authority.Issue(pki.Request{Name: "kms", Hosts: []string{"127.0.0.1"}})).TLS(),
+			},
+		})),
+	)
 	api.RegisterKeyManagementServiceServer(server, &kms.Own{Keys: keys})
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	go func() { _ = server.Serve(listener) }() // until it is stopped
 	defer server.Stop()
 
-	client, socket := string(must(must(authority.Issue(pki.Request{Name: "apiserver", Client: true})).PEM())), filepath.Join(t.TempDir(), "s")
+	client, socket := string(
+		must(must(authority.Issue(pki.Request{Name: "apiserver", Client: true})).PEM()),
+	), filepath.Join(
+		t.TempDir(),
+		"s",
+	)
 	served := make(chan error, 1)
 	graphtest.Run(t, graph.Service{Name: "apiserver", Run: func(ctx context.Context) error {
 		served <- kms.Serve(ctx, socket, "", &config.KMS{Endpoint: "https://" + listener.Addr().String(), Authorities: string(authority.Bundle()), Certificate: client, Key: config.Secret(client)})
@@ -48,7 +60,9 @@ func TestAServiceOnTheNetworkIsReachedByMutualTLS(t *testing.T) {
 	defer conn.Close()
 	near := api.NewKeyManagementServiceClient(conn)
 	wrapped := must(near.Encrypt(t.Context(), &api.EncryptRequest{Plaintext: []byte("seed")}))
-	opened := must(near.Decrypt(t.Context(), &api.DecryptRequest{Ciphertext: wrapped.GetCiphertext(), KeyId: wrapped.GetKeyId()}))
+	opened := must(
+		near.Decrypt(t.Context(), &api.DecryptRequest{Ciphertext: wrapped.GetCiphertext(), KeyId: wrapped.GetKeyId()}),
+	)
 	if wrapped.GetKeyId() != keys[0].ID() || string(opened.GetPlaintext()) != "seed" {
 		t.Errorf("%v opened as %v", wrapped, opened)
 	}

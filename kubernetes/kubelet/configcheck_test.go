@@ -76,12 +76,14 @@ func upstreamFault(fields string) error {
 
 func TestConfigCheckAgreesWithTheKubelet(t *testing.T) {
 	// The kubelet's validation lets values of these pass, on which it fails later, or which it ignores.
-	stricter := strings.Fields(`clusterDNS configMapAndSecretChangeDetectionStrategy containerLogMaxSize cpuManagerPolicy
+	stricter := strings.Fields(
+		`clusterDNS configMapAndSecretChangeDetectionStrategy containerLogMaxSize cpuManagerPolicy
 		cpuManagerReconcilePeriod eventBurst evictionPressureTransitionPeriod fileCheckFrequency healthzBindAddress
 		httpCheckFrequency kubeAPIBurst kubeReserved maxOpenFiles maxPods memoryManagerPolicy nodeStatusReportFrequency
 		nodeStatusUpdateFrequency qosReserved registryBurst reservedMemory runtimeRequestTimeout syncFrequency
 		shutdownGracePeriodByPodPriority streamingConnectionIdleTimeout systemReserved tlsCipherSuites
-		tlsCurvePreferences tlsMinVersion evictionMinimumReclaim`)
+		tlsCurvePreferences tlsMinVersion evictionMinimumReclaim`,
+	)
 	var root fieldSchema
 	if err := json.Unmarshal(config.Schema(), &root); err != nil {
 		t.Fatal(err)
@@ -90,7 +92,10 @@ func TestConfigCheckAgreesWithTheKubelet(t *testing.T) {
 	for name, s := range root.OneOf[1].Properties["kubelet"].Properties {
 		for _, value := range s.probes() {
 			fields := fmt.Sprintf("{%q:%s}", name, value)
-			_, ours := config.Parse("f", []byte("apiVersion: keelson/v1\nkind: Cluster\nkubernetes:\n  kubelet: "+fields))
+			_, ours := config.Parse(
+				"f",
+				[]byte("apiVersion: keelson/v1\nkind: Cluster\nkubernetes:\n  kubelet: "+fields),
+			)
 			if strings.Contains(fmt.Sprint(ours), "the node sets this field itself") {
 				break
 			}

@@ -39,38 +39,46 @@ func Service(
 	node kubelink.Config, api *graph.Value[component.APIServer], containerd *graph.Value[string],
 	cluster *graph.Value[kubelink.Cluster], toRuntime *gate.Gate, report func(kubelink.StopOrder),
 ) graph.Service {
-	return graph.Service{Name: kubelink.Kubelet, Watches: graph.Keys(api, containerd, cluster), Run: func(ctx context.Context) error {
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		socket, err := containerd.Wait(ctx)
-		if err != nil {
-			return err
-		}
-		server, err := configure(node, socket)
-		if err != nil {
-			return err
-		}
-		if err := discardCheckpoints(klog.FromContext(ctx), server.RootDirectory, &server.KubeletConfiguration); err != nil {
-			return err
-		}
-		dependencies, err := app.UnsecuredDependencies(ctx, server, feature.DefaultFeatureGate)
-		if err != nil {
-			return err
-		}
-		client, err := component.Client(node, kubecerts.Kubelet)
-		if err != nil {
-			return err
-		}
-		if err := gate.FollowStopOrder(ctx, client, node.NodeName, report); err != nil {
-			return err
-		}
-		checker := &certcheck.Checker{}
-		go checker.Follow(ctx, cluster)
-		interpose(toRuntime, checker, dependencies)
-		go awaitListener(ctx)
-		return app.Run(ctx, server, dependencies, feature.DefaultFeatureGate)
-	}}
+	return graph.Service{
+		Name:    kubelink.Kubelet,
+		Watches: graph.Keys(api, containerd, cluster),
+		Run: func(ctx context.Context) error {
+			if _, err := api.Wait(ctx); err != nil {
+				return err
+			}
+			socket, err := containerd.Wait(ctx)
+			if err != nil {
+				return err
+			}
+			server, err := configure(node, socket)
+			if err != nil {
+				return err
+			}
+			if err := discardCheckpoints(
+				klog.FromContext(ctx),
+				server.RootDirectory,
+				&server.KubeletConfiguration,
+			); err != nil {
+				return err
+			}
+			dependencies, err := app.UnsecuredDependencies(ctx, server, feature.DefaultFeatureGate)
+			if err != nil {
+				return err
+			}
+			client, err := component.Client(node, kubecerts.Kubelet)
+			if err != nil {
+				return err
+			}
+			if err := gate.FollowStopOrder(ctx, client, node.NodeName, report); err != nil {
+				return err
+			}
+			checker := &certcheck.Checker{}
+			go checker.Follow(ctx, cluster)
+			interpose(toRuntime, checker, dependencies)
+			go awaitListener(ctx)
+			return app.Run(ctx, server, dependencies, feature.DefaultFeatureGate)
+		},
+	}
 }
 
 // interpose puts the gate before the kubelet's CRI client, and the checker before its authenticator. app.Run makes
@@ -86,7 +94,9 @@ func interpose(toRuntime *gate.Gate, checker *certcheck.Checker, dependencies *k
 
 func awaitListener(ctx context.Context) {
 	for graph.Sleep(ctx, 250*time.Millisecond) {
-		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", layout.KubeletPort)); err == nil {
+		if conn, err := new(
+			net.Dialer,
+		).DialContext(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", layout.KubeletPort)); err == nil {
 			conn.Close()
 			graph.Ready(ctx)
 			return
@@ -135,7 +145,11 @@ func configure(node kubelink.Config, socket string) (*options.KubeletServer, err
 
 	// The defaults without a configuration file are the open ones of old.
 	c.Port, c.ReadOnlyPort, c.HealthzPort = layout.KubeletPort, 0, 0
-	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Certificate(kubecerts.KubeletServing), node.Credentials.Certificate(kubecerts.KubeletServing)
+	c.TLSCertFile, c.TLSPrivateKeyFile = node.Credentials.Certificate(
+		kubecerts.KubeletServing,
+	), node.Credentials.Certificate(
+		kubecerts.KubeletServing,
+	)
 	c.Authentication.Anonymous.Enabled, c.Authentication.Webhook.Enabled = false, true
 	c.Authentication.X509.ClientCAFile = node.Credentials.Bundle(pki.Kubernetes)
 	c.Authorization.Mode = kubeletconfig.KubeletAuthorizationModeWebhook

@@ -43,7 +43,9 @@ func NodeService(config kubelink.Config, api *graph.Value[component.APIServer]) 
 			case node.Spec.PodCIDR == "":
 				all := ranges.Strings(config.PodRanges)
 				patch := fmt.Appendf(nil, `{"spec":{"podCIDR":%q,"podCIDRs":["%s"]}}`, all[0], strings.Join(all, `","`))
-				if _, err := client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+				if _, err := client.CoreV1().
+					Nodes().
+					Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 					return fmt.Errorf("set the Node's pod range: %w", err)
 				}
 			case !config.PodNetwork && strings.Contains(notReady(node, config.BootID), "NetworkPluginNotReady"):

@@ -32,7 +32,13 @@ func TestFullVolumesAndOrdinaryImagesEvictNoPod(t *testing.T) {
 			found++
 			at := float64(threshold.Value.Percentage)
 			if at <= 0 || free < at+reserved.GiveWayEarlier/100.0 {
-				t.Errorf("of %d GiB, %.1f%% is free, and %s evicts at %.1f%%", partition/gib, 100*free, threshold.Signal, 100*at)
+				t.Errorf(
+					"of %d GiB, %.1f%% is free, and %s evicts at %.1f%%",
+					partition/gib,
+					100*free,
+					threshold.Signal,
+					100*at,
+				)
 			}
 			collectsAt := 100 - float64(defaults.ImageGCHighThresholdPercent)
 			if threshold.Signal == evictionapi.SignalImageFsAvailable && collectsAt <= 100*at+reserved.GiveWayEarlier {

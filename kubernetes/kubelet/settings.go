@@ -21,7 +21,10 @@ func overlay(server *options.KubeletServer, node kubelink.Config) error {
 		server.CloudProvider = "external"
 	}
 	for _, t := range node.Taints {
-		server.RegisterWithTaints = append(server.RegisterWithTaints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+		server.RegisterWithTaints = append(
+			server.RegisterWithTaints,
+			corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)},
+		)
 	}
 	var sets cliflag.NamedFlagSets
 	server.KubeletFlags.AddFlags(sets.FlagSet("kubelet"))

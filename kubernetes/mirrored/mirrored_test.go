@@ -49,8 +49,19 @@ func TestUpstreamStillDoesWhatWeStandInFor(t *testing.T) {
 				text = append(text, source[f.Pos()-1:f.End()-1]...)
 			}
 		}
-		if got := fmt.Sprintf("%.6x", sha256.Sum256(bytes.Join(bytes.Fields(text), nil))); len(text) == 0 || got != m.hash {
-			t.Errorf("%s in %s has changed, and %s stands in for it or relies on it; its hash was %s and is %s", m.function, m.file, m.ours, m.hash, got)
+		if got := fmt.Sprintf(
+			"%.6x",
+			sha256.Sum256(bytes.Join(bytes.Fields(text), nil)),
+		); len(text) == 0 ||
+			got != m.hash {
+			t.Errorf(
+				"%s in %s has changed, and %s stands in for it or relies on it; its hash was %s and is %s",
+				m.function,
+				m.file,
+				m.ours,
+				m.hash,
+				got,
+			)
 		}
 	}
 }

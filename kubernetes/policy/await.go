@@ -67,7 +67,8 @@ func (e *Enforcer) AwaitNamespace(ctx context.Context, namespace string) error {
 // AwaitSandbox returns once the rules apply to the addresses of a sandbox. It needs no apiserver.
 func (e *Enforcer) AwaitSandbox(ctx context.Context, id string) error {
 	return e.await(ctx, func(_ context.Context, inForce *cluster) (bool, error) {
-		if len(inForce.policies) == 0 || slices.ContainsFunc(inForce.sandboxes, func(s sandbox) bool { return s.id == id }) {
+		if len(inForce.policies) == 0 ||
+			slices.ContainsFunc(inForce.sandboxes, func(s sandbox) bool { return s.id == id }) {
 			return true, nil
 		}
 		select {

@@ -121,7 +121,8 @@ func (r *ruleset) guard(d direction) {
 // allowed returns a pod's rules, and whether any policy isolates it.
 func (r *ruleset) allowed(d direction, pod *corev1.Pod) (rules []string, isolated bool) {
 	for _, p := range r.policies {
-		if p.Namespace != pod.Namespace || !slices.Contains(p.Spec.PolicyTypes, d.kind) || !selects(&p.Spec.PodSelector, pod) {
+		if p.Namespace != pod.Namespace || !slices.Contains(p.Spec.PolicyTypes, d.kind) ||
+			!selects(&p.Spec.PodSelector, pod) {
 			continue
 		}
 		isolated = true
@@ -198,7 +199,10 @@ func (r *ruleset) ports(ports []networkingv1.NetworkPolicyPort, destinations ...
 	}
 	for _, port := range ports {
 		protocol := ptr.Deref(port.Protocol, corev1.ProtocolTCP)
-		text := fmt.Sprint("meta l4proto ", map[corev1.Protocol]int{corev1.ProtocolTCP: 6, corev1.ProtocolUDP: 17, corev1.ProtocolSCTP: 132}[protocol])
+		text := fmt.Sprint(
+			"meta l4proto ",
+			map[corev1.Protocol]int{corev1.ProtocolTCP: 6, corev1.ProtocolUDP: 17, corev1.ProtocolSCTP: 132}[protocol],
+		)
 		switch {
 		case port.Port == nil:
 			matches = append(matches, match{text: text})
@@ -208,7 +212,10 @@ func (r *ruleset) ports(ports []networkingv1.NetworkPolicyPort, destinations ...
 				matches = append(matches, r.among("daddr", byNumber[number], fmt.Sprint(text, " th dport ", number))...)
 			}
 		case ptr.Deref(port.EndPort, 0) > port.Port.IntVal:
-			matches = append(matches, match{text: fmt.Sprintf("%s th dport %d-%d", text, port.Port.IntVal, *port.EndPort)})
+			matches = append(
+				matches,
+				match{text: fmt.Sprintf("%s th dport %d-%d", text, port.Port.IntVal, *port.EndPort)},
+			)
 		default:
 			matches = append(matches, match{text: fmt.Sprint(text, " th dport ", port.Port.IntVal)})
 		}
@@ -233,7 +240,12 @@ func numbersOf(name string, protocol corev1.Protocol, pods []*corev1.Pod) map[in
 // among returns a match for each family that there are addresses of.
 func (r *ruleset) among(field string, addresses []netip.Addr, more string) (matches []match) {
 	for _, f := range []string{"ip", "ip6"} {
-		if own := slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return family(a) != f }); len(own) > 0 {
+		if own := slices.DeleteFunc(
+			slices.Clone(addresses),
+			func(a netip.Addr) bool { return family(a) != f },
+		); len(
+			own,
+		) > 0 {
 			matches = append(matches, match{f, strings.Join([]string{f, field, r.set(own), more}, " ")})
 		}
 	}

@@ -11,8 +11,15 @@ import (
 )
 
 func pod(namespace, app, node, address string) *corev1.Pod {
-	p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: app + address, Labels: map[string]string{"app": app}},
-		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{Name: "dns", ContainerPort: 5353, Protocol: corev1.ProtocolUDP}}}}}}
+	p := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: app + address, Labels: map[string]string{"app": app}},
+		Spec: corev1.PodSpec{
+			NodeName: node,
+			Containers: []corev1.Container{
+				{Ports: []corev1.ContainerPort{{Name: "dns", ContainerPort: 5353, Protocol: corev1.ProtocolUDP}}},
+			},
+		},
+	}
 	if address != "" {
 		p.Status.PodIPs = []corev1.PodIP{{IP: address}}
 	}
@@ -26,13 +33,28 @@ func TestWhatAPolicyAllows(t *testing.T) {
 	// The status of a pod of this node may be that of the last boot, and the apiserver may not have told of one yet.
 	stale := pod("ours", "server", "near", "10.0.0.3")
 	stale.UID = "server"
-	c := cluster{node: "near",
+	c := cluster{
+		node: "near",
 		sandboxes: []sandbox{
 			{uid: "server", addresses: []corev1.PodIP{{IP: "10.0.0.2"}}},
-			{uid: "new", namespace: "ours", labels: map[string]string{"app": "starting"}, addresses: []corev1.PodIP{{IP: "10.0.0.3"}}},
+			{
+				uid:       "new",
+				namespace: "ours",
+				labels:    map[string]string{"app": "starting"},
+				addresses: []corev1.PodIP{{IP: "10.0.0.3"}},
+			},
 		},
-		pods:       []*corev1.Pod{stale, pod("ours", "client", "far", "10.0.1.2"), pod("theirs", "client", "far", "10.0.1.3"), ended},
-		namespaces: []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "ours"}}, {ObjectMeta: metav1.ObjectMeta{Name: "theirs", Labels: map[string]string{"team": "b"}}}}}
+		pods: []*corev1.Pod{
+			stale,
+			pod("ours", "client", "far", "10.0.1.2"),
+			pod("theirs", "client", "far", "10.0.1.3"),
+			ended,
+		},
+		namespaces: []*corev1.Namespace{
+			{ObjectMeta: metav1.ObjectMeta{Name: "ours"}},
+			{ObjectMeta: metav1.ObjectMeta{Name: "theirs", Labels: map[string]string{"team": "b"}}},
+		},
+	}
 	const server = "podSelector: {matchLabels: {app: server}}, "
 	for spec, want := range map[string][]string{
 		server + "policyTypes: [Ingress]":                                                                                                             {"chain Ingress0 { drop }", "chain Ingress { ip daddr 10.0.0.2 goto Ingress0 }", "chain Egress { }"},

@@ -60,21 +60,25 @@ func newEnforcer(node string, client kubernetes.Interface, patience time.Duratio
 
 // Service is the service "network-policy".
 func (e *Enforcer) Service(api *graph.Value[component.APIServer], containerd *graph.Value[string]) graph.Service {
-	return graph.Service{Name: kubelink.Policy, Watches: graph.Keys(api, containerd), Run: func(ctx context.Context) error {
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		socket, err := containerd.Wait(ctx)
-		if err != nil {
-			return err
-		}
-		runtime, err := openRuntime(socket)
-		if err != nil {
-			return err
-		}
-		defer runtime.conn.Close()
-		return e.enforce(ctx, runtime.sandboxes, loadRules)
-	}}
+	return graph.Service{
+		Name:    kubelink.Policy,
+		Watches: graph.Keys(api, containerd),
+		Run: func(ctx context.Context) error {
+			if _, err := api.Wait(ctx); err != nil {
+				return err
+			}
+			socket, err := containerd.Wait(ctx)
+			if err != nil {
+				return err
+			}
+			runtime, err := openRuntime(socket)
+			if err != nil {
+				return err
+			}
+			defer runtime.conn.Close()
+			return e.enforce(ctx, runtime.sandboxes, loadRules)
+		},
+	}
 }
 
 func loadRules(ctx context.Context, rules []byte) error {
@@ -130,10 +134,18 @@ func (e *Enforcer) enforce(
 }
 
 // readPods begins to follow pods and namespaces at its first call, which a cluster without policies is spared.
-func (c *cluster) readPods(ctx context.Context, factory informers.SharedInformerFactory, changed *<-chan struct{}) (err error) {
+func (c *cluster) readPods(
+	ctx context.Context,
+	factory informers.SharedInformerFactory,
+	changed *<-chan struct{},
+) (err error) {
 	pods, namespaces := factory.Core().V1().Pods(), factory.Core().V1().Namespaces()
 	if *changed == nil {
-		if *changed, err = component.Changes(pods.Informer(), namespaces.Informer()); err != nil || !component.Sync(ctx, factory) {
+		if *changed, err = component.Changes(
+			pods.Informer(),
+			namespaces.Informer(),
+		); err != nil ||
+			!component.Sync(ctx, factory) {
 			return errors.Join(err, ctx.Err())
 		}
 	}

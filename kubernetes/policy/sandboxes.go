@@ -57,7 +57,10 @@ func (r *runtime) sandboxes(ctx context.Context) (all []sandbox, err error) {
 			known[s.GetId()] = addresses
 		}
 		if pod := s.GetMetadata(); len(addresses) > 0 {
-			all = append(all, sandbox{s.GetId(), pod.GetUid(), pod.GetNamespace(), pod.GetName(), s.GetLabels(), addresses})
+			all = append(
+				all,
+				sandbox{s.GetId(), pod.GetUid(), pod.GetNamespace(), pod.GetName(), s.GetLabels(), addresses},
+			)
 		}
 	}
 	r.known = known

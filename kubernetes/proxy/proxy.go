@@ -63,23 +63,44 @@ func Service(node kubelink.Config, api *graph.Value[component.APIServer], report
 
 func settings(node kubelink.Config) (*proxyconfig.KubeProxyConfiguration, error) {
 	// The node's own IPv6 address is not on the LAN, so in that family NodePorts are on all.
-	external := &v1alpha1.KubeProxyConfiguration{Mode: v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables), NodePortAddresses: []string{node.Address.String() + "/32", "::/0"}}
+	external := &v1alpha1.KubeProxyConfiguration{
+		Mode:              v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables),
+		NodePortAddresses: []string{node.Address.String() + "/32", "::/0"},
+	}
 	scheme.Scheme.Default(external)
 	internal := &proxyconfig.KubeProxyConfiguration{}
 	return internal, scheme.Scheme.Convert(external, internal, nil)
 }
 
-func newProxier(ctx context.Context, node kubelink.Config, c *proxyconfig.KubeProxyConfiguration, recorder events.EventRecorder, health *healthcheck.ProxyHealthServer) (proxy.Provider, error) {
+func newProxier(
+	ctx context.Context,
+	node kubelink.Config,
+	c *proxyconfig.KubeProxyConfiguration,
+	recorder events.EventRecorder,
+	health *healthcheck.ProxyHealthServer,
+) (proxy.Provider, error) {
 	detectors, addresses := map[corev1.IPFamily]proxyutil.LocalTrafficDetector{}, map[corev1.IPFamily]net.IP{}
 	var family corev1.IPFamily
 	for i, address := range node.NodeAddresses {
 		family = component.Family(address)
-		detectors[family], addresses[family] = proxyutil.NewDetectLocalByCIDR(node.ClusterPodRanges[i].String()), address.AsSlice()
+		detectors[family], addresses[family] = proxyutil.NewDetectLocalByCIDR(
+			node.ClusterPodRanges[i].String(),
+		), address.AsSlice()
 	}
 	if len(addresses) == 2 {
 		return nftables.NewDualStackProxier(ctx, c, detectors, node.NodeName, addresses, recorder, health, false)
 	}
-	return nftables.NewProxier(ctx, c, family, detectors[family], node.NodeName, addresses[family], recorder, health, false)
+	return nftables.NewProxier(
+		ctx,
+		c,
+		family,
+		detectors[family],
+		node.NodeName,
+		addresses[family],
+		recorder,
+		health,
+		false,
+	)
 }
 
 // ownNode tells the health server about the Node.

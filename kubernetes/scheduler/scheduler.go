@@ -25,7 +25,11 @@ func Service(config kubelink.Config, api *graph.Value[component.APIServer]) grap
 	// Making options registers things process-wide, so it is not left to race with other components.
 	o := options.NewOptions()
 	kubeconfig := component.Kubeconfig(config, kubecerts.Scheduler)
-	invalid := component.Parse(*o.Flags, []string{"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"}, config.ControlPlane.Args.Scheduler)
+	invalid := component.Parse(
+		*o.Flags,
+		[]string{"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"},
+		config.ControlPlane.Args.Scheduler,
+	)
 	if invalid == nil && o.ConfigFile != "" {
 		o.ConfigFile, invalid = withKubeconfig(o.ConfigFile, kubeconfig)
 	}
@@ -36,7 +40,12 @@ func Service(config kubelink.Config, api *graph.Value[component.APIServer]) grap
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return election.RunAsLeader(ctx, config, kubecerts.Scheduler, func(ctx context.Context) error { return run(ctx, o) })
+		return election.RunAsLeader(
+			ctx,
+			config,
+			kubecerts.Scheduler,
+			func(ctx context.Context) error { return run(ctx, o) },
+		)
 	}}
 }
 

@@ -56,11 +56,15 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 // inCluster runs a test on a cluster whose node "a" is the machine "one", with room for 10 GiB.
 func inCluster(t *testing.T, test func(*cluster)) {
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{T: t, events: record.NewFakeRecorder(1000), client: fake.NewSimpleClientset(&storagev1.StorageClass{
-			ObjectMeta:    metav1.ObjectMeta{Name: "local"},
-			Provisioner:   localpv.Provisioner,
-			ReclaimPolicy: new(corev1.PersistentVolumeReclaimDelete),
-		})}
+		c := &cluster{
+			T:      t,
+			events: record.NewFakeRecorder(1000),
+			client: fake.NewSimpleClientset(&storagev1.StorageClass{
+				ObjectMeta:    metav1.ObjectMeta{Name: "local"},
+				Provisioner:   localpv.Provisioner,
+				ReclaimPolicy: new(corev1.PersistentVolumeReclaimDelete),
+			}),
+		}
 		c.core = c.client.CoreV1()
 		c.report("a", "one", localpv.Report{})
 		c.elect()

@@ -81,7 +81,9 @@ func volumeOf(claim string, phase corev1.PersistentVolumePhase) *corev1.Persiste
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod},
 		Policy:      corev1.PersistentVolumeReclaimDelete,
 	}
-	owner := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: claim, UID: types.UID(claim)}}
+	owner := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: claim, UID: types.UID(claim)},
+	}
 	v := localpv.New("pvc-"+claim, localpv.Place{Node: "a", Machine: "one"}, record, owner)
 	v.Status.Phase = phase
 	return v
@@ -239,7 +241,12 @@ func TestANodeAndTheLeadFreeAFillingDiskWithinSeconds(t *testing.T) {
 			d.write(c.T, "pvc-"+claim, "table", 10*gi)
 		}
 		c.release("older", "newer")
-		expect(c.T, "with room, the disk has", d.entries(), "pvc-live pvc-live.json pvc-newer pvc-newer.json pvc-older pvc-older.json")
+		expect(
+			c.T,
+			"with room, the disk has",
+			d.entries(),
+			"pvc-live pvc-live.json pvc-newer pvc-newer.json pvc-older pvc-older.json",
+		)
 
 		d.others.bytes = 64 * gi
 		time.Sleep(2 * time.Second)

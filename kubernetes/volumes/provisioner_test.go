@@ -100,7 +100,9 @@ func TestKeptVolumesGiveWayOldestFirstAndOnlyAsNeeded(t *testing.T) {
 		c.expectMarked("")
 		c.claim("more", 1)
 		c.expectMarked("z")
-		c.expectEvent("Warning VolumeGaveWay The data of the deleted claim shop/z is erased, since the claim shop/more needs")
+		c.expectEvent(
+			"Warning VolumeGaveWay The data of the deleted claim shop/z is erased, since the claim shop/more needs",
+		)
 
 		grown := must(c.core.PersistentVolumeClaims("shop").Get(c.Context(), "more", metav1.GetOptions{}))
 		grown.Spec.Resources.Requests = gibs(4)
@@ -144,7 +146,12 @@ func TestAMarkFromARestoredBackupIsTakenBack(t *testing.T) {
 		c.report("a", "one", localpv.Report{Outdated: []string{"pvc-db"}})
 		c.settle()
 		c.expectMarked("")
-		expect(c.T, "its policy", c.volume("db").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
+		expect(
+			c.T,
+			"its policy",
+			c.volume("db").Spec.PersistentVolumeReclaimPolicy,
+			corev1.PersistentVolumeReclaimRetain,
+		)
 	})
 }
 

@@ -89,7 +89,9 @@ func (p *Provisioner) grow(ctx context.Context, v *corev1.PersistentVolume, repo
 	if report.Sizes[v.Name] == has && sizeOf(claim.Status.Capacity) < has {
 		claim = claim.DeepCopy()
 		claim.Status.Capacity = v.Spec.Capacity
-		_, err := p.client.CoreV1().PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
+		_, err := p.client.CoreV1().
+			PersistentVolumeClaims(claim.Namespace).
+			UpdateStatus(ctx, claim, metav1.UpdateOptions{})
 		return err
 	}
 	if wanted <= has {

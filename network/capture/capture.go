@@ -41,12 +41,18 @@ func (f Filter) takes(ip []byte) bool {
 			rest = ip[min(4*int(ip[0]&15), len(ip)):]
 		}
 	case len(ip) >= 40 && ip[0]>>4 == 6:
-		from, to, protocol, rest = netip.AddrFrom16([16]byte(ip[8:])), netip.AddrFrom16([16]byte(ip[24:])), ip[6], ip[40:]
+		from, to, protocol, rest = netip.AddrFrom16(
+			[16]byte(ip[8:]),
+		), netip.AddrFrom16(
+			[16]byte(ip[24:]),
+		), ip[6], ip[40:]
 	}
 	has := func(port uint16) bool {
-		return (protocol == unix.IPPROTO_TCP || protocol == unix.IPPROTO_UDP) && len(rest) >= 4 && (binary.BigEndian.Uint16(rest) == port || binary.BigEndian.Uint16(rest[2:]) == port)
+		return (protocol == unix.IPPROTO_TCP || protocol == unix.IPPROTO_UDP) && len(rest) >= 4 &&
+			(binary.BigEndian.Uint16(rest) == port || binary.BigEndian.Uint16(rest[2:]) == port)
 	}
-	return (!f.Host.IsValid() || f.Host == from || f.Host == to) && (f.Port == 0 || has(f.Port)) && (f.NotPort == 0 || !has(f.NotPort))
+	return (!f.Host.IsValid() || f.Host == from || f.Host == to) && (f.Port == 0 || has(f.Port)) &&
+		(f.NotPort == 0 || !has(f.NotPort))
 }
 
 func payload(frame []byte) []byte {

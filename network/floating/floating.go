@@ -97,8 +97,13 @@ func announce(link *net.Interface, address netip.Addr) error {
 			return err
 		}
 		defer conn.Close()
-		return conn.WriteTo(&ndp.NeighborAdvertisement{Override: true, TargetAddress: address,
-			Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: link.HardwareAddr}}}, nil, netip.IPv6LinkLocalAllNodes())
+		return conn.WriteTo(&ndp.NeighborAdvertisement{
+			Override:      true,
+			TargetAddress: address,
+			Options: []ndp.Option{
+				&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: link.HardwareAddr},
+			},
+		}, nil, netip.IPv6LinkLocalAllNodes())
 	}
 	client, err := arp.Dial(link)
 	if err != nil {

@@ -28,31 +28,49 @@ type Peers map[string]netip.Addr
 type Written struct{}
 
 // Service is the service "hosts".
-func Service(path string, names *graph.Value[Names], address *graph.Value[netip.Addr], peers *graph.Value[Peers], out *graph.Value[Written]) graph.Service {
-	return graph.Service{Name: "hosts", Needs: graph.Keys(names), Watches: graph.Keys(address, peers), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		if _, err := peers.Wait(ctx); err != nil {
-			return err
-		}
-		first := true
-		for range graph.Changes(ctx, address, peers) {
-			own, known := address.Peek(ctx)
-			if !known {
-				own = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-			}
-			n := names.Get(ctx)
-			text := fmt.Appendf(nil, "127.0.0.1 localhost %s\n::1 localhost\n%s %s\n", strings.Join(n.Loopback, " "), own, n.Host)
-			others, _ := peers.Peek(ctx)
-			for _, name := range slices.Sorted(maps.Keys(others)) {
-				text = fmt.Appendf(text, "%s %s\n", others[name], name)
-			}
-			if err := atomicfile.WriteFile(path, text, 0o644); err != nil {
+func Service(
+	path string,
+	names *graph.Value[Names],
+	address *graph.Value[netip.Addr],
+	peers *graph.Value[Peers],
+	out *graph.Value[Written],
+) graph.Service {
+	return graph.Service{
+		Name:     "hosts",
+		Needs:    graph.Keys(names),
+		Watches:  graph.Keys(address, peers),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			if _, err := peers.Wait(ctx); err != nil {
 				return err
 			}
-			if first {
-				out.Provide(ctx, Written{})
-				first = false
+			first := true
+			for range graph.Changes(ctx, address, peers) {
+				own, known := address.Peek(ctx)
+				if !known {
+					own = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+				}
+				n := names.Get(ctx)
+				text := fmt.Appendf(
+					nil,
+					"127.0.0.1 localhost %s\n::1 localhost\n%s %s\n",
+					strings.Join(n.Loopback, " "),
+					own,
+					n.Host,
+				)
+				others, _ := peers.Peek(ctx)
+				for _, name := range slices.Sorted(maps.Keys(others)) {
+					text = fmt.Appendf(text, "%s %s\n", others[name], name)
+				}
+				if err := atomicfile.WriteFile(path, text, 0o644); err != nil {
+					return err
+				}
+				if first {
+					out.Provide(ctx, Written{})
+					first = false
+				}
 			}
-		}
-		return nil
-	}}
+			return nil
+		},
+	}
 }

@@ -52,37 +52,49 @@ type Mesh struct {
 
 // Service returns the service. What it set up stays when it stops.
 func (m Mesh) Service() graph.Service {
-	return graph.Service{Name: "mesh", Needs: graph.Keys(m.Drivers, m.Settings, m.Bridge), Watches: graph.Keys(m.Uplink, m.Peers), Run: func(ctx context.Context) error {
-		settings := m.Settings.Get(ctx)
-		var applied []Peer
-		for range graph.Changes(ctx, m.Uplink, m.Peers) {
-			state, up := m.Uplink.Peek(ctx)
-			peers, known := m.Peers.Peek(ctx)
-			var err error
-			switch link, _ := netlink.LinkByName(layout.MeshLink); {
-			case !up || !known:
-				continue
-			case !settings.Own:
-				graph.Describe(ctx, "left to a CNI plugin")
-			case !settings.Encrypted:
-				err = replaceRoutes(direct(settings, state, peers.All))
-			case len(peers.All) > 0 || link != nil: // a lone machine is spared the driver
-				if err = m.Drivers.Get(ctx).Load("wireguard"); err == nil {
-					err = encrypt(settings, state, peers, applied)
+	return graph.Service{
+		Name:    "mesh",
+		Needs:   graph.Keys(m.Drivers, m.Settings, m.Bridge),
+		Watches: graph.Keys(m.Uplink, m.Peers),
+		Run: func(ctx context.Context) error {
+			settings := m.Settings.Get(ctx)
+			var applied []Peer
+			for range graph.Changes(ctx, m.Uplink, m.Peers) {
+				state, up := m.Uplink.Peek(ctx)
+				peers, known := m.Peers.Peek(ctx)
+				var err error
+				switch link, _ := netlink.LinkByName(layout.MeshLink); {
+				case !up || !known:
+					continue
+				case !settings.Own:
+					graph.Describe(ctx, "left to a CNI plugin")
+				case !settings.Encrypted:
+					err = replaceRoutes(direct(settings, state, peers.All))
+				case len(peers.All) > 0 || link != nil: // a lone machine is spared the driver
+					if err = m.Drivers.Get(ctx).Load("wireguard"); err == nil {
+						err = encrypt(settings, state, peers, applied)
+					}
 				}
+				if err != nil {
+					return err
+				}
+				applied = peers.All
+				graph.Ready(ctx)
 			}
-			if err != nil {
-				return err
-			}
-			applied = peers.All
-			graph.Ready(ctx)
-		}
-		return nil
-	}}
+			return nil
+		},
+	}
 }
 
 func route(link int, to netip.Prefix, via, source netip.Addr) netlink.Route {
-	return netlink.Route{LinkIndex: link, Dst: ranges.ToIPNet(to), Gw: via.AsSlice(), Src: source.AsSlice(), Protocol: protocol, Priority: 100}
+	return netlink.Route{
+		LinkIndex: link,
+		Dst:       ranges.ToIPNet(to),
+		Gw:        via.AsSlice(),
+		Src:       source.AsSlice(),
+		Protocol:  protocol,
+		Priority:  100,
+	}
 }
 
 // direct returns a route to each peer's containers. IPv6 has none until the peer has told its link-local address.
@@ -102,12 +114,19 @@ func direct(s podnet.Settings, state uplink.State, peers []Peer) (routes []netli
 }
 
 func replaceRoutes(wanted []netlink.Route) error {
-	existing, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Protocol: protocol}, netlink.RT_FILTER_PROTOCOL)
+	existing, err := netlink.RouteListFiltered(
+		netlink.FAMILY_ALL,
+		&netlink.Route{Protocol: protocol},
+		netlink.RT_FILTER_PROTOCOL,
+	)
 	errs, kept := []error{err}, map[netip.Prefix]bool{}
 	for _, r := range wanted {
 		kept[ranges.FromIPNet(r.Dst)] = true
 		if err := netlink.RouteReplace(&r); err != nil {
-			errs = append(errs, fmt.Errorf("route %s through %s, which must be on this machine's LAN: %w", r.Dst, r.Gw, err))
+			errs = append(
+				errs,
+				fmt.Errorf("route %s through %s, which must be on this machine's LAN: %w", r.Dst, r.Gw, err),
+			)
 		}
 	}
 	for _, r := range existing {
@@ -136,7 +155,11 @@ func encrypt(s podnet.Settings, state uplink.State, peers Peers, applied []Peer)
 	if err != nil {
 		return fmt.Errorf("read WireGuard's settings: %w", err)
 	}
-	config := wgtypes.Config{PrivateKey: &peers.Key, ListenPort: new(layout.WireGuardPort), Peers: changes(device.Peers, applied, peers.All)}
+	config := wgtypes.Config{
+		PrivateKey: &peers.Key,
+		ListenPort: new(layout.WireGuardPort),
+		Peers:      changes(device.Peers, applied, peers.All),
+	}
 	if err := client.ConfigureDevice(layout.MeshLink, config); err != nil {
 		return fmt.Errorf("set WireGuard up: %w", err)
 	}
@@ -159,7 +182,11 @@ func changes(existing []wgtypes.Peer, applied, wanted []Peer) (configs []wgtypes
 		if kept[p.Key] = true; reflect.DeepEqual(before[p.Key], p) {
 			continue
 		}
-		c := wgtypes.PeerConfig{PublicKey: p.Key, ReplaceAllowedIPs: true, Endpoint: net.UDPAddrFromAddrPort(netip.AddrPortFrom(p.Address, layout.WireGuardPort))}
+		c := wgtypes.PeerConfig{
+			PublicKey:         p.Key,
+			ReplaceAllowedIPs: true,
+			Endpoint:          net.UDPAddrFromAddrPort(netip.AddrPortFrom(p.Address, layout.WireGuardPort)),
+		}
 		for _, r := range p.Ranges {
 			c.AllowedIPs = append(c.AllowedIPs, *ranges.ToIPNet(r))
 		}

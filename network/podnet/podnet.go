@@ -71,7 +71,13 @@ type Network struct {
 
 // Service returns the service. What it set up stays when it stops.
 func (n Network) Service() graph.Service {
-	return graph.Service{Name: "pod-network", Needs: graph.Keys(n.Drivers, n.Settings, n.Data), Watches: graph.Keys(n.Uplink), Provides: graph.Keys(n.Ready), Run: n.run}
+	return graph.Service{
+		Name:     "pod-network",
+		Needs:    graph.Keys(n.Drivers, n.Settings, n.Data),
+		Watches:  graph.Keys(n.Uplink),
+		Provides: graph.Keys(n.Ready),
+		Run:      n.run,
+	}
 }
 
 func (n Network) run(ctx context.Context) error {
@@ -107,7 +113,18 @@ func (n Network) run(ctx context.Context) error {
 
 func prepare(drivers *modules.Index, s Settings) error {
 	// The kernel would ask for all but br_netfilter itself, at the cost of a modprobe each.
-	names := []string{"br_netfilter", "veth", "nf_conntrack_netlink", "nft_chain_nat", "nft_ct", "nft_masq", "nft_nat", "nft_numgen", "nft_fib_ipv4", "nft_reject_ipv4"}
+	names := []string{
+		"br_netfilter",
+		"veth",
+		"nf_conntrack_netlink",
+		"nft_chain_nat",
+		"nft_ct",
+		"nft_masq",
+		"nft_nat",
+		"nft_numgen",
+		"nft_fib_ipv4",
+		"nft_reject_ipv4",
+	}
 	// Without bridge-nf-call, traffic between two pods would bypass Services' NAT and network policies.
 	parameters := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"}
 	if err := os.MkdirAll(layout.Opt+"/cni/bin", 0o755); err != nil {
@@ -174,9 +191,24 @@ func addBridge(s Settings, mtu int) error {
 	for i, local := range s.Local {
 		errs = append(errs, AddAddress(bridge, netip.PrefixFrom(ranges.Gateway(local), local.Bits())))
 		// What has no better route must not leave by the default one, unencrypted.
-		errs = append(errs, netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.All[i]), Type: unix.RTN_UNREACHABLE, Priority: 4096}))
-		if local.Addr().Is6() { // with no default route, the machine's own connections would fail before they are translated
-			errs = append(errs, netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(s.Services[i]), LinkIndex: bridge.Index, Src: ranges.Gateway(local).AsSlice()}))
+		errs = append(
+			errs,
+			netlink.RouteReplace(
+				&netlink.Route{Dst: ranges.ToIPNet(s.All[i]), Type: unix.RTN_UNREACHABLE, Priority: 4096},
+			),
+		)
+		if local.Addr().
+			Is6() { // with no default route, the machine's own connections would fail before they are translated
+			errs = append(
+				errs,
+				netlink.RouteReplace(
+					&netlink.Route{
+						Dst:       ranges.ToIPNet(s.Services[i]),
+						LinkIndex: bridge.Index,
+						Src:       ranges.Gateway(local).AsSlice(),
+					},
+				),
+			)
 		}
 	}
 	return errors.Join(errs...)

@@ -29,18 +29,31 @@ func apply(link netlink.Link, l lease) error {
 	}
 	if l.address.IsValid() {
 		seconds := int(l.lifetime.Seconds())
-		errs = append(errs, netlink.AddrReplace(link, &netlink.Addr{IPNet: ranges.ToIPNet(l.address), ValidLft: seconds, PreferedLft: seconds}))
+		errs = append(
+			errs,
+			netlink.AddrReplace(
+				link,
+				&netlink.Addr{IPNet: ranges.ToIPNet(l.address), ValidLft: seconds, PreferedLft: seconds},
+			),
+		)
 	}
 	routes, err := netlink.RouteList(link, netlink.FAMILY_V4)
 	errs = append(errs, err)
 	for _, r := range routes {
-		if r.Protocol == unix.RTPROT_DHCP && !slices.Contains(l.routes, route{ranges.FromIPNet(r.Dst), ranges.FromIP(r.Gw)}) {
+		if r.Protocol == unix.RTPROT_DHCP &&
+			!slices.Contains(l.routes, route{ranges.FromIPNet(r.Dst), ranges.FromIP(r.Gw)}) {
 			errs = append(errs, netlink.RouteDel(&r))
 		}
 	}
 	for _, r := range l.routes {
 		// Each link has its own metric, so that their default routes coexist.
-		want := netlink.Route{LinkIndex: link.Attrs().Index, Dst: ranges.ToIPNet(r.to), Gw: r.via.AsSlice(), Protocol: unix.RTPROT_DHCP, Priority: 1024 + link.Attrs().Index}
+		want := netlink.Route{
+			LinkIndex: link.Attrs().Index,
+			Dst:       ranges.ToIPNet(r.to),
+			Gw:        r.via.AsSlice(),
+			Protocol:  unix.RTPROT_DHCP,
+			Priority:  1024 + link.Attrs().Index,
+		}
 		if !r.via.IsValid() {
 			want.Scope = netlink.SCOPE_LINK
 		}

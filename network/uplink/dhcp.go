@@ -77,8 +77,16 @@ func (c *client) exchange(ctx context.Context) (lease, error) {
 		return lease{}, err
 	}
 	defer conn.Close()
-	options := dhcpv4.WithRequestedOptions(dhcpv4.OptionSubnetMask, dhcpv4.OptionClasslessStaticRoute, dhcpv4.OptionRouter,
-		dhcpv4.OptionDomainNameServer, dhcpv4.OptionDomainName, dhcpv4.OptionDNSDomainSearchList, dhcpv4.OptionInterfaceMTU, dhcpv4.OptionNTPServers)
+	options := dhcpv4.WithRequestedOptions(
+		dhcpv4.OptionSubnetMask,
+		dhcpv4.OptionClasslessStaticRoute,
+		dhcpv4.OptionRouter,
+		dhcpv4.OptionDomainNameServer,
+		dhcpv4.OptionDomainName,
+		dhcpv4.OptionDNSDomainSearchList,
+		dhcpv4.OptionInterfaceMTU,
+		dhcpv4.OptionNTPServers,
+	)
 	var granted *nclient4.Lease
 	if c.granted == nil {
 		granted, err = conn.Request(ctx, options)

@@ -48,7 +48,11 @@ func parseLease(ack *dhcpv4.DHCPv4) (lease, error) {
 	if bits == 0 {
 		return lease{}, errors.New("the DHCP server offered an invalid netmask")
 	}
-	l := lease{address: netip.PrefixFrom(ip, bits), nameservers: toStrings(ack.DNS()), timeServers: toStrings(ack.NTPServers())}
+	l := lease{
+		address:     netip.PrefixFrom(ip, bits),
+		nameservers: toStrings(ack.DNS()),
+		timeServers: toStrings(ack.NTPServers()),
+	}
 	l.lifetime = max(ack.IPAddressLeaseTime(time.Hour), minLease)
 	if l.renewAfter = ack.IPAddressRenewalTime(0); l.renewAfter < minLease/2 || l.renewAfter >= l.lifetime {
 		l.renewAfter = l.lifetime / 2

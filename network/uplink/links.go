@@ -47,11 +47,17 @@ func (r *run) reconcile(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("list the links: %w", err)
 	}
-	wishes, err := r.plan.wishes(slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return !r.isCard(link) }))
+	wishes, err := r.plan.wishes(
+		slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return !r.isCard(link) }),
+	)
 	errs := []error{err}
 	for name, m := range r.links {
 		i := slices.IndexFunc(links, func(link netlink.Link) bool { return link.Attrs().Index == m.index })
-		if i >= 0 && slices.ContainsFunc(wishes, func(w wish) bool { return w.name == name && reflect.DeepEqual(w.recipe, m.recipe) }) {
+		if i >= 0 &&
+			slices.ContainsFunc(
+				wishes,
+				func(w wish) bool { return w.name == name && reflect.DeepEqual(w.recipe, m.recipe) },
+			) {
 			continue
 		}
 		m.stopDHCP()

@@ -68,7 +68,8 @@ func (p Plan) wishes(cards []netlink.Link) (all []wish, faults error) {
 	free := slices.Clone(cards)
 	take := func(match config.Card) []string {
 		i := slices.IndexFunc(free, func(card netlink.Link) bool {
-			return (match.MAC == "" || match.MAC == OwnMAC(card)) && (match.BusPath == "" || match.BusPath == BusPath(card))
+			return (match.MAC == "" || match.MAC == OwnMAC(card)) &&
+				(match.BusPath == "" || match.BusPath == BusPath(card))
 		})
 		if i < 0 {
 			faults = errors.Join(faults, fmt.Errorf("no network card matches %s", match))

@@ -50,7 +50,10 @@ func merge(leases map[int]lease, primary netip.Addr, subnet netip.Prefix) State 
 			rank += 2
 		}
 		all := append([]netip.Prefix{l.address}, l.others...)
-		if i := slices.IndexFunc(all, func(p netip.Prefix) bool { return !subnet.IsValid() || subnet.Contains(p.Addr()) }); i >= 0 {
+		if i := slices.IndexFunc(
+			all,
+			func(p netip.Prefix) bool { return !subnet.IsValid() || subnet.Contains(p.Addr()) },
+		); i >= 0 {
 			if all[i].Addr() == primary {
 				rank++
 			}

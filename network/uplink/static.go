@@ -23,7 +23,13 @@ func staticRoutes(index int, a config.Addressing) (routes []netlink.Route) {
 	}
 	for _, r := range all {
 		via, _ := netip.ParseAddr(r.Via) // invalid for a range on the link
-		route := netlink.Route{LinkIndex: index, Dst: ranges.ToIPNet(netip.MustParsePrefix(r.To)), Gw: via.AsSlice(), Protocol: unix.RTPROT_STATIC, Priority: cmp.Or(r.Metric, 512+index)}
+		route := netlink.Route{
+			LinkIndex: index,
+			Dst:       ranges.ToIPNet(netip.MustParsePrefix(r.To)),
+			Gw:        via.AsSlice(),
+			Protocol:  unix.RTPROT_STATIC,
+			Priority:  cmp.Or(r.Metric, 512+index),
+		}
 		if !via.IsValid() {
 			route.Scope = netlink.SCOPE_LINK
 		} else if !via.IsLinkLocalUnicast() && !ranges.Contain(ranges.Parse(a.Addresses), via) {
@@ -45,8 +51,16 @@ func applyStatic(link netlink.Link, from, to config.Addressing) error {
 	var errs []error
 	index := link.Attrs().Index
 	for _, p := range ranges.Parse(to.Addresses) {
-		setParameter("ipv4", link, "promote_secondaries", "1") // or deleting a subnet's first address deletes its others
-		if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: ranges.ToIPNet(p), Flags: unix.IFA_F_NODAD}); err != nil {
+		setParameter(
+			"ipv4",
+			link,
+			"promote_secondaries",
+			"1",
+		) // or deleting a subnet's first address deletes its others
+		if err := netlink.AddrReplace(
+			link,
+			&netlink.Addr{IPNet: ranges.ToIPNet(p), Flags: unix.IFA_F_NODAD},
+		); err != nil {
 			errs = append(errs, fmt.Errorf("add the address %s: %w", p, err))
 		}
 	}
@@ -93,7 +107,10 @@ func applySLAAC(link netlink.Link, on bool) error {
 
 // withStatic adds a link's static IPv4 settings to its lease, which may be empty. They come first.
 func (l lease) withStatic(index int, a config.Addressing) lease {
-	all := slices.DeleteFunc(append(ranges.Parse(a.Addresses), l.address), func(p netip.Prefix) bool { return !p.Addr().Is4() })
+	all := slices.DeleteFunc(
+		append(ranges.Parse(a.Addresses), l.address),
+		func(p netip.Prefix) bool { return !p.Addr().Is4() },
+	)
 	if len(all) > 0 {
 		l.address, l.others = all[0], all[1:]
 	}

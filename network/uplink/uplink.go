@@ -48,15 +48,21 @@ type run struct {
 // Service returns the service. When it stops, the links stay as they are.
 func (u Uplink) Service() graph.Service {
 	r := &run{Uplink: u, links: map[string]*managed{}, grants: make(chan grant)}
-	return graph.Service{Name: "network", Needs: graph.Keys(u.Devices, u.Guarded), Watches: graph.Keys(u.Plan), Provides: graph.Keys(u.State), Run: func(ctx context.Context) error {
-		defer func() {
-			for _, m := range r.links {
-				m.stopDHCP()
-			}
-			r.shown = Leases{}
-		}()
-		return r.follow(ctx)
-	}}
+	return graph.Service{
+		Name:     "network",
+		Needs:    graph.Keys(u.Devices, u.Guarded),
+		Watches:  graph.Keys(u.Plan),
+		Provides: graph.Keys(u.State),
+		Run: func(ctx context.Context) error {
+			defer func() {
+				for _, m := range r.links {
+					m.stopDHCP()
+				}
+				r.shown = Leases{}
+			}()
+			return r.follow(ctx)
+		},
+	}
 }
 
 func (r *run) follow(ctx context.Context) error {
@@ -147,7 +153,10 @@ func (r *run) publish(ctx context.Context, faults error) error {
 }
 
 func ipv6Of(index int) (prefixes []netip.Prefix) {
-	all, _ := netlink.AddrList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}, netlink.FAMILY_V6) // the link may have gone
+	all, _ := netlink.AddrList(
+		&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}},
+		netlink.FAMILY_V6,
+	) // the link may have gone
 	for _, a := range all {
 		if !floating.Is(a) {
 			prefixes = append(prefixes, ranges.FromIPNet(a.IPNet))

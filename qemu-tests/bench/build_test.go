@@ -48,8 +48,15 @@ func baselineFiles(t testing.TB) map[string]string {
 func baselineImage(t testing.TB) string {
 	t.Helper()
 	// It has no version or date of its own, so its results outlast commits that leave it alone.
-	b := builder.Builder{Out: rig.Out("baseline"), Cache: rig.Out("baseline/cache"), Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
-		Changes: map[string][]byte{layout.Kubernetes: nil, "/etc/containerd/config.toml": []byte(containerd.Configuration(layout.CNIConfig))}}
+	b := builder.Builder{
+		Out:     rig.Out("baseline"),
+		Cache:   rig.Out("baseline/cache"),
+		Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
+		Changes: map[string][]byte{
+			layout.Kubernetes:             nil,
+			"/etc/containerd/config.toml": []byte(containerd.Configuration(layout.CNIConfig)),
+		},
+	}
 	for name, file := range baselineFiles(t) {
 		var err error
 		b.Changes[name], err = os.ReadFile(file)

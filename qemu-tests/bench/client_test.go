@@ -31,9 +31,18 @@ const patience = 15 * time.Minute
 func newClient(t testing.TB, address string, credential rest.TLSClientConfig) *kubernetes.Clientset {
 	t.Helper()
 	credential.ServerName = layout.APIServerAlias
-	client, err := kubernetes.NewForConfig(&rest.Config{Host: "https://" + address, TLSClientConfig: credential, QPS: -1,
-		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf}, WarningHandler: rest.NoWarnings{},
-		Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }})
+	client, err := kubernetes.NewForConfig(
+		&rest.Config{
+			Host:            "https://" + address,
+			TLSClientConfig: credential,
+			QPS:             -1,
+			ContentConfig: rest.ContentConfig{
+				ContentType: runtime.ContentTypeProtobuf,
+			},
+			WarningHandler: rest.NoWarnings{},
+			Proxy:          func(*http.Request) (*url.URL, error) { return nil, nil },
+		},
+	)
 	check(t, err)
 	return client
 }
@@ -78,13 +87,23 @@ func startPods(t testing.TB, client kubernetes.Interface, name string, count int
 }
 
 // startPodsWithin waits no longer than limit, and returns how many run.
-func startPodsWithin(t testing.TB, limit time.Duration, client kubernetes.Interface, name string, count int, spec corev1.PodSpec) int {
+func startPodsWithin(
+	t testing.TB,
+	limit time.Duration,
+	client kubernetes.Interface,
+	name string,
+	count int,
+	spec corev1.PodSpec,
+) int {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	defer cancel()
 	pods := client.CoreV1().Pods(metav1.NamespaceDefault)
 	for i := range count {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(name, "-", i), Labels: map[string]string{"group": name}}, Spec: spec}
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(name, "-", i), Labels: map[string]string{"group": name}},
+			Spec:       spec,
+		}
 		graphtest.Eventually(t, patience, func() error {
 			if _, err := pods.Create(ctx, pod, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 				return err
@@ -120,7 +139,9 @@ func pausePod() corev1.PodSpec {
 
 // awaitControllers returns nil once the controller-manager has acted on a new namespace.
 func awaitControllers(t testing.TB, client kubernetes.Interface, namespace string) error {
-	_, err := client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+	_, err := client.CoreV1().
+		Namespaces().
+		Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 	if err == nil || apierrors.IsAlreadyExists(err) {
 		_, err = client.CoreV1().ServiceAccounts(namespace).Get(t.Context(), "default", metav1.GetOptions{})
 	}

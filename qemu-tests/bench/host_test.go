@@ -105,7 +105,10 @@ func measureAPI(t testing.TB, s system) figures {
 	time.Sleep(5 * time.Second) // for the rest of the controllers to start
 	f, objects, have := figures{}, client.CoreV1().ConfigMaps("load"), 0
 	object := func(i int) *corev1.ConfigMap {
-		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("object-", i)}, Data: map[string]string{"text": strings.Repeat(rand.Text(), 40)}}
+		return &corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("object-", i)},
+			Data:       map[string]string{"text": strings.Repeat(rand.Text(), 40)},
+		}
 	}
 	for _, count := range []int{1000, 10000} {
 		p99(t, count-have, func(i int) error {

@@ -49,7 +49,11 @@ func BenchmarkMachine(b *testing.B) {
 		}
 		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
 	}
-	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}}, results[0][:], results[1][:])
+	printTable(
+		[]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}},
+		results[0][:],
+		results[1][:],
+	)
 	fmt.Printf("A time of %.0f s for the pods says only that they took longer.\n", podsLimit.Seconds())
 	api, text := summary(results[0][:], nodeAPI)
 	pod, _ := summary(results[0][:], firstPod)
@@ -57,7 +61,10 @@ func BenchmarkMachine(b *testing.B) {
 	update, err1 := os.ReadFile(rig.Out(builder.UpdateFile))
 	packer, err2 := zstd.NewWriter(nil)
 	check(b, err1, err2)
-	fmt.Printf("The update, compressed by zstd: %.1f MB (target 130)\n", float64(len(packer.EncodeAll(update, nil)))/1e6)
+	fmt.Printf(
+		"The update, compressed by zstd: %.1f MB (target 130)\n",
+		float64(len(packer.EncodeAll(update, nil)))/1e6,
+	)
 }
 
 // powerOn returns once QEMU runs. "keelson up" would go on to wait for a node API, which the baseline lacks.
@@ -66,7 +73,11 @@ func powerOn(t testing.TB, c rig.Cluster, disk string) *localcluster.Machine {
 	defer stop()
 	go func() { _, _ = c.Try(ctx, c.Up("--image", disk)...) }()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if local, err := localcluster.Open(filepath.Join(c.Home, "local"), c.Program); err == nil && local.Machines[0].PID() != 0 {
+		if local, err := localcluster.Open(
+			filepath.Join(c.Home, "local"),
+			c.Program,
+		); err == nil &&
+			local.Machines[0].PID() != 0 {
 			return local.Machines[0]
 		}
 	}
@@ -74,7 +85,13 @@ func powerOn(t testing.TB, c rig.Cluster, disk string) *localcluster.Machine {
 	return nil
 }
 
-func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figures) (*localcluster.Machine, kubernetes.Interface) {
+func bootToAPod(
+	t testing.TB,
+	c rig.Cluster,
+	disk string,
+	keelson bool,
+	f figures,
+) (*localcluster.Machine, kubernetes.Interface) {
 	machine, began := powerOn(t, c, disk), time.Now()
 	var credential rest.TLSClientConfig
 	if keelson {
@@ -82,7 +99,10 @@ func bootToAPod(t testing.TB, c rig.Cluster, disk string, keelson bool, f figure
 		f[nodeAPI] = time.Since(began).Seconds()
 		credential = keelsonCredential(t, c.CLI)
 	} else {
-		credential = baselineCredential(t, func() string { return strings.Join(machine.Console().Lines(), "\n") + "\n" })
+		credential = baselineCredential(
+			t,
+			func() string { return strings.Join(machine.Console().Lines(), "\n") + "\n" },
+		)
 	}
 	client := newClient(t, machine.Kubernetes.String(), credential)
 	startPods(t, client, "first", 1, pausePod())

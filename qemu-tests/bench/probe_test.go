@@ -31,23 +31,31 @@ const probePort = 30001
 // probePod tells whoever connects how much memory and CPU time each process has used.
 func probePod() corev1.PodSpec {
 	const script = "grep -s ^Pss /proc/[0-9]*/smaps_rollup; cat /proc/[0-9]*/stat; echo end"
-	return corev1.PodSpec{HostPID: true, HostNetwork: true, Containers: []corev1.Container{{
-		Name: "probe", Image: rig.Registry + "/busybox:1", SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
-		Command: []string{"nc", "-ll", "-p", strconv.Itoa(probePort), "-e", "sh", "-c", script},
-	}}}
+	return corev1.PodSpec{HostPID: true, HostNetwork: true, Containers: []corev1.Container{
+		{
+			Name:            "probe",
+			Image:           rig.Registry + "/busybox:1",
+			SecurityContext: &corev1.SecurityContext{Privileged: new(true)},
+			Command:         []string{"nc", "-ll", "-p", strconv.Itoa(probePort), "-e", "sh", "-c", script},
+		},
+	}}
 }
 
 func admitProbes(t testing.TB, client kubernetes.Interface) {
 	graphtest.Eventually(t, patience, func() error {
 		_, err := client.CoreV1().Namespaces().Patch(t.Context(), metav1.NamespaceDefault, types.MergePatchType,
-			[]byte(`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`), metav1.PatchOptions{})
+			[]byte(
+				`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}`,
+			), metav1.PatchOptions{})
 		return err
 	})
 }
 
 func awaitProbe(t testing.TB, machine *localcluster.Machine) (report string) {
 	graphtest.Eventually(t, patience, func() error {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", netip.AddrPortFrom(machine.Loopback, probePort).String())
+		conn, err := new(
+			net.Dialer,
+		).DialContext(t.Context(), "tcp", netip.AddrPortFrom(machine.Loopback, probePort).String())
 		if err != nil {
 			return err
 		}
@@ -87,7 +95,12 @@ func printProcesses(first, second string) {
 	before, after := cpuByName(first), cpuByName(second)
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if after[name] >= 1 {
-			fmt.Printf("%-16s %5.1f s of CPU before the idle minute, %4.1f s in it\n", name, before[name], after[name]-before[name])
+			fmt.Printf(
+				"%-16s %5.1f s of CPU before the idle minute, %4.1f s in it\n",
+				name,
+				before[name],
+				after[name]-before[name],
+			)
 		}
 	}
 }

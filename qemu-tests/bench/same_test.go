@@ -43,7 +43,9 @@ func TestBothSystemsAuditAndEncryptSecrets(t *testing.T) {
 	for i, s := range systems(t) {
 		t.Run([]string{"Keelson", "baseline"}[i], func(t *testing.T) {
 			_, client := s.start(t)
-			_, err := client.CoreV1().Secrets("load").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "one"}}, metav1.CreateOptions{})
+			_, err := client.CoreV1().
+				Secrets("load").
+				Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "one"}}, metav1.CreateOptions{})
 			check(t, err)
 			metrics, err := client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
 			check(t, err)
@@ -78,7 +80,9 @@ func surface(t *testing.T, client kubernetes.Interface) map[string]string {
 		}
 	}
 	for _, path := range []string{"/api", "/apis"} {
-		all["aggregated "+path] = string(get(path, "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"))
+		all["aggregated "+path] = string(
+			get(path, "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"),
+		)
 	}
 	for _, kind := range []string{"clusterroles", "clusterrolebindings", "roles", "rolebindings"} {
 		var list struct {

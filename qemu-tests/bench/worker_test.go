@@ -56,7 +56,11 @@ func measureWorker(t testing.TB, c rig.Cluster, client kubernetes.Interface, dis
 		addBaselineWorker(t, c, disk)
 	}
 	nodes := client.CoreV1().Nodes()
-	graphtest.Eventually(t, patience, func() error { _, err := nodes.Get(t.Context(), worker, metav1.GetOptions{}); return err })
+	graphtest.Eventually(
+		t,
+		patience,
+		func() error { _, err := nodes.Get(t.Context(), worker, metav1.GetOptions{}); return err },
+	)
 	probe := probePod()
 	probe.NodeSelector = map[string]string{"kubernetes.io/hostname": worker}
 	startPods(t, client, "probe", 1, probe)
@@ -77,7 +81,9 @@ func measureWorker(t testing.TB, c rig.Cluster, client kubernetes.Interface, dis
 // addBaselineWorker gives it a founder's seed: the baseline goes by the name alone.
 func addBaselineWorker(t testing.TB, c rig.Cluster, disk string) {
 	owner, err1 := state.Home(c.Home).Inviter()
-	content, err2 := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Name: worker, Secret: rand.Text(), Owner: owner})
+	content, err2 := json.Marshal(
+		seed.Seed{Version: seed.Version, Action: seed.Found, Name: worker, Secret: rand.Text(), Owner: owner},
+	)
 	check(t, err1, err2)
 	check(t, c.Local(t).Add(t.Context(), localcluster.Plan{Name: worker, Image: disk, Seed: content}))
 	c.Run(t, "vm", "start", worker)

@@ -73,7 +73,10 @@ func checkRegister(calls []call, register int, first, picture string) error {
 	case porcupine.Ok:
 		return nil
 	case porcupine.Illegal:
-		return errors.Join(fmt.Errorf("%w; see %s", ErrNotLinearizable, picture), porcupine.VisualizePath(model, info, picture))
+		return errors.Join(
+			fmt.Errorf("%w; see %s", ErrNotLinearizable, picture),
+			porcupine.VisualizePath(model, info, picture),
+		)
 	default:
 		return errors.New("the checker ran out of time")
 	}

@@ -23,8 +23,22 @@ func TestQEMUsFlushedWritesAloneSurviveItsEnd(t *testing.T) {
 	if err := os.WriteFile(d.path, make([]byte, 1<<20), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	machine := exec.CommandContext(t.Context(), "qemu-system-x86_64", "-machine", "none", "-nodefaults", "-display", "none", "-monitor", "stdio",
-		"-drive", "if=none,id=d,format=raw,file.driver=nbd,file.server.type=unix,file.server.path="+filepath.Join(os.Getenv(qemu.DiskServers), "m.sock"))
+	machine := exec.CommandContext(
+		t.Context(),
+		"qemu-system-x86_64",
+		"-machine",
+		"none",
+		"-nodefaults",
+		"-display",
+		"none",
+		"-monitor",
+		"stdio",
+		"-drive",
+		"if=none,id=d,format=raw,file.driver=nbd,file.server.type=unix,file.server.path="+filepath.Join(
+			os.Getenv(qemu.DiskServers),
+			"m.sock",
+		),
+	)
 	orders, err := machine.StdinPipe()
 	if err != nil {
 		t.Fatal(err)
@@ -32,7 +46,10 @@ func TestQEMUsFlushedWritesAloneSurviveItsEnd(t *testing.T) {
 	if err := machine.Start(); err != nil {
 		t.Fatal(err)
 	}
-	_, err = io.WriteString(orders, "qemu-io d \"write -P 1 0 64k\"\nqemu-io d flush\nqemu-io d \"write -P 2 64k 64k\"\n")
+	_, err = io.WriteString(
+		orders,
+		"qemu-io d \"write -P 1 0 64k\"\nqemu-io d flush\nqemu-io d \"write -P 2 64k 64k\"\n",
+	)
 	count := func(value byte) int { content, _ := os.ReadFile(d.path); return bytes.Count(content, []byte{value}) }
 	graphtest.Eventually(t, time.Minute, func() error {
 		if count(2) != 64<<10 {

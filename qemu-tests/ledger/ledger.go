@@ -31,13 +31,23 @@ type Client struct{ http.Client }
 func NewClient(credential *tls.Config, timeout time.Duration, dial func(context.Context) (net.Conn, error)) *Client {
 	credential = credential.Clone()
 	credential.NextProtos = nil
-	return &Client{http.Client{Timeout: timeout, Transport: &http.Transport{TLSClientConfig: credential, TLSHandshakeTimeout: 10 * timeout,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }}}}
+	return &Client{
+		http.Client{
+			Timeout: timeout,
+			Transport: &http.Transport{TLSClientConfig: credential, TLSHandshakeTimeout: 10 * timeout,
+				DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }},
+		},
+	}
 }
 
 // Call returns the body of a response that reports success.
 func (c *Client) Call(ctx context.Context, method, path, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "https://"+layout.APIServerAlias+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		ctx,
+		method,
+		"https://"+layout.APIServerAlias+path,
+		strings.NewReader(body),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -137,13 +147,26 @@ func (l *Ledger) Check(t testing.TB, listed string) {
 	for _, item := range list.Items {
 		stored[item.Metadata.Name] = true
 	}
-	if lost := slices.DeleteFunc(slices.Clone(l.names), func(name string) bool { return stored[name] }); len(lost) > 0 || len(l.names) == 0 {
+	if lost := slices.DeleteFunc(
+		slices.Clone(l.names),
+		func(name string) bool { return stored[name] },
+	); len(lost) > 0 ||
+		len(l.names) == 0 {
 		t.Errorf("of %d acknowledged writes, these are lost: %v", len(l.names), lost)
 	}
 }
 
 // AddBallast stores an object of so many bytes, with the label "ballast".
 func (c *Client) AddBallast(ctx context.Context, number, size int) error {
-	_, err := c.Call(ctx, http.MethodPost, Objects, fmt.Sprintf(`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`, number, strings.Repeat("x", size)))
+	_, err := c.Call(
+		ctx,
+		http.MethodPost,
+		Objects,
+		fmt.Sprintf(
+			`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`,
+			number,
+			strings.Repeat("x", size),
+		),
+	)
 	return err
 }

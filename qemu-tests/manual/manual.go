@@ -64,7 +64,12 @@ func Open(t *testing.T, level Level) Reader {
 	pages, err := filepath.Glob(rig.Out("../docs/*.md"))
 	for _, path := range pages {
 		text, failed := os.ReadFile(path)
-		err, r.commands = errors.Join(err, failed), append(r.commands, parse(filepath.Base(path), string(text), level)...)
+		err, r.commands = errors.Join(
+			err,
+			failed,
+		), append(
+			r.commands,
+			parse(filepath.Base(path), string(text), level)...)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -154,7 +159,10 @@ func (r Reader) Shell(t *testing.T, line string) string {
 func (r Reader) take(t *testing.T, part string) string {
 	t.Helper()
 	for _, due := range []bool{true, false} {
-		if i := slices.IndexFunc(r.commands, func(c *command) bool { return c.page == r.Page && c.due == due && strings.Contains(c.text, part) }); i >= 0 {
+		if i := slices.IndexFunc(
+			r.commands,
+			func(c *command) bool { return c.page == r.Page && c.due == due && strings.Contains(c.text, part) },
+		); i >= 0 {
 			r.commands[i].due = false
 			return r.commands[i].text
 		}
@@ -168,7 +176,11 @@ func (r Reader) shell(ctx context.Context, t *testing.T, line string) *exec.Cmd 
 	t.Log("$ " + line)
 	cmd := exec.CommandContext(ctx, "bash", "-c", line)
 	cmd.Env = r.Command(ctx).Env
-	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(r.Program)+":"+os.Getenv("PATH")+":/sbin", "KEELSON_DEBIAN="+rig.Out("cache/debs"))
+	cmd.Env = append(
+		cmd.Env,
+		"PATH="+filepath.Dir(r.Program)+":"+os.Getenv("PATH")+":/sbin",
+		"KEELSON_DEBIAN="+rig.Out("cache/debs"),
+	)
 	cmd.Dir, cmd.Stdin = r.Dir, terminal(t, r.Answer+"\n")
 	return cmd
 }

@@ -50,10 +50,18 @@ func (p podPair) scansFindOnlyTheDocumentedPorts(t *testing.T) {
 	const ofAController = "[6443 7443 7444 7445 10250]"
 	rig.Equal(t, "the controller, from its pod", p.scanFromPod(t, "left", rig.Node), ofAController)
 	rig.Equal(t, "the controller, from the worker's pod", p.scanFromPod(t, "right", rig.Node), ofAController)
-	rig.Equal(t, "the worker, from the controller's pod", p.scanFromPod(t, "left", rig.Worker), "[7443 7444 7445 10250]")
+	rig.Equal(
+		t,
+		"the worker, from the controller's pod",
+		p.scanFromPod(t, "left", rig.Worker),
+		"[7443 7444 7445 10250]",
+	)
 
 	// WireGuard is there only if the host's kernel has it.
-	udp := slices.DeleteFunc(p.listening(t, rig.Worker, "udp"), func(port int) bool { return port == layout.WireGuardPort })
+	udp := slices.DeleteFunc(
+		p.listening(t, rig.Worker, "udp"),
+		func(port int) bool { return port == layout.WireGuardPort },
+	)
 	rig.Equal(t, "what listens for UDP", fmt.Sprint(udp), "[53]")
 }
 
@@ -138,7 +146,9 @@ func (p podPair) scanFromPod(t *testing.T, pod, node string) string {
 		fmt.Fprintf(&script, "nc -w 10 %s %d -e echo >/dev/null 2>&1 && echo %[2]d &\n", address, port)
 	}
 	open := strings.Fields(p.Shell(t, pod, script.String()+"wait"))
-	return fmt.Sprint(slices.DeleteFunc(ports, func(port int) bool { return !slices.Contains(open, strconv.Itoa(port)) }))
+	return fmt.Sprint(
+		slices.DeleteFunc(ports, func(port int) bool { return !slices.Contains(open, strconv.Itoa(port)) }),
+	)
 }
 
 func (p podPair) aStrangerCannotTakeAllConnections(t *testing.T) {
@@ -157,7 +167,8 @@ func (p podPair) aStrangerCannotTakeAllConnections(t *testing.T) {
 func (p podPair) revokingEndsAnExec(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), p.Patience)
 	defer cancel()
-	cmd := p.AddUser(t, "ada", "admin").Command(ctx, "kubectl", "exec", "right", "--", "sh", "-c", "echo in; sleep 9999")
+	cmd := p.AddUser(t, "ada", "admin").
+		Command(ctx, "kubectl", "exec", "right", "--", "sh", "-c", "echo in; sleep 9999")
 	out := rig.Must[io.ReadCloser](t)(cmd.StdoutPipe())
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)

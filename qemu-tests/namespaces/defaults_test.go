@@ -51,7 +51,11 @@ func (n node) storeSecret(t *testing.T, name string) string {
 
 func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 	database := n.storeSecret(t, "vault")
-	seat := must[identity.ControllerSecrets](t)(identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)))
+	seat := must[identity.ControllerSecrets](
+		t,
+	)(
+		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
+	)
 	secrets := [][]byte{seat.ClusterKey}
 	for _, a := range must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys())) {
 		secrets = append(secrets, must[[]byte](t)(a.Key.Bytes()))

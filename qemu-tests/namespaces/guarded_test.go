@@ -119,7 +119,12 @@ kind: Service
 metadata: {name: further}
 spec: {clusterIP: 10.97.0.80, selector: {app: near}, ports: [{port: 8080}]}
 `)
-	router, worker, stranger := c.nodes["a"].Inside().Network(), c.nodes["w"].Inside().Network(), c.stranger.Inside().Network()
+	router, worker, stranger := c.nodes["a"].Inside().
+		Network(),
+		c.nodes["w"].Inside().
+			Network(),
+		c.stranger.Inside().
+			Network()
 	stranger.Route(t, c.nodes["a"].Host.Addr(), "10.0.0.0/8")
 	// Until this ends, the stranger is also on a second LAN, from which the worker can be reached only through the controller.
 	rig.Cable(t, map[rig.Network]string{router: "203.0.113.1/24", stranger: "203.0.113.2/24"})
@@ -127,7 +132,11 @@ spec: {clusterIP: 10.97.0.80, selector: {app: near}, ports: [{port: 8080}]}
 	worker.Route(t, c.nodes["a"].Host.Addr(), "203.0.113.0/24")
 	stranger.Route(t, netip.MustParseAddr("203.0.113.1"), c.nodes["w"].Host.Addr().String()+"/32")
 
-	pod, services := c.PodAddresses(t, "near")[0]+":8080", []string{"10.96.0.80:8080", "10.97.0.80:8080", "10.96.0.1:443"}
+	pod, services := c.PodAddresses(t, "near")[0]+":8080", []string{
+		"10.96.0.80:8080",
+		"10.97.0.80:8080",
+		"10.96.0.1:443",
+	}
 	reach := func(pods, clusterIPs, otherLAN bool) map[string]bool {
 		want := map[string]bool{pod: pods, c.at("w", 7443): otherLAN, c.at("a", 30080): true, c.at("b", 30080): true}
 		for _, address := range services {
@@ -139,7 +148,11 @@ spec: {clusterIP: 10.97.0.80, selector: {app: near}, ports: [{port: 8080}]}
 	awaitReach(t, worker, reach(true, true, true))
 	awaitReach(t, stranger, reach(false, false, false))
 	// Masqueraded, a controller's pod would pass for a controller.
-	awaitReach(t, c.nodes["a"].Inside().PodNetwork(t, "near"), map[string]bool{c.at("b", 2380): false, c.at("b", 6443): true})
+	awaitReach(
+		t,
+		c.nodes["a"].Inside().PodNetwork(t, "near"),
+		map[string]bool{c.at("b", 2380): false, c.at("b", 6443): true},
+	)
 
 	c.configure(t, scraped+"firewall: {forward: [{from: [192.0.2.0/24], to: [pods]}]}\n")
 	awaitReach(t, stranger, reach(true, false, false))
@@ -185,7 +198,10 @@ func (c *guarded) podsAreConfined(t *testing.T) {
 }
 
 func (c *guarded) aKubeletHangsUpOnARevokedAdmin(t *testing.T) {
-	ada := caller{network: c.nodes["a"].Inside().PodNetwork(t, "near"), kubernetes: certificateOf(t, c.AddUser(t, "ada", "admin"))}
+	ada := caller{
+		network:    c.nodes["a"].Inside().PodNetwork(t, "near"),
+		kubernetes: certificateOf(t, c.AddUser(t, "ada", "admin")),
+	}
 	exec := func() (*http.Response, net.Conn) {
 		conn := must[net.Conn](t)(ada.network.Dial(t.Context(), "tcp", c.at("w", layout.KubeletPort)))
 		t.Cleanup(func() { conn.Close() })
@@ -193,7 +209,12 @@ func (c *guarded) aKubeletHangsUpOnARevokedAdmin(t *testing.T) {
 			"Connection": {"Upgrade"}, "Upgrade": {"websocket"}, "Sec-Websocket-Version": {"13"},
 			"Sec-Websocket-Key": {"a2VlbHNvbi10ZXN0LWtleQ=="}, "Sec-Websocket-Protocol": {"v4.channel.k8s.io"},
 		}
-		response, err := ada.request(t.Context(), conn, "/exec/default/web/main?command=sleep&command=9999&output=1", header)
+		response, err := ada.request(
+			t.Context(),
+			conn,
+			"/exec/default/web/main?command=sleep&command=9999&output=1",
+			header,
+		)
 		if err != nil {
 			t.Fatal(err)
 		}

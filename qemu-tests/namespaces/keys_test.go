@@ -46,7 +46,10 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 	copyOfHome(t, c.CLI).Run(t, "users", "revoke", "bob")
 	graphtest.Eventually(t, c.Patience, func() error {
 		roster, err := membership.ListFormat.Load(c.nodes["w"].stored(layout.MemberList))
-		if !slices.ContainsFunc(roster.Keys.Users, func(u membership.User) bool { return u.Name == "bob" && u.Revoked }) {
+		if !slices.ContainsFunc(
+			roster.Keys.Users,
+			func(u membership.User) bool { return u.Name == "bob" && u.Revoked },
+		) {
 			return errors.Join(errors.New("the worker has not saved it"), err)
 		}
 		return nil
@@ -55,7 +58,8 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 
 	fresh, code := c.blank(t)
 	listed := c.Run(t, "restore", "--yes", file, fresh.api, code)
-	if !strings.Contains(listed, "\ncarl ") || !strings.Contains(listed, "\nbob ") || strings.Contains(listed, "\nada ") {
+	if !strings.Contains(listed, "\ncarl ") || !strings.Contains(listed, "\nbob ") ||
+		strings.Contains(listed, "\nada ") {
 		t.Errorf("with what the home knows, these have access:\n%s", listed)
 	}
 	c.nodes["a"] = fresh
@@ -65,7 +69,15 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 	c.nodes["w"].On(t)
 	c.AwaitMember(t, "w", "connected")
 	users := clitest.Rows[userRow](t, c.CLI, "users", "list")
-	if want := []userRow{{"admin", "active"}, {"ada", "revoked"}, {"bob", "revoked"}, {"carl", "active"}}; !slices.Equal(users, want) {
+	if want := []userRow{
+		{"admin", "active"},
+		{"ada", "revoked"},
+		{"bob", "revoked"},
+		{"carl", "active"},
+	}; !slices.Equal(
+		users,
+		want,
+	) {
 		t.Errorf("once the worker is back, the users are %v", users)
 	}
 	for _, user := range []clitest.CLI{ada, bob} {

@@ -52,7 +52,14 @@ func (n *podHost) recoversFromKillsAndLostLeases(t *testing.T) {
 func (n *podHost) checkOnlyLeaseHoldersRestarted(t *testing.T) {
 	t.Helper()
 	services, log := n.Services(t), n.Run(t, "logs", "init")
-	restarts := map[string]int{"apiserver": 0, "kubelet": 0, "proxy": 0, "dns": 0, "scheduler": 1, "controller-manager": 1}
+	restarts := map[string]int{
+		"apiserver":          0,
+		"kubelet":            0,
+		"proxy":              0,
+		"dns":                0,
+		"scheduler":          1,
+		"controller-manager": 1,
+	}
 	for name, want := range restarts {
 		// A node that is starved of CPU may also miss a renewal, and is then right to end the term.
 		missed := strings.Count(log, name+" failed: could not renew the lease")

@@ -134,7 +134,10 @@ func TestLongRoutedIPv6Only(t *testing.T) {
 				return err
 			}
 			link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: routes[0].LinkIndex}}
-			return netlink.AddrAdd(link, &netlink.Addr{IPNet: ranges.ToIPNet(netip.MustParsePrefix(address)), Flags: unix.IFA_F_NODAD})
+			return netlink.AddrAdd(
+				link,
+				&netlink.Addr{IPNet: ranges.ToIPNet(netip.MustParsePrefix(address)), Flags: unix.IFA_F_NODAD},
+			)
 		}); err != nil {
 			t.Fatal(err)
 		}
@@ -180,7 +183,10 @@ func TestLongAnotherCNIPlugin(t *testing.T) {
 	controller, worker := c.Inside(t, rig.Node), c.Inside(t, rig.Worker)
 	const foreign = "172.31.0.2"
 	if err := worker.Network().Do(func() error {
-		if err := podnet.AddAddress(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}, netip.MustParsePrefix(foreign+"/32")); err != nil {
+		if err := podnet.AddAddress(
+			&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}},
+			netip.MustParsePrefix(foreign+"/32"),
+		); err != nil {
 			return err
 		}
 		return netlink.RouteAdd(&netlink.Route{

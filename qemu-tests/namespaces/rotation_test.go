@@ -26,7 +26,11 @@ type holdings struct {
 }
 
 func (n node) holdings(t *testing.T) holdings {
-	seat := must[identity.ControllerSecrets](t)(identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)))
+	seat := must[identity.ControllerSecrets](
+		t,
+	)(
+		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
+	)
 	return holdings{seat, must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys()))}
 }
 

@@ -30,7 +30,11 @@ func (n *podHost) strangersGetNothing(t *testing.T) {
 		authority := rig.Must[*pki.CA](t)(pki.NewCA(string(server.authority)))
 		request := pki.Request{Name: subject.CommonName, Groups: subject.Organization, Client: true}
 		foreign := rig.Must[pki.Certificate](t)(authority.Issue(request))
-		callers := map[string]tls.Certificate{"an insider": server.insider, "nobody": {}, "another cluster": foreign.TLS()}
+		callers := map[string]tls.Certificate{
+			"an insider":      server.insider,
+			"nobody":          {},
+			"another cluster": foreign.TLS(),
+		}
 		for who, certificate := range callers {
 			err := server.knock(rig.Presenting(certificate))
 			if served := err == nil; served != (who == "an insider") {
@@ -56,7 +60,12 @@ func (n *podHost) guardedServers(t *testing.T) []guardedServer {
 		return func(c *tls.Config) error { return rig.AskHTTPS(ctx, c, address, path) }
 	}
 	return []guardedServer{
-		{"node API", pki.Node, owner, func(c *tls.Config) error { return rig.AskStatus(ctx, c, node.NodeAPI.String()) }},
+		{
+			"node API",
+			pki.Node,
+			owner,
+			func(c *tls.Config) error { return rig.AskStatus(ctx, c, node.NodeAPI.String()) },
+		},
 		{"apiserver", pki.Kubernetes, admin, https(node.Kubernetes.String(), "/version")},
 		{"kubelet", pki.Kubernetes, admin, https(kubelet, "/healthz")},
 		{"etcd", pki.Etcd, member, func(c *tls.Config) error { return rig.AskEtcd(ctx, c, etcd) }},

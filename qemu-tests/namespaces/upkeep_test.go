@@ -67,7 +67,11 @@ func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string 
 }
 
 func seatOf(t *testing.T, n node) string {
-	return must[identity.ControllerSecrets](t)(identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets))).ID
+	return must[identity.ControllerSecrets](
+		t,
+	)(
+		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
+	).ID
 }
 
 // awaitRebuilt waits until a controller works in another seat than before. It returns why backups were kept.

@@ -59,12 +59,22 @@ type Cluster struct {
 func New(t testing.TB, driver localcluster.DriverName, settings ...string) Cluster {
 	t.Helper()
 	// The name is awkward on purpose: too long for a socket's address, and in need of quoting.
-	c := Cluster{CLI: clitest.CLI{Program: Out("keelson"), Home: filepath.Join(t.TempDir(), "a home, "+strings.Repeat("long", 20)), Patience: 10 * time.Minute}}
+	c := Cluster{
+		CLI: clitest.CLI{
+			Program:  Out("keelson"),
+			Home:     filepath.Join(t.TempDir(), "a home, "+strings.Repeat("long", 20)),
+			Patience: 10 * time.Minute,
+		},
+	}
 	c.config, c.Driver = filepath.Join(t.TempDir(), "cluster.yaml"), driver
 	if driver == localcluster.Namespaces {
 		c.Patience = namespacesPatience
 	}
-	if err := os.WriteFile(c.config, []byte(configuration+"kubernetes: {"+strings.Join(settings, ", ")+"}\n"), 0o644); err != nil {
+	if err := os.WriteFile(
+		c.config,
+		[]byte(configuration+"kubernetes: {"+strings.Join(settings, ", ")+"}\n"),
+		0o644,
+	); err != nil {
 		t.Fatal(err)
 	}
 	c.consoles = watchConsoles(c.machines())

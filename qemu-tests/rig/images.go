@@ -60,8 +60,13 @@ func Build(t testing.TB, b builder.Builder) {
 // Busybox returns an image of Debian's static busybox.
 func Busybox(t testing.TB) container.Spec {
 	t.Helper()
-	spec := container.Spec{Programs: map[string][]byte{"bin/busybox": read(t, filepath.Join(Debian(t, "busybox-static"), "usr/bin/busybox"))}, Links: map[string]string{},
-		Config: v1.Config{Env: []string{"PATH=/bin"}}}
+	spec := container.Spec{
+		Programs: map[string][]byte{
+			"bin/busybox": read(t, filepath.Join(Debian(t, "busybox-static"), "usr/bin/busybox")),
+		},
+		Links:  map[string]string{},
+		Config: v1.Config{Env: []string{"PATH=/bin"}},
+	}
 	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo date dd fallocate find rm wc") {
 		spec.Links["bin/"+applet] = "busybox"
 	}
@@ -96,7 +101,10 @@ func Program(t testing.TB, path string) container.Spec {
 	if _, err := builder.Go(t.Context(), nil, "build", "-ldflags=-s -w", "-o", Out("cache/"+name), path); err != nil {
 		t.Fatal(err)
 	}
-	return container.Spec{Programs: map[string][]byte{name: read(t, Out("cache/"+name))}, Config: v1.Config{Entrypoint: []string{"/" + name}}}
+	return container.Spec{
+		Programs: map[string][]byte{name: read(t, Out("cache/"+name))},
+		Config:   v1.Config{Entrypoint: []string{"/" + name}},
+	}
 }
 
 func read(t testing.TB, path string) []byte {
@@ -125,7 +133,9 @@ func Listen(t testing.TB, home string, port int) net.Listener {
 	if err != nil {
 		t.Fatal(err)
 	}
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", fmt.Sprintf("/proc/self/fd/%d/%d.sock", dir.Fd(), port))
+	listener, err := new(
+		net.ListenConfig,
+	).Listen(t.Context(), "unix", fmt.Sprintf("/proc/self/fd/%d/%d.sock", dir.Fd(), port))
 	if err != nil {
 		t.Fatal(err)
 	}

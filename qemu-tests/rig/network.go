@@ -79,7 +79,12 @@ func (n Network) Reaches(ctx context.Context, address string) bool {
 func (n Network) Route(t testing.TB, via netip.Addr, to ...string) {
 	t.Helper()
 	for _, p := range ranges.Parse(to) {
-		check(t, n.Do(func() error { return netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(p), Gw: via.AsSlice()}) }))
+		check(
+			t,
+			n.Do(
+				func() error { return netlink.RouteReplace(&netlink.Route{Dst: ranges.ToIPNet(p), Gw: via.AsSlice()}) },
+			),
+		)
 	}
 }
 

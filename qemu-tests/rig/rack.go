@@ -160,7 +160,12 @@ func (r Rack) Disk(t testing.TB, gib int64, content string) string {
 func Drive(file, device string) []string {
 	id := fmt.Sprintf("d%.4x", sha256.Sum256([]byte(file+device)))
 	media := map[bool]string{true: ",media=cdrom,readonly=on"}[strings.HasPrefix(device, "ide-cd")]
-	return []string{"-drive", "if=none,format=raw,id=" + id + media + ",file=" + strings.ReplaceAll(file, ",", ",,"), "-device", device + ",drive=" + id}
+	return []string{
+		"-drive",
+		"if=none,format=raw,id=" + id + media + ",file=" + strings.ReplaceAll(file, ",", ",,"),
+		"-device",
+		device + ",drive=" + id,
+	}
 }
 
 // Stick returns those for a USB stick that the firmware prefers to all else.
@@ -181,17 +186,43 @@ func (s *Server) On(t testing.TB) {
 	check(t, err)
 	firmware, err := qemu.Firmware()
 	check(t, err)
-	args := slices.Concat(accelerator.Arguments(), strings.Fields("-m 2048 -nodefaults -no-user-config -display none -device virtio-rng-pci"))
-	if args = append(args, "-machine", "q35,smm="+map[bool]string{true: "on", false: "off"}[s.SecureBoot]); s.SecureBoot {
+	args := slices.Concat(
+		accelerator.Arguments(),
+		strings.Fields("-m 2048 -nodefaults -no-user-config -display none -device virtio-rng-pci"),
+	)
+	if args = append(
+		args,
+		"-machine",
+		"q35,smm="+map[bool]string{true: "on", false: "off"}[s.SecureBoot],
+	); s.SecureBoot {
 		firmware = strings.TrimSuffix(firmware, ".fd") + ".secboot.fd"
 		args = append(args, "-global", "driver=cfi.pflash01,property=secure,value=on")
 	}
 	if s.Off(t); s.TPM != "" {
 		s.startTPM(t)
-		args = append(args, strings.Fields("-chardev socket,id=chip,path=tpm.sock -tpmdev emulator,id=tpm,chardev=chip -device tpm-crb,tpmdev=tpm")...)
+		args = append(
+			args,
+			strings.Fields(
+				"-chardev socket,id=chip,path=tpm.sock -tpmdev emulator,id=tpm,chardev=chip -device tpm-crb,tpmdev=tpm",
+			)...)
 	}
-	check(t, s.StartAs(t.Context(), slices.Concat(args, []string{"-drive", "if=pflash,format=raw,readonly=on,file=" + firmware, "-drive", "if=pflash,format=raw,file=firmware.fd",
-		"-device", s.NIC + ",netdev=lan,romfile=,mac=" + s.Host.MAC().String()}, s.Devices)...))
+	check(
+		t,
+		s.StartAs(
+			t.Context(),
+			slices.Concat(
+				args,
+				[]string{
+					"-drive",
+					"if=pflash,format=raw,readonly=on,file=" + firmware,
+					"-drive",
+					"if=pflash,format=raw,file=firmware.fd",
+					"-device",
+					s.NIC + ",netdev=lan,romfile=,mac=" + s.Host.MAC().String(),
+				},
+				s.Devices,
+			)...),
+	)
 }
 
 // StartAs is that of the machine, for [Server.Says].
@@ -206,7 +237,17 @@ func (s *Server) startTPM(t testing.TB) {
 	socket := filepath.Join(filepath.Dir(s.Disk()), "tpm.sock")
 	check(t, os.RemoveAll(socket))
 	ctx, stop := context.WithCancel(context.WithoutCancel(t.Context()))
-	tpm := exec.CommandContext(ctx, "swtpm", "socket", "--tpm2", "--terminate", "--tpmstate", "dir="+s.TPM, "--ctrl", "type=unixio,path=tpm.sock")
+	tpm := exec.CommandContext(
+		ctx,
+		"swtpm",
+		"socket",
+		"--tpm2",
+		"--terminate",
+		"--tpmstate",
+		"dir="+s.TPM,
+		"--ctrl",
+		"type=unixio,path=tpm.sock",
+	)
 	tpm.Dir, tpm.SysProcAttr = filepath.Dir(socket), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, tpm.Start())
 	s.stopTPM = func() { stop(); _ = tpm.Wait() } // we end it ourselves

@@ -27,7 +27,8 @@ func Conda(t testing.TB, program, pkg string) string {
 	}
 	prefix := Out("cache/" + pkg)
 	if _, err := os.Stat(filepath.Join(prefix, "bin", program)); err != nil {
-		if out, err := exec.CommandContext(t.Context(), "micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", pkg).CombinedOutput(); err != nil {
+		if out, err := exec.CommandContext(t.Context(), "micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", pkg).
+			CombinedOutput(); err != nil {
 			t.Fatalf("this needs %s, or micromamba to install it: %v\n%s", program, err, out)
 		}
 	}
@@ -43,16 +44,39 @@ const S3Secret = "a-secret-of-the-tests"
 // NewS3 runs one until the test ends.
 func NewS3(t testing.TB) S3 {
 	t.Helper()
-	host, dir := fmt.Sprintf("127.250.%d.%d", rand.N(256), 1+rand.N(254)), t.TempDir() // its several ports are then its own
-	access := File(t, "s3.json", `{"identities": [{"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "`+S3Secret+`"}], "actions": ["Admin"]}]}`)
-	weed := exec.CommandContext(t.Context(), Conda(t, "weed", "seaweedfs"), append(strings.Fields("server -s3 -master.telemetry=false -volume.max=50 -master.volumeSizeLimitMB=64"),
-		"-ip="+host, "-ip.bind="+host, "-s3.ip.bind="+host, "-dir="+dir, "-s3.config="+access)...)
-	weed.Dir, weed.Env, weed.SysProcAttr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	host, dir := fmt.Sprintf(
+		"127.250.%d.%d",
+		rand.N(256),
+		1+rand.N(254),
+	), t.TempDir() // its several ports are then its own
+	access := File(
+		t,
+		"s3.json",
+		`{"identities": [{"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "`+S3Secret+`"}], "actions": ["Admin"]}]}`,
+	)
+	weed := exec.CommandContext(
+		t.Context(),
+		Conda(t, "weed", "seaweedfs"),
+		append(strings.Fields("server -s3 -master.telemetry=false -volume.max=50 -master.volumeSizeLimitMB=64"),
+			"-ip="+host, "-ip.bind="+host, "-s3.ip.bind="+host, "-dir="+dir, "-s3.config="+access)...)
+	weed.Dir, weed.Env, weed.SysProcAttr = dir, []string{
+		"HOME=" + dir,
+		"TMPDIR=" + dir,
+	}, &syscall.SysProcAttr{
+		Pdeathsig: syscall.SIGKILL,
+	}
 	check(t, weed.Start())
 	t.Cleanup(func() { _ = weed.Wait() }) // the test's end kills it
-	client, err := minio.New(host+":8333", &minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1})
+	client, err := minio.New(
+		host+":8333",
+		&minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1},
+	)
 	check(t, err)
-	graphtest.Eventually(t, 3*time.Minute, func() error { return client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{}) })
+	graphtest.Eventually(
+		t,
+		3*time.Minute,
+		func() error { return client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{}) },
+	)
 	return S3(host + ":8333")
 }
 
@@ -63,10 +87,18 @@ func (s S3) Dial(ctx context.Context) (net.Conn, error) {
 
 // Field returns the configuration's "s3", for one who reaches it at an address and port.
 func (S3) Field(at, secret string) string {
-	return fmt.Sprintf(`s3: {endpoint: "http://%s", bucket: backups, folder: site/one, accessKey: tests, secretKey: %s}`, at, secret)
+	return fmt.Sprintf(
+		`s3: {endpoint: "http://%s", bucket: backups, folder: site/one, accessKey: tests, secretKey: %s}`,
+		at,
+		secret,
+	)
 }
 
 // Config returns a configuration file with which the host reaches it.
 func (s S3) Config(t testing.TB) string {
-	return File(t, "cluster.yaml", "apiVersion: keelson/v1\nkind: Cluster\nbackups: {"+s.Field(string(s), S3Secret)+"}\n")
+	return File(
+		t,
+		"cluster.yaml",
+		"apiVersion: keelson/v1\nkind: Cluster\nbackups: {"+s.Field(string(s), S3Secret)+"}\n",
+	)
 }

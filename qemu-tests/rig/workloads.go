@@ -96,7 +96,9 @@ func (c Cluster) CreatePod(t testing.TB, p Pod) {
 		Spec:       corev1.PodSpec{NodeName: p.Node, HostNetwork: p.HostNetwork, TerminationGracePeriodSeconds: &grace},
 	}
 	if p.Claim != "" {
-		claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.Claim}}
+		claim := corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: p.Claim},
+		}
 		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: claim}}
 		container.VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
 	}

@@ -114,7 +114,9 @@ func Write(out io.Writer, h Header, signer *pki.CA, contents []byte, snapshot io
 	}
 	r, s, err := ecdsa.Sign(rand.Reader, signer.Key, hash.Sum(nil))
 	if err == nil {
-		_, err = out.Write(append(r.FillBytes(make([]byte, signatureSize/2)), s.FillBytes(make([]byte, signatureSize/2))...))
+		_, err = out.Write(
+			append(r.FillBytes(make([]byte, signatureSize/2)), s.FillBytes(make([]byte, signatureSize/2))...),
+		)
 	}
 	return own, err
 }
@@ -157,7 +159,13 @@ func (r *Reader) Verify() error {
 	}
 	key, err := pki.ParsePublicKey(r.Signer.RawSubjectPublicKeyInfo)
 	sum, signature := r.signed.end()
-	if err != nil || !ecdsa.Verify(key, sum, new(big.Int).SetBytes(signature[:signatureSize/2]), new(big.Int).SetBytes(signature[signatureSize/2:])) {
+	if err != nil ||
+		!ecdsa.Verify(
+			key,
+			sum,
+			new(big.Int).SetBytes(signature[:signatureSize/2]),
+			new(big.Int).SetBytes(signature[signatureSize/2:]),
+		) {
 		return ErrDamaged
 	}
 	return nil

@@ -87,7 +87,14 @@ func TestEveryCutAndEveryChangeIsRefused(t *testing.T) {
 	if err := open(append(file, 0), key, io.Discard); !errors.Is(err, ErrDamaged) {
 		t.Errorf("a byte too many gives %v", err)
 	}
-	if err := open(bytes.Replace(file, []byte(`"version":1`), []byte(`"version":2`), 1), key, io.Discard); !errors.Is(err, atomicfile.ErrNewer) {
+	if err := open(
+		bytes.Replace(file, []byte(`"version":1`), []byte(`"version":2`), 1),
+		key,
+		io.Discard,
+	); !errors.Is(
+		err,
+		atomicfile.ErrNewer,
+	) {
 		t.Errorf("a newer format gives %v", err)
 	}
 }

@@ -34,9 +34,23 @@ func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, er
 	}
 	secure := pki.Outside(s.Authorities)
 	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.NewStaticV4(s.AccessKey, string(s.SecretKey), ""), Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: 2,
-		Transport: &http.Transport{Proxy: proxy, TLSClientConfig: secure, DialContext: (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
-			TLSHandshakeTimeout: time.Minute, ResponseHeaderTimeout: 5 * time.Minute, DisableKeepAlives: true, DisableCompression: true},
+		Creds: credentials.NewStaticV4(
+			s.AccessKey,
+			string(s.SecretKey),
+			"",
+		),
+		Secure:     endpoint.Scheme == "https",
+		Region:     s.Region,
+		MaxRetries: 2,
+		Transport: &http.Transport{
+			Proxy:                 proxy,
+			TLSClientConfig:       secure,
+			DialContext:           (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			TLSHandshakeTimeout:   time.Minute,
+			ResponseHeaderTimeout: 5 * time.Minute,
+			DisableKeepAlives:     true,
+			DisableCompression:    true,
+		},
 	})
 	return &Bucket{client, s.Bucket, strings.TrimPrefix(strings.Trim(s.Folder, "/")+"/", "/")}, err
 }
@@ -63,7 +77,14 @@ func (b *Bucket) List(ctx context.Context) (all []backupfile.Entry, err error) {
 
 // Put stores a file, whole or not at all. The service checks each part against its MD5.
 func (b *Bucket) Put(ctx context.Context, e backupfile.Entry, f *os.File) error {
-	_, err := b.client.PutObject(ctx, b.name, b.prefix+e.Name, f, e.Size, minio.PutObjectOptions{SendContentMd5: true, PartSize: 8 << 20, NumThreads: 1})
+	_, err := b.client.PutObject(
+		ctx,
+		b.name,
+		b.prefix+e.Name,
+		f,
+		e.Size,
+		minio.PutObjectOptions{SendContentMd5: true, PartSize: 8 << 20, NumThreads: 1},
+	)
 	return b.failed("write to", err)
 }
 

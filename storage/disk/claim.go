@@ -60,7 +60,13 @@ func BootPartition(f *os.File, sector int64) (*gpt.Partition, error) {
 func oneTable(size, sector int64, p gpt.Partition) *gpt.Table {
 	length := size/mib*mib - 2*mib
 	p.Index, p.Start, p.End, p.Size = 1, uint64(mib/sector), uint64((mib+length)/sector-1), uint64(length)
-	return &gpt.Table{LogicalSectorSize: int(sector), PhysicalSectorSize: int(sector), ProtectiveMBR: true, GUID: uuid.NewString(), Partitions: []*gpt.Partition{&p}}
+	return &gpt.Table{
+		LogicalSectorSize:  int(sector),
+		PhysicalSectorSize: int(sector),
+		ProtectiveMBR:      true,
+		GUID:               uuid.NewString(),
+		Partitions:         []*gpt.Partition{&p},
+	}
 }
 
 // WriteInstallerTable makes f a disk with only an EFI system partition, at [Offset] of [ESP], of a whole number of MiB.
@@ -69,5 +75,13 @@ func WriteInstallerTable(f *os.File, partitionSize int64) error {
 	if err := f.Truncate(size); err != nil {
 		return err
 	}
-	return write(f, oneTable(size, 512, gpt.Partition{Name: InstallerImageLabel, Type: gpt.EFISystemPartition, GUID: uuid.NewString()}), size)
+	return write(
+		f,
+		oneTable(
+			size,
+			512,
+			gpt.Partition{Name: InstallerImageLabel, Type: gpt.EFISystemPartition, GUID: uuid.NewString()},
+		),
+		size,
+	)
 }

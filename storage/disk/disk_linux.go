@@ -90,22 +90,27 @@ func (d *Disk) Open(flag int, use func(f *os.File, sector int64) error) error {
 
 // Service is the service "disk". It provides d once it has all its partitions.
 func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service {
-	return graph.Service{Name: "disk", Needs: graph.Keys(devices), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		err := d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
-			table, err := complete(f, sector)
-			if err != nil {
-				return err
+	return graph.Service{
+		Name:     "disk",
+		Needs:    graph.Keys(devices),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			err := d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
+				table, err := complete(f, sector)
+				if err != nil {
+					return err
+				}
+				if err := d.announce(f, table.Partitions[State-1], sector); err != nil {
+					return err
+				}
+				return d.announce(f, table.Partitions[Data-1], sector)
+			})
+			if err == nil {
+				out.Provide(ctx, d)
 			}
-			if err := d.announce(f, table.Partitions[State-1], sector); err != nil {
-				return err
-			}
-			return d.announce(f, table.Partitions[Data-1], sector)
-		})
-		if err == nil {
-			out.Provide(ctx, d)
-		}
-		return err
-	}}
+			return err
+		},
+	}
 }
 
 // announce adds a partition to the kernel, which will not reread the table of
@@ -114,8 +119,16 @@ func (d *Disk) announce(f *os.File, p *gpt.Partition, sector int64) error {
 	if _, err := os.Stat(d.Partition(p.Index)); err == nil {
 		return nil
 	}
-	partition := unix.BlkpgPartition{Start: int64(p.Start) * sector, Length: int64(p.End-p.Start+1) * sector, Pno: int32(p.Index)}
-	arg := unix.BlkpgIoctlArg{Op: unix.BLKPG_ADD_PARTITION, Datalen: int32(unsafe.Sizeof(partition)), Data: (*byte)(unsafe.Pointer(&partition))}
+	partition := unix.BlkpgPartition{
+		Start:  int64(p.Start) * sector,
+		Length: int64(p.End-p.Start+1) * sector,
+		Pno:    int32(p.Index),
+	}
+	arg := unix.BlkpgIoctlArg{
+		Op:      unix.BLKPG_ADD_PARTITION,
+		Datalen: int32(unsafe.Sizeof(partition)),
+		Data:    (*byte)(unsafe.Pointer(&partition)),
+	}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&arg))); errno != 0 {
 		return fmt.Errorf("add partition %d: %w", p.Index, errno)
 	}

@@ -68,7 +68,12 @@ func Offset(number int) int64 {
 
 // newTable lays out the first count partitions on a disk of the given size.
 func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *gpt.Table {
-	table := &gpt.Table{LogicalSectorSize: int(sector), PhysicalSectorSize: int(sector), ProtectiveMBR: true, GUID: guid("disk").String()}
+	table := &gpt.Table{
+		LogicalSectorSize:  int(sector),
+		PhysicalSectorSize: int(sector),
+		ProtectiveMBR:      true,
+		GUID:               guid("disk").String(),
+	}
 	for i, p := range parts()[:count] {
 		number, attributes := i+1, uint64(0)
 		if number == Data {
@@ -78,8 +83,16 @@ func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *
 			attributes = unformatted
 		}
 		table.Partitions = append(table.Partitions, &gpt.Partition{
-			Index: number, Name: p.name, Type: p.kind, GUID: guid(p.name).String(), Attributes: attributes,
-			Start: uint64(Offset(number) / sector), End: uint64((Offset(number)+p.size)/sector - 1), Size: uint64(p.size),
+			Index:      number,
+			Name:       p.name,
+			Type:       p.kind,
+			GUID:       guid(p.name).String(),
+			Attributes: attributes,
+			Start: uint64(
+				Offset(number) / sector,
+			),
+			End:  uint64((Offset(number)+p.size)/sector - 1),
+			Size: uint64(p.size),
 		})
 	}
 	return table
@@ -88,7 +101,11 @@ func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *
 // WriteImageTable writes the table of an image, with GUIDs derived from seed.
 func WriteImageTable(f *os.File, seed []byte) error {
 	space := uuid.NewSHA1(uuid.Nil, seed)
-	return write(f, newTable(SlotB, ImageSize, 512, func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }), ImageSize)
+	return write(
+		f,
+		newTable(SlotB, ImageSize, 512, func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }),
+		ImageSize,
+	)
 }
 
 // CheckImage reports whether f is an image, with none of it missing.
@@ -153,7 +170,8 @@ func isOurs(table *gpt.Table, sector int64) bool {
 		return false
 	}
 	for i, p := range table.Partitions {
-		if p.Index != i+1 || !strings.EqualFold(string(p.Type), string(parts()[i].kind)) || int64(p.Start)*sector != Offset(i+1) {
+		if p.Index != i+1 || !strings.EqualFold(string(p.Type), string(parts()[i].kind)) ||
+			int64(p.Start)*sector != Offset(i+1) {
 			return false
 		}
 	}

@@ -42,7 +42,8 @@ func TestFirstBootFillsTheDiskAndMakesItUnique(t *testing.T) {
 	}
 	again := completed(t, f)
 	for i, p := range first.Partitions {
-		if p.GUID == other.Partitions[i].GUID || p.GUID != again.Partitions[i].GUID || (p.Attributes == unformatted) != (i+1 >= State) {
+		if p.GUID == other.Partitions[i].GUID || p.GUID != again.Partitions[i].GUID ||
+			(p.Attributes == unformatted) != (i+1 >= State) {
 			t.Errorf("partition %d is %+v", i+1, p)
 		}
 	}
@@ -54,7 +55,11 @@ func TestATornTableIsMendedFromItsCopy(t *testing.T) {
 	if _, err := f.WriteAt(make([]byte, 512), 1024); err != nil {
 		t.Fatal(err)
 	}
-	if after := completed(t, f); after.RecoveredFromBackup || after.Partitions[Data-1].GUID != before.Partitions[Data-1].GUID {
+	if after := completed(
+		t,
+		f,
+	); after.RecoveredFromBackup ||
+		after.Partitions[Data-1].GUID != before.Partitions[Data-1].GUID {
 		t.Errorf("the table is %+v", after)
 	}
 }

@@ -22,7 +22,14 @@ type Drive struct {
 func (d Drive) Path() string { return "/dev/" + d.Name }
 
 func (d Drive) String() string {
-	return fmt.Sprintf("%s (serial=%q wwn=%q model=%q size=%.1fGB)", d.Name, d.Serial, d.WWN, d.Model, float64(d.Size)/1e9)
+	return fmt.Sprintf(
+		"%s (serial=%q wwn=%q model=%q size=%.1fGB)",
+		d.Name,
+		d.Serial,
+		d.WWN,
+		d.Model,
+		float64(d.Size)/1e9,
+	)
 }
 
 // Attribute reads one from a device's folder in sysfs. Each kind of device has only some.
@@ -38,8 +45,17 @@ func Attribute(dir, name string) string {
 func Describe(dir string) Drive {
 	read := func(name string) string { return Attribute(dir, name) }
 	sectors, _ := strconv.ParseInt(read("size"), 10, 64)
-	return Drive{Name: filepath.Base(dir), Size: 512 * sectors, Model: cmp.Or(read("device/model"), read("device/name")),
-		Serial: cmp.Or(read("serial"), read("device/serial"), read("device/vpd_pg80")), WWN: cmp.Or(read("wwid"), read("device/wwid"))}
+	return Drive{
+		Name:  filepath.Base(dir),
+		Size:  512 * sectors,
+		Model: cmp.Or(read("device/model"), read("device/name")),
+		Serial: cmp.Or(
+			read("serial"),
+			read("device/serial"),
+			read("device/vpd_pg80"),
+		),
+		WWN: cmp.Or(read("wwid"), read("device/wwid")),
+	}
 }
 
 // minSize leaves out the boot areas of eMMC, and what a BMC offers as a floppy disk.
@@ -50,7 +66,10 @@ func List() (all []Drive) {
 	devices, _ := filepath.Glob("/sys/block/*/device")
 	for _, device := range devices {
 		dir := filepath.Dir(device)
-		if d := Describe(dir); d.Size >= minSize && Attribute(dir, "ro") == "0" && Attribute(dir, "hidden") != "1" && !strings.HasPrefix(d.Name, "sr") {
+		if d := Describe(
+			dir,
+		); d.Size >= minSize && Attribute(dir, "ro") == "0" && Attribute(dir, "hidden") != "1" &&
+			!strings.HasPrefix(d.Name, "sr") {
 			all = append(all, d)
 		}
 	}

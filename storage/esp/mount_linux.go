@@ -34,7 +34,10 @@ func (p *Partition) Write(ctx context.Context, use func(dir string) error) error
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	_, err := p.Reaper.Run(context.WithoutCancel(ctx), nil, "fsck.fat", "-a", p.Device)
-	if exit, ok := errors.AsType[process.ExitError](err); err != nil && (!ok || exit.ExitStatus() != 1) { // 1 is for a repair
+	if exit, ok := errors.AsType[process.ExitError](
+		err,
+	); err != nil &&
+		(!ok || exit.ExitStatus() != 1) { // 1 is for a repair
 		return err
 	}
 	return p.mounted(0, func(dir string) error {
@@ -55,7 +58,13 @@ func (p *Partition) mounted(flags uintptr, use func(dir string) error) error {
 	if err := os.MkdirAll(layout.ESPMount, 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount(p.Device, layout.ESPMount, "vfat", flags|unix.MS_NOEXEC|unix.MS_NODEV|unix.MS_NOATIME, "umask=077"); err != nil {
+	if err := unix.Mount(
+		p.Device,
+		layout.ESPMount,
+		"vfat",
+		flags|unix.MS_NOEXEC|unix.MS_NODEV|unix.MS_NOATIME,
+		"umask=077",
+	); err != nil {
 		return fmt.Errorf("mount the EFI system partition %s: %w", p.Device, err)
 	}
 	errs := []error{use(layout.ESPMount)}

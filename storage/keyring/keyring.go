@@ -74,7 +74,13 @@ func (s Status) Warning() string {
 
 // New returns a keyring that is not open yet.
 func New(state luks.Header, device tpm.Device, secureBoot bool) *Keyring {
-	return &Keyring{state: state, tpm: device, secureBoot: secureBoot, opened: make(chan struct{}), tokens: map[int]token{}}
+	return &Keyring{
+		state:      state,
+		tpm:        device,
+		secureBoot: secureBoot,
+		opened:     make(chan struct{}),
+		tokens:     map[int]token{},
+	}
 }
 
 // Status never waits.

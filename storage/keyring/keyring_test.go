@@ -58,7 +58,18 @@ func (c *chip) boot(t *testing.T, keys byte) tpm.Device {
 	}
 	dir, err := os.Open(t.TempDir()) // its path may be too long for a socket's
 	imagetest.Must(t, err)
-	cmd := exec.CommandContext(t.Context(), "swtpm", "socket", "--tpm2", "--tpmstate", "dir="+c.memory, "--server", "type=unixio,path=s", "--flags", "not-need-init,startup-clear")
+	cmd := exec.CommandContext(
+		t.Context(),
+		"swtpm",
+		"socket",
+		"--tpm2",
+		"--tpmstate",
+		"dir="+c.memory,
+		"--server",
+		"type=unixio,path=s",
+		"--flags",
+		"not-need-init,startup-clear",
+	)
 	cmd.Dir = dir.Name()
 	imagetest.Must(t, cmd.Start())
 	c.off = sync.OnceFunc(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), dir.Close() }) // we end it ourselves
@@ -71,8 +82,12 @@ func (c *chip) boot(t *testing.T, keys byte) tpm.Device {
 			return err
 		}
 		defer conn.Close()
-		_, err = tpm2.PCRExtend{PCRHandle: tpm2.AuthHandle{Handle: 7, Auth: tpm2.PasswordAuth(nil)},
-			Digests: tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: bytes.Repeat([]byte{keys}, 32)}}}}.Execute(conn)
+		_, err = tpm2.PCRExtend{
+			PCRHandle: tpm2.AuthHandle{Handle: 7, Auth: tpm2.PasswordAuth(nil)},
+			Digests: tpm2.TPMLDigestValues{
+				Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: bytes.Repeat([]byte{keys}, 32)}},
+			},
+		}.Execute(conn)
 		return err
 	})
 	return device
@@ -159,8 +174,24 @@ func TestANodeThatGetsATPMSealsItsPassphrase(t *testing.T) {
 func TestAHeaderFromElsewhereIsRefused(t *testing.T) {
 	newer, weak := newHeader(t), newHeader(t)
 	imagetest.Must(t, newer.Format(t.Context(), []byte("x"), "newer"))
-	_, err := weak.Run(t.Context(), []byte("x"), "cryptsetup", "luksFormat", "-q", "--key-file=-", "--cipher=aes-cbc-plain", "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000", "--offset=16384", weak.Device)
-	imagetest.Must(t, err, newer.SetToken(t.Context(), 1, []byte(`{"type":"keelson-tpm","keyslots":["0"],"version":2}`)))
+	_, err := weak.Run(
+		t.Context(),
+		[]byte("x"),
+		"cryptsetup",
+		"luksFormat",
+		"-q",
+		"--key-file=-",
+		"--cipher=aes-cbc-plain",
+		"--pbkdf=pbkdf2",
+		"--pbkdf-force-iterations=1000",
+		"--offset=16384",
+		weak.Device,
+	)
+	imagetest.Must(
+		t,
+		err,
+		newer.SetToken(t.Context(), 1, []byte(`{"type":"keelson-tpm","keyslots":["0"],"version":2}`)),
+	)
 	for want, h := range map[string]*luks.Header{"version 2": &newer, "aes-cbc-plain": &weak} {
 		if err := New(*h, noTPM, false).Unlock(t.Context(), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got: %v", want, err)

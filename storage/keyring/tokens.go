@@ -48,7 +48,13 @@ func (t token) store(ctx context.Context, h luks.Header, id int) error {
 
 func parseToken(data []byte, id int) (t token, err error) {
 	if json.Unmarshal(data, &t) != nil || t.Type != tokenType(id) || t.Version != tokenVersion {
-		err = fmt.Errorf("found the token %.40q version %d, where this release reads %s version %d", t.Type, t.Version, tokenType(id), tokenVersion)
+		err = fmt.Errorf(
+			"found the token %.40q version %d, where this release reads %s version %d",
+			t.Type,
+			t.Version,
+			tokenType(id),
+			tokenVersion,
+		)
 	}
 	return t, err
 }

@@ -33,8 +33,22 @@ func (h Header) run(ctx context.Context, input []byte, args ...string) error {
 
 // Format replaces the header, and so destroys what the device held.
 func (h Header) Format(ctx context.Context, passphrase []byte, label string) error {
-	return h.run(ctx, passphrase, append([]string{"luksFormat", "--batch-mode", "--type=luks2", "--key-file=-", "--cipher=" + cipher, "--key-size=512",
-		"--sector-size=4096", "--luks2-keyslots-size=4m", "--offset=16384", "--label=" + label, h.Device}, cheap()...)...)
+	return h.run(
+		ctx,
+		passphrase,
+		append([]string{
+			"luksFormat",
+			"--batch-mode",
+			"--type=luks2",
+			"--key-file=-",
+			"--cipher=" + cipher,
+			"--key-size=512",
+			"--sector-size=4096",
+			"--luks2-keyslots-size=4m",
+			"--offset=16384",
+			"--label=" + label,
+			h.Device,
+		}, cheap()...)...)
 }
 
 // Open maps the device under a name.
@@ -66,7 +80,10 @@ func (h Header) Add(ctx context.Context, known, further []byte) error {
 	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	return h.run(ctx, known, append([]string{"luksAddKey", "--batch-mode", "--key-file=-", h.Device, f.Name()}, cheap()...)...)
+	return h.run(
+		ctx,
+		known,
+		append([]string{"luksAddKey", "--batch-mode", "--key-file=-", h.Device, f.Name()}, cheap()...)...)
 }
 
 // Remove keeps a passphrase from opening the device. Another must be known to open it.

@@ -29,7 +29,11 @@ const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
 // Early returns what the initramfs mounts and hands over to PID 1.
 func Early() []Mount {
-	return []Mount{{"devtmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=16m"}, {"proc", "/proc", inert, ""}, {"sysfs", "/sys", inert, ""}}
+	return []Mount{
+		{"devtmpfs", "/dev", unix.MS_NOSUID, "mode=755,size=16m"},
+		{"proc", "/proc", inert, ""},
+		{"sysfs", "/sys", inert, ""},
+	}
 }
 
 // Scratch returns the filesystems that hold ephemeral files.
@@ -153,7 +157,11 @@ func UnmountAll() error {
 			continue
 		}
 		if err := unix.Unmount(m.Mountpoint, 0); errors.Is(err, unix.EBUSY) && m.FSType == "ext4" {
-			errs = append(errs, fmt.Errorf("unmount %s: %w", m.Mountpoint, err), unix.Mount("", m.Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+			errs = append(
+				errs,
+				fmt.Errorf("unmount %s: %w", m.Mountpoint, err),
+				unix.Mount("", m.Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""),
+			)
 		}
 	}
 	return errors.Join(errs...)

@@ -44,7 +44,11 @@ type Sealed struct {
 }
 
 func pcrs(indexes ...uint) tpm2.TPMLPCRSelection {
-	return tpm2.TPMLPCRSelection{PCRSelections: []tpm2.TPMSPCRSelection{{Hash: tpm2.TPMAlgSHA256, PCRSelect: tpm2.PCClientCompatible.PCRs(indexes...)}}}
+	return tpm2.TPMLPCRSelection{
+		PCRSelections: []tpm2.TPMSPCRSelection{
+			{Hash: tpm2.TPMAlgSHA256, PCRSelect: tpm2.PCClientCompatible.PCRs(indexes...)},
+		},
+	}
 }
 
 // A parent is the storage key. It also salts the sessions, so that the secret does not cross the bus in the clear.
@@ -64,7 +68,12 @@ func (d Device) withParent(use func(parent) error) error {
 		return err
 	}
 	defer t.Close()
-	made, err := tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHOwner, InPublic: tpm2.New2B(tpm2.ECCSRKTemplate)}.Execute(t)
+	made, err := tpm2.CreatePrimary{
+		PrimaryHandle: tpm2.TPMRHOwner,
+		InPublic:      tpm2.New2B(tpm2.ECCSRKTemplate),
+	}.Execute(
+		t,
+	)
 	if err != nil {
 		return fmt.Errorf("the TPM makes no storage key; clear it in the firmware's menu: %w", err)
 	}
@@ -102,7 +111,12 @@ func policy(state BootState) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = tpm2.PolicyPCR{Pcrs: pcrs(bootPCR, shutPCR), PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]}}.Update(calculator)
+	err = tpm2.PolicyPCR{
+		Pcrs:      pcrs(bootPCR, shutPCR),
+		PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]},
+	}.Update(
+		calculator,
+	)
 	return calculator.Hash().Digest, err
 }
 
@@ -114,11 +128,30 @@ func (d Device) Seal(secret []byte, state BootState) (s Sealed, err error) {
 			return err
 		}
 		made, err := tpm2.Create{
-			ParentHandle: tpm2.AuthHandle{Handle: p.handle.Handle, Name: p.handle.Name, Auth: tpm2.HMAC(tpm2.TPMAlgSHA256, 16, p.salt, tpm2.AESEncryption(128, tpm2.EncryptIn))},
-			InSensitive:  tpm2.TPM2BSensitiveCreate{Sensitive: &tpm2.TPMSSensitiveCreate{Data: tpm2.NewTPMUSensitiveCreate(&tpm2.TPM2BSensitiveData{Buffer: secret})}},
+			ParentHandle: tpm2.AuthHandle{
+				Handle: p.handle.Handle,
+				Name:   p.handle.Name,
+				Auth:   tpm2.HMAC(tpm2.TPMAlgSHA256, 16, p.salt, tpm2.AESEncryption(128, tpm2.EncryptIn)),
+			},
+			InSensitive: tpm2.TPM2BSensitiveCreate{
+				Sensitive: &tpm2.TPMSSensitiveCreate{
+					Data: tpm2.NewTPMUSensitiveCreate(&tpm2.TPM2BSensitiveData{Buffer: secret}),
+				},
+			},
 			// Without NoDA, each power cut would count as a wrong guess, and a few would lock the TPM.
-			InPublic: tpm2.New2B(tpm2.TPMTPublic{Type: tpm2.TPMAlgKeyedHash, NameAlg: tpm2.TPMAlgSHA256, AuthPolicy: tpm2.TPM2BDigest{Buffer: digest},
-				ObjectAttributes: tpm2.TPMAObject{FixedTPM: true, FixedParent: true, NoDA: true, AdminWithPolicy: true}}),
+			InPublic: tpm2.New2B(
+				tpm2.TPMTPublic{
+					Type:       tpm2.TPMAlgKeyedHash,
+					NameAlg:    tpm2.TPMAlgSHA256,
+					AuthPolicy: tpm2.TPM2BDigest{Buffer: digest},
+					ObjectAttributes: tpm2.TPMAObject{
+						FixedTPM:        true,
+						FixedParent:     true,
+						NoDA:            true,
+						AdminWithPolicy: true,
+					},
+				},
+			),
 		}.Execute(p)
 		if err != nil {
 			return fmt.Errorf("the TPM does not seal: %w", err)
@@ -142,17 +175,32 @@ func (d Device) Unseal(s Sealed) (secret []byte, err error) {
 			return fmt.Errorf("the key was sealed by another TPM, or this one has been cleared: %w", err)
 		}
 		defer p.flush(loaded.ObjectHandle)
-		session, end, err := tpm2.PolicySession(p, tpm2.TPMAlgSHA256, 16, p.salt, tpm2.AESEncryption(128, tpm2.EncryptOut))
+		session, end, err := tpm2.PolicySession(
+			p,
+			tpm2.TPMAlgSHA256,
+			16,
+			p.salt,
+			tpm2.AESEncryption(128, tpm2.EncryptOut),
+		)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = end() }() // as flush
-		if _, err := (tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: pcrs(bootPCR, shutPCR)}).Execute(p); err != nil {
+		if _, err := (tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: pcrs(bootPCR, shutPCR)}).Execute(
+			p,
+		); err != nil {
 			return err
 		}
-		opened, err := tpm2.Unseal{ItemHandle: tpm2.AuthHandle{Handle: loaded.ObjectHandle, Name: loaded.Name, Auth: session}}.Execute(p)
+		opened, err := tpm2.Unseal{
+			ItemHandle: tpm2.AuthHandle{Handle: loaded.ObjectHandle, Name: loaded.Name, Auth: session},
+		}.Execute(
+			p,
+		)
 		if err != nil {
-			return fmt.Errorf("the state or the keys of Secure Boot are not those that the key was sealed with: %w", err)
+			return fmt.Errorf(
+				"the state or the keys of Secure Boot are not those that the key was sealed with: %w",
+				err,
+			)
 		}
 		secret = opened.OutData.Buffer
 		return nil
@@ -168,7 +216,11 @@ func (d Device) Shut() error {
 	}
 	defer t.Close()
 	event := sha256.Sum256([]byte("keelson: the disks are open"))
-	_, err = tpm2.PCRExtend{PCRHandle: tpm2.AuthHandle{Handle: shutPCR, Auth: tpm2.PasswordAuth(nil)},
-		Digests: tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: event[:]}}}}.Execute(t)
+	_, err = tpm2.PCRExtend{
+		PCRHandle: tpm2.AuthHandle{Handle: shutPCR, Auth: tpm2.PasswordAuth(nil)},
+		Digests: tpm2.TPMLDigestValues{
+			Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: event[:]}},
+		},
+	}.Execute(t)
 	return err
 }

@@ -27,7 +27,14 @@ func (r Root) Open(name, slot string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	table = fmt.Appendf(table, "1 %[1]s %[1]s %[2]d %[2]d %[3]d %[3]d sha256 %[4]x -\x00", slot, BlockSize, r.Blocks, r.Hash)
+	table = fmt.Appendf(
+		table,
+		"1 %[1]s %[1]s %[2]d %[2]d %[3]d %[3]d sha256 %[4]x -\x00",
+		slot,
+		BlockSize,
+		r.Blocks,
+		r.Hash,
+	)
 
 	if _, err := mapper(control, unix.DM_DEV_CREATE, name, nil); err != nil {
 		return "", fmt.Errorf("create the verity device: %w", err)
@@ -53,7 +60,12 @@ func mapper(control *os.File, command uintptr, name string, table []byte) (unix.
 		return header, err
 	}
 	buf = append(buf, table...)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), command, uintptr(unsafe.Pointer(&buf[0]))); errno != 0 {
+	if _, _, errno := unix.Syscall(
+		unix.SYS_IOCTL,
+		control.Fd(),
+		command,
+		uintptr(unsafe.Pointer(&buf[0])),
+	); errno != 0 {
 		return header, errno
 	}
 	err = binary.Read(bytes.NewReader(buf), binary.NativeEndian, &header)
@@ -68,7 +80,13 @@ func Check(device string) error {
 		return err
 	}
 	defer f.Close()
-	buf, err := unix.Mmap(-1, 0, 1<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON) // aligned, for O_DIRECT
+	buf, err := unix.Mmap(
+		-1,
+		0,
+		1<<20,
+		unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANON,
+	) // aligned, for O_DIRECT
 	if err != nil {
 		return err
 	}

@@ -45,22 +45,36 @@ type Volume struct {
 // Service mounts the volume. It stays mounted when the service stops, since
 // pods outlive services; PID 1 unmounts it when no process is left.
 // Any but the state partition must come after that one, which holds its passphrase.
-func (v Volume) Service(drivers *graph.Value[*modules.Index], booted *graph.Value[*disk.Disk], out *graph.Value[Mounted], after ...graph.Key) graph.Service {
-	return graph.Service{Name: v.Name, Needs: append(graph.Keys(drivers, booted), after...), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		if err := drivers.Get(ctx).Load("dm_crypt", "xts", "ext4", "quota_v2"); err != nil {
-			return err
-		}
-		if err := v.Mount(ctx, booted.Get(ctx)); err != nil {
-			return err
-		}
-		for name, target := range v.Links {
-			if err := os.Symlink(target, filepath.Join(v.MountPoint, name)); err != nil && !errors.Is(err, fs.ErrExist) {
+func (v Volume) Service(
+	drivers *graph.Value[*modules.Index],
+	booted *graph.Value[*disk.Disk],
+	out *graph.Value[Mounted],
+	after ...graph.Key,
+) graph.Service {
+	return graph.Service{
+		Name:     v.Name,
+		Needs:    append(graph.Keys(drivers, booted), after...),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			if err := drivers.Get(ctx).Load("dm_crypt", "xts", "ext4", "quota_v2"); err != nil {
 				return err
 			}
-		}
-		out.Provide(ctx, Mounted{v.Keys.Status().Has})
-		return nil
-	}}
+			if err := v.Mount(ctx, booted.Get(ctx)); err != nil {
+				return err
+			}
+			for name, target := range v.Links {
+				if err := os.Symlink(
+					target,
+					filepath.Join(v.MountPoint, name),
+				); err != nil &&
+					!errors.Is(err, fs.ErrExist) {
+					return err
+				}
+			}
+			out.Provide(ctx, Mounted{v.Keys.Status().Has})
+			return nil
+		},
+	}
 }
 
 func (v Volume) mapping() string { return "keelson-" + v.Name }
@@ -156,8 +170,27 @@ func (v Volume) makeFilesystem(ctx context.Context) error {
 	if v.Quotas {
 		features += ",quota,project"
 	}
-	return v.run(ctx, "mke2fs", "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "1", "-L", fmt.Sprintf("%.16s", v.mapping()),
-		"-O", features, "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", v.device())
+	return v.run(
+		ctx,
+		"mke2fs",
+		"-q",
+		"-F",
+		"-t",
+		"ext4",
+		"-b",
+		"4096",
+		"-I",
+		"256",
+		"-m",
+		"1",
+		"-L",
+		fmt.Sprintf("%.16s", v.mapping()),
+		"-O",
+		features,
+		"-E",
+		"lazy_itable_init=1,lazy_journal_init=1,nodiscard",
+		v.device(),
+	)
 }
 
 func (v Volume) run(ctx context.Context, name string, args ...string) error {

@@ -48,7 +48,10 @@ func Serve(ctx context.Context, gatherer prometheus.Gatherer, prefixes ...string
 func Own(gatherer prometheus.Gatherer, prefixes ...string) []*dto.MetricFamily {
 	families, _ := gatherer.Gather() // what it could gather is still of use
 	return slices.DeleteFunc(families, func(f *dto.MetricFamily) bool {
-		return !slices.ContainsFunc(slices.Concat(prefixes, []string{"go_goroutines", "go_memstats_heap_", "process_"}), func(p string) bool { return strings.HasPrefix(f.GetName(), p) })
+		return !slices.ContainsFunc(
+			slices.Concat(prefixes, []string{"go_goroutines", "go_memstats_heap_", "process_"}),
+			func(p string) bool { return strings.HasPrefix(f.GetName(), p) },
+		)
 	})
 }
 

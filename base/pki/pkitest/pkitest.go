@@ -19,8 +19,20 @@ func Intermediate(t testing.TB, root *pki.CA, days int) []byte {
 	if err != nil {
 		t.Fatal(err)
 	}
-	der, err1 := x509.CreateCertificate(rand.Reader, &x509.Certificate{Subject: pkix.Name{CommonName: "intermediate"}, NotAfter: time.Now().AddDate(0, 0, days),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign}, root.Certificate, key.Public(), root.Key)
+	der, err1 := x509.CreateCertificate(
+		rand.Reader,
+		&x509.Certificate{
+			Subject:               pkix.Name{CommonName: "intermediate"},
+			NotAfter:              time.Now().AddDate(0, 0, days),
+			IsCA:                  true,
+			BasicConstraintsValid: true,
+			MaxPathLenZero:        true,
+			KeyUsage:              x509.KeyUsageCertSign,
+		},
+		root.Certificate,
+		key.Public(),
+		root.Key,
+	)
 	certificate, err2 := x509.ParseCertificate(der)
 	if err := errors.Join(err1, err2); err != nil {
 		t.Fatal(err)

@@ -87,13 +87,21 @@ func (l List) Replaces(earlier List) bool {
 	dropped := func(lost, was, is []string) bool {
 		return len(lost) == 0 || len(is) == Limit && slices.Contains(is, was[len(was)-1])
 	}
-	return lost.Owner.Serial == 0 && dropped(lost.Users, earlier.Users, l.Users) && dropped(lost.Nodes, earlier.Nodes, l.Nodes)
+	return lost.Owner.Serial == 0 && dropped(lost.Users, earlier.Users, l.Users) &&
+		dropped(lost.Nodes, earlier.Nodes, l.Nodes)
 }
 
 func (l List) hash() []byte {
 	o := l.Owner
-	sum := sha256.Sum256(fmt.Appendf(nil, "keelson revocations 1\n%q %q %d %q %q",
-		l.Users, l.Nodes, o.Serial, [][]byte{o.Admin, o.Image, o.RecoverySigning, o.RecoveryEncryption}, o.FormerImages))
+	sum := sha256.Sum256(fmt.Appendf(
+		nil,
+		"keelson revocations 1\n%q %q %d %q %q",
+		l.Users,
+		l.Nodes,
+		o.Serial,
+		[][]byte{o.Admin, o.Image, o.RecoverySigning, o.RecoveryEncryption},
+		o.FormerImages,
+	))
 	return sum[:]
 }
 

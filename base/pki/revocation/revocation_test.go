@@ -38,7 +38,11 @@ func digests(from, to int) (all []string) {
 
 func TestOnlyTheClustersAuthorityOrALaterOneIsBelieved(t *testing.T) {
 	own, foreign := lineage(2), lineage(0)[0]
-	list := revocation.List{Users: digests(0, 1), Nodes: digests(1, 2), Owner: seed.Owner{Serial: 1, Image: []byte("a")}}
+	list := revocation.List{
+		Users: digests(0, 1),
+		Nodes: digests(1, 2),
+		Owner: seed.Owner{Serial: 1, Image: []byte("a")},
+	}
 	signed := must(list.SignedBy(own[1]))
 	for i, want := range []bool{true, true, false} {
 		if err := signed.Verify(own[i]); (err == nil) != want {

@@ -31,7 +31,10 @@ func (d Daemon) Start(cmd *exec.Cmd) error {
 	}
 	defer lock.Close()
 	// Whoever asks whether it runs holds the lock for an instant.
-	if !WaitFor(time.Second, func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil }) {
+	if !WaitFor(
+		time.Second,
+		func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil },
+	) {
 		return fmt.Errorf("%s is already running", d)
 	}
 	log, err := os.OpenFile(string(d)+".log", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -121,7 +124,11 @@ func DialUnix(path string) (*net.UnixConn, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
+	conn, err := net.DialUnix(
+		"unix",
+		nil,
+		&net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))},
+	)
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", path, errors.Unwrap(err))
 	}

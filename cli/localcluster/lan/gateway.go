@@ -34,21 +34,35 @@ func (l *LAN) startGateway(ctx context.Context) error {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	context.AfterFunc(ctx, l.stack.Close)
-	l.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(l.stack, 0, maxDials, func(r *tcp.ForwarderRequest) { l.relayTCP(ctx, r) }).HandlePacket)
-	l.stack.SetTransportProtocolHandler(udp.ProtocolNumber, udp.NewForwarder(l.stack, func(r *udp.ForwarderRequest) { l.relayUDP(ctx, r) }).HandlePacket)
+	l.stack.SetTransportProtocolHandler(
+		tcp.ProtocolNumber,
+		tcp.NewForwarder(l.stack, 0, maxDials, func(r *tcp.ForwarderRequest) { l.relayTCP(ctx, r) }).HandlePacket,
+	)
+	l.stack.SetTransportProtocolHandler(
+		udp.ProtocolNumber,
+		udp.NewForwarder(l.stack, func(r *udp.ForwarderRequest) { l.relayUDP(ctx, r) }).HandlePacket,
+	)
 	link := channel.New(queueLength, mtu+header.EthernetMinimumSize, tcpip.LinkAddress(Gateway.MAC()))
 	own := tcpip.AddressWithPrefix{Address: fullAddress(Gateway.Addr(), 0).Addr, PrefixLen: subnet().Bits()}
 	if err := cmp.Or(
 		l.stack.CreateNIC(nic, ethernet.New(link)),
-		l.stack.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: own}, stack.AddressProperties{}),
+		l.stack.AddProtocolAddress(
+			nic,
+			tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: own},
+			stack.AddressProperties{},
+		),
 		// The gateway ends connections in the name of every outside address.
-		l.stack.SetPromiscuousMode(nic, true), l.stack.SetSpoofing(nic, true),
+		l.stack.SetPromiscuousMode(nic, true),
+		l.stack.SetSpoofing(nic, true),
 	); err != nil {
 		return fmt.Errorf("set up the gateway: %s", err)
 	}
 	l.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
 	go func() {
-		_ = l.Plug(ctx, stackCard{link, func(frame header.Ethernet) bool { l.heedAnnouncement(frame); return forGateway(frame) }})
+		_ = l.Plug(
+			ctx,
+			stackCard{link, func(frame header.Ethernet) bool { l.heedAnnouncement(frame); return forGateway(frame) }},
+		)
 	}() // it ends only with ctx
 	return nil
 }
@@ -82,8 +96,14 @@ func (c stackCard) Write(frame []byte) (int, error) {
 // heedAnnouncement follows an address that has moved to another card, as hosts do and the stack does not.
 func (l *LAN) heedAnnouncement(frame header.Ethernet) {
 	a := header.ARP(frame[header.EthernetMinimumSize:])
-	if frame.Type() == arp.ProtocolNumber && a.IsValid() && slices.Equal(a.ProtocolAddressSender(), a.ProtocolAddressTarget()) {
-		l.stack.AddStaticNeighbor(nic, ipv4.ProtocolNumber, tcpip.AddrFromSlice(a.ProtocolAddressSender()), tcpip.LinkAddress(a.HardwareAddressSender()))
+	if frame.Type() == arp.ProtocolNumber && a.IsValid() &&
+		slices.Equal(a.ProtocolAddressSender(), a.ProtocolAddressTarget()) {
+		l.stack.AddStaticNeighbor(
+			nic,
+			ipv4.ProtocolNumber,
+			tcpip.AddrFromSlice(a.ProtocolAddressSender()),
+			tcpip.LinkAddress(a.HardwareAddressSender()),
+		)
 	}
 }
 
@@ -91,7 +111,8 @@ func (l *LAN) heedAnnouncement(frame header.Ethernet) {
 // answering ARP for other hosts and pings for the whole world.
 func forGateway(frame header.Ethernet) bool {
 	own := Gateway.Addr().AsSlice()
-	if to := frame.DestinationAddress(); to != tcpip.LinkAddress(Gateway.MAC()) && to != header.EthernetBroadcastAddress {
+	if to := frame.DestinationAddress(); to != tcpip.LinkAddress(Gateway.MAC()) &&
+		to != header.EthernetBroadcastAddress {
 		return false
 	}
 	switch payload := frame[header.EthernetMinimumSize:]; frame.Type() {
@@ -100,7 +121,8 @@ func forGateway(frame header.Ethernet) bool {
 		return a.IsValid() && (a.Op() == header.ARPReply || slices.Equal(a.ProtocolAddressTarget(), own))
 	case ipv4.ProtocolNumber:
 		ip := header.IPv4(payload)
-		return ip.IsValid(len(payload)) && (ip.TransportProtocol() != header.ICMPv4ProtocolNumber || ip.DestinationAddress() == tcpip.AddrFromSlice(own))
+		return ip.IsValid(len(payload)) &&
+			(ip.TransportProtocol() != header.ICMPv4ProtocolNumber || ip.DestinationAddress() == tcpip.AddrFromSlice(own))
 	default:
 		return false
 	}

@@ -39,11 +39,28 @@ func plugGuest(t *testing.T, l *LAN, host Host) guest {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	t.Cleanup(s.Close)
-	link, own := channel.New(queueLength, mtu, tcpip.LinkAddress(host.MAC())), tcpip.AddressWithPrefix{Address: fullAddress(host.Addr(), 0).Addr, PrefixLen: 24}
-	if s.CreateNIC(nic, ethernet.New(link)) != nil || s.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: own}, stack.AddressProperties{}) != nil {
+	link, own := channel.New(
+		queueLength,
+		mtu,
+		tcpip.LinkAddress(host.MAC()),
+	), tcpip.AddressWithPrefix{
+		Address:   fullAddress(host.Addr(), 0).Addr,
+		PrefixLen: 24,
+	}
+	if s.CreateNIC(nic, ethernet.New(link)) != nil ||
+		s.AddProtocolAddress(
+			nic,
+			tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: own},
+			stack.AddressProperties{},
+		) != nil {
 		t.Fatal("cannot set up a guest")
 	}
-	s.SetRouteTable([]tcpip.Route{{Destination: own.Subnet(), NIC: nic}, {Destination: header.IPv4EmptySubnet, Gateway: fullAddress(Gateway.Addr(), 0).Addr, NIC: nic}})
+	s.SetRouteTable(
+		[]tcpip.Route{
+			{Destination: own.Subnet(), NIC: nic},
+			{Destination: header.IPv4EmptySubnet, Gateway: fullAddress(Gateway.Addr(), 0).Addr, NIC: nic},
+		},
+	)
 	go func() { _ = l.Plug(t.Context(), stackCard{link, func(header.Ethernet) bool { return true }}) }()
 	return guest{s, t}
 }
@@ -66,7 +83,10 @@ func (g guest) lookUp(name string) *dns.Msg {
 		g.t.Fatal(err)
 	}
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: time.Minute}).ExchangeWithConn(new(dns.Msg).SetQuestion(name, dns.TypeA), &dns.Conn{Conn: conn})
+	reply, _, err := (&dns.Client{Timeout: time.Minute}).ExchangeWithConn(
+		new(dns.Msg).SetQuestion(name, dns.TypeA),
+		&dns.Conn{Conn: conn},
+	)
 	if err != nil {
 		g.t.Fatal(err)
 	}
@@ -119,21 +139,27 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 func TestAnOpenNetworkReachesTheOutsideButNotLinkLocalAddresses(t *testing.T) {
 	var mu sync.Mutex
 	var dialled []string
-	l := start(t, Config{Nameservers: func() []string { return []string{"203.0.113.53:53"} }, Outside: func(_ context.Context, network, address string) (net.Conn, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if dialled = append(dialled, network+" "+address); network == "tcp" {
-			return saying("outside"), nil
-		}
-		near, far := net.Pipe()
-		go func() {
-			server := &dns.Conn{Conn: far}
-			if query, err := server.ReadMsg(); err == nil {
-				_ = server.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeNotZone))
-			}
-		}()
-		return near, nil
-	}})
+	l := start(
+		t,
+		Config{
+			Nameservers: func() []string { return []string{"203.0.113.53:53"} },
+			Outside: func(_ context.Context, network, address string) (net.Conn, error) {
+				mu.Lock()
+				defer mu.Unlock()
+				if dialled = append(dialled, network+" "+address); network == "tcp" {
+					return saying("outside"), nil
+				}
+				near, far := net.Pipe()
+				go func() {
+					server := &dns.Conn{Conn: far}
+					if query, err := server.ReadMsg(); err == nil {
+						_ = server.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeNotZone))
+					}
+				}()
+				return near, nil
+			},
+		},
+	)
 	g := plugGuest(t, l, 10)
 	if got, err := g.read("203.0.113.5:443"); got != "outside" {
 		t.Errorf("got %q: %v", got, err)

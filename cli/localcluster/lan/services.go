@@ -17,7 +17,11 @@ import (
 )
 
 // answerUDP replies to each datagram for which answer returns a reply.
-func (l *LAN) answerUDP(ctx context.Context, address tcpip.FullAddress, answer func(request []byte, from net.Addr) ([]byte, net.Addr)) error {
+func (l *LAN) answerUDP(
+	ctx context.Context,
+	address tcpip.FullAddress,
+	answer func(request []byte, from net.Addr) ([]byte, net.Addr),
+) error {
 	conn, err := l.listenUDP(ctx, address)
 	if err != nil {
 		return err
@@ -35,29 +39,33 @@ func (l *LAN) answerUDP(ctx context.Context, address tcpip.FullAddress, answer f
 }
 
 func (l *LAN) serveDHCP(ctx context.Context) error {
-	return l.answerUDP(ctx, tcpip.FullAddress{NIC: nic, Port: dhcpv4.ServerPort}, func(data []byte, _ net.Addr) ([]byte, net.Addr) {
-		request, err := dhcpv4.FromBytes(data)
-		if err != nil || len(request.ClientHWAddr) != len(mac{}) {
-			return nil, nil
-		}
-		host, gateway := Host(request.ClientHWAddr[5]), net.IP(Gateway.Addr().AsSlice())
-		kind, ok := map[dhcpv4.MessageType]dhcpv4.MessageType{
-			dhcpv4.MessageTypeDiscover: dhcpv4.MessageTypeOffer, dhcpv4.MessageTypeRequest: dhcpv4.MessageTypeAck,
-		}[request.MessageType()]
-		if !ok || host <= Gateway || !bytes.Equal(request.ClientHWAddr, host.MAC()) {
-			return nil, nil
-		}
-		reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithMessageType(kind),
-			dhcpv4.WithYourIP(l.addressOf(host).AsSlice()), dhcpv4.WithNetmask(net.CIDRMask(subnet().Bits(), 32)),
-			dhcpv4.WithServerIP(gateway), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
-			dhcpv4.WithRouter(gateway), dhcpv4.WithDNS(gateway), dhcpv4.WithOption(dhcpv4.OptNTPServers(gateway)),
-			dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, mtu)),
-			dhcpv4.WithLeaseTime(uint32(cmp.Or(l.config.Lease, time.Hour).Seconds())))
-		if err != nil {
-			return nil, nil
-		}
-		return reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast.To4(), Port: dhcpv4.ClientPort}
-	})
+	return l.answerUDP(
+		ctx,
+		tcpip.FullAddress{NIC: nic, Port: dhcpv4.ServerPort},
+		func(data []byte, _ net.Addr) ([]byte, net.Addr) {
+			request, err := dhcpv4.FromBytes(data)
+			if err != nil || len(request.ClientHWAddr) != len(mac{}) {
+				return nil, nil
+			}
+			host, gateway := Host(request.ClientHWAddr[5]), net.IP(Gateway.Addr().AsSlice())
+			kind, ok := map[dhcpv4.MessageType]dhcpv4.MessageType{
+				dhcpv4.MessageTypeDiscover: dhcpv4.MessageTypeOffer, dhcpv4.MessageTypeRequest: dhcpv4.MessageTypeAck,
+			}[request.MessageType()]
+			if !ok || host <= Gateway || !bytes.Equal(request.ClientHWAddr, host.MAC()) {
+				return nil, nil
+			}
+			reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithMessageType(kind),
+				dhcpv4.WithYourIP(l.addressOf(host).AsSlice()), dhcpv4.WithNetmask(net.CIDRMask(subnet().Bits(), 32)),
+				dhcpv4.WithServerIP(gateway), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
+				dhcpv4.WithRouter(gateway), dhcpv4.WithDNS(gateway), dhcpv4.WithOption(dhcpv4.OptNTPServers(gateway)),
+				dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, mtu)),
+				dhcpv4.WithLeaseTime(uint32(cmp.Or(l.config.Lease, time.Hour).Seconds())))
+			if err != nil {
+				return nil, nil
+			}
+			return reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast.To4(), Port: dhcpv4.ClientPort}
+		},
+	)
 }
 
 func (l *LAN) serveNTP(ctx context.Context) error {
@@ -108,7 +116,12 @@ func (l *LAN) resolve(ctx context.Context, query *dns.Msg, network string) *dns.
 	switch question := query.Question[0]; { // the server has refused queries without one
 	case dns.IsSubDomain(Domain+".", strings.ToLower(question.Name)):
 		if question.Qtype == dns.TypeA {
-			reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 60}, A: Gateway.Addr().AsSlice()}}
+			reply.Answer = []dns.RR{
+				&dns.A{
+					Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 60},
+					A:   Gateway.Addr().AsSlice(),
+				},
+			}
 		}
 		return reply
 	case l.config.Outside == nil:

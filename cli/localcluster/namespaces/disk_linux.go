@@ -25,7 +25,9 @@ func create(image string, all ids) error {
 		return err
 	}
 	if here.Flags&unix.ST_NOEXEC != 0 {
-		return errors.New("the machines would be kept on a filesystem that is mounted noexec; set KEELSON_HOME to another")
+		return errors.New(
+			"the machines would be kept on a filesystem that is mounted noexec; set KEELSON_HOME to another",
+		)
 	}
 	if err := makeOwned(diskDir, all); err != nil {
 		return err

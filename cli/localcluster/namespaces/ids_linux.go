@@ -47,7 +47,10 @@ func subordinate(kind string) (span, error) {
 		name = self.Username
 	}
 	file := "/etc/sub" + kind
-	granted, err := user.ParseSubIDFileFilter(file, func(s user.SubID) bool { return s.Name == name || s.Name == number })
+	granted, err := user.ParseSubIDFileFilter(
+		file,
+		func(s user.SubID) bool { return s.Name == name || s.Name == number },
+	)
 	if err != nil && !os.IsNotExist(err) {
 		return span{}, err
 	}
@@ -58,8 +61,14 @@ func subordinate(kind string) (span, error) {
 		}
 	}
 	if longest.count < minIDs {
-		return span{}, fmt.Errorf(`%s gives %s %d subordinate IDs, and nodes need %d in a row; add them with "usermod --add-sub%ss"`,
-			file, name, longest.count, minIDs, kind)
+		return span{}, fmt.Errorf(
+			`%s gives %s %d subordinate IDs, and nodes need %d in a row; add them with "usermod --add-sub%ss"`,
+			file,
+			name,
+			longest.count,
+			minIDs,
+			kind,
+		)
 	}
 	return longest, nil
 }

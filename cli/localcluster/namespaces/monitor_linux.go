@@ -88,7 +88,14 @@ func endingSignal(err error) syscall.Signal {
 func (m monitor) boot() error {
 	runtime.LockOSThread()
 	// The user's keys would otherwise be every pod's. A kernel without keyrings has none to give away.
-	if _, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0); err != nil && !errors.Is(err, unix.ENOSYS) {
+	if _, err := unix.KeyctlInt(
+		unix.KEYCTL_JOIN_SESSION_KEYRING,
+		0,
+		0,
+		0,
+		0,
+	); err != nil &&
+		!errors.Is(err, unix.ENOSYS) {
 		return fmt.Errorf("leave the user's keyring: %w", err)
 	}
 	if err := restartUptime(); err != nil {

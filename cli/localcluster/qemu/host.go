@@ -18,8 +18,10 @@ type firmware struct{ code, variables string }
 // CheckHost looks for QEMU and its firmware.
 func (Driver) CheckHost() error {
 	if _, err := exec.LookPath(program); err != nil {
-		return fmt.Errorf(`%s is not installed; on Debian install qemu-system-x86 and ovmf, or use "--driver namespaces"`,
-			program)
+		return fmt.Errorf(
+			`%s is not installed; on Debian install qemu-system-x86 and ovmf, or use "--driver namespaces"`,
+			program,
+		)
 	}
 	_, err := findFirmware()
 	return err
@@ -37,7 +39,11 @@ func findFirmware() (firmware, error) {
 			return f, nil
 		}
 	}
-	return firmware{}, fmt.Errorf("no UEFI firmware at %s; install the package ovmf, or set %s to the full path of an OVMF_CODE file with its OVMF_VARS beside it", places, FirmwareVariable)
+	return firmware{}, fmt.Errorf(
+		"no UEFI firmware at %s; install the package ovmf, or set %s to the full path of an OVMF_CODE file with its OVMF_VARS beside it",
+		places,
+		FirmwareVariable,
+	)
 }
 
 // Firmware returns the path of the code that machines start with.

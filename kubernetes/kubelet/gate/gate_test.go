@@ -89,7 +89,12 @@ func TestTheStopOrderIsReportedWheneverItChanges(t *testing.T) {
 		}}))
 	synctest.Test(t, func(t *testing.T) {
 		reports := make(chan kubelink.StopOrder, 10)
-		if err := FollowStopOrder(t.Context(), client, "node", func(o kubelink.StopOrder) { reports <- o }); err != nil {
+		if err := FollowStopOrder(
+			t.Context(),
+			client,
+			"node",
+			func(o kubelink.StopOrder) { reports <- o },
+		); err != nil {
 			t.Fatal(err)
 		}
 		want := kubelink.StopOrder{"static": {Priority: -5}, "meshed": {Sidecars: []string{"proxy", "logs"}}}

@@ -16,7 +16,12 @@ import (
 
 // FollowStopOrder calls report with the order of a node's pods, at first and after each change, until ctx
 // ends. It returns at once. It reports nothing before it has all the pods, so PID 1 keeps what it last knew.
-func FollowStopOrder(ctx context.Context, client kubernetes.Interface, node string, report func(kubelink.StopOrder)) error {
+func FollowStopOrder(
+	ctx context.Context,
+	client kubernetes.Interface,
+	node string,
+	report func(kubelink.StopOrder),
+) error {
 	factory := component.Informers(client, "", "spec.nodeName="+node)
 	pods := factory.Core().V1().Pods().Informer()
 	changed, err := component.Changes(pods)

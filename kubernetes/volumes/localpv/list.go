@@ -122,7 +122,11 @@ func Take(nodes []corev1.Node, volumes []corev1.PersistentVolume, claims []corev
 		}
 	}
 	slices.SortFunc(inventory.Volumes, func(a, b Volume) int {
-		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ClaimName(), b.ClaimName()), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(
+			cmp.Compare(a.Node, b.Node),
+			cmp.Compare(a.ClaimName(), b.ClaimName()),
+			cmp.Compare(a.Name, b.Name),
+		)
 	})
 	return inventory
 }

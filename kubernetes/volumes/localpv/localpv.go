@@ -131,7 +131,8 @@ func PlaceOf(v *corev1.PersistentVolume) Place {
 	}
 	for _, term := range v.Spec.NodeAffinity.Required.NodeSelectorTerms {
 		for _, match := range term.MatchExpressions {
-			if match.Key == corev1.LabelHostname && match.Operator == corev1.NodeSelectorOpIn && len(match.Values) == 1 {
+			if match.Key == corev1.LabelHostname && match.Operator == corev1.NodeSelectorOpIn &&
+				len(match.Values) == 1 {
 				place.Node = match.Values[0]
 			}
 		}

@@ -45,9 +45,12 @@ func cluster(t *testing.T, orphans []Orphan, objects ...runtime.Object) *fake.Cl
 	if err != nil {
 		t.Fatal(err)
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{ReportAnnotation: string(text)}}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{ReportAnnotation: string(text)}},
+	}
 	node.Status.NodeInfo.MachineID = "one"
-	client := fake.NewSimpleClientset(append(objects, node, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}})...)
+	client := fake.NewSimpleClientset(
+		append(objects, node, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}})...)
 	client.PrependReactor("create", "persistentvolumeclaims", func(a k8stesting.Action) (bool, runtime.Object, error) {
 		a.(k8stesting.CreateAction).GetObject().(*corev1.PersistentVolumeClaim).UID = "new"
 		return false, nil, nil
@@ -149,7 +152,12 @@ func TestAVolumeThatChangedSinceItWasShownIsLeftAlone(t *testing.T) {
 	if err := Undelete(t.Context(), client.CoreV1(), shown, shopDB); err != nil {
 		t.Fatal(err)
 	}
-	if err := Purge(t.Context(), client.CoreV1(), shown); err == nil || summary(t, client) != "pvc-1 on a bound shop/db; 1" {
+	if err := Purge(
+		t.Context(),
+		client.CoreV1(),
+		shown,
+	); err == nil ||
+		summary(t, client) != "pvc-1 on a bound shop/db; 1" {
 		t.Errorf("the cluster has %q, and the error is: %v", summary(t, client), err)
 	}
 }
@@ -172,7 +180,15 @@ func TestAnOrphanWithNoRecordGetsItsDisksClass(t *testing.T) {
 		t.Fatal(err)
 	}
 	v := find(t, client, "pvc-1")
-	got := fmt.Sprint(v.Class, v.AccessModes, v.Size>>20, " ", v.Object.Spec.Local.Path, " ", v.Object.Annotations[MadeAnnotation])
+	got := fmt.Sprint(
+		v.Class,
+		v.AccessModes,
+		v.Size>>20,
+		" ",
+		v.Object.Spec.Local.Path,
+		" ",
+		v.Object.Annotations[MadeAnnotation],
+	)
 	if want := "local-bulk[ReadWriteOnce] 5 /run/mnt/bulk/volumes/pvc-1 true"; got != want {
 		t.Errorf("the volume is %q, and should be %q", got, want)
 	}

@@ -118,10 +118,16 @@ func errTaken(claim *corev1.PersistentVolumeClaim) error {
 			"Stop them and run this again.\n%s", name, beside)
 	}
 	if addon := claim.Labels[layout.AddonLabel]; addon != "" {
-		return fmt.Errorf("the name %s is taken by a claim of the add-on %s, which makes it again whenever it is deleted.\n"+
-			"To put the volume in its place, drop the claim from the add-on, stop its pods, "+
-			"run \"keelson kubectl -n %s delete pvc %s\", run this again, and add the claim back.\n%s",
-			name, addon, claim.Namespace, claim.Name, beside)
+		return fmt.Errorf(
+			"the name %s is taken by a claim of the add-on %s, which makes it again whenever it is deleted.\n"+
+				"To put the volume in its place, drop the claim from the add-on, stop its pods, "+
+				"run \"keelson kubectl -n %s delete pvc %s\", run this again, and add the claim back.\n%s",
+			name,
+			addon,
+			claim.Namespace,
+			claim.Name,
+			beside,
+		)
 	}
 	return fmt.Errorf("the name %s is taken by another claim.\n"+
 		"To put the volume in its place, stop its pods (scale a StatefulSet to 0), "+

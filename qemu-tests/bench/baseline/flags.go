@@ -32,7 +32,8 @@ func pair(certificate, key string, h kubecerts.Holder) string {
 }
 
 func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
-	return fmt.Sprintf(`--advertise-address=%s --secure-port=6443 --service-cluster-ip-range=%s --allow-privileged=true
+	return fmt.Sprintf(
+		`--advertise-address=%s --secure-port=6443 --service-cluster-ip-range=%s --allow-privileged=true
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth=true --client-ca-file=%s
 		--service-account-key-file=%s --service-account-signing-key-file=%s --service-account-issuer=https://kubernetes.default.svc.cluster.local
 		--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname
@@ -40,8 +41,19 @@ func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 		--requestheader-client-ca-file=%s --requestheader-allowed-names=%s
 		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds
 		--encryption-provider-config=CONFIG --audit-policy-file=/etc/audit.yaml --audit-log-path=%[10]s/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1`,
-		address, id.ServiceRanges()[0], dir.Bundle(pki.Kubernetes), dir.Bundle(pki.ServiceAccount), dir.SigningKey(pki.ServiceAccount),
-		dir.Bundle(pki.FrontProxy), kubecerts.FrontProxyUser, dir.Bundle(pki.Etcd), 2*id.Cluster.Slowdown, layout.Data) +
+		address,
+		id.ServiceRanges()[0],
+		dir.Bundle(pki.Kubernetes),
+		dir.Bundle(pki.ServiceAccount),
+		dir.SigningKey(pki.ServiceAccount),
+		dir.Bundle(
+			pki.FrontProxy,
+		),
+		kubecerts.FrontProxyUser,
+		dir.Bundle(pki.Etcd),
+		2*id.Cluster.Slowdown,
+		layout.Data,
+	) +
 		pair("tls-cert-file", "tls-private-key-file", kubecerts.APIServerServing) +
 		pair("kubelet-client-certificate", "kubelet-client-key", kubecerts.APIServerToKubelet) +
 		pair("proxy-client-cert-file", "proxy-client-key-file", kubecerts.APIServerFrontProxy) +
@@ -50,9 +62,14 @@ func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 
 func elected(id *identity.Identity, h kubecerts.Holder) string {
 	slow := id.Cluster.Slowdown
-	return fmt.Sprintf(`--bind-address=127.0.0.1 --kubeconfig=%[1]s --authentication-kubeconfig=%[1]s --authorization-kubeconfig=%[1]s
+	return fmt.Sprintf(
+		`--bind-address=127.0.0.1 --kubeconfig=%[1]s --authentication-kubeconfig=%[1]s --authorization-kubeconfig=%[1]s
 		--leader-elect=true --leader-elect-lease-duration=%ds --leader-elect-renew-deadline=%ds --leader-elect-retry-period=%ds `,
-		dir.Kubeconfig(h), 15*slow, 10*slow, 2*slow)
+		dir.Kubeconfig(h),
+		15*slow,
+		10*slow,
+		2*slow,
+	)
 }
 
 func scheduler(id *identity.Identity, _ netip.Addr) (string, string) {
@@ -60,12 +77,25 @@ func scheduler(id *identity.Identity, _ netip.Addr) (string, string) {
 }
 
 func controllerManager(id *identity.Identity, _ netip.Addr) (string, string) {
-	return elected(id, kubecerts.ControllerManager) + fmt.Sprintf(`--client-ca-file=%[1]s --root-ca-file=%[1]s --cluster-signing-cert-file=%[1]s
+	return elected(
+		id,
+		kubecerts.ControllerManager,
+	) + fmt.Sprintf(
+		`--client-ca-file=%[1]s --root-ca-file=%[1]s --cluster-signing-cert-file=%[1]s
 		--cluster-signing-key-file=%s --requestheader-client-ca-file=%s --service-account-private-key-file=%s
 		--use-service-account-credentials=true --controllers=*,bootstrapsigner,tokencleaner --cluster-name=kubernetes
 		--allocate-node-cidrs=true --cluster-cidr=%s --service-cluster-ip-range=%s --node-monitor-grace-period=%ds --node-startup-grace-period=%ds`,
-		dir.Bundle(pki.Kubernetes), dir.SigningKey(pki.Kubernetes), dir.Bundle(pki.FrontProxy), dir.SigningKey(pki.ServiceAccount),
-		id.ClusterPodRanges()[0], id.ServiceRanges()[0], 50*id.Cluster.Slowdown, 60*id.Cluster.Slowdown), ""
+		dir.Bundle(
+			pki.Kubernetes,
+		),
+		dir.SigningKey(pki.Kubernetes),
+		dir.Bundle(pki.FrontProxy),
+		dir.SigningKey(pki.ServiceAccount),
+		id.ClusterPodRanges()[0],
+		id.ServiceRanges()[0],
+		50*id.Cluster.Slowdown,
+		60*id.Cluster.Slowdown,
+	), ""
 }
 
 func containerd(*identity.Identity, netip.Addr) (string, string) {
@@ -101,7 +131,12 @@ func (s system) kubeProxy(id *identity.Identity, address netip.Addr) (string, st
 }
 
 func kubelet(id *identity.Identity, address netip.Addr) (string, string) {
-	return fmt.Sprintf("--config=CONFIG --kubeconfig=%s --node-ip=%s", dir.Kubeconfig(kubecerts.Kubelet), address), fmt.Sprintf(`
+	return fmt.Sprintf(
+			"--config=CONFIG --kubeconfig=%s --node-ip=%s",
+			dir.Kubeconfig(kubecerts.Kubelet),
+			address,
+		), fmt.Sprintf(
+			`
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {x509: {clientCAFile: %s}}
@@ -115,7 +150,14 @@ makeIPTablesUtilChains: false
 nodeLeaseDurationSeconds: %d
 nodeStatusUpdateFrequency: %ds
 nodeStatusReportFrequency: 5m
-`, dir.Bundle(pki.Kubernetes), dir.Certificate(kubecerts.KubeletServing), layout.DNSAddress, layout.ContainerdSocket, 40*id.Cluster.Slowdown, 10*id.Cluster.Slowdown)
+`,
+			dir.Bundle(pki.Kubernetes),
+			dir.Certificate(kubecerts.KubeletServing),
+			layout.DNSAddress,
+			layout.ContainerdSocket,
+			40*id.Cluster.Slowdown,
+			10*id.Cluster.Slowdown,
+		)
 }
 
 func kubeProxy(id *identity.Identity, _ netip.Addr) (string, string) {

@@ -57,7 +57,13 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	s := system{m, &logs.Store{}, graph.NewValue[*identity.Identity]("identity"), graph.NewValue[netip.Addr]("address"), graph.NewValue[struct{}]("files")}
+	s := system{
+		m,
+		&logs.Store{},
+		graph.NewValue[*identity.Identity]("identity"),
+		graph.NewValue[netip.Addr]("address"),
+		graph.NewValue[struct{}]("files"),
+	}
 	g, err := graph.New(s.logs.Logger, s.services()...)
 	if err != nil {
 		log.Fatal(err)
@@ -89,31 +95,83 @@ func (s system) services() []graph.Service {
 		plan.Provide(ctx, uplink.Plan{Known: true})
 		return nil
 	}}
-	all := append(s.Services(hardware, s.logs, power.NewSwitch()),
-		uplink.Uplink{LinkType: s.LinkType, ResolvConf: layout.ResolvConf, Devices: hardware.Devices, Plan: plan, State: leases}.Service(),
+	all := append(
+		s.Services(hardware, s.logs, power.NewSwitch()),
+		uplink.Uplink{
+			LinkType:   s.LinkType,
+			ResolvConf: layout.ResolvConf,
+			Devices:    hardware.Devices,
+			Plan:       plan,
+			State:      leases,
+		}.Service(),
 		uplink.Choose(leases, network, s.address),
 		s.Seed.Service(hardware.Devices, seed),
-		identity.Keeper{Source: s.Seed, Adoption: &identity.Adoption{}, Announce: s.Console.Say, State: hardware.State, Seed: seed, Identity: s.self, Names: names, Pods: ranges,
-			OnBootstrap: func(string, *config.File) error { return nil }, Prepare: func() error { return nil }}.Service(),
-		static, s.locate(names, own, peers), s.lead(controller), hosts.Service(layout.Hosts, own, s.address, peers, resolvable),
-		graph.Service{Name: "files", Needs: graph.Keys(s.self, s.address, resolvable, hardware.Data), Provides: graph.Keys(s.prepared), Run: s.prepare},
-		s.run("etcd", etcd, controller), s.await("http://127.0.0.1:2381/readyz", stored, controller),
+		identity.Keeper{
+			Source:      s.Seed,
+			Adoption:    &identity.Adoption{},
+			Announce:    s.Console.Say,
+			State:       hardware.State,
+			Seed:        seed,
+			Identity:    s.self,
+			Names:       names,
+			Pods:        ranges,
+			OnBootstrap: func(string, *config.File) error { return nil },
+			Prepare:     func() error { return nil },
+		}.Service(),
+		static,
+		s.locate(names, own, peers),
+		s.lead(controller),
+		hosts.Service(layout.Hosts, own, s.address, peers, resolvable),
+		graph.Service{
+			Name:     "files",
+			Needs:    graph.Keys(s.self, s.address, resolvable, hardware.Data),
+			Provides: graph.Keys(s.prepared),
+			Run:      s.prepare,
+		},
+		s.run("etcd", etcd, controller),
+		s.await("http://127.0.0.1:2381/readyz", stored, controller),
 		s.encrypt(provider, controller),
-		s.run("kube-apiserver", apiserver, stored, provider), s.await("https://"+layout.APIServerAlias+":6443/readyz", api),
-		s.run("kube-controller-manager", controllerManager, api, controller), s.run("kube-scheduler", scheduler, api, controller),
+		s.run(
+			"kube-apiserver",
+			apiserver,
+			stored,
+			provider,
+		),
+		s.await("https://"+layout.APIServerAlias+":6443/readyz", api),
+		s.run(
+			"kube-controller-manager",
+			controllerManager,
+			api,
+			controller,
+		),
+		s.run("kube-scheduler", scheduler, api, controller),
 		s.run("coredns", coreDNS, api, controller),
 	)
-	return append(all,
-		podnet.Network{Reaper: s.Reaper, Drivers: hardware.Devices, Settings: ranges, Data: hardware.Data, Uplink: network, Ready: podNetwork}.Service(),
+	return append(
+		all,
+		podnet.Network{
+			Reaper:   s.Reaper,
+			Drivers:  hardware.Devices,
+			Settings: ranges,
+			Data:     hardware.Data,
+			Uplink:   network,
+			Ready:    podNetwork,
+		}.Service(),
 		s.run("containerd", containerd, podNetwork),
-		graph.Service{Name: "pause", Needs: graph.Keys(podNetwork, s.prepared), Provides: graph.Keys(pause), Run: func(ctx context.Context) error {
-			err := s.importPause(ctx)
-			if err == nil {
-				pause.Provide(ctx, struct{}{})
-			}
-			return err
-		}},
-		s.run("kubelet", s.kubelet, api, pause), s.run("kube-proxy", s.kubeProxy, api, podNetwork),
+		graph.Service{
+			Name:     "pause",
+			Needs:    graph.Keys(podNetwork, s.prepared),
+			Provides: graph.Keys(pause),
+			Run: func(ctx context.Context) error {
+				err := s.importPause(ctx)
+				if err == nil {
+					pause.Provide(ctx, struct{}{})
+				}
+				return err
+			},
+		},
+		s.run("kubelet", s.kubelet, api, pause),
+		s.run("kube-proxy", s.kubeProxy, api, podNetwork),
 	)
 }
 
@@ -144,11 +202,18 @@ func (s system) prepare(ctx context.Context) error {
 	}
 	peer, err1 := roots[pki.Etcd].Issue(pki.Request{Name: id.Name, Hosts: []string{"127.0.0.1"}, Client: true})
 	// With this, the baseline is spared making roles for CoreDNS and the benchmark.
-	admin, err2 := roots[pki.Kubernetes].Issue(pki.Request{Name: "admin", Groups: []string{masters}, Client: true, Lifetime: 24 * time.Hour})
+	admin, err2 := roots[pki.Kubernetes].Issue(
+		pki.Request{Name: "admin", Groups: []string{masters}, Client: true, Lifetime: 24 * time.Hour},
+	)
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	if err := dir.Synthesise(roots, id, nodeconfig.Names{CertificateLifetime: 24 * time.Hour}, s.address.Get(ctx)); err != nil {
+	if err := dir.Synthesise(
+		roots,
+		id,
+		nodeconfig.Names{CertificateLifetime: 24 * time.Hour},
+		s.address.Get(ctx),
+	); err != nil {
 		return err
 	}
 	encoded, err := admin.PEM()
@@ -161,7 +226,13 @@ func (s system) prepare(ctx context.Context) error {
 	if err := dir.WriteKubeconfig(kubecerts.DNS, roots[pki.Kubernetes], admin); err != nil {
 		return err
 	}
-	s.Console.Say("credential " + base64.StdEncoding.EncodeToString(encoded) + " " + base64.StdEncoding.EncodeToString(roots[pki.Kubernetes].Bundle()))
+	s.Console.Say(
+		"credential " + base64.StdEncoding.EncodeToString(
+			encoded,
+		) + " " + base64.StdEncoding.EncodeToString(
+			roots[pki.Kubernetes].Bundle(),
+		),
+	)
 	s.prepared.Provide(ctx, struct{}{})
 	return nil
 }

@@ -33,39 +33,52 @@ func isWorker(id *identity.Identity) bool { return strings.HasPrefix(id.Name, "w
 
 // locate has a worker find the apiserver's alias on the first machine.
 func (s system) locate(names, own *graph.Value[hosts.Names], peers *graph.Value[hosts.Peers]) graph.Service {
-	return graph.Service{Name: "peers", Needs: graph.Keys(s.self, s.address, names), Provides: graph.Keys(own, peers), Run: func(ctx context.Context) error {
-		n, others := names.Get(ctx), hosts.Peers{}
-		if isWorker(s.self.Get(ctx)) {
-			first := s.address.Get(ctx).As4()
-			first[3] = firstHost
-			n.Loopback, others[layout.APIServerAlias] = nil, netip.AddrFrom4(first)
-		}
-		own.Provide(ctx, n)
-		peers.Provide(ctx, others)
-		return nil
-	}}
+	return graph.Service{
+		Name:     "peers",
+		Needs:    graph.Keys(s.self, s.address, names),
+		Provides: graph.Keys(own, peers),
+		Run: func(ctx context.Context) error {
+			n, others := names.Get(ctx), hosts.Peers{}
+			if isWorker(s.self.Get(ctx)) {
+				first := s.address.Get(ctx).As4()
+				first[3] = firstHost
+				n.Loopback, others[layout.APIServerAlias] = nil, netip.AddrFrom4(first)
+			}
+			own.Provide(ctx, n)
+			peers.Provide(ctx, others)
+			return nil
+		},
+	}
 }
 
 // lead provides the role on a controller, and serves its workers' handover.
 func (s system) lead(controller *graph.Value[struct{}]) graph.Service {
-	return graph.Service{Name: "controller", Needs: graph.Keys(s.self, s.prepared), Provides: graph.Keys(controller), Run: func(ctx context.Context) error {
-		id := s.self.Get(ctx)
-		if isWorker(id) {
-			<-ctx.Done()
-			return nil
-		}
-		seat, err1 := os.ReadFile(layout.ControllerSecrets)
-		set, err2 := os.ReadFile(layout.PKICache)
-		if err := errors.Join(err1, err2); err != nil {
-			return err
-		}
-		controller.Provide(ctx, struct{}{})
-		server := &http.Server{Addr: handoverPort, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			_ = json.NewEncoder(w).Encode(handover{seat, set, id.Cluster.Slowdown}) // the worker asks again
-		})}
-		context.AfterFunc(ctx, func() { server.Close() })
-		return server.ListenAndServe()
-	}}
+	return graph.Service{
+		Name:     "controller",
+		Needs:    graph.Keys(s.self, s.prepared),
+		Provides: graph.Keys(controller),
+		Run: func(ctx context.Context) error {
+			id := s.self.Get(ctx)
+			if isWorker(id) {
+				<-ctx.Done()
+				return nil
+			}
+			seat, err1 := os.ReadFile(layout.ControllerSecrets)
+			set, err2 := os.ReadFile(layout.PKICache)
+			if err := errors.Join(err1, err2); err != nil {
+				return err
+			}
+			controller.Provide(ctx, struct{}{})
+			server := &http.Server{
+				Addr: handoverPort,
+				Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					_ = json.NewEncoder(w).Encode(handover{seat, set, id.Cluster.Slowdown}) // the worker asks again
+				}),
+			}
+			context.AfterFunc(ctx, func() { server.Close() })
+			return server.ListenAndServe()
+		},
+	}
 }
 
 // join replaces the keys that the worker made for itself with the controller's.

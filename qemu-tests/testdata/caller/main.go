@@ -16,7 +16,10 @@ func main() {
 	roots := x509.NewCertPool()
 	authorities, _ := os.ReadFile(dir + "ca.crt")
 	roots.AppendCertsFromPEM(authorities)
-	client := http.Client{Timeout: 20 * time.Second, Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	client := http.Client{
+		Timeout:   20 * time.Second,
+		Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots}},
+	}
 	for range time.Tick(time.Second) {
 		token, _ := os.ReadFile(dir + "token")
 		request, _ := http.NewRequest(http.MethodGet, "https://"+os.Getenv("KUBERNETES_SERVICE_HOST")+"/api", nil)

@@ -34,10 +34,18 @@ type driver struct {
 }
 
 func (driver) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: name, Endpoint: socket, SupportedVersions: []string{"1.0.0"}}, nil
+	return &registration.PluginInfo{
+		Type:              registration.CSIPlugin,
+		Name:              name,
+		Endpoint:          socket,
+		SupportedVersions: []string{"1.0.0"},
+	}, nil
 }
 
-func (driver) NotifyRegistrationStatus(_ context.Context, s *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (driver) NotifyRegistrationStatus(
+	_ context.Context,
+	s *registration.RegistrationStatus,
+) (*registration.RegistrationStatusResponse, error) {
 	log.Print(s)
 	return &registration.RegistrationStatusResponse{}, nil
 }
@@ -46,22 +54,34 @@ func (driver) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGe
 	return &csi.NodeGetInfoResponse{NodeId: "only"}, nil
 }
 
-func (driver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (driver) NodeGetCapabilities(
+	context.Context,
+	*csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	return &csi.NodeGetCapabilitiesResponse{}, nil
 }
 
-func (driver) NodePublishVolume(_ context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (driver) NodePublishVolume(
+	_ context.Context,
+	r *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	attachment := r.GetPublishContext()["attachment"]
 	if attachment == "" {
 		return nil, errors.New("the volume is not attached")
 	}
-	if err := errors.Join(os.MkdirAll(r.GetTargetPath(), 0o755), syscall.Mount("tmpfs", r.GetTargetPath(), "tmpfs", 0, "")); err != nil {
+	if err := errors.Join(
+		os.MkdirAll(r.GetTargetPath(), 0o755),
+		syscall.Mount("tmpfs", r.GetTargetPath(), "tmpfs", 0, ""),
+	); err != nil {
 		return nil, err
 	}
 	return &csi.NodePublishVolumeResponse{}, os.WriteFile(r.GetTargetPath()+"/attachment", []byte(attachment), 0o644)
 }
 
-func (driver) NodeUnpublishVolume(_ context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (driver) NodeUnpublishVolume(
+	_ context.Context,
+	r *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	for syscall.Unmount(r.GetTargetPath(), 0) == nil {
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, os.RemoveAll(r.GetTargetPath())
@@ -76,11 +96,18 @@ type attachments struct {
 
 func call(client *http.Client, method, path, body string) (list attachments, err error) {
 	token, err1 := os.ReadFile(account + "token")
-	request, err2 := http.NewRequest(method, "https://"+os.Getenv("KUBERNETES_SERVICE_HOST")+"/apis/storage.k8s.io/v1/volumeattachments"+path, strings.NewReader(body))
+	request, err2 := http.NewRequest(
+		method,
+		"https://"+os.Getenv("KUBERNETES_SERVICE_HOST")+"/apis/storage.k8s.io/v1/volumeattachments"+path,
+		strings.NewReader(body),
+	)
 	if err := errors.Join(err1, err2); err != nil {
 		return list, err
 	}
-	request.Header = http.Header{"Authorization": {"Bearer " + string(token)}, "Content-Type": {"application/merge-patch+json"}}
+	request.Header = http.Header{
+		"Authorization": {"Bearer " + string(token)},
+		"Content-Type":  {"application/merge-patch+json"},
+	}
 	response, err := client.Do(request)
 	if err != nil {
 		return list, err
@@ -96,12 +123,20 @@ func attach() {
 	authority, _ := os.ReadFile(account + "ca.crt")
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(authority)
-	client := &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	client := &http.Client{
+		Timeout:   time.Minute,
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}},
+	}
 	for range time.Tick(2 * time.Second) {
 		list, err := call(client, http.MethodGet, "", "")
 		for _, a := range list.Items {
 			if !a.Status.Attached {
-				_, err = call(client, http.MethodPatch, "/"+a.Metadata.Name+"/status", fmt.Sprintf(`{"status":{"attached":true,"attachmentMetadata":{"attachment":%q}}}`, a.Metadata.Name))
+				_, err = call(
+					client,
+					http.MethodPatch,
+					"/"+a.Metadata.Name+"/status",
+					fmt.Sprintf(`{"status":{"attached":true,"attachmentMetadata":{"attachment":%q}}}`, a.Metadata.Name),
+				)
 			}
 		}
 		if err != nil {

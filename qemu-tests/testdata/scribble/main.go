@@ -25,7 +25,12 @@ func main() {
 	// The kernel's struct fiemap, with room for one extent. Freezing empties the journal, which would mend the block.
 	extents := [11]uint64{1: 4096, 3: 1}
 	for _, request := range []uintptr{freeze, thaw, fiemap} {
-		if _, _, failure := unix.Syscall(unix.SYS_IOCTL, folder.Fd(), request, uintptr(unsafe.Pointer(&extents))); failure != 0 {
+		if _, _, failure := unix.Syscall(
+			unix.SYS_IOCTL,
+			folder.Fd(),
+			request,
+			uintptr(unsafe.Pointer(&extents)),
+		); failure != 0 {
 			log.Fatal(failure)
 		}
 	}
@@ -34,7 +39,11 @@ func main() {
 	if err := errors.Join(err1, unix.Stat(device, &info)); err != nil {
 		log.Fatal(err)
 	}
-	if err := os.WriteFile(fmt.Sprintf("/host/sys/fs/ext4/dm-%d/trigger_fs_error", unix.Minor(info.Rdev)), []byte("scribbled on"), 0); err != nil {
+	if err := os.WriteFile(
+		fmt.Sprintf("/host/sys/fs/ext4/dm-%d/trigger_fs_error", unix.Minor(info.Rdev)),
+		[]byte("scribbled on"),
+		0,
+	); err != nil {
 		log.Fatal(err)
 	}
 }

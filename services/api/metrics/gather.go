@@ -74,24 +74,62 @@ func (f families) merge(process string, more []*dto.MetricFamily) {
 
 func (f families) addNode(s Snapshot) {
 	status := s.Status
-	f.gauge("keelson_info", "The node's name and versions.", 1, "node", status.GetName(), "version", status.GetVersion(), "kubernetes_version", status.GetKubernetesVersion())
+	f.gauge(
+		"keelson_info",
+		"The node's name and versions.",
+		1,
+		"node",
+		status.GetName(),
+		"version",
+		status.GetVersion(),
+		"kubernetes_version",
+		status.GetKubernetesVersion(),
+	)
 	f.truth("keelson_ready", "Whether all of the node's services work.", status.GetReady())
 	f.truth("keelson_clock_synchronised", "Whether the clock follows a time server.", status.GetClockSynchronised())
-	f.gauge("keelson_config_revision", "The revision of the configuration that the node has kept.", float64(status.GetRevision()))
+	f.gauge(
+		"keelson_config_revision",
+		"The revision of the configuration that the node has kept.",
+		float64(status.GetRevision()),
+	)
 	if end := status.GetCertificatesExpire(); end != nil {
-		f.gauge("keelson_certificate_expiry_timestamp_seconds", "When the first of the node's certificates for Kubernetes ends.", float64(end.GetSeconds()))
-		f.gauge("keelson_certificate_life_left_ratio", "How much of its life is left. It is renewed by two thirds.", float64(time.Until(end.AsTime()))/float64(end.AsTime().Sub(status.GetCertificatesIssued().AsTime())))
+		f.gauge(
+			"keelson_certificate_expiry_timestamp_seconds",
+			"When the first of the node's certificates for Kubernetes ends.",
+			float64(end.GetSeconds()),
+		)
+		f.gauge(
+			"keelson_certificate_life_left_ratio",
+			"How much of its life is left. It is renewed by two thirds.",
+			float64(time.Until(end.AsTime()))/float64(end.AsTime().Sub(status.GetCertificatesIssued().AsTime())),
+		)
 	}
 	if taken := status.GetLastBackup(); taken != nil {
-		f.gauge("keelson_backup_timestamp_seconds", "When the newest backup on the node's disk was taken.", float64(taken.GetSeconds()))
+		f.gauge(
+			"keelson_backup_timestamp_seconds",
+			"When the newest backup on the node's disk was taken.",
+			float64(taken.GetSeconds()),
+		)
 	}
 	for _, a := range status.GetAddons() {
-		f.truth("keelson_addon_applied", "Whether an add-on is applied and available.", a.GetState() == "applied", "addon", a.GetName())
+		f.truth(
+			"keelson_addon_applied",
+			"Whether an add-on is applied and available.",
+			a.GetState() == "applied",
+			"addon",
+			a.GetName(),
+		)
 	}
 	for _, service := range s.Services {
 		if service.State != graph.Off {
 			f.truth("keelson_service_up", "Whether a service works.", service.State.Good(), "service", service.Name)
-			f.counter("keelson_service_restarts_total", "How often a service has been started again.", float64(service.Restarts), "service", service.Name)
+			f.counter(
+				"keelson_service_restarts_total",
+				"How often a service has been started again.",
+				float64(service.Restarts),
+				"service",
+				service.Name,
+			)
 		}
 	}
 }

@@ -27,29 +27,49 @@ const maxConnections = 32
 type Source func(ctx context.Context, out io.Writer) error
 
 // Service is the service "metrics". It has the node API's certificate.
-func Service(self *graph.Value[*identity.Identity], settings *graph.Value[config.Metrics], source *graph.Value[Source]) graph.Service {
-	return graph.Service{Name: "metrics", Needs: graph.Keys(self, settings), Watches: graph.Keys(source), Run: func(ctx context.Context) error {
-		token := settings.Get(ctx).Token
-		if token == "" {
-			graph.Describe(ctx, "closed, since no token is configured")
+func Service(
+	self *graph.Value[*identity.Identity],
+	settings *graph.Value[config.Metrics],
+	source *graph.Value[Source],
+) graph.Service {
+	return graph.Service{
+		Name:    "metrics",
+		Needs:   graph.Keys(self, settings),
+		Watches: graph.Keys(source),
+		Run: func(ctx context.Context) error {
+			token := settings.Get(ctx).Token
+			if token == "" {
+				graph.Describe(ctx, "closed, since no token is configured")
+				graph.Ready(ctx)
+				return nil
+			}
+			leaf, err := pki.ParseCertificate(self.Get(ctx).Credential)
+			if err != nil {
+				return err
+			}
+			listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", layout.MetricsPort))
+			if err != nil {
+				return err
+			}
+			server := &http.Server{
+				Handler:        handler(ctx, token, source),
+				ErrorLog:       log.New(io.Discard, "", 0),
+				ReadTimeout:    20 * time.Second,
+				WriteTimeout:   2 * time.Minute,
+				IdleTimeout:    2 * time.Minute,
+				MaxHeaderBytes: 8 << 10,
+			}
+			defer context.AfterFunc(ctx, func() { server.Close() })()
 			graph.Ready(ctx)
-			return nil
-		}
-		leaf, err := pki.ParseCertificate(self.Get(ctx).Credential)
-		if err != nil {
-			return err
-		}
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", layout.MetricsPort))
-		if err != nil {
-			return err
-		}
-		server := &http.Server{Handler: handler(ctx, token, source), ErrorLog: log.New(io.Discard, "", 0),
-			ReadTimeout: 20 * time.Second, WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 8 << 10}
-		defer context.AfterFunc(ctx, func() { server.Close() })()
-		graph.Ready(ctx)
-		err = server.Serve(tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{leaf.TLS()}}))
-		return cmp.Or(ctx.Err(), err)
-	}}
+			err = server.Serve(
+				tls.NewListener(
+					netutil.LimitListener(listener, maxConnections),
+					&tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{leaf.TLS()}},
+				),
+			)
+			return cmp.Or(ctx.Err(), err)
+		},
+	}
 }
 
 func handler(service context.Context, token config.Secret, source *graph.Value[Source]) http.HandlerFunc {

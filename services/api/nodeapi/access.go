@@ -112,7 +112,10 @@ func (s *server) access() access {
 	}
 	roster := s.roster()
 	a.users, a.recovery = lastKnownUsers(roster, plate, owner.Admin), roster.Owner(owner).RecoverySigning
-	a.users = slices.DeleteFunc(slices.Clone(a.users), func(u membership.User) bool { return u.Role != membership.Admin })
+	a.users = slices.DeleteFunc(
+		slices.Clone(a.users),
+		func(u membership.User) bool { return u.Role != membership.Admin },
+	)
 	return a
 }
 
@@ -129,7 +132,10 @@ func lastKnownUsers(roster membership.List, plate bootinfo.Info, first []byte) (
 
 func (s *server) hasFailed(names ...string) bool {
 	all, _ := s.api.Services.Statuses()
-	return slices.ContainsFunc(all, func(s graph.Status) bool { return slices.Contains(names, s.Name) && s.LastError != "" })
+	return slices.ContainsFunc(
+		all,
+		func(s graph.Status) bool { return slices.Contains(names, s.Name) && s.LastError != "" },
+	)
 }
 
 // owner returns the owner's newest keys. It is for a node that has its identity.
@@ -193,7 +199,13 @@ func (s *server) Contact(ctx context.Context, request *nodev1.ContactRequest) (*
 
 func (s *server) Adopt(ctx context.Context, request *nodev1.AdoptRequest) (*nodev1.AdoptResponse, error) {
 	a := s.access()
-	if err := contact.Verify(connection(ctx), contact.Caller, a.secret, request.GetSeed(), request.GetProof()); err != nil {
+	if err := contact.Verify(
+		connection(ctx),
+		contact.Caller,
+		a.secret,
+		request.GetSeed(),
+		request.GetProof(),
+	); err != nil {
 		return nil, status.Error(codes.PermissionDenied, "the code is not this node's")
 	}
 	parsed, err := seed.Parse(request.GetSeed())

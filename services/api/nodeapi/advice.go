@@ -38,7 +38,9 @@ func advise(node string, s graph.Status) string {
 	case strings.HasPrefix(s.Detail, maintenance.Full):
 		return `delete large or many objects with "keelson kubectl delete"; it then clears by itself`
 	case strings.Contains(s.LastError, "keelson disks repair"):
-		return "it is left unmounted; if the disk may be failing, copy it before you run " + command("disks repair NAME")
+		return "it is left unmounted; if the disk may be failing, copy it before you run " + command(
+			"disks repair NAME",
+		)
 	case s.Name == "etcd-disk":
 		return "compare the node's disks in the configuration with " + command("disks") +
 			`; if the only controller's disk is dead, "keelson restore" a backup on it`
@@ -57,7 +59,11 @@ func advise(node string, s graph.Status) string {
 	case s.Name == "config" || s.Name == "relay" || strings.Contains(s.Detail, "no quorum"):
 		return `bring back the controllers that "keelson nodes list" shows as disconnected; if they are gone for good, run "keelson recover quorum"`
 	case s.Name == "node":
-		return fmt.Sprintf(`read %s, and "keelson kubectl describe node %s"`, command("logs kubelet --severity warn"), node)
+		return fmt.Sprintf(
+			`read %s, and "keelson kubectl describe node %s"`,
+			command("logs kubelet --severity warn"),
+			node,
+		)
 	default:
 		return "read " + command("logs "+s.Name)
 	}

@@ -42,7 +42,8 @@ func (s *server) audit(ctx context.Context, u membership.User, method string, re
 func showFields(request proto.Message) map[string]string {
 	shown := map[string]string{}
 	for field, value := range request.ProtoReflect().Range {
-		if field.Kind() != protoreflect.BytesKind && (field.Message() == nil || field.Cardinality() != protoreflect.Repeated) {
+		if field.Kind() != protoreflect.BytesKind &&
+			(field.Message() == nil || field.Cardinality() != protoreflect.Repeated) {
 			shown[field.JSONName()] = fmt.Sprintf("%.200s", show(field, value))
 		}
 	}

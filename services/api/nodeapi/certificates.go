@@ -25,7 +25,10 @@ import (
 )
 
 // ListCertificates reads the files that the node's programs read.
-func (s *server) ListCertificates(context.Context, *nodev1.ListCertificatesRequest) (*nodev1.ListCertificatesResponse, error) {
+func (s *server) ListCertificates(
+	context.Context,
+	*nodev1.ListCertificatesRequest,
+) (*nodev1.ListCertificatesResponse, error) {
 	m, dir := s.self(), kubecerts.Dir(layout.KubeCredentials)
 	if m == nil {
 		return nil, s.unavailable("identity")
@@ -52,14 +55,23 @@ func (s *server) ListCertificates(context.Context, *nodev1.ListCertificatesReque
 }
 
 func describeCertificate(name string, c *x509.Certificate) *nodev1.Certificate {
-	row := &nodev1.Certificate{Name: name, Subject: valid(c.Subject.CommonName), Issuer: valid(c.Issuer.CommonName), Authority: c.IsCA, Fingerprint: token.Hash(c)}
+	row := &nodev1.Certificate{
+		Name:        name,
+		Subject:     valid(c.Subject.CommonName),
+		Issuer:      valid(c.Issuer.CommonName),
+		Authority:   c.IsCA,
+		Fingerprint: token.Hash(c),
+	}
 	if c.NotAfter.Year() < 9999 {
 		row.Expires = timestamppb.New(c.NotAfter)
 	}
 	return row
 }
 
-func (c cluster) RotateRoots(ctx context.Context, request *nodev1.RotateRootsRequest) (*nodev1.RotateRootsResponse, error) {
+func (c cluster) RotateRoots(
+	ctx context.Context,
+	request *nodev1.RotateRootsRequest,
+) (*nodev1.RotateRootsResponse, error) {
 	rotator, ok := c.api.Rotator.Peek(c.service)
 	if !ok {
 		return nil, c.unavailable(carotation.DriverName)
@@ -76,18 +88,32 @@ func (s *server) describeRoots(all []graph.Status, v membership.View, reply *nod
 		driver.Detail = ""
 	}
 	due := v.Due()
-	reply.Rotation = &nodev1.Rotation{Step: r.Step, Stage: string(r.Stage), Roots: r.CAs, WaitsFor: due[:min(len(due), 100)], Detail: valid(cmp.Or(own.Detail, driver.Detail))}
+	reply.Rotation = &nodev1.Rotation{
+		Step:     r.Step,
+		Stage:    string(r.Stage),
+		Roots:    r.CAs,
+		WaitsFor: due[:min(len(due), 100)],
+		Detail:   valid(cmp.Or(own.Detail, driver.Detail)),
+	}
 	if self := v.Members[v.Self]; self != nil && self.InEtcd() {
 		reply.Rotation.HeldUpBy = v.HeldUpBy()
 	}
 	if away := reply.Rotation.HeldUpBy; len(away) > 0 {
-		reply.Warnings = append(reply.Warnings, fmt.Sprintf("the rotation is held up by %.500s: bring it back, or remove it", strings.Join(away, ", ")))
+		reply.Warnings = append(
+			reply.Warnings,
+			fmt.Sprintf("the rotation is held up by %.500s: bring it back, or remove it", strings.Join(away, ", ")),
+		)
 	} else if r.Stage != "" && reply.Rotation.Detail != "" {
 		reply.Warnings = append(reply.Warnings, fmt.Sprintf("a rotation is at %s: %s", r.Stage, reply.Rotation.Detail))
 	}
 	if authorities, ok := s.api.PKI.Peek(s.service); ok {
 		if end := authorities[pki.Kubernetes].Certificate.NotAfter; time.Until(end) < pki.MinLifeLeft {
-			reply.Warnings = append(reply.Warnings, `the Kubernetes authority ends at `+end.Format(time.RFC3339)+`; replace it with "keelson certs rotate kubernetes"`)
+			reply.Warnings = append(
+				reply.Warnings,
+				`the Kubernetes authority ends at `+end.Format(
+					time.RFC3339,
+				)+`; replace it with "keelson certs rotate kubernetes"`,
+			)
 		}
 	}
 }

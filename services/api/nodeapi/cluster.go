@@ -44,10 +44,21 @@ func (c cluster) withStore(use func(*membership.Store) error) error {
 }
 
 func toToken(t membership.Token) *nodev1.Token {
-	return &nodev1.Token{Id: t.ID, Roles: t.Roles, Group: t.Group, Expires: timestamppb.New(t.Expires), Uses: int32(t.Uses), Used: int32(t.Used), State: t.State()}
+	return &nodev1.Token{
+		Id:      t.ID,
+		Roles:   t.Roles,
+		Group:   t.Group,
+		Expires: timestamppb.New(t.Expires),
+		Uses:    int32(t.Uses),
+		Used:    int32(t.Used),
+		State:   t.State(),
+	}
 }
 
-func (c cluster) CreateToken(ctx context.Context, request *nodev1.CreateTokenRequest) (*nodev1.CreateTokenResponse, error) {
+func (c cluster) CreateToken(
+	ctx context.Context,
+	request *nodev1.CreateTokenRequest,
+) (*nodev1.CreateTokenResponse, error) {
 	if err := c.checkGroup(ctx, request.GetGroup()); err != nil {
 		return nil, err
 	}
@@ -66,7 +77,13 @@ func (c cluster) CreateToken(ctx context.Context, request *nodev1.CreateTokenReq
 		}
 		t, secret, err := store.CreateToken(ctx, c.caller(ctx).ID, request.GetRoles(), request.GetGroup(),
 			request.GetTtl().AsDuration(), int(request.GetUses()))
-		reply.Token, reply.Text = toToken(t), token.Token{ID: t.ID, Secret: secret, Authority: token.Hash(authority.Certificate)}.Text()
+		reply.Token, reply.Text = toToken(
+			t,
+		), token.Token{
+			ID:        t.ID,
+			Secret:    secret,
+			Authority: token.Hash(authority.Certificate),
+		}.Text()
 		return err
 	})
 }
@@ -82,16 +99,28 @@ func (c cluster) ListTokens(ctx context.Context, _ *nodev1.ListTokensRequest) (*
 	})
 }
 
-func (c cluster) RevokeToken(ctx context.Context, request *nodev1.RevokeTokenRequest) (*nodev1.RevokeTokenResponse, error) {
-	return &nodev1.RevokeTokenResponse{}, c.withStore(func(store *membership.Store) error { return store.RevokeToken(ctx, request.GetId()) })
+func (c cluster) RevokeToken(
+	ctx context.Context,
+	request *nodev1.RevokeTokenRequest,
+) (*nodev1.RevokeTokenResponse, error) {
+	return &nodev1.RevokeTokenResponse{}, c.withStore(
+		func(store *membership.Store) error { return store.RevokeToken(ctx, request.GetId()) },
+	)
 }
 
 func (c cluster) SetRoles(ctx context.Context, request *nodev1.SetRolesRequest) (*nodev1.SetRolesResponse, error) {
 	graph.Log(c.service).Info("asked to set roles", "node", request.GetName(), "roles", request.GetRoles())
-	return &nodev1.SetRolesResponse{}, c.withStore(func(store *membership.Store) error { return store.SetRoles(ctx, request.GetName(), request.GetRoles()) })
+	return &nodev1.SetRolesResponse{}, c.withStore(
+		func(store *membership.Store) error { return store.SetRoles(ctx, request.GetName(), request.GetRoles()) },
+	)
 }
 
-func (c cluster) RemoveNode(ctx context.Context, request *nodev1.RemoveNodeRequest) (*nodev1.RemoveNodeResponse, error) {
+func (c cluster) RemoveNode(
+	ctx context.Context,
+	request *nodev1.RemoveNodeRequest,
+) (*nodev1.RemoveNodeResponse, error) {
 	graph.Log(c.service).Info("asked to remove", "node", request.GetName(), "dryRun", request.GetDryRun())
-	return &nodev1.RemoveNodeResponse{}, c.withStore(func(store *membership.Store) error { return store.Remove(ctx, request.GetName(), request.GetDryRun()) })
+	return &nodev1.RemoveNodeResponse{}, c.withStore(
+		func(store *membership.Store) error { return store.Remove(ctx, request.GetName(), request.GetDryRun()) },
+	)
 }

@@ -65,7 +65,10 @@ func (c cluster) ApplyConfig(ctx context.Context, request *nodev1.ApplyConfigReq
 	})
 }
 
-func (c cluster) RollBackConfig(ctx context.Context, request *nodev1.RollBackConfigRequest) (*nodev1.ConfigChange, error) {
+func (c cluster) RollBackConfig(
+	ctx context.Context,
+	request *nodev1.RollBackConfigRequest,
+) (*nodev1.ConfigChange, error) {
 	return c.change(ctx, configrollout.Change{
 		To:         request.GetRevision(),
 		Base:       request.GetBaseRevision(),
@@ -83,7 +86,10 @@ func (c cluster) change(ctx context.Context, change configrollout.Change) (*node
 		}
 		reply.BaseRevision, reply.Revision, reply.Difference = out.Base, out.Revision, valid(out.Difference)
 		for _, e := range out.Effects {
-			reply.Effects = append(reply.Effects, &nodev1.ConfigEffect{Node: e.Node, Services: e.Disturbs, Addresses: e.Addresses})
+			reply.Effects = append(
+				reply.Effects,
+				&nodev1.ConfigEffect{Node: e.Node, Services: e.Disturbs, Addresses: e.Addresses},
+			)
 		}
 		reply.Plan = out.Plan
 		for _, r := range out.Removals {
@@ -101,12 +107,22 @@ func (c cluster) change(ctx context.Context, change configrollout.Change) (*node
 	})
 }
 
-func (c cluster) ListRevisions(ctx context.Context, _ *nodev1.ListRevisionsRequest) (*nodev1.ListRevisionsResponse, error) {
+func (c cluster) ListRevisions(
+	ctx context.Context,
+	_ *nodev1.ListRevisionsRequest,
+) (*nodev1.ListRevisionsResponse, error) {
 	reply := &nodev1.ListRevisionsResponse{}
 	return reply, c.withConfig(func(store *configrollout.Store) error {
 		h, err := store.Head(ctx)
 		for _, r := range h.History {
-			row := &nodev1.Revision{Number: r.Number, Time: timestamppb.New(r.Time), State: r.State, InForce: r.Number == h.Base, Cause: valid(r.Cause), Missed: int32(r.Missed)}
+			row := &nodev1.Revision{
+				Number:  r.Number,
+				Time:    timestamppb.New(r.Time),
+				State:   r.State,
+				InForce: r.Number == h.Base,
+				Cause:   valid(r.Cause),
+				Missed:  int32(r.Missed),
+			}
 			if r.Number == h.Target {
 				row.WaitsFor = h.Busy()
 			}
@@ -116,9 +132,16 @@ func (c cluster) ListRevisions(ctx context.Context, _ *nodev1.ListRevisionsReque
 	})
 }
 
-func (s *server) ConfirmConfig(_ context.Context, request *nodev1.ConfirmConfigRequest) (*nodev1.ConfirmConfigResponse, error) {
+func (s *server) ConfirmConfig(
+	_ context.Context,
+	request *nodev1.ConfirmConfigRequest,
+) (*nodev1.ConfirmConfigResponse, error) {
 	if !s.api.Confirmation.Give(request.GetRevision()) {
-		return nil, status.Errorf(codes.FailedPrecondition, "this node does not await a confirmation of revision %d", request.GetRevision())
+		return nil, status.Errorf(
+			codes.FailedPrecondition,
+			"this node does not await a confirmation of revision %d",
+			request.GetRevision(),
+		)
 	}
 	return &nodev1.ConfirmConfigResponse{}, nil
 }

@@ -35,8 +35,15 @@ func (h host) Debug(stream nodev1.Host_DebugServer) error {
 		return m.GetInput()
 	}
 	exit, err := socket.Debug(stream.Context(), containerd.Session{
-		Image: first.GetImage(), Command: first.GetCommand(), Terminal: first.GetTerminal(), BootID: h.api.BootID, Sizes: sizes,
-		Input:  &chunks{rest: take(first), next: func() ([]byte, error) { m, err := stream.Recv(); return take(m), err }},
+		Image:    first.GetImage(),
+		Command:  first.GetCommand(),
+		Terminal: first.GetTerminal(),
+		BootID:   h.api.BootID,
+		Sizes:    sizes,
+		Input: &chunks{
+			rest: take(first),
+			next: func() ([]byte, error) { m, err := stream.Recv(); return take(m), err },
+		},
 		Output: writer(func(data []byte) error { return send(&nodev1.DebugResponse{Output: data}) }),
 		Errors: writer(func(data []byte) error { return send(&nodev1.DebugResponse{Errors: data}) }),
 	})

@@ -125,7 +125,13 @@ func (h host) Capture(request *nodev1.CaptureRequest, stream nodev1.Host_Capture
 	graph.Log(h.service).Info("asked to capture", "link", link.Name)
 	ctx, cancel := context.WithTimeout(stream.Context(), duration)
 	defer cancel()
-	return capture.Run(ctx, link, capture.Filter{Host: address, Port: uint16(request.GetPort()), NotPort: client.Port}, int(request.GetCount()), chunksTo(stream))
+	return capture.Run(
+		ctx,
+		link,
+		capture.Filter{Host: address, Port: uint16(request.GetPort()), NotPort: client.Port},
+		int(request.GetCount()),
+		chunksTo(stream),
+	)
 }
 
 func (h host) Metrics(_ *nodev1.MetricsRequest, stream nodev1.Host_MetricsServer) error {

@@ -48,10 +48,18 @@ func (s *server) describeKeys(reply *nodev1.StatusResponse) {
 	}
 	firmware, _ := signing.ReadFirmware() // "keys rotate image" reports these errors
 	if names, _ := firmware.Trusting(owner.GetFormerImages()...); len(names) > 0 {
-		reply.Warnings = append(reply.Warnings,
-			"the firmware still has a former image key in "+strings.Join(names, ", ")+`; run "keelson keys rotate image"`)
+		reply.Warnings = append(
+			reply.Warnings,
+			"the firmware still has a former image key in "+strings.Join(
+				names,
+				", ",
+			)+`; run "keelson keys rotate image"`,
+		)
 	} else if s.api.DiskKeys.Keys.Status().InTransition {
-		reply.Warnings = append(reply.Warnings, `the image key's rotation was cut short; run "keelson keys rotate image"`)
+		reply.Warnings = append(
+			reply.Warnings,
+			`the image key's rotation was cut short; run "keelson keys rotate image"`,
+		)
 	}
 }
 
@@ -75,7 +83,11 @@ func (c cluster) ReplaceRecoveryKey(
 	if !ok {
 		return nil, c.unavailable(carotation.DriverName)
 	}
-	handover := seed.Handover{Signing: request.GetSigning(), Encryption: request.GetEncryption(), Proof: request.GetProof()}
+	handover := seed.Handover{
+		Signing:    request.GetSigning(),
+		Encryption: request.GetEncryption(),
+		Proof:      request.GetProof(),
+	}
 	err := rotator.ReplaceRecoveryKey(ctx, c.self().Owner, handover, request.GetAuthority())
 	return &nodev1.ReplaceRecoveryKeyResponse{Step: c.roster().Keys.Rotation.Step}, toStatus(err)
 }

@@ -19,14 +19,21 @@ const (
 	maxTTL = 365 * 24 * time.Hour
 )
 
-func (s *server) IssueKubernetesCredential(ctx context.Context, request *nodev1.IssueKubernetesCredentialRequest) (*nodev1.IssueKubernetesCredentialResponse, error) {
+func (s *server) IssueKubernetesCredential(
+	ctx context.Context,
+	request *nodev1.IssueKubernetesCredentialRequest,
+) (*nodev1.IssueKubernetesCredentialResponse, error) {
 	key, err := pki.ParsePublicKey(request.GetPublicKey())
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	ttl := request.GetTtl().AsDuration()
 	if ttl < minTTL || ttl > maxTTL {
-		return nil, status.Errorf(codes.InvalidArgument, "the lifetime is %s, and must be from 1 minute to 365 days", ttl)
+		return nil, status.Errorf(
+			codes.InvalidArgument,
+			"the lifetime is %s, and must be from 1 minute to 365 days",
+			ttl,
+		)
 	}
 	authorities, ok := s.api.PKI.Peek(s.service)
 	if !ok {
@@ -38,10 +45,23 @@ func (s *server) IssueKubernetesCredential(ctx context.Context, request *nodev1.
 		return nil, err
 	}
 	group := map[membership.Role]string{membership.Admin: kubecerts.AdminGroup, membership.Operator: kubecerts.OperatorGroup, membership.Reader: kubecerts.ReaderGroup}[u.Role]
-	certificate, err := authority.Sign(pki.Request{Name: kubecerts.UserPrefix + u.Name, Groups: []string{group}, Member: u.ID, Client: true, Lifetime: ttl}, key)
+	certificate, err := authority.Sign(
+		pki.Request{
+			Name:     kubecerts.UserPrefix + u.Name,
+			Groups:   []string{group},
+			Member:   u.ID,
+			Client:   true,
+			Lifetime: ttl,
+		},
+		key,
+	)
 	if err != nil {
 		return nil, err
 	}
-	return &nodev1.IssueKubernetesCredentialResponse{Certificate: pki.CertificatesPEM(certificate), Authorities: authority.Anchors(),
-		ServerName: layout.APIServerAlias, VirtualIp: s.assignment().Names.VirtualIP}, nil
+	return &nodev1.IssueKubernetesCredentialResponse{
+		Certificate: pki.CertificatesPEM(certificate),
+		Authorities: authority.Anchors(),
+		ServerName:  layout.APIServerAlias,
+		VirtualIp:   s.assignment().Names.VirtualIP,
+	}, nil
 }

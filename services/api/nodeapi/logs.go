@@ -25,17 +25,29 @@ type sender func([]logs.Entry) error
 func newSender(request *nodev1.LogsRequest, stream nodev1.Node_LogsServer) (sender, error) {
 	var least slog.Level
 	if least.UnmarshalText([]byte(cmp.Or(request.GetSeverity(), "debug-100"))) != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "there is no severity %.32q; there are: debug, info, warn, error", request.GetSeverity())
+		return nil, status.Errorf(
+			codes.InvalidArgument,
+			"there is no severity %.32q; there are: debug, info, warn, error",
+			request.GetSeverity(),
+		)
 	}
 	since, until := request.GetSince(), request.GetUntil()
 	return func(entries []logs.Entry) error {
 		entries = slices.DeleteFunc(entries, func(e logs.Entry) bool {
-			return e.Level < least || since != nil && e.Time.Before(since.AsTime()) || until != nil && e.Time.After(until.AsTime())
+			return e.Level < least || since != nil && e.Time.Before(since.AsTime()) ||
+				until != nil && e.Time.After(until.AsTime())
 		})
 		for batch := range slices.Chunk(entries, 100) {
 			reply := &nodev1.LogsResponse{}
 			for _, e := range batch {
-				reply.Entries = append(reply.Entries, &nodev1.LogEntry{Time: timestamppb.New(e.Time), Severity: strings.ToLower(e.Level.String()), Message: e.Message})
+				reply.Entries = append(
+					reply.Entries,
+					&nodev1.LogEntry{
+						Time:     timestamppb.New(e.Time),
+						Severity: strings.ToLower(e.Level.String()),
+						Message:  e.Message,
+					},
+				)
 			}
 			if err := stream.Send(reply); err != nil {
 				return err

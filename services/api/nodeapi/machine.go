@@ -55,7 +55,12 @@ func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 		return
 	}
 	keys := s.api.DiskKeys.Keys.Status()
-	reply.Protection = &nodev1.Protection{Sealed: keys.Has.TPM, SecureBoot: keys.Has.SecureBoot, Locked: keys.Locked, WrappedPassphrase: keys.Wrapped}
+	reply.Protection = &nodev1.Protection{
+		Sealed:            keys.Has.TPM,
+		SecureBoot:        keys.Has.SecureBoot,
+		Locked:            keys.Locked,
+		WrappedPassphrase: keys.Wrapped,
+	}
 	s.describeKeys(reply)
 	if keys.Warning() != "" {
 		reply.Warnings = append(reply.Warnings, valid(keys.Warning()))
@@ -68,9 +73,17 @@ func (s *server) describeMachine(reply *nodev1.StatusResponse) {
 	if state == nil {
 		return
 	}
-	reply.Slots = &nodev1.Slots{Running: toSlot(state.Running), Idle: toSlot(state.Idle), OnTrial: state.OnTrial, IdleRanBefore: state.Previous()}
+	reply.Slots = &nodev1.Slots{
+		Running:       toSlot(state.Running),
+		Idle:          toSlot(state.Idle),
+		OnTrial:       state.OnTrial,
+		IdleRanBefore: state.Previous(),
+	}
 	if t := state.Trial; state.OnTrial {
-		reply.Warnings = append(reply.Warnings, valid(t.Version)+" is on trial; a restart now goes back to "+valid(state.Idle.Version))
+		reply.Warnings = append(
+			reply.Warnings,
+			valid(t.Version)+" is on trial; a restart now goes back to "+valid(state.Idle.Version),
+		)
 	} else if t.Cause != "" {
 		reply.Slots.Failure = valid(fmt.Sprintf("%s was tried and not kept: %s", t.Version, t.Cause))
 		reply.Warnings = append(reply.Warnings, reply.Slots.Failure)
@@ -81,7 +94,12 @@ func toSlot(c update.Content) *nodev1.Slot {
 	if c.Version == "" {
 		return nil
 	}
-	return &nodev1.Slot{Version: valid(c.Version), KubernetesVersion: valid(c.KubernetesVersion), Root: c.Root.String(), Stored: int32(c.Stored)}
+	return &nodev1.Slot{
+		Version:           valid(c.Version),
+		KubernetesVersion: valid(c.KubernetesVersion),
+		Root:              c.Root.String(),
+		Stored:            int32(c.Stored),
+	}
 }
 
 func (m machine) Update(stream nodev1.Machine_UpdateServer) error {
@@ -107,7 +125,13 @@ func (m machine) TrySlot(_ context.Context, request *nodev1.TrySlotRequest) (*no
 	}
 	deadline := cmp.Or(request.GetDeadline().AsDuration(), defaultDeadline*time.Duration(self.Cluster.Slowdown))
 	if deadline < slot.MinTrial || deadline > slot.MaxTrial {
-		return nil, status.Errorf(codes.InvalidArgument, "the deadline is %s, and must be from %s to %s", deadline, slot.MinTrial, slot.MaxTrial)
+		return nil, status.Errorf(
+			codes.InvalidArgument,
+			"the deadline is %s, and must be from %s to %s",
+			deadline,
+			slot.MinTrial,
+			slot.MaxTrial,
+		)
 	}
 	if err := m.mayStop(request.GetForce()); err != nil {
 		return nil, err

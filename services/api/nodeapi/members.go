@@ -79,8 +79,19 @@ func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.L
 	id, reply := s.self(), &nodev1.ListNodesResponse{}
 	all := id.ClusterPodRanges()
 	for _, m := range v.Where(func(*membership.Member) bool { return true }) {
-		row := &nodev1.Member{Name: m.Name, MachineId: m.MachineID, Roles: m.Roles, PodRanges: ranges.Strings(ranges.Parts(all, m.Index)), Leaving: m.Leaving,
-			Connected: v.InTouch(m.Name), EtcdLeader: m.Name == v.Leader, HoldsVirtualIp: m.Name == v.Active && s.assignment().Names.VirtualIP != "", Group: m.Group}
+		row := &nodev1.Member{
+			Name:      m.Name,
+			MachineId: m.MachineID,
+			Roles:     m.Roles,
+			PodRanges: ranges.Strings(ranges.Parts(all, m.Index)),
+			Leaving:   m.Leaving,
+			Connected: v.InTouch(
+				m.Name,
+			),
+			EtcdLeader:     m.Name == v.Leader,
+			HoldsVirtualIp: m.Name == v.Active && s.assignment().Names.VirtualIP != "",
+			Group:          m.Group,
+		}
 		if r := v.Records[m.Name]; r != nil {
 			row.Address = r.Address.String()
 		}
@@ -134,14 +145,21 @@ func (s *server) Tunnel(stream nodev1.Node_TunnelServer) error {
 	} else if v.Records[m.Name] == nil {
 		return status.Errorf(codes.Unavailable, "%s has not told %s its address", m.Name, v.Self)
 	}
-	far, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(stream.Context(), "tcp", netip.AddrPortFrom(v.Records[m.Name].Address, client.Port).String())
+	far, err := (&net.Dialer{Timeout: 10 * time.Second}).DialContext(
+		stream.Context(),
+		"tcp",
+		netip.AddrPortFrom(v.Records[m.Name].Address, client.Port).String(),
+	)
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "%s cannot reach it: %v", v.Self, err)
 	}
 	defer far.Close()
 	go func() {
 		defer far.Close()
-		_, _ = io.Copy(far, &chunks{next: func() ([]byte, error) { m, err := stream.Recv(); return m.GetData(), err }}) // its end ends the other way too
+		_, _ = io.Copy(
+			far,
+			&chunks{next: func() ([]byte, error) { m, err := stream.Recv(); return m.GetData(), err }},
+		) // its end ends the other way too
 	}()
 	// The first message is empty, and says that the member is reached.
 	for data, n := []byte(nil), 0; err == nil; n, err = far.Read(data) {

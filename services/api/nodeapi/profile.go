@@ -26,7 +26,14 @@ func (s *server) Profile(request *nodev1.ProfileRequest, stream nodev1.Node_Prof
 	case etcd.Name, containerd.ProcessName, kubernetes.Name:
 		profile, err = wanted.From(stream.Context(), process)
 	default:
-		return status.Errorf(codes.NotFound, "there is no process %q; there are: init, %s, %s, %s", process, etcd.Name, containerd.ProcessName, kubernetes.Name)
+		return status.Errorf(
+			codes.NotFound,
+			"there is no process %q; there are: init, %s, %s, %s",
+			process,
+			etcd.Name,
+			containerd.ProcessName,
+			kubernetes.Name,
+		)
 	}
 	if err != nil {
 		return status.Error(codes.FailedPrecondition, err.Error())

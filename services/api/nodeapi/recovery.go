@@ -80,7 +80,10 @@ func findBackup(name string) (string, error) {
 	return path, err
 }
 
-func (r recoveryServer) FetchBackup(request *nodev1.FetchBackupRequest, stream nodev1.Recovery_FetchBackupServer) error {
+func (r recoveryServer) FetchBackup(
+	request *nodev1.FetchBackupRequest,
+	stream nodev1.Recovery_FetchBackupServer,
+) error {
 	if err := r.checkState(); err != nil {
 		return err
 	}
@@ -177,7 +180,10 @@ func (r recoveryServer) Restore(stream nodev1.Recovery_RestoreServer) error {
 			return status.Error(codes.FailedPrecondition, "an update may be on trial, and a reboot would end that")
 		}
 	}
-	file := &chunks{rest: first.GetChunk(), next: func() ([]byte, error) { m, err := stream.Recv(); return m.GetChunk(), err }}
+	file := &chunks{
+		rest: first.GetChunk(),
+		next: func() ([]byte, error) { m, err := stream.Recv(); return m.GetChunk(), err },
+	}
 	if err := r.alone(func() error { return restore.Commit(stream.Context(), file, first.GetFileKey()) }); err != nil {
 		return err
 	}
@@ -185,7 +191,10 @@ func (r recoveryServer) Restore(stream nodev1.Recovery_RestoreServer) error {
 	return stream.SendAndClose(&nodev1.RestoreResponse{})
 }
 
-func (r recoveryServer) RecoverQuorum(_ context.Context, request *nodev1.RecoverQuorumRequest) (*nodev1.RecoverQuorumResponse, error) {
+func (r recoveryServer) RecoverQuorum(
+	_ context.Context,
+	request *nodev1.RecoverQuorumRequest,
+) (*nodev1.RecoverQuorumResponse, error) {
 	v, err := r.view()
 	if err != nil {
 		return nil, err

@@ -117,8 +117,30 @@ type server struct {
 
 // Service returns the service.
 func (a API) Service() graph.Service {
-	s := graph.Service{Name: "node-api", Last: true, Run: a.run, Provides: graph.Keys(a.Metrics),
-		Watches: graph.Keys(a.Network, a.Seed, a.BootInfo, a.Identity, a.Clock, a.Archive, a.Peers, a.Store, a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups)}
+	s := graph.Service{
+		Name:     "node-api",
+		Last:     true,
+		Run:      a.run,
+		Provides: graph.Keys(a.Metrics),
+		Watches: graph.Keys(
+			a.Network,
+			a.Seed,
+			a.BootInfo,
+			a.Identity,
+			a.Clock,
+			a.Archive,
+			a.Peers,
+			a.Store,
+			a.PKI,
+			a.Uplink,
+			a.Settings,
+			a.Config,
+			a.Current,
+			a.Rotator,
+			a.Etcd,
+			a.Backups,
+		),
+	}
 	if a.Containerd != nil {
 		s.Watches = append(s.Watches, a.Containerd)
 	}

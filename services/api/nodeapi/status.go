@@ -43,7 +43,13 @@ func (s *server) status() *nodev1.StatusResponse {
 	}
 	reply.Ready = !slices.ContainsFunc(all, func(service graph.Status) bool { return !service.State.Good() })
 	for _, service := range graph.RootCauses(all) {
-		reply.Problems, reply.Advice = append(reply.Problems, valid(graph.Explain(all, service.Name))), append(reply.Advice, advise(reply.Name, service))
+		reply.Problems, reply.Advice = append(
+			reply.Problems,
+			valid(graph.Explain(all, service.Name)),
+		), append(
+			reply.Advice,
+			advise(reply.Name, service),
+		)
 	}
 	s.describeResources(all, reply)
 	if view, err := s.view(); err == nil {
@@ -64,7 +70,10 @@ func (s *server) status() *nodev1.StatusResponse {
 			reply.Warnings = append(reply.Warnings, valid(service.Detail))
 		}
 	}
-	if service, _ := graph.Find(all, crashes.Name); service.Detail != "" { // also while it waits for the state partition
+	if service, _ := graph.Find(
+		all,
+		crashes.Name,
+	); service.Detail != "" { // also while it waits for the state partition
 		reply.Warnings = append(reply.Warnings, valid(s.api.Logs.Scrub(service.Detail)))
 	}
 	reply.Warnings = append(reply.Warnings, imageWarnings()...)
@@ -81,13 +90,19 @@ func (s *server) describeResources(all []graph.Status, reply *nodev1.StatusRespo
 	reply.Load, reply.MemoryBytes, reply.AvailableMemoryBytes = inspect.Load()
 	for _, path := range []string{layout.State, layout.Data} {
 		// Until it is mounted, this is the read-only root.
-		if m := inspect.Usage(path); m.SizeBytes > 0 && (!m.ReadOnly || isGood(all, map[string]string{layout.State: "state", layout.Data: "data"}[path])) {
+		if m := inspect.Usage(
+			path,
+		); m.SizeBytes > 0 &&
+			(!m.ReadOnly || isGood(all, map[string]string{layout.State: "state", layout.Data: "data"}[path])) {
 			reply.Filesystems = append(reply.Filesystems, m)
 			if m.FreeBytes < m.SizeBytes/10 {
 				reply.Warnings = append(reply.Warnings, path+" is over 90% full")
 			}
 			if m.ReadOnly || inspect.HasErrors(path) {
-				reply.Warnings = append(reply.Warnings, path+` has had an error; "keelson reboot --force" has it checked`)
+				reply.Warnings = append(
+					reply.Warnings,
+					path+` has had an error; "keelson reboot --force" has it checked`,
+				)
 			}
 		}
 	}
@@ -106,9 +121,20 @@ func (s *server) ListServices(context.Context, *nodev1.ListServicesRequest) (*no
 	reply := &nodev1.ListServicesResponse{}
 	for _, x := range all {
 		reply.Services = append(reply.Services, &nodev1.Service{
-			Name: x.Name, State: string(x.State), Needs: x.Needs, Watches: x.Watches, Pid: int32(x.PID), Restarts: int32(x.Restarts),
-			Since: timestamppb.New(x.Since), LastError: valid(x.LastError), Detail: valid(x.Detail), Cause: valid(graph.Explain(all, x.Name)),
-			FirstStarted: durationpb.New(x.FirstStarted), FirstReady: durationpb.New(x.FirstReady),
+			Name:     x.Name,
+			State:    string(x.State),
+			Needs:    x.Needs,
+			Watches:  x.Watches,
+			Pid:      int32(x.PID),
+			Restarts: int32(x.Restarts),
+			Since: timestamppb.New(
+				x.Since,
+			),
+			LastError:    valid(x.LastError),
+			Detail:       valid(x.Detail),
+			Cause:        valid(graph.Explain(all, x.Name)),
+			FirstStarted: durationpb.New(x.FirstStarted),
+			FirstReady:   durationpb.New(x.FirstReady),
 		})
 	}
 	return reply, nil
@@ -117,7 +143,10 @@ func (s *server) ListServices(context.Context, *nodev1.ListServicesRequest) (*no
 // valid keeps one stray byte in an error from making a whole reply unsendable.
 func valid(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
 
-func (s *server) RestartService(_ context.Context, request *nodev1.RestartServiceRequest) (*nodev1.RestartServiceResponse, error) {
+func (s *server) RestartService(
+	_ context.Context,
+	request *nodev1.RestartServiceRequest,
+) (*nodev1.RestartServiceResponse, error) {
 	graph.Log(s.service).Info("asked to restart", "service", request.GetName())
 	err := s.api.Services.Restart(request.GetName())
 	if errors.Is(err, graph.ErrUnknown) {
@@ -142,5 +171,9 @@ func (s *server) unavailable(service string) error {
 	if found, _ := graph.Find(all, service); found.State == graph.Off {
 		return status.Error(codes.FailedPrecondition, found.Detail)
 	}
-	return status.Errorf(codes.FailedPrecondition, "this needs a service that is not running: %s", valid(graph.Explain(all, service)))
+	return status.Errorf(
+		codes.FailedPrecondition,
+		"this needs a service that is not running: %s",
+		valid(graph.Explain(all, service)),
+	)
 }

@@ -31,7 +31,10 @@ func (c cluster) AddUser(ctx context.Context, request *nodev1.AddUserRequest) (*
 	})
 }
 
-func (c cluster) RevokeUser(ctx context.Context, request *nodev1.RevokeUserRequest) (*nodev1.RevokeUserResponse, error) {
+func (c cluster) RevokeUser(
+	ctx context.Context,
+	request *nodev1.RevokeUserRequest,
+) (*nodev1.RevokeUserResponse, error) {
 	reply := &nodev1.RevokeUserResponse{}
 	return reply, c.withStore(func(store *membership.Store) error {
 		user, tokens, err := store.RevokeUser(ctx, c.self().Owner.Admin, request.GetName())

@@ -28,41 +28,53 @@ const Name = "relay"
 type Open string
 
 // Service returns the service. After a demotion it waits for the apiserver to give up its port.
-func Service(book *graph.Value[*membership.Cache], duties *graph.Value[membership.Roles], out *graph.Value[Open]) graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(book, duties), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		if duties.Get(ctx).ControlPlane {
-			graph.Describe(ctx, "not needed beside an apiserver")
-			out.Decline(ctx, "this node has its own apiserver")
+func Service(
+	book *graph.Value[*membership.Cache],
+	duties *graph.Value[membership.Roles],
+	out *graph.Value[Open],
+) graph.Service {
+	return graph.Service{
+		Name:     Name,
+		Needs:    graph.Keys(book, duties),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			if duties.Get(ctx).ControlPlane {
+				graph.Describe(ctx, "not needed beside an apiserver")
+				out.Decline(ctx, "this node has its own apiserver")
+				return nil
+			}
+			address := fmt.Sprintf("127.0.0.1:%d", layout.APIServerPort)
+			listener, err := graph.Persist(
+				ctx,
+				func() (net.Listener, error) { return new(net.ListenConfig).Listen(ctx, "tcp", address) },
+			)
+			if err != nil {
+				return err
+			}
+			defer listener.Close()
+			r := &Relay{Port: layout.APIServerPort}
+			go r.Serve(ctx, listener)
+			shown := "?"
+			for view := range book.Get(ctx).Views(ctx) {
+				serving := view.Serving()
+				var backends []netip.Addr
+				for _, name := range serving {
+					backends = append(backends, view.Records[name].Address)
+				}
+				r.Use(ctx, backends)
+				switch names := strings.Join(serving, ", "); names {
+				case shown:
+				case "":
+					out.Withdraw(ctx, errors.New("no controller that serves is in touch"))
+				default:
+					graph.Describe(ctx, "to "+names)
+					out.Provide(ctx, Open(address))
+				}
+				shown = strings.Join(serving, ", ")
+			}
 			return nil
-		}
-		address := fmt.Sprintf("127.0.0.1:%d", layout.APIServerPort)
-		listener, err := graph.Persist(ctx, func() (net.Listener, error) { return new(net.ListenConfig).Listen(ctx, "tcp", address) })
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		r := &Relay{Port: layout.APIServerPort}
-		go r.Serve(ctx, listener)
-		shown := "?"
-		for view := range book.Get(ctx).Views(ctx) {
-			serving := view.Serving()
-			var backends []netip.Addr
-			for _, name := range serving {
-				backends = append(backends, view.Records[name].Address)
-			}
-			r.Use(ctx, backends)
-			switch names := strings.Join(serving, ", "); names {
-			case shown:
-			case "":
-				out.Withdraw(ctx, errors.New("no controller that serves is in touch"))
-			default:
-				graph.Describe(ctx, "to "+names)
-				out.Provide(ctx, Open(address))
-			}
-			shown = strings.Join(serving, ", ")
-		}
-		return nil
-	}}
+		},
+	}
 }
 
 // A Relay passes connections on to a port of its backends.
@@ -116,7 +128,11 @@ func (r *Relay) pass(near net.Conn) {
 	r.mu.Unlock()
 	for _, i := range rand.Perm(len(backends)) {
 		b := backends[i]
-		if far, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(b.inUse, "tcp", netip.AddrPortFrom(b.address, r.Port).String()); err == nil {
+		if far, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(
+			b.inUse,
+			"tcp",
+			netip.AddrPortFrom(b.address, r.Port).String(),
+		); err == nil {
 			defer context.AfterFunc(b.inUse, func() { far.Close(); near.Close() })()
 			splice.Join(near, far)
 			return

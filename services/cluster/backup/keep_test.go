@@ -103,7 +103,8 @@ func TestAKeptBackupHoldsWhatOnlyTheLogHad(t *testing.T) {
 	if b.ID != id || b.Revision != last.Header.Revision || b.Restorable() != nil || b.Config.Cluster.Name != "lab" {
 		t.Errorf("the backup is %+v", b.Header)
 	}
-	if b.MemberList.RecoveryEpoch() != 0 || b.MemberList.Members["a"] == nil || b.Secrets.ClusterKey.ID() != c.seat.ClusterKey.ID() {
+	if b.MemberList.RecoveryEpoch() != 0 || b.MemberList.Members["a"] == nil ||
+		b.Secrets.ClusterKey.ID() != c.seat.ClusterKey.ID() {
 		t.Errorf("it has another key, or another membership than the data's: %+v", b.MemberList)
 	}
 	if !bytes.Equal(must(os.ReadFile(c.database()))(t), behind) {

@@ -27,7 +27,11 @@ func (e epoch) owns(b backupfile.Entry, header func(name string) (backupfile.Hea
 
 // expired returns the epoch's backups that are beyond a count or a size, now that newest has been stored.
 func (e epoch) expired(
-	all []backupfile.Entry, newest backupfile.Entry, header func(string) (backupfile.Header, error), count int, room int64,
+	all []backupfile.Entry,
+	newest backupfile.Entry,
+	header func(string) (backupfile.Header, error),
+	count int,
+	room int64,
 ) []backupfile.Entry {
 	var own []backupfile.Entry
 	for _, b := range all {

@@ -62,8 +62,18 @@ type Schedule struct {
 // Service returns the service.
 func (s Schedule) Service() graph.Service {
 	return graph.Service{
-		Name:     Name,
-		Needs:    graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd, s.EtcdDir, s.Store, s.Config, s.Settings, s.Proxy),
+		Name: Name,
+		Needs: graph.Keys(
+			s.Identity,
+			s.ControllerSecrets,
+			s.MemberCache,
+			s.Etcd,
+			s.EtcdDir,
+			s.Store,
+			s.Config,
+			s.Settings,
+			s.Proxy,
+		),
 		Provides: graph.Keys(s.Source),
 		Run:      s.run,
 	}

@@ -34,7 +34,12 @@ type Driver struct {
 
 // Service returns the service.
 func (d Driver) Service() graph.Service {
-	return graph.Service{Name: DriverName, Needs: graph.Keys(d.ControllerSecrets, d.MemberCache, d.Etcd, d.Store, d.PKI, d.Config), Provides: graph.Keys(d.Rotator), Run: d.run}
+	return graph.Service{
+		Name:     DriverName,
+		Needs:    graph.Keys(d.ControllerSecrets, d.MemberCache, d.Etcd, d.Store, d.PKI, d.Config),
+		Provides: graph.Keys(d.Rotator),
+		Run:      d.run,
+	}
 }
 
 func (d Driver) run(ctx context.Context) error {

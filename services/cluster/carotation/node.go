@@ -39,7 +39,12 @@ type Participant struct {
 
 // Service returns the service. It needs the identity too, and so is restarted with all the rest.
 func (f Participant) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(f.Current, f.Peers), Watches: graph.Keys(f.ControllerSecrets, f.Rotator), Run: f.run}
+	return graph.Service{
+		Name:    Name,
+		Needs:   graph.Keys(f.Current, f.Peers),
+		Watches: graph.Keys(f.ControllerSecrets, f.Rotator),
+		Run:     f.run,
+	}
 }
 
 func (f Participant) run(ctx context.Context) error {
@@ -51,7 +56,8 @@ func (f Participant) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		v, changed := node.MemberCache.Watch()
 		var again <-chan time.Time
-		if self := v.Members[v.Self]; self.Accepted() && self.Step < v.Keys.Rotation.Step && slices.Contains(v.Due(), v.Self) {
+		if self := v.Members[v.Self]; self.Accepted() && self.Step < v.Keys.Rotation.Step &&
+			slices.Contains(v.Due(), v.Self) {
 			attempt, cancel := context.WithTimeout(ctx, 10*time.Second*time.Duration(id.Cluster.Slowdown))
 			var err error
 			if id.Step >= v.Keys.Rotation.Step {

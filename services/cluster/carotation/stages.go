@@ -37,7 +37,12 @@ func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 	next = pki.PKI{}
 	for _, root := range roots {
 		if !slices.Contains(CANames(), root) {
-			return nil, membership.Refuse(membership.Invalid, "there is no root %.32q; there are: %s", root, strings.Join(CANames(), ", "))
+			return nil, membership.Refuse(
+				membership.Invalid,
+				"there is no root %.32q; there are: %s",
+				root,
+				strings.Join(CANames(), ", "),
+			)
 		} else if root == ClusterKey {
 			continue
 		}
@@ -48,7 +53,11 @@ func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
 	if len(intermediate) == 0 {
 		return next, nil
 	} else if next[pki.Kubernetes] == nil {
-		return nil, membership.Refuse(membership.Invalid, "only the %s authority can be the operator's, and it is not among the roots", string(pki.Kubernetes))
+		return nil, membership.Refuse(
+			membership.Invalid,
+			"only the %s authority can be the operator's, and it is not among the roots",
+			string(pki.Kubernetes),
+		)
 	}
 	if next[pki.Kubernetes], err = pki.Intermediate(intermediate); err != nil {
 		return nil, membership.Refuse(membership.Invalid, "the authority is not usable: %s", err.Error())
@@ -97,7 +106,11 @@ func (r Rotator) first(
 	}
 	old := v.Keys.Rotation
 	if old.Stage != "" {
-		return nil, membership.Refuse(membership.Denied, "a rotation of %s is still under way", strings.Join(old.CAs, ", "))
+		return nil, membership.Refuse(
+			membership.Denied,
+			"a rotation of %s is still under way",
+			strings.Join(old.CAs, ", "),
+		)
 	}
 	rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, CAs: roots}
 	key := pki.NewClusterKey()
@@ -117,7 +130,11 @@ func (r Rotator) first(
 	return r.move(ctx, rotation, func(set pki.Set) (pki.Set, error) { return set.Introduce(r.Keys, next) })
 }
 
-func (r Rotator) move(ctx context.Context, to membership.Rotation, change func(pki.Set) (pki.Set, error)) (*membership.Move, error) {
+func (r Rotator) move(
+	ctx context.Context,
+	to membership.Rotation,
+	change func(pki.Set) (pki.Set, error),
+) (*membership.Move, error) {
 	set, err := castore.Read(ctx, r.Etcd)
 	if err == nil {
 		set, err = change(set)

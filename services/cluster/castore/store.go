@@ -42,7 +42,14 @@ func Ensure(ctx context.Context, kv clientv3.KV, key pki.Keyring, known pki.Set)
 			return nil, err
 		}
 		absent := clientv3.Compare(clientv3.CreateRevision(prefix+string(name)), "=", 0)
-		ops = append(ops, clientv3.OpTxn([]clientv3.Cmp{absent}, []clientv3.Op{clientv3.OpPut(prefix+string(name), string(value))}, nil))
+		ops = append(
+			ops,
+			clientv3.OpTxn(
+				[]clientv3.Cmp{absent},
+				[]clientv3.Op{clientv3.OpPut(prefix+string(name), string(value))},
+				nil,
+			),
+		)
 	}
 	reply, err := kv.Txn(ctx).Then(append(ops, clientv3.OpGet(prefix, clientv3.WithPrefix()))...).Commit()
 	if err != nil {
@@ -92,33 +99,44 @@ func Cached(path string, keys pki.Keyring) (pki.PKI, error) {
 func Cache(path string, set pki.Set) error { return cacheFormat.Save(path, set) }
 
 // Service is the service "pki". With a copy in the file cache it does not wait for etcd.
-func Service(cache string, seat *graph.Value[*identity.ControllerSecrets], etcd *graph.Value[etcd.Member], out *graph.Value[pki.PKI]) graph.Service {
-	return graph.Service{Name: "pki", Needs: graph.Keys(seat), Watches: graph.Keys(etcd), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		held := seat.Get(ctx)
-		known := held.CAs
-		cached, opened, err := load(cache, held.Keys())
-		switch {
-		case err == nil:
-			known = cached
+func Service(
+	cache string,
+	seat *graph.Value[*identity.ControllerSecrets],
+	etcd *graph.Value[etcd.Member],
+	out *graph.Value[pki.PKI],
+) graph.Service {
+	return graph.Service{
+		Name:     "pki",
+		Needs:    graph.Keys(seat),
+		Watches:  graph.Keys(etcd),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			held := seat.Get(ctx)
+			known := held.CAs
+			cached, opened, err := load(cache, held.Keys())
+			switch {
+			case err == nil:
+				known = cached
+				out.Provide(ctx, opened)
+			case errors.Is(err, atomicfile.ErrNewer):
+				return err
+			case !errors.Is(err, fs.ErrNotExist):
+				graph.Log(ctx).Warn("ignoring the copy on disk: " + err.Error())
+			}
+			stored, err := fetch(ctx, etcd, held.Keys(), known)
+			if err != nil || reflect.DeepEqual(stored, cached) {
+				return err
+			}
+			if opened, err = stored.Open(held.Keys()); err != nil {
+				return err
+			}
+			if err := cacheFormat.Save(cache, stored); err != nil {
+				return err
+			}
 			out.Provide(ctx, opened)
-		case errors.Is(err, atomicfile.ErrNewer):
-			return err
-		case !errors.Is(err, fs.ErrNotExist):
-			graph.Log(ctx).Warn("ignoring the copy on disk: " + err.Error())
-		}
-		stored, err := fetch(ctx, etcd, held.Keys(), known)
-		if err != nil || reflect.DeepEqual(stored, cached) {
-			return err
-		}
-		if opened, err = stored.Open(held.Keys()); err != nil {
-			return err
-		}
-		if err := cacheFormat.Save(cache, stored); err != nil {
-			return err
-		}
-		out.Provide(ctx, opened)
-		return nil
-	}}
+			return nil
+		},
+	}
 }
 
 func load(cache string, key pki.Keyring) (pki.Set, pki.PKI, error) {

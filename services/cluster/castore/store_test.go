@@ -60,7 +60,10 @@ func TestKeysInEtcdOpenOnlyWithTheClusterKey(t *testing.T) {
 			t.Errorf("the key of %s is stored in the clear", name)
 		}
 	}
-	if _, err := stored.Open(pki.Keyring{pki.NewClusterKey()}); err == nil || !strings.Contains(err.Error(), "sealed by the cluster key "+key[0].ID()) {
+	if _, err := stored.Open(
+		pki.Keyring{pki.NewClusterKey()},
+	); err == nil ||
+		!strings.Contains(err.Error(), "sealed by the cluster key "+key[0].ID()) {
 		t.Errorf("another cluster's key: %v", err)
 	}
 	if _, err := (pki.Set{pki.Kubernetes: stored[pki.Etcd]}).Open(key); err == nil {
@@ -72,7 +75,15 @@ func TestANewerAuthorityIsRefusedAndKept(t *testing.T) {
 	const key, newer = "/keelson/pki/kubernetes", `{"format":"keelson-authority","version":2,"content":{}}`
 	client := etcdtest.Alone(t).Dial()
 	must(client.Put(t.Context(), key, newer))
-	if _, err := castore.Ensure(t.Context(), client, pki.Keyring{pki.NewClusterKey()}, nil); !errors.Is(err, atomicfile.ErrNewer) {
+	if _, err := castore.Ensure(
+		t.Context(),
+		client,
+		pki.Keyring{pki.NewClusterKey()},
+		nil,
+	); !errors.Is(
+		err,
+		atomicfile.ErrNewer,
+	) {
 		t.Errorf("got %v", err)
 	}
 	if got := must(client.Get(t.Context(), key)).Kvs[0].Value; string(got) != newer {

@@ -84,7 +84,8 @@ func (s *Store) reveal(ctx context.Context, h Head, f *config.File) error {
 			return err
 		}
 		known := map[string]config.Secret{}
-		old.Clone().MapSecrets(func(secret config.Secret) config.Secret { known[string(s.mark(secret))] = secret; return secret })
+		old.Clone().
+			MapSecrets(func(secret config.Secret) config.Secret { known[string(s.mark(secret))] = secret; return secret })
 		missing = nil
 		f.MapSecrets(func(secret config.Secret) config.Secret {
 			mark := strings.TrimSpace(string(secret))
@@ -98,10 +99,16 @@ func (s *Store) reveal(ctx context.Context, h Head, f *config.File) error {
 		}
 	}
 	if slices.Contains(missing, "(hidden)") {
-		return membership.Refuse(membership.Invalid,
-			`the file has "(hidden)" in place of values, as a reader's copy does; have an admin run "keelson config get"`)
+		return membership.Refuse(
+			membership.Invalid,
+			`the file has "(hidden)" in place of values, as a reader's copy does; have an admin run "keelson config get"`,
+		)
 	}
-	return membership.Refuse(membership.Invalid, "this cluster holds no secret for %.200s; write the secret itself", strings.Join(missing, ", "))
+	return membership.Refuse(
+		membership.Invalid,
+		"this cluster holds no secret for %.200s; write the secret itself",
+		strings.Join(missing, ", "),
+	)
 }
 
 func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, error) {
@@ -124,7 +131,10 @@ func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, err
 	if err != nil {
 		return nil, err
 	}
-	f.Cluster.Slowdown = cmp.Or(f.Cluster.Slowdown, base.Cluster.Slowdown)                         // "keelson up" may have set it
+	f.Cluster.Slowdown = cmp.Or(
+		f.Cluster.Slowdown,
+		base.Cluster.Slowdown,
+	) // "keelson up" may have set it
 	if k := &f.Cluster.Kubernetes; base.Cluster.Kubernetes.PodNetwork == config.PodNetworkRouted { // and this too
 		k.PodNetwork = cmp.Or(k.PodNetwork, config.PodNetworkRouted)
 	}
@@ -145,10 +155,20 @@ func checkMembers(v membership.View, f *config.File) (faults error) {
 	for _, m := range v.Where(func(m *membership.Member) bool { return !m.Leaving }) {
 		own := f.Node(m.Name)
 		if len(own.Roles) > 0 && !slices.Equal(own.Roles, m.Roles) {
-			faults = errors.Join(faults, fmt.Errorf(`the roles of %s are %s; change them first, with "keelson nodes roles"`, m.Name, strings.Join(m.Roles, " and ")))
+			faults = errors.Join(
+				faults,
+				fmt.Errorf(
+					`the roles of %s are %s; change them first, with "keelson nodes roles"`,
+					m.Name,
+					strings.Join(m.Roles, " and "),
+				),
+			)
 		}
 		if _, known := f.Cluster.Groups[m.Group]; !known && m.Group != "" && own.Group == "" {
-			faults = errors.Join(faults, fmt.Errorf("the token of %s put it in the group %s, which is missing", m.Name, m.Group))
+			faults = errors.Join(
+				faults,
+				fmt.Errorf("the token of %s put it in the group %s, which is missing", m.Name, m.Group),
+			)
 		}
 		if slices.Contains(f.Cluster.Kubernetes.ExtraSANs, m.Name) && !m.Has(config.Controller) {
 			faults = errors.Join(faults, fmt.Errorf("%s is a worker's name, and cannot be among the extraSANs", m.Name))

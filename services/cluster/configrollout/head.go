@@ -72,7 +72,10 @@ type participant struct {
 
 // next returns the head after one more step of a rollout, if one can be taken. overdue says that the busy nodes have had their time.
 func (h Head) next(nodes []participant, overdue bool) (Head, bool) {
-	busy := slices.DeleteFunc(slices.Clone(nodes), func(p participant) bool { return !slices.Contains(h.Busy(), p.name) })
+	busy := slices.DeleteFunc(
+		slices.Clone(nodes),
+		func(p participant) bool { return !slices.Contains(h.Busy(), p.name) },
+	)
 	h.History = slices.Clone(h.History)
 	if h.newest().State == Undoing {
 		return h.retreat(busy, overdue)
@@ -141,7 +144,8 @@ func (h Head) nextWave(nodes []participant) []string {
 // retreat goes on past a node that does not come back, since there is nothing older to go to.
 func (h Head) retreat(busy []participant, overdue bool) (Head, bool) {
 	if !overdue && slices.ContainsFunc(busy, func(p participant) bool {
-		return p.inTouch && p.report.Undone != h.Target && p.report.Undone != h.Base && (p.report.Revision != h.Base || !p.report.Settled)
+		return p.inTouch && p.report.Undone != h.Target && p.report.Undone != h.Base &&
+			(p.report.Revision != h.Base || !p.report.Settled)
 	}) {
 		return h, false
 	}

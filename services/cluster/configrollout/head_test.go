@@ -14,7 +14,10 @@ import (
 func play(t *testing.T, names string) (string, Head) {
 	var nodes []participant
 	for name := range strings.FieldsSeq(names) {
-		nodes = append(nodes, participant{name: name, controller: name[0] == 'c', disturbed: name[0] != 'u', inTouch: name[0] != 'x'})
+		nodes = append(
+			nodes,
+			participant{name: name, controller: name[0] == 'c', disturbed: name[0] != 'u', inTouch: name[0] != 'x'},
+		)
 	}
 	h, turns := Head{Base: 1, Target: 2, History: []Revision{{Number: 1}, {Number: 2, State: RollingOut}}}, ""
 	for h.Target != 0 {
@@ -47,7 +50,14 @@ func TestWaves(t *testing.T) {
 		"c1 c2? c3":                     "[c1][c2?][c2?][c1] 1 undone 0 c2? did not report in time",
 	} {
 		turns, h := play(t, names)
-		if got := fmt.Sprintf("%s %d %s %d %s", turns, h.Base, h.newest().State, h.newest().Missed, h.newest().Cause); got != want {
+		if got := fmt.Sprintf(
+			"%s %d %s %d %s",
+			turns,
+			h.Base,
+			h.newest().State,
+			h.newest().Missed,
+			h.newest().Cause,
+		); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", names, got, want)
 		}
 	}

@@ -48,7 +48,12 @@ type Puller[S Source] struct {
 
 // Service returns the service.
 func (p Puller[S]) Service() graph.Service {
-	return graph.Service{Name: PullerName, Needs: graph.Keys(p.Identity, p.Holder, p.MemberCache, p.Source), Watches: graph.Keys(p.Store), Run: p.run}
+	return graph.Service{
+		Name:    PullerName,
+		Needs:   graph.Keys(p.Identity, p.Holder, p.MemberCache, p.Source),
+		Watches: graph.Keys(p.Store),
+		Run:     p.run,
+	}
 }
 
 // An occasion is all that a pull's answer depends on.
@@ -82,7 +87,14 @@ func (p Puller[S]) run(ctx context.Context) error {
 				continue
 			}
 			if _, own := p.Store.Peek(ctx); own || !self.InEtcd() { // or else it is shown to wait for its own etcd
-				graph.Trouble(ctx, fmt.Errorf("using the stored revision %d, and waiting for a controller: %w", now.report.Revision, err))
+				graph.Trouble(
+					ctx,
+					fmt.Errorf(
+						"using the stored revision %d, and waiting for a controller: %w",
+						now.report.Revision,
+						err,
+					),
+				)
 			}
 			pause = min(2*pause+200*time.Millisecond, 5*time.Second)
 			again = time.After(pause)
@@ -124,7 +136,13 @@ func (p Puller[S]) take(ctx context.Context, a nodeconfig.Assignment, started ti
 		return nil
 	}
 	if len(disturbed) > 0 {
-		t := trial{statuses: p.Statuses, book: p.MemberCache.Get(ctx), confirmation: p.Confirmation, slowdown: p.Identity.Get(ctx).Cluster.Slowdown, revision: a.Revision}
+		t := trial{
+			statuses:     p.Statuses,
+			book:         p.MemberCache.Get(ctx),
+			confirmation: p.Confirmation,
+			slowdown:     p.Identity.Get(ctx).Cluster.Slowdown,
+			revision:     a.Revision,
+		}
 		graph.Trouble(ctx, fmt.Errorf("trying revision %d", a.Revision))
 		t.prepare(ctx, started, disturbed)
 		if ctx.Err() != nil {

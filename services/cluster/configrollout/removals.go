@@ -88,7 +88,11 @@ func deletesUnasked(v membership.View) string {
 	return ""
 }
 
-func consentTo(removals []kubelink.Removal, from, to []config.Addon, earlier kubelink.Consent) (consent kubelink.Consent) {
+func consentTo(
+	removals []kubelink.Removal,
+	from, to []config.Addon,
+	earlier kubelink.Consent,
+) (consent kubelink.Consent) {
 	pending := false
 	for _, r := range removals {
 		if r.Stays == "" {
@@ -106,7 +110,11 @@ func consentTo(removals []kubelink.Removal, from, to []config.Addon, earlier kub
 }
 
 // askForPlan asks this controller's kubernetes process.
-func askForPlan(ctx context.Context, socket string, proposal kubelink.Proposal) (removals []kubelink.Removal, err error) {
+func askForPlan(
+	ctx context.Context,
+	socket string,
+	proposal kubelink.Proposal,
+) (removals []kubelink.Removal, err error) {
 	body, err := json.Marshal(proposal)
 	if err != nil {
 		return nil, err

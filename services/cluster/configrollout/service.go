@@ -31,7 +31,12 @@ type Driver struct {
 
 // Service returns the service.
 func (d Driver) Service() graph.Service {
-	return graph.Service{Name: kubelink.Rollout, Needs: graph.Keys(d.Identity, d.ControllerSecrets, d.MemberCache, d.Etcd, d.Holder), Provides: graph.Keys(d.Store, d.Declared), Run: d.run}
+	return graph.Service{
+		Name:     kubelink.Rollout,
+		Needs:    graph.Keys(d.Identity, d.ControllerSecrets, d.MemberCache, d.Etcd, d.Holder),
+		Provides: graph.Keys(d.Store, d.Declared),
+		Run:      d.run,
+	}
 }
 
 func (d Driver) run(ctx context.Context) error {
@@ -96,7 +101,12 @@ func (d Driver) declare(ctx context.Context, s *Store, h Head, v membership.View
 	if err != nil {
 		return err
 	}
-	declared := kubelink.Declared{Revision: h.Base, Nodes: map[string]kubelink.NodeMetadata{}, Addons: f.Cluster.Addons, Consent: consent}
+	declared := kubelink.Declared{
+		Revision: h.Base,
+		Nodes:    map[string]kubelink.NodeMetadata{},
+		Addons:   f.Cluster.Addons,
+		Consent:  consent,
+	}
 	for name, m := range v.Members {
 		own := f.Settings(name, m.Group)
 		declared.Nodes[name] = kubelink.NodeMetadata{Labels: own.Labels, Taints: own.Taints}

@@ -44,16 +44,28 @@ type Store struct {
 }
 
 // Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
-func Open(ctx context.Context, etcd *clientv3.Client, book *membership.Cache, key pki.Keyring, founding *config.File) (*Store, error) {
+func Open(
+	ctx context.Context,
+	etcd *clientv3.Client,
+	book *membership.Cache,
+	key pki.Keyring,
+	founding *config.File,
+) (*Store, error) {
 	s := &Store{etcd: etcd, book: book, key: key, planSocket: layout.AddonPlanSocket, files: map[int64]*config.File{}}
 	h, err := s.Head(ctx)
-	if err == nil && h.version < book.View().RecoveryEpoch() { // nodes pull again only for a head that is newer than any they have seen
+	if err == nil &&
+		h.version < book.View().
+			RecoveryEpoch() { // nodes pull again only for a head that is newer than any they have seen
 		_, err = s.commit(ctx, h)
 	}
 	if errors.Is(err, errNoHead) && founding != nil {
 		var put clientv3.Op
 		if put, err = s.putFile(1, founding); err == nil {
-			_, err = s.commit(ctx, Head{Base: 1, History: []Revision{{Number: 1, Time: time.Now(), State: Applied}}}, put)
+			_, err = s.commit(
+				ctx,
+				Head{Base: 1, History: []Revision{{Number: 1, Time: time.Now(), State: Applied}}},
+				put,
+			)
 		}
 	}
 	return s, err
@@ -80,7 +92,10 @@ func (s *Store) commit(ctx context.Context, h Head, more ...clientv3.Op) (bool, 
 	if err != nil {
 		return false, err
 	}
-	reply, err := s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)).Then(append(more, clientv3.OpPut(headKey, string(value)))...).Commit()
+	reply, err := s.etcd.Txn(ctx).
+		If(clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)).
+		Then(append(more, clientv3.OpPut(headKey, string(value)))...).
+		Commit()
 	if err != nil {
 		return false, fmt.Errorf("write the configuration to etcd: %w", err)
 	}
@@ -121,7 +136,11 @@ func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration from etcd: %w", err)
 	} else if len(reply.Kvs) == 0 {
-		return nil, membership.Refuse(membership.NotFound, `there is no revision %d; see "keelson config history"`, number)
+		return nil, membership.Refuse(
+			membership.NotFound,
+			`there is no revision %d; see "keelson config history"`,
+			number,
+		)
 	}
 	box, err := fileFormat.Decode(reply.Kvs[0].Value)
 	if err != nil {
@@ -153,7 +172,10 @@ func (s *Store) Reseal(ctx context.Context) error {
 		}
 		put, err := s.putFile(r.Number, f)
 		if err == nil {
-			_, err = s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(fileKey(r.Number)), ">", 0)).Then(put).Commit()
+			_, err = s.etcd.Txn(ctx).
+				If(clientv3.Compare(clientv3.CreateRevision(fileKey(r.Number)), ">", 0)).
+				Then(put).
+				Commit()
 		}
 		if err != nil {
 			return err
@@ -193,7 +215,10 @@ func (s *Store) Pull(ctx context.Context, m *membership.Member, r nodeconfig.Rep
 			return nil, err
 		}
 		unchanged := clientv3.Compare(clientv3.Value(reportsPrefix+m.Name), "=", string(value))
-		if _, err := s.etcd.Txn(ctx).If(unchanged).Else(clientv3.OpPut(reportsPrefix+m.Name, string(value))).Commit(); err != nil {
+		if _, err := s.etcd.Txn(ctx).
+			If(unchanged).
+			Else(clientv3.OpPut(reportsPrefix+m.Name, string(value))).
+			Commit(); err != nil {
 			return nil, fmt.Errorf("write the report to etcd: %w", err)
 		}
 	}
@@ -207,7 +232,9 @@ func (s *Store) reports(ctx context.Context) (map[string]nodeconfig.Report, erro
 	}
 	all := map[string]nodeconfig.Report{}
 	for _, entry := range reply.Kvs {
-		if all[strings.TrimPrefix(string(entry.Key), reportsPrefix)], err = reportFormat.Decode(entry.Value); err != nil {
+		if all[strings.TrimPrefix(string(entry.Key), reportsPrefix)], err = reportFormat.Decode(
+			entry.Value,
+		); err != nil {
 			return nil, err
 		}
 	}
@@ -231,7 +258,16 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 	var nodes []participant
 	v := s.book.View()
 	for _, m := range v.Where((*membership.Member).Accepted) {
-		nodes = append(nodes, participant{m.Name, m.Has(config.Controller), v.InTouch(m.Name), len(disturbs(base, target, m)) > 0, reports[m.Name]})
+		nodes = append(
+			nodes,
+			participant{
+				m.Name,
+				m.Has(config.Controller),
+				v.InTouch(m.Name),
+				len(disturbs(base, target, m)) > 0,
+				reports[m.Name],
+			},
+		)
 	}
 	if next, moved := h.next(nodes, overdue); moved {
 		_, err = s.commit(ctx, next)

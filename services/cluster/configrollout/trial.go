@@ -57,9 +57,15 @@ func (t *trial) prepare(ctx context.Context, started time.Time, disturbed []stri
 	bystanders := []string{"node-api", "metrics", "rotation"} // they only mirror the others
 	for ctx.Err() == nil {
 		all, _ := t.statuses()
-		all = slices.DeleteFunc(all, func(s graph.Status) bool { return s.Name == PullerName || slices.Contains(bystanders, s.Name) })
+		all = slices.DeleteFunc(
+			all,
+			func(s graph.Status) bool { return s.Name == PullerName || slices.Contains(bystanders, s.Name) },
+		)
 		booting := slices.ContainsFunc(all, func(s graph.Status) bool { return !s.State.Good() })
-		broken := slices.ContainsFunc(all, func(s graph.Status) bool { return s.State == graph.Failed && s.Restarts >= hopeless })
+		broken := slices.ContainsFunc(
+			all,
+			func(s graph.Status) bool { return s.State == graph.Failed && s.Restarts >= hopeless },
+		)
 		t.worked = slices.DeleteFunc(all, func(s graph.Status) bool { return !s.State.Good() })
 		if !booting || broken || time.Since(started) > t.stretch(healthDeadline) {
 			break
@@ -126,5 +132,8 @@ func (t *trial) awaitConfirmation(ctx context.Context) error {
 	if t.confirmation.awaited.Swap(0) < 0 {
 		return nil
 	}
-	return fmt.Errorf("it has no other node to tell it that it can be reached, and the CLI did not reach it within %s", patience)
+	return fmt.Errorf(
+		"it has no other node to tell it that it can be reached, and the CLI did not reach it within %s",
+		patience,
+	)
 }

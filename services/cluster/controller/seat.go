@@ -124,7 +124,12 @@ func fetch(ctx context.Context, node *graph.Value[*peerapi.Node], id string) (id
 // unmounted is why the further disk that holds the data is not there, or nil. A dead disk must not keep the node from
 // being rebuilt. So the data is left where it is, and only the keys that open it are saved.
 func vacate(
-	ctx context.Context, root string, id *identity.Identity, held identity.ControllerSecrets, k backup.Keeper, unmounted error,
+	ctx context.Context,
+	root string,
+	id *identity.Identity,
+	held identity.ControllerSecrets,
+	k backup.Keeper,
+	unmounted error,
 ) error {
 	at := func(path string) string { return filepath.Join(root, path) }
 	roster, err := membership.ListFormat.Load(at(layout.MemberList))
@@ -138,7 +143,10 @@ func vacate(
 	if err := k.KeepLeftovers(ctx, at(layout.EtcdData), *origin); err != nil { // there may be no other data
 		return fmt.Errorf("%s: %w", etcd.Unkept, err)
 	}
-	if link, err := os.Lstat(at(layout.EtcdData)); unmounted != nil && err == nil && link.Mode().Type() == fs.ModeSymlink {
+	if link, err := os.Lstat(
+		at(layout.EtcdData),
+	); unmounted != nil && err == nil &&
+		link.Mode().Type() == fs.ModeSymlink {
 		if err := k.KeepKeys(ctx, *origin, link.ModTime(), unmounted); err != nil {
 			return fmt.Errorf("%s: %w", etcd.Unkept, err)
 		}

@@ -34,7 +34,12 @@ var examiner etcd.Examiner
 
 func TestNothingGoesWhileTheDataCannotBeSaved(t *testing.T) {
 	root := t.TempDir()
-	files := []string{layout.ControllerSecrets, layout.PKICache, layout.EtcdData + "/member/snap/db", layout.UpgradeSnapshot}
+	files := []string{
+		layout.ControllerSecrets,
+		layout.PKICache,
+		layout.EtcdData + "/member/snap/db",
+		layout.UpgradeSnapshot,
+	}
 	for _, path := range append(files, layout.Backups) { // a file in place of that folder
 		etcdtest.Check(t, atomicfile.WriteFile(root+path, []byte("content"), 0o600))
 	}

@@ -28,7 +28,13 @@ type MemberReconciler struct {
 
 // Service returns the service.
 func (s MemberReconciler) Service() graph.Service {
-	return graph.Service{Name: "steward", Needs: graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd), Watches: graph.Keys(s.PKI), Provides: graph.Keys(s.Store), Run: s.run}
+	return graph.Service{
+		Name:     "steward",
+		Needs:    graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd),
+		Watches:  graph.Keys(s.PKI),
+		Provides: graph.Keys(s.Store),
+		Run:      s.run,
+	}
 }
 
 func (s MemberReconciler) run(ctx context.Context) error {
@@ -38,7 +44,14 @@ func (s MemberReconciler) run(ctx context.Context) error {
 	}
 	defer client.Close()
 	cluster := s.Identity.Get(ctx).Cluster
-	store, timeout := membership.NewStore(client, s.MemberCache.Get(ctx), s.ControllerSecrets.Get(ctx).Secrets, cluster), time.Duration(cluster.Slowdown)*stepTimeout
+	store, timeout := membership.NewStore(
+		client,
+		s.MemberCache.Get(ctx),
+		s.ControllerSecrets.Get(ctx).Secrets,
+		cluster,
+	), time.Duration(
+		cluster.Slowdown,
+	)*stepTimeout
 	opening, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := store.Open(opening); err != nil {

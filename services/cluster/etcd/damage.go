@@ -37,9 +37,20 @@ const Unkept = "etcd's data cannot be saved as a backup, so nothing was erased"
 // lastWords are etcd's, when it ends over its data and not over a full or a slow disk.
 func lastWords() []string {
 	return []string{
-		"tocommit(", "is out of range [", "has already been bootstrapped", "exceeds the last WAL entry",
-		"of the backend is missing", "does not match with snapshot", "failed to find database snapshot file", "failed to unmarshal",
-		"failed to read WAL", "crc mismatch", "wal: file not found", "wal: max entry size limit exceeded", "proto: ", "proto:\u00a0",
+		"tocommit(",
+		"is out of range [",
+		"has already been bootstrapped",
+		"exceeds the last WAL entry",
+		"of the backend is missing",
+		"does not match with snapshot",
+		"failed to find database snapshot file",
+		"failed to unmarshal",
+		"failed to read WAL",
+		"crc mismatch",
+		"wal: file not found",
+		"wal: max entry size limit exceeded",
+		"proto: ",
+		"proto:\u00a0",
 	}
 }
 
@@ -59,7 +70,11 @@ func (e Etcd) diagnose(ctx context.Context, failure error) error {
 
 // standDown says what is to be done, until ctx ends. The steward takes the seat of a member that says so, and gives it a new one.
 func (e Etcd) standDown(ctx context.Context, damage Damage) error {
-	if err := atomicfile.WriteFile(filepath.Join(e.Dir.Get(ctx), layout.EtcdDamaged), []byte(damage), 0o600); err != nil {
+	if err := atomicfile.WriteFile(
+		filepath.Join(e.Dir.Get(ctx), layout.EtcdDamaged),
+		[]byte(damage),
+		0o600,
+	); err != nil {
 		return errors.Join(damage, err)
 	}
 	graph.Log(ctx).Error(Damaged + ": " + string(damage))

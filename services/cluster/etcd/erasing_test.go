@@ -109,7 +109,8 @@ func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
 	m.Start()
 	reply, err := m.Dial().Get(t.Context(), "key")
 	etcdtest.Check(t, err)
-	if len(kept) != 1 || kept[0] != "former recovery" || reply.Count != 1 || reply.Header.Revision != order.RecoveryEpoch {
+	if len(kept) != 1 || kept[0] != "former recovery" || reply.Count != 1 ||
+		reply.Header.Revision != order.RecoveryEpoch {
 		t.Errorf("%q was kept, and etcd answers %v", kept, reply)
 	}
 }

@@ -93,7 +93,10 @@ func Run(ctx context.Context, config Config, report func(Health) error) error {
 	var reported time.Time
 	for ready, last := server.ReadyNotify(), (Health{}); ; {
 		leaderChanged := server.LeaderChangedNotify()
-		if now := w.health(ready == nil); now != last || time.Since(reported) > heartbeat*time.Duration(config.Slowdown) {
+		if now := w.health(
+			ready == nil,
+		); now != last ||
+			time.Since(reported) > heartbeat*time.Duration(config.Slowdown) {
 			last, reported, now.Revision = now, time.Now(), server.KV().Rev()
 			if err := report(now); err != nil {
 				return err
@@ -130,7 +133,8 @@ func (w *watcher) overruled() bool {
 	if w.aloneIn != 0 && term != w.aloneIn {
 		return true
 	}
-	if w.aloneIn = 0; len(w.server.Cluster().Members()) == 1 && w.server.Leader() == w.server.MemberID() && w.server.Term() == term {
+	if w.aloneIn = 0; len(w.server.Cluster().Members()) == 1 && w.server.Leader() == w.server.MemberID() &&
+		w.server.Term() == term {
 		w.aloneIn = term
 	}
 	return false
@@ -179,7 +183,12 @@ func (c Config) embedded() *embed.Config {
 		}
 		e.InitialCluster, e.ClusterState = strings.Join(peers, ","), embed.ClusterStateFlagExisting
 	}
-	e.ClientTLSInfo = transport.TLSInfo{CertFile: c.Credential, KeyFile: c.Credential, TrustedCAFile: c.CAs, ClientCertAuth: true}
+	e.ClientTLSInfo = transport.TLSInfo{
+		CertFile:       c.Credential,
+		KeyFile:        c.Credential,
+		TrustedCAFile:  c.CAs,
+		ClientCertAuth: true,
+	}
 	e.PeerTLSInfo = e.ClientTLSInfo
 	e.TlsMinVersion = "TLS1.3"
 	e.EnableGRPCGateway = false
@@ -197,8 +206,18 @@ func (c Config) embedded() *embed.Config {
 	e.ElectionMs *= uint(c.Slowdown)
 
 	// The level comes first, where the node's log looks for it.
-	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{LevelKey: "level", MessageKey: "message", ConsoleSeparator: " ",
-		EncodeLevel: zapcore.LowercaseLevelEncoder, EncodeDuration: zapcore.StringDurationEncoder, EncodeTime: zapcore.RFC3339TimeEncoder})
-	e.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), zap.InfoLevel)))
+	encoder := zapcore.NewConsoleEncoder(
+		zapcore.EncoderConfig{
+			LevelKey:         "level",
+			MessageKey:       "message",
+			ConsoleSeparator: " ",
+			EncodeLevel:      zapcore.LowercaseLevelEncoder,
+			EncodeDuration:   zapcore.StringDurationEncoder,
+			EncodeTime:       zapcore.RFC3339TimeEncoder,
+		},
+	)
+	e.ZapLoggerBuilder = embed.NewZapLoggerBuilder(
+		zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), zap.InfoLevel)),
+	)
 	return e
 }

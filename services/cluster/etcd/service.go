@@ -79,7 +79,14 @@ type Etcd struct {
 
 // Service returns the service.
 func (e Etcd) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(e.Identity, e.ControllerSecrets, e.MemberCache, e.Hosts, e.Dir, e.Quota), Watches: graph.Keys(e.Address), Provides: graph.Keys(e.Member), StopTimeout: grace + 5*time.Second, Run: e.run}
+	return graph.Service{
+		Name:        Name,
+		Needs:       graph.Keys(e.Identity, e.ControllerSecrets, e.MemberCache, e.Hosts, e.Dir, e.Quota),
+		Watches:     graph.Keys(e.Address),
+		Provides:    graph.Keys(e.Member),
+		StopTimeout: grace + 5*time.Second,
+		Run:         e.run,
+	}
 }
 
 func (e Etcd) run(ctx context.Context) error {
@@ -110,7 +117,10 @@ func (e Etcd) run(ctx context.Context) error {
 
 // quota leaves room for the copy that a defragmentation makes, and for backups.
 func (e Etcd) quota(ctx context.Context) int64 {
-	return min(int64(e.Quota.Get(ctx)), cmp.Or(inspect.Usage(filepath.Dir(e.Dir.Get(ctx))).GetSizeBytes()/3, math.MaxInt64))
+	return min(
+		int64(e.Quota.Get(ctx)),
+		cmp.Or(inspect.Usage(filepath.Dir(e.Dir.Get(ctx))).GetSizeBytes()/3, math.MaxInt64),
+	)
 }
 
 func (e Etcd) supervise(ctx context.Context) error {
@@ -157,7 +167,10 @@ func (e Etcd) supervise(ctx context.Context) error {
 			tell(h.Trouble == "", h.Leader)
 		}
 		patience := 3 * heartbeat * time.Duration(config.Slowdown)
-		silence := time.AfterFunc(time.Hour, func() { heed(Health{Trouble: "the etcd process has stopped responding"}) })
+		silence := time.AfterFunc(
+			time.Hour,
+			func() { heed(Health{Trouble: "the etcd process has stopped responding"}) },
+		)
 		defer silence.Stop()
 		for {
 			h, err := link.Receive()
@@ -171,7 +184,17 @@ func (e Etcd) supervise(ctx context.Context) error {
 		}
 	}
 	go func() { cancel(e.awaitMove(staying)) }()
-	err = process.Child[Config, Health]{Name: Name, Log: Name, Path: layout.Init, Grace: grace, Talk: talk}.Supervise(staying, e.Reaper, e.Logs)
+	err = process.Child[Config, Health]{
+		Name:  Name,
+		Log:   Name,
+		Path:  layout.Init,
+		Grace: grace,
+		Talk:  talk,
+	}.Supervise(
+		staying,
+		e.Reaper,
+		e.Logs,
+	)
 	e.Member.Withdraw(ctx, errors.New("it has stopped"))
 	return cmp.Or(context.Cause(staying), err)
 }
@@ -180,7 +203,11 @@ func (e Etcd) supervise(ctx context.Context) error {
 func (e Etcd) awaitMove(ctx context.Context) error {
 	var first netip.Addr
 	for address, known := range e.Address.Watch(ctx) {
-		if first = cmp.Or(first, address); known && address != first && len(e.MemberCache.Get(ctx).View().Where((*membership.Member).InEtcd)) > 1 {
+		if first = cmp.Or(
+			first,
+			address,
+		); known && address != first &&
+			len(e.MemberCache.Get(ctx).View().Where((*membership.Member).InEtcd)) > 1 {
 			return errors.New("the node's address has changed")
 		}
 	}
@@ -189,7 +216,11 @@ func (e Etcd) awaitMove(ctx context.Context) error {
 
 func prepare(id *identity.Identity, seat *identity.ControllerSecrets, folder string) (Config, Member, error) {
 	config := Config{
-		Name: id.Name, DataDir: folder, Slowdown: id.Cluster.Slowdown, Token: seat.ClusterKey.ID(), Order: layout.RecoveryOrder,
+		Name:          id.Name,
+		DataDir:       folder,
+		Slowdown:      id.Cluster.Slowdown,
+		Token:         seat.ClusterKey.ID(),
+		Order:         layout.RecoveryOrder,
 		ClientAddress: fmt.Sprintf("127.0.0.1:%d", layout.EtcdClientPort),
 		PeerAddress:   fmt.Sprintf("0.0.0.0:%d", layout.EtcdPeerPort),
 		PeerName:      peerName(id.Name),
@@ -201,11 +232,20 @@ func prepare(id *identity.Identity, seat *identity.ControllerSecrets, folder str
 	if err != nil {
 		return Config{}, Member{}, err
 	}
-	leaf, err := authority.Issue(pki.Request{Name: id.Name, Hosts: []string{identity.MemberName(id.Name), "127.0.0.1"}, Client: true})
+	leaf, err := authority.Issue(
+		pki.Request{Name: id.Name, Hosts: []string{identity.MemberName(id.Name), "127.0.0.1"}, Client: true},
+	)
 	if err != nil {
 		return Config{}, Member{}, err
 	}
-	member := Member{Endpoint: "https://" + config.ClientAddress, TLS: &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: authority.Pool(), Certificates: []tls.Certificate{leaf.TLS()}}}
+	member := Member{
+		Endpoint: "https://" + config.ClientAddress,
+		TLS: &tls.Config{
+			MinVersion:   tls.VersionTLS13,
+			RootCAs:      authority.Pool(),
+			Certificates: []tls.Certificate{leaf.TLS()},
+		},
+	}
 	if err := os.MkdirAll(layout.EtcdCredentials, 0o700); err != nil {
 		return Config{}, Member{}, err
 	}

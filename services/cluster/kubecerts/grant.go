@@ -30,7 +30,13 @@ type Signer interface {
 }
 
 // Sign makes a member's certificates. They are good only while the key with that ID is a member's.
-func Sign(authority *pki.CA, name, keyID string, addresses []netip.Addr, lifetime time.Duration, keys Keys) (*Grant, error) {
+func Sign(
+	authority *pki.CA,
+	name, keyID string,
+	addresses []netip.Addr,
+	lifetime time.Duration,
+	keys Keys,
+) (*Grant, error) {
 	if lifetime <= 0 {
 		return nil, errors.New("that controller has not read its settings yet")
 	}
@@ -83,7 +89,10 @@ func (d Dir) Fetch(ctx context.Context, signer Signer) error {
 	errs := []error{WriteBundle(d.Bundle(pki.Kubernetes), authority)}
 	for holder, key := range private {
 		leaf := pki.Certificate{Key: key}
-		if leaf.Certificate, err = x509.ParseCertificate(grant.Certificates[holder]); err == nil && holder == KubeletServing {
+		if leaf.Certificate, err = x509.ParseCertificate(
+			grant.Certificates[holder],
+		); err == nil &&
+			holder == KubeletServing {
 			leaf.Chain, err = pki.ParseCertificates(grant.Chain)
 		}
 		if err == nil {

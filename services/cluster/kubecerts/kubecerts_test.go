@@ -36,7 +36,9 @@ func TestAWrongKubeconfigIsRefused(t *testing.T) {
 		"expired":                 expired,
 	} {
 		dir := t.TempDir()
-		if err := kubecerts.Dir(dir).WriteKubeconfig(kubecerts.Scheduler, ours, leaf); err == nil || !strings.Contains(err.Error(), want) {
+		if err := kubecerts.Dir(dir).
+			WriteKubeconfig(kubecerts.Scheduler, ours, leaf); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 		if files, _ := os.ReadDir(dir); len(files) > 0 {
@@ -47,7 +49,11 @@ func TestAWrongKubeconfigIsRefused(t *testing.T) {
 
 func TestSynthesisedCredentials(t *testing.T) {
 	s := seed.Seed{Name: "rack-1"}
-	names := nodeconfig.Names{VirtualIP: "192.0.2.200", ExtraSANs: []string{"api.example"}, CertificateLifetime: 24 * time.Hour}
+	names := nodeconfig.Names{
+		VirtualIP:           "192.0.2.200",
+		ExtraSANs:           []string{"api.example"},
+		CertificateLifetime: 24 * time.Hour,
+	}
 	s.Cluster.SetDefaults()
 	id, secrets, err := identity.Bootstrap(s)
 	if err != nil {
@@ -76,7 +82,9 @@ func TestSynthesisedCredentials(t *testing.T) {
 
 	serving := read(dir.Certificate(kubecerts.APIServerServing))
 	for host := range strings.FieldsSeq("keelson-kube-apiserver kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7 rack-1 192.0.2.200 api.example") {
-		if _, err := serving.Verify(x509.VerifyOptions{DNSName: host, Roots: authorities[pki.Kubernetes].Pool()}); err != nil {
+		if _, err := serving.Verify(
+			x509.VerifyOptions{DNSName: host, Roots: authorities[pki.Kubernetes].Pool()},
+		); err != nil {
 			t.Error(err)
 		}
 	}
@@ -87,7 +95,8 @@ func TestSynthesisedCredentials(t *testing.T) {
 			t.Fatal(err)
 		}
 		user := read(config.CertFile).Subject
-		if config.Host != "https://keelson-kube-apiserver:6443" || users[user.CommonName] || slices.Contains(user.Organization, "system:masters") {
+		if config.Host != "https://keelson-kube-apiserver:6443" || users[user.CommonName] ||
+			slices.Contains(user.Organization, "system:masters") {
 			t.Errorf("%s reaches %s as %s", holder, config.Host, user)
 		}
 		users[user.CommonName] = true

@@ -40,8 +40,18 @@ func everyNode(name string, addresses []netip.Addr) []planned {
 }
 
 func controlPlane(id *identity.Identity, names nodeconfig.Names, addresses []netip.Addr) []planned {
-	hosts := []string{id.Name, identity.MemberName(id.Name), layout.APIServerAlias, "localhost", "127.0.0.1", "::1",
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + id.Cluster.Kubernetes.ClusterDomain}
+	hosts := []string{
+		id.Name,
+		identity.MemberName(id.Name),
+		layout.APIServerAlias,
+		"localhost",
+		"127.0.0.1",
+		"::1",
+		"kubernetes",
+		"kubernetes.default",
+		"kubernetes.default.svc",
+		"kubernetes.default.svc." + id.Cluster.Kubernetes.ClusterDomain,
+	}
 	for _, services := range id.ServiceRanges() {
 		hosts = append(hosts, ranges.Gateway(services).String())
 	}
@@ -62,7 +72,12 @@ func controlPlane(id *identity.Identity, names nodeconfig.Names, addresses []net
 }
 
 // Synthesise writes every file of a controller afresh, with new keys.
-func (d Dir) Synthesise(authorities pki.PKI, id *identity.Identity, names nodeconfig.Names, addresses ...netip.Addr) error {
+func (d Dir) Synthesise(
+	authorities pki.PKI,
+	id *identity.Identity,
+	names nodeconfig.Names,
+	addresses ...netip.Addr,
+) error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}

@@ -33,7 +33,11 @@ type Synthesiser[S Signer] struct {
 
 // Service returns the service, which writes to dir, and empties it when it stops.
 func (s Synthesiser[S]) Service(dir Dir) graph.Service {
-	return graph.Service{Name: "credentials", Needs: graph.Keys(s.Identity, s.Roles, s.Address, s.Epoch), Watches: graph.Keys(s.Network, s.Names, s.PKI, s.ControllerSecrets, s.Signer), Provides: graph.Keys(s.Dir),
+	return graph.Service{
+		Name:     "credentials",
+		Needs:    graph.Keys(s.Identity, s.Roles, s.Address, s.Epoch),
+		Watches:  graph.Keys(s.Network, s.Names, s.PKI, s.ControllerSecrets, s.Signer),
+		Provides: graph.Keys(s.Dir),
 		Run: func(ctx context.Context) error {
 			defer os.RemoveAll(string(dir))
 			// The old leaves are still good, so a renewal that fails stops nothing.
@@ -52,7 +56,8 @@ func (s Synthesiser[S]) Service(dir Dir) graph.Service {
 				s.awaitRenewal(ctx, addresses, names)
 			}
 			return nil
-		}}
+		},
+	}
 }
 
 func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {

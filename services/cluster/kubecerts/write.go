@@ -62,6 +62,13 @@ func (d Dir) WriteKubeconfig(client Holder, authority *pki.CA, leaf pki.Certific
 	if err := WriteCertificate(d.Certificate(client), authority, leaf); err != nil {
 		return err
 	}
-	text := fmt.Appendf(nil, kubeconfig, layout.APIServerAlias, layout.APIServerPort, d.Bundle(pki.Kubernetes), d.Certificate(client))
+	text := fmt.Appendf(
+		nil,
+		kubeconfig,
+		layout.APIServerAlias,
+		layout.APIServerPort,
+		d.Bundle(pki.Kubernetes),
+		d.Certificate(client),
+	)
 	return atomicfile.WriteFile(d.Kubeconfig(client), text, 0o600)
 }

@@ -34,8 +34,15 @@ func New(authorities pki.PKI, user string, v membership.View) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	secure := &tls.Config{ServerName: layout.APIServerAlias, RootCAs: authority.Pool(), Certificates: []tls.Certificate{leaf.TLS()}}
-	return &Client{fmt.Sprintf("https://%s:%d", v.Records[v.Active].Address, layout.APIServerPort), &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: secure}}}, nil
+	secure := &tls.Config{
+		ServerName:   layout.APIServerAlias,
+		RootCAs:      authority.Pool(),
+		Certificates: []tls.Certificate{leaf.TLS()},
+	}
+	return &Client{
+		fmt.Sprintf("https://%s:%d", v.Records[v.Active].Address, layout.APIServerPort),
+		&http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: secure}},
+	}, nil
 }
 
 // Close ends its connections.
@@ -88,7 +95,12 @@ func (c *Client) RewriteSecrets(ctx context.Context) error {
 		}
 		for _, item := range page.Items {
 			if err == nil {
-				_, err = c.call(ctx, http.MethodPatch, "/api/v1/namespaces/"+item.Metadata.Namespace+"/secrets/"+item.Metadata.Name, "{}")
+				_, err = c.call(
+					ctx,
+					http.MethodPatch,
+					"/api/v1/namespaces/"+item.Metadata.Namespace+"/secrets/"+item.Metadata.Name,
+					"{}",
+				)
 			}
 		}
 		if next = page.Metadata.Continue; err != nil || next == "" {

@@ -30,7 +30,20 @@ const (
 
 // Services lists what the process may run, in order.
 func Services() []string {
-	return []string{APIServer, Scheduler, ControllerManager, ActiveController, Addons, Kubelet, Node, Proxy, DNS, Policy, Announcer, Volumes}
+	return []string{
+		APIServer,
+		Scheduler,
+		ControllerManager,
+		ActiveController,
+		Addons,
+		Kubelet,
+		Node,
+		Proxy,
+		DNS,
+		Policy,
+		Announcer,
+		Volumes,
+	}
 }
 
 // StartsOnce reports whether upstream cannot start a service twice in one

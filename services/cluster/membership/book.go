@@ -55,7 +55,13 @@ type News struct {
 
 // NewCache returns the book of the node with this name and key.
 func NewCache(name string, key pki.Certificate, roster List) *Cache {
-	return &Cache{key: key, view: View{List: roster, Self: name}, changed: make(chan struct{}), news: &News{Ready: make(chan struct{})}, sessions: map[string]*session{}}
+	return &Cache{
+		key:      key,
+		view:     View{List: roster, Self: name},
+		changed:  make(chan struct{}),
+		news:     &News{Ready: make(chan struct{})},
+		sessions: map[string]*session{},
+	}
 }
 
 // Key returns the node's own.
@@ -100,7 +106,14 @@ func (b *Cache) Follow() (Update, *News) {
 
 // Whole returns the view as one update.
 func (v View) Whole() Update {
-	return Update{Revision: v.Revision, Whole: true, Keys: &v.Keys, Members: slices.Collect(maps.Values(v.Members)), Records: slices.Collect(maps.Values(v.Records)), Presence: new(v.Presence[v.Self])}
+	return Update{
+		Revision: v.Revision,
+		Whole:    true,
+		Keys:     &v.Keys,
+		Members:  slices.Collect(maps.Values(v.Members)),
+		Records:  slices.Collect(maps.Values(v.Records)),
+		Presence: new(v.Presence[v.Self]),
+	}
 }
 
 func (b *Cache) change(edit func(v *View)) {
@@ -128,7 +141,14 @@ func (b *Cache) Apply(u Update) (err error) {
 				err = ErrGap
 				return
 			}
-			news = Update{Revision: u.Revision, Base: u.Base, Whole: u.Whole, Members: u.Members, Gone: u.Gone, Keys: u.Keys}
+			news = Update{
+				Revision: u.Revision,
+				Base:     u.Base,
+				Whole:    u.Whole,
+				Members:  u.Members,
+				Gone:     u.Gone,
+				Keys:     u.Keys,
+			}
 			v.List = v.with(news)
 			v.Removed = v.Accepts(v.Self, b.key.Certificate.RawSubjectPublicKeyInfo) == nil
 		}

@@ -54,10 +54,18 @@ func TestOnlyAMembersOwnNewestRecordCounts(t *testing.T) {
 
 func TestChangesApplyOnlyInOrder(t *testing.T) {
 	b := pair()("b")
-	if err := b.Apply(membership.Update{Base: 6, Revision: 7, Gone: []string{"a"}}); !errors.Is(err, membership.ErrGap) {
+	if err := b.Apply(
+		membership.Update{Base: 6, Revision: 7, Gone: []string{"a"}},
+	); !errors.Is(
+		err,
+		membership.ErrGap,
+	) {
 		t.Errorf("a change after a missed one: %v", err)
 	}
-	if err := b.Apply(membership.Update{Whole: true, Revision: 4}); err != nil || len(b.View().Members) != 2 || b.View().Removed {
+	if err := b.Apply(
+		membership.Update{Whole: true, Revision: 4},
+	); err != nil || len(b.View().Members) != 2 ||
+		b.View().Removed {
 		t.Errorf("a stale controller made it %+v: %v", b.View().List, err)
 	}
 	if err := b.Apply(membership.Update{Base: 5, Revision: 6, Gone: []string{"b"}}); err != nil || !b.View().Removed {

@@ -17,7 +17,12 @@ import (
 
 // Admit takes in a machine that has proved a token's secret. One that is a
 // member already, and only missed the answer, gets the same again. With roles, it gets just those of the token's.
-func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key []byte, roles ...string) (admitted *Member, err error) {
+func (s *Store) Admit(
+	ctx context.Context,
+	tokenID, name, machineID string,
+	key []byte,
+	roles ...string,
+) (admitted *Member, err error) {
 	_, badKey := pki.ParsePublicKey(key)
 	if err := errors.Join(config.CheckName(name), badKey); err != nil || len(machineID) > 64 {
 		return nil, Refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
@@ -38,9 +43,22 @@ func (s *Store) Admit(ctx context.Context, tokenID, name, machineID string, key 
 			return edit{}, err
 		}
 		t.Used++
-		admitted = &Member{Name: name, MachineID: machineID, Key: key, Roles: t.Roles, Group: t.Group, Step: v.controllersStep()}
+		admitted = &Member{
+			Name:      name,
+			MachineID: machineID,
+			Key:       key,
+			Roles:     t.Roles,
+			Group:     t.Group,
+			Step:      v.controllersStep(),
+		}
 		if i := slices.IndexFunc(roles, func(role string) bool { return !admitted.Has(role) }); i >= 0 {
-			return edit{}, Refuse(Denied, "the Node document of %s has the role %s, which the token %s does not grant", name, roles[i], t.ID)
+			return edit{}, Refuse(
+				Denied,
+				"the Node document of %s has the role %s, which the token %s does not grant",
+				name,
+				roles[i],
+				t.ID,
+			)
 		} else if len(roles) > 0 {
 			admitted.Roles = roles
 		}
@@ -60,7 +78,11 @@ func (r List) findRoom(newcomer *Member, pods []string) (int, error) {
 		case m.Name == newcomer.Name && m.Leaving:
 			return 0, Refuse(Denied, "the name %s is taken by a node that is still being removed", m.Name)
 		case m.Name == newcomer.Name:
-			return 0, Refuse(Denied, `the name %s is taken by another machine; if that is gone, run "keelson nodes remove %[1]s"`, m.Name)
+			return 0, Refuse(
+				Denied,
+				`the name %s is taken by another machine; if that is gone, run "keelson nodes remove %[1]s"`,
+				m.Name,
+			)
 		case bytes.Equal(m.Key, newcomer.Key):
 			return 0, Refuse(Denied, "this machine holds the key of %s; a clone needs an empty disk", m.Name)
 		}

@@ -26,7 +26,19 @@ func TestWhoIsNotAdmitted(t *testing.T) {
 		_, err := c.store().Admit(t.Context(), token.ID, name, "machine", c.public(keyOf))
 		return err
 	}
-	brief, revoked, once, plenty := c.token(time.Second, 1), c.token(time.Hour, 1), c.token(time.Hour, 1), c.token(time.Hour, 9)
+	brief, revoked, once, plenty := c.token(
+		time.Second,
+		1,
+	), c.token(
+		time.Hour,
+		1,
+	), c.token(
+		time.Hour,
+		1,
+	), c.token(
+		time.Hour,
+		9,
+	)
 	if err := c.store().RevokeToken(t.Context(), revoked.ID); err != nil {
 		t.Fatal(err)
 	}

@@ -54,7 +54,12 @@ func (b *Cache) checkOriginal(name, bootID string, from netip.Addr) error {
 	} else if name != b.view.Self {
 		return nil
 	}
-	return Refuse(Cloned, "this machine holds the key of %s, which is running at %s; a clone needs an empty disk and a token", name, original)
+	return Refuse(
+		Cloned,
+		"this machine holds the key of %s, which is running at %s; a clone needs an empty disk and a token",
+		name,
+		original,
+	)
 }
 
 // Hear records a controller's presence. Nil says that the connection to it is lost.

@@ -51,11 +51,17 @@ func (r List) Recovered(era int64, founder Member, podRanges []string) (next Lis
 
 // commitEra makes etcd's membership the roster's. The rotation stays etcd's, which goes with the authorities there.
 func (s *Store) commitEra(ctx context.Context, r List) error {
-	reply, err := s.etcd.Txn(ctx).Then(clientv3.OpGet(membersPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly()), clientv3.OpGet(keysKey)).Commit()
+	reply, err := s.etcd.Txn(ctx).
+		Then(clientv3.OpGet(membersPrefix, clientv3.WithPrefix(), clientv3.WithKeysOnly()), clientv3.OpGet(keysKey)).
+		Commit()
 	if err != nil {
 		return fmt.Errorf("read the membership from etcd: %w", err)
 	} else if reply.Header.Revision < r.Revision {
-		return fmt.Errorf("etcd is at revision %d, and the cluster has begun anew at %d", reply.Header.Revision, r.Revision)
+		return fmt.Errorf(
+			"etcd is at revision %d, and the cluster has begun anew at %d",
+			reply.Header.Revision,
+			r.Revision,
+		)
 	}
 	e := edit{keys: &Keys{Users: r.Keys.Users, Revocations: r.Keys.Revocations}}
 	if err := s.sign(e.keys); err != nil {
@@ -87,7 +93,10 @@ func (s *Store) commitEra(ctx context.Context, r List) error {
 	}
 	// A transaction takes 128 operations. Nobody reads them before the last, and after a cut they are all written again.
 	for batch := range slices.Chunk(append(ops, clientv3.OpPut(revisionKey, "")), 100) {
-		if _, err := s.etcd.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(revisionKey), "<", r.Revision)).Then(batch...).Commit(); err != nil {
+		if _, err := s.etcd.Txn(ctx).
+			If(clientv3.Compare(clientv3.ModRevision(revisionKey), "<", r.Revision)).
+			Then(batch...).
+			Commit(); err != nil {
 			return fmt.Errorf("write the membership to etcd: %w", err)
 		}
 	}
@@ -109,7 +118,10 @@ func (r List) Voters() []*Member { return r.Where(func(m *Member) bool { return 
 // CheckRecovery reports whether this controller may go on without the others. The only one may, which has all watchers read afresh.
 func (v View) CheckRecovery() error {
 	voters := v.Voters()
-	working := slices.DeleteFunc(slices.Clone(voters), func(m *Member) bool { return !v.InTouch(m.Name) || v.Presence[m.Name].Damaged != "" })
+	working := slices.DeleteFunc(
+		slices.Clone(voters),
+		func(m *Member) bool { return !v.InTouch(m.Name) || v.Presence[m.Name].Damaged != "" },
+	)
 	switch self := v.Members[v.Self]; {
 	case v.HasNoList(): // the new era would have no other member
 		return Refuse(Denied, "this node has lost its list of members")

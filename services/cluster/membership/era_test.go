@@ -29,11 +29,17 @@ func TestARefounderTakesAControllersPlaceAndNoWorkers(t *testing.T) {
 	}
 	for name, slot := range map[string]int{"a": 1, "new": 3} {
 		r, err := refound(name)
-		if seated := r.Where((*Member).InEtcd); err != nil || len(seated) != 1 || len(r.Voters()) != 1 || seated[0].Name != name || seated[0].Index != slot || !r.Members["b"].Has(config.Controller) {
+		if seated := r.Where(
+			(*Member).InEtcd,
+		); err != nil || len(seated) != 1 || len(r.Voters()) != 1 || seated[0].Name != name || seated[0].Index != slot ||
+			!r.Members["b"].Has(config.Controller) {
 			t.Errorf("as %s, these are seated: %+v, %v", name, seated, err)
 		}
 	}
-	if _, err := refound("w"); err == nil || !strings.Contains(err.Error(), "one of the cluster's workers") || len(old.Voters()) != 2 {
+	if _, err := refound(
+		"w",
+	); err == nil || !strings.Contains(err.Error(), "one of the cluster's workers") ||
+		len(old.Voters()) != 2 {
 		t.Errorf("as a worker: %v", err)
 	}
 }

@@ -71,19 +71,26 @@ type Record struct {
 }
 
 func (r *Record) digest() []byte {
-	sum := sha256.Sum256(fmt.Appendf(nil, "keelson record 1\n%q %d %s %s %x", r.Name, r.Number, r.Address, r.LinkLocal, r.WireGuard))
+	sum := sha256.Sum256(
+		fmt.Appendf(nil, "keelson record 1\n%q %d %s %s %x", r.Name, r.Number, r.Address, r.LinkLocal, r.WireGuard),
+	)
 	return sum[:]
 }
 
 func sign(key *ecdsa.PrivateKey, name string, number uint64, place Place) *Record {
 	r := &Record{Name: name, Number: number, Place: place}
-	r.Signature, _ = ecdsa.SignASN1(rand.Reader, key, r.digest()) // it fails only for a key that could not have been parsed
+	r.Signature, _ = ecdsa.SignASN1(
+		rand.Reader,
+		key,
+		r.digest(),
+	) // it fails only for a key that could not have been parsed
 	return r
 }
 
 // holds reports whether m signed the record, and its addresses are usable.
 func (r *Record) holds(m *Member) bool {
 	key, err := pki.ParsePublicKey(m.Key)
-	usable := r.Address.Is4() && !r.Address.IsUnspecified() && (!r.LinkLocal.IsValid() || r.LinkLocal.IsLinkLocalUnicast() && r.LinkLocal.Zone() == "")
+	usable := r.Address.Is4() && !r.Address.IsUnspecified() &&
+		(!r.LinkLocal.IsValid() || r.LinkLocal.IsLinkLocalUnicast() && r.LinkLocal.Zone() == "")
 	return err == nil && usable && ecdsa.VerifyASN1(key, r.digest(), r.Signature)
 }

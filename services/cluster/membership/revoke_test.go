@@ -139,7 +139,8 @@ func TestUsersWhomTheFirstReleaseRevokedAreListed(t *testing.T) {
 	if err := store.Open(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if list := c.view().Keys.Revocations; !slices.Equal(list.Users, []string{revocation.Digest("left")}) || list.Signature == nil {
+	if list := c.view().Keys.Revocations; !slices.Equal(list.Users, []string{revocation.Digest("left")}) ||
+		list.Signature == nil {
 		t.Errorf("the list is %+v", list)
 	}
 }

@@ -46,7 +46,10 @@ func TestANodeWithoutARoster(t *testing.T) {
 			root := t.TempDir()
 			if c.held != "" {
 				seat := identity.ControllerSecrets{ID: c.held}
-				if err := identity.ControllerSecretsFormat.Save(filepath.Join(root, layout.ControllerSecrets), seat); err != nil {
+				if err := identity.ControllerSecretsFormat.Save(
+					filepath.Join(root, layout.ControllerSecrets),
+					seat,
+				); err != nil {
 					t.Fatal(err)
 				}
 			}

@@ -141,7 +141,10 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	for _, m := range v.Where(func(m *Member) bool { return refusal == "" && m.Name != v.Self && v.Records[m.Name] != nil }) {
 		r := v.Records[m.Name]
 		names[identity.MemberName(m.Name)] = r.Address
-		peers.All = append(peers.All, mesh.Peer{Key: r.WireGuard, Address: r.Address, LinkLocal: r.LinkLocal, Ranges: ranges.Parts(all, m.Index)})
+		peers.All = append(
+			peers.All,
+			mesh.Peer{Key: r.WireGuard, Address: r.Address, LinkLocal: r.LinkLocal, Ranges: ranges.Parts(all, m.Index)},
+		)
 	}
 	provide(ctx, p.Hosts, &p.hosts, names)
 	provide(ctx, p.Mesh, &p.mesh, peers)
@@ -153,7 +156,10 @@ func (p *publisher) publish(ctx context.Context, v View) {
 		return
 	case v.HasNoList() && refusal == "": // Kubernetes would let revoked users in, and take all other nodes for gone
 		provide(ctx, p.Claim, &p.claim, Claim(self.EtcdID))
-		graph.Trouble(ctx, errors.New(identity.Missing(layout.MemberList)+"; waiting for etcd, or for a controller to call"))
+		graph.Trouble(
+			ctx,
+			errors.New(identity.Missing(layout.MemberList)+"; waiting for etcd, or for a controller to call"),
+		)
 		return
 	case v.Removed:
 		provide(ctx, p.Claim, &p.claim, "")

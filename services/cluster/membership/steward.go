@@ -53,7 +53,10 @@ func (s Reconciler) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 	seats := map[string]*etcdserverpb.Member{}
 	for name := range v.Members {
 		url := s.PeerURL(name)
-		if i := slices.IndexFunc(peers, func(p *etcdserverpb.Member) bool { return slices.Contains(p.PeerURLs, url) }); i >= 0 {
+		if i := slices.IndexFunc(
+			peers,
+			func(p *etcdserverpb.Member) bool { return slices.Contains(p.PeerURLs, url) },
+		); i >= 0 {
 			seats[name] = peers[i]
 		}
 	}
@@ -80,17 +83,23 @@ func (s Reconciler) plan(v View, peers []*etcdserverpb.Member) (steps []step) {
 			steps = append(steps, s.handOver(v, seats))
 		case v.Presence[m.Name].Damaged == m.EtcdID: // it then queues for a new seat
 			steps = append(steps, s.unseat(v, m.Name, seat))
-		case !m.Has(config.Controller), seat.IsLearner && !v.InTouch(m.Name) && len(queue) > 0: // it would hold up the queue
+		case !m.Has(config.Controller),
+			seat.IsLearner && !v.InTouch(m.Name) && len(queue) > 0: // it would hold up the queue
 			steps = append(steps, s.unseat(v, m.Name, seat))
 		case seat.IsLearner:
 			steps = append(steps, s.promote(m.Name, seat))
 		}
 	}
 	learner := slices.IndexFunc(peers, (*etcdserverpb.Member).GetIsLearner)
-	if learner < 0 && len(queue) > 0 && v.Keys.Rotation.Stage == "" { // or it could be given secrets that are half replaced
+	if learner < 0 && len(queue) > 0 &&
+		v.Keys.Rotation.Stage == "" { // or it could be given secrets that are half replaced
 		steps = append(steps, s.seat(queue[0].Name))
-	} else if learner >= 0 && !slices.ContainsFunc(concerned, func(m *Member) bool { return seats[m.Name] == peers[learner] }) {
-		steps = append(steps, s.unseat(v, "a former member", peers[learner])) // added by a deposed leader, at the last moment
+	} else if learner >= 0 &&
+		!slices.ContainsFunc(concerned, func(m *Member) bool { return seats[m.Name] == peers[learner] }) {
+		steps = append(
+			steps,
+			s.unseat(v, "a former member", peers[learner]),
+		) // added by a deposed leader, at the last moment
 	}
 	return steps
 }

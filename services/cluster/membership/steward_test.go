@@ -54,7 +54,16 @@ func found(t *testing.T, settings config.Cluster) *cluster {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &cluster{t, etcdtest.New(t), secrets, settings, map[string]pki.Certificate{}, map[string]*clientv3.Client{}, map[string]bool{}, map[string]bool{"a": true}}
+	c := &cluster{
+		t,
+		etcdtest.New(t),
+		secrets,
+		settings,
+		map[string]pki.Certificate{},
+		map[string]*clientv3.Client{},
+		map[string]bool{},
+		map[string]bool{"a": true},
+	}
 	c.etcd.Member("a").Start()
 	book := membership.NewCache("a", c.key("a"), membership.FirstList(&identity.Identity{Name: "a"}, c.key("a")))
 	if err := membership.NewStore(c.etcd.Member("a").Dial(), book, c.secret, settings).Open(t.Context()); err != nil {
@@ -123,7 +132,13 @@ func (c *cluster) settle(afterEach func()) (steps []string, view membership.View
 		for {
 			store, book := c.restarted()
 			ctx, cancel := context.WithTimeout(c.Context(), 5*time.Second)
-			done, err := membership.Reconciler{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(ctx)
+			done, err := membership.Reconciler{
+				Store:      store,
+				PeerURL:    c.etcd.PeerURL,
+				DeleteNode: c.deleteNode,
+			}.Step(
+				ctx,
+			)
 			cancel()
 			if view = book.View(); view.Revision != 0 {
 				c.obey(view)
@@ -195,7 +210,11 @@ func TestJoinsAndRemovalsSurviveACrashAfterEveryStep(t *testing.T) {
 	steps, view := c.settle(crash)
 	c.expectVoters(view, "a", "b", "c")
 	for _, name := range []string{"b", "c"} {
-		if added := slices.Index(steps, "add "+name+" to etcd as a learner"); added < 0 || slices.Index(steps, "give "+name+" a vote") < added {
+		if added := slices.Index(
+			steps,
+			"add "+name+" to etcd as a learner",
+		); added < 0 ||
+			slices.Index(steps, "give "+name+" a vote") < added {
 			t.Errorf("%s should learn before it votes; the steps were %q", name, steps)
 		}
 	}

@@ -116,7 +116,15 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 			return fmt.Errorf("write the membership to etcd: %w", err)
 		}
 		if reply.Succeeded {
-			return s.book.Apply(Update{Base: view.Revision, Revision: reply.Header.Revision, Members: e.members, Gone: e.gone, Keys: e.keys})
+			return s.book.Apply(
+				Update{
+					Base:     view.Revision,
+					Revision: reply.Header.Revision,
+					Members:  e.members,
+					Gone:     e.gone,
+					Keys:     e.keys,
+				},
+			)
 		}
 	}
 }
@@ -130,7 +138,11 @@ func (s *Store) Current(ctx context.Context) (View, error) {
 	}
 	switch revision := revisionOf(reply.Kvs); {
 	case revision < known:
-		err = fmt.Errorf("etcd holds revision %d of the membership, and this node has seen revision %d", revision, known)
+		err = fmt.Errorf(
+			"etcd holds revision %d of the membership, and this node has seen revision %d",
+			revision,
+			known,
+		)
 	case revision > s.book.View().Revision:
 		_, err = s.load(ctx)
 	}
@@ -150,7 +162,9 @@ func revisionOf(entries []*mvccpb.KeyValue) int64 {
 
 // load reads all members, and returns their revision.
 func (s *Store) load(ctx context.Context) (int64, error) {
-	reply, err := s.etcd.Txn(ctx).Then(clientv3.OpGet(revisionKey), clientv3.OpGet(membersPrefix, clientv3.WithPrefix()), clientv3.OpGet(keysKey)).Commit()
+	reply, err := s.etcd.Txn(ctx).
+		Then(clientv3.OpGet(revisionKey), clientv3.OpGet(membersPrefix, clientv3.WithPrefix()), clientv3.OpGet(keysKey)).
+		Commit()
 	if err != nil {
 		return 0, fmt.Errorf("read the membership from etcd: %w", err)
 	}

@@ -81,7 +81,15 @@ func (s *Store) CreateToken(
 	case uses < 1 || uses > maxUses:
 		return Token{}, "", Refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
 	}
-	t, secret := Token{ID: strings.ToLower(rand.Text()[:8]), Roles: roles, Group: group, Expires: time.Now().Add(ttl), Uses: uses}, strings.ToLower(rand.Text()[:26])
+	t, secret := Token{
+		ID:      strings.ToLower(rand.Text()[:8]),
+		Roles:   roles,
+		Group:   group,
+		Expires: time.Now().Add(ttl),
+		Uses:    uses,
+	}, strings.ToLower(
+		rand.Text()[:26],
+	)
 	t.Creator = creator
 	if t.Secret, err = s.secrets.Keys().Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
 		return Token{}, "", err

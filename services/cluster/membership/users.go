@@ -106,14 +106,24 @@ func (s *Store) AddUser(ctx context.Context, owner []byte, by User, name string,
 			case sameName && sameKey && u.Role == role: // the answer was lost
 				return edit{}, nil
 			case sameName:
-				return edit{}, Refuse(Denied, "there is a user %s; to change the key or the role, revoke that one first", name)
+				return edit{}, Refuse(
+					Denied,
+					"there is a user %s; to change the key or the role, revoke that one first",
+					name,
+				)
 			default:
 				return edit{}, Refuse(Denied, "that is the key of %s", u.Name)
 			}
 		}
-		if revoked := slices.IndexFunc(users, func(u User) bool { return u.Revoked }); len(users) >= maxUsers && revoked < 0 {
+		if revoked := slices.IndexFunc(
+			users,
+			func(u User) bool { return u.Revoked },
+		); len(users) >= maxUsers &&
+			revoked < 0 {
 			return edit{}, Refuse(Denied, "there are %d users, which is the limit", maxUsers)
-		} else if len(users) >= maxUsers {
+		} else if len(
+			users,
+		) >= maxUsers {
 			users = slices.Delete(users, revoked, revoked+1)
 		}
 		keys := v.Keys

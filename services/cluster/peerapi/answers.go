@@ -27,12 +27,16 @@ func (s *Server) member(l line, r request) (*membership.Member, error) {
 	case m == nil && v.Revision > r.Revision:
 		return nil, membership.Refuse(membership.Removed, "this key is not a member's")
 	case m == nil:
-		if s.trust.Load().Vouch(l.peer()) == nil { // it may be a controller that has joined since this one's disk was copied
+		if s.trust.Load().
+			Vouch(l.peer()) ==
+			nil { // it may be a controller that has joined since this one's disk was copied
 			s.Locate(l.from())
 		}
 		return nil, errors.New("that controller has not heard of this node yet")
 	case v.Revision < r.Revision && len(v.Voters()) == 1 && self.Voter:
-		return nil, errors.New(`that controller has gone back to an earlier state; if it is the only one, run "keelson recover quorum"`)
+		return nil, errors.New(
+			`that controller has gone back to an earlier state; if it is the only one, run "keelson recover quorum"`,
+		)
 	}
 	return m, s.MemberCache.CheckOriginal(m.Name, r.BootID, l.from())
 }
@@ -134,7 +138,14 @@ func (s *Server) credentials(l line, r request) (*kubecerts.Grant, error) {
 		return nil, errors.New("that controller has not read the PKI yet")
 	}
 	addresses := append(s.Identity.NodeAddresses(m.Index, l.from()), l.from())
-	return kubecerts.Sign(authorities[pki.Kubernetes], m.Name, m.KeyID(), addresses, s.Powers().Names.CertificateLifetime, r.Keys)
+	return kubecerts.Sign(
+		authorities[pki.Kubernetes],
+		m.Name,
+		m.KeyID(),
+		addresses,
+		s.Powers().Names.CertificateLifetime,
+		r.Keys,
+	)
 }
 
 // checkAddress keeps a member from a certificate with which it could pose as another server.

@@ -57,7 +57,9 @@ func (n *Node) Follow(ctx context.Context, log *slog.Logger) {
 				following, cancel := context.WithCancel(ctx)
 				done := make(chan struct{})
 				stops[t] = func() { cancel(); <-done }
-				running.Go(func() { n.keepFollowing(following, t, log.With("controller", t.name, "address", t.to)); close(done) })
+				running.Go(
+					func() { n.keepFollowing(following, t, log.With("controller", t.name, "address", t.to)); close(done) },
+				)
 			}
 		}
 	}
@@ -86,7 +88,12 @@ func (n *Node) follow(ctx context.Context, t target, inTouch func()) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	whole, news := n.MemberCache.Follow()
-	l, answer, err := n.open(ctx, t.to, []byte(t.key), request{Call: callFollow, Records: relayed(n.MemberCache.View(), whole.Records)})
+	l, answer, err := n.open(
+		ctx,
+		t.to,
+		[]byte(t.key),
+		request{Call: callFollow, Records: relayed(n.MemberCache.View(), whole.Records)},
+	)
 	if err != nil {
 		return err
 	} else if answer.Update == nil {
@@ -102,7 +109,11 @@ func (n *Node) follow(ctx context.Context, t target, inTouch func()) error {
 			case <-ctx.Done():
 				return
 			}
-			if records := relayed(n.MemberCache.View(), news.Update.Records); len(records) > 0 && send(l, membership.Update{Records: records}) != nil {
+			if records := relayed(
+				n.MemberCache.View(),
+				news.Update.Records,
+			); len(records) > 0 &&
+				send(l, membership.Update{Records: records}) != nil {
 				hangUp()
 			}
 		}
@@ -128,7 +139,12 @@ func (n *Node) tryLeads(ctx context.Context, log *slog.Logger) {
 		case address := <-n.leads:
 			call, hangUp := context.WithCancel(ctx)
 			v := n.MemberCache.View()
-			_, answer, err := n.open(call, address, nil, request{Call: callFollow, Records: relayed(v, v.Whole().Records)})
+			_, answer, err := n.open(
+				call,
+				address,
+				nil,
+				request{Call: callFollow, Records: relayed(v, v.Whole().Records)},
+			)
 			if hangUp(); err == nil && answer.Update != nil && n.MemberCache.Apply(*answer.Update) == nil {
 				log.Info("found a controller", "address", address)
 			}

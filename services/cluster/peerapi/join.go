@@ -45,7 +45,14 @@ func Joiner() identity.Joiner {
 	return func(ctx context.Context, s seed.Seed, applicant identity.Identity, hardware config.Hardware) (*identity.Identity, error) {
 		var causes []string
 		for _, host := range s.Controllers {
-			a, err := Join(ctx, net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)), s.Token, applicant, hardware, s.Name == "")
+			a, err := Join(
+				ctx,
+				net.JoinHostPort(host, strconv.Itoa(layout.PeerPort)),
+				s.Token,
+				applicant,
+				hardware,
+				s.Name == "",
+			)
 			if err == nil {
 				return a.Identity, a.save(s.Network(hardware))
 			}
@@ -59,7 +66,13 @@ func Joiner() identity.Joiner {
 }
 
 // Join asks the controller at an address and port to take the applicant in.
-func Join(ctx context.Context, address, text string, id identity.Identity, hardware config.Hardware, unnamed bool) (Admission, error) {
+func Join(
+	ctx context.Context,
+	address, text string,
+	id identity.Identity,
+	hardware config.Hardware,
+	unnamed bool,
+) (Admission, error) {
 	t, err := token.Parse(text)
 	if err != nil {
 		return Admission{}, err
@@ -68,7 +81,20 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 	if err != nil {
 		return Admission{}, err
 	}
-	answer, err := apply(ctx, address, t, key, request{Call: callJoin, Name: id.Name, MachineID: id.MachineID, Token: t.ID, Hardware: hardware, Unnamed: unnamed})
+	answer, err := apply(
+		ctx,
+		address,
+		t,
+		key,
+		request{
+			Call:      callJoin,
+			Name:      id.Name,
+			MachineID: id.MachineID,
+			Token:     t.ID,
+			Hardware:  hardware,
+			Unnamed:   unnamed,
+		},
+	)
 	if err != nil {
 		return Admission{}, err
 	}
@@ -85,7 +111,10 @@ func Join(ctx context.Context, address, text string, id identity.Identity, hardw
 	if self == nil {
 		return Admission{}, errors.New("this node was removed as it joined")
 	}
-	id.Name, id.Index, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Index, slices.Concat(w.Certificate, private), w.Trust, w.Owner, w.Cluster
+	id.Name, id.Index, id.Credential, id.Trust, id.Owner, id.Cluster = w.Name, self.Index, slices.Concat(
+		w.Certificate,
+		private,
+	), w.Trust, w.Owner, w.Cluster
 	id.Step = self.Step
 	return Admission{&id, book.View().List, *answer.Settings}, nil
 }
@@ -120,7 +149,11 @@ func checkChain(chain []*x509.Certificate, t token.Token) error {
 		return errors.New("that node is not a controller")
 	}
 	if hash := token.Hash(chain[1]); hash != t.Authority {
-		return fmt.Errorf("the token is for another cluster: it names the authority %.12s, and that controller's is %.12s", t.Authority, hash)
+		return fmt.Errorf(
+			"the token is for another cluster: it names the authority %.12s, and that controller's is %.12s",
+			t.Authority,
+			hash,
+		)
 	}
 	return (&pki.CA{Certificate: chain[1], Trusted: chain[1:]}).Vouch(chain[0])
 }
@@ -146,7 +179,13 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 	if err := errors.Join(badName, lacking); err != nil {
 		return reply{}, membership.Refuse(membership.Denied, "%v", err)
 	}
-	m, err := powers.Store.Admit(ctx, r.Token, name, r.MachineID, l.peer().RawSubjectPublicKeyInfo, f.Node(name).Roles...)
+	m, err := powers.Store.Admit(
+		ctx,
+		r.Token,
+		name,
+		r.MachineID,
+		l.peer().RawSubjectPublicKeyInfo,
+		f.Node(name).Roles...)
 	if err != nil {
 		return reply{}, err
 	}
@@ -159,8 +198,17 @@ func (s *Server) admit(ctx context.Context, l line, r request) (reply, error) {
 		return reply{}, err
 	}
 	proof, err := contact.Prove(l.ConnectionState(), contact.Node, secret, signed.Trust)
-	return reply{Proof: proof, Update: new(s.MemberCache.View().Whole()), Settings: assignment,
-		Welcome: &welcome{m.Name, *signed, s.MemberCache.View().Owner(s.Identity.Owner), s.Identity.Cluster.Fixed()}}, err
+	return reply{
+		Proof:    proof,
+		Update:   new(s.MemberCache.View().Whole()),
+		Settings: assignment,
+		Welcome: &welcome{
+			m.Name,
+			*signed,
+			s.MemberCache.View().Owner(s.Identity.Owner),
+			s.Identity.Cluster.Fixed(),
+		},
+	}, err
 }
 
 func nameFor(f *config.File, r request) (string, error) {

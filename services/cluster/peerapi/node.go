@@ -47,7 +47,14 @@ func NewNode(id *identity.Identity, book *membership.Cache, bootID string) (*Nod
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Identity: id, MemberCache: book, Port: layout.PeerPort, bootID: bootID, key: key, leads: make(chan netip.Addr, maxLeads)}
+	n := &Node{
+		Identity:    id,
+		MemberCache: book,
+		Port:        layout.PeerPort,
+		bootID:      bootID,
+		key:         key,
+		leads:       make(chan netip.Addr, maxLeads),
+	}
 	return n, n.Trust(id)
 }
 
@@ -67,7 +74,10 @@ func (n *Node) believe(c *x509.Certificate) error {
 		return nil
 	}
 	// All the controllers that this node knew may have been replaced while it was off.
-	orphaned := !slices.ContainsFunc(v.Where((*membership.Member).InEtcd), func(m *membership.Member) bool { return v.Presence[m.Name].Quorate })
+	orphaned := !slices.ContainsFunc(
+		v.Where((*membership.Member).InEtcd),
+		func(m *membership.Member) bool { return v.Presence[m.Name].Quorate },
+	)
 	revision, err := n.revisionOf(c)
 	if err == nil && !orphaned && revision <= v.Revision {
 		return errNoController
@@ -101,7 +111,12 @@ func (n *Node) Running(ctx context.Context, r membership.List) (names []string) 
 	var calls sync.WaitGroup
 	for i, m := range others {
 		calls.Go(func() {
-			if l, err := n.dial(ctx, r.Records[m.Name].Address, n.key.TLS()); err == nil && bytes.Equal(m.Key, l.peer().RawSubjectPublicKeyInfo) {
+			if l, err := n.dial(
+				ctx,
+				r.Records[m.Name].Address,
+				n.key.TLS(),
+			); err == nil &&
+				bytes.Equal(m.Key, l.peer().RawSubjectPublicKeyInfo) {
 				names[i] = m.Name
 			}
 		})
@@ -133,7 +148,8 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	}
 	v := n.MemberCache.View()
 	name := l.peer().Subject.CommonName
-	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) && v.Accepts(name, l.peer().RawSubjectPublicKeyInfo) != nil {
+	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) &&
+		v.Accepts(name, l.peer().RawSubjectPublicKeyInfo) != nil {
 		return l, reply{}, errors.New("that controller is in touch already") // and this may be its clone
 	}
 	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision
@@ -180,7 +196,11 @@ func (n *Node) Secrets(ctx context.Context) (*pki.Secrets, error) {
 
 // Credentials has a controller sign the node's keys for Kubernetes.
 func (n *Node) Credentials(ctx context.Context, keys kubecerts.Keys) (*kubecerts.Grant, error) {
-	answer, err := n.ask(ctx, request{Call: callCredentials, Keys: keys}, func(r reply) bool { return r.Credentials != nil })
+	answer, err := n.ask(
+		ctx,
+		request{Call: callCredentials, Keys: keys},
+		func(r reply) bool { return r.Credentials != nil },
+	)
 	return answer.Credentials, err
 }
 

@@ -45,7 +45,10 @@ type controller struct {
 }
 
 func startController(t testing.TB) controller {
-	s := seed.Seed{Name: "controller", Cluster: config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.0.0.0/12"}}}}
+	s := seed.Seed{
+		Name:    "controller",
+		Cluster: config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.0.0.0/12"}}},
+	}
 	s.Cluster.SetDefaults()
 	id, secrets, err := identity.Bootstrap(s)
 	if err != nil {
@@ -53,8 +56,15 @@ func startController(t testing.TB) controller {
 	}
 	key, etcd := must(pki.ParseCertificate(id.Credential)), etcdtest.Alone(t).Dial()
 	book := membership.NewCache(id.Name, key, membership.FirstList(id, key))
-	powers := Powers{&identity.ControllerSecrets{Secrets: secrets}, membership.NewStore(etcd, book, secrets, id.Cluster), pki.PKI{pki.Kubernetes: must(pki.NewCA("kubernetes"))},
-		must(configrollout.Open(t.Context(), etcd, book, secrets.Keys(), s.File())), nodeconfig.Names{CertificateLifetime: time.Hour}}
+	powers := Powers{
+		&identity.ControllerSecrets{Secrets: secrets},
+		membership.NewStore(etcd, book, secrets, id.Cluster),
+		pki.PKI{pki.Kubernetes: must(pki.NewCA("kubernetes"))},
+		must(
+			configrollout.Open(t.Context(), etcd, book, secrets.Keys(), s.File()),
+		),
+		nodeconfig.Names{CertificateLifetime: time.Hour},
+	}
 	server := &Server{must(NewNode(id, book, "boot")), func() Powers { return powers }}
 	listener := must(server.Listen(t.Context(), "127.0.0.1:0"))
 	c := controller{server, etcd, netip.MustParseAddrPort(listener.Addr().String())}
@@ -69,7 +79,14 @@ func startController(t testing.TB) controller {
 }
 
 func (c controller) token(t testing.TB, uses int) token.Token {
-	made, secret, err := c.Powers().Store.CreateToken(t.Context(), membership.OwnerID, []string{config.Worker}, "", time.Hour, uses)
+	made, secret, err := c.Powers().Store.CreateToken(
+		t.Context(),
+		membership.OwnerID,
+		[]string{config.Worker},
+		"",
+		time.Hour,
+		uses,
+	)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,7 +95,14 @@ func (c controller) token(t testing.TB, uses int) token.Token {
 
 func joinAs(ctx context.Context, controller netip.AddrPort, text, name string, address netip.Addr) (*Node, error) {
 	key := must(pki.SelfSigned(identity.Request(name)))
-	a, err := Join(ctx, controller.String(), text, identity.Identity{Name: name, Credential: must(key.PEM())}, config.Hardware{}, false)
+	a, err := Join(
+		ctx,
+		controller.String(),
+		text,
+		identity.Identity{Name: name, Credential: must(key.PEM())},
+		config.Hardware{},
+		false,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -114,14 +138,20 @@ func TestEachSideOfAJoinChecksTheOther(t *testing.T) {
 func TestAWorkerGetsOnlyWhatIsItsOwn(t *testing.T) {
 	c := startController(t)
 	text, address := c.token(t, 2).Text(), netip.MustParseAddr("127.0.0.2")
-	w, other := must(joinAs(t.Context(), c.address, text, "worker", address)), must(joinAs(t.Context(), c.address, text, "other", address.Next()))
+	w, other := must(
+		joinAs(t.Context(), c.address, text, "worker", address),
+	), must(
+		joinAs(t.Context(), c.address, text, "other", address.Next()),
+	)
 	public := w.key.Certificate.RawSubjectPublicKeyInfo
 	serving := request{Call: callCredentials, Keys: kubecerts.Keys{kubecerts.KubeletServing: public}}
 	must(c.call(t, w, request{Call: callFollow}))
 
 	grant := must(c.call(t, w, serving)).Credentials
 	got := must(x509.ParseCertificate(grant.Certificates[kubecerts.KubeletServing]))
-	if !slices.Equal(got.DNSNames, []string{"worker"}) || len(got.IPAddresses) != 1 || got.IPAddresses[0].String() != address.String() || pki.MemberOf(got) == "" {
+	if !slices.Equal(got.DNSNames, []string{"worker"}) || len(got.IPAddresses) != 1 ||
+		got.IPAddresses[0].String() != address.String() ||
+		pki.MemberOf(got) == "" {
 		t.Errorf("the certificate is for %s, %v and %v", got.Subject, got.DNSNames, got.IPAddresses)
 	}
 	_, err := c.call(t, w, request{Call: callSecrets})
@@ -150,7 +180,11 @@ func TestAWorkerGetsOnlyWhatIsItsOwn(t *testing.T) {
 func TestAWorkerIsNotBelievedAboutTheCluster(t *testing.T) {
 	c := startController(t)
 	text, address := c.token(t, 2).Text(), netip.MustParseAddr("127.0.0.2")
-	first, second := must(joinAs(t.Context(), c.address, text, "first", address)), must(joinAs(t.Context(), c.address, text, "second", address.Next()))
+	first, second := must(
+		joinAs(t.Context(), c.address, text, "first", address),
+	), must(
+		joinAs(t.Context(), c.address, text, "second", address.Next()),
+	)
 	fails(t, second.believe(first.key.Certificate), "not a controller")
 	fails(t, second.believe(must(startController(t).certificate()).Leaf), "does not vouch")
 	if err := second.believe(c.key.Certificate); err != nil {

@@ -13,7 +13,15 @@ func TestAMachineThatLacksWhatIsRequiredIsRefused(t *testing.T) {
 	c := startController(t)
 	powers, strict := c.Powers(), &config.File{Cluster: config.Cluster{Require: config.Require{SecureBoot: true}}}
 	strict.SetDefaults()
-	powers.Config = must(configrollout.Open(t.Context(), etcdtest.Alone(t).Dial(), c.MemberCache, powers.ControllerSecrets.Keys(), strict))
+	powers.Config = must(
+		configrollout.Open(
+			t.Context(),
+			etcdtest.Alone(t).Dial(),
+			c.MemberCache,
+			powers.ControllerSecrets.Keys(),
+			strict,
+		),
+	)
 	c.Powers = func() Powers { return powers }
 
 	_, err := joinAs(t.Context(), c.address, c.token(t, 1).Text(), "weak", netip.MustParseAddr("127.0.0.2"))

@@ -59,7 +59,10 @@ func certify(seat *identity.ControllerSecrets, name string, peer *x509.Certifica
 	if err != nil {
 		return nil, err
 	}
-	return &certified{append(pki.CertificatesPEM(certificate), pki.CertificatesPEM(authority.Chain...)...), authority.Bundle()}, nil
+	return &certified{
+		append(pki.CertificatesPEM(certificate), pki.CertificatesPEM(authority.Chain...)...),
+		authority.Bundle(),
+	}, nil
 }
 
 func (s *Server) tookStep(ctx context.Context, l line, r request) error {

@@ -40,10 +40,27 @@ func beWorkers(controller string, t token.Token) {
 			name := fmt.Sprint("worker-", have)
 			key := must(pki.SelfSigned(identity.Request(name)))
 			joined := must(apply(ctx, controller, t, key, request{Call: callJoin, Name: name, Token: t.ID}))
-			book := membership.NewCache(name, key, membership.List{Members: map[string]*membership.Member{name: {Name: name, Key: key.Certificate.RawSubjectPublicKeyInfo}}})
+			book := membership.NewCache(
+				name,
+				key,
+				membership.List{
+					Members: map[string]*membership.Member{
+						name: {Name: name, Key: key.Certificate.RawSubjectPublicKeyInfo},
+					},
+				},
+			)
 			book.MoveTo(membership.Place{Address: netip.AddrFrom4([4]byte{127, 1, byte(have >> 8), byte(have)})})
 			l := must(dial(ctx, netip.Addr{}, controller, key.TLS(), 1))
-			must(l.call(request{Call: callFollow, Name: name, Revision: joined.Update.Revision, Records: book.View().Whole().Records}))
+			must(
+				l.call(
+					request{
+						Call:     callFollow,
+						Name:     name,
+						Revision: joined.Update.Revision,
+						Records:  book.View().Whole().Records,
+					},
+				),
+			)
 			go func() { _, _ = io.Copy(io.Discard, l.in) }() // until the controller stops
 		}
 	}
@@ -86,7 +103,11 @@ func BenchmarkWorkers(b *testing.B) {
 		})
 		before := cpu()
 		for i := range changes {
-			if err := c.Powers().Store.SetRoles(b.Context(), "controller", []string{"controller", "worker"}[:1+i%2]); err != nil {
+			if err := c.Powers().Store.SetRoles(
+				b.Context(),
+				"controller",
+				[]string{"controller", "worker"}[:1+i%2],
+			); err != nil {
 				b.Fatal(err)
 			}
 			time.Sleep(50 * time.Millisecond) // so that each is sent by itself
@@ -102,7 +123,14 @@ func BenchmarkWorkers(b *testing.B) {
 			table += fmt.Sprintf("| 0 | | | %.1f | %d |\n", idle, writes)
 			continue
 		}
-		table += fmt.Sprintf("| %d | %.0f | %d | %.1f | %d |\n", count, held/float64(count), change.Microseconds()/int64(count), idle, writes)
+		table += fmt.Sprintf(
+			"| %d | %.0f | %d | %.1f | %d |\n",
+			count,
+			held/float64(count),
+			change.Microseconds()/int64(count),
+			idle,
+			writes,
+		)
 	}
 	fmt.Println(table)
 }

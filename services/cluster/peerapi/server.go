@@ -48,8 +48,13 @@ func (s *Server) Listen(ctx context.Context, address string) (net.Listener, erro
 // Serve answers until ctx ends, and then closes the listener.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	context.AfterFunc(ctx, func() { listener.Close() })
-	secure := &tls.Config{MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, ClientAuth: tls.RequireAnyClientCert, SessionTicketsDisabled: true,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate() }}
+	secure := &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		NextProtos:             []string{protocol},
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate() },
+	}
 	var answering sync.WaitGroup
 	defer answering.Wait()
 	for unknown := semaphore.NewWeighted(maxUnknown); unknown.Acquire(ctx, 1) == nil; {
@@ -94,7 +99,11 @@ func (s *Server) certificate() (*tls.Certificate, error) {
 		return nil, err
 	}
 	// With the authority in the chain, a machine that has only its hash can check it.
-	certificate := &tls.Certificate{Certificate: [][]byte{signed.Raw, authority.Certificate.Raw}, PrivateKey: s.key.Key, Leaf: signed}
+	certificate := &tls.Certificate{
+		Certificate: [][]byte{signed.Raw, authority.Certificate.Raw},
+		PrivateKey:  s.key.Key,
+		Leaf:        signed,
+	}
 	s.seated.Store(&seatedCertificate{seat, revision, certificate})
 	return certificate, nil
 }

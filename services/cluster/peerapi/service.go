@@ -14,16 +14,26 @@ import (
 )
 
 // ClientService is the service "follower", which keeps the node in touch with the controllers.
-func ClientService(bootID string, self *graph.Value[*identity.Identity], book *graph.Value[*membership.Cache], out *graph.Value[*Node]) graph.Service {
-	return graph.Service{Name: "follower", Needs: graph.Keys(self, book), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		n, err := NewNode(self.Get(ctx), book.Get(ctx), bootID)
-		if err != nil {
-			return err
-		}
-		out.Provide(ctx, n)
-		n.Follow(ctx, graph.Log(ctx))
-		return nil
-	}}
+func ClientService(
+	bootID string,
+	self *graph.Value[*identity.Identity],
+	book *graph.Value[*membership.Cache],
+	out *graph.Value[*Node],
+) graph.Service {
+	return graph.Service{
+		Name:     "follower",
+		Needs:    graph.Keys(self, book),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			n, err := NewNode(self.Get(ctx), book.Get(ctx), bootID)
+			if err != nil {
+				return err
+			}
+			out.Provide(ctx, n)
+			n.Follow(ctx, graph.Log(ctx))
+			return nil
+		},
+	}
 }
 
 // API is the service "peer-api". It answers with no quorum, since that is how a quorum finds itself again.
@@ -38,24 +48,29 @@ type API struct {
 
 // Service returns the service.
 func (a API) Service() graph.Service {
-	return graph.Service{Name: "peer-api", Needs: graph.Keys(a.Node), Watches: graph.Keys(a.ControllerSecrets, a.Store, a.PKI, a.Config, a.Names), Run: func(ctx context.Context) error {
-		s := &Server{a.Node.Get(ctx), func() (p Powers) {
-			p.ControllerSecrets, _ = a.ControllerSecrets.Peek(ctx)
-			p.Store, _ = a.Store.Peek(ctx)
-			p.PKI, _ = a.PKI.Peek(ctx)
-			p.Config, _ = a.Config.Peek(ctx)
-			p.Names, _ = a.Names.Peek(ctx)
-			return p
-		}}
-		listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))
-		if err != nil {
-			return err
-		}
-		graph.Ready(ctx)
-		var knocking sync.WaitGroup
-		defer knocking.Wait()
-		knocking.Go(func() { s.Knock(ctx) })
-		s.Serve(ctx, listener)
-		return nil
-	}}
+	return graph.Service{
+		Name:    "peer-api",
+		Needs:   graph.Keys(a.Node),
+		Watches: graph.Keys(a.ControllerSecrets, a.Store, a.PKI, a.Config, a.Names),
+		Run: func(ctx context.Context) error {
+			s := &Server{a.Node.Get(ctx), func() (p Powers) {
+				p.ControllerSecrets, _ = a.ControllerSecrets.Peek(ctx)
+				p.Store, _ = a.Store.Peek(ctx)
+				p.PKI, _ = a.PKI.Peek(ctx)
+				p.Config, _ = a.Config.Peek(ctx)
+				p.Names, _ = a.Names.Peek(ctx)
+				return p
+			}}
+			listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))
+			if err != nil {
+				return err
+			}
+			graph.Ready(ctx)
+			var knocking sync.WaitGroup
+			defer knocking.Wait()
+			knocking.Go(func() { s.Knock(ctx) })
+			s.Serve(ctx, listener)
+			return nil
+		},
+	}
 }

@@ -168,7 +168,12 @@ func (l line) call(r request) (reply, error) {
 type vigilance int
 
 func (v vigilance) keepAlive() net.KeepAliveConfig {
-	return net.KeepAliveConfig{Enable: true, Idle: time.Duration(v) * time.Second, Interval: time.Duration(v) * time.Second, Count: 2}
+	return net.KeepAliveConfig{
+		Enable:   true,
+		Idle:     time.Duration(v) * time.Second,
+		Interval: time.Duration(v) * time.Second,
+		Count:    2,
+	}
 }
 
 // control does the same for data that is not acknowledged.
@@ -183,7 +188,11 @@ func (v vigilance) control(_, _ string, raw syscall.RawConn) error {
 // dial connects to whoever is there; the caller decides whether to believe it. The connection ends with ctx.
 func dial(ctx context.Context, from netip.Addr, to string, own tls.Certificate, slowdown int) (line, error) {
 	v := vigilance(slowdown)
-	dialer := &net.Dialer{KeepAliveConfig: v.keepAlive(), Control: v.control, Timeout: time.Duration(slowdown) * callTimeout}
+	dialer := &net.Dialer{
+		KeepAliveConfig: v.keepAlive(),
+		Control:         v.control,
+		Timeout:         time.Duration(slowdown) * callTimeout,
+	}
 	if from.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
 	}

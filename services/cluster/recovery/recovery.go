@@ -50,7 +50,11 @@ func FromOwnData(id *identity.Identity, v membership.View, revision int64) (Plan
 	seat.ID = etcd.FirstEtcdID(self.Name, era)
 	self.EtcdID = seat.ID
 	roster, err := v.Recovered(era, self, nil)
-	return Plan{ControllerSecrets: seat, MemberList: roster, Order: etcd.Order{RecoveryEpoch: era, Replaces: replaced}}, err
+	return Plan{
+		ControllerSecrets: seat,
+		MemberList:        roster,
+		Order:             etcd.Order{RecoveryEpoch: era, Replaces: replaced},
+	}, err
 }
 
 // Commit saves the plan. It takes effect when the service "identity" next starts.

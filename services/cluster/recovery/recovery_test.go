@@ -20,8 +20,14 @@ func TestTheOldSeatStaysUntilTheOrderHoldsItsKey(t *testing.T) {
 		etcdtest.Check(t, err)
 		return held.ID
 	}
-	etcdtest.Check(t, identity.ControllerSecretsFormat.Save(root+layout.ControllerSecrets, identity.ControllerSecrets{ID: "old"}))
-	etcdtest.Check(t, format.Save(root+layout.RecoveryPlan, Plan{ControllerSecrets: identity.ControllerSecrets{ID: "new"}}))
+	etcdtest.Check(
+		t,
+		identity.ControllerSecretsFormat.Save(root+layout.ControllerSecrets, identity.ControllerSecrets{ID: "old"}),
+	)
+	etcdtest.Check(
+		t,
+		format.Save(root+layout.RecoveryPlan, Plan{ControllerSecrets: identity.ControllerSecrets{ID: "new"}}),
+	)
 	etcdtest.Check(t, os.Mkdir(root+layout.RecoveryOrder, 0o700)) // so that it cannot be written
 	if err := finish(root); err == nil || seat() != "old" {
 		t.Errorf("the seat is the %s one, and the error is %v", seat(), err)

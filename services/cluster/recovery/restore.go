@@ -142,7 +142,9 @@ func (r Restore) checkAlone(ctx context.Context, saved membership.List) error {
 	if r.Force {
 		return nil
 	} else if self := own.Members[own.Self]; len(own.Members) > 1 && (self == nil || saved.Accepts(self.Name, self.Key) == nil) {
-		return errors.New("this node has fellow members, and is not in the backup; restore on a new machine, or force it")
+		return errors.New(
+			"this node has fellow members, and is not in the backup; restore on a new machine, or force it",
+		)
 	}
 	if running := slices.Concat(r.Node.Running(ctx, saved), r.Node.Running(ctx, own.List)); len(running) > 0 {
 		return fmt.Errorf("the cluster's controller %s still runs, and would be taken over; force it, if that is meant",
@@ -173,7 +175,8 @@ func (r Restore) plan(h backupfile.Header, c backup.Contents) (Plan, error) {
 		EtcdID:    etcd.FirstEtcdID(id.Name, era),
 	}
 	since := revocation.Merge(authority, append(slices.Clone(r.Revocations), own.Keys.Revocations)...)
-	roster, err := c.MemberList.Upholding(h.Owner.Admin, since).Recovered(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
+	roster, err := c.MemberList.Upholding(h.Owner.Admin, since).
+		Recovered(era, self, c.Config.Cluster.Kubernetes.PodCIDRs)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -189,7 +192,9 @@ func (r Restore) plan(h backupfile.Header, c backup.Contents) (Plan, error) {
 		return Plan{}, err
 	}
 	book := membership.NewCache(id.Name, key, roster)
-	if err := book.Apply(membership.Update{Records: own.Whole().Records}); err != nil { // it may know of newer addresses
+	if err := book.Apply(
+		membership.Update{Records: own.Whole().Records},
+	); err != nil { // it may know of newer addresses
 		return Plan{}, err
 	}
 	member := roster.Members[id.Name]

@@ -19,36 +19,45 @@ import (
 const announceEvery = 2 * time.Second
 
 // Service is the service "virtual-ip".
-func Service(names *graph.Value[nodeconfig.Names], book *graph.Value[*membership.Cache], address *graph.Value[netip.Addr], seat graph.Key) graph.Service {
-	return graph.Service{Name: "virtual-ip", Needs: graph.Keys(names, book, address, seat), Run: func(ctx context.Context) (err error) {
-		virtual, _ := netip.ParseAddr(names.Get(ctx).VirtualIP) // invalid if there is none
-		if graph.Ready(ctx); !virtual.IsValid() {
-			graph.Describe(ctx, "none is configured")
+func Service(
+	names *graph.Value[nodeconfig.Names],
+	book *graph.Value[*membership.Cache],
+	address *graph.Value[netip.Addr],
+	seat graph.Key,
+) graph.Service {
+	return graph.Service{
+		Name:  "virtual-ip",
+		Needs: graph.Keys(names, book, address, seat),
+		Run: func(ctx context.Context) (err error) {
+			virtual, _ := netip.ParseAddr(names.Get(ctx).VirtualIP) // invalid if there is none
+			if graph.Ready(ctx); !virtual.IsValid() {
+				graph.Describe(ctx, "none is configured")
+				return nil
+			}
+			hold := func(wanted ...netip.Addr) error {
+				return floating.Hold(ctx, []netip.Prefix{ranges.Single(virtual)}, wanted, address.Get(ctx))
+			}
+			defer func() { err = errors.Join(err, hold()) }()
+			go func() {
+				for graph.Sleep(ctx, announceEvery) {
+					floating.Repeat(virtual)
+				}
+			}()
+			holding := false
+			for view := range book.Get(ctx).Views(ctx) {
+				switch lead := view.Active == view.Self; {
+				case lead && !holding:
+					holding, err = true, hold(virtual)
+					graph.Describe(ctx, "holds "+virtual.String())
+				case !lead && holding:
+					holding, err = false, hold()
+					graph.Describe(ctx, "standing by")
+				}
+				if err != nil {
+					return err
+				}
+			}
 			return nil
-		}
-		hold := func(wanted ...netip.Addr) error {
-			return floating.Hold(ctx, []netip.Prefix{ranges.Single(virtual)}, wanted, address.Get(ctx))
-		}
-		defer func() { err = errors.Join(err, hold()) }()
-		go func() {
-			for graph.Sleep(ctx, announceEvery) {
-				floating.Repeat(virtual)
-			}
-		}()
-		holding := false
-		for view := range book.Get(ctx).Views(ctx) {
-			switch lead := view.Active == view.Self; {
-			case lead && !holding:
-				holding, err = true, hold(virtual)
-				graph.Describe(ctx, "holds "+virtual.String())
-			case !lead && holding:
-				holding, err = false, hold()
-				graph.Describe(ctx, "standing by")
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
+		},
+	}
 }

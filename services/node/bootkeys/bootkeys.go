@@ -82,7 +82,10 @@ func (m *Machine) Look(owner seed.Owner) (firmware signing.Firmware, stale []str
 		return nil, nil, err
 	}
 	isFormer := func(c *x509.Certificate) bool { return signing.HasKey(c, owner.FormerImages...) }
-	stale = slices.DeleteFunc(m.Files(), func(name string) bool { return !slices.ContainsFunc(s.signers[name], isFormer) })
+	stale = slices.DeleteFunc(
+		m.Files(),
+		func(name string) bool { return !slices.ContainsFunc(s.signers[name], isFormer) },
+	)
 	return s.firmware, stale, nil
 }
 

@@ -40,7 +40,11 @@ func newRotation(t *testing.T) rotation {
 
 // due returns the steps that the CLI would bring to a machine.
 func (r rotation) due(t *testing.T, machine state) []step {
-	succession := signing.Succession{Next: r.next, Former: [][]byte{public(r.old)}, Held: []*rsa.PrivateKey{r.old.PrivateKey}}
+	succession := signing.Succession{
+		Next:   r.next,
+		Former: [][]byte{public(r.old)},
+		Held:   []*rsa.PrivateKey{r.old.PrivateKey},
+	}
 	before, after, err := succession.Settings(machine.firmware)
 	imagetest.Must(t, err)
 	steps, err := settingSteps(before)

@@ -64,7 +64,12 @@ type Clock[C Controllers] struct {
 
 // Service returns the service.
 func (c Clock[C]) Service() graph.Service {
-	return graph.Service{Name: "clock", Watches: graph.Keys(c.Network, c.Settings, c.Controllers), Provides: graph.Keys(c.Epoch, c.State), Run: c.run}
+	return graph.Service{
+		Name:     "clock",
+		Watches:  graph.Keys(c.Network, c.Settings, c.Controllers),
+		Provides: graph.Keys(c.Epoch, c.State),
+		Run:      c.run,
+	}
 }
 
 func (c Clock[C]) run(ctx context.Context) error {
@@ -158,7 +163,10 @@ func (c Clock[C]) synchronise(ctx context.Context, servers []string) error {
 }
 
 func (c Clock[C]) follow(ctx context.Context, controllers C) error {
-	if offset, err := controllers.ClockOffset(ctx); err == nil && offset.Abs() > tolerance && time.Now().Add(offset).After(c.Floor) {
+	if offset, err := controllers.ClockOffset(
+		ctx,
+	); err == nil && offset.Abs() > tolerance &&
+		time.Now().Add(offset).After(c.Floor) {
 		graph.Describe(ctx, "follows the controllers")
 		return c.step(ctx, offset, "the controllers")
 	}

@@ -47,12 +47,27 @@ func start(t *testing.T, floor time.Time, others ahead) (g *graph.Graph, stepped
 			}
 		}
 	}()
-	network, networkService := graphtest.Given("network", uplink.Leases{Merged: uplink.State{TimeServers: []string{server.LocalAddr().String()}}})
+	network, networkService := graphtest.Given(
+		"network",
+		uplink.Leases{Merged: uplink.State{TimeServers: []string{server.LocalAddr().String()}}},
+	)
 	settings, settingsService := graphtest.Given("settings", config.Time{})
 	stepped = make(steps, 10)
 	controllers, controllersService := graphtest.Given("controllers", others)
-	c := clock.Clock[ahead]{Controllers: controllers, Adjuster: stepped, Floor: floor, Network: network, Settings: settings, Epoch: graph.NewValue[clock.Epoch]("epoch"), State: graph.NewValue[clock.State]("state")}
-	user := graph.Service{Name: "user", Needs: graph.Keys(c.Epoch), Run: func(ctx context.Context) error { graph.Ready(ctx); return nil }}
+	c := clock.Clock[ahead]{
+		Controllers: controllers,
+		Adjuster:    stepped,
+		Floor:       floor,
+		Network:     network,
+		Settings:    settings,
+		Epoch:       graph.NewValue[clock.Epoch]("epoch"),
+		State:       graph.NewValue[clock.State]("state"),
+	}
+	user := graph.Service{
+		Name:  "user",
+		Needs: graph.Keys(c.Epoch),
+		Run:   func(ctx context.Context) error { graph.Ready(ctx); return nil },
+	}
 	return graphtest.Run(t, networkService, settingsService, controllersService, c.Service(), user), stepped, offsets
 }
 

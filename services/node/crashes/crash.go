@@ -53,7 +53,10 @@ func (c Crash) String() string {
 // among reports whether a list has the crash. A power cut may have left only some of its records with the firmware.
 func (c Crash) among(list []Crash) bool {
 	return slices.ContainsFunc(list, func(other Crash) bool {
-		return slices.ContainsFunc(c.Sources, func(source string) bool { return slices.Contains(other.Sources, source) })
+		return slices.ContainsFunc(
+			c.Sources,
+			func(source string) bool { return slices.Contains(other.Sources, source) },
+		)
 	})
 }
 

@@ -41,7 +41,10 @@ func (e *Evidence) Crashes() ([]Crash, error) {
 		e.crashes, e.err = e.readFirmware()
 		started := time.Now().Add(-graph.Uptime()).UTC().Truncate(time.Second)
 		if e.fired() && !endsInPanic(e.crashes, started) {
-			e.crashes = append(e.crashes, Crash{Kind: Watchdog, Time: started, Sources: []string{"watchdog-" + e.bootID}})
+			e.crashes = append(
+				e.crashes,
+				Crash{Kind: Watchdog, Time: started, Sources: []string{"watchdog-" + e.bootID}},
+			)
 		}
 	})
 	return e.crashes, e.err

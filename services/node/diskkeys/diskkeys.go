@@ -85,19 +85,26 @@ func eraseSeed(path string) error {
 
 // BootInfo is the service "nameplate", which needs no volume.
 func (c *Keys) BootInfo(devices graph.Key, out *graph.Value[bootinfo.Info]) graph.Service {
-	return graph.Service{Name: "nameplate", Needs: graph.Keys(devices), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		plate, _, err := c.read()
-		if err == nil {
-			out.Provide(ctx, plate)
-		}
-		return err
-	}}
+	return graph.Service{
+		Name:     "nameplate",
+		Needs:    graph.Keys(devices),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			plate, _, err := c.read()
+			if err == nil {
+				out.Provide(ctx, plate)
+			}
+			return err
+		},
+	}
 }
 
 // Service is the service "custody". It keeps the nameplate's network settings true, and checks what the configuration requires.
 // A node in namespaces has no custody, and nothing of what can be required.
 func (c *Keys) Service(
-	self *graph.Value[*identity.Identity], recoverable *graph.Value[Recoverable], wanted *graph.Value[nodeconfig.DiskKeys],
+	self *graph.Value[*identity.Identity],
+	recoverable *graph.Value[Recoverable],
+	wanted *graph.Value[nodeconfig.DiskKeys],
 ) graph.Service {
 	needs := graph.Keys(self, recoverable, wanted)
 	return graph.Service{Name: nodeconfig.DiskKeysService, Needs: needs, Run: func(ctx context.Context) error {

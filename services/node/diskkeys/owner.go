@@ -44,7 +44,10 @@ func (c *Keys) OwnerKeys(
 			}
 			// This comes first, so that no power cut hands the disks back to a former key.
 			if now.owner.Serial != id.Owner.Serial {
-				if err := identity.Change(layout.Identity, func(id *identity.Identity) { id.Owner = now.owner }); err != nil {
+				if err := identity.Change(
+					layout.Identity,
+					func(id *identity.Identity) { id.Owner = now.owner },
+				); err != nil {
 					return err
 				}
 				id.Owner = now.owner

@@ -23,7 +23,10 @@ import (
 // EtcdService is the service "etcd-disk". It provides the folder of etcd's data, once that is on the wanted disk,
 // or with none on the state partition. While the wanted disk waits to be adopted, the data stays where it is.
 func (s *Shelf) EtcdService(
-	self *graph.Value[*identity.Identity], after []graph.Key, wanted *graph.Value[config.Disk], out *graph.Value[string],
+	self *graph.Value[*identity.Identity],
+	after []graph.Key,
+	wanted *graph.Value[config.Disk],
+	out *graph.Value[string],
 ) graph.Service {
 	run := func(ctx context.Context) error {
 		folder, err := s.placeEtcd(ctx, self.Get(ctx).MachineID, wanted.Get(ctx))

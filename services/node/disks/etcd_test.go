@@ -10,7 +10,16 @@ import (
 )
 
 func TestEtcdsDataMovesAndLeavesNothingBehind(t *testing.T) {
-	home, first, second := filepath.Join(t.TempDir(), "etcd"), filepath.Join(t.TempDir(), "etcd"), filepath.Join(t.TempDir(), "etcd")
+	home, first, second := filepath.Join(
+		t.TempDir(),
+		"etcd",
+	), filepath.Join(
+		t.TempDir(),
+		"etcd",
+	), filepath.Join(
+		t.TempDir(),
+		"etcd",
+	)
 	write := func(dir, content string) {
 		if err := atomicfile.WriteFile(filepath.Join(dir, "member", content), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
@@ -26,7 +35,10 @@ func TestEtcdsDataMovesAndLeavesNothingBehind(t *testing.T) {
 		}
 		resolved, _ := filepath.EvalSymlinks(home)
 		files, _ := filepath.Glob(filepath.Join(to, "member", "*"))
-		if content, _ := os.ReadFile(filepath.Join(home, "member", "data")); resolved != to || string(content) != "data" || len(files) != 1 {
+		if content, _ := os.ReadFile(
+			filepath.Join(home, "member", "data"),
+		); resolved != to || string(content) != "data" ||
+			len(files) != 1 {
 			t.Fatalf("after the move to %s it is at %s, with %v", to, resolved, files)
 		}
 	}

@@ -139,7 +139,8 @@ func TestNoEtcdDataOnAnAdoptedDiskKeepsANameThatTheNodeUses(t *testing.T) {
 		}
 	}
 	found := ExistingEtcd(dir)
-	if len(found) != 2 || holds(found[0])[0] != "replaced" || holds(found[1])[0] != "live" || len(holds(dir+"/*")) != 2 {
+	if len(found) != 2 || holds(found[0])[0] != "replaced" || holds(found[1])[0] != "live" ||
+		len(holds(dir+"/*")) != 2 {
 		t.Errorf("found are %q, and the disk holds %q", found, holds(dir+"/*"))
 	}
 }

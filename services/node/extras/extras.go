@@ -45,7 +45,14 @@ func Services(reaper *process.Reaper, store *logs.Store, needs ...graph.Key) (se
 		return nil, nil
 	}
 	for _, p := range programs {
-		services = append(services, graph.Service{Name: Prefix + p.Name, Needs: needs, Run: func(ctx context.Context) error { return p.run(ctx, reaper, store) }})
+		services = append(
+			services,
+			graph.Service{
+				Name:  Prefix + p.Name,
+				Needs: needs,
+				Run:   func(ctx context.Context) error { return p.run(ctx, reaper, store) },
+			},
+		)
 	}
 	return services, err
 }
@@ -56,7 +63,11 @@ func (p Program) run(ctx context.Context, reaper *process.Reaper, store *logs.St
 			return err
 		}
 	}
-	child, err := reaper.StartLogged(process.Spec{Path: p.Command[0], Args: p.Command, Env: p.Environment, Cgroup: Prefix + p.Name}, store, Prefix+p.Name)
+	child, err := reaper.StartLogged(
+		process.Spec{Path: p.Command[0], Args: p.Command, Env: p.Environment, Cgroup: Prefix + p.Name},
+		store,
+		Prefix+p.Name,
+	)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,13 @@ func (a *Adoption) open() (string, <-chan seed.Seed) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	text := rand.Text()
-	a.code, a.adopted = strings.Join([]string{text[:5], text[5:10], text[10:15], text[15:20]}, "-"), make(chan seed.Seed, 1)
+	a.code, a.adopted = strings.Join(
+		[]string{text[:5], text[5:10], text[10:15], text[15:20]},
+		"-",
+	), make(
+		chan seed.Seed,
+		1,
+	)
 	return a.code, a.adopted
 }
 

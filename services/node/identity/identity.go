@@ -95,7 +95,13 @@ func Change(path string, edit func(*Identity)) error {
 func blank(s seed.Seed) *Identity {
 	machine := make([]byte, 16)
 	rand.Read(machine)
-	id := &Identity{Name: s.Name, MachineID: hex.EncodeToString(machine), Secret: s.Secret, Owner: s.Owner, Cluster: s.Cluster.Fixed()}
+	id := &Identity{
+		Name:      s.Name,
+		MachineID: hex.EncodeToString(machine),
+		Secret:    s.Secret,
+		Owner:     s.Owner,
+		Cluster:   s.Cluster.Fixed(),
+	}
 	if id.Name == "" {
 		id.Name = "keelson-" + id.MachineID[:6]
 	}

@@ -49,7 +49,12 @@ type Keeper struct {
 
 // Service returns the service.
 func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(k.State, k.Seed), Provides: graph.Keys(k.Identity, k.Names, k.Pods), Run: k.run}
+	return graph.Service{
+		Name:     Name,
+		Needs:    graph.Keys(k.State, k.Seed),
+		Provides: graph.Keys(k.Identity, k.Names, k.Pods),
+		Run:      k.run,
+	}
 }
 
 func (k Keeper) run(ctx context.Context) error {
@@ -115,7 +120,10 @@ func (k Keeper) create(ctx context.Context) (*Identity, error) {
 		return nil, err
 	}
 	graph.Log(ctx).Info("founding a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	if err := ControllerSecretsFormat.Save(layout.ControllerSecrets, ControllerSecrets{BootstrapEtcdID, secrets}); err != nil {
+	if err := ControllerSecretsFormat.Save(
+		layout.ControllerSecrets,
+		ControllerSecrets{BootstrapEtcdID, secrets},
+	); err != nil {
 		return nil, err
 	}
 	return id, id.Save(layout.Identity) // last, so that after a cut it is all done again
@@ -155,16 +163,21 @@ const TrustService = "trust"
 
 // Trusted provides the identity as it is on disk now. All that holds one of the cluster's roots needs it, so its restart is how a rotation takes effect.
 func Trusted(first, current *graph.Value[*Identity]) graph.Service {
-	return graph.Service{Name: TrustService, Needs: graph.Keys(first), Provides: graph.Keys(current), Run: func(ctx context.Context) error {
-		id, err := Load(layout.Identity)
-		if err != nil {
+	return graph.Service{
+		Name:     TrustService,
+		Needs:    graph.Keys(first),
+		Provides: graph.Keys(current),
+		Run: func(ctx context.Context) error {
+			id, err := Load(layout.Identity)
+			if err != nil {
+				return err
+			}
+			authority, err := pki.Trust(id.Trust)
+			if err == nil {
+				graph.Describe(ctx, fmt.Sprintf("authority %.16s", token.Hash(authority.Certificate)))
+				current.Provide(ctx, id)
+			}
 			return err
-		}
-		authority, err := pki.Trust(id.Trust)
-		if err == nil {
-			graph.Describe(ctx, fmt.Sprintf("authority %.16s", token.Hash(authority.Certificate)))
-			current.Provide(ctx, id)
-		}
-		return err
-	}}
+		},
+	}
 }

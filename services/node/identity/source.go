@@ -44,10 +44,15 @@ func (s Source) search(ctx context.Context) Search {
 // node API learns who the owner is even when that cannot be read. Finding no
 // seed is no failure, since a node that has an identity needs none.
 func (s Source) Service(devices graph.Key, out *graph.Value[Search]) graph.Service {
-	return graph.Service{Name: "seed", Needs: graph.Keys(devices), Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		out.Provide(ctx, s.search(ctx))
-		return nil
-	}}
+	return graph.Service{
+		Name:     "seed",
+		Needs:    graph.Keys(devices),
+		Provides: graph.Keys(out),
+		Run: func(ctx context.Context) error {
+			out.Provide(ctx, s.search(ctx))
+			return nil
+		},
+	}
 }
 
 // Devices looks in QEMU's fw_cfg, on the EFI system partition, and on volumes labelled cidata.
@@ -65,7 +70,17 @@ func Devices(reaper *process.Reaper, boot *esp.Partition) Source {
 				break
 			}
 			// blkid fails when nothing matches.
-			devices, _ := reaper.Run(ctx, nil, "blkid", "--cache-file", os.DevNull, "--output", "device", "--match-token", "LABEL="+label)
+			devices, _ := reaper.Run(
+				ctx,
+				nil,
+				"blkid",
+				"--cache-file",
+				os.DevNull,
+				"--output",
+				"device",
+				"--match-token",
+				"LABEL="+label,
+			)
 			for device := range strings.FieldsSeq(string(devices)) { // a hypervisor may add one of its own
 				if data, err = readVolume(device); err == nil {
 					break
@@ -82,7 +97,13 @@ func readVolume(device string) ([]byte, error) {
 	}
 	var err error
 	for _, kind := range []string{"iso9660", "vfat"} {
-		if err = unix.Mount(device, layout.SeedMount, kind, unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NODEV, ""); err == nil {
+		if err = unix.Mount(
+			device,
+			layout.SeedMount,
+			kind,
+			unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NODEV,
+			"",
+		); err == nil {
 			data, err := readCloudData(layout.SeedMount)
 			unmounted := unix.Unmount(layout.SeedMount, 0)
 			return data, errors.Join(err, unmounted)
@@ -91,7 +112,9 @@ func readVolume(device string) ([]byte, error) {
 	return nil, fmt.Errorf("look for a seed on %s: %w", device, err)
 }
 
-var errCloudConfig = errors.New("the cidata volume holds another system's cloud-config, which is ignored; the console shows a code to adopt this machine with")
+var errCloudConfig = errors.New(
+	"the cidata volume holds another system's cloud-config, which is ignored; the console shows a code to adopt this machine with",
+)
 
 // readCloudData also takes a seed as user-data, which is all that some hypervisors let one set.
 func readCloudData(dir string) ([]byte, error) {

@@ -37,7 +37,16 @@ func Files(path string) (rows []*nodev1.File, err error) {
 	for _, file := range paths {
 		if info, err := os.Lstat(file); err == nil { // or it has gone meanwhile
 			target, _ := os.Readlink(file)
-			rows = append(rows, &nodev1.File{Name: text(info.Name()), Mode: info.Mode().String(), SizeBytes: info.Size(), Modified: info.ModTime().UTC().Format(time.RFC3339), Target: text(target)})
+			rows = append(
+				rows,
+				&nodev1.File{
+					Name:      text(info.Name()),
+					Mode:      info.Mode().String(),
+					SizeBytes: info.Size(),
+					Modified:  info.ModTime().UTC().Format(time.RFC3339),
+					Target:    text(target),
+				},
+			)
 		}
 	}
 	return rows, nil

@@ -27,8 +27,15 @@ func Processes() (rows []*nodev1.Process, err error) {
 		if err != nil {
 			continue
 		}
-		row := &nodev1.Process{Pid: int32(p.PID), Parent: int32(stat.PPID), Name: text(stat.Comm), State: stat.State, Threads: int32(stat.NumThreads),
-			ResidentBytes: int64(stat.ResidentMemory()), CpuSeconds: stat.CPUTime()}
+		row := &nodev1.Process{
+			Pid:           int32(p.PID),
+			Parent:        int32(stat.PPID),
+			Name:          text(stat.Comm),
+			State:         stat.State,
+			Threads:       int32(stat.NumThreads),
+			ResidentBytes: int64(stat.ResidentMemory()),
+			CpuSeconds:    stat.CPUTime(),
+		}
 		if groups, _ := p.Cgroups(); len(groups) > 0 {
 			row.Cgroup = text(groups[len(groups)-1].Path)
 		}
@@ -43,7 +50,15 @@ func Disks() (rows []*nodev1.Disk, err error) {
 	for _, dir := range all {
 		read := func(name string) string { return drives.Attribute(dir, name) }
 		d := drives.Describe(dir)
-		row := &nodev1.Disk{Name: d.Name, Kind: "disk", SizeBytes: d.Size, Label: read("dm/name"), Model: d.Model, Serial: d.Serial, Wwn: d.WWN}
+		row := &nodev1.Disk{
+			Name:      d.Name,
+			Kind:      "disk",
+			SizeBytes: d.Size,
+			Label:     read("dm/name"),
+			Model:     d.Model,
+			Serial:    d.Serial,
+			Wwn:       d.WWN,
+		}
 		if row.Label != "" {
 			row.Kind = "mapping"
 		} else if read("partition") != "" {
@@ -77,7 +92,12 @@ func Mounts() (rows []*nodev1.Mount, err error) {
 func Usage(path string) *nodev1.Mount {
 	var fs unix.Statfs_t
 	_ = unix.Statfs(path, &fs)
-	return &nodev1.Mount{Path: path, SizeBytes: int64(fs.Blocks) * fs.Bsize, FreeBytes: int64(fs.Bavail) * fs.Bsize, ReadOnly: fs.Flags&unix.ST_RDONLY != 0}
+	return &nodev1.Mount{
+		Path:      path,
+		SizeBytes: int64(fs.Blocks) * fs.Bsize,
+		FreeBytes: int64(fs.Bavail) * fs.Bsize,
+		ReadOnly:  fs.Flags&unix.ST_RDONLY != 0,
+	}
 }
 
 // Load returns the load average over a minute, and the memory and what is available of it, in bytes.

@@ -29,7 +29,15 @@ func Links() (rows []*nodev1.Link, err error) {
 	addresses, err2 := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	for _, link := range links {
 		a := link.Attrs()
-		row := &nodev1.Link{Name: names[a.Index], Type: link.Type(), State: a.OperState.String(), Mac: uplink.OwnMAC(link), BusPath: uplink.BusPath(link), Mtu: int32(a.MTU), Master: names[a.MasterIndex]}
+		row := &nodev1.Link{
+			Name:    names[a.Index],
+			Type:    link.Type(),
+			State:   a.OperState.String(),
+			Mac:     uplink.OwnMAC(link),
+			BusPath: uplink.BusPath(link),
+			Mtu:     int32(a.MTU),
+			Master:  names[a.MasterIndex],
+		}
 		for _, address := range addresses {
 			if address.LinkIndex == a.Index {
 				row.Addresses = append(row.Addresses, address.IPNet.String())
@@ -45,7 +53,12 @@ func Routes() (rows []*nodev1.Route, err error) {
 	names, _, err1 := linkNames()
 	routes, err2 := netlink.RouteList(nil, netlink.FAMILY_ALL)
 	for _, r := range routes {
-		row := &nodev1.Route{To: r.Dst.String(), Link: names[r.LinkIndex], Metric: int64(r.Priority), Origin: r.Protocol.String()}
+		row := &nodev1.Route{
+			To:     r.Dst.String(),
+			Link:   names[r.LinkIndex],
+			Metric: int64(r.Priority),
+			Origin: r.Protocol.String(),
+		}
 		if r.Gw != nil {
 			row.Via = r.Gw.String()
 		}
@@ -69,14 +82,37 @@ func Sockets() (rows []*nodev1.Socket, err error) {
 			owners[target] = fmt.Sprintf("%s/%d", text(name), p.PID)
 		}
 	}
-	states := map[uint64]string{1: "established", 2: "syn-sent", 3: "syn-received", 4: "fin-wait-1", 5: "fin-wait-2", 6: "time-wait", 7: "unconnected", 8: "close-wait", 9: "last-ack", 10: "listening", 11: "closing"}
+	states := map[uint64]string{
+		1:  "established",
+		2:  "syn-sent",
+		3:  "syn-received",
+		4:  "fin-wait-1",
+		5:  "fin-wait-2",
+		6:  "time-wait",
+		7:  "unconnected",
+		8:  "close-wait",
+		9:  "last-ack",
+		10: "listening",
+		11: "closing",
+	}
 	add := func(protocol string, sockets procfs.NetIPSocket, failure error) {
 		if !errors.Is(failure, fs.ErrNotExist) { // without IPv6
 			err = errors.Join(err, failure)
 		}
 		for _, s := range sockets {
-			rows = append(rows, &nodev1.Socket{Protocol: protocol, State: states[s.St], Process: owners[fmt.Sprintf("socket:[%d]", s.Inode)],
-				Local: net.JoinHostPort(s.LocalAddr.String(), strconv.FormatUint(s.LocalPort, 10)), Remote: net.JoinHostPort(s.RemAddr.String(), strconv.FormatUint(s.RemPort, 10))})
+			rows = append(
+				rows,
+				&nodev1.Socket{
+					Protocol: protocol,
+					State:    states[s.St],
+					Process:  owners[fmt.Sprintf("socket:[%d]", s.Inode)],
+					Local: net.JoinHostPort(
+						s.LocalAddr.String(),
+						strconv.FormatUint(s.LocalPort, 10),
+					),
+					Remote: net.JoinHostPort(s.RemAddr.String(), strconv.FormatUint(s.RemPort, 10)),
+				},
+			)
 		}
 	}
 	for _, read := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} { //nolint:staticcheck // netlink would need two more modules

@@ -34,7 +34,11 @@ type sink interface {
 }
 
 // Service returns the service.
-func Service(store *logs.Store, self *graph.Value[*identity.Identity], collectors *graph.Value[config.Logs]) graph.Service {
+func Service(
+	store *logs.Store,
+	self *graph.Value[*identity.Identity],
+	collectors *graph.Value[config.Logs],
+) graph.Service {
 	sent := [2]map[string]int{{}, {}} // for each kind of sink, the position in each log
 	return graph.Service{Name: Name, Needs: graph.Keys(self, collectors), Run: func(ctx context.Context) error {
 		c, node := collectors.Get(ctx), self.Get(ctx).Name

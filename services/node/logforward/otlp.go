@@ -35,12 +35,32 @@ func (o otlp) encode(log string, entries []logs.Entry) ([]byte, error) {
 	}
 	scope := &otlplogs.ScopeLogs{}
 	for _, e := range entries {
-		scope.LogRecords = append(scope.LogRecords, &otlplogs.LogRecord{TimeUnixNano: uint64(e.Time.UnixNano()), Body: text(e.Message), SeverityText: e.Level.String(),
-			SeverityNumber: otlplogs.SeverityNumber_SEVERITY_NUMBER_INFO + otlplogs.SeverityNumber(min(max(e.Level, -8), 15))}) // both scales have steps of 4
+		scope.LogRecords = append(
+			scope.LogRecords,
+			&otlplogs.LogRecord{
+				TimeUnixNano: uint64(e.Time.UnixNano()),
+				Body:         text(e.Message),
+				SeverityText: e.Level.String(),
+				SeverityNumber: otlplogs.SeverityNumber_SEVERITY_NUMBER_INFO + otlplogs.SeverityNumber(
+					min(max(e.Level, -8), 15),
+				),
+			},
+		) // both scales have steps of 4
 	}
 	// On the wire this is the same as an export's request.
-	return proto.Marshal(&otlplogs.LogsData{ResourceLogs: []*otlplogs.ResourceLogs{{ScopeLogs: []*otlplogs.ScopeLogs{scope},
-		Resource: &resource.Resource{Attributes: []*common.KeyValue{{Key: "host.name", Value: text(o.node)}, {Key: "service.name", Value: text(log)}}}}}})
+	return proto.Marshal(
+		&otlplogs.LogsData{ResourceLogs: []*otlplogs.ResourceLogs{
+			{
+				ScopeLogs: []*otlplogs.ScopeLogs{scope},
+				Resource: &resource.Resource{
+					Attributes: []*common.KeyValue{
+						{Key: "host.name", Value: text(o.node)},
+						{Key: "service.name", Value: text(log)},
+					},
+				},
+			},
+		}},
+	)
 }
 
 func (o otlp) send(ctx context.Context, log string, entries []logs.Entry) error {
@@ -61,7 +81,8 @@ func (o otlp) send(ctx context.Context, log string, entries []logs.Entry) error 
 	}
 	defer response.Body.Close()
 	// A batch that the collector can never take must not hold up those after it.
-	if code := response.StatusCode; code >= http.StatusMultipleChoices && code != http.StatusBadRequest && code != http.StatusRequestEntityTooLarge {
+	if code := response.StatusCode; code >= http.StatusMultipleChoices && code != http.StatusBadRequest &&
+		code != http.StatusRequestEntityTooLarge {
 		return fmt.Errorf("%s refuses the logs: %s", o.OTLP, http.StatusText(code))
 	}
 	return nil

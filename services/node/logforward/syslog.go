@@ -47,7 +47,15 @@ func (s *syslog) send(ctx context.Context, log string, entries []logs.Entry) (er
 	for i := 0; err == nil && i < len(entries); i++ {
 		const daemon = 3 << 3
 		e := entries[i]
-		message := fmt.Appendf(nil, "<%d>1 %s %s %s - - - %s", daemon|severity(e.Level), e.Time.UTC().Format("2006-01-02T15:04:05.000000Z"), s.node, log, printable.Line(e.Message))
+		message := fmt.Appendf(
+			nil,
+			"<%d>1 %s %s %s - - - %s",
+			daemon|severity(e.Level),
+			e.Time.UTC().Format("2006-01-02T15:04:05.000000Z"),
+			s.node,
+			log,
+			printable.Line(e.Message),
+		)
 		if _, datagrams := s.conn.(*net.UDPConn); !datagrams {
 			message = fmt.Appendf(nil, "%d %s", len(message), message)
 		}

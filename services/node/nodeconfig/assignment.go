@@ -143,7 +143,11 @@ func (p Proxy) Environment(further ...string) []string {
 	if p.Address() == "" {
 		return nil
 	}
-	return []string{"HTTP_PROXY=" + p.Address(), "HTTPS_PROXY=" + p.Address(), "NO_PROXY=" + strings.Join(slices.Concat(p.Except, further), ",")}
+	return []string{
+		"HTTP_PROXY=" + p.Address(),
+		"HTTPS_PROXY=" + p.Address(),
+		"NO_PROXY=" + strings.Join(slices.Concat(p.Except, further), ","),
+	}
 }
 
 // A Recipient is a node, as far as its assignment depends on it.
@@ -194,7 +198,18 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	}
 	if to.Controller {
 		a.Backups = f.Cluster.Backups
-		a.Kubernetes.ControlPlane = &ControlPlane{k.NodePortRange, k.Admission, k.OIDC, k.ServiceAccountIssuers, k.ExtraArgs, k.Etcd, k.Files, k.KMS, k.AuditPolicy, k.OpenHealthChecks}
+		a.Kubernetes.ControlPlane = &ControlPlane{
+			k.NodePortRange,
+			k.Admission,
+			k.OIDC,
+			k.ServiceAccountIssuers,
+			k.ExtraArgs,
+			k.Etcd,
+			k.Files,
+			k.KMS,
+			k.AuditPolicy,
+			k.OpenHealthChecks,
+		}
 	}
 	// Services' health checks listen in the range of NodePorts.
 	a.Firewall.Allow = slices.Concat(s.Firewall.Allow, []config.Rule{{Ports: k.NodePortRange}})
@@ -210,8 +225,19 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	}
 	if s.HTTPProxy.URL != "" {
 		a.Proxy = Proxy(s.HTTPProxy)
-		a.Proxy.Except = slices.DeleteFunc(slices.Concat(s.HTTPProxy.Except, k.PodCIDRs, k.ServiceCIDRs, balancers,
-			[]string{".svc", "." + k.ClusterDomain, layout.APIServerAlias, layout.MemberDomain, k.NodeSubnet}), func(entry string) bool { return entry == "" })
+		a.Proxy.Except = slices.DeleteFunc(slices.Concat(
+			s.HTTPProxy.Except,
+			k.PodCIDRs,
+			k.ServiceCIDRs,
+			balancers,
+			[]string{
+				".svc",
+				"." + k.ClusterDomain,
+				layout.APIServerAlias,
+				layout.MemberDomain,
+				k.NodeSubnet,
+			},
+		), func(entry string) bool { return entry == "" })
 	}
 	return a
 }

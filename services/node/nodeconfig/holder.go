@@ -31,7 +31,10 @@ var format = atomicfile.Format[stored]{Name: "keelson-settings", Version: 1}
 
 // Bootstrap saves the settings of a cluster's first node.
 func Bootstrap(name string, f *config.File) error {
-	return format.Save(layout.Settings, stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), BootstrapConfig: f})
+	return format.Save(
+		layout.Settings,
+		stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), BootstrapConfig: f},
+	)
 }
 
 // Join saves the settings of a node that has just joined, with the network that it joined by. The cluster's gets a trial later.
@@ -57,7 +60,11 @@ func Open(path string, publish func(current, good Assignment)) (*Holder, error) 
 		return nil, err
 	}
 	if s.Report.Trying != 0 {
-		s.Report = Report{Revision: s.Good.Revision, Undone: s.Report.Trying, Cause: "the node restarted before the change had proved good"}
+		s.Report = Report{
+			Revision: s.Good.Revision,
+			Undone:   s.Report.Trying,
+			Cause:    "the node restarted before the change had proved good",
+		}
 	}
 	publish(s.Good, s.Good)
 	return &Holder{path: path, publish: publish, saved: s, current: s.Good}, nil
@@ -126,7 +133,11 @@ func (h *Holder) Serve(c *ControlPlane) error {
 func (h *Holder) Undo(cause string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.saved.Report, h.current = Report{Revision: h.saved.Good.Revision, Undone: h.saved.Report.Trying, Cause: cause}, h.saved.Good
+	h.saved.Report, h.current = Report{
+		Revision: h.saved.Good.Revision,
+		Undone:   h.saved.Report.Trying,
+		Cause:    cause,
+	}, h.saved.Good
 	h.publish(h.current, h.current)
 	return format.Save(h.path, h.saved)
 }

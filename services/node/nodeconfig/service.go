@@ -41,20 +41,62 @@ type Values struct {
 // NewValues returns the values for one graph.
 func NewValues() Values {
 	return Values{
-		graph.NewValue[*Holder]("the settings"), graph.NewValue[uplink.Plan]("the network's plan"), graph.NewValue[Kernel]("the kernel's settings"),
-		graph.NewValue[Kubernetes]("Kubernetes' settings"), graph.NewValue[Proxy]("the HTTP proxy"), graph.NewValue[Names]("the apiserver's names"),
-		graph.NewValue[config.Time]("the time servers"), graph.NewValue[Registries]("the registries"),
-		graph.NewValue[config.Logs]("the log collectors"), graph.NewValue[config.Metrics]("the scrapers' token"), graph.NewValue[Firewall]("the operator's rules"),
-		graph.NewValue[[]config.Disk]("the disks for volumes"), graph.NewValue[config.Disk]("the disk for etcd"), graph.NewValue[DiskKeys]("the nameplate's settings"),
-		graph.NewValue[config.Backups]("the backups' schedule"), graph.NewValue[Quota]("etcd's quota"),
+		graph.NewValue[*Holder](
+			"the settings",
+		),
+		graph.NewValue[uplink.Plan]("the network's plan"),
+		graph.NewValue[Kernel]("the kernel's settings"),
+		graph.NewValue[Kubernetes](
+			"Kubernetes' settings",
+		),
+		graph.NewValue[Proxy]("the HTTP proxy"),
+		graph.NewValue[Names]("the apiserver's names"),
+		graph.NewValue[config.Time]("the time servers"),
+		graph.NewValue[Registries]("the registries"),
+		graph.NewValue[config.Logs](
+			"the log collectors",
+		),
+		graph.NewValue[config.Metrics]("the scrapers' token"),
+		graph.NewValue[Firewall]("the operator's rules"),
+		graph.NewValue[[]config.Disk](
+			"the disks for volumes",
+		),
+		graph.NewValue[config.Disk]("the disk for etcd"),
+		graph.NewValue[DiskKeys]("the nameplate's settings"),
+		graph.NewValue[config.Backups]("the backups' schedule"),
+		graph.NewValue[Quota]("etcd's quota"),
 	}
 }
 
 // Service is the service "settings". It only watches the identity, since a machine needs a network to get one.
-func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value[identity.Search], plate *graph.Value[bootinfo.Info], store *logs.Store) graph.Service {
+func (v Values) Service(
+	self *graph.Value[*identity.Identity],
+	seed *graph.Value[identity.Search],
+	plate *graph.Value[bootinfo.Info],
+	store *logs.Store,
+) graph.Service {
 	opened := false
-	return graph.Service{Name: "settings", Watches: graph.Keys(self, seed, plate),
-		Provides: graph.Keys(v.Holder, v.Network, v.Kernel, v.Kubernetes, v.Proxy, v.Names, v.Time, v.Registries, v.Logs, v.Metrics, v.Firewall, v.Disks, v.EtcdDisk, v.DiskKeys, v.Backups, v.Quota),
+	return graph.Service{
+		Name:    "settings",
+		Watches: graph.Keys(self, seed, plate),
+		Provides: graph.Keys(
+			v.Holder,
+			v.Network,
+			v.Kernel,
+			v.Kubernetes,
+			v.Proxy,
+			v.Names,
+			v.Time,
+			v.Registries,
+			v.Logs,
+			v.Metrics,
+			v.Firewall,
+			v.Disks,
+			v.EtcdDisk,
+			v.DiskKeys,
+			v.Backups,
+			v.Quota,
+		),
 		Run: func(ctx context.Context) error {
 			shown := map[graph.Key]string{}
 			for range graph.Changes(ctx, self, seed, plate) {
@@ -82,7 +124,8 @@ func (v Values) Service(self *graph.Value[*identity.Identity], seed *graph.Value
 			opened = true
 			v.Holder.Provide(ctx, holder)
 			return nil
-		}}
+		},
+	}
 }
 
 // lastNetwork is what a node goes by until it has read its settings: the nameplate's, or else the seed's, or else DHCP.

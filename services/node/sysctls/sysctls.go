@@ -18,37 +18,41 @@ import (
 // Service is the service "tuning".
 func Service(drivers *graph.Value[*modules.Index], wanted *graph.Value[nodeconfig.Kernel]) graph.Service {
 	before := map[string]string{} // what each parameter was until it was first set
-	return graph.Service{Name: nodeconfig.KernelService, Needs: graph.Keys(drivers, wanted), Run: func(ctx context.Context) error {
-		k := wanted.Get(ctx)
-		var errs []error
-		for _, name := range k.Modules {
-			errs = append(errs, load(drivers.Get(ctx), name))
-		}
-		for name, value := range before {
-			if _, kept := k.Sysctls[name]; !kept {
-				if now, _ := sysctl.Get(name); now != value { // one that could not be set cannot be set back either
-					errs = append(errs, sysctl.Set(map[string]string{name: value}))
-				}
-				delete(before, name)
+	return graph.Service{
+		Name:  nodeconfig.KernelService,
+		Needs: graph.Keys(drivers, wanted),
+		Run: func(ctx context.Context) error {
+			k := wanted.Get(ctx)
+			var errs []error
+			for _, name := range k.Modules {
+				errs = append(errs, load(drivers.Get(ctx), name))
 			}
-		}
-		for name := range k.Sysctls {
-			if _, known := before[name]; !known {
-				if value, err := sysctl.Get(name); err == nil { // some can only be written
-					before[name] = value
+			for name, value := range before {
+				if _, kept := k.Sysctls[name]; !kept {
+					if now, _ := sysctl.Get(name); now != value { // one that could not be set cannot be set back either
+						errs = append(errs, sysctl.Set(map[string]string{name: value}))
+					}
+					delete(before, name)
 				}
 			}
-		}
-		err := sysctl.Set(k.Sysctls)
-		if drivers.Get(ctx) == nil && errors.Is(err, fs.ErrPermission) {
-			err = fmt.Errorf("a node in namespaces cannot set the host's parameters: %w", err)
-		}
-		if err := errors.Join(append(errs, err)...); err != nil {
-			return err
-		}
-		graph.Ready(ctx)
-		return nil
-	}}
+			for name := range k.Sysctls {
+				if _, known := before[name]; !known {
+					if value, err := sysctl.Get(name); err == nil { // some can only be written
+						before[name] = value
+					}
+				}
+			}
+			err := sysctl.Set(k.Sysctls)
+			if drivers.Get(ctx) == nil && errors.Is(err, fs.ErrPermission) {
+				err = fmt.Errorf("a node in namespaces cannot set the host's parameters: %w", err)
+			}
+			if err := errors.Join(append(errs, err)...); err != nil {
+				return err
+			}
+			graph.Ready(ctx)
+			return nil
+		},
+	}
 }
 
 func load(drivers *modules.Index, name string) error {

@@ -65,7 +65,10 @@ func (s *Slots) try(ctx context.Context, trial slot.Trial, statuses Statuses, bu
 			return trial.Fail("it was stopped before it had proved healthy")
 		}
 		if cause == nil {
-			cause = s.ESP.Write(ctx, func(dir string) error { return choose(dir, slot.Choice{Good: s.Running, Previous: !trial.Back}) })
+			cause = s.ESP.Write(
+				ctx,
+				func(dir string) error { return choose(dir, slot.Choice{Good: s.Running, Previous: !trial.Back}) },
+			)
 		}
 		if cause != nil {
 			s.Say("update: going back, since " + cause.Error())
@@ -107,5 +110,10 @@ func unwell(statuses Statuses) error {
 	rank := func(s graph.Status) int {
 		return slices.Index([]bool{s.LastError != "" && s.BlockedOn == "", s.BlockedOn == "", true}, true)
 	}
-	return errors.New(graph.Explain(all, slices.MinFunc(bad, func(a, b graph.Status) int { return cmp.Compare(rank(a), rank(b)) }).Name))
+	return errors.New(
+		graph.Explain(
+			all,
+			slices.MinFunc(bad, func(a, b graph.Status) int { return cmp.Compare(rank(a), rank(b)) }).Name,
+		),
+	)
 }

@@ -156,7 +156,11 @@ func vet(u *update.Reader, key []byte, running release.Release) error {
 		return err
 	}
 	if u.Architecture != runtime.GOARCH {
-		return fmt.Errorf("the update is for the architecture %.20q, and this machine's is %s", u.Architecture, runtime.GOARCH)
+		return fmt.Errorf(
+			"the update is for the architecture %.20q, and this machine's is %s",
+			u.Architecture,
+			runtime.GOARCH,
+		)
 	}
 	if err := running.CheckNext(u.Release); err != nil || !efi.SecureBoot() {
 		return err
@@ -195,7 +199,10 @@ func (s *Slots) replace(ctx context.Context, kernel []byte, writeRoot func() err
 		return err
 	}
 	s.Say("update: writing the kernel image")
-	return s.ESP.Write(ctx, func(dir string) error { return atomicfile.WriteFile(filepath.Join(dir, path), kernel, 0o600) })
+	return s.ESP.Write(
+		ctx,
+		func(dir string) error { return atomicfile.WriteFile(filepath.Join(dir, path), kernel, 0o600) },
+	)
 }
 
 // Try has the next boot try the idle slot, which must hold that version. With back it must be the one that ran before.

@@ -13,7 +13,9 @@ import (
 // containerd only logs a setting that it does not know, so a renamed one would silently stop working.
 func TestContainerdKnowsEverySetting(t *testing.T) {
 	var config serverconfig.Config
-	if err := toml.NewDecoder(bytes.NewReader([]byte(Configuration("/elsewhere") + namespacesConfiguration))).DisallowUnknownFields().Decode(&config); err != nil {
+	if err := toml.NewDecoder(bytes.NewReader([]byte(Configuration("/elsewhere") + namespacesConfiguration))).
+		DisallowUnknownFields().
+		Decode(&config); err != nil {
 		t.Fatal(err)
 	}
 	for _, p := range registry.Graph(func(*plugin.Registration) bool { return false }) {

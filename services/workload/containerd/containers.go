@@ -21,9 +21,16 @@ func (s Socket) Containers(ctx context.Context) (rows []*nodev1.Container, err e
 	reply, err := cri.NewRuntimeServiceClient(conn).ListContainers(ctx, &cri.ListContainersRequest{})
 	for _, c := range reply.GetContainers() {
 		rows = append(rows, &nodev1.Container{
-			Id: c.GetId()[:min(len(c.GetId()), 12)], Namespace: c.GetLabels()["io.kubernetes.pod.namespace"], Pod: c.GetLabels()["io.kubernetes.pod.name"],
-			Name: c.GetMetadata().GetName(), State: strings.ToLower(strings.TrimPrefix(c.GetState().String(), "CONTAINER_")),
-			Restarts: int32(c.GetMetadata().GetAttempt()), Image: cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage()),
+			Id:        c.GetId()[:min(len(c.GetId()), 12)],
+			Namespace: c.GetLabels()["io.kubernetes.pod.namespace"],
+			Pod:       c.GetLabels()["io.kubernetes.pod.name"],
+			Name: c.GetMetadata().
+				GetName(),
+			State: strings.ToLower(strings.TrimPrefix(c.GetState().String(), "CONTAINER_")),
+			Restarts: int32(
+				c.GetMetadata().GetAttempt(),
+			),
+			Image: cmp.Or(c.GetImage().GetUserSpecifiedImage(), c.GetImage().GetImage()),
 		})
 	}
 	slices.SortFunc(rows, func(a, b *nodev1.Container) int {

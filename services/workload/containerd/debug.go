@@ -49,13 +49,21 @@ func (s Socket) Debug(ctx context.Context, session Session) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	left, _ := client.Containers(ctx, fmt.Sprintf("labels.%q,labels.%[1]q!=%q", debugLabel, session.BootID)) // by a power cut; or else the next session finds them
+	left, _ := client.Containers(
+		ctx,
+		fmt.Sprintf("labels.%q,labels.%[1]q!=%q", debugLabel, session.BootID),
+	) // by a power cut; or else the next session finds them
 	for _, c := range left {
 		remove(ctx, c)
 	}
 	id := "debug-" + strings.ToLower(rand.Text()[:12])
-	container, err := client.NewContainer(ctx, id, containerd.WithContainerLabels(map[string]string{debugLabel: session.BootID}),
-		containerd.WithNewSnapshot(id, image), containerd.WithNewSpec(session.spec(id, image)...))
+	container, err := client.NewContainer(
+		ctx,
+		id,
+		containerd.WithContainerLabels(map[string]string{debugLabel: session.BootID}),
+		containerd.WithNewSnapshot(id, image),
+		containerd.WithNewSpec(session.spec(id, image)...),
+	)
 	if err != nil {
 		return 0, err
 	}
@@ -77,7 +85,8 @@ func (s Socket) fetch(ctx context.Context, client *containerd.Client, name strin
 		return nil, err
 	}
 	defer conn.Close()
-	if _, err := cri.NewImageServiceClient(conn).PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: parsed.String()}}); err != nil {
+	if _, err := cri.NewImageServiceClient(conn).
+		PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: parsed.String()}}); err != nil {
 		return nil, fmt.Errorf(`pull %s, or load it with "keelson images import": %w`, parsed, err)
 	}
 	return client.GetImage(ctx, parsed.String())
@@ -85,13 +94,23 @@ func (s Socket) fetch(ctx context.Context, client *containerd.Client, name strin
 
 func (s Session) spec(id string, image containerd.Image) []oci.SpecOpts {
 	options := []oci.SpecOpts{
-		oci.WithImageConfig(image), oci.WithUIDGID(0, 0), oci.WithPrivileged, oci.WithAllDevicesAllowed, oci.WithHostDevices,
-		oci.WithHostHostsFile, oci.WithHostResolvconf, oci.WithCgroup(layout.SystemCgroup + "/" + id),
+		oci.WithImageConfig(
+			image,
+		),
+		oci.WithUIDGID(0, 0),
+		oci.WithPrivileged,
+		oci.WithAllDevicesAllowed,
+		oci.WithHostDevices,
+		oci.WithHostHostsFile,
+		oci.WithHostResolvconf,
+		oci.WithCgroup(layout.SystemCgroup + "/" + id),
 		func(_ context.Context, _ oci.Client, _ *containers.Container, spec *specs.Spec) error {
 			spec.Linux.RootfsPropagation = "rslave"
 			return nil
 		},
-		oci.WithMounts([]specs.Mount{{Type: "bind", Source: "/", Destination: "/host", Options: []string{"rbind", "rslave"}}}),
+		oci.WithMounts(
+			[]specs.Mount{{Type: "bind", Source: "/", Destination: "/host", Options: []string{"rbind", "rslave"}}},
+		),
 	}
 	for _, kind := range []specs.LinuxNamespaceType{specs.PIDNamespace, specs.NetworkNamespace, specs.IPCNamespace, specs.UTSNamespace} {
 		options = append(options, oci.WithHostNamespace(kind))

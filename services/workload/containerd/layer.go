@@ -46,7 +46,11 @@ func sums(blob io.Reader) (map[string][sha256.Size]byte, error) {
 		}
 		name := path.Clean("/" + header.Name)[1:]
 		dir, base := path.Split(name)
-		if delete(files, dir+strings.TrimPrefix(base, ".wh.")); header.Typeflag == tar.TypeReg && !strings.Contains("/"+name, "/.wh.") {
+		if delete(
+			files,
+			dir+strings.TrimPrefix(base, ".wh."),
+		); header.Typeflag == tar.TypeReg &&
+			!strings.Contains("/"+name, "/.wh.") {
 			if files[name], err = sum(archive); err != nil {
 				return nil, err
 			}

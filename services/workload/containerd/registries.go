@@ -35,7 +35,10 @@ func writeRegistries(dir string, registries nodeconfig.Registries) error {
 	// A host's credentials go to that host alone.
 	login := func(host string) string {
 		if r := registries[host]; r.Username != "" {
-			return fmt.Sprintf("header.Authorization = \"Basic %s\"\n", base64.StdEncoding.EncodeToString([]byte(r.Username+":"+string(r.Password))))
+			return fmt.Sprintf(
+				"header.Authorization = \"Basic %s\"\n",
+				base64.StdEncoding.EncodeToString([]byte(r.Username+":"+string(r.Password))),
+			)
 		}
 		return ""
 	}
@@ -53,7 +56,13 @@ func writeRegistries(dir string, registries nodeconfig.Registries) error {
 			if err != nil {
 				return fmt.Errorf("a mirror of %s is no URL", host)
 			}
-			text = fmt.Appendf(text, "[host.%q]\ncapabilities = [\"pull\", \"resolve\"]\n%s%s", mirror, trust, login(u.Host))
+			text = fmt.Appendf(
+				text,
+				"[host.%q]\ncapabilities = [\"pull\", \"resolve\"]\n%s%s",
+				mirror,
+				trust,
+				login(u.Host),
+			)
 		}
 		errs = append(errs, atomicfile.WriteFile(filepath.Join(dir, host, "hosts.toml"), text, 0o600))
 	}

@@ -155,7 +155,10 @@ func (s scrub) examine(ctx context.Context, image images.Image) (found *flaw, er
 		if file, err := s.compare(ctx, manifest.Layers[i], snapshot); err != nil {
 			return nil, err
 		} else if file != "" {
-			return &flaw{snapshot: snapshot, cause: fmt.Sprintf("%s of layer %d is not as it was unpacked", file, i+1)}, nil
+			return &flaw{
+				snapshot: snapshot,
+				cause:    fmt.Sprintf("%s of layer %d is not as it was unpacked", file, i+1),
+			}, nil
 		}
 		s.read[snapshot] = true
 	}

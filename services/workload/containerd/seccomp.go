@@ -19,7 +19,8 @@ func keepInQuota(spec *specs.Spec) {
 	if spec.Linux == nil || spec.Linux.Seccomp == nil || spec.Linux.Seccomp.DefaultAction != specs.ActErrno {
 		return
 	}
-	if p := spec.Process; p != nil && p.Capabilities != nil && slices.Contains(p.Capabilities.Bounding, "CAP_SYS_ADMIN") {
+	if p := spec.Process; p != nil && p.Capabilities != nil &&
+		slices.Contains(p.Capabilities.Bounding, "CAP_SYS_ADMIN") {
 		return
 	}
 	profile, allowed := spec.Linux.Seccomp, false
@@ -32,7 +33,11 @@ func keepInQuota(spec *specs.Spec) {
 		return
 	}
 	for _, request := range allBut(0, 0, setFlags, setAttributes) {
-		rule := specs.LinuxSyscall{Names: []string{"ioctl"}, Action: specs.ActAllow, Args: []specs.LinuxSeccompArg{request}}
+		rule := specs.LinuxSyscall{
+			Names:  []string{"ioctl"},
+			Action: specs.ActAllow,
+			Args:   []specs.LinuxSeccompArg{request},
+		}
 		profile.Syscalls = append(profile.Syscalls, rule)
 	}
 }

@@ -51,7 +51,10 @@ type Containerd struct {
 func (c Containerd) Service() graph.Service {
 	const grace = 10 * time.Second
 	return graph.Service{
-		Name: nodeconfig.ContainerdService, Needs: graph.Keys(c.Drivers, c.Proxy, c.Data, c.PodNetwork), Provides: graph.Keys(c.Socket), StopTimeout: grace + 5*time.Second,
+		Name:        nodeconfig.ContainerdService,
+		Needs:       graph.Keys(c.Drivers, c.Proxy, c.Data, c.PodNetwork),
+		Provides:    graph.Keys(c.Socket),
+		StopTimeout: grace + 5*time.Second,
 		Run: func(ctx context.Context) error {
 			if err := c.Drivers.Get(ctx).Load("overlay"); err != nil {
 				return err
@@ -59,7 +62,14 @@ func (c Containerd) Service() graph.Service {
 			if err := c.finishDiscarding(ctx); err != nil {
 				return err
 			}
-			child := process.Child[begin, ready]{Name: ProcessName, Log: "containerd", Path: layout.Init, Env: c.Proxy.Get(ctx).Environment(), Grace: grace, Talk: c.talk}
+			child := process.Child[begin, ready]{
+				Name:  ProcessName,
+				Log:   "containerd",
+				Path:  layout.Init,
+				Env:   c.Proxy.Get(ctx).Environment(),
+				Grace: grace,
+				Talk:  c.talk,
+			}
 			err := child.Supervise(ctx, c.Reaper, c.Logs)
 			if err != nil {
 				damage := c.condemnIfDamaged(ctx)

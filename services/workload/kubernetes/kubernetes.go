@@ -68,7 +68,11 @@ type Process struct {
 // Service returns the service.
 func (p Process) Service() graph.Service {
 	s := graph.Service{
-		Name: Name, Needs: slices.Concat(graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy), p.After),
+		Name: Name,
+		Needs: slices.Concat(
+			graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy),
+			p.After,
+		),
 		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.Containerd),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
@@ -77,10 +81,21 @@ func (p Process) Service() graph.Service {
 				graph.Trouble(ctx, errors.New("waiting for the control plane's settings"))
 				return nil
 			}
-			child := process.Child[kubelink.Down, kubelink.Up]{Name: Name, Log: Name, Path: layout.Kubernetes, Env: p.environment(ctx), Grace: grace, Talk: p.talk}
+			child := process.Child[kubelink.Down, kubelink.Up]{
+				Name:  Name,
+				Log:   Name,
+				Path:  layout.Kubernetes,
+				Env:   p.environment(ctx),
+				Grace: grace,
+				Talk:  p.talk,
+			}
 			err := child.Supervise(ctx, p.Reaper, p.Logs)
 			// The announcer's addresses outlast its process, but not the node's membership, nor their ranges.
-			if p.MemberCache.Get(ctx).View().Refusal() != "" || !slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs) {
+			if p.MemberCache.Get(ctx).View().Refusal() != "" ||
+				!slices.Equal(
+					p.Settings.Get(ctx).LoadBalancerCIDRs,
+					p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs,
+				) {
 				releaseErr := floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx))
 				return errors.Join(err, releaseErr)
 			}
@@ -111,11 +126,24 @@ func (p Process) config(ctx context.Context) kubelink.Config {
 		own.ControlPlane = nil
 	}
 	return kubelink.Config{
-		Kubernetes: own, Taints: p.Holder.Get(ctx).Current().Taints, ClusterDomain: k.ClusterDomain,
-		NodeName: id.Name, BootID: p.BootID, Address: address, NodeAddresses: id.NodeAddresses(id.Index, address), Credentials: p.Credentials.Get(ctx),
-		PodRanges: id.PodRanges(), ClusterPodRanges: id.ClusterPodRanges(), ServiceRanges: id.ServiceRanges(), LoadBalancerRanges: ranges.Parse(own.LoadBalancerCIDRs),
-		Slowdown: id.Cluster.Slowdown, Worker: self != nil && self.Has(config.Worker),
-		InNamespaces: p.InNamespaces, PodNetwork: k.PodNetwork != config.PodNetworkNone, Proxy: *k.Proxy, DNS: *k.DNS,
+		Kubernetes:         own,
+		Taints:             p.Holder.Get(ctx).Current().Taints,
+		ClusterDomain:      k.ClusterDomain,
+		NodeName:           id.Name,
+		BootID:             p.BootID,
+		Address:            address,
+		NodeAddresses:      id.NodeAddresses(id.Index, address),
+		Credentials:        p.Credentials.Get(ctx),
+		PodRanges:          id.PodRanges(),
+		ClusterPodRanges:   id.ClusterPodRanges(),
+		ServiceRanges:      id.ServiceRanges(),
+		LoadBalancerRanges: ranges.Parse(own.LoadBalancerCIDRs),
+		Slowdown:           id.Cluster.Slowdown,
+		Worker:             self != nil && self.Has(config.Worker),
+		InNamespaces:       p.InNamespaces,
+		PodNetwork:         k.PodNetwork != config.PodNetworkNone,
+		Proxy:              *k.Proxy,
+		DNS:                *k.DNS,
 	}
 }
 
@@ -188,7 +216,10 @@ func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *m
 			}
 		}
 		for _, name := range view.Serving() {
-			now.APIServers = append(now.APIServers, id.NodeAddresses(view.Members[name].Index, view.Records[name].Address)[0].String())
+			now.APIServers = append(
+				now.APIServers,
+				id.NodeAddresses(view.Members[name].Index, view.Records[name].Address)[0].String(),
+			)
 		}
 		if !reflect.DeepEqual(now, sent) && c.Send(kubelink.Down{Cluster: &now}) != nil {
 			return // Receive fails too, and reports it

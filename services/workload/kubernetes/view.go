@@ -111,7 +111,13 @@ func (v *View) update(c *conn, config kubelink.Config, reported []graph.Status) 
 				s.Restarts += v.earlier[s.Name]
 			}
 			s.LastError = cmp.Or(s.LastError, old.LastError)
-			s.FirstStarted, s.FirstReady = cmp.Or(old.FirstStarted, s.FirstStarted), cmp.Or(old.FirstReady, s.FirstReady)
+			s.FirstStarted, s.FirstReady = cmp.Or(
+				old.FirstStarted,
+				s.FirstStarted,
+			), cmp.Or(
+				old.FirstReady,
+				s.FirstReady,
+			)
 			v.remote[i] = s
 		}
 	})

@@ -29,7 +29,12 @@ func Measure() (Resources, error) {
 	if err := unix.Statfs(layout.Data, &data); err != nil {
 		return Resources{}, err
 	}
-	r := Resources{int64(info.Totalram) * int64(info.Unit), 1000 * int64(runtime.NumCPU()), 1 << 30, int64(data.Blocks) * data.Bsize}
+	r := Resources{
+		int64(info.Totalram) * int64(info.Unit),
+		1000 * int64(runtime.NumCPU()),
+		1 << 30,
+		int64(data.Blocks) * data.Bsize,
+	}
 	for _, name := range []string{"kernel.threads-max", "kernel.pid_max"} {
 		text, err := sysctl.Get(name)
 		if err != nil {
@@ -47,7 +52,12 @@ func Measure() (Resources, error) {
 // System returns the part that pods do not get. A controller's is larger.
 // The kernel allows some 8,000 tasks for each GiB. So many would use up the memory first, and then stall the system while they all reclaim it.
 func (r Resources) System(controller bool) Resources {
-	s := Resources{Memory: 96*mib + min(r.Memory/20, 4*gib), MilliCPU: 50 + r.MilliCPU/100, PIDs: r.PIDs * 70 / 100, Disk: r.Disk / 50}
+	s := Resources{
+		Memory:   96*mib + min(r.Memory/20, 4*gib),
+		MilliCPU: 50 + r.MilliCPU/100,
+		PIDs:     r.PIDs * 70 / 100,
+		Disk:     r.Disk / 50,
+	}
 	if controller {
 		s.Memory, s.MilliCPU = s.Memory+320*mib+min(r.Memory/20, 8*gib), 2*s.MilliCPU
 	}

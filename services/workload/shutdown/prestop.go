@@ -33,7 +33,10 @@ type httpGet struct {
 // preStop runs the hook that the kubelet noted on the container, if any.
 func preStop(ctx context.Context, client cri.RuntimeServiceClient, c *cri.Container, address string) error {
 	var h handler
-	if err := json.Unmarshal([]byte(cmp.Or(c.GetAnnotations()["io.kubernetes.container.preStopHandler"], "{}")), &h); err != nil {
+	if err := json.Unmarshal(
+		[]byte(cmp.Or(c.GetAnnotations()["io.kubernetes.container.preStopHandler"], "{}")),
+		&h,
+	); err != nil {
 		return err
 	}
 	switch {
@@ -43,7 +46,11 @@ func preStop(ctx context.Context, client cri.RuntimeServiceClient, c *cri.Contai
 	case h.Sleep != nil:
 		graph.Sleep(ctx, time.Duration(h.Sleep.Seconds)*time.Second)
 	case h.HTTPGet != nil:
-		return h.HTTPGet.call(ctx, cmp.Or(h.HTTPGet.Host, address, "127.0.0.1"), c.GetAnnotations()["io.kubernetes.container.ports"])
+		return h.HTTPGet.call(
+			ctx,
+			cmp.Or(h.HTTPGet.Host, address, "127.0.0.1"),
+			c.GetAnnotations()["io.kubernetes.container.ports"],
+		)
 	}
 	return nil
 }
@@ -62,7 +69,12 @@ func (g httpGet) call(ctx context.Context, host, declaredPorts string) error {
 			port = strconv.Itoa(p.ContainerPort)
 		}
 	}
-	url := fmt.Sprintf("%s://%s/%s", strings.ToLower(cmp.Or(g.Scheme, "http")), net.JoinHostPort(host, port), strings.TrimPrefix(g.Path, "/"))
+	url := fmt.Sprintf(
+		"%s://%s/%s",
+		strings.ToLower(cmp.Or(g.Scheme, "http")),
+		net.JoinHostPort(host, port),
+		strings.TrimPrefix(g.Path, "/"),
+	)
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err

@@ -47,7 +47,13 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	// The member's folder is in an earlier one of this test's.
 	folder := must(filepath.Glob(filepath.Join(filepath.Dir(t.TempDir()), "*", "alone")))[0]
 	must(client.Put(t.Context(), "/registry/note", "worth keeping"))
-	if err := Write(t.Context(), writer, &bytes.Buffer{}, folder); err == nil || !strings.Contains(err.Error(), "lacks the cluster's keys") {
+	if err := Write(
+		t.Context(),
+		writer,
+		&bytes.Buffer{},
+		folder,
+	); err == nil ||
+		!strings.Contains(err.Error(), "lacks the cluster's keys") {
 		t.Errorf("with etcd's data alone: %v", err)
 	}
 

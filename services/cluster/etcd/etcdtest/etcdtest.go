@@ -44,10 +44,17 @@ type Member struct {
 // New returns a cluster with no members.
 func New(t testing.TB) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, dir: t.TempDir(), host: fmt.Sprintf("127.%d.%d.1", 200+rand.N(50), rand.N(256)), members: map[string]*Member{}}
+	c := &Cluster{
+		t:       t,
+		dir:     t.TempDir(),
+		host:    fmt.Sprintf("127.%d.%d.1", 200+rand.N(50), rand.N(256)),
+		members: map[string]*Member{},
+	}
 	var err error
 	if c.authority, err = pki.NewCA("etcd"); err == nil {
-		c.leaf, err = c.authority.Issue(pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1", "etcd.keelson.test"}, Client: true})
+		c.leaf, err = c.authority.Issue(
+			pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1", "etcd.keelson.test"}, Client: true},
+		)
 	}
 	if err == nil {
 		err = kubecerts.WriteCertificate(filepath.Join(c.dir, "leaf"), c.authority, c.leaf)
@@ -67,8 +74,19 @@ func (c *Cluster) Member(name string) *Member {
 		port := 10000 + layout.EtcdClientPort + 2*len(c.members)
 		peer := fmt.Sprintf("%s:%d", c.host, port+1)
 		c.members[name] = &Member{cluster: c, config: etcd.Config{
-			Name: name, Token: "test", Slowdown: 1, DataDir: filepath.Join(c.dir, name), ClientAddress: fmt.Sprintf("%s:%d", c.host, port), PeerAddress: peer, PeerName: peer,
-			HTTPSocket: filepath.Join(c.dir, fmt.Sprint(port)), Credential: filepath.Join(c.dir, "leaf"), CAs: filepath.Join(c.dir, "roots"),
+			Name:          name,
+			Token:         "test",
+			Slowdown:      1,
+			DataDir:       filepath.Join(c.dir, name),
+			ClientAddress: fmt.Sprintf("%s:%d", c.host, port),
+			PeerAddress:   peer,
+			PeerName:      peer,
+			HTTPSocket: filepath.Join(
+				c.dir,
+				fmt.Sprint(port),
+			),
+			Credential: filepath.Join(c.dir, "leaf"),
+			CAs:        filepath.Join(c.dir, "roots"),
 		}}
 	}
 	return c.members[name]
@@ -144,7 +162,10 @@ func (m *Member) Dial() *clientv3.Client {
 		}
 		return nil
 	})
-	client, err := etcd.Member{Endpoint: "https://" + m.config.ClientAddress, TLS: &tls.Config{RootCAs: c.authority.Pool(), Certificates: []tls.Certificate{c.leaf.TLS()}}}.Dial()
+	client, err := etcd.Member{
+		Endpoint: "https://" + m.config.ClientAddress,
+		TLS:      &tls.Config{RootCAs: c.authority.Pool(), Certificates: []tls.Certificate{c.leaf.TLS()}},
+	}.Dial()
 	if err != nil {
 		c.t.Fatal(err)
 	}

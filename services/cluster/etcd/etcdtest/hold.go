@@ -21,13 +21,16 @@ func (m *Member) HoldMessage() (fail func()) {
 	defer listener.Close()
 	held := make(chan struct{})
 	hold := sync.OnceFunc(func() { close(held) })
-	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == rafthttp.RaftPrefix {
-			hold()
-			<-r.Context().Done()
-		}
-		panic(http.ErrAbortHandler)
-	})}
+	server := &http.Server{
+		ReadHeaderTimeout: time.Minute,
+		Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == rafthttp.RaftPrefix {
+				hold()
+				<-r.Context().Done()
+			}
+			panic(http.ErrAbortHandler)
+		}),
+	}
 	go func() { _ = server.Serve(listener) }() // it ends with the listener
 	fail = func() { server.Close() }
 	c.t.Cleanup(fail)

@@ -61,7 +61,12 @@ func (u Maintenance) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	k := keeper{client, u.Etcd.Get(ctx), u.MemberCache.Get(ctx), time.Duration(u.Identity.Get(ctx).Cluster.Slowdown) * time.Second}
+	k := keeper{
+		client,
+		u.Etcd.Get(ctx),
+		u.MemberCache.Get(ctx),
+		time.Duration(u.Identity.Get(ctx).Cluster.Slowdown) * time.Second,
+	}
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { k.watchForStraying(ctx) })
@@ -100,7 +105,10 @@ func (k keeper) look(ctx context.Context) error {
 		return err
 	}
 	alarmed := func(kind etcdserverpb.AlarmType) bool {
-		return slices.ContainsFunc(status.Errors, func(text string) bool { return strings.Contains(text, kind.String()) })
+		return slices.ContainsFunc(
+			status.Errors,
+			func(text string) bool { return strings.Contains(text, kind.String()) },
+		)
 	}
 	full, corrupt := alarmed(etcdserverpb.AlarmType_NOSPACE), alarmed(etcdserverpb.AlarmType_CORRUPT)
 	switch graph.Describe(ctx, s.warning()); {
@@ -109,7 +117,12 @@ func (k keeper) look(ctx context.Context) error {
 	case full:
 		graph.Trouble(ctx, fmt.Errorf("%s, with %s, and takes only deletions until a tenth is free", Full, s))
 		// The apiserver's own compaction begins with a write.
-		if _, err := k.etcd.Compact(ctx, status.Header.Revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
+		if _, err := k.etcd.Compact(
+			ctx,
+			status.Header.Revision,
+			clientv3.WithCompactPhysical(),
+		); err != nil &&
+			!errors.Is(err, rpctypes.ErrCompacted) {
 			return fmt.Errorf("compact: %w", err)
 		}
 	default:
@@ -168,7 +181,9 @@ func (k keeper) clearAlarms(ctx context.Context, status *clientv3.StatusResponse
 			if !s.roomy() || a.MemberID != self && i >= 0 && v.Presence[list.Members[i].Name].Quorate {
 				continue
 			}
-		case status.Leader != self, a.MemberID == self, a.MemberID == 0 && len(list.Members) > 1: // the last says that there is no majority
+		case status.Leader != self,
+			a.MemberID == self,
+			a.MemberID == 0 && len(list.Members) > 1: // the last says that there is no majority
 			continue
 		case i >= 0 && v.Presence[list.Members[i].Name].Quorate:
 			continue // it has yet to see the alarm, and so would not know its data to be damaged

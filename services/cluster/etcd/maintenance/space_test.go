@@ -19,8 +19,17 @@ func TestOneMemberDefragmentsAtATime(t *testing.T) {
 		"one is away":                   {a: well},
 		"one is away, and it is urgent": {a: well, urgent: true, want: true},
 	} {
-		v := membership.View{Self: "b", Presence: map[string]membership.Presence{"a": c.a, "b": busy, "c": c.c},
-			List: membership.List{Members: map[string]*membership.Member{"a": {Name: "a", EtcdID: "1"}, "b": {Name: "b", EtcdID: "2"}, "c": {Name: "c", EtcdID: "3"}}}}
+		v := membership.View{
+			Self:     "b",
+			Presence: map[string]membership.Presence{"a": c.a, "b": busy, "c": c.c},
+			List: membership.List{
+				Members: map[string]*membership.Member{
+					"a": {Name: "a", EtcdID: "1"},
+					"b": {Name: "b", EtcdID: "2"},
+					"c": {Name: "c", EtcdID: "3"},
+				},
+			},
+		}
 		if got := mayDefragment(v, c.urgent, c.agreeing); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
