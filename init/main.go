@@ -1,5 +1,5 @@
 // Init is PID 1 of a Keelson node. Started under another name, it is one of
-// its own children. graph.go is the boot sequence, and values.go its edges.
+// its own children. graph.go is the boot sequence: start there.
 package main
 
 import (

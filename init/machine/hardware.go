@@ -60,7 +60,7 @@ func onHardware() (Machine, error) {
 }
 
 // hardwareServices mounts ephemeral storage, loads drivers and opens the disk.
-func (m Machine) hardwareServices(v Values, store *logs.Store, button power.Switch) []graph.Service {
+func (m Machine) hardwareServices(v Outputs, store *logs.Store, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	partitioned := graph.NewValue[*disk.Disk]("the partitions")
 	state := volume.Volume{

@@ -48,7 +48,7 @@ func New() (Machine, error) {
 }
 
 // Services returns those that provide the [Values].
-func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []graph.Service {
+func (m Machine) Services(v Outputs, store *logs.Store, button power.Switch) []graph.Service {
 	if m.InNamespaces {
 		return namespaceServices(v, button)
 	}
@@ -58,8 +58,8 @@ func (m Machine) Services(v Values, store *logs.Store, button power.Switch) []gr
 // dataLinks are the symbolic links at the top of the data partition.
 func dataLinks() map[string]string { return map[string]string{"run": "/run", "lock": "/run/lock"} }
 
-// Values are those that the machine's own services provide.
-type Values struct {
+// Outputs are those that the machine's own services provide.
+type Outputs struct {
 	// Devices is nil in namespaces, where the drivers are the host's.
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
@@ -68,9 +68,9 @@ type Values struct {
 	Recoverable *graph.Value[diskkeys.Recoverable]
 }
 
-// NewValues returns the values for one graph.
-func NewValues() Values {
-	return Values{
+// NewOutputs returns the values for one graph.
+func NewOutputs() Outputs {
+	return Outputs{
 		Devices:     graph.NewValue[*modules.Index]("devices"),
 		State:       graph.NewValue[volume.Mounted]("the state partition"),
 		Data:        graph.NewValue[volume.Mounted]("the data partition"),

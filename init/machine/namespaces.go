@@ -56,7 +56,7 @@ func inNamespaces() (Machine, error) {
 
 // namespaceServices have the names of those of real hardware. There are no drivers to load, and the partitions are
 // folders that are mounted already.
-func namespaceServices(v Values, button power.Switch) []graph.Service {
+func namespaceServices(v Outputs, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	return []graph.Service{
 		mounts.Service(mounts.Scratch(), raiseFileLimit, ephemeral),

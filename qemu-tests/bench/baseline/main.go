@@ -73,7 +73,7 @@ func main() {
 }
 
 func (s system) services() []graph.Service {
-	hardware := machine.NewValues()
+	hardware := machine.NewOutputs()
 	var (
 		leases     = graph.NewValue[uplink.Leases]("leases")
 		plan       = graph.NewValue[uplink.Plan]("plan")

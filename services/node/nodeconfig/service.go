@@ -18,8 +18,8 @@ import (
 	"github.com/keelson-os/keelson/storage/bootinfo"
 )
 
-// Values are the parts of the assignment in force. Each is provided again only when it changes.
-type Values struct {
+// Outputs are the parts of the assignment in force. Each is provided again only when it changes.
+type Outputs struct {
 	Holder     *graph.Value[*Holder]
 	Network    *graph.Value[uplink.Plan]
 	Kernel     *graph.Value[Kernel]
@@ -38,9 +38,9 @@ type Values struct {
 	Quota      *graph.Value[Quota]
 }
 
-// NewValues returns the values for one graph.
-func NewValues() Values {
-	return Values{
+// NewOutputs returns the values for one graph.
+func NewOutputs() Outputs {
+	return Outputs{
 		graph.NewValue[*Holder](
 			"the settings",
 		),
@@ -69,7 +69,7 @@ func NewValues() Values {
 }
 
 // Service is the service "settings". It only watches the identity, since a machine needs a network to get one.
-func (v Values) Service(
+func (v Outputs) Service(
 	self *graph.Value[*identity.Identity],
 	seed *graph.Value[identity.Search],
 	plate *graph.Value[bootinfo.Info],
@@ -141,7 +141,7 @@ func lastNetwork(
 
 // standIn keeps a node reachable whose settings did not open, and returns what is wrong. If they are missing, it also
 // lets etcd run where its data lies, so that package repair can fetch them. Nothing else runs on made-up settings.
-func (v Values) standIn(ctx context.Context, shown map[graph.Key]string, network config.Network, failure error) error {
+func (v Outputs) standIn(ctx context.Context, shown map[graph.Key]string, network config.Network, failure error) error {
 	missing := errors.Is(failure, fs.ErrNotExist)
 	provide(ctx, shown, v.Network, uplink.Plan{Network: network, Known: missing})
 	if !missing {
@@ -175,7 +175,7 @@ func StandIn(
 	return a, true
 }
 
-func (v Values) publisher(
+func (v Outputs) publisher(
 	ctx context.Context, shown map[graph.Key]string, store *logs.Store,
 ) func(current, good Assignment) {
 	return func(a, good Assignment) {

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/network/hosts"
+	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/cluster/firewall"
+	"github.com/keelson-os/keelson/services/cluster/peerapi"
+	"github.com/keelson-os/keelson/services/node/clock"
+)
+
+func (w *wiring) baseFirewall() graph.Service {
+	return w.rules.Base(w.machine.Devices, w.firewall.Guarded)
+}
+
+func (w *wiring) links() graph.Service {
+	return uplink.Uplink{
+		LinkType:   w.node.LinkType,
+		ResolvConf: layout.ResolvConf,
+		Devices:    w.machine.Devices,
+		Guarded:    w.firewall.Guarded,
+		Plan:       w.config.Network,
+		State:      w.uplink.Leases,
+	}.Service()
+}
+
+func (w *wiring) address() graph.Service {
+	return uplink.Choose(w.uplink.Leases, w.uplink.State, w.uplink.Address)
+}
+
+func (w *wiring) clock() graph.Service {
+	return clock.Clock[*peerapi.Node]{
+		Controllers: w.peers.Node,
+		Adjuster:    w.node.Clock,
+		Floor:       w.node.release.Built,
+		Network:     w.uplink.Leases,
+		Settings:    w.config.Time,
+		Epoch:       w.time.Epoch,
+		State:       w.time.State,
+	}.Service()
+}
+
+func (w *wiring) hostsFile() graph.Service {
+	return hosts.Service(layout.Hosts, w.identity.Names, w.uplink.Address, w.membership.Hosts, w.hosts.Written)
+}
+
+func (w *wiring) fullFirewall() graph.Service {
+	return w.rules.Service(firewall.Values{
+		Drivers:     w.machine.Devices,
+		Identity:    w.identity.Identity,
+		MemberCache: w.membership.Cache,
+		Settings:    w.config.Firewall,
+		Closed:      w.firewall.Closed,
+	})
+}

@@ -1,0 +1,15 @@
+package shutdown
+
+import "github.com/keelson-os/keelson/base/graph"
+
+// Outputs are the values that this package's services provide to the graph.
+type Outputs struct {
+	Guarded *graph.Value[Guarded]
+}
+
+// NewOutputs returns the values for one graph.
+func NewOutputs() Outputs {
+	return Outputs{
+		Guarded: graph.NewValue[Guarded]("the pods' shutdown"),
+	}
+}
