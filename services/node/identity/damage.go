@@ -12,8 +12,8 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// Missing returns the words for a file that the node once had. The node API chooses its advice by them.
-func Missing(path string) string { return "the state partition is damaged: " + path + " is missing" }
+// Missing returns the text of [MissingFile].
+func Missing(path string) string { return MissingFile(path).Error() }
 
 // firstPresent returns the first of paths that exists under root, or "". A link counts, though its disk is not mounted.
 func firstPresent(root string, paths ...string) (string, error) {
@@ -47,10 +47,10 @@ func CheckBlank(root string) error {
 	for _, find := range finders {
 		trace, err := find(root)
 		if err != nil {
-			return fmt.Errorf("%s, and %w", Missing(layout.Identity), err)
+			return fmt.Errorf("%w, and %w", MissingFile(layout.Identity), err)
 		}
 		if trace != "" {
-			return fmt.Errorf("%s, though %s shows that this node has had one", Missing(layout.Identity), trace)
+			return fmt.Errorf("%w, though %s shows that this node has had one", MissingFile(layout.Identity), trace)
 		}
 	}
 	return nil
