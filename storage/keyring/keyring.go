@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/storage/escrow"
 	"github.com/keelson-os/keelson/storage/luks"
 	"github.com/keelson-os/keelson/storage/tpm"
@@ -57,17 +58,32 @@ type Status struct {
 	InTransition bool
 }
 
-// Warning says how little the disks are protected, or is "".
-func (s Status) Warning() string {
+// WarningCode returns the code of the weakness in the disks' protection, or "" if there is none.
+func (s Status) WarningCode() reason.Code {
 	switch {
-	case s.Locked:
+	case s.Locked: // the state partition's service reports that as its trouble
 		return ""
 	case s.Has.TPM && s.Unsealed != nil:
-		return "the disks will be locked again at the next boot: " + s.Unsealed.Error()
+		return reason.DisksWillLock
 	case s.Unsealed != nil:
-		return "the disks are encrypted, but their passphrases are not sealed to a TPM: whoever holds a disk can read it (" + s.Unsealed.Error() + ")"
+		return reason.DisksNotSealed
 	case s.Has.TPM && !s.Has.SecureBoot:
-		return "the disks are sealed to the TPM, but Secure Boot is off: a disk alone is safe, and whoever holds the whole machine can read it"
+		return reason.SecureBootOff
+	}
+	return ""
+}
+
+// Warning describes that weakness to an operator, or returns "".
+func (s Status) Warning() string {
+	switch s.WarningCode() {
+	case reason.DisksWillLock:
+		return "the disks will be locked again at the next boot: " + s.Unsealed.Error()
+	case reason.DisksNotSealed:
+		return "the disks are encrypted, but their passphrases are not sealed to a TPM: " +
+			"whoever holds a disk can read it (" + s.Unsealed.Error() + ")"
+	case reason.SecureBootOff:
+		return "the disks are sealed to the TPM, but Secure Boot is off: " +
+			"a disk alone is safe, and whoever holds the whole machine can read it"
 	}
 	return ""
 }
