@@ -24,7 +24,6 @@ const (
 	IdentityMissing          Code = "IdentityMissing"
 	IdentityDamaged          Code = "IdentityDamaged"
 	SettingsMissing          Code = "SettingsMissing"
-	MemberListMissing        Code = "MemberListMissing"
 	ControllerSecretsMissing Code = "ControllerSecretsMissing"
 	StateFileDamaged         Code = "StateFileDamaged"
 )
@@ -164,11 +163,6 @@ func stateFileCodes() []Entry {
 			Code:    SettingsMissing,
 			Meaning: "The node's part of the configuration, settings.json, is gone from the state partition.",
 			Advice:  "wait; the node fetches its settings again as soon as etcd has a quorum, or with a restore",
-		},
-		{
-			Code:    MemberListMissing,
-			Meaning: "The node's copy of the member list, roster.json, is gone from the state partition.",
-			Advice:  waitOrRestore,
 		},
 		{
 			Code:    ControllerSecretsMissing,
