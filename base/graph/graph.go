@@ -6,12 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/base/notify"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // A failed service waits between half and all of a delay that doubles from
@@ -32,7 +33,7 @@ type Graph struct {
 	mu       sync.Mutex
 	base     context.Context // parent of every run's context; nil before Run
 	stopping bool
-	changed  chan struct{} // closed and replaced on every change
+	changes  notify.Notifier
 }
 
 // node is a service and its place in the graph.
@@ -46,7 +47,7 @@ type node struct {
 	run     *run        // nil while the service is not running
 	lastRun *run        // stays when it has ended
 	backoff *time.Timer // nil unless it is waiting out a failure
-	delay   time.Duration
+	delays  retry.Backoff
 	status  Status
 }
 
@@ -76,6 +77,7 @@ func New(logger func(service string) *slog.Logger, services ...Service) (*Graph,
 	}
 	for _, n := range nodes {
 		n.log = logger(n.Name)
+		n.delays = retry.Backoff{First: minBackoff, Max: maxBackoff, Jitter: true}
 		n.status = Status{
 			Name:    n.Name,
 			Needs:   providers(n.needs),
@@ -84,7 +86,7 @@ func New(logger func(service string) *slog.Logger, services ...Service) (*Graph,
 			Since:   time.Now(),
 		}
 	}
-	return &Graph{nodes: nodes, changed: make(chan struct{})}, nil
+	return &Graph{nodes: nodes}, nil
 }
 
 // Run starts the services. When ctx ends it stops them in reverse order, and
@@ -101,7 +103,7 @@ func (g *Graph) Run(ctx context.Context) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for slices.ContainsFunc(g.nodes, alive) {
-		changed := g.changed
+		changed := g.changes.Changed()
 		g.mu.Unlock()
 		<-changed
 		g.mu.Lock()
@@ -132,8 +134,7 @@ func (g *Graph) change(f func()) {
 	if g.base != nil {
 		g.reconcile()
 	}
-	close(g.changed)
-	g.changed = make(chan struct{})
+	g.changes.Notify()
 }
 
 // reconcile is the whole scheduler. It looks only at the present state, so
@@ -245,11 +246,10 @@ func (g *Graph) finish(r *run, err error) {
 
 func (g *Graph) backOff(n *node, ranFor time.Duration) {
 	if ranFor >= steadyAfter {
-		n.delay = 0
+		n.delays.Reset()
 	}
-	n.delay = min(max(2*n.delay, minBackoff), maxBackoff)
 	var timer *time.Timer
-	timer = time.AfterFunc(n.delay/2+rand.N(n.delay/2), func() {
+	timer = time.AfterFunc(n.delays.Next(), func() {
 		g.change(func() {
 			if n.backoff == timer {
 				n.backoff = nil

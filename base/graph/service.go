@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // A Service is one supervised function.
@@ -80,17 +81,8 @@ func Log(ctx context.Context) *slog.Logger {
 	return current(ctx).node.log
 }
 
-// Sleep waits for d, and reports whether ctx is still alive.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+// Sleep is [retry.Sleep].
+func Sleep(ctx context.Context, d time.Duration) bool { return retry.Sleep(ctx, d) }
 
 // Rest follows work that began then and grows with the cluster, so that it takes at most a fifth of the time.
 // It is never longer than a second, since the work may only have waited for a busy machine.
@@ -99,13 +91,15 @@ func Rest(ctx context.Context, began time.Time) { Sleep(ctx, min(4*time.Since(be
 // Persist calls try until it works, and shows each failure as the service's trouble.
 // It is for waiting on another machine, which is no failure of this one's.
 func Persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: 4 * time.Second}
+	for {
 		result, err := try()
 		if err == nil {
 			Trouble(ctx, nil)
 			return result, nil
 		}
-		if Trouble(ctx, err); !Sleep(ctx, pause) {
+		Trouble(ctx, err)
+		if !backoff.Wait(ctx) {
 			return result, ctx.Err()
 		}
 	}

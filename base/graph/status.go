@@ -65,8 +65,11 @@ func (g *Graph) Statuses() ([]Status, <-chan struct{}) {
 	for i, n := range g.nodes {
 		all[i] = n.status
 	}
-	return all, g.changed
+	return all, g.changes.Changed()
 }
+
+// Changed returns a channel that is closed when any status may have changed.
+func (g *Graph) Changed() <-chan struct{} { return g.changes.Changed() }
 
 // Explain follows a service's trouble to its root cause, as in "apiserver
 // waits for consensus: no quorum". It returns "" for a service that works.

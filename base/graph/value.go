@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+
+	"github.com/keelson-os/keelson/base/notify"
 )
 
 // A Key is a [Value] of whatever type, as listed in a [Service].
@@ -149,6 +151,28 @@ func Changes(ctx context.Context, values ...Key) iter.Seq[struct{}] {
 	}
 }
 
+// Source announces each later change to any of the watched values, until ctx ends. It is an input for a reconcile loop.
+func Source(ctx context.Context, values ...Key) notify.Source {
+	var notifier notify.Notifier
+	last, changed := versions(ctx, values)
+	go func() {
+		for {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return
+			}
+			var seen []int
+			seen, changed = versions(ctx, values)
+			if !slices.Equal(seen, last) {
+				last = seen
+				notifier.Notify()
+			}
+		}
+	}()
+	return &notifier
+}
+
 // versions gives 0 for a value that is not there.
 func versions(ctx context.Context, values []Key) ([]int, <-chan struct{}) {
 	r := current(ctx)
@@ -160,7 +184,7 @@ func versions(ctx context.Context, values []Key) ([]int, <-chan struct{}) {
 			seen[i] = v.version
 		}
 	}
-	return seen, r.graph.changed
+	return seen, r.graph.changes.Changed()
 }
 
 // mustBeIn keeps the declared edges honest.
