@@ -2,9 +2,13 @@ package namespaces
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/keelson-os/keelson/base/graph/graphtest"
@@ -125,12 +129,22 @@ func (c *cluster) allAddressesChange(t *testing.T) {
 }
 
 func (c *cluster) aDeadControllerIsReplaced(t *testing.T) {
+	etcdOnC := netip.AddrPortFrom(c.nodes["c"].Host.Addr(), layout.EtcdPeerPort)
+	idle := must[net.Conn](t)(c.nodes["a"].Inside().Dial(t.Context(), etcdOnC.String()))
+	defer idle.Close()
 	c.nodes["c"].Off(t)
 	c.AwaitMember(t, "c", "disconnected")
 	c.Refuses(t, "pass --yes", "nodes", "remove", "c")
 	c.Run(t, "nodes", "remove", "c", "--yes")
 	c.expectVoters(t, "a b")
 	c.Refuses(t, "not found", "kubectl", "get", "node", "c")
+	// etcd has such connections too, and would send the new c its snapshot on one.
+	graphtest.Eventually(t, patience, func() error {
+		if _, err := idle.Write([]byte{0}); !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE) {
+			return errors.Join(errors.New("a connection to the dead controller's etcd has not been reset"), err)
+		}
+		return nil
+	})
 	old := c.nodes["c"]
 	c.adopt(t, "c", "--roles", "controller")
 	c.expectVoters(t, "a b c")

@@ -142,7 +142,7 @@ func (c Cluster) explain(t testing.TB) {
 		if node.BootID == "" {
 			continue // it does not answer
 		}
-		commands := []string{"services", "logs kubernetes", "logs kubelet", "logs containerd"}
+		commands := []string{"services", "logs consensus", "logs kubernetes", "logs kubelet", "logs containerd"}
 		for _, resource := range []string{"cpu", "io", "memory"} { // which one a stalled node lacked
 			commands = append(commands, "inspect file /proc/pressure/"+resource)
 		}

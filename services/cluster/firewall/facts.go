@@ -27,6 +27,8 @@ type facts struct {
 	isController         bool
 	members, controllers []netip.Prefix
 	pods, services       []netip.Prefix
+	// formerControllers are the addresses that a controller has had during this boot, and that none has now.
+	formerControllers []netip.Prefix
 	// cards are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
 	cards []string
 }
@@ -67,6 +69,22 @@ func gather(
 	}
 	f.pods = append(f.pods, routedThrough(routes, gateways)...)
 	return f, nil
+}
+
+// controllerHistory holds every address that a controller has had during this boot.
+type controllerHistory map[netip.Prefix]bool
+
+// update adds the controllers' current addresses, and returns all the others.
+func (h controllerHistory) update(current []netip.Prefix) (former []netip.Prefix) {
+	for _, address := range current {
+		h[address] = true
+	}
+	for address := range h {
+		if !slices.Contains(current, address) {
+			former = append(former, address)
+		}
+	}
+	return former
 }
 
 // cardOf returns the MAC address from which the kernel has made a link-local address (RFC 4291, appendix A), or nil.

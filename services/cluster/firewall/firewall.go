@@ -75,7 +75,7 @@ func (f *Firewall) load(ctx context.Context, drivers *modules.Index, rules []byt
 	if bytes.Equal(rules, f.loaded) || isBase && f.loaded != nil {
 		return nil
 	}
-	if err := drivers.Load("nft_ct", "nft_limit", "nft_connlimit"); err != nil {
+	if err := drivers.Load("nft_ct", "nft_limit", "nft_connlimit", "nft_reject_ipv4"); err != nil {
 		return err
 	}
 	if _, err := f.run(ctx, rules, "nft", "-f", "-"); err != nil {
@@ -113,6 +113,7 @@ type Values struct {
 // It does not wait for the settings, since a node that has lost those needs etcd's port to get them back.
 func (f *Firewall) Service(v Values) graph.Service {
 	var wanted nodeconfig.Firewall // as last known, also to the next run
+	history := controllerHistory{}
 	run := func(ctx context.Context) error {
 		go func() {
 			defer graph.Contain(ctx)
@@ -139,6 +140,7 @@ func (f *Firewall) Service(v Values) graph.Service {
 				if err != nil {
 					return Closed{}, err
 				}
+				known.formerControllers = history.update(known.controllers)
 				return Closed{}, f.load(ctx, v.Drivers.Get(ctx), known.rules(), false)
 			})
 			if err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -96,6 +97,21 @@ func TestAMembersCardIsKnownByItsLinkLocalAddress(t *testing.T) {
 		parsed, _ := netip.ParseAddr(address) // a record may have none
 		if got := cardOf(parsed).String(); got != want {
 			t.Errorf("%q gives %q", address, got)
+		}
+	}
+}
+
+func TestAnAddressIsFormerWhileNoControllerHasIt(t *testing.T) {
+	first, second := netip.MustParsePrefix("192.0.2.10/32"), netip.MustParsePrefix("192.0.2.11/32")
+	history := controllerHistory{}
+	for i, step := range []struct{ current, former []netip.Prefix }{
+		{current: []netip.Prefix{first}},
+		{current: []netip.Prefix{second}, former: []netip.Prefix{first}},
+		{current: []netip.Prefix{second}, former: []netip.Prefix{first}},
+		{current: []netip.Prefix{first, second}},
+	} {
+		if got := history.update(step.current); !slices.Equal(got, step.former) {
+			t.Errorf("step %d: the former addresses are %v, want %v", i, got, step.former)
 		}
 	}
 }

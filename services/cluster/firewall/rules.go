@@ -42,7 +42,24 @@ func (f facts) rules() []byte {
 	r.addClusterIPs()
 	r.addForward()
 	r.add("}")
+	r.addEtcdResets()
 	return []byte(r.text.String())
+}
+
+// addEtcdResets ends etcd's connections to the addresses that controllers have left.
+//
+// etcd keeps idle connections by the peer's name, with no deadline for a write. Once a machine at another address has
+// that name, etcd would send it a snapshot on a connection to the old one, and wait 15 minutes for TCP to give up.
+func (r *ruleset) addEtcdResets() {
+	r.add("table ip keelson-etcd", "delete table ip keelson-etcd")
+	if len(r.formerControllers) == 0 {
+		return
+	}
+	addresses := strings.Join(slices.Sorted(slices.Values(ranges.Strings(r.formerControllers))), ", ")
+	r.add("table ip keelson-etcd {", "chain output {", "type filter hook output priority filter;")
+	r.allow("oif lo")
+	r.add(fmt.Sprintf("ip daddr { %s } tcp dport %d reject with tcp reset", addresses, layout.EtcdPeerPort))
+	r.add("}", "}")
 }
 
 func (r *ruleset) add(lines ...string) { r.text.WriteString(strings.Join(lines, "\n") + "\n") }
