@@ -3,56 +3,64 @@ run:
   timeout: 30m
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, gocritic, misspell, nilerr, noctx, nolintlint, revive, unconvert, usestdlibvars, usetesting]
+  enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, gocritic, lll, misspell, nilerr, noctx, nolintlint, revive, unconvert, usestdlibvars, usetesting]
   settings:
-    # The layers. An allowed path wins over a shorter one that is denied. Tests may cross them.
     depguard:
       rules:
-        graph:
+        # The layers, from the bottom. Each imports only itself and those before it. Tests may cross them.
+        base:
           list-mode: lax
-          files: ["${config-path}/services/graph/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/keelson-os/keelson, desc: the graph is a library that knows nothing of Keelson}
-        machine:
+          files: ["${config-path}/base/**", "!$test"]
+          deny: &all [{pkg: github.com/keelson-os/keelson, desc: it is in a later layer}]
+          allow: [&api github.com/keelson-os/keelson/api/, &base github.com/keelson-os/keelson/base/]
+        kernel:
           list-mode: lax
-          files: ["${config-path}/kernel/**", "${config-path}/network/**", "${config-path}/storage/**", "!$test"]
-          deny:
-            - {pkg: github.com/keelson-os/keelson, desc: &machine "drivers, links and disks know nothing of clusters or Kubernetes"}
-            - {pkg: k8s.io, desc: *machine}
-            - {pkg: go.etcd.io/etcd, desc: *machine}
-            - {pkg: github.com/containerd/containerd, desc: *machine}
-          allow:
-            - github.com/keelson-os/keelson/api/config
-            - github.com/keelson-os/keelson/durable
-            - github.com/keelson-os/keelson/kernel/
-            - github.com/keelson-os/keelson/layout
-            - github.com/keelson-os/keelson/network/
-            - github.com/keelson-os/keelson/services/graph
-            - github.com/keelson-os/keelson/services/process
-            - github.com/keelson-os/keelson/storage/
-        services:
+          files: ["${config-path}/kernel/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, &kernel github.com/keelson-os/keelson/kernel/]
+        storage-and-network:
           list-mode: lax
-          files: ["${config-path}/init/**", "${config-path}/services/**", "!$test"]
-          deny:
-            - {pkg: github.com/keelson-os/keelson/kubernetes, desc: "PID 1 reaches the kubernetes process through kubernetes/link"}
-            - {pkg: github.com/keelson-os/keelson/cmd, desc: &host "a node links nothing of the CLI, of local clusters or of tests"}
-            - {pkg: github.com/keelson-os/keelson/localcluster, desc: *host}
-            - {pkg: github.com/keelson-os/keelson/qemu-tests, desc: *host}
-          allow:
-            - github.com/keelson-os/keelson/kubernetes/link
+          files: ["${config-path}/storage/**", "${config-path}/network/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, &storage github.com/keelson-os/keelson/storage/, &network github.com/keelson-os/keelson/network/]
+        image-formats:
+          list-mode: lax
+          files: ["${config-path}/image/**", "!$test", "!${config-path}/image/build*/**"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, &image github.com/keelson-os/keelson/image/]
+        node:
+          list-mode: lax
+          files: ["${config-path}/services/node/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, *image, &node github.com/keelson-os/keelson/services/node/]
+        cluster:
+          list-mode: lax
+          files: ["${config-path}/services/cluster/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, *image, *node, &cluster github.com/keelson-os/keelson/services/cluster/]
+        workload:
+          list-mode: lax
+          files: ["${config-path}/services/workload/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, *image, *node, *cluster, &workload github.com/keelson-os/keelson/services/workload/]
+        node-api:
+          list-mode: lax
+          files: ["${config-path}/services/api/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, *image, *node, *cluster, *workload, &nodeapi github.com/keelson-os/keelson/services/api/]
+        programs:
+          list-mode: lax
+          files: ["${config-path}/init/**", "${config-path}/kubernetes/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, *image, *node, *cluster, *workload, *nodeapi, &init github.com/keelson-os/keelson/init/, &kubernetes github.com/keelson-os/keelson/kubernetes/]
+        # The CLI reaches a node through api/, and shares only libraries and formats with it.
         cli:
           list-mode: lax
-          files: ["${config-path}/cmd/keelson/*.go", "${config-path}/cmd/keelson/home/**", "${config-path}/localcluster/**", "!$test"]
-          deny:
-            - {pkg: github.com/keelson-os/keelson/init, desc: &cli "the CLI reaches a node through api/, and shares only formats with it"}
-            - {pkg: github.com/keelson-os/keelson/kubernetes, desc: *cli}
-            - {pkg: github.com/keelson-os/keelson/services, desc: *cli}
-          allow:
-            - github.com/keelson-os/keelson/kubernetes/volumes/localpv
-            - github.com/keelson-os/keelson/services/backup/archive
-            - github.com/keelson-os/keelson/services/backup/bucket
-            - github.com/keelson-os/keelson/services/pki$
-            - github.com/keelson-os/keelson/services/revocation
+          files: ["${config-path}/cli/**", "${config-path}/cmd/keelson/**", "!$test"]
+          deny: *all
+          allow: [*api, *base, *kernel, *storage, *network, *image, github.com/keelson-os/keelson/cli/, github.com/keelson-os/keelson/kubernetes/volumes/localpv]
+
+        # Each large upstream is linked in one place.
         kubernetes:
           list-mode: lax
           files: ["$all", "!${config-path}/kubernetes/**"]
@@ -60,17 +68,18 @@ linters:
             - {pkg: k8s.io/kubernetes, desc: "only the kubernetes process links Kubernetes' servers"}
         etcd:
           list-mode: lax
-          files: ["$all", "!${config-path}/services/consensus/**"]
+          files: ["$all", "!${config-path}/services/cluster/etcd/**"]
           deny:
-            - {pkg: go.etcd.io/etcd/server, desc: "only services/consensus links etcd's server"}
+            - {pkg: go.etcd.io/etcd/server, desc: "only services/cluster/etcd links etcd's server"}
         containerd:
           list-mode: lax
-          files: ["$all", "!${config-path}/services/runtime/**"]
+          files: ["$all", "!${config-path}/services/workload/containerd/**"]
           deny:
-            - {pkg: github.com/containerd/containerd/v2, desc: only services/runtime links containerd}
+            - {pkg: github.com/containerd/containerd/v2, desc: only services/workload/containerd links containerd}
     errcheck:
-      # What is written goes through package durable, or joins the error of Close.
+      # What is written goes through package atomicfile, or joins the error of Close.
       exclude-functions: [crypto/rand.Read, fmt.Fprintf, fmt.Fprintln, os.RemoveAll]
+    lll: {line-length: 120, tab-width: 4}
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -80,7 +89,9 @@ linters:
       - linters: [errcheck]
         text: "Error return value of `.*\\.Close` is not checked"
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, golines]
+  settings:
+    golines: {max-len: 120, tab-len: 4, reformat-tags: false}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

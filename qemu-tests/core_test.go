@@ -47,7 +47,7 @@ func TestCoreNode(t *testing.T) {
 		{Name: "AClaimIsFilledAndGrown", Run: func(t *testing.T) { n.fillAndGrowNotes(t, "left") }},
 		{Name: "APodCannotLeaveItsQuota", Run: func(t *testing.T) { n.aPodCannotLeaveItsQuota(t, "left") }},
 		{Name: "TakesBackups", Run: n.takesBackups},
-		{Name: "HotPluggedCardComesUp", Run: n.hotPluggedCardComesUp},
+		{Name: "HotPluggedNICComesUp", Run: n.hotPluggedNICComesUp},
 		{Name: "SurvivesAReboot", Run: n.survivesAReboot},
 		{Name: "SurvivesAPowerCut", Run: n.survivesAPowerCut},
 		{Name: "PowerButtonTurnsItOff", Run: n.powerButtonTurnsItOff},
@@ -105,11 +105,11 @@ func (n *node) aPodOutlivesContainerd(t *testing.T) {
 	n.AwaitReady(t)
 }
 
-func (n *node) hotPluggedCardComesUp(t *testing.T) {
+func (n *node) hotPluggedNICComesUp(t *testing.T) {
 	isLoaded := func() bool { return strings.Contains("\n"+n.Run(t, "inspect", "file", "/proc/modules"), "\ne1000e ") }
 	rig.Equal(t, "its driver is loaded before", isLoaded(), false)
-	card := map[string]string{"driver": "e1000e", "bus": "spare", "id": "card", "romfile": ""}
-	if err := qemu.Monitor(t.Context(), n.Machine(t).Hardware(), "device_add", card); err != nil {
+	nic := map[string]string{"driver": "e1000e", "bus": "spare", "id": "nic", "romfile": ""}
+	if err := qemu.Monitor(t.Context(), n.Machine(t).Hardware(), "device_add", nic); err != nil {
 		t.Fatal(err)
 	}
 	n.AwaitOutput(t, "0x1003", "inspect", "file", "/sys/class/net/eth1/flags") // up, broadcast, multicast

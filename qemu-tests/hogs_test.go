@@ -44,7 +44,7 @@ func TestPodsAndDamageCannotTakeTheNodeDown(t *testing.T) {
 	}} {
 		t.Run("AHogOf_"+h.name, func(t *testing.T) { n.endsHog(t, h) })
 	}
-	t.Run("ADamagedFilesystemIsMended", n.aDamagedFilesystemIsMended)
+	t.Run("ADamagedFilesystemIsFixed", n.aDamagedFilesystemIsFixed)
 }
 
 func (n *node) endsHog(t *testing.T, h hog) {

@@ -19,8 +19,8 @@ import (
 
 const slowCluster = "apiVersion: keelson/v1\nkind: Cluster\nslowdown: 4\n"
 
-// medium runs "keelson media", and returns the file.
-func medium(t *testing.T, r rig.Rack, name string, args ...string) string {
+// installerImage runs "keelson media", and returns the file.
+func installerImage(t *testing.T, r rig.Rack, name string, args ...string) string {
 	t.Helper()
 	path := filepath.Join(r.Dir(t), name)
 	r.Run(t, append([]string{"media", path}, args...)...)
@@ -69,7 +69,7 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 		rig.Drive(photos, "ide-hd,bus=ide.0,serial=PHOTOS"),
 	)
 	stick := func(t *testing.T, args ...string) {
-		file := medium(t, r, "first.img", append(args, "--config", config)...)
+		file := installerImage(t, r, "first.img", append(args, "--config", config)...)
 		// Real sticks are larger than the image, and large enough to install on.
 		if err := os.Truncate(file, 32<<30); err != nil {
 			t.Fatal(err)
@@ -102,7 +102,7 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 		{Name: "FromAnISOWithAStaticAddress", Run: func(t *testing.T) {
 			second.NIC = "e1000e"
 			second.Devices = slices.Concat(
-				rig.Drive(medium(t, r, "more.iso", "--join", "--wipe"), "ide-cd,bus=ide.1,bootindex=0"),
+				rig.Drive(installerImage(t, r, "more.iso", "--join", "--wipe"), "ide-cd,bus=ide.1,bootindex=0"),
 				rig.Drive(r.Disk(t, 16, "an old system"), "ide-hd,bus=ide.0,bootindex=1"),
 			)
 			second.On(t)
@@ -110,7 +110,7 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 			clitest.Mentions(t, second.Says(t, "| ready =="), "static | 192.0.2.61/24")
 		}},
 		{Name: "FromTheNetwork", Run: func(t *testing.T) {
-			file := medium(t, r, "more.efi", "--join", "--disk", "wwn=0x5000c500aabbccdd")
+			file := installerImage(t, r, "more.efi", "--join", "--disk", "wwn=0x5000c500aabbccdd")
 			scsi := slices.Concat(
 				[]string{"-device", "virtio-scsi-pci"},
 				rig.Drive(r.Disk(t, 16, ""), "scsi-hd,wwn=0x5000c500aabbccdd,bootindex=1"),
@@ -132,7 +132,7 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 			r.AwaitAllReady(t, 3)
 			rig.Equal(t, "the Nodes' readiness", readinessOf(t, r.CLI, "nodes"), "True True True")
 		}},
-		{Name: "AMediumThatIsLeftInStartsTheSystem", Run: func(t *testing.T) {
+		{Name: "AInstallerImageThatIsLeftInStartsTheSystem", Run: func(t *testing.T) {
 			id := clitest.Rows[clitest.Status](t, r.CLI, "--node", "static", "status")[0].MachineID
 			second.On(t)
 			second.Says(t, "holds Keelson")
@@ -160,7 +160,7 @@ func TestInstallAndFirstBootSurvivePowerCuts(t *testing.T) {
 	s.TPM = t.TempDir()
 	s.Devices = slices.Concat(
 		rig.Drive(
-			medium(t, r, "first.img", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			installerImage(t, r, "first.img", "--config", rig.File(t, "cluster.yaml", slowCluster)),
 			"virtio-blk-pci,bootindex=0",
 		),
 		rig.Drive(r.Disk(t, 16, ""), "virtio-blk-pci,bootindex=1"),
@@ -207,7 +207,7 @@ func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 	s.Devices = slices.Concat(
 		disk,
 		rig.Drive(
-			medium(
+			installerImage(
 				t,
 				r,
 				"seed.iso",
@@ -225,7 +225,7 @@ func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 	s.Devices = slices.Concat(
 		disk,
 		rig.Drive(
-			medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			installerImage(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
 			"ide-cd,bus=ide.1",
 		),
 	)

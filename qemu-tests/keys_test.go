@@ -26,13 +26,13 @@ type keyedPair struct {
 	systems map[string]string
 	// thief has a copy of the owner's home from before the rotations.
 	thief clitest.CLI
-	// oldMedium is signed with the old key, and oldPassphrase is from an old header of the controller's.
-	oldMedium, oldPassphrase string
+	// oldInstallerImage is signed with the old key, and oldPassphrase is from an old header of the controller's.
+	oldInstallerImage, oldPassphrase string
 }
 
 func TestBothKeysAreRotated(t *testing.T) {
 	r := rig.NewRack(t, 2)
-	r.Patience *= 3 // all roots are replaced
+	r.Patience *= 3 // all CAs are replaced
 	p := &keyedPair{node: &node{Cluster: r.Cluster}, rack: r, controller: r.Servers[0], worker: r.Servers[1]}
 	p.systems = map[string]string{rig.Node: r.Disk(t, 16, ""), rig.Worker: r.Disk(t, 16, "")}
 	p.thief = clitest.CLI{Program: p.Program, Home: r.Dir(t), Patience: p.Patience}
@@ -51,9 +51,9 @@ func (p *keyedPair) drive(name string) []string {
 }
 
 func (p *keyedPair) install(t *testing.T, name string, s *rig.Server, flags ...string) {
-	p.oldMedium = medium(t, p.rack, name+".img", append(flags, "--name", name, "--enrol")...)
+	p.oldInstallerImage = installerImage(t, p.rack, name+".img", append(flags, "--name", name, "--enrol")...)
 	s.SecureBoot, s.TPM = true, p.rack.Dir(t)
-	s.Devices = slices.Concat(p.drive(name), rig.Stick(p.oldMedium))
+	s.Devices = slices.Concat(p.drive(name), rig.Stick(p.oldInstallerImage))
 	s.On(t)
 	s.Says(t, "the Secure Boot keys are enrolled")
 	s.Devices = p.drive(name)
@@ -195,7 +195,7 @@ func (p *keyedPair) theOldKeysOpenNothing(t *testing.T) {
 		t.Errorf("the passphrase of an old header: %s, %v", out, err)
 	}
 
-	p.worker.Devices = slices.Concat(p.drive(rig.Worker), rig.Stick(p.oldMedium))
+	p.worker.Devices = slices.Concat(p.drive(rig.Worker), rig.Stick(p.oldInstallerImage))
 	p.worker.On(t)
 	clitest.Mentions(t, p.worker.Says(t, "failed to load"), "USB", "Access Denied")
 	p.worker.Says(t, "state is running")

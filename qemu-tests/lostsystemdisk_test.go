@@ -39,7 +39,7 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
   - {name: bulk, match: {serial: BULK}, wipe: true}
   - {name: fast, match: {serial: FAST}, wipe: true, use: etcd}
 `)
-	var volume, authority string
+	var volume, ca string
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AFileAndASecretAreWritten", Run: func(t *testing.T) {
 			lost.foundOn(t, s, first, config, further)
@@ -49,7 +49,7 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
 			lost.CreatePod(t, rig.Pod{Name: "notes", Claim: "notes"})
 			lost.AwaitShell(t, "notes", "echo far >/data/note && sync && echo written", "written")
 			volume = lost.VolumeOf(t, "notes")
-			authority = regexp.MustCompile(`authority ([0-9a-f]{16})`).FindStringSubmatch(lost.Run(t, "services"))[1]
+			ca = regexp.MustCompile(`authority ([0-9a-f]{16})`).FindStringSubmatch(lost.Run(t, "services"))[1]
 			lost.Refuses(t, "is mounted, and was not touched", "disks", "wipe", "bulk", "--yes")
 			lost.Refuses(t, "this node's etcd member", "disks", "wipe", "fast", "--yes")
 		}},
@@ -80,7 +80,7 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
 			heir.AwaitReady(t)
 			heir.AwaitJSONPath(t, "", "{..name}", "secrets") // the data is not in use
 			heir.Run(t, "disks", "backup", "fast", file)
-			heir.Run(t, "restore", file, "--key", oldKey, "--authority", authority, "--yes")
+			heir.Run(t, "restore", file, "--key", oldKey, "--authority", ca, "--yes")
 			heir.AwaitJSONPath(t, "a2VwdA==", "{.data.word}", "secret", "word")
 			heir.AwaitShell(t, "notes", "cat /data/note", "far")
 		}},

@@ -71,12 +71,12 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 		)
 	}
 	clitest.InTurn(t, []clitest.Step{
-		{Name: "TheMediumEnrolsTheKeys", Run: func(t *testing.T) {
+		{Name: "TheInstallerImageEnrolsTheKeys", Run: func(t *testing.T) {
 			r.Run(t, "init")
 			config := rig.File(t, "cluster.yaml", slowCluster+"require: {tpm: true, secureBoot: true}\n")
 			s.Devices = slices.Concat(
 				rig.Drive(system, "virtio-blk-pci,bootindex=1"),
-				rig.Stick(medium(t, r, "first.img", "--config", config, "--enrol")),
+				rig.Stick(installerImage(t, r, "first.img", "--config", config, "--enrol")),
 			)
 			s.On(t)
 			s.Says(t, "the Secure Boot keys are enrolled")

@@ -13,7 +13,7 @@ import (
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// kernelSettings needs the controller's MAC address, and the bus path of the worker's card.
+// kernelSettings needs the controller's MAC address, and the bus path of the worker's NIC.
 const kernelSettings = `apiVersion: keelson/v1
 kind: Cluster
 time: {servers: [time.keelson.test]}
@@ -59,9 +59,9 @@ func TestSettingsOfTheKernelTheClockAndTheFirmware(t *testing.T) {
 	syslog, otlp := &rig.Collector{}, &rig.Collector{}
 	go syslog.Serve(rig.Listen(t, c.Home, 514))
 	rig.Handle(t, rig.Listen(t, c.Home, 4318), otlp)
-	isCard := func(link struct{ Name, BusPath string }) bool { return link.Name == "eth0" }
-	card := clitest.AwaitRow(t, c.CLI, isCard, "--node", rig.Worker, "inspect", "links")
-	c.With(fmt.Sprintf(kernelSettings, c.Machine(t).Host.MAC(), card.BusPath)).Run(t, "config", "apply", "-")
+	isNIC := func(link struct{ Name, BusPath string }) bool { return link.Name == "eth0" }
+	nic := clitest.AwaitRow(t, c.CLI, isNIC, "--node", rig.Worker, "inspect", "links")
+	c.With(fmt.Sprintf(kernelSettings, c.Machine(t).Host.MAC(), nic.BusPath)).Run(t, "config", "apply", "-")
 
 	t.Run("TheClockFollowsItsServer", func(t *testing.T) {
 		c.AwaitService(t, "clock", func(s clitest.Service) bool { return s.Detail == "follows time.keelson.test" })

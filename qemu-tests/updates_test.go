@@ -148,7 +148,7 @@ func oneServer(t *testing.T) (n *node, s *rig.Server, system string) {
 		[]string{"-device", "i6300esb"},
 		rig.Drive(system, "virtio-blk-pci,bootindex=0"),
 		rig.Drive(
-			medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			installerImage(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
 			"ide-cd,bus=ide.1",
 		),
 	)
@@ -183,7 +183,7 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 			)
 		}},
 		{Name: "OneWhoseKubeletNeverWorks", Run: func(t *testing.T) {
-			fails(t, variant(t, "unwell", func(b *builder.Builder) {
+			fails(t, variant(t, "unhealthy", func(b *builder.Builder) {
 				b.Extras = builder.Extras{
 					Files: map[string]string{
 						"/usr/bin/busybox": filepath.Join(rig.Debian(t, "busybox-static"), "usr/bin/busybox"),
@@ -192,7 +192,7 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 						{Name: "sabotage", Command: []string{"/usr/bin/busybox", "rm", "/dev/kmsg"}},
 					},
 				}
-			}), "unwell was tried and not kept: it was not healthy after 3m0s")
+			}), "unhealthy was tried and not kept: it was not healthy after 3m0s")
 			n.Shows(t, "/dev/kmsg", "logs", "kubelet", "--previous-boot")
 			n.Refuses(t, "no node has an earlier version", "rollback")
 		}},

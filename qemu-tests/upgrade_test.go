@@ -65,7 +65,8 @@ spec:
       volumeMounts: [{name: data, mountPath: /data}]
 `
 
-// probe asks a Service once a second, at one node after another as a load balancer would, and returns how often none answered.
+// probe asks a Service once a second, at one node after another as a load balancer would, and returns how often none
+// answered.
 func (n *node) probe(t *testing.T, names []string) (stop func() (asked, unanswered int)) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var asked, unanswered int

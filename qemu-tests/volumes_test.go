@@ -71,7 +71,7 @@ func TestVolumesAndFurtherDisks(t *testing.T) {
 		rig.Drive(d.bulk, "virtio-blk-pci,serial=BULK"),
 		rig.Drive(r.Disk(t, 4, ""), "nvme,serial=FAST,logical_block_size=4096,physical_block_size=4096"),
 	}
-	seed := medium(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster))
+	seed := installerImage(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster))
 	d.server.Devices = append(slices.Concat(d.drives...), rig.Drive(seed, "ide-cd,bus=ide.1")...)
 	d.server.On(t)
 	d.Run(t, "adopt", d.server.NodeAPI.String())
@@ -95,10 +95,10 @@ func (*diskServer) configure(t *testing.T, disks string) []string {
 	return []string{"config", "apply", "--yes", rig.File(t, "cluster.yaml", slowCluster+"disks: ["+disks+"]\n")}
 }
 
-func (d *diskServer) hasFile(t *testing.T, folder, name string) bool {
+func (d *diskServer) hasFile(t *testing.T, directory, name string) bool {
 	t.Helper()
 	type file struct{ Name string }
-	return slices.Contains(clitest.Rows[file](t, d.CLI, "inspect", "files", folder), file{name})
+	return slices.Contains(clitest.Rows[file](t, d.CLI, "inspect", "files", directory), file{name})
 }
 
 func (d *diskServer) aDiskWithDataIsNotTaken(t *testing.T) {
@@ -160,7 +160,7 @@ func (d *diskServer) aDeletedVolumeGivesWayToANewClaim(t *testing.T) {
 		"reason=VolumeGaveWay",
 	)
 	d.Kubectl(t, "wait", "--for=delete", "--timeout=10m", "pv/"+volume)
-	rig.Equal(t, "the folder is there", d.hasFile(t, "/run/mnt/bulk/volumes", volume), false)
+	rig.Equal(t, "the directory is there", d.hasFile(t, "/run/mnt/bulk/volumes", volume), false)
 }
 
 func (d *diskServer) aResetDestroysTheKeysOfFurtherDisks(t *testing.T) {

@@ -18,7 +18,8 @@ import (
 // readingTime is how long an error stays on the screen.
 const readingTime = 30 * time.Second
 
-// Main mounts the kernel's filesystems and calls run, which returns only if it fails. Then it says why, and restarts the machine.
+// Main mounts the kernel's filesystems and calls run, which returns only if it fails. Then it says why, and restarts
+// the machine.
 func Main(run func(drivers *modules.Index) error) {
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")

@@ -1,4 +1,4 @@
-// Installer is the only program that a medium runs. It installs Keelson unless
+// Installer is the only program that an installer image runs. It installs Keelson unless
 // that is done, and restarts the machine into it. If it cannot, it says why,
 // and tries again whenever the disks change.
 package main
@@ -54,7 +54,7 @@ var errChanged = errors.New("the disks have changed")
 
 func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) error {
 	disks := watch.Settle()
-	// A medium may also have been copied, as one file, to a stick with other things on it.
+	// An installer image may also have been copied, as one file, to a stick with other things on it.
 	booted, _ := disk.Booted()
 	var all []installer.Survey
 	for _, d := range disks {
@@ -93,12 +93,13 @@ func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) erro
 	}
 	if err := target.Open(os.O_RDONLY, prefer); err != nil {
 		return fmt.Errorf(
-			"the system is on %s, but the firmware cannot be told to start it; take the medium out and restart: %w",
+			"the system is on %s, but the firmware cannot be told to start it; "+
+				"remove the installer and restart: %w",
 			chosen.Name,
 			err,
 		)
 	}
-	say("starting the system on " + chosen.Name + "; the medium can be taken out")
+	say("starting the system on " + chosen.Name + "; the installer can be removed")
 	return nil
 }
 
@@ -109,7 +110,8 @@ func enrol(plan installer.Plan, say func(string)) error {
 		return nil
 	case !efi.SetupMode():
 		return errors.New(
-			"the medium is to enrol Secure Boot keys, and the firmware is not in setup mode; clear its keys in its menu",
+			"the installer is to enrol Secure Boot keys, but the firmware is not in setup mode; " +
+				"clear its keys in its menu",
 		)
 	}
 	for _, setting := range plan.Enrolment {

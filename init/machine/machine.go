@@ -26,7 +26,7 @@ type Machine struct {
 	Reaper  *process.Reaper
 	Console *console.Console
 	BootID  string
-	// LinkType is what netlink calls its network cards.
+	// LinkType is what netlink calls its NICs.
 	LinkType string
 	Clock    clock.Adjuster
 	Seed     identity.Source
@@ -74,7 +74,7 @@ func NewOutputs() Outputs {
 		Devices:     graph.NewValue[*modules.Index]("devices"),
 		State:       graph.NewValue[volume.Mounted]("the state partition"),
 		Data:        graph.NewValue[volume.Mounted]("the data partition"),
-		BootInfo:    graph.NewValue[bootinfo.Info]("the nameplate"),
+		BootInfo:    graph.NewValue[bootinfo.Info]("the boot info"),
 		Recoverable: graph.NewValue[diskkeys.Recoverable]("the recovery token"),
 	}
 }

@@ -24,7 +24,7 @@ import (
 )
 
 // inNamespaces returns a machine that shares its host's kernel. The driver of local clusters has put the root and
-// the partitions together in the current folder, and made a tap device. The seed is the standard input, and the
+// the partitions together in the current directory, and made a tap device. The seed is the standard input, and the
 // console the standard output.
 func inNamespaces() (Machine, error) {
 	if !userns.RunningInUserNS() {
@@ -55,7 +55,7 @@ func inNamespaces() (Machine, error) {
 }
 
 // namespaceServices have the names of those of real hardware. There are no drivers to load, and the partitions are
-// folders that are mounted already.
+// directories that are mounted already.
 func namespaceServices(v Outputs, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	return []graph.Service{

@@ -44,7 +44,7 @@ func baselineFiles(t testing.TB) map[string]string {
 	return files
 }
 
-// baselineImage returns the folder of an image that differs from Keelson's only in its programs.
+// baselineImage returns the directory of an image that differs from Keelson's only in its programs.
 func baselineImage(t testing.TB) string {
 	t.Helper()
 	// It has no version or date of its own, so its results outlast commits that leave it alone.

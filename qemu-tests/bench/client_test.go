@@ -72,10 +72,10 @@ func baselineCredential(t testing.TB, console func() string) rest.TLSClientConfi
 		}
 		return nil
 	})
-	leaf, err1 := base64.StdEncoding.DecodeString(match[1])
-	roots, err2 := base64.StdEncoding.DecodeString(match[2])
+	certificate, err1 := base64.StdEncoding.DecodeString(match[1])
+	cas, err2 := base64.StdEncoding.DecodeString(match[2])
 	check(t, err1, err2)
-	return rest.TLSClientConfig{CertData: leaf, KeyData: leaf, CAData: roots}
+	return rest.TLSClientConfig{CertData: certificate, KeyData: certificate, CAData: cas}
 }
 
 // startPods creates pods as soon as the cluster takes them, and waits until all run.

@@ -48,9 +48,9 @@ func (s system) start(t testing.TB) (*rig.Server, *kubernetes.Clientset) {
 	rack := rig.NewEmptyRack(t, localcluster.Namespaces)
 	owner, err := state.Home(rack.Home).Owner()
 	check(t, err)
-	founding := seed.Seed{Version: seed.Version, Action: seed.Found, Name: rig.Node, Secret: rand.Text(), Owner: owner}
-	founding.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted // the host's kernel may have no WireGuard
-	encoded, err := json.Marshal(founding)
+	bootstrap := seed.Seed{Version: seed.Version, Action: seed.Found, Name: rig.Node, Secret: rand.Text(), Owner: owner}
+	bootstrap.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted // the host's kernel may have no WireGuard
+	encoded, err := json.Marshal(bootstrap)
 	check(t, err)
 	server := rack.Install(t, filepath.Join(s.dir, builder.DiskFile), string(encoded))
 	server.On(t)
@@ -58,7 +58,7 @@ func (s system) start(t testing.TB) (*rig.Server, *kubernetes.Clientset) {
 	if s.baseline {
 		credential = baselineCredential(t, server.ConsoleText)
 	} else {
-		check(t, state.Home(rack.Home).Save(state.Cluster{Secret: founding.Secret}))
+		check(t, state.Home(rack.Home).Save(state.Cluster{Secret: bootstrap.Secret}))
 		rack.Introduce(t, rig.Node, server)
 		credential = keelsonCredential(t, rack.CLI)
 	}

@@ -78,7 +78,7 @@ func measureWorker(t testing.TB, c rig.Cluster, client kubernetes.Interface, dis
 	return figures{workerMemory: total(report, "Pss"), anonymous: total(report, "Pss_Anon")}
 }
 
-// addBaselineWorker gives it a founder's seed: the baseline goes by the name alone.
+// addBaselineWorker gives it the seed of a first controller: the baseline goes by the name alone.
 func addBaselineWorker(t testing.TB, c rig.Cluster, disk string) {
 	owner, err1 := state.Home(c.Home).Inviter()
 	content, err2 := json.Marshal(

@@ -38,7 +38,7 @@ func buildBusybox(t *testing.T) string {
 	dir, err := os.MkdirTemp(
 		filepath.Dir(built),
 		"source",
-	) //nolint:usetesting // the result is renamed within this folder
+	) //nolint:usetesting // the result is renamed within this directory
 	check(t, err)
 	defer os.RemoveAll(dir)
 	runIn(t, dir, "tar", "--extract", "--strip-components=1", "--file", fetchBusybox(t))

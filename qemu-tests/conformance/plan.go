@@ -70,7 +70,7 @@ func annotate(specs []Spec, notes []note) ([]Spec, error) {
 			}
 		}
 		if !found {
-			return nil, fmt.Errorf("no spec's name contains %q; mend that note in plan.go", n.text)
+			return nil, fmt.Errorf("no spec's name contains %q; fix that note in plan.go", n.text)
 		}
 	}
 	return specs, nil

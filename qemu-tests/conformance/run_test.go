@@ -22,7 +22,7 @@ type target struct {
 	driver     localcluster.DriverName
 }
 
-// A run keeps its results and its logs in one folder.
+// A run keeps its results and its logs in one directory.
 type run struct {
 	dir     string
 	results *Results

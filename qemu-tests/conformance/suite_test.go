@@ -23,7 +23,7 @@ const kubernetes = "k8s.io/kubernetes"
 
 func program(name string) string { return rig.Out("conformance/bin/" + name) }
 
-// upstreamFile returns the path of a file or a folder of the Kubernetes module.
+// upstreamFile returns the path of a file or a directory of the Kubernetes module.
 func upstreamFile(t *testing.T, name string) string {
 	module, err := builder.Go(t.Context(), nil, "list", "-m", "-f", "{{.Dir}}", kubernetes)
 	check(t, err)

@@ -11,7 +11,8 @@ import (
 
 const block, sector = 4096, 512
 
-// A Disk is a file behind a volatile write cache. Killing QEMU alone loses nothing that the guest has sent, since the host's cache keeps it.
+// A Disk is a file behind a volatile write cache. Killing QEMU alone loses nothing that the guest has sent, since the
+// host's cache keeps it.
 //
 // Writes go to the file at once, and what they replace is kept until the next flush, for [Disk.Drop] to put back.
 type Disk struct {
@@ -35,7 +36,8 @@ func (d *Disk) write(f *os.File, data []byte, offset int64) error {
 	return err
 }
 
-// Drop waits until the machine is off, and takes back what it had not flushed: all of that, or else each sector with even odds. It returns how many bytes.
+// Drop waits until the machine is off, and takes back what it had not flushed: all of that, or else each sector with
+// even odds. It returns how many bytes.
 func (d *Disk) Drop(r *rand.Rand) (dropped int, err error) {
 	all, toss := r.IntN(2) == 0, rand.New(rand.NewPCG(r.Uint64(), 0))
 	d.connected.Lock()

@@ -32,7 +32,8 @@ type call struct {
 	Error    string        `json:"error,omitempty"`
 }
 
-// ErrNotLinearizable says that no order of the calls explains what they returned: a write was lost, or a read was stale.
+// ErrNotLinearizable says that no order of the calls explains what they returned: a write was lost, or a read was
+// stale.
 var ErrNotLinearizable = errors.New("the history is not linearizable")
 
 // operations leaves out a write of unknown outcome whose value nobody read. That changes no verdict, since

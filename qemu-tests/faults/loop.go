@@ -161,7 +161,7 @@ func (s Suite) serve(t *testing.T, r *run) error {
 			return err
 		}
 	}
-	s.AwaitHealthy(t) // a node may have said that it was well before it had noticed the last fault
+	s.AwaitHealthy(t) // a node may have said that it was healthy before it had noticed the last fault
 	return nil
 }
 

@@ -34,7 +34,7 @@ func (t *Tally) add(more Tally) {
 	t.FailedRecords += more.FailedRecords
 }
 
-// progress is what is stored of a run. Kinds and Calls count only the faults after which all was well.
+// progress is what is stored of a run. Kinds and Calls count only the faults after which all was healthy.
 type progress struct {
 	Seed   uint64 `json:"seed"`
 	Passed []int  `json:"passed"`

@@ -123,7 +123,8 @@ func (w *workload) work(ctx context.Context, p *pace) {
 	working.Wait()
 }
 
-// check judges the calls since the last. It ends them with a write to each register by every client, after which none that is in doubt can take effect.
+// check judges the calls since the last. It ends them with a write to each register by every client, after which none
+// that is in doubt can take effect.
 func (w *workload) check(t *testing.T) (tally Tally, err error) {
 	var last [registers]string
 	for i := range last {

@@ -98,7 +98,7 @@ func TestNewerStateIsReportedAndLeftAlone(t *testing.T) {
 	const secret = "a secret of twenty characters"
 	const newer = `{"format": "keelson-identity", "version": 3, "content": {}}`
 	n := lone(t)
-	n.plantFounding(t, seed.Seed{Secret: secret})
+	n.plantBootstrap(t, seed.Seed{Secret: secret})
 	n.writeState(t, layout.Identity, newer)
 	n.expectSeeded(t, "node", secret)
 	n.On(t)
@@ -126,12 +126,12 @@ func TestLeaseIsRenewedAndSetsTheResolver(t *testing.T) {
 	frames := network.Capture(t.Context())
 	n.On(t)
 	machines := must[driver.Driver](t)(localcluster.OpenDriver(localcluster.Namespaces, t.TempDir(), n.Program))
-	var card io.ReadWriteCloser
+	var nic io.ReadWriteCloser
 	graphtest.Eventually(t, patience, func() (err error) {
-		card, err = machines.NIC(n.Hardware())
+		nic, err = machines.NIC(n.Hardware())
 		return err
 	})
-	go func() { _ = network.Plug(t.Context(), card) }() // until the test ends
+	go func() { _ = network.Plug(t.Context(), nic) }() // until the test ends
 	listener := must[net.Listener](t)(new(net.ListenConfig).Listen(t.Context(), "tcp", n.api))
 	go network.Forward(t.Context(), listener, n.Host, client.Port)
 	code, leased := n.AwaitCode(t), time.Now()

@@ -24,7 +24,7 @@ import (
 const debianSubordinates = 65536
 
 // accountMounts makes the user's view of the host, in a mount namespace that lasts until its input ends.
-// It runs in the account's folder. The arguments are folders to hide.
+// It runs in the account's directory. The arguments are directories to hide.
 //
 // /home/tools is all of the user's PATH. Its programs are copies, since in a user namespace the setuid bit counts
 // only on a file of that namespace's root. No device can be made there, but then tun has to have its usual mode.
@@ -39,8 +39,8 @@ if [ "$(stat -c %a /dev/net/tun)" != 666 ]; then
 	mknod -m 666 home/tools/tun c 10 200
 	mount --bind home/tools/tun /dev/net/tun
 fi
-for folder; do
-	[ ! -d "$folder" ] || mount -t tmpfs -o mode=0 hidden "$folder"
+for dir; do
+	[ ! -d "$dir" ] || mount -t tmpfs -o mode=0 hidden "$dir"
 done
 mount --no-canonicalize --rbind home /home
 mount --no-canonicalize --bind tmp /tmp
@@ -129,7 +129,7 @@ func (a account) holdMounts(t *testing.T) (pid int) {
 	return cmd.Process.Pid
 }
 
-// home returns where the host finds her home folder.
+// home returns where the host finds her home directory.
 func (a account) home() string { return filepath.Join(a.dir, "home", "ada") }
 
 // subordinates returns her line of /etc/subuid or /etc/subgid.
@@ -147,7 +147,7 @@ func (a account) configure(t *testing.T, name, content string) {
 	}
 }
 
-// own gives her all that is in her home folder.
+// own gives her all that is in her home directory.
 func (a account) own(t *testing.T) {
 	t.Helper()
 	err := filepath.WalkDir(a.home(), func(path string, _ fs.DirEntry, err error) error {
@@ -171,7 +171,7 @@ func (a account) administer(t *testing.T, script string) {
 	}
 }
 
-// program returns one that she runs from her home folder, with none of the test's environment.
+// program returns one that she runs from her home directory, with none of the test's environment.
 func (a account) program(t *testing.T, path string) clitest.CLI {
 	t.Helper()
 	script := fmt.Sprintf(`#!/bin/sh
@@ -185,7 +185,7 @@ exec nsenter --mount --target=%d setpriv --reuid=%d --regid=%[2]d --clear-groups
 	return clitest.CLI{Program: wrapper, Patience: 3 * time.Minute}
 }
 
-// keelson returns the CLI of a release in her home folder. Whatever cluster she makes is deleted when the test ends.
+// keelson returns the CLI of a release in her home directory. Whatever cluster she makes is deleted when the test ends.
 func (a account) keelson(t *testing.T, path string) rig.Cluster {
 	t.Helper()
 	cli := a.program(t, path)
@@ -232,7 +232,7 @@ func (a account) processes(t *testing.T) map[int][]string {
 	return found
 }
 
-// foreignFiles returns the files in her home folder and her /tmp that belong to another ID than her own.
+// foreignFiles returns the files in her home directory and her /tmp that belong to another ID than her own.
 func (a account) foreignFiles(t *testing.T) (paths []string) {
 	t.Helper()
 	tmp := filepath.Join(a.dir, "tmp")

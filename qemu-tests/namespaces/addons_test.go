@@ -20,7 +20,7 @@ func TestAddonsLoseNothing(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	c := addonCluster{foundedWithAddons(t,
+	c := addonCluster{bootstrappedWithAddons(t,
 		addonOf("bad", "{apiVersion: v1, Kind: ConfigMap, metadata: {name: bad}}"),
 		addonOf("good", configMapNamed("good")))}
 	t.Run("AStoredBadOneStopsNoOther", c.aStoredBadOneStopsNoOther)
@@ -36,11 +36,11 @@ func TestAddonsLoseNothing(t *testing.T) {
 	t.Run("OnlyThePlanThatWasShownIsTaken", c.onlyThePlanThatWasShownIsTaken)
 }
 
-// foundedWithAddons goes through a seed, since the CLI would refuse an add-on that is at fault.
-func foundedWithAddons(t *testing.T, addons ...config.Addon) node {
+// bootstrappedWithAddons goes through a seed, since the CLI would refuse an add-on that is at fault.
+func bootstrappedWithAddons(t *testing.T, addons ...config.Addon) node {
 	const secret = "a secret of twenty characters"
 	n := lone(t)
-	n.plantFounding(t, seed.Seed{Name: rig.Node, Secret: secret, Cluster: config.Cluster{Addons: addons}})
+	n.plantBootstrap(t, seed.Seed{Name: rig.Node, Secret: secret, Cluster: config.Cluster{Addons: addons}})
 	n.expectSeeded(t, rig.Node, secret)
 	n.On(t)
 	n.AwaitReady(t)

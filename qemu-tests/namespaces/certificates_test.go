@@ -83,7 +83,7 @@ func TestLongTenMinuteLeavesAreRenewedUnderTraffic(t *testing.T) {
 	schedulePodOn(t, c, "late", rig.Worker)
 }
 
-func TestLongPodsRunOnWhileRootsAreRotatedThroughAPowerCut(t *testing.T) {
+func TestLongPodsRunOnWhileCAsAreRotatedThroughAPowerCut(t *testing.T) {
 	c := rig.New(t, localcluster.Namespaces)
 	c.StartPair(t)
 	c.StartCaller(t, rig.Worker)

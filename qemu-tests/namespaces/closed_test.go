@@ -184,12 +184,12 @@ func (p podPair) revokingEndsAnExec(t *testing.T) {
 }
 
 func (p podPair) anAggregatedAPIWorks(t *testing.T) {
-	address, authorities, credential := etcdtest.Alone(t).Access()
+	address, caBundle, credential := etcdtest.Alone(t).Access()
 	p.ForwardTo(t, 2379, address)
 	server := rig.Archive(t, rig.Program(t, "k8s.io/sample-apiserver"), "imported.test/sample:1")
 	p.Run(t, "--node", rig.Worker, "images", "import", server)
 	p.Kubectl(t, "create", "secret", "generic", "etcd",
-		"--from-literal=ca="+string(authorities), "--from-literal=client="+string(credential))
+		"--from-literal=ca="+string(caBundle), "--from-literal=client="+string(credential))
 	p.ApplyTestdata(t, "aggregated.yaml")
 
 	const path = "/apis/wardle.example.com/v1alpha1/namespaces/default/flunders"

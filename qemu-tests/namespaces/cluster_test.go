@@ -98,7 +98,7 @@ func (c *cluster) cutAll(t testing.TB) {
 	}
 }
 
-// partition cuts the links between the given nodes and all others. With none it mends them.
+// partition cuts the links between the given nodes and all others. With none it fixes them.
 func (c *cluster) partition(t testing.TB, side ...node) {
 	t.Helper()
 	var machines []*localcluster.Machine

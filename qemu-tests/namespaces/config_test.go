@@ -34,7 +34,7 @@ func TestConfiguringALoneNode(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	n := founded(t)
+	n := bootstrapped(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "ChangesAreTransactions", Run: n.changesAreTransactions},
 		{Name: "AddonsAreKept", Run: n.addonsAreKept},

@@ -156,12 +156,12 @@ func (c *cluster) aDeadControllerIsReplaced(t *testing.T) {
 }
 
 func (c *cluster) backToOneAndUpAgain(t *testing.T) {
-	founder := c.nodes["a"]
+	firstController := c.nodes["a"]
 	held := []string{
-		founder.stored(layout.ControllerSecrets),
-		founder.stored(layout.PKICache),
-		founder.stored(layout.EtcdData),
-		founder.Inside().Path(layout.KubeCredentials + "/kubernetes-ca.key"),
+		firstController.stored(layout.ControllerSecrets),
+		firstController.stored(layout.PKICache),
+		firstController.stored(layout.EtcdData),
+		firstController.Inside().Path(layout.KubeCredentials + "/kubernetes-ca.key"),
 	}
 	for _, path := range held {
 		must[os.FileInfo](t)(os.Stat(path))

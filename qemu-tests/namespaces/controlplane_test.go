@@ -12,7 +12,7 @@ func TestControlPlane(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	n := founded(t)
+	n := bootstrapped(t)
 	t.Run("EachIdentityHasOnlyItsOwnRights", n.eachIdentityHasOnlyItsOwnRights)
 	t.Run("AggregationIsConfigured", func(t *testing.T) {
 		n.AwaitJSONPath(t, `["keelson:front-proxy"]`, "{.data.requestheader-allowed-names}",

@@ -19,7 +19,7 @@ import (
 // A rottingNode runs the pod "bystander", while the files of containerd and the kubelet are damaged.
 type rottingNode struct{ rig.Cluster }
 
-func TestLongDamagedImagesAndCheckpointsAreMended(t *testing.T) {
+func TestLongDamagedImagesAndCheckpointsAreFixed(t *testing.T) {
 	t.Parallel()
 	n := rottingNode{rig.New(t, localcluster.Namespaces)}
 	n.Run(t, n.Up()...)

@@ -28,13 +28,13 @@ func TestSafeByDefault(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	n := founded(t)
+	n := bootstrapped(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "SecretsAndKeysAreNotInTheDatabase", Run: n.secretsAreNotInTheDatabase},
 		{Name: "TheAuditLogHasDeedsAndNoSecrets", Run: n.theAuditLogHasDeeds},
 		{Name: "PodSecurityIsBaseline", Run: n.podSecurityIsBaseline},
 		{Name: "HealthChecksAndThePolicyCanBeChanged", Run: n.healthAndPolicyCanBeChanged},
-		{Name: "TheAuthorityCanBeTheOperators", Run: n.theAuthorityCanBeTheOperators},
+		{Name: "TheCACanBeTheOperators", Run: n.theCACanBeTheOperators},
 	})
 }
 
@@ -51,13 +51,13 @@ func (n node) storeSecret(t *testing.T, name string) string {
 
 func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 	database := n.storeSecret(t, "vault")
-	seat := must[identity.ControllerSecrets](
+	controllerSecrets := must[identity.ControllerSecrets](
 		t,
 	)(
 		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
 	)
-	secrets := [][]byte{seat.ClusterKey}
-	for _, a := range must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys())) {
+	secrets := [][]byte{controllerSecrets.ClusterKey}
+	for _, a := range must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), controllerSecrets.Keys())) {
 		secrets = append(secrets, must[[]byte](t)(a.Key.Bytes()))
 	}
 	for _, secret := range secrets {
@@ -150,11 +150,11 @@ func (n node) healthAndPolicyCanBeChanged(t *testing.T) {
 	n.Await(t, `"data":{"key":"content"}`, "logs", "audit")
 }
 
-func (n node) theAuthorityCanBeTheOperators(t *testing.T) {
+func (n node) theCACanBeTheOperators(t *testing.T) {
 	root := must[*pki.CA](t)(pki.NewCA("of the company"))
 	rotate := []string{"certs", "rotate", "kubernetes", "--authority=-", "--yes"}
-	leaf := must[pki.Certificate](t)(root.Issue(pki.Request{Name: "leaf"}))
-	n.With(string(must[[]byte](t)(leaf.PEM()))).Refuses(t, "may not sign others", rotate...)
+	certificate := must[pki.Certificate](t)(root.Issue(pki.Request{Name: "server"}))
+	n.With(string(must[[]byte](t)(certificate.PEM()))).Refuses(t, "may not sign others", rotate...)
 	n.Patience = rotationPatience
 	n.With(string(pkitest.Intermediate(t, root, 365))).Run(t, rotate...)
 	n.Shows(t, "keelson of the company", "certs", "list")

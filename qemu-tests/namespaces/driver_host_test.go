@@ -49,7 +49,7 @@ func hostSysctls(t *testing.T) map[string]string {
 	// The kernel itself changes the first two, and reading the third is an order to it.
 	restless := []string{"ns_last_pid", "perf_event_max_sample_rate", "stat_refresh"}
 	values := map[string]string{}
-	// A folder that cannot be read is left out, and so is a file.
+	// A directory that cannot be read is left out, and so is a file.
 	_ = filepath.WalkDir("/proc/sys", func(path string, entry fs.DirEntry, _ error) error {
 		info, err := os.Lstat(path)
 		if err == nil && info.Mode().IsRegular() && info.Mode()&0o200 != 0 && !slices.Contains(restless, entry.Name()) {

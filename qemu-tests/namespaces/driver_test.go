@@ -202,7 +202,7 @@ func (p podPair) stateAndAVolumeSurviveDown(t *testing.T) {
 }
 
 func (p podPair) aMachineIsDeleted(t *testing.T) {
-	folder := p.Named(t, rig.Worker).Hardware().Dir
+	directory := p.Named(t, rig.Worker).Hardware().Dir
 	processes := watchProcesses(t, p.Cluster, rig.Worker)
 	p.Refuses(t, "pass --yes", "vm", "delete", rig.Worker)
 	p.checkMachines(t, "running", "running")
@@ -210,8 +210,8 @@ func (p podPair) aMachineIsDeleted(t *testing.T) {
 	p.Run(t, "vm", "delete", rig.Worker, "--yes")
 	p.checkMachines(t, "running")
 	processes.checkEnded(t)
-	if _, err := os.Lstat(folder); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("%s is left: %v", folder, err)
+	if _, err := os.Lstat(directory); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("%s is left: %v", directory, err)
 	}
 	p.AwaitNodeReady(t, rig.Node)
 }

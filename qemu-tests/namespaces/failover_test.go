@@ -147,11 +147,11 @@ func (c *cluster) rebootLeader(t testing.TB) []time.Duration {
 	return c.closeAndCheck(t, writers)
 }
 
-// theVirtualIPIsWonBack claims it for a card that then does not answer,
-// as a controller does that took itself for the lead.
+// theVirtualIPIsWonBack claims it for a NIC that then does not answer,
+// as a controller does that took itself for the active one.
 func (c *cluster) theVirtualIPIsWonBack(t *testing.T) {
-	address, card := netip.MustParseAddr(virtualIP), lan.Host(99).MAC()
-	packet, err := arp.NewPacket(arp.OperationReply, card, address, card, address)
+	address, nic := netip.MustParseAddr(virtualIP), lan.Host(99).MAC()
+	packet, err := arp.NewPacket(arp.OperationReply, nic, address, nic, address)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -159,7 +159,7 @@ func (c *cluster) theVirtualIPIsWonBack(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	claim := slices.Concat(bytes.Repeat([]byte{0xff}, 6), card, []byte{0x08, 0x06}, body)
+	claim := slices.Concat(bytes.Repeat([]byte{0xff}, 6), nic, []byte{0x08, 0x06}, body)
 	credential := c.Credential(t)
 	ask := func(timeout time.Duration) error {
 		client := ledger.NewClient(credential, timeout, c.dialer(virtualIP))

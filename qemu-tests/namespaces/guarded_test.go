@@ -126,7 +126,8 @@ spec: {clusterIP: 10.97.0.80, selector: {app: near}, ports: [{port: 8080}]}
 		c.stranger.Inside().
 			Network()
 	stranger.Route(t, c.nodes["a"].Host.Addr(), "10.0.0.0/8")
-	// Until this ends, the stranger is also on a second LAN, from which the worker can be reached only through the controller.
+	// Until this ends, the stranger is also on a second LAN, from which the worker can be reached only through the
+	// controller.
 	rig.Cable(t, map[rig.Network]string{router: "203.0.113.1/24", stranger: "203.0.113.2/24"})
 	awaitReach(t, stranger, map[string]bool{"203.0.113.1:7443": true})
 	worker.Route(t, c.nodes["a"].Host.Addr(), "203.0.113.0/24")

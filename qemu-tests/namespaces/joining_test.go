@@ -85,8 +85,8 @@ func (c *cluster) aCloneIsRefused(t *testing.T) {
 
 func (c *cluster) aRemovedNodeIsRefused(t *testing.T) {
 	w, credential := c.nodes["w"], c.Credential(t)
-	leaf := w.Inside().Path(kubecerts.Dir(layout.KubeCredentials).Certificate(kubecerts.Proxy))
-	copied, err := tls.LoadX509KeyPair(leaf, leaf)
+	certificate := w.Inside().Path(kubecerts.Dir(layout.KubeCredentials).Certificate(kubecerts.Proxy))
+	copied, err := tls.LoadX509KeyPair(certificate, certificate)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -22,16 +22,16 @@ import (
 // keptVolumes is a cluster whose worker "w" holds the volumes.
 type keptVolumes struct{ *cluster }
 
-// folder returns where the host finds a volume's.
-func (h *keptVolumes) folder(volume string) string {
+// directory returns where the host finds a volume's.
+func (h *keptVolumes) directory(volume string) string {
 	return h.nodes["w"].stored(layout.Volumes, volume)
 }
 
-// fill puts so many MiB into a volume's folder, once there is one.
+// fill puts so many MiB into a volume's directory, once there is one.
 func (h *keptVolumes) fill(t *testing.T, volume string, mebibytes int) {
 	t.Helper()
 	graphtest.Eventually(t, patience, func() error {
-		return os.WriteFile(filepath.Join(h.folder(volume), "data"), bytes.Repeat([]byte("x"), mebibytes<<20), 0o644)
+		return os.WriteFile(filepath.Join(h.directory(volume), "data"), bytes.Repeat([]byte("x"), mebibytes<<20), 0o644)
 	})
 	h.nodes["w"].Inside().Own(t)
 }
@@ -114,7 +114,7 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 			h.Shows(t, "Bound "+first, "kubectl", "-n", "shop", "get", "pvc", "db",
 				"-o", "jsonpath={.status.phase} {.spec.volumeName}")
 			h.awaitLabelled(t, first, localpv.MachineLabel)
-			must[os.FileInfo](t)(os.Stat(filepath.Join(h.folder(first), "data")))
+			must[os.FileInfo](t)(os.Stat(filepath.Join(h.directory(first), "data")))
 			h.awaitLabelled(t, second, localpv.KeptLabel)
 		}},
 		{Name: "AKeptVolumeGivesWayWithAnEvent", Run: func(t *testing.T) {
@@ -125,16 +125,16 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 			h.Refuses(t, "is being erased", "volumes", "undelete", second, "--as", "shop/other")
 			worker.On(t)
 			h.Run(t, "kubectl", "wait", "--for=delete", "--timeout=3m", "pv/"+second)
-			awaitGone(t, h.folder(second))
+			awaitGone(t, h.directory(second))
 		}},
 		{Name: "OrphansAreUndeletedAndPurged", Run: func(t *testing.T) {
 			worker.Off(t)
 			record := localpv.Record{Namespace: "shop", Claim: "lost", Size: 1 << 20}
-			if err := localpv.RecordFormat.Save(h.folder("pvc-lost")+".json", record); err != nil {
+			if err := localpv.RecordFormat.Save(h.directory("pvc-lost")+".json", record); err != nil {
 				t.Fatal(err)
 			}
 			for _, orphan := range []string{"pvc-lost", "pvc-nameless"} {
-				if err := os.Mkdir(h.folder(orphan), 0o755); err != nil {
+				if err := os.Mkdir(h.directory(orphan), 0o755); err != nil {
 					t.Fatal(err)
 				}
 				h.fill(t, orphan, 1)
@@ -150,8 +150,8 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 
 			h.AwaitAllReady(t, 2)
 			clitest.Mentions(t, h.said(t, "volumes", "purge", "pvc-nameless", "--yes"), "pvc-nameless: purged")
-			if _, err := os.Stat(h.folder("pvc-nameless")); !errors.Is(err, fs.ErrNotExist) {
-				t.Errorf("the purged folder is still there: %v", err)
+			if _, err := os.Stat(h.directory("pvc-nameless")); !errors.Is(err, fs.ErrNotExist) {
+				t.Errorf("the purged directory is still there: %v", err)
 			}
 			h.Refuses(t, "there is no volume", "volumes", "purge", "pvc-nameless", "--yes")
 		}},

@@ -45,9 +45,9 @@ func TestARestoreBringsBackNobodyWhoWasRevoked(t *testing.T) {
 	// Only the worker will know of this one.
 	copyOfHome(t, c.CLI).Run(t, "users", "revoke", "bob")
 	graphtest.Eventually(t, c.Patience, func() error {
-		roster, err := membership.ListFormat.Load(c.nodes["w"].stored(layout.MemberList))
+		list, err := membership.ListFormat.Load(c.nodes["w"].stored(layout.MemberList))
 		if !slices.ContainsFunc(
-			roster.Keys.Users,
+			list.Keys.Users,
 			func(u membership.User) bool { return u.Name == "bob" && u.Revoked },
 		) {
 			return errors.Join(errors.New("the worker has not saved it"), err)
@@ -154,7 +154,7 @@ func TestLongTheOwnersKeysAreReplacedAndOutlastARestore(t *testing.T) {
 	c.Run(t, "backup", after)
 	c.Refuses(t, "another recovery key", "restore", after, "--yes", "--key", old.RecoveryFile())
 
-	// The worker keeps the newer roots, which the backup's vouch for. No home may follow it there.
+	// The worker keeps the newer CAs, which the backup's vouch for. No home may follow it there.
 	c.Run(t, "restore", "--yes", before, "--key", old.RecoveryFile())
 	heir := newCLI(t)
 	heir.Run(t, regain(own.RecoveryFile())...)

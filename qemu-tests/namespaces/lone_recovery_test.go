@@ -22,8 +22,8 @@ func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
 	c.Run(t, "backup", backup)
 
 	t.Run("BackupsAreFetchedWithoutAnIdentity", func(t *testing.T) {
-		// These machines have no nameplate, so only a seed can name the owner. This home does not know its secret.
-		a.plantFounding(t, seed.Seed{Name: "a", Secret: rand.Text()})
+		// These machines have no boot info, so only a seed can name the owner. This home does not know its secret.
+		a.plantBootstrap(t, seed.Seed{Name: "a", Secret: rand.Text()})
 		defer a.mislay(t, layout.Identity)()
 		name := must[backupfile.Header](t)(backupfile.ReadHeader(backup)).Name()
 		content := string(must[[]byte](t)(os.ReadFile(backup)))
@@ -52,9 +52,9 @@ func TestALoneControllerGetsOutOfEachDeadEnd(t *testing.T) {
 		restoreOn(t, c.CLI, a, backup, "--node", "a")
 		c.HasSecret(t)
 	})
-	t.Run("ARestoredControllerGetsItsRosterBack", func(t *testing.T) {
+	t.Run("ARestoredControllerGetsItsMemberListBack", func(t *testing.T) {
 		a.mislay(t, layout.MemberList)
-		c.mends(t, "a", layout.MemberList)
+		c.repairs(t, "a", layout.MemberList)
 	})
 	t.Run("ARestoreGoesOnWithoutEtcdsDeadDisk", func(t *testing.T) {
 		a.mislay(t, layout.EtcdData)

@@ -26,7 +26,7 @@ import (
 
 const (
 	patience = 3 * time.Minute
-	// rotationPatience is for a rotation of Kubernetes' roots, which stands still for 150 seconds for the pods' sake.
+	// rotationPatience is for a rotation of Kubernetes' CAs, which stands still for 150 seconds for the pods' sake.
 	rotationPatience = 10 * time.Minute
 )
 
@@ -71,8 +71,8 @@ func fresh(t *testing.T) (n node, code string) {
 	return n, n.AwaitCode(t)
 }
 
-// founded returns a node that is a ready cluster.
-func founded(t *testing.T) node {
+// bootstrapped returns a node that is a ready cluster.
+func bootstrapped(t *testing.T) node {
 	t.Helper()
 	n, code := fresh(t)
 	n.Run(t, "adopt", n.api, code, "--config", "testdata/lone.yaml")
@@ -96,8 +96,8 @@ func (n node) dialAlias(ctx context.Context) (net.Conn, error) {
 	return n.Inside().Dial(ctx, net.JoinHostPort("127.0.0.1", strconv.Itoa(layout.APIServerPort)))
 }
 
-// plantFounding gives the node a seed that founds a cluster for the home's owner. The caller fills in the rest.
-func (n node) plantFounding(t *testing.T, s seed.Seed) {
+// plantBootstrap gives the node a seed that bootstraps a cluster for the home's owner. The caller fills in the rest.
+func (n node) plantBootstrap(t *testing.T, s seed.Seed) {
 	t.Helper()
 	s.Version, s.Action, s.Owner = seed.Version, seed.Found, must[seed.Owner](t)(state.Home(n.Home).Owner())
 	s.Cluster.Kubernetes.PodNetwork = config.PodNetworkRouted

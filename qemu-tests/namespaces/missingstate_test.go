@@ -71,8 +71,8 @@ func (c *cluster) reportsAndKeeps(t *testing.T, name, damage, advice string) {
 	}
 }
 
-// mends starts a node, which must get a file back, and say that it was missing.
-func (c *cluster) mends(t *testing.T, name string, paths ...string) {
+// fixes starts a node, which must get a file back, and say that it was missing.
+func (c *cluster) repairs(t *testing.T, name string, paths ...string) {
 	t.Helper()
 	c.nodes[name].On(t)
 	for _, path := range paths {
@@ -82,10 +82,10 @@ func (c *cluster) mends(t *testing.T, name string, paths ...string) {
 	c.HasSecret(t)
 }
 
-// leaveFoundingSeed is a medium that is still plugged in.
-func (c *cluster) leaveFoundingSeed(t *testing.T, name string) {
+// leaveBootstrapSeed is an installer image that is still plugged in.
+func (c *cluster) leaveBootstrapSeed(t *testing.T, name string) {
 	known := must[state.Cluster](t)(state.Home(c.Home).Cluster())
-	c.nodes[name].plantFounding(t, seed.Seed{Name: name, Secret: cmp.Or(known.Node(name).Secret, known.Secret)})
+	c.nodes[name].plantBootstrap(t, seed.Seed{Name: name, Secret: cmp.Or(known.Node(name).Secret, known.Secret)})
 }
 
 func TestMissingStateIsNoFreshStart(t *testing.T) {
@@ -94,7 +94,7 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 	}
 	c := newCluster(t)
 	c.KeepSecret(t)
-	c.leaveFoundingSeed(t, "a")
+	c.leaveBootstrapSeed(t, "a")
 	a := c.nodes["a"]
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "Identity", Run: func(t *testing.T) {
@@ -102,28 +102,29 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 			c.reportsAndKeeps(t, "a", "damaged: "+layout.Identity+" is missing", "keelson restore")
 			putBack()
 		}},
-		{Name: "Seat", Run: func(t *testing.T) {
+		{Name: "ControllerSecrets", Run: func(t *testing.T) {
 			putBack := a.mislay(t, layout.ControllerSecrets)
 			c.reportsAndKeeps(t, "a", "damaged: "+layout.ControllerSecrets+" is missing", "keelson restore")
 			putBack()
 		}},
 		{Name: "Settings", Run: func(t *testing.T) {
 			a.mislay(t, layout.Settings)
-			c.mends(t, "a", layout.Settings)
+			c.repairs(t, "a", layout.Settings)
 			awaitFile(t, a.stored(layout.Settings), virtualIP)
 		}},
 		{Name: "CopyOfThePKI", Run: func(t *testing.T) {
 			before := a.stateFiles(t)[filepath.Base(layout.PKICache)]
 			a.mislay(t, layout.PKICache)
-			c.mends(t, "a")
+			c.repairs(t, "a")
 			awaitFile(t, a.stored(layout.PKICache), before)
 		}},
-		// The founder's seat has another name after a recovery, and a node gives up a seat that is not the listed one.
+		// A recovery gives the first controller a new ID in etcd, and a node leaves etcd if its ID is not the
+		// listed one.
 		{Name: "MemberListAfterARecovery", Run: func(t *testing.T) {
 			c.Run(t, "recover", "quorum", "--yes")
 			c.AwaitReady(t)
 			a.mislay(t, layout.MemberList)
-			c.mends(t, "a", layout.MemberList)
+			c.repairs(t, "a", layout.MemberList)
 		}},
 		{Name: "MemberListAndEtcd", Run: func(t *testing.T) {
 			backup := filepath.Join(t.TempDir(), "backup")
@@ -136,7 +137,7 @@ func TestMissingStateIsNoFreshStart(t *testing.T) {
 		{Name: "AWorkersSettingsAndMemberList", Run: func(t *testing.T) {
 			c.adopt(t, "w", "--roles", "worker")
 			c.nodes["w"].mislay(t, layout.Settings, layout.MemberList)
-			c.mends(t, "w", layout.Settings, layout.MemberList)
+			c.repairs(t, "w", layout.Settings, layout.MemberList)
 		}},
 		{Name: "UnreadableSettings", Run: func(t *testing.T) {
 			w := c.nodes["w"]
@@ -160,16 +161,16 @@ func (n node) writeState(t *testing.T, path, content string) {
 }
 
 // Each state is one that a power cut can leave, of this release or of the first.
-func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
+func TestAnInterruptedBootstrapOrJoinGoesOn(t *testing.T) {
 	if !apart(t) {
 		return
 	}
 	const settings = `{"format": "keelson-settings", "version": 1, "content": {"good": {"revision": 0}%s}}`
 	c := newCluster(t)
-	c.leaveFoundingSeed(t, "a")
+	c.leaveBootstrapSeed(t, "a")
 	a := c.nodes["a"]
 	clitest.InTurn(t, []clitest.Step{
-		{Name: "AFoundingBeforeItsRoster", Run: func(t *testing.T) {
+		{Name: "ABootstrapBeforeItsMemberList", Run: func(t *testing.T) {
 			a.mislay(t, layout.MemberList)
 			a.On(t)
 			c.AwaitReady(t)
@@ -188,7 +189,7 @@ func TestAnInterruptedFoundingOrJoinGoesOn(t *testing.T) {
 			awaitGone(t, w.stored(layout.Joining))
 			w.Off(t)
 		}},
-		{Name: "AFoundingBeforeItsIdentity", Run: func(t *testing.T) {
+		{Name: "ABootstrapBeforeItsIdentity", Run: func(t *testing.T) {
 			a.mislay(t, layout.Identity, layout.MemberList, layout.EtcdData, layout.PKICache)
 			// On a slow host there is a backup by now.
 			a.erase(t, layout.Backups)

@@ -82,7 +82,7 @@ func TestAClusterIsRestoredOnANewMachine(t *testing.T) {
 			c.AwaitAllReady(t, 2)
 			c.HasSecret(t)
 			if kept := c.keptOn(t, "a"); len(kept) > 0 {
-				t.Errorf("the cluster that was founded only for the restore was kept: %v", kept)
+				t.Errorf("the cluster that was bootstrapped only for the restore was kept: %v", kept)
 			}
 			c.Refuses(t, "not found", "kubectl", "get", "configmap", "later")
 			for name, dial := range map[string]func(context.Context) (net.Conn, error){
@@ -232,9 +232,9 @@ func TestLongScheduledBackups(t *testing.T) {
 			c.Run(t, "backups", "fetch", name, "--s3", s3.Config(t), "--to", file)
 			_, refusal := c.Try(t.Context(), "restore", file, "--key", key)
 			fresh, code := c.blank(t)
-			authority := regexp.MustCompile(`--authority (\w+)`).FindStringSubmatch(refusal.Error())[1]
+			ca := regexp.MustCompile(`--authority (\w+)`).FindStringSubmatch(refusal.Error())[1]
 			restoreOn(t, c.CLI, fresh, name, fresh.api, code,
-				"--s3", s3.Config(t), "--key", key, "--name", "new", "--authority", authority)
+				"--s3", s3.Config(t), "--key", key, "--name", "new", "--authority", ca)
 			c.nodes["new"] = fresh
 			c.introduce(t, "new")
 			c.Run(t, "nodes", "remove", "a", "--yes")

@@ -21,25 +21,28 @@ import (
 
 // holdings are what a controller knows.
 type holdings struct {
-	seat  identity.ControllerSecrets
-	roots pki.PKI
+	controllerSecrets identity.ControllerSecrets
+	cas               pki.PKI
 }
 
 func (n node) holdings(t *testing.T) holdings {
-	seat := must[identity.ControllerSecrets](
+	controllerSecrets := must[identity.ControllerSecrets](
 		t,
 	)(
 		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
 	)
-	return holdings{seat, must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), seat.Keys()))}
+	return holdings{
+		controllerSecrets,
+		must[pki.PKI](t)(castore.Cached(n.stored(layout.PKICache), controllerSecrets.Keys())),
+	}
 }
 
-// accepted lists the authorities whose certificates get into a.
-func (c *cluster) accepted(t *testing.T, roots pki.PKI) (names []pki.Name) {
+// accepted lists the CAs whose certificates get into a.
+func (c *cluster) accepted(t *testing.T, cas pki.PKI) (names []pki.Name) {
 	a := c.nodes["a"]
 	as := func(name pki.Name, user string, dial func(context.Context) (net.Conn, error)) *ledger.Client {
-		leaf := must[pki.Certificate](t)(roots[name].Issue(pki.Request{Name: user, Client: true})).TLS()
-		present := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &leaf, nil }
+		certificate := must[pki.Certificate](t)(cas[name].Issue(pki.Request{Name: user, Client: true})).TLS()
+		present := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &certificate, nil }
 		return ledger.NewClient(&tls.Config{InsecureSkipVerify: true, GetClientCertificate: present}, patience, dial)
 	}
 	_, err := as(pki.Kubernetes, "keelson:addons", a.dialAlias).Call(t.Context(), http.MethodGet, "/api", "")
@@ -77,7 +80,7 @@ func TestLongEveryRootIsRotated(t *testing.T) {
 	old, renewing := c.nodes["b"].holdings(t), c.Kubeconfig(t)
 	certificates := clitest.Rows[clitest.Certificate](t, c.CLI, "certs", "list")
 	absent, oldSeed := c.AddUser(t, "absent", "reader"), c.Run(t, "tokens", "create", "--name=late")
-	if names := c.accepted(t, old.roots); len(names) != 3 {
+	if names := c.accepted(t, old.cas); len(names) != 3 {
 		t.Fatalf("before the rotation, only %s get in", names)
 	}
 
@@ -88,7 +91,7 @@ func TestLongEveryRootIsRotated(t *testing.T) {
 	c.Refuses(t, "trust-both: held up by w", "certs", "rotate", "--timeout=10s")
 	c.Refuses(t, "is still under way", "certs", "rotate", "etcd", "--yes")
 	c.nodes["w"].On(t)
-	// The power fails when a signs with the new roots, and c does not yet.
+	// The power fails when a signs with the new CAs, and c does not yet.
 	awaitFile(t, c.nodes["a"].stored(layout.Identity), `"step":2`)
 	c.cutAll(t)
 	for _, n := range c.nodes {
@@ -103,22 +106,23 @@ func TestLongEveryRootIsRotated(t *testing.T) {
 
 	c.CheckReplaced(t, certificates)
 	now := c.nodes["c"].holdings(t)
-	if stale, fresh := c.accepted(t, old.roots), c.accepted(t, now.roots); len(stale) != 0 || len(fresh) != 3 {
-		t.Errorf("of the old authorities %s get in, and of the new %s", stale, fresh)
+	if stale, fresh := c.accepted(t, old.cas), c.accepted(t, now.cas); len(stale) != 0 || len(fresh) != 3 {
+		t.Errorf("of the old CAs %s get in, and of the new %s", stale, fresh)
 	}
-	if now.seat.OtherKey != nil || now.seat.ClusterKey.ID() == old.seat.ClusterKey.ID() {
+	if now.controllerSecrets.OtherKey != nil ||
+		now.controllerSecrets.ClusterKey.ID() == old.controllerSecrets.ClusterKey.ID() {
 		t.Error("the old cluster key is still held")
 	}
 	rig.Equal(t, "the old token's user", c.reviewToken(t, "a", token), "")
 	c.Shows(t, "dmFsdWU=", "kubectl", "--kubeconfig", renewing, "get", "secret", "kept", "-o", "yaml")
 	c.Shows(t, "# revision 1", "config", "get", "--revision=1")
 	// This is whom aggregated APIs trust.
-	c.AwaitJSONPath(t, strings.TrimSpace(string(now.roots[pki.FrontProxy].Bundle())),
+	c.AwaitJSONPath(t, strings.TrimSpace(string(now.cas[pki.FrontProxy].Bundle())),
 		"{.data.requestheader-client-ca-file}", "-n", "kube-system", "configmap", "extension-apiserver-authentication")
-	// One who was away throughout still gets in, and from then on trusts only the new authority.
+	// One who was away throughout still gets in, and from then on trusts only the new CA.
 	absent.Run(t, "nodes", "list")
 	pinned := must[state.Cluster](t)(state.Home(absent.Home).Cluster()).CAs
-	if pinned != string(now.roots[pki.Node].Bundle()) {
+	if pinned != string(now.cas[pki.Node].Bundle()) {
 		t.Errorf("the home trusts %s", pinned)
 	}
 	late := c.machine(t, oldSeed)

@@ -58,9 +58,12 @@ func TestLongControllersJoinInEveryStageOfARotation(t *testing.T) {
 	w.On(t)
 	c.AwaitAllReady(t, 5)
 	c.expectVoters(t, "a b c d")
-	want := c.nodes["a"].holdings(t).seat.ClusterKey.ID()
+	want := c.nodes["a"].holdings(t).controllerSecrets.ClusterKey.ID()
 	for _, name := range []string{"b", "c", "d"} {
-		if seat := c.nodes[name].holdings(t).seat; seat.ClusterKey.ID() != want || seat.OtherKey != nil {
+		if controllerSecrets := c.nodes[name].holdings(
+			t,
+		).controllerSecrets; controllerSecrets.ClusterKey.ID() != want ||
+			controllerSecrets.OtherKey != nil {
 			t.Errorf("%s does not hold just the new cluster key", name)
 		}
 	}

@@ -20,7 +20,7 @@ func TestSeeingWhatIsWrong(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	n := founded(t)
+	n := bootstrapped(t)
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "Views", Run: n.views},
 		{Name: "Contexts", Run: n.contexts},

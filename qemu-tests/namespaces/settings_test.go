@@ -286,13 +286,13 @@ func (c *growingSettings) withEtcdStopped(t *testing.T) {
 	c.AwaitAllReady(t, 2)
 }
 
-func TestLongSettingsAtFounding(t *testing.T) {
+func TestLongSettingsAtBootstrap(t *testing.T) {
 	outside := etcdtest.Alone(t)
-	address, authorities, credential := outside.Access()
+	address, caBundle, credential := outside.Access()
 	c := rig.New(t, localcluster.Namespaces,
 		"clusterDomain: lab.test", "serviceCIDRs: [10.9.0.0/20]", "podCIDRs: [10.8.0.0/16]",
 		fmt.Sprintf("etcd: {endpoints: ['https://etcd.keelson.test:2379'], authorities: %q, "+
-			"certificate: %q, key: %[2]q}", authorities, credential))
+			"certificate: %q, key: %[2]q}", caBundle, credential))
 	c.Add(t, `cloudProvider: external
 taints: [{key: new, effect: NoSchedule}]
 ---

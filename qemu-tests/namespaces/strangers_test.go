@@ -16,20 +16,20 @@ import (
 // A guardedServer is one of a node's, with a client that it must let in.
 type guardedServer struct {
 	name string
-	// authority is the name of the authority that signs its clients.
-	authority pki.Name
-	insider   tls.Certificate
+	// ca is the name of the CA that signs its clients.
+	ca      pki.Name
+	insider tls.Certificate
 	// knock returns nil only if the caller is served.
 	knock func(*tls.Config) error
 }
 
 func (n *podHost) strangersGetNothing(t *testing.T) {
 	for _, server := range n.guardedServers(t) {
-		// Another cluster's client has the same names, from an authority of the same name.
+		// Another cluster's client has the same names, from a CA of the same name.
 		subject := server.insider.Leaf.Subject
-		authority := rig.Must[*pki.CA](t)(pki.NewCA(string(server.authority)))
+		ca := rig.Must[*pki.CA](t)(pki.NewCA(string(server.ca)))
 		request := pki.Request{Name: subject.CommonName, Groups: subject.Organization, Client: true}
-		foreign := rig.Must[pki.Certificate](t)(authority.Issue(request))
+		foreign := rig.Must[pki.Certificate](t)(ca.Issue(request))
 		callers := map[string]tls.Certificate{
 			"an insider":      server.insider,
 			"nobody":          {},

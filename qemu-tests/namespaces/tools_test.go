@@ -22,7 +22,7 @@ import (
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// A workbench is a folder in which other projects' programs are run against a lone node.
+// A workbench is a directory in which other projects' programs are run against a lone node.
 type workbench struct {
 	rig.Cluster
 	dir string

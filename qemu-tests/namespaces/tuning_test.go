@@ -23,7 +23,7 @@ func TestWhatIsDeferredIsStillDone(t *testing.T) {
 	if !apart(t) {
 		return
 	}
-	n := founded(t)
+	n := bootstrapped(t)
 	t.Run("TheLinkerDropsMethodsThatNothingCalls", n.theLinkerDropsMethodsThatNothingCalls)
 	t.Run("OpenAPIIndexHasEachDocumentsHash", n.openAPIIndexHasEachDocumentsHash)
 	// A kind that cannot be patched is validated by kubectl itself, against the v2 document.

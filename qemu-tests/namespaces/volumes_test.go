@@ -29,7 +29,7 @@ func TestLongVolumesOfPods(t *testing.T) {
 		{Name: "AFileSurvivesItsAddonBeingDropped", Run: n.aFileSurvivesItsAddonBeingDropped},
 		{Name: "AFileSurvivesItsClaimBeingDeletedAndUndeleted", Run: n.aFileSurvivesItsClaimBeingDeletedAndUndeleted},
 		{Name: "AnOrphanIsListedWithItsClaimAndUndeleted", Run: n.anOrphanIsListedWithItsClaimAndUndeleted},
-		{Name: "APurgeFreesTheFolder", Run: n.aPurgeFreesTheFolder},
+		{Name: "APurgeFreesTheDirectory", Run: n.aPurgeFreesTheDirectory},
 	})
 }
 
@@ -121,16 +121,16 @@ func (n claimHost) anOrphanIsListedWithItsClaimAndUndeleted(t *testing.T) {
 	n.undeleteAndRead(t, volume)
 }
 
-func (n claimHost) aPurgeFreesTheFolder(t *testing.T) {
+func (n claimHost) aPurgeFreesTheDirectory(t *testing.T) {
 	volume := n.VolumeOf(t, "notes")
 	type file struct{ Name string }
-	hasFolder := func() bool {
+	hasDirectory := func() bool {
 		return slices.Contains(clitest.Rows[file](t, n.CLI, "inspect", "files", "/var/lib/volumes"), file{volume})
 	}
 	n.Refuses(t, "is bound to the claim default/notes", "volumes", "purge", volume, "--yes")
 	n.Kubectl(t, "delete", "pod,pvc", "notes")
 	n.Refuses(t, "pass --yes", "volumes", "purge", volume)
-	rig.Equal(t, "the folder is there after two refusals", hasFolder(), true)
+	rig.Equal(t, "the directory is there after two refusals", hasDirectory(), true)
 	n.Run(t, "volumes", "purge", volume, "--yes")
-	rig.Equal(t, "the folder is there after the purge", hasFolder(), false)
+	rig.Equal(t, "the directory is there after the purge", hasDirectory(), false)
 }

@@ -52,7 +52,7 @@ func (c workerKeys) keyPair(t *testing.T, node, file string) tls.Certificate {
 	return rig.Must[tls.Certificate](t)(tls.LoadX509KeyPair(path, path))
 }
 
-// files returns the names in one of the worker's folders.
+// files returns the names in one of the worker's directories.
 func (c workerKeys) files(t *testing.T, dir string) string {
 	t.Helper()
 	var names []string

@@ -9,9 +9,9 @@ import (
 	"github.com/keelson-os/keelson/image/builder"
 )
 
-// UnpackRelease packs the files of "make build" as "make dist" does, unpacks that archive in a folder,
-// and checks its sums. It returns the one folder that the archive holds.
-// It changes the working folder until the test ends, so the test cannot be a parallel one.
+// UnpackRelease packs the files of "make build" as "make dist" does, unpacks that archive in a directory,
+// and checks its sums. It returns the one directory that the archive holds.
+// It changes the working directory until the test ends, so the test cannot be a parallel one.
 func UnpackRelease(t testing.TB, into string) string {
 	t.Helper()
 	run := func(dir, name string, args ...string) {

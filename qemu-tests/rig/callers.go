@@ -13,7 +13,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 )
 
-// Presenting sends a certificate whichever authorities the server asks for, and trusts any server.
+// Presenting sends a certificate whichever CAs the server asks for, and trusts any server.
 func Presenting(key tls.Certificate) *tls.Config {
 	return &tls.Config{
 		InsecureSkipVerify:   true,

@@ -50,7 +50,7 @@ type Cluster struct {
 	clitest.CLI
 	Driver localcluster.DriverName
 	config string
-	// site is the folder that holds a rack's machines as "local". It is empty where the home does.
+	// site is the directory that holds a rack's machines as "local". It is empty where the home does.
 	site     string
 	consoles *consoles
 }
@@ -87,7 +87,7 @@ func New(t testing.TB, driver localcluster.DriverName, settings ...string) Clust
 	return c
 }
 
-// Add appends lines to the configuration that the cluster will be founded with.
+// Add appends lines to the configuration that the cluster will be bootstrapped with.
 func (c Cluster) Add(t testing.TB, lines string) {
 	t.Helper()
 	text, err := os.ReadFile(c.config)
@@ -111,7 +111,7 @@ func (c Cluster) Up(more ...string) []string {
 	return append([]string{"up", "--driver", string(c.Driver), "--config", c.config}, more...)
 }
 
-// machines returns the folder of the local cluster.
+// machines returns the directory of the local cluster.
 func (c Cluster) machines() string { return filepath.Join(cmp.Or(c.site, c.Home), "local") }
 
 // conclude checks the consoles at a test's end, and says what can be learned of a failure.

@@ -78,7 +78,7 @@ func (c *consoles) collect() {
 }
 
 // finish fails the test for each kernel fault that it has not asked for. If the test has failed, for that or
-// any other cause, it keeps every console in a new folder under failures.
+// any other cause, it keeps every console in a new directory under failures.
 func (c *consoles) finish(t testing.TB, failures string) {
 	c.stop()
 	c.collect()
@@ -114,7 +114,7 @@ func unexpectedFaults(console string, expected []string) (lines []string) {
 	return lines
 }
 
-// keep makes a folder of its own, since a test may have several clusters, and may have failed before.
+// keep makes a directory of its own, since a test may have several clusters, and may have failed before.
 func (c *consoles) keep(parent string, texts []string) (string, error) {
 	if err := os.MkdirAll(parent, 0o755); err != nil {
 		return "", err

@@ -26,7 +26,7 @@ import (
 // Registry is the host in the names of the images that [Serve] offers.
 const Registry = "registry." + lan.Domain
 
-// Debian returns the folder in which a package is unpacked.
+// Debian returns the directory in which a package is unpacked.
 func Debian(t testing.TB, name string) string { return DebianTree(t, name).Dir }
 
 // DebianTree unpacks packages, with their libraries.

@@ -23,15 +23,15 @@ import (
 
 // This file has the servers that a configuration can name, each on a port of the gateway.
 
-// ListenTLS opens a port of the gateway with a certificate for host, and returns its authority in PEM.
+// ListenTLS opens a port of the gateway with a certificate for host, and returns its CA in PEM.
 func (c Cluster) ListenTLS(t testing.TB, port int, host string) (net.Listener, string) {
 	t.Helper()
-	authority, err := pki.NewCA("test")
+	ca, err := pki.NewCA("test")
 	check(t, err)
-	leaf, err := authority.Issue(pki.Request{Name: host, Hosts: []string{host}})
+	certificate, err := ca.Issue(pki.Request{Name: host, Hosts: []string{host}})
 	check(t, err)
-	config := &tls.Config{Certificates: []tls.Certificate{leaf.TLS()}}
-	return tls.NewListener(Listen(t, c.Home, port), config), string(authority.Bundle())
+	config := &tls.Config{Certificates: []tls.Certificate{certificate.TLS()}}
+	return tls.NewListener(Listen(t, c.Home, port), config), string(ca.Bundle())
 }
 
 // Guarded lets through only requests whose header has that login, given as "user:password".
@@ -87,8 +87,8 @@ func (c *Collector) Await(t testing.TB, want string) {
 // Issuer is the URL of the provider that [Cluster.ServeOIDC] runs.
 const Issuer = "https://id.keelson.test:8443"
 
-// ServeOIDC returns the provider's authority, and a token of the client "lab" for ada, whose "teams" are staff.
-func (c Cluster) ServeOIDC(t testing.TB) (authority, token string) {
+// ServeOIDC returns the provider's CA, and a token of the client "lab" for ada, whose "teams" are staff.
+func (c Cluster) ServeOIDC(t testing.TB) (ca, token string) {
 	t.Helper()
 	encode := base64.RawURLEncoding.EncodeToString
 	key, err := pki.NewKey()
@@ -98,7 +98,7 @@ func (c Cluster) ServeOIDC(t testing.TB) (authority, token string) {
 	// One answer serves as both documents.
 	document := fmt.Sprintf(`{"issuer": %q, "jwks_uri": "%[1]s/keys",
 		"keys": [{"kty": "EC", "crv": "P-256", "x": %q, "y": %q}]}`, Issuer, encode(point[1:33]), encode(point[33:]))
-	listener, authority := c.ListenTLS(t, 8443, "id.keelson.test")
+	listener, ca := c.ListenTLS(t, 8443, "id.keelson.test")
 	Handle(t, listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintln(w, document)
@@ -110,7 +110,7 @@ func (c Cluster) ServeOIDC(t testing.TB) (authority, token string) {
 	digest := sha256.Sum256([]byte(token))
 	r, s, err := ecdsa.Sign(rand.Reader, key, digest[:])
 	check(t, err)
-	return authority, token + "." + encode(append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...))
+	return ca, token + "." + encode(append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...))
 }
 
 // Expose returns a loopback address that leads to an address and port on the LAN.

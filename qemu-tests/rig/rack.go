@@ -37,12 +37,12 @@ type Rack struct {
 // One of [Rack.Install] is its driver's usual machine.
 type Server struct {
 	*localcluster.Machine
-	// NIC is the model of its network card, and Devices are QEMU's arguments for its disks and the like.
+	// NIC is the model of its NIC, and Devices are QEMU's arguments for its disks and the like.
 	NIC     string
 	Devices []string
 	// SecureBoot gives it firmware that can do that, in setup mode at first.
 	SecureBoot bool
-	// TPM is the folder of its TPM's memory, or "" for none.
+	// TPM is the directory of its TPM's memory, or "" for none.
 	TPM string
 
 	installed bool
@@ -159,10 +159,10 @@ func (r Rack) Disk(t testing.TB, gib int64, content string) string {
 // Drive returns the arguments for a device, such as "nvme,serial=A", that holds a file.
 func Drive(file, device string) []string {
 	id := fmt.Sprintf("d%.4x", sha256.Sum256([]byte(file+device)))
-	media := map[bool]string{true: ",media=cdrom,readonly=on"}[strings.HasPrefix(device, "ide-cd")]
+	cdrom := map[bool]string{true: ",media=cdrom,readonly=on"}[strings.HasPrefix(device, "ide-cd")]
 	return []string{
 		"-drive",
-		"if=none,format=raw,id=" + id + media + ",file=" + strings.ReplaceAll(file, ",", ",,"),
+		"if=none,format=raw,id=" + id + cdrom + ",file=" + strings.ReplaceAll(file, ",", ",,"),
 		"-device",
 		device + ",drive=" + id,
 	}

@@ -10,7 +10,7 @@ import (
 // LastRelease is the commit of the newest release. What it stores must open in every later build.
 const LastRelease = "1c1206f"
 
-// BuildLastRelease builds that commit with its own Makefile, and returns the folder of the results.
+// BuildLastRelease builds that commit with its own Makefile, and returns the directory of the results.
 // The image's version is the commit's name. A later call finds the work done.
 func BuildLastRelease(t testing.TB) string {
 	t.Helper()

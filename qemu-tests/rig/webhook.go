@@ -13,11 +13,11 @@ import (
 // The nodes must hold, or be able to pull, [Agnhost] as "agnhost:1" of [Registry].
 func (c Cluster) CheckWebhook(t testing.TB) {
 	t.Helper()
-	leaf, err := pki.SelfSigned(pki.Request{Name: "webhook", Hosts: []string{"webhook.default.svc"}})
+	certificate, err := pki.SelfSigned(pki.Request{Name: "webhook", Hosts: []string{"webhook.default.svc"}})
 	check(t, err)
-	encoded, err := leaf.PEM()
+	encoded, err := certificate.PEM()
 	check(t, err)
-	values := map[string][]byte{"leaf": encoded, "authority": pki.CertificatesPEM(leaf.Certificate)}
+	values := map[string][]byte{"certificate": encoded, "ca": pki.CertificatesPEM(certificate.Certificate)}
 	c.Apply(t, os.Expand(string(read(t, Testdata("webhook.yaml"))), func(name string) string {
 		return base64.StdEncoding.EncodeToString(values[name])
 	}))

@@ -12,7 +12,7 @@ spec:
 apiVersion: v1
 kind: Secret
 metadata: {name: webhook}
-data: {leaf.pem: "${leaf}"}
+data: {certificate.pem: "${certificate}"}
 ---
 apiVersion: v1
 kind: Pod
@@ -21,7 +21,7 @@ spec:
   containers:
     - name: webhook
       image: registry.keelson.test/agnhost:1
-      args: [webhook, --tls-cert-file=/tls/leaf.pem, --tls-private-key-file=/tls/leaf.pem, --port=8443]
+      args: [webhook, --tls-cert-file=/tls/certificate.pem, --tls-private-key-file=/tls/certificate.pem, --port=8443]
       volumeMounts: [{name: tls, mountPath: /tls}]
   volumes: [{name: tls, secret: {secretName: webhook}}]
 ---
@@ -42,5 +42,5 @@ webhooks:
     timeoutSeconds: 30
     rules: [{apiGroups: [keelson.test], apiVersions: [v1], resources: [widgets], operations: [CREATE]}]
     clientConfig:
-      caBundle: "${authority}"
+      caBundle: "${ca}"
       service: {namespace: default, name: webhook, path: /custom-resource}

@@ -4,7 +4,7 @@
 //
 //	errors.Join(saveCopy(dir), os.RemoveAll(dir))
 //
-// the folder is removed even if the copy has failed. Write one step, then one check. Where the steps do not
+// the directory is removed even if the copy has failed. Write one step, then one check. Where the steps do not
 // depend on each other, give each a statement of its own, and join their errors afterwards.
 //
 // A call may follow an error where it is plainly a clean-up: if it is Close, if it is deferred, or if the error

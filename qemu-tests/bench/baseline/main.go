@@ -1,6 +1,7 @@
 // Baseline is PID 1 of the system that the benchmark compares Keelson with. It
 // prepares the machine as Keelson does, and then starts upstream's own binaries.
-// It links none of them, and has no node API. A machine that is named as a worker runs only containerd, the kubelet and the proxy.
+// It links none of them, and has no node API. A machine that is named as a worker runs only containerd, the kubelet and
+// the proxy.
 //
 // It starts them in Keelson's order, each when what it calls is ready. Started
 // all at once, they crowd each other out and take far longer.
@@ -120,7 +121,7 @@ func (s system) services() []graph.Service {
 		}.Service(),
 		static,
 		s.locate(names, own, peers),
-		s.lead(controller),
+		s.serveWorkers(controller),
 		hosts.Service(layout.Hosts, own, s.address, peers, resolvable),
 		graph.Service{
 			Name:     "files",
@@ -183,33 +184,33 @@ func (s system) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
+	controllerSecrets, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 	if err != nil {
 		return err
 	}
 	set, err := pkiFormat.Load(layout.PKICache)
 	if errors.Is(err, fs.ErrNotExist) {
-		if set, err = seat.CAs.With(seat.Keys(), pki.Names()...); err == nil {
+		if set, err = controllerSecrets.CAs.With(controllerSecrets.Keys(), pki.Names()...); err == nil {
 			err = pkiFormat.Save(layout.PKICache, set)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	roots, err := set.Open(seat.Keys())
+	cas, err := set.Open(controllerSecrets.Keys())
 	if err != nil {
 		return err
 	}
-	peer, err1 := roots[pki.Etcd].Issue(pki.Request{Name: id.Name, Hosts: []string{"127.0.0.1"}, Client: true})
+	peer, err1 := cas[pki.Etcd].Issue(pki.Request{Name: id.Name, Hosts: []string{"127.0.0.1"}, Client: true})
 	// With this, the baseline is spared making roles for CoreDNS and the benchmark.
-	admin, err2 := roots[pki.Kubernetes].Issue(
+	admin, err2 := cas[pki.Kubernetes].Issue(
 		pki.Request{Name: "admin", Groups: []string{masters}, Client: true, Lifetime: 24 * time.Hour},
 	)
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	if err := dir.Synthesise(
-		roots,
+		cas,
 		id,
 		nodeconfig.Names{CertificateLifetime: 24 * time.Hour},
 		s.address.Get(ctx),
@@ -220,17 +221,17 @@ func (s system) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := kubecerts.WriteCertificate(dir.Certificate(member), roots[pki.Etcd], peer); err != nil {
+	if err := kubecerts.WriteCertificate(dir.Certificate(member), cas[pki.Etcd], peer); err != nil {
 		return err
 	}
-	if err := dir.WriteKubeconfig(kubecerts.DNS, roots[pki.Kubernetes], admin); err != nil {
+	if err := dir.WriteKubeconfig(kubecerts.DNS, cas[pki.Kubernetes], admin); err != nil {
 		return err
 	}
 	s.Console.Say(
 		"credential " + base64.StdEncoding.EncodeToString(
 			encoded,
 		) + " " + base64.StdEncoding.EncodeToString(
-			roots[pki.Kubernetes].Bundle(),
+			cas[pki.Kubernetes].Bundle(),
 		),
 	)
 	s.prepared.Provide(ctx, struct{}{})

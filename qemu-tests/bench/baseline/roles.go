@@ -23,7 +23,8 @@ const (
 	handoverPort = ":8440"
 )
 
-// A handover stands in for kubeadm's join. It gives a worker the cluster's keys unasked, which only an isolated network allows.
+// A handover stands in for kubeadm's join. It gives a worker the cluster's keys unasked, which only an isolated network
+// allows.
 type handover struct {
 	ControllerSecrets, PKI []byte
 	Slowdown               int
@@ -51,8 +52,8 @@ func (s system) locate(names, own *graph.Value[hosts.Names], peers *graph.Value[
 	}
 }
 
-// lead provides the role on a controller, and serves its workers' handover.
-func (s system) lead(controller *graph.Value[struct{}]) graph.Service {
+// serveWorkers provides the role on a controller, and serves its workers' handover.
+func (s system) serveWorkers(controller *graph.Value[struct{}]) graph.Service {
 	return graph.Service{
 		Name:     "controller",
 		Needs:    graph.Keys(s.self, s.prepared),
@@ -63,7 +64,7 @@ func (s system) lead(controller *graph.Value[struct{}]) graph.Service {
 				<-ctx.Done()
 				return nil
 			}
-			seat, err1 := os.ReadFile(layout.ControllerSecrets)
+			controllerSecrets, err1 := os.ReadFile(layout.ControllerSecrets)
 			set, err2 := os.ReadFile(layout.PKICache)
 			if err := errors.Join(err1, err2); err != nil {
 				return err
@@ -72,7 +73,9 @@ func (s system) lead(controller *graph.Value[struct{}]) graph.Service {
 			server := &http.Server{
 				Addr: handoverPort,
 				Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-					_ = json.NewEncoder(w).Encode(handover{seat, set, id.Cluster.Slowdown}) // the worker asks again
+					_ = json.NewEncoder(w).
+						Encode(handover{controllerSecrets, set, id.Cluster.Slowdown})
+					// the worker asks again
 				}),
 			}
 			context.AfterFunc(ctx, func() { server.Close() })

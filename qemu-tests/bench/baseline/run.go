@@ -65,11 +65,11 @@ func (s system) encrypt(ready, controller *graph.Value[struct{}]) graph.Service 
 		Needs:    graph.Keys(controller),
 		Provides: graph.Keys(ready),
 		Run: func(ctx context.Context) error {
-			seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
+			controllerSecrets, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 			if err != nil {
 				return err
 			}
-			if err := dir.WriteSecretsKeys(seat.Keys()); err != nil {
+			if err := dir.WriteSecretsKeys(controllerSecrets.Keys()); err != nil {
 				return err
 			}
 			if err := os.MkdirAll(layout.KubeSettings, 0o700); err != nil {

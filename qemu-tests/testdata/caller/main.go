@@ -1,4 +1,5 @@
-// Caller asks the apiserver every second, over a new connection. Like many clients, it reads its token anew and its authority only once.
+// Caller asks the apiserver every second, over a new connection. Like many clients, it reads its token anew and its CA
+// only once.
 package main
 
 import (
@@ -13,12 +14,12 @@ import (
 const dir = "/var/run/secrets/kubernetes.io/serviceaccount/"
 
 func main() {
-	roots := x509.NewCertPool()
-	authorities, _ := os.ReadFile(dir + "ca.crt")
-	roots.AppendCertsFromPEM(authorities)
+	cas := x509.NewCertPool()
+	caBundle, _ := os.ReadFile(dir + "ca.crt")
+	cas.AppendCertsFromPEM(caBundle)
 	client := http.Client{
 		Timeout:   20 * time.Second,
-		Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: roots}},
+		Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: cas}},
 	}
 	for range time.Tick(time.Second) {
 		token, _ := os.ReadFile(dir + "token")

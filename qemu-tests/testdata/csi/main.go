@@ -120,12 +120,12 @@ func call(client *http.Client, method, path, body string) (list attachments, err
 }
 
 func attach() {
-	authority, _ := os.ReadFile(account + "ca.crt")
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(authority)
+	ca, _ := os.ReadFile(account + "ca.crt")
+	cas := x509.NewCertPool()
+	cas.AppendCertsFromPEM(ca)
 	client := &http.Client{
 		Timeout:   time.Minute,
-		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}},
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: cas}},
 	}
 	for range time.Tick(2 * time.Second) {
 		list, err := call(client, http.MethodGet, "", "")

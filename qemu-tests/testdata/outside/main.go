@@ -14,9 +14,9 @@ import (
 )
 
 func main() {
-	address, key, authority := os.Args[1], os.Args[2], os.Args[3]
+	address, key, ca := os.Args[1], os.Args[2], os.Args[3]
 	user, err1 := tls.LoadX509KeyPair(key, key)
-	trusted, err2 := os.ReadFile(authority)
+	trusted, err2 := os.ReadFile(ca)
 	node, err3 := client.New(address, user, trusted)
 	if err := errors.Join(err1, err2, err3); err != nil {
 		log.Fatal(err)

@@ -1,4 +1,4 @@
-// Scribble makes a folder, overwrites its block on the device, and has the filesystem note an error.
+// Scribble makes a directory, overwrites its block on the device, and has the filesystem note an error.
 package main
 
 import (
@@ -17,17 +17,17 @@ const freeze, thaw, fiemap = 0xc0045877, 0xc0045878, 0xc020660b
 func main() {
 	dir, device := os.Args[1], os.Args[2]
 	made := os.MkdirAll(dir+"/inner", 0o755)
-	folder, err1 := os.Open(dir)
+	directory, err1 := os.Open(dir)
 	disk, err2 := os.OpenFile(device, os.O_WRONLY|os.O_SYNC, 0)
 	if err := errors.Join(made, err1, err2); err != nil {
 		log.Fatal(err)
 	}
-	// The kernel's struct fiemap, with room for one extent. Freezing empties the journal, which would mend the block.
+	// The kernel's struct fiemap, with room for one extent. Freezing empties the journal, which would fix the block.
 	extents := [11]uint64{1: 4096, 3: 1}
 	for _, request := range []uintptr{freeze, thaw, fiemap} {
 		if _, _, failure := unix.Syscall(
 			unix.SYS_IOCTL,
-			folder.Fd(),
+			directory.Fd(),
 			request,
 			uintptr(unsafe.Pointer(&extents)),
 		); failure != 0 {

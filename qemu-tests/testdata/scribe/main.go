@@ -20,14 +20,14 @@ import (
 
 const path = "/volume/records"
 
-type book struct {
+type journal struct {
 	mu    sync.Mutex
 	file  *os.File
 	count int
 }
 
 // open drops a last line that a power cut has torn, which nobody was told of.
-func open() (*book, error) {
+func open() (*journal, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
@@ -44,11 +44,11 @@ func open() (*book, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	return &book{file: file, count: bytes.Count(text, []byte("\n"))}, dir.Sync()
+	return &journal{file: file, count: bytes.Count(text, []byte("\n"))}, dir.Sync()
 }
 
 // append ends the program if it fails, since it cannot know what the file then holds.
-func (b *book) append(w http.ResponseWriter, r *http.Request) {
+func (b *journal) append(w http.ResponseWriter, r *http.Request) {
 	b.mu.Lock()
 	b.count++
 	number := b.count

@@ -29,8 +29,8 @@ type facts struct {
 	pods, services       []netip.Prefix
 	// formerControllers are the addresses that a controller has had during this boot, and that none has now.
 	formerControllers []netip.Prefix
-	// cards are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
-	cards []string
+	// macs are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
+	macs []string
 }
 
 func gather(
@@ -55,8 +55,8 @@ func gather(
 		if m.InEtcd() {
 			f.controllers = append(f.controllers, ranges.Single(record.Address))
 		}
-		if card := cardOf(record.LinkLocal); card != nil {
-			f.cards = append(f.cards, card.String())
+		if nic := macOf(record.LinkLocal); nic != nil {
+			f.macs = append(f.macs, nic.String())
 		}
 		gateways = append(gateways, record.Address, record.LinkLocal)
 	}
@@ -87,8 +87,8 @@ func (h controllerHistory) update(current []netip.Prefix) (former []netip.Prefix
 	return former
 }
 
-// cardOf returns the MAC address from which the kernel has made a link-local address (RFC 4291, appendix A), or nil.
-func cardOf(linkLocal netip.Addr) net.HardwareAddr {
+// macOf returns the MAC address from which the kernel has made a link-local address (RFC 4291, appendix A), or nil.
+func macOf(linkLocal netip.Addr) net.HardwareAddr {
 	b := linkLocal.As16()
 	if b[11] != 0xff || b[12] != 0xfe {
 		return nil

@@ -92,10 +92,10 @@ func TestWhatLiesBehindAMember(t *testing.T) {
 	}
 }
 
-func TestAMembersCardIsKnownByItsLinkLocalAddress(t *testing.T) {
+func TestAMembersNICIsKnownByItsLinkLocalAddress(t *testing.T) {
 	for address, want := range map[string]string{"fe80::5054:ff:fe4b:a": "52:54:00:4b:00:0a", "fe80::1": "", "": ""} {
 		parsed, _ := netip.ParseAddr(address) // a record may have none
-		if got := cardOf(parsed).String(); got != want {
+		if got := macOf(parsed).String(); got != want {
 			t.Errorf("%q gives %q", address, got)
 		}
 	}

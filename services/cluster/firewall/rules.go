@@ -197,8 +197,8 @@ func (r *ruleset) addForward() {
 	r.allow("ct status dnat") // NodePorts, host ports and load balancers
 	if r.podNetwork != config.PodNetworkWireGuard {
 		r.allow(inside("oif"), config.FromMembers, config.FromPods)
-		if cards := slices.Compact(slices.Sorted(slices.Values(r.cards))); len(cards) > 0 {
-			r.allow(inside("oif") + " meta nfproto ipv6 ether saddr { " + strings.Join(cards, ", ") + " }")
+		if macs := slices.Compact(slices.Sorted(slices.Values(r.macs))); len(macs) > 0 {
+			r.allow(inside("oif") + " meta nfproto ipv6 ether saddr { " + strings.Join(macs, ", ") + " }")
 		}
 	}
 	r.allowForwards()

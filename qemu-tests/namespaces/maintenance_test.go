@@ -59,14 +59,14 @@ func snapshotDisk(t *testing.T, n node) (rollBack func(*testing.T)) {
 func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string {
 	n := c.nodes[name]
 	n.Off(t)
-	before := seatOf(t, n)
+	before := etcdIDOf(t, n)
 	n.erase(t, backupfile.KeptIn(layout.Backups))
 	damage(n)
 	n.On(t)
 	return c.awaitRebuilt(t, name, before)
 }
 
-func seatOf(t *testing.T, n node) string {
+func etcdIDOf(t *testing.T, n node) string {
 	return must[identity.ControllerSecrets](
 		t,
 	)(
@@ -74,12 +74,12 @@ func seatOf(t *testing.T, n node) string {
 	).ID
 }
 
-// awaitRebuilt waits until a controller works in another seat than before. It returns why backups were kept.
+// awaitRebuilt waits until a controller works as a new member of etcd. It returns why backups were kept.
 func (c *cluster) awaitRebuilt(t *testing.T, name, before string) string {
 	graphtest.Eventually(t, patience, func() error {
-		seat, err := identity.ControllerSecretsFormat.Load(c.nodes[name].stored(layout.ControllerSecrets))
-		if err == nil && seat.ID == before {
-			return errors.New("it still has its seat")
+		controllerSecrets, err := identity.ControllerSecretsFormat.Load(c.nodes[name].stored(layout.ControllerSecrets))
+		if err == nil && controllerSecrets.ID == before {
+			return errors.New("it is still the same member of etcd")
 		}
 		return err
 	})
@@ -118,7 +118,7 @@ func TestLongEtcdLooksAfterItself(t *testing.T) {
 			a := c.nodes["a"]
 			a.Off(t)
 			backToAlone(t)
-			before := seatOf(t, a)
+			before := etcdIDOf(t, a)
 			c.partition(t, a)
 			a.On(t)
 			awaitConfigMap(t, c.CLI, "a", "astray")
