@@ -11,8 +11,8 @@ import (
 )
 
 func TestWhatOpensAPort(t *testing.T) {
-	allowing := func(rule config.FirewallRule) facts {
-		return facts{Firewall: nodeconfig.Firewall{Allow: []config.FirewallRule{rule}}}
+	allowing := func(rule config.Rule) facts {
+		return facts{Firewall: nodeconfig.Firewall{Allow: []config.Rule{rule}}}
 	}
 	for name, c := range map[string]struct {
 		facts facts
@@ -24,9 +24,9 @@ func TestWhatOpensAPort(t *testing.T) {
 			facts{podNetwork: config.PodNetworkNone},
 			"ip saddr @members4  accept",
 		},
-		"a rule is for TCP": {allowing(config.FirewallRule{Ports: "9100"}), "tcp dport 9100 accept"},
+		"a rule is for TCP": {allowing(config.Rule{Ports: "9100"}), "tcp dport 9100 accept"},
 		"a range of UDP ports, from one network": {
-			allowing(config.FirewallRule{Protocol: "udp", Ports: "53-54", From: []string{"192.0.2.0/24"}}),
+			allowing(config.Rule{Protocol: "udp", Ports: "53-54", From: []string{"192.0.2.0/24"}}),
 			"ip saddr 192.0.2.0/24 udp dport 53-54 accept",
 		},
 		"a former controller's address is reset": {
@@ -44,7 +44,7 @@ func TestWhatOpensAPort(t *testing.T) {
 }
 
 func TestNoRuleOfTheOperatorsOpensEtcd(t *testing.T) {
-	all := lines(facts{Firewall: nodeconfig.Firewall{Allow: []config.FirewallRule{{Ports: "2000-3000"}}}})
+	all := lines(facts{Firewall: nodeconfig.Firewall{Allow: []config.Rule{{Ports: "2000-3000"}}}})
 	drop, accept := slices.Index(all, "tcp dport 2380 drop"), slices.Index(all, "tcp dport 2000-3000 accept")
 	if drop < 0 || accept < drop {
 		t.Errorf("etcd's port is dropped in line %d, and opened in line %d", drop, accept)
