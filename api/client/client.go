@@ -62,6 +62,8 @@ func dial(address string, creds credentials.TransportCredentials, options ...grp
 	retry.MaxDelay = 2 * time.Second
 	conn, err := grpc.NewClient("passthrough:///"+address, append(options,
 		grpc.WithTransportCredentials(creds),
+		grpc.WithChainUnaryInterceptor(callWithReason),
+		grpc.WithChainStreamInterceptor(streamWithReason),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}))...)
 	if err != nil {

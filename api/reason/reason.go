@@ -6,8 +6,10 @@
 package reason
 
 import (
+	"cmp"
 	"errors"
 	"slices"
+	"strings"
 )
 
 // A Code names one cause, in the style of the reasons of Kubernetes' conditions.
@@ -57,9 +59,30 @@ type Entry struct {
 	Advice string
 }
 
+// AdviceFor returns the advice with its placeholders filled in. Either name may be "" if it is not known.
+func (e Entry) AdviceFor(node, service string) string {
+	cli := "keelson"
+	if node != "" {
+		cli += " --node " + node
+	}
+	return strings.NewReplacer(
+		"{keelson}", cli,
+		"{node}", cmp.Or(node, "NODE"),
+		"{service}", cmp.Or(service, "SERVICE"),
+	).Replace(e.Advice)
+}
+
 // Catalog returns every code that this release knows.
 func Catalog() []Entry {
-	return slices.Concat(serviceCodes(), nodeCodes(), clusterCodes(), workloadCodes(), kubernetesCodes(), apiCodes())
+	return slices.Concat(
+		serviceCodes(),
+		nodeCodes(),
+		clusterCodes(),
+		workloadCodes(),
+		kubernetesCodes(),
+		apiCodes(),
+		warningCodes(),
+	)
 }
 
 // Lookup returns the entry of a code, and whether this release knows it.

@@ -303,9 +303,13 @@ type StatusResponse struct {
 	// The keys that the node goes by. Unset while it has no identity.
 	OwnerKeys *OwnerKeys `protobuf:"bytes,34,opt,name=owner_keys,json=ownerKeys,proto3" json:"owner_keys,omitempty"`
 	// What the cluster has revoked, signed, for RestoreRequest. Empty while that is nothing.
-	Revocations   []byte `protobuf:"bytes,35,opt,name=revocations,proto3" json:"revocations,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Revocations []byte `protobuf:"bytes,35,opt,name=revocations,proto3" json:"revocations,omitempty"`
+	// The same as problems and warnings, in the same order, each with its reason code.
+	// A node of the first release leaves both empty.
+	ProblemDetails []*Condition `protobuf:"bytes,36,rep,name=problem_details,json=problemDetails,proto3" json:"problem_details,omitempty"`
+	WarningDetails []*Condition `protobuf:"bytes,37,rep,name=warning_details,json=warningDetails,proto3" json:"warning_details,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -583,6 +587,93 @@ func (x *StatusResponse) GetRevocations() []byte {
 	return nil
 }
 
+func (x *StatusResponse) GetProblemDetails() []*Condition {
+	if x != nil {
+		return x.ProblemDetails
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetWarningDetails() []*Condition {
+	if x != nil {
+		return x.WarningDetails
+	}
+	return nil
+}
+
+// A Condition is one problem or warning of a node.
+type Condition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A code from docs/reasons.md. It is never empty.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// For people to read. Any release may reword it.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The service that reports it. Empty for a warning that is no service's.
+	Service string `protobuf:"bytes,3,opt,name=service,proto3" json:"service,omitempty"`
+	// What to do about it.
+	Advice        string `protobuf:"bytes,4,opt,name=advice,proto3" json:"advice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_node_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Condition) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Condition) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Condition) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Condition) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
+}
+
 // OwnerKeys are public, in PKIX DER.
 type OwnerKeys struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -597,7 +688,7 @@ type OwnerKeys struct {
 
 func (x *OwnerKeys) Reset() {
 	*x = OwnerKeys{}
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -609,7 +700,7 @@ func (x *OwnerKeys) String() string {
 func (*OwnerKeys) ProtoMessage() {}
 
 func (x *OwnerKeys) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -622,7 +713,7 @@ func (x *OwnerKeys) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnerKeys.ProtoReflect.Descriptor instead.
 func (*OwnerKeys) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *OwnerKeys) GetImage() []byte {
@@ -663,7 +754,7 @@ type ReplaceImageKeyRequest struct {
 
 func (x *ReplaceImageKeyRequest) Reset() {
 	*x = ReplaceImageKeyRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +766,7 @@ func (x *ReplaceImageKeyRequest) String() string {
 func (*ReplaceImageKeyRequest) ProtoMessage() {}
 
 func (x *ReplaceImageKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +779,7 @@ func (x *ReplaceImageKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceImageKeyRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceImageKeyRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReplaceImageKeyRequest) GetPublicKey() []byte {
@@ -706,7 +797,7 @@ type ReplaceImageKeyResponse struct {
 
 func (x *ReplaceImageKeyResponse) Reset() {
 	*x = ReplaceImageKeyResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +809,7 @@ func (x *ReplaceImageKeyResponse) String() string {
 func (*ReplaceImageKeyResponse) ProtoMessage() {}
 
 func (x *ReplaceImageKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +822,7 @@ func (x *ReplaceImageKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceImageKeyResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceImageKeyResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 // See Handover in package seed.
@@ -748,7 +839,7 @@ type ReplaceRecoveryKeyRequest struct {
 
 func (x *ReplaceRecoveryKeyRequest) Reset() {
 	*x = ReplaceRecoveryKeyRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +851,7 @@ func (x *ReplaceRecoveryKeyRequest) String() string {
 func (*ReplaceRecoveryKeyRequest) ProtoMessage() {}
 
 func (x *ReplaceRecoveryKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +864,7 @@ func (x *ReplaceRecoveryKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceRecoveryKeyRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceRecoveryKeyRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReplaceRecoveryKeyRequest) GetSigning() []byte {
@@ -814,7 +905,7 @@ type ReplaceRecoveryKeyResponse struct {
 
 func (x *ReplaceRecoveryKeyResponse) Reset() {
 	*x = ReplaceRecoveryKeyResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +917,7 @@ func (x *ReplaceRecoveryKeyResponse) String() string {
 func (*ReplaceRecoveryKeyResponse) ProtoMessage() {}
 
 func (x *ReplaceRecoveryKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +930,7 @@ func (x *ReplaceRecoveryKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceRecoveryKeyResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceRecoveryKeyResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReplaceRecoveryKeyResponse) GetStep() int64 {
@@ -865,7 +956,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +968,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +981,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Protection) GetSealed() bool {
@@ -945,7 +1036,7 @@ type Slots struct {
 
 func (x *Slots) Reset() {
 	*x = Slots{}
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1048,7 @@ func (x *Slots) String() string {
 func (*Slots) ProtoMessage() {}
 
 func (x *Slots) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1061,7 @@ func (x *Slots) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slots.ProtoReflect.Descriptor instead.
 func (*Slots) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Slots) GetRunning() *Slot {
@@ -1022,7 +1113,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1125,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1138,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Slot) GetVersion() string {
@@ -1096,7 +1187,7 @@ type Rotation struct {
 
 func (x *Rotation) Reset() {
 	*x = Rotation{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1108,7 +1199,7 @@ func (x *Rotation) String() string {
 func (*Rotation) ProtoMessage() {}
 
 func (x *Rotation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1121,7 +1212,7 @@ func (x *Rotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rotation.ProtoReflect.Descriptor instead.
 func (*Rotation) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Rotation) GetStep() int64 {
@@ -1178,7 +1269,7 @@ type RotateRootsRequest struct {
 
 func (x *RotateRootsRequest) Reset() {
 	*x = RotateRootsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1281,7 @@ func (x *RotateRootsRequest) String() string {
 func (*RotateRootsRequest) ProtoMessage() {}
 
 func (x *RotateRootsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1294,7 @@ func (x *RotateRootsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRootsRequest.ProtoReflect.Descriptor instead.
 func (*RotateRootsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RotateRootsRequest) GetRoots() []string {
@@ -1229,7 +1320,7 @@ type RotateRootsResponse struct {
 
 func (x *RotateRootsResponse) Reset() {
 	*x = RotateRootsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1332,7 @@ func (x *RotateRootsResponse) String() string {
 func (*RotateRootsResponse) ProtoMessage() {}
 
 func (x *RotateRootsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1345,7 @@ func (x *RotateRootsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRootsResponse.ProtoReflect.Descriptor instead.
 func (*RotateRootsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RotateRootsResponse) GetStep() int64 {
@@ -1272,7 +1363,7 @@ type ListCertificatesRequest struct {
 
 func (x *ListCertificatesRequest) Reset() {
 	*x = ListCertificatesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1375,7 @@ func (x *ListCertificatesRequest) String() string {
 func (*ListCertificatesRequest) ProtoMessage() {}
 
 func (x *ListCertificatesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1388,7 @@ func (x *ListCertificatesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCertificatesRequest.ProtoReflect.Descriptor instead.
 func (*ListCertificatesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 type ListCertificatesResponse struct {
@@ -1309,7 +1400,7 @@ type ListCertificatesResponse struct {
 
 func (x *ListCertificatesResponse) Reset() {
 	*x = ListCertificatesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1412,7 @@ func (x *ListCertificatesResponse) String() string {
 func (*ListCertificatesResponse) ProtoMessage() {}
 
 func (x *ListCertificatesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1425,7 @@ func (x *ListCertificatesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCertificatesResponse.ProtoReflect.Descriptor instead.
 func (*ListCertificatesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListCertificatesResponse) GetCertificates() []*Certificate {
@@ -1361,7 +1452,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1464,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1477,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Certificate) GetName() string {
@@ -1447,7 +1538,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1550,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1563,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *User) GetName() string {
@@ -1518,7 +1609,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1621,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,7 +1634,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 type ListUsersResponse struct {
@@ -1555,7 +1646,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1658,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1671,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -1601,7 +1692,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1704,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1717,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AddUserRequest) GetName() string {
@@ -1658,7 +1749,7 @@ type AddUserResponse struct {
 
 func (x *AddUserResponse) Reset() {
 	*x = AddUserResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1761,7 @@ func (x *AddUserResponse) String() string {
 func (*AddUserResponse) ProtoMessage() {}
 
 func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1774,7 @@ func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserResponse.ProtoReflect.Descriptor instead.
 func (*AddUserResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 type RevokeUserRequest struct {
@@ -1695,7 +1786,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1798,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1811,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -1745,7 +1836,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[26]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +1848,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[26]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +1861,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RevokeUserResponse) GetUser() *User {
@@ -1813,7 +1904,7 @@ type Addon struct {
 
 func (x *Addon) Reset() {
 	*x = Addon{}
-	mi := &file_node_v1_node_proto_msgTypes[27]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +1916,7 @@ func (x *Addon) String() string {
 func (*Addon) ProtoMessage() {}
 
 func (x *Addon) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[27]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1838,7 +1929,7 @@ func (x *Addon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Addon.ProtoReflect.Descriptor instead.
 func (*Addon) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Addon) GetName() string {
@@ -1870,7 +1961,7 @@ type ListServicesRequest struct {
 
 func (x *ListServicesRequest) Reset() {
 	*x = ListServicesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[28]
+	mi := &file_node_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1882,7 +1973,7 @@ func (x *ListServicesRequest) String() string {
 func (*ListServicesRequest) ProtoMessage() {}
 
 func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[28]
+	mi := &file_node_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1895,7 +1986,7 @@ func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesRequest.ProtoReflect.Descriptor instead.
 func (*ListServicesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 type ListServicesResponse struct {
@@ -1907,7 +1998,7 @@ type ListServicesResponse struct {
 
 func (x *ListServicesResponse) Reset() {
 	*x = ListServicesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[29]
+	mi := &file_node_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1919,7 +2010,7 @@ func (x *ListServicesResponse) String() string {
 func (*ListServicesResponse) ProtoMessage() {}
 
 func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[29]
+	mi := &file_node_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1932,7 +2023,7 @@ func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesResponse.ProtoReflect.Descriptor instead.
 func (*ListServicesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListServicesResponse) GetServices() []*Service {
@@ -1960,15 +2051,22 @@ type Service struct {
 	// The chain to the root cause, unless it is running.
 	Cause string `protobuf:"bytes,10,opt,name=cause,proto3" json:"cause,omitempty"`
 	// When in this boot it first started and first worked, from the kernel's start. Each is 0 until then.
-	FirstStarted  *durationpb.Duration `protobuf:"bytes,11,opt,name=first_started,json=firstStarted,proto3" json:"first_started,omitempty"`
-	FirstReady    *durationpb.Duration `protobuf:"bytes,12,opt,name=first_ready,json=firstReady,proto3" json:"first_ready,omitempty"`
+	FirstStarted *durationpb.Duration `protobuf:"bytes,11,opt,name=first_started,json=firstStarted,proto3" json:"first_started,omitempty"`
+	FirstReady   *durationpb.Duration `protobuf:"bytes,12,opt,name=first_ready,json=firstReady,proto3" json:"first_ready,omitempty"`
+	// The code for why it does not work, from docs/reasons.md. Empty while it is running or off.
+	// A node of the first release leaves this and the next two fields empty.
+	Reason string `protobuf:"bytes,13,opt,name=reason,proto3" json:"reason,omitempty"`
+	// What it does, in one line.
+	Description string `protobuf:"bytes,14,opt,name=description,proto3" json:"description,omitempty"`
+	// The heading under which it is listed.
+	Group         string `protobuf:"bytes,15,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_node_v1_node_proto_msgTypes[30]
+	mi := &file_node_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2078,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[30]
+	mi := &file_node_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2091,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Service) GetName() string {
@@ -2080,6 +2178,27 @@ func (x *Service) GetFirstReady() *durationpb.Duration {
 	return nil
 }
 
+func (x *Service) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Service) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Service) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
 type RestartServiceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2089,7 +2208,7 @@ type RestartServiceRequest struct {
 
 func (x *RestartServiceRequest) Reset() {
 	*x = RestartServiceRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[31]
+	mi := &file_node_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2220,7 @@ func (x *RestartServiceRequest) String() string {
 func (*RestartServiceRequest) ProtoMessage() {}
 
 func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[31]
+	mi := &file_node_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2233,7 @@ func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceRequest.ProtoReflect.Descriptor instead.
 func (*RestartServiceRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RestartServiceRequest) GetName() string {
@@ -2132,7 +2251,7 @@ type RestartServiceResponse struct {
 
 func (x *RestartServiceResponse) Reset() {
 	*x = RestartServiceResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[32]
+	mi := &file_node_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2263,7 @@ func (x *RestartServiceResponse) String() string {
 func (*RestartServiceResponse) ProtoMessage() {}
 
 func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[32]
+	mi := &file_node_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2276,7 @@ func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceResponse.ProtoReflect.Descriptor instead.
 func (*RestartServiceResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 type LogsRequest struct {
@@ -2176,7 +2295,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[33]
+	mi := &file_node_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2307,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[33]
+	mi := &file_node_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2320,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -2255,7 +2374,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[34]
+	mi := &file_node_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2386,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[34]
+	mi := &file_node_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2399,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LogsResponse) GetEntries() []*LogEntry {
@@ -2303,7 +2422,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_node_v1_node_proto_msgTypes[35]
+	mi := &file_node_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2434,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[35]
+	mi := &file_node_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2447,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2366,7 +2485,7 @@ type ProfileRequest struct {
 
 func (x *ProfileRequest) Reset() {
 	*x = ProfileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[36]
+	mi := &file_node_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2497,7 @@ func (x *ProfileRequest) String() string {
 func (*ProfileRequest) ProtoMessage() {}
 
 func (x *ProfileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[36]
+	mi := &file_node_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2510,7 @@ func (x *ProfileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileRequest.ProtoReflect.Descriptor instead.
 func (*ProfileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ProfileRequest) GetProcess() string {
@@ -2424,7 +2543,7 @@ type ProfileResponse struct {
 
 func (x *ProfileResponse) Reset() {
 	*x = ProfileResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[37]
+	mi := &file_node_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2436,7 +2555,7 @@ func (x *ProfileResponse) String() string {
 func (*ProfileResponse) ProtoMessage() {}
 
 func (x *ProfileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[37]
+	mi := &file_node_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2449,7 +2568,7 @@ func (x *ProfileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileResponse.ProtoReflect.Descriptor instead.
 func (*ProfileResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ProfileResponse) GetChunk() []byte {
@@ -2471,7 +2590,7 @@ type IssueKubernetesCredentialRequest struct {
 
 func (x *IssueKubernetesCredentialRequest) Reset() {
 	*x = IssueKubernetesCredentialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[38]
+	mi := &file_node_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2602,7 @@ func (x *IssueKubernetesCredentialRequest) String() string {
 func (*IssueKubernetesCredentialRequest) ProtoMessage() {}
 
 func (x *IssueKubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[38]
+	mi := &file_node_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2615,7 @@ func (x *IssueKubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueKubernetesCredentialRequest.ProtoReflect.Descriptor instead.
 func (*IssueKubernetesCredentialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *IssueKubernetesCredentialRequest) GetPublicKey() []byte {
@@ -2528,7 +2647,7 @@ type IssueKubernetesCredentialResponse struct {
 
 func (x *IssueKubernetesCredentialResponse) Reset() {
 	*x = IssueKubernetesCredentialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[39]
+	mi := &file_node_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2540,7 +2659,7 @@ func (x *IssueKubernetesCredentialResponse) String() string {
 func (*IssueKubernetesCredentialResponse) ProtoMessage() {}
 
 func (x *IssueKubernetesCredentialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[39]
+	mi := &file_node_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2553,7 +2672,7 @@ func (x *IssueKubernetesCredentialResponse) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use IssueKubernetesCredentialResponse.ProtoReflect.Descriptor instead.
 func (*IssueKubernetesCredentialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *IssueKubernetesCredentialResponse) GetCertificate() []byte {
@@ -2593,7 +2712,7 @@ type ImportImagesRequest struct {
 
 func (x *ImportImagesRequest) Reset() {
 	*x = ImportImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[40]
+	mi := &file_node_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +2724,7 @@ func (x *ImportImagesRequest) String() string {
 func (*ImportImagesRequest) ProtoMessage() {}
 
 func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[40]
+	mi := &file_node_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +2737,7 @@ func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesRequest.ProtoReflect.Descriptor instead.
 func (*ImportImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ImportImagesRequest) GetChunk() []byte {
@@ -2637,7 +2756,7 @@ type ImportImagesResponse struct {
 
 func (x *ImportImagesResponse) Reset() {
 	*x = ImportImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[41]
+	mi := &file_node_v1_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2768,7 @@ func (x *ImportImagesResponse) String() string {
 func (*ImportImagesResponse) ProtoMessage() {}
 
 func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[41]
+	mi := &file_node_v1_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2781,7 @@ func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesResponse.ProtoReflect.Descriptor instead.
 func (*ImportImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ImportImagesResponse) GetImages() []*Image {
@@ -2680,7 +2799,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[42]
+	mi := &file_node_v1_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2692,7 +2811,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[42]
+	mi := &file_node_v1_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2705,7 +2824,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
 }
 
 type ListImagesResponse struct {
@@ -2717,7 +2836,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[43]
+	mi := &file_node_v1_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2729,7 +2848,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[43]
+	mi := &file_node_v1_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2742,7 +2861,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -2764,7 +2883,7 @@ type RemoveImagesRequest struct {
 
 func (x *RemoveImagesRequest) Reset() {
 	*x = RemoveImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[44]
+	mi := &file_node_v1_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2776,7 +2895,7 @@ func (x *RemoveImagesRequest) String() string {
 func (*RemoveImagesRequest) ProtoMessage() {}
 
 func (x *RemoveImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[44]
+	mi := &file_node_v1_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2789,7 +2908,7 @@ func (x *RemoveImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImagesRequest.ProtoReflect.Descriptor instead.
 func (*RemoveImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RemoveImagesRequest) GetNames() []string {
@@ -2817,7 +2936,7 @@ type RemoveImagesResponse struct {
 
 func (x *RemoveImagesResponse) Reset() {
 	*x = RemoveImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[45]
+	mi := &file_node_v1_node_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2829,7 +2948,7 @@ func (x *RemoveImagesResponse) String() string {
 func (*RemoveImagesResponse) ProtoMessage() {}
 
 func (x *RemoveImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[45]
+	mi := &file_node_v1_node_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2842,7 +2961,7 @@ func (x *RemoveImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImagesResponse.ProtoReflect.Descriptor instead.
 func (*RemoveImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{45}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RemoveImagesResponse) GetImages() []*Image {
@@ -2873,7 +2992,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_node_v1_node_proto_msgTypes[46]
+	mi := &file_node_v1_node_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +3004,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[46]
+	mi := &file_node_v1_node_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2898,7 +3017,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{46}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Image) GetName() string {
@@ -2939,7 +3058,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[47]
+	mi := &file_node_v1_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2951,7 +3070,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[47]
+	mi := &file_node_v1_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2964,7 +3083,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{47}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RebootRequest) GetForce() bool {
@@ -2982,7 +3101,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[48]
+	mi := &file_node_v1_node_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2994,7 +3113,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[48]
+	mi := &file_node_v1_node_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3007,7 +3126,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{48}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{49}
 }
 
 type ShutdownRequest struct {
@@ -3020,7 +3139,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[49]
+	mi := &file_node_v1_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3032,7 +3151,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[49]
+	mi := &file_node_v1_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3045,7 +3164,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{49}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -3063,7 +3182,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[50]
+	mi := &file_node_v1_node_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3075,7 +3194,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[50]
+	mi := &file_node_v1_node_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3088,7 +3207,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{50}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{51}
 }
 
 type ListNodesRequest struct {
@@ -3099,7 +3218,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[51]
+	mi := &file_node_v1_node_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +3230,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[51]
+	mi := &file_node_v1_node_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +3243,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{51}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{52}
 }
 
 type ListNodesResponse struct {
@@ -3136,7 +3255,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[52]
+	mi := &file_node_v1_node_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3267,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[52]
+	mi := &file_node_v1_node_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3280,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{52}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListNodesResponse) GetMembers() []*Member {
@@ -3194,7 +3313,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_node_v1_node_proto_msgTypes[53]
+	mi := &file_node_v1_node_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3206,7 +3325,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[53]
+	mi := &file_node_v1_node_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3219,7 +3338,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{53}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Member) GetName() string {
@@ -3309,7 +3428,7 @@ type TunnelRequest struct {
 
 func (x *TunnelRequest) Reset() {
 	*x = TunnelRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[54]
+	mi := &file_node_v1_node_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3321,7 +3440,7 @@ func (x *TunnelRequest) String() string {
 func (*TunnelRequest) ProtoMessage() {}
 
 func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[54]
+	mi := &file_node_v1_node_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3334,7 +3453,7 @@ func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
 func (*TunnelRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{54}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *TunnelRequest) GetNode() string {
@@ -3360,7 +3479,7 @@ type TunnelResponse struct {
 
 func (x *TunnelResponse) Reset() {
 	*x = TunnelResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3372,7 +3491,7 @@ func (x *TunnelResponse) String() string {
 func (*TunnelResponse) ProtoMessage() {}
 
 func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3385,7 +3504,7 @@ func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelResponse.ProtoReflect.Descriptor instead.
 func (*TunnelResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *TunnelResponse) GetData() []byte {
@@ -3405,7 +3524,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3417,7 +3536,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3430,7 +3549,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *LocateRequest) GetAddresses() []string {
@@ -3448,7 +3567,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3460,7 +3579,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3473,7 +3592,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
 }
 
 type Token struct {
@@ -3492,7 +3611,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3504,7 +3623,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3517,7 +3636,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Token) GetId() string {
@@ -3584,7 +3703,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3596,7 +3715,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3609,7 +3728,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *CreateTokenRequest) GetRoles() []string {
@@ -3653,7 +3772,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3665,7 +3784,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3678,7 +3797,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -3710,7 +3829,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3722,7 +3841,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3735,7 +3854,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
 }
 
 type ListTokensResponse struct {
@@ -3747,7 +3866,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3759,7 +3878,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3772,7 +3891,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3791,7 +3910,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3803,7 +3922,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3816,7 +3935,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3834,7 +3953,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3846,7 +3965,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3859,7 +3978,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
 }
 
 type SetRolesRequest struct {
@@ -3872,7 +3991,7 @@ type SetRolesRequest struct {
 
 func (x *SetRolesRequest) Reset() {
 	*x = SetRolesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3884,7 +4003,7 @@ func (x *SetRolesRequest) String() string {
 func (*SetRolesRequest) ProtoMessage() {}
 
 func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3897,7 +4016,7 @@ func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesRequest.ProtoReflect.Descriptor instead.
 func (*SetRolesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *SetRolesRequest) GetName() string {
@@ -3922,7 +4041,7 @@ type SetRolesResponse struct {
 
 func (x *SetRolesResponse) Reset() {
 	*x = SetRolesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3934,7 +4053,7 @@ func (x *SetRolesResponse) String() string {
 func (*SetRolesResponse) ProtoMessage() {}
 
 func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3947,7 +4066,7 @@ func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesResponse.ProtoReflect.Descriptor instead.
 func (*SetRolesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
 }
 
 type RemoveNodeRequest struct {
@@ -3961,7 +4080,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3973,7 +4092,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3986,7 +4105,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -4011,7 +4130,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4023,7 +4142,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4036,7 +4155,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
 }
 
 type ConfirmConfigRequest struct {
@@ -4048,7 +4167,7 @@ type ConfirmConfigRequest struct {
 
 func (x *ConfirmConfigRequest) Reset() {
 	*x = ConfirmConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4060,7 +4179,7 @@ func (x *ConfirmConfigRequest) String() string {
 func (*ConfirmConfigRequest) ProtoMessage() {}
 
 func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4073,7 +4192,7 @@ func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ConfirmConfigRequest) GetRevision() int64 {
@@ -4091,7 +4210,7 @@ type ConfirmConfigResponse struct {
 
 func (x *ConfirmConfigResponse) Reset() {
 	*x = ConfirmConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4103,7 +4222,7 @@ func (x *ConfirmConfigResponse) String() string {
 func (*ConfirmConfigResponse) ProtoMessage() {}
 
 func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4116,7 +4235,7 @@ func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
 }
 
 type GetConfigRequest struct {
@@ -4129,7 +4248,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4141,7 +4260,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4154,7 +4273,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *GetConfigRequest) GetRevision() int64 {
@@ -4175,7 +4294,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4187,7 +4306,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4200,7 +4319,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *GetConfigResponse) GetRevision() int64 {
@@ -4233,7 +4352,7 @@ type ApplyConfigRequest struct {
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4245,7 +4364,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4258,7 +4377,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ApplyConfigRequest) GetName() string {
@@ -4310,7 +4429,7 @@ type RollBackConfigRequest struct {
 
 func (x *RollBackConfigRequest) Reset() {
 	*x = RollBackConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4322,7 +4441,7 @@ func (x *RollBackConfigRequest) String() string {
 func (*RollBackConfigRequest) ProtoMessage() {}
 
 func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4335,7 +4454,7 @@ func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollBackConfigRequest.ProtoReflect.Descriptor instead.
 func (*RollBackConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *RollBackConfigRequest) GetRevision() int64 {
@@ -4384,7 +4503,7 @@ type ConfigChange struct {
 
 func (x *ConfigChange) Reset() {
 	*x = ConfigChange{}
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4396,7 +4515,7 @@ func (x *ConfigChange) String() string {
 func (*ConfigChange) ProtoMessage() {}
 
 func (x *ConfigChange) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4409,7 +4528,7 @@ func (x *ConfigChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChange.ProtoReflect.Descriptor instead.
 func (*ConfigChange) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ConfigChange) GetBaseRevision() int64 {
@@ -4471,7 +4590,7 @@ type AddonRemoval struct {
 
 func (x *AddonRemoval) Reset() {
 	*x = AddonRemoval{}
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4483,7 +4602,7 @@ func (x *AddonRemoval) String() string {
 func (*AddonRemoval) ProtoMessage() {}
 
 func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4496,7 +4615,7 @@ func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddonRemoval.ProtoReflect.Descriptor instead.
 func (*AddonRemoval) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *AddonRemoval) GetAddon() string {
@@ -4561,7 +4680,7 @@ type ConfigEffect struct {
 
 func (x *ConfigEffect) Reset() {
 	*x = ConfigEffect{}
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4573,7 +4692,7 @@ func (x *ConfigEffect) String() string {
 func (*ConfigEffect) ProtoMessage() {}
 
 func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4586,7 +4705,7 @@ func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEffect.ProtoReflect.Descriptor instead.
 func (*ConfigEffect) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ConfigEffect) GetNode() string {
@@ -4618,7 +4737,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4630,7 +4749,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4643,7 +4762,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
 }
 
 type ListRevisionsResponse struct {
@@ -4655,7 +4774,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4667,7 +4786,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4680,7 +4799,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -4708,7 +4827,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4720,7 +4839,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4733,7 +4852,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -4794,7 +4913,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4806,7 +4925,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4819,7 +4938,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -4841,7 +4960,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4853,7 +4972,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4866,7 +4985,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *InspectRequest) GetView() string {
@@ -4899,7 +5018,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4911,7 +5030,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4924,7 +5043,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *InspectResponse) GetProcesses() []*Process {
@@ -5000,7 +5119,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5012,7 +5131,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5025,7 +5144,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *Process) GetPid() int32 {
@@ -5101,7 +5220,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5113,7 +5232,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5126,7 +5245,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *Disk) GetName() string {
@@ -5192,7 +5311,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5204,7 +5323,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5217,7 +5336,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *Mount) GetPath() string {
@@ -5279,7 +5398,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5291,7 +5410,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5304,7 +5423,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *Link) GetName() string {
@@ -5376,7 +5495,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5388,7 +5507,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5401,7 +5520,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *Route) GetTo() string {
@@ -5452,7 +5571,7 @@ type Socket struct {
 
 func (x *Socket) Reset() {
 	*x = Socket{}
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5464,7 +5583,7 @@ func (x *Socket) String() string {
 func (*Socket) ProtoMessage() {}
 
 func (x *Socket) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5477,7 +5596,7 @@ func (x *Socket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Socket.ProtoReflect.Descriptor instead.
 func (*Socket) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *Socket) GetProtocol() string {
@@ -5530,7 +5649,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5542,7 +5661,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5555,7 +5674,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *Container) GetId() string {
@@ -5622,7 +5741,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5634,7 +5753,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5647,7 +5766,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *File) GetName() string {
@@ -5694,7 +5813,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5706,7 +5825,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5719,7 +5838,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *ReadFileRequest) GetPath() string {
@@ -5745,7 +5864,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5757,7 +5876,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5770,7 +5889,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *CaptureRequest) GetLink() string {
@@ -5825,7 +5944,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5837,7 +5956,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5850,7 +5969,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *DebugRequest) GetImage() string {
@@ -5907,7 +6026,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5919,7 +6038,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5932,7 +6051,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *DebugResponse) GetOutput() []byte {
@@ -5964,7 +6083,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5976,7 +6095,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5989,7 +6108,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
 type FirmwareVariable struct {
@@ -6003,7 +6122,7 @@ type FirmwareVariable struct {
 
 func (x *FirmwareVariable) Reset() {
 	*x = FirmwareVariable{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6015,7 +6134,7 @@ func (x *FirmwareVariable) String() string {
 func (*FirmwareVariable) ProtoMessage() {}
 
 func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6028,7 +6147,7 @@ func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirmwareVariable.ProtoReflect.Descriptor instead.
 func (*FirmwareVariable) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *FirmwareVariable) GetName() string {
@@ -6053,7 +6172,7 @@ type GetBootKeysRequest struct {
 
 func (x *GetBootKeysRequest) Reset() {
 	*x = GetBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6065,7 +6184,7 @@ func (x *GetBootKeysRequest) String() string {
 func (*GetBootKeysRequest) ProtoMessage() {}
 
 func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6078,7 +6197,7 @@ func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*GetBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 type GetBootKeysResponse struct {
@@ -6096,7 +6215,7 @@ type GetBootKeysResponse struct {
 
 func (x *GetBootKeysResponse) Reset() {
 	*x = GetBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6108,7 +6227,7 @@ func (x *GetBootKeysResponse) String() string {
 func (*GetBootKeysResponse) ProtoMessage() {}
 
 func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6121,7 +6240,7 @@ func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*GetBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *GetBootKeysResponse) GetVariables() []*FirmwareVariable {
@@ -6161,7 +6280,7 @@ type ReadBootFileRequest struct {
 
 func (x *ReadBootFileRequest) Reset() {
 	*x = ReadBootFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6173,7 +6292,7 @@ func (x *ReadBootFileRequest) String() string {
 func (*ReadBootFileRequest) ProtoMessage() {}
 
 func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6186,7 +6305,7 @@ func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBootFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadBootFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *ReadBootFileRequest) GetName() string {
@@ -6209,7 +6328,7 @@ type ReplaceBootKeysRequest struct {
 
 func (x *ReplaceBootKeysRequest) Reset() {
 	*x = ReplaceBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6221,7 +6340,7 @@ func (x *ReplaceBootKeysRequest) String() string {
 func (*ReplaceBootKeysRequest) ProtoMessage() {}
 
 func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6234,7 +6353,7 @@ func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *ReplaceBootKeysRequest) GetBefore() []*FirmwareVariable {
@@ -6266,7 +6385,7 @@ type ReplaceBootKeysResponse struct {
 
 func (x *ReplaceBootKeysResponse) Reset() {
 	*x = ReplaceBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6278,7 +6397,7 @@ func (x *ReplaceBootKeysResponse) String() string {
 func (*ReplaceBootKeysResponse) ProtoMessage() {}
 
 func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6291,7 +6410,7 @@ func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 type ExamineDiskRequest struct {
@@ -6304,7 +6423,7 @@ type ExamineDiskRequest struct {
 
 func (x *ExamineDiskRequest) Reset() {
 	*x = ExamineDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6316,7 +6435,7 @@ func (x *ExamineDiskRequest) String() string {
 func (*ExamineDiskRequest) ProtoMessage() {}
 
 func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6329,7 +6448,7 @@ func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
 func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *ExamineDiskRequest) GetDisk() string {
@@ -6356,7 +6475,7 @@ type ExamineDiskResponse struct {
 
 func (x *ExamineDiskResponse) Reset() {
 	*x = ExamineDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6368,7 +6487,7 @@ func (x *ExamineDiskResponse) String() string {
 func (*ExamineDiskResponse) ProtoMessage() {}
 
 func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6381,7 +6500,7 @@ func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
 func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *ExamineDiskResponse) GetId() string {
@@ -6429,7 +6548,7 @@ type AdoptDiskRequest struct {
 
 func (x *AdoptDiskRequest) Reset() {
 	*x = AdoptDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6441,7 +6560,7 @@ func (x *AdoptDiskRequest) String() string {
 func (*AdoptDiskRequest) ProtoMessage() {}
 
 func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6454,7 +6573,7 @@ func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
 func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *AdoptDiskRequest) GetId() string {
@@ -6483,7 +6602,7 @@ type AdoptDiskResponse struct {
 
 func (x *AdoptDiskResponse) Reset() {
 	*x = AdoptDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6495,7 +6614,7 @@ func (x *AdoptDiskResponse) String() string {
 func (*AdoptDiskResponse) ProtoMessage() {}
 
 func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6508,7 +6627,7 @@ func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
 func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *AdoptDiskResponse) GetEtcdData() []string {
@@ -6534,7 +6653,7 @@ type WipeDiskRequest struct {
 
 func (x *WipeDiskRequest) Reset() {
 	*x = WipeDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6546,7 +6665,7 @@ func (x *WipeDiskRequest) String() string {
 func (*WipeDiskRequest) ProtoMessage() {}
 
 func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6559,7 +6678,7 @@ func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
 func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *WipeDiskRequest) GetId() string {
@@ -6577,7 +6696,7 @@ type WipeDiskResponse struct {
 
 func (x *WipeDiskResponse) Reset() {
 	*x = WipeDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6589,7 +6708,7 @@ func (x *WipeDiskResponse) String() string {
 func (*WipeDiskResponse) ProtoMessage() {}
 
 func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6602,7 +6721,7 @@ func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
 func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
 type RepairDiskRequest struct {
@@ -6617,7 +6736,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6629,7 +6748,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6642,7 +6761,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -6671,7 +6790,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6683,7 +6802,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6696,7 +6815,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -6724,7 +6843,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6736,7 +6855,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6749,7 +6868,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -6774,7 +6893,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6786,7 +6905,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6799,7 +6918,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 type TrySlotRequest struct {
@@ -6818,7 +6937,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6830,7 +6949,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6843,7 +6962,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -6882,7 +7001,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6894,7 +7013,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6907,7 +7026,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 type SnapshotRequest struct {
@@ -6918,7 +7037,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6930,7 +7049,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6943,7 +7062,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 type SnapshotResponse struct {
@@ -6955,7 +7074,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6967,7 +7086,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6980,7 +7099,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -6999,7 +7118,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7011,7 +7130,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7024,7 +7143,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -7044,7 +7163,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7056,7 +7175,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7069,7 +7188,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -7093,7 +7212,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7105,7 +7224,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7118,7 +7237,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -7152,7 +7271,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7164,7 +7283,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7177,7 +7296,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *ResetResponse) GetLeft() []string {
@@ -7195,7 +7314,7 @@ type PlanResetRequest struct {
 
 func (x *PlanResetRequest) Reset() {
 	*x = PlanResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7207,7 +7326,7 @@ func (x *PlanResetRequest) String() string {
 func (*PlanResetRequest) ProtoMessage() {}
 
 func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7220,7 +7339,7 @@ func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
 func (*PlanResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
 }
 
 type PlanResetResponse struct {
@@ -7235,7 +7354,7 @@ type PlanResetResponse struct {
 
 func (x *PlanResetResponse) Reset() {
 	*x = PlanResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7247,7 +7366,7 @@ func (x *PlanResetResponse) String() string {
 func (*PlanResetResponse) ProtoMessage() {}
 
 func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7260,7 +7379,7 @@ func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
 func (*PlanResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
 }
 
 func (x *PlanResetResponse) GetErased() []string {
@@ -7285,7 +7404,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7297,7 +7416,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7310,7 +7429,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
 }
 
 type ListBackupsRequest struct {
@@ -7321,7 +7440,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7333,7 +7452,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7346,7 +7465,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
 }
 
 type ListBackupsResponse struct {
@@ -7360,7 +7479,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7372,7 +7491,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7385,7 +7504,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -7415,7 +7534,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7427,7 +7546,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7440,7 +7559,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
 }
 
 func (x *Backup) GetName() string {
@@ -7480,7 +7599,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7492,7 +7611,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7505,7 +7624,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -7524,7 +7643,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7536,7 +7655,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7549,7 +7668,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -7567,7 +7686,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7579,7 +7698,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7592,7 +7711,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
 }
 
 type RestoreRequest struct {
@@ -7612,7 +7731,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7624,7 +7743,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7637,7 +7756,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -7683,7 +7802,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7695,7 +7814,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7708,7 +7827,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
 }
 
 type RecoverQuorumRequest struct {
@@ -7721,7 +7840,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7733,7 +7852,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7746,7 +7865,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -7768,7 +7887,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7780,7 +7899,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7793,7 +7912,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -7824,7 +7943,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\x92\v\n" +
+	"\rStatusRequest\"\x9c\f\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -7867,7 +7986,14 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"notInForce\x129\n" +
 	"\n" +
 	"owner_keys\x18\" \x01(\v2\x1a.keelson.node.v1.OwnerKeysR\townerKeys\x12 \n" +
-	"\vrevocations\x18# \x01(\fR\vrevocations\"\xa2\x01\n" +
+	"\vrevocations\x18# \x01(\fR\vrevocations\x12C\n" +
+	"\x0fproblem_details\x18$ \x03(\v2\x1a.keelson.node.v1.ConditionR\x0eproblemDetails\x12C\n" +
+	"\x0fwarning_details\x18% \x03(\v2\x1a.keelson.node.v1.ConditionR\x0ewarningDetails\"o\n" +
+	"\tCondition\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
+	"\aservice\x18\x03 \x01(\tR\aservice\x12\x16\n" +
+	"\x06advice\x18\x04 \x01(\tR\x06advice\"\xa2\x01\n" +
 	"\tOwnerKeys\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\fR\x05image\x12#\n" +
 	"\rformer_images\x18\x02 \x03(\fR\fformerImages\x12)\n" +
@@ -7957,7 +8083,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x15\n" +
 	"\x13ListServicesRequest\"L\n" +
 	"\x14ListServicesResponse\x124\n" +
-	"\bservices\x18\x01 \x03(\v2\x18.keelson.node.v1.ServiceR\bservices\"\x8c\x03\n" +
+	"\bservices\x18\x01 \x03(\v2\x18.keelson.node.v1.ServiceR\bservices\"\xdc\x03\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -7973,7 +8099,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	" \x01(\tR\x05cause\x12>\n" +
 	"\rfirst_started\x18\v \x01(\v2\x19.google.protobuf.DurationR\ffirstStarted\x12:\n" +
 	"\vfirst_ready\x18\f \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"firstReady\"+\n" +
+	"firstReady\x12\x16\n" +
+	"\x06reason\x18\r \x01(\tR\x06reason\x12 \n" +
+	"\vdescription\x18\x0e \x01(\tR\vdescription\x12\x14\n" +
+	"\x05group\x18\x0f \x01(\tR\x05group\"+\n" +
 	"\x15RestartServiceRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
 	"\x16RestartServiceResponse\"\xe4\x01\n" +
@@ -8439,7 +8568,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 135)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 136)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -8447,316 +8576,319 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*AdoptResponse)(nil),                     // 3: keelson.node.v1.AdoptResponse
 	(*StatusRequest)(nil),                     // 4: keelson.node.v1.StatusRequest
 	(*StatusResponse)(nil),                    // 5: keelson.node.v1.StatusResponse
-	(*OwnerKeys)(nil),                         // 6: keelson.node.v1.OwnerKeys
-	(*ReplaceImageKeyRequest)(nil),            // 7: keelson.node.v1.ReplaceImageKeyRequest
-	(*ReplaceImageKeyResponse)(nil),           // 8: keelson.node.v1.ReplaceImageKeyResponse
-	(*ReplaceRecoveryKeyRequest)(nil),         // 9: keelson.node.v1.ReplaceRecoveryKeyRequest
-	(*ReplaceRecoveryKeyResponse)(nil),        // 10: keelson.node.v1.ReplaceRecoveryKeyResponse
-	(*Protection)(nil),                        // 11: keelson.node.v1.Protection
-	(*Slots)(nil),                             // 12: keelson.node.v1.Slots
-	(*Slot)(nil),                              // 13: keelson.node.v1.Slot
-	(*Rotation)(nil),                          // 14: keelson.node.v1.Rotation
-	(*RotateRootsRequest)(nil),                // 15: keelson.node.v1.RotateRootsRequest
-	(*RotateRootsResponse)(nil),               // 16: keelson.node.v1.RotateRootsResponse
-	(*ListCertificatesRequest)(nil),           // 17: keelson.node.v1.ListCertificatesRequest
-	(*ListCertificatesResponse)(nil),          // 18: keelson.node.v1.ListCertificatesResponse
-	(*Certificate)(nil),                       // 19: keelson.node.v1.Certificate
-	(*User)(nil),                              // 20: keelson.node.v1.User
-	(*ListUsersRequest)(nil),                  // 21: keelson.node.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),                 // 22: keelson.node.v1.ListUsersResponse
-	(*AddUserRequest)(nil),                    // 23: keelson.node.v1.AddUserRequest
-	(*AddUserResponse)(nil),                   // 24: keelson.node.v1.AddUserResponse
-	(*RevokeUserRequest)(nil),                 // 25: keelson.node.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),                // 26: keelson.node.v1.RevokeUserResponse
-	(*Addon)(nil),                             // 27: keelson.node.v1.Addon
-	(*ListServicesRequest)(nil),               // 28: keelson.node.v1.ListServicesRequest
-	(*ListServicesResponse)(nil),              // 29: keelson.node.v1.ListServicesResponse
-	(*Service)(nil),                           // 30: keelson.node.v1.Service
-	(*RestartServiceRequest)(nil),             // 31: keelson.node.v1.RestartServiceRequest
-	(*RestartServiceResponse)(nil),            // 32: keelson.node.v1.RestartServiceResponse
-	(*LogsRequest)(nil),                       // 33: keelson.node.v1.LogsRequest
-	(*LogsResponse)(nil),                      // 34: keelson.node.v1.LogsResponse
-	(*LogEntry)(nil),                          // 35: keelson.node.v1.LogEntry
-	(*ProfileRequest)(nil),                    // 36: keelson.node.v1.ProfileRequest
-	(*ProfileResponse)(nil),                   // 37: keelson.node.v1.ProfileResponse
-	(*IssueKubernetesCredentialRequest)(nil),  // 38: keelson.node.v1.IssueKubernetesCredentialRequest
-	(*IssueKubernetesCredentialResponse)(nil), // 39: keelson.node.v1.IssueKubernetesCredentialResponse
-	(*ImportImagesRequest)(nil),               // 40: keelson.node.v1.ImportImagesRequest
-	(*ImportImagesResponse)(nil),              // 41: keelson.node.v1.ImportImagesResponse
-	(*ListImagesRequest)(nil),                 // 42: keelson.node.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),                // 43: keelson.node.v1.ListImagesResponse
-	(*RemoveImagesRequest)(nil),               // 44: keelson.node.v1.RemoveImagesRequest
-	(*RemoveImagesResponse)(nil),              // 45: keelson.node.v1.RemoveImagesResponse
-	(*Image)(nil),                             // 46: keelson.node.v1.Image
-	(*RebootRequest)(nil),                     // 47: keelson.node.v1.RebootRequest
-	(*RebootResponse)(nil),                    // 48: keelson.node.v1.RebootResponse
-	(*ShutdownRequest)(nil),                   // 49: keelson.node.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),                  // 50: keelson.node.v1.ShutdownResponse
-	(*ListNodesRequest)(nil),                  // 51: keelson.node.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),                 // 52: keelson.node.v1.ListNodesResponse
-	(*Member)(nil),                            // 53: keelson.node.v1.Member
-	(*TunnelRequest)(nil),                     // 54: keelson.node.v1.TunnelRequest
-	(*TunnelResponse)(nil),                    // 55: keelson.node.v1.TunnelResponse
-	(*LocateRequest)(nil),                     // 56: keelson.node.v1.LocateRequest
-	(*LocateResponse)(nil),                    // 57: keelson.node.v1.LocateResponse
-	(*Token)(nil),                             // 58: keelson.node.v1.Token
-	(*CreateTokenRequest)(nil),                // 59: keelson.node.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),               // 60: keelson.node.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),                 // 61: keelson.node.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),                // 62: keelson.node.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),                // 63: keelson.node.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),               // 64: keelson.node.v1.RevokeTokenResponse
-	(*SetRolesRequest)(nil),                   // 65: keelson.node.v1.SetRolesRequest
-	(*SetRolesResponse)(nil),                  // 66: keelson.node.v1.SetRolesResponse
-	(*RemoveNodeRequest)(nil),                 // 67: keelson.node.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),                // 68: keelson.node.v1.RemoveNodeResponse
-	(*ConfirmConfigRequest)(nil),              // 69: keelson.node.v1.ConfirmConfigRequest
-	(*ConfirmConfigResponse)(nil),             // 70: keelson.node.v1.ConfirmConfigResponse
-	(*GetConfigRequest)(nil),                  // 71: keelson.node.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),                 // 72: keelson.node.v1.GetConfigResponse
-	(*ApplyConfigRequest)(nil),                // 73: keelson.node.v1.ApplyConfigRequest
-	(*RollBackConfigRequest)(nil),             // 74: keelson.node.v1.RollBackConfigRequest
-	(*ConfigChange)(nil),                      // 75: keelson.node.v1.ConfigChange
-	(*AddonRemoval)(nil),                      // 76: keelson.node.v1.AddonRemoval
-	(*ConfigEffect)(nil),                      // 77: keelson.node.v1.ConfigEffect
-	(*ListRevisionsRequest)(nil),              // 78: keelson.node.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),             // 79: keelson.node.v1.ListRevisionsResponse
-	(*Revision)(nil),                          // 80: keelson.node.v1.Revision
-	(*Chunk)(nil),                             // 81: keelson.node.v1.Chunk
-	(*InspectRequest)(nil),                    // 82: keelson.node.v1.InspectRequest
-	(*InspectResponse)(nil),                   // 83: keelson.node.v1.InspectResponse
-	(*Process)(nil),                           // 84: keelson.node.v1.Process
-	(*Disk)(nil),                              // 85: keelson.node.v1.Disk
-	(*Mount)(nil),                             // 86: keelson.node.v1.Mount
-	(*Link)(nil),                              // 87: keelson.node.v1.Link
-	(*Route)(nil),                             // 88: keelson.node.v1.Route
-	(*Socket)(nil),                            // 89: keelson.node.v1.Socket
-	(*Container)(nil),                         // 90: keelson.node.v1.Container
-	(*File)(nil),                              // 91: keelson.node.v1.File
-	(*ReadFileRequest)(nil),                   // 92: keelson.node.v1.ReadFileRequest
-	(*CaptureRequest)(nil),                    // 93: keelson.node.v1.CaptureRequest
-	(*DebugRequest)(nil),                      // 94: keelson.node.v1.DebugRequest
-	(*DebugResponse)(nil),                     // 95: keelson.node.v1.DebugResponse
-	(*MetricsRequest)(nil),                    // 96: keelson.node.v1.MetricsRequest
-	(*FirmwareVariable)(nil),                  // 97: keelson.node.v1.FirmwareVariable
-	(*GetBootKeysRequest)(nil),                // 98: keelson.node.v1.GetBootKeysRequest
-	(*GetBootKeysResponse)(nil),               // 99: keelson.node.v1.GetBootKeysResponse
-	(*ReadBootFileRequest)(nil),               // 100: keelson.node.v1.ReadBootFileRequest
-	(*ReplaceBootKeysRequest)(nil),            // 101: keelson.node.v1.ReplaceBootKeysRequest
-	(*ReplaceBootKeysResponse)(nil),           // 102: keelson.node.v1.ReplaceBootKeysResponse
-	(*ExamineDiskRequest)(nil),                // 103: keelson.node.v1.ExamineDiskRequest
-	(*ExamineDiskResponse)(nil),               // 104: keelson.node.v1.ExamineDiskResponse
-	(*AdoptDiskRequest)(nil),                  // 105: keelson.node.v1.AdoptDiskRequest
-	(*AdoptDiskResponse)(nil),                 // 106: keelson.node.v1.AdoptDiskResponse
-	(*WipeDiskRequest)(nil),                   // 107: keelson.node.v1.WipeDiskRequest
-	(*WipeDiskResponse)(nil),                  // 108: keelson.node.v1.WipeDiskResponse
-	(*RepairDiskRequest)(nil),                 // 109: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 110: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 111: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 112: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 113: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 114: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 115: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 116: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 117: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 118: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 119: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 120: keelson.node.v1.ResetResponse
-	(*PlanResetRequest)(nil),                  // 121: keelson.node.v1.PlanResetRequest
-	(*PlanResetResponse)(nil),                 // 122: keelson.node.v1.PlanResetResponse
-	(*TakeBackupRequest)(nil),                 // 123: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 124: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 125: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 126: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 127: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 128: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 129: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 130: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 131: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 132: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 133: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 134: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 135: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 136: google.protobuf.Timestamp
+	(*Condition)(nil),                         // 6: keelson.node.v1.Condition
+	(*OwnerKeys)(nil),                         // 7: keelson.node.v1.OwnerKeys
+	(*ReplaceImageKeyRequest)(nil),            // 8: keelson.node.v1.ReplaceImageKeyRequest
+	(*ReplaceImageKeyResponse)(nil),           // 9: keelson.node.v1.ReplaceImageKeyResponse
+	(*ReplaceRecoveryKeyRequest)(nil),         // 10: keelson.node.v1.ReplaceRecoveryKeyRequest
+	(*ReplaceRecoveryKeyResponse)(nil),        // 11: keelson.node.v1.ReplaceRecoveryKeyResponse
+	(*Protection)(nil),                        // 12: keelson.node.v1.Protection
+	(*Slots)(nil),                             // 13: keelson.node.v1.Slots
+	(*Slot)(nil),                              // 14: keelson.node.v1.Slot
+	(*Rotation)(nil),                          // 15: keelson.node.v1.Rotation
+	(*RotateRootsRequest)(nil),                // 16: keelson.node.v1.RotateRootsRequest
+	(*RotateRootsResponse)(nil),               // 17: keelson.node.v1.RotateRootsResponse
+	(*ListCertificatesRequest)(nil),           // 18: keelson.node.v1.ListCertificatesRequest
+	(*ListCertificatesResponse)(nil),          // 19: keelson.node.v1.ListCertificatesResponse
+	(*Certificate)(nil),                       // 20: keelson.node.v1.Certificate
+	(*User)(nil),                              // 21: keelson.node.v1.User
+	(*ListUsersRequest)(nil),                  // 22: keelson.node.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),                 // 23: keelson.node.v1.ListUsersResponse
+	(*AddUserRequest)(nil),                    // 24: keelson.node.v1.AddUserRequest
+	(*AddUserResponse)(nil),                   // 25: keelson.node.v1.AddUserResponse
+	(*RevokeUserRequest)(nil),                 // 26: keelson.node.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),                // 27: keelson.node.v1.RevokeUserResponse
+	(*Addon)(nil),                             // 28: keelson.node.v1.Addon
+	(*ListServicesRequest)(nil),               // 29: keelson.node.v1.ListServicesRequest
+	(*ListServicesResponse)(nil),              // 30: keelson.node.v1.ListServicesResponse
+	(*Service)(nil),                           // 31: keelson.node.v1.Service
+	(*RestartServiceRequest)(nil),             // 32: keelson.node.v1.RestartServiceRequest
+	(*RestartServiceResponse)(nil),            // 33: keelson.node.v1.RestartServiceResponse
+	(*LogsRequest)(nil),                       // 34: keelson.node.v1.LogsRequest
+	(*LogsResponse)(nil),                      // 35: keelson.node.v1.LogsResponse
+	(*LogEntry)(nil),                          // 36: keelson.node.v1.LogEntry
+	(*ProfileRequest)(nil),                    // 37: keelson.node.v1.ProfileRequest
+	(*ProfileResponse)(nil),                   // 38: keelson.node.v1.ProfileResponse
+	(*IssueKubernetesCredentialRequest)(nil),  // 39: keelson.node.v1.IssueKubernetesCredentialRequest
+	(*IssueKubernetesCredentialResponse)(nil), // 40: keelson.node.v1.IssueKubernetesCredentialResponse
+	(*ImportImagesRequest)(nil),               // 41: keelson.node.v1.ImportImagesRequest
+	(*ImportImagesResponse)(nil),              // 42: keelson.node.v1.ImportImagesResponse
+	(*ListImagesRequest)(nil),                 // 43: keelson.node.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),                // 44: keelson.node.v1.ListImagesResponse
+	(*RemoveImagesRequest)(nil),               // 45: keelson.node.v1.RemoveImagesRequest
+	(*RemoveImagesResponse)(nil),              // 46: keelson.node.v1.RemoveImagesResponse
+	(*Image)(nil),                             // 47: keelson.node.v1.Image
+	(*RebootRequest)(nil),                     // 48: keelson.node.v1.RebootRequest
+	(*RebootResponse)(nil),                    // 49: keelson.node.v1.RebootResponse
+	(*ShutdownRequest)(nil),                   // 50: keelson.node.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),                  // 51: keelson.node.v1.ShutdownResponse
+	(*ListNodesRequest)(nil),                  // 52: keelson.node.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),                 // 53: keelson.node.v1.ListNodesResponse
+	(*Member)(nil),                            // 54: keelson.node.v1.Member
+	(*TunnelRequest)(nil),                     // 55: keelson.node.v1.TunnelRequest
+	(*TunnelResponse)(nil),                    // 56: keelson.node.v1.TunnelResponse
+	(*LocateRequest)(nil),                     // 57: keelson.node.v1.LocateRequest
+	(*LocateResponse)(nil),                    // 58: keelson.node.v1.LocateResponse
+	(*Token)(nil),                             // 59: keelson.node.v1.Token
+	(*CreateTokenRequest)(nil),                // 60: keelson.node.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),               // 61: keelson.node.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),                 // 62: keelson.node.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),                // 63: keelson.node.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),                // 64: keelson.node.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),               // 65: keelson.node.v1.RevokeTokenResponse
+	(*SetRolesRequest)(nil),                   // 66: keelson.node.v1.SetRolesRequest
+	(*SetRolesResponse)(nil),                  // 67: keelson.node.v1.SetRolesResponse
+	(*RemoveNodeRequest)(nil),                 // 68: keelson.node.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),                // 69: keelson.node.v1.RemoveNodeResponse
+	(*ConfirmConfigRequest)(nil),              // 70: keelson.node.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),             // 71: keelson.node.v1.ConfirmConfigResponse
+	(*GetConfigRequest)(nil),                  // 72: keelson.node.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),                 // 73: keelson.node.v1.GetConfigResponse
+	(*ApplyConfigRequest)(nil),                // 74: keelson.node.v1.ApplyConfigRequest
+	(*RollBackConfigRequest)(nil),             // 75: keelson.node.v1.RollBackConfigRequest
+	(*ConfigChange)(nil),                      // 76: keelson.node.v1.ConfigChange
+	(*AddonRemoval)(nil),                      // 77: keelson.node.v1.AddonRemoval
+	(*ConfigEffect)(nil),                      // 78: keelson.node.v1.ConfigEffect
+	(*ListRevisionsRequest)(nil),              // 79: keelson.node.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),             // 80: keelson.node.v1.ListRevisionsResponse
+	(*Revision)(nil),                          // 81: keelson.node.v1.Revision
+	(*Chunk)(nil),                             // 82: keelson.node.v1.Chunk
+	(*InspectRequest)(nil),                    // 83: keelson.node.v1.InspectRequest
+	(*InspectResponse)(nil),                   // 84: keelson.node.v1.InspectResponse
+	(*Process)(nil),                           // 85: keelson.node.v1.Process
+	(*Disk)(nil),                              // 86: keelson.node.v1.Disk
+	(*Mount)(nil),                             // 87: keelson.node.v1.Mount
+	(*Link)(nil),                              // 88: keelson.node.v1.Link
+	(*Route)(nil),                             // 89: keelson.node.v1.Route
+	(*Socket)(nil),                            // 90: keelson.node.v1.Socket
+	(*Container)(nil),                         // 91: keelson.node.v1.Container
+	(*File)(nil),                              // 92: keelson.node.v1.File
+	(*ReadFileRequest)(nil),                   // 93: keelson.node.v1.ReadFileRequest
+	(*CaptureRequest)(nil),                    // 94: keelson.node.v1.CaptureRequest
+	(*DebugRequest)(nil),                      // 95: keelson.node.v1.DebugRequest
+	(*DebugResponse)(nil),                     // 96: keelson.node.v1.DebugResponse
+	(*MetricsRequest)(nil),                    // 97: keelson.node.v1.MetricsRequest
+	(*FirmwareVariable)(nil),                  // 98: keelson.node.v1.FirmwareVariable
+	(*GetBootKeysRequest)(nil),                // 99: keelson.node.v1.GetBootKeysRequest
+	(*GetBootKeysResponse)(nil),               // 100: keelson.node.v1.GetBootKeysResponse
+	(*ReadBootFileRequest)(nil),               // 101: keelson.node.v1.ReadBootFileRequest
+	(*ReplaceBootKeysRequest)(nil),            // 102: keelson.node.v1.ReplaceBootKeysRequest
+	(*ReplaceBootKeysResponse)(nil),           // 103: keelson.node.v1.ReplaceBootKeysResponse
+	(*ExamineDiskRequest)(nil),                // 104: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 105: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 106: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 107: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 108: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 109: keelson.node.v1.WipeDiskResponse
+	(*RepairDiskRequest)(nil),                 // 110: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 111: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 112: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 113: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 114: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 115: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 116: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 117: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 118: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 119: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 120: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 121: keelson.node.v1.ResetResponse
+	(*PlanResetRequest)(nil),                  // 122: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 123: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 124: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 125: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 126: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 127: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 128: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 129: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 130: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 131: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 132: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 133: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 134: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 135: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 136: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 137: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	135, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	136, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
-	27,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	136, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	86,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	136, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
-	14,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
-	11,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
-	12,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	136, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
-	6,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
-	13,  // 11: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
-	13,  // 12: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
-	19,  // 13: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	136, // 14: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
-	20,  // 15: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
-	20,  // 16: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
-	20,  // 17: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
-	30,  // 18: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	136, // 19: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	135, // 20: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	135, // 21: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	136, // 22: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	136, // 23: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
-	35,  // 24: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	136, // 25: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	135, // 26: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	135, // 27: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	46,  // 28: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
-	46,  // 29: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	46,  // 30: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
-	53,  // 31: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	136, // 32: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	135, // 33: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	58,  // 34: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
-	58,  // 35: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	77,  // 36: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	76,  // 37: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
-	80,  // 38: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	136, // 39: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	84,  // 40: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	85,  // 41: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	86,  // 42: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	87,  // 43: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	88,  // 44: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	89,  // 45: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	90,  // 46: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	91,  // 47: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	135, // 48: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	97,  // 49: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
-	97,  // 50: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	134, // 51: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	97,  // 52: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	135, // 53: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	126, // 54: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	136, // 55: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	0,   // 56: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 57: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 58: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	28,  // 59: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	31,  // 60: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	33,  // 61: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	36,  // 62: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	38,  // 63: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	40,  // 64: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	42,  // 65: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	44,  // 66: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	47,  // 67: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	49,  // 68: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	51,  // 69: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	54,  // 70: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	56,  // 71: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	69,  // 72: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	17,  // 73: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	21,  // 74: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	59,  // 75: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	61,  // 76: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	63,  // 77: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	65,  // 78: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	67,  // 79: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	71,  // 80: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	73,  // 81: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	74,  // 82: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	78,  // 83: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	23,  // 84: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	25,  // 85: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	15,  // 86: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	7,   // 87: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	9,   // 88: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	82,  // 89: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	92,  // 90: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	93,  // 91: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	94,  // 92: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	96,  // 93: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	81,  // 94: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	113, // 95: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	115, // 96: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	117, // 97: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	119, // 98: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	121, // 99: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	103, // 100: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	105, // 101: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	107, // 102: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	109, // 103: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	111, // 104: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	98,  // 105: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	100, // 106: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	101, // 107: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	123, // 108: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	124, // 109: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	127, // 110: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	128, // 111: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	130, // 112: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	132, // 113: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 114: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 115: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 116: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	29,  // 117: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	32,  // 118: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	34,  // 119: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	37,  // 120: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	39,  // 121: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	41,  // 122: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	43,  // 123: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	45,  // 124: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	48,  // 125: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	50,  // 126: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	52,  // 127: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	55,  // 128: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	57,  // 129: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	70,  // 130: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	18,  // 131: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	22,  // 132: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	60,  // 133: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	62,  // 134: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	64,  // 135: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	66,  // 136: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	68,  // 137: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	72,  // 138: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	75,  // 139: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	75,  // 140: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	79,  // 141: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	24,  // 142: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	26,  // 143: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	16,  // 144: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	8,   // 145: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	10,  // 146: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	83,  // 147: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	81,  // 148: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	81,  // 149: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	95,  // 150: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	81,  // 151: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	112, // 152: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	114, // 153: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	116, // 154: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	118, // 155: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	120, // 156: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	122, // 157: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	104, // 158: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	106, // 159: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	108, // 160: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	110, // 161: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	81,  // 162: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	99,  // 163: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	81,  // 164: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	102, // 165: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	81,  // 166: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	125, // 167: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	81,  // 168: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	129, // 169: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	131, // 170: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	133, // 171: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	114, // [114:172] is the sub-list for method output_type
-	56,  // [56:114] is the sub-list for method input_type
-	56,  // [56:56] is the sub-list for extension type_name
-	56,  // [56:56] is the sub-list for extension extendee
-	0,   // [0:56] is the sub-list for field type_name
+	136, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	137, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
+	137, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	87,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	137, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
+	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
+	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
+	137, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
+	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
+	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
+	14,  // 13: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
+	14,  // 14: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
+	20,  // 15: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
+	137, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	21,  // 17: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
+	21,  // 18: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
+	21,  // 19: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
+	31,  // 20: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
+	137, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	136, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	136, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	137, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	137, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	36,  // 26: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
+	137, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	136, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	136, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	47,  // 30: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
+	47,  // 31: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
+	47,  // 32: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
+	54,  // 33: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
+	137, // 34: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	136, // 35: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	59,  // 36: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	59,  // 37: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	78,  // 38: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	77,  // 39: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	81,  // 40: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	137, // 41: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	85,  // 42: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	86,  // 43: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	87,  // 44: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	88,  // 45: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	89,  // 46: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	90,  // 47: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	91,  // 48: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	92,  // 49: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	136, // 50: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	98,  // 51: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
+	98,  // 52: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
+	135, // 53: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	98,  // 54: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
+	136, // 55: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	127, // 56: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	137, // 57: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	0,   // 58: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 59: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 60: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 61: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 62: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 63: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 64: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 65: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 66: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 67: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 68: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 69: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 70: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 71: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	55,  // 72: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	57,  // 73: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	70,  // 74: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 75: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 76: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	60,  // 77: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	62,  // 78: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	64,  // 79: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	66,  // 80: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	68,  // 81: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	72,  // 82: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	74,  // 83: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	75,  // 84: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	79,  // 85: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 86: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 87: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 88: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 89: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 90: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	83,  // 91: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	93,  // 92: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	94,  // 93: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	95,  // 94: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	97,  // 95: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	82,  // 96: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	114, // 97: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	116, // 98: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	118, // 99: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	120, // 100: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	122, // 101: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	104, // 102: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	106, // 103: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	108, // 104: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	110, // 105: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	112, // 106: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	99,  // 107: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	101, // 108: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	102, // 109: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	124, // 110: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	125, // 111: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	128, // 112: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	129, // 113: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	131, // 114: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	133, // 115: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 116: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 117: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 118: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 119: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 120: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 121: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 122: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 123: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 124: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 125: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 126: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 127: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 128: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 129: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	56,  // 130: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	58,  // 131: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	71,  // 132: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 133: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 134: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	61,  // 135: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	63,  // 136: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	65,  // 137: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	67,  // 138: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	69,  // 139: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	73,  // 140: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	76,  // 141: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	76,  // 142: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	80,  // 143: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 144: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 145: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 146: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 147: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 148: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	84,  // 149: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	82,  // 150: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	82,  // 151: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	96,  // 152: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	82,  // 153: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	113, // 154: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	115, // 155: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	117, // 156: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	119, // 157: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	121, // 158: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	123, // 159: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	105, // 160: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	107, // 161: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	109, // 162: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	111, // 163: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	82,  // 164: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	100, // 165: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	82,  // 166: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	103, // 167: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	82,  // 168: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	126, // 169: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	82,  // 170: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	130, // 171: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	132, // 172: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	134, // 173: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	116, // [116:174] is the sub-list for method output_type
+	58,  // [58:116] is the sub-list for method input_type
+	58,  // [58:58] is the sub-list for extension type_name
+	58,  // [58:58] is the sub-list for extension extendee
+	0,   // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -8764,14 +8896,14 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[95].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[96].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   135,
+			NumMessages:   136,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -46,6 +46,10 @@ const (
 //
 // Node manages one machine. It is served over mutual TLS, and a caller is
 // authorised by the key in its certificate. docs/security.md has the role that each call needs.
+//
+// A call to any service of this file that fails has a google.rpc.ErrorInfo among its status's details, with the
+// domain "keelson" and a reason code. docs/reasons.md lists the codes. Act on the code, never on the message.
+// A node of the first release sends no codes.
 type NodeClient interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
 	// caller can pin the cluster's authority.
@@ -316,6 +320,10 @@ func (c *nodeClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts .
 //
 // Node manages one machine. It is served over mutual TLS, and a caller is
 // authorised by the key in its certificate. docs/security.md has the role that each call needs.
+//
+// A call to any service of this file that fails has a google.rpc.ErrorInfo among its status's details, with the
+// domain "keelson" and a reason code. docs/reasons.md lists the codes. Act on the code, never on the message.
+// A node of the first release sends no codes.
 type NodeServer interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
 	// caller can pin the cluster's authority.

@@ -1,0 +1,104 @@
+package reason
+
+import "slices"
+
+// These codes warn about the machine.
+const (
+	FilesystemNearlyFull       Code = "FilesystemNearlyFull"
+	FilesystemHadError         Code = "FilesystemHadError"
+	StaleBackupsTakeRoom       Code = "StaleBackupsTakeRoom"
+	StateFileRefetched         Code = "StateFileRefetched"
+	ImageKeyRotationUnfinished Code = "ImageKeyRotationUnfinished"
+	VersionOnTrial             Code = "VersionOnTrial"
+	VersionNotKept             Code = "VersionNotKept"
+	ImportedImagesLost         Code = "ImportedImagesLost"
+)
+
+// These codes warn about the cluster, as one node sees it.
+const (
+	ControllerDisconnected Code = "ControllerDisconnected"
+	EtcdNearQuota          Code = "EtcdNearQuota"
+	RotationHeldUp         Code = "RotationHeldUp"
+	RotationUnderWay       Code = "RotationUnderWay"
+	KubernetesCAExpiring   Code = "KubernetesCAExpiring"
+)
+
+func warningCodes() []Entry {
+	return slices.Concat(machineWarningCodes(), clusterWarningCodes())
+}
+
+func machineWarningCodes() []Entry {
+	return []Entry{
+		{
+			Code:    FilesystemNearlyFull,
+			Meaning: "The state or the data partition is over 90% full.",
+			Advice: `delete the volumes, images or backups that you do not need; "{keelson} inspect mounts" ` +
+				`shows the free space`,
+		},
+		{
+			Code:    FilesystemHadError,
+			Meaning: "The state or the data partition has had an error, or has become read-only.",
+			Advice:  `read "{keelson} logs kernel"; "{keelson} reboot --force" has the filesystem checked`,
+		},
+		{
+			Code:    StaleBackupsTakeRoom,
+			Meaning: "The state partition is short of room, and holds backups from before a restore or a recovery.",
+			Advice:  `see "{keelson} backups list", and delete those that you do not need`,
+		},
+		{
+			Code:    StateFileRefetched,
+			Meaning: "A file of the state partition was missing, and the node has fetched it again.",
+			Advice:  `check the disk with "{keelson} logs kernel"`,
+		},
+		{
+			Code:    ImageKeyRotationUnfinished,
+			Meaning: "The machine still trusts an image key that has been replaced.",
+			Advice:  `run "keelson keys rotate image"`,
+		},
+		{
+			Code:    VersionOnTrial,
+			Meaning: "The node runs a version that it has not kept yet. A restart goes back to the earlier one.",
+			Advice:  "wait; the node keeps the version once it is healthy",
+		},
+		{
+			Code:    VersionNotKept,
+			Meaning: "The node tried a version, and went back to the earlier one.",
+			Advice:  "fix the cause that the message gives, and upgrade again",
+		},
+		{
+			Code:    ImportedImagesLost,
+			Meaning: "An imported container image, or the list of them, was lost to damage.",
+			Advice:  `import the image again, or forget it with "keelson images remove NAME"`,
+		},
+	}
+}
+
+func clusterWarningCodes() []Entry {
+	return []Entry{
+		{
+			Code:    ControllerDisconnected,
+			Meaning: "The node has no connection to one of the controllers.",
+			Advice:  `bring that controller back, or remove it with "keelson nodes remove"`,
+		},
+		{
+			Code:    EtcdNearQuota,
+			Meaning: "etcd's data takes over 80% of its quota. At the quota, etcd refuses all writes.",
+			Advice:  `delete large or many objects, or raise "consensus.quotaMiB" in the configuration`,
+		},
+		{
+			Code:    RotationHeldUp,
+			Meaning: "A rotation of CAs cannot go on without a node that is disconnected.",
+			Advice:  `bring that node back, or remove it with "keelson nodes remove"`,
+		},
+		{
+			Code:    RotationUnderWay,
+			Meaning: "A rotation of CAs is under way, and this node works on it or waits for something.",
+			Advice:  "wait; if it lasts, fix what the message names",
+		},
+		{
+			Code:    KubernetesCAExpiring,
+			Meaning: "Kubernetes' CA expires soon.",
+			Advice:  `replace it with "keelson certs rotate kubernetes"`,
+		},
+	}
+}
