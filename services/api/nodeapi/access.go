@@ -10,10 +10,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/keelson-os/keelson/api/contact"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
@@ -191,7 +191,7 @@ func connection(ctx context.Context) tls.ConnectionState {
 func (s *server) Contact(ctx context.Context, request *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {
 	a, conn := s.access(), connection(ctx)
 	if err := contact.Verify(conn, contact.Caller, a.secret, nil, request.GetProof()); err != nil {
-		return nil, status.Error(codes.PermissionDenied, "the secret or code is not this node's")
+		return nil, denied(reason.WrongSecret.New("the secret or code is not this node's"))
 	}
 	proof, err := contact.Prove(conn, contact.Node, a.secret, a.authorities)
 	return &nodev1.ContactResponse{Proof: proof, Authorities: a.authorities}, err
@@ -206,15 +206,15 @@ func (s *server) Adopt(ctx context.Context, request *nodev1.AdoptRequest) (*node
 		request.GetSeed(),
 		request.GetProof(),
 	); err != nil {
-		return nil, status.Error(codes.PermissionDenied, "the code is not this node's")
+		return nil, denied(reason.WrongSecret.New("the code is not this node's"))
 	}
 	parsed, err := seed.Parse(request.GetSeed())
 	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, withStatus(codes.InvalidArgument, err)
 	}
 	parsed.Secret = a.secret
 	if err := s.api.Adoption.Give(parsed); err != nil {
-		return nil, status.Error(codes.FailedPrecondition, err.Error())
+		return nil, withStatus(codes.FailedPrecondition, err)
 	}
 	return &nodev1.AdoptResponse{}, nil
 }

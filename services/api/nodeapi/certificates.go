@@ -1,7 +1,6 @@
 package nodeapi
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -10,18 +9,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/token"
-	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/carotation"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
-	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
 // ListCertificates reads the files that the node's programs read.
@@ -78,42 +74,4 @@ func (c cluster) RotateRoots(
 	}
 	err := rotator.Begin(ctx, request.GetRoots(), request.GetAuthority())
 	return &nodev1.RotateRootsResponse{Step: c.roster().Keys.Rotation.Step}, toStatus(err)
-}
-
-func (s *server) describeRoots(all []graph.Status, v membership.View, reply *nodev1.StatusResponse) {
-	r := v.Keys.Rotation
-	own, _ := graph.Find(all, carotation.Name)
-	driver, _ := graph.Find(all, carotation.DriverName)
-	if driver.State != graph.Running {
-		driver.Detail = ""
-	}
-	due := v.Due()
-	reply.Rotation = &nodev1.Rotation{
-		Step:     r.Step,
-		Stage:    string(r.Stage),
-		Roots:    r.CAs,
-		WaitsFor: due[:min(len(due), 100)],
-		Detail:   valid(cmp.Or(own.Detail, driver.Detail)),
-	}
-	if self := v.Members[v.Self]; self != nil && self.InEtcd() {
-		reply.Rotation.HeldUpBy = v.HeldUpBy()
-	}
-	if away := reply.Rotation.HeldUpBy; len(away) > 0 {
-		reply.Warnings = append(
-			reply.Warnings,
-			fmt.Sprintf("the rotation is held up by %.500s: bring it back, or remove it", strings.Join(away, ", ")),
-		)
-	} else if r.Stage != "" && reply.Rotation.Detail != "" {
-		reply.Warnings = append(reply.Warnings, fmt.Sprintf("a rotation is at %s: %s", r.Stage, reply.Rotation.Detail))
-	}
-	if authorities, ok := s.api.PKI.Peek(s.service); ok {
-		if end := authorities[pki.Kubernetes].Certificate.NotAfter; time.Until(end) < pki.MinLifeLeft {
-			reply.Warnings = append(
-				reply.Warnings,
-				`the Kubernetes authority ends at `+end.Format(
-					time.RFC3339,
-				)+`; replace it with "keelson certs rotate kubernetes"`,
-			)
-		}
-	}
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -19,20 +17,6 @@ import (
 type cluster struct {
 	nodev1.UnimplementedClusterServer
 	*server
-}
-
-func toStatus(err error) error {
-	refusal, ok := errors.AsType[*membership.Refusal](err)
-	switch {
-	case !ok:
-		return err
-	case refusal.Kind == membership.Invalid:
-		return status.Error(codes.InvalidArgument, valid(err.Error()))
-	case refusal.Kind == membership.NotFound:
-		return status.Error(codes.NotFound, valid(err.Error()))
-	default:
-		return status.Error(codes.FailedPrecondition, valid(err.Error()))
-	}
 }
 
 func (c cluster) withStore(use func(*membership.Store) error) error {

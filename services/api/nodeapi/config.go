@@ -150,7 +150,7 @@ func (s *server) checkGroup(ctx context.Context, group string) error {
 	if group == "" {
 		return nil
 	} else if err := config.CheckName(group); err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
+		return withStatus(codes.InvalidArgument, err)
 	}
 	return s.withConfig(func(store *configrollout.Store) error {
 		f, err := store.InForce(ctx)

@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/graph"
@@ -48,7 +47,7 @@ func (h host) Debug(stream nodev1.Host_DebugServer) error {
 		Errors: writer(func(data []byte) error { return send(&nodev1.DebugResponse{Errors: data}) }),
 	})
 	if err != nil {
-		return status.Error(codes.FailedPrecondition, valid(err.Error()))
+		return withStatus(codes.FailedPrecondition, err)
 	}
 	return send(&nodev1.DebugResponse{ExitStatus: &exit})
 }

@@ -20,17 +20,6 @@ import (
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-// diskWarnings names the disks that wait for a command.
-func (s *server) diskWarnings() (warnings []string) {
-	all, _ := s.api.Services.Statuses()
-	for _, name := range []string{nodeconfig.DisksService, nodeconfig.EtcdDiskService} {
-		if service, _ := graph.Find(all, name); service.State == graph.Running && service.Detail != "" {
-			warnings = append(warnings, valid(service.Detail))
-		}
-	}
-	return warnings
-}
-
 // mounter returns the service that mounts the disk of that name, or "" if the configuration has no such disk.
 func (m machine) mounter(name string) string {
 	holder, ok := m.api.Settings.Peek(m.service)
@@ -146,7 +135,7 @@ func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*
 
 func (m machine) BackUpDisk(r *nodev1.BackUpDiskRequest, stream nodev1.Machine_BackUpDiskServer) error {
 	if err := config.CheckName(r.GetName()); err != nil {
-		return status.Error(codes.InvalidArgument, valid(err.Error()))
+		return withStatus(codes.InvalidArgument, err)
 	}
 	var names, chosen []string
 	for _, folder := range disks.ExistingEtcd(disks.MountPoint(r.GetName())) {

@@ -2,6 +2,7 @@ package nodeapi
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
@@ -115,19 +117,14 @@ func rescues(method string) bool {
 func require(u membership.User, least membership.Role) error {
 	switch {
 	case u.Name == "":
-		return status.Error(codes.PermissionDenied, "this key is not one of the node's users")
+		return denied(reason.UnknownKey.New("this key is not one of the node's users"))
 	case u.Revoked:
-		return status.Errorf(codes.PermissionDenied, "the user %s is revoked", u.Name)
+		return denied(reason.UserRevoked.Wrap(fmt.Errorf("the user %s is revoked", u.Name)))
 	case least == "":
 		return status.Error(codes.PermissionDenied, "no role may make this call")
 	case !u.Role.Includes(least):
-		return status.Errorf(
-			codes.PermissionDenied,
-			"this needs the role %s, and %s has the role %s",
-			least,
-			u.Name,
-			u.Role,
-		)
+		err := fmt.Errorf("this needs the role %s, and %s has the role %s", least, u.Name, u.Role)
+		return denied(reason.RoleTooLow.Wrap(err))
 	}
 	return nil
 }
@@ -142,8 +139,8 @@ func (s *server) authorise(ctx context.Context, method string) (membership.User,
 		return u, nil
 	}
 	if a.rescue && u.Name != "" && !rescues(method) {
-		return u, status.Error(codes.FailedPrecondition, "until the node has read its identity, "+
-			"it serves only its status, logs and backups, power, unlock, repair and reset")
+		return u, refusal(reason.RescueMode.New("until the node has read its identity, " +
+			"it serves only its status, logs and backups, power, unlock, repair and reset"))
 	}
 	return u, require(u, leastRole(method))
 }

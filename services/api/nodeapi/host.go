@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"net"
 	"net/netip"
 	"path/filepath"
@@ -37,19 +36,6 @@ const (
 type host struct {
 	nodev1.UnimplementedHostServer
 	*server
-}
-
-func fileStatus(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, fs.ErrNotExist):
-		return status.Error(codes.NotFound, valid(err.Error()))
-	case errors.Is(err, inspect.ErrPrivate):
-		return status.Error(codes.PermissionDenied, valid(err.Error()))
-	default:
-		return err
-	}
 }
 
 func (h host) Inspect(ctx context.Context, request *nodev1.InspectRequest) (reply *nodev1.InspectResponse, err error) {

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 )
 
@@ -43,7 +42,7 @@ func (s *server) ImportImages(stream nodev1.Node_ImportImagesServer) error {
 	}}
 	images, err := socket.Store().Import(stream.Context(), archive)
 	if errors.Is(err, containerd.ErrBadArchive) {
-		return status.Error(codes.InvalidArgument, valid(err.Error()))
+		return withStatus(codes.InvalidArgument, err)
 	} else if err != nil {
 		return runtimeFailure(err)
 	}
@@ -59,24 +58,12 @@ func (s *server) RemoveImages(
 	}
 	removal, err := socket.Store().Remove(ctx, request.GetNames(), request.GetDryRun())
 	if errors.Is(err, containerd.ErrNeeded) {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, withStatus(codes.InvalidArgument, err)
 	} else if err != nil {
 		return nil, runtimeFailure(err)
 	}
 	return &nodev1.RemoveImagesResponse{Images: toMessages(removal.Images), Unknown: removal.Unknown}, nil
 }
-
-// imageWarnings are for Status.
-func imageWarnings() []string {
-	warnings := containerd.Warnings(layout.ImportedImages)
-	for i := range warnings {
-		warnings[i] = valid(warnings[i])
-	}
-	return warnings
-}
-
-// runtimeFailure drops containerd's own status code, which a caller would take for the node API's.
-func runtimeFailure(err error) error { return status.Error(codes.Internal, valid(err.Error())) }
 
 // chunks reads a stream's messages as one file.
 type chunks struct {

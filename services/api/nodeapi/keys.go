@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -30,36 +29,6 @@ func toOwnerKeys(o seed.Owner) *nodev1.OwnerKeys {
 		FormerImages:       o.FormerImages,
 		RecoverySigning:    o.RecoverySigning,
 		RecoveryEncryption: o.RecoveryEncryption,
-	}
-}
-
-// describeKeys tells of what a former key of the owner's can still do on a machine with disks of its own.
-func (s *server) describeKeys(reply *nodev1.StatusResponse) {
-	owner := reply.GetOwnerKeys()
-	if owner == nil {
-		return
-	}
-	// The service "owner-keys" reports the error.
-	if due, err := s.api.DiskKeys.Keys.ReplacementDue(owner.GetRecoveryEncryption()); due || err != nil {
-		reply.Protection.PassphraseDue = true
-	}
-	if len(owner.GetFormerImages()) == 0 {
-		return
-	}
-	firmware, _ := signing.ReadFirmware() // "keys rotate image" reports these errors
-	if names, _ := firmware.Trusting(owner.GetFormerImages()...); len(names) > 0 {
-		reply.Warnings = append(
-			reply.Warnings,
-			"the firmware still has a former image key in "+strings.Join(
-				names,
-				", ",
-			)+`; run "keelson keys rotate image"`,
-		)
-	} else if s.api.DiskKeys.Keys.Status().InTransition {
-		reply.Warnings = append(
-			reply.Warnings,
-			`the image key's rotation was cut short; run "keelson keys rotate image"`,
-		)
 	}
 }
 
@@ -152,7 +121,7 @@ func (m machine) ReplaceBootKeys(
 		After:      toSettings(request.GetAfter()),
 	})
 	if errors.Is(err, bootkeys.ErrUnchanged) {
-		return nil, status.Error(codes.Aborted, valid(err.Error()))
+		return nil, withStatus(codes.Aborted, err)
 	}
 	return &nodev1.ReplaceBootKeysResponse{}, refusal(err)
 }

@@ -25,7 +25,7 @@ func (s *server) IssueKubernetesCredential(
 ) (*nodev1.IssueKubernetesCredentialResponse, error) {
 	key, err := pki.ParsePublicKey(request.GetPublicKey())
 	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, withStatus(codes.InvalidArgument, err)
 	}
 	ttl := request.GetTtl().AsDuration()
 	if ttl < minTTL || ttl > maxTTL {

@@ -116,7 +116,7 @@ func podLog(name string, request *nodev1.LogsRequest, stream nodev1.Node_LogsSer
 	}
 	pod, err := logs.OpenPod(layout.PodLogs, name)
 	if err != nil {
-		return status.Error(codes.NotFound, err.Error())
+		return withStatus(codes.NotFound, err)
 	}
 	for err = pod.Read(send); err == nil && request.GetFollow() && graph.Sleep(stream.Context(), time.Second); {
 		err = pod.Read(send)
@@ -131,7 +131,7 @@ func (s *server) previousLog(name string, send sender) error {
 	}
 	entries, err := archive.Previous(name)
 	if errors.Is(err, logs.ErrNoPreviousBoot) {
-		return status.Error(codes.NotFound, err.Error())
+		return withStatus(codes.NotFound, err)
 	} else if err != nil {
 		return err
 	}

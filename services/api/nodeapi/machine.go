@@ -3,18 +3,15 @@ package nodeapi
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/services/cluster/backup"
-	"github.com/keelson-os/keelson/services/node/inspect"
 	"github.com/keelson-os/keelson/services/node/power"
-	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/slot"
 )
 
@@ -27,80 +24,7 @@ type machine struct {
 	*server
 }
 
-var errNoDisk = status.Error(codes.FailedPrecondition, "this node runs in namespaces, and has no disks of its own")
-
-func refusal(err error) error {
-	if _, plain := status.FromError(err); plain {
-		return err
-	}
-	return status.Error(codes.FailedPrecondition, valid(err.Error()))
-}
-
-// roomWarning says how to make room on the state partition, once less than a quarter of it is free.
-func (s *server) roomWarning() string {
-	state := inspect.Usage(layout.State)
-	if state.GetFreeBytes() >= state.GetSizeBytes()/4 {
-		return ""
-	}
-	stale := backup.StaleWarning(layout.Backups, s.roster().RecoveryEpoch())
-	if stale == "" {
-		return ""
-	}
-	return fmt.Sprintf("%s has only %d MiB free: %s", layout.State, state.GetFreeBytes()>>20, stale)
-}
-
-func (s *server) describeMachine(reply *nodev1.StatusResponse) {
-	if s.api.InNamespaces {
-		reply.NotInForce = []string{"resource limits", "quotas", "encryption", "updates"}
-		return
-	}
-	keys := s.api.DiskKeys.Keys.Status()
-	reply.Protection = &nodev1.Protection{
-		Sealed:            keys.Has.TPM,
-		SecureBoot:        keys.Has.SecureBoot,
-		Locked:            keys.Locked,
-		WrappedPassphrase: keys.Wrapped,
-	}
-	s.describeKeys(reply)
-	if keys.Warning() != "" {
-		reply.Warnings = append(reply.Warnings, valid(keys.Warning()))
-	}
-	reply.Warnings = append(reply.Warnings, s.diskWarnings()...)
-	if warning := s.roomWarning(); warning != "" {
-		reply.Warnings = append(reply.Warnings, valid(warning))
-	}
-	state := s.api.Slots.State()
-	if state == nil {
-		return
-	}
-	reply.Slots = &nodev1.Slots{
-		Running:       toSlot(state.Running),
-		Idle:          toSlot(state.Idle),
-		OnTrial:       state.OnTrial,
-		IdleRanBefore: state.Previous(),
-	}
-	if t := state.Trial; state.OnTrial {
-		reply.Warnings = append(
-			reply.Warnings,
-			valid(t.Version)+" is on trial; a restart now goes back to "+valid(state.Idle.Version),
-		)
-	} else if t.Cause != "" {
-		reply.Slots.Failure = valid(fmt.Sprintf("%s was tried and not kept: %s", t.Version, t.Cause))
-		reply.Warnings = append(reply.Warnings, reply.Slots.Failure)
-	}
-}
-
-func toSlot(c update.Content) *nodev1.Slot {
-	if c.Version == "" {
-		return nil
-	}
-	return &nodev1.Slot{
-		Version:           valid(c.Version),
-		KubernetesVersion: valid(c.KubernetesVersion),
-		Root:              c.Root.String(),
-		Stored:            int32(c.Stored),
-	}
-}
+var errNoDisk = refusal(reason.NoOwnDisks.New("this node runs in namespaces, and has no disks of its own"))
 
 func (m machine) Update(stream nodev1.Machine_UpdateServer) error {
 	self := m.self()
@@ -173,13 +97,6 @@ func (m machine) idForReset() (string, error) {
 	return "", nil
 }
 
-func allValid(texts []string) []string {
-	for i, text := range texts {
-		texts[i] = valid(text)
-	}
-	return texts
-}
-
 func (m machine) PlanReset(context.Context, *nodev1.PlanResetRequest) (*nodev1.PlanResetResponse, error) {
 	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
@@ -197,7 +114,7 @@ func (m machine) Reset(ctx context.Context, request *nodev1.ResetRequest) (*node
 		return nil, errNoDisk
 	}
 	if request.GetBootId() != m.api.BootID {
-		return nil, status.Error(codes.InvalidArgument, "the boot ID is not this node's, so nothing was destroyed")
+		return nil, invalid(reason.WrongBootID.New("the boot ID is not this node's, so nothing was destroyed"))
 	}
 	machineID, err := m.idForReset()
 	if err != nil {

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -17,10 +15,8 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/cluster/membership"
-	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/power"
 )
 
@@ -34,47 +30,12 @@ func (s *server) view() (membership.View, error) {
 	return node.MemberCache.View(), nil
 }
 
-func describeStanding(v membership.View, reply *nodev1.StatusResponse) {
-	if self := v.Members[v.Self]; self != nil && !v.Removed {
-		switch reply.Roles = self.Roles; {
-		case !self.InEtcd():
-		case !v.Presence[v.Self].Quorate:
-			reply.Etcd = "down"
-		case v.Leader == v.Self:
-			reply.Etcd = "leader"
-		default:
-			reply.Etcd = "follower"
-		}
-	}
-	reply.Warnings = append(reply.Warnings, missingFiles(v)...)
-	reply.Serving = v.Presence[v.Self].Serving
-	if err := v.CheckStop(v.Self); err != nil {
-		reply.NeededForQuorum = err.Error()
-	}
-	for _, m := range v.Where(func(m *membership.Member) bool { return m.InEtcd() && !v.InTouch(m.Name) && v.Refusal() == "" }) {
-		reply.Warnings = append(reply.Warnings, "the controller "+m.Name+" is out of touch")
-	}
-}
-
-// missingFiles warns of the damage to the state partition that no service reports as its trouble.
-func missingFiles(v membership.View) (warnings []string) {
-	if v.ListWasMissing && v.Revision != 0 {
-		warnings = append(warnings, layout.MemberList+" was missing, and has been fetched again; check the disk")
-	}
-	if self := v.Members[v.Self]; self != nil && self.Voter && !v.Removed { // it could not have got a vote without one
-		if _, err := os.Stat(layout.ControllerSecrets); errors.Is(err, fs.ErrNotExist) {
-			warnings = append(warnings, identity.Missing(layout.ControllerSecrets))
-		}
-	}
-	return warnings
-}
-
 func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.ListNodesResponse, error) {
 	v, err := s.view()
 	if err != nil {
 		return nil, err
 	} else if v.Refusal() != "" {
-		return nil, status.Error(codes.FailedPrecondition, v.Refusal())
+		return nil, refusal(errors.New(v.Refusal()))
 	}
 	id, reply := s.self(), &nodev1.ListNodesResponse{}
 	all := id.ClusterPodRanges()

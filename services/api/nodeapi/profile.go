@@ -18,7 +18,7 @@ func (s *server) Profile(request *nodev1.ProfileRequest, stream nodev1.Node_Prof
 	var profile []byte
 	err := wanted.Check()
 	if err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
+		return withStatus(codes.InvalidArgument, err)
 	}
 	switch process := request.GetProcess(); process {
 	case "init":
@@ -36,7 +36,7 @@ func (s *server) Profile(request *nodev1.ProfileRequest, stream nodev1.Node_Prof
 		)
 	}
 	if err != nil {
-		return status.Error(codes.FailedPrecondition, err.Error())
+		return withStatus(codes.FailedPrecondition, err)
 	}
 	for chunk := range slices.Chunk(profile, 256<<10) {
 		if err := stream.Send(&nodev1.ProfileResponse{Chunk: chunk}); err != nil {

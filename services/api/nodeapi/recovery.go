@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
@@ -34,7 +35,7 @@ type recoveryServer struct {
 	*server
 }
 
-var errRefounding = status.Error(codes.FailedPrecondition, "the node is being restored or recovered already")
+var errRefounding = refusal(reason.RecoveryInProgress.New("the node is being restored or recovered already"))
 
 func (r recoveryServer) TakeBackup(_ *nodev1.TakeBackupRequest, stream nodev1.Recovery_TakeBackupServer) error {
 	source, ok := r.api.Backups.Peek(r.service)
@@ -153,7 +154,7 @@ func (r recoveryServer) Restore(stream nodev1.Recovery_RestoreServer) error {
 	inForce, settled := r.settingsInForce()
 	switch {
 	case first.GetBootId() != r.api.BootID:
-		return status.Error(codes.InvalidArgument, "the boot ID is not this node's, so nothing was changed")
+		return invalid(reason.WrongBootID.New("the boot ID is not this node's, so nothing was changed"))
 	case !ok:
 		return r.unavailable("follower")
 	case !settled:
@@ -171,13 +172,13 @@ func (r recoveryServer) Restore(stream nodev1.Recovery_RestoreServer) error {
 	for _, document := range first.GetRevocations() {
 		list, err := revocation.Format.Decode(document)
 		if err != nil {
-			return status.Error(codes.InvalidArgument, valid(err.Error()))
+			return withStatus(codes.InvalidArgument, err)
 		}
 		restore.Revocations = append(restore.Revocations, list)
 	}
 	if r.api.DiskKeys != nil {
 		if restore.Has = r.api.DiskKeys.Keys.Status().Has; r.api.Slots.State() == nil || r.api.Slots.State().OnTrial {
-			return status.Error(codes.FailedPrecondition, "an update may be on trial, and a reboot would end that")
+			return refusal(reason.VersionOnTrial.New("an update may be on trial, and a reboot would end that"))
 		}
 	}
 	file := &chunks{
@@ -191,28 +192,29 @@ func (r recoveryServer) Restore(stream nodev1.Recovery_RestoreServer) error {
 	return stream.SendAndClose(&nodev1.RestoreResponse{})
 }
 
+// RecoverQuorum gives the code CannotRecoverHere only to a refusal that says nothing about the other controllers.
+// The CLI passes over a controller that answers with it, and stops at any other refusal.
 func (r recoveryServer) RecoverQuorum(
-	_ context.Context,
-	request *nodev1.RecoverQuorumRequest,
+	_ context.Context, request *nodev1.RecoverQuorumRequest,
 ) (*nodev1.RecoverQuorumResponse, error) {
-	v, err := r.view()
+	view, err := r.view()
 	if err != nil {
-		return nil, err
+		return nil, withReason(reason.CannotRecoverHere, err)
 	}
 	reply := &nodev1.RecoverQuorumResponse{Revision: r.api.EtcdRevision.Load()}
-	for _, m := range v.Where(func(m *membership.Member) bool { return m.InEtcd() && m.Name != v.Self }) {
+	for _, m := range view.Where(func(m *membership.Member) bool { return m.InEtcd() && m.Name != view.Self }) {
 		reply.Unseated = append(reply.Unseated, m.Name)
 	}
-	return reply, r.alone(func() error {
-		plan, err := recovery.FromOwnData(r.self().Identity, v, reply.GetRevision())
+	err = r.alone(func() error {
+		if err := view.CheckRecovery(); err != nil {
+			return err
+		}
+		plan, err := r.planRecovery(view, reply.GetRevision())
 		if err != nil {
-			return err
+			return withReason(reason.CannotRecoverHere, refusal(toStatus(err)))
 		}
-		if reply.GetRevision() == 0 { // its data has not been seen to open
-			return r.unavailable(etcd.Name)
-		}
-		if err := r.keeper().CheckRoom(layout.EtcdData); err != nil || request.GetDryRun() {
-			return err
+		if request.GetDryRun() {
+			return nil
 		}
 		graph.Log(r.service).Warn("going on alone", "revision", reply.GetRevision(), "without", reply.GetUnseated())
 		if err := plan.Commit(); err != nil {
@@ -220,4 +222,17 @@ func (r recoveryServer) RecoverQuorum(
 		}
 		return r.api.Services.Restart(identity.Name)
 	})
+	return reply, err
+}
+
+// planRecovery checks that this controller has what it takes to go on alone. It changes nothing.
+func (r recoveryServer) planRecovery(view membership.View, revision int64) (recovery.Plan, error) {
+	plan, err := recovery.FromOwnData(r.self().Identity, view, revision)
+	if err != nil {
+		return recovery.Plan{}, err
+	}
+	if revision == 0 { // etcd has not opened its data in this boot
+		return recovery.Plan{}, r.unavailable(etcd.Name)
+	}
+	return plan, r.keeper().CheckRoom(layout.EtcdData)
 }

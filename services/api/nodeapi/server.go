@@ -159,7 +159,8 @@ func (a API) run(ctx context.Context) error {
 	}
 	rpc := grpc.NewServer(
 		grpc.Creds(grpccredentials.NewTLS(s.tlsConfig())),
-		grpc.ChainUnaryInterceptor(s.catchCall, s.guardCall), grpc.ChainStreamInterceptor(s.catchStream, s.guardStream),
+		grpc.ChainUnaryInterceptor(callWithReason, s.catchCall, s.guardCall),
+		grpc.ChainStreamInterceptor(streamWithReason, s.catchStream, s.guardStream),
 		grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(16<<10),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))

@@ -1,13 +1,14 @@
 package nodeapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"slices"
-	"strings"
+	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -15,165 +16,245 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/image/signing"
 	"github.com/keelson-os/keelson/services/cluster/backup"
-	"github.com/keelson-os/keelson/services/cluster/configrepair"
-	"github.com/keelson-os/keelson/services/cluster/etcd/maintenance"
+	"github.com/keelson-os/keelson/services/cluster/carotation"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
-	"github.com/keelson-os/keelson/services/node/crashes"
+	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/inspect"
-	"github.com/keelson-os/keelson/services/node/logforward"
+	"github.com/keelson-os/keelson/services/node/update"
+	"github.com/keelson-os/keelson/services/workload/containerd"
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
+
+// maxWaitsFor bounds the list of nodes that a rotation waits for, in a large cluster.
+const maxWaitsFor = 100
+
+// A report is a status that is being put together.
+type report struct {
+	*nodev1.StatusResponse
+	services []graph.Status
+}
 
 func (s *server) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
 	return s.status(), nil
 }
 
+// status reads what it can, and leaves out the rest: it must answer whatever is broken.
 func (s *server) status() *nodev1.StatusResponse {
-	all, _ := s.api.Services.Statuses()
-	reply := &nodev1.StatusResponse{
-		BootId: s.api.BootID, Version: s.api.Release.Version, KubernetesVersion: s.api.Release.KubernetesVersion,
-		Uptime: durationpb.New(graph.Uptime()), Time: timestamppb.Now(),
-		Revision: s.revision(), AwaitsConfirmation: s.api.Confirmation.Awaited(),
-	}
-	if m := s.self(); m != nil {
-		reply.Name, reply.MachineId = m.Name, m.MachineID
-		reply.Authorities, reply.AuthorityChain = m.Trust, pki.CertificatesPEM(m.leaf.Chain...)
-		reply.OwnerKeys, reply.Revocations = toOwnerKeys(s.owner()), revocationsOf(s.roster())
-	}
-	reply.Ready = !slices.ContainsFunc(all, func(service graph.Status) bool { return !service.State.Good() })
-	for _, service := range graph.RootCauses(all) {
-		reply.Problems, reply.Advice = append(
-			reply.Problems,
-			valid(graph.Explain(all, service.Name)),
-		), append(
-			reply.Advice,
-			advise(reply.Name, service),
-		)
-	}
-	s.describeResources(all, reply)
-	if view, err := s.view(); err == nil {
-		describeStanding(view, reply)
-		s.describeRoots(all, view, reply)
-	}
-	network, _ := s.api.Network.Peek(s.service)
-	for _, address := range network.Merged.Addresses {
-		reply.Addresses = append(reply.Addresses, address.String())
-	}
-	s.describeMachine(reply)
-	clock, asked := s.api.Clock.Peek(s.service)
-	if reply.ClockSynchronised = asked && clock.Unsynchronised == ""; clock.Unsynchronised != "" {
-		reply.Warnings = append(reply.Warnings, "the clock may be wrong: "+valid(clock.Unsynchronised))
-	}
-	for _, name := range []string{logforward.Name, backup.Name, maintenance.Name, configrepair.Name} {
-		if service, _ := graph.Find(all, name); service.State == graph.Running && service.Detail != "" {
-			reply.Warnings = append(reply.Warnings, valid(service.Detail))
-		}
-	}
-	if service, _ := graph.Find(
-		all,
-		crashes.Name,
-	); service.Detail != "" { // also while it waits for the state partition
-		reply.Warnings = append(reply.Warnings, valid(s.api.Logs.Scrub(service.Detail)))
-	}
-	reply.Warnings = append(reply.Warnings, imageWarnings()...)
+	r := report{services: s.statuses(), StatusResponse: &nodev1.StatusResponse{
+		BootId:             s.api.BootID,
+		Version:            s.api.Release.Version,
+		KubernetesVersion:  s.api.Release.KubernetesVersion,
+		Uptime:             durationpb.New(graph.Uptime()),
+		Time:               timestamppb.Now(),
+		Revision:           s.revision(),
+		AwaitsConfirmation: s.api.Confirmation.Awaited(),
+	}}
+	s.describeIdentity(r) // first, since advice names the node
+	r.describeProblems()
+	r.describeResources()
+	s.describeCluster(r)
+	s.describeAddresses(r)
+	s.describeMachine(r)
+	s.describeClock(r)
+	r.warn(serviceWarnings(r.services)...)
+	r.warn(crashWarnings(r.services, s.api.Logs.Scrub)...)
+	r.warn(imageWarnings(containerd.Warnings(layout.ImportedImages))...)
 	if kept, _ := backupfile.List(layout.Backups); len(kept) > 0 {
-		reply.LastBackup = timestamppb.New(kept[len(kept)-1].Time)
+		r.LastBackup = timestamppb.New(kept[len(kept)-1].Time)
 	}
 	for _, a := range s.api.Services.Addons() {
-		reply.Addons = append(reply.Addons, &nodev1.Addon{Name: a.Name, State: a.State, Detail: valid(a.Detail)})
+		r.Addons = append(r.Addons, &nodev1.Addon{Name: a.Name, State: a.State, Detail: valid(a.Detail)})
 	}
-	return reply
+	return r.StatusResponse
 }
 
-func (s *server) describeResources(all []graph.Status, reply *nodev1.StatusResponse) {
-	reply.Load, reply.MemoryBytes, reply.AvailableMemoryBytes = inspect.Load()
-	for _, path := range []string{layout.State, layout.Data} {
-		// Until it is mounted, this is the read-only root.
-		if m := inspect.Usage(
-			path,
-		); m.SizeBytes > 0 &&
-			(!m.ReadOnly || isGood(all, map[string]string{layout.State: "state", layout.Data: "data"}[path])) {
-			reply.Filesystems = append(reply.Filesystems, m)
-			if m.FreeBytes < m.SizeBytes/10 {
-				reply.Warnings = append(reply.Warnings, path+" is over 90% full")
-			}
-			if m.ReadOnly || inspect.HasErrors(path) {
-				reply.Warnings = append(
-					reply.Warnings,
-					path+` has had an error; "keelson reboot --force" has it checked`,
-				)
-			}
-		}
-	}
-	if issued, ends, ok := kubecerts.Dir(layout.KubeCredentials).Validity(); ok {
-		reply.CertificatesIssued, reply.CertificatesExpire = timestamppb.New(issued), timestamppb.New(ends)
+func (r report) warn(warnings ...condition) {
+	for _, warning := range warnings {
+		detail := warning.toMessage(r.Name)
+		r.WarningDetails = append(r.WarningDetails, detail)
+		r.Warnings = append(r.Warnings, detail.GetMessage())
 	}
 }
 
-func isGood(all []graph.Status, name string) bool {
-	s, _ := graph.Find(all, name)
-	return s.State.Good()
+func (r report) describeProblems() {
+	r.Ready = !slices.ContainsFunc(r.services, func(service graph.Status) bool { return !service.State.Good() })
+	for _, problem := range problems(r.services) {
+		detail := problem.toMessage(r.Name)
+		r.ProblemDetails = append(r.ProblemDetails, detail)
+		r.Problems = append(r.Problems, detail.GetMessage())
+		r.Advice = append(r.Advice, detail.GetAdvice())
+	}
 }
 
-func (s *server) ListServices(context.Context, *nodev1.ListServicesRequest) (*nodev1.ListServicesResponse, error) {
-	all, _ := s.api.Services.Statuses()
-	reply := &nodev1.ListServicesResponse{}
-	for _, x := range all {
-		reply.Services = append(reply.Services, &nodev1.Service{
-			Name:     x.Name,
-			State:    string(x.State),
-			Needs:    x.Needs,
-			Watches:  x.Watches,
-			Pid:      int32(x.PID),
-			Restarts: int32(x.Restarts),
-			Since: timestamppb.New(
-				x.Since,
-			),
-			LastError:    valid(x.LastError),
-			Detail:       valid(x.Detail),
-			Cause:        valid(graph.Explain(all, x.Name)),
-			FirstStarted: durationpb.New(x.FirstStarted),
-			FirstReady:   durationpb.New(x.FirstReady),
-		})
+func (s *server) describeIdentity(r report) {
+	self := s.self()
+	if self == nil {
+		return
 	}
-	return reply, nil
+	r.Name = self.Name
+	r.MachineId = self.MachineID
+	r.Authorities = self.Trust
+	r.AuthorityChain = pki.CertificatesPEM(self.leaf.Chain...)
+	r.OwnerKeys = toOwnerKeys(s.owner())
+	r.Revocations = revocationsOf(s.roster())
 }
 
-// valid keeps one stray byte in an error from making a whole reply unsendable.
-func valid(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
-
-func (s *server) RestartService(
-	_ context.Context,
-	request *nodev1.RestartServiceRequest,
-) (*nodev1.RestartServiceResponse, error) {
-	graph.Log(s.service).Info("asked to restart", "service", request.GetName())
-	err := s.api.Services.Restart(request.GetName())
-	if errors.Is(err, graph.ErrUnknown) {
-		err = s.unknownService(request.GetName())
+func (r report) describeResources() {
+	r.Load, r.MemoryBytes, r.AvailableMemoryBytes = inspect.Load()
+	r.describeFilesystem(layout.State, "state")
+	r.describeFilesystem(layout.Data, "data")
+	if issued, expire, ok := kubecerts.Dir(layout.KubeCredentials).Validity(); ok {
+		r.CertificatesIssued = timestamppb.New(issued)
+		r.CertificatesExpire = timestamppb.New(expire)
 	}
-	return &nodev1.RestartServiceResponse{}, err
 }
 
-func (s *server) unknownService(name string) error {
-	all, _ := s.api.Services.Statuses()
-	var names []string
-	for _, service := range all {
-		names = append(names, service.Name)
+// describeFilesystem takes a partition's mount point, and the name of the service that mounts it.
+func (r report) describeFilesystem(path, service string) {
+	usage := inspect.Usage(path)
+	mounter, _ := graph.Find(r.services, service)
+	// Until the partition is mounted, the path is on the read-only root.
+	if usage.GetSizeBytes() <= 0 || usage.GetReadOnly() && !mounter.State.Good() {
+		return
 	}
-	slices.Sort(names)
-	return status.Errorf(codes.NotFound, "there is no service %q; there are: %s", name, strings.Join(names, ", "))
+	r.Filesystems = append(r.Filesystems, usage)
+	r.warn(filesystemWarnings(path, usage, inspect.HasErrors(path))...)
 }
 
-// unavailable is the error for a call that needs a service which is not running.
-func (s *server) unavailable(service string) error {
-	all, _ := s.api.Services.Statuses()
-	if found, _ := graph.Find(all, service); found.State == graph.Off {
-		return status.Error(codes.FailedPrecondition, found.Detail)
+func (s *server) describeCluster(r report) {
+	view, err := s.view()
+	if err != nil {
+		return
 	}
-	return status.Errorf(
-		codes.FailedPrecondition,
-		"this needs a service that is not running: %s",
-		valid(graph.Explain(all, service)),
-	)
+	if self := view.Members[view.Self]; self != nil && !view.Removed {
+		r.Roles = self.Roles
+		r.Etcd = etcdState(view, self)
+	}
+	r.Serving = view.Presence[view.Self].Serving
+	if err := view.CheckStop(view.Self); err != nil {
+		r.NeededForQuorum = err.Error()
+	}
+	r.Rotation = toRotation(view, r.services)
+
+	_, err = os.Stat(layout.ControllerSecrets)
+	r.warn(stateFileWarnings(view, errors.Is(err, fs.ErrNotExist))...)
+	r.warn(controllerWarnings(view)...)
+	r.warn(rotationWarnings(r.Rotation)...)
+	if cas, ok := s.api.PKI.Peek(s.service); ok {
+		r.warn(caWarnings(cas[pki.Kubernetes].Certificate.NotAfter, time.Now())...)
+	}
+}
+
+// etcdState returns "" for a node that is not a member of etcd.
+func etcdState(view membership.View, self *membership.Member) string {
+	switch {
+	case !self.InEtcd():
+		return ""
+	case !view.Presence[view.Self].Quorate:
+		return "down"
+	case view.Leader == view.Self:
+		return "leader"
+	default:
+		return "follower"
+	}
+}
+
+func toRotation(view membership.View, services []graph.Status) *nodev1.Rotation {
+	own, _ := graph.Find(services, carotation.Name)
+	driver, _ := graph.Find(services, carotation.DriverName)
+	if driver.State != graph.Running {
+		driver.Detail = ""
+	}
+	due := view.Due()
+	rotation := &nodev1.Rotation{
+		Step:     view.Keys.Rotation.Step,
+		Stage:    string(view.Keys.Rotation.Stage),
+		Roots:    view.Keys.Rotation.CAs,
+		WaitsFor: due[:min(len(due), maxWaitsFor)],
+		Detail:   valid(cmp.Or(own.Detail, driver.Detail)),
+	}
+	if self := view.Members[view.Self]; self != nil && self.InEtcd() {
+		rotation.HeldUpBy = view.HeldUpBy()
+	}
+	return rotation
+}
+
+func (s *server) describeAddresses(r report) {
+	network, _ := s.api.Network.Peek(s.service)
+	for _, address := range network.Merged.Addresses {
+		r.Addresses = append(r.Addresses, address.String())
+	}
+}
+
+func (s *server) describeClock(r report) {
+	clock, known := s.api.Clock.Peek(s.service)
+	r.ClockSynchronised = known && clock.Unsynchronised == ""
+	r.warn(clockWarnings(clock.Unsynchronised)...)
+}
+
+func (s *server) describeMachine(r report) {
+	if s.api.InNamespaces {
+		r.NotInForce = []string{"resource limits", "quotas", "encryption", "updates"}
+		return
+	}
+	keys := s.api.DiskKeys.Keys.Status()
+	r.Protection = &nodev1.Protection{
+		Sealed:            keys.Has.TPM,
+		SecureBoot:        keys.Has.SecureBoot,
+		Locked:            keys.Locked,
+		WrappedPassphrase: keys.Wrapped,
+	}
+	s.describeFormerKeys(r, keys.InTransition)
+	r.warn(protectionWarnings(keys)...)
+	r.warn(diskWarnings(r.services)...)
+	r.warn(roomWarnings(inspect.Usage(layout.State), s.staleBackups)...)
+	if state := s.api.Slots.State(); state != nil {
+		r.Slots = toSlots(*state)
+		r.warn(trialWarnings(*state)...)
+	}
+}
+
+func (s *server) staleBackups() string {
+	return backup.StaleWarning(layout.Backups, s.roster().RecoveryEpoch())
+}
+
+// describeFormerKeys says what the owner's replaced keys can still do on this machine.
+func (s *server) describeFormerKeys(r report, cutShort bool) {
+	owner := r.OwnerKeys
+	if owner == nil {
+		return
+	}
+	due, err := s.api.DiskKeys.Keys.ReplacementDue(owner.GetRecoveryEncryption())
+	r.Protection.PassphraseDue = due || err != nil // the service "owner-keys" reports the error
+	if len(owner.GetFormerImages()) == 0 {
+		return
+	}
+	firmware, _ := signing.ReadFirmware() // "keys rotate image" reports this error and the next
+	variables, _ := firmware.Trusting(owner.GetFormerImages()...)
+	r.warn(imageKeyWarnings(variables, cutShort)...)
+}
+
+func toSlots(state update.State) *nodev1.Slots {
+	return &nodev1.Slots{
+		Running:       toSlot(state.Running),
+		Idle:          toSlot(state.Idle),
+		OnTrial:       state.OnTrial,
+		IdleRanBefore: state.Previous(),
+		Failure:       valid(trialFailure(state)),
+	}
+}
+
+// toSlot returns nil for an empty slot.
+func toSlot(content update.Content) *nodev1.Slot {
+	if content.Version == "" {
+		return nil
+	}
+	return &nodev1.Slot{
+		Version:           valid(content.Version),
+		KubernetesVersion: valid(content.KubernetesVersion),
+		Root:              content.Root.String(),
+		Stored:            int32(content.Stored),
+	}
 }
