@@ -75,7 +75,7 @@ func (s *server) Logs(request *nodev1.LogsRequest, stream nodev1.Node_LogsServer
 			return err
 		}
 	case !isService && !slices.Contains(s.api.Logs.Names(), name):
-		return s.unknownService(name)
+		return unknownService(all, name)
 	case request.GetPreviousBoot():
 		return s.previousLog(name, send)
 	}
