@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
@@ -33,6 +34,11 @@ const Damaged = "etcd's data is damaged"
 
 // Unkept begins the error of a service that would erase etcd's data, and cannot save it first.
 const Unkept = "etcd's data cannot be saved as a backup, so nothing was erased"
+
+// NotSaved returns the error for data that was to be erased, and could not be saved first.
+func NotSaved(cause error) error {
+	return reason.EtcdDataNotSaved.Wrap(fmt.Errorf("%s: %w", Unkept, cause))
+}
 
 // lastWords are etcd's, when it ends over its data and not over a full or a slow disk.
 func lastWords() []string {
@@ -101,7 +107,7 @@ func Discard(ctx context.Context, home string, origin Origin, keep Keep) error {
 	}
 	folder, err := filepath.EvalSymlinks(home)
 	if err != nil {
-		return fmt.Errorf("%s: its disk is not there: %w", Unkept, err)
+		return NotSaved(fmt.Errorf("its disk is not there: %w", err))
 	}
 	why := "unseated"
 	if _, err := os.Stat(filepath.Join(folder, layout.EtcdDamaged)); err == nil {
