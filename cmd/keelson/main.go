@@ -14,15 +14,19 @@ import (
 
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/printable"
+	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/localcluster/namespaces"
 	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
 // version is set by the linker.
 var version = "dev"
 
-// cli holds what all commands share.
-type cli struct {
+type cli = globals
+
+// globals holds the flags that every command takes, and the home that they select.
+type globals struct {
 	// top holds the contexts, and home is the one that is used.
 	top, home state.Home
 	context   string
@@ -37,6 +41,12 @@ type cli struct {
 	// inherited takes the place of the home's keys for a new cluster, during a restore.
 	inherited *seed.Owner
 }
+
+// ui returns the way to talk to the user.
+func (g *globals) ui() ui.UI { return ui.Standard(g.yes) }
+
+// conn returns the way to the home's cluster, with the node of --node selected.
+func (g *globals) conn() conn.Cluster { return conn.Cluster{Home: g.home, UI: g.ui(), Node: g.node} }
 
 func main() {
 	if os.Args[0] == namespaces.ProcessName {
@@ -80,13 +90,50 @@ func (c *cli) root() *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("context", c.completeContexts)
 	defer addExamples(root)
 	return group(root,
-		c.up(), c.down(), c.vm(), c.adopt(), c.nodes(), c.tokens(), c.config(),
-		c.stray.addTo(c.status()), c.services(), c.stray.addTo(c.logs()), c.boot(), c.profile(),
-		c.contexts(), c.dashboard(), c.disks(), c.inspect(), c.capture(), c.debug(), c.support(), c.metrics(),
-		c.certs(), c.users(), c.login(), c.recovery(), c.credentialPlugin(), c.kubeconfig(), c.kubectl(),
-		c.images(), c.volumes(), c.reboot(), c.shutdown(), c.version(),
-		c.initKeys(), c.keys(), c.sign(), c.media(), c.upgrade(), c.rollback(), c.reset(),
-		c.backup(), c.backups(), c.restore())
+		c.up(),
+		c.down(),
+		c.vm(),
+		c.adopt(),
+		c.config(),
+		c.stray.addTo(c.status()),
+		c.services(),
+		c.stray.addTo(c.logs()),
+		c.profile(),
+		c.contexts(),
+		c.dashboard(),
+		c.disks(),
+		c.inspect(),
+		c.capture(),
+		c.debug(),
+		c.support(),
+		c.metrics(),
+		c.credentialPlugin(),
+		c.kubeconfig(),
+		c.images(),
+		c.volumes(),
+		c.version(),
+		c.media(),
+
+		c.boot(),
+		c.reboot(),
+		c.shutdown(),
+		c.upgrade(),
+		c.rollback(),
+		c.reset(),
+		c.nodes(),
+		c.tokens(),
+		c.users(),
+		c.login(),
+		c.certs(),
+		c.initKeys(),
+		c.keys(),
+		c.sign(),
+		c.backup(),
+		c.backups(),
+		c.restore(),
+		c.recovery(),
+		c.kubectl(),
+	)
 }
 
 // group makes a command that only holds others. A mistyped one is an error.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -17,34 +16,6 @@ import (
 
 	"github.com/keelson-os/keelson/base/printable"
 )
-
-// A format is the value of -o.
-type format struct {
-	chosen  string
-	allowed []string
-}
-
-func (f *format) String() string { return f.chosen }
-func (f *format) Type() string   { return "format" }
-
-func (f *format) Set(text string) error {
-	if !slices.Contains(f.allowed, text) {
-		return errors.New("use " + strings.Join(f.allowed, " or "))
-	}
-	f.chosen = text
-	return nil
-}
-
-// formatFlag adds -o. The first is the default.
-func formatFlag(cmd *cobra.Command, allowed ...string) *format {
-	f := &format{allowed[0], allowed}
-	cmd.Flags().VarP(f, "output", "o", strings.Join(allowed, " or "))
-	_ = cmd.RegisterFlagCompletionFunc(
-		"output",
-		cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp),
-	) // the flag is there
-	return f
-}
 
 // printJSON escapes the control characters that JSON itself lets through.
 func printJSON[Row any](rows []Row) error {
