@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 # The race detector needs cgo, and so a second build. None of these links Kubernetes' servers.
 RACE := ./base/graph/... ./base/logs ./base/process ./cli/localcluster/lan ./services/api/nodeapi \
 	$(addprefix ./services/cluster/,apiproxy configrollout membership peerapi)
-GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md
+GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md docs/reasons.md
 comma := ,
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/init/early"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/kernel/watchdog"
@@ -30,21 +32,21 @@ const (
 func main() {
 	early.Main(func(drivers *modules.Index) error {
 		// The first keeps the end of the kernel's log at a panic, and the second lets PID 1 add its trace to that.
-		// A machine boots as well without them.
+		// A machine can boot without them.
 		_ = drivers.Load("efi_pstore", "ttyprintk")
 		trial := slot.LastTrial()
 		if trial.Slot != slot.Selected() {
 			return boot(drivers, nil, slot.Selected(), slot.Selected().Other())
 		}
-		err := boot(drivers, guard(drivers), trial.Slot)
+		err := boot(drivers, startWatchdog(drivers), trial.Slot)
 		unrecorded := trial.Fail("it could not start: " + err.Error())
 		return errors.Join(err, unrecorded)
 	})
 }
 
-// guard has a hang of a trial end in a reset. PID 1 takes the watchdog over.
-func guard(drivers *modules.Index) *watchdog.Watchdog {
-	// Each of these is only a help, and the second round finds what the first one's drivers reveal.
+// startWatchdog makes the machine reset if an update hangs in its trial. PID 1 takes the watchdog over.
+func startWatchdog(drivers *modules.Index) *watchdog.Watchdog {
+	// The trial goes on without a watchdog if there is none. The first round's drivers reveal more devices.
 	_ = drivers.Load(modules.Present()...)
 	_ = drivers.Load(modules.Present()...)
 	dog, err := watchdog.Start()
@@ -88,21 +90,23 @@ func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots ...slot.Slot) er
 
 // awaitDisk loads drivers, which reveal more devices, until the disk is there.
 func awaitDisk(drivers *modules.Index, dog *watchdog.Watchdog) (*disk.Disk, error) {
-	for deadline := time.Now().Add(diskTimeout); ; time.Sleep(50 * time.Millisecond) {
+	var lastErr error
+	for range retry.PollFor(context.Background(), 50*time.Millisecond, diskTimeout) {
 		dog.Feed()
-		failures := drivers.Load(modules.Present()...)
+		driversErr := drivers.Load(modules.Present()...)
 		booted, err := disk.Booted()
-		if err == nil {
-			if _, err = os.Stat(booted.Partition(disk.SlotB)); err == nil {
-				return booted, nil
-			}
-		} else if !errors.Is(err, disk.ErrNotFound) {
+		if err != nil && !errors.Is(err, disk.ErrNotFound) {
 			return nil, err
 		}
-		if time.Now().After(deadline) {
-			return nil, errors.Join(err, failures)
+		if err == nil {
+			_, err = os.Stat(booted.Partition(disk.SlotB)) // the partitions appear after the disk
 		}
+		if err == nil {
+			return booted, nil
+		}
+		lastErr = errors.Join(err, driversErr)
 	}
+	return nil, lastErr
 }
 
 func mountRoot(booted *disk.Disk, root verity.Root, slots []slot.Slot) (slot.Slot, error) {

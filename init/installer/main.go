@@ -53,25 +53,7 @@ func run(drivers *modules.Index) error {
 var errChanged = errors.New("the disks have changed")
 
 func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) error {
-	disks := watch.Settle()
-	// An installer image may also have been copied, as one file, to a stick with other things on it.
-	booted, _ := disk.Booted()
-	var all []installer.Survey
-	for _, d := range disks {
-		s := installer.Survey{Drive: d, Content: disk.Unreadable}
-		err := (&disk.Disk{Path: d.Path()}).Open(os.O_RDONLY, func(f *os.File, sector int64) (err error) {
-			s, err = installer.Examine(d, f, sector)
-			return err
-		})
-		if err != nil {
-			say(err.Error())
-		}
-		if booted != nil && booted.Path == d.Path() {
-			s.Content = disk.InstallerImage
-		}
-		say(fmt.Sprintf("found %s: %s", d, s.Content))
-		all = append(all, s)
-	}
+	all := survey(watch.Settle(), say)
 	chosen, install, err := plan.Decide(all)
 	if err != nil {
 		return err
@@ -101,6 +83,29 @@ func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) erro
 	}
 	say("starting the system on " + chosen.Name + "; the installer can be removed")
 	return nil
+}
+
+// survey finds out what each disk holds.
+func survey(disks []drives.Drive, say func(string)) []installer.Survey {
+	// An installer image may also have been copied, as one file, to a stick with other things on it.
+	booted, _ := disk.Booted()
+	var all []installer.Survey
+	for _, d := range disks {
+		s := installer.Survey{Drive: d, Content: disk.Unreadable}
+		err := (&disk.Disk{Path: d.Path()}).Open(os.O_RDONLY, func(f *os.File, sector int64) (err error) {
+			s, err = installer.Examine(d, f, sector)
+			return err
+		})
+		if err != nil {
+			say(err.Error())
+		}
+		if booted != nil && booted.Path == d.Path() {
+			s.Content = disk.InstallerImage
+		}
+		say(fmt.Sprintf("found %s: %s", d, s.Content))
+		all = append(all, s)
+	}
+	return all
 }
 
 // enrol comes before the first boot, which seals the disks to the firmware's keys.

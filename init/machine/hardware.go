@@ -40,6 +40,9 @@ func onHardware() (Machine, error) {
 		return Machine{}, errors.New("this program must be started by Keelson's initramfs")
 	}
 	bootID, err := os.ReadFile(layout.BootID)
+	if err != nil {
+		return Machine{}, err
+	}
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
 	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
 	keys := keyring.New(
@@ -49,14 +52,20 @@ func onHardware() (Machine, error) {
 	)
 	keys.Journal = layout.Passphrases
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
-	shelf := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
-	both := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
+	allDisks := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
+	slots := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
 	return Machine{
-		DiskKeys: &diskkeys.Keys{ESP: boot, Keys: keys, Disks: shelf}, Disks: shelf, Slots: both,
-		BootKeys: &bootkeys.Machine{Slots: both, Keys: keys, TPM: tpm.System},
-		Reaper:   reaper, Console: console.New(console.Kernel()...), BootID: strings.TrimSpace(string(bootID)),
-		LinkType: "device", Clock: clock.System{}, Seed: identity.Devices(reaper, boot),
-	}, err
+		Reaper:   reaper,
+		Console:  console.New(console.Kernel()...),
+		BootID:   strings.TrimSpace(string(bootID)),
+		LinkType: "device",
+		Clock:    clock.System{},
+		Seed:     identity.Devices(reaper, boot),
+		DiskKeys: &diskkeys.Keys{ESP: boot, Keys: keys, Disks: allDisks},
+		Disks:    allDisks,
+		Slots:    slots,
+		BootKeys: &bootkeys.Machine{Slots: slots, Keys: keys, TPM: tpm.System},
+	}, nil
 }
 
 // hardwareServices mounts ephemeral storage, loads drivers and opens the disk.
@@ -92,9 +101,13 @@ func prepareKernel() error {
 	errs := []error{mounts.DelegateCgroups()}
 	errs = append(errs, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}))
 	errs = append(errs, sysctl.Set(map[string]string{
-		"fs.inotify.max_user_instances": "8192", "fs.inotify.max_user_watches": "524288",
-		"fs.protected_hardlinks": "1", "fs.protected_symlinks": "1",
-		"kernel.kptr_restrict": "1", "kernel.pid_max": "4194304", "vm.max_map_count": "262144",
+		"fs.inotify.max_user_instances": "8192",
+		"fs.inotify.max_user_watches":   "524288",
+		"fs.protected_hardlinks":        "1",
+		"fs.protected_symlinks":         "1",
+		"kernel.kptr_restrict":          "1",
+		"kernel.pid_max":                "4194304",
+		"vm.max_map_count":              "262144",
 	}))
 	errs = append(errs, mounts.LinkDescriptors())
 	return errors.Join(errs...)

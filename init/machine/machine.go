@@ -47,7 +47,7 @@ func New() (Machine, error) {
 	return onHardware()
 }
 
-// Services returns those that provide the [Values].
+// Services returns those that provide the [Outputs].
 func (m Machine) Services(v Outputs, store *logs.Store, button power.Switch) []graph.Service {
 	if m.InNamespaces {
 		return namespaceServices(v, button)

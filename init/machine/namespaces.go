@@ -60,14 +60,27 @@ func namespaceServices(v Outputs, button power.Switch) []graph.Service {
 	ephemeral := graph.NewValue[mounts.Ephemeral]("ephemeral storage")
 	return []graph.Service{
 		mounts.Service(mounts.Scratch(), raiseFileLimit, ephemeral),
-		given("devices", ephemeral, v.Devices, nil),
+		given("devices", "Stands in for loading drivers, which are the host's", ephemeral, v.Devices, nil),
 		button.SignalButton(),
-		given("nameplate", v.Devices, v.BootInfo, bootinfo.Info{}),
-		given("state", v.Devices, v.State, volume.Mounted{}),
+		given(
+			"nameplate",
+			"Stands in for reading the boot info, which needs a disk",
+			v.Devices,
+			v.BootInfo,
+			bootinfo.Info{},
+		),
+		given(
+			"state",
+			"Provides the directory that stands in for the state partition",
+			v.Devices,
+			v.State,
+			volume.Mounted{},
+		),
 		{
-			Name:     "data",
-			Needs:    graph.Keys(v.Devices),
-			Provides: graph.Keys(v.Data),
+			Name:        "data",
+			Description: "Provides the directory that stands in for the data partition",
+			Needs:       graph.Keys(v.Devices),
+			Provides:    graph.Keys(v.Data),
 			Run: func(ctx context.Context) error {
 				for name, target := range dataLinks() {
 					if err := os.Symlink(target, layout.Data+"/"+name); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -81,12 +94,18 @@ func namespaceServices(v Outputs, button power.Switch) []graph.Service {
 	}
 }
 
-func given[T any](name string, after graph.Key, out *graph.Value[T], content T) graph.Service {
+func given[T any](name, description string, after graph.Key, out *graph.Value[T], content T) graph.Service {
 	run := func(ctx context.Context) error {
 		out.Provide(ctx, content)
 		return nil
 	}
-	return graph.Service{Name: name, Needs: graph.Keys(after), Provides: graph.Keys(out), Run: run}
+	return graph.Service{
+		Name:        name,
+		Description: description,
+		Needs:       graph.Keys(after),
+		Provides:    graph.Keys(out),
+		Run:         run,
+	}
 }
 
 // raiseFileLimit gives every process on the node as many open files as the host allows.

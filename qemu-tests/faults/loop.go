@@ -23,7 +23,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/qemu-tests/ledger"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -72,7 +72,7 @@ func (p *pace) rest(ctx context.Context, failure error) bool {
 	if failure == nil && p.over.Load() {
 		pause *= 8
 	}
-	return graph.Sleep(ctx, rand.N(2*pause+1))
+	return retry.Sleep(ctx, rand.N(2*pause+1))
 }
 
 // pick has every kind once, in a shuffled order, before any comes again.

@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // Objects is the path of what a ledger writes.
@@ -94,7 +94,7 @@ func Start(t testing.TB, pause time.Duration, create func(ctx context.Context, n
 	l := &Ledger{stop: func() { cancel(); writing.Wait() }}
 	t.Cleanup(l.stop)
 	writing.Go(func() {
-		for more := true; more; more = graph.Sleep(ctx, pause) {
+		for more := true; more; more = retry.Sleep(ctx, pause) {
 			name, sent := "entry-"+strings.ToLower(rand.Text()), time.Now()
 			l.note(name, sent, create(ctx, name))
 		}

@@ -118,8 +118,13 @@ func (w workbench) prometheusHasWhatTheRulesName(t *testing.T) {
 	}
 	api := w.startPrometheus(t, strings.ReplaceAll(job, target, w.Expose(t, target)))
 
-	// This cluster has no add-ons, and need not have taken a backup yet.
-	absent := []string{"keelson_addon_applied", "keelson_backup_timestamp_seconds"}
+	// This cluster has no add-ons and no problem, and need not have a backup or a warning.
+	absent := []string{
+		"keelson_addon_applied",
+		"keelson_problem",
+		"keelson_backup_timestamp_seconds",
+		"keelson_warning",
+	}
 	names := regexp.MustCompile(`\b(keelson|etcd|node|apiserver)_\w+`).FindAllString(rules, -1)
 	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(absent, name) })
 	names = append(names,

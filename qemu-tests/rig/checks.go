@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // Equal fails the test, and goes on, unless got is want.
@@ -37,7 +37,7 @@ func Throughout(t testing.TB, what string, holds func() error) (stop func()) {
 			if err := holds(); err != nil && t.Context().Err() == nil {
 				t.Errorf("%s was interrupted: %v", what, err)
 			}
-			more = graph.Sleep(ctx, min(max(4*time.Since(began), 2*time.Second), 10*time.Second))
+			more = retry.Sleep(ctx, min(max(4*time.Since(began), 2*time.Second), 10*time.Second))
 		}
 	})
 	t.Cleanup(running.Wait)

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
 )
 
@@ -50,7 +50,7 @@ func watchConsoles(dir string) *consoles {
 	var watching sync.WaitGroup
 	c := &consoles{dir: dir, stop: func() { cancel(); watching.Wait() }}
 	watching.Go(func() {
-		for graph.Sleep(ctx, 500*time.Millisecond) {
+		for retry.Sleep(ctx, 500*time.Millisecond) {
 			c.collect()
 		}
 	})

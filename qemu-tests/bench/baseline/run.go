@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/node/identity"
@@ -103,7 +104,7 @@ func (s system) await(url string, ready *graph.Value[struct{}], after ...graph.K
 				TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{admin}},
 			}
 			defer transport.CloseIdleConnections()
-			for graph.Sleep(ctx, 500*time.Millisecond) {
+			for retry.Sleep(ctx, 500*time.Millisecond) {
 				if response, err := transport.RoundTrip(request); err == nil {
 					_, _ = io.Copy(io.Discard, response.Body) // to keep the connection
 					if response.Body.Close(); response.StatusCode == http.StatusOK {
@@ -127,7 +128,7 @@ func (s system) importPause(ctx context.Context) error {
 	); err != nil {
 		return err
 	}
-	for _, err := os.Stat(layout.ContainerdSocket); err != nil && graph.Sleep(ctx, 100*time.Millisecond); {
+	for _, err := os.Stat(layout.ContainerdSocket); err != nil && retry.Sleep(ctx, 100*time.Millisecond); {
 		_, err = os.Stat(layout.ContainerdSocket)
 	}
 	done := filepath.Join(layout.Data, "pause-imported")
