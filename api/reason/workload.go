@@ -13,7 +13,6 @@ const (
 	EtcdNeedsRestore  Code = "EtcdNeedsRestore"
 	EtcdDataNotSaved  Code = "EtcdDataNotSaved"
 	EtcdMembersDiffer Code = "EtcdMembersDiffer"
-	EtcdNearQuota     Code = "EtcdNearQuota"
 	EtcdFull          Code = "EtcdFull"
 )
 
@@ -21,7 +20,6 @@ const (
 const (
 	ContainerdFailed          Code = "ContainerdFailed"
 	ContainerdDatabaseDamaged Code = "ContainerdDatabaseDamaged"
-	ImportedImageLost         Code = "ImportedImageLost"
 	KubernetesProcessFailed   Code = "KubernetesProcessFailed"
 	AwaitingControlPlane      Code = "AwaitingControlPlane"
 )
@@ -82,11 +80,6 @@ func etcdDataCodes() []Entry {
 			Advice:  `wait; if it lasts, read "{keelson} logs {service}"`,
 		},
 		{
-			Code:    EtcdNearQuota,
-			Meaning: "etcd uses more than four fifths of its quota.",
-			Advice:  "delete objects, or raise consensus.quotaMiB",
-		},
-		{
 			Code:    EtcdFull,
 			Meaning: "etcd has reached its quota, and takes only deletions.",
 			Advice:  `delete large or many objects with "keelson kubectl delete"; it then clears by itself`,
@@ -105,11 +98,6 @@ func runtimeCodes() []Entry {
 			Code:    ContainerdDatabaseDamaged,
 			Meaning: "containerd's database is damaged, so the node discards all its images and containers.",
 			Advice:  `wait for the pods to start again, and repeat each "{keelson} images import"`,
-		},
-		{
-			Code:    ImportedImageLost,
-			Meaning: "An imported image was damaged or has gone, and the node cannot pull it again.",
-			Advice:  `import it again with "{keelson} images import", or forget it with "{keelson} images remove"`,
 		},
 		{
 			Code:    KubernetesProcessFailed,
