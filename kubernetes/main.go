@@ -13,17 +13,17 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
-	"github.com/keelson-os/keelson/base/debugsock/offer"
 	"github.com/keelson-os/keelson/base/gctune"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/base/process/childmetrics"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-func main() { process.Main(run) }
+func main() { process.Main(run, childmetrics.Offer(legacyregistry.DefaultGatherer, "")) }
 
 func run(ctx context.Context, conn *process.Link[kubelink.Up, kubelink.Down], first kubelink.Down) error {
 	if first.Config == nil {
@@ -35,9 +35,6 @@ func run(ctx context.Context, conn *process.Link[kubelink.Up, kubelink.Down], fi
 		return err
 	}
 	if err := component.GoDirect(config, local); err != nil {
-		return err
-	}
-	if err := offer.Serve(ctx, legacyregistry.DefaultGatherer, ""); err != nil {
 		return err
 	}
 	ctx, exit := context.WithCancelCause(ctx)

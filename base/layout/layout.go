@@ -30,7 +30,7 @@ const (
 	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"
 	RegistryHosts    = Run + "/registries"
-	ProfileSockets   = Run + "/profiles"
+	DebugSockets     = Run + "/profiles" // where the children of PID 1 give metrics and profiles
 	DebugPipes       = Run + "/debug"
 	StateRepairs     = Run + "/repairs" // undo files of the state partition
 	ESPMount         = Run + "/esp"

@@ -49,7 +49,8 @@ func TestAProcessThatIgnoresSIGTERMIsKilled(t *testing.T) {
 	if _, err := output.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
-	if p.Stop(10 * time.Millisecond); p.Wait().Error() != "killed by SIGKILL" {
+	p.Stop(10 * time.Millisecond)
+	if p.Wait().Error() != "killed by SIGKILL" {
 		t.Errorf("it %v", p.Wait())
 	}
 }

@@ -1,7 +1,3 @@
-// Package process is the one way to start a process from PID 1.
-//
-// PID 1 inherits every orphan, so it must wait for any child, and then nothing
-// else in it may wait at all: os/exec would lose exit statuses to the reaper.
 package process
 
 import (
@@ -25,7 +21,7 @@ type Reaper struct {
 }
 
 // NewReaper starts reaping. Each child gets a cgroup of its name under the
-// folder cgroups, unless that is empty.
+// directory cgroups, unless that is empty.
 func NewReaper(cgroups string) *Reaper {
 	r := &Reaper{cgroups: cgroups, children: map[int]*Process{}}
 	exits := make(chan os.Signal, 1)
@@ -62,7 +58,11 @@ func (r *Reaper) reap() {
 // AwaitChildless waits until this process has no children. For PID 1 that means
 // that no other program runs.
 func (r *Reaper) AwaitChildless() {
-	for !errors.Is(unix.Waitid(unix.P_ALL, 0, &unix.Siginfo{}, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil), unix.ECHILD) {
+	for {
+		err := unix.Waitid(unix.P_ALL, 0, &unix.Siginfo{}, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+		if errors.Is(err, unix.ECHILD) {
+			return
+		}
 		time.Sleep(10 * time.Millisecond)
 	}
 }

@@ -1,19 +1,12 @@
 package process
 
 import (
-	"bytes"
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/logs"
@@ -90,51 +83,4 @@ func (p *Process) Stop(grace time.Duration) {
 	kill := time.AfterFunc(grace, func() { p.Signal(syscall.SIGKILL) })
 	defer kill.Stop()
 	<-p.done
-}
-
-// Run runs one of the node's programs to its end, with input on its standard
-// input, and returns its standard output. An error quotes what it printed.
-func (r *Reaper) Run(ctx context.Context, input []byte, name string, args ...string) ([]byte, error) {
-	return r.RunAs(ctx, filepath.Join(layout.Bin, name), input, name, args...)
-}
-
-// RunAs is Run for a program whose name is not that of its file.
-func (r *Reaper) RunAs(ctx context.Context, path string, input []byte, name string, args ...string) ([]byte, error) {
-	files := make([]*os.File, 3)
-	for i := range files {
-		fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-		if err != nil {
-			return nil, fmt.Errorf("run %s: %w", name, err)
-		}
-		files[i] = os.NewFile(uintptr(fd), name)
-		defer files[i].Close()
-	}
-	if _, err := files[0].WriteAt(input, 0); err != nil {
-		return nil, err
-	}
-	// There is no udev, so libdevmapper has to make its own device nodes.
-	p, err := r.Start(
-		Spec{Path: path, Args: append([]string{name}, args...), Env: []string{"DM_DISABLE_UDEV=1"}, Files: files},
-	)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { p.Stop(2 * time.Second) })()
-	exit := p.Wait()
-	stdout, err1 := contents(files[1])
-	stderr, err2 := contents(files[2])
-	if exit == nil {
-		return stdout, errors.Join(err1, err2)
-	}
-	if len(bytes.TrimSpace(stderr)) == 0 {
-		stderr = stdout
-	}
-	return nil, errors.Join(
-		fmt.Errorf("%s %w: %s", name, exit, strings.Join(strings.Fields(string(stderr)), " ")),
-		ctx.Err(),
-	)
-}
-
-func contents(f *os.File) ([]byte, error) {
-	return io.ReadAll(io.NewSectionReader(f, 0, 1<<20))
 }

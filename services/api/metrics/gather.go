@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/base/debugsock/offer"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/process/childmetrics"
 )
 
 // childTimeout keeps a process that hangs from taking the others' metrics with it.
@@ -139,10 +139,10 @@ func Write(ctx context.Context, out io.Writer, s Snapshot) error {
 	f := families{}
 	f.addNode(s)
 	f.addHost(s.Status)
-	f.merge("init", offer.Own(prometheus.DefaultGatherer))
+	f.merge("init", childmetrics.Own(prometheus.DefaultGatherer))
 	for _, child := range s.Children {
 		attempt, cancel := context.WithTimeout(ctx, childTimeout*time.Duration(max(s.Slowdown, 1)))
-		more, err := offer.From(attempt, child)
+		more, err := childmetrics.From(attempt, child)
 		cancel()
 		f.merge(child, more)
 		f.truth("keelson_process_scraped", "Whether a process gave its metrics.", err == nil, "process", child)

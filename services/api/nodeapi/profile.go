@@ -7,14 +7,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/base/debugsock"
+	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 	"github.com/keelson-os/keelson/services/workload/kubernetes"
 )
 
 func (s *server) Profile(request *nodev1.ProfileRequest, stream nodev1.Node_ProfileServer) error {
-	wanted := debugsock.Request{Kind: request.GetKind(), Duration: request.GetDuration().AsDuration()}
+	wanted := process.ProfileRequest{Kind: request.GetKind(), Duration: request.GetDuration().AsDuration()}
 	var profile []byte
 	err := wanted.Check()
 	if err != nil {

@@ -19,9 +19,9 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/keelson-os/keelson/base/debugsock/offer"
 	"github.com/keelson-os/keelson/base/gctune"
 	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/base/process/childmetrics"
 )
 
 // Config is all that a member needs to know.
@@ -59,16 +59,15 @@ type Health struct {
 // heartbeat is multiplied by the slowdown.
 const heartbeat = 5 * time.Second
 
-// Main is the consensus process.
+// Main is the main function of the process that runs etcd.
 func Main() {
-	process.Main(func(ctx context.Context, link *process.Link[Health, Config], config Config) error {
-		_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // refused in a user namespace
-		go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
-		if err := offer.Serve(ctx, prometheus.DefaultGatherer, "etcd_", "grpc_server_"); err != nil {
-			return err
-		}
-		return Run(ctx, config, link.Send)
-	})
+	process.Main(serve, childmetrics.Offer(prometheus.DefaultGatherer, "etcd_", "grpc_server_"))
+}
+
+func serve(ctx context.Context, link *process.Link[Health, Config], config Config) error {
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // refused in a user namespace
+	go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
+	return Run(ctx, config, link.Send)
 }
 
 // Run runs a member until ctx ends, and reports its health.

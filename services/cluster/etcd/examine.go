@@ -1,17 +1,16 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 
-	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/storage/bolt"
 )
@@ -48,11 +47,14 @@ type examination struct {
 	Cluster uint64
 }
 
-// Both ends come from one image, and these two are never stored.
-var (
-	examinationFormat = atomicfile.Format[examination]{Name: "examination", Version: 1}
-	summaryFormat     = atomicfile.Format[Summary]{Name: "summary", Version: 1}
-)
+// A finding is the reply to an examination.
+type finding struct {
+	// Damage is "" for sound data.
+	Damage  string
+	Summary Summary
+}
+
+var examinerTask = process.Task[examination, finding]{Name: ExaminerName}
 
 // pathOf lets another process open a file that may have no name.
 func pathOf(f *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), f.Fd()) }
@@ -75,72 +77,54 @@ func (e Examiner) Replay(ctx context.Context, database *os.File, log string) (Su
 }
 
 func (e Examiner) run(ctx context.Context, task examination) (Summary, error) {
-	input, err := examinationFormat.Encode(task)
-	if err != nil {
-		return Summary{}, err
-	}
-	// A summary holds the configuration's history, which is more than a process may print.
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return Summary{}, err
-	}
-	defer reader.Close()
-	output := make(chan []byte, 1)
-	go func() {
-		data, _ := io.ReadAll(reader) // what is cut short does not decode
-		output <- data
-	}()
-	_, err = e.Reaper.RunAs(ctx, e.Program, input, ExaminerName, pathOf(writer))
-	writer.Close()
-	data := <-output
-	if damage := bolt.Finding(err); damage != "" {
+	found, err := examinerTask.Run(ctx, e.Reaper, e.Program, task)
+	if damage := cmp.Or(found.Damage, bolt.Crash(err)); damage != "" {
 		return Summary{}, Damage(damage)
-	} else if err != nil {
+	}
+	if err != nil {
 		return Summary{}, fmt.Errorf("examine etcd's data: %w", err)
 	}
-	return summaryFormat.Decode(data)
+	return found.Summary, nil
 }
 
-// ExaminerMain is the examiner's process. It reads its task, and writes a summary to the path that it is given.
+// ExaminerMain is the main function of the examiner's process.
 func ExaminerMain() {
-	fail := func(err error) {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1) // which says nothing of the data
-	}
-	task, err := examinationFormat.Load("/proc/self/fd/0")
+	examinerTask.Main(func(task examination, answer func(finding, error)) {
+		answer(task.examine(func(err error) { answer(judge(err)) }))
+	})
+}
+
+// judge turns an error from reading the data into a finding, unless it says nothing about the data.
+func judge(err error) (finding, error) {
+	damage, undecided := bolt.Judge(err)
+	return finding{Damage: damage}, undecided
+}
+
+// examine calls abort, which must not return, if etcd's own code gives up on the data.
+func (task examination) examine(abort func(error)) (finding, error) {
+	found, err := task.read(abort)
 	if err != nil {
-		fail(err)
-	}
-	found, err := task.read()
-	if err != nil {
-		bolt.Exit(err)
+		return judge(err)
 	}
 	if task.Sums != "" {
-		if found.Changed, err = found.compare(task.Sums, task.Cluster); err != nil {
-			fail(err)
-		}
+		found.Changed, err = found.compare(task.Sums, task.Cluster)
 	}
-	output, err := summaryFormat.Encode(found.Summary)
-	if err != nil {
-		fail(err)
-	}
-	if err := os.WriteFile(os.Args[1], output, 0); err != nil {
-		fail(err)
-	}
-	os.Exit(0)
+	return finding{Summary: found.Summary}, err
 }
 
-func (task examination) read() (records, error) {
-	if info, err := os.Stat(task.Database); err != nil {
+func (task examination) read(abort func(error)) (records, error) {
+	info, err := os.Stat(task.Database)
+	if err != nil {
 		return records{}, err
-	} else if info.Size() == 0 {
+	}
+	if info.Size() == 0 {
 		return records{}, emptyBeside(task.Log)
 	}
 	found, err := readChecked(task.Database) // etcd's own code trusts what it reads
 	if err != nil || task.Log == "" {
 		return found, err
 	}
-	if err := replay(task.Database, task.Log); err != nil {
+	if err := replay(task.Database, task.Log, abort); err != nil {
 		return records{}, fmt.Errorf("its log: %w", err)
 	}
 	return readChecked(task.Database)

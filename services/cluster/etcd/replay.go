@@ -21,16 +21,14 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/keelson-os/keelson/storage/bolt"
 )
 
 // replay applies to a database the writes in a log that it lacks: after a power cut, those of the last second.
 //
 // That includes writes that the member did not know to be committed, since another may have acknowledged them.
 // etcd itself would drop those, and does not start at all on the data of a member that was removed.
-func replay(database, log string) error {
-	quiet := zap.NewNop().WithOptions(zap.WithFatalHook(verdict{}))
+func replay(database, log string, abort func(error)) error {
+	quiet := zap.NewNop().WithOptions(zap.WithFatalHook(onFatal(abort)))
 	be := backend.NewDefaultBackend(quiet, database)
 	defer be.Close()
 	applied, _ := schema.ReadConsistentIndex(be.ReadTx())
@@ -66,16 +64,16 @@ func replay(database, log string) error {
 	return nil
 }
 
-// verdict ends the examiner when etcd's code gives up. zap's own exit status would say nothing of the data.
-type verdict struct{}
+// onFatal is told when etcd's code gives up. Left alone, zap would exit with a status that says nothing of the data.
+type onFatal func(error)
 
-func (verdict) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
+func (abort onFatal) OnWrite(entry *zapcore.CheckedEntry, fields []zapcore.Field) {
 	for _, field := range fields {
 		if cause, ok := field.Interface.(error); ok { // it may be a full disk
-			bolt.Exit(fmt.Errorf("%s: %w", entry.Message, cause))
+			abort(fmt.Errorf("%s: %w", entry.Message, cause))
 		}
 	}
-	bolt.Exit(errors.New(entry.Message))
+	abort(errors.New(entry.Message))
 }
 
 // writesAfter returns the requests in a log that change keys, leases or alarms.

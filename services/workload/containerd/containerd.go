@@ -13,10 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/sirupsen/logrus"
 
-	"github.com/keelson-os/keelson/base/debugsock/offer"
 	"github.com/keelson-os/keelson/base/gctune"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/base/process/childmetrics"
 	"github.com/keelson-os/keelson/network/podnet"
 )
 
@@ -61,33 +61,32 @@ cni.use_internal_loopback = true
 stats_collect_period = "10s"
 `
 
-// Main is the runtime process.
+// Main is the main function of the process that runs containerd.
 func Main() {
-	process.Main(func(ctx context.Context, link *process.Link[ready, begin], first begin) error {
-		logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
-		go gctune.Follow(ctx, gctune.Heap)
-		if err := offer.Serve(ctx, prometheus.DefaultGatherer, "containerd_", "grpc_server_"); err != nil {
-			return err
-		}
-		text := Configuration(first.CNI)
-		if first.InNamespaces {
-			text += namespacesConfiguration
-		}
-		wrapTasks(first.InNamespaces)
-		containerd, err := start(ctx, text)
-		if err != nil {
-			return fmt.Errorf("start containerd: %w", err)
-		}
-		defer containerd.Stop()
-		if err := Socket(layout.ContainerdSocket).Store().ensurePause(ctx); err != nil {
-			return fmt.Errorf("load the pause image: %w", err)
-		}
-		if err := link.Send(ready{}); err != nil {
-			return err
-		}
-		<-ctx.Done()
-		return nil
-	})
+	process.Main(serve, childmetrics.Offer(prometheus.DefaultGatherer, "containerd_", "grpc_server_"))
+}
+
+func serve(ctx context.Context, link *process.Link[ready, begin], first begin) error {
+	logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
+	go gctune.Follow(ctx, gctune.Heap)
+	text := Configuration(first.CNI)
+	if first.InNamespaces {
+		text += namespacesConfiguration
+	}
+	wrapTasks(first.InNamespaces)
+	containerd, err := start(ctx, text)
+	if err != nil {
+		return fmt.Errorf("start containerd: %w", err)
+	}
+	defer containerd.Stop()
+	if err := Socket(layout.ContainerdSocket).Store().ensurePause(ctx); err != nil {
+		return fmt.Errorf("load the pause image: %w", err)
+	}
+	if err := link.Send(ready{}); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
 }
 
 func start(ctx context.Context, configuration string) (*server.Server, error) {
