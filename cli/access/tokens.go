@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/cli/conn"
@@ -30,6 +32,33 @@ type Token struct {
 func (t Token) Cells() []string {
 	used := fmt.Sprintf("%d/%d", t.Used, t.Uses)
 	return []string{t.ID, t.State, strings.Join(t.Roles, ","), used, t.Expires.Format(time.RFC3339)}
+}
+
+// DefaultTokenTTL is how long a token works, unless the user says otherwise.
+const DefaultTokenTTL = 24 * time.Hour
+
+// TokenOptions describe a new join token.
+type TokenOptions struct {
+	// Roles are what a machine joins as.
+	Roles []string
+	// Group is one of the configuration's groups, or empty.
+	Group string
+	TTL   time.Duration
+	// Uses is how many machines can join with it.
+	Uses int32
+}
+
+// CreateToken makes a join token. The reply is the only place where its secret is ever shown.
+func CreateToken(ctx context.Context, cluster conn.Cluster, o TokenOptions) (*nodev1.CreateTokenResponse, error) {
+	request := &nodev1.CreateTokenRequest{
+		Roles: o.Roles,
+		Group: strings.ToLower(o.Group),
+		Ttl:   durationpb.New(o.TTL),
+		Uses:  o.Uses,
+	}
+	return conn.Call(ctx, cluster, func(ctx context.Context, s *conn.Session) (*nodev1.CreateTokenResponse, error) {
+		return s.Cluster().CreateToken(ctx, request)
+	})
 }
 
 // ListTokens returns the cluster's join tokens. It needs a quorum.
