@@ -65,7 +65,8 @@ func AwaitRow[Row any](t testing.TB, c CLI, wanted func(Row) bool, args ...strin
 func (c CLI) AwaitService(t testing.TB, name string, wanted func(Service) bool) (s Service) {
 	t.Helper()
 	graphtest.Eventually(t, c.Patience, func() error {
-		if s = c.Services(t)[name]; !wanted(s) {
+		s = c.Services(t)[name]
+		if !wanted(s) {
 			return fmt.Errorf("%s is %+v", name, s)
 		}
 		return nil
@@ -85,16 +86,16 @@ func (c CLI) AwaitNodeReady(t testing.TB, name string) {
 	AwaitRows(t, c, allReady, "--node", name, "status")
 }
 
-// AwaitAllReady waits until there are so many nodes, all of them ready and in touch with every controller.
+// AwaitAllReady waits until there are so many nodes, all of them ready and connected to every controller.
 func (c CLI) AwaitAllReady(t testing.TB, count int) {
 	t.Helper()
-	AwaitRows(t, c, func(nodes []Status) bool { return allInTouch(nodes, count) }, "status")
+	AwaitRows(t, c, func(nodes []Status) bool { return allConnected(nodes, count) }, "status")
 }
 
 // AwaitThreeVoters is [CLI.AwaitAllReady], and also waits until etcd has a leader, two followers and room.
 func (c CLI) AwaitThreeVoters(t testing.TB, count int) {
 	t.Helper()
-	AwaitRows(t, c, func(nodes []Status) bool { return allInTouch(nodes, count) && threeVoters(nodes) }, "status")
+	AwaitRows(t, c, func(nodes []Status) bool { return allConnected(nodes, count) && threeVoters(nodes) }, "status")
 }
 
 // AwaitMember waits until a member's state is connected, disconnected or leaving.
@@ -123,18 +124,18 @@ func allReady(nodes []Status) bool {
 	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(s Status) bool { return s.State != "ready" })
 }
 
-func allInTouch(nodes []Status, count int) bool {
+func allConnected(nodes []Status, count int) bool {
 	misses := func(s Status) bool { return s.Warns("out of touch") }
 	return len(nodes) == count && allReady(nodes) && !slices.ContainsFunc(nodes, misses)
 }
 
 func threeVoters(nodes []Status) bool {
-	places := map[string]int{}
+	etcdStates := map[string]int{}
 	for _, s := range nodes {
 		if s.Warns("near its quota") {
 			return false
 		}
-		places[s.Etcd]++
+		etcdStates[s.Etcd]++
 	}
-	return places["leader"] == 1 && places["follower"] == 2
+	return etcdStates["leader"] == 1 && etcdStates["follower"] == 2
 }

@@ -55,7 +55,7 @@ func (c CLI) Try(ctx context.Context, args ...string) (string, error) {
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		err = &Failure{args, err, stderr.String()}
+		err = &Failure{Args: args, Exit: err, Stderr: stderr.String()}
 	}
 	return string(out), err
 }
@@ -104,13 +104,8 @@ func (c CLI) Refuses(t testing.TB, want string, args ...string) {
 	t.Helper()
 	out, err := c.Try(t.Context(), args...)
 	if failure, ok := errors.AsType[*Failure](err); !ok || !strings.Contains(failure.Stderr, want) {
-		t.Errorf(
-			"keelson %s should fail with %q; it printed %q, and the error is: %v",
-			strings.Join(args, " "),
-			want,
-			out,
-			err,
-		)
+		command := strings.Join(args, " ")
+		t.Errorf("keelson %s should fail with %q; it printed %q, and the error is: %v", command, want, out, err)
 	}
 }
 
@@ -187,7 +182,7 @@ func (c CLI) Voters(t testing.TB) string {
 	return strings.Join(names, " ")
 }
 
-// Credential returns an administrator's, for the apiserver.
+// Credential returns an administrator's TLS settings for the apiserver.
 func (c CLI) Credential(t testing.TB) *tls.Config {
 	t.Helper()
 	settings, err := clientcmd.RESTConfigFromKubeConfig([]byte(c.Run(t, "kubeconfig", "--ttl=24h")))

@@ -10,12 +10,13 @@ import (
 func (c CLI) AddUser(t testing.TB, name, role string) CLI {
 	t.Helper()
 	user := CLI{Program: c.Program, Home: t.TempDir(), Patience: c.Patience}
-	user.With(c.With(user.Run(t, "users", "key")).Run(t, "users", "add", name, "--role", role, "--key=-")).
-		Run(t, "login", "-")
+	key := user.Run(t, "users", "key")
+	access := c.With(key).Run(t, "users", "add", name, "--role", role, "--key=-")
+	user.With(access).Run(t, "login", "-")
 	return user
 }
 
-// Kubeconfig returns the path of a new one.
+// Kubeconfig writes a new kubeconfig, and returns its path.
 func (c CLI) Kubeconfig(t testing.TB, flags ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "kubeconfig")

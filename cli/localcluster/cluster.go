@@ -1,13 +1,13 @@
 // Package localcluster runs clusters on one host: machines of a [driver.Driver] on a [lan.LAN], with no
-// need for root. All that belongs to one cluster is in one folder:
+// need for root. All that belongs to one cluster is in one directory:
 //
 //	machines.json        a "keelson-machines" document: the [Settings]
 //	lan.lock, lan.log    the process that is the network
-//	lan.sock             where that process takes orders
+//	lan.sock             where that process takes requests
 //	gateway/PORT.sock    if it exists, guests reach it at that TCP port of the gateway
 //	NAME/seed.json       what a machine hands to Keelson
 //	NAME/console.log     its console since power-on; console.log.old is the one before
-//	NAME/net.sock        its network card
+//	NAME/net.sock        its NIC
 //
 // Each driver lists what it adds. A process is running while it holds its lock file, which holds its ID.
 package localcluster
@@ -29,14 +29,16 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
+"github.com/keelson-os/keelson/cli/localcluster/lan"
 	"github.com/keelson-os/keelson/cli/localcluster/namespaces"
 )
 
 const (
 	settingsFile = "machines.json"
-	// A folder has one of these endings while it is being made, and once its deletion has been asked for.
-	// Only such a folder is cleared away unasked.
-	unfinished, condemned = ".new", ".deleted"
+	// A directory has one of these endings while it is being made, and once its deletion has been asked for.
+	// Only such a directory is removed without asking the user.
+	newSuffix = ".new"
+deletedSuffix = ".deleted"
 )
 
 var format = atomicfile.Format[Settings]{Name: "keelson-machines", Version: 1}
@@ -60,7 +62,7 @@ func (s Settings) MemoryOf(m *Machine) int {
 	return s.MemoryMiB
 }
 
-// A Cluster is a folder of machines.
+// A Cluster is a directory of machines.
 type Cluster struct {
 	Settings
 	dir string
@@ -77,17 +79,15 @@ type Plan struct {
 	Seed  []byte
 }
 
-// Open returns the cluster in dir, or an [os.ErrNotExist] if there is no such folder.
+// Open returns the cluster in dir, or an [os.ErrNotExist] if there is no such directory.
 // The program is the keelson command, which the network and some drivers run as.
 func Open(dir, program string) (*Cluster, error) {
 	settings, err := format.Load(filepath.Join(dir, settingsFile))
-	if errors.Is(err, os.ErrNotExist) && taken(dir) {
-		return nil, fmt.Errorf(
-			"%s has no %s, and may hold machines' disks; put that file back, or move the folder away",
-			dir,
-			settingsFile,
-		)
-	} else if err != nil {
+	if errors.Is(err, os.ErrNotExist) && exists(dir) {
+		return nil, fmt.Errorf("%s has no %s, and may hold machines' disks; "+
+			"put that file back, or move the directory away", dir, settingsFile)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return newCluster(dir, program, settings)
@@ -108,14 +108,14 @@ func newCluster(dir, program string, settings Settings) (*Cluster, error) {
 // CheckHost names what the host lacks to run the cluster's machines.
 func (c *Cluster) CheckHost() error { return c.driver.CheckHost() }
 
-func taken(path string) bool {
+func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, os.ErrNotExist)
 }
 
 // Create makes a cluster whose machines are off. Either all of it appears in dir, or none.
 func Create(ctx context.Context, dir, program string, settings Settings, plans ...Plan) (*Cluster, error) {
-	c, err := newCluster(dir+unfinished, program, settings)
+	c, err := newCluster(dir+newSuffix, program, settings)
 	if err != nil {
 		return nil, err
 	}
@@ -138,15 +138,18 @@ func Create(ctx context.Context, dir, program string, settings Settings, plans .
 // MaxMachines leaves the upper half of the network to addresses that move.
 const MaxMachines = 100
 
+// firstHost is the first machine's place on the network.
+const firstHost lan.Host = 10
+
 // Add makes more machines, which are off. Either all of them appear, or none.
-// It refuses a name that has a folder, since the disk in that may hold data.
+// It refuses a name that has a directory, since the disk in that may hold data.
 func (c *Cluster) Add(ctx context.Context, plans ...Plan) error {
 	before := len(c.Machines)
 	if before+len(plans) > MaxMachines {
 		return fmt.Errorf("a local cluster has at most %d machines", MaxMachines)
 	}
 	for _, plan := range plans {
-		if dir := filepath.Join(c.dir, plan.Name); taken(dir) {
+		if dir := filepath.Join(c.dir, plan.Name); exists(dir) {
 			return fmt.Errorf("%s exists, and may hold a machine's disk; for a new %s, move it away", dir, plan.Name)
 		}
 	}
@@ -161,15 +164,15 @@ func (c *Cluster) Add(ctx context.Context, plans ...Plan) error {
 	return c.reloadLAN()
 }
 
-// makeAll gives the folders their names only once all are whole, so that a run which is cut short can be repeated.
+// makeAll gives the directories their names only once all are whole, so that a run which is cut short can be repeated.
 func (c *Cluster) makeAll(ctx context.Context, plans []Plan) error {
 	before := len(c.Machines)
 	for _, plan := range plans {
-		m, err := c.place(plan.Name)
+		m, err := c.newMachine(plan.Name)
 		if err != nil {
 			return err
 		}
-		m.dir = filepath.Join(c.dir, plan.Name+unfinished)
+		m.dir = filepath.Join(c.dir, plan.Name+newSuffix)
 		if err := c.removeAll(m.dir); err != nil {
 			return err
 		}
@@ -188,25 +191,43 @@ func (c *Cluster) makeAll(ctx context.Context, plans []Plan) error {
 	return c.Save()
 }
 
-// place returns a machine with free addresses and ports.
-func (c *Cluster) place(name string) (m *Machine, err error) {
-	m = &Machine{Name: name, Host: 10, driver: c.driver}
-	for slices.ContainsFunc(c.Machines, func(other *Machine) bool { return other.Host == m.Host }) {
-		m.Host++
+// newMachine returns a machine with free addresses and ports.
+func (c *Cluster) newMachine(name string) (*Machine, error) {
+	host := firstHost
+	for slices.ContainsFunc(c.Machines, func(other *Machine) bool { return other.Host == host }) {
+		host++
 	}
-	// Loopback addresses of its own keep the cluster's ports apart from other clusters'.
-	loopback := [4]byte{127}
-	rand.Read(loopback[1:3])
-	if loopback[1] = 64 + loopback[1]%128; len(c.Machines) > 0 {
-		loopback = c.Machines[0].Loopback.As4()
-	}
-	loopback[3] = byte(m.Host)
-	m.Loopback = netip.AddrFrom4(loopback)
-	if m.NodeAPI, err = freePort(m.Loopback, client.Port); err != nil {
+	loopback := c.loopbackOf(host)
+	nodeAPI, err := freePort(loopback, client.Port)
+	if err != nil {
 		return nil, err
 	}
-	m.Kubernetes, err = freePort(m.Loopback, layout.APIServerPort)
-	return m, err
+	kubernetes, err := freePort(loopback, layout.APIServerPort)
+	if err != nil {
+		return nil, err
+	}
+	return &Machine{
+		Name: name,
+		Host: host,
+		Loopback: loopback,
+		NodeAPI: nodeAPI,
+		Kubernetes: kubernetes,
+		driver: c.driver,
+	}, nil
+}
+
+// loopbackOf returns an address in the cluster's own /24 of 127.0.0.0/8, which keeps its ports apart from those of
+// other clusters. The first machine picks that network at random.
+func (c *Cluster) loopbackOf(host lan.Host) netip.Addr {
+	var address [4]byte
+	if len(c.Machines) > 0 {
+		address = c.Machines[0].Loopback.As4()
+	} else {
+		rand.Read(address[:])
+		address[0], address[1] = 127, 64+address[1]%128
+	}
+	address[3] = byte(host)
+	return netip.AddrFrom4(address)
 }
 
 // Remove cuts a machine's power, and deletes it with its disk.
@@ -224,29 +245,29 @@ func (c *Cluster) Remove(m *Machine) error {
 	return c.reloadLAN()
 }
 
-// removeAll does not go by the cluster's driver, since an earlier cluster may have left the folder.
+// removeAll always allows for the disks of namespaces, since a cluster with that driver may have left the directory.
 func (c *Cluster) removeAll(dir string) error { return namespaces.RemoveAll(c.program, dir) }
 
 // HasRemains reports whether the making or the deletion of a cluster in dir was cut short.
-func HasRemains(dir string) bool { return taken(dir+unfinished) || taken(dir+condemned) }
+func HasRemains(dir string) bool { return exists(dir+newSuffix) || exists(dir+deletedSuffix) }
 
 // RemoveRemains removes what that has left. None of it has a machine that runs, or data that is wanted.
 func RemoveRemains(dir, program string) error {
-	if err := namespaces.RemoveAll(program, dir+unfinished); err != nil {
+	if err := namespaces.RemoveAll(program, dir+newSuffix); err != nil {
 		return err
 	}
-	return namespaces.RemoveAll(program, dir+condemned)
+	return namespaces.RemoveAll(program, dir+deletedSuffix)
 }
 
-// discard frees a folder's name in one step, so that half of one is never taken for damage.
+// discard renames a directory before it removes it, so that a half-removed one is never taken for a damaged one.
 func (c *Cluster) discard(dir string) error {
-	if err := c.removeAll(dir + condemned); err != nil {
+	if err := c.removeAll(dir + deletedSuffix); err != nil {
 		return err
 	}
-	if err := os.Rename(dir, dir+condemned); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := os.Rename(dir, dir+deletedSuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return c.removeAll(dir + condemned)
+	return c.removeAll(dir + deletedSuffix)
 }
 
 // reloadLAN has the network, if it runs, follow the saved list of machines.
@@ -254,7 +275,7 @@ func (c *Cluster) reloadLAN() error {
 	if c.lan().PID() == 0 {
 		return nil
 	}
-	return c.order(order{Reload: true})
+	return c.send(request{Reload: true})
 }
 
 // freePort returns the first port from the usual one on that nothing listens at.
@@ -262,7 +283,8 @@ func freePort(addr netip.Addr, usual uint16) (address netip.AddrPort, err error)
 	for port := usual; port < usual+100; port++ {
 		address = netip.AddrPortFrom(addr, port)
 		var listener net.Listener
-		if listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)); err == nil {
+		listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+		if err == nil {
 			return address, listener.Close()
 		}
 	}
@@ -272,7 +294,7 @@ func freePort(addr netip.Addr, usual uint16) (address netip.AddrPort, err error)
 // Save stores the settings. Each takes effect when what it concerns is next started.
 func (c *Cluster) Save() error { return format.Save(filepath.Join(c.dir, settingsFile), c.Settings) }
 
-// Names returns those of the machines.
+// Names returns the machines' names.
 func (c *Cluster) Names() (names []string) {
 	for _, m := range c.Machines {
 		names = append(names, m.Name)
@@ -288,20 +310,20 @@ func (c *Cluster) Machine(name string) (*Machine, error) {
 	return nil, fmt.Errorf("there is no machine %q; there are: %s", name, strings.Join(c.Names(), ", "))
 }
 
-// Unlisted returns the folders that hold a disk, and are none of the machines'. [Cluster.Delete] removes them too.
+// Unlisted returns the directories that hold a disk, and are none of the machines'. [Cluster.Delete] removes them too.
 func (c *Cluster) Unlisted() (names []string, err error) {
 	entries, err := os.ReadDir(c.dir)
 	for _, entry := range entries {
 		name := entry.Name()
 		disk := c.driver.Disk(driver.Machine{Dir: filepath.Join(c.dir, name)})
-		if entry.IsDir() && !slices.Contains(c.Names(), name) && taken(disk) {
+		if entry.IsDir() && !slices.Contains(c.Names(), name) && exists(disk) {
 			names = append(names, name)
 		}
 	}
 	return names, err
 }
 
-// Delete cuts the power to everything, and removes the folder.
+// Delete cuts the power to everything, and removes the directory.
 func (c *Cluster) Delete() error {
 	errs := []error{c.StopLAN()}
 	for _, m := range c.Machines {

@@ -9,7 +9,7 @@ import (
 	"github.com/keelson-os/keelson/image/imagetest"
 )
 
-func TestANewMachineTakesNoFolderThatExists(t *testing.T) {
+func TestANewMachineTakesNoDirectoryThatExists(t *testing.T) {
 	for _, name := range []string{"listed", "unlisted"} {
 		dir := filepath.Join(t.TempDir(), "local")
 		c, err := localcluster.Create(t.Context(), dir, "", localcluster.Settings{}, localcluster.Plan{Name: "listed"})

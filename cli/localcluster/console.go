@@ -34,7 +34,8 @@ func (c *Console) Lines() (lines []string) {
 			break
 		}
 		c.offset += int64(len(line))
-		if line = strings.TrimRight(driver.PlainText(line), " \n"); line != "" {
+		line = strings.TrimRight(driver.PlainText(line), " \n")
+		if line != "" {
 			lines = append(lines, printable.Line(line))
 		}
 	}

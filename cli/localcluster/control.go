@@ -21,9 +21,9 @@ import (
 
 const controlSocket = "lan.sock"
 
-// An order is a line of JSON to the process that is the network. It answers with
+// A request is a line of JSON to the process that is the network. It answers with
 // a line that is empty or an error, and for Dial and Capture goes on with the data.
-type order struct {
+type request struct {
 	Send      []byte `json:",omitempty"`
 	Reload    bool
 	Partition *[]int
@@ -32,67 +32,81 @@ type order struct {
 	Capture   bool
 }
 
-// Partition cuts the links between the given machines and all others. With none it mends them. The host reaches both sides.
+// Partition cuts the links between the given machines and all others. With none it restores them. The host reaches both sides.
 func (c *Cluster) Partition(side ...*Machine) error {
 	hosts := []int{}
 	for _, m := range side {
 		hosts = append(hosts, int(m.Host))
 	}
-	return c.order(order{Partition: &hosts})
+	return c.send(request{Partition: &hosts})
 }
 
 // Move has DHCP give a machine another host's address, for as long as the network runs.
 func (c *Cluster) Move(m *Machine, to lan.Host) error {
-	return c.order(order{Move: &[2]lan.Host{m.Host, to}})
+	return c.send(request{Move: &[2]lan.Host{m.Host, to}})
 }
 
 // Send puts an Ethernet frame on the network.
-func (c *Cluster) Send(frame []byte) error { return c.order(order{Send: frame}) }
+func (c *Cluster) Send(frame []byte) error { return c.send(request{Send: frame}) }
 
 // Dial connects to an address on the virtual network, as a client there would.
 func (c *Cluster) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	return c.open(ctx, order{Dial: to})
+	return c.open(ctx, request{Dial: to})
 }
 
 // Capture returns the network's frames from now on, one for each read.
 func (c *Cluster) Capture(ctx context.Context) (io.ReadCloser, error) {
-	conn, err := c.open(ctx, order{Capture: true})
+	conn, err := c.open(ctx, request{Capture: true})
 	return lan.Stream(conn), err
 }
 
-func (c *Cluster) order(o order) error {
-	conn, err := c.open(context.Background(), o)
+func (c *Cluster) send(r request) error {
+	conn, err := c.open(context.Background(), r)
 	if err != nil {
 		return err
 	}
 	return conn.Close()
 }
 
-func (c *Cluster) open(ctx context.Context, o order) (net.Conn, error) {
+// open sends a request, and returns the connection once the network has accepted it.
+func (c *Cluster) open(ctx context.Context, r request) (net.Conn, error) {
 	conn, err := driver.DialUnix(filepath.Join(c.dir, controlSocket))
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	var answer []byte
-	// Byte by byte, so that nothing after the line is lost in a buffer.
-	for b, err := make([]byte, 1), json.NewEncoder(conn).Encode(o); b[0] != '\n'; answer = append(answer, b[0]) {
-		if err == nil {
-			_, err = conn.Read(b)
-		}
-		if err != nil {
-			return nil, errors.Join(fmt.Errorf("ask the virtual network: %w", err), ctx.Err(), conn.Close())
-		}
-	}
-	if len(answer) > 1 {
+	refusal, err := exchange(conn, r)
+	if err != nil {
 		conn.Close()
-		return nil, errors.New(string(answer[:len(answer)-1]))
+		return nil, errors.Join(fmt.Errorf("ask the virtual network: %w", err), ctx.Err())
+	}
+	if refusal != "" {
+		conn.Close()
+		return nil, errors.New(refusal)
 	}
 	return conn, nil
 }
 
-// A switchboard is the other end.
-type switchboard struct {
+// exchange reads the answer byte by byte, so that nothing after its line is lost in a buffer.
+func exchange(conn io.ReadWriter, r request) (string, error) {
+	if err := json.NewEncoder(conn).Encode(r); err != nil {
+		return "", err
+	}
+	var answer []byte
+	next := make([]byte, 1)
+	for {
+		if _, err := io.ReadFull(conn, next); err != nil {
+			return "", err
+		}
+		if next[0] == '\n' {
+			return string(answer), nil
+		}
+		answer = append(answer, next[0])
+	}
+}
+
+// A controlServer serves requests, in the process that is the network.
+type controlServer struct {
 	dir, program string
 	network      *lan.LAN
 
@@ -100,8 +114,8 @@ type switchboard struct {
 	attached map[string]context.CancelFunc // by machine
 }
 
-// reload follows the list of machines.
-func (s *switchboard) reload(ctx context.Context) error {
+// reload connects the machines that have been added to the saved list, and disconnects those that have left it.
+func (s *controlServer) reload(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, err := Open(s.dir, s.program)
@@ -109,7 +123,7 @@ func (s *switchboard) reload(ctx context.Context) error {
 		return err
 	}
 	for name, detach := range s.attached {
-		if _, gone := c.Machine(name); gone != nil {
+		if !slices.Contains(c.Names(), name) {
 			detach()
 			delete(s.attached, name)
 		}
@@ -123,13 +137,13 @@ func (s *switchboard) reload(ctx context.Context) error {
 		if err := m.forward(attached, s.network); err != nil {
 			return err
 		}
-		go m.keepPlugged(attached, s.network)
+		go m.keepConnected(attached, s.network)
 	}
 	return nil
 }
 
-// listen relies on the process running in the cluster's folder, whose path may be too long for a socket.
-func (s *switchboard) listen(ctx context.Context) error {
+// listen relies on the process running in the cluster's directory, whose path may be too long for a socket.
+func (s *controlServer) listen(ctx context.Context) error {
 	if err := os.RemoveAll(controlSocket); err != nil {
 		return err
 	}
@@ -138,55 +152,82 @@ func (s *switchboard) listen(ctx context.Context) error {
 		return err
 	}
 	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go s.obey(ctx, conn)
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go s.serve(ctx, conn)
 		}
 	}()
 	return nil
 }
 
-func (s *switchboard) obey(ctx context.Context, conn net.Conn) {
+func (s *controlServer) serve(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
-	var o order
-	line, err := bufio.NewReader(conn).ReadBytes('\n')
-	if err == nil {
-		err = json.Unmarshal(line, &o)
-	}
-	then := func() {}
+	r, err := readRequest(conn)
 	switch {
 	case err != nil:
-	case o.Reload:
-		err = s.reload(ctx)
-	case o.Partition != nil:
+		answer(conn, err)
+	case r.Reload:
+		answer(conn, s.reload(ctx))
+	case r.Partition != nil:
 		var side []lan.Host
-		for _, h := range *o.Partition {
-			side = append(side, lan.Host(h))
+		for _, host := range *r.Partition {
+			side = append(side, lan.Host(host))
 		}
 		s.network.Partition(side...)
-	case o.Move != nil:
-		s.network.Move(o.Move[0], o.Move[1])
-	case o.Send != nil:
-		s.network.Send(o.Send)
-	case o.Capture:
-		capturing, stop := context.WithCancel(ctx)
-		defer stop()
-		frames := s.network.Capture(capturing)
-		then = func() {
-			for out := lan.Stream(conn); err == nil; {
-				_, err = out.Write(<-frames)
-			}
-		}
+		answer(conn, nil)
+	case r.Move != nil:
+		s.network.Move(r.Move[0], r.Move[1])
+		answer(conn, nil)
+	case r.Send != nil:
+		s.network.Send(r.Send)
+		answer(conn, nil)
+	case r.Capture:
+		s.capture(ctx, conn)
 	default:
-		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
-		defer cancel()
-		var far net.Conn
-		far, err = s.network.DialAddress(attempt, o.Dial)
-		then = func() { splice.Join(conn, far) }
+		s.dial(ctx, conn, r.Dial)
 	}
+}
+
+func readRequest(conn net.Conn) (request, error) {
+	var r request
+	line, err := bufio.NewReader(conn).ReadBytes('\n')
+	if err != nil {
+		return r, err
+	}
+	err = json.Unmarshal(line, &r)
+	return r, err
+}
+
+func answer(conn net.Conn, err error) {
 	if err != nil {
 		fmt.Fprintf(conn, "%q\n", err)
 		return
 	}
 	fmt.Fprintln(conn)
-	then()
+}
+
+func (s *controlServer) capture(ctx context.Context, conn net.Conn) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	frames := s.network.Capture(ctx)
+	answer(conn, nil)
+	out := lan.Stream(conn)
+	for frame := range frames {
+		if _, err := out.Write(frame); err != nil {
+			return
+		}
+	}
+}
+
+func (s *controlServer) dial(ctx context.Context, conn net.Conn, to netip.AddrPort) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	far, err := s.network.DialAddress(ctx, to)
+	answer(conn, err)
+	if err == nil {
+		splice.Join(conn, far)
+	}
 }

@@ -19,17 +19,15 @@ const (
 	Namespaces DriverName = "namespaces"
 )
 
-// acceleratorFile lies beside the cluster's folder, so that the next cluster finds it.
+// acceleratorFile lies beside the cluster's directory, so that the next cluster finds it.
 const acceleratorFile = "accelerator.json"
 
 // OpenDriver returns the driver for a cluster in dir, which need not exist.
 // The program is the keelson command, which a driver may start again.
 func OpenDriver(name DriverName, dir, program string) (driver.Driver, error) {
 	if runtime.GOOS != "linux" {
-		return nil, fmt.Errorf(
-			`local clusters need Linux, and this is %s; "keelson media" makes a disk for a virtual machine`,
-			runtime.GOOS,
-		)
+		return nil, fmt.Errorf(`local clusters need Linux, and this is %s; `+
+			`"keelson media" makes a disk for a virtual machine`, runtime.GOOS)
 	}
 	switch name {
 	case QEMU:

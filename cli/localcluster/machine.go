@@ -14,7 +14,7 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
-// A Machine is one of a cluster's.
+// A Machine is a virtual machine, or a set of namespaces, that runs one node.
 type Machine struct {
 	Name string   `json:"name"`
 	Host lan.Host `json:"host"`
@@ -58,7 +58,7 @@ func (m *Machine) create(ctx context.Context, plan Plan) error {
 	return atomicfile.WriteFile(m.Hardware().File(driver.SeedFile), plan.Seed, 0o600)
 }
 
-// Disk returns the file or folder that holds all that the machine has stored.
+// Disk returns the file or directory that holds all that the machine has stored.
 func (m *Machine) Disk() string { return m.driver.Disk(m.Hardware()) }
 
 // PID returns the ID of the host's process that is the machine, or 0 while it is off.

@@ -22,29 +22,23 @@ import (
 
 const (
 	firstNodePort, lastNodePort = 30000, 32767
-	lanIsUp                     = "the network is up"
+	// lanIsUp is the line by which the network's process signals that it is ready. It is a protocol: do not reword it.
+lanIsUp = "the network is up"
 )
 
 func (c *Cluster) lan() driver.Daemon { return driver.Daemon(filepath.Join(c.dir, "lan")) }
 
 // StartLAN starts the network unless it runs. Its process, "keelson vm lan", calls [Cluster.ServeLAN].
 func (c *Cluster) StartLAN() error {
-	if c.lan().PID() != 0 {
+	process := c.lan()
+	if process.PID() != 0 {
 		return nil
 	}
-	cmd := exec.Command(
-		c.program,
-		"--context",
-		"default",
-		"vm",
-		"lan",
-		c.dir,
-	) //nolint:noctx // it outlives every context
-	err := c.lan().Start(cmd)
-	if err == nil {
-		err = c.lan().Await(func() bool { return strings.Contains(c.lan().Output(), lanIsUp) })
+	args := []string{"--context", "default", "vm", "lan", c.dir}
+	if err := process.Start(exec.Command(c.program, args...)); err != nil { //nolint:noctx // it outlives every context
+		return fmt.Errorf("start the virtual network: %w", err)
 	}
-	if err != nil {
+	if err := process.Await(func() bool { return strings.Contains(process.Output(), lanIsUp) }); err != nil {
 		return fmt.Errorf("start the virtual network: %w", err)
 	}
 	return nil
@@ -53,7 +47,7 @@ func (c *Cluster) StartLAN() error {
 // StopLAN stops the network. Machines that are running rejoin the next one.
 func (c *Cluster) StopLAN() error { return c.lan().Kill() }
 
-// ServeLAN is the network, until ctx ends or the cluster's folder is removed.
+// ServeLAN is the network, until ctx ends or the cluster's directory is removed.
 func (c *Cluster) ServeLAN(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -67,7 +61,7 @@ func (c *Cluster) ServeLAN(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &switchboard{dir: c.dir, program: c.program, network: network, attached: map[string]context.CancelFunc{}}
+	s := &controlServer{dir: c.dir, program: c.program, network: network, attached: map[string]context.CancelFunc{}}
 	if err := s.reload(ctx); err != nil {
 		return err
 	}
@@ -96,6 +90,7 @@ func hostNameservers() (addresses []string) {
 	return addresses
 }
 
+// forward listens at the machine's loopback address for the node API, the apiserver and every NodePort.
 func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
 	open := func(from netip.AddrPort, to uint16) error {
 		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(from))
@@ -134,10 +129,11 @@ func (l whileOn) Accept() (net.Conn, error) {
 	}
 }
 
-func (m *Machine) keepPlugged(ctx context.Context, network *lan.LAN) {
+// keepConnected plugs the machine's NIC into the network each time that the machine is turned on.
+func (m *Machine) keepConnected(ctx context.Context, network *lan.LAN) {
 	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
-		if card, err := m.driver.NIC(m.Hardware()); err == nil {
-			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, card))
+		if device, err := m.driver.NIC(m.Hardware()); err == nil {
+			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, device))
 		}
 	}
 }

@@ -70,7 +70,8 @@ func Parse(name string, text []byte) (*File, error) {
 }
 
 func whyNotPEM(text []byte) string {
-	switch text = bytes.TrimSpace(text); {
+	text = bytes.TrimSpace(text)
+	switch {
 	case len(text) == 0:
 		return "is empty"
 	case bytes.HasPrefix(text, []byte("ssh-")), bytes.HasPrefix(text, []byte("ecdsa-sha2-")):
@@ -150,10 +151,8 @@ func (f *File) addPrivate(key crypto.PrivateKey, err error) error {
 	if !ok {
 		return errors.New("it is not a key that signs")
 	}
-	if !slices.ContainsFunc(
-		f.private,
-		func(other crypto.Signer) bool { return same(signer.Public(), other.Public()) },
-	) {
+	isSame := func(other crypto.Signer) bool { return same(signer.Public(), other.Public()) }
+	if !slices.ContainsFunc(f.private, isSame) {
 		f.private = append(f.private, signer)
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 )
 
 type sample struct {
-	leaf                         pki.Certificate
+	issued                         pki.Certificate
 	key, certificate, root, sec1 string
 }
 
@@ -35,17 +35,17 @@ func keyOn(t testing.TB, curve elliptic.Curve) string {
 func newSample(t testing.TB) sample {
 	root, err := pki.NewCA("root")
 	imagetest.Must(t, err)
-	leaf, err := root.Issue(pki.Request{Name: "leaf"})
+	issued, err := root.Issue(pki.Request{Name: "issued"})
 	imagetest.Must(t, err)
-	leaf.Chain = root.Trusted
-	key, err := pki.KeyPEM(leaf.Key)
+	issued.Chain = root.Trusted
+	key, err := pki.KeyPEM(issued.Key)
 	imagetest.Must(t, err)
-	sec1, err := x509.MarshalECPrivateKey(leaf.Key)
+	sec1, err := x509.MarshalECPrivateKey(issued.Key)
 	imagetest.Must(t, err)
 	return sample{
-		leaf:        leaf,
+		issued:        issued,
 		key:         string(key),
-		certificate: block("CERTIFICATE", leaf.Certificate.Raw),
+		certificate: block("CERTIFICATE", issued.Certificate.Raw),
 		root:        string(root.Bundle()),
 		sec1:        block("EC PARAMETERS", []byte("\x06\x08*\x86H\xce=\x03\x01\x07")) + block("EC PRIVATE KEY", sec1),
 	}
@@ -71,18 +71,18 @@ func TestAKeyAndItsChainAreFoundHoweverTheyWerePutTogether(t *testing.T) {
 		"the key last":           whole,
 		"backwards":              s.key + s.root + s.certificate,
 		"from openssl ecparam":   s.sec1 + s.certificate + s.root,
-		"with text around":       "subject=CN=leaf\n" + s.certificate + "Bag Attributes\n" + s.root + s.key + "Regards",
+		"with text around":       "subject=CN=issued\n" + s.certificate + "Bag Attributes\n" + s.root + s.key + "Regards",
 		"with CRLF":              strings.ReplaceAll(whole, "\n", "\r\n"),
 		"with CR":                strings.ReplaceAll(whole, "\n", "\r"),
 		"indented":               "  " + strings.ReplaceAll(whole, "\n", "\n  "),
 		"with no last line ends": strings.TrimSpace(s.certificate) + strings.TrimSpace(s.root) + s.key,
-		"each with a mark":       s.certificate + "\ufeff" + s.root + "\ufeff" + s.key,
+		"each with a BOM":       s.certificate + "\ufeff" + s.root + "\ufeff" + s.key,
 		"twice":                  whole + whole,
 		"beside the request":     block("CERTIFICATE REQUEST", []byte("request")) + whole,
 	} {
 		key, chain, err := readChain(text)
-		want := append([]*x509.Certificate{s.leaf.Certificate}, s.leaf.Chain...)
-		if err != nil || !key.Equal(s.leaf.Key) || !slices.EqualFunc(chain, want, (*x509.Certificate).Equal) {
+		want := append([]*x509.Certificate{s.issued.Certificate}, s.issued.Chain...)
+		if err != nil || !key.Equal(s.issued.Key) || !slices.EqualFunc(chain, want, (*x509.Certificate).Equal) {
 			t.Errorf("%s: it found %d certificates: %v", name, len(chain), err)
 		}
 	}
@@ -101,8 +101,8 @@ func TestWhatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 		{keyOn(t, elliptic.P256()) + s.key, "2 private keys"},
 		{s.key, "no certificate, only a private key"},
 		{s.key + block("CERTIFICATE REQUEST", []byte("x")), `a block of the type "CERTIFICATE REQUEST"`},
-		{string(s.leaf.Certificate.Raw), "only a certificate in DER"},
-		{string(s.leaf.Certificate.Raw[:100]), "is in DER, and is damaged"},
+		{string(s.issued.Certificate.Raw), "only a certificate in DER"},
+		{string(s.issued.Certificate.Raw[:100]), "is in DER, and is damaged"},
 		{s.key + s.certificate + s.root[:200], "has no END line"},
 		{s.key + s.certificate + headless, "no BEGIN line"},
 		{s.key + strings.Replace(s.certificate, "MII", "M*I", 1), "line 6: the PEM block is damaged"},
@@ -119,7 +119,7 @@ func TestWhatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	s := newSample(f)
-	for _, seed := range []string{s.key + s.certificate + s.root, s.sec1, string(s.leaf.Certificate.Raw)} {
+	for _, seed := range []string{s.key + s.certificate + s.root, s.sec1, string(s.issued.Certificate.Raw)} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -46,16 +46,18 @@ func (f *File) CertificateOf(key crypto.Signer) (*x509.Certificate, error) {
 // ChainOf returns a key's certificate, and then the others, each after the one that it has signed.
 // Any that are not above the key's come last, for the caller to refuse.
 func (f *File) ChainOf(key crypto.Signer) ([]*x509.Certificate, error) {
-	last, err := f.CertificateOf(key)
+	own, err := f.CertificateOf(key)
 	if err != nil {
 		return nil, err
 	}
 	var chain []*x509.Certificate
 	rest := slices.Clone(f.certificates)
-	for i := slices.Index(rest, last); i >= 0; {
-		last = rest[i]
-		chain, rest = append(chain, last), slices.Delete(rest, i, i+1)
-		i = slices.IndexFunc(rest, func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, last.RawIssuer) })
+	next := slices.Index(rest, own)
+	for next >= 0 {
+		issuer := rest[next].RawIssuer
+		chain = append(chain, rest[next])
+		rest = slices.Delete(rest, next, next+1)
+		next = slices.IndexFunc(rest, func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, issuer) })
 	}
 	return append(chain, rest...), nil
 }

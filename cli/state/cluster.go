@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -13,15 +14,15 @@ import (
 
 // Cluster is how to reach a cluster and recognise it.
 type Cluster struct {
-	// Local marks the cluster of "keelson up".
+	// Local is set for the cluster of "keelson up".
 	Local bool `json:"local"`
-	// Secret is the seed's. With it a node proves itself until Authorities is known.
+	// Secret is the secret in the first node's seed. A node proves itself with it until CAs is known.
 	Secret string `json:"secret"`
 	// CAs are the node API's, in PEM, pinned at first contact.
 	CAs string `json:"authorities,omitempty"`
-	// Undone are authorities that a restore has gone back from, in PEM. A node that still has them is not followed.
+	// Undone are the CAs that a restore has gone back from, in PEM. They are never pinned again on a node's word.
 	Undone string `json:"undone,omitempty"`
-	// Origin identifies the configuration that the cluster was founded with.
+	// Origin identifies the configuration that the cluster was bootstrapped with.
 	Origin string `json:"origin,omitempty"`
 	Nodes  []Node `json:"nodes"`
 }
@@ -31,19 +32,16 @@ type Node struct {
 	Name       string `json:"name"`
 	NodeAPI    string `json:"nodeAPI"`
 	Kubernetes string `json:"kubernetes"`
-	// Secret is its seed's, if that is not the cluster's.
+	// Secret is the secret in the node's seed, if that differs from the cluster's.
 	Secret string `json:"secret,omitempty"`
 }
 
+
+
 // At returns the node with the usual ports of a host.
 func (n Node) At(host string) Node {
-	n.NodeAPI, n.Kubernetes = net.JoinHostPort(
-		host,
-		strconv.Itoa(client.Port),
-	), net.JoinHostPort(
-		host,
-		strconv.Itoa(layout.APIServerPort),
-	)
+	n.NodeAPI = net.JoinHostPort(host, strconv.Itoa(client.Port))
+	n.Kubernetes = net.JoinHostPort(host, strconv.Itoa(layout.APIServerPort))
 	return n
 }
 
@@ -53,7 +51,7 @@ func (n Node) Forwarded() bool {
 	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
-// Awaited reports whether a founding medium has been made, and its machine not met yet.
+// Awaited reports whether an installer image for the first node has been made, and that node is not adopted yet.
 func (c Cluster) Awaited() bool { return !c.Local && c.CAs == "" && len(c.Nodes) == 0 }
 
 // Shared returns the part that holds no secret.
@@ -92,18 +90,29 @@ func (c *Cluster) index(name string) int {
 	return slices.IndexFunc(c.Nodes, func(n Node) bool { return n.Name == name })
 }
 
-// Learn records where the controllers are, so that one can stand in for another.
-// The node that told, and any that is reached by a host name or a forwarded port, stays as it is.
-func (c *Cluster) Learn(teller string, members []*nodev1.Member) (changed bool) {
+// Learn records where the controllers are, so that a command can use another when one is down. The source is the
+// node that listed the members. Its own address stays as it is, since it has just worked.
+func (c *Cluster) Learn(source string, members []*nodev1.Member) (changed bool) {
 	for _, m := range members {
+		if m.GetAddress() == "" {
+			continue
+		}
 		known := c.Node(m.GetName())
-		address, err := netip.ParseAddrPort(known.NodeAPI)
-		moved := err == nil && m.GetName() != teller && !known.Forwarded() && address.Port() == client.Port &&
-			address.Addr().String() != m.GetAddress()
-		if m.GetAddress() != "" && (moved || known.NodeAPI == "" && m.GetEtcd() == "voter") {
+		newController := known.NodeAPI == "" && m.GetEtcd() == "voter"
+		moved := m.GetName() != source && known.movedTo(m.GetAddress())
+		if newController || moved {
 			c.Put(known.At(m.GetAddress()))
 			changed = true
 		}
 	}
 	return changed
+}
+
+// movedTo is false for a node that is reached by a host name or a forwarded port, which the user has chosen.
+func (n Node) movedTo(address string) bool {
+	known, err := netip.ParseAddrPort(n.NodeAPI)
+	if err != nil || n.Forwarded() || known.Port() != client.Port {
+		return false
+	}
+	return known.Addr().String() != address
 }

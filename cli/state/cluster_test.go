@@ -10,21 +10,17 @@ import (
 
 func TestAHomeLearnsWhereControllersAre(t *testing.T) {
 	c := &state.Cluster{Nodes: []state.Node{
-		state.Node{
-			Name: "teller",
-		}.At(
-			"203.0.113.1",
-		),
+		state.Node{Name: "source"}.At("203.0.113.1"),
 		state.Node{Name: "moved"}.At("192.0.2.2"),
 		state.Node{Name: "named"}.At("named.example"),
 		state.Node{Name: "forwarded"}.At("127.0.0.1"),
 	}}
 	var members []*nodev1.Member
-	for i, name := range []string{"teller", "moved", "named", "forwarded", "new"} {
+	for i, name := range []string{"source", "moved", "named", "forwarded", "new"} {
 		members = append(members, &nodev1.Member{Name: name, Address: fmt.Sprint("192.0.2.", 10+i), Etcd: "voter"})
 	}
 	members = append(members, &nodev1.Member{Name: "worker", Address: "192.0.2.99"})
-	if !c.Learn("teller", members) || c.Learn("teller", members) {
+	if !c.Learn("source", members) || c.Learn("source", members) {
 		t.Error("it should change once")
 	}
 	var got string
@@ -35,3 +31,5 @@ func TestAHomeLearnsWhereControllersAre(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+

@@ -31,7 +31,7 @@ func load[T any](format atomicfile.Format[T], path string) (content T, err error
 	return decode(format, path, text)
 }
 
-// decode points to the line at which a text stops being JSON, since that is an edit which its owner can undo.
+// decode names the line of a syntax error, since that comes from an edit which the user can undo.
 func decode[T any](format atomicfile.Format[T], name string, text []byte) (content T, err error) {
 	if len(bytes.TrimSpace(text)) == 0 {
 		return content, fmt.Errorf("%s is empty", name)
@@ -40,14 +40,15 @@ func decode[T any](format atomicfile.Format[T], name string, text []byte) (conte
 		line := 1 + bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n"))
 		return content, fmt.Errorf("%s, line %d: it is not the JSON that Keelson wrote: %w", name, line, syntax)
 	}
-	if content, err = format.Decode(text); err != nil {
+	content, err = format.Decode(text)
+	if err != nil {
 		return content, fmt.Errorf("%s: %w", name, err)
 	}
 	return content, nil
 }
 
-// taken reports whether anything has a name. A link to a drive that is not plugged in has.
-func taken(path string) bool {
+// exists reports whether anything is at path. A link to a drive that is not plugged in counts.
+func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }
@@ -55,7 +56,7 @@ func taken(path string) bool {
 // keepCopy saves a file that is about to be replaced, if there is one, beside it.
 // The copy's name ends in a hash of its content, so no copy replaces another.
 func keepCopy(path string) error {
-	if !taken(path) {
+	if !exists(path) {
 		return nil
 	}
 	_, err := copyAside(path)

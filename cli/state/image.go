@@ -25,19 +25,19 @@ func (h Home) ImageKey() (signing.Key, error) {
 	if err != nil {
 		return signing.Key{}, err
 	}
-	if taken(h.ImageCertificateFile()) {
-		return certified(private, h.ImageCertificateFile())
+	if exists(h.ImageCertificateFile()) {
+		return withCertificate(private, h.ImageCertificateFile())
 	}
-	key, err := firstCertified(private, file)
+	key, err := withFirstCertificate(private, file)
 	if err != nil {
 		return key, err
 	}
 	return key, atomicfile.WriteFile(h.ImageCertificateFile(), key.Certificate.Raw, 0o644)
 }
 
-// firstCertified prefers a certificate that came in the key's file, since firmware may trust that one already.
-func firstCertified(private *rsa.PrivateKey, file *pemfile.File) (signing.Key, error) {
-	if _, none := file.Certificates(); none != nil {
+// withFirstCertificate prefers a certificate that came in the key's file, since firmware may trust that one already.
+func withFirstCertificate(private *rsa.PrivateKey, file *pemfile.File) (signing.Key, error) {
+	if _, err := file.Certificates(); err != nil { // it has none
 		return signing.SelfCertified(private)
 	}
 	certificate, err := file.CertificateOf(private)
@@ -46,7 +46,7 @@ func firstCertified(private *rsa.PrivateKey, file *pemfile.File) (signing.Key, e
 
 // ensureImageKey makes no key in the place of one that has been moved away. Its certificate shows that there was one.
 func (h Home) ensureImageKey() error {
-	if !taken(h.Path(imageFile)) && taken(h.ImageCertificateFile()) {
+	if !exists(h.Path(imageFile)) && exists(h.ImageCertificateFile()) {
 		return fmt.Errorf("the image key %s is missing; put it back, or to have a new one made, move %s away too",
 			h.Path(imageFile), h.ImageCertificateFile())
 	}
@@ -64,11 +64,11 @@ func (h Home) ImportImageKey(keyFile, certificate string) error {
 	if err != nil {
 		return err
 	}
-	key, err := certified(private, certificate)
+	key, err := withCertificate(private, certificate)
 	if err != nil {
 		return err
 	}
-	if taken(h.Path(imageFile)) {
+	if exists(h.Path(imageFile)) {
 		own, err := readRSA(h.Path(imageFile))
 		if err != nil {
 			return fmt.Errorf("%s already has an image key, which is left as it is: %w", h, err)
@@ -83,10 +83,10 @@ func (h Home) ImportImageKey(keyFile, certificate string) error {
 	return h.ensure(imageFile, func() ([]byte, error) { return pki.KeyPEM(private) })
 }
 
-// setImageCertificate loses no earlier one, since firmware and sealed disks depend on its every byte.
+// setImageCertificate keeps a copy of the earlier one, since firmware and sealed disks depend on its every byte.
 func (h Home) setImageCertificate(key signing.Key) error {
 	path := h.ImageCertificateFile()
-	old, err := certified(key.PrivateKey, path)
+	old, err := withCertificate(key.PrivateKey, path)
 	if err == nil && old.Certificate.Equal(key.Certificate) {
 		return nil
 	}
@@ -96,7 +96,7 @@ func (h Home) setImageCertificate(key signing.Key) error {
 	return atomicfile.WriteFile(path, key.Certificate.Raw, 0o644)
 }
 
-func certified(private *rsa.PrivateKey, path string) (signing.Key, error) {
+func withCertificate(private *rsa.PrivateKey, path string) (signing.Key, error) {
 	file, err := pemfile.Read(path)
 	if err != nil {
 		return signing.Key{}, err

@@ -17,20 +17,10 @@ func TestAnOperatorsKeyBecomesTheImageKeyButReplacesNone(t *testing.T) {
 		return filepath.Join(dir, name)
 	}
 	own, other := imagetest.Key(t), imagetest.Key(t)
-	key, certificate := file(
-		"key",
-		x509.MarshalPKCS1PrivateKey(own.PrivateKey),
-	), file(
-		"certificate",
-		own.Certificate.Raw,
-	)
-	otherKey, otherCertificate := file(
-		"other key",
-		x509.MarshalPKCS1PrivateKey(other.PrivateKey),
-	), file(
-		"other certificate",
-		other.Certificate.Raw,
-	)
+	key := file("key", x509.MarshalPKCS1PrivateKey(own.PrivateKey))
+	certificate := file("certificate", own.Certificate.Raw)
+	otherKey := file("other key", x509.MarshalPKCS1PrivateKey(other.PrivateKey))
+	otherCertificate := file("other certificate", other.Certificate.Raw)
 	imagetest.Must(t, h.ImportImageKey(key, certificate))
 	for want, files := range map[string][2]string{
 		"already has another image key":  {otherKey, otherCertificate},
@@ -42,8 +32,10 @@ func TestAnOperatorsKeyBecomesTheImageKeyButReplacesNone(t *testing.T) {
 		}
 	}
 	_, err := h.Owner()
-	got, failed := h.ImageKey()
-	if imagetest.Must(t, err, failed); !got.Equal(own.PrivateKey) || !got.Certificate.Equal(own.Certificate) {
+	imagetest.Must(t, err)
+	got, err := h.ImageKey()
+	imagetest.Must(t, err)
+	if !got.Equal(own.PrivateKey) || !got.Certificate.Equal(own.Certificate) {
 		t.Error("the home has another key")
 	}
 }

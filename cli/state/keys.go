@@ -40,11 +40,11 @@ func readUser(path string) (tls.Certificate, error) {
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	carrier, err := file.CertificateOf(key)
+	certificate, err := file.CertificateOf(key)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	return tls.Certificate{Certificate: [][]byte{carrier.Raw}, PrivateKey: key, Leaf: carrier}, nil
+	return tls.Certificate{Certificate: [][]byte{certificate.Raw}, PrivateKey: key, Leaf: certificate}, nil
 }
 
 // EnsureUser returns the user's key, and makes one if there is none.
@@ -63,7 +63,7 @@ func (h Home) EnsureUser() (tls.Certificate, error) {
 	return h.Admin()
 }
 
-// ReplaceUser makes a new key, which takes the user's place once add has had it let in.
+// ReplaceUser makes a new key for the user, and stores it once add has had the cluster accept it.
 // The old one is kept beside it. It takes the lock.
 func (h Home) ReplaceUser(add func(public []byte) error) error {
 	unlock, err := h.Lock()
@@ -75,20 +75,20 @@ func (h Home) ReplaceUser(add func(public []byte) error) error {
 	if err != nil {
 		return err
 	}
-	leaf, err := pki.ParseCertificate(data)
+	issued, err := pki.ParseCertificate(data)
 	if err != nil {
 		return err
 	}
 	if err := keepCopy(h.Path(adminFile)); err != nil {
 		return err
 	}
-	if err := add(leaf.Certificate.RawSubjectPublicKeyInfo); err != nil {
+	if err := add(issued.Certificate.RawSubjectPublicKeyInfo); err != nil {
 		return err
 	}
 	return atomicfile.WriteFile(h.Path(adminFile), data, 0o600)
 }
 
-// Owner returns the public halves of the owner's keys, for founding a cluster. It makes
+// Owner returns the owner's public keys, for bootstrapping a cluster. It makes
 // those that the home has never had. The caller holds the lock.
 func (h Home) Owner() (seed.Owner, error) {
 	if err := h.ensure(adminFile, newAdminKey); err != nil {
@@ -103,8 +103,8 @@ func (h Home) Owner() (seed.Owner, error) {
 	return h.Inviter()
 }
 
-// Inviter returns the keys that a machine goes by until it has joined, and has been told its cluster's.
-// It stores nothing. For one that the home does not know, it gives a key that nobody holds.
+// Inviter returns the owner's keys for a joining machine, which trusts them until the cluster has sent its own.
+// It stores nothing. In place of a key that the home lacks, it gives one that nobody holds.
 func (h Home) Inviter() (seed.Owner, error) {
 	admin, err := h.Admin()
 	if err != nil {
@@ -117,20 +117,19 @@ func (h Home) Inviter() (seed.Owner, error) {
 	if err != nil {
 		return seed.Owner{}, err
 	}
-	recovery, err := h.recoveryHalves()
+	recovery, err := h.recoveryPublic()
 	if errors.Is(err, fs.ErrNotExist) {
-		recovery, err = newRecoverySecret().halves()
+		recovery, err = newRecoverySecret().publicKeys()
 	}
 	if err != nil {
 		return seed.Owner{}, err
 	}
-	owner := seed.Owner{
+	return seed.Owner{
 		Admin:              admin.Leaf.RawSubjectPublicKeyInfo,
+		Image: PublicImageKey(image),
 		RecoverySigning:    recovery.Signing,
 		RecoveryEncryption: recovery.Encryption,
-	}
-	owner.Image = PublicImageKey(image)
-	return owner, nil
+	}, nil
 }
 
 // PublicImageKey returns an image key as a cluster knows it, in PKIX DER.
@@ -140,7 +139,7 @@ func PublicImageKey(key *rsa.PrivateKey) []byte {
 }
 
 func (h Home) ensure(name string, create func() ([]byte, error)) error {
-	if taken(h.Path(name)) {
+	if exists(h.Path(name)) {
 		return nil
 	}
 	data, err := create()
@@ -151,11 +150,11 @@ func (h Home) ensure(name string, create func() ([]byte, error)) error {
 }
 
 func newAdminKey() ([]byte, error) {
-	leaf, err := pki.SelfSigned(pki.Request{Name: "admin", Client: true})
+	issued, err := pki.SelfSigned(pki.Request{Name: "admin", Client: true})
 	if err != nil {
 		return nil, err
 	}
-	return leaf.PEM()
+	return issued.PEM()
 }
 
 func newImageKey() ([]byte, error) {

@@ -20,8 +20,8 @@ import (
 
 const (
 	recoveryFile = "keys/recovery.json"
-	// halvesFile stays when the key is moved offline, so that no other is made in its place.
-	halvesFile = "keys/recovery-public.json"
+	// recoveryPublicFile stays when the key is moved offline, so that no other is made in its place.
+	recoveryPublicFile = "keys/recovery-public.json"
 )
 
 // A recoverySecret is what the two keys of a recovery key are derived from.
@@ -29,22 +29,22 @@ type recoverySecret []byte
 
 const recoverySize = 32
 
-// halves are the public ones of those two, in PKIX DER.
-type halves struct {
+// recoveryPublicKeys are the public keys of those two, in PKIX DER.
+type recoveryPublicKeys struct {
 	Signing    []byte `json:"signing"`
 	Encryption []byte `json:"encryption"`
 }
 
 var (
 	recoveryFormat = atomicfile.Format[recoverySecret]{Name: "keelson-recovery-key", Version: 1}
-	halvesFormat   = atomicfile.Format[halves]{Name: "keelson-recovery-public", Version: 1}
+	recoveryPublicFormat   = atomicfile.Format[recoveryPublicKeys]{Name: "keelson-recovery-public", Version: 1}
 )
 
 // RecoveryFile is where the recovery key is made.
 func (h Home) RecoveryFile() string { return h.Path(recoveryFile) }
 
 // RecoveryPublicFile is how the home knows a recovery key that has been moved away.
-func (h Home) RecoveryPublicFile() string { return h.Path(halvesFile) }
+func (h Home) RecoveryPublicFile() string { return h.Path(recoveryPublicFile) }
 
 func newRecoverySecret() recoverySecret {
 	secret := make(recoverySecret, recoverySize)
@@ -54,10 +54,13 @@ func newRecoverySecret() recoverySecret {
 
 func readRecoverySecret(path string) (recoverySecret, error) {
 	secret, err := load(recoveryFormat, path)
-	if err == nil && len(secret) != recoverySize {
-		err = fmt.Errorf("%s is damaged: its key has %d bytes, and not %d", path, len(secret), recoverySize)
+	if err != nil {
+		return nil, err
 	}
-	return secret, err
+	if len(secret) != recoverySize {
+		return nil, fmt.Errorf("%s is damaged: its key has %d bytes, and not %d", path, len(secret), recoverySize)
+	}
+	return secret, nil
 }
 
 // keys derives both by HKDF-SHA256, with no salt.
@@ -74,14 +77,15 @@ func (s recoverySecret) keys() (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
 	return ed25519.NewKeyFromSeed(signing), encryption, err
 }
 
-func (s recoverySecret) halves() (halves, error) {
+func (s recoverySecret) publicKeys() (recoveryPublicKeys, error) {
 	signing, encryption, err := s.keys()
 	if err != nil {
-		return halves{}, err
+		return recoveryPublicKeys{}, err
 	}
-	var public halves
-	if public.Signing, err = x509.MarshalPKIXPublicKey(signing.Public()); err != nil {
-		return halves{}, err
+	var public recoveryPublicKeys
+	public.Signing, err = x509.MarshalPKIXPublicKey(signing.Public())
+	if err != nil {
+		return recoveryPublicKeys{}, err
 	}
 	public.Encryption, err = x509.MarshalPKIXPublicKey(encryption.Public())
 	return public, err
@@ -95,31 +99,32 @@ func recoveryKeys(path string) (ed25519.PrivateKey, *ecdh.PrivateKey, error) {
 	return secret.keys()
 }
 
-// recoveryHalves returns those of the key that is in the home, or else of the one that was, or else an [fs.ErrNotExist].
-func (h Home) recoveryHalves() (halves, error) {
+// recoveryPublic returns the public keys of the recovery key that is in the home, or that was moved out of it.
+// If there has been none, it returns an [fs.ErrNotExist].
+func (h Home) recoveryPublic() (recoveryPublicKeys, error) {
 	secret, err := readRecoverySecret(h.RecoveryFile())
 	if errors.Is(err, fs.ErrNotExist) {
-		return load(halvesFormat, h.Path(halvesFile))
+		return load(recoveryPublicFormat, h.Path(recoveryPublicFile))
 	} else if err != nil {
-		return halves{}, err
+		return recoveryPublicKeys{}, err
 	}
-	return secret.halves()
+	return secret.publicKeys()
 }
 
-// ensureRecovery saves a new key before its halves, so that those never stand for one that was not kept.
+// ensureRecovery saves a new key before its public keys, so that those never stand for one that was not kept.
 func (h Home) ensureRecovery() error {
-	if !taken(h.RecoveryFile()) && !taken(h.Path(halvesFile)) {
+	if !exists(h.RecoveryFile()) && !exists(h.Path(recoveryPublicFile)) {
 		if err := recoveryFormat.Save(h.RecoveryFile(), newRecoverySecret()); err != nil {
 			return err
 		}
 	}
-	public, err := h.recoveryHalves()
+	public, err := h.recoveryPublic()
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("the recovery key %s is a link to a file that is not there", h.RecoveryFile())
 	} else if err != nil {
 		return err
 	}
-	return halvesFormat.Save(h.Path(halvesFile), public)
+	return recoveryPublicFormat.Save(h.Path(recoveryPublicFile), public)
 }
 
 // RecoveryCredential returns the recovery key in a file, as the node API takes it.
@@ -128,8 +133,8 @@ func RecoveryCredential(path string) (tls.Certificate, error) {
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	carrier := &x509.Certificate{}
-	der, err := x509.CreateCertificate(rand.Reader, carrier, carrier, key.Public(), key)
+	template := &x509.Certificate{}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, err
 }
 

@@ -13,19 +13,19 @@ import (
 // revocationsFile outlasts the cluster, since that is when it is needed.
 const revocationsFile = "keys/revocations.json"
 
-// maxHeld is how many lists a home keeps. It has one for each cluster, and more only after restores.
-const maxHeld = 64
+// maxLists is how many lists a home keeps. It has one for each cluster, and more only after restores.
+const maxLists = 64
 
-type heldList struct {
+type storedList struct {
 	revocation.List
-	// Local marks that of a local cluster. What is removed in a rehearsal must not be from the real cluster.
+	// Local is set for a local cluster's list. What is revoked in a rehearsal must not affect the real cluster.
 	Local bool `json:"local,omitempty"`
 }
 
-var heldFormat = atomicfile.Format[[]heldList]{Name: "keelson-held-revocations", Version: 1}
+var revocationsFormat = atomicfile.Format[[]storedList]{Name: "keelson-held-revocations", Version: 1}
 
-func (h Home) held() ([]heldList, error) {
-	all, err := load(heldFormat, h.Path(revocationsFile))
+func (h Home) storedLists() ([]storedList, error) {
+	all, err := load(revocationsFormat, h.Path(revocationsFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -34,7 +34,7 @@ func (h Home) held() ([]heldList, error) {
 
 // Revocations returns the lists that a restore is to uphold, on a local cluster or on any other.
 func (h Home) Revocations(local bool) (lists []revocation.List, err error) {
-	all, err := h.held()
+	all, err := h.storedLists()
 	for _, l := range all {
 		if local || !l.Local {
 			lists = append(lists, l.List)
@@ -43,7 +43,7 @@ func (h Home) Revocations(local bool) (lists []revocation.List, err error) {
 	return lists, err
 }
 
-// KeepRevocations keeps what a node has told of those, if it is new and the cluster's authority has signed it.
+// KeepRevocations stores a list that a node has sent, if it is new and the cluster's CA has signed it.
 // It takes no lock: if two commands race, the next one hears the same again.
 func (h Home) KeepRevocations(document []byte) error {
 	if len(document) == 0 {
@@ -64,17 +64,18 @@ func (h Home) KeepRevocations(document []byte) error {
 	if err := list.Verify(trusted); err != nil {
 		return err
 	}
-	all, err := h.held()
+	all, err := h.storedLists()
 	if err != nil {
 		return err
 	}
-	known := func(old heldList) bool { return old.Local == cluster.Local && old.Replaces(list) && old.Follows(list) }
-	if slices.ContainsFunc(all, known) {
+	received := storedList{List: list, Local: cluster.Local}
+	if slices.ContainsFunc(all, func(old storedList) bool { return old.supersedes(received) }) {
 		return nil
 	}
-	all = slices.DeleteFunc(all, func(old heldList) bool {
-		return old.Local == cluster.Local && list.Replaces(old.List) && list.Follows(old.List)
-	})
-	all = append(all, heldList{list, cluster.Local})
-	return heldFormat.Save(h.Path(revocationsFile), all[max(len(all)-maxHeld, 0):])
+	all = append(slices.DeleteFunc(all, received.supersedes), received)
+	return revocationsFormat.Save(h.Path(revocationsFile), all[max(len(all)-maxLists, 0):])
+}
+
+func (l storedList) supersedes(other storedList) bool {
+	return l.Local == other.Local && l.Replaces(other.List) && l.Follows(other.List)
 }

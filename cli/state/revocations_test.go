@@ -11,10 +11,10 @@ import (
 
 func TestAHomeKeepsEachClustersNewestRevocations(t *testing.T) {
 	h := Home(t.TempDir())
-	found := func(local bool) *pki.CA {
-		authority, err := pki.NewCA("node")
-		imagetest.Must(t, err, h.Forget(), h.Save(Cluster{Local: local, CAs: string(authority.Bundle())}))
-		return authority
+	bootstrap := func(local bool) *pki.CA {
+		ca, err := pki.NewCA("node")
+		imagetest.Must(t, err, h.Forget(), h.Save(Cluster{Local: local, CAs: string(ca.Bundle())}))
+		return ca
 	}
 	hear := func(signer *pki.CA, users ...string) error {
 		list, err := revocation.List{Users: users}.SignedBy(signer)
@@ -23,14 +23,14 @@ func TestAHomeKeepsEachClustersNewestRevocations(t *testing.T) {
 		imagetest.Must(t, err)
 		return h.KeepRevocations(document)
 	}
-	first := found(false)
+	first := bootstrap(false)
 	imagetest.Must(t, hear(first, "a"), hear(first, "a", "b"), hear(first, "a")) // the last from a node that is behind
-	second := found(false)
+	second := bootstrap(false)
 	imagetest.Must(t, hear(second, "a", "b", "c"))
 	if hear(first, "a", "b", "forged") == nil {
-		t.Error("an authority that is no longer pinned is believed")
+		t.Error("a CA that is no longer pinned is believed")
 	}
-	imagetest.Must(t, hear(found(true), "rehearsed"))
+	imagetest.Must(t, hear(bootstrap(true), "rehearsed"))
 	for local, want := range map[bool]string{false: "[a b][a b c]", true: "[a b][a b c][rehearsed]"} {
 		lists, err := h.Revocations(local)
 		got := ""

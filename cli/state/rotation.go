@@ -22,7 +22,7 @@ import (
 const (
 	nextImageFile    = "keys/image-next.json"
 	nextRecoveryFile = "keys/recovery-next.json"
-	recoveryMarkFile = "keys/recovery-rotation.json"
+	recoveryRotationFile = "keys/recovery-rotation.json"
 )
 
 // nextImage is in DER: the key in PKCS #1.
@@ -32,10 +32,19 @@ type nextImage struct {
 	Began       time.Time `json:"began"`
 }
 
+func (n nextImage) parse() (signing.Key, error) {
+private, err := x509.ParsePKCS1PrivateKey(n.Key)
+if err != nil {
+return signing.Key{}, err
+}
+certificate, err := x509.ParseCertificate(n.Certificate)
+return signing.Key{PrivateKey: private, Certificate: certificate}, err
+}
+
 var nextImageFormat = atomicfile.Format[nextImage]{Name: "keelson-next-image-key", Version: 1}
 
-// markFormat holds the time at which the cluster took the new recovery key.
-var markFormat = atomicfile.Format[time.Time]{Name: "keelson-recovery-rotation", Version: 1}
+// recoveryRotationFormat holds the time at which the cluster took the new recovery key.
+var recoveryRotationFormat = atomicfile.Format[time.Time]{Name: "keelson-recovery-rotation", Version: 1}
 
 // NewImageKey returns an operator's key and its certificate, or with no files a new key. It stores nothing.
 func NewImageKey(keyFile, certificate string) (signing.Key, error) {
@@ -50,12 +59,16 @@ func NewImageKey(keyFile, certificate string) (signing.Key, error) {
 	if err != nil {
 		return signing.Key{}, err
 	}
-	return certified(private, certificate)
+	return withCertificate(private, certificate)
 }
 
 // BeginImageRotation saves the key that is to be the image key.
 func (h Home) BeginImageRotation(next signing.Key) error {
-	saved := nextImage{x509.MarshalPKCS1PrivateKey(next.PrivateKey), next.Certificate.Raw, time.Now()}
+	saved := nextImage{
+Key: x509.MarshalPKCS1PrivateKey(next.PrivateKey),
+Certificate: next.Certificate.Raw,
+Began: time.Now(),
+}
 	return nextImageFormat.Save(h.Path(nextImageFile), saved)
 }
 
@@ -65,9 +78,7 @@ func (h Home) NextImageKey() (key signing.Key, began time.Time, err error) {
 	if err != nil {
 		return key, began, err
 	}
-	if key.PrivateKey, err = x509.ParsePKCS1PrivateKey(saved.Key); err == nil {
-		key.Certificate, err = x509.ParseCertificate(saved.Certificate)
-	}
+	key, err = saved.parse()
 	if err != nil {
 		return key, began, fmt.Errorf("%s is damaged: %w", h.Path(nextImageFile), err)
 	}
@@ -108,20 +119,20 @@ func (h Home) FormerImageKeys() (keys []*rsa.PrivateKey) {
 	return keys
 }
 
-// NextRecoveryKey returns the halves of the key that is to be the recovery key. It returns an [fs.ErrNotExist]
+// NextRecoveryKey returns the public keys of the next recovery key. It returns an [fs.ErrNotExist]
 // unless one has been made that is not the home's yet.
 func (h Home) NextRecoveryKey() (seed.Handover, error) {
 	secret, err := readRecoverySecret(h.Path(nextRecoveryFile))
 	if err != nil {
 		return seed.Handover{}, err
 	}
-	public, err := secret.halves()
+	public, err := secret.publicKeys()
 	return seed.Handover{Signing: public.Signing, Encryption: public.Encryption}, err
 }
 
 // BeginRecoveryRotation makes and saves that key, unless an earlier try has. A cluster may have heard of that one.
 func (h Home) BeginRecoveryRotation() (seed.Handover, error) {
-	if !taken(h.Path(nextRecoveryFile)) {
+	if !exists(h.Path(nextRecoveryFile)) {
 		if err := recoveryFormat.Save(h.Path(nextRecoveryFile), newRecoverySecret()); err != nil {
 			return seed.Handover{}, err
 		}
@@ -136,17 +147,21 @@ func (h Home) AdoptNextRecoveryKey() (kept string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if info, err := os.Lstat(h.RecoveryFile()); err == nil && info.Mode().IsRegular() {
-		if kept, err = copyAside(h.RecoveryFile()); err != nil {
+	info, err := os.Lstat(h.RecoveryFile())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if err == nil && info.Mode().IsRegular() {
+		kept, err = copyAside(h.RecoveryFile())
+		if err != nil {
 			return "", err
 		}
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	}
+	if err := recoveryRotationFormat.Save(h.Path(recoveryRotationFile), time.Now()); err != nil {
 		return "", err
 	}
-	if err := markFormat.Save(h.Path(recoveryMarkFile), time.Now()); err != nil {
-		return "", err
-	}
-	if err := halvesFormat.Save(h.Path(halvesFile), halves{next.Signing, next.Encryption}); err != nil {
+	public := recoveryPublicKeys{Signing: next.Signing, Encryption: next.Encryption}
+	if err := recoveryPublicFormat.Save(h.RecoveryPublicFile(), public); err != nil {
 		return "", err
 	}
 	if err := os.Rename(h.Path(nextRecoveryFile), h.RecoveryFile()); err != nil {
@@ -157,16 +172,16 @@ func (h Home) AdoptNextRecoveryKey() (kept string, err error) {
 
 // RecoveryRotationBegan returns zero, unless this home has adopted a new key and has not seen the rotation's end.
 func (h Home) RecoveryRotationBegan() (time.Time, error) {
-	if !taken(h.Path(recoveryMarkFile)) || taken(h.Path(nextRecoveryFile)) {
+	if !exists(h.Path(recoveryRotationFile)) || exists(h.Path(nextRecoveryFile)) {
 		return time.Time{}, nil
 	}
-	return load(markFormat, h.Path(recoveryMarkFile))
+	return load(recoveryRotationFormat, h.Path(recoveryRotationFile))
 }
 
 // EndRecoveryRotation forgets that one has begun. The next one makes another key.
-func (h Home) EndRecoveryRotation() error { return os.RemoveAll(h.Path(recoveryMarkFile)) }
+func (h Home) EndRecoveryRotation() error { return os.RemoveAll(h.Path(recoveryRotationFile)) }
 
-// RecoverySigningKey returns that half of the recovery key in a file.
+// RecoverySigningKey returns the signing key that is derived from the recovery key in a file.
 func RecoverySigningKey(path string) (ed25519.PrivateKey, error) {
 	key, _, err := recoveryKeys(path)
 	return key, err

@@ -1,18 +1,18 @@
-// Package state is the folder in which the CLI keeps its state. It holds one cluster.
+// Package state is the directory in which the CLI keeps its state, called the home. A home holds one cluster.
 //
 //	cluster.json               a "keelson-cluster" document: see [Cluster]
 //	keys/admin.pem             the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
 //	keys/image.pem             signs updates and boot files; RSA-2048, which all UEFI firmware takes
 //	keys/image.der             its certificate
 //	keys/recovery.json         a "keelson-recovery-key" document: 32 random bytes
-//	keys/recovery-public.json  a "keelson-recovery-public" document: its public halves
-//	keys/authorities.pem       those that the home has pinned before, by which it knows backups
+//	keys/recovery-public.json  a "keelson-recovery-public" document: its public keys
+//	keys/authorities.pem       the CAs that the home has pinned before, by which it recognises backups
 //	keys/revocations.json      a "keelson-held-revocations" document: what a restore must not bring back
 //	keys/image-next.json       a "keelson-next-image-key" document, while that key is being replaced
 //	keys/recovery-next.json    the new recovery key, until the cluster has it
-//	keys/recovery-rotating     empty, and there from then until the rotation has been seen to end
+//	keys/recovery-rotation.json when the cluster took that key, until the rotation has been seen to end
 //	accelerator.json           whether KVM works here
-//	local/                     the machines of "keelson up": see package qemu
+//	local/                     the machines of "keelson up": see package localcluster
 //	contexts/NAME/             further homes
 //	context.json               a "keelson-context" document: the name of the current one
 //	cache/                     kubectl's, which may be deleted
@@ -32,10 +32,10 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-// Variable is the environment variable that names the folder.
+// Variable is the environment variable that names the directory.
 const Variable = "KEELSON_HOME"
 
-// A Home is the folder's absolute path.
+// A Home is the absolute path of the directory.
 type Home string
 
 // Find returns the home that the environment names. It need not exist.
@@ -89,7 +89,7 @@ func (h Home) Cluster() (Cluster, error) {
 
 // Save stores the home's cluster.
 func (h Home) Save(c Cluster) error {
-	if err := h.remember(c.CAs); err != nil {
+	if err := h.rememberCAs(c.CAs); err != nil {
 		return err
 	}
 	return clusterFormat.Save(h.Path(clusterFile), c)
@@ -110,10 +110,11 @@ func (h Home) Begin(c Cluster) error {
 	}
 	defer unlock()
 	old, err := h.Cluster()
+	if err != nil && !errors.Is(err, ErrNoCluster) {
+		return err
+	}
 	if err == nil && (old.Secret != "" || old.CAs != c.CAs) {
 		return fmt.Errorf("%s already holds a cluster; use another --context", h)
-	} else if err != nil && !errors.Is(err, ErrNoCluster) {
-		return err
 	}
 	for _, known := range old.Nodes {
 		if known.Secret == "" {
@@ -152,10 +153,10 @@ func (h Home) Edit(change func(*Cluster)) error {
 
 // Forget removes the cluster. The owner's keys stay.
 func (h Home) Forget() error {
-	if err := h.remember(""); err != nil {
+	if err := h.rememberCAs(""); err != nil {
 		return err
 	}
-	for _, path := range append(h.caches(), h.Path(clusterFile), h.Path(recoveryMarkFile)) {
+	for _, path := range append(h.caches(), h.Path(clusterFile), h.Path(recoveryRotationFile)) {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}
@@ -163,7 +164,7 @@ func (h Home) Forget() error {
 	return nil
 }
 
-// caches returns what kubectl has left in cache/. The home may be any folder, so the rest may be the user's.
+// caches returns what kubectl has left in cache/. The home may be any directory, so the rest may be the user's.
 func (h Home) caches() (paths []string) {
 	entries, _ := os.ReadDir(h.Path("cache")) // there may be none
 	for _, entry := range entries {

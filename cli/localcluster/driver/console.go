@@ -13,7 +13,7 @@ var cursorMoves = regexp.MustCompile(`\x1b\[[0-9;=?]*[A-Za-z]|\r`)
 // PlainText returns a line of a console without what moves the cursor.
 func PlainText(line string) string { return cursorMoves.ReplaceAllString(line, "") }
 
-// ClearLastRun prepares the folder of a machine that is off for its next run. The last console is kept as ".old".
+// ClearLastRun prepares the directory of a machine that is off for its next run. The last console is kept as ".old".
 func (m Machine) ClearLastRun() error {
 	console := m.File(ConsoleFile)
 	if err := os.Rename(console, console+".old"); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -22,7 +22,7 @@ import (
 // an ID that the system has since given to another process is never signalled.
 type Daemon string
 
-// Start runs a command in the daemon's folder and in a session of its own. Its output goes to the log,
+// Start runs a command in the daemon's directory and in a session of its own. Its output goes to the log,
 // and the lock is its first extra file.
 func (d Daemon) Start(cmd *exec.Cmd) error {
 	lock, err := os.OpenFile(string(d)+".lock", os.O_RDWR|os.O_CREATE, 0o600)
@@ -31,10 +31,8 @@ func (d Daemon) Start(cmd *exec.Cmd) error {
 	}
 	defer lock.Close()
 	// Whoever asks whether it runs holds the lock for an instant.
-	if !WaitFor(
-		time.Second,
-		func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil },
-	) {
+	tryLock := func() bool { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil }
+	if !WaitFor(time.Second, tryLock) {
 		return fmt.Errorf("%s is already running", d)
 	}
 	log, err := os.OpenFile(string(d)+".log", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -49,7 +47,7 @@ func (d Daemon) Start(cmd *exec.Cmd) error {
 	cmd.ExtraFiles = slices.Insert(cmd.ExtraFiles, 0, lock)
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Setsid = true
-	keepDescriptors()
+	closeInheritedOnExec()
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -124,11 +122,8 @@ func DialUnix(path string) (*net.UnixConn, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	conn, err := net.DialUnix(
-		"unix",
-		nil,
-		&net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))},
-	)
+	short := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: short})
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", path, errors.Unwrap(err))
 	}

@@ -32,7 +32,8 @@ func kill(pid int, patience time.Duration) error {
 	return nil
 }
 
-// keepDescriptors keeps those that we have inherited, such as a script's lock or pipe, from a process that outlives us.
-func keepDescriptors() {
+// closeInheritedOnExec keeps descriptors that we have inherited, such as a script's lock or pipe, from being passed
+// to a process that outlives us.
+func closeInheritedOnExec() {
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // QEMU runs on kernels that lack the call too
 }

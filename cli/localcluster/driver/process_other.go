@@ -9,4 +9,4 @@ import (
 
 func kill(int, time.Duration) error { return errors.ErrUnsupported }
 
-func keepDescriptors() {}
+func closeInheritedOnExec() {}

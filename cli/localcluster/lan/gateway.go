@@ -28,54 +28,67 @@ func fullAddress(addr netip.Addr, port uint16) tcpip.FullAddress {
 	return tcpip.FullAddress{NIC: nic, Addr: tcpip.AddrFromSlice(addr.AsSlice()), Port: port}
 }
 
+// startGateway plugs a TCP/IP stack into the switch, which relays what is not for one of its own ports.
 func (l *LAN) startGateway(ctx context.Context) error {
 	l.stack = stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	context.AfterFunc(ctx, l.stack.Close)
-	l.stack.SetTransportProtocolHandler(
-		tcp.ProtocolNumber,
-		tcp.NewForwarder(l.stack, 0, maxDials, func(r *tcp.ForwarderRequest) { l.relayTCP(ctx, r) }).HandlePacket,
-	)
-	l.stack.SetTransportProtocolHandler(
-		udp.ProtocolNumber,
-		udp.NewForwarder(l.stack, func(r *udp.ForwarderRequest) { l.relayUDP(ctx, r) }).HandlePacket,
-	)
+	tcpRelay := tcp.NewForwarder(l.stack, 0, maxDials, func(r *tcp.ForwarderRequest) { l.relayTCP(ctx, r) })
+	l.stack.SetTransportProtocolHandler(tcp.ProtocolNumber, tcpRelay.HandlePacket)
+	udpRelay := udp.NewForwarder(l.stack, func(r *udp.ForwarderRequest) { l.relayUDP(ctx, r) })
+	l.stack.SetTransportProtocolHandler(udp.ProtocolNumber, udpRelay.HandlePacket)
+
 	link := channel.New(queueLength, mtu+header.EthernetMinimumSize, tcpip.LinkAddress(Gateway.MAC()))
-	own := tcpip.AddressWithPrefix{Address: fullAddress(Gateway.Addr(), 0).Addr, PrefixLen: subnet().Bits()}
-	if err := cmp.Or(
-		l.stack.CreateNIC(nic, ethernet.New(link)),
-		l.stack.AddProtocolAddress(
-			nic,
-			tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: own},
-			stack.AddressProperties{},
-		),
-		// The gateway ends connections in the name of every outside address.
-		l.stack.SetPromiscuousMode(nic, true),
-		l.stack.SetSpoofing(nic, true),
-	); err != nil {
+	if err := l.addGatewayNIC(link); err != nil {
 		return fmt.Errorf("set up the gateway: %s", err)
 	}
 	l.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
-	go func() {
-		_ = l.Plug(
-			ctx,
-			stackCard{link, func(frame header.Ethernet) bool { l.heedAnnouncement(frame); return forGateway(frame) }},
-		)
-	}() // it ends only with ctx
+	accepts := func(frame header.Ethernet) bool {
+		l.followGratuitousARP(frame)
+		return forGateway(frame)
+	}
+	go func() { _ = l.Plug(ctx, stackNIC{link: link, accepts: accepts}) }() // it ends only with ctx
 	return nil
 }
 
-// stackCard joins a stack to the switch.
-type stackCard struct {
-	link  *channel.Endpoint
-	takes func(header.Ethernet) bool
+func (l *LAN) addGatewayNIC(link *channel.Endpoint) tcpip.Error {
+	if err := addNIC(l.stack, link, Gateway); err != nil {
+		return err
+	}
+	// The gateway ends connections in the name of every outside address.
+	if err := l.stack.SetPromiscuousMode(nic, true); err != nil {
+		return err
+	}
+	return l.stack.SetSpoofing(nic, true)
 }
 
-func (c stackCard) Close() error { c.link.Close(); return nil }
+// addNIC gives a stack an Ethernet interface with a host's address.
+func addNIC(s *stack.Stack, link *channel.Endpoint, host Host) tcpip.Error {
+	if err := s.CreateNIC(nic, ethernet.New(link)); err != nil {
+		return err
+	}
+	address := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: withPrefix(host)}
+	return s.AddProtocolAddress(nic, address, stack.AddressProperties{})
+}
 
-func (c stackCard) Read(frame []byte) (int, error) {
+func withPrefix(host Host) tcpip.AddressWithPrefix {
+	return tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4(host.Addr().As4()), PrefixLen: subnet().Bits()}
+}
+
+// stackNIC joins a stack to the switch.
+type stackNIC struct {
+	link  *channel.Endpoint
+	accepts func(header.Ethernet) bool
+}
+
+func (c stackNIC) Close() error {
+c.link.Close()
+return nil
+}
+
+func (c stackNIC) Read(frame []byte) (int, error) {
 	packet := c.link.ReadContext(context.Background())
 	if packet == nil {
 		return 0, io.EOF
@@ -84,8 +97,8 @@ func (c stackCard) Read(frame []byte) (int, error) {
 	return copy(frame, slices.Concat(packet.AsSlices()...)), nil
 }
 
-func (c stackCard) Write(frame []byte) (int, error) {
-	if c.takes(frame) {
+func (c stackNIC) Write(frame []byte) (int, error) {
+	if c.accepts(frame) {
 		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame)})
 		defer packet.DecRef()
 		c.link.InjectInbound(0, packet)
@@ -93,17 +106,15 @@ func (c stackCard) Write(frame []byte) (int, error) {
 	return len(frame), nil
 }
 
-// heedAnnouncement follows an address that has moved to another card, as hosts do and the stack does not.
-func (l *LAN) heedAnnouncement(frame header.Ethernet) {
+// followGratuitousARP follows an address that has moved to another NIC, as hosts do and the stack does not.
+func (l *LAN) followGratuitousARP(frame header.Ethernet) {
 	a := header.ARP(frame[header.EthernetMinimumSize:])
-	if frame.Type() == arp.ProtocolNumber && a.IsValid() &&
-		slices.Equal(a.ProtocolAddressSender(), a.ProtocolAddressTarget()) {
-		l.stack.AddStaticNeighbor(
-			nic,
-			ipv4.ProtocolNumber,
-			tcpip.AddrFromSlice(a.ProtocolAddressSender()),
-			tcpip.LinkAddress(a.HardwareAddressSender()),
-		)
+	if frame.Type() != arp.ProtocolNumber || !a.IsValid() {
+		return
+	}
+	if sender := a.ProtocolAddressSender(); slices.Equal(sender, a.ProtocolAddressTarget()) {
+		hardware := tcpip.LinkAddress(a.HardwareAddressSender())
+		l.stack.AddStaticNeighbor(nic, ipv4.ProtocolNumber, tcpip.AddrFromSlice(sender), hardware)
 	}
 }
 
@@ -111,8 +122,8 @@ func (l *LAN) heedAnnouncement(frame header.Ethernet) {
 // answering ARP for other hosts and pings for the whole world.
 func forGateway(frame header.Ethernet) bool {
 	own := Gateway.Addr().AsSlice()
-	if to := frame.DestinationAddress(); to != tcpip.LinkAddress(Gateway.MAC()) &&
-		to != header.EthernetBroadcastAddress {
+	to := frame.DestinationAddress()
+	if to != tcpip.LinkAddress(Gateway.MAC()) && to != header.EthernetBroadcastAddress {
 		return false
 	}
 	switch payload := frame[header.EthernetMinimumSize:]; frame.Type() {
@@ -121,8 +132,11 @@ func forGateway(frame header.Ethernet) bool {
 		return a.IsValid() && (a.Op() == header.ARPReply || slices.Equal(a.ProtocolAddressTarget(), own))
 	case ipv4.ProtocolNumber:
 		ip := header.IPv4(payload)
-		return ip.IsValid(len(payload)) &&
-			(ip.TransportProtocol() != header.ICMPv4ProtocolNumber || ip.DestinationAddress() == tcpip.AddrFromSlice(own))
+		if !ip.IsValid(len(payload)) {
+return false
+}
+isICMP := ip.TransportProtocol() == header.ICMPv4ProtocolNumber
+return !isICMP || ip.DestinationAddress() == tcpip.AddrFromSlice(own)
 	default:
 		return false
 	}

@@ -21,13 +21,13 @@ import (
 	"github.com/keelson-os/keelson/network/splice"
 )
 
-// Domain is the suffix of the names that lead to the gateway.
+// Domain is the suffix of the names that resolve to the gateway.
 const Domain = "keelson.test"
 
 const mtu = 1500
 
-// A Host is a place on the network, from 2 to 254. It fixes a network card's
-// hardware address, and the address that DHCP gives to that card.
+// A Host is a place on the network, from 2 to 254. It fixes a NIC's
+// hardware address, and the address that DHCP gives to that NIC.
 type Host uint8
 
 // Gateway is the router, and the DHCP, DNS and NTP server.
@@ -107,7 +107,8 @@ func (l *LAN) Forward(ctx context.Context, listener net.Listener, host Host, por
 		near, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil { // out of descriptors, for the moment
+		}
+		if err != nil { // out of descriptors, for the moment
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}

@@ -39,29 +39,15 @@ func plugGuest(t *testing.T, l *LAN, host Host) guest {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	t.Cleanup(s.Close)
-	link, own := channel.New(
-		queueLength,
-		mtu,
-		tcpip.LinkAddress(host.MAC()),
-	), tcpip.AddressWithPrefix{
-		Address:   fullAddress(host.Addr(), 0).Addr,
-		PrefixLen: 24,
+	link := channel.New(queueLength, mtu, tcpip.LinkAddress(host.MAC()))
+	if err := addNIC(s, link, host); err != nil {
+		t.Fatal(err)
 	}
-	if s.CreateNIC(nic, ethernet.New(link)) != nil ||
-		s.AddProtocolAddress(
-			nic,
-			tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: own},
-			stack.AddressProperties{},
-		) != nil {
-		t.Fatal("cannot set up a guest")
-	}
-	s.SetRouteTable(
-		[]tcpip.Route{
-			{Destination: own.Subnet(), NIC: nic},
-			{Destination: header.IPv4EmptySubnet, Gateway: fullAddress(Gateway.Addr(), 0).Addr, NIC: nic},
-		},
-	)
-	go func() { _ = l.Plug(t.Context(), stackCard{link, func(header.Ethernet) bool { return true }}) }()
+	s.SetRouteTable([]tcpip.Route{
+		{Destination: withPrefix(host).Subnet(), NIC: nic},
+		{Destination: header.IPv4EmptySubnet, Gateway: withPrefix(Gateway).Address, NIC: nic},
+	})
+	go func() { _ = l.Plug(t.Context(), stackNIC{link, func(header.Ethernet) bool { return true }}) }()
 	return guest{s, t}
 }
 
@@ -83,10 +69,8 @@ func (g guest) lookUp(name string) *dns.Msg {
 		g.t.Fatal(err)
 	}
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: time.Minute}).ExchangeWithConn(
-		new(dns.Msg).SetQuestion(name, dns.TypeA),
-		&dns.Conn{Conn: conn},
-	)
+	client := &dns.Client{Timeout: time.Minute}
+	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name, dns.TypeA), &dns.Conn{Conn: conn})
 	if err != nil {
 		g.t.Fatal(err)
 	}
@@ -123,7 +107,11 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 			splice.Join(conn, saying("neighbour"))
 		}
 	}()
-	for address, want := range map[string]string{"192.0.2.11:80": "neighbour", "192.0.2.1:5000": "service 5000", "203.0.113.5:80": ""} {
+	for address, want := range map[string]string{
+"192.0.2.11:80": "neighbour",
+"192.0.2.1:5000": "service 5000",
+"203.0.113.5:80": "",
+} {
 		if got, err := a.read(address); got != want || (err != nil) != (want == "") {
 			t.Errorf("%s said %q: %v", address, got, err)
 		}
@@ -139,14 +127,13 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 func TestAnOpenNetworkReachesTheOutsideButNotLinkLocalAddresses(t *testing.T) {
 	var mu sync.Mutex
 	var dialled []string
-	l := start(
-		t,
-		Config{
+	l := start(t, Config{
 			Nameservers: func() []string { return []string{"203.0.113.53:53"} },
 			Outside: func(_ context.Context, network, address string) (net.Conn, error) {
 				mu.Lock()
 				defer mu.Unlock()
-				if dialled = append(dialled, network+" "+address); network == "tcp" {
+				dialled = append(dialled, network+" "+address)
+if network == "tcp" {
 					return saying("outside"), nil
 				}
 				near, far := net.Pipe()
@@ -158,8 +145,7 @@ func TestAnOpenNetworkReachesTheOutsideButNotLinkLocalAddresses(t *testing.T) {
 				}()
 				return near, nil
 			},
-		},
-	)
+		})
 	g := plugGuest(t, l, 10)
 	if got, err := g.read("203.0.113.5:443"); got != "outside" {
 		t.Errorf("got %q: %v", got, err)

@@ -70,15 +70,20 @@ func (l *LAN) relayUDP(ctx context.Context, request *udp.ForwarderRequest) {
 		return
 	}
 	near := gonet.NewUDPConn(&queue, endpoint)
-	idle := time.AfterFunc(udpIdle, func() { near.Close(); far.Close() })
+	idle := time.AfterFunc(udpIdle, func() {
+near.Close()
+far.Close()
+})
 	oneWay := func(to, from net.Conn) {
 		defer idle.Reset(0)
-		for buf := make([]byte, maxFrame); ; idle.Reset(udpIdle) {
+		buf := make([]byte, maxFrame)
+		for {
 			n, err := from.Read(buf)
 			if err != nil {
 				return
 			}
 			_, _ = to.Write(buf[:n]) // datagrams may be lost
+idle.Reset(udpIdle)
 		}
 	}
 	go oneWay(near, far)

@@ -16,73 +16,97 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 )
 
-// answerUDP replies to each datagram for which answer returns a reply.
-func (l *LAN) answerUDP(
-	ctx context.Context,
-	address tcpip.FullAddress,
-	answer func(request []byte, from net.Addr) ([]byte, net.Addr),
-) error {
+// A udpHandler returns the reply to a datagram and where it goes, or nil for no reply.
+type udpHandler func(request []byte, from net.Addr) ([]byte, net.Addr)
+
+func (l *LAN) serveUDP(ctx context.Context, address tcpip.FullAddress, handle udpHandler) error {
 	conn, err := l.listenUDP(ctx, address)
 	if err != nil {
 		return err
 	}
-	go func() {
-		for buf := make([]byte, mtu); ctx.Err() == nil; {
-			if n, from, err := conn.ReadFrom(buf); err == nil {
-				if reply, to := answer(buf[:n], from); reply != nil {
-					_, _ = conn.WriteTo(reply, to) // the client asks again
-				}
-			}
-		}
-	}()
+	go answerDatagrams(ctx, conn, handle)
 	return nil
 }
 
+func answerDatagrams(ctx context.Context, conn net.PacketConn, handle udpHandler) {
+	buf := make([]byte, mtu)
+	for ctx.Err() == nil {
+		n, from, err := conn.ReadFrom(buf)
+		if err != nil {
+			continue
+		}
+		if reply, to := handle(buf[:n], from); reply != nil {
+			_, _ = conn.WriteTo(reply, to) // the client asks again
+		}
+	}
+}
+
 func (l *LAN) serveDHCP(ctx context.Context) error {
-	return l.answerUDP(
-		ctx,
-		tcpip.FullAddress{NIC: nic, Port: dhcpv4.ServerPort},
-		func(data []byte, _ net.Addr) ([]byte, net.Addr) {
-			request, err := dhcpv4.FromBytes(data)
-			if err != nil || len(request.ClientHWAddr) != len(mac{}) {
-				return nil, nil
-			}
-			host, gateway := Host(request.ClientHWAddr[5]), net.IP(Gateway.Addr().AsSlice())
-			kind, ok := map[dhcpv4.MessageType]dhcpv4.MessageType{
-				dhcpv4.MessageTypeDiscover: dhcpv4.MessageTypeOffer, dhcpv4.MessageTypeRequest: dhcpv4.MessageTypeAck,
-			}[request.MessageType()]
-			if !ok || host <= Gateway || !bytes.Equal(request.ClientHWAddr, host.MAC()) {
-				return nil, nil
-			}
-			reply, err := dhcpv4.NewReplyFromRequest(request, dhcpv4.WithMessageType(kind),
-				dhcpv4.WithYourIP(l.addressOf(host).AsSlice()), dhcpv4.WithNetmask(net.CIDRMask(subnet().Bits(), 32)),
-				dhcpv4.WithServerIP(gateway), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
-				dhcpv4.WithRouter(gateway), dhcpv4.WithDNS(gateway), dhcpv4.WithOption(dhcpv4.OptNTPServers(gateway)),
-				dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, mtu)),
-				dhcpv4.WithLeaseTime(uint32(cmp.Or(l.config.Lease, time.Hour).Seconds())))
-			if err != nil {
-				return nil, nil
-			}
-			return reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast.To4(), Port: dhcpv4.ClientPort}
-		},
+	return l.serveUDP(ctx, tcpip.FullAddress{NIC: nic, Port: dhcpv4.ServerPort}, l.answerDHCP)
+}
+
+// answerDHCP keeps no leases, since a host's address follows from its hardware address.
+func (l *LAN) answerDHCP(data []byte, _ net.Addr) ([]byte, net.Addr) {
+	request, err := dhcpv4.FromBytes(data)
+	if err != nil || len(request.ClientHWAddr) != len(mac{}) {
+		return nil, nil
+	}
+	host := Host(request.ClientHWAddr[5])
+	if host <= Gateway || !bytes.Equal(request.ClientHWAddr, host.MAC()) {
+		return nil, nil
+	}
+	var kind dhcpv4.MessageType
+	switch request.MessageType() {
+	case dhcpv4.MessageTypeDiscover:
+		kind = dhcpv4.MessageTypeOffer
+	case dhcpv4.MessageTypeRequest:
+		kind = dhcpv4.MessageTypeAck
+	default:
+		return nil, nil
+	}
+	gateway := net.IP(Gateway.Addr().AsSlice())
+	reply, err := dhcpv4.NewReplyFromRequest(request,
+		dhcpv4.WithMessageType(kind),
+		dhcpv4.WithYourIP(l.addressOf(host).AsSlice()),
+		dhcpv4.WithNetmask(net.CIDRMask(subnet().Bits(), 32)),
+		dhcpv4.WithServerIP(gateway),
+		dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
+		dhcpv4.WithRouter(gateway),
+		dhcpv4.WithDNS(gateway),
+		dhcpv4.WithOption(dhcpv4.OptNTPServers(gateway)),
+		dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, binary.BigEndian.AppendUint16(nil, mtu)),
+		dhcpv4.WithLeaseTime(uint32(cmp.Or(l.config.Lease, time.Hour).Seconds())),
 	)
+	if err != nil {
+		return nil, nil
+	}
+	return reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast.To4(), Port: dhcpv4.ClientPort}
 }
 
 func (l *LAN) serveNTP(ctx context.Context) error {
-	return l.answerUDP(ctx, fullAddress(Gateway.Addr(), 123), func(request []byte, from net.Addr) ([]byte, net.Addr) {
+	return l.serveUDP(ctx, fullAddress(Gateway.Addr(), 123), func(request []byte, from net.Addr) ([]byte, net.Addr) {
 		return AnswerNTP(request, time.Now()), from
 	})
 }
 
 // AnswerNTP returns a server's reply (RFC 5905, section 7.3), or nil for what is no client's request.
 func AnswerNTP(request []byte, now time.Time) []byte {
-	const size, client, server, stratum, precision, from1900To1970 = 48, 3, 4, 2, 256 - 20, 2208988800
+	const (
+size = 48
+client, server = 3, 4 // modes
+stratum = 2
+precision = 256 - 20 // 2^-20 seconds, as a signed byte
+from1900To1970 = 2208988800
+)
 	if len(request) < size || request[0]&7 != client {
 		return nil
 	}
 	stamp := uint64(now.Unix()+from1900To1970)<<32 | uint64(now.Nanosecond())<<32/uint64(time.Second)
 	reply := make([]byte, size)
-	reply[0], reply[1], reply[2], reply[3] = request[0]&0o70|server, stratum, request[2], precision
+	reply[0] = request[0]&0o70 | server // with the client's version
+reply[1] = stratum
+reply[2] = request[2] // the poll interval
+reply[3] = precision
 	copy(reply[24:32], request[40:])
 	for _, at := range []int{16, 32, 40} { // reference, receive, transmit
 		binary.BigEndian.PutUint64(reply[at:], stamp)

@@ -14,7 +14,7 @@ import (
 const (
 	headerSize = 14
 	maxFrame   = 65535
-	// queueLength is how many frames wait for a slow card before more are dropped.
+	// queueLength is how many frames wait for a slow NIC before more are dropped.
 	queueLength = 1024
 )
 
@@ -27,34 +27,24 @@ type ports struct {
 	mu      sync.Mutex
 	all     []port
 	learned map[mac]port
-	// apart holds the cards on one side of a partition.
+	// apart holds the NICs on one side of a partition.
 	apart map[mac]bool
 	taps  []port
 }
 
-// Plug connects a card until ctx ends or the card fails, and then closes it.
+// Plug connects a NIC until ctx ends or the NIC fails, and then closes it.
 // Each of its reads and writes must be one frame, as on a tap device.
-func (l *LAN) Plug(ctx context.Context, card io.ReadWriteCloser) error {
+func (l *LAN) Plug(ctx context.Context, device io.ReadWriteCloser) error {
 	ctx, unplug := context.WithCancel(ctx)
 	defer unplug()
 	p := l.ports.add()
 	defer l.ports.remove(p)
-	context.AfterFunc(ctx, func() { card.Close() })
+	context.AfterFunc(ctx, func() { device.Close() })
 	var own atomic.Pointer[mac]
-	go func() {
-		for {
-			select {
-			case frame := <-p:
-				if !l.ports.separated(mac(frame[6:]), own.Load()) {
-					_, _ = card.Write(frame) // a card that is down loses frames
-				}
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	for buf := make([]byte, maxFrame); ; {
-		n, err := card.Read(buf)
+	go l.transmit(ctx, p, device, &own)
+	buf := make([]byte, maxFrame)
+	for {
+		n, err := device.Read(buf)
 		if err != nil {
 			return err
 		}
@@ -66,7 +56,21 @@ func (l *LAN) Plug(ctx context.Context, card io.ReadWriteCloser) error {
 	}
 }
 
-// Partition cuts the links between the given hosts and all others, but for the gateway. With none it mends them.
+// transmit passes a port's frames to its NIC, whose address is known once it has sent a frame.
+func (l *LAN) transmit(ctx context.Context, p port, device io.Writer, own *atomic.Pointer[mac]) {
+for {
+select {
+case frame := <-p:
+if !l.ports.separated(mac(frame[6:]), own.Load()) {
+_, _ = device.Write(frame) // a NIC that is down loses frames
+}
+case <-ctx.Done():
+return
+}
+}
+}
+
+// Partition cuts the links between the given hosts and all others, but for the gateway. With none it restores them.
 func (l *LAN) Partition(side ...Host) {
 	l.ports.mu.Lock()
 	defer l.ports.mu.Unlock()
@@ -83,7 +87,7 @@ func (s *ports) separated(from mac, to *mac) bool {
 	return to != nil && from != gateway && *to != gateway && s.apart[from] != s.apart[*to]
 }
 
-// Send puts a frame on the network, as if from a card that is on no machine.
+// Send puts a frame on the network, as if from a NIC that is on no machine.
 func (l *LAN) Send(frame []byte) {
 	if len(frame) >= headerSize {
 		l.ports.deliver(nil, frame)
@@ -148,7 +152,7 @@ func (s *ports) deliver(from port, frame []byte) {
 	}
 }
 
-// Stream makes a card of QEMU's stream backend, which puts a length before each frame.
+// Stream makes a NIC of QEMU's stream backend, which puts a length before each frame.
 func Stream(conn io.ReadWriteCloser) io.ReadWriteCloser {
 	return stream{conn, bufio.NewReaderSize(conn, maxFrame)}
 }

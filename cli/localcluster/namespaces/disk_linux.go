@@ -15,19 +15,18 @@ import (
 	"github.com/keelson-os/keelson/image/installerimage"
 )
 
-// partitions are the node's mount points, and the names of the folders in its disk.
+// partitions are the node's mount points, and the names of the directories in its disk.
 func partitions() []string { return []string{layout.State, layout.Data} }
 
-// create fills the current folder, which is a new machine's.
+// create fills the current directory, which is a new machine's.
 func create(image string, all ids) error {
 	var here unix.Statfs_t
 	if err := unix.Statfs(".", &here); err != nil {
 		return err
 	}
 	if here.Flags&unix.ST_NOEXEC != 0 {
-		return errors.New(
-			"the machines would be kept on a filesystem that is mounted noexec; set KEELSON_HOME to another",
-		)
+		return errors.New("the machines would be kept on a filesystem that is mounted noexec; " +
+			"set KEELSON_HOME to another")
 	}
 	if err := makeOwned(diskDir, all); err != nil {
 		return err
@@ -69,12 +68,12 @@ func checkOverlay(dir string) error {
 	options := fmt.Sprintf("userxattr,lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", trial)
 	if err := unix.Mount("overlay", trial, "overlay", 0, options); err != nil {
 		return fmt.Errorf("overlayfs does not work where the machines are kept; "+
-			"set KEELSON_HOME to a folder on ext4, XFS or Btrfs: %w", err)
+			"set KEELSON_HOME to a directory on ext4, XFS or Btrfs: %w", err)
 	}
 	return unix.Unmount(trial, 0)
 }
 
-// unpackRoot returns the folder of the image's root. It has its name only once it is whole.
+// unpackRoot returns the directory of the image's root. It has its name only once it is whole.
 func unpackRoot(image string, all ids) (string, error) {
 	f, err := os.Open(image)
 	if err != nil {
@@ -112,8 +111,8 @@ func unpackRoot(image string, all ids) (string, error) {
 	return dir, atomicfile.SyncDir(filepath.Dir(dir))
 }
 
-// enterRoot puts the node's filesystems together, and makes their top the current folder. The node inherits that,
-// and so needs no right to any folder above it. The kernel keeps the node from making its root writable.
+// enterRoot puts the node's filesystems together, and makes their top the current directory. The node inherits that,
+// and so needs no right to any directory above it. The kernel keeps the node from making its root writable.
 func enterRoot(all ids) error {
 	var disk unix.Stat_t
 	if err := unix.Stat(diskDir, &disk); err != nil {

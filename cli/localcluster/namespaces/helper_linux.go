@@ -15,20 +15,20 @@ import (
 // A helper is the keelson command in the outer namespaces, where it has root's rights over the node's users.
 // Its first argument is one of these.
 const (
-	actionCreate  = "create"  // IMAGE, in the machine's folder
-	actionMonitor = "monitor" // NAME MAC, in the machine's folder
-	actionRemove  = "remove"  // FOLDER
+	actionCreate  = "create"  // IMAGE, in the machine's directory
+	actionMonitor = "monitor" // NAME MAC, in the machine's directory
+	actionRemove  = "remove"  // DIRECTORY
 )
 
 // idsFormat is the line on its standard input that lets a helper begin. It has the node's IDs as the helper sees them.
 const idsFormat = "users %d %d groups %d %d\n"
 
-// run runs a helper in a folder, to its end.
+// run runs a helper in a directory, to its end.
 func (d Driver) run(ctx context.Context, dir string, args ...string) error {
 	var helper *exec.Cmd
-	var said strings.Builder
+	var stderr strings.Builder
 	err := d.startHelper(func(cmd *exec.Cmd) error {
-		helper, cmd.Dir, cmd.Stderr = cmd, dir, &said
+		helper, cmd.Dir, cmd.Stderr = cmd, dir, &stderr
 		return cmd.Start()
 	}, args...)
 	if helper == nil || helper.Process == nil {
@@ -39,14 +39,15 @@ func (d Driver) run(ctx context.Context, dir string, args ...string) error {
 	switch {
 	case err != nil:
 		return err
-	case exit != nil && said.Len() > 0:
-		return errors.New(strings.TrimSpace(said.String()))
+	case exit != nil && stderr.Len() > 0:
+		return errors.New(strings.TrimSpace(stderr.String()))
 	default:
 		return exit
 	}
 }
 
-// startHelper has start start a helper, and then tells it to begin. One that is not told ends by itself.
+// startHelper passes a helper's command to start, maps its IDs, and then tells it to begin.
+// A helper that is not told ends by itself.
 func (d Driver) startHelper(start func(*exec.Cmd) error, args ...string) error {
 	all, err := hostIDs()
 	if err != nil {
@@ -92,15 +93,15 @@ func outerNamespaces() *syscall.SysProcAttr {
 	return attr
 }
 
-// Main is a helper.
+// Main is the entry point of a helper.
 func Main() {
-	if err := help(os.Args[1:]); err != nil {
+	if err := runHelper(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func help(args []string) error {
+func runHelper(args []string) error {
 	var all ids
 	_, err := fmt.Scanf(idsFormat, &all.users.first, &all.users.count, &all.groups.first, &all.groups.count)
 	if err != nil || os.Getpid() != 1 || len(args) < 2 {

@@ -15,11 +15,11 @@ const (
 	// minIDs is as many as images may use. The pause image alone runs as 65535.
 	minIDs = 1 << 16
 	maxIDs = 1 << 24
-	// unusedID begins a stretch that neither useradd nor systemd gives out.
+	// unusedID begins a range that neither useradd nor systemd gives out.
 	unusedID = 0x70000000
 )
 
-// A span is a stretch of user or group IDs. Its first is the node's root.
+// A span is a range of user or group IDs. Its first is the node's root.
 type span struct{ first, count int }
 
 // ids are those that a node gets.
@@ -31,14 +31,15 @@ func hostIDs() (all ids, err error) {
 	if os.Geteuid() == 0 {
 		find = spare
 	}
-	if all.users, err = find("uid"); err != nil {
+	all.users, err = find("uid")
+	if err != nil {
 		return ids{}, err
 	}
 	all.groups, err = find("gid")
 	return all, err
 }
 
-// subordinate returns the longest of a user's stretches of a kind, which is "uid" or "gid".
+// subordinate returns the longest of a user's ranges of a kind, which is "uid" or "gid".
 func subordinate(kind string) (span, error) {
 	// Both files go by the user, under a name or a number.
 	number := strconv.Itoa(os.Getuid())
@@ -47,10 +48,8 @@ func subordinate(kind string) (span, error) {
 		name = self.Username
 	}
 	file := "/etc/sub" + kind
-	granted, err := user.ParseSubIDFileFilter(
-		file,
-		func(s user.SubID) bool { return s.Name == name || s.Name == number },
-	)
+	isOurs := func(s user.SubID) bool { return s.Name == name || s.Name == number }
+	granted, err := user.ParseSubIDFileFilter(file, isOurs)
 	if err != nil && !os.IsNotExist(err) {
 		return span{}, err
 	}
@@ -61,14 +60,8 @@ func subordinate(kind string) (span, error) {
 		}
 	}
 	if longest.count < minIDs {
-		return span{}, fmt.Errorf(
-			`%s gives %s %d subordinate IDs, and nodes need %d in a row; add them with "usermod --add-sub%ss"`,
-			file,
-			name,
-			longest.count,
-			minIDs,
-			kind,
-		)
+		return span{}, fmt.Errorf(`%s gives %s %d subordinate IDs, and nodes need %d in a row; `+
+			`add them with "usermod --add-sub%ss"`, file, name, longest.count, minIDs, kind)
 	}
 	return longest, nil
 }
@@ -87,7 +80,7 @@ func spare(kind string) (span, error) {
 	return found, nil
 }
 
-// spareIn takes the unused stretch where there is one. In a container it takes the end of the longest.
+// spareIn takes the unused range where there is one. In a container it takes the end of the longest.
 func spareIn(mapped []user.IDMap) (longest span) {
 	for _, m := range mapped {
 		first, end := max(int(m.ID), 1), int(m.ID+m.Count)

@@ -29,7 +29,7 @@ type monitor struct {
 	button  chan os.Signal
 }
 
-// runMonitor returns when the machine in the current folder has turned itself off.
+// runMonitor returns when the machine in the current directory has turned itself off.
 func runMonitor(address string, all ids) (err error) {
 	// The node gets neither our lock, nor anything that the user's shell had open.
 	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
@@ -51,11 +51,7 @@ func runMonitor(address string, all ids) (err error) {
 	if err != nil {
 		return err
 	}
-	go func() {
-		for conn, err := listener.AcceptUnix(); err == nil; conn, err = listener.AcceptUnix() {
-			m.network <- conn
-		}
-	}()
+	go m.acceptNetwork(listener)
 	// The node's ID maps are written through /proc, which must know it by the ID that it has here.
 	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
 		return fmt.Errorf("this host hides parts of /proc, as a container that is not privileged does: %w", err)
@@ -68,13 +64,23 @@ func runMonitor(address string, all ids) (err error) {
 		go func() { ended <- m.boot() }()
 		// The kernel reports how the first process of a PID namespace has called reboot(2) as a signal.
 		switch err := <-ended; endingSignal(err) {
-		case unix.SIGHUP:
-		case unix.SIGINT:
+		case unix.SIGHUP: // reboot
+		case unix.SIGINT: // power off
 			return nil
 		default:
 			return fmt.Errorf("the node has ended: %w", err)
 		}
 	}
+}
+
+func (m monitor) acceptNetwork(listener *net.UnixListener) {
+for {
+conn, err := listener.AcceptUnix()
+if err != nil {
+return
+}
+m.network <- conn
+}
 }
 
 func endingSignal(err error) syscall.Signal {
@@ -88,20 +94,14 @@ func endingSignal(err error) syscall.Signal {
 func (m monitor) boot() error {
 	runtime.LockOSThread()
 	// The user's keys would otherwise be every pod's. A kernel without keyrings has none to give away.
-	if _, err := unix.KeyctlInt(
-		unix.KEYCTL_JOIN_SESSION_KEYRING,
-		0,
-		0,
-		0,
-		0,
-	); err != nil &&
-		!errors.Is(err, unix.ENOSYS) {
+	_, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0)
+	if err != nil && !errors.Is(err, unix.ENOSYS) {
 		return fmt.Errorf("leave the user's keyring: %w", err)
 	}
 	if err := restartUptime(); err != nil {
 		return err
 	}
-	node := m.init()
+	node := m.initCommand()
 	seed, err := node.StdinPipe()
 	if err != nil {
 		return err
@@ -109,12 +109,12 @@ func (m monitor) boot() error {
 	if err := node.Start(); err != nil {
 		return fmt.Errorf("run %s in new namespaces: %w", layout.Init, err)
 	}
-	tap, err := newCard(node.Process.Pid, m.mac)
+	tap, err := newNIC(node.Process.Pid, m.mac)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(tap)
-	// Init waits for the end of its seed, so it finds its card ready.
+	// Init waits for the end of its seed, so it finds its NIC ready.
 	_, _ = seed.Write(m.seed) // if init has ended, Wait says how
 	seed.Close()
 	fmt.Println(isOn)
@@ -123,8 +123,8 @@ func (m monitor) boot() error {
 	for {
 		select {
 		case conn := <-m.network:
-			defer conn.Close()      // which unplugs the card
-			_ = sendCard(conn, tap) // a network that has ended needs none
+			defer conn.Close()      // which unplugs the NIC
+			_ = sendNIC(conn, tap) // a network that has ended needs none
 		case <-m.button:
 			_ = node.Process.Signal(unix.SIGPWR) // it may just have ended
 		case err := <-ended:
@@ -133,7 +133,7 @@ func (m monitor) boot() error {
 	}
 }
 
-func (m monitor) init() *exec.Cmd {
+func (m monitor) initCommand() *exec.Cmd {
 	return &exec.Cmd{
 		Path:   "." + layout.Init,
 		Args:   []string{layout.Init},

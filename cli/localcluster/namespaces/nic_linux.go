@@ -16,9 +16,9 @@ import (
 
 const tunDevice = "/dev/net/tun"
 
-// newCard makes a tap device in a process's network namespace, and returns its far end.
+// newNIC makes a tap device in a process's network namespace, and returns its far end.
 // The node could not, since its root may not open the host's devices. The calling thread stays in that namespace.
-func newCard(pid int, mac net.HardwareAddr) (int, error) {
+func newNIC(pid int, mac net.HardwareAddr) (int, error) {
 	theirs, err := netns.GetFromPid(pid)
 	if err != nil {
 		return 0, err
@@ -42,7 +42,7 @@ func newCard(pid int, mac net.HardwareAddr) (int, error) {
 	return tap, netlink.LinkSetHardwareAddr(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: request.Name()}}, mac)
 }
 
-func sendCard(conn *net.UnixConn, tap int) error {
+func sendNIC(conn *net.UnixConn, tap int) error {
 	_, _, err := conn.WriteMsgUnix([]byte{0}, unix.UnixRights(tap), nil)
 	return err
 }
@@ -53,7 +53,7 @@ func (Driver) NIC(m driver.Machine) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	tap, err := receiveCard(conn)
+	tap, err := receiveNIC(conn)
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -67,7 +67,7 @@ func (Driver) NIC(m driver.Machine) (io.ReadWriteCloser, error) {
 	return tap, nil
 }
 
-func receiveCard(conn *net.UnixConn) (*os.File, error) {
+func receiveNIC(conn *net.UnixConn) (*os.File, error) {
 	control := make([]byte, unix.CmsgSpace(4))
 	_, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
@@ -78,7 +78,7 @@ func receiveCard(conn *net.UnixConn) (*os.File, error) {
 		return nil, err
 	}
 	if len(messages) != 1 {
-		return nil, errors.New("the machine sent no network card")
+		return nil, errors.New("the machine sent no NIC")
 	}
 	fds, err := unix.ParseUnixRights(&messages[0])
 	if err != nil {

@@ -32,7 +32,7 @@ var acceleratorFormat = atomicfile.Format[Accelerator]{Name: "keelson-accelerato
 // operations, which programs prefer and which are slow to emulate.
 const emulatedCPU = "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+rdtscp"
 
-// Arguments returns QEMU's.
+// Arguments returns the arguments that make QEMU use the accelerator.
 func (a Accelerator) Arguments() []string {
 	if a.KVM {
 		return []string{"-accel", "kvm", "-cpu", "host", "-smp", strconv.Itoa(min(runtime.NumCPU(), 2))}
@@ -44,8 +44,8 @@ func (a Accelerator) Arguments() []string {
 
 // FindAccelerator finds out whether KVM works. /dev/kvm can open and still fail
 // every guest, so the test is a real boot of image, which is left unchanged.
-// The answer is kept in the file memory until the kernel or QEMU changes.
-func FindAccelerator(ctx context.Context, memory, image string) (Accelerator, error) {
+// The answer is kept in cacheFile until the kernel or QEMU changes.
+func FindAccelerator(ctx context.Context, cacheFile, image string) (Accelerator, error) {
 	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
 	if err != nil {
 		return Accelerator{Reason: err.Error()}, nil //nolint:nilerr // that is the answer
@@ -60,7 +60,7 @@ func FindAccelerator(ctx context.Context, memory, image string) (Accelerator, er
 		return Accelerator{}, err
 	}
 	a := Accelerator{KVM: true, Host: string(kernel) + string(version)}
-	if known, err := acceleratorFormat.Load(memory); err == nil && known.Host == a.Host {
+	if known, err := acceleratorFormat.Load(cacheFile); err == nil && known.Host == a.Host {
 		return known, nil
 	}
 	if err := tryKVM(ctx, image); err != nil {
@@ -69,10 +69,10 @@ func FindAccelerator(ctx context.Context, memory, image string) (Accelerator, er
 	if ctx.Err() != nil {
 		return Accelerator{}, ctx.Err()
 	}
-	return a, acceleratorFormat.Save(memory, a)
+	return a, acceleratorFormat.Save(cacheFile, a)
 }
 
-// tryKVM boots until Keelson's first program speaks.
+// tryKVM boots until Keelson's first program prints a line.
 func tryKVM(ctx context.Context, image string) error {
 	const patience = 30 * time.Second
 	args, err := hardware(Accelerator{KVM: true}, 1024)
@@ -86,17 +86,21 @@ func tryKVM(ctx context.Context, image string) error {
 	ctx, stop := context.WithTimeout(ctx, patience)
 	defer stop()
 	cmd := exec.CommandContext(ctx, program, append(args, "-no-reboot", "-serial", "file:/dev/stdout",
-		"-drive", "if=pflash,format=raw,snapshot=on,file="+strings.ReplaceAll(f.variables, ",", ",,"),
-		"-drive", "if=none,id=disk,format=raw,snapshot=on,file="+strings.ReplaceAll(image, ",", ",,"))...)
+		"-drive", "if=pflash,format=raw,snapshot=on,file="+escape(f.variables),
+		"-drive", "if=none,id=disk,format=raw,snapshot=on,file="+escape(image))...)
 	cmd.SysProcAttr = endsWithUs()
 	output, err := cmd.StdoutPipe()
-	if cmd.Stderr = cmd.Stdout; err == nil {
-		err = cmd.Start()
-	}
 	if err != nil {
+return err
+}
+cmd.Stderr = cmd.Stdout
+if err := cmd.Start(); err != nil {
 		return err
 	}
-	defer func() { stop(); _ = cmd.Wait() }() // we end it ourselves
+	defer func() {
+stop()
+_ = cmd.Wait() // it has just been killed
+}()
 	var complaint string
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		switch line := lines.Text(); {

@@ -27,7 +27,8 @@ func copyDisk(path, image string) error {
 		n, err := from.ReadAt(buf, offset)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
-		} else if n == 0 {
+		}
+		if n == 0 {
 			if err := to.Truncate(max(offset, diskSize)); err != nil {
 				return err
 			}

@@ -1,9 +1,9 @@
-// Package qemu is the driver that runs a local cluster's machines under QEMU. It keeps these in a machine's folder:
+// Package qemu is the driver that runs a local cluster's machines under QEMU. It keeps these in a machine's directory:
 //
 //	disk.raw             its disk, sparse
 //	firmware.fd          its UEFI variables
 //	qemu.lock, qemu.log  its process
-//	qmp.sock             where that process takes orders
+//	qmp.sock             where that process takes commands
 package qemu
 
 import (
@@ -22,14 +22,14 @@ import (
 	"github.com/keelson-os/keelson/cli/localcluster/lan"
 )
 
-// QEMU runs in the machine's folder, so that no path needs quoting.
+// QEMU runs in the machine's directory, so that no path needs quoting.
 const (
 	diskFile      = "disk.raw"
 	variablesFile = "firmware.fd"
 	monitorSocket = "qmp.sock"
 )
 
-// DiskServers is the environment variable that names a folder of NBD sockets.
+// DiskServers is the environment variable that names a directory of NBD sockets.
 // With it, the disk of a machine that is started is what NAME.sock serves.
 const DiskServers = "KEELSON_DISK_SERVERS"
 
@@ -39,10 +39,14 @@ type Driver struct {
 	AcceleratorFile string
 }
 
-// Emulated boots the image to find out, unless the answer is remembered.
-func (d Driver) Emulated(ctx context.Context, image string) (bool, error) {
+// CheckOptions accepts every option.
+func (Driver) CheckOptions(driver.Options) error { return nil }
+
+// Probe boots the image to find out whether KVM works, unless the answer is remembered.
+func (d Driver) Probe(ctx context.Context, image string, say func(string)) (driver.Limits, error) {
+	say("Finding out whether KVM works")
 	accelerator, err := FindAccelerator(ctx, d.AcceleratorFile, image)
-	return !accelerator.KVM, err
+	return driver.Limits{Emulated: !accelerator.KVM}, err
 }
 
 // Create copies the firmware's variables and the image.
@@ -55,9 +59,12 @@ func (Driver) Create(_ context.Context, m driver.Machine, image string) error {
 	if err != nil {
 		return err
 	}
-	if err := atomicfile.WriteFile(m.File(variablesFile), variables, 0o600); err != nil || image == "" {
+	if err := atomicfile.WriteFile(m.File(variablesFile), variables, 0o600); err != nil {
 		return err
 	}
+if image == "" {
+return nil
+}
 	return copyDisk(m.File(diskFile), image)
 }
 
@@ -69,7 +76,7 @@ func (Driver) Process(m driver.Machine) driver.Daemon { return process(m) }
 
 func process(m driver.Machine) driver.Daemon { return driver.Daemon(m.File("qemu")) }
 
-// Start gives the machine one virtio disk, one virtio card and a watchdog.
+// Start gives the machine one virtio disk, one virtio NIC and a watchdog.
 func (d Driver) Start(ctx context.Context, m driver.Machine, o driver.Options) error {
 	accelerator, err := FindAccelerator(ctx, d.AcceleratorFile, d.Disk(m))
 	if err != nil {
@@ -86,7 +93,7 @@ func (d Driver) Start(ctx context.Context, m driver.Machine, o driver.Options) e
 	}
 	disk := "discard=unmap,file=" + diskFile
 	if dir := os.Getenv(DiskServers); dir != "" {
-		socket := strings.ReplaceAll(filepath.Join(dir, m.Name+".sock"), ",", ",,")
+		socket := escape(filepath.Join(dir, m.Name+".sock"))
 		disk = "file.driver=nbd,file.server.type=unix,file.server.path=" + socket
 	}
 	args = append(args, "-drive", "if=pflash,format=raw,file="+variablesFile,
@@ -109,29 +116,43 @@ func StartAs(ctx context.Context, m driver.Machine, args ...string) error {
 		"-netdev", "stream,id=lan,server=on,addr.type=unix,addr.path="+driver.NetSocket,
 		"-serial", "file:"+driver.ConsoleFile,
 		"-qmp", "unix:"+monitorSocket+",server=on,wait=off")
-	err := m.ClearLastRun()
-	if err == nil {
-		err = process(m).Start(exec.Command(program, args...)) //nolint:noctx // it outlives every context
-	}
-	if err == nil {
-		err = process(m).Await(func() bool { return Monitor(ctx, m, "query-status", nil) == nil })
-	}
-	if err != nil {
+	if err := launch(ctx, m, args); err != nil {
 		return fmt.Errorf("start QEMU for %s: %w", m.Name, err)
 	}
 	return nil
 }
 
+func launch(ctx context.Context, m driver.Machine, args []string) error {
+	if err := m.ClearLastRun(); err != nil {
+		return err
+	}
+	if err := process(m).Start(exec.Command(program, args...)); err != nil { //nolint:noctx // it outlives every context
+		return err
+	}
+	return process(m).Await(func() bool { return Monitor(ctx, m, "query-status", nil) == nil })
+}
+
 // hardware returns the arguments that a machine and the probe for KVM share.
 func hardware(accelerator Accelerator, memoryMiB int) ([]string, error) {
 	f, err := findFirmware()
-	return append(accelerator.Arguments(), "-machine", "q35,smm=off,sata=off,smbus=off", "-m", strconv.Itoa(memoryMiB),
-		"-nodefaults", "-no-user-config", "-display", "none",
-		"-drive", "if=pflash,format=raw,readonly=on,file="+strings.ReplaceAll(f.code, ",", ",,"),
-		"-device", "virtio-blk-pci,drive=disk,bootindex=0", "-device", "virtio-rng-pci"), err
+	if err != nil {
+		return nil, err
+	}
+	return append(accelerator.Arguments(),
+		"-machine", "q35,smm=off,sata=off,smbus=off",
+		"-m", strconv.Itoa(memoryMiB),
+		"-nodefaults", "-no-user-config",
+		"-display", "none",
+		"-drive", "if=pflash,format=raw,readonly=on,file="+escape(f.code),
+		"-device", "virtio-blk-pci,drive=disk,bootindex=0",
+		"-device", "virtio-rng-pci",
+	), nil
 }
 
-// PressPowerButton presses ACPI's.
+// escape makes a path fit for QEMU's lists of options, in which a comma is written twice.
+func escape(path string) string { return strings.ReplaceAll(path, ",", ",,") }
+
+// PressPowerButton presses the ACPI power button.
 func (Driver) PressPowerButton(ctx context.Context, m driver.Machine) error {
 	return Monitor(ctx, m, "system_powerdown", nil)
 }

@@ -20,20 +20,9 @@ func Monitor(ctx context.Context, m driver.Machine, command string, arguments ma
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	type request struct {
-		Execute   string            `json:"execute"`
-		Arguments map[string]string `json:"arguments,omitempty"`
-	}
-	replies := json.NewDecoder(conn)
-	for _, r := range []request{{Execute: "qmp_capabilities"}, {command, arguments}} {
-		err := json.NewEncoder(conn).Encode(r)
-		var reply struct {
-			Return json.RawMessage
-			Error  *struct{ Desc string }
-		}
-		for err == nil && reply.Return == nil && reply.Error == nil { // the greeting and events are neither
-			err = replies.Decode(&reply)
-		}
+	requests, replies := json.NewEncoder(conn), json.NewDecoder(conn)
+	for _, r := range []qmpRequest{{Execute: "qmp_capabilities"}, {Execute: command, Arguments: arguments}} {
+		reply, err := call(requests, replies, r)
 		if err != nil {
 			return fmt.Errorf("ask QEMU for %s: %w", command, err)
 		}
@@ -42,4 +31,28 @@ func Monitor(ctx context.Context, m driver.Machine, command string, arguments ma
 		}
 	}
 	return nil
+}
+
+type qmpRequest struct {
+	Execute   string            `json:"execute"`
+	Arguments map[string]string `json:"arguments,omitempty"`
+}
+
+type qmpReply struct {
+	Return json.RawMessage
+	Error  *struct{ Desc string }
+}
+
+// call skips QEMU's greeting and its events, which have neither a result nor an error.
+func call(requests *json.Encoder, replies *json.Decoder, r qmpRequest) (qmpReply, error) {
+	var reply qmpReply
+	if err := requests.Encode(r); err != nil {
+		return reply, err
+	}
+	for reply.Return == nil && reply.Error == nil {
+		if err := replies.Decode(&reply); err != nil {
+			return reply, err
+		}
+	}
+	return reply, nil
 }

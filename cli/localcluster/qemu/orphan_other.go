@@ -4,5 +4,5 @@ package qemu
 
 import "syscall"
 
-// Only Linux can do this, and [CheckHost] refuses every other system.
+// endsWithUs is never reached here, since local clusters need Linux.
 func endsWithUs() *syscall.SysProcAttr { return nil }
