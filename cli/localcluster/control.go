@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,7 +33,8 @@ type request struct {
 	Capture   bool
 }
 
-// Partition cuts the links between the given machines and all others. With none it restores them. The host reaches both sides.
+// Partition cuts the links between the given machines and all others. With none it restores them.
+// The host reaches both sides.
 func (c *Cluster) Partition(side ...*Machine) error {
 	hosts := []int{}
 	for _, m := range side {

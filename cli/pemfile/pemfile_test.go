@@ -16,7 +16,7 @@ import (
 )
 
 type sample struct {
-	issued                         pki.Certificate
+	issued                       pki.Certificate
 	key, certificate, root, sec1 string
 }
 
@@ -43,7 +43,7 @@ func newSample(t testing.TB) sample {
 	sec1, err := x509.MarshalECPrivateKey(issued.Key)
 	imagetest.Must(t, err)
 	return sample{
-		issued:        issued,
+		issued:      issued,
 		key:         string(key),
 		certificate: block("CERTIFICATE", issued.Certificate.Raw),
 		root:        string(root.Bundle()),
@@ -71,12 +71,12 @@ func TestAKeyAndItsChainAreFoundHoweverTheyWerePutTogether(t *testing.T) {
 		"the key last":           whole,
 		"backwards":              s.key + s.root + s.certificate,
 		"from openssl ecparam":   s.sec1 + s.certificate + s.root,
-		"with text around":       "subject=CN=issued\n" + s.certificate + "Bag Attributes\n" + s.root + s.key + "Regards",
+		"with text around":       "subject=CN=a\n" + s.certificate + "Bag Attributes\n" + s.root + s.key + "Regards",
 		"with CRLF":              strings.ReplaceAll(whole, "\n", "\r\n"),
 		"with CR":                strings.ReplaceAll(whole, "\n", "\r"),
 		"indented":               "  " + strings.ReplaceAll(whole, "\n", "\n  "),
 		"with no last line ends": strings.TrimSpace(s.certificate) + strings.TrimSpace(s.root) + s.key,
-		"each with a BOM":       s.certificate + "\ufeff" + s.root + "\ufeff" + s.key,
+		"each with a BOM":        s.certificate + "\ufeff" + s.root + "\ufeff" + s.key,
 		"twice":                  whole + whole,
 		"beside the request":     block("CERTIFICATE REQUEST", []byte("request")) + whole,
 	} {

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -35,8 +34,6 @@ type Node struct {
 	// Secret is the secret in the node's seed, if that differs from the cluster's.
 	Secret string `json:"secret,omitempty"`
 }
-
-
 
 // At returns the node with the usual ports of a host.
 func (n Node) At(host string) Node {

@@ -31,5 +31,3 @@ func TestAHomeLearnsWhereControllersAre(t *testing.T) {
 		t.Error(got)
 	}
 }
-
-

@@ -126,7 +126,7 @@ func (h Home) Inviter() (seed.Owner, error) {
 	}
 	return seed.Owner{
 		Admin:              admin.Leaf.RawSubjectPublicKeyInfo,
-		Image: PublicImageKey(image),
+		Image:              PublicImageKey(image),
 		RecoverySigning:    recovery.Signing,
 		RecoveryEncryption: recovery.Encryption,
 	}, nil

@@ -36,8 +36,8 @@ type recoveryPublicKeys struct {
 }
 
 var (
-	recoveryFormat = atomicfile.Format[recoverySecret]{Name: "keelson-recovery-key", Version: 1}
-	recoveryPublicFormat   = atomicfile.Format[recoveryPublicKeys]{Name: "keelson-recovery-public", Version: 1}
+	recoveryFormat       = atomicfile.Format[recoverySecret]{Name: "keelson-recovery-key", Version: 1}
+	recoveryPublicFormat = atomicfile.Format[recoveryPublicKeys]{Name: "keelson-recovery-public", Version: 1}
 )
 
 // RecoveryFile is where the recovery key is made.

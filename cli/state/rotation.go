@@ -20,8 +20,8 @@ import (
 
 // Each new key is saved before any cluster hears of it, and the old one is kept as a copy.
 const (
-	nextImageFile    = "keys/image-next.json"
-	nextRecoveryFile = "keys/recovery-next.json"
+	nextImageFile        = "keys/image-next.json"
+	nextRecoveryFile     = "keys/recovery-next.json"
 	recoveryRotationFile = "keys/recovery-rotation.json"
 )
 
@@ -33,12 +33,12 @@ type nextImage struct {
 }
 
 func (n nextImage) parse() (signing.Key, error) {
-private, err := x509.ParsePKCS1PrivateKey(n.Key)
-if err != nil {
-return signing.Key{}, err
-}
-certificate, err := x509.ParseCertificate(n.Certificate)
-return signing.Key{PrivateKey: private, Certificate: certificate}, err
+	private, err := x509.ParsePKCS1PrivateKey(n.Key)
+	if err != nil {
+		return signing.Key{}, err
+	}
+	certificate, err := x509.ParseCertificate(n.Certificate)
+	return signing.Key{PrivateKey: private, Certificate: certificate}, err
 }
 
 var nextImageFormat = atomicfile.Format[nextImage]{Name: "keelson-next-image-key", Version: 1}
@@ -65,10 +65,10 @@ func NewImageKey(keyFile, certificate string) (signing.Key, error) {
 // BeginImageRotation saves the key that is to be the image key.
 func (h Home) BeginImageRotation(next signing.Key) error {
 	saved := nextImage{
-Key: x509.MarshalPKCS1PrivateKey(next.PrivateKey),
-Certificate: next.Certificate.Raw,
-Began: time.Now(),
-}
+		Key:         x509.MarshalPKCS1PrivateKey(next.PrivateKey),
+		Certificate: next.Certificate.Raw,
+		Began:       time.Now(),
+	}
 	return nextImageFormat.Save(h.Path(nextImageFile), saved)
 }
 
@@ -164,10 +164,7 @@ func (h Home) AdoptNextRecoveryKey() (kept string, err error) {
 	if err := recoveryPublicFormat.Save(h.RecoveryPublicFile(), public); err != nil {
 		return "", err
 	}
-	if err := os.Rename(h.Path(nextRecoveryFile), h.RecoveryFile()); err != nil {
-		return "", err
-	}
-	return kept, atomicfile.SyncDir(h.Path("keys"))
+	return kept, atomicfile.Rename(h.Path(nextRecoveryFile), h.RecoveryFile())
 }
 
 // RecoveryRotationBegan returns zero, unless this home has adopted a new key and has not seen the rotation's end.

@@ -1,7 +1,6 @@
 package lan
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -79,13 +78,13 @@ func withPrefix(host Host) tcpip.AddressWithPrefix {
 
 // stackNIC joins a stack to the switch.
 type stackNIC struct {
-	link  *channel.Endpoint
+	link    *channel.Endpoint
 	accepts func(header.Ethernet) bool
 }
 
 func (c stackNIC) Close() error {
-c.link.Close()
-return nil
+	c.link.Close()
+	return nil
 }
 
 func (c stackNIC) Read(frame []byte) (int, error) {
@@ -133,10 +132,10 @@ func forGateway(frame header.Ethernet) bool {
 	case ipv4.ProtocolNumber:
 		ip := header.IPv4(payload)
 		if !ip.IsValid(len(payload)) {
-return false
-}
-isICMP := ip.TransportProtocol() == header.ICMPv4ProtocolNumber
-return !isICMP || ip.DestinationAddress() == tcpip.AddrFromSlice(own)
+			return false
+		}
+		isICMP := ip.TransportProtocol() == header.ICMPv4ProtocolNumber
+		return !isICMP || ip.DestinationAddress() == tcpip.AddrFromSlice(own)
 	default:
 		return false
 	}

@@ -16,7 +16,6 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
-	"gvisor.dev/gvisor/pkg/tcpip/link/ethernet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/arp"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -108,10 +107,10 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 		}
 	}()
 	for address, want := range map[string]string{
-"192.0.2.11:80": "neighbour",
-"192.0.2.1:5000": "service 5000",
-"203.0.113.5:80": "",
-} {
+		"192.0.2.11:80":  "neighbour",
+		"192.0.2.1:5000": "service 5000",
+		"203.0.113.5:80": "",
+	} {
 		if got, err := a.read(address); got != want || (err != nil) != (want == "") {
 			t.Errorf("%s said %q: %v", address, got, err)
 		}
@@ -128,24 +127,24 @@ func TestAnOpenNetworkReachesTheOutsideButNotLinkLocalAddresses(t *testing.T) {
 	var mu sync.Mutex
 	var dialled []string
 	l := start(t, Config{
-			Nameservers: func() []string { return []string{"203.0.113.53:53"} },
-			Outside: func(_ context.Context, network, address string) (net.Conn, error) {
-				mu.Lock()
-				defer mu.Unlock()
-				dialled = append(dialled, network+" "+address)
-if network == "tcp" {
-					return saying("outside"), nil
+		Nameservers: func() []string { return []string{"203.0.113.53:53"} },
+		Outside: func(_ context.Context, network, address string) (net.Conn, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			dialled = append(dialled, network+" "+address)
+			if network == "tcp" {
+				return saying("outside"), nil
+			}
+			near, far := net.Pipe()
+			go func() {
+				server := &dns.Conn{Conn: far}
+				if query, err := server.ReadMsg(); err == nil {
+					_ = server.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeNotZone))
 				}
-				near, far := net.Pipe()
-				go func() {
-					server := &dns.Conn{Conn: far}
-					if query, err := server.ReadMsg(); err == nil {
-						_ = server.WriteMsg(new(dns.Msg).SetRcode(query, dns.RcodeNotZone))
-					}
-				}()
-				return near, nil
-			},
-		})
+			}()
+			return near, nil
+		},
+	})
 	g := plugGuest(t, l, 10)
 	if got, err := g.read("203.0.113.5:443"); got != "outside" {
 		t.Errorf("got %q: %v", got, err)

@@ -71,9 +71,9 @@ func (l *LAN) relayUDP(ctx context.Context, request *udp.ForwarderRequest) {
 	}
 	near := gonet.NewUDPConn(&queue, endpoint)
 	idle := time.AfterFunc(udpIdle, func() {
-near.Close()
-far.Close()
-})
+		near.Close()
+		far.Close()
+	})
 	oneWay := func(to, from net.Conn) {
 		defer idle.Reset(0)
 		buf := make([]byte, maxFrame)
@@ -83,7 +83,7 @@ far.Close()
 				return
 			}
 			_, _ = to.Write(buf[:n]) // datagrams may be lost
-idle.Reset(udpIdle)
+			idle.Reset(udpIdle)
 		}
 	}
 	go oneWay(near, far)

@@ -92,21 +92,21 @@ func (l *LAN) serveNTP(ctx context.Context) error {
 // AnswerNTP returns a server's reply (RFC 5905, section 7.3), or nil for what is no client's request.
 func AnswerNTP(request []byte, now time.Time) []byte {
 	const (
-size = 48
-client, server = 3, 4 // modes
-stratum = 2
-precision = 256 - 20 // 2^-20 seconds, as a signed byte
-from1900To1970 = 2208988800
-)
+		size           = 48
+		client, server = 3, 4 // modes
+		stratum        = 2
+		precision      = 256 - 20 // 2^-20 seconds, as a signed byte
+		from1900To1970 = 2208988800
+	)
 	if len(request) < size || request[0]&7 != client {
 		return nil
 	}
 	stamp := uint64(now.Unix()+from1900To1970)<<32 | uint64(now.Nanosecond())<<32/uint64(time.Second)
 	reply := make([]byte, size)
 	reply[0] = request[0]&0o70 | server // with the client's version
-reply[1] = stratum
-reply[2] = request[2] // the poll interval
-reply[3] = precision
+	reply[1] = stratum
+	reply[2] = request[2] // the poll interval
+	reply[3] = precision
 	copy(reply[24:32], request[40:])
 	for _, at := range []int{16, 32, 40} { // reference, receive, transmit
 		binary.BigEndian.PutUint64(reply[at:], stamp)

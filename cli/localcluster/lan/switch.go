@@ -58,16 +58,16 @@ func (l *LAN) Plug(ctx context.Context, device io.ReadWriteCloser) error {
 
 // transmit passes a port's frames to its NIC, whose address is known once it has sent a frame.
 func (l *LAN) transmit(ctx context.Context, p port, device io.Writer, own *atomic.Pointer[mac]) {
-for {
-select {
-case frame := <-p:
-if !l.ports.separated(mac(frame[6:]), own.Load()) {
-_, _ = device.Write(frame) // a NIC that is down loses frames
-}
-case <-ctx.Done():
-return
-}
-}
+	for {
+		select {
+		case frame := <-p:
+			if !l.ports.separated(mac(frame[6:]), own.Load()) {
+				_, _ = device.Write(frame) // a NIC that is down loses frames
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // Partition cuts the links between the given hosts and all others, but for the gateway. With none it restores them.
