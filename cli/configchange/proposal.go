@@ -1,23 +1,26 @@
-package main
+package configchange
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
 // A proposal is a change of the configuration.
 type proposal interface {
-	send(ctx context.Context, s *session, t terms) (*nodev1.ConfigChange, error)
-	// addons returns those that the change would leave.
-	addons(ctx context.Context, s *session, base int64) ([]config.Addon, error)
+	send(ctx context.Context, s *conn.Session, t terms) (*nodev1.ConfigChange, error)
+	// addons returns the add-ons that there would be after the change.
+	addons(ctx context.Context, s *conn.Session, base int64) ([]config.Addon, error)
 }
 
-// terms are those on which a controller takes a proposal.
+// terms are the conditions on which a controller is to take a proposal.
 type terms struct {
 	base       int64
 	dryRun     bool
@@ -30,7 +33,7 @@ type fileProposal struct {
 	file *config.File
 }
 
-func (p fileProposal) send(ctx context.Context, s *session, t terms) (*nodev1.ConfigChange, error) {
+func (p fileProposal) send(ctx context.Context, s *conn.Session, t terms) (*nodev1.ConfigChange, error) {
 	return s.Cluster().ApplyConfig(ctx, &nodev1.ApplyConfigRequest{
 		Name:         p.name,
 		Text:         p.text,
@@ -40,14 +43,14 @@ func (p fileProposal) send(ctx context.Context, s *session, t terms) (*nodev1.Co
 	})
 }
 
-func (p fileProposal) addons(context.Context, *session, int64) ([]config.Addon, error) {
+func (p fileProposal) addons(context.Context, *conn.Session, int64) ([]config.Addon, error) {
 	return p.file.Cluster.Addons, nil
 }
 
 // A rollbackProposal goes back to a revision, or with 0 to the one that was in force before.
 type rollbackProposal struct{ to int64 }
 
-func (p rollbackProposal) send(ctx context.Context, s *session, t terms) (*nodev1.ConfigChange, error) {
+func (p rollbackProposal) send(ctx context.Context, s *conn.Session, t terms) (*nodev1.ConfigChange, error) {
 	return s.Cluster().RollBackConfig(ctx, &nodev1.RollBackConfigRequest{
 		Revision:     p.to,
 		BaseRevision: t.base,
@@ -56,7 +59,7 @@ func (p rollbackProposal) send(ctx context.Context, s *session, t terms) (*nodev
 	})
 }
 
-func (p rollbackProposal) addons(ctx context.Context, s *session, base int64) ([]config.Addon, error) {
+func (p rollbackProposal) addons(ctx context.Context, s *conn.Session, base int64) ([]config.Addon, error) {
 	rows, err := revisions(ctx, s)
 	if err != nil {
 		return nil, err
@@ -69,12 +72,12 @@ func (p rollbackProposal) addons(ctx context.Context, s *session, base int64) ([
 	return storedAddons(ctx, s, p.to)
 }
 
-func storedAddons(ctx context.Context, s *session, revision int64) ([]config.Addon, error) {
+func storedAddons(ctx context.Context, s *conn.Session, revision int64) ([]config.Addon, error) {
 	reply, err := s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{Revision: revision})
 	if err != nil {
 		return nil, err
 	}
-	f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
+	f, err := Parse(reply)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +86,7 @@ func storedAddons(ctx context.Context, s *session, revision int64) ([]config.Add
 
 // refuseUnplannedDrops is for a controller that has not been upgraded. It makes no plan, and deletes all that is
 // dropped from an add-on, even a Namespace.
-func refuseUnplannedDrops(ctx context.Context, s *session, p proposal, base int64) error {
+func refuseUnplannedDrops(ctx context.Context, s *conn.Session, p proposal, base int64) error {
 	from, err := storedAddons(ctx, s, base)
 	if err != nil {
 		return err
@@ -99,45 +102,47 @@ func refuseUnplannedDrops(ctx context.Context, s *session, p proposal, base int6
 	return nil
 }
 
-// firstDropped returns "" if nothing is. A cluster hides the Secrets of add-ons, so those are only counted.
+// firstDropped names an object that is in the first add-ons and not in the second, or returns "".
+// A cluster hides the Secrets of add-ons, so those are only counted.
 func firstDropped(from, to []config.Addon) string {
 	if dropped := config.Dropped(from, to); len(dropped) > 0 {
 		return dropped[0].String()
 	}
-	secrets := func(addons []config.Addon) (count int) {
-		f := config.File{Cluster: config.Cluster{Addons: slices.Clone(addons)}}
-		f.MapSecrets(func(s config.Secret) config.Secret {
-			// A document that cannot be read is hidden too, but Dropped has seen to those.
-			if _, err := (config.Addon{Manifest: string(s)}).Objects(); err == nil {
-				count++
-			}
-			return s
-		})
-		return count
-	}
-	if secrets(to) < secrets(from) {
+	if countSecrets(to) < countSecrets(from) {
 		return "a Secret"
 	}
 	return ""
 }
 
-func printPlan(plan *nodev1.ConfigChange) {
-	printText(plan.GetDifference())
+func countSecrets(addons []config.Addon) (count int) {
+	f := config.File{Cluster: config.Cluster{Addons: slices.Clone(addons)}}
+	f.MapSecrets(func(s config.Secret) config.Secret {
+		// A document that cannot be read is hidden too, but config.Dropped reports those.
+		if _, err := (config.Addon{Manifest: string(s)}).Objects(); err == nil {
+			count++
+		}
+		return s
+	})
+	return count
+}
+
+func writePlan(out io.Writer, plan *nodev1.ConfigChange) {
+	ui.WriteText(out, plan.GetDifference())
 	for _, e := range plan.GetEffects() {
-		printText(fmt.Sprintf("%s will restart: %s\n", e.GetNode(), strings.Join(e.GetServices(), ", ")))
+		ui.WriteText(out, fmt.Sprintf("%s will restart: %s\n", e.GetNode(), strings.Join(e.GetServices(), ", ")))
 	}
 	if len(plan.GetEffects()) == 0 {
-		printText("Nothing will restart.\n")
+		ui.WriteText(out, "Nothing will restart.\n")
 	}
 	for _, r := range plan.GetRemovals() {
 		if r.GetStays() != "" {
-			printText(fmt.Sprintf("%s will be released, and stays: %s.\n  To delete it: %s\n",
+			ui.WriteText(out, fmt.Sprintf("%s will be released, and stays: %s.\n  To delete it: %s\n",
 				removed(r), r.GetStays(), r.GetDeleteWith()))
 		}
 	}
 	for _, r := range plan.GetRemovals() { // last, so that they are next to the question
 		if r.GetStays() == "" {
-			printText(fmt.Sprintf("%s will be deleted: it is dropped from %s.\n", removed(r), r.GetAddon()))
+			ui.WriteText(out, fmt.Sprintf("%s will be deleted: it is dropped from %s.\n", removed(r), r.GetAddon()))
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package main
+package configchange
 
 import (
 	"fmt"
@@ -11,15 +11,15 @@ func TestDropsAreFoundWithoutAPlan(t *testing.T) {
 	const (
 		claim  = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: shop}}\n---\n"
 		secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}}\n---\n"
-		mark   = "(hidden 1a2b3c4d5e6f)\n---\n"
+		hidden = "(hidden 1a2b3c4d5e6f)\n---\n"
 		// The first release took a bare yes for text.
 		labelled = "{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {watched: %s}}}"
 	)
 	for _, c := range []struct{ from, to, want string }{
 		{claim, claim + secret, ""},
-		{claim + mark, secret + claim, ""},
-		{claim + mark, mark, "PersistentVolumeClaim shop/data"},
-		{claim + mark, claim, "a Secret"},
+		{claim + hidden, secret + claim, ""},
+		{claim + hidden, hidden, "PersistentVolumeClaim shop/data"},
+		{claim + hidden, claim, "a Secret"},
 		{fmt.Sprintf(labelled, "yes"), fmt.Sprintf(labelled, `"yes"`), ""},
 		{fmt.Sprintf(labelled, "yes"), "", "Namespace default/shop"},
 	} {

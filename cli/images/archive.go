@@ -1,4 +1,4 @@
-package main
+package images
 
 import (
 	"bufio"
@@ -10,33 +10,32 @@ import (
 	"os"
 
 	"github.com/ulikunitz/xz"
+
+	"github.com/keelson-os/keelson/cli/infile"
+	"github.com/keelson-os/keelson/cli/outfile"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
-// An imageArchive is what "images import" sends to each node.
-type imageArchive struct {
+// An archive is a file of images, which may have to be read once for each node.
+type archive struct {
 	*os.File
 	name string
 	// start is where the archive begins in the file. It is negative in a pipe, which is read only once.
 	start int64
 }
 
-// openImageArchive opens a file, or standard input for "-", to be read so many times.
-func openImageArchive(path string, readings int) (imageArchive, error) {
-	a := imageArchive{File: os.Stdin, name: "standard input", start: -1}
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return a, err
-		}
-		a.File, a.name = file, path
-	} else if isTerminal(os.Stdin) {
-		return a, errors.New(`standard input is a terminal; pipe an archive in, as from "docker save"`)
+// openArchive opens a file, or standard input for "-", to be read so many times.
+func openArchive(path string, readings int) (archive, error) {
+	file, err := openInput(path)
+	if err != nil {
+		return archive{}, err
 	}
+	a := archive{File: file, name: infile.Name(path), start: -1}
 	info, err := a.Stat()
 	switch {
 	case err != nil:
 	case info.IsDir():
-		err = fmt.Errorf("%s is a directory; pack an OCI layout with \"tar -C %[1]s -cf FILE .\"", a.name)
+		err = fmt.Errorf(`%s is a directory; pack an OCI layout with "tar -C %[1]s -cf FILE ."`, a.name)
 	case info.Mode().IsRegular():
 		a.start, err = a.Seek(0, io.SeekCurrent)
 	case readings > 1:
@@ -49,24 +48,32 @@ func openImageArchive(path string, readings int) (imageArchive, error) {
 	return a, nil
 }
 
-// spool copies a pipe to a temporary file that has no name, and so cannot be left behind.
-func (a imageArchive) spool() (imageArchive, error) {
-	file, err := os.CreateTemp("", "keelson-image-")
+func openInput(path string) (*os.File, error) {
+	if path != "-" {
+		return os.Open(path)
+	}
+	if ui.IsTerminal(os.Stdin) {
+		return nil, errors.New(`standard input is a terminal; pipe an archive in, as from "docker save"`)
+	}
+	return os.Stdin, nil
+}
+
+// spool copies a pipe to a temporary file, which can be read again.
+func (a archive) spool() (archive, error) {
+	file, err := outfile.Nameless()
 	if err != nil {
 		return a, fmt.Errorf("keep %s for several nodes: %w", a.name, err)
 	}
-	if err = os.Remove(file.Name()); err == nil {
-		_, err = io.Copy(file, a.File)
+	if _, err := io.Copy(file, a.File); err != nil {
+		file.Close()
+		return a, fmt.Errorf("keep %s for several nodes: %w", a.name, err)
 	}
-	if err != nil {
-		return a, errors.Join(fmt.Errorf("keep %s for several nodes: %w", a.name, err), file.Close())
-	}
-	return imageArchive{File: file, name: a.name}, nil
+	return archive{File: file, name: a.name}, nil
 }
 
 // read returns the archive as a node takes it. xz and bzip2 are unpacked here, since an xz file says how
 // much memory that takes, and on a node the memory would be PID 1's.
-func (a imageArchive) read() (io.Reader, error) {
+func (a archive) read() (io.Reader, error) {
 	if a.start >= 0 {
 		if _, err := a.Seek(a.start, io.SeekStart); err != nil {
 			return nil, a.unreadable(err)
@@ -91,7 +98,7 @@ func (a imageArchive) read() (io.Reader, error) {
 	return buffered, nil
 }
 
-func (a imageArchive) unreadable(err error) error {
+func (a archive) unreadable(err error) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%s ends too soon; was it copied whole?", a.name)
 	}

@@ -1,7 +1,7 @@
-package main
+// Package infile reads the files that a user names on the command line. Everywhere, "-" is standard input.
+package infile
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -14,62 +14,64 @@ import (
 
 const maxSmallFile = 256 << 10
 
-// readUpTo takes "-" for standard input. It reads a byte past the limit, so that a longer file can be told.
-func readUpTo(path string, limit int64) ([]byte, error) {
-	f := os.Stdin
-	if path != "-" {
-		var err error
-		if f, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		defer f.Close()
+// Config reads a configuration. It returns an empty one if path is empty.
+func Config(path string) (*config.File, error) {
+	if path == "" {
+		return &config.File{}, nil
 	}
-	return io.ReadAll(io.LimitReader(f, limit+1))
+	text, err := ConfigText(path)
+	if err != nil {
+		return nil, err
+	}
+	return config.Parse(path, text)
 }
 
-// readFile leaves one that is larger than a configuration for its parser to refuse.
-func readFile(path string) ([]byte, error) { return readUpTo(path, config.MaxSize) }
+// ConfigText reads a configuration without parsing it. One that is too large is left for the parser to refuse.
+func ConfigText(path string) ([]byte, error) { return readUpTo(path, config.MaxSize) }
 
-// readSmall returns the text of a key or the like, in UTF-8.
-func readSmall(path string) ([]byte, error) {
+// Small returns the text of a key or a similar small file, in UTF-8.
+func Small(path string) ([]byte, error) {
 	data, err := readUpTo(path, maxSmallFile)
 	switch {
 	case err != nil:
 		return nil, err
 	case len(data) == 0:
-		return nil, fmt.Errorf("%s is empty", inputName(path))
+		return nil, fmt.Errorf("%s is empty", Name(path))
 	case len(data) > maxSmallFile:
-		return nil, fmt.Errorf("%s is larger than %d KiB", inputName(path), maxSmallFile>>10)
+		return nil, fmt.Errorf("%s is larger than %d KiB", Name(path), maxSmallFile>>10)
 	}
 	return textfile.Decode(data)
 }
 
-// readPEM returns the certificates and keys in a file.
-func readPEM(path string) (*pemfile.File, error) {
-	text, err := readSmall(path)
+// PEM returns the certificates and keys in a file.
+func PEM(path string) (*pemfile.File, error) {
+	text, err := Small(path)
 	if err != nil {
 		return nil, err
 	}
-	return pemfile.Parse(inputName(path), text)
+	return pemfile.Parse(Name(path), text)
 }
 
-// inputName is what errors call a file that is read.
-func inputName(path string) string {
+// Name is what errors call the file at path.
+func Name(path string) string {
 	if path == "-" {
 		return "standard input"
 	}
 	return path
 }
 
-// fromStart reads a file wherever its offset is.
-func fromStart(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
+// FromStart reads all of a file, wherever its offset is, and leaves the offset alone.
+func FromStart(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
 
-// createOutput is for what is not text. It takes "-" for standard output, and overwrites nothing.
-func createOutput(path string) (*os.File, error) {
-	if path != "-" {
-		return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	} else if isTerminal(os.Stdout) {
-		return nil, errors.New("this is not for a terminal; name a file, or use a pipe")
+// readUpTo reads one byte past the limit, so that the caller can tell that the file is longer.
+func readUpTo(path string, limit int64) ([]byte, error) {
+	if path == "-" {
+		return io.ReadAll(io.LimitReader(os.Stdin, limit+1))
 	}
-	return os.Stdout, nil
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, limit+1))
 }

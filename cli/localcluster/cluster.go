@@ -29,7 +29,7 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
-"github.com/keelson-os/keelson/cli/localcluster/lan"
+	"github.com/keelson-os/keelson/cli/localcluster/lan"
 	"github.com/keelson-os/keelson/cli/localcluster/namespaces"
 )
 
@@ -37,8 +37,8 @@ const (
 	settingsFile = "machines.json"
 	// A directory has one of these endings while it is being made, and once its deletion has been asked for.
 	// Only such a directory is removed without asking the user.
-	newSuffix = ".new"
-deletedSuffix = ".deleted"
+	newSuffix     = ".new"
+	deletedSuffix = ".deleted"
 )
 
 var format = atomicfile.Format[Settings]{Name: "keelson-machines", Version: 1}
@@ -90,49 +90,79 @@ func Open(dir, program string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newCluster(dir, program, settings)
+	return New(dir, program, settings)
 }
 
-func newCluster(dir, program string, settings Settings) (*Cluster, error) {
-	settings.Driver = cmp.Or(settings.Driver, QEMU)
-	d, err := OpenDriver(settings.Driver, dir, program)
-	if err != nil {
-		return nil, err
+// Check refuses options that the cluster's driver cannot honour, and names what the host lacks to run machines.
+func (c *Cluster) Check(o driver.Options) error {
+	if err := c.driver.CheckOptions(o); err != nil {
+		return err
 	}
-	for _, m := range settings.Machines {
-		m.dir, m.driver = filepath.Join(dir, m.Name), d
-	}
-	return &Cluster{Settings: settings, dir: dir, program: program, driver: d}, nil
+	return c.driver.CheckHost()
 }
 
-// CheckHost names what the host lacks to run the cluster's machines.
-func (c *Cluster) CheckHost() error { return c.driver.CheckHost() }
+// Probe finds out what machines of a disk image will lack on this host. It calls say before a step that is slow.
+func (c *Cluster) Probe(ctx context.Context, image string, say func(string)) (driver.Limits, error) {
+	return c.driver.Probe(ctx, image, say)
+}
+
+// Exists reports whether anything is at dir, be it a cluster or what is left of a damaged one.
+func Exists(dir string) bool { return exists(dir) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, os.ErrNotExist)
 }
 
-// Create makes a cluster whose machines are off. Either all of it appears in dir, or none.
-func Create(ctx context.Context, dir, program string, settings Settings, plans ...Plan) (*Cluster, error) {
-	c, err := newCluster(dir+newSuffix, program, settings)
+// New returns a cluster that has no machines and no directory yet, whose driver can already be asked.
+// [Cluster.Create] makes it in dir.
+func New(dir, program string, settings Settings) (*Cluster, error) {
+	settings.Driver = cmp.Or(settings.Driver, QEMU)
+	d, err := OpenDriver(settings.Driver, dir, program)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = c.removeAll(c.dir) }() // what stays is cleared away by the next attempt
-	if err := c.removeAll(c.dir); err != nil {
+	c := &Cluster{Settings: settings, program: program, driver: d}
+	c.setDir(dir)
+	return c, nil
+}
+
+func (c *Cluster) setDir(dir string) {
+	c.dir = dir
+	for _, m := range c.Machines {
+		m.dir = filepath.Join(dir, m.Name)
+		m.driver = c.driver
+	}
+}
+
+// Create is [New] followed by [Cluster.Create].
+func Create(ctx context.Context, dir, program string, settings Settings, plans ...Plan) (*Cluster, error) {
+	c, err := New(dir, program, settings)
+	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(filepath.Join(c.dir, "gateway"), 0o700); err != nil {
+	if err := c.Create(ctx, plans...); err != nil {
 		return nil, err
 	}
+	return c, nil
+}
+
+// Create makes the cluster's directory, with machines that are off. Either all of it appears, or none.
+func (c *Cluster) Create(ctx context.Context, plans ...Plan) error {
+	dir, temporary := c.dir, c.dir+newSuffix
+	if err := c.removeAll(temporary); err != nil {
+		return err
+	}
+	defer func() { _ = c.removeAll(temporary) }() // what stays is removed by the next attempt
+	if err := os.MkdirAll(filepath.Join(temporary, "gateway"), 0o700); err != nil {
+		return err
+	}
+	c.setDir(temporary)
+	defer c.setDir(dir)
 	if err := c.Add(ctx, plans...); err != nil {
-		return nil, err
+		return err
 	}
-	if err := os.Rename(c.dir, dir); err != nil {
-		return nil, err
-	}
-	return Open(dir, program)
+	return os.Rename(temporary, dir)
 }
 
 // MaxMachines leaves the upper half of the network to addresses that move.
@@ -207,12 +237,12 @@ func (c *Cluster) newMachine(name string) (*Machine, error) {
 		return nil, err
 	}
 	return &Machine{
-		Name: name,
-		Host: host,
-		Loopback: loopback,
-		NodeAPI: nodeAPI,
+		Name:       name,
+		Host:       host,
+		Loopback:   loopback,
+		NodeAPI:    nodeAPI,
 		Kubernetes: kubernetes,
-		driver: c.driver,
+		driver:     c.driver,
 	}, nil
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
 	"github.com/keelson-os/keelson/cli/localcluster/lan"
 )
@@ -23,7 +24,7 @@ import (
 const (
 	firstNodePort, lastNodePort = 30000, 32767
 	// lanIsUp is the line by which the network's process signals that it is ready. It is a protocol: do not reword it.
-lanIsUp = "the network is up"
+	lanIsUp = "the network is up"
 )
 
 func (c *Cluster) lan() driver.Daemon { return driver.Daemon(filepath.Join(c.dir, "lan")) }
@@ -69,16 +70,12 @@ func (c *Cluster) ServeLAN(ctx context.Context) error {
 		return err
 	}
 	log.Print(lanIsUp)
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(5 * time.Second):
-			if _, err := os.Stat(c.dir); err != nil {
-				return err
-			}
+	for retry.Sleep(ctx, 5*time.Second) {
+		if _, err := os.Stat(c.dir); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 func hostNameservers() (addresses []string) {
@@ -131,9 +128,12 @@ func (l whileOn) Accept() (net.Conn, error) {
 
 // keepConnected plugs the machine's NIC into the network each time that the machine is turned on.
 func (m *Machine) keepConnected(ctx context.Context, network *lan.LAN) {
-	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
-		if device, err := m.driver.NIC(m.Hardware()); err == nil {
-			log.Printf("%s left the network: %v", m.Name, network.Plug(ctx, device))
+	for range retry.Poll(ctx, 250*time.Millisecond) {
+		device, err := m.driver.NIC(m.Hardware())
+		if err != nil {
+			continue // it is off
 		}
+		err = network.Plug(ctx, device)
+		log.Printf("%s left the network: %v", m.Name, err)
 	}
 }

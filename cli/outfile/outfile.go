@@ -1,4 +1,5 @@
-package main
+// Package outfile writes the files that commands produce, without destroying one that the user would miss.
+package outfile
 
 import (
 	"context"
@@ -6,52 +7,90 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/cli/infile"
+	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/image/installerimage"
 	"github.com/keelson-os/keelson/image/update"
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// A fileKind is what a command writes, and so may replace without asking.
-type fileKind struct {
+// A Kind is a type of file that a command writes, and may therefore replace without asking.
+type Kind struct {
 	name string
 	is   func(*os.File) bool
 }
 
-func mediumKind() fileKind { return fileKind{"a Keelson medium", installerimage.Is} }
-func imageKind() fileKind {
-	return fileKind{"an unused Keelson disk image", installerimage.IsUnusedImage}
+// InstallerImage is what "keelson media" writes.
+func InstallerImage() Kind { return Kind{name: "a Keelson installer image", is: installerimage.Is} }
+
+// DiskImage is a disk image that no node has run from.
+func DiskImage() Kind {
+	return Kind{name: "an unused Keelson disk image", is: installerimage.IsUnusedImage}
 }
 
-func updateKind() fileKind {
-	return fileKind{"a Keelson update", func(f *os.File) bool { return update.Is(fromStart(f)) }}
+// Update is what "keelson upgrade" takes.
+func Update() Kind {
+	return Kind{name: "a Keelson update", is: func(f *os.File) bool { return update.Is(infile.FromStart(f)) }}
 }
 
-func backupKind() fileKind {
-	return fileKind{"a Keelson backup", func(f *os.File) bool {
-		_, err := backupfile.NewReader(fromStart(f))
-		return err == nil || errors.Is(err, backupfile.ErrDamaged)
-	}}
+// Backup is a backup, even a damaged one.
+func Backup() Kind { return Kind{name: "a Keelson backup", is: isBackup} }
+
+func isBackup(f *os.File) bool {
+	_, err := backupfile.NewReader(infile.FromStart(f))
+	return err == nil || errors.Is(err, backupfile.ErrDamaged)
 }
 
-// A licence says what a new file may take the place of.
-type licence struct {
-	kind fileKind
+// Write makes a file that only its owner can read, and that appears whole or not at all.
+// If that would overwrite a file of another kind, it asks before it calls write.
+func Write(ctx context.Context, u ui.UI, path string, kind Kind, write func(*os.File) error) error {
+	allowed, err := askPermission(ctx, u, path, kind)
+	if err != nil {
+		return err
+	}
+	err = atomicfile.ReplaceIf(path, allowed.covers, write)
+	if errors.Is(err, atomicfile.ErrOccupied) {
+		return fmt.Errorf("%s has changed meanwhile, and is not %s; it is left as it is", path, kind.name)
+	}
+	return err
+}
+
+// A permission says what a new file may replace.
+type permission struct {
+	kind Kind
 	// agreed is a file of another kind, as it was when the user agreed to lose it. It may be nil.
 	agreed fs.FileInfo
 }
 
+// askPermission asks the user, unless path is free or holds a file of the kind.
+func askPermission(ctx context.Context, u ui.UI, path string, kind Kind) (permission, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		const format = "%s is not a regular file; write a file, and copy that to a device with dd"
+		return permission{}, fmt.Errorf(format, path)
+	}
+	if unasked := (permission{kind: kind}); unasked.covers(path) {
+		return unasked, nil
+	}
+	old, err := os.Lstat(path)
+	if err != nil {
+		return permission{}, err
+	}
+	consequence := fmt.Sprintf("overwrites %s (%sB, changed at %s UTC), which is not %s",
+		path, ui.Size(old.Size()), old.ModTime().UTC().Format(time.DateTime), kind.name)
+	return permission{kind: kind, agreed: old}, u.Confirm(ctx, consequence)
+}
+
 // covers reports whether path is free, or holds nothing that the user would miss.
-func (l licence) covers(path string) bool {
+func (p permission) covers(path string) bool {
 	entry, err := os.Lstat(path)
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist)
 	}
-	if was := l.agreed; was != nil && os.SameFile(entry, was) {
-		return entry.Size() == was.Size() && entry.ModTime().Equal(was.ModTime())
+	if p.agreed != nil && os.SameFile(entry, p.agreed) {
+		return entry.Size() == p.agreed.Size() && entry.ModTime().Equal(p.agreed.ModTime())
 	}
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
@@ -65,76 +104,29 @@ func (l licence) covers(path string) bool {
 		return false
 	}
 	defer f.Close()
-	return l.kind.is(f)
+	return p.kind.is(f)
 }
 
-// licenceFor asks the user, unless path is free or holds a file of the kind.
-func (c *cli) licenceFor(ctx context.Context, path string, kind fileKind) (l licence, err error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return l, fmt.Errorf("%s is not a regular file; write a file, and copy that to a device with dd", path)
+// Create opens a new file for a stream of binary data, or standard output for "-". It overwrites nothing.
+func Create(path string) (*os.File, error) {
+	if path != "-" {
+		return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	}
-	if l.kind = kind; l.covers(path) {
-		return l, nil
+	if ui.IsTerminal(os.Stdout) {
+		return nil, errors.New("this is not for a terminal; name a file, or use a pipe")
 	}
-	if l.agreed, err = os.Lstat(path); err != nil {
-		return l, err
-	}
-	return l, c.confirm(ctx, fmt.Sprintf("overwrites %s (%sB, changed at %s), which is not %s",
-		path, size(l.agreed.Size()), l.agreed.ModTime().UTC().Format(time.DateTime+" UTC"), kind.name))
+	return os.Stdout, nil
 }
 
-// produce makes a file, for its owner's eyes only, that appears whole or not at all.
-// If that would overwrite a file of another kind, it asks before it calls write.
-func (c *cli) produce(ctx context.Context, path string, kind fileKind, write func(*os.File) error) error {
-	l, err := c.licenceFor(ctx, path, kind)
+// Nameless returns a temporary file that has no name, and so cannot be left behind.
+func Nameless() (*os.File, error) {
+	f, err := os.CreateTemp("", "keelson-")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	dir := filepath.Dir(path)
-	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+"-*")
-	if err != nil {
-		return fmt.Errorf("write %s: %w", path, errors.Unwrap(err))
+	if err := os.Remove(f.Name()); err != nil {
+		f.Close()
+		return nil, err
 	}
-	if err = write(f); err == nil {
-		err = f.Sync()
-	}
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = l.install(f.Name(), path)
-	}
-	if !errors.Is(err, errDisplaced) {
-		os.RemoveAll(f.Name())
-	}
-	if err != nil {
-		return err
-	}
-	// A drop folder may be written to, and not opened.
-	if err := atomicfile.SyncDir(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	return nil
-}
-
-// errDisplaced marks the one failure after which the temporary name holds somebody else's file.
-var errDisplaced = errors.New("it could not be put back")
-
-// install gives a finished file its name. What had that name is left under the temporary one, to be removed.
-func (l licence) install(temporary, path string) error {
-	changed := fmt.Errorf("%s has changed meanwhile, and is not %s; it is left as it is", path, l.kind.name)
-	if !l.covers(path) {
-		return changed
-	}
-	err := renameUnlessTaken(temporary, path)
-	if errors.Is(err, fs.ErrExist) {
-		// Only what has been moved out of the way can no longer be swapped for something else.
-		if err = exchange(temporary, path); err == nil && !l.covers(temporary) {
-			if err := exchange(temporary, path); err != nil {
-				return fmt.Errorf("what was at %s is now %s, and %w: %w", path, temporary, errDisplaced, err)
-			}
-			return changed
-		}
-	}
-	if errors.Is(err, errors.ErrUnsupported) { // as on NFS, where the look above is all that can be done
-		return os.Rename(temporary, path)
-	}
-	return err
+	return f, nil
 }

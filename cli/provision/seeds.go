@@ -1,6 +1,12 @@
-package main
+// Package provision turns machines into nodes.
+//
+// A machine needs a seed: a document that tells it to bootstrap a cluster or to join one, and which keys to trust.
+// The seed reaches it on an installer image, or over the network when the user adopts it by the code on its console.
+// The installer image of a cluster's first node is called a bootstrap image.
+package provision
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,66 +14,101 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/cli/access"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/keys"
+	"github.com/keelson-os/keelson/cli/state"
 )
 
-// foundingSeed returns the seed of a cluster's first node.
-func (c *cli) foundingSeed(name, secret string, settings *config.File) ([]byte, error) {
-	settings, err := foundingSettings(name, settings)
-	if err != nil {
+// FirstController is the default name of a cluster's first node.
+const FirstController = "controller-1"
+
+// Bootstrap describes a cluster's first node.
+type Bootstrap struct {
+	Name string
+	// Secret is what the node proves itself with, until the home has pinned the cluster's CAs.
+	Secret string
+	Config *config.File
+	// Owner, unless it is nil, takes the place of the home's keys. A restore uses the backup's owner.
+	Owner *seed.Owner
+}
+
+// BootstrapSeed returns the seed of a cluster's first node. Unless b has an owner, it makes the owner's keys that
+// the home lacks, and the caller holds the home's lock.
+func BootstrapSeed(cluster conn.Cluster, b Bootstrap) ([]byte, error) {
+	if err := CheckBootstrapConfig(b.Name, b.Config); err != nil {
 		return nil, err
 	}
-	owner, err := c.owner()
-	if err != nil {
-		return nil, err
+	if b.Owner == nil {
+		owner, err := keys.Owner(cluster.Home, cluster.UI)
+		if err != nil {
+			return nil, err
+		}
+		b.Owner = &owner
 	}
+	settings := withDefaults(b.Config)
 	return json.Marshal(seed.Seed{
 		Version: seed.Version,
 		Action:  seed.Found,
-		Name:    name,
-		Secret:  secret,
-		Owner:   owner,
+		Name:    b.Name,
+		Secret:  b.Secret,
+		Owner:   *b.Owner,
 		Cluster: settings.Cluster,
 		Nodes:   settings.Nodes,
 	})
 }
 
-// foundingSettings returns a copy with its defaults, unless the named node cannot found a cluster with it.
-func foundingSettings(name string, settings *config.File) (_ *config.File, err error) {
-	settings = settings.Clone()
-	settings.SetDefaults()
+// CheckBootstrapConfig refuses a configuration with which the named node cannot bootstrap a cluster.
+func CheckBootstrapConfig(name string, settings *config.File) error {
+	settings = withDefaults(settings)
 	if len(settings.Node(name).Roles) == 1 {
-		return nil, fmt.Errorf("%s founds the cluster, and so begins with both roles", name)
+		return fmt.Errorf("%s bootstraps the cluster, and so begins with both roles", name)
 	}
+	hasPlaceholder := false
 	settings.MapSecrets(func(secret config.Secret) config.Secret {
-		if secret.Hidden() {
-			err = errors.New("the configuration has a mark in place of a secret, and a new cluster holds none")
-		}
+		hasPlaceholder = hasPlaceholder || secret.Hidden()
 		return secret
 	})
-	return settings, err
+	if hasPlaceholder {
+		return errors.New("the configuration has a placeholder for a secret, and a new cluster holds no secret yet")
+	}
+	return nil
 }
 
-// joiningSeed returns the seed of a further node, or with no name of any number. Of early, only the network settings count.
-func (c *cli) joiningSeed(
-	name, secret string,
-	invitation *nodev1.CreateTokenResponse,
-	early config.File,
+func withDefaults(settings *config.File) *config.File {
+	settings = settings.Clone()
+	settings.SetDefaults()
+	return settings
+}
+
+// JoinSeed returns the seed of a further node, or with no name that of any number of them.
+// A node takes only the network settings from early, which it needs before it can ask the cluster.
+func JoinSeed(
+	home state.Home, name, secret string, token *nodev1.CreateTokenResponse, early config.File,
 ) ([]byte, error) {
-	owner, err := c.home.Inviter()
+	owner, err := home.Inviter()
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(
-		seed.Seed{
-			Version:     seed.Version,
-			Action:      seed.Join,
-			Name:        name,
-			Secret:      secret,
-			Owner:       owner,
-			Token:       invitation.GetText(),
-			Controllers: invitation.GetControllers(),
-			Cluster:     early.Cluster,
-			Nodes:       early.Nodes,
-		},
-	)
+	return json.Marshal(seed.Seed{
+		Version:     seed.Version,
+		Action:      seed.Join,
+		Name:        name,
+		Secret:      secret,
+		Owner:       owner,
+		Token:       token.GetText(),
+		Controllers: token.GetControllers(),
+		Cluster:     early.Cluster,
+		Nodes:       early.Nodes,
+	})
+}
+
+// SeedForNewMember has the cluster issue a token for one machine, and returns a seed with it.
+func SeedForNewMember(ctx context.Context, cluster conn.Cluster, name, secret string, roles []string) ([]byte, error) {
+	options := access.TokenOptions{Roles: roles, TTL: access.DefaultTokenTTL, Uses: 1}
+	token, err := access.CreateToken(ctx, cluster, options)
+	if err != nil {
+		return nil, err
+	}
+	return JoinSeed(cluster.Home, name, secret, token, config.File{})
 }

@@ -1,4 +1,4 @@
-package main
+package provision
 
 import (
 	"encoding/json"
@@ -12,9 +12,9 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/imagetest"
-	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 // ownerIn takes a function's results.
@@ -34,40 +34,39 @@ func keysIn(h state.Home) []string {
 }
 
 func TestARecoveryKeyThatIsKeptOfflineStaysTheOwners(t *testing.T) {
-	c := &cli{home: state.Home(t.TempDir())}
-	first, err := c.home.Owner()
+	c := conn.Cluster{Home: state.Home(t.TempDir())}
+	first, err := c.Home.Owner()
 	imagetest.Must(t, err)
-	imagetest.Must(t, os.Remove(c.home.RecoveryFile()))
+	imagetest.Must(t, os.Remove(c.Home.RecoveryFile()))
 	for kind, got := range map[string]seed.Owner{
-		"founding": ownerIn(t)(c.foundingSeed("a", "secret", &config.File{})),
-		"joining":  ownerIn(t)(c.joiningSeed("b", "secret", &nodev1.CreateTokenResponse{}, config.File{})),
+		"bootstrap": ownerIn(t)(BootstrapSeed(c, Bootstrap{Name: "a", Secret: "secret", Config: &config.File{}})),
+		"joining":   ownerIn(t)(JoinSeed(c.Home, "b", "secret", &nodev1.CreateTokenResponse{}, config.File{})),
 	} {
 		if !reflect.DeepEqual(got, first) {
 			t.Errorf("a %s seed has other keys than those that were made", kind)
 		}
 	}
-	if _, err := os.Stat(c.home.RecoveryFile()); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(c.Home.RecoveryFile()); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("another recovery key has taken its place: %v", err)
 	}
 }
 
 func TestAnInvitationLeavesNoKeysInTheHomeOfAnotherAdmin(t *testing.T) {
-	c := &cli{home: state.Home(t.TempDir())}
-	user, err := c.home.EnsureUser()
+	c := conn.Cluster{Home: state.Home(t.TempDir())}
+	user, err := c.Home.EnsureUser()
 	if err != nil {
 		t.Fatal(err)
 	}
-	before := keysIn(c.home)
-	owner := ownerIn(t)(c.joiningSeed("b", "secret", &nodev1.CreateTokenResponse{}, config.File{}))
-	if after := keysIn(c.home); !reflect.DeepEqual(after, before) {
+	before := keysIn(c.Home)
+	owner := ownerIn(t)(JoinSeed(c.Home, "b", "secret", &nodev1.CreateTokenResponse{}, config.File{}))
+	if after := keysIn(c.Home); !reflect.DeepEqual(after, before) {
 		t.Errorf("the home had %v, and has %v", before, after)
 	}
 	if !reflect.DeepEqual(owner.Admin, user.Leaf.RawSubjectPublicKeyInfo) {
 		t.Error("the machine would not obey who invited it")
 	}
-	encoded, err := json.Marshal(
-		seed.Seed{Version: seed.Version, Action: seed.Found, Secret: "a secret that is long enough", Owner: owner},
-	)
+	const secret = "a secret that is long enough"
+	encoded, err := json.Marshal(seed.Seed{Version: seed.Version, Action: seed.Found, Secret: secret, Owner: owner})
 	if _, invalid := seed.Parse(encoded); err != nil || invalid != nil {
 		t.Errorf("a node would refuse these keys: %v", errors.Join(err, invalid))
 	}
@@ -90,20 +89,29 @@ func TestARecoveryKeyThatIsPutInTheHomeIsTheOwnersFromThenOn(t *testing.T) {
 	}
 }
 
-func TestARestoreInANewHomeMakesNoRecoveryKey(t *testing.T) {
+func TestASeedForAnotherOwnerMakesNoKeys(t *testing.T) {
 	want, err := state.Home(t.TempDir()).Owner()
-	r := restore{
-		cli:    &cli{home: state.Home(t.TempDir())},
-		Reader: &backupfile.Reader{Header: backupfile.Header{Owner: want}},
-	}
 	imagetest.Must(t, err)
-	imagetest.Must(t, r.inherit())
-	got := ownerIn(t)(r.foundingSeed("a", "secret", &config.File{}))
-	user, err := r.home.Admin()
-	if err != nil {
-		t.Fatal(err)
+	c := conn.Cluster{Home: state.Home(t.TempDir())}
+	got := ownerIn(t)(BootstrapSeed(c, Bootstrap{Name: "a", Secret: "secret", Config: &config.File{}, Owner: &want}))
+	if !reflect.DeepEqual(got, want) || len(keysIn(c.Home)) != 0 {
+		t.Errorf("the seed's keys are the owner's: %t; the home has %v", reflect.DeepEqual(got, want), keysIn(c.Home))
 	}
-	if want.Admin = user.Leaf.RawSubjectPublicKeyInfo; !reflect.DeepEqual(got, want) || len(keysIn(r.home)) != 1 {
-		t.Errorf("the seed's keys are the backup's: %t; the home has %v", reflect.DeepEqual(got, want), keysIn(r.home))
+}
+
+func TestAFirstNodeNeedsBothRolesAndRealSecrets(t *testing.T) {
+	hidden := config.Cluster{Metrics: config.Metrics{Token: "(hidden 1a2b3c4d5e6f)"}}
+	for name, c := range map[string]struct {
+		settings config.File
+		valid    bool
+	}{
+		"the defaults":           {valid: true},
+		"another node's role":    {config.File{Nodes: []config.Node{{Name: "b", Roles: []string{"worker"}}}}, true},
+		"one role":               {config.File{Nodes: []config.Node{{Name: "a", Roles: []string{"worker"}}}}, false},
+		"a secret's placeholder": {config.File{Cluster: hidden}, false},
+	} {
+		if err := CheckBootstrapConfig("a", &c.settings); (err == nil) != c.valid {
+			t.Errorf("%s: the error is: %v", name, err)
+		}
 	}
 }

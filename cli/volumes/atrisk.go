@@ -1,4 +1,4 @@
-package main
+package volumes
 
 import (
 	"context"
@@ -8,68 +8,73 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
-// presentVolumes gives up soon, since it is asked on the way to mending a cluster that may have no quorum.
-func (c *cli) presentVolumes(ctx context.Context) (localpv.Inventory, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+// presentVolumes gives up soon, since it is asked on the way to repairing a cluster that may have no quorum.
+func presentVolumes(ctx context.Context, cluster conn.Cluster) (localpv.Inventory, error) {
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
 	defer cancel()
-	_, inventory, err := c.inventory(ctx)
-	return inventory, plain(err)
+	_, inventory, err := takeInventory(ctx, cluster)
+	return inventory, conn.Plain(err)
 }
 
-// nameClaimsOn prints a node's volumes under a heading, or that they cannot be known. It returns those it has named.
-func (c *cli) nameClaimsOn(ctx context.Context, node, heading string) []localpv.Volume {
-	inventory, err := c.presentVolumes(ctx)
+// ListAtRisk shows the user a node's volumes under a heading, or that they cannot be known. It returns those shown.
+func ListAtRisk(ctx context.Context, cluster conn.Cluster, node, heading string) []localpv.Volume {
+	inventory, err := presentVolumes(ctx, cluster)
 	if err != nil {
-		progress(fmt.Sprintf("It cannot be known which claims have data on %s: %v", node, err))
+		cluster.UI.Progress(fmt.Sprintf("It cannot be known which claims have data on %s: %v", node, err))
 		return nil
 	}
 	for _, line := range claimsOn(inventory, node, heading) {
-		progress(line)
+		cluster.UI.Progress(line)
 	}
 	return slices.DeleteFunc(inventory.Volumes, func(v localpv.Volume) bool { return v.Node != node })
 }
 
-// claimsOn has the volumes of an earlier machine of that name too, since this one may have been given its disks.
+// claimsOn lists the volumes of an earlier machine of that name too, since this one may have been given its disks.
 func claimsOn(inventory localpv.Inventory, node, heading string) []string {
-	lines := listed(node+": "+heading, inventory.Volumes, func(v localpv.Volume) bool { return v.Node == node })
+	lines := section(node+": "+heading, inventory.Volumes, func(v localpv.Volume) bool { return v.Node == node })
 	if len(lines) == 0 {
 		lines = []string{node + ": the cluster knows of no local volume on it"}
 	}
-	if report, reported := inventory.Reports[node]; !reported {
-		lines = append(lines, node+": it has not told the cluster of its folders, so orphaned volumes cannot be known")
-	} else if report.Unlisted > 0 {
+	report, reported := inventory.Reports[node]
+	if !reported {
+		lines = append(lines, node+": it has not reported its directories, so orphaned volumes cannot be known")
+	}
+	if report.Unlisted > 0 {
 		lines = append(lines, fmt.Sprintf("  and %d more orphaned volumes", report.Unlisted))
 	}
 	return lines
 }
 
-// nameClaimsOfReset also looks at the machine itself, since one that is reset is often no longer part of the cluster.
-func (c *cli) nameClaimsOfReset(ctx context.Context, s *session) {
-	node := s.status.GetName()
+// ListAtRiskOfReset shows the user the volumes that a reset of the session's node destroys. It also looks at the
+// machine itself, since one that is reset is often no longer part of the cluster.
+func ListAtRiskOfReset(ctx context.Context, cluster conn.Cluster, s *conn.Session) {
+	node := s.LastStatus.GetName()
 	if node == "" {
-		progress("It cannot be known which claims have data on this machine, since it has not read its state.")
+		cluster.UI.Progress("It cannot be known which claims have data on this machine, " +
+			"since it has not read its state.")
 		return
 	}
-	known := c.nameClaimsOn(ctx, node, "A reset destroys the data of these volumes:")
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	known := ListAtRisk(ctx, cluster, node, "A reset destroys the data of these volumes:")
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
 	defer cancel()
-	others := unnamedFolders(known, func(path string) []*nodev1.File {
+	others := unknownDirectories(known, func(path string) []*nodev1.File {
 		reply, _ := s.Host().Inspect(ctx, &nodev1.InspectRequest{View: "files", Path: path}) // it may not be there
 		return reply.GetFiles()
 	})
 	if len(others) > 0 {
-		progress(node + ": A reset destroys the data in these folders, whose claims cannot be known:")
+		cluster.UI.Progress(node + ": A reset destroys the data in these directories, whose claims cannot be known:")
 	}
 	for _, path := range others {
-		progress("  " + path)
+		cluster.UI.Progress("  " + path)
 	}
 }
 
-// unnamedFolders returns the paths of a machine's volumes that are not among those known.
-func unnamedFolders(known []localpv.Volume, list func(path string) []*nodev1.File) []string {
+// unknownDirectories returns the paths of a machine's volumes that are not among those known.
+func unknownDirectories(known []localpv.Volume, list func(path string) []*nodev1.File) []string {
 	disks := []string{""}
 	for _, mount := range list(layout.FurtherDisks) {
 		disks = append(disks, mount.GetName())
@@ -86,12 +91,12 @@ func unnamedFolders(known []localpv.Volume, list func(path string) []*nodev1.Fil
 	return paths
 }
 
-// listed returns a heading and a line for each volume that is picked, or nothing.
-func listed(heading string, volumes []localpv.Volume, picks func(localpv.Volume) bool) []string {
+// section returns a heading and a line for each volume that is picked, or nothing.
+func section(heading string, volumes []localpv.Volume, picks func(localpv.Volume) bool) []string {
 	var lines []string
 	for _, v := range volumes {
 		if picks(v) {
-			lines = append(lines, "  "+describeVolume(v))
+			lines = append(lines, "  "+describe(v))
 		}
 	}
 	if len(lines) == 0 {

@@ -1,4 +1,4 @@
-package main
+package volumes
 
 import (
 	"io/fs"
@@ -50,17 +50,15 @@ func TestEveryVolumeOfANodeIsNamed(t *testing.T) {
 	expectLinesWith(t, claimsOn(inventory, "b", "They go:"), "no local volume", "orphaned volumes cannot be known")
 }
 
-func TestAResetNamesFoldersThatTheClusterDoesNotKnow(t *testing.T) {
-	folder := func(name string) *nodev1.File { return &nodev1.File{Name: name, Mode: fs.ModeDir.String()} }
+func TestAResetNamesDirectoriesThatTheClusterDoesNotKnow(t *testing.T) {
+	dir := func(name string) *nodev1.File { return &nodev1.File{Name: name, Mode: fs.ModeDir.String()} }
 	machine := map[string][]*nodev1.File{
-		"/run/mnt":              {folder("bulk"), folder("etcd")},
-		"/var/lib/volumes":      {folder("pvc-db"), {Name: "pvc-db.json", Mode: "-rw-------"}, folder("pvc-near")},
-		"/run/mnt/bulk/volumes": {folder("pvc-far")},
+		"/run/mnt":              {dir("bulk"), dir("etcd")},
+		"/var/lib/volumes":      {dir("pvc-db"), {Name: "pvc-db.json", Mode: "-rw-------"}, dir("pvc-near")},
+		"/run/mnt/bulk/volumes": {dir("pvc-far")},
 	}
-	paths := unnamedFolders(
-		volumesOnA("db", "bound").Volumes,
-		func(path string) []*nodev1.File { return machine[path] },
-	)
+	list := func(path string) []*nodev1.File { return machine[path] }
+	paths := unknownDirectories(volumesOnA("db", "bound").Volumes, list)
 	expectLinesWith(t, paths, "/var/lib/volumes/pvc-near", "/run/mnt/bulk/volumes/pvc-far")
 }
 
@@ -78,14 +76,8 @@ func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
 	expectLinesWith(t, claimsOfRestore(now, then, false), parted...)
 	expectLinesWith(t, claimsOfRestore(now, then, true), append(parted, "these disks", "shop/same", "shop/orphan")...)
 	expectLinesWith(t, claimsOfRestore(nil, then, true), "these disks", "shop/same", "shop/erased", "shop/orphan")
-	expectLinesWith(
-		t,
-		claimsOfRestore(now, nil, false),
-		"made since the backup",
-		"shop/same",
-		"shop/new",
-		"shop/undeleted",
-	)
+	expectLinesWith(t, claimsOfRestore(now, nil, false),
+		"made since the backup", "shop/same", "shop/new", "shop/undeleted")
 	expectLinesWith(t, claimsOfRestore(now, now, false))
 
 	one := volumesOnA("db", "bound")
@@ -104,5 +96,17 @@ func TestADamagedSnapshotIsAnError(t *testing.T) {
 	}
 	if values, err := readSnapshot(file, "/"); err == nil {
 		t.Errorf("it holds %v", values)
+	}
+}
+
+func TestARowSaysWhatWillBecomeOfAVolume(t *testing.T) {
+	all := volumesOnA("db", "bound", "lost", "orphaned", "going", "deleted", "far", "bound").Volumes
+	all[1].Used = 3 << 20
+	localpv.MarkToBeErased(all[2].Object)
+	all[3].Stranded = true
+	for i, want := range []string{"", "holds 3Mi", "being erased", "its machine is not in the cluster"} {
+		if row := newRow(all[i]); row.Note != want || row.Erasing != (i == 2) {
+			t.Errorf("the row is %+v, and its note should be %q", row, want)
+		}
 	}
 }

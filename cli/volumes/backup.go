@@ -1,4 +1,4 @@
-package main
+package volumes
 
 import (
 	"bytes"
@@ -15,17 +15,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/keelson-os/keelson/cli/outfile"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// volumesInBackup reads them from a copy of the backup's snapshot, which has no name and so is never left behind.
+// volumesInBackup reads the volumes from a copy of the backup's snapshot, in a temporary file.
 func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error) {
 	in, err := backupfile.NewReader(backup)
 	if err != nil {
 		return localpv.Inventory{}, err
 	}
-	snapshot, err := namelessFile()
+	snapshot, err := outfile.Nameless()
 	if err != nil {
 		return localpv.Inventory{}, err
 	}
@@ -42,6 +43,10 @@ func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error
 	if len(stored) == 0 {
 		return localpv.Inventory{}, errors.New("it holds none of Kubernetes' objects, as with an external etcd")
 	}
+	return decodeInventory(stored)
+}
+
+func decodeInventory(stored map[string][]byte) (localpv.Inventory, error) {
 	var nodes []corev1.Node
 	var volumes []corev1.PersistentVolume
 	var claims []corev1.PersistentVolumeClaim
@@ -79,23 +84,28 @@ func readSnapshot(file *os.File, prefixes ...string) (values map[string][]byte, 
 	defer db.Close()
 	values = map[string][]byte{}
 	err = db.View(func(tx *bbolt.Tx) error {
-		// etcd keeps each change under its revision, of 17 bytes. A deletion's has a "t" after that.
-		const revisionSize = 17
-		return tx.Bucket([]byte("key")).ForEach(func(revision, stored []byte) error {
-			var change mvccpb.KeyValue
-			if err := proto.Unmarshal(stored, &change); err != nil {
-				return err
-			}
-			for _, prefix := range prefixes {
-				if bytes.HasPrefix(change.Key, []byte(prefix)) {
-					values[string(change.Key)] = change.Value
-				}
-			}
-			if len(revision) > revisionSize {
-				delete(values, string(change.Key))
-			}
-			return nil
-		})
+		return replay(tx.Bucket([]byte("key")), prefixes, values)
 	})
 	return values, err
+}
+
+// replay applies etcd's changes to values, in the order of their revisions.
+func replay(changes *bbolt.Bucket, prefixes []string, values map[string][]byte) error {
+	// etcd keeps each change under its revision, of 17 bytes. A deletion's has a "t" after that.
+	const revisionSize = 17
+	return changes.ForEach(func(revision, stored []byte) error {
+		var change mvccpb.KeyValue
+		if err := proto.Unmarshal(stored, &change); err != nil {
+			return err
+		}
+		for _, prefix := range prefixes {
+			if bytes.HasPrefix(change.Key, []byte(prefix)) {
+				values[string(change.Key)] = change.Value
+			}
+		}
+		if len(revision) > revisionSize {
+			delete(values, string(change.Key))
+		}
+		return nil
+	})
 }

@@ -1,54 +1,75 @@
-package main
+package volumes
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
 
+	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
-// nameClaims prints the claims that the restore parts from their data. hasCluster says that this home has a cluster
-// to ask, and newMachine that the restore is not on that cluster's own controller.
-func (r *restore) nameClaims(ctx context.Context, hasCluster, newMachine bool) {
+// A Restore is what decides which claims a restore parts from their data.
+type Restore struct {
+	// Backup is the whole file, and FileKey opens it.
+	Backup  io.Reader
+	FileKey []byte
+	// RotationStep is the step that the rotation of the CAs had reached when the backup was taken.
+	RotationStep int64
+	// HasCluster says that the home has a cluster to ask.
+	HasCluster bool
+	// NewMachine says that the restore is not on that cluster's own controller.
+	NewMachine bool
+}
+
+// ListAtRiskOfRestore shows the user the claims that a restore parts from their data.
+func ListAtRiskOfRestore(ctx context.Context, cluster conn.Cluster, r Restore) {
 	var now, then *localpv.Inventory
-	if hasCluster {
-		if inventory, err := r.presentVolumes(ctx); err != nil {
-			progress(fmt.Sprintf("It cannot be known which claims were made since the backup: %v", err))
-			progress("Their data stays on the nodes' disks, orphaned. A node that has joined since needs a reset, " +
-				"which destroys it.")
-		} else {
-			now = &inventory
-		}
+	if r.HasCluster {
+		now = inventoryBeforeRestore(ctx, cluster)
 	}
-	if inventory, err := volumesInBackup(fromStart(r.file), r.fileKey); err != nil {
-		progress(fmt.Sprintf("It cannot be known which claims the backup has: %v", err))
+	saved, err := volumesInBackup(r.Backup, r.FileKey)
+	if err != nil {
+		cluster.UI.Progress(fmt.Sprintf("It cannot be known which claims the backup has: %v", err))
 	} else {
-		then = &inventory
+		then = &saved
 	}
-	lines := claimsOfRestore(now, then, newMachine)
+	lines := claimsOfRestore(now, then, r.NewMachine)
 	if now != nil {
-		workers := r.workersShutOut(ctx)
-		lines = append(lines, listed(claimsRotated, now.Volumes, func(v localpv.Volume) bool {
+		workers := workersShutOut(ctx, cluster, r.RotationStep)
+		lines = append(lines, section(claimsRotated, now.Volumes, func(v localpv.Volume) bool {
 			return v.State == localpv.Bound && slices.Contains(workers, v.Node)
 		})...)
 	}
 	if len(lines) == 0 && now != nil && then != nil {
-		progress("No claim is parted from its local volume.")
+		cluster.UI.Progress("No claim is parted from its local volume.")
 	}
 	for _, line := range lines {
-		progress(line)
+		cluster.UI.Progress(line)
 	}
 }
 
-// workersShutOut returns all workers if the roots have been rotated since the backup.
-func (r *restore) workersShutOut(ctx context.Context) []string {
+// inventoryBeforeRestore returns nil, and tells the user so, if the cluster does not answer.
+func inventoryBeforeRestore(ctx context.Context, cluster conn.Cluster) *localpv.Inventory {
+	inventory, err := presentVolumes(ctx, cluster)
+	if err != nil {
+		cluster.UI.Progress(fmt.Sprintf("It cannot be known which claims were made since the backup: %v", err))
+		cluster.UI.Progress("Their data stays on the nodes' disks, orphaned. " +
+			"A node that has joined since needs a reset, which destroys it.")
+		return nil
+	}
+	return &inventory
+}
+
+// workersShutOut returns all workers if the CAs have been rotated since the backup.
+func workersShutOut(ctx context.Context, cluster conn.Cluster, stepOfBackup int64) []string {
 	var workers []string
-	err := r.forCluster().onController(ctx, func(ctx context.Context, s *session) error {
-		if s.status.GetRotation().GetStep() <= r.Step {
+	err := cluster.Whole().OnController(ctx, func(ctx context.Context, s *conn.Session) error {
+		if s.LastStatus.GetRotation().GetStep() <= stepOfBackup {
 			return nil
 		}
-		members, err := r.members(ctx, s)
+		members, err := cluster.MembersKnownTo(ctx, s)
 		for _, m := range members {
 			if m.GetEtcd() == "" {
 				workers = append(workers, m.GetName())
@@ -57,7 +78,7 @@ func (r *restore) workersShutOut(ctx context.Context) []string {
 		return err
 	})
 	if err != nil {
-		progress(fmt.Sprintf("It cannot be known whether the workers will need a reset: %v", err))
+		cluster.UI.Progress(fmt.Sprintf("It cannot be known whether the workers will need a reset: %v", err))
 	}
 	return workers
 }
@@ -67,7 +88,7 @@ const (
 	claimsOrphaned = `These claims are not in the backup. Their data stays, orphaned, for "keelson volumes undelete":`
 	claimsShutOut  = "Neither these claims nor their nodes are in the backup. " +
 		"Unless it is the one that is restored, such a node needs a reset, which destroys their data:"
-	claimsRotated = "The roots have been rotated since the backup, so workers need a reset, " +
+	claimsRotated = "The CAs have been rotated since the backup, so workers need a reset, " +
 		"which destroys the data of these claims:"
 	claimsDeleted  = `These claims are deleted in the backup. Bring them back again with "keelson volumes undelete":`
 	claimsEmptied  = "These claims come back without their data, which has been erased or has left the cluster:"
@@ -94,7 +115,7 @@ func claimsOfRestore(now, then *localpv.Inventory, newMachine bool) []string {
 	bound := func(v localpv.Volume) bool { return v.State == localpv.Bound }
 	order := []string{claimsShutOut, claimsOrphaned, claimsDeleted, claimsEmptied, claimsInDoubt, claimsNeedDisk}
 	for _, fate := range order {
-		lines = append(lines, listed(fate, fates[fate], bound)...)
+		lines = append(lines, section(fate, fates[fate], bound)...)
 	}
 	return lines
 }

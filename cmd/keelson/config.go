@@ -5,163 +5,150 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/api/config"
-	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cli/configchange"
+	"github.com/keelson-os/keelson/cli/infile"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
-// readConfig returns an empty configuration if path is empty.
-func readConfig(path string) (*config.File, error) {
-	if path == "" {
-		return &config.File{}, nil
-	}
-	data, err := readFile(path)
-	if err != nil {
-		return nil, err
-	}
-	return config.Parse(path, data)
-}
-
-func printConfig(f *config.File, output string) error {
-	if output == "json" {
-		return printJSON(f.Documents())
-	}
-	text, err := f.YAML()
-	if err != nil {
-		return err
-	}
-	return printFile(string(text))
-}
-
-func (c *cli) config() *cobra.Command {
-	schema := command("schema", "Print the JSON Schema, for editors", func(context.Context, []string) error {
-		_, err := os.Stdout.Write(config.Schema())
-		return err
+func configCommand(g *globals) *cobra.Command {
+	schema := newCommand(spec{
+		Use:      "schema",
+		Short:    "Print the JSON Schema, for editors",
+		Examples: []string{"keelson config schema > keelson.schema.json"},
+		Run: func(context.Context, []string) error {
+			_, err := os.Stdout.Write(config.Schema())
+			return err
+		},
 	})
-	history := report("history", "List the revisions that are kept", "REVISION TIME STATE REMARK", c.listRevisions)
-	return group(
-		&cobra.Command{Use: "config", Short: "Check, show and change the cluster's configuration"},
-		checkConfig(),
-		c.getConfig(),
-		c.applyConfig(),
-		history,
-		c.rollBackConfig(),
-		schema,
-	)
+	history := newTable(tableSpec[configchange.Revision]{
+		Use:      "history",
+		Short:    "List the revisions that are kept",
+		Examples: []string{"keelson config history"},
+		Header:   configchange.HistoryHeader,
+		Rows: func(ctx context.Context, _ []string) ([]configchange.Revision, error) {
+			return configchange.History(ctx, g.conn())
+		},
+	})
+	group := spec{
+		Use:      "config",
+		Short:    "Check, show and change the cluster's configuration",
+		Examples: []string{"keelson config get > cluster.yaml", "keelson config apply cluster.yaml"},
+	}
+	return newGroup(group,
+		checkConfigCommand(g), getConfigCommand(g), applyConfigCommand(g), rollBackConfigCommand(g), history, schema)
 }
 
-func checkConfig() *cobra.Command {
+func checkConfigCommand(g *globals) *cobra.Command {
 	var output *format
-	cmd := command(
-		"check FILE",
-		"Report every fault of a file, with no cluster; with -o, print it with its defaults",
-		func(_ context.Context, args []string) error {
+	cmd := newCommand(spec{
+		Use:      "check FILE",
+		Short:    "Report every fault of a file, with no cluster; with -o, print it with its defaults",
+		Examples: []string{"keelson config check cluster.yaml", "keelson config check cluster.yaml -o json"},
+		Run: func(_ context.Context, args []string) error {
 			if args[0] == "" {
 				return errors.New("the file's name is empty")
 			}
-			f, err := readConfig(args[0])
+			file, err := infile.Config(args[0])
 			if err != nil {
 				return err
-			} else if output.chosen == "none" {
-				progress(args[0] + " is valid")
+			}
+			if output.chosen == "none" {
+				g.ui().Progress(args[0] + " is valid")
 				return nil
 			}
-			f.SetDefaults()
-			f.MapSecrets(func(config.Secret) config.Secret { return "(hidden)" })
-			return printConfig(f, output.chosen)
+			file.SetDefaults()
+			file.MapSecrets(func(config.Secret) config.Secret { return "(hidden)" })
+			return printConfig(file, output.chosen)
 		},
-	)
+	})
 	output = formatFlag(cmd, "none", "yaml", "json")
 	return cmd
 }
 
-func (c *cli) getConfig() *cobra.Command {
+func printConfig(file *config.File, output string) error {
+	if output == "json" {
+		return ui.WriteJSON(os.Stdout, file.Documents())
+	}
+	text, err := file.YAML()
+	if err != nil {
+		return err
+	}
+	return ui.WriteFile(os.Stdout, string(text))
+}
+
+func getConfigCommand(g *globals) *cobra.Command {
 	var output *format
-	var request nodev1.GetConfigRequest
-	cmd := command(
-		"get",
-		"Print the configuration, with marks in place of its secrets",
-		func(ctx context.Context, _ []string) error {
-			return c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-				reply, err := s.Cluster().GetConfig(ctx, &request)
-				if err != nil {
-					return err
-				} else if output.chosen == "yaml" {
-					return printFile(fmt.Sprintf("# revision %d\n%s", reply.GetRevision(), reply.GetText()))
-				}
-				f, err := config.ParseStored("the cluster's configuration", []byte(reply.GetText()))
-				if err != nil {
-					return err
-				}
-				return printConfig(f, output.chosen)
-			}))
+	var revision int64
+	cmd := newCommand(spec{
+		Use:      "get",
+		Short:    "Print the configuration, with placeholders for its secrets",
+		Long:     "The output can be edited and applied again. A placeholder that is left as it is keeps its secret.",
+		Examples: []string{"keelson config get > cluster.yaml", "keelson config get --revision 3"},
+		Run: func(ctx context.Context, _ []string) error {
+			reply, err := configchange.Get(ctx, g.conn(), revision)
+			if err != nil {
+				return err
+			}
+			if output.chosen == "yaml" {
+				return ui.WriteFile(os.Stdout, fmt.Sprintf("# revision %d\n%s", reply.GetRevision(), reply.GetText()))
+			}
+			file, err := configchange.Parse(reply)
+			if err != nil {
+				return err
+			}
+			return printConfig(file, output.chosen)
 		},
-	)
+	})
 	output = formatFlag(cmd, "yaml", "json")
-	cmd.Flags().Int64Var(&request.Revision, "revision", 0, "print this one, not the one in force")
+	cmd.Flags().Int64Var(&revision, "revision", 0, "print this revision, not the one in force")
 	return cmd
 }
 
-type revisionRow struct {
-	Revision int64     `json:"revision"`
-	Time     time.Time `json:"time"`
-	// State is rolling-out, undoing, applied or undone.
-	State    string   `json:"state"`
-	InForce  bool     `json:"inForce"`
-	Cause    string   `json:"cause"`
-	WaitsFor []string `json:"waitsFor"`
-	Missed   int32    `json:"missed"`
+func applyConfigCommand(g *globals) *cobra.Command {
+	o := configchange.Options{Output: os.Stdout}
+	cmd := newCommand(spec{
+		Use:   "apply FILE",
+		Short: "Roll a configuration out, or undo it if a node cannot live with it",
+		Long:  "It first shows the difference and what will restart, and asks if the change deletes anything.",
+		Examples: []string{
+			"keelson config apply cluster.yaml --dry-run",
+			"# Refuse if somebody else has changed it since revision 4",
+			"keelson config apply cluster.yaml --if-revision 4",
+		},
+		Run: func(ctx context.Context, args []string) error {
+			text, err := infile.ConfigText(args[0])
+			if err != nil {
+				return err
+			}
+			return configchange.Apply(ctx, g.conn(), args[0], text, o)
+		},
+	})
+	addChangeFlags(cmd, &o)
+	return cmd
 }
 
-func (r revisionRow) remark() string {
-	var parts []string
-	if r.InForce {
-		parts = append(parts, "in force")
-	}
-	if r.Cause != "" {
-		parts = append(parts, r.Cause)
-	}
-	if len(r.WaitsFor) > 0 {
-		parts = append(parts, fmt.Sprintf("waiting for %.200s", strings.Join(r.WaitsFor, ", ")))
-	}
-	if r.Missed > 0 {
-		parts = append(parts, fmt.Sprintf("nodes that were out of touch, and take it on their return: %d", r.Missed))
-	}
-	return strings.Join(parts, "; ")
+func rollBackConfigCommand(g *globals) *cobra.Command {
+	o := configchange.Options{Output: os.Stdout}
+	var to int64
+	cmd := newCommand(spec{
+		Use:      "rollback",
+		Short:    "Roll an earlier revision out again, as a new one",
+		Examples: []string{"keelson config rollback", "keelson config rollback --to 2"},
+		Run:      func(ctx context.Context, _ []string) error { return configchange.RollBack(ctx, g.conn(), to, o) },
+	})
+	addChangeFlags(cmd, &o)
+	cmd.Flags().Int64Var(&to, "to", 0, "the revision (default: the one that was in force before)")
+	return cmd
 }
 
-func (r revisionRow) cells() []string {
-	return []string{strconv.FormatInt(r.Revision, 10), r.Time.Format(time.RFC3339), r.State, r.remark()}
-}
-
-func (c *cli) listRevisions(ctx context.Context, _ []string) (rows []revisionRow, err error) {
-	err = c.onController(ctx, bounded(func(ctx context.Context, s *session) error {
-		rows, err = revisions(ctx, s)
-		return err
-	}))
-	return rows, err
-}
-
-func revisions(ctx context.Context, s *session) (rows []revisionRow, err error) {
-	reply, err := s.Cluster().ListRevisions(ctx, &nodev1.ListRevisionsRequest{})
-	for _, r := range reply.GetRevisions() {
-		rows = append(
-			rows,
-			revisionRow{
-				r.GetNumber(),
-				r.GetTime().AsTime(),
-				r.GetState(),
-				r.GetInForce(),
-				r.GetCause(),
-				orEmpty(r.GetWaitsFor()),
-				r.GetMissed(),
-			},
-		)
-	}
-	return rows, err
+func addChangeFlags(cmd *cobra.Command, o *configchange.Options) {
+	flags := cmd.Flags()
+	flags.BoolVar(&o.DryRun, "dry-run", false, "only show the difference, and what it would restart or delete")
+	flags.BoolVar(&o.NoWait, "no-wait", false,
+		"return once the rollout has begun; a lone node then undoes a change of its network")
+	flags.Int64Var(&o.IfRevision, "if-revision", 0, "refuse unless this is the revision in force")
 }

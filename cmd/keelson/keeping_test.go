@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/state"
@@ -88,24 +87,6 @@ func TestDeletingAContextShowsEveryKeyAndFileInIt(t *testing.T) {
 	d.holds(backup, []byte(thesis))
 	d.run("context delete lab --yes")
 	d.refuses("context use lab", "there is no context")
-}
-
-func TestAdoptingByCodeKeepsTheSecretOfAFoundingMedium(t *testing.T) {
-	d := newDesk(t)
-	d.serve(&deskNode{})
-	served, err := d.home.Cluster()
-	d.must(err)
-	d.must(d.home.Forget())
-	d.run("media seed.iso --format seed")
-	awaited, err := d.home.Cluster()
-	d.must(err)
-	node := served.Nodes[0]
-	node.Secret = deskCode
-	_, err = (&cli{home: d.home}).found(t.Context(), node, &config.File{})
-	d.must(err)
-	if now, err := d.home.Cluster(); now.Secret != awaited.Secret || now.Node("a").Secret != deskCode {
-		t.Errorf("the home has %+v: %v", now, err)
-	}
 }
 
 func TestAnInterruptedDeletionIsFinished(t *testing.T) {

@@ -32,8 +32,6 @@ type globals struct {
 	context   string
 	node      string
 	yes       bool
-	// clock is what machines' hardware clocks are to show.
-	clock instant
 	// stray takes the place of node.
 	stray stray
 	// keyFile takes the place of the home's recovery key.
@@ -90,29 +88,29 @@ func (c *cli) root() *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("context", c.completeContexts)
 	defer addExamples(root)
 	return group(root,
-		c.up(),
-		c.down(),
-		c.vm(),
-		c.adopt(),
-		c.config(),
-		c.stray.addTo(c.status()),
-		c.services(),
-		c.stray.addTo(c.logs()),
-		c.profile(),
-		c.contexts(),
-		c.dashboard(),
-		c.disks(),
-		c.inspect(),
-		c.capture(),
-		c.debug(),
-		c.support(),
-		c.metrics(),
-		c.credentialPlugin(),
-		c.kubeconfig(),
-		c.images(),
-		c.volumes(),
-		c.version(),
-		c.media(),
+		upCommand(c),
+		downCommand(c),
+		vmCommand(c),
+		adoptCommand(c),
+		configCommand(c),
+		statusCommand(c),
+		servicesCommand(c),
+		logsCommand(c),
+		profileCommand(c),
+		contextCommand(c),
+		dashboardCommand(c),
+		disksCommand(c),
+		inspectCommand(c),
+		captureCommand(c),
+		debugCommand(c),
+		supportCommand(c),
+		metricsCommand(c),
+		credentialPluginCommand(c),
+		kubeconfigCommand(c),
+		imagesCommand(c),
+		volumesCommand(c),
+		versionCommand(c),
+		mediaCommand(c),
 
 		c.boot(),
 		c.reboot(),

@@ -3,82 +3,66 @@ package main
 import (
 	"context"
 	_ "embed" // for the rules
-	"fmt"
-	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/api/client"
-	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/inspect"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
 //go:embed alerts.yaml
 var alerts string
 
-const scrapeJob = `scrape_configs:
-  - job_name: keelson
-    scheme: https
-    authorization:
-      credentials_file: keelson-token # holds the configuration's metrics.token
-    tls_config:
-      server_name: %s
-      ca_file: keelson-ca.pem # from "keelson metrics authority"
-    static_configs:
-`
-
-func copyMetrics(ctx context.Context, out io.Writer, s *session) error {
-	stream, err := s.Host().Metrics(ctx, &nodev1.MetricsRequest{})
-	return copyChunks(out, stream, err)
-}
-
-func (c *cli) metrics() *cobra.Command {
-	cmd := command(
-		"metrics",
-		"Print a node's metrics, as Prometheus reads them",
-		func(ctx context.Context, _ []string) error {
-			out := guarded(os.Stdout)
+func metricsCommand(g *globals) *cobra.Command {
+	cmd := newCommand(spec{
+		Use:      "metrics",
+		Short:    "Print a node's metrics, as Prometheus reads them",
+		Examples: []string{"keelson metrics --node worker-1"},
+		Run: func(ctx context.Context, _ []string) error {
+			out := ui.Guard(os.Stdout)
 			defer out.Close()
-			return c.onNode(ctx, func(ctx context.Context, s *session) error { return copyMetrics(ctx, out, s) })
+			return g.conn().OnNode(ctx, func(ctx context.Context, s *conn.Session) error {
+				return inspect.CopyMetrics(ctx, out, s)
+			})
 		},
-	)
-	cmd.AddCommand(
-		command("rules", "Print alert rules for Prometheus", func(context.Context, []string) error {
+	})
+	rules := newCommand(spec{
+		Use:      "rules",
+		Short:    "Print alert rules for Prometheus",
+		Examples: []string{"keelson metrics rules > keelson-rules.yaml"},
+		Run: func(context.Context, []string) error {
 			_, err := os.Stdout.WriteString(alerts)
 			return err
-		}),
-		command(
-			"authority",
-			"Print the certificates by which a scraper knows the nodes",
-			func(context.Context, []string) error {
-				cluster, err := c.cluster()
-				printText(cluster.CAs)
-				return err
-			},
-		),
-		command("job", "Print a scrape job for every node", func(ctx context.Context, _ []string) error {
-			members, err := c.listNodes(ctx, nil)
+		},
+	})
+	authority := newCommand(spec{
+		Use:      "authority",
+		Short:    "Print the CA certificates by which a scraper knows the nodes",
+		Examples: []string{"keelson metrics authority > keelson-ca.pem"},
+		Run: func(context.Context, []string) error {
+			known, err := g.conn().State()
 			if err != nil {
 				return err
 			}
-			var text strings.Builder
-			fmt.Fprintf(&text, scrapeJob, client.ServerName)
-			for _, m := range members {
-				if m.Address != "" {
-					fmt.Fprintf(
-						&text,
-						"      - {targets: [\"%s:%d\"], labels: {instance: %q}}\n",
-						m.Address,
-						layout.MetricsPort,
-						m.Name,
-					)
-				}
-			}
-			printText(text.String())
+			ui.WriteText(os.Stdout, known.CAs)
 			return nil
-		}),
-	)
+		},
+	})
+	job := newCommand(spec{
+		Use:      "job",
+		Short:    "Print a scrape job for every node",
+		Examples: []string{"keelson metrics job"},
+		Run: func(ctx context.Context, _ []string) error {
+			members, err := g.conn().Members(ctx)
+			if err != nil {
+				return err
+			}
+			ui.WriteText(os.Stdout, inspect.ScrapeJob(members))
+			return nil
+		},
+	})
+	cmd.AddCommand(rules, authority, job)
 	return cmd
 }

@@ -83,7 +83,7 @@ func TestAnotherOfKeelsonsFilesIsForeignToo(t *testing.T) {
 	d.write("cloud.iso", bytes.ReplaceAll(cloud, []byte(seed.FileName), []byte("network-config.ya")))
 	d.must(os.Symlink("unplugged/drive", "link"))
 	for _, path := range []string{"cluster.backup", "in.raw", "in.update", "kernel.efi", "cloud.iso", "link"} {
-		d.refuses("media --format seed "+path, "which is not a Keelson medium")
+		d.refuses("media --format seed "+path, "which is not a Keelson installer image")
 	}
 	d.refuses("sign in.update --to in.raw", "which is not a Keelson update")
 	d.refuses("sign in.update --to "+d.home.RecoveryFile(), "which is not a Keelson update")

@@ -26,7 +26,9 @@ import (
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
 	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/lifecycle"
 	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/wait"
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
@@ -224,7 +226,7 @@ func (r *restore) reach(ctx context.Context, place []string) (node state.Node, s
 		}
 		return node, s, err
 	case absent:
-		if err := r.checkDriver(upOptions{driver: r.driver}); err != nil {
+		if err := lifecycle.CheckDriver(r.home, r.driver); err != nil {
 			return node, nil, err
 		}
 		if err = r.confirm(ctx, what+"on a new local machine"); err == nil {
@@ -268,18 +270,7 @@ func (r *restore) isolates(cluster state.Cluster, absent bool, place []string) b
 	})
 }
 
-func (r *restore) isolateLocal(ctx context.Context) error {
-	unlock, err := r.home.Lock()
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	local, err := r.local()
-	if err != nil {
-		return err
-	}
-	return r.powerOn(ctx, local, true)
-}
+func (r *restore) isolateLocal(ctx context.Context) error { return lifecycle.Isolate(ctx, r.conn()) }
 
 // placeholder is the configuration of a cluster that lasts only until the restore, which keeps no backup of it.
 func placeholder() *config.File {
@@ -311,14 +302,16 @@ func (r *restore) startLocal(ctx context.Context) (state.Node, error) {
 	if err := r.inherit(); err != nil {
 		return state.Node{}, err
 	}
-	options := upOptions{controllers: 1, driver: r.driver, isolated: r.isolated, timeout: startTimeout}
-	watches, err := r.bringUp(ctx, options, placeholder())
+	options := lifecycle.Options{
+		Controllers: 1, Driver: r.driver, Isolated: r.isolated, Timeout: startTimeout, Owner: r.inherited,
+	}
+	watches, err := lifecycle.Start(ctx, r.conn(), options, placeholder())
 	if err != nil {
 		return state.Node{}, err
 	}
 	w := watches[0]
-	w.enough = func(ctx context.Context) bool { _, err := r.member(ctx, w.node.Name); return err == nil }
-	return w.node, r.awaitReady(ctx, w)
+	w.Enough = func(ctx context.Context) bool { _, err := r.member(ctx, w.Node.Name); return err == nil }
+	return w.Node, wait.Ready(ctx, r.conn(), w)
 }
 
 // meetStranger knows a node by its seed's secret alone, since it is of another cluster than this home's.

@@ -6,7 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 	kubernetes "k8s.io/component-base/version"
+
+	"github.com/keelson-os/keelson/cli/conn"
 )
+
+// versionTimeout is short, since the command's own version needs no node.
+const versionTimeout = 5 * time.Second
 
 type versionRow struct {
 	// Of is "client", or a node's name.
@@ -15,32 +20,37 @@ type versionRow struct {
 	KubernetesVersion string `json:"kubernetesVersion"`
 }
 
-func (r versionRow) cells() []string { return []string{r.Of, r.Version, r.KubernetesVersion} }
+func (r versionRow) Cells() []string { return []string{r.Of, r.Version, r.KubernetesVersion} }
 
-func (c *cli) version() *cobra.Command {
-	return report(
-		"version",
-		"Show this command's version, and that of each node that answers",
-		"OF VERSION KUBERNETES",
-		func(ctx context.Context, _ []string) ([]versionRow, error) {
-			rows := []versionRow{{"client", version, kubernetes.Get().GitVersion}}
-			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-			defer cancel()
-			nodes, err := c.targets(ctx)
-			if err != nil && c.node != "" {
-				return rows, err
-			}
-			for i, answer := range c.askAll(ctx, nodes) {
-				if answer.err != nil {
-					progress(nodes[i].Name + ": " + answer.err.Error())
-				} else {
-					rows = append(
-						rows,
-						versionRow{nodes[i].Name, answer.status.GetVersion(), answer.status.GetKubernetesVersion()},
-					)
-				}
-			}
-			return rows, nil
-		},
-	)
+func versionCommand(g *globals) *cobra.Command {
+	return newTable(tableSpec[versionRow]{
+		Use:      "version",
+		Short:    "Show this command's version, and that of each node that answers",
+		Examples: []string{"keelson version"},
+		Header:   "OF VERSION KUBERNETES",
+		Rows:     func(ctx context.Context, _ []string) ([]versionRow, error) { return listVersions(ctx, g.conn()) },
+	})
+}
+
+// listVersions fails only if the node of --node cannot be found.
+func listVersions(ctx context.Context, cluster conn.Cluster) ([]versionRow, error) {
+	rows := []versionRow{{Of: "client", Version: version, KubernetesVersion: kubernetes.Get().GitVersion}}
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
+	defer cancel()
+	nodes, err := cluster.Targets(ctx)
+	if err != nil && cluster.Node != "" {
+		return rows, err
+	}
+	for _, answer := range cluster.StatusOfAll(ctx, nodes) {
+		if answer.Err != nil {
+			cluster.UI.Progress(answer.Node.Name + ": " + answer.Err.Error())
+			continue
+		}
+		rows = append(rows, versionRow{
+			Of:                answer.Node.Name,
+			Version:           answer.Status.GetVersion(),
+			KubernetesVersion: answer.Status.GetKubernetesVersion(),
+		})
+	}
+	return rows, nil
 }

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -13,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // A Daemon is a process that outlives the command which started it. The value is
@@ -107,12 +110,12 @@ func (d Daemon) Output() string {
 
 // WaitFor reports whether done has come true within the timeout.
 func WaitFor(timeout time.Duration, done func() bool) bool {
-	for deadline := time.Now().Add(timeout); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return false
+	for range retry.PollFor(context.Background(), 50*time.Millisecond, timeout) {
+		if done() {
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 // DialUnix connects to a socket whose path may be longer than the 108 bytes that an address holds.

@@ -25,9 +25,9 @@ type Driver interface {
 	// CheckHost names, in one line, what the host lacks to run machines.
 	CheckHost() error
 	// CheckOptions refuses the options that the driver would have to ignore. One that is zero is not asked for.
-CheckOptions(o Options) error
-// Probe finds out what machines of that disk image will lack. It calls say before a step that is slow.
-Probe(ctx context.Context, image string, say func(string)) (Limits, error)
+	CheckOptions(o Options) error
+	// Probe finds out what machines of that disk image will lack. It calls say before a step that is slow.
+	Probe(ctx context.Context, image string, say func(string)) (Limits, error)
 	// Create gives a machine, whose directory exists, a disk that starts as a copy of the image. With "" it gets none.
 	Create(ctx context.Context, m Machine, image string) error
 	// Disk returns the file or directory that holds all that the machine has stored.
@@ -44,10 +44,10 @@ Probe(ctx context.Context, image string, say func(string)) (Limits, error)
 
 // Limits are what a driver's machines lack on this host. A new cluster's configuration allows for them.
 type Limits struct {
-// Emulated says that machines are many times slower than the host.
-Emulated bool
-// NoWireGuard says that machines share a kernel which lacks WireGuard.
-NoWireGuard bool
+	// Emulated says that machines are many times slower than the host.
+	Emulated bool
+	// NoWireGuard says that machines share a kernel which lacks WireGuard.
+	NoWireGuard bool
 }
 
 // A Machine is what a driver knows of a machine.

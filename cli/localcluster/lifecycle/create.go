@@ -1,72 +1,131 @@
-package main
+package lifecycle
 
 import (
 	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/provision"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
-const driverUsage = "what runs a new local cluster: qemu or namespaces (default: $" + driverVariable + ", or else qemu)"
+// emulatedSlowdown stretches the deadlines of a node under emulation, unless the configuration does.
+const emulatedSlowdown = 4
 
-// newDriver is the one that a new cluster gets.
-func (o upOptions) newDriver() localcluster.DriverName {
-	return localcluster.DriverName(cmp.Or(o.driver, os.Getenv(driverVariable), string(localcluster.QEMU)))
+// CheckDriver names what this host lacks for a new cluster with the named driver, or with "" the default one.
+func CheckDriver(home state.Home, name string) error {
+	_, err := newMachines(home, Options{Driver: name})
+	return err
 }
 
-func (c *cli) openDriver(name localcluster.DriverName) (driver.Driver, error) {
+// newMachines returns a cluster that is not on disk yet, if its driver can run it here with these options.
+func newMachines(home state.Home, o Options) (*localcluster.Cluster, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	return localcluster.OpenDriver(name, c.home.Path(localDir), self)
+	name := localcluster.DriverName(cmp.Or(o.Driver, os.Getenv(DriverVariable)))
+	machines, err := localcluster.New(Dir(home), self, localcluster.Settings{Driver: name, MemoryMiB: DefaultMemory})
+	if err != nil {
+		return nil, err
+	}
+	return machines, machines.Check(o.hardware())
 }
 
-// checkDriver refuses what the cluster's driver, or a new cluster's, cannot do on this host.
-// A cluster that exists keeps its driver, whichever the environment names.
-func (c *cli) checkDriver(o upOptions) error {
-	name := o.newDriver()
-	local, err := openLocal(c.home.Path(localDir))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return err
-	case o.driver != "" && name != local.Driver:
-		return fmt.Errorf(`the cluster in %s has the driver %s; for one with %s, `+
-			`use another --context, or run "keelson down --delete"`, c.home, local.Driver, name)
-	default:
-		name = local.Driver
+// prepareNew checks the host before it takes the lock, so that a refusal does not create the home.
+func prepareNew(home state.Home, o Options) (machines *localcluster.Cluster, unlock func(), err error) {
+	machines, err = newMachines(home, o)
+	if err != nil {
+		return nil, nil, err
 	}
-	d, err := c.openDriver(name)
+	unlock, err = lockEmpty(home)
+	return machines, unlock, err
+}
+
+// create makes the first controller's machine, with a seed that bootstraps the cluster.
+func (s startup) create(ctx context.Context, settings *config.File) error {
+	const name = provision.FirstController
+	home, u := s.cluster.Home, s.cluster.UI
+	if err := checkNoOtherCluster(home); err != nil {
+		return err
+	}
+	image, err := provision.FindImage(s.options.Image)
 	if err != nil {
 		return err
 	}
-	if name == localcluster.Namespaces {
-		if o.memory != 0 || o.workerMemory != 0 {
-			return errors.New("machines in namespaces share the host's memory; " +
-				"--memory and --worker-memory need the driver qemu")
-		}
-		if !c.clock.at.IsZero() {
-			return errors.New("machines in namespaces have the host's clock; --clock needs the driver qemu")
-		}
+	if err := provision.CheckBootstrapConfig(name, settings); err != nil { // before the probe, which is slow
+		return err
 	}
-	return d.CheckHost()
+	limits, err := s.machines.Probe(ctx, image, u.Progress)
+	if err != nil {
+		return err
+	}
+	known := state.Cluster{Local: true, Secret: rand.Text(), Origin: digest(settings)}
+	settings = settings.Clone()
+	if err := allowFor(limits, &settings.Cluster, u); err != nil {
+		return err
+	}
+	u.Progress("Making the keys and the disk of " + name)
+	first := provision.Bootstrap{Name: name, Secret: known.Secret, Config: settings, Owner: s.options.Owner}
+	seed, err := provision.BootstrapSeed(s.cluster, first)
+	if err != nil {
+		return err
+	}
+	// The secret is saved first, since the node proves itself only with it.
+	if err := home.Replace(known); err != nil {
+		return err
+	}
+	if err := s.machines.Create(ctx, localcluster.Plan{Name: name, Image: image, Seed: seed}); err != nil {
+		// A cluster with no machine would only keep the home from being used for another.
+		forgetErr := home.Forget()
+		return errors.Join(err, forgetErr)
+	}
+	return nil
 }
 
-// avoidWireGuard is for nodes that share a kernel which has none.
-func avoidWireGuard(k *config.Kubernetes) error {
-	switch k.PodNetwork {
+func checkNoOtherCluster(home state.Home) error {
+	old, err := home.Cluster()
+	if errors.Is(err, state.ErrNoCluster) {
+		return nil
+	}
+	if err == nil && !old.Local {
+		return fmt.Errorf("%s holds a cluster that is not local; set %s to another directory", home, state.Variable)
+	}
+	return err
+}
+
+// allowFor changes a new cluster's defaults to suit what its machines lack. What the user has set is never changed.
+func allowFor(limits driver.Limits, c *config.Cluster, u ui.UI) error {
+	if limits.Emulated {
+		c.Slowdown = cmp.Or(c.Slowdown, emulatedSlowdown)
+	}
+	if !limits.NoWireGuard {
+		return nil
+	}
+	switch c.Kubernetes.PodNetwork {
 	case config.PodNetworkWireGuard:
 		return errors.New("kubernetes.podNetwork is wireguard, which this host's kernel lacks; " +
 			"leave it out, or use the driver qemu")
 	case "":
-		progress("This host's kernel has no WireGuard, so the pod network is routed.")
-		k.PodNetwork = config.PodNetworkRouted
+		u.Progress("This host's kernel has no WireGuard, so the pod network is routed.")
+		c.Kubernetes.PodNetwork = config.PodNetworkRouted
 	}
 	return nil
+}
+
+// digest identifies a configuration, so that "up" can tell when it is given another than the first time.
+func digest(settings *config.File) string {
+	hash := sha256.New()
+	for _, document := range settings.Documents() {
+		hash.Write(document)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil))
 }

@@ -1,94 +1,81 @@
-package main
+package lifecycle
 
 import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/cli/access"
+	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/provision"
+	"github.com/keelson-os/keelson/cli/wait"
 )
 
-// findImage returns the one that was named, or else the one beside this command.
-func findImage(named string) (string, error) {
-	if named != "" {
-		return named, nil
+// missing returns the names of the machines that are asked for, and do not exist.
+func (o Options) missing(existing []string) []string {
+	var wanted []string
+	if o.ControllersGiven {
+		wanted = numbered(config.Controller, o.Controllers)
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return "", fmt.Errorf("%w; name an image with --image", err)
-	}
-	image := filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
-	if err := localcluster.CheckImage(image); err != nil {
-		return "", fmt.Errorf(`%w; build an image with "make build", or name one with --image`, err)
-	}
-	return image, nil
+	wanted = append(wanted, numbered(config.Worker, o.Workers)...)
+	return slices.DeleteFunc(wanted, func(name string) bool { return slices.Contains(existing, name) })
 }
 
-// missing returns the names of the machines that are asked for, and not there.
-func (o upOptions) missing(local *localcluster.Cluster) (names []string) {
-	add := func(role string, count int) {
-		for i := range count {
-			name := fmt.Sprintf("%s-%d", role, i+1)
-			if _, err := local.Machine(name); err != nil {
-				names = append(names, name)
-			}
-		}
+func numbered(role string, count int) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprintf("%s-%d", role, i+1))
 	}
-	if o.counted {
-		add(config.Controller, o.controllers)
-	}
-	add(config.Worker, o.workers)
 	return names
 }
 
-// grow makes the missing machines, each with a token of its own, as soon as the cluster can give one.
-// It watches the first machine meanwhile. The caller holds the lock.
-func (c *cli) grow(ctx context.Context, o upOptions, local *localcluster.Cluster, first watch) error {
-	image, err := findImage(o.image)
+// grow makes the named machines, each with a token of its own, as soon as the cluster can issue one.
+func (s startup) grow(ctx context.Context, names []string) error {
+	image, err := provision.FindImage(s.options.Image)
 	if err != nil {
 		return err
 	}
-	first.enough = func(ctx context.Context) bool {
-		m, err := c.member(ctx, first.node.Name)
-		if err == nil {
-			_, err = c.listTokens(ctx, nil)
-		}
-		return err == nil && m.Address != ""
+	first := s.watches[s.machines.Machines[0].Name]
+	first.Enough = func(ctx context.Context) bool { return issuesTokens(ctx, s.cluster, first.Node.Name) }
+	if err := wait.Ready(ctx, s.cluster, first); err != nil {
+		return conn.Named(first.Node.Name, err)
 	}
-	if err := c.awaitReady(ctx, &first); err != nil {
-		return named(first.node.Name, err)
-	}
-	cluster, err := c.home.Cluster()
+	known, err := s.cluster.Home.Cluster()
 	if err != nil {
 		return err
 	}
 	var plans []localcluster.Plan
-	for _, name := range o.missing(local) {
-		if _, err := c.member(ctx, name); err == nil {
+	for _, name := range names {
+		if _, err := s.cluster.Member(ctx, name); err == nil {
 			return fmt.Errorf(`%s has no machine, and is still a member; run "keelson nodes remove %[1]s" first`, name)
 		}
-		role, _, _ := strings.Cut(name, "-")
-		invitation, err := c.invite(ctx, []string{role, config.Worker}, "", invitationTTL, 1)
-		if err != nil {
-			return err
-		}
-		progress("Making the disk of " + name)
-		node := cluster.Node(name)
+		node := known.Node(name)
 		node.Secret = rand.Text()
-		seed, err := c.joiningSeed(name, node.Secret, invitation, config.File{})
+		role, _, _ := strings.Cut(name, "-")
+		seed, err := provision.SeedForNewMember(ctx, s.cluster, name, node.Secret, []string{role, config.Worker})
 		if err != nil {
 			return err
 		}
-		cluster.Put(node)
+		s.cluster.UI.Progress("Making the disk of " + name)
+		known.Put(node)
 		plans = append(plans, localcluster.Plan{Name: name, Image: image, Seed: seed})
 	}
-	// The secrets are saved first, since a machine that cannot join is heard only with its own.
-	if err := c.home.Save(cluster); err != nil {
+	// The secrets are saved first, since a machine that cannot join proves itself only with its own.
+	if err := s.cluster.Home.Save(known); err != nil {
 		return err
 	}
-	return local.Add(ctx, plans...)
+	return s.machines.Add(ctx, plans...)
+}
+
+// issuesTokens reports whether the cluster can issue a token, which must name the address of a controller.
+func issuesTokens(ctx context.Context, cluster conn.Cluster, firstNode string) bool {
+	member, err := cluster.Member(ctx, firstNode)
+	if err != nil || member.GetAddress() == "" {
+		return false
+	}
+	_, err = access.ListTokens(ctx, cluster)
+	return err == nil
 }

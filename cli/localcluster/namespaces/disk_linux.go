@@ -105,10 +105,7 @@ func unpackRoot(image string, all ids) (string, error) {
 	if err := erofs.Unpack(content.Root, fresh, all.users.first, all.groups.first); err != nil {
 		return "", fmt.Errorf("unpack the root of %s: %w", image, err)
 	}
-	if err := os.Rename(fresh, dir); err != nil {
-		return "", err
-	}
-	return dir, atomicfile.SyncDir(filepath.Dir(dir))
+	return dir, atomicfile.Rename(fresh, dir)
 }
 
 // enterRoot puts the node's filesystems together, and makes their top the current directory. The node inherits that,

@@ -74,13 +74,13 @@ func runMonitor(address string, all ids) (err error) {
 }
 
 func (m monitor) acceptNetwork(listener *net.UnixListener) {
-for {
-conn, err := listener.AcceptUnix()
-if err != nil {
-return
-}
-m.network <- conn
-}
+	for {
+		conn, err := listener.AcceptUnix()
+		if err != nil {
+			return
+		}
+		m.network <- conn
+	}
 }
 
 func endingSignal(err error) syscall.Signal {
@@ -123,7 +123,7 @@ func (m monitor) boot() error {
 	for {
 		select {
 		case conn := <-m.network:
-			defer conn.Close()      // which unplugs the NIC
+			defer conn.Close()     // which unplugs the NIC
 			_ = sendNIC(conn, tap) // a network that has ended needs none
 		case <-m.button:
 			_ = node.Process.Signal(unix.SIGPWR) // it may just have ended

@@ -91,16 +91,16 @@ func tryKVM(ctx context.Context, image string) error {
 	cmd.SysProcAttr = endsWithUs()
 	output, err := cmd.StdoutPipe()
 	if err != nil {
-return err
-}
-cmd.Stderr = cmd.Stdout
-if err := cmd.Start(); err != nil {
+		return err
+	}
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
 		return err
 	}
 	defer func() {
-stop()
-_ = cmd.Wait() // it has just been killed
-}()
+		stop()
+		_ = cmd.Wait() // it has just been killed
+	}()
 	var complaint string
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		switch line := lines.Text(); {

@@ -28,8 +28,8 @@ func (Driver) CheckHost() error {
 func findFirmware() (firmware, error) {
 	// The places of Debian, Fedora and Arch.
 	const usual = "/usr/share/OVMF/OVMF_CODE_4M.fd:" +
-"/usr/share/edk2/ovmf/OVMF_CODE.fd:" +
-"/usr/share/edk2/x64/OVMF_CODE.4m.fd"
+		"/usr/share/edk2/ovmf/OVMF_CODE.fd:" +
+		"/usr/share/edk2/x64/OVMF_CODE.4m.fd"
 	places := cmp.Or(os.Getenv(FirmwareVariable), usual)
 	for code := range strings.SplitSeq(places, ":") {
 		f := firmware{code, strings.Replace(code, "_CODE", "_VARS", 1)}

@@ -62,9 +62,9 @@ func (Driver) Create(_ context.Context, m driver.Machine, image string) error {
 	if err := atomicfile.WriteFile(m.File(variablesFile), variables, 0o600); err != nil {
 		return err
 	}
-if image == "" {
-return nil
-}
+	if image == "" {
+		return nil
+	}
 	return copyDisk(m.File(diskFile), image)
 }
 

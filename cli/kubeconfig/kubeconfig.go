@@ -1,0 +1,147 @@
+// Package kubeconfig turns the user's key to the node API into credentials for Kubernetes.
+//
+// A controller signs a short-lived certificate with the user's role. Its key is made here, and no node sees it.
+package kubeconfig
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	authentication "k8s.io/client-go/pkg/apis/clientauthentication/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/state"
+)
+
+// PluginCommand is the keelson command that prints a [PluginCredential]. Users' kubeconfigs run it, so its name stays.
+const PluginCommand = "kubernetes-credential"
+
+// shortTTL is the lifetime of a certificate that is not handed to the user.
+const shortTTL = time.Hour
+
+// WithCertificate returns a kubeconfig that holds a certificate and its key, and works without the keelson command.
+func WithCertificate(ctx context.Context, cluster conn.Cluster, ttl time.Duration) ([]byte, error) {
+	c, err := issue(ctx, cluster, ttl)
+	if err != nil {
+		return nil, err
+	}
+	user := &api.AuthInfo{ClientCertificateData: c.reply.GetCertificate(), ClientKeyData: c.key}
+	return c.kubeconfig(cluster.Node != "", user)
+}
+
+// WithPlugin returns a kubeconfig that holds no key, and has kubectl run this program for each certificate.
+// The program is told the top home and the name of the context in it.
+func WithPlugin(ctx context.Context, cluster conn.Cluster, top state.Home, contextName string) ([]byte, error) {
+	c, err := issue(ctx, cluster, shortTTL)
+	if err != nil {
+		return nil, err
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	plugin := &api.ExecConfig{
+		APIVersion:      authentication.SchemeGroupVersion.String(),
+		InteractiveMode: api.NeverExecInteractiveMode,
+		Command:         program,
+		Args:            []string{"--context", contextName, PluginCommand},
+		Env:             []api.ExecEnvVar{{Name: state.Variable, Value: string(top)}},
+		InstallHint:     `Write this file again with "keelson kubeconfig". For another machine, add --ttl.`,
+	}
+	return c.kubeconfig(cluster.Node != "", &api.AuthInfo{Exec: plugin})
+}
+
+// PluginCredential returns what kubectl expects from its exec plugin. It asks to be renewed at half of its lifetime.
+func PluginCredential(ctx context.Context, cluster conn.Cluster) (authentication.ExecCredential, error) {
+	c, err := issue(ctx, cluster, shortTTL)
+	if err != nil {
+		return authentication.ExecCredential{}, err
+	}
+	return authentication.ExecCredential{
+		TypeMeta: metav1.TypeMeta{APIVersion: authentication.SchemeGroupVersion.String(), Kind: "ExecCredential"},
+		Status: &authentication.ExecCredentialStatus{
+			ClientCertificateData: string(c.reply.GetCertificate()),
+			ClientKeyData:         string(c.key),
+			ExpirationTimestamp:   new(metav1.NewTime(time.Now().Add(shortTTL / 2))),
+		},
+	}, nil
+}
+
+// Client returns a client of the apiserver, whose credential lasts for an hour.
+func Client(ctx context.Context, cluster conn.Cluster) (kubernetes.Interface, error) {
+	text, err := WithCertificate(ctx, cluster, shortTTL)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := clientcmd.RESTConfigFromKubeConfig(text)
+	if err != nil {
+		return nil, err
+	}
+	settings.Timeout = conn.CallTimeout
+	return kubernetes.NewForConfig(settings)
+}
+
+// A credential is a certificate for Kubernetes, with its key in PEM.
+type credential struct {
+	reply  *nodev1.IssueKubernetesCredentialResponse
+	key    []byte
+	issuer state.Node
+}
+
+func issue(ctx context.Context, cluster conn.Cluster, ttl time.Duration) (credential, error) {
+	key, err := pki.NewKey()
+	if err != nil {
+		return credential{}, err
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return credential{}, err
+	}
+	private, err := pki.KeyPEM(key)
+	if err != nil {
+		return credential{}, err
+	}
+	request := &nodev1.IssueKubernetesCredentialRequest{PublicKey: public, Ttl: durationpb.New(ttl)}
+	return conn.Call(ctx, cluster, func(ctx context.Context, s *conn.Session) (credential, error) {
+		reply, err := s.IssueKubernetesCredential(ctx, request)
+		return credential{reply: reply, key: private, issuer: s.Node}, err
+	})
+}
+
+// server returns the apiserver's address, or "" if none is known. It prefers the virtual IP, unless the user has
+// chosen a node, or reaches the cluster through a forwarded port.
+func (c credential) server(nodeChosen bool) string {
+	if virtual := c.reply.GetVirtualIp(); virtual != "" && !nodeChosen && !c.issuer.Forwarded() {
+		return c.issuer.At(virtual).Kubernetes
+	}
+	return c.issuer.Kubernetes
+}
+
+func (c credential) kubeconfig(nodeChosen bool, user *api.AuthInfo) ([]byte, error) {
+	server := c.server(nodeChosen)
+	if server == "" {
+		return nil, fmt.Errorf("%s: this home has no address for its apiserver; leave --node out", c.issuer.Name)
+	}
+	const name, userName = "keelson", "keelson-admin"
+	apiserver := &api.Cluster{
+		Server:                   "https://" + server,
+		TLSServerName:            c.reply.GetServerName(),
+		CertificateAuthorityData: c.reply.GetAuthorities(),
+	}
+	return clientcmd.Write(api.Config{
+		Clusters:       map[string]*api.Cluster{name: apiserver},
+		AuthInfos:      map[string]*api.AuthInfo{userName: user},
+		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: userName}},
+		CurrentContext: name,
+	})
+}

@@ -1,0 +1,308 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/cli/access"
+	"github.com/keelson-os/keelson/cli/configchange"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/infile"
+	"github.com/keelson-os/keelson/cli/keys"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/outfile"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/image/installer"
+	"github.com/keelson-os/keelson/image/installerimage"
+	"github.com/keelson-os/keelson/image/signing"
+)
+
+// The formats of an installer image.
+const (
+	FormatUSB = "usb"
+	FormatISO = "iso"
+	// FormatEFI is a program, for network boot.
+	FormatEFI = "efi"
+	// FormatSeed installs nothing. It is a cidata CD for a machine that boots a copy of the disk image.
+	FormatSeed = "seed"
+)
+
+// InstallerOptions are the flags of "keelson media".
+type InstallerOptions struct {
+	// Format is one of the formats, or "" to go by the file's extension.
+	Format string
+	// Image is the path of the disk image, or "" for the one beside this program.
+	Image string
+	// Name is the node's. It may be empty.
+	Name string
+	// Disk picks the disk to install on, by terms such as "serial=123".
+	Disk []string
+	// Wipe and Reinstall let the installer overwrite data: see [installer.Plan].
+	Wipe, Reinstall bool
+	// Enrol turns Secure Boot on, with the image key and the certificates in the files of Trust.
+	Enrol bool
+	Trust []string
+	// ConfigFile is the path of a new cluster's configuration. It may be empty.
+	ConfigFile string
+	// Join has machines join the home's cluster, with a new Token. Otherwise one machine bootstraps a cluster.
+	Join  bool
+	Token access.TokenOptions
+}
+
+// WriteInstallerImage writes an installer image to path. It reads all of its inputs, and asks before it overwrites
+// another kind of file, before it changes the home or the cluster.
+func WriteInstallerImage(ctx context.Context, cluster conn.Cluster, path string, o InstallerOptions) error {
+	o.Name = strings.ToLower(o.Name)
+	o.Token.Group = strings.ToLower(o.Token.Group)
+	o.Format = cmp.Or(o.Format, formatOf(path))
+	plan, err := o.plan(path)
+	if err != nil {
+		return err
+	}
+	return outfile.Write(ctx, cluster.UI, path, outfile.InstallerImage(), func(f *os.File) error {
+		return o.write(ctx, cluster, plan, f)
+	})
+}
+
+func formatOf(path string) string {
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".img":
+		return FormatUSB
+	case ".iso":
+		return FormatISO
+	case ".efi":
+		return FormatEFI
+	}
+	return ""
+}
+
+// plan checks the options, and returns the part of the installer's plan that follows from them alone.
+func (o InstallerOptions) plan(path string) (installer.Plan, error) {
+	plan := installer.Plan{ID: rand.Text(), Wipe: o.Wipe, Reinstall: o.Reinstall}
+	fields := map[string]*string{
+		"serial": &plan.Disk.Serial,
+		"wwn":    &plan.Disk.WWN,
+		"model":  &plan.Disk.Model,
+		"size":   &plan.Disk.Size,
+	}
+	for _, term := range o.Disk {
+		key, value, _ := strings.Cut(term, "=")
+		field := fields[strings.ToLower(strings.TrimSpace(key))]
+		value = strings.TrimSpace(value)
+		if field == nil || value == "" || *field != "" {
+			const format = "--disk %q: give serial=, wwn=, model= or size=, each with a value and at most once"
+			return plan, fmt.Errorf(format, term)
+		}
+		*field = value
+	}
+	if err := o.check(path); err != nil {
+		return plan, err
+	}
+	return plan, plan.Disk.Validate()
+}
+
+func (o InstallerOptions) check(path string) error {
+	switch {
+	case o.Format == "":
+		return fmt.Errorf("%s ends in none of .img, .iso and .efi; say what it is with --format", path)
+	case o.Format == FormatSeed && (o.Disk != nil || o.Enrol || o.Wipe || o.Reinstall):
+		return errors.New("a seed installs nothing, so it takes no --disk, --wipe, --reinstall or --enrol")
+	case o.Trust != nil && !o.Enrol:
+		return errors.New("--trust is for an installer image with --enrol")
+	case o.Name != "":
+		return config.CheckName(o.Name)
+	}
+	return nil
+}
+
+func (o InstallerOptions) write(ctx context.Context, cluster conn.Cluster, plan installer.Plan, f *os.File) error {
+	var image installerimage.Image
+	var err error
+	if o.Format != FormatSeed {
+		image, err = readImage(o.Image)
+		if err != nil {
+			return err
+		}
+	}
+	trusted, err := readCertificates(o.Trust)
+	if err != nil {
+		return err
+	}
+	key, err := keys.ImageKey(cluster.Home)
+	if err != nil {
+		return err
+	}
+	if o.Enrol {
+		plan.Enrolment, err = key.Enrolment(trusted...)
+		if err != nil {
+			return err
+		}
+	}
+	plan.Seed, err = o.seed(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	plan.Owner, err = ownerOf(plan.Seed, cluster.Home)
+	if err != nil {
+		return err
+	}
+	if o.Format == FormatSeed {
+		return installerimage.WriteSeed(f, plan.Seed)
+	}
+	return writeProgram(f, o.Format, image, plan, key)
+}
+
+// ownerOf returns the keys by which the installer recognises a node of this home on a disk. The former image keys
+// are among them, for a node that was off during a rotation.
+func ownerOf(encodedSeed []byte, home state.Home) (seed.Owner, error) {
+	parsed, err := seed.Parse(encodedSeed)
+	if err != nil {
+		return seed.Owner{}, err
+	}
+	owner := parsed.Owner
+	for _, former := range home.FormerImageKeys() {
+		owner.FormerImages = append(owner.FormerImages, state.PublicImageKey(former))
+	}
+	return owner, nil
+}
+
+func writeProgram(f *os.File, format string, image installerimage.Image, plan installer.Plan, key signing.Key) error {
+	program, err := image.Program(plan, key)
+	if err != nil {
+		return err
+	}
+	switch format {
+	case FormatUSB:
+		return installerimage.WriteUSB(f, program)
+	case FormatISO:
+		return installerimage.WriteISO(f, program)
+	default:
+		_, err := f.Write(program)
+		return err
+	}
+}
+
+func (o InstallerOptions) seed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
+	if o.Join {
+		return o.joinSeed(ctx, cluster)
+	}
+	return o.bootstrapSeed(cluster)
+}
+
+// bootstrapSeed saves the seed's secret in the home. All of a home's bootstrap images share that secret, so it
+// does not matter which of them is used.
+func (o InstallerOptions) bootstrapSeed(cluster conn.Cluster) ([]byte, error) {
+	settings, err := infile.Config(o.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := cluster.Home.Lock()
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	known, err := withoutNodes(cluster.Home, "add to it with --join, or use another --context")
+	if err != nil {
+		return nil, err
+	}
+	name := o.Name
+	claimsAMachine := func(n config.Node) bool { return n.Match != config.Machine{} }
+	if !slices.ContainsFunc(settings.Nodes, claimsAMachine) {
+		name = cmp.Or(name, FirstController)
+	}
+	known.Secret = cmp.Or(known.Secret, rand.Text())
+	encoded, err := BootstrapSeed(cluster, Bootstrap{Name: name, Secret: known.Secret, Config: settings})
+	if err != nil {
+		return nil, err
+	}
+	return encoded, cluster.Home.Save(known)
+}
+
+// joinSeed carries the network settings of the configuration in force, so that a machine needs no DHCP to join.
+func (o InstallerOptions) joinSeed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
+	inForce, err := configchange.Get(ctx, cluster, 0)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := configchange.Parse(inForce)
+	if err != nil {
+		return nil, err
+	}
+	token, err := access.CreateToken(ctx, cluster, o.Token)
+	if err != nil {
+		return nil, err
+	}
+	return JoinSeed(cluster.Home, o.Name, rand.Text(), token, networkSettings(settings, o.Token.Group))
+}
+
+// networkSettings returns the part of a configuration that a machine of a group needs to reach the cluster.
+func networkSettings(settings *config.File, group string) config.File {
+	networks := config.File{Cluster: settings.Cluster.Fixed()}
+	networks.Cluster.Network = settings.Settings("", group).Network
+	for _, n := range settings.Nodes {
+		own := config.Node{Name: n.Name, Match: n.Match}
+		own.Network = settings.Settings(n.Name, group).Network
+		networks.Nodes = append(networks.Nodes, own)
+	}
+	return networks
+}
+
+// readCertificates returns every certificate of every file, each once.
+func readCertificates(paths []string) ([]*x509.Certificate, error) {
+	var all []*x509.Certificate
+	for _, path := range paths {
+		file, err := infile.PEM(path)
+		if err != nil {
+			return nil, err
+		}
+		certificates, err := file.Certificates()
+		if err != nil {
+			return nil, err
+		}
+		for _, certificate := range certificates {
+			if !slices.ContainsFunc(all, certificate.Equal) {
+				all = append(all, certificate)
+			}
+		}
+	}
+	return all, nil
+}
+
+func readImage(path string) (installerimage.Image, error) {
+	path, err := FindImage(path)
+	if err != nil {
+		return installerimage.Image{}, err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return installerimage.Image{}, err
+	}
+	defer f.Close()
+	return installerimage.Read(f)
+}
+
+// FindImage returns the path of a disk image: the one that the user has named, or else the one beside this program.
+func FindImage(named string) (string, error) {
+	if named != "" {
+		return named, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("%w; name an image with --image", err)
+	}
+	image := filepath.Join(filepath.Dir(self), "keelson-amd64.raw")
+	if err := localcluster.CheckImage(image); err != nil {
+		return "", fmt.Errorf(`%w; build an image with "make build", or name one with --image`, err)
+	}
+	return image, nil
+}
