@@ -30,6 +30,7 @@ const (
 	CertificatesNotIssued        Code = "CertificatesNotIssued"
 	PeerAPIFailed                Code = "PeerAPIFailed"
 	APIServerPortBusy            Code = "APIServerPortBusy"
+	FirewallNotLoaded            Code = "FirewallNotLoaded"
 	VirtualIPFailed              Code = "VirtualIPFailed"
 )
 
@@ -57,10 +58,10 @@ const (
 )
 
 const (
-	adviceAwaitQuorum = `bring back the controllers that "keelson nodes list" shows as disconnected; if they are gone ` +
-		`for good, run "keelson recover quorum"`
-	adviceWaitOrRestore = "nothing has been changed; wait, if another controller runs; if this is the only one and it " +
-		`lasts, run "{keelson} backups fetch NAME" and "keelson restore NAME"`
+	adviceAwaitQuorum = `bring back the controllers that "keelson nodes list" shows as disconnected; if ` +
+		`they are gone for good, run "keelson recover quorum"`
+	adviceWaitOrRestore = "nothing has been changed; wait, if another controller runs; if this is the only " +
+		`one and it lasts, run "{keelson} backups fetch NAME" and "keelson restore NAME"`
 	adviceRejoin = `nothing has been changed; if another controller runs, "keelson reset" this node, which ` +
 		`destroys its volumes and backups, and add it again; if not, "keelson restore" a backup on ` +
 		"another machine"
@@ -188,6 +189,11 @@ func controllerCodes() []Entry {
 			Meaning: "The node's proxy for the apiservers cannot listen on their port.",
 			Advice: "wait, if the node has just ceased to be a controller; otherwise stop the pod that holds port " +
 				"6443",
+		},
+		{
+			Code:    FirewallNotLoaded,
+			Meaning: "nft could not load the firewall's rules, so the previous rules, if any, stay in force.",
+			Advice:  `read "{keelson} logs {service}", and check the firewall section of the configuration`,
 		},
 		{
 			Code:    VirtualIPFailed,
