@@ -1,90 +1,70 @@
 package membership
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"errors"
 	"iter"
 	"maps"
-	"slices"
 	"sync"
 
+	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/base/pki"
 )
 
-// An Update is news of the cluster. One without a revision says nothing of who belongs.
-type Update struct {
-	// With Whole, Members are all there are at Revision. Otherwise they and Gone are the changes since Base.
-	Revision int64     `json:"revision,omitempty"`
-	Base     int64     `json:"base,omitempty"`
-	Whole    bool      `json:"whole,omitempty"`
-	Members  []*Member `json:"members,omitempty"`
-	Gone     []string  `json:"gone,omitempty"`
-	Records  []*Record `json:"records,omitempty"`
-	// Keys are there with Whole, and when they have changed.
-	Keys *Keys `json:"keys,omitempty"`
-	// Presence is the sender's.
-	Presence *Presence `json:"presence,omitempty"`
-}
-
-// ErrGap is returned for changes to a revision that the book does not hold.
+// ErrGap is returned for an update that builds on a revision which the cache does not hold.
 var ErrGap = errors.New("some changes to the membership were missed")
 
-// A Cache is a node's knowledge of its cluster, which many write and follow.
+// A Cache holds what one node knows of its cluster. It is safe for concurrent use.
 type Cache struct {
 	key pki.Certificate
 
+	// Views share their maps, so a change replaces a map and never writes to one.
 	mu      sync.Mutex
 	view    View
-	changed chan struct{}
-	news    *News
-	// place is where the node is, once it knows that in this boot.
-	place    Place
+	changes notify.Notifier
+	// feed is the entry that the next update fills.
+	feed *feedEntry
+	// endpoint is this node's own. It is zero until the network is up in this boot.
+	endpoint Endpoint
 	sessions map[string]*session
 }
 
-// News is a chain of updates, so a follower's cost for each does not grow with the cluster.
-type News struct {
-	// Ready is closed once the other two are set.
-	Ready  chan struct{}
-	Update Update
-	Next   *News
-}
-
-// NewCache returns the book of the node with this name and key.
-func NewCache(name string, key pki.Certificate, roster List) *Cache {
+// NewCache returns a cache that starts with a list, for the node with this name and key.
+func NewCache(name string, key pki.Certificate, list List) *Cache {
 	return &Cache{
 		key:      key,
-		view:     View{List: roster, Self: name},
-		changed:  make(chan struct{}),
-		news:     &News{Ready: make(chan struct{})},
+		view:     View{List: list, Self: name},
+		feed:     newFeedEntry(),
 		sessions: map[string]*session{},
 	}
 }
 
-// Key returns the node's own.
-func (b *Cache) Key() *ecdsa.PrivateKey { return b.key.Key }
+// Key returns the node's private key.
+func (c *Cache) Key() *ecdsa.PrivateKey { return c.key.Key }
 
-// View returns what is known now.
-func (b *Cache) View() View {
-	view, _ := b.Watch()
-	return view
+// View returns the present view. Later changes do not alter it.
+func (c *Cache) View() View {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.view
 }
 
-// Watch also returns a channel that is closed at the next change.
-func (b *Cache) Watch() (View, <-chan struct{}) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.view, b.changed
+// Watch returns the present view, and a channel that is closed at the next change.
+func (c *Cache) Watch() (View, <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.view, c.changes.Changed()
 }
 
-// Views yields what is known now, and after each change until ctx ends. A slow reader skips to the latest.
-func (b *Cache) Views(ctx context.Context) iter.Seq[View] {
+// Changed returns a channel that is closed at the next change.
+func (c *Cache) Changed() <-chan struct{} { return c.changes.Changed() }
+
+// Views yields the present view, and another after each change until ctx ends. A slow reader skips to the latest.
+func (c *Cache) Views(ctx context.Context) iter.Seq[View] {
 	return func(yield func(View) bool) {
 		for ctx.Err() == nil {
-			view, changed := b.Watch()
+			view, changed := c.Watch()
 			if !yield(view) {
 				return
 			}
@@ -96,131 +76,100 @@ func (b *Cache) Views(ctx context.Context) iter.Seq[View] {
 	}
 }
 
-// Follow returns all that is known as one update, and the news after it.
-func (b *Cache) Follow() (Update, *News) {
-	b.mu.Lock()
-	view, news := b.view, b.news
-	b.mu.Unlock()
-	return view.Whole(), news
+// Subscribe returns the present view as one update, and the feed of all later ones.
+func (c *Cache) Subscribe() (Update, *Feed) {
+	c.mu.Lock()
+	view, feed := c.view, &Feed{unread: c.feed}
+	c.mu.Unlock()
+	return view.Whole(), feed
 }
 
-// Whole returns the view as one update.
-func (v View) Whole() Update {
-	return Update{
-		Revision: v.Revision,
-		Whole:    true,
-		Keys:     &v.Keys,
-		Members:  slices.Collect(maps.Values(v.Members)),
-		Records:  slices.Collect(maps.Values(v.Records)),
-		Presence: new(v.Presence[v.Self]),
-	}
+// endChange wakes those who watch, and releases the lock.
+func (c *Cache) endChange() {
+	defer c.mu.Unlock()
+	c.view.chooseActive()
+	c.changes.Notify()
 }
 
-func (b *Cache) change(edit func(v *View)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	edit(&b.view)
-	b.view.elect()
-	close(b.changed)
-	b.changed = make(chan struct{})
+// publish appends an update to the feed. The caller holds the lock.
+func (c *Cache) publish(u Update) {
+	last := c.feed
+	c.feed = newFeedEntry()
+	last.update, last.next = u, c.feed
+	close(last.ready)
 }
 
-func (b *Cache) tell(u Update) {
-	told := b.news
-	b.news = &News{Ready: make(chan struct{})}
-	told.Update, told.Next = u, b.news
-	close(told.Ready)
-}
-
-// Apply takes what is new in an update. Its members must come from etcd or a controller; its records may come from anybody.
-func (b *Cache) Apply(u Update) (err error) {
-	b.change(func(v *View) {
-		var news Update
-		if u.Revision > v.Revision && !v.Removed {
-			if !u.Whole && u.Base != v.Revision {
-				err = ErrGap
-				return
-			}
-			news = Update{
-				Revision: u.Revision,
-				Base:     u.Base,
-				Whole:    u.Whole,
-				Members:  u.Members,
-				Gone:     u.Gone,
-				Keys:     u.Keys,
-			}
-			v.List = v.with(news)
-			v.Removed = v.Accepts(v.Self, b.key.Certificate.RawSubjectPublicKeyInfo) == nil
+// Apply takes what is new in an update, and passes that on to subscribers. The update's members and keys must come
+// from etcd or from a controller. Its records may come from anybody, since they are signed.
+func (c *Cache) Apply(u Update) error {
+	c.mu.Lock()
+	defer c.endChange()
+	v := &c.view
+	var taken Update
+	if u.Revision > v.Revision && !v.Removed {
+		if !u.Whole && u.Base != v.Revision {
+			return ErrGap
 		}
-		if news.Records = b.takeRecords(u.Records); news.Revision != 0 || news.Records != nil {
-			b.tell(news)
-		}
-	})
-	return err
+		taken = u
+		taken.Presence = nil
+		v.List = v.with(u)
+		v.Removed = v.Accepts(v.Self, c.key.Certificate.RawSubjectPublicKeyInfo) == nil
+	}
+	taken.Records = c.takeRecords(u.Records)
+	if taken.Revision != 0 || taken.Records != nil {
+		c.publish(taken)
+	}
+	return nil
 }
 
-func (r List) with(u Update) List {
-	members := map[string]*Member{}
-	if !u.Whole {
-		maps.Copy(members, r.Members)
-	}
-	for _, m := range u.Members {
-		members[m.Name] = m
-	}
-	for _, name := range u.Gone {
-		delete(members, name)
-	}
-	records := maps.Clone(r.Records)
-	maps.DeleteFunc(records, func(name string, _ *Record) bool {
-		return !members[name].Accepted() || !bytes.Equal(members[name].Key, r.Members[name].Key)
-	})
-	keys := *cmp.Or(u.Keys, &r.Keys)
-	// A controller that has gone back to an earlier release writes the keys without them.
-	keys.Revocations = keys.Revocations.OrElse(r.Keys.Revocations)
-	return List{Revision: u.Revision, Members: members, Records: records, Keys: keys}
-}
-
-func (b *Cache) takeRecords(offered []*Record) (taken []*Record) {
-	v := &b.view
+// takeRecords stores those records that are new and genuine, and returns them. The caller holds the lock.
+func (c *Cache) takeRecords(offered []*Record) []*Record {
+	v := &c.view
+	var taken []*Record
 	for _, r := range offered {
 		if r == nil {
 			continue
 		}
 		known, m := v.Records[r.Name], v.Members[r.Name]
-		// Our own record from before a cut can have the number of the one that replaced it.
-		mistaken := r.Name == v.Self && b.place.Address.IsValid() && r.Place != b.place
-		isNew := known == nil || r.Number > known.Number || mistaken && r.Number == known.Number
-		if !isNew || !m.Accepted() || !r.holds(m) {
+		// After a power cut, others may hold a record of this node's that it never saved. That record can even have
+		// the same number as the one which this node has signed since.
+		ownOutdated := r.Name == v.Self && c.endpoint.Address.IsValid() && r.Endpoint != c.endpoint
+		isNew := known == nil || r.Number > known.Number || (ownOutdated && r.Number == known.Number)
+		if !isNew || !m.Accepted() || !r.validFor(m) {
 			continue
 		}
-		if mistaken {
-			r = sign(b.key.Key, v.Self, r.Number+1, b.place)
+		if ownOutdated {
+			r = signRecord(c.key.Key, v.Self, r.Number+1, c.endpoint)
 		}
 		if taken == nil {
-			v.Records = cloned(v.Records)
+			v.Records = writableCopy(v.Records)
 		}
-		v.Records[r.Name], taken = r, append(taken, r)
+		v.Records[r.Name] = r
+		taken = append(taken, r)
 	}
 	return taken
 }
 
-func cloned[V any](m map[string]V) map[string]V {
+// writableCopy is like [maps.Clone], but never returns nil.
+func writableCopy[V *Record | Presence | bool](m map[string]V) map[string]V {
 	if m == nil {
 		return map[string]V{}
 	}
 	return maps.Clone(m)
 }
 
-// MoveTo says where this node is.
-func (b *Cache) MoveTo(place Place) {
-	b.change(func(v *View) {
-		b.place = place
-		number := uint64(1)
-		if known := v.Records[v.Self]; known != nil && known.Place == place {
+// SetEndpoint records where this node can be reached, and signs a new record if that has changed.
+func (c *Cache) SetEndpoint(endpoint Endpoint) {
+	c.mu.Lock()
+	defer c.endChange()
+	c.endpoint = endpoint
+	number := uint64(1)
+	if known := c.view.Records[c.view.Self]; known != nil {
+		if known.Endpoint == endpoint {
 			return
-		} else if known != nil {
-			number += known.Number
 		}
-		b.tell(Update{Records: b.takeRecords([]*Record{sign(b.key.Key, v.Self, number, place)})})
-	})
+		number = known.Number + 1
+	}
+	record := signRecord(c.key.Key, c.view.Self, number, endpoint)
+	c.publish(Update{Records: c.takeRecords([]*Record{record})})
 }

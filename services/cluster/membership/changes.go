@@ -9,137 +9,174 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// Admit takes in a machine that has proved a token's secret. One that is a
-// member already, and only missed the answer, gets the same again. With roles, it gets just those of the token's.
+const maxMachineIDLength = 64
+
+// Admit adds a machine that has proved a token's secret to the members. It gets the token's roles, or just those
+// that are given here. A machine that is a member already, and only missed the answer, gets the same answer again.
 func (s *Store) Admit(
-	ctx context.Context,
-	tokenID, name, machineID string,
-	key []byte,
-	roles ...string,
-) (admitted *Member, err error) {
-	_, badKey := pki.ParsePublicKey(key)
-	if err := errors.Join(config.CheckName(name), badKey); err != nil || len(machineID) > 64 {
-		return nil, Refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
+	ctx context.Context, tokenID, name, machineID string, key []byte, roles ...string,
+) (*Member, error) {
+	if err := checkApplicant(name, machineID, key); err != nil {
+		return nil, err
 	}
-	// A node's name goes into a server's certificate, from the same authority as the apiserver's.
-	if slices.Contains([]string{"kubernetes", "localhost", layout.APIServerAlias, client.ServerName}, name) {
-		return nil, Refuse(Invalid, "the name %s is reserved for the cluster's own servers", name)
-	}
-	err = s.change(ctx, func(v View) (edit, error) {
-		if admitted = v.Accepts(name, key); admitted != nil {
+	var admitted *Member
+	err := s.change(ctx, func(v View) (edit, error) {
+		admitted = v.Accepts(name, key)
+		if admitted != nil {
 			return edit{}, nil
 		}
-		t, err := s.token(ctx, tokenID)
+		token, err := s.token(ctx, tokenID)
 		if err != nil {
 			return edit{}, err
 		}
-		if err := t.check(); err != nil {
+		applicant := Member{Name: name, MachineID: machineID, Key: key, Roles: roles}
+		admitted, err = v.newMember(applicant, token, s.cluster.Kubernetes.PodCIDRs)
+		if err != nil {
 			return edit{}, err
 		}
-		t.Used++
-		admitted = &Member{
-			Name:      name,
-			MachineID: machineID,
-			Key:       key,
-			Roles:     t.Roles,
-			Group:     t.Group,
-			Step:      v.controllersStep(),
-		}
-		if i := slices.IndexFunc(roles, func(role string) bool { return !admitted.Has(role) }); i >= 0 {
-			return edit{}, Refuse(
-				Denied,
-				"the Node document of %s has the role %s, which the token %s does not grant",
-				name,
-				roles[i],
-				t.ID,
-			)
-		} else if len(roles) > 0 {
-			admitted.Roles = roles
-		}
-		if admitted.Index, err = v.findRoom(admitted, s.cluster.Kubernetes.PodCIDRs); err != nil {
-			return edit{}, err
-		}
-		return edit{members: []*Member{admitted}, tokens: []Token{t}}, v.checkControllers(admitted)
+		token.Used++
+		return edit{members: []*Member{admitted}, tokens: []Token{token}}, nil
 	})
-	return admitted, err
+	if err != nil {
+		return nil, err
+	}
+	return admitted, nil
 }
 
-// findRoom returns the first free slot, unless the newcomer's name or key is taken.
-func (r List) findRoom(newcomer *Member, pods []string) (int, error) {
-	taken := map[int]bool{}
-	for _, m := range r.Members {
-		switch taken[m.Index] = true; {
-		case m.Name == newcomer.Name && m.Leaving:
-			return 0, Refuse(Denied, "the name %s is taken by a node that is still being removed", m.Name)
-		case m.Name == newcomer.Name:
-			return 0, Refuse(
-				Denied,
-				`the name %s is taken by another machine; if that is gone, run "keelson nodes remove %[1]s"`,
-				m.Name,
-			)
-		case bytes.Equal(m.Key, newcomer.Key):
-			return 0, Refuse(Denied, "this machine holds the key of %s; a clone needs an empty disk", m.Name)
+func checkApplicant(name, machineID string, key []byte) error {
+	_, badKey := pki.ParsePublicKey(key)
+	if err := errors.Join(config.CheckName(name), badKey); err != nil || len(machineID) > maxMachineIDLength {
+		return Refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
+	}
+	// A node's name goes into a server's certificate, from the same CA as the apiserver's.
+	reserved := []string{"kubernetes", "localhost", layout.APIServerAlias, client.ServerName}
+	if slices.Contains(reserved, name) {
+		return Refuse(Invalid, "the name %s is reserved for the cluster's own servers", name)
+	}
+	return nil
+}
+
+// newMember completes an applicant's entry from its token, or says why it cannot join.
+func (l List) newMember(m Member, token Token, podRanges []string) (*Member, error) {
+	if err := token.check(); err != nil {
+		return nil, err
+	}
+	for _, role := range m.Roles {
+		if !slices.Contains(token.Roles, role) {
+			return nil, Refuse(Denied,
+				"the Node document of %s has the role %s, which the token %s does not grant", m.Name, role, token.ID)
 		}
 	}
-	slot := 0
-	for taken[slot] {
-		slot++
+	if len(m.Roles) == 0 {
+		m.Roles = token.Roles
 	}
-	if slot >= ranges.Capacity(ranges.Parse(pods)) {
-		return 0, Refuse(Denied, "the pod range %s has room for %d nodes, and is full", strings.Join(pods, ", "), slot)
+	index, err := l.freeIndex(&m, podRanges)
+	if err != nil {
+		return nil, err
 	}
-	return slot, nil
+	m.Index, m.Group, m.Step = index, token.Group, l.controllersStep()
+	if err := l.checkControllerLimit(&m); err != nil {
+		return nil, err
+	}
+	return &m, nil
 }
 
-func (v View) checkControllers(changed *Member) error {
-	others := v.Where(func(m *Member) bool { return m.Has(config.Controller) && m.Name != changed.Name })
+// freeIndex returns the lowest [Member.Index] that is not in use. It refuses a newcomer whose name or key is taken.
+func (l List) freeIndex(newcomer *Member, podRanges []string) (int, error) {
+	taken := map[int]bool{}
+	for _, m := range l.Members {
+		switch {
+		case m.Name == newcomer.Name && m.Leaving:
+			return 0, RefuseAs(Denied, reason.NodeNameTaken,
+				"the name %s is taken by a node that is still being removed", m.Name)
+		case m.Name == newcomer.Name:
+			return 0, RefuseAs(Denied, reason.NodeNameTaken,
+				`the name %s is taken by another machine; if that is gone, run "keelson nodes remove %[1]s"`, m.Name)
+		case bytes.Equal(m.Key, newcomer.Key):
+			return 0, RefuseAs(Denied, reason.NodeCloned,
+				"this machine holds the key of %s; a clone needs an empty disk", m.Name)
+		}
+		taken[m.Index] = true
+	}
+	index := 0
+	for taken[index] {
+		index++
+	}
+	if index >= ranges.Capacity(ranges.Parse(podRanges)) {
+		return 0, Refuse(Denied,
+			"the pod range %s has room for %d nodes, and is full", strings.Join(podRanges, ", "), index)
+	}
+	return index, nil
+}
+
+func (l List) checkControllerLimit(changed *Member) error {
+	others := l.Where(func(m *Member) bool { return m.Has(config.Controller) && m.Name != changed.Name })
 	if changed.Has(config.Controller) && len(others) >= config.MaxControllers {
 		return Refuse(Denied, "the cluster has %d controllers, which is the limit", config.MaxControllers)
 	}
 	return nil
 }
 
-// SetRoles records a member's roles.
+// SetRoles records a member's roles. It refuses to demote a controller that etcd cannot do without.
 func (s *Store) SetRoles(ctx context.Context, name string, roles []string) error {
 	roles, err := config.ParseRoles(roles)
 	if err != nil {
 		return Refuse(Invalid, "%v", err)
 	}
-	return s.change(ctx, func(v View) (edit, error) {
-		old, err := v.Named(name)
-		if err != nil {
+	return s.change(ctx, func(v View) (edit, error) { return v.setRoles(name, roles) })
+}
+
+func (v View) setRoles(name string, roles []string) (edit, error) {
+	old, err := v.Named(name)
+	if err != nil {
+		return edit{}, err
+	}
+	if old.Leaving {
+		return edit{}, Refuse(Denied, "%s is being removed", name)
+	}
+	m := *old
+	m.Roles = roles
+	if old.Has(config.Controller) && !m.Has(config.Controller) {
+		if err := v.checkLeaveEtcd(name); err != nil {
 			return edit{}, err
-		} else if old.Leaving {
-			return edit{}, Refuse(Denied, "%s is being removed", name)
 		}
-		m := *old
-		if m.Roles = roles; old.Has(config.Controller) && !m.Has(config.Controller) {
-			if err := v.checkUnseat(name); err != nil {
-				return edit{}, err
-			}
+	}
+	if err := v.checkControllerLimit(&m); err != nil {
+		return edit{}, err
+	}
+	return edit{members: []*Member{&m}}, nil
+}
+
+// Remove records that a member is to leave, and revokes its key. With dryRun it only checks that the member may leave.
+func (s *Store) Remove(ctx context.Context, name string, dryRun bool) error {
+	return s.change(ctx, func(v View) (edit, error) {
+		e, err := v.remove(name)
+		if dryRun {
+			return edit{}, err
 		}
-		return edit{members: []*Member{&m}}, v.checkControllers(&m)
+		return e, err
 	})
 }
 
-// Remove records that a member is to leave. With dryRun it only checks that it may.
-func (s *Store) Remove(ctx context.Context, name string, dryRun bool) error {
-	return s.change(ctx, func(v View) (edit, error) {
-		old, err := v.Named(name)
-		if err != nil || old.Leaving {
-			return edit{}, err
-		}
-		if err := v.checkUnseat(name); err != nil || dryRun {
-			return edit{}, err
-		}
-		keys := v.Keys
-		keys.Revocations = keys.Revocations.With(revocation.List{Nodes: []string{revocation.Digest(old.Key)}})
-		return edit{members: []*Member{old.leaving()}, keys: &keys}, nil
-	})
+func (v View) remove(name string) (edit, error) {
+	old, err := v.Named(name)
+	if err != nil {
+		return edit{}, err
+	}
+	if old.Leaving {
+		return edit{}, nil
+	}
+	if err := v.checkLeaveEtcd(name); err != nil {
+		return edit{}, err
+	}
+	keys := v.Keys
+	keys.Revocations = keys.Revocations.With(revocation.List{Nodes: []string{revocation.Digest(old.Key)}})
+	return edit{members: []*Member{old.leaving()}, keys: &keys}, nil
 }

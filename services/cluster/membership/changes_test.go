@@ -21,28 +21,17 @@ func (c *cluster) token(ttl time.Duration, uses int) membership.Token {
 }
 
 func TestWhoIsNotAdmitted(t *testing.T) {
-	c := found(t, config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.8.0.0/23"}}})
+	c := bootstrap(t, config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.8.0.0/23"}}})
 	admit := func(token membership.Token, name, keyOf string) error {
 		_, err := c.store().Admit(t.Context(), token.ID, name, "machine", c.public(keyOf))
 		return err
 	}
-	brief, revoked, once, plenty := c.token(
-		time.Second,
-		1,
-	), c.token(
-		time.Hour,
-		1,
-	), c.token(
-		time.Hour,
-		1,
-	), c.token(
-		time.Hour,
-		9,
-	)
+	brief, revoked := c.token(time.Second, 1), c.token(time.Hour, 1)
+	once, plenty := c.token(time.Hour, 1), c.token(time.Hour, 9)
 	if err := c.store().RevokeToken(t.Context(), revoked.ID); err != nil {
 		t.Fatal(err)
 	}
-	for range 2 { // the second time is a machine that was cut before it had the answer
+	for range 2 { // the second time is a machine that lost power before it had the answer
 		if err := admit(once, "b", "b"); err != nil {
 			t.Fatal(err)
 		}
@@ -65,7 +54,7 @@ func TestWhoIsNotAdmitted(t *testing.T) {
 }
 
 func TestRacingControllersSpendATokenOnceForEachUse(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	token := c.token(time.Hour, 5)
 	admitted := make([]*membership.Member, 12)
 	var all sync.WaitGroup
@@ -81,15 +70,15 @@ func TestRacingControllersSpendATokenOnceForEachUse(t *testing.T) {
 		})
 	}
 	all.Wait()
-	slots := map[int]bool{}
+	indexes := map[int]bool{}
 	for _, m := range admitted {
-		if m != nil && (slots[m.Index] || m.Index == 0) {
-			t.Errorf("two nodes have the slot %d", m.Index)
+		if m != nil && (indexes[m.Index] || m.Index == 0) {
+			t.Errorf("two nodes have the index %d", m.Index)
 		} else if m != nil {
-			slots[m.Index] = true
+			indexes[m.Index] = true
 		}
 	}
-	if len(slots) != token.Uses {
-		t.Errorf("%d joined with %d uses", len(slots), token.Uses)
+	if len(indexes) != token.Uses {
+		t.Errorf("%d joined with %d uses", len(indexes), token.Uses)
 	}
 }

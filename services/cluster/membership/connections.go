@@ -3,101 +3,119 @@ package membership
 import (
 	"errors"
 	"net/netip"
+
+	"github.com/keelson-os/keelson/api/reason"
 )
 
-// A session is the connections that one boot of a member has to this controller.
+// A session counts the connections that one boot of a member has to this controller.
 type session struct {
 	bootID string
 	from   netip.Addr
 	count  int
 }
 
-// Attach records a member's connection, unless another machine with its key is
-// connected. A new boot at the same address is the same machine, whose old
-// connection has not timed out yet.
-func (b *Cache) Attach(name, bootID string, from netip.Addr) (detach func(), err error) {
-	var s *session
-	b.change(func(v *View) {
-		if err = b.checkOriginal(name, bootID, from); err != nil {
-			return
-		}
-		if s = b.sessions[name]; s == nil || s.bootID != bootID {
-			s = &session{bootID: bootID}
-			b.sessions[name], v.Connected = s, cloned(v.Connected)
-			v.Connected[name] = true
-		}
-		s.from = from
-		s.count++
-	})
-	return func() {
-		b.change(func(v *View) {
-			if s.count--; s.count == 0 && b.sessions[name] == s {
-				v.Connected = cloned(v.Connected)
-				delete(b.sessions, name)
-				delete(v.Connected, name)
-			}
-		})
-	}, err
+// Attach records a member's connection to this controller, until the caller calls detach. It refuses a clone, as
+// [Cache.CheckOriginal] does.
+func (c *Cache) Attach(name, bootID string, from netip.Addr) (detach func(), err error) {
+	c.mu.Lock()
+	defer c.endChange()
+	if err := c.checkOriginal(name, bootID, from); err != nil {
+		return nil, err
+	}
+	s := c.sessions[name]
+	if s == nil || s.bootID != bootID {
+		s = &session{bootID: bootID}
+		c.sessions[name] = s
+		c.view.Connected = writableCopy(c.view.Connected)
+		c.view.Connected[name] = true
+	}
+	s.from = from
+	s.count++
+	return func() { c.detach(name, s) }, nil
 }
 
-// CheckOriginal reports whether a member's request does not come from a clone.
-func (b *Cache) CheckOriginal(name, bootID string, from netip.Addr) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.checkOriginal(name, bootID, from)
+func (c *Cache) detach(name string, s *session) {
+	c.mu.Lock()
+	defer c.endChange()
+	s.count--
+	if s.count > 0 || c.sessions[name] != s {
+		return
+	}
+	delete(c.sessions, name)
+	c.view.Connected = writableCopy(c.view.Connected)
+	delete(c.view.Connected, name)
 }
 
-func (b *Cache) checkOriginal(name, bootID string, from netip.Addr) error {
-	original := b.place.Address
-	if s := b.sessions[name]; s != nil && s.bootID != bootID && s.from != from {
+// CheckOriginal refuses a request if another machine with the same member's key is connected, or is this node.
+// A new boot at the same address counts as the same machine, whose old connection has not timed out yet.
+func (c *Cache) CheckOriginal(name, bootID string, from netip.Addr) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.checkOriginal(name, bootID, from)
+}
+
+func (c *Cache) checkOriginal(name, bootID string, from netip.Addr) error {
+	var original netip.Addr
+	s := c.sessions[name]
+	switch {
+	case s != nil && s.bootID != bootID && s.from != from:
 		original = s.from
-	} else if name != b.view.Self {
+	case name == c.view.Self:
+		original = c.endpoint.Address
+	default:
 		return nil
 	}
-	return Refuse(
-		Cloned,
+	return RefuseAs(Cloned, reason.NodeCloned,
 		"this machine holds the key of %s, which is running at %s; a clone needs an empty disk and a token",
-		name,
-		original,
-	)
+		name, original)
 }
 
-// Hear records a controller's presence. Nil says that the connection to it is lost.
-func (b *Cache) Hear(name string, p *Presence) {
-	b.change(func(v *View) {
-		v.Presence = cloned(v.Presence)
-		if delete(v.Presence, name); p != nil {
-			v.Presence[name], v.Clone = *p, ""
-		}
-	})
+// SetPresence records what a controller has said of itself. Nil means that the connection to it is lost.
+func (c *Cache) SetPresence(name string, p *Presence) {
+	c.mu.Lock()
+	defer c.endChange()
+	c.view.Presence = writableCopy(c.view.Presence)
+	if p == nil {
+		delete(c.view.Presence, name)
+		return
+	}
+	c.view.Presence[name] = *p
+	c.view.Clone = "" // A controller accepts this machine.
 }
 
-// Report changes this node's own presence.
-func (b *Cache) Report(edit func(*Presence)) {
-	b.change(func(v *View) {
-		p := v.Presence[v.Self]
-		if edit(&p); p != v.Presence[v.Self] {
-			v.Presence = cloned(v.Presence)
-			v.Presence[v.Self] = p
-			b.tell(Update{Presence: &p})
-		}
-	})
+// Report changes this node's own presence, and passes it on to subscribers. edit must not call the cache.
+func (c *Cache) Report(edit func(*Presence)) {
+	c.mu.Lock()
+	defer c.endChange()
+	v := &c.view
+	p := v.Presence[v.Self]
+	edit(&p)
+	if p == v.Presence[v.Self] {
+		return
+	}
+	v.Presence = writableCopy(v.Presence)
+	v.Presence[v.Self] = p
+	c.publish(Update{Presence: &p})
 }
 
-// Heed acts on a controller's answer, if that is a verdict on this node.
-func (b *Cache) Heed(answer error) {
-	verdict, ok := errors.AsType[*Refusal](answer)
+// NoteRefusal takes the error of a call to a controller, and records it if it says that this node was removed or is a
+// clone. A node believes that it is a clone only while no other controller accepts it.
+func (c *Cache) NoteRefusal(answer error) {
+	refusal, ok := errors.AsType[*Refusal](answer)
 	if !ok {
 		return
 	}
-	b.change(func(v *View) {
-		v.Removed = v.Removed || verdict.Kind == Removed
-		others := len(v.Presence)
-		if _, own := v.Presence[v.Self]; own {
-			others--
-		}
-		if verdict.Kind == Cloned && others == 0 {
-			v.Clone = verdict.Reason
-		}
-	})
+	c.mu.Lock()
+	defer c.endChange()
+	v := &c.view
+	others := len(v.Presence)
+	if _, own := v.Presence[v.Self]; own {
+		others--
+	}
+	switch {
+	case refusal.Kind == Removed:
+		v.Removed = true
+	case refusal.Kind == Cloned && others == 0:
+		v.Clone = refusal.Text
+	}
 }

@@ -1,96 +1,69 @@
 package membership
 
 import (
-	"crypto/ecdsa"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
-	"net/netip"
 	"slices"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// A Member is a node that the cluster has taken in.
+// A Member is a node that the cluster has admitted.
 type Member struct {
 	Name      string `json:"name"`
 	MachineID string `json:"machineID"`
-	// Key is public, in PKIX DER.
+	// Key is the node's public key, in PKIX DER.
 	Key   []byte   `json:"key"`
 	Roles []string `json:"roles"`
-	// Group is from its token.
+	// Group is the group of the configuration that its token named.
 	Group string `json:"group,omitempty"`
-	// Index numbers its part of the pod ranges.
+	// Index says which part of each pod range is the node's.
 	Index int `json:"slot"`
-	// EtcdID names its place in etcd, if it has one. Each time that it is given one, the name is new.
+	// EtcdID is its member ID in etcd, or "" if it is not in etcd. It gets a new one each time that it joins etcd.
 	EtcdID string `json:"seat,omitempty"`
-	Voter  bool   `json:"voter,omitempty"`
-	// Step is the last [Rotation.Step] that it has taken, and worked after.
+	// Voter is false while it is only a learner in etcd.
+	Voter bool `json:"voter,omitempty"`
+	// Step is the last [Rotation.Step] that it has taken, and after which it worked.
 	Step int64 `json:"step,omitempty"`
-	// Leaving is never taken back. Such a member has no roles.
+	// Leaving says that it is being removed, which cannot be taken back. Such a member has no roles.
 	Leaving bool `json:"leaving,omitempty"`
 }
 
-// Has reports whether the member is to have a role.
+// Has reports whether the member has been given a role. It may not perform that role yet.
 func (m *Member) Has(role string) bool { return slices.Contains(m.Roles, role) }
 
-// InEtcd reports whether the member runs etcd. Only those are asked, and believed, about the cluster.
+// InEtcd reports whether the member runs etcd. Only such members are asked about the cluster, and believed.
 func (m *Member) InEtcd() bool { return m.EtcdID != "" }
 
-// Accepted is false for nil. A member that is leaving stays accepted while etcd still counts on it.
+// Accepted reports whether other nodes talk to the member. It is false for nil. A member that is leaving stays accepted
+// while etcd still counts on it.
 func (m *Member) Accepted() bool { return m != nil && (!m.Leaving || m.InEtcd()) }
 
-// Controls reports whether the member is to run the control plane now.
+// Controls reports whether the member is to run the control plane.
 func (m *Member) Controls() bool { return m.Voter && m.Has(config.Controller) }
 
+// KeyID returns a short name for the member's key.
+func (m *Member) KeyID() string { return fmt.Sprintf("%.16x", sha256.Sum256(m.Key)) }
+
+// leaving returns a copy of the member that is being removed.
 func (m *Member) leaving() *Member {
 	left := *m
 	left.Roles, left.Leaving = nil, true
 	return &left
 }
 
-// KeyID is a short name for the member's key.
-func (m *Member) KeyID() string { return fmt.Sprintf("%.16x", sha256.Sum256(m.Key)) }
-
-// A Place is where a member can be reached.
-type Place struct {
-	Address netip.Addr `json:"address"`
-	// LinkLocal is the IPv6 address on the same link, if there is one.
-	LinkLocal netip.Addr `json:"linkLocal,omitzero"`
-	// WireGuard is a public key.
-	WireGuard [32]byte `json:"wireGuard"`
-}
-
-// A Record is a member's word on its place. The highest number is the newest.
-type Record struct {
-	Name   string `json:"name"`
-	Number uint64 `json:"number"`
-	Place
-	Signature []byte `json:"signature"`
-}
-
-func (r *Record) digest() []byte {
-	sum := sha256.Sum256(
-		fmt.Appendf(nil, "keelson record 1\n%q %d %s %s %x", r.Name, r.Number, r.Address, r.LinkLocal, r.WireGuard),
-	)
-	return sum[:]
-}
-
-func sign(key *ecdsa.PrivateKey, name string, number uint64, place Place) *Record {
-	r := &Record{Name: name, Number: number, Place: place}
-	r.Signature, _ = ecdsa.SignASN1(
-		rand.Reader,
-		key,
-		r.digest(),
-	) // it fails only for a key that could not have been parsed
-	return r
-}
-
-// holds reports whether m signed the record, and its addresses are usable.
-func (r *Record) holds(m *Member) bool {
-	key, err := pki.ParsePublicKey(m.Key)
-	usable := r.Address.Is4() && !r.Address.IsUnspecified() &&
-		(!r.LinkLocal.IsValid() || r.LinkLocal.IsLinkLocalUnicast() && r.LinkLocal.Zone() == "")
-	return err == nil && usable && ecdsa.VerifyASN1(key, r.digest(), r.Signature)
+// matchingEtcd returns a copy of the member that agrees with its entry in etcd's own list. Nil means that it has none.
+func (m *Member) matchingEtcd(peer *etcdserverpb.Member) *Member {
+	next := *m
+	next.Voter = peer != nil && !peer.IsLearner
+	switch {
+	case peer == nil:
+		next.EtcdID = ""
+	case m.EtcdID != identity.BootstrapEtcdID: // The first node keeps the ID that it had before etcd first ran.
+		next.EtcdID = fmt.Sprintf("%x", peer.ID)
+	}
+	return &next
 }

@@ -3,26 +3,17 @@ package membership
 import (
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // ListIn returns the membership in the data of an etcd that does not run, given its values and revisions by key.
-// It has no records, since those are not in etcd.
+// The list has no records, since those are not in etcd.
 func ListIn(values map[string][]byte, revisions map[string]int64) (List, error) {
 	whole := Update{Whole: true, Revision: revisions[revisionKey]}
 	if whole.Revision == 0 {
 		return List{}, errors.New("it holds no membership")
 	}
 	for key, value := range values {
-		var err error
-		if strings.HasPrefix(key, membersPrefix) {
-			var m *Member
-			m, err = memberFormat.Decode(value)
-			whole.Members = append(whole.Members, m)
-		} else if key == keysKey {
-			whole.Keys, err = keysFormat.Decode(value)
-		}
-		if err != nil {
+		if err := whole.addStored(key, value); err != nil {
 			return List{}, fmt.Errorf("%s: %w", key, err)
 		}
 	}

@@ -47,7 +47,7 @@ type cluster struct {
 	nodes map[string]bool
 }
 
-func found(t *testing.T, settings config.Cluster) *cluster {
+func bootstrap(t *testing.T, settings config.Cluster) *cluster {
 	t.Parallel()
 	settings.SetDefaults()
 	_, secrets, err := identity.Bootstrap(seed.Seed{Name: "a"})
@@ -55,18 +55,18 @@ func found(t *testing.T, settings config.Cluster) *cluster {
 		t.Fatal(err)
 	}
 	c := &cluster{
-		t,
-		etcdtest.New(t),
-		secrets,
-		settings,
-		map[string]pki.Certificate{},
-		map[string]*clientv3.Client{},
-		map[string]bool{},
-		map[string]bool{"a": true},
+		T:        t,
+		etcd:     etcdtest.New(t),
+		secret:   secrets,
+		settings: settings,
+		keys:     map[string]pki.Certificate{},
+		clients:  map[string]*clientv3.Client{},
+		dead:     map[string]bool{},
+		nodes:    map[string]bool{"a": true},
 	}
 	c.etcd.Member("a").Start()
-	book := membership.NewCache("a", c.key("a"), membership.FirstList(&identity.Identity{Name: "a"}, c.key("a")))
-	if err := membership.NewStore(c.etcd.Member("a").Dial(), book, c.secret, settings).Open(t.Context()); err != nil {
+	cache := membership.NewCache("a", c.key("a"), membership.FirstList(&identity.Identity{Name: "a"}, c.key("a")))
+	if err := membership.NewStore(c.etcd.Member("a").Dial(), cache, c.secret, settings).Open(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	return c
@@ -94,22 +94,22 @@ func (c *cluster) leader() (leader string) {
 	return leader
 }
 
-// restarted returns the leader's store and book as after a crash, knowing only who is alive.
+// restarted returns the leader's store and cache as after a crash, knowing only who is alive.
 func (c *cluster) restarted() (*membership.Store, *membership.Cache) {
 	self := c.leader()
-	book := membership.NewCache(self, c.key(self), membership.List{})
+	cache := membership.NewCache(self, c.key(self), membership.List{})
 	for name := range c.keys {
 		if h := c.etcd.Member(name).Health(); h.Trouble == "" {
-			book.Hear(name, &membership.Presence{Quorate: true, Leader: h.Leader})
+			cache.SetPresence(name, &membership.Presence{Quorate: true, Leader: h.Leader})
 		}
 		if name != self && !c.dead[name] {
-			must(book.Attach(name, "boot", netip.Addr{}))
+			must(cache.Attach(name, "boot", netip.Addr{}))
 		}
 	}
 	if c.clients[self] == nil {
 		c.clients[self] = c.etcd.Member(self).Dial()
 	}
-	return membership.NewStore(c.clients[self], book, c.secret, c.settings), book
+	return membership.NewStore(c.clients[self], cache, c.secret, c.settings), cache
 }
 
 func (c *cluster) store() *membership.Store {
@@ -126,27 +126,24 @@ func (c *cluster) join(name string, roles ...string) {
 	c.nodes[name] = true
 }
 
-// settle runs a new steward for each step, until it has nothing to do, and returns the steps.
+// settle runs a new reconciler for each step, until it has nothing to do, and returns the steps.
 func (c *cluster) settle(afterEach func()) (steps []string, view membership.View) {
 	graphtest.Eventually(c, 4*time.Minute, func() error {
 		for {
-			store, book := c.restarted()
+			store, cache := c.restarted()
 			ctx, cancel := context.WithTimeout(c.Context(), 5*time.Second)
-			done, err := membership.Reconciler{
-				Store:      store,
-				PeerURL:    c.etcd.PeerURL,
-				DeleteNode: c.deleteNode,
-			}.Step(
-				ctx,
-			)
+			reconciler := membership.Reconciler{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}
+			done, err := reconciler.Step(ctx)
 			cancel()
-			if view = book.View(); view.Revision != 0 {
+			view = cache.View()
+			if view.Revision != 0 {
 				c.obey(view)
 			}
 			if err != nil || done == "" {
 				return err
 			}
-			if steps = append(steps, done); afterEach != nil {
+			steps = append(steps, done)
+			if afterEach != nil {
 				afterEach()
 			}
 		}
@@ -163,18 +160,18 @@ func (c *cluster) deleteNode(_ context.Context, name string) error {
 	return nil
 }
 
-// obey runs etcd on the nodes that have a seat, as they would.
+// obey runs etcd on the nodes that are its members, as they would.
 func (c *cluster) obey(view membership.View) {
-	var seated []string
+	var inEtcd []string
 	for _, m := range view.Where((*membership.Member).InEtcd) {
-		seated = append(seated, m.Name)
+		inEtcd = append(inEtcd, m.Name)
 	}
 	if learners := view.Where(func(m *membership.Member) bool { return m.InEtcd() && !m.Voter }); len(learners) > 1 {
 		c.Errorf("%d learners at once", len(learners))
 	}
 	for name := range c.keys {
-		if slices.Contains(seated, name) && !c.dead[name] {
-			c.etcd.Member(name).Start(seated...)
+		if slices.Contains(inEtcd, name) && !c.dead[name] {
+			c.etcd.Member(name).Start(inEtcd...)
 		} else {
 			c.etcd.Member(name).Stop()
 		}
@@ -193,13 +190,14 @@ func (c *cluster) expectVoters(view membership.View, want ...string) {
 		}
 		actual = append(actual, m.Name)
 	}
-	if slices.Sort(actual); !slices.Equal(recorded, want) || !slices.Equal(actual, want) {
+	slices.Sort(actual)
+	if !slices.Equal(recorded, want) || !slices.Equal(actual, want) {
 		c.Errorf("want the voters %v; the membership has %v, and etcd %v", want, recorded, actual)
 	}
 }
 
 func TestJoinsAndRemovalsSurviveACrashAfterEveryStep(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	crash := func() {
 		leader := c.leader()
 		c.etcd.Member(leader).Stop()
@@ -210,11 +208,8 @@ func TestJoinsAndRemovalsSurviveACrashAfterEveryStep(t *testing.T) {
 	steps, view := c.settle(crash)
 	c.expectVoters(view, "a", "b", "c")
 	for _, name := range []string{"b", "c"} {
-		if added := slices.Index(
-			steps,
-			"add "+name+" to etcd as a learner",
-		); added < 0 ||
-			slices.Index(steps, "give "+name+" a vote") < added {
+		added := slices.Index(steps, "add "+name+" to etcd as a learner")
+		if added < 0 || slices.Index(steps, "give "+name+" a vote") < added {
 			t.Errorf("%s should learn before it votes; the steps were %q", name, steps)
 		}
 	}
@@ -228,7 +223,7 @@ func TestJoinsAndRemovalsSurviveACrashAfterEveryStep(t *testing.T) {
 }
 
 func TestTheLeaderIsDemotedAndQuorumIsGuarded(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	refused(t, c.store().SetRoles(t.Context(), "a", []string{config.Worker}), "a is the last controller")
 	refused(t, c.store().Remove(t.Context(), "a", false), "a is the last controller")
 	c.join("b", config.Controller)
@@ -237,9 +232,9 @@ func TestTheLeaderIsDemotedAndQuorumIsGuarded(t *testing.T) {
 
 	c.dead["c"] = true
 	c.settle(nil)
-	const reason = "etcd would lose its quorum: 1 of 2 members would be left, and a quorum is 2; down: c"
-	refused(t, c.store().Remove(t.Context(), "b", false), reason)
-	refused(t, c.store().SetRoles(t.Context(), "b", []string{config.Worker}), reason)
+	const why = "etcd would lose its quorum: 1 of 2 members would be left, and a quorum is 2; down: c"
+	refused(t, c.store().Remove(t.Context(), "b", false), why)
+	refused(t, c.store().SetRoles(t.Context(), "b", []string{config.Worker}), why)
 	_, view := c.settle(nil)
 	refused(t, view.CheckStop("b"), "1 of 3 members would be left")
 	if err := view.CheckStop("c"); err != nil {
@@ -256,13 +251,13 @@ func TestTheLeaderIsDemotedAndQuorumIsGuarded(t *testing.T) {
 	}
 	steps, view := c.settle(nil)
 	c.expectVoters(view, strings.Trim("ab", leader))
-	if steps[0] != "hand etcd's lead over" || !view.Members[leader].Accepted() {
+	if steps[0] != "move etcd's leadership to another controller" || !view.Members[leader].Accepted() {
 		t.Errorf("the steps were %q, and %s is %+v", steps, leader, view.Members[leader])
 	}
 }
 
 func TestADeadLearnerDoesNotHoldUpTheQueue(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	c.join("b", config.Controller)
 	c.join("c", config.Controller)
 	_, view := c.settle(func() { c.dead["b"] = true })
@@ -270,7 +265,7 @@ func TestADeadLearnerDoesNotHoldUpTheQueue(t *testing.T) {
 }
 
 func TestARemovalWaitsIfAnotherControllerHasFailedSince(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	c.join("b", config.Controller)
 	c.join("c", config.Controller)
 	c.settle(nil)
@@ -279,10 +274,10 @@ func TestARemovalWaitsIfAnotherControllerHasFailedSince(t *testing.T) {
 	graphtest.Eventually(t, time.Minute, func() error { return c.store().Remove(t.Context(), leaving, false) })
 
 	c.etcd.Member(failed).Stop()
-	store, book := c.restarted()
+	store, cache := c.restarted()
 	_, err := membership.Reconciler{Store: store, PeerURL: c.etcd.PeerURL, DeleteNode: c.deleteNode}.Step(t.Context())
 	refused(t, err, "down: "+failed)
-	c.expectVoters(book.View(), "a", "b", "c")
+	c.expectVoters(cache.View(), "a", "b", "c")
 
 	stay := slices.DeleteFunc([]string{"a", "b", "c"}, func(name string) bool { return name == leaving })
 	_, view := c.settle(nil) // which starts it again
@@ -290,17 +285,19 @@ func TestARemovalWaitsIfAnotherControllerHasFailedSince(t *testing.T) {
 }
 
 // The learner would be a controller with no envelope for the new cluster key, and could never take a step.
-func TestARotationThatBeginsAsALearnerIsAddedDoesNotSeatIt(t *testing.T) {
-	c := found(t, config.Cluster{})
+func TestARotationThatBeginsAsALearnerIsAddedRemovesItAgain(t *testing.T) {
+	c := bootstrap(t, config.Cluster{})
 	rotate := func(to membership.Rotation) {
-		move := func(membership.View) (*membership.Move, error) { return &membership.Move{Rotation: to}, nil }
+		move := func(membership.View) (*membership.Transition, error) {
+			return &membership.Transition{Rotation: to}, nil
+		}
 		if err := c.store().Rotate(t.Context(), move); err != nil {
 			t.Fatal(err)
 		}
 	}
 	c.join("b", config.Controller)
-	steward := membership.Reconciler{Store: c.store(), PeerURL: c.etcd.PeerURL}
-	if done := must(steward.Step(t.Context())); done != "add b to etcd as a learner" {
+	reconciler := membership.Reconciler{Store: c.store(), PeerURL: c.etcd.PeerURL}
+	if done := must(reconciler.Step(t.Context())); done != "add b to etcd as a learner" {
 		t.Fatalf("the first step was %q", done)
 	}
 	rotate(membership.Rotation{Step: 1, Stage: membership.TrustBoth})

@@ -36,7 +36,7 @@ func (c *cluster) validTokens() (ids []string) {
 }
 
 func TestARevokedAdminsTokensEndHoweverMany(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	c.addUser("admin", "ada", membership.Admin)
 	store, ada, owners := c.store(), c.user("ada"), c.token(time.Hour, 1)
 	const count = 130 // more than a transaction takes
@@ -81,8 +81,8 @@ func TestWhomAnAdminHasAdded(t *testing.T) {
 	}
 }
 
-func TestAnEarlierErasRevocationsAreUpheld(t *testing.T) {
-	c := found(t, config.Cluster{})
+func TestRevocationsFromAnEarlierEpochAreMerged(t *testing.T) {
+	c := bootstrap(t, config.Cluster{})
 	for _, name := range []string{"ada", "bob"} {
 		c.addUser("admin", name, membership.Admin)
 	}
@@ -94,7 +94,7 @@ func TestAnEarlierErasRevocationsAreUpheld(t *testing.T) {
 		Nodes: []string{revocation.Digest(c.public("gone")), revocation.Digest(c.public("a"))},
 		Owner: seed.Owner{Serial: 7, Image: []byte("new")},
 	}
-	if err := c.store().Uphold(t.Context(), c.public("owner"), list); err != nil {
+	if err := c.store().MergeRevocations(t.Context(), c.public("owner"), list); err != nil {
 		t.Fatal(err)
 	}
 	v := c.view()
@@ -113,7 +113,7 @@ func TestAnEarlierErasRevocationsAreUpheld(t *testing.T) {
 }
 
 func TestNoImageKeyComesBackAndTheFirstIsNeverForgotten(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	first := seed.Owner{Image: []byte("key 0")}
 	c.token(time.Hour, 1)
 	for i := 1; i <= 12; i++ {
@@ -131,9 +131,10 @@ func TestNoImageKeyComesBackAndTheFirstIsNeverForgotten(t *testing.T) {
 }
 
 func TestUsersWhomTheFirstReleaseRevokedAreListed(t *testing.T) {
-	c := found(t, config.Cluster{})
+	c := bootstrap(t, config.Cluster{})
 	const stored = `{"format": "keelson-keys", "version": 1, "content":
-		{"users": [{"name": "ada", "id": "left", "role": "admin", "revoked": true}, {"name": "bob", "id": "stays", "role": "admin"}]}}`
+		{"users": [{"name": "ada", "id": "left", "role": "admin", "revoked": true},
+			{"name": "bob", "id": "stays", "role": "admin"}]}}`
 	store := c.store()
 	must(c.clients["a"].Put(t.Context(), "/keelson/membership/keys", stored))
 	if err := store.Open(t.Context()); err != nil {

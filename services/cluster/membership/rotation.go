@@ -10,7 +10,7 @@ import (
 	"github.com/keelson-os/keelson/base/pki/revocation"
 )
 
-// A Stage is one of the three of a rotation.
+// A Stage is one of the three stages of a rotation.
 type Stage string
 
 // The stages, in order.
@@ -20,57 +20,69 @@ const (
 	DropOld   Stage = "drop-old"
 )
 
-// A Rotation is the replacing of roots, which package rotation carries out.
+// A Rotation is the state of the replacement of CAs or of the cluster key, which package carotation carries out.
 type Rotation struct {
-	// Step counts the stages of all rotations. Each member is to take the last.
+	// Step counts the stages of all rotations so far. Every member has to reach it.
 	Step int64 `json:"step"`
 	// Stage is "" between rotations.
-	Stage Stage    `json:"stage,omitempty"`
-	CAs   []string `json:"roots,omitempty"`
-	// Envelopes hold a new cluster key for each controller, and KeyID names that key.
+	Stage Stage `json:"stage,omitempty"`
+	// CAs names what is being replaced.
+	CAs []string `json:"roots,omitempty"`
+	// Envelopes hold the new cluster key, encrypted to each controller's own key. KeyID names the new key.
 	Envelopes map[string][]byte `json:"envelopes,omitempty"`
 	KeyID     string            `json:"keyID,omitempty"`
 }
 
-func (r List) controllersStep() int64 {
-	step := r.Keys.Rotation.Step
-	for _, m := range r.Where((*Member).InEtcd) {
+// controllersStep returns the last step that all controllers have taken. A new member starts there, since any of them
+// may have signed its certificate.
+func (l List) controllersStep() int64 {
+	step := l.Keys.Rotation.Step
+	for _, m := range l.Where((*Member).InEtcd) {
 		step = min(step, m.Step)
 	}
 	return step
 }
 
-// Due returns the members whose turn it is to take the rotation's step: the controllers one at a time, and then all others.
-func (r List) Due() (names []string) {
-	behind := r.Where(func(m *Member) bool { return m.Accepted() && m.Step < r.Keys.Rotation.Step })
-	if i := slices.IndexFunc(behind, (*Member).InEtcd); i >= 0 {
-		behind = behind[i : i+1]
-	}
-	for _, m := range behind {
+// Due returns the members whose turn it is to take the rotation's step: the controllers one at a time, and then all
+// the others at once.
+func (l List) Due() []string {
+	var names []string
+	for _, m := range l.Where((*Member).Accepted) {
+		if m.Step >= l.Keys.Rotation.Step {
+			continue
+		}
+		if m.InEtcd() {
+			return []string{m.Name}
+		}
 		names = append(names, m.Name)
 	}
 	return names
 }
 
-// HeldUpBy returns the members that the rotation waits for, and that this controller is not in touch with.
-// One controller does not restart while another is away.
-func (v View) HeldUpBy() (names []string) {
+// HeldUpBy returns the members that the rotation waits for, and to which this controller has no connection.
+// While it is a controller's turn that includes every other controller, since a step restarts etcd.
+func (v View) HeldUpBy() []string {
 	due := v.Due()
-	restarting := len(due) == 1 && v.Members[due[0]].InEtcd()
-	for _, m := range v.Where(func(m *Member) bool { return m.Accepted() && !v.InTouch(m.Name) }) {
-		if restarting && m.InEtcd() || slices.Contains(due, m.Name) {
+	controllersTurn := len(due) == 1 && v.Members[due[0]].InEtcd()
+	var names []string
+	for _, m := range v.Where((*Member).Accepted) {
+		needed := slices.Contains(due, m.Name) || (controllersTurn && m.InEtcd())
+		if needed && !v.InTouch(m.Name) {
 			names = append(names, m.Name)
 		}
 	}
 	return names
 }
 
-// TookStep records that a member works after a step.
+// TookStep records that a member has taken a step, and works again. It ignores a step that is old or not yet begun.
 func (s *Store) TookStep(ctx context.Context, name string, step int64) error {
 	return s.change(ctx, func(v View) (edit, error) {
 		old, err := v.Named(name)
-		if err != nil || step <= old.Step || step > v.Keys.Rotation.Step {
+		if err != nil {
 			return edit{}, err
+		}
+		if step <= old.Step || step > v.Keys.Rotation.Step {
+			return edit{}, nil
 		}
 		m := *old
 		m.Step = step
@@ -78,28 +90,30 @@ func (s *Store) TookStep(ctx context.Context, name string, step int64) error {
 	})
 }
 
-// A Move is the next state of a rotation, with what is written beside it.
-type Move struct {
-	Rotation Rotation
-	Writes   []clientv3.Op
-	// EndTokens deletes all tokens.
-	EndTokens bool
+// A Transition is the next state of a rotation, with what is written in the same transaction.
+type Transition struct {
+	Rotation     Rotation
+	Writes       []clientv3.Op
+	DeleteTokens bool
 	// Owner, unless it is zero, replaces the owner's keys.
 	Owner seed.Owner
 }
 
-// Rotate commits the move that decide returns, if that is not nil.
-func (s *Store) Rotate(ctx context.Context, decide func(View) (*Move, error)) error {
+// Rotate commits the transition that decide returns, unless that is nil. It calls decide again if another change to the
+// membership comes first.
+func (s *Store) Rotate(ctx context.Context, decide func(View) (*Transition, error)) error {
 	return s.change(ctx, func(v View) (edit, error) {
-		move, err := decide(v)
-		if move == nil || err != nil {
+		next, err := decide(v)
+		if next == nil || err != nil {
 			return edit{}, err
 		}
-		if move.EndTokens {
-			move.Writes = append(move.Writes, deleteTokens())
-		}
 		keys := v.Keys
-		keys.Rotation, keys.Revocations = move.Rotation, keys.Revocations.With(revocation.List{Owner: move.Owner})
-		return edit{keys: &keys, also: move.Writes}, nil
+		keys.Rotation = next.Rotation
+		keys.Revocations = keys.Revocations.With(revocation.List{Owner: next.Owner})
+		e := edit{keys: &keys, also: next.Writes}
+		if next.DeleteTokens {
+			e.also = append(e.also, deleteTokens())
+		}
+		return e, nil
 	})
 }

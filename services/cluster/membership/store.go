@@ -28,7 +28,10 @@ var (
 	keysFormat   = atomicfile.Format[*Keys]{Name: "keelson-keys", Version: 1}
 )
 
-// Keys are who may manage the cluster, who no longer may, and how far its roots are replaced.
+// maxBatch is the most members or tokens that one change writes. A transaction of etcd takes 128 operations.
+const maxBatch = 100
+
+// Keys say who may manage the cluster, what has been revoked, and how far a rotation has come.
 type Keys struct {
 	Users    []User   `json:"users,omitempty"`
 	Rotation Rotation `json:"rotation,omitzero"`
@@ -39,16 +42,22 @@ type Keys struct {
 // A Store is the membership in etcd, as one controller reads and changes it.
 type Store struct {
 	etcd    *clientv3.Client
-	book    *Cache
+	cache   *Cache
 	secrets pki.Secrets
 	cluster config.Cluster
-	// turn keeps this controller's changes from racing each other.
+	// turn is a lock that keeps this controller's changes from racing each other. Waiting for it can be cancelled.
 	turn chan struct{}
 }
 
-// NewStore returns a store that keeps book up to date.
-func NewStore(etcd *clientv3.Client, book *Cache, secrets pki.Secrets, cluster config.Cluster) *Store {
-	return &Store{etcd, book, secrets, cluster, make(chan struct{}, 1)}
+// NewStore returns a store that passes what it reads and writes on to a cache.
+func NewStore(etcd *clientv3.Client, cache *Cache, secrets pki.Secrets, cluster config.Cluster) *Store {
+	return &Store{
+		etcd:    etcd,
+		cache:   cache,
+		secrets: secrets,
+		cluster: cluster,
+		turn:    make(chan struct{}, 1),
+	}
 }
 
 // An edit is the writes of one change.
@@ -58,21 +67,25 @@ type edit struct {
 	tokens     []Token
 	tokensGone []string
 	keys       *Keys
-	// also are outside the membership.
+	// also are further operations in the same transaction.
 	also []clientv3.Op
 }
 
-func (e edit) operations() (ops []clientv3.Op, err error) {
-	put := func(key string) func([]byte, error) {
-		return func(value []byte, failure error) {
-			ops, err = append(ops, clientv3.OpPut(key, string(value))), errors.Join(err, failure)
-		}
-	}
+func (e edit) operations() ([]clientv3.Op, error) {
+	var ops []clientv3.Op
 	for _, m := range e.members {
-		put(membersPrefix + m.Name)(memberFormat.Encode(m))
+		value, err := memberFormat.Encode(m)
+		if err != nil {
+			return nil, err
+		}
+		ops = append(ops, clientv3.OpPut(membersPrefix+m.Name, string(value)))
 	}
 	for _, t := range e.tokens {
-		put(tokensPrefix + t.ID)(tokenFormat.Encode(t))
+		value, err := tokenFormat.Encode(t)
+		if err != nil {
+			return nil, err
+		}
+		ops = append(ops, clientv3.OpPut(tokensPrefix+t.ID, string(value)))
 	}
 	for _, name := range e.gone {
 		ops = append(ops, clientv3.OpDelete(membersPrefix+name))
@@ -81,12 +94,27 @@ func (e edit) operations() (ops []clientv3.Op, err error) {
 		ops = append(ops, clientv3.OpDelete(tokensPrefix+id))
 	}
 	if e.keys != nil {
-		put(keysKey)(keysFormat.Encode(e.keys))
+		value, err := keysFormat.Encode(e.keys)
+		if err != nil {
+			return nil, err
+		}
+		ops = append(ops, clientv3.OpPut(keysKey, string(value)))
 	}
-	return append(ops, e.also...), err
+	return append(ops, e.also...), nil
 }
 
-// change commits what decide returns, and asks again if another change came first.
+// update returns the edit as an update from one revision to another.
+func (e edit) update(base, revision int64) Update {
+	return Update{
+		Base:     base,
+		Revision: revision,
+		Members:  e.members,
+		Gone:     e.gone,
+		Keys:     e.keys,
+	}
+}
+
+// change commits the edit that decide returns. If another change comes first, it calls decide again.
 func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) error {
 	select {
 	case s.turn <- struct{}{}:
@@ -103,54 +131,57 @@ func (s *Store) change(ctx context.Context, decide func(View) (edit, error)) err
 		if err != nil {
 			return err
 		}
-		if err := s.sign(e.keys); err != nil {
+		overtaken, err := s.commit(ctx, view.Revision, e)
+		if !overtaken {
 			return err
-		}
-		ops, err := e.operations()
-		if err != nil || len(ops) == 0 {
-			return err
-		}
-		unchanged := clientv3.Compare(clientv3.ModRevision(revisionKey), "=", view.Revision)
-		reply, err := s.etcd.Txn(ctx).If(unchanged).Then(append(ops, clientv3.OpPut(revisionKey, ""))...).Commit()
-		if err != nil {
-			return fmt.Errorf("write the membership to etcd: %w", err)
-		}
-		if reply.Succeeded {
-			return s.book.Apply(
-				Update{
-					Base:     view.Revision,
-					Revision: reply.Header.Revision,
-					Members:  e.members,
-					Gone:     e.gone,
-					Keys:     e.keys,
-				},
-			)
 		}
 	}
 }
 
+// commit writes an edit, unless another change has overtaken the revision from which it was decided.
+func (s *Store) commit(ctx context.Context, base int64, e edit) (overtaken bool, err error) {
+	if err := s.signRevocations(e.keys); err != nil {
+		return false, err
+	}
+	ops, err := e.operations()
+	if err != nil || len(ops) == 0 {
+		return false, err
+	}
+	ops = append(ops, clientv3.OpPut(revisionKey, ""))
+	unchanged := clientv3.Compare(clientv3.ModRevision(revisionKey), "=", base)
+	reply, err := s.etcd.Txn(ctx).If(unchanged).Then(ops...).Commit()
+	if err != nil {
+		return false, fmt.Errorf("write the membership to etcd: %w", err)
+	}
+	if !reply.Succeeded {
+		return true, nil
+	}
+	return false, s.cache.Apply(e.update(base, reply.Header.Revision))
+}
+
 // Current returns a view that holds every change which was committed before the call.
 func (s *Store) Current(ctx context.Context) (View, error) {
-	known := s.book.View().Revision
+	known := s.cache.View().Revision
 	reply, err := s.etcd.Get(ctx, revisionKey)
 	if err != nil {
 		return View{}, fmt.Errorf("read the membership from etcd: %w", err)
 	}
-	switch revision := revisionOf(reply.Kvs); {
-	case revision < known:
-		err = fmt.Errorf(
-			"etcd holds revision %d of the membership, and this node has seen revision %d",
-			revision,
-			known,
-		)
-	case revision > s.book.View().Revision:
-		_, err = s.load(ctx)
+	revision := revisionOf(reply.Kvs)
+	if revision < known {
+		return s.cache.View(), fmt.Errorf(
+			"etcd holds revision %d of the membership, and this node has seen revision %d", revision, known)
 	}
-	view := s.book.View()
-	if err == nil && view.Removed {
-		err = errors.New(view.Refusal())
+	if revision > s.cache.View().Revision {
+		if _, err := s.load(ctx); err != nil {
+			return s.cache.View(), err
+		}
 	}
-	return view, err
+	view := s.cache.View()
+	if view.Removed {
+		// This goes to other nodes, which would take the code NodeRemoved to be about themselves.
+		return view, errors.New(view.Refusal())
+	}
+	return view, nil
 }
 
 func revisionOf(entries []*mvccpb.KeyValue) int64 {
@@ -160,76 +191,96 @@ func revisionOf(entries []*mvccpb.KeyValue) int64 {
 	return entries[0].ModRevision
 }
 
-// load reads all members, and returns their revision.
+// load reads the whole membership into the cache. It returns etcd's revision at the time of the read.
 func (s *Store) load(ctx context.Context) (int64, error) {
-	reply, err := s.etcd.Txn(ctx).
-		Then(clientv3.OpGet(revisionKey), clientv3.OpGet(membersPrefix, clientv3.WithPrefix()), clientv3.OpGet(keysKey)).
-		Commit()
+	getMembers := clientv3.OpGet(membersPrefix, clientv3.WithPrefix())
+	reply, err := s.etcd.Txn(ctx).Then(clientv3.OpGet(revisionKey), getMembers, clientv3.OpGet(keysKey)).Commit()
 	if err != nil {
 		return 0, fmt.Errorf("read the membership from etcd: %w", err)
 	}
 	whole := Update{Whole: true, Revision: revisionOf(reply.Responses[0].GetResponseRange().Kvs)}
-	for _, entry := range reply.Responses[1].GetResponseRange().Kvs {
-		m, err := memberFormat.Decode(entry.Value)
-		if err != nil {
-			return 0, fmt.Errorf("%s in etcd: %w", entry.Key, err)
-		}
-		whole.Members = append(whole.Members, m)
-	}
-	for _, entry := range reply.Responses[2].GetResponseRange().Kvs {
-		if whole.Keys, err = keysFormat.Decode(entry.Value); err != nil {
-			return 0, fmt.Errorf("%s in etcd: %w", entry.Key, err)
+	for _, response := range reply.Responses[1:] {
+		for _, entry := range response.GetResponseRange().Kvs {
+			if err := whole.addStored(string(entry.Key), entry.Value); err != nil {
+				return 0, fmt.Errorf("%s in etcd: %w", entry.Key, err)
+			}
 		}
 	}
-	return reply.Header.Revision, s.book.Apply(whole)
+	return reply.Header.Revision, s.cache.Apply(whole)
 }
 
-// Open commits the founder, if etcd has no members yet, or a new era, and brings the book up to date.
+// addStored adds an entry of etcd to the update, if it is a member or the keys.
+func (u *Update) addStored(key string, value []byte) error {
+	switch {
+	case key == keysKey:
+		keys, err := keysFormat.Decode(value)
+		if err != nil {
+			return err
+		}
+		u.Keys = keys
+	case strings.HasPrefix(key, membersPrefix):
+		m, err := memberFormat.Decode(value)
+		if err != nil {
+			return err
+		}
+		u.Members = append(u.Members, m)
+	}
+	return nil
+}
+
+// Open brings the cache up to date, and must come before any other use of the store. After a bootstrap, a restore or a
+// recovery, it first writes the node's own list to etcd.
 func (s *Store) Open(ctx context.Context) error {
-	if r := s.book.View().List; r.uncommitted() {
-		if err := s.commitEra(ctx, r); err != nil {
+	if list := s.cache.View().List; list.uncommitted() {
+		if err := s.commitEpoch(ctx, list); err != nil {
 			return err
 		}
 	}
 	return s.change(ctx, func(v View) (edit, error) {
-		if v.Revision != 0 {
-			return edit{keys: v.listingAllRevoked()}, nil
+		if v.Revision == 0 {
+			return edit{members: []*Member{v.Members[v.Self]}}, nil
 		}
-		return edit{members: []*Member{v.Members[v.Self]}}, nil
+		return edit{keys: v.keysListingAllRevoked()}, nil
 	})
 }
 
-// Follow passes other controllers' changes on to the book, until ctx ends or it loses track.
+// Follow passes other controllers' changes on to the cache, until ctx ends or the watch fails.
 func (s *Store) Follow(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	from, err := s.load(ctx)
+	loaded, err := s.load(ctx)
 	if err != nil {
 		return err
 	}
-	var u Update
-	for batch := range s.etcd.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(from+1), clientv3.WithPrevKV()) {
+	var pending Update
+	watch := s.etcd.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(loaded+1), clientv3.WithPrevKV())
+	for batch := range watch {
 		if err := batch.Err(); err != nil {
 			return fmt.Errorf("watch the membership in etcd: %w", err)
 		}
 		for _, event := range batch.Events {
-			switch name, isMember := strings.CutPrefix(string(event.Kv.Key), membersPrefix); {
-			case string(event.Kv.Key) == revisionKey:
-				u.Base, u.Revision = event.PrevKv.GetModRevision(), event.Kv.ModRevision
-				err, u = s.book.Apply(u), Update{}
-			case string(event.Kv.Key) == keysKey:
-				u.Keys, err = keysFormat.Decode(event.Kv.Value)
-			case isMember && event.Type == clientv3.EventTypeDelete:
-				u.Gone = append(u.Gone, name)
-			case isMember:
-				var m *Member
-				m, err = memberFormat.Decode(event.Kv.Value)
-				u.Members = append(u.Members, m)
-			}
-			if err != nil {
+			if err := s.collect(&pending, event); err != nil {
 				return fmt.Errorf("%s in etcd: %w", event.Kv.Key, err)
 			}
 		}
 	}
 	return ctx.Err()
+}
+
+// collect adds an event to the pending update. The write of the revision ends a change, which then goes to the cache.
+func (s *Store) collect(pending *Update, event *clientv3.Event) error {
+	key := string(event.Kv.Key)
+	name, isMember := strings.CutPrefix(key, membersPrefix)
+	switch {
+	case key == revisionKey:
+		complete := *pending
+		*pending = Update{}
+		complete.Base, complete.Revision = event.PrevKv.GetModRevision(), event.Kv.ModRevision
+		return s.cache.Apply(complete)
+	case isMember && event.Type == clientv3.EventTypeDelete:
+		pending.Gone = append(pending.Gone, name)
+		return nil
+	default:
+		return pending.addStored(key, event.Kv.Value)
+	}
 }

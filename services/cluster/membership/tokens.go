@@ -11,18 +11,19 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/pki"
 )
 
-// Limits on tokens. At maxTokens, a new one takes the place of the spent one that expired first.
+// Limits on tokens. At maxTokens, a new token replaces the unusable one with the earliest expiry.
 const (
 	maxTokens = 1000
 	maxUses   = 10000
 	maxTTL    = 365 * 24 * time.Hour
 )
 
-// A Token lets machines join. One that is spent is kept, so that a machine can be told why it is refused.
+// A Token lets machines join. It is kept after its last use, so that a machine can be told why it is refused.
 type Token struct {
 	ID      string    `json:"id"`
 	Secret  pki.Box   `json:"secret"`
@@ -38,37 +39,51 @@ type Token struct {
 
 var tokenFormat = atomicfile.Format[Token]{Name: "keelson-token", Version: 1}
 
-// State is valid, revoked, used-up or expired.
+// The states of a token, as the node API shows them.
+const (
+	tokenValid   = "valid"
+	tokenRevoked = "revoked"
+	tokenUsedUp  = "used-up"
+	tokenExpired = "expired"
+)
+
+// State returns "valid", "revoked", "used-up" or "expired".
 func (t Token) State() string {
 	switch {
 	case t.Revoked:
-		return "revoked"
+		return tokenRevoked
 	case t.Used >= t.Uses:
-		return "used-up"
+		return tokenUsedUp
 	case time.Now().After(t.Expires):
-		return "expired"
+		return tokenExpired
 	default:
-		return "valid"
+		return tokenValid
 	}
 }
 
+// check says why the token cannot be used, or returns nil.
 func (t Token) check() error {
-	cause := map[string]string{
-		"revoked": "was revoked",
-		"used-up": fmt.Sprintf("is used up, after %d of %d uses", t.Used, t.Uses),
-		"expired": "expired at " + t.Expires.UTC().Format(time.RFC3339),
-	}[t.State()]
-	if cause == "" {
+	var cause string
+	switch t.State() {
+	case tokenValid:
 		return nil
+	case tokenRevoked:
+		cause = "was revoked"
+	case tokenUsedUp:
+		cause = fmt.Sprintf("is used up, after %d of %d uses", t.Used, t.Uses)
+	case tokenExpired:
+		cause = "expired at " + t.Expires.UTC().Format(time.RFC3339)
 	}
-	return Refuse(Denied, `the token %s %s; make a new one with "keelson tokens create"`, t.ID, cause)
+	return RefuseAs(Denied, reason.TokenRefused,
+		`the token %s %s; make a new one with "keelson tokens create"`, t.ID, cause)
 }
 
+// tokenPurpose binds a sealed secret to its token.
 func tokenPurpose(id string) string { return "token " + id }
 
 func deleteTokens() clientv3.Op { return clientv3.OpDelete(tokensPrefix, clientv3.WithPrefix()) }
 
-// CreateToken returns a new token, and its secret. creator is the ID of the user who asks.
+// CreateToken stores a new token, and returns it with its secret. creator is the ID of the user who asks.
 func (s *Store) CreateToken(
 	ctx context.Context, creator string, roles []string, group string, ttl time.Duration, uses int,
 ) (Token, string, error) {
@@ -81,36 +96,50 @@ func (s *Store) CreateToken(
 	case uses < 1 || uses > maxUses:
 		return Token{}, "", Refuse(Invalid, "the number of uses is %d, and must be from 1 to %d", uses, maxUses)
 	}
-	t, secret := Token{
-		ID:      strings.ToLower(rand.Text()[:8]),
+	t := Token{
+		ID:      randomText(8),
 		Roles:   roles,
 		Group:   group,
 		Expires: time.Now().Add(ttl),
 		Uses:    uses,
-	}, strings.ToLower(
-		rand.Text()[:26],
-	)
-	t.Creator = creator
-	if t.Secret, err = s.secrets.Keys().Seal(tokenPurpose(t.ID), []byte(secret)); err != nil {
+		Creator: creator,
+	}
+	secret := randomText(26)
+	t.Secret, err = s.secrets.Keys().Seal(tokenPurpose(t.ID), []byte(secret))
+	if err != nil {
 		return Token{}, "", err
 	}
-	return t, secret, s.change(ctx, func(v View) (edit, error) {
-		if !v.isActive(creator) {
+	if err := s.addToken(ctx, t); err != nil {
+		return Token{}, "", err
+	}
+	return t, secret, nil
+}
+
+// randomText returns lower-case letters and digits, at most 26 of them.
+func randomText(length int) string { return strings.ToLower(rand.Text()[:length]) }
+
+func (s *Store) addToken(ctx context.Context, t Token) error {
+	unusable := func(old Token) bool { return old.check() != nil }
+	return s.change(ctx, func(v View) (edit, error) {
+		if !v.isActive(t.Creator) {
 			return edit{}, errCallerRevoked
 		}
 		all, err := s.Tokens(ctx)
-		if err != nil || len(all) < maxTokens {
-			return edit{tokens: []Token{t}}, err
+		if err != nil {
+			return edit{}, err
 		}
-		spent := slices.IndexFunc(all, func(t Token) bool { return t.check() != nil })
-		if spent < 0 {
+		if len(all) < maxTokens {
+			return edit{tokens: []Token{t}}, nil
+		}
+		i := slices.IndexFunc(all, unusable)
+		if i < 0 {
 			return edit{}, Refuse(Invalid, "there are %d valid tokens, which is the limit; revoke one", maxTokens)
 		}
-		return edit{tokens: []Token{t}, tokensGone: []string{all[spent].ID}}, nil
+		return edit{tokens: []Token{t}, tokensGone: []string{all[i].ID}}, nil
 	})
 }
 
-// Tokens returns all tokens, by when they expire.
+// Tokens returns all tokens, in the order of their expiry.
 func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
 	all, err := s.readTokens(ctx, tokensPrefix, clientv3.WithPrefix())
 	slices.SortFunc(all, func(a, b Token) int { return a.Expires.Compare(b.Expires) })
@@ -133,16 +162,17 @@ func (s *Store) readTokens(ctx context.Context, key string, options ...clientv3.
 }
 
 func (s *Store) token(ctx context.Context, id string) (Token, error) {
-	found, err := s.readTokens(ctx, tokensPrefix+id)
+	matches, err := s.readTokens(ctx, tokensPrefix+id)
 	if err != nil {
 		return Token{}, err
-	} else if len(found) == 0 {
-		return Token{}, Refuse(NotFound, "this cluster has no token %.16q", id)
 	}
-	return found[0], nil
+	if len(matches) == 0 {
+		return Token{}, RefuseAs(NotFound, reason.TokenRefused, "this cluster has no token %.16q", id)
+	}
+	return matches[0], nil
 }
 
-// TokenSecret returns a token's secret, also once it is spent.
+// TokenSecret returns a token's secret, even if the token can no longer be used.
 func (s *Store) TokenSecret(ctx context.Context, id string) (string, error) {
 	t, err := s.token(ctx, id)
 	if err != nil {
@@ -152,11 +182,14 @@ func (s *Store) TokenSecret(ctx context.Context, id string) (string, error) {
 	return string(secret), err
 }
 
-// RevokeToken ends a token.
+// RevokeToken makes a token unusable.
 func (s *Store) RevokeToken(ctx context.Context, id string) error {
 	return s.change(ctx, func(View) (edit, error) {
 		t, err := s.token(ctx, id)
+		if err != nil {
+			return edit{}, err
+		}
 		t.Revoked = true
-		return edit{tokens: []Token{t}}, err
+		return edit{tokens: []Token{t}}, nil
 	})
 }
