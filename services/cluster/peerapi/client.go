@@ -2,20 +2,19 @@ package peerapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
@@ -24,109 +23,80 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// maxLeads is how many addresses can wait to be tried.
-const maxLeads = 32
+const (
+	// maxHints is how many addresses from [Node.Locate] can wait to be tried.
+	maxHints = 32
+	// probeTimeout limits [Node.Running]. It is multiplied by the slowdown.
+	probeTimeout = 5 * time.Second
+)
 
-// A Node is this node, as it calls others.
+// A Node makes this node's calls to other nodes.
 type Node struct {
 	Identity    *identity.Identity
 	MemberCache *membership.Cache
-	// Port is where peers listen.
+	// Port is where other nodes listen.
 	Port uint16
 
 	bootID string
 	key    pki.Certificate
-	trust  atomic.Pointer[pki.CA]
-	seated atomic.Pointer[seatedCertificate]
-	leads  chan netip.Addr
+	// trust has the node CAs, which a rotation replaces.
+	trust atomic.Pointer[pki.CA]
+	// hints are addresses at which there may be a controller.
+	hints chan netip.Addr
 }
 
 // NewNode returns the node for one boot.
-func NewNode(id *identity.Identity, book *membership.Cache, bootID string) (*Node, error) {
+func NewNode(id *identity.Identity, cache *membership.Cache, bootID string) (*Node, error) {
 	key, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{
 		Identity:    id,
-		MemberCache: book,
+		MemberCache: cache,
 		Port:        layout.PeerPort,
 		bootID:      bootID,
 		key:         key,
-		leads:       make(chan netip.Addr, maxLeads),
+		hints:       make(chan netip.Addr, maxHints),
 	}
-	return n, n.Trust(id)
+	if err := n.Trust(id); err != nil {
+		return nil, err
+	}
+	return n, nil
 }
 
-// Locate has the node look for a controller at an address.
+// Locate makes the node look for a controller at an address. It never waits, and drops the address if many are queued.
 func (n *Node) Locate(address netip.Addr) {
 	select {
-	case n.leads <- address:
+	case n.hints <- address:
 	default:
 	}
 }
 
-// believe reports whether a certificate is a controller's.
-func (n *Node) believe(c *x509.Certificate) error {
-	v := n.MemberCache.View()
-	m := v.Accepts(c.Subject.CommonName, c.RawSubjectPublicKeyInfo)
-	if m != nil && m.InEtcd() {
-		return nil
-	}
-	// All the controllers that this node knew may have been replaced while it was off.
-	orphaned := !slices.ContainsFunc(
-		v.Where((*membership.Member).InEtcd),
-		func(m *membership.Member) bool { return v.Presence[m.Name].Quorate },
-	)
-	revision, err := n.revisionOf(c)
-	if err == nil && !orphaned && revision <= v.Revision {
-		return errNoController
-	}
-	return err
-}
-
-var errNoController = errors.New("that node is not a controller of this cluster")
-
-// revisionOf returns that of a controller's roster, or why the certificate is no controller's.
-func (n *Node) revisionOf(c *x509.Certificate) (revision int64, err error) {
-	if !slices.Contains(c.Subject.Organization, controllerGroup) {
-		return 0, errNoController
-	}
-	for _, group := range c.Subject.Organization {
-		if number, ok := strings.CutPrefix(group, revisionGroup); ok {
-			revision, _ = strconv.ParseInt(number, 10, 64)
-		}
-	}
-	return revision, n.trust.Load().Vouch(c)
-}
-
-// Running returns those controllers of a roster, but for this node, that answer at their addresses.
-func (n *Node) Running(ctx context.Context, r membership.List) (names []string) {
-	ctx, hangUp := context.WithTimeout(ctx, 5*time.Second*time.Duration(n.Identity.Cluster.Slowdown))
-	defer hangUp()
-	others := r.Where(func(m *membership.Member) bool {
-		return m.InEtcd() && r.Records[m.Name] != nil && !bytes.Equal(m.Key, n.key.Certificate.RawSubjectPublicKeyInfo)
+// Running returns the names of a list's controllers that answer at their addresses, other than this node.
+func (n *Node) Running(ctx context.Context, list membership.List) []string {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout*time.Duration(n.Identity.Cluster.Slowdown))
+	defer cancel()
+	ownKey := n.key.Certificate.RawSubjectPublicKeyInfo
+	others := list.Where(func(m *membership.Member) bool {
+		return m.InEtcd() && list.Records[m.Name] != nil && !bytes.Equal(m.Key, ownKey)
 	})
-	names = make([]string, len(others))
-	var calls sync.WaitGroup
+	names := make([]string, len(others))
+	var probes sync.WaitGroup
 	for i, m := range others {
-		calls.Go(func() {
-			if l, err := n.dial(
-				ctx,
-				r.Records[m.Name].Address,
-				n.key.TLS(),
-			); err == nil &&
-				bytes.Equal(m.Key, l.peer().RawSubjectPublicKeyInfo) {
+		probes.Go(func() {
+			c, err := n.dial(ctx, list.Records[m.Name].Address, n.key.TLS())
+			if err == nil && bytes.Equal(m.Key, c.peerKey()) {
 				names[i] = m.Name
 			}
 		})
 	}
-	calls.Wait()
+	probes.Wait()
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
-// dial connects from the node's own address, since that is what its certificates are made out to.
-func (n *Node) dial(ctx context.Context, to netip.Addr, own tls.Certificate) (line, error) {
+// dial connects from the node's own address, since that is the one in its certificates for Kubernetes.
+func (n *Node) dial(ctx context.Context, to netip.Addr, own tls.Certificate) (conn, error) {
 	var from netip.Addr
 	if record := n.MemberCache.View().Records[n.Identity.Name]; record != nil {
 		from = record.Address
@@ -134,61 +104,67 @@ func (n *Node) dial(ctx context.Context, to netip.Addr, own tls.Certificate) (li
 	return dial(ctx, from, netip.AddrPortFrom(to, n.Port).String(), own, n.Identity.Cluster.Slowdown)
 }
 
-// open makes a call to a controller: the one with key, or with none, any. The line stays open until ctx ends.
-func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r request) (line, reply, error) {
-	l, err := n.dial(ctx, address, n.key.TLS())
+// open makes a call to the controller at an address, which must have key unless that is nil. The connection stays open
+// until ctx ends, even after an error.
+func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r request) (conn, reply, error) {
+	c, err := n.dial(ctx, address, n.key.TLS())
 	if err != nil {
-		return l, reply{}, err
+		return conn{}, reply{}, err
 	}
-	if key != nil && !bytes.Equal(key, l.peer().RawSubjectPublicKeyInfo) {
-		return l, reply{}, errors.New("another machine has its address")
+	if key != nil && !bytes.Equal(key, c.peerKey()) {
+		return conn{}, reply{}, errors.New("another machine has its address")
 	}
-	if err := n.believe(l.peer()); err != nil {
-		return l, reply{}, err
+	if err := n.checkController(c.peer()); err != nil {
+		return conn{}, reply{}, err
 	}
 	v := n.MemberCache.View()
-	name := l.peer().Subject.CommonName
-	if _, heard := v.Presence[name]; key == nil && (heard || name == v.Self) &&
-		v.Accepts(name, l.peer().RawSubjectPublicKeyInfo) != nil {
-		return l, reply{}, errors.New("that controller is in touch already") // and this may be its clone
+	name := c.peer().Subject.CommonName
+	_, followed := v.Presence[name]
+	if key == nil && (followed || name == v.Self) && v.Accepts(name, c.peerKey()) != nil {
+		return conn{}, reply{}, errors.New("that controller is connected already") // So this may be its clone.
 	}
 	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision
 	if r.Call == callFollow {
 		r.Revocations = v.Keys.Revocations
 	}
-	answer, err := l.call(r)
-	n.MemberCache.Heed(err)
-	return l, answer, err
+	answer, err := c.call(r)
+	n.MemberCache.NoteRefusal(err)
+	return c, answer, err
 }
 
 // ErrNoneInTouch is the error of a call for which there is no controller to ask.
-var ErrNoneInTouch = errors.New("no controller is in touch")
+var ErrNoneInTouch = reason.ControllersUnreachable.New("no controller is reachable")
 
-// ask makes a call to the first controller that is in touch and answers.
-func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (reply, error) {
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	v := n.MemberCache.View()
-	controllers := v.Where(func(m *membership.Member) bool {
-		_, heard := v.Presence[m.Name]
-		return heard && m.Name != v.Self && v.Records[m.Name] != nil
+// followedControllers returns the other controllers to which this node is connected.
+func followedControllers(v membership.View) []*membership.Member {
+	return v.Where(func(m *membership.Member) bool {
+		_, followed := v.Presence[m.Name]
+		return followed && m.Name != v.Self && v.Records[m.Name] != nil
 	})
-	rand.Shuffle(len(controllers), func(i, j int) { controllers[i], controllers[j] = controllers[j], controllers[i] })
-	var causes []string
-	for _, m := range controllers {
+}
+
+// ask tries the connected controllers in random order, and returns the first reply that is complete.
+func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (reply, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	v := n.MemberCache.View()
+	controllers := followedControllers(v)
+	if len(controllers) == 0 {
+		return reply{}, ErrNoneInTouch
+	}
+	failures := make([]error, len(controllers)) // In the order of their names, so that the text is the same each time.
+	for _, i := range rand.Perm(len(controllers)) {
+		m := controllers[i]
 		_, answer, err := n.open(ctx, v.Records[m.Name].Address, m.Key, r)
 		if err == nil && complete(answer) {
 			return answer, nil
 		}
-		causes = append(causes, fmt.Sprintf("ask %s for %s: %v", m.Name, r.Call, err))
+		failures[i] = fmt.Errorf("ask %s for %s: %w", m.Name, r.Call, cmp.Or(err, errIncomplete))
 	}
-	if slices.Sort(causes); len(causes) == 0 {
-		return reply{}, ErrNoneInTouch
-	}
-	return reply{}, errors.New(strings.Join(causes, "; "))
+	return reply{}, joinFailures(failures)
 }
 
-// Secrets fetches what a controller needs.
+// Secrets fetches the cluster key and the CAs, which a member of etcd needs.
 func (n *Node) Secrets(ctx context.Context) (*pki.Secrets, error) {
 	answer, err := n.ask(ctx, request{Call: callSecrets}, func(r reply) bool { return r.Secrets != nil })
 	return answer.Secrets, err
@@ -196,16 +172,14 @@ func (n *Node) Secrets(ctx context.Context) (*pki.Secrets, error) {
 
 // Credentials has a controller sign the node's keys for Kubernetes.
 func (n *Node) Credentials(ctx context.Context, keys kubecerts.Keys) (*kubecerts.Grant, error) {
-	answer, err := n.ask(
-		ctx,
-		request{Call: callCredentials, Keys: keys},
-		func(r reply) bool { return r.Credentials != nil },
-	)
+	complete := func(r reply) bool { return r.Credentials != nil }
+	answer, err := n.ask(ctx, request{Call: callCredentials, Keys: keys}, complete)
 	return answer.Credentials, err
 }
 
-// Settings fetches the node's part of the configuration.
-func (n *Node) Settings(ctx context.Context, r nodeconfig.Report) (*nodeconfig.Assignment, error) {
-	answer, err := n.ask(ctx, request{Call: callSettings, Report: r}, func(r reply) bool { return r.Settings != nil })
+// Settings reports how far the node has come with the configuration, and fetches its part of that.
+func (n *Node) Settings(ctx context.Context, report nodeconfig.Report) (*nodeconfig.Assignment, error) {
+	complete := func(r reply) bool { return r.Settings != nil }
+	answer, err := n.ask(ctx, request{Call: callSettings, Report: report}, complete)
 	return answer.Settings, err
 }

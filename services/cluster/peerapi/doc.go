@@ -1,24 +1,56 @@
-// Package peerapi is what nodes say to each other, at [layout.PeerPort].
+// Package peerapi is the protocol that nodes speak to each other, on [layout.PeerPort]. It works without etcd, because
+// it is how the members of etcd find each other. [Node] makes the calls, and [Server] answers them.
 //
-// A connection is TLS 1.3 with a certificate on each side, and the ALPN name
-// "keelson-peer/1". It carries one call, as lines of JSON: a [request], and a
-// [reply]. After the reply to "follow", both sides go on sending updates.
+// # Connections
 //
-//	join         a stranger and a controller prove a token to each other
-//	follow       a member stays in touch with a controller
-//	knock        a controller asks a member that it misses to follow it
-//	secrets      a member with a seat in etcd gets what it needs to take it
-//	credentials  a member gets Kubernetes' certificates for its keys
-//	settings     a member reports on the configuration, and gets its part of it
-//	certify      a member gets its certificate anew, in a rotation
-//	took-step    it says that it works again after that
-//	time         a member with no time server asks what time it is
+// A connection is TLS 1.3 with a certificate on each side, and the ALPN name "keelson-peer/1". It carries one call.
+// Each message is one line of JSON: the caller sends a request, and the server sends a reply. A request may have 32
+// KiB, and a reply 16 MiB. Only "follow" goes on after the reply.
 //
-// Every node follows every controller. So each controller knows who is alive,
-// and each node which apiservers work. The kernel's keep-alives find a dead
-// peer within three seconds, and an idle connection wakes no process.
+// A reply that reports a failure has one of two fields. "refusal" is a [membership.Refusal], which asking again will
+// not fix. "error" is the text of any other failure, which may pass. Either may come with a reason code.
 //
-// A node is known by the key that the roster lists for it. A certificate that says "controller",
-// which only a holder of the cluster key can make, is believed too: by a node that has
-// lost all of its controllers, and by one whose roster is older than the revision that it names.
+// # Calls
+//
+//	call         from, to                request              reply
+//	join         new machine, controller token, proof, name   proof, welcome, update, settings
+//	follow       member, controller      records, revocations update, and then a stream of updates
+//	knock        controller, member                           controllers, if the caller's list is old
+//	secrets      member of etcd, another                      secrets: the cluster key and the CAs
+//	credentials  member, controller      keys                 credentials: certificates for Kubernetes
+//	settings     member, controller      report               settings: its part of the configuration
+//	certify      member, controller      step                 certified: its certificate, from the new CA
+//	took-step    member, controller      step
+//	time         member, controller                           time, for a node with no time server
+//
+// Every request but "join" and "knock" also has the caller's name, the ID of its boot, and the revision of its list of
+// members.
+//
+// In "join", the machine has only a token: an ID, a secret, and the hash of the cluster's node CA. It checks that the
+// server's certificate comes from that CA and says "controller". Each side then proves that it knows the secret, in a
+// way that holds only for this TLS connection. The comment of package membership says what happens next.
+//
+// Every node keeps a "follow" open to every controller. The reply is the controller's whole [membership.Update],
+// without the members if the caller has them already. From then on the controller sends each change, and the node sends
+// new records of addresses. So each controller knows which nodes are alive, and each node knows which apiservers work.
+// The kernel's keep-alives find a dead peer within three seconds, and an idle connection wakes no process.
+//
+// A controller whose address has changed cannot be found by those who follow it. It therefore sends "knock" to every
+// member that is not connected, and the member answers by following the caller's address.
+//
+// # Who is trusted
+//
+// TLS only proves that each side has its key. A server accepts a caller whose name and key are in its list of members.
+// It tells an unknown caller that it was removed only if its own list is newer than the caller's. It refuses a second
+// machine with the key of one that is connected, which is a clone.
+//
+// A caller trusts a server that its own list shows as a member of etcd. A controller also signs itself a certificate
+// that says "controller" and has the revision of its list, which only a holder of the cluster key can do. A caller
+// trusts that if the revision is newer than its own, or if it reaches no controller that has a quorum, since all that
+// it knew may have been replaced while it was off.
+//
+// # Compatibility
+//
+// Nodes of different releases talk to each other during an upgrade. A field may be added if a node that ignores it, or
+// that never sends it, stays safe. No field may be renamed, and no decision may rest on the text of an error.
 package peerapi

@@ -37,33 +37,22 @@ func beWorkers(controller string, t token.Token) {
 	ctx, have := context.Background(), 0
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
 		for want := must(strconv.Atoi(input.Text())); have < want; have++ {
-			name := fmt.Sprint("worker-", have)
-			key := must(pki.SelfSigned(identity.Request(name)))
-			joined := must(apply(ctx, controller, t, key, request{Call: callJoin, Name: name, Token: t.ID}))
-			book := membership.NewCache(
-				name,
-				key,
-				membership.List{
-					Members: map[string]*membership.Member{
-						name: {Name: name, Key: key.Certificate.RawSubjectPublicKeyInfo},
-					},
-				},
-			)
-			book.MoveTo(membership.Place{Address: netip.AddrFrom4([4]byte{127, 1, byte(have >> 8), byte(have)})})
-			l := must(dial(ctx, netip.Addr{}, controller, key.TLS(), 1))
-			must(
-				l.call(
-					request{
-						Call:     callFollow,
-						Name:     name,
-						Revision: joined.Update.Revision,
-						Records:  book.View().Whole().Records,
-					},
-				),
-			)
-			go func() { _, _ = io.Copy(io.Discard, l.in) }() // until the controller stops
+			beWorker(ctx, controller, t, have)
 		}
 	}
+}
+
+func beWorker(ctx context.Context, controller string, t token.Token, number int) {
+	name := fmt.Sprint("worker-", number)
+	key := must(pki.SelfSigned(identity.Request(name)))
+	joined := must(requestJoin(ctx, controller, t, key, request{Call: callJoin, Name: name, Token: t.ID}))
+	self := &membership.Member{Name: name, Key: key.Certificate.RawSubjectPublicKeyInfo}
+	cache := membership.NewCache(name, key, membership.List{Members: map[string]*membership.Member{name: self}})
+	cache.SetEndpoint(membership.Endpoint{Address: netip.AddrFrom4([4]byte{127, 1, byte(number >> 8), byte(number)})})
+	c := must(dial(ctx, netip.Addr{}, controller, key.TLS(), 1))
+	records := cache.View().Whole().Records
+	must(c.call(request{Call: callFollow, Name: name, Revision: joined.Update.Revision, Records: records}))
+	go func() { _, _ = io.Copy(io.Discard, c.in) }() // It ends when the controller stops.
 }
 
 func cpu() time.Duration {
@@ -83,7 +72,7 @@ func memory() float64 {
 func BenchmarkWorkers(b *testing.B) {
 	const idleFor, changes = 10 * time.Second, 50
 	c := startController(b)
-	go func() { _ = c.Powers().Store.Follow(b.Context()) }() // it ends with the benchmark
+	go func() { _ = c.Backend().Store.Follow(b.Context()) }() // it ends with the benchmark
 	workers := exec.CommandContext(b.Context(), os.Args[0], workersMode, c.address.String(), c.token(b, 1000).Text())
 	workers.Stderr = os.Stderr
 	orders := must(workers.StdinPipe())
@@ -92,7 +81,9 @@ func BenchmarkWorkers(b *testing.B) {
 	}
 	b.Cleanup(func() { _ = workers.Wait() }) // it has been killed
 	raftIndex := func() uint64 { return must(c.etcd.Status(b.Context(), c.etcd.Endpoints()[0])).RaftIndex }
-	table, empty := "\n| Workers | Memory each, KiB | CPU for a change, µs each | Idle CPU in all, % of a core | Idle writes to etcd |\n|---|---|---|---|---|\n", memory()
+	table := "\n| Workers | Memory each, KiB | CPU for a change, µs each | " +
+		"Idle CPU in all, % of a core | Idle writes to etcd |\n|---|---|---|---|---|\n"
+	empty := memory()
 	for _, count := range []int{0, 100, 250, 500, 1000} {
 		fmt.Fprintln(orders, count)
 		graphtest.Eventually(b, 10*time.Minute, func() error {
@@ -103,11 +94,8 @@ func BenchmarkWorkers(b *testing.B) {
 		})
 		before := cpu()
 		for i := range changes {
-			if err := c.Powers().Store.SetRoles(
-				b.Context(),
-				"controller",
-				[]string{"controller", "worker"}[:1+i%2],
-			); err != nil {
+			roles := []string{"controller", "worker"}[:1+i%2]
+			if err := c.Backend().Store.SetRoles(b.Context(), "controller", roles); err != nil {
 				b.Fatal(err)
 			}
 			time.Sleep(50 * time.Millisecond) // so that each is sent by itself

@@ -3,29 +3,34 @@ package peerapi
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// maxUnknown is how many connections may be open that have not yet shown to be a member's.
-const maxUnknown = 256
+const (
+	// maxUnauthenticated is how many connections may be open that are not a member's "follow".
+	maxUnauthenticated = 256
+	acceptRetryPause   = 100 * time.Millisecond
+)
 
-var errNoQuorum = errors.New("that controller is not part of a quorum")
+var errNoQuorum = reason.ControllerNoQuorum.New("that controller is not part of a quorum")
 
-// Powers are what a node has only as a controller. Each may be missing.
-type Powers struct {
+// A Backend is what a server needs to answer as a controller. Any part of it may be missing at any time.
+type Backend struct {
 	ControllerSecrets *identity.ControllerSecrets
 	Store             *membership.Store
 	PKI               pki.PKI
@@ -36,16 +41,20 @@ type Powers struct {
 // A Server answers other nodes.
 type Server struct {
 	*Node
-	Powers func() Powers
+	// Backend returns what the node has at the moment.
+	Backend func() Backend
+
+	lastCertificate atomic.Pointer[controllerCertificate]
 }
 
 // Listen opens a port for [Server.Serve].
 func (s *Server) Listen(ctx context.Context, address string) (net.Listener, error) {
-	v := vigilance(s.Identity.Cluster.Slowdown)
-	return (&net.ListenConfig{KeepAliveConfig: v.keepAlive(), Control: v.control}).Listen(ctx, "tcp", address)
+	watch := deadPeerWatch{s.Identity.Cluster.Slowdown}
+	listen := net.ListenConfig{KeepAliveConfig: watch.keepAlive(), Control: watch.control}
+	return listen.Listen(ctx, "tcp", address)
 }
 
-// Serve answers until ctx ends, and then closes the listener.
+// Serve answers calls until ctx ends, and then closes the listener.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	context.AfterFunc(ctx, func() { listener.Close() })
 	secure := &tls.Config{
@@ -55,106 +64,88 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 		SessionTicketsDisabled: true,
 		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate() },
 	}
-	var answering sync.WaitGroup
-	defer answering.Wait()
-	for unknown := semaphore.NewWeighted(maxUnknown); unknown.Acquire(ctx, 1) == nil; {
-		known := sync.OnceFunc(func() { unknown.Release(1) })
-		conn, err := listener.Accept()
-		if err != nil { // closed, or out of descriptors for the moment
-			known()
-			graph.Sleep(ctx, 100*time.Millisecond)
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	unauthenticated := semaphore.NewWeighted(maxUnauthenticated)
+	for unauthenticated.Acquire(ctx, 1) == nil {
+		release := sync.OnceFunc(func() { unauthenticated.Release(1) })
+		accepted, err := listener.Accept()
+		if err != nil { // The listener is closed, or the process is out of descriptors for the moment.
+			release()
+			retry.Sleep(ctx, acceptRetryPause)
 			continue
 		}
-		answering.Go(func() {
+		c := newConn(tls.Server(accepted, secure), maxRequest, s.Identity.Cluster.Slowdown)
+		calls.Go(func() {
 			defer graph.Contain(ctx)
-			defer known()
-			s.answer(ctx, newLine(tls.Server(conn, secure), maxRequest, s.Identity.Cluster.Slowdown), known)
+			defer release()
+			s.serveConn(ctx, c, release)
 		})
 	}
 }
 
-type seatedCertificate struct {
-	seat        *identity.ControllerSecrets
-	revision    int64
-	certificate *tls.Certificate
-}
-
-// certificate is the node's own, or while it has a seat one for the same key that says so, and how recent its roster is.
-func (s *Server) certificate() (*tls.Certificate, error) {
-	seat, revision := s.Powers().ControllerSecrets, s.MemberCache.View().Revision
-	if seat == nil {
-		return new(s.key.TLS()), nil
-	}
-	if known := s.seated.Load(); known != nil && known.seat == seat && known.revision == revision {
-		return known.certificate, nil
-	}
-	authority, err := seat.CA(pki.Node)
-	if err != nil {
-		return nil, err
-	}
-	r := identity.Request(s.Identity.Name)
-	r.Groups = []string{controllerGroup, fmt.Sprint(revisionGroup, revision)}
-	signed, err := authority.Sign(r, s.key.Key.Public())
-	if err != nil {
-		return nil, err
-	}
-	// With the authority in the chain, a machine that has only its hash can check it.
-	certificate := &tls.Certificate{
-		Certificate: [][]byte{signed.Raw, authority.Certificate.Raw},
-		PrivateKey:  s.key.Key,
-		Leaf:        signed,
-	}
-	s.seated.Store(&seatedCertificate{seat, revision, certificate})
-	return certificate, nil
-}
-
-func (s *Server) answer(ctx context.Context, l line, known func()) {
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	context.AfterFunc(ctx, l.hangUp)
-	if l.SetDeadline(time.Now().Add(l.timeout)) != nil {
+// serveConn answers one call. It calls authenticated when a member begins to follow.
+func (s *Server) serveConn(ctx context.Context, c conn, authenticated func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, c.abort)
+	if err := c.SetDeadline(time.Now().Add(c.timeout)); err != nil {
 		return
 	}
-	r, err := receive[request](l)
+	r, err := receive[request](c)
 	if err != nil {
 		return
 	}
 	var answer reply
-	call, cancel := context.WithTimeout(ctx, l.timeout)
+	if r.Call == callFollow {
+		err = s.serveFollow(ctx, c, r, authenticated)
+		if err == nil {
+			return
+		}
+	} else {
+		answer, err = s.answer(ctx, c, r)
+	}
+	if err != nil {
+		answer = failureReply(err)
+	}
+	_ = send(c, answer) // If this fails, the caller asks again.
+}
+
+// answer handles the calls that end with their reply.
+func (s *Server) answer(ctx context.Context, c conn, r request) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
+	var handle func(context.Context, memberCall) (reply, error)
 	switch r.Call {
 	case callJoin:
-		answer, err = s.admit(call, l, r)
+		return s.answerJoin(ctx, c, r)
 	case callKnock:
-		answer.Controllers, err = s.answerKnock(l)
-	case callFollow:
-		if err = s.uphold(call, r); err == nil {
-			_, err = s.member(l, r)
-		}
-		if err == nil {
-			known()
-			err = s.inform(ctx, l, r)
-		}
+		return s.answerKnock(c)
 	case callSecrets:
-		answer.Secrets, err = s.secrets(l, r)
+		handle = s.answerSecrets
 	case callCredentials:
-		answer.Credentials, err = s.credentials(l, r)
+		handle = s.answerCredentials
 	case callSettings:
-		answer.Settings, err = s.assignment(call, l, r)
+		handle = s.answerSettings
 	case callCertify:
-		answer.Certified, err = s.certify(l, r)
+		handle = s.answerCertify
 	case callTookStep:
-		err = s.tookStep(call, l, r)
+		handle = s.answerTookStep
 	case callTime:
-		_, err = s.member(l, r)
-		answer.Time = time.Now()
+		handle = answerTime
 	default:
-		err = fmt.Errorf("there is no call %.32q", r.Call)
+		return reply{}, fmt.Errorf("there is no call %.32q", r.Call)
 	}
-	if refusal, ok := errors.AsType[*membership.Refusal](err); ok {
-		answer = reply{Refusal: refusal}
-	} else if err != nil {
-		answer = reply{Error: err.Error()}
+	caller, err := s.authenticate(c, r)
+	if err != nil {
+		return reply{}, err
 	}
-	_ = send(l, answer) // the caller asks again
+	return handle(ctx, memberCall{request: r, caller: caller, conn: c})
+}
+
+// A memberCall is a request from an authenticated member.
+type memberCall struct {
+	request
+	caller *membership.Member
+	conn   conn
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
@@ -13,19 +14,21 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// ClientService is the service "follower", which keeps the node in touch with the controllers.
+// ClientService declares the service "follower", which keeps the node connected to the controllers.
 func ClientService(
 	bootID string,
-	self *graph.Value[*identity.Identity],
-	book *graph.Value[*membership.Cache],
+	id *graph.Value[*identity.Identity],
+	cache *graph.Value[*membership.Cache],
 	out *graph.Value[*Node],
 ) graph.Service {
 	return graph.Service{
-		Name:     "follower",
-		Needs:    graph.Keys(self, book),
-		Provides: graph.Keys(out),
+		Name:        "follower",
+		Description: "Keeps this node connected to every controller",
+		Reason:      reason.PeerAPIFailed,
+		Needs:       graph.Keys(id, cache),
+		Provides:    graph.Keys(out),
 		Run: func(ctx context.Context) error {
-			n, err := NewNode(self.Get(ctx), book.Get(ctx), bootID)
+			n, err := NewNode(id.Get(ctx), cache.Get(ctx), bootID)
 			if err != nil {
 				return err
 			}
@@ -36,7 +39,7 @@ func ClientService(
 	}
 }
 
-// API is the service "peer-api". It answers with no quorum, since that is how a quorum finds itself again.
+// API is the service "peer-api". It answers even without a quorum, since that is how the controllers find each other.
 type API struct {
 	Node              *graph.Value[*Node]
 	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
@@ -46,31 +49,38 @@ type API struct {
 	Names             *graph.Value[nodeconfig.Names]
 }
 
-// Service returns the service.
+// Service declares the service for the graph.
 func (a API) Service() graph.Service {
 	return graph.Service{
-		Name:    "peer-api",
-		Needs:   graph.Keys(a.Node),
-		Watches: graph.Keys(a.ControllerSecrets, a.Store, a.PKI, a.Config, a.Names),
-		Run: func(ctx context.Context) error {
-			s := &Server{a.Node.Get(ctx), func() (p Powers) {
-				p.ControllerSecrets, _ = a.ControllerSecrets.Peek(ctx)
-				p.Store, _ = a.Store.Peek(ctx)
-				p.PKI, _ = a.PKI.Peek(ctx)
-				p.Config, _ = a.Config.Peek(ctx)
-				p.Names, _ = a.Names.Peek(ctx)
-				return p
-			}}
-			listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))
-			if err != nil {
-				return err
-			}
-			graph.Ready(ctx)
-			var knocking sync.WaitGroup
-			defer knocking.Wait()
-			knocking.Go(func() { s.Knock(ctx) })
-			s.Serve(ctx, listener)
-			return nil
-		},
+		Name:        "peer-api",
+		Description: "Answers other nodes, and admits machines that join",
+		Reason:      reason.PeerAPIFailed,
+		Needs:       graph.Keys(a.Node),
+		Watches:     graph.Keys(a.ControllerSecrets, a.Store, a.PKI, a.Config, a.Names),
+		Run:         a.run,
 	}
+}
+
+func (a API) run(ctx context.Context) error {
+	s := &Server{Node: a.Node.Get(ctx), Backend: func() Backend { return a.backend(ctx) }}
+	listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))
+	if err != nil {
+		return err
+	}
+	graph.Ready(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { s.Knock(ctx) })
+	s.Serve(ctx, listener)
+	return nil
+}
+
+func (a API) backend(ctx context.Context) Backend {
+	var b Backend
+	b.ControllerSecrets, _ = a.ControllerSecrets.Peek(ctx)
+	b.Store, _ = a.Store.Peek(ctx)
+	b.PKI, _ = a.PKI.Peek(ctx)
+	b.Config, _ = a.Config.Peek(ctx)
+	b.Names, _ = a.Names.Peek(ctx)
+	return b
 }

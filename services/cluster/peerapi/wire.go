@@ -1,22 +1,14 @@
 package peerapi
 
 import (
-	"bufio"
-	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
+	"cmp"
 	"errors"
-	"fmt"
-	"io"
-	"net"
 	"net/netip"
-	"syscall"
+	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
@@ -26,12 +18,10 @@ import (
 )
 
 const (
-	protocol        = "keelson-peer/1"
+	protocol = "keelson-peer/1"
+	// A controller's certificate has these two organisations. The second ends with the revision of its list.
 	controllerGroup = "keelson:controllers"
 	revisionGroup   = "keelson:revision:"
-	// Limits on one line: to a controller, and from one.
-	maxRequest, maxReply = 32 << 10, 16 << 20
-	callTimeout          = 20 * time.Second
 )
 
 // The calls.
@@ -47,17 +37,20 @@ const (
 	callTime        = "time"
 )
 
+// A request has the fields of all calls. The package comment says which call uses which.
 type request struct {
 	Call   string `json:"call"`
 	Name   string `json:"name"`
 	BootID string `json:"bootID,omitempty"`
-	// Revision is that of the caller's roster. Only a controller with a later one can tell that it was removed.
+	// Revision is that of the caller's list. Only a controller with a later one can tell that the caller was removed.
 	Revision int64 `json:"revision,omitempty"`
 
+	// Token is only the token's ID. Proof shows that the caller knows its secret.
 	Token     string `json:"token,omitempty"`
 	Proof     []byte `json:"proof,omitempty"`
 	MachineID string `json:"machineID,omitempty"`
-	// Hardware is for a Node document to claim. Unnamed says that the name is only made up.
+	// Hardware lets a Node document claim the machine. Unnamed says that the machine has made its name up, and takes
+	// the name of such a document instead.
 	Hardware config.Hardware `json:"hardware,omitzero"`
 	Unnamed  bool            `json:"unnamed,omitempty"`
 
@@ -65,13 +58,16 @@ type request struct {
 	Keys    kubecerts.Keys       `json:"keys,omitempty"`
 	Report  nodeconfig.Report    `json:"report,omitzero"`
 	Step    int64                `json:"step,omitempty"`
-	// Revocations are the caller's, for a controller that has been restored.
+	// Revocations are the caller's, for a controller that has been restored from an older backup.
 	Revocations revocation.List `json:"revocations,omitzero"`
 }
 
+// A reply has the fields of all calls.
 type reply struct {
 	Refusal *membership.Refusal `json:"refusal,omitempty"`
 	Error   string              `json:"error,omitempty"`
+	// Code is the reason code of Error. A node of the first release sends none.
+	Code reason.Code `json:"code,omitempty"`
 
 	Proof       []byte                 `json:"proof,omitempty"`
 	Welcome     *welcome               `json:"welcome,omitempty"`
@@ -81,17 +77,17 @@ type reply struct {
 	Settings    *nodeconfig.Assignment `json:"settings,omitempty"`
 	Certified   *certified             `json:"certified,omitempty"`
 	Time        time.Time              `json:"time,omitzero"`
-	// Controllers are where one that knocks with an old roster can get the new.
+	// Controllers tell a controller that knocks with an old list where it can get the new one.
 	Controllers []netip.Addr `json:"controllers,omitempty"`
 }
 
-// certified is a member's certificate for the node API, with its chain, and that API's authorities. Both are PEM.
+// certified is a member's certificate for the node API, with its chain, and the CAs of that API. Both are PEM.
 type certified struct {
 	Certificate []byte `json:"certificate"`
 	Trust       []byte `json:"trust"`
 }
 
-// A welcome is the rest of a new member's identity.
+// A welcome has the parts of a new member's identity that the cluster supplies.
 type welcome struct {
 	Name string `json:"name"`
 	certified
@@ -99,112 +95,38 @@ type welcome struct {
 	Cluster config.Cluster `json:"cluster"`
 }
 
-// A line is one connection.
-type line struct {
-	*tls.Conn
-	in      *bufio.Reader
-	limit   int
-	timeout time.Duration
+var errIncomplete = errors.New("the controller's answer is incomplete")
+
+// failureReply returns the reply that reports an error.
+func failureReply(err error) reply {
+	if refusal, ok := errors.AsType[*membership.Refusal](err); ok {
+		return reply{Refusal: refusal}
+	}
+	return reply{Error: err.Error(), Code: reason.Of(err)}
 }
 
-func newLine(conn *tls.Conn, limit, slowdown int) line {
-	return line{conn, bufio.NewReaderSize(conn, 512), limit, time.Duration(slowdown) * callTimeout}
-}
-
-func (l line) peer() *x509.Certificate { return l.ConnectionState().PeerCertificates[0] }
-
-func (l line) from() netip.Addr {
-	return l.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
-}
-
-// hangUp does not wait, as Close would, to say goodbye to a peer that may be dead.
-func (l line) hangUp() { l.NetConn().Close() }
-
-func send[T request | reply | membership.Update](l line, message T) error {
-	if err := l.SetWriteDeadline(time.Now().Add(l.timeout)); err != nil {
-		return err
-	}
-	return json.NewEncoder(l).Encode(message)
-}
-
-func receive[T request | reply | membership.Update](l line) (message T, err error) {
-	var text []byte
-	for more := true; more; more = errors.Is(err, bufio.ErrBufferFull) {
-		var part []byte
-		part, err = l.in.ReadSlice('\n')
-		if text = append(text, part...); len(text) > l.limit {
-			return message, fmt.Errorf("a message is longer than %d bytes", l.limit)
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		err = errors.New("the other side hung up")
-	}
-	if err != nil {
-		return message, err
-	}
-	return message, json.Unmarshal(text, &message)
-}
-
-func (l line) call(r request) (reply, error) {
-	if err := l.SetReadDeadline(time.Now().Add(l.timeout)); err != nil {
-		return reply{}, err
-	}
-	if err := send(l, r); err != nil {
-		return reply{}, err
-	}
-	answer, err := receive[reply](l)
+// failure returns the error that the reply reports, or nil.
+func (r reply) failure() error {
 	switch {
-	case err != nil:
-		return reply{}, err
-	case answer.Refusal != nil:
-		return reply{}, answer.Refusal
-	case answer.Error != "":
-		return reply{}, errors.New(answer.Error)
-	}
-	return answer, l.SetReadDeadline(time.Time{})
-}
-
-// vigilance has the kernel give a connection up after three seconds of silence.
-type vigilance int
-
-func (v vigilance) keepAlive() net.KeepAliveConfig {
-	return net.KeepAliveConfig{
-		Enable:   true,
-		Idle:     time.Duration(v) * time.Second,
-		Interval: time.Duration(v) * time.Second,
-		Count:    2,
+	case r.Refusal != nil:
+		return r.Refusal
+	case r.Error == "":
+		return nil
+	case r.Code == "":
+		return errors.New(r.Error)
+	default:
+		return r.Code.New(r.Error)
 	}
 }
 
-// control does the same for data that is not acknowledged.
-func (v vigilance) control(_, _ string, raw syscall.RawConn) error {
-	var err error
-	failure := raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, 2900*int(v))
-	})
-	return errors.Join(failure, err)
-}
-
-// dial connects to whoever is there; the caller decides whether to believe it. The connection ends with ctx.
-func dial(ctx context.Context, from netip.Addr, to string, own tls.Certificate, slowdown int) (line, error) {
-	v := vigilance(slowdown)
-	dialer := &net.Dialer{
-		KeepAliveConfig: v.keepAlive(),
-		Control:         v.control,
-		Timeout:         time.Duration(slowdown) * callTimeout,
+// joinFailures returns one error for a call that has failed at each of several controllers. It has the first code that
+// any of them has. It is never a [membership.Refusal], since it is not one controller's word.
+func joinFailures(failures []error) error {
+	var texts []string
+	var code reason.Code
+	for _, err := range failures {
+		texts = append(texts, err.Error())
+		code = cmp.Or(code, reason.Of(err))
 	}
-	if from.IsValid() {
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
-	}
-	conn, err := (&tls.Dialer{NetDialer: dialer, Config: &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{own}, NextProtos: []string{protocol}, InsecureSkipVerify: true,
-	}}).DialContext(ctx, "tcp", to)
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return line{}, failure.Err // without the source port, so that the same trouble reads the same
-	} else if err != nil {
-		return line{}, err
-	}
-	l := newLine(conn.(*tls.Conn), maxReply, slowdown)
-	context.AfterFunc(ctx, l.hangUp)
-	return l, nil
+	return reply{Error: cmp.Or(strings.Join(texts, "; "), "there is no controller to ask"), Code: code}.failure()
 }
