@@ -2,11 +2,14 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubeclient"
@@ -14,9 +17,14 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-const stepTimeout = 5 * time.Second
+const (
+	// stepTimeout is multiplied by the slowdown.
+	stepTimeout = 5 * time.Second
+	retryPause  = 500 * time.Millisecond
+)
 
-// MemberReconciler is the service "steward".
+// MemberReconciler is the service "steward". It provides the store of the membership and keeps the node's cache up to
+// date from etcd. While this controller leads etcd, it also runs the [membership.Reconciler].
 type MemberReconciler struct {
 	Identity          *graph.Value[*identity.Identity]
 	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
@@ -26,14 +34,16 @@ type MemberReconciler struct {
 	Store             *graph.Value[*membership.Store]
 }
 
-// Service returns the service.
+// Service declares the service for the graph.
 func (s MemberReconciler) Service() graph.Service {
 	return graph.Service{
-		Name:     "steward",
-		Needs:    graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd),
-		Watches:  graph.Keys(s.PKI),
-		Provides: graph.Keys(s.Store),
-		Run:      s.run,
+		Name:        "steward",
+		Description: "Adds controllers to etcd, and removes nodes that leave",
+		Reason:      reason.MembershipUnavailable,
+		Needs:       graph.Keys(s.Identity, s.ControllerSecrets, s.MemberCache, s.Etcd),
+		Watches:     graph.Keys(s.PKI),
+		Provides:    graph.Keys(s.Store),
+		Run:         s.run,
 	}
 }
 
@@ -43,65 +53,73 @@ func (s MemberReconciler) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	cluster := s.Identity.Get(ctx).Cluster
-	store, timeout := membership.NewStore(
-		client,
-		s.MemberCache.Get(ctx),
-		s.ControllerSecrets.Get(ctx).Secrets,
-		cluster,
-	), time.Duration(
-		cluster.Slowdown,
-	)*stepTimeout
+	cluster, cache := s.Identity.Get(ctx).Cluster, s.MemberCache.Get(ctx)
+	store := membership.NewStore(client, cache, s.ControllerSecrets.Get(ctx).Secrets, cluster)
+	timeout := time.Duration(cluster.Slowdown) * stepTimeout
 	opening, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := store.Open(opening); err != nil {
 		return err
 	}
 	s.Store.Provide(ctx, store)
-	var tending sync.WaitGroup
-	defer tending.Wait()
+
+	reconciler := membership.Reconciler{Store: store, PeerURL: etcd.PeerURL, DeleteNode: s.deleteNode}
+	loop := &leaderLoop{cache: cache, takeStep: reconciler.Step, timeout: timeout}
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	tending.Go(func() {
-		defer graph.Contain(ctx)
-		s.tend(ctx, membership.Reconciler{Store: store, PeerURL: etcd.PeerURL, DeleteNode: s.deleteNode}, timeout)
-	})
+	background.Go(func() { loop.run(ctx) })
 	return store.Follow(ctx)
 }
 
-func (s MemberReconciler) tend(ctx context.Context, steward membership.Reconciler, timeout time.Duration) {
-	for said := ""; ctx.Err() == nil; {
-		view, changed := s.MemberCache.Get(ctx).Watch()
-		var again <-chan time.Time
-		remark := ""
-		if view.Leader == view.Self {
-			attempt, cancel := context.WithTimeout(ctx, timeout)
-			done, err := steward.Step(attempt)
-			if cancel(); err != nil {
-				remark, again = "waiting to "+err.Error(), time.After(500*time.Millisecond)
-			} else if done != "" {
-				graph.Log(ctx).Info("done: " + done)
-				again = time.After(0)
-			}
-		}
-		if remark != said {
-			said = remark
-			graph.Describe(ctx, remark)
-		}
-		select {
-		case <-changed:
-		case <-again:
-		case <-ctx.Done():
-		}
+// A leaderLoop takes the reconciler's steps while this controller leads etcd.
+type leaderLoop struct {
+	cache    *membership.Cache
+	takeStep func(context.Context) (string, error)
+	timeout  time.Duration
+	// detail is what the service shows.
+	detail string
+}
+
+func (l *leaderLoop) run(ctx context.Context) {
+	defer graph.Contain(ctx)
+	_ = reconcile.Loop{Inputs: reconcile.On(l.cache), Step: l.step}.Run(ctx) // The step returns no error.
+}
+
+func (l *leaderLoop) step(ctx context.Context) (reconcile.Next, error) {
+	if view := l.cache.View(); view.Leader != view.Self {
+		l.describe(ctx, "")
+		return reconcile.OnChange(), nil
+	}
+	attempt, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	done, err := l.takeStep(attempt)
+	if err != nil {
+		l.describe(ctx, fmt.Sprint("waiting to ", err))
+		return reconcile.Within(retryPause), nil
+	}
+	l.describe(ctx, "")
+	if done == "" {
+		return reconcile.OnChange(), nil
+	}
+	graph.Log(ctx).Info("done: " + done)
+	return reconcile.Within(0), nil
+}
+
+func (l *leaderLoop) describe(ctx context.Context, detail string) {
+	if detail != l.detail {
+		l.detail = detail
+		graph.Describe(ctx, detail)
 	}
 }
 
 func (s MemberReconciler) deleteNode(ctx context.Context, name string) error {
-	authorities, err := s.PKI.Wait(ctx)
+	cas, err := s.PKI.Wait(ctx)
 	if err != nil {
 		return err
 	}
-	api, err := kubeclient.New(authorities, kubecerts.MemberReconcilerUser, s.MemberCache.Get(ctx).View())
+	api, err := kubeclient.New(cas, kubecerts.MemberReconcilerUser, s.MemberCache.Get(ctx).View())
 	if err != nil {
 		return err
 	}

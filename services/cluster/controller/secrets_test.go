@@ -12,7 +12,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
@@ -40,14 +43,14 @@ func TestNothingGoesWhileTheDataCannotBeSaved(t *testing.T) {
 		layout.EtcdData + "/member/snap/db",
 		layout.UpgradeSnapshot,
 	}
-	for _, path := range append(files, layout.Backups) { // a file in place of that folder
+	for _, path := range append(files, layout.Backups) { // a file in place of that dir
 		etcdtest.Check(t, atomicfile.WriteFile(root+path, []byte("content"), 0o600))
 	}
 	etcdtest.Check(t, membership.ListFormat.Save(root+layout.MemberList, membership.List{}))
 	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
 	for _, left := range [][]string{files, files[:3]} {
-		err := vacate(t.Context(), root, &identity.Identity{}, identity.ControllerSecrets{}, k, nil)
-		if err == nil || !strings.HasPrefix(err.Error(), etcd.Unkept) {
+		err := saveAndErase(t.Context(), root, &identity.Identity{}, identity.ControllerSecrets{}, k, nil)
+		if reason.Of(err) != reason.EtcdDataNotSaved || !strings.HasPrefix(err.Error(), etcd.Unkept) {
 			t.Errorf("the error is %v", err)
 		}
 		for _, path := range left {
@@ -59,7 +62,7 @@ func TestNothingGoesWhileTheDataCannotBeSaved(t *testing.T) {
 	}
 }
 
-func TestADeadDiskDoesNotHoldTheSeatAndItsKeysAreKept(t *testing.T) {
+func TestADeadDiskDoesNotKeepANodeInEtcdAndItsKeysAreKept(t *testing.T) {
 	root := t.TempDir()
 	recovery, err := ecdh.X25519().GenerateKey(rand.Reader)
 	etcdtest.Check(t, err)
@@ -73,7 +76,7 @@ func TestADeadDiskDoesNotHoldTheSeatAndItsKeysAreKept(t *testing.T) {
 	etcdtest.Check(t, os.Symlink(root+"/run/mnt/fast/etcd", root+layout.EtcdData))
 	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
 
-	etcdtest.Check(t, vacate(t.Context(), root, id, held, k, errors.New("the disk fast is not there")))
+	etcdtest.Check(t, saveAndErase(t.Context(), root, id, held, k, errors.New("the disk fast is not there")))
 	for _, path := range []string{layout.ControllerSecrets, layout.EtcdData} {
 		if _, err := os.Lstat(root + path); err == nil {
 			t.Errorf("%s is still there", path)
@@ -97,10 +100,27 @@ func TestADeadDiskDoesNotHoldTheSeatAndItsKeysAreKept(t *testing.T) {
 	}
 }
 
-func TestAFoundersFirstRosterDoesNotEndALaterSeat(t *testing.T) {
+func TestTheListOfABootstrapErasesNoLaterData(t *testing.T) {
 	h := Holder{MountEtcd: func(context.Context, string) error { return errors.New("it went on to erase") }}
-	err := h.leave(t.Context(), identity.ControllerSecrets{ID: "8e9e05c52164694d"}, identity.BootstrapEtcdID)
+	err := h.leaveEtcd(t.Context(), identity.ControllerSecrets{ID: "8e9e05c52164694d"}, identity.BootstrapEtcdID)
 	if err == nil || !strings.Contains(err.Error(), layout.MemberList) {
 		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestADiskGetsAMinuteToAppear(t *testing.T) {
+	for appearsAfter, want := range map[time.Duration]bool{0: true, 55 * time.Second: true, 2 * time.Minute: false} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			h := Holder{MountEtcd: func(context.Context, string) error {
+				if time.Since(began) < appearsAfter {
+					return errors.New("it is not there")
+				}
+				return nil
+			}}
+			if err := h.awaitDisk(t.Context(), "machine"); (err == nil) != want {
+				t.Errorf("for a disk that appears after %s, the error is %v", appearsAfter, err)
+			}
+		})
 	}
 }
