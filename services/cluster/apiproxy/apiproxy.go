@@ -1,84 +1,28 @@
-// Package apiproxy is where the apiserver's alias leads on a node that has no
-// apiserver: a TCP proxy that spreads connections over the controllers that
-// serve, and breaks off those to one that has stopped.
+// Package apiproxy lets a worker reach the apiservers. Every kubeconfig on a node names one alias, which resolves to
+// the node itself. On a worker a TCP proxy listens there. It spreads connections over the controllers whose apiservers
+// work, and closes the connections to one that has stopped, so that clients connect again at once.
 package apiproxy
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/keelson-os/keelson/base/graph"
-	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/network/splice"
-	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// Name is the service's.
-const Name = "relay"
+const (
+	dialTimeout      = 5 * time.Second
+	acceptRetryPause = 100 * time.Millisecond
+)
 
-// Open says that a controller serves. It holds the address to connect to.
-type Open string
-
-// Service returns the service. After a demotion it waits for the apiserver to give up its port.
-func Service(
-	book *graph.Value[*membership.Cache],
-	duties *graph.Value[membership.Roles],
-	out *graph.Value[Open],
-) graph.Service {
-	return graph.Service{
-		Name:     Name,
-		Needs:    graph.Keys(book, duties),
-		Provides: graph.Keys(out),
-		Run: func(ctx context.Context) error {
-			if duties.Get(ctx).ControlPlane {
-				graph.Describe(ctx, "not needed beside an apiserver")
-				out.Decline(ctx, "this node has its own apiserver")
-				return nil
-			}
-			address := fmt.Sprintf("127.0.0.1:%d", layout.APIServerPort)
-			listener, err := graph.Persist(
-				ctx,
-				func() (net.Listener, error) { return new(net.ListenConfig).Listen(ctx, "tcp", address) },
-			)
-			if err != nil {
-				return err
-			}
-			defer listener.Close()
-			r := &Relay{Port: layout.APIServerPort}
-			go r.Serve(ctx, listener)
-			shown := "?"
-			for view := range book.Get(ctx).Views(ctx) {
-				serving := view.Serving()
-				var backends []netip.Addr
-				for _, name := range serving {
-					backends = append(backends, view.Records[name].Address)
-				}
-				r.Use(ctx, backends)
-				switch names := strings.Join(serving, ", "); names {
-				case shown:
-				case "":
-					out.Withdraw(ctx, errors.New("no controller that serves is in touch"))
-				default:
-					graph.Describe(ctx, "to "+names)
-					out.Provide(ctx, Open(address))
-				}
-				shown = strings.Join(serving, ", ")
-			}
-			return nil
-		},
-	}
-}
-
-// A Relay passes connections on to a port of its backends.
-type Relay struct {
+// A Proxy forwards each connection to a port of one of its backends.
+type Proxy struct {
 	Port uint16
 
 	mu       sync.Mutex
@@ -87,55 +31,68 @@ type Relay struct {
 
 type backend struct {
 	address netip.Addr
-	inUse   context.Context
-	drop    context.CancelFunc
+	// inUse ends when the backend is dropped.
+	inUse context.Context
+	drop  context.CancelFunc
 }
 
-// Use sets the backends, until ctx ends. Connections to any other are closed.
-func (r *Relay) Use(ctx context.Context, addresses []netip.Addr) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.backends = slices.DeleteFunc(r.backends, func(b backend) bool {
-		gone := !slices.Contains(addresses, b.address)
-		if gone {
+// SetBackends replaces the backends, and closes the connections to those that are left out. A backend that is new here
+// is also dropped when ctx ends.
+func (p *Proxy) SetBackends(ctx context.Context, addresses []netip.Addr) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var backends []backend
+	for _, b := range p.backends {
+		if slices.Contains(addresses, b.address) {
+			backends = append(backends, b)
+		} else {
 			b.drop()
 		}
-		return gone
-	})
+	}
 	for _, address := range addresses {
-		if !slices.ContainsFunc(r.backends, func(b backend) bool { return b.address == address }) {
+		if !slices.ContainsFunc(backends, func(b backend) bool { return b.address == address }) {
 			inUse, drop := context.WithCancel(ctx)
-			r.backends = append(r.backends, backend{address, inUse, drop})
+			backends = append(backends, backend{address: address, inUse: inUse, drop: drop})
 		}
 	}
+	p.backends = backends
 }
 
-// Serve relays until ctx ends.
-func (r *Relay) Serve(ctx context.Context, listener net.Listener) {
+// Serve forwards connections until ctx ends. The caller must then close the listener.
+func (p *Proxy) Serve(ctx context.Context, listener net.Listener) {
 	for ctx.Err() == nil {
-		if near, err := listener.Accept(); err == nil {
-			go r.pass(near)
-		} else { // closed, or out of descriptors for the moment
-			graph.Sleep(ctx, 100*time.Millisecond)
+		client, err := listener.Accept()
+		if err != nil { // The listener is closed, or the process is out of descriptors for the moment.
+			retry.Sleep(ctx, acceptRetryPause)
+			continue
 		}
+		go p.forward(client)
 	}
 }
 
-func (r *Relay) pass(near net.Conn) {
-	defer near.Close()
-	r.mu.Lock()
-	backends := slices.Clone(r.backends)
-	r.mu.Unlock()
+// forward tries the backends in random order, and joins the client to the first that accepts.
+func (p *Proxy) forward(client net.Conn) {
+	defer client.Close()
+	p.mu.Lock()
+	backends := p.backends
+	p.mu.Unlock()
+	dialer := net.Dialer{Timeout: dialTimeout}
 	for _, i := range rand.Perm(len(backends)) {
 		b := backends[i]
-		if far, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(
-			b.inUse,
-			"tcp",
-			netip.AddrPortFrom(b.address, r.Port).String(),
-		); err == nil {
-			defer context.AfterFunc(b.inUse, func() { far.Close(); near.Close() })()
-			splice.Join(near, far)
+		server, err := dialer.DialContext(b.inUse, "tcp", netip.AddrPortFrom(b.address, p.Port).String())
+		if err == nil {
+			b.join(client, server)
 			return
 		}
 	}
+}
+
+// join copies in both directions, until the connections end or the backend is dropped.
+func (b backend) join(client, server net.Conn) {
+	stop := context.AfterFunc(b.inUse, func() {
+		server.Close()
+		client.Close()
+	})
+	defer stop()
+	splice.Join(client, server)
 }

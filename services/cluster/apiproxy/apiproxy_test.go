@@ -40,10 +40,11 @@ func backend(t *testing.T, address string) netip.AddrPort {
 func TestConnectionsAreSpreadAndThoseToAFormerBackendEnd(t *testing.T) {
 	first := backend(t, "127.0.77.1:0")
 	second := backend(t, netip.AddrPortFrom(first.Addr().Next(), first.Port()).String())
-	r := &apiproxy.Relay{Port: first.Port()}
+	r := &apiproxy.Proxy{Port: first.Port()}
 	listener, front := listen(t, "127.0.0.1:0")
 	go r.Serve(t.Context(), listener)
-	r.Use(t.Context(), []netip.Addr{first.Addr(), second.Addr(), second.Addr().Next()}) // the third refuses
+	// The third refuses connections.
+	r.SetBackends(t.Context(), []netip.Addr{first.Addr(), second.Addr(), second.Addr().Next()})
 
 	to, b := map[byte]net.Conn{}, make([]byte, 1)
 	for range 100 {
@@ -52,20 +53,22 @@ func TestConnectionsAreSpreadAndThoseToAFormerBackendEnd(t *testing.T) {
 			t.Cleanup(func() { conn.Close() })
 			_, err = conn.Read(b)
 		}
-		if to[b[0]] = conn; err != nil || conn.SetDeadline(time.Now().Add(time.Minute)) != nil {
+		to[b[0]] = conn
+		if err != nil || conn.SetDeadline(time.Now().Add(time.Minute)) != nil {
 			t.Fatal(err)
 		}
 	}
 	if len(to) != 2 {
 		t.Fatalf("connections went to %v", to)
 	}
-	r.Use(t.Context(), []netip.Addr{second.Addr()})
+	r.SetBackends(t.Context(), []netip.Addr{second.Addr()})
 	if _, err := to[1].Read(b); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the connection to the former backend: %v", err)
 	}
-	_, err1 := to[2].Write(b)
-	_, err2 := to[2].Read(b)
-	if err := errors.Join(err1, err2); err != nil {
+	if _, err := to[2].Write(b); err != nil {
+		t.Fatalf("the connection to the other: %v", err)
+	}
+	if _, err := to[2].Read(b); err != nil {
 		t.Errorf("the connection to the other: %v", err)
 	}
 }

@@ -25,7 +25,7 @@ func must[T any](value T, err error) T {
 
 func TestConcurrentInitialisersEndWithOnePKI(t *testing.T) {
 	dial, key := etcdtest.Alone(t).Dial, pki.Keyring{pki.NewClusterKey()}
-	founder := must(pki.Set{}.With(key, pki.Node, pki.Etcd))
+	first := must(pki.Set{}.With(key, pki.Node, pki.Etcd))
 	clients := make([]*clientv3.Client, 8)
 	for i := range clients {
 		clients[i] = dial()
@@ -35,19 +35,20 @@ func TestConcurrentInitialisersEndWithOnePKI(t *testing.T) {
 		results, errs := make([]pki.Set, len(clients)), make([]error, len(clients))
 		var all sync.WaitGroup
 		for i, client := range clients {
-			all.Go(func() { results[i], errs[i] = castore.Ensure(t.Context(), client, key, founder) })
+			all.Go(func() { results[i], errs[i] = castore.Ensure(t.Context(), client, key, first) })
 		}
-		if all.Wait(); errors.Join(errs...) != nil {
-			t.Fatal(errors.Join(errs...))
+		all.Wait()
+		if err := errors.Join(errs...); err != nil {
+			t.Fatal(err)
 		}
 		later := must(castore.Ensure(t.Context(), clients[0], key, nil))
 		for i, result := range results {
 			if !reflect.DeepEqual(result, later) {
-				t.Fatalf("initialiser %d has other authorities than etcd", i)
+				t.Fatalf("initialiser %d has other CAs than etcd", i)
 			}
 		}
-		if len(must(later.Open(key))) != len(pki.Names()) || !reflect.DeepEqual(later[pki.Node], founder[pki.Node]) {
-			t.Fatal("etcd should hold every authority, the founder's among them")
+		if len(must(later.Open(key))) != len(pki.Names()) || !reflect.DeepEqual(later[pki.Node], first[pki.Node]) {
+			t.Fatal("etcd should hold every CA, the first node's among them")
 		}
 	}
 }
@@ -55,35 +56,26 @@ func TestConcurrentInitialisersEndWithOnePKI(t *testing.T) {
 func TestKeysInEtcdOpenOnlyWithTheClusterKey(t *testing.T) {
 	client, key := etcdtest.Alone(t).Dial(), pki.Keyring{pki.NewClusterKey()}
 	stored := must(castore.Ensure(t.Context(), client, key, nil))
-	for name, authority := range must(stored.Open(key)) {
-		if bytes.Contains(stored[name].Key, must(authority.Key.Bytes())) {
+	for name, ca := range must(stored.Open(key)) {
+		if bytes.Contains(stored[name].Key, must(ca.Key.Bytes())) {
 			t.Errorf("the key of %s is stored in the clear", name)
 		}
 	}
-	if _, err := stored.Open(
-		pki.Keyring{pki.NewClusterKey()},
-	); err == nil ||
-		!strings.Contains(err.Error(), "sealed by the cluster key "+key[0].ID()) {
+	_, err := stored.Open(pki.Keyring{pki.NewClusterKey()})
+	if err == nil || !strings.Contains(err.Error(), "sealed by the cluster key "+key[0].ID()) {
 		t.Errorf("another cluster's key: %v", err)
 	}
 	if _, err := (pki.Set{pki.Kubernetes: stored[pki.Etcd]}).Open(key); err == nil {
-		t.Error("one authority passed for another")
+		t.Error("one CA passed for another")
 	}
 }
 
-func TestANewerAuthorityIsRefusedAndKept(t *testing.T) {
+func TestANewerCAIsRefusedAndKept(t *testing.T) {
 	const key, newer = "/keelson/pki/kubernetes", `{"format":"keelson-authority","version":2,"content":{}}`
 	client := etcdtest.Alone(t).Dial()
 	must(client.Put(t.Context(), key, newer))
-	if _, err := castore.Ensure(
-		t.Context(),
-		client,
-		pki.Keyring{pki.NewClusterKey()},
-		nil,
-	); !errors.Is(
-		err,
-		atomicfile.ErrNewer,
-	) {
+	_, err := castore.Ensure(t.Context(), client, pki.Keyring{pki.NewClusterKey()}, nil)
+	if !errors.Is(err, atomicfile.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 	if got := must(client.Get(t.Context(), key)).Kvs[0].Value; string(got) != newer {

@@ -10,13 +10,14 @@ import (
 	"os"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/pki"
 )
 
-// Keys are all that a worker has a say in: a public key, in PKIX DER, for each holder.
+// Keys are a worker's public keys, in PKIX DER, by component. The controller decides all else in a certificate.
 type Keys map[Holder][]byte
 
-// A Grant is a certificate, in DER, for each of the keys, and the Kubernetes authorities in PEM.
+// A Grant is a certificate, in DER, for each of the keys, and the Kubernetes CAs in PEM.
 type Grant struct {
 	Certificates map[Holder][]byte `json:"certificates"`
 	CAs          []byte            `json:"authorities"`
@@ -29,32 +30,32 @@ type Signer interface {
 	Credentials(ctx context.Context, keys Keys) (*Grant, error)
 }
 
-// Sign makes a member's certificates. They are good only while the key with that ID is a member's.
+// Sign issues a member's certificates. The apiserver takes them only while the node key with keyID is a member's.
 func Sign(
-	authority *pki.CA,
+	ca *pki.CA,
 	name, keyID string,
 	addresses []netip.Addr,
 	lifetime time.Duration,
 	keys Keys,
 ) (*Grant, error) {
 	if lifetime <= 0 {
-		return nil, errors.New("that controller has not read its settings yet")
+		return nil, reason.ControllerNotReady.New("that controller has not read its settings yet")
 	}
-	grant := &Grant{map[Holder][]byte{}, authority.Bundle(), pki.CertificatesPEM(authority.Chain...)}
+	grant := &Grant{Certificates: map[Holder][]byte{}, CAs: ca.Bundle(), Chain: pki.CertificatesPEM(ca.Chain...)}
 	for _, p := range everyNode(name, addresses) {
-		if keys[p.holder] == nil {
+		if keys[p.component] == nil {
 			continue
 		}
-		key, err := pki.ParsePublicKey(keys[p.holder])
+		key, err := pki.ParsePublicKey(keys[p.component])
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", p.holder, err)
+			return nil, fmt.Errorf("%s: %w", p.component, err)
 		}
 		p.request.Member, p.request.Lifetime = keyID, lifetime
-		certificate, err := authority.Sign(p.request, key)
+		certificate, err := ca.Sign(p.request, key)
 		if err != nil {
 			return nil, err
 		}
-		grant.Certificates[p.holder] = certificate.Raw
+		grant.Certificates[p.component] = certificate.Raw
 	}
 	if len(grant.Certificates) != len(keys) {
 		return nil, errors.New("a member gets only the certificates of its kubelet, proxy, DNS and network")
@@ -62,43 +63,60 @@ func Sign(
 	return grant, nil
 }
 
-// Fetch writes every file of a worker afresh, with new keys.
+// Fetch makes new keys for a worker, has them signed, and writes all of its files.
 func (d Dir) Fetch(ctx context.Context, signer Signer) error {
-	private, public := map[Holder]*ecdsa.PrivateKey{}, Keys{}
-	for _, p := range everyNode("", nil) {
-		key, err := pki.NewKey()
-		if err != nil {
-			return err
-		}
-		private[p.holder] = key
-		if public[p.holder], err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
-			return err
-		}
+	private, public, err := newWorkerKeys()
+	if err != nil {
+		return err
 	}
 	grant, err := signer.Credentials(ctx, public)
 	if err != nil {
 		return err
 	}
-	authority, err := pki.Trust(grant.CAs)
+	ca, err := pki.Trust(grant.CAs)
 	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
-	errs := []error{WriteBundle(d.Bundle(pki.Kubernetes), authority)}
-	for holder, key := range private {
-		leaf := pki.Certificate{Key: key}
-		if leaf.Certificate, err = x509.ParseCertificate(
-			grant.Certificates[holder],
-		); err == nil &&
-			holder == KubeletServing {
-			leaf.Chain, err = pki.ParseCertificates(grant.Chain)
-		}
+	// The files do not depend on each other, and one that fails must not keep the others from being renewed.
+	errs := []error{WriteBundle(d.Bundle(pki.Kubernetes), ca)}
+	for component, key := range private {
+		certificate, err := grant.certificate(component, key)
 		if err == nil {
-			err = d.write(holder, authority, leaf)
+			err = d.write(component, ca, certificate)
 		}
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+func newWorkerKeys() (map[Holder]*ecdsa.PrivateKey, Keys, error) {
+	private, public := map[Holder]*ecdsa.PrivateKey{}, Keys{}
+	for _, p := range everyNode("", nil) {
+		key, err := pki.NewKey()
+		if err != nil {
+			return nil, nil, err
+		}
+		encoded, err := x509.MarshalPKIXPublicKey(key.Public())
+		if err != nil {
+			return nil, nil, err
+		}
+		private[p.component], public[p.component] = key, encoded
+	}
+	return private, public, nil
+}
+
+// certificate returns a component's certificate together with its private key.
+func (g *Grant) certificate(component Holder, key *ecdsa.PrivateKey) (pki.Certificate, error) {
+	parsed, err := x509.ParseCertificate(g.Certificates[component])
+	if err != nil {
+		return pki.Certificate{}, err
+	}
+	certificate := pki.Certificate{Certificate: parsed, Key: key}
+	if component == KubeletServing {
+		certificate.Chain, err = pki.ParseCertificates(g.Chain)
+	}
+	return certificate, err
 }

@@ -14,10 +14,11 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
+// A planned certificate is one that a node is to have.
 type planned struct {
-	holder  Holder
-	issuer  pki.Name
-	request pki.Request
+	component Holder
+	issuer    pki.Name
+	request   pki.Request
 }
 
 func user(name string, groups ...string) pki.Request {
@@ -28,7 +29,7 @@ func server(name string, hosts ...[]string) pki.Request {
 	return pki.Request{Name: name, Hosts: slices.Compact(slices.Sorted(slices.Values(slices.Concat(hosts...))))}
 }
 
-// everyNode lists the leaves that a worker has too.
+// everyNode lists the certificates that a worker has too.
 func everyNode(name string, addresses []netip.Addr) []planned {
 	return []planned{
 		{Kubelet, pki.Kubernetes, user("system:node:"+name, "system:nodes")},
@@ -39,6 +40,7 @@ func everyNode(name string, addresses []netip.Addr) []planned {
 	}
 }
 
+// controlPlane lists the certificates that only a controller has.
 func controlPlane(id *identity.Identity, names nodeconfig.Names, addresses []netip.Addr) []planned {
 	hosts := []string{
 		id.Name,
@@ -67,50 +69,52 @@ func controlPlane(id *identity.Identity, names nodeconfig.Names, addresses []net
 		{APIServerServing, pki.Kubernetes, server("kube-apiserver", hosts, ranges.Strings(addresses), names.ExtraSANs)},
 		{APIServerToKubelet, pki.Kubernetes, user(APIServerUser)},
 		{APIServerFrontProxy, pki.FrontProxy, user(FrontProxyUser)},
-		{APIServerToEtcd, pki.Etcd, pki.Request{Name: APIServerUser, Client: true}},
+		{APIServerToEtcd, pki.Etcd, user(APIServerUser)},
 	}
 }
 
-// Synthesise writes every file of a controller afresh, with new keys.
-func (d Dir) Synthesise(
-	authorities pki.PKI,
-	id *identity.Identity,
-	names nodeconfig.Names,
-	addresses ...netip.Addr,
-) error {
+// Synthesise issues a controller's certificates, for new keys, and writes all of its files. The files do not depend on
+// each other, so one that cannot be written does not stop the rest.
+func (d Dir) Synthesise(cas pki.PKI, id *identity.Identity, names nodeconfig.Names, addresses ...netip.Addr) error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
-	kubernetes := authorities[pki.Kubernetes]
+	errs := []error{d.writeCAs(cas)}
+	for _, p := range append(controlPlane(id, names, addresses), everyNode(id.Name, addresses)...) {
+		if p.issuer != pki.Etcd { // etcd's certificates never expire, so that etcd does not depend on the clock.
+			p.request.Lifetime = names.CertificateLifetime
+		}
+		certificate, err := cas[p.issuer].Issue(p.request)
+		if err != nil {
+			return err
+		}
+		errs = append(errs, d.write(p.component, cas[p.issuer], certificate))
+	}
+	return errors.Join(errs...)
+}
+
+// writeCAs writes the CAs' certificates, and the two keys with which Kubernetes itself signs.
+func (d Dir) writeCAs(cas pki.PKI) error {
+	kubernetes := cas[pki.Kubernetes]
 	var errs []error
 	errs = append(errs, atomicfile.WriteFile(d.Anchors(), kubernetes.Anchors(), 0o644))
 	errs = append(errs, atomicfile.WriteFile(d.Signer(), pki.CertificatesPEM(kubernetes.Certificate), 0o644))
 	for _, name := range []pki.Name{pki.Kubernetes, pki.Etcd, pki.FrontProxy, pki.ServiceAccount} {
-		errs = append(errs, WriteBundle(d.Bundle(name), authorities[name]))
+		errs = append(errs, WriteBundle(d.Bundle(name), cas[name]))
 	}
 	for _, name := range []pki.Name{pki.Kubernetes, pki.ServiceAccount} {
-		key, err := pki.KeyPEM(authorities[name].Key)
+		key, err := pki.KeyPEM(cas[name].Key)
 		if err != nil {
 			return err
 		}
 		errs = append(errs, atomicfile.WriteFile(d.SigningKey(name), key, 0o600))
 	}
-	for _, p := range append(controlPlane(id, names, addresses), everyNode(id.Name, addresses)...) {
-		if p.issuer != pki.Etcd { // which does not depend on the clock
-			p.request.Lifetime = names.CertificateLifetime
-		}
-		leaf, err := authorities[p.issuer].Issue(p.request)
-		if err != nil {
-			return err
-		}
-		errs = append(errs, d.write(p.holder, authorities[p.issuer], leaf))
-	}
 	return errors.Join(errs...)
 }
 
-func (d Dir) write(holder Holder, authority *pki.CA, leaf pki.Certificate) error {
-	if slices.Contains(Clients(), holder) {
-		return d.WriteKubeconfig(holder, authority, leaf)
+func (d Dir) write(component Holder, ca *pki.CA, certificate pki.Certificate) error {
+	if slices.Contains(Clients(), component) {
+		return d.WriteKubeconfig(component, ca, certificate)
 	}
-	return WriteCertificate(d.Certificate(holder), authority, leaf)
+	return WriteCertificate(d.Certificate(component), ca, certificate)
 }

@@ -1,10 +1,10 @@
-// Package kubecerts synthesises Kubernetes' certificates and kubeconfigs from
-// the PKI, into ephemeral storage, and renews them. A controller signs its own.
-// A worker makes its keys, and has a controller sign those.
+// Package kubecerts issues the certificates and kubeconfigs of Kubernetes' components, and renews them. They are
+// short-lived, and are written to ephemeral storage at every boot. Each component has an identity of its own.
+//
+// A controller holds the CAs, and signs its own certificates. A worker makes its keys, and has a controller sign them.
 package kubecerts
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,8 +22,9 @@ const (
 	UserPrefix    = "keelson:user:"
 	APIServerUser = "keelson:apiserver"
 	DNSUser       = "keelson:dns"
-	// NetworkUser enforces policies and announces addresses on each node. StewardUser looks after Nodes and those addresses.
-	NetworkUser          = "keelson:network"
+	// NetworkUser enforces policies and announces addresses on each node.
+	NetworkUser = "keelson:network"
+	// MemberReconcilerUser manages Nodes, and assigns the addresses that are announced.
 	MemberReconcilerUser = "keelson:steward"
 	AddonsUser           = "keelson:addons"
 	RotatorUser          = "keelson:rotator"
@@ -31,10 +32,10 @@ const (
 	FrontProxyUser = "keelson:front-proxy"
 )
 
-// A Holder is who a leaf is for.
+// A Holder is the component that a certificate is for. It names the certificate's files.
 type Holder string
 
-// Holders of a kubeconfig.
+// The components that have a kubeconfig.
 const (
 	Scheduler         Holder = "scheduler"
 	ControllerManager Holder = "controller-manager"
@@ -47,12 +48,12 @@ const (
 	Addons            Holder = "addons"
 )
 
-// Clients lists the holders of a kubeconfig on a controller.
+// Clients lists the components that have a kubeconfig on a controller.
 func Clients() []Holder {
 	return []Holder{Scheduler, ControllerManager, AttachDetach, MemberReconciler, Addons, Kubelet, Proxy, DNS, Network}
 }
 
-// Holders of a bare leaf.
+// The components that have only a certificate.
 const (
 	APIServerServing    Holder = "apiserver-serving"
 	APIServerToKubelet  Holder = "apiserver-to-kubelet"
@@ -61,7 +62,7 @@ const (
 	KubeletServing      Holder = "kubelet-serving"
 )
 
-// A Dir is a folder of synthesised files.
+// A Dir is a directory of issued certificates and kubeconfigs.
 type Dir string
 
 // Certificate is the path of a certificate with its key.
@@ -70,28 +71,35 @@ func (d Dir) Certificate(h Holder) string { return filepath.Join(string(d), stri
 // Kubeconfig is the path of a kubeconfig.
 func (d Dir) Kubeconfig(h Holder) string { return filepath.Join(string(d), string(h)+".kubeconfig") }
 
-// Bundle is the path of an authority's trusted roots.
+// Bundle is the path of the certificates that are trusted for a CA.
 func (d Dir) Bundle(n pki.Name) string { return filepath.Join(string(d), string(n)+"-ca.pem") }
 
-// SigningKey is the path of the kubernetes or service-account authority's key.
+// SigningKey is the path of the kubernetes or service-account CA's key.
 func (d Dir) SigningKey(n pki.Name) string { return filepath.Join(string(d), string(n)+"-ca.key") }
 
 // Anchors is the path of what the apiserver's clients in pods are to trust.
 func (d Dir) Anchors() string { return filepath.Join(string(d), "anchors.pem") }
 
-// Signer is the path of the one Kubernetes authority that signs.
+// Signer is the path of the one Kubernetes CA that signs.
 func (d Dir) Signer() string { return filepath.Join(string(d), "signer.pem") }
 
 // SecretsKeys is the path of the keys that protect Secrets: a [pki.Keyring] in JSON.
 func (d Dir) SecretsKeys() string { return filepath.Join(string(d), "secrets.key") }
 
-// Validity returns when the leaves were written, and when they end. All are renewed together.
+// Validity returns when the certificates were written, and when they expire. All are renewed together.
 func (d Dir) Validity() (issued, ends time.Time, ok bool) {
-	info, err1 := os.Stat(d.Certificate(KubeletServing))
-	data, err2 := os.ReadFile(d.Certificate(KubeletServing))
-	leaf, err3 := pki.ParseCertificate(data)
-	if errors.Join(err1, err2, err3) != nil {
-		return issued, ends, false
+	path := d.Certificate(KubeletServing)
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}, time.Time{}, false
 	}
-	return info.ModTime(), leaf.Certificate.NotAfter, true
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return time.Time{}, time.Time{}, false
+	}
+	parsed, err := pki.ParseCertificate(data)
+	if err != nil {
+		return time.Time{}, time.Time{}, false
+	}
+	return info.ModTime(), parsed.Certificate.NotAfter, true
 }

@@ -1,8 +1,8 @@
 package kubecerts_test
 
 import (
+	"context"
 	"crypto/x509"
-	"errors"
 	"net/netip"
 	"os"
 	"slices"
@@ -19,31 +19,58 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-func TestAWrongKubeconfigIsRefused(t *testing.T) {
-	ours, err1 := pki.NewCA("kubernetes")
-	theirs, err2 := pki.NewCA("kubernetes")
-	request := pki.Request{Name: "system:kube-scheduler", Client: true}
-	good, err3 := ours.Issue(request)
-	foreign, err4 := theirs.Issue(request)
-	request.Lifetime = -time.Minute
-	expired, err5 := ours.Issue(request)
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
-		t.Fatal(err)
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
 	}
-	for want, leaf := range map[string]pki.Certificate{
+	return value
+}
+
+func TestAWrongKubeconfigIsRefused(t *testing.T) {
+	ours, theirs := must(pki.NewCA("kubernetes")), must(pki.NewCA("kubernetes"))
+	request := pki.Request{Name: "system:kube-scheduler", Client: true}
+	good, foreign := must(ours.Issue(request)), must(theirs.Issue(request))
+	request.Lifetime = -time.Minute
+	for want, certificate := range map[string]pki.Certificate{
 		"the key does not belong": {Certificate: good.Certificate, Key: foreign.Key},
 		"unknown authority":       foreign,
-		"expired":                 expired,
+		"expired":                 must(ours.Issue(request)),
 	} {
 		dir := t.TempDir()
-		if err := kubecerts.Dir(dir).
-			WriteKubeconfig(kubecerts.Scheduler, ours, leaf); err == nil ||
-			!strings.Contains(err.Error(), want) {
+		err := kubecerts.Dir(dir).WriteKubeconfig(kubecerts.Scheduler, ours, certificate)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 		if files, _ := os.ReadDir(dir); len(files) > 0 {
 			t.Errorf("%s: it wrote %v", want, files)
 		}
+	}
+}
+
+// A signer stands in for the call to a controller.
+type signer struct{ ca *pki.CA }
+
+func (s signer) Credentials(_ context.Context, keys kubecerts.Keys) (*kubecerts.Grant, error) {
+	return kubecerts.Sign(s.ca, "w", "key-id", []netip.Addr{netip.MustParseAddr("192.0.2.8")}, time.Hour, keys)
+}
+
+func TestAWorkerGetsItsOwnCertificatesAndNoControllers(t *testing.T) {
+	dir := kubecerts.Dir(t.TempDir())
+	if _, _, ok := dir.Validity(); ok {
+		t.Error("an empty directory has valid certificates")
+	}
+	if err := dir.Fetch(t.Context(), signer{must(pki.NewCA("kubernetes"))}); err != nil {
+		t.Fatal(err)
+	}
+	kubelet := must(pki.ParseCertificate(must(os.ReadFile(dir.Certificate(kubecerts.Kubelet))))).Certificate
+	if kubelet.Subject.CommonName != "system:node:w" || pki.MemberOf(kubelet) != "key-id" {
+		t.Errorf("the kubelet is %s", kubelet.Subject)
+	}
+	if _, ends, ok := dir.Validity(); !ok || time.Until(ends) > time.Hour {
+		t.Errorf("the certificates expire at %s", ends)
+	}
+	if _, err := os.Stat(dir.Kubeconfig(kubecerts.Scheduler)); err == nil {
+		t.Error("a worker has the scheduler's kubeconfig")
 	}
 }
 
@@ -63,41 +90,36 @@ func TestSynthesisedCredentials(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	authorities, err := set.Open(secrets.Keys())
+	cas, err := set.Open(secrets.Keys())
 	if err != nil {
 		t.Fatal(err)
 	}
 	dir := kubecerts.Dir(t.TempDir())
-	if err := dir.Synthesise(authorities, id, names, netip.MustParseAddr("192.0.2.7")); err != nil {
+	if err := dir.Synthesise(cas, id, names, netip.MustParseAddr("192.0.2.7")); err != nil {
 		t.Fatal(err)
 	}
 	read := func(path string) *x509.Certificate {
-		data, err1 := os.ReadFile(path)
-		leaf, err2 := pki.ParseCertificate(data)
-		if err := errors.Join(err1, err2); err != nil {
-			t.Fatal(err)
-		}
-		return leaf.Certificate
+		return must(pki.ParseCertificate(must(os.ReadFile(path)))).Certificate
 	}
 
 	serving := read(dir.Certificate(kubecerts.APIServerServing))
-	for host := range strings.FieldsSeq("keelson-kube-apiserver kubernetes.default kubernetes.default.svc kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7 rack-1 192.0.2.200 api.example") {
-		if _, err := serving.Verify(
-			x509.VerifyOptions{DNSName: host, Roots: authorities[pki.Kubernetes].Pool()},
-		); err != nil {
+	const hosts = "keelson-kube-apiserver kubernetes.default kubernetes.default.svc " +
+		"kubernetes.default.svc.cluster.local 10.96.0.1 192.0.2.7 rack-1 192.0.2.200 api.example"
+	for host := range strings.FieldsSeq(hosts) {
+		if _, err := serving.Verify(x509.VerifyOptions{DNSName: host, Roots: cas[pki.Kubernetes].Pool()}); err != nil {
 			t.Error(err)
 		}
 	}
 	users := map[string]bool{}
-	for _, holder := range kubecerts.Clients() {
-		config, err := clientcmd.BuildConfigFromFlags("", dir.Kubeconfig(holder))
+	for _, component := range kubecerts.Clients() {
+		config, err := clientcmd.BuildConfigFromFlags("", dir.Kubeconfig(component))
 		if err != nil {
 			t.Fatal(err)
 		}
 		user := read(config.CertFile).Subject
 		if config.Host != "https://keelson-kube-apiserver:6443" || users[user.CommonName] ||
 			slices.Contains(user.Organization, "system:masters") {
-			t.Errorf("%s reaches %s as %s", holder, config.Host, user)
+			t.Errorf("%s reaches %s as %s", component, config.Host, user)
 		}
 		users[user.CommonName] = true
 	}

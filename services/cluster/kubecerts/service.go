@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/network/uplink"
@@ -16,7 +17,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// Synthesiser is the service "credentials".
+// Synthesiser is the service "credentials", which issues the node's certificates for Kubernetes and renews them.
 type Synthesiser[S Signer] struct {
 	Identity *graph.Value[*identity.Identity]
 	Roles    *graph.Value[membership.Roles]
@@ -31,33 +32,37 @@ type Synthesiser[S Signer] struct {
 	Dir               *graph.Value[Dir]
 }
 
-// Service returns the service, which writes to dir, and empties it when it stops.
+// Service declares the service for the graph. The service writes to dir, and removes it when it stops.
 func (s Synthesiser[S]) Service(dir Dir) graph.Service {
 	return graph.Service{
-		Name:     "credentials",
-		Needs:    graph.Keys(s.Identity, s.Roles, s.Address, s.Epoch),
-		Watches:  graph.Keys(s.Network, s.Names, s.PKI, s.ControllerSecrets, s.Signer),
-		Provides: graph.Keys(s.Dir),
-		Run: func(ctx context.Context) error {
-			defer os.RemoveAll(string(dir))
-			// The old leaves are still good, so a renewal that fails stops nothing.
-			for first := true; ctx.Err() == nil; first = false {
-				names, err := s.Names.Wait(ctx)
-				if err != nil {
-					return err
-				}
-				addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir, names) })
-				if err != nil {
-					return err
-				}
-				if first {
-					s.Dir.Provide(ctx, dir)
-				}
-				s.awaitRenewal(ctx, addresses, names)
-			}
-			return nil
-		},
+		Name:        "credentials",
+		Description: "Issues and renews the certificates of Kubernetes' components",
+		Reason:      reason.CertificatesNotIssued,
+		Needs:       graph.Keys(s.Identity, s.Roles, s.Address, s.Epoch),
+		Watches:     graph.Keys(s.Network, s.Names, s.PKI, s.ControllerSecrets, s.Signer),
+		Provides:    graph.Keys(s.Dir),
+		Run:         func(ctx context.Context) error { return s.run(ctx, dir) },
 	}
+}
+
+func (s Synthesiser[S]) run(ctx context.Context, dir Dir) error {
+	defer os.RemoveAll(string(dir))
+	for first := true; ctx.Err() == nil; first = false {
+		names, err := s.Names.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		// The old certificates are still good, so a renewal that fails stops nothing.
+		addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir, names) })
+		if err != nil {
+			return err
+		}
+		if first {
+			s.Dir.Provide(ctx, dir)
+		}
+		s.awaitRenewal(ctx, addresses, names)
+	}
+	return nil
 }
 
 func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
@@ -70,7 +75,7 @@ func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
 	return all
 }
 
-// write returns the node's addresses as they were then.
+// write issues all certificates, and returns the addresses that it has put in them.
 func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Names) ([]netip.Addr, error) {
 	addresses := s.addresses(ctx)
 	if !s.Roles.Get(ctx).ControlPlane {
@@ -80,27 +85,29 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Nam
 		}
 		return addresses, dir.Fetch(ctx, signer)
 	}
-	authorities, err := s.PKI.Wait(ctx)
+	cas, err := s.PKI.Wait(ctx)
 	if err != nil {
 		return nil, err
 	}
-	seat, err := s.ControllerSecrets.Wait(ctx)
+	secrets, err := s.ControllerSecrets.Wait(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.Synthesise(authorities, s.Identity.Get(ctx), names, addresses...); err != nil {
+	if err := dir.Synthesise(cas, s.Identity.Get(ctx), names, addresses...); err != nil {
 		return nil, err
 	}
-	return addresses, dir.WriteSecretsKeys(seat.Keys())
+	return addresses, dir.WriteSecretsKeys(secrets.Keys())
 }
 
-// awaitRenewal returns when from a quarter to a third of the leaves' life has passed, or what they say has changed.
-// The jitter keeps nodes that booted together from asking together.
+// awaitRenewal returns when between a quarter and a third of the certificates' life has passed, or when an address or a
+// name in them has changed. The jitter keeps nodes that booted together from asking together.
 func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names nodeconfig.Names) {
-	young, cancel := context.WithTimeout(ctx, names.CertificateLifetime/4+rand.N(names.CertificateLifetime/12+1))
+	lifetime := names.CertificateLifetime
+	untilDue, cancel := context.WithTimeout(ctx, lifetime/4+rand.N(lifetime/12+1))
 	defer cancel()
-	for range graph.Changes(young, s.Network, s.Names) {
-		if now, _ := s.Names.Peek(ctx); !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(now, names) {
+	for range graph.Changes(untilDue, s.Network, s.Names) {
+		current, _ := s.Names.Peek(ctx)
+		if !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(current, names) {
 			return
 		}
 	}

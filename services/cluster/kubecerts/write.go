@@ -9,25 +9,25 @@ import (
 	"github.com/keelson-os/keelson/base/pki"
 )
 
-// WriteCertificate writes a certificate with its key, unless the authority did not
+// WriteCertificate writes a certificate with its key, unless the CA did not
 // sign it or the key is not its own.
-func WriteCertificate(path string, authority *pki.CA, leaf pki.Certificate) error {
-	if err := authority.Check(leaf); err != nil {
+func WriteCertificate(path string, ca *pki.CA, certificate pki.Certificate) error {
+	if err := ca.Check(certificate); err != nil {
 		return fmt.Errorf("refusing to write %s: %w", path, err)
 	}
-	data, err := leaf.PEM()
+	data, err := certificate.PEM()
 	if err != nil {
 		return err
 	}
 	return atomicfile.WriteFile(path, data, 0o600)
 }
 
-// WriteBundle writes the roots that an authority trusts.
-func WriteBundle(path string, authority *pki.CA) error {
-	return atomicfile.WriteFile(path, authority.Bundle(), 0o644)
+// WriteBundle writes the certificates that are trusted for a CA.
+func WriteBundle(path string, ca *pki.CA) error {
+	return atomicfile.WriteFile(path, ca.Bundle(), 0o644)
 }
 
-// WriteSecretsKeys derives those of [Dir.SecretsKeys] from the cluster's keys.
+// WriteSecretsKeys derives the keys that protect Secrets from the cluster's keys, and writes them.
 func (d Dir) WriteSecretsKeys(cluster pki.Keyring) error {
 	keys, err := json.Marshal(cluster.Derive("secrets"))
 	if err != nil {
@@ -44,7 +44,7 @@ clusters:
 - name: local
   cluster:
     server: https://%s:%d
-    certificate-authority: %q
+    certificate-ca: %q
 users:
 - name: local
   user:
@@ -56,19 +56,13 @@ contexts:
 current-context: local
 `
 
-// WriteKubeconfig writes a client's leaf, and a kubeconfig that reaches the
-// apiserver with it through the alias. It writes neither if the leaf is wrong.
-func (d Dir) WriteKubeconfig(client Holder, authority *pki.CA, leaf pki.Certificate) error {
-	if err := WriteCertificate(d.Certificate(client), authority, leaf); err != nil {
+// WriteKubeconfig writes a client's certificate, and a kubeconfig that reaches the
+// apiserver with it through the alias. It writes neither if the certificate is wrong.
+func (d Dir) WriteKubeconfig(client Holder, ca *pki.CA, certificate pki.Certificate) error {
+	if err := WriteCertificate(d.Certificate(client), ca, certificate); err != nil {
 		return err
 	}
-	text := fmt.Appendf(
-		nil,
-		kubeconfig,
-		layout.APIServerAlias,
-		layout.APIServerPort,
-		d.Bundle(pki.Kubernetes),
-		d.Certificate(client),
-	)
+	text := fmt.Appendf(nil, kubeconfig,
+		layout.APIServerAlias, layout.APIServerPort, d.Bundle(pki.Kubernetes), d.Certificate(client))
 	return atomicfile.WriteFile(d.Kubeconfig(client), text, 0o600)
 }

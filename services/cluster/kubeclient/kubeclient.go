@@ -1,4 +1,5 @@
-// Package kubeclient makes the few requests that PID 1 has for an apiserver. They are not worth linking client-go into it for.
+// Package kubeclient makes the few requests that PID 1 has for an apiserver. It exists so that PID 1 need not link
+// client-go.
 package kubeclient
 
 import (
@@ -18,47 +19,48 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// A Client calls the lead controller's apiserver.
+// A Client calls the apiserver of the active controller.
 type Client struct {
-	base   string
-	client *http.Client
+	baseURL string
+	client  *http.Client
 }
 
-// New returns a client that is one of Keelson's own users for a day. The caller closes it.
-func New(authorities pki.PKI, user string, v membership.View) (*Client, error) {
+// New returns a client that acts as one of Keelson's own users, for up to a day. The caller must close it.
+func New(cas pki.PKI, user string, v membership.View) (*Client, error) {
 	if v.Active == "" {
 		return nil, errors.New("no apiserver works")
 	}
-	authority := authorities[pki.Kubernetes]
-	leaf, err := authority.Issue(pki.Request{Name: user, Client: true, Lifetime: 24 * time.Hour})
+	ca := cas[pki.Kubernetes]
+	certificate, err := ca.Issue(pki.Request{Name: user, Client: true, Lifetime: 24 * time.Hour})
 	if err != nil {
 		return nil, err
 	}
 	secure := &tls.Config{
 		ServerName:   layout.APIServerAlias,
-		RootCAs:      authority.Pool(),
-		Certificates: []tls.Certificate{leaf.TLS()},
+		RootCAs:      ca.Pool(),
+		Certificates: []tls.Certificate{certificate.TLS()},
 	}
 	return &Client{
-		fmt.Sprintf("https://%s:%d", v.Records[v.Active].Address, layout.APIServerPort),
-		&http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: secure}},
+		baseURL: fmt.Sprintf("https://%s:%d", v.Records[v.Active].Address, layout.APIServerPort),
+		client:  &http.Client{Timeout: time.Minute, Transport: &http.Transport{TLSClientConfig: secure}},
 	}, nil
 }
 
-// Close ends its connections.
+// Close ends the client's connections.
 func (c *Client) Close() { c.client.CloseIdleConnections() }
 
-// call takes an object that is not there for a success.
+// call returns the body of the response. "Not found" counts as a success, since the object may just have been deleted.
 func (c *Client) call(ctx context.Context, method, path, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.base+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	// No Secret's content is to come here.
-	request.Header.Set("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+	// It asks only for metadata, so that no Secret's content comes into this process.
+	kind := "PartialObjectMetadata"
 	if method == http.MethodGet {
-		request.Header.Set("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
+		kind = "PartialObjectMetadataList"
 	}
+	request.Header.Set("Accept", "application/json;as="+kind+";g=meta.k8s.io;v=v1")
 	if body != "" {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
@@ -74,37 +76,48 @@ func (c *Client) call(ctx context.Context, method, path, body string) ([]byte, e
 	return answer, err
 }
 
-// Delete succeeds if there is no such object.
+// Delete deletes the object at a path of the API. It succeeds if there is no such object.
 func (c *Client) Delete(ctx context.Context, path string) error {
 	_, err := c.call(ctx, http.MethodDelete, path, "")
 	return err
 }
 
-// RewriteSecrets changes nothing in each Secret, which has the apiserver store it again unless it is under the newest key.
+// RewriteSecrets sends an empty patch to every Secret. The apiserver then stores it again, unless it is already
+// encrypted with the newest key.
 func (c *Client) RewriteSecrets(ctx context.Context) error {
-	for next := ""; ; {
-		var page struct {
-			Metadata struct{ Continue string }
-			Items    []struct {
-				Metadata struct{ Namespace, Name string }
-			}
-		}
-		text, err := c.call(ctx, http.MethodGet, "/api/v1/secrets?limit=100&continue="+url.QueryEscape(next), "")
-		if err == nil {
-			err = json.Unmarshal(text, &page)
-		}
-		for _, item := range page.Items {
-			if err == nil {
-				_, err = c.call(
-					ctx,
-					http.MethodPatch,
-					"/api/v1/namespaces/"+item.Metadata.Namespace+"/secrets/"+item.Metadata.Name,
-					"{}",
-				)
-			}
-		}
-		if next = page.Metadata.Continue; err != nil || next == "" {
+	next := ""
+	for {
+		page, err := c.listSecrets(ctx, next)
+		if err != nil {
 			return err
 		}
+		for _, secret := range page.Items {
+			path := "/api/v1/namespaces/" + secret.Metadata.Namespace + "/secrets/" + secret.Metadata.Name
+			if _, err := c.call(ctx, http.MethodPatch, path, "{}"); err != nil {
+				return err
+			}
+		}
+		next = page.Metadata.Continue
+		if next == "" {
+			return nil
+		}
 	}
+}
+
+// A listPage is one page of a list of objects.
+type listPage struct {
+	Metadata struct{ Continue string }
+	Items    []struct {
+		Metadata struct{ Namespace, Name string }
+	}
+}
+
+func (c *Client) listSecrets(ctx context.Context, next string) (listPage, error) {
+	text, err := c.call(ctx, http.MethodGet, "/api/v1/secrets?limit=100&continue="+url.QueryEscape(next), "")
+	if err != nil {
+		return listPage{}, err
+	}
+	var page listPage
+	err = json.Unmarshal(text, &page)
+	return page, err
 }
