@@ -13,17 +13,19 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// A Change is asked for.
+// A Change is a request for a new revision.
 type Change struct {
-	// Text is a file, and Name is for its errors. Without one, the change goes back to the revision To, or with 0 to the one before.
+	// Text is the new file, and Name is what errors call it.
 	Name string
 	Text []byte
-	To   int64
+	// To is the revision to go back to if there is no Text. 0 means the one that was in force before.
+	To int64
 	// Base, unless it is 0, must be the revision in force.
 	Base   int64
 	DryRun bool
@@ -33,35 +35,26 @@ type Change struct {
 
 // An Outcome is what a change does.
 type Outcome struct {
-	// Revision is the new one. It is 0 for a dry run, and when nothing differs.
+	// Revision is the new revision. It is 0 for a dry run, and when nothing differs from Base.
 	Base, Revision int64
-	Difference     string
-	Effects        []Effect
-	// Removals are of the objects that are dropped from add-ons, and Plan is their digest.
+	// Difference is a unified diff, with the secrets hidden.
+	Difference string
+	Effects    []Effect
+	// Removals say what becomes of the objects that are dropped from add-ons. Plan is their digest.
 	Removals []kubelink.Removal
 	Plan     string
 }
 
-// An Effect is on one node.
+// An Effect is what a change does to one node.
 type Effect struct {
-	Node     string
+	Node string
+	// Disturbs names the services that restart.
 	Disturbs []string
-	// Addresses are its static ones from then on.
+	// Addresses are the node's static addresses after the change.
 	Addresses []string
 }
 
-// mark is keyed, so that it does not help to guess a password.
-func (s *Store) mark(secret config.Secret) config.Secret {
-	return config.Mark(s.key[0].Digest("configuration", []byte(secret)))
-}
-
-func (s *Store) hidden(f *config.File) *config.File {
-	f = f.Clone()
-	f.MapSecrets(s.mark)
-	return f
-}
-
-// Get returns a revision with its secrets hidden; with 0, the one in force.
+// Get returns a revision with its secrets hidden, and its number. 0 asks for the revision in force.
 func (s *Store) Get(ctx context.Context, number int64) (*config.File, int64, error) {
 	h, err := s.Head(ctx)
 	if err != nil {
@@ -72,180 +65,163 @@ func (s *Store) Get(ctx context.Context, number int64) (*config.File, int64, err
 	if err != nil {
 		return nil, 0, err
 	}
-	return s.hidden(f), number, nil
+	return s.hideSecrets(f), number, nil
 }
 
-// reveal puts back each secret that a mark stands for, from the newest revision that has it.
-func (s *Store) reveal(ctx context.Context, h Head, f *config.File) error {
-	var missing []string
-	for _, r := range slices.Backward(h.History) {
-		old, err := s.file(ctx, r.Number)
-		if err != nil {
-			return err
-		}
-		known := map[string]config.Secret{}
-		old.Clone().
-			MapSecrets(func(secret config.Secret) config.Secret { known[string(s.mark(secret))] = secret; return secret })
-		missing = nil
-		f.MapSecrets(func(secret config.Secret) config.Secret {
-			mark := strings.TrimSpace(string(secret))
-			if secret.Hidden() && known[mark] == "" {
-				missing = append(missing, mark)
-			}
-			return cmp.Or(known[mark], secret)
-		})
-		if missing == nil {
-			return nil
-		}
-	}
-	if slices.Contains(missing, "(hidden)") {
-		return membership.Refuse(
-			membership.Invalid,
-			`the file has "(hidden)" in place of values, as a reader's copy does; have an admin run "keelson config get"`,
-		)
-	}
-	return membership.Refuse(
-		membership.Invalid,
-		"this cluster holds no secret for %.200s; write the secret itself",
-		strings.Join(missing, ", "),
-	)
-}
-
-func (s *Store) wanted(ctx context.Context, h Head, c Change) (*config.File, error) {
-	if c.Text == nil {
-		for _, r := range slices.Backward(h.History) {
-			if c.To == 0 && r.State == Applied && r.Number < h.Base {
-				c.To = r.Number
-			}
-		}
-		if c.To == 0 {
-			return nil, membership.Refuse(membership.NotFound, "there is no revision before %d", h.Base)
-		}
-		return s.file(ctx, c.To)
-	}
-	f, err := config.Parse(c.Name, c.Text)
-	if err != nil {
-		return nil, membership.Refuse(membership.Invalid, "%v", err)
-	}
-	base, err := s.file(ctx, h.Base)
-	if err != nil {
-		return nil, err
-	}
-	f.Cluster.Slowdown = cmp.Or(
-		f.Cluster.Slowdown,
-		base.Cluster.Slowdown,
-	) // "keelson up" may have set it
-	if k := &f.Cluster.Kubernetes; base.Cluster.Kubernetes.PodNetwork == config.PodNetworkRouted { // and this too
-		k.PodNetwork = cmp.Or(k.PodNetwork, config.PodNetworkRouted)
-	}
-	f.SetDefaults()
-	if err := s.reveal(ctx, h, f); err != nil {
-		return nil, err
-	}
-	faults := []error{f.Validate()}
-	faults = append(faults, f.Cluster.CheckChange(&base.Cluster))
-	faults = append(faults, checkMembers(s.book.View(), f))
-	if err := errors.Join(faults...); err != nil {
-		return nil, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
-	}
-	return f, nil
-}
-
-func checkMembers(v membership.View, f *config.File) (faults error) {
-	for _, m := range v.Where(func(m *membership.Member) bool { return !m.Leaving }) {
-		own := f.Node(m.Name)
-		if len(own.Roles) > 0 && !slices.Equal(own.Roles, m.Roles) {
-			faults = errors.Join(
-				faults,
-				fmt.Errorf(
-					`the roles of %s are %s; change them first, with "keelson nodes roles"`,
-					m.Name,
-					strings.Join(m.Roles, " and "),
-				),
-			)
-		}
-		if _, known := f.Cluster.Groups[m.Group]; !known && m.Group != "" && own.Group == "" {
-			faults = errors.Join(
-				faults,
-				fmt.Errorf("the token of %s put it in the group %s, which is missing", m.Name, m.Group),
-			)
-		}
-		if slices.Contains(f.Cluster.Kubernetes.ExtraSANs, m.Name) && !m.Has(config.Controller) {
-			faults = errors.Join(faults, fmt.Errorf("%s is a worker's name, and cannot be among the extraSANs", m.Name))
-		}
-		if r := v.Records[m.Name]; r != nil && r.Address.String() == f.Cluster.Kubernetes.VirtualIP {
-			faults = errors.Join(faults, fmt.Errorf("the virtual IP is the address of %s", m.Name))
-		}
-	}
-	return faults
-}
-
-// Apply begins the rollout of a change.
+// Apply checks a change and starts its rollout. It does not wait for that to end.
 func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	h, err := s.Head(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return Outcome{}, err
-	case h.Target != 0:
-		return Outcome{}, membership.Refuse(membership.Denied,
-			`revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
-	case c.Base != 0 && c.Base != h.Base:
-		return Outcome{}, membership.Refuse(membership.Denied,
-			"revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
+	}
+	if err := h.checkReadyFor(c); err != nil {
+		return Outcome{}, err
 	}
 	base, err := s.file(ctx, h.Base)
 	if err != nil {
 		return Outcome{}, err
 	}
-	f, err := s.wanted(ctx, h, c)
+	f, err := s.requestedFile(ctx, h, base, c)
 	if err != nil {
 		return Outcome{}, err
 	}
 	number := h.newest().Number + 1
-	put, err := s.putFile(number, f) // a dry run, too, refuses a file that is too large
+	putFile, err := s.putFile(number, f) // It comes this early so that a dry run also refuses a file that is too large.
 	if err != nil {
 		return Outcome{}, err
 	}
-	out := Outcome{Base: h.Base, Effects: s.effects(base, f)}
-	out.Difference, err = s.difference(base, f)
-	if err != nil || out.Difference == "" {
+	out, consent, err := s.outcome(ctx, h.Base, base, f)
+	if err != nil || out.Difference == "" || c.DryRun {
 		return out, err
 	}
-	removals, consent, err := s.planRemovals(ctx, h.Base, base.Cluster.Addons, f.Cluster.Addons)
+	if err := checkAgreed(c.AgreedPlan, out.Removals); err != nil {
+		return Outcome{}, err
+	}
+	putAgreed, err := putConsent(number, consent)
 	if err != nil {
 		return Outcome{}, err
 	}
-	out.Removals, out.Plan = removals, digest(removals)
-	if c.DryRun {
-		return out, nil
-	}
-	if err := checkAgreed(c.AgreedPlan, removals); err != nil {
-		return Outcome{}, err
-	}
-	agreed, err := putConsent(number, consent)
-	if err != nil {
-		return Outcome{}, err
-	}
-	if err := s.begin(ctx, h, number, put, agreed); err != nil {
+	if err := s.begin(ctx, h, number, putFile, putAgreed); err != nil {
 		return Outcome{}, err
 	}
 	out.Revision = number
 	return out, nil
 }
 
-func (s *Store) effects(from, to *config.File) (effects []Effect) {
-	for _, m := range s.book.View().Where((*membership.Member).Accepted) {
+func (h Head) checkReadyFor(c Change) error {
+	if h.Target != 0 {
+		return membership.RefuseAs(membership.Denied, reason.RolloutInProgress,
+			`revision %d is still being rolled out or undone; see "keelson config history"`, h.Target)
+	}
+	if c.Base != 0 && c.Base != h.Base {
+		return membership.RefuseAs(membership.Denied, reason.ConfigConflict,
+			"revision %d is in force, not %d: somebody else has changed the configuration", h.Base, c.Base)
+	}
+	return nil
+}
+
+// requestedFile returns the configuration that a change asks for. base is the one in force.
+func (s *Store) requestedFile(ctx context.Context, h Head, base *config.File, c Change) (*config.File, error) {
+	if c.Text == nil {
+		number := cmp.Or(c.To, h.previous())
+		if number == 0 {
+			return nil, membership.Refuse(membership.NotFound, "there is no revision before %d", h.Base)
+		}
+		return s.file(ctx, number)
+	}
+	f, err := config.Parse(c.Name, c.Text)
+	if err != nil {
+		return nil, membership.Refuse(membership.Invalid, "%v", err)
+	}
+	// "keelson up" may have set these two, which the operator's file need not repeat.
+	f.Cluster.Slowdown = cmp.Or(f.Cluster.Slowdown, base.Cluster.Slowdown)
+	if base.Cluster.Kubernetes.PodNetwork == config.PodNetworkRouted {
+		f.Cluster.Kubernetes.PodNetwork = cmp.Or(f.Cluster.Kubernetes.PodNetwork, config.PodNetworkRouted)
+	}
+	f.SetDefaults()
+	if err := s.revealSecrets(ctx, h, f); err != nil {
+		return nil, err
+	}
+	invalid := f.Validate()
+	unchangeable := f.Cluster.CheckChange(&base.Cluster)
+	conflicts := checkMembers(s.cache.View(), f)
+	if err := errors.Join(invalid, unchangeable, conflicts); err != nil {
+		return nil, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
+	}
+	return f, nil
+}
+
+// checkMembers returns all the ways in which a file contradicts the cluster's members.
+func checkMembers(v membership.View, f *config.File) error {
+	var errs []error
+	for _, m := range v.Where(func(m *membership.Member) bool { return !m.Leaving }) {
+		node := f.Node(m.Name)
+		if len(node.Roles) > 0 && !slices.Equal(node.Roles, m.Roles) {
+			errs = append(errs, fmt.Errorf(`the roles of %s are %s; change them first, with "keelson nodes roles"`,
+				m.Name, strings.Join(m.Roles, " and ")))
+		}
+		if _, known := f.Cluster.Groups[m.Group]; !known && m.Group != "" && node.Group == "" {
+			errs = append(errs, fmt.Errorf("the token of %s put it in the group %s, which is missing", m.Name, m.Group))
+		}
+		if slices.Contains(f.Cluster.Kubernetes.ExtraSANs, m.Name) && !m.Has(config.Controller) {
+			errs = append(errs, fmt.Errorf("%s is a worker's name, and cannot be among the extraSANs", m.Name))
+		}
+		if r := v.Records[m.Name]; r != nil && r.Address.String() == f.Cluster.Kubernetes.VirtualIP {
+			errs = append(errs, fmt.Errorf("the virtual IP is the address of %s", m.Name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// outcome returns what a change from the revision in force would do, and the consent to store if the operator agrees.
+func (s *Store) outcome(ctx context.Context, base int64, from, to *config.File) (Outcome, kubelink.Consent, error) {
+	difference, err := s.difference(from, to)
+	if err != nil {
+		return Outcome{}, kubelink.Consent{}, err
+	}
+	out := Outcome{Base: base, Difference: difference, Effects: s.effects(from, to)}
+	if difference == "" {
+		return out, kubelink.Consent{}, nil
+	}
+	removals, consent, err := s.planRemovals(ctx, base, from.Cluster.Addons, to.Cluster.Addons)
+	if err != nil {
+		return Outcome{}, kubelink.Consent{}, err
+	}
+	out.Removals, out.Plan = removals, planDigest(removals)
+	return out, consent, nil
+}
+
+func (s *Store) effects(from, to *config.File) []Effect {
+	var effects []Effect
+	for _, m := range s.cache.View().Where((*membership.Member).Accepted) {
 		if services := disturbs(from, to, m); len(services) > 0 {
-			effects = append(effects, Effect{m.Name, services, ranges.Strings(to.Node(m.Name).Network.Addresses())})
+			addresses := ranges.Strings(to.Node(m.Name).Network.Addresses())
+			effects = append(effects, Effect{Node: m.Name, Disturbs: services, Addresses: addresses})
 		}
 	}
 	return effects
 }
 
+func (s *Store) difference(from, to *config.File) (string, error) {
+	before, err := s.hideSecrets(from).YAML()
+	if err != nil {
+		return "", err
+	}
+	after, err := s.hideSecrets(to).YAML()
+	if err != nil {
+		return "", err
+	}
+	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
+		A:       slices.Collect(strings.Lines(string(before))),
+		B:       slices.Collect(strings.Lines(string(after))),
+		Context: 3,
+	})
+}
+
 // begin makes a revision the target, in one transaction with the writes that store it.
 func (s *Store) begin(ctx context.Context, h Head, number int64, ops ...clientv3.Op) error {
 	ops = append(ops, clientv3.OpDelete(reportsPrefix, clientv3.WithPrefix()))
-	if len(h.History) > kept {
+	if len(h.History) > maxOldRevisions {
 		i := slices.IndexFunc(h.History, func(r Revision) bool { return r.Number != h.Base })
 		oldest := h.History[i].Number
 		ops = append(ops, clientv3.OpDelete(fileKey(oldest)), clientv3.OpDelete(consentKey(oldest)))
@@ -253,26 +229,13 @@ func (s *Store) begin(ctx context.Context, h Head, number int64, ops ...clientv3
 	}
 	h.Target = number
 	h.History = append(h.History, Revision{Number: number, Time: time.Now(), State: RollingOut})
-	first, err := s.commit(ctx, h, ops...)
-	if err == nil && !first {
-		return membership.Refuse(membership.Denied,
+	committed, err := s.commit(ctx, h, ops...)
+	if err != nil {
+		return err
+	}
+	if !committed {
+		return membership.RefuseAs(membership.Denied, reason.ConfigConflict,
 			"somebody else is changing the configuration; this change was not applied")
 	}
-	return err
-}
-
-func (s *Store) difference(from, to *config.File) (string, error) {
-	a, err := s.hidden(from).YAML()
-	if err != nil {
-		return "", err
-	}
-	b, err := s.hidden(to).YAML()
-	if err != nil {
-		return "", err
-	}
-	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
-		A:       slices.Collect(strings.Lines(string(a))),
-		B:       slices.Collect(strings.Lines(string(b))),
-		Context: 3,
-	})
+	return nil
 }

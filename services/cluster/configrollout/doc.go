@@ -1,14 +1,24 @@
-// Package configrollout changes a cluster's configuration as a transaction.
+// Package configrollout changes a cluster's configuration so that it takes effect on all nodes or on none.
 //
-// It is kept in etcd, under /keelson/config/:
+// The configuration is kept in etcd, under /keelson/config/:
 //
-//	head          a "keelson-rollout" document: see [Head]
-//	files/NUMBER  a "keelson-revision" document: a whole configuration, sealed by the cluster key
+//	head             a "keelson-rollout" document: see [Head]
+//	files/NUMBER     a "keelson-revision" document: a whole configuration, sealed with the cluster key
 //	consents/NUMBER  a "keelson-consent" document: the objects of add-ons that may be deleted under that revision
-//	reports/NODE  a "keelson-report" document, only during a rollout
+//	reports/NODE     a "keelson-report" document: how far a node has come in the latest rollout
 //
-// The head says which revision each node is to have. etcd's leader moves it on
-// one wave at a time, deciding from what etcd holds, so another can take over at any point.
-// Each node pulls its own part, gives it a trial, and reports. If one undoes it, the
-// others are taken back in the same waves. Nothing is written between rollouts.
+// A rollout goes like this:
+//
+//  1. [Store.Apply] checks a new file, stores it as the next revision, and makes that the head's target.
+//  2. On etcd's leader, the service "rollout" ([Driver]) adds a wave of nodes to the head. Controllers go one at a
+//     time, and workers in waves that double.
+//  3. Every controller tells the nodes that the head has changed. On each node the service "config" ([Puller]) asks a
+//     controller for its part of the revision that the head has for it.
+//  4. If that restarts any service, the node gives it a trial. It keeps the revision if all that worked before works
+//     again, and otherwise undoes it. Its next pull reports the outcome.
+//  5. When a whole wave has kept the revision, the next wave follows. After the last, the target becomes the base. If a
+//     node undoes it, or does not report in time, the waves go back to the base in reverse order.
+//
+// The driver decides from what etcd holds, so another leader can take over at any point. Nothing is written between
+// rollouts.
 package configrollout

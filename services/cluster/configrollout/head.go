@@ -8,8 +8,8 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// kept is how many revisions the history holds, beside the one in force.
-const kept = 20
+// maxOldRevisions is how many revisions the history holds beside the one in force.
+const maxOldRevisions = 20
 
 // The states of a revision.
 const (
@@ -26,11 +26,11 @@ type Revision struct {
 	State  string    `json:"state"`
 	// Cause is why it was undone.
 	Cause string `json:"cause,omitempty"`
-	// Missed counts the nodes that were out of touch, and take it when they return.
+	// Missed counts the nodes that were not connected during the rollout. They take the revision when they return.
 	Missed int `json:"missed,omitempty"`
 }
 
-// A Head is the state of the cluster's configuration.
+// A Head says which revision each node is to have.
 type Head struct {
 	// Base is the revision in force. Target is the one that is being rolled out or undone, or 0.
 	Base   int64 `json:"base"`
@@ -39,7 +39,7 @@ type Head struct {
 	Waves [][]string `json:"waves,omitempty"`
 	// Returning is the wave that is going back to Base.
 	Returning []string `json:"returning,omitempty"`
-	// History ends with the newest.
+	// History ends with the newest revision.
 	History []Revision `json:"history"`
 
 	// version is etcd's revision of the key.
@@ -47,8 +47,10 @@ type Head struct {
 }
 
 func (h Head) revisionFor(node string) int64 {
-	if slices.ContainsFunc(h.Waves, func(wave []string) bool { return slices.Contains(wave, node) }) {
-		return h.Target
+	for _, wave := range h.Waves {
+		if slices.Contains(wave, node) {
+			return h.Target
+		}
 	}
 	return h.Base
 }
@@ -63,38 +65,43 @@ func (h Head) Busy() []string {
 
 func (h Head) newest() *Revision { return &h.History[len(h.History)-1] }
 
-// A participant is a member, as the planning of waves sees it.
-type participant struct {
-	name                           string
-	controller, inTouch, disturbed bool
-	report                         nodeconfig.Report
+// previous returns the last revision that was in force before the base, or 0.
+func (h Head) previous() int64 {
+	for _, r := range slices.Backward(h.History) {
+		if r.State == Applied && r.Number < h.Base {
+			return r.Number
+		}
+	}
+	return 0
 }
 
-// next returns the head after one more step of a rollout, if one can be taken. overdue says that the busy nodes have had their time.
+// A participant is a member, as the planning of waves sees it.
+type participant struct {
+	name       string
+	controller bool
+	connected  bool
+	// disturbed says that the change restarts some of its services.
+	disturbed bool
+	report    nodeconfig.Report
+}
+
+// next returns the head after one more step of a rollout, and whether a step can be taken. overdue says that the busy
+// nodes have had their time.
 func (h Head) next(nodes []participant, overdue bool) (Head, bool) {
-	busy := slices.DeleteFunc(
-		slices.Clone(nodes),
-		func(p participant) bool { return !slices.Contains(h.Busy(), p.name) },
-	)
+	var busy []participant
+	for _, p := range nodes {
+		if slices.Contains(h.Busy(), p.name) {
+			busy = append(busy, p)
+		}
+	}
 	h.History = slices.Clone(h.History)
 	if h.newest().State == Undoing {
-		return h.retreat(busy, overdue)
+		return h.nextUndoing(busy, overdue)
 	}
-	waiting := false
-	for _, p := range busy {
-		cause := ""
-		switch {
-		case p.report.Undone == h.Target:
-			cause = fmt.Sprintf("%s undid it: %.1000s", p.name, p.report.Cause)
-		case p.report.Revision == h.Target, !p.disturbed && !p.inTouch:
-			continue
-		case overdue:
-			cause = p.name + " did not report in time"
-		}
-		if waiting = true; cause != "" {
-			h.newest().State, h.newest().Cause = Undoing, cause
-			return h, true
-		}
+	waiting, failure := h.judgeWave(busy, overdue)
+	if failure != "" {
+		h.newest().State, h.newest().Cause = Undoing, failure
+		return h, true
 	}
 	if waiting {
 		return h, false
@@ -112,19 +119,37 @@ func (h Head) next(nodes []participant, overdue bool) (Head, bool) {
 	return Head{Base: h.Target, History: h.History, version: h.version}, true
 }
 
-// nextWave takes disturbed controllers one at a time, then disturbed workers in waves that double, then all others at once.
+// judgeWave reports whether a node of the wave is still at work, or else why the rollout has failed.
+func (h Head) judgeWave(wave []participant, overdue bool) (waiting bool, failure string) {
+	for _, p := range wave {
+		switch {
+		case p.report.Undone == h.Target:
+			return false, fmt.Sprintf("%s undid it: %.1000s", p.name, p.report.Cause)
+		case p.report.Revision == h.Target:
+		case !p.disturbed && !p.connected: // The change cannot be why it has gone.
+		case overdue:
+			return false, p.name + " did not report in time"
+		default:
+			waiting = true
+		}
+	}
+	return waiting, ""
+}
+
+// nextWave takes the disturbed controllers one at a time, then the disturbed workers in waves that double, and then all
+// other nodes at once. It leaves out those that are not connected.
 func (h Head) nextWave(nodes []participant) []string {
-	var controllers, workers, others []string
-	done := 0
+	var controllers, workers, undisturbed []string
+	workersDone := 0
 	for _, p := range nodes {
 		switch {
 		case h.revisionFor(p.name) == h.Target:
 			if !p.controller {
-				done++
+				workersDone++
 			}
-		case !p.inTouch:
+		case !p.connected:
 		case !p.disturbed:
-			others = append(others, p.name)
+			undisturbed = append(undisturbed, p.name)
 		case p.controller:
 			controllers = append(controllers, p.name)
 		default:
@@ -135,18 +160,16 @@ func (h Head) nextWave(nodes []participant) []string {
 	case len(controllers) > 0:
 		return controllers[:1]
 	case len(workers) > 0:
-		return workers[:min(max(done, 1), len(workers))]
+		return workers[:min(max(workersDone, 1), len(workers))]
 	default:
-		return others
+		return undisturbed
 	}
 }
 
-// retreat goes on past a node that does not come back, since there is nothing older to go to.
-func (h Head) retreat(busy []participant, overdue bool) (Head, bool) {
-	if !overdue && slices.ContainsFunc(busy, func(p participant) bool {
-		return p.inTouch && p.report.Undone != h.Target && p.report.Undone != h.Base &&
-			(p.report.Revision != h.Base || !p.report.Settled)
-	}) {
+// nextUndoing sends the last wave back to the base, once the wave before has returned. It goes on past a node that
+// fails to return, since there is nothing older for that node to go to.
+func (h Head) nextUndoing(returning []participant, overdue bool) (Head, bool) {
+	if !overdue && slices.ContainsFunc(returning, h.stillReturning) {
 		return h, false
 	}
 	if last := len(h.Waves) - 1; last >= 0 {
@@ -155,4 +178,10 @@ func (h Head) retreat(busy []participant, overdue bool) (Head, bool) {
 	}
 	h.newest().State = Undone
 	return Head{Base: h.Base, History: h.History, version: h.version}, true
+}
+
+func (h Head) stillReturning(p participant) bool {
+	undidOne := p.report.Undone == h.Target || p.report.Undone == h.Base
+	backAtBase := p.report.Revision == h.Base && p.report.Settled
+	return p.connected && !undidOne && !backAtBase
 }

@@ -10,14 +10,16 @@ import (
 )
 
 // play rolls revision 2 out, and returns the nodes that it waited for, in turn. A name says what its
-// node is: c a controller, u undisturbed, x out of touch, ! undoes the change, ? never reports.
+// node is: c a controller, u undisturbed, x not connected, ! undoes the change, ? never reports.
 func play(t *testing.T, names string) (string, Head) {
 	var nodes []participant
 	for name := range strings.FieldsSeq(names) {
-		nodes = append(
-			nodes,
-			participant{name: name, controller: name[0] == 'c', disturbed: name[0] != 'u', inTouch: name[0] != 'x'},
-		)
+		nodes = append(nodes, participant{
+			name:       name,
+			controller: name[0] == 'c',
+			disturbed:  name[0] != 'u',
+			connected:  name[0] != 'x',
+		})
 	}
 	h, turns := Head{Base: 1, Target: 2, History: []Revision{{Number: 1}, {Number: 2, State: RollingOut}}}, ""
 	for h.Target != 0 {
@@ -33,7 +35,8 @@ func play(t *testing.T, names string) (string, Head) {
 					nodes[i].report = nodeconfig.Report{Revision: number, Settled: true}
 				}
 			}
-			if next, moved = h.next(nodes, strings.Contains(fmt.Sprint(h.Busy()), "?")); !moved {
+			next, moved = h.next(nodes, strings.Contains(fmt.Sprint(h.Busy()), "?"))
+			if !moved {
 				t.Fatalf("%s is stuck after %s", names, turns)
 			}
 		}
@@ -42,7 +45,7 @@ func play(t *testing.T, names string) (string, Head) {
 	return turns, h
 }
 
-func TestWaves(t *testing.T) {
+func TestWavesGoOutInOrderAndComeBackInReverse(t *testing.T) {
 	for names, want := range map[string]string{
 		"w1 c1 u1 w2 c2 w3 w4 w5 u2 x1": "[c1][c2][w1][w2][w3 w4][w5][u1 u2] 2 applied 1 ",
 		"c1! c2 c3 w1":                  "[c1!] 1 undone 0 c1! undid it: it broke",
@@ -50,14 +53,9 @@ func TestWaves(t *testing.T) {
 		"c1 c2? c3":                     "[c1][c2?][c2?][c1] 1 undone 0 c2? did not report in time",
 	} {
 		turns, h := play(t, names)
-		if got := fmt.Sprintf(
-			"%s %d %s %d %s",
-			turns,
-			h.Base,
-			h.newest().State,
-			h.newest().Missed,
-			h.newest().Cause,
-		); got != want {
+		newest := h.newest()
+		got := fmt.Sprintf("%s %d %s %d %s", turns, h.Base, newest.State, newest.Missed, newest.Cause)
+		if got != want {
 			t.Errorf("%s:\n got %s\nwant %s", names, got, want)
 		}
 	}

@@ -14,16 +14,17 @@ var oldBoolean = regexp.MustCompile(`^([yY]|[yY]es|YES|[nN]|[nN]o|NO|[oO]n|ON|[o
 // quoteOldBooleans migrates a manifest that the first release stored. That release read it as YAML 1.2, so the result
 // is a text that kubectl's reader takes to mean what the manifest meant then. All else in it stays as it is.
 func quoteOldBooleans(manifest string) string {
-	var found []*yaml.Node
-	for documents := yaml.NewDecoder(strings.NewReader(manifest)); ; {
+	var words []*yaml.Node
+	documents := yaml.NewDecoder(strings.NewReader(manifest))
+	for {
 		var document yaml.Node
-		if documents.Decode(&document) != nil { // the end; a manifest with a fault in its syntax was never stored
+		if documents.Decode(&document) != nil { // This is the end, since a manifest with bad syntax was never stored.
 			break
 		}
-		found = appendOldBooleans(found, &document)
+		words = appendOldBooleans(words, &document)
 	}
 	lines := strings.SplitAfter(manifest, "\n")
-	for _, word := range slices.Backward(found) { // so that the columns of those before it hold
+	for _, word := range slices.Backward(words) { // Backwards, so that a quote does not shift the next word.
 		if word.Line <= len(lines) {
 			lines[word.Line-1] = quoteAt(lines[word.Line-1], word)
 		}
@@ -31,14 +32,14 @@ func quoteOldBooleans(manifest string) string {
 	return strings.Join(lines, "")
 }
 
-func appendOldBooleans(found []*yaml.Node, n *yaml.Node) []*yaml.Node {
+func appendOldBooleans(words []*yaml.Node, n *yaml.Node) []*yaml.Node {
 	if n.Kind == yaml.ScalarNode && n.Style == 0 && oldBoolean.MatchString(n.Value) {
-		return append(found, n)
+		return append(words, n)
 	}
 	for _, child := range n.Content {
-		found = appendOldBooleans(found, child)
+		words = appendOldBooleans(words, child)
 	}
-	return found
+	return words
 }
 
 // quoteAt puts quotes round a word. Its column counts characters, and is that of its anchor if it has one.

@@ -8,7 +8,7 @@ import (
 )
 
 // InForceIn is [Store.InForce] for the data of an etcd that does not run, given its values by key.
-func InForceIn(values map[string][]byte, key pki.Keyring) (*config.File, error) {
+func InForceIn(values map[string][]byte, keys pki.Keyring) (*config.File, error) {
 	if values[headKey] == nil {
 		return nil, errNoHead
 	}
@@ -16,15 +16,7 @@ func InForceIn(values map[string][]byte, key pki.Keyring) (*config.File, error) 
 	if err != nil {
 		return nil, err
 	}
-	box, err := fileFormat.Decode(values[fileKey(h.Base)])
-	if err != nil {
-		return nil, err
-	}
-	plain, err := key.Unseal(fileKey(h.Base), box)
-	if err != nil {
-		return nil, fmt.Errorf("its configuration: %w", err)
-	}
-	f, err := decodeRevision(plain)
+	f, err := unsealFile(keys, h.Base, values[fileKey(h.Base)])
 	if err != nil {
 		return nil, fmt.Errorf("its configuration: %w", err)
 	}

@@ -5,36 +5,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/reconcile"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// PullerName is the name of the service.
+// PullerName is the name of the [Puller]'s service.
 const PullerName = "config"
 
-// A Source is the controllers.
+// A Source asks a controller for the node's settings.
 type Source interface {
 	Settings(ctx context.Context, r nodeconfig.Report) (*nodeconfig.Assignment, error)
 }
 
-// A Confirmation is how a node that has no peers learns that it can still be reached.
-type Confirmation struct{ awaited atomic.Int64 }
-
-// Awaited returns the revision that lacks only this, or 0.
-func (c *Confirmation) Awaited() int64 { return max(c.awaited.Load(), 0) }
-
-// Give reports whether that revision was awaited.
-func (c *Confirmation) Give(revision int64) bool {
-	return revision > 0 && c.awaited.CompareAndSwap(revision, -revision)
-}
-
-// Puller is the service "config". It keeps the node's settings those that the cluster has for it.
+// Puller is the service "config". It runs on every node, and fetches, tries and keeps the settings that the cluster
+// has for it.
 type Puller[S Source] struct {
 	Statuses     func() ([]graph.Status, <-chan struct{})
 	Confirmation *Confirmation
@@ -46,117 +38,154 @@ type Puller[S Source] struct {
 	Store       *graph.Value[*Store]
 }
 
-// Service returns the service.
+// Service declares the service for the graph.
 func (p Puller[S]) Service() graph.Service {
 	return graph.Service{
-		Name:    PullerName,
-		Needs:   graph.Keys(p.Identity, p.Holder, p.MemberCache, p.Source),
-		Watches: graph.Keys(p.Store),
-		Run:     p.run,
+		Name:        PullerName,
+		Description: "Fetches this node's configuration, and undoes a bad change",
+		Needs:       graph.Keys(p.Identity, p.Holder, p.MemberCache, p.Source),
+		Watches:     graph.Keys(p.Store),
+		Run:         p.run,
 	}
-}
-
-// An occasion is all that a pull's answer depends on.
-type occasion struct {
-	head       int64
-	controller bool
-	report     nodeconfig.Report
 }
 
 func (p Puller[S]) run(ctx context.Context) error {
-	holder, book, started := p.Holder.Get(ctx), p.MemberCache.Get(ctx), time.Now()
-	last := occasion{head: -1}
-	for pause := time.Duration(0); ctx.Err() == nil; {
-		view, changed := book.Watch()
-		self := cmp.Or(view.Members[view.Self], &membership.Member{})
-		now := occasion{max(last.head, 0), self.Has(config.Controller), holder.Report()}
-		for _, presence := range view.Presence {
-			now.head = max(now.head, presence.Config)
-		}
-		var again <-chan time.Time
-		if now != last {
-			a, err := p.pull(ctx, view, self, now.report)
-			if err == nil && (a.Kubernetes.ControlPlane != nil) != now.controller {
-				err = fmt.Errorf("that controller has not heard of the roles of %s yet", view.Self)
-			}
-			if err == nil {
-				if err := p.take(ctx, *a, started); err != nil {
-					return err
-				}
-				last, pause = now, 0
-				continue
-			}
-			if _, own := p.Store.Peek(ctx); own || !self.InEtcd() { // or else it is shown to wait for its own etcd
-				graph.Trouble(
-					ctx,
-					fmt.Errorf(
-						"using the stored revision %d, and waiting for a controller: %w",
-						now.report.Revision,
-						err,
-					),
-				)
-			}
-			pause = min(2*pause+200*time.Millisecond, 5*time.Second)
-			again = time.After(pause)
-		}
-		select {
-		case <-changed:
-		case <-again:
-		case <-ctx.Done():
-		}
+	const firstPause = 200 * time.Millisecond
+	loop := &pullLoop[S]{
+		Puller:  p,
+		started: time.Now(),
+		last:    pullInputs{headVersion: -1},
+		backoff: retry.Backoff{First: firstPause, Extra: firstPause, Max: 5 * time.Second},
 	}
-	return nil
+	return reconcile.Loop{Inputs: reconcile.On(p.MemberCache.Get(ctx)), Step: loop.step}.Run(ctx)
 }
 
-func (p Puller[S]) pull(
+// pullInputs are all that the answer to a pull depends on. The node pulls again only when they change.
+type pullInputs struct {
+	// headVersion is the newest that any controller has announced.
+	headVersion int64
+	controller  bool
+	report      nodeconfig.Report
+}
+
+// A pullLoop is one run of the [Puller].
+type pullLoop[S Source] struct {
+	Puller[S]
+	started time.Time
+	// last are the inputs of the last pull that worked.
+	last    pullInputs
+	backoff retry.Backoff
+}
+
+func (l *pullLoop[S]) step(ctx context.Context) (reconcile.Next, error) {
+	view := l.MemberCache.Get(ctx).View()
+	self := cmp.Or(view.Members[view.Self], &membership.Member{})
+	inputs := pullInputs{
+		headVersion: max(l.last.headVersion, 0),
+		controller:  self.Has(config.Controller),
+		report:      l.Holder.Get(ctx).Report(),
+	}
+	for _, presence := range view.Presence {
+		inputs.headVersion = max(inputs.headVersion, presence.Config)
+	}
+	if inputs == l.last {
+		return reconcile.OnChange(), nil
+	}
+	assignment, err := l.pull(ctx, view, self, inputs.report)
+	if err != nil {
+		l.showWaiting(ctx, self, inputs.report.Revision, err)
+		return reconcile.Within(l.backoff.Next()), nil
+	}
+	if err := l.apply(ctx, *assignment); err != nil {
+		return reconcile.Done(), err
+	}
+	l.last = inputs
+	l.backoff.Reset()
+	return reconcile.Within(0), nil // If the report has changed, the next pull delivers it.
+}
+
+// pull asks the node's own store if it has one, and otherwise a controller.
+func (l *pullLoop[S]) pull(
 	ctx context.Context, view membership.View, self *membership.Member, r nodeconfig.Report,
 ) (*nodeconfig.Assignment, error) {
-	if view.Revision == 0 { // self may stand in for a missing entry, and lack the node's group and roles
+	if view.Revision == 0 { // self may stand in for a missing entry, and lack the node's group and roles.
 		return nil, errors.New("the list of members has not come from etcd yet")
 	}
-	store, own := p.Store.Peek(ctx)
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second*time.Duration(p.Identity.Get(ctx).Cluster.Slowdown))
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout*time.Duration(l.Identity.Get(ctx).Cluster.Slowdown))
 	defer cancel()
-	if own {
-		return store.Pull(ctx, self, r)
+	var a *nodeconfig.Assignment
+	var err error
+	if store, ok := l.Store.Peek(ctx); ok {
+		a, err = store.Pull(ctx, self, r)
+	} else {
+		a, err = l.Source.Get(ctx).Settings(ctx, r)
 	}
-	return p.Source.Get(ctx).Settings(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if forController := a.Kubernetes.ControlPlane != nil; forController != self.Has(config.Controller) {
+		return nil, fmt.Errorf("that controller has not heard of the roles of %s yet", view.Self)
+	}
+	return a, nil
 }
 
-func (p Puller[S]) take(ctx context.Context, a nodeconfig.Assignment, started time.Time) error {
-	holder := p.Holder.Get(ctx)
-	if own := holder.Current().Kubernetes.ControlPlane; (own == nil) != (a.Kubernetes.ControlPlane == nil) {
-		if err := holder.Serve(a.Kubernetes.ControlPlane); err != nil {
+func (l *pullLoop[S]) showWaiting(ctx context.Context, self *membership.Member, revision int64, cause error) {
+	if _, hasStore := l.Store.Peek(ctx); self.InEtcd() && !hasStore {
+		return // The graph already shows that the service waits for the node's own etcd, which is the better cause.
+	}
+	err := fmt.Errorf("using the stored revision %d, and waiting for a controller: %w", revision, cause)
+	graph.Trouble(ctx, reason.ControllersUnreachable.Wrap(err))
+}
+
+// apply makes an assignment the node's settings, after a trial if it restarts any service.
+func (l *pullLoop[S]) apply(ctx context.Context, a nodeconfig.Assignment) error {
+	settings := l.Holder.Get(ctx)
+	// A change of roles is not the revision's doing, so it takes effect without a trial.
+	hadControlPlane := settings.Current().Kubernetes.ControlPlane != nil
+	if hadControlPlane != (a.Kubernetes.ControlPlane != nil) {
+		if err := settings.Serve(a.Kubernetes.ControlPlane); err != nil {
 			return err
 		}
 	}
-	r, disturbed := holder.Report(), a.Disturbs(holder.Current())
-	if a.Revision == r.Undone && len(disturbed) > 0 {
-		graph.Trouble(ctx, fmt.Errorf("it undid revision %d, and keeps %d: %s", r.Undone, r.Revision, r.Cause))
+	r, disturbed := settings.Report(), a.Disturbs(settings.Current())
+	switch {
+	case len(disturbed) == 0:
+		return l.keep(ctx, a)
+	case a.Revision == r.Undone:
+		err := fmt.Errorf("it undid revision %d, and keeps %d: %s", r.Undone, r.Revision, r.Cause)
+		graph.Trouble(ctx, reason.ConfigUndone.Wrap(err))
 		return nil
+	default:
+		return l.try(ctx, a, disturbed)
 	}
-	if len(disturbed) > 0 {
-		t := trial{
-			statuses:     p.Statuses,
-			book:         p.MemberCache.Get(ctx),
-			confirmation: p.Confirmation,
-			slowdown:     p.Identity.Get(ctx).Cluster.Slowdown,
-			revision:     a.Revision,
-		}
-		graph.Trouble(ctx, fmt.Errorf("trying revision %d", a.Revision))
-		t.prepare(ctx, started, disturbed)
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if err := holder.Try(a); err != nil {
-			return err
-		}
-		if failure := t.judge(ctx); failure != nil {
-			graph.Log(ctx).Warn("undoing: "+failure.Error(), "revision", a.Revision)
-			return holder.Undo(failure.Error())
-		}
+}
+
+func (l *pullLoop[S]) try(ctx context.Context, a nodeconfig.Assignment, disturbed []string) error {
+	t := trial{
+		statuses:     l.Statuses,
+		cache:        l.MemberCache.Get(ctx),
+		confirmation: l.Confirmation,
+		slowdown:     l.Identity.Get(ctx).Cluster.Slowdown,
+		revision:     a.Revision,
 	}
-	if err := holder.Keep(a); err != nil {
+	graph.Trouble(ctx, reason.ConfigOnTrial.Wrap(fmt.Errorf("trying revision %d", a.Revision)))
+	t.prepare(ctx, l.started, disturbed)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	settings := l.Holder.Get(ctx)
+	if err := settings.Try(a); err != nil {
+		return err
+	}
+	if failure := t.judge(ctx); failure != nil {
+		graph.Log(ctx).Warn("undoing: "+failure.Error(), "revision", a.Revision)
+		return settings.Undo(failure.Error())
+	}
+	return l.keep(ctx, a)
+}
+
+func (l *pullLoop[S]) keep(ctx context.Context, a nodeconfig.Assignment) error {
+	if err := l.Holder.Get(ctx).Keep(a); err != nil {
 		return err
 	}
 	graph.Describe(ctx, fmt.Sprint("revision ", a.Revision))

@@ -17,12 +17,13 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// planTimeout leaves the rest of the CLI's patience for the commit.
+// planTimeout leaves enough of the CLI's own timeout for the commit.
 const planTimeout = 20 * time.Second
 
 var consentFormat = atomicfile.Format[kubelink.Consent]{Name: "keelson-consent", Version: 1}
@@ -57,7 +58,7 @@ func (s *Store) planRemovals(ctx context.Context, base int64, from, to []config.
 		return nil, earlier, err
 	}
 	dropped := config.Dropped(from, to)
-	if name := deletesUnasked(s.book.View()); name != "" && len(dropped) > 0 {
+	if name := controllerWithoutPlans(s.cache.View()); name != "" && len(dropped) > 0 {
 		return nil, kubelink.Consent{}, membership.Refuse(membership.Denied,
 			"this drops %s from an add-on, and %s runs a release that would delete it whatever it holds; "+
 				`finish "keelson upgrade" first`, dropped[0], name)
@@ -72,14 +73,15 @@ func (s *Store) planRemovals(ctx context.Context, base int64, from, to []config.
 			"this drops %s from an add-on, and Kubernetes cannot tell what would be deleted: %v; "+
 				"a change that drops no object can still be applied", dropped[0], err)
 	}
-	if err != nil { // it may be the change that mends Kubernetes
-		return nil, earlier, nil //nolint:nilerr // nothing is deleted that was not agreed to before
+	if err != nil { // This may be the very change that fixes Kubernetes.
+		return nil, earlier, nil //nolint:nilerr // Nothing is deleted that was not agreed to before.
 	}
 	return removals, consentTo(removals, from, to, earlier), nil
 }
 
-// deletesUnasked returns a controller that would prune without a plan if it became the lead, or "".
-func deletesUnasked(v membership.View) string {
+// controllerWithoutPlans returns a controller of a release that would delete without consent if it became active, or
+// "" if there is none.
+func controllerWithoutPlans(v membership.View) string {
 	for name, p := range v.Presence {
 		if p.Config != 0 && !p.PlansRemovals {
 			return name
@@ -88,11 +90,10 @@ func deletesUnasked(v membership.View) string {
 	return ""
 }
 
-func consentTo(
-	removals []kubelink.Removal,
-	from, to []config.Addon,
-	earlier kubelink.Consent,
-) (consent kubelink.Consent) {
+// consentTo returns what agreeing to some removals allows. Its successors are the add-ons that must be applied before
+// anything is deleted: those that change, and those that an earlier deletion still waits for.
+func consentTo(removals []kubelink.Removal, from, to []config.Addon, earlier kubelink.Consent) kubelink.Consent {
+	var consent kubelink.Consent
 	pending := false
 	for _, r := range removals {
 		if r.Stays == "" {
@@ -102,19 +103,15 @@ func consentTo(
 	}
 	for _, a := range to {
 		same := func(old config.Addon) bool { return old.Name == a.Name && old.Manifest == a.Manifest }
-		if !slices.ContainsFunc(from, same) || pending && slices.Contains(earlier.Successors, a.Name) {
+		if !slices.ContainsFunc(from, same) || (pending && slices.Contains(earlier.Successors, a.Name)) {
 			consent.Successors = append(consent.Successors, a.Name)
 		}
 	}
 	return consent
 }
 
-// askForPlan asks this controller's kubernetes process.
-func askForPlan(
-	ctx context.Context,
-	socket string,
-	proposal kubelink.Proposal,
-) (removals []kubelink.Removal, err error) {
+// askForPlan asks this controller's kubernetes process what a change of add-ons would delete.
+func askForPlan(ctx context.Context, socket string, proposal kubelink.Proposal) ([]kubelink.Removal, error) {
 	body, err := json.Marshal(proposal)
 	if err != nil {
 		return nil, err
@@ -139,12 +136,13 @@ func askForPlan(
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%.500s", bytes.TrimSpace(answer))
 	}
+	var removals []kubelink.Removal
 	err = json.Unmarshal(answer, &removals)
 	return removals, err
 }
 
-// digest covers which objects are deleted, and which are released.
-func digest(removals []kubelink.Removal) string {
+// planDigest names a plan. It covers which objects are deleted, and which are released.
+func planDigest(removals []kubelink.Removal) string {
 	var lines []string
 	for _, r := range removals {
 		lines = append(lines, fmt.Sprintf("%q %q %t", r.Object.Group, r.Object, r.Stays == ""))
@@ -158,10 +156,11 @@ func checkAgreed(agreed string, removals []kubelink.Removal) error {
 	i := slices.IndexFunc(removals, func(r kubelink.Removal) bool { return r.Stays == "" })
 	switch {
 	case agreed == "" && i >= 0:
-		return membership.Refuse(membership.Denied, "this would delete %s, and perhaps more; use the keelson command "+
-			"of this release, or give the plan of a dry run as agreed_plan", removals[i].Object)
-	case agreed != "" && agreed != digest(removals):
-		return membership.Refuse(membership.Denied,
+		return membership.RefuseAs(membership.Denied, reason.RemovalsNotAgreed,
+			"this would delete %s, and perhaps more; use the keelson command "+
+				"of this release, or give the plan of a dry run as agreed_plan", removals[i].Object)
+	case agreed != "" && agreed != planDigest(removals):
+		return membership.RefuseAs(membership.Denied, reason.RemovalsNotAgreed,
 			"the objects to delete or release have changed since they were shown; nothing was applied, so try again")
 	}
 	return nil

@@ -24,13 +24,13 @@ func fileWithNamespaces(names ...string) []byte {
 }
 
 func TestNoObjectIsDroppedWithoutAPlan(t *testing.T) {
-	founding, err := config.Parse("founding", fileWithNamespaces("shop"))
+	first, err := config.Parse("first", fileWithNamespaces("shop"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	founding.SetDefaults()
-	book := membership.NewCache("a", pki.Certificate{}, membership.List{})
-	s, err := Open(t.Context(), etcdtest.Alone(t).Dial(), book, pki.Keyring{pki.NewClusterKey()}, founding)
+	first.SetDefaults()
+	cache := membership.NewCache("a", pki.Certificate{}, membership.List{})
+	s, err := Open(t.Context(), etcdtest.Alone(t).Dial(), cache, pki.Keyring{pki.NewClusterKey()}, first)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,9 +42,9 @@ func TestNoObjectIsDroppedWithoutAPlan(t *testing.T) {
 			t.Fatalf("want %q, got %v", want, err)
 		}
 	}
-	book.Hear("b", &membership.Presence{Config: 1})
+	cache.SetPresence("b", &membership.Presence{Config: 1})
 	refuses("b runs a release that would delete it")
-	book.Hear("b", &membership.Presence{Config: 1, PlansRemovals: true})
+	cache.SetPresence("b", &membership.Presence{Config: 1, PlansRemovals: true})
 	refuses("Kubernetes cannot tell what would be deleted")
 
 	// A change that drops nothing needs no Kubernetes, and keeps what was agreed to before.

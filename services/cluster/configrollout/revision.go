@@ -8,11 +8,11 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 )
 
-// A storedRevision is what is sealed in a "keelson-revision". Its file has ranges with a prefix length only:
-// a controller that is not upgraded yet, or has gone back, would hand a range with a dash to nodes that crash on it.
+// A storedRevision is what is sealed in a "keelson-revision". Its file has address ranges only as prefixes, never as
+// "FIRST-LAST". A controller of the first release would pass such a range on to nodes that crash on it.
 type storedRevision struct {
 	config.File
-	// Written has the lists with a dash, by their paths in [config.File.RangeLists].
+	// Written has the lists as the operator wrote them, where that differs, by their paths in [config.File.RangeLists].
 	Written map[string][]string `json:"written,omitempty"`
 	// AsKubectl says that its manifests were written to be read as kubectl reads them. The first release's were not.
 	AsKubectl bool `json:"asKubectl,omitempty"`
@@ -32,7 +32,7 @@ func encodeRevision(f *config.File) ([]byte, error) {
 	return plain.Bytes(), err
 }
 
-// decodeRevision checks no value: a revision was held to the rules of the release that took it.
+// decodeRevision does not validate, since a revision had to meet only the rules of the release that stored it.
 func decodeRevision(plain []byte) (*config.File, error) {
 	var stored storedRevision
 	if err := json.Unmarshal(plain, &stored); err != nil {
@@ -48,6 +48,6 @@ func decodeRevision(plain []byte) (*config.File, error) {
 			stored.Cluster.Addons[i].Manifest = quoteOldBooleans(addon.Manifest)
 		}
 	}
-	stored.SetDefaults() // of the fields that are newer than the revision
+	stored.SetDefaults() // For the fields that are newer than the revision.
 	return &stored.File, nil
 }

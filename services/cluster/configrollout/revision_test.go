@@ -31,8 +31,8 @@ func openReleased(t *testing.T) *Store {
 			t.Fatal(err)
 		}
 	}
-	book := membership.NewCache("rack1-a", pki.Certificate{}, membership.List{})
-	s, err := Open(t.Context(), etcd, book, pki.Keyring{make(pki.ClusterKey, 32)}, nil)
+	cache := membership.NewCache("rack1-a", pki.Certificate{}, membership.List{})
+	s, err := Open(t.Context(), etcd, cache, pki.Keyring{make(pki.ClusterKey, 32)}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -32,53 +33,62 @@ var (
 
 // A Store is the configuration in etcd, as one controller reads and changes it.
 type Store struct {
-	etcd *clientv3.Client
-	book *membership.Cache
-	key  pki.Keyring
+	etcd  *clientv3.Client
+	cache *membership.Cache
+	keys  pki.Keyring
 	// planSocket is where the kubernetes process plans a change of add-ons.
 	planSocket string
 
 	mu sync.Mutex
-	// files caches a few. They are never changed.
+	// files caches a few revisions, by number. A stored revision never changes.
 	files map[int64]*config.File
 }
 
-// Open returns a store. If etcd has no configuration yet, founding becomes revision 1.
+// Open returns a store. If etcd has no configuration yet, bootstrap becomes revision 1, unless it is nil.
 func Open(
-	ctx context.Context,
-	etcd *clientv3.Client,
-	book *membership.Cache,
-	key pki.Keyring,
-	founding *config.File,
+	ctx context.Context, etcd *clientv3.Client, cache *membership.Cache, keys pki.Keyring, bootstrap *config.File,
 ) (*Store, error) {
-	s := &Store{etcd: etcd, book: book, key: key, planSocket: layout.AddonPlanSocket, files: map[int64]*config.File{}}
+	s := &Store{
+		etcd:       etcd,
+		cache:      cache,
+		keys:       keys,
+		planSocket: layout.AddonPlanSocket,
+		files:      map[int64]*config.File{},
+	}
 	h, err := s.Head(ctx)
-	if err == nil &&
-		h.version < book.View().
-			RecoveryEpoch() { // nodes pull again only for a head that is newer than any they have seen
+	switch {
+	case errors.Is(err, errNoHead) && bootstrap != nil:
+		err = s.storeFirst(ctx, bootstrap)
+	case err == nil && h.version < cache.View().RecoveryEpoch():
+		// Nodes pull only for a head that is newer than any they have seen, so a restored head is written again.
 		_, err = s.commit(ctx, h)
 	}
-	if errors.Is(err, errNoHead) && founding != nil {
-		var put clientv3.Op
-		if put, err = s.putFile(1, founding); err == nil {
-			_, err = s.commit(
-				ctx,
-				Head{Base: 1, History: []Revision{{Number: 1, Time: time.Now(), State: Applied}}},
-				put,
-			)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	return s, nil
+}
+
+// storeFirst stores revision 1, unless another controller has just done so.
+func (s *Store) storeFirst(ctx context.Context, f *config.File) error {
+	put, err := s.putFile(1, f)
+	if err != nil {
+		return err
+	}
+	first := Revision{Number: 1, Time: time.Now(), State: Applied}
+	_, err = s.commit(ctx, Head{Base: 1, History: []Revision{first}}, put)
+	return err
 }
 
 var errNoHead = errors.New("etcd holds no configuration yet")
 
-// Head returns the present one.
+// Head reads the head from etcd.
 func (s *Store) Head(ctx context.Context) (Head, error) {
 	reply, err := s.etcd.Get(ctx, headKey)
 	if err != nil {
 		return Head{}, fmt.Errorf("read the configuration from etcd: %w", err)
-	} else if len(reply.Kvs) == 0 {
+	}
+	if len(reply.Kvs) == 0 {
 		return Head{}, errNoHead
 	}
 	h, err := headFormat.Decode(reply.Kvs[0].Value)
@@ -86,16 +96,16 @@ func (s *Store) Head(ctx context.Context) (Head, error) {
 	return h, err
 }
 
-// commit reports whether the head was still the one that h was made from.
+// commit writes a head, with more operations in the same transaction. It writes nothing, and returns false, if the head
+// in etcd has changed since h was read.
 func (s *Store) commit(ctx context.Context, h Head, more ...clientv3.Op) (bool, error) {
 	value, err := headFormat.Encode(h)
 	if err != nil {
 		return false, err
 	}
-	reply, err := s.etcd.Txn(ctx).
-		If(clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)).
-		Then(append(more, clientv3.OpPut(headKey, string(value)))...).
-		Commit()
+	unchanged := clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)
+	ops := append(slices.Clone(more), clientv3.OpPut(headKey, string(value)))
+	reply, err := s.etcd.Txn(ctx).If(unchanged).Then(ops...).Commit()
 	if err != nil {
 		return false, fmt.Errorf("write the configuration to etcd: %w", err)
 	}
@@ -104,16 +114,17 @@ func (s *Store) commit(ctx context.Context, h Head, more ...clientv3.Op) (bool, 
 
 func fileKey(number int64) string { return fmt.Sprint(filesPrefix, number) }
 
+// putFile returns the operation that stores a revision.
 func (s *Store) putFile(number int64, f *config.File) (clientv3.Op, error) {
 	plain, err := encodeRevision(f)
 	if err != nil {
 		return clientv3.Op{}, err
 	}
-	if len(plain) > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third
+	if len(plain) > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third.
 		return clientv3.Op{}, membership.Refuse(membership.Invalid,
 			"with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
 	}
-	box, err := s.key.Seal(fileKey(number), plain)
+	box, err := s.keys.Seal(fileKey(number), plain)
 	if err != nil {
 		return clientv3.Op{}, err
 	}
@@ -135,56 +146,61 @@ func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	reply, err := s.etcd.Get(ctx, fileKey(number))
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration from etcd: %w", err)
-	} else if len(reply.Kvs) == 0 {
-		return nil, membership.Refuse(
-			membership.NotFound,
-			`there is no revision %d; see "keelson config history"`,
-			number,
-		)
 	}
-	box, err := fileFormat.Decode(reply.Kvs[0].Value)
-	if err != nil {
-		return nil, err
+	if len(reply.Kvs) == 0 {
+		return nil, membership.Refuse(membership.NotFound,
+			`there is no revision %d; see "keelson config history"`, number)
 	}
-	plain, err := s.key.Unseal(fileKey(number), box)
-	if err == nil {
-		f, err = decodeRevision(plain)
-	}
+	f, err = unsealFile(s.keys, number, reply.Kvs[0].Value)
 	if err != nil {
 		return nil, fmt.Errorf("revision %d: %w", number, err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.files) > 3 {
+	const maxCached = 4
+	if len(s.files) >= maxCached {
 		clear(s.files)
 	}
 	s.files[number] = f
 	return f, nil
 }
 
-// Reseal has every revision sealed by the newest cluster key.
+func unsealFile(keys pki.Keyring, number int64, stored []byte) (*config.File, error) {
+	box, err := fileFormat.Decode(stored)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := keys.Unseal(fileKey(number), box)
+	if err != nil {
+		return nil, err
+	}
+	return decodeRevision(plain)
+}
+
+// Reseal seals every revision again, with the newest cluster key.
 func (s *Store) Reseal(ctx context.Context) error {
 	h, err := s.Head(ctx)
+	if err != nil {
+		return err
+	}
 	for _, r := range h.History {
 		f, err := s.file(ctx, r.Number)
 		if err != nil {
 			return err
 		}
 		put, err := s.putFile(r.Number, f)
-		if err == nil {
-			_, err = s.etcd.Txn(ctx).
-				If(clientv3.Compare(clientv3.CreateRevision(fileKey(r.Number)), ">", 0)).
-				Then(put).
-				Commit()
-		}
 		if err != nil {
 			return err
 		}
+		stillStored := clientv3.Compare(clientv3.CreateRevision(fileKey(r.Number)), ">", 0)
+		if _, err := s.etcd.Txn(ctx).If(stillStored).Then(put).Commit(); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
-// InForce returns the revision that holds for every node but those in a rollout. The caller must not change it.
+// InForce returns the revision that all nodes have outside a rollout. The caller must not change it.
 func (s *Store) InForce(ctx context.Context) (*config.File, error) {
 	h, err := s.Head(ctx)
 	if err != nil {
@@ -197,7 +213,7 @@ func recipient(m *membership.Member) nodeconfig.Recipient {
 	return nodeconfig.Recipient{Name: m.Name, Group: m.Group, Controller: m.Has(config.Controller)}
 }
 
-// Pull notes a member's report, and returns what it is to have.
+// Pull returns a member's part of the revision that it is to have. It stores the member's report if a rollout needs it.
 func (s *Store) Pull(ctx context.Context, m *membership.Member, r nodeconfig.Report) (*nodeconfig.Assignment, error) {
 	h, err := s.Head(ctx)
 	if err != nil {
@@ -209,20 +225,28 @@ func (s *Store) Pull(ctx context.Context, m *membership.Member, r nodeconfig.Rep
 		return nil, err
 	}
 	if h.Target != 0 && (number == h.Target || h.newest().State == Undoing) {
-		r.Cause, r.Settled = r.Cause[:min(len(r.Cause), 2000)], r.Revision == number
-		value, err := reportFormat.Encode(r)
-		if err != nil {
+		r.Settled = r.Revision == number
+		if err := s.putReport(ctx, m.Name, r); err != nil {
 			return nil, err
-		}
-		unchanged := clientv3.Compare(clientv3.Value(reportsPrefix+m.Name), "=", string(value))
-		if _, err := s.etcd.Txn(ctx).
-			If(unchanged).
-			Else(clientv3.OpPut(reportsPrefix+m.Name, string(value))).
-			Commit(); err != nil {
-			return nil, fmt.Errorf("write the report to etcd: %w", err)
 		}
 	}
 	return new(nodeconfig.Assign(f, number, recipient(m))), nil
+}
+
+// putReport writes a node's report, unless etcd has the same already.
+func (s *Store) putReport(ctx context.Context, node string, r nodeconfig.Report) error {
+	const maxCause = 2000
+	r.Cause = r.Cause[:min(len(r.Cause), maxCause)]
+	value, err := reportFormat.Encode(r)
+	if err != nil {
+		return err
+	}
+	key := reportsPrefix + node
+	same := clientv3.Compare(clientv3.Value(key), "=", string(value))
+	if _, err := s.etcd.Txn(ctx).If(same).Else(clientv3.OpPut(key, string(value))).Commit(); err != nil {
+		return fmt.Errorf("write the report to etcd: %w", err)
+	}
+	return nil
 }
 
 func (s *Store) reports(ctx context.Context) (map[string]nodeconfig.Report, error) {
@@ -232,11 +256,11 @@ func (s *Store) reports(ctx context.Context) (map[string]nodeconfig.Report, erro
 	}
 	all := map[string]nodeconfig.Report{}
 	for _, entry := range reply.Kvs {
-		if all[strings.TrimPrefix(string(entry.Key), reportsPrefix)], err = reportFormat.Decode(
-			entry.Value,
-		); err != nil {
+		report, err := reportFormat.Decode(entry.Value)
+		if err != nil {
 			return nil, err
 		}
+		all[strings.TrimPrefix(string(entry.Key), reportsPrefix)] = report
 	}
 	return all, nil
 }
@@ -256,18 +280,15 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 		return err
 	}
 	var nodes []participant
-	v := s.book.View()
+	v := s.cache.View()
 	for _, m := range v.Where((*membership.Member).Accepted) {
-		nodes = append(
-			nodes,
-			participant{
-				m.Name,
-				m.Has(config.Controller),
-				v.InTouch(m.Name),
-				len(disturbs(base, target, m)) > 0,
-				reports[m.Name],
-			},
-		)
+		nodes = append(nodes, participant{
+			name:       m.Name,
+			controller: m.Has(config.Controller),
+			connected:  v.InTouch(m.Name),
+			disturbed:  len(disturbs(base, target, m)) > 0,
+			report:     reports[m.Name],
+		})
 	}
 	if next, moved := h.next(nodes, overdue); moved {
 		_, err = s.commit(ctx, next)
@@ -275,6 +296,7 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 	return err
 }
 
+// disturbs returns the services of a member that a change restarts.
 func disturbs(from, to *config.File, m *membership.Member) []string {
 	return nodeconfig.Assign(to, 0, recipient(m)).Disturbs(nodeconfig.Assign(from, 0, recipient(m)))
 }
