@@ -1,17 +1,23 @@
-// Package carotation replaces the cluster's roots while it runs.
+// Package carotation replaces the cluster's CAs, and its cluster key, while the cluster runs.
 //
-// A rotation has three stages: both roots are trusted, the new one signs, and the old one is dropped.
-// etcd's leader commits each, in one transaction with the authorities, once every member has taken
-// the one before. So no node ever meets a certificate that it does not trust yet, and a node that is
-// off holds the rotation up instead of being left behind.
+// A rotation has three stages:
 //
-// A node takes a step by saving what it is to hold, its identity last, and restarting the
-// service "trust", and with that all that holds a root. Upstream cannot reload etcd's authorities or
-// the service accounts' keys, and one way for all is easier to trust than one for each. It records
-// the step once it works again. Nothing is remembered but in etcd and in those files, so any of it
-// can be cut off and done again.
+//	trust-both  every node trusts the old CA and the new one, and the old one still signs
+//	issue-new   the new CA signs, and every node gets new certificates
+//	drop-old    no node trusts the old CA any more
 //
-// No seat in etcd is given during a rotation. A controller that joins meanwhile takes the steps as a worker does.
+// The [Driver] on etcd's leader commits each stage, in one transaction with the CAs, once every member has taken the
+// stage before. So no node ever meets a certificate that it does not trust yet. A node that is switched off holds the
+// rotation up, instead of being left behind.
 //
-// A new cluster key travels in an envelope for each controller's own key, and never under the old one.
+// The [Participant] on each node takes a step by saving the new CAs and its new certificate, and then restarting the
+// service "trust", and with it everything that uses a CA. Upstream cannot reload etcd's CAs or the service accounts'
+// keys, and one way for all is easier to trust than one for each. The node reports the step once it works again.
+// Controllers take a step one at a time, and all other nodes after them. Nothing is remembered except in etcd and in
+// those files, so any part can be cut short and done again.
+//
+// No member is added to etcd during a rotation. A controller that joins meanwhile takes the steps as a worker does.
+//
+// A new cluster key reaches each controller in an envelope that only that controller's own key opens. It is never
+// sealed with the old cluster key, which may be in the wrong hands.
 package carotation

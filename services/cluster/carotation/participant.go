@@ -2,15 +2,18 @@ package carotation
 
 import (
 	"context"
+	"crypto/ecdsa"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/services/cluster/castore"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -18,16 +21,22 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// Name is the name of the service on every node.
+// Name is the name of the [Participant]'s service.
 const Name = "rotation"
 
-// Services is the node's graph.
+const (
+	// attemptTimeout is multiplied by the slowdown.
+	attemptTimeout = 10 * time.Second
+	attemptPause   = time.Second
+)
+
+// Services is the node's service graph.
 type Services interface {
 	Statuses() ([]graph.Status, <-chan struct{})
 	Restart(name string) error
 }
 
-// Participant is the service "rotation", which takes this node's steps.
+// Participant is the service "rotation". It runs on every node, and takes that node's steps.
 type Participant struct {
 	Services Services
 
@@ -37,148 +46,152 @@ type Participant struct {
 	Rotator           *graph.Value[Rotator]
 }
 
-// Service returns the service. It needs the identity too, and so is restarted with all the rest.
-func (f Participant) Service() graph.Service {
+// Service declares the service for the graph. It needs the identity, so a step restarts it along with all the rest.
+func (p Participant) Service() graph.Service {
 	return graph.Service{
-		Name:    Name,
-		Needs:   graph.Keys(f.Current, f.Peers),
-		Watches: graph.Keys(f.ControllerSecrets, f.Rotator),
-		Run:     f.run,
+		Name:        Name,
+		Description: "Switches this node to new CAs during a rotation",
+		Reason:      reason.RotationFailed,
+		Needs:       graph.Keys(p.Current, p.Peers),
+		Watches:     graph.Keys(p.ControllerSecrets, p.Rotator),
+		Run:         p.run,
 	}
 }
 
-func (f Participant) run(ctx context.Context) error {
-	id, node := f.Current.Get(ctx), f.Peers.Get(ctx)
-	if err := node.Trust(id); err != nil {
+func (p Participant) run(ctx context.Context) error {
+	node := p.Peers.Get(ctx)
+	if err := node.Trust(p.Current.Get(ctx)); err != nil {
 		return err
 	}
 	graph.Ready(ctx)
-	for ctx.Err() == nil {
-		v, changed := node.MemberCache.Watch()
-		var again <-chan time.Time
-		if self := v.Members[v.Self]; self.Accepted() && self.Step < v.Keys.Rotation.Step &&
-			slices.Contains(v.Due(), v.Self) {
-			attempt, cancel := context.WithTimeout(ctx, 10*time.Second*time.Duration(id.Cluster.Slowdown))
-			var err error
-			if id.Step >= v.Keys.Rotation.Step {
-				err = f.report(attempt, v)
-			} else if err = f.take(attempt, v); err == nil {
-				cancel()
-				graph.Log(ctx).Info("restarting what holds the roots", "stage", v.Keys.Rotation.Stage)
-				return f.Services.Restart(identity.TrustService)
-			}
-			if cancel(); err != nil {
-				graph.Describe(ctx, err.Error())
-			}
-			again, changed = time.After(time.Second), nil
-		} else {
-			graph.Describe(ctx, "")
-		}
-		select {
-		case <-changed:
-		case <-again:
-		case <-ctx.Done():
-		}
-	}
-	return nil
+	return reconcile.Loop{Inputs: reconcile.On(node.MemberCache), Step: p.step}.Run(ctx)
 }
 
-// take saves all that the node is to hold.
-func (f Participant) take(ctx context.Context, v membership.View) error {
-	id := f.Current.Get(ctx)
-	own, err := pki.ParseCertificate(id.Credential)
-	if err != nil {
-		return err
+func (p Participant) step(ctx context.Context) (reconcile.Next, error) {
+	id, v := p.Current.Get(ctx), p.Peers.Get(ctx).MemberCache.View()
+	if !hasTurn(v) {
+		graph.Describe(ctx, "")
+		return reconcile.OnChange(), nil
 	}
-	var authority *pki.CA
-	if v.Members[v.Self].InEtcd() {
-		if authority, err = f.takeSecrets(ctx, v, own); err == nil {
-			own, err = authority.IssueFor(identity.Request(id.Name), own.Key)
+	attempt, cancel := context.WithTimeout(ctx, attemptTimeout*time.Duration(id.Cluster.Slowdown))
+	defer cancel()
+	if id.Step >= v.Keys.Rotation.Step { // The node has saved the step, and restarted.
+		if err := p.report(attempt, v); err != nil {
+			graph.Describe(ctx, fmt.Sprint(err))
 		}
-	} else {
-		own, authority, err = f.Peers.Get(ctx).Certify(ctx, v.Keys.Rotation.Step)
+		return reconcile.After(attemptPause), nil
 	}
+	if err := p.save(attempt, v); err != nil {
+		graph.Describe(ctx, fmt.Sprint(err))
+		return reconcile.After(attemptPause), nil
+	}
+	graph.Log(ctx).Info("restarting the services that use the CAs", "stage", v.Keys.Rotation.Stage)
+	return reconcile.Done(), p.Services.Restart(identity.TrustService)
+}
+
+// hasTurn reports whether this node is to take the rotation's step.
+func hasTurn(v membership.View) bool {
+	self := v.Members[v.Self]
+	behind := self.Accepted() && self.Step < v.Keys.Rotation.Step // This spares the walk over all members.
+	return behind && slices.Contains(v.Due(), v.Self)
+}
+
+// save writes all that the node is to hold at the step. The identity comes last, since it records the step.
+func (p Participant) save(ctx context.Context, v membership.View) error {
+	certificate, ca, err := p.renewCertificate(ctx, v)
 	if err != nil {
 		return err
 	}
-	credential, err := own.PEM()
+	credential, err := certificate.PEM()
 	if err != nil {
 		return err
 	}
 	return identity.Change(layout.Identity, func(id *identity.Identity) {
-		id.Credential, id.Trust, id.Step = credential, authority.Bundle(), v.Keys.Rotation.Step
+		id.Credential, id.Trust, id.Step = credential, ca.Bundle(), v.Keys.Rotation.Step
 	})
 }
 
-// takeSecrets returns the node authority.
-func (f Participant) takeSecrets(ctx context.Context, v membership.View, own pki.Certificate) (*pki.CA, error) {
-	held, seated := f.ControllerSecrets.Peek(ctx)
-	rotator, quorate := f.Rotator.Peek(ctx)
+// renewCertificate returns the node's next certificate and the node CA. A controller first saves its new secrets, and
+// then signs the certificate itself. Any other node asks a controller.
+func (p Participant) renewCertificate(ctx context.Context, v membership.View) (pki.Certificate, *pki.CA, error) {
+	if !v.Members[v.Self].InEtcd() {
+		return p.Peers.Get(ctx).Certify(ctx, v.Keys.Rotation.Step)
+	}
+	id := p.Current.Get(ctx)
+	own, err := pki.ParseCertificate(id.Credential)
+	if err != nil {
+		return pki.Certificate{}, nil, err
+	}
+	ca, err := p.saveSecrets(ctx, v, own.Key)
+	if err != nil {
+		return pki.Certificate{}, nil, err
+	}
+	renewed, err := ca.IssueFor(identity.Request(id.Name), own.Key)
+	return renewed, ca, err
+}
+
+// saveSecrets saves a controller's secrets and its copy of the CAs for the step, and returns the node CA.
+func (p Participant) saveSecrets(ctx context.Context, v membership.View, own *ecdsa.PrivateKey) (*pki.CA, error) {
 	if away := v.HeldUpBy(); len(away) > 0 {
 		return nil, fmt.Errorf("it does not restart while %s is away", away[0])
-	} else if !seated || !quorate {
+	}
+	held, hasSecrets := p.ControllerSecrets.Peek(ctx)
+	rotator, hasQuorum := p.Rotator.Peek(ctx)
+	if !hasSecrets || !hasQuorum {
 		return nil, errors.New("waiting for etcd")
 	}
-	set, err := castore.Read(ctx, rotator.Etcd)
+	cas, err := castore.Read(ctx, rotator.Etcd)
 	if err != nil {
 		return nil, err
 	}
-	seat := identity.ControllerSecrets{ID: held.ID, Secrets: held.Secrets}
-	seat.CAs = pki.Set{pki.Node: set[pki.Node], pki.Etcd: set[pki.Etcd]}
-	if r := v.Keys.Rotation; r.KeyID != "" {
-		if seat.ClusterKey.ID() != r.KeyID && seat.OtherKey == nil {
-			if seat.OtherKey, err = pki.OpenEnvelope(own.Key, r.Envelopes[v.Self]); err != nil {
-				return nil, err
-			}
-		}
-		if r.Stage != membership.TrustBoth && seat.ClusterKey.ID() != r.KeyID {
-			seat.ClusterKey, seat.OtherKey = seat.OtherKey, seat.ClusterKey
-		}
-		if r.Stage == membership.DropOld {
-			seat.OtherKey = nil
-		}
-	}
-	opened, err := set.Open(seat.Keys())
+	secrets, err := secretsAt(v.Keys.Rotation, held.Secrets, cas, v.Self, own)
 	if err != nil {
 		return nil, err
 	}
-	// In this order, the seat on disk always opens the copy.
-	if err := castore.Cache(layout.PKICache, set); err != nil {
+	opened, err := cas.Open(secrets.Keys())
+	if err != nil {
 		return nil, err
 	}
-	return opened[pki.Node], identity.ControllerSecretsFormat.Save(layout.ControllerSecrets, seat)
+	// In this order, the secrets on disk always open the copy on disk, wherever the power is cut.
+	if err := castore.Cache(layout.PKICache, cas); err != nil {
+		return nil, err
+	}
+	next := identity.ControllerSecrets{ID: held.ID, Secrets: secrets}
+	if err := identity.ControllerSecretsFormat.Save(layout.ControllerSecrets, next); err != nil {
+		return nil, err
+	}
+	return opened[pki.Node], nil
 }
 
-// report lets the rotation go on, once Kubernetes runs on what the node holds now.
-func (f Participant) report(ctx context.Context, v membership.View) error {
-	all, _ := f.Services.Statuses()
-	if !awaitsSeat(all, v.Members[v.Self]) {
-		if err := checkKubernetes(all, f.Current.Get(ctx).Cluster.Slowdown); err != nil {
-			return err
-		}
+// report lets the rotation go on, once Kubernetes runs again with the node's new certificates.
+func (p Participant) report(ctx context.Context, v membership.View) error {
+	all, _ := p.Services.Statuses()
+	if err := checkWorks(all, v.Members[v.Self], p.Current.Get(ctx).Cluster.Slowdown); err != nil {
+		return err
 	}
-	if rotator, ok := f.Rotator.Peek(ctx); ok {
+	if rotator, ok := p.Rotator.Peek(ctx); ok {
 		return rotator.Store.TookStep(ctx, v.Self, v.Keys.Rotation.Step)
 	}
-	return f.Peers.Get(ctx).TookStep(ctx, v.Keys.Rotation.Step)
+	return p.Peers.Get(ctx).TookStep(ctx, v.Keys.Rotation.Step)
 }
 
-// awaitsSeat reports whether the node is a controller that has not started Kubernetes because it has no seat.
-// It gets none until the rotation has ended, so the rotation must not wait for that. Nothing on it holds an old root.
-func awaitsSeat(all []graph.Status, self *membership.Member) bool {
-	duties, _ := graph.Find(all, membership.Name)
-	return self.Has(config.Controller) && !self.InEtcd() && duties.State == graph.Starting
-}
-
-func checkKubernetes(all []graph.Status, slowdown int) error {
+// checkWorks says why a node with these services must not report its step yet, or returns nil.
+func checkWorks(all []graph.Status, self *membership.Member, slowdown int) error {
+	// A joining controller starts Kubernetes only when it is in etcd, and it gets there only when the rotation has
+	// ended. The rotation must not wait for that, and need not, since nothing on the node uses an old CA.
+	roles, _ := graph.Find(all, membership.Name)
+	if self.Has(config.Controller) && !self.InEtcd() && roles.State == graph.Starting {
+		return nil
+	}
 	for _, name := range []string{"kubernetes", kubelink.APIServer, kubelink.ControllerManager, kubelink.Kubelet} {
-		if s, found := graph.Find(all, name); found && !s.State.Good() {
+		if s, ok := graph.Find(all, name); ok && !s.State.Good() {
 			return errors.New(graph.Explain(all, name))
 		}
 	}
-	// The kubelet gives pods their new tokens only once it has its Node, which may also be unready for reasons of its own.
-	s, found := graph.Find(all, kubelink.Node)
-	if found && !s.State.Good() && time.Since(s.Since) < time.Minute*time.Duration(slowdown) {
+	// The kubelet gives pods their new tokens only once it has its Node. That wait has a limit, since the Node may be
+	// unready for reasons of its own.
+	s, ok := graph.Find(all, kubelink.Node)
+	if ok && !s.State.Good() && time.Since(s.Since) < time.Minute*time.Duration(slowdown) {
 		return errors.New(graph.Explain(all, kubelink.Node))
 	}
 	return nil

@@ -1,171 +1,159 @@
 package carotation
 
 import (
-	"bytes"
-	"context"
+	"crypto/ecdsa"
 	"slices"
 	"strings"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/pki"
-	"github.com/keelson-os/keelson/services/cluster/castore"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// ClusterKey is the one root that is no authority.
+// ClusterKey is the name by which a rotation replaces the cluster key, which it can do as it replaces a CA.
 const ClusterKey = "cluster-key"
 
-// CANames lists what can be replaced.
+// CANames lists all that a rotation can replace: the cluster key and the CAs.
 func CANames() []string {
-	roots := []string{ClusterKey}
+	names := []string{ClusterKey}
 	for _, name := range pki.Names() {
-		roots = append(roots, string(name))
+		names = append(names, string(name))
 	}
-	return roots
+	return names
 }
 
-// A Rotator commits stages, on any controller.
-type Rotator struct {
-	Store *membership.Store
-	Etcd  clientv3.KV
-	Keys  pki.Keyring
+// firstStage returns the start of a rotation, and the CAs that are to replace the named ones. If intermediate is given,
+// it becomes the Kubernetes CA.
+func firstStage(list membership.List, names []string, intermediate []byte) (membership.Rotation, pki.PKI, error) {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	successors, err := newCAs(names, intermediate)
+	if err != nil {
+		return membership.Rotation{}, nil, err
+	}
+	if err := checkCanBegin(list); err != nil {
+		return membership.Rotation{}, nil, err
+	}
+	rotation := membership.Rotation{Step: list.Keys.Rotation.Step + 1, Stage: membership.TrustBoth, CAs: names}
+	if !slices.Contains(names, ClusterKey) {
+		return rotation, successors, nil
+	}
+	key := pki.NewClusterKey()
+	rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
+	for _, m := range list.Where((*membership.Member).InEtcd) {
+		envelope, err := key.Envelope(m.Key)
+		if err != nil {
+			return membership.Rotation{}, nil, err
+		}
+		rotation.Envelopes[m.Name] = envelope
+	}
+	return rotation, successors, nil
 }
 
-func successors(roots []string, intermediate []byte) (next pki.PKI, err error) {
-	next = pki.PKI{}
-	for _, root := range roots {
-		if !slices.Contains(CANames(), root) {
-			return nil, membership.Refuse(
-				membership.Invalid,
-				"there is no root %.32q; there are: %s",
-				root,
-				strings.Join(CANames(), ", "),
-			)
-		} else if root == ClusterKey {
+func checkCanBegin(list membership.List) error {
+	if current := list.Keys.Rotation; current.Stage != "" {
+		return membership.RefuseAs(membership.Denied, reason.RotationInProgress,
+			"a rotation of %s is still under way", strings.Join(current.CAs, ", "))
+	}
+	for _, m := range list.Where((*membership.Member).InEtcd) {
+		if !m.Controls() {
+			return membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
+		}
+	}
+	return nil
+}
+
+func newCAs(names []string, intermediate []byte) (pki.PKI, error) {
+	choices := strings.Join(CANames(), ", ")
+	if len(names) == 0 {
+		return nil, membership.Refuse(membership.Invalid, "name one or more of: %s", choices)
+	}
+	cas := pki.PKI{}
+	for _, name := range names {
+		if !slices.Contains(CANames(), name) {
+			return nil, membership.Refuse(membership.Invalid, "there is no CA %.32q; there are: %s", name, choices)
+		}
+		if name == ClusterKey {
 			continue
 		}
-		if next[pki.Name(root)], err = pki.NewCA(root); err != nil {
-			return nil, err
-		}
-	}
-	if len(intermediate) == 0 {
-		return next, nil
-	} else if next[pki.Kubernetes] == nil {
-		return nil, membership.Refuse(
-			membership.Invalid,
-			"only the %s authority can be the operator's, and it is not among the roots",
-			string(pki.Kubernetes),
-		)
-	}
-	if next[pki.Kubernetes], err = pki.Intermediate(intermediate); err != nil {
-		return nil, membership.Refuse(membership.Invalid, "the authority is not usable: %s", err.Error())
-	}
-	return next, nil
-}
-
-// Begin commits the first stage. With intermediate, that becomes the Kubernetes authority.
-func (r Rotator) Begin(ctx context.Context, roots []string, intermediate []byte) error {
-	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
-		return r.first(ctx, v, roots, intermediate)
-	})
-}
-
-// ReplaceRecoveryKey commits a new recovery key, and with it the first stage of a rotation of all roots, which any
-// backup so far yields to the old key. known are the keys of the node's identity.
-func (r Rotator) ReplaceRecoveryKey(ctx context.Context, known seed.Owner, h seed.Handover, intermediate []byte) error {
-	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
-		old := v.Owner(known)
-		if bytes.Equal(old.RecoverySigning, h.Signing) { // the answer was lost
-			return nil, nil
-		}
-		if err := h.Verify(old); err != nil {
-			return nil, membership.Refuse(membership.Denied, "%v", err)
-		}
-		move, err := r.first(ctx, v, CANames(), intermediate)
+		ca, err := pki.NewCA(name)
 		if err != nil {
 			return nil, err
 		}
-		move.Owner = membership.Succeeding(old)
-		move.Owner.RecoverySigning, move.Owner.RecoveryEncryption = h.Signing, h.Encryption
-		return move, nil
+		cas[pki.Name(name)] = ca
+	}
+	if len(intermediate) == 0 {
+		return cas, nil
+	}
+	if cas[pki.Kubernetes] == nil {
+		return nil, membership.Refuse(membership.Invalid,
+			"only the %s CA can be the operator's, and this rotation does not replace it", pki.Kubernetes)
+	}
+	ca, err := pki.Intermediate(intermediate)
+	if err != nil {
+		return nil, membership.Refuse(membership.Invalid, "the CA is not usable: %v", err)
+	}
+	cas[pki.Kubernetes] = ca
+	return cas, nil
+}
+
+// nextStage returns the state that follows one which every member has taken. After the last stage, that is the end.
+func nextStage(r membership.Rotation) membership.Rotation {
+	switch r.Stage {
+	case membership.TrustBoth:
+		r.Stage = membership.IssueNew
+	case membership.IssueNew:
+		r.Stage, r.Envelopes = membership.DropOld, nil
+	default:
+		return membership.Rotation{Step: r.Step} // Members have nothing to do for the end.
+	}
+	r.Step++
+	return r
+}
+
+// casAt returns the CAs for the second or the third stage, given those of the stage before.
+func casAt(stage membership.Stage, before pki.Set, keys pki.Keyring) (pki.Set, error) {
+	if stage == membership.IssueNew {
+		return before.Switch(), nil
+	}
+	return before.Drop(keys)
+}
+
+// deletesTokens reports whether the join tokens go at the start of a stage. Whoever knew the old cluster key could read
+// their secrets, and each of them names the old node CA.
+func deletesTokens(r membership.Rotation) bool {
+	return r.Stage == membership.DropOld && (r.KeyID != "" || slices.Contains(r.CAs, string(pki.Node)))
+}
+
+// podsAffected reports whether a rotation replaces a CA that pods use, or that signs their tokens.
+func podsAffected(r membership.Rotation) bool {
+	return slices.ContainsFunc(r.CAs, func(name string) bool {
+		return name != ClusterKey && name != string(pki.Node) && name != string(pki.Etcd)
 	})
 }
 
-// first returns the move to the first stage.
-func (r Rotator) first(
-	ctx context.Context, v membership.View, roots []string, intermediate []byte,
-) (*membership.Move, error) {
-	if roots = slices.Compact(slices.Sorted(slices.Values(roots))); len(roots) == 0 {
-		return nil, membership.Refuse(membership.Invalid, "name one or more of: %s", strings.Join(CANames(), ", "))
+// secretsAt returns what a controller is to hold at a stage, given what it holds and the CAs in etcd. The result is the
+// same if it already holds that. own is the controller's key, which opens its envelope.
+func secretsAt(
+	r membership.Rotation, secrets pki.Secrets, cas pki.Set, name string, own *ecdsa.PrivateKey,
+) (pki.Secrets, error) {
+	secrets.CAs = pki.Set{pki.Node: cas[pki.Node], pki.Etcd: cas[pki.Etcd]}
+	if r.KeyID == "" {
+		return secrets, nil
 	}
-	next, err := successors(roots, intermediate)
-	if err != nil {
-		return nil, err
-	}
-	old := v.Keys.Rotation
-	if old.Stage != "" {
-		return nil, membership.Refuse(
-			membership.Denied,
-			"a rotation of %s is still under way",
-			strings.Join(old.CAs, ", "),
-		)
-	}
-	rotation := membership.Rotation{Step: old.Step + 1, Stage: membership.TrustBoth, CAs: roots}
-	key := pki.NewClusterKey()
-	if slices.Contains(roots, ClusterKey) {
-		rotation.KeyID, rotation.Envelopes = key.ID(), map[string][]byte{}
-	}
-	for _, m := range v.Where((*membership.Member).InEtcd) {
-		if !m.Controls() {
-			return nil, membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
-		} else if rotation.KeyID == "" {
-			continue
+	// ClusterKey seals, and OtherKey only opens. The new key comes as OtherKey, and changes places at the second stage.
+	switched := secrets.ClusterKey.ID() == r.KeyID
+	if !switched && secrets.OtherKey == nil {
+		key, err := pki.OpenEnvelope(own, r.Envelopes[name])
+		if err != nil {
+			return pki.Secrets{}, err
 		}
-		if rotation.Envelopes[m.Name], err = key.Envelope(m.Key); err != nil {
-			return nil, err
-		}
+		secrets.OtherKey = key
 	}
-	return r.move(ctx, rotation, func(set pki.Set) (pki.Set, error) { return set.Introduce(r.Keys, next) })
-}
-
-func (r Rotator) move(
-	ctx context.Context,
-	to membership.Rotation,
-	change func(pki.Set) (pki.Set, error),
-) (*membership.Move, error) {
-	set, err := castore.Read(ctx, r.Etcd)
-	if err == nil {
-		set, err = change(set)
+	if !switched && r.Stage != membership.TrustBoth {
+		secrets.ClusterKey, secrets.OtherKey = secrets.OtherKey, secrets.ClusterKey
 	}
-	if err != nil {
-		return nil, err
+	if r.Stage == membership.DropOld {
+		secrets.OtherKey = nil
 	}
-	writes, err := castore.Writes(set)
-	return &membership.Move{Rotation: to, Writes: writes}, err
-}
-
-// advance commits what follows a step, unless somebody has, or a member has not taken it.
-func (r Rotator) advance(ctx context.Context, from membership.Rotation) error {
-	return r.Store.Rotate(ctx, func(v membership.View) (*membership.Move, error) {
-		to := v.Keys.Rotation
-		if to.Step != from.Step || to.Stage != from.Stage || len(v.Due()) > 0 {
-			return nil, nil
-		}
-		switch to.Step++; from.Stage {
-		case membership.TrustBoth:
-			to.Stage = membership.IssueNew
-			return r.move(ctx, to, func(set pki.Set) (pki.Set, error) { return set.Switch(), nil })
-		case membership.IssueNew:
-			to.Stage, to.Envelopes = membership.DropOld, nil
-			move, err := r.move(ctx, to, func(set pki.Set) (pki.Set, error) { return set.Drop(r.Keys) })
-			if err == nil { // whoever knew the old key knew their secrets, and each names the old authority
-				move.EndTokens = to.KeyID != "" || slices.Contains(to.CAs, string(pki.Node))
-			}
-			return move, err
-		default:
-			return &membership.Move{Rotation: membership.Rotation{Step: from.Step}}, nil
-		}
-	})
+	return secrets, nil
 }
