@@ -62,25 +62,25 @@ func newController(t *testing.T) *controller {
 	etcdtest.Check(t, err)
 	key, state := must(pki.ParseCertificate(id.Credential))(t), t.TempDir()
 	self := &membership.Member{Name: id.Name, Key: key.Certificate.RawSubjectPublicKeyInfo, EtcdID: "1", Voter: true}
-	book := membership.NewCache(id.Name, key, membership.List{Members: map[string]*membership.Member{id.Name: self}})
+	cache := membership.NewCache(id.Name, key, membership.List{Members: map[string]*membership.Member{id.Name: self}})
 	c := &controller{member: etcdtest.Alone(t), recovery: must(escrow.Identity(private))(t)}
 	client := c.member.Dial()
 	c.Source = &Source{
-		keeper:   Keeper{State: state, Dir: filepath.Join(state, "backups"), Examiner: examiner},
-		folder:   c.member.Dir(),
-		id:       id,
-		seat:     &identity.ControllerSecrets{Secrets: secrets},
-		etcd:     client,
-		members:  membership.NewStore(client, book, secrets, id.Cluster),
-		settings: must(configrollout.Open(t.Context(), client, book, secrets.Keys(), settings))(t),
-		condemn:  func(d etcd.Damage) { c.condemned = append(c.condemned, d) },
+		archiver:     Keeper{State: state, Dir: filepath.Join(state, "backups"), Examiner: examiner},
+		dir:          c.member.Dir(),
+		id:           id,
+		secrets:      &identity.ControllerSecrets{Secrets: secrets},
+		etcd:         client,
+		members:      membership.NewStore(client, cache, secrets, id.Cluster),
+		settings:     must(configrollout.Open(t.Context(), client, cache, secrets.Keys(), settings))(t),
+		reportDamage: func(d etcd.Damage) { c.condemned = append(c.condemned, d) },
 	}
 	etcdtest.Check(t, c.members.Open(t.Context()))
-	c.origin = *etcd.OriginOf(id, secrets, book.View().List)
+	c.origin = *etcd.OriginOf(id, secrets, cache.View().List)
 	return c
 }
 
-func (c *controller) database() string { return filepath.Join(c.folder, "member/snap/db") }
+func (c *controller) database() string { return filepath.Join(c.dir, "member/snap/db") }
 
 func (c *controller) put(t *testing.T, key, value string) int64 {
 	return must(c.etcd.Put(t.Context(), key, value))(t).Header.Revision
@@ -102,18 +102,18 @@ func rot(t *testing.T, path, old, with string) {
 
 // schedule takes a scheduled backup, under a retention of one.
 func (c *controller) schedule(t *testing.T) (backupfile.Entry, error) {
-	all := must(backupfile.List(c.keeper.Dir))(t)
+	all := must(backupfile.List(c.archiver.Dir))(t)
 	for i, e := range all { // or else two of one second would have one name
 		older := strings.Replace(e.Name, e.Time.Format("-2006"), fmt.Sprint("-", e.Time.Year()-1), 1)
-		etcdtest.Check(t, os.Rename(filepath.Join(c.keeper.Dir, e.Name), filepath.Join(c.keeper.Dir, older)))
+		etcdtest.Check(t, os.Rename(filepath.Join(c.archiver.Dir, e.Name), filepath.Join(c.archiver.Dir, older)))
 		all[i], _ = backupfile.Parse(older, e.Size)
 	}
-	return c.rotate(t.Context(), all, must(c.epoch(t.Context(), 0))(t), 1)
+	return c.takeScheduled(t.Context(), all, must(c.lineage(t.Context(), 0))(t), 1)
 }
 
 func (c *controller) expectScheduled(t *testing.T, want int) {
 	t.Helper()
-	if all := must(backupfile.List(c.keeper.Dir))(t); len(all) != want {
+	if all := must(backupfile.List(c.archiver.Dir))(t); len(all) != want {
 		t.Errorf("there should be %d scheduled backups: %v", want, all)
 	}
 }
@@ -127,7 +127,7 @@ func TestADamagedDatabaseMakesNoBackupAndDeletesNone(t *testing.T) {
 	if err == nil || !strings.HasPrefix(err.Error(), etcd.Damaged) || len(c.condemned) != 1 {
 		t.Errorf("the error is %v, and etcd was told of %q", err, c.condemned)
 	}
-	if all := must(backupfile.List(c.keeper.Dir))(t); len(all) != 1 || all[0].Size != good.Size {
+	if all := must(backupfile.List(c.archiver.Dir))(t); len(all) != 1 || all[0].Size != good.Size {
 		t.Errorf("the good backup is %v, and there are %v", good, all)
 	}
 	if c.Examine(t.Context()) == nil {
@@ -148,7 +148,8 @@ func TestAChangedValueIsFoundWithNoOtherMember(t *testing.T) {
 	c.expectScheduled(t, 1)
 	c.put(t, "/registry/ballot", "all-in-favour")
 	must(c.schedule(t))(t)
-	if c.expectScheduled(t, 1); len(c.condemned) > 0 {
+	c.expectScheduled(t, 1)
+	if len(c.condemned) > 0 {
 		t.Errorf("etcd was stopped for one value: %q", c.condemned)
 	}
 }
@@ -157,10 +158,11 @@ func TestRetentionLeavesKeptBackupsAndOtherEpochs(t *testing.T) {
 	c := newController(t)
 	kept := must(c.Keep(t.Context(), "upgrade"))(t)
 	first := must(c.schedule(t))(t)
-	// As after a restore, the era begins later than the epoch was written.
-	era := c.put(t, "key", "value")
-	next := must(c.epoch(t.Context(), era))(t)
-	if again := must(c.epoch(t.Context(), era))(t); next.name == first.Epoch || next.id != first.ID || again != next {
+	// As after a restore, the recovery epoch begins later than the epoch was written.
+	recoveryEpoch := c.put(t, "key", "value")
+	next := must(c.lineage(t.Context(), recoveryEpoch))(t)
+	again := must(c.lineage(t.Context(), recoveryEpoch))(t)
+	if next.name == first.Epoch || next.id != first.ID || again != next {
 		t.Errorf("the epoch %s is followed by %v, and then by %v", first.Epoch, next, again)
 	}
 	for range 3 {
@@ -172,9 +174,9 @@ func TestRetentionLeavesKeptBackupsAndOtherEpochs(t *testing.T) {
 	}
 }
 
-func TestAnEpochOwnsTheFirstReleasesBackupsOfItsEraOnly(t *testing.T) {
+func TestALineageOwnsTheFirstReleasesBackupsOfItsRecoveryEpochOnly(t *testing.T) {
 	headers := map[string]backupfile.Header{
-		"founded": {Revision: 7}, "restored": {Revision: 5e9 + 7}, "kept": {Kept: "upgrade"},
+		"first": {Revision: 7}, "restored": {Revision: 5e9 + 7}, "kept": {Kept: "upgrade"},
 	}
 	header := func(name string) (backupfile.Header, error) {
 		if h, ok := headers[name]; ok {
@@ -183,18 +185,19 @@ func TestAnEpochOwnsTheFirstReleasesBackupsOfItsEraOnly(t *testing.T) {
 		return backupfile.Header{}, os.ErrNotExist
 	}
 	all := []backupfile.Entry{
-		{Name: "founded", ID: "id"}, {Name: "restored", ID: "id"}, {Name: "kept", ID: "id"},
+		{Name: "first", ID: "id"}, {Name: "restored", ID: "id"}, {Name: "kept", ID: "id"},
 		{Name: "unreadable", ID: "id"},
 		{Name: "twin", ID: "id", Epoch: "other"}, {Name: "stranger", ID: "other", Epoch: "own"},
 		{Name: "own", ID: "id", Epoch: "own"},
 	}
-	for era, want := range map[int64]string{0: "founded own ", 5e9: "restored own ", 9e9: "own "} {
+	for recoveryEpoch, want := range map[int64]string{0: "first own ", 5e9: "restored own ", 9e9: "own "} {
 		got := ""
-		for _, e := range (epoch{"id", "own", era}).expired(all, backupfile.Entry{Time: time.Now()}, header, 1, 1) {
+		present := lineage{id: "id", name: "own", recoveryEpoch: recoveryEpoch}
+		for _, e := range present.expired(all, backupfile.Entry{Time: time.Now()}, header, 1, 1) {
 			got += e.Name + " "
 		}
 		if got != want {
-			t.Errorf("in the era %d these go: %s", era, got)
+			t.Errorf("in the recovery epoch %d these go: %s", recoveryEpoch, got)
 		}
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"time"
@@ -23,45 +22,45 @@ import (
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// unknownID stands in for that of a cluster whose data does not tell it.
+// unknownID stands in for the ID of a cluster whose data does not have one.
 const unknownID = "unknown0"
 
 // A Keeper makes backups of data that no etcd is running on.
 //
-// What it cannot make into one that a restore takes, because it is damaged or sealed by another key, it saves as it
-// is: see [backupfile.Header.Raw]. So not even a bad sector in a file keeps it from saving something.
+// If the data is damaged, or sealed with another key, no restore could take a backup of it. It then saves the files as
+// they are: see [backupfile.Header.Raw]. So not even a bad sector keeps it from saving something.
 type Keeper struct {
-	// State is the state partition, and Dir the folder of backups there.
+	// State is the state partition, and Dir the directory of backups there.
 	State, Dir string
 	Release    release.Release
 	Examiner   etcd.Examiner
 }
 
-// NewKeeper returns a node's.
+// NewKeeper returns one for the node's own state partition.
 func NewKeeper(reaper *process.Reaper, r release.Release) Keeper {
 	examiner := etcd.Examiner{Reaper: reaper, Program: layout.Init}
 	return Keeper{State: layout.State, Dir: layout.Backups, Release: r, Examiner: examiner}
 }
 
-// Keep is a [etcd.Keep]. It also saves the leftovers, since the key that opens them is about to go.
-func (k Keeper) Keep(ctx context.Context, folder string, origin etcd.Origin, why string) error {
-	err := k.KeepLeftovers(ctx, folder, origin)
-	if err == nil {
-		err = k.save(ctx, folder, origin, why)
+// Keep saves the data in etcd's directory as a backup that retention leaves alone. why becomes part of its name.
+// It also saves the first release's leftovers, since the key that opens them is about to be erased.
+func (k Keeper) Keep(ctx context.Context, dir string, origin etcd.Origin, why string) error {
+	if err := k.KeepLeftovers(ctx, dir, origin); err != nil {
+		return etcd.NotSaved(err)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", etcd.Unkept, err)
+	if err := k.save(ctx, dir, origin, why); err != nil {
+		return etcd.NotSaved(err)
 	}
 	return nil
 }
 
 // KeepLeftovers turns the copies of etcd's data that the first release left, which no restore takes, into backups.
-// They are its snapshot before an upgrade, and the data that it put aside. folder is etcd's.
-func (k Keeper) KeepLeftovers(ctx context.Context, folder string, origin etcd.Origin) error {
+// They are its snapshot before an upgrade, and the data that it put aside. dir is etcd's directory.
+func (k Keeper) KeepLeftovers(ctx context.Context, dir string, origin etcd.Origin) error {
 	for _, leftover := range []struct{ path, why string }{
 		{filepath.Join(k.State, filepath.Base(layout.UpgradeSnapshot)), "upgrade"},
 		{filepath.Join(k.State, filepath.Base(layout.EtcdData)) + layout.EtcdAside, "aside"},
-		{folder + layout.EtcdAside, "aside"},
+		{dir + layout.EtcdAside, "aside"},
 	} {
 		if err := k.save(ctx, leftover.path, origin, leftover.why); err != nil {
 			return fmt.Errorf("save %s: %w", leftover.path, err)
@@ -73,10 +72,10 @@ func (k Keeper) KeepLeftovers(ctx context.Context, folder string, origin etcd.Or
 	return nil
 }
 
-// CheckRoom reports whether Keep is likely to find room for the data in a folder, so that what leads to it can be
+// CheckRoom reports whether Keep is likely to find room for the data in a directory, so that what leads to it can be
 // refused while nothing has changed.
-func (k Keeper) CheckRoom(folder string) error {
-	database, _, err := etcd.Files(folder)
+func (k Keeper) CheckRoom(dir string) error {
+	database, _, err := etcd.Files(dir)
 	if err != nil || database == "" {
 		return err
 	}
@@ -85,37 +84,41 @@ func (k Keeper) CheckRoom(folder string) error {
 		return err
 	}
 	// The backup is compressed, and seldom half as large.
-	f, err := scratch(k.State, info.Size()/2)
-	if err == nil {
-		f.Close()
-		f, err = k.placeCopy(folder, info.Size(), info.Size()/2)
-	}
+	backupSize := info.Size() / 2
+	f, err := scratchFile(k.State, backupSize)
 	if err != nil {
-		return fmt.Errorf("%s: %w", etcd.Unkept, err)
+		return etcd.NotSaved(err)
+	}
+	f.Close()
+	f, err = k.placeCopy(dir, info.Size(), backupSize)
+	if err != nil {
+		return etcd.NotSaved(err)
 	}
 	return f.Close()
 }
 
-// atRest is etcd's data in a folder, or in a snapshot.
-type atRest struct {
+// offlineData is etcd's data in a directory, or in a snapshot.
+type offlineData struct {
 	path string
 	// database and log are "" where they are missing.
 	database, log string
-	// written is when it last changed.
+	// written is when the data last changed.
 	written time.Time
 }
 
-func findAtRest(path string) (atRest, error) {
-	data := atRest{path: path, database: path}
+func findOfflineData(path string) (offlineData, error) {
+	data := offlineData{path: path, database: path}
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return atRest{}, nil
-	} else if err != nil {
-		return atRest{}, err
+		return offlineData{}, nil
+	}
+	if err != nil {
+		return offlineData{}, err
 	}
 	if info.IsDir() {
-		if data.database, data.log, err = etcd.Files(path); err != nil {
-			return atRest{}, err
+		data.database, data.log, err = etcd.Files(path)
+		if err != nil {
+			return offlineData{}, err
 		}
 	}
 	err = walkFiles(path, func(_ string, info fs.FileInfo) error {
@@ -136,10 +139,10 @@ func walkFiles(root string, visit func(path string, info fs.FileInfo) error) err
 	})
 }
 
-// save makes a backup that a restore takes if it can, and a raw one if that does not hold everything.
+// save makes a backup that a restore takes, if it can. If that does not hold everything, it also makes a raw one.
 func (k Keeper) save(ctx context.Context, path string, origin etcd.Origin, why string) error {
-	data, err := findAtRest(path)
-	if err != nil || data.database == "" && data.log == "" {
+	data, err := findOfflineData(path)
+	if err != nil || (data.database == "" && data.log == "") {
 		return err
 	}
 	h := k.header(origin, data.written, why)
@@ -152,20 +155,20 @@ func (k Keeper) save(ctx context.Context, path string, origin etcd.Origin, why s
 	return k.saveRaw(ctx, path, origin, h)
 }
 
-// saveRaw reads the files twice, since the header comes first and must tell of any holes.
+// saveRaw reads the files twice, since the header comes first and must say whether any blocks are unreadable.
 func (k Keeper) saveRaw(ctx context.Context, path string, origin etcd.Origin, h backupfile.Header) error {
-	told, err := pack(io.Discard, path)
+	announced, err := pack(io.Discard, path)
 	if err != nil {
 		return err
 	}
-	if told {
+	if announced {
 		h.Raw += zeroFilled
 	}
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() {
 		holes, err := pack(writer, path)
-		if holes && !told {
+		if holes && !announced {
 			err = fmt.Errorf("a block in %s has just become unreadable", path)
 		}
 		writer.CloseWithError(err)
@@ -188,33 +191,33 @@ func (k Keeper) header(origin etcd.Origin, written time.Time, why string) backup
 
 // KeepKeys saves a raw backup with no files in it, for data that stays on a disk which cannot be mounted.
 // Without its keys that data would be of no use if the disk came back.
-func (k Keeper) KeepKeys(ctx context.Context, origin etcd.Origin, written time.Time, unmounted error) error {
+func (k Keeper) KeepKeys(ctx context.Context, origin etcd.Origin, written time.Time, mountErr error) error {
 	h := k.header(origin, written, "keys-raw")
-	h.Raw = fmt.Sprintf("it holds only the keys, since etcd's disk was not there: %.300v", unmounted)
+	h.Raw = fmt.Sprintf("it holds only the keys, since etcd's disk was not there: %.300v", mountErr)
 	return k.store(ctx, h, Contents{Secrets: origin.Secrets, MemberList: origin.MemberList}, bytes.NewReader(nil))
 }
 
-// Export writes a backup of a folder that no etcd uses, with the writes in its log, and changes nothing there.
-func (k Keeper) Export(ctx context.Context, out io.Writer, folder string, h backupfile.Header, c Contents) error {
-	data, err := findAtRest(folder)
+// Export writes a backup of a directory that no etcd uses, with the writes in its log, and changes nothing there.
+func (k Keeper) Export(ctx context.Context, out io.Writer, dir string, h backupfile.Header, c Contents) error {
+	data, err := findOfflineData(dir)
 	if err != nil {
 		return err
 	}
 	if data.database == "" {
-		return fmt.Errorf("%s has no database", folder)
+		return fmt.Errorf("%s has no database", dir)
 	}
 	database, summary, _, err := k.soundCopy(ctx, data)
 	if err != nil {
-		return fmt.Errorf("examine %s: %w", folder, err)
+		return fmt.Errorf("examine %s: %w", dir, err)
 	}
 	defer database.Close()
 	h.Time, h.Revision, h.Examined = data.written.UTC().Truncate(time.Second), summary.Revision, true
-	_, err = write(out, h, c, withHash(io.NewSectionReader(database, 0, math.MaxInt64)))
+	_, err = write(out, h, c, withHash(fromStart(database)))
 	return err
 }
 
-// saveDatabase returns a [etcd.Damage] if it has saved nothing, or less than there is.
-func (k Keeper) saveDatabase(ctx context.Context, data atRest, origin etcd.Origin, h backupfile.Header) error {
+// saveDatabase makes a backup that a restore takes. It returns an [etcd.Damage] if it has saved nothing, or not all.
+func (k Keeper) saveDatabase(ctx context.Context, data offlineData, origin etcd.Origin, h backupfile.Header) error {
 	if data.database == "" {
 		return etcd.Damage("its database is gone")
 	}
@@ -223,7 +226,7 @@ func (k Keeper) saveDatabase(ctx context.Context, data atRest, origin etcd.Origi
 		return err
 	}
 	defer database.Close()
-	if summary.Revision == 0 { // a member that never got any data
+	if summary.Revision == 0 { // The member never got any data.
 		return badLog
 	}
 	contents, err := contentsOf(summary, origin)
@@ -233,20 +236,21 @@ func (k Keeper) saveDatabase(ctx context.Context, data atRest, origin etcd.Origi
 	if id, err := idFormat.Decode(summary.Values[idKey]); err == nil {
 		h.ID = id
 	}
-	h.Revision, h.Step, h.Examined = summary.Revision, min(h.Step, contents.MemberList.Keys.Rotation.Step), true
-	if err := k.store(ctx, h, contents, io.NewSectionReader(database, 0, math.MaxInt64)); err != nil {
+	h.Revision, h.Examined = summary.Revision, true
+	h.Step = min(h.Step, contents.MemberList.Keys.Rotation.Step)
+	if err := k.store(ctx, h, contents, fromStart(database)); err != nil {
 		return err
 	}
 	return badLog
 }
 
-// soundCopy is examineCopy, but after damage it tries again without the log, since the database may be sound by
-// itself. badLog is that damage.
-func (k Keeper) soundCopy(ctx context.Context, data atRest) (
+// soundCopy is like examineCopy, but after damage it tries again without the log, since the database may be sound by
+// itself. badLog is then the damage that the first try found.
+func (k Keeper) soundCopy(ctx context.Context, data offlineData) (
 	database *os.File, summary etcd.Summary, badLog, err error,
 ) {
 	database, summary, err = k.examineCopy(ctx, data)
-	if _, damaged := errors.AsType[etcd.Damage](err); damaged && data.log != "" {
+	if isDamage(err) && data.log != "" {
 		badLog, data.log = err, ""
 		database, summary, err = k.examineCopy(ctx, data)
 	}
@@ -254,7 +258,7 @@ func (k Keeper) soundCopy(ctx context.Context, data atRest) (
 }
 
 // examineCopy returns a copy of the database that is up to date with the log. The data itself is only read.
-func (k Keeper) examineCopy(ctx context.Context, data atRest) (*os.File, etcd.Summary, error) {
+func (k Keeper) examineCopy(ctx context.Context, data offlineData) (*os.File, etcd.Summary, error) {
 	source, err := os.Open(data.database)
 	if err != nil {
 		return nil, etcd.Summary{}, err
@@ -268,10 +272,11 @@ func (k Keeper) examineCopy(ctx context.Context, data atRest) (*os.File, etcd.Su
 	if err != nil {
 		return nil, etcd.Summary{}, err
 	}
-	var summary etcd.Summary
-	if err = copyDatabase(careful{ctx, database}, suspect{source}, info.Size()); err == nil {
-		summary, err = k.Examiner.Replay(ctx, database, data.log)
+	if err := copyDatabase(guardedWriter{ctx, database}, damageReader{source}, info.Size()); err != nil {
+		database.Close()
+		return nil, etcd.Summary{}, err
 	}
+	summary, err := k.Examiner.Replay(ctx, database, data.log)
 	if err != nil {
 		database.Close()
 		return nil, etcd.Summary{}, err
@@ -279,7 +284,8 @@ func (k Keeper) examineCopy(ctx context.Context, data atRest) (*os.File, etcd.Su
 	return database, summary, nil
 }
 
-// copyDatabase checks and leaves out the hash that ends a snapshot. A database is whole sectors, and has none.
+// copyDatabase copies a database or a snapshot. A snapshot ends with a hash, which it checks and leaves out.
+// The size tells them apart, since a database is a whole number of sectors.
 func copyDatabase(out io.Writer, in io.Reader, size int64) error {
 	if size%512 != sha256.Size {
 		_, err := io.Copy(out, in)
@@ -298,44 +304,39 @@ func copyDatabase(out io.Writer, in io.Reader, size int64) error {
 
 // contentsOf takes the membership and the configuration from the data, since the node may have later ones by now.
 func contentsOf(summary etcd.Summary, origin etcd.Origin) (Contents, error) {
-	roster, err := membership.ListIn(summary.Values, summary.Revisions)
+	list, err := membership.ListIn(summary.Values, summary.Revisions)
 	if err != nil {
 		return Contents{}, err
 	}
-	roster.Records = map[string]*membership.Record{}
+	list.Records = map[string]*membership.Record{}
 	for name, record := range origin.MemberList.Records {
-		if m := origin.MemberList.Members[name]; m != nil && roster.Accepts(name, m.Key) != nil {
-			roster.Records[name] = record
+		if m := origin.MemberList.Members[name]; m != nil && list.Accepts(name, m.Key) != nil {
+			list.Records[name] = record
 		}
 	}
 	settings, err := configrollout.InForceIn(summary.Values, origin.Secrets.Keys())
-	return Contents{origin.Secrets, roster, settings}, err
+	return Contents{Secrets: origin.Secrets, MemberList: list, Config: settings}, err
 }
 
 // store writes a kept backup, reads it back, and only then gives it its name.
-//
-// The same data gets the same name, so an erasure that fails again and again does not fill the disk with copies.
 func (k Keeper) store(ctx context.Context, h backupfile.Header, c Contents, data io.Reader) error {
 	dir := backupfile.KeptIn(k.Dir)
 	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	for ; ; h.Time = h.Time.Add(time.Second) {
-		revision, err := verifiedRevision(filepath.Join(dir, h.Name()))
-		if errors.Is(err, fs.ErrNotExist) {
-			break
-		} else if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
-			return err
-		} else if err == nil && revision == h.Revision {
-			return atomicfile.SyncDir(dir)
-		}
+	h, stored, err := chooseName(dir, h)
+	if err != nil {
+		return err
 	}
-	f, err := scratch(dir, 0)
+	if stored {
+		return atomicfile.SyncDir(dir)
+	}
+	f, err := scratchFile(dir, 0)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	key, err := seal(ctx, f, h, c, withHash(data))
+	key, err := writeAndSync(ctx, f, h, c, withHash(data))
 	if err != nil {
 		return err
 	}
@@ -343,6 +344,24 @@ func (k Keeper) store(ctx context.Context, h backupfile.Header, c Contents, data
 		return err
 	}
 	return atomicfile.Name(f, filepath.Join(dir, h.Name()))
+}
+
+// chooseName moves a header's time on until its name is free, or is that of a sound backup of the same revision, which
+// it reports. The same data thus gets the same name, and an erasure that keeps failing does not fill the disk.
+func chooseName(dir string, h backupfile.Header) (_ backupfile.Header, stored bool, _ error) {
+	for {
+		revision, err := verifiedRevision(filepath.Join(dir, h.Name()))
+		_, unreadable := errors.AsType[*fs.PathError](err)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return h, false, nil
+		case unreadable:
+			return h, false, err
+		case err == nil && revision == h.Revision:
+			return h, true, nil
+		}
+		h.Time = h.Time.Add(time.Second)
+	}
 }
 
 func verifiedRevision(path string) (int64, error) {
@@ -356,23 +375,4 @@ func verifiedRevision(path string) (int64, error) {
 		return 0, err
 	}
 	return r.Revision, r.Verify()
-}
-
-// withHash ends data with its SHA-256, as etcd ends a snapshot.
-func withHash(data io.Reader) io.Reader {
-	hash := sha256.New()
-	return io.MultiReader(io.TeeReader(data, hash), &lateReader{make: func() []byte { return hash.Sum(nil) }})
-}
-
-// A lateReader makes its content when it is first read.
-type lateReader struct {
-	make    func() []byte
-	content *bytes.Reader
-}
-
-func (l *lateReader) Read(p []byte) (int, error) {
-	if l.content == nil {
-		l.content = bytes.NewReader(l.make())
-	}
-	return l.content.Read(p)
 }

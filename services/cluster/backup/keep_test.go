@@ -34,9 +34,9 @@ type opened struct {
 // kept returns the kept backups by their reasons, which must be the wanted ones.
 func (c *controller) kept(t *testing.T, want ...string) map[string]opened {
 	t.Helper()
-	all, entries := map[string]opened{}, must(backupfile.ListAll(c.keeper.Dir))(t)
+	all, entries := map[string]opened{}, must(backupfile.ListAll(c.archiver.Dir))(t)
 	for _, e := range entries {
-		file := must(os.ReadFile(must(backupfile.Find(c.keeper.Dir, e.Name))(t)))(t)
+		file := must(os.ReadFile(must(backupfile.Find(c.archiver.Dir, e.Name))(t)))(t)
 		r := must(backupfile.NewReader(bytes.NewReader(file)))(t)
 		var data bytes.Buffer
 		contents := must(ContentsFormat.Decode(must(r.Open(c.recovery, &data))(t)))(t)
@@ -82,7 +82,7 @@ func expectValue(t *testing.T, etcd *clientv3.Client, key, want string) {
 func TestAKeptBackupHoldsWhatOnlyTheLogHad(t *testing.T) {
 	c := newController(t)
 	c.put(t, "deleted", "early")
-	id := must(c.epoch(t.Context(), 0))(t).id
+	id := must(c.lineage(t.Context(), 0))(t).id
 	c.member.Stop()
 	behind := must(os.ReadFile(c.database()))(t)
 	c.member.Start()
@@ -95,16 +95,16 @@ func TestAKeptBackupHoldsWhatOnlyTheLogHad(t *testing.T) {
 	c.member.Stop()
 	etcdtest.Check(t, os.WriteFile(c.database(), behind, 0o600)) // as after a power cut
 
-	c.origin.MemberList = membership.List{Revision: 9e9} // the node has heard of a later era
+	c.origin.MemberList = membership.List{Revision: 9e9} // the node has heard of a later recovery epoch
 	for range 2 {
-		etcdtest.Check(t, c.keeper.Keep(t.Context(), c.folder, c.origin, "unseated"))
+		etcdtest.Check(t, c.archiver.Keep(t.Context(), c.dir, c.origin, "unseated"))
 	}
 	b := c.kept(t, "unseated")["unseated"]
 	if b.ID != id || b.Revision != last.Header.Revision || b.Restorable() != nil || b.Config.Cluster.Name != "lab" {
 		t.Errorf("the backup is %+v", b.Header)
 	}
 	if b.MemberList.RecoveryEpoch() != 0 || b.MemberList.Members["a"] == nil ||
-		b.Secrets.ClusterKey.ID() != c.seat.ClusterKey.ID() {
+		b.Secrets.ClusterKey.ID() != c.secrets.ClusterKey.ID() {
 		t.Errorf("it has another key, or another membership than the data's: %+v", b.MemberList)
 	}
 	if !bytes.Equal(must(os.ReadFile(c.database()))(t), behind) {
@@ -122,7 +122,7 @@ func TestWhatNoRestoreCouldTakeIsKeptAsItIs(t *testing.T) {
 		c.put(t, "key", "a-value")
 		c.member.Stop()
 		damage(c)
-		etcdtest.Check(t, c.keeper.Keep(t.Context(), c.folder, c.origin, "damaged"))
+		etcdtest.Check(t, c.archiver.Keep(t.Context(), c.dir, c.origin, "damaged"))
 		return c
 	}
 	t.Run("Database", func(t *testing.T) {
@@ -164,7 +164,7 @@ func TestWhatNoRestoreCouldTakeIsKeptAsItIs(t *testing.T) {
 	})
 	t.Run("Log", func(t *testing.T) {
 		c := keep(t, func(c *controller) {
-			rot(t, must(filepath.Glob(c.folder + "/member/wal/*.wal"))(t)[0], "/keelson/", "/rotten!/")
+			rot(t, must(filepath.Glob(c.dir + "/member/wal/*.wal"))(t)[0], "/keelson/", "/rotten!/")
 		})
 		all := c.kept(t, "damaged", "damaged-raw")
 		expectValue(t, all["damaged"].restored(t), "key", "a-value")
@@ -188,13 +188,13 @@ func TestWhatTheFirstReleaseLeftBecomesBackups(t *testing.T) {
 	c := newController(t)
 	c.put(t, "key", "before")
 	stream := must(c.etcd.SnapshotWithVersion(t.Context()))(t).Snapshot
-	snapshot, aside := filepath.Join(c.keeper.State, "before-upgrade.db"), c.folder+".aside"
+	snapshot, aside := filepath.Join(c.archiver.State, "before-upgrade.db"), c.dir+".aside"
 	etcdtest.Check(t, os.WriteFile(snapshot, must(io.ReadAll(stream))(t), 0o600))
 	c.put(t, "key", "replaced")
 	c.member.Stop()
-	etcdtest.Check(t, os.Rename(filepath.Join(c.folder, "member"), aside))
+	etcdtest.Check(t, os.Rename(filepath.Join(c.dir, "member"), aside))
 
-	etcdtest.Check(t, c.keeper.KeepLeftovers(t.Context(), c.folder, c.origin))
+	etcdtest.Check(t, c.archiver.KeepLeftovers(t.Context(), c.dir, c.origin))
 	all := c.kept(t, "aside", "upgrade")
 	expectValue(t, all["upgrade"].restored(t), "key", "before")
 	expectValue(t, all["aside"].restored(t), "key", "replaced")
@@ -206,14 +206,14 @@ func TestWhatTheFirstReleaseLeftBecomesBackups(t *testing.T) {
 }
 
 func TestDataThatWouldFillTheDiskIsRefusedBeforehand(t *testing.T) {
-	k, folder := Keeper{State: t.TempDir()}, t.TempDir()
-	database := filepath.Join(folder, "member/snap/db")
+	k, dir := Keeper{State: t.TempDir()}, t.TempDir()
+	database := filepath.Join(dir, "member/snap/db")
 	etcdtest.Check(t, os.MkdirAll(filepath.Dir(database), 0o700))
 	etcdtest.Check(t, os.WriteFile(database, nil, 0o600))
-	etcdtest.Check(t, k.CheckRoom(folder))
+	etcdtest.Check(t, k.CheckRoom(dir))
 	etcdtest.Check(t, os.Truncate(database, 15<<40)) // all of it is a hole
-	keepErr := k.Keep(t.Context(), folder, etcd.Origin{}, "unseated")
-	for _, err := range []error{k.CheckRoom(folder), keepErr} {
+	keepErr := k.Keep(t.Context(), dir, etcd.Origin{}, "unseated")
+	for _, err := range []error{k.CheckRoom(dir), keepErr} {
 		text := fmt.Sprint(err)
 		if !strings.HasPrefix(text, etcd.Unkept) || !strings.Contains(text, "backups delete") {
 			t.Errorf("the error is %v", err)

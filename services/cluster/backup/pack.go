@@ -17,31 +17,34 @@ import (
 // block is the least that a bad sector costs, since files are read through the page cache.
 const block = 4096
 
-// zeroFilled ends the [archive.Header.Raw] of a backup that has holes.
+// zeroFilled ends the [backupfile.Header.Raw] of a backup in which some blocks could not be read.
 const zeroFilled = "; blocks that the disk could not read are zeros"
 
-// isMediumError reports whether a read failed over what is on the disk. ext4 gives the last two for its own records.
-func isMediumError(err error) bool {
+// isDiskError reports whether a read failed because of what is on the disk. ext4 returns the last two errors when
+// its own records are damaged.
+func isDiskError(err error) bool {
 	return errors.Is(err, unix.EIO) || errors.Is(err, unix.EBADMSG) || errors.Is(err, unix.EUCLEAN)
 }
 
-// asDamage is for errors of reading etcd's files, and never for those of writing a copy.
+// asDamage turns an error of the disk into an [etcd.Damage]. It is only for reading etcd's own files. A failure to
+// write a copy says nothing about them.
 func asDamage(err error) error {
-	if isMediumError(err) {
+	if isDiskError(err) {
 		return etcd.Damage(err.Error())
 	}
 	return err
 }
 
-// A suspect is one of etcd's files, whose bad sectors are [etcd.Damage].
-type suspect struct{ file io.Reader }
+// A damageReader reads one of etcd's files, and reports its bad sectors as [etcd.Damage].
+type damageReader struct{ file io.Reader }
 
-func (s suspect) Read(p []byte) (int, error) {
+func (s damageReader) Read(p []byte) (int, error) {
 	n, err := s.file.Read(p)
 	return n, asDamage(err)
 }
 
-// pack writes a file or a folder as a tar archive. It reports whether it put zeros for blocks that it could not read.
+// pack writes a file or a directory as a tar archive. It puts zeros for the blocks that it cannot read, and reports
+// whether there were any.
 func pack(out io.Writer, root string) (holes bool, err error) {
 	w := tar.NewWriter(out)
 	err = walkFiles(root, func(path string, info fs.FileInfo) error {
@@ -49,7 +52,8 @@ func pack(out io.Writer, root string) (holes bool, err error) {
 		if err != nil {
 			return err
 		}
-		if header.Name, err = filepath.Rel(filepath.Dir(root), path); err != nil {
+		header.Name, err = filepath.Rel(filepath.Dir(root), path)
+		if err != nil {
 			return err
 		}
 		if err := w.WriteHeader(header); err != nil {
@@ -89,11 +93,11 @@ func copyReadable(out io.Writer, in io.ReaderAt, size int64) (holes bool, err er
 
 // readAround fills a chunk. If that fails, it tries again block by block.
 func readAround(in io.ReaderAt, chunk []byte, at int64) (holes bool, err error) {
-	if _, err := in.ReadAt(chunk, at); !isMediumError(err) {
+	if _, err := in.ReadAt(chunk, at); !isDiskError(err) {
 		return false, err
 	}
 	for part := range slices.Chunk(chunk, block) {
-		if n, err := in.ReadAt(part, at); isMediumError(err) {
+		if n, err := in.ReadAt(part, at); isDiskError(err) {
 			clear(part[n:])
 			holes = true
 		} else if err != nil {

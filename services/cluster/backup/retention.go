@@ -1,53 +1,76 @@
 package backup
 
 import (
+	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// An epoch is a cluster's life from its founding, restore or recovery until the next.
-type epoch struct {
-	id, name string
-	era      int64
+// A headerReader reads the header of the backup with a name.
+type headerReader func(name string) (backupfile.Header, error)
+
+func headersIn(dir string) headerReader {
+	return func(name string) (backupfile.Header, error) { return backupfile.ReadHeader(filepath.Join(dir, name)) }
 }
 
-// owns reports whether a scheduled backup was taken in the epoch. header reads it where the name does not tell.
-func (e epoch) owns(b backupfile.Entry, header func(name string) (backupfile.Header, error)) bool {
+func recoveryEpochOf(h backupfile.Header) int64 {
+	return membership.List{Revision: h.Revision}.RecoveryEpoch()
+}
+
+// owns reports whether a scheduled backup was taken in the lineage. It reads the header only if the backup's name does
+// not tell, as those of the first release do not.
+func (l lineage) owns(b backupfile.Entry, header headerReader) bool {
 	switch {
-	case b.ID != e.id:
+	case b.ID != l.id:
 		return false
 	case b.Epoch != "":
-		return b.Epoch == e.name
+		return b.Epoch == l.name
 	}
 	h, err := header(b.Name)
-	return err == nil && h.Kept == "" && membership.List{Revision: h.Revision}.RecoveryEpoch() == e.era
+	return err == nil && h.Kept == "" && recoveryEpochOf(h) == l.recoveryEpoch
 }
 
-// expired returns the epoch's backups that are beyond a count or a size, now that newest has been stored.
-func (e epoch) expired(
-	all []backupfile.Entry,
-	newest backupfile.Entry,
-	header func(string) (backupfile.Header, error),
-	count int,
-	room int64,
+// expired returns the lineage's backups that are beyond a count or a total size, once newest has been stored.
+func (l lineage) expired(
+	all []backupfile.Entry, newest backupfile.Entry, header headerReader, count int, room int64,
 ) []backupfile.Entry {
 	var own []backupfile.Entry
 	for _, b := range all {
-		if b.Name != newest.Name && e.owns(b, header) {
+		if b.Name != newest.Name && l.owns(b, header) {
 			own = append(own, b)
 		}
 	}
 	return surplus(append(own, newest), count, room)
 }
 
-// surplus returns the first ones of a list, beyond a count or a size. It never has the last.
+// surplus takes backups from the oldest to the newest, and returns the oldest ones that are beyond a count or a total
+// size. It never returns the newest.
 func surplus(all []backupfile.Entry, count int, room int64) []backupfile.Entry {
 	for i, e := range slices.Backward(all) {
-		if room -= e.Size; i < len(all)-1 && (len(all)-i > count || room < 0) {
+		room -= e.Size
+		counted := len(all) - i
+		if counted > 1 && (counted > count || room < 0) {
 			return all[:i+1]
 		}
 	}
 	return nil
+}
+
+// newest returns the lineage's newest backup, and whether that is recent enough. One from before a rotation is not,
+// since the workers would not trust the cluster that it brings back.
+func (l lineage) newest(
+	all []backupfile.Entry, header headerReader, every time.Duration, r membership.Rotation,
+) (backupfile.Entry, bool) {
+	for _, e := range slices.Backward(all) {
+		if e.Time.After(time.Now()) || !l.owns(e, header) { // One from the future was taken by a wrong clock.
+			continue
+		}
+		h, err := header(e.Name)
+		rotatedSince := h.Step != r.Step && r.Stage == ""
+		return e, err == nil && h.Examined && time.Since(e.Time) < every && !rotatedSince
+	}
+	return backupfile.Entry{}, false
 }

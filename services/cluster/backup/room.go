@@ -26,8 +26,8 @@ func checkRoom(f *os.File, size int64) error {
 	return nil
 }
 
-// scratch returns a file with no name, in a folder that has room for size bytes.
-func scratch(dir string, size int64) (*os.File, error) {
+// scratchFile returns a file with no name, in a directory that has room for size bytes.
+func scratchFile(dir string, size int64) (*os.File, error) {
 	f, err := atomicfile.Nameless(dir)
 	if err != nil {
 		return nil, err
@@ -39,27 +39,27 @@ func scratch(dir string, size int64) (*os.File, error) {
 	return f, nil
 }
 
-// placeCopy returns a scratch file for a copy of a database: beside it, or else on the state partition, since a
-// further disk may be too small. There it must also leave room for a backup that is yet to be written.
+// placeCopy returns a scratch file for a copy of a database. It prefers the database's own disk. If that is too small
+// it takes the state partition, where it must also leave room for a backup that is yet to be written.
 func (k Keeper) placeCopy(beside string, size, backup int64) (*os.File, error) {
-	if f, err := scratch(beside, size); err == nil {
+	if f, err := scratchFile(beside, size); err == nil {
 		return f, nil
 	}
-	return scratch(k.State, size+backup)
+	return scratchFile(k.State, size+backup)
 }
 
-// A careful writer stops before its disk is full, and when its context ends.
-type careful struct {
+// A guardedWriter stops before its disk is full, and when its context ends.
+type guardedWriter struct {
 	ctx  context.Context
 	file *os.File
 }
 
-func (c careful) Write(p []byte) (int, error) {
+func (c guardedWriter) Write(p []byte) (int, error) {
 	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}
 	if err := checkRoom(c.file, int64(len(p))); err != nil {
-		// That is how package archive tells a failure to write from a fault of the backup.
+		// Package backupfile tells a failure to write from a fault in the backup by this type.
 		return 0, &os.PathError{Op: "write to", Path: c.file.Name(), Err: err}
 	}
 	return c.file.Write(p)

@@ -42,20 +42,20 @@ func smallDisk(t *testing.T) string {
 }
 
 func TestASmallDiskForEtcdCostsNoBackup(t *testing.T) {
-	c, folder := newController(t), filepath.Join(smallDisk(t), "etcd")
+	c, dir := newController(t), filepath.Join(smallDisk(t), "etcd")
 	c.put(t, "key", "value")
-	etcdtest.Check(t, os.MkdirAll(filepath.Join(folder, "member"), 0o700))
-	c.folder = folder
+	etcdtest.Check(t, os.MkdirAll(filepath.Join(dir, "member"), 0o700))
+	c.dir = dir
 	if _, err := c.schedule(t); err != nil {
 		t.Errorf("a scheduled backup: %v", err)
 	}
-	etcdtest.Check(t, os.RemoveAll(c.keeper.Dir))
+	etcdtest.Check(t, os.RemoveAll(c.archiver.Dir))
 
 	c.member.Stop()
-	etcdtest.Check(t, os.CopyFS(filepath.Join(folder, "member/snap"), os.DirFS(c.member.Dir()+"/member/snap")))
-	if err := c.keeper.CheckRoom(folder); err != nil {
+	etcdtest.Check(t, os.CopyFS(filepath.Join(dir, "member/snap"), os.DirFS(c.member.Dir()+"/member/snap")))
+	if err := c.archiver.CheckRoom(dir); err != nil {
 		t.Errorf("the check for room: %v", err)
 	}
-	etcdtest.Check(t, c.keeper.Keep(t.Context(), folder, c.origin, "unseated"))
+	etcdtest.Check(t, c.archiver.Keep(t.Context(), dir, c.origin, "unseated"))
 	expectValue(t, c.kept(t, "unseated")["unseated"].restored(t), "key", "value")
 }

@@ -15,8 +15,10 @@ import (
 	"golang.org/x/net/http/httpproxy"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -26,21 +28,22 @@ import (
 	"github.com/keelson-os/keelson/storage/bucket"
 )
 
-// Name is the service's. Its detail is a warning: a failed backup is no reason to take a node for unhealthy.
+// Name is the name of the service. Its detail is a warning, since a failed backup does not make a node unhealthy.
 const Name = "backups"
 
 const (
-	// settle is the wait after a start, and between two looks at whether one is due.
-	settle = 2 * time.Minute
-	// patience is for one backup and its upload.
-	patience = 2 * time.Hour
-	// maxScheduled is the room that an epoch's backups may take on the state partition. The newest stays in any case.
+	// checkInterval is the wait after a start, and between two checks of whether a backup is due.
+	checkInterval = 2 * time.Minute
+	// backupTimeout is for one backup and its upload.
+	backupTimeout = 2 * time.Hour
+	// maxScheduled is the room that a lineage's backups may take on the state partition. The newest stays in any case.
 	maxScheduled = 2 << 30
-	// examineEvery is for the only controller, which has no others to notice damage to its data.
+	// examineEvery is for a cluster's only controller, which has no others to notice damage to its data.
 	examineEvery = time.Hour
 )
 
-// Schedule is the service.
+// Schedule is the service "backups". It runs on every controller, provides the [Source], and takes the scheduled
+// backups. On the controller that leads etcd it also uploads them.
 type Schedule struct {
 	Keeper Keeper
 	// OnTrial reports whether the node may yet go back to the release that it ran before.
@@ -59,10 +62,12 @@ type Schedule struct {
 	Source *graph.Value[*Source]
 }
 
-// Service returns the service.
+// Service declares the service for the graph.
 func (s Schedule) Service() graph.Service {
 	return graph.Service{
-		Name: Name,
+		Name:        Name,
+		Description: "Takes scheduled backups of etcd, and uploads them",
+		Reason:      reason.BackupsFailing,
 		Needs: graph.Keys(
 			s.Identity,
 			s.ControllerSecrets,
@@ -79,8 +84,8 @@ func (s Schedule) Service() graph.Service {
 	}
 }
 
-// A shift is one run of the service.
-type shift struct {
+// A scheduler is one run of the service.
+type scheduler struct {
 	Schedule
 	source *Source
 	// uploaded is the name of the last backup that it put into the bucket.
@@ -89,32 +94,33 @@ type shift struct {
 }
 
 func (s Schedule) run(ctx context.Context) error {
-	member, book := s.Etcd.Get(ctx), s.MemberCache.Get(ctx)
+	member, cache := s.Etcd.Get(ctx), s.MemberCache.Get(ctx)
 	client, err := member.Dial()
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	source := &Source{
-		keeper:   s.Keeper,
-		folder:   s.EtcdDir.Get(ctx),
+		archiver: s.Keeper,
+		dir:      s.EtcdDir.Get(ctx),
 		id:       s.Identity.Get(ctx),
-		seat:     s.ControllerSecrets.Get(ctx),
+		secrets:  s.ControllerSecrets.Get(ctx),
 		etcd:     client,
 		members:  s.Store.Get(ctx),
 		settings: s.Config.Get(ctx),
-		condemn: func(damage etcd.Damage) {
-			if v := book.View(); v.CheckStop(v.Self) == nil { // or else it could not be rebuilt
+		reportDamage: func(damage etcd.Damage) {
+			if v := cache.View(); v.CheckStop(v.Self) == nil { // Otherwise it could not be rebuilt.
 				member.Condemn(damage)
 			}
 		},
 	}
 	s.Source.Provide(ctx, source)
-	work := shift{Schedule: s, source: source}
-	for graph.Sleep(ctx, min(settle, time.Duration(s.Settings.Get(ctx).Every))) {
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		err := work.look(attempt)
-		if cancel(); err == nil {
+	work := scheduler{Schedule: s, source: source}
+	for retry.Sleep(ctx, min(checkInterval, time.Duration(s.Settings.Get(ctx).Every))) {
+		attempt, cancel := context.WithTimeout(ctx, backupTimeout)
+		err := work.doWhatIsDue(attempt)
+		cancel()
+		if err == nil {
 			graph.Describe(ctx, "")
 		} else if ctx.Err() == nil {
 			graph.Log(ctx).Warn(err.Error())
@@ -124,28 +130,27 @@ func (s Schedule) run(ctx context.Context) error {
 	return nil
 }
 
-// look does all that is due.
-func (s *shift) look(ctx context.Context) error {
-	plan, v := s.Settings.Get(ctx), s.MemberCache.Get(ctx).View()
+func (s *scheduler) doWhatIsDue(ctx context.Context) error {
+	settings, v := s.Settings.Get(ctx), s.MemberCache.Get(ctx).View()
 	if len(v.Voters()) == 1 && time.Since(s.examined) > examineEvery {
-		if err := s.source.Examine(ctx); err != nil { // a backup would fail in the same way
+		if err := s.source.Examine(ctx); err != nil { // A backup would fail in the same way.
 			return err
 		}
 		s.examined = time.Now()
 	}
 	var errs []error
-	if !plan.Off {
-		errs = append(errs, s.backUp(ctx, plan, v))
+	if !settings.Off {
+		errs = append(errs, s.backUp(ctx, settings, v))
 	}
-	if !s.OnTrial() {
-		origin := etcd.OriginOf(s.source.id, s.source.seat.Secrets, v.List)
-		errs = append(errs, s.Keeper.KeepLeftovers(ctx, s.source.folder, *origin))
+	if !s.OnTrial() { // The release that the node may go back to would need its leftovers.
+		origin := etcd.OriginOf(s.source.id, s.source.secrets.Secrets, v.List)
+		errs = append(errs, s.Keeper.KeepLeftovers(ctx, s.source.dir, *origin))
 	}
 	return errors.Join(errs...)
 }
 
-func (s *shift) backUp(ctx context.Context, plan config.Backups, v membership.View) error {
-	now, err := s.source.epoch(ctx, v.RecoveryEpoch())
+func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membership.View) error {
+	present, err := s.source.lineage(ctx, v.RecoveryEpoch())
 	if err != nil {
 		return err
 	}
@@ -153,22 +158,23 @@ func (s *shift) backUp(ctx context.Context, plan config.Backups, v membership.Vi
 	if err != nil {
 		return err
 	}
-	newest, current := s.source.current(all, now, time.Duration(plan.Every), v.Keys.Rotation)
-	if !current {
-		if newest, err = s.source.rotate(ctx, all, now, plan.Keep); err != nil {
+	newest, recent := present.newest(all, headersIn(s.Keeper.Dir), time.Duration(settings.Every), v.Keys.Rotation)
+	if !recent {
+		newest, err = s.source.takeScheduled(ctx, all, present, settings.Keep)
+		if err != nil {
 			return err
 		}
 		s.examined = time.Now()
 		graph.Log(ctx).Info("took a backup", "name", newest.Name, "bytes", newest.Size)
 	}
-	if plan.S3 == nil || v.Leader != v.Self || newest.Name == s.uploaded {
+	if settings.S3 == nil || v.Leader != v.Self || newest.Name == s.uploaded {
 		return nil
 	}
-	b, err := bucket.Open(*plan.S3, through(s.Proxy.Get(ctx)))
+	b, err := bucket.Open(*settings.S3, proxyFunc(s.Proxy.Get(ctx)))
 	if err != nil {
 		return err
 	}
-	if err := s.source.upload(ctx, b, newest, now, plan.Keep); err != nil {
+	if err := s.source.upload(ctx, b, newest, present, settings.Keep); err != nil {
 		return err
 	}
 	graph.Log(ctx).Info("the bucket has the newest backup", "name", newest.Name)
@@ -176,27 +182,10 @@ func (s *shift) backUp(ctx context.Context, plan config.Backups, v membership.Vi
 	return nil
 }
 
-func (s *Source) header(name string) (backupfile.Header, error) {
-	return backupfile.ReadHeader(filepath.Join(s.keeper.Dir, name))
-}
-
-// current returns the newest backup, and whether it will do. One from before a rotation or a restore will not:
-// workers would not know the cluster that it brings back.
-func (s *Source) current(
-	all []backupfile.Entry, now epoch, every time.Duration, r membership.Rotation,
-) (backupfile.Entry, bool) {
-	for _, e := range slices.Backward(all) {
-		if e.Time.After(time.Now()) || !now.owns(e, s.header) { // one from the future was taken by a wrong clock
-			continue
-		}
-		h, err := s.header(e.Name)
-		return e, err == nil && h.Examined && time.Since(e.Time) < every && (h.Step == r.Step || r.Stage != "")
-	}
-	return backupfile.Entry{}, false
-}
-
-// rotate takes a backup, and only if that is sound deletes the epoch's oldest ones.
-func (s *Source) rotate(ctx context.Context, all []backupfile.Entry, now epoch, keep int) (backupfile.Entry, error) {
+// takeScheduled takes a backup. Only if that is sound does it delete the lineage's oldest ones.
+func (s *Source) takeScheduled(
+	ctx context.Context, all []backupfile.Entry, present lineage, keep int,
+) (backupfile.Entry, error) {
 	f, h, err := s.Take(ctx)
 	if err != nil {
 		return backupfile.Entry{}, err
@@ -206,25 +195,25 @@ func (s *Source) rotate(ctx context.Context, all []backupfile.Entry, now epoch, 
 	if err != nil {
 		return backupfile.Entry{}, err
 	}
-	if err := atomicfile.Name(f, filepath.Join(s.keeper.Dir, h.Name())); err != nil {
+	if err := atomicfile.Name(f, filepath.Join(s.archiver.Dir, h.Name())); err != nil {
 		return backupfile.Entry{}, err
 	}
 	newest, _ := backupfile.Parse(h.Name(), info.Size())
 	var errs []error
-	for _, old := range now.expired(all, newest, s.header, keep, maxScheduled) {
-		errs = append(errs, os.RemoveAll(filepath.Join(s.keeper.Dir, old.Name)))
+	for _, old := range present.expired(all, newest, headersIn(s.archiver.Dir), keep, maxScheduled) {
+		errs = append(errs, os.RemoveAll(filepath.Join(s.archiver.Dir, old.Name)))
 	}
 	return newest, errors.Join(errs...)
 }
 
-// upload deletes only the epoch's backups, and only once the new one is there.
-func (s *Source) upload(ctx context.Context, b *bucket.Bucket, e backupfile.Entry, now epoch, keep int) error {
+// upload puts a backup into the bucket. It deletes only the lineage's old backups, and only once the new one is there.
+func (s *Source) upload(ctx context.Context, b *bucket.Bucket, e backupfile.Entry, present lineage, keep int) error {
 	all, err := b.List(ctx)
 	if err != nil {
 		return err
 	}
 	if !slices.Contains(all, e) {
-		f, err := os.Open(filepath.Join(s.keeper.Dir, e.Name))
+		f, err := os.Open(filepath.Join(s.archiver.Dir, e.Name))
 		if err != nil {
 			return err
 		}
@@ -233,19 +222,21 @@ func (s *Source) upload(ctx context.Context, b *bucket.Bucket, e backupfile.Entr
 			return err
 		}
 	}
-	// Only a cluster that was never restored is sure to be alone in its era, and so to own what names no epoch.
-	if now.era != 0 {
+	// A backup of the first release does not name its lineage. Two restores can share a recovery epoch and a bucket, so
+	// only a cluster that was never restored is sure that such a backup is its own.
+	if present.recoveryEpoch != 0 {
 		all = slices.DeleteFunc(all, func(other backupfile.Entry) bool { return other.Epoch == "" })
 	}
 	header := func(name string) (backupfile.Header, error) { return b.Header(ctx, name) }
 	var errs []error
-	for _, old := range now.expired(all, e, header, keep, math.MaxInt64) {
+	for _, old := range present.expired(all, e, header, keep, math.MaxInt64) {
 		errs = append(errs, b.Remove(ctx, old.Name))
 	}
 	return errors.Join(errs...)
 }
 
-func through(p nodeconfig.Proxy) func(*http.Request) (*url.URL, error) {
-	pick := (&httpproxy.Config{HTTPProxy: p.Address(), HTTPSProxy: p.Address(), NoProxy: strings.Join(p.Except, ",")}).ProxyFunc()
+func proxyFunc(p nodeconfig.Proxy) func(*http.Request) (*url.URL, error) {
+	settings := httpproxy.Config{HTTPProxy: p.Address(), HTTPSProxy: p.Address(), NoProxy: strings.Join(p.Except, ",")}
+	pick := settings.ProxyFunc()
 	return func(r *http.Request) (*url.URL, error) { return pick(r.URL) }
 }

@@ -2,19 +2,17 @@ package backup
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 
-	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// StaleWarning tells of the scheduled backups in a folder that retention never deletes, since they are not of the
-// present era's epoch. It is "" if there are none. It asks no etcd, which a full disk may have stopped.
-func StaleWarning(dir string, era int64) string {
-	all, _ := backupfile.List(dir) // the service reports a folder that cannot be read
-	header := func(name string) (backupfile.Header, error) { return backupfile.ReadHeader(filepath.Join(dir, name)) }
-	stale := outsideEra(all, era, header)
+// StaleWarning returns a warning about the scheduled backups in a directory that retention never deletes, because they
+// are from before a restore or a recovery. It is "" if there are none. It does not ask etcd, which a full disk may have
+// stopped.
+func StaleWarning(dir string, recoveryEpoch int64) string {
+	all, _ := backupfile.List(dir) // The service reports a directory that cannot be read.
+	stale := outsideEpoch(all, recoveryEpoch, headersIn(dir))
 	if len(stale) == 0 {
 		return ""
 	}
@@ -22,17 +20,21 @@ func StaleWarning(dir string, era int64) string {
 	for _, e := range stale {
 		size += e.Size
 	}
+	const mebibyte = 1 << 20
 	return fmt.Sprintf(`scheduled backups from before a restore or a recovery take %d MiB, and stay until you delete `+
-		`them; "keelson backups delete %s" deletes the oldest of %d`, (size+1<<20-1)>>20, stale[0].Name, len(stale))
+		`them; "keelson backups delete %s" deletes the oldest of %d`,
+		(size+mebibyte-1)/mebibyte, stale[0].Name, len(stale))
 }
 
-// outsideEra takes the epoch from the era's newest backup.
-func outsideEra(all []backupfile.Entry, era int64, header func(string) (backupfile.Header, error)) []backupfile.Entry {
+// outsideEpoch returns the backups that are not of the present lineage, which it takes from the epoch's newest backup.
+func outsideEpoch(all []backupfile.Entry, recoveryEpoch int64, header headerReader) []backupfile.Entry {
 	for _, e := range slices.Backward(all) {
-		if h, err := header(e.Name); err == nil && (membership.List{Revision: h.Revision}).RecoveryEpoch() == era {
-			now := epoch{id: e.ID, name: e.Epoch, era: era}
-			return slices.DeleteFunc(slices.Clone(all), func(b backupfile.Entry) bool { return now.owns(b, header) })
+		h, err := header(e.Name)
+		if err != nil || recoveryEpochOf(h) != recoveryEpoch {
+			continue
 		}
+		present := lineage{id: e.ID, name: e.Epoch, recoveryEpoch: recoveryEpoch}
+		return slices.DeleteFunc(slices.Clone(all), func(b backupfile.Entry) bool { return present.owns(b, header) })
 	}
 	return all
 }

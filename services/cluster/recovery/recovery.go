@@ -1,7 +1,3 @@
-// Package recovery has one node begin a new era of a cluster, from a backup or from its own data.
-//
-// That changes several files. So it first saves them all as one "keelson-refounding" document, which commits it, and
-// [Finish] puts them in place while nothing runs that uses them. A power cut leaves the old cluster or the new.
 package recovery
 
 import (
@@ -19,60 +15,84 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// A Plan is all that the node is to hold.
+// A Plan is all that the node is to hold after a recovery.
 type Plan struct {
 	ControllerSecrets identity.ControllerSecrets `json:"seat"`
 	MemberList        membership.List            `json:"roster"`
-	Order             etcd.Order                 `json:"order"`
-	// These two are only in a restore.
+	// Order tells etcd how to start the new epoch.
+	Order etcd.Order `json:"order"`
+	// Only a restore sets Identity and Settings.
 	Identity *identity.Identity     `json:"identity,omitempty"`
 	Settings *nodeconfig.Assignment `json:"settings,omitempty"`
-	// Unlink has etcd begin on the state partition, since its further disk is not there.
+	// Unlink makes etcd start on the state partition, because its further disk is not there.
 	Unlink bool `json:"unlink,omitempty"`
 }
 
 var format = atomicfile.Format[Plan]{Name: "keelson-refounding", Version: 1}
 
-// FromOwnData returns the plan of a controller that goes on alone. revision is its etcd's.
+// FromOwnData returns the plan with which a controller goes on alone. revision is that of its etcd.
 func FromOwnData(id *identity.Identity, v membership.View, revision int64) (Plan, error) {
+	return fromOwnData("/", id, v, revision)
+}
+
+func fromOwnData(root string, id *identity.Identity, v membership.View, revision int64) (Plan, error) {
 	if err := v.CheckRecovery(); err != nil {
 		return Plan{}, err
 	}
-	seat, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
+	secrets, err := identity.ControllerSecretsFormat.Load(filepath.Join(root, layout.ControllerSecrets))
 	if err != nil {
 		return Plan{}, err
 	}
-	replaced, err := etcd.Unsaved(layout.RecoveryOrder, etcd.OriginOf(id, seat.Secrets, v.List))
+	replaced, err := etcd.Unsaved(filepath.Join(root, layout.RecoveryOrder), etcd.OriginOf(id, secrets.Secrets, v.List))
 	if err != nil {
 		return Plan{}, err
 	}
-	era, self := membership.NextRecoveryEpoch(max(revision, v.Revision), time.Now()), *v.Members[v.Self]
-	seat.ID = etcd.FirstEtcdID(self.Name, era)
-	self.EtcdID = seat.ID
-	roster, err := v.Recovered(era, self, nil)
+	epoch := membership.NextRecoveryEpoch(max(revision, v.Revision), time.Now())
+	self := *v.Members[v.Self]
+	self.EtcdID = etcd.FirstEtcdID(self.Name, epoch)
+	secrets.ID = self.EtcdID
+	list, err := v.Recovered(epoch, self, nil)
+	if err != nil {
+		return Plan{}, err
+	}
 	return Plan{
-		ControllerSecrets: seat,
-		MemberList:        roster,
-		Order:             etcd.Order{RecoveryEpoch: era, Replaces: replaced},
-	}, err
+		ControllerSecrets: secrets,
+		MemberList:        list,
+		Order:             etcd.Order{RecoveryEpoch: epoch, Replaces: replaced},
+	}, nil
 }
 
 // Commit saves the plan. It takes effect when the service "identity" next starts.
 func (p Plan) Commit() error { return format.Save(layout.RecoveryPlan, p) }
 
-// Finish carries out a plan, if one is committed.
+// Finish carries out the committed plan, if there is one. Nothing that uses the node's state may run meanwhile.
 func Finish() error { return finish("/") }
 
-// finish takes the folder that is the node's root.
 func finish(root string) error {
-	at := func(path string) string { return filepath.Join(root, path) }
-	p, err := format.Load(at(layout.RecoveryPlan))
+	path := filepath.Join(root, layout.RecoveryPlan)
+	p, err := format.Load(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return removeUnordered(at)
-	} else if err != nil {
+		return removeUnusedSnapshots(root)
+	}
+	if err != nil {
 		return err
 	}
-	// The order comes first, since it holds the key of the data that the old seat opens.
+	if err := p.install(root); err != nil {
+		return err
+	}
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	if err := atomicfile.SyncDir(filepath.Join(root, layout.State)); err != nil {
+		return err
+	}
+	return removeUnusedSnapshots(root)
+}
+
+// install writes the plan's files under the node's root directory. It may be done any number of times.
+func (p Plan) install(root string) error {
+	at := func(path string) string { return filepath.Join(root, path) }
+	// The order comes first. It holds the key of the old data, which the next step overwrites.
 	if err := etcd.OrderFormat.Save(at(layout.RecoveryOrder), p.Order); err != nil {
 		return err
 	}
@@ -87,35 +107,27 @@ func finish(root string) error {
 			return err
 		}
 	}
-	if p.Identity != nil {
-		if err := p.Identity.Save(at(layout.Identity)); err != nil {
-			return err
-		}
-		if err := nodeconfig.Join(*p.Settings, p.Settings.Network.Network); err != nil {
-			return err
-		}
-		if err := os.RemoveAll(at(layout.PKICache)); err != nil {
-			return err
-		}
+	if p.Identity == nil {
+		return nil
 	}
-	if err := os.Remove(at(layout.RecoveryPlan)); err != nil {
+	if err := p.Identity.Save(at(layout.Identity)); err != nil {
 		return err
 	}
-	if err := atomicfile.SyncDir(at(layout.State)); err != nil {
+	if err := nodeconfig.Join(*p.Settings, p.Settings.Network.Network); err != nil {
 		return err
 	}
-	return removeUnordered(at)
+	return os.RemoveAll(at(layout.PKICache))
 }
 
-// removeUnordered removes the snapshots of restores that were cut short before their commit, or followed by another.
-func removeUnordered(at func(string) string) error {
-	order, err := etcd.OrderFormat.Load(at(layout.RecoveryOrder))
+// removeUnusedSnapshots removes the snapshots of restores that were never committed, or that another has replaced.
+func removeUnusedSnapshots(root string) error {
+	order, err := etcd.OrderFormat.Load(filepath.Join(root, layout.RecoveryOrder))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil // any may be the one that it names, and the service "consensus" reports it
+		return nil // Any snapshot may be the one that the order names. The service "consensus" reports the error.
 	}
-	snapshots, _ := filepath.Glob(at(layout.RecoveryData) + "*") // the pattern is well formed
+	snapshots, _ := filepath.Glob(filepath.Join(root, layout.RecoveryData) + "*") // The pattern is well formed.
 	for _, path := range snapshots {
-		if path == at(order.Snapshot) {
+		if path == filepath.Join(root, order.Snapshot) {
 			continue
 		}
 		if err := os.Remove(path); err != nil {

@@ -1,8 +1,8 @@
-// Package salvage makes the etcd data on a further disk enough to bring its cluster back.
+// Package salvage lets a cluster be brought back from nothing but the further disk that holds its etcd's data.
 //
-// etcd's data alone is not: the key that seals the authorities, the configuration and the Secrets in it is on the
-// system disk. So a controller keeps all else that a backup holds in etcd's folder, as a "keelson-etcd-keys"
-// document, under the same encryption. A node that adopts the disk makes an ordinary backup of the two.
+// etcd's data alone is not enough. The cluster key, which seals the CAs, the configuration and the Secrets in it, is on
+// the system disk. So a controller also keeps the rest of what a backup holds in etcd's directory, under the disk's
+// encryption, as a "keelson-etcd-keys" document. A node that adopts the disk makes an ordinary backup of the two.
 package salvage
 
 import (
@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
@@ -25,9 +26,10 @@ import (
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// keysFile is in etcd's folder.
+// keysFile is in etcd's directory.
 const keysFile = "keys.json"
 
+// keys are all of a backup but etcd's data.
 type keys struct {
 	Header   backupfile.Header `json:"header"`
 	Contents backup.Contents   `json:"contents"`
@@ -35,7 +37,7 @@ type keys struct {
 
 var format = atomicfile.Format[keys]{Name: "keelson-etcd-keys", Version: 1}
 
-// Keeper is the service "etcd-keys", which keeps the document true.
+// Keeper is the service "etcd-keys", which keeps the document up to date while etcd is on a further disk.
 type Keeper struct {
 	Release release.Release
 
@@ -46,17 +48,23 @@ type Keeper struct {
 	EtcdDir           *graph.Value[string]
 }
 
-// Service returns the service.
+// Service declares the service for the graph.
 func (k Keeper) Service() graph.Service {
-	needs := graph.Keys(k.Identity, k.ControllerSecrets, k.MemberCache, k.Config, k.EtcdDir)
-	return graph.Service{Name: "etcd-keys", Needs: needs, Run: k.run}
+	return graph.Service{
+		Name:        "etcd-keys",
+		Description: "Saves the cluster's keys beside etcd's data on a further disk",
+		Reason:      reason.EtcdKeysNotSaved,
+		Needs:       graph.Keys(k.Identity, k.ControllerSecrets, k.MemberCache, k.Config, k.EtcdDir),
+		Run:         k.run,
+	}
 }
 
 func (k Keeper) run(ctx context.Context) error {
 	path := filepath.Join(k.EtcdDir.Get(ctx), keysFile)
 	if k.EtcdDir.Get(ctx) == layout.EtcdData {
 		graph.Ready(ctx)
-		return os.RemoveAll(path) // it came along in a move, and would keep a key after its rotation
+		// The document may have come along when the data moved back. It would keep a key after its rotation.
+		return os.RemoveAll(path)
 	}
 	type revisions struct{ membership, config int64 }
 	saved := revisions{-1, -1}
@@ -74,7 +82,7 @@ func (k Keeper) run(ctx context.Context) error {
 	return nil
 }
 
-func (k Keeper) save(ctx context.Context, path string, roster membership.List) error {
+func (k Keeper) save(ctx context.Context, path string, list membership.List) error {
 	settings, err := k.Config.Get(ctx).InForce(ctx)
 	if err != nil {
 		return err
@@ -85,22 +93,23 @@ func (k Keeper) save(ctx context.Context, path string, roster membership.List) e
 			Cluster:  id.Cluster.Name,
 			Node:     id.Name,
 			Release:  k.Release,
-			Revision: roster.Revision,
-			Step:     min(id.Step, roster.Keys.Rotation.Step),
-			Owner:    roster.Owner(id.Owner),
+			Revision: list.Revision,
+			Step:     min(id.Step, list.Keys.Rotation.Step),
+			Owner:    list.Owner(id.Owner),
 		},
-		Contents: backup.Contents{Secrets: k.ControllerSecrets.Get(ctx).Secrets, MemberList: roster, Config: settings},
+		Contents: backup.Contents{Secrets: k.ControllerSecrets.Get(ctx).Secrets, MemberList: list, Config: settings},
 	})
 }
 
-// Write writes a backup of a folder that no etcd uses, and changes nothing in it. The backup is encrypted to the
-// recovery key of the cluster that the data is of.
-func Write(ctx context.Context, keeper backup.Keeper, out io.Writer, folder string) error {
-	k, err := format.Load(filepath.Join(folder, keysFile))
+// Write writes a backup of a directory that no etcd uses, and changes nothing in it. The backup is encrypted to the
+// recovery key of the cluster to which the data belongs.
+func Write(ctx context.Context, archiver backup.Keeper, out io.Writer, dir string) error {
+	k, err := format.Load(filepath.Join(dir, keysFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s lacks the cluster's keys, so no backup can be made of it", folder)
-	} else if err != nil {
+		return fmt.Errorf("%s lacks the cluster's keys, so no backup can be made of it", dir)
+	}
+	if err != nil {
 		return err
 	}
-	return keeper.Export(ctx, out, folder, k.Header, k.Contents)
+	return archiver.Export(ctx, out, dir, k.Header, k.Contents)
 }

@@ -41,19 +41,14 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
+func TestEtcdsDirectoryAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	member := etcdtest.Alone(t)
 	client := member.Dial()
-	// The member's folder is in an earlier one of this test's.
-	folder := must(filepath.Glob(filepath.Join(filepath.Dir(t.TempDir()), "*", "alone")))[0]
+	// The member's directory is in an earlier one of this test's.
+	dir := must(filepath.Glob(filepath.Join(filepath.Dir(t.TempDir()), "*", "alone")))[0]
 	must(client.Put(t.Context(), "/registry/note", "worth keeping"))
-	if err := Write(
-		t.Context(),
-		writer,
-		&bytes.Buffer{},
-		folder,
-	); err == nil ||
-		!strings.Contains(err.Error(), "lacks the cluster's keys") {
+	err := Write(t.Context(), writer, &bytes.Buffer{}, dir)
+	if err == nil || !strings.Contains(err.Error(), "lacks the cluster's keys") {
 		t.Errorf("with etcd's data alone: %v", err)
 	}
 
@@ -65,31 +60,31 @@ func TestEtcdsFolderAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	roster := membership.List{Revision: 7, Members: map[string]*membership.Member{"first": {Name: "first"}}}
-	book := membership.NewCache(id.Name, must(pki.ParseCertificate(id.Credential)), roster)
+	list := membership.List{Revision: 7, Members: map[string]*membership.Member{"first": {Name: "first"}}}
+	cache := membership.NewCache(id.Name, must(pki.ParseCertificate(id.Credential)), list)
 	self, givesSelf := graphtest.Given("identity", id)
-	seat, givesSeat := graphtest.Given("seat", &identity.ControllerSecrets{Secrets: secrets})
-	members, givesMembers := graphtest.Given("book", book)
-	revisions := must(configrollout.Open(t.Context(), client, book, secrets.Keys(), settings))
+	held, givesSecrets := graphtest.Given("secrets", &identity.ControllerSecrets{Secrets: secrets})
+	members, givesMembers := graphtest.Given("cache", cache)
+	revisions := must(configrollout.Open(t.Context(), client, cache, secrets.Keys(), settings))
 	store, givesStore := graphtest.Given("config", revisions)
-	place, givesPlace := graphtest.Given("folder", folder)
-	keeper := Keeper{Identity: self, ControllerSecrets: seat, MemberCache: members, Config: store, EtcdDir: place}
-	graphtest.Run(t, givesSelf, givesSeat, givesMembers, givesStore, givesPlace, keeper.Service())
+	place, givesPlace := graphtest.Given("dir", dir)
+	saver := Keeper{Identity: self, ControllerSecrets: held, MemberCache: members, Config: store, EtcdDir: place}
+	graphtest.Run(t, givesSelf, givesSecrets, givesMembers, givesStore, givesPlace, saver.Service())
 	graphtest.Eventually(t, time.Minute, func() error {
-		_, err := os.Stat(filepath.Join(folder, keysFile))
+		_, err := os.Stat(filepath.Join(dir, keysFile))
 		return err
 	})
 	member.Stop()
 
 	var file, data bytes.Buffer
-	if err := Write(t.Context(), writer, &file, folder); err != nil {
+	if err := Write(t.Context(), writer, &file, dir); err != nil {
 		t.Fatal(err)
 	}
 	line := must(must(backupfile.NewReader(&file)).Open(must(escrow.Identity(recovery)), &data))
 	contents := must(backup.ContentsFormat.Decode(line))
 	sameKey := bytes.Equal(contents.Secrets.ClusterKey, secrets.ClusterKey)
 	if !sameKey || contents.MemberList.Revision != 7 || contents.Config == nil {
-		t.Errorf("the backup lacks the key, the roster or the configuration")
+		t.Errorf("the backup lacks the key, the list or the configuration")
 	}
 	saved, restored := filepath.Join(t.TempDir(), "snapshot"), filepath.Join(t.TempDir(), "restored")
 	if err := os.WriteFile(saved, data.Bytes(), 0o600); err != nil {
