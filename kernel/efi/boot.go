@@ -13,71 +13,113 @@ import (
 
 // An Option is an entry of the firmware's boot menu: a program on a GPT partition.
 type Option struct {
-	Title, File string
+	Title string
+	// File is the program's path on the partition.
+	File string
+	// Number, Start, Size and GUID identify the partition. Start and Size count sectors.
 	Number      uint32
-	// Start and Size count sectors.
 	Start, Size uint64
 	GUID        uuid.UUID
 }
 
-// encode returns an EFI_LOAD_OPTION: UEFI 2.10, sections 3.1.3 and 10.3.5.
+const (
+	bootOrder Variable = "BootOrder" + Global
+	bootNext  Variable = "BootNext" + Global
+	// maxOptions is how many entries of the boot menu are searched.
+	maxOptions = 0x100
+	// titleOffset is where the title begins in an encoded option, after its attributes and the length of its path.
+	titleOffset = 6
+)
+
+// encode returns an EFI_LOAD_OPTION, as in UEFI 2.10, section 3.1.3.
 func (o Option) encode() []byte {
-	le := binary.LittleEndian
-	node := func(kind, subtype byte, content []byte) []byte {
-		return append(le.AppendUint16([]byte{kind, subtype}, uint16(4+len(content))), content...)
-	}
+	const active = 1
+	path := o.devicePath()
+	header := binary.LittleEndian.AppendUint32(nil, active)
+	header = binary.LittleEndian.AppendUint16(header, uint16(len(path)))
+	return slices.Concat(header, UTF16(o.Title), path)
+}
+
+// devicePath names the partition and the file, as in UEFI 2.10, section 10.3.5.
+func (o Option) devicePath() []byte {
+	const (
+		storageType, hardDriveSubtype, fileSubtype = 4, 1, 4
+		endType, endSubtype                        = 0x7f, 0xff
+		gptTable, guidSignature                    = 2, 2
+	)
 	guid := o.GUID // its first three fields are little-endian here
 	slices.Reverse(guid[0:4])
 	slices.Reverse(guid[4:6])
 	slices.Reverse(guid[6:8])
-	const media, hardDrive, filePath, gpt, byGUID, active = 4, 1, 4, 2, 2, 1
-	partition := slices.Concat(
-		le.AppendUint64(le.AppendUint64(le.AppendUint32(nil, o.Number), o.Start), o.Size),
-		guid[:],
-		[]byte{gpt, byGUID},
+
+	partition := binary.LittleEndian.AppendUint32(nil, o.Number)
+	partition = binary.LittleEndian.AppendUint64(partition, o.Start)
+	partition = binary.LittleEndian.AppendUint64(partition, o.Size)
+	partition = append(partition, guid[:]...)
+	partition = append(partition, gptTable, guidSignature)
+	return slices.Concat(
+		pathNode(storageType, hardDriveSubtype, partition),
+		pathNode(storageType, fileSubtype, UTF16(strings.ReplaceAll(o.File, "/", `\`))),
+		pathNode(endType, endSubtype, nil),
 	)
-	path := slices.Concat(
-		node(media, hardDrive, partition),
-		node(media, filePath, UTF16(strings.ReplaceAll(o.File, "/", `\`))),
-		node(0x7f, 0xff, nil),
-	)
-	return slices.Concat(le.AppendUint16(le.AppendUint32(nil, active), uint16(len(path))), UTF16(o.Title), path)
+}
+
+func pathNode(kind, subtype byte, content []byte) []byte {
+	const headerSize = 4
+	header := binary.LittleEndian.AppendUint16([]byte{kind, subtype}, uint16(headerSize+len(content)))
+	return append(header, content...)
 }
 
 // Prefer makes the option the next that is booted, and the first from then on. It replaces one with the same title.
 func (o Option) Prefer() error {
-	variable := func(n int) Variable { return Variable(fmt.Sprintf("Boot%04X%s", n, Global)) }
-	chosen := -1
-	for n := range 0x100 {
-		if data, err := variable(n).Get(); err != nil && chosen < 0 {
-			chosen = n
-		} else if len(data) > 6 && bytes.HasPrefix(data[6:], UTF16(o.Title)) {
-			chosen = n
-			break
-		}
-	}
-	if chosen < 0 {
-		return errors.New("the firmware's boot menu is full")
-	}
-	number := binary.LittleEndian.AppendUint16(nil, uint16(chosen))
-	order := slices.Clone(number)
-	old, _ := Variable("BootOrder" + Global).Get() // there may be none
-	for other := range slices.Chunk(old, 2) {
-		if !bytes.Equal(other, number) {
-			order = append(order, other...)
-		}
-	}
-	if err := variable(chosen).ensure(o.encode()); err != nil {
+	n, err := chooseNumber(o.Title, Variable.Get)
+	if err != nil {
 		return err
 	}
-	if err := Variable("BootOrder" + Global).ensure(order); err != nil {
+	number := binary.LittleEndian.AppendUint16(nil, uint16(n))
+	oldOrder, _ := bootOrder.Get() // there may be none
+	if err := optionVariable(n).setIfChanged(o.encode()); err != nil {
 		return err
 	}
-	return Variable("BootNext" + Global).Set(number)
+	if err := bootOrder.setIfChanged(moveToFront(oldOrder, number)); err != nil {
+		return err
+	}
+	return bootNext.Set(number)
 }
 
-// ensure spares the flash memory a write that would change nothing.
-func (v Variable) ensure(data []byte) error {
+func optionVariable(n int) Variable { return Variable(fmt.Sprintf("Boot%04X%s", n, Global)) }
+
+// chooseNumber returns the number of the option with that title, or else the first number that is free.
+func chooseNumber(title string, get func(Variable) ([]byte, error)) (int, error) {
+	free := -1
+	for n := range maxOptions {
+		data, err := get(optionVariable(n))
+		if len(data) > titleOffset && bytes.HasPrefix(data[titleOffset:], UTF16(title)) {
+			return n, nil
+		}
+		if err != nil && free < 0 {
+			free = n
+		}
+	}
+	if free < 0 {
+		return 0, errors.New("the firmware's boot menu is full")
+	}
+	return free, nil
+}
+
+// moveToFront returns a boot order, which is a list of two-byte numbers, that has number first and only there.
+func moveToFront(order, number []byte) []byte {
+	moved := slices.Clone(number)
+	for other := range slices.Chunk(order, len(number)) {
+		if !bytes.Equal(other, number) {
+			moved = append(moved, other...)
+		}
+	}
+	return moved
+}
+
+// setIfChanged spares the flash memory a write that would change nothing.
+func (v Variable) setIfChanged(data []byte) error {
 	if old, _ := v.Get(); bytes.Equal(old, data) {
 		return nil
 	}

@@ -19,16 +19,25 @@ import (
 
 // An Index knows the modules of one kernel.
 type Index struct {
-	dir      string
-	files    map[string][]string // a module's file, then those of its dependencies
-	prefers  map[string][]string // what should be loaded before a module
-	aliases  []alias
-	inserted sync.Map
+	dir string
+	// files has, by module, its own file and then those of its dependencies.
+	files map[string][]string
+	// softDependencies has, by module, the names or aliases of what should be loaded before it.
+	softDependencies map[string][]string
+	aliases          []alias
+	// insertions has, by file, a function that inserts it once and then repeats the result.
+	insertions sync.Map
 }
 
-type alias struct{ pattern, literalPrefix, module string }
+// An alias says that a module drives the devices that match a pattern.
+type alias struct {
+	pattern string
+	// literalPrefix is the pattern up to its first wildcard. It rules most aliases out cheaply.
+	literalPrefix string
+	module        string
+}
 
-// Running opens the running kernel's index in the modules folder root.
+// Running opens the running kernel's index under root, which has a directory for each kernel release.
 func Running(root string) (*Index, error) {
 	var uts unix.Utsname
 	if err := unix.Uname(&uts); err != nil {
@@ -39,7 +48,7 @@ func Running(root string) (*Index, error) {
 
 // Open reads the index in dir.
 func Open(dir string) (*Index, error) {
-	x := &Index{dir: dir, files: map[string][]string{}, prefers: map[string][]string{}}
+	x := &Index{dir: dir, files: map[string][]string{}, softDependencies: map[string][]string{}}
 	if err := x.read("modules.dep", x.addDependencies); err != nil {
 		return nil, err
 	}
@@ -49,33 +58,44 @@ func Open(dir string) (*Index, error) {
 	return x, x.read("modules.softdep", x.addSoftDependencies)
 }
 
+// addDependencies takes a line "FILE: DEPENDENCY...".
 func (x *Index) addDependencies(fields []string) {
 	fields[0] = strings.TrimSuffix(fields[0], ":")
 	x.files[Name(fields[0])] = fields
 }
 
+// addAlias takes a line "alias PATTERN MODULE".
 func (x *Index) addAlias(fields []string) {
-	if len(fields) == 3 {
-		end := strings.IndexAny(fields[1]+"*", "*?[")
-		x.aliases = append(x.aliases, alias{fields[1], fields[1][:end], fields[2]})
+	if len(fields) != 3 {
+		return
 	}
+	pattern, module := fields[1], fields[2]
+	end := strings.IndexAny(pattern+"*", "*?[")
+	x.aliases = append(x.aliases, alias{pattern: pattern, literalPrefix: pattern[:end], module: module})
 }
 
+// addSoftDependencies takes a line "softdep MODULE pre: NAME... post: NAME...".
 func (x *Index) addSoftDependencies(fields []string) {
-	if len(fields) > 3 && fields[2] == "pre:" {
-		pre, _, _ := strings.Cut(strings.Join(fields[3:], " "), "post:")
-		x.prefers[fields[1]] = append(x.prefers[fields[1]], strings.Fields(pre)...)
+	if len(fields) <= 3 || fields[2] != "pre:" {
+		return
 	}
+	module := fields[1]
+	before, _, _ := strings.Cut(strings.Join(fields[3:], " "), "post:")
+	x.softDependencies[module] = append(x.softDependencies[module], strings.Fields(before)...)
 }
 
-func (x *Index) read(name string, each func(fields []string)) error {
+// read calls add with the fields of each line of one of depmod's files.
+func (x *Index) read(name string, add func(fields []string)) error {
 	data, err := os.ReadFile(filepath.Join(x.dir, name))
+	if err != nil {
+		return err
+	}
 	for line := range strings.Lines(string(data)) {
-		if f := strings.Fields(line); len(f) > 0 && f[0] != "#" {
-			each(f)
+		if fields := strings.Fields(line); len(fields) > 0 && fields[0] != "#" {
+			add(fields)
 		}
 	}
-	return err
+	return nil
 }
 
 // Name returns the name of the module in a file.
@@ -84,7 +104,7 @@ func Name(file string) string {
 	return strings.ReplaceAll(name, "-", "_")
 }
 
-// All returns the file of every module, relative to the index's folder.
+// All returns the file of every module, relative to the index's directory.
 func (x *Index) All() []string {
 	var all []string
 	for _, files := range x.files {
@@ -123,7 +143,7 @@ func (x *Index) Files(module string) []string {
 			return
 		}
 		seen[module] = true
-		for _, preferred := range x.prefers[module] {
+		for _, preferred := range x.softDependencies[module] {
 			for _, m := range x.Match(preferred) {
 				visit(m)
 			}
@@ -148,39 +168,38 @@ func (x *Index) Load(names ...string) error {
 	for _, name := range names {
 		for _, module := range x.Match(name) {
 			for _, file := range x.Files(module) {
-				errs = append(errs, x.insert(file))
+				errs = append(errs, x.insertOnce(file))
 			}
 		}
 	}
 	return errors.Join(errs...)
 }
 
+// insertOnce makes concurrent callers wait for one insertion of a file, and gives them all its result.
+func (x *Index) insertOnce(file string) error {
+	insertion, _ := x.insertions.LoadOrStore(file, sync.OnceValue(func() error { return x.insert(file) }))
+	return insertion.(func() error)()
+}
+
 func (x *Index) insert(file string) error {
-	once, _ := x.inserted.LoadOrStore(file, sync.OnceValue(func() error {
-		if state, _ := os.ReadFile("/sys/module/" + Name(file) + "/initstate"); string(state) == "live\n" {
-			return nil
-		}
-		f, err := os.Open(filepath.Join(x.dir, file))
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		flags := 0
-		if !strings.HasSuffix(file, ".ko") {
-			flags = unix.MODULE_INIT_COMPRESSED_FILE
-		}
-		// ENODEV is a driver saying that this machine lacks its hardware.
-		if err := unix.FinitModule(
-			int(f.Fd()),
-			"",
-			flags,
-		); err != nil && !errors.Is(err, unix.EEXIST) &&
-			!errors.Is(err, unix.ENODEV) {
-			return fmt.Errorf("load module %s: %w", Name(file), err)
-		}
+	if state, _ := os.ReadFile("/sys/module/" + Name(file) + "/initstate"); string(state) == "live\n" {
 		return nil
-	}))
-	return once.(func() error)()
+	}
+	f, err := os.Open(filepath.Join(x.dir, file))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	flags := 0
+	if !strings.HasSuffix(file, ".ko") {
+		flags = unix.MODULE_INIT_COMPRESSED_FILE
+	}
+	err = unix.FinitModule(int(f.Fd()), "", flags)
+	// ENODEV is a driver saying that this machine lacks its hardware.
+	if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("load module %s: %w", Name(file), err)
+	}
+	return nil
 }
 
 // Present returns the alias of every device that the kernel knows now.

@@ -19,22 +19,30 @@ type Feed struct {
 	buf  []byte
 }
 
-// Open subscribes until ctx ends.
+// Open subscribes to a multicast group of a netlink protocol, until ctx ends.
 func Open(ctx context.Context, protocol, group int) (*Feed, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
 	if err != nil {
 		return nil, fmt.Errorf("open netlink: %w", err)
 	}
 	file := os.NewFile(uintptr(fd), "netlink")
-	err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
-	if err == nil {
-		err = unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group)
-	}
-	if err != nil {
+	if err := join(fd, group); err != nil {
 		return nil, errors.Join(fmt.Errorf("join netlink group %d: %w", group, err), file.Close())
 	}
-	context.AfterFunc(ctx, func() { file.Close() })
-	return &Feed{file, make([]byte, 16<<10)}, nil
+	return newFeed(ctx, file), nil
+}
+
+func join(fd, group int) error {
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+		return err
+	}
+	return unix.SetsockoptInt(fd, unix.SOL_NETLINK, unix.NETLINK_ADD_MEMBERSHIP, group)
+}
+
+// newFeed closes the socket when ctx ends, which also ends a read that waits.
+func newFeed(ctx context.Context, socket *os.File) *Feed {
+	context.AfterFunc(ctx, func() { socket.Close() })
+	return &Feed{file: socket, buf: make([]byte, 16<<10)}
 }
 
 // Next waits for a datagram, which is valid until the next call. It returns

@@ -1,4 +1,4 @@
-// Package sysctl sets kernel parameters.
+// Package sysctl reads and sets kernel parameters, through /proc/sys.
 package sysctl
 
 import (
@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// path takes dots between a name's parts, or slashes where a part has a dot.
+// path returns a parameter's file. A name has dots between its parts, or slashes if a part itself has a dot.
 func path(name string) string {
 	if !strings.Contains(name, "/") {
 		name = strings.ReplaceAll(name, ".", "/")
@@ -15,7 +15,7 @@ func path(name string) string {
 	return "/proc/sys/" + name
 }
 
-// Set writes each value to the parameter with its name.
+// Set writes each value to the parameter with its name. One that fails does not keep the others from being set.
 func Set(values map[string]string) error {
 	var errs []error
 	for name, value := range values {

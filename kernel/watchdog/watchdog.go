@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Timeout is how long a watchdog waits to be fed. One that cannot count so far keeps its own.
+// Timeout is how long a watchdog waits to be fed. Hardware that cannot count so far keeps its own timeout.
 const Timeout = 2 * time.Minute
 
 // Software is the module that stands in for missing hardware. It catches a hung program, but not a hung kernel.
@@ -21,7 +21,8 @@ const Software = "softdog"
 
 const device = "/dev/watchdog0"
 
-// A Watchdog is one that runs. It goes on running when its program ends.
+// A Watchdog is a running watchdog. It goes on running when its program ends. The methods of a nil Watchdog do nothing,
+// so a caller can carry on if [Start] has failed.
 type Watchdog struct{ file *os.File }
 
 // Start starts the machine's first watchdog, or takes it over.
@@ -34,35 +35,38 @@ func Start() (*Watchdog, error) {
 	return &Watchdog{f}, nil
 }
 
-// Feed puts the reset off. It does nothing on nil.
+// Feed puts the reset off for another [Timeout].
 func (w *Watchdog) Feed() {
 	if w != nil {
 		_, _ = w.file.Write([]byte{0}) // a failure ends in the reset, which is the remedy
 	}
 }
 
-// Leave lets go of the watchdog, which runs on.
+// Leave closes the device and leaves the watchdog running. Unless another program takes it over, the machine is reset.
 func (w *Watchdog) Leave() {
 	if w != nil {
 		w.file.Close()
 	}
 }
 
-// Stop turns it off. The kernel feeds hardware that cannot be.
+// Stop turns the watchdog off. If the hardware cannot be turned off, the kernel feeds it from then on.
 func (w *Watchdog) Stop() error {
 	if w == nil {
 		return nil
 	}
-	_, err := w.file.WriteString("V")
+	_, err := w.file.WriteString("V") // the "magic close" of the kernel's watchdog API
 	return errors.Join(err, w.file.Close())
 }
 
-// Fired reports whether a watchdog says that it caused the last reset. Not all can.
-func Fired() bool {
-	files, _ := filepath.Glob("/sys/class/watchdog/*/bootstatus")
+// Fired reports whether a watchdog says that it caused the last reset. Not all hardware can tell.
+func Fired() bool { return firedIn("/sys/class/watchdog") }
+
+func firedIn(class string) bool {
+	files, _ := filepath.Glob(filepath.Join(class, "*", "bootstatus")) // the pattern is valid
 	for _, file := range files {
 		text, _ := os.ReadFile(file)
-		if status, _ := strconv.Atoi(strings.TrimSpace(string(text))); status&unix.WDIOF_CARDRESET != 0 {
+		status, _ := strconv.Atoi(strings.TrimSpace(string(text))) // 0 if it cannot be read
+		if status&unix.WDIOF_CARDRESET != 0 {
 			return true
 		}
 	}
