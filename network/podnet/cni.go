@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/base/process"
 )
 
+// These types are the parts of CNI's configuration that Keelson sets.
 type (
 	cniList struct {
 		CNIVersion string      `json:"cniVersion"`
@@ -40,24 +41,36 @@ type (
 )
 
 func writeCNIConfig(local []netip.Prefix, mtu int) error {
-	// Allocations are ephemeral, like the sandboxes, so a power cut leaks none.
-	ipam := &cniIPAM{Type: "host-local", DataDir: layout.CNIAddresses}
-	for _, p := range local {
-		ipam.Ranges = append(ipam.Ranges, []cniRange{{p}})
-	}
-	data, err := json.Marshal(cniList{"1.0.0", "keelson", []cniPlugin{
-		{Type: "bridge", Bridge: layout.PodBridge, IsDefaultGateway: true, HairpinMode: true, MTU: mtu, IPAM: ipam},
-		{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}},
-	}})
+	data, err := json.Marshal(cniConfig(local, mtu))
 	if err != nil {
 		return err
 	}
 	return atomicfile.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
 }
 
-// ForgetPods drops the addresses and host ports of all pods, for when they have ended with no word to CNI.
+func cniConfig(local []netip.Prefix, mtu int) cniList {
+	// Allocations are ephemeral, like the sandboxes, so a power cut leaks none.
+	ipam := &cniIPAM{Type: "host-local", DataDir: layout.CNIAddresses}
+	for _, subnet := range local {
+		ipam.Ranges = append(ipam.Ranges, []cniRange{{Subnet: subnet}})
+	}
+	bridge := cniPlugin{
+		Type:             "bridge",
+		Bridge:           layout.PodBridge,
+		IsDefaultGateway: true,
+		HairpinMode:      true,
+		MTU:              mtu,
+		IPAM:             ipam,
+	}
+	portMap := cniPlugin{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}}
+	return cniList{CNIVersion: "1.0.0", Name: "keelson", Plugins: []cniPlugin{bridge, portMap}}
+}
+
+// ForgetPods drops the addresses and host ports of all pods. Call it when pods have ended without CNI being told.
 func ForgetPods(ctx context.Context, reaper *process.Reaper) error {
-	const hostPorts = "table ip cni_hostport\ndelete table ip cni_hostport\ntable ip6 cni_hostport\ndelete table ip6 cni_hostport\n"
+	// Naming a table creates it, so that deleting it cannot fail.
+	const hostPorts = "table ip cni_hostport\ndelete table ip cni_hostport\n" +
+		"table ip6 cni_hostport\ndelete table ip6 cni_hostport\n"
 	_, portsErr := reaper.Run(ctx, []byte(hostPorts), "nft", "-f", "-")
 	addressesErr := os.RemoveAll(layout.CNIAddresses)
 	return errors.Join(portsErr, addressesErr)

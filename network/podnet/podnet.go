@@ -1,19 +1,14 @@
-// Package podnet prepares the machine for containers: a bridge through CNI,
-// forwarding, masquerading, and the local address of their DNS server.
+// Package podnet prepares the machine for pods: a bridge through CNI, forwarding, masquerading, and the local address
+// of their DNS server. Package mesh connects them to the pods of other machines.
 package podnet
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
-
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
@@ -23,24 +18,23 @@ import (
 	"github.com/keelson-os/keelson/network/uplink"
 )
 
-// wireGuardOverhead is its headers with UDP's and IPv4's.
+// wireGuardOverhead is the size of the headers around a packet in the tunnel: WireGuard's, UDP's and IPv4's.
 const wireGuardOverhead = 32 + 8 + 20
 
-// masqueradeMark is the bit that kube-proxy sets on a packet whose source is to be translated.
-const masqueradeMark = 0x4000
-
-// Settings are the containers' addresses, one range for each family.
+// Settings describe the pod network. Each list has one range for each address family, in the same order.
 type Settings struct {
-	// Local are this machine's parts of All. Traffic within All keeps its source.
+	// All are the ranges of the whole cluster's pods, and Local this machine's parts of them. Traffic within All keeps
+	// its source address.
 	Local, All []netip.Prefix
-	// Services are addresses that a proxy translates.
+	// Services are the ranges of Services, which the service proxy translates.
 	Services []netip.Prefix
-	// Own is false where somebody else's CNI plugin gives containers their network.
-	Own       bool
+	// Own is false where somebody else's CNI plugin gives pods their network.
+	Own bool
+	// Encrypted sends the traffic between machines through WireGuard.
 	Encrypted bool
 }
 
-// MTU returns the containers', given the link's.
+// MTU returns the pods' MTU, given that of the machine's link.
 func (s Settings) MTU(link int) int {
 	if s.Encrypted {
 		return link - wireGuardOverhead
@@ -48,7 +42,7 @@ func (s Settings) MTU(link int) int {
 	return link
 }
 
-// DNSAddress is where containers with addresses in these ranges find their DNS server.
+// DNSAddress returns where pods with addresses in these ranges find their DNS server.
 func DNSAddress(all []netip.Prefix) netip.Addr {
 	if slices.ContainsFunc(all, func(p netip.Prefix) bool { return p.Addr().Is4() }) {
 		return netip.MustParseAddr(layout.DNSAddress)
@@ -56,7 +50,7 @@ func DNSAddress(all []netip.Prefix) netip.Addr {
 	return netip.MustParseAddr(layout.DNSAddress6)
 }
 
-// Ready says that containers can be given a network, and names the folder of CNI's configuration.
+// Ready says that pods can be given a network. Its content is the directory of CNI's configuration.
 type Ready string
 
 // Network is the service "pod-network".
@@ -69,14 +63,16 @@ type Network struct {
 	Ready    *graph.Value[Ready]
 }
 
-// Service returns the service. What it set up stays when it stops.
+// Service returns the service. What it has set up stays when it stops, so pods keep their network.
 func (n Network) Service() graph.Service {
 	return graph.Service{
-		Name:     "pod-network",
-		Needs:    graph.Keys(n.Drivers, n.Settings, n.Data),
-		Watches:  graph.Keys(n.Uplink),
-		Provides: graph.Keys(n.Ready),
-		Run:      n.run,
+		Name:        "pod-network",
+		Description: "Sets up the pods' bridge, forwarding and masquerading",
+		Reason:      reason.PodNetworkFailed,
+		Needs:       graph.Keys(n.Drivers, n.Settings, n.Data),
+		Watches:     graph.Keys(n.Uplink),
+		Provides:    graph.Keys(n.Ready),
+		Run:         n.run,
 	}
 }
 
@@ -89,10 +85,10 @@ func (n Network) run(ctx context.Context) error {
 		n.Ready.Provide(ctx, layout.OtherCNI+"/net.d")
 		return nil
 	}
-	if _, err := n.Reaper.Run(ctx, rules(s), "nft", "-f", "-"); err != nil {
+	if _, err := n.Reaper.Run(ctx, nftRules(s), "nft", "-f", "-"); err != nil {
 		return err
 	}
-	mtu := 0
+	mtu := 0 // the link's, once the bridge has been set up for it
 	for state, up := range n.Uplink.Watch(ctx) {
 		if !up || state.MTU == mtu {
 			continue
@@ -111,6 +107,7 @@ func (n Network) run(ctx context.Context) error {
 	return nil
 }
 
+// prepare sets up what pods need whichever CNI plugin gives them their network.
 func prepare(drivers *modules.Index, s Settings) error {
 	// The kernel would ask for all but br_netfilter itself, at the cost of a modprobe each.
 	names := []string{
@@ -139,7 +136,8 @@ func prepare(drivers *modules.Index, s Settings) error {
 	for _, local := range s.Local {
 		if local.Addr().Is6() {
 			names = append(names, "nft_fib_ipv6", "nft_reject_ipv6")
-			parameters["net.ipv6.conf.all.forwarding"], parameters["net.bridge.bridge-nf-call-ip6tables"] = "1", "1"
+			parameters["net.ipv6.conf.all.forwarding"] = "1"
+			parameters["net.bridge.bridge-nf-call-ip6tables"] = "1"
 			// The node goes by this address, whoever makes the pods' network.
 			if err := AddAddress(loopback(), ranges.Single(ranges.Gateway(local))); err != nil {
 				return err
@@ -151,103 +149,3 @@ func prepare(drivers *modules.Index, s Settings) error {
 	}
 	return sysctl.Set(parameters)
 }
-
-func rules(s Settings) (text []byte) {
-	for i, local := range s.Local {
-		family, groups := "ip6", "ff00::/8"
-		if local.Addr().Is4() {
-			family, groups = "ip", "224.0.0.0/4"
-		}
-		text = fmt.Appendf(text, `
-add table %[1]s keelson-pods
-flush table %[1]s keelson-pods
-add chain %[1]s keelson-pods postrouting { type nat hook postrouting priority srcnat; }
-add rule %[1]s keelson-pods postrouting %[1]s saddr %[2]s %[1]s daddr != { %[3]s, %[4]s } masquerade fully-random
-`, family, local, s.All[i], groups)
-		if s.Encrypted { // so that nobody on the LAN can pass for a pod
-			text = fmt.Appendf(text, `
-add chain %[1]s keelson-pods prerouting { type filter hook prerouting priority raw; }
-add rule %[1]s keelson-pods prerouting %[1]s saddr %[2]s iifname != { lo, %[3]s, %[4]s } drop
-`, family, s.All[i], layout.PodBridge, layout.MeshLink)
-		} else if local.Addr().Is6() {
-			// For what it marks, the service proxy would pick an IPv6 address of the LAN, which no firewall knows.
-			text = fmt.Appendf(text, `
-add chain ip6 keelson-pods services { type nat hook postrouting priority srcnat - 1; }
-add rule ip6 keelson-pods services oifgroup %d ip6 daddr %s meta mark & %#x != 0 snat to %s fully-random
-`, layout.UplinkGroup, s.All[i], masqueradeMark, ranges.Gateway(local))
-		}
-	}
-	return text
-}
-
-func addBridge(s Settings, mtu int) error {
-	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs(), MulticastSnooping: new(false)}
-	// A bridge without an address of its own changes it as pods come and go.
-	bridge.Name, bridge.HardwareAddr = layout.PodBridge, net.HardwareAddr{0x0a, 'k', 'e', 'e', 'l', 0}
-	if err := EnsureLink(bridge, mtu); err != nil {
-		return err
-	}
-	var errs []error
-	for i, local := range s.Local {
-		errs = append(errs, AddAddress(bridge, netip.PrefixFrom(ranges.Gateway(local), local.Bits())))
-		// What has no better route must not leave by the default one, unencrypted.
-		errs = append(
-			errs,
-			netlink.RouteReplace(
-				&netlink.Route{Dst: ranges.ToIPNet(s.All[i]), Type: unix.RTN_UNREACHABLE, Priority: 4096},
-			),
-		)
-		if local.Addr().
-			Is6() { // with no default route, the machine's own connections would fail before they are translated
-			errs = append(
-				errs,
-				netlink.RouteReplace(
-					&netlink.Route{
-						Dst:       ranges.ToIPNet(s.Services[i]),
-						LinkIndex: bridge.Index,
-						Src:       ranges.Gateway(local).AsSlice(),
-					},
-				),
-			)
-		}
-	}
-	return errors.Join(errs...)
-}
-
-// EnsureLink makes a link unless it exists, brings it up, and fills in its index.
-func EnsureLink(link netlink.Link, mtu int) error {
-	err := netlink.LinkAdd(link)
-	if errors.Is(err, unix.EEXIST) {
-		var existing netlink.Link
-		if existing, err = netlink.LinkByName(link.Attrs().Name); err == nil {
-			link.Attrs().Index = existing.Attrs().Index
-		}
-	}
-	if err == nil {
-		err = netlink.LinkSetMTU(link, mtu)
-	}
-	if err == nil {
-		err = netlink.LinkSetUp(link)
-	}
-	if err != nil {
-		return fmt.Errorf("set up the link %s: %w", link.Attrs().Name, err)
-	}
-	return nil
-}
-
-// AddAddress gives a link an address that is usable at once.
-func AddAddress(link netlink.Link, p netip.Prefix) error {
-	a := &netlink.Addr{IPNet: ranges.ToIPNet(p), Flags: unix.IFA_F_NODAD}
-	if p.Addr().IsLinkLocalUnicast() {
-		a.Scope = unix.RT_SCOPE_HOST // so that it is never picked as a source
-	}
-	if err := netlink.AddrReplace(link, a); err != nil {
-		return fmt.Errorf("add %s to %s: %w", p, link.Attrs().Name, err)
-	}
-	return nil
-}
-
-func loopback() netlink.Link { return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}} }
-
-// AddDNSAddress puts the address on the loopback link.
-func AddDNSAddress(address netip.Addr) error { return AddAddress(loopback(), ranges.Single(address)) }

@@ -1,4 +1,4 @@
-// Package ranges is arithmetic on ranges of addresses.
+// Package ranges does arithmetic on ranges of addresses, and converts between the types of net and net/netip.
 package ranges
 
 import (
@@ -8,10 +8,10 @@ import (
 	"slices"
 )
 
-// A machine's part of a range is a /24, or a /64.
+// Each machine gets a part of the cluster's pod range: a /24 of IPv4, and a /64 of IPv6.
 const partBits4, partBits6 = 24, 64
 
-// Parse reads ranges that have been checked.
+// Parse reads ranges that have been validated. It panics on one that is malformed.
 func Parse(texts []string) (all []netip.Prefix) {
 	for _, text := range texts {
 		all = append(all, netip.MustParsePrefix(text))
@@ -27,7 +27,7 @@ func Strings[T interface{ String() string }](all []T) (texts []string) {
 	return texts
 }
 
-// Capacity returns how many parts there are in each of the ranges.
+// Capacity returns how many machines can have a part of every range. It is at most 65536.
 func Capacity(all []netip.Prefix) int {
 	bits := 16
 	for _, p := range all {
@@ -40,7 +40,7 @@ func Capacity(all []netip.Prefix) int {
 	return 1 << bits
 }
 
-// Parts returns the part with the given number of each range.
+// Parts returns one machine's part of each range. Machines are numbered from 0.
 func Parts(all []netip.Prefix, number int) (parts []netip.Prefix) {
 	for _, p := range all {
 		raw, bits := p.Addr().AsSlice(), partBits6
@@ -67,12 +67,12 @@ func Contain(all []netip.Prefix, address netip.Addr) bool {
 // Single returns the range that holds only the address.
 func Single(address netip.Addr) netip.Prefix { return netip.PrefixFrom(address, address.BitLen()) }
 
-// ToIPNet converts a range, keeping its host bits.
+// ToIPNet converts a range to package net's type, keeping its host bits.
 func ToIPNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
 }
 
-// FromIPNet is the inverse of [ToIPNet]. Nil is all of IPv4.
+// FromIPNet is the inverse of [ToIPNet]. It takes nil for all of IPv4, as netlink does in a default route.
 func FromIPNet(n *net.IPNet) netip.Prefix {
 	if n == nil {
 		return netip.PrefixFrom(netip.IPv4Unspecified(), 0)
@@ -81,7 +81,7 @@ func FromIPNet(n *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(FromIP(n.IP), bits)
 }
 
-// FromIP converts an address.
+// FromIP converts an address from package net's type. The result is invalid for nil.
 func FromIP(ip net.IP) netip.Addr {
 	address, _ := netip.AddrFromSlice(ip)
 	return address.Unmap()
