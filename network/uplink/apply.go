@@ -11,53 +11,60 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// apply makes the link's IPv4 settings those of the lease, which may be empty.
-// It compares with the kernel, so it also cleans up after an earlier run.
-func apply(link netlink.Link, l lease) error {
-	var errs []error
+// dhcpMetric is added to a link's index to give its leased routes a metric, so that the default routes of several
+// links can coexist.
+const dhcpMetric = 1024
+
+// applyLease gives the link the lease's IPv4 address and routes, and removes those of any other lease. The lease may be
+// empty. It compares with the kernel, so it also cleans up after an earlier run of the service.
+func applyLease(link netlink.Link, l lease) error {
 	if l.mtu != 0 {
-		// A card that cannot do the offered MTU is still of use.
-		_ = netlink.LinkSetMTU(link, l.mtu)
+		_ = netlink.LinkSetMTU(link, l.mtu) // a NIC that cannot do the offered MTU is still of use
 	}
+	addressErr := applyLeasedAddress(link, l)
+	routesErr := applyLeasedRoutes(link, l)
+	return errors.Join(addressErr, routesErr)
+}
+
+func applyLeasedAddress(link netlink.Link, l lease) error {
 	// Removal comes first: deleting a subnet's first address deletes its others.
 	addresses, err := netlink.AddrList(link, netlink.FAMILY_V4)
-	errs = append(errs, err)
+	errs := []error{err}
 	for _, a := range addresses {
-		if a.Flags&unix.IFA_F_PERMANENT == 0 && ranges.FromIPNet(a.IPNet) != l.address {
+		isLeased := a.Flags&unix.IFA_F_PERMANENT == 0
+		if isLeased && ranges.FromIPNet(a.IPNet) != l.address {
 			errs = append(errs, netlink.AddrDel(link, &a))
 		}
 	}
 	if l.address.IsValid() {
 		seconds := int(l.lifetime.Seconds())
-		errs = append(
-			errs,
-			netlink.AddrReplace(
-				link,
-				&netlink.Addr{IPNet: ranges.ToIPNet(l.address), ValidLft: seconds, PreferedLft: seconds},
-			),
-		)
+		address := &netlink.Addr{IPNet: ranges.ToIPNet(l.address), ValidLft: seconds, PreferedLft: seconds}
+		errs = append(errs, netlink.AddrReplace(link, address))
 	}
-	routes, err := netlink.RouteList(link, netlink.FAMILY_V4)
-	errs = append(errs, err)
-	for _, r := range routes {
-		if r.Protocol == unix.RTPROT_DHCP &&
-			!slices.Contains(l.routes, route{ranges.FromIPNet(r.Dst), ranges.FromIP(r.Gw)}) {
+	return errors.Join(errs...)
+}
+
+func applyLeasedRoutes(link netlink.Link, l lease) error {
+	existing, err := netlink.RouteList(link, netlink.FAMILY_V4)
+	errs := []error{err}
+	for _, r := range existing {
+		isWanted := slices.Contains(l.routes, route{to: ranges.FromIPNet(r.Dst), via: ranges.FromIP(r.Gw)})
+		if r.Protocol == unix.RTPROT_DHCP && !isWanted {
 			errs = append(errs, netlink.RouteDel(&r))
 		}
 	}
 	for _, r := range l.routes {
-		// Each link has its own metric, so that their default routes coexist.
-		want := netlink.Route{
+		wanted := netlink.Route{
 			LinkIndex: link.Attrs().Index,
 			Dst:       ranges.ToIPNet(r.to),
 			Gw:        r.via.AsSlice(),
 			Protocol:  unix.RTPROT_DHCP,
-			Priority:  1024 + link.Attrs().Index,
+			Priority:  dhcpMetric + link.Attrs().Index,
 		}
 		if !r.via.IsValid() {
-			want.Scope = netlink.SCOPE_LINK
+			wanted.Scope = netlink.SCOPE_LINK
 		}
-		if err := netlink.RouteReplace(&want); err != nil {
+		if err := netlink.RouteReplace(&wanted); err != nil {
 			errs = append(errs, fmt.Errorf("add the route to %s: %w", r.to, err))
 		}
 	}

@@ -5,44 +5,47 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 )
 
-// Choose is the service "address". It picks the address that the machine goes
-// by. Both of its values outlast a lease, so an outage of the DHCP server restarts nothing.
+// Choose returns the service "address", which picks the machine's primary address: the one that other nodes and
+// Kubernetes know it by. Both of its values outlast a lease, so an outage of the DHCP server restarts nothing.
 func Choose(leases *graph.Value[Leases], state *graph.Value[State], address *graph.Value[netip.Addr]) graph.Service {
-	return graph.Service{
-		Name:     "address",
-		Watches:  graph.Keys(leases),
-		Provides: graph.Keys(state, address),
-		Run: func(ctx context.Context) error {
-			var shown State
-			for held, up := range leases.Watch(ctx) {
-				now := held.merge(shown.Primary, held.plan.Subnet)
-				switch {
-				case !up || !held.plan.Known:
-					continue
-				case !now.Primary.IsValid():
-					graph.Trouble(
-						ctx,
-						fmt.Errorf(
-							"none of this machine's addresses, %s, is in the nodes' subnet %s",
-							now.Addresses,
-							held.plan.Subnet,
-						),
-					)
-					continue
-				}
-				// Even if it is the same, a link that was set up again may have lost others' routes.
-				state.Provide(ctx, now)
-				if now.Primary != shown.Primary || now.Link != shown.Link {
-					address.Provide(ctx, now.Primary)
-				}
-				shown = now
-				graph.Describe(ctx, now.Primary.String())
-				graph.Ready(ctx)
+	run := func(ctx context.Context) error {
+		var provided State
+		for held, up := range leases.Watch(ctx) {
+			if !up || !held.plan.Known {
+				continue
 			}
-			return nil
-		},
+			now := held.merge(provided.Primary, held.plan.Subnet)
+			if !now.Primary.IsValid() {
+				graph.Trouble(ctx, noAddressIn(held.plan.Subnet, now.Addresses))
+				continue
+			}
+			// The state is provided even if it is the same: a link that was set up again may have lost the routes
+			// that other services put on it.
+			state.Provide(ctx, now)
+			if now.Primary != provided.Primary || now.Link != provided.Link {
+				address.Provide(ctx, now.Primary)
+			}
+			provided = now
+			graph.Describe(ctx, now.Primary.String())
+			graph.Ready(ctx)
+		}
+		return nil
 	}
+	return graph.Service{
+		Name:        "address",
+		Description: "Picks the address that other nodes know this one by",
+		Reason:      reason.NetworkSetupFailed,
+		Watches:     graph.Keys(leases),
+		Provides:    graph.Keys(state, address),
+		Run:         run,
+	}
+}
+
+func noAddressIn(subnet netip.Prefix, addresses []netip.Prefix) error {
+	err := fmt.Errorf("none of this machine's addresses, %s, is in the nodes' subnet %s", addresses, subnet)
+	return reason.NoAddressInSubnet.Wrap(err)
 }

@@ -3,6 +3,7 @@ package uplink
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -12,51 +13,46 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 )
 
-// client holds a lease on one link for as long as it can.
-type client struct {
+// A dhcpClient holds a lease on one link for as long as it can.
+type dhcpClient struct {
 	link netlink.Link
-	// keepMTU has it ignore the one that is offered.
+	// keepMTU makes it ignore the MTU that the server offers.
 	keepMTU bool
 	// carrier is signalled when the cable is plugged in, perhaps to another network.
 	carrier chan struct{}
-	report  func(lease)
+	// report is called with each lease that has been applied, and with an empty one when the lease is lost.
+	report func(lease)
 
 	granted *nclient4.Lease // nil without a lease
 	expires time.Time
 }
 
-func (c *client) run(ctx context.Context) {
+func (c *dhcpClient) run(ctx context.Context) {
 	defer graph.Contain(ctx)
 	log := graph.Log(ctx).With("link", c.link.Attrs().Name)
-	install := func(l lease) {
-		if c.keepMTU {
-			l.mtu = 0
-		}
-		if err := apply(c.link, l); err != nil {
-			log.Error(err.Error())
-		}
-		c.report(l)
-	}
-	for retry := time.Second; ctx.Err() == nil; {
-		fresh := c.granted == nil
+	backoff := time.Second
+	for ctx.Err() == nil {
+		hadLease := c.granted != nil
 		l, err := c.exchange(ctx)
-		pause := l.renewAfter
 		_, refused := errors.AsType[*nclient4.ErrNak](err)
+		var pause time.Duration
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err == nil:
-			if retry = time.Second; fresh {
+			if !hadLease {
 				log.Info("leased", "address", l.address, "for", l.lifetime)
 			}
-			install(l)
-		case fresh:
+			c.install(log, l)
+			backoff = time.Second
+			pause = l.renewAfter
+		case !hadLease:
 			log.Warn("no lease: " + err.Error())
-			pause, retry = retry, min(2*retry, 16*time.Second)
+			pause, backoff = backoff, min(2*backoff, 16*time.Second)
 		case refused || !time.Now().Before(c.expires):
 			log.Warn("lost the lease: " + err.Error())
 			c.granted = nil
-			install(lease{})
+			c.install(log, lease{}) // and ask for a new one at once
 		default:
 			log.Warn("cannot renew the lease: " + err.Error())
 			pause = max(time.Until(c.expires)/2, time.Second)
@@ -69,9 +65,18 @@ func (c *client) run(ctx context.Context) {
 	}
 }
 
-// exchange gets or renews a lease. Its socket sees every packet on the link,
-// and so is open only meanwhile.
-func (c *client) exchange(ctx context.Context) (lease, error) {
+func (c *dhcpClient) install(log *slog.Logger, l lease) {
+	if c.keepMTU {
+		l.mtu = 0
+	}
+	if err := applyLease(c.link, l); err != nil {
+		log.Error(err.Error())
+	}
+	c.report(l)
+}
+
+// exchange gets or renews a lease. Its socket sees every packet on the link, and so is open only meanwhile.
+func (c *dhcpClient) exchange(ctx context.Context) (lease, error) {
 	conn, err := nclient4.New(c.link.Attrs().Name, nclient4.WithTimeout(time.Second), nclient4.WithRetry(3))
 	if err != nil {
 		return lease{}, err
@@ -97,8 +102,10 @@ func (c *client) exchange(ctx context.Context) (lease, error) {
 		return lease{}, err
 	}
 	l, err := parseLease(granted.ACK)
-	if err == nil {
-		c.granted, c.expires = granted, time.Now().Add(l.lifetime)
+	if err != nil {
+		return lease{}, err
 	}
-	return l, err
+	c.granted = granted
+	c.expires = time.Now().Add(l.lifetime)
+	return l, nil
 }

@@ -14,19 +14,28 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// minLease keeps a server from making us renew in a tight loop.
-const minLease = 10 * time.Second
+const (
+	// minLease keeps a server from making the client renew in a tight loop.
+	minLease = 10 * time.Second
+	// minMTU is the size of packet that every IPv4 host must accept.
+	minMTU = 576
+)
 
-// lease is what a DHCP server granted, checked.
+// A lease is what a DHCP server has granted, checked. Once the link's static settings have been added to it, it
+// describes all that one link holds.
 type lease struct {
-	address                  netip.Prefix
-	routes                   []route
-	mtu                      int // 0 if not offered
-	nameservers, timeServers []string
-	search                   []string
-	renewAfter, lifetime     time.Duration
-	// others and ipv6 are the same link's further addresses.
-	others, ipv6 []netip.Prefix
+	address netip.Prefix
+	routes  []route
+	mtu     int // 0 if none was offered
+
+	nameservers []string
+	search      []string
+	timeServers []string
+
+	renewAfter, lifetime time.Duration
+
+	// otherIPv4 and ipv6 are the same link's other addresses.
+	otherIPv4, ipv6 []netip.Prefix
 }
 
 type route struct {
@@ -36,6 +45,7 @@ type route struct {
 
 var domainName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,252}$`)
 
+// parseLease does not trust the server: it refuses an unusable address, and drops or bounds other bad values.
 func parseLease(ack *dhcpv4.DHCPv4) (lease, error) {
 	ip, mask := ranges.FromIP(ack.YourIPAddr), ack.SubnetMask()
 	if !ip.IsGlobalUnicast() {
@@ -50,14 +60,15 @@ func parseLease(ack *dhcpv4.DHCPv4) (lease, error) {
 	}
 	l := lease{
 		address:     netip.PrefixFrom(ip, bits),
-		nameservers: toStrings(ack.DNS()),
-		timeServers: toStrings(ack.NTPServers()),
+		nameservers: ranges.Strings(ack.DNS()),
+		timeServers: ranges.Strings(ack.NTPServers()),
 	}
 	l.lifetime = max(ack.IPAddressLeaseTime(time.Hour), minLease)
-	if l.renewAfter = ack.IPAddressRenewalTime(0); l.renewAfter < minLease/2 || l.renewAfter >= l.lifetime {
+	l.renewAfter = ack.IPAddressRenewalTime(0)
+	if l.renewAfter < minLease/2 || l.renewAfter >= l.lifetime {
 		l.renewAfter = l.lifetime / 2
 	}
-	if mtu, err := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, ack.Options); err == nil && mtu >= 576 {
+	if mtu, err := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, ack.Options); err == nil && mtu >= minMTU {
 		l.mtu = int(mtu)
 	}
 	l.search = strings.Fields(strings.TrimRight(ack.DomainName(), "\x00"))
@@ -74,31 +85,26 @@ func parseRoutes(ack *dhcpv4.DHCPv4, address netip.Prefix) []route {
 	// RFC 3442: classless routes take the place of the router option.
 	offered := ack.ClasslessStaticRoute()
 	if routers := ack.Router(); len(offered) == 0 && len(routers) > 0 {
-		offered = []*dhcpv4.Route{{Dest: &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)}, Router: routers[0]}}
+		everywhere := &net.IPNet{IP: net.IPv4zero, Mask: net.CIDRMask(0, 32)}
+		offered = []*dhcpv4.Route{{Dest: everywhere, Router: routers[0]}}
 	}
 	var direct, routed []route
 	for _, r := range offered {
-		bits, _ := r.Dest.Mask.Size()
-		to, via := netip.PrefixFrom(ranges.FromIP(r.Dest.IP), bits).Masked(), ranges.FromIP(r.Router)
+		to, via := ranges.FromIPNet(r.Dest).Masked(), ranges.FromIP(r.Router)
 		if via.IsUnspecified() {
 			direct = append(direct, route{to: to})
 			continue
 		}
-		if host := (route{to: netip.PrefixFrom(via, 32)}); !address.Contains(via) && !slices.Contains(direct, host) {
-			direct = append(direct, host)
+		// A router outside the subnet needs a route of its own first.
+		toRouter := route{to: netip.PrefixFrom(via, 32)}
+		if !address.Contains(via) && !slices.Contains(direct, toRouter) {
+			direct = append(direct, toRouter)
 		}
-		routed = append(routed, route{to, via})
+		routed = append(routed, route{to: to, via: via})
 	}
 	return append(direct, routed...)
 }
 
 func (l lease) hasDefaultRoute() bool {
 	return slices.ContainsFunc(l.routes, func(r route) bool { return r.to.Bits() == 0 })
-}
-
-func toStrings(ips []net.IP) (out []string) {
-	for _, ip := range ips {
-		out = append(out, ip.String())
-	}
-	return out
 }

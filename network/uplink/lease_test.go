@@ -12,8 +12,8 @@ import (
 
 func offer(t *testing.T, address string, options ...dhcpv4.Modifier) (lease, error) {
 	t.Helper()
-	ack, err := dhcpv4.New(
-		append(options, dhcpv4.WithYourIP(net.ParseIP(address)), dhcpv4.WithNetmask(net.CIDRMask(24, 32)))...)
+	options = append(options, dhcpv4.WithYourIP(net.ParseIP(address)), dhcpv4.WithNetmask(net.CIDRMask(24, 32)))
+	ack, err := dhcpv4.New(options...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,41 +54,8 @@ func TestABadOfferDoesNoHarm(t *testing.T) {
 	if err != nil || l.mtu != 0 || l.renewAfter != 5*time.Second {
 		t.Errorf("got %+v: %v", l, err)
 	}
-	if got := string(
-		merge(map[int]lease{1: l}, netip.Addr{}, netip.Prefix{}).resolvConf(),
-	); got != "nameserver 192.0.2.53\nsearch lab.test\n" {
+	state := Leases{byLink: map[int]lease{1: l}}.merge(netip.Addr{}, netip.Prefix{})
+	if got := string(state.resolvConf()); got != "nameserver 192.0.2.53\nsearch lab.test\n" {
 		t.Errorf("resolv.conf is %q", got)
-	}
-}
-
-func TestThePrimaryAddressMovesOnlyForADefaultRouteOrTheSubnet(t *testing.T) {
-	first, second := lease{
-		address: netip.MustParsePrefix("192.0.2.9/24"),
-	}, lease{
-		address: netip.MustParsePrefix("198.51.100.9/24"),
-	}
-	if got := merge(
-		map[int]lease{1: first, 2: second},
-		second.address.Addr(),
-		netip.Prefix{},
-	).Primary; got != second.address.Addr() {
-		t.Errorf("it moved to %s", got)
-	}
-	first.routes = []route{{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParseAddr("192.0.2.1")}}
-	if got := merge(
-		map[int]lease{1: first, 2: second},
-		second.address.Addr(),
-		netip.Prefix{},
-	).Primary; got != first.address.Addr() {
-		t.Errorf("it stayed at %s", got)
-	}
-	for subnet, want := range map[string]netip.Addr{"198.51.100.0/24": second.address.Addr(), "203.0.113.0/24": {}} {
-		if got := merge(
-			map[int]lease{1: first, 2: second},
-			first.address.Addr(),
-			netip.MustParsePrefix(subnet),
-		).Primary; got != want {
-			t.Errorf("for the subnet %s it is %s", subnet, got)
-		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"reflect"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -16,166 +15,191 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// A managed link is one that has been set up. It is remembered from one run of the service to the next.
-type managed struct {
-	wish
+// A managedLink is one that the service has set up. It is remembered from one run of the service to the next.
+type managedLink struct {
+	// linkSpec is how the link was last configured.
+	linkSpec
 	index int
-	// mtu is the link's at the last look, and ownMTU the one that it came with.
-	mtu, ownMTU int
-	hasCarrier  bool
+	// mtu is the link's MTU at the last look, and originalMTU the one that it came with.
+	mtu, originalMTU int
+	hasCarrier       bool
 
 	lease lease
-	dhcp  *client
-	// stop ends the DHCP client, and waits for it.
-	stop func()
+	// dhcp is nil while no client runs. endDHCP ends the client, and waits for it.
+	dhcp    *dhcpClient
+	endDHCP func()
 }
 
-func (m *managed) stopDHCP() {
-	if m.dhcp != nil {
-		m.stop()
-		m.dhcp = nil
-	}
-}
-
-func (u Uplink) isCard(link netlink.Link) bool {
+func (u Uplink) isNIC(link netlink.Link) bool {
 	return link.Type() == u.LinkType && link.Attrs().EncapType == "ether"
 }
 
-// reconcile makes the links as planned, as far as it can.
-func (r *run) reconcile(ctx context.Context) error {
+// reconcile makes the links as planned, as far as it can. One that fails does not stop the others.
+func (r *reconciler) reconcile(ctx context.Context) error {
 	links, err := netlink.LinkList()
 	if err != nil {
 		return fmt.Errorf("list the links: %w", err)
 	}
-	wishes, err := r.plan.wishes(
-		slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return !r.isCard(link) }),
-	)
+	nics := slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return !r.isNIC(link) })
+	specs, err := r.plan.linkSpecs(nics)
 	errs := []error{err}
 	for name, m := range r.links {
 		i := slices.IndexFunc(links, func(link netlink.Link) bool { return link.Attrs().Index == m.index })
-		if i >= 0 &&
-			slices.ContainsFunc(
-				wishes,
-				func(w wish) bool { return w.name == name && reflect.DeepEqual(w.recipe, m.recipe) },
-			) {
+		exists := i >= 0
+		if exists && slices.ContainsFunc(specs, m.isSameLink) {
 			continue
 		}
 		m.stopDHCP()
-		if delete(r.links, name); i >= 0 {
+		delete(r.links, name)
+		if exists {
 			errs = append(errs, m.release(links[i]))
 		}
 	}
-	for _, w := range wishes {
-		if err := r.fulfil(ctx, w); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", w.name, err))
+	for _, spec := range specs {
+		if err := r.setUp(ctx, spec); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", spec.name, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// release deletes a link that was made, and leaves a card with no address, for a bond.
-func (m *managed) release(link netlink.Link) error {
-	if m.recipe != nil {
-		if err := netlink.LinkDel(link); !errors.Is(err, unix.ENODEV) { // a VLAN goes with its bond
-			return err
+// release deletes a bond or a VLAN. It leaves a NIC with no address and its original MTU, ready to join a bond.
+func (m *managedLink) release(link netlink.Link) error {
+	if m.virtual != nil {
+		err := netlink.LinkDel(link)
+		if errors.Is(err, unix.ENODEV) { // a VLAN goes with its bond
+			return nil
 		}
-		return nil
+		return err
 	}
 	addresses, err := netlink.AddrList(link, netlink.FAMILY_V4)
 	errs := []error{err}
 	for _, a := range slices.Backward(addresses) {
 		errs = append(errs, netlink.AddrDel(link, &a))
 	}
-	errs = append(errs, netlink.LinkSetMTU(link, m.ownMTU))
+	errs = append(errs, netlink.LinkSetMTU(link, m.originalMTU))
 	return errors.Join(errs...)
 }
 
-func (r *run) fulfil(ctx context.Context, w wish) error {
-	m := r.links[w.name]
-	var unmade error
-	if m == nil && w.recipe != nil {
-		unmade = w.recipe.make(w.name)
+// setUp creates a link if need be, and configures it.
+func (r *reconciler) setUp(ctx context.Context, spec linkSpec) error {
+	m := r.links[spec.name]
+	var createErr error
+	if m == nil && spec.virtual != nil {
+		createErr = spec.virtual.create(spec.name)
 	}
-	link, err := netlink.LinkByName(w.name)
+	link, err := netlink.LinkByName(spec.name)
 	if err != nil {
-		return cmp.Or(unmade, err)
+		return cmp.Or(createErr, err)
 	}
 	attrs := link.Attrs()
-	if attrs.Group != layout.UplinkGroup { // before it is up
+	// The firewall knows uplinks by their device group, so that is set before the link comes up.
+	if attrs.Group != layout.UplinkGroup {
 		if err := netlink.LinkSetGroup(link, layout.UplinkGroup); err != nil {
 			return fmt.Errorf("set its device group: %w", err)
 		}
 	}
 	if m == nil {
-		m = &managed{wish: wish{name: w.name, recipe: w.recipe}, index: attrs.Index, ownMTU: attrs.MTU}
-		r.links[w.name] = m
-	}
-	if m.mtu = attrs.MTU; len(w.recipe.members()) > 0 {
-		unmade = checkMembers(link, w.recipe.on)
-	}
-	// A link that is only partly as wanted may still be the one way to reach the node.
-	configureErr := m.configure(link, w.Addressing)
-	dhcpErr := r.keepDHCP(ctx, m, link)
-	return errors.Join(unmade, configureErr, dhcpErr)
-}
-
-func (r *recipe) members() []string {
-	if r == nil || r.vlan != 0 {
-		return nil
-	}
-	return r.on
-}
-
-func checkMembers(bond netlink.Link, names []string) error {
-	for _, name := range names {
-		if member, err := netlink.LinkByName(name); err != nil || member.Attrs().MasterIndex != bond.Attrs().Index {
-			return fmt.Errorf("the bond did not take %s; see the kernel's log", name)
+		m = &managedLink{
+			linkSpec:    linkSpec{name: spec.name, virtual: spec.virtual},
+			index:       attrs.Index,
+			originalMTU: attrs.MTU,
 		}
+		r.links[spec.name] = m
 	}
-	return nil
+	m.mtu = attrs.MTU
+	if members := spec.bondMembers(); len(members) > 0 {
+		createErr = checkMembers(link, members)
+	}
+	// A link that is only partly as wanted may still be the one way to reach the node, so each step is tried.
+	configureErr := m.configure(link, spec.Addressing)
+	dhcpErr := r.reconcileDHCP(ctx, m, link)
+	return errors.Join(createErr, configureErr, dhcpErr)
 }
 
-func (m *managed) configure(link netlink.Link, a config.Addressing) error {
-	attrs, errs := link.Attrs(), []error{applySLAAC(link, a.SLAAC == nil || *a.SLAAC)}
-	if a.MTU != m.MTU {
-		m.stopDHCP() // which sets the MTU too
-	}
-	if mtu := cmp.Or(a.MTU, m.ownMTU); (a.MTU != 0 || m.MTU != 0) && attrs.MTU != mtu {
-		if err := netlink.LinkSetMTU(link, mtu); err != nil {
-			errs = append(errs, fmt.Errorf("set the MTU to %d: %w", mtu, err))
-		} else {
-			m.mtu = mtu
-		}
-	}
-	if attrs.Flags&net.FlagUp == 0 {
+// configure takes the link from the addressing that it has to the wanted one.
+func (m *managedLink) configure(link netlink.Link, wanted config.Addressing) error {
+	errs := []error{applySLAAC(link, wanted.SLAAC == nil || *wanted.SLAAC)}
+	errs = append(errs, m.configureMTU(link, wanted.MTU))
+	if link.Attrs().Flags&net.FlagUp == 0 {
 		errs = append(errs, netlink.LinkSetUp(link))
 	}
-	if !a.UsesDHCP() || !slices.Equal(a.Addresses, m.Addresses) {
+	if !wanted.UsesDHCP() || !slices.Equal(wanted.Addresses, m.Addresses) {
 		m.stopDHCP() // a static address may have been the leased one too
 	}
-	errs = append(errs, applyStatic(link, m.Addressing, a))
-	m.Addressing = a
+	errs = append(errs, applyStatic(link, m.Addressing, wanted))
+	m.Addressing = wanted
 	return errors.Join(errs...)
 }
 
-func (r *run) keepDHCP(ctx context.Context, m *managed, link netlink.Link) error {
-	hasCarrier, hadCarrier := link.Attrs().RawFlags&unix.IFF_RUNNING != 0, m.hasCarrier
-	switch m.hasCarrier = hasCarrier; {
+// configureMTU takes the MTU from the configuration, where 0 leaves it to the NIC or to DHCP.
+func (m *managedLink) configureMTU(link netlink.Link, wanted int) error {
+	before := m.Addressing.MTU
+	if wanted != before {
+		m.stopDHCP() // the client sets the MTU too
+	}
+	if wanted == 0 && before == 0 {
+		return nil
+	}
+	mtu := cmp.Or(wanted, m.originalMTU)
+	if link.Attrs().MTU == mtu {
+		return nil
+	}
+	if err := netlink.LinkSetMTU(link, mtu); err != nil {
+		return fmt.Errorf("set the MTU to %d: %w", mtu, err)
+	}
+	m.mtu = mtu
+	return nil
+}
+
+// reconcileDHCP starts the link's DHCP client once there is a carrier, and wakes it when the carrier returns.
+func (r *reconciler) reconcileDHCP(ctx context.Context, m *managedLink, link netlink.Link) error {
+	hadCarrier := m.hasCarrier
+	m.hasCarrier = link.Attrs().RawFlags&unix.IFF_RUNNING != 0
+	switch {
 	case !m.UsesDHCP():
 		m.lease = lease{}
-		return apply(link, lease{})
-	case hasCarrier && m.dhcp == nil:
-		ctx, cancel := context.WithCancel(ctx)
-		dhcp, done := &client{link: link, keepMTU: m.MTU != 0, carrier: make(chan struct{}, 1), report: func(l lease) {
-			select {
-			case r.grants <- grant{m, l}:
-			case <-ctx.Done():
-			}
-		}}, make(chan struct{})
-		m.dhcp, m.stop = dhcp, func() { cancel(); <-done }
-		go func() { dhcp.run(ctx); close(done) }()
-	case hasCarrier && !hadCarrier && len(m.dhcp.carrier) == 0:
-		m.dhcp.carrier <- struct{}{}
+		return applyLease(link, lease{})
+	case m.hasCarrier && m.dhcp == nil:
+		m.startDHCP(ctx, link, r.leaseUpdates)
+	case m.hasCarrier && !hadCarrier:
+		select {
+		case m.dhcp.carrier <- struct{}{}:
+		default: // it has yet to see the last signal
+		}
 	}
 	return nil
+}
+
+func (m *managedLink) startDHCP(ctx context.Context, link netlink.Link, updates chan<- leaseUpdate) {
+	ctx, cancel := context.WithCancel(ctx)
+	report := func(l lease) {
+		select {
+		case updates <- leaseUpdate{link: m, lease: l}:
+		case <-ctx.Done():
+		}
+	}
+	client := &dhcpClient{
+		link:    link,
+		keepMTU: m.Addressing.MTU != 0,
+		carrier: make(chan struct{}, 1),
+		report:  report,
+	}
+	done := make(chan struct{})
+	m.dhcp = client
+	m.endDHCP = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		client.run(ctx)
+	}()
+}
+
+func (m *managedLink) stopDHCP() {
+	if m.dhcp != nil {
+		m.endDHCP()
+		m.dhcp = nil
+	}
 }

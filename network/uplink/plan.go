@@ -4,141 +4,99 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"path/filepath"
-	"regexp"
+	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 )
 
-// A Plan is how the links are to be. The zero plan has every card use DHCP.
+// A Plan says how the links are to be set up. With the zero plan, every NIC uses DHCP.
 type Plan struct {
 	config.Network
-	// Subnet, if valid, holds the address that the machine goes by.
+	// Subnet, if valid, must contain the machine's primary address.
 	Subnet netip.Prefix
-	// Known is false until the machine has read its configuration.
+	// Known is false until the machine has read its configuration. No primary address is picked before that.
 	Known bool
 }
 
-// OwnMAC returns a card's hardware address, which a bond may have replaced with its own.
-func OwnMAC(link netlink.Link) string {
-	attrs := link.Attrs()
-	if member, ok := attrs.Slave.(*netlink.BondSlave); ok {
-		return member.PermHardwareAddr.String()
-	} else if len(attrs.PermHWAddr) > 0 {
-		return attrs.PermHWAddr.String()
-	}
-	return attrs.HardwareAddr.String()
-}
-
-var busPattern = regexp.MustCompile(`^([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|\d+-[\d.]+:[\d.]+)$`)
-
-// BusPath returns the PCI or USB address of a card, or "".
-func BusPath(link netlink.Link) string {
-	device, _ := filepath.EvalSymlinks("/sys/class/net/" + link.Attrs().Name + "/device") // a virtual link has none
-	for _, part := range slices.Backward(strings.Split(device, "/")) {
-		if busPattern.MatchString(part) {
-			return part
-		}
-	}
-	return ""
-}
-
-// A wish is how one link is to be.
-type wish struct {
+// A linkSpec says how one link is to be set up.
+type linkSpec struct {
 	name string
 	config.Addressing
-	// recipe is nil for a card.
-	recipe *recipe
+	// virtual is nil for a NIC.
+	virtual *virtualLink
 }
 
-// A recipe makes a bond or a VLAN.
-type recipe struct {
-	mode string
-	vlan int
-	// on are the bond's members, or the VLAN's link.
-	on []string
+// isSameLink reports whether a link that was set up for s can be kept for other, perhaps with new addresses.
+func (s linkSpec) isSameLink(other linkSpec) bool {
+	return s.name == other.name && reflect.DeepEqual(s.virtual, other.virtual)
 }
 
-// wishes returns each link after the one that it is on. A bond's members have none.
-func (p Plan) wishes(cards []netlink.Link) (all []wish, faults error) {
-	free := slices.Clone(cards)
-	take := func(match config.Card) []string {
-		i := slices.IndexFunc(free, func(card netlink.Link) bool {
-			return (match.MAC == "" || match.MAC == OwnMAC(card)) &&
-				(match.BusPath == "" || match.BusPath == BusPath(card))
+// bondMembers returns nil for a link that is not a bond.
+func (s linkSpec) bondMembers() []string {
+	if s.virtual == nil || s.virtual.vlanID != 0 {
+		return nil
+	}
+	return s.virtual.lower
+}
+
+// withVLANs returns s, and then the VLANs on it.
+func (s linkSpec) withVLANs(vlans []config.VLAN) []linkSpec {
+	specs := []linkSpec{s}
+	for _, vlan := range vlans {
+		specs = append(specs, linkSpec{
+			name:       fmt.Sprint("vlan", vlan.ID),
+			Addressing: vlan.Addressing,
+			virtual:    &virtualLink{vlanID: vlan.ID, lower: []string{s.name}},
 		})
-		if i < 0 {
-			faults = errors.Join(faults, fmt.Errorf("no network card matches %s", match))
-			return nil
-		}
-		name := free[i].Attrs().Name
-		free = slices.Delete(free, i, i+1)
-		return []string{name}
 	}
-	add := func(w wish, vlans []config.VLAN) {
-		all = append(all, w)
-		for _, v := range vlans {
-			all = append(all, wish{fmt.Sprint("vlan", v.ID), v.Addressing, &recipe{vlan: v.ID, on: []string{w.name}}})
-		}
-	}
-	for _, card := range p.Interfaces {
-		for _, name := range take(card.Match) {
-			add(wish{name: name, Addressing: card.Addressing}, card.VLANs)
+	return specs
+}
+
+// linkSpecs applies the plan to the machine's NICs. Each link comes after the one that it is on. A bond's members get
+// no spec, and a NIC that the plan does not name uses DHCP. The specs are of use even with an error, which names the
+// NICs that are missing.
+func (p Plan) linkSpecs(nics []netlink.Link) ([]linkSpec, error) {
+	pool := nicPool{free: slices.Clone(nics)}
+	var specs []linkSpec
+	for _, nic := range p.Interfaces {
+		if name, ok := pool.take(nic.Match); ok {
+			specs = append(specs, linkSpec{name: name, Addressing: nic.Addressing}.withVLANs(nic.VLANs)...)
 		}
 	}
 	for _, bond := range p.Bonds {
-		r := &recipe{mode: bond.Mode}
+		virtual := &virtualLink{bondMode: bond.Mode}
 		for _, member := range bond.Members {
-			r.on = append(r.on, take(member)...)
+			if name, ok := pool.take(member); ok {
+				virtual.lower = append(virtual.lower, name)
+			}
 		}
-		add(wish{bond.Name, bond.Addressing, r}, bond.VLANs)
+		spec := linkSpec{name: bond.Name, Addressing: bond.Addressing, virtual: virtual}
+		specs = append(specs, spec.withVLANs(bond.VLANs)...)
 	}
-	for _, card := range free {
-		all = append(all, wish{name: card.Attrs().Name})
+	for _, nic := range pool.free {
+		specs = append(specs, linkSpec{name: nic.Attrs().Name})
 	}
-	return all, faults
+	return specs, errors.Join(pool.missing...)
 }
 
-func (r *recipe) make(name string) error {
-	var on []netlink.Link
-	for _, other := range r.on {
-		link, err := netlink.LinkByName(other)
-		if err != nil {
-			return err
-		}
-		on = append(on, link)
-	}
-	attrs := netlink.NewLinkAttrs()
-	if attrs.Name = name; r.vlan != 0 {
-		attrs.ParentIndex = on[0].Attrs().Index
-		return netlink.LinkAdd(&netlink.Vlan{LinkAttrs: attrs, VlanId: r.vlan})
-	}
-	bond := netlink.NewLinkBond(attrs)
-	bond.Mode, bond.Miimon = netlink.StringToBondMode(r.mode), 100
-	err := netlink.LinkAdd(bond)
-	if old, _ := netlink.LinkByName(name); err != nil && old != nil { // the driver makes bond0 as it is loaded
-		if err := netlink.LinkDel(old); err != nil {
-			return err
-		}
-		err = netlink.LinkAdd(bond)
-	}
-	if err != nil {
-		return err
-	}
-	var errs []error // the bond works with any one of its members
-	for _, member := range on {
-		errs = append(errs, addToBond(bond, member))
-	}
-	return errors.Join(errs...)
+// A nicPool hands out each NIC once.
+type nicPool struct {
+	free    []netlink.Link
+	missing []error
 }
 
-func addToBond(bond, member netlink.Link) error {
-	if err := netlink.LinkSetDown(member); err != nil {
-		return err
+// take returns the name of the first free NIC that matches. If there is none, it notes that as missing.
+func (p *nicPool) take(match config.Card) (name string, ok bool) {
+	i := slices.IndexFunc(p.free, func(nic netlink.Link) bool { return nicMatches(nic, match) })
+	if i < 0 {
+		p.missing = append(p.missing, reason.NICNotFound.Wrap(fmt.Errorf("no NIC matches %s", match)))
+		return "", false
 	}
-	return netlink.LinkSetMaster(member, bond)
+	name = p.free[i].Attrs().Name
+	p.free = slices.Delete(p.free, i, i+1)
+	return name, true
 }

@@ -15,6 +15,10 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
+// staticMetric is added to a link's index to give its static routes a metric. They win over leased ones.
+const staticMetric = 512
+
+// staticRoutes returns the routes that the configuration gives the link with that index, the default one included.
 func staticRoutes(index int, a config.Addressing) (routes []netlink.Route) {
 	all := slices.Clone(a.Routes)
 	if gateway, err := netip.ParseAddr(a.Gateway); err == nil {
@@ -28,7 +32,7 @@ func staticRoutes(index int, a config.Addressing) (routes []netlink.Route) {
 			Dst:       ranges.ToIPNet(netip.MustParsePrefix(r.To)),
 			Gw:        via.AsSlice(),
 			Protocol:  unix.RTPROT_STATIC,
-			Priority:  cmp.Or(r.Metric, 512+index),
+			Priority:  cmp.Or(r.Metric, staticMetric+index),
 		}
 		if !via.IsValid() {
 			route.Scope = netlink.SCOPE_LINK
@@ -49,33 +53,27 @@ func setParameter(family string, link netlink.Link, name, value string) {
 // Adding comes first, since a link that loses its last address loses its routes.
 func applyStatic(link netlink.Link, from, to config.Addressing) error {
 	var errs []error
-	index := link.Attrs().Index
-	for _, p := range ranges.Parse(to.Addresses) {
-		setParameter(
-			"ipv4",
-			link,
-			"promote_secondaries",
-			"1",
-		) // or deleting a subnet's first address deletes its others
-		if err := netlink.AddrReplace(
-			link,
-			&netlink.Addr{IPNet: ranges.ToIPNet(p), Flags: unix.IFA_F_NODAD},
-		); err != nil {
+	addresses := ranges.Parse(to.Addresses)
+	for _, p := range addresses {
+		// Without this, deleting a subnet's first address would delete its others.
+		setParameter("ipv4", link, "promote_secondaries", "1")
+		address := &netlink.Addr{IPNet: ranges.ToIPNet(p), Flags: unix.IFA_F_NODAD}
+		if err := netlink.AddrReplace(link, address); err != nil {
 			errs = append(errs, fmt.Errorf("add the address %s: %w", p, err))
 		}
 	}
 	for _, p := range ranges.Parse(from.Addresses) {
-		if !slices.Contains(ranges.Parse(to.Addresses), p) {
+		if !slices.Contains(addresses, p) {
 			_ = netlink.AddrDel(link, &netlink.Addr{IPNet: ranges.ToIPNet(p)}) // it may have gone, or never have come
 		}
 	}
-	wanted := staticRoutes(index, to)
-	for _, r := range staticRoutes(index, from) {
-		if !slices.ContainsFunc(wanted, r.Equal) {
+	routes := staticRoutes(link.Attrs().Index, to)
+	for _, r := range staticRoutes(link.Attrs().Index, from) {
+		if !slices.ContainsFunc(routes, r.Equal) {
 			_ = netlink.RouteDel(&r) // likewise
 		}
 	}
-	for _, r := range wanted {
+	for _, r := range routes {
 		if err := netlink.RouteReplace(&r); err != nil {
 			errs = append(errs, fmt.Errorf("add the route to %s: %w", r.Dst, err))
 		}
@@ -83,15 +81,16 @@ func applyStatic(link netlink.Link, from, to config.Addressing) error {
 	return errors.Join(errs...)
 }
 
+// applySLAAC turns IPv6 autoconfiguration on, or turns it off and removes what it has configured.
 func applySLAAC(link netlink.Link, on bool) error {
 	if on {
 		setParameter("ipv6", link, "accept_ra", "2") // even on a machine that forwards
 		return nil
 	}
 	setParameter("ipv6", link, "accept_ra", "0")
-	addresses, err1 := netlink.AddrList(link, netlink.FAMILY_V6)
-	routes, err2 := netlink.RouteList(link, netlink.FAMILY_V6)
-	errs := []error{err1, err2}
+	addresses, addressesErr := netlink.AddrList(link, netlink.FAMILY_V6)
+	routes, routesErr := netlink.RouteList(link, netlink.FAMILY_V6)
+	errs := []error{addressesErr, routesErr}
 	for _, a := range addresses {
 		if a.Flags&unix.IFA_F_PERMANENT == 0 {
 			errs = append(errs, netlink.AddrDel(link, &a))
@@ -105,14 +104,12 @@ func applySLAAC(link netlink.Link, on bool) error {
 	return errors.Join(errs...)
 }
 
-// withStatic adds a link's static IPv4 settings to its lease, which may be empty. They come first.
+// withStatic adds a link's static IPv4 settings to its lease, which may be empty. Static addresses come first.
 func (l lease) withStatic(index int, a config.Addressing) lease {
-	all := slices.DeleteFunc(
-		append(ranges.Parse(a.Addresses), l.address),
-		func(p netip.Prefix) bool { return !p.Addr().Is4() },
-	)
+	all := append(ranges.Parse(a.Addresses), l.address)
+	all = slices.DeleteFunc(all, func(p netip.Prefix) bool { return !p.Addr().Is4() })
 	if len(all) > 0 {
-		l.address, l.others = all[0], all[1:]
+		l.address, l.otherIPv4 = all[0], all[1:]
 	}
 	for _, r := range staticRoutes(index, a) {
 		if to := ranges.FromIPNet(r.Dst); to.Addr().Is4() {
