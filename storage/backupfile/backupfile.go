@@ -1,8 +1,9 @@
-// Package backupfile is the file of a backup. It has three parts:
+// Package backupfile reads, writes and names the file of a backup. The file has three parts:
 //
 //	a line     a "keelson-backup" document, in the clear: see [Header]
-//	age        encrypted to the recovery key: gzip of a line of JSON, which package backup defines, and then etcd's snapshot
-//	64 bytes   r and s of the node authority's ECDSA signature, over SHA-256 of all before
+//	age        encrypted to the recovery key, and gzipped inside that: a line of JSON, which package backup defines,
+//	           and then etcd's snapshot
+//	64 bytes   r and s of the node CA's ECDSA signature, over the SHA-256 of all that comes before
 //
 // So a backup can be checked with no secret, and the recovery key can stay offline until a restore.
 package backupfile
@@ -20,6 +21,7 @@ import (
 	"io"
 	"io/fs"
 	"math/big"
+	"strings"
 	"time"
 
 	"filippo.io/age"
@@ -31,10 +33,14 @@ import (
 	"github.com/keelson-os/keelson/storage/escrow"
 )
 
-// Limits on the header, on the line within, and on the snapshot.
-const maxHeader, maxContents, maxSnapshot = 64 << 10, 32 << 20, 10 << 30
+const (
+	// These limit the header, the encrypted line of JSON, and the snapshot.
+	maxHeader   = 64 << 10
+	maxContents = 32 << 20
+	maxSnapshot = 10 << 30
 
-const signatureSize = 64
+	signatureSize = 64
+)
 
 // A Header is what anybody may know of a backup.
 type Header struct {
@@ -46,15 +52,15 @@ type Header struct {
 	Node    string          `json:"node"`
 	Time    time.Time       `json:"time"`
 	Release release.Release `json:"release"`
-	// Revision is one of etcd's that the snapshot has reached. Step is that of the roots' rotations.
+	// Revision is an etcd revision that the snapshot has reached. Step is how far the rotations of the CAs had come.
 	Revision int64      `json:"revision"`
 	Step     int64      `json:"step"`
 	Owner    seed.Owner `json:"owner"`
-	// Examined says that the snapshot was found sound as a database.
+	// Examined says that the snapshot has passed the database's consistency check.
 	Examined bool `json:"examined,omitempty"`
 	// Kept is a word for why the backup is kept until somebody deletes it. A scheduled one has none.
 	Kept string `json:"kept,omitempty"`
-	// Raw says why no restore can take it. In place of a snapshot it then has a tar archive of etcd's files.
+	// Raw, if set, says why it cannot be restored. In place of a snapshot it then holds a tar archive of etcd's files.
 	Raw string `json:"raw,omitempty"`
 	// CAs are the node API's, and Signer the one of them that has signed. Both are PEM.
 	CAs    []byte `json:"authorities"`
@@ -63,13 +69,13 @@ type Header struct {
 
 var format = atomicfile.Format[Header]{Name: "keelson-backup", Version: 1}
 
-// Errors for a file that is refused.
+// These errors say why a file is refused.
 var (
 	ErrDamaged  = errors.New("the backup is truncated or has been altered")
 	ErrWrongKey = errors.New("the backup is encrypted to another recovery key")
 )
 
-// Restorable returns why no restore can take the backup, or nil.
+// Restorable returns why the backup cannot be restored, or nil if it can.
 func (h Header) Restorable() error {
 	if h.Raw == "" {
 		return nil
@@ -77,9 +83,11 @@ func (h Header) Restorable() error {
 	return fmt.Errorf("it holds etcd's files as they were found, and cannot be restored (%s)", h.Raw)
 }
 
-// Write writes a backup. It returns a second key that opens it, for reading it back.
+// Write writes a backup, encrypted to the recovery key in the header. It returns a second key that opens it, with which
+// the caller can read it back. The contents must be one line.
 func Write(out io.Writer, h Header, signer *pki.CA, contents []byte, snapshot io.Reader) (age.Identity, error) {
-	h.CAs, h.Signer = signer.Bundle(), pki.CertificatesPEM(signer.Certificate)
+	h.CAs = signer.Bundle()
+	h.Signer = pki.CertificatesPEM(signer.Certificate)
 	line, err := format.Encode(h)
 	if err != nil {
 		return nil, err
@@ -88,7 +96,7 @@ func Write(out io.Writer, h Header, signer *pki.CA, contents []byte, snapshot io
 	if err != nil {
 		return nil, err
 	}
-	own, err := age.GenerateX25519Identity()
+	secondKey, err := age.GenerateX25519Identity()
 	if err != nil {
 		return nil, err
 	}
@@ -97,51 +105,67 @@ func Write(out io.Writer, h Header, signer *pki.CA, contents []byte, snapshot io
 	if _, err := signed.Write(append(line, '\n')); err != nil {
 		return nil, err
 	}
-	sealed, err := age.Encrypt(signed, owner, own.Recipient())
+	body := io.MultiReader(bytes.NewReader(contents), strings.NewReader("\n"), snapshot)
+	if err := pack(signed, body, owner, secondKey.Recipient()); err != nil {
+		return nil, err
+	}
+	if err := writeSignature(out, signer.Key, hash.Sum(nil)); err != nil {
+		return nil, err
+	}
+	return secondKey, nil
+}
+
+// pack compresses and encrypts a backup's body.
+func pack(out io.Writer, body io.Reader, recipients ...age.Recipient) error {
+	encrypted, err := age.Encrypt(out, recipients...)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	packed, _ := gzip.NewWriterLevel(sealed, gzip.BestSpeed) // the level is valid
-	plain := io.MultiReader(bytes.NewReader(contents), bytes.NewReader([]byte("\n")), snapshot)
-	if _, err := io.Copy(packed, plain); err != nil {
-		return nil, err
+	compressed, _ := gzip.NewWriterLevel(encrypted, gzip.BestSpeed) // the level is valid
+	if _, err := io.Copy(compressed, body); err != nil {
+		return err
 	}
-	if err := packed.Close(); err != nil {
-		return nil, err
+	if err := compressed.Close(); err != nil {
+		return err
 	}
-	if err := sealed.Close(); err != nil {
-		return nil, err
+	return encrypted.Close()
+}
+
+func writeSignature(out io.Writer, key *ecdsa.PrivateKey, sum []byte) error {
+	r, s, err := ecdsa.Sign(rand.Reader, key, sum)
+	if err != nil {
+		return err
 	}
-	r, s, err := ecdsa.Sign(rand.Reader, signer.Key, hash.Sum(nil))
-	if err == nil {
-		_, err = out.Write(
-			append(r.FillBytes(make([]byte, signatureSize/2)), s.FillBytes(make([]byte, signatureSize/2))...),
-		)
-	}
-	return own, err
+	signature := make([]byte, signatureSize)
+	r.FillBytes(signature[:signatureSize/2])
+	s.FillBytes(signature[signatureSize/2:])
+	_, err = out.Write(signature)
+	return err
 }
 
 // A Reader reads one backup, once. Nothing from it is to be believed until Verify or Open has returned no error.
 type Reader struct {
 	Header
-	// Signer is the header's.
+	// Signer is the parsed certificate of the CA that the header names as its signer.
 	Signer *x509.Certificate
 
-	signed *trailed
+	signed *trailerReader
 	body   *bufio.Reader
 }
 
-// NewReader reads the header.
+// NewReader reads a backup's header, and leaves the rest for [Reader.Verify] or [Reader.Open].
 func NewReader(in io.Reader) (*Reader, error) {
-	r := &Reader{signed: newTrailed(in, signatureSize)}
+	r := &Reader{signed: newTrailerReader(in, signatureSize)}
 	r.body = bufio.NewReaderSize(r.signed, maxHeader)
 	line, err := r.body.ReadSlice('\n')
 	if !bytes.HasPrefix(line, []byte(`{"format":"`+format.Name+`"`)) {
 		return nil, errors.New("it is not a Keelson backup")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, ErrDamaged
 	}
-	if r.Header, err = format.Decode(line); err != nil {
+	r.Header, err = format.Decode(line)
+	if err != nil {
 		return nil, err
 	}
 	signer, err := pki.Trust(r.Header.Signer)
@@ -158,35 +182,32 @@ func (r *Reader) Verify() error {
 		return err
 	}
 	key, err := pki.ParsePublicKey(r.Signer.RawSubjectPublicKeyInfo)
+	if err != nil {
+		return ErrDamaged
+	}
 	sum, signature := r.signed.end()
-	if err != nil ||
-		!ecdsa.Verify(
-			key,
-			sum,
-			new(big.Int).SetBytes(signature[:signatureSize/2]),
-			new(big.Int).SetBytes(signature[signatureSize/2:]),
-		) {
+	sigR := new(big.Int).SetBytes(signature[:signatureSize/2])
+	sigS := new(big.Int).SetBytes(signature[signatureSize/2:])
+	if !ecdsa.Verify(key, sum, sigR, sigS) {
 		return ErrDamaged
 	}
 	return nil
 }
 
-// Open is Verify, which also returns the contents and writes the snapshot out.
+// Open decrypts the backup and verifies it. It writes the snapshot out, and returns the line of contents.
 func (r *Reader) Open(key age.Identity, snapshot io.Writer) ([]byte, error) {
-	contents, err := r.unpack(key, snapshot)
-	if _, full := errors.AsType[*fs.PathError](err); full {
-		return nil, err
-	}
-	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
-		err = ErrWrongKey
-	} else if err != nil {
-		err = fmt.Errorf("the backup does not open: %w", err)
+	contents, unpackErr := r.unpack(key, snapshot)
+	if _, isFileError := errors.AsType[*fs.PathError](unpackErr); isFileError { // such as a full disk
+		return nil, unpackErr
 	}
 	if err := r.Verify(); err != nil { // damage explains any other failure
 		return nil, err
 	}
-	if err != nil {
-		return nil, err
+	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](unpackErr); wrongKey {
+		return nil, ErrWrongKey
+	}
+	if unpackErr != nil {
+		return nil, fmt.Errorf("the backup does not open: %w", unpackErr)
 	}
 	return contents, nil
 }
@@ -208,7 +229,7 @@ func (r *Reader) unpack(key age.Identity, snapshot io.Writer) ([]byte, error) {
 	}
 	// etcd ends a snapshot with its SHA-256.
 	limited.N = maxSnapshot
-	data := newTrailed(io.TeeReader(plain, snapshot), sha256.Size)
+	data := newTrailerReader(io.TeeReader(plain, snapshot), sha256.Size)
 	if _, err := io.Copy(io.Discard, data); err != nil {
 		return nil, err
 	}
@@ -218,7 +239,7 @@ func (r *Reader) unpack(key age.Identity, snapshot io.Writer) ([]byte, error) {
 	return contents, nil
 }
 
-// Unlock returns the key of one backup alone, which a node can be given where the recovery key must not.
+// Unlock returns the key that opens this one backup. A node is given that, since it must never learn the recovery key.
 func Unlock(in io.Reader, key age.Identity) ([]byte, error) {
 	r, err := NewReader(in)
 	if err != nil {

@@ -80,21 +80,16 @@ func TestEveryCutAndEveryChangeIsRefused(t *testing.T) {
 	file, key := sample(t, snapshot(100))
 	for i := range file {
 		changed := bytes.Clone(file)
-		if changed[i] ^= 1; open(changed, key, io.Discard) == nil || open(file[:i], key, io.Discard) == nil {
+		changed[i] ^= 1
+		if open(changed, key, io.Discard) == nil || open(file[:i], key, io.Discard) == nil {
 			t.Errorf("a change or a cut at %d of %d goes unnoticed", i, len(file))
 		}
 	}
 	if err := open(append(file, 0), key, io.Discard); !errors.Is(err, ErrDamaged) {
 		t.Errorf("a byte too many gives %v", err)
 	}
-	if err := open(
-		bytes.Replace(file, []byte(`"version":1`), []byte(`"version":2`), 1),
-		key,
-		io.Discard,
-	); !errors.Is(
-		err,
-		atomicfile.ErrNewer,
-	) {
+	newer := bytes.Replace(file, []byte(`"version":1`), []byte(`"version":2`), 1)
+	if err := open(newer, key, io.Discard); !errors.Is(err, atomicfile.ErrNewer) {
 		t.Errorf("a newer format gives %v", err)
 	}
 }

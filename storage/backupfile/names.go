@@ -13,12 +13,13 @@ import (
 	"time"
 )
 
-const stamp = "20060102T150405Z"
+const timeLayout = "20060102T150405Z"
 
-// An ID is in base32, which has no 0. An epoch begins with one, so that a name without an epoch cannot be misread.
+// namePattern captures a name's ID, epoch and time. An ID is in base32, which has no 0. An epoch begins with a 0, so a
+// name without an epoch cannot be misread.
 var namePattern = regexp.MustCompile(`^[a-z0-9-]+?-([a-z0-9]{8})(?:-(0[a-z2-7]{7}))?-(\d{8}T\d{6}Z)\.backup$`)
 
-// Placeholder is the name of a cluster that is founded only so that a backup can be restored over it.
+// Placeholder is the name of a cluster that is bootstrapped only so that a backup can be restored over it.
 const Placeholder = "awaiting-restore"
 
 // NewID returns a new [Header.ID].
@@ -27,7 +28,8 @@ func NewID() string { return strings.ToLower(rand.Text()[:8]) }
 // NewEpoch returns a new [Header.Epoch].
 func NewEpoch() string { return "0" + NewID()[1:] }
 
-// Name is that of the backup's file: CLUSTER-ID-EPOCH-TIME.backup, or for a kept one CLUSTER-NODE-WHY-ID-TIME.backup.
+// Name returns the name of the backup's file: CLUSTER-ID-EPOCH-TIME.backup, or for a kept one
+// CLUSTER-NODE-WHY-ID-TIME.backup.
 //
 // A release that knows no epochs takes the epoch for the ID of another cluster, and so leaves the file in its bucket.
 func (h Header) Name() string {
@@ -37,10 +39,10 @@ func (h Header) Name() string {
 	} else if h.Epoch != "" {
 		parts = append(parts, h.Epoch)
 	}
-	return strings.Join(parts, "-") + "-" + h.Time.UTC().Format(stamp) + ".backup"
+	return strings.Join(parts, "-") + "-" + h.Time.UTC().Format(timeLayout) + ".backup"
 }
 
-// An Entry is a backup, as far as a listing tells.
+// An Entry is what a listing tells of a backup, without opening it.
 type Entry struct {
 	Name, ID, Epoch string
 	Time            time.Time
@@ -49,13 +51,13 @@ type Entry struct {
 	Kept string
 }
 
-// Parse reports whether a name is one that [Header.Name] makes.
+// Parse returns the entry for a file, and whether its name is one that [Header.Name] makes.
 func Parse(name string, size int64) (Entry, bool) {
 	parts := namePattern.FindStringSubmatch(name)
 	if parts == nil {
 		return Entry{}, false
 	}
-	taken, err := time.Parse(stamp, parts[3])
+	taken, err := time.Parse(timeLayout, parts[3])
 	return Entry{Name: name, ID: parts[1], Epoch: parts[2], Time: taken, Size: size}, err == nil
 }
 
@@ -64,24 +66,27 @@ func Sort(all []Entry) {
 	slices.SortFunc(all, func(a, b Entry) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Name, b.Name)) })
 }
 
-// List returns the backups in a folder, sorted.
-func List(dir string) (all []Entry, err error) {
+// List returns the backups in a directory, oldest first. A directory that is not there has none.
+func List(dir string) ([]Entry, error) {
 	files, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	for _, f := range files {
-		if info, gone := f.Info(); gone == nil {
-			if entry, ok := Parse(f.Name(), info.Size()); ok {
-				all = append(all, entry)
-			}
+	var all []Entry
+	for _, file := range files {
+		info, err := file.Info()
+		if err != nil { // it has been deleted meanwhile
+			continue
+		}
+		if entry, ok := Parse(file.Name(), info.Size()); ok {
+			all = append(all, entry)
 		}
 	}
 	Sort(all)
 	return all, err
 }
 
-// KeptIn returns the folder of a node's kept backups, given that of its scheduled ones.
+// KeptIn returns the directory of a node's kept backups, given that of its scheduled ones.
 // No release's retention looks into it.
 func KeptIn(dir string) string { return filepath.Join(dir, "kept") }
 
@@ -104,7 +109,7 @@ func ListAll(dir string) ([]Entry, error) {
 	return all, nil
 }
 
-// Find returns the path of one of those, or an [fs.ErrNotExist].
+// Find returns the path of a scheduled or a kept backup, or an [fs.ErrNotExist].
 func Find(dir, name string) (string, error) {
 	if _, ok := Parse(name, 0); !ok {
 		return "", fs.ErrNotExist

@@ -7,18 +7,18 @@ import (
 	"io"
 )
 
-// trailed reads and hashes all of a stream but a trailer.
-type trailed struct {
+// A trailerReader reads and hashes a stream but for a trailer of a fixed size, which it holds back.
+type trailerReader struct {
 	in   *bufio.Reader
 	size int
 	hash hash.Hash
 }
 
-func newTrailed(in io.Reader, size int) *trailed {
-	return &trailed{bufio.NewReaderSize(in, 64<<10), size, sha256.New()}
+func newTrailerReader(in io.Reader, size int) *trailerReader {
+	return &trailerReader{in: bufio.NewReaderSize(in, 64<<10), size: size, hash: sha256.New()}
 }
 
-func (t *trailed) Read(p []byte) (int, error) {
+func (t *trailerReader) Read(p []byte) (int, error) {
 	ahead, err := t.in.Peek(min(len(p)+t.size, t.in.Size()))
 	if len(ahead) <= t.size {
 		return 0, err
@@ -28,8 +28,8 @@ func (t *trailed) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// end is for when all has been read. A stream that was shorter than its trailer has that filled up with zeros.
-func (t *trailed) end() (sum, trailer []byte) {
+// end returns the hash and the trailer, once all has been read. A trailer that is too short is filled up with zeros.
+func (t *trailerReader) end() (sum, trailer []byte) {
 	rest, _ := t.in.Peek(t.size)
 	trailer = make([]byte, t.size)
 	copy(trailer, rest)

@@ -1,7 +1,8 @@
-// Package bootinfo is what a node keeps outside encryption, so that it can be
-// reached, by its owner alone, when its state cannot be read. It holds no secret.
+// Package bootinfo is what a node keeps outside encryption, so that its owner, and nobody else, can reach it when its
+// state partition cannot be read. It holds no secret.
 //
-// It is a "keelson-nameplate" document on the EFI system partition. One with no owner marks a machine that was reset.
+// It is stored as a "keelson-nameplate" document on the EFI system partition. One with no owner says that the machine
+// was reset.
 package bootinfo
 
 import (
@@ -10,19 +11,20 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-// File is the document's name.
+// File is the document's name on that partition.
 const File = "keelson-nameplate.json"
 
-// A Info says whose a machine is.
+// Info says whose a machine is, and how it gets on the network.
 type Info struct {
-	// Owner has its first image key as Image, since an installer that was made with that key knows its own by it.
-	// The later ones are in FormerImages.
+	// Owner has the owner's oldest image key as Image, since an installer image that was made with that key
+	// recognises its own machines by it. The later keys are in FormerImages.
 	Owner seed.Owner `json:"owner,omitzero"`
 	// Admins are those that were not revoked when the node last heard. It is nil until the node has been a member,
 	// and in what the first release wrote.
-	Admins  []Admin        `json:"admins,omitzero"`
+	Admins []Admin `json:"admins,omitzero"`
+	// Network is the last network configuration that proved good.
 	Network config.Network `json:"network,omitzero"`
-	// InstallerImage identifies the one that installed it.
+	// InstallerImage identifies the installer image that installed the machine.
 	InstallerImage string `json:"medium,omitempty"`
 }
 
@@ -34,12 +36,12 @@ type Admin struct {
 	Key []byte `json:"key"`
 }
 
-// SetOwner puts an owner's keys on the plate.
-func (p *Info) SetOwner(owner seed.Owner) {
+// SetOwner records an owner's keys, with the oldest image key first.
+func (i *Info) SetOwner(owner seed.Owner) {
 	images := owner.Images()
-	p.Owner = owner
-	p.Owner.Image, p.Owner.FormerImages = images[0], images[1:]
+	i.Owner = owner
+	i.Owner.Image, i.Owner.FormerImages = images[0], images[1:]
 }
 
-// Format is the document's.
+// Format reads and writes the document.
 var Format = atomicfile.Format[Info]{Name: "keelson-nameplate", Version: 1}

@@ -20,31 +20,28 @@ import (
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// A Bucket is a folder in one.
+// A Bucket holds backups under one prefix of an S3 bucket.
 type Bucket struct {
-	client       *minio.Client
-	name, prefix string
+	client *minio.Client
+	name   string
+	// prefix is empty, or ends in a slash.
+	prefix string
 }
 
-// Open makes no call yet. proxy is as in an [http.Transport].
+// Open returns a bucket without calling the service. The argument proxy is as in an [http.Transport].
 func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, error) {
 	endpoint, err := url.Parse(s.Endpoint)
 	if err != nil {
 		return nil, err
 	}
-	secure := pki.Outside(s.Authorities)
 	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.NewStaticV4(
-			s.AccessKey,
-			string(s.SecretKey),
-			"",
-		),
+		Creds:      credentials.NewStaticV4(s.AccessKey, string(s.SecretKey), ""),
 		Secure:     endpoint.Scheme == "https",
 		Region:     s.Region,
 		MaxRetries: 2,
 		Transport: &http.Transport{
 			Proxy:                 proxy,
-			TLSClientConfig:       secure,
+			TLSClientConfig:       pki.Outside(s.Authorities),
 			DialContext:           (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 			TLSHandshakeTimeout:   time.Minute,
 			ResponseHeaderTimeout: 5 * time.Minute,
@@ -52,9 +49,17 @@ func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, er
 			DisableCompression:    true,
 		},
 	})
-	return &Bucket{client, s.Bucket, strings.TrimPrefix(strings.Trim(s.Folder, "/")+"/", "/")}, err
+	if err != nil {
+		return nil, err
+	}
+	prefix := strings.Trim(s.Folder, "/")
+	if prefix != "" {
+		prefix += "/"
+	}
+	return &Bucket{client: client, name: s.Bucket, prefix: prefix}, nil
 }
 
+// failed adds to an error what was tried, and on which bucket. It returns nil for nil.
 func (b *Bucket) failed(what string, err error) error {
 	if err == nil {
 		return nil
@@ -62,12 +67,14 @@ func (b *Bucket) failed(what string, err error) error {
 	return fmt.Errorf("%s the bucket %s at %s: %w", what, b.name, b.client.EndpointURL().Host, err)
 }
 
-// List returns its backups, of whatever cluster, oldest first.
-func (b *Bucket) List(ctx context.Context) (all []backupfile.Entry, err error) {
+// List returns the bucket's backups, of whatever cluster, oldest first.
+func (b *Bucket) List(ctx context.Context) ([]backupfile.Entry, error) {
+	var all []backupfile.Entry
 	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix}) {
 		if object.Err != nil {
 			return nil, b.failed("list", object.Err)
-		} else if entry, ok := backupfile.Parse(strings.TrimPrefix(object.Key, b.prefix), object.Size); ok {
+		}
+		if entry, ok := backupfile.Parse(strings.TrimPrefix(object.Key, b.prefix), object.Size); ok {
 			all = append(all, entry)
 		}
 	}
@@ -77,24 +84,19 @@ func (b *Bucket) List(ctx context.Context) (all []backupfile.Entry, err error) {
 
 // Put stores a file, whole or not at all. The service checks each part against its MD5.
 func (b *Bucket) Put(ctx context.Context, e backupfile.Entry, f *os.File) error {
-	_, err := b.client.PutObject(
-		ctx,
-		b.name,
-		b.prefix+e.Name,
-		f,
-		e.Size,
-		minio.PutObjectOptions{SendContentMd5: true, PartSize: 8 << 20, NumThreads: 1},
-	)
+	options := minio.PutObjectOptions{SendContentMd5: true, PartSize: 8 << 20, NumThreads: 1}
+	_, err := b.client.PutObject(ctx, b.name, b.prefix+e.Name, f, e.Size, options)
 	return b.failed("write to", err)
 }
 
-// Get copies a backup out.
+// Get copies a backup to out.
 func (b *Bucket) Get(ctx context.Context, name string, out io.Writer) error {
 	object, err := b.client.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
-	if err == nil {
-		defer object.Close()
-		_, err = io.Copy(out, object)
+	if err != nil {
+		return b.failed("read "+name+" from", err)
 	}
+	defer object.Close()
+	_, err = io.Copy(out, object)
 	return b.failed("read "+name+" from", err)
 }
 
@@ -112,7 +114,7 @@ func (b *Bucket) Header(ctx context.Context, name string) (backupfile.Header, er
 	return r.Header, nil
 }
 
-// Remove deletes one.
+// Remove deletes a backup.
 func (b *Bucket) Remove(ctx context.Context, name string) error {
 	return b.failed("delete from", b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}))
 }

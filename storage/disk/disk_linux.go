@@ -15,6 +15,7 @@ import (
 	"github.com/diskfs/go-diskfs/partition/gpt"
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kernel/efi"
 )
@@ -32,24 +33,19 @@ type Disk struct {
 // ErrNotFound is returned by [Booted] until the disk has appeared.
 var ErrNotFound = errors.New("the disk that was booted has not appeared")
 
-// Booted finds the disk that holds the partition which the boot loader came
-// from. efivarfs must be mounted.
+// Booted finds the disk that holds the partition which the boot loader came from. It needs efivarfs to be mounted.
 func Booted() (*Disk, error) {
-	want := efi.Variable("LoaderDevicePartUUID" + efi.Loader).Text()
-	if want == "" {
+	guid := efi.Variable("LoaderDevicePartUUID" + efi.Loader).Text()
+	if guid == "" {
 		return nil, errors.New("the boot loader did not say which disk it came from")
 	}
-	devices, _ := filepath.Glob("/sys/block/*")
+	devices, _ := filepath.Glob("/sys/block/*") // the pattern is valid
 	var found []string
 	for _, device := range devices {
 		d := Disk{Path: "/dev/" + filepath.Base(device)}
-		_ = d.Open(os.O_RDONLY, func(f *os.File, sector int64) error { // an unreadable disk is not ours
-			table, err := gpt.Read(f, int(sector), int(sector))
-			if err == nil && len(table.Partitions) > 0 && strings.EqualFold(table.Partitions[0].GUID, want) {
-				found = append(found, d.Path)
-			}
-			return err
-		})
+		if strings.EqualFold(d.firstPartitionGUID(), guid) {
+			found = append(found, d.Path)
+		}
 	}
 	switch len(found) {
 	case 0:
@@ -61,6 +57,18 @@ func Booted() (*Disk, error) {
 	}
 }
 
+// firstPartitionGUID returns "" for a disk that has no partition, or that cannot be read.
+func (d *Disk) firstPartitionGUID() (guid string) {
+	_ = d.Open(os.O_RDONLY, func(f *os.File, sector int64) error {
+		table, err := readTable(f, sector)
+		if err == nil && len(table.Partitions) > 0 {
+			guid = table.Partitions[0].GUID
+		}
+		return err
+	})
+	return guid
+}
+
 // Partition returns the device file of a partition.
 func (d *Disk) Partition(number int) string {
 	if unicode.IsDigit(rune(d.Path[len(d.Path)-1])) {
@@ -69,7 +77,7 @@ func (d *Disk) Partition(number int) string {
 	return d.Path + strconv.Itoa(number)
 }
 
-// Open calls use with the device and the size of its sectors.
+// Open calls use with the open device and the size of its sectors. Calls on one Disk take turns.
 func (d *Disk) Open(flag int, use func(f *os.File, sector int64) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -79,43 +87,48 @@ func (d *Disk) Open(flag int, use func(f *os.File, sector int64) error) error {
 	}
 	defer f.Close()
 	sector, err := unix.IoctlGetInt(int(f.Fd()), unix.BLKSSZGET)
-	if err == nil {
-		err = use(f, int64(sector))
-	}
 	if err != nil {
+		return fmt.Errorf("%s: %w", d.Path, err)
+	}
+	if err := use(f, int64(sector)); err != nil {
 		return fmt.Errorf("%s: %w", d.Path, err)
 	}
 	return nil
 }
 
-// Service is the service "disk". It provides d once it has all its partitions.
+// Service returns the service "disk". It provides d once that has all its partitions.
 func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service {
-	return graph.Service{
-		Name:     "disk",
-		Needs:    graph.Keys(devices),
-		Provides: graph.Keys(out),
-		Run: func(ctx context.Context) error {
-			err := d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
-				table, err := complete(f, sector)
-				if err != nil {
-					return err
-				}
-				if err := d.announce(f, table.Partitions[State-1], sector); err != nil {
-					return err
-				}
-				return d.announce(f, table.Partitions[Data-1], sector)
-			})
-			if err == nil {
-				out.Provide(ctx, d)
-			}
+	run := func(ctx context.Context) error {
+		if err := d.Open(os.O_RDWR, d.ensurePartitions); err != nil {
 			return err
-		},
+		}
+		out.Provide(ctx, d)
+		return nil
+	}
+	return graph.Service{
+		Name:        "disk",
+		Description: "Adds the state and data partitions to the system disk",
+		Reason:      reason.SystemDiskFailed,
+		Needs:       graph.Keys(devices),
+		Provides:    graph.Keys(out),
+		Run:         run,
 	}
 }
 
-// announce adds a partition to the kernel, which will not reread the table of
-// a disk that the root is on.
-func (d *Disk) announce(f *os.File, p *gpt.Partition, sector int64) error {
+// ensurePartitions puts the state and data partitions into the table and tells the kernel of them, as far as needed.
+func (d *Disk) ensurePartitions(f *os.File, sector int64) error {
+	table, err := complete(f, sector)
+	if err != nil {
+		return err
+	}
+	if err := d.addToKernel(f, table.Partitions[State-1], sector); err != nil {
+		return err
+	}
+	return d.addToKernel(f, table.Partitions[Data-1], sector)
+}
+
+// addToKernel tells the kernel of one partition, since it will not reread the table of the disk that the root is on.
+func (d *Disk) addToKernel(f *os.File, p *gpt.Partition, sector int64) error {
 	if _, err := os.Stat(d.Partition(p.Index)); err == nil {
 		return nil
 	}
@@ -139,26 +152,29 @@ func reread(f *os.File) error {
 	return os.NewSyscallError("reread the partition table", unix.IoctlSetInt(int(f.Fd()), unix.BLKRRPART, 0))
 }
 
-// readKnown is readOurs for a disk that may be a further one.
+// readKnown returns the table of a system disk or of a further disk, and refuses any other.
 func readKnown(f *os.File, sector int64) (*gpt.Table, error) {
-	if table, err := gpt.Read(f, int(sector), int(sector)); err == nil && isFurther(table) {
+	if table, err := readTable(f, sector); err == nil && isFurther(table) {
 		return table, nil
 	}
 	return readOurs(f, sector)
 }
 
 // Unformatted reports whether a partition has never been completely formatted.
-func (d *Disk) Unformatted(number int) (yes bool, err error) {
+func (d *Disk) Unformatted(number int) (isUnformatted bool, err error) {
 	err = d.Open(os.O_RDONLY, func(f *os.File, sector int64) error {
 		table, err := readKnown(f, sector)
-		yes = err == nil && table.Partitions[number-1].Attributes&unformatted != 0
-		return err
+		if err != nil {
+			return err
+		}
+		isUnformatted = table.Partitions[number-1].Attributes&unformatted != 0
+		return nil
 	})
-	return yes, err
+	return isUnformatted, err
 }
 
-// MarkFormatted records that a partition must never be formatted again.
-func (d *Disk) MarkFormatted(number int) error {
+// SetFormatted records that a partition must never be formatted again.
+func (d *Disk) SetFormatted(number int) error {
 	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
 		table, err := readKnown(f, sector)
 		if err != nil {
@@ -169,7 +185,8 @@ func (d *Disk) MarkFormatted(number int) error {
 	})
 }
 
-// Destroy gives up state and data in one write of the table, and erases their keys. What is mounted works on until it is unmounted.
+// Destroy gives up the state and data partitions in one write of the table, and then erases their keys. A volume that
+// is mounted keeps working until it is unmounted.
 func (d *Disk) Destroy() error {
 	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
 		table, err := complete(f, sector)
@@ -181,8 +198,8 @@ func (d *Disk) Destroy() error {
 		if err := rewrite(f, table); err != nil {
 			return err
 		}
-		stateErr := erase(f, Offset(State))
-		dataErr := erase(f, Offset(Data))
+		stateErr := eraseHeader(f, Offset(State))
+		dataErr := eraseHeader(f, Offset(Data))
 		return errors.Join(stateErr, dataErr)
 	})
 }

@@ -1,4 +1,4 @@
-// Package disk lays out and finds Keelson's GPT disk.
+// Package disk lays out, recognises and finds Keelson's disks. The system disk has a GPT with these partitions:
 //
 //	1  EFI system  512 MiB
 //	2  slot A        1 GiB
@@ -15,10 +15,10 @@
 // version: a later layout that this one cannot use gets new ones. A table with
 // any other partition is left alone.
 //
-// Attribute bit 48 marks a partition that has never been completely formatted.
+// Attribute bit 48 is set on a partition that has never been completely formatted.
 // It is the only licence to format, so a power cut during the first boot is
 // recovered from and a damaged volume is never mistaken for a new one.
 //
-// Bit 49 marks a further disk that was adopted from another node, until its new
+// Bit 49 is set on a further disk that was adopted from another node, until its new
 // node has set aside the etcd data that it may hold.
 package disk

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"io"
 	"slices"
-
-	"github.com/diskfs/go-diskfs/partition/gpt"
 )
 
-// Content is what a disk holds, as far as taking it for Keelson goes.
+// Content is the kind of thing that a disk holds, which decides whether Keelson may take it.
 type Content int
 
 // The kinds of content.
@@ -20,7 +18,7 @@ const (
 	Foreign
 	// System has Keelson's partitions.
 	System
-	// InstallerImage is one that installs Keelson.
+	// InstallerImage is a disk that installs Keelson.
 	InstallerImage
 	// Taken is some node's further disk, even if its partition table is lost.
 	Taken
@@ -33,16 +31,16 @@ func (c Content) String() string {
 		Blank:          "blank",
 		Foreign:        "holds data",
 		System:         "holds Keelson",
-		InstallerImage: "a Keelson medium",
+		InstallerImage: "a Keelson installer image",
 		Taken:          "holds a Keelson node's volumes or etcd data",
 		Unreadable:     "cannot be read",
 	}[c]
 }
 
-// Marked reports whether Keelson has made the content.
-func (c Content) Marked() bool { return c == System || c == InstallerImage || c == Taken }
+// IsKeelsons reports whether Keelson has made the content. Only a command that names such a disk may overwrite it.
+func (c Content) IsKeelsons() bool { return c == System || c == InstallerImage || c == Taken }
 
-// InstallerImageLabel names a medium's partition, or its ISO 9660 volume.
+// InstallerImageLabel names an installer image's partition, or its ISO 9660 volume.
 const InstallerImageLabel = "KEELSON_MEDIUM"
 
 // Examine returns what a disk holds. With an error, that is [Unreadable].
@@ -66,21 +64,23 @@ func Examine(f Device, sector int64) (Content, error) {
 	return content, nil
 }
 
+// classify takes the disk's first and last MiB. The order of the cases matters: a disk whose table is lost may still
+// hold volumes, and must not count as blank or foreign.
 func classify(f *Watched, sector int64, head, tail []byte) Content {
-	const isoLabelAt = 16*2048 + 40
-	table, err := gpt.Read(f, int(sector), int(sector))
-	found := err == nil
-	whole := found && !table.RecoveredFromBackup
+	const isoLabelOffset = 16*2048 + 40
+	table, err := readTable(f, sector)
+	hasTable := err == nil
+	hasWholeTable := hasTable && !table.RecoveredFromBackup
 	switch {
-	case !found && bytes.HasPrefix(luksLabel(f, mib), []byte("keelson-")):
+	case !hasTable && bytes.HasPrefix(luksLabel(f, mib), []byte("keelson-")):
 		return Taken
-	case isZero(head) && isZero(tail), !whole && cutShort(f, head):
+	case isZero(head) && isZero(tail), !hasWholeTable && firstTableWasInterrupted(f, head):
 		return Blank
-	case bytes.HasPrefix(head[isoLabelAt:], []byte(InstallerImageLabel)):
+	case bytes.HasPrefix(head[isoLabelOffset:], []byte(InstallerImageLabel)):
 		return InstallerImage
-	case !found && luksLabel(f, Offset(State)) != nil && bytes.HasPrefix(head, biosProgram()):
+	case !hasTable && luksLabel(f, Offset(State)) != nil && bytes.HasPrefix(head, biosProgram()):
 		return System
-	case !found:
+	case !hasTable:
 		return Foreign
 	case len(table.Partitions) == 1 && table.Partitions[0].Name == InstallerImageLabel:
 		return InstallerImage
@@ -105,14 +105,15 @@ func luksLabel(f *Watched, offset int64) []byte {
 	return start[labelAt:]
 }
 
-// cutShort recognises a disk that lost its power while Keelson wrote its first table: the table is not whole,
-// and no volume was ever made.
-func cutShort(f *Watched, head []byte) bool {
-	const typeAt, protective = 450, 0xee
+// firstTableWasInterrupted recognises a disk that lost its power while Keelson wrote its first table: the table is not
+// whole, and no volume was ever made.
+func firstTableWasInterrupted(f *Watched, head []byte) bool {
+	// The MBR's first entry has its type here. A GPT disk has the protective type.
+	const typeOffset, protective = 450, 0xee
 	if luksLabel(f, Offset(State)) != nil || luksLabel(f, mib) != nil {
 		return false
 	}
 	return bytes.HasPrefix(head, biosProgram()) &&
-		(head[typeAt] == 0 || head[typeAt] == protective) &&
+		(head[typeOffset] == 0 || head[typeOffset] == protective) &&
 		isZero(head[64<<10:])
 }

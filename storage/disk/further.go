@@ -10,17 +10,18 @@ import (
 	"github.com/google/uuid"
 )
 
-// Further is the number of the one partition of a further disk.
+// Further is the number of the one partition of a further disk: a disk beside the system disk, for volumes or for etcd.
 const Further = 1
 
-// adopted marks a further disk whose content its node has yet to look through.
+// adopted is the attribute of a further disk whose content its new node has yet to look through.
 const adopted = 1 << 49
 
 func isFurther(table *gpt.Table) bool {
 	return len(table.Partitions) == 1 && strings.EqualFold(string(table.Partitions[0].Type), furtherType)
 }
 
-// A Claim says whose a further disk is. It is in the partition's GUID and name.
+// A Claim says which node a further disk belongs to, and under what name. It is stored as the partition's GUID and
+// name.
 type Claim struct {
 	GUID uuid.UUID
 	Name string
@@ -38,21 +39,25 @@ type Mark struct {
 // ReadMark returns the zero mark for a disk that has no further disk's table.
 func ReadMark(f Device, sector int64) (Mark, error) {
 	watched := &Watched{Device: f}
-	table, damage := gpt.Read(watched, int(sector), int(sector))
+	table, damage := readTable(watched, sector)
 	if damage != nil || !isFurther(table) {
-		return Mark{}, watched.Err
+		return Mark{}, watched.Err // only a failed read is an error
 	}
 	p := table.Partitions[0]
 	guid, err := uuid.Parse(p.GUID)
 	if err != nil {
 		return Mark{}, err
 	}
-	return Mark{Claim{guid, p.Name}, p.Attributes&unformatted != 0, p.Attributes&adopted != 0}, nil
+	return Mark{
+		Claim:       Claim{GUID: guid, Name: p.Name},
+		Unformatted: p.Attributes&unformatted != 0,
+		Adopted:     p.Attributes&adopted != 0,
+	}, nil
 }
 
 // Reclaim changes whose a further disk is, in one write of its table, and leaves its content as it is.
 func Reclaim(f Device, sector int64, c Claim, isAdopted bool) error {
-	table, err := gpt.Read(f, int(sector), int(sector))
+	table, err := readTable(f, sector)
 	if err != nil {
 		return fmt.Errorf("read the partition table: %w", err)
 	}
@@ -78,12 +83,13 @@ func Take(f Device, sector int64, c Claim, wipe bool) error {
 	if err != nil {
 		return err
 	}
-	if content != Blank && (content != Foreign || !wipe) {
+	mayTake := content == Blank || (content == Foreign && wipe)
+	if !mayTake {
 		return fmt.Errorf("it was not touched: %s", content)
 	}
 	if err := Clear(f); err != nil {
 		return err
 	}
 	p := gpt.Partition{Name: c.Name, Type: furtherType, GUID: c.GUID.String(), Attributes: unformatted}
-	return write(f, oneTable(size, sector, p), size)
+	return writeFirstTable(f, singlePartitionTable(size, sector, p), size)
 }

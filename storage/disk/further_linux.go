@@ -12,15 +12,17 @@ func (d *Disk) Wipe() error {
 	})
 }
 
-// Reread mends the table of a further disk, and has the kernel read it.
+// Reread repairs the table of a further disk from its second copy if need be, and has the kernel read it.
 func (d *Disk) Reread() error {
 	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
 		table, err := readKnown(f, sector)
-		if err == nil && table.RecoveredFromBackup {
-			err = rewrite(f, table)
-		}
 		if err != nil {
 			return err
+		}
+		if table.RecoveredFromBackup {
+			if err := rewrite(f, table); err != nil {
+				return err
+			}
 		}
 		return reread(f)
 	})

@@ -80,7 +80,7 @@ func (f *flaky) WriteAt(data []byte, offset int64) (int, error) {
 	return f.File.WriteAt(data, offset)
 }
 
-func TestWipeTakesNoDiskWithKeelsonsMarkWhicheverReadFails(t *testing.T) {
+func TestWipeTakesNoDiskOfKeelsonsWhicheverReadFails(t *testing.T) {
 	former := Claim{uuid.New(), "bulk"}
 	tableless := inUse(t, former)
 	put(t, tableless, 0, make([]byte, mib))
@@ -91,7 +91,7 @@ func TestWipeTakesNoDiskWithKeelsonsMarkWhicheverReadFails(t *testing.T) {
 		"a system disk":             written(t, MinSize),
 	}
 	for name, f := range disks {
-		if content, err := Examine(f, 512); !content.Marked() {
+		if content, err := Examine(f, 512); !content.IsKeelsons() {
 			t.Errorf("%s: %s, %v", name, content, err)
 		}
 		for step := 0; ; step++ {

@@ -33,22 +33,29 @@ const (
 	MinSize = ImageSize + stateSize + minData
 )
 
+// These are the partitions' type GUIDs.
 const (
 	slotType    = "6B65656C-736F-4E00-8000-000000000101"
 	stateType   = "6B65656C-736F-4E00-8000-000000000102"
 	dataType    = "6B65656C-736F-4E00-8000-000000000103"
 	furtherType = "6B65656C-736F-4E00-8000-000000000104"
-	unformatted = 1 << 48
 )
 
-type part struct {
+// unformatted is the attribute of a partition that has never been completely formatted.
+const unformatted = 1 << 48
+
+// imageSector is the sector size of disk images and installer images.
+const imageSector = 512
+
+// A partitionSpec describes one partition of the system disk.
+type partitionSpec struct {
 	name string
 	kind gpt.Type
-	size int64
+	size int64 // 0 for the rest of the disk
 }
 
-func parts() []part {
-	return []part{
+func systemPartitions() []partitionSpec {
+	return []partitionSpec{
 		{"keelson-esp", gpt.EFISystemPartition, ESPSize},
 		{"keelson-slot-a", slotType, SlotSize},
 		{"keelson-slot-b", slotType, SlotSize},
@@ -60,7 +67,7 @@ func parts() []part {
 // Offset returns where a partition starts, in bytes.
 func Offset(number int) int64 {
 	offset := int64(mib)
-	for _, p := range parts()[:number-1] {
+	for _, p := range systemPartitions()[:number-1] {
 		offset += p.size
 	}
 	return offset
@@ -74,7 +81,7 @@ func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *
 		ProtectiveMBR:      true,
 		GUID:               guid("disk").String(),
 	}
-	for i, p := range parts()[:count] {
+	for i, p := range systemPartitions()[:count] {
 		number, attributes := i+1, uint64(0)
 		if number == Data {
 			p.size = size/mib*mib - mib - Offset(Data)
@@ -88,27 +95,24 @@ func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *
 			Type:       p.kind,
 			GUID:       guid(p.name).String(),
 			Attributes: attributes,
-			Start: uint64(
-				Offset(number) / sector,
-			),
-			End:  uint64((Offset(number)+p.size)/sector - 1),
-			Size: uint64(p.size),
+			Start:      uint64(Offset(number) / sector),
+			End:        uint64((Offset(number)+p.size)/sector - 1),
+			Size:       uint64(p.size),
 		})
 	}
 	return table
 }
 
-// WriteImageTable writes the table of an image, with GUIDs derived from seed.
+func randomGUID(string) uuid.UUID { return uuid.New() }
+
+// WriteImageTable writes the table of an image. Its GUIDs are derived from seed, so that builds are reproducible.
 func WriteImageTable(f *os.File, seed []byte) error {
 	space := uuid.NewSHA1(uuid.Nil, seed)
-	return write(
-		f,
-		newTable(SlotB, ImageSize, 512, func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }),
-		ImageSize,
-	)
+	guid := func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }
+	return writeFirstTable(f, newTable(SlotB, ImageSize, imageSector, guid), ImageSize)
 }
 
-// CheckImage reports whether f is an image, with none of it missing.
+// CheckImage returns an error unless f is a Keelson disk image, with none of it missing.
 func CheckImage(f *os.File) error {
 	size, err := f.Seek(0, io.SeekEnd)
 	if err != nil {
@@ -117,7 +121,7 @@ func CheckImage(f *os.File) error {
 	if size < ImageSize {
 		return fmt.Errorf("it has %d bytes, and an image has %d", size, ImageSize)
 	}
-	_, err = readOurs(f, 512)
+	_, err = readOurs(f, imageSector)
 	return err
 }
 
@@ -139,7 +143,7 @@ func complete(f *os.File, sector int64) (*gpt.Table, error) {
 	case size < MinSize:
 		return nil, fmt.Errorf("the disk has %d MiB, and Keelson needs at least %d MiB", size/mib, MinSize/mib)
 	}
-	table = newTable(Data, size, sector, func(string) uuid.UUID { return uuid.New() })
+	table = newTable(Data, size, sector, randomGUID)
 	return table, table.Write(f, size)
 }
 
@@ -149,13 +153,24 @@ func rewrite(f Device, old *gpt.Table) error {
 	if err != nil {
 		return err
 	}
-	table := gpt.Table{Partitions: old.Partitions, GUID: old.GUID, ProtectiveMBR: true,
-		LogicalSectorSize: old.LogicalSectorSize, PhysicalSectorSize: old.PhysicalSectorSize}
+	table := gpt.Table{
+		Partitions:         old.Partitions,
+		GUID:               old.GUID,
+		ProtectiveMBR:      true,
+		LogicalSectorSize:  old.LogicalSectorSize,
+		PhysicalSectorSize: old.PhysicalSectorSize,
+	}
 	return table.Write(f, size)
 }
 
+// readTable returns any GPT, from its second copy if the first is damaged.
+func readTable(f Device, sector int64) (*gpt.Table, error) {
+	return gpt.Read(f, int(sector), int(sector))
+}
+
+// readOurs returns the table of a system disk or an image, and refuses any other.
 func readOurs(f *os.File, sector int64) (*gpt.Table, error) {
-	table, err := gpt.Read(f, int(sector), int(sector))
+	table, err := readTable(f, sector)
 	if err != nil {
 		return nil, fmt.Errorf("read the partition table: %w", err)
 	}
@@ -165,13 +180,15 @@ func readOurs(f *os.File, sector int64) (*gpt.Table, error) {
 	return table, nil
 }
 
+// isOurs reports whether a table has exactly an image's three partitions, or a system disk's five.
 func isOurs(table *gpt.Table, sector int64) bool {
 	if n := len(table.Partitions); n != SlotB && n != Data {
 		return false
 	}
 	for i, p := range table.Partitions {
-		if p.Index != i+1 || !strings.EqualFold(string(p.Type), string(parts()[i].kind)) ||
-			int64(p.Start)*sector != Offset(i+1) {
+		number := i + 1
+		hasType := strings.EqualFold(string(p.Type), string(systemPartitions()[i].kind))
+		if p.Index != number || !hasType || int64(p.Start)*sector != Offset(number) {
 			return false
 		}
 	}

@@ -49,17 +49,14 @@ func TestFirstBootFillsTheDiskAndMakesItUnique(t *testing.T) {
 	}
 }
 
-func TestATornTableIsMendedFromItsCopy(t *testing.T) {
+func TestATornTableIsRepairedFromItsCopy(t *testing.T) {
 	f := written(t, MinSize)
 	before := completed(t, f)
 	if _, err := f.WriteAt(make([]byte, 512), 1024); err != nil {
 		t.Fatal(err)
 	}
-	if after := completed(
-		t,
-		f,
-	); after.RecoveredFromBackup ||
-		after.Partitions[Data-1].GUID != before.Partitions[Data-1].GUID {
+	after := completed(t, f)
+	if after.RecoveredFromBackup || after.Partitions[Data-1].GUID != before.Partitions[Data-1].GUID {
 		t.Errorf("the table is %+v", after)
 	}
 }
@@ -71,7 +68,10 @@ func TestASmallOrForeignDiskIsLeftAlone(t *testing.T) {
 	if err := rewrite(foreign, table); err != nil {
 		t.Fatal(err)
 	}
-	for want, f := range map[string]*os.File{"needs at least 12802 MiB": written(t, MinSize-mib), "nothing was changed": foreign} {
+	for want, f := range map[string]*os.File{
+		"needs at least 12802 MiB": written(t, MinSize-mib),
+		"nothing was changed":      foreign,
+	} {
 		before, after := make([]byte, mib), make([]byte, mib)
 		_, err := f.ReadAt(before, 0)
 		must(t, err)

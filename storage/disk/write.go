@@ -8,30 +8,37 @@ import (
 	"github.com/google/uuid"
 )
 
-// headerSize covers a LUKS header with its key slots.
-const headerSize = 8 * mib
+// luksHeaderSize covers a LUKS header with its keyslots.
+const luksHeaderSize = 8 * mib
 
 // Clear makes a disk blank, and destroys the keys of any volumes that Keelson made on it.
 func Clear(f Device) error {
 	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
 	// The tail goes first: firmware would restore the table from there.
-	for _, offset := range []int64{size - headerSize, 0, mib, Offset(State), Offset(Data)} {
-		if err == nil && offset >= 0 && offset+headerSize <= size {
-			err = erase(f, offset)
+	for _, offset := range []int64{size - luksHeaderSize, 0, mib, Offset(State), Offset(Data)} {
+		if offset < 0 || offset+luksHeaderSize > size {
+			continue
+		}
+		if err := eraseHeader(f, offset); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-func erase(f Device, offset int64) error {
-	if _, err := f.WriteAt(make([]byte, headerSize), offset); err != nil {
+// eraseHeader durably overwrites as much as a LUKS header takes with zeros.
+func eraseHeader(f Device, offset int64) error {
+	if _, err := f.WriteAt(make([]byte, luksHeaderSize), offset); err != nil {
 		return err
 	}
 	return f.Sync()
 }
 
-// write gives a blank disk its first table.
-func write(f Device, table *gpt.Table, size int64) error {
+// writeFirstTable gives a blank disk its first table.
+func writeFirstTable(f Device, table *gpt.Table, size int64) error {
 	if _, err := f.WriteAt(biosProgram(), 0); err != nil {
 		return err
 	}
@@ -44,7 +51,7 @@ func Install(f *os.File, sector int64) error {
 	if err != nil {
 		return err
 	}
-	return write(f, newTable(Data, size, sector, func(string) uuid.UUID { return uuid.New() }), size)
+	return writeFirstTable(f, newTable(Data, size, sector, randomGUID), size)
 }
 
 // BootPartition returns the EFI system partition of a disk that holds Keelson.
@@ -56,10 +63,13 @@ func BootPartition(f *os.File, sector int64) (*gpt.Partition, error) {
 	return table.Partitions[ESP-1], nil
 }
 
-// oneTable has a single partition, from the first MiB to the last.
-func oneTable(size, sector int64, p gpt.Partition) *gpt.Table {
+// singlePartitionTable returns a table in which p fills the disk, but for a MiB at each end.
+func singlePartitionTable(size, sector int64, p gpt.Partition) *gpt.Table {
 	length := size/mib*mib - 2*mib
-	p.Index, p.Start, p.End, p.Size = 1, uint64(mib/sector), uint64((mib+length)/sector-1), uint64(length)
+	p.Index = 1
+	p.Start = uint64(mib / sector)
+	p.End = uint64((mib+length)/sector - 1)
+	p.Size = uint64(length)
 	return &gpt.Table{
 		LogicalSectorSize:  int(sector),
 		PhysicalSectorSize: int(sector),
@@ -69,19 +79,13 @@ func oneTable(size, sector int64, p gpt.Partition) *gpt.Table {
 	}
 }
 
-// WriteInstallerTable makes f a disk with only an EFI system partition, at [Offset] of [ESP], of a whole number of MiB.
+// WriteInstallerTable makes f a disk with only an EFI system partition, at [Offset] of [ESP]. The partition's size must
+// be a whole number of MiB.
 func WriteInstallerTable(f *os.File, partitionSize int64) error {
 	size := partitionSize + 2*mib
 	if err := f.Truncate(size); err != nil {
 		return err
 	}
-	return write(
-		f,
-		oneTable(
-			size,
-			512,
-			gpt.Partition{Name: InstallerImageLabel, Type: gpt.EFISystemPartition, GUID: uuid.NewString()},
-		),
-		size,
-	)
+	p := gpt.Partition{Name: InstallerImageLabel, Type: gpt.EFISystemPartition, GUID: uuid.NewString()}
+	return writeFirstTable(f, singlePartitionTable(size, imageSector, p), size)
 }

@@ -1,4 +1,4 @@
-// Package drives lists a machine's physical disks, and picks one.
+// Package drives lists a machine's physical disks from sysfs, and picks the one that a configuration means.
 package drives
 
 import (
@@ -22,17 +22,11 @@ type Drive struct {
 func (d Drive) Path() string { return "/dev/" + d.Name }
 
 func (d Drive) String() string {
-	return fmt.Sprintf(
-		"%s (serial=%q wwn=%q model=%q size=%.1fGB)",
-		d.Name,
-		d.Serial,
-		d.WWN,
-		d.Model,
-		float64(d.Size)/1e9,
-	)
+	gigabytes := float64(d.Size) / 1e9
+	return fmt.Sprintf("%s (serial=%q wwn=%q model=%q size=%.1fGB)", d.Name, d.Serial, d.WWN, d.Model, gigabytes)
 }
 
-// Attribute reads one from a device's folder in sysfs. Each kind of device has only some.
+// Attribute reads a file in a device's directory in sysfs. It returns "" if this kind of device lacks it.
 func Attribute(dir, name string) string {
 	content, _ := os.ReadFile(filepath.Join(dir, name))
 	if strings.HasSuffix(name, "vpd_pg80") { // SCSI's page for the serial number has a header
@@ -41,42 +35,40 @@ func Attribute(dir, name string) string {
 	return strings.ToValidUTF8(strings.Trim(string(content), " \t\n\x00"), "\ufffd")
 }
 
-// Describe returns the device with a folder in sysfs.
+// Describe returns the device that has that directory in sysfs.
 func Describe(dir string) Drive {
 	read := func(name string) string { return Attribute(dir, name) }
 	sectors, _ := strconv.ParseInt(read("size"), 10, 64)
 	return Drive{
-		Name:  filepath.Base(dir),
-		Size:  512 * sectors,
-		Model: cmp.Or(read("device/model"), read("device/name")),
-		Serial: cmp.Or(
-			read("serial"),
-			read("device/serial"),
-			read("device/vpd_pg80"),
-		),
-		WWN: cmp.Or(read("wwid"), read("device/wwid")),
+		Name:   filepath.Base(dir),
+		Size:   512 * sectors,
+		Model:  cmp.Or(read("device/model"), read("device/name")),
+		Serial: cmp.Or(read("serial"), read("device/serial"), read("device/vpd_pg80")),
+		WWN:    cmp.Or(read("wwid"), read("device/wwid")),
 	}
 }
 
 // minSize leaves out the boot areas of eMMC, and what a BMC offers as a floppy disk.
 const minSize = 64 << 20
 
-// List returns the disks that can be written.
-func List() (all []Drive) {
-	devices, _ := filepath.Glob("/sys/block/*/device")
+// List returns the physical disks that can be written.
+func List() []Drive { return listIn("/sys/block") }
+
+func listIn(block string) []Drive {
+	devices, _ := filepath.Glob(filepath.Join(block, "*", "device")) // a virtual disk has no device
+	var all []Drive
 	for _, device := range devices {
 		dir := filepath.Dir(device)
-		if d := Describe(
-			dir,
-		); d.Size >= minSize && Attribute(dir, "ro") == "0" && Attribute(dir, "hidden") != "1" &&
-			!strings.HasPrefix(d.Name, "sr") {
+		d := Describe(dir)
+		isOptical := strings.HasPrefix(d.Name, "sr")
+		if d.Size >= minSize && Attribute(dir, "ro") == "0" && Attribute(dir, "hidden") != "1" && !isOptical {
 			all = append(all, d)
 		}
 	}
 	return all
 }
 
-// Pick returns the one candidate that matches.
+// Pick returns the one candidate that matches. It refuses to guess among several.
 func Pick(candidates []Drive, match config.DiskMatch) (Drive, error) {
 	var found []Drive
 	for _, d := range candidates {
@@ -88,12 +80,12 @@ func Pick(candidates []Drive, match config.DiskMatch) (Drive, error) {
 	case 1:
 		return found[0], nil
 	case 0:
-		return Drive{}, fmt.Errorf("no disk matches %q; there are: %s", match, list(candidates))
+		return Drive{}, fmt.Errorf("no disk matches %q; there are: %s", match, describeAll(candidates))
 	}
-	return Drive{}, fmt.Errorf("%d disks match %q, so none was touched: %s", len(found), match, list(found))
+	return Drive{}, fmt.Errorf("%d disks match %q, so none was touched: %s", len(found), match, describeAll(found))
 }
 
-func list(all []Drive) string {
+func describeAll(all []Drive) string {
 	var texts []string
 	for _, d := range all {
 		texts = append(texts, d.String())

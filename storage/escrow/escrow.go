@@ -1,4 +1,4 @@
-// Package escrow encrypts to the owner's recovery key, in age's format.
+// Package escrow encrypts secrets to the owner's recovery key, in age's format.
 package escrow
 
 import (
@@ -23,12 +23,12 @@ func Recipient(key []byte) (*age.X25519Recipient, error) {
 	return age.ParseX25519Recipient(bech32("age", public.Bytes()))
 }
 
-// Identity returns age's form of the private half.
+// Identity returns age's form of a private X25519 key.
 func Identity(key *ecdh.PrivateKey) (*age.X25519Identity, error) {
 	return age.ParseX25519Identity(strings.ToUpper(bech32("age-secret-key-", key.Bytes())))
 }
 
-// Wrap encrypts a secret to a key.
+// Wrap encrypts a secret to a public key in PKIX DER.
 func Wrap(secret, key []byte) ([]byte, error) {
 	recipient, err := Recipient(key)
 	if err != nil {
@@ -39,9 +39,13 @@ func Wrap(secret, key []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = w.Write(secret)
-	err = errors.Join(err, w.Close())
-	return out.Bytes(), err
+	if _, err := w.Write(secret); err != nil {
+		return nil, err
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	return out.Bytes(), nil
 }
 
 // Unwrap is the inverse of [Wrap].
@@ -55,37 +59,4 @@ func Unwrap(wrapped []byte, key *ecdh.PrivateKey) ([]byte, error) {
 		return nil, fmt.Errorf("this recovery key does not open it: %w", err)
 	}
 	return io.ReadAll(r)
-}
-
-// bech32 is the only form in which age takes a key (BIP 173).
-func bech32(prefix string, data []byte) string {
-	var groups []byte
-	for bit := 0; bit < 8*len(data); bit += 5 {
-		pair := uint16(data[bit/8]) << 8
-		if bit/8+1 < len(data) {
-			pair |= uint16(data[bit/8+1])
-		}
-		groups = append(groups, byte(pair>>(11-bit%8))&31)
-	}
-	sum := uint32(1)
-	mix := func(group byte) {
-		top := sum >> 25
-		sum = sum&0x1ffffff<<5 ^ uint32(group)
-		for i, generator := range []uint32{0x3b6a57b2, 0x26508e6d, 0x1ea119fa, 0x3d4233dd, 0x2a1462b3} {
-			sum ^= generator * (top >> i & 1)
-		}
-	}
-	for _, c := range []byte(prefix + "\x00") {
-		mix(c >> 5)
-	}
-	for _, c := range []byte(prefix + string(groups) + "\x00\x00\x00\x00\x00\x00") {
-		mix(c & 31)
-	}
-	for i := range 6 {
-		groups = append(groups, byte((sum^1)>>(25-5*i))&31)
-	}
-	for i, group := range groups {
-		groups[i] = "qpzry9x8gf2tvdw0s3jn54khce6mua7l"[group]
-	}
-	return prefix + "1" + string(groups)
 }

@@ -4,8 +4,8 @@
 //	EFI/Linux/keelson-a.efi   the kernel image of slot A, and keelson-b.efi that of slot B
 //	loader/loader.conf        which slot starts: see package slot
 //	keelson-seed.json         the seed, until the node has its identity
-//	keelson-nameplate.json    see package nameplate
-//	keelson-installer         only in a built image: the first program of a medium
+//	keelson-nameplate.json    see package bootinfo
+//	keelson-installer         only in a built image: the first program of an installer image
 package esp
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 )
 
-// Files that are not a slot's.
+// These files belong to no slot.
 const (
 	Loader    = "EFI/BOOT/BOOTX64.EFI"
 	Installer = "keelson-installer"
@@ -73,7 +73,8 @@ func (r Region) Read(name string) ([]byte, error) {
 	return data, nil
 }
 
-// readWhole asks for exactly the file's size. A larger read that begins inside a cluster gets bytes from beyond the file's end.
+// readWhole asks for exactly the file's size. With the FAT library, a larger read that begins inside a cluster returns
+// bytes from beyond the file's end.
 func readWhole(fat fs.FS, name string) ([]byte, error) {
 	f, err := fat.Open(name)
 	if err != nil {

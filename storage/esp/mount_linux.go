@@ -15,67 +15,82 @@ import (
 	"github.com/keelson-os/keelson/base/process"
 )
 
-// A Partition is that of a running machine. It is mounted only while it is used, so a power cut finds it at rest.
+// A Partition is the EFI system partition of a running machine. It is mounted only while it is used, so that a power
+// cut rarely finds it in the middle of a change.
 type Partition struct {
 	Device string
 	Reaper *process.Reaper
 	mu     sync.Mutex
 }
 
-// Read calls use with the folder in which the partition is mounted.
+// Read mounts the partition read-only, and calls use with its directory.
 func (p *Partition) Read(use func(dir string) error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.mounted(unix.MS_RDONLY, use)
+	if err := p.mount(unix.MS_RDONLY); err != nil {
+		return err
+	}
+	useErr := use(layout.ESPMount)
+	unmountErr := unix.Unmount(layout.ESPMount, unix.MNT_DETACH)
+	return errors.Join(useErr, unmountErr)
 }
 
-// Write is Read for making changes. FAT has no journal, so what a power cut has left is mended first.
+// Write mounts the partition, calls use with its directory, and returns once the changes are on the disk.
+// FAT has no journal, so it first repairs what a power cut may have left.
 func (p *Partition) Write(ctx context.Context, use func(dir string) error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	_, err := p.Reaper.Run(context.WithoutCancel(ctx), nil, "fsck.fat", "-a", p.Device)
-	if exit, ok := errors.AsType[process.ExitError](
-		err,
-	); err != nil &&
-		(!ok || exit.ExitStatus() != 1) { // 1 is for a repair
+	if err := p.repair(ctx); err != nil {
 		return err
 	}
-	return p.mounted(0, func(dir string) error {
-		salvaged, err := filepath.Glob(filepath.Join(dir, "FSCK*.REC"))
-		if err != nil {
-			return err
-		}
-		for _, file := range salvaged {
-			if err := os.Remove(file); err != nil {
-				return err
-			}
-		}
-		return use(dir)
-	})
+	if err := p.mount(0); err != nil {
+		return err
+	}
+	useErr := removeSalvagedFiles(layout.ESPMount)
+	if useErr == nil {
+		useErr = use(layout.ESPMount)
+	}
+	flushErr := p.flush()
+	unmountErr := unix.Unmount(layout.ESPMount, unix.MNT_DETACH)
+	return errors.Join(useErr, flushErr, unmountErr)
 }
 
-func (p *Partition) mounted(flags uintptr, use func(dir string) error) error {
+// repair runs to its end even if ctx ends first.
+func (p *Partition) repair(ctx context.Context) error {
+	const repaired = 1
+	_, err := p.Reaper.Run(context.WithoutCancel(ctx), nil, "fsck.fat", "-a", p.Device)
+	if exit, ok := errors.AsType[process.ExitError](err); ok && exit.ExitStatus() == repaired {
+		return nil
+	}
+	return err
+}
+
+// removeSalvagedFiles removes the files that fsck.fat makes of lost clusters, which would fill the partition.
+func removeSalvagedFiles(dir string) error {
+	salvaged, err := filepath.Glob(filepath.Join(dir, "FSCK*.REC"))
+	if err != nil {
+		return err
+	}
+	for _, file := range salvaged {
+		if err := os.Remove(file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Partition) mount(flags uintptr) error {
 	if err := os.MkdirAll(layout.ESPMount, 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount(
-		p.Device,
-		layout.ESPMount,
-		"vfat",
-		flags|unix.MS_NOEXEC|unix.MS_NODEV|unix.MS_NOATIME,
-		"umask=077",
-	); err != nil {
+	flags |= unix.MS_NOEXEC | unix.MS_NODEV | unix.MS_NOATIME
+	if err := unix.Mount(p.Device, layout.ESPMount, "vfat", flags, "umask=077"); err != nil {
 		return fmt.Errorf("mount the EFI system partition %s: %w", p.Device, err)
 	}
-	errs := []error{use(layout.ESPMount)}
-	if flags == 0 {
-		errs = append(errs, p.flush())
-	}
-	errs = append(errs, unix.Unmount(layout.ESPMount, unix.MNT_DETACH))
-	return errors.Join(errs...)
+	return nil
 }
 
-// flush also empties the disk's cache, which syncing a FAT filesystem does not.
+// flush syncs the filesystem and then the device, since syncing a FAT filesystem does not empty the disk's cache.
 func (p *Partition) flush() error {
 	dir, err := os.Open(layout.ESPMount)
 	if err != nil {

@@ -9,7 +9,8 @@ import (
 	"github.com/keelson-os/keelson/storage/luks"
 )
 
-// Share lets the recovery key open a further disk by itself. It fails until [Keyring.Entrust] has worked.
+// Share copies the recovery token to a further disk, so that the recovery key opens that disk without the system disk.
+// It fails until [Keyring.AddRecoveryToken] has worked.
 func (k *Keyring) Share(ctx context.Context, h luks.Header) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
@@ -19,19 +20,20 @@ func (k *Keyring) Share(ctx context.Context, h luks.Header) error {
 	return k.share(ctx, h)
 }
 
-// Receive is [Keyring.Admit] for a further disk, which may have been away while the passphrase was replaced.
-func (k *Keyring) Receive(ctx context.Context, h luks.Header) error {
+// PrepareFurther checks a further disk's header before the disk is opened. If the disk was away while the passphrase
+// was replaced, it gives it the current one.
+func (k *Keyring) PrepareFurther(ctx context.Context, h luks.Header) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	if err := k.Admit(ctx, h); err != nil {
+	if err := CheckHeader(ctx, h); err != nil {
 		return err
 	}
 	return k.catchUp(ctx, h)
 }
 
 func (k *Keyring) share(ctx context.Context, h luks.Header) error {
-	own, entrusted := k.tokens[recoveryToken]
-	if !entrusted {
+	own, ok := k.tokens[recoveryToken]
+	if !ok {
 		return errors.New("the node's passphrase is not encrypted to a recovery key yet")
 	}
 	tokens, err := readTokens(ctx, h)
@@ -65,7 +67,7 @@ func (k *Keyring) Adopt(ctx context.Context, h luks.Header, former []byte) error
 }
 
 func (k *Keyring) adopt(ctx context.Context, h luks.Header, former []byte) error {
-	if err := k.Admit(ctx, h); err != nil {
+	if err := CheckHeader(ctx, h); err != nil {
 		return err
 	}
 	if err := h.Test(ctx, former); err != nil {

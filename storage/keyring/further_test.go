@@ -17,7 +17,7 @@ func owned(t *testing.T) (*Keyring, *ecdh.PrivateKey) {
 	private, public := recoveryKey(t)
 	k := New(newHeader(t), noTPM, false)
 	imagetest.Must(t, k.Create(t.Context(), "state"))
-	imagetest.Must(t, k.Entrust(t.Context(), public))
+	imagetest.Must(t, k.AddRecoveryToken(t.Context(), public))
 	return k, private
 }
 
@@ -73,7 +73,7 @@ func TestAnAdoptionSurvivesAPowerCutAtEachStep(t *testing.T) {
 	dead, key := owned(t)
 	heir := New(newHeader(t), noTPM, false)
 	imagetest.Must(t, heir.Create(t.Context(), "state"))
-	imagetest.Must(t, heir.Entrust(t.Context(), dead.tokens[recoveryToken].For))
+	imagetest.Must(t, heir.AddRecoveryToken(t.Context(), dead.tokens[recoveryToken].For))
 	errCut := errors.New("the power is cut")
 	for steps := 0; ; steps++ {
 		further := tokenless(t, dead)

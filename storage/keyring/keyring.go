@@ -24,35 +24,38 @@ import (
 	"github.com/keelson-os/keelson/storage/tpm"
 )
 
-// A Keyring is one machine's, for one boot.
+// A Keyring holds one machine's passphrase, for one boot.
 type Keyring struct {
 	// Journal is the path of a file on the state partition, for [Keyring.Replace].
 	Journal string
 
+	// state is the state partition's header, which has the tokens.
 	state      luks.Header
 	tpm        tpm.Device
 	secureBoot bool
-	opened     chan struct{}
+	// opened is closed once the passphrase is known.
+	opened chan struct{}
 
-	// changing orders work on the header. It is not held for a mere look, which must not wait for a disk.
+	// changing orders work on the headers, and guards the two fields below.
 	changing   sync.Mutex
 	passphrase []byte
 	tokens     map[int]token
 
+	// The status has a lock of its own, so that a look at it never waits for a disk.
 	mu     sync.Mutex
 	status Status
 }
 
-// Status is how a machine's disks are protected.
+// Status says how a machine's disks are protected.
 type Status struct {
-	// Has is what the machine has of what can be required.
+	// Has says which of the protections that a configuration can require are in force.
 	Has config.Require
-	// Unsealed says why the TPM does not hold the passphrase.
+	// Unsealed says why the TPM does not hold the passphrase. It is nil if it does.
 	Unsealed error
-	// Locked says that the passphrase is not known. Wrapped is then what the recovery key decrypts.
+	// Locked says that the passphrase is not known. Wrapped is then the passphrase, encrypted to the recovery key.
 	Locked  bool
 	Wrapped []byte
-	// Recovery is the key that the state partition's passphrase is encrypted to.
+	// Recovery is the public key that the state partition's passphrase is encrypted to.
 	Recovery []byte
 	// InTransition says that it is sealed for several states of the firmware: see [Keyring.SealFor].
 	InTransition bool
@@ -99,42 +102,64 @@ func New(state luks.Header, device tpm.Device, secureBoot bool) *Keyring {
 	}
 }
 
-// Status never waits.
+// Status returns the current status. It never waits for a disk.
 func (k *Keyring) Status() Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.status
 }
 
-func (k *Keyring) publish(unsealed error) {
+// updateStatus derives the status from the tokens. The argument is [Status.Unsealed].
+func (k *Keyring) updateStatus(unsealed error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	_, inClear := k.tokens[clearToken]
-	k.status = Status{Has: config.Require{TPM: !inClear, SecureBoot: k.secureBoot}, Unsealed: unsealed}
-	k.status.Recovery, k.status.InTransition = k.tokens[recoveryToken].For, len(k.tokens[sealedToken].Also) > 0
+	k.status = Status{
+		Has:          config.Require{TPM: !k.hasToken(clearToken), SecureBoot: k.secureBoot},
+		Unsealed:     unsealed,
+		Recovery:     k.tokens[recoveryToken].For,
+		InTransition: len(k.tokens[sealedToken].Also) > 0,
+	}
 	if k.passphrase == nil {
-		k.status.Locked, k.status.Wrapped = true, k.tokens[recoveryToken].Wrapped
+		k.status.Locked = true
+		k.status.Wrapped = k.tokens[recoveryToken].Wrapped
 	}
 }
 
-// take shuts the TPM before anything is mounted: a state partition that somebody has swapped in could otherwise unseal the real one's key.
-func (k *Keyring) take(passphrase []byte, unsealed error) {
+// setPassphrase opens the keyring. The first time, it shuts the TPM before anything is mounted: a state partition that
+// somebody has swapped in could otherwise unseal the real one's key.
+func (k *Keyring) setPassphrase(passphrase []byte, unsealed error) {
 	if k.passphrase == nil {
 		_ = k.tpm.Shut() // one that is absent or broken unseals nothing either
 		close(k.opened)
 	}
 	k.passphrase = passphrase
-	k.publish(unsealed)
+	k.updateStatus(unsealed)
 }
 
+func (k *Keyring) hasToken(id int) bool {
+	_, ok := k.tokens[id]
+	return ok
+}
+
+// store writes a token to the state partition's header.
 func (k *Keyring) store(ctx context.Context, id int, t token) error {
-	err := t.store(ctx, k.state, id)
-	if err == nil {
-		k.tokens[id] = t
+	if err := t.store(ctx, k.state, id); err != nil {
+		return err
 	}
-	return err
+	k.tokens[id] = t
+	return nil
 }
 
+// remove deletes a token from the state partition's header.
+func (k *Keyring) remove(ctx context.Context, id int) error {
+	if err := k.state.RemoveToken(ctx, id); err != nil {
+		return err
+	}
+	delete(k.tokens, id)
+	return nil
+}
+
+// seal seals a passphrase for the state of this boot.
 func (k *Keyring) seal(ctx context.Context, passphrase []byte) error {
 	now, err := k.tpm.BootState()
 	if err != nil {
@@ -155,26 +180,30 @@ func (k *Keyring) sealFor(ctx context.Context, passphrase []byte, states ...tpm.
 	return k.store(ctx, sealedToken, token{Sealed: all[0], Also: all[1:]})
 }
 
-// SealFor has the TPM give the passphrase in each of these states, and in no other. It is for a sealed keyring.
+// SealFor has the TPM release the passphrase in each of these states, and in no other. Call it only on a keyring that
+// is sealed.
 func (k *Keyring) SealFor(ctx context.Context, states ...tpm.BootState) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	if err := k.sealFor(ctx, k.passphrase, states...); err != nil {
 		return err
 	}
-	k.publish(nil)
+	k.updateStatus(nil)
 	return nil
 }
 
-// unseal reports the failure of the first of a token's seals, if none opens.
+// unseal tries each of a token's seals. If none opens, it returns the error of the first.
 func (k *Keyring) unseal(t token) ([]byte, error) {
-	passphrase, err := k.tpm.Unseal(t.Sealed)
-	for i := 0; err != nil && i < len(t.Also); i++ {
-		if other, failed := k.tpm.Unseal(t.Also[i]); failed == nil {
-			return other, nil
+	passphrase, firstErr := k.tpm.Unseal(t.Sealed)
+	if firstErr == nil {
+		return passphrase, nil
+	}
+	for _, sealed := range t.Also {
+		if passphrase, err := k.tpm.Unseal(sealed); err == nil {
+			return passphrase, nil
 		}
 	}
-	return passphrase, err
+	return nil, firstErr
 }
 
 // Create makes a passphrase, formats the state partition with it, and seals it if it can.
@@ -192,13 +221,14 @@ func (k *Keyring) Create(ctx context.Context, label string) error {
 			return err
 		}
 	}
-	k.take(passphrase, unsealed)
+	k.setPassphrase(passphrase, unsealed)
 	return nil
 }
 
-var errNotYet = errors.New("they are sealed once the node has its identity")
+var errNotSealedYet = errors.New("they are sealed once the node has its identity")
 
-// Unlock finds the passphrase. If the TPM withholds it, Unlock calls locked with the reason, and waits for [Keyring.Recover].
+// Unlock finds the passphrase. If the TPM withholds it, Unlock calls locked with the reason, and waits for
+// [Keyring.Recover].
 func (k *Keyring) Unlock(ctx context.Context, locked func(error)) error {
 	if err := k.find(ctx); err != nil {
 		return err
@@ -214,6 +244,7 @@ func (k *Keyring) Unlock(ctx context.Context, locked func(error)) error {
 	}
 }
 
+// find reads the tokens, and takes the passphrase from them if it can. Being locked is no error.
 func (k *Keyring) find(ctx context.Context) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
@@ -226,16 +257,20 @@ func (k *Keyring) find(ctx context.Context) error {
 	}
 	k.tokens = tokens
 	if t, ok := tokens[clearToken]; ok {
-		k.take([]byte(t.Passphrase), errNotYet)
-	} else if passphrase, err := k.unseal(tokens[sealedToken]); err != nil {
-		k.publish(err)
+		k.setPassphrase([]byte(t.Passphrase), errNotSealedYet)
+		return nil
+	}
+	passphrase, unsealed := k.unseal(tokens[sealedToken])
+	if unsealed == nil {
+		k.setPassphrase(passphrase, nil)
 	} else {
-		k.take(passphrase, nil)
+		k.updateStatus(unsealed)
 	}
 	return nil
 }
 
-// Recover opens a keyring that is locked, and seals the passphrase afresh. If it cannot, the passphrase is not stored in the clear instead.
+// Recover opens a keyring that is locked, and seals the passphrase afresh. If sealing fails, the next boot is locked
+// again: the passphrase is never stored in the clear instead.
 func (k *Keyring) Recover(ctx context.Context, passphrase []byte) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
@@ -245,35 +280,36 @@ func (k *Keyring) Recover(ctx context.Context, passphrase []byte) error {
 	if err := k.state.Test(ctx, passphrase); err != nil {
 		return fmt.Errorf("the passphrase does not open the state partition: %w", err)
 	}
-	k.take(passphrase, k.seal(ctx, passphrase))
+	unsealed := k.seal(ctx, passphrase)
+	k.setPassphrase(passphrase, unsealed)
 	return nil
 }
 
-// Entrust lets a recovery key, in PKIX DER, open the disks, unless one does. Only then does it seal a passphrase that
-// lay in the clear.
-func (k *Keyring) Entrust(ctx context.Context, recovery []byte) error {
+// AddRecoveryToken encrypts the passphrase to a recovery key in PKIX DER, unless there is such a token already.
+// Only then does it seal a passphrase that is stored in the clear, so that the TPM is never the only way in.
+func (k *Keyring) AddRecoveryToken(ctx context.Context, recovery []byte) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	if _, entrusted := k.tokens[recoveryToken]; !entrusted {
+	if !k.hasToken(recoveryToken) {
 		if err := k.wrap(ctx, k.passphrase, recovery); err != nil {
 			return err
 		}
-		k.publish(k.Status().Unsealed)
+		k.updateStatus(k.Status().Unsealed)
 	}
-	if _, inClear := k.tokens[clearToken]; !inClear {
+	if !k.hasToken(clearToken) {
 		return nil
 	}
 	unsealed := k.seal(ctx, k.passphrase)
 	if unsealed == nil {
-		if err := k.state.RemoveToken(ctx, clearToken); err != nil {
+		if err := k.remove(ctx, clearToken); err != nil {
 			return err
 		}
-		delete(k.tokens, clearToken)
 	}
-	k.publish(unsealed)
+	k.updateStatus(unsealed)
 	return nil
 }
 
+// wrap stores the recovery token.
 func (k *Keyring) wrap(ctx context.Context, passphrase, recovery []byte) error {
 	wrapped, err := escrow.Wrap(passphrase, recovery)
 	if err != nil {
@@ -284,15 +320,9 @@ func (k *Keyring) wrap(ctx context.Context, passphrase, recovery []byte) error {
 
 func newPassphrase() []byte { return []byte(rand.Text() + rand.Text()) }
 
-// Passphrase is for a keyring that is open.
+// Passphrase returns nil until the keyring is open.
 func (k *Keyring) Passphrase() []byte {
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	return k.passphrase
-}
-
-// Admit checks another volume's header before it is opened: its cipher, and the versions of its tokens.
-func (k *Keyring) Admit(ctx context.Context, h luks.Header) error {
-	_, err := readTokens(ctx, h)
-	return err
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/google/go-tpm/tpm2/transport"
 	"github.com/google/go-tpm/tpm2/transport/linuxudstpm"
 
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/image/imagetest"
@@ -58,18 +60,8 @@ func (c *chip) boot(t *testing.T, keys byte) tpm.Device {
 	}
 	dir, err := os.Open(t.TempDir()) // its path may be too long for a socket's
 	imagetest.Must(t, err)
-	cmd := exec.CommandContext(
-		t.Context(),
-		"swtpm",
-		"socket",
-		"--tpm2",
-		"--tpmstate",
-		"dir="+c.memory,
-		"--server",
-		"type=unixio,path=s",
-		"--flags",
-		"not-need-init,startup-clear",
-	)
+	cmd := exec.CommandContext(t.Context(), "swtpm", "socket", "--tpm2", "--tpmstate", "dir="+c.memory,
+		"--server", "type=unixio,path=s", "--flags", "not-need-init,startup-clear")
 	cmd.Dir = dir.Name()
 	imagetest.Must(t, cmd.Start())
 	c.off = sync.OnceFunc(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), dir.Close() }) // we end it ourselves
@@ -124,7 +116,7 @@ func TestOnlyTheSameTPMAndBootOrTheRecoveryKeyUnlocks(t *testing.T) {
 	device := own.boot(t, 1)
 	first := New(state, device, true)
 	imagetest.Must(t, first.Create(t.Context(), "state"))
-	imagetest.Must(t, first.Entrust(t.Context(), public))
+	imagetest.Must(t, first.AddRecoveryToken(t.Context(), public))
 	if s := first.Status(); s.Warning() != "" || !s.Has.TPM || inHeader(t, state, first.Passphrase()) {
 		t.Fatalf("it is not sealed: %+v", s)
 	}
@@ -151,7 +143,7 @@ func TestOnlyTheSameTPMAndBootOrTheRecoveryKeyUnlocks(t *testing.T) {
 	}
 
 	k, _ = unlock(t, state, noTPM)
-	imagetest.Must(t, k.Recover(t.Context(), passphrase), k.Entrust(t.Context(), public))
+	imagetest.Must(t, k.Recover(t.Context(), passphrase), k.AddRecoveryToken(t.Context(), public))
 	if !strings.Contains(k.Status().Warning(), "locked again") || inHeader(t, state, passphrase) {
 		t.Errorf("with its TPM gone: %+v", k.Status())
 	}
@@ -164,7 +156,7 @@ func TestANodeThatGetsATPMSealsItsPassphrase(t *testing.T) {
 	}
 	c := &chip{}
 	later, _ := unlock(t, k.state, c.boot(t, 1))
-	imagetest.Must(t, later.Entrust(t.Context(), k.tokens[recoveryToken].For))
+	imagetest.Must(t, later.AddRecoveryToken(t.Context(), k.tokens[recoveryToken].For))
 	later, why := unlock(t, k.state, c.boot(t, 1))
 	if !bytes.Equal(later.Passphrase(), k.Passphrase()) || inHeader(t, k.state, k.Passphrase()) {
 		t.Errorf("once it has a TPM: %s", why)
@@ -174,31 +166,35 @@ func TestANodeThatGetsATPMSealsItsPassphrase(t *testing.T) {
 func TestAHeaderFromElsewhereIsRefused(t *testing.T) {
 	newer, weak := newHeader(t), newHeader(t)
 	imagetest.Must(t, newer.Format(t.Context(), []byte("x"), "newer"))
-	_, err := weak.Run(
-		t.Context(),
-		[]byte("x"),
-		"cryptsetup",
-		"luksFormat",
-		"-q",
-		"--key-file=-",
-		"--cipher=aes-cbc-plain",
-		"--pbkdf=pbkdf2",
-		"--pbkdf-force-iterations=1000",
-		"--offset=16384",
-		weak.Device,
-	)
-	imagetest.Must(
-		t,
-		err,
-		newer.SetToken(t.Context(), 1, []byte(`{"type":"keelson-tpm","keyslots":["0"],"version":2}`)),
-	)
+	_, err := weak.Run(t.Context(), []byte("x"), "cryptsetup", "luksFormat", "-q", "--key-file=-",
+		"--cipher=aes-cbc-plain", "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000", "--offset=16384", weak.Device)
+	imagetest.Must(t, err)
+	imagetest.Must(t, newer.SetToken(t.Context(), 1, []byte(`{"type":"keelson-tpm","keyslots":["0"],"version":2}`)))
 	for want, h := range map[string]*luks.Header{"version 2": &newer, "aes-cbc-plain": &weak} {
 		if err := New(*h, noTPM, false).Unlock(t.Context(), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got: %v", want, err)
 		}
-		err := New(luks.Header{}, noTPM, false).Admit(t.Context(), *h)
+		err := CheckHeader(t.Context(), *h)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("as another volume: want %q, got: %v", want, err)
+		}
+	}
+}
+
+func TestEachWeaknessOfTheDisksHasItsOwnCodeAndWarning(t *testing.T) {
+	sealed, both := config.Require{TPM: true}, config.Require{TPM: true, SecureBoot: true}
+	for _, c := range []struct {
+		status Status
+		want   reason.Code
+	}{
+		{Status{Has: both}, ""},
+		{Status{Has: both, Unsealed: tpm.ErrAbsent, Locked: true}, ""},
+		{Status{Has: both, Unsealed: tpm.ErrAbsent}, reason.DisksWillLock},
+		{Status{Unsealed: tpm.ErrAbsent}, reason.DisksNotSealed},
+		{Status{Has: sealed}, reason.SecureBootOff},
+	} {
+		if got := c.status.WarningCode(); got != c.want || (c.status.Warning() == "") != (c.want == "") {
+			t.Errorf("%+v gives %q, %q", c.status, got, c.status.Warning())
 		}
 	}
 }

@@ -16,7 +16,8 @@ import (
 // maxFormer is how many replacements of the passphrase a further disk may miss.
 const maxFormer = 8
 
-// A journal lies inside the encryption that its passphrases open, or used to.
+// A journal records a replacement of the passphrase, so that it can be finished after a power cut. It is a file on the
+// state partition, inside the encryption that its passphrases open or once opened.
 type journal struct {
 	// Former are kept for further disks that were away. The newest comes first.
 	Former [][]byte `json:"former,omitempty"`
@@ -47,28 +48,17 @@ func (k *Keyring) ReplacementDue(recovery []byte) (bool, error) {
 	return j.Next != nil || !bytes.Equal(k.Status().Recovery, recovery), err
 }
 
-// Replace gives the volumes a new passphrase, encrypted to a new recovery key. A copy of an old header would yield
-// the old passphrase to the old key.
+// Replace gives the volumes a new passphrase, encrypted to a new recovery key. Encrypting the old passphrase to the new
+// key would not do, since a copy of an old header yields it to the old key.
 //
-// Every volume takes the new one before any token holds it, and drops the old one only when no token does. So
+// Every volume takes the new passphrase before any token holds it, and drops the old one only when no token does. So
 // wherever the power is cut, each token opens all volumes, and a later call finishes the work.
 func (k *Keyring) Replace(ctx context.Context, recovery []byte, v Volumes, say func(string)) error {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	j, err := k.readJournal()
+	j, err := k.beginReplacement(recovery)
 	if err != nil {
 		return err
-	}
-	if j.Next != nil && !bytes.Equal(j.For, recovery) { // the key that it was for may have it already
-		j.Former, j.Next = slices.Insert(j.Former, 0, j.Next), nil
-	}
-	if j.Next == nil {
-		former := slices.DeleteFunc(j.Former, func(p []byte) bool { return bytes.Equal(p, k.passphrase) })
-		j = journal{Former: slices.Insert(former, 0, k.passphrase), Next: newPassphrase(), For: recovery}
-		j.Former = j.Former[:min(len(j.Former), maxFormer)]
-		if err := journalFormat.Save(k.Journal, j); err != nil {
-			return err
-		}
 	}
 	say("disks: adding a new passphrase")
 	system := []luks.Header{k.state, v.Data}
@@ -85,10 +75,8 @@ func (k *Keyring) Replace(ctx context.Context, recovery []byte, v Volumes, say f
 	}
 	say("disks: removing the old passphrase")
 	for _, h := range system {
-		for _, former := range j.opening(ctx, h) {
-			if err := h.Remove(ctx, former); err != nil {
-				return err
-			}
+		if err := j.removeFormer(ctx, h); err != nil {
+			return err
 		}
 	}
 	var failures []error
@@ -98,10 +86,30 @@ func (k *Keyring) Replace(ctx context.Context, recovery []byte, v Volumes, say f
 	if err := errors.Join(failures...); err != nil {
 		return err
 	}
-	if err := j.check(ctx, slices.Concat(system, v.Further)); err != nil {
+	if err := j.checkFormerRefused(ctx, slices.Concat(system, v.Further)); err != nil {
 		return err
 	}
 	return journalFormat.Save(k.Journal, journal{Former: j.Former})
+}
+
+// beginReplacement returns the journal of the replacement for that recovery key. It saves a new one, unless such a
+// replacement is under way already.
+func (k *Keyring) beginReplacement(recovery []byte) (journal, error) {
+	j, err := k.readJournal()
+	if err != nil {
+		return journal{}, err
+	}
+	if j.Next != nil && bytes.Equal(j.For, recovery) {
+		return j, nil
+	}
+	former := j.Former
+	if j.Next != nil { // it was meant for another key, which may have learned it already
+		former = slices.Insert(former, 0, j.Next)
+	}
+	former = slices.DeleteFunc(former, func(p []byte) bool { return bytes.Equal(p, k.passphrase) })
+	former = slices.Insert(former, 0, k.passphrase)
+	j = journal{Former: former[:min(len(former), maxFormer)], Next: newPassphrase(), For: recovery}
+	return j, journalFormat.Save(k.Journal, j)
 }
 
 // opening returns those of the former passphrases that open a volume.
@@ -120,8 +128,18 @@ func (j journal) addNext(ctx context.Context, h luks.Header) error {
 	return h.Add(ctx, known[0], j.Next)
 }
 
-// check tells a former passphrase that is refused from one that could not be tried.
-func (j journal) check(ctx context.Context, all []luks.Header) error {
+func (j journal) removeFormer(ctx context.Context, h luks.Header) error {
+	for _, former := range j.opening(ctx, h) {
+		if err := h.Remove(ctx, former); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkFormerRefused returns an error unless every volume refuses every former passphrase. One that could not be tried
+// does not count as refused.
+func (j journal) checkFormerRefused(ctx context.Context, all []luks.Header) error {
 	for _, h := range all {
 		for _, former := range j.Former {
 			if err := h.Test(ctx, former); !luks.IsRefusal(err) {
@@ -134,33 +152,45 @@ func (j journal) check(ctx context.Context, all []luks.Header) error {
 
 // switchTo puts a passphrase that opens the volumes into the state partition's tokens.
 func (k *Keyring) switchTo(ctx context.Context, passphrase, recovery []byte) error {
-	unsealed := k.Status().Unsealed
-	if _, inClear := k.tokens[clearToken]; inClear {
-		if err := k.store(ctx, clearToken, token{Passphrase: string(passphrase)}); err != nil {
-			return err
-		}
-	} else if err := k.reseal(ctx, passphrase); err == nil {
-		unsealed = nil
-	} else if unsealed == nil {
+	isSealed, err := k.storeForNextBoot(ctx, passphrase)
+	if err != nil {
 		return err
-	} else if _, stale := k.tokens[sealedToken]; stale {
-		// The TPM is away. On its return it would give a passphrase that opens nothing, and the node not know it is locked.
-		if err := k.state.RemoveToken(ctx, sealedToken); err != nil {
-			return err
-		}
-		delete(k.tokens, sealedToken)
 	}
 	if err := k.wrap(ctx, passphrase, recovery); err != nil {
 		return err
 	}
-	k.take(passphrase, unsealed)
+	unsealed := k.Status().Unsealed
+	if isSealed {
+		unsealed = nil
+	}
+	k.setPassphrase(passphrase, unsealed)
 	return nil
 }
 
-// reseal seals for the same states as before. The firmware's keys may have been replaced since this boot.
+// storeForNextBoot replaces the token that a boot takes the passphrase from, and reports whether the TPM holds it.
+func (k *Keyring) storeForNextBoot(ctx context.Context, passphrase []byte) (isSealed bool, err error) {
+	if k.hasToken(clearToken) {
+		return false, k.store(ctx, clearToken, token{Passphrase: string(passphrase)})
+	}
+	err = k.reseal(ctx, passphrase)
+	if err == nil {
+		return true, nil
+	}
+	if k.Status().Unsealed == nil { // the TPM has worked in this boot, so a later try may succeed
+		return false, err
+	}
+	if !k.hasToken(sealedToken) {
+		return false, nil
+	}
+	// The TPM is away. On its return it would release a passphrase that opens nothing, and the node would not know that
+	// it is locked.
+	return false, k.remove(ctx, sealedToken)
+}
+
+// reseal seals for the same states as before, since the firmware's keys may have been replaced since this boot.
 func (k *Keyring) reseal(ctx context.Context, passphrase []byte) error {
 	old := k.tokens[sealedToken]
-	if old.Sealed.State == nil || k.Status().Unsealed != nil { // the first release did not record it
+	if old.Sealed.State == nil || k.Status().Unsealed != nil { // the first release did not record the state
 		return k.seal(ctx, passphrase)
 	}
 	states := []tpm.BootState{old.Sealed.State}
@@ -170,13 +200,16 @@ func (k *Keyring) reseal(ctx context.Context, passphrase []byte) error {
 	return k.sealFor(ctx, passphrase, states...)
 }
 
-// catchUp gives the node's passphrase to a further disk that has a former one. It waits with that during a
-// replacement, in which the keyring's may itself be a former one.
+// catchUp gives the node's passphrase to a further disk that has a former one.
+//
+// A disk that the node's passphrase opens is left alone during a replacement, when that passphrase may itself be a
+// former one. The same goes if the journal cannot be read, which must not keep a disk from being mounted.
 func (k *Keyring) catchUp(ctx context.Context, h luks.Header) error {
 	j, err := k.readJournal()
-	if (err != nil || j.Next != nil) && h.Test(ctx, k.passphrase) == nil { // a damaged journal keeps no disk away
+	if (err != nil || j.Next != nil) && h.Test(ctx, k.passphrase) == nil {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return k.catchUpFrom(ctx, h, j)

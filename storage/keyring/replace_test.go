@@ -57,7 +57,7 @@ func cutReplacement(t *testing.T, sealed bool, writes int) bool {
 	newKey, newPublic := recoveryKey(t)
 	k := New(state, device(), true)
 	imagetest.Must(t, k.Create(ctx, "state"))
-	imagetest.Must(t, k.Entrust(ctx, oldPublic))
+	imagetest.Must(t, k.AddRecoveryToken(ctx, oldPublic))
 	old, v, away := k.Passphrase(), Volumes{tokenless(t, k), []luks.Header{tokenless(t, k)}}, tokenless(t, k)
 	imagetest.Must(t, k.Share(ctx, v.Further[0]), k.Share(ctx, away))
 	k.Journal = journal
@@ -66,7 +66,8 @@ func cutReplacement(t *testing.T, sealed bool, writes int) bool {
 	restore()
 
 	k, why := unlock(t, state, device())
-	if k.Journal = journal; why != "" {
+	k.Journal = journal
+	if why != "" {
 		t.Fatalf("after %d writes it is locked: %s", writes, why)
 	}
 	present := []luks.Header{state, v.Data, v.Further[0]}
@@ -74,18 +75,20 @@ func cutReplacement(t *testing.T, sealed bool, writes int) bool {
 	if err != nil {
 		escrowed = recovered(t, state, newKey)
 	}
-	imagetest.Must(t, k.Receive(ctx, v.Further[0]))
+	imagetest.Must(t, k.PrepareFurther(ctx, v.Further[0]))
 	for _, h := range present {
 		imagetest.Must(t, h.Test(ctx, k.Passphrase()), h.Test(ctx, escrowed))
 	}
 	due, err := k.ReplacementDue(newPublic)
-	if imagetest.Must(t, err); due != (cut != nil) {
+	imagetest.Must(t, err)
+	if due != (cut != nil) {
 		t.Fatalf("after %d writes and the error %v, a replacement is due: %t", writes, cut, due)
-	} else if due {
+	}
+	if due {
 		imagetest.Must(t, k.Replace(ctx, newPublic, v, func(string) {}))
 	}
 
-	imagetest.Must(t, k.Receive(ctx, away))
+	imagetest.Must(t, k.PrepareFurther(ctx, away))
 	for _, h := range append(present, away) {
 		if !luks.IsRefusal(h.Test(ctx, old)) || inHeader(t, h, old) {
 			t.Errorf("after %d writes, %s still has the old passphrase", writes, h.Device)
@@ -114,7 +117,7 @@ func TestThePassphraseIsSealedForJustTheStatesThatAreNamed(t *testing.T) {
 	_, public := recoveryKey(t)
 	k := New(state, own.boot(t, 1), true)
 	imagetest.Must(t, k.Create(ctx, "state"))
-	imagetest.Must(t, k.Entrust(ctx, public))
+	imagetest.Must(t, k.AddRecoveryToken(ctx, public))
 	opens := func(want ...byte) {
 		t.Helper()
 		for _, keys := range []byte{1, 2, 3} {
@@ -140,7 +143,7 @@ func TestATPMThatMissedAReplacementLeavesTheDisksLockedAndNotLost(t *testing.T) 
 	_, public := recoveryKey(t)
 	sealed := New(state, own.boot(t, 1), true)
 	imagetest.Must(t, sealed.Create(ctx, "state"))
-	imagetest.Must(t, sealed.Entrust(ctx, public))
+	imagetest.Must(t, sealed.AddRecoveryToken(ctx, public))
 
 	k, _ := unlock(t, state, noTPM)
 	k.Journal = filepath.Join(t.TempDir(), "journal")

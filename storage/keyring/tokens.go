@@ -37,7 +37,7 @@ type token struct {
 }
 
 func (t token) store(ctx context.Context, h luks.Header, id int) error {
-	// It names no key slot: an adopted disk has its passphrase in any, and cryptsetup refuses one that is empty.
+	// It names no keyslot: an adopted disk has its passphrase in any, and cryptsetup refuses one that is empty.
 	t.Type, t.Keyslots, t.Version = tokenType(id), []string{}, tokenVersion
 	encoded, err := json.Marshal(t)
 	if err != nil {
@@ -46,32 +46,42 @@ func (t token) store(ctx context.Context, h luks.Header, id int) error {
 	return h.SetToken(ctx, id, encoded)
 }
 
-func parseToken(data []byte, id int) (t token, err error) {
-	if json.Unmarshal(data, &t) != nil || t.Type != tokenType(id) || t.Version != tokenVersion {
-		err = fmt.Errorf(
-			"found the token %.40q version %d, where this release reads %s version %d",
-			t.Type,
-			t.Version,
-			tokenType(id),
-			tokenVersion,
-		)
+// parseToken refuses a token of another type or version.
+func parseToken(data []byte, id int) (token, error) {
+	var t token
+	err := json.Unmarshal(data, &t)
+	if err != nil || t.Type != tokenType(id) || t.Version != tokenVersion {
+		return t, fmt.Errorf("found the token %.40q version %d, where this release reads %s version %d",
+			t.Type, t.Version, tokenType(id), tokenVersion)
 	}
-	return t, err
+	return t, nil
 }
 
-// readTokens leaves out any that an operator has added after ours.
+// readTokens returns Keelson's tokens by ID. It leaves out any that an operator has added after those.
 func readTokens(ctx context.Context, h luks.Header) (map[int]token, error) {
+	const failure = "read the key of %s, which is left as it is: %w"
 	raw, err := h.Tokens(ctx)
-	tokens := map[int]token{}
-	for id := clearToken; id <= recoveryToken && err == nil; id++ {
-		if raw[id] != nil {
-			tokens[id], err = parseToken(raw[id], id)
-		}
-	}
 	if err != nil {
-		return nil, fmt.Errorf("read the key of %s, which is left as it is: %w", h.Device, err)
+		return nil, fmt.Errorf(failure, h.Device, err)
+	}
+	tokens := map[int]token{}
+	for _, id := range []int{clearToken, sealedToken, recoveryToken} {
+		if raw[id] == nil {
+			continue
+		}
+		t, err := parseToken(raw[id], id)
+		if err != nil {
+			return nil, fmt.Errorf(failure, h.Device, err)
+		}
+		tokens[id] = t
 	}
 	return tokens, nil
+}
+
+// CheckHeader checks a volume's header before the volume is opened: its cipher, and the versions of its tokens.
+func CheckHeader(ctx context.Context, h luks.Header) error {
+	_, err := readTokens(ctx, h)
+	return err
 }
 
 // Wrapped returns the encrypted passphrase from what "cryptsetup token export --token-id 2" prints.

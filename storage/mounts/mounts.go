@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -25,6 +24,7 @@ type Mount struct {
 	Options    string
 }
 
+// inert are the flags of a filesystem that holds neither programs nor devices.
 const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
 // Early returns what the initramfs mounts and hands over to PID 1.
@@ -70,7 +70,7 @@ func LinkDescriptors() error {
 	return nil
 }
 
-// Apply mounts m.
+// Apply mounts the filesystem, making its mount point if need be.
 func (m Mount) Apply() error {
 	if err := os.MkdirAll(m.Path, 0o755); err != nil {
 		return err
@@ -84,33 +84,45 @@ func (m Mount) Apply() error {
 // Ephemeral says that the filesystems in memory are mounted.
 type Ephemeral struct{}
 
-// Service is the service "ephemeral". It mounts those of list that are not
-// mounted, and then calls prepare.
+// Service returns the service "ephemeral". It mounts those of list that are not mounted yet, and then calls prepare.
 func Service(list []Mount, prepare func() error, out *graph.Value[Ephemeral]) graph.Service {
-	return graph.Service{Name: "ephemeral", Provides: graph.Keys(out), Run: func(ctx context.Context) error {
-		for _, m := range list {
-			if mounted, _ := mountinfo.Mounted(m.Path); mounted {
-				continue
-			}
-			if err := m.Apply(); err != nil {
-				return err
-			}
-		}
-		// Volumes that the kubelet and CSI drivers mount must reach containers.
-		if err := unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""); err != nil {
-			return fmt.Errorf("share mounts: %w", err)
-		}
-		for _, dir := range []string{layout.Etc, "/run/lock"} {
-			if err := os.MkdirAll(dir, 0o755); err != nil {
-				return err
-			}
+	run := func(ctx context.Context) error {
+		if err := mountEphemeral(list); err != nil {
+			return err
 		}
 		if err := prepare(); err != nil {
 			return err
 		}
 		out.Provide(ctx, Ephemeral{})
 		return nil
-	}}
+	}
+	return graph.Service{
+		Name:        "ephemeral",
+		Description: "Mounts /run, /tmp and the kernel's own filesystems",
+		Provides:    graph.Keys(out),
+		Run:         run,
+	}
+}
+
+func mountEphemeral(list []Mount) error {
+	for _, m := range list {
+		if mounted, _ := mountinfo.Mounted(m.Path); mounted {
+			continue
+		}
+		if err := m.Apply(); err != nil {
+			return err
+		}
+	}
+	// Volumes that the kubelet and CSI drivers mount must reach containers.
+	if err := unix.Mount("", "/", "", unix.MS_SHARED|unix.MS_REC, ""); err != nil {
+		return fmt.Errorf("share mounts: %w", err)
+	}
+	for _, dir := range []string{layout.Etc, "/run/lock"} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // DelegateCgroups lets PID 1 and its children be accounted for one by one.
@@ -128,41 +140,4 @@ func writeCgroup(dir, file, content string) error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, file), []byte(content), 0)
-}
-
-// DetachUnder unmounts a folder and all below it, busy or not.
-func DetachUnder(dir string) error {
-	all, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
-	for _, m := range slices.Backward(all) {
-		if failure := unix.Unmount(m.Mountpoint, unix.MNT_DETACH); failure != nil {
-			err = errors.Join(err, fmt.Errorf("unmount %s: %w", m.Mountpoint, failure))
-		}
-	}
-	return err
-}
-
-// UnmountAll unmounts, newest first, all but the root and the kernel's own
-// filesystems. One that is busy is made read-only, which leaves it clean too.
-func UnmountAll() error {
-	all, err := mountinfo.GetMounts(nil)
-	errs := []error{err}
-	// Flush first: unmounting a network filesystem can hang for good.
-	for _, path := range []string{layout.State, layout.Data} {
-		if f, err := os.Open(path); err == nil {
-			errs = append(errs, unix.Syncfs(int(f.Fd())), f.Close())
-		}
-	}
-	for _, m := range slices.Backward(all) {
-		if m.Mountpoint == "/" || slices.ContainsFunc(Early(), func(e Mount) bool { return e.Path == m.Mountpoint }) {
-			continue
-		}
-		if err := unix.Unmount(m.Mountpoint, 0); errors.Is(err, unix.EBUSY) && m.FSType == "ext4" {
-			errs = append(
-				errs,
-				fmt.Errorf("unmount %s: %w", m.Mountpoint, err),
-				unix.Mount("", m.Mountpoint, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""),
-			)
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// EnterRoot is for the first process of new user, mount, network and PID namespaces. It makes the current folder
-// the root, with the kernel's filesystems of those namespaces, and lets go of the host's.
+// EnterRoot is for the first process of new user, mount, network and PID namespaces. It makes the current directory the
+// root, with the kernel's filesystems of those namespaces, and lets go of the host's.
 func EnterRoot(bootID string) error {
 	if err := remountHere(); err != nil {
 		return fmt.Errorf("mount the root: %w", err)
@@ -50,7 +50,8 @@ func EnterRoot(bootID string) error {
 	return LinkDescriptors()
 }
 
-// remountHere enters a copy of the current folder's mounts. One that came from another user namespace is locked in place.
+// remountHere enters a copy of the current directory's mounts, since a mount that came from another user namespace is
+// locked in place.
 func remountHere() error {
 	tree, err := unix.OpenTree(unix.AT_FDCWD, ".", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err != nil {
@@ -63,7 +64,7 @@ func remountHere() error {
 	return unix.Fchdir(tree)
 }
 
-// shareDevices mounts the harmless ones of the host's, since a user namespace can make none.
+// shareDevices mounts the host's harmless device files, since a user namespace cannot make its own.
 func shareDevices() error {
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		device := filepath.Join("/dev", name)
@@ -77,7 +78,7 @@ func shareDevices() error {
 	return os.Symlink("pts/ptmx", "./dev/ptmx")
 }
 
-// showCgroups is for the kubelet, which does not start without them.
+// showCgroups mounts the host's cgroups read-only, since the kubelet does not start without any.
 func showCgroups() error {
 	if err := unix.Mount(layout.Cgroups, "."+layout.Cgroups, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return err
@@ -86,7 +87,7 @@ func showCgroups() error {
 	return unix.MountSetattr(unix.AT_FDCWD, "."+layout.Cgroups, unix.AT_RECURSIVE, &readOnly)
 }
 
-// replaceBootID hides the host's, by which the kubelet would take all of a node's boots for one.
+// replaceBootID hides the host's boot ID, by which the kubelet would take all of a node's boots for one.
 func replaceBootID(id string) error {
 	const file = "./dev/.boot_id"
 	if err := os.WriteFile(file, []byte(id+"\n"), 0o444); err != nil {

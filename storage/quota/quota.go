@@ -1,4 +1,4 @@
-// Package quota limits the size of folders, with ext4's project quotas.
+// Package quota limits the size of directories, with ext4's project quotas.
 package quota
 
 import (
@@ -14,21 +14,24 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-// From linux/fs.h and linux/quota.h.
+// These are from linux/fs.h and linux/quota.h.
 const (
-	getAttributes, setAttributes = 0x801c581f, 0x401c5820
-	inheritProject               = 0x200
-	getProjectQuota              = 0x800007<<8 | 2
-	setProjectQuota              = 0x800008<<8 | 2
-	blockAndInodeLimits          = 1 | 4
-	quotaBlock                   = 1024
+	getAttributes       = 0x801c581f      // FS_IOC_FSGETXATTR
+	setAttributes       = 0x401c5820      // FS_IOC_FSSETXATTR
+	inheritProject      = 0x200           // FS_XFLAG_PROJINHERIT
+	getProjectQuota     = 0x800007<<8 | 2 // QCMD(Q_GETQUOTA, PRJQUOTA)
+	setProjectQuota     = 0x800008<<8 | 2 // QCMD(Q_SETQUOTA, PRJQUOTA)
+	blockAndInodeLimits = 1 | 4           // QIF_LIMITS
+	quotaBlock          = 1024            // QIF_DQBLKSIZE
 )
 
+// attributes is the kernel's struct fsxattr.
 type attributes struct {
 	flags, _, _, project uint32
 	_                    [12]byte
 }
 
+// limits is the kernel's struct if_dqblk. Only the hard limits are used.
 type limits struct {
 	blocks, _, usedBytes  uint64
 	inodes, _, usedInodes uint64
@@ -36,18 +39,27 @@ type limits struct {
 	valid                 uint32
 }
 
-// bytesPerInode is as on a filesystem of the folder's size.
-const bytesPerInode, minInodes = 16 << 10, 1024
+// limitsFor allows a directory as many inodes as a filesystem of its size would have.
+func limitsFor(size int64) limits {
+	const bytesPerInode, minInodes = 16 << 10, 1024
+	return limits{
+		blocks: uint64(size+quotaBlock-1) / quotaBlock,
+		inodes: uint64(max(size/bytesPerInode, minInodes)),
+		valid:  blockAndInodeLimits,
+	}
+}
 
-// Unfinished ends the name of a folder that is being made. It is empty.
+// Unfinished ends the name of a directory that is being made. Such a directory is empty.
 const Unfinished = ".new"
 
-// LimitDir makes a folder that anybody can write to, unless it exists, and sets its limit. It never appears without one.
+// LimitDir makes a directory that anybody can write to, unless it exists, and sets its limit. The directory never
+// appears under its name without a limit.
 func LimitDir(path string, size int64) error {
 	return MakeDir(path, func(path string) error { return Limit(path, size) })
 }
 
-// MakeDir is [Folder] with another way to set the limit, which must return an [fs.ErrNotExist] for no folder.
+// MakeDir is [LimitDir] with another way to set the limit, which must return an [fs.ErrNotExist] for a directory that
+// is not there.
 func MakeDir(path string, limit func(path string) error) error {
 	if err := limit(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -71,7 +83,7 @@ func MakeDir(path string, limit func(path string) error) error {
 	return atomicfile.SyncDir(filepath.Dir(path))
 }
 
-// Limit sets that of a folder which [Folder] has made.
+// Limit sets the limit of a directory that [LimitDir] has made.
 func Limit(path string, size int64) error {
 	dir, err := os.Open(path)
 	if err != nil {
@@ -83,29 +95,27 @@ func Limit(path string, size int64) error {
 		return fmt.Errorf("read the inode of %s: %w", path, err)
 	}
 	var a attributes
-	if err := control(dir, getAttributes, &a); err != nil {
+	if err := ioctl(dir, getAttributes, &a); err != nil {
 		return fmt.Errorf("read the project of %s: %w", path, err)
 	}
-	// The inode's number is a project's that nothing has to keep a list of. The kubelet counts its own up from 2^20.
-	a.flags, a.project = a.flags|inheritProject, uint32(stat.Ino)|1<<31
-	if err := control(dir, setAttributes, &a); err != nil {
+	// The project ID is made from the inode's number, so nothing has to keep a list of IDs. The top bit keeps it clear
+	// of the kubelet's, which count up from 2^20.
+	a.project = uint32(stat.Ino) | 1<<31
+	a.flags |= inheritProject
+	if err := ioctl(dir, setAttributes, &a); err != nil {
 		return fmt.Errorf("set the project of %s: %w", path, err)
 	}
-	l := limits{
-		blocks: uint64(size+quotaBlock-1) / quotaBlock,
-		inodes: uint64(max(size/bytesPerInode, minInodes)),
-		valid:  blockAndInodeLimits,
-	}
-	if err := controlQuota(dir, setProjectQuota, a.project, &l); err != nil {
+	l := limitsFor(size)
+	if err := quotactl(dir, setProjectQuota, a.project, &l); err != nil {
 		return fmt.Errorf("limit %s to %d bytes: %w", path, size, err)
 	}
 	return nil
 }
 
-// Usage is a folder's limit in bytes, and what it holds.
+// Usage is a directory's limit in bytes, and what it holds.
 type Usage struct{ Limit, Bytes, Inodes int64 }
 
-// Measure returns the usage of a folder. It is zero for one that has never had a limit.
+// Measure returns the usage of a directory. It is zero for one that has never had a limit.
 func Measure(path string) (Usage, error) {
 	dir, err := os.Open(path)
 	if err != nil {
@@ -113,20 +123,20 @@ func Measure(path string) (Usage, error) {
 	}
 	defer dir.Close()
 	var a attributes
-	if err := control(dir, getAttributes, &a); err != nil {
+	if err := ioctl(dir, getAttributes, &a); err != nil {
 		return Usage{}, fmt.Errorf("read the project of %s: %w", path, err)
 	}
 	if a.project == 0 {
 		return Usage{}, nil
 	}
 	var l limits
-	if err := controlQuota(dir, getProjectQuota, a.project, &l); err != nil {
+	if err := quotactl(dir, getProjectQuota, a.project, &l); err != nil {
 		return Usage{}, fmt.Errorf("read the quota of %s: %w", path, err)
 	}
 	return Usage{Limit: int64(l.blocks) * quotaBlock, Bytes: int64(l.usedBytes), Inodes: int64(l.usedInodes)}, nil
 }
 
-func controlQuota(dir *os.File, request uintptr, project uint32, l *limits) error {
+func quotactl(dir *os.File, request uintptr, project uint32, l *limits) error {
 	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, dir.Fd(), request, uintptr(project),
 		uintptr(unsafe.Pointer(l)), 0, 0)
 	if errno != 0 {
@@ -135,7 +145,7 @@ func controlQuota(dir *os.File, request uintptr, project uint32, l *limits) erro
 	return nil
 }
 
-func control(dir *os.File, request uintptr, a *attributes) error {
+func ioctl(dir *os.File, request uintptr, a *attributes) error {
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), request, uintptr(unsafe.Pointer(a))); errno != 0 {
 		return errno
 	}

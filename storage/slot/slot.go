@@ -1,4 +1,4 @@
-// Package slot says which of the two slots a machine starts.
+// Package slot says which of its two A/B slots a machine starts. Each slot holds one version of Keelson.
 //
 // The loader's configuration names the one that has proved good. It is always
 // one sector of text, so that a power cut cannot tear it.
@@ -31,10 +31,11 @@ const (
 // BootedVariable is the environment variable in which the initramfs tells PID 1 its slot.
 const BootedVariable = "KEELSON_SLOT"
 
-// MaxRoot is the size of the largest root, with its hash tree. A slot holds two, so an update is checked before it replaces anything.
+// MaxRoot is the size of the largest root filesystem, with its hash tree. A slot has room for two, so an update is
+// received and checked before it replaces anything.
 const MaxRoot = disk.SlotSize / 2
 
-// Bounds on the time that a slot may be given to prove itself.
+// These bound the time that a slot may be given to prove itself.
 const (
 	MinTrial = time.Minute
 	MaxTrial = 2 * time.Hour
@@ -48,7 +49,7 @@ func (s Slot) Other() Slot {
 	return A
 }
 
-// Partition returns its number on the disk.
+// Partition returns the number of the slot's partition.
 func (s Slot) Partition() int {
 	if s == A {
 		return disk.SlotA
@@ -56,6 +57,7 @@ func (s Slot) Partition() int {
 	return disk.SlotB
 }
 
+// entry returns the name of the slot's kernel image, which is also the name of its entry in the loader's menu.
 func (s Slot) entry() string { return "keelson-" + string(s) + ".efi" }
 
 // Kernel returns the path of its kernel image on the EFI system partition.
@@ -74,25 +76,26 @@ const ChoiceFile = "loader/loader.conf"
 
 // A Choice is what that file says.
 type Choice struct {
+	// Good is the slot that starts by default.
 	Good Slot
 	// Previous says that the other slot holds the version which ran before.
 	Previous bool
 }
 
-const previousMark = "# the other slot ran before\n"
+const previousComment = "# the other slot ran before\n"
 
-// Encode returns the file.
+// Encode returns the file's content, padded with a comment to exactly one sector.
 func (c Choice) Encode() []byte {
 	text := "timeout 0\neditor no\ndefault " + c.Good.entry() + "\n"
 	if c.Previous {
-		text += previousMark
+		text += previousComment
 	}
 	return fmt.Appendf(nil, "%-511s\n", text+"#")
 }
 
-// ParseChoice also takes a file with no default, whose disk has only slot A.
+// ParseChoice reads that file. One that names no default means slot A, which is all that such a disk has.
 func ParseChoice(data []byte) Choice {
-	c := Choice{A, strings.Contains(string(data), previousMark)}
+	c := Choice{Good: A, Previous: strings.Contains(string(data), previousComment)}
 	if strings.Contains(string(data), "default "+B.entry()) {
 		c.Good = B
 	}
@@ -105,7 +108,7 @@ type Trial struct {
 	Version string `json:"version"`
 	// Deadline is how long after its start it must be healthy.
 	Deadline time.Duration `json:"deadline"`
-	// Back marks a rollback.
+	// Back says that it is a rollback.
 	Back bool `json:"back,omitempty"`
 	// Cause says why it failed. It is empty while that is not known.
 	Cause string `json:"cause,omitempty"`
@@ -118,7 +121,7 @@ const (
 
 var trialFormat = atomicfile.Format[Trial]{Name: "keelson-trial", Version: 1}
 
-// LastTrial returns the one that is under way or has failed. Its slot is empty if there is none.
+// LastTrial returns the trial that is under way or has failed. Its slot is empty if there is none.
 func LastTrial() Trial {
 	data, _ := trialVariable.Get()
 	t, _ := trialFormat.Decode(data)
@@ -147,7 +150,7 @@ func (t Trial) save() error {
 	return trialVariable.Set(data)
 }
 
-// EndTrial forgets the last one, and calls it off if it has not started.
+// EndTrial forgets the last trial, and calls it off if it has not started.
 func EndTrial() error {
 	// The other way round, a slot could start with no record that it is on trial.
 	if err := oneShot.Set(nil); err != nil {

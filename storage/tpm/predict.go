@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-eventlog/tcg"
 )
 
-// A BootLog is what the firmware measured into PCR 7, by which another boot's state can be told beforehand.
+// A BootLog is what the firmware measured into PCR 7 in this boot. From it, the state of another boot can be predicted.
 // The events are those of the TCG's PC Client Platform Firmware Profile, section 3.3.4.8.
 type BootLog struct{ events []tcg.Event }
 
@@ -25,7 +25,8 @@ func ParseBootLog(data []byte, state BootState) (BootLog, error) {
 	replayed := make(BootState, sha256.Size)
 	for _, e := range parsed.Events(register.HashSHA256) {
 		if e.Index == bootPCR && e.Type != tcg.NoAction {
-			log.events, replayed = append(log.events, e), replayed.extended(e.Digest)
+			log.events = append(log.events, e)
+			replayed = replayed.extended(e.Digest)
 		}
 	}
 	if !bytes.Equal(replayed, state) {
@@ -34,6 +35,7 @@ func ParseBootLog(data []byte, state BootState) (BootLog, error) {
 	return log, nil
 }
 
+// extended returns the PCR's value after it has measured a digest.
 func (s BootState) extended(digest []byte) BootState {
 	sum := sha256.Sum256(slices.Concat(s, digest))
 	return sum[:]
@@ -43,16 +45,18 @@ func (s BootState) extended(digest []byte) BootState {
 type Boot struct {
 	// Variables has the content of PK, KEK and db, by those names.
 	Variables map[string][]byte
-	// Authorities are the entries of db that vouch for the loader and the kernel image, in that order. Each is an
+	// DBEntries are the entries of db that vouch for the loader and the kernel image, in that order. Each is an
 	// EFI_SIGNATURE_DATA. There are none without Secure Boot.
-	Authorities [][]byte
-	// Replaces reports whether an entry may have vouched for those in the logged boot.
+	DBEntries [][]byte
+	// Replaces reports whether an entry may have vouched for those two files in the logged boot.
 	Replaces func(entry []byte) bool
 }
 
 // Predict returns the state that another boot ends in.
 func (l BootLog) Predict(boot Boot) (BootState, error) {
-	state, pending := make(BootState, sha256.Size), slices.CompactFunc(slices.Clone(boot.Authorities), bytes.Equal)
+	state := make(BootState, sha256.Size)
+	// An entry of db is measured once, however many programs it vouches for.
+	pending := slices.CompactFunc(slices.Clone(boot.DBEntries), bytes.Equal)
 	for _, e := range l.events {
 		if e.Type != tcg.EFIVariableDriverConfig && e.Type != tcg.EFIVariableAuthority {
 			state = state.extended(e.Digest)
@@ -63,16 +67,18 @@ func (l BootLog) Predict(boot Boot) (BootState, error) {
 			return nil, fmt.Errorf("read the firmware's event log: %w", err)
 		}
 		var contents [][]byte
-		switch content, changes := boot.Variables[variable.VarName()]; {
-		case changes && e.Type == tcg.EFIVariableDriverConfig:
+		content, isReplaced := boot.Variables[variable.VarName()]
+		switch {
+		case isReplaced && e.Type == tcg.EFIVariableDriverConfig:
 			contents = [][]byte{content}
 		case e.Type == tcg.EFIVariableAuthority && variable.VarName() == "db" && boot.Replaces(variable.VariableData):
-			contents, pending = pending, nil // an entry is measured once, however many programs it vouches for
+			contents, pending = pending, nil
 		default:
 			state = state.extended(e.Digest)
 			continue
 		}
-		if state, err = state.withVariable(e.Digest, variable, contents); err != nil {
+		state, err = state.withVariable(e.Digest, variable, contents)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -82,23 +88,29 @@ func (l BootLog) Predict(boot Boot) (BootState, error) {
 	return state, nil
 }
 
-// withVariable measures each of the contents in the place of a variable's, whose digest was logged.
+// withVariable measures a variable once with each of the contents, in place of the event with the logged digest.
 func (s BootState) withVariable(logged []byte, v tcg.UEFIVariableData, contents [][]byte) (BootState, error) {
-	digest := func(content []byte) ([]byte, error) {
-		v.VariableData = content
-		encoded, err := v.Encode()
-		sum := sha256.Sum256(encoded)
-		return sum[:], err
-	}
-	if own, err := digest(v.VariableData); err != nil || !bytes.Equal(own, logged) {
+	computed, err := variableDigest(v, v.VariableData)
+	if err != nil || !bytes.Equal(computed, logged) {
 		return nil, fmt.Errorf("the firmware does not measure %s as the specification says", v.VarName())
 	}
 	for _, content := range contents {
-		next, err := digest(content)
+		digest, err := variableDigest(v, content)
 		if err != nil {
 			return nil, err
 		}
-		s = s.extended(next)
+		s = s.extended(digest)
 	}
 	return s, nil
+}
+
+// variableDigest returns what the firmware would measure for a variable with that content.
+func variableDigest(v tcg.UEFIVariableData, content []byte) ([]byte, error) {
+	v.VariableData = content
+	encoded, err := v.Encode()
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(encoded)
+	return sum[:], nil
 }

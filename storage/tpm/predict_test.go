@@ -27,10 +27,10 @@ func TestAPredictionChangesWithWhatIsMeasured(t *testing.T) {
 		case e.Type == tcg.EFIVariableDriverConfig:
 			same.Variables[v.VarName()] = v.VariableData
 		case e.Type == tcg.EFIVariableAuthority && v.VarName() == "db":
-			same.Authorities = [][]byte{v.VariableData, v.VariableData}
+			same.DBEntries = [][]byte{v.VariableData, v.VariableData}
 		}
 	}
-	same.Replaces = func(entry []byte) bool { return bytes.Equal(entry, same.Authorities[0]) }
+	same.Replaces = func(entry []byte) bool { return bytes.Equal(entry, same.DBEntries[0]) }
 	if _, err := ParseBootLog(testdata.Rhel8EventLog, make(BootState, sha256.Size)); err == nil {
 		t.Error("a log that is not the TPM's is believed")
 	}
@@ -43,7 +43,7 @@ func TestAPredictionChangesWithWhatIsMeasured(t *testing.T) {
 	}
 	otherDB, twoKeys, unknownKey := same, same, same
 	otherDB.Variables = map[string][]byte{"db": []byte("other")}
-	twoKeys.Authorities = [][]byte{same.Authorities[0], []byte("other")}
+	twoKeys.DBEntries = [][]byte{same.DBEntries[0], []byte("other")}
 	for name, boot := range map[string]Boot{"another db": otherDB, "two keys": twoKeys} {
 		if got, err := log.Predict(boot); err != nil || bytes.Equal(got, state) {
 			t.Errorf("with %s it ends in the same state: %v", name, err)

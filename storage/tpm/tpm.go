@@ -18,7 +18,13 @@ import (
 	"github.com/google/go-tpm/tpm2/transport/linuxtpm"
 )
 
-const bootPCR, shutPCR = 7, 15
+const (
+	bootPCR = 7
+	shutPCR = 15
+	// nonceSize and sessionKeyBits are parameters of the encrypted sessions.
+	nonceSize      = 16
+	sessionKeyBits = 128
+)
 
 // ErrAbsent says that the machine has no TPM 2.0.
 var ErrAbsent = errors.New("this machine has no TPM 2.0")
@@ -26,7 +32,7 @@ var ErrAbsent = errors.New("this machine has no TPM 2.0")
 // A Device connects to a TPM.
 type Device func() (transport.TPMCloser, error)
 
-// System is the machine's own.
+// System is the [Device] of the machine's own TPM.
 func System() (transport.TPMCloser, error) {
 	t, err := linuxtpm.Open("/dev/tpmrm0")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -35,11 +41,12 @@ func System() (transport.TPMCloser, error) {
 	return t, err
 }
 
-// Sealed is a secret that only one TPM can read: a TPM2B_PUBLIC and a TPM2B_PRIVATE, under the standard ECC storage key.
+// Sealed is a secret that only one TPM can read: a TPM2B_PUBLIC and a TPM2B_PRIVATE, under the standard ECC storage
+// key.
 type Sealed struct {
 	Public  []byte `json:"public"`
 	Private []byte `json:"private"`
-	// State is the one in which it opens.
+	// State is the boot state in which it opens.
 	State BootState `json:"state,omitempty"`
 }
 
@@ -59,21 +66,18 @@ type parent struct {
 }
 
 func (p parent) flush(handle tpm2.TPMHandle) {
-	_, _ = tpm2.FlushContext{FlushHandle: handle}.Execute(p) // the kernel does too, when we hang up
+	_, _ = tpm2.FlushContext{FlushHandle: handle}.Execute(p) // the kernel does too, when the connection closes
 }
 
+// withParent connects to the TPM and derives the storage key, for the time of one call.
 func (d Device) withParent(use func(parent) error) error {
 	t, err := d()
 	if err != nil {
 		return err
 	}
 	defer t.Close()
-	made, err := tpm2.CreatePrimary{
-		PrimaryHandle: tpm2.TPMRHOwner,
-		InPublic:      tpm2.New2B(tpm2.ECCSRKTemplate),
-	}.Execute(
-		t,
-	)
+	create := tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHOwner, InPublic: tpm2.New2B(tpm2.ECCSRKTemplate)}
+	made, err := create.Execute(t)
 	if err != nil {
 		return fmt.Errorf("the TPM makes no storage key; clear it in the firmware's menu: %w", err)
 	}
@@ -90,7 +94,7 @@ func (d Device) withParent(use func(parent) error) error {
 // A BootState is a value of PCR 7.
 type BootState []byte
 
-// BootState returns that of this boot.
+// BootState returns the state of this boot.
 func (d Device) BootState() (BootState, error) {
 	t, err := d()
 	if err != nil {
@@ -104,108 +108,97 @@ func (d Device) BootState() (BootState, error) {
 	return read.PCRValues.Digests[0].Buffer, nil
 }
 
-// policy is worked out here, since PCR 15 may no longer be zero.
+// policy returns the digest of the policy "PCR 7 has that state, and PCR 15 is zero". It is computed here and not by
+// the TPM, since PCR 15 may have been extended already.
 func policy(state BootState) ([]byte, error) {
 	values := sha256.Sum256(slices.Concat(state, make([]byte, sha256.Size)))
 	calculator, err := tpm2.NewPolicyCalculator(tpm2.TPMAlgSHA256)
 	if err != nil {
 		return nil, err
 	}
-	err = tpm2.PolicyPCR{
-		Pcrs:      pcrs(bootPCR, shutPCR),
-		PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]},
-	}.Update(
-		calculator,
-	)
-	return calculator.Hash().Digest, err
+	rule := tpm2.PolicyPCR{Pcrs: pcrs(bootPCR, shutPCR), PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]}}
+	if err := rule.Update(calculator); err != nil {
+		return nil, err
+	}
+	return calculator.Hash().Digest, nil
 }
 
 // Seal takes up to 128 bytes, which [Device.Unseal] gives back after a boot that ends in that state.
 func (d Device) Seal(secret []byte, state BootState) (s Sealed, err error) {
-	err = d.withParent(func(p parent) error {
-		digest, err := policy(state)
-		if err != nil {
-			return err
-		}
-		made, err := tpm2.Create{
-			ParentHandle: tpm2.AuthHandle{
-				Handle: p.handle.Handle,
-				Name:   p.handle.Name,
-				Auth:   tpm2.HMAC(tpm2.TPMAlgSHA256, 16, p.salt, tpm2.AESEncryption(128, tpm2.EncryptIn)),
-			},
-			InSensitive: tpm2.TPM2BSensitiveCreate{
-				Sensitive: &tpm2.TPMSSensitiveCreate{
-					Data: tpm2.NewTPMUSensitiveCreate(&tpm2.TPM2BSensitiveData{Buffer: secret}),
-				},
-			},
-			// Without NoDA, each power cut would count as a wrong guess, and a few would lock the TPM.
-			InPublic: tpm2.New2B(
-				tpm2.TPMTPublic{
-					Type:       tpm2.TPMAlgKeyedHash,
-					NameAlg:    tpm2.TPMAlgSHA256,
-					AuthPolicy: tpm2.TPM2BDigest{Buffer: digest},
-					ObjectAttributes: tpm2.TPMAObject{
-						FixedTPM:        true,
-						FixedParent:     true,
-						NoDA:            true,
-						AdminWithPolicy: true,
-					},
-				},
-			),
-		}.Execute(p)
-		if err != nil {
-			return fmt.Errorf("the TPM does not seal: %w", err)
-		}
-		s = Sealed{tpm2.Marshal(made.OutPublic), tpm2.Marshal(made.OutPrivate), state}
-		return nil
+	err = d.withParent(func(p parent) (err error) {
+		s, err = p.seal(secret, state)
+		return err
 	})
 	return s, err
 }
 
-// Unseal returns the secret.
+func (p parent) seal(secret []byte, state BootState) (Sealed, error) {
+	digest, err := policy(state)
+	if err != nil {
+		return Sealed{}, err
+	}
+	template := tpm2.TPMTPublic{
+		Type:       tpm2.TPMAlgKeyedHash,
+		NameAlg:    tpm2.TPMAlgSHA256,
+		AuthPolicy: tpm2.TPM2BDigest{Buffer: digest},
+		ObjectAttributes: tpm2.TPMAObject{
+			FixedTPM:    true,
+			FixedParent: true,
+			// Without NoDA, each power cut would count as a wrong guess, and a few would lock the TPM.
+			NoDA:            true,
+			AdminWithPolicy: true,
+		},
+	}
+	session := tpm2.HMAC(tpm2.TPMAlgSHA256, nonceSize, p.salt, tpm2.AESEncryption(sessionKeyBits, tpm2.EncryptIn))
+	data := tpm2.NewTPMUSensitiveCreate(&tpm2.TPM2BSensitiveData{Buffer: secret})
+	made, err := tpm2.Create{
+		ParentHandle: tpm2.AuthHandle{Handle: p.handle.Handle, Name: p.handle.Name, Auth: session},
+		InSensitive:  tpm2.TPM2BSensitiveCreate{Sensitive: &tpm2.TPMSSensitiveCreate{Data: data}},
+		InPublic:     tpm2.New2B(template),
+	}.Execute(p)
+	if err != nil {
+		return Sealed{}, fmt.Errorf("the TPM does not seal: %w", err)
+	}
+	return Sealed{Public: tpm2.Marshal(made.OutPublic), Private: tpm2.Marshal(made.OutPrivate), State: state}, nil
+}
+
+// Unseal returns the secret, if this TPM has sealed it for the state of this boot and has not been shut.
 func (d Device) Unseal(s Sealed) (secret []byte, err error) {
 	public, publicErr := tpm2.Unmarshal[tpm2.TPM2BPublic](s.Public)
 	private, privateErr := tpm2.Unmarshal[tpm2.TPM2BPrivate](s.Private)
 	if err := errors.Join(publicErr, privateErr); err != nil {
 		return nil, fmt.Errorf("the sealed key is damaged: %w", err)
 	}
-	err = d.withParent(func(p parent) error {
-		loaded, err := tpm2.Load{ParentHandle: p.handle, InPublic: *public, InPrivate: *private}.Execute(p)
-		if err != nil {
-			return fmt.Errorf("the key was sealed by another TPM, or this one has been cleared: %w", err)
-		}
-		defer p.flush(loaded.ObjectHandle)
-		session, end, err := tpm2.PolicySession(
-			p,
-			tpm2.TPMAlgSHA256,
-			16,
-			p.salt,
-			tpm2.AESEncryption(128, tpm2.EncryptOut),
-		)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = end() }() // as flush
-		if _, err := (tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: pcrs(bootPCR, shutPCR)}).Execute(
-			p,
-		); err != nil {
-			return err
-		}
-		opened, err := tpm2.Unseal{
-			ItemHandle: tpm2.AuthHandle{Handle: loaded.ObjectHandle, Name: loaded.Name, Auth: session},
-		}.Execute(
-			p,
-		)
-		if err != nil {
-			return fmt.Errorf(
-				"the state or the keys of Secure Boot are not those that the key was sealed with: %w",
-				err,
-			)
-		}
-		secret = opened.OutData.Buffer
-		return nil
+	err = d.withParent(func(p parent) (err error) {
+		secret, err = p.unseal(*public, *private)
+		return err
 	})
 	return secret, err
+}
+
+func (p parent) unseal(public tpm2.TPM2BPublic, private tpm2.TPM2BPrivate) ([]byte, error) {
+	loaded, err := tpm2.Load{ParentHandle: p.handle, InPublic: public, InPrivate: private}.Execute(p)
+	if err != nil {
+		return nil, fmt.Errorf("the key was sealed by another TPM, or this one has been cleared: %w", err)
+	}
+	defer p.flush(loaded.ObjectHandle)
+	encryption := tpm2.AESEncryption(sessionKeyBits, tpm2.EncryptOut)
+	session, end, err := tpm2.PolicySession(p, tpm2.TPMAlgSHA256, nonceSize, p.salt, encryption)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = end() }() // the kernel ends it too, when the connection closes
+	rule := tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: pcrs(bootPCR, shutPCR)}
+	if _, err := rule.Execute(p); err != nil {
+		return nil, err
+	}
+	item := tpm2.AuthHandle{Handle: loaded.ObjectHandle, Name: loaded.Name, Auth: session}
+	opened, err := tpm2.Unseal{ItemHandle: item}.Execute(p)
+	if err != nil {
+		return nil, fmt.Errorf("the state or the keys of Secure Boot are not those that the key was sealed with: %w",
+			err)
+	}
+	return opened.OutData.Buffer, nil
 }
 
 // Shut ends all unsealing until the machine restarts.

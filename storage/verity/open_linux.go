@@ -27,32 +27,32 @@ func (r Root) Open(name, slot string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	table = fmt.Appendf(
-		table,
-		"1 %[1]s %[1]s %[2]d %[2]d %[3]d %[3]d sha256 %[4]x -\x00",
-		slot,
-		BlockSize,
-		r.Blocks,
-		r.Hash,
-	)
+	// The version, the data and hash devices, their block sizes, the data's length and the tree's start, the hash
+	// function, the root hash, and no salt.
+	const parameters = "1 %[1]s %[1]s %[2]d %[2]d %[3]d %[3]d sha256 %[4]x -\x00"
+	table = fmt.Appendf(table, parameters, slot, BlockSize, r.Blocks, r.Hash)
 
-	if _, err := mapper(control, unix.DM_DEV_CREATE, name, nil); err != nil {
+	if _, err := callMapper(control, unix.DM_DEV_CREATE, name, nil); err != nil {
 		return "", fmt.Errorf("create the verity device: %w", err)
 	}
-	if _, err := mapper(control, unix.DM_TABLE_LOAD, name, table); err != nil {
+	if _, err := callMapper(control, unix.DM_TABLE_LOAD, name, table); err != nil {
 		return "", fmt.Errorf("load the verity table: %w", err)
 	}
-	reply, err := mapper(control, unix.DM_DEV_SUSPEND, name, nil) // resumes, without DM_SUSPEND_FLAG
+	reply, err := callMapper(control, unix.DM_DEV_SUSPEND, name, nil) // resumes, without DM_SUSPEND_FLAG
 	if err != nil {
 		return "", fmt.Errorf("start the verity device: %w", err)
 	}
 	return fmt.Sprintf("/dev/dm-%d", unix.Minor(reply.Dev)), nil
 }
 
-func mapper(control *os.File, command uintptr, name string, table []byte) (unix.DmIoctl, error) {
+// callMapper sends one command to the device mapper, with a table of one target or with none.
+func callMapper(control *os.File, command uintptr, name string, table []byte) (unix.DmIoctl, error) {
 	header := unix.DmIoctl{
-		Version: [3]uint32{4}, Flags: unix.DM_READONLY_FLAG, Target_count: uint32(min(len(table), 1)),
-		Data_start: unix.SizeofDmIoctl, Data_size: uint32(unix.SizeofDmIoctl + len(table)),
+		Version:      [3]uint32{4},
+		Flags:        unix.DM_READONLY_FLAG,
+		Target_count: uint32(min(len(table), 1)),
+		Data_start:   unix.SizeofDmIoctl,
+		Data_size:    uint32(unix.SizeofDmIoctl + len(table)),
 	}
 	copy(header.Name[:], name)
 	buf, err := binary.Append(nil, binary.NativeEndian, header)
@@ -60,12 +60,8 @@ func mapper(control *os.File, command uintptr, name string, table []byte) (unix.
 		return header, err
 	}
 	buf = append(buf, table...)
-	if _, _, errno := unix.Syscall(
-		unix.SYS_IOCTL,
-		control.Fd(),
-		command,
-		uintptr(unsafe.Pointer(&buf[0])),
-	); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), command, uintptr(unsafe.Pointer(&buf[0])))
+	if errno != 0 {
 		return header, errno
 	}
 	err = binary.Read(bytes.NewReader(buf), binary.NativeEndian, &header)
@@ -80,22 +76,25 @@ func Check(device string) error {
 		return err
 	}
 	defer f.Close()
-	buf, err := unix.Mmap(
-		-1,
-		0,
-		1<<20,
-		unix.PROT_READ|unix.PROT_WRITE,
-		unix.MAP_PRIVATE|unix.MAP_ANON,
-	) // aligned, for O_DIRECT
+	// O_DIRECT needs an aligned buffer, which mmap gives.
+	buf, err := unix.Mmap(-1, 0, 1<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return err
 	}
+	readErr := readToEnd(f, buf)
+	unmapErr := unix.Munmap(buf)
+	return errors.Join(readErr, unmapErr)
+}
+
+// readToEnd takes a buffer of one MiB.
+func readToEnd(device io.Reader, buf []byte) error {
 	for mib := 0; ; mib++ {
-		if _, err := f.Read(buf); errors.Is(err, io.EOF) {
-			return unix.Munmap(buf)
-		} else if err != nil {
-			unmapErr := unix.Munmap(buf)
-			return errors.Join(fmt.Errorf("the root does not match its hash, in MiB %d: %w", mib, err), unmapErr)
+		_, err := device.Read(buf)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("the root does not match its hash, in MiB %d: %w", mib, err)
 		}
 	}
 }

@@ -34,12 +34,12 @@ func (r Root) String() string { return fmt.Sprintf("%x:%d", r.Hash, r.Blocks) }
 // ParseRoot is the inverse of [Root.String].
 func ParseRoot(text string) (Root, error) {
 	digits, count, _ := strings.Cut(text, ":")
-	hash, err1 := hex.DecodeString(digits)
-	blocks, err2 := strconv.ParseInt(count, 10, 64)
-	if err1 != nil || err2 != nil || len(hash) != sha256.Size || blocks < 2 || blocks > 1<<32 {
+	hash, hashErr := hex.DecodeString(digits)
+	blocks, countErr := strconv.ParseInt(count, 10, 64)
+	if hashErr != nil || countErr != nil || len(hash) != sha256.Size || blocks < 2 || blocks > 1<<32 {
 		return Root{}, fmt.Errorf("%q is not a root hash and a count of blocks", text)
 	}
-	return Root{[sha256.Size]byte(hash), blocks}, nil
+	return Root{Hash: [sha256.Size]byte(hash), Blocks: blocks}, nil
 }
 
 // Tree returns the hash tree over data, which must be two or more whole blocks.
@@ -55,26 +55,28 @@ func Tree(data []byte) ([]byte, Root, error) {
 			sum := sha256.Sum256(block)
 			above = append(above, sum[:]...)
 		}
-		level = slices.Concat(above, make([]byte, -len(above)&(BlockSize-1)))
+		padding := (BlockSize - len(above)%BlockSize) % BlockSize
+		level = slices.Concat(above, make([]byte, padding))
 		tree = slices.Concat(level, tree)
 	}
-	return tree, Root{sha256.Sum256(level), int64(len(data) / BlockSize)}, nil
+	return tree, Root{Hash: sha256.Sum256(level), Blocks: int64(len(data) / BlockSize)}, nil
 }
 
-// HeldBy reports whether the top of the tree in slot is this root's.
+// HeldBy reports whether the top of the tree in a slot is this root's. It reads only that one block.
 func (r Root) HeldBy(slot io.ReaderAt) bool {
 	top := make([]byte, BlockSize)
 	_, err := slot.ReadAt(top, r.Blocks*BlockSize)
 	return err == nil && sha256.Sum256(top) == r.Hash
 }
 
-// Size returns that of the filesystem with its tree.
+// Size returns the size in bytes of the filesystem with its tree.
 func (r Root) Size() int64 {
-	blocks := r.Blocks
-	for level := r.Blocks; level > 1; blocks += level {
+	total, level := r.Blocks, r.Blocks
+	for level > 1 {
 		level = (level*sha256.Size + BlockSize - 1) / BlockSize
+		total += level
 	}
-	return blocks * BlockSize
+	return total * BlockSize
 }
 
 // Named returns the root that a kernel's command line names.
@@ -87,7 +89,7 @@ func Named(commandLine string) (Root, error) {
 	return Root{}, errors.New("the kernel's command line has no " + layout.RootHashParameter)
 }
 
-// Is reports whether slot is this root with its tree.
+// Is reports whether a slot's content is exactly this filesystem with its tree. It checks every block.
 func (r Root) Is(slot []byte) bool {
 	if int64(len(slot)) != r.Size() {
 		return false

@@ -23,7 +23,11 @@ func TestTreeIsTheOneThatVeritysetupMakes(t *testing.T) {
 	if !root.HeldBy(bytes.NewReader(slot)) {
 		t.Error("the slot is not recognised")
 	}
-	if slot[len(data)]++; root.HeldBy(bytes.NewReader(slot)) {
+	if !root.Is(slot) {
+		t.Errorf("the slot has %d bytes, and the root expects %d", len(slot), root.Size())
+	}
+	slot[len(data)]++
+	if root.HeldBy(bytes.NewReader(slot)) {
 		t.Error("a slot with another tree is recognised")
 	}
 }

@@ -13,12 +13,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/process"
 )
 
-// The bits of e2fsck's exit status that are no failure to run.
-const corrected, uncorrected = 1, 4
+// These bits of e2fsck's exit status describe the filesystem. Any other says that e2fsck could not do its work.
+const (
+	corrected   = 1
+	uncorrected = 4
+)
 
 // maxReport bounds what is kept of e2fsck's output.
 const maxReport = 64 << 10
@@ -39,6 +43,7 @@ type Checker struct {
 	damaged map[string]string
 }
 
+// device returns that of a volume that waits for a repair.
 func (c *Checker) device(name string) (string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -46,6 +51,15 @@ func (c *Checker) device(name string) (string, error) {
 		return device, nil
 	}
 	return "", fmt.Errorf(`no filesystem named %q waits for a repair; "keelson status" names any that does`, name)
+}
+
+func (c *Checker) noteDamage(name, device string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.damaged == nil {
+		c.damaged = map[string]string{}
+	}
+	c.damaged[name] = device
 }
 
 func (c *Checker) forget(name string) {
@@ -61,10 +75,11 @@ func (c *Checker) Refusal(name string) error {
 	if _, damaged := c.damaged[name]; !damaged {
 		return nil
 	}
-	return fmt.Errorf(`the filesystem is damaged, and a repair may lose files; `+
-		`"keelson disks repair %s" shows the damage, and asks`, name)
+	return reason.FilesystemNeedsRepair.Wrap(fmt.Errorf(`the filesystem is damaged, and a repair may lose files; `+
+		`"keelson disks repair %s" shows the damage, and asks`, name))
 }
 
+// check makes the repairs that are safe, and returns an error if the filesystem must not be mounted.
 func (c *Checker) check(ctx context.Context, name, device string) error {
 	report, status, err := c.run(ctx, "-p", device)
 	if err != nil {
@@ -79,14 +94,9 @@ func (c *Checker) check(ctx context.Context, name, device string) error {
 		return nil
 	}
 	if status&uncorrected == 0 {
-		return failure(status, report)
+		return checkFailure(status, report)
 	}
-	c.mu.Lock()
-	if c.damaged == nil {
-		c.damaged = map[string]string{}
-	}
-	c.damaged[name] = device
-	c.mu.Unlock()
+	c.noteDamage(name, device)
 	return c.Refusal(name)
 }
 
@@ -119,11 +129,8 @@ func (c *Checker) Repair(ctx context.Context, name string, undo Undo) (report, f
 	file = filepath.Join(undo.Dir, name+time.Now().UTC().Format(undoTime)+undoSuffix)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	go stopAt(ctx, stop, file, limit)
-	report, status, err := c.run(ctx, "-f", "-y", "-z", file, device)
-	if err == nil && status&^corrected != 0 {
-		err = failure(status, report)
-	}
+	go stopAtLimit(ctx, stop, file, limit)
+	report, err = c.repairAll(ctx, device, file)
 	if err == nil {
 		c.forget(name)
 	}
@@ -131,7 +138,19 @@ func (c *Checker) Repair(ctx context.Context, name string, undo Undo) (report, f
 	return report, file, errors.Join(err, dropErr)
 }
 
-func failure(status int, report string) error {
+func (c *Checker) repairAll(ctx context.Context, device, undoFile string) (report string, err error) {
+	report, status, err := c.run(ctx, "-f", "-y", "-z", undoFile, device)
+	if err != nil {
+		return report, err
+	}
+	if status&^corrected != 0 {
+		return report, checkFailure(status, report)
+	}
+	return report, nil
+}
+
+// checkFailure returns an error with the end of e2fsck's report.
+func checkFailure(status int, report string) error {
 	end := report[max(len(report)-1000, 0):]
 	return fmt.Errorf("e2fsck exited with status %d: %s", status, strings.Join(strings.Fields(end), " "))
 }

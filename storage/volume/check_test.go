@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/process"
@@ -33,7 +34,7 @@ func filesystem(t *testing.T, commands string) string {
 	image := filepath.Join(t.TempDir(), "image")
 	tool(t, "", "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-O", "metadata_csum,quota,project", image, "16M")
 	tool(t, "mkdir photos\ncd photos\nwrite /dev/null cat\ncd /\n", "debugfs", "-w", "-f", "-", image)
-	// debugfs keeps no quotas, so e2fsck has something to mend, and says so in its status.
+	// debugfs keeps no quotas, so e2fsck has something to fix, and says so in its status.
 	_, _ = reaper().RunAs(t.Context(), "/sbin/e2fsck", nil, "e2fsck", "-fy", image)
 	tool(t, commands, "debugfs", "-w", "-f", "-", image)
 	return image
@@ -83,6 +84,9 @@ func TestARepairThatMayLoseFilesWaitsToBeAskedAndCanBeUndone(t *testing.T) {
 	}
 	if err := checked(t, c, image); err == nil || !strings.Contains(err.Error(), `"keelson disks repair data"`) {
 		t.Errorf("the check gives %v", err)
+	}
+	if got := reason.Of(c.Refusal("data")); got != reason.FilesystemNeedsRepair {
+		t.Errorf("the refusal has the code %q", got)
 	}
 	if report, err := c.Examine(t.Context(), "data"); !strings.Contains(report, "directory corrupted") {
 		t.Errorf("the damage is not shown: %v\n%s", err, report)

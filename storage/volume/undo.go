@@ -13,13 +13,14 @@ import (
 
 const (
 	maxUndo = 1 << 30
-	// A file's name is the filesystem's, the time, and the suffix.
-	undoTime, undoSuffix = "-20060102T150405Z", ".e2undo"
-	// measureEvery is short against the time that a disk takes to write the free half that a limit leaves.
+	// An undo file is named after its filesystem, with the time and the suffix added.
+	undoTime   = "-20060102T150405Z"
+	undoSuffix = ".e2undo"
+	// measureEvery is so short that a file cannot fill the other half of the free space between two looks.
 	measureEvery = 20 * time.Millisecond
 )
 
-// An Undo is the place for undo files. It keeps the newest of each filesystem.
+// An Undo is the place for the undo files of repairs. It keeps the newest of each filesystem.
 type Undo struct {
 	Dir string
 	// Spare is the room there that others need. A file may take half of the rest, and at most 1 GiB.
@@ -43,8 +44,8 @@ func (u Undo) limit() (int64, error) {
 	return min((free-u.Spare)/2, maxUndo), nil
 }
 
-// stopAt ends a repair whose undo file outgrows its limit. e2fsck would go on regardless if a write to that failed.
-func stopAt(ctx context.Context, stop context.CancelCauseFunc, file string, limit int64) {
+// stopAtLimit ends a repair whose undo file outgrows its limit. e2fsck itself would go on if it could not write to it.
+func stopAtLimit(ctx context.Context, stop context.CancelCauseFunc, file string, limit int64) {
 	ticker := time.NewTicker(measureEvery)
 	defer ticker.Stop()
 	for {
@@ -68,17 +69,16 @@ func (u Undo) dropEarlier(name, newest string) error {
 		return err
 	}
 	var earlier []string
-	replaced := false
+	hasNewest := false
 	for _, entry := range entries {
 		path := filepath.Join(u.Dir, entry.Name())
-		ending, named := strings.CutPrefix(entry.Name(), name)
-		if _, err := time.Parse(undoTime, strings.TrimSuffix(ending, undoSuffix)); path == newest {
-			replaced = true
-		} else if named && err == nil {
+		if path == newest {
+			hasNewest = true
+		} else if isUndoFileOf(name, entry.Name()) {
 			earlier = append(earlier, path)
 		}
 	}
-	if !replaced {
+	if !hasNewest {
 		return nil
 	}
 	for _, path := range earlier {
@@ -87,4 +87,14 @@ func (u Undo) dropEarlier(name, newest string) error {
 		}
 	}
 	return nil
+}
+
+// isUndoFileOf parses the time too, since one filesystem's name may begin with another's.
+func isUndoFileOf(name, file string) bool {
+	ending, ok := strings.CutPrefix(file, name)
+	if !ok {
+		return false
+	}
+	_, err := time.Parse(undoTime, strings.TrimSuffix(ending, undoSuffix))
+	return err == nil
 }

@@ -114,7 +114,7 @@ func (j judge) boots(s state) (states []tpm.BootState, err error) {
 		for v, content := range s.firmware {
 			boot.Variables[signing.Name(v)] = content
 		}
-		boot.Authorities, err = j.authorities(s, loader, kernel)
+		boot.DBEntries, err = j.authorities(s, loader, kernel)
 		switch {
 		case errors.Is(err, signing.ErrUntrusted) && kernel == idle, err == nil && j.log == nil:
 			continue

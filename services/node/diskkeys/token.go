@@ -36,5 +36,5 @@ func (c *Keys) entrust(ctx context.Context, recovery []byte) error {
 	if c.reset {
 		return errReset
 	}
-	return c.Keys.Entrust(ctx, recovery)
+	return c.Keys.AddRecoveryToken(ctx, recovery)
 }

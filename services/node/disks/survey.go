@@ -119,7 +119,7 @@ func choose(all []Finding, wanted config.Disk, spent bool) (Finding, error) {
 	case f.Mark.Name != "":
 		return f, fmt.Errorf(`it matches %s, and that was not touched; keep its name and run `+
 			`"keelson disks adopt %s", or destroy them with "keelson disks wipe %[2]s"`, f, f.Drive.Name)
-	case f.Content.Marked() || spent:
+	case f.Content.IsKeelsons() || spent:
 		return f, fmt.Errorf(`it matches %s, and that was not touched; "keelson disks wipe %s" clears it`,
 			f, f.Drive.Name)
 	}
