@@ -34,7 +34,8 @@ func TestTheFileFollowsTheAddressAndRestartsNothing(t *testing.T) {
 			starts.Add(1)
 			return nil
 		}}
-		graphtest.Run(t, namesService, peersService, addressService, user, Service(path, names, address, peers, written))
+		service := Service(path, names, address, peers, written)
+		graphtest.Run(t, namesService, peersService, addressService, user, service)
 
 		for _, own := range []string{"127.0.0.1", "192.0.2.1"} {
 			time.Sleep(40 * time.Second)

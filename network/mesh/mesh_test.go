@@ -25,7 +25,8 @@ func TestIPv6IsRoutedOnlyToAPeerThatHasToldItsLinkLocalAddress(t *testing.T) {
 	told := peer(2)
 	told.LinkLocal = netip.MustParseAddr("fe80::2")
 	var got []string
-	for _, r := range directRoutes(podnet.Settings{Local: peer(0).Ranges}, uplink.State{Link: 7}, []Peer{peer(1), told}) {
+	settings := podnet.Settings{Local: peer(0).Ranges}
+	for _, r := range directRoutes(settings, uplink.State{Link: 7}, []Peer{peer(1), told}) {
 		got = append(got, fmt.Sprintf("%s via %s from %s on %d", r.Dst, r.Gw, r.Src, r.LinkIndex))
 	}
 	want := []string{

@@ -11,6 +11,9 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/notify"
+	"github.com/keelson-os/keelson/base/reconcile"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // A dhcpClient holds a lease on one link for as long as it can.
@@ -18,50 +21,48 @@ type dhcpClient struct {
 	link netlink.Link
 	// keepMTU makes it ignore the MTU that the server offers.
 	keepMTU bool
-	// carrier is signalled when the cable is plugged in, perhaps to another network.
-	carrier chan struct{}
+	// carrier is notified when the cable is plugged in, perhaps to another network.
+	carrier notify.Notifier
 	// report is called with each lease that has been applied, and with an empty one when the lease is lost.
 	report func(lease)
 
+	backoff retry.Backoff
 	granted *nclient4.Lease // nil without a lease
 	expires time.Time
 }
 
 func (c *dhcpClient) run(ctx context.Context) {
 	defer graph.Contain(ctx)
+	c.backoff = retry.Backoff{First: time.Second, Max: 16 * time.Second}
+	_ = reconcile.Loop{Inputs: reconcile.On(&c.carrier), Step: c.step}.Run(ctx) // it only ends with ctx
+}
+
+func (c *dhcpClient) step(ctx context.Context) (reconcile.Next, error) {
 	log := graph.Log(ctx).With("link", c.link.Attrs().Name)
-	backoff := time.Second
-	for ctx.Err() == nil {
-		hadLease := c.granted != nil
-		l, err := c.exchange(ctx)
-		_, refused := errors.AsType[*nclient4.ErrNak](err)
-		var pause time.Duration
-		switch {
-		case ctx.Err() != nil:
-			return
-		case err == nil:
-			if !hadLease {
-				log.Info("leased", "address", l.address, "for", l.lifetime)
-			}
-			c.install(log, l)
-			backoff = time.Second
-			pause = l.renewAfter
-		case !hadLease:
-			log.Warn("no lease: " + err.Error())
-			pause, backoff = backoff, min(2*backoff, 16*time.Second)
-		case refused || !time.Now().Before(c.expires):
-			log.Warn("lost the lease: " + err.Error())
-			c.granted = nil
-			c.install(log, lease{}) // and ask for a new one at once
-		default:
-			log.Warn("cannot renew the lease: " + err.Error())
-			pause = max(time.Until(c.expires)/2, time.Second)
+	hadLease := c.granted != nil
+	l, err := c.exchange(ctx)
+	_, refused := errors.AsType[*nclient4.ErrNak](err)
+	switch {
+	case ctx.Err() != nil:
+		return reconcile.Done(), ctx.Err()
+	case err == nil:
+		if !hadLease {
+			log.Info("leased", "address", l.address, "for", l.lifetime)
 		}
-		select {
-		case <-time.After(pause):
-		case <-c.carrier:
-		case <-ctx.Done():
-		}
+		c.install(log, l)
+		c.backoff.Reset()
+		return reconcile.Within(l.renewAfter), nil
+	case !hadLease:
+		log.Warn("no lease: " + err.Error())
+		return reconcile.Within(c.backoff.Next()), nil
+	case refused || !time.Now().Before(c.expires):
+		log.Warn("lost the lease: " + err.Error())
+		c.granted = nil
+		c.install(log, lease{})
+		return reconcile.Within(0), nil
+	default:
+		log.Warn("cannot renew the lease: " + err.Error())
+		return reconcile.Within(max(time.Until(c.expires)/2, time.Second)), nil
 	}
 }
 

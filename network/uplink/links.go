@@ -163,10 +163,7 @@ func (r *reconciler) reconcileDHCP(ctx context.Context, m *managedLink, link net
 	case m.hasCarrier && m.dhcp == nil:
 		m.startDHCP(ctx, link, r.leaseUpdates)
 	case m.hasCarrier && !hadCarrier:
-		select {
-		case m.dhcp.carrier <- struct{}{}:
-		default: // it has yet to see the last signal
-		}
+		m.dhcp.carrier.Notify()
 	}
 	return nil
 }
@@ -179,12 +176,7 @@ func (m *managedLink) startDHCP(ctx context.Context, link netlink.Link, updates 
 		case <-ctx.Done():
 		}
 	}
-	client := &dhcpClient{
-		link:    link,
-		keepMTU: m.Addressing.MTU != 0,
-		carrier: make(chan struct{}, 1),
-		report:  report,
-	}
+	client := &dhcpClient{link: link, keepMTU: m.Addressing.MTU != 0, report: report}
 	done := make(chan struct{})
 	m.dhcp = client
 	m.endDHCP = func() {

@@ -28,7 +28,8 @@ func byMAC(n int) config.Card { return config.Card{MAC: fmt.Sprintf("02:00:00:00
 func TestEachLinkComesAfterTheOneItIsOnAndAMissingNICStopsNoOther(t *testing.T) {
 	var plan Plan
 	plan.Interfaces = []config.Interface{{Match: byMAC(9)}, {Match: byMAC(3), VLANs: []config.VLAN{{ID: 7}}}}
-	plan.Bonds = []config.Bond{{Name: "bond0", Members: []config.Card{byMAC(0), byMAC(2)}, VLANs: []config.VLAN{{ID: 8}}}}
+	members := []config.Card{byMAC(0), byMAC(2)}
+	plan.Bonds = []config.Bond{{Name: "bond0", Members: members, VLANs: []config.VLAN{{ID: 8}}}}
 	specs, err := plan.linkSpecs(nics(4))
 	if reason.Of(err) != reason.NICNotFound {
 		t.Errorf("the missing NIC gives %v", err)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -77,10 +76,7 @@ func MakeDir(path string, limit func(path string) error) error {
 	if err := limit(fresh); err != nil {
 		return err
 	}
-	if err := os.Rename(fresh, path); err != nil {
-		return err
-	}
-	return atomicfile.SyncDir(filepath.Dir(path))
+	return atomicfile.Rename(fresh, path)
 }
 
 // Limit sets the limit of a directory that [LimitDir] has made.
