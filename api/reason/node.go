@@ -63,7 +63,7 @@ func diskKeyCodes() []Entry {
 		},
 		{
 			Code:    DisksWillLock,
-			Meaning: "The recovery key has opened the disks, but their passphrase could not be sealed to the TPM again.",
+			Meaning: "The recovery key has opened the disks, but the TPM could not seal their passphrase again.",
 			Advice:  `fix the TPM before the next boot, or keep the recovery key at hand for "keelson recover disk"`,
 		},
 		{

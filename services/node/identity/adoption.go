@@ -9,8 +9,7 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 )
 
-// Adoption is how a seed gets from the node API to a node that has none.
-// The zero value is closed.
+// Adoption passes a seed from the node API to a node that has found none. The zero value is closed: it accepts no seed.
 type Adoption struct {
 	mu      sync.Mutex
 	code    string
@@ -18,18 +17,13 @@ type Adoption struct {
 	taken   *seed.Seed
 }
 
-// open returns a new code of 100 bits, and where the seed will arrive.
+// open returns a new one-time code of 100 bits, and the channel on which the seed will arrive.
 func (a *Adoption) open() (string, <-chan seed.Seed) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	text := rand.Text()
-	a.code, a.adopted = strings.Join(
-		[]string{text[:5], text[5:10], text[10:15], text[15:20]},
-		"-",
-	), make(
-		chan seed.Seed,
-		1,
-	)
+	a.code = strings.Join([]string{text[:5], text[5:10], text[10:15], text[15:20]}, "-")
+	a.adopted = make(chan seed.Seed, 1)
 	return a.code, a.adopted
 }
 

@@ -15,7 +15,8 @@ import (
 // Missing returns the text of [MissingFile].
 func Missing(path string) string { return MissingFile(path).Error() }
 
-// firstPresent returns the first of paths that exists under root, or "". A link counts, though its disk is not mounted.
+// firstPresent returns the first of paths that exists under root, or "". A link counts even if the disk that it leads
+// to is not mounted.
 func firstPresent(root string, paths ...string) (string, error) {
 	for _, path := range paths {
 		_, err := os.Lstat(filepath.Join(root, path))
@@ -35,15 +36,22 @@ func TraceOfEtcd(root string) (string, error) {
 		layout.EtcdData+layout.EtcdAside)
 }
 
-// CheckBlank reports whether a node with no identity may make one. It may if its state partition holds no more than
-// a power cut leaves of a founding or a join. Those write their files in this order:
+// CheckBlank returns an error unless a node with no identity may make one. It may if its state partition holds no more
+// than a power cut can leave of a bootstrap or a join. Those write their files in this order:
 //
-//	founding  settings of revision 0 with the cluster's configuration, the founder's seat, the identity
-//	join      the applicant, the roster, settings of revision 0, the identity; then the applicant is removed
+//	bootstrap  settings of revision 0 with the cluster's configuration, the first controller's secrets, the identity
+//	join       the applicant, the member list, settings of revision 0, the identity; then the applicant is removed
 //
 // Either may follow the other, if the seed is changed in between.
 func CheckBlank(root string) error {
-	finders := []func(root string) (string, error){etcdData, TraceOfEtcd, laterSeat, laterRoster, laterSettings}
+	// Each of these returns a file that only a node with an identity can have written, or "".
+	finders := []func(root string) (string, error){
+		findEtcdData,
+		TraceOfEtcd,
+		findLaterSecrets,
+		findLaterMemberList,
+		findLaterSettings,
+	}
 	for _, find := range finders {
 		trace, err := find(root)
 		if err != nil {
@@ -56,11 +64,11 @@ func CheckBlank(root string) error {
 	return nil
 }
 
-func etcdData(root string) (string, error) { return firstPresent(root, layout.EtcdData) }
+func findEtcdData(root string) (string, error) { return firstPresent(root, layout.EtcdData) }
 
-// laterSeat finds a seat that no interrupted founding has left.
-func laterSeat(root string) (string, error) {
-	seat, err := ControllerSecretsFormat.Load(filepath.Join(root, layout.ControllerSecrets))
+// findLaterSecrets finds controller secrets that no interrupted bootstrap can have left.
+func findLaterSecrets(root string) (string, error) {
+	secrets, err := ControllerSecretsFormat.Load(filepath.Join(root, layout.ControllerSecrets))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -68,14 +76,17 @@ func laterSeat(root string) (string, error) {
 		return "", err
 	}
 	settings, err := firstPresent(root, layout.Settings)
-	if err != nil || (seat.ID == BootstrapEtcdID && settings != "") {
+	if err != nil {
 		return "", err
+	}
+	if secrets.ID == BootstrapEtcdID && settings != "" {
+		return "", nil
 	}
 	return layout.ControllerSecrets, nil
 }
 
-// laterRoster finds a roster that no interrupted join has left.
-func laterRoster(root string) (string, error) {
+// findLaterMemberList finds a member list that no interrupted join can have left.
+func findLaterMemberList(root string) (string, error) {
 	found, err := firstPresent(root, layout.Joining, layout.MemberList)
 	if found == layout.Joining {
 		return "", nil
@@ -83,7 +94,8 @@ func laterRoster(root string) (string, error) {
 	return found, err
 }
 
-// progress is the part of package settings' document that says how far the node had come.
+// progress is the part of the settings that says how far the node had come. The document is package nodeconfig's,
+// which imports this one.
 type progress struct {
 	Good struct {
 		Revision int64 `json:"revision"`
@@ -93,8 +105,8 @@ type progress struct {
 
 var progressFormat = atomicfile.Format[progress]{Name: "keelson-settings", Version: 1}
 
-// laterSettings finds settings that neither an interrupted founding nor an interrupted join has left.
-func laterSettings(root string) (string, error) {
+// findLaterSettings finds settings that neither an interrupted bootstrap nor an interrupted join can have left.
+func findLaterSettings(root string) (string, error) {
 	p, err := progressFormat.Load(filepath.Join(root, layout.Settings))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
@@ -103,13 +115,16 @@ func laterSettings(root string) (string, error) {
 		return "", err
 	}
 	applicant, err := firstPresent(root, layout.Joining)
-	if err != nil || (p.Good.Revision == 0 && (p.BootstrapConfig != nil || applicant != "")) {
+	if err != nil {
 		return "", err
+	}
+	if p.Good.Revision == 0 && (p.BootstrapConfig != nil || applicant != "") {
+		return "", nil
 	}
 	return layout.Settings, nil
 }
 
-// removeLeftover durably removes a file that an interrupted founding or join may have left.
+// removeLeftover durably removes a file that an interrupted bootstrap or join may have left.
 func removeLeftover(path string) error {
 	err := os.Remove(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/services/node/identity"
@@ -17,34 +18,36 @@ func document(format, content string) string {
 
 func TestOnlyWhatAPowerCutLeavesIsTakenForAFreshStart(t *testing.T) {
 	type files = map[string]string
+	const (
+		settings  = layout.Settings
+		secrets   = layout.ControllerSecrets
+		applicant = layout.Joining
+		members   = layout.MemberList
+	)
 	var (
-		founding    = document("settings", `{"good": {"revision": 0}, "founding": {"cluster": {}}}`)
-		joined      = document("settings", `{"good": {"revision": 0}}`)
-		inForce     = document("settings", `{"good": {"revision": 1}}`)
-		founderSeat = document("seat", `{"id": "founder"}`)
-		laterSeat   = document("seat", `{"id": "8e9e05c52164694d"}`)
+		bootstrapped = document("settings", `{"good": {"revision": 0}, "founding": {"cluster": {}}}`)
+		joined       = document("settings", `{"good": {"revision": 0}}`)
+		inForce      = document("settings", `{"good": {"revision": 1}}`)
+		first        = document("seat", `{"id": "founder"}`)
+		later        = document("seat", `{"id": "8e9e05c52164694d"}`)
 	)
 	for name, c := range map[string]struct {
 		files files
 		// trace is what shows the damage, or "" if there is none.
 		trace string
 	}{
-		"an empty partition":           {},
-		"a write that was cut":         {files: files{layout.State + "/.identity.json-1": "{"}},
-		"a founding, after one write":  {files: files{layout.Settings: founding}},
-		"a founding, after two writes": {files: files{layout.Settings: founding, layout.ControllerSecrets: founderSeat}},
-		"a join, after one write":      {files: files{layout.Joining: ""}},
-		"a join, after two writes":     {files: files{layout.Joining: "", layout.MemberList: ""}},
-		"a join, after three writes":   {files: files{layout.Joining: "", layout.MemberList: "", layout.Settings: joined}},
-		"a founding, then a join": {
-			files: files{layout.ControllerSecrets: founderSeat, layout.Joining: "", layout.MemberList: "", layout.Settings: joined},
-		},
-		"a join, then a founding": {
-			files: files{layout.Joining: "", layout.Settings: founding, layout.ControllerSecrets: founderSeat},
-		},
+		"an empty partition":            {},
+		"a write that was cut":          {files: files{layout.State + "/.identity.json-1": "{"}},
+		"a bootstrap, after one write":  {files: files{settings: bootstrapped}},
+		"a bootstrap, after two writes": {files: files{settings: bootstrapped, secrets: first}},
+		"a join, after one write":       {files: files{applicant: ""}},
+		"a join, after two writes":      {files: files{applicant: "", members: ""}},
+		"a join, after three writes":    {files: files{applicant: "", members: "", settings: joined}},
+		"a bootstrap, then a join":      {files: files{secrets: first, applicant: "", members: "", settings: joined}},
+		"a join, then a bootstrap":      {files: files{applicant: "", settings: bootstrapped, secrets: first}},
 
 		"etcd's data": {
-			files{layout.Settings: founding, layout.ControllerSecrets: founderSeat, layout.EtcdData + "/member/snap/db": ""},
+			files{settings: bootstrapped, secrets: first, layout.EtcdData + "/member/snap/db": ""},
 			layout.EtcdData,
 		},
 		"data kept aside":         {files{layout.EtcdData + layout.EtcdAside + "/db": ""}, layout.EtcdAside},
@@ -52,14 +55,14 @@ func TestOnlyWhatAPowerCutLeavesIsTakenForAFreshStart(t *testing.T) {
 		"the copy of the PKI":     {files{layout.PKICache: ""}, layout.PKICache},
 		"an upgrade's snapshot":   {files{layout.UpgradeSnapshot: ""}, layout.UpgradeSnapshot},
 		"a recovery under way":    {files{layout.RecoveryOrder: ""}, layout.RecoveryOrder},
-		"a founder's seat alone":  {files{layout.ControllerSecrets: founderSeat}, layout.ControllerSecrets},
-		"another seat":            {files{layout.Settings: founding, layout.ControllerSecrets: laterSeat}, layout.ControllerSecrets},
-		"an unreadable seat":      {files{layout.Settings: founding, layout.ControllerSecrets: "{"}, layout.ControllerSecrets},
-		"a member's roster":       {files{layout.MemberList: ""}, layout.MemberList},
-		"a new member's settings": {files{layout.Settings: joined}, layout.Settings},
+		"the first secrets alone": {files{secrets: first}, secrets},
+		"later secrets":           {files{settings: bootstrapped, secrets: later}, secrets},
+		"unreadable secrets":      {files{settings: bootstrapped, secrets: "{"}, secrets},
+		"a member list":           {files{members: ""}, members},
+		"a new member's settings": {files{settings: joined}, settings},
 		"settings in force, beside an applicant that was not removed": {
-			files{layout.Joining: "", layout.MemberList: "", layout.Settings: inForce},
-			layout.Settings,
+			files{applicant: "", members: "", settings: inForce},
+			settings,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -82,7 +85,10 @@ func expectDamage(t *testing.T, err error, trace string) {
 	case trace == "":
 	case err == nil:
 		t.Error("it was taken for a fresh start")
-	case !strings.HasPrefix(err.Error(), identity.Missing(layout.Identity)) || !strings.Contains(err.Error(), trace):
+	case reason.Of(err) != reason.IdentityMissing:
+		t.Errorf("the code is %q: %v", reason.Of(err), err)
+	case !strings.HasPrefix(err.Error(), "the state partition is damaged: "+layout.Identity+" is missing"),
+		!strings.Contains(err.Error(), trace):
 		t.Errorf("the error does not name the identity and %s: %v", trace, err)
 	}
 }
@@ -96,4 +102,20 @@ func TestEtcdOnADiskThatIsNotMountedIsNoFreshStart(t *testing.T) {
 		t.Fatal(err)
 	}
 	expectDamage(t, identity.CheckBlank(root), layout.EtcdData)
+}
+
+func TestOnlyAnIdentityWithDamagedContentHasThatCode(t *testing.T) {
+	for content, want := range map[string]reason.Code{
+		"\x00\x00":                          reason.IdentityDamaged,
+		document("identity", `{"name": 7}`): reason.IdentityDamaged,
+		`{"format": "keelson-identity", "version": 99}`: "",
+	} {
+		path := filepath.Join(t.TempDir(), "identity.json")
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := identity.Load(path); err == nil || reason.Of(err) != want {
+			t.Errorf("%q gives %v, with the code %q", content, err, reason.Of(err))
+		}
+	}
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/keelson-os/keelson/network/uplink"
 )
 
-// Hardware returns what a Node document can claim this machine by. What it cannot find out stays empty.
+// Hardware returns the serial number, UUID and MAC addresses by which a Node document can claim this machine. What it
+// cannot find out stays empty.
 func Hardware() config.Hardware {
 	read := func(name string) string {
 		text, _ := os.ReadFile("/sys/class/dmi/id/" + name)

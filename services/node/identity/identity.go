@@ -24,39 +24,42 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// Identity is what a node keeps about itself. Only rotations change it: its certificates and Step, and Owner.
+// Identity is what a node keeps about itself. Only rotations change it: one of the CAs changes its certificates and
+// Step, and one of the owner's keys changes Owner.
 type Identity struct {
-	Name         string `json:"name"`
-	MachineID    string `json:"machineID"`
-	Bootstrapped bool   `json:"founder,omitempty"`
+	Name      string `json:"name"`
+	MachineID string `json:"machineID"`
+	// Bootstrapped says that the cluster began with this node.
+	Bootstrapped bool `json:"founder,omitempty"`
 	// Index numbers the node's part of the pod ranges.
 	Index int `json:"slot"`
-	// Credential is the node's key and its node API certificate, and Trust that API's authorities. Both are PEM.
+	// Credential is the node's key and its node API certificate, and Trust that API's CAs. Both are PEM.
 	Credential []byte `json:"credential"`
 	Trust      []byte `json:"trust"`
-	// Step is the last step of the cluster's rotations that the node has taken.
+	// Step is the last step of the cluster's CA rotations that the node has taken.
 	Step int64 `json:"step,omitempty"`
 
+	// Secret is the seed's, with which the node and its owner prove themselves to each other at first contact.
 	Secret string     `json:"secret"`
 	Owner  seed.Owner `json:"owner"`
-	// Cluster is the part of the configuration that is fixed. Package settings has the rest.
+	// Cluster is the part of the configuration that is fixed. Package nodeconfig has the rest.
 	Cluster config.Cluster `json:"cluster"`
 }
 
-// A ControllerSecrets is what makes a node a controller. It is kept as a "keelson-seat"
-// document for as long as the node has that place in etcd.
+// ControllerSecrets are what makes a node a controller. They are stored as a "keelson-seat" document for as long as the
+// node is a member of etcd.
 type ControllerSecrets struct {
-	// ID says which place the data in etcd's folder belongs to.
+	// ID says which membership in etcd the data in etcd's directory belongs to.
 	ID string `json:"id"`
 	pki.Secrets
 }
 
-// BootstrapEtcdID is the ID of the place that a cluster begins with.
+// BootstrapEtcdID is the [ControllerSecrets.ID] of the controller that a cluster begins with.
 const BootstrapEtcdID = "founder"
 
 var (
 	format = atomicfile.Format[Identity]{Name: "keelson-identity", Version: 2}
-	// ControllerSecretsFormat is the format of a seat.
+	// ControllerSecretsFormat reads and writes a controller's secrets.
 	ControllerSecretsFormat = atomicfile.Format[ControllerSecrets]{Name: "keelson-seat", Version: 1}
 )
 
@@ -64,7 +67,7 @@ var (
 func Load(path string) (*Identity, error) {
 	id, err := format.Load(path)
 	if err != nil {
-		return nil, err
+		return nil, CodeIfDamaged(layout.Identity, err)
 	}
 	id.Cluster.SetDefaults()
 	return &id, nil
@@ -73,7 +76,7 @@ func Load(path string) (*Identity, error) {
 // Save replaces the identity on disk.
 func (id *Identity) Save(path string) error { return format.Save(path, *id) }
 
-// Change edits the identity on disk. Of two services that do so at once, neither undoes the other's work.
+// Change edits the identity on disk, under a lock. Of two services that do so at once, neither undoes the other's work.
 func Change(path string, edit func(*Identity)) error {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
@@ -91,8 +94,8 @@ func Change(path string, edit func(*Identity)) error {
 	return id.Save(path)
 }
 
-// blank returns the part of an identity that a machine makes by itself.
-func blank(s seed.Seed) *Identity {
+// newIdentity returns the part of an identity that a machine makes by itself, from its seed.
+func newIdentity(s seed.Seed) *Identity {
 	machine := make([]byte, 16)
 	rand.Read(machine)
 	id := &Identity{
@@ -108,23 +111,26 @@ func blank(s seed.Seed) *Identity {
 	return id
 }
 
-// Bootstrap returns the identity and the secrets of a new cluster's first node. s must be valid.
+// Bootstrap returns the identity and the secrets of a new cluster's first node. The seed must be valid.
 func Bootstrap(s seed.Seed) (*Identity, pki.Secrets, error) {
-	id, secrets := blank(s), pki.Secrets{ClusterKey: pki.NewClusterKey()}
-	var err error
-	if secrets.CAs, err = secrets.CAs.With(secrets.Keys(), pki.Node, pki.Etcd); err != nil {
-		return nil, secrets, err
-	}
-	authority, err := secrets.CA(pki.Node)
+	secrets := pki.Secrets{ClusterKey: pki.NewClusterKey()}
+	cas, err := secrets.CAs.With(secrets.Keys(), pki.Node, pki.Etcd)
 	if err != nil {
 		return nil, secrets, err
 	}
-	leaf, err := authority.Issue(Request(id.Name))
+	secrets.CAs = cas
+	nodeCA, err := secrets.CA(pki.Node)
 	if err != nil {
 		return nil, secrets, err
 	}
-	id.Bootstrapped, id.Trust = true, authority.Bundle()
-	id.Credential, err = leaf.PEM()
+	id := newIdentity(s)
+	certificate, err := nodeCA.Issue(Request(id.Name))
+	if err != nil {
+		return nil, secrets, err
+	}
+	id.Bootstrapped = true
+	id.Trust = nodeCA.Bundle()
+	id.Credential, err = certificate.PEM()
 	return id, secrets, err
 }
 
@@ -136,24 +142,24 @@ func Request(name string) pki.Request {
 // MemberName is the host name by which other members know a node.
 func MemberName(name string) string { return name + layout.MemberDomain }
 
-// ClusterPodRanges hold every node's pods.
+// ClusterPodRanges returns the ranges that contain every node's pods.
 func (id *Identity) ClusterPodRanges() []netip.Prefix {
 	return ranges.Parse(id.Cluster.Kubernetes.PodCIDRs)
 }
 
-// PodRanges are this node's.
+// PodRanges returns this node's parts of those ranges.
 func (id *Identity) PodRanges() []netip.Prefix { return ranges.Parts(id.ClusterPodRanges(), id.Index) }
 
-// ServiceRanges hold the Services.
+// ServiceRanges returns the ranges that contain the addresses of Services.
 func (id *Identity) ServiceRanges() []netip.Prefix {
 	return ranges.Parse(id.Cluster.Kubernetes.ServiceCIDRs)
 }
 
-// NodeAddresses returns the addresses that Kubernetes knows a node by, in the
-// order of the pod ranges. Nodes need no IPv6 of their LAN: for that family it
-// is the gateway of the node's pods, which the pod network reaches.
-func (id *Identity) NodeAddresses(slot int, primary netip.Addr) (addresses []netip.Addr) {
-	for _, part := range ranges.Parts(id.ClusterPodRanges(), slot) {
+// NodeAddresses returns the addresses that Kubernetes knows the node with that index by, in the order of the pod
+// ranges. For IPv6 it is the gateway of the node's pods, which the pod network reaches, so nodes need no IPv6 on their
+// LAN.
+func (id *Identity) NodeAddresses(index int, primary netip.Addr) (addresses []netip.Addr) {
+	for _, part := range ranges.Parts(id.ClusterPodRanges(), index) {
 		if part.Addr().Is4() {
 			addresses = append(addresses, primary)
 		} else {

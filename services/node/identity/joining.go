@@ -14,53 +14,57 @@ import (
 	"github.com/keelson-os/keelson/base/pki"
 )
 
-// A Joiner has a cluster take in an applicant, whose credential only carries its key, and returns the whole identity.
+// A Joiner asks a cluster to admit an applicant, and returns the whole identity. An applicant is an identity whose
+// certificate is self-signed, and only carries its key.
 type Joiner func(ctx context.Context, s seed.Seed, applicant Identity, hardware config.Hardware) (*Identity, error)
 
-// applicantFormat keeps the key from before the first try. A machine that is cut
-// after the cluster has taken it in is then recognised, and needs no further use of its token.
+// applicantFormat stores the key before the first try. A machine that loses its power after the cluster has admitted it
+// is then recognised, and needs no further use of its token.
 var applicantFormat = atomicfile.Format[*Identity]{Name: "keelson-applicant", Version: 1}
 
-func applicant(s seed.Seed) (*Identity, error) {
-	id, err := applicantFormat.Load(layout.Joining)
-	if err == nil && (s.Name == "" || s.Name == id.Name) {
-		id.Secret = s.Secret
-		return id, nil
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+// loadOrCreateApplicant returns the stored applicant, unless the seed asks for another name.
+func loadOrCreateApplicant(s seed.Seed) (*Identity, error) {
+	stored, err := applicantFormat.Load(layout.Joining)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	id = blank(s)
-	leaf, err := pki.SelfSigned(Request(id.Name))
+	if err == nil && (s.Name == "" || s.Name == stored.Name) {
+		stored.Secret = s.Secret
+		return stored, nil
+	}
+	id := newIdentity(s)
+	certificate, err := pki.SelfSigned(Request(id.Name))
 	if err != nil {
 		return nil, err
 	}
-	if id.Credential, err = leaf.PEM(); err != nil {
+	id.Credential, err = certificate.PEM()
+	if err != nil {
 		return nil, err
 	}
 	return id, applicantFormat.Save(layout.Joining, id)
 }
 
-// join keeps trying. It takes a new seed, if its medium is changed meanwhile.
-func (k Keeper) join(ctx context.Context, s seed.Seed) (*Identity, error) {
+// join keeps trying until the cluster admits the node. If the seed is replaced meanwhile, it takes the new one.
+func (p Keeper) join(ctx context.Context, s seed.Seed) (*Identity, error) {
 	searched := time.Now()
 	id, err := graph.Persist(ctx, func() (*Identity, error) {
 		if time.Since(searched) > searchEvery {
 			searched = time.Now()
-			if search := k.Source.search(ctx); search.Err == nil && search.Seed.Action == seed.Join {
+			if search := p.Source.search(ctx); search.Err == nil && search.Seed.Action == seed.Join {
 				s = search.Seed
 			}
 		}
-		own, err := applicant(s)
+		applicant, err := loadOrCreateApplicant(s)
 		if err != nil {
 			return nil, err
 		}
-		return k.Join(ctx, s, *own, k.hardware(ctx))
+		return p.Join(ctx, s, *applicant, p.hardware(ctx))
 	})
 	if err != nil {
 		return nil, err
 	}
 	graph.Log(ctx).Info("joined a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	if err := removeLeftover(layout.ControllerSecrets); err != nil { // of a founding that was cut short
+	if err := removeLeftover(layout.ControllerSecrets); err != nil { // of an interrupted bootstrap
 		return nil, err
 	}
 	return id, id.Save(layout.Identity)

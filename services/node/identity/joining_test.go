@@ -26,7 +26,7 @@ import (
 
 const rootVariable = "KEELSON_TEST_ROOT"
 
-// inEmptyRoot reports whether the test has a root folder of its own, in which it may write a node's files.
+// inEmptyRoot reports whether the test has a root directory of its own, in which it may write a node's files.
 // If not, it runs the test again in one, and the caller has only to return.
 func inEmptyRoot(t *testing.T) bool {
 	if root := os.Getenv(rootVariable); root != "" {
@@ -49,11 +49,11 @@ func inEmptyRoot(t *testing.T) bool {
 }
 
 func joiningSeed(t *testing.T, name string) *[]byte {
-	leaf, err := pki.SelfSigned(pki.Request{Name: "owner"})
+	selfSigned, err := pki.SelfSigned(pki.Request{Name: "owner"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	certificate, err := x509.ParseCertificate(leaf.TLS().Certificate[0])
+	certificate, err := x509.ParseCertificate(selfSigned.TLS().Certificate[0])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,18 +74,18 @@ func joiningSeed(t *testing.T, name string) *[]byte {
 	return &encoded
 }
 
-func TestASeedIsTakenFromAMediumThatComesLateOrIsChanged(t *testing.T) {
+func TestASeedIsTakenFromADeviceThatComesLateOrIsChanged(t *testing.T) {
 	if !inEmptyRoot(t) {
 		return
 	}
 	synctest.Test(t, func(t *testing.T) {
-		var medium atomic.Pointer[[]byte]
+		var device atomic.Pointer[[]byte]
 		var tried, joined atomic.Bool
 		state, mounting := graphtest.Given("state", volume.Mounted{})
 		k := Keeper{Adoption: &Adoption{}, Announce: func(string) {}, State: state}
 		k.Seed = graph.NewValue[Search]("seed")
 		k.Source = func(context.Context) ([]byte, error) {
-			if content := medium.Load(); content != nil {
+			if content := device.Load(); content != nil {
 				return *content, nil
 			}
 			return nil, fs.ErrNotExist
@@ -110,12 +110,12 @@ func TestASeedIsTakenFromAMediumThatComesLateOrIsChanged(t *testing.T) {
 			graph.Service{Name: "join", Needs: graph.Keys(state, k.Seed), Run: join})
 
 		time.Sleep(time.Minute)
-		medium.Store(joiningSeed(t, "taken"))
+		device.Store(joiningSeed(t, "taken"))
 		time.Sleep(time.Minute)
 		if !tried.Load() || joined.Load() {
 			t.Fatalf("with a seed that is refused: tried %t, joined %t", tried.Load(), joined.Load())
 		}
-		medium.Store(joiningSeed(t, "welcome"))
+		device.Store(joiningSeed(t, "welcome"))
 		time.Sleep(time.Minute)
 		if !joined.Load() {
 			t.Error("it has not taken the new seed")

@@ -10,12 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
-	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/storage/volume"
@@ -24,19 +23,19 @@ import (
 // searchEvery is how often a node that cannot use its seed looks for another.
 const searchEvery = 10 * time.Second
 
-// Name is that of [Keeper].
+// Name is the name of the service that provides the identity.
 const Name = "identity"
 
-// Keeper is the service "identity".
+// Keeper is the service "identity". It loads the node's identity, or makes one by bootstrapping or joining a cluster.
 type Keeper struct {
 	Source   Source
 	Adoption *Adoption
 	// Announce shows a line on the console, and nowhere else.
 	Announce func(string)
 	Join     Joiner
-	// Prepare comes first, while nothing runs that uses the state partition's files.
+	// Prepare is called first, while nothing runs that uses the state partition's files.
 	Prepare func() error
-	// OnBootstrap saves a new cluster's configuration, before the identity is.
+	// OnBootstrap saves a new cluster's configuration. It is called before the identity is saved.
 	OnBootstrap func(name string, f *config.File) error
 
 	State *graph.Value[volume.Mounted]
@@ -47,23 +46,25 @@ type Keeper struct {
 	Pods     *graph.Value[podnet.Settings]
 }
 
-// Service returns the service.
-func (k Keeper) Service() graph.Service {
+// Service returns the service. It provides its values once, and they hold until the node shuts down.
+func (p Keeper) Service() graph.Service {
 	return graph.Service{
-		Name:     Name,
-		Needs:    graph.Keys(k.State, k.Seed),
-		Provides: graph.Keys(k.Identity, k.Names, k.Pods),
-		Run:      k.run,
+		Name:        Name,
+		Description: "Loads the node's identity, or bootstraps or joins a cluster",
+		Reason:      reason.NoIdentity,
+		Needs:       graph.Keys(p.State, p.Seed),
+		Provides:    graph.Keys(p.Identity, p.Names, p.Pods),
+		Run:         p.run,
 	}
 }
 
-func (k Keeper) run(ctx context.Context) error {
-	if err := k.Prepare(); err != nil {
+func (p Keeper) run(ctx context.Context) error {
+	if err := p.Prepare(); err != nil {
 		return err
 	}
 	id, err := Load(layout.Identity)
 	if errors.Is(err, fs.ErrNotExist) {
-		id, err = k.create(ctx)
+		id, err = p.create(ctx)
 	}
 	if err != nil {
 		return err
@@ -82,102 +83,92 @@ func (k Keeper) run(ctx context.Context) error {
 		return err
 	}
 	graph.Describe(ctx, id.Name)
-	k.Identity.Provide(ctx, id)
-	k.Names.Provide(ctx, hosts.Names{Host: id.Name, Loopback: []string{layout.APIServerAlias, MemberName(id.Name)}})
-	mode := id.Cluster.Kubernetes.PodNetwork
-	k.Pods.Provide(ctx, podnet.Settings{Local: id.PodRanges(), All: id.ClusterPodRanges(), Services: id.ServiceRanges(),
-		Own: mode != config.PodNetworkNone, Encrypted: mode == config.PodNetworkWireGuard})
+	p.Identity.Provide(ctx, id)
+	p.Names.Provide(ctx, hosts.Names{Host: id.Name, Loopback: []string{layout.APIServerAlias, MemberName(id.Name)}})
+	p.Pods.Provide(ctx, id.podNetwork())
 	return nil
 }
 
-func (k Keeper) create(ctx context.Context) (*Identity, error) {
+func (id *Identity) podNetwork() podnet.Settings {
+	mode := id.Cluster.Kubernetes.PodNetwork
+	return podnet.Settings{
+		Local:     id.PodRanges(),
+		All:       id.ClusterPodRanges(),
+		Services:  id.ServiceRanges(),
+		Own:       mode != config.PodNetworkNone,
+		Encrypted: mode == config.PodNetworkWireGuard,
+	}
+}
+
+func (p Keeper) create(ctx context.Context) (*Identity, error) {
 	if err := CheckBlank("/"); err != nil {
 		return nil, err
 	}
-	s, err := k.awaitSeed(ctx)
+	s, err := p.awaitSeed(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if s.Action == seed.Join {
-		return k.join(ctx, s)
+		return p.join(ctx, s)
 	}
-	if err := s.Cluster.Require.Check(k.hardware(ctx).Has); err != nil {
-		return nil, err
+	return p.bootstrap(ctx, s)
+}
+
+// bootstrap makes the node the first of a new cluster. [CheckBlank] relies on the order of its writes.
+func (p Keeper) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error) {
+	if err := s.Cluster.Require.Check(p.hardware(ctx).Has); err != nil {
+		return nil, reason.RequirementNotMet.Wrap(err)
 	}
 	if s.Name == "" {
-		if s.Name, err = s.File().Claim(Hardware()); err != nil {
+		name, err := s.File().Claim(Hardware())
+		if err != nil {
 			return nil, err
 		}
+		s.Name = name
 	}
 	id, secrets, err := Bootstrap(s)
 	if err != nil {
 		return nil, err
 	}
-	if err := removeLeftover(layout.MemberList); err != nil { // of a join that was cut short
+	if err := removeLeftover(layout.MemberList); err != nil { // of an interrupted join
 		return nil, err
 	}
-	if err := k.OnBootstrap(id.Name, s.File()); err != nil {
+	if err := p.OnBootstrap(id.Name, s.File()); err != nil {
 		return nil, err
 	}
-	graph.Log(ctx).Info("founding a cluster", "cluster", id.Cluster.Name, "node", id.Name)
-	if err := ControllerSecretsFormat.Save(
-		layout.ControllerSecrets,
-		ControllerSecrets{BootstrapEtcdID, secrets},
-	); err != nil {
+	graph.Log(ctx).Info("bootstrapping a cluster", "cluster", id.Cluster.Name, "node", id.Name)
+	first := ControllerSecrets{ID: BootstrapEtcdID, Secrets: secrets}
+	if err := ControllerSecretsFormat.Save(layout.ControllerSecrets, first); err != nil {
 		return nil, err
 	}
-	return id, id.Save(layout.Identity) // last, so that after a cut it is all done again
+	return id, id.Save(layout.Identity) // last, so that after a power cut it is all done again
 }
 
-func (k Keeper) hardware(ctx context.Context) config.Hardware {
+func (p Keeper) hardware(ctx context.Context) config.Hardware {
 	h := Hardware()
-	h.Has = k.State.Get(ctx).Has
+	h.Has = p.State.Get(ctx).Has
 	return h
 }
 
-// awaitSeed takes a seed from a medium, which may be plugged in late, or from an adopter.
-func (k Keeper) awaitSeed(ctx context.Context) (seed.Seed, error) {
-	search := k.Seed.Get(ctx)
+// awaitSeed returns a seed from a device, which may be plugged in late, or from "keelson adopt".
+func (p Keeper) awaitSeed(ctx context.Context) (seed.Seed, error) {
+	search := p.Seed.Get(ctx)
 	if search.Err == nil {
 		return search.Seed, nil
 	}
-	code, adopted := k.Adoption.open()
-	defer k.Adoption.close()
-	k.Announce("this machine has no seed; take it in with: keelson adopt ADDRESS " + code)
+	code, adopted := p.Adoption.open()
+	defer p.Adoption.close()
+	p.Announce("this machine has no seed; take it in with: keelson adopt ADDRESS " + code)
 	for search.Err != nil {
 		graph.Trouble(ctx, search.Err)
 		select {
 		case s := <-adopted:
 			return s, nil
 		case <-time.After(searchEvery):
-			search = k.Source.search(ctx)
+			search = p.Source.search(ctx)
 		case <-ctx.Done():
 			return seed.Seed{}, ctx.Err()
 		}
 	}
 	return search.Seed, nil
-}
-
-// TrustService is the name of the service of [Trusted].
-const TrustService = "trust"
-
-// Trusted provides the identity as it is on disk now. All that holds one of the cluster's roots needs it, so its restart is how a rotation takes effect.
-func Trusted(first, current *graph.Value[*Identity]) graph.Service {
-	return graph.Service{
-		Name:     TrustService,
-		Needs:    graph.Keys(first),
-		Provides: graph.Keys(current),
-		Run: func(ctx context.Context) error {
-			id, err := Load(layout.Identity)
-			if err != nil {
-				return err
-			}
-			authority, err := pki.Trust(id.Trust)
-			if err == nil {
-				graph.Describe(ctx, fmt.Sprintf("authority %.16s", token.Hash(authority.Certificate)))
-				current.Provide(ctx, id)
-			}
-			return err
-		},
-	}
 }

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/api/textfile"
 	"github.com/keelson-os/keelson/base/graph"
@@ -29,25 +31,34 @@ type Search struct {
 	Err  error
 }
 
+const adoptionHint = "the console shows a code to adopt this machine with"
+
+var (
+	errNoSeed      = reason.NoSeed.New("no seed was found; " + adoptionHint)
+	errCloudConfig = reason.NoSeed.New(
+		"the cidata volume holds another system's cloud-config, which is ignored; " + adoptionHint)
+)
+
 func (s Source) search(ctx context.Context) Search {
 	data, err := s(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Search{Err: errors.New("no seed was found; the console shows a code to adopt this machine with")}
-	} else if err != nil {
-		return Search{Err: err}
+		return Search{Err: errNoSeed}
+	}
+	if err != nil {
+		return Search{Err: cmp.Or(reason.Of(err), reason.SeedUnusable).Wrap(err)}
 	}
 	parsed, err := seed.Parse(data)
-	return Search{parsed, err}
+	return Search{Seed: parsed, Err: reason.SeedUnusable.Wrap(err)}
 }
 
-// Service is the service "seed". It does not need the state partition, so the
-// node API learns who the owner is even when that cannot be read. Finding no
-// seed is no failure, since a node that has an identity needs none.
+// Service returns the service "seed". It does not need the state partition, so the node API learns who the owner is
+// even when that cannot be read. Finding no seed is no failure, since a node that has an identity needs none.
 func (s Source) Service(devices graph.Key, out *graph.Value[Search]) graph.Service {
 	return graph.Service{
-		Name:     "seed",
-		Needs:    graph.Keys(devices),
-		Provides: graph.Keys(out),
+		Name:        "seed",
+		Description: "Looks for the seed, which tells a new machine its cluster",
+		Needs:       graph.Keys(devices),
+		Provides:    graph.Keys(out),
 		Run: func(ctx context.Context) error {
 			out.Provide(ctx, s.search(ctx))
 			return nil
@@ -55,39 +66,53 @@ func (s Source) Service(devices graph.Key, out *graph.Value[Search]) graph.Servi
 	}
 }
 
-// Devices looks in QEMU's fw_cfg, on the EFI system partition, and on volumes labelled cidata.
+// Devices returns a source that looks in QEMU's fw_cfg, then on the EFI system partition, and then on volumes that are
+// labelled cidata.
 func Devices(reaper *process.Reaper, boot *esp.Partition) Source {
+	return firstOf(fromFirmware, fromESP(boot), fromVolumes(reaper, "cidata"), fromVolumes(reaper, "CIDATA"))
+}
+
+// firstOf asks each source in turn, until one has a seed or fails for another reason than having none.
+func firstOf(sources ...Source) Source {
 	return func(ctx context.Context) ([]byte, error) {
-		data, err := readSeed("/sys/firmware/qemu_fw_cfg/by_name/" + seed.FirmwareItem + "/raw")
-		if errors.Is(err, fs.ErrNotExist) {
-			err = boot.Read(func(dir string) (err error) {
-				data, err = readSeed(filepath.Join(dir, seed.FileName))
-				return err
-			})
-		}
-		for _, label := range []string{"cidata", "CIDATA"} {
-			if !errors.Is(err, fs.ErrNotExist) {
-				break
-			}
-			// blkid fails when nothing matches.
-			devices, _ := reaper.Run(
-				ctx,
-				nil,
-				"blkid",
-				"--cache-file",
-				os.DevNull,
-				"--output",
-				"device",
-				"--match-token",
-				"LABEL="+label,
-			)
-			for device := range strings.FieldsSeq(string(devices)) { // a hypervisor may add one of its own
-				if data, err = readVolume(device); err == nil {
-					break
-				}
+		for _, source := range sources {
+			if data, err := source(ctx); !errors.Is(err, fs.ErrNotExist) {
+				return data, err
 			}
 		}
+		return nil, fs.ErrNotExist
+	}
+}
+
+func fromFirmware(context.Context) ([]byte, error) {
+	return readSeed("/sys/firmware/qemu_fw_cfg/by_name/" + seed.FirmwareItem + "/raw")
+}
+
+func fromESP(boot *esp.Partition) Source {
+	return func(context.Context) (data []byte, err error) {
+		err = boot.Read(func(dir string) (err error) {
+			data, err = readSeed(filepath.Join(dir, seed.FileName))
+			return err
+		})
 		return data, err
+	}
+}
+
+// fromVolumes tries every volume with the label, since a hypervisor may add one of its own. If none has a seed, it
+// returns the error of the last.
+func fromVolumes(reaper *process.Reaper, label string) Source {
+	return func(ctx context.Context) ([]byte, error) {
+		args := []string{"--cache-file", os.DevNull, "--output", "device", "--match-token", "LABEL=" + label}
+		devices, _ := reaper.Run(ctx, nil, "blkid", args...) // it fails when nothing matches
+		lastErr := fs.ErrNotExist
+		for device := range strings.FieldsSeq(string(devices)) {
+			data, err := readVolume(device)
+			if err == nil {
+				return data, nil
+			}
+			lastErr = err
+		}
+		return nil, lastErr
 	}
 }
 
@@ -95,26 +120,18 @@ func readVolume(device string) ([]byte, error) {
 	if err := os.MkdirAll(layout.SeedMount, 0o700); err != nil {
 		return nil, err
 	}
-	var err error
-	for _, kind := range []string{"iso9660", "vfat"} {
-		if err = unix.Mount(
-			device,
-			layout.SeedMount,
-			kind,
-			unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NODEV,
-			"",
-		); err == nil {
-			data, err := readCloudData(layout.SeedMount)
-			unmounted := unix.Unmount(layout.SeedMount, 0)
-			return data, errors.Join(err, unmounted)
-		}
+	const flags = unix.MS_RDONLY | unix.MS_NOEXEC | unix.MS_NODEV
+	err := unix.Mount(device, layout.SeedMount, "iso9660", flags, "")
+	if err != nil {
+		err = unix.Mount(device, layout.SeedMount, "vfat", flags, "")
 	}
-	return nil, fmt.Errorf("look for a seed on %s: %w", device, err)
+	if err != nil {
+		return nil, fmt.Errorf("look for a seed on %s: %w", device, err)
+	}
+	data, readErr := readCloudData(layout.SeedMount)
+	unmountErr := unix.Unmount(layout.SeedMount, 0)
+	return data, errors.Join(readErr, unmountErr)
 }
-
-var errCloudConfig = errors.New(
-	"the cidata volume holds another system's cloud-config, which is ignored; the console shows a code to adopt this machine with",
-)
 
 // readCloudData also takes a seed as user-data, which is all that some hypervisors let one set.
 func readCloudData(dir string) ([]byte, error) {
@@ -122,15 +139,21 @@ func readCloudData(dir string) ([]byte, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
 	}
-	if data, err = readSeed(filepath.Join(dir, "user-data")); err != nil {
+	data, err = readSeed(filepath.Join(dir, "user-data"))
+	if err != nil {
 		return nil, err
 	}
 	text, err := textfile.Decode(data)
-	if err == nil && !strings.HasPrefix(strings.TrimSpace(string(text)), "{") {
+	if err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(strings.TrimSpace(string(text)), "{") {
 		return nil, errCloudConfig
 	}
-	return data, err
+	return data, nil
 }
+
+// readSeed reads one byte more than a seed may have, so that parsing can tell that it is too long.
 
 func readSeed(path string) ([]byte, error) {
 	f, err := os.Open(path)

@@ -1,10 +1,10 @@
 package identity
 
 import (
-	"encoding/json"
 	"errors"
 
 	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 )
 
@@ -28,10 +28,8 @@ func MissingFile(path string) error {
 // CodeIfDamaged takes the error of loading a file of the state partition, and gives it a reason code if it says that
 // the content is damaged. It returns any other error, and nil, as it is. The path is the one in package layout.
 func CodeIfDamaged(path string, err error) error {
-	_, malformed := errors.AsType[*json.SyntaxError](err)
-	_, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
-	case !malformed && !mistyped:
+	case !errors.Is(err, atomicfile.ErrDamaged):
 		return err
 	case path == layout.Identity:
 		return reason.IdentityDamaged.Wrap(err)

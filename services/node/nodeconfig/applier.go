@@ -6,9 +6,10 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// A Report is how far a node has come.
+// A Report says how far a node has come with the revisions of the configuration.
 type Report struct {
 	// Revision is the last that proved good, and Trying the one on trial, or 0.
 	Revision int64 `json:"revision"`
@@ -20,6 +21,7 @@ type Report struct {
 	Settled bool `json:"settled,omitempty"`
 }
 
+// stored is the content of the node's settings file.
 type stored struct {
 	Good   Assignment `json:"good"`
 	Report Report     `json:"report"`
@@ -31,19 +33,19 @@ var format = atomicfile.Format[stored]{Name: "keelson-settings", Version: 1}
 
 // Bootstrap saves the settings of a cluster's first node.
 func Bootstrap(name string, f *config.File) error {
-	return format.Save(
-		layout.Settings,
-		stored{Good: Assign(f, 0, Recipient{Name: name, Controller: true}), BootstrapConfig: f},
-	)
+	a := Assign(f, 0, Recipient{Name: name, Controller: true})
+	return format.Save(layout.Settings, stored{Good: a, BootstrapConfig: f})
 }
 
-// Join saves the settings of a node that has just joined, with the network that it joined by. The cluster's gets a trial later.
+// Join saves the settings of a node that has just joined. They keep the network settings that it joined with; those in
+// the cluster's configuration get a trial later.
 func Join(a Assignment, network config.Network) error {
-	a.Revision, a.Network.Network = 0, network
+	a.Revision = 0
+	a.Network.Network = network
 	return format.Save(layout.Settings, stored{Good: a})
 }
 
-// A Holder puts assignments in force.
+// Holder puts assignments in force on the node: on trial, or for good.
 type Holder struct {
 	path    string
 	publish func(current, good Assignment)
@@ -53,11 +55,11 @@ type Holder struct {
 	current Assignment
 }
 
-// Open publishes the last good assignment. Every node that has an identity has saved one.
+// Open loads the settings, and publishes the last good assignment. Every node that has an identity has saved one.
 func Open(path string, publish func(current, good Assignment)) (*Holder, error) {
 	s, err := format.Load(path)
 	if err != nil {
-		return nil, err
+		return nil, identity.CodeIfDamaged(layout.Settings, err)
 	}
 	if s.Report.Trying != 0 {
 		s.Report = Report{
@@ -71,73 +73,77 @@ func Open(path string, publish func(current, good Assignment)) (*Holder, error) 
 }
 
 // Current returns what is in force, which may be on trial.
-func (h *Holder) Current() Assignment {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.current
+func (p *Holder) Current() Assignment {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.current
 }
 
 // Report says how far the node has come.
-func (h *Holder) Report() Report {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.saved.Report
+func (p *Holder) Report() Report {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.saved.Report
 }
 
 // BootstrapConfig returns the configuration to begin with, if etcd has none.
-func (h *Holder) BootstrapConfig() *config.File {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.saved.BootstrapConfig
+func (p *Holder) BootstrapConfig() *config.File {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.saved.BootstrapConfig
 }
 
-// change saves first, so that nothing is in force which a power cut could make the node forget.
-func (h *Holder) change(edit func(s *stored) Assignment) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	s := h.saved
-	a := edit(&s)
-	if !same(s, h.saved) {
-		if err := format.Save(h.path, s); err != nil {
+// commit saves first, so that nothing is in force which a power cut could make the node forget. The caller holds mu.
+func (p *Holder) commit(s stored, current Assignment) error {
+	if !same(s, p.saved) {
+		if err := format.Save(p.path, s); err != nil {
 			return err
 		}
 	}
-	h.saved, h.current = s, a
-	h.publish(a, s.Good)
+	p.saved = s
+	p.current = current
+	p.publish(current, s.Good)
 	return nil
 }
 
-// Try puts an assignment in force until [Holder.Keep], [Holder.Undo] or the next boot.
-func (h *Holder) Try(a Assignment) error {
-	return h.change(func(s *stored) Assignment { s.Report.Trying = a.Revision; return a })
+// Try puts an assignment in force until it is kept or undone, or until the next boot.
+func (p *Holder) Try(a Assignment) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.saved
+	s.Report.Trying = a.Revision
+	return p.commit(s, a)
 }
 
-// Keep makes an assignment the good one.
-func (h *Holder) Keep(a Assignment) error {
-	return h.change(func(s *stored) Assignment {
-		r := Report{Revision: a.Revision}
-		if a.Revision == s.Good.Revision { // the cluster has gone back to it, and the cause is still of interest
-			r.Undone, r.Cause = s.Report.Undone, s.Report.Cause
-		}
-		*s = stored{Good: a, Report: r}
-		return a
-	})
+// Keep puts an assignment in force for good.
+func (p *Holder) Keep(a Assignment) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	report := Report{Revision: a.Revision}
+	if a.Revision == p.saved.Good.Revision { // the cluster has gone back to it, and the cause is still of interest
+		report.Undone = p.saved.Report.Undone
+		report.Cause = p.saved.Report.Cause
+	}
+	return p.commit(stored{Good: a, Report: report}, a)
 }
 
-// Serve gives the node the control plane's settings, or takes them away. That follows its roles, and gets no trial.
-func (h *Holder) Serve(c *ControlPlane) error {
-	return h.change(func(s *stored) Assignment { s.Good.Kubernetes.ControlPlane = c; return s.Good })
+// Serve gives the node the control plane's settings, or with nil takes them away. That follows the node's roles, and
+// gets no trial.
+func (p *Holder) Serve(c *ControlPlane) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.saved
+	s.Good.Kubernetes.ControlPlane = c
+	return p.commit(s, s.Good)
 }
 
-// Undo goes back to the good assignment. It needs no disk, which says as much already.
-func (h *Holder) Undo(cause string) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.saved.Report, h.current = Report{
-		Revision: h.saved.Good.Revision,
-		Undone:   h.saved.Report.Trying,
-		Cause:    cause,
-	}, h.saved.Good
-	h.publish(h.current, h.current)
-	return format.Save(h.path, h.saved)
+// Undo goes back to the good assignment. It does so even if saving the cause fails, since the next boot would go back
+// too.
+func (p *Holder) Undo(cause string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.saved.Report = Report{Revision: p.saved.Good.Revision, Undone: p.saved.Report.Trying, Cause: cause}
+	p.current = p.saved.Good
+	p.publish(p.current, p.current)
+	return format.Save(p.path, p.saved)
 }

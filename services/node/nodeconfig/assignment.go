@@ -1,7 +1,8 @@
-// Package nodeconfig is the part of the configuration that is in force on one node.
+// Package nodeconfig holds the part of the cluster's configuration that is in force on one node, and provides it to the
+// node's services.
 //
-// The node keeps the last that proved good as a "keelson-settings" document, and boots with that.
-// One that is on trial is only in memory, so a power cut undoes it.
+// The node stores the last [Assignment] that proved good as a "keelson-settings" document, and boots with that. One
+// that is on trial is only in memory, so a power cut undoes it.
 package nodeconfig
 
 import (
@@ -11,15 +12,13 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/base/layout"
 )
 
-// An Assignment is all that one node is told of one revision. Each part is a value of the graph.
+// An Assignment is all that one node is told of one revision of the configuration. Each part is one of the [Outputs].
 type Assignment struct {
 	// Revision is 0 until the node has had one from etcd.
 	Revision   int64          `json:"revision"`
@@ -35,31 +34,31 @@ type Assignment struct {
 	Firewall   Firewall       `json:"firewall,omitzero"`
 	Disks      []config.Disk  `json:"disks,omitempty"`
 	Require    config.Require `json:"require,omitzero"`
-	// Backups are a controller's alone, since they may hold a secret.
+	// Backups go to controllers alone, since they may hold a secret.
 	Backups   config.Backups   `json:"backups,omitzero"`
 	Consensus config.Consensus `json:"consensus,omitzero"`
-	// Taints are for a Node that is being registered. From then on the lead controller keeps them.
+	// Taints are for a Node that is being registered. From then on the active controller maintains them.
 	Taints []config.Taint `json:"taints,omitempty"`
 }
 
-// Registries are by their hosts.
+// Registries are the settings for container registries, by host.
 type Registries map[string]config.Registry
 
-// Network is the links, and the subnet that picks the node's address.
+// Network holds the settings of the links, and the subnet that picks the node's primary address.
 type Network struct {
 	config.Network
 	Subnet string `json:"subnet,omitempty"`
 }
 
-// Firewall is what is open beside the node's own servers.
+// Firewall says what the firewall lets through, beside the traffic of the node's own servers.
 type Firewall struct {
 	Allow   []config.Rule    `json:"allow,omitempty"`
 	Forward []config.Forward `json:"forward,omitempty"`
 }
 
-// DiskKeys is what concerns the machine before its state is open.
+// DiskKeys holds the settings that matter before the state partition is unlocked.
 type DiskKeys struct {
-	// Network is the last that proved good.
+	// Network is the last that proved good, and never one that is on trial.
 	Network config.Network
 	Require config.Require
 }
@@ -68,7 +67,7 @@ func (a Assignment) volumeDisks() []config.Disk {
 	return slices.DeleteFunc(slices.Clone(a.Disks), func(d config.Disk) bool { return d.Use != config.ForVolumes })
 }
 
-// etcdDisk has no name if there is none.
+// etcdDisk returns the further disk for etcd, or the zero disk.
 func (a Assignment) etcdDisk() config.Disk {
 	if i := slices.IndexFunc(a.Disks, func(d config.Disk) bool { return d.Use == config.ForEtcd }); i >= 0 {
 		return a.Disks[i]
@@ -76,27 +75,27 @@ func (a Assignment) etcdDisk() config.Disk {
 	return config.Disk{}
 }
 
-// A Quota is etcd's, in bytes.
+// A Quota is the most that etcd's database may hold, in bytes.
 type Quota int64
 
 func (a Assignment) quota() Quota {
 	return Quota(cmp.Or(a.Consensus.QuotaMiB, config.DefaultQuotaMiB)) << 20
 }
 
-// Kernel is what is set in it.
+// Kernel holds the sysctls to set and the modules to load.
 type Kernel struct {
 	Sysctls map[string]string `json:"sysctls,omitempty"`
 	Modules []string          `json:"modules,omitempty"`
 }
 
-// Names are what certificates are made of.
+// Names are the settings that Kubernetes' certificates depend on.
 type Names struct {
 	VirtualIP           string        `json:"virtualIP,omitempty"`
 	ExtraSANs           []string      `json:"extraSANs,omitempty"`
 	CertificateLifetime time.Duration `json:"leafLifetime"`
 }
 
-// Kubernetes is what that process is started with.
+// Kubernetes holds the settings that the kubernetes process is started with.
 type Kubernetes struct {
 	FeatureGates      map[string]bool          `json:"featureGates,omitempty"`
 	LoadBalancerCIDRs []string                 `json:"loadBalancerCIDRs,omitempty"`
@@ -109,7 +108,7 @@ type Kubernetes struct {
 	ControlPlane *ControlPlane `json:"controlPlane,omitempty"`
 }
 
-// ControlPlane is for a controller's components.
+// ControlPlane holds the settings of the apiserver, the scheduler and the controller-manager.
 type ControlPlane struct {
 	NodePortRange         string                   `json:"nodePortRange"`
 	Admission             config.Admission         `json:"admission"`
@@ -126,7 +125,7 @@ type ControlPlane struct {
 // Proxy is the HTTP proxy, with all of its exceptions. It is empty if there is none.
 type Proxy config.HTTPProxy
 
-// Address returns its URL with the user and the password, or "".
+// Address returns the proxy's URL with the user and the password, or "" if there is no proxy.
 func (p Proxy) Address() string {
 	u, err := url.Parse(p.URL)
 	if err != nil || p.URL == "" {
@@ -138,108 +137,39 @@ func (p Proxy) Address() string {
 	return u.String()
 }
 
-// Environment returns the variables that have a process use the proxy, but not for the further hosts and ranges.
-func (p Proxy) Environment(further ...string) []string {
+// Environment returns the variables that make a process use the proxy. The arguments are more hosts and ranges to reach
+// without it.
+func (p Proxy) Environment(except ...string) []string {
 	if p.Address() == "" {
 		return nil
 	}
 	return []string{
 		"HTTP_PROXY=" + p.Address(),
 		"HTTPS_PROXY=" + p.Address(),
-		"NO_PROXY=" + strings.Join(slices.Concat(p.Except, further), ","),
+		"NO_PROXY=" + strings.Join(slices.Concat(p.Except, except), ","),
 	}
 }
 
-// A Recipient is a node, as far as its assignment depends on it.
-type Recipient struct {
-	Name, Group string
-	Controller  bool
-}
-
-// Assign returns a node's part of a configuration whose defaults are set.
-func Assign(f *config.File, revision int64, to Recipient) Assignment {
-	s, k := f.Settings(to.Name, to.Group), f.Cluster.Kubernetes
-	// Nodes get ranges with a prefix length only, which is all that those of an earlier release can read.
-	balancers := config.ExpandRanges(k.LoadBalancerCIDRs)
-	metrics := f.Cluster.Metrics
-	metrics.From = config.ExpandRanges(metrics.From)
-	for i, rule := range s.Firewall.Allow {
-		s.Firewall.Allow[i].From = config.ExpandRanges(rule.From)
-	}
-	a := Assignment{
-		Revision: revision,
-		Network:  Network{s.Network, k.NodeSubnet},
-		Kernel:   Kernel{s.Sysctls, s.Modules},
-		Names: Names{
-			CertificateLifetime: time.Duration(f.Cluster.PKI.LeafLifetime),
-			VirtualIP:           k.VirtualIP,
-			ExtraSANs:           k.ExtraSANs,
-		},
-		Time:       s.Time,
-		Registries: s.Registries,
-		Logs:       s.Logs,
-		Metrics:    metrics,
-		Taints:     s.Taints,
-		Disks:      s.Disks,
-		Require:    f.Cluster.Require,
-		Consensus:  f.Cluster.Consensus,
-		Kubernetes: Kubernetes{
-			FeatureGates:      k.FeatureGates,
-			LoadBalancerCIDRs: balancers,
-			Kubelet:           s.Kubelet,
-			KubeletArgs:       k.ExtraArgs.Kubelet,
-			ExternalCloud:     s.CloudProvider == "external",
-			ProviderID:        f.Node(to.Name).ProviderID,
-			Files:             map[string]config.Secret{},
-		},
-	}
-	for _, name := range config.NamedFiles(string(encode(a.Kubernetes))) {
-		a.Kubernetes.Files[name] = k.Files[name]
-	}
-	if to.Controller {
-		a.Backups = f.Cluster.Backups
-		a.Kubernetes.ControlPlane = &ControlPlane{
-			k.NodePortRange,
-			k.Admission,
-			k.OIDC,
-			k.ServiceAccountIssuers,
-			k.ExtraArgs,
-			k.Etcd,
-			k.Files,
-			k.KMS,
-			k.AuditPolicy,
-			k.OpenHealthChecks,
+// Disturbs names the services that are restarted or set up again when a takes the place of old. An assignment that
+// disturbs none needs no trial.
+func (a Assignment) Disturbs(old Assignment) []string {
+	isController := a.Kubernetes.ControlPlane != nil
+	proxyChanged := !same(a.Proxy, old.Proxy)
+	var services []string
+	add := func(name string, changed bool) {
+		if changed {
+			services = append(services, name)
 		}
 	}
-	// Services' health checks listen in the range of NodePorts.
-	a.Firewall.Allow = slices.Concat(s.Firewall.Allow, []config.Rule{{Ports: k.NodePortRange}})
-	for _, rule := range s.Firewall.Forward {
-		rule.From, rule.To = config.ExpandRanges(rule.From), config.ExpandRanges(rule.To)
-		a.Firewall.Forward = append(a.Firewall.Forward, rule)
-	}
-	if metrics.Token != "" {
-		a.Firewall.Allow = append(a.Firewall.Allow, config.Rule{
-			Ports: strconv.Itoa(layout.MetricsPort),
-			From:  append([]string{config.FromMembers, config.FromPods}, metrics.From...),
-		})
-	}
-	if s.HTTPProxy.URL != "" {
-		a.Proxy = Proxy(s.HTTPProxy)
-		a.Proxy.Except = slices.DeleteFunc(slices.Concat(
-			s.HTTPProxy.Except,
-			k.PodCIDRs,
-			k.ServiceCIDRs,
-			balancers,
-			[]string{
-				".svc",
-				"." + k.ClusterDomain,
-				layout.APIServerAlias,
-				layout.MemberDomain,
-				k.NodeSubnet,
-			},
-		), func(entry string) bool { return entry == "" })
-	}
-	return a
+	add(NetworkService, !same(a.Network, old.Network))
+	add(KernelService, !same(a.Kernel, old.Kernel))
+	add(ContainerdService, proxyChanged)
+	add(KubernetesService, proxyChanged || !same(a.Kubernetes, old.Kubernetes))
+	add(DisksService, !slices.Equal(a.volumeDisks(), old.volumeDisks()))
+	add(EtcdDiskService, isController && a.etcdDisk() != old.etcdDisk())
+	add(ConsensusService, isController && a.quota() != old.quota())
+	add(DiskKeysService, a.Require != old.Require)
+	return services
 }
 
 func encode[T any](part T) []byte {
@@ -247,10 +177,10 @@ func encode[T any](part T) []byte {
 	return data
 }
 
-// same takes no notice of whether an empty list is nil.
+// same compares values as they would be stored, so it takes no notice of whether an empty list is nil.
 func same[T any](a, b T) bool { return bytes.Equal(encode(a), encode(b)) }
 
-// The services that a change can disturb.
+// These are the names of the services that a change can disturb.
 const (
 	NetworkService    = "network"
 	KernelService     = "tuning"
@@ -262,25 +192,7 @@ const (
 	ConsensusService  = "consensus"
 )
 
-// Disturbs names the services that are restarted or set up again, when a takes the place of old. With none it needs no trial.
-func (a Assignment) Disturbs(old Assignment) (services []string) {
-	add := func(name string, unchanged bool) {
-		if !unchanged {
-			services = append(services, name)
-		}
-	}
-	add(NetworkService, same(a.Network, old.Network))
-	add(KernelService, same(a.Kernel, old.Kernel))
-	add(ContainerdService, same(a.Proxy, old.Proxy))
-	add(KubernetesService, same(a.Proxy, old.Proxy) && same(a.Kubernetes, old.Kubernetes))
-	add(DisksService, slices.Equal(a.volumeDisks(), old.volumeDisks()))
-	add(EtcdDiskService, a.etcdDisk() == old.etcdDisk() || a.Kubernetes.ControlPlane == nil)
-	add(ConsensusService, a.quota() == old.quota() || a.Kubernetes.ControlPlane == nil)
-	add(DiskKeysService, a.Require == old.Require)
-	return services
-}
-
-// Secrets returns those that the assignment holds, which the node keeps out of its logs.
+// Secrets returns all the secrets in the assignment, which the node keeps out of its logs.
 func (a Assignment) Secrets() []config.Secret {
 	all := []config.Secret{a.Proxy.Password, a.Logs.Authorization, a.Metrics.Token}
 	if a.Backups.S3 != nil {
@@ -291,7 +203,8 @@ func (a Assignment) Secrets() []config.Secret {
 	}
 	all = append(all, config.ExtraArgs{Kubelet: a.Kubernetes.KubeletArgs}.Secrets()...)
 	if c := a.Kubernetes.ControlPlane; c != nil {
-		all = append(slices.AppendSeq(all, maps.Values(c.Files)), c.Args.Secrets()...)
+		all = slices.AppendSeq(all, maps.Values(c.Files))
+		all = append(all, c.Args.Secrets()...)
 		if c.Etcd != nil {
 			all = append(all, c.Etcd.Key)
 		}
@@ -302,7 +215,7 @@ func (a Assignment) Secrets() []config.Secret {
 	return slices.AppendSeq(all, maps.Values(a.Kubernetes.Files))
 }
 
-// AllFiles returns those that the node is to have.
+// AllFiles returns the files that the node is to have: all of them on a controller, and the kubelet's on a worker.
 func (k Kubernetes) AllFiles() map[string]config.Secret {
 	if k.ControlPlane != nil {
 		return k.ControlPlane.Files

@@ -3,6 +3,7 @@ package nodeconfig
 import (
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -43,6 +44,33 @@ func TestEverySecretOfAnAssignmentIsKeptOutOfTheLogs(t *testing.T) {
 	for _, secret := range held {
 		if !slices.Contains(a.Secrets(), secret) {
 			t.Errorf("%s is not among the secrets", string(secret))
+		}
+	}
+}
+
+func TestAChangeDisturbsOnlyTheServicesThatUseIt(t *testing.T) {
+	etcdDisk := []config.Disk{{Name: "fast", Use: config.ForEtcd}}
+	controller := Kubernetes{ControlPlane: &ControlPlane{}}
+	for name, c := range map[string]struct {
+		old, next Assignment
+		want      string
+	}{
+		"the time servers":         {next: Assignment{Time: config.Time{Servers: []string{"a"}}}},
+		"an empty list":            {next: Assignment{Kernel: Kernel{Modules: []string{}}}},
+		"a module":                 {next: Assignment{Kernel: Kernel{Modules: []string{"a"}}}, want: "tuning"},
+		"the subnet":               {next: Assignment{Network: Network{Subnet: "192.0.2.0/24"}}, want: "network"},
+		"the proxy":                {next: Assignment{Proxy: Proxy{URL: "http://a"}}, want: "containerd kubernetes"},
+		"a requirement":            {next: Assignment{Require: config.Require{TPM: true}}, want: "custody"},
+		"a disk for volumes":       {next: Assignment{Disks: []config.Disk{{Use: config.ForVolumes}}}, want: "disks"},
+		"etcd's disk, on a worker": {next: Assignment{Disks: etcdDisk}},
+		"etcd's disk and quota, on a controller": {
+			old:  Assignment{Kubernetes: controller},
+			next: Assignment{Kubernetes: controller, Disks: etcdDisk, Consensus: config.Consensus{QuotaMiB: 1}},
+			want: "etcd-disk consensus",
+		},
+	} {
+		if got := strings.Join(c.next.Disturbs(c.old), " "); got != c.want {
+			t.Errorf("%s disturbs %q, want %q", name, got, c.want)
 		}
 	}
 }
