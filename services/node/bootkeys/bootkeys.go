@@ -29,7 +29,7 @@ import (
 	"github.com/keelson-os/keelson/storage/tpm"
 )
 
-// A Machine has firmware and boot files of its own.
+// A Machine is a node that has firmware and boot files of its own, which one in namespaces does not.
 type Machine struct {
 	Slots *update.Slots
 	Keys  *keyring.Keyring
@@ -46,7 +46,7 @@ func (m *Machine) Files() []string {
 	return []string{m.Slots.Running.Other().Kernel(), m.Slots.Running.Kernel(), esp.Loader}
 }
 
-// Read returns one of the [Machine.Files], or an [fs.ErrNotExist].
+// Read returns the content of one of the [Machine.Files], or an [fs.ErrNotExist].
 func (m *Machine) Read(name string) (program []byte, err error) {
 	if !slices.Contains(m.Files(), name) {
 		return nil, fmt.Errorf("%.100q is not a boot file: %w", name, fs.ErrNotExist)
@@ -58,111 +58,133 @@ func (m *Machine) Read(name string) (program []byte, err error) {
 	return program, err
 }
 
-func (m *Machine) state() (s state, err error) {
-	if s.firmware, err = signing.ReadFirmware(); err != nil {
-		return s, err
+func (m *Machine) state() (state, error) {
+	firmware, err := signing.ReadFirmware()
+	if err != nil {
+		return state{}, err
 	}
-	s.signers = map[string][]*x509.Certificate{}
+	s := state{firmware: firmware, signers: map[string][]*x509.Certificate{}}
 	for _, name := range m.Files() {
 		program, err := m.Read(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err != nil {
-			return s, err
+		}
+		if err != nil {
+			return state{}, err
 		}
 		s.signers[name], _ = signing.Signers(program) // what a failed update has left may be anything
 	}
 	return s, nil
 }
 
-// Look returns the firmware's keys, and the boot files that a former key has signed.
+// Look returns the firmware's keys, and the names of the boot files that a former key has signed.
 func (m *Machine) Look(owner seed.Owner) (firmware signing.Firmware, stale []string, err error) {
 	s, err := m.state()
 	if err != nil {
 		return nil, nil, err
 	}
 	isFormer := func(c *x509.Certificate) bool { return signing.HasKey(c, owner.FormerImages...) }
-	stale = slices.DeleteFunc(
-		m.Files(),
-		func(name string) bool { return !slices.ContainsFunc(s.signers[name], isFormer) },
-	)
+	for _, name := range m.Files() {
+		if slices.ContainsFunc(s.signers[name], isFormer) {
+			stale = append(stale, name)
+		}
+	}
 	return s.firmware, stale, nil
 }
 
 // A Change is what the CLI has signed for one machine.
 type Change struct {
-	// Before is written before the boot files get their Signatures, which are by name, and After afterwards.
+	// Before is written to the firmware before the boot files get their signatures, and After afterwards.
 	Before, After []signing.Setting
-	Signatures    map[string][]byte
+	// Signatures are by the names of the boot files.
+	Signatures map[string][]byte
 }
 
 // ErrUnchanged is returned for a change that could leave the machine unbootable or locked at some step.
 var ErrUnchanged = errors.New("nothing was changed")
 
-// Apply carries a change out.
+// Apply carries a change out, unless an update is under way or on trial.
 func (m *Machine) Apply(ctx context.Context, owner seed.Owner, c Change) error {
 	ctx = context.WithoutCancel(ctx) // a caller that hangs up leaves nothing half done
-	return m.Slots.Exclusively(func() error {
-		now, err := m.state()
-		if err != nil {
-			return err
-		}
-		steps, err := m.steps(owner, c)
-		if err != nil {
-			return err
-		}
-		judge := judge{owner: owner, files: m.Files(), secureBoot: efi.SecureBoot()}
-		keys := m.Keys.Status()
-		if keys.Has.TPM && (judge.secureBoot || len(c.Before)+len(c.After) > 0 || keys.InTransition) {
-			if judge.log, err = m.bootLog(); err != nil {
-				return fmt.Errorf("%w; %w", err, ErrUnchanged)
-			}
-		}
-		onTheWay, last, err := judge.walk(now, steps)
-		if err != nil {
-			return fmt.Errorf("%w; %w", err, ErrUnchanged)
-		}
-		if err := m.seal(ctx, onTheWay); err != nil {
-			return err
-		}
-		for _, s := range steps {
-			m.Slots.Say("keys: replacing " + s.what)
-			m.changed.Store(m.changed.Load() || judge.secureBoot || s.variable != "" && judge.log != nil)
-			if err := m.take(ctx, s); err != nil {
-				resealErr := m.sealAsItIs(ctx, judge, onTheWay)
-				return errors.Join(fmt.Errorf("replace %s: %w", s.what, err), resealErr)
-			}
-		}
-		return m.seal(ctx, last)
-	})
+	return m.Slots.Exclusively(func() error { return m.apply(ctx, owner, c) })
 }
 
-// sealAsItIs adds the states that the machine is in after a step has failed, which may have been none on the way.
-func (m *Machine) sealAsItIs(ctx context.Context, j judge, onTheWay []tpm.BootState) error {
+func (m *Machine) apply(ctx context.Context, owner seed.Owner, c Change) error {
 	now, err := m.state()
 	if err != nil {
 		return err
 	}
-	states, err := j.boots(now)
+	steps, err := m.steps(owner, c)
+	if err != nil {
+		return err
+	}
+	sim, err := m.newSimulator(owner, c)
+	if err != nil {
+		return fmt.Errorf("%w; %w", err, ErrUnchanged)
+	}
+	onTheWay, last, err := sim.walk(now, steps)
+	if err != nil {
+		return fmt.Errorf("%w; %w", err, ErrUnchanged)
+	}
+	if err := m.seal(ctx, onTheWay); err != nil {
+		return err
+	}
+	for _, s := range steps {
+		m.Slots.Say("keys: replacing " + s.what)
+		if sim.affectsBoot(s) {
+			m.changed.Store(true)
+		}
+		if err := m.write(ctx, s); err != nil {
+			resealErr := m.sealAfterFailure(ctx, sim, onTheWay)
+			return errors.Join(fmt.Errorf("replace %s: %w", s.what, err), resealErr)
+		}
+	}
+	return m.seal(ctx, last)
+}
+
+// newSimulator reads the firmware's event log only if the disks' passphrase has to be sealed anew.
+func (m *Machine) newSimulator(owner seed.Owner, c Change) (simulator, error) {
+	sim := simulator{owner: owner, files: m.Files(), secureBoot: efi.SecureBoot()}
+	keys := m.Keys.Status()
+	changesFirmware := len(c.Before)+len(c.After) > 0
+	mustReseal := keys.Has.TPM && (sim.secureBoot || changesFirmware || keys.InTransition)
+	if !mustReseal {
+		return sim, nil
+	}
+	log, err := m.bootLog()
+	if err != nil {
+		return simulator{}, err
+	}
+	sim.log = &log
+	return sim, nil
+}
+
+// sealAfterFailure also seals for the state that a failed step has left, which may be none of those on the way.
+func (m *Machine) sealAfterFailure(ctx context.Context, sim simulator, onTheWay []tpm.BootState) error {
+	now, err := m.state()
+	if err != nil {
+		return err
+	}
+	states, err := sim.boots(now)
 	if err != nil {
 		return err
 	}
 	return m.seal(ctx, withStates(onTheWay, states...))
 }
 
-func (m *Machine) bootLog() (*tpm.BootLog, error) {
+func (m *Machine) bootLog() (tpm.BootLog, error) {
 	state, err := m.TPM.BootState()
 	if err != nil {
-		return nil, err
+		return tpm.BootLog{}, err
 	}
 	data, err := os.ReadFile(layout.BootLog)
 	if err != nil {
-		return nil, fmt.Errorf("read the firmware's event log: %w", err)
+		return tpm.BootLog{}, fmt.Errorf("read the firmware's event log: %w", err)
 	}
-	log, err := tpm.ParseBootLog(data, state)
-	return &log, err
+	return tpm.ParseBootLog(data, state)
 }
 
+// seal does nothing if there are no states, which is so when the TPM is not concerned.
 func (m *Machine) seal(ctx context.Context, states []tpm.BootState) error {
 	if len(states) == 0 {
 		return nil
@@ -170,6 +192,7 @@ func (m *Machine) seal(ctx context.Context, states []tpm.BootState) error {
 	return m.Keys.SealFor(ctx, states...)
 }
 
+// steps returns the writes that a change consists of, in order.
 func (m *Machine) steps(owner seed.Owner, c Change) ([]step, error) {
 	before, err := settingSteps(c.Before)
 	if err != nil {
@@ -197,7 +220,8 @@ func (m *Machine) steps(owner seed.Owner, c Change) ([]step, error) {
 	return slices.Concat(before, files, after), nil
 }
 
-func (m *Machine) take(ctx context.Context, s step) error {
+// write carries one step out. It reads a variable back, since firmware may store something else without an error.
+func (m *Machine) write(ctx context.Context, s step) error {
 	if s.variable == "" {
 		return m.Slots.ESP.Replace(ctx, s.file, s.content)
 	}

@@ -21,14 +21,17 @@ type state struct {
 	signers map[string][]*x509.Certificate
 }
 
-// A step is one write, of a variable or of a file.
+// A step is one write, of either a firmware variable or a boot file.
 type step struct {
+	// what names it for the operator, and content is what it holds afterwards.
 	what    string
 	content []byte
 
+	// These are set for a variable: signed is the content with its signature.
 	variable efi.Variable
 	signed   []byte
 
+	// These are set for a file.
 	file    string
 	signers []*x509.Certificate
 }
@@ -48,20 +51,23 @@ func settingSteps(settings []signing.Setting) (steps []step, err error) {
 	return steps, nil
 }
 
-func fileStep(name string, program, signature, imageKey []byte) (s step, err error) {
-	s = step{what: name, file: name}
-	if s.content, err = signing.WithSignature(program, signature); err != nil {
-		return s, fmt.Errorf("%s: %w", name, err)
+// fileStep returns the step that gives a boot file a signature, which must be by the image key.
+func fileStep(name string, program, signature, imageKey []byte) (step, error) {
+	content, err := signing.WithSignature(program, signature)
+	if err != nil {
+		return step{}, fmt.Errorf("%s: %w", name, err)
 	}
-	if s.signers, err = signing.Signers(s.content); err != nil {
-		return s, fmt.Errorf("%s: %w", name, err)
+	signers, err := signing.Signers(content)
+	if err != nil {
+		return step{}, fmt.Errorf("%s: %w", name, err)
 	}
-	if len(s.signers) != 1 || !signing.HasKey(s.signers[0], imageKey) {
-		return s, fmt.Errorf("the new signature of %s is not the image key's, or is of another file", name)
+	if len(signers) != 1 || !signing.HasKey(signers[0], imageKey) {
+		return step{}, fmt.Errorf("the new signature of %s is not the image key's, or is of another file", name)
 	}
-	return s, nil
+	return step{what: name, content: content, file: name, signers: signers}, nil
 }
 
+// after returns the state that a step leads to, and leaves s as it is.
 func (s state) after(next step) state {
 	s.firmware, s.signers = maps.Clone(s.firmware), maps.Clone(s.signers)
 	if next.variable != "" {
@@ -72,8 +78,8 @@ func (s state) after(next step) state {
 	return s
 }
 
-// A judge tells what a boot would come to.
-type judge struct {
+// A simulator predicts whether the machine would boot in a state, and what its TPM would then have measured.
+type simulator struct {
 	owner seed.Owner
 	// files are the idle slot's kernel image, the running slot's, and the loader.
 	files      []string
@@ -82,14 +88,22 @@ type judge struct {
 	log *tpm.BootLog
 }
 
-// walk checks that the machine boots after each step. It returns the TPM's states for every boot on the way, and
-// for those after the last step.
-func (j judge) walk(now state, steps []step) (onTheWay, last []tpm.BootState, err error) {
-	for i := 0; i <= len(steps); i++ {
-		if i > 0 {
-			now = now.after(steps[i-1])
-		}
-		if last, err = j.boots(now); err != nil {
+// affectsBoot reports whether a step changes what the firmware checks or measures.
+func (sim simulator) affectsBoot(s step) bool {
+	return sim.secureBoot || (s.variable != "" && sim.log != nil)
+}
+
+// walk checks that the machine boots now and after each step. It returns the TPM's states for every boot on the way,
+// and for those after the last step.
+func (sim simulator) walk(now state, steps []step) (onTheWay, last []tpm.BootState, err error) {
+	states := []state{now}
+	for _, s := range steps {
+		now = now.after(s)
+		states = append(states, now)
+	}
+	for _, s := range states {
+		last, err = sim.boots(s)
+		if err != nil {
 			return nil, nil, err
 		}
 		onTheWay = withStates(onTheWay, last...)
@@ -97,6 +111,7 @@ func (j judge) walk(now state, steps []step) (onTheWay, last []tpm.BootState, er
 	return onTheWay, last, nil
 }
 
+// withStates appends those of more that all does not have yet.
 func withStates(all []tpm.BootState, more ...tpm.BootState) []tpm.BootState {
 	for _, s := range more {
 		if !slices.ContainsFunc(all, func(known tpm.BootState) bool { return bytes.Equal(known, s) }) {
@@ -106,24 +121,27 @@ func withStates(all []tpm.BootState, more ...tpm.BootState) []tpm.BootState {
 	return all
 }
 
-// boots returns the TPM's states after a boot of the running slot, and of the idle one if that boots.
-func (j judge) boots(s state) (states []tpm.BootState, err error) {
-	idle, running, loader := j.files[0], j.files[1], j.files[2]
+// boots returns the TPM's states after a boot of the running slot, and of the idle one if that boots. It returns an
+// error if the running slot would not boot.
+func (sim simulator) boots(s state) (states []tpm.BootState, err error) {
+	idle, running, loader := sim.files[0], sim.files[1], sim.files[2]
+	variables := map[string][]byte{}
+	for v, content := range s.firmware {
+		variables[signing.Name(v)] = content
+	}
 	for _, kernel := range []string{running, idle} {
-		boot := tpm.Boot{Variables: map[string][]byte{}, Replaces: j.isOwners}
-		for v, content := range s.firmware {
-			boot.Variables[signing.Name(v)] = content
-		}
-		boot.DBEntries, err = j.authorities(s, loader, kernel)
+		entries, err := sim.dbEntries(s, loader, kernel)
 		switch {
-		case errors.Is(err, signing.ErrUntrusted) && kernel == idle, err == nil && j.log == nil:
+		case errors.Is(err, signing.ErrUntrusted) && kernel == idle: // it is empty, or holds a failed update
 			continue
 		case errors.Is(err, signing.ErrUntrusted):
 			return nil, errors.New("the firmware would no longer start the boot files")
 		case err != nil:
 			return nil, err
+		case sim.log == nil:
+			continue
 		}
-		predicted, err := j.log.Predict(boot)
+		predicted, err := sim.log.Predict(tpm.Boot{Variables: variables, DBEntries: entries, Replaces: sim.isOwners})
 		if err != nil {
 			return nil, err
 		}
@@ -132,8 +150,9 @@ func (j judge) boots(s state) (states []tpm.BootState, err error) {
 	return states, nil
 }
 
-func (j judge) authorities(s state, files ...string) (entries [][]byte, err error) {
-	if !j.secureBoot {
+// dbEntries returns the entry of the firmware's db that vouches for each file. Without Secure Boot there are none.
+func (sim simulator) dbEntries(s state, files ...string) (entries [][]byte, err error) {
+	if !sim.secureBoot {
 		return nil, nil
 	}
 	for _, name := range files {
@@ -146,7 +165,8 @@ func (j judge) authorities(s state, files ...string) (entries [][]byte, err erro
 	return entries, nil
 }
 
-func (j judge) isOwners(entry []byte) bool {
+// isOwners reports whether an entry of db is one of the owner's image keys, current or former.
+func (sim simulator) isOwners(entry []byte) bool {
 	certificate, err := signing.ParseEntry(entry)
-	return err == nil && signing.HasKey(certificate, j.owner.Images()...)
+	return err == nil && signing.HasKey(certificate, sim.owner.Images()...)
 }

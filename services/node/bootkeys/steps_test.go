@@ -14,21 +14,21 @@ import (
 
 func public(k signing.Key) []byte { return k.Certificate.RawSubjectPublicKeyInfo }
 
-// A rotation is of a machine that has enrolled the old key, and trusts a card's too.
+// A rotation is of a machine that has enrolled the old key, and trusts that of an option ROM too.
 type rotation struct {
-	old, next, card signing.Key
-	judge           judge
-	machine         state
+	old, next, rom signing.Key
+	sim            simulator
+	machine        state
 }
 
 func newRotation(t *testing.T) rotation {
-	r := rotation{old: imagetest.Key(t), next: imagetest.Key(t), card: imagetest.Key(t)}
-	r.judge = judge{files: []string{"idle", "running", "loader"}, secureBoot: true}
+	r := rotation{old: imagetest.Key(t), next: imagetest.Key(t), rom: imagetest.Key(t)}
+	r.sim = simulator{files: []string{"idle", "running", "loader"}, secureBoot: true}
 	r.machine = state{firmware: signing.Firmware{}, signers: map[string][]*x509.Certificate{}}
-	for _, name := range r.judge.files {
+	for _, name := range r.sim.files {
 		r.machine.signers[name] = []*x509.Certificate{r.old.Certificate}
 	}
-	enrolment, err := r.old.Enrolment(r.card.Certificate)
+	enrolment, err := r.old.Enrolment(r.rom.Certificate)
 	imagetest.Must(t, err)
 	steps, err := settingSteps(enrolment)
 	imagetest.Must(t, err)
@@ -53,7 +53,7 @@ func (r rotation) due(t *testing.T, machine state) []step {
 	imagetest.Must(t, err)
 	signature, err := r.next.Signature(program)
 	imagetest.Must(t, err)
-	for _, name := range r.judge.files {
+	for _, name := range r.sim.files {
 		if machine.signers[name][0].Equal(r.old.Certificate) {
 			s, err := fileStep(name, program, signature, public(r.next))
 			imagetest.Must(t, err)
@@ -71,14 +71,14 @@ func TestARotationGoesOnFromAnyStep(t *testing.T) {
 	for done, machine := 0, r.machine; done < len(all); done++ {
 		machine = machine.after(all[done])
 		rest := r.due(t, machine)
-		if _, _, err := r.judge.walk(machine, rest); err != nil || len(rest) != len(all)-done-1 {
+		if _, _, err := r.sim.walk(machine, rest); err != nil || len(rest) != len(all)-done-1 {
 			t.Fatalf("after %s, %d steps are due: %v", all[done].what, len(rest), err)
 		}
 		end := machine
 		for _, s := range rest {
 			end = end.after(s)
 		}
-		for key, want := range map[*signing.Key]string{&r.old: "[]", &r.next: "[db KEK PK]", &r.card: "[db]"} {
+		for key, want := range map[*signing.Key]string{&r.old: "[]", &r.next: "[db KEK PK]", &r.rom: "[db]"} {
 			if got, err := end.firmware.Trusting(public(*key)); err != nil || fmt.Sprint(got) != want {
 				t.Errorf("after %s, a key ends up in %v, and not in %s: %v", all[done].what, got, want, err)
 			}
@@ -90,7 +90,7 @@ func TestStepsThatWouldLeaveAMachineUnbootableAreRefused(t *testing.T) {
 	r := newRotation(t)
 	all := r.due(t, r.machine)
 	for _, left := range []int{0, 2, 3} { // the db with both keys, the running kernel image, the loader
-		if _, _, err := r.judge.walk(r.machine, slices.Delete(slices.Clone(all), left, left+1)); err == nil {
+		if _, _, err := r.sim.walk(r.machine, slices.Delete(slices.Clone(all), left, left+1)); err == nil {
 			t.Errorf("it goes ahead without %s", all[left].what)
 		}
 	}
@@ -113,7 +113,8 @@ func TestFirmwareThatIsNotOursIsLeftAlone(t *testing.T) {
 		t.Errorf("without the old key: %v", err)
 	}
 	byHand := r.machine.after(r.due(t, r.machine)[0])
-	for name, firmware := range map[string]signing.Firmware{"the new key added by hand": byHand.firmware, "no keys": {}} {
+	cases := map[string]signing.Firmware{"the new key added by hand": byHand.firmware, "no keys": {}}
+	for name, firmware := range cases {
 		if before, after, err := keyLost.Settings(firmware); err != nil || len(before)+len(after) > 0 {
 			t.Errorf("with %s, %d and %d settings are due: %v", name, len(before), len(after), err)
 		}

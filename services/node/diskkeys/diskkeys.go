@@ -1,4 +1,7 @@
-// Package diskkeys ties a machine's disks to their owner, and unties them.
+// Package diskkeys ties a machine's disks to their owner, and unties them in a reset.
+//
+// It lets the owner's recovery key open the disks, and maintains the boot info, by which a node knows its owner while
+// its disks are locked.
 package diskkeys
 
 import (
@@ -11,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
@@ -22,7 +26,7 @@ import (
 	"github.com/keelson-os/keelson/storage/keyring"
 )
 
-// Keys is one machine's.
+// Keys looks after one machine's disk keys and boot info. It is nil on a node in namespaces, which has neither.
 type Keys struct {
 	ESP   *esp.Partition
 	Keys  *keyring.Keyring
@@ -30,43 +34,49 @@ type Keys struct {
 	// Say tells the console of each step in replacing the disks' passphrase.
 	Say func(string)
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// reset says that the node has been reset. Nothing of its former owner may be written after that.
 	reset bool
 }
 
-// read returns the zero plate where there is none, or one that cannot be used.
-func (c *Keys) read() (plate bootinfo.Info, seeded bool, err error) {
-	err = c.ESP.Read(func(dir string) error {
-		_, missing := os.Stat(filepath.Join(dir, seed.FileName))
-		seeded = !errors.Is(missing, fs.ErrNotExist)
-		plate, _ = bootinfo.Format.Load(filepath.Join(dir, bootinfo.File))
+// readBootInfo returns the zero info where there is none, or none that can be used. It also reports whether the seed is
+// still on the EFI system partition.
+func (k *Keys) readBootInfo() (info bootinfo.Info, hasSeed bool, err error) {
+	err = k.ESP.Read(func(dir string) error {
+		_, statErr := os.Stat(filepath.Join(dir, seed.FileName))
+		hasSeed = !errors.Is(statErr, fs.ErrNotExist)
+		info, _ = bootinfo.Format.Load(filepath.Join(dir, bootinfo.File))
 		return nil
 	})
-	return plate, seeded, err
+	return info, hasSeed, err
 }
 
-// write also erases the seed, whose secrets would lie there in the clear.
-func (c *Keys) write(ctx context.Context, plate bootinfo.Info) error {
-	return c.ESP.Write(ctx, func(dir string) error {
-		if err := savePlate(filepath.Join(dir, bootinfo.File), plate); err != nil {
+// writeBootInfo also erases the seed, whose secrets would otherwise lie there in the clear.
+func (k *Keys) writeBootInfo(ctx context.Context, info bootinfo.Info) error {
+	return k.ESP.Write(ctx, func(dir string) error {
+		if err := saveBootInfo(filepath.Join(dir, bootinfo.File), info); err != nil {
 			return err
 		}
 		return eraseSeed(filepath.Join(dir, seed.FileName))
 	})
 }
 
-// savePlate keeps the note of the medium that installed the node, unless the plate has no owner. That note is all
-// that stops a medium with --reinstall that was left in, so a plate that could not be read is not replaced.
-func savePlate(path string, plate bootinfo.Info) error {
-	if plate.Owner.Image != nil {
-		old, err := bootinfo.Format.Load(path)
-		_, unread := errors.AsType[*fs.PathError](err)
-		if unread && !errors.Is(err, fs.ErrNotExist) || errors.Is(err, atomicfile.ErrNewer) {
-			return err
-		}
-		plate.InstallerImage = old.InstallerImage
+// saveBootInfo keeps the stored note of which installer image installed the node, unless the new info has no owner.
+//
+// That note is all that stops an installer image with --reinstall that was left plugged in. So a file that could not be
+// read, or that a newer release wrote, is not replaced. One that is missing or damaged is.
+func saveBootInfo(path string, info bootinfo.Info) error {
+	if info.Owner.Image == nil {
+		return bootinfo.Format.Save(path, info)
 	}
-	return bootinfo.Format.Save(path, plate)
+	old, err := bootinfo.Format.Load(path)
+	_, isFileError := errors.AsType[*fs.PathError](err)
+	unreadable := isFileError && !errors.Is(err, fs.ErrNotExist)
+	if unreadable || errors.Is(err, atomicfile.ErrNewer) {
+		return err
+	}
+	info.InstallerImage = old.InstallerImage
+	return bootinfo.Format.Save(path, info)
 }
 
 // eraseSeed removes the file only once its content is gone, since nothing could overwrite that afterwards.
@@ -74,7 +84,8 @@ func eraseSeed(path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if err := atomicfile.Overwrite(path, make([]byte, info.Size())); err != nil {
@@ -83,87 +94,105 @@ func eraseSeed(path string) error {
 	return os.Remove(path)
 }
 
-// BootInfo is the service "nameplate", which needs no volume.
-func (c *Keys) BootInfo(devices graph.Key, out *graph.Value[bootinfo.Info]) graph.Service {
-	return graph.Service{
-		Name:     "nameplate",
-		Needs:    graph.Keys(devices),
-		Provides: graph.Keys(out),
-		Run: func(ctx context.Context) error {
-			plate, _, err := c.read()
-			if err == nil {
-				out.Provide(ctx, plate)
-			}
+// BootInfo returns the service "nameplate", which reads the boot info. It needs no volume.
+func (k *Keys) BootInfo(devices graph.Key, out *graph.Value[bootinfo.Info]) graph.Service {
+	run := func(ctx context.Context) error {
+		info, _, err := k.readBootInfo()
+		if err != nil {
 			return err
-		},
+		}
+		out.Provide(ctx, info)
+		return nil
+	}
+	return graph.Service{
+		Name:        "nameplate",
+		Description: "Reads the owner's keys and network settings for early boot",
+		Needs:       graph.Keys(devices),
+		Provides:    graph.Keys(out),
+		Run:         run,
 	}
 }
 
-// Service is the service "custody". It keeps the nameplate's network settings true, and checks what the configuration requires.
-// A node in namespaces has no custody, and nothing of what can be required.
-func (c *Keys) Service(
+// Service returns the service "custody". It keeps the network settings in the boot info up to date, and checks that
+// the machine has the protections that the configuration requires. A node in namespaces has none of them.
+func (k *Keys) Service(
 	self *graph.Value[*identity.Identity],
 	recoverable *graph.Value[Recoverable],
 	wanted *graph.Value[nodeconfig.DiskKeys],
 ) graph.Service {
-	needs := graph.Keys(self, recoverable, wanted)
-	return graph.Service{Name: nodeconfig.DiskKeysService, Needs: needs, Run: func(ctx context.Context) error {
+	run := func(ctx context.Context) error {
 		var has config.Require
-		if c != nil {
-			err := c.keep(ctx, func(plate *bootinfo.Info) {
-				if plate.Network = wanted.Get(ctx).Network; plate.Admins == nil { // or else "owner-keys" knows better
-					plate.SetOwner(self.Get(ctx).Owner)
-				}
-			})
-			if err != nil {
+		if k != nil {
+			if err := k.setNetwork(ctx, wanted.Get(ctx).Network, self.Get(ctx).Owner); err != nil {
 				return err
 			}
-			has = c.Keys.Status().Has
+			has = k.Keys.Status().Has
 		}
 		if err := wanted.Get(ctx).Require.Check(has); err != nil {
-			return err
+			return reason.RequirementNotMet.Wrap(err)
 		}
 		graph.Ready(ctx)
 		return nil
-	}}
+	}
+	return graph.Service{
+		Name:        nodeconfig.DiskKeysService,
+		Description: "Saves the boot info, and checks for a TPM and Secure Boot",
+		Needs:       graph.Keys(self, recoverable, wanted),
+		Run:         run,
+	}
 }
 
-// keep edits the nameplate, and writes it if that has changed it.
-func (c *Keys) keep(ctx context.Context, edit func(*bootinfo.Info)) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.reset {
+// setNetwork also records the node's first owner, until [Keys.SetOwner] has recorded the cluster's.
+func (k *Keys) setNetwork(ctx context.Context, network config.Network, firstOwner seed.Owner) error {
+	return k.updateBootInfo(ctx, func(info *bootinfo.Info) {
+		info.Network = network
+		if info.Admins == nil {
+			info.SetOwner(firstOwner)
+		}
+	})
+}
+
+// updateBootInfo edits the boot info. It writes only if that has changed it, or if the seed has yet to be erased.
+func (k *Keys) updateBootInfo(ctx context.Context, edit func(*bootinfo.Info)) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.reset {
 		return nil
 	}
-	old, seeded, err := c.read()
+	old, hasSeed, err := k.readBootInfo()
 	if err != nil {
 		return err
 	}
-	plate := old
-	edit(&plate)
-	was, err := bootinfo.Format.Encode(old)
+	info := old
+	edit(&info)
+	before, err := bootinfo.Format.Encode(old)
 	if err != nil {
 		return err
 	}
-	now, err := bootinfo.Format.Encode(plate)
-	if err != nil || !seeded && bytes.Equal(was, now) {
+	after, err := bootinfo.Format.Encode(info)
+	if err != nil {
 		return err
 	}
-	return c.write(ctx, plate)
+	if !hasSeed && bytes.Equal(before, after) {
+		return nil
+	}
+	return k.writeBootInfo(ctx, info)
 }
 
-// Reset destroys the keys of all the node's volumes. Its next boot is that of a machine with no seed.
-// The nameplate goes last: until then the owner can ask again. left describes the further disks that stay.
-func (c *Keys) Reset(ctx context.Context, machineID string) (left []string, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// A further disk opens without the system disk, and only a node that has its state can tell which are its own.
-	if left, err = c.Disks.Erase(machineID); err != nil {
+// Reset destroys the keys of all the node's volumes. Its next boot is that of a machine with no seed. The boot info
+// goes last, so that until then the owner can ask again. It describes the further disks that it leaves.
+func (k *Keys) Reset(ctx context.Context, machineID string) (left []string, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// Further disks go first: they open without the system disk, and only a node that has its state can tell which
+	// are its own.
+	left, err = k.Disks.Erase(machineID)
+	if err != nil {
 		return nil, err
 	}
-	c.reset = true
-	if err := c.Disks.System.Destroy(); err != nil {
+	k.reset = true
+	if err := k.Disks.System.Destroy(); err != nil {
 		return nil, err
 	}
-	return left, c.write(ctx, bootinfo.Info{})
+	return left, k.writeBootInfo(ctx, bootinfo.Info{})
 }

@@ -33,7 +33,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestASeedThatCouldNotBeOverwrittenIsNotRemoved(t *testing.T) {
-	// Not even root can write to a folder, and an empty one can be removed.
+	// Not even root can write to a directory, and an empty one can be removed.
 	path := filepath.Join(t.TempDir(), seed.FileName)
 	must(t, os.Mkdir(path, 0o700))
 	if eraseSeed(path) == nil {
@@ -44,21 +44,21 @@ func TestASeedThatCouldNotBeOverwrittenIsNotRemoved(t *testing.T) {
 	}
 }
 
-func TestTheNoteOfTheMediumLastsUntilAReset(t *testing.T) {
+func TestTheNoteOfTheInstallerImageLastsUntilAReset(t *testing.T) {
 	path := filepath.Join(t.TempDir(), bootinfo.File)
 	owned := bootinfo.Info{Owner: seed.Owner{Image: []byte("ours")}}
 	must(t, os.Symlink(path, path)) // it cannot be read, and can be replaced
-	if savePlate(path, owned) == nil {
-		t.Error("a plate that could not be read was replaced")
+	if saveBootInfo(path, owned) == nil {
+		t.Error("boot info that could not be read was replaced")
 	}
 	must(t, bootinfo.Format.Save(path, bootinfo.Info{InstallerImage: "stick"}))
 	for _, step := range []struct {
-		plate  bootinfo.Info
-		medium string
+		info bootinfo.Info
+		want string
 	}{{owned, "stick"}, {bootinfo.Info{}, ""}} {
-		must(t, savePlate(path, step.plate))
-		if got, err := bootinfo.Format.Load(path); err != nil || got.InstallerImage != step.medium {
-			t.Errorf("the medium is %q, and should be %q: %v", got.InstallerImage, step.medium, err)
+		must(t, saveBootInfo(path, step.info))
+		if got, err := bootinfo.Format.Load(path); err != nil || got.InstallerImage != step.want {
+			t.Errorf("the installer image is %q, and should be %q: %v", got.InstallerImage, step.want, err)
 		}
 	}
 }

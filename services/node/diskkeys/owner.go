@@ -10,26 +10,30 @@ import (
 
 // SetOwner writes the owner's keys and the admins into the boot info. If the recovery key is a new one, it also
 // replaces the disks' passphrase.
-func (c *Keys) SetOwner(ctx context.Context, machineID string, owner seed.Owner, admins []bootinfo.Admin) error {
+func (k *Keys) SetOwner(ctx context.Context, machineID string, owner seed.Owner, admins []bootinfo.Admin) error {
 	// Neither waits for the other: each keeps somebody out, and the boot info's disk may be the one that fails.
-	infoErr := c.keep(ctx, func(info *bootinfo.Info) {
+	infoErr := k.updateBootInfo(ctx, func(info *bootinfo.Info) {
 		info.SetOwner(owner)
 		info.Admins = admins
 	})
-	if err := c.replacePassphrase(ctx, machineID, owner.RecoveryEncryption); err != nil {
+	if err := k.replacePassphrase(ctx, machineID, owner.RecoveryEncryption); err != nil {
 		return fmt.Errorf("give the disks a passphrase for the new recovery key: %w", err)
 	}
 	return infoErr
 }
 
-func (c *Keys) replacePassphrase(ctx context.Context, machineID string, recovery []byte) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.reset {
+func (k *Keys) replacePassphrase(ctx context.Context, machineID string, recovery []byte) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.reset {
 		return nil
 	}
-	if due, err := c.Keys.ReplacementDue(recovery); !due || err != nil {
+	due, err := k.Keys.ReplacementDue(recovery)
+	if err != nil {
 		return err
 	}
-	return c.Disks.ReplacePassphrase(ctx, machineID, recovery, c.Say)
+	if !due {
+		return nil
+	}
+	return k.Disks.ReplacePassphrase(ctx, machineID, recovery, k.Say)
 }

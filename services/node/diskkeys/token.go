@@ -15,26 +15,31 @@ type Recoverable struct{}
 
 var errReset = errors.New("the node has been reset")
 
-// RecoveryToken is the service "recovery-token". A machine with no disks of its own has no custody, and nothing
-// to wait for.
-func (c *Keys) RecoveryToken(self *graph.Value[*identity.Identity], out *graph.Value[Recoverable]) graph.Service {
+// RecoveryToken returns the service "recovery-token". On a node with no disks of its own, it has nothing to do.
+func (k *Keys) RecoveryToken(self *graph.Value[*identity.Identity], out *graph.Value[Recoverable]) graph.Service {
 	run := func(ctx context.Context) error {
-		if c != nil {
-			if err := c.entrust(ctx, self.Get(ctx).Owner.RecoveryEncryption); err != nil {
+		if k != nil {
+			if err := k.addRecoveryToken(ctx, self.Get(ctx).Owner.RecoveryEncryption); err != nil {
 				return fmt.Errorf("let the recovery key open the disks: %w", err)
 			}
 		}
 		out.Provide(ctx, Recoverable{})
 		return nil
 	}
-	return graph.Service{Name: "recovery-token", Needs: graph.Keys(self), Provides: graph.Keys(out), Run: run}
+	return graph.Service{
+		Name:        "recovery-token",
+		Description: "Lets the owner's recovery key unlock the disks",
+		Needs:       graph.Keys(self),
+		Provides:    graph.Keys(out),
+		Run:         run,
+	}
 }
 
-func (c *Keys) entrust(ctx context.Context, recovery []byte) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.reset {
+func (k *Keys) addRecoveryToken(ctx context.Context, recovery []byte) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.reset {
 		return errReset
 	}
-	return c.Keys.AddRecoveryToken(ctx, recovery)
+	return k.Keys.AddRecoveryToken(ctx, recovery)
 }

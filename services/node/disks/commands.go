@@ -14,14 +14,16 @@ import (
 	"github.com/keelson-os/keelson/storage/keyring"
 )
 
-// Examine returns the disk that a user names, and the encrypted passphrase that it holds, if any.
+// Examine returns the disk that a user names. If that is another node's, it also returns the passphrase in its header,
+// which is encrypted to a recovery key.
 func (s *Shelf) Examine(ctx context.Context, machineID, name string) (f Finding, wrapped []byte, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if name == s.System.Path || "/dev/"+name == s.System.Path {
 		return f, nil, fmt.Errorf(`%s is the system disk; only "keelson reset" clears it`, name)
 	}
-	if f, err = lookUp(s.survey(machineID), name); err != nil {
+	f, err = lookUp(s.scan(machineID), name)
+	if err != nil {
 		return f, nil, err
 	}
 	if f.Mark.Name != "" && !f.Own {
@@ -30,9 +32,9 @@ func (s *Shelf) Examine(ctx context.Context, machineID, name string) (f Finding,
 	return f, wrapped, nil
 }
 
-// shown returns the disk that a user was shown, unless it has changed since.
-func shown(all []Finding, id string) (Finding, error) {
-	found := where(all, func(f Finding) bool { return f.ID() == id })
+// findByID returns the disk that a user was shown, unless it has changed since.
+func findByID(all []Finding, id string) (Finding, error) {
+	found := filter(all, func(f Finding) bool { return f.ID() == id })
 	if len(found) != 1 {
 		return Finding{}, errors.New("the disk is no longer as it was shown, so nothing was changed")
 	}
@@ -46,20 +48,21 @@ func shown(all []Finding, id string) (Finding, error) {
 func (s *Shelf) Adopt(ctx context.Context, machineID, id string, passphrase []byte) (name string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := s.survey(machineID)
-	f, err := shown(all, id)
+	all := s.scan(machineID)
+	f, err := findByID(all, id)
 	if err != nil {
 		return "", err
 	}
 	name = f.Mark.Name
 	if !f.Own {
-		if err := mayAdopt(f, all, s.ready[name]); err != nil {
+		if err := checkAdoptable(f, all, s.ready[name]); err != nil {
 			return "", err
 		}
 		if err := s.Keys.Adopt(ctx, s.header(f), passphrase); err != nil {
 			return "", err
 		}
-		f.Mark.Claim, f.Mark.Adopted = claim(machineID, name), true
+		f.Mark.Claim = claimFor(machineID, name)
+		f.Mark.Adopted = true
 		if err := reclaim(f.disk(), f.Mark.Claim, true); err != nil {
 			return "", err
 		}
@@ -73,8 +76,8 @@ func (s *Shelf) Adopt(ctx context.Context, machineID, id string, passphrase []by
 	return name, nil
 }
 
-// mayAdopt takes no name on trust: anybody can write a partition table, and the name becomes a path.
-func mayAdopt(f Finding, all []Finding, nameInUse bool) error {
+// checkAdoptable takes no name on trust: anybody can write a partition table, and the name becomes a path.
+func checkAdoptable(f Finding, all []Finding, nameInUse bool) error {
 	switch {
 	case config.CheckName(f.Mark.Name) != nil:
 		return fmt.Errorf("%s is not a further disk that a node could adopt", f.Drive)
@@ -87,11 +90,11 @@ func mayAdopt(f Finding, all []Finding, nameInUse bool) error {
 	return nil
 }
 
-// Wipe makes the disk blank that a user was shown, and returns the name that it had, if any. Call it from a service.
+// Wipe makes the disk that a user was shown blank, and returns the name that it had, if any. Call it from a service.
 func (s *Shelf) Wipe(ctx context.Context, machineID, id string) (name string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f, err := shown(s.survey(machineID), id)
+	f, err := findByID(s.scan(machineID), id)
 	if err != nil {
 		return "", err
 	}
@@ -110,17 +113,17 @@ func (s *Shelf) Wipe(ctx context.Context, machineID, id string) (name string, er
 	return f.Mark.Name, err
 }
 
-// release lets go of a disk of the node's own that nothing uses.
+// release closes one of the node's own disks, unless it is mounted or holds etcd's data.
 func (s *Shelf) release(ctx context.Context, name string) error {
 	etcd, err := resolve(layout.EtcdData)
 	if err != nil {
 		return err
 	}
-	if etcd == etcdFolder(MountPoint(name)) {
+	if etcd == etcdDirOn(MountPoint(name)) {
 		return fmt.Errorf("the disk %s holds the data of this node's etcd member, and was not touched; "+
 			"drop it from the configuration, which moves that data, and reboot the node", name)
 	}
-	if mounted, _ := mountinfo.Mounted(MountPoint(name)); mounted { // an error is for a folder that is not there
+	if mounted, _ := mountinfo.Mounted(MountPoint(name)); mounted { // an error is for a directory that is not there
 		return fmt.Errorf("the disk %s is mounted, and was not touched; "+
 			"drop it from the configuration, and reboot the node", name)
 	}

@@ -1,4 +1,5 @@
-// Package disks takes, encrypts and mounts the further disks that the configuration names.
+// Package disks takes, encrypts and mounts the further disks that the configuration names: disks beside the system
+// disk, for volumes or for etcd.
 //
 // The configuration gets a disk that is blank, or with "wipe" one that holds a stranger's data. That works once for
 // each name and match, which a "keelson-disks" document on the state partition records. A disk that bears
@@ -15,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
@@ -26,7 +28,7 @@ import (
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-// A Shelf is a machine's further disks. It is nil on one that can have none.
+// Shelf is the set of a machine's further disks. It is nil on a node in namespaces, which can have none.
 type Shelf struct {
 	// System is the disk that was booted.
 	System  *disk.Disk
@@ -58,7 +60,7 @@ func (s *Shelf) header(f Finding) luks.Header {
 	return luks.Header{Device: f.disk().Partition(disk.Further), Run: s.Reaper.Run}
 }
 
-// mount returns the mount point. A disk with no match must have been taken before.
+// mount returns the disk's mount point. A disk that is given without a match must have been taken before.
 func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
 	if s == nil {
 		return "", errors.New("a node in namespaces can have no further disks")
@@ -69,36 +71,41 @@ func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk)
 		return "", fmt.Errorf("the disk %s: %w", wanted.Name, err)
 	}
 	if wanted.Match != (config.DiskMatch{}) {
-		if err := spend(layout.TakenDisks, wanted); err != nil { // a full state partition must not keep it away
+		// A failure is only logged: a full state partition must not keep the disk from being used.
+		if err := recordMatch(layout.TakenDisks, wanted); err != nil {
 			graph.Log(ctx).Warn(err.Error())
 		}
 	}
 	return MountPoint(wanted.Name), nil
 }
 
+// ensure mounts the wanted disk, and first takes one if the node has none of that name.
 func (s *Shelf) ensure(ctx context.Context, machineID string, wanted config.Disk) error {
 	if s.ready[wanted.Name] {
 		return nil
 	}
-	f, err := choose(s.survey(machineID), wanted, spent(layout.TakenDisks, wanted))
+	f, err := choose(s.scan(machineID), wanted, matchWasUsed(layout.TakenDisks, wanted))
 	if err != nil {
 		return err
 	}
 	if !f.Own {
 		graph.Log(ctx).Info("taking "+f.String(), "name", wanted.Name)
-		// The kernel refuses a disk that is in use.
-		err := f.disk().Open(os.O_RDWR|os.O_EXCL, func(device *os.File, sector int64) error {
-			return disk.Take(device, sector, claim(machineID, wanted.Name), f.Content == disk.Foreign)
-		})
-		if err != nil {
+		f.Mark.Claim = claimFor(machineID, wanted.Name)
+		if err := take(f.disk(), f.Mark.Claim, f.Content == disk.Foreign); err != nil {
 			return err
 		}
-		f.Mark.Claim = claim(machineID, wanted.Name)
 	}
 	return s.open(ctx, f)
 }
 
-// open mounts a disk of the node's own.
+// take opens the disk exclusively, so the kernel refuses one that is in use.
+func take(d *disk.Disk, c disk.Claim, wipe bool) error {
+	return d.Open(os.O_RDWR|os.O_EXCL, func(device *os.File, sector int64) error {
+		return disk.Take(device, sector, c, wipe)
+	})
+}
+
+// open mounts one of the node's own disks. For an adopted one, it finishes the adoption.
 func (s *Shelf) open(ctx context.Context, f Finding) error {
 	d, v := f.disk(), s.volume(f.Mark.Name)
 	if err := os.MkdirAll(v.MountPoint, 0o755); err != nil {
@@ -133,14 +140,15 @@ func reclaim(d *disk.Disk, c disk.Claim, adopted bool) error {
 	})
 }
 
-// shareIdle gives the recovery token to the node's disks that it does not mount. They may hold data all the same.
-func (s *Shelf) shareIdle(ctx context.Context, machineID string) (failures []string) {
+// shareWithUnmounted gives the recovery token to those of the node's disks that are not mounted, since they may hold
+// data all the same.
+func (s *Shelf) shareWithUnmounted(ctx context.Context, machineID string) (failures []string) {
 	if s == nil {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, f := range s.survey(machineID) {
+	for _, f := range s.scan(machineID) {
 		if !f.Own || f.Mark.Unformatted || s.ready[f.Mark.Name] {
 			continue
 		}
@@ -151,13 +159,20 @@ func (s *Shelf) shareIdle(ctx context.Context, machineID string) (failures []str
 	return failures
 }
 
-// Service is the service "disks", which mounts those for volumes. One that fails keeps no other from being mounted.
-// Its detail is a warning.
+// Service returns the service "disks", which mounts the disks for volumes. One that fails does not keep the others from
+// being mounted. While the service runs, its detail is a warning for the node's status.
 func (s *Shelf) Service(
 	self *graph.Value[*identity.Identity], recoverable graph.Key, wanted *graph.Value[[]config.Disk],
 ) graph.Service {
-	run := func(ctx context.Context) error { return s.mountAll(ctx, self.Get(ctx).MachineID, wanted.Get(ctx)) }
-	return graph.Service{Name: nodeconfig.DisksService, Needs: graph.Keys(self, recoverable, wanted), Run: run}
+	return graph.Service{
+		Name:        nodeconfig.DisksService,
+		Description: "Takes, encrypts and mounts further disks for volumes",
+		Reason:      reason.VolumeDiskUnavailable,
+		Needs:       graph.Keys(self, recoverable, wanted),
+		Run: func(ctx context.Context) error {
+			return s.mountAll(ctx, self.Get(ctx).MachineID, wanted.Get(ctx))
+		},
+	}
 }
 
 func (s *Shelf) mountAll(ctx context.Context, machineID string, wanted []config.Disk) error {
@@ -174,7 +189,7 @@ func (s *Shelf) mountAll(ctx context.Context, machineID string, wanted []config.
 			failures = append(failures, os.MkdirAll(filepath.Join(dir, filepath.Base(layout.Volumes)), 0o700))
 		}
 	}
-	warnings = append(warnings, s.shareIdle(ctx, machineID)...)
+	warnings = append(warnings, s.shareWithUnmounted(ctx, machineID)...)
 	if err := errors.Join(failures...); err != nil {
 		return err
 	}

@@ -10,16 +10,9 @@ import (
 )
 
 func TestEtcdsDataMovesAndLeavesNothingBehind(t *testing.T) {
-	home, first, second := filepath.Join(
-		t.TempDir(),
-		"etcd",
-	), filepath.Join(
-		t.TempDir(),
-		"etcd",
-	), filepath.Join(
-		t.TempDir(),
-		"etcd",
-	)
+	home := filepath.Join(t.TempDir(), "etcd")
+	first := filepath.Join(t.TempDir(), "etcd")
+	second := filepath.Join(t.TempDir(), "etcd")
 	write := func(dir, content string) {
 		if err := atomicfile.WriteFile(filepath.Join(dir, "member", content), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
@@ -35,10 +28,8 @@ func TestEtcdsDataMovesAndLeavesNothingBehind(t *testing.T) {
 		}
 		resolved, _ := filepath.EvalSymlinks(home)
 		files, _ := filepath.Glob(filepath.Join(to, "member", "*"))
-		if content, _ := os.ReadFile(
-			filepath.Join(home, "member", "data"),
-		); resolved != to || string(content) != "data" ||
-			len(files) != 1 {
+		content, _ := os.ReadFile(filepath.Join(home, "member", "data"))
+		if resolved != to || string(content) != "data" || len(files) != 1 {
 			t.Fatalf("after the move to %s it is at %s, with %v", to, resolved, files)
 		}
 	}
@@ -49,15 +40,15 @@ func TestEtcdsDataMovesAndLeavesNothingBehind(t *testing.T) {
 	}
 }
 
-// member writes a folder of etcd data.
-func member(t *testing.T, folder, content string) {
+// member writes a directory of etcd data.
+func member(t *testing.T, dir, content string) {
 	t.Helper()
-	if err := atomicfile.WriteFile(filepath.Join(folder, "member", "db"), []byte(content), 0o600); err != nil {
+	if err := atomicfile.WriteFile(filepath.Join(dir, "member", "db"), []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
 }
 
-// holds returns the content of the folders that match a pattern.
+// holds returns the content of the directories that match a pattern.
 func holds(pattern string) (all []string) {
 	files, _ := filepath.Glob(filepath.Join(pattern, "member", "db"))
 	for _, file := range files {
@@ -80,7 +71,7 @@ func TestEtcdDataThatIsFoundOnADiskIsNeitherDeletedNorUsed(t *testing.T) {
 }
 
 func TestAMoveStopsAtTheFirstStepThatFails(t *testing.T) {
-	// The link cannot be made, in a folder that is not there.
+	// The link cannot be made, in a directory that is not there.
 	home, to := filepath.Join(t.TempDir(), "file", "etcd"), filepath.Join(t.TempDir(), "etcd")
 	if err := os.Symlink("nowhere", filepath.Dir(home)); err != nil {
 		t.Fatal(err)

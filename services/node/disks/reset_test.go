@@ -11,7 +11,7 @@ import (
 
 func TestAResetNamesWhatItErasesAndWhatItLeaves(t *testing.T) {
 	marked := func(device, name string, own bool) Finding {
-		mark := disk.Mark{Claim: claim("id", name)}
+		mark := disk.Mark{Claim: claimFor("id", name)}
 		return Finding{Drive: drives.Drive{Name: device}, Content: disk.Taken, Mark: mark, Own: own}
 	}
 	expect := func(texts []string, wanted ...string) {

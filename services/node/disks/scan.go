@@ -15,7 +15,7 @@ import (
 	"github.com/keelson-os/keelson/storage/drives"
 )
 
-// A Finding is what one disk holds.
+// A Finding is what a scan has found on one disk.
 type Finding struct {
 	Drive   drives.Drive
 	Content disk.Content
@@ -48,12 +48,14 @@ func (f Finding) ID() string {
 
 func (f Finding) disk() *disk.Disk { return &disk.Disk{Path: f.Drive.Path()} }
 
-func claim(machineID, name string) disk.Claim {
+// claimFor returns what a machine writes into the table of its disk of that name. No other machine would write the
+// same.
+func claimFor(machineID, name string) disk.Claim {
 	return disk.Claim{GUID: uuid.NewSHA1(uuid.Nil, []byte(machineID+"/"+name)), Name: name}
 }
 
-// survey examines all disks but the system's.
-func (s *Shelf) survey(machineID string) (all []Finding) {
+// scan examines all disks but the system disk.
+func (s *Shelf) scan(machineID string) (all []Finding) {
 	for _, drive := range drives.List() {
 		if drive.Path() == s.System.Path {
 			continue
@@ -70,34 +72,41 @@ func (s *Shelf) survey(machineID string) (all []Finding) {
 	return all
 }
 
-func (f *Finding) examine(device disk.Device, sector int64, machineID string) (err error) {
-	if f.Mark, err = disk.ReadMark(device, sector); err != nil {
+func (f *Finding) examine(device disk.Device, sector int64, machineID string) error {
+	mark, err := disk.ReadMark(device, sector)
+	if err != nil {
 		return err
 	}
-	if f.Mark.Name != "" { // bad sectors elsewhere must not hide whose it is
-		f.Content, f.Own = disk.Taken, f.Mark.Claim == claim(machineID, f.Mark.Name)
+	f.Mark = mark
+	if mark.Name != "" { // the rest is not read, so that bad sectors there cannot hide whose it is
+		f.Content = disk.Taken
+		f.Own = mark.Claim == claimFor(machineID, mark.Name)
 		return nil
 	}
 	f.Content, err = disk.Examine(device, sector)
 	return err
 }
 
-func where(all []Finding, keep func(Finding) bool) []Finding {
+func filter(all []Finding, keep func(Finding) bool) []Finding {
 	return slices.DeleteFunc(slices.Clone(all), func(f Finding) bool { return !keep(f) })
 }
 
 func ownDisks(all []Finding, name string) []Finding {
-	return where(all, func(f Finding) bool { return f.Own && f.Mark.Name == name })
+	return filter(all, func(f Finding) bool { return f.Own && f.Mark.Name == name })
 }
 
-// errWaiting is no failure of the node's or of its configuration. A reinstalled node must become ready, and keep
-// the configuration that names its disks, before its operator can hand those over.
+// errWaiting is for a disk that waits to be adopted or wiped. That is no failure of the node or of its configuration: a
+// reinstalled node must become ready, and keep the configuration that names its disks, before its operator can hand
+// those over.
 var errWaiting = errors.New("it is not in use")
 
-// choose returns the disk to mount, which is to be taken first unless it is the node's own. spent says that the
-// node has had a disk by this very match. That disk may only be late, so wipe must not go on to another.
-func choose(all []Finding, wanted config.Disk, spent bool) (Finding, error) {
-	switch own := ownDisks(all, wanted.Name); {
+// choose returns the disk to mount, which must be taken first unless it is the node's own.
+//
+// matchUsed says that the node has had a disk by this very match. That disk may only be late, so "wipe" must not go on
+// to another.
+func choose(all []Finding, wanted config.Disk, matchUsed bool) (Finding, error) {
+	own := ownDisks(all, wanted.Name)
+	switch {
 	case len(own) == 1:
 		return own[0], nil
 	case len(own) > 1:
@@ -105,11 +114,11 @@ func choose(all []Finding, wanted config.Disk, spent bool) (Finding, error) {
 	case wanted.Match == config.DiskMatch{}:
 		return Finding{}, errors.New("it holds etcd's data, and is not there")
 	}
-	f, err := pick(where(all, func(f Finding) bool { return !f.Own }), wanted)
+	f, err := pick(filter(all, func(f Finding) bool { return !f.Own }), wanted)
 	switch {
 	case err != nil:
 		return f, err
-	case f.Content == disk.Blank, f.Content == disk.Foreign && wanted.Wipe && !spent:
+	case f.Content == disk.Blank, f.Content == disk.Foreign && wanted.Wipe && !matchUsed:
 		return f, nil
 	case f.Content == disk.Unreadable:
 		return f, fmt.Errorf("%s was not touched", f)
@@ -119,14 +128,14 @@ func choose(all []Finding, wanted config.Disk, spent bool) (Finding, error) {
 	case f.Mark.Name != "":
 		return f, fmt.Errorf(`it matches %s, and that was not touched; keep its name and run `+
 			`"keelson disks adopt %s", or destroy them with "keelson disks wipe %[2]s"`, f, f.Drive.Name)
-	case f.Content.IsKeelsons() || spent:
+	case f.Content.IsKeelsons() || matchUsed:
 		return f, fmt.Errorf(`it matches %s, and that was not touched; "keelson disks wipe %s" clears it`,
 			f, f.Drive.Name)
 	}
 	return f, fmt.Errorf(`%s is not blank, and was not touched; "wipe: true" overwrites it`, f.Drive)
 }
 
-// pick prefers a matching disk that has had the wanted name: a match may be meant for the rest of several alike.
+// pick returns the one candidate that matches. Among several alike, it takes one that has had the wanted name.
 func pick(candidates []Finding, wanted config.Disk) (Finding, error) {
 	var all []drives.Drive
 	for _, f := range candidates {
@@ -145,7 +154,7 @@ func pick(candidates []Finding, wanted config.Disk) (Finding, error) {
 
 // lookUp returns the one disk that a user means by a name from a configuration, a device or a serial number.
 func lookUp(all []Finding, name string) (Finding, error) {
-	found := where(all, func(f Finding) bool {
+	found := filter(all, func(f Finding) bool {
 		return name != "" && (f.Mark.Name == name || f.Drive.Name == name || f.Drive.Path() == name ||
 			strings.EqualFold(f.Drive.Serial, name))
 	})
@@ -153,12 +162,14 @@ func lookUp(all []Finding, name string) (Finding, error) {
 	case 1:
 		return found[0], nil
 	case 0:
-		return Finding{}, fmt.Errorf("there is no disk %.80q; beside the system disk there is: %s", name, list(all))
+		return Finding{}, fmt.Errorf("there is no disk %.80q; beside the system disk there is: %s",
+			name, describeAll(all))
 	}
-	return Finding{}, fmt.Errorf("%q can mean %d disks; give a device or a serial: %s", name, len(found), list(found))
+	return Finding{}, fmt.Errorf("%q can mean %d disks; give a device or a serial: %s",
+		name, len(found), describeAll(found))
 }
 
-func list(all []Finding) string {
+func describeAll(all []Finding) string {
 	if len(all) == 0 {
 		return "none"
 	}

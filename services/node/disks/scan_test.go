@@ -14,7 +14,7 @@ import (
 
 // findings returns disks that are all of the model "big", each with its kind as its device and serial.
 func findings(kinds string) (all []Finding) {
-	mark := func(machineID, name string) disk.Mark { return disk.Mark{Claim: claim(machineID, name)} }
+	mark := func(machineID, name string) disk.Mark { return disk.Mark{Claim: claimFor(machineID, name)} }
 	for kind := range strings.FieldsSeq(kinds) {
 		f := map[string]Finding{
 			"blank":   {Content: disk.Blank},
@@ -69,13 +69,16 @@ func TestWipeIsSpentOnceItsMatchHasHadADisk(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "disks.json")
 	first := config.Disk{Name: "bulk", Match: config.DiskMatch{Size: "8TB"}}
 	second := config.Disk{Name: "bulk", Match: config.DiskMatch{Serial: "NEW"}}
-	if spent(path, first) {
+	if matchWasUsed(path, first) {
 		t.Error("it is spent on a new node")
 	}
-	if err := spend(path, first); err != nil || !spent(path, first) || spent(path, second) {
-		t.Errorf("it should be spent for that match alone: %v", err)
+	if err := recordMatch(path, first); err != nil {
+		t.Fatal(err)
 	}
-	if err := os.WriteFile(path, []byte("rotten"), 0o600); err != nil || !spent(path, second) {
+	if !matchWasUsed(path, first) || matchWasUsed(path, second) {
+		t.Error("it should be spent for that match alone")
+	}
+	if err := os.WriteFile(path, []byte("rotten"), 0o600); err != nil || !matchWasUsed(path, second) {
 		t.Errorf("a damaged record arms it again: %v", err)
 	}
 }
@@ -89,7 +92,7 @@ func TestADiskIsOwnOnlyToTheMachineThatTookIt(t *testing.T) {
 	if err := image.Truncate(64 << 20); err != nil {
 		t.Fatal(err)
 	}
-	if err := disk.Take(image, 512, claim("first", "bulk"), false); err != nil {
+	if err := disk.Take(image, 512, claimFor("first", "bulk"), false); err != nil {
 		t.Fatal(err)
 	}
 	for _, machineID := range []string{"first", "reinstalled"} {
@@ -109,11 +112,11 @@ func TestACommandReachesOnlyTheDiskThatWasNamedAndShown(t *testing.T) {
 		}
 	}
 	id := all[1].ID()
-	if f, err := shown(all, id); f.Drive.Name != "former" {
+	if f, err := findByID(all, id); f.Drive.Name != "former" {
 		t.Errorf("the ID leads to %s: %v", f, err)
 	}
-	all[1].Mark.Claim = claim("third", "bulk")
-	if f, err := shown(all, id); err == nil {
+	all[1].Mark.Claim = claimFor("third", "bulk")
+	if f, err := findByID(all, id); err == nil {
 		t.Errorf("the ID still leads to %s", f)
 	}
 }
@@ -123,7 +126,7 @@ func TestWhichDisksCanBeAdopted(t *testing.T) {
 		"former": true, "other own": true, "former own": false, "photos": false, "forged": false,
 	} {
 		all := findings(kinds)
-		if err := mayAdopt(all[0], all, false); (err == nil) != want {
+		if err := checkAdoptable(all[0], all, false); (err == nil) != want {
 			t.Errorf("the first of %s: %v", kinds, err)
 		}
 	}

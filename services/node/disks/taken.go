@@ -13,8 +13,9 @@ type taken map[string]config.DiskMatch
 
 var takenFormat = atomicfile.Format[taken]{Name: "keelson-disks", Version: 1}
 
-// spent reports whether the node has had a disk of that name by that match. A record that cannot be read may say so.
-func spent(path string, d config.Disk) bool {
+// matchWasUsed reports whether the node has had a disk of that name by that match. A record that cannot be read counts
+// as yes, which keeps "wipe" from destroying anything.
+func matchWasUsed(path string, d config.Disk) bool {
 	all, err := takenFormat.Load(path)
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
@@ -22,8 +23,9 @@ func spent(path string, d config.Disk) bool {
 	return all[d.Name] == d.Match
 }
 
-// spend records that it has. A record that is damaged begins again, since each mount renews its entry.
-func spend(path string, d config.Disk) error {
+// recordMatch records that the node has had a disk of that name by that match. A record that is damaged is begun
+// afresh, since each mount renews its entry.
+func recordMatch(path string, d config.Disk) error {
 	all, err := takenFormat.Load(path)
 	if errors.Is(err, atomicfile.ErrNewer) {
 		return err

@@ -7,7 +7,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/crashes"
 )
 
-// postMortem says why a trial ended that could not say so itself, from the crashes that this boot has found.
+// postMortem says why a trial ended before it could record a cause, from the crashes that this boot has found.
 func postMortem(found []crashes.Crash) string {
 	for _, c := range slices.Backward(found) {
 		switch c.Kind {

@@ -9,111 +9,148 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kernel/watchdog"
 	"github.com/keelson-os/keelson/services/node/crashes"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/storage/slot"
 )
 
-// Name is the service's.
+// Name is the name of the service that judges a trial.
 const Name = "slots"
 
-// healthyFor is how long a node must have been healthy without a break.
+// healthyFor is how long a node must have been healthy without a break for an update to be kept.
 const healthyFor = time.Minute
 
-// Statuses returns those of the node's whole graph.
+// Statuses returns the statuses of all of the node's services.
 type Statuses func() ([]graph.Status, <-chan struct{})
 
-// Service judges the running slot if it is on trial. It needs no volume, since a bad update may open none.
+// Service returns the service "slots", which reads the slots and judges the running one if it is on trial.
+// It needs no volume, since a bad update may open none.
 func (s *Slots) Service(
 	devices graph.Key, evidence *crashes.Evidence, statuses Statuses, button power.Switch,
 ) graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(devices), Run: func(ctx context.Context) error {
+	run := func(ctx context.Context) error {
 		trial := slot.LastTrial()
 		if trial.Slot == s.Running {
-			return s.try(ctx, trial, statuses, button)
+			return s.runTrial(ctx, trial, statuses, button)
 		}
-		if trial.Slot != "" && trial.Cause == "" && s.State() == nil {
-			found, _ := evidence.Crashes() // the service "crashes" logs what cannot be read
-			if err := trial.Fail(postMortem(found)); err != nil {
-				return err
-			}
-		}
-		err := s.refresh()
-		if err == nil {
-			graph.Ready(ctx)
-		}
-		return err
-	}}
+		return s.runWithoutTrial(ctx, trial, evidence)
+	}
+	return graph.Service{
+		Name:        Name,
+		Description: "Keeps an update that proves healthy, or goes back",
+		Needs:       graph.Keys(devices),
+		Run:         run,
+	}
 }
 
-// try leaves the watchdog running if it fails, which also ends the trial.
-func (s *Slots) try(ctx context.Context, trial slot.Trial, statuses Statuses, button power.Switch) error {
+// runWithoutTrial gives a cause to the last boot's trial, if that ended before it could record one.
+func (s *Slots) runWithoutTrial(ctx context.Context, last slot.Trial, evidence *crashes.Evidence) error {
+	isFirstRun := s.State() == nil // in a later run, the trial may be one that is due at the next boot
+	if last.Slot != "" && last.Cause == "" && isFirstRun {
+		found, _ := evidence.Crashes() // the service "crashes" logs what cannot be read
+		if err := last.Fail(postMortem(found)); err != nil {
+			return err
+		}
+	}
+	if err := s.refresh(); err != nil {
+		return err
+	}
+	graph.Ready(ctx)
+	return nil
+}
+
+// runTrial leaves the watchdog running unless the slot is kept, so that any failure ends in a boot of the good slot.
+func (s *Slots) runTrial(ctx context.Context, trial slot.Trial, statuses Statuses, button power.Switch) error {
 	dog, err := watchdog.Start()
 	if err != nil {
 		graph.Log(ctx).Warn(err.Error())
 	}
 	defer dog.Leave()
 	if err := s.refresh(); err != nil {
-		return errors.Join(err, trial.Fail(err.Error()))
+		recordErr := trial.Fail(err.Error())
+		return errors.Join(err, recordErr)
 	}
 	graph.Ready(ctx)
-	if s.State().OnTrial { // otherwise it was kept, and the power was cut before that was tidied up
-		graph.Describe(ctx, trial.Version+" is on trial")
-		cause := judge(ctx, trial.Deadline, graph.Uptime, func() error { dog.Feed(); return unwell(statuses) })
-		if ctx.Err() != nil {
-			return trial.Fail("it was stopped before it had proved healthy")
-		}
-		if cause == nil {
-			cause = s.ESP.Write(
-				ctx,
-				func(dir string) error { return choose(dir, slot.Choice{Good: s.Running, Previous: !trial.Back}) },
-			)
-		}
-		if cause != nil {
-			s.Say("update: going back, since " + cause.Error())
-			defer button.Ask(power.Reboot)
-			return trial.Fail(cause.Error())
-		}
-		s.Say("update: keeping " + trial.Version)
+	if !s.State().OnTrial { // it was kept, and the power was cut before the trial was ended
+		return s.endTrial(ctx, dog)
 	}
+
+	graph.Describe(ctx, trial.Version+" is on trial")
+	cause := awaitHealthy(ctx, trial.Deadline, graph.Uptime, func() error {
+		dog.Feed()
+		all, _ := statuses()
+		return whyUnhealthy(all)
+	})
+	if ctx.Err() != nil {
+		return trial.Fail("it was stopped before it had proved healthy")
+	}
+	if cause == nil {
+		cause = s.keepRunning(ctx, trial)
+	}
+	if cause != nil {
+		s.Say("update: going back, since " + cause.Error())
+		recordErr := trial.Fail(cause.Error())
+		button.Ask(power.Reboot)
+		return recordErr
+	}
+	s.Say("update: keeping " + trial.Version)
+	return s.endTrial(ctx, dog)
+}
+
+// keepRunning makes the running slot the one that starts by default.
+func (s *Slots) keepRunning(ctx context.Context, trial slot.Trial) error {
+	choice := slot.Choice{Good: s.Running, Previous: !trial.Back}
+	return s.ESP.Write(ctx, func(dir string) error { return writeChoice(dir, choice) })
+}
+
+// endTrial tidies up after the slot has been kept. Each step is right whatever becomes of the others.
+func (s *Slots) endTrial(ctx context.Context, dog *watchdog.Watchdog) error {
 	graph.Describe(ctx, "")
-	// The slot is kept by now, so each of these is right whatever becomes of the others.
 	watchdogErr := dog.Stop()
 	trialErr := slot.EndTrial()
 	refreshErr := s.refresh()
 	return errors.Join(watchdogErr, trialErr, refreshErr)
 }
 
-// judge returns nil once the node has been well for long enough. One that is well at the deadline may still get there.
-func judge(ctx context.Context, deadline time.Duration, uptime func() time.Duration, unwell func() error) error {
-	for wellSince := uptime(); graph.Sleep(ctx, time.Second); {
-		switch cause, now := unwell(), uptime(); {
+// awaitHealthy calls check every second, and returns nil once that has passed for long enough. It gives up at the first
+// failure after the deadline, so a node that is healthy at the deadline may still get there.
+func awaitHealthy(ctx context.Context, deadline time.Duration, uptime func() time.Duration, check func() error) error {
+	healthySince := uptime()
+	for retry.Sleep(ctx, time.Second) {
+		cause := check()
+		now := uptime()
+		switch {
 		case cause != nil && now > deadline:
 			return fmt.Errorf("it was not healthy after %s: %w", deadline, cause)
 		case cause != nil:
-			wellSince = now
-		case now-wellSince >= healthyFor:
+			healthySince = now
+		case now-healthySince >= healthyFor:
 			return nil
 		}
 	}
 	return ctx.Err()
 }
 
-func unwell(statuses Statuses) error {
-	all, _ := statuses()
+// whyUnhealthy explains the most telling of the services that do not work. It returns nil if all work.
+func whyUnhealthy(all []graph.Status) error {
 	bad := slices.DeleteFunc(slices.Clone(all), func(s graph.Status) bool { return s.State.Good() })
 	if len(bad) == 0 {
 		return nil
 	}
-	// One that has failed says more than one that waits.
-	rank := func(s graph.Status) int {
-		return slices.Index([]bool{s.LastError != "" && s.BlockedOn == "", s.BlockedOn == "", true}, true)
+	worst := slices.MinFunc(bad, func(a, b graph.Status) int { return cmp.Compare(vagueness(a), vagueness(b)) })
+	return errors.New(graph.Explain(all, worst.Name))
+}
+
+// vagueness is lowest for a service that has failed, and highest for one that only waits for another.
+func vagueness(s graph.Status) int {
+	switch {
+	case s.BlockedOn != "":
+		return 2
+	case s.LastError == "":
+		return 1
+	default:
+		return 0
 	}
-	return errors.New(
-		graph.Explain(
-			all,
-			slices.MinFunc(bad, func(a, b graph.Status) int { return cmp.Compare(rank(a), rank(b)) }).Name,
-		),
-	)
 }
