@@ -1,4 +1,5 @@
-// Package clock keeps the system clock right, by NTP. Nothing waits for it.
+// Package clock keeps the system clock right, by NTP. Without a time server it follows the controllers' clocks. No
+// other service waits for the time to be right.
 package clock
 
 import (
@@ -12,18 +13,22 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/network/uplink"
 )
 
 const (
 	// fallbackServer is used when neither the configuration nor DHCP names one.
 	fallbackServer = "time.cloudflare.com"
-	pollEvery      = 256 * time.Second
-	watchEvery     = 10 * time.Second
+	// pollEvery is how often a time server that answers is asked.
+	pollEvery = 256 * time.Second
+	// watchEvery is how often the clock is checked for a jump, such as after a virtual machine was paused.
+	watchEvery = 10 * time.Second
 	// An offset beyond maxSlew is stepped; a step beyond largeStep begins an epoch.
 	maxSlew   = 400 * time.Millisecond
 	largeStep = time.Minute
-	// Without a time server, a node steps to the controllers' time once it is so far from it, and looks every followEvery.
+	// Without a time server, a node compares its time with the controllers' at least every followEvery, and steps to
+	// theirs if it is further off than the tolerance.
 	tolerance   = 20 * time.Second
 	followEvery = 30 * time.Second
 )
@@ -44,7 +49,7 @@ type State struct {
 	Unsynchronised string
 }
 
-// Controllers are the cluster's.
+// Controllers tells how far the clocks of the cluster's controllers are ahead of this one.
 type Controllers interface {
 	ClockOffset(ctx context.Context) (time.Duration, error)
 }
@@ -52,7 +57,7 @@ type Controllers interface {
 // Clock is the service "clock".
 type Clock[C Controllers] struct {
 	Adjuster Adjuster
-	// Floor is the earliest that it can be: the image's build time.
+	// Floor is the earliest that the time can be: the image's build time.
 	Floor time.Time
 
 	Network     *graph.Value[uplink.Leases]
@@ -62,13 +67,14 @@ type Clock[C Controllers] struct {
 	State       *graph.Value[State]
 }
 
-// Service returns the service.
+// Service returns the service. It provides its values at once, before any time server has answered.
 func (c Clock[C]) Service() graph.Service {
 	return graph.Service{
-		Name:     "clock",
-		Watches:  graph.Keys(c.Network, c.Settings, c.Controllers),
-		Provides: graph.Keys(c.Epoch, c.State),
-		Run:      c.run,
+		Name:        "clock",
+		Description: "Keeps the clock right by NTP",
+		Watches:     graph.Keys(c.Network, c.Settings, c.Controllers),
+		Provides:    graph.Keys(c.Epoch, c.State),
+		Run:         c.run,
 	}
 }
 
@@ -80,46 +86,53 @@ func (c Clock[C]) run(ctx context.Context) error {
 		}
 	}
 	c.Epoch.Provide(ctx, Epoch{})
-	c.State.Provide(ctx, State{"no time server has been asked yet"})
-	synchronised, said := false, ""
-	for retry := time.Second; ctx.Err() == nil; {
-		settings, err1 := c.Settings.Wait(ctx)
-		network, err2 := c.Network.Wait(ctx)
-		if err := errors.Join(err1, err2); err != nil {
+	c.State.Provide(ctx, State{Unsynchronised: "no time server has been asked yet"})
+	return c.keepTime(ctx)
+}
+
+func (c Clock[C]) keepTime(ctx context.Context) error {
+	backoff := retry.Backoff{First: 2 * time.Second, Max: followEvery}
+	everSynchronised := false
+	lastFailure := ""
+	for ctx.Err() == nil {
+		settings, err := c.Settings.Wait(ctx)
+		if err != nil {
 			return err
 		}
-		state, pause := State{}, pollEvery
-		if err := c.synchronise(ctx, choose(settings.Servers, network.Merged.TimeServers)); err != nil {
-			if err.Error() != said {
-				graph.Log(ctx).Warn(err.Error())
-			}
-			retry = min(2*retry, followEvery)
-			state, pause = State{err.Error()}, retry
-			// One that has had the time from a server knows better than the others.
-			if controllers, ok := c.Controllers.Peek(ctx); ok && !synchronised {
-				if err := c.follow(ctx, controllers); err != nil {
-					return err
-				}
+		network, err := c.Network.Wait(ctx)
+		if err != nil {
+			return err
+		}
+		err = c.synchronise(ctx, chooseServers(settings.Servers, network.Merged.TimeServers))
+		if err == nil {
+			everSynchronised, lastFailure = true, ""
+			c.State.Provide(ctx, State{})
+			c.wait(ctx, pollEvery, settings.Servers)
+			continue
+		}
+		if err.Error() != lastFailure { // only so that the log is not flooded
+			lastFailure = err.Error()
+			graph.Log(ctx).Warn(lastFailure)
+		}
+		// A node that has had the time from a server knows better than the others.
+		if !everSynchronised {
+			if err := c.followControllers(ctx); err != nil {
+				return err
 			}
 		}
-		synchronised, said = synchronised || state.Unsynchronised == "", state.Unsynchronised
-		c.State.Provide(ctx, state)
-		c.rest(ctx, pause, settings.Servers)
+		c.State.Provide(ctx, State{Unsynchronised: lastFailure})
+		c.wait(ctx, backoff.Next(), settings.Servers)
 	}
 	return nil
 }
 
-// rest is cut short by a change of the configured servers, and by a jump of the clock.
-func (c Clock[C]) rest(ctx context.Context, pause time.Duration, servers []string) {
+// wait returns after the pause, or sooner if the configured servers change or the clock jumps.
+func (c Clock[C]) wait(ctx context.Context, pause time.Duration, servers []string) {
 	ctx, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
 	go func() {
-		for began := time.Now(); graph.Sleep(ctx, watchEvery); {
-			// Round drops the monotonic reading, which no jump moves.
-			if jump := time.Now().Round(0).Sub(began) - time.Since(began); jump.Abs() > tolerance {
-				cancel()
-			}
-		}
+		awaitJump(ctx)
+		cancel()
 	}()
 	for settings := range c.Settings.Watch(ctx) {
 		if !slices.Equal(settings.Servers, servers) {
@@ -128,7 +141,19 @@ func (c Clock[C]) rest(ctx context.Context, pause time.Duration, servers []strin
 	}
 }
 
-func choose(configured, offered []string) []string {
+// awaitJump returns when the wall clock has moved against the monotonic clock, or when ctx ends.
+func awaitJump(ctx context.Context) {
+	began := time.Now()
+	for retry.Sleep(ctx, watchEvery) {
+		byWallClock := time.Now().Round(0).Sub(began) // Round drops the monotonic reading
+		if jump := byWallClock - time.Since(began); jump.Abs() > tolerance {
+			return
+		}
+	}
+}
+
+// chooseServers prefers the configured time servers to those that DHCP offers.
+func chooseServers(configured, offered []string) []string {
 	switch {
 	case len(configured) > 0:
 		return configured
@@ -139,6 +164,7 @@ func choose(configured, offered []string) []string {
 	}
 }
 
+// synchronise sets the clock by the first of the servers that gives a usable answer.
 func (c Clock[C]) synchronise(ctx context.Context, servers []string) error {
 	var errs []error
 	for _, server := range servers {
@@ -162,11 +188,14 @@ func (c Clock[C]) synchronise(ctx context.Context, servers []string) error {
 	return errors.Join(errs...)
 }
 
-func (c Clock[C]) follow(ctx context.Context, controllers C) error {
-	if offset, err := controllers.ClockOffset(
-		ctx,
-	); err == nil && offset.Abs() > tolerance &&
-		time.Now().Add(offset).After(c.Floor) {
+// followControllers steps to the controllers' time if that is far off. It is no error if they cannot be asked.
+func (c Clock[C]) followControllers(ctx context.Context) error {
+	controllers, ok := c.Controllers.Peek(ctx)
+	if !ok {
+		return nil
+	}
+	offset, err := controllers.ClockOffset(ctx)
+	if err == nil && offset.Abs() > tolerance && time.Now().Add(offset).After(c.Floor) {
 		graph.Describe(ctx, "follows the controllers")
 		return c.step(ctx, offset, "the controllers")
 	}
@@ -175,13 +204,16 @@ func (c Clock[C]) follow(ctx context.Context, controllers C) error {
 
 func (c Clock[C]) step(ctx context.Context, offset time.Duration, source string) error {
 	graph.Log(ctx).Info("stepping the clock", "step", offset, "server", source)
-	err := c.Adjuster.Step(offset)
-	if err == nil && offset.Abs() > largeStep {
+	if err := c.Adjuster.Step(offset); err != nil {
+		return err
+	}
+	if offset.Abs() > largeStep {
 		c.Epoch.Provide(ctx, Epoch{})
 	}
-	return err
+	return nil
 }
 
+// measure returns how far a server's clock is ahead of this one.
 func measure(server string) (time.Duration, error) {
 	reply, err := ntp.QueryWithOptions(server, ntp.QueryOptions{Timeout: 3 * time.Second})
 	if err != nil {

@@ -10,21 +10,22 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-// maxKept is about as many as the log of a service has room for.
+// maxKept is how many crashes are stored. It is about as many as the log of a service has room for.
 const maxKept = 5
 
 var format = atomicfile.Format[Crash]{Name: "keelson-crash", Version: 1}
 
-// A folder holds a file for each crash. They are numbered as they are saved, since clocks can go back.
-type folder string
+// An archive is a directory with a file for each crash. The files are numbered as they are saved, since clocks can go
+// back.
+type archive string
 
 func fileName(number int) string { return fmt.Sprintf("%09d.json", number) }
 
-func (f folder) path(number int) string { return filepath.Join(string(f), fileName(number)) }
+func (a archive) path(number int) string { return filepath.Join(string(a), fileName(number)) }
 
-// numbers returns those of its files, the oldest first.
-func (f folder) numbers() (numbers []int, err error) {
-	files, err := os.ReadDir(string(f))
+// numbers returns the numbers of its files, the oldest first.
+func (a archive) numbers() (numbers []int, err error) {
+	files, err := os.ReadDir(string(a))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -38,11 +39,11 @@ func (f folder) numbers() (numbers []int, err error) {
 }
 
 // load returns the crashes that it can read, the oldest first, and why it could not read the others.
-func (f folder) load() (crashes []Crash, err error) {
-	numbers, err := f.numbers()
+func (a archive) load() (crashes []Crash, err error) {
+	numbers, err := a.numbers()
 	errs := []error{err}
 	for _, number := range numbers {
-		c, err := format.Load(f.path(number))
+		c, err := format.Load(a.path(number))
 		if err != nil {
 			errs = append(errs, err)
 			continue
@@ -53,8 +54,8 @@ func (f folder) load() (crashes []Crash, err error) {
 }
 
 // add saves a crash, and then deletes the oldest ones beyond the limit.
-func (f folder) add(c Crash) error {
-	numbers, err := f.numbers()
+func (a archive) add(c Crash) error {
+	numbers, err := a.numbers()
 	if err != nil {
 		return err
 	}
@@ -62,11 +63,12 @@ func (f folder) add(c Crash) error {
 	if len(numbers) > 0 {
 		next = numbers[len(numbers)-1] + 1
 	}
-	if err := format.Save(f.path(next), c); err != nil {
+	if err := format.Save(a.path(next), c); err != nil {
 		return err
 	}
-	for _, number := range numbers[:max(len(numbers)+1-maxKept, 0)] {
-		if err := os.Remove(f.path(number)); err != nil {
+	surplus := max(len(numbers)+1-maxKept, 0)
+	for _, number := range numbers[:surplus] {
+		if err := os.Remove(a.path(number)); err != nil {
 			return err
 		}
 	}

@@ -1,4 +1,4 @@
-// Package crashes tells of the kernel panics and watchdog resets that ended earlier boots.
+// Package crashes reports the kernel panics and watchdog resets that ended earlier boots.
 //
 // A kernel that panics leaves the end of its log with the firmware, through pstore. The firmware has room for only a
 // few of those, so the next boot moves them to the state partition, as one "keelson-crash" document each.
@@ -13,7 +13,7 @@ import (
 // A Kind is what went wrong.
 type Kind string
 
-// The kinds.
+// These are the kinds of crash.
 const (
 	Panic Kind = "panic"
 	// Oops is a fault in the kernel after which it went on running.
@@ -50,21 +50,24 @@ func (c Crash) String() string {
 	return text
 }
 
-// among reports whether a list has the crash. A power cut may have left only some of its records with the firmware.
+// among reports whether a list has the crash. One shared record is enough, since a power cut may have left only some of
+// a crash's records with the firmware.
 func (c Crash) among(list []Crash) bool {
-	return slices.ContainsFunc(list, func(other Crash) bool {
-		return slices.ContainsFunc(
-			c.Sources,
-			func(source string) bool { return slices.Contains(other.Sources, source) },
-		)
-	})
+	for _, other := range list {
+		for _, source := range c.Sources {
+			if slices.Contains(other.Sources, source) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // warnFor is long enough for a crash to be seen by somebody who looks once a week.
 const warnFor = 7 * 24 * time.Hour
 
-// warning tells of the last of the crashes that are recent, or is "". all has the oldest first.
-// Those that this boot found count as recent by its uptime, since the clock may have been wrong at the crash.
+// warning describes the last of the recent crashes, or returns "" if there is none. The list all has the oldest first.
+// Those that this boot has found count as recent by its uptime, since the clock may have been wrong at the crash.
 func warning(all, found []Crash, now time.Time, uptime time.Duration) string {
 	recent := slices.DeleteFunc(slices.Clone(all), func(c Crash) bool {
 		if c.among(found) {

@@ -15,8 +15,8 @@ import (
 	"github.com/keelson-os/keelson/storage/mounts"
 )
 
-// Evidence is what the firmware and the watchdog hold as this boot begins. It is read once, at its first use, so
-// that all get the same answer even after the firmware's memory has been freed.
+// Evidence is what the firmware and the watchdog hold as this boot begins. It is read once, at its first use, so that
+// all callers get the same answer even after the firmware's memory has been freed.
 type Evidence struct {
 	bootID string
 	// dir is where mount puts pstore.
@@ -29,25 +29,25 @@ type Evidence struct {
 	err     error
 }
 
-// NewEvidence returns this machine's. Do not use it before the devices have their drivers.
+// NewEvidence returns this machine's evidence. Do not use it before the devices have their drivers.
 func NewEvidence(bootID string) *Evidence {
 	pstore := mounts.Mount{Type: "pstore", Path: layout.PanicRecords}
 	return &Evidence{bootID: bootID, dir: pstore.Path, mount: pstore.Apply, fired: watchdog.Fired}
 }
 
-// Crashes returns them, the oldest first. With an error it still returns those that it could read.
+// Crashes returns the crashes, the oldest first. With an error it still returns those that it could read.
 func (e *Evidence) Crashes() ([]Crash, error) {
-	e.once.Do(func() {
-		e.crashes, e.err = e.readFirmware()
-		started := time.Now().Add(-graph.Uptime()).UTC().Truncate(time.Second)
-		if e.fired() && !endsInPanic(e.crashes, started) {
-			e.crashes = append(
-				e.crashes,
-				Crash{Kind: Watchdog, Time: started, Sources: []string{"watchdog-" + e.bootID}},
-			)
-		}
-	})
+	e.once.Do(e.read)
 	return e.crashes, e.err
+}
+
+func (e *Evidence) read() {
+	e.crashes, e.err = e.readFirmware()
+	started := time.Now().Add(-graph.Uptime()).UTC().Truncate(time.Second)
+	if e.fired() && !endsInPanic(e.crashes, started) {
+		reset := Crash{Kind: Watchdog, Time: started, Sources: []string{"watchdog-" + e.bootID}}
+		e.crashes = append(e.crashes, reset)
+	}
 }
 
 func (e *Evidence) readFirmware() ([]Crash, error) {
@@ -61,7 +61,8 @@ func (e *Evidence) readFirmware() ([]Crash, error) {
 // slowestRestart allows for the watchdog's timeout, and for a server's self-test.
 const slowestRestart = 15 * time.Minute
 
-// endsInPanic reports whether the last boot did. A watchdog that fired then has only restarted a dead kernel.
+// endsInPanic reports whether the last boot ended in a panic. A watchdog that fired after that has only restarted a
+// dead kernel.
 func endsInPanic(crashes []Crash, started time.Time) bool {
 	if len(crashes) == 0 {
 		return false

@@ -24,8 +24,8 @@ type record struct {
 	text       string
 }
 
-// together is the most time that passes between the records of one crash. Firmware can be slow to write.
-const together = time.Minute
+// maxRecordGap is the most time that passes between the records of one crash. Firmware can be slow to write.
+const maxRecordGap = time.Minute
 
 // readRecords returns what it could read, in the order in which it was written.
 func readRecords(dir string) ([]record, error) {
@@ -75,13 +75,13 @@ func readRecord(dir string, file fs.DirEntry) (record, error) {
 // continues reports whether r belongs to the same crash as the record before it.
 func (r record) continues(before record) bool {
 	switch {
-	case r.time.Sub(before.time) > together:
+	case r.time.Sub(before.time) > maxRecordGap:
 		return false
 	case r.reason == "" || before.reason == "":
 		return true
 	case r.dump == before.dump:
 		return r.reason == before.reason && r.part > before.part
-	default: // The kubelet has an oops end in a panic, and each makes a dump.
+	default: // The kubelet sets the kernel to panic after an oops, and each of the two makes a dump.
 		return before.reason == "Oops" && r.reason == "Panic" && r.dump == before.dump+1
 	}
 }
@@ -123,26 +123,30 @@ var (
 	goLine    = regexp.MustCompile(`(?m)^<\d+>\[[ \d.]+\] \[U\] ((?:panic|SIG[A-Z]+): .*)$`)
 )
 
-// message picks the cause out of a log. Where the kernel names only the last step, it adds the one before.
+// message picks the cause out of a kernel's log. Where a panic only followed from something else, it adds that.
 func message(kind Kind, log string) string {
-	last := func(line *regexp.Regexp) string {
-		found := line.FindAllStringSubmatch(log, -1)
-		if len(found) == 0 {
-			return ""
-		}
-		return fmt.Sprintf("%.200s", strings.TrimSpace(found[len(found)-1][1]))
-	}
 	if kind == Oops {
-		return last(oopsLine)
+		return lastMatch(oopsLine, log)
 	}
-	text, before := last(panicLine), ""
-	if strings.HasPrefix(text, "Attempted to kill init") {
-		before = last(goLine)
-	} else if strings.HasPrefix(text, "Fatal exception") {
-		before = last(oopsLine)
+	text := lastMatch(panicLine, log)
+	var origin string
+	switch {
+	case strings.HasPrefix(text, "Attempted to kill init"):
+		origin = lastMatch(goLine, log)
+	case strings.HasPrefix(text, "Fatal exception"):
+		origin = lastMatch(oopsLine, log)
 	}
-	if before != "" {
-		text += " (" + before + ")"
+	if origin != "" {
+		text += " (" + origin + ")"
 	}
 	return text
+}
+
+// lastMatch returns what the pattern captures in the last line that it matches, shortened, or "".
+func lastMatch(line *regexp.Regexp, log string) string {
+	found := line.FindAllStringSubmatch(log, -1)
+	if len(found) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.200s", strings.TrimSpace(found[len(found)-1][1]))
 }

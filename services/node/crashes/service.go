@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-// Name is the service's.
+// Name is the name of the service that records crashes.
 const Name = "crashes"
 
-// lookEvery is how soon a failure to save is tried again, and a warning that has run out is taken back.
+// lookEvery is how soon a failure to save is tried again, and how soon a warning that has expired is taken back.
 const lookEvery = time.Minute
 
 // Keeper is the service "crashes". Its detail is the warning for the node's status, and its log has each crash whole.
@@ -28,70 +29,83 @@ type Keeper struct {
 	State   *graph.Value[volume.Mounted]
 }
 
-// Service returns the service.
-func (k Keeper) Service() graph.Service {
-	return graph.Service{Name: Name, Needs: graph.Keys(k.Devices), Watches: graph.Keys(k.State), Run: k.run}
+// Service returns the service, which runs until the node shuts down.
+func (r Keeper) Service() graph.Service {
+	return graph.Service{
+		Name:        Name,
+		Description: "Saves and reports kernel panics and watchdog resets",
+		Needs:       graph.Keys(r.Devices),
+		Watches:     graph.Keys(r.State),
+		Run:         r.run,
+	}
 }
 
-func (k Keeper) run(ctx context.Context) error {
-	log := graph.Log(ctx)
-	found, err := k.Evidence.Crashes()
+func (r Keeper) run(ctx context.Context) error {
+	found, err := r.Evidence.Crashes()
 	if err != nil {
-		log.Warn("cannot read the firmware's records of panics: " + err.Error())
+		graph.Log(ctx).Warn("cannot read the firmware's records of panics: " + err.Error())
 	}
 	for _, c := range found {
-		tell(ctx, slog.LevelError, c)
+		logCrash(ctx, slog.LevelError, c)
 	}
-	warn := func(all []Crash) { graph.Describe(ctx, warning(all, found, time.Now(), graph.Uptime())) }
-	warn(found)
+	graph.Describe(ctx, warning(found, found, time.Now(), graph.Uptime()))
 	graph.Ready(ctx)
 
-	if _, err := k.State.Wait(ctx); err != nil {
+	if _, err := r.State.Wait(ctx); err != nil {
 		return err
 	}
-	saved, err := folder(k.Dir).load()
-	if err != nil {
-		log.Warn("cannot read all the crashes that were saved: " + err.Error())
-	}
-	all := slices.Clone(saved)
-	for _, c := range saved {
-		// One that the firmware holds only in part is told again, whole.
-		if !slices.ContainsFunc(found, func(f Crash) bool { return slices.Equal(f.Sources, c.Sources) }) {
-			tell(ctx, slog.LevelInfo, c)
-		}
-	}
-	for _, c := range found {
-		if !c.among(saved) {
-			all = append(all, c)
-		}
-	}
-	for left, said := found, ""; ctx.Err() == nil; graph.Sleep(ctx, lookEvery) {
-		warn(all)
-		left, err = k.move(left)
-		if err != nil && err.Error() != said {
-			said = err.Error()
-			log.Warn("cannot save a crash, and will try again: " + said)
+	all := r.withSaved(ctx, found)
+	unsaved := found
+	lastFailure := ""
+	for range retry.Poll(ctx, lookEvery) {
+		graph.Describe(ctx, warning(all, found, time.Now(), graph.Uptime()))
+		unsaved, err = r.save(unsaved)
+		if err != nil && err.Error() != lastFailure { // only so that the log is not flooded
+			lastFailure = err.Error()
+			graph.Log(ctx).Warn("cannot save a crash, and will try again: " + lastFailure)
 		}
 	}
 	return nil
 }
 
-// move takes crashes from the firmware to the disk, and returns those that are left.
-func (k Keeper) move(crashes []Crash) ([]Crash, error) {
+// withSaved logs the crashes that earlier boots have saved. It returns those, followed by the new ones among found.
+func (r Keeper) withSaved(ctx context.Context, found []Crash) []Crash {
+	saved, err := archive(r.Dir).load()
+	if err != nil {
+		graph.Log(ctx).Warn("cannot read all the crashes that were saved: " + err.Error())
+	}
+	for _, c := range saved {
+		// One that the firmware holds only in part is logged again, whole.
+		if !slices.ContainsFunc(found, func(f Crash) bool { return slices.Equal(f.Sources, c.Sources) }) {
+			logCrash(ctx, slog.LevelInfo, c)
+		}
+	}
+	all := slices.Clone(saved)
+	for _, c := range found {
+		if !c.among(saved) {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// save moves crashes from the firmware to the disk, and returns those that are left.
+func (r Keeper) save(crashes []Crash) ([]Crash, error) {
 	for i, c := range crashes {
-		if saved, _ := folder(k.Dir).load(); !c.among(saved) { // run has logged what cannot be read
-			if err := folder(k.Dir).add(c); err != nil {
+		saved, _ := archive(r.Dir).load() // withSaved has logged what cannot be read
+		if !c.among(saved) {
+			if err := archive(r.Dir).add(c); err != nil {
 				return crashes[i:], err
 			}
 		}
-		if err := k.Evidence.free(c); err != nil {
+		if err := r.Evidence.free(c); err != nil {
 			return crashes[i:], err
 		}
 	}
 	return nil, nil
 }
 
-func tell(ctx context.Context, level slog.Level, c Crash) {
+func logCrash(ctx context.Context, level slog.Level, c Crash) {
 	graph.Log(ctx).Log(ctx, level, c.String())
 	if c.Log != "" {
 		graph.Log(ctx).Info(c.Log)

@@ -21,15 +21,15 @@ import (
 
 // A machine is what outlasts a boot.
 type machine struct {
-	firmware, folder string
-	boots            int
+	firmware, dir string
+	boots         int
 	// These say how the next boot goes.
 	fired, stateIsLocked bool
 	unmountable          error
 }
 
 func newMachine(t *testing.T) *machine {
-	return &machine{firmware: t.TempDir(), folder: filepath.Join(t.TempDir(), "crashes")}
+	return &machine{firmware: t.TempDir(), dir: filepath.Join(t.TempDir(), "crashes")}
 }
 
 type boot struct {
@@ -56,8 +56,8 @@ func (m *machine) boot(t *testing.T) boot {
 		disk.Run = func(context.Context) error { return nil }
 	}
 	var err error
-	keeper := Keeper{Evidence: b.evidence, Dir: m.folder, Devices: devices, State: state}
-	if b.graph, err = graph.New(b.logs.Logger, drivers, disk, keeper.Service()); err != nil {
+	recorder := Keeper{Evidence: b.evidence, Dir: m.dir, Devices: devices, State: state}
+	if b.graph, err = graph.New(b.logs.Logger, drivers, disk, recorder.Service()); err != nil {
 		t.Fatal(err)
 	}
 	ctx, stop := context.WithCancel(t.Context())
@@ -136,7 +136,7 @@ func TestAMachineThatNeverCrashedSaysAndWritesNothing(t *testing.T) {
 		if s := b.status(); s.State != graph.Running || s.Detail != "" || b.log() != "" {
 			t.Errorf("it is %+v, and has logged %q", s, b.log())
 		}
-		holds(t, filepath.Dir(m.folder), 0)
+		holds(t, filepath.Dir(m.dir), 0)
 	})
 }
 
@@ -151,7 +151,7 @@ func TestTheFirmwareKeepsAPanicUntilItIsSaved(t *testing.T) {
 		holds(t, m.firmware, 3)
 
 		m.stateIsLocked = false
-		if err := os.WriteFile(m.folder, nil, 0o600); err != nil { // so that nothing can be saved
+		if err := os.WriteFile(m.dir, nil, 0o600); err != nil { // so that nothing can be saved
 			t.Fatal(err)
 		}
 		b := m.boot(t)
@@ -161,13 +161,13 @@ func TestTheFirmwareKeepsAPanicUntilItIsSaved(t *testing.T) {
 			t.Errorf("it is %+v, and has logged:\n%s", s, b.log())
 		}
 
-		if err := os.Remove(m.folder); err != nil {
+		if err := os.Remove(m.dir); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(lookEvery)
 		b.tellsOnce(t)
 		holds(t, m.firmware, 0)
-		holds(t, m.folder, 1)
+		holds(t, m.dir, 1)
 	})
 }
 
@@ -179,7 +179,7 @@ func TestRecordsThatAPowerCutLeftMakeNoSecondCrash(t *testing.T) {
 		dump(t, m.firmware, "Panic", 1, time.Now(), "after")
 		m.boot(t).tellsOnce(t)
 		holds(t, m.firmware, 0)
-		holds(t, m.folder, 1)
+		holds(t, m.dir, 1)
 	})
 }
 
@@ -191,7 +191,7 @@ func TestOnlyTheLastCrashesAreKeptWhateverTheClockSays(t *testing.T) {
 			dump(t, m.firmware, "Panic", 1, at, fmt.Sprint("Kernel panic - not syncing: ", i))
 			m.boot(t).end()
 		}
-		saved, err := folder(m.folder).load()
+		saved, err := archive(m.dir).load()
 		var got []string
 		for _, c := range saved {
 			got = append(got, c.Message)
@@ -208,13 +208,13 @@ func TestOnlyTheLastCrashesAreKeptWhateverTheClockSays(t *testing.T) {
 func TestAFileThatCannotBeReadIsLeftAndHidesNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t)
-		m.folder = t.TempDir()
+		m.dir = t.TempDir()
 		const newer = `{"format": "keelson-crash", "version": 2}`
-		writeRecord(t, m.folder, fileName(1), noon, newer)
+		writeRecord(t, m.dir, fileName(1), noon, newer)
 		m.panics(t)
 		m.boot(t).end()
 		m.boot(t).tellsOnce(t)
-		if got, _ := os.ReadFile(folder(m.folder).path(1)); string(got) != newer {
+		if got, _ := os.ReadFile(archive(m.dir).path(1)); string(got) != newer {
 			t.Errorf("the file now holds %s", got)
 		}
 	})
@@ -232,7 +232,7 @@ func TestAWatchdogsResetIsKeptOnceEvenWithoutPstore(t *testing.T) {
 			t.Errorf("it is %+v", s)
 		}
 		b.end()
-		holds(t, m.folder, 1)
+		holds(t, m.dir, 1)
 		m.fired = false
 		if log := m.boot(t).log(); !strings.Contains(log, "its watchdog reset it") {
 			t.Errorf("the next boot logs %q", log)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
@@ -16,45 +17,52 @@ import (
 	"github.com/keelson-os/keelson/base/process"
 )
 
-// Prefix begins their names in the graph, so that none can clash with one of Keelson's.
+// Prefix begins the names of these services, so that none can clash with one of Keelson's own.
 const Prefix = "extra-"
 
 const (
+	// grace is how long a program has to exit after SIGTERM.
 	grace = 5 * time.Second
 	// steadyAfter is how long a program must have run to count as working.
 	steadyAfter = time.Second
 )
 
-// A Program is one service.
+// A Program is one added service.
 type Program struct {
 	Name string `json:"name"`
-	// Command begins with an absolute path. The program must stay in the foreground; if it exits with 0, its work is done.
+	// Command begins with an absolute path. The program must stay in the foreground. If it exits with 0,
+	// its work is done.
 	Command     []string `json:"command"`
 	Environment []string `json:"environment,omitempty"`
 	// Dirs are made before it starts.
 	Dirs []string `json:"folders,omitempty"`
 }
 
-// Format is that of the list in the image.
+// Format reads and writes the list of programs in the image.
 var Format = atomicfile.Format[[]Program]{Name: "keelson-services", Version: 1}
 
-// Services returns the image's. Each starts once its needs are there, and is restarted like any other.
-func Services(reaper *process.Reaper, store *logs.Store, needs ...graph.Key) (services []graph.Service, err error) {
+// Services returns a service for each of the image's programs. Each starts once its needs are there, and is restarted
+// like any other.
+func Services(reaper *process.Reaper, store *logs.Store, needs ...graph.Key) ([]graph.Service, error) {
 	programs, err := Format.Load(layout.ExtraServices)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
+	var services []graph.Service
 	for _, p := range programs {
-		services = append(
-			services,
-			graph.Service{
-				Name:  Prefix + p.Name,
-				Needs: needs,
-				Run:   func(ctx context.Context) error { return p.run(ctx, reaper, store) },
-			},
-		)
+		services = append(services, p.service(reaper, store, needs))
 	}
 	return services, err
+}
+
+func (p Program) service(reaper *process.Reaper, store *logs.Store, needs []graph.Key) graph.Service {
+	return graph.Service{
+		Name:        Prefix + p.Name,
+		Description: "Runs a program that was added to the image",
+		Reason:      reason.ExtraServiceFailed,
+		Needs:       needs,
+		Run:         func(ctx context.Context) error { return p.run(ctx, reaper, store) },
+	}
 }
 
 func (p Program) run(ctx context.Context, reaper *process.Reaper, store *logs.Store) error {
@@ -63,11 +71,8 @@ func (p Program) run(ctx context.Context, reaper *process.Reaper, store *logs.St
 			return err
 		}
 	}
-	child, err := reaper.StartLogged(
-		process.Spec{Path: p.Command[0], Args: p.Command, Env: p.Environment, Cgroup: Prefix + p.Name},
-		store,
-		Prefix+p.Name,
-	)
+	spec := process.Spec{Path: p.Command[0], Args: p.Command, Env: p.Environment, Cgroup: Prefix + p.Name}
+	child, err := reaper.StartLogged(spec, store, Prefix+p.Name)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package inspect reads the state of the machine. It changes nothing.
+// Package inspect reads the state of the machine, for "keelson inspect" and "keelson status". It changes nothing.
 package inspect
 
 import (
@@ -15,10 +15,10 @@ import (
 	"github.com/keelson-os/keelson/storage/drives"
 )
 
-// text keeps one stray byte in a name from making a whole reply unsendable.
-func text(name string) string { return strings.ToValidUTF8(name, "\ufffd") }
+// validText replaces what is not UTF-8, since one stray byte in a name would make a whole reply unsendable.
+func validText(name string) string { return strings.ToValidUTF8(name, "\ufffd") }
 
-// Processes leaves out those that end meanwhile.
+// Processes returns the machine's processes, by PID. It leaves out those that end meanwhile.
 func Processes() (rows []*nodev1.Process, err error) {
 	all, err := procfs.AllProcs()
 	slices.SortFunc(all, func(a, b procfs.Proc) int { return a.PID - b.PID })
@@ -30,14 +30,14 @@ func Processes() (rows []*nodev1.Process, err error) {
 		row := &nodev1.Process{
 			Pid:           int32(p.PID),
 			Parent:        int32(stat.PPID),
-			Name:          text(stat.Comm),
+			Name:          validText(stat.Comm),
 			State:         stat.State,
 			Threads:       int32(stat.NumThreads),
 			ResidentBytes: int64(stat.ResidentMemory()),
 			CpuSeconds:    stat.CPUTime(),
 		}
 		if groups, _ := p.Cgroups(); len(groups) > 0 {
-			row.Cgroup = text(groups[len(groups)-1].Path)
+			row.Cgroup = validText(groups[len(groups)-1].Path)
 		}
 		rows = append(rows, row)
 	}
@@ -45,35 +45,43 @@ func Processes() (rows []*nodev1.Process, err error) {
 }
 
 // Disks returns the block devices that are not empty.
-func Disks() (rows []*nodev1.Disk, err error) {
-	all, err := filepath.Glob("/sys/class/block/*")
-	for _, dir := range all {
-		read := func(name string) string { return drives.Attribute(dir, name) }
+func Disks() ([]*nodev1.Disk, error) { return disksIn("/sys/class/block") }
+
+func disksIn(class string) ([]*nodev1.Disk, error) {
+	dirs, err := filepath.Glob(filepath.Join(class, "*"))
+	var rows []*nodev1.Disk
+	for _, dir := range dirs {
 		d := drives.Describe(dir)
-		row := &nodev1.Disk{
+		if d.Size == 0 {
+			continue
+		}
+		kind, label := kindAndLabel(dir)
+		rows = append(rows, &nodev1.Disk{
 			Name:      d.Name,
-			Kind:      "disk",
+			Kind:      kind,
 			SizeBytes: d.Size,
-			Label:     read("dm/name"),
+			Label:     label,
 			Model:     d.Model,
 			Serial:    d.Serial,
 			Wwn:       d.WWN,
-		}
-		if row.Label != "" {
-			row.Kind = "mapping"
-		} else if read("partition") != "" {
-			_, name, _ := strings.Cut(read("uevent"), "PARTNAME=")
-			row.Kind = "partition"
-			row.Label, _, _ = strings.Cut(name, "\n")
-		}
-		if d.Size > 0 {
-			rows = append(rows, row)
-		}
+		})
 	}
 	return rows, err
 }
 
-// Mounts gives sizes only for local filesystems, since asking a dead server would hang.
+func kindAndLabel(dir string) (kind, label string) {
+	if name := drives.Attribute(dir, "dm/name"); name != "" {
+		return "mapping", name
+	}
+	if drives.Attribute(dir, "partition") == "" {
+		return "disk", ""
+	}
+	_, rest, _ := strings.Cut(drives.Attribute(dir, "uevent"), "PARTNAME=")
+	label, _, _ = strings.Cut(rest, "\n")
+	return "partition", label
+}
+
+// Mounts returns the mounted filesystems. It gives sizes only for local ones, since asking a dead server would hang.
 func Mounts() (rows []*nodev1.Mount, err error) {
 	all, err := procfs.GetMounts()
 	for _, m := range all {
@@ -82,7 +90,9 @@ func Mounts() (rows []*nodev1.Mount, err error) {
 			row = Usage(m.MountPoint)
 		}
 		_, row.ReadOnly = m.Options["ro"]
-		row.Path, row.Source, row.Type = text(m.MountPoint), text(m.Source), text(m.FSType)
+		row.Path = validText(m.MountPoint)
+		row.Source = validText(m.Source)
+		row.Type = validText(m.FSType)
 		rows = append(rows, row)
 	}
 	return rows, err
@@ -104,12 +114,21 @@ func Usage(path string) *nodev1.Mount {
 func Load() (load float64, memory, available int64) {
 	var info unix.Sysinfo_t
 	_ = unix.Sysinfo(&info) // it fails only for a bad pointer
-	if proc, err := procfs.NewDefaultFS(); err == nil {
-		if m, err := proc.Meminfo(); err == nil && m.MemAvailableBytes != nil {
-			available = int64(*m.MemAvailableBytes)
-		}
+	load = float64(info.Loads[0]) / (1 << unix.SI_LOAD_SHIFT)
+	return load, int64(info.Totalram) * int64(info.Unit), availableMemory()
+}
+
+// availableMemory returns 0 if it cannot be read.
+func availableMemory() int64 {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0
 	}
-	return float64(info.Loads[0]) / (1 << unix.SI_LOAD_SHIFT), int64(info.Totalram) * int64(info.Unit), available
+	memory, err := proc.Meminfo()
+	if err != nil || memory.MemAvailableBytes == nil {
+		return 0
+	}
+	return int64(*memory.MemAvailableBytes)
 }
 
 // HasErrors reports whether an ext4 filesystem has met damage since it was last checked.

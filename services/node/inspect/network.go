@@ -14,19 +14,20 @@ import (
 	"github.com/keelson-os/keelson/network/uplink"
 )
 
+// linkNames returns the links, and their names by index.
 func linkNames() (map[int]string, []netlink.Link, error) {
 	links, err := netlink.LinkList()
 	names := map[int]string{}
 	for _, link := range links {
-		names[link.Attrs().Index] = text(link.Attrs().Name)
+		names[link.Attrs().Index] = validText(link.Attrs().Name)
 	}
 	return names, links, err
 }
 
 // Links returns the network links, with their addresses.
 func Links() (rows []*nodev1.Link, err error) {
-	names, links, err1 := linkNames()
-	addresses, err2 := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	names, links, linksErr := linkNames()
+	addresses, addressesErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	for _, link := range links {
 		a := link.Attrs()
 		row := &nodev1.Link{
@@ -45,13 +46,13 @@ func Links() (rows []*nodev1.Link, err error) {
 		}
 		rows = append(rows, row)
 	}
-	return rows, errors.Join(err1, err2)
+	return rows, errors.Join(linksErr, addressesErr)
 }
 
-// Routes returns the main table.
+// Routes returns the routes of the main table.
 func Routes() (rows []*nodev1.Route, err error) {
-	names, _, err1 := linkNames()
-	routes, err2 := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	names, _, linksErr := linkNames()
+	routes, routesErr := netlink.RouteList(nil, netlink.FAMILY_ALL)
 	for _, r := range routes {
 		row := &nodev1.Route{
 			To:     r.Dst.String(),
@@ -64,14 +65,55 @@ func Routes() (rows []*nodev1.Route, err error) {
 		}
 		rows = append(rows, row)
 	}
-	return rows, errors.Join(err1, err2)
+	return rows, errors.Join(linksErr, routesErr)
 }
 
-// Sockets returns those of TCP and UDP in the machine's own namespace.
-func Sockets() (rows []*nodev1.Socket, err error) {
-	proc, err1 := procfs.NewDefaultFS()
-	processes, err2 := procfs.AllProcs()
-	if err := errors.Join(err1, err2); err != nil {
+// Sockets returns the TCP and UDP sockets in the machine's own network namespace.
+func Sockets() ([]*nodev1.Socket, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil, err
+	}
+	return socketsIn(proc)
+}
+
+func socketsIn(proc procfs.FS) ([]*nodev1.Socket, error) {
+	owners, err := descriptorOwners(proc)
+	if err != nil {
+		return nil, err
+	}
+	var rows []*nodev1.Socket
+	var errs []error
+	add := func(protocol string, sockets procfs.NetIPSocket, err error) {
+		if !errors.Is(err, fs.ErrNotExist) { // a machine without IPv6 has no such tables
+			errs = append(errs, err)
+		}
+		for _, s := range sockets {
+			rows = append(rows, &nodev1.Socket{
+				Protocol: protocol,
+				State:    socketState(s.St),
+				Process:  owners[fmt.Sprintf("socket:[%d]", s.Inode)],
+				Local:    net.JoinHostPort(s.LocalAddr.String(), strconv.FormatUint(s.LocalPort, 10)),
+				Remote:   net.JoinHostPort(s.RemAddr.String(), strconv.FormatUint(s.RemPort, 10)),
+			})
+		}
+	}
+	//nolint:staticcheck // asking through netlink would need two more modules
+	for _, read := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
+		sockets, err := read()
+		add("tcp", procfs.NetIPSocket(sockets), err)
+	}
+	for _, read := range []func() (procfs.NetUDP, error){proc.NetUDP, proc.NetUDP6} {
+		sockets, err := read()
+		add("udp", procfs.NetIPSocket(sockets), err)
+	}
+	return rows, errors.Join(errs...)
+}
+
+// descriptorOwners returns "NAME/PID" of a process for each thing that one has open, such as "socket:[INODE]".
+func descriptorOwners(proc procfs.FS) (map[string]string, error) {
+	processes, err := proc.AllProcs()
+	if err != nil {
 		return nil, err
 	}
 	owners := map[string]string{}
@@ -79,10 +121,15 @@ func Sockets() (rows []*nodev1.Socket, err error) {
 		name, _ := p.Comm() // it may have ended
 		targets, _ := p.FileDescriptorTargets()
 		for _, target := range targets {
-			owners[target] = fmt.Sprintf("%s/%d", text(name), p.PID)
+			owners[target] = fmt.Sprintf("%s/%d", validText(name), p.PID)
 		}
 	}
-	states := map[uint64]string{
+	return owners, nil
+}
+
+// socketState names one of the kernel's TCP states, which it uses for UDP too.
+func socketState(number uint64) string {
+	names := []string{
 		1:  "established",
 		2:  "syn-sent",
 		3:  "syn-received",
@@ -95,33 +142,8 @@ func Sockets() (rows []*nodev1.Socket, err error) {
 		10: "listening",
 		11: "closing",
 	}
-	add := func(protocol string, sockets procfs.NetIPSocket, failure error) {
-		if !errors.Is(failure, fs.ErrNotExist) { // without IPv6
-			err = errors.Join(err, failure)
-		}
-		for _, s := range sockets {
-			rows = append(
-				rows,
-				&nodev1.Socket{
-					Protocol: protocol,
-					State:    states[s.St],
-					Process:  owners[fmt.Sprintf("socket:[%d]", s.Inode)],
-					Local: net.JoinHostPort(
-						s.LocalAddr.String(),
-						strconv.FormatUint(s.LocalPort, 10),
-					),
-					Remote: net.JoinHostPort(s.RemAddr.String(), strconv.FormatUint(s.RemPort, 10)),
-				},
-			)
-		}
+	if number >= uint64(len(names)) {
+		return ""
 	}
-	for _, read := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} { //nolint:staticcheck // netlink would need two more modules
-		sockets, err := read()
-		add("tcp", procfs.NetIPSocket(sockets), err)
-	}
-	for _, read := range []func() (procfs.NetUDP, error){proc.NetUDP, proc.NetUDP6} {
-		sockets, err := read()
-		add("udp", procfs.NetIPSocket(sockets), err)
-	}
-	return rows, err
+	return names[number]
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"log/slog"
 	"net/http"
 
 	common "go.opentelemetry.io/proto/otlp/common/v1"
@@ -16,7 +17,7 @@ import (
 	"github.com/keelson-os/keelson/base/logs"
 )
 
-// otlp speaks protobuf over HTTP.
+// otlp is a sink that speaks OpenTelemetry's protocol, as protobuf over HTTP.
 type otlp struct {
 	config.Logs
 	node      string
@@ -24,43 +25,38 @@ type otlp struct {
 }
 
 func newOTLP(c config.Logs, node string, trust *tls.Config) otlp {
-	return otlp{c, node, &http.Transport{TLSClientConfig: trust}}
+	return otlp{Logs: c, node: node, transport: &http.Transport{TLSClientConfig: trust}}
 }
 
 func (o otlp) close() { o.transport.CloseIdleConnections() }
 
 func (o otlp) encode(log string, entries []logs.Entry) ([]byte, error) {
-	text := func(s string) *common.AnyValue {
-		return &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: s}}
-	}
 	scope := &otlplogs.ScopeLogs{}
 	for _, e := range entries {
-		scope.LogRecords = append(
-			scope.LogRecords,
-			&otlplogs.LogRecord{
-				TimeUnixNano: uint64(e.Time.UnixNano()),
-				Body:         text(e.Message),
-				SeverityText: e.Level.String(),
-				SeverityNumber: otlplogs.SeverityNumber_SEVERITY_NUMBER_INFO + otlplogs.SeverityNumber(
-					min(max(e.Level, -8), 15),
-				),
-			},
-		) // both scales have steps of 4
+		scope.LogRecords = append(scope.LogRecords, &otlplogs.LogRecord{
+			TimeUnixNano:   uint64(e.Time.UnixNano()),
+			Body:           stringValue(e.Message),
+			SeverityText:   e.Level.String(),
+			SeverityNumber: otlpSeverity(e.Level),
+		})
 	}
-	// On the wire this is the same as an export's request.
-	return proto.Marshal(
-		&otlplogs.LogsData{ResourceLogs: []*otlplogs.ResourceLogs{
-			{
-				ScopeLogs: []*otlplogs.ScopeLogs{scope},
-				Resource: &resource.Resource{
-					Attributes: []*common.KeyValue{
-						{Key: "host.name", Value: text(o.node)},
-						{Key: "service.name", Value: text(log)},
-					},
-				},
-			},
-		}},
-	)
+	source := &resource.Resource{Attributes: []*common.KeyValue{
+		{Key: "host.name", Value: stringValue(o.node)},
+		{Key: "service.name", Value: stringValue(log)},
+	}}
+	// On the wire, LogsData is the same as the request of an export.
+	return proto.Marshal(&otlplogs.LogsData{
+		ResourceLogs: []*otlplogs.ResourceLogs{{Resource: source, ScopeLogs: []*otlplogs.ScopeLogs{scope}}},
+	})
+}
+
+func stringValue(s string) *common.AnyValue {
+	return &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: s}}
+}
+
+// otlpSeverity only has to shift and bound a level, since both scales have steps of 4.
+func otlpSeverity(level slog.Level) otlplogs.SeverityNumber {
+	return otlplogs.SeverityNumber_SEVERITY_NUMBER_INFO + otlplogs.SeverityNumber(min(max(level, -8), 15))
 }
 
 func (o otlp) send(ctx context.Context, log string, entries []logs.Entry) error {
@@ -72,7 +68,8 @@ func (o otlp) send(ctx context.Context, log string, entries []logs.Entry) error 
 	if err != nil {
 		return err
 	}
-	if request.Header.Set("Content-Type", "application/x-protobuf"); o.Authorization != "" {
+	request.Header.Set("Content-Type", "application/x-protobuf")
+	if o.Authorization != "" {
 		request.Header.Set("Authorization", string(o.Authorization))
 	}
 	response, err := o.transport.RoundTrip(request)
@@ -81,8 +78,9 @@ func (o otlp) send(ctx context.Context, log string, entries []logs.Entry) error 
 	}
 	defer response.Body.Close()
 	// A batch that the collector can never take must not hold up those after it.
-	if code := response.StatusCode; code >= http.StatusMultipleChoices && code != http.StatusBadRequest &&
-		code != http.StatusRequestEntityTooLarge {
+	code := response.StatusCode
+	isHopeless := code == http.StatusBadRequest || code == http.StatusRequestEntityTooLarge
+	if code >= http.StatusMultipleChoices && !isHopeless {
 		return fmt.Errorf("%s refuses the logs: %s", o.OTLP, http.StatusText(code))
 	}
 	return nil

@@ -9,15 +9,20 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/base/printable"
 )
 
-// syslog speaks RFC 5424. On a stream each message has its length before it, as in RFC 6587.
+// syslog is a sink that speaks RFC 5424. On a stream, each message has its length before it, as in RFC 6587.
 type syslog struct {
 	url, node string
 	trust     *tls.Config
 	conn      net.Conn
+}
+
+func newSyslog(c config.Logs, node string, trust *tls.Config) *syslog {
+	return &syslog{url: c.Syslog, node: node, trust: trust}
 }
 
 func (s *syslog) close() {
@@ -31,44 +36,54 @@ func (s *syslog) dial(ctx context.Context) (net.Conn, error) {
 	u, err := url.Parse(s.url)
 	if err != nil {
 		return nil, err
-	} else if u.Scheme == "tls" {
+	}
+	if u.Scheme == "tls" {
 		return (&tls.Dialer{Config: s.trust}).DialContext(ctx, "tcp", u.Host)
 	}
 	return new(net.Dialer).DialContext(ctx, u.Scheme, u.Host)
 }
 
-func (s *syslog) send(ctx context.Context, log string, entries []logs.Entry) (err error) {
-	if s.conn == nil {
-		s.conn, err = s.dial(ctx)
-	}
-	if err == nil {
-		err = s.conn.SetWriteDeadline(time.Now().Add(timeout))
-	}
-	for i := 0; err == nil && i < len(entries); i++ {
-		const daemon = 3 << 3
-		e := entries[i]
-		message := fmt.Appendf(
-			nil,
-			"<%d>1 %s %s %s - - - %s",
-			daemon|severity(e.Level),
-			e.Time.UTC().Format("2006-01-02T15:04:05.000000Z"),
-			s.node,
-			log,
-			printable.Line(e.Message),
-		)
-		if _, datagrams := s.conn.(*net.UDPConn); !datagrams {
-			message = fmt.Appendf(nil, "%d %s", len(message), message)
-		}
-		_, err = s.conn.Write(message)
-	}
-	if err != nil {
+// send drops the connection after a failure, so that the next call makes a new one.
+func (s *syslog) send(ctx context.Context, log string, entries []logs.Entry) error {
+	if err := s.write(ctx, log, entries); err != nil {
 		s.close()
 		return fmt.Errorf("logs do not reach %s: %w", s.url, err)
 	}
 	return nil
 }
 
-func severity(level slog.Level) int {
+func (s *syslog) write(ctx context.Context, log string, entries []logs.Entry) error {
+	if s.conn == nil {
+		conn, err := s.dial(ctx)
+		if err != nil {
+			return err
+		}
+		s.conn = conn
+	}
+	if err := s.conn.SetWriteDeadline(time.Now().Add(timeout)); err != nil {
+		return err
+	}
+	_, isUDP := s.conn.(*net.UDPConn)
+	for _, e := range entries {
+		message := s.format(log, e)
+		if !isUDP {
+			message = fmt.Appendf(nil, "%d %s", len(message), message)
+		}
+		if _, err := s.conn.Write(message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *syslog) format(log string, e logs.Entry) []byte {
+	const daemonFacility = 3 << 3
+	priority := daemonFacility | syslogSeverity(e.Level)
+	when := e.Time.UTC().Format("2006-01-02T15:04:05.000000Z")
+	return fmt.Appendf(nil, "<%d>1 %s %s %s - - - %s", priority, when, s.node, log, printable.Line(e.Message))
+}
+
+func syslogSeverity(level slog.Level) int {
 	switch {
 	case level >= slog.LevelError:
 		return 3

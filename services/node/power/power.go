@@ -19,7 +19,7 @@ import (
 // A Request is a command of reboot(2).
 type Request int
 
-// What can be asked for.
+// These can be asked for.
 const (
 	Reboot   Request = unix.LINUX_REBOOT_CMD_RESTART
 	PowerOff Request = unix.LINUX_REBOOT_CMD_POWER_OFF
@@ -48,7 +48,7 @@ func NewSwitch() Switch {
 	return s
 }
 
-// Ask makes a request.
+// Ask makes a request. It never waits.
 func (s Switch) Ask(r Request) {
 	select {
 	case s <- r:
@@ -56,48 +56,66 @@ func (s Switch) Ask(r Request) {
 	}
 }
 
-// Button is the service "power-button".
+const (
+	buttonName        = "power-button"
+	buttonDescription = "Shuts the node down when its power button is pressed"
+)
+
+// Button returns the service "power-button", which listens to ACPI.
 func (s Switch) Button(devices graph.Key) graph.Service {
-	return graph.Service{Name: "power-button", Needs: graph.Keys(devices), Run: func(ctx context.Context) error {
-		family, err := netlink.GenlFamilyGet("acpi_event")
-		if errors.Is(err, unix.ENOENT) {
-			graph.Describe(ctx, "this machine has no ACPI")
-			graph.Ready(ctx)
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("find ACPI's events: %w", err)
-		}
-		feed, err := netlinkfeed.Open(ctx, unix.NETLINK_GENERIC, int(family.Groups[0].ID))
+	return graph.Service{
+		Name:        buttonName,
+		Description: buttonDescription,
+		Needs:       graph.Keys(devices),
+		Run:         s.watchACPI,
+	}
+}
+
+// SignalButton returns the service "power-button" of a node in namespaces, whose button is SIGPWR.
+func (s Switch) SignalButton() graph.Service {
+	return graph.Service{Name: buttonName, Description: buttonDescription, Run: s.watchSignal}
+}
+
+func (s Switch) watchACPI(ctx context.Context) error {
+	family, err := netlink.GenlFamilyGet("acpi_event")
+	if errors.Is(err, unix.ENOENT) {
+		graph.Describe(ctx, "this machine has no ACPI")
+		graph.Ready(ctx)
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("find ACPI's events: %w", err)
+	}
+	feed, err := netlinkfeed.Open(ctx, unix.NETLINK_GENERIC, int(family.Groups[0].ID))
+	if err != nil {
+		return err
+	}
+	graph.Ready(ctx)
+	for {
+		event, err := feed.Next()
 		if err != nil {
 			return err
 		}
-		graph.Ready(ctx)
-		for {
-			event, err := feed.Next()
-			if err != nil {
-				return err
-			}
-			if bytes.Contains(event, []byte("button/power\x00")) {
-				graph.Log(ctx).Info("the power button was pressed")
-				s.Ask(PowerOff)
-			}
+		if bytes.Contains(event, []byte("button/power\x00")) {
+			s.press(ctx)
 		}
-	}}
+	}
 }
 
-// SignalButton is the service "power-button" of a node in namespaces, whose button is SIGPWR.
-func (s Switch) SignalButton() graph.Service {
-	return graph.Service{Name: "power-button", Run: func(ctx context.Context) error {
-		pressed := make(chan os.Signal, 1)
-		signal.Notify(pressed, unix.SIGPWR)
-		defer signal.Stop(pressed)
-		graph.Ready(ctx)
-		select {
-		case <-pressed:
-			graph.Log(ctx).Info("the power button was pressed")
-			s.Ask(PowerOff)
-		case <-ctx.Done():
-		}
-		return nil
-	}}
+func (s Switch) watchSignal(ctx context.Context) error {
+	pressed := make(chan os.Signal, 1)
+	signal.Notify(pressed, unix.SIGPWR)
+	defer signal.Stop(pressed)
+	graph.Ready(ctx)
+	select {
+	case <-pressed:
+		s.press(ctx)
+	case <-ctx.Done():
+	}
+	return nil
+}
+
+func (s Switch) press(ctx context.Context) {
+	graph.Log(ctx).Info("the power button was pressed")
+	s.Ask(PowerOff)
 }
