@@ -154,7 +154,6 @@ func readCloudData(dir string) ([]byte, error) {
 }
 
 // readSeed reads one byte more than a seed may have, so that parsing can tell that it is too long.
-
 func readSeed(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
