@@ -8,6 +8,7 @@
 //	NAME/seed.json       what a machine hands to Keelson
 //	NAME/console.log     its console since power-on; console.log.old is the one before
 //	NAME/net.sock        its NIC
+//	NAME/no-nodeports    if it exists, why its NodePorts are not forwarded
 //
 // Each driver lists what it adds. A process is running while it holds its lock file, which holds its ID.
 package localcluster

@@ -111,9 +111,17 @@ func exchange(conn io.ReadWriter, r request) (string, error) {
 type controlServer struct {
 	dir, program string
 	network      *lan.LAN
+	// fileLimit is how many files the process may have open.
+	fileLimit uint64
 
 	mu       sync.Mutex
-	attached map[string]context.CancelFunc // by machine
+	attached map[string]attachment // by the machine's name
+}
+
+// An attachment is a machine's connection to the network and to the host.
+type attachment struct {
+	detach       context.CancelFunc
+	hasNodePorts bool
 }
 
 // reload connects the machines that have been added to the saved list, and disconnects those that have left it.
@@ -124,24 +132,39 @@ func (s *controlServer) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for name, detach := range s.attached {
-		if !slices.Contains(c.Names(), name) {
-			detach()
+	room := nodePortCapacity(s.fileLimit, len(c.Machines))
+	for name, a := range s.attached {
+		switch {
+		case !slices.Contains(c.Names(), name):
+			a.detach()
 			delete(s.attached, name)
+		case a.hasNodePorts:
+			room--
 		}
 	}
 	for _, m := range c.Machines {
-		if s.attached[m.Name] != nil {
+		if _, attached := s.attached[m.Name]; attached {
 			continue
 		}
-		attached, detach := context.WithCancel(ctx)
-		s.attached[m.Name] = detach
-		if err := m.forward(attached, s.network); err != nil {
+		if err := s.attach(ctx, m, room > 0); err != nil {
 			return err
 		}
-		go m.keepConnected(attached, s.network)
+		room--
 	}
 	return nil
+}
+
+func (s *controlServer) attach(ctx context.Context, m *Machine, withNodePorts bool) error {
+	ctx, detach := context.WithCancel(ctx)
+	s.attached[m.Name] = attachment{detach: detach, hasNodePorts: withNodePorts}
+	if err := m.forwardAPIs(ctx, s.network); err != nil {
+		return err
+	}
+	go m.keepConnected(ctx, s.network)
+	if !withNodePorts {
+		return m.noteNoNodePorts(s.fileLimit)
+	}
+	return m.forwardNodePorts(ctx, s.network)
 }
 
 // listen relies on the process running in the cluster's directory, whose path may be too long for a socket.

@@ -5,24 +5,21 @@ import (
 	"fmt"
 	"log"
 	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/miekg/dns"
 
-	"github.com/keelson-os/keelson/api/client"
-	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
 	"github.com/keelson-os/keelson/cli/localcluster/lan"
 )
 
 const (
-	firstNodePort, lastNodePort = 30000, 32767
 	// lanIsUp is the line by which the network's process signals that it is ready. It is a protocol: do not reword it.
 	lanIsUp = "the network is up"
 )
@@ -62,7 +59,17 @@ func (c *Cluster) ServeLAN(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &controlServer{dir: c.dir, program: c.program, network: network, attached: map[string]context.CancelFunc{}}
+	var limit syscall.Rlimit // which Go has raised to the hard limit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return err
+	}
+	s := &controlServer{
+		dir:       c.dir,
+		program:   c.program,
+		network:   network,
+		fileLimit: limit.Cur,
+		attached:  map[string]attachment{},
+	}
 	if err := s.reload(ctx); err != nil {
 		return err
 	}
@@ -85,45 +92,6 @@ func hostNameservers() (addresses []string) {
 		}
 	}
 	return addresses
-}
-
-// forward listens at the machine's loopback address for the node API, the apiserver and every NodePort.
-func (m *Machine) forward(ctx context.Context, network *lan.LAN) error {
-	open := func(from netip.AddrPort, to uint16) error {
-		listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(from))
-		if err == nil {
-			go network.Forward(ctx, whileOn{listener, m}, m.Host, to)
-		}
-		return err
-	}
-	if err := open(m.NodeAPI, client.Port); err != nil {
-		return err
-	}
-	if err := open(m.Kubernetes, layout.APIServerPort); err != nil {
-		return err
-	}
-	for port := uint16(firstNodePort); port <= lastNodePort; port++ {
-		if err := open(netip.AddrPortFrom(m.Loopback, port), port); err != nil {
-			log.Printf("NodePort %d of %s is not forwarded: %v", port, m.Name, err)
-		}
-	}
-	return nil
-}
-
-// whileOn hangs up on callers of a machine that is off, who would otherwise wait for the network to give up on it.
-type whileOn struct {
-	net.Listener
-	machine *Machine
-}
-
-func (l whileOn) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		if err != nil || l.machine.PID() != 0 {
-			return conn, err
-		}
-		conn.Close()
-	}
 }
 
 // keepConnected plugs the machine's NIC into the network each time that the machine is turned on.

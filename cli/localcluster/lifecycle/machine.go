@@ -13,6 +13,8 @@ import (
 	"github.com/keelson-os/keelson/cli/ui"
 )
 
+const notForwarded = ": its NodePorts are not forwarded: "
+
 // A Row describes one machine.
 type Row struct {
 	Name string `json:"name"`
@@ -24,6 +26,8 @@ type Row struct {
 	NodeAPI    string `json:"nodeAPI"`
 	Kubernetes string `json:"kubernetes"`
 	Isolated   bool   `json:"isolated"`
+	// NodePortsProblem says why the NodePorts are not forwarded. It is empty if they are.
+	NodePortsProblem string `json:"nodePortsProblem"`
 }
 
 // Header names the columns of a [Row].
@@ -32,6 +36,14 @@ const Header = "NODE STATE ADDRESS NODEPORTS ISOLATED"
 // Cells returns the row's columns.
 func (r Row) Cells() []string {
 	return []string{r.Name, r.State, r.Address, r.NodePorts, strconv.FormatBool(r.Isolated)}
+}
+
+// Notes returns the lines for below the table.
+func (r Row) Notes() []string {
+	if r.NodePortsProblem == "" {
+		return nil
+	}
+	return []string{r.Name + notForwarded + r.NodePortsProblem}
 }
 
 // List returns a row for each of the home's machines.
@@ -43,14 +55,15 @@ func List(home state.Home) ([]Row, error) {
 	var rows []Row
 	for _, m := range machines.Machines {
 		row := Row{
-			Name:       m.Name,
-			State:      "running",
-			PID:        m.PID(),
-			Address:    m.Host.Addr().String(),
-			NodePorts:  m.Loopback.String(),
-			NodeAPI:    m.NodeAPI.String(),
-			Kubernetes: m.Kubernetes.String(),
-			Isolated:   machines.Isolated,
+			Name:             m.Name,
+			State:            "running",
+			PID:              m.PID(),
+			Address:          m.Host.Addr().String(),
+			NodePorts:        m.Loopback.String(),
+			NodeAPI:          m.NodeAPI.String(),
+			Kubernetes:       m.Kubernetes.String(),
+			Isolated:         machines.Isolated,
+			NodePortsProblem: m.WhyNoNodePorts(),
 		}
 		if row.PID == 0 {
 			row.State = "off"

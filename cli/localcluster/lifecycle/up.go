@@ -87,9 +87,16 @@ func Up(ctx context.Context, cluster conn.Cluster, o Options, settings *config.F
 		return err
 	}
 	for _, w := range watches {
-		cluster.UI.Progress(fmt.Sprintf("%s: its NodePorts are at %s", w.Node.Name, w.Machine.Loopback))
+		cluster.UI.Progress(aboutNodePorts(w.Machine))
 	}
 	return nil
+}
+
+func aboutNodePorts(m *localcluster.Machine) string {
+	if cause := m.WhyNoNodePorts(); cause != "" {
+		return m.Name + notForwarded + cause
+	}
+	return fmt.Sprintf("%s: its NodePorts are at %s", m.Name, m.Loopback)
 }
 
 // Start makes the machines that are missing, and turns all of them on. The settings are for a new cluster.
