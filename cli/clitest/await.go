@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
 
@@ -120,19 +121,30 @@ func (s Status) HasProblem(text string) bool {
 	return slices.ContainsFunc(s.Problems, func(problem string) bool { return strings.Contains(problem, text) })
 }
 
+// HasReason reports whether one of the node's problems or warnings has a code.
+func (s Status) HasReason(code reason.Code) bool {
+	hasCode := func(c Condition) bool { return c.Reason == code }
+	return slices.ContainsFunc(s.ProblemDetails, hasCode) || slices.ContainsFunc(s.WarningDetails, hasCode)
+}
+
+// MissesAController reports whether the node warns of a controller that is disconnected.
+// The first release says so only in words.
+func (s Status) MissesAController() bool {
+	return s.HasReason(reason.ControllerDisconnected) || s.Warns("out of touch")
+}
+
 func allReady(nodes []Status) bool {
 	return len(nodes) > 0 && !slices.ContainsFunc(nodes, func(s Status) bool { return s.State != "ready" })
 }
 
 func allConnected(nodes []Status, count int) bool {
-	misses := func(s Status) bool { return s.Warns("out of touch") }
-	return len(nodes) == count && allReady(nodes) && !slices.ContainsFunc(nodes, misses)
+	return len(nodes) == count && allReady(nodes) && !slices.ContainsFunc(nodes, Status.MissesAController)
 }
 
 func threeVoters(nodes []Status) bool {
 	etcdStates := map[string]int{}
 	for _, s := range nodes {
-		if s.Warns("near its quota") {
+		if s.HasReason(reason.EtcdNearQuota) || s.Warns("near its quota") { // the first release sends no codes
 			return false
 		}
 		etcdStates[s.Etcd]++

@@ -17,6 +17,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/keelson-os/keelson/api/reason"
 )
 
 // A CLI is the command, with a home.
@@ -133,6 +135,8 @@ func TryRows[Row any](ctx context.Context, c CLI, args ...string) ([]Row, error)
 // A Service is a row of "keelson services".
 type Service struct {
 	Name, State, LastError, Detail, Cause string
+	Description, Group                    string
+	Reason                                reason.Code
 	Needs                                 []string
 	PID, Restarts                         int
 }
@@ -151,10 +155,17 @@ func (c CLI) Services(t testing.TB) map[string]Service {
 type Status struct {
 	Name, State, Version, KubernetesVersion, MachineID, BootID string
 	Roles, Addresses, Problems, Warnings                       []string
+	ProblemDetails, WarningDetails                             []Condition
 	// Etcd is leader, follower, down or empty.
 	Etcd string
 	// Revision is that of the configuration.
 	Revision int64
+}
+
+// A Condition is a problem or a warning. From a node of the first release it has no reason.
+type Condition struct {
+	Reason                   reason.Code
+	Message, Service, Advice string
 }
 
 // Status returns the first node's status.
