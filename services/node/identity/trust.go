@@ -25,7 +25,8 @@ func Trusted(first, current *graph.Value[*Identity]) graph.Service {
 		if err != nil {
 			return err
 		}
-		graph.Describe(ctx, fmt.Sprintf("CA %.16s", token.Hash(ca.Certificate)))
+		// The console shows this, and the CLI of every release asks its user to look for these very words.
+		graph.Describe(ctx, fmt.Sprintf("authority %.16s", token.Hash(ca.Certificate)))
 		current.Provide(ctx, id)
 		return nil
 	}
