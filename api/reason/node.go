@@ -25,7 +25,7 @@ const (
 	IdentityDamaged          Code = "IdentityDamaged"
 	SettingsMissing          Code = "SettingsMissing"
 	ControllerSecretsMissing Code = "ControllerSecretsMissing"
-	StateFileDamaged         Code = "StateFileDamaged"
+	SettingsDamaged          Code = "SettingsDamaged"
 )
 
 // These codes are about a machine's network.
@@ -170,8 +170,8 @@ func stateFileCodes() []Entry {
 			Advice:  waitOrRestore,
 		},
 		{
-			Code:    StateFileDamaged,
-			Meaning: "The node's settings, member list or controller secrets are there, but their content is damaged.",
+			Code:    SettingsDamaged,
+			Meaning: "The node's settings.json is there, but its content is damaged.",
 			Advice:  "nothing has been changed; " + rebuildNode,
 		},
 	}

@@ -8,12 +8,22 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// Missing returns the text of [MissingFile].
-func Missing(path string) string { return MissingFile(path).Error() }
+// MissingFile returns the error for a file of the state partition that the node once had and that is gone.
+// Its reason code depends on the file.
+func MissingFile(path string) error {
+	codes := map[string]reason.Code{
+		layout.Identity:          reason.IdentityMissing,
+		layout.Settings:          reason.SettingsMissing,
+		layout.MemberList:        reason.MemberListMissing,
+		layout.ControllerSecrets: reason.ControllerSecretsMissing,
+	}
+	return codes[path].New("the state partition is damaged: " + path + " is missing")
+}
 
 // firstPresent returns the first of paths that exists under root, or "". A link counts even if the disk that it leads
 // to is not mounted.

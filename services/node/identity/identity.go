@@ -8,6 +8,7 @@ package identity
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
@@ -66,8 +68,11 @@ var (
 // Load reads an identity.
 func Load(path string) (*Identity, error) {
 	id, err := format.Load(path)
+	if errors.Is(err, atomicfile.ErrDamaged) {
+		return nil, reason.IdentityDamaged.Wrap(err)
+	}
 	if err != nil {
-		return nil, CodeIfDamaged(layout.Identity, err)
+		return nil, err
 	}
 	id.Cluster.SetDefaults()
 	return &id, nil

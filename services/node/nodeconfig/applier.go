@@ -1,12 +1,13 @@
 package nodeconfig
 
 import (
+	"errors"
 	"sync"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
-	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 // A Report says how far a node has come with the revisions of the configuration.
@@ -58,8 +59,11 @@ type Holder struct {
 // Open loads the settings, and publishes the last good assignment. Every node that has an identity has saved one.
 func Open(path string, publish func(current, good Assignment)) (*Holder, error) {
 	s, err := format.Load(path)
+	if errors.Is(err, atomicfile.ErrDamaged) {
+		return nil, reason.SettingsDamaged.Wrap(err)
+	}
 	if err != nil {
-		return nil, identity.CodeIfDamaged(layout.Settings, err)
+		return nil, err
 	}
 	if s.Report.Trying != 0 {
 		s.Report = Report{

@@ -52,7 +52,7 @@ func TestDamagedSettingsHaveTheirCode(t *testing.T) {
 	if err := os.WriteFile(path, []byte("{"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Open(path, nil); reason.Of(err) != reason.StateFileDamaged {
+	if _, err := Open(path, nil); reason.Of(err) != reason.SettingsDamaged {
 		t.Errorf("the error is %v, with the code %q", err, reason.Of(err))
 	}
 }
