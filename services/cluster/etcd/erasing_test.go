@@ -18,6 +18,9 @@ import (
 var examiner etcd.Examiner
 
 func TestMain(m *testing.M) {
+	if os.Args[0] == memberProcess.Name {
+		memberProcess.Main(runMember)
+	}
 	examiner = etcdtest.Examiner()
 	m.Run()
 }
@@ -39,11 +42,11 @@ func exists(path string) bool {
 
 func TestDataIsDiscardedOnlyOnceItIsKept(t *testing.T) {
 	for _, why := range []string{"unseated", "damaged"} {
-		folder, home := filepath.Join(t.TempDir(), "etcd"), filepath.Join(t.TempDir(), "etcd")
-		etcdtest.Check(t, os.Symlink(folder, home))
-		database := filepath.Join(folder, "member/snap/db")
+		dir, home := filepath.Join(t.TempDir(), "etcd"), filepath.Join(t.TempDir(), "etcd")
+		etcdtest.Check(t, os.Symlink(dir, home))
+		database := filepath.Join(dir, "member/snap/db")
 		keep := func(_ context.Context, kept string, _ etcd.Origin, reason string) error {
-			if kept != folder || reason != why || !exists(database) {
+			if kept != dir || reason != why || !exists(database) {
 				t.Errorf("asked to keep %s as %s", kept, reason)
 			}
 			return nil
@@ -51,15 +54,16 @@ func TestDataIsDiscardedOnlyOnceItIsKept(t *testing.T) {
 		if err := etcd.Discard(t.Context(), home, etcd.Origin{}, keep); err == nil || !exists(home) {
 			t.Errorf("the link to a disk that is not there was dropped: %v", err)
 		}
-		if write(t, database); why == "damaged" {
-			write(t, filepath.Join(folder, layout.EtcdDamaged))
+		write(t, database)
+		if why == "damaged" {
+			write(t, filepath.Join(dir, layout.EtcdDamaged))
 		}
 		err := etcd.Discard(t.Context(), home, etcd.Origin{}, failToKeep)
 		if !errors.Is(err, errNoRoom) || !exists(home) || !exists(database) {
 			t.Errorf("something was erased, and the error is %v", err)
 		}
 		etcdtest.Check(t, etcd.Discard(t.Context(), home, etcd.Origin{}, keep))
-		if exists(home) || exists(folder) {
+		if exists(home) || exists(dir) {
 			t.Error("what was kept is still there")
 		}
 	}
@@ -83,7 +87,7 @@ func used(t *testing.T) *etcdtest.Member {
 	return m
 }
 
-func TestAnEraBeginsOnlyOnceTheDataIsKept(t *testing.T) {
+func TestARecoveryEpochBeginsOnlyOnceTheDataIsKept(t *testing.T) {
 	m, file := used(t), filepath.Join(t.TempDir(), "era.json")
 	order := etcd.Order{RecoveryEpoch: 2e9, Replaces: &etcd.Origin{Cluster: "former"}}
 	etcdtest.Check(t, etcd.OrderFormat.Save(file, order))
@@ -127,22 +131,22 @@ func TestNoEmptyClusterBeginsWhereThereWasOne(t *testing.T) {
 		members := map[string]*membership.Member{"a": {Voter: votes}}
 		return membership.View{Self: "a", List: membership.List{Revision: 7, Members: members}}
 	}
-	trace, founder := write(t, filepath.Join(t.TempDir(), "pki.json")), identity.BootstrapEtcdID
+	trace, first := write(t, filepath.Join(t.TempDir(), "pki.json")), identity.BootstrapEtcdID
 	for name, c := range map[string]struct {
-		folder, trace, seat string
-		view                membership.View
-		damaged             bool
+		dir, trace, etcdID string
+		view               membership.View
+		damaged            bool
 	}{
-		"a first start":                  {folder: t.TempDir(), seat: founder},
-		"a first start that was cut":     {folder: withoutLog(unused), seat: founder},
-		"a learner":                      {folder: t.TempDir(), trace: trace, seat: "2", view: member(false)},
-		"only the member list is gone":   {folder: used(t).Dir(), trace: trace, seat: founder},
-		"a voter with no log":            {folder: t.TempDir(), seat: "2", view: member(true), damaged: true},
-		"the authorities are there":      {folder: t.TempDir(), trace: trace, seat: founder, damaged: true},
-		"the seat is a later one":        {folder: t.TempDir(), seat: "2", damaged: true},
-		"the database is there, in full": {folder: withoutLog(used(t)), seat: founder, damaged: true},
+		"a first start":                  {dir: t.TempDir(), etcdID: first},
+		"a first start that was cut":     {dir: withoutLog(unused), etcdID: first},
+		"a learner":                      {dir: t.TempDir(), trace: trace, etcdID: "2", view: member(false)},
+		"only the member list is gone":   {dir: used(t).Dir(), trace: trace, etcdID: first},
+		"a voter with no log":            {dir: t.TempDir(), etcdID: "2", view: member(true), damaged: true},
+		"the CAs are there":              {dir: t.TempDir(), trace: trace, etcdID: first, damaged: true},
+		"the member is a later one":      {dir: t.TempDir(), etcdID: "2", damaged: true},
+		"the database is there, in full": {dir: withoutLog(used(t)), etcdID: first, damaged: true},
 	} {
-		err := etcd.CheckStartup(t.Context(), examiner, c.folder, c.trace, c.seat, c.view)
+		err := etcd.CheckStartup(t.Context(), examiner, c.dir, c.trace, c.etcdID, c.view)
 		if _, damaged := errors.AsType[etcd.Damage](err); damaged != c.damaged || !damaged && err != nil {
 			t.Errorf("%s: %v", name, err)
 		}

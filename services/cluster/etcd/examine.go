@@ -15,14 +15,14 @@ import (
 	"github.com/keelson-os/keelson/storage/bolt"
 )
 
-// ExaminerName is the name of the process that [ExaminerMain] is.
+// ExaminerName is the name of the process whose main function is [ExaminerMain].
 const ExaminerName = "examine-etcd"
 
-// An Examiner reads copies of etcd's database. It does so in a process of its own, since damage can end that.
+// An Examiner reads etcd's data. It does so in a process of its own, since damage can crash the reader.
 // Its methods return a [Damage] for a fault in the data, and any other error if they could not tell.
 type Examiner struct {
 	Reaper *process.Reaper
-	// Program is [ExaminerMain] when it is started as [ExaminerName].
+	// Program calls [ExaminerMain] when it is started under the name [ExaminerName].
 	Program string
 }
 
@@ -30,7 +30,7 @@ type Examiner struct {
 type Summary struct {
 	// Revision is 0 if it holds nothing.
 	Revision int64
-	// These two have the keys that are Keelson's, and not Kubernetes'.
+	// Values and Revisions hold Keelson's own keys, and not Kubernetes'.
 	Values    map[string][]byte
 	Revisions map[string]int64
 	// Changed is a key whose value is not what it was at the last examination, though nobody has written it since.
@@ -39,8 +39,11 @@ type Summary struct {
 
 // An examination is one task for the process.
 type examination struct {
+	// Stopped, if set, is the member whose own files are to be checked. The other fields are then unused.
+	Stopped *stoppedMember
+	// Database is a snapshot, or a copy of a member's database.
 	Database string
-	// Log, if set, is the folder of a write-ahead log to bring the database up to date with.
+	// Log, if set, is the directory of a write-ahead log to bring the database up to date with.
 	Log string
 	// Sums, if set, is the file with the checksums of the last examination, which count if they are of Cluster.
 	Sums    string
@@ -64,14 +67,15 @@ func (e Examiner) Examine(ctx context.Context, database *os.File) (Summary, erro
 	return e.run(ctx, examination{Database: pathOf(database)})
 }
 
-// Compare is Examine for a snapshot of the member in a folder. It also compares each value with the checksum that
+// Compare is Examine for a snapshot of the member in a directory. It also compares each value with the checksum that
 // the last call noted there. etcd never rewrites a record, so this needs no other member to compare with.
-func (e Examiner) Compare(ctx context.Context, snapshot *os.File, folder string, cluster uint64) (Summary, error) {
-	sums := filepath.Join(datadir.ToMemberDir(folder), sumsFile)
+func (e Examiner) Compare(ctx context.Context, snapshot *os.File, dir string, cluster uint64) (Summary, error) {
+	sums := filepath.Join(datadir.ToMemberDir(dir), sumsFile)
 	return e.run(ctx, examination{Database: pathOf(snapshot), Sums: sums, Cluster: cluster})
 }
 
-// Replay is Examine for a copy of a stopped member's database. It first adds what only the log holds, if there is one.
+// Replay is Examine for a copy of a stopped member's database. It first adds what only the log holds, if there
+// is a log.
 func (e Examiner) Replay(ctx context.Context, database *os.File, log string) (Summary, error) {
 	return e.run(ctx, examination{Database: pathOf(database), Log: log})
 }
@@ -102,6 +106,9 @@ func judge(err error) (finding, error) {
 
 // examine calls abort, which must not return, if etcd's own code gives up on the data.
 func (task examination) examine(abort func(error)) (finding, error) {
+	if task.Stopped != nil {
+		return judge(task.Stopped.check())
+	}
 	found, err := task.read(abort)
 	if err != nil {
 		return judge(err)
@@ -145,12 +152,12 @@ func emptyBeside(log string) error {
 	return errors.New("its database is empty")
 }
 
-// Files returns the database and the log's folder in one of etcd's folders, or "" for each that is not there.
-// It also takes the inner folder, "member".
-func Files(folder string) (database, log string, err error) {
-	member := datadir.ToMemberDir(folder)
+// Files returns the database and the log's directory in a member's directory, or "" for each that is not there.
+// It also takes the inner directory, "member".
+func Files(dir string) (database, log string, err error) {
+	member := datadir.ToMemberDir(dir)
 	if _, err := os.Stat(member); errors.Is(err, fs.ErrNotExist) {
-		member = folder
+		member = dir
 	}
 	database = filepath.Join(member, "snap", "db")
 	if _, err := os.Stat(database); errors.Is(err, fs.ErrNotExist) {

@@ -22,7 +22,8 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// An Order has a member begin a new cluster of one, whose revisions up to Era are compacted.
+// An Order makes a member the only one of a new etcd cluster, whose revisions up to RecoveryEpoch are compacted.
+// It is a file, so that a restore or a recovery goes on after a power cut.
 type Order struct {
 	RecoveryEpoch int64 `json:"era"`
 	// Snapshot is the file with its data. With none, it keeps its own.
@@ -31,30 +32,32 @@ type Order struct {
 	Replaces *Origin `json:"replaces,omitempty"`
 }
 
-// OrderFormat is that of the file.
+// OrderFormat is the format of an order's file.
 var OrderFormat = atomicfile.Format[Order]{Name: "keelson-era", Version: 1}
 
-// token gives each era's etcd an ID of its own, so that it does not listen to members of another.
-func token(era int64) string { return fmt.Sprint("era-", era) }
+// token gives the etcd of each recovery epoch an ID of its own, so that it does not listen to members of another.
+func token(epoch int64) string { return fmt.Sprint("era-", epoch) }
 
-// FirstEtcdID returns the seat of the member that begins an era.
-func FirstEtcdID(name string, era int64) string {
-	return etcdmembers.NewMember(name, []url.URL{{Scheme: "https", Host: peerName(name)}}, token(era), nil).ID.String()
+// FirstEtcdID returns the ID that etcd gives the first member of a recovery epoch.
+func FirstEtcdID(name string, epoch int64) string {
+	peerURLs := []url.URL{{Scheme: "https", Host: peerName(name)}}
+	return etcdmembers.NewMember(name, peerURLs, token(epoch), nil).ID.String()
 }
 
 // saveReplaced keeps the data that an order is to replace, and then notes in the order that this is done.
-func saveReplaced(ctx context.Context, orderFile, folder string, keep Keep) error {
+func saveReplaced(ctx context.Context, orderFile, dir string, keep Keep) error {
 	order, err := OrderFormat.Load(orderFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil || order.Replaces == nil {
+	}
+	if err != nil || order.Replaces == nil {
 		return err
 	}
 	why := "recovery"
 	if order.Snapshot != "" {
 		why = "restore"
 	}
-	if err := keep(ctx, folder, *order.Replaces, why); err != nil {
+	if err := keep(ctx, dir, *order.Replaces, why); err != nil {
 		return err
 	}
 	order.Replaces = nil
@@ -67,15 +70,17 @@ func (c Config) obey() error {
 	order, err := OrderFormat.Load(c.Order)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if order.Replaces != nil {
 		return errors.New("the data that is to be replaced has not been saved")
 	}
-	source, next := cmp.Or(order.Snapshot, datadir.ToBackendFileName(c.DataDir)), filepath.Join(c.DataDir, "next")
+	source := cmp.Or(order.Snapshot, datadir.ToBackendFileName(c.DataDir))
+	next := filepath.Join(c.DataDir, "next")
 	if err := c.replaceData(order, source, next); err != nil {
-		return fmt.Errorf("begin anew from %s: %w", source, err)
+		return fmt.Errorf("start a new etcd cluster from %s: %w", source, err)
 	}
 	for _, path := range []string{next, filepath.Join(c.DataDir, layout.EtcdDamaged)} {
 		if err := os.RemoveAll(path); err != nil {
@@ -92,7 +97,7 @@ func (c Config) obey() error {
 	return os.RemoveAll(order.Snapshot)
 }
 
-// replaceData leaves the old data in the folder next.
+// replaceData leaves the old data in the directory next.
 func (c Config) replaceData(order Order, source, next string) error {
 	revision, err := lastRevision(source)
 	if err != nil {
@@ -125,7 +130,7 @@ func (c Config) replaceData(order Order, source, next string) error {
 	return atomicfile.Exchange(datadir.ToMemberDir(next), datadir.ToMemberDir(c.DataDir))
 }
 
-// lastRevision is the one that etcd's own restore counts from.
+// lastRevision returns the revision that etcd's own restore counts from.
 func lastRevision(path string) (revision int64, err error) {
 	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
 	if err != nil {

@@ -19,24 +19,24 @@ type Origin struct {
 	Owner   seed.Owner  `json:"owner"`
 	Step    int64       `json:"step"`
 	Secrets pki.Secrets `json:"secrets"`
-	// List counts only for the members' addresses, which are not in etcd.
+	// MemberList counts only for the members' addresses, which are not in etcd.
 	MemberList membership.List `json:"roster"`
 }
 
-// OriginOf returns that of the data which a node has used so far.
-func OriginOf(id *identity.Identity, secrets pki.Secrets, roster membership.List) *Origin {
+// OriginOf returns the origin of the data which a node has used so far.
+func OriginOf(id *identity.Identity, secrets pki.Secrets, members membership.List) *Origin {
 	return &Origin{
 		Cluster:    id.Cluster.Name,
 		Node:       id.Name,
-		Owner:      roster.Owner(id.Owner),
+		Owner:      members.Owner(id.Owner),
 		Step:       id.Step,
 		Secrets:    secrets,
-		MemberList: roster,
+		MemberList: members,
 	}
 }
 
 // Unsaved returns the origin in an order that still waits for the data to be saved, or else present.
-// While there is such an order, the data is not that of the seat which the node holds.
+// While there is such an order, the data does not belong to the etcd membership that the node holds now.
 func Unsaved(orderFile string, present *Origin) (*Origin, error) {
 	order, err := OrderFormat.Load(orderFile)
 	switch {
@@ -51,5 +51,5 @@ func Unsaved(orderFile string, present *Origin) (*Origin, error) {
 }
 
 // Keep saves the data of a stopped member as a backup that retention leaves alone. why becomes part of its name.
-// Only once it has returned no error may the folder be erased.
-type Keep func(ctx context.Context, folder string, origin Origin, why string) error
+// Only once it has returned no error may the directory be erased.
+type Keep func(ctx context.Context, dir string, origin Origin, why string) error

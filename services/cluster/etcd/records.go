@@ -22,13 +22,13 @@ import (
 
 const ownPrefix = "/keelson/"
 
-// records are the present keys of a database.
+// records holds the keys of a database that have not been deleted.
 type records struct {
 	Summary
 	latest map[string]checksum
 }
 
-// A checksum is that of the record which one revision wrote.
+// A checksum covers the record which one revision wrote.
 type checksum struct {
 	Revision mvcc.Revision
 	CRC      uint32
@@ -47,7 +47,8 @@ func readRecords(path string) (records, error) {
 		keys, leases := tx.Bucket(schema.Key.Name()), tx.Bucket(schema.Lease.Name())
 		if keys == nil { // etcd was stopped during its first start
 			return nil
-		} else if leases == nil {
+		}
+		if leases == nil {
 			return errors.New("the database has keys, and no place for leases")
 		}
 		if err := keys.ForEach(r.add); err != nil {
@@ -64,10 +65,10 @@ func readRecords(path string) (records, error) {
 }
 
 // add takes the records in the order of their revisions.
-func (r *records) add(place, record []byte) error {
-	revision := mvcc.BytesToRev(place)
+func (r *records) add(revisionKey, record []byte) error {
+	revision := mvcc.BytesToRev(revisionKey)
 	r.Revision = revision.Main
-	if len(record) == 0 { // a restore marks its jump so
+	if len(record) == 0 { // a restore records its jump in revisions this way
 		return nil
 	}
 	var kv mvccpb.KeyValue
@@ -75,7 +76,7 @@ func (r *records) add(place, record []byte) error {
 		return fmt.Errorf("the record of revision %d: %w", revision.Main, err)
 	}
 	key := string(kv.Key)
-	if mvcc.IsTombstone(place) {
+	if mvcc.IsTombstone(revisionKey) {
 		delete(r.latest, key)
 		delete(r.Values, key)
 		delete(r.Revisions, key)
@@ -93,7 +94,7 @@ func (r *records) add(place, record []byte) error {
 	return nil
 }
 
-// sumsFile lies in the member's folder, so that it is moved, rolled back and replaced together with the database.
+// sumsFile lies in the member's directory, so that it is moved, rolled back and replaced with the database.
 const sumsFile = "keelson-sums.json"
 
 type sums struct {
@@ -114,7 +115,8 @@ func (r records) compare(path string, cluster uint64) (changed string, err error
 	last, err := sumsFormat.Decode(data)
 	if errors.Is(err, atomicfile.ErrNewer) {
 		return "", fmt.Errorf("%s: %w", path, err)
-	} else if err != nil || last.Cluster != cluster {
+	}
+	if err != nil || last.Cluster != cluster {
 		last = sums{} // this examination is then the first
 	}
 	noted := map[mvcc.Revision]uint32{}

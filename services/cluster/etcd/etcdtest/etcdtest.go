@@ -18,16 +18,17 @@ import (
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 )
 
 // A Cluster is any number of members, each of which is made when it is first named.
 type Cluster struct {
-	t         testing.TB
-	dir       string
-	authority *pki.CA
-	leaf      pki.Certificate
+	t           testing.TB
+	dir         string
+	ca          *pki.CA
+	certificate pki.Certificate
 	// host is a loopback address of its own, so that its members keep their ports while they are stopped.
 	host    string
 	members map[string]*Member
@@ -51,20 +52,13 @@ func New(t testing.TB) *Cluster {
 		members: map[string]*Member{},
 	}
 	var err error
-	if c.authority, err = pki.NewCA("etcd"); err == nil {
-		c.leaf, err = c.authority.Issue(
-			pki.Request{Name: "test", Hosts: []string{c.host, "127.0.0.1", "etcd.keelson.test"}, Client: true},
-		)
-	}
-	if err == nil {
-		err = kubecerts.WriteCertificate(filepath.Join(c.dir, "leaf"), c.authority, c.leaf)
-	}
-	if err == nil {
-		err = kubecerts.WriteBundle(filepath.Join(c.dir, "roots"), c.authority)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	c.ca, err = pki.NewCA("etcd")
+	Check(t, err)
+	hosts := []string{c.host, "127.0.0.1", "etcd.keelson.test"}
+	c.certificate, err = c.ca.Issue(pki.Request{Name: "test", Hosts: hosts, Client: true})
+	Check(t, err)
+	Check(t, kubecerts.WriteCertificate(filepath.Join(c.dir, "certificate"), c.ca, c.certificate))
+	Check(t, kubecerts.WriteBundle(filepath.Join(c.dir, "cas"), c.ca))
 	return c
 }
 
@@ -81,12 +75,9 @@ func (c *Cluster) Member(name string) *Member {
 			ClientAddress: fmt.Sprintf("%s:%d", c.host, port),
 			PeerAddress:   peer,
 			PeerName:      peer,
-			HTTPSocket: filepath.Join(
-				c.dir,
-				fmt.Sprint(port),
-			),
-			Credential: filepath.Join(c.dir, "leaf"),
-			CAs:        filepath.Join(c.dir, "roots"),
+			HTTPSocket:    filepath.Join(c.dir, fmt.Sprint(port)),
+			Credential:    filepath.Join(c.dir, "certificate"),
+			CAs:           filepath.Join(c.dir, "cas"),
 		}}
 	}
 	return c.members[name]
@@ -95,7 +86,7 @@ func (c *Cluster) Member(name string) *Member {
 // PeerURL is what the others know a member by.
 func (c *Cluster) PeerURL(name string) string { return "https://" + c.Member(name).config.PeerName }
 
-// Start runs the member, unless it runs. One with no data joins the named members, or with none begins a cluster.
+// Start runs the member, unless it runs. One with no data joins the named members, or with none bootstraps.
 func (m *Member) Start(peers ...string) {
 	if m.stop != nil {
 		return
@@ -109,24 +100,35 @@ func (m *Member) Start(peers ...string) {
 	}
 	ctx, cancel := context.WithCancel(m.cluster.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(200 * time.Millisecond) { // as its service would
-			if err := etcd.Run(ctx, config, func(h etcd.Health) error { m.health.Store(&h); return nil }); err != nil {
-				m.health.Store(&etcd.Health{Trouble: err.Error()})
-			}
-		}
-	})
+	running.Go(func() { m.keepRunning(ctx, config) })
 	m.stop = func() { cancel(); running.Wait() }
 	m.cluster.t.Cleanup(m.stop)
 }
 
-// Access returns what another client needs: the member's address, and in PEM its authority and a certificate with its key.
-func (m *Member) Access() (address string, authority, credential []byte) {
-	credential, err := m.cluster.leaf.PEM()
+// keepRunning starts the member again after each failure, as its service would.
+func (m *Member) keepRunning(ctx context.Context, config etcd.Config) {
+	note := func(h etcd.Health) error {
+		m.health.Store(&h)
+		return nil
+	}
+	for range retry.Poll(ctx, 200*time.Millisecond) {
+		if err := etcd.Run(ctx, config, note); err != nil {
+			m.health.Store(&etcd.Health{Trouble: err.Error()})
+		}
+	}
+}
+
+// Config returns the member's configuration, for a test that runs it in some other way.
+func (m *Member) Config() etcd.Config { return m.config }
+
+// Access returns what another client needs: the member's address, and in PEM its CA and a certificate with
+// its key.
+func (m *Member) Access() (address string, ca, credential []byte) {
+	credential, err := m.cluster.certificate.PEM()
 	if err != nil {
 		m.cluster.t.Fatal(err)
 	}
-	return m.config.ClientAddress, m.cluster.authority.Bundle(), credential
+	return m.config.ClientAddress, m.cluster.ca.Bundle(), credential
 }
 
 // Dir returns where its data is.
@@ -164,7 +166,7 @@ func (m *Member) Dial() *clientv3.Client {
 	})
 	client, err := etcd.Member{
 		Endpoint: "https://" + m.config.ClientAddress,
-		TLS:      &tls.Config{RootCAs: c.authority.Pool(), Certificates: []tls.Certificate{c.leaf.TLS()}},
+		TLS:      &tls.Config{RootCAs: c.ca.Pool(), Certificates: []tls.Certificate{c.certificate.TLS()}},
 	}.Dial()
 	if err != nil {
 		c.t.Fatal(err)

@@ -14,7 +14,8 @@ import (
 func (m *Member) HoldMessage() (fail func()) {
 	c := m.cluster
 	c.t.Helper()
-	listener, err := tls.Listen("tcp", m.config.PeerAddress, &tls.Config{Certificates: []tls.Certificate{c.leaf.TLS()}})
+	secure := &tls.Config{Certificates: []tls.Certificate{c.certificate.TLS()}}
+	listener, err := tls.Listen("tcp", m.config.PeerAddress, secure)
 	if err != nil {
 		c.t.Fatal(err)
 	}
