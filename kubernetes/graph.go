@@ -22,76 +22,76 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// wire returns the process's services.
-func wire(
-	ctx context.Context,
-	config kubelink.Config,
-	local *direct.Server,
-	parent parent,
-	out *logs.Writer,
-) (services []graph.Service, err error) {
-	api := graph.NewValue[component.APIServer]("the apiserver")
-	cluster := graph.NewValue[kubelink.Cluster]("the membership")
-	services = append(
-		services,
-		standIn(
-			kubelink.Membership,
-			cluster,
-			parent.clusters,
-			func(c kubelink.Cluster) (kubelink.Cluster, bool) { return c, true },
-		),
-	)
-	if config.ControlPlane != nil {
-		// This must come before the kubelet is constructed.
-		attacher, err := controllers.NewAttacher(ctx, config)
-		if err != nil {
-			return nil, err
-		}
-		etcd, etcdStandIn := parent.endpoint(kubelink.Consensus)
-		declared := graph.NewValue[kubelink.Declared]("the revision in force")
-		services = append(
-			services,
-			etcdStandIn,
-			standIn(
-				kubelink.Rollout,
-				declared,
-				parent.declared,
-				func(d kubelink.Declared) (kubelink.Declared, bool) { return d, true },
-			),
-			apiserver.Service(config, local, out, etcd, cluster, api),
-			scheduler.Service(config, api),
-			controllers.Service(config, local, attacher, api),
-			active.Service(config, api, cluster, declared),
-			addons.Service(config, api, cluster, declared, parent.reportAddons),
-		)
-	} else {
-		services = append(
-			services,
-			standIn(
-				kubelink.Relay,
-				api,
-				parent.addressesOf(kubelink.Relay),
-				func(address string) (component.APIServer, bool) {
-					return component.APIServer{}, address != ""
-				},
-			),
-		)
-	}
-	containerd, containerdStandIn := parent.endpoint(kubelink.Containerd)
-	policies, err := policy.New(config)
+// wiring is what the process's services are made from.
+type wiring struct {
+	config kubelink.Config
+	local  *direct.Server
+	parent parent
+	out    *logs.Writer
+
+	api     *graph.Value[component.APIServer]
+	cluster *graph.Value[kubelink.Cluster]
+}
+
+// services returns the process's graph. A new service also needs an entry in [kubelink.Services].
+func (w wiring) services(ctx context.Context) ([]graph.Service, error) {
+	w.api = graph.NewValue[component.APIServer]("the apiserver")
+	w.cluster = graph.NewValue[kubelink.Cluster]("the membership")
+	membership := standIn(kubelink.Membership, w.cluster, w.parent.clusters, alwaysUp)
+	// The control plane must be constructed before the kubelet. See [controllers.NewAttacher].
+	controlPlane, err := w.controlPlane(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if config.Off(kubelink.Policy) == "" {
-		parent.gate.Policies = policies
+	node, err := w.node()
+	if err != nil {
+		return nil, err
 	}
-	services = append(services, containerdStandIn,
-		dns.Service(config, api),
-		kubelet.Service(config, api, containerd, cluster, parent.gate, parent.reportStopOrder),
-		kubelet.NodeService(config, api),
-		proxy.Service(config, api, parent.reportServiceRanges),
-		policies.Service(api, containerd),
-		announcer.Service(config, api),
-		volumes.Service(config, api))
-	return slices.DeleteFunc(services, func(s graph.Service) bool { return config.Off(s.Name) != "" }), nil
+	all := slices.Concat([]graph.Service{membership}, controlPlane, node)
+	return slices.DeleteFunc(all, func(s graph.Service) bool { return w.config.Off(s.Name) != "" }), nil
+}
+
+// controlPlane returns a controller's services. A worker has only a stand-in for PID 1's proxy to the apiservers.
+func (w wiring) controlPlane(ctx context.Context) ([]graph.Service, error) {
+	if w.config.ControlPlane == nil {
+		reachable := func(address string) (component.APIServer, bool) { return component.APIServer{}, address != "" }
+		return []graph.Service{standIn(kubelink.Relay, w.api, w.parent.addressesOf(kubelink.Relay), reachable)}, nil
+	}
+	attacher, err := controllers.NewAttacher(ctx, w.config)
+	if err != nil {
+		return nil, err
+	}
+	etcd, etcdStandIn := w.parent.endpoint(kubelink.Consensus)
+	declared := graph.NewValue[kubelink.Declared]("the revision in force")
+	return []graph.Service{
+		etcdStandIn,
+		standIn(kubelink.Rollout, declared, w.parent.declared, alwaysUp),
+		apiserver.Service(w.config, w.local, w.out, etcd, w.cluster, w.api),
+		scheduler.Service(w.config, w.api),
+		controllers.Service(w.config, w.local, attacher, w.api),
+		active.Service(w.config, w.api, w.cluster, declared),
+		addons.Service(w.config, w.api, w.cluster, declared, w.parent.reportAddons),
+	}, nil
+}
+
+// node returns the services that every node has.
+func (w wiring) node() ([]graph.Service, error) {
+	containerd, containerdStandIn := w.parent.endpoint(kubelink.Containerd)
+	policies, err := policy.New(w.config)
+	if err != nil {
+		return nil, err
+	}
+	if w.config.Off(kubelink.Policy) == "" {
+		w.parent.gate.Policies = policies
+	}
+	return []graph.Service{
+		containerdStandIn,
+		dns.Service(w.config, w.api),
+		kubelet.Service(w.config, w.api, containerd, w.cluster, w.parent.gate, w.parent.reportStopOrder),
+		kubelet.NodeService(w.config, w.api),
+		proxy.Service(w.config, w.api, w.parent.reportServiceRanges),
+		policies.Service(w.api, containerd),
+		announcer.Service(w.config, w.api),
+		volumes.Service(w.config, w.api),
+	}, nil
 }

@@ -1,8 +1,9 @@
-// Kubernetes is the process that runs upstream's components, each as a service
-// of its own graph. PID 1 starts it; package link is what the two say.
+// Kubernetes is the process that runs upstream's components, each as a service of its own graph. PID 1 starts it, and
+// package kubelink holds what the two say to each other. graph.go lists the services: start there.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/gctune"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/logs"
@@ -25,7 +27,7 @@ import (
 
 func main() { process.Main(run, childmetrics.Offer(legacyregistry.DefaultGatherer, "")) }
 
-func run(ctx context.Context, conn *process.Link[kubelink.Up, kubelink.Down], first kubelink.Down) error {
+func run(ctx context.Context, link *process.Link[kubelink.Up, kubelink.Down], first kubelink.Down) error {
 	if first.Config == nil {
 		return errors.New("PID 1 sent no configuration")
 	}
@@ -40,8 +42,8 @@ func run(ctx context.Context, conn *process.Link[kubelink.Up, kubelink.Down], fi
 	ctx, exit := context.WithCancelCause(ctx)
 	defer exit(nil)
 	go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
-	parent := newParent(conn)
-	services, err := wire(ctx, config, local, parent, out)
+	parent := newParent(link)
+	services, err := wiring{config: config, local: local, parent: parent, out: out}.services(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +67,8 @@ func adapt(s graph.Service, exit context.CancelCauseFunc) graph.Service {
 	s.Run = func(ctx context.Context) (err error) {
 		defer func() {
 			if kubelink.StartsOnce(s.Name) && ctx.Err() == nil {
-				exit(errors.Join(fmt.Errorf("%s cannot be started again in this process", s.Name), err))
+				final := errors.Join(fmt.Errorf("%s cannot be started again in this process", s.Name), err)
+				exit(cmp.Or(reason.Of(err), s.Reason, reason.KubernetesProcessFailed).Wrap(final))
 			}
 		}()
 		return run(component.WithLog(ctx))

@@ -14,16 +14,16 @@ import (
 
 // parent is PID 1, as seen from this process.
 type parent struct {
-	conn      *process.Link[kubelink.Up, kubelink.Down]
+	link      *process.Link[kubelink.Up, kubelink.Down]
 	endpoints map[string]chan string
 	clusters  chan kubelink.Cluster
 	declared  chan kubelink.Declared
 	gate      *gate.Gate
 }
 
-func newParent(conn *process.Link[kubelink.Up, kubelink.Down]) parent {
+func newParent(link *process.Link[kubelink.Up, kubelink.Down]) parent {
 	return parent{
-		conn:      conn,
+		link:      link,
 		endpoints: map[string]chan string{},
 		clusters:  make(chan kubelink.Cluster),
 		declared:  make(chan kubelink.Declared),
@@ -31,7 +31,8 @@ func newParent(conn *process.Link[kubelink.Up, kubelink.Down]) parent {
 	}
 }
 
-// standIn returns a service, under the name of one of PID 1's, that passes on what PID 1 says.
+// standIn returns a service, under the name of one of PID 1's, that passes on what PID 1 says. content turns a message
+// into the value, and says whether the real service is up.
 func standIn[Message, T any](
 	name string,
 	value *graph.Value[T],
@@ -54,6 +55,9 @@ func standIn[Message, T any](
 	}}
 }
 
+func alwaysUp[T any](message T) (T, bool) { return message, true }
+
+// addressesOf returns the channel to which obey passes the addresses of one of PID 1's services.
 func (p parent) addressesOf(name string) <-chan string {
 	p.endpoints[name] = make(chan string)
 	return p.endpoints[name]
@@ -62,17 +66,14 @@ func (p parent) addressesOf(name string) <-chan string {
 // endpoint returns a stand-in that provides the address of one of PID 1's services, while that is up.
 func (p parent) endpoint(name string) (*graph.Value[string], graph.Service) {
 	value := graph.NewValue[string](name)
-	return value, standIn(
-		name,
-		value,
-		p.addressesOf(name),
-		func(address string) (string, bool) { return address, address != "" },
-	)
+	content := func(address string) (string, bool) { return address, address != "" }
+	return value, standIn(name, value, p.addressesOf(name), content)
 }
 
+// obey acts on PID 1's messages until the link breaks.
 func (p parent) obey(g *graph.Graph) error {
 	for {
-		message, err := p.conn.Receive()
+		message, err := p.link.Receive()
 		switch {
 		case err != nil:
 			return fmt.Errorf("listen to PID 1: %w", err)
@@ -84,7 +85,7 @@ func (p parent) obey(g *graph.Graph) error {
 			p.declared <- *message.Declared
 		case message.Hold:
 			p.gate.Shut()
-			if err := p.conn.Send(kubelink.Up{Held: true}); err != nil {
+			if err := p.link.Send(kubelink.Up{Held: true}); err != nil {
 				return fmt.Errorf("answer PID 1: %w", err)
 			}
 		default:
@@ -96,23 +97,25 @@ func (p parent) obey(g *graph.Graph) error {
 }
 
 func (p parent) reportAddons(states []kubelink.Addon) {
-	_ = p.conn.Send(kubelink.Up{Addons: states}) // if the link is broken, report ends the process
+	report := kubelink.AddonReport{States: states}
+	_ = p.link.Send(kubelink.Up{Addons: &report}) // if the link is broken, report ends the process
 }
 
 func (p parent) reportStopOrder(order kubelink.StopOrder) {
-	_ = p.conn.Send(kubelink.Up{StopOrder: &order}) // if the link is broken, report ends the process
+	_ = p.link.Send(kubelink.Up{StopOrder: &order}) // if the link is broken, report ends the process
 }
 
 func (p parent) reportServiceRanges(all []netip.Prefix) {
 	if len(all) > 0 {
-		_ = p.conn.Send(kubelink.Up{ServiceRanges: all}) // if the link is broken, report ends the process
+		_ = p.link.Send(kubelink.Up{ServiceRanges: all}) // if the link is broken, report ends the process
 	}
 }
 
+// report sends the statuses at each change, until the link breaks.
 func (p parent) report(g *graph.Graph) error {
 	for {
 		statuses, changed := g.Statuses()
-		if err := p.conn.Send(kubelink.Up{Statuses: statuses}); err != nil {
+		if err := p.link.Send(kubelink.Up{Statuses: statuses}); err != nil {
 			return fmt.Errorf("report to PID 1: %w", err)
 		}
 		<-changed

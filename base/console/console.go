@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/printable"
 )
 
@@ -56,7 +57,7 @@ func Kernel() []io.Writer {
 
 // Say prints a line, or drops it if the console is far behind.
 func (c *Console) Say(text string) {
-	c.send(fmt.Sprintf("[%7.2f] keelson: %s\n", graph.Uptime().Seconds(), printable.Line(text)))
+	c.send(fmt.Sprintf("[%7.2f]%s%s\n", graph.Uptime().Seconds(), layout.ConsoleTag, printable.Line(text)))
 }
 
 func (c *Console) send(line string) {

@@ -143,3 +143,11 @@ const RootHashParameter = "keelson.root"
 
 // InNamespaces is the environment variable that tells init that it shares a host's kernel.
 const InNamespaces = "KEELSON_IN_NAMESPACES"
+
+// The CLI of any release finds these on a local machine's console, so they must not change.
+const (
+	// ConsoleTag stands between the time and the text of each of Keelson's lines.
+	ConsoleTag = " keelson: "
+	// ConsoleCannotStart begins the text of a boot that has failed for good.
+	ConsoleCannotStart = "cannot start: "
+)

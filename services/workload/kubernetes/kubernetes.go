@@ -6,12 +6,11 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"reflect"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/logs"
@@ -35,8 +34,6 @@ const Name = nodeconfig.KubernetesService
 
 const grace = 15 * time.Second
 
-type conn = process.Link[kubelink.Down, kubelink.Up]
-
 // Process is the service "kubernetes".
 type Process struct {
 	Reaper       *process.Reaper
@@ -44,7 +41,7 @@ type Process struct {
 	BootID       string
 	View         *View
 	InNamespaces bool
-	// SetServiceRanges is told those of the ServiceCIDR objects.
+	// SetServiceRanges is told the ranges of the ServiceCIDR objects.
 	SetServiceRanges func([]netip.Prefix)
 
 	Identity    *graph.Value[*identity.Identity]
@@ -65,45 +62,49 @@ type Process struct {
 	Shutdown   *shutdown.Shutdown
 }
 
-// Service returns the service.
+// Service also lists the process's own services in the view, where they wait until it runs.
 func (p Process) Service() graph.Service {
-	s := graph.Service{
-		Name: Name,
-		Needs: slices.Concat(
-			graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy),
-			p.After,
-		),
+	p.View.expect(kubelink.Services())
+	needs := graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy)
+	return graph.Service{
+		Name:        Name,
+		Description: "Runs the process that holds all of Kubernetes' components",
+		Reason:      reason.KubernetesProcessFailed,
+		Needs:       slices.Concat(needs, p.After),
 		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.Containerd),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
-		Run: func(ctx context.Context) error {
-			if p.Roles.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
-				graph.Trouble(ctx, errors.New("waiting for the control plane's settings"))
-				return nil
-			}
-			child := process.Child[kubelink.Down, kubelink.Up]{
-				Name:  Name,
-				Log:   Name,
-				Path:  layout.Kubernetes,
-				Env:   p.environment(ctx),
-				Grace: grace,
-				Talk:  p.talk,
-			}
-			err := child.Supervise(ctx, p.Reaper, p.Logs)
-			// The announcer's addresses outlast its process, but not the node's membership, nor their ranges.
-			if p.MemberCache.Get(ctx).View().Refusal() != "" ||
-				!slices.Equal(
-					p.Settings.Get(ctx).LoadBalancerCIDRs,
-					p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs,
-				) {
-				releaseErr := floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx))
-				return errors.Join(err, releaseErr)
-			}
-			return err
-		},
+		Run:         p.run,
 	}
-	p.View.expect(kubelink.Services())
-	return s
+}
+
+func (p Process) run(ctx context.Context) error {
+	if p.Roles.Get(ctx).ControlPlane && p.Settings.Get(ctx).ControlPlane == nil {
+		graph.Trouble(ctx, reason.AwaitingControlPlane.New("waiting for the control plane's settings"))
+		return nil
+	}
+	child := process.Child[kubelink.Down, kubelink.Up]{
+		Name:  Name,
+		Log:   Name,
+		Path:  layout.Kubernetes,
+		Env:   p.environment(ctx),
+		Grace: grace,
+		Talk:  p.talk,
+	}
+	err := child.Supervise(ctx, p.Reaper, p.Logs)
+	releaseErr := p.releaseStaleAddresses(ctx)
+	return errors.Join(err, releaseErr)
+}
+
+// releaseStaleAddresses gives up the load balancers' addresses if the node has left the cluster, or their ranges have
+// changed. Otherwise they stay, so that traffic goes on while the process restarts.
+func (p Process) releaseStaleAddresses(ctx context.Context) error {
+	isMember := p.MemberCache.Get(ctx).View().Refusal() == ""
+	configured := p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs
+	if isMember && slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, configured) {
+		return nil
+	}
+	return floating.Hold(ctx, p.config(ctx).LoadBalancerRanges, nil, p.Address.Get(ctx))
 }
 
 // environment keeps the apiserver's calls to kubelets from going through a proxy.
@@ -120,7 +121,8 @@ func (p Process) environment(ctx context.Context) []string {
 
 func (p Process) config(ctx context.Context) kubelink.Config {
 	id, address := p.Identity.Get(ctx), p.Address.Get(ctx)
-	k, self := id.Cluster.Kubernetes, p.MemberCache.Get(ctx).View().Members[id.Name]
+	k := id.Cluster.Kubernetes
+	self := p.MemberCache.Get(ctx).View().Members[id.Name]
 	own := p.Settings.Get(ctx)
 	if !p.Roles.Get(ctx).ControlPlane {
 		own.ControlPlane = nil
@@ -144,95 +146,5 @@ func (p Process) config(ctx context.Context) kubelink.Config {
 		PodNetwork:         k.PodNetwork != config.PodNetworkNone,
 		Proxy:              *k.Proxy,
 		DNS:                *k.DNS,
-	}
-}
-
-func (p Process) talk(ctx context.Context, c *conn) error {
-	first, book := p.config(ctx), p.MemberCache.Get(ctx)
-	if err := c.Send(kubelink.Down{Config: &first}); err != nil {
-		return err
-	}
-	if first.ControlPlane != nil {
-		go forwardDeclared(ctx, c, p.Declared)
-		go forward(ctx, c, kubelink.Consensus, p.Etcd, func(m etcd.Member) string { return m.Endpoint })
-	} else {
-		go forward(ctx, c, kubelink.Relay, p.Relay, func(open apiproxy.Open) string { return string(open) })
-	}
-	go forwardCluster(ctx, c, p.Identity.Get(ctx), book)
-	go forward(ctx, c, kubelink.Containerd, p.Containerd, func(s containerd.Socket) string { return string(s) })
-	serving := func(yes bool) { book.Report(func(p *membership.Presence) { p.Serving = yes }) }
-	defer serving(false)
-	defer p.View.detach(c)
-	kubelet := newHold(c.Send)
-	provide := sync.OnceFunc(func() { p.Shutdown.Kubelet.Provide(ctx, kubelet.ask) })
-	for {
-		up, err := c.Receive()
-		switch {
-		case err != nil:
-			return err
-		case up.Held:
-			// The apiserver serves on for this node's pods, but the lead and the workers are to move elsewhere.
-			serving(false)
-			kubelet.confirm()
-		case up.StopOrder != nil:
-			p.Shutdown.SetOrder(*up.StopOrder)
-		case up.ServiceRanges != nil:
-			p.SetServiceRanges(up.ServiceRanges)
-		case up.Statuses == nil:
-			p.View.change(func() { p.View.addons = up.Addons })
-		default:
-			for i, s := range up.Statuses {
-				up.Statuses[i].LastError, up.Statuses[i].Detail = p.Logs.Scrub(s.LastError), p.Logs.Scrub(s.Detail)
-			}
-			p.View.update(c, first, up.Statuses)
-			apiserver, _ := graph.Find(up.Statuses, kubelink.APIServer)
-			serving(apiserver.State == graph.Running && ctx.Err() == nil && !kubelet.confirmed())
-			provide()
-			graph.Ready(ctx)
-		}
-	}
-}
-
-func forwardDeclared(ctx context.Context, c *conn, value *graph.Value[kubelink.Declared]) {
-	for declared, known := range value.Watch(ctx) {
-		if known && c.Send(kubelink.Down{Declared: &declared}) != nil {
-			return // Receive fails too, and reports it
-		}
-	}
-}
-
-func forwardCluster(ctx context.Context, c *conn, id *identity.Identity, book *membership.Cache) {
-	defer graph.Contain(ctx)
-	var sent kubelink.Cluster
-	for view := range book.Views(ctx) {
-		began := time.Now()
-		now := kubelink.Cluster{Members: map[string]kubelink.Member{}, IsActive: view.Active == view.Self}
-		for _, m := range view.Where((*membership.Member).Accepted) {
-			now.Members[m.Name] = kubelink.Member{KeyID: m.KeyID(), Roles: m.Roles, InTouch: view.InTouch(m.Name)}
-		}
-		for _, u := range view.Users(id.Owner.Admin) {
-			if !u.Revoked {
-				now.Users = append(now.Users, u.ID)
-			}
-		}
-		for _, name := range view.Serving() {
-			now.APIServers = append(
-				now.APIServers,
-				id.NodeAddresses(view.Members[name].Index, view.Records[name].Address)[0].String(),
-			)
-		}
-		if !reflect.DeepEqual(now, sent) && c.Send(kubelink.Down{Cluster: &now}) != nil {
-			return // Receive fails too, and reports it
-		}
-		sent = now
-		graph.Rest(ctx, began)
-	}
-}
-
-func forward[T any](ctx context.Context, c *conn, service string, value *graph.Value[T], address func(T) string) {
-	for content := range value.Watch(ctx) { // the zero content has no address
-		if c.Send(kubelink.Down{Endpoint: &kubelink.Endpoint{Service: service, Address: address(content)}}) != nil {
-			return // Receive fails too, and reports it
-		}
 	}
 }

@@ -7,7 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/notify"
+	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
@@ -15,40 +18,39 @@ import (
 type View struct {
 	mu      sync.Mutex
 	own     *graph.Graph
-	conn    *conn          // nil while the process is away
+	link    *link          // nil while the process does not run
 	remote  []graph.Status // its services
 	earlier map[string]int // how often each was started by earlier processes
 	addons  []kubelink.Addon
-	changed chan struct{}
+	changes notify.Notifier
 }
 
 // NewView returns an empty view.
-func NewView() *View { return &View{earlier: map[string]int{}, changed: make(chan struct{})} }
+func NewView() *View { return &View{earlier: map[string]int{}} }
 
 // Follow adds PID 1's graph, and follows it until ctx ends. Call it before the graph runs.
 func (v *View) Follow(ctx context.Context, own *graph.Graph) {
 	v.change(func() { v.own = own })
-	go func() {
-		for ctx.Err() == nil {
-			_, changed := own.Statuses()
-			v.change(func() {})
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
-		}
-	}()
+	passOn := func(context.Context) (reconcile.Next, error) {
+		v.changes.Notify()
+		return reconcile.OnChange(), nil
+	}
+	go func() { _ = reconcile.Loop{Inputs: reconcile.On(own), Step: passOn}.Run(ctx) }() // the step never fails
 }
+
+// Changed returns a channel that is closed when any status may have changed.
+func (v *View) Changed() <-chan struct{} { return v.changes.Changed() }
 
 // Statuses is like [graph.Graph.Statuses].
 func (v *View) Statuses() ([]graph.Status, <-chan struct{}) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	changed := v.changes.Changed()
 	own, _ := v.own.Statuses()
-	return slices.Concat(own, v.remote), v.changed
+	return slices.Concat(own, v.remote), changed
 }
 
-// Addons returns their states, on the lead controller.
+// Addons returns the states of the add-ons, which only the active controller knows.
 func (v *View) Addons() []kubelink.Addon {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -59,17 +61,17 @@ func (v *View) Addons() []kubelink.Addon {
 func (v *View) Restart(name string) error {
 	v.mu.Lock()
 	s, remote := graph.Find(v.remote, name)
-	c := v.conn
+	l := v.link
 	v.mu.Unlock()
 	switch {
 	case s.State == graph.Off:
 		return nil
 	case !remote:
 		return v.own.Restart(name)
-	case c == nil || kubelink.StartsOnce(name):
+	case l == nil || kubelink.StartsOnce(name):
 		return v.own.Restart(Name)
 	default:
-		return c.Send(kubelink.Down{Restart: name})
+		return l.Send(kubelink.Down{Restart: name})
 	}
 }
 
@@ -77,63 +79,80 @@ func (v *View) change(f func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	f()
-	close(v.changed)
-	v.changed = make(chan struct{})
+	v.changes.Notify()
 }
 
-func (v *View) expect(names []string) {
+func (v *View) setAddons(states []kubelink.Addon) {
+	v.change(func() { v.addons = states })
+}
+
+// expect lists the process's services before it has first run.
+func (v *View) expect(services []kubelink.Service) {
 	v.change(func() {
-		for _, name := range names {
-			v.remote = append(v.remote, away(graph.Status{Name: name, Needs: []string{Name}}))
+		for _, s := range services {
+			status := graph.Status{Name: s.Name, Description: s.Description, Group: kubelink.Group, Needs: []string{Name}}
+			v.remote = append(v.remote, withoutProcess(status))
 		}
 	})
 }
 
-// away is how a service looks while its process is not there.
-func away(s graph.Status) graph.Status {
-	s.State, s.Since, s.BlockedOn, s.PID, s.Detail = graph.Waiting, time.Now(), Name, 0, ""
+// withoutProcess is how a service looks while its process does not run.
+func withoutProcess(s graph.Status) graph.Status {
+	s.State = graph.Waiting
+	s.Reason = reason.ServiceWaiting
+	s.BlockedOn = Name
+	s.Since = time.Now()
+	s.PID, s.Detail = 0, ""
 	return s
 }
 
-func (v *View) update(c *conn, config kubelink.Config, reported []graph.Status) {
+// update takes the statuses that a process has reported. A service that is not among them is off.
+func (v *View) update(l *link, config kubelink.Config, reported []graph.Status) {
 	v.change(func() {
-		v.conn = c
+		v.link = l
 		for i, old := range v.remote {
-			s, ok := graph.Find(reported, old.Name)
-			if !ok {
-				v.remote[i].State, v.remote[i].BlockedOn, v.remote[i].Detail = graph.Off, "", config.Off(old.Name)
-				continue
-			}
-			s.Needs = append([]string{Name}, s.Needs...)
-			if s.FirstStarted == 0 {
-				s.Restarts = old.Restarts
+			if s, ok := graph.Find(reported, old.Name); ok {
+				v.remote[i] = merge(old, s, v.earlier[s.Name])
 			} else {
-				s.Restarts += v.earlier[s.Name]
+				v.remote[i] = switchedOff(old, config.Off(old.Name))
 			}
-			s.LastError = cmp.Or(s.LastError, old.LastError)
-			s.FirstStarted, s.FirstReady = cmp.Or(
-				old.FirstStarted,
-				s.FirstStarted,
-			), cmp.Or(
-				old.FirstReady,
-				s.FirstReady,
-			)
-			v.remote[i] = s
 		}
 	})
 }
 
-func (v *View) detach(c *conn) {
+func switchedOff(s graph.Status, why string) graph.Status {
+	s.State, s.Detail = graph.Off, why
+	s.BlockedOn, s.Reason = "", ""
+	return s
+}
+
+// merge adds to a reported status what only PID 1 knows: how to list the service, and its past in earlier processes.
+func merge(old, s graph.Status, earlierStarts int) graph.Status {
+	s.Description, s.Group = old.Description, old.Group
+	s.Needs = append([]string{Name}, s.Needs...)
+	if s.FirstStarted == 0 {
+		s.Restarts = old.Restarts
+	} else {
+		s.Restarts += earlierStarts
+	}
+	s.LastError = cmp.Or(s.LastError, old.LastError)
+	s.FirstStarted = cmp.Or(old.FirstStarted, s.FirstStarted)
+	s.FirstReady = cmp.Or(old.FirstReady, s.FirstReady)
+	return s
+}
+
+// detach notes that a process has ended, unless a later one has reported already.
+func (v *View) detach(l *link) {
 	v.change(func() {
-		if v.conn != c {
+		if v.link != l {
 			return
 		}
-		v.conn, v.addons = nil, nil
+		v.link, v.addons = nil, nil
 		for i, s := range v.remote {
 			if s.FirstStarted != 0 && s.State != graph.Off {
 				v.earlier[s.Name] = s.Restarts + 1
 			}
-			v.remote[i] = away(s)
+			v.remote[i] = withoutProcess(s)
 		}
 	})
 }
