@@ -12,7 +12,7 @@ import (
 )
 
 func TestADocumentOpensInItsOwnAndLaterReleasesOnly(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "new", "folder", "file")
+	path := filepath.Join(t.TempDir(), "new", "directory", "file")
 	format := func(name string, version int) atomicfile.Format[string] {
 		return atomicfile.Format[string]{Name: name, Version: version}
 	}

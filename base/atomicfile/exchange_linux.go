@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Exchange swaps the names of two files or folders in one step. All that was written to their filesystem before is on the disk first.
+// Exchange swaps the names of two files or directories in one step. It first flushes their whole filesystem.
 func Exchange(a, b string) error {
 	dir, err := os.Open(filepath.Dir(a))
 	if err != nil {

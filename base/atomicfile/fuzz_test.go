@@ -8,10 +8,16 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-// FuzzDecode is of the header that every document has, an update's among them.
+// FuzzDecode covers the header that every document has, an update's among them.
 func FuzzDecode(f *testing.F) {
 	format := atomicfile.Format[map[string]string]{Name: "keelson-update", Version: 1}
-	for _, seed := range []string{`{"format": "keelson-update", "version": 1, "content": {"a": "b"}}`, `{"format": "keelson-update", "version": 2, "content": 1}`, `{"format": "other"}`, `null`, `{"version": 1e99`} {
+	for _, seed := range []string{
+		`{"format": "keelson-update", "version": 1, "content": {"a": "b"}}`,
+		`{"format": "keelson-update", "version": 2, "content": 1}`,
+		`{"format": "other"}`,
+		`null`,
+		`{"version": 1e99`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -17,12 +17,13 @@ import (
 	"github.com/keelson-os/keelson/base/printable"
 )
 
+// quietAfter is how long no service must change before the node is summed up.
 const quietAfter = 3 * time.Second
 
 // A Console prints lines without ever holding up its caller: a serial line
 // with flow control can block for good.
 type Console struct {
-	lines   chan string
+	lines   chan string // an empty one asks for a token on flushed
 	flushed chan struct{}
 }
 
@@ -83,14 +84,16 @@ func Narrate(ctx context.Context, statuses func() ([]graph.Status, <-chan struct
 	for ctx.Err() == nil {
 		all, changed := statuses()
 		for _, s := range all {
-			// One that has never had all it watches has lost nothing.
-			if worked[s.Name] = worked[s.Name] ||
-				s.State == graph.Running; s.State == graph.Degraded && s.BlockedOn != "" &&
-				!worked[s.Name] {
+			if s.State == graph.Running {
+				worked[s.Name] = true
+			}
+			// A service that has never had all that it watches has lost nothing.
+			if s.State == graph.Degraded && s.BlockedOn != "" && !worked[s.Name] {
 				continue
 			}
 			if text := describe(s); text != "" && text != said[s.Name] {
-				said[s.Name], quiet = text, time.After(quietAfter)
+				said[s.Name] = text
+				quiet = time.After(quietAfter)
 				say(text)
 			}
 		}
@@ -116,7 +119,7 @@ func summary(all []graph.Status) string {
 	if len(causes) == 0 {
 		return text + "ready =="
 	}
-	// One that has failed says more than one that is starting.
+	// A service that has failed says more than one that is starting.
 	first := causes[max(slices.IndexFunc(causes, func(s graph.Status) bool { return s.State == graph.Failed }), 0)]
 	return text + "not ready: " + graph.Explain(all, first.Name) + " =="
 }

@@ -28,7 +28,7 @@ func Heap(idle bool) {
 		return
 	}
 	debug.SetGCPercent(25)
-	debug.FreeOSMemory() // what the busy spell left would otherwise go back over minutes
+	debug.FreeOSMemory() // or else the memory of the busy time would take minutes to go back to the kernel
 }
 
 // Timers lets the kernel delay an idle process's timers by 10 ms, so that its
@@ -39,21 +39,19 @@ func Timers(idle bool) {
 	if idle {
 		slack = 10 * time.Millisecond
 	}
-	// Not syscall.AllThreadsSyscall: that stops the world until every thread answers, also one that is stuck on a dead mount.
+	// Not syscall.AllThreadsSyscall: that stops the world until every thread answers, even one that is stuck on a
+	// dead mount.
 	threads, _ := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
-		_ = os.WriteFile(
-			"/proc/"+thread.Name()+"/timerslack_ns",
-			fmt.Append(nil, slack.Nanoseconds()),
-			0,
-		) // it may have ended
+		path := "/proc/" + thread.Name() + "/timerslack_ns"
+		_ = os.WriteFile(path, fmt.Append(nil, slack.Nanoseconds()), 0) // the thread may have ended
 	}
 }
 
 // Follow applies the savings until ctx ends.
 func Follow(ctx context.Context, savings ...Saving) {
 	collected := make(chan struct{}, 1)
-	notify(ctx, collected)
+	signalCollections(ctx, collected)
 	follow(ctx, collected, allocated, func(idle bool) {
 		for _, save := range savings {
 			save(idle)
@@ -65,7 +63,8 @@ func Follow(ctx context.Context, savings ...Saving) {
 func follow(ctx context.Context, collected <-chan struct{}, allocated func() uint64, tell Saving) {
 	ticker := time.NewTicker(window)
 	defer ticker.Stop()
-	for idle, before := false, allocated(); ; {
+	idle, before := false, allocated()
+	for {
 		windowEnded := false
 		select {
 		case <-ticker.C:
@@ -75,7 +74,9 @@ func follow(ctx context.Context, collected <-chan struct{}, allocated func() uin
 			return
 		}
 		now := allocated()
-		if quiet := now-before < maxBytes; quiet != idle && (windowEnded || !quiet) {
+		quiet := now-before < maxBytes
+		// It becomes busy at once, but idle only after a whole window.
+		if quiet != idle && (windowEnded || !quiet) {
 			idle = quiet
 			tell(idle)
 		}
@@ -91,15 +92,15 @@ func allocated() uint64 {
 	return sample[0].Value.Uint64()
 }
 
-// notify signals after each collection, which finds the object made here to be garbage.
-func notify(ctx context.Context, collected chan<- struct{}) {
+// signalCollections sends after each collection, which finds the object made here to be garbage.
+func signalCollections(ctx context.Context, collected chan<- struct{}) {
 	runtime.AddCleanup(new([32]byte), func(struct{}) {
 		select {
 		case collected <- struct{}{}:
 		default:
 		}
 		if ctx.Err() == nil {
-			notify(ctx, collected)
+			signalCollections(ctx, collected)
 		}
 	}, struct{}{})
 }

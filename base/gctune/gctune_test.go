@@ -33,7 +33,7 @@ func TestIdlenessTakesAWindowAndWorkIsNoticedAtOnce(t *testing.T) {
 
 func TestEveryCollectionIsNoticed(t *testing.T) {
 	collected := make(chan struct{}, 1)
-	notify(t.Context(), collected)
+	signalCollections(t.Context(), collected)
 	for noticed, deadline := 0, time.After(time.Minute); noticed < 3; {
 		runtime.GC()
 		select {

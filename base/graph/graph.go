@@ -142,7 +142,11 @@ func (g *Graph) change(f func()) {
 func (g *Graph) reconcile() {
 	onlyLastLeft := !slices.ContainsFunc(g.nodes, func(n *node) bool { return alive(n) && !n.Last })
 	for _, n := range g.nodes {
-		if n.run != nil && (n.run.stale() || g.stopping && (onlyLastLeft || !n.Last) && !g.inUse(n)) {
+		if n.run == nil {
+			continue
+		}
+		dueAtShutdown := g.stopping && (onlyLastLeft || !n.Last) && !g.inUse(n)
+		if dueAtShutdown || n.run.stale() {
 			n.doom()
 		}
 	}
@@ -178,6 +182,7 @@ func (r *run) stale() bool {
 	return slices.ContainsFunc(r.node.needs, func(v *edge) bool { return !v.present || v.version != r.versions[v] })
 }
 
+// doom withdraws the node's values, so that what needs them stops. Its own run is stopped after that.
 func (n *node) doom() {
 	n.run.doomed = true
 	for _, v := range n.provides {

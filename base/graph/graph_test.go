@@ -39,7 +39,10 @@ func TestBadShapesAreRefused(t *testing.T) {
 			return []graph.Service{{Name: "x", Provides: a, Run: idle}, {Name: "y", Provides: a, Run: idle}}
 		},
 		"cycle: x -> y -> x": func(a, b []graph.Key) []graph.Service {
-			return []graph.Service{{Name: "x", Provides: a, Needs: b, Run: idle}, {Name: "y", Provides: b, Watches: a, Run: idle}}
+			return []graph.Service{
+				{Name: "x", Provides: a, Needs: b, Run: idle},
+				{Name: "y", Provides: b, Watches: a, Run: idle},
+			}
 		},
 		"two services are named x": func(_, _ []graph.Key) []graph.Service {
 			return []graph.Service{{Name: "x", Run: idle}, {Name: "x", Run: idle}}
@@ -174,35 +177,39 @@ func TestShutdownGoesPastAHangAndEndsWithTheLast(t *testing.T) {
 
 func TestADeclinedValueTurnsItsNeedersOffAndDegradesNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		seat, etcd, wanted := graph.NewValue[int]("seat"), graph.NewValue[int]("etcd"), make(chan bool)
+		secrets, etcd, wanted := graph.NewValue[int]("secrets"), graph.NewValue[int]("etcd"), make(chan bool)
 		g := graphtest.Run(
 			t,
-			graph.Service{Name: "seat", Provides: graph.Keys(seat), Run: func(ctx context.Context) error {
+			graph.Service{Name: "secrets", Provides: graph.Keys(secrets), Run: func(ctx context.Context) error {
 				for want := range wanted {
-					if seat.Provide(ctx, 1); !want {
-						seat.Decline(ctx, "a worker")
+					secrets.Provide(ctx, 1)
+					if !want {
+						secrets.Decline(ctx, "a worker")
 					}
 				}
 				return nil
 			}},
 			graph.Service{
 				Name:     "consensus",
-				Needs:    graph.Keys(seat),
+				Needs:    graph.Keys(secrets),
 				Provides: graph.Keys(etcd),
 				Run:      func(ctx context.Context) error { etcd.Provide(ctx, 1); return nil },
 			},
-			graph.Service{Name: "steward", Needs: graph.Keys(etcd), Run: idle},
+			graph.Service{Name: "backups", Needs: graph.Keys(etcd), Run: idle},
 			graph.Service{Name: "api", Watches: graph.Keys(etcd), Run: idle},
 		)
 		defer close(wanted)
 		for _, state := range []graph.State{graph.Off, graph.Running, graph.Off} {
 			wanted <- state == graph.Running
-			for name, want := range map[string]graph.State{"seat": graph.Running, "consensus": state, "steward": state, "api": graph.Running} {
-				if s, cause := statusOf(
-					g,
-					name,
-				); s.State != want || cause != "" ||
-					want == graph.Off && s.Detail != "a worker" {
+			states := map[string]graph.State{
+				"secrets":   graph.Running,
+				"consensus": state,
+				"backups":   state,
+				"api":       graph.Running,
+			}
+			for name, want := range states {
+				s, cause := statusOf(g, name)
+				if s.State != want || cause != "" || want == graph.Off && s.Detail != "a worker" {
 					t.Errorf("%s should be %s, and is %+v: %s", name, want, s, cause)
 				}
 			}

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 type fate int
@@ -96,10 +97,10 @@ func (a *actor) run(ctx context.Context) error {
 		}
 		a.runs, a.alive = a.runs+1, true
 	})
-	if graph.Sleep(ctx, a.pause) {
+	if retry.Sleep(ctx, a.pause) {
 		a.provide(ctx)
 	}
-	if graph.Sleep(ctx, a.pause) {
+	if retry.Sleep(ctx, a.pause) {
 		switch fate {
 		case fails, panics:
 			a.locked(func() { a.alive = false })
@@ -109,7 +110,7 @@ func (a *actor) run(ctx context.Context) error {
 			return errors.New("scripted")
 		case withdraws:
 			a.value.Withdraw(ctx, errors.New("scripted"))
-			graph.Sleep(ctx, a.pause)
+			retry.Sleep(ctx, a.pause)
 			a.provide(ctx)
 		case replaces:
 			a.provide(ctx)

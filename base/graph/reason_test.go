@@ -50,7 +50,8 @@ func TestAStatusHasTheMostExactReason(t *testing.T) {
 			want:    ofTrouble,
 		},
 	} {
-		n := node{Service: Service{Reason: c.own}, status: c.status, lastReason: c.failure, run: &run{trouble: c.trouble}}
+		n := node{Service: Service{Reason: c.own}, status: c.status, lastReason: c.failure}
+		n.run = &run{trouble: c.trouble}
 		if got := n.reason(); got != c.want {
 			t.Errorf("%s: the reason is %q, want %q", name, got, c.want)
 		}

@@ -193,6 +193,7 @@ func missing(values []*edge) string {
 	return ""
 }
 
+// providers names the services that provide the values, each once.
 func providers(values []*edge) []string {
 	names := []string{}
 	for _, v := range values {

@@ -52,14 +52,15 @@ func (v *Value[T]) Provide(ctx context.Context, content T) {
 }
 
 // Decline says that the node has no use for the value, for the given reason.
-func (v *Value[T]) Decline(ctx context.Context, reason string) {
+func (v *Value[T]) Decline(ctx context.Context, why string) {
 	v.mustBeIn(ctx, "provide", current(ctx).node.provides)
 	update(ctx, func(r *run) {
-		v.present, v.declined = false, reason
+		v.present, v.declined = false, why
 		r.settle()
 	})
 }
 
+// settle clears the trouble, and makes the run ready once all its values are provided or declined.
 func (r *run) settle() {
 	r.trouble = nil
 	r.ready = r.ready || !slices.ContainsFunc(r.node.provides, missed)
@@ -139,7 +140,8 @@ func Changes(ctx context.Context, values ...Key) iter.Seq[struct{}] {
 		for ctx.Err() == nil {
 			seen, changed := versions(ctx, values)
 			if !slices.Equal(seen, last) {
-				if last = seen; !yield(struct{}{}) {
+				last = seen
+				if !yield(struct{}{}) {
 					return
 				}
 			}
@@ -151,7 +153,8 @@ func Changes(ctx context.Context, values ...Key) iter.Seq[struct{}] {
 	}
 }
 
-// Source announces each later change to any of the watched values, until ctx ends. It is an input for a reconcile loop.
+// Source announces each later change to any of the watched values, until ctx ends. It is an input for a reconcile
+// loop.
 func Source(ctx context.Context, values ...Key) notify.Source {
 	var notifier notify.Notifier
 	last, changed := versions(ctx, values)
@@ -173,43 +176,45 @@ func Source(ctx context.Context, values ...Key) notify.Source {
 	return &notifier
 }
 
-// versions gives 0 for a value that is not there.
+// versions returns the version of each value, or 0 for one that is not provided, and a channel for the next change.
 func versions(ctx context.Context, values []Key) ([]int, <-chan struct{}) {
 	r := current(ctx)
 	r.graph.mu.Lock()
 	defer r.graph.mu.Unlock()
 	seen := make([]int, len(values))
 	for i, v := range edges(values) {
-		if v.mustBeIn(ctx, "watch", r.node.watches); v.present {
+		v.mustBeIn(ctx, "watch", r.node.watches)
+		if v.present {
 			seen[i] = v.version
 		}
 	}
 	return seen, r.graph.changes.Changed()
 }
 
-// mustBeIn keeps the declared edges honest.
-func (s *edge) mustBeIn(ctx context.Context, verb string, declared []*edge) {
-	if !slices.Contains(declared, s) {
-		panic(fmt.Sprintf("graph: %s did not declare that it would %s %s", current(ctx).node.Name, verb, s.name))
+// mustBeIn panics if a service uses a value in a way that it has not declared.
+func (v *edge) mustBeIn(ctx context.Context, verb string, declared []*edge) {
+	if !slices.Contains(declared, v) {
+		panic(fmt.Sprintf("graph: %s did not declare that it would %s %s", current(ctx).node.Name, verb, v.name))
 	}
 }
 
-func absent(s *edge) bool { return !s.present }
+func absent(v *edge) bool { return !v.present }
 
-func missed(s *edge) bool { return !s.present && s.unwanted() == "" }
+// missed reports whether a value is absent, and not on purpose.
+func missed(v *edge) bool { return !v.present && v.unwanted() == "" }
 
 // unwanted returns why the value, or one that its provider needs, is declined.
-func (s *edge) unwanted() string {
-	if s.declined != "" {
-		return s.declined
+func (v *edge) unwanted() string {
+	if v.declined != "" {
+		return v.declined
 	}
-	return s.provider.unwanted()
+	return v.provider.unwanted()
 }
 
 func (n *node) unwanted() string {
 	for _, v := range n.needs {
-		if reason := v.unwanted(); reason != "" {
-			return reason
+		if why := v.unwanted(); why != "" {
+			return why
 		}
 	}
 	return ""

@@ -30,7 +30,8 @@ const (
 	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"
 	RegistryHosts    = Run + "/registries"
-	DebugSockets     = Run + "/profiles" // where the children of PID 1 give metrics and profiles
+	DebugSockets     = Run + "/profiles"    // where the children of PID 1 give metrics and profiles
+	AddonPlanSocket  = Run + "/addons.sock" // where the kubernetes process says what a change would remove
 	DebugPipes       = Run + "/debug"
 	StateRepairs     = Run + "/repairs" // undo files of the state partition
 	ESPMount         = Run + "/esp"
@@ -59,9 +60,9 @@ const (
 	ControllerSecrets = State + "/seat.json"
 	Settings          = State + "/settings.json"
 	PKICache          = State + "/pki.json"
-	// ImportedImages lists them, so that one which is lost can be named.
+	// ImportedImages lists the imported container images, so that one which is lost can be named.
 	ImportedImages = State + "/images.json"
-	// EtcdData is a folder, or a link to one on a further disk.
+	// EtcdData is a directory, or a link to one on a further disk.
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"
 	Backups         = State + "/backups"
@@ -69,7 +70,7 @@ const (
 	TakenDisks      = State + "/disks.json"
 	Passphrases     = State + "/passphrases.json"
 	Repairs         = State + "/repairs" // undo files of the other filesystems
-	// These three exist only while a cluster is being refounded.
+	// These three exist only during a restore or a recovery of the quorum.
 	RecoveryPlan  = State + "/refounding.json"
 	RecoveryOrder = State + "/era.json"
 	RecoveryData  = State + "/refounding.db"
@@ -77,9 +78,9 @@ const (
 
 // Beside etcd's data, on whichever disk that is.
 const (
-	// EtcdDamaged is a file in its folder, which says how the data is damaged.
+	// EtcdDamaged is a file in etcd's directory, which says how the data is damaged.
 	EtcdDamaged = "damaged"
-	// EtcdAside follows that folder's name, to make the name of the data that the first release last replaced.
+	// EtcdAside follows that directory's name, to make the name of the data that the first release last replaced.
 	EtcdAside = ".aside"
 )
 

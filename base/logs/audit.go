@@ -35,16 +35,17 @@ func (a Archive) endTornAudit() {
 
 // EarlierAudit sends the saved entries that came before those in memory, oldest first.
 func (a Archive) EarlierAudit(inMemory []Entry, send func([]Entry) error) error {
+	// The entry is looked for, and not its time, since the clock may have been stepped.
+	isFirstInMemory := func(e Entry) bool {
+		return len(inMemory) > 0 && e.Time.Equal(inMemory[0].Time) && e.Message == inMemory[0].Message
+	}
 	for _, path := range slices.Backward(a.auditFiles()) {
 		data, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		entries := parse(data)
-		// Not by time, since the clock may have been stepped.
-		if i := slices.IndexFunc(entries, func(e Entry) bool {
-			return len(inMemory) > 0 && e.Time.Equal(inMemory[0].Time) && e.Message == inMemory[0].Message
-		}); i >= 0 {
+		if i := slices.IndexFunc(entries, isFirstInMemory); i >= 0 {
 			return send(entries[:i])
 		}
 		if err := send(entries); err != nil {

@@ -15,14 +15,13 @@ func TestTheAuditLogIsBoundedAndReadInOrder(t *testing.T) {
 	for boot := range 3 {
 		var entries []Entry
 		for range 3000 {
-			entries = append(
-				entries,
-				Entry{Time: time.Unix(0, 0), Message: fmt.Sprint(len(all)+len(entries), strings.Repeat(" ", 8000))},
-			)
+			message := fmt.Sprint(len(all)+len(entries), strings.Repeat(" ", 8000))
+			entries = append(entries, Entry{Time: time.Unix(0, 0), Message: message})
 		}
 		if err := a.begin(fmt.Sprint(boot)); err != nil {
 			t.Fatal(err)
-		} else if err := a.append(Audit, entries); err != nil {
+		}
+		if err := a.append(Audit, entries); err != nil {
 			t.Fatal(err)
 		}
 		all = append(all, entries...)
@@ -36,11 +35,11 @@ func TestTheAuditLogIsBoundedAndReadInOrder(t *testing.T) {
 	}
 	var read []Entry
 	inMemory := all[len(all)-10:]
-	if err := a.EarlierAudit(
-		inMemory,
-		func(e []Entry) error { read = append(read, e...); return nil },
-	); err != nil || size > 64<<20 ||
-		len(read) < 6000 {
+	err := a.EarlierAudit(inMemory, func(e []Entry) error {
+		read = append(read, e...)
+		return nil
+	})
+	if err != nil || size > 64<<20 || len(read) < 6000 {
 		t.Fatalf("%d entries were read from %d bytes: %v", len(read), size, err)
 	}
 	for i, e := range read {

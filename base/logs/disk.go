@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 	saveEvery = 5 * time.Second
 )
 
-// An Archive is the folder that logs are saved in.
+// An Archive is the directory that logs are saved in.
 type Archive string
 
 func (a Archive) current() string  { return filepath.Join(string(a), "v1", "current") }
@@ -28,37 +29,55 @@ func (a Archive) previous() string { return filepath.Join(string(a), "v1", "prev
 
 // Save is the service "logs". It copies the store to the archive, once disk is there.
 func Save(store *Store, archive Archive, bootID string, disk graph.Key, out *graph.Value[Archive]) graph.Service {
-	saved := map[string]int{}
+	s := saver{store: store, archive: archive, saved: map[string]int{}}
 	return graph.Service{
-		Name:     "logs",
-		Needs:    graph.Keys(disk),
-		Provides: graph.Keys(out),
-		Last:     true,
+		Name:        "logs",
+		Description: "Saves all logs to the data partition, for the next boot to read",
+		Needs:       graph.Keys(disk),
+		Provides:    graph.Keys(out),
+		Last:        true,
 		Run: func(ctx context.Context) error {
 			if err := archive.begin(bootID); err != nil {
 				return err
 			}
 			out.Provide(ctx, archive)
-			for {
-				changed, last := store.Changed(), ctx.Err() != nil
-				for _, name := range store.Names() {
-					entries, next := store.Read(name, saved[name])
-					if err := archive.append(name, entries); err != nil {
-						return err
-					}
-					saved[name] = next
-				}
-				if last {
-					return nil //nolint:nilerr // it has stopped as it was asked to
-				}
-				select {
-				case <-changed:
-					graph.Sleep(ctx, saveEvery)
-				case <-ctx.Done():
-				}
-			}
+			return s.run(ctx)
 		},
 	}
+}
+
+type saver struct {
+	store   *Store
+	archive Archive
+	// saved has the position up to which each log is in the archive. It lasts when the service restarts.
+	saved map[string]int
+}
+
+// run saves saveEvery after the first new entry, so that one write takes many. It saves once more when ctx ends.
+func (s saver) run(ctx context.Context) error {
+	for {
+		changed := s.store.Changed()
+		last := ctx.Err() != nil
+		if err := s.saveNew(); err != nil || last {
+			return err
+		}
+		select {
+		case <-changed:
+			retry.Sleep(ctx, saveEvery)
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s saver) saveNew() error {
+	for _, name := range s.store.Names() {
+		entries, next := s.store.Read(name, s.saved[name])
+		if err := s.archive.append(name, entries); err != nil {
+			return err
+		}
+		s.saved[name] = next
+	}
+	return nil
 }
 
 // begin makes the last boot's logs the previous ones, once per boot.
@@ -95,7 +114,7 @@ func (a Archive) append(name string, entries []Entry) error {
 	return a.write(name, lines)
 }
 
-// files returns a log's, the newest first, and the size of each.
+// files returns the files of a log, the newest first, and the size that each may reach.
 func (a Archive) files(name string) ([]string, int64) {
 	if name == Audit {
 		return a.auditFiles(), maxAuditFile
@@ -131,7 +150,8 @@ func (a Archive) Previous(name string) ([]Entry, error) {
 	root, err := os.OpenRoot(a.previous())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, ErrNoPreviousBoot
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
@@ -146,6 +166,7 @@ func (a Archive) Previous(name string) ([]Entry, error) {
 	return entries, nil
 }
 
+// parse skips the lines that a power cut has torn.
 func parse(data []byte) (entries []Entry) {
 	for line := range bytes.Lines(data) {
 		var e Entry

@@ -10,5 +10,5 @@
 //	v1/audit.0.log to audit.15.log       the audit log of all boots, newest first, 4 MiB each
 //
 // A file holds one JSON object a line: {"t": time, "l": slog level, "m": text}.
-// A line that a power cut has torn is skipped. A new format gets a new folder.
+// A line that a power cut has torn is skipped. A new format gets a new directory.
 package logs

@@ -72,6 +72,6 @@ func TestThePreviousBootsLogIsBoundedAndOutlivesATornLine(t *testing.T) {
 		t.Errorf("%d lines are kept: %v", len(kept), err)
 	}
 	if _, err := a.Previous("../current/secret"); err == nil {
-		t.Error("a name led out of the folder")
+		t.Error("a name led out of the directory")
 	}
 }

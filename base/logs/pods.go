@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,9 +15,11 @@ import (
 	"time"
 )
 
-// A Pod reads the files that the kubelet has containerd write, and so needs neither.
+// A Pod reads a pod's log from the files that containerd writes, so it works while containerd and the kubelet
+// are down.
 type Pod struct {
-	pattern string
+	pattern       string
+	allContainers bool
 	// read has how far each file has been read, by its identity, which lasts when it is rotated.
 	read []position
 }
@@ -30,15 +33,16 @@ var podName = regexp.MustCompile(`^([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)(/[a-z0-9-]
 
 // OpenPod takes NAMESPACE/NAME, or that with /CONTAINER.
 func OpenPod(dir, name string) (*Pod, error) {
-	m := podName.FindStringSubmatch(name)
-	if m == nil {
-		return nil, errors.New(
-			"name a pod as pod/NAMESPACE/NAME, or one of its containers as pod/NAMESPACE/NAME/CONTAINER",
-		)
-	} else if m[3] == "" {
-		m[3] = "/*"
+	parts := podName.FindStringSubmatch(name)
+	if parts == nil {
+		return nil, errors.New("name a pod as pod/NAMESPACE/NAME, " +
+			"or one of its containers as pod/NAMESPACE/NAME/CONTAINER")
 	}
-	p := &Pod{pattern: dir + "/" + m[1] + "_" + m[2] + "_*" + m[3] + "/*.log*"}
+	namespace, pod, container := parts[1], parts[2], parts[3]
+	p := &Pod{
+		pattern:       dir + "/" + namespace + "_" + pod + "_*" + cmp.Or(container, "/*") + "/*.log*",
+		allContainers: container == "",
+	}
 	if len(p.files()) == 0 {
 		return nil, fmt.Errorf(`this node has no log of %s; see "keelson inspect containers"`, name)
 	}
@@ -50,10 +54,10 @@ func (p *Pod) files() []string {
 	paths, _ := filepath.Glob(p.pattern) // the pattern is well formed
 	changed := map[string]time.Time{}
 	for _, path := range paths {
-		if info, err := os.Stat(
-			path,
-		); err == nil && !strings.HasSuffix(path, ".gz") &&
-			!strings.HasSuffix(path, ".tmp") {
+		if strings.HasSuffix(path, ".gz") || strings.HasSuffix(path, ".tmp") {
+			continue
+		}
+		if info, err := os.Stat(path); err == nil {
 			changed[path] = info.ModTime()
 		}
 	}
@@ -62,7 +66,8 @@ func (p *Pod) files() []string {
 	return paths
 }
 
-// Read passes on, in batches, the lines that it has not yet. Each begins with its container's name, unless one was named.
+// Read passes on, in batches, the lines that are new since the last call. Each begins with its container's name,
+// unless only one container is read.
 func (p *Pod) Read(take func([]Entry) error) error {
 	var now []position
 	for _, path := range p.files() {
@@ -77,48 +82,60 @@ func (p *Pod) Read(take func([]Entry) error) error {
 	return nil
 }
 
-func (p *Pod) readFile(path string, take func([]Entry) error) (at position, err error) {
+// readFile returns how far the file has been read.
+func (p *Pod) readFile(path string, take func([]Entry) error) (position, error) {
+	const batchSize = 100
 	f, err := os.Open(path)
 	if err != nil {
-		return at, err
+		return position{}, err
 	}
 	defer f.Close()
-	if at.file, err = f.Stat(); err != nil {
-		return at, err
+	info, err := f.Stat()
+	if err != nil {
+		return position{}, err
 	}
-	if i := slices.IndexFunc(
-		p.read,
-		func(known position) bool { return os.SameFile(known.file, at.file) },
-	); i >= 0 &&
-		p.read[i].offset <= at.file.Size() {
-		at.offset = p.read[i].offset
-	}
+	at := position{file: info, offset: p.offsetIn(info)}
 	prefix := ""
-	if strings.HasSuffix(p.pattern, "/*/*.log*") {
+	if p.allContainers {
 		prefix = filepath.Base(filepath.Dir(path)) + ": "
 	}
+	lines := bufio.NewReader(io.NewSectionReader(f, at.offset, info.Size()-at.offset))
 	var batch []Entry
-	for lines := bufio.NewReader(io.NewSectionReader(f, at.offset, at.file.Size()-at.offset)); err == nil; {
-		line, end := lines.ReadString('\n')
-		if end != nil { // an unfinished line is read again next time
+	for {
+		line, err := lines.ReadString('\n')
+		if err != nil { // an unfinished line is read again next time
 			return at, take(batch)
 		}
 		at.offset += int64(len(line))
-		// Each is a time, a stream, a tag and the text.
-		if parts := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 4); len(parts) == 4 {
-			when, _ := time.Parse(time.RFC3339Nano, parts[0])
-			batch = append(
-				batch,
-				Entry{
-					Time:    when,
-					Level:   guessLevel(parts[3]),
-					Message: prefix + strings.ToValidUTF8(parts[3], "\ufffd"),
-				},
-			)
+		if entry, ok := parsePodLine(line, prefix); ok {
+			batch = append(batch, entry)
 		}
-		if len(batch) == 100 {
-			batch, err = nil, take(batch)
+		if len(batch) == batchSize {
+			if err := take(batch); err != nil {
+				return at, err
+			}
+			batch = nil
 		}
 	}
-	return at, err
+}
+
+// offsetIn returns where the last Read stopped in a file, or 0 if the file is new or has been truncated.
+func (p *Pod) offsetIn(file fs.FileInfo) int64 {
+	for _, known := range p.read {
+		if os.SameFile(known.file, file) && known.offset <= file.Size() {
+			return known.offset
+		}
+	}
+	return 0
+}
+
+// parsePodLine reads CRI's format: a time, a stream, a tag and the text.
+func parsePodLine(line, prefix string) (Entry, bool) {
+	parts := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 4)
+	if len(parts) != 4 {
+		return Entry{}, false
+	}
+	when, _ := time.Parse(time.RFC3339Nano, parts[0]) // the text is of use even with no time
+	text := parts[3]
+	return Entry{Time: when, Level: guessLevel(text), Message: prefix + strings.ToValidUTF8(text, "\ufffd")}, true
 }

@@ -17,14 +17,17 @@ func (s *Store) Hide(secret string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for line := range strings.Lines(secret) {
-		if line = strings.TrimSpace(line); len(line) >= minSecret && !s.secrets[line] {
-			if s.secrets == nil {
-				s.secrets = map[string]bool{}
-			}
-			s.secrets[line], s.hider = true, nil
-			for _, r := range s.logs {
-				r.hide(line)
-			}
+		line = strings.TrimSpace(line)
+		if len(line) < minSecret || s.secrets[line] {
+			continue
+		}
+		if s.secrets == nil {
+			s.secrets = map[string]bool{}
+		}
+		s.secrets[line] = true
+		s.hider = nil
+		for _, r := range s.logs {
+			r.hide(line)
 		}
 	}
 }
@@ -42,9 +45,11 @@ func (s *Store) Scrub(text string) string {
 	defer s.mu.Unlock()
 	if len(s.secrets) == 0 {
 		return text
-	} else if s.hider == nil {
+	}
+	if s.hider == nil {
+		// In reverse order, a secret comes before another that is only its beginning.
 		var pairs []string
-		for _, line := range slices.Backward(slices.Sorted(maps.Keys(s.secrets))) { // so one comes before its own beginning
+		for _, line := range slices.Backward(slices.Sorted(maps.Keys(s.secrets))) {
 			pairs = append(pairs, line, hidden)
 		}
 		s.hider = strings.NewReplacer(pairs...)
@@ -53,7 +58,7 @@ func (s *Store) Scrub(text string) string {
 }
 
 // withoutRefusedValues cuts short the line in which the apiserver logs an object that has a value of the wrong type.
-// It quotes the value, also a Secret's, and a password of digits that lacks its quotes is such a one.
+// The line quotes that value even for a Secret, where it may be a password of digits that lacks its quotes.
 func withoutRefusedValues(line string) string {
 	const start, quote = "failed to create typed ", ", got "
 	if _, rest, found := strings.Cut(line, start); found {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/keelson-os/keelson/base/notify"
 )
 
 const (
@@ -27,7 +29,7 @@ type Entry struct {
 type Store struct {
 	mu      sync.Mutex
 	logs    map[string]*ring
-	changed chan struct{} // nil while nobody waits
+	changes notify.Notifier
 	secrets map[string]bool
 	hider   *strings.Replacer
 }
@@ -53,15 +55,16 @@ func (s *Store) Append(name string, level slog.Level, message string) {
 		r.entries = append(r.entries, Entry{now, level, line})
 		r.size += len(line) + entryOverhead
 	}
-	for r.size > maxMemory && (name != Audit || r.size > maxAuditMemory) {
+	limit := maxMemory
+	if name == Audit {
+		limit = maxAuditMemory
+	}
+	for r.size > limit {
 		r.size -= len(r.entries[0].Message) + entryOverhead
 		r.entries[0] = Entry{}
 		r.entries, r.dropped = r.entries[1:], r.dropped+1
 	}
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
-	}
+	s.changes.Notify()
 }
 
 func (s *Store) ring(name string) *ring {
@@ -87,14 +90,7 @@ func (s *Store) Read(name string, from int) (entries []Entry, next int) {
 }
 
 // Changed returns a channel that the next Append closes. Get it before reading.
-func (s *Store) Changed() <-chan struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.changed == nil {
-		s.changed = make(chan struct{})
-	}
-	return s.changed
-}
+func (s *Store) Changed() <-chan struct{} { return s.changes.Changed() }
 
 // Names lists the logs that have entries.
 func (s *Store) Names() []string {

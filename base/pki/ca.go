@@ -14,20 +14,21 @@ import (
 	"time"
 )
 
-// An CA signs certificates.
+// A CA signs certificates.
 type CA struct {
 	Certificate *x509.Certificate
 	Key         *ecdsa.PrivateKey
-	// Trusted ends with Certificate. During a rotation the other root comes before it.
+	// Trusted ends with Certificate. During a rotation the other CA comes before it.
 	Trusted []*x509.Certificate
-	// Chain follows a server's certificate. It leads to the operator's own root, if there is one, and to the roots that this one replaced.
+	// Chain follows a server's certificate. It leads to the operator's own root CA, if there is one, and to the CAs
+	// that this one has replaced.
 	Chain []*x509.Certificate
 }
 
 // NewKey returns a new key of the one kind that Keelson uses for TLS.
 func NewKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
-// NewCA returns a new root.
+// NewCA returns a new, self-signed CA.
 func NewCA(name string) (*CA, error) {
 	key, err := NewKey()
 	if err != nil {
@@ -43,9 +44,7 @@ func NewCA(name string) (*CA, error) {
 }
 
 func create(
-	template, parent *x509.Certificate,
-	public crypto.PublicKey,
-	signer crypto.Signer,
+	template, parent *x509.Certificate, public crypto.PublicKey, signer crypto.Signer,
 ) (*x509.Certificate, error) {
 	der, err := x509.CreateCertificate(rand.Reader, template, parent, public, signer)
 	if err != nil {
@@ -62,17 +61,20 @@ type Request struct {
 	Member string
 	// Hosts are names and addresses. With any, the certificate is a server's.
 	Hosts []string
-	// Client makes the certificate a client's, too or only.
+	// Client makes the certificate a client's, whether or not it is also a server's.
 	Client bool
-	// Lifetime is zero for a certificate that does not depend on the clock. Each is valid from 1970, so no clock is too far behind for it.
+	// Lifetime is zero for a certificate that does not depend on the clock. Every certificate is valid from 1970, so
+	// that no clock is too far behind for it.
 	Lifetime time.Duration
 }
 
 func (r Request) template() *x509.Certificate {
 	t := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: r.Name, Organization: r.Groups},
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
-		KeyUsage: x509.KeyUsageDigitalSignature, BasicConstraintsValid: true,
+		Subject:               pkix.Name{CommonName: r.Name, Organization: r.Groups},
+		NotBefore:             time.Unix(0, 0),
+		NotAfter:              time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		BasicConstraintsValid: true,
 	}
 	if r.Member != "" {
 		t.Subject.OrganizationalUnit = []string{memberPrefix + r.Member}
@@ -117,15 +119,16 @@ func ParsePublicKey(der []byte) (*ecdsa.PublicKey, error) {
 	return nil, errors.New("the public key is not an ECDSA P-256 key in PKIX DER")
 }
 
-// Trust returns an authority that checks certificates against the roots in a PEM bundle, and cannot sign.
+// Trust returns a CA that checks certificates against the CAs in a PEM bundle, and cannot sign.
 func Trust(bundle []byte) (*CA, error) {
-	roots, err := ParseCertificates(bundle)
+	trusted, err := ParseCertificates(bundle)
 	if err != nil {
 		return nil, err
-	} else if len(roots) == 0 {
-		return nil, errors.New("the authorities hold no PEM certificate")
 	}
-	return &CA{Certificate: roots[len(roots)-1], Trusted: roots}, nil
+	if len(trusted) == 0 {
+		return nil, errors.New("the bundle of CAs holds no PEM certificate")
+	}
+	return &CA{Certificate: trusted[len(trusted)-1], Trusted: trusted}, nil
 }
 
 // Sign returns a certificate for somebody else's key.
@@ -161,7 +164,7 @@ func SelfSigned(r Request) (Certificate, error) {
 	return Certificate{Certificate: certificate, Key: key}, err
 }
 
-// Pool returns the trusted roots.
+// Pool returns the trusted CAs.
 func (a *CA) Pool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, c := range a.Trusted {
@@ -170,29 +173,24 @@ func (a *CA) Pool() *x509.CertPool {
 	return pool
 }
 
-// Bundle returns the trusted roots in PEM.
+// Bundle returns the trusted CAs in PEM.
 func (a *CA) Bundle() []byte { return CertificatesPEM(a.Trusted...) }
 
-// Check reports whether the authority signed the leaf, it is valid now, and its key is its own.
-func (a *CA) Check(l Certificate) error {
-	name := l.Certificate.Subject.CommonName
-	if !l.Key.PublicKey.Equal(l.Certificate.PublicKey) {
+// Check reports whether the CA signed the certificate, it is valid now, and its key is its own.
+func (a *CA) Check(c Certificate) error {
+	name := c.Certificate.Subject.CommonName
+	if !c.Key.PublicKey.Equal(c.Certificate.PublicKey) {
 		return fmt.Errorf("the key does not belong to the certificate of %s", name)
 	}
-	return a.Vouch(l.Certificate)
+	return a.Vouch(c.Certificate)
 }
 
-// Vouch reports whether the authority signed the certificate, and it is valid now.
+// Vouch reports whether the CA signed the certificate, and it is valid now.
 func (a *CA) Vouch(c *x509.Certificate) error {
-	if _, err := c.Verify(
-		x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}},
-	); err != nil {
-		return fmt.Errorf(
-			"the authority %q does not vouch for %s: %w",
-			a.Certificate.Subject.CommonName,
-			c.Subject.CommonName,
-			err,
-		)
+	options := x509.VerifyOptions{Roots: a.Pool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	if _, err := c.Verify(options); err != nil {
+		return fmt.Errorf("the CA %q does not vouch for %s: %w",
+			a.Certificate.Subject.CommonName, c.Subject.CommonName, err)
 	}
 	return nil
 }

@@ -17,23 +17,23 @@ type Certificate struct {
 	Chain []*x509.Certificate
 }
 
-// TLS returns the leaf as crypto/tls takes it.
-func (l Certificate) TLS() tls.Certificate {
+// TLS returns the certificate as crypto/tls takes it.
+func (c Certificate) TLS() tls.Certificate {
 	return tls.Certificate{
-		Certificate: append([][]byte{l.Certificate.Raw}, encode(l.Chain)...),
-		PrivateKey:  l.Key,
-		Leaf:        l.Certificate,
+		Certificate: append([][]byte{c.Certificate.Raw}, encode(c.Chain)...),
+		PrivateKey:  c.Key,
+		Leaf:        c.Certificate,
 	}
 }
 
 // PEM returns the certificates and the key together. Kept in one file, they are
 // replaced in one step, and no reader ever sees halves that do not match.
-func (l Certificate) PEM() ([]byte, error) {
-	key, err := KeyPEM(l.Key)
-	return append(CertificatesPEM(append([]*x509.Certificate{l.Certificate}, l.Chain...)...), key...), err
+func (c Certificate) PEM() ([]byte, error) {
+	key, err := KeyPEM(c.Key)
+	return append(CertificatesPEM(append([]*x509.Certificate{c.Certificate}, c.Chain...)...), key...), err
 }
 
-// ParseCertificate is the inverse of [Leaf.PEM].
+// ParseCertificate is the inverse of [Certificate.PEM].
 func ParseCertificate(data []byte) (Certificate, error) {
 	pair, err := tls.X509KeyPair(data, data)
 	if err != nil {
@@ -47,7 +47,7 @@ func ParseCertificate(data []byte) (Certificate, error) {
 	return Certificate{pair.Leaf, key, chain}, err
 }
 
-// ParseCertificates returns those in a PEM text, and passes over all else.
+// ParseCertificates returns the certificates in a PEM text, and skips its other blocks.
 func ParseCertificates(text []byte) ([]*x509.Certificate, error) {
 	var found [][]byte
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {

@@ -8,7 +8,7 @@ import (
 
 const envelopeInfo = "keelson cluster key 1"
 
-// Envelope returns the key, encrypted by HPKE to a member's, which is in PKIX DER.
+// Envelope returns the key, encrypted by HPKE to a member's public key, which is in PKIX DER.
 func (k ClusterKey) Envelope(member []byte) ([]byte, error) {
 	parsed, err := ParsePublicKey(member)
 	if err != nil {
@@ -28,9 +28,8 @@ func (k ClusterKey) Envelope(member []byte) ([]byte, error) {
 // OpenEnvelope is the inverse of [ClusterKey.Envelope].
 func OpenEnvelope(own *ecdsa.PrivateKey, envelope []byte) (ClusterKey, error) {
 	if envelope == nil {
-		return nil, errors.New(
-			"the new cluster key was not sent to this node; make it a worker until the rotation ends",
-		)
+		return nil, errors.New("the new cluster key was not sent to this node; " +
+			"make it a worker until the rotation ends")
 	}
 	scalar, err := own.ECDH()
 	if err != nil {

@@ -29,7 +29,7 @@ func (k ClusterKey) ID() string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// Digest returns a hash that only a holder of the key can make.
+// Digest returns a hash that cannot be made without the key.
 func (k ClusterKey) Digest(purpose string, data []byte) []byte {
 	mac := hmac.New(sha256.New, k)
 	mac.Write(append([]byte(purpose+"\x00"), data...))
@@ -63,10 +63,10 @@ func (k ClusterKey) Seal(purpose string, secret []byte) (Box, error) {
 // A Keyring seals with its first key, and opens with any. It has two only while the cluster key is being replaced.
 type Keyring []ClusterKey
 
-// Seal is [ClusterKey.Seal].
+// Seal is [ClusterKey.Seal] with the first key.
 func (r Keyring) Seal(purpose string, secret []byte) (Box, error) { return r[0].Seal(purpose, secret) }
 
-// Unseal is its inverse.
+// Unseal is the inverse of [Keyring.Seal].
 func (r Keyring) Unseal(purpose string, b Box) ([]byte, error) {
 	i := slices.IndexFunc(r, func(k ClusterKey) bool { return k.ID() == b.SealedBy })
 	if i < 0 {
@@ -87,13 +87,13 @@ func (r Keyring) Derive(purpose string) (derived Keyring) {
 	return derived
 }
 
-// Sealed is an authority as it is stored. Certificates are in DER.
+// Sealed is a CA as it is stored. Certificates are in DER.
 type Sealed struct {
 	Certificate []byte   `json:"certificate"`
 	Trusted     [][]byte `json:"trusted"`
 	Chain       [][]byte `json:"chain,omitempty"`
 	SealedBy    string   `json:"sealedBy"`
-	// Key is the nonce and the encrypted SEC 1 key, bound to the authority's name.
+	// Key is the nonce and the encrypted SEC 1 key, bound to the CA's name.
 	Key []byte `json:"key"`
 	// Next is its successor, while that is trusted and does not sign yet.
 	Next *Sealed `json:"next,omitempty"`
@@ -119,14 +119,21 @@ func (r Keyring) open(name Name, s Sealed) (*CA, error) {
 	if err != nil {
 		return nil, err
 	}
-	key, err1 := x509.ParseECPrivateKey(der)
-	certificate, err2 := x509.ParseCertificate(s.Certificate)
-	trusted, err3 := decode(s.Trusted)
-	chain, err4 := decode(s.Chain)
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	a := &CA{}
+	if a.Key, err = x509.ParseECPrivateKey(der); err != nil {
 		return nil, err
-	} else if !key.PublicKey.Equal(certificate.PublicKey) {
+	}
+	if a.Certificate, err = x509.ParseCertificate(s.Certificate); err != nil {
+		return nil, err
+	}
+	if a.Trusted, err = decode(s.Trusted); err != nil {
+		return nil, err
+	}
+	if a.Chain, err = decode(s.Chain); err != nil {
+		return nil, err
+	}
+	if !a.Key.PublicKey.Equal(a.Certificate.PublicKey) {
 		return nil, errors.New("its key does not belong to its certificate")
 	}
-	return &CA{certificate, key, trusted, chain}, nil
+	return a, nil
 }

@@ -5,10 +5,10 @@ import (
 	"maps"
 )
 
-// Name identifies an authority.
+// Name identifies a CA.
 type Name string
 
-// The authorities.
+// The names of the CAs.
 const (
 	Node           Name = "node"
 	Etcd           Name = "etcd"
@@ -17,16 +17,16 @@ const (
 	ServiceAccount Name = "service-account"
 )
 
-// Names lists all authorities.
+// Names lists all CAs.
 func Names() []Name { return []Name{Node, Etcd, Kubernetes, FrontProxy, ServiceAccount} }
 
-// A PKI is a set of authorities that are ready to sign.
+// A PKI is a set of CAs that are ready to sign.
 type PKI map[Name]*CA
 
 // A Set is a PKI as it is stored.
 type Set map[Name]Sealed
 
-// With returns s, with a new authority for each of names that it lacks.
+// With returns s, with a new CA for each of names that it lacks.
 func (s Set) With(key Keyring, names ...Name) (Set, error) {
 	out := Set{}
 	maps.Copy(out, s)
@@ -48,7 +48,7 @@ func (s Set) With(key Keyring, names ...Name) (Set, error) {
 // Secrets are what a controller holds outside etcd, and a worker never gets.
 type Secrets struct {
 	ClusterKey ClusterKey `json:"clusterKey"`
-	// OtherKey is the coming or the going one, during a rotation.
+	// OtherKey is the next or the previous cluster key, during a rotation.
 	OtherKey ClusterKey `json:"otherKey,omitempty"`
 	// CAs are those that etcd cannot start without.
 	CAs Set `json:"authorities"`
@@ -62,19 +62,19 @@ func (s Secrets) Keys() Keyring {
 	return Keyring{s.ClusterKey, s.OtherKey}
 }
 
-// CA unseals the node or the etcd authority.
+// CA unseals the node or the etcd CA.
 func (s Secrets) CA(name Name) (*CA, error) {
 	opened, err := Set{name: s.CAs[name]}.Open(s.Keys())
 	return opened[name], err
 }
 
-// Open unseals the authorities.
+// Open unseals the CAs.
 func (s Set) Open(key Keyring) (PKI, error) {
 	out := PKI{}
 	for name, sealed := range s {
 		a, err := key.open(name, sealed)
 		if err != nil {
-			return nil, fmt.Errorf("open the %s authority: %w", name, err)
+			return nil, fmt.Errorf("open the %s CA: %w", name, err)
 		}
 		out[name] = a
 	}

@@ -17,7 +17,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// rotate returns the authority at each of the three stages.
+// rotate returns the CA at each of the three stages.
 func rotate(set *pki.Set, keys pki.Keyring, next *pki.CA) (stages []*pki.CA) {
 	first := must(set.Introduce(keys, pki.PKI{pki.Kubernetes: next}))
 	*set = must(first.Switch().Drop(keys))
@@ -28,10 +28,9 @@ func rotate(set *pki.Set, keys pki.Keyring, next *pki.CA) (stages []*pki.CA) {
 }
 
 func recognises(client, server *pki.CA) bool {
-	leaf := must(server.Issue(pki.Request{Name: "server", Hosts: []string{"server"}}))
-	_, err := leaf.Certificate.Verify(
-		x509.VerifyOptions{Roots: client.Pool(), Intermediates: (&pki.CA{Trusted: leaf.Chain}).Pool()},
-	)
+	certificate := must(server.Issue(pki.Request{Name: "server", Hosts: []string{"server"}}))
+	intermediates := (&pki.CA{Trusted: certificate.Chain}).Pool()
+	_, err := certificate.Certificate.Verify(x509.VerifyOptions{Roots: client.Pool(), Intermediates: intermediates})
 	return err == nil
 }
 
@@ -57,31 +56,32 @@ func TestTrustGoesOnlyForwards(t *testing.T) {
 	}
 	if recognises(last, first) || last.Succeeds(first.Bundle(), last.Chain) ||
 		last.Succeeds(all[3].Bundle(), last.Chain) {
-		t.Error("an old root is still trusted")
+		t.Error("an old CA is still trusted")
 	}
 	member := must(first.Sign(pki.Request{Name: stranger.Certificate.Subject.CommonName}, stranger.Key.Public()))
 	if first.Succeeds(append(first.Bundle(), stranger.Bundle()...), []*x509.Certificate{member, stranger.Certificate}) {
-		t.Error("a member's certificate vouched for a root")
+		t.Error("a member's certificate vouched for a CA")
 	}
 }
 
 func TestAnIntermediateIsChecked(t *testing.T) {
 	root, other := must(pki.NewCA("root")), must(pki.NewCA("other"))
 	other.Trusted = root.Trusted
-	for want, text := range map[string][]byte{"30 days more": pkitest.Intermediate(t, root, 29), "must hold an ECDSA": root.Bundle(), "did not sign": pkitest.Intermediate(t, other, 90)} {
+	for want, text := range map[string][]byte{
+		"30 days more":       pkitest.Intermediate(t, root, 29),
+		"must hold an ECDSA": root.Bundle(),
+		"did not sign":       pkitest.Intermediate(t, other, 90),
+	} {
 		if _, err := pki.Intermediate(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error is %v, and should have %q", err, want)
 		}
 	}
 }
 
-func TestAnAuthorityThatHasEndedIsReplacedAtOnce(t *testing.T) {
+func TestACAThatHasEndedIsReplacedAtOnce(t *testing.T) {
 	keys := pki.Keyring{pki.NewClusterKey()}
-	set, ended := must(
-		pki.Set{}.With(keys, pki.Kubernetes),
-	), must(
-		pki.ParseCertificate(pkitest.Intermediate(t, must(pki.NewCA("root")), -1)),
-	)
+	set := must(pki.Set{}.With(keys, pki.Kubernetes))
+	ended := must(pki.ParseCertificate(pkitest.Intermediate(t, must(pki.NewCA("root")), -1)))
 	rotate(&set, keys, &pki.CA{Certificate: ended.Certificate, Key: ended.Key})
 	if first := rotate(&set, keys, must(pki.NewCA("next")))[0]; !recognises(first, first) {
 		t.Error("nothing works in the first stage")

@@ -5,7 +5,6 @@
 package release
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -18,7 +17,7 @@ type Release struct {
 	Version           string    `json:"version"`
 	KubernetesVersion string    `json:"kubernetesVersion"`
 	Built             time.Time `json:"built"`
-	// Stored is the release's [Stored].
+	// Stored is the constant [Stored], as it was in that release's source.
 	Stored int `json:"stored,omitempty"`
 }
 
@@ -30,25 +29,21 @@ func (r Release) CheckNext(next Release) error {
 	if next.Stored < r.Stored {
 		return fmt.Errorf("%s cannot open what %s has stored", next.Version, r.Version)
 	}
-	from, err1 := r.Minor()
-	to, err2 := next.Minor()
-	switch err := errors.Join(err1, err2); {
-	case err != nil:
+	from, err := r.Minor()
+	if err != nil {
 		return err
-	case to < from:
-		return fmt.Errorf(
-			"%s has Kubernetes %s, which cannot be trusted to open what %s has stored",
-			next.Version,
-			next.KubernetesVersion,
-			r.KubernetesVersion,
-		)
-	case to > from+1:
-		return fmt.Errorf(
-			"no node can go from Kubernetes %s to %s; go through 1.%d first",
-			r.KubernetesVersion,
-			next.KubernetesVersion,
-			from+1,
-		)
+	}
+	to, err := next.Minor()
+	if err != nil {
+		return err
+	}
+	if to < from {
+		return fmt.Errorf("%s has Kubernetes %s, which cannot be trusted to open what %s has stored",
+			next.Version, next.KubernetesVersion, r.KubernetesVersion)
+	}
+	if to > from+1 {
+		return fmt.Errorf("no node can go from Kubernetes %s to %s; go through 1.%d first",
+			r.KubernetesVersion, next.KubernetesVersion, from+1)
 	}
 	return nil
 }
@@ -61,16 +56,18 @@ func (r Release) Minor() (minor int, err error) {
 	return minor, nil
 }
 
+const osRelease = `NAME=Keelson
+ID=keelson
+PRETTY_NAME="Keelson %[1]s"
+VERSION_ID=%[1]s
+KEELSON_KUBERNETES=%s
+KEELSON_BUILT=%d
+KEELSON_STORED=%d
+`
+
 // OSRelease returns the content of the os-release file.
 func (r Release) OSRelease() []byte {
-	return fmt.Appendf(
-		nil,
-		"NAME=Keelson\nID=keelson\nPRETTY_NAME=\"Keelson %[1]s\"\nVERSION_ID=%[1]s\nKEELSON_KUBERNETES=%s\nKEELSON_BUILT=%d\nKEELSON_STORED=%d\n",
-		r.Version,
-		r.KubernetesVersion,
-		r.Built.Unix(),
-		r.Stored,
-	)
+	return fmt.Appendf(nil, osRelease, r.Version, r.KubernetesVersion, r.Built.Unix(), r.Stored)
 }
 
 // Read parses an os-release file.
@@ -97,5 +94,10 @@ func Parse(data []byte) (Release, error) {
 	if err != nil {
 		return Release{}, fmt.Errorf("os-release does not number its stored formats: %w", err)
 	}
-	return Release{fields["VERSION_ID"], fields["KEELSON_KUBERNETES"], time.Unix(built, 0).UTC(), stored}, nil
+	return Release{
+		Version:           fields["VERSION_ID"],
+		KubernetesVersion: fields["KEELSON_KUBERNETES"],
+		Built:             time.Unix(built, 0).UTC(),
+		Stored:            stored,
+	}, nil
 }

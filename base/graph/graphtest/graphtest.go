@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // Run runs the services until the test ends, with their logs in the test's.
@@ -40,7 +41,8 @@ func Given[T any](name string, content T) (*graph.Value[T], graph.Service) {
 func Eventually(t testing.TB, timeout time.Duration, check func() error) {
 	t.Helper()
 	deadline := time.Now().Add(timeout)
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	backoff := retry.Backoff{First: 20 * time.Millisecond, Max: time.Second}
+	for {
 		err := check()
 		if err == nil {
 			return
@@ -48,6 +50,6 @@ func Eventually(t testing.TB, timeout time.Duration, check func() error) {
 		if time.Now().After(deadline) {
 			t.Fatalf("after %s: %v", timeout, err)
 		}
-		time.Sleep(pause)
+		time.Sleep(backoff.Next()) // not Wait: a clean-up calls this after the test's context has ended
 	}
 }

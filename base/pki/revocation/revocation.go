@@ -1,7 +1,7 @@
 // Package revocation is the signed list of what a cluster has taken back: users, nodes and the owner's former keys.
 //
-// A backup knows nothing of what was revoked after it. So every node, and the CLI's home, keeps the newest list, and
-// hands it to a controller that has been restored. The node authority signs it, since it may come from any worker.
+// A backup knows nothing of what was revoked after it. So every node, and the CLI, keeps the newest list, and
+// hands it to a controller that has been restored. The node CA signs it, since it may come from any worker.
 // A list only ever takes access away, so one that is old, or is handed over twice, does no harm.
 package revocation
 
@@ -32,12 +32,12 @@ type List struct {
 	// Owner has the newest keys, once any has been replaced.
 	Owner seed.Owner `json:"owner,omitzero"`
 
-	// Signer is the authority's certificate, and then those by which earlier authorities vouch for it, in DER.
+	// Signer is the CA's certificate, and then those by which earlier CAs vouch for it, in DER.
 	Signer    [][]byte `json:"signer,omitempty"`
 	Signature []byte   `json:"signature,omitempty"`
 }
 
-// Format is that in which the node API carries a list.
+// Format is the form in which the node API carries a list.
 var Format = atomicfile.Format[List]{Name: "keelson-revocations", Version: 1}
 
 // Digest returns what stands for a user's ID, or for a node's key, in a list.
@@ -93,32 +93,26 @@ func (l List) Replaces(earlier List) bool {
 
 func (l List) hash() []byte {
 	o := l.Owner
-	sum := sha256.Sum256(fmt.Appendf(
-		nil,
-		"keelson revocations 1\n%q %q %d %q %q",
-		l.Users,
-		l.Nodes,
-		o.Serial,
-		[][]byte{o.Admin, o.Image, o.RecoverySigning, o.RecoveryEncryption},
-		o.FormerImages,
-	))
+	keys := [][]byte{o.Admin, o.Image, o.RecoverySigning, o.RecoveryEncryption}
+	text := fmt.Appendf(nil, "keelson revocations 1\n%q %q %d %q %q", l.Users, l.Nodes, o.Serial, keys, o.FormerImages)
+	sum := sha256.Sum256(text)
 	return sum[:]
 }
 
-// SignedBy returns the list with a node authority's signature. An empty one needs none.
-func (l List) SignedBy(authority *pki.CA) (_ List, err error) {
+// SignedBy returns the list with a node CA's signature. An empty one needs none.
+func (l List) SignedBy(ca *pki.CA) (_ List, err error) {
 	if l.Empty() {
 		return List{}, nil
 	}
-	l.Signer = [][]byte{authority.Certificate.Raw}
-	for _, c := range authority.Chain {
+	l.Signer = [][]byte{ca.Certificate.Raw}
+	for _, c := range ca.Chain {
 		l.Signer = append(l.Signer, c.Raw)
 	}
-	l.Signature, err = ecdsa.SignASN1(rand.Reader, authority.Key, l.hash())
+	l.Signature, err = ecdsa.SignASN1(rand.Reader, ca.Key, l.hash())
 	return l, err
 }
 
-// ErrForeign is returned for a list that no authority of the cluster has signed.
+// ErrForeign is returned for a list that no CA of the cluster has signed.
 var ErrForeign = errors.New("the list of revocations is not this cluster's")
 
 func (l List) chain() (chain []*x509.Certificate, err error) {
@@ -135,7 +129,7 @@ func (l List) chain() (chain []*x509.Certificate, err error) {
 	return chain, nil
 }
 
-// Verify reports whether one of the trusted authorities has signed the list, or one that has succeeded them.
+// Verify reports whether one of the trusted CAs has signed the list, or one that has succeeded them.
 func (l List) Verify(trusted *pki.CA) error {
 	chain, err := l.chain()
 	if err != nil {
@@ -151,13 +145,13 @@ func (l List) Verify(trusted *pki.CA) error {
 	return nil
 }
 
-// Follows reports whether the list is signed by an earlier one's authority, or by one that has succeeded that.
+// Follows reports whether the list is signed by an earlier one's CA, or by one that has succeeded that.
 func (l List) Follows(earlier List) bool {
 	chain, err := earlier.chain()
 	return err == nil && l.Verify(&pki.CA{Certificate: chain[0], Trusted: chain[:1]}) == nil
 }
 
-// Merge returns what the lists take back, of those that the trusted authorities vouch for.
+// Merge returns what the lists take back, of those that the trusted CAs vouch for.
 func Merge(trusted *pki.CA, lists ...List) (merged List) {
 	for _, l := range lists {
 		if l.Verify(trusted) == nil {

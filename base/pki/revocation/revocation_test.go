@@ -18,7 +18,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// lineage returns a node authority, and those that so many rotations put in its place.
+// lineage returns a node CA, and those that so many rotations put in its place.
 func lineage(rotations int) (all []*pki.CA) {
 	keys := pki.Keyring{pki.NewClusterKey()}
 	set := must(pki.Set{}.With(keys, pki.Node))
@@ -36,7 +36,7 @@ func digests(from, to int) (all []string) {
 	return all
 }
 
-func TestOnlyTheClustersAuthorityOrALaterOneIsBelieved(t *testing.T) {
+func TestOnlyTheClustersCAOrALaterOneIsBelieved(t *testing.T) {
 	own, foreign := lineage(2), lineage(0)[0]
 	list := revocation.List{
 		Users: digests(0, 1),
@@ -46,7 +46,7 @@ func TestOnlyTheClustersAuthorityOrALaterOneIsBelieved(t *testing.T) {
 	signed := must(list.SignedBy(own[1]))
 	for i, want := range []bool{true, true, false} {
 		if err := signed.Verify(own[i]); (err == nil) != want {
-			t.Errorf("by the authority %d: %v", i, err)
+			t.Errorf("by the CA %d: %v", i, err)
 		}
 	}
 	for name, alter := range map[string]func(*revocation.List){
