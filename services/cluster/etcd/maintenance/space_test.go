@@ -7,17 +7,17 @@ import (
 )
 
 func TestOneMemberDefragmentsAtATime(t *testing.T) {
-	well, busy := membership.Presence{Quorate: true}, membership.Presence{Quorate: true, Defragmenting: true}
+	idle, busy := membership.Presence{Quorate: true}, membership.Presence{Quorate: true, Defragmenting: true}
 	for name, c := range map[string]struct {
 		a, c                   membership.Presence
 		urgent, agreeing, want bool
 	}{
-		"all are idle":                  {a: well, c: well, want: true},
-		"a later one asks too":          {a: well, c: busy, agreeing: true, want: true},
-		"an earlier one asks too":       {a: busy, c: well, agreeing: true},
-		"a later one has not given way": {a: well, c: busy, urgent: true},
-		"one is away":                   {a: well},
-		"one is away, and it is urgent": {a: well, urgent: true, want: true},
+		"all are idle":                  {a: idle, c: idle, want: true},
+		"a later one asks too":          {a: idle, c: busy, agreeing: true, want: true},
+		"an earlier one asks too":       {a: busy, c: idle, agreeing: true},
+		"a later one has not given way": {a: idle, c: busy, urgent: true},
+		"one is away":                   {a: idle},
+		"one is away, and it is urgent": {a: idle, urgent: true, want: true},
 	} {
 		v := membership.View{
 			Self:     "b",
@@ -32,6 +32,24 @@ func TestOneMemberDefragmentsAtATime(t *testing.T) {
 		}
 		if got := mayDefragment(v, c.urgent, c.agreeing); got != c.want {
 			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
+func TestWhenADefragmentationIsWorthItAndWhenToWarn(t *testing.T) {
+	for name, c := range map[string]struct {
+		size, used     int64
+		wasteful, warn bool
+	}{
+		"small":                 {size: 40, used: 1},
+		"mostly free":           {size: 300, used: 100, wasteful: true},
+		"mostly used":           {size: 700, used: 400},
+		"tight, with some free": {size: 850, used: 750, wasteful: true},
+		"tight, and all used":   {size: 850, used: 840, warn: true},
+	} {
+		s := space{size: c.size, used: c.used, quota: 1000}
+		if s.wasteful() != c.wasteful || (s.warning() != "") != c.warn {
+			t.Errorf("%s: wasteful is %t, and the warning %q", name, s.wasteful(), s.warning())
 		}
 	}
 }
