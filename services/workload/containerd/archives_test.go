@@ -39,7 +39,8 @@ func (f files) pack() []byte {
 // with returns a copy in which a file has other content, or with nil is missing.
 func (f files) with(name string, content []byte) files {
 	changed := maps.Clone(f)
-	if changed[name] = content; content == nil {
+	changed[name] = content
+	if content == nil {
 		delete(changed, name)
 	}
 	return changed

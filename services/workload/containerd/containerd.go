@@ -20,7 +20,7 @@ import (
 	"github.com/keelson-os/keelson/network/podnet"
 )
 
-// Configuration returns containerd's, with CNI's in the given folder. Without the two sync
+// Configuration returns containerd's, which looks for CNI's in the given directory. Without the two sync
 // settings, a power cut leaves layers with empty files that containerd takes to be complete.
 func Configuration(cni podnet.Ready) string {
 	plugins := strconv.Quote(layout.CNIPlugins)

@@ -2,6 +2,7 @@ package containerd
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 
 	serverconfig "github.com/containerd/containerd/v2/cmd/containerd/server/config"
@@ -13,9 +14,8 @@ import (
 // containerd only logs a setting that it does not know, so a renamed one would silently stop working.
 func TestContainerdKnowsEverySetting(t *testing.T) {
 	var config serverconfig.Config
-	if err := toml.NewDecoder(bytes.NewReader([]byte(Configuration("/elsewhere") + namespacesConfiguration))).
-		DisallowUnknownFields().
-		Decode(&config); err != nil {
+	all := Configuration("/elsewhere") + namespacesConfiguration
+	if err := toml.NewDecoder(strings.NewReader(all)).DisallowUnknownFields().Decode(&config); err != nil {
 		t.Fatal(err)
 	}
 	for _, p := range registry.Graph(func(*plugin.Registration) bool { return false }) {

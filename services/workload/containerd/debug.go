@@ -38,7 +38,8 @@ type Session struct {
 	Sizes <-chan [2]uint32
 }
 
-// Debug returns the exit status. When ctx ends the container is killed, and either way nothing of it is left.
+// Debug runs a session, and returns its exit status. When ctx ends the container is killed. Either way, nothing of it
+// is left.
 func (s Socket) Debug(ctx context.Context, session Session) (uint32, error) {
 	client, err := s.dial()
 	if err != nil {
@@ -49,13 +50,7 @@ func (s Socket) Debug(ctx context.Context, session Session) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	left, _ := client.Containers(
-		ctx,
-		fmt.Sprintf("labels.%q,labels.%[1]q!=%q", debugLabel, session.BootID),
-	) // by a power cut; or else the next session finds them
-	for _, c := range left {
-		remove(ctx, c)
-	}
+	removeLeftovers(ctx, client, session.BootID)
 	id := "debug-" + strings.ToLower(rand.Text()[:12])
 	container, err := client.NewContainer(
 		ctx,
@@ -69,6 +64,15 @@ func (s Socket) Debug(ctx context.Context, session Session) (uint32, error) {
 	}
 	defer remove(ctx, container)
 	return session.run(ctx, container)
+}
+
+// removeLeftovers removes the containers of sessions that a power cut has ended. The next session finds any that
+// it misses.
+func removeLeftovers(ctx context.Context, client *containerd.Client, bootID string) {
+	left, _ := client.Containers(ctx, fmt.Sprintf("labels.%q,labels.%[1]q!=%q", debugLabel, bootID))
+	for _, container := range left {
+		remove(ctx, container)
+	}
 }
 
 // fetch pulls through CRI, which knows the mirrors and credentials.
@@ -85,8 +89,8 @@ func (s Socket) fetch(ctx context.Context, client *containerd.Client, name strin
 		return nil, err
 	}
 	defer conn.Close()
-	if _, err := cri.NewImageServiceClient(conn).
-		PullImage(ctx, &cri.PullImageRequest{Image: &cri.ImageSpec{Image: parsed.String()}}); err != nil {
+	request := &cri.PullImageRequest{Image: &cri.ImageSpec{Image: parsed.String()}}
+	if _, err := cri.NewImageServiceClient(conn).PullImage(ctx, request); err != nil {
 		return nil, fmt.Errorf(`pull %s, or load it with "keelson images import": %w`, parsed, err)
 	}
 	return client.GetImage(ctx, parsed.String())
@@ -94,9 +98,7 @@ func (s Socket) fetch(ctx context.Context, client *containerd.Client, name strin
 
 func (s Session) spec(id string, image containerd.Image) []oci.SpecOpts {
 	options := []oci.SpecOpts{
-		oci.WithImageConfig(
-			image,
-		),
+		oci.WithImageConfig(image),
 		oci.WithUIDGID(0, 0),
 		oci.WithPrivileged,
 		oci.WithAllDevicesAllowed,
@@ -104,16 +106,11 @@ func (s Session) spec(id string, image containerd.Image) []oci.SpecOpts {
 		oci.WithHostHostsFile,
 		oci.WithHostResolvconf,
 		oci.WithCgroup(layout.SystemCgroup + "/" + id),
-		func(_ context.Context, _ oci.Client, _ *containers.Container, spec *specs.Spec) error {
-			spec.Linux.RootfsPropagation = "rslave"
-			return nil
-		},
-		oci.WithMounts(
-			[]specs.Mount{{Type: "bind", Source: "/", Destination: "/host", Options: []string{"rbind", "rslave"}}},
-		),
-	}
-	for _, kind := range []specs.LinuxNamespaceType{specs.PIDNamespace, specs.NetworkNamespace, specs.IPCNamespace, specs.UTSNamespace} {
-		options = append(options, oci.WithHostNamespace(kind))
+		withHostMounts,
+		oci.WithHostNamespace(specs.PIDNamespace),
+		oci.WithHostNamespace(specs.NetworkNamespace),
+		oci.WithHostNamespace(specs.IPCNamespace),
+		oci.WithHostNamespace(specs.UTSNamespace),
 	}
 	if len(s.Command) > 0 {
 		options = append(options, oci.WithProcessArgs(s.Command...))
@@ -124,13 +121,21 @@ func (s Session) spec(id string, image containerd.Image) []oci.SpecOpts {
 	return options
 }
 
-// An ending reader tells when it has given all.
-type ending struct {
+// withHostMounts shows the node's filesystems under /host, also those that are mounted later.
+func withHostMounts(_ context.Context, _ oci.Client, _ *containers.Container, spec *specs.Spec) error {
+	spec.Linux.RootfsPropagation = "rslave"
+	host := specs.Mount{Type: "bind", Source: "/", Destination: "/host", Options: []string{"rbind", "rslave"}}
+	spec.Mounts = append(spec.Mounts, host)
+	return nil
+}
+
+// An endingReader closes a channel when its input has ended.
+type endingReader struct {
 	io.Reader
 	ended chan struct{}
 }
 
-func (e ending) Read(p []byte) (int, error) {
+func (e endingReader) Read(p []byte) (int, error) {
 	n, err := e.Reader.Read(p)
 	if err != nil {
 		close(e.ended) // nothing reads on after an error
@@ -139,7 +144,7 @@ func (e ending) Read(p []byte) (int, error) {
 }
 
 func (s Session) run(ctx context.Context, container containerd.Container) (uint32, error) {
-	input := ending{s.Input, make(chan struct{})}
+	input := endingReader{s.Input, make(chan struct{})}
 	streams := []cio.Opt{cio.WithStreams(input, s.Output, s.Errors), cio.WithFIFODir(layout.DebugPipes)}
 	if s.Terminal {
 		streams = append(streams, cio.WithTerminal)
@@ -151,26 +156,32 @@ func (s Session) run(ctx context.Context, container containerd.Container) (uint3
 	defer task.IO().Close()
 	defer context.AfterFunc(ctx, task.IO().Cancel)()
 	exited, err := task.Wait(ctx)
-	if err == nil {
-		err = task.Start(ctx)
+	if err != nil {
+		return 0, err
 	}
-	for ended := input.ended; err == nil; {
+	if err := task.Start(ctx); err != nil {
+		return 0, err
+	}
+	// The errors of these calls are ignored, since the task may just have exited.
+	inputEnded := input.ended
+	for {
 		select {
 		case size := <-s.Sizes:
-			_ = task.Resize(ctx, size[0], size[1]) // it may just have exited
-		case <-ended:
-			ended, _ = nil, task.CloseIO(ctx, containerd.WithStdinCloser) // likewise
+			_ = task.Resize(ctx, size[0], size[1])
+		case <-inputEnded:
+			inputEnded = nil
+			_ = task.CloseIO(ctx, containerd.WithStdinCloser)
 		case status := <-exited:
 			failure := status.Error()
 			if failure == nil {
-				// What it left running holds its output open. The shim misses those if the exit comes before Start has returned.
-				_ = task.Kill(ctx, syscall.SIGKILL, containerd.WithKillAll) // there may be none
+				// Processes that it left running hold its output open. The shim misses those if the exit comes before
+				// Start has returned.
+				_ = task.Kill(ctx, syscall.SIGKILL, containerd.WithKillAll)
 				task.IO().Wait()
 			}
 			return status.ExitCode(), errors.Join(ctx.Err(), failure)
 		}
 	}
-	return 0, err
 }
 
 // remove does what it can. What is left goes in the next boot.

@@ -10,15 +10,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
-	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/storage/bolt"
 	"github.com/keelson-os/keelson/storage/mounts"
 )
 
-// condemned is where containerd's folder lies while it is being discarded, so that a power cut cannot leave half of it in use.
+// condemned is where containerd's directory lies while it is being discarded, so that a power cut cannot leave half of
+// it in use.
 const condemned = layout.ContainerdRoot + ".damaged"
 
 // condemnIfDamaged looks at the databases only after a failure, which spares every boot the reading of them.
@@ -28,20 +30,20 @@ func (c Containerd) condemnIfDamaged(ctx context.Context) error {
 	if damage == "" {
 		return nil
 	}
-	if err := os.Rename(layout.ContainerdRoot, condemned); err != nil {
+	if err := atomicfile.Rename(layout.ContainerdRoot, condemned); err != nil {
 		return fmt.Errorf("set aside its damaged database (%s): %w", damage, err)
 	}
-	if err := atomicfile.SyncDir(filepath.Dir(condemned)); err != nil {
-		return fmt.Errorf("set aside its damaged database (%s): %w", damage, err)
-	}
-	return fmt.Errorf("its database is damaged, so all images and containers are discarded: %s", damage)
+	const text = "its database is damaged, so all images and containers are discarded: "
+	return reason.ContainerdDatabaseDamaged.New(text + damage)
 }
 
 // finishDiscarding leaves the node as a boot with no images would. The kubelet then starts every pod again.
 func (c Containerd) finishDiscarding(ctx context.Context) error {
-	if _, err := os.Stat(condemned); errors.Is(err, fs.ErrNotExist) {
+	_, err := os.Stat(condemned)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if err := c.endContainers(ctx); err != nil {
@@ -65,15 +67,16 @@ func (c Containerd) endContainers(ctx context.Context) error {
 	if c.InNamespaces {
 		return killContainers(ctx)
 	}
-	if err := empty(ctx, layout.PodsCgroup); err != nil {
+	if err := emptyCgroup(ctx, layout.PodsCgroup); err != nil {
 		return err
 	}
-	return empty(ctx, layout.RuntimeCgroup) // which holds the shims
+	return emptyCgroup(ctx, layout.RuntimeCgroup) // which holds the shims
 }
 
-// empty kills all processes in and under a cgroup, and waits for their end.
-func empty(ctx context.Context, cgroup string) error {
-	for dir := layout.Cgroups + cgroup; ctx.Err() == nil; graph.Sleep(ctx, 100*time.Millisecond) {
+// emptyCgroup kills all processes in and under a cgroup, and waits for their end.
+func emptyCgroup(ctx context.Context, cgroup string) error {
+	dir := layout.Cgroups + cgroup
+	for range retry.Poll(ctx, 100*time.Millisecond) {
 		events, err := os.ReadFile(dir + "/cgroup.events")
 		if errors.Is(err, fs.ErrNotExist) || strings.Contains(string(events), "populated 0") {
 			return nil

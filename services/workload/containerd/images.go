@@ -23,7 +23,7 @@ const (
 	pinnedLabel, pinnedValue = "io.cri-containerd.pinned", "pinned"
 	// importedLabel holds the digest that was imported. A pull may since have given the name another.
 	importedLabel = "io.keelson.imported"
-	// aliasLabel marks the NAME@DIGEST that an import adds to a tag. It is not pinned itself, so an image
+	// aliasLabel is on the NAME@DIGEST that an import adds to a tag. It is not pinned itself, so an image
 	// whose tag has been imported again can be collected.
 	aliasLabel = "io.keelson.alias"
 	// archiveLabel holds the hash of the archive that the pause image came from.
@@ -42,11 +42,18 @@ type Store struct {
 	Socket Socket
 	// Record is the file that lists the imported images, and PauseArchive the one that holds the sandbox image.
 	Record, PauseArchive string
+	// Root is containerd's directory.
+	Root string
 }
 
 // Store returns the images of the containerd at the socket.
 func (s Socket) Store() Store {
-	return Store{Socket: s, Record: layout.ImportedImages, PauseArchive: layout.PauseArchive}
+	return Store{
+		Socket:       s,
+		Record:       layout.ImportedImages,
+		PauseArchive: layout.PauseArchive,
+		Root:         layout.ContainerdRoot,
+	}
 }
 
 func (s Socket) dial() (*containerd.Client, error) {
@@ -54,7 +61,7 @@ func (s Socket) dial() (*containerd.Client, error) {
 		containerd.WithDefaultPlatform(platforms.Default()))
 }
 
-// CRI returns a connection for that API. The caller closes it.
+// CRI returns a connection for the Container Runtime Interface. The caller closes it.
 func (s Socket) CRI() (*grpc.ClientConn, error) {
 	return grpc.NewClient("unix://"+string(s), grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
@@ -87,7 +94,12 @@ func describe(ctx context.Context, client *containerd.Client, all []images.Image
 			continue
 		}
 		size, _ := containerd.NewImage(client, image).Size(ctx) // unknown while it is being pulled
-		out = append(out, Image{image.Name, image.Target.Digest.String(), max(size, 0), pinned[image.Target.Digest]})
+		out = append(out, Image{
+			Name:   image.Name,
+			Digest: image.Target.Digest.String(),
+			Size:   max(size, 0),
+			Pinned: pinned[image.Target.Digest],
+		})
 	}
 	return out
 }

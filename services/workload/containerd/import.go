@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// importLabel marks the lease of an import.
+	// importLabel is on the lease of an import.
 	importLabel = "io.keelson.import"
 	// finishTimeout bounds what must go on after the caller has hung up.
 	finishTimeout = 2 * time.Minute
@@ -37,26 +37,41 @@ func (s Store) Import(ctx context.Context, archive io.Reader) ([]Image, error) {
 	defer client.Close()
 	var imported []Image
 	err = stage(ctx, client, archive, func(ctx context.Context, staged []images.Image) error {
-		for i, image := range staged {
-			if image.Name == layout.PauseImage {
-				return refuse("%s is the node's own, and cannot be replaced", image.Name)
-			}
-			staged[i].Labels = map[string]string{pinnedLabel: pinnedValue, importedLabel: image.Target.Digest.String()}
+		if err := labelAsImported(staged); err != nil {
+			return err
 		}
 		imported = describe(ctx, client, staged)
-		return s.editRecord(func(r record) error {
-			for _, image := range staged {
-				if err := putWithAlias(ctx, client, image); err != nil {
-					return err
-				}
-			}
-			return r.refresh(ctx, client)
-		})
+		return s.nameAndRecord(ctx, client, staged)
 	})
 	if err != nil {
 		return nil, err
 	}
 	return imported, nil
+}
+
+func labelAsImported(staged []images.Image) error {
+	for i, image := range staged {
+		if image.Name == layout.PauseImage {
+			return refuse("%s is the node's own, and cannot be replaced", image.Name)
+		}
+		staged[i].Labels = importedLabels(image)
+	}
+	return nil
+}
+
+func importedLabels(image images.Image) map[string]string {
+	return map[string]string{pinnedLabel: pinnedValue, importedLabel: image.Target.Digest.String()}
+}
+
+func (s Store) nameAndRecord(ctx context.Context, client *containerd.Client, staged []images.Image) error {
+	return s.editRecord(func(r record) error {
+		for _, image := range staged {
+			if err := putWithAlias(ctx, client, image); err != nil {
+				return err
+			}
+		}
+		return r.refresh(ctx, client)
+	})
 }
 
 // stage stores, checks and unpacks the images of an archive, and then calls keep to give them their names.

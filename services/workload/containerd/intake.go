@@ -18,7 +18,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// ErrBadArchive marks an archive that cannot be imported.
+// ErrBadArchive is the error for an archive that cannot be imported.
 var ErrBadArchive = errors.New("not a usable OCI or Docker archive")
 
 func refuse(format string, args ...any) error {
@@ -73,12 +73,13 @@ func (in *intake) untar(ctx context.Context, file io.Reader) (ocispec.Descriptor
 	if err != nil {
 		return index, err
 	}
-	// A compressed file's checksum comes last, and so does the word that the sender has not given up.
+	// A compressed file's checksum comes last, and so does the error of a sender that has given up.
 	_, err = io.Copy(io.Discard, plain)
 	return index, err
 }
 
-// foreignFormat says what a file is that begins so, unless it may be a tar file, plain or in gzip or zstd.
+// foreignFormat says why a file with this beginning cannot be read. It returns "" for what may be a tar file, plain
+// or in gzip or zstd.
 func foreignFormat(head []byte) string {
 	const tarMagicAt = 257
 	switch {
@@ -131,6 +132,7 @@ func (in *intake) Writer(ctx context.Context, options ...content.WriterOpt) (con
 	}, nil
 }
 
+// An upload is one file on its way into the content store.
 type upload struct {
 	content.Writer
 	intake    *intake
@@ -141,8 +143,8 @@ type upload struct {
 	end       func()
 }
 
-// Close first deletes an upload that was broken off. containerd writes to its folder as it closes, a moment
-// later, and a collection at that moment would leave the folder there for good.
+// Close first deletes an upload that was broken off. containerd writes to its directory as it closes, a moment
+// later, and a collection at that moment would leave the directory there for good.
 func (u *upload) Close() error {
 	defer u.end()
 	var err error

@@ -23,13 +23,14 @@ func checkBlob(blob io.Reader, want digest.Digest) error {
 	verifier := want.Verifier()
 	if _, err := io.Copy(verifier, blob); err != nil {
 		return err
-	} else if !verifier.Verified() {
+	}
+	if !verifier.Verified() {
 		return fmt.Errorf("the blob %.19s %w", want, errWrongDigest)
 	}
 	return nil
 }
 
-// sums returns those of the regular files that a layer leaves, by their clean paths.
+// sums returns the hashes of the regular files that a layer leaves, by their clean paths.
 func sums(blob io.Reader) (map[string][sha256.Size]byte, error) {
 	plain, err := compression.DecompressStream(blob)
 	if err != nil {
@@ -37,23 +38,25 @@ func sums(blob io.Reader) (map[string][sha256.Size]byte, error) {
 	}
 	defer plain.Close()
 	files := map[string][sha256.Size]byte{}
-	for archive := tar.NewReader(plain); ; {
+	archive := tar.NewReader(plain)
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return files, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		name := path.Clean("/" + header.Name)[1:]
 		dir, base := path.Split(name)
-		if delete(
-			files,
-			dir+strings.TrimPrefix(base, ".wh."),
-		); header.Typeflag == tar.TypeReg &&
-			!strings.Contains("/"+name, "/.wh.") {
-			if files[name], err = sum(archive); err != nil {
-				return nil, err
-			}
+		// An entry replaces an earlier one of its name, and a whiteout removes it.
+		delete(files, dir+strings.TrimPrefix(base, ".wh."))
+		if header.Typeflag != tar.TypeReg || strings.Contains("/"+name, "/.wh.") {
+			continue
+		}
+		files[name], err = sum(archive)
+		if err != nil {
+			return nil, err
 		}
 	}
 }
@@ -64,34 +67,40 @@ func sum(content io.Reader) ([sha256.Size]byte, error) {
 	return [sha256.Size]byte(hash.Sum(nil)), err
 }
 
-// differing returns a file that is not in dir as it is in the layer, or "". It gives the benefit of the doubt to a file whose
-// folder is not there: a link in a layer below may have led it elsewhere.
+// differing returns a file that is not in dir as it is in the layer, or "".
 func differing(dir string, files map[string][sha256.Size]byte) (string, error) {
 	root, err := os.OpenRoot(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "/", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	defer root.Close()
 	for name, want := range files {
-		if folder, err := root.Lstat(path.Dir(name)); err != nil || !folder.IsDir() {
+		// A file whose directory is not there may be sound: a link in a layer below may have led it elsewhere.
+		if parent, err := root.Lstat(path.Dir(name)); err != nil || !parent.IsDir() {
 			continue
 		}
 		if info, err := root.Lstat(name); err == nil && !info.Mode().IsRegular() {
 			continue
 		}
-		var got [sha256.Size]byte
-		f, err := root.Open(name)
-		if err == nil {
-			got, err = sum(f)
-			f.Close()
-		}
+		got, err := sumFile(root, name)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EIO) {
 			return "", err
-		} else if got != want {
+		}
+		if got != want {
 			return "/" + name, nil
 		}
 	}
 	return "", nil
+}
+
+func sumFile(root *os.Root, name string) ([sha256.Size]byte, error) {
+	f, err := root.Open(name)
+	if err != nil {
+		return [sha256.Size]byte{}, err
+	}
+	defer f.Close()
+	return sum(f)
 }

@@ -12,17 +12,22 @@ import (
 func TestOnlyARealDifferenceIsDamage(t *testing.T) {
 	var layer bytes.Buffer
 	w := tar.NewWriter(&layer)
-	for entry := range strings.FieldsSeq("./etc/twice=old /etc/twice=new etc/gone=x etc/.wh.gone= etc/.wh..wh..opq= linked/elsewhere=x top=word") {
+	const entries = "./etc/twice=old /etc/twice=new etc/gone=x etc/.wh.gone= etc/.wh..wh..opq= " +
+		"linked/elsewhere=x top=word"
+	for entry := range strings.FieldsSeq(entries) {
 		name, content, _ := strings.Cut(entry, "=")
-		err := w.WriteHeader(&tar.Header{Name: name, Size: int64(len(content))})
-		if _, failure := w.Write([]byte(content)); err != nil || failure != nil {
-			t.Fatal(err, failure)
-		}
+		check(t, w.WriteHeader(&tar.Header{Name: name, Size: int64(len(content))}))
+		must(w.Write([]byte(content)))
 	}
 	check(t, w.Close())
 	files, err := sums(&layer)
 	check(t, err)
-	for unpacked, want := range map[string]string{"etc/twice=new top=word": "", "etc/twice=old top=word": "/etc/twice", "etc/twice=new top=": "/top", "etc/twice=new": "/top"} {
+	for unpacked, want := range map[string]string{
+		"etc/twice=new top=word": "",
+		"etc/twice=old top=word": "/etc/twice",
+		"etc/twice=new top=":     "/top",
+		"etc/twice=new":          "/top",
+	} {
 		dir := t.TempDir()
 		check(t, os.Mkdir(filepath.Join(dir, "etc"), 0o755))
 		for entry := range strings.FieldsSeq(unpacked) {

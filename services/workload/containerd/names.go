@@ -22,7 +22,7 @@ func writtenName(annotations map[string]string) string {
 	return ""
 }
 
-// fullNames returns the names under which CRI looks for what is written so. NAME:TAG@DIGEST has two.
+// fullNames returns the names under which CRI looks for an image of the written name. NAME:TAG@DIGEST has two.
 func fullNames(written string) ([]string, error) {
 	if isID(written) {
 		return nil, fmt.Errorf("%q is a digest, and not an image's name", written)

@@ -17,8 +17,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // namespacesConfiguration goes on from the last table of [Configuration], on a node in namespaces.
@@ -98,7 +98,8 @@ func (u unlimitedTask) Kill(ctx context.Context, signal uint32, all bool) error 
 	root, err := os.Stat(filepath.Join(bundle, "rootfs"))
 	if errors.Is(err, os.ErrNotExist) {
 		return killErr
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	err = killEach(ctx, func(p procfs.Proc) bool {
@@ -128,7 +129,7 @@ func killContainers(ctx context.Context) error {
 
 // killEach kills the processes that match, until there is none.
 func killEach(ctx context.Context, matches func(procfs.Proc) bool) error {
-	for ; ctx.Err() == nil; graph.Sleep(ctx, 100*time.Millisecond) {
+	for range retry.Poll(ctx, 100*time.Millisecond) {
 		all, err := procfs.AllProcs()
 		if err != nil {
 			return err

@@ -16,6 +16,8 @@ import (
 	"github.com/sirupsen/logrus"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/layout"
@@ -61,7 +63,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// A testNode is the real containerd in a temporary folder.
+// A testNode is the real containerd in a temporary directory.
 type testNode struct {
 	Store
 	t      *testing.T
@@ -79,6 +81,7 @@ func newNode(t *testing.T) *testNode {
 		Socket:       Socket(dir + "/run/containerd.sock"),
 		Record:       dir + "/images.json",
 		PauseArchive: dir + "/pause.tar",
+		Root:         dir + "/root",
 	}}
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	check(t, os.WriteFile(n.PauseArchive, newImage("pause").docker(layout.PauseImage).pack(), 0o644))
@@ -114,7 +117,7 @@ func (n *testNode) start() {
 		input.Close()
 		_ = cmd.Wait() // however it ended, it has ended
 	}
-	check(t, n.open(t.Context()))
+	check(t, n.afterStart(t.Context()))
 }
 
 func (n *testNode) restart() {
@@ -185,7 +188,7 @@ func (n *testNode) settled() string {
 }
 
 func (n *testNode) blobFile(blob []byte) string {
-	return n.dir + "/root/io.containerd.content.v1.content/" + blobName(blob)
+	return blobFile(n.Root, digest.FromBytes(blob))
 }
 
 // repair runs the image check to its end.

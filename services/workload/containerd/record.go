@@ -70,7 +70,8 @@ func (s Store) editRecord(edit func(record) error) error {
 	before, err := loadRecord(s.Record)
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || errors.Is(err, atomicfile.ErrNewer) {
 		return err
-	} else if err != nil { // it is damaged, and containerd knows all of it but what was lost
+	}
+	if err != nil { // it is damaged, and containerd knows all of it but what was lost
 		if err := os.Rename(s.Record, s.Record+".damaged"); err != nil {
 			return err
 		}
@@ -86,8 +87,8 @@ func (s Store) editRecord(edit func(record) error) error {
 	return recordFormat.Save(s.Record, after)
 }
 
-// takeStock pins the images that no registry could give again, and notes which imported ones are lost.
-func (s Store) takeStock(ctx context.Context) error {
+// syncRecord pins the images that no registry could give again, and notes which imported ones are lost.
+func (s Store) syncRecord(ctx context.Context) error {
 	client, err := s.Socket.dial()
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (s Store) takeStock(ctx context.Context) error {
 }
 
 // adopt makes an imported image of one that lacks the labels and was not pulled. The first release left
-// its imports so, under the name as the archive wrote it.
+// its imports that way, under the name as the archive wrote it.
 func adopt(ctx context.Context, client *containerd.Client, image images.Image) error {
 	if isID(image.Name) || image.Name == layout.PauseImage || image.Labels[aliasLabel] != "" || isImported(image) {
 		return nil
@@ -115,7 +116,8 @@ func adopt(ctx context.Context, client *containerd.Client, image images.Image) e
 	info, err := client.ContentStore().Info(ctx, image.Target.Digest)
 	if errdefs.IsNotFound(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	for label := range info.Labels {
@@ -123,7 +125,7 @@ func adopt(ctx context.Context, client *containerd.Client, image images.Image) e
 			return nil
 		}
 	}
-	image.Labels = map[string]string{pinnedLabel: pinnedValue, importedLabel: image.Target.Digest.String()}
+	image.Labels = importedLabels(image)
 	written := image.Name
 	if names, err := fullNames(written); err == nil {
 		if _, err := client.ImageService().Get(ctx, names[0]); errdefs.IsNotFound(err) {

@@ -126,16 +126,25 @@ func TestADamagedLayerOfAnImportedImageIsUnpackedAgain(t *testing.T) {
 }
 
 func TestOnlyABlobsOwnFaultCostsItsImage(t *testing.T) {
-	for err, want := range map[error]bool{
-		fmt.Errorf("the blob %w", errWrongDigest):       true,
-		errdefs.ErrNotFound:                             true,
-		errors.New("read x: " + syscall.EIO.Error()):    true,
-		errors.New("open x: " + syscall.EMFILE.Error()): false,
-		errors.New("read x: " + syscall.ENOMEM.Error()): false,
-		errdefs.ErrUnavailable:                          false,
+	const unreadable = "/proc/self/mem" // its first byte gives EIO, as a bad sector does
+	sound := filepath.Join(t.TempDir(), "blob")
+	check(t, os.WriteFile(sound, []byte("content"), 0o600))
+	for _, c := range []struct {
+		err  error
+		file string
+		want bool
+	}{
+		{fmt.Errorf("the blob %w", errWrongDigest), sound, true},
+		{errdefs.ErrNotFound, sound, true},
+		{errors.New("read x: " + syscall.EIO.Error()), unreadable, true},
+		{errors.New("read x: " + syscall.EIO.Error()), sound, false},
+		{errors.New("open x: " + syscall.EMFILE.Error()), sound, false},
+		{errors.New("read x: " + syscall.ENOMEM.Error()), sound, false},
+		{errdefs.ErrUnavailable, sound, false},
+		{errdefs.ErrUnavailable, sound + "-removed", false},
 	} {
-		if got := isDamage(err); got != want {
-			t.Errorf("%v: got %t", err, got)
+		if got := isDamage(c.err, c.file); got != c.want {
+			t.Errorf("%v, of %s: got %t", c.err, c.file, got)
 		}
 	}
 }

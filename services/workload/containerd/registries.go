@@ -17,13 +17,18 @@ import (
 
 // Registries is the service "registries". containerd reads what it writes at each pull.
 func Registries(wanted *graph.Value[nodeconfig.Registries]) graph.Service {
-	return graph.Service{Name: "registries", Needs: graph.Keys(wanted), Run: func(ctx context.Context) error {
-		err := writeRegistries(layout.RegistryHosts, wanted.Get(ctx))
-		if err == nil {
+	return graph.Service{
+		Name:        "registries",
+		Description: "Tells containerd the registries' mirrors, CAs and credentials",
+		Needs:       graph.Keys(wanted),
+		Run: func(ctx context.Context) error {
+			if err := writeRegistries(layout.RegistryHosts, wanted.Get(ctx)); err != nil {
+				return err
+			}
 			graph.Ready(ctx)
-		}
-		return err
-	}}
+			return nil
+		},
+	}
 }
 
 // writeRegistries writes a hosts.toml for each registry, and removes any other.
@@ -32,37 +37,17 @@ func writeRegistries(dir string, registries nodeconfig.Registries) error {
 		return err
 	}
 	var errs []error
-	// A host's credentials go to that host alone.
-	login := func(host string) string {
-		if r := registries[host]; r.Username != "" {
-			return fmt.Sprintf(
-				"header.Authorization = \"Basic %s\"\n",
-				base64.StdEncoding.EncodeToString([]byte(r.Username+":"+string(r.Password))),
-			)
-		}
-		return ""
-	}
 	for host, registry := range registries {
-		trust, path := "", filepath.Join(dir, host, "authorities.pem")
+		caFile := ""
 		if registry.Authorities != "" {
-			trust = fmt.Sprintf("ca = %q\n", path)
-			if err := atomicfile.WriteFile(path, []byte(registry.Authorities), 0o644); err != nil {
+			caFile = filepath.Join(dir, host, "authorities.pem")
+			if err := atomicfile.WriteFile(caFile, []byte(registry.Authorities), 0o644); err != nil {
 				return err
 			}
 		}
-		text := []byte(trust + login(host))
-		for _, mirror := range registry.Mirrors {
-			u, err := url.Parse(mirror)
-			if err != nil {
-				return fmt.Errorf("a mirror of %s is no URL", host)
-			}
-			text = fmt.Appendf(
-				text,
-				"[host.%q]\ncapabilities = [\"pull\", \"resolve\"]\n%s%s",
-				mirror,
-				trust,
-				login(u.Host),
-			)
+		text, err := hostsFile(registries, host, caFile)
+		if err != nil {
+			return err
 		}
 		errs = append(errs, atomicfile.WriteFile(filepath.Join(dir, host, "hosts.toml"), text, 0o600))
 	}
@@ -73,4 +58,32 @@ func writeRegistries(dir string, registries nodeconfig.Registries) error {
 		}
 	}
 	return errors.Join(append(errs, err)...)
+}
+
+// hostsFile returns the hosts.toml of one registry. caFile, which may be "", also counts for its mirrors.
+func hostsFile(registries nodeconfig.Registries, host, caFile string) ([]byte, error) {
+	trust := ""
+	if caFile != "" {
+		trust = fmt.Sprintf("ca = %q\n", caFile)
+	}
+	text := []byte(trust + login(registries, host))
+	for _, mirror := range registries[host].Mirrors {
+		u, err := url.Parse(mirror)
+		if err != nil {
+			return nil, fmt.Errorf("a mirror of %s is no URL", host)
+		}
+		text = fmt.Appendf(text, "[host.%q]\ncapabilities = [\"pull\", \"resolve\"]\n", mirror)
+		text = append(text, trust+login(registries, u.Host)...)
+	}
+	return text, nil
+}
+
+// login returns the setting with a host's own credentials, or "". A mirror never gets those of its registry.
+func login(registries nodeconfig.Registries, host string) string {
+	registry := registries[host]
+	if registry.Username == "" {
+		return ""
+	}
+	credentials := base64.StdEncoding.EncodeToString([]byte(registry.Username + ":" + string(registry.Password)))
+	return fmt.Sprintf("header.Authorization = \"Basic %s\"\n", credentials)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 	"github.com/opencontainers/go-digest"
@@ -13,7 +14,7 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// ErrNeeded marks an image that cannot be removed.
+// ErrNeeded is the error for an image that cannot be removed.
 var ErrNeeded = errors.New("every pod needs it")
 
 // A Removal is what goes when some names are removed.
@@ -36,29 +37,13 @@ func (s Store) Remove(ctx context.Context, names []string, dryRun bool) (Removal
 	defer cancel()
 	var removal Removal
 	err = s.editRecord(func(r record) error {
-		all, err := client.ImageService().List(ctx)
-		if err != nil {
+		var going []images.Image
+		removal, going, err = planRemoval(ctx, client, names, r)
+		if err != nil || dryRun {
 			return err
 		}
-		var asked []string
-		asked, removal.Unknown = resolve(names, all, r)
-		if slices.Contains(asked, layout.PauseImage) {
-			return fmt.Errorf("%s cannot be removed: %w", layout.PauseImage, ErrNeeded)
-		}
-		going := withDependants(asked, all)
-		removal.Images = describe(ctx, client, going)
-		for _, name := range asked {
-			if !slices.ContainsFunc(going, hasName(name)) {
-				removal.Images = append(removal.Images, Image{Name: name, Digest: r[name].Digest})
-			}
-		}
-		if dryRun {
-			return nil
-		}
-		for _, image := range going {
-			if err := client.ImageService().Delete(ctx, image.Name); err != nil && !errdefs.IsNotFound(err) {
-				return fmt.Errorf("remove %s: %w", image.Name, err)
-			}
+		if err := deleteNames(ctx, client, going); err != nil {
+			return err
 		}
 		for _, image := range removal.Images {
 			delete(r, image.Name)
@@ -69,6 +54,38 @@ func (s Store) Remove(ctx context.Context, names []string, dryRun bool) (Removal
 		return removal, err
 	}
 	return removal, collect(ctx, client)
+}
+
+// planRemoval also returns the names that containerd is to delete.
+func planRemoval(
+	ctx context.Context, client *containerd.Client, names []string, r record,
+) (Removal, []images.Image, error) {
+	all, err := client.ImageService().List(ctx)
+	if err != nil {
+		return Removal{}, nil, err
+	}
+	asked, unknown := resolve(names, all, r)
+	removal := Removal{Unknown: unknown}
+	if slices.Contains(asked, layout.PauseImage) {
+		return removal, nil, fmt.Errorf("%s cannot be removed: %w", layout.PauseImage, ErrNeeded)
+	}
+	going := withDependants(asked, all)
+	removal.Images = describe(ctx, client, going)
+	for _, name := range asked {
+		if !slices.ContainsFunc(going, hasName(name)) { // it is lost, and only in the record
+			removal.Images = append(removal.Images, Image{Name: name, Digest: r[name].Digest})
+		}
+	}
+	return removal, going, nil
+}
+
+func deleteNames(ctx context.Context, client *containerd.Client, all []images.Image) error {
+	for _, image := range all {
+		if err := client.ImageService().Delete(ctx, image.Name); err != nil && !errdefs.IsNotFound(err) {
+			return fmt.Errorf("remove %s: %w", image.Name, err)
+		}
+	}
+	return nil
 }
 
 func hasName(name string) func(images.Image) bool {
@@ -84,10 +101,11 @@ func resolve(names []string, all []images.Image, r record) (known, unknown []str
 	for _, name := range names {
 		meant := []string{name}
 		if !has(name) {
-			meant, _ = fullNames(name) // what is no name is that of no image
+			meant, _ = fullNames(name) // a malformed name matches no image
 			meant = slices.DeleteFunc(meant, func(full string) bool { return !has(full) })
 		}
-		if known = append(known, meant...); len(meant) == 0 {
+		known = append(known, meant...)
+		if len(meant) == 0 {
 			unknown = append(unknown, name)
 		}
 	}
@@ -100,7 +118,8 @@ func resolve(names []string, all []images.Image, r record) (known, unknown []str
 func withDependants(names []string, all []images.Image) []images.Image {
 	going, wanted := map[string]bool{}, map[string]bool{}
 	for _, image := range all {
-		if alias := aliasOf(image.Name, image.Target.Digest); slices.Contains(names, image.Name) {
+		alias := aliasOf(image.Name, image.Target.Digest)
+		if slices.Contains(names, image.Name) {
 			going[image.Name], going[alias] = true, true
 		} else {
 			wanted[alias] = true

@@ -17,7 +17,8 @@ import (
 // unpackedLabel, on an image's configuration, keeps its top layer from being collected.
 const unpackedLabel = "containerd.io/gc.ref.snapshot." + snapshotter
 
-// discard has a damaged blob pulled again when it is next needed. A layer is unpacked again, and its containers are made anew.
+// discard has a damaged blob pulled again when it is next needed. A layer is unpacked again, and its containers
+// are replaced.
 func (s scrub) discard(ctx context.Context, image images.Image, f flaw) error {
 	if f.blob != "" {
 		return s.discardBlob(ctx, image, f.blob)
@@ -38,10 +39,8 @@ func (s scrub) discardBlob(ctx context.Context, image images.Image, blob digest.
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		if err := s.ImageService().Delete(ctx, name.Name); err != nil && !errdefs.IsNotFound(err) {
-			return err
-		}
+	if err := deleteNames(ctx, s.Client, names); err != nil {
+		return err
 	}
 	if err := s.ContentStore().Delete(ctx, blob); err != nil && !errdefs.IsNotFound(err) {
 		return err
@@ -50,12 +49,14 @@ func (s scrub) discardBlob(ctx context.Context, image images.Image, blob digest.
 	return collect(ctx, s.Client)
 }
 
-// abandon has containerd collect a layer, by taking away all that holds it. It refuses to remove one that has had a child collected.
+// abandon has containerd collect a layer, by taking away all that holds it. containerd refuses to simply remove a
+// layer that has had a child collected.
 func (s scrub) abandon(ctx context.Context, layer string) error {
 	parents, store := map[string]string{}, s.ContentStore()
 	var containers []string
 	err := s.SnapshotService(snapshotter).Walk(ctx, func(_ context.Context, info snapshots.Info) error {
-		if parents[info.Name] = info.Parent; info.Kind == snapshots.KindActive {
+		parents[info.Name] = info.Parent
+		if info.Kind == snapshots.KindActive {
 			containers = append(containers, info.Name)
 		}
 		return nil
@@ -83,7 +84,7 @@ func (s scrub) abandon(ctx context.Context, layer string) error {
 		if !builtOn(id) {
 			continue
 		}
-		// It is a container's or a sandbox's, and neither call minds an ID that it does not know.
+		// The ID is a container's or a sandbox's, and neither call minds an ID that it does not know.
 		if _, err := client.RemoveContainer(ctx, &cri.RemoveContainerRequest{ContainerId: id}); err != nil {
 			return err
 		}

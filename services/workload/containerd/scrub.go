@@ -7,7 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -22,39 +23,59 @@ import (
 	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/containerd/containerd/v2/plugins"
+
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
-const firstScrub, scrubEvery = 15 * time.Minute, 7 * 24 * time.Hour
+const (
+	firstScrub = 15 * time.Minute
+	scrubEvery = 7 * 24 * time.Hour
+)
 
-// Scrubber is the service "image-check". It reads all images some time after the boot, weekly, and whenever it is restarted.
+// Scrubber is the service "image-check". It reads all images some time after the boot, weekly, and whenever it is
+// restarted.
 func Scrubber(socket *graph.Value[Socket]) graph.Service {
-	wait := firstScrub
-	return graph.Service{Name: "image-check", Watches: graph.Keys(socket), Run: func(ctx context.Context) error {
-		pause := wait
-		wait = 0
-		for graph.Ready(ctx); graph.Sleep(ctx, pause); {
-			s, err := socket.Wait(ctx)
-			if err != nil {
-				return err
-			}
-			if pause, err = scrubEvery, s.Store().scrub(ctx); err != nil { // no reason for the node to be unready
-				graph.Log(ctx).Warn("to be tried again: " + err.Error())
-				pause = firstScrub
-			}
+	delay := firstScrub
+	return graph.Service{
+		Name:        "image-check",
+		Description: "Checks all container images for damage, once a week",
+		Watches:     graph.Keys(socket),
+		Run: func(ctx context.Context) error {
+			pause := delay
+			delay = 0 // for the next run
+			graph.Ready(ctx)
+			return keepScrubbing(ctx, socket, pause)
+		},
+	}
+}
+
+func keepScrubbing(ctx context.Context, socket *graph.Value[Socket], pause time.Duration) error {
+	for retry.Sleep(ctx, pause) {
+		s, err := socket.Wait(ctx)
+		if err != nil {
+			return err
 		}
-		return nil
-	}}
+		pause = scrubEvery
+		if err := s.Store().scrub(ctx); err != nil { // no reason for the node to be unready
+			graph.Log(ctx).Warn("to be tried again: " + err.Error())
+			pause = firstScrub
+		}
+	}
+	return nil
 }
 
 // A scrub is one reading of all images.
 type scrub struct {
 	*containerd.Client
+	// root is containerd's directory.
+	root string
 	// read has the blobs and the snapshots that have been found whole.
 	read map[digest.Digest]bool
 }
 
-// A flaw is a blob that is damaged, or an unpacked layer that is.
+// A flaw is a damaged blob, or a damaged unpacked layer.
 type flaw struct {
 	blob, snapshot digest.Digest
 	cause          string
@@ -62,8 +83,8 @@ type flaw struct {
 
 func (s Store) scrub(ctx context.Context) error {
 	// An image that is discarded can be named afterwards only if it is in the record before.
-	if err := s.takeStock(ctx); err != nil {
-		return fmt.Errorf("take stock of the imported images: %w", err)
+	if err := s.syncRecord(ctx); err != nil {
+		return fmt.Errorf("update the list of imported images: %w", err)
 	}
 	client, err := s.Socket.dial()
 	if err != nil {
@@ -74,7 +95,8 @@ func (s Store) scrub(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	run, discarded := scrub{client, map[digest.Digest]bool{}}, 0
+	run := scrub{Client: client, root: s.Root, read: map[digest.Digest]bool{}}
+	discarded := 0
 	var errs []error
 	for _, image := range all {
 		found, err := run.examine(ctx, image)
@@ -89,7 +111,7 @@ func (s Store) scrub(ctx context.Context) error {
 	}
 	if discarded > 0 {
 		errs = append(errs, s.ensurePause(ctx))
-		errs = append(errs, s.takeStock(ctx))
+		errs = append(errs, s.syncRecord(ctx))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -98,19 +120,34 @@ func (s Store) scrub(ctx context.Context) error {
 	return nil
 }
 
-// isDamage reports whether a failure to read a blob is the blob's. A lack of memory or of descriptors is not,
-// and must cost no image. containerd passes on a system error as text.
-func isDamage(err error) bool {
+// isDamage reports whether a failure to read a blob through containerd is the blob's fault. A lack of memory or of
+// descriptors is not, and must cost no image.
+func isDamage(err error, blobFile string) bool {
 	if errors.Is(err, errWrongDigest) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return true
 	}
 	if errdefs.IsNotFound(err) || errdefs.IsOutOfRange(err) { // its file is gone, or too short
 		return true
 	}
-	ofTheDisk := []syscall.Errno{syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN}
-	return slices.ContainsFunc(ofTheDisk, func(n syscall.Errno) bool {
-		return strings.Contains(err.Error(), n.Error())
-	})
+	// containerd passes on an error of the system only as text, so the file itself is read to learn the cause.
+	err = readThrough(blobFile)
+	return errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, syscall.EUCLEAN)
+}
+
+func readThrough(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(io.Discard, f)
+	return err
+}
+
+// blobFile is where containerd's content store keeps a blob.
+func blobFile(root string, blob digest.Digest) string {
+	store := filepath.Join(root, plugins.ContentPlugin.String()+".content")
+	return filepath.Join(store, "blobs", string(blob.Algorithm()), blob.Encoded())
 }
 
 // examine returns the first flaw, from the lowest layer up.
@@ -123,23 +160,36 @@ func (s scrub) examine(ctx context.Context, image images.Image) (found *flaw, er
 		releaseErr := release(context.WithoutCancel(ctx))
 		err = errors.Join(err, releaseErr)
 	}()
+	found, err = s.examineBlobs(ctx, image)
+	if err != nil || found != nil {
+		return found, err
+	}
+	return s.examineLayers(ctx, image)
+}
+
+func (s scrub) examineBlobs(ctx context.Context, image images.Image) (*flaw, error) {
+	var found *flaw
 	store := s.ContentStore()
-	check := images.HandlerFunc(func(ctx context.Context, d ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+	check := func(ctx context.Context, d ocispec.Descriptor) ([]ocispec.Descriptor, error) {
 		if _, err := store.Info(ctx, d.Digest); found != nil || err != nil { // another platform's are not there
 			return nil, images.ErrSkipDesc
 		}
-		if cause := s.readBlob(ctx, d); cause != nil {
-			if !isDamage(cause) || ctx.Err() != nil {
-				return nil, cause
-			}
-			found = &flaw{blob: d.Digest, cause: cause.Error()}
-			return nil, nil
+		cause := s.readBlob(ctx, d)
+		if cause == nil {
+			return images.Children(ctx, store, d)
 		}
-		return images.Children(ctx, store, d)
-	})
-	if err := images.Walk(ctx, check, image.Target); err != nil || found != nil {
-		return found, err
+		if ctx.Err() != nil || !isDamage(cause, blobFile(s.root, d.Digest)) {
+			return nil, cause
+		}
+		found = &flaw{blob: d.Digest, cause: cause.Error()}
+		return nil, nil
 	}
+	err := images.Walk(ctx, images.HandlerFunc(check), image.Target)
+	return found, err
+}
+
+func (s scrub) examineLayers(ctx context.Context, image images.Image) (*flaw, error) {
+	store := s.ContentStore()
 	manifest, err := images.Manifest(ctx, store, image.Target, platforms.Default())
 	if err != nil {
 		return nil, err
@@ -152,13 +202,13 @@ func (s scrub) examine(ctx context.Context, image images.Image) (found *flaw, er
 		if s.read[snapshot] {
 			continue
 		}
-		if file, err := s.compare(ctx, manifest.Layers[i], snapshot); err != nil {
+		file, err := s.compare(ctx, manifest.Layers[i], snapshot)
+		if err != nil {
 			return nil, err
-		} else if file != "" {
-			return &flaw{
-				snapshot: snapshot,
-				cause:    fmt.Sprintf("%s of layer %d is not as it was unpacked", file, i+1),
-			}, nil
+		}
+		if file != "" {
+			cause := fmt.Sprintf("%s of layer %d is not as it was unpacked", file, i+1)
+			return &flaw{snapshot: snapshot, cause: cause}, nil
 		}
 		s.read[snapshot] = true
 	}

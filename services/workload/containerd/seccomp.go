@@ -26,7 +26,8 @@ func keepInQuota(spec *specs.Spec) {
 	profile, allowed := spec.Linux.Seccomp, false
 	for i, rule := range profile.Syscalls {
 		if at := slices.Index(rule.Names, "ioctl"); at >= 0 && rule.Action == specs.ActAllow && len(rule.Args) == 0 {
-			profile.Syscalls[i].Names, allowed = slices.Delete(rule.Names, at, at+1), true
+			profile.Syscalls[i].Names = slices.Delete(rule.Names, at, at+1)
+			allowed = true
 		}
 	}
 	if !allowed {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/logs"
@@ -19,6 +20,8 @@ import (
 
 // ProcessName is the name of the child.
 const ProcessName = "runtime"
+
+const grace = 10 * time.Second
 
 // A Socket is the path at which containerd and its CRI answer.
 type Socket string
@@ -47,37 +50,39 @@ type Containerd struct {
 	Socket     *graph.Value[Socket]
 }
 
-// Service returns the service.
+// Service provides Socket once containerd answers and has the pause image.
 func (c Containerd) Service() graph.Service {
-	const grace = 10 * time.Second
 	return graph.Service{
 		Name:        nodeconfig.ContainerdService,
+		Description: "Runs containerd, which holds the node's images and containers",
+		Reason:      reason.ContainerdFailed,
 		Needs:       graph.Keys(c.Drivers, c.Proxy, c.Data, c.PodNetwork),
 		Provides:    graph.Keys(c.Socket),
 		StopTimeout: grace + 5*time.Second,
-		Run: func(ctx context.Context) error {
-			if err := c.Drivers.Get(ctx).Load("overlay"); err != nil {
-				return err
-			}
-			if err := c.finishDiscarding(ctx); err != nil {
-				return err
-			}
-			child := process.Child[begin, ready]{
-				Name:  ProcessName,
-				Log:   "containerd",
-				Path:  layout.Init,
-				Env:   c.Proxy.Get(ctx).Environment(),
-				Grace: grace,
-				Talk:  c.talk,
-			}
-			err := child.Supervise(ctx, c.Reaper, c.Logs)
-			if err != nil {
-				damage := c.condemnIfDamaged(ctx)
-				return errors.Join(err, damage)
-			}
-			return nil
-		},
+		Run:         c.run,
 	}
+}
+
+func (c Containerd) run(ctx context.Context) error {
+	if err := c.Drivers.Get(ctx).Load("overlay"); err != nil {
+		return err
+	}
+	if err := c.finishDiscarding(ctx); err != nil {
+		return err
+	}
+	child := process.Child[begin, ready]{
+		Name:  ProcessName,
+		Log:   "containerd",
+		Path:  layout.Init,
+		Env:   c.Proxy.Get(ctx).Environment(),
+		Grace: grace,
+		Talk:  c.talk,
+	}
+	if err := child.Supervise(ctx, c.Reaper, c.Logs); err != nil {
+		damage := c.condemnIfDamaged(ctx)
+		return errors.Join(err, damage)
+	}
+	return nil
 }
 
 func (c Containerd) talk(ctx context.Context, link *process.Link[begin, ready]) error {
@@ -89,18 +94,18 @@ func (c Containerd) talk(ctx context.Context, link *process.Link[begin, ready]) 
 			return err
 		}
 		// This comes before the kubelet can collect anything. Pods can run without it.
-		if err := Socket(layout.ContainerdSocket).Store().open(ctx); err != nil {
-			graph.Log(ctx).Warn("take stock of the imported images: " + err.Error())
+		if err := Socket(layout.ContainerdSocket).Store().afterStart(ctx); err != nil {
+			graph.Log(ctx).Warn("update the list of imported images: " + err.Error())
 		}
 		c.Socket.Provide(ctx, layout.ContainerdSocket)
 	}
 }
 
-// open does what is due after each start of containerd.
-func (s Store) open(ctx context.Context) error {
+// afterStart brings the record of imported images up to date, and drops what unfinished imports have left.
+func (s Store) afterStart(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
-	stockErr := s.takeStock(ctx)
+	recordErr := s.syncRecord(ctx)
 	stagedErr := s.dropStaged(ctx)
-	return errors.Join(stockErr, stagedErr)
+	return errors.Join(recordErr, stagedErr)
 }

@@ -22,20 +22,25 @@ func wrapTasks(inNamespaces bool) {
 		if inNamespaces && p.Type == plugins.TaskMonitorPlugin { // it reads cgroups
 			continue
 		}
-		if upstream := p.InitFn; p.Type == plugins.RuntimePluginV2 {
-			p.InitFn = func(ic *plugin.InitContext) (any, error) {
-				manager, err := upstream(ic)
-				if err != nil {
-					return nil, err
-				}
-				confined := confinedTasks{manager.(*shims.TaskManager)}
-				if inNamespaces {
-					return unlimitedTasks{confined}, nil
-				}
-				return confined, nil
-			}
+		if p.Type == plugins.RuntimePluginV2 {
+			wrapRuntime(&p, inNamespaces)
 		}
 		registry.Register(&p)
+	}
+}
+
+func wrapRuntime(p *plugin.Registration, inNamespaces bool) {
+	upstream := p.InitFn
+	p.InitFn = func(ic *plugin.InitContext) (any, error) { // containerd sets this signature
+		manager, err := upstream(ic)
+		if err != nil {
+			return nil, err
+		}
+		confined := confinedTasks{manager.(*shims.TaskManager)}
+		if inNamespaces {
+			return unlimitedTasks{confined}, nil
+		}
+		return confined, nil
 	}
 }
 

@@ -92,7 +92,7 @@ func (in *intake) forThisMachine(
 		name, strings.Join(slices.Compact(others), " and "), platforms.DefaultString())
 }
 
-// platforms returns those of the images at or under an entry that are in the archive.
+// platforms returns the platforms of the images at or under an entry that are in the archive.
 func (in *intake) platforms(ctx context.Context, entry ocispec.Descriptor) (held []ocispec.Platform, err error) {
 	seen := map[digest.Digest]bool{}
 	visit := func(ctx context.Context, blob ocispec.Descriptor) ([]ocispec.Descriptor, error) {
@@ -104,7 +104,7 @@ func (in *intake) platforms(ctx context.Context, entry ocispec.Descriptor) (held
 			return images.Children(ctx, in, blob)
 		}
 		p, err := images.ConfigPlatform(ctx, in, blob)
-		if err == nil && p.Architecture != "unknown" { // which is that of an attestation
+		if err == nil && p.Architecture != "unknown" { // an attestation has that one
 			held = append(held, p)
 		}
 		return nil, err
@@ -206,10 +206,12 @@ func (in *intake) checkLayer(ctx context.Context, name string, l layer) error {
 		return nil
 	}
 	// The store keeps the copy that it had, so the fault may be that copy's.
-	if err := checkBlob(buffered(blob), l.blob.Digest); errors.Is(err, errWrongDigest) {
+	err = checkBlob(buffered(blob), l.blob.Digest)
+	if errors.Is(err, errWrongDigest) {
 		return fmt.Errorf(`this node's own copy of layer %d of %s is damaged; `+
 			`run "keelson services restart image-check", and import it again`, l.number, name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("read layer %d of %s: %w", l.number, name, err)
 	}
 	return refuse("layer %d of %s is damaged: %w", l.number, name, cause)

@@ -90,7 +90,8 @@ func (v *View) setAddons(states []kubelink.Addon) {
 func (v *View) expect(services []kubelink.Service) {
 	v.change(func() {
 		for _, s := range services {
-			status := graph.Status{Name: s.Name, Description: s.Description, Group: kubelink.Group, Needs: []string{Name}}
+			status := graph.Status{Name: s.Name, Description: s.Description, Group: kubelink.Group}
+			status.Needs = []string{Name}
 			v.remote = append(v.remote, withoutProcess(status))
 		}
 	})
