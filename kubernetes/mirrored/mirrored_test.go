@@ -101,25 +101,25 @@ var mirrors = []mirror{
 		ours:     "../services/cluster/etcd/atrest.go",
 		file:     "go.etcd.io/etcd/server/v3/etcdserver/bootstrap.go",
 		function: "recoverSnapshot",
-		hash:     "0",
+		hash:     "23a124980819",
 	},
 	{
 		ours:     "../services/cluster/etcd/atrest.go",
 		file:     "go.etcd.io/etcd/server/v3/etcdserver/bootstrap.go",
 		function: "openWALFromSnapshot",
-		hash:     "0",
+		hash:     "6beb6f11197f",
 	},
 	{
 		ours:     "../services/cluster/etcd/atrest.go",
 		file:     "go.etcd.io/etcd/server/v3/storage/backend.go",
 		function: "RecoverSnapshotBackend",
-		hash:     "0",
+		hash:     "23dbb056bdcd",
 	},
 	{
 		ours:     "../services/cluster/etcd/logger.go",
 		file:     "go.etcd.io/raft/v3/log.go",
 		function: "commitTo",
-		hash:     "0",
+		hash:     "f96c9a89eef0",
 	},
 }
 
