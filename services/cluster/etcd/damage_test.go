@@ -227,7 +227,6 @@ func TestDataIsDamagedExactlyIfEtcdCannotStartOnIt(t *testing.T) {
 		"nothing has happened":      func(files) {},
 		"the log has a snapshot":    func(f files) { f.snapshot() },
 		"the log's end is torn":     func(f files) { f.tearLog() },
-		"the log's end is cut off":  func(f files) { f.cut(f.segment(-1), 5000) },
 		"the database lags its log": func(f files) { f.setAppliedIndex(5) },
 		"a Raft snapshot has rotted": func(f files) {
 			f.snapshot()
@@ -257,6 +256,14 @@ func TestDataIsDamagedExactlyIfEtcdCannotStartOnIt(t *testing.T) {
 				t.Errorf("the damage is %q, and etcd's failure %.2000v", found, failure)
 			}
 		})
+	}
+}
+
+func TestADatabaseThatIsAheadOfItsLogIsNoDamage(t *testing.T) {
+	config := used(t).Config()
+	files{t, config.DataDir}.setAppliedIndex(1000)
+	if err := etcd.Diagnose(t.Context(), examiner, config, errStopped); !errors.Is(err, errStopped) {
+		t.Errorf("it was judged as %v", err)
 	}
 }
 
