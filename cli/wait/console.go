@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/ui"
 )
@@ -40,9 +41,9 @@ func followConsole(ctx context.Context, u ui.UI, w Watch) error {
 // parseConsoleLine returns what Keelson says in a line, if anything, and an error if the line means that the boot
 // has failed. The kernel and the firmware have no other way to tell of that.
 func parseConsoleLine(line string) (stage string, failure error) {
-	stamp, text, ours := strings.Cut(line, " keelson: ")
+	stamp, text, ours := strings.Cut(line, layout.ConsoleTag)
 	switch {
-	case ours && strings.HasPrefix(text, "cannot start: "):
+	case ours && strings.HasPrefix(text, layout.ConsoleCannotStart):
 		return stamp + " " + text, errors.New(text)
 	case ours:
 		return stamp + " " + text, nil
