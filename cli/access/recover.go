@@ -84,8 +84,12 @@ func trustOnFirstUse(ctx context.Context, u ui.UI, address string, key tls.Certi
 	if err != nil {
 		return "", err
 	}
-	consequence := fmt.Sprintf(`trusts the node, whose console must have shown "authority %.16s"`,
-		token.Hash(ca.Certificate))
+	hash := token.Hash(ca.Certificate)
+	consequence := fmt.Sprintf(
+		`trusts the node, whose console must have shown "CA %.16s" (in the first release, "authority %.16s")`,
+		hash,
+		hash,
+	)
 	if err := u.Confirm(ctx, consequence); err != nil {
 		return "", err
 	}

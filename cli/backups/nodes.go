@@ -1,0 +1,160 @@
+package backups
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/state"
+)
+
+// A nodeStore is the disks of the machine at an address, or else of the selected node, or else of all members.
+type nodeStore struct {
+	cluster              conn.Cluster
+	address, fingerprint string
+	// allowStray lets the machine at the address be one that cannot prove who it is.
+	allowStray bool
+}
+
+func (s nodeStore) list(ctx context.Context) ([]Backup, error) {
+	required, optional, err := s.nodesToAsk(ctx)
+	if err != nil {
+		return nil, err
+	}
+	nodes := slices.Concat(required, optional)
+	lists, errs := make([][]Backup, len(nodes)), make([]error, len(nodes))
+	conn.AtOnce(nodes, func(i int, node state.Node) { lists[i], errs[i] = s.listOn(ctx, node) })
+	for _, err := range errs[len(required):] {
+		if err != nil {
+			s.cluster.UI.Progress("A worker was not asked for its backups: " + err.Error())
+		}
+	}
+	all := slices.Concat(lists...)
+	slices.SortStableFunc(all, func(a, b Backup) int { return a.Time.Compare(b.Time) })
+	return all, errors.Join(errs[:len(required)]...)
+}
+
+// nodesToAsk returns the nodes that must answer, and the connected workers, which may have been controllers once.
+func (s nodeStore) nodesToAsk(ctx context.Context) (required, optional []state.Node, err error) {
+	if s.address != "" {
+		return []state.Node{conn.NodeAt("", s.address)}, nil, nil
+	}
+	if s.cluster.Node != "" {
+		required, err = s.cluster.Targets(ctx)
+		return required, nil, err
+	}
+	members, err := s.cluster.Members(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	known, err := s.cluster.State()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, m := range members {
+		if m.GetEtcd() != "" {
+			required = append(required, known.Node(m.GetName()))
+		} else if conn.IsConnected(m) {
+			optional = append(optional, known.Node(m.GetName()))
+		}
+	}
+	return required, optional, nil
+}
+
+func (s nodeStore) listOn(ctx context.Context, node state.Node) ([]Backup, error) {
+	session, err := s.connect(ctx, node)
+	if err != nil {
+		return nil, conn.Named(cmp.Or(node.Name, s.address), err)
+	}
+	defer session.Close()
+	node.Name = cmp.Or(node.Name, session.LastStatus.GetName())
+	place := cmp.Or(node.Name, s.address)
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	defer cancel()
+	reply, err := session.Recovery().ListBackups(ctx, &nodev1.ListBackupsRequest{})
+	if err != nil {
+		return nil, conn.Named(place, err)
+	}
+	var all []Backup
+	for _, b := range reply.GetBackups() {
+		all = append(all, Backup{
+			Name:      b.GetName(),
+			Place:     place,
+			Time:      b.GetTime().AsTime(),
+			SizeBytes: b.GetSizeBytes(),
+			Kept:      b.GetKept(),
+			node:      node,
+		})
+	}
+	return all, nil
+}
+
+// connect takes the machine at the address for a stray if it has no certificate of the cluster's.
+func (s nodeStore) connect(ctx context.Context, node state.Node) (*conn.Session, error) {
+	if s.address == "" && s.fingerprint != "" {
+		return nil, errors.New("--fingerprint needs --at")
+	}
+	session, memberErr := s.cluster.Connect(ctx, node)
+	if memberErr == nil || s.address == "" || !s.allowStray || conn.IsRevoked(memberErr) {
+		return session, memberErr
+	}
+	user, err := s.cluster.Home.Admin()
+	if err != nil {
+		return nil, memberErr
+	}
+	stray := conn.Stray{Address: s.address, Fingerprint: s.fingerprint}
+	session, strayErr := s.cluster.WithStray(stray).DialStray(ctx, user)
+	if strayErr == nil {
+		return session, nil
+	}
+	memberErr, strayErr = conn.Plain(memberErr), conn.Plain(strayErr)
+	if memberErr.Error() == strayErr.Error() {
+		return nil, strayErr // the same line is not printed twice
+	}
+	return nil, errors.Join(memberErr, strayErr)
+}
+
+func (s nodeStore) fetch(ctx context.Context, name string, out io.Writer) error {
+	// The machine at an address is not asked for its list first, since the user may have to compare its key each time.
+	node := conn.NodeAt("", s.address)
+	if s.address == "" {
+		copies, err := lookUp(ctx, s, name)
+		if err != nil {
+			return err
+		}
+		node = copies[0].node
+	}
+	return conn.Named(cmp.Or(node.Name, s.address), s.fetchFrom(ctx, node, name, out))
+}
+
+func (s nodeStore) fetchFrom(ctx context.Context, node state.Node, name string, out io.Writer) error {
+	session, err := s.connect(ctx, node)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	stream, err := session.Recovery().FetchBackup(ctx, &nodev1.FetchBackupRequest{Name: name})
+	if err != nil {
+		return err
+	}
+	return conn.CopyChunks(out, stream)
+}
+
+func (s nodeStore) remove(ctx context.Context, b Backup) error {
+	return s.cluster.On(ctx, b.node, conn.Bounded(func(ctx context.Context, session *conn.Session) error {
+		_, err := session.Recovery().DeleteBackup(ctx, &nodev1.DeleteBackupRequest{Name: b.Name})
+		if status.Code(err) == codes.Unimplemented {
+			return fmt.Errorf("it runs %s, which cannot delete a backup; upgrade it first",
+				session.LastStatus.GetVersion())
+		}
+		return err
+	}))
+}

@@ -1,0 +1,111 @@
+// Package restore brings a cluster back: from a backup, or from a controller that has survived the loss of etcd's
+// quorum.
+//
+// A restore checks the whole backup on this host, asks the user, and sends the backup to one machine, which restarts
+// as the only controller of the backup's cluster. The recovery key never leaves this host: the machine gets a key
+// that opens this one file.
+package restore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/keelson-os/keelson/cli/access"
+	"github.com/keelson-os/keelson/cli/backups"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/wait"
+)
+
+// Options are those of [FromBackup].
+type Options struct {
+	// Backup is a file's path, or the name of a backup on the cluster's members.
+	Backup string
+	// BucketConfig, if set, is a configuration file. Backup is then the name of a backup in its bucket.
+	BucketConfig    string
+	RecoveryKeyFile string
+	// SignerHash is 16 digits or more of the hash of the CA that signed the backup. A home that has known that CA
+	// needs none.
+	SignerHash string
+
+	// Address is that of the machine to restore on. If it is empty, that is the home's controller, or for a home with
+	// no cluster a new local machine.
+	Address string
+	// Code is the one on the console of a machine that has no seed, and Name is what that machine is to be called.
+	Code, Name string
+	// Force goes ahead although other controllers run.
+	Force bool
+
+	// Isolate cuts a local cluster off from all other networks, unless the backup is its own.
+	Isolate bool
+	// Driver is that of a new local cluster, or empty for the default.
+	Driver string
+}
+
+// A restore is one run of [FromBackup], with a backup that has been checked.
+type restore struct {
+	Options
+	cluster conn.Cluster
+	backup  *backup
+}
+
+// FromBackup restores a cluster, and waits until its controller is ready. At the end it writes a table of the users
+// who have access.
+func FromBackup(ctx context.Context, cluster conn.Cluster, out io.Writer, o Options) error {
+	file, err := backups.Open(ctx, cluster, o.BucketConfig, o.Backup)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	b, err := readBackup(cluster.Home, file, o.RecoveryKeyFile, o.SignerHash)
+	if err != nil {
+		return fmt.Errorf("%s: %w; nothing was changed", o.Backup, err)
+	}
+	if o.Name != "" && o.Code == "" {
+		return errors.New("--name is for a machine whose console shows a code; give its address and that")
+	}
+	b.revocations, err = revocationsToUphold(cluster.Home, b.Header, o.Address)
+	if err != nil {
+		return fmt.Errorf("%w; nothing was changed", err)
+	}
+	r := restore{Options: o, cluster: cluster, backup: b}
+	node, s, err := r.reachTarget(ctx)
+	if err != nil {
+		return conn.Plain(err)
+	}
+	defer s.Close()
+	return r.restoreOn(ctx, out, node, s)
+}
+
+func (r restore) restoreOn(ctx context.Context, out io.Writer, node state.Node, s *conn.Session) error {
+	// The first release reports no owner's keys, and ignores the revocations that come with a restore.
+	firstRelease := s.LastStatus.GetOwnerKeys() == nil
+	owner := r.backup.newestOwner()
+	if firstRelease && owner.Serial != 0 {
+		return fmt.Errorf(`%s runs the first release, which would go back to the owner's former keys; `+
+			`run "keelson upgrade" first`, node.Name)
+	}
+	if err := r.send(ctx, node, s); err != nil {
+		return conn.Named(node.Name, err)
+	}
+	u := r.cluster.UI
+	u.Progress(node.Name + ": restarting, as the restored cluster's controller")
+	watch := wait.Watch{Node: node, Timeout: wait.StartTimeout, OldBoot: s.LastStatus.GetBootId()}
+	if err := wait.Ready(ctx, r.cluster, watch); err != nil {
+		return conn.Named(node.Name, err)
+	}
+	u.Progress(`The cluster is restored. Its workers return by themselves, but need a "keelson reset" if the CAs ` +
+		`were rotated since the backup. Remove the nodes that are gone for good: see "keelson nodes list".`)
+	if firstRelease {
+		return access.ShowActiveUsers(ctx, r.cluster, out, "This node runs the first release, so revoke again the "+
+			"users, nodes and join tokens that you have revoked since the backup. These users have access:")
+	}
+	if !bytes.Equal(owner.RecoverySigning, r.backup.Owner.RecoverySigning) {
+		u.Progress(`The backup is from before the recovery key was replaced. The new key stays in force, ` +
+			`but the old one yields the keys of these CAs: run "keelson certs rotate".`)
+	}
+	return access.ShowActiveUsers(ctx, r.cluster, out, "All join tokens have ended. These users have access:")
+}
