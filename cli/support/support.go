@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/cli/configchange"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/inspect"
+	"github.com/keelson-os/keelson/cli/members"
 	"github.com/keelson-os/keelson/cli/nodelogs"
 	"github.com/keelson-os/keelson/cli/nodestatus"
 	"github.com/keelson-os/keelson/cli/servicelist"
@@ -48,8 +49,8 @@ func addCluster(ctx context.Context, a *archive, cluster conn.Cluster) {
 	addRows(ctx, a, "status", func(ctx context.Context) ([]nodestatus.Row, error) {
 		return nodestatus.List(ctx, cluster)
 	})
-	addRows(ctx, a, "nodes", func(ctx context.Context) ([]*nodev1.Member, error) {
-		return cluster.Members(ctx)
+	addRows(ctx, a, "nodes", func(ctx context.Context) ([]members.Member, error) {
+		return members.List(ctx, cluster)
 	})
 	addRows(ctx, a, "history", func(ctx context.Context) ([]configchange.Revision, error) {
 		return configchange.History(ctx, cluster.Whole())

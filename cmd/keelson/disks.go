@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson-os/keelson/cli/backups"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/disks"
 	"github.com/keelson-os/keelson/cli/inspect"
@@ -50,7 +51,7 @@ func backUpDiskCommand(g *globals) *cobra.Command {
 		Examples: []string{"keelson disks backup fast cluster.backup"},
 		Run: func(ctx context.Context, args []string) error {
 			fetch := func(out io.Writer) error { return disks.CopyBackup(ctx, g.conn(), out, args[0], dir) }
-			return g.saveBackup(ctx, args[1], false, fetch)
+			return backups.Save(ctx, g.conn(), args[1], fetch)
 		},
 	})
 	cmd.Flags().StringVar(&dir, "from", "", "the directory, if the disk has several with etcd data")

@@ -65,7 +65,7 @@ func TestAHomeWorksWithKeysThatWereCopiedThroughAnEditor(t *testing.T) {
 			!bytes.Equal(owner.RecoveryEncryption, n.owner.RecoveryEncryption) {
 			d.Error("the home has other keys")
 		}
-		if !d.home.Knows(n.authority.Bundle()) {
+		if !d.home.Knows(n.ca.Bundle()) {
 			d.Error("the home does not know its backups")
 		}
 	})
@@ -116,7 +116,7 @@ func TestAFileThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 	n := d.serve(&deskNode{})
 	d.write("locked.pem", pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: []byte("sealed")}))
 	d.write("rsa.pub", pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: n.owner.Image}))
-	d.write("ca.der", n.authority.Certificate.Raw)
+	d.write("ca.der", n.ca.Certificate.Raw)
 	d.write("pasted.json", append(d.read(d.home.RecoveryFile()), "\nRegards"...))
 	admin := d.home.Path("keys/admin.pem")
 	for line, cause := range map[string]string{

@@ -3,9 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,35 +10,32 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
-	"github.com/keelson-os/keelson/api/client"
-	"github.com/keelson-os/keelson/api/contact"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/cli/localcluster/lifecycle"
+	"github.com/keelson-os/keelson/cli/nodetest"
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/image/imagetest"
 	"github.com/keelson-os/keelson/image/installerimage"
-	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// A desk runs commands in this process, with no terminal, in a home and a folder of its own.
+// A desk runs commands in this process, with no terminal, in a home and a directory of its own.
 type desk struct {
 	*testing.T
 	home state.Home
 	// input is the commands' standard input.
 	input []byte
+	// failure has what main would have printed for the last failure.
+	failure strings.Builder
 }
 
 func newDesk(t *testing.T) *desk {
 	d := &desk{T: t, home: state.Home(t.TempDir())}
 	t.Setenv(state.Variable, string(d.home))
 	t.Setenv(contextVariable, "")
-	t.Setenv(isolatedVariable, "1")
+	t.Setenv(lifecycle.IsolatedVariable, "1")
 	t.Chdir(t.TempDir())
 	return d
 }
@@ -90,9 +84,13 @@ func (d *desk) try(line string) (string, error) {
 
 	ctx, cancel := context.WithTimeout(d.Context(), time.Minute)
 	defer cancel()
-	root := (&cli{}).root()
+	root := rootCommand()
 	root.SetArgs(strings.Fields(line))
-	err = root.ExecuteContext(ctx)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil {
+		d.failure.Reset()
+		writeFailure(&d.failure, cmd, err)
+	}
 	return string(d.read(out.Name())), err
 }
 
@@ -121,65 +119,35 @@ func (d *desk) image(path string) {
 	d.must(err)
 	defer f.Close()
 	kernel, root := imagetest.Parts(d)
-	d.must(
-		installerimage.Image{Loader: imagetest.Program(d), Kernel: kernel, Root: root, Installer: []byte("i")}.Write(f),
-	)
+	image := installerimage.Image{Loader: imagetest.Program(d), Kernel: kernel, Root: root, Installer: []byte("i")}
+	d.must(image.Write(f))
 }
 
 // A deskNode stands in for the only controller of a desk's cluster, on loopback.
 type deskNode struct {
-	nodev1.UnimplementedNodeServer
-	nodev1.UnimplementedClusterServer
-	nodev1.UnimplementedRecoveryServer
-	authority *pki.CA
-	owner     seed.Owner
-	// revoked has it refuse the user, as a node does.
-	revoked bool
+	*nodetest.Node
+	ca    *pki.CA
+	owner seed.Owner
 	// duringBackup is called while a backup is being taken.
 	duringBackup func()
-	// handed gets the public key or the authority of each request that has one.
+	// handed gets the public key or the CA of each request that has one.
 	handed chan []byte
+	backup []byte
 }
 
+// serve starts a node, and makes its cluster the home's.
 func (d *desk) serve(n *deskNode) *deskNode {
 	d.Helper()
-	var err error
+	c := nodetest.NewCluster(d)
+	c.Home = d.home
+	n.Node = nodetest.Controller("a")
+	n.ca = c.CA
+	n.owner = c.Owner()
+	n.backup = c.Backup()
 	n.handed = make(chan []byte, 100)
-	n.owner, err = d.home.Owner()
-	d.must(err)
-	n.authority, err = pki.NewCA("node")
-	d.must(err)
-	leaf, err := n.authority.Issue(pki.Request{Name: "a", Hosts: []string{client.ServerName}})
-	d.must(err)
-	listener, err := new(net.ListenConfig).Listen(d.Context(), "tcp", "127.0.0.1:0")
-	d.must(err)
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: []tls.Certificate{leaf.TLS()}})))
-	nodev1.RegisterNodeServer(server, n)
-	nodev1.RegisterClusterServer(server, n)
-	nodev1.RegisterRecoveryServer(server, n)
-	go func() { _ = server.Serve(listener) }() // until it is stopped
-	d.Cleanup(server.Stop)
-	nodes := []state.Node{{Name: "a", NodeAPI: listener.Addr().String()}}
-	d.must(d.home.Save(state.Cluster{CAs: string(n.authority.Bundle()), Nodes: nodes}))
+	d.must(d.home.Save(state.Cluster{CAs: string(c.CA.Bundle())}))
+	c.Add(n)
 	return n
-}
-
-func (n *deskNode) Status(context.Context, *nodev1.StatusRequest) (*nodev1.StatusResponse, error) {
-	if n.revoked {
-		return nil, status.Error(codes.PermissionDenied, "the user ada is revoked")
-	}
-	return &nodev1.StatusResponse{
-		Name: "a", Roles: []string{"controller"}, Serving: true, Authorities: n.authority.Bundle(),
-	}, nil
-}
-
-// deskCode is the one on a deskNode's console.
-const deskCode = "AAAAA-AAAAA-AAAAA-AAAAA"
-
-func (n *deskNode) Contact(ctx context.Context, _ *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {
-	caller, _ := peer.FromContext(ctx)
-	proof, err := contact.Prove(caller.AuthInfo.(credentials.TLSInfo).State, contact.Node, deskCode, nil)
-	return &nodev1.ContactResponse{Proof: proof}, err
 }
 
 func (n *deskNode) AddUser(_ context.Context, r *nodev1.AddUserRequest) (*nodev1.AddUserResponse, error) {
@@ -196,10 +164,5 @@ func (n *deskNode) TakeBackup(_ *nodev1.TakeBackupRequest, stream grpc.ServerStr
 	if n.duringBackup != nil {
 		n.duringBackup()
 	}
-	var file bytes.Buffer
-	header := backupfile.Header{Cluster: "lab", Time: time.Now(), Owner: n.owner}
-	if _, err := backupfile.Write(&file, header, n.authority, []byte("{}"), io.MultiReader()); err != nil {
-		return err
-	}
-	return stream.Send(&nodev1.Chunk{Data: file.Bytes()})
+	return stream.Send(&nodev1.Chunk{Data: n.backup})
 }

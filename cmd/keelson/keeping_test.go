@@ -8,6 +8,7 @@ import (
 
 	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/localcluster/lifecycle"
 	"github.com/keelson-os/keelson/cli/state"
 )
 
@@ -17,12 +18,8 @@ func (d *desk) machines(names ...string) {
 	for _, name := range names {
 		plans = append(plans, localcluster.Plan{Name: name})
 	}
-	local, err := localcluster.Create(
-		d.Context(),
-		d.home.Path(localDir),
-		"",
-		localcluster.Settings{Isolated: true},
-		plans...)
+	settings := localcluster.Settings{Isolated: true}
+	local, err := localcluster.Create(d.Context(), lifecycle.Dir(d.home), "", settings, plans...)
 	d.must(err)
 	for _, m := range local.Machines {
 		d.write(m.Disk(), []byte(thesis))
@@ -93,9 +90,7 @@ func TestAnInterruptedDeletionIsFinished(t *testing.T) {
 	d := newDesk(t)
 	d.run("init")
 	d.machines("controller-1")
-	if err := os.Rename(d.home.Path("local"), d.home.Path("local.deleted")); err != nil {
-		t.Fatal(err)
-	}
+	d.must(os.Rename(d.home.Path("local"), d.home.Path("local.deleted")))
 	d.write(d.home.Path("local.new/controller-1/disk.raw"), nil)
 	d.run("down --delete --yes")
 	for _, pattern := range []string{"local*", "cluster.json*"} {

@@ -1,74 +1,106 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"time"
+	"os"
 
 	"github.com/spf13/cobra"
 
-	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/keys"
+	"github.com/keelson-os/keelson/cli/rotate"
 )
 
-func (c *cli) keys() *cobra.Command {
-	rotate := group(&cobra.Command{Use: "rotate", Short: "Replace one of the owner's keys"},
-		c.rotateImageKey(), c.rotateRecoveryKey())
-	return group(&cobra.Command{Use: "keys", Short: "Replace the image key or the recovery key"}, rotate)
-}
-
-// surveyKeys returns every node, with the status of those that answer, and that of a controller.
-// It refuses a cluster with a node that would take no notice of new keys.
-func (c *cli) surveyKeys(ctx context.Context) (all fleet, controller *nodev1.StatusResponse, err error) {
-	if c.node != "" {
-		return nil, nil, errors.New("a key is the whole cluster's, so this takes no --node")
-	}
-	err = c.onController(ctx, func(_ context.Context, s *session) error {
-		controller = s.status
-		return nil
+func initCommand(g *globals) *cobra.Command {
+	var keyFile, certificateFile string
+	cmd := newCommand(spec{
+		Use:   "init",
+		Short: "Make the owner's keys, unless this home has them",
+		Long: `There are three. The admin key lets you use the cluster. The image key signs updates and boot files.
+The recovery key opens disks and backups, and regains access: keep it offline.`,
+		Examples: []string{
+			"keelson init",
+			"# Sign with a key that your firmware already trusts for Secure Boot.",
+			"keelson init --image-key db.key --image-certificate db.pem",
+		},
+		Run: func(context.Context, []string) error { return keys.Init(g.home, g.ui(), keyFile, certificateFile) },
 	})
-	if err != nil {
-		return nil, nil, err
-	}
-	members, err := c.listNodes(ctx, nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	cluster, err := c.cluster()
-	if err != nil {
-		return nil, nil, err
-	}
-	var nodes []state.Node
-	for _, m := range members {
-		nodes = append(nodes, cluster.Node(m.Name))
-	}
-	for i, a := range c.askAll(ctx, nodes) {
-		if a.status.GetName() != "" && a.status.GetOwnerKeys() == nil {
-			return nil, nil, fmt.Errorf(`%s runs a release whose keys cannot be replaced; run "keelson upgrade" first`,
-				nodes[i].Name)
-		}
-		all = append(all, fleetMember{nodes[i], a.status})
-	}
-	return all.ordered(), controller, nil
+	addImageKeyFlags(cmd, &keyFile, &certificateFile)
+	return cmd
 }
 
-func announceResumed(began time.Time) {
-	progress(
-		"This goes on with the rotation that began at " + began.UTC().
-			Format(time.RFC3339) +
-			", and makes no further key.",
+func addImageKeyFlags(cmd *cobra.Command, keyFile, certificateFile *string) {
+	cmd.Flags().
+		StringVar(keyFile, "image-key", "", "use this RSA key, such as your Secure Boot db key, as the image key")
+	cmd.Flags().StringVar(certificateFile, "image-certificate", "", "that key's certificate, in PEM or DER")
+	cmd.MarkFlagsRequiredTogether("image-key", "image-certificate")
+}
+
+func signCommand(g *globals) *cobra.Command {
+	var to string
+	cmd := newCommand(spec{
+		Use:   "sign FILE",
+		Short: "Sign an update, or a disk image's boot files, with the image key",
+		Long:  "A signed update can be installed from a home that does not have the image key.",
+		Examples: []string{
+			"keelson sign keelson-amd64.update --to signed.update",
+			"keelson sign keelson-amd64.raw",
+		},
+		Run: func(ctx context.Context, args []string) error {
+			return keys.Sign(ctx, g.home, g.ui(), args[0], cmp.Or(to, args[0]))
+		},
+	})
+	cmd.Flags().StringVar(&to, "to", "", "write this file, and leave FILE as it is")
+	return cmd
+}
+
+func keysCommand(g *globals) *cobra.Command {
+	examples := []string{"keelson keys rotate image", "keelson keys rotate recovery --key recovery.json"}
+	rotateGroup := newGroup(spec{Use: "rotate", Short: "Replace one of the owner's keys", Examples: examples},
+		rotateImageKeyCommand(g), rotateRecoveryKeyCommand(g))
+	return newGroup(
+		spec{Use: "keys", Short: "Replace the image key or the recovery key", Examples: examples},
+		rotateGroup,
 	)
 }
 
-// checkResumed fails a run that has only finished an earlier rotation, if its user is likely to have meant a new one.
-// The key of that rotation may be the one that is stolen. began is zero for a run that has resumed nothing.
-func checkResumed(began time.Time, meantNew bool) error {
-	if began.IsZero() || !meantNew && time.Since(began) < 24*time.Hour {
-		return nil
-	}
-	return fmt.Errorf(
-		"the key is still the one from %s; to replace that too, run this again",
-		began.UTC().Format(time.RFC3339),
-	)
+func rotateImageKeyCommand(g *globals) *cobra.Command {
+	var o rotate.ImageKeyOptions
+	cmd := newCommand(spec{
+		Use:   "image",
+		Short: "Replace the image key on every node and in its firmware",
+		Long: `Updates and installer images that the old key has signed stop working, and so do all join tokens. Nodes
+with Secure Boot are drained and restarted, one at a time. If it is interrupted, run it again to resume.`,
+		Examples: []string{
+			"keelson keys rotate image",
+			"keelson keys rotate image --image-key db.key --image-certificate db.pem",
+		},
+		Run: func(ctx context.Context, _ []string) error {
+			o.Restart.Drain = newDrainer(g.conn()).ForRestart
+			return rotate.ImageKey(ctx, g.conn(), o)
+		},
+	})
+	addImageKeyFlags(cmd, &o.KeyFile, &o.CertificateFile)
+	cmd.Flags().BoolVar(&o.Restart.Force, "force", false,
+		"restart nodes without draining them, and even if etcd loses its quorum")
+	return cmd
+}
+
+func rotateRecoveryKeyCommand(g *globals) *cobra.Command {
+	var o rotate.RecoveryKeyOptions
+	var keyFile func() string
+	cmd := newCommand(spec{
+		Use:   "recovery",
+		Short: "Replace the recovery key, the disks' passphrases and all CAs",
+		Long: `It needs the present recovery key. That key still opens the backups from before, so keep it for as
+long as you keep those, and take a new backup afterwards. If it is interrupted, run it again to resume.`,
+		Examples: []string{"keelson keys rotate recovery --key recovery.json"},
+		Run: func(ctx context.Context, _ []string) error {
+			o.KeyFile = keyFile()
+			return rotate.RecoveryKey(ctx, g.conn(), os.Stdout, o)
+		},
+	})
+	addRotationFlags(cmd, &o.CAOptions, "return once the cluster has the new key")
+	keyFile = addRecoveryKeyFlag(cmd, g)
+	return cmd
 }

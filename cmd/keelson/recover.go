@@ -1,137 +1,105 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/tls"
-	"errors"
 	"fmt"
-	"strings"
+	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/keelson-os/keelson/api/client"
-	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/api/token"
-	"github.com/keelson-os/keelson/base/pki"
-	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/access"
+	"github.com/keelson-os/keelson/cli/conn"
+	"github.com/keelson-os/keelson/cli/infile"
+	"github.com/keelson-os/keelson/cli/keys"
+	"github.com/keelson-os/keelson/cli/restore"
+	"github.com/keelson-os/keelson/cli/ui"
 )
 
-func (c *cli) recovery() *cobra.Command {
-	var address, name string
-	access := command(
-		"access",
-		"Give this home a new admin's key, by the recovery key",
-		func(ctx context.Context, _ []string) error {
-			key, err := c.recoveryCredential()
-			if err != nil {
-				return err
-			}
-			cluster, err := c.home.Cluster()
-			if errors.Is(err, state.ErrNoCluster) && address != "" {
-				cluster.CAs, err = c.meet(ctx, nodeAt("", address), key)
-			} else if errors.Is(err, state.ErrNoCluster) {
-				err = errors.New("this home knows no cluster; give a controller's address with --address")
-			}
-			if err != nil {
-				return err
-			}
-			nodes := cluster.Nodes
-			if address != "" {
-				nodes = []state.Node{nodeAt("", address)}
-			}
-			name = cmp.Or(strings.ToLower(name), "admin-"+strings.ToLower(rand.Text()[:6]))
-			return c.home.ReplaceUser(func(public []byte) (causes error) {
-				for _, node := range nodes {
-					found, err := addAdmin(
-						ctx,
-						node,
-						key,
-						cluster.CAs,
-						&nodev1.AddUserRequest{Name: name, Role: "admin", PublicKey: public},
-					)
-					if err != nil {
-						err = named(cmp.Or(node.Name, address), explainRefusal(err))
-						causes = errors.Join(causes, err)
-						continue
-					}
-					progress(`This home is now the admin ` + name + `. Revoke the lost keys: see "keelson users list".`)
-					cluster.Put(found)
-					return c.home.Save(cluster)
-				}
-				return cmp.Or(causes, errors.New("this home knows no node; give a controller's address with --address"))
-			})
+func recoverCommand(g *globals) *cobra.Command {
+	return newGroup(spec{
+		Use:      "recover",
+		Short:    "Recover from lost keys, locked disks or a lost quorum",
+		Examples: []string{"keelson recover access --key recovery.json", "keelson recover quorum"},
+	}, recoverAccessCommand(g), recoverDiskCommand(g), recoverPassphraseCommand(g), recoverQuorumCommand(g))
+}
+
+func recoverAccessCommand(g *globals) *cobra.Command {
+	var o access.RecoverOptions
+	var keyFile func() string
+	cmd := newCommand(spec{
+		Use:      "access",
+		Short:    "Use the recovery key to make this home an admin",
+		Long:     "It makes a new key for this home, and adds it to the cluster. Revoke the lost keys afterwards.",
+		Examples: []string{"keelson recover access --key recovery.json --address 192.0.2.10"},
+		Run: func(ctx context.Context, _ []string) error {
+			o.RecoveryKeyFile = keyFile()
+			return access.Recover(ctx, g.home, g.ui(), o)
 		},
-	)
-	access.Flags().StringVar(&address, "address", "", "a controller's, if the home knows none that answers")
-	access.Flags().StringVar(&name, "name", "", "the new admin's (default: a new one)")
-	return group(
-		&cobra.Command{Use: "recover", Short: "Get back what is lost"},
-		c.takesRecoveryKey(access),
-		c.recoverDisk(),
-		c.recoverPassphrase(),
-		c.recoverQuorum(),
-	)
+	})
+	cmd.Flags().StringVar(&o.Address, "address", "", "a controller's address, if the home knows none that answers")
+	cmd.Flags().StringVar(&o.Name, "name", "", "the new admin's name (default: a random one)")
+	keyFile = addRecoveryKeyFlag(cmd, g)
+	return cmd
 }
 
-// explainRefusal is [plain] for a call that is made with the recovery key.
-func explainRefusal(err error) error {
-	if err = plain(err); errors.Is(err, errUnknownKey) {
-		return errors.New(
-			"it does not know this recovery key, which may be another cluster's, or may have been replaced",
-		)
-	}
-	return err
+func recoverDiskCommand(g *globals) *cobra.Command {
+	var stray conn.Stray
+	var keyFile func() string
+	cmd := newCommand(spec{
+		Use:   "disk",
+		Short: "Unlock a node whose TPM no longer opens its disks, and seal them again",
+		Long: `It needs the recovery key. A locked node cannot prove who it is, so you must compare the temporary key
+on its console, even with --yes.`,
+		Examples: []string{
+			"keelson recover disk --node rack-2 --key recovery.json",
+			"keelson recover disk --at 192.0.2.11 --key recovery.json",
+		},
+		Run: func(ctx context.Context, _ []string) error {
+			return keys.UnlockDisks(ctx, g.conn().WithStray(stray), keyFile())
+		},
+	})
+	addStrayFlags(cmd, &stray)
+	keyFile = addRecoveryKeyFlag(cmd, g)
+	return cmd
 }
 
-// meet returns the authorities of a node that nothing here can vouch for, once the user has compared them with its console.
-func (c *cli) meet(ctx context.Context, node state.Node, key tls.Certificate) (string, error) {
-	call, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	reply, err := client.Unverified(call, node.NodeAPI, key)
-	if err != nil {
-		return "", fmt.Errorf(
-			"ask %s, which must be a node of this recovery key's cluster: %w",
-			node.NodeAPI,
-			explainRefusal(err),
-		)
-	}
-	authority, err := pki.Trust(reply.GetAuthorities())
-	if err != nil {
-		return "", err
-	}
-	// Only the one that is shown is pinned.
-	return string(
-			pki.CertificatesPEM(authority.Certificate),
-		), c.confirm(
-			ctx,
-			fmt.Sprintf(
-				`trusts the node, whose console must have shown "authority %.16s"`,
-				token.Hash(authority.Certificate),
-			),
-		)
+func recoverPassphraseCommand(g *globals) *cobra.Command {
+	var keyFile func() string
+	cmd := newCommand(spec{
+		Use:   "passphrase FILE",
+		Short: "Print a disk's passphrase, to open the disk on another computer",
+		Long: `FILE is what "cryptsetup token export --token-id 2" prints for a node's state partition, or for a further
+disk. It needs the recovery key, and no cluster.`,
+		Examples: []string{"keelson recover passphrase token.json --key recovery.json"},
+		Run: func(_ context.Context, args []string) error {
+			token, err := infile.Small(args[0])
+			if err != nil {
+				return err
+			}
+			passphrase, err := keys.PassphraseOfToken(keyFile(), token)
+			if err != nil {
+				return fmt.Errorf("%s: %w", args[0], err)
+			}
+			ui.WriteText(os.Stdout, string(passphrase))
+			return nil
+		},
+	})
+	keyFile = addRecoveryKeyFlag(cmd, g)
+	return cmd
 }
 
-func addAdmin(
-	ctx context.Context,
-	node state.Node,
-	key tls.Certificate,
-	authorities string,
-	request *nodev1.AddUserRequest,
-) (state.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	conn, err := client.New(node.NodeAPI, key, []byte(authorities))
-	if err != nil {
-		return node, err
-	}
-	s, err := begin(ctx, conn, node)
-	if err != nil {
-		return node, err
-	}
-	defer s.Close()
-	node.Name = s.status.GetName()
-	_, err = s.Cluster().AddUser(ctx, request)
-	return node, err
+func recoverQuorumCommand(g *globals) *cobra.Command {
+	return newCommand(spec{
+		Use:   "quorum",
+		Short: "Continue from one surviving controller, when too many others are gone for good",
+		Long: `The controller with the latest data becomes the only member of etcd. Writes that it had not received are
+lost. Every controller that answers is asked first, and the command is refused if one of them may still
+have a quorum. Turn off any controller that runs but cannot be reached, or there will be two clusters.`,
+		Examples: []string{
+			"keelson recover quorum",
+			"# Choose the survivor yourself.",
+			"keelson recover quorum --node controller-2",
+		},
+		Run: func(ctx context.Context, _ []string) error { return restore.Quorum(ctx, g.conn()) },
+	})
 }

@@ -1,18 +1,18 @@
 package main
 
 import (
-	"context"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/keelson-os/keelson/cli/conn"
 )
 
 func TestARevokedUserIsToldSoByEveryCommand(t *testing.T) {
 	d := newDesk(t)
-	d.serve(&deskNode{revoked: true})
+	d.serve(&deskNode{}).Revoked.Store(true)
 	cluster, err := d.home.Cluster()
 	d.must(err)
-	cluster.Put(nodeAt("down", "127.0.0.1:0"))
+	cluster.Put(conn.NodeAt("down", "127.0.0.1:0"))
 	d.must(d.home.Save(cluster))
 	d.update("in.update")
 	for _, line := range []string{
@@ -32,25 +32,5 @@ func TestARevokedUserIsToldSoByEveryCommand(t *testing.T) {
 	}
 	if out, _ := d.try("status -o json"); strings.Count(out, `"state": "refused"`) != 2 {
 		t.Errorf("the status is: %s", out)
-	}
-}
-
-func TestAWaitEndsWhenItsUserIsRevoked(t *testing.T) {
-	d := newDesk(t)
-	d.serve(&deskNode{revoked: true})
-	c := &cli{home: d.home}
-	node, err := c.find(t.Context(), "a")
-	d.must(err)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	for name, wait := range map[string]func() error{
-		"ready":    func() error { return c.awaitReady(ctx, &watch{node: node, timeout: startTimeout}) },
-		"off":      func() error { return c.awaitOff(ctx, &session{node: node}) },
-		"verdict":  func() error { return c.awaitVerdict(ctx, &session{node: node}) },
-		"rotation": func() error { return c.followRotation(ctx, 1, time.Hour) },
-	} {
-		if err := wait(); err == nil || ctx.Err() != nil || !strings.Contains(err.Error(), "ada is revoked") {
-			t.Errorf("%s: %v", name, err)
-		}
 	}
 }
