@@ -27,7 +27,7 @@ def _test(ctx):
     ctx.actions.write(ctx.outputs.executable, "#!/bin/sh\n%s && exec make %s\n" % (_CHECKOUT, ctx.attr.target), is_executable = True)
     return [
         DefaultInfo(runfiles = ctx.runfiles(files = ctx.files.srcs)),
-        RunEnvironmentInfo(inherited_environment = ["HOME", "PATH", "GOPROXY", "GOCACHE", "GOMODCACHE", "KEELSON_DEBIAN"]),
+        RunEnvironmentInfo(inherited_environment = ["HOME", "PATH", "GOPROXY", "GOCACHE", "GOMODCACHE", "KEELSON_DEBIAN", "KEELSON_DEBIAN_KEYRING"]),
     ]
 
 keelson_test = rule(

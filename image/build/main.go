@@ -1,6 +1,6 @@
 // Build is the command behind "make build" and Bazel's targets.
 //
-//	go run ./image/build [-out DIR] [-cache DIR] [-version V] [-extras FILE] [image] [cli] [archive]
+//	go run ./image/build [-out DIR] [-cache DIR] [-version V] [-extras FILE] [image] [cli] [archive] [lock]
 package main
 
 import (
@@ -33,15 +33,8 @@ func main() {
 }
 
 func run() error {
-	out, cache := flag.String(
-		"out",
-		"out",
-		"the folder for the results",
-	), flag.String(
-		"cache",
-		"out/cache",
-		"the folder for what the next build reuses",
-	)
+	out := flag.String("out", "out", "the directory for the results")
+	cache := flag.String("cache", "out/cache", "the directory for what the next build reuses")
 	version := flag.String("version", "", "Keelson's version (default: from git)")
 	extras := flag.String("extras", "", "a file that lists further programs and services")
 	flag.Parse()
@@ -49,37 +42,59 @@ func run() error {
 	defer stop()
 
 	var b builder.Builder
-	var err1, err2, err3, err4 error
+	var err error
 	if *extras != "" {
-		b.Extras, err4 = builder.ReadExtras(*extras)
+		b.Extras, err = builder.ReadExtras(*extras)
+		if err != nil {
+			return err
+		}
 	}
-	b.Out, err1 = filepath.Abs(*out)
-	b.Cache, err2 = filepath.Abs(*cache)
-	b.Release, err3 = identify(ctx, *version)
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(b.Out, 0o755); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(b.Cache, 0o755); err != nil {
-		return err
-	}
-	// Two builds must not share the cache at once.
-	lock, err := os.Open(b.Cache)
+	b.Release, err = identify(ctx, *version)
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+	b.Out, err = makeDir(*out)
+	if err != nil {
 		return err
 	}
-	for _, target := range flag.Args() {
-		build, ok := map[string]func(context.Context) error{"image": b.Image, "cli": b.CLI, "archive": b.Archive}[target]
+	b.Cache, err = makeDir(*cache)
+	if err != nil {
+		return err
+	}
+	return build(ctx, &b, flag.Args())
+}
+
+// makeDir returns the absolute path of a directory, which it makes if need be.
+func makeDir(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return absolute, os.MkdirAll(absolute, 0o755)
+}
+
+func build(ctx context.Context, b *builder.Builder, names []string) error {
+	// Two builds must not share the cache at once.
+	cache, err := os.Open(b.Cache)
+	if err != nil {
+		return err
+	}
+	defer cache.Close()
+	if err := syscall.Flock(int(cache.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	targets := map[string]func(context.Context) error{
+		"image":   b.Image,
+		"cli":     b.CLI,
+		"archive": b.Archive,
+		"lock":    b.RefreshLock,
+	}
+	for _, name := range names {
+		target, ok := targets[name]
 		if !ok {
-			return fmt.Errorf("there is no target %q; there are image, cli and archive", target)
+			return fmt.Errorf("there is no target %q; there are image, cli, archive and lock", name)
 		}
-		if err := build(ctx); err != nil {
+		if err := target(ctx); err != nil {
 			return err
 		}
 	}

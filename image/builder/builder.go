@@ -12,7 +12,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/base/release"
@@ -27,8 +26,6 @@ const (
 	ManifestFile = "keelson-amd64.manifest.json"
 )
 
-const kernelSeries = "6.12"
-
 // A Builder builds from the checkout that is the current directory.
 type Builder struct {
 	// Out receives the results, and Cache what speeds up the next build. Both are absolute.
@@ -40,7 +37,10 @@ type Builder struct {
 	Extras  Extras
 
 	debian *debian.Tree
-	used   map[string]bool // Debian packages with a part in the image
+	// deviations are the Debian packages that are not as the lock file has them.
+	deviations []debian.Deviation
+	// used has the Debian packages that have a part in the image.
+	used map[string]bool
 }
 
 // Image writes the disk, the update and the manifest.
@@ -75,41 +75,6 @@ func steps(all ...step) error {
 		log.Printf("%s: %.1f s", s.name, time.Since(began).Seconds())
 	}
 	return nil
-}
-
-func (b *Builder) unpackDebian(ctx context.Context) error {
-	index, err := debian.Open(ctx)
-	if err != nil {
-		return err
-	}
-	kernel, err := index.Kernel(kernelSeries)
-	if err != nil {
-		return err
-	}
-	packages, err := index.Resolve(slices.Concat(offeredFirmware(index), b.Extras.Packages, []string{
-		kernel,
-		"systemd-boot-efi",
-		"kmod",
-		"cryptsetup-bin",
-		"e2fsprogs",
-		"dosfstools",
-		"nftables",
-		"mount",
-		"util-linux",
-		"ca-certificates",
-		"netbase",
-		"erofs-utils",
-		"libc6-dev",
-		"linux-libc-dev",
-		"libseccomp-dev",
-	})...)
-	if err != nil {
-		return err
-	}
-	// The two libraries are linked into runc and pause; the other two are read straight from the tree.
-	b.used = map[string]bool{"libc6-dev": true, "libseccomp-dev": true, kernel: true, "systemd-boot-efi": true}
-	b.debian, err = debian.Unpack(ctx, b.Cache, "debian", packages)
-	return err
 }
 
 func (b *Builder) inDebian(path string) string { return filepath.Join(b.debian.Dir, path) }

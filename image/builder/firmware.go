@@ -6,8 +6,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/keelson-os/keelson/image/debian"
 )
 
 const firmwareDir = "usr/lib/firmware/"
@@ -25,23 +23,13 @@ func cardFirmware() []string {
 	)
 }
 
-// offeredFirmware warns of the rest.
-func offeredFirmware(index *debian.Index) (offered []string) {
-	var missing []string
-	for _, name := range firmwarePackages() {
-		if _, ok := index.Find(name); ok {
-			offered = append(offered, name)
-		} else if name != "firmware-intel-misc" {
-			missing = append(missing, name)
-		}
+// warnOfMissingFirmware is given the firmware packages that are not on offer.
+func warnOfMissingFirmware(missing []string) {
+	missing = slices.DeleteFunc(slices.Clone(missing), func(name string) bool { return name == "firmware-intel-misc" })
+	if len(missing) > 0 {
+		log.Printf("warning: the image will lack %s. Some NICs and CPUs need them: "+
+			"add non-free-firmware to apt's components.", strings.Join(missing, ", "))
 	}
-	if missing != nil {
-		log.Printf(
-			"warning: the image will lack %s. Some network cards and CPUs need them: add non-free-firmware to apt's components.",
-			strings.Join(missing, ", "),
-		)
-	}
-	return offered
 }
 
 // firmwareFiles returns those of Debian's that begin in one of the ways, in order.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/release"
+	"github.com/keelson-os/keelson/image/debian"
 	"github.com/keelson-os/keelson/image/licence"
 )
 
@@ -26,6 +27,9 @@ type Manifest struct {
 	Go             string      `json:"go"`
 	GoModules      []Component `json:"goModules"`
 	DebianPackages []Component `json:"debianPackages"`
+	// DebianDeviations lists each package that the build took although the lock file does not pin it. Unlike
+	// DebianPackages, it includes the tools that leave nothing of their own in the image.
+	DebianDeviations []debian.Deviation `json:"debianDeviations,omitempty"`
 }
 
 // A Component is a Go module or a Debian package.
@@ -51,7 +55,7 @@ const licencesDir = "usr/share/licences/"
 
 // manifest also adds the licences' texts to the root, as most of them require.
 func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
-	m := Manifest{Release: b.Release}
+	m := Manifest{Release: b.Release, DebianDeviations: b.deviations}
 	if err := b.listModules(ctx, &m, root); err != nil {
 		return nil, err
 	}

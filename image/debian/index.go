@@ -1,14 +1,10 @@
-// Package debian fetches Debian's packages and unpacks them into a folder,
-// without root and without running their scripts.
 package debian
 
 import (
 	"bufio"
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"pault.ag/go/debian/control"
@@ -18,102 +14,125 @@ import (
 // A Package is one version of a binary package.
 type Package struct {
 	control.BinaryIndex
-	// fetch writes the package's file to a path.
-	fetch func(ctx context.Context, path string) error
+	origin origin
+}
+
+// An origin is a place that has packages' files.
+type origin struct {
+	// download writes the package's file to a path. It returns [errGone] if the place says that it has no such file.
+	download func(ctx context.Context, p Package, path string) error
+	// onlyIfPinned keeps a package from being chosen as the newest. It is set for what the source itself would not
+	// choose: files in the cache, and versions other than apt's candidate.
+	onlyIfPinned bool
 }
 
 // An Index lists what a source offers.
 type Index struct {
-	// entries are parsed only when asked for: an archive has 60,000.
+	// entries are parsed only when they are asked for, because an archive has 60,000.
 	entries map[string][]entry
+	// gone has the hashes of packages that are listed, but whose files the source has dropped.
+	gone map[string]bool
 }
 
 type entry struct {
 	paragraph string
-	fetch     func(ctx context.Context, p Package, path string) error
+	origin    origin
+}
+
+func newIndex() *Index {
+	return &Index{entries: map[string][]entry{}, gone: map[string]bool{}}
 }
 
 // add takes the paragraphs of a Packages file.
-func (x *Index) add(text string, fetch func(ctx context.Context, p Package, path string) error) {
-	if x.entries == nil {
-		x.entries = map[string][]entry{}
-	}
+func (x *Index) add(text string, from origin) {
 	for paragraph := range strings.SplitSeq(text, "\n\n") {
 		first, _, _ := strings.Cut(paragraph, "\n")
 		if name, ok := strings.CutPrefix(first, "Package: "); ok {
-			x.entries[name] = append(x.entries[name], entry{paragraph, fetch})
+			x.entries[name] = append(x.entries[name], entry{paragraph, from})
 		}
 	}
 }
 
-// Find returns the newest version of a package for amd64.
-func (x *Index) Find(name string) (Package, bool) {
-	var best Package
+// versions returns every version of a package that can be fetched and runs on amd64.
+func (x *Index) versions(name string) []Package {
+	var found []Package
 	for _, e := range x.entries[name] {
 		parsed, err := control.ParseBinaryIndex(bufio.NewReader(strings.NewReader(e.paragraph + "\n")))
 		if err != nil || len(parsed) != 1 {
 			continue
 		}
-		p := Package{BinaryIndex: parsed[0]}
+		p := Package{BinaryIndex: parsed[0], origin: e.origin}
 		if arch := p.Values["Architecture"]; arch != "amd64" && arch != "all" {
 			continue
 		}
-		if best.fetch == nil || version.Compare(p.Version, best.Version) > 0 {
-			p.fetch = func(ctx context.Context, path string) error { return e.fetch(ctx, p, path) }
-			best = p
+		// apt also lists what is installed on the host, with no hash and no file.
+		if p.SHA256 != "" && !x.gone[p.SHA256] {
+			found = append(found, p)
 		}
 	}
-	return best, best.fetch != nil
+	return found
 }
 
-// Kernel returns the name of the newest signed, generic kernel package of a series such as "6.12".
-func (x *Index) Kernel(series string) (string, error) {
-	pattern := regexp.MustCompile(`^linux-image-` + regexp.QuoteMeta(series) + `\.[0-9]+\+[a-z0-9.+]+-amd64$`)
+// newest returns the newest version of a package that the source offers.
+func (x *Index) newest(name string) (best Package, found bool) {
+	for _, p := range x.versions(name) {
+		if p.origin.onlyIfPinned {
+			continue
+		}
+		if !found || version.Compare(p.Version, best.Version) > 0 {
+			best, found = p, true
+		}
+	}
+	return best, found
+}
+
+// pinned returns the package that a pin names. It is an error if that version is on offer only with another hash.
+func (x *Index) pinned(pin Pin) (Package, bool, error) {
+	var otherHash string
+	for _, p := range x.versions(pin.Name) {
+		if p.Version.String() != pin.Version {
+			continue
+		}
+		if p.SHA256 == pin.SHA256 {
+			return p, true, nil
+		}
+		otherHash = p.SHA256
+	}
+	if otherHash != "" {
+		return Package{}, false, fmt.Errorf("%s: %w: the source has %s, and the lock file %s; "+
+			"Debian never changes a published version, so check the source", pin, ErrWrongHash, otherHash, pin.SHA256)
+	}
+	return Package{}, false, nil
+}
+
+// kernelPattern matches the names of the signed, generic kernel packages of a series such as "6.12".
+// Each version of the kernel is a package of another name.
+func kernelPattern(series string) *regexp.Regexp {
+	return regexp.MustCompile(`^linux-image-` + regexp.QuoteMeta(series) + `\.[0-9]+\+[a-z0-9.+]+-amd64$`)
+}
+
+// newestKernel returns the name of the newest kernel package of a series.
+func (x *Index) newestKernel(series string) (string, error) {
+	pattern := kernelPattern(series)
 	var best Package
 	for name := range x.entries {
 		if !pattern.MatchString(name) {
 			continue
 		}
-		if p, ok := x.Find(name); ok && (best.Package == "" || version.Compare(p.Version, best.Version) > 0) {
+		p, found := x.newest(name)
+		if found && (best.Package == "" || version.Compare(p.Version, best.Version) > 0) {
 			best = p
 		}
 	}
 	if best.Package == "" {
-		return "", fmt.Errorf(
-			"no Linux %s is on offer; Debian 13 has it, and Debian 12 among its security updates",
-			series,
-		)
+		return "", fmt.Errorf("no Linux %s is on offer; Debian 13 has it, and Debian 12 among its security updates",
+			series)
 	}
 	return best.Package, nil
 }
 
-// Resolve returns the named packages with the libraries that they depend on,
-// sorted by name. Other dependencies serve scripts, which are never run.
+// Resolve returns the newest versions of the named packages and of the libraries that they need, sorted by name.
 func (x *Index) Resolve(names ...string) ([]Package, error) {
-	for _, name := range names {
-		if _, ok := x.Find(name); !ok {
-			return nil, fmt.Errorf("the package %s is not on offer; with apt, run apt-get update", name)
-		}
-	}
-	found := map[string]Package{}
-	for queue := slices.Clone(names); len(queue) > 0; queue = queue[1:] {
-		if _, ok := found[queue[0]]; ok {
-			continue
-		}
-		p, ok := x.Find(queue[0])
-		if !ok { // a virtual package; a library that is really missing is noticed by name later
-			continue
-		}
-		found[p.Package] = p
-		for _, relation := range slices.Concat(p.GetDepends().Relations, p.GetPreDepends().Relations) {
-			if name := relation.Possibilities[0].Name; strings.HasPrefix(name, "lib") ||
-				strings.HasPrefix(name, "zlib") {
-				queue = append(queue, name)
-			}
-		}
-	}
-	return slices.SortedFunc(
-		maps.Values(found),
-		func(a, b Package) int { return strings.Compare(a.Package, b.Package) },
-	), nil
+	selection, err := x.choose(Request{Required: names}, nil)
+	return selection.Packages, err
 }

@@ -23,7 +23,7 @@ import (
 
 var ownersFormat = atomicfile.Format[map[string]string]{Name: "keelson-debian-tree", Version: 1}
 
-// A Tree is a folder of unpacked packages, with /bin, /sbin and /lib merged into /usr.
+// A Tree is a directory of unpacked packages, with /bin, /sbin and /lib merged into /usr.
 type Tree struct {
 	Dir      string
 	Packages []Package
@@ -31,52 +31,66 @@ type Tree struct {
 	Owners map[string]string
 }
 
-// Unpack returns a tree of the packages under cache/name, which it reuses if it
-// can. The packages' files are kept in cache/debs, which can serve as a source.
+// Unpack returns a tree of the packages under cache/name, which it reuses if it holds just those.
+// The packages' files are kept in cache/debs, which can serve as a source.
 func Unpack(ctx context.Context, cache, name string, packages []Package) (*Tree, error) {
 	key := sha256.New()
 	for _, p := range packages {
 		key.Write([]byte(p.SHA256))
 	}
-	t := &Tree{Dir: filepath.Join(cache, name), Packages: packages}
-	done := filepath.Join(t.Dir, fmt.Sprintf("%x.json", key.Sum(nil)))
-	var err error
-	if t.Owners, err = ownersFormat.Load(done); err == nil {
+	t := &Tree{Dir: filepath.Join(cache, name), Packages: packages, Owners: map[string]string{}}
+	// This file is written last, so a tree that has it is complete.
+	ownersFile := filepath.Join(t.Dir, fmt.Sprintf("%x.json", key.Sum(nil)))
+	if owners, err := ownersFormat.Load(ownersFile); err == nil {
+		t.Owners = owners
 		return t, nil
 	}
-	t.Owners = map[string]string{}
-	if err := os.RemoveAll(t.Dir); err != nil {
+	// All downloads come first, so that one which fails does not cost the last tree and what is kept in it.
+	debs := filepath.Join(cache, debsDir)
+	if err := os.MkdirAll(debs, 0o755); err != nil {
 		return nil, err
+	}
+	contents := make([][]byte, len(packages))
+	for i, p := range packages {
+		data, err := p.content(ctx, debs)
+		if err != nil {
+			return nil, &packageError{p.Pin(), err}
+		}
+		contents[i] = data
+	}
+	if err := t.fill(contents); err != nil {
+		return nil, err
+	}
+	return t, ownersFormat.Save(ownersFile, t.Owners)
+}
+
+// fill replaces the tree's directory with the content of its packages' files.
+func (t *Tree) fill(contents [][]byte) error {
+	if err := os.RemoveAll(t.Dir); err != nil {
+		return err
 	}
 	if err := os.MkdirAll(t.Dir, 0o755); err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(filepath.Join(cache, "debs"), 0o755); err != nil {
-		return nil, err
+		return err
 	}
 	root, err := os.OpenRoot(t.Dir)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer root.Close()
 	for _, dir := range mergedDirs() {
 		if err := root.MkdirAll("usr/"+dir, 0o755); err != nil {
-			return nil, err
+			return err
 		}
 		if err := root.Symlink("usr/"+dir, dir); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	for _, p := range packages {
-		data, err := p.content(ctx, filepath.Join(cache, "debs"))
-		if err == nil {
-			err = t.extract(root, p.Package, data)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s %s: %w", p.Package, p.Version, err)
+	for i, p := range t.Packages {
+		if err := t.extract(root, p.Package, contents[i]); err != nil {
+			return &packageError{p.Pin(), err}
 		}
 	}
-	return t, ownersFormat.Save(done, t.Owners)
+	return nil
 }
 
 func mergedDirs() []string { return []string{"bin", "sbin", "lib", "lib64"} }
@@ -90,24 +104,6 @@ func merged(name string) string {
 	return name
 }
 
-// content returns the package's file, checked against the index.
-func (p Package) content(ctx context.Context, dir string) ([]byte, error) {
-	file := filepath.Join(dir, fmt.Sprintf("%s_%.16s.deb", p.Package, p.SHA256))
-	matches := func(data []byte) bool { return fmt.Sprintf("%x", sha256.Sum256(data)) == p.SHA256 }
-	if data, err := os.ReadFile(file); err == nil && matches(data) {
-		return data, nil
-	}
-	err := p.fetch(ctx, file)
-	data, _ := os.ReadFile(file)
-	if err == nil && !matches(data) {
-		err = errors.New("the file does not have the hash that the index gives")
-	}
-	if err != nil {
-		return nil, errors.Join(err, os.RemoveAll(file))
-	}
-	return data, nil
-}
-
 func (t *Tree) extract(root *os.Root, name string, data []byte) error {
 	archive, err := deb.Load(bytes.NewReader(data), name)
 	if err != nil {
@@ -118,7 +114,8 @@ func (t *Tree) extract(root *os.Root, name string, data []byte) error {
 		header, err := archive.Data.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if header.Typeflag == tar.TypeDir {
@@ -145,7 +142,7 @@ func place(root *os.Root, target string, header *tar.Header, content io.Reader) 
 		if !path.IsAbs(destination) {
 			destination = path.Join(path.Dir(header.Name), destination)
 		}
-		// Relative, so that it stays inside the tree.
+		// The link is made relative, so that it stays inside the tree.
 		relative, err := filepath.Rel(path.Dir(target), merged(destination))
 		if err != nil || merged(destination) == target {
 			return err
@@ -173,15 +170,13 @@ const Loader = "ld-linux-x86-64.so.2"
 // result does not depend on what the host has installed.
 func (t *Tree) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	libraries := filepath.Join(t.Dir, Libraries)
-	cmd := exec.CommandContext(
-		ctx,
-		filepath.Join(libraries, Loader),
-		append([]string{"--library-path", libraries, filepath.Join(t.Dir, program)}, args...)...)
+	args = append([]string{"--library-path", libraries, filepath.Join(t.Dir, program)}, args...)
+	cmd := exec.CommandContext(ctx, filepath.Join(libraries, Loader), args...)
 	cmd.Env = []string{"LC_ALL=C"}
 	return cmd
 }
 
-// Run runs such a command. An error quotes its output.
+// Run runs a program as [Tree.Command] does. An error quotes its output.
 func (t *Tree) Run(ctx context.Context, program string, args ...string) error {
 	if out, err := t.Command(ctx, program, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", path.Base(program), err, out)
