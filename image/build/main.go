@@ -101,32 +101,47 @@ func build(ctx context.Context, b *builder.Builder, names []string) error {
 	return nil
 }
 
-// identify dates the image by its commit, so that building it again gives the same bytes.
+var validVersion = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+-]{0,62}$`)
+
+// identify names and dates the image by its commit, so that building it again gives the same bytes.
 func identify(ctx context.Context, version string) (release.Release, error) {
-	git := func(args ...string) string {
-		out, _ := exec.CommandContext(ctx, "git", args...).Output() // empty outside a repository
-		return strings.TrimSpace(string(out))
+	if version == "" {
+		version = git(ctx, "describe", "--tags", "--dirty")
 	}
 	if version == "" {
-		version = cmp.Or(
-			git("describe", "--tags", "--dirty"),
-			strings.TrimSuffix("dev-"+git("describe", "--always", "--dirty", "--abbrev=10"), "-"),
-		)
+		version = strings.TrimSuffix("dev-"+git(ctx, "describe", "--always", "--dirty", "--abbrev=10"), "-")
 	}
-	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+-]{0,62}$`).MatchString(version) {
+	if !validVersion.MatchString(version) {
 		return release.Release{}, fmt.Errorf("%q is not a version: use up to 63 letters, digits and . _ + -", version)
 	}
-	built, err := strconv.ParseInt(cmp.Or(os.Getenv("SOURCE_DATE_EPOCH"), git("log", "-1", "--format=%ct")), 10, 64)
+	built, err := buildTime(ctx)
 	if err != nil {
-		return release.Release{}, errors.New(
-			"without a git commit, set SOURCE_DATE_EPOCH to the build time, in seconds since 1970",
-		)
+		return release.Release{}, err
 	}
 	kubernetes, err := builder.ModuleVersion(ctx, "k8s.io/kubernetes")
+	if err != nil {
+		return release.Release{}, err
+	}
 	return release.Release{
 		Version:           version,
 		KubernetesVersion: kubernetes,
-		Built:             time.Unix(built, 0).UTC(),
+		Built:             built,
 		Stored:            release.Stored,
-	}, err
+	}, nil
+}
+
+func buildTime(ctx context.Context) (time.Time, error) {
+	text := cmp.Or(os.Getenv("SOURCE_DATE_EPOCH"), git(ctx, "log", "-1", "--format=%ct"))
+	seconds, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return time.Time{}, errors.New(
+			"without a git commit, set SOURCE_DATE_EPOCH to the build time, in seconds since 1970")
+	}
+	return time.Unix(seconds, 0).UTC(), nil
+}
+
+// git returns the output of a command, which is empty outside a repository.
+func git(ctx context.Context, args ...string) string {
+	out, _ := exec.CommandContext(ctx, "git", args...).Output()
+	return strings.TrimSpace(string(out))
 }

@@ -1,24 +1,24 @@
-// Package builder builds Keelson's disk image and update file.
+// Package builder builds Keelson's disk image, its update file and the CLI.
 //
-// It needs no root. For those it runs nothing of the host's but Go and a C compiler:
-// mkfs.erofs, depmod and the C library come from the same Debian packages as
-// the image's content. The same inputs give the same bytes.
+// It needs no root. To build the image it runs nothing of the host's but Go, a C compiler and, by default, apt:
+// mkfs.erofs, depmod and the C library come from the same Debian packages as the image's content. The same inputs give
+// the same bytes. root.go lists what is in the root filesystem, and modules.go the drivers.
 package builder
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/image/debian"
 )
 
-// The files that Build writes.
+// The files that a [Builder] writes.
 const (
 	CLIFile      = "keelson"
 	DiskFile     = "keelson-amd64.raw"
@@ -31,8 +31,8 @@ type Builder struct {
 	// Out receives the results, and Cache what speeds up the next build. Both are absolute.
 	Out, Cache string
 	Release    release.Release
-	// Changes makes another system of the root, as the benchmark's baseline is. Each
-	// entry puts a program or a file at that path, or with no content removes one.
+	// Changes turns the root into that of another system, such as the benchmark's baseline.
+	// Each entry puts an executable file at its path. An entry with nil content removes the file.
 	Changes map[string][]byte
 	Extras  Extras
 
@@ -48,7 +48,7 @@ func (b *Builder) Image(ctx context.Context) error {
 	var root, initramfs *tree
 	var slot slotContent
 	var kernel []byte
-	return steps(
+	return runSteps(
 		step{"Debian's packages", func() error { return b.unpackDebian(ctx) }},
 		step{"programs", func() error { return b.compile(ctx) }},
 		step{"initramfs", func() (err error) { initramfs, err = b.initramfs(ctx); return err }},
@@ -65,7 +65,7 @@ type step struct {
 	run  func() error
 }
 
-func steps(all ...step) error {
+func runSteps(all ...step) error {
 	for _, s := range all {
 		began := time.Now()
 		log.Printf("%s...", s.name)
@@ -79,16 +79,11 @@ func steps(all ...step) error {
 
 func (b *Builder) inDebian(path string) string { return filepath.Join(b.debian.Dir, path) }
 
-// replace writes a result under another name first, so that an interrupted
-// build never leaves half of one.
+// replace writes one of the results, so that an interrupted build never leaves half of it.
 func (b *Builder) replace(name string, write func(*os.File) error) error {
-	path := filepath.Join(b.Out, name)
-	f, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(write(f), f.Close()); err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return os.Rename(f.Name(), path)
+	return atomicfile.Replace(filepath.Join(b.Out, name), 0o644, write)
+}
+
+func (b *Builder) writeFile(name string, data []byte) error {
+	return atomicfile.WriteFile(filepath.Join(b.Out, name), data, 0o644)
 }

@@ -10,17 +10,18 @@ import (
 
 const firmwareDir = "usr/lib/firmware/"
 
-// firmwarePackages are all in Debian's non-free-firmware. Debian 12 has no firmware-intel-misc; its files are in firmware-misc-nonfree there.
+// firmwarePackages are all in Debian's non-free-firmware. Debian 12 has no firmware-intel-misc: there, its files are in
+// firmware-misc-nonfree.
 func firmwarePackages() []string {
 	return strings.Fields(`intel-microcode amd64-microcode
-		firmware-bnx2 firmware-bnx2x firmware-qlogic firmware-realtek firmware-netxen firmware-myricom firmware-misc-nonfree firmware-intel-misc`)
+		firmware-bnx2 firmware-bnx2x firmware-qlogic firmware-realtek firmware-netxen
+		firmware-myricom firmware-misc-nonfree firmware-intel-misc`)
 }
 
-// cardFirmware lists the starts of the paths that wired network cards load. The packages have far more.
-func cardFirmware() []string {
-	return strings.Fields(
-		`bnx2/ bnx2x/ qed/ ql2 rtl_nic/ tigon/ intel/ice/ cxgb3/ cxgb4/ e100/ tehuti/ phanfw. myri10ge_`,
-	)
+// nicFirmware lists the prefixes of the files that wired NICs load. The packages have far more.
+func nicFirmware() []string {
+	return strings.Fields(`bnx2/ bnx2x/ qed/ ql2 rtl_nic/ tigon/ intel/ice/
+		cxgb3/ cxgb4/ e100/ tehuti/ phanfw. myri10ge_`)
 }
 
 // warnOfMissingFirmware is given the firmware packages that are not on offer.
@@ -32,23 +33,30 @@ func warnOfMissingFirmware(missing []string) {
 	}
 }
 
-// firmwareFiles returns those of Debian's that begin in one of the ways, in order.
-func (b *Builder) firmwareFiles(starts ...string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(b.debian.Owners)), func(name string) bool {
-		return !slices.ContainsFunc(
-			starts,
-			func(start string) bool { return strings.HasPrefix(name, firmwareDir+start) },
-		)
-	})
+// firmwareFiles returns, in order, Debian's firmware files that have one of the prefixes.
+func (b *Builder) firmwareFiles(prefixes ...string) []string {
+	var found []string
+	for _, name := range slices.Sorted(maps.Keys(b.debian.Owners)) {
+		if isUnder(name, firmwareDir, prefixes) {
+			found = append(found, name)
+		}
+	}
+	return found
+}
+
+// isUnder reports whether a path begins with dir, followed by one of the prefixes.
+func isUnder(name, dir string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, dir+prefix) })
 }
 
 func (b *Builder) addFirmware(t *tree) {
-	for _, name := range b.firmwareFiles(cardFirmware()...) {
+	for _, name := range b.firmwareFiles(nicFirmware()...) {
 		t.file(name, t.fromDebian(name))
 	}
 }
 
-// addMicrocode puts it where the kernel looks before it starts the other CPUs, which works because the initramfs is not compressed.
+// addMicrocode puts the CPUs' microcode where the kernel looks before it starts the other CPUs. That works only because
+// the initramfs is not compressed.
 func (b *Builder) addMicrocode(t *tree) {
 	for vendor, dir := range map[string]string{"GenuineIntel": "intel-ucode/", "AuthenticAMD": "amd-ucode/"} {
 		var all []byte

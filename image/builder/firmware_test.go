@@ -12,9 +12,10 @@ import (
 	"github.com/keelson-os/keelson/services/node/extras"
 )
 
-func TestOnlyCardsFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
+func TestOnlyNICFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
 	b := &Builder{debian: &debian.Tree{Dir: t.TempDir(), Owners: map[string]string{}}, used: map[string]bool{}}
-	for name := range strings.FieldsSeq("bnx2x/a.fw nvidia/b.bin intel-ucode/06-01 intel-ucode/06-02 amd-ucode/c.bin amd-ucode/README") {
+	const files = "bnx2x/a.fw nvidia/b.bin intel-ucode/06-01 intel-ucode/06-02 amd-ucode/c.bin amd-ucode/README"
+	for name := range strings.FieldsSeq(files) {
 		b.debian.Owners[firmwareDir+name] = "package"
 		path := b.inDebian(firmwareDir + name)
 		imagetest.Must(
@@ -32,14 +33,12 @@ func TestOnlyCardsFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
 			got = append(got, name+": "+string(n.data))
 		}
 	}
-	if want := []string{
+	want := []string{
 		"kernel/x86/microcode/AuthenticAMD.bin: c.bin ",
 		"kernel/x86/microcode/GenuineIntel.bin: 06-01 06-02 ",
 		firmwareDir + "bnx2x/a.fw: a.fw ",
-	}; !slices.Equal(
-		got,
-		want,
-	) {
+	}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -52,7 +51,9 @@ func TestExtrasThatCouldNotWorkAreRefused(t *testing.T) {
 		"is not an absolute path":              {Links: map[string]string{"/etc/../../x": "x"}},
 		"no such file":                         {Files: map[string]string{"/etc/x": filepath.Join(t.TempDir(), "x")}},
 		"is not a service's name":              {Services: []extras.Program{{Name: "../x"}}},
-		"does not begin with a program":        {Services: []extras.Program{{Name: "x", Command: []string{"/etc/passwd"}}}},
+		"does not begin with a program": {
+			Services: []extras.Program{{Name: "x", Command: []string{"/etc/passwd"}}},
+		},
 	} {
 		b := &Builder{debian: &debian.Tree{}, Extras: e}
 		tree := b.newTree()

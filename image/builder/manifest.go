@@ -36,7 +36,7 @@ type Manifest struct {
 type Component struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
-	// Hash is a module's as in go.sum, or "sha256:" and that of the package's file.
+	// Hash is, for a module, the one in go.sum. For a package it is "sha256:" and the hash of its file.
 	Hash     string   `json:"hash"`
 	Licences []string `json:"licences"`
 }
@@ -53,27 +53,22 @@ var ManifestFormat = atomicfile.Format[Manifest]{Name: "keelson-manifest", Versi
 
 const licencesDir = "usr/share/licences/"
 
-// manifest also adds the licences' texts to the root, as most of them require.
+// manifest returns the encoded manifest. It also adds the licences' texts to the root, as most of them require.
 func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
-	m := Manifest{Release: b.Release, DebianDeviations: b.deviations}
-	if err := b.listModules(ctx, &m, root); err != nil {
+	var programs []string
+	for _, name := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs", "installer") {
+		programs = append(programs, b.program(name))
+	}
+	linked, goVersion, err := linkedModules(ctx, programs)
+	if err != nil {
 		return nil, err
 	}
-	for _, p := range b.debian.Packages {
-		if !b.used[p.Package] {
-			continue
-		}
-		text := root.read(b.inDebian("usr/share/doc/" + p.Package + "/copyright"))
-		root.file(licencesDir+"debian/"+p.Package, text)
-		licences := licence.InCopyright(string(text))
-		if slices.Contains(firmwarePackages(), p.Package) || len(licences) == 0 && len(b.Extras.Packages) > 0 {
-			licences = []string{"LicenseRef-" + p.Package} // terms of its own, whose text is in the image
-		}
-		m.DebianPackages = append(
-			m.DebianPackages,
-			Component{p.Package, p.Version.String(), "sha256:" + p.SHA256, licences},
-		)
+	m := Manifest{Release: b.Release, Go: goVersion, DebianDeviations: b.deviations}
+	for _, l := range linked {
+		root.file(licencesDir+"go/"+strings.ReplaceAll(l.Name, "/", "_"), l.licenceText)
+		m.GoModules = append(m.GoModules, l.Component)
 	}
+	m.DebianPackages = b.debianComponents(root)
 	errs := []error{root.err()}
 	for _, c := range slices.Concat(m.GoModules, m.DebianPackages) {
 		errs = append(errs, c.checkLicence())
@@ -84,33 +79,47 @@ func (b *Builder) manifest(ctx context.Context, root *tree) ([]byte, error) {
 	return ManifestFormat.Encode(m)
 }
 
-func (b *Builder) listModules(ctx context.Context, m *Manifest, root *tree) (err error) {
-	var programs []string
-	for _, name := range append(slices.Collect(maps.Keys(goPrograms())), "runc", "initramfs", "installer") {
-		programs = append(programs, b.program(name))
+// debianComponents returns the packages that have a part in the image, and adds their copyright files to the root.
+func (b *Builder) debianComponents(root *tree) []Component {
+	var components []Component
+	for _, p := range b.debian.Packages {
+		if !b.used[p.Package] {
+			continue
+		}
+		text := root.read(b.inDebian("usr/share/doc/" + p.Package + "/copyright"))
+		root.file(licencesDir+"debian/"+p.Package, text)
+		licences := licence.InCopyright(string(text))
+		mayBeAnExtra := len(licences) == 0 && len(b.Extras.Packages) > 0
+		if mayBeAnExtra || slices.Contains(firmwarePackages(), p.Package) {
+			licences = []string{"LicenseRef-" + p.Package} // It has terms of its own, whose text is in the image.
+		}
+		components = append(components, Component{
+			Name:     p.Package,
+			Version:  p.Version.String(),
+			Hash:     "sha256:" + p.SHA256,
+			Licences: licences,
+		})
 	}
-	m.Go, err = eachModule(ctx, programs, func(c Component, licences []byte) {
-		root.file(licencesDir+"go/"+strings.ReplaceAll(c.Name, "/", "_"), licences)
-		m.GoModules = append(m.GoModules, c)
-	})
-	return err
+	return components
 }
 
-// eachModule asks binaries which modules of others are in them, and which Go compiled them.
-func eachModule(
-	ctx context.Context,
-	programs []string,
-	use func(c Component, licences []byte),
-) (goVersion string, err error) {
+// A linkedModule is a Go module of others that is in one of our programs.
+type linkedModule struct {
+	Component
+	licenceText []byte
+}
+
+// linkedModules asks binaries which modules of others are in them, and which Go compiled them.
+func linkedModules(ctx context.Context, programs []string) (linked []linkedModule, goVersion string, err error) {
 	cache, err := Go(ctx, nil, "env", "GOMODCACHE")
 	if err != nil {
-		return "", err
+		return nil, "", err
 	}
 	found := map[string]Component{}
 	for _, program := range programs {
 		info, err := buildinfo.ReadFile(program)
 		if err != nil {
-			return "", err
+			return nil, "", err
 		}
 		goVersion = info.GoVersion
 		for _, dep := range append(info.Deps, &info.Main) {
@@ -124,27 +133,41 @@ func eachModule(
 		c := found[name]
 		text, err := moduleLicences(cache, c)
 		if err != nil {
-			return "", err
+			return nil, "", err
 		}
 		c.Licences = licence.InText(string(text))
-		use(c, text)
+		linked = append(linked, linkedModule{c, text})
 	}
-	return goVersion, nil
+	return linked, goVersion, nil
 }
 
 var licenceFile = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|mit-licen[cs]e)`)
 
-func moduleLicences(cache string, c Component) (text []byte, err error) {
-	name, err1 := module.EscapePath(c.Name)
-	version, err2 := module.EscapeVersion(c.Version)
-	dir := filepath.Join(cache, name+"@"+version)
-	files, err3 := os.ReadDir(dir)
-	errs := []error{err1, err2, err3}
-	for _, f := range files {
-		if !f.IsDir() && licenceFile.MatchString(f.Name()) && filepath.Ext(f.Name()) != ".go" {
-			data, err := os.ReadFile(filepath.Join(dir, f.Name()))
-			text, errs = append(append(text, data...), '\n'), append(errs, err)
-		}
+// moduleLicences returns the texts of a module's licence files, one after another.
+func moduleLicences(cache string, c Component) ([]byte, error) {
+	name, err := module.EscapePath(c.Name)
+	if err != nil {
+		return nil, err
 	}
-	return text, errors.Join(errs...)
+	version, err := module.EscapeVersion(c.Version)
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(cache, name+"@"+version)
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var text []byte
+	for _, f := range files {
+		if f.IsDir() || !licenceFile.MatchString(f.Name()) || filepath.Ext(f.Name()) == ".go" {
+			continue
+		}
+		data, err := os.ReadFile(filepath.Join(dir, f.Name()))
+		if err != nil {
+			return nil, err
+		}
+		text = append(append(text, data...), '\n')
+	}
+	return text, nil
 }

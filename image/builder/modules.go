@@ -23,29 +23,39 @@ import (
 func bootModules() []string {
 	return strings.Fields(`
 		fs/efivarfs/ fs/erofs/ drivers/md/dm-verity. crypto/crc32c_generic. arch/x86/crypto/sha256-ssse3.
-		drivers/block/virtio_blk. drivers/block/xen-blkfront. drivers/nvme/host/nvme. drivers/pci/controller/vmd. drivers/pci/controller/pci-hyperv.
+		drivers/block/virtio_blk. drivers/block/xen-blkfront. drivers/nvme/host/nvme.
+		drivers/pci/controller/vmd. drivers/pci/controller/pci-hyperv.
 		drivers/ata/ahci. drivers/ata/ata_piix. drivers/ata/ata_generic.
-		drivers/scsi/sd_mod. drivers/scsi/virtio_scsi. drivers/scsi/vmw_pvscsi. drivers/scsi/hv_storvsc. drivers/scsi/sym53c8xx_2/
-		drivers/scsi/megaraid/megaraid_sas. drivers/scsi/mpt3sas/ drivers/scsi/mpi3mr/ drivers/scsi/hpsa. drivers/scsi/smartpqi/
+		drivers/scsi/sd_mod. drivers/scsi/virtio_scsi. drivers/scsi/vmw_pvscsi. drivers/scsi/hv_storvsc.
+		drivers/scsi/sym53c8xx_2/
+		drivers/scsi/megaraid/megaraid_sas. drivers/scsi/mpt3sas/ drivers/scsi/mpi3mr/ drivers/scsi/hpsa.
+		drivers/scsi/smartpqi/
 		drivers/scsi/aacraid/ drivers/scsi/isci/ drivers/message/fusion/mptsas. drivers/message/fusion/mptspi.
 		drivers/usb/host/xhci-pci drivers/usb/host/ehci-pci. drivers/usb/storage/usb-storage. drivers/usb/storage/uas.
 		drivers/mmc/core/mmc_block. drivers/mmc/host/sdhci-pci. drivers/mmc/host/sdhci-acpi.
 		drivers/char/ttyprintk.
-		drivers/firmware/efi/efi-pstore. drivers/mfd/lpc_ich. drivers/i2c/busses/i2c-i801. drivers/watchdog/softdog. drivers/watchdog/i6300esb.
-		drivers/watchdog/iTCO_wdt. drivers/watchdog/sp5100_tco. drivers/watchdog/wdat_wdt. drivers/watchdog/hpwdt. drivers/watchdog/xen_wdt.`)
+		drivers/firmware/efi/efi-pstore. drivers/mfd/lpc_ich. drivers/i2c/busses/i2c-i801.
+		drivers/watchdog/softdog. drivers/watchdog/i6300esb.
+		drivers/watchdog/iTCO_wdt. drivers/watchdog/sp5100_tco. drivers/watchdog/wdat_wdt.
+		drivers/watchdog/hpwdt. drivers/watchdog/xen_wdt.`)
 }
 
 // rootModules are the rest of what servers and virtual machines need.
 func rootModules() []string {
 	return append(bootModules(), strings.Fields(`
 		arch/x86/crypto/aesni arch/x86/crypto/crc arch/x86/crypto/ghash arch/x86/crypto/sha crypto/
-		drivers/ata/sata_ drivers/nvme/host/ drivers/scsi/sr_mod. drivers/scsi/sg. drivers/scsi/iscsi_tcp. drivers/scsi/device_handler/
+		drivers/ata/sata_ drivers/nvme/host/ drivers/scsi/sr_mod. drivers/scsi/sg. drivers/scsi/iscsi_tcp.
+		drivers/scsi/device_handler/
 		drivers/scsi/qla2xxx/qla2xxx. drivers/scsi/lpfc/ drivers/scsi/mvsas/ drivers/scsi/arcmsr/
 		drivers/block/loop. drivers/block/nbd. drivers/block/rbd. drivers/md/dm- drivers/md/raid
-		drivers/net/ethernet/ drivers/net/phy/ drivers/net/mdio/ drivers/net/usb/ drivers/net/hyperv/ drivers/net/vmxnet3/
-		drivers/net/virtio_net. drivers/net/xen-netfront. drivers/net/bonding/ drivers/net/wireguard/ drivers/net/vxlan/ drivers/net/ipvlan/
-		drivers/net/veth. drivers/net/tun. drivers/net/dummy. drivers/net/macvlan. drivers/net/geneve. drivers/net/ifb. drivers/net/vrf.
-		drivers/virtio/ drivers/hv/ drivers/firmware/qemu_fw_cfg. drivers/acpi/button. drivers/cpufreq/acpi-cpufreq. drivers/edac/
+		drivers/net/ethernet/ drivers/net/phy/ drivers/net/mdio/ drivers/net/usb/ drivers/net/hyperv/
+		drivers/net/vmxnet3/
+		drivers/net/virtio_net. drivers/net/xen-netfront. drivers/net/bonding/ drivers/net/wireguard/
+		drivers/net/vxlan/ drivers/net/ipvlan/
+		drivers/net/veth. drivers/net/tun. drivers/net/dummy. drivers/net/macvlan. drivers/net/geneve.
+		drivers/net/ifb. drivers/net/vrf.
+		drivers/virtio/ drivers/hv/ drivers/firmware/qemu_fw_cfg. drivers/acpi/button.
+		drivers/cpufreq/acpi-cpufreq. drivers/edac/
 		drivers/char/tpm/ drivers/char/hw_random/ drivers/char/ipmi/ drivers/char/virtio_console. drivers/watchdog/
 		drivers/hid/hid-generic. drivers/hid/usbhid/usbhid.
 		fs/ext4/ fs/xfs/ fs/btrfs/ fs/overlayfs/ fs/fuse/ fs/quota/ fs/fat/ fs/isofs/ fs/nfs/ fs/ceph/ fs/smb/client/
@@ -76,47 +86,76 @@ func (b *Builder) kernelRelease() (string, error) {
 	return found[0].Name(), nil
 }
 
-// depmod indexes the modules under base. That takes seconds, so it is done once.
-func (b *Builder) depmod(ctx context.Context, base, kernel string, fill func() error) error {
-	done := filepath.Join(base, "indexed")
-	if _, err := os.Stat(done); err == nil {
+// depmod indexes the modules under base, unless that has been done, since it takes seconds.
+func (b *Builder) depmod(ctx context.Context, base, kernel string) error {
+	if isIndexed(base) {
 		return nil
-	}
-	if err := fill(); err != nil {
-		return err
 	}
 	if err := b.debian.Run(ctx, "usr/sbin/depmod", "--config", os.DevNull, "--basedir", base, kernel); err != nil {
 		return err
 	}
-	return os.WriteFile(done, nil, 0o644)
+	return os.WriteFile(filepath.Join(base, indexedFile), nil, 0o644)
 }
 
-// addModules adds the chosen modules to t, with indexes that list no others.
-func (b *Builder) addModules(ctx context.Context, t *tree, chosen []string) error {
+// indexedFile records that depmod has finished in a directory.
+const indexedFile = "indexed"
+
+func isIndexed(base string) bool {
+	_, err := os.Stat(filepath.Join(base, indexedFile))
+	return err == nil
+}
+
+// addModules adds the modules that have one of the prefixes to t, with indexes that list no others.
+func (b *Builder) addModules(ctx context.Context, t *tree, prefixes []string) error {
 	kernel, err := b.kernelRelease()
 	if err != nil {
 		return err
 	}
 	dir := filepath.Join(layout.Modules, kernel)
-	if err := b.depmod(ctx, b.debian.Dir, kernel, func() error { return nil }); err != nil {
+	if err := b.depmod(ctx, b.debian.Dir, kernel); err != nil {
 		return err
 	}
-	all, err := modules.Open(b.inDebian(dir))
+	files, stored, err := chooseModules(b.inDebian(dir), prefixes)
 	if err != nil {
 		return err
 	}
-	files := []string{"modules.order", "modules.builtin", "modules.builtin.modinfo"}
+	// The subset lies inside Debian's tree, so that it goes when the packages change.
+	subset := b.inDebian(fmt.Sprintf("modules-%.8x", sha256.Sum256([]byte(strings.Join(stored, " ")))))
+	if !isIndexed(subset) {
+		if err := b.copyModules(subset, dir, files, stored); err != nil {
+			return err
+		}
+	}
+	if err := b.depmod(ctx, subset, kernel); err != nil {
+		return err
+	}
+	indexes := strings.Fields(`modules.dep modules.dep.bin modules.alias modules.alias.bin modules.softdep
+		modules.builtin.bin modules.builtin.alias.bin`)
+	for _, file := range slices.Concat(stored, indexes) {
+		t.file(filepath.Join(dir, file), t.read(filepath.Join(subset, dir, file)))
+	}
+	return t.err()
+}
+
+// chooseModules returns the files of the modules with one of the prefixes and of those that they need, and the name
+// under which each is to be stored. That lacks ".xz" if the file is to be unpacked.
+func chooseModules(dir string, prefixes []string) (files, stored []string, err error) {
+	all, err := modules.Open(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	files = []string{"modules.order", "modules.builtin", "modules.builtin.modinfo"}
 	for _, file := range all.All() {
-		if slices.ContainsFunc(chosen, func(prefix string) bool { return strings.HasPrefix(file, "kernel/"+prefix) }) {
+		if isUnder(file, "kernel/", prefixes) {
 			files = append(files, all.Files(modules.Name(file))...)
 		}
 	}
 	slices.Sort(files)
 	files = slices.Compact(files)
-	stored := slices.Clone(files)
+	stored = slices.Clone(files)
 	for _, module := range everyBoot() {
 		if all.Files(module) == nil {
-			return fmt.Errorf("this kernel has no module %s, which everyBoot lists", module)
+			return nil, nil, fmt.Errorf("this kernel has no module %s, which everyBoot lists", module)
 		}
 		for _, file := range all.Files(module) {
 			if i := slices.Index(files, file); i >= 0 {
@@ -124,28 +163,23 @@ func (b *Builder) addModules(ctx context.Context, t *tree, chosen []string) erro
 			}
 		}
 	}
+	return files, stored, nil
+}
 
-	// Inside Debian's tree, so that it goes when the packages change.
-	base := b.inDebian(fmt.Sprintf("modules-%.8x", sha256.Sum256([]byte(strings.Join(stored, " ")))))
-	err = b.depmod(ctx, base, kernel, func() error {
-		subset := b.newTree()
-		subset.link("lib", "usr/lib")
-		for i, file := range files {
-			content := subset.read(b.inDebian(filepath.Join(dir, file)))
-			if stored[i] != file {
-				if content, err = unpackModule(content); err != nil {
-					return fmt.Errorf("unpack %s: %w", file, err)
-				}
+// copyModules copies what [chooseModules] returned from dir in Debian's tree to dir under base.
+func (b *Builder) copyModules(base, dir string, files, stored []string) error {
+	subset := b.newTree()
+	subset.link("lib", "usr/lib")
+	for i, file := range files {
+		content := subset.read(b.inDebian(filepath.Join(dir, file)))
+		if stored[i] != file {
+			unpacked, err := unpackModule(content)
+			if err != nil {
+				return fmt.Errorf("unpack %s: %w", file, err)
 			}
-			subset.file(filepath.Join(dir, stored[i]), content)
+			content = unpacked
 		}
-		return subset.write(base)
-	})
-	if err != nil {
-		return err
+		subset.file(filepath.Join(dir, stored[i]), content)
 	}
-	for _, file := range append(stored, "modules.dep", "modules.dep.bin", "modules.alias", "modules.alias.bin", "modules.softdep", "modules.builtin.bin", "modules.builtin.alias.bin") {
-		t.file(filepath.Join(dir, file), t.read(filepath.Join(base, dir, file)))
-	}
-	return t.err()
+	return subset.write(base)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -48,19 +47,16 @@ func Tags(more ...string) string {
 // Any other set would compile all of Kubernetes again.
 func Go(ctx context.Context, env []string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env = slices.Concat(
-		os.Environ(),
-		[]string{
-			"CGO_ENABLED=0",
-			"GOOS=linux",
-			"GOARCH=amd64",
-			"GOAMD64=v1",
-			"GOEXPERIMENT=",
-			"GOWORK=off",
-			"GOFLAGS=-trimpath -buildvcs=false " + Tags(),
-		},
-		env,
-	)
+	shared := []string{
+		"CGO_ENABLED=0",
+		"GOOS=linux",
+		"GOARCH=amd64",
+		"GOAMD64=v1",
+		"GOEXPERIMENT=",
+		"GOWORK=off",
+		"GOFLAGS=-trimpath -buildvcs=false " + Tags(),
+	}
+	cmd.Env = slices.Concat(os.Environ(), shared, env)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -75,23 +71,29 @@ func ModuleVersion(ctx context.Context, module string) (string, error) {
 	return Go(ctx, nil, "list", "-m", "-f", "{{.Version}}", module)
 }
 
-// LinkerFlags strips a binary, and stamps it with upstream's versions.
+// LinkerFlags returns the flag that strips a binary and stamps it with upstream's versions.
 func LinkerFlags(ctx context.Context) (string, error) {
-	kubernetes, err1 := ModuleVersion(ctx, "k8s.io/kubernetes")
-	containerd, err2 := ModuleVersion(ctx, containerdModule)
-	if err := errors.Join(err1, err2); err != nil {
+	kubernetes, err := ModuleVersion(ctx, "k8s.io/kubernetes")
+	if err != nil {
+		return "", err
+	}
+	containerd, err := ModuleVersion(ctx, containerdModule)
+	if err != nil {
 		return "", err
 	}
 	parts := strings.Split(strings.TrimPrefix(kubernetes, "v"), ".")
+	stamps := []string{
+		"gitVersion=" + kubernetes,
+		"gitMajor=" + parts[0],
+		"gitMinor=" + parts[1],
+		"gitCommit=",
+		"gitTreeState=clean",
+	}
 	flags := "-ldflags=-s -w -X " + containerdModule + "/version.Version=" + containerd
 	for _, pkg := range []string{"k8s.io/component-base/version", "k8s.io/client-go/pkg/version"} {
-		flags += fmt.Sprintf(
-			" -X %[1]s.gitVersion=%s -X %[1]s.gitMajor=%[3]s -X %[1]s.gitMinor=%[4]s -X %[1]s.gitCommit= -X %[1]s.gitTreeState=clean",
-			pkg,
-			kubernetes,
-			parts[0],
-			parts[1],
-		)
+		for _, stamp := range stamps {
+			flags += " -X " + pkg + "." + stamp
+		}
 	}
 	return flags, nil
 }
@@ -102,16 +104,9 @@ func (b *Builder) CLI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return steps(step{"CLI", func() error {
-		_, err := Go(
-			ctx,
-			nil,
-			"build",
-			flags+" -X main.version="+b.Release.Version,
-			"-o",
-			filepath.Join(b.Out, CLIFile),
-			Module+"/cmd/keelson",
-		)
+	flags += " -X main.version=" + b.Release.Version
+	return runSteps(step{"CLI", func() error {
+		_, err := Go(ctx, nil, "build", flags, "-o", filepath.Join(b.Out, CLIFile), Module+"/cmd/keelson")
 		return err
 	}})
 }
@@ -126,14 +121,8 @@ func (b *Builder) compile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := []string{
-		"build",
-		flags,
-		"-o",
-		filepath.Join(b.Cache, "bin") + "/",
-		Module + "/init/initramfs",
-		Module + "/init/installer",
-	}
+	bin := filepath.Join(b.Cache, "bin") + "/"
+	args := []string{"build", flags, "-o", bin, Module + "/init/initramfs", Module + "/init/installer"}
 	for pkg := range goPrograms() {
 		if pkg != shim {
 			args = append(args, pkg)
@@ -170,17 +159,12 @@ func (b *Builder) cFlags() []string {
 
 func (b *Builder) compileRunc(ctx context.Context) error {
 	quoted := "'" + strings.Join(b.cFlags(), "' '") + "'"
-	// The build ID would hold the tree's path. pkg-config would find the host's libseccomp.
-	_, err := Go(
-		ctx,
-		[]string{"CGO_ENABLED=1", "PKG_CONFIG=true", "CGO_CFLAGS=" + quoted, "CGO_LDFLAGS=" + quoted + " -lseccomp"},
-		"build",
-		Tags("seccomp", "netgo", "osusergo"),
-		"-ldflags=-s -w -buildid= -linkmode=external",
-		"-o",
-		b.program("runc"),
-		"github.com/opencontainers/runc",
-	)
+	// The real pkg-config would find the host's libseccomp.
+	env := []string{"CGO_ENABLED=1", "PKG_CONFIG=true", "CGO_CFLAGS=" + quoted, "CGO_LDFLAGS=" + quoted + " -lseccomp"}
+	// A build ID would hold the tree's path.
+	const flags = "-ldflags=-s -w -buildid= -linkmode=external"
+	tags := Tags("seccomp", "netgo", "osusergo")
+	_, err := Go(ctx, env, "build", tags, flags, "-o", b.program("runc"), "github.com/opencontainers/runc")
 	return err
 }
 
@@ -189,10 +173,8 @@ func (b *Builder) compilePause(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cc := exec.CommandContext(
-		ctx,
-		cmp.Or(os.Getenv("CC"), "gcc"),
-		append(b.cFlags(), "-s", "-o", b.program("pause"), "pause.c")...)
+	args := append(b.cFlags(), "-s", "-o", b.program("pause"), "pause.c")
+	cc := exec.CommandContext(ctx, cmp.Or(os.Getenv("CC"), "gcc"), args...)
 	cc.Dir = filepath.Join(kubernetes, "build/pause/linux")
 	if out, err := cc.CombinedOutput(); err != nil {
 		return fmt.Errorf("compile pause: %w\n%s", err, out)

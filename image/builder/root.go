@@ -3,7 +3,6 @@ package builder
 import (
 	"context"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -15,32 +14,19 @@ import (
 	"github.com/keelson-os/keelson/image/debian"
 )
 
-// root lists everything that is in the root filesystem.
+// root puts together everything that is in the root filesystem. It also writes the manifest.
 func (b *Builder) root(ctx context.Context) (*tree, error) {
 	t := b.newTree()
 	t.dir(mountPoints()...)
-	for name, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/bin", "usr/sbin": "bin", "lib": "usr/lib", "lib64": debian.Libraries} {
-		t.link(name, target)
-	}
-
-	for pkg, name := range goPrograms() {
-		t.program(name, b.program(pkg))
-	}
-	t.program(layout.Bin+"/runc", b.program("runc"))
-	pause, err := container.Spec{
-		Programs: map[string][]byte{"pause": t.read(b.program("pause"))},
-		Config:   v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"},
-	}.Archive(layout.PauseImage)
-	if err != nil {
+	t.link("bin", "usr/bin")
+	t.link("sbin", "usr/bin")
+	t.link("usr/sbin", "bin")
+	t.link("lib", "usr/lib")
+	t.link("lib64", debian.Libraries)
+	b.addPrograms(t)
+	if err := b.addPauseImage(t); err != nil {
 		return nil, err
 	}
-	t.file(layout.PauseArchive, pause)
-
-	// The kernel runs modprobe; the kubelet mount, umount, losetup and blkid; the service proxy nft.
-	for _, source := range []string{"sbin/modprobe", "bin/mount", "bin/umount", "sbin/losetup", "sbin/blkid", "sbin/nft", "sbin/cryptsetup", "sbin/mke2fs", "sbin/e2fsck", "sbin/fsck.fat"} {
-		t.debianProgram(layout.Bin+"/"+path.Base(source), "usr/"+source)
-	}
-	t.debianProgram(debian.Libraries+"/"+debian.Loader, debian.Libraries+"/"+debian.Loader)
 	b.addEtc(t)
 	b.addFirmware(t)
 	if err := b.addModules(ctx, t, rootModules()); err != nil {
@@ -55,11 +41,42 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 	}
 	t.file(layout.ImageManifest, manifest)
 	for name, content := range b.Changes {
-		if t.put(name, node{0o755, content}); content == nil {
+		t.put(name, node{0o755, content})
+		if content == nil {
 			delete(t.nodes, strings.TrimPrefix(name, "/"))
 		}
 	}
-	return t, b.replace(ManifestFile, func(f *os.File) error { _, err := f.Write(manifest); return err })
+	return t, b.writeFile(ManifestFile, manifest)
+}
+
+func (b *Builder) addPrograms(t *tree) {
+	for pkg, name := range goPrograms() {
+		t.program(name, b.program(pkg))
+	}
+	t.program(layout.Bin+"/runc", b.program("runc"))
+	for _, source := range []string{
+		"sbin/modprobe",                                         // for the kernel
+		"bin/mount", "bin/umount", "sbin/losetup", "sbin/blkid", // for the kubelet
+		"sbin/nft",                                                       // for the service proxy and NetworkPolicies
+		"sbin/cryptsetup", "sbin/mke2fs", "sbin/e2fsck", "sbin/fsck.fat", // for the disks
+	} {
+		t.debianProgram(layout.Bin+"/"+path.Base(source), "usr/"+source)
+	}
+	t.debianProgram(debian.Libraries+"/"+debian.Loader, debian.Libraries+"/"+debian.Loader)
+}
+
+// addPauseImage adds the image of a pod's sandbox, so that a node needs no registry to run one.
+func (b *Builder) addPauseImage(t *tree) error {
+	spec := container.Spec{
+		Programs: map[string][]byte{"pause": t.read(b.program("pause"))},
+		Config:   v1.Config{Entrypoint: []string{"/pause"}, User: "65535:65535"},
+	}
+	archive, err := spec.Archive(layout.PauseImage)
+	if err != nil {
+		return err
+	}
+	t.file(layout.PauseArchive, archive)
+	return nil
 }
 
 func (b *Builder) addEtc(t *tree) {
@@ -76,11 +93,11 @@ func (b *Builder) addEtc(t *tree) {
 	for _, name := range []string{"etc/protocols", "etc/services", "etc/mke2fs.conf"} {
 		t.file(name, t.fromDebian(name))
 	}
-	var roots []byte
+	var bundle []byte
 	for _, name := range slices.Sorted(maps.Keys(b.debian.Owners)) {
 		if strings.HasPrefix(name, "usr/share/ca-certificates/mozilla/") {
-			roots = append(append(roots, t.fromDebian(name)...), '\n')
+			bundle = append(append(bundle, t.fromDebian(name)...), '\n')
 		}
 	}
-	t.file("etc/ssl/certs/ca-certificates.crt", roots)
+	t.file("etc/ssl/certs/ca-certificates.crt", bundle)
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/keelson-os/keelson/image/debian"
 )
 
-// A tree is a filesystem being put together in memory. It remembers errors, so
-// that its content can be written as a plain list.
+// A tree is a filesystem being put together in memory. It collects the errors of reading
+// files, so that the code which fills it can be a plain list. Check them with err.
 type tree struct {
 	builder *Builder
 	nodes   map[string]node // by path, without a leading slash

@@ -36,10 +36,8 @@ func (s Spec) Image() (v1.Image, error) {
 
 // Stack returns an image of layers, the lowest first.
 func Stack(config v1.Config, layers ...v1.Layer) (v1.Image, error) {
-	base, err := mutate.ConfigFile(
-		empty.Image,
-		&v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: config, RootFS: v1.RootFS{Type: "layers"}},
-	)
+	file := &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: config, RootFS: v1.RootFS{Type: "layers"}}
+	base, err := mutate.ConfigFile(empty.Image, file)
 	if err != nil {
 		return nil, err
 	}

@@ -15,12 +15,12 @@ import (
 // Files are the content of a layer, by paths with no leading slash.
 type Files map[string]File
 
-// A File is a regular file, a link or a folder.
+// A File is a regular file, a link or a directory.
 type File struct {
 	kind    byte
 	mode    int64
 	content []byte
-	// Target is a link's.
+	// Target is where a link leads.
 	Target string
 }
 
@@ -32,7 +32,7 @@ func Regular(mode int64, content []byte) File {
 // Link returns a symbolic link.
 func Link(target string) File { return File{kind: tar.TypeSymlink, mode: 0o777, Target: target} }
 
-// Dir returns a folder. One that holds something, and has the usual mode, need not be listed.
+// Dir returns a directory. One that holds something, and has the usual mode, need not be listed.
 func Dir(mode int64) File { return File{kind: tar.TypeDir, mode: mode} }
 
 // Layer packs the files. The same files give the same digest.
@@ -66,8 +66,6 @@ func (f Files) Layer() (v1.Layer, error) {
 	if err := w.Close(); err != nil {
 		return nil, err
 	}
-	return tarball.LayerFromOpener(
-		func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil },
-		tarball.WithCompressedCaching,
-	)
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil }
+	return tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
 }

@@ -1,4 +1,5 @@
-// Package cpio writes the "newc" archives that the kernel unpacks. It unpacks several in a row, and a later file replaces an earlier one.
+// Package cpio writes the "newc" archives that the kernel unpacks as an initramfs. The kernel unpacks several in a row,
+// and a later file replaces an earlier one.
 package cpio
 
 import (
@@ -6,37 +7,42 @@ import (
 	"io/fs"
 )
 
-// An Entry is a file, a folder, or a link whose data is its target.
+// An Entry is a file, a directory, or a link whose data is its target.
 type Entry struct {
 	Name string
 	Mode fs.FileMode
 	Data []byte
 }
 
-// Archive needs each folder before what is in it.
-func Archive(entries ...Entry) (out []byte) {
-	add := func(inode int, mode uint32, name string, data []byte) {
-		out = fmt.Appendf(
-			out,
-			"070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00",
-			inode,
-			mode,
-			0,
-			1,
-			0,
-			len(data),
-			0,
-			len(name)+1,
-			0,
-			name,
-		)
-		out = append(append(out, make([]byte, -len(out)&3)...), data...)
-		out = append(out, make([]byte, -len(out)&3)...)
-	}
+// Archive packs the entries. Each directory must come before what is in it.
+func Archive(entries ...Entry) []byte {
 	kinds := map[fs.FileMode]uint32{0: 0o100000, fs.ModeDir: 0o040000, fs.ModeSymlink: 0o120000}
+	var out []byte
 	for i, e := range entries {
-		add(i+1, kinds[e.Mode.Type()]|uint32(e.Mode.Perm()), e.Name, e.Data)
+		mode := kinds[e.Mode.Type()] | uint32(e.Mode.Perm())
+		out = appendMember(out, i+1, int(mode), e.Name, e.Data)
 	}
-	add(0, 0, "TRAILER!!!", nil)
-	return out
+	return appendMember(out, 0, 0, "TRAILER!!!", nil)
 }
+
+func appendMember(out []byte, inode, mode int, name string, data []byte) []byte {
+	out = append(out, "070701"...)
+	for _, field := range []int{
+		inode,
+		mode,
+		0, 0, // owner and group
+		1, // number of links
+		0, // time of modification
+		len(data),
+		0, 0, 0, 0, // major and minor numbers of two devices
+		len(name) + 1,
+		0, // checksum
+	} {
+		out = fmt.Appendf(out, "%08x", field)
+	}
+	out = pad(append(out, name+"\x00"...))
+	return pad(append(out, data...))
+}
+
+// pad adds zeros up to a multiple of four bytes.
+func pad(out []byte) []byte { return append(out, make([]byte, -len(out)&3)...) }

@@ -42,7 +42,7 @@ func withoutChecksum(image []byte) []byte {
 func smallImage(t testing.TB, options ...string) []byte {
 	t.Helper()
 	random := rand.New(rand.NewPCG(3, 4))
-	dir := folder(t, map[string][]byte{
+	dir := dirWith(t, map[string][]byte{
 		"directory/file": []byte("inline"),
 		"flat":           noise(random, blockSize+10),
 		"prose":          prose(random, 5*blockSize),
@@ -152,7 +152,7 @@ func TestWhatOtherOptionsOfMkfsWriteIsRefused(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	t.Run("path", func(t *testing.T) {
-		image := pack(t, folder(t, map[string][]byte{strings.Repeat("d/", maxPath/2) + "ff": nil}))
+		image := pack(t, dirWith(t, map[string][]byte{strings.Repeat("d/", maxPath/2) + "ff": nil}))
 		requireError(t, unpack(image, t.TempDir()), "the path is over the limit")
 	})
 	t.Run("entries", func(t *testing.T) {

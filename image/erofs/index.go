@@ -18,7 +18,7 @@ const (
 	indexBigClusters = 1 << 1
 	indexBigPlain    = 1 << 2
 
-	// hasBlockCount marks the value of a continuing record as the extent's number of blocks.
+	// hasBlockCount says that the value of a continuing record is the extent's number of blocks.
 	hasBlockCount = 1 << 11
 )
 
@@ -67,7 +67,7 @@ func (f *filesystem) compressedExtents(node inode) ([]extent, error) {
 			end = int64(next)*blockSize + records[next].offset
 		}
 		if start == node.size {
-			break // This record only marks the end of the file.
+			break // This record only stands for the end of the file.
 		}
 		if records[first].offset >= blockSize || start >= end || end > node.size {
 			return nil, fmt.Errorf("the extent from byte %d to %d does not fit its place in the file", start, end)

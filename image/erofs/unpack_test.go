@@ -56,8 +56,8 @@ func padInFront(t testing.TB, image []byte) {
 	}
 }
 
-// folder returns a new directory that holds the files.
-func folder(t testing.TB, files map[string][]byte) string {
+// dirWith returns a new directory that holds the files.
+func dirWith(t testing.TB, files map[string][]byte) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, data := range files {
@@ -98,7 +98,7 @@ func patchwork(random *rand.Rand, size int) []byte {
 	return data[:size]
 }
 
-func awkwardFolder(t testing.TB) string {
+func awkwardDir(t testing.TB) string {
 	t.Helper()
 	random := rand.New(rand.NewPCG(1, 2))
 	files := map[string][]byte{
@@ -123,7 +123,7 @@ func awkwardFolder(t testing.TB) string {
 	for i := range 400 {
 		files[fmt.Sprint("large/", strings.Repeat("x", i%100), i)] = noise(random, i)
 	}
-	dir := folder(t, files)
+	dir := dirWith(t, files)
 	must(t, os.Mkdir(filepath.Join(dir, "empty directory"), 0o755))
 	must(t, os.Link(filepath.Join(dir, "patchwork/0"), filepath.Join(dir, "hard link")))
 	must(t, os.Symlink("a/b", filepath.Join(dir, "relative link")))
@@ -133,7 +133,7 @@ func awkwardFolder(t testing.TB) string {
 }
 
 func TestAwkwardFilesComeBackWhole(t *testing.T) {
-	source := awkwardFolder(t)
+	source := awkwardDir(t)
 	for name, options := range map[string][]string{
 		"compact inodes":  {"-T1000000000"},
 		"extended inodes": {"-Eforce-inode-extended"},
@@ -149,7 +149,7 @@ func TestAwkwardFilesComeBackWhole(t *testing.T) {
 }
 
 func TestModesAndOwnersAreExactWhateverTheUmask(t *testing.T) {
-	source := folder(t, map[string][]byte{"setuid": {1}, "setgid": {2}, "open": {3}, "sticky/private": {4}})
+	source := dirWith(t, map[string][]byte{"setuid": {1}, "setgid": {2}, "open": {3}, "sticky/private": {4}})
 	must(t, os.Symlink("open", filepath.Join(source, "link")))
 	for name, mode := range map[string]fs.FileMode{
 		".":              0o751,
@@ -182,16 +182,16 @@ func TestModesAndOwnersAreExactWhateverTheUmask(t *testing.T) {
 }
 
 func TestADirectoryThatIsNotEmptyIsLeftAlone(t *testing.T) {
-	image := pack(t, folder(t, map[string][]byte{"new": {1}}))
+	image := pack(t, dirWith(t, map[string][]byte{"new": {1}}))
 	files := map[string][]byte{"old": {2}}
-	dir := folder(t, files)
+	dir := dirWith(t, files)
 	requireError(t, unpack(image, dir), "not empty")
-	requireSameTree(t, folder(t, files), dir)
+	requireSameTree(t, dirWith(t, files), dir)
 }
 
 func TestNothingIsWrittenThroughALinkThatHasADirectorysName(t *testing.T) {
 	outside := t.TempDir()
-	source := folder(t, map[string][]byte{"twin-2/file": {1}})
+	source := dirWith(t, map[string][]byte{"twin-2/file": {1}})
 	must(t, os.Symlink(outside, filepath.Join(source, "twin-1")))
 	image := bytes.Replace(withoutChecksum(pack(t, source)), []byte("twin-2"), []byte("twin-1"), 1)
 	requireError(t, unpack(image, t.TempDir()), "file exists")

@@ -28,7 +28,7 @@ func Must(t testing.TB, errs ...error) {
 	}
 }
 
-// Release is the one of [Parts].
+// Release returns the release that [Parts] makes.
 func Release() release.Release {
 	return release.Release{
 		Version:           "tiny",
@@ -55,30 +55,21 @@ func Program(t testing.TB) []byte {
 		Subsystem:           pe.IMAGE_SUBSYSTEM_EFI_APPLICATION,
 		NumberOfRvaAndSizes: 16,
 	}
-	Must(
-		t,
-		binary.Write(
-			out,
-			binary.LittleEndian,
-			pe.FileHeader{
-				Machine:              pe.IMAGE_FILE_MACHINE_AMD64,
-				NumberOfSections:     1,
-				SizeOfOptionalHeader: uint16(binary.Size(optional)),
-			},
-		),
-		binary.Write(out, binary.LittleEndian, optional),
-		binary.Write(
-			out,
-			binary.LittleEndian,
-			pe.SectionHeader32{
-				Name:             [8]byte{'.', 't'},
-				VirtualAddress:   4096,
-				VirtualSize:      size - headers,
-				PointerToRawData: headers,
-				SizeOfRawData:    size - headers,
-			},
-		),
-	)
+	header := pe.FileHeader{
+		Machine:              pe.IMAGE_FILE_MACHINE_AMD64,
+		NumberOfSections:     1,
+		SizeOfOptionalHeader: uint16(binary.Size(optional)),
+	}
+	section := pe.SectionHeader32{
+		Name:             [8]byte{'.', 't'},
+		VirtualAddress:   4096,
+		VirtualSize:      size - headers,
+		PointerToRawData: headers,
+		SizeOfRawData:    size - headers,
+	}
+	Must(t, binary.Write(out, binary.LittleEndian, header))
+	Must(t, binary.Write(out, binary.LittleEndian, optional))
+	Must(t, binary.Write(out, binary.LittleEndian, section))
 	copy(program[at:], out.Bytes())
 	return program
 }
@@ -88,10 +79,14 @@ func Parts(t testing.TB) (kernel, slot []byte) {
 	t.Helper()
 	filesystem := bytes.Repeat([]byte("root"), 3*verity.BlockSize/4)
 	tree, root, err := verity.Tree(filesystem)
-	kernel, failed := uki.Build(Program(t), uki.Section{Name: uki.OSRelease, Data: Release().OSRelease()},
+	Must(t, err)
+	kernel, err = uki.Build(Program(t),
+		uki.Section{Name: uki.OSRelease, Data: Release().OSRelease()},
 		uki.Section{Name: uki.CommandLine, Data: fmt.Appendf(nil, "quiet %s=%s", layout.RootHashParameter, root)},
-		uki.Section{Name: uki.Initramfs, Data: []byte("init")}, uki.Section{Name: uki.Kernel, Data: []byte("linux")})
-	Must(t, err, failed)
+		uki.Section{Name: uki.Initramfs, Data: []byte("init")},
+		uki.Section{Name: uki.Kernel, Data: []byte("linux")},
+	)
+	Must(t, err)
 	return kernel, append(filesystem, tree...)
 }
 

@@ -1,4 +1,7 @@
-// Package installer puts Keelson on a disk, from the files that a medium carries.
+// Package installer puts Keelson on a disk, from the files that an installer image carries.
+//
+// An installer image may be left in a machine and start again at every boot. So the installer first waits for all disks
+// ([Watch]), reads each ([Examine]), and installs only if none holds a system that is to be kept ([Plan.Decide]).
 package installer
 
 import (
@@ -20,7 +23,7 @@ import (
 	"github.com/keelson-os/keelson/storage/slot"
 )
 
-// A medium's initramfs has these files, in the folder Payload.
+// An installer image's initramfs has these files, in the directory Payload.
 const (
 	Payload    = "medium"
 	PlanFile   = "plan.json"
@@ -29,12 +32,13 @@ const (
 	RootFile   = "slot.img"
 )
 
-// A Plan is what a medium is to do.
+// A Plan is what an installer image is to do.
 type Plan struct {
-	// ID differs for each medium that is made.
+	// ID differs for each installer image that is made.
 	ID   string           `json:"id"`
 	Disk config.DiskMatch `json:"disk"`
-	// Wipe allows overwriting data, but for a node that is not known to have another owner. Reinstall allows that too.
+	// Wipe allows overwriting data, unless it is a node that may belong to the same owner.
+	// Reinstall allows overwriting that too.
 	Wipe      bool              `json:"wipe,omitempty"`
 	Reinstall bool              `json:"reinstall,omitempty"`
 	Owner     seed.Owner        `json:"owner"`
@@ -49,7 +53,7 @@ var PlanFormat = atomicfile.Format[Plan]{Name: "keelson-medium", Version: 1}
 type Survey struct {
 	drives.Drive
 	Content disk.Content
-	// Info is nil unless the disk holds Keelson, and has one.
+	// BootInfo is nil unless the disk holds Keelson and its boot info can be read.
 	BootInfo *bootinfo.Info
 }
 
@@ -58,7 +62,7 @@ func Boot(f fs.File, sector int64) esp.Region {
 	return esp.Region{Disk: f, Offset: disk.Offset(disk.ESP), Size: disk.ESPSize, Sector: sector}
 }
 
-// WriteBoot makes that partition anew, so that it starts slot A.
+// WriteBoot makes the EFI system partition anew, so that it starts slot A.
 func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File) error {
 	files := []esp.File{
 		{Name: esp.Loader, Data: loader},
@@ -69,18 +73,20 @@ func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File
 }
 
 // Examine reads a disk, and changes nothing. With an error, its content is [disk.Unreadable].
-func Examine(d drives.Drive, f disk.Device, sector int64) (s Survey, err error) {
-	s.Drive = d
-	if s.Content, err = disk.Examine(f, sector); s.Content != disk.System {
+func Examine(d drives.Drive, f disk.Device, sector int64) (Survey, error) {
+	content, err := disk.Examine(f, sector)
+	s := Survey{Drive: d, Content: content}
+	if content != disk.System {
 		return s, err
 	}
+	// A system without boot info may be anybody's, but a read that fails must not pass for a missing file.
 	watched := &disk.Watched{Device: f}
-	data, _ := Boot(watched, sector).Read(bootinfo.File) // without one, it may be anybody's
+	data, _ := Boot(watched, sector).Read(bootinfo.File)
 	if watched.Err != nil {
 		return Survey{Drive: d, Content: disk.Unreadable}, watched.Err
 	}
-	if plate, err := bootinfo.Format.Decode(data); err == nil {
-		s.BootInfo = &plate
+	if info, err := bootinfo.Format.Decode(data); err == nil {
+		s.BootInfo = &info
 	}
 	return s, nil
 }
@@ -93,7 +99,7 @@ func (p Plan) namesDisk() bool { return p.Disk.Serial != "" || p.Disk.WWN != "" 
 
 func (s Survey) wasReset() bool { return s.BootInfo != nil && s.BootInfo.Owner.Image == nil }
 
-// keeps reports whether a disk holds a system that this medium is to start.
+// keeps reports whether a disk holds a system that is to be started, and not overwritten.
 func (p Plan) keeps(s Survey) bool {
 	switch {
 	case s.Content != disk.System || s.wasReset():
@@ -120,14 +126,16 @@ func (p Plan) Decide(all []Survey) (chosen drives.Drive, install bool, err error
 	}
 	var candidates []drives.Drive
 	for _, s := range all {
-		// A machine is reinstalled with its further disks in it.
-		if s.Content != disk.InstallerImage && s.Size >= disk.MinSize && (s.Content != disk.Taken || p.namesDisk()) {
+		// A machine is reinstalled with its further disks in it, so one of those must be named to be taken.
+		spared := s.Content == disk.InstallerImage || (s.Content == disk.Taken && !p.namesDisk())
+		if !spared && s.Size >= disk.MinSize {
 			candidates = append(candidates, s.Drive)
 		}
 	}
-	if chosen, err = drives.Pick(candidates, p.Disk); err != nil {
+	chosen, err = drives.Pick(candidates, p.Disk)
+	if err != nil {
 		return chosen, false, fmt.Errorf("of the disks with %d MiB or more that are not a node's further disks, %w; "+
-			"make a medium with another --disk", disk.MinSize>>20, err)
+			"make an installer image with another --disk", disk.MinSize>>20, err)
 	}
 	if err := p.mayOverwrite(surveyOf(all, chosen), all); err != nil {
 		return chosen, false, err
@@ -148,9 +156,9 @@ func (p Plan) mayOverwrite(s Survey, all []Survey) error {
 	case s.Content == disk.Unreadable:
 		remedy = "check it, and restart the machine"
 	case s.Content == disk.Taken && !p.Reinstall:
-		remedy = "make a medium with --reinstall to destroy those"
+		remedy = "make an installer image with --reinstall to destroy those"
 	case !p.Wipe && !p.Reinstall:
-		remedy = "make a medium with --wipe to overwrite it"
+		remedy = "make an installer image with --wipe to overwrite it"
 	case unreadable >= 0 && !p.namesDisk():
 		remedy = all[unreadable].Name + " cannot be read, and may hold the system, so name the disk with --disk serial="
 	default:
@@ -159,7 +167,8 @@ func (p Plan) mayOverwrite(s Survey, all []Survey) error {
 	return fmt.Errorf("%s %s, and was not touched; %s", s.Drive, s.Content, remedy)
 }
 
-// Install overwrites a disk. It is blank until the last step makes it bootable, so after a power cut the medium begins again.
+// Install overwrites a disk, and calls say before each step. The disk counts as blank until the last step makes it
+// bootable, so after a power cut the installer begins again.
 func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string)) error {
 	loader, err := fs.ReadFile(payload, LoaderFile)
 	if err != nil {
@@ -169,9 +178,7 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 	if err != nil {
 		return err
 	}
-	owned := bootinfo.Info{InstallerImage: p.ID}
-	owned.SetOwner(p.Owner)
-	plate, err := bootinfo.Format.Encode(owned)
+	identity, err := p.identityFiles()
 	if err != nil {
 		return err
 	}
@@ -180,20 +187,16 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 		return err
 	}
 	defer root.Close()
-	for _, step := range []struct {
+	steps := []struct {
 		name string
 		run  func() error
 	}{
 		{"clearing the disk", func() error { return disk.Clear(f) }},
-		{"writing the root", func() error {
-			_, err := io.CopyBuffer(io.NewOffsetWriter(f, disk.Offset(disk.SlotA)), struct{ io.Reader }{root}, make([]byte, 1<<20))
-			return err
-		}},
-		{"writing the boot files", func() error {
-			return WriteBoot(f, sector, loader, kernel, esp.File{Name: seed.FileName, Data: p.Seed}, esp.File{Name: bootinfo.File, Data: plate})
-		}},
+		{"writing the root", func() error { return writeRoot(f, root) }},
+		{"writing the boot files", func() error { return WriteBoot(f, sector, loader, kernel, identity...) }},
 		{"writing the partition table", func() error { return disk.Install(f, sector) }},
-	} {
+	}
+	for _, step := range steps {
 		say(step.name)
 		if err := step.run(); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
@@ -203,4 +206,22 @@ func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string))
 		}
 	}
 	return nil
+}
+
+// identityFiles returns the seed and the boot info, which tell the new system whose it is.
+func (p Plan) identityFiles() ([]esp.File, error) {
+	info := bootinfo.Info{InstallerImage: p.ID}
+	info.SetOwner(p.Owner)
+	encoded, err := bootinfo.Format.Encode(info)
+	if err != nil {
+		return nil, err
+	}
+	return []esp.File{{Name: seed.FileName, Data: p.Seed}, {Name: bootinfo.File, Data: encoded}}, nil
+}
+
+func writeRoot(f *os.File, root io.Reader) error {
+	// The wrapper hides a file's WriteTo, which would copy with a small buffer of its own.
+	onlyReader := struct{ io.Reader }{root}
+	_, err := io.CopyBuffer(io.NewOffsetWriter(f, disk.Offset(disk.SlotA)), onlyReader, make([]byte, 1<<20))
+	return err
 }

@@ -71,20 +71,20 @@ func TestWhichDiskIsTaken(t *testing.T) {
 		var found []installer.Survey
 		for name := range strings.FieldsSeq(c.disks) {
 			s := all[name]
-			if s.Drive = (drives.Drive{Name: name, Serial: name, Size: size}); name == "small" {
+			s.Drive = drives.Drive{Name: name, Serial: name, Size: size}
+			if name == "small" {
 				s.Size = disk.MinSize - 1
 			}
 			found = append(found, s)
 		}
-		chosen, install, err := installer.Plan{
+		plan := installer.Plan{
 			ID:        "this",
 			Owner:     ours,
 			Disk:      config.DiskMatch{Serial: c.serial},
 			Wipe:      c.flags == "wipe",
 			Reinstall: c.flags == "reinstall",
-		}.Decide(
-			found,
-		)
+		}
+		chosen, install, err := plan.Decide(found)
 		got := map[bool]string{true: "install ", false: "start "}[install] + chosen.Name
 		if err != nil {
 			got = err.Error()
@@ -123,21 +123,19 @@ func TestADiskIsBlankUntilItsInstallIsWhole(t *testing.T) {
 				t.Errorf("before %s, the disk %s", step, content)
 			}
 		}))
-		if s := examine(
-			t,
-			f,
-			sector,
-		); s.Content != disk.System || s.BootInfo == nil ||
-			s.BootInfo.InstallerImage != plan.ID {
+		s := examine(t, f, sector)
+		if s.Content != disk.System || s.BootInfo == nil || s.BootInfo.InstallerImage != plan.ID {
 			t.Errorf("with sectors of %d bytes, the result is %+v", sector, s)
 		}
 		// The first table is written last.
 		_, err := f.WriteAt(make([]byte, sector), sector)
-		if imagetest.Must(t, err); examine(t, f, sector).Content != disk.Blank {
+		imagetest.Must(t, err)
+		if examine(t, f, sector).Content != disk.Blank {
 			t.Error("a table that was cut short counts as data")
 		}
 		_, err = f.WriteAt([]byte("LUKS"), disk.Offset(disk.State))
-		if imagetest.Must(t, err); examine(t, f, sector).Content != disk.System {
+		imagetest.Must(t, err)
+		if examine(t, f, sector).Content != disk.System {
 			t.Error("a node whose table is damaged does not count as one")
 		}
 	}
@@ -150,13 +148,14 @@ type flaky struct {
 }
 
 func (f *flaky) ReadAt(data []byte, offset int64) (int, error) {
-	if f.left--; f.left == -1 {
+	f.left--
+	if f.left == -1 {
 		return 0, syscall.EIO
 	}
 	return f.File.ReadAt(data, offset)
 }
 
-func TestAMediumThatWasLeftInDoesNotReinstallAfterAFailedRead(t *testing.T) {
+func TestAnInstallerImageThatWasLeftInDoesNotReinstallAfterAFailedRead(t *testing.T) {
 	file := &fstest.MapFile{Data: []byte("content")}
 	payload := fstest.MapFS{installer.LoaderFile: file, installer.KernelFile: file, installer.RootFile: file}
 	plan := installer.Plan{ID: "this", Owner: seed.Owner{Image: []byte("ours")}, Seed: []byte("{}"), Reinstall: true}
@@ -175,37 +174,36 @@ func TestAMediumThatWasLeftInDoesNotReinstallAfterAFailedRead(t *testing.T) {
 	}
 }
 
-func TestMediaAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
+func TestInstallerImagesAreKnownAsSuchAlsoOnALargerStick(t *testing.T) {
 	kernel, root := imagetest.Parts(t)
 	built := newDisk(t)
-	imagetest.Must(
-		t,
-		installerimage.Image{
-			Loader:    imagetest.Program(t),
-			Kernel:    kernel,
-			Root:      root,
-			Installer: []byte("installer"),
-		}.Write(
-			built,
-		),
-	)
+	original := installerimage.Image{
+		Loader:    imagetest.Program(t),
+		Kernel:    kernel,
+		Root:      root,
+		Installer: []byte("installer"),
+	}
+	imagetest.Must(t, original.Write(built))
 	image, err := installerimage.Read(built)
 	imagetest.Must(t, err)
 	program, err := image.Program(installer.Plan{}, imagetest.Key(t))
-	if imagetest.Must(t, err); !bytes.Contains(program, root) {
+	imagetest.Must(t, err)
+	if !bytes.Contains(program, root) {
 		t.Error("the program does not carry the root")
 	}
-	for name, write := range map[string]func(*os.File, []byte) error{"USB": installerimage.WriteUSB, "ISO": installerimage.WriteISO} {
+	for name, write := range map[string]func(*os.File, []byte) error{
+		"USB": installerimage.WriteUSB,
+		"ISO": installerimage.WriteISO,
+	} {
 		f := newDisk(t)
-		if imagetest.Must(t, write(f, program), f.Truncate(size)); examine(t, f, 512).Content != disk.InstallerImage {
-			t.Errorf("the %s medium could be installed on", name)
+		imagetest.Must(t, write(f, program), f.Truncate(size))
+		if examine(t, f, 512).Content != disk.InstallerImage {
+			t.Errorf("the %s installer image could be installed on", name)
 		}
 	}
 	_, err = built.WriteAt([]byte("x"), disk.Offset(disk.SlotA))
-	if _, failed := installerimage.Read(
-		built,
-	); err != nil || failed == nil ||
-		!strings.Contains(failed.Error(), "does not match its hash") {
-		t.Errorf("a damaged image: %v, %v", err, failed)
+	imagetest.Must(t, err)
+	if _, err := installerimage.Read(built); err == nil || !strings.Contains(err.Error(), "does not match its hash") {
+		t.Errorf("a damaged image: %v", err)
 	}
 }

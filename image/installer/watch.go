@@ -13,8 +13,8 @@ const (
 	lookEvery = time.Second
 	// settleFor covers USB, where a device appears a moment after its controller is ready.
 	settleFor = 5 * time.Second
-	// lastCall is for a disk that turns up after its controller has said that it has found all.
-	lastCall = time.Minute
+	// wipeDelay is for a disk that turns up after its controller has reported the end of its scan.
+	wipeDelay = time.Minute
 )
 
 // Hardware is what the kernel knows at one moment.
@@ -35,7 +35,7 @@ type Watch struct {
 	seen Hardware
 }
 
-// changed looks again.
+// changed looks again, and reports whether anything differs from the last look.
 func (w *Watch) changed() bool {
 	before := w.seen
 	w.seen = w.Look()
@@ -46,8 +46,8 @@ func (w *Watch) changed() bool {
 	return !sameBusy || !slices.Equal(before.Devices, w.seen.Devices) || !slices.Equal(before.Disks, w.seen.Disks)
 }
 
-// still reports whether nothing changes for that long. It counts pauses, and not the time that a look takes.
-func (w *Watch) still(d time.Duration) bool {
+// quietFor reports whether nothing changes for that long. It counts pauses, and not the time that a look takes.
+func (w *Watch) quietFor(d time.Duration) bool {
 	for range d / lookEvery {
 		time.Sleep(lookEvery)
 		if w.changed() {
@@ -60,7 +60,7 @@ func (w *Watch) still(d time.Duration) bool {
 // Settle returns the disks once every controller has finished, however long that takes.
 func (w *Watch) Settle() []drives.Drive {
 	for {
-		if w.still(settleFor) && len(w.seen.Busy) == 0 {
+		if w.quietFor(settleFor) && len(w.seen.Busy) == 0 {
 			return w.seen.Disks
 		}
 	}
@@ -68,8 +68,9 @@ func (w *Watch) Settle() []drives.Drive {
 
 // AwaitChange returns once the disks are not those that [Watch.Settle] last returned.
 func (w *Watch) AwaitChange() {
-	for before := w.seen.Disks; slices.Equal(before, w.seen.Disks); {
-		w.still(lookEvery)
+	before := w.seen.Disks
+	for slices.Equal(before, w.seen.Disks) {
+		w.quietFor(lookEvery)
 	}
 }
 
@@ -80,6 +81,6 @@ func (w *Watch) Confirm(p Plan, all []Survey, chosen drives.Drive) bool {
 		return !w.changed()
 	}
 	w.Say(fmt.Sprintf("all data on %s will be destroyed in %.0f seconds, unless another disk appears; "+
-		"turn the machine off to keep it", chosen, lastCall.Seconds()))
-	return w.still(lastCall)
+		"turn the machine off to keep it", chosen, wipeDelay.Seconds()))
+	return w.quietFor(wipeDelay)
 }

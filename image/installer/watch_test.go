@@ -36,7 +36,8 @@ func TestTheTimeThatADriverTakesToLoadIsNotQuiet(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		looks := 0
 		w := &installer.Watch{Look: func() installer.Hardware {
-			switch looks++; looks {
+			looks++
+			switch looks {
 			case 1:
 			case 2: // the controller's driver; that of its disks is loaded at the next look
 				time.Sleep(time.Minute)

@@ -1,8 +1,7 @@
-// Package installerimage makes installation media from a built disk image.
+// Package installerimage reads and writes Keelson's disk image, and makes installer images from it.
 //
-// A medium is one signed EFI program: the image's kernel image, with the
-// installer, its plan and the files to install added to the initramfs. A USB
-// image and an ISO only wrap that program, so all three behave alike.
+// An installer image is one signed EFI program: the kernel image, with the installer, its plan and the files to install
+// added to the initramfs. A USB image and an ISO only wrap that program, so all three behave alike.
 package installerimage
 
 import (
@@ -31,10 +30,10 @@ import (
 	"github.com/keelson-os/keelson/storage/verity"
 )
 
-// sector is that of every image and medium, whatever disk it is written to.
+// sector is the sector size of every image, whatever disk it is written to.
 const sector = 512
 
-// block is a CD's sector.
+// block is a CD's sector size.
 const block = 2048
 
 // seedLabel is the one that cloud-init's volumes have too.
@@ -77,38 +76,50 @@ func NamedRoot(f *os.File) (verity.Root, error) {
 }
 
 // Read is the inverse of [Image.Write], and checks the root against its hash.
-func Read(f *os.File) (i Image, err error) {
+func Read(f *os.File) (Image, error) {
 	if err := disk.CheckImage(f); err != nil {
-		return i, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
+		return Image{}, fmt.Errorf("%s is not a Keelson disk image: %w", f.Name(), err)
 	}
-	boot := installer.Boot(f, sector)
-	if i.Loader, err = boot.Read(esp.Loader); err != nil {
-		return i, err
-	}
-	if i.Kernel, err = boot.Read(slot.A.Kernel()); err != nil {
-		return i, err
-	}
-	if i.Installer, err = boot.Read(esp.Installer); err != nil {
-		return i, err
-	}
-	if i.Added, err = addedFiles(boot); err != nil {
-		return i, err
+	i, err := readBootFiles(installer.Boot(f, sector))
+	if err != nil {
+		return Image{}, err
 	}
 	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
 	if err != nil {
-		return i, err
+		return Image{}, err
 	}
 	i.Root = make([]byte, min(root.Size(), slot.MaxRoot))
 	if _, err := f.ReadAt(i.Root, disk.Offset(disk.SlotA)); err != nil {
-		return i, err
+		return Image{}, err
 	}
 	if !root.Is(i.Root) {
-		return i, fmt.Errorf("%s is damaged: its root does not match its hash", f.Name())
+		return Image{}, fmt.Errorf("%s is damaged: its root does not match its hash", f.Name())
 	}
 	return i, nil
 }
 
-// addedFiles returns those that a build does not write.
+// readBootFiles returns an image that lacks only its root.
+func readBootFiles(boot esp.Region) (Image, error) {
+	loader, err := boot.Read(esp.Loader)
+	if err != nil {
+		return Image{}, err
+	}
+	kernel, err := boot.Read(slot.A.Kernel())
+	if err != nil {
+		return Image{}, err
+	}
+	program, err := boot.Read(esp.Installer)
+	if err != nil {
+		return Image{}, err
+	}
+	added, err := addedFiles(boot)
+	if err != nil {
+		return Image{}, err
+	}
+	return Image{Loader: loader, Kernel: kernel, Installer: program, Added: added}, nil
+}
+
+// addedFiles returns the files that a build does not write.
 func addedFiles(boot esp.Region) (files []esp.File, err error) {
 	fat, err := fat32.Read(file.New(boot.Disk, true), boot.Size, boot.Offset, boot.Sector)
 	if err != nil {
@@ -128,12 +139,17 @@ func addedFiles(boot esp.Region) (files []esp.File, err error) {
 }
 
 // Signed returns the image with its boot files signed.
-func (i Image) Signed(key signing.Key) (_ Image, err error) {
-	if i.Loader, err = key.Sign(i.Loader); err != nil {
+func (i Image) Signed(key signing.Key) (Image, error) {
+	loader, err := key.Sign(i.Loader)
+	if err != nil {
 		return Image{}, err
 	}
-	i.Kernel, err = key.Sign(i.Kernel)
-	return i, err
+	kernel, err := key.Sign(i.Kernel)
+	if err != nil {
+		return Image{}, err
+	}
+	i.Loader, i.Kernel = loader, kernel
+	return i, nil
 }
 
 // Program returns the EFI program that carries out a plan.
@@ -142,36 +158,17 @@ func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i, err = i.Signed(key); err != nil {
-		return nil, err
-	}
-	encoded, err := installer.PlanFormat.Encode(plan)
+	signed, err := i.Signed(key)
 	if err != nil {
 		return nil, err
 	}
-	carried := func(name string, data []byte) cpio.Entry {
-		return cpio.Entry{Name: path.Join(installer.Payload, name), Mode: 0o600, Data: data}
+	encodedPlan, err := installer.PlanFormat.Encode(plan)
+	if err != nil {
+		return nil, err
 	}
 	for n, s := range sections {
 		if s.Name == uki.Initramfs {
-			sections[n].Data = slices.Concat(s.Data, cpio.Archive(
-				cpio.Entry{
-					Name: "init",
-					Mode: 0o755,
-					Data: i.Installer,
-				},
-				cpio.Entry{Name: installer.Payload, Mode: fs.ModeDir | 0o700},
-				carried(
-					installer.LoaderFile,
-					i.Loader,
-				),
-				carried(installer.KernelFile, i.Kernel),
-				carried(installer.RootFile, i.Root),
-				carried(
-					installer.PlanFile,
-					encoded,
-				),
-			)) // last, so that a machine which runs out of memory installs nothing
+			sections[n].Data = slices.Concat(s.Data, signed.payload(encodedPlan))
 		}
 	}
 	program, err := uki.Build(stub, sections...)
@@ -179,6 +176,22 @@ func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
 		return nil, err
 	}
 	return key.Sign(program)
+}
+
+// payload returns the archive that follows the initramfs. Its init takes the place of the usual one.
+func (i Image) payload(plan []byte) []byte {
+	carried := func(name string, data []byte) cpio.Entry {
+		return cpio.Entry{Name: path.Join(installer.Payload, name), Mode: 0o600, Data: data}
+	}
+	return cpio.Archive(
+		cpio.Entry{Name: "init", Mode: 0o755, Data: i.Installer},
+		cpio.Entry{Name: installer.Payload, Mode: fs.ModeDir | 0o700},
+		carried(installer.LoaderFile, i.Loader),
+		carried(installer.KernelFile, i.Kernel),
+		carried(installer.RootFile, i.Root),
+		// The plan comes last, so that a machine which runs out of memory installs nothing.
+		carried(installer.PlanFile, plan),
+	)
 }
 
 // fatSize is above 260 MiB, below which FAT32 has clusters of one sector and firmware reads it slowly.
@@ -189,15 +202,13 @@ func WriteUSB(f *os.File, program []byte) error {
 	if err := disk.WriteInstallerTable(f, fatSize(program)); err != nil {
 		return err
 	}
-	return esp.Region{
-		Disk:   f,
-		Offset: disk.Offset(disk.ESP),
-		Size:   fatSize(program),
-		Sector: sector,
-	}.Create(
-		"INSTALLER",
-		esp.File{Name: esp.Loader, Data: program},
-	)
+	return writeFAT(f, disk.Offset(disk.ESP), program)
+}
+
+// writeFAT writes a filesystem from which firmware starts the program.
+func writeFAT(f *os.File, offset int64, program []byte) error {
+	region := esp.Region{Disk: f, Offset: offset, Size: fatSize(program), Sector: sector}
+	return region.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
 }
 
 // WriteISO writes a CD that starts the program.
@@ -212,14 +223,7 @@ func WriteISO(f *os.File, program []byte) error {
 		if err := inner.Truncate(fatSize(program)); err != nil {
 			return err
 		}
-		return esp.Region{
-			Disk:   inner,
-			Size:   fatSize(program),
-			Sector: sector,
-		}.Create(
-			"INSTALLER",
-			esp.File{Name: esp.Loader, Data: program},
-		)
+		return writeFAT(inner, 0, program)
 	})
 }
 
@@ -231,7 +235,7 @@ func WriteSeed(f *os.File, encoded []byte) error {
 	})
 }
 
-// writeCD writes one with a single file.
+// writeCD writes a CD that holds a single file.
 func writeCD(f *os.File, options iso9660.FinalizeOptions, name string, fill func(*os.File) error) error {
 	dir, err := os.MkdirTemp(filepath.Dir(f.Name()), ".keelson-")
 	if err != nil {

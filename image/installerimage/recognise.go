@@ -17,10 +17,10 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
-// Is reports whether a file is a medium, in any of the forms that this package writes.
+// Is reports whether a file is an installer image or a seed, in any of the forms that this package writes.
 func Is(f *os.File) bool {
 	content, err := disk.Examine(f, sector)
-	return err == nil && content == disk.InstallerImage || isSeed(f) || isProgram(f)
+	return (err == nil && content == disk.InstallerImage) || isSeed(f) || isProgram(f)
 }
 
 // IsUnusedImage reports whether a file is a disk image to which no first boot has added state and data.
@@ -47,7 +47,7 @@ func isSeed(f *os.File) bool {
 	return err == nil && len(entries) == 1 && strings.EqualFold(entries[0].Name(), seed.FileName)
 }
 
-// isProgram tells a medium from a plain kernel image by the plan at the end of its initramfs.
+// isProgram tells an installer image from a plain kernel image by the plan at the end of its initramfs.
 func isProgram(f *os.File) bool {
 	program, err := pe.NewFile(f)
 	if err != nil {

@@ -2,7 +2,6 @@ package signing
 
 import (
 	"bytes"
-	"crypto/rsa"
 	"crypto/x509"
 	"encoding/binary"
 	"errors"
@@ -10,7 +9,6 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/foxboron/go-uefi/efi/signature"
 	"github.com/foxboron/go-uefi/efi/util"
@@ -19,14 +17,15 @@ import (
 	"github.com/keelson-os/keelson/kernel/efi"
 )
 
-// The firmware's lists of certificates: of who may sign programs, who may change that list, and who owns the machine.
+// The firmware's lists of certificates say who may sign programs, who may change that list, and who owns the machine.
 const (
 	Database     = efi.Variable("db" + efi.Security)
 	ExchangeKeys = efi.Variable("KEK" + efi.Global)
 	PlatformKey  = efi.Variable("PK" + efi.Global)
 )
 
-// Variables lists them in the order in which they are written. Each may be changed by a key in those after it.
+// Variables returns the three lists in the order in which they are written. A key in a later one may change an earlier
+// one.
 func Variables() []efi.Variable { return []efi.Variable{Database, ExchangeKeys, PlatformKey} }
 
 // Name returns db, KEK or PK.
@@ -38,7 +37,7 @@ func Name(v efi.Variable) string {
 // Firmware is the content of each of the [Variables].
 type Firmware map[efi.Variable][]byte
 
-// ReadFirmware returns this machine's.
+// ReadFirmware reads this machine's variables. One that is not set is empty.
 func ReadFirmware() (Firmware, error) {
 	f := Firmware{}
 	for _, v := range Variables() {
@@ -95,9 +94,8 @@ func (f Firmware) Trusting(keys ...[]byte) (names []string, err error) {
 }
 
 // ErrUntrusted is returned for a program that the firmware would not start.
-var ErrUntrusted = errors.New(
-	"the firmware has Secure Boot on, and does not trust the key that signed the kernel image",
-)
+var ErrUntrusted = errors.New("the firmware has Secure Boot on, " +
+	"and does not trust the key that signed the kernel image")
 
 // Authority returns the entry of [Database] for which the firmware would start a program with these signers.
 func (f Firmware) Authority(signers []*x509.Certificate) (Entry, error) {
@@ -106,16 +104,17 @@ func (f Firmware) Authority(signers []*x509.Certificate) (Entry, error) {
 		return Entry{}, err
 	}
 	for _, signer := range signers {
-		if i := slices.IndexFunc(entries, func(e Entry) bool {
+		i := slices.IndexFunc(entries, func(e Entry) bool {
 			return HasKey(e.Certificate, signer.RawSubjectPublicKeyInfo) && e.SerialNumber.Cmp(signer.SerialNumber) == 0
-		}); i >= 0 {
+		})
+		if i >= 0 {
 			return entries[i], nil
 		}
 	}
 	return Entry{}, ErrUntrusted
 }
 
-// CheckTrusted reports whether firmware with this content of [Database] would start a program.
+// CheckTrusted returns an error unless firmware with this content of [Database] would start a program.
 func CheckTrusted(program, database []byte) error {
 	signers, err := Signers(program)
 	if err != nil {
@@ -131,7 +130,7 @@ type Setting struct {
 	Data     []byte       `json:"data"`
 }
 
-// Content returns what the variable holds afterwards. Before that come a time, and a signature with its length.
+// Content returns what the variable will hold. In Data it follows a time and a signature with its length.
 func (s Setting) Content() ([]byte, error) {
 	const timeSize = 16
 	if len(s.Data) >= timeSize+4 {
@@ -143,8 +142,8 @@ func (s Setting) Content() ([]byte, error) {
 }
 
 func (k Key) set(v efi.Variable, lists *signature.SignatureDatabase) (Setting, error) {
-	described := map[efi.Variable]efivar.Efivar{Database: efivar.Db, ExchangeKeys: efivar.KEK, PlatformKey: efivar.PK}[v]
-	_, signed, err := signature.SignEFIVariable(described, lists, k.PrivateKey, k.Certificate)
+	described := map[efi.Variable]efivar.Efivar{Database: efivar.Db, ExchangeKeys: efivar.KEK, PlatformKey: efivar.PK}
+	_, signed, err := signature.SignEFIVariable(described[v], lists, k.PrivateKey, k.Certificate)
 	if err != nil {
 		return Setting{}, err
 	}
@@ -158,8 +157,8 @@ func appendCertificate(lists *signature.SignatureDatabase, certificate *x509.Cer
 	return nil
 }
 
-// Enrolment returns what makes the key the firmware's owner, and has it start what that key or one of the others signed.
-// The last setting turns Secure Boot on.
+// Enrolment returns the settings that make the key the firmware's owner, and have the firmware start what that key or
+// one of the others has signed. The last setting turns Secure Boot on.
 func (k Key) Enrolment(others ...*x509.Certificate) (settings []Setting, err error) {
 	for _, v := range Variables() {
 		certificates := []*x509.Certificate{k.Certificate}
@@ -179,81 +178,4 @@ func (k Key) Enrolment(others ...*x509.Certificate) (settings []Setting, err err
 		settings = append(settings, setting)
 	}
 	return settings, nil
-}
-
-// A Succession takes former image keys out of a machine's firmware, and puts Next in their place.
-type Succession struct {
-	Next Key
-	// Former are the public keys, in PKIX DER. Held are those private keys that are at hand.
-	Former [][]byte
-	Held   []*rsa.PrivateKey
-}
-
-// ErrNotOwner is returned for firmware whose variables none of the keys at hand may change.
-var ErrNotOwner = errors.New("none of this home's image keys may change the firmware's db")
-
-// Settings returns what is to be written before the boot files are signed with the next key, and what afterwards.
-// A variable that none of the keys at hand may change is left as it is, as are all other certificates and hashes.
-func (s Succession) Settings(f Firmware) (before, after []Setting, err error) {
-	for _, v := range Variables() {
-		entries, err := f.Entries(v)
-		if err != nil {
-			return nil, nil, err
-		}
-		trustsNext := slices.ContainsFunc(entries, func(e Entry) bool { return e.Equal(s.Next.Certificate) })
-		former := slices.DeleteFunc(entries, func(e Entry) bool { return !HasKey(e.Certificate, s.Former...) })
-		signer, mayChange := s.signer(f, v)
-		if len(former) > 0 && !mayChange && v == Database && !trustsNext {
-			return nil, nil, ErrNotOwner
-		} else if len(former) == 0 || !mayChange {
-			continue
-		}
-		lists, err := signature.ReadSignatureDatabase(bytes.NewReader(f[v]))
-		if err != nil {
-			return nil, nil, err
-		}
-		if !trustsNext {
-			if err := appendCertificate(&lists, s.Next.Certificate); err != nil {
-				return nil, nil, err
-			}
-		}
-		if !trustsNext && v == Database {
-			both, err := signer.set(v, &lists)
-			if err != nil {
-				return nil, nil, err
-			}
-			before = append(before, both)
-			time.Sleep(time.Second) // firmware takes only a value that was signed in a later second than the last
-		}
-		for _, e := range former {
-			if err := lists.Remove(signature.CERT_X509_GUID, e.owner, e.Raw); err != nil {
-				return nil, nil, err
-			}
-		}
-		last, err := signer.set(v, &lists)
-		if err != nil {
-			return nil, nil, err
-		}
-		after = append(after, last)
-	}
-	return before, after, nil
-}
-
-// signer returns a key that may change a variable, with the certificate by which the firmware knows it.
-func (s Succession) signer(f Firmware, v efi.Variable) (Key, bool) {
-	owners := []efi.Variable{PlatformKey}
-	if v == Database {
-		owners = []efi.Variable{ExchangeKeys, PlatformKey}
-	}
-	for _, owner := range owners {
-		entries, _ := f.Entries(owner) // one that cannot be read names nobody
-		for _, e := range entries {
-			for _, key := range append(slices.Clone(s.Held), s.Next.PrivateKey) {
-				if key.PublicKey.Equal(e.PublicKey) {
-					return Key{key, e.Certificate}, true
-				}
-			}
-		}
-	}
-	return Key{}, false
 }

@@ -25,16 +25,14 @@ type Key struct {
 	Certificate *x509.Certificate
 }
 
-// SelfCertified always gives the same certificate for a key, since sealed disks depend on its every byte.
+// SelfCertified returns a key with a self-signed certificate. The certificate is always the same for one key, because
+// sealed disks depend on its every byte.
 func SelfCertified(private *rsa.PrivateKey) (Key, error) {
 	id := sha256.Sum256(private.N.Bytes())
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1),
-		Subject:      pkix.Name{CommonName: fmt.Sprintf("Keelson image key %.8x", id)},
-		NotBefore: time.Unix(
-			0,
-			0,
-		),
+		SerialNumber:       big.NewInt(1),
+		Subject:            pkix.Name{CommonName: fmt.Sprintf("Keelson image key %.8x", id)},
+		NotBefore:          time.Unix(0, 0),
 		NotAfter:           time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
 		SignatureAlgorithm: x509.SHA256WithRSA,
 	}
@@ -52,7 +50,7 @@ func (k Key) Sign(program []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if signed, _ := parsed.Verify(k.Certificate); signed { // an error says that it is not
+	if signed, _ := parsed.Verify(k.Certificate); signed { // An error means that it is not.
 		return program, nil
 	}
 	if _, err := parsed.Sign(k.PrivateKey, k.Certificate); err != nil {
@@ -78,7 +76,7 @@ func Signers(program []byte) (signers []*x509.Certificate, err error) {
 			continue
 		}
 		for _, certificate := range signed.Pkcs.Certs {
-			if genuine, _ := signed.Pkcs.Verify(certificate); genuine { // an error says that it is not
+			if genuine, _ := signed.Pkcs.Verify(certificate); genuine { // An error means that it is not.
 				signers = append(signers, certificate)
 			}
 		}
@@ -86,7 +84,7 @@ func Signers(program []byte) (signers []*x509.Certificate, err error) {
 	return signers, nil
 }
 
-// Signature returns the key's for a program, which [WithSignature] takes.
+// Signature returns the key's signature of a program, in the form that [WithSignature] takes.
 func (k Key) Signature(program []byte) ([]byte, error) {
 	parsed, err := parseUnsigned(program)
 	if err != nil {
@@ -114,7 +112,8 @@ func parseUnsigned(program []byte) (*authenticode.PECOFFBinary, error) {
 		return parsed, err
 	}
 	const headerAt, entryInHeader, entrySize = 0x3c, 4 + 20 + 144, 8 // of a 64-bit program
-	entry, end := int(binary.LittleEndian.Uint32(program[headerAt:]))+entryInHeader, int(parsed.Datadir.VirtualAddress)
+	entry := int(binary.LittleEndian.Uint32(program[headerAt:])) + entryInHeader
+	end := int(parsed.Datadir.VirtualAddress)
 	if end < entry+entrySize || end+int(parsed.Datadir.Size) != len(program) {
 		return nil, errors.New("the program's signatures are not at its end")
 	}
@@ -125,8 +124,6 @@ func parseUnsigned(program []byte) (*authenticode.PECOFFBinary, error) {
 
 // HasKey reports whether a certificate is of one of the keys, which are in PKIX DER.
 func HasKey(certificate *x509.Certificate, keys ...[]byte) bool {
-	return slices.ContainsFunc(
-		keys,
-		func(key []byte) bool { return bytes.Equal(key, certificate.RawSubjectPublicKeyInfo) },
-	)
+	isIts := func(key []byte) bool { return bytes.Equal(key, certificate.RawSubjectPublicKeyInfo) }
+	return slices.ContainsFunc(keys, isIts)
 }

@@ -17,19 +17,13 @@ func TestSbverifyTakesTheSignatureAndOnlyTheRightDatabaseDoes(t *testing.T) {
 	key, other := imagetest.Key(t), imagetest.Key(t)
 	kernel, _ := imagetest.Parts(t)
 	signed, err := key.Sign(kernel)
-	dir := t.TempDir()
-	imagetest.Must(
-		t,
-		err,
-		os.WriteFile(filepath.Join(dir, "signed"), signed, 0o600),
-		os.WriteFile(
-			filepath.Join(dir, "pem"),
-			pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: key.Certificate.Raw}),
-			0o600,
-		),
-	)
-	if out, err := exec.CommandContext(t.Context(), "sbverify", "--cert", filepath.Join(dir, "pem"), filepath.Join(dir, "signed")).
-		CombinedOutput(); err != nil {
+	imagetest.Must(t, err)
+	program, certificate := filepath.Join(t.TempDir(), "signed"), filepath.Join(t.TempDir(), "pem")
+	encoded := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: key.Certificate.Raw})
+	imagetest.Must(t, os.WriteFile(program, signed, 0o600))
+	imagetest.Must(t, os.WriteFile(certificate, encoded, 0o600))
+	out, err := exec.CommandContext(t.Context(), "sbverify", "--cert", certificate, program).CombinedOutput()
+	if err != nil {
 		t.Errorf("%v: %s", err, out)
 	}
 	database := func(settings []signing.Setting, err error) []byte {
@@ -50,10 +44,8 @@ func TestSbverifyTakesTheSignatureAndOnlyTheRightDatabaseDoes(t *testing.T) {
 
 func TestAKeyAlwaysGetsTheSameCertificate(t *testing.T) {
 	key := imagetest.Key(t)
-	if again, err := signing.SelfCertified(
-		key.PrivateKey,
-	); err != nil ||
-		!bytes.Equal(again.Certificate.Raw, key.Certificate.Raw) {
+	again, err := signing.SelfCertified(key.PrivateKey)
+	if err != nil || !bytes.Equal(again.Certificate.Raw, key.Certificate.Raw) {
 		t.Errorf("it differs: %v", err)
 	}
 }

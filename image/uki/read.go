@@ -21,28 +21,29 @@ const (
 	Kernel      = ".linux"
 )
 
-// Describe returns the release and the root that a kernel image starts. It reads little of it.
-func Describe(image io.ReaderAt) (r release.Release, root verity.Root, err error) {
+// Describe returns the release and the root that a kernel image starts. It reads only a small part of the image.
+func Describe(image io.ReaderAt) (release.Release, verity.Root, error) {
 	file, err := pe.NewFile(image)
 	if err != nil {
-		return r, root, fmt.Errorf("the kernel image is not an EFI program: %w", err)
+		return release.Release{}, verity.Root{}, fmt.Errorf("the kernel image is not an EFI program: %w", err)
 	}
-	text := func(name string) []byte {
-		s := file.Section(name)
-		if s == nil {
-			return nil
-		}
-		data, _ := io.ReadAll(
-			io.LimitReader(s.Open(), int64(min(s.VirtualSize, 4096))),
-		) // what is missing does not parse
-		return data
-	}
-	r, err1 := release.Parse(text(OSRelease))
-	root, err2 := verity.Named(string(text(CommandLine)))
-	if err := errors.Join(err1, err2); err != nil {
+	r, releaseErr := release.Parse(sectionText(file, OSRelease))
+	root, rootErr := verity.Named(string(sectionText(file, CommandLine)))
+	if err := errors.Join(releaseErr, rootErr); err != nil {
 		return r, root, fmt.Errorf("the kernel image is not Keelson's: %w", err)
 	}
 	return r, root, nil
+}
+
+// sectionText returns as much of a short section as can be read. The caller's parser notices what is missing.
+func sectionText(file *pe.File, name string) []byte {
+	const maxText = 4096
+	s := file.Section(name)
+	if s == nil {
+		return nil
+	}
+	data, _ := io.ReadAll(io.LimitReader(s.Open(), int64(min(s.VirtualSize, maxText))))
+	return data
 }
 
 // Split is the inverse of [Build]. It drops any signature.
@@ -64,18 +65,21 @@ func Split(image []byte) (stub []byte, sections []Section, err error) {
 		optional.SizeOfInitializedData -= s.Size
 	}
 	stub = bytes.Clone(image[:file.Sections[first].Offset])
-	file.NumberOfSections, optional.DataDirectory[pe.IMAGE_DIRECTORY_ENTRY_SECURITY] = uint16(first), pe.DataDirectory{}
+	file.NumberOfSections = uint16(first)
+	optional.DataDirectory[pe.IMAGE_DIRECTORY_ENTRY_SECURITY] = pe.DataDirectory{}
 	return stub, sections, putHeaders(stub, file.FileHeader, optional)
 }
 
+// headerAt returns the offset of the COFF header, which follows the signature that the DOS header points to.
 func headerAt(image []byte) int {
 	return int(binary.LittleEndian.Uint32(image[0x3c:])) + len("PE\x00\x00")
 }
 
 func putHeaders(image []byte, header pe.FileHeader, optional *pe.OptionalHeader64) error {
 	n, err := binary.Encode(image[headerAt(image):], binary.LittleEndian, header)
-	if err == nil {
-		_, err = binary.Encode(image[headerAt(image)+n:], binary.LittleEndian, optional)
+	if err != nil {
+		return err
 	}
+	_, err = binary.Encode(image[headerAt(image)+n:], binary.LittleEndian, optional)
 	return err
 }

@@ -10,6 +10,8 @@ import (
 	"fmt"
 )
 
+const pageSize = 4096
+
 // A Section is a named part of the image.
 type Section struct {
 	Name string
@@ -40,16 +42,13 @@ func Build(stub []byte, sections ...Section) ([]byte, error) {
 	out := bytes.Clone(stub[:end])
 	file.PointerToSymbolTable, file.NumberOfSymbols = 0, 0
 	for _, s := range sections {
-		address = align(address, 4096)
+		address = align(address, pageSize)
 		entry := pe.SectionHeader32{
-			VirtualAddress: address,
-			VirtualSize:    uint32(len(s.Data)),
-			PointerToRawData: align(
-				uint32(len(out)),
-				optional.FileAlignment,
-			),
-			SizeOfRawData:   align(uint32(len(s.Data)), optional.FileAlignment),
-			Characteristics: pe.IMAGE_SCN_CNT_INITIALIZED_DATA | pe.IMAGE_SCN_MEM_READ,
+			VirtualAddress:   address,
+			VirtualSize:      uint32(len(s.Data)),
+			PointerToRawData: align(uint32(len(out)), optional.FileAlignment),
+			SizeOfRawData:    align(uint32(len(s.Data)), optional.FileAlignment),
+			Characteristics:  pe.IMAGE_SCN_CNT_INITIALIZED_DATA | pe.IMAGE_SCN_MEM_READ,
 		}
 		copy(entry.Name[:], s.Name)
 		out = append(out, make([]byte, int(entry.PointerToRawData+entry.SizeOfRawData)-len(out))...)
@@ -61,7 +60,7 @@ func Build(stub []byte, sections ...Section) ([]byte, error) {
 		file.NumberOfSections++
 		optional.SizeOfInitializedData += entry.SizeOfRawData
 	}
-	optional.SizeOfImage, optional.CheckSum = align(address, 4096), 0
+	optional.SizeOfImage, optional.CheckSum = align(address, pageSize), 0
 	return out, putHeaders(out, file.FileHeader, optional)
 }
 

@@ -1,4 +1,4 @@
-// Package update reads and writes update files. One is a tar archive of, in this order:
+// Package update reads and writes update files. An update is a tar archive of, in this order:
 //
 //	update.json  a "keelson-update" document: the [Header]
 //	update.sig   only once it is signed: RSA PKCS #1 v1.5 over the SHA-256 of "keelson-update\n" and update.json
@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/release"
@@ -53,29 +54,49 @@ func digest(header []byte) []byte {
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// Write writes an update. With a key it signs both the kernel image and the whole.
-func Write(out io.Writer, h Header, kernel, root []byte, key *signing.Key) (err error) {
+// Write writes an update. With a key, it signs both the kernel image and the whole.
+func Write(out io.Writer, h Header, kernel, root []byte, key *signing.Key) error {
 	if key != nil {
-		if kernel, err = key.Sign(kernel); err != nil {
+		signed, err := key.Sign(kernel)
+		if err != nil {
+			return err
+		}
+		kernel = signed
+	}
+	h.SHA256 = map[string]string{kernelName: hashOf(kernel), slotName: hashOf(root)}
+	header, err := format.Encode(h)
+	if err != nil {
+		return err
+	}
+	members := []member{{headerName, header}}
+	if key != nil {
+		signature, err := rsa.SignPKCS1v15(nil, key.PrivateKey, crypto.SHA256, digest(header))
+		if err != nil {
+			return err
+		}
+		members = append(members, member{signatureName, signature})
+	}
+	members = append(members, member{kernelName, kernel}, member{slotName, root})
+	return writeArchive(out, members, h.Built)
+}
+
+type member struct {
+	name string
+	data []byte
+}
+
+func writeArchive(out io.Writer, members []member, modified time.Time) error {
+	w := tar.NewWriter(out)
+	for _, m := range members {
+		header := &tar.Header{Name: m.name, Mode: 0o644, Size: int64(len(m.data)), ModTime: modified}
+		if err := w.WriteHeader(header); err != nil {
+			return err
+		}
+		if _, err := w.Write(m.data); err != nil {
 			return err
 		}
 	}
-	h.SHA256 = map[string]string{kernelName: hashOf(kernel), slotName: hashOf(root)}
-	members := map[string][]byte{kernelName: kernel, slotName: root}
-	if members[headerName], err = format.Encode(h); err == nil && key != nil {
-		members[signatureName], err = rsa.SignPKCS1v15(nil, key.PrivateKey, crypto.SHA256, digest(members[headerName]))
-	}
-	w := tar.NewWriter(out)
-	for _, name := range []string{headerName, signatureName, kernelName, slotName} {
-		if data, present := members[name]; err == nil && present {
-			if err = w.WriteHeader(
-				&tar.Header{Name: name, Mode: 0o644, Size: int64(len(data)), ModTime: h.Built},
-			); err == nil {
-				_, err = w.Write(data)
-			}
-		}
-	}
-	return errors.Join(err, w.Close())
+	return w.Close()
 }
 
 // A Reader has read an update as far as its root.
@@ -86,13 +107,15 @@ type Reader struct {
 
 	header, signature []byte
 	archive           *tar.Reader
+	// next is the member whose content the archive is at.
+	next *tar.Header
 }
 
 // Is reports whether a file begins as an update does, whatever follows.
 func Is(in io.Reader) bool {
 	archive := tar.NewReader(in)
-	member, err := archive.Next()
-	if err != nil || member.Name != headerName {
+	first, err := archive.Next()
+	if err != nil || first.Name != headerName {
 		return false
 	}
 	header, err := io.ReadAll(io.LimitReader(archive, maxHeader))
@@ -103,56 +126,68 @@ func Is(in io.Reader) bool {
 	return err == nil
 }
 
-// Open reads an update's beginning, and checks that its parts agree. Who made it is for [Reader.Verify].
+// Open reads an update up to its root, and checks that its parts agree. [Reader.Verify] checks who made it.
 func Open(in io.Reader) (*Reader, error) {
-	r := &Reader{archive: tar.NewReader(in)}
-	member, err := r.archive.Next()
-	if err != nil || member.Name != headerName {
+	archive := tar.NewReader(in)
+	first, err := archive.Next()
+	if err != nil || first.Name != headerName {
 		return nil, errors.New("the file is not a Keelson update")
 	}
-	if r.header, member, err = r.take(member, maxHeader); err != nil {
-		return nil, err
-	}
-	if r.Header, err = format.Decode(r.header); err == nil && member.Name == signatureName {
-		r.signature, member, err = r.take(member, maxHeader)
-	}
-	if err == nil {
-		r.Kernel, member, err = r.take(member, MaxKernel)
-	}
-	if err != nil {
+	r := &Reader{archive: archive, next: first}
+	if err := r.readUpToRoot(); err != nil {
 		return nil, err
 	}
 	if hashOf(r.Kernel) != r.SHA256[kernelName] {
 		return nil, errors.New("the update has been altered: its kernel image does not match its hash")
 	}
 	inside, root, err := uki.Describe(bytes.NewReader(r.Kernel))
-	switch r.Root = root; {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case !bytes.Equal(inside.OSRelease(), r.OSRelease()), member.Name != slotName, member.Size != root.Size():
-		return nil, errors.New("the update has been altered: its parts do not belong together")
-	case member.Size > slot.MaxRoot:
-		return nil, fmt.Errorf("the update's root has %d MiB, and the limit is %d", member.Size>>20, slot.MaxRoot>>20)
 	}
+	if !bytes.Equal(inside.OSRelease(), r.OSRelease()) || r.next.Name != slotName || r.next.Size != root.Size() {
+		return nil, errors.New("the update has been altered: its parts do not belong together")
+	}
+	if r.next.Size > slot.MaxRoot {
+		return nil, fmt.Errorf("the update's root has %d MiB, and the limit is %d", r.next.Size>>20, slot.MaxRoot>>20)
+	}
+	r.Root = root
 	return r, nil
 }
 
-// take returns a member's content, and the next member.
-func (r *Reader) take(member *tar.Header, limit int64) ([]byte, *tar.Header, error) {
-	if member.Size > limit {
-		return nil, nil, fmt.Errorf(
-			"the update's %.40q has %d bytes, and the limit is %d",
-			member.Name,
-			member.Size,
-			limit,
-		)
+func (r *Reader) readUpToRoot() (err error) {
+	r.header, err = r.readMember(maxHeader)
+	if err != nil {
+		return err
 	}
-	data := make([]byte, member.Size)
-	_, err := io.ReadFull(r.archive, data)
-	if err == nil {
-		member, err = r.archive.Next()
+	r.Header, err = format.Decode(r.header)
+	if err != nil {
+		return err
 	}
-	return data, member, explain(err)
+	if r.next.Name == signatureName {
+		r.signature, err = r.readMember(maxHeader)
+		if err != nil {
+			return err
+		}
+	}
+	r.Kernel, err = r.readMember(MaxKernel)
+	return err
+}
+
+// readMember returns the content of the next member, and moves on to the one after it, which must exist.
+func (r *Reader) readMember(limit int64) ([]byte, error) {
+	if r.next.Size > limit {
+		return nil, fmt.Errorf("the update's %.40q has %d bytes, and the limit is %d", r.next.Name, r.next.Size, limit)
+	}
+	data := make([]byte, r.next.Size)
+	if _, err := io.ReadFull(r.archive, data); err != nil {
+		return nil, explain(err)
+	}
+	next, err := r.archive.Next()
+	if err != nil {
+		return nil, explain(err)
+	}
+	r.next = next
+	return data, nil
 }
 
 func explain(err error) error {
@@ -165,12 +200,12 @@ func explain(err error) error {
 	return err
 }
 
-// Signed reports whether the update has a signature, whoever's.
+// Signed reports whether the update has a signature, whoever made it.
 func (r *Reader) Signed() bool { return r.signature != nil }
 
-// Verify reports whether a key, in PKIX DER, signed the update.
+// Verify returns an error unless a key, in PKIX DER, has signed the update.
 func (r *Reader) Verify(key []byte) error {
-	parsed, _ := x509.ParsePKIXPublicKey(key) // an error leaves no key
+	parsed, _ := x509.ParsePKIXPublicKey(key) // After an error there is no key.
 	public, ok := parsed.(*rsa.PublicKey)
 	switch {
 	case !ok:
@@ -183,7 +218,7 @@ func (r *Reader) Verify(key []byte) error {
 	return nil
 }
 
-// CopyRoot reads the rest. What it has written is the root only if it returns nil.
+// CopyRoot reads the rest of the update. What it has written may be trusted only if it returns nil.
 func (r *Reader) CopyRoot(out io.Writer) error {
 	hash := sha256.New()
 	if _, err := io.CopyBuffer(io.MultiWriter(out, hash), r.archive, make([]byte, 1<<20)); err != nil {

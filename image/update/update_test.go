@@ -49,8 +49,11 @@ func TestOnlyTheKeysOwnUpdateIsTaken(t *testing.T) {
 	renamed := h
 	renamed.Version = "other"
 	for want, file := range map[string][]byte{
-		"is not signed": written(t, h, nil), "another key": written(t, h, &other), "do not belong together": written(t, renamed, &key), "not a Keelson update": nil,
-		"newer release": bytes.Replace(signed.Bytes(), []byte(`"version":1`), []byte(`"version":2`), 1),
+		"is not signed":          written(t, h, nil),
+		"another key":            written(t, h, &other),
+		"do not belong together": written(t, renamed, &key),
+		"not a Keelson update":   nil,
+		"newer release":          bytes.Replace(signed.Bytes(), []byte(`"version":1`), []byte(`"version":2`), 1),
 	} {
 		if _, err := take(file, key); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got: %v", want, err)
@@ -78,10 +81,8 @@ func TestNoChangedByteAndNoCutChangesWhatIsInstalled(t *testing.T) {
 func FuzzOpen(f *testing.F) {
 	f.Add(written(f, Header{Release: imagetest.Release()}, nil))
 	f.Fuzz(func(t *testing.T, file []byte) {
-		if r, err := Open(
-			bytes.NewReader(file),
-		); err == nil && r.CopyRoot(io.Discard) == nil &&
-			r.Root.Size()+int64(len(r.Kernel)) > int64(len(file)) {
+		r, err := Open(bytes.NewReader(file))
+		if err == nil && r.CopyRoot(io.Discard) == nil && r.Root.Size()+int64(len(r.Kernel)) > int64(len(file)) {
 			t.Error("it holds more than the file does")
 		}
 	})
