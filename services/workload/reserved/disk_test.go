@@ -11,8 +11,8 @@ func TestFullVolumesLeaveRoomForImagesAndLogs(t *testing.T) {
 	} {
 		claims := ForClaims(c.partition)
 		left := c.partition - claims - c.partition*(EvictBelow+1)/100 // ext4 keeps 1%
-		if near := func(a, b int64) bool { return max(a-b, b-a) <= mib }; !near(claims, c.claims) ||
-			!near(left, c.imagesAndLogs) {
+		near := func(a, b int64) bool { return max(a-b, b-a) <= mib }
+		if !near(claims, c.claims) || !near(left, c.imagesAndLogs) {
 			t.Errorf("of %d MiB, claims get %d, and images and logs %d", c.partition/mib, claims/mib, left/mib)
 		}
 	}

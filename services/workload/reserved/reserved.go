@@ -16,10 +16,10 @@ import (
 
 const mib, gib = 1 << 20, 1 << 30
 
-// Resources are a machine's, or a part of them. Memory and Disk are in bytes.
+// Resources are those of a machine, or a share of them. Memory and Disk are in bytes.
 type Resources struct{ Memory, MilliCPU, PIDs, Disk int64 }
 
-// Measure returns this machine's.
+// Measure returns this machine's resources.
 func Measure() (Resources, error) {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
@@ -30,10 +30,10 @@ func Measure() (Resources, error) {
 		return Resources{}, err
 	}
 	r := Resources{
-		int64(info.Totalram) * int64(info.Unit),
-		1000 * int64(runtime.NumCPU()),
-		1 << 30,
-		int64(data.Blocks) * data.Bsize,
+		Memory:   int64(info.Totalram) * int64(info.Unit),
+		MilliCPU: 1000 * int64(runtime.NumCPU()),
+		PIDs:     1 << 30, // until the kernel's limits are read below
+		Disk:     int64(data.Blocks) * data.Bsize,
 	}
 	for _, name := range []string{"kernel.threads-max", "kernel.pid_max"} {
 		text, err := sysctl.Get(name)
@@ -49,8 +49,10 @@ func Measure() (Resources, error) {
 	return r, nil
 }
 
-// System returns the part that pods do not get. A controller's is larger.
-// The kernel allows some 8,000 tasks for each GiB. So many would use up the memory first, and then stall the system while they all reclaim it.
+// System returns the share that pods do not get. A controller's is larger.
+//
+// Most PIDs are in it. The kernel allows some 8,000 tasks for each GiB, but so many would use up the memory first, and
+// then stall the system while they all reclaim it.
 func (r Resources) System(controller bool) Resources {
 	s := Resources{
 		Memory:   96*mib + min(r.Memory/20, 4*gib),
@@ -59,14 +61,15 @@ func (r Resources) System(controller bool) Resources {
 		Disk:     r.Disk / 50,
 	}
 	if controller {
-		s.Memory, s.MilliCPU = s.Memory+320*mib+min(r.Memory/20, 8*gib), 2*s.MilliCPU
+		s.Memory += 320*mib + min(r.Memory/20, 8*gib)
+		s.MilliCPU *= 2
 	}
 	s.Memory = min(s.Memory, r.Memory*2/3) / mib * mib
 	return s
 }
 
-// Margin returns how little free memory, and how few free PIDs, have the kubelet evict pods.
-// The second is above the system's part: a pod that forks without end is then evicted, and does not only fill the pods' share.
+// Margin returns the free memory and the free PIDs below which the kubelet evicts pods. The PIDs are more than the
+// system's share, so that a pod which forks without end is evicted before it has used up the pods' share.
 func (r Resources) Margin() Resources {
 	return Resources{Memory: min(100*mib, r.Memory/16), PIDs: r.PIDs * 75 / 100}
 }

@@ -18,6 +18,8 @@ const (
 	podNameLabel      = "io.kubernetes.pod.name"
 	podNamespaceLabel = "io.kubernetes.pod.namespace"
 	graceAnnotation   = "io.kubernetes.pod.terminationGracePeriod"
+	preStopAnnotation = "io.kubernetes.container.preStopHandler"
+	portsAnnotation   = "io.kubernetes.container.ports"
 )
 
 // A pod is the running containers of one sandbox.
@@ -39,7 +41,7 @@ func (g group) grace() (longest time.Duration) {
 	return longest
 }
 
-// arrange returns the groups from the lowest priority up. addresses are by the sandbox's ID.
+// arrange returns the groups from the lowest priority up. addresses has each pod's by the ID of its sandbox.
 func arrange(containers []*cri.Container, addresses map[string]string, order kubelink.StopOrder) []group {
 	bySandbox := map[string][]*cri.Container{}
 	for _, c := range containers {

@@ -14,7 +14,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // handler is Kubernetes' LifecycleHandler, whose package is too large for PID 1.
@@ -33,10 +33,8 @@ type httpGet struct {
 // preStop runs the hook that the kubelet noted on the container, if any.
 func preStop(ctx context.Context, client cri.RuntimeServiceClient, c *cri.Container, address string) error {
 	var h handler
-	if err := json.Unmarshal(
-		[]byte(cmp.Or(c.GetAnnotations()["io.kubernetes.container.preStopHandler"], "{}")),
-		&h,
-	); err != nil {
+	annotations := c.GetAnnotations()
+	if err := json.Unmarshal([]byte(cmp.Or(annotations[preStopAnnotation], "{}")), &h); err != nil {
 		return err
 	}
 	switch {
@@ -44,13 +42,9 @@ func preStop(ctx context.Context, client cri.RuntimeServiceClient, c *cri.Contai
 		_, err := client.ExecSync(ctx, &cri.ExecSyncRequest{ContainerId: c.GetId(), Cmd: h.Exec.Command})
 		return err
 	case h.Sleep != nil:
-		graph.Sleep(ctx, time.Duration(h.Sleep.Seconds)*time.Second)
+		retry.Sleep(ctx, time.Duration(h.Sleep.Seconds)*time.Second)
 	case h.HTTPGet != nil:
-		return h.HTTPGet.call(
-			ctx,
-			cmp.Or(h.HTTPGet.Host, address, "127.0.0.1"),
-			c.GetAnnotations()["io.kubernetes.container.ports"],
-		)
+		return h.HTTPGet.call(ctx, cmp.Or(h.HTTPGet.Host, address, "127.0.0.1"), annotations[portsAnnotation])
 	}
 	return nil
 }
@@ -69,12 +63,8 @@ func (g httpGet) call(ctx context.Context, host, declaredPorts string) error {
 			port = strconv.Itoa(p.ContainerPort)
 		}
 	}
-	url := fmt.Sprintf(
-		"%s://%s/%s",
-		strings.ToLower(cmp.Or(g.Scheme, "http")),
-		net.JoinHostPort(host, port),
-		strings.TrimPrefix(g.Path, "/"),
-	)
+	scheme := strings.ToLower(cmp.Or(g.Scheme, "http"))
+	url := fmt.Sprintf("%s://%s/%s", scheme, net.JoinHostPort(host, port), strings.TrimPrefix(g.Path, "/"))
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err

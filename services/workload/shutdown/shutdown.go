@@ -17,6 +17,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -26,10 +27,10 @@ import (
 const (
 	// MaxGrace caps a pod's grace period, and those of all pods together.
 	MaxGrace = 5 * time.Minute
-	// patience is how long containerd and the kubelet get to answer, beyond any grace period.
-	patience = 20 * time.Second
+	// answerTimeout is how long containerd and the kubelet get to answer, beyond any grace period.
+	answerTimeout = 20 * time.Second
 	// stopTimeout covers holding the kubelet, listing the pods, and stopping them.
-	stopTimeout = MaxGrace + 3*patience
+	stopTimeout = MaxGrace + 3*answerTimeout
 )
 
 // Guarded says that pods will be stopped at shutdown.
@@ -63,10 +64,12 @@ func (s *Shutdown) SetOrder(order kubelink.StopOrder) {
 	s.order = order
 }
 
-// First is the service "pod-shutdown".
+// First returns the service "pod-shutdown", which stops the pods while the kubernetes process still runs.
 func (s *Shutdown) First(containerd *graph.Value[containerd.Socket]) graph.Service {
 	return graph.Service{
 		Name:        "pod-shutdown",
+		Description: "Stops pods gracefully, in order, when the node shuts down",
+		Reason:      reason.PodsNotStopped,
 		Watches:     graph.Keys(s.Kubelet, containerd),
 		StopTimeout: stopTimeout,
 		Run: func(ctx context.Context) error {
@@ -78,24 +81,27 @@ func (s *Shutdown) First(containerd *graph.Value[containerd.Socket]) graph.Servi
 				return nil
 			}
 			ctx = context.WithoutCancel(ctx)
-			asking, cancel := context.WithTimeout(ctx, patience)
+			asking, cancel := context.WithTimeout(ctx, answerTimeout)
 			defer cancel()
 			if err := hold(asking); err != nil {
-				return fmt.Errorf("hold the kubelet: %w; its process is ended first, and the pods after it", err)
+				err = fmt.Errorf("hold the kubelet: %w; its process is ended first, and the pods after it", err)
+				return reason.KubeletNotHeld.Wrap(err)
 			}
 			return s.stopAll(ctx, socket, true)
 		},
 	}
 }
 
-// Rest is the service "pods".
+// Rest returns the service "pods", which stops the pods that are left once the kubernetes process has gone.
 func (s *Shutdown) Rest(
-	book *graph.Value[*membership.Cache], duties graph.Key, containerd *graph.Value[containerd.Socket],
+	members *graph.Value[*membership.Cache], roles graph.Key, containerd *graph.Value[containerd.Socket],
 	out *graph.Value[Guarded],
 ) graph.Service {
 	return graph.Service{
 		Name:        "pods",
-		Needs:       graph.Keys(book, duties),
+		Description: "Stops the pods that are left once Kubernetes has stopped",
+		Reason:      reason.PodsNotStopped,
+		Needs:       graph.Keys(members, roles),
 		Watches:     graph.Keys(containerd),
 		Provides:    graph.Keys(out),
 		StopTimeout: stopTimeout,
@@ -104,7 +110,11 @@ func (s *Shutdown) Rest(
 			<-ctx.Done()
 			socket, up := containerd.Peek(ctx)
 			shuttingDown := errors.Is(context.Cause(ctx), graph.ErrShutdown)
-			if !up || !shuttingDown && book.Get(ctx).View().Refusal() == "" {
+			if !up {
+				return nil
+			}
+			// Pods outlive a mere restart of this service, unless the cluster does not accept the node any more.
+			if !shuttingDown && members.Get(ctx).View().Refusal() == "" {
 				return nil
 			}
 			return s.stopAll(context.WithoutCancel(ctx), socket, shuttingDown)

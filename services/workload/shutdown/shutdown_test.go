@@ -86,8 +86,8 @@ func (m *machine) boot(t *testing.T, hold Hold) (g *graph.Graph, shutDown func()
 	if err != nil {
 		t.Fatal(err)
 	}
-	book, bookService := graphtest.Given("membership", membership.NewCache("node", key, membership.List{}))
-	duties, dutiesService := graphtest.Given("duties", membership.Roles{})
+	members, membersService := graphtest.Given("membership", membership.NewCache("node", key, membership.List{}))
+	roles, rolesService := graphtest.Given("roles", membership.Roles{})
 	containerd, containerdService := graphtest.Given("containerd", m.serve(t))
 	guarded := graph.NewValue[Guarded]("guarded")
 	kubernetes := graph.Service{
@@ -106,8 +106,8 @@ func (m *machine) boot(t *testing.T, hold Hold) (g *graph.Graph, shutDown func()
 		},
 	}
 	g, err = graph.New(func(string) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) },
-		bookService, dutiesService, containerdService, kubernetes,
-		s.First(containerd), s.Rest(book, duties, containerd, guarded))
+		membersService, rolesService, containerdService, kubernetes,
+		s.First(containerd), s.Rest(members, roles, containerd, guarded))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -145,7 +145,7 @@ func TestPodsStopBeforeKubernetesIfItsKubeletIsHeldAndOtherwiseAfterIt(t *testin
 			var hold Hold
 			if c.hold != nil {
 				hold = func(ctx context.Context) error {
-					if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > patience {
+					if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > answerTimeout {
 						t.Error("a hung process would hold up the shutdown")
 					}
 					return c.hold(m)
@@ -164,7 +164,7 @@ func TestPodsOutliveARestartOfAnyService(t *testing.T) {
 	m := &machine{}
 	g, _ := m.boot(t, func(context.Context) error { m.note("held"); return errors.New("too early") })
 	story := "kubernetes runs"
-	for _, name := range []string{"pod-shutdown", "containerd", "kubernetes", "pods", "duties"} {
+	for _, name := range []string{"pod-shutdown", "containerd", "kubernetes", "pods", "roles"} {
 		if err := g.Restart(name); err != nil {
 			t.Fatal(err)
 		}

@@ -17,7 +17,7 @@ const leastGrace = 2 * time.Second
 
 // listRunning returns the running containers, and the address of each sandbox by its ID.
 func listRunning(ctx context.Context, client cri.RuntimeServiceClient) ([]*cri.Container, map[string]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	running := &cri.ContainerFilter{State: &cri.ContainerStateValue{State: cri.ContainerState_CONTAINER_RUNNING}}
 	reply, err := client.ListContainers(ctx, &cri.ListContainersRequest{Filter: running})
@@ -41,18 +41,14 @@ func listRunning(ctx context.Context, client cri.RuntimeServiceClient) ([]*cri.C
 // stopInOrder stops one group after another. A group that overstays its head start is not cut short for
 // that: it goes on stopping beside the next. No grace period lasts beyond end.
 func stopInOrder(ctx context.Context, client cri.RuntimeServiceClient, groups []group, end time.Time) {
-	ctx, cancel := context.WithDeadline(ctx, end.Add(patience))
+	ctx, cancel := context.WithDeadline(ctx, end.Add(answerTimeout))
 	defer cancel()
 	var all sync.WaitGroup
 	for i, g := range groups {
 		stopped := make(chan struct{})
 		all.Go(func() {
 			defer close(stopped)
-			var pods sync.WaitGroup
-			for _, p := range g {
-				pods.Go(func() { p.stop(ctx, client, min(p.grace, time.Until(end))) })
-			}
-			pods.Wait()
+			g.stop(ctx, client, end)
 		})
 		select {
 		case <-stopped:
@@ -62,12 +58,18 @@ func stopInOrder(ctx context.Context, client cri.RuntimeServiceClient, groups []
 	all.Wait()
 }
 
+func (g group) stop(ctx context.Context, client cri.RuntimeServiceClient, end time.Time) {
+	var all sync.WaitGroup
+	for _, p := range g {
+		all.Go(func() { p.stop(ctx, client, min(p.grace, time.Until(end))) })
+	}
+	all.Wait()
+}
+
 // stop does as the kubelet does for a deleted pod. Every preStop hook runs at once, and a sidecar then
 // waits for its turn, until the grace period is over.
 func (p pod) stop(ctx context.Context, client cri.RuntimeServiceClient, grace time.Duration) {
 	deadline := time.Now().Add(grace)
-	inGrace, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
 	var all sync.WaitGroup
 	var earlier []chan struct{}
 	for _, turn := range p.turns {
@@ -77,21 +79,30 @@ func (p pod) stop(ctx context.Context, client cri.RuntimeServiceClient, grace ti
 			earlier = append(earlier, stopped)
 			all.Go(func() {
 				defer close(stopped)
-				name := c.GetLabels()[podNamespaceLabel] + "/" + c.GetLabels()[podNameLabel]
-				log := graph.Log(ctx).With("pod", name, "container", c.GetMetadata().GetName())
-				if err := preStop(inGrace, client, c, p.address); err != nil {
-					log.Warn("its preStop hook failed", "error", err)
-				}
-				awaitAll(inGrace, awaited)
-				left := max(time.Until(deadline), leastGrace)
-				log.Info("stopping", "grace", left.Round(time.Second))
-				if err := stopContainer(ctx, client, c.GetId(), left); err != nil {
-					log.Warn("it did not stop", "error", err)
-				}
+				p.stopInTurn(ctx, client, c, awaited, deadline)
 			})
 		}
 	}
 	all.Wait()
+}
+
+// stopInTurn runs a container's preStop hook, waits for the earlier containers, and stops it.
+func (p pod) stopInTurn(
+	ctx context.Context, client cri.RuntimeServiceClient, c *cri.Container, earlier []chan struct{}, deadline time.Time,
+) {
+	inGrace, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	name := c.GetLabels()[podNamespaceLabel] + "/" + c.GetLabels()[podNameLabel]
+	log := graph.Log(ctx).With("pod", name, "container", c.GetMetadata().GetName())
+	if err := preStop(inGrace, client, c, p.address); err != nil {
+		log.Warn("its preStop hook failed", "error", err)
+	}
+	awaitAll(inGrace, earlier)
+	left := max(time.Until(deadline), leastGrace)
+	log.Info("stopping", "grace", left.Round(time.Second))
+	if err := stopContainer(ctx, client, c.GetId(), left); err != nil {
+		log.Warn("it did not stop", "error", err)
+	}
 }
 
 func awaitAll(ctx context.Context, events []chan struct{}) {
@@ -104,7 +115,7 @@ func awaitAll(ctx context.Context, events []chan struct{}) {
 }
 
 func stopContainer(ctx context.Context, client cri.RuntimeServiceClient, id string, grace time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, grace+patience)
+	ctx, cancel := context.WithTimeout(ctx, grace+answerTimeout)
 	defer cancel()
 	seconds := int64(math.Ceil(grace.Seconds()))
 	_, err := client.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: id, Timeout: seconds})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
@@ -38,7 +39,7 @@ func (r *timedRuntime) StopContainer(
 	if takes := r.takes[request.GetContainerId()]; takes == hung {
 		<-ctx.Done()
 	} else {
-		graph.Sleep(ctx, time.Duration(min(int64(takes), request.GetTimeout()))*time.Second)
+		retry.Sleep(ctx, time.Duration(min(int64(takes), request.GetTimeout()))*time.Second)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -101,7 +102,8 @@ func TestWhenEachContainerIsSignalledAndWhenItHasEnded(t *testing.T) {
 					stopInOrder(ctx, r, arrange(c.running, nil, order), time.Now().Add(MaxGrace))
 					return nil
 				}})
-				if <-done; !maps.Equal(r.spans, c.want) {
+				<-done
+				if !maps.Equal(r.spans, c.want) {
 					t.Errorf("got %v, want %v", r.spans, c.want)
 				}
 			})
