@@ -10,9 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/network/ranges"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 func TestAddressesAreUniqueAndStayWithTheirServices(t *testing.T) {
@@ -51,36 +53,21 @@ func TestAddressesAreUniqueAndStayWithTheirServices(t *testing.T) {
 	planned := plan(pool, services, local, []string{"one"})
 	var got []string
 	for _, s := range planned {
-		got = append(
-			got,
-			fmt.Sprint(
-				s.Name,
-				component.BalancerAddresses(s),
-				s.Annotations[layout.AnnouncedBy],
-				" ",
-				s.Status.Conditions[0].Message,
-			),
-		)
+		addresses, why := component.BalancerAddresses(s), s.Status.Conditions[0].Message
+		got = append(got, fmt.Sprint(s.Name, addresses, s.Annotations[layout.AnnouncedBy], " ", why))
 	}
-	if want := []string{
+	want := []string{
 		"a[192.0.2.8]one ",
 		"b[192.0.2.254]one ",
 		"c[192.0.2.9] ",
 		"d[]one no IPv4 address is free in [192.0.2.254/31 192.0.2.8/31]",
 		`e[]one "198.51.100.1" is taken, or not in the ranges [192.0.2.254/31 192.0.2.8/31]`,
-	}; !slices.Equal(
-		got,
-		want,
-	) {
+	}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if again := plan(
-		pool,
-		planned,
-		local,
-		[]string{"one", "two"},
-	); len(again) != 1 || again[0].Name != "c" ||
-		again[0].Annotations[layout.AnnouncedBy] != "two" {
+	again := plan(pool, planned, local, []string{"one", "two"})
+	if len(again) != 1 || again[0].Name != "c" || again[0].Annotations[layout.AnnouncedBy] != "two" {
 		t.Errorf("only c should move to the new node, which has its pod; changed: %v", again)
 	}
 }
@@ -93,7 +80,8 @@ func TestOnlyOurTaintsAndCordonsAreLifted(t *testing.T) {
 		t.Errorf("the taints were %v, and are %v", alone.Spec.Taints, node.Spec.Taints)
 	}
 	node.Spec.Taints, node.Spec.Unschedulable, node.Status.NodeInfo.BootID = alone.Spec.Taints, true, "first"
-	if node = withRoles(node, both); len(node.Spec.Taints) != 1 || !node.Spec.Unschedulable {
+	node = withRoles(node, both)
+	if len(node.Spec.Taints) != 1 || !node.Spec.Unschedulable {
 		t.Errorf("an operator's settings became %+v", node.Spec)
 	}
 	node.Annotations = map[string]string{layout.CordonedForBoot: "first"}
@@ -101,5 +89,36 @@ func TestOnlyOurTaintsAndCordonsAreLifted(t *testing.T) {
 	node.Status.NodeInfo.BootID = "second"
 	if after := withRoles(node, both); !during.Spec.Unschedulable || after.Spec.Unschedulable {
 		t.Errorf("cordoned before the reboot: %v; after it: %v", during.Spec.Unschedulable, after.Spec.Unschedulable)
+	}
+}
+
+func TestOnlyTheLabelsAndTaintsThatTheConfigurationGaveAreTakenOff(t *testing.T) {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"theirs": "x"}}}
+	node.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoExecute}}
+	for _, c := range []struct {
+		labels map[string]string
+		taints []config.Taint
+		want   string
+	}{
+		{
+			labels: map[string]string{"gpu": "a", "zone": "b"},
+			taints: []config.Taint{{Key: "gpu", Value: "old", Effect: "NoSchedule"}},
+			want:   "map[gpu:a theirs:x zone:b] gpu:NoExecute gpu=old:NoSchedule",
+		},
+		{
+			labels: map[string]string{"zone": "c"},
+			taints: []config.Taint{{Key: "gpu", Value: "new", Effect: "NoSchedule"}},
+			want:   "map[theirs:x zone:c] gpu:NoExecute gpu=new:NoSchedule",
+		},
+		{want: "map[theirs:x] gpu:NoExecute"},
+	} {
+		applyMetadata(node, kubelink.NodeMetadata{Labels: c.labels, Taints: c.taints})
+		got := fmt.Sprint(node.Labels)
+		for _, taint := range node.Spec.Taints {
+			got += " " + taint.ToString()
+		}
+		if got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
 	}
 }

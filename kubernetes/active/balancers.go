@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -31,51 +30,48 @@ import (
 const assigned = "keelson.io/Assigned"
 
 // balancers gives each Service of type LoadBalancer its addresses, and a node to announce them.
+// With an empty pool it watches and writes nothing.
 type balancers struct {
 	pool    []netip.Prefix
 	client  kubernetes.Interface
 	factory informers.SharedInformerFactory
-	sources []cache.SharedIndexInformer
 }
 
-func newBalancers(
-	pool []netip.Prefix,
-	client kubernetes.Interface,
-	factory informers.SharedInformerFactory,
-) *balancers {
-	return &balancers{
-		pool,
-		client,
-		factory,
-		[]cache.SharedIndexInformer{
-			factory.Core().V1().Services().Informer(),
-			factory.Discovery().V1().EndpointSlices().Informer(),
-		},
-	}
-}
-
-func (b *balancers) write(ctx context.Context, c kubelink.Cluster) error {
-	if b == nil {
+func (b balancers) sources() []cache.SharedIndexInformer {
+	if len(b.pool) == 0 {
 		return nil
 	}
-	services, err1 := b.factory.Core().V1().Services().Lister().List(labels.Everything())
-	endpoints, err2 := b.factory.Discovery().V1().EndpointSlices().Lister().List(labels.Everything())
-	nodes, err3 := b.factory.Core().V1().Nodes().Lister().List(labels.Everything())
-	errs := []error{err1, err2, err3}
+	return []cache.SharedIndexInformer{
+		b.factory.Core().V1().Services().Informer(),
+		b.factory.Discovery().V1().EndpointSlices().Informer(),
+	}
+}
+
+func (b balancers) write(ctx context.Context, c kubelink.Cluster) error {
+	if len(b.pool) == 0 {
+		return nil
+	}
+	services := component.All(b.factory.Core().V1().Services().Lister())
+	endpoints := component.All(b.factory.Discovery().V1().EndpointSlices().Lister())
 	var healthy []string
-	for _, node := range nodes {
-		_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
-		if c.Members[node.Name].InTouch && ready != nil && ready.Status == corev1.ConditionTrue &&
-			!metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
+	for _, node := range component.All(b.factory.Core().V1().Nodes().Lister()) {
+		if c.Members[node.Name].InTouch && mayAnnounce(node) {
 			healthy = append(healthy, node.Name)
 		}
 	}
+	var errs []error
 	for _, s := range plan(b.pool, services, endpoints, healthy) {
-		// A write of the status also takes the annotation.
+		// A write of the status also stores the annotation.
 		_, err := b.client.CoreV1().Services(s.Namespace).UpdateStatus(ctx, s, metav1.UpdateOptions{})
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+func mayAnnounce(node *corev1.Node) bool {
+	_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
+	excluded := metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers)
+	return ready != nil && ready.Status == corev1.ConditionTrue && !excluded
 }
 
 // plan returns the Services that have to change.
@@ -91,7 +87,7 @@ func plan(
 	slices.SortFunc(services, func(a, b *corev1.Service) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 	})
-	// An address stays with its Service, and with the older of two.
+	// An address stays with the Service that has it. If two have it, the older one keeps it.
 	owners := map[netip.Addr]*corev1.Service{}
 	for _, s := range slices.Backward(services) {
 		for _, address := range component.BalancerAddresses(s) {
@@ -103,15 +99,14 @@ func plan(
 		s.Status.LoadBalancer.Ingress = nil
 		condition := metav1.Condition{Type: assigned, Status: metav1.ConditionTrue, Reason: "Assigned"}
 		for _, family := range s.Spec.IPFamilies {
-			if address, err := allocate(pool, owners, old, family); err == nil {
-				owners[address] = old
-				s.Status.LoadBalancer.Ingress = append(
-					s.Status.LoadBalancer.Ingress,
-					corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)},
-				)
-			} else {
+			address, err := allocate(pool, owners, old, family)
+			if err != nil {
 				condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "NoAddress", err.Error()
+				continue
 			}
+			owners[address] = old
+			ingress := corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}
+			s.Status.LoadBalancer.Ingress = append(s.Status.LoadBalancer.Ingress, ingress)
 		}
 		meta.SetStatusCondition(&s.Status.Conditions, condition)
 		metav1.SetMetaDataAnnotation(&s.ObjectMeta, layout.AnnouncedBy, announcer(s, endpoints, healthy))
@@ -122,6 +117,8 @@ func plan(
 	return changed
 }
 
+// allocate returns the address of one family that a Service asks for, or else the one that it has, or else the first
+// that is free.
 func allocate(
 	pool []netip.Prefix,
 	owners map[netip.Addr]*corev1.Service,
@@ -131,10 +128,10 @@ func allocate(
 	usable := func(a netip.Addr) bool {
 		return component.Family(a) == family && ranges.Contain(pool, a) && (owners[a] == nil || owners[a] == s)
 	}
-	if asked, err := netip.ParseAddr(
-		s.Spec.LoadBalancerIP,
-	); s.Spec.LoadBalancerIP != "" &&
-		(err != nil || component.Family(asked) == family || len(s.Spec.IPFamilies) == 1) {
+	asked, err := netip.ParseAddr(s.Spec.LoadBalancerIP)
+	// A dual-stack Service can ask for an address of only one of its families.
+	ofOtherFamily := err == nil && component.Family(asked) != family && len(s.Spec.IPFamilies) != 1
+	if s.Spec.LoadBalancerIP != "" && !ofOtherFamily {
 		if err != nil || !usable(asked) {
 			return asked, fmt.Errorf("%.64q is taken, or not in the ranges %s", s.Spec.LoadBalancerIP, pool)
 		}
@@ -146,8 +143,9 @@ func allocate(
 	}
 	for _, p := range pool {
 		for a := p.Addr(); p.Contains(a) && component.Family(a) == family; a = a.Next() {
-			// Those that may stand for a whole subnet are given only when asked for.
-			if last := a.As16()[15]; usable(a) && last != 0 && last != 255 {
+			// An address that may be a subnet's own, or its broadcast address, is given only when asked for.
+			last := a.As16()[15]
+			if usable(a) && last != 0 && last != 255 {
 				return a, nil
 			}
 		}
@@ -155,27 +153,35 @@ func allocate(
 	return netip.Addr{}, fmt.Errorf("no %s address is free in %s", family, pool)
 }
 
-// announcer keeps the node that has the job while it can do it, and otherwise spreads Services evenly.
+// announcer returns the node that is to announce a Service's addresses, or "" if none can. The one that does so
+// already stays while it can. Otherwise a hash spreads the Services evenly.
 func announcer(s *corev1.Service, endpoints []*discoveryv1.EndpointSlice, healthy []string) string {
 	if s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
-		serving := map[string]bool{}
-		for _, slice := range endpoints {
-			if slice.Namespace != s.Namespace || slice.Labels[discoveryv1.LabelServiceName] != s.Name {
-				continue
-			}
-			for _, e := range slice.Endpoints {
-				if ptr.Deref(e.Conditions.Ready, true) {
-					serving[ptr.Deref(e.NodeName, "")] = true
-				}
-			}
-		}
+		serving := nodesServing(s, endpoints)
 		healthy = slices.DeleteFunc(slices.Clone(healthy), func(node string) bool { return !serving[node] })
 	}
-	if now := s.Annotations[layout.AnnouncedBy]; slices.Contains(healthy, now) {
-		return now
-	} else if len(healthy) == 0 {
+	if len(healthy) == 0 {
 		return ""
+	}
+	if current := s.Annotations[layout.AnnouncedBy]; slices.Contains(healthy, current) {
+		return current
 	}
 	rank := func(node string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(string(s.UID)+node))) }
 	return slices.MinFunc(healthy, func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+// nodesServing returns the nodes that have a ready endpoint of a Service.
+func nodesServing(s *corev1.Service, endpoints []*discoveryv1.EndpointSlice) map[string]bool {
+	serving := map[string]bool{}
+	for _, slice := range endpoints {
+		if slice.Namespace != s.Namespace || slice.Labels[discoveryv1.LabelServiceName] != s.Name {
+			continue
+		}
+		for _, e := range slice.Endpoints {
+			if ptr.Deref(e.Conditions.Ready, true) {
+				serving[ptr.Deref(e.NodeName, "")] = true
+			}
+		}
+	}
+	return serving
 }

@@ -8,24 +8,18 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// known stands in for upstream's leases on apiservers' addresses.
-type known []string
+// fixedLeases stands in for upstream's leases on apiservers' addresses.
+type fixedLeases []string
 
-func (k known) ListLeases() ([]string, error) { return k, nil }
-func (known) UpdateLease(string) error        { return nil }
-func (known) RemoveLease(string) error        { return nil }
-func (known) Destroy()                        {}
+func (l fixedLeases) ListLeases() ([]string, error) { return l, nil }
+func (fixedLeases) UpdateLease(string) error        { return nil }
+func (fixedLeases) RemoveLease(string) error        { return nil }
+func (fixedLeases) Destroy()                        {}
 
 // writeEndpoints has upstream's code write the Endpoints and the EndpointSlice of the "kubernetes" Service.
 func writeEndpoints(client kubernetes.Interface, addresses []string) error {
-	reconciler := reconcilers.NewLeaseEndpointReconciler(
-		reconcilers.NewEndpointsAdapter(client.CoreV1(), client.DiscoveryV1()),
-		known(addresses),
-	)
-	return reconciler.ReconcileEndpoints(
-		"kubernetes",
-		nil,
-		[]corev1.EndpointPort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: layout.APIServerPort}},
-		true,
-	)
+	adapter := reconcilers.NewEndpointsAdapter(client.CoreV1(), client.DiscoveryV1())
+	reconciler := reconcilers.NewLeaseEndpointReconciler(adapter, fixedLeases(addresses))
+	ports := []corev1.EndpointPort{{Name: "https", Protocol: corev1.ProtocolTCP, Port: layout.APIServerPort}}
+	return reconciler.ReconcileEndpoints("kubernetes", nil, ports, true)
 }

@@ -27,11 +27,11 @@ func writeNodes(
 	for name, m := range c.Members {
 		node, err := nodes.Get(name)
 		if err != nil || len(m.Roles) == 0 {
-			continue // not registered yet, or leaving
+			continue // It has not registered yet, or it is leaving.
 		}
 		wanted := withRoles(node, m.Roles)
-		if marks, known := d.Nodes[name]; known {
-			mark(wanted, marks)
+		if metadata, known := d.Nodes[name]; known {
+			applyMetadata(wanted, metadata)
 		}
 		if !equality.Semantic.DeepEqual(node.ObjectMeta, wanted.ObjectMeta) ||
 			!equality.Semantic.DeepEqual(node.Spec, wanted.Spec) {
@@ -42,7 +42,8 @@ func writeNodes(
 	return failures
 }
 
-// withRoles returns the Node as it should be.
+// withRoles returns a copy of a Node with the labels and the taint of its roles. It also lifts a cordon that was meant
+// to last only until the next boot.
 func withRoles(old *corev1.Node, roles []string) *corev1.Node {
 	node, taint := old.DeepCopy(), component.NoPodsTaint()
 	for role, label := range map[string]string{config.Controller: "control-plane", config.Worker: "worker"} {
@@ -53,10 +54,12 @@ func withRoles(old *corev1.Node, roles []string) *corev1.Node {
 		}
 	}
 	isTaint := func(t corev1.Taint) bool { return t.MatchTaint(&taint) }
-	switch worker := slices.Contains(roles, config.Worker); {
+	worker := slices.Contains(roles, config.Worker)
+	wasWorker := metav1.HasLabel(old.ObjectMeta, component.RolePrefix+"worker")
+	switch {
 	case !worker && !slices.ContainsFunc(node.Spec.Taints, isTaint):
 		node.Spec.Taints = append(node.Spec.Taints, taint)
-	case worker && !metav1.HasLabel(old.ObjectMeta, component.RolePrefix+"worker"): // on one that was a worker already, the taint is an operator's
+	case worker && !wasWorker: // On a node that was a worker already, the taint is an operator's.
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isTaint)
 	}
 	if boot, ok := node.Annotations[layout.CordonedForBoot]; ok && boot != node.Status.NodeInfo.BootID {

@@ -1,8 +1,9 @@
-// Package addons keeps the configuration's manifests applied, from the lead controller.
+// Package addons keeps the manifests of the configuration's add-ons applied. Only the active controller applies them.
 //
-// An object that is dropped from them is deleted only if all of this holds: an add-on created it, an operator agreed
-// to its deletion, its add-on has been applied whole, and no data goes with it. Any other is released: it loses the
-// add-on's label, and stays. The plan that the operator is shown comes from the same function that decides this.
+// An object that is dropped from the manifests is deleted only if all of this holds: an add-on created it, an operator
+// agreed to its deletion, its add-on has been applied in full, and no data goes with it. Any other dropped object is
+// released: it loses the add-on's label, and stays. The plan that the operator is shown comes from the same function
+// that decides this.
 package addons
 
 import (
@@ -11,7 +12,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/reconcile"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -20,12 +24,27 @@ import (
 // reapplyEvery is how soon an object is restored that somebody has changed or deleted.
 const reapplyEvery = 30 * time.Second
 
-// Service is the service "addons". It works even if an add-on does not: those are told to report.
-func Service(node kubelink.Config, api *graph.Value[component.APIServer], cluster *graph.Value[kubelink.Cluster],
-	declared *graph.Value[kubelink.Declared], report func([]kubelink.Addon),
+// Service returns the service "addons". An add-on that fails does not fail the service: its state goes to report.
+func Service(
+	node kubelink.Config,
+	api *graph.Value[component.APIServer],
+	cluster *graph.Value[kubelink.Cluster],
+	declared *graph.Value[kubelink.Declared],
+	report func([]kubelink.Addon),
 ) graph.Service {
-	s := service{node: node, api: api, cluster: cluster, declared: declared, report: report}
-	return graph.Service{Name: kubelink.Addons, Watches: graph.Keys(api, cluster, declared), Run: s.run}
+	s := service{
+		node:     node,
+		api:      api,
+		cluster:  cluster,
+		declared: declared,
+		report:   report,
+	}
+	return graph.Service{
+		Name:    kubelink.Addons,
+		Reason:  reason.AddonServiceFailed,
+		Watches: graph.Keys(api, cluster, declared),
+		Run:     s.run,
+	}
 }
 
 type service struct {
@@ -48,24 +67,24 @@ func (s service) run(ctx context.Context) error {
 	if _, err := s.api.Wait(ctx); err != nil {
 		return err
 	}
-	k := &keeper{
-		client:   c,
-		ledger:   &ledger{client: c},
-		log:      graph.Log(ctx),
-		patience: time.Minute * time.Duration(s.node.Slowdown),
-		inForce:  func() int64 { return s.due(ctx).Revision },
+	ap := &applier{
+		client:  c,
+		store:   &store{client: c},
+		log:     graph.Log(ctx),
+		timeout: time.Minute * time.Duration(s.node.Slowdown),
+		inForce: func() int64 { return s.due(ctx).Revision },
 	}
-	server, err := planner{c, k.ledger}.serve(ctx)
+	server, err := planner{c, ap.store}.serve(ctx)
 	if err != nil {
 		return fmt.Errorf("listen for PID 1: %w", err)
 	}
 	defer server.Close()
 	graph.Ready(ctx)
-	s.keepUp(ctx, k)
-	return nil
+	rounds := newSchedule(s.due, ap.applyAll, s.report)
+	return reconcile.Loop{Inputs: reconcile.On(graph.Source(ctx, s.cluster, s.declared)), Step: rounds.step}.Run(ctx)
 }
 
-// due returns the revision to keep applied, which is 0 unless this controller leads.
+// due returns the revision to keep applied, which is 0 unless this controller is the active one.
 func (s service) due(ctx context.Context) kubelink.Declared {
 	d, _ := s.declared.Peek(ctx)
 	if c, _ := s.cluster.Peek(ctx); !c.IsActive {
@@ -74,27 +93,51 @@ func (s service) due(ctx context.Context) kubelink.Declared {
 	return d
 }
 
-func (s service) keepUp(ctx context.Context, k *keeper) {
-	for retry := time.Second; ctx.Err() == nil; {
-		d := s.due(ctx)
-		var states []kubelink.Addon
-		if d.Revision != 0 {
-			states = k.keep(ctx, d)
-		}
-		s.report(states)
-		pause := reapplyEvery
-		if len(states) == 0 {
-			pause = time.Hour
-		} else if slices.ContainsFunc(states, func(a kubelink.Addon) bool { return a.State != applied }) {
-			pause, retry = retry, min(2*retry, reapplyEvery/2)
-		}
-		waiting, cancel := context.WithTimeout(ctx, pause)
-		for range graph.Changes(waiting, s.cluster, s.declared) {
-			if s.due(ctx).Revision != d.Revision {
-				retry = time.Second
-				break
-			}
-		}
-		cancel()
+// A schedule says when to make a round: at once for a new revision, soon while an add-on is not applied, and
+// otherwise now and then. Other changes of the membership cause none.
+type schedule struct {
+	due    func(context.Context) kubelink.Declared
+	round  func(context.Context, kubelink.Declared) []kubelink.Addon
+	report func([]kubelink.Addon)
+
+	backoff retry.Backoff
+	// revision is that of the last round, and next is when to repeat it.
+	revision int64
+	next     time.Time
+}
+
+func newSchedule(
+	due func(context.Context) kubelink.Declared,
+	round func(context.Context, kubelink.Declared) []kubelink.Addon,
+	report func([]kubelink.Addon),
+) *schedule {
+	backoff := retry.Backoff{First: time.Second, Max: reapplyEvery / 2}
+	return &schedule{due: due, round: round, report: report, backoff: backoff}
+}
+
+func (s *schedule) step(ctx context.Context) (reconcile.Next, error) {
+	declared := s.due(ctx)
+	if declared.Revision != s.revision {
+		s.backoff.Reset()
+	} else if left := time.Until(s.next); left > 0 {
+		return reconcile.Within(left), nil
 	}
+	var states []kubelink.Addon
+	if declared.Revision != 0 {
+		states = s.round(ctx, declared)
+	}
+	s.report(states)
+	pause := s.pauseAfter(states)
+	s.revision, s.next = declared.Revision, time.Now().Add(pause)
+	return reconcile.Within(pause), nil
+}
+
+func (s *schedule) pauseAfter(states []kubelink.Addon) time.Duration {
+	switch {
+	case len(states) == 0:
+		return time.Hour
+	case slices.ContainsFunc(states, func(a kubelink.Addon) bool { return a.State != applied }):
+		return s.backoff.Next()
+	}
+	return reapplyEvery
 }

@@ -26,17 +26,17 @@ const (
 	failed  = "failed"
 )
 
-// A keeper applies add-ons, and removes what is dropped from them.
-type keeper struct {
+// An applier applies add-ons, and removes what is dropped from them.
+type applier struct {
 	client client
-	ledger *ledger
+	store  *store
 	log    *slog.Logger
-	// patience is the time for each add-on, so that one which hangs leaves the others theirs.
-	patience time.Duration
+	// timeout is the time for each add-on, so that one which hangs leaves the others theirs.
+	timeout time.Duration
 	// inForce returns the revision to keep, which may change during a round.
 	inForce func() int64
 
-	// addons and settled belong to this revision.
+	// addons and settled belong to this revision, and are made anew when it changes.
 	revision int64
 	addons   []addon
 	settled  map[config.ObjectName]settled
@@ -54,12 +54,12 @@ type settled struct {
 type round struct {
 	inventory *inventory
 	states    []kubelink.Addon
-	// whole has the add-ons of which the apiserver has taken every object.
-	whole map[string]bool
+	// complete has the add-ons of which the apiserver has taken every object.
+	complete map[string]bool
 }
 
-// tell adds a state, or puts it in the place of a better one.
-func (r *round) tell(name, state, detail string) {
+// report records an add-on's state. The worst state wins, and of equally bad ones the first.
+func (r *round) report(name, state, detail string) {
 	next := kubelink.Addon{Name: name, State: state, Detail: detail}
 	i := slices.IndexFunc(r.states, func(a kubelink.Addon) bool { return a.Name == name })
 	switch {
@@ -70,78 +70,81 @@ func (r *round) tell(name, state, detail string) {
 	}
 }
 
-// keep makes one round. What concerns no one add-on is reported under the name of the inventory.
-func (k *keeper) keep(ctx context.Context, d kubelink.Declared) []kubelink.Addon {
-	if d.Revision != k.revision {
-		k.revision, k.addons, k.settled = d.Revision, read(d.Addons), map[config.ObjectName]settled{}
+// applyAll makes one round. What concerns no one add-on is reported under the name of the inventory.
+func (ap *applier) applyAll(ctx context.Context, d kubelink.Declared) []kubelink.Addon {
+	if d.Revision != ap.revision {
+		ap.revision, ap.addons, ap.settled = d.Revision, read(d.Addons), map[config.ObjectName]settled{}
 	}
-	r := &round{whole: map[string]bool{}}
-	loadErr := k.inTime(ctx, func(ctx context.Context) (err error) {
-		r.inventory, err = k.ledger.load(ctx)
+	r := &round{complete: map[string]bool{}}
+	loadErr := ap.withTimeout(ctx, func(ctx context.Context) (err error) {
+		r.inventory, err = ap.store.load(ctx)
 		return err
 	})
-	if loadErr != nil { // add-ons are applied all the same, and the ConfigMap is left as it is
+	if loadErr != nil { // Add-ons are applied all the same, and the ConfigMap is left as it is.
 		r.inventory = &inventory{records: map[config.ObjectName]record{}}
 	}
-	save := func(ctx context.Context) error { return k.ledger.save(ctx, r.inventory) }
+	save := func(ctx context.Context) error { return ap.store.save(ctx, r.inventory) }
 	saving := loadErr == nil
-	for _, a := range k.addons {
-		k.applyAddon(ctx, r, a)
-		if saving && k.ledger.behind() { // the next add-on may take long
-			saving = k.inTime(ctx, save) == nil // the round's last save reports a failure
+	for _, a := range ap.addons {
+		ap.applyAddon(ctx, r, a)
+		if saving && ap.store.hasUnsaved() { // What was created is saved now, since the next add-on may take long.
+			saving = ap.withTimeout(ctx, save) == nil // the round's last save reports a failure
 		}
 	}
 	if loadErr != nil {
-		r.tell(inventoryName, failed, loadErr.Error())
+		r.report(inventoryName, failed, loadErr.Error())
 		return r.states
 	}
-	if err := k.inTime(ctx, func(ctx context.Context) error { return k.prune(ctx, r, d.Consent) }); err != nil {
-		r.tell(inventoryName, failed, err.Error())
+	prune := func(ctx context.Context) error { return ap.prune(ctx, r, d.Consent) }
+	if err := ap.withTimeout(ctx, prune); err != nil {
+		r.report(inventoryName, failed, err.Error())
 	}
-	if r.inventory.stored == nil && len(k.addons)+len(r.inventory.records) == 0 {
+	if r.inventory.stored == nil && len(ap.addons)+len(r.inventory.records) == 0 {
 		return r.states // a cluster that has never had an add-on needs no ConfigMap
 	}
 	r.inventory.revision = d.Revision
-	if err := k.inTime(ctx, save); err != nil {
-		r.tell(inventoryName, failed, err.Error())
+	if err := ap.withTimeout(ctx, save); err != nil {
+		r.report(inventoryName, failed, err.Error())
 	}
 	return r.states
 }
 
-func (k *keeper) inTime(ctx context.Context, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, k.patience)
+func (ap *applier) withTimeout(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, ap.timeout)
 	defer cancel()
 	return step(ctx)
 }
 
-// applyAddon goes on past an object that fails, and tells of the first.
-func (k *keeper) applyAddon(ctx context.Context, r *round, a addon) {
+// applyAddon goes on past an object that fails, and reports the first.
+func (ap *applier) applyAddon(ctx context.Context, r *round, a addon) {
 	if a.unreadable != nil {
-		r.tell(a.Name, failed, fmt.Sprintf("its manifest cannot be read: %.500v", a.unreadable))
+		r.report(a.Name, failed, fmt.Sprintf("its manifest cannot be read: %.500v", a.unreadable))
 		return
 	}
 	for _, name := range a.Needs {
 		if !slices.Contains(r.states, kubelink.Addon{Name: name, State: applied}) {
-			r.tell(a.Name, waiting, "it needs "+name)
+			r.report(a.Name, waiting, "it needs "+name)
 			return
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, k.patience)
+	ctx, cancel := context.WithTimeout(ctx, ap.timeout)
 	defer cancel()
-	r.tell(a.Name, applied, "")
-	whole, stale := true, false
+	r.report(a.Name, applied, "")
+	complete, stale := true, false
 	for _, o := range a.objects {
-		live, err := k.applyObject(ctx, r.inventory, o, a.Force)
+		live, err := ap.applyObject(ctx, r.inventory, o, a.Force)
 		state, detail := outcome(o, live, err)
-		r.tell(a.Name, state, detail)
-		whole, stale = whole && err == nil, stale || meta.IsNoMatchError(err)
+		r.report(a.Name, state, detail)
+		complete = complete && err == nil
+		stale = stale || meta.IsNoMatchError(err)
 	}
-	r.whole[a.Name] = whole
-	if stale {
-		k.client.mapper.Reset()
+	r.complete[a.Name] = complete
+	if stale { // The kind may exist by the next round.
+		ap.client.mapper.Reset()
 	}
 }
 
+// outcome returns what applying an object means for its add-on. The detail quotes none of the object's values.
 func outcome(o, live *unstructured.Unstructured, err error) (state, detail string) {
 	name := o.GetKind() + " " + o.GetName()
 	cause := withoutValues(fmt.Sprint(err), o)
@@ -153,11 +156,8 @@ func outcome(o, live *unstructured.Unstructured, err error) (state, detail strin
 	case err != nil && o.GetKind() == "Secret": // the error may quote it
 		return failed, name + " was refused: " + cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid")
 	case err != nil && strings.Contains(err.Error(), "expected string, got"): // server-side apply has no code for it
-		return failed, fmt.Sprintf(
-			"%s: %.500v; put quotes around a number, and around a word such as yes or off",
-			name,
-			cause,
-		)
+		const hint = "put quotes around a number, and around a word such as yes or off"
+		return failed, fmt.Sprintf("%s: %.500v; %s", name, cause, hint)
 	case err != nil:
 		return failed, fmt.Sprintf("%s: %.500v", name, cause)
 	case !available(live):
@@ -166,32 +166,33 @@ func outcome(o, live *unstructured.Unstructured, err error) (state, detail strin
 	return applied, ""
 }
 
-func (k *keeper) applyObject(ctx context.Context, inv *inventory, o *unstructured.Unstructured, force bool) (
-	*unstructured.Unstructured, error,
-) {
-	p, err := k.client.locate(nameAsWritten(o), o.GroupVersionKind().Version)
+// applyObject applies an object unless it has settled, records it in the inventory, and returns it as it is then.
+func (ap *applier) applyObject(
+	ctx context.Context, inv *inventory, o *unstructured.Unstructured, force bool,
+) (*unstructured.Unstructured, error) {
+	p, err := ap.client.locate(nameAsWritten(o), o.GroupVersionKind().Version)
 	if err != nil {
 		return nil, err
 	}
-	last := k.settled[p.name]
+	last := ap.settled[p.name]
 	if slices.Contains(last.from, o) {
-		live, err := k.client.at(p).Get(ctx, p.name.Name, metav1.GetOptions{})
+		live, err := ap.client.at(p).Get(ctx, p.name.Name, metav1.GetOptions{})
 		if err == nil && fingerprint(o, live) == last.fingerprint {
 			inv.note(record{ObjectName: p.name, UID: live.GetUID()})
 			return live, nil
 		}
 		last = settled{}
-		delete(k.settled, p.name)
+		delete(ap.settled, p.name)
 	}
-	live, created, err := k.client.apply(ctx, p, o, force)
+	live, created, err := ap.client.apply(ctx, p, o, force)
 	if err != nil {
 		return nil, err
 	}
-	k.settled[p.name] = settled{fingerprint(o, live), append(last.from, o)}
+	ap.settled[p.name] = settled{fingerprint(o, live), append(last.from, o)}
 	r := record{ObjectName: p.name, UID: live.GetUID(), Created: created}
 	inv.note(r)
 	if created {
-		k.ledger.noteCreated(r)
+		ap.store.noteCreated(r)
 	}
 	return live, nil
 }

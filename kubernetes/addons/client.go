@@ -30,7 +30,7 @@ type client struct {
 	mapper     meta.ResettableRESTMapper
 	objects    dynamic.Interface
 	metadata   metadata.Interface
-	// raw is under objects. Only it tells whether an apply has created the object.
+	// raw is the client beneath objects. Only it tells whether an apply has created the object.
 	raw rest.Interface
 }
 
@@ -64,7 +64,7 @@ type place struct {
 	resource schema.GroupVersionResource
 }
 
-// locate takes the preferred version unless it is given one.
+// locate finds an object's resource, in the preferred version of its kind unless it is given one.
 func (c client) locate(name config.ObjectName, version ...string) (place, error) {
 	mapping, err := c.mapper.RESTMapping(schema.GroupKind{Group: name.Group, Kind: name.Kind}, version...)
 	if err != nil {
@@ -85,7 +85,8 @@ func (c client) find(ctx context.Context, name config.ObjectName) (place, *unstr
 	p, err := c.locate(name)
 	if meta.IsNoMatchError(err) {
 		return p, nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return p, nil, err
 	}
 	live, err := c.at(p).Get(ctx, name.Name, metav1.GetOptions{})

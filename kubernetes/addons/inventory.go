@@ -17,12 +17,13 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 )
 
-// inventoryName is that of the ConfigMap in kube-system which lists what has been applied, so that any controller
-// can take over.
+// inventoryName names the ConfigMap in kube-system that lists what has been applied, so that any controller can take
+// over.
 const inventoryName = "keelson-addons"
 
 // The ConfigMap's keys. The first release lists names under namesKey, and deletes whatever it finds there and does not
-// want. So those names are taken over as adopted, and the list is left empty in case that release leads again.
+// want. So those names are taken over as adopted, and the list is left empty in case a controller of that release
+// becomes the active one again.
 const (
 	recordsKey = "objects"
 	namesKey   = "inventory"
@@ -34,12 +35,12 @@ var (
 )
 
 type storedRecords struct {
-	// Revision is the last one that the keeper has been through.
+	// Revision is the last one that the applier has been through.
 	Revision int64    `json:"revision"`
 	Objects  []record `json:"objects"`
 }
 
-// A record is of an object that has been applied.
+// A record stands for an object that has been applied.
 type record struct {
 	config.ObjectName
 	// UID is empty if it is not known.
@@ -68,13 +69,15 @@ func (inv *inventory) note(r record) {
 		return
 	}
 	for _, other := range inv.records {
-		r.Created = r.Created || other.UID == r.UID && other.Created
+		if other.UID == r.UID && other.Created {
+			r.Created = true
+		}
 	}
 	inv.records[r.ObjectName] = r
 }
 
-// A ledger reads and writes the inventory.
-type ledger struct {
+// A store reads and writes the inventory.
+type store struct {
 	client client
 
 	mu sync.Mutex
@@ -82,47 +85,55 @@ type ledger struct {
 	unsaved map[config.ObjectName]record
 }
 
-func (l *ledger) noteCreated(r record) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.unsaved == nil {
-		l.unsaved = map[config.ObjectName]record{}
+func (s *store) noteCreated(r record) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unsaved == nil {
+		s.unsaved = map[config.ObjectName]record{}
 	}
-	l.unsaved[r.ObjectName] = r
+	s.unsaved[r.ObjectName] = r
 }
 
-// behind reports whether something was created since the last save.
-func (l *ledger) behind() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.unsaved) > 0
+// hasUnsaved reports whether something was created since the last save.
+func (s *store) hasUnsaved() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.unsaved) > 0
 }
 
-func (l *ledger) load(ctx context.Context) (*inventory, error) {
-	l.mu.Lock()
-	unsaved := maps.Clone(l.unsaved)
-	l.mu.Unlock()
-	inv := &inventory{records: map[config.ObjectName]record{}}
-	stored, err := l.client.configMaps.Get(ctx, inventoryName, metav1.GetOptions{})
-	if err == nil {
-		inv.stored = stored
-		err = l.decode(inv)
-	}
-	if err != nil && !apierrors.IsNotFound(err) {
+func (s *store) load(ctx context.Context) (*inventory, error) {
+	s.mu.Lock()
+	unsaved := maps.Clone(s.unsaved)
+	s.mu.Unlock()
+	inv, err := s.read(ctx)
+	if err != nil {
 		return nil, fmt.Errorf("read the ConfigMap kube-system/%s: %w", inventoryName, err)
 	}
 	maps.Copy(inv.records, unsaved)
 	return inv, nil
 }
 
-func (l *ledger) decode(inv *inventory) error {
+func (s *store) read(ctx context.Context) (*inventory, error) {
+	inv := &inventory{records: map[config.ObjectName]record{}}
+	stored, err := s.client.configMaps.Get(ctx, inventoryName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return inv, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	inv.stored = stored
+	return inv, s.decode(inv)
+}
+
+func (s *store) decode(inv *inventory) error {
 	if text, ok := inv.stored.Data[namesKey]; ok {
 		names, err := namesFormat.Decode([]byte(text))
 		if err != nil {
 			return err
 		}
 		for _, name := range names {
-			if p, err := l.client.locate(name); err == nil { // each has a namespace there, whatever its kind
+			if p, err := s.client.locate(name); err == nil { // each has a namespace there, whatever its kind
 				name = p.name
 			}
 			inv.records[name] = record{ObjectName: name}
@@ -142,7 +153,7 @@ func (l *ledger) decode(inv *inventory) error {
 }
 
 // save writes only what differs, and fails if somebody else has written since the load.
-func (l *ledger) save(ctx context.Context, inv *inventory) error {
+func (s *store) save(ctx context.Context, inv *inventory) error {
 	records, err := recordsFormat.Encode(storedRecords{inv.revision, inv.sorted()})
 	if err != nil {
 		return err
@@ -156,17 +167,17 @@ func (l *ledger) save(ctx context.Context, inv *inventory) error {
 	switch {
 	case next == nil:
 		next = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventoryName}, Data: data}
-		next, err = l.client.configMaps.Create(ctx, next, metav1.CreateOptions{})
+		next, err = s.client.configMaps.Create(ctx, next, metav1.CreateOptions{})
 	case !maps.Equal(next.Data, data):
 		next.Data = data
-		next, err = l.client.configMaps.Update(ctx, next, metav1.UpdateOptions{})
+		next, err = s.client.configMaps.Update(ctx, next, metav1.UpdateOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("write the ConfigMap kube-system/%s: %w", inventoryName, err)
 	}
 	inv.stored = next
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.unsaved = nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unsaved = nil
 	return nil
 }

@@ -12,16 +12,16 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
-// An addon is one whose manifest has been read.
+// An addon is an add-on whose manifest has been read.
 type addon struct {
 	config.Addon
 	// objects are in the order in which to apply them.
 	objects []*unstructured.Unstructured
-	// unreadable says that objects lacks some. Nothing of such an add-on is applied, released or deleted.
+	// unreadable is why some objects are missing. Nothing of such an add-on is applied, released or deleted.
 	unreadable error
 }
 
-// read returns each add-on after those that it needs.
+// read parses the manifests. It returns each add-on after those that it needs.
 func read(declared []config.Addon) (addons []addon) {
 	for _, a := range config.InOrder(declared) {
 		documents, err := a.Objects()
@@ -69,7 +69,7 @@ func rank(kind string) int {
 	return 0
 }
 
-// nameAsWritten has a namespace even if the object's kind has none.
+// nameAsWritten returns the name in a manifest. It has a namespace even if the object's kind has none.
 func nameAsWritten(o *unstructured.Unstructured) config.ObjectName {
 	return config.ObjectName{
 		Group:     o.GroupVersionKind().Group,
@@ -79,7 +79,7 @@ func nameAsWritten(o *unstructured.Unstructured) config.ObjectName {
 	}
 }
 
-// available is true for all but a workload whose pods are not.
+// available reports false only for a workload whose pods are not available yet.
 func available(o *unstructured.Unstructured) bool {
 	number := func(path ...string) int64 {
 		n, _, _ := unstructured.NestedInt64(o.Object, path...) // 0 while there is none

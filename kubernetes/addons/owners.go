@@ -36,10 +36,11 @@ type dependent struct {
 	owners []metav1.OwnerReference
 }
 
-// ownersToSpare returns each object that owns, at any remove, one of a kept kind or one that is staying, and
-// which one that is. It climbs from those, since to descend would take a list of every kind.
+// ownersToSpare returns the objects that must not be deleted because the garbage collector would then delete one of a
+// kept kind, or one that is staying. Each comes with the name of that dependent. It follows owner references upwards,
+// since finding an object's dependents would take a list of every kind.
 func (c client) ownersToSpare(ctx context.Context, staying []dependent) (map[types.UID]config.ObjectName, error) {
-	var roots []dependent
+	var protected []dependent
 	for _, kind := range keptKinds() {
 		list, err := c.metadata.Resource(kind.resource).List(ctx, metav1.ListOptions{})
 		if err != nil {
@@ -47,26 +48,27 @@ func (c client) ownersToSpare(ctx context.Context, staying []dependent) (map[typ
 		}
 		for _, o := range list.Items {
 			name := config.ObjectName{Group: kind.resource.Group, Kind: kind.name, Namespace: o.Namespace, Name: o.Name}
-			roots = append(roots, dependent{name, o.OwnerReferences})
+			protected = append(protected, dependent{name, o.OwnerReferences})
 		}
 	}
 	spared := map[types.UID]config.ObjectName{}
-	for _, root := range append(roots, staying...) {
-		if err := c.climb(ctx, root, root.name, spared); err != nil {
+	for _, origin := range append(protected, staying...) {
+		if err := c.addOwners(ctx, origin, origin.name, spared); err != nil {
 			return nil, err
 		}
 	}
 	return spared, nil
 }
 
-func (c client) climb(ctx context.Context, from dependent, root config.ObjectName,
-	spared map[types.UID]config.ObjectName,
+// addOwners adds the owners of a dependent to spared, and their owners in turn.
+func (c client) addOwners(
+	ctx context.Context, from dependent, origin config.ObjectName, spared map[types.UID]config.ObjectName,
 ) error {
 	for _, owner := range from.owners {
 		if _, seen := spared[owner.UID]; seen {
 			continue
 		}
-		spared[owner.UID] = root
+		spared[owner.UID] = origin
 		name := config.ObjectName{
 			Group:     schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group,
 			Kind:      owner.Kind,
@@ -80,7 +82,7 @@ func (c client) climb(ctx context.Context, from dependent, root config.ObjectNam
 		if live == nil {
 			continue
 		}
-		if err := c.climb(ctx, dependent{p.name, live.GetOwnerReferences()}, root, spared); err != nil {
+		if err := c.addOwners(ctx, dependent{p.name, live.GetOwnerReferences()}, origin, spared); err != nil {
 			return err
 		}
 	}

@@ -10,19 +10,18 @@ import (
 	"os"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// catchUp is how long a plan waits for the keeper to get through the revision in force.
+// catchUp is how long a plan waits for the applier to get through the revision in force.
 const catchUp = 8 * time.Second
 
 // A planner tells what a change of add-ons would remove. It runs on every controller.
 type planner struct {
 	client client
-	ledger *ledger
+	store  *store
 }
 
 // serve answers PID 1 until the server is closed.
@@ -57,27 +56,36 @@ func (p planner) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 }
 
 func (p planner) plan(ctx context.Context, proposal kubelink.Proposal) ([]kubelink.Removal, error) {
-	var inv *inventory
-	began := time.Now()
-	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (_ bool, err error) {
-		if inv, err = p.ledger.load(ctx); err != nil {
-			return false, err
-		}
-		// What the keeper creates after this is in no plan, and so is released.
-		return proposal.Base == 0 || inv.revision == proposal.Base || time.Since(began) > catchUp, nil
-	})
+	inv, err := p.awaitInventory(ctx, proposal.Base)
 	if err != nil {
 		return nil, err
 	}
-	fates, err := p.client.fates(ctx, inv, read(proposal.Addons))
+	decided, err := p.client.removals(ctx, inv, read(proposal.Addons))
 	if err != nil {
 		return nil, err
 	}
 	var removals []kubelink.Removal
-	for _, f := range fates {
-		if f.live != nil || f.unknown != nil {
-			removals = append(removals, f.Removal)
+	for _, rm := range decided {
+		if rm.live != nil || rm.unknown != nil {
+			removals = append(removals, rm.Removal)
 		}
 	}
 	return removals, nil
+}
+
+// awaitInventory gives the applier a moment to get through the revision in force. What it creates after that moment is
+// in no plan, and so is released if it is dropped.
+func (p planner) awaitInventory(ctx context.Context, revision int64) (*inventory, error) {
+	var inv *inventory
+	for range retry.PollFor(ctx, 100*time.Millisecond, catchUp) {
+		var err error
+		inv, err = p.store.load(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if revision == 0 || inv.revision == revision {
+			return inv, nil
+		}
+	}
+	return inv, ctx.Err()
 }

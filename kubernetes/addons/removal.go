@@ -15,55 +15,55 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// A fate is what is to become of an object that the inventory lists, and no add-on names.
-type fate struct {
+// A removal is what is to become of an object that the inventory lists, and no add-on names.
+type removal struct {
 	kubelink.Removal
 	place place
-	// live is nil if all there is to do is to forget it.
+	// live is the object. It is nil if all there is to do is to drop its record.
 	live *unstructured.Unstructured
-	// unknown is why it could not be looked at.
+	// unknown is why the object could not be read.
 	unknown error
 }
 
-// fates changes nothing. Both the plan and the pruning come from it.
-func (c client) fates(ctx context.Context, inv *inventory, addons []addon) ([]fate, error) {
+// removals decides what becomes of each dropped object, and changes nothing. Both the plan and the pruning use it.
+func (c client) removals(ctx context.Context, inv *inventory, addons []addon) ([]removal, error) {
 	dropped := droppedRecords(inv, addons)
 	if len(dropped) == 0 {
 		return nil, nil
 	}
 	c.mapper.Reset() // a kind that it does not know yet would hide an owner
 	staying, wanted := c.findWanted(ctx, inv, addons)
-	var fates []fate
+	var removals []removal
 	for _, r := range dropped {
-		f := c.fate(ctx, r, wanted)
-		if slices.ContainsFunc(addons, func(a addon) bool { return a.Name == f.Addon && a.unreadable != nil }) {
-			continue // the part that cannot be read may name it
+		rm := c.removalOf(ctx, r, wanted)
+		if slices.ContainsFunc(addons, func(a addon) bool { return a.Name == rm.Addon && a.unreadable != nil }) {
+			continue // The part of its manifest that cannot be read may name it.
 		}
-		if f.live != nil && f.Stays != "" {
-			staying = append(staying, dependent{f.Object, f.live.GetOwnerReferences()})
+		if rm.live != nil && rm.Stays != "" {
+			staying = append(staying, dependent{rm.Object, rm.live.GetOwnerReferences()})
 		}
-		fates = append(fates, f)
+		removals = append(removals, rm)
 	}
-	goes := func(f fate) bool { return f.live != nil && f.Stays == "" }
-	if !slices.ContainsFunc(fates, goes) {
-		return fates, nil
+	goes := func(rm removal) bool { return rm.live != nil && rm.Stays == "" }
+	if !slices.ContainsFunc(removals, goes) {
+		return removals, nil
 	}
 	owners, err := c.ownersToSpare(ctx, staying)
 	if err != nil {
 		return nil, fmt.Errorf("find what would go with the dropped objects: %w", err)
 	}
-	for i, f := range fates {
-		if !goes(f) {
+	for i, rm := range removals {
+		if !goes(rm) {
 			continue
 		}
-		if owned, ok := owners[f.live.GetUID()]; ok {
-			fates[i].Stays = fmt.Sprintf("%s would go with it", owned)
+		if owned, ok := owners[rm.live.GetUID()]; ok {
+			removals[i].Stays = fmt.Sprintf("%s would go with it", owned)
 		}
 	}
-	return fates, nil
+	return removals, nil
 }
 
-// droppedRecords returns them in the order in which to delete them.
+// droppedRecords returns the records that no add-on names, in the order in which to delete their objects.
 func droppedRecords(inv *inventory, addons []addon) []record {
 	named := map[config.ObjectName]bool{}
 	for _, a := range addons {
@@ -96,22 +96,24 @@ func (c client) findWanted(ctx context.Context, inv *inventory, addons []addon) 
 	return found, uids
 }
 
-func (c client) fate(ctx context.Context, r record, wanted map[types.UID]bool) fate {
-	f := fate{Removal: kubelink.Removal{Object: r.ObjectName, DeleteWith: deleteCommand(r.ObjectName)}}
+// removalOf judges one dropped object by itself, without regard to what it owns.
+func (c client) removalOf(ctx context.Context, r record, wanted map[types.UID]bool) removal {
+	rm := removal{Removal: kubelink.Removal{Object: r.ObjectName, DeleteWith: deleteCommand(r.ObjectName)}}
 	p, live, err := c.find(ctx, r.ObjectName)
 	if err != nil {
-		f.unknown, f.Stays = err, fmt.Sprintf("it cannot be looked at: %.200v", err)
-		return f
+		rm.unknown, rm.Stays = err, fmt.Sprintf("it cannot be looked at: %.200v", err)
+		return rm
 	}
 	if live == nil || live.GetDeletionTimestamp() != nil || wanted[live.GetUID()] {
-		return f
+		return rm
 	}
-	f.Addon = live.GetLabels()[layout.AddonLabel]
-	if f.Addon == "" { // somebody has taken it from the add-on, and the inventory alone gives no right to it
-		return f
+	rm.Addon = live.GetLabels()[layout.AddonLabel]
+	if rm.Addon == "" {
+		// Somebody has taken it from the add-on, and the inventory alone gives no right to it.
+		return rm
 	}
-	f.place, f.live, f.Stays = p, live, reasonToStay(r, live)
-	return f
+	rm.place, rm.live, rm.Stays = p, live, reasonToStay(r, live)
+	return rm
 }
 
 // reasonToStay judges an object by itself. It returns "" for one that may be deleted.

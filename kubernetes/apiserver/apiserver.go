@@ -1,4 +1,8 @@
 // Package apiserver runs upstream's kube-apiserver.
+//
+// It makes the start cheaper in four ways, none of which changes what a client sees: all resources share one connection
+// to etcd (storage.go), a new cluster's default objects are written straight to the store (defaults.go), only the
+// default roles that differ are reconciled (roles.go), and OpenAPI documents are built on demand (openapi.go).
 package apiserver
 
 import (
@@ -8,11 +12,14 @@ import (
 	"time"
 
 	"k8s.io/client-go/discovery"
+	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/kms"
@@ -21,8 +28,8 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// Service is the service "apiserver". It waits for etcd before it starts, since
-// upstream ends the process when etcd is away at that moment.
+// Service returns the service "apiserver". It waits for etcd before it starts, because upstream ends the process if
+// etcd is away at that moment.
 func Service(
 	config kubelink.Config,
 	local *direct.Server,
@@ -31,72 +38,91 @@ func Service(
 	cluster *graph.Value[kubelink.Cluster],
 	out *graph.Value[component.APIServer],
 ) graph.Service {
+	s := service{
+		config:  config,
+		local:   local,
+		log:     log,
+		etcd:    etcd,
+		cluster: cluster,
+		out:     out,
+	}
 	return graph.Service{
 		Name:     kubelink.APIServer,
+		Reason:   reason.APIServerFailed,
 		Watches:  graph.Keys(etcd, cluster),
 		Provides: graph.Keys(out),
-		Run: func(ctx context.Context) error {
-			endpoint, err := etcd.Wait(ctx)
-			if err != nil {
-				return err
-			}
-			args, err := configured(config, endpoint)
-			if err == nil {
-				err = kms.Serve(ctx, layout.KMSSocket, config.Credentials.SecretsKeys(), config.ControlPlane.KMS)
-			}
-			if err != nil {
-				return err
-			}
-			server, err := build(
-				ctx,
-				append(arguments(config), args...),
-				config.ControlPlane.Args.APIServer,
-				local,
-				log,
-			)
-			if err != nil {
-				return err
-			}
-			members := &gate{next: server.GenericAPIServer.Handler.FullHandlerChain}
-			if config.ControlPlane.OpenHealthChecks {
-				members.next = openHealth(members.next, server.GenericAPIServer.LoopbackClientConfig.BearerToken)
-			}
-			server.GenericAPIServer.Handler.FullHandlerChain = members
-			go members.Follow(ctx, cluster)
-			prepared, err := server.PrepareRun()
-			if err != nil {
-				return err
-			}
-			self, err := discovery.NewDiscoveryClientForConfig(server.GenericAPIServer.LoopbackClientConfig)
-			if err != nil {
-				return err
-			}
-			local.Open(server.GenericAPIServer.Handler)
-			go func() {
-				if awaitReady(ctx, self) {
-					out.Provide(ctx, component.APIServer{})
-				}
-			}()
-			return prepared.Run(ctx)
-		},
+		Run:      s.run,
 	}
 }
 
-func awaitReady(ctx context.Context, self discovery.DiscoveryInterface) bool {
-	for graph.Sleep(ctx, 500*time.Millisecond) {
+type service struct {
+	config  kubelink.Config
+	local   *direct.Server
+	log     *logs.Writer
+	etcd    *graph.Value[string]
+	cluster *graph.Value[kubelink.Cluster]
+	out     *graph.Value[component.APIServer]
+}
+
+func (s service) run(ctx context.Context) error {
+	endpoint, err := s.etcd.Wait(ctx)
+	if err != nil {
+		return err
+	}
+	fromFields, err := configured(s.config, endpoint, component.File)
+	if err != nil {
+		return err
+	}
+	controlPlane := s.config.ControlPlane
+	if err := kms.Serve(ctx, layout.KMSSocket, s.config.Credentials.SecretsKeys(), controlPlane.KMS); err != nil {
+		return err
+	}
+	server, err := build(ctx, append(arguments(s.config), fromFields...), controlPlane.Args.APIServer, s.local, s.log)
+	if err != nil {
+		return err
+	}
+	s.addFilters(ctx, server)
+	prepared, err := server.PrepareRun()
+	if err != nil {
+		return err
+	}
+	self, err := discovery.NewDiscoveryClientForConfig(server.GenericAPIServer.LoopbackClientConfig)
+	if err != nil {
+		return err
+	}
+	s.local.Open(server.GenericAPIServer.Handler)
+	go s.provideWhenReady(ctx, self)
+	return prepared.Run(ctx)
+}
+
+// addFilters puts our handlers in front of upstream's whole chain.
+func (s service) addFilters(ctx context.Context, server *aggregator.APIAggregator) {
+	generic := server.GenericAPIServer
+	chain := generic.Handler.FullHandlerChain
+	if s.config.ControlPlane.OpenHealthChecks {
+		chain = openHealth(chain, generic.LoopbackClientConfig.BearerToken)
+	}
+	filter := &revocationFilter{next: chain}
+	generic.Handler.FullHandlerChain = filter
+	go filter.Follow(ctx, s.cluster)
+}
+
+func (s service) provideWhenReady(ctx context.Context, self discovery.DiscoveryInterface) {
+	for retry.Sleep(ctx, 500*time.Millisecond) {
 		if self.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil {
-			return true
+			s.out.Provide(ctx, component.APIServer{})
+			return
 		}
 	}
-	return false
 }
 
+// arguments returns the flags that no field of the configuration sets.
 func arguments(config kubelink.Config) []string {
 	c := config.Credentials
 	return []string{
 		fmt.Sprintf("--secure-port=%d", layout.APIServerPort),
 		"--advertise-address=" + config.NodeAddresses[0].String(),
-		// Upstream takes up to 25 seconds to notice a dead apiserver. Package lead does it instead.
+		// Upstream takes up to 25 seconds to notice a dead apiserver. Package active writes the endpoints instead.
 		"--endpoint-reconciler-type=none",
 		"--service-cluster-ip-range=" + strings.Join(ranges.Strings(config.ServiceRanges), ","),
 		"--tls-cert-file=" + c.Certificate(kubecerts.APIServerServing),

@@ -19,12 +19,13 @@ import (
 	controlplane "k8s.io/kubernetes/pkg/controlplane/apiserver"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 )
 
-// build makes upstream's apiserver, with the savings of this package's other files.
+// build makes upstream's apiserver, with the changes that the package comment lists.
 func build(
 	ctx context.Context,
 	args []string,
@@ -32,17 +33,8 @@ func build(
 	local *direct.Server,
 	log *logs.Writer,
 ) (*aggregator.APIAggregator, error) {
-	o := options.NewServerRunOptions()
-	flags := o.Flags()
-	o.Flagz = flagz.NamedFlagSetsReader{FlagSets: flags}
-	if err := component.Parse(flags, args, extra); err != nil {
-		return nil, err
-	}
-	completed, err := o.Complete(ctx)
+	completed, err := completeOptions(ctx, args, extra)
 	if err != nil {
-		return nil, err
-	}
-	if err := errors.Join(completed.Validate()...); err != nil {
 		return nil, err
 	}
 	etcd, err := dialEtcd(ctx, completed.Etcd.StorageConfig)
@@ -81,7 +73,21 @@ func build(
 	return chain, openAPI.install(builtInServer.Handler)
 }
 
-// rerouteLoopback sends the apiserver's requests to itself the direct way.
+func completeOptions(ctx context.Context, args []string, extra map[string]string) (options.CompletedOptions, error) {
+	o := options.NewServerRunOptions()
+	flags := o.Flags()
+	o.Flagz = flagz.NamedFlagSetsReader{FlagSets: flags}
+	if err := component.Parse(flags, args, extra); err != nil {
+		return options.CompletedOptions{}, err
+	}
+	completed, err := o.Complete(ctx)
+	if err != nil {
+		return options.CompletedOptions{}, err
+	}
+	return completed, reason.KubernetesSettingsInvalid.Wrap(errors.Join(completed.Validate()...))
+}
+
+// rerouteLoopback sends the apiserver's requests to itself through package direct.
 func rerouteLoopback(config *controlplane.Config, local *direct.Server) error {
 	loopback := config.Generic.LoopbackClientConfig
 	loopback.Wrap(local.Replace)
@@ -92,20 +98,14 @@ func rerouteLoopback(config *controlplane.Config, local *direct.Server) error {
 	// The client of its informers exists already. It is handed only to whoever
 	// adds an informer, so we add one that watches next to nothing.
 	var shared *http.Client
-	config.VersionedInformers.InformerFor(
-		&metav1.Status{},
-		func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
-			if c, ok := client.CoreV1().RESTClient().(*rest.RESTClient); ok {
-				shared = c.Client
-			}
-			return coreinformers.NewFilteredNamespaceInformer(
-				client,
-				resync,
-				nil,
-				func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=default" },
-			)
-		},
-	)
+	onlyDefault := func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=default" }
+	newInformer := func(client kubernetes.Interface, resync time.Duration) cache.SharedIndexInformer {
+		if c, ok := client.CoreV1().RESTClient().(*rest.RESTClient); ok {
+			shared = c.Client
+		}
+		return coreinformers.NewFilteredNamespaceInformer(client, resync, nil, onlyDefault)
+	}
+	config.VersionedInformers.InformerFor(&metav1.Status{}, newInformer)
 	if shared == nil {
 		return errors.New("cannot reach the client of upstream's informers")
 	}

@@ -19,20 +19,20 @@ import (
 	"k8s.io/kubernetes/pkg/api/legacyscheme"
 )
 
-// seeds are the objects that every new cluster is given, by resource.
+// defaultObjects are the objects that every new cluster is given, by resource.
 //
 // Upstream creates them through the API, one at a time. Written straight to the
 // store, before anything watches it, they cost a fraction of that. The usual
-// reconcilers still run, and make good whatever is missing.
-type seeds map[schema.GroupResource][]object
+// reconcilers still run, and create whatever is missing.
+type defaultObjects map[schema.GroupResource][]object
 
 type object interface {
 	metav1.Object
 	runtime.Object
 }
 
-func bootstrapObjects() seeds {
-	s, policy := seeds{}, bootstrapPolicy()
+func bootstrapObjects() defaultObjects {
+	s, policy := defaultObjects{}, bootstrapPolicy()
 	add := func(group, resource string, o object) {
 		key := schema.GroupResource{Group: group, Resource: resource}
 		s[key] = append(s[key], o)
@@ -54,7 +54,8 @@ func bootstrapObjects() seeds {
 	for _, o := range slices.Concat(flowcontrol.MandatoryFlowSchemas, flowcontrol.SuggestedFlowSchemas) {
 		add(flowcontrolv1.GroupName, "flowschemas", firstGeneration(o.DeepCopy()))
 	}
-	for _, o := range slices.Concat(flowcontrol.MandatoryPriorityLevelConfigurations, flowcontrol.SuggestedPriorityLevelConfigurations) {
+	mandatory := flowcontrol.MandatoryPriorityLevelConfigurations
+	for _, o := range slices.Concat(mandatory, flowcontrol.SuggestedPriorityLevelConfigurations) {
 		add(flowcontrolv1.GroupName, "prioritylevelconfigurations", firstGeneration(o.DeepCopy()))
 	}
 	return s
@@ -65,8 +66,8 @@ func firstGeneration(o object) object {
 	return o
 }
 
-// plant stores a resource's seeds, if it has no objects at all.
-func (s seeds) plant(
+// storeIfEmpty stores a resource's default objects, if it has no objects at all.
+func (s defaultObjects) storeIfEmpty(
 	store storage.Interface,
 	resource schema.GroupResource,
 	prefix string,
@@ -80,29 +81,29 @@ func (s seeds) plant(
 	defer cancel()
 	one := storage.Everything
 	one.Limit = 1
-	if err := store.GetList(
-		ctx,
-		prefix,
-		storage.ListOptions{Recursive: true, Predicate: one},
-		list,
-	); err != nil ||
-		meta.LenList(list) > 0 {
+	if err := store.GetList(ctx, prefix, storage.ListOptions{Recursive: true, Predicate: one}, list); err != nil {
 		return err
 	}
-	var all errgroup.Group // at once, so that etcd syncs them together
+	if meta.LenList(list) > 0 {
+		return nil
+	}
+	// They are written all at once, so that etcd syncs them together.
+	var all errgroup.Group
 	for _, o := range s[resource] {
-		all.Go(func() error {
-			legacyscheme.Scheme.Default(o)
-			rest.FillObjectMetaSystemFields(o)
-			name, err := key(o)
-			if err == nil {
-				err = store.Create(ctx, name, o, nil, 0)
-			}
-			if err != nil && !storage.IsExist(err) {
-				return fmt.Errorf("store %s: %w", name, err)
-			}
-			return nil
-		})
+		all.Go(func() error { return create(ctx, store, key, o) })
 	}
 	return all.Wait()
+}
+
+func create(ctx context.Context, store storage.Interface, key func(runtime.Object) (string, error), o object) error {
+	legacyscheme.Scheme.Default(o)
+	rest.FillObjectMetaSystemFields(o)
+	name, err := key(o)
+	if err != nil {
+		return fmt.Errorf("store %s: %w", o.GetName(), err)
+	}
+	if err := store.Create(ctx, name, o, nil, 0); err != nil && !storage.IsExist(err) {
+		return fmt.Errorf("store %s: %w", name, err)
+	}
+	return nil
 }

@@ -6,45 +6,58 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// healthRate is how many checks a second are answered to all strangers together, with twice that in a burst.
+// healthRate is how many checks a second are answered to all anonymous clients together.
+// A burst may have twice as many.
 const healthRate = 50
 
-// openHealth asks for a stranger, and tells it the status and no more. Upstream's own way to open paths cannot be had with its OIDC flags.
+// openHealth answers /readyz and /livez for anonymous clients. It asks upstream with the apiserver's own token, and
+// passes on nothing but the status. Upstream's own way to open paths cannot be combined with its OIDC flags.
 func openHealth(next http.Handler, ownToken string) http.HandlerFunc {
 	limiter := rate.NewLimiter(healthRate, 2*healthRate)
 	return func(w http.ResponseWriter, r *http.Request) {
-		stranger := r.Header.Get("Authorization") == "" && (r.TLS == nil || len(r.TLS.PeerCertificates) == 0)
-		if !stranger || r.URL.Path != "/readyz" && r.URL.Path != "/livez" ||
-			r.Method != http.MethodGet && r.Method != http.MethodHead {
+		if !isAnonymousHealthCheck(r) {
 			next.ServeHTTP(w, r)
 			return
 		}
-		answer := &verdict{header: http.Header{}, code: http.StatusTooManyRequests}
-		if own, err := http.NewRequestWithContext(
-			r.Context(),
-			http.MethodGet,
-			r.URL.Path,
-			http.NoBody,
-		); err == nil &&
-			limiter.Allow() {
-			own.RequestURI, own.RemoteAddr, answer.code = r.URL.Path, r.RemoteAddr, http.StatusOK
-			own.Header.Set("Authorization", "Bearer "+ownToken)
-			next.ServeHTTP(answer, own)
+		code := http.StatusTooManyRequests
+		if limiter.Allow() {
+			code = askAsSelf(next, r, ownToken)
 		}
-		if answer.code != http.StatusOK {
-			http.Error(w, http.StatusText(answer.code), answer.code)
+		if code != http.StatusOK {
+			http.Error(w, http.StatusText(code), code)
 			return
 		}
-		_, _ = w.Write([]byte("ok")) // the caller may have gone
+		_, _ = w.Write([]byte("ok")) // The caller may have gone.
 	}
 }
 
-// A verdict keeps only a response's status.
-type verdict struct {
+func isAnonymousHealthCheck(r *http.Request) bool {
+	hasCertificate := r.TLS != nil && len(r.TLS.PeerCertificates) > 0
+	anonymous := r.Header.Get("Authorization") == "" && !hasCertificate
+	isCheck := r.URL.Path == "/readyz" || r.URL.Path == "/livez"
+	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
+	return anonymous && isCheck && reads
+}
+
+// askAsSelf returns the status of a request for the same path. The client's headers and query are not passed on.
+func askAsSelf(next http.Handler, r *http.Request, token string) int {
+	own, err := http.NewRequestWithContext(r.Context(), http.MethodGet, r.URL.Path, http.NoBody)
+	if err != nil {
+		return http.StatusInternalServerError
+	}
+	own.RequestURI, own.RemoteAddr = r.URL.Path, r.RemoteAddr
+	own.Header.Set("Authorization", "Bearer "+token)
+	answer := &statusRecorder{header: http.Header{}, code: http.StatusOK}
+	next.ServeHTTP(answer, own)
+	return answer.code
+}
+
+// A statusRecorder keeps only a response's status.
+type statusRecorder struct {
 	header http.Header
 	code   int
 }
 
-func (v *verdict) Header() http.Header            { return v.header }
-func (v *verdict) WriteHeader(code int)           { v.code = code }
-func (v *verdict) Write(data []byte) (int, error) { return len(data), nil }
+func (s *statusRecorder) Header() http.Header            { return s.header }
+func (s *statusRecorder) WriteHeader(code int)           { s.code = code }
+func (s *statusRecorder) Write(data []byte) (int, error) { return len(data), nil }

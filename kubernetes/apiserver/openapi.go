@@ -53,10 +53,15 @@ func deferOpenAPI(config *app.Config) *lateOpenAPI {
 
 // install must be called once the built-in APIs are installed.
 func (l *lateOpenAPI) install(handler *server.APIServerHandler) error {
-	l.v3.Definitions = nil // megabytes, which nothing else needs from now on
+	l.v3.Definitions = nil // They take megabytes, and nothing else needs them any more.
 	handler.NonGoRestfulMux.Handle("/openapi/v2", l.once(func(m *mux.PathRecorderMux) {
 		routes.OpenAPI{Config: l.v2}.InstallV2(handler.GoRestfulContainer, m)
 	}))
+	return l.installV3(handler)
+}
+
+// installV3 serves the index at once, and each document when it is first asked for.
+func (l *lateOpenAPI) installV3(handler *server.APIServerHandler) error {
 	hashes := map[string]string{}
 	for line := range strings.Lines(v3Hashes) {
 		path, hash, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -78,14 +83,17 @@ func (l *lateOpenAPI) install(handler *server.APIServerHandler) error {
 		cmp.Or(documents[r.URL.Path], http.NotFoundHandler()).ServeHTTP(w, r)
 	}))
 	encoded, err := json.Marshal(index)
+	if err != nil {
+		return err
+	}
 	handler.NonGoRestfulMux.HandleFunc("/openapi/v3", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_, _ = w.Write(encoded) // the client reports a broken response
 	})
-	return err
+	return nil
 }
 
-// keepDefinitions makes them once for all of the v3 documents.
+// keepDefinitions makes the definitions of the types once, for all of the v3 documents.
 func (l *lateOpenAPI) keepDefinitions() {
 	if l.v3.Definitions == nil {
 		l.v3.Definitions = l.v3.GetDefinitions(func(name string) spec.Ref {
@@ -95,6 +103,7 @@ func (l *lateOpenAPI) keepDefinitions() {
 	}
 }
 
+// once returns a handler that is built at its first request.
 func (l *lateOpenAPI) once(build func(*mux.PathRecorderMux)) http.Handler {
 	built := sync.OnceValue(func() http.Handler {
 		l.building.Lock()

@@ -11,29 +11,29 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/certcheck"
 )
 
-// A gate refuses revoked certificates before upstream sees them, and ends their open requests.
-type gate struct {
+// A revocationFilter refuses revoked certificates before upstream sees them, and ends their open requests.
+type revocationFilter struct {
 	certcheck.Checker
 	next http.Handler
 }
 
-func (g *gate) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	lasts, err := g.Check(r)
+func (f *revocationFilter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	valid, err := f.Check(r)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 		return
 	}
-	if lasts == nil {
-		g.next.ServeHTTP(w, r)
+	if valid == nil {
+		f.next.ServeHTTP(w, r)
 		return
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	defer context.AfterFunc(lasts, cancel)()
+	defer context.AfterFunc(valid, cancel)()
 	if inner, ok := w.(hijackable); ok {
 		w = upgradable{inner, ctx}
 	}
-	g.next.ServeHTTP(w, r.WithContext(ctx))
+	f.next.ServeHTTP(w, r.WithContext(ctx))
 }
 
 type hijackable interface {
@@ -42,7 +42,8 @@ type hijackable interface {
 	responsewriter.CloseNotifierFlusher
 }
 
-// An upgradable closes the connection of an exec, an attach or a forwarded port, which heeds no context.
+// An upgradable closes a hijacked connection when its request ends. An exec, an attach and a forwarded port ignore
+// their context.
 type upgradable struct {
 	hijackable
 	request context.Context

@@ -4,34 +4,34 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/pki"
-	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/kms"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// podSecurity holds where a namespace has no label of its own.
+// podSecurity returns the Pod Security level of namespaces that have no label of their own.
 func podSecurity() config.Object {
 	return config.Object{
 		"apiVersion": []byte(`"pod-security.admission.config.k8s.io/v1"`),
 		"kind":       []byte(`"PodSecurityConfiguration"`),
-		"defaults": []byte(
-			`{"enforce": "baseline", "warn": "baseline"}`,
-		),
+		"defaults":   []byte(`{"enforce": "baseline", "warn": "baseline"}`),
 		"exemptions": []byte(`{"namespaces": ["kube-system"]}`),
 	}
 }
 
 // flags collects arguments. It leaves out those that are empty.
 type flags struct {
-	args []string
-	err  error
+	// writeFile stores a setting that upstream takes only as a file, and returns its path.
+	writeFile func(name string, content []byte) (string, error)
+	args      []string
+	err       error
 }
 
 func (f *flags) set(name, value string) {
@@ -42,22 +42,24 @@ func (f *flags) set(name, value string) {
 
 func (f *flags) file(name, content string) {
 	if content != "" {
-		path, err := component.File(name, []byte(content))
+		path, err := f.writeFile(name, []byte(content))
 		f.set(name, path)
 		f.err = errors.Join(f.err, err)
 	}
 }
 
 // configured returns the arguments that follow from the operator's fields.
-func configured(node kubelink.Config, ownEtcd string) ([]string, error) {
-	f, c := &flags{}, node.ControlPlane
+func configured(
+	node kubelink.Config, ownEtcd string, writeFile func(name string, content []byte) (string, error),
+) ([]string, error) {
+	f, c := &flags{writeFile: writeFile}, node.ControlPlane
 	f.set("service-node-port-range", c.NodePortRange)
-	issuers := slices.Clone(c.ServiceAccountIssuers)
-	if usual := "https://kubernetes.default.svc." + node.ClusterDomain; !slices.Contains(issuers, usual) {
-		issuers = append(issuers, usual)
-	}
-	for _, issuer := range issuers {
+	for _, issuer := range c.ServiceAccountIssuers {
 		f.set("service-account-issuer", issuer)
+	}
+	usualIssuer := "https://kubernetes.default.svc." + node.ClusterDomain
+	if !slices.Contains(c.ServiceAccountIssuers, usualIssuer) {
+		f.set("service-account-issuer", usualIssuer)
 	}
 	f.admission(c.Admission)
 	f.file("encryption-provider-config", kms.Configuration)
@@ -66,30 +68,38 @@ func configured(node kubelink.Config, ownEtcd string) ([]string, error) {
 	} else {
 		f.file("audit-policy-file", auditPolicy)
 	}
-	if o := c.OIDC; o != nil {
-		f.set("oidc-issuer-url", o.Issuer)
-		f.set("oidc-client-id", o.ClientID)
-		f.file("oidc-ca-file", o.Authorities)
-		f.set("oidc-username-claim", o.UsernameClaim)
-		f.set("oidc-groups-claim", o.GroupsClaim)
-		// Without a prefix, the provider could name Kubernetes' own users and groups.
-		f.set("oidc-username-prefix", cmp.Or(o.UsernamePrefix, "oidc:"))
-		if o.GroupsPrefix != "-" {
-			f.set("oidc-groups-prefix", cmp.Or(o.GroupsPrefix, "oidc:"))
-		}
+	if c.OIDC != nil {
+		f.oidc(*c.OIDC)
 	}
-	if e := c.Etcd; e != nil {
-		f.set("etcd-servers", strings.Join(e.Endpoints, ","))
-		f.file("etcd-cafile", e.Authorities)
-		f.file("etcd-certfile", e.Certificate)
-		f.file("etcd-keyfile", string(e.Key))
-	} else {
-		f.set("etcd-servers", ownEtcd)
-		f.set("etcd-cafile", node.Credentials.Bundle(pki.Etcd))
-		f.set("etcd-certfile", node.Credentials.Certificate(kubecerts.APIServerToEtcd))
-		f.set("etcd-keyfile", node.Credentials.Certificate(kubecerts.APIServerToEtcd))
-	}
+	f.etcd(node, ownEtcd)
 	return f.args, f.err
+}
+
+func (f *flags) oidc(o config.OIDC) {
+	f.set("oidc-issuer-url", o.Issuer)
+	f.set("oidc-client-id", o.ClientID)
+	f.file("oidc-ca-file", o.Authorities)
+	f.set("oidc-username-claim", o.UsernameClaim)
+	f.set("oidc-groups-claim", o.GroupsClaim)
+	// Without a prefix, the provider could name Kubernetes' own users and groups.
+	f.set("oidc-username-prefix", cmp.Or(o.UsernamePrefix, "oidc:"))
+	if o.GroupsPrefix != "-" {
+		f.set("oidc-groups-prefix", cmp.Or(o.GroupsPrefix, "oidc:"))
+	}
+}
+
+func (f *flags) etcd(node kubelink.Config, ownEndpoint string) {
+	if external := node.ControlPlane.Etcd; external != nil {
+		f.set("etcd-servers", strings.Join(external.Endpoints, ","))
+		f.file("etcd-cafile", external.Authorities)
+		f.file("etcd-certfile", external.Certificate)
+		f.file("etcd-keyfile", string(external.Key))
+		return
+	}
+	f.set("etcd-servers", ownEndpoint)
+	f.set("etcd-cafile", node.Credentials.Bundle(pki.Etcd))
+	f.set("etcd-certfile", node.Credentials.Certificate(kubecerts.APIServerToEtcd))
+	f.set("etcd-keyfile", node.Credentials.Certificate(kubecerts.APIServerToEtcd))
 }
 
 func (f *flags) admission(a config.Admission) {
@@ -105,14 +115,11 @@ func (f *flags) admission(a config.Admission) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		plugins = append(plugins, plugin{name, all[name]})
 	}
-	if list, err := json.Marshal(plugins); err != nil {
+	list, err := json.Marshal(plugins)
+	if err != nil {
 		f.err = errors.Join(f.err, err)
-	} else {
-		f.file(
-			"admission-control-config-file",
-			`{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": `+string(
-				list,
-			)+"}",
-		)
+		return
 	}
+	const document = `{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": %s}`
+	f.file("admission-control-config-file", fmt.Sprintf(document, list))
 }

@@ -26,6 +26,7 @@ import (
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 )
 
@@ -34,43 +35,48 @@ import (
 type sharedEtcd struct {
 	client    *clientv3.Client
 	compactor etcd3.Compactor
-	seeds     seeds
+	defaults  defaultObjects
 }
 
+// dialEtcd returns once etcd answers. An external one may be away, and upstream would then end the process.
 func dialEtcd(ctx context.Context, config storagebackend.Config) (*sharedEtcd, error) {
 	t := config.Transport
-	tlsConfig, err := transport.TLSInfo{
-		CertFile:      t.CertFile,
-		KeyFile:       t.KeyFile,
-		TrustedCAFile: t.TrustedCAFile,
-	}.ClientConfig()
+	files := transport.TLSInfo{CertFile: t.CertFile, KeyFile: t.KeyFile, TrustedCAFile: t.TrustedCAFile}
+	tlsConfig, err := files.ClientConfig()
 	if err != nil {
 		return nil, err
 	}
-	// It lasts as long as the process, since requests are still being finished when ctx ends.
-	client, err := clientv3.New(clientv3.Config{Endpoints: t.ServerList, TLS: tlsConfig, Logger: zap.NewNop(),
-		DialKeepAliveTime: 30 * time.Second, DialKeepAliveTimeout: 10 * time.Second})
+	// The client lasts as long as the process, since requests are still being finished when ctx ends.
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints:            t.ServerList,
+		TLS:                  tlsConfig,
+		Logger:               zap.NewNop(),
+		DialKeepAliveTime:    30 * time.Second,
+		DialKeepAliveTimeout: 10 * time.Second,
+	})
 	if err != nil {
 		return nil, err
 	}
-	// An external etcd may be away, and upstream ends the process if it is so at the start.
-	if _, err := graph.Persist(ctx, func() (*clientv3.GetResponse, error) {
-		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
-		defer cancel()
-		reply, err := client.Get(attempt, config.Prefix)
-		if err != nil {
-			err = fmt.Errorf("etcd at %s does not answer: %w", strings.Join(t.ServerList, ", "), err)
-		}
-		return reply, err
-	}); err != nil {
+	_, err = graph.Persist(ctx, func() (struct{}, error) { return struct{}{}, probe(ctx, client, config) })
+	if err != nil {
 		return nil, err
 	}
 	etcdfeature.DefaultFeatureSupportChecker.CheckClient(ctx, client, storage.RequestWatchProgress)
 	return &sharedEtcd{
-		client,
-		etcd3.StartCompactorPerEndpoint(client, config.CompactionInterval),
-		bootstrapObjects(),
+		client:    client,
+		compactor: etcd3.StartCompactorPerEndpoint(client, config.CompactionInterval),
+		defaults:  bootstrapObjects(),
 	}, nil
+}
+
+func probe(ctx context.Context, client *clientv3.Client, config storagebackend.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if _, err := client.Get(ctx, config.Prefix); err != nil {
+		servers := strings.Join(config.Transport.ServerList, ", ")
+		return reason.APIServerEtcdUnreachable.Wrap(fmt.Errorf("etcd at %s does not answer: %w", servers, err))
+	}
+	return nil
 }
 
 // adopt makes a server's resources use the connection.
@@ -86,15 +92,22 @@ func (g optionsGetter) GetRESTOptions(
 	example runtime.Object,
 ) (generic.RESTOptions, error) {
 	options, err := g.upstream.GetRESTOptions(resource, example)
+	// Only its choice of a decorator tells whether upstream would give this resource a watch cache.
 	cached := reflect.ValueOf(options.Decorator).Pointer() != reflect.ValueOf(generic.UndecoratedStorage).Pointer()
-	options.Decorator = func(c *storagebackend.ConfigForResource, prefix string, key func(runtime.Object) (string, error), newObject, newList func() runtime.Object,
-		attributes storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
+	options.Decorator = func(
+		c *storagebackend.ConfigForResource,
+		prefix string,
+		key func(runtime.Object) (string, error),
+		newObject, newList func() runtime.Object,
+		attributes storage.AttrFunc,
+		triggers storage.IndexerFuncs,
+		indexers *cache.Indexers,
 	) (storage.Interface, factory.DestroyFunc, error) {
 		raw, destroy, err := g.etcd.store(c, prefix, newObject, newList)
 		if err != nil || !cached {
 			return raw, destroy, err
 		}
-		if err := g.etcd.seeds.plant(raw, resource, prefix, key, newList()); err != nil {
+		if err := g.etcd.defaults.storeIfEmpty(raw, resource, prefix, key, newList()); err != nil {
 			destroy()
 			return nil, nil, err
 		}
@@ -125,11 +138,10 @@ func (e *sharedEtcd) store(
 	// Each resource keeps its own watch streams, since etcd reports progress by stream.
 	own := &etcdkubernetes.Client{Client: clientv3.NewCtxClient(context.Background())}
 	own.Kubernetes = own
-	own.KV, own.Lease, own.Maintenance, own.Watcher = etcd3.NewETCDLatencyTracker(
-		e.client.KV,
-	), e.client.Lease, e.client.Maintenance, clientv3.NewWatcher(
-		e.client,
-	)
+	own.KV = etcd3.NewETCDLatencyTracker(e.client.KV)
+	own.Lease = e.client.Lease
+	own.Maintenance = e.client.Maintenance
+	own.Watcher = clientv3.NewWatcher(e.client)
 
 	transformer := c.Transformer
 	if transformer == nil {
@@ -138,11 +150,8 @@ func (e *sharedEtcd) store(
 	decoder := etcd3.NewDefaultDecoder(c.Codec, storage.APIObjectVersioner{})
 	deletesCorrupt := feature.DefaultFeatureGate.Enabled(features.AllowUnsafeMalformedObjectDeletion)
 	if deletesCorrupt {
-		transformer, decoder = etcd3.WithCorruptObjErrorHandlingTransformer(
-			transformer,
-		), etcd3.WithCorruptObjErrorHandlingDecoder(
-			decoder,
-		)
+		transformer = etcd3.WithCorruptObjErrorHandlingTransformer(transformer)
+		decoder = etcd3.WithCorruptObjErrorHandlingDecoder(decoder)
 	}
 	store, err := etcd3.New(
 		own,
@@ -161,7 +170,10 @@ func (e *sharedEtcd) store(
 	if err != nil {
 		return nil, nil, err
 	}
-	destroy := sync.OnceFunc(func() { store.Close(); own.Watcher.Close() })
+	destroy := sync.OnceFunc(func() {
+		store.Close()
+		own.Watcher.Close()
+	})
 	if deletesCorrupt {
 		return etcd3.NewStoreWithUnsafeCorruptObjectDeletion(store, c.GroupResource), destroy, nil
 	}
@@ -176,5 +188,10 @@ func withCache(destroy factory.DestroyFunc, config cacher.Config) (storage.Inter
 		return nil, nil, err
 	}
 	delegator := cacher.NewCacheDelegator(watchCache, config.Storage)
-	return delegator, sync.OnceFunc(func() { delegator.Stop(); watchCache.Stop(); destroy() }), nil
+	stop := sync.OnceFunc(func() {
+		delegator.Stop()
+		watchCache.Stop()
+		destroy()
+	})
+	return delegator, stop, nil
 }

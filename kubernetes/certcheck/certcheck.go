@@ -1,4 +1,4 @@
-// Package certcheck turns away the certificates of former members and revoked users, which Kubernetes has no way
+// Package certcheck refuses the certificates of former members and revoked users, which Kubernetes has no way
 // to do, and ends their open requests. It only ever refuses: upstream authenticates the rest.
 package certcheck
 
@@ -20,43 +20,46 @@ var ErrRevoked = errors.New("this certificate is of a revoked user, or of a node
 // A Checker knows whose certificates are good. The zero value knows of nobody.
 type Checker struct {
 	mu     sync.Mutex
-	passes map[string]pass // by ID
+	grants map[string]grant // by the ID of the key
 }
 
-type pass struct {
-	lasts context.Context
-	end   context.CancelFunc
+// A grant is the right of one key. Its context ends when the key is revoked.
+type grant struct {
+	valid  context.Context
+	revoke context.CancelFunc
 }
 
 // Follow keeps the checker up to date until ctx ends. Call it from a service that watches cluster.
 func (c *Checker) Follow(ctx context.Context, cluster *graph.Value[kubelink.Cluster]) {
-	for now, known := range cluster.Watch(ctx) {
-		ids := slices.Clone(now.Users)
-		for _, m := range now.Members {
+	for current, known := range cluster.Watch(ctx) {
+		if !known {
+			continue
+		}
+		ids := slices.Clone(current.Users)
+		for _, m := range current.Members {
 			ids = append(ids, m.KeyID)
 		}
-		if known {
-			c.admit(ids)
-		}
+		c.admit(ids)
 	}
 }
 
+// admit makes these the only valid keys, and ends the requests of all others.
 func (c *Checker) admit(ids []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := map[string]pass{}
+	next := map[string]grant{}
 	for _, id := range ids {
-		known, ok := c.passes[id]
+		g, ok := c.grants[id]
 		if !ok {
-			known.lasts, known.end = context.WithCancel(context.Background())
+			g.valid, g.revoke = context.WithCancel(context.Background())
 		}
-		now[id] = known
-		delete(c.passes, id)
+		next[id] = g
+		delete(c.grants, id)
 	}
-	for _, former := range c.passes {
-		former.end()
+	for _, former := range c.grants {
+		former.revoke()
 	}
-	c.passes = now
+	c.grants = next
 }
 
 // Check returns a context that ends when the request's certificate is revoked. It is nil for a request whose
@@ -67,9 +70,9 @@ func (c *Checker) Check(r *http.Request) (context.Context, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p, ok := c.passes[pki.MemberOf(r.TLS.PeerCertificates[0])]
+	g, ok := c.grants[pki.MemberOf(r.TLS.PeerCertificates[0])]
 	if !ok {
 		return nil, ErrRevoked
 	}
-	return p.lasts, nil
+	return g.valid, nil
 }

@@ -12,13 +12,14 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// Parse applies command-line arguments to a component's options. Flags, unlike the fields behind them, are
-// stable from one release of Kubernetes to the next. Each of the operator's takes the place of ours of its name.
+// Parse applies command-line arguments to a component's options. Flags, unlike the fields behind them, are stable from
+// one release of Kubernetes to the next. A flag that the operator sets replaces ours of the same name.
 func Parse(sets cliflag.NamedFlagSets, ours []string, operators map[string]string) error {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
@@ -33,9 +34,10 @@ func Parse(sets cliflag.NamedFlagSets, ours []string, operators map[string]strin
 	for _, name := range slices.Sorted(maps.Keys(operators)) {
 		args = append(args, "--"+name+"="+operators[name])
 	}
-	return flags.Parse(args)
+	return reason.KubernetesSettingsInvalid.Wrap(flags.Parse(args))
 }
 
+// writeFiles writes the files that the operator's flags may name, and removes those of the last process.
 func writeFiles(node kubelink.Config) error {
 	if err := os.RemoveAll(config.FilesDir); err != nil {
 		return err
@@ -51,7 +53,7 @@ func writeFiles(node kubelink.Config) error {
 	return nil
 }
 
-// File returns the path of a new file, for a setting that upstream takes in no other way.
+// File writes a file and returns its path. It is for a setting that upstream takes in no other way.
 func File(name string, content []byte) (string, error) {
 	path := filepath.Join(layout.KubeSettings, name)
 	return path, atomicfile.WriteFile(path, content, 0o600)

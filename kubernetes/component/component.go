@@ -1,31 +1,29 @@
-// Package component holds what upstream's components need in order to share a process.
+// Package component holds what upstream's components need in order to share one process: the settings that are global
+// to it, each component's client, and the routing of their logs.
 package component
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/capabilities"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// APIServer says that an apiserver is ready.
+// APIServer is the graph value which says that an apiserver is ready.
 type APIServer struct{}
 
 // SetUpProcess sets what upstream keeps once per process. Call it first.
@@ -38,27 +36,32 @@ func SetUpProcess(config kubelink.Config, out *logs.Writer) error {
 	capabilities.Initialize(capabilities.Capabilities{AllowPrivileged: true})
 	feature.DefaultMutableFeatureGate.AddMetrics()
 	if err := feature.DefaultMutableFeatureGate.SetFromMap(config.FeatureGates); err != nil {
-		return fmt.Errorf("set the feature gates: %w", err)
+		return reason.KubernetesSettingsInvalid.Wrap(fmt.Errorf("set the feature gates: %w", err))
 	}
 	if err := compatibility.DefaultComponentGlobalsRegistry.Set(); err != nil {
-		return fmt.Errorf("set the feature gates: %w", err)
+		return reason.KubernetesSettingsInvalid.Wrap(fmt.Errorf("set the feature gates: %w", err))
 	}
 	return writeFiles(config)
 }
 
-// GoDirect writes the kubeconfigs that [Kubeconfig] names, and leads them to local. A worker has no apiserver to go direct to.
+// GoDirect writes the kubeconfigs that [Kubeconfig] names, whose clients reach the apiserver through local. It does
+// nothing on a worker, which has no apiserver in its process.
 func GoDirect(config kubelink.Config, local *direct.Server) error {
 	if config.ControlPlane == nil {
 		return nil
 	}
-	errs := []error{local.Register()}
-	for _, holder := range kubecerts.Clients() {
-		errs = append(errs, direct.Kubeconfig(config.Credentials.Kubeconfig(holder), Kubeconfig(config, holder)))
+	if err := local.Register(); err != nil {
+		return err
 	}
-	return errors.Join(errs...)
+	for _, holder := range kubecerts.Clients() {
+		if err := direct.Kubeconfig(config.Credentials.Kubeconfig(holder), Kubeconfig(config, holder)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// Kubeconfig returns the file that a holder in this process uses.
+// Kubeconfig returns the path of the kubeconfig that a component of this process uses.
 func Kubeconfig(config kubelink.Config, holder kubecerts.Holder) string {
 	if config.ControlPlane == nil {
 		return config.Credentials.Kubeconfig(holder)
@@ -66,7 +69,7 @@ func Kubeconfig(config kubelink.Config, holder kubecerts.Holder) string {
 	return config.Credentials.Kubeconfig(holder) + ".direct"
 }
 
-// Client returns a client with the identity of one holder.
+// Client returns a client with the identity of one component.
 func Client(config kubelink.Config, holder kubecerts.Holder) (*kubernetes.Clientset, error) {
 	settings, err := Settings(config, holder)
 	if err != nil {
@@ -75,52 +78,14 @@ func Client(config kubelink.Config, holder kubecerts.Holder) (*kubernetes.Client
 	return kubernetes.NewForConfig(settings)
 }
 
-// Settings returns those of such a client.
+// Settings returns the settings from which [Client] makes a client.
 func Settings(config kubelink.Config, holder kubecerts.Holder) (*rest.Config, error) {
 	settings, err := clientcmd.BuildConfigFromFlags("", Kubeconfig(config, holder))
 	if err != nil {
 		return nil, err
 	}
-	settings.ContentType, settings.DisableCompression = runtime.ContentTypeProtobuf, true
+	settings.ContentType = runtime.ContentTypeProtobuf
+	settings.DisableCompression = true
 	settings.QPS, settings.Burst = 20, 30
 	return rest.AddUserAgent(settings, string(holder)), nil
-}
-
-// DropManagedFields is an informer's transform that saves memory.
-func DropManagedFields(object any) (any, error) {
-	if o, ok := object.(metav1.Object); ok && o.GetManagedFields() != nil {
-		o.SetManagedFields(nil)
-	}
-	return object, nil
-}
-
-// Informers returns a factory of informers for the objects that the selectors pick.
-func Informers(client kubernetes.Interface, labels, fields string) informers.SharedInformerFactory {
-	return informers.NewSharedInformerFactoryWithOptions(
-		client,
-		0,
-		informers.WithTransform(DropManagedFields),
-		informers.WithTweakListOptions(
-			func(o *metav1.ListOptions) { o.LabelSelector, o.FieldSelector = labels, fields },
-		),
-	)
-}
-
-// Changes returns a channel that holds a token whenever an informer has seen a change.
-func Changes(sources ...cache.SharedIndexInformer) (<-chan struct{}, error) {
-	changed := make(chan struct{}, 1)
-	note := func(any) {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
-	for _, source := range sources {
-		if _, err := source.AddEventHandler(
-			cache.ResourceEventHandlerFuncs{AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, o any) { note(o) }},
-		); err != nil {
-			return nil, err
-		}
-	}
-	return changed, nil
 }

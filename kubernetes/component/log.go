@@ -19,7 +19,7 @@ func WithLog(ctx context.Context) context.Context {
 	return klog.NewContext(ctx, logr.FromSlogHandler(graph.Log(ctx).Handler()))
 }
 
-// owner returns the service whose code a function is, or "" if it is shared.
+// owner returns the service that a function belongs to, or "" if several share it.
 func owner(function string) string {
 	function = strings.TrimPrefix(strings.TrimPrefix(function, "k8s.io/"), "kubernetes/pkg/")
 	top, _, _ := strings.Cut(strings.ReplaceAll(function, ".", "/"), "/")

@@ -1,38 +1,26 @@
 package component
 
 import (
-	"context"
+	"cmp"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/informers"
 )
 
 // RolePrefix begins the labels that name a Node's roles.
 const RolePrefix = "node-role.kubernetes.io/"
 
-// NoPodsTaint keeps ordinary pods off a controller that is no worker.
+// NoPodsTaint keeps ordinary pods off a controller that is not also a worker.
 func NoPodsTaint() corev1.Taint {
 	return corev1.Taint{Key: RolePrefix + "control-plane", Effect: corev1.TaintEffectNoSchedule}
 }
 
-// Family returns an address's.
+// Family returns the IP family of an address.
 func Family(address netip.Addr) corev1.IPFamily {
 	if address.Is4() {
 		return corev1.IPv4Protocol
 	}
 	return corev1.IPv6Protocol
-}
-
-// Sync starts the informers that have been asked for, and reports whether they listed their objects before ctx ended.
-func Sync(ctx context.Context, factories ...informers.SharedInformerFactory) bool {
-	for _, factory := range factories {
-		factory.Start(ctx.Done())
-	}
-	for _, factory := range factories {
-		factory.WaitForCacheSync(ctx.Done())
-	}
-	return ctx.Err() == nil
 }
 
 // BalancerAddresses returns the addresses in a Service's status.
@@ -43,4 +31,9 @@ func BalancerAddresses(s *corev1.Service) (addresses []netip.Addr) {
 		}
 	}
 	return addresses
+}
+
+// RuntimeUID returns the UID on a pod's containers. A static pod's is not that of its mirror in the API.
+func RuntimeUID(pod *corev1.Pod) string {
+	return cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))
 }

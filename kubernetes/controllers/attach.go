@@ -34,7 +34,8 @@ type Attacher struct {
 	plugin initialised
 	// lookups feed the plugin, so they run until the process ends.
 	lookups []cache.SharedIndexInformer
-	start   func()
+	// start starts the lookups at its first call.
+	start func()
 }
 
 type csiPlugin interface {
@@ -42,6 +43,7 @@ type csiPlugin interface {
 	volume.BlockVolumePlugin
 }
 
+// initialised is a plugin that ignores further calls of Init.
 type initialised struct{ csiPlugin }
 
 func (initialised) Init(volume.VolumeHost) error { return nil }
@@ -49,9 +51,12 @@ func (initialised) Init(volume.VolumeHost) error { return nil }
 // NewAttacher initialises the plugin. It does not call the apiserver. ctx must
 // last as long as the process.
 func NewAttacher(ctx context.Context, node kubelink.Config) (*Attacher, error) {
-	client, err1 := component.Client(node, kubecerts.AttachDetach)
-	reader, err2 := component.Client(node, kubecerts.ControllerManager)
-	if err := errors.Join(err1, err2); err != nil {
+	client, err := component.Client(node, kubecerts.AttachDetach)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := component.Client(node, kubecerts.ControllerManager)
+	if err != nil {
 		return nil, err
 	}
 	plugin, ok := csi.ProbeVolumePlugins()[0].(csiPlugin)
@@ -60,13 +65,8 @@ func NewAttacher(ctx context.Context, node kubelink.Config) (*Attacher, error) {
 	}
 	// This controller never runs. It is only the plugin's host.
 	factory := component.Informers(reader, "", "")
-	if _, err := construct(
-		ctx,
-		client,
-		factory,
-		attachconfig.AttachDetachControllerConfiguration{},
-		plugin,
-	); err != nil {
+	var noSettings attachconfig.AttachDetachControllerConfiguration
+	if _, err := newAttachDetach(ctx, client, factory, noSettings, plugin); err != nil {
 		return nil, err
 	}
 	storage := factory.Storage().V1()
@@ -87,16 +87,12 @@ func NewAttacher(ctx context.Context, node kubelink.Config) (*Attacher, error) {
 // controller returns the controller for one term.
 func (a *Attacher) controller(ctx context.Context, shared app.ControllerContext) (app.Controller, error) {
 	plugins := slices.Concat(fc.ProbeVolumePlugins(), iscsi.ProbeVolumePlugins(), []volume.VolumePlugin{a.plugin})
-	controller, err := construct(
-		ctx,
-		a.client,
-		shared.InformerFactory,
-		shared.ComponentConfig.AttachDetachController,
-		plugins...)
+	settings := shared.ComponentConfig.AttachDetachController
+	controller, err := newAttachDetach(ctx, a.client, shared.InformerFactory, settings, plugins...)
 	if err != nil {
 		return nil, err
 	}
-	return loop{names.PersistentVolumeAttachDetachController, func(ctx context.Context) {
+	return ownController{names.PersistentVolumeAttachDetachController, func(ctx context.Context) {
 		a.start()
 		for _, informer := range a.lookups {
 			cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
@@ -105,8 +101,12 @@ func (a *Attacher) controller(ctx context.Context, shared app.ControllerContext)
 	}}, nil
 }
 
-func construct(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
-	settings attachconfig.AttachDetachControllerConfiguration, plugins ...volume.VolumePlugin,
+func newAttachDetach(
+	ctx context.Context,
+	client kubernetes.Interface,
+	factory informers.SharedInformerFactory,
+	settings attachconfig.AttachDetachControllerConfiguration,
+	plugins ...volume.VolumePlugin,
 ) (attachdetach.AttachDetachController, error) {
 	core, storage := factory.Core().V1(), factory.Storage().V1()
 	controller, err := attachdetach.NewAttachDetachController(

@@ -29,6 +29,7 @@ import (
 	"k8s.io/kubernetes/cmd/kube-controller-manager/names"
 	"k8s.io/kubernetes/pkg/controller/garbagecollector"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/component"
@@ -38,31 +39,23 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// Service is the service "controller-manager".
+// Service returns the service "controller-manager".
 func Service(
-	node kubelink.Config,
-	local *direct.Server,
-	attacher *Attacher,
-	api *graph.Value[component.APIServer],
+	node kubelink.Config, local *direct.Server, attacher *Attacher, api *graph.Value[component.APIServer],
 ) graph.Service {
-	// Making options registers things process-wide, so it is not left to race with other components.
-	o, invalid := options.NewKubeControllerManagerOptions()
-	if invalid == nil {
-		invalid = component.Parse(
-			o.Flags(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()),
-			arguments(node),
-			node.ControlPlane.Args.ControllerManager,
-		)
-		// See Attacher. The SELinux controller has the same fault, and there is no SELinux here. The first mention counts.
-		o.Generic.Controllers = append(
-			[]string{"-" + names.PersistentVolumeAttachDetachController, "-" + names.SELinuxWarningController},
-			o.Generic.Controllers...)
-	}
-	if invalid == nil { // or else only a leader would find out
-		invalid = o.Validate(app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
+	// Making options registers things for the whole process, so it is done before any component runs.
+	o, invalid := newOptions(arguments(node), node.ControlPlane.Args.ControllerManager)
+	term := func(ctx context.Context) error {
+		c, err := o.Config(ctx, app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases())
+		if err != nil {
+			return err
+		}
+		defer c.EventBroadcaster.Shutdown()
+		return run(ctx, c.Complete(), local, attacher)
 	}
 	return graph.Service{
 		Name:    kubelink.ControllerManager,
+		Reason:  reason.ControllerManagerFailed,
 		Watches: graph.Keys(api),
 		Run: func(ctx context.Context) error {
 			if invalid != nil {
@@ -71,21 +64,26 @@ func Service(
 			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
-			return election.RunAsLeader(ctx, node, kubecerts.ControllerManager, func(ctx context.Context) error {
-				c, err := o.Config(
-					ctx,
-					app.KnownControllers(),
-					app.ControllersDisabledByDefault(),
-					app.ControllerAliases(),
-				)
-				if err != nil {
-					return err
-				}
-				defer c.EventBroadcaster.Shutdown()
-				return run(ctx, c.Complete(), local, attacher)
-			})
+			return election.RunAsLeader(ctx, node, kubecerts.ControllerManager, term)
 		},
 	}
+}
+
+func newOptions(ours []string, operators map[string]string) (*options.KubeControllerManagerOptions, error) {
+	o, err := options.NewKubeControllerManagerOptions()
+	if err != nil {
+		return nil, err
+	}
+	known, disabled, aliases := app.KnownControllers(), app.ControllersDisabledByDefault(), app.ControllerAliases()
+	if err := component.Parse(o.Flags(known, disabled, aliases), ours, operators); err != nil {
+		return nil, err
+	}
+	// Upstream's attach-detach controller would break the kubelet: see [Attacher]. The SELinux controller has the
+	// same fault, and there is no SELinux here. These come first, because the first mention of a controller counts.
+	off := []string{"-" + names.PersistentVolumeAttachDetachController, "-" + names.SELinuxWarningController}
+	o.Generic.Controllers = append(off, o.Generic.Controllers...)
+	// Without this check, a mistake would show only on the controller that wins the lease.
+	return o, reason.KubernetesSettingsInvalid.Wrap(o.Validate(known, disabled, aliases))
 }
 
 func arguments(node kubelink.Config) []string {
@@ -104,6 +102,7 @@ func arguments(node kubelink.Config) []string {
 	}
 }
 
+// run runs all controllers for one term as the leader.
 func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, attacher *Attacher) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -112,20 +111,8 @@ func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, a
 	if err != nil {
 		return err
 	}
-	descriptors := app.NewControllerDescriptors()
-	policies, err := oncePoliciesExist(descriptors[names.ValidatingAdmissionPolicyStatusController], shared)
+	all, err := buildControllers(ctx, shared, root, attacher)
 	if err != nil {
-		return err
-	}
-	delete(descriptors, policies.Name())
-	delete(descriptors, names.ServiceAccountTokenController)
-	all, err := app.BuildControllers(ctx, shared, descriptors, nil, healthz.NewMutableHealthzHandler())
-	if err != nil {
-		return err
-	}
-	tokens, err1 := newTokenController(ctx, shared, root)
-	attach, err2 := attacher.controller(ctx, shared)
-	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	shared.InformerFactory.Start(ctx.Done())
@@ -137,16 +124,37 @@ func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, a
 			graph.Ready(ctx)
 		}
 	}()
-	if !app.RunControllers(
-		ctx,
-		shared,
-		append(all, tokens, attach, policies),
-		app.ControllerStartJitter,
-		c.ControllerShutdownTimeout,
-	) {
+	stopped := app.RunControllers(ctx, shared, all, app.ControllerStartJitter, c.ControllerShutdownTimeout)
+	if !stopped {
 		return errors.New("some controllers did not stop")
 	}
 	return nil
+}
+
+// buildControllers has upstream build all controllers but three, which need constructors of our own.
+func buildControllers(
+	ctx context.Context, shared app.ControllerContext, root clientbuilder.ControllerClientBuilder, attacher *Attacher,
+) ([]app.Controller, error) {
+	descriptors := app.NewControllerDescriptors()
+	policies, err := oncePoliciesExist(descriptors[names.ValidatingAdmissionPolicyStatusController], shared)
+	if err != nil {
+		return nil, err
+	}
+	delete(descriptors, policies.Name())
+	delete(descriptors, names.ServiceAccountTokenController)
+	all, err := app.BuildControllers(ctx, shared, descriptors, nil, healthz.NewMutableHealthzHandler())
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := newTokenController(ctx, shared, root)
+	if err != nil {
+		return nil, err
+	}
+	attach, err := attacher.controller(ctx, shared)
+	if err != nil {
+		return nil, err
+	}
+	return append(all, tokens, attach, policies), nil
 }
 
 // newContext follows upstream's CreateControllerContext.
@@ -155,25 +163,23 @@ func newContext(
 	c *config.CompletedConfig,
 	root, own clientbuilder.ControllerClientBuilder,
 ) (app.ControllerContext, error) {
-	client, err1 := root.Client("shared-informers")
-	discovery, err2 := root.DiscoveryClient("controller-discovery")
-	metadataClient, err3 := metadata.NewForConfig(
-		rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "metadata-informers"),
-	)
-	if err := errors.Join(err1, err2, err3); err != nil {
+	client, err := root.Client("shared-informers")
+	if err != nil {
+		return app.ControllerContext{}, err
+	}
+	discovery, err := root.DiscoveryClient("controller-discovery")
+	if err != nil {
+		return app.ControllerContext{}, err
+	}
+	metadataClient, err := metadata.NewForConfig(rest.AddUserAgent(rest.CopyConfig(c.Kubeconfig), "metadata-informers"))
+	if err != nil {
 		return app.ControllerContext{}, err
 	}
 	resync := app.ResyncPeriod(c)
-	typed := informers.NewSharedInformerFactoryWithOptions(
-		client,
-		resync(),
-		informers.WithTransform(component.DropManagedFields),
-	)
-	untyped := metadatainformer.NewSharedInformerFactoryWithOptions(
-		metadataClient,
-		resync(),
-		metadatainformer.WithTransform(component.DropManagedFields),
-	)
+	typed := informers.NewSharedInformerFactoryWithOptions(client, resync(),
+		informers.WithTransform(component.DropManagedFields))
+	untyped := metadatainformer.NewSharedInformerFactoryWithOptions(metadataClient, resync(),
+		metadatainformer.WithTransform(component.DropManagedFields))
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(discovery))
 	go wait.Until(mapper.Reset, 30*time.Second, ctx.Done())
 	shared := app.ControllerContext{
@@ -202,11 +208,11 @@ func newContext(
 	return shared, nil
 }
 
-// loop is a controller that we construct ourselves.
-type loop struct {
+// An ownController is a controller that we construct ourselves.
+type ownController struct {
 	name string
 	run  func(context.Context)
 }
 
-func (l loop) Name() string            { return l.name }
-func (l loop) Run(ctx context.Context) { l.run(ctx) }
+func (l ownController) Name() string            { return l.name }
+func (l ownController) Run(ctx context.Context) { l.run(ctx) }

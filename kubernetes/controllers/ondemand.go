@@ -2,7 +2,7 @@ package controllers
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 
@@ -28,14 +28,14 @@ type accounts struct {
 }
 
 func newAccounts(c *config.CompletedConfig, local *direct.Server) accounts {
-	// It needs no TLS, which would cost each client the loading of the authorities.
+	// It needs no TLS, which would cost each client the loading of the CAs.
 	anonymous := rest.AnonymousClientConfig(c.Kubeconfig)
 	anonymous.TLSClientConfig = rest.TLSClientConfig{}
 	rerouted := rest.CopyConfig(anonymous)
 	rerouted.Wrap(local.Replace)
 	return accounts{
-		anonymous,
-		clientbuilder.NewDynamicClientBuilder(rerouted, c.Client.CoreV1(), metav1.NamespaceSystem),
+		anonymous: anonymous,
+		upstream:  clientbuilder.NewDynamicClientBuilder(rerouted, c.Client.CoreV1(), metav1.NamespaceSystem),
 	}
 }
 
@@ -61,6 +61,7 @@ func (a accounts) DiscoveryClient(name string) (discovery.DiscoveryInterface, er
 	return a.DiscoveryClientOrDie(name), nil
 }
 
+// An account is one controller's transport. It makes the service account at its first request.
 type account struct {
 	name string
 	from clientbuilder.ControllerClientBuilder
@@ -84,18 +85,23 @@ func (a *account) ensure() (http.RoundTripper, error) {
 		return a.transport, nil
 	}
 	c, err := a.from.Config(a.name)
-	if err == nil {
-		a.transport, err = rest.TransportFor(c)
+	if err != nil {
+		return nil, err
 	}
+	a.transport, err = rest.TransportFor(c)
 	return a.transport, err
 }
 
-// oncePoliciesExist builds the controller that checks the types of validating
-// admission policies when there is one. It holds the schema of every built-in type.
+// oncePoliciesExist puts off building the controller that checks the types of validating admission policies until there
+// is such a policy, because it holds the schema of every built-in type. Call it before the informers start.
 func oncePoliciesExist(descriptor *app.ControllerDescriptor, shared app.ControllerContext) (app.Controller, error) {
 	policies := shared.InformerFactory.Admissionregistration().V1().ValidatingAdmissionPolicies().Informer()
-	exist, err := component.Changes(policies)
-	return loop{descriptor.Name(), func(ctx context.Context) {
+	changes, err := component.Changes(policies)
+	if err != nil {
+		return nil, err
+	}
+	exist := changes.Changed()
+	return ownController{descriptor.Name(), func(ctx context.Context) {
 		select {
 		case <-exist:
 		case <-ctx.Done():
@@ -103,9 +109,9 @@ func oncePoliciesExist(descriptor *app.ControllerDescriptor, shared app.Controll
 		}
 		controller, err := descriptor.BuildController(ctx, shared)
 		if err != nil {
-			graph.Trouble(ctx, errors.New("cannot make "+descriptor.Name()+": "+err.Error()))
+			graph.Trouble(ctx, fmt.Errorf("cannot make %s: %w", descriptor.Name(), err))
 			return
 		}
 		controller.Run(ctx)
-	}}, err
+	}}, nil
 }

@@ -2,7 +2,6 @@ package controllers
 
 import (
 	"context"
-	"errors"
 	"os"
 
 	"k8s.io/client-go/util/keyutil"
@@ -22,10 +21,16 @@ func newTokenController(
 	root clientbuilder.ControllerClientBuilder,
 ) (app.Controller, error) {
 	settings := shared.ComponentConfig.SAController
-	key, err1 := keyutil.PrivateKeyFromFile(settings.ServiceAccountKeyFile)
-	authorities, err2 := os.ReadFile(settings.RootCAFile)
-	client, err3 := root.Client("tokens-controller")
-	if err := errors.Join(err1, err2, err3); err != nil {
+	key, err := keyutil.PrivateKeyFromFile(settings.ServiceAccountKeyFile)
+	if err != nil {
+		return nil, err
+	}
+	cas, err := os.ReadFile(settings.RootCAFile)
+	if err != nil {
+		return nil, err
+	}
+	client, err := root.Client("tokens-controller")
+	if err != nil {
 		return nil, err
 	}
 	generator, err := serviceaccount.JWTTokenGenerator(serviceaccount.LegacyIssuer, key)
@@ -34,12 +39,12 @@ func newTokenController(
 	}
 	core := shared.InformerFactory.Core().V1()
 	controller, err := tokens.NewTokensController(klog.FromContext(ctx), core.ServiceAccounts(), core.Secrets(), client,
-		tokens.TokensControllerOptions{TokenGenerator: generator, RootCA: authorities})
+		tokens.TokensControllerOptions{TokenGenerator: generator, RootCA: cas})
 	if err != nil {
 		return nil, err
 	}
-	return loop{
-		names.ServiceAccountTokenController,
-		func(ctx context.Context) { controller.Run(ctx, int(settings.ConcurrentSATokenSyncs)) },
+	return ownController{
+		name: names.ServiceAccountTokenController,
+		run:  func(ctx context.Context) { controller.Run(ctx, int(settings.ConcurrentSATokenSyncs)) },
 	}, nil
 }

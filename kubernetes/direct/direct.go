@@ -56,7 +56,10 @@ func (t transport) RoundTrip(outgoing *http.Request) (*http.Response, error) {
 	}
 	body, sink := io.Pipe()
 	w := &writer{header: http.Header{}, body: sink, gone: ctx, started: make(chan *http.Response, 1)}
-	detach := context.AfterFunc(caller, func() { sink.CloseWithError(caller.Err()); hangUp() })
+	detach := context.AfterFunc(caller, func() {
+		sink.CloseWithError(caller.Err())
+		hangUp()
+	})
 	go func() {
 		defer hangUp()
 		defer detach()
@@ -75,10 +78,13 @@ func (t transport) RoundTrip(outgoing *http.Request) (*http.Response, error) {
 	}
 }
 
+// incoming turns a client's request into the one that a server would have read from the network.
 func (t transport) incoming(ctx context.Context, outgoing *http.Request) (*http.Request, error) {
 	r := outgoing.Clone(ctx)
 	r.Host, r.URL.Scheme, r.URL.Host = r.URL.Host, "", ""
-	r.RequestURI, r.RemoteAddr, r.TLS = r.URL.RequestURI(), "127.0.0.1:0", &tls.ConnectionState{HandshakeComplete: true}
+	r.RequestURI = r.URL.RequestURI()
+	r.RemoteAddr = "127.0.0.1:0"
+	r.TLS = &tls.ConnectionState{HandshakeComplete: true}
 	if r.Body == nil {
 		r.Body = http.NoBody
 	}
@@ -86,8 +92,11 @@ func (t transport) incoming(ctx context.Context, outgoing *http.Request) (*http.
 		return r, nil
 	}
 	certificate, err := t.certificate()
+	if err != nil {
+		return nil, err
+	}
 	r.TLS.PeerCertificates = []*x509.Certificate{certificate}
-	return r, err
+	return r, nil
 }
 
 type responseBody struct {
@@ -127,15 +136,24 @@ func (w *writer) Header() http.Header { return w.header }
 func (w *writer) Flush()              { w.WriteHeader(http.StatusOK) }
 
 func (w *writer) WriteHeader(code int) {
-	if !w.sent {
-		w.sent = true
-		w.started <- &http.Response{StatusCode: code, Status: fmt.Sprint(code, " ", http.StatusText(code)),
-			Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: w.header.Clone(), ContentLength: -1}
+	if w.sent {
+		return
+	}
+	w.sent = true
+	w.started <- &http.Response{
+		StatusCode:    code,
+		Status:        fmt.Sprint(code, " ", http.StatusText(code)),
+		Proto:         "HTTP/1.1",
+		ProtoMajor:    1,
+		ProtoMinor:    1,
+		Header:        w.header.Clone(),
+		ContentLength: -1,
 	}
 }
 
 func (w *writer) Write(data []byte) (int, error) {
-	if w.Flush(); len(data) == 0 {
+	w.Flush()
+	if len(data) == 0 {
 		return 0, nil
 	}
 	return w.body.Write(data)

@@ -16,13 +16,16 @@ import (
 	"github.com/keelson-os/keelson/base/pki"
 )
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func call(ctx context.Context, through http.RoundTripper) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(
-		ctx,
-		http.MethodPost,
-		"https://alias:6443/path?a=b",
-		strings.NewReader("body"),
-	)
+	const url = "https://alias:6443/path?a=b"
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("body"))
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +56,8 @@ func TestARequestArrivesWithNothingOfItsCallers(t *testing.T) {
 		w.WriteHeader(http.StatusCreated)
 		fmt.Fprintf(w, "%s %s %v %d", r.RequestURI, body, r.Context().Value(userKey{}), len(r.TLS.PeerCertificates))
 	})
-	if got, err := fetch(
-		context.WithValue(t.Context(), userKey{}, "admin"),
-		s.Replace(nil),
-	); got != "201 /path?a=b body <nil> 0" {
+	ctx := context.WithValue(t.Context(), userKey{}, "admin")
+	if got, err := fetch(ctx, s.Replace(nil)); got != "201 /path?a=b body <nil> 0" {
 		t.Errorf("got %q: %v", got, err)
 	}
 }
@@ -70,11 +71,10 @@ func TestAStreamEndsWhenItsClientClosesOrCancels(t *testing.T) {
 		})
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
-		closed, err1 := call(context.Background(), s.Replace(nil))
-		cancelled, err2 := call(ctx, s.Replace(nil)) //nolint:bodyclose // cancelling alone must do
-		if err := errors.Join(err1, err2); err != nil {
-			t.Fatal(err)
-		}
+		closed, err := call(context.Background(), s.Replace(nil))
+		check(t, err)
+		cancelled, err := call(ctx, s.Replace(nil)) //nolint:bodyclose // cancelling alone must do
+		check(t, err)
 		closed.Body.Close()
 		time.AfterFunc(time.Second, cancel)
 		if body, err := io.ReadAll(cancelled.Body); string(body) != "event" || !errors.Is(err, context.Canceled) {
@@ -99,24 +99,21 @@ func TestABrokenOffResponseIsAnError(t *testing.T) {
 
 func TestARenewedCertificateIsPresentedOnlyWithItsKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		path := filepath.Join(t.TempDir(), "leaf.pem")
+		path := filepath.Join(t.TempDir(), "client.pem")
 		s := opened(func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintf(w, "%s", r.TLS.PeerCertificates[0].Subject.CommonName)
 		})
 		through := (&provider{server: s, path: path}).WrapTransport(nil)
 		for _, name := range []string{"first", "renewed", "stolen"} {
-			leaf, err1 := pki.SelfSigned(pki.Request{Name: name})
-			other, err2 := pki.NewKey()
+			certificate, err := pki.SelfSigned(pki.Request{Name: name})
+			check(t, err)
 			if name == "stolen" {
-				leaf.Key = other
+				certificate.Key, err = pki.NewKey()
+				check(t, err)
 			}
-			encoded, err3 := leaf.PEM()
-			if err := errors.Join(err1, err2, err3); err != nil {
-				t.Fatal(err)
-			}
-			if err := os.WriteFile(path, encoded, 0o600); err != nil {
-				t.Fatal(err)
-			}
+			encoded, err := certificate.PEM()
+			check(t, err)
+			check(t, os.WriteFile(path, encoded, 0o600))
 			time.Sleep(2 * rereadAfter)
 			if got, err := fetch(t.Context(), through); (got == "200 "+name) == (name == "stolen") {
 				t.Errorf("%s: got %q: %v", name, got, err)

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	providerName = "keelson-direct"
-	leafSetting  = "leaf"
+	providerName       = "keelson-direct"
+	certificateSetting = "leaf"
 	// rereadAfter is how soon a renewed certificate is noticed.
 	rereadAfter = time.Minute
 )
@@ -24,12 +24,10 @@ const (
 // Register makes the kubeconfigs of [Kubeconfig] lead to s. An "auth provider" is
 // the one way into the transports of clients that upstream builds for itself.
 func (s *Server) Register() error {
-	return rest.RegisterAuthProviderPlugin(
-		providerName,
-		func(_ string, settings map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
-			return &provider{server: s, path: settings[leafSetting]}, nil
-		},
-	)
+	build := func(_ string, settings map[string]string, _ rest.AuthProviderConfigPersister) (rest.AuthProvider, error) {
+		return &provider{server: s, path: settings[certificateSetting]}, nil
+	}
+	return rest.RegisterAuthProviderPlugin(providerName, build)
 }
 
 // Kubeconfig writes a copy of a kubeconfig whose clients go direct, under the same identity.
@@ -41,9 +39,9 @@ func Kubeconfig(from, to string) error {
 	for _, user := range config.AuthInfos {
 		user.AuthProvider = &api.AuthProviderConfig{
 			Name:   providerName,
-			Config: map[string]string{leafSetting: user.ClientCertificate},
+			Config: map[string]string{certificateSetting: user.ClientCertificate},
 		}
-		// Or client-go would prepare, and keep reloading, TLS that is never used.
+		// Otherwise client-go would prepare, and keep reloading, TLS that is never used.
 		user.ClientCertificate, user.ClientKey = "", ""
 	}
 	text, err := clientcmd.Write(*config)
@@ -57,9 +55,9 @@ type provider struct {
 	server *Server
 	path   string
 
-	mu   sync.Mutex
-	leaf *x509.Certificate
-	read time.Time
+	mu     sync.Mutex
+	cached *x509.Certificate
+	readAt time.Time
 }
 
 func (p *provider) Login() error { return nil }
@@ -68,16 +66,16 @@ func (p *provider) WrapTransport(http.RoundTripper) http.RoundTripper {
 	return transport{p.server, p.certificate}
 }
 
-// certificate checks that the holder has the key, which a handshake would prove.
+// certificate returns the client's certificate. It checks that the file also has the key, as a handshake would.
 func (p *provider) certificate() (*x509.Certificate, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.leaf == nil || time.Since(p.read) > rereadAfter {
+	if p.cached == nil || time.Since(p.readAt) > rereadAfter {
 		pair, err := tls.LoadX509KeyPair(p.path, p.path)
 		if err != nil {
 			return nil, err
 		}
-		p.leaf, p.read = pair.Leaf, time.Now()
+		p.cached, p.readAt = pair.Leaf, time.Now()
 	}
-	return p.leaf, nil
+	return p.cached, nil
 }

@@ -7,7 +7,6 @@ package dns
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -16,11 +15,13 @@ import (
 
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/reconcile"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/ranges"
@@ -28,43 +29,45 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// Service is the service "dns". It is ready once it has resolved the apiserver's Service.
+// Service returns the service "dns". It is ready once it has resolved the apiserver's Service.
 func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
 	own := podnet.DNSAddress(config.ClusterPodRanges)
 	address := netip.AddrPortFrom(own, 53).String()
-	s := &server{
-		origin:    config.ClusterDomain + ".",
-		upstreams: upstreams,
-		clients: append(
-			[]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)},
-			config.ClusterPodRanges...),
+	clients := append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)
+	if !config.PodNetwork { // A CNI plugin may give pods addresses of its own choice.
+		clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
 	}
-	if !config.PodNetwork { // a CNI plugin may give pods addresses of its own choice
-		s.clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
-	}
-	listens := false
-	return graph.Service{Name: kubelink.DNS, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		if !listens {
-			s.recall()
-			if err := s.listen(ctx, address); err != nil {
+	s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: clients}
+	listening := false // The sockets outlive a restart of the service.
+	return graph.Service{
+		Name:    kubelink.DNS,
+		Reason:  reason.ClusterDNSFailed,
+		Watches: graph.Keys(api),
+		Run: func(ctx context.Context) error {
+			if !listening {
+				s.loadSnapshot()
+				if err := s.listen(ctx, address); err != nil {
+					return err
+				}
+				listening = true
+			}
+			go s.check(ctx, address)
+			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
-			listens = true
-		}
-		go s.check(ctx, address)
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		return s.follow(ctx, config)
-	}}
+			return s.follow(ctx, config)
+		},
+	}
 }
 
-// recall takes up the zone that the last process left, if there is one.
-func (s *server) recall() {
-	if text, err := os.ReadFile(layout.DNSSnapshot); err == nil {
-		if z, err := parseZone(s.origin, text); err == nil {
-			s.zone.Store(&z)
-		}
+// loadSnapshot serves the zone that the last process left, if there is one that can be read.
+func (s *server) loadSnapshot() {
+	text, err := os.ReadFile(layout.DNSSnapshot)
+	if err != nil {
+		return
+	}
+	if z, err := parseZone(s.origin, text); err == nil {
+		s.zone.Store(&z)
 	}
 }
 
@@ -100,30 +103,34 @@ func upstreams() (addresses []string) {
 
 // check makes the service ready once it answers, and from then on says whether there is a loop.
 func (s *server) check(ctx context.Context, address string) {
-	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+s.origin, dns.TypeSRV)
-	for {
-		if reply, err := dns.ExchangeContext(ctx, query, address); err == nil && len(reply.Answer) > 0 {
-			break
-		}
-		if !graph.Sleep(ctx, 500*time.Millisecond) {
-			return
-		}
+	if !s.awaitAnswer(ctx, address) {
+		return
 	}
 	graph.Ready(ctx)
-	for more := true; more; more = graph.Sleep(ctx, loopCheckEvery) {
-		if looped := s.findLoops(); len(looped) > 0 {
-			graph.Trouble(
-				ctx,
-				errors.New(
-					"a forwarding loop: "+strings.Join(looped, ", ")+" sends queries back here, and is not asked",
-				),
-			)
-		} else {
+	for range retry.Poll(ctx, loopCheckEvery) {
+		looped := s.findLoops()
+		if len(looped) == 0 {
 			graph.Ready(ctx)
+			continue
 		}
+		text := "a forwarding loop: " + strings.Join(looped, ", ") + " sends queries back here, and is not asked"
+		graph.Trouble(ctx, reason.DNSForwardingLoop.New(text))
 	}
 }
 
+// awaitAnswer reports whether the server resolved the apiserver's Service before ctx ended.
+func (s *server) awaitAnswer(ctx context.Context, address string) bool {
+	query := new(dns.Msg).SetQuestion("kubernetes.default.svc."+s.origin, dns.TypeSRV)
+	for range retry.Poll(ctx, 500*time.Millisecond) {
+		reply, err := dns.ExchangeContext(ctx, query, address)
+		if err == nil && len(reply.Answer) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// follow rebuilds the zone after every change of a Service, until ctx ends.
 func (s *server) follow(ctx context.Context, config kubelink.Config) error {
 	client, err := component.Client(config, kubecerts.DNS)
 	if err != nil {
@@ -131,31 +138,23 @@ func (s *server) follow(ctx context.Context, config kubelink.Config) error {
 	}
 	all, headless := component.Informers(client, "", ""), component.Informers(client, corev1.IsHeadlessService, "")
 	services, endpoints := all.Core().V1().Services(), headless.Discovery().V1().EndpointSlices()
-	changed, err := component.Changes(services.Informer(), endpoints.Informer())
+	changes, err := component.Changes(services.Informer(), endpoints.Informer())
 	if err != nil {
 		return err
 	}
 	if !component.Sync(ctx, all, headless) {
 		return nil
 	}
-	for ctx.Err() == nil {
+	rebuild := func(ctx context.Context) (reconcile.Next, error) {
 		began := time.Now()
-		serviceList, err1 := services.Lister().List(labels.Everything())
-		endpointList, err2 := endpoints.Lister().List(labels.Everything())
-		if err := errors.Join(err1, err2); err != nil {
-			return fmt.Errorf("list Services: %w", err)
-		}
-		z := buildZone(s.origin, serviceList, endpointList)
+		z := buildZone(s.origin, component.All(services.Lister()), component.All(endpoints.Lister()))
 		s.zone.Store(&z)
 		if err := atomicfile.WriteFile(layout.DNSSnapshot, z.text(), 0o644); err != nil {
 			graph.Log(ctx).Warn(err.Error())
 		}
-		// However large the zone, rebuilding it takes at most a fifth of a core.
-		graph.Sleep(ctx, 4*time.Since(began))
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
+		// However large the zone, rebuilding it takes at most a fifth of a core. Throttle would rest only a second.
+		retry.Sleep(ctx, 4*time.Since(began))
+		return reconcile.OnChange(), nil
 	}
-	return nil
+	return reconcile.Loop{Inputs: reconcile.On(changes), Step: rebuild}.Run(ctx)
 }

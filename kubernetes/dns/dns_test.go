@@ -108,11 +108,8 @@ func TestAnswersAreTheSameFromTheAPIAndFromTheSnapshot(t *testing.T) {
 
 func TestStrangersAreRefusedAndAnUnknownZoneDeniesNoName(t *testing.T) {
 	for clients, want := range map[string]string{"10.244.0.0/16": "REFUSED", "127.0.0.0/8": "SERVFAIL"} {
-		if got := ask(
-			t,
-			serve(t, &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix(clients)}}),
-			"A web.shop.svc.cluster.local.",
-		); got != want {
+		s := &server{origin: origin, clients: []netip.Prefix{netip.MustParsePrefix(clients)}}
+		if got := ask(t, serve(t, s), "A web.shop.svc.cluster.local."); got != want {
 			t.Errorf("for the clients %s: got %s, want %s", clients, got, want)
 		}
 	}

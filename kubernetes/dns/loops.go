@@ -20,6 +20,7 @@ type loops struct {
 	looped []string
 }
 
+// caught reports whether a name is that of a probe, and notes that it has come back.
 func (l *loops) caught(name string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -30,32 +31,39 @@ func (l *loops) caught(name string) bool {
 	return ours
 }
 
+// through reports whether the last check found a loop through an upstream.
 func (l *loops) through(upstream string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Contains(l.looped, upstream)
 }
 
-func (s *server) findLoops() (looped []string) {
-	l := &s.loops
+// findLoops probes every upstream, and returns those that forward to this server.
+func (s *server) findLoops() []string {
+	var looped []string
 	for _, upstream := range s.upstreams() {
-		// Not under a reserved name, which a resolver would answer by itself.
-		name := strings.ToLower(rand.Text()[:16] + "." + rand.Text()[:16] + ".")
-		l.mu.Lock()
-		l.probes = map[string]bool{name: false}
-		l.mu.Unlock()
-		_, _, _ = (&dns.Client{Timeout: forwardTimeout}).Exchange(
-			new(dns.Msg).SetQuestion(name, dns.TypeHINFO),
-			upstream,
-		) // only its return matters
-		l.mu.Lock()
-		if l.probes[name] {
+		if s.loops.probe(upstream) {
 			looped = append(looped, upstream)
 		}
-		l.mu.Unlock()
 	}
+	s.loops.mu.Lock()
+	defer s.loops.mu.Unlock()
+	s.loops.looped = looped
+	return looped
+}
+
+// probe reports whether a query to an upstream comes back to this server.
+func (l *loops) probe(upstream string) bool {
+	// The name is not under a reserved one, which a resolver would answer by itself.
+	name := strings.ToLower(rand.Text()[:16] + "." + rand.Text()[:16] + ".")
+	l.mu.Lock()
+	l.probes = map[string]bool{name: false}
+	l.mu.Unlock()
+
+	client := dns.Client{Timeout: forwardTimeout}
+	_, _, _ = client.Exchange(new(dns.Msg).SetQuestion(name, dns.TypeHINFO), upstream) // The answer does not matter.
+
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.looped = looped
-	return looped
+	return l.probes[name]
 }

@@ -2,6 +2,7 @@ package dns
 
 import (
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -31,10 +32,8 @@ type server struct {
 
 func (s *server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	network := w.RemoteAddr().Network()
-	client, _ := netip.ParseAddrPort(w.RemoteAddr().String())
 	reply := new(dns.Msg).SetRcode(query, dns.RcodeRefused)
-	if len(query.Question) == 1 &&
-		slices.ContainsFunc(s.clients, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) }) {
+	if len(query.Question) == 1 && s.serves(w.RemoteAddr()) {
 		reply = s.answer(query, network, maxAliases)
 	}
 	size := dns.MinMsgSize
@@ -51,6 +50,12 @@ func (s *server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	_ = w.WriteMsg(reply) // the client asks again
 }
 
+func (s *server) serves(remote net.Addr) bool {
+	client, _ := netip.ParseAddrPort(remote.String()) // No prefix contains an invalid address.
+	return slices.ContainsFunc(s.clients, func(p netip.Prefix) bool { return p.Contains(client.Addr().Unmap()) })
+}
+
+// answer follows at most so many aliases.
 func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 	question := query.Question[0]
 	name, z := strings.ToLower(question.Name), s.zone.Load()
@@ -75,11 +80,8 @@ func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 	}
 	for _, r := range records {
 		if alias, ok := r.(*dns.CNAME); ok && question.Qtype != dns.TypeCNAME {
-			target := s.answer(
-				new(dns.Msg).SetQuestion(alias.Target, question.Qtype).SetEdns0(dns.DefaultMsgSize, false),
-				network,
-				aliases-1,
-			)
+			next := new(dns.Msg).SetQuestion(alias.Target, question.Qtype).SetEdns0(dns.DefaultMsgSize, false)
+			target := s.answer(next, network, aliases-1)
 			reply.Answer = append([]dns.RR{alias}, target.Answer...)
 			return reply
 		}
@@ -88,28 +90,26 @@ func (s *server) answer(query *dns.Msg, network string, aliases int) *dns.Msg {
 		}
 	}
 	// Most clients take the first address, so this spreads their load.
-	rand.Shuffle(
-		len(reply.Answer),
-		func(i, j int) { reply.Answer[i], reply.Answer[j] = reply.Answer[j], reply.Answer[i] },
-	)
+	answers := reply.Answer
+	rand.Shuffle(len(answers), func(i, j int) { answers[i], answers[j] = answers[j], answers[i] })
 	if len(reply.Answer) == 0 {
 		reply.Ns = []dns.RR{soa(s.origin)}
 	}
 	return reply
 }
 
+// forward asks one upstream after another, until one gives an answer.
 func (s *server) forward(query *dns.Msg, network string) *dns.Msg {
+	inFlight := s.forwards.Add(1)
 	defer s.forwards.Add(-1)
-	if s.forwards.Add(1) <= maxForwards {
-		client := dns.Client{Net: network, Timeout: forwardTimeout}
-		for _, upstream := range slices.DeleteFunc(slices.Clone(s.upstreams()), s.loops.through) {
-			if reply, _, err := client.Exchange(
-				query,
-				upstream,
-			); err == nil && reply.Rcode != dns.RcodeServerFailure &&
-				reply.Rcode != dns.RcodeRefused {
-				return reply
-			}
+	if inFlight > maxForwards {
+		return new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)
+	}
+	client := dns.Client{Net: network, Timeout: forwardTimeout}
+	for _, upstream := range slices.DeleteFunc(slices.Clone(s.upstreams()), s.loops.through) {
+		reply, _, err := client.Exchange(query, upstream)
+		if err == nil && reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
+			return reply
 		}
 	}
 	return new(dns.Msg).SetRcode(query, dns.RcodeServerFailure)

@@ -68,9 +68,12 @@ func addressRecord(name string, addr netip.Addr) dns.RR {
 
 // addHost adds an address under each name, and its reverse under the first.
 func (z zone) addHost(address string, names ...string) {
-	addr, err1 := netip.ParseAddr(address)
-	reverse, err2 := dns.ReverseAddr(address)
-	if err1 != nil || err2 != nil {
+	addr, err := netip.ParseAddr(address)
+	if err != nil {
+		return
+	}
+	reverse, err := dns.ReverseAddr(address)
+	if err != nil {
 		return
 	}
 	z.add(&dns.PTR{Hdr: header(reverse, dns.TypePTR), Ptr: names[0]})
@@ -113,7 +116,8 @@ func buildZone(origin string, services []*corev1.Service, endpoints []*discovery
 		}
 	}
 	for _, slice := range endpoints {
-		if name := slice.Labels[discoveryv1.LabelServiceName] + "." + slice.Namespace + ".svc." + origin; headless[name] {
+		name := slice.Labels[discoveryv1.LabelServiceName] + "." + slice.Namespace + ".svc." + origin
+		if headless[name] {
 			z.addEndpoints(name, slice)
 		}
 	}
@@ -125,10 +129,8 @@ func (z zone) addEndpoints(service string, slice *discoveryv1.EndpointSlice) {
 		if len(e.Addresses) == 0 || !ptr.Deref(e.Conditions.Ready, true) {
 			continue
 		}
-		host := cmp.Or(
-			ptr.Deref(e.Hostname, ""),
-			strings.NewReplacer(".", "-", ":", "-").Replace(e.Addresses[0]),
-		) + "." + service
+		dashed := strings.NewReplacer(".", "-", ":", "-").Replace(e.Addresses[0])
+		host := cmp.Or(ptr.Deref(e.Hostname, ""), dashed) + "." + service
 		z.addHost(e.Addresses[0], host, service)
 		for _, p := range slice.Ports {
 			if p.Port != nil {

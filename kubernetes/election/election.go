@@ -17,45 +17,56 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// RunAsLeader waits for the lease "kube-HOLDER" and runs work until it is lost, which
-// is an error. It returns, and gives the lease up, only once work has returned.
+// RunAsLeader waits for a component's lease, "kube-" and its name, and runs work until the lease is lost, which is an
+// error. It returns, and gives the lease up, only once work has returned.
 func RunAsLeader(
-	ctx context.Context,
-	config kubelink.Config,
-	holder kubecerts.Holder,
-	work func(context.Context) error,
+	ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error,
 ) error {
 	client, err := component.Client(config, holder)
 	if err != nil {
 		return err
 	}
-	// A node runs one such process at a time, so its name is identity enough.
-	// After a crash or a power cut it then takes its own lease straight back.
 	lock := &resourcelock.LeaseLock{
 		LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kube-" + string(holder)},
-		Client:    client.CoordinationV1(), LockConfig: resourcelock.ResourceLockConfig{Identity: config.NodeName},
+		Client:    client.CoordinationV1(),
+		// A node runs one such process at a time, so its name is identity enough.
+		// After a crash or a power cut it then takes its own lease straight back.
+		LockConfig: resourcelock.ResourceLockConfig{Identity: config.NodeName},
 	}
+	return runTerm(ctx, lock, time.Duration(config.Slowdown)*time.Second, work)
+}
+
+// runTerm uses upstream's periods, with unit in the place of a second.
+func runTerm(
+	ctx context.Context, lock *resourcelock.LeaseLock, unit time.Duration, work func(context.Context) error,
+) error {
 	term, endTerm := context.WithCancelCause(ctx)
 	defer endTerm(nil)
 	c := &candidacy{Interface: lock, service: ctx, endTerm: endTerm}
-	won, unit := make(chan struct{}), time.Duration(config.Slowdown)*time.Second
+	won := make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: c, Name: lock.LeaseMeta.Name, ReleaseOnCancel: true,
-		LeaseDuration: 15 * unit, RenewDeadline: 10 * unit, RetryPeriod: 2 * unit,
+		Lock:            c,
+		Name:            lock.LeaseMeta.Name,
+		ReleaseOnCancel: true,
+		LeaseDuration:   15 * unit,
+		RenewDeadline:   10 * unit,
+		RetryPeriod:     2 * unit,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(context.Context) { close(won) },
-			OnStoppedLeading: func() { endTerm(fmt.Errorf("could not renew the lease %s", lock.Describe())) },
+			OnStoppedLeading: func() { endTerm(reason.LeaseLost.New("could not renew the lease " + lock.Describe())) },
 		},
 	})
 	if err != nil {
 		return err
 	}
+	// The elector outlives ctx, so that the lease is held until work has returned.
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
 	var campaigning sync.WaitGroup
 	campaigning.Go(func() { elector.Run(campaign) })
@@ -66,7 +77,7 @@ func RunAsLeader(
 	case <-won:
 		c.leading.Store(true)
 		graph.Describe(ctx, "")
-		graph.Trouble(ctx, errors.New("starting as the leader"))
+		graph.Trouble(ctx, reason.LeaderStarting.New("starting as the leader"))
 		err = work(term)
 	case <-term.Done():
 	}
@@ -77,7 +88,7 @@ func RunAsLeader(
 }
 
 // A candidacy is a lock that acts on seeing another holder. The elector alone
-// would lead on until its deadline for renewing had passed.
+// would go on as the leader until its deadline for renewing had passed.
 type candidacy struct {
 	resourcelock.Interface
 	service context.Context
@@ -90,8 +101,8 @@ func (c *candidacy) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord
 	switch {
 	case err != nil || record.HolderIdentity == "" || record.HolderIdentity == c.Identity():
 	case c.leading.Load():
-		c.endTerm(fmt.Errorf("lost the lease %s to %q", c.Describe(), record.HolderIdentity))
-	default: // to wait for another's turn to end is healthy
+		c.endTerm(reason.LeaseLost.Wrap(fmt.Errorf("lost the lease %s to %q", c.Describe(), record.HolderIdentity)))
+	default: // It is healthy to wait for another's term to end.
 		graph.Describe(c.service, fmt.Sprintf("standing by: %q holds the lease", record.HolderIdentity))
 		graph.Ready(c.service)
 	}

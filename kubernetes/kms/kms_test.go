@@ -27,13 +27,13 @@ func must[T any](value T, err error) T {
 }
 
 func TestAServiceOnTheNetworkIsReachedByMutualTLS(t *testing.T) {
-	authority, keys := must(pki.NewCA("test")), pki.Keyring{pki.NewClusterKey()}
+	ca, keys := must(pki.NewCA("test")), pki.Keyring{pki.NewClusterKey()}
 	server := grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(&tls.Config{
 			ClientAuth: tls.RequireAndVerifyClientCert,
-			ClientCAs:  authority.Pool(),
+			ClientCAs:  ca.Pool(),
 			Certificates: []tls.Certificate{
-				must(authority.Issue(pki.Request{Name: "kms", Hosts: []string{"127.0.0.1"}})).TLS(),
+				must(ca.Issue(pki.Request{Name: "kms", Hosts: []string{"127.0.0.1"}})).TLS(),
 			},
 		})),
 	)
@@ -42,15 +42,17 @@ func TestAServiceOnTheNetworkIsReachedByMutualTLS(t *testing.T) {
 	go func() { _ = server.Serve(listener) }() // until it is stopped
 	defer server.Stop()
 
-	client, socket := string(
-		must(must(authority.Issue(pki.Request{Name: "apiserver", Client: true})).PEM()),
-	), filepath.Join(
-		t.TempDir(),
-		"s",
-	)
+	client := string(must(must(ca.Issue(pki.Request{Name: "apiserver", Client: true})).PEM()))
+	socket := filepath.Join(t.TempDir(), "s")
+	external := &config.KMS{
+		Endpoint:    "https://" + listener.Addr().String(),
+		Authorities: string(ca.Bundle()),
+		Certificate: client,
+		Key:         config.Secret(client),
+	}
 	served := make(chan error, 1)
 	graphtest.Run(t, graph.Service{Name: "apiserver", Run: func(ctx context.Context) error {
-		served <- kms.Serve(ctx, socket, "", &config.KMS{Endpoint: "https://" + listener.Addr().String(), Authorities: string(authority.Bundle()), Certificate: client, Key: config.Secret(client)})
+		served <- kms.Serve(ctx, socket, "", external)
 		return nil
 	}})
 	if err := <-served; err != nil {

@@ -21,19 +21,19 @@ type checkedAuth struct {
 }
 
 func (a checkedAuth) AuthenticateRequest(r *http.Request) (*authenticator.Response, bool, error) {
-	lasts, err := a.checker.Check(r)
+	valid, err := a.checker.Check(r)
 	if err != nil {
 		return nil, false, err
 	}
-	if local, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok && lasts != nil {
-		stop := context.AfterFunc(lasts, func() { hangUp(local.String(), r.RemoteAddr) })
+	if local, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr); ok && valid != nil {
+		stop := context.AfterFunc(valid, func() { hangUp(local.String(), r.RemoteAddr) })
 		context.AfterFunc(r.Context(), func() { stop() })
 	}
 	return a.AuthInterface.AuthenticateRequest(r)
 }
 
-// hangUp shuts down this process's connection between two addresses. An exec heeds no context, and the kubelet
-// gives nobody its listener or its handler, so the connection is looked for among the open files.
+// hangUp shuts down this process's connection between two addresses. An exec ignores its context, and the kubelet
+// exposes neither its listener nor its handler, so the connection is looked for among the open files.
 func hangUp(local, remote string) {
 	entries, _ := os.ReadDir("/proc/self/fd") // it cannot fail while there is a descriptor to spare
 	for _, entry := range entries {
@@ -41,13 +41,15 @@ func hangUp(local, remote string) {
 		if !connects(fd, local, remote) {
 			continue
 		}
-		// The number may be another file's by now. That of a copy stays as it is.
-		if held, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err == nil {
-			if connects(held, local, remote) {
-				_ = unix.Shutdown(held, unix.SHUT_RDWR) // it may have ended by itself
-			}
-			unix.Close(held)
+		// The descriptor may be closed and reused at any moment. A duplicate cannot, so that is checked again.
+		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			continue
 		}
+		if connects(duplicate, local, remote) {
+			_ = unix.Shutdown(duplicate, unix.SHUT_RDWR) // It may have ended by itself.
+		}
+		unix.Close(duplicate)
 	}
 }
 

@@ -13,39 +13,52 @@ import (
 	memory "k8s.io/kubernetes/pkg/kubelet/cm/memorymanager/state"
 )
 
-// discardCheckpoints removes those that the kubelet would end the process over: damaged ones, and those of another policy.
-// It works their content out again from the pods. Each is judged by upstream's own reader.
+// discardCheckpoints removes the checkpoints over which the kubelet would end the process: those that are damaged, and
+// those of another policy. The kubelet works their content out again from the pods.
 func discardCheckpoints(log klog.Logger, dir string, c *kubeletconfig.KubeletConfiguration) error {
-	resources := func(name string) error { return failure(allocation.NewStateCheckpoint(log, dir, name)) }
-	for name, read := range map[string]func(string) error{
+	for name, read := range checkpointReaders(log, dir, c) {
+		path := filepath.Join(dir, name)
+		if _, err := os.Stat(path); err != nil {
+			continue
+		}
+		cause := read(name)
+		if cause == nil {
+			continue
+		}
+		log.Error(cause, "discarding a checkpoint", "file", path)
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkpointReaders returns upstream's own reader for each checkpoint, by the name of its file.
+func checkpointReaders(
+	log klog.Logger, dir string, c *kubeletconfig.KubeletConfiguration,
+) map[string]func(name string) error {
+	resources := func(name string) error {
+		_, err := allocation.NewStateCheckpoint(log, dir, name)
+		return err
+	}
+	return map[string]func(string) error{
 		"allocated_pods_state": resources,
 		"actuated_pods_state":  resources,
 		"cpu_manager_state": func(name string) error {
-			return failure(cpu.NewCheckpointState(log, dir, name, cmp.Or(c.CPUManagerPolicy, "none"), nil))
+			_, err := cpu.NewCheckpointState(log, dir, name, cmp.Or(c.CPUManagerPolicy, "none"), nil)
+			return err
 		},
 		"memory_manager_state": func(name string) error {
-			return failure(memory.NewCheckpointState(log, dir, name, cmp.Or(c.MemoryManagerPolicy, "None")))
+			_, err := memory.NewCheckpointState(log, dir, name, cmp.Or(c.MemoryManagerPolicy, "None"))
+			return err
 		},
 		"dra_manager_state": func(name string) error {
 			claims, err := dra.NewCheckpointer(dir, name)
 			if err != nil {
 				return err
 			}
-			return failure(claims.GetOrCreate())
+			_, err = claims.GetOrCreate()
+			return err
 		},
-	} {
-		path := filepath.Join(dir, name)
-		if _, missing := os.Stat(path); missing != nil {
-			continue
-		}
-		if cause := read(name); cause != nil {
-			log.Error(cause, "discarding a checkpoint", "file", path)
-			if err := os.Remove(path); err != nil {
-				return err
-			}
-		}
 	}
-	return nil
 }
-
-func failure[T any](_ T, err error) error { return err }

@@ -13,23 +13,19 @@ import (
 
 var errNotInForce = errors.New(`its NetworkPolicies are not in force yet; see the service "network-policy"`)
 
+// publish records what the kernel's rules were made from, and wakes all who wait for them.
 func (e *Enforcer) publish(c *cluster) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.inForce = c
-	close(e.reloaded)
-	e.reloaded = make(chan struct{})
+	e.inForce.Store(c)
+	e.reloaded.Notify()
 }
 
 // await returns once covers holds for the rules that are in force.
 func (e *Enforcer) await(ctx context.Context, covers func(context.Context, *cluster) (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, e.patience)
+	ctx, cancel := context.WithTimeout(ctx, e.timeout)
 	defer cancel()
 	for {
-		e.mu.Lock()
-		inForce, reloaded := e.inForce, e.reloaded
-		e.mu.Unlock()
-		if inForce != nil {
+		reloaded := e.reloaded.Changed()
+		if inForce := e.inForce.Load(); inForce != nil {
 			if covered, err := covers(ctx, inForce); covered || err != nil {
 				return err
 			}
@@ -50,31 +46,33 @@ func (e *Enforcer) AwaitNamespace(ctx context.Context, namespace string) error {
 		if err != nil {
 			return false, fmt.Errorf("read its NetworkPolicies: %w", err)
 		}
-		generations := map[types.UID]int64{}
-		for _, p := range inForce.policies {
-			if p.Namespace == namespace {
-				generations[p.UID] = p.Generation
-			}
-		}
-		differs := func(p networkingv1.NetworkPolicy) bool {
-			generation, ok := generations[p.UID]
-			return !ok || generation != p.Generation
-		}
-		return len(stored.Items) == len(generations) && !slices.ContainsFunc(stored.Items, differs), nil
+		return inForce.hasExactly(namespace, stored.Items), nil
 	})
+}
+
+// hasExactly reports whether the policies of a namespace are these, in these versions.
+func (c *cluster) hasExactly(namespace string, policies []networkingv1.NetworkPolicy) bool {
+	generations := map[types.UID]int64{}
+	for _, p := range c.policies {
+		if p.Namespace == namespace {
+			generations[p.UID] = p.Generation
+		}
+	}
+	differs := func(p networkingv1.NetworkPolicy) bool {
+		generation, ok := generations[p.UID]
+		return !ok || generation != p.Generation
+	}
+	return len(policies) == len(generations) && !slices.ContainsFunc(policies, differs)
 }
 
 // AwaitSandbox returns once the rules apply to the addresses of a sandbox. It needs no apiserver.
 func (e *Enforcer) AwaitSandbox(ctx context.Context, id string) error {
 	return e.await(ctx, func(_ context.Context, inForce *cluster) (bool, error) {
-		if len(inForce.policies) == 0 ||
-			slices.ContainsFunc(inForce.sandboxes, func(s sandbox) bool { return s.id == id }) {
+		known := slices.ContainsFunc(inForce.sandboxes, func(s sandbox) bool { return s.id == id })
+		if known || len(inForce.policies) == 0 {
 			return true, nil
 		}
-		select {
-		case e.asked <- struct{}{}:
-		default:
-		}
+		e.asked.Notify()
 		return false, nil
 	})
 }

@@ -27,13 +27,15 @@ type cluster struct {
 	namespaces []*corev1.Namespace
 }
 
-// A direction is as a protected pod sees it. own and peer name the fields of a packet that hold the two ends.
+// A direction is ingress or egress, as the protected pod sees it.
+// own and peer name the fields of a packet that hold the two ends.
 type direction struct {
 	kind      networkingv1.PolicyType
 	own, peer string
 }
 
-// A ruleset is being written. Nothing of a user's goes into it but parsed addresses and numbers.
+// A ruleset is the text of the rules while it is being written.
+// Nothing that a user has written goes into it but parsed addresses and numbers.
 type ruleset struct {
 	cluster
 	sets, chains strings.Builder
@@ -142,6 +144,7 @@ func (r *ruleset) allowed(d direction, pod *corev1.Pod) (rules []string, isolate
 // A match is a condition on a packet. family is "" if it holds for both.
 type match struct{ family, text string }
 
+// product returns a rule for each pair of a peer and a port that one packet can match.
 func product(peers, ports []match) (rules []string) {
 	for _, peer := range peers {
 		for _, port := range ports {
@@ -153,6 +156,7 @@ func product(peers, ports []match) (rules []string) {
 	return rules
 }
 
+// peers returns the matches for a rule's peers. A rule without any allows all.
 func (r *ruleset) peers(d direction, namespace string, peers []networkingv1.NetworkPolicyPeer) (matches []match) {
 	if len(peers) == 0 {
 		return []match{{}}
@@ -197,12 +201,10 @@ func (r *ruleset) ports(ports []networkingv1.NetworkPolicyPort, destinations ...
 	if len(ports) == 0 {
 		return []match{{}}
 	}
+	numbers := map[corev1.Protocol]int{corev1.ProtocolTCP: 6, corev1.ProtocolUDP: 17, corev1.ProtocolSCTP: 132}
 	for _, port := range ports {
 		protocol := ptr.Deref(port.Protocol, corev1.ProtocolTCP)
-		text := fmt.Sprint(
-			"meta l4proto ",
-			map[corev1.Protocol]int{corev1.ProtocolTCP: 6, corev1.ProtocolUDP: 17, corev1.ProtocolSCTP: 132}[protocol],
-		)
+		text := fmt.Sprint("meta l4proto ", numbers[protocol])
 		switch {
 		case port.Port == nil:
 			matches = append(matches, match{text: text})
@@ -212,10 +214,8 @@ func (r *ruleset) ports(ports []networkingv1.NetworkPolicyPort, destinations ...
 				matches = append(matches, r.among("daddr", byNumber[number], fmt.Sprint(text, " th dport ", number))...)
 			}
 		case ptr.Deref(port.EndPort, 0) > port.Port.IntVal:
-			matches = append(
-				matches,
-				match{text: fmt.Sprintf("%s th dport %d-%d", text, port.Port.IntVal, *port.EndPort)},
-			)
+			span := fmt.Sprintf("%s th dport %d-%d", text, port.Port.IntVal, *port.EndPort)
+			matches = append(matches, match{text: span})
 		default:
 			matches = append(matches, match{text: fmt.Sprint(text, " th dport ", port.Port.IntVal)})
 		}
@@ -223,6 +223,7 @@ func (r *ruleset) ports(ports []networkingv1.NetworkPolicyPort, destinations ...
 	return matches
 }
 
+// numbersOf returns the pods' addresses by the number that each pod gives to a named port.
 func numbersOf(name string, protocol corev1.Protocol, pods []*corev1.Pod) map[int32][]netip.Addr {
 	byNumber := map[int32][]netip.Addr{}
 	for _, pod := range pods {
@@ -240,19 +241,16 @@ func numbersOf(name string, protocol corev1.Protocol, pods []*corev1.Pod) map[in
 // among returns a match for each family that there are addresses of.
 func (r *ruleset) among(field string, addresses []netip.Addr, more string) (matches []match) {
 	for _, f := range []string{"ip", "ip6"} {
-		if own := slices.DeleteFunc(
-			slices.Clone(addresses),
-			func(a netip.Addr) bool { return family(a) != f },
-		); len(
-			own,
-		) > 0 {
+		own := slices.DeleteFunc(slices.Clone(addresses), func(a netip.Addr) bool { return family(a) != f })
+		if len(own) > 0 {
 			matches = append(matches, match{f, strings.Join([]string{f, field, r.set(own), more}, " ")})
 		}
 	}
 	return matches
 }
 
-// set returns a reference to a set of addresses, all of one family. Each is written once, however many pods' rules use it.
+// set returns a reference to a set of addresses, all of one family. Each set is written once, however many pods' rules
+// use it.
 func (r *ruleset) set(addresses []netip.Addr) string {
 	slices.SortFunc(addresses, netip.Addr.Compare)
 	content := strings.Join(ranges.Strings(slices.Compact(addresses)), ", ")

@@ -56,16 +56,30 @@ func TestWhatAPolicyAllows(t *testing.T) {
 		},
 	}
 	const server = "podSelector: {matchLabels: {app: server}}, "
+	const (
+		ingress = server + "policyTypes: [Ingress], ingress: "
+		clients = "podSelector: {matchLabels: {app: client}}"
+	)
 	for spec, want := range map[string][]string{
-		server + "policyTypes: [Ingress]":                                                                                                             {"chain Ingress0 { drop }", "chain Ingress { ip daddr 10.0.0.2 goto Ingress0 }", "chain Egress { }"},
-		server + "policyTypes: [Ingress], ingress: [{}]":                                                                                              {"chain Ingress0 { return drop }"},
-		server + "policyTypes: [Ingress], ingress: [{from: [{podSelector: {matchLabels: {app: client}}}]}]":                                           {"{ 10.0.1.2 }", "{ ip saddr @set0 return drop }"},
-		server + "policyTypes: [Ingress], ingress: [{from: [{podSelector: {matchLabels: {app: nobody}}}]}]":                                           {"chain Ingress0 { drop }"},
-		server + "policyTypes: [Ingress], ingress: [{from: [{namespaceSelector: {matchLabels: {team: b}}}]}]":                                         {"{ 10.0.1.3 }"},
-		server + "policyTypes: [Ingress], ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: client}}}]}]":                    {"{ 10.0.1.2, 10.0.1.3 }"},
-		server + "policyTypes: [Ingress], ingress: [{ports: [{port: dns}]}]":                                                                          {"chain Ingress0 { drop }"},
-		server + "policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], ports: [{port: dns, protocol: UDP}]}]": {"ip daddr 10.0.0.0/8 ip daddr != 10.1.0.0/16 ip daddr @set0 meta l4proto 17 th dport 5353 return"},
-		"podSelector: {matchLabels: {app: starting}}, policyTypes: [Egress]":                                                                          {"chain Egress { ip saddr 10.0.0.3 goto Egress0 }", "chain Ingress { }"},
+		server + "policyTypes: [Ingress]": {
+			"chain Ingress0 { drop }", "chain Ingress { ip daddr 10.0.0.2 goto Ingress0 }", "chain Egress { }",
+		},
+		ingress + "[{}]": {"chain Ingress0 { return drop }"},
+		ingress + "[{from: [{" + clients + "}]}]": {
+			"{ 10.0.1.2 }", "{ ip saddr @set0 return drop }",
+		},
+		ingress + "[{from: [{podSelector: {matchLabels: {app: nobody}}}]}]":   {"chain Ingress0 { drop }"},
+		ingress + "[{from: [{namespaceSelector: {matchLabels: {team: b}}}]}]": {"{ 10.0.1.3 }"},
+		ingress + "[{from: [{namespaceSelector: {}, " + clients + "}]}]":      {"{ 10.0.1.2, 10.0.1.3 }"},
+		ingress + "[{ports: [{port: dns}]}]":                                  {"chain Ingress0 { drop }"},
+
+		server + "policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}], " +
+			"ports: [{port: dns, protocol: UDP}]}]": {
+			"ip daddr 10.0.0.0/8 ip daddr != 10.1.0.0/16 ip daddr @set0 meta l4proto 17 th dport 5353 return",
+		},
+		"podSelector: {matchLabels: {app: starting}}, policyTypes: [Egress]": {
+			"chain Egress { ip saddr 10.0.0.3 goto Egress0 }", "chain Ingress { }",
+		},
 	} {
 		p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "ours"}}
 		if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &p.Spec); err != nil {

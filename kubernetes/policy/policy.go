@@ -11,17 +11,18 @@ package policy
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os/exec"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/notify"
+	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -31,15 +32,13 @@ import (
 type Enforcer struct {
 	node   string
 	client kubernetes.Interface
-	// patience bounds each wait for the rules. The kubelet then shows why the pod has not started, and tries again.
-	patience time.Duration
-	// asked holds a token once somebody waits for a sandbox.
-	asked chan struct{}
-
-	mu sync.Mutex
+	// timeout bounds each wait for the rules. The kubelet then shows why the pod has not started, and tries again.
+	timeout time.Duration
+	// asked announces that somebody waits for a sandbox which the rules do not know.
+	asked notify.Notifier
 	// inForce is what the kernel's rules were made from, or nil until this process has loaded any.
-	inForce  *cluster
-	reloaded chan struct{}
+	inForce  atomic.Pointer[cluster]
+	reloaded notify.Notifier
 }
 
 // New returns an enforcer whose service has yet to run.
@@ -48,20 +47,15 @@ func New(config kubelink.Config) (*Enforcer, error) {
 	return newEnforcer(config.NodeName, client, 30*time.Second*time.Duration(config.Slowdown)), err
 }
 
-func newEnforcer(node string, client kubernetes.Interface, patience time.Duration) *Enforcer {
-	return &Enforcer{
-		node:     node,
-		client:   client,
-		patience: patience,
-		asked:    make(chan struct{}, 1),
-		reloaded: make(chan struct{}),
-	}
+func newEnforcer(node string, client kubernetes.Interface, timeout time.Duration) *Enforcer {
+	return &Enforcer{node: node, client: client, timeout: timeout}
 }
 
-// Service is the service "network-policy".
+// Service returns the service "network-policy".
 func (e *Enforcer) Service(api *graph.Value[component.APIServer], containerd *graph.Value[string]) graph.Service {
 	return graph.Service{
 		Name:    kubelink.Policy,
+		Reason:  reason.NetworkPolicyFailed,
 		Watches: graph.Keys(api, containerd),
 		Run: func(ctx context.Context) error {
 			if _, err := api.Wait(ctx); err != nil {
@@ -94,63 +88,83 @@ func loadRules(ctx context.Context, rules []byte) error {
 func (e *Enforcer) enforce(
 	ctx context.Context, sandboxes func(context.Context) ([]sandbox, error), load func(context.Context, []byte) error,
 ) error {
-	factory := component.Informers(e.client, "", "")
-	policies := factory.Networking().V1().NetworkPolicies()
-	changed, err := component.Changes(policies.Informer())
-	if err != nil || !component.Sync(ctx, factory) {
+	r := &reconciler{
+		enforcer:  e,
+		factory:   component.Informers(e.client, "", ""),
+		sandboxes: sandboxes,
+		load:      load,
+	}
+	policies := r.factory.Networking().V1().NetworkPolicies().Informer()
+	if err := component.NotifyOfChanges(&r.changes, policies); err != nil {
 		return err
 	}
-	var othersChanged <-chan struct{}
-	for applied := []byte(nil); ctx.Err() == nil; {
-		c, began := cluster{node: e.node}, time.Now()
-		if c.policies, err = policies.Lister().List(labels.Everything()); err != nil {
-			return err
-		}
-		if len(c.policies) > 0 {
-			if err := c.readPods(ctx, factory, &othersChanged); err != nil {
-				return err
-			}
-			if c.sandboxes, err = graph.Persist(ctx, func() ([]sandbox, error) { return sandboxes(ctx) }); err != nil {
-				return err
-			}
-		}
-		if rules := c.compile(); !bytes.Equal(rules, applied) {
-			if err := load(ctx, rules); err != nil {
-				return err
-			}
-			applied = rules
-		}
-		e.publish(&cluster{policies: c.policies, sandboxes: c.sandboxes})
-		graph.Ready(ctx)
-		graph.Rest(ctx, began)
-		select {
-		case <-changed:
-		case <-othersChanged:
-		case <-e.asked:
-		case <-ctx.Done():
-		}
+	if !component.Sync(ctx, r.factory) {
+		return nil
 	}
-	return nil
+	return reconcile.Loop{Inputs: reconcile.On(&r.changes, &e.asked), Step: r.step, Throttle: true}.Run(ctx)
 }
 
-// readPods begins to follow pods and namespaces at its first call, which a cluster without policies is spared.
-func (c *cluster) readPods(
-	ctx context.Context,
-	factory informers.SharedInformerFactory,
-	changed *<-chan struct{},
-) (err error) {
-	pods, namespaces := factory.Core().V1().Pods(), factory.Core().V1().Namespaces()
-	if *changed == nil {
-		if *changed, err = component.Changes(
-			pods.Informer(),
-			namespaces.Informer(),
-		); err != nil ||
-			!component.Sync(ctx, factory) {
-			return errors.Join(err, ctx.Err())
-		}
+// A reconciler is the state of one run of the service.
+type reconciler struct {
+	enforcer  *Enforcer
+	factory   informers.SharedInformerFactory
+	sandboxes func(context.Context) ([]sandbox, error)
+	load      func(context.Context, []byte) error
+
+	changes     notify.Notifier
+	followsPods bool
+	// loaded are the rules that this run last gave the kernel.
+	loaded []byte
+}
+
+func (r *reconciler) step(ctx context.Context) (reconcile.Next, error) {
+	c, err := r.read(ctx)
+	if err != nil {
+		return reconcile.OnChange(), err
 	}
-	var failure error
-	c.pods, err = pods.Lister().List(labels.Everything())
-	c.namespaces, failure = namespaces.Lister().List(labels.Everything())
-	return errors.Join(err, failure)
+	rules := c.compile()
+	if !bytes.Equal(rules, r.loaded) {
+		if err := r.load(ctx, rules); err != nil {
+			return reconcile.OnChange(), err
+		}
+		r.loaded = rules
+	}
+	r.enforcer.publish(&cluster{policies: c.policies, sandboxes: c.sandboxes})
+	graph.Ready(ctx)
+	return reconcile.OnChange(), nil
+}
+
+// read returns what the rules depend on. Without policies, that is nothing else.
+func (r *reconciler) read(ctx context.Context) (cluster, error) {
+	c := cluster{
+		node:     r.enforcer.node,
+		policies: component.All(r.factory.Networking().V1().NetworkPolicies().Lister()),
+	}
+	if len(c.policies) == 0 {
+		return c, nil
+	}
+	if err := r.followPods(ctx); err != nil {
+		return cluster{}, err
+	}
+	c.pods = component.All(r.factory.Core().V1().Pods().Lister())
+	c.namespaces = component.All(r.factory.Core().V1().Namespaces().Lister())
+	var err error
+	c.sandboxes, err = graph.Persist(ctx, func() ([]sandbox, error) { return r.sandboxes(ctx) })
+	return c, err
+}
+
+// followPods starts the informers of pods and namespaces at its first call. A cluster without policies is spared them.
+func (r *reconciler) followPods(ctx context.Context) error {
+	if r.followsPods {
+		return nil
+	}
+	core := r.factory.Core().V1()
+	if err := component.NotifyOfChanges(&r.changes, core.Pods().Informer(), core.Namespaces().Informer()); err != nil {
+		return err
+	}
+	if !component.Sync(ctx, r.factory) {
+		return ctx.Err()
+	}
+	r.followsPods = true
+	return nil
 }

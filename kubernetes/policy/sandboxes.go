@@ -14,9 +14,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/keelson-os/keelson/kubernetes/component"
 )
 
-// A sandbox is one of this node's that has addresses of its own.
+// A sandbox is a pod's sandbox on this node that has addresses of its own.
 type sandbox struct {
 	id string
 	// uid, namespace, name and labels are its pod's, as they were when it was made.
@@ -25,7 +27,7 @@ type sandbox struct {
 	addresses            []corev1.PodIP
 }
 
-// A runtime is containerd.
+// A runtime reads the sandboxes from containerd.
 type runtime struct {
 	conn *grpc.ClientConn
 	// known has the addresses of the sandboxes that were there at the last look, by their IDs.
@@ -48,20 +50,28 @@ func (r *runtime) sandboxes(ctx context.Context) (all []sandbox, err error) {
 	for _, s := range listed.GetItems() {
 		addresses, seen := r.known[s.GetId()]
 		// One that is not ready may be being made, or may still hold its addresses, or may have given them back.
-		if ready := s.GetState() == cri.PodSandboxState_SANDBOX_READY; !ready || !seen {
-			if addresses, err = addressesIn(ctx, client, s.GetId()); err != nil {
+		ready := s.GetState() == cri.PodSandboxState_SANDBOX_READY
+		if !ready || !seen {
+			addresses, err = addressesIn(ctx, client, s.GetId())
+			if err != nil {
 				return nil, err
 			}
 		}
-		if s.GetState() == cri.PodSandboxState_SANDBOX_READY {
+		if ready {
 			known[s.GetId()] = addresses
 		}
-		if pod := s.GetMetadata(); len(addresses) > 0 {
-			all = append(
-				all,
-				sandbox{s.GetId(), pod.GetUid(), pod.GetNamespace(), pod.GetName(), s.GetLabels(), addresses},
-			)
+		if len(addresses) == 0 {
+			continue
 		}
+		pod := s.GetMetadata()
+		all = append(all, sandbox{
+			id:        s.GetId(),
+			uid:       pod.GetUid(),
+			namespace: pod.GetNamespace(),
+			name:      pod.GetName(),
+			labels:    s.GetLabels(),
+			addresses: addresses,
+		})
 	}
 	r.known = known
 	slices.SortFunc(all, func(a, b sandbox) int { return cmp.Compare(a.id, b.id) })
@@ -73,7 +83,8 @@ func addressesIn(ctx context.Context, client cri.RuntimeServiceClient, id string
 	reply, err := client.PodSandboxStatus(ctx, &cri.PodSandboxStatusRequest{PodSandboxId: id})
 	if status.Code(err) == codes.NotFound {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read the addresses of the sandbox %.12s: %w", id, err)
 	}
 	network := reply.GetStatus().GetNetwork()
@@ -94,7 +105,7 @@ func (c cluster) addressed() (pods []*corev1.Pod) {
 		// A pod that has ended keeps its address in its status, though another may have it by now.
 		ended := p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 		if p.Spec.NodeName == c.node {
-			local[cmp.Or(p.Annotations[corev1.MirrorPodAnnotationKey], string(p.UID))] = p
+			local[component.RuntimeUID(p)] = p
 		} else if !p.Spec.HostNetwork && !ended {
 			pods = append(pods, p)
 		}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
 	"sigs.k8s.io/yaml"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/election"
@@ -20,53 +21,61 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// Service is the service "scheduler".
+// Service returns the service "scheduler".
 func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
-	// Making options registers things process-wide, so it is not left to race with other components.
-	o := options.NewOptions()
-	kubeconfig := component.Kubeconfig(config, kubecerts.Scheduler)
-	invalid := component.Parse(
-		*o.Flags,
-		[]string{"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"},
-		config.ControlPlane.Args.Scheduler,
-	)
-	if invalid == nil && o.ConfigFile != "" {
-		o.ConfigFile, invalid = withKubeconfig(o.ConfigFile, kubeconfig)
+	// Making options registers things for the whole process, so it is done before any component runs.
+	o, invalid := newOptions(config)
+	term := func(ctx context.Context) error { return run(ctx, o) }
+	return graph.Service{
+		Name:    kubelink.Scheduler,
+		Reason:  reason.SchedulerFailed,
+		Watches: graph.Keys(api),
+		Run: func(ctx context.Context) error {
+			if invalid != nil {
+				return invalid
+			}
+			if _, err := api.Wait(ctx); err != nil {
+				return err
+			}
+			return election.RunAsLeader(ctx, config, kubecerts.Scheduler, term)
+		},
 	}
-	return graph.Service{Name: kubelink.Scheduler, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		if invalid != nil {
-			return invalid
-		}
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		return election.RunAsLeader(
-			ctx,
-			config,
-			kubecerts.Scheduler,
-			func(ctx context.Context) error { return run(ctx, o) },
-		)
-	}}
 }
 
-// withKubeconfig returns a copy of the operator's file that names ours, since upstream then ignores the flag.
-func withKubeconfig(path, kubeconfig string) (string, error) {
-	if _, err := options.LoadConfigFromFile(klog.Background(), path); err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
+func newOptions(config kubelink.Config) (*options.Options, error) {
+	o := options.NewOptions()
+	kubeconfig := component.Kubeconfig(config, kubecerts.Scheduler)
+	ours := []string{"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0"}
+	if err := component.Parse(*o.Flags, ours, config.ControlPlane.Args.Scheduler); err != nil {
+		return nil, err
 	}
-	var file v1.KubeSchedulerConfiguration
+	if o.ConfigFile == "" {
+		return o, nil
+	}
+	text, err := withKubeconfig(o.ConfigFile, kubeconfig)
+	if err != nil {
+		return nil, reason.KubernetesSettingsInvalid.Wrap(err)
+	}
+	o.ConfigFile, err = component.File("scheduler.yaml", text)
+	return o, err
+}
+
+// withKubeconfig returns the operator's configuration file with our kubeconfig in it, because upstream ignores the
+// flag --kubeconfig when it is given such a file.
+func withKubeconfig(path, kubeconfig string) ([]byte, error) {
+	if _, err := options.LoadConfigFromFile(klog.Background(), path); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
+	var file v1.KubeSchedulerConfiguration
 	if err := yaml.Unmarshal(text, &file); err != nil {
-		return "", err
+		return nil, err
 	}
 	file.ClientConnection.Kubeconfig = kubeconfig
-	if text, err = yaml.Marshal(file); err != nil {
-		return "", err
-	}
-	return component.File("scheduler.yaml", text)
+	return yaml.Marshal(file)
 }
 
 func run(ctx context.Context, o *options.Options) error {
@@ -74,7 +83,7 @@ func run(ctx context.Context, o *options.Options) error {
 	if err != nil {
 		return err
 	}
-	defer configz.Delete("componentconfig") // or the next term could not register it
+	defer configz.Delete("componentconfig") // Otherwise the next term could not register it.
 	completed.InformerFactory.Start(ctx.Done())
 	completed.InformerFactory.WaitForCacheSync(ctx.Done())
 	graph.Ready(ctx)

@@ -13,8 +13,8 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
-// A lack is a reason for a claim to wait, or to go elsewhere.
-type lack struct{ error }
+// A noRoomError says that a claim does not fit a disk. The claim must wait, or go elsewhere.
+type noRoomError struct{ error }
 
 // findRoom is [inTheWay] with the apiserver's volumes, since the cache may not have one that was made a moment ago.
 func (p *Provisioner) findRoom(
@@ -37,11 +37,12 @@ func (p *Provisioner) findRoom(
 	return inTheWay(byName, report, place.Disk, name, claim)
 }
 
-// inTheWay returns the kept volumes of a disk that must go, oldest first, for the one named to have the size that
-// its claim asks for. It returns a [lack] if that would not fit even without all of them.
+// inTheWay returns the kept volumes of a disk that must go, oldest first, for the volume of that name to have the size
+// that its claim asks for. It returns a [noRoomError] if the claim would not fit even without all of them.
 //
-// A kept volume and an orphan count with what they hold. A volume never gives way to a claim of its own former name:
-// a StatefulSet makes one at once when a claim is deleted by mistake. It still does when the disk is nearly full.
+// A kept volume and an orphan count with what they hold. A volume never gives way to a claim of its own former name,
+// because a StatefulSet makes one at once when a claim is deleted by mistake. It still gives way when the disk is
+// nearly full.
 func inTheWay(
 	volumes map[string]*corev1.PersistentVolume, report localpv.Report, disk, name string,
 	claim *corev1.PersistentVolumeClaim,
@@ -49,7 +50,7 @@ func inTheWay(
 	size := sizeOf(claim.Spec.Resources.Requests)
 	free, there := report.Room[disk]
 	if !there {
-		return nil, lack{fmt.Errorf("the node has no disk %q", disk)}
+		return nil, noRoomError{fmt.Errorf("the node has no disk %q", disk)}
 	}
 	var kept []*corev1.PersistentVolume
 	var inKept, inOrphans int64
@@ -73,16 +74,17 @@ func inTheWay(
 	}
 	free -= inOrphans
 	if size > free {
-		reason := "the node has room for " + wholeMiB(max(free, 0))
+		text := "the node has room for " + wholeMiB(max(free, 0))
 		if inOrphans >= 1<<20 {
-			reason += "; orphaned volumes hold " + wholeMiB(inOrphans) + `, see "keelson volumes list"`
+			text += "; orphaned volumes hold " + wholeMiB(inOrphans) + `, see "keelson volumes list"`
 		}
-		return nil, lack{errors.New(reason)}
+		return nil, noRoomError{errors.New(text)}
 	}
 	slices.SortFunc(kept, localpv.OldestFirst)
 	count := 0
-	for ; size > free-inKept; count++ {
+	for size > free-inKept {
 		inKept -= report.Held[kept[count].Name]
+		count++
 	}
 	return kept[:count], nil
 }

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -29,24 +30,32 @@ const gi = 1 << 30
 // errRefused is what a test has the apiserver answer.
 var errRefused = errors.New("refused by a webhook")
 
-// cluster is a lead controller on a fake apiserver, in a bubble of synctest. The test plays upstream's binder.
-type cluster struct {
-	*testing.T
-	client   *fake.Clientset
-	core     typedcorev1.CoreV1Interface
-	lead     *Provisioner
-	events   *record.FakeRecorder
-	revision int
+// T is what the tests need of both testing.T and rapid.T.
+type T interface {
+	Context() context.Context
+	Helper()
+	Errorf(format string, args ...any)
+	Fatal(args ...any)
 }
 
-func must[T any](value T, err error) T {
+// cluster is an active controller on a fake apiserver, in a bubble of synctest. The test plays upstream's binder.
+type cluster struct {
+	T
+	client      *fake.Clientset
+	core        typedcorev1.CoreV1Interface
+	provisioner *Provisioner
+	events      *record.FakeRecorder
+	revision    int
+}
+
+func must[V any](value V, err error) V {
 	if err != nil {
 		panic(err)
 	}
 	return value
 }
 
-func expect[T comparable](t *testing.T, what string, got, want T) {
+func expect[V comparable](t T, what string, got, want V) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s: %v, and should be %v", what, got, want)
@@ -55,38 +64,40 @@ func expect[T comparable](t *testing.T, what string, got, want T) {
 
 // inCluster runs a test on a cluster whose node "a" is the machine "one", with room for 10 GiB.
 func inCluster(t *testing.T, test func(*cluster)) {
-	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{
-			T:      t,
-			events: record.NewFakeRecorder(1000),
-			client: fake.NewSimpleClientset(&storagev1.StorageClass{
-				ObjectMeta:    metav1.ObjectMeta{Name: "local"},
-				Provisioner:   localpv.Provisioner,
-				ReclaimPolicy: new(corev1.PersistentVolumeReclaimDelete),
-			}),
-		}
-		c.core = c.client.CoreV1()
-		c.report("a", "one", localpv.Report{})
-		c.elect()
-		test(c)
-	})
+	synctest.Test(t, func(t *testing.T) { test(newCluster(t)) })
 }
 
-// elect gives the lead to a process that remembers nothing.
+func newCluster(t T) *cluster {
+	c := &cluster{
+		T:      t,
+		events: record.NewFakeRecorder(1000),
+		client: fake.NewSimpleClientset(&storagev1.StorageClass{
+			ObjectMeta:    metav1.ObjectMeta{Name: "local"},
+			Provisioner:   localpv.Provisioner,
+			ReclaimPolicy: new(corev1.PersistentVolumeReclaimDelete),
+		}),
+	}
+	c.core = c.client.CoreV1()
+	c.report("a", "one", localpv.Report{})
+	c.elect()
+	return c
+}
+
+// elect makes a process that remembers nothing the active controller.
 func (c *cluster) elect() {
 	factory := informers.NewSharedInformerFactory(c.client, 0)
-	c.lead = NewProvisioner(c.Context(), c.client, factory)
-	c.lead.events = c.events
+	c.provisioner = NewProvisioner(c.Context(), c.client, factory)
+	c.provisioner.events = c.events
 	factory.Start(c.Context().Done())
 	factory.WaitForCacheSync(c.Context().Done())
 }
 
-// settle lets the lead take all its steps.
+// settle lets the active controller take all its steps.
 func (c *cluster) settle() {
 	c.Helper()
 	for range 4 {
 		synctest.Wait()
-		if err := c.lead.Write(c.Context()); err != nil && !errors.Is(err, errRefused) {
+		if err := c.provisioner.Write(c.Context()); err != nil && !errors.Is(err, errRefused) {
 			c.Fatal(err)
 		}
 	}
@@ -95,8 +106,10 @@ func (c *cluster) settle() {
 
 func (c *cluster) runFor(d time.Duration) {
 	c.Helper()
-	for end := time.Now().Add(d); time.Now().Before(end); c.settle() {
+	end := time.Now().Add(d)
+	for time.Now().Before(end) {
 		time.Sleep(30 * time.Minute)
+		c.settle()
 	}
 }
 
@@ -179,17 +192,17 @@ func (c *cluster) edit(claim string, edit func(*corev1.PersistentVolume)) {
 	c.settle()
 }
 
-// expectMarked checks whose volumes a node of any release would erase.
-func (c *cluster) expectMarked(claims string) {
+// expectErasing checks whose volumes a node of any release would erase.
+func (c *cluster) expectErasing(claims string) {
 	c.Helper()
-	var marked []string
+	var doomed []string
 	for _, v := range must(c.core.PersistentVolumes().List(c.Context(), metav1.ListOptions{})).Items {
 		if _, is := v.Annotations["keelson.io/delete"]; is && v.Labels["keelson.io/machine"] != "" {
-			marked = append(marked, strings.TrimPrefix(v.Name, "pvc-"))
+			doomed = append(doomed, strings.TrimPrefix(v.Name, "pvc-"))
 		}
 	}
-	slices.Sort(marked)
-	expect(c.T, "the volumes to be erased", strings.Join(marked, " "), claims)
+	slices.Sort(doomed)
+	expect(c.T, "the volumes to be erased", strings.Join(doomed, " "), claims)
 }
 
 func (c *cluster) expectEvent(want string) {

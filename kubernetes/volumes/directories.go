@@ -28,8 +28,8 @@ const (
 	furtherDiskShare = 98
 )
 
-// folders are the volumes on a machine's disks.
-type folders struct {
+// directories are the volumes on a machine's disks.
+type directories struct {
 	disks disks
 	// kubelet is the operator's part of the kubelet's configuration.
 	kubelet config.Object
@@ -38,9 +38,9 @@ type folders struct {
 	records map[string]localpv.Record
 }
 
-// keep makes the folders match the volumes, which are sorted by [localpv.OldestFirst]. The report holds in spite of
-// any failures.
-func (f *folders) keep(volumes []*corev1.PersistentVolume) (localpv.Report, error) {
+// sync makes the directories match the volumes, which are sorted by [localpv.OldestFirst]. It goes on past a
+// volume that fails, and its report is true even if it also returns an error.
+func (f *directories) sync(volumes []*corev1.PersistentVolume) (localpv.Report, error) {
 	report := localpv.Report{Room: map[string]int64{}, Sizes: map[string]int64{}, Held: map[string]int64{}}
 	records := map[string]localpv.Record{}
 	var errs []error
@@ -52,37 +52,16 @@ func (f *folders) keep(volumes []*corev1.PersistentVolume) (localpv.Report, erro
 			errs = append(errs, fmt.Errorf("the volume %s: its disk %q is not mounted", v.Name, name))
 			continue
 		}
-		path := filepath.Join(d.folder, v.Name)
-		// A restored lead may have let it expire while this node was away.
-		if localpv.ToBeErased(v) && wasCounted(v) && hasHadLaterClaim(path, v) {
+		err := f.syncVolume(filepath.Join(d.dir, v.Name), v, report.Sizes, records)
+		if errors.Is(err, errOutdated) {
 			report.Outdated = append(report.Outdated, v.Name)
 			continue
 		}
-		size, err := f.resize(path, v)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("the volume %s: %w", v.Name, err))
-			continue
-		}
-		report.Sizes[v.Name] = size
-		if size == localpv.Erased {
-			continue
-		}
-		record := localpv.RecordOf(v)
-		if !reflect.DeepEqual(record, f.records[v.Name]) {
-			err := saveRecord(path, record, localpv.IsKept(v))
-			if errors.Is(err, errOutdated) {
-				report.Outdated = append(report.Outdated, v.Name)
-				continue
-			} else if err != nil {
-				errs = append(errs, fmt.Errorf("the record of the volume %s: %w", v.Name, err))
-				continue
-			}
-		}
-		records[v.Name] = record
+		errs = append(errs, err)
 	}
 	f.sizes, f.records = report.Sizes, records
 
-	// Measured again, since what has been erased may be enough.
+	// The disks are measured again, since what has just been erased may have freed enough.
 	after := f.disks.list()
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		errs = append(errs, f.survey(&report, name, after[name], volumes))
@@ -93,8 +72,34 @@ func (f *folders) keep(volumes []*corev1.PersistentVolume) (localpv.Report, erro
 	return report, errors.Join(errs...)
 }
 
-// resize makes, limits or erases a folder, unless that is done. It returns the size that the folder then has.
-func (f *folders) resize(path string, v *corev1.PersistentVolume) (int64, error) {
+// syncVolume brings one directory and its record up to date, and adds to sizes and records what is then done.
+func (f *directories) syncVolume(
+	path string, v *corev1.PersistentVolume, sizes map[string]int64, records map[string]localpv.Record,
+) error {
+	// A controller that was restored from a backup may have let the volume expire while this node was away.
+	if localpv.ToBeErased(v) && wasCounted(v) && hasHadLaterClaim(path, v) {
+		return errOutdated
+	}
+	size, err := f.resize(path, v)
+	if err != nil {
+		return fmt.Errorf("the volume %s: %w", v.Name, err)
+	}
+	sizes[v.Name] = size
+	if size == localpv.Erased {
+		return nil
+	}
+	record := localpv.RecordOf(v)
+	if !reflect.DeepEqual(record, f.records[v.Name]) {
+		if err := saveRecord(path, record, localpv.IsKept(v)); err != nil {
+			return fmt.Errorf("the record of the volume %s: %w", v.Name, err)
+		}
+	}
+	records[v.Name] = record
+	return nil
+}
+
+// resize makes, limits or erases a directory, unless that is done. It returns the size that the directory then has.
+func (f *directories) resize(path string, v *corev1.PersistentVolume) (int64, error) {
 	size := sizeOf(v.Spec.Capacity)
 	if localpv.ToBeErased(v) {
 		size = localpv.Erased
@@ -122,9 +127,9 @@ func erase(path string) error {
 }
 
 // survey adds a disk's room and orphans to the report, and the volumes that are to give way on it.
-func (f *folders) survey(report *localpv.Report, name string, d disk, volumes []*corev1.PersistentVolume) error {
+func (f *directories) survey(report *localpv.Report, name string, d disk, volumes []*corev1.PersistentVolume) error {
 	report.Room[name] = d.total.bytes / 100 * furtherDiskShare
-	least := space{bytes: d.total.bytes / 200} // full volumes leave twice that
+	least := space{bytes: d.total.bytes / 200} // Full volumes leave twice that.
 	if name == "" {
 		report.Room[name] = reserved.ForClaims(d.total.bytes)
 		least = leastFree(d.total, f.kubelet)
@@ -140,21 +145,21 @@ func (f *folders) survey(report *localpv.Report, name string, d disk, volumes []
 			kept = append(kept, v.Name)
 		}
 	}
-	held, unmeasured := f.measure(d, kept)
-	if unmeasured == nil {
+	held, measureErr := f.measure(d, kept)
+	if measureErr == nil {
 		for i, name := range kept {
 			report.Held[name] = held[i].bytes
 		}
 		report.GiveWay = append(report.GiveWay, kept[:giveWay(d, least, held)]...)
 	}
-	orphans, unread := f.orphans(name, d, named)
+	orphans, orphansErr := f.orphans(name, d, named)
 	report.Orphans = append(report.Orphans, orphans...)
-	return errors.Join(unmeasured, unread)
+	return errors.Join(measureErr, orphansErr)
 }
 
-// orphans returns a disk's folders that are not named, also those that it could not learn all about.
-func (f *folders) orphans(name string, d disk, named map[string]bool) ([]localpv.Orphan, error) {
-	entries, err := os.ReadDir(d.folder)
+// orphans returns a disk's directories that no volume names. It includes those whose size or record cannot be read.
+func (f *directories) orphans(name string, d disk, named map[string]bool) ([]localpv.Orphan, error) {
+	entries, err := os.ReadDir(d.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +169,7 @@ func (f *folders) orphans(name string, d disk, named map[string]bool) ([]localpv
 		if !entry.IsDir() || named[entry.Name()] || strings.HasSuffix(entry.Name(), quota.Unfinished) {
 			continue
 		}
-		path := filepath.Join(d.folder, entry.Name())
+		path := filepath.Join(d.dir, entry.Name())
 		usage, err := f.disks.measure(path)
 		errs = append(errs, err)
 		record, err := localpv.RecordFormat.Load(path + recordSuffix)
@@ -174,7 +179,7 @@ func (f *folders) orphans(name string, d disk, named map[string]bool) ([]localpv
 		if !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
-		record.ClaimUIDs = nil // they would only swell the report
+		record.ClaimUIDs = nil // They would only swell the report.
 		found = append(found, localpv.Orphan{Name: entry.Name(), Disk: name, Used: usage.Bytes, Record: record})
 	}
 	return found, errors.Join(errs...)

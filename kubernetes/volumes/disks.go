@@ -13,7 +13,7 @@ import (
 
 // disks are a machine's filesystems for volumes, and their quotas.
 type disks interface {
-	// list returns them by name. The data partition has none.
+	// list returns the disks by name. The data partition's name is empty.
 	list() map[string]disk
 	// create, limit and measure are those of package quota.
 	create(path string, size int64) error
@@ -21,9 +21,9 @@ type disks interface {
 	measure(path string) (quota.Usage, error)
 }
 
-// A disk is a filesystem, with the folder that holds its volumes.
+// A disk is a filesystem, with the directory that holds its volumes.
 type disk struct {
-	folder      string
+	dir         string
 	total, free space
 }
 
@@ -51,9 +51,9 @@ func (mounted) list() map[string]disk {
 		var fs unix.Statfs_t
 		if unix.Statfs(localpv.Dir(name), &fs) == nil {
 			found[name] = disk{
-				folder: localpv.Dir(name),
-				total:  space{int64(fs.Blocks) * fs.Bsize, int64(fs.Files)},
-				free:   space{int64(fs.Bavail) * fs.Bsize, int64(fs.Ffree)},
+				dir:   localpv.Dir(name),
+				total: space{int64(fs.Blocks) * fs.Bsize, int64(fs.Files)},
+				free:  space{int64(fs.Bavail) * fs.Bsize, int64(fs.Ffree)},
 			}
 		}
 	}

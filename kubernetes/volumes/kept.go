@@ -24,37 +24,27 @@ const (
 	reasonMoved    = "VolumeTakenOver"
 )
 
-// A sighting is when this process first saw a volume with a count. Only the monotonic reading of that time is used.
-// So no hour is counted that has not passed, whatever the clock does and whichever controller leads.
-type sighting struct {
+// An observation says when this process first saw a volume with its present count. Only the monotonic reading of that
+// time is used. So no hour is counted that has not passed, whatever the clock does and whichever controller is active.
+type observation struct {
 	count localpv.Kept
 	at    time.Time
 }
 
-// forgetAllBut drops the sightings of volumes that are kept no more.
+// forgetAllBut drops the observations of volumes that are kept no more.
 func (p *Provisioner) forgetAllBut(volumes []*corev1.PersistentVolume) {
 	kept := map[string]bool{}
 	for _, v := range volumes {
 		kept[v.Name] = localpv.IsKept(v)
 	}
-	maps.DeleteFunc(p.seen, func(name string, _ sighting) bool { return !kept[name] })
+	maps.DeleteFunc(p.seen, func(name string, _ observation) bool { return !kept[name] })
 }
 
-// keep takes the next step for the volume of a deleted claim.
-func (p *Provisioner) keep(ctx context.Context, v *corev1.PersistentVolume, report localpv.Report) error {
-	count, counted := localpv.KeptOf(v)
-	switch {
-	case slices.Contains(report.Outdated, v.Name):
-		return p.retain(ctx, v)
-	case !counted:
-		return p.beginKeeping(ctx, v)
-	case count.Left() == 0:
-		return p.erase(ctx, v, corev1.EventTypeNormal, reasonExpired, "it has been kept for 7 days")
-	case slices.Contains(report.GiveWay, v.Name):
-		return p.erase(ctx, v, corev1.EventTypeWarning, reasonGaveWay, "its disk is nearly full")
-	}
+// addHours adds the whole hours that have passed since this process first saw the volume's present count.
+func (p *Provisioner) addHours(ctx context.Context, v *corev1.PersistentVolume) error {
+	count, _ := localpv.KeptOf(v)
 	if p.seen[v.Name].count != count {
-		p.seen[v.Name] = sighting{count, time.Now()}
+		p.seen[v.Name] = observation{count, time.Now()}
 	}
 	hours := int(time.Since(p.seen[v.Name].at) / time.Hour)
 	if hours == 0 {
@@ -67,7 +57,7 @@ func (p *Provisioner) keep(ctx context.Context, v *corev1.PersistentVolume, repo
 func (p *Provisioner) beginKeeping(ctx context.Context, v *corev1.PersistentVolume) error {
 	_, err := localpv.KeptFormat.Decode([]byte(v.Annotations[localpv.KeptAnnotation]))
 	if errors.Is(err, atomicfile.ErrNewer) {
-		return nil // it is a later release's to count
+		return nil // A later release is counting it.
 	}
 	claim := v.Spec.ClaimRef
 	if exists, err := p.claimExists(ctx, claim); err != nil || exists {
@@ -94,7 +84,8 @@ func (p *Provisioner) writeCount(ctx context.Context, v *corev1.PersistentVolume
 	return p.update(ctx, v)
 }
 
-// retain is for data that was in use when a restore made its claim a deleted one again.
+// retain keeps a volume until it is purged. It is for one that was undeleted after a backup, and that restoring the
+// backup has made a deleted claim's again.
 func (p *Provisioner) retain(ctx context.Context, v *corev1.PersistentVolume) error {
 	v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	if err := p.stopKeeping(ctx, v); err != nil {
@@ -120,7 +111,7 @@ func (p *Provisioner) erase(ctx context.Context, v *corev1.PersistentVolume, sev
 	if exists, err := p.claimExists(ctx, claim); err != nil || exists {
 		return err
 	}
-	localpv.MarkToBeErased(v)
+	localpv.RequestErasure(v)
 	if err := p.update(ctx, v); err != nil {
 		return err
 	}

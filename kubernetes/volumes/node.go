@@ -13,13 +13,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	listers "k8s.io/client-go/listers/core/v1"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
@@ -33,45 +34,58 @@ const (
 	watchSpaceEvery = time.Second
 )
 
-// Service is the service "volumes", which keeps this node's folders.
+// Service returns the service "volumes", which makes this node's directories match its PersistentVolumes.
 func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
-	return graph.Service{Name: kubelink.Volumes, Watches: graph.Keys(api), Run: func(ctx context.Context) error {
-		reader, err := component.Client(config, kubecerts.Network)
-		if err != nil {
-			return err
-		}
-		self, err := component.Client(config, kubecerts.Kubelet)
-		if err != nil {
-			return err
-		}
-		machine, err := os.ReadFile(layout.MachineID)
-		if err != nil {
-			return err
-		}
-		if err := os.MkdirAll(layout.Volumes, 0o700); err != nil {
-			return err
-		}
-		if _, err := api.Wait(ctx); err != nil {
-			return err
-		}
-		// A volume that cannot be made must not keep the node from being ready.
-		graph.Ready(ctx)
-		n := node{
-			name:    config.NodeName,
-			machine: strings.TrimSpace(string(machine)),
-			reader:  reader,
-			self:    self,
-			folders: &folders{disks: disksOf(config), kubelet: config.Kubelet},
-		}
-		return n.run(ctx, func(remark string) { graph.Describe(ctx, remark) })
-	}}
+	return graph.Service{
+		Name:    kubelink.Volumes,
+		Reason:  reason.VolumeServiceFailed,
+		Watches: graph.Keys(api),
+		Run: func(ctx context.Context) error {
+			n, err := newNode(config)
+			if err != nil {
+				return err
+			}
+			if _, err := api.Wait(ctx); err != nil {
+				return err
+			}
+			// A volume that cannot be made must not keep the node from being ready.
+			graph.Ready(ctx)
+			return n.run(ctx, func(remark string) { graph.Describe(ctx, remark) })
+		},
+	}
 }
 
-// A node joins a machine's folders to Kubernetes. It reads PersistentVolumes as reader, and writes its Node as self.
+func newNode(config kubelink.Config) (node, error) {
+	reader, err := component.Client(config, kubecerts.Network)
+	if err != nil {
+		return node{}, err
+	}
+	self, err := component.Client(config, kubecerts.Kubelet)
+	if err != nil {
+		return node{}, err
+	}
+	machine, err := os.ReadFile(layout.MachineID)
+	if err != nil {
+		return node{}, err
+	}
+	if err := os.MkdirAll(layout.Volumes, 0o700); err != nil {
+		return node{}, err
+	}
+	return node{
+		name:        config.NodeName,
+		machine:     strings.TrimSpace(string(machine)),
+		reader:      reader,
+		self:        self,
+		directories: &directories{disks: disksOf(config), kubelet: config.Kubelet},
+	}, nil
+}
+
+// A node joins a machine's directories to Kubernetes. It reads PersistentVolumes as reader, and writes its own Node as
+// self.
 type node struct {
 	name, machine string
 	reader, self  kubernetes.Interface
-	folders       *folders
+	directories   *directories
 }
 
 func (n node) run(ctx context.Context, describe func(remark string)) error {
@@ -80,39 +94,37 @@ func (n node) run(ctx context.Context, describe func(remark string)) error {
 	ofNode := component.Informers(n.self, "", "metadata.name="+n.name)
 	volumes, kept := ofVolumes.Core().V1().PersistentVolumes(), ofKept.Core().V1().PersistentVolumes()
 	nodes := ofNode.Core().V1().Nodes()
-	changed, err := component.Changes(volumes.Informer(), kept.Informer(), nodes.Informer())
+	changes, err := component.Changes(volumes.Informer(), kept.Informer(), nodes.Informer())
 	if err != nil {
 		return err
 	}
-	for component.Sync(ctx, ofVolumes, ofKept, ofNode); ctx.Err() == nil; {
-		own := n.own(volumes.Lister(), kept.Lister())
-		report, failures := n.folders.keep(own)
-		unpublished := n.publish(ctx, nodes.Lister(), report)
-		describe(remark(errors.Join(failures, unpublished)))
-		pause := lookEvery
-		if slices.ContainsFunc(own, localpv.IsKept) {
-			pause = watchSpaceEvery
-		}
-		select {
-		case <-changed:
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+	if !component.Sync(ctx, ofVolumes, ofKept, ofNode) {
+		return nil
 	}
-	return nil
+	sync := func(ctx context.Context) (reconcile.Next, error) {
+		own := n.own(component.All(volumes.Lister()), component.All(kept.Lister()))
+		report, syncErr := n.directories.sync(own)
+		publishErr := n.publish(ctx, nodes.Lister(), report)
+		describe(remark(errors.Join(syncErr, publishErr)))
+		if slices.ContainsFunc(own, localpv.IsKept) {
+			return reconcile.Within(watchSpaceEvery), nil
+		}
+		return reconcile.Within(lookEvery), nil
+	}
+	return reconcile.Loop{Inputs: reconcile.On(changes), Step: sync}.Run(ctx)
 }
 
-// own returns this node's volumes. Both caches may have one. Then the first is right, unless the second knows that it
-// is to be erased.
-func (n node) own(usual, kept listers.PersistentVolumeLister) []*corev1.PersistentVolume {
+// own returns this node's volumes, from the caches of the two labels. If both have a volume, the first is right,
+// unless the second knows that it is to be erased.
+func (n node) own(usual, kept []*corev1.PersistentVolume) []*corev1.PersistentVolume {
 	byName := map[string]*corev1.PersistentVolume{}
-	for _, cache := range []listers.PersistentVolumeLister{usual, kept} {
-		all, _ := cache.List(labels.Everything()) // a cache cannot fail
-		for _, v := range all {
-			place := localpv.PlaceOf(v)
-			if place.Node == n.name && place.Machine == n.machine && (byName[v.Name] == nil || localpv.ToBeErased(v)) {
-				byName[v.Name] = v
-			}
+	for _, v := range slices.Concat(usual, kept) {
+		place := localpv.PlaceOf(v)
+		if place.Node != n.name || place.Machine != n.machine {
+			continue
+		}
+		if byName[v.Name] == nil || localpv.ToBeErased(v) {
+			byName[v.Name] = v
 		}
 	}
 	return slices.SortedFunc(maps.Values(byName), localpv.OldestFirst)

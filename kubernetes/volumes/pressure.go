@@ -37,6 +37,7 @@ func evictsAt(total int64, kubelet config.Object, signal string) int64 {
 	return highest
 }
 
+// threshold reads a percentage or a quantity. It returns 0 for one that is absent, off or unreadable.
 func threshold(text string, total int64) int64 {
 	if number, isShare := strings.CutSuffix(text, "%"); isShare {
 		percent, err := strconv.ParseFloat(number, 64)
@@ -53,10 +54,10 @@ func threshold(text string, total int64) int64 {
 }
 
 // measure returns what each of a disk's volumes holds.
-func (f *folders) measure(d disk, names []string) ([]space, error) {
+func (f *directories) measure(d disk, names []string) ([]space, error) {
 	held := make([]space, len(names))
 	for i, name := range names {
-		usage, err := f.disks.measure(filepath.Join(d.folder, name))
+		usage, err := f.disks.measure(filepath.Join(d.dir, name))
 		if err != nil {
 			return nil, err
 		}
@@ -79,8 +80,9 @@ func giveWay(d disk, least space, held []space) (count int) {
 	if all.inodes < d.total.inodes/1000 {
 		short.inodes = 0
 	}
-	for ; count < len(held) && (short.bytes > 0 || short.inodes > 0); count++ {
+	for count < len(held) && (short.bytes > 0 || short.inodes > 0) {
 		short = space{short.bytes - held[count].bytes, short.inodes - held[count].inodes}
+		count++
 	}
 	return count
 }

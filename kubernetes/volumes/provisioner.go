@@ -9,7 +9,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -21,6 +20,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
@@ -31,7 +31,7 @@ const (
 	maxDisks = 64
 )
 
-// A Provisioner is the lead controller's part. Each write is decided from the present state.
+// A Provisioner is the active controller's part. Each write is decided from the present state.
 type Provisioner struct {
 	// Sources are the informers whose changes call for [Provisioner.Write].
 	Sources []cache.SharedIndexInformer
@@ -42,11 +42,11 @@ type Provisioner struct {
 	claims  listers.PersistentVolumeClaimLister
 	volumes listers.PersistentVolumeLister
 	classes storagelisters.StorageClassLister
-	// seen is by volume.
-	seen map[string]sighting
+	// seen has an observation for each kept volume, by its name.
+	seen map[string]observation
 }
 
-// NewProvisioner returns one that works until ctx ends.
+// NewProvisioner returns a provisioner that works until ctx ends.
 func NewProvisioner(
 	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
 ) *Provisioner {
@@ -66,30 +66,28 @@ func NewProvisioner(
 		claims:  core.PersistentVolumeClaims().Lister(),
 		volumes: core.PersistentVolumes().Lister(),
 		classes: classes.Lister(),
-		seen:    map[string]sighting{},
+		seen:    map[string]observation{},
 	}
 }
 
-// A host is what a node says of itself. It could say any machine's ID, but it can write only the Node of its own name.
-type host struct {
+// A nodeReport is what a node says of itself. It could claim any machine's ID, but it can write only the Node of its
+// own name.
+type nodeReport struct {
 	machine string
 	localpv.Report
 }
 
 // Write takes the next step for every class, claim and volume. Call it every minute or so, also when nothing changes.
 func (p *Provisioner) Write(ctx context.Context) error {
-	// A cache cannot fail.
-	nodes, _ := p.nodes.List(labels.Everything())
-	claims, _ := p.claims.List(labels.Everything())
-	volumes, _ := p.volumes.List(labels.Everything())
+	nodes, claims, volumes := component.All(p.nodes), component.All(p.claims), component.All(p.volumes)
 
 	errs := []error{p.ensureClass(ctx, "")}
-	hosts := map[string]host{}
+	reports := map[string]nodeReport{}
 	for _, node := range nodes {
-		h := host{node.Status.NodeInfo.MachineID, localpv.ReportOf(node)}
-		hosts[node.Name] = h
-		for disk := range h.Room {
-			if config.CheckName(disk) == nil && len(h.Room) <= maxDisks {
+		report := nodeReport{node.Status.NodeInfo.MachineID, localpv.ReportOf(node)}
+		reports[node.Name] = report
+		for disk := range report.Room {
+			if config.CheckName(disk) == nil && len(report.Room) <= maxDisks {
 				errs = append(errs, p.ensureClass(ctx, disk))
 			}
 		}
@@ -97,12 +95,12 @@ func (p *Provisioner) Write(ctx context.Context) error {
 	p.forgetAllBut(volumes)
 	for _, v := range volumes {
 		if localpv.PlaceOf(v).Machine != "" && v.DeletionTimestamp == nil {
-			errs = append(errs, p.tend(ctx, v.DeepCopy(), hosts))
+			errs = append(errs, p.advance(ctx, v.DeepCopy(), reports))
 		}
 	}
 	for _, claim := range claims {
 		if waitsForVolume(claim) {
-			errs = append(errs, p.provision(ctx, claim, hosts))
+			errs = append(errs, p.provision(ctx, claim, reports))
 		}
 	}
 	return errors.Join(errs...)
@@ -114,7 +112,8 @@ func waitsForVolume(claim *corev1.PersistentVolumeClaim) bool {
 		claim.Annotations[volume.AnnSelectedNode] != ""
 }
 
-// ensureClass never changes one that exists, and takes no other's place as the default.
+// ensureClass makes the class of a disk. It never changes a class that exists, and makes the data partition's class the
+// default only if there is no other default.
 func (p *Provisioner) ensureClass(ctx context.Context, disk string) error {
 	const isDefault = "storageclass.kubernetes.io/is-default-class"
 	class := &storagev1.StorageClass{
@@ -123,24 +122,25 @@ func (p *Provisioner) ensureClass(ctx context.Context, disk string) error {
 		VolumeBindingMode:    new(storagev1.VolumeBindingWaitForFirstConsumer),
 		AllowVolumeExpansion: new(true),
 	}
-	all, err := p.classes.List(labels.Everything())
-	if err != nil || slices.ContainsFunc(all, func(c *storagev1.StorageClass) bool { return c.Name == class.Name }) {
-		return err
+	all := component.All(p.classes)
+	if slices.ContainsFunc(all, func(c *storagev1.StorageClass) bool { return c.Name == class.Name }) {
+		return nil
 	}
-	hasTheMark := func(c *storagev1.StorageClass) bool { return c.Annotations[isDefault] == "true" }
+	isTheDefault := func(c *storagev1.StorageClass) bool { return c.Annotations[isDefault] == "true" }
 	if disk != "" {
 		class.Parameters = map[string]string{diskParameter: disk}
-	} else if !slices.ContainsFunc(all, hasTheMark) {
+	} else if !slices.ContainsFunc(all, isTheDefault) {
 		class.Annotations = map[string]string{isDefault: "true"}
 	}
-	_, err = p.client.StorageV1().StorageClasses().Create(ctx, class, metav1.CreateOptions{})
+	_, err := p.client.StorageV1().StorageClasses().Create(ctx, class, metav1.CreateOptions{})
 	return err
 }
 
+// unsupported returns why a claim cannot have a local volume, or "".
 func unsupported(s corev1.PersistentVolumeClaimSpec) string {
 	switch {
 	case s.VolumeMode != nil && *s.VolumeMode == corev1.PersistentVolumeBlock:
-		return "a local volume is a folder, and cannot be a block device"
+		return "a local volume is a directory, and cannot be a block device"
 	case slices.Contains(s.AccessModes, corev1.ReadWriteMany) || slices.Contains(s.AccessModes, corev1.ReadOnlyMany):
 		return "a local volume is on one node; use ReadWriteOnce or ReadWriteOncePod"
 	case s.DataSource != nil || s.DataSourceRef != nil || s.Selector != nil:
@@ -149,7 +149,10 @@ func unsupported(s corev1.PersistentVolumeClaimSpec) string {
 	return ""
 }
 
-func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVolumeClaim, hosts map[string]host) error {
+// provision writes the volume for a claim, on the node that the scheduler has chosen.
+func (p *Provisioner) provision(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, reports map[string]nodeReport,
+) error {
 	name := "pvc-" + string(claim.UID)
 	if _, err := p.volumes.Get(name); err == nil {
 		return nil
@@ -163,24 +166,25 @@ func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 		return err
 	}
 	node := claim.Annotations[volume.AnnSelectedNode]
-	h, known := hosts[node]
+	report, known := reports[node]
 	if !known {
 		return p.reschedule(ctx, claim, errors.New("there is no such node"))
 	}
-	if h.Room == nil {
-		return nil // it is starting
+	if report.Room == nil {
+		return nil // The node is starting, and has not reported yet.
 	}
-	place := localpv.Place{Node: node, Machine: h.machine, Disk: class.Parameters[diskParameter]}
+	place := localpv.Place{Node: node, Machine: report.machine, Disk: class.Parameters[diskParameter]}
 	record := localpv.Record{
 		Size:        sizeOf(claim.Spec.Resources.Requests),
 		Class:       class.Name,
 		AccessModes: claim.Spec.AccessModes,
 		Policy:      *class.ReclaimPolicy,
 	}
-	inTheWay, err := p.findRoom(ctx, place, h.Report, name, claim)
-	if errors.As(err, &lack{}) {
+	toErase, err := p.findRoom(ctx, place, report.Report, name, claim)
+	if errors.As(err, &noRoomError{}) {
 		return p.reschedule(ctx, claim, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	v := localpv.New(name, place, record, claim)
@@ -188,10 +192,11 @@ func (p *Provisioner) provision(ctx context.Context, claim *corev1.PersistentVol
 	_, err = p.client.CoreV1().PersistentVolumes().Create(ctx, v, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	return p.makeWay(ctx, inTheWay, claim)
+	return p.makeWay(ctx, toErase, claim)
 }
 
 // reschedule has the scheduler choose again.

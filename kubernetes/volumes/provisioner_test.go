@@ -22,9 +22,9 @@ func TestADeletedClaimsVolumeIsKeptForSevenDays(t *testing.T) {
 		c.runFor(3 * day)
 		c.elect()
 		c.runFor(4*day - time.Hour)
-		c.expectMarked("")
+		c.expectErasing("")
 		c.runFor(2 * time.Hour)
-		c.expectMarked("db")
+		c.expectErasing("db")
 		c.expectEvent("VolumeExpired The data of the deleted claim shop/db is erased")
 		c.report("a", "one", localpv.Report{Sizes: map[string]int64{"pvc-db": localpv.Erased}})
 		c.settle()
@@ -32,7 +32,7 @@ func TestADeletedClaimsVolumeIsKeptForSevenDays(t *testing.T) {
 	})
 }
 
-func TestOnlyHoursThatALeadHasCountedExpireAVolume(t *testing.T) {
+func TestOnlyHoursThatAControllerHasCountedExpireAVolume(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.claim("db", 1)
 		c.edit("db", func(v *corev1.PersistentVolume) {
@@ -44,7 +44,7 @@ func TestOnlyHoursThatALeadHasCountedExpireAVolume(t *testing.T) {
 		time.Sleep(365 * day)
 		c.elect()
 		c.runFor(day)
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -59,30 +59,31 @@ func TestTheFirstReleasesControllerDoesNotSeeAKeptVolume(t *testing.T) {
 		expect(c.T, "that label, once the volume is retained", c.volume("db").Labels["keelson.io/machine"], "one")
 		c.runFor(8 * day)
 		c.claim("huge", 10)
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
-func TestAMarkOfTheFirstReleaseIsCarriedOut(t *testing.T) {
+func TestAnErasureOfTheFirstReleaseIsCarriedOut(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.claim("db", 1)
 		c.edit("db", func(v *corev1.PersistentVolume) {
 			v.Annotations["keelson.io/delete"], v.Status.Phase = "true", corev1.VolumeReleased
 		})
-		c.expectMarked("db")
+		c.expectErasing("db")
 		node := must(c.core.Nodes().Get(c.Context(), "a", metav1.GetOptions{}))
-		node.Annotations["keelson.io/volumes"] = `{"format":"keelson-volumes","version":1,"content":{"room":{"":1},"sizes":{"pvc-db":-1}}}`
+		node.Annotations["keelson.io/volumes"] = `{"format":"keelson-volumes","version":1,` +
+			`"content":{"room":{"":1},"sizes":{"pvc-db":-1}}}`
 		must(c.core.Nodes().Update(c.Context(), node, metav1.UpdateOptions{}))
 		c.settle()
 		expect(c.T, "the PersistentVolume", c.volume("db"), nil)
 	})
 }
 
-func TestAMarkIsTakenOffAVolumeThatIsBound(t *testing.T) {
+func TestAnErasureIsCalledOffForAVolumeThatIsBound(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.claim("db", 1)
 		c.edit("db", func(v *corev1.PersistentVolume) { v.Annotations["keelson.io/delete"] = "true" })
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -94,12 +95,12 @@ func TestKeptVolumesGiveWayOldestFirstAndOnlyAsNeeded(t *testing.T) {
 		c.release("z", "x", "y")
 		c.hold(map[string]int64{"x": 2, "y": 2, "z": 2})
 		c.claim("fits", 4)
-		c.expectMarked("")
+		c.expectErasing("")
 		c.claim("hopeless", 7)
 		c.expectEvent("the node has room for 6Gi")
-		c.expectMarked("")
+		c.expectErasing("")
 		c.claim("more", 1)
-		c.expectMarked("z")
+		c.expectErasing("z")
 		c.expectEvent(
 			"Warning VolumeGaveWay The data of the deleted claim shop/z is erased, since the claim shop/more needs",
 		)
@@ -108,7 +109,7 @@ func TestKeptVolumesGiveWayOldestFirstAndOnlyAsNeeded(t *testing.T) {
 		grown.Spec.Resources.Requests = gibs(4)
 		must(c.core.PersistentVolumeClaims("shop").Update(c.Context(), grown, metav1.UpdateOptions{}))
 		c.settle()
-		c.expectMarked("x z")
+		c.expectErasing("x z")
 		expect(c.T, "the grown volume's size", sizeOf(c.volume("more").Spec.Capacity), 4*gi)
 	})
 }
@@ -119,9 +120,9 @@ func TestAKeptVolumeIsInTheWayOnlyWithWhatItHolds(t *testing.T) {
 		c.release("old")
 		c.hold(map[string]int64{"old": 2})
 		c.claim("fits", 8)
-		c.expectMarked("")
+		c.expectErasing("")
 		c.claim("more", 1)
-		c.expectMarked("old")
+		c.expectErasing("old")
 	})
 }
 
@@ -133,25 +134,21 @@ func TestAVolumeDoesNotGiveWayToItsOwnEmptyReplacement(t *testing.T) {
 		c.hold(map[string]int64{"old": 8})
 		c.claim("db", 8)
 		expect(c.T, "the new volume is made", c.volume("db") != nil, true)
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
-func TestAMarkFromARestoredBackupIsTakenBack(t *testing.T) {
+func TestAnErasureFromARestoredBackupIsTakenBack(t *testing.T) {
 	inCluster(t, func(c *cluster) {
 		c.claim("db", 1)
 		c.release("db")
 		c.runFor(localpv.KeepFor + time.Hour)
-		c.expectMarked("db")
+		c.expectErasing("db")
 		c.report("a", "one", localpv.Report{Outdated: []string{"pvc-db"}})
 		c.settle()
-		c.expectMarked("")
-		expect(
-			c.T,
-			"its policy",
-			c.volume("db").Spec.PersistentVolumeReclaimPolicy,
-			corev1.PersistentVolumeReclaimRetain,
-		)
+		c.expectErasing("")
+		policy := c.volume("db").Spec.PersistentVolumeReclaimPolicy
+		expect(c.T, "its policy", policy, corev1.PersistentVolumeReclaimRetain)
 	})
 }
 
@@ -164,7 +161,7 @@ func TestNothingGivesWayToAVolumeThatCannotBeMade(t *testing.T) {
 			return true, nil, errRefused
 		})
 		c.claim("new", 1)
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -174,7 +171,7 @@ func TestLessRoomAloneErasesNothing(t *testing.T) {
 		c.release("db")
 		c.report("a", "one", localpv.Report{Room: map[string]int64{"": 5 * gi}})
 		c.settle()
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -183,7 +180,7 @@ func TestOrphansTakeRoomAndNeverGiveWay(t *testing.T) {
 		c.report("a", "one", localpv.Report{Orphans: []localpv.Orphan{{Name: "pvc-lost", Used: 7 * gi}}})
 		c.claim("db", 4)
 		c.expectEvent("the node has room for 3Gi; orphaned volumes hold 7Gi")
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -195,10 +192,10 @@ func TestANodeCanAskOnlyForItsOwnKeptVolumesToGiveWay(t *testing.T) {
 		both := localpv.Report{GiveWay: []string{"pvc-live", "pvc-old"}}
 		c.report("b", "one", both)
 		c.settle()
-		c.expectMarked("")
+		c.expectErasing("")
 		c.report("a", "one", both)
 		c.settle()
-		c.expectMarked("old")
+		c.expectErasing("old")
 		c.expectEvent("VolumeGaveWay The data of the deleted claim shop/old is erased, since its disk is nearly full")
 	})
 }
@@ -211,7 +208,7 @@ func TestAVolumeThatIsBeingUndeletedDoesNotGiveWay(t *testing.T) {
 		must(c.core.PersistentVolumeClaims("shop").Create(c.Context(), again, metav1.CreateOptions{}))
 		c.edit("db", func(v *corev1.PersistentVolume) { v.Spec.ClaimRef.UID = again.UID }) // and still released
 		c.claim("new", 1)
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -222,7 +219,7 @@ func TestAVolumeThatIsDeletedAgainIsKeptAfresh(t *testing.T) {
 		c.runFor(6 * day)
 		c.edit("db", func(v *corev1.PersistentVolume) { v.Spec.ClaimRef.UID = "again" })
 		c.runFor(6 * day)
-		c.expectMarked("")
+		c.expectErasing("")
 	})
 }
 
@@ -232,7 +229,7 @@ func TestAVolumeThatARestoreHasDeletedAgainIsRetained(t *testing.T) {
 		c.release("db")
 		c.report("a", "one", localpv.Report{Outdated: []string{"pvc-db"}})
 		c.runFor(8 * day)
-		c.expectMarked("")
+		c.expectErasing("")
 		c.expectEvent("VolumeRetained")
 	})
 }
@@ -245,7 +242,7 @@ func TestAVolumeFollowsItsDiskToAReinstalledNode(t *testing.T) {
 		happens func(*cluster)
 		machine string
 	}{
-		"it has the folder":        {func(c *cluster) { c.report("a", "two", found("bulk")) }, "two"},
+		"it has the directory":     {func(c *cluster) { c.report("a", "two", found("bulk")) }, "two"},
 		"its disk is blank":        {func(c *cluster) { c.report("a", "two", localpv.Report{}) }, "one"},
 		"it is on another disk":    {func(c *cluster) { c.report("a", "two", found("fast")) }, "one"},
 		"another node says it has": {func(c *cluster) { c.report("b", "two", found("bulk")) }, "one"},

@@ -13,17 +13,17 @@ import (
 )
 
 const (
-	// recordSuffix follows a folder's name, to make that of its record.
+	// recordSuffix follows a directory's name, to make that of its record.
 	recordSuffix = ".json"
-	// maxClaims is how many of a folder's claims its record remembers.
+	// maxClaims is how many of a directory's claims its record remembers.
 	maxClaims = 32
 )
 
-// errOutdated is for a kept volume whose folder has had a later claim. The volume is then from a restored backup.
-var errOutdated = errors.New("the folder has had another claim since")
+// errOutdated is for a kept volume whose directory has had a later claim. The volume is then from a restored backup.
+var errOutdated = errors.New("the directory has had another claim since")
 
-// saveRecord brings the record beside a folder up to date. It leaves one that a later release wrote, and replaces one
-// that is damaged. A volume that has no claim now keeps the name of its last.
+// saveRecord brings the record beside a directory up to date. It leaves one that a later release wrote, and replaces
+// one that is damaged. A volume that has no claim keeps the name of its last one.
 func saveRecord(path string, record localpv.Record, kept bool) error {
 	old, err := localpv.RecordFormat.Load(path + recordSuffix)
 	if errors.Is(err, atomicfile.ErrNewer) {
@@ -44,18 +44,19 @@ func saveRecord(path string, record localpv.Record, kept bool) error {
 	return localpv.RecordFormat.Save(path+recordSuffix, record)
 }
 
-// hasHadLaterClaim reports whether the record beside a volume's folder knows a claim after the volume's own.
+// hasHadLaterClaim reports whether the record beside a volume's directory knows a claim after the volume's own.
 func hasHadLaterClaim(path string, v *corev1.PersistentVolume) bool {
 	old, _ := localpv.RecordFormat.Load(path + recordSuffix) // with none, no claim is known
 	return isSuperseded(old, localpv.RecordOf(v))
 }
 
+// isSuperseded reports whether the stored record knows a claim that came after the one in the new record.
 func isSuperseded(old, record localpv.Record) bool {
 	i := slices.IndexFunc(old.ClaimUIDs, func(uid types.UID) bool { return slices.Contains(record.ClaimUIDs, uid) })
 	return i >= 0 && i < len(old.ClaimUIDs)-1
 }
 
-// wasCounted tells a volume that was kept until it was marked from one that was retained, and then purged.
+// wasCounted tells a volume that was kept until it was to be erased from one that was retained, and then purged.
 func wasCounted(v *corev1.PersistentVolume) bool {
 	_, counted := localpv.KeptOf(v)
 	return counted

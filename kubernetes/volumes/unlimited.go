@@ -10,7 +10,7 @@ import (
 	"github.com/keelson-os/keelson/storage/quota"
 )
 
-// unlimited are the disks of a node in namespaces: a folder on the host, where it can set no quota.
+// unlimited are the disks of a node in namespaces: a directory on the nodeReport, where it can set no quota.
 type unlimited struct{ mounted }
 
 func (u unlimited) create(path string, size int64) error {
@@ -25,18 +25,24 @@ func (unlimited) limit(path string, _ int64) error {
 // measure adds up the files, since nothing keeps a count.
 func (unlimited) measure(path string) (usage quota.Usage, err error) {
 	err = filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
+		if err != nil {
+			return unlessRemoved(err, name, path)
 		}
-		if errors.Is(err, fs.ErrNotExist) && name != path { // a pod has removed it meanwhile
-			return nil
-		} else if err != nil {
-			return err
+		info, err := entry.Info()
+		if err != nil {
+			return unlessRemoved(err, name, path)
 		}
 		usage.Bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
 		usage.Inodes++
 		return nil
 	})
 	return usage, err
+}
+
+// unlessRemoved drops the error of a file in a volume that a pod has removed during the walk.
+func unlessRemoved(err error, name, volume string) error {
+	if errors.Is(err, fs.ErrNotExist) && name != volume {
+		return nil
+	}
+	return err
 }

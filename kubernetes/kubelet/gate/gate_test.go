@@ -89,12 +89,8 @@ func TestTheStopOrderIsReportedWheneverItChanges(t *testing.T) {
 		}}))
 	synctest.Test(t, func(t *testing.T) {
 		reports := make(chan kubelink.StopOrder, 10)
-		if err := FollowStopOrder(
-			t.Context(),
-			client,
-			"node",
-			func(o kubelink.StopOrder) { reports <- o },
-		); err != nil {
+		report := func(o kubelink.StopOrder) { reports <- o }
+		if err := FollowStopOrder(t.Context(), client, "node", report); err != nil {
 			t.Fatal(err)
 		}
 		want := kubelink.StopOrder{"static": {Priority: -5}, "meshed": {Sidecars: []string{"proxy", "logs"}}}
@@ -124,6 +120,7 @@ func (unloaded) AwaitSandbox(context.Context, string) error   { return errUnload
 
 func TestWhichPodsWaitForTheirPolicies(t *testing.T) {
 	r := (&Gate{Policies: unloaded{}}).Around(reached{})
+	again := &cri.PodSandboxMetadata{Attempt: 1}
 	onNode := &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{
 		NamespaceOptions: &cri.NamespaceOption{Network: cri.NamespaceMode_NODE},
 	}}
@@ -132,7 +129,7 @@ func TestWhichPodsWaitForTheirPolicies(t *testing.T) {
 		sandbox, container error
 	}{
 		"a new pod":             {&cri.PodSandboxConfig{}, errUnloaded, errUnloaded},
-		"a second sandbox":      {&cri.PodSandboxConfig{Metadata: &cri.PodSandboxMetadata{Attempt: 1}}, errReached, errUnloaded},
+		"a second sandbox":      {&cri.PodSandboxConfig{Metadata: again}, errReached, errUnloaded},
 		"on the node's network": {&cri.PodSandboxConfig{Linux: onNode}, errReached, errReached},
 	} {
 		if _, err := r.RunPodSandbox(t.Context(), c.config, ""); !errors.Is(err, c.sandbox) {

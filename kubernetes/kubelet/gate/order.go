@@ -1,15 +1,13 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 
+	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
@@ -23,37 +21,34 @@ func FollowStopOrder(
 	report func(kubelink.StopOrder),
 ) error {
 	factory := component.Informers(client, "", "spec.nodeName="+node)
-	pods := factory.Core().V1().Pods().Informer()
-	changed, err := component.Changes(pods)
+	pods := factory.Core().V1().Pods()
+	changes, err := component.Changes(pods.Informer())
 	if err != nil {
 		return err
 	}
-	go func() {
-		if !component.Sync(ctx, factory) {
-			return
+	var reported kubelink.StopOrder
+	step := func(context.Context) (reconcile.Next, error) {
+		order := stopOrder(component.All(pods.Lister()))
+		if !reflect.DeepEqual(order, reported) {
+			report(order)
+			reported = order
 		}
-		var reported kubelink.StopOrder
-		for {
-			if order := stopOrder(pods.GetStore()); !reflect.DeepEqual(order, reported) {
-				report(order)
-				reported = order
-			}
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return
-			}
+		return reconcile.OnChange(), nil
+	}
+	go func() {
+		if component.Sync(ctx, factory) {
+			_ = reconcile.Loop{Inputs: reconcile.On(changes), Step: step}.Run(ctx) // Its step returns no error.
 		}
 	}()
 	return nil
 }
 
-func stopOrder(pods cache.Store) kubelink.StopOrder {
+// stopOrder leaves out the pods that have the default priority and no sidecars.
+func stopOrder(pods []*corev1.Pod) kubelink.StopOrder {
 	order := kubelink.StopOrder{}
-	for _, object := range pods.List() {
-		pod := object.(*corev1.Pod)
+	for _, pod := range pods {
 		if place := stopPlace(pod); place.Priority != 0 || len(place.Sidecars) > 0 {
-			order[runtimeUID(pod.ObjectMeta)] = place
+			order[component.RuntimeUID(pod)] = place
 		}
 	}
 	return order
@@ -69,9 +64,4 @@ func stopPlace(pod *corev1.Pod) (place kubelink.StopPlace) {
 		}
 	}
 	return place
-}
-
-// runtimeUID returns the UID on a pod's containers. A static pod's is not that of its mirror in the API.
-func runtimeUID(pod metav1.ObjectMeta) string {
-	return cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID))
 }

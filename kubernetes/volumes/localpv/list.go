@@ -17,14 +17,14 @@ import (
 // A State says whether a volume has a claim.
 type State string
 
-// The states.
+// A volume is Bound while its claim exists, and then Deleted. It is Orphaned if it has no PersistentVolume.
 const (
 	Bound    State = "bound"
 	Deleted  State = "deleted"
 	Orphaned State = "orphaned"
 )
 
-// A Volume is a folder on a node's disk, as far as Kubernetes knows it.
+// A Volume is a directory on a node's disk, as far as Kubernetes knows it.
 type Volume struct {
 	Name  string
 	State State
@@ -36,7 +36,7 @@ type Volume struct {
 	Stranded bool
 	// Object is its PersistentVolume. An orphan has none.
 	Object *corev1.PersistentVolume
-	// Foreign says that Object is one that Keelson did not write, and that names the folder.
+	// Foreign says that Object is one that Keelson did not write, and that names the directory.
 	Foreign bool
 }
 
@@ -62,7 +62,7 @@ type Inventory struct {
 	Reports map[string]Report
 }
 
-// List takes the inventory.
+// List reads the inventory from the apiserver.
 func List(ctx context.Context, core typedcorev1.CoreV1Interface) (Inventory, error) {
 	nodes, err := core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -91,15 +91,8 @@ func Take(nodes []corev1.Node, volumes []corev1.PersistentVolume, claims []corev
 	for _, claim := range claims {
 		exists[claim.UID] = true
 	}
-	describe := func(v *corev1.PersistentVolume) Volume {
-		found := Volume{Name: v.Name, State: Deleted, Place: PlaceOf(v), Record: RecordOf(v), Object: v}
-		if v.Spec.ClaimRef != nil && exists[v.Spec.ClaimRef.UID] {
-			found.State = Bound
-		}
-		return found
-	}
 	for i := range volumes {
-		if found := describe(&volumes[i]); found.Machine != "" {
+		if found := describe(&volumes[i], exists); found.Machine != "" {
 			found.Stranded = machines[found.Node] != found.Machine
 			inventory.Volumes = append(inventory.Volumes, found)
 		}
@@ -111,8 +104,9 @@ func Take(nodes []corev1.Node, volumes []corev1.PersistentVolume, claims []corev
 		}
 		for _, orphan := range report.Orphans {
 			found := Volume{State: Orphaned, Record: orphan.Record, Used: orphan.Used}
-			if v := naming(volumes, node, orphan); v != nil {
-				if found = describe(v); found.Machine != "" {
+			if v := volumeUsing(volumes, node, orphan); v != nil {
+				found = describe(v, exists)
+				if found.Machine != "" {
 					continue // it is listed already
 				}
 				found.Foreign = true
@@ -131,9 +125,23 @@ func Take(nodes []corev1.Node, volumes []corev1.PersistentVolume, claims []corev
 	return inventory
 }
 
-// naming returns a PersistentVolume through which a pod on the node could use the folder, or a part of it.
-func naming(volumes []corev1.PersistentVolume, node string, orphan Orphan) *corev1.PersistentVolume {
-	folder := filepath.Join(Dir(orphan.Disk), orphan.Name) + "/"
+func describe(v *corev1.PersistentVolume, claimExists map[types.UID]bool) Volume {
+	found := Volume{
+		Name:   v.Name,
+		State:  Deleted,
+		Place:  PlaceOf(v),
+		Record: RecordOf(v),
+		Object: v,
+	}
+	if v.Spec.ClaimRef != nil && claimExists[v.Spec.ClaimRef.UID] {
+		found.State = Bound
+	}
+	return found
+}
+
+// volumeUsing returns a PersistentVolume through which a pod on the node could use the directory, or a part of it.
+func volumeUsing(volumes []corev1.PersistentVolume, node string, orphan Orphan) *corev1.PersistentVolume {
+	directory := filepath.Join(Dir(orphan.Disk), orphan.Name) + "/"
 	for i := range volumes {
 		v, path := &volumes[i], ""
 		if v.Spec.Local != nil {
@@ -141,7 +149,7 @@ func naming(volumes []corev1.PersistentVolume, node string, orphan Orphan) *core
 		} else if v.Spec.HostPath != nil {
 			path = v.Spec.HostPath.Path
 		}
-		if strings.HasPrefix(filepath.Clean(path)+"/", folder) && cmp.Or(PlaceOf(v).Node, node) == node {
+		if strings.HasPrefix(filepath.Clean(path)+"/", directory) && cmp.Or(PlaceOf(v).Node, node) == node {
 			return v
 		}
 	}
@@ -149,12 +157,12 @@ func naming(volumes []corev1.PersistentVolume, node string, orphan Orphan) *core
 }
 
 // Find returns the volume of a name. Unless node is empty, it looks only there.
-// A folder that a node has is taken before a PersistentVolume whose machine is gone.
+// A directory that a node has is taken before a PersistentVolume whose machine is gone.
 func (i Inventory) Find(name, node string) (Volume, error) {
 	var present, stranded []Volume
 	for _, v := range i.Volumes {
 		switch {
-		case v.Name != name || node != "" && v.Node != node:
+		case v.Name != name || (node != "" && v.Node != node):
 		case v.Stranded:
 			stranded = append(stranded, v)
 		default:

@@ -1,5 +1,5 @@
 // Package localpv says how a local volume is written down in Kubernetes, and lists, undeletes and purges such volumes.
-// It is what the lead controller, the nodes and the CLI share. Package volumes explains who does what.
+// The active controller, the nodes and the CLI share it. Package volumes explains who does what.
 package localpv
 
 import (
@@ -25,7 +25,8 @@ const KeepFor = 7 * 24 * time.Hour
 
 // Labels and annotations of a PersistentVolume.
 const (
-	// MachineLabel holds the ID of the volume's machine, so that another one with its name does not take it for its own.
+	// MachineLabel holds the ID of the volume's machine, so that a later machine with the same node name does not
+	// take the volume for its own.
 	MachineLabel = "keelson.io/machine"
 	// KeptLabel takes the place of MachineLabel while the volume of a deleted claim is kept. A controller of the first
 	// release would erase such a volume at once, and it does not see one that lacks MachineLabel.
@@ -34,16 +35,16 @@ const (
 	KeptAnnotation = "keelson.io/kept"
 	// DiskAnnotation names the volume's further disk. It is empty for the data partition.
 	DiskAnnotation = "keelson.io/disk"
-	// MadeAnnotation keeps a folder that was lost with its disk from being made afresh, empty.
+	// MadeAnnotation keeps a directory that was lost with its disk from being made afresh, empty.
 	MadeAnnotation = "keelson.io/made"
-	// EraseAnnotation is the only thing that has a node erase a folder.
+	// EraseAnnotation is the only thing that has a node erase a directory.
 	EraseAnnotation = "keelson.io/delete"
 )
 
 // ReportAnnotation holds a Node's [Report].
 const ReportAnnotation = "keelson.io/volumes"
 
-// Erased is a volume's size in a report once its folder is gone.
+// Erased is a volume's size in a report once its directory is gone.
 const Erased = -1
 
 // A Report is what a node says of its disks. It is believed only about the volumes that name that node.
@@ -52,7 +53,7 @@ type Report struct {
 	Room map[string]int64 `json:"room"`
 	// Sizes are the limits in force, by volume.
 	Sizes map[string]int64 `json:"sizes"`
-	// Orphans are the folders for which the node has no PersistentVolume. Unlisted counts those that did not fit.
+	// Orphans are the directories for which the node has no PersistentVolume. Unlisted counts those that did not fit.
 	Orphans  []Orphan `json:"orphans,omitempty"`
 	Unlisted int      `json:"unlisted,omitempty"`
 	// Held is how many bytes each kept volume holds.
@@ -63,7 +64,7 @@ type Report struct {
 	Outdated []string `json:"outdated,omitempty"`
 }
 
-// An Orphan is a folder, with what is known of it. One that has no record has only a size.
+// An Orphan is a directory, with what is known of it. One that has no record has only a size.
 type Orphan struct {
 	Name string `json:"name"`
 	Disk string `json:"disk,omitempty"`
@@ -71,7 +72,7 @@ type Orphan struct {
 	Record
 }
 
-// A Record lies beside a volume's folder. It holds what is needed to write the PersistentVolume again.
+// A Record lies beside a volume's directory. It holds what is needed to write the PersistentVolume again.
 type Record struct {
 	Namespace   string                               `json:"namespace,omitempty"`
 	Claim       string                               `json:"claim,omitempty"`
@@ -79,7 +80,7 @@ type Record struct {
 	Class       string                               `json:"class,omitempty"`
 	AccessModes []corev1.PersistentVolumeAccessMode  `json:"accessModes,omitempty"`
 	Policy      corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
-	// ClaimUIDs are those of the claims that the folder has had. The latest is last.
+	// ClaimUIDs are those of the claims that the directory has had. The latest is last.
 	ClaimUIDs []types.UID `json:"claimUIDs,omitempty"`
 }
 
@@ -87,9 +88,9 @@ type Record struct {
 type Kept struct {
 	// Claim is the UID of the claim that was deleted.
 	Claim string `json:"claim"`
-	// Hours are those that a lead controller has counted on its monotonic clock.
+	// Hours are those that an active controller has counted on its monotonic clock.
 	Hours int `json:"hours"`
-	// Revision is the one of etcd's at which the volume was released. It orders those of the same age.
+	// Revision is etcd's revision at which the volume was released. It orders volumes of the same age.
 	Revision int64 `json:"revision"`
 }
 
@@ -103,7 +104,7 @@ var (
 // Left returns how much longer the volume is kept.
 func (k Kept) Left() time.Duration { return max(KeepFor-time.Duration(k.Hours)*time.Hour, 0) }
 
-// ReportOf returns an empty report, which offers no room, for a node that has made none.
+// ReportOf returns a node's report. If it has made none, the report is empty and offers no room.
 func ReportOf(node *corev1.Node) Report {
 	report, err := ReportFormat.Decode([]byte(node.Annotations[ReportAnnotation]))
 	if err != nil {
@@ -112,7 +113,7 @@ func ReportOf(node *corev1.Node) Report {
 	return report
 }
 
-// Dir returns the folder that holds a disk's volumes.
+// Dir returns the directory that holds a disk's volumes.
 func Dir(disk string) string {
 	if disk == "" {
 		return layout.Volumes
@@ -140,7 +141,7 @@ func PlaceOf(v *corev1.PersistentVolume) Place {
 	return place
 }
 
-// RecordOf returns what is to lie beside a volume's folder.
+// RecordOf returns what is to lie beside a volume's directory.
 func RecordOf(v *corev1.PersistentVolume) Record {
 	record := Record{
 		Size:        v.Spec.Capacity.Storage().Value(),
@@ -157,7 +158,7 @@ func RecordOf(v *corev1.PersistentVolume) Record {
 	return record
 }
 
-// New returns the PersistentVolume for a folder, reserved for a claim. Its path follows from its name and its disk.
+// New returns the PersistentVolume for a directory, reserved for a claim. Its path follows from its name and its disk.
 func New(name string, place Place, record Record, claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 	onNode := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
 		{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{place.Node}},
@@ -198,13 +199,14 @@ func reference(claim *corev1.PersistentVolumeClaim) *corev1.ObjectReference {
 	}
 }
 
-// ToBeErased reports whether a volume's node has been told to erase it. One that a claim has been bound to since is not.
+// ToBeErased reports whether a volume's node has been told to erase it. That is void if a claim has been bound to the
+// volume since.
 func ToBeErased(v *corev1.PersistentVolume) bool {
 	return metav1.HasAnnotation(v.ObjectMeta, EraseAnnotation) && v.Status.Phase != corev1.VolumeBound
 }
 
-// MarkToBeErased changes v so that its node erases it. KeptLabel stays, so that the node never loses sight of it.
-func MarkToBeErased(v *corev1.PersistentVolume) {
+// RequestErasure changes v so that its node erases it. KeptLabel stays, so that the node never loses sight of it.
+func RequestErasure(v *corev1.PersistentVolume) {
 	metav1.SetMetaDataLabel(&v.ObjectMeta, MachineLabel, PlaceOf(v).Machine)
 	metav1.SetMetaDataAnnotation(&v.ObjectMeta, EraseAnnotation, "true")
 }

@@ -97,8 +97,8 @@ func summary(t *testing.T, client *fake.Clientset) string {
 func TestUndeleteAndPurge(t *testing.T) {
 	orphan := []Orphan{{Name: "pvc-1", Record: record}}
 	gone := Place{Node: "b", Machine: "zero"}
-	marked := released(here)
-	MarkToBeErased(marked)
+	doomed := released(here)
+	RequestErasure(doomed)
 	byHand := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "rescue"}}
 	byHand.Spec.HostPath = &corev1.HostPathVolumeSource{Path: "/var/lib/volumes/pvc-1/data"}
 	const bound, erasing = "pvc-1 on a bound shop/db; 1", "pvc-1 on a deleted shop/db erasing; "
@@ -108,18 +108,29 @@ func TestUndeleteAndPurge(t *testing.T) {
 		objects         []runtime.Object
 		undelete, purge string
 	}{
-		"deleted":         {nil, []runtime.Object{released(here)}, bound, erasing + "0"},
-		"orphaned":        {orphan, nil, bound, erasing + "0"},
-		"a stale report":  {orphan, []runtime.Object{released(here)}, bound, erasing + "0"},
-		"bound":           {nil, []runtime.Object{released(here), claim("old", "pvc-1")}, "!is bound to", "!delete that first"},
-		"being erased":    {nil, []runtime.Object{marked}, "!is being erased", erasing + "0"},
-		"the name taken":  {nil, []runtime.Object{released(here), claim("other", "pvc-2")}, "!scale a StatefulSet to 0", erasing + "1"},
-		"interrupted":     {nil, []runtime.Object{released(here), claim("new", "pvc-1")}, bound, erasing + "1"},
-		"named by hand":   {orphan, []runtime.Object{byHand}, "!PersistentVolume rescue", "!PersistentVolume rescue"},
-		"its node gone":   {nil, []runtime.Object{released(gone)}, "pvc-1 on b bound shop/db; 1", "0"},
-		"on a new node":   {orphan, []runtime.Object{released(gone)}, bound, erasing + "0"},
-		"its claim waits": {orphan, []runtime.Object{released(gone), claim("old", "pvc-1")}, "!delete that claim", "!delete that claim"},
-		"a path as disk":  {[]Orphan{{Name: "pvc-1", Disk: "../..", Record: record}}, nil, "!a volume's name", "!a volume's name"},
+		"deleted":        {nil, []runtime.Object{released(here)}, bound, erasing + "0"},
+		"orphaned":       {orphan, nil, bound, erasing + "0"},
+		"a stale report": {orphan, []runtime.Object{released(here)}, bound, erasing + "0"},
+		"bound": {
+			nil, []runtime.Object{released(here), claim("old", "pvc-1")},
+			"!is bound to", "!delete that first",
+		},
+		"being erased": {nil, []runtime.Object{doomed}, "!is being erased", erasing + "0"},
+		"the name taken": {
+			nil, []runtime.Object{released(here), claim("other", "pvc-2")},
+			"!scale a StatefulSet to 0", erasing + "1",
+		},
+		"interrupted":   {nil, []runtime.Object{released(here), claim("new", "pvc-1")}, bound, erasing + "1"},
+		"named by hand": {orphan, []runtime.Object{byHand}, "!PersistentVolume rescue", "!PersistentVolume rescue"},
+		"its node gone": {nil, []runtime.Object{released(gone)}, "pvc-1 on b bound shop/db; 1", "0"},
+		"on a new node": {orphan, []runtime.Object{released(gone)}, bound, erasing + "0"},
+		"its claim waits": {
+			orphan, []runtime.Object{released(gone), claim("old", "pvc-1")},
+			"!delete that claim", "!delete that claim",
+		},
+		"a path as disk": {
+			[]Orphan{{Name: "pvc-1", Disk: "../..", Record: record}}, nil, "!a volume's name", "!a volume's name",
+		},
 	} {
 		for verb, want := range map[string]string{"undelete": c.undelete, "purge": c.purge} {
 			t.Run(verb+" "+name, func(t *testing.T) {
@@ -152,12 +163,8 @@ func TestAVolumeThatChangedSinceItWasShownIsLeftAlone(t *testing.T) {
 	if err := Undelete(t.Context(), client.CoreV1(), shown, shopDB); err != nil {
 		t.Fatal(err)
 	}
-	if err := Purge(
-		t.Context(),
-		client.CoreV1(),
-		shown,
-	); err == nil ||
-		summary(t, client) != "pvc-1 on a bound shop/db; 1" {
+	err := Purge(t.Context(), client.CoreV1(), shown)
+	if err == nil || summary(t, client) != "pvc-1 on a bound shop/db; 1" {
 		t.Errorf("the cluster has %q, and the error is: %v", summary(t, client), err)
 	}
 }
@@ -180,22 +187,16 @@ func TestAnOrphanWithNoRecordGetsItsDisksClass(t *testing.T) {
 		t.Fatal(err)
 	}
 	v := find(t, client, "pvc-1")
-	got := fmt.Sprint(
-		v.Class,
-		v.AccessModes,
-		v.Size>>20,
-		" ",
-		v.Object.Spec.Local.Path,
-		" ",
-		v.Object.Annotations[MadeAnnotation],
-	)
+	path, made := v.Object.Spec.Local.Path, v.Object.Annotations[MadeAnnotation]
+	got := fmt.Sprint(v.Class, v.AccessModes, v.Size>>20, " ", path, " ", made)
 	if want := "local-bulk[ReadWriteOnce] 5 /run/mnt/bulk/volumes/pvc-1 true"; got != want {
 		t.Errorf("the volume is %q, and should be %q", got, want)
 	}
 }
 
 func TestAClaimsNameIsChecked(t *testing.T) {
-	for text, good := range map[string]bool{"shop/db-0": true, "db": false, "shop/": false, "/db": false, "a/b/c": false} {
+	cases := map[string]bool{"shop/db-0": true, "db": false, "shop/": false, "/db": false, "a/b/c": false}
+	for text, good := range cases {
 		if _, err := ParseClaim(text); (err == nil) != good {
 			t.Errorf("%q: %v", text, err)
 		}

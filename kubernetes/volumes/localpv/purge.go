@@ -9,8 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
-	"k8s.io/apimachinery/pkg/util/wait"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // CheckPurge says why a volume cannot be purged.
@@ -35,12 +36,12 @@ func Purge(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume) erro
 			UID:       uuid.NewUUID(),
 		}}
 		doomed := New(v.Name, v.Place, v.filled(), nobody)
-		MarkToBeErased(doomed)
+		RequestErasure(doomed)
 		return create(ctx, core, doomed)
 	}
 	// If its claim was deleted a moment ago, it has yet to be released.
-	err := await(ctx, core, v.Name, func(now *corev1.PersistentVolume) bool {
-		return now.Status.Phase != corev1.VolumeBound || claimUID(now) != claimUID(v.Object)
+	err := await(ctx, core, v.Name, func(current *corev1.PersistentVolume) bool {
+		return current.Status.Phase != corev1.VolumeBound || claimUID(current) != claimUID(v.Object)
 	})
 	if err != nil {
 		return fmt.Errorf("wait for the volume %s to be released: %w", v.Name, err)
@@ -48,8 +49,8 @@ func Purge(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume) erro
 	if v.Stranded {
 		return forget(ctx, core, v)
 	}
-	return change(ctx, core, v, func(now *corev1.PersistentVolume) error {
-		MarkToBeErased(now)
+	return change(ctx, core, v, func(current *corev1.PersistentVolume) error {
+		RequestErasure(current)
 		return nil
 	})
 }
@@ -63,7 +64,7 @@ func forget(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume) err
 	return AwaitGone(ctx, core, v.Name)
 }
 
-// AwaitGone waits until there is no PersistentVolume of that name. One that is purged goes after its folder.
+// AwaitGone waits until there is no PersistentVolume of that name. One that is purged goes after its directory.
 func AwaitGone(ctx context.Context, core typedcorev1.CoreV1Interface, name string) error {
 	return await(ctx, core, name, func(*corev1.PersistentVolume) bool { return false })
 }
@@ -72,11 +73,17 @@ func AwaitGone(ctx context.Context, core typedcorev1.CoreV1Interface, name strin
 func await(
 	ctx context.Context, core typedcorev1.CoreV1Interface, name string, wanted func(*corev1.PersistentVolume) bool,
 ) error {
-	return wait.PollUntilContextCancel(ctx, pollEvery, true, func(ctx context.Context) (bool, error) {
-		now, err := core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+	for range retry.Poll(ctx, pollEvery) {
+		current, err := core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			return true, nil
+			return nil
 		}
-		return err == nil && wanted(now), err
-	})
+		if err != nil {
+			return err
+		}
+		if wanted(current) {
+			return nil
+		}
+	}
+	return ctx.Err()
 }

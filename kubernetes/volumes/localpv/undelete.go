@@ -13,20 +13,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/wait"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/util/retry"
+	clientretry "k8s.io/client-go/util/retry"
 
 	"github.com/keelson-os/keelson/api/config"
-
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 const (
 	pollEvery = 250 * time.Millisecond
 	// undoTimeout bounds taking back a claim whose volume could not be given to it.
 	undoTimeout = 30 * time.Second
-	// defaultSize is for a folder that has neither a record nor a limit.
+	// defaultSize is for a directory that has neither a record nor a limit.
 	defaultSize = 1 << 30
 )
 
@@ -76,16 +75,17 @@ func Undelete(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, t
 	return nil
 }
 
-// checkUnclaimed refuses what neither undelete nor purge may touch. An orphan's names are a node's word, and make a path.
+// checkUnclaimed refuses what neither undelete nor purge may touch. It also checks an orphan's names, because they come
+// from a node and become a path.
 func (v Volume) checkUnclaimed() error {
 	switch {
 	case v.Foreign:
-		return fmt.Errorf("the folder %s is named by the PersistentVolume %s, which Keelson did not make",
+		return fmt.Errorf("the directory %s is named by the PersistentVolume %s, which Keelson did not make",
 			v.Name, v.Object.Name)
 	case v.State == Bound:
 		return fmt.Errorf("the volume %s is bound to the claim %s", v.Name, v.ClaimName())
 	case len(validation.IsDNS1123Subdomain(v.Name)) > 0, v.Disk != "" && config.CheckName(v.Disk) != nil:
-		return fmt.Errorf(`the folder %q on %s does not have a volume's name; reach it with "keelson debug"`,
+		return fmt.Errorf(`the directory %q on %s does not have a volume's name; reach it with "keelson debug"`,
 			v.Name, v.Where())
 	}
 	return nil
@@ -117,21 +117,16 @@ func errTaken(claim *corev1.PersistentVolumeClaim) error {
 		return fmt.Errorf("the name %s is taken by a claim that is being deleted, and waits for its pods to end.\n"+
 			"Stop them and run this again.\n%s", name, beside)
 	}
+	deleteIt := fmt.Sprintf(`"keelson kubectl -n %s delete pvc %s"`, claim.Namespace, claim.Name)
 	if addon := claim.Labels[layout.AddonLabel]; addon != "" {
-		return fmt.Errorf(
-			"the name %s is taken by a claim of the add-on %s, which makes it again whenever it is deleted.\n"+
-				"To put the volume in its place, drop the claim from the add-on, stop its pods, "+
-				"run \"keelson kubectl -n %s delete pvc %s\", run this again, and add the claim back.\n%s",
-			name,
-			addon,
-			claim.Namespace,
-			claim.Name,
-			beside,
-		)
+		return fmt.Errorf("the name %s is taken by a claim of the add-on %s, "+
+			"which makes it again whenever it is deleted.\n"+
+			"To put the volume in its place, drop the claim from the add-on, stop its pods, "+
+			"run %s, run this again, and add the claim back.\n%s", name, addon, deleteIt, beside)
 	}
 	return fmt.Errorf("the name %s is taken by another claim.\n"+
 		"To put the volume in its place, stop its pods (scale a StatefulSet to 0), "+
-		"run \"keelson kubectl -n %s delete pvc %s\", and run this again.\n%s", name, claim.Namespace, claim.Name, beside)
+		"run %s, and run this again.\n%s", name, deleteIt, beside)
 }
 
 // filled returns the volume's record, with defaults for what an orphan's lacks.
@@ -164,16 +159,16 @@ func claimFor(v Volume, name types.NamespacedName) *corev1.PersistentVolumeClaim
 	}
 }
 
-// give reserves the volume for a claim. The lead controller puts its labels right once it is bound.
+// give reserves the volume for a claim. The active controller puts its labels right once it is bound.
 func give(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, claim *corev1.PersistentVolumeClaim) error {
 	if v.State == Orphaned {
 		return create(ctx, core, New(v.Name, v.Place, v.filled(), claim))
 	}
-	return change(ctx, core, v, func(now *corev1.PersistentVolume) error {
-		if ToBeErased(now) {
+	return change(ctx, core, v, func(current *corev1.PersistentVolume) error {
+		if ToBeErased(current) {
 			return errBeingErased(v.Name)
 		}
-		now.Spec.ClaimRef = reference(claim)
+		current.Spec.ClaimRef = reference(claim)
 		return nil
 	})
 }
@@ -182,18 +177,18 @@ func give(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, claim
 func change(
 	ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, edit func(*corev1.PersistentVolume) error,
 ) error {
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		now, err := core.PersistentVolumes().Get(ctx, v.Name, metav1.GetOptions{})
+	return clientretry.RetryOnConflict(clientretry.DefaultBackoff, func() error {
+		current, err := core.PersistentVolumes().Get(ctx, v.Name, metav1.GetOptions{})
 		if err != nil {
 			return fmt.Errorf("read the volume %s: %w", v.Name, err)
 		}
-		if now.UID != v.Object.UID || claimUID(now) != claimUID(v.Object) || now.DeletionTimestamp != nil {
+		if current.UID != v.Object.UID || claimUID(current) != claimUID(v.Object) || current.DeletionTimestamp != nil {
 			return errChanged(v.Name)
 		}
-		if err := edit(now); err != nil {
+		if err := edit(current); err != nil {
 			return err
 		}
-		_, err = core.PersistentVolumes().Update(ctx, now, metav1.UpdateOptions{})
+		_, err = core.PersistentVolumes().Update(ctx, current, metav1.UpdateOptions{})
 		return err
 	})
 }
@@ -239,8 +234,14 @@ func create(ctx context.Context, core typedcorev1.CoreV1Interface, fresh *corev1
 
 // AwaitBound waits until a claim is bound.
 func AwaitBound(ctx context.Context, core typedcorev1.CoreV1Interface, name types.NamespacedName) error {
-	return wait.PollUntilContextCancel(ctx, pollEvery, true, func(ctx context.Context) (bool, error) {
+	for range retry.Poll(ctx, pollEvery) {
 		claim, err := core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-		return err == nil && claim.Status.Phase == corev1.ClaimBound, err
-	})
+		if err != nil {
+			return err
+		}
+		if claim.Status.Phase == corev1.ClaimBound {
+			return nil
+		}
+	}
+	return ctx.Err()
 }
