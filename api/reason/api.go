@@ -36,8 +36,29 @@ const (
 	RecoveryInProgress Code = "RecoveryInProgress"
 )
 
+// These codes are those of the services "node-api" and "metrics".
+const (
+	NodeAPIFailed         Code = "NodeAPIFailed"
+	MetricsEndpointFailed Code = "MetricsEndpointFailed"
+)
+
 func apiCodes() []Entry {
-	return slices.Concat(generalCallCodes(), accessCodes(), refusalCodes())
+	return slices.Concat(endpointCodes(), generalCallCodes(), accessCodes(), refusalCodes())
+}
+
+func endpointCodes() []Entry {
+	return []Entry{
+		{
+			Code:    NodeAPIFailed,
+			Meaning: "The node API cannot listen on its port, or cannot use the node's key.",
+			Advice:  `read "{keelson} logs {service}", or the machine's console if the node does not answer`,
+		},
+		{
+			Code:    MetricsEndpointFailed,
+			Meaning: "The node cannot serve its metrics to Prometheus.",
+			Advice:  `read "{keelson} logs {service}"; "{keelson} inspect sockets" shows what holds port 7445`,
+		},
+	}
 }
 
 func generalCallCodes() []Entry {

@@ -4,155 +4,156 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"errors"
 	"slices"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
-	"github.com/keelson-os/keelson/api/contact"
-	nodev1 "github.com/keelson-os/keelson/api/node/v1"
-	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/graph"
-	"github.com/keelson-os/keelson/base/layout"
-	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/storage/bootinfo"
 )
 
-// member is a node's identity, decoded for serving.
-type member struct {
-	*identity.Identity
-	leaf pki.Certificate
-}
-
-// self returns nil until the node has had a usable identity.
-func (s *server) self() *member {
-	known := s.member.Load()
-	id, ok := s.api.Current.Peek(s.service)
-	if !ok && known == nil {
-		id, ok = s.api.Identity.Peek(s.service)
-	}
-	if !ok || known != nil && known.Identity == id {
-		return known
-	}
-	leaf, err := pki.ParseCertificate(id.Credential)
-	if err != nil {
-		graph.Trouble(s.service, errors.New("the node's key is damaged: "+err.Error()))
-		return known
-	}
-	m := &member{id, leaf}
-	s.member.Store(m)
-	return m
-}
-
-// roster outlasts the services that keep it, and is read from disk before they run, so that a revoked key finds no gap.
-func (s *server) roster() membership.List {
-	if node, ok := s.api.Peers.Peek(s.service); ok {
-		s.book.Store(node.MemberCache)
-	}
-	if book := s.book.Load(); book != nil {
-		return book.View().List
-	}
-	saved, _ := membership.ListFormat.Load(layout.MemberList) // without one, an admin must still get in
-	return saved
-}
-
-// access is whom the node obeys at the moment.
+// access says whom the node obeys at the moment.
 type access struct {
-	users       []membership.User
-	recovery    []byte // a public key, or nil
-	secret      string
-	authorities []byte
+	users []membership.User
+	// recoveryKey is the public half of the owner's recovery key, or nil.
+	recoveryKey []byte
+	// secret is what both sides prove in Contact, and cas is what the caller then pins.
+	secret string
+	cas    []byte
 	// adoptable lets anybody try the secret, which is then the console's code.
 	adoptable bool
-	// rescue is for keys that were found outside encryption, where whoever holds the machine can put their own.
+	// rescue allows only the calls that show nothing encrypted. It is set for keys that were found outside
+	// encryption, where whoever holds the machine can put their own.
 	rescue bool
 }
 
-// stranded reports whether a node with no identity is stuck, rather than on its way to it.
-func (s *server) stranded() bool {
-	all, _ := s.api.Services.Statuses()
-	return slices.ContainsFunc(graph.RootCauses(all), func(cause graph.Status) bool {
-		return slices.Contains([]string{"disk", "state", "identity"}, cause.Name) && cause.LastError+cause.Detail != ""
-	})
+// A startup is what a node knows while it has no identity.
+type startup struct {
+	// adoptionCode is on the console while the node waits to be adopted. adopted is the seed that it was then given.
+	adoptionCode string
+	adopted      *seed.Seed
+	// bootInfo is the unencrypted note on the system disk that names the owner and the admins.
+	bootInfo     bootinfo.Info
+	bootInfoRead bool
+	// seed is nil unless a usable one has been found.
+	seed     *seed.Seed
+	services []graph.Status
+	// These two may wait for a disk or a TPM, and are called only if their answer matters.
+	memberList func() membership.List
+	hasTPM     func() bool
 }
 
 func (s *server) access() access {
-	plate, plateRead := s.api.BootInfo.Peek(s.service)
-	if m := s.self(); m != nil {
-		roster := s.roster()
-		return access{
-			users:       lastKnownUsers(roster, plate, m.Owner.Admin),
-			recovery:    roster.Owner(m.Owner).RecoverySigning,
-			secret:      m.Secret,
-			authorities: m.Trust,
-		}
+	info, infoRead := s.api.BootInfo.Peek(s.service)
+	if self := s.self(); self != nil {
+		return memberAccess(self.Identity, s.memberList(), info)
 	}
-	if code, taken := s.api.Adoption.State(); taken != nil {
-		return access{users: membership.List{}.Users(taken.Owner.Admin), secret: taken.Secret}
-	} else if code != "" {
-		return access{secret: code, adoptable: true}
-	}
-	// A seed may stay where it is for years, so it counts only once the nameplate has had its say.
-	if !plateRead && !s.hasFailed("nameplate", "devices") {
-		return access{}
-	}
-	owner, a := plate.Owner, access{rescue: true}
+	state := startup{bootInfo: info, bootInfoRead: infoRead, memberList: s.memberList, hasTPM: s.hasTPM}
+	state.adoptionCode, state.adopted = s.api.Adoption.State()
+	state.services = s.statuses()
 	if search, ok := s.api.Seed.Peek(s.service); ok && search.Err == nil {
-		a.secret, a.rescue = search.Seed.Secret, s.api.DiskKeys != nil && s.api.DiskKeys.Keys.Status().Has.TPM
-		if plate.Admins == nil {
-			owner = search.Seed.Owner
+		state.seed = &search.Seed
+	}
+	return state.access()
+}
+
+func (s *server) hasTPM() bool { return s.api.DiskKeys != nil && s.api.DiskKeys.Keys.Status().Has.TPM }
+
+// memberAccess is for a node that has its identity.
+func memberAccess(id *identity.Identity, list membership.List, info bootinfo.Info) access {
+	return access{
+		users:       lastKnownUsers(list, info, id.Owner.Admin),
+		recoveryKey: list.Owner(id.Owner).RecoverySigning,
+		secret:      id.Secret,
+		cas:         id.Trust,
+	}
+}
+
+func (s startup) access() access {
+	switch {
+	case s.adopted != nil:
+		return access{users: membership.List{}.Users(s.adopted.Owner.Admin), secret: s.adopted.Secret}
+	case s.adoptionCode != "":
+		return access{secret: s.adoptionCode, adoptable: true}
+	case !s.bootInfoRead && !anyHasFailed(s.services, bootInfoService, devicesService):
+		// A seed may stay in place for years and name a user who has been revoked, so the boot info comes first.
+		return access{}
+	case s.seed != nil:
+		owner := s.bootInfo.Owner
+		if s.bootInfo.Admins == nil {
+			owner = s.seed.Owner
 		}
-	} else if plate.Owner.Admin == nil || !s.stranded() {
+		a := s.adminAccess(owner)
+		a.secret = s.seed.Secret
+		a.rescue = s.hasTPM() // without one, whoever holds the machine can read its disks anyway
+		return a
+	case s.bootInfo.Owner.Admin != nil && isStranded(s.services):
+		a := s.adminAccess(s.bootInfo.Owner)
+		a.rescue = true
+		return a
+	default:
 		return access{}
 	}
-	roster := s.roster()
-	a.users, a.recovery = lastKnownUsers(roster, plate, owner.Admin), roster.Owner(owner).RecoverySigning
-	a.users = slices.DeleteFunc(
-		slices.Clone(a.users),
-		func(u membership.User) bool { return u.Role != membership.Admin },
-	)
+}
+
+// adminAccess lets in only the admins and the recovery key.
+func (s startup) adminAccess(owner seed.Owner) access {
+	list := s.memberList()
+	a := access{recoveryKey: list.Owner(owner).RecoverySigning}
+	for _, user := range lastKnownUsers(list, s.bootInfo, owner.Admin) {
+		if user.Role == membership.Admin {
+			a.users = append(a.users, user)
+		}
+	}
 	return a
 }
 
-// lastKnownUsers returns those of the roster, or without one the nameplate's admins, or else the first user.
-func lastKnownUsers(roster membership.List, plate bootinfo.Info, first []byte) (users []membership.User) {
-	if roster.Revision != 0 || plate.Admins == nil {
-		return roster.Users(first)
+// lastKnownUsers returns those of the member list. Without a list it returns the boot info's admins, and without
+// those the first user.
+func lastKnownUsers(list membership.List, info bootinfo.Info, firstUserKey []byte) []membership.User {
+	if list.Revision != 0 || info.Admins == nil {
+		return list.Users(firstUserKey)
 	}
-	for _, a := range plate.Admins {
-		users = append(users, membership.User{Name: a.Name, ID: a.ID, Key: a.Key, Role: membership.Admin})
+	var users []membership.User
+	for _, admin := range info.Admins {
+		users = append(users, membership.User{Name: admin.Name, ID: admin.ID, Key: admin.Key, Role: membership.Admin})
 	}
 	return users
 }
 
-func (s *server) hasFailed(names ...string) bool {
-	all, _ := s.api.Services.Statuses()
-	return slices.ContainsFunc(
-		all,
-		func(s graph.Status) bool { return slices.Contains(names, s.Name) && s.LastError != "" },
-	)
+// isStranded reports whether a node with no identity is stuck, rather than on its way to one.
+func isStranded(services []graph.Status) bool {
+	needed := []string{diskService, stateService, identity.Name}
+	return slices.ContainsFunc(graph.RootCauses(services), func(cause graph.Status) bool {
+		return slices.Contains(needed, cause.Name) && (cause.LastError != "" || cause.Detail != "")
+	})
 }
 
-// owner returns the owner's newest keys. It is for a node that has its identity.
-func (s *server) owner() seed.Owner { return s.roster().Owner(s.self().Owner) }
+func anyHasFailed(services []graph.Status, names ...string) bool {
+	return slices.ContainsFunc(services, func(service graph.Status) bool {
+		return slices.Contains(names, service.Name) && service.LastError != ""
+	})
+}
 
-// recoveryRole is no user's.
+// recoveryRole is that of the owner's recovery key. No user has it.
 const recoveryRole membership.Role = "recovery"
 
-// caller returns a user with no name for a stranger.
+// caller returns the user whose key is in the client's certificate. A stranger has no name.
 func (a access) caller(conn tls.ConnectionState) membership.User {
 	if len(conn.PeerCertificates) == 0 {
 		return membership.User{}
 	}
 	key := conn.PeerCertificates[0].RawSubjectPublicKeyInfo
-	if i := slices.IndexFunc(a.users, func(u membership.User) bool { return bytes.Equal(u.Key, key) }); i >= 0 {
-		return a.users[i]
-	} else if bytes.Equal(key, a.recovery) {
+	for _, user := range a.users {
+		if bytes.Equal(user.Key, key) {
+			return user
+		}
+	}
+	if bytes.Equal(key, a.recoveryKey) {
 		return membership.User{Name: "the recovery key", Role: recoveryRole}
 	}
 	return membership.User{}
@@ -162,59 +163,8 @@ func (s *server) caller(ctx context.Context) membership.User {
 	return s.access().caller(connection(ctx))
 }
 
-func (s *server) tlsConfig() *tls.Config {
-	return &tls.Config{
-		MinVersion: tls.VersionTLS13,
-		// A caller is its key. Who signed its certificate, and when, does not matter.
-		ClientAuth:             tls.RequireAnyClientCert,
-		SessionTicketsDisabled: true,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if m := s.self(); m != nil {
-				return new(m.leaf.TLS()), nil
-			}
-			return new(s.temporary.TLS()), nil
-		},
-		VerifyConnection: func(conn tls.ConnectionState) error {
-			if a := s.access(); !a.adoptable && a.caller(conn).Name == "" { // one who is revoked gets in, to be told so
-				return errors.New("unknown key")
-			}
-			return nil
-		},
-	}
-}
-
+// connection returns the TLS connection that a call came on.
 func connection(ctx context.Context) tls.ConnectionState {
 	p, _ := peer.FromContext(ctx)
 	return p.AuthInfo.(credentials.TLSInfo).State
-}
-
-func (s *server) Contact(ctx context.Context, request *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {
-	a, conn := s.access(), connection(ctx)
-	if err := contact.Verify(conn, contact.Caller, a.secret, nil, request.GetProof()); err != nil {
-		return nil, denied(reason.WrongSecret.New("the secret or code is not this node's"))
-	}
-	proof, err := contact.Prove(conn, contact.Node, a.secret, a.authorities)
-	return &nodev1.ContactResponse{Proof: proof, Authorities: a.authorities}, err
-}
-
-func (s *server) Adopt(ctx context.Context, request *nodev1.AdoptRequest) (*nodev1.AdoptResponse, error) {
-	a := s.access()
-	if err := contact.Verify(
-		connection(ctx),
-		contact.Caller,
-		a.secret,
-		request.GetSeed(),
-		request.GetProof(),
-	); err != nil {
-		return nil, denied(reason.WrongSecret.New("the code is not this node's"))
-	}
-	parsed, err := seed.Parse(request.GetSeed())
-	if err != nil {
-		return nil, withStatus(codes.InvalidArgument, err)
-	}
-	parsed.Secret = a.secret
-	if err := s.api.Adoption.Give(parsed); err != nil {
-		return nil, withStatus(codes.FailedPrecondition, err)
-	}
-	return &nodev1.AdoptResponse{}, nil
 }

@@ -16,8 +16,14 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// A call is one line of the audit log.
-type call struct {
+// Limits on what one line of the audit log shows of a request.
+const (
+	maxAuditedItems = 50
+	maxAuditedRunes = 200
+)
+
+// An auditRecord is one line of the audit log.
+type auditRecord struct {
 	Kind       string          `json:"kind"`
 	APIVersion string          `json:"apiVersion"`
 	User       string          `json:"user"`
@@ -29,53 +35,68 @@ type call struct {
 	Result  string            `json:"result"`
 }
 
-func (s *server) audit(ctx context.Context, u membership.User, method string, request proto.Message, result string) {
-	p, _ := peer.FromContext(ctx)
-	c := call{"NodeCall", "keelson/v1", u.Name, u.Role, p.Addr.String(), method, nil, result}
-	if request != nil {
-		c.Request = showFields(request)
+// audit records a call. The request may be nil.
+func (s *server) audit(ctx context.Context, user membership.User, method string, request proto.Message, result string) {
+	from, _ := peer.FromContext(ctx)
+	record := auditRecord{
+		Kind:       "NodeCall",
+		APIVersion: "keelson/v1",
+		User:       user.Name,
+		Role:       user.Role,
+		From:       from.Addr.String(),
+		Method:     method,
+		Result:     result,
 	}
-	line, _ := json.Marshal(c) // it holds only text
+	if request != nil {
+		record.Request = showFields(request)
+	}
+	line, _ := json.Marshal(record) // it holds only text
 	s.api.Logs.Append(logs.Audit, slog.LevelInfo, string(line))
 }
 
+// showFields returns, by their JSON names, the fields that are set and cannot hold a secret.
 func showFields(request proto.Message) map[string]string {
 	shown := map[string]string{}
 	for field, value := range request.ProtoReflect().Range {
-		if field.Kind() != protoreflect.BytesKind &&
-			(field.Message() == nil || field.Cardinality() != protoreflect.Repeated) {
-			shown[field.JSONName()] = fmt.Sprintf("%.200s", show(field, value))
+		manyMessages := field.Message() != nil && field.Cardinality() == protoreflect.Repeated // a map is, too
+		if field.Kind() != protoreflect.BytesKind && !manyMessages {
+			shown[field.JSONName()] = fmt.Sprintf("%.*s", maxAuditedRunes, showValue(field, value))
 		}
 	}
 	return shown
 }
 
-func show(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
+func showValue(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
 	if field.IsList() {
 		var items []string
-		for i := range min(value.List().Len(), 50) {
+		for i := range min(value.List().Len(), maxAuditedItems) {
 			items = append(items, value.List().Get(i).String())
 		}
 		return fmt.Sprint(items)
-	} else if field.Message() == nil {
+	}
+	if field.Message() == nil {
 		return value.String()
-	} else if d, ok := value.Message().Interface().(*durationpb.Duration); ok {
-		return d.AsDuration().String()
+	}
+	if duration, ok := value.Message().Interface().(*durationpb.Duration); ok {
+		return duration.AsDuration().String()
 	}
 	return "…"
 }
 
-// An auditedStream tells of its first message before the handler sees it.
+// An auditedStream audits its first message before the handler sees it.
 type auditedStream struct {
 	grpc.ServerStream
-	tell func(proto.Message)
+	// audit is nil once it has been called.
+	audit func(proto.Message)
 }
 
 func (a *auditedStream) RecvMsg(into any) error {
-	err := a.ServerStream.RecvMsg(into)
-	if message, ok := into.(proto.Message); ok && err == nil && a.tell != nil {
-		a.tell(message)
-		a.tell = nil
+	if err := a.ServerStream.RecvMsg(into); err != nil {
+		return err
 	}
-	return err
+	if message, ok := into.(proto.Message); ok && a.audit != nil {
+		a.audit(message)
+		a.audit = nil
+	}
+	return nil
 }

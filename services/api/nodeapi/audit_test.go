@@ -41,10 +41,8 @@ func TestEveryFieldOfEveryMessageCanBeAuditedAndNoBytesAreShown(t *testing.T) {
 		for j := range kind.Descriptor().Fields().Len() {
 			m, field := kind.New(), kind.Descriptor().Fields().Get(j)
 			fill(m, field)
-			if shown := fmt.Sprint(
-				showFields(m.Interface()),
-			); strings.Contains(shown, "***") ||
-				strings.Contains(shown, "42 42") {
+			shown := fmt.Sprint(showFields(m.Interface()))
+			if strings.Contains(shown, "***") || strings.Contains(shown, "42 42") {
 				t.Errorf("%s is shown as %s", field.FullName(), shown)
 			}
 		}

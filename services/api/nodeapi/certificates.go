@@ -16,62 +16,65 @@ import (
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
-	"github.com/keelson-os/keelson/services/cluster/carotation"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// ListCertificates reads the files that the node's programs read.
+// neverExpires is the year that X.509 uses for a certificate with no end.
+const neverExpires = 9999
+
 func (s *server) ListCertificates(
-	context.Context,
-	*nodev1.ListCertificatesRequest,
+	context.Context, *nodev1.ListCertificatesRequest,
 ) (*nodev1.ListCertificatesResponse, error) {
-	m, dir := s.self(), kubecerts.Dir(layout.KubeCredentials)
-	if m == nil {
-		return nil, s.unavailable("identity")
+	self := s.self()
+	if self == nil {
+		return nil, s.unavailable(identity.Name)
 	}
-	files := map[string][]byte{"node-ca": m.Trust, "node-api": m.Credential}
-	paths, _ := filepath.Glob(dir.Certificate("*")) // the pattern is sound
-	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return path == dir.Anchors() || path == dir.Signer() }) {
-		files[strings.TrimSuffix(filepath.Base(path), ".pem")], _ = os.ReadFile(path) // one that has gone is left out
-	}
-	files["etcd-member"], _ = os.ReadFile(layout.EtcdMember)
+	files := readCertificateFiles()
+	files["node-ca"] = self.Trust
+	files["node-api"] = self.Credential
 	reply := &nodev1.ListCertificatesResponse{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		all, err := pki.ParseCertificates(files[name])
+		certificates, err := pki.ParseCertificates(files[name])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
-		} else if !strings.HasSuffix(name, "-ca") {
-			all = all[:min(len(all), 1)]
 		}
-		for _, c := range all {
-			reply.Certificates = append(reply.Certificates, describeCertificate(name, c))
+		if !strings.HasSuffix(name, "-ca") { // the rest is its chain
+			certificates = certificates[:min(len(certificates), 1)]
+		}
+		for _, certificate := range certificates {
+			reply.Certificates = append(reply.Certificates, toCertificate(name, certificate))
 		}
 	}
 	return reply, nil
 }
 
-func describeCertificate(name string, c *x509.Certificate) *nodev1.Certificate {
-	row := &nodev1.Certificate{
-		Name:        name,
-		Subject:     valid(c.Subject.CommonName),
-		Issuer:      valid(c.Issuer.CommonName),
-		Authority:   c.IsCA,
-		Fingerprint: token.Hash(c),
+// readCertificateFiles returns, by name, the very files that etcd and Kubernetes' components read. One that has gone
+// is empty.
+func readCertificateFiles() map[string][]byte {
+	files := map[string][]byte{}
+	dir := kubecerts.Dir(layout.KubeCredentials)
+	paths, _ := filepath.Glob(dir.Certificate("*")) // the pattern is well formed
+	for _, path := range paths {
+		if path != dir.Anchors() && path != dir.Signer() {
+			name := strings.TrimSuffix(filepath.Base(path), ".pem")
+			files[name], _ = os.ReadFile(path)
+		}
 	}
-	if c.NotAfter.Year() < 9999 {
-		row.Expires = timestamppb.New(c.NotAfter)
-	}
-	return row
+	files["etcd-member"], _ = os.ReadFile(layout.EtcdMember)
+	return files
 }
 
-func (c cluster) RotateRoots(
-	ctx context.Context,
-	request *nodev1.RotateRootsRequest,
-) (*nodev1.RotateRootsResponse, error) {
-	rotator, ok := c.api.Rotator.Peek(c.service)
-	if !ok {
-		return nil, c.unavailable(carotation.DriverName)
+func toCertificate(name string, certificate *x509.Certificate) *nodev1.Certificate {
+	row := &nodev1.Certificate{
+		Name:        name,
+		Subject:     valid(certificate.Subject.CommonName),
+		Issuer:      valid(certificate.Issuer.CommonName),
+		Authority:   certificate.IsCA,
+		Fingerprint: token.Hash(certificate),
 	}
-	err := rotator.Begin(ctx, request.GetRoots(), request.GetAuthority())
-	return &nodev1.RotateRootsResponse{Step: c.roster().Keys.Rotation.Step}, toStatus(err)
+	if certificate.NotAfter.Year() < neverExpires {
+		row.Expires = timestamppb.New(certificate.NotAfter)
+	}
+	return row
 }

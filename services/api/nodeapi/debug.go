@@ -10,7 +10,18 @@ import (
 	"github.com/keelson-os/keelson/services/workload/containerd"
 )
 
-func (h host) Debug(stream nodev1.Host_DebugServer) error {
+// maxPendingSizes bounds the changes of a terminal's size that wait to be applied. Further ones are dropped.
+const maxPendingSizes = 8
+
+// A debugStream connects a call to a container's input and output.
+type debugStream struct {
+	stream nodev1.Host_DebugServer
+	// sending keeps the container's two outputs from sending at once, which gRPC does not allow.
+	sending sync.Mutex
+	sizes   chan [2]uint32
+}
+
+func (h hostServer) Debug(stream nodev1.Host_DebugServer) error {
 	first, err := stream.Recv()
 	if err != nil {
 		return err
@@ -20,34 +31,40 @@ func (h host) Debug(stream nodev1.Host_DebugServer) error {
 		return err
 	}
 	graph.Log(h.service).Info("asked to debug", "image", first.GetImage())
-	var sending sync.Mutex
-	send := func(reply *nodev1.DebugResponse) error {
-		sending.Lock()
-		defer sending.Unlock()
-		return stream.Send(reply)
-	}
-	sizes := make(chan [2]uint32, 8)
-	take := func(m *nodev1.DebugRequest) []byte {
-		if m.GetColumns() > 0 && len(sizes) < cap(sizes) {
-			sizes <- [2]uint32{m.GetColumns(), m.GetRows()}
-		}
-		return m.GetInput()
-	}
-	exit, err := socket.Debug(stream.Context(), containerd.Session{
+	d := &debugStream{stream: stream, sizes: make(chan [2]uint32, maxPendingSizes)}
+	exitStatus, err := socket.Debug(stream.Context(), containerd.Session{
 		Image:    first.GetImage(),
 		Command:  first.GetCommand(),
 		Terminal: first.GetTerminal(),
 		BootID:   h.api.BootID,
-		Sizes:    sizes,
-		Input: &chunks{
-			rest: take(first),
-			next: func() ([]byte, error) { m, err := stream.Recv(); return take(m), err },
-		},
-		Output: writer(func(data []byte) error { return send(&nodev1.DebugResponse{Output: data}) }),
-		Errors: writer(func(data []byte) error { return send(&nodev1.DebugResponse{Errors: data}) }),
+		Sizes:    d.sizes,
+		Input:    readMessages(d.input(first), stream.Recv, d.input),
+		Output:   messageWriter(d.sendOutput),
+		Errors:   messageWriter(d.sendErrors),
 	})
 	if err != nil {
 		return withStatus(codes.FailedPrecondition, err)
 	}
-	return send(&nodev1.DebugResponse{ExitStatus: &exit})
+	return d.send(&nodev1.DebugResponse{ExitStatus: &exitStatus})
+}
+
+// input returns what a message has for the container to read, and passes on any new size of the terminal.
+func (d *debugStream) input(request *nodev1.DebugRequest) []byte {
+	if request.GetColumns() > 0 && len(d.sizes) < cap(d.sizes) {
+		d.sizes <- [2]uint32{request.GetColumns(), request.GetRows()}
+	}
+	return request.GetInput()
+}
+
+func (d *debugStream) sendOutput(data []byte) error {
+	return d.send(&nodev1.DebugResponse{Output: data})
+}
+func (d *debugStream) sendErrors(data []byte) error {
+	return d.send(&nodev1.DebugResponse{Errors: data})
+}
+
+func (d *debugStream) send(reply *nodev1.DebugResponse) error {
+	d.sending.Lock()
+	defer d.sending.Unlock()
+	return d.stream.Send(reply)
 }

@@ -2,7 +2,9 @@ package nodeapi
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/services/cluster/backup"
@@ -20,54 +23,75 @@ import (
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-// mounter returns the service that mounts the disk of that name, or "" if the configuration has no such disk.
-func (m machine) mounter(name string) string {
-	holder, ok := m.api.Settings.Peek(m.service)
-	if !ok {
-		return ""
+var errNoDisk = refusal(reason.NoOwnDisks.New("this node runs in namespaces, and has no disks of its own"))
+
+func (m machineServer) Unlock(ctx context.Context, request *nodev1.UnlockRequest) (*nodev1.UnlockResponse, error) {
+	if m.api.DiskKeys == nil {
+		return nil, errNoDisk
 	}
-	for _, d := range holder.Current().Disks {
-		if d.Name == name && d.Use == config.ForEtcd {
-			return nodeconfig.EtcdDiskService
-		} else if d.Name == name {
-			return nodeconfig.DisksService
-		}
+	if err := m.api.DiskKeys.Keys.Recover(ctx, request.GetPassphrase()); err != nil {
+		return nil, refusal(err)
 	}
-	return ""
+	return &nodev1.UnlockResponse{Warning: valid(m.api.DiskKeys.Keys.Status().Warning())}, nil
 }
 
-// retryDisks restarts the services for disks that have failed, and the named one if it warns of a disk that waits.
-// No other is restarted, since etcd's member stops with "etcd-disk".
-func (m machine) retryDisks(waiting string) error {
-	all, _ := m.api.Services.Statuses()
-	for _, name := range []string{"state", "data", nodeconfig.DisksService, nodeconfig.EtcdDiskService} {
-		if s, _ := graph.Find(all, name); s.State == graph.Failed || name == waiting && s.Detail != "" {
-			if err := m.api.Services.Restart(name); err != nil {
-				return err
-			}
+// machineIDForDisks returns the ID by which the node tells its own further disks from those of others.
+func (m machineServer) machineIDForDisks() (string, error) {
+	if m.api.DiskKeys == nil {
+		return "", errNoDisk
+	}
+	self := m.self()
+	if self == nil {
+		return "", m.unavailable(identity.Name)
+	}
+	return self.MachineID, nil
+}
+
+// mounter returns the service that mounts the disk of that name, or "" if no such disk is configured.
+func mounter(configured []config.Disk, name string) string {
+	i := slices.IndexFunc(configured, func(disk config.Disk) bool { return disk.Name == name })
+	switch {
+	case i < 0:
+		return ""
+	case configured[i].Use == config.ForEtcd:
+		return nodeconfig.EtcdDiskService
+	default:
+		return nodeconfig.DisksService
+	}
+}
+
+// diskServicesToRetry returns those that have failed, and the named one if it warns of a disk that waits. No other
+// may be restarted, since etcd's member stops with "etcd-disk".
+func diskServicesToRetry(all []graph.Status, waiting string) []string {
+	var names []string
+	for _, name := range []string{stateService, dataService, nodeconfig.DisksService, nodeconfig.EtcdDiskService} {
+		service, _ := graph.Find(all, name)
+		if service.State == graph.Failed || name == waiting && service.Detail != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// retryDisks has the services that mount disks look again, after a change to the named disk. The name may be "".
+func (m machineServer) retryDisks(changed string) error {
+	waiting := mounter(m.assignment().Disks, changed)
+	for _, name := range diskServicesToRetry(m.statuses(), waiting) {
+		if err := m.api.Services.Restart(name); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// shelf returns the further disks, and the ID by which the node knows its own.
-func (m machine) shelf() (*disks.Shelf, string, error) {
-	if m.api.DiskKeys == nil {
-		return nil, "", errNoDisk
-	}
-	self := m.self()
-	if self == nil {
-		return nil, "", m.unavailable(identity.Name)
-	}
-	return m.api.DiskKeys.Disks, self.MachineID, nil
-}
-
-func (m machine) ExamineDisk(ctx context.Context, r *nodev1.ExamineDiskRequest) (*nodev1.ExamineDiskResponse, error) {
-	shelf, machineID, err := m.shelf()
+func (m machineServer) ExamineDisk(
+	ctx context.Context, request *nodev1.ExamineDiskRequest,
+) (*nodev1.ExamineDiskResponse, error) {
+	machineID, err := m.machineIDForDisks()
 	if err != nil {
 		return nil, err
 	}
-	found, wrapped, err := shelf.Examine(ctx, machineID, r.GetDisk())
+	found, wrapped, err := m.api.DiskKeys.Disks.Examine(ctx, machineID, request.GetDisk())
 	if err != nil {
 		return nil, refusal(err)
 	}
@@ -80,77 +104,97 @@ func (m machine) ExamineDisk(ctx context.Context, r *nodev1.ExamineDiskRequest) 
 	}, nil
 }
 
-// AdoptDisk, like the two calls after it, goes on if its caller hangs up.
-func (m machine) AdoptDisk(_ context.Context, r *nodev1.AdoptDiskRequest) (*nodev1.AdoptDiskResponse, error) {
-	shelf, machineID, err := m.shelf()
+// AdoptDisk, WipeDisk and RepairDisk use the service's context, so that they go on if their caller hangs up.
+func (m machineServer) AdoptDisk(
+	_ context.Context, request *nodev1.AdoptDiskRequest,
+) (*nodev1.AdoptDiskResponse, error) {
+	machineID, err := m.machineIDForDisks()
 	if err != nil {
 		return nil, err
 	}
-	name, adoptErr := shelf.Adopt(m.service, machineID, r.GetId(), r.GetPassphrase())
-	if err := m.retryDisks(m.mounter(name)); err != nil { // also if it was adopted, and then failed to mount
+	name, adoptErr := m.api.DiskKeys.Disks.Adopt(m.service, machineID, request.GetId(), request.GetPassphrase())
+	if err := m.retryDisks(name); err != nil { // also if it was adopted, and then failed to mount
 		return nil, err
 	}
 	if adoptErr != nil {
 		return nil, refusal(adoptErr)
 	}
-	reply := &nodev1.AdoptDiskResponse{Configured: m.mounter(name) != ""}
-	for _, folder := range disks.ExistingEtcd(disks.MountPoint(name)) {
-		reply.EtcdData = append(reply.EtcdData, valid(filepath.Base(folder)))
-	}
-	return reply, nil
+	return &nodev1.AdoptDiskResponse{
+		Configured: mounter(m.assignment().Disks, name) != "",
+		EtcdData:   baseNames(disks.ExistingEtcd(disks.MountPoint(name))),
+	}, nil
 }
 
-func (m machine) WipeDisk(_ context.Context, r *nodev1.WipeDiskRequest) (*nodev1.WipeDiskResponse, error) {
-	shelf, machineID, err := m.shelf()
+func (m machineServer) WipeDisk(_ context.Context, request *nodev1.WipeDiskRequest) (*nodev1.WipeDiskResponse, error) {
+	machineID, err := m.machineIDForDisks()
 	if err != nil {
 		return nil, err
 	}
-	name, err := shelf.Wipe(m.service, machineID, r.GetId())
+	name, err := m.api.DiskKeys.Disks.Wipe(m.service, machineID, request.GetId())
 	if err != nil {
 		return nil, refusal(err)
 	}
-	return &nodev1.WipeDiskResponse{}, m.retryDisks(m.mounter(name))
+	return &nodev1.WipeDiskResponse{}, m.retryDisks(name)
 }
 
-func (m machine) RepairDisk(ctx context.Context, r *nodev1.RepairDiskRequest) (*nodev1.RepairDiskResponse, error) {
+func (m machineServer) RepairDisk(
+	ctx context.Context, request *nodev1.RepairDiskRequest,
+) (*nodev1.RepairDiskResponse, error) {
 	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
 	}
-	checker, name := m.api.DiskKeys.Disks.Checker, r.GetFilesystem()
-	if r.GetDryRun() {
-		report, err := checker.Examine(ctx, name)
-		return &nodev1.RepairDiskResponse{Report: valid(report)}, refusal(err)
+	checker, name := m.api.DiskKeys.Disks.Checker, request.GetFilesystem()
+	if request.GetDryRun() {
+		damage, err := checker.Examine(ctx, name)
+		return &nodev1.RepairDiskResponse{Report: valid(damage)}, refusal(err)
 	}
-	place := volume.Undo{Dir: layout.Repairs, Spare: backup.Spare}
-	if name == "state" { // nothing else is mounted before it
-		place = volume.Undo{Dir: layout.StateRepairs}
+	undo := volume.Undo{Dir: layout.Repairs, Spare: backup.Spare}
+	if name == "state" { // no other filesystem is mounted before this one
+		undo = volume.Undo{Dir: layout.StateRepairs}
 	}
-	report, undo, err := checker.Repair(m.service, name, place) // it refuses a name that is not a filesystem's
+	repairs, undoFile, err := checker.Repair(m.service, name, undo) // it refuses a name that is not a filesystem's
 	if err != nil {
 		return nil, refusal(err)
 	}
-	graph.Log(m.service).Warn(report, "repaired", name, "undo", undo)
-	return &nodev1.RepairDiskResponse{Report: valid(report), UndoFile: undo}, m.retryDisks("")
+	graph.Log(m.service).Warn(repairs, "repaired", name, "undo", undoFile)
+	return &nodev1.RepairDiskResponse{Report: valid(repairs), UndoFile: undoFile}, m.retryDisks("")
 }
 
-func (m machine) BackUpDisk(r *nodev1.BackUpDiskRequest, stream nodev1.Machine_BackUpDiskServer) error {
-	if err := config.CheckName(r.GetName()); err != nil {
-		return withStatus(codes.InvalidArgument, err)
+func (m machineServer) BackUpDisk(request *nodev1.BackUpDiskRequest, stream nodev1.Machine_BackUpDiskServer) error {
+	name := request.GetName()
+	if err := config.CheckName(name); err != nil {
+		return invalid(err)
 	}
-	var names, chosen []string
-	for _, folder := range disks.ExistingEtcd(disks.MountPoint(r.GetName())) {
-		names = append(names, valid(filepath.Base(folder)))
-		if r.GetFolder() == "" || r.GetFolder() == filepath.Base(folder) {
-			chosen = append(chosen, folder)
+	dirs := disks.ExistingEtcd(disks.MountPoint(name))
+	if len(dirs) == 0 {
+		const format = `no mounted disk %s has etcd data set aside; "keelson disks adopt %[1]s" comes first`
+		return status.Errorf(codes.NotFound, format, name)
+	}
+	dir, err := chooseDir(dirs, request.GetFolder())
+	if err != nil {
+		return invalid(err)
+	}
+	return refusal(salvage.Write(stream.Context(), m.backupWriter(), chunksTo(stream), dir))
+}
+
+// chooseDir returns the directory with that base name, or for "" the only one.
+func chooseDir(dirs []string, wanted string) (string, error) {
+	var chosen []string
+	for _, dir := range dirs {
+		if wanted == "" || wanted == filepath.Base(dir) {
+			chosen = append(chosen, dir)
 		}
 	}
-	if len(names) == 0 {
-		return status.Errorf(codes.NotFound,
-			`no mounted disk %s has etcd data set aside; "keelson disks adopt %[1]s" comes first`, r.GetName())
-	}
 	if len(chosen) != 1 {
-		return status.Error(codes.InvalidArgument, "name one of these with --from: "+strings.Join(names, ", "))
+		return "", errors.New("name one of these with --from: " + strings.Join(baseNames(dirs), ", "))
 	}
-	keeper := backup.NewKeeper(m.api.Reaper, m.api.Release)
-	return refusal(salvage.Write(stream.Context(), keeper, chunksTo(stream), chosen[0]))
+	return chosen[0], nil
+}
+
+func baseNames(paths []string) []string {
+	var names []string
+	for _, path := range paths {
+		names = append(names, valid(filepath.Base(path)))
+	}
+	return names
 }

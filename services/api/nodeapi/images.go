@@ -17,7 +17,7 @@ func (s *server) containerd() (containerd.Socket, error) {
 	}
 	socket, ok := s.api.Containerd.Peek(s.service)
 	if !ok {
-		return "", s.unavailable("containerd")
+		return "", s.unavailable(containerdService)
 	}
 	return socket, nil
 }
@@ -28,7 +28,10 @@ func (s *server) ListImages(ctx context.Context, _ *nodev1.ListImagesRequest) (*
 		return nil, err
 	}
 	images, err := socket.Store().List(ctx)
-	return &nodev1.ListImagesResponse{Images: toMessages(images)}, err
+	if err != nil {
+		return nil, err
+	}
+	return &nodev1.ListImagesResponse{Images: toImages(images)}, nil
 }
 
 func (s *server) ImportImages(stream nodev1.Node_ImportImagesServer) error {
@@ -36,17 +39,15 @@ func (s *server) ImportImages(stream nodev1.Node_ImportImagesServer) error {
 	if err != nil {
 		return err
 	}
-	archive := &chunks{next: func() ([]byte, error) {
-		message, err := stream.Recv()
-		return message.GetChunk(), err
-	}}
+	archive := readMessages(nil, stream.Recv, (*nodev1.ImportImagesRequest).GetChunk)
 	images, err := socket.Store().Import(stream.Context(), archive)
 	if errors.Is(err, containerd.ErrBadArchive) {
-		return withStatus(codes.InvalidArgument, err)
-	} else if err != nil {
+		return invalid(err)
+	}
+	if err != nil {
 		return runtimeFailure(err)
 	}
-	return stream.SendAndClose(&nodev1.ImportImagesResponse{Images: toMessages(images)})
+	return stream.SendAndClose(&nodev1.ImportImagesResponse{Images: toImages(images)})
 }
 
 func (s *server) RemoveImages(
@@ -58,36 +59,23 @@ func (s *server) RemoveImages(
 	}
 	removal, err := socket.Store().Remove(ctx, request.GetNames(), request.GetDryRun())
 	if errors.Is(err, containerd.ErrNeeded) {
-		return nil, withStatus(codes.InvalidArgument, err)
-	} else if err != nil {
+		return nil, invalid(err)
+	}
+	if err != nil {
 		return nil, runtimeFailure(err)
 	}
-	return &nodev1.RemoveImagesResponse{Images: toMessages(removal.Images), Unknown: removal.Unknown}, nil
+	return &nodev1.RemoveImagesResponse{Images: toImages(removal.Images), Unknown: removal.Unknown}, nil
 }
 
-// chunks reads a stream's messages as one file.
-type chunks struct {
-	next func() ([]byte, error)
-	rest []byte
-	// err is kept, because a stream that has broken must not seem to end well when it is read again.
-	err error
-}
-
-func (c *chunks) Read(p []byte) (int, error) {
-	for len(c.rest) == 0 {
-		if c.err != nil {
-			return 0, c.err
-		}
-		c.rest, c.err = c.next()
-	}
-	n := copy(p, c.rest)
-	c.rest = c.rest[n:]
-	return n, nil
-}
-
-func toMessages(images []containerd.Image) (out []*nodev1.Image) {
+func toImages(images []containerd.Image) []*nodev1.Image {
+	var rows []*nodev1.Image
 	for _, image := range images {
-		out = append(out, &nodev1.Image{Name: image.Name, Digest: image.Digest, Size: image.Size, Pinned: image.Pinned})
+		rows = append(rows, &nodev1.Image{
+			Name:   image.Name,
+			Digest: image.Digest,
+			Size:   image.Size,
+			Pinned: image.Pinned,
+		})
 	}
-	return out
+	return rows
 }

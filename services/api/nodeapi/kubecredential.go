@@ -2,10 +2,8 @@ package nodeapi
 
 import (
 	"context"
+	"fmt"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/layout"
@@ -14,54 +12,61 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
+// The lifetimes that a user's certificate for Kubernetes may have.
 const (
 	minTTL = time.Minute
 	maxTTL = 365 * 24 * time.Hour
 )
 
 func (s *server) IssueKubernetesCredential(
-	ctx context.Context,
-	request *nodev1.IssueKubernetesCredentialRequest,
+	ctx context.Context, request *nodev1.IssueKubernetesCredentialRequest,
 ) (*nodev1.IssueKubernetesCredentialResponse, error) {
 	key, err := pki.ParsePublicKey(request.GetPublicKey())
 	if err != nil {
-		return nil, withStatus(codes.InvalidArgument, err)
+		return nil, invalid(err)
 	}
 	ttl := request.GetTtl().AsDuration()
 	if ttl < minTTL || ttl > maxTTL {
-		return nil, status.Errorf(
-			codes.InvalidArgument,
-			"the lifetime is %s, and must be from 1 minute to 365 days",
-			ttl,
-		)
+		return nil, invalid(fmt.Errorf("the lifetime is %s, and must be from 1 minute to 365 days", ttl))
 	}
-	authorities, ok := s.api.PKI.Peek(s.service)
+	cas, ok := s.api.PKI.Peek(s.service)
 	if !ok {
-		return nil, s.unavailable("pki")
+		return nil, s.unavailable(pkiService)
 	}
-	authority := authorities[pki.Kubernetes]
-	u := s.caller(ctx)
-	if err := require(u, membership.Reader); err != nil {
+	user := s.caller(ctx)
+	if err := require(user, membership.Reader); err != nil {
 		return nil, err
 	}
-	group := map[membership.Role]string{membership.Admin: kubecerts.AdminGroup, membership.Operator: kubecerts.OperatorGroup, membership.Reader: kubecerts.ReaderGroup}[u.Role]
-	certificate, err := authority.Sign(
-		pki.Request{
-			Name:     kubecerts.UserPrefix + u.Name,
-			Groups:   []string{group},
-			Member:   u.ID,
-			Client:   true,
-			Lifetime: ttl,
-		},
-		key,
-	)
+	ca := cas[pki.Kubernetes]
+	wanted := pki.Request{
+		Name:     kubecerts.UserPrefix + user.Name,
+		Groups:   []string{kubernetesGroup(user.Role)},
+		Member:   user.ID,
+		Client:   true,
+		Lifetime: ttl,
+	}
+	certificate, err := ca.Sign(wanted, key)
 	if err != nil {
 		return nil, err
 	}
 	return &nodev1.IssueKubernetesCredentialResponse{
 		Certificate: pki.CertificatesPEM(certificate),
-		Authorities: authority.Anchors(),
+		Authorities: ca.Anchors(),
 		ServerName:  layout.APIServerAlias,
 		VirtualIp:   s.assignment().Names.VirtualIP,
 	}, nil
+}
+
+// kubernetesGroup returns the group to which the cluster binds a role's rights.
+func kubernetesGroup(role membership.Role) string {
+	switch role {
+	case membership.Admin:
+		return kubecerts.AdminGroup
+	case membership.Operator:
+		return kubecerts.OperatorGroup
+	case membership.Reader:
+		return kubecerts.ReaderGroup
+	default:
+		return ""
+	}
 }

@@ -1,29 +1,22 @@
 package nodeapi
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"time"
+	"slices"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	reflectionv1alpha "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/reason"
-	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-// recheckEvery is how soon an open stream ends, once the node knows that its user is revoked.
-const recheckEvery = time.Second
-
-// leastRole returns "" for a call that has no rule, which nobody may make. All that is above a reader is audited.
+// leastRole returns the lowest role that may make a call. It is "" for a call that has no rule, which nobody may make.
 //
-// What leads to running code on a node, or to what pods keep secret, is for admins: an image can take the name of one that kube-system runs.
+// Whatever leads to running code on a node, or to what pods keep secret, is for admins. That includes importing an
+// image, which can take the name of one that kube-system runs.
 func leastRole(method string) membership.Role {
 	switch method {
 	case nodev1.Node_Contact_FullMethodName,
@@ -93,8 +86,8 @@ func leastRole(method string) membership.Role {
 	return ""
 }
 
-// rescues reports whether a call shows nothing of what is encrypted, or could lead to that.
-func rescues(method string) bool {
+// servedInRescue reports whether a call neither shows what is encrypted nor could lead to that.
+func servedInRescue(method string) bool {
 	switch method {
 	case nodev1.Node_Contact_FullMethodName,
 		nodev1.Node_Status_FullMethodName,
@@ -114,108 +107,45 @@ func rescues(method string) bool {
 	return false
 }
 
-func require(u membership.User, least membership.Role) error {
+// isAudited reports whether a call goes into the audit log even when it is allowed.
+func isAudited(method string) bool {
+	return leastRole(method) != membership.Reader || method == nodev1.Node_IssueKubernetesCredential_FullMethodName
+}
+
+// permit decides whether a caller may make a call.
+func (a access) permit(user membership.User, method string) error {
+	forAdoption := []string{nodev1.Node_Contact_FullMethodName, nodev1.Node_Adopt_FullMethodName}
+	forRecoveryKey := []string{
+		nodev1.Node_Status_FullMethodName,
+		nodev1.Cluster_AddUser_FullMethodName,
+		nodev1.Machine_Unlock_FullMethodName,
+	}
 	switch {
-	case u.Name == "":
-		return denied(reason.UnknownKey.New("this key is not one of the node's users"))
-	case u.Revoked:
-		return denied(reason.UserRevoked.Wrap(fmt.Errorf("the user %s is revoked", u.Name)))
-	case least == "":
-		return status.Error(codes.PermissionDenied, "no role may make this call")
-	case !u.Role.Includes(least):
-		err := fmt.Errorf("this needs the role %s, and %s has the role %s", least, u.Name, u.Role)
-		return denied(reason.RoleTooLow.Wrap(err))
-	}
-	return nil
-}
-
-// authorise is asked for every call, since access changes while connections last.
-func (s *server) authorise(ctx context.Context, method string) (membership.User, error) {
-	a := s.access()
-	u := a.caller(connection(ctx))
-	if a.adoptable && (method == nodev1.Node_Contact_FullMethodName || method == nodev1.Node_Adopt_FullMethodName) ||
-		u.Role == recoveryRole &&
-			(method == nodev1.Node_Status_FullMethodName || method == nodev1.Cluster_AddUser_FullMethodName || method == nodev1.Machine_Unlock_FullMethodName) {
-		return u, nil
-	}
-	if a.rescue && u.Name != "" && !rescues(method) {
-		return u, refusal(reason.RescueMode.New("until the node has read its identity, " +
+	case a.adoptable && slices.Contains(forAdoption, method):
+		return nil
+	case user.Role == recoveryRole && slices.Contains(forRecoveryKey, method):
+		return nil
+	case a.rescue && user.Name != "" && !servedInRescue(method):
+		return refusal(reason.RescueMode.New("until the node has read its identity, " +
 			"it serves only its status, logs and backups, power, unlock, repair and reset"))
+	default:
+		return require(user, leastRole(method))
 	}
-	return u, require(u, leastRole(method))
 }
 
-// catchCall and catchStream come before the guards, which read what any stranger has sent. A panic would end PID 1.
-func (s *server) catchCall(
-	ctx context.Context,
-	request any,
-	_ *grpc.UnaryServerInfo,
-	next grpc.UnaryHandler,
-) (reply any, err error) {
-	err = graph.Catch(s.service, func() (err error) {
-		reply, err = next(ctx, request)
-		return err
-	})
-	return reply, err
-}
-
-func (s *server) catchStream(
-	service any,
-	stream grpc.ServerStream,
-	_ *grpc.StreamServerInfo,
-	next grpc.StreamHandler,
-) error {
-	return graph.Catch(s.service, func() error { return next(service, stream) })
-}
-
-func (s *server) guardCall(
-	ctx context.Context,
-	request any,
-	info *grpc.UnaryServerInfo,
-	handle grpc.UnaryHandler,
-) (reply any, err error) {
-	u, err := s.authorise(ctx, info.FullMethod)
-	audited := err != nil || leastRole(info.FullMethod) != membership.Reader ||
-		info.FullMethod == nodev1.Node_IssueKubernetesCredential_FullMethodName
-	if err == nil {
-		reply, err = s.catchCall(ctx, request, info, handle) // so that it is audited even if it panics
+// require denies a stranger, a revoked user, and a user whose role is below the least one.
+func require(user membership.User, least membership.Role) error {
+	switch {
+	case user.Name == "":
+		return denied(reason.UnknownKey.New("this key is not one of the node's users"))
+	case user.Revoked:
+		return denied(reason.UserRevoked.New("the user " + user.Name + " is revoked"))
+	case least == "":
+		return denied(errors.New("no role may make this call"))
+	case !user.Role.Includes(least):
+		err := fmt.Errorf("this needs the role %s, and %s has the role %s", least, user.Name, user.Role)
+		return denied(reason.RoleTooLow.Wrap(err))
+	default:
+		return nil
 	}
-	// A handler may refuse by what is asked for.
-	if message, _ := request.(proto.Message); audited || status.Code(err) == codes.PermissionDenied {
-		s.audit(ctx, u, info.FullMethod, message, status.Code(err).String())
-	}
-	return reply, err
-}
-
-func (s *server) guardStream(
-	service any,
-	stream grpc.ServerStream,
-	info *grpc.StreamServerInfo,
-	handle grpc.StreamHandler,
-) error {
-	ctx := stream.Context()
-	u, err := s.authorise(ctx, info.FullMethod)
-	if err != nil {
-		s.audit(ctx, u, info.FullMethod, nil, status.Code(err).String())
-		return err
-	}
-	if leastRole(info.FullMethod) != membership.Reader {
-		stream = &auditedStream{
-			stream,
-			func(first proto.Message) { s.audit(ctx, u, info.FullMethod, first, "Started") },
-		}
-	}
-	// Returning ends the stream, whatever its handler is waiting for.
-	done, recheck := make(chan error, 1), time.NewTicker(recheckEvery)
-	defer recheck.Stop()
-	go func() { done <- graph.Catch(s.service, func() error { return handle(service, stream) }) }()
-	for err == nil {
-		select {
-		case err := <-done:
-			return err
-		case <-recheck.C:
-			_, err = s.authorise(ctx, info.FullMethod)
-		}
-	}
-	return err
 }

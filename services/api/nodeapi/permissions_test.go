@@ -14,7 +14,7 @@ func TestANodeWithoutItsIdentityHandsOutBackupsAndChangesNone(t *testing.T) {
 		nodev1.Recovery_Restore_FullMethodName:      false,
 		nodev1.Host_ReadFile_FullMethodName:         false,
 	} {
-		if rescues(method) != want {
+		if servedInRescue(method) != want {
 			t.Errorf("%s is served: %t", method, !want)
 		}
 	}

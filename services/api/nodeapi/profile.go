@@ -1,7 +1,9 @@
 package nodeapi
 
 import (
+	"context"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,33 +17,30 @@ import (
 
 func (s *server) Profile(request *nodev1.ProfileRequest, stream nodev1.Node_ProfileServer) error {
 	wanted := process.ProfileRequest{Kind: request.GetKind(), Duration: request.GetDuration().AsDuration()}
-	var profile []byte
-	err := wanted.Check()
+	if err := wanted.Check(); err != nil {
+		return invalid(err)
+	}
+	profile, err := takeProfile(stream.Context(), request.GetProcess(), wanted)
 	if err != nil {
-		return withStatus(codes.InvalidArgument, err)
+		return refusal(err)
 	}
-	switch process := request.GetProcess(); process {
-	case "init":
-		profile, err = wanted.Take(stream.Context())
-	case etcd.Name, containerd.ProcessName, kubernetes.Name:
-		profile, err = wanted.From(stream.Context(), process)
-	default:
-		return status.Errorf(
-			codes.NotFound,
-			"there is no process %q; there are: init, %s, %s, %s",
-			process,
-			etcd.Name,
-			containerd.ProcessName,
-			kubernetes.Name,
-		)
-	}
-	if err != nil {
-		return withStatus(codes.FailedPrecondition, err)
-	}
-	for chunk := range slices.Chunk(profile, 256<<10) {
+	for chunk := range slices.Chunk(profile, chunkSize) {
 		if err := stream.Send(&nodev1.ProfileResponse{Chunk: chunk}); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func takeProfile(ctx context.Context, name string, wanted process.ProfileRequest) ([]byte, error) {
+	children := []string{etcd.Name, containerd.ProcessName, kubernetes.Name}
+	switch {
+	case name == "init":
+		return wanted.Take(ctx)
+	case slices.Contains(children, name):
+		return wanted.From(ctx, name)
+	default:
+		const format = "there is no process %q; there are: init, %s"
+		return nil, status.Errorf(codes.NotFound, format, name, strings.Join(children, ", "))
+	}
 }

@@ -1,7 +1,11 @@
-// Package nodeapi serves the node API.
+// Package nodeapi serves the node API, the gRPC API through which the CLI manages one machine.
 //
-// It needs no other service and only watches them, so it answers whatever else
-// is broken, and it is the last to stop.
+// The service needs no other and only watches them, so it answers whatever else is broken, and it is the last to
+// stop. A call that needs a service which is down fails with that service's root cause.
+//
+// A call passes these steps: access.go decides whom the node obeys at the moment, permissions.go what that caller
+// may do, and interceptors.go enforces it and writes the audit log. errors.go gives a failure its gRPC status and
+// its reason code. The other files hold the handlers, by subject.
 package nodeapi
 
 import (
@@ -14,12 +18,13 @@ import (
 
 	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
-	grpccredentials "google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/base/pki"
@@ -49,19 +54,20 @@ import (
 const (
 	maxConnections   = 256
 	maxStreams       = 64
+	maxHeaderBytes   = 16 << 10
 	handshakeTimeout = 20 * time.Second
 )
 
-// Services is the node's whole graph.
+// Services is the node's whole graph, with the services of its child processes.
 type Services interface {
 	Statuses() ([]graph.Status, <-chan struct{})
 	Restart(name string) error
 	Addons() []kubelink.Addon
 }
 
-// API is the service "node-api".
+// API is what the service "node-api" is made from.
 type API struct {
-	// InNamespaces says that the node shares a host's kernel. It then has no Custody and no Slots.
+	// InNamespaces says that the node shares a host's kernel. It then has no DiskKeys, Slots or BootKeys.
 	InNamespaces bool
 
 	Release      release.Release
@@ -81,7 +87,8 @@ type API struct {
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
 
-	Seed     *graph.Value[identity.Search]
+	Seed *graph.Value[identity.Search]
+	// Identity is the one that the node started with. Current follows rotations of the CAs.
 	Identity *graph.Value[*identity.Identity]
 	Current  *graph.Value[*identity.Identity]
 	Rotator  *graph.Value[carotation.Rotator]
@@ -97,54 +104,66 @@ type API struct {
 	Settings *graph.Value[*nodeconfig.Holder]
 	Config   *graph.Value[*configrollout.Store]
 	Backups  *graph.Value[*backup.Source]
-	Metrics  *graph.Value[metrics.Source]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[containerd.Socket]
+
+	// Metrics is the one value that the service provides.
+	Metrics *graph.Value[metrics.Source]
 }
 
-// server is one run of the service.
+// A server is one run of the service. It serves the gRPC service Node, and the others embed it.
 type server struct {
 	nodev1.UnimplementedNodeServer
 	api API
 	// service is the run's context, through which values are read.
-	service   context.Context
+	service context.Context
+	// temporary is the API's certificate until the node has read its own.
 	temporary pki.Certificate
-	// member outlives the identity service, so a shutdown does not change who we are.
-	member     atomic.Pointer[member]
-	book       atomic.Pointer[membership.Cache]
-	refounding sync.Mutex
+	// These two outlive the services that provide them, so that a shutdown does not change whom the node obeys.
+	member      atomic.Pointer[member]
+	memberCache atomic.Pointer[membership.Cache]
+	// recovering is held during a restore or a recovery of the quorum.
+	recovering sync.Mutex
 }
 
-// Service returns the service.
+type clusterServer struct {
+	nodev1.UnimplementedClusterServer
+	*server
+}
+
+type hostServer struct {
+	nodev1.UnimplementedHostServer
+	*server
+}
+
+type machineServer struct {
+	nodev1.UnimplementedMachineServer
+	*server
+}
+
+type recoveryServer struct {
+	nodev1.UnimplementedRecoveryServer
+	*server
+}
+
+// Service returns the service "node-api".
 func (a API) Service() graph.Service {
-	s := graph.Service{
-		Name:     "node-api",
-		Last:     true,
-		Run:      a.run,
-		Provides: graph.Keys(a.Metrics),
-		Watches: graph.Keys(
-			a.Network,
-			a.Seed,
-			a.BootInfo,
-			a.Identity,
-			a.Clock,
-			a.Archive,
-			a.Peers,
-			a.Store,
-			a.PKI,
-			a.Uplink,
-			a.Settings,
-			a.Config,
-			a.Current,
-			a.Rotator,
-			a.Etcd,
-			a.Backups,
-		),
-	}
+	watches := graph.Keys(
+		a.Network, a.Seed, a.BootInfo, a.Identity, a.Clock, a.Archive, a.Peers, a.Store,
+		a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups,
+	)
 	if a.Containerd != nil {
-		s.Watches = append(s.Watches, a.Containerd)
+		watches = append(watches, a.Containerd)
 	}
-	return s
+	return graph.Service{
+		Name:        "node-api",
+		Description: "Serves the API that the keelson command calls",
+		Reason:      reason.NodeAPIFailed,
+		Watches:     watches,
+		Provides:    graph.Keys(a.Metrics),
+		Last:        true,
+		Run:         a.run,
+	}
 }
 
 func (a API) run(ctx context.Context) error {
@@ -152,42 +171,57 @@ func (a API) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &server{api: a, service: ctx, temporary: temporary}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf(":%d", client.Port))
 	if err != nil {
 		return err
 	}
-	rpc := grpc.NewServer(
-		grpc.Creds(grpccredentials.NewTLS(s.tlsConfig())),
-		grpc.ChainUnaryInterceptor(callWithReason, s.catchCall, s.guardCall),
-		grpc.ChainStreamInterceptor(streamWithReason, s.catchStream, s.guardStream),
-		grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxConcurrentStreams(maxStreams), grpc.MaxHeaderListSize(16<<10),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
-	nodev1.RegisterNodeServer(rpc, s)
-	nodev1.RegisterClusterServer(rpc, cluster{server: s})
-	nodev1.RegisterHostServer(rpc, host{server: s})
-	nodev1.RegisterMachineServer(rpc, machine{server: s})
-	nodev1.RegisterRecoveryServer(rpc, recoveryServer{server: s})
-	reflection.Register(rpc)
-
+	s := &server{api: a, service: ctx, temporary: temporary}
+	rpc := s.newGRPCServer()
 	served := make(chan error, 1)
 	go func() { served <- rpc.Serve(netutil.LimitListener(listener, maxConnections)) }()
 	a.Metrics.Provide(ctx, s.writeMetrics)
-	key := "temporary key " + client.Fingerprint(temporary.Certificate)
-	graph.Describe(ctx, key)
-	a.Announce("until this node has read its own key, its API has the " + key)
-	if _, err := a.Identity.Wait(ctx); err == nil {
-		s.self()
-		graph.Describe(ctx, "")
-	}
+	s.awaitIdentity()
+
 	select {
 	case err := <-served:
 		return err
 	case <-ctx.Done():
-		// Let the call that asked for this restart or shutdown get its answer.
-		defer time.AfterFunc(time.Second, rpc.Stop).Stop()
+		// The call that asked for this restart or shutdown gets a second for its answer.
+		deadline := time.AfterFunc(time.Second, rpc.Stop)
+		defer deadline.Stop()
 		rpc.GracefulStop()
 		return nil
+	}
+}
+
+func (s *server) newGRPCServer() *grpc.Server {
+	rpc := grpc.NewServer(
+		grpc.Creds(credentials.NewTLS(s.tlsConfig())),
+		grpc.ChainUnaryInterceptor(callWithReason, s.catchCall, s.guardCall),
+		grpc.ChainStreamInterceptor(streamWithReason, s.catchStream, s.guardStream),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}),
+	)
+	nodev1.RegisterNodeServer(rpc, s)
+	nodev1.RegisterClusterServer(rpc, clusterServer{server: s})
+	nodev1.RegisterHostServer(rpc, hostServer{server: s})
+	nodev1.RegisterMachineServer(rpc, machineServer{server: s})
+	nodev1.RegisterRecoveryServer(rpc, recoveryServer{server: s})
+	reflection.Register(rpc)
+	return rpc
+}
+
+// awaitIdentity shows the temporary key until the node has read its own. An operator who unlocks the disks compares
+// it with the one that answers.
+func (s *server) awaitIdentity() {
+	key := "temporary key " + client.Fingerprint(s.temporary.Certificate)
+	graph.Describe(s.service, key)
+	s.api.Announce("until this node has read its own key, its API has the " + key)
+	if _, err := s.api.Identity.Wait(s.service); err == nil {
+		s.self() // remembers it, even if no call comes before the identity service stops
+		graph.Describe(s.service, "")
 	}
 }

@@ -16,6 +16,22 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 )
 
+// The names of services that the node API tells about, and whose packages have no constant for them.
+const (
+	devicesService    = "devices"
+	diskService       = "disk"
+	bootInfoService   = "nameplate"
+	stateService      = "state"
+	dataService       = "data"
+	logsService       = "logs"
+	settingsService   = "settings"
+	addressService    = "address"
+	peersService      = "follower"
+	reconcilerService = "steward"
+	pkiService        = "pki"
+	containerdService = "containerd"
+)
+
 // statuses returns those of all the node's services, providers first.
 func (s *server) statuses() []graph.Status {
 	all, _ := s.api.Services.Statuses()

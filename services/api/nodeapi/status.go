@@ -96,15 +96,15 @@ func (s *server) describeIdentity(r report) {
 	r.Name = self.Name
 	r.MachineId = self.MachineID
 	r.Authorities = self.Trust
-	r.AuthorityChain = pki.CertificatesPEM(self.leaf.Chain...)
+	r.AuthorityChain = pki.CertificatesPEM(self.certificate.Chain...)
 	r.OwnerKeys = toOwnerKeys(s.owner())
-	r.Revocations = revocationsOf(s.roster())
+	r.Revocations = revocationsOf(s.memberList())
 }
 
 func (r report) describeResources() {
 	r.Load, r.MemoryBytes, r.AvailableMemoryBytes = inspect.Load()
-	r.describeFilesystem(layout.State, "state")
-	r.describeFilesystem(layout.Data, "data")
+	r.describeFilesystem(layout.State, stateService)
+	r.describeFilesystem(layout.Data, dataService)
 	if issued, expire, ok := kubecerts.Dir(layout.KubeCredentials).Validity(); ok {
 		r.CertificatesIssued = timestamppb.New(issued)
 		r.CertificatesExpire = timestamppb.New(expire)
@@ -217,7 +217,7 @@ func (s *server) describeMachine(r report) {
 }
 
 func (s *server) staleBackups() string {
-	return backup.StaleWarning(layout.Backups, s.roster().RecoveryEpoch())
+	return backup.StaleWarning(layout.Backups, s.memberList().RecoveryEpoch())
 }
 
 // describeFormerKeys says what the owner's replaced keys can still do on this machine.

@@ -2,30 +2,17 @@ package nodeapi
 
 import (
 	"context"
-	"errors"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/token"
-	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
-
-// cluster serves the calls that change the membership.
-type cluster struct {
-	nodev1.UnimplementedClusterServer
-	*server
-}
-
-func (c cluster) withStore(use func(*membership.Store) error) error {
-	store, ok := c.api.Store.Peek(c.service)
-	if !ok {
-		return c.unavailable("steward")
-	}
-	return toStatus(use(store))
-}
 
 func toToken(t membership.Token) *nodev1.Token {
 	return &nodev1.Token{
@@ -39,72 +26,94 @@ func toToken(t membership.Token) *nodev1.Token {
 	}
 }
 
-func (c cluster) CreateToken(
-	ctx context.Context,
-	request *nodev1.CreateTokenRequest,
+func (c clusterServer) CreateToken(
+	ctx context.Context, request *nodev1.CreateTokenRequest,
 ) (*nodev1.CreateTokenResponse, error) {
 	if err := c.checkGroup(ctx, request.GetGroup()); err != nil {
 		return nil, err
 	}
-	reply := &nodev1.CreateTokenResponse{}
-	return reply, c.withStore(func(store *membership.Store) error {
-		authority, err1 := pki.Trust(c.self().Trust)
-		v, err2 := c.view()
-		if err := errors.Join(err1, err2); err != nil {
-			return err
-		}
-		for _, m := range v.Where(func(m *membership.Member) bool { return m.Controls() && v.Records[m.Name] != nil }) {
-			reply.Controllers = append(reply.Controllers, v.Records[m.Name].Address.String())
-		}
-		if reply.Controllers == nil {
-			return c.unavailable("address")
-		}
-		t, secret, err := store.CreateToken(ctx, c.caller(ctx).ID, request.GetRoles(), request.GetGroup(),
-			request.GetTtl().AsDuration(), int(request.GetUses()))
-		reply.Token, reply.Text = toToken(
-			t,
-		), token.Token{
-			ID:        t.ID,
-			Secret:    secret,
-			Authority: token.Hash(authority.Certificate),
-		}.Text()
-		return err
-	})
+	store, err := c.memberStore()
+	if err != nil {
+		return nil, err
+	}
+	ca, err := pki.Trust(c.self().Trust)
+	if err != nil {
+		return nil, err
+	}
+	view, err := c.view()
+	if err != nil {
+		return nil, err
+	}
+	controllers := controllerAddresses(view)
+	if len(controllers) == 0 {
+		return nil, c.unavailable(addressService)
+	}
+	ttl, uses := request.GetTtl().AsDuration(), int(request.GetUses())
+	created, secret, err := store.CreateToken(ctx, c.caller(ctx).ID, request.GetRoles(), request.GetGroup(), ttl, uses)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	text := token.Token{ID: created.ID, Secret: secret, Authority: token.Hash(ca.Certificate)}.Text()
+	return &nodev1.CreateTokenResponse{Token: toToken(created), Text: text, Controllers: controllers}, nil
 }
 
-func (c cluster) ListTokens(ctx context.Context, _ *nodev1.ListTokensRequest) (*nodev1.ListTokensResponse, error) {
+// controllerAddresses returns those at which a machine can join.
+func controllerAddresses(view membership.View) []string {
+	var addresses []string
+	for _, m := range view.Where((*membership.Member).Controls) {
+		if record := view.Records[m.Name]; record != nil {
+			addresses = append(addresses, record.Address.String())
+		}
+	}
+	return addresses
+}
+
+// checkGroup refuses a group that the configuration in force does not have. It accepts "".
+func (c clusterServer) checkGroup(ctx context.Context, group string) error {
+	if group == "" {
+		return nil
+	}
+	if err := config.CheckName(group); err != nil {
+		return invalid(err)
+	}
+	store, err := c.configStore()
+	if err != nil {
+		return err
+	}
+	inForce, err := store.InForce(ctx)
+	if err != nil {
+		return toStatus(err)
+	}
+	if _, known := inForce.Cluster.Groups[group]; !known {
+		return status.Errorf(codes.NotFound, "the configuration has no group %s", group)
+	}
+	return nil
+}
+
+func (c clusterServer) ListTokens(
+	ctx context.Context, _ *nodev1.ListTokensRequest,
+) (*nodev1.ListTokensResponse, error) {
+	store, err := c.memberStore()
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := store.Tokens(ctx)
+	if err != nil {
+		return nil, toStatus(err)
+	}
 	reply := &nodev1.ListTokensResponse{}
-	return reply, c.withStore(func(store *membership.Store) error {
-		all, err := store.Tokens(ctx)
-		for _, t := range all {
-			reply.Tokens = append(reply.Tokens, toToken(t))
-		}
-		return err
-	})
+	for _, t := range tokens {
+		reply.Tokens = append(reply.Tokens, toToken(t))
+	}
+	return reply, nil
 }
 
-func (c cluster) RevokeToken(
-	ctx context.Context,
-	request *nodev1.RevokeTokenRequest,
+func (c clusterServer) RevokeToken(
+	ctx context.Context, request *nodev1.RevokeTokenRequest,
 ) (*nodev1.RevokeTokenResponse, error) {
-	return &nodev1.RevokeTokenResponse{}, c.withStore(
-		func(store *membership.Store) error { return store.RevokeToken(ctx, request.GetId()) },
-	)
-}
-
-func (c cluster) SetRoles(ctx context.Context, request *nodev1.SetRolesRequest) (*nodev1.SetRolesResponse, error) {
-	graph.Log(c.service).Info("asked to set roles", "node", request.GetName(), "roles", request.GetRoles())
-	return &nodev1.SetRolesResponse{}, c.withStore(
-		func(store *membership.Store) error { return store.SetRoles(ctx, request.GetName(), request.GetRoles()) },
-	)
-}
-
-func (c cluster) RemoveNode(
-	ctx context.Context,
-	request *nodev1.RemoveNodeRequest,
-) (*nodev1.RemoveNodeResponse, error) {
-	graph.Log(c.service).Info("asked to remove", "node", request.GetName(), "dryRun", request.GetDryRun())
-	return &nodev1.RemoveNodeResponse{}, c.withStore(
-		func(store *membership.Store) error { return store.Remove(ctx, request.GetName(), request.GetDryRun()) },
-	)
+	store, err := c.memberStore()
+	if err != nil {
+		return nil, err
+	}
+	return &nodev1.RevokeTokenResponse{}, toStatus(store.RevokeToken(ctx, request.GetId()))
 }

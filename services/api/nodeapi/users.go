@@ -8,55 +8,65 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-func toUser(u membership.User) *nodev1.User {
-	return &nodev1.User{Name: u.Name, Role: string(u.Role), PublicKey: u.Key, Revoked: u.Revoked, AddedBy: u.AddedBy}
+func toUser(user membership.User) *nodev1.User {
+	return &nodev1.User{
+		Name:      user.Name,
+		Role:      string(user.Role),
+		PublicKey: user.Key,
+		Revoked:   user.Revoked,
+		AddedBy:   user.AddedBy,
+	}
 }
 
 func (s *server) ListUsers(context.Context, *nodev1.ListUsersRequest) (*nodev1.ListUsersResponse, error) {
 	reply := &nodev1.ListUsersResponse{}
-	for _, u := range s.access().users {
-		reply.Users = append(reply.Users, toUser(u))
+	for _, user := range s.access().users {
+		reply.Users = append(reply.Users, toUser(user))
 	}
 	return reply, nil
 }
 
-func (c cluster) AddUser(ctx context.Context, request *nodev1.AddUserRequest) (*nodev1.AddUserResponse, error) {
-	return &nodev1.AddUserResponse{}, c.withStore(func(store *membership.Store) error {
-		by := c.caller(ctx)
-		if by.Name == "" { // the recovery key has been replaced meanwhile
-			return require(by, membership.Admin)
-		}
-		role := membership.Role(request.GetRole())
-		return store.AddUser(ctx, c.self().Owner.Admin, by, request.GetName(), request.GetPublicKey(), role)
-	})
+func (c clusterServer) AddUser(ctx context.Context, request *nodev1.AddUserRequest) (*nodev1.AddUserResponse, error) {
+	store, err := c.memberStore()
+	if err != nil {
+		return nil, err
+	}
+	by := c.caller(ctx)
+	if by.Name == "" { // the recovery key has been replaced since the call was authorised
+		return nil, require(by, membership.Admin)
+	}
+	role := membership.Role(request.GetRole())
+	err = store.AddUser(ctx, c.self().Owner.Admin, by, request.GetName(), request.GetPublicKey(), role)
+	return &nodev1.AddUserResponse{}, toStatus(err)
 }
 
-func (c cluster) RevokeUser(
-	ctx context.Context,
-	request *nodev1.RevokeUserRequest,
+func (c clusterServer) RevokeUser(
+	ctx context.Context, request *nodev1.RevokeUserRequest,
 ) (*nodev1.RevokeUserResponse, error) {
-	reply := &nodev1.RevokeUserResponse{}
-	return reply, c.withStore(func(store *membership.Store) error {
-		user, tokens, err := store.RevokeUser(ctx, c.self().Owner.Admin, request.GetName())
-		if err != nil {
-			return err
+	store, err := c.memberStore()
+	if err != nil {
+		return nil, err
+	}
+	user, tokens, err := store.RevokeUser(ctx, c.self().Owner.Admin, request.GetName())
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	user.Revoked = true
+	list := c.memberList()
+	reply := &nodev1.RevokeUserResponse{User: toUser(user), Tokens: tokens, Revocations: revocationsOf(list)}
+	if user.Role == membership.Admin {
+		for _, added := range list.AddedBy(user.Name) {
+			reply.Added = append(reply.Added, toUser(added))
 		}
-		user.Revoked = true
-		roster := c.roster()
-		reply.User, reply.Tokens, reply.Revocations = toUser(user), tokens, revocationsOf(roster)
-		if user.Role == membership.Admin {
-			for _, added := range roster.AddedBy(user.Name) {
-				reply.Added = append(reply.Added, toUser(added))
-			}
-		}
-		return nil
-	})
+	}
+	return reply, nil
 }
 
-func revocationsOf(r membership.List) []byte {
-	if r.Keys.Revocations.Empty() {
+// revocationsOf returns the signed list of what the cluster has revoked, or nil while that is nothing.
+func revocationsOf(list membership.List) []byte {
+	if list.Keys.Revocations.Empty() {
 		return nil
 	}
-	document, _ := revocation.Format.Encode(r.Keys.Revocations) // it holds only text, bytes and a number
+	document, _ := revocation.Format.Encode(list.Keys.Revocations) // it holds only text, bytes and a number
 	return document
 }

@@ -1,0 +1,69 @@
+package nodeapi
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/keelson-os/keelson/api/contact"
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/api/seed"
+)
+
+func (s *server) tlsConfig() *tls.Config {
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		// A caller is known by its key. Who signed its certificate, and when, does not matter.
+		ClientAuth:             tls.RequireAnyClientCert,
+		SessionTicketsDisabled: true,
+		GetCertificate:         s.serverCertificate,
+		VerifyConnection:       s.verifyConnection,
+	}
+}
+
+func (s *server) serverCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if self := s.self(); self != nil {
+		return new(self.certificate.TLS()), nil
+	}
+	return new(s.temporary.TLS()), nil
+}
+
+// verifyConnection turns strangers away in the handshake. A revoked user gets in, to be told so.
+func (s *server) verifyConnection(conn tls.ConnectionState) error {
+	a := s.access()
+	if !a.adoptable && a.caller(conn).Name == "" {
+		return errors.New("unknown key")
+	}
+	return nil
+}
+
+func (s *server) Contact(ctx context.Context, request *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {
+	a, conn := s.access(), connection(ctx)
+	if err := contact.Verify(conn, contact.Caller, a.secret, nil, request.GetProof()); err != nil {
+		return nil, denied(reason.WrongSecret.New("the secret or code is not this node's"))
+	}
+	proof, err := contact.Prove(conn, contact.Node, a.secret, a.cas)
+	if err != nil {
+		return nil, err
+	}
+	return &nodev1.ContactResponse{Proof: proof, Authorities: a.cas}, nil
+}
+
+func (s *server) Adopt(ctx context.Context, request *nodev1.AdoptRequest) (*nodev1.AdoptResponse, error) {
+	code := s.access().secret
+	if err := contact.Verify(connection(ctx), contact.Caller, code, request.GetSeed(), request.GetProof()); err != nil {
+		return nil, denied(reason.WrongSecret.New("the code is not this node's"))
+	}
+	given, err := seed.Parse(request.GetSeed())
+	if err != nil {
+		return nil, invalid(err)
+	}
+	given.Secret = code
+	if err := s.api.Adoption.Give(given); err != nil {
+		return nil, withStatus(codes.FailedPrecondition, err)
+	}
+	return &nodev1.AdoptResponse{}, nil
+}
