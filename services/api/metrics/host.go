@@ -4,110 +4,124 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/procfs"
 	"github.com/prometheus/procfs/blockdevice"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 )
 
-// addHost uses node_exporter's names, which dashboards know. It leaves out what cannot be read.
-func (f families) addHost(status *nodev1.StatusResponse) {
-	f.gauge("node_time_seconds", "The node's clock.", float64(time.Now().UnixMilli())/1000)
-	f.gauge("node_load1", "The load average over a minute.", status.GetLoad())
-	f.gauge("node_memory_MemTotal_bytes", "All memory.", float64(status.GetMemoryBytes()))
-	f.gauge(
-		"node_memory_MemAvailable_bytes",
-		"The memory that programs can still have.",
-		float64(status.GetAvailableMemoryBytes()),
-	)
-	for _, m := range status.GetFilesystems() {
-		f.gauge(
-			"node_filesystem_size_bytes",
-			"A filesystem's size.",
-			float64(m.GetSizeBytes()),
-			"mountpoint",
-			m.GetPath(),
-		)
-		f.gauge(
-			"node_filesystem_avail_bytes",
-			"A filesystem's free space.",
-			float64(m.GetFreeBytes()),
-			"mountpoint",
-			m.GetPath(),
-		)
-		f.truth(
-			"node_filesystem_readonly",
-			"Whether a filesystem is read-only.",
-			m.GetReadOnly(),
-			"mountpoint",
-			m.GetPath(),
-		)
+// sectorSize is the unit of /proc/diskstats, whatever the disk's own is.
+const sectorSize = 512
+
+// A hostCollector reports the machine's metrics under node_exporter's names, which dashboards know. It leaves out
+// what cannot be read.
+type hostCollector struct {
+	status *nodev1.StatusResponse
+	// proc is where procfs is mounted.
+	proc string
+}
+
+// Describe describes nothing, which makes this an unchecked collector. It has a registry to itself for one scrape.
+func (hostCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c hostCollector) Collect(metrics chan<- prometheus.Metric) {
+	out := sink(metrics)
+	c.collectStatus(out)
+	c.collectFilesystems(out)
+	if proc, err := procfs.NewFS(c.proc); err == nil {
+		collectProcessors(out, proc)
+		collectLinks(out, proc)
 	}
-	if proc, err := procfs.NewDefaultFS(); err == nil {
-		f.addProcessors(proc)
-		f.addLinks(proc)
-	}
-	if block, err := blockdevice.NewFS("/proc", "/proc"); err == nil { // nothing is read from /sys
-		disks, _ := block.ProcDiskstats()
-		for _, d := range disks {
-			if d.ReadIOs+d.WriteIOs > 0 {
-				f.counter(
-					"node_disk_read_bytes_total",
-					"Bytes read from a disk.",
-					512*float64(d.ReadSectors),
-					"device",
-					d.DeviceName,
-				)
-				f.counter(
-					"node_disk_written_bytes_total",
-					"Bytes written to a disk.",
-					512*float64(d.WriteSectors),
-					"device",
-					d.DeviceName,
-				)
-				f.counter(
-					"node_disk_io_time_seconds_total",
-					"The time for which a disk was busy.",
-					float64(d.IOsTotalTicks)/1000,
-					"device",
-					d.DeviceName,
-				)
-			}
-		}
+	if block, err := blockdevice.NewFS(c.proc, c.proc); err == nil { // nothing is read from /sys
+		collectDisks(out, block)
 	}
 }
 
-func (f families) addProcessors(proc procfs.FS) {
+func (c hostCollector) collectStatus(out sink) {
+	var (
+		clock     = describe("node_time_seconds", "The node's clock.")
+		load      = describe("node_load1", "The load average over a minute.")
+		memory    = describe("node_memory_MemTotal_bytes", "All memory.")
+		available = describe("node_memory_MemAvailable_bytes", "The memory that programs can still have.")
+	)
+	out.gauge(clock, float64(time.Now().UnixMilli())/1000)
+	out.gauge(load, c.status.GetLoad())
+	out.gauge(memory, float64(c.status.GetMemoryBytes()))
+	out.gauge(available, float64(c.status.GetAvailableMemoryBytes()))
+}
+
+func (c hostCollector) collectFilesystems(out sink) {
+	var (
+		size     = describe("node_filesystem_size_bytes", "A filesystem's size.", "mountpoint")
+		free     = describe("node_filesystem_avail_bytes", "A filesystem's free space.", "mountpoint")
+		readOnly = describe("node_filesystem_readonly", "Whether a filesystem is read-only.", "mountpoint")
+	)
+	for _, mount := range c.status.GetFilesystems() {
+		out.gauge(size, float64(mount.GetSizeBytes()), mount.GetPath())
+		out.gauge(free, float64(mount.GetFreeBytes()), mount.GetPath())
+		out.gauge(readOnly, oneIf(mount.GetReadOnly()), mount.GetPath())
+	}
+}
+
+func collectProcessors(out sink, proc procfs.FS) {
 	stat, err := proc.Stat()
 	if err != nil {
 		return
 	}
-	f.gauge("node_boot_time_seconds", "When the kernel started.", float64(stat.BootTime))
-	for number, c := range stat.CPU {
-		for mode, seconds := range map[string]float64{"user": c.User, "nice": c.Nice, "system": c.System, "idle": c.Idle, "iowait": c.Iowait, "irq": c.IRQ, "softirq": c.SoftIRQ, "steal": c.Steal} {
-			f.counter(
-				"node_cpu_seconds_total",
-				"The time that a processor spent in a mode.",
-				seconds,
-				"cpu",
-				strconv.FormatInt(number, 10),
-				"mode",
-				mode,
-			)
+	out.gauge(describe("node_boot_time_seconds", "When the kernel started."), float64(stat.BootTime))
+	spent := describe("node_cpu_seconds_total", "The time that a processor spent in a mode.", "cpu", "mode")
+	for number, cpu := range stat.CPU {
+		modes := map[string]float64{
+			"user":    cpu.User,
+			"nice":    cpu.Nice,
+			"system":  cpu.System,
+			"idle":    cpu.Idle,
+			"iowait":  cpu.Iowait,
+			"irq":     cpu.IRQ,
+			"softirq": cpu.SoftIRQ,
+			"steal":   cpu.Steal,
+		}
+		for mode, seconds := range modes {
+			out.counter(spent, seconds, strconv.FormatInt(number, 10), mode)
 		}
 	}
 }
 
-func (f families) addLinks(proc procfs.FS) {
+func collectLinks(out sink, proc procfs.FS) {
 	links, _ := proc.NetDev()
-	for name, l := range links {
-		if strings.HasPrefix(name, "veth") || !utf8.ValidString(name) { // the first come and go with pods
+	for name, link := range links {
+		if strings.HasPrefix(name, "veth") { // these come and go with pods
 			continue
 		}
-		for what, count := range map[string]uint64{"receive_bytes": l.RxBytes, "transmit_bytes": l.TxBytes, "receive_errs": l.RxErrors, "transmit_errs": l.TxErrors, "receive_drop": l.RxDropped, "transmit_drop": l.TxDropped} {
-			f.counter("node_network_"+what+"_total", "A link's counter.", float64(count), "device", name)
+		counts := map[string]uint64{
+			"receive_bytes":  link.RxBytes,
+			"receive_errs":   link.RxErrors,
+			"receive_drop":   link.RxDropped,
+			"transmit_bytes": link.TxBytes,
+			"transmit_errs":  link.TxErrors,
+			"transmit_drop":  link.TxDropped,
 		}
+		for what, count := range counts {
+			out.counter(describe("node_network_"+what+"_total", "A link's counter.", "device"), float64(count), name)
+		}
+	}
+}
+
+func collectDisks(out sink, block blockdevice.FS) {
+	var (
+		read    = describe("node_disk_read_bytes_total", "Bytes read from a disk.", "device")
+		written = describe("node_disk_written_bytes_total", "Bytes written to a disk.", "device")
+		busy    = describe("node_disk_io_time_seconds_total", "The time for which a disk was busy.", "device")
+	)
+	all, _ := block.ProcDiskstats()
+	for _, disk := range all {
+		if disk.ReadIOs+disk.WriteIOs == 0 {
+			continue
+		}
+		out.counter(read, sectorSize*float64(disk.ReadSectors), disk.DeviceName)
+		out.counter(written, sectorSize*float64(disk.WriteSectors), disk.DeviceName)
+		out.counter(busy, float64(disk.IOsTotalTicks)/1000, disk.DeviceName)
 	}
 }
