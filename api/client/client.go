@@ -1,4 +1,7 @@
 // Package client connects to a Keelson node's API.
+//
+// Use [Contact] once to learn the cluster's CAs, and [New] from then on. [reason.Of] returns the code of an error from
+// any call or stream. It is "" if the node was not reached, or is of the first release.
 package client
 
 import (
@@ -29,7 +32,7 @@ type Client struct {
 }
 
 // New returns a client for the node at address, a host and port. It trusts the
-// PEM authorities that [Contact] returned. The user's certificate may be
+// CAs, in PEM, that [Contact] returned. The user's certificate may be
 // self-signed: nodes look only at its key.
 func New(address string, user tls.Certificate, authorities []byte) (*Client, error) {
 	return dialMember(address, user, authorities)
@@ -47,30 +50,37 @@ func (c *Client) Machine() nodev1.MachineClient { return nodev1.NewMachineClient
 // Recovery returns a client for backups and lost quorum, on the same connection.
 func (c *Client) Recovery() nodev1.RecoveryClient { return nodev1.NewRecoveryClient(c.conn) }
 
-func dialMember(address string, user tls.Certificate, authorities []byte, options ...grpc.DialOption) (*Client, error) {
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(authorities) {
-		return nil, errors.New("the cluster's authorities hold no PEM certificate")
+// Close ends the connection.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// dialMember returns a client that trusts only nodes whose certificate one of the CAs has signed.
+func dialMember(address string, user tls.Certificate, cas []byte, options ...grpc.DialOption) (*Client, error) {
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(cas) {
+		return nil, errors.New("the cluster's CAs hold no PEM certificate")
 	}
-	return dial(address, credentials.NewTLS(&tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{user}, RootCAs: roots, ServerName: ServerName,
-	}), options...)
+	config := &tls.Config{
+		MinVersion:   tls.VersionTLS13,
+		Certificates: []tls.Certificate{user},
+		RootCAs:      pool,
+		ServerName:   ServerName,
+	}
+	return dial(address, credentials.NewTLS(config), options...)
 }
 
 func dial(address string, creds credentials.TransportCredentials, options ...grpc.DialOption) (*Client, error) {
-	retry := backoff.DefaultConfig
-	retry.MaxDelay = 2 * time.Second
-	conn, err := grpc.NewClient("passthrough:///"+address, append(options,
+	reconnect := backoff.DefaultConfig
+	reconnect.MaxDelay = 2 * time.Second // a node that reboots is soon back
+	options = append(options,
 		grpc.WithTransportCredentials(creds),
 		grpc.WithChainUnaryInterceptor(callWithReason),
 		grpc.WithChainStreamInterceptor(streamWithReason),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}))...)
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
+	)
+	conn, err := grpc.NewClient("passthrough:///"+address, options...)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{nodev1.NewNodeClient(conn), conn}, nil
+	return &Client{NodeClient: nodev1.NewNodeClient(conn), conn: conn}, nil
 }
-
-// Close ends the connection.
-func (c *Client) Close() error { return c.conn.Close() }

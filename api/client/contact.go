@@ -17,22 +17,23 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 )
 
-// Contact reaches a node whose authority is not known yet, and has it prove the
-// seed's secret. It returns the cluster's authorities, to be pinned, and a
+// Contact reaches a node whose CA is not known yet, and has it prove the
+// seed's secret. It returns the cluster's CAs, to be pinned, and a
 // client that is good for this one connection. A node without an identity
-// returns no authorities; the client can then ask it what is wrong.
+// returns no CAs; the client can then ask it what is wrong.
 func Contact(ctx context.Context, address string, user tls.Certificate, secret string) (*Client, []byte, error) {
 	c, state, err := dialStranger(ctx, address, user)
 	if err != nil {
 		return nil, nil, err
 	}
-	authorities, err := exchangeProofs(ctx, c, state, secret)
+	cas, err := exchangeProofs(ctx, c, state, secret)
 	if err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("contact %s: %w", address, err), c.Close())
 	}
-	return c, authorities, nil
+	return c, cas, nil
 }
 
+// exchangeProofs has each side prove the secret, and returns the CAs that the node's proof covers.
 func exchangeProofs(ctx context.Context, c *Client, state tls.ConnectionState, secret string) ([]byte, error) {
 	proof, err := contact.Prove(state, contact.Caller, secret, nil)
 	if err != nil {
@@ -65,7 +66,7 @@ func Adopt(ctx context.Context, address string, user tls.Certificate, code strin
 }
 
 // Unverified returns the status of whoever answers, with nothing to show that it is a node of the caller's.
-// Check its authorities some other way before pinning them.
+// Check its CAs some other way before pinning them.
 func Unverified(ctx context.Context, address string, user tls.Certificate) (*nodev1.StatusResponse, error) {
 	c, _, err := dialStranger(ctx, address, user)
 	if err != nil {
@@ -90,31 +91,36 @@ func Unpinned(ctx context.Context, address string, user tls.Certificate) (*Clien
 	return c, Fingerprint(state.PeerCertificates[0]), nil
 }
 
-// dialStranger makes one TLS connection to whoever answers. The client never
-// makes another, since a proof vouches for this connection alone.
+// dialStranger makes one TLS connection to whoever answers. The client never makes another, since a proof vouches
+// for this connection alone.
 func dialStranger(ctx context.Context, address string, user tls.Certificate) (*Client, tls.ConnectionState, error) {
 	dialer := tls.Dialer{Config: &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{user}, NextProtos: []string{"h2"},
-		ServerName: ServerName, InsecureSkipVerify: true,
+		MinVersion:         tls.VersionTLS13,
+		Certificates:       []tls.Certificate{user},
+		NextProtos:         []string{"h2"},
+		ServerName:         ServerName,
+		InsecureSkipVerify: true,
 	}}
-	raw, err := dialer.DialContext(ctx, "tcp", address)
+	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, tls.ConnectionState{}, fmt.Errorf("reach %s: %w", address, err)
 	}
-	var used atomic.Bool
-	c, err := dial(
-		address,
-		insecure.NewCredentials(),
-		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-			if used.Swap(true) {
-				return nil, errors.New("the connection on which the node proved itself has ended")
-			}
-			return raw, nil
-		}),
-	)
+	// The connection has its TLS already, so gRPC must add none.
+	c, err := dial(address, insecure.NewCredentials(), grpc.WithContextDialer(dialOnce(conn)))
 	if err != nil {
-		return nil, tls.ConnectionState{}, errors.Join(err, raw.Close())
+		return nil, tls.ConnectionState{}, errors.Join(err, conn.Close())
 	}
 	c.conn.Connect()
-	return c, raw.(*tls.Conn).ConnectionState(), nil
+	return c, conn.(*tls.Conn).ConnectionState(), nil
+}
+
+// dialOnce returns a dialer that hands out the connection, and fails from then on.
+func dialOnce(conn net.Conn) func(context.Context, string) (net.Conn, error) {
+	var used atomic.Bool
+	return func(context.Context, string) (net.Conn, error) {
+		if used.Swap(true) {
+			return nil, errors.New("the connection on which the node proved itself has ended")
+		}
+		return conn, nil
+	}
 }
