@@ -1,6 +1,7 @@
-// Configgen writes what follows from the configuration's types and from upstream's components: the JSON
-// Schema, the reference page, and the names that upstream takes. It runs at the top of the repository,
-// and writes under the folder that its argument names.
+// Configgen writes the files that follow from the code: the configuration's JSON Schema and reference page, the
+// flags and feature gates that the linked Kubernetes accepts, and the page of reason codes.
+//
+// It runs at the top of the repository, and writes under the directory that its argument names.
 package main
 
 import (
@@ -9,13 +10,14 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kubernetes/catalogue"
 )
 
 func main() {
 	if len(os.Args) != 2 {
-		log.Fatal("usage: configgen FOLDER")
+		log.Fatal("usage: configgen DIRECTORY")
 	}
 	if err := run(os.Args[1]); err != nil {
 		log.Fatal(err)
@@ -31,7 +33,7 @@ func run(dir string) error {
 	if err != nil {
 		return err
 	}
-	schema, err := json.Marshal(docs.root())
+	schema, err := json.Marshal(rootSchema(docs))
 	if err != nil {
 		return err
 	}
@@ -39,11 +41,13 @@ func run(dir string) error {
 	if err != nil {
 		return err
 	}
-	for name, data := range map[string][]byte{
+	files := map[string][]byte{
 		"api/config/schema.gen.json":   schema,
 		"api/config/upstream.gen.json": listed,
-		"docs/reference.md":            docs.reference(),
-	} {
+		"docs/reference.md":            referencePage(docs),
+		"docs/reasons.md":              reasonsPage(reason.Catalog()),
+	}
+	for name, data := range files {
 		if err := atomicfile.WriteFile(filepath.Join(dir, name), append(data, '\n'), 0o644); err != nil {
 			return err
 		}
