@@ -39,14 +39,26 @@ func Dropped(from, to []Addon) (dropped []ObjectName) {
 func objectNames(addons []Addon) (names []ObjectName) {
 	for _, a := range addons {
 		for _, data := range readManifest(a.Manifest).named {
-			var o struct {
-				APIVersion, Kind string
-				Metadata         struct{ Namespace, Name string }
-			}
-			_ = json.Unmarshal(data, &o) // a field that is not text stays empty
-			group := o.APIVersion[:max(strings.Index(o.APIVersion, "/"), 0)]
-			names = append(names, ObjectName{group, o.Kind, cmp.Or(o.Metadata.Namespace, "default"), o.Metadata.Name})
+			names = append(names, nameOf(data))
 		}
 	}
 	return names
+}
+
+func nameOf(data json.RawMessage) ObjectName {
+	var object struct {
+		APIVersion, Kind string
+		Metadata         struct{ Namespace, Name string }
+	}
+	_ = json.Unmarshal(data, &object) // a field that is not text stays empty
+	group, _, hasGroup := strings.Cut(object.APIVersion, "/")
+	if !hasGroup {
+		group = ""
+	}
+	return ObjectName{
+		Group:     group,
+		Kind:      object.Kind,
+		Namespace: cmp.Or(object.Metadata.Namespace, "default"),
+		Name:      object.Metadata.Name,
+	}
 }

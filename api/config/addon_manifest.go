@@ -9,7 +9,6 @@ import (
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -23,25 +22,26 @@ func (a Addon) Objects() ([]json.RawMessage, error) {
 	return r.objects, errors.Join(r.faults...)
 }
 
-// A manifestReader goes on past a document that is at fault. Its errors quote no value, which may be a secret.
+// A manifestReader reads an add-on's objects. It goes on past a document that is at fault. Its errors quote no value,
+// which may be a secret.
 type manifestReader struct {
 	objects []json.RawMessage
-	// named has the objects, and those that are at fault in more than their names.
+	// named has every object whose name could be read, even if it is at fault otherwise.
 	named  []json.RawMessage
 	faults []error
-	// losses are places where kubectl drops some of the text in silence.
+	// losses are the places where kubectl would drop some of the text without a word.
 	losses []error
 	// offset is the number of lines before the present document.
 	offset int
-	// room is what is left of [MaxSize], with aliases expanded.
-	room int
+	// bytesLeft is what is left of [MaxSize], with aliases expanded.
+	bytesLeft int
 }
 
 // markerWithText matches the start of a document that has more than a comment on that line.
 var markerWithText = regexp.MustCompile(`(?m)^---[ \t\r]`)
 
 func readManifest(manifest string) *manifestReader {
-	r := &manifestReader{room: MaxSize}
+	r := &manifestReader{bytesLeft: MaxSize}
 	mapDocuments(manifest, func(text string, line int) string {
 		if Secret(text).Hidden() {
 			return ""
@@ -67,13 +67,14 @@ func (r *manifestReader) fault(line int, err error) {
 }
 
 func (r *manifestReader) document(text string) {
-	if r.room < 0 || len(r.faults) > maxFaults {
+	if r.bytesLeft < 0 || len(r.faults) > maxFaults {
 		return
 	}
 	if values := jsonStream(text); values != nil {
 		for _, value := range values {
 			// Nearly all JSON is YAML too, and can be inspected as such.
-			if root, err := onlyDocument(string(value)); err != nil || r.inspect(root, 0) {
+			root, err := onlyDocument(string(value))
+			if err != nil || r.inspect(root, 0) {
 				r.unpack(1, value, 0)
 			}
 		}
@@ -100,7 +101,8 @@ func (r *manifestReader) document(text string) {
 
 // jsonStream returns nil unless the text is JSON objects, one after another.
 func jsonStream(text string) (values []json.RawMessage) {
-	for reader := json.NewDecoder(strings.NewReader(text)); ; {
+	reader := json.NewDecoder(strings.NewReader(text))
+	for {
 		var value json.RawMessage
 		err := reader.Decode(&value)
 		if errors.Is(err, io.EOF) {
@@ -118,9 +120,11 @@ func jsonStream(text string) (values []json.RawMessage) {
 func onlyDocument(text string) (*yaml.Node, error) {
 	reader := yaml.NewDecoder(strings.NewReader(text))
 	var first, second yaml.Node
-	if err := reader.Decode(&first); errors.Is(err, io.EOF) {
+	err := reader.Decode(&first)
+	if errors.Is(err, io.EOF) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err := reader.Decode(&second); !errors.Is(err, io.EOF) {
@@ -129,12 +133,9 @@ func onlyDocument(text string) (*yaml.Node, error) {
 	return first.Content[0], nil
 }
 
+// syntaxFault returns the line and the cause of an error of the YAML parser, with no value in it.
 func syntaxFault(err error) (int, error) {
-	line, cause := 1, strings.TrimPrefix(err.Error(), "yaml: ")
-	if where, rest, _ := strings.Cut(cause, ": "); strings.HasPrefix(where, "line ") {
-		line, _ = strconv.Atoi(strings.TrimPrefix(where, "line ")) // the parser has printed a number
-		cause = rest
-	}
+	line, cause := splitSyntaxError(err)
 	if strings.HasPrefix(cause, "unknown anchor") {
 		cause = "an alias has no anchor; a value that begins with * needs quotes"
 	}
@@ -143,13 +144,13 @@ func syntaxFault(err error) (int, error) {
 
 // inspect notes losses, and reports whether the node is within the limits.
 func (r *manifestReader) inspect(n *yaml.Node, depth int) bool {
-	r.room -= len(n.Value) + 1
+	r.bytesLeft -= len(n.Value) + 1
 	switch {
 	case depth > maxDepth:
-		r.fault(n.Line, fmt.Errorf("it is nested more than %d deep", maxDepth))
+		r.fault(n.Line, errTooDeep)
 		return false
-	case r.room < 0:
-		r.fault(n.Line, fmt.Errorf("with its aliases expanded, it is larger than %d MiB", MaxSize>>20))
+	case r.bytesLeft < 0:
+		r.fault(n.Line, errTooLarge)
 		return false
 	case n.Kind == yaml.AliasNode:
 		return r.inspect(n.Alias, depth+1)
@@ -198,7 +199,7 @@ func (f manifestFields) text(name string) (value string) {
 
 // checkCase refuses a key that differs from a known one only in its case.
 func (f manifestFields) checkCase(known ...string) error {
-	for _, typed := range keys(f) {
+	for _, typed := range sortedKeys(f) {
 		i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, typed) })
 		if i >= 0 && known[i] != typed {
 			return fmt.Errorf("unknown field %q; did you mean %q?", typed, known[i])
@@ -207,7 +208,7 @@ func (f manifestFields) checkCase(known ...string) error {
 	return nil
 }
 
-// unpack takes an object, or the items of a list.
+// unpack adds an object, or the items of a list.
 func (r *manifestReader) unpack(line int, data json.RawMessage, depth int) {
 	if depth > maxDepth {
 		r.fault(line, fmt.Errorf("its lists are nested more than %d deep", maxDepth))
@@ -233,12 +234,13 @@ func (r *manifestReader) unpack(line int, data json.RawMessage, depth int) {
 			continue
 		}
 		if inner["kind"] == nil && inner["apiVersion"] == nil { // as the apiserver prints a list
-			inner["kind"], inner["apiVersion"] = encode(strings.TrimSuffix(kind, "List")), o["apiVersion"]
+			inner["kind"], inner["apiVersion"] = toJSON(strings.TrimSuffix(kind, "List")), o["apiVersion"]
 		}
-		r.unpack(line, encode(inner), depth+1)
+		r.unpack(line, toJSON(inner), depth+1)
 	}
 }
 
+// take checks one object, and adds it.
 func (r *manifestReader) take(line int, data json.RawMessage) {
 	var tree any
 	reader := json.NewDecoder(bytes.NewReader(data))
@@ -248,7 +250,7 @@ func (r *manifestReader) take(line int, data json.RawMessage) {
 		return
 	}
 	dropNulls(tree)
-	data = encode(tree)
+	data = toJSON(tree)
 	err := checkManifestObject(data)
 	if !errors.Is(err, errNoObject) {
 		r.named = append(r.named, data)

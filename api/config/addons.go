@@ -9,11 +9,11 @@ import (
 
 // An Addon is a set of Kubernetes objects.
 type Addon struct {
-	// Its name, by which its objects are known to be its own.
+	// The add-on's name. The cluster uses it to tell which objects belong to the add-on.
 	Name string `json:"name"`
 	// Add-ons that must be applied, with their workloads available, before this one is.
 	Needs []string `json:"needs,omitempty"`
-	// Takes fields back that somebody else has changed. Otherwise that is reported as a conflict.
+	// `true` overwrites fields that somebody else has changed. Otherwise such a change is reported as a conflict.
 	Force bool `json:"force,omitempty"`
 	// Its objects, as the text of a YAML file. Those without a namespace go in `default`.
 	Manifest string `json:"manifest"`
@@ -33,7 +33,8 @@ func mapDocuments(manifest string, change func(document string, line int) string
 	separators := regexp.MustCompile(`(?m)^---[ \t]*(#.*)?(\n|\z)`).FindAllStringIndex(manifest, -1)
 	for _, at := range append(separators, []int{len(manifest), len(manifest)}) {
 		out.WriteString(change(manifest[from:at[0]], line) + manifest[at[0]:at[1]])
-		from, line = at[1], line+strings.Count(manifest[from:at[1]], "\n")
+		line += strings.Count(manifest[from:at[1]], "\n")
+		from = at[1]
 	}
 	return out.String()
 }
@@ -41,38 +42,42 @@ func mapDocuments(manifest string, change func(document string, line int) string
 // InOrder returns add-ons with each after those that it needs. It leaves out those for which there is no such place.
 func InOrder(addons []Addon) (sorted []Addon) {
 	placed := map[string]bool{}
-	for progress := true; progress; {
-		progress = false
+	notPlaced := func(name string) bool { return !placed[name] }
+	for {
+		before := len(sorted)
 		for _, a := range addons {
-			if !placed[a.Name] && !slices.ContainsFunc(a.Needs, func(name string) bool { return !placed[name] }) {
-				sorted, placed[a.Name], progress = append(sorted, a), true, true
+			if notPlaced(a.Name) && !slices.ContainsFunc(a.Needs, notPlaced) {
+				sorted = append(sorted, a)
+				placed[a.Name] = true
 			}
 		}
+		if len(sorted) == before {
+			return sorted
+		}
 	}
-	return sorted
 }
 
 // checkManifests is for a file that is newly given. What a cluster has stored must load whatever its manifests
 // hold, so [File.Validate] leaves them alone.
-func checkManifests(fault faults, addons []Addon) {
+func checkManifests(fault faultFunc, addons []Addon) {
 	for i, a := range addons[:min(len(addons), maxListLength)] {
 		r := readManifest(a.Manifest)
 		for _, err := range slices.Concat(r.faults, r.losses) {
-			fault(item("addons", i)+".manifest", fmt.Errorf("add-on %.100s: %w", a.Name, err))
+			fault(itemPath("addons", i)+".manifest", fmt.Errorf("add-on %.100s: %w", a.Name, err))
 		}
 	}
 }
 
-func checkAddons(fault faults, addons []Addon) {
-	if len(addons) > maxListLength {
-		fault("addons", fmt.Errorf("has more than %d entries", maxListLength))
+func checkAddons(fault faultFunc, addons []Addon) {
+	if err := checkLength(len(addons)); err != nil {
+		fault("addons", err)
 		return
 	}
 	byName, complete := map[string]bool{}, true
 	for i, a := range addons {
-		fault(item("addons", i)+".name", CheckName(a.Name))
+		fault(itemPath("addons", i)+".name", CheckName(a.Name))
 		if byName[a.Name] {
-			fault(item("addons", i)+".name", fmt.Errorf("there is another add-on %s", a.Name))
+			fault(itemPath("addons", i)+".name", fmt.Errorf("there is another add-on %s", a.Name))
 		}
 		byName[a.Name] = true
 	}
@@ -80,7 +85,7 @@ func checkAddons(fault faults, addons []Addon) {
 		for _, name := range a.Needs {
 			if !byName[name] {
 				complete = false
-				fault(item("addons", i)+".needs", unknown("add-on", name, keys(byName)))
+				fault(itemPath("addons", i)+".needs", unknownName("add-on", name, sortedKeys(byName)))
 			}
 		}
 	}
@@ -88,6 +93,6 @@ func checkAddons(fault faults, addons []Addon) {
 		delete(byName, a.Name)
 	}
 	if complete && len(byName) > 0 {
-		fault("addons", fmt.Errorf("the needs of %s lead in a circle", strings.Join(keys(byName), ", ")))
+		fault("addons", fmt.Errorf("the needs of %s lead in a circle", strings.Join(sortedKeys(byName), ", ")))
 	}
 }

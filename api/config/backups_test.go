@@ -6,7 +6,8 @@ import (
 )
 
 func TestBadBackupSettingsAreNamed(t *testing.T) {
-	const s3 = "backups: {s3: {endpoint: 'https://s3.example', bucket: backups, folder: site/one/, accessKey: a, secretKey: b}}"
+	const s3 = "backups: {s3: {endpoint: 'https://s3.example', bucket: backups, folder: site/one/, " +
+		"accessKey: a, secretKey: b}}"
 	for text, want := range map[string]string{
 		s3:                            "",
 		"backups: {every: 1s}":        "backups.every",

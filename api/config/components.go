@@ -28,19 +28,19 @@ type Admission struct {
 
 // OIDC has the apiserver take an identity provider's tokens.
 type OIDC struct {
-	// The https URL of an OpenID provider whose tokens the apiserver takes.
+	// The https URL of an OpenID provider whose tokens the apiserver accepts.
 	Issuer string `json:"issuer"`
-	// The audience that they must have.
+	// The audience that its tokens must have.
 	ClientID string `json:"clientID"`
 	// PEM certificates to trust for it, in place of the usual ones.
 	Authorities string `json:"authorities,omitempty"`
 	// The claim that names the user; `sub` by default.
 	UsernameClaim string `json:"usernameClaim,omitempty"`
-	// Put before that name; `oidc:` by default, and `-` for nothing.
+	// The prefix for the user's name; `oidc:` by default, and `-` for nothing.
 	UsernamePrefix string `json:"usernamePrefix,omitempty"`
 	// The claim that lists the user's groups.
 	GroupsClaim string `json:"groupsClaim,omitempty"`
-	// Put before each; `oidc:` by default, and `-` for nothing.
+	// The prefix for each group; `oidc:` by default, and `-` for nothing.
 	GroupsPrefix string `json:"groupsPrefix,omitempty"`
 }
 
@@ -58,7 +58,8 @@ type ExtraArgs struct {
 
 // Etcd is another etcd than the cluster's own.
 type Etcd struct {
-	// The URLs of an etcd that holds Kubernetes' objects. Whether there is one is fixed.
+	// The URLs of an etcd that holds Kubernetes' objects.
+	// It cannot be added or dropped once the cluster exists.
 	Endpoints []string `json:"endpoints"`
 	// PEM certificates to trust for it.
 	Authorities string `json:"authorities,omitempty"`
@@ -69,7 +70,8 @@ type Etcd struct {
 
 // KMS is a key service that protects Secrets, in place of the cluster key.
 type KMS struct {
-	// Where it serves Kubernetes' KMS v2 API: `https://HOST:PORT`, or `unix:///PATH`. Whether there is one is fixed.
+	// Where it serves Kubernetes' KMS v2 API: `https://HOST:PORT`, or `unix:///PATH`.
+	// It cannot be added or dropped once the cluster exists.
 	Endpoint string `json:"endpoint"`
 	// PEM certificates to trust for it, in place of the usual ones.
 	Authorities string `json:"authorities,omitempty"`
@@ -78,11 +80,12 @@ type KMS struct {
 	Key         Secret `json:"key,omitempty"`
 }
 
-// Upstream is what the linked release of Kubernetes takes.
+// Upstream lists the names that the linked release of Kubernetes accepts.
 type Upstream struct {
-	// Flags has, for each field of [ExtraArgs], the type of each flag. It is "" for one that is not the operator's to set.
+	// Flags has, for each field of [ExtraArgs], the type of each flag.
+	// The type is "" for a flag that the operator may not set.
 	Flags map[string]map[string]string `json:"flags"`
-	// FeatureGates has the only value of each that is locked, and nil for the others.
+	// FeatureGates has the value of each gate that is locked, and nil for the others.
 	FeatureGates     map[string]*bool `json:"featureGates"`
 	AdmissionPlugins []string         `json:"admissionPlugins"`
 }
@@ -95,7 +98,8 @@ func upstream() (u Upstream) {
 	return u
 }
 
-func (k *Kubernetes) checkComponents(fault faults) {
+// checkComponents checks the fields that configure Kubernetes' own components.
+func (k *Kubernetes) checkComponents(fault faultFunc) {
 	if k.ClusterDomain != "" {
 		fault("clusterDomain", checkDomain(k.ClusterDomain))
 	}
@@ -103,46 +107,51 @@ func (k *Kubernetes) checkComponents(fault faults) {
 		fault("nodePortRange", checkNodePorts(k.NodePortRange))
 	}
 	for i, issuer := range k.ServiceAccountIssuers {
-		fault(item("serviceAccountIssuers", i), checkURL(issuer, "https"))
+		fault(itemPath("serviceAccountIssuers", i), checkURL(issuer, "https"))
 	}
-	if o := k.OIDC; o != nil {
-		fault("oidc.issuer", checkURL(o.Issuer, "https"))
-		fault("oidc.clientID", matches(o.ClientID, `.+`, "a client's ID"))
-		fault("oidc.authorities", checkAuthorities(o.Authorities))
+	if k.OIDC != nil {
+		k.OIDC.check(fault.in("oidc"))
 	}
 	if k.Etcd != nil {
 		k.Etcd.check(fault.in("etcd"))
 	}
 	if k.KMS != nil {
-		if !strings.HasPrefix(k.KMS.Endpoint, "unix:///") {
-			fault("kms.endpoint", checkURL(k.KMS.Endpoint, "https"))
-		}
-		checkClient(fault.in("kms"), k.KMS.Authorities, k.KMS.Certificate, k.KMS.Key)
+		k.KMS.check(fault.in("kms"))
 	}
-	if p := k.AuditPolicy; len(p) > 0 &&
-		(string(p["apiVersion"]) != `"audit.k8s.io/v1"` || string(p["kind"]) != `"Policy"` || p["rules"] == nil) {
+	if len(k.AuditPolicy) > 0 && !isAuditPolicy(k.AuditPolicy) {
 		fault("auditPolicy", errors.New("it must have the apiVersion audit.k8s.io/v1, the kind Policy, and rules"))
 	}
-	for _, name := range keys(k.Files) {
-		fault("files."+name, matches(name, `\w[\w.-]{0,99}`, "a file's name, without a folder"))
+	for _, name := range sortedKeys(k.Files) {
+		fault("files."+name, checkPattern(name, `\w[\w.-]{0,99}`, "a file's name, without a directory"))
 	}
 	k.checkKubelet(fault.in("kubelet"), k.Kubelet)
-	a, args := k.Admission, k.ExtraArgs.byComponent()
-	if len(k.FeatureGates)+len(a.Enable)+len(a.Disable)+len(a.Configuration) == 0 &&
-		string(encode(k.ExtraArgs)) == "{}" {
-		return
+	k.checkUpstreamNames(fault)
+}
+
+func isAuditPolicy(o Object) bool {
+	return string(o["apiVersion"]) == `"audit.k8s.io/v1"` && string(o["kind"]) == `"Policy"` && o["rules"] != nil
+}
+
+// checkUpstreamNames checks feature gates, admission plugins and flags against those of the linked Kubernetes.
+func (k *Kubernetes) checkUpstreamNames(fault faultFunc) {
+	plugins := len(k.Admission.Enable) + len(k.Admission.Disable) + len(k.Admission.Configuration)
+	if len(k.FeatureGates) == 0 && plugins == 0 && k.ExtraArgs.isEmpty() {
+		return // most boots are spared the decoding of the list
 	}
 	u := upstream()
-	for _, gate := range keys(k.FeatureGates) {
-		if only, known := u.FeatureGates[gate]; !known {
-			fault("featureGates."+gate, unknown("feature gate", gate, keys(u.FeatureGates)))
-		} else if only != nil && *only != k.FeatureGates[gate] {
-			fault("featureGates."+gate, fmt.Errorf("this release of Kubernetes has locked it to %t", *only))
+	for _, gate := range sortedKeys(k.FeatureGates) {
+		locked, known := u.FeatureGates[gate]
+		switch {
+		case !known:
+			fault("featureGates."+gate, unknownName("feature gate", gate, sortedKeys(u.FeatureGates)))
+		case locked != nil && *locked != k.FeatureGates[gate]:
+			fault("featureGates."+gate, fmt.Errorf("this release of Kubernetes has locked it to %t", *locked))
 		}
 	}
-	a.check(fault.in("admission"), u.AdmissionPlugins)
-	for _, component := range keys(args) {
-		for _, flag := range keys(args[component]) {
+	k.Admission.check(fault.in("admission"), u.AdmissionPlugins)
+	args := k.ExtraArgs.byComponent()
+	for _, component := range sortedKeys(args) {
+		for _, flag := range sortedKeys(args[component]) {
 			path := "extraArgs." + component + "." + flag
 			fault(path, checkFlag(u.Flags[component], flag, args[component][flag]))
 			fault(path, k.checkFiles(args[component][flag]))
@@ -150,15 +159,27 @@ func (k *Kubernetes) checkComponents(fault faults) {
 	}
 }
 
+func (o *OIDC) check(fault faultFunc) {
+	fault("issuer", checkURL(o.Issuer, "https"))
+	fault("clientID", checkPattern(o.ClientID, `.+`, "a client's ID"))
+	fault("authorities", checkCAs(o.Authorities))
+}
+
+func (k *KMS) check(fault faultFunc) {
+	if !strings.HasPrefix(k.Endpoint, "unix:///") {
+		fault("endpoint", checkURL(k.Endpoint, "https"))
+	}
+	checkClient(fault, k.Authorities, k.Certificate, k.Key)
+}
+
 // checkNodePorts keeps the range clear of the node's own servers, whose traffic a Service would take.
 func checkNodePorts(text string) error {
 	first, last, _ := strings.Cut(text, "-")
-	low, err1 := strconv.ParseUint(first, 10, 16)
-	high, err2 := strconv.ParseUint(last, 10, 16)
-	if err1 != nil || err2 != nil || low == 0 || low > high {
+	low, high, ok := portRange(first, last)
+	if !ok {
 		return fmt.Errorf("%q is not a range of ports such as 30000-32767", text)
 	}
-	for _, own := range []uint64{2380, 6443, 7443, 7444, 7445, 10250, 51821} {
+	for _, own := range []uint16{2380, 6443, 7443, 7444, 7445, 10250, 51821} {
 		if low <= own && own <= high {
 			return fmt.Errorf("it holds %d, which the node itself listens on", own)
 		}
@@ -166,12 +187,13 @@ func checkNodePorts(text string) error {
 	return nil
 }
 
-func (a Admission) check(fault faults, plugins []string) {
-	for field, names := range map[string][]string{"enable": a.Enable, "disable": a.Disable, "configuration": keys(a.Configuration)} {
+func (a Admission) check(fault faultFunc, plugins []string) {
+	lists := map[string][]string{"enable": a.Enable, "disable": a.Disable, "configuration": sortedKeys(a.Configuration)}
+	for field, names := range lists {
 		for _, name := range names {
 			switch {
 			case !slices.Contains(plugins, name):
-				fault(field+"."+name, unknown("admission plugin", name, plugins))
+				fault(field+"."+name, unknownName("admission plugin", name, plugins))
 			case field == "disable" && name == "NodeRestriction":
 				fault(field, errors.New("NodeRestriction keeps one node from acting for another, and stays on"))
 			case field == "disable" && slices.Contains(a.Enable, name):
@@ -185,7 +207,7 @@ func checkFlag(flags map[string]string, name, value string) (err error) {
 	kind, known := flags[name]
 	switch {
 	case !known:
-		return unknown("flag", name, keys(flags))
+		return unknownName("flag", name, sortedKeys(flags))
 	case kind == "":
 		return errors.New("the node sets this flag itself, or from another field, or has no use for it")
 	case kind == "bool":
@@ -216,39 +238,45 @@ func NamedFiles(text string) (names []string) {
 func (k *Kubernetes) checkFiles(text string) error {
 	for _, name := range NamedFiles(text) {
 		if _, known := k.Files[name]; !known {
-			return fmt.Errorf("kubernetes.files: %w", unknown("file", name, keys(k.Files)))
+			return fmt.Errorf("kubernetes.files: %w", unknownName("file", name, sortedKeys(k.Files)))
 		}
 	}
 	return nil
 }
 
-func (k *Kubernetes) checkKubelet(fault faults, fields Object) {
-	const owned = `authentication authorization address port readOnlyPort enableServer tlsCertFile tlsPrivateKeyFile rotateCertificates serverTLSBootstrap
-		containerRuntimeEndpoint imageServiceEndpoint cgroupDriver clusterDomain featureGates logging podCIDR podLogsDir providerID registerNode registerWithTaints`
-	for _, name := range keys(fields) {
-		if fault(name, k.checkFiles(string(fields[name]))); slices.Contains(strings.Fields(owned), name) {
+// checkKubelet refuses the fields that the node must control, and paths of files that the configuration lacks.
+func (k *Kubernetes) checkKubelet(fault faultFunc, fields Object) {
+	owned := []string{
+		"authentication", "authorization", "address", "port", "readOnlyPort", "enableServer", "tlsCertFile",
+		"tlsPrivateKeyFile", "rotateCertificates", "serverTLSBootstrap", "containerRuntimeEndpoint",
+		"imageServiceEndpoint", "cgroupDriver", "clusterDomain", "featureGates", "logging", "podCIDR", "podLogsDir",
+		"providerID", "registerNode", "registerWithTaints",
+	}
+	for _, name := range sortedKeys(fields) {
+		fault(name, k.checkFiles(string(fields[name])))
+		if slices.Contains(owned, name) {
 			fault(name, errors.New("the node sets this field itself, or from another"))
 		}
 	}
 }
 
-func (e *Etcd) check(fault faults) {
+func (e *Etcd) check(fault faultFunc) {
 	if len(e.Endpoints) == 0 {
 		fault("", errors.New("it has no endpoints"))
 	}
 	for i, endpoint := range e.Endpoints {
-		fault(item("endpoints", i), checkURL(endpoint, "https", "http"))
+		fault(itemPath("endpoints", i), checkURL(endpoint, "https", "http"))
 	}
 	checkClient(fault, e.Authorities, e.Certificate, e.Key)
 }
 
-func checkClient(fault faults, authorities, certificate string, key Secret) {
-	fault("authorities", checkAuthorities(authorities))
-	if _, err := tls.X509KeyPair(
-		[]byte(certificate),
-		[]byte(key),
-	); err != nil && certificate+string(key) != "" &&
-		!key.Hidden() {
+// checkClient checks the TLS settings with which the apiserver calls another service.
+func checkClient(fault faultFunc, cas, certificate string, key Secret) {
+	fault("authorities", checkCAs(cas))
+	if certificate == "" && key == "" || key.Hidden() {
+		return
+	}
+	if _, err := tls.X509KeyPair([]byte(certificate), []byte(key)); err != nil {
 		fault("key", fmt.Errorf("it and the certificate are no pair: %w", err))
 	}
 }

@@ -1,6 +1,15 @@
 // Package config holds the types of Keelson's configuration, and reads its files.
 //
-// The comments on fields are the reference page and the JSON Schema: run "make generate" after changing one.
+// A [File] is one [Cluster] document and any number of [Node] documents. It is checked at two levels:
+//
+//   - The methods named check run in [File.Validate], for everything that a cluster has stored. They must never
+//     refuse what an earlier release has accepted.
+//   - The methods named checkWorkable, in workable.go and elsewhere, run only in [Parse], for a file that an operator
+//     has just written. A stricter rule goes there.
+//
+// To add a field, declare it with a comment, check it, and run "make generate": the comments on fields become the
+// reference page and the JSON Schema, which also guides the decoder. A field of text stays hidden from all but admins
+// until it is listed in redact.go, and a [Secret] must also be listed in [File.MapSecrets].
 package config
 
 import (
@@ -28,7 +37,7 @@ type Cluster struct {
 	Slowdown int     `json:"slowdown"`
 	PKI      PKI     `json:"pki,omitzero"`
 	Metrics  Metrics `json:"metrics,omitzero"`
-	// What a machine must have to found or join the cluster.
+	// What a machine must have to bootstrap or join the cluster.
 	Require Require `json:"require,omitzero"`
 	// Settings for the nodes that a token or a Node document puts in the group.
 	Groups map[string]Settings `json:"groups,omitempty"`
@@ -61,12 +70,14 @@ func (c *Cluster) SetDefaults() {
 	c.Name = cmp.Or(strings.ToLower(c.Name), "keelson")
 	c.Slowdown = cmp.Or(c.Slowdown, 1)
 	c.PKI.LeafLifetime = cmp.Or(c.PKI.LeafLifetime, Duration(24*time.Hour))
-	c.Backups, c.Consensus.QuotaMiB = c.Backups.WithDefaults(), cmp.Or(c.Consensus.QuotaMiB, DefaultQuotaMiB)
+	c.Backups = c.Backups.WithDefaults()
+	c.Consensus.QuotaMiB = cmp.Or(c.Consensus.QuotaMiB, DefaultQuotaMiB)
 	c.Kubernetes.setDefaults()
 	c.normalise()
-	for _, name := range keys(c.Groups) {
+	for _, name := range sortedKeys(c.Groups) {
 		group := c.Groups[name]
 		group.normalise()
+		// A name that would collide in lower case stays as it is, for the checks to refuse.
 		if _, taken := c.Groups[strings.ToLower(name)]; !taken {
 			delete(c.Groups, name)
 			name = strings.ToLower(name)
@@ -79,9 +90,9 @@ func (c *Cluster) SetDefaults() {
 }
 
 // Validate is [File.Validate] for the Cluster document alone.
-func (c *Cluster) Validate() error { return collect(c.check) }
+func (c *Cluster) Validate() error { return collectFaults(c.check) }
 
-func (c *Cluster) check(fault faults) {
+func (c *Cluster) check(fault faultFunc) {
 	if c.APIVersion != APIVersion {
 		fault("apiVersion", fmt.Errorf("is %q, and must be %s", c.APIVersion, APIVersion))
 	}
@@ -89,30 +100,33 @@ func (c *Cluster) check(fault faults) {
 		fault("kind", fmt.Errorf("is %q, and must be Cluster", c.Kind))
 	}
 	fault("name", CheckName(c.Name))
-	if c.Slowdown < 1 || c.Slowdown > 20 {
-		fault("slowdown", fmt.Errorf("is %d, and must be from 1 to 20", c.Slowdown))
+	fault("slowdown", checkBetween(c.Slowdown, 1, 20))
+	lifetime := time.Duration(c.PKI.LeafLifetime)
+	if lifetime != 0 && (lifetime < 10*time.Minute || lifetime > 365*24*time.Hour) {
+		fault("pki.leafLifetime", fmt.Errorf("is %s, and must be from 10m to 365d", lifetime))
 	}
-	if d := time.Duration(c.PKI.LeafLifetime); d != 0 && (d < 10*time.Minute || d > 365*24*time.Hour) {
-		fault("pki.leafLifetime", fmt.Errorf("is %s, and must be from 10m to 365d", d))
-	}
-	if token := c.Metrics.Token; token != "" && !token.Hidden() && matches(string(token), `[!-~]{20,500}`, "") != nil {
-		fault(
-			"metrics.token",
-			fmt.Errorf(
-				"has %d characters, and must have from 20 to 500, all of them ASCII and none a space",
-				len(token),
-			),
-		)
-	}
-	checkSources(fault.in("metrics"), c.Metrics.From)
+	c.Metrics.check(fault.in("metrics"))
 	c.Kubernetes.check(fault.in("kubernetes"))
 	c.Kubernetes.checkComponents(fault.in("kubernetes"))
 	Settings{Time: c.Time, Registries: c.Registries, Host: c.Host}.checkShared(fault, c)
-	for _, name := range keys(c.Groups) {
+	for _, name := range sortedKeys(c.Groups) {
 		fault("groups."+name, CheckName(name))
 		c.Groups[name].checkShared(fault.in("groups."+name), c)
 	}
 	checkAddons(fault, c.Addons)
 	c.Backups.check(fault.in("backups"))
 	c.Consensus.check(fault.in("consensus"))
+}
+
+func (m Metrics) check(fault faultFunc) {
+	if m.Token != "" && !m.Token.Hidden() && checkPattern(string(m.Token), `[!-~]{20,500}`, "") != nil {
+		const format = "has %d characters, and must have from 20 to 500, all of them ASCII and none a space"
+		fault("token", fmt.Errorf(format, len(m.Token)))
+	}
+	checkSources(fault, m.From)
+}
+
+// settings returns those that hold for every node, unless its group or its own document overrides them.
+func (c *Cluster) settings() Settings {
+	return Settings{Kubelet: c.Kubernetes.Kubelet, Time: c.Time, Registries: c.Registries, Host: c.Host}
 }

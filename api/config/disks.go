@@ -27,7 +27,8 @@ type Disk struct {
 	Match DiskMatch `json:"match"`
 	// `volumes`, the default, for the StorageClass `local-NAME`; or `etcd`, whose data then moves there.
 	Use string `json:"use,omitempty"`
-	// Take the disk even if it holds data. It works once, and never on a disk that Keelson has written.
+	// `true` erases and uses the disk even if it holds data.
+	// It works once, and never on a disk that Keelson has written.
 	Wipe bool `json:"wipe,omitempty"`
 }
 
@@ -35,21 +36,21 @@ type Disk struct {
 type DiskMatch struct {
 	Serial string `json:"serial,omitempty"`
 	WWN    string `json:"wwn,omitempty"`
-	// `*` stands for any text.
+	// The disk's model, in which `*` stands for any text.
 	Model string `json:"model,omitempty"`
-	// Such as `960GB`, which allows 2% either way, or a range: `100GiB-2TB`, `1TB-`, `-500GB`.
+	// A size such as `960GB`, which allows 2% either way, or a range: `100GiB-2TB`, `1TB-`, `-500GB`.
 	Size string `json:"size,omitempty"`
 }
 
-// Require is what a machine must have to found or join the cluster.
+// Require is what a machine must have to bootstrap or join the cluster.
 type Require struct {
-	// Its disks are sealed to a TPM.
+	// `true` requires disks that are sealed to a TPM.
 	TPM bool `json:"tpm,omitempty"`
-	// It was started with Secure Boot.
+	// `true` requires that the machine was started with Secure Boot.
 	SecureBoot bool `json:"secureBoot,omitempty"`
 }
 
-// Check reports what a machine that has only have lacks.
+// Check returns an error that names what r requires, and a machine does not have.
 func (r Require) Check(have Require) error {
 	var lacks []string
 	if r.TPM && !have.TPM {
@@ -64,6 +65,7 @@ func (r Require) Check(have Require) error {
 	return nil
 }
 
+// String returns a text such as "serial=S1 size=960GB".
 func (m DiskMatch) String() string {
 	var parts []string
 	for _, field := range [][2]string{{"serial", m.Serial}, {"wwn", m.WWN}, {"model", m.Model}, {"size", m.Size}} {
@@ -89,61 +91,68 @@ func (m DiskMatch) Validate() error {
 // Matches reports whether a disk has all that m names. It takes no notice of case, or of how a WWN is punctuated.
 func (m DiskMatch) Matches(serial, wwn, model string, size int64) bool {
 	least, most, err := m.sizes()
-	named, _ := path.Match(
-		strings.ToLower(strings.ReplaceAll(m.Model, "/", " ")),
-		strings.ToLower(strings.ReplaceAll(model, "/", " ")),
-	)
-	return err == nil && least <= float64(size) && float64(size) <= most && (m.Model == "" || named) &&
-		(m.Serial == "" || strings.EqualFold(m.Serial, serial)) && (m.WWN == "" || bareWWN(m.WWN) == bareWWN(wwn))
+	if err != nil || float64(size) < least || float64(size) > most {
+		return false
+	}
+	return (m.Model == "" || modelMatches(m.Model, model)) &&
+		(m.Serial == "" || strings.EqualFold(m.Serial, serial)) &&
+		(m.WWN == "" || bareWWN(m.WWN) == bareWWN(wwn))
+}
+
+// modelMatches replaces slashes, at which a * of [path.Match] would stop.
+func modelMatches(pattern, model string) bool {
+	plain := func(text string) string { return strings.ToLower(strings.ReplaceAll(text, "/", " ")) }
+	matched, _ := path.Match(plain(pattern), plain(model)) // Validate reports a bad pattern
+	return matched
 }
 
 func bareWWN(text string) string {
 	return regexp.MustCompile(`^(wwn-|nvme-)?(naa\.|eui\.|0x)?|[:\- ]`).ReplaceAllString(strings.ToLower(text), "")
 }
 
+// sizes returns the bounds of the size, in bytes.
 func (m DiskMatch) sizes() (least, most float64, err error) {
-	from, to, ranged := strings.Cut(m.Size, "-")
-	least, err1 := parseSize(from, 0)
-	most, err2 := parseSize(to, math.Inf(1))
+	from, to, isRange := strings.Cut(m.Size, "-")
+	least, leastOK := parseSize(from, 0)
+	most, mostOK := parseSize(to, math.Inf(1))
 	switch {
-	case err1 != nil || err2 != nil || least > most:
+	case !leastOK || !mostOK || least > most:
 		return 0, 0, fmt.Errorf("%q is not a size such as 960GB, or a range such as 100GiB-2TB", m.Size)
-	case !ranged && from != "":
+	case !isRange && from != "":
 		return least * 0.98, least * 1.02, nil
+	default:
+		return least, most, nil
 	}
-	return least, most, nil
 }
 
-func parseSize(text string, otherwise float64) (float64, error) {
-	if text = strings.TrimSpace(text); text == "" {
-		return otherwise, nil
+// parseSize reads a size such as 960GB or 1.5TiB. For no text it returns the default.
+func parseSize(text string, byDefault float64) (size float64, ok bool) {
+	text = strings.ToUpper(strings.TrimSpace(text))
+	if text == "" {
+		return byDefault, true
 	}
-	parts := regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([MGT])(I?)B?$`).FindStringSubmatch(strings.ToUpper(text))
+	parts := regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([MGT])(I?)B?$`).FindStringSubmatch(text)
 	if parts == nil {
-		return 0, errors.New("not a size")
+		return 0, false
 	}
 	number, err := strconv.ParseFloat(parts[1], 64)
-	return number * math.Pow(
-		map[string]float64{"": 1000, "I": 1024}[parts[3]],
-		float64(2+strings.Index("MGT", parts[2])),
-	), err
+	base := 1000.0
+	if parts[3] == "I" {
+		base = 1024
+	}
+	exponent := 2 + strings.Index("MGT", parts[2])
+	return number * math.Pow(base, float64(exponent)), err == nil
 }
 
-func checkDisks(fault faults, disks []Disk) {
+func checkDisks(fault faultFunc, disks []Disk) {
 	if len(disks) > maxDisks {
 		fault("disks", fmt.Errorf("there are %d, and the limit is %d", len(disks), maxDisks))
 	}
 	for i, d := range disks {
-		fault := fault.in(item("disks", i))
-		fault(
-			"name",
-			matches(
-				d.Name,
-				`[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?`,
-				"a disk's name: up to 32 letters, digits and inner hyphens",
-			),
-		)
-		fault("use", oneOf(d.Use, ForVolumes, ForEtcd))
+		fault := fault.in(itemPath("disks", i))
+		const pattern = `[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?`
+		fault("name", checkPattern(d.Name, pattern, "a disk's name: up to 32 letters, digits and inner hyphens"))
+		fault("use", checkOneOf(d.Use, ForVolumes, ForEtcd))
 		fault("match", d.Match.Validate())
 		if d.Match == (DiskMatch{}) {
 			fault("match", errors.New("it needs a serial, a wwn, a model or a size"))

@@ -48,7 +48,7 @@ var (
 )
 
 // checkEmpty refuses a value that would count as not set, or as more than it says.
-func checkEmpty(n *yaml.Node, s *shape) error {
+func checkEmpty(n *yaml.Node, s *schemaNode) error {
 	null := isNull(n)
 	empty := len(n.Content) == 0 && strings.TrimSpace(n.Value) == ""
 	isEntry := strings.HasSuffix(s.field, "[]")
@@ -76,7 +76,7 @@ func checkEmpty(n *yaml.Node, s *shape) error {
 }
 
 // mayBeNone reports whether a written-out "" or [] is taken.
-func mayBeNone(s *shape) bool {
+func mayBeNone(s *schemaNode) bool {
 	switch {
 	case slices.Contains(mayBeBlank, s.field) || slices.Contains(mayBeEmpty, s.field):
 		return true
@@ -100,11 +100,12 @@ func adviceForEmpty(field string) string {
 	return "give it a value, or leave it out"
 }
 
-func checkZero(n *yaml.Node, s *shape) error {
+func checkZero(n *yaml.Node, s *schemaNode) error {
 	if s.isUpstream() || n.Kind != yaml.ScalarNode || s.Type != "integer" && s.Format != "go-duration" {
 		return nil
 	}
-	if value, _ := scalar(n, s); string(value) != "0" && string(value) != `"0s"` { // the decoder reports other faults
+	value, _ := decodeScalar(n, s) // the decoder reports other faults
+	if string(value) != "0" && string(value) != `"0s"` {
 		return nil
 	}
 	return fmt.Errorf("is 0, and must be %s", adviceForZero(s.field[strings.LastIndex(s.field, ".")+1:]))

@@ -8,18 +8,20 @@ import (
 	"strings"
 )
 
-// faults takes what is wrong with the field at a dotted path. It ignores nil.
-type faults func(path string, err error)
+// A faultFunc is told what is wrong with the field at a dotted path. It ignores nil, so a check can pass it any result.
+type faultFunc func(path string, err error)
 
-func (f faults) in(prefix string) faults {
-	return func(path string, err error) { f(join(prefix, path), err) }
+// in returns the same function for the fields below a path.
+func (f faultFunc) in(prefix string) faultFunc {
+	return func(path string, err error) { f(joinPath(prefix, path), err) }
 }
 
-func join(prefix, path string) string { return strings.Trim(prefix+"."+path, ".") }
+func joinPath(prefix, path string) string { return strings.Trim(prefix+"."+path, ".") }
 
-func item(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
+func itemPath(path string, i int) string { return fmt.Sprintf("%s[%d]", path, i) }
 
-func collect(check func(faults)) error {
+// collectFaults runs a check, and joins all that it finds.
+func collectFaults(check func(faultFunc)) error {
 	var errs []error
 	check(func(path string, err error) {
 		if err != nil {
@@ -29,13 +31,13 @@ func collect(check func(faults)) error {
 	return errors.Join(errs...)
 }
 
-func keys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-// unknown is the error for a name that is not among the known ones. It suggests one that is near.
-func unknown(what, typed string, known []string) error {
+// unknownName is the error for a name that is not among the known ones. It suggests one that is near.
+func unknownName(what, typed string, known []string) error {
 	for edits := range min(3, 1+len(typed)/2) {
 		for _, name := range known {
-			if within(edits, strings.ToLower(name), strings.ToLower(typed)) {
+			if withinEdits(edits, strings.ToLower(name), strings.ToLower(typed)) {
 				return fmt.Errorf("unknown %s %.100q; did you mean %q?", what, typed, name)
 			}
 		}
@@ -43,19 +45,36 @@ func unknown(what, typed string, known []string) error {
 	return fmt.Errorf("unknown %s %.100q", what, typed)
 }
 
-// within reports whether a few insertions, deletions and replacements turn a into b.
-func within(edits int, a, b string) bool {
+// withinEdits reports whether a few insertions, deletions and replacements turn a into b.
+func withinEdits(edits int, a, b string) bool {
 	switch {
 	case a == "" || b == "":
 		return len(a)+len(b) <= edits
 	case a[0] == b[0]:
-		return within(edits, a[1:], b[1:])
+		return withinEdits(edits, a[1:], b[1:])
+	case edits == 0:
+		return false
 	default:
-		return edits > 0 && (within(edits-1, a[1:], b) || within(edits-1, a, b[1:]) || within(edits-1, a[1:], b[1:]))
+		return withinEdits(edits-1, a[1:], b) || withinEdits(edits-1, a, b[1:]) || withinEdits(edits-1, a[1:], b[1:])
 	}
 }
 
-func oneOf(value string, allowed ...string) error {
+func checkBetween(value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("is %d, and must be from %d to %d", value, least, most)
+	}
+	return nil
+}
+
+// checkLength refuses a list with more entries than most lists may have.
+func checkLength(length int) error {
+	if length > maxListLength {
+		return fmt.Errorf("has more than %d entries", maxListLength)
+	}
+	return nil
+}
+
+func checkOneOf(value string, allowed ...string) error {
 	if !slices.Contains(allowed, value) {
 		return fmt.Errorf("is %q, and must be one of: %s", value, strings.Join(allowed, ", "))
 	}

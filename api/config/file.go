@@ -23,9 +23,10 @@ type Node struct {
 	Kind string `json:"kind"`
 	// The node's name.
 	Name string `json:"name"`
-	// Gives this name to the machine that has all of these, if its seed has no name.
+	// The machine that has all of these gets this name, unless its seed gives it one.
 	Match Machine `json:"match,omitzero"`
-	// What the machine joins as, which its token must allow. For a member they must be the roles that it has.
+	// The roles that the machine joins with, which its token must allow.
+	// For a node that has joined, they must be the roles that it has.
 	Roles []string `json:"roles,omitempty"`
 	// One of the cluster's `groups`, in place of the token's.
 	Group string `json:"group,omitempty"`
@@ -36,7 +37,7 @@ type Node struct {
 
 // Machine picks a machine.
 type Machine struct {
-	// The hardware address of any of its network cards.
+	// The hardware address of any of its NICs.
 	MAC string `json:"mac,omitempty"`
 	// Its serial number in SMBIOS.
 	Serial string `json:"serial,omitempty"`
@@ -49,7 +50,7 @@ type Hardware struct {
 	MACs   []string `json:"macs,omitempty"`
 	Serial string   `json:"serial,omitempty"`
 	UUID   string   `json:"uuid,omitempty"`
-	// Has is what it has of what a cluster can require.
+	// Has says which of the things that a cluster can require the machine has.
 	Has Require `json:"has,omitzero"`
 }
 
@@ -57,16 +58,26 @@ type Hardware struct {
 func (f *File) Claim(h Hardware) (string, error) {
 	var names []string
 	for _, n := range f.Nodes {
-		m := n.Match
-		if m != (Machine{}) && (m.MAC == "" || slices.Contains(h.MACs, m.MAC)) &&
-			(m.Serial == "" || strings.EqualFold(m.Serial, h.Serial)) && (m.UUID == "" || strings.EqualFold(m.UUID, h.UUID)) {
+		if n.Match.picks(h) {
 			names = append(names, n.Name)
 		}
 	}
-	if len(names) > 1 {
+	switch len(names) {
+	case 0:
+		return "", nil
+	case 1:
+		return names[0], nil
+	default:
 		return "", fmt.Errorf("several Node documents claim this machine: %s", strings.Join(names, ", "))
 	}
-	return strings.Join(names, ""), nil
+}
+
+// picks reports whether the hardware has all that m names. An empty Machine picks none.
+func (m Machine) picks(h Hardware) bool {
+	return m != (Machine{}) &&
+		(m.MAC == "" || slices.Contains(h.MACs, m.MAC)) &&
+		(m.Serial == "" || strings.EqualFold(m.Serial, h.Serial)) &&
+		(m.UUID == "" || strings.EqualFold(m.UUID, h.UUID))
 }
 
 // Node returns the named node's document, which is empty if there is none.
@@ -80,31 +91,32 @@ func (f *File) Node(name string) Node {
 // Settings returns what holds for a node: the cluster's settings, then its group's, then its own.
 // Maps are merged key by key, and all else is replaced. group is the one from its token.
 func (f *File) Settings(name, group string) Settings {
-	c, own := f.Cluster, f.Node(name)
+	own := f.Node(name)
 	if own.Group != "" {
 		group = own.Group
 	}
 	var merged json.RawMessage
-	for _, layer := range []Settings{{Kubelet: c.Kubernetes.Kubelet, Time: c.Time, Registries: c.Registries, Host: c.Host}, c.Groups[group], own.Settings} {
-		merged = overlay(merged, encode(layer))
+	for _, layer := range []Settings{f.Cluster.settings(), f.Cluster.Groups[group], own.Settings} {
+		merged = overlay(merged, toJSON(layer))
 	}
 	var s Settings
 	_ = json.Unmarshal(merged, &s) // every part of it came from this type
 	return s
 }
 
+// overlay merges two JSON objects key by key. If either is no object, over replaces under.
 func overlay(under, over json.RawMessage) json.RawMessage {
-	var a, b Object
-	if json.Unmarshal(under, &a) != nil || json.Unmarshal(over, &b) != nil || a == nil {
+	var merged, changes Object
+	if json.Unmarshal(under, &merged) != nil || json.Unmarshal(over, &changes) != nil || merged == nil {
 		return over
 	}
-	for key, value := range b {
-		a[key] = overlay(a[key], value)
+	for key, value := range changes {
+		merged[key] = overlay(merged[key], value)
 	}
-	return encode(a)
+	return toJSON(merged)
 }
 
-func encode[T any](value T) json.RawMessage {
+func toJSON[T any](value T) json.RawMessage {
 	data, _ := json.Marshal(value) // no type of this package can fail
 	return data
 }
@@ -112,7 +124,7 @@ func encode[T any](value T) json.RawMessage {
 // Clone returns a copy that shares nothing.
 func (f *File) Clone() *File {
 	clone := &File{}
-	_ = json.Unmarshal(encode(f), clone) // it came from this type
+	_ = json.Unmarshal(toJSON(f), clone) // it came from this type
 	return clone
 }
 
@@ -121,8 +133,12 @@ func (f *File) SetDefaults() {
 	f.Cluster.SetDefaults()
 	for i := range f.Nodes {
 		n := &f.Nodes[i]
-		n.APIVersion, n.Kind, n.Name, n.Group = APIVersion, "Node", strings.ToLower(n.Name), strings.ToLower(n.Group)
-		n.Match.MAC, n.Match.UUID = usualMAC(n.Match.MAC), strings.ToLower(n.Match.UUID)
+		n.APIVersion = APIVersion
+		n.Kind = "Node"
+		n.Name = strings.ToLower(n.Name)
+		n.Group = strings.ToLower(n.Group)
+		n.Match.MAC = canonicalMAC(n.Match.MAC)
+		n.Match.UUID = strings.ToLower(n.Match.UUID)
 		if roles, err := ParseRoles(n.Roles); err == nil {
 			n.Roles = roles
 		}
@@ -132,11 +148,14 @@ func (f *File) SetDefaults() {
 
 // Validate returns all faults of a configuration whose defaults are set. Stored configurations and seeds
 // go through it, so it refuses nothing that a release has taken. [Parse] holds new files to further rules.
-func (f *File) Validate() error { return collect(f.check) }
+func (f *File) Validate() error { return collectFaults(f.check) }
 
-func (f *File) check(fault faults) {
+func (f *File) check(fault faultFunc) {
 	f.Cluster.check(fault.in("Cluster"))
-	names, machines, addresses := map[string]bool{}, map[Machine]string{}, map[netip.Addr]string{}
+	names := map[string]bool{}
+	// These two say which node has each.
+	machines := map[Machine]string{}
+	addresses := map[netip.Addr]string{}
 	for i, n := range f.Nodes {
 		fault := fault.in(nodePath(i))
 		fault("name", CheckName(n.Name))
@@ -146,13 +165,15 @@ func (f *File) check(fault faults) {
 		if other := machines[n.Match]; other != "" && n.Match != (Machine{}) {
 			fault("match", fmt.Errorf("%s claims the same machine", other))
 		}
-		names[n.Name], machines[n.Match] = true, n.Name
+		names[n.Name] = true
+		machines[n.Match] = n.Name
 		fault("match.mac", checkMAC(n.Match.MAC))
-		if _, err := ParseRoles(n.Roles); len(n.Roles) > 0 {
+		if len(n.Roles) > 0 {
+			_, err := ParseRoles(n.Roles)
 			fault("roles", err)
 		}
 		if _, known := f.Cluster.Groups[n.Group]; !known && n.Group != "" {
-			fault("group", unknown("group", n.Group, keys(f.Cluster.Groups)))
+			fault("group", unknownName("group", n.Group, sortedKeys(f.Cluster.Groups)))
 		}
 		n.check(fault, &f.Cluster)
 		n.Network.eachAddress(func(path string, p netip.Prefix) {
@@ -167,7 +188,7 @@ func (f *File) check(fault faults) {
 
 func nodePath(i int) string { return fmt.Sprintf("Node[%d]", i) }
 
-// Fixed returns the part of the configuration that cannot change once the cluster is founded. It holds no secret.
+// Fixed returns the part of the configuration that cannot change once the cluster exists. It holds no secret.
 func (c *Cluster) Fixed() Cluster {
 	k := c.Kubernetes
 	fixed := Cluster{Name: c.Name, Slowdown: c.Slowdown, Kubernetes: Kubernetes{
@@ -184,39 +205,29 @@ func (c *Cluster) Fixed() Cluster {
 
 // CheckChange reports what c changes of old, and may not. Both have their defaults set.
 func (c *Cluster) CheckChange(old *Cluster) error {
+	const fixed = "once the cluster exists"
 	var errs []error
 	same := func(path string, was, now json.RawMessage) {
 		if string(was) != string(now) {
-			errs = append(
-				errs,
-				fmt.Errorf("%s cannot change once the cluster is founded: it is %s, not %s", path, was, now),
-			)
+			errs = append(errs, fmt.Errorf("%s cannot change %s: it is %s, not %s", path, fixed, was, now))
 		}
 	}
-	a, b := old.Kubernetes, c.Kubernetes
-	same("name", encode(old.Name), encode(c.Name))
-	same("slowdown", encode(old.Slowdown), encode(c.Slowdown))
-	same("kubernetes.podCIDRs", encode(a.PodCIDRs), encode(b.PodCIDRs))
-	same("kubernetes.serviceCIDRs", encode(a.ServiceCIDRs), encode(b.ServiceCIDRs))
-	same("kubernetes.podNetwork", encode(a.PodNetwork), encode(b.PodNetwork))
-	same("kubernetes.proxy", encode(a.Proxy), encode(b.Proxy))
-	same("kubernetes.dns", encode(a.DNS), encode(b.DNS))
-	same("kubernetes.clusterDomain", encode(a.ClusterDomain), encode(b.ClusterDomain))
-	if (a.Etcd == nil) != (b.Etcd == nil) {
-		errs = append(
-			errs,
-			errors.New(
-				"kubernetes.etcd cannot be added or dropped once the cluster is founded, since no object would move",
-			),
-		)
+	was, now := old.Kubernetes, c.Kubernetes
+	same("name", toJSON(old.Name), toJSON(c.Name))
+	same("slowdown", toJSON(old.Slowdown), toJSON(c.Slowdown))
+	same("kubernetes.podCIDRs", toJSON(was.PodCIDRs), toJSON(now.PodCIDRs))
+	same("kubernetes.serviceCIDRs", toJSON(was.ServiceCIDRs), toJSON(now.ServiceCIDRs))
+	same("kubernetes.podNetwork", toJSON(was.PodNetwork), toJSON(now.PodNetwork))
+	same("kubernetes.proxy", toJSON(was.Proxy), toJSON(now.Proxy))
+	same("kubernetes.dns", toJSON(was.DNS), toJSON(now.DNS))
+	same("kubernetes.clusterDomain", toJSON(was.ClusterDomain), toJSON(now.ClusterDomain))
+	const addedOrDropped = "%s cannot be added or dropped " + fixed + ", since %s"
+	if (was.Etcd == nil) != (now.Etcd == nil) {
+		errs = append(errs, fmt.Errorf(addedOrDropped, "kubernetes.etcd", "no object would move"))
 	}
-	if (a.KMS == nil) != (b.KMS == nil) {
-		errs = append(
-			errs,
-			errors.New(
-				"kubernetes.kms cannot be added or dropped once the cluster is founded, since a controller could not read what the next one stores",
-			),
-		)
+	if (was.KMS == nil) != (now.KMS == nil) {
+		const why = "a controller could not read what the next one stores"
+		errs = append(errs, fmt.Errorf(addedOrDropped, "kubernetes.kms", why))
 	}
 	return errors.Join(errs...)
 }

@@ -16,7 +16,8 @@ groups:
   Big: {labels: {from: group}, kubelet: {maxPods: 200, evictionHard: {nodefs.available: 5%}}}
   small: {taints: []}
 ---
-{apiVersion: keelson/v1, kind: Node, name: own, group: big, labels: {from: node}, match: {mac: 02-00-00-00-00-01, serial: s1}}
+{apiVersion: keelson/v1, kind: Node, name: own, group: big, labels: {from: node},
+ match: {mac: 02-00-00-00-00-01, serial: s1}}
 ---
 {apiVersion: keelson/v1, kind: Node, name: other, match: {uuid: 4B65656C-736F-4E00-8000-0000000000AB}}
 `
@@ -86,10 +87,9 @@ addons:
 
 // The CLI keeps a hash of this, to know the file that a local cluster was made from.
 func TestAnEmptyClusterIsEncodedAsItAlwaysWas(t *testing.T) {
-	if got := asJSON(
-		t,
-		config.Cluster{},
-	); got != `{"apiVersion":"","kind":"","name":"","kubernetes":{"podCIDRs":null,"serviceCIDRs":null},"time":{},"slowdown":0}` {
+	const want = `{"apiVersion":"","kind":"","name":"","kubernetes":{"podCIDRs":null,"serviceCIDRs":null},` +
+		`"time":{},"slowdown":0}`
+	if got := asJSON(t, config.Cluster{}); got != want {
 		t.Error(got)
 	}
 }

@@ -22,9 +22,9 @@ const maxRules = 256
 
 // Firewall opens more than the node itself needs.
 type Firewall struct {
-	// Up to 256 rules that let traffic reach the node, for pods on its network, say.
+	// Up to 256 rules that let traffic reach the node, such as for pods on the host's network.
 	Allow []Rule `json:"allow,omitzero"`
-	// Up to 256 rules that let other machines route through the node, to pods or to Services, say.
+	// Up to 256 rules that let other machines route through the node, such as to pods or to Services.
 	Forward []Forward `json:"forward,omitzero"`
 }
 
@@ -53,18 +53,29 @@ func ParsePorts(text string) (low, high uint16, err error) {
 	if !isRange {
 		last = first
 	}
-	a, err1 := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
-	b, err2 := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
-	if err1 != nil || err2 != nil || a == 0 || a > b {
+	low, high, ok := portRange(strings.TrimSpace(first), strings.TrimSpace(last))
+	if !ok {
 		return 0, 0, fmt.Errorf("%q is neither a port nor a range such as 8000-8099", text)
 	}
-	return uint16(a), uint16(b), nil
+	return low, high, nil
+}
+
+func portRange(first, last string) (low, high uint16, ok bool) {
+	from, err := strconv.ParseUint(first, 10, 16)
+	if err != nil {
+		return 0, 0, false
+	}
+	to, err := strconv.ParseUint(last, 10, 16)
+	if err != nil {
+		return 0, 0, false
+	}
+	return uint16(from), uint16(to), from != 0 && from <= to
 }
 
 // ParseSource reads an address, or a range with a prefix length. [ExpandRanges] makes those of a range with a dash.
 func ParseSource(text string) (netip.Prefix, error) {
 	if strings.Contains(text, "/") {
-		return parseRange(text, lengths{0, 32, 0, 128})
+		return parseRange(text, anyLength())
 	}
 	address, err := parseAddress(text)
 	if err != nil {
@@ -73,48 +84,55 @@ func ParseSource(text string) (netip.Prefix, error) {
 	return netip.PrefixFrom(address, address.BitLen()), nil
 }
 
-func (f Firewall) check(fault faults) {
+func (f Firewall) check(fault faultFunc) {
 	if len(f.Allow) > maxRules {
 		fault("allow", fmt.Errorf("has more than %d rules", maxRules))
 	}
-	for i, r := range f.Allow {
-		fault := fault.in(item("allow", i))
-		if r.Protocol != "" {
-			fault("protocol", oneOf(r.Protocol, "tcp", "udp", "sctp", "any"))
-		}
-		if _, _, err := ParsePorts(r.Ports); r.Protocol != "any" {
-			fault("ports", err)
-		} else if r.Ports != "" {
-			fault("ports", errors.New("the protocol any has no ports"))
-		}
-		checkSources(fault, r.From)
+	for i, rule := range f.Allow {
+		rule.check(fault.in(itemPath("allow", i)))
 	}
 	if len(f.Forward) > maxRules {
 		fault("forward", fmt.Errorf("has more than %d rules", maxRules))
 	}
-	for i, r := range f.Forward {
-		fault := fault.in(item("forward", i))
-		checkSources(fault, r.From)
-		if len(r.To) == 0 {
-			fault("to", errors.New("is missing; give pods, services, addresses or ranges"))
-		}
-		checkEnds(fault, "to", r.To, FromPods, ToServices)
+	for i, rule := range f.Forward {
+		rule.check(fault.in(itemPath("forward", i)))
 	}
 }
 
-func checkSources(fault faults, from []string) { checkEnds(fault, "from", from, FromMembers, FromPods) }
-
-// checkEnds checks a list of addresses, ranges and the given words.
-func checkEnds(fault faults, field string, ends []string, words ...string) {
-	if len(ends) > maxListLength {
-		fault(field, fmt.Errorf("has more than %d entries", maxListLength))
+func (r Rule) check(fault faultFunc) {
+	if r.Protocol != "" {
+		fault("protocol", checkOneOf(r.Protocol, "tcp", "udp", "sctp", "any"))
 	}
+	if r.Protocol != "any" {
+		_, _, err := ParsePorts(r.Ports)
+		fault("ports", err)
+	} else if r.Ports != "" {
+		fault("ports", errors.New("the protocol any has no ports"))
+	}
+	checkSources(fault, r.From)
+}
+
+func (f Forward) check(fault faultFunc) {
+	checkSources(fault, f.From)
+	if len(f.To) == 0 {
+		fault("to", errors.New("is missing; give pods, services, addresses or ranges"))
+	}
+	checkAddressList(fault, "to", f.To, FromPods, ToServices)
+}
+
+func checkSources(fault faultFunc, from []string) {
+	checkAddressList(fault, "from", from, FromMembers, FromPods)
+}
+
+// checkAddressList checks a list of addresses, ranges and the given words.
+func checkAddressList(fault faultFunc, field string, ends []string, words ...string) {
+	fault(field, checkLength(len(ends)))
 	for i, end := range ends {
 		var err error
 		switch {
 		case slices.Contains(words, end):
 		case isDashed(end):
-			_, err = parseSpan(end, lengths{0, 32, 0, 128})
+			_, err = parseSpan(end, anyLength())
 		case strings.Contains(end, "/"):
 			_, err = ParseSource(end)
 		default:
@@ -122,6 +140,6 @@ func checkEnds(fault faults, field string, ends []string, words ...string) {
 				err = fmt.Errorf("%q is not an address, a range, %s", end, strings.Join(words, " or "))
 			}
 		}
-		fault(item(field, i), err)
+		fault(itemPath(field, i), err)
 	}
 }

@@ -18,14 +18,18 @@ func (e ExtraArgs) byComponent() map[string]map[string]string {
 	}
 }
 
-// each passes every flag with upstream's name for its type.
+func (e ExtraArgs) isEmpty() bool {
+	return len(e.APIServer)+len(e.ControllerManager)+len(e.Scheduler)+len(e.Kubelet) == 0
+}
+
+// each visits every flag, with upstream's name for its type.
 func (e ExtraArgs) each(visit func(component, name, kind, value string)) {
-	if len(e.APIServer)+len(e.ControllerManager)+len(e.Scheduler)+len(e.Kubelet) == 0 {
+	if e.isEmpty() {
 		return
 	}
 	kinds := upstream().Flags
 	for component, flags := range e.byComponent() {
-		for _, name := range keys(flags) {
+		for _, name := range sortedKeys(flags) {
 			visit(component, name, kinds[component][name], flags[name])
 		}
 	}
@@ -45,7 +49,7 @@ func (e ExtraArgs) makeDecimal() {
 	})
 }
 
-func (e ExtraArgs) checkWorkable(fault faults) {
+func (e ExtraArgs) checkWorkable(fault faultFunc) {
 	e.each(func(component, name, kind, value string) {
 		fault(component+"."+name, checkFlagValue(name, kind, value))
 	})
@@ -55,9 +59,9 @@ func (e ExtraArgs) checkWorkable(fault faults) {
 func checkFlagValue(name, kind, value string) error {
 	switch name {
 	case "audit-log-format":
-		return oneOf(value, "json", "legacy")
+		return checkOneOf(value, "json", "legacy")
 	case "audit-log-mode", "audit-webhook-mode":
-		return oneOf(value, "batch", "blocking", "blocking-strict")
+		return checkOneOf(value, "batch", "blocking", "blocking-strict")
 	case "tls-min-version":
 		return checkTLSVersion(value)
 	case "tls-cipher-suites":
@@ -75,6 +79,7 @@ func checkFlagValue(name, kind, value string) error {
 	}
 	switch {
 	case !ok:
+		return nil
 	case strings.HasSuffix(kind, "int32") && number != float64(int32(number)):
 		return fmt.Errorf("is %s, which is out of range", value)
 	case name == "goaway-chance" && (number < 0 || number > 0.02):
@@ -106,7 +111,7 @@ func checkTLSVersion(name string) error {
 	if name == "" {
 		return nil
 	}
-	return oneOf(name, "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13")
+	return checkOneOf(name, "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13")
 }
 
 func checkCipherSuite(name string) error {
@@ -116,7 +121,7 @@ func checkCipherSuite(name string) error {
 		known = append(known, suite.Name)
 	}
 	if !slices.Contains(known, name) {
-		return unknown("cipher suite", name, known)
+		return unknownName("cipher suite", name, known)
 	}
 	return nil
 }

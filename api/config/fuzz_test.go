@@ -21,11 +21,12 @@ func FuzzParse(f *testing.F) {
 			f.Add(data)
 		}
 	}
-	f.Add(
-		[]byte(
-			"apiVersion: keelson/v1\nkind: Cluster\nfirewall: {allow: [{ports: 80, from: [pods, '::1']}]}\nlabels: &a {b: 010}\ngroups: {g: {labels: {<<: *a}}}\n",
-		),
-	)
+	f.Add([]byte(`apiVersion: keelson/v1
+kind: Cluster
+firewall: {allow: [{ports: 80, from: [pods, '::1']}]}
+labels: &a {b: 010}
+groups: {g: {labels: {<<: *a}}}
+`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := config.Parse("fuzzed", data)
 		if err != nil {

@@ -71,7 +71,8 @@ func TestNoPartOfAPasswordIsDroppedOrShown(t *testing.T) {
 	const registry = top + "registries:\n  r.example:\n    username: lab\n    password: %s\n"
 	const inBraces = top + "\n\n\nregistries: {r.example: {username: lab, password: %s}}\n"
 	for _, password := range []string{
-		"!Secr3t", "!!Secr3t", "!Secr3t Secr3t", "! Secr3t", "!Secr3t!x", "!<Secr3t", "!!binary Secr3t", "!!null Secr3t",
+		"!Secr3t", "!!Secr3t", "!Secr3t Secr3t", "! Secr3t", "!Secr3t!x", "!<Secr3t",
+		"!!binary Secr3t", "!!null Secr3t",
 		"&Secr3t", "&Secr3t Secr3t", "&Secr3t!", "*Secr3t", "*Secr3t$", "@Secr3t", "%Secr3t", "`Secr3t", "|Secr3t",
 		">Secr3t", "{Secr3t}", "[Secr3t]", "~", "null",
 	} {
@@ -166,7 +167,7 @@ func TestNetworksThatCannotWorkAreRefused(t *testing.T) {
 		{static("mtu: 1500, vlans: [{id: 2, mtu: 9000}]"), "more than its link's 1500"},
 		{link("addresses: [192.0.2.255/24]"), "broadcast"},
 		{nodeTop + "network: {nameservers: [0.0.0.0]}", "no machine's address"},
-		{nodeTop + "match: {mac: 'ff:ff:ff:ff:ff:ff'}", "no card has"},
+		{nodeTop + "match: {mac: 'ff:ff:ff:ff:ff:ff'}", "no NIC has"},
 		{inCluster("kubernetes: {virtualIP: 192.0.2.255}"), "broadcast"},
 		{nodeTop + "match: {uuid: 4b65656c}", "not a UUID"},
 		{top + "kubernetes: {podCIDRs: [224.0.0.0/16]}", "multicast"},

@@ -17,15 +17,15 @@ import (
 // These are the kubelet's own rules, repeated here since this module does not link it.
 // A test in kubernetes/kubelet compares them with the linked release.
 
-// checkKubeletFields judges each field by itself. The decoder has seen to their types.
-func checkKubeletFields(fault faults, fields Object) {
+// checkKubeletFields checks each field by itself. The decoder has checked their types.
+func checkKubeletFields(fault faultFunc, fields Object) {
 	if len(fields) > 0 {
-		checkKubeletValue(fault, "", "", encode(fields))
+		checkKubeletValue(fault, "", "", toJSON(fields))
 	}
 }
 
 // checkKubeletValue goes down to single values. field is path without the indexes of lists.
-func checkKubeletValue(fault faults, path, field string, value json.RawMessage) {
+func checkKubeletValue(fault faultFunc, path, field string, value json.RawMessage) {
 	var (
 		mapping Object
 		list    []json.RawMessage
@@ -34,12 +34,12 @@ func checkKubeletValue(fault faults, path, field string, value json.RawMessage) 
 	)
 	switch {
 	case json.Unmarshal(value, &mapping) == nil:
-		for _, name := range keys(mapping) {
-			checkKubeletValue(fault, join(path, name), join(field, name), mapping[name])
+		for _, name := range sortedKeys(mapping) {
+			checkKubeletValue(fault, joinPath(path, name), joinPath(field, name), mapping[name])
 		}
 	case json.Unmarshal(value, &list) == nil:
 		for i, entry := range list {
-			checkKubeletValue(fault, item(path, i), field, entry)
+			checkKubeletValue(fault, itemPath(path, i), field, entry)
 		}
 	case json.Unmarshal(value, &number) == nil:
 		fault(path, checkKubeletNumber(field, number))
@@ -122,14 +122,15 @@ func kubeletChoices(field string) []string {
 
 func checkKubeletText(field, text string) error {
 	if choices := kubeletChoices(field); choices != nil {
-		return oneOf(text, choices...)
+		return checkOneOf(text, choices...)
 	}
-	switch mapping, key, _ := strings.Cut(field, "."); mapping {
+	mapping, key, _ := strings.Cut(field, ".")
+	switch mapping {
 	case "evictionHard", "evictionSoft", "evictionMinimumReclaim", "evictionSoftGracePeriod":
 		return checkEviction(mapping, key, text)
 	case "systemReserved", "kubeReserved":
 		if known := []string{"cpu", "memory", "ephemeral-storage", "pid"}; !slices.Contains(known, key) {
-			return unknown("resource", key, known)
+			return unknownName("resource", key, known)
 		}
 		return checkQuantity(text, key != "cpu", true)
 	case "reservedMemory":
@@ -141,16 +142,16 @@ func checkKubeletText(field, text string) error {
 		return checkQuantity(text, true, true)
 	case "qosReserved":
 		if key != "memory" {
-			return unknown("resource", key, []string{"memory"})
+			return unknownName("resource", key, []string{"memory"})
 		}
-		return matches(text, `(100|\d?\d)%`, "a percentage such as 50%")
+		return checkPattern(text, `(100|\d?\d)%`, "a percentage such as 50%")
 	case "clusterDNS", "healthzBindAddress":
 		_, err := parseAddress(text)
 		return err
 	case "reservedSystemCPUs":
 		return checkCPUs(text)
 	case "showHiddenMetricsForVersion":
-		return matches(text, `|1\.\d+`, "the minor version before this one, such as 1.36")
+		return checkPattern(text, `|1\.\d+`, "the minor version before this one, such as 1.36")
 	case "tracing":
 		if _, err := url.Parse("dns://" + text[strings.LastIndex(text, "/")+1:]); err != nil {
 			return fmt.Errorf("%.100q is not an endpoint such as collector.example:4317", text)
@@ -163,7 +164,7 @@ func checkKubeletText(field, text string) error {
 		return checkSysctlValue(text)
 	case "memorySwap":
 		if text != "" {
-			return oneOf(text, "NoSwap", "LimitedSwap")
+			return checkOneOf(text, "NoSwap", "LimitedSwap")
 		}
 	}
 	if d, err := time.ParseDuration(text); err == nil {
@@ -212,7 +213,7 @@ func checkEviction(mapping, signal, text string) error {
 	isReclaim := mapping == "evictionMinimumReclaim"
 	switch {
 	case !slices.Contains(signals, signal):
-		return unknown("signal", signal, signals)
+		return unknownName("signal", signal, signals)
 	case mapping == "evictionSoftGracePeriod":
 		if d, err := time.ParseDuration(text); err != nil || d < 0 {
 			return fmt.Errorf("%.100q is not a duration such as 90s", text)
@@ -222,13 +223,14 @@ func checkEviction(mapping, signal, text string) error {
 		return checkQuantity(text, true, isReclaim)
 	}
 	share, err := strconv.ParseFloat(percent, 64)
-	if valid := err == nil && 0 <= share && share <= 100; !valid || isReclaim && share == 0 {
+	valid := err == nil && 0 <= share && share <= 100
+	if !valid || isReclaim && share == 0 {
 		return fmt.Errorf("%.100q is not a percentage such as 10%%", text)
 	}
 	return nil
 }
 
-// checkQuantity takes what Kubernetes does, but for thousandths of what is only counted whole: 500m is half a byte.
+// checkQuantity accepts what Kubernetes does, except thousandths of what is only counted whole: 500m is half a byte.
 func checkQuantity(text string, whole, mayBeZero bool) error {
 	parts := regexp.MustCompile(`^\+?(\d+\.?\d*|\.\d+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d+)?$`).FindStringSubmatch(text)
 	switch {
@@ -243,7 +245,8 @@ func checkQuantity(text string, whole, mayBeZero bool) error {
 }
 
 func checkCPUs(text string) error {
-	if err := matches(text, `|\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*`, "a list of CPUs such as 0-1,4"); err != nil {
+	const pattern = `|\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*`
+	if err := checkPattern(text, pattern, "a list of CPUs such as 0-1,4"); err != nil {
 		return err
 	}
 	for part := range strings.SplitSeq(text, ",") {
@@ -255,8 +258,8 @@ func checkCPUs(text string) error {
 	return nil
 }
 
-// kubeletWhole has the fields that depend on each other.
-type kubeletWhole struct {
+// kubeletConfig has the fields that depend on each other.
+type kubeletConfig struct {
 	ImageGCHighThresholdPercent, ImageGCLowThresholdPercent int
 	ImageMinimumGCAge, ImageMaximumGCAge                    Duration
 	SerializeImagePulls                                     bool
@@ -276,9 +279,9 @@ type kubeletWhole struct {
 	DefaultPodSysctls                                       map[string]string
 }
 
-// checkKubeletWhole judges all the fields that a node gets, over the defaults of the others.
-func checkKubeletWhole(fault faults, fields Object, gates map[string]bool) {
-	k := kubeletWhole{
+// checkKubeletConfig checks how the fields that a node gets fit together, with upstream's defaults for the rest.
+func checkKubeletConfig(fault faultFunc, fields Object, gates map[string]bool) {
+	k := kubeletConfig{
 		ImageGCHighThresholdPercent: 85,
 		ImageGCLowThresholdPercent:  80,
 		ImageMinimumGCAge:           Duration(2 * time.Minute),
@@ -289,10 +292,14 @@ func checkKubeletWhole(fault faults, fields Object, gates map[string]bool) {
 		CgroupsPerQOS:               true,
 		EnableSystemLogHandler:      true,
 	}
-	if err := json.Unmarshal(encode(fields), &k); err != nil {
+	if err := json.Unmarshal(toJSON(fields), &k); err != nil {
 		fault("", err)
 		return
 	}
+	k.check(fault, gates)
+}
+
+func (k kubeletConfig) check(fault faultFunc, gates map[string]bool) {
 	refuse := func(broken bool, format string, args ...any) {
 		if broken {
 			fault("", fmt.Errorf(format, args...))
@@ -319,7 +326,7 @@ func checkKubeletWhole(fault faults, fields Object, gates map[string]bool) {
 		"preloadedImagesVerificationAllowlist needs imagePullCredentialsVerificationPolicy: %s", allowlisted)
 	refuse(len(k.DefaultPodSysctls) > 0 && !gates["DefaultPodSysctls"] && !gates["AllAlpha"],
 		"defaultPodSysctls needs the feature gate DefaultPodSysctls")
-	for _, signal := range keys(k.EvictionSoft) {
+	for _, signal := range sortedKeys(k.EvictionSoft) {
 		off := k.EvictionSoft[signal] == "0%" || k.EvictionSoft[signal] == "100%"
 		refuse(!off && k.EvictionSoftGracePeriod[signal] == "",
 			"evictionSoft needs an evictionSoftGracePeriod for %s", signal)
@@ -327,7 +334,7 @@ func checkKubeletWhole(fault faults, fields Object, gates map[string]bool) {
 	fault("enforceNodeAllocatable", k.checkEnforcement())
 }
 
-func (k kubeletWhole) checkEnforcement() error {
+func (k kubeletConfig) checkEnforcement() error {
 	seen := map[string]bool{}
 	for _, name := range k.EnforceNodeAllocatable {
 		name = strings.TrimSuffix(name, "-compressible")

@@ -21,18 +21,21 @@ type Kubernetes struct {
 	// An IPv4 range (/8 to /24), an IPv6 range (/32 to /64), or one of each; `10.244.0.0/16` by default.
 	// Each node takes a /24 and a /64, which limits the number of nodes. Fixed.
 	PodCIDRs []string `json:"podCIDRs"`
-	// The same families in the same order: /12 to /24, and /108 to /120; `10.96.0.0/16` by default.
+	// Services' ranges, of the same families as `podCIDRs` and in the same order:
+	// /12 to /24, and /108 to /120; `10.96.0.0/16` by default.
 	// The first is Services' default. Fixed.
 	ServiceCIDRs []string `json:"serviceCIDRs"`
-	// How pods reach those of other nodes: `wireguard`, the default, `routed`, or `none` for a CNI plugin of your own. Fixed.
+	// How pods reach those of other nodes: `wireguard`, the default, `routed`,
+	// or `none` for a CNI plugin of your own. Fixed.
 	PodNetwork string `json:"podNetwork,omitempty"`
 	// `false` switches the service proxy off. Fixed.
 	Proxy *bool `json:"proxy,omitempty"`
 	// `false` switches cluster DNS off. Fixed.
 	DNS *bool `json:"dns,omitempty"`
-	// The IPv4 range of the address that a node with several goes by. One with none in it waits, and says so.
+	// An IPv4 range. A node with several addresses uses the one in this range.
+	// A node with none in it waits, and says so.
 	NodeSubnet string `json:"nodeSubnet,omitempty"`
-	// A free address of the controllers' LAN, which one that works holds, for clients of the apiserver.
+	// A free address of the controllers' LAN, for clients of the apiserver. One healthy controller holds it.
 	VirtualIP string `json:"virtualIP,omitempty"`
 	// Up to 64 more names and addresses for the apiservers' certificates.
 	ExtraSANs []string `json:"extraSANs,omitempty"`
@@ -41,16 +44,19 @@ type Kubernetes struct {
 	LoadBalancerCIDRs []string `json:"loadBalancerCIDRs,omitempty"`
 	// The DNS suffix of Services; `cluster.local` by default. Fixed.
 	ClusterDomain string `json:"clusterDomain,omitempty"`
-	// `30000-32767` by default. It must hold none of the node's own ports.
+	// The ports for Services of type NodePort; `30000-32767` by default.
+	// It must hold none of the node's own ports.
 	NodePortRange string `json:"nodePortRange,omitempty"`
 	// Upstream's feature gates, for all components.
 	FeatureGates map[string]bool `json:"featureGates,omitempty"`
 	Admission    Admission       `json:"admission,omitzero"`
 	OIDC         *OIDC           `json:"oidc,omitempty"`
-	// The first is in new service-account tokens. Tokens of the others, and of the default issuer, stay good.
+	// Issuers of service-account tokens. New tokens name the first.
+	// Tokens of the others, and of the default issuer, stay valid.
 	ServiceAccountIssuers []string  `json:"serviceAccountIssuers,omitempty"`
 	ExtraArgs             ExtraArgs `json:"extraArgs,omitzero"`
-	// The content of files that flags and fields can name as `/run/keelson/files/NAME`. A worker gets only those that its kubelet names.
+	// The content of files that flags and fields can name as `/run/keelson/files/NAME`.
+	// A worker gets only those that its kubelet names.
 	Files map[string]Secret `json:"files,omitempty"`
 	Etcd  *Etcd             `json:"etcd,omitempty"`
 	KMS   *KMS              `json:"kms,omitempty"`
@@ -72,14 +78,10 @@ func (k *Kubernetes) setDefaults() {
 		k.ServiceCIDRs = []string{"10.96.0.0/16"}
 	}
 	k.PodNetwork = cmp.Or(k.PodNetwork, PodNetworkWireGuard)
-	k.Proxy, k.DNS = cmp.Or(k.Proxy, new(true)), cmp.Or(k.DNS, new(true))
-	k.ClusterDomain, k.NodePortRange = cmp.Or(
-		usualDomain(k.ClusterDomain),
-		"cluster.local",
-	), cmp.Or(
-		k.NodePortRange,
-		"30000-32767",
-	)
+	k.Proxy = cmp.Or(k.Proxy, new(true))
+	k.DNS = cmp.Or(k.DNS, new(true))
+	k.ClusterDomain = cmp.Or(canonicalDomain(k.ClusterDomain), "cluster.local")
+	k.NodePortRange = cmp.Or(k.NodePortRange, "30000-32767")
 }
 
 // checkFree reports whether a node can have an address.
@@ -95,29 +97,18 @@ func (k *Kubernetes) checkFree(address netip.Addr) error {
 	return nil
 }
 
-// lengths are the shortest and the longest prefix that a range may have.
-type lengths struct{ min4, max4, min6, max6 int }
+// prefixLimits are the shortest and the longest prefix that a range may have.
+type prefixLimits struct{ min4, max4, min6, max6 int }
 
-func (k *Kubernetes) check(fault faults) {
-	var taken []namedRange
-	claim := func(field, what string, s span) {
-		if i := slices.IndexFunc(taken, func(t namedRange) bool { return t.overlaps(s) }); i >= 0 {
-			fault(field, fmt.Errorf("%s overlaps %s %s", s, taken[i].what, taken[i].span))
-		}
-		taken = append(taken, namedRange{s, what})
-	}
-	ranges := func(field, what string, list []string, limits lengths) (is4 []bool) {
-		for _, text := range list[:min(len(list), maxListLength)] {
-			p, err := parseRange(text, limits)
-			if fault(field, err); err == nil {
-				claim(field, what, spanOf(p))
-			}
-			is4 = append(is4, !strings.Contains(text, ":"))
-		}
-		return is4
-	}
-	pods := ranges("podCIDRs", "the pod range", k.PodCIDRs, lengths{8, 24, 32, 64})
-	services := ranges("serviceCIDRs", "the service range", k.ServiceCIDRs, lengths{12, 24, 108, 120})
+// anyLength allows every prefix.
+func anyLength() prefixLimits { return prefixLimits{min4: 0, max4: 32, min6: 0, max6: 128} }
+
+func (k *Kubernetes) check(fault faultFunc) {
+	plan := &addressPlan{fault: fault}
+	podLimits := prefixLimits{min4: 8, max4: 24, min6: 32, max6: 64}
+	serviceLimits := prefixLimits{min4: 12, max4: 24, min6: 108, max6: 120}
+	pods := plan.claimAll("podCIDRs", "the pod range", k.PodCIDRs, podLimits)
+	services := plan.claimAll("serviceCIDRs", "the service range", k.ServiceCIDRs, serviceLimits)
 	if len(pods) > 2 || len(pods) == 2 && pods[0] == pods[1] {
 		fault("podCIDRs", errors.New("must have one range, or one of IPv4 and one of IPv6"))
 	} else if !slices.Equal(pods, services) {
@@ -127,43 +118,34 @@ func (k *Kubernetes) check(fault faults) {
 		fault("podNetwork", fmt.Errorf("is %q, and must be wireguard, routed or none", k.PodNetwork))
 	}
 	if k.NodeSubnet != "" {
-		p, err := parseRange(k.NodeSubnet, lengths{1, 32, 1, 128})
-		if err == nil && !p.Addr().Is4() {
-			err = fmt.Errorf("%s is not an IPv4 range; nodes reach each other over IPv4", p)
-		}
-		if fault("nodeSubnet", err); err == nil {
-			claim("nodeSubnet", "the nodes' subnet", spanOf(p))
-			taken = taken[:len(taken)-1] // what follows belongs in it
-		}
+		plan.checkNodeSubnet(k.NodeSubnet)
 	}
-	for _, text := range k.LoadBalancerCIDRs[:min(len(k.LoadBalancerCIDRs), maxListLength)] {
-		s, err := parseSpan(text, lengths{16, 32, 64, 128})
-		if fault("loadBalancerCIDRs", err); err == nil {
-			claim("loadBalancerCIDRs", "the load balancers' range", s)
-		}
-	}
-	if address, err := netip.ParseAddr(
-		k.VirtualIP,
-	); err == nil && address.IsGlobalUnicast() && address.Zone() == "" &&
-		!address.Is4In6() {
-		claim("virtualIP", "the virtual IP", span{address, address})
-	} else if k.VirtualIP != "" {
-		fault("virtualIP", fmt.Errorf("%q is not a unicast address without a prefix length", k.VirtualIP))
+	plan.claimLoadBalancers(k.LoadBalancerCIDRs)
+	if k.VirtualIP != "" {
+		plan.claimVirtualIP(k.VirtualIP)
 	}
 	for _, san := range k.ExtraSANs {
-		if _, err := netip.ParseAddr(
-			san,
-		); err != nil &&
-			(strings.Contains(san, ":") || !hostPattern.MatchString(strings.TrimPrefix(san, "*."))) {
-			fault("extraSANs", fmt.Errorf("%q is neither a host name nor an address", san))
-		}
+		fault("extraSANs", checkSAN(san))
 	}
-	if len(k.ExtraSANs) > maxListLength {
-		fault("extraSANs", fmt.Errorf("has more than %d entries", maxListLength))
+	fault("extraSANs", checkLength(len(k.ExtraSANs)))
+	fault("loadBalancerCIDRs", checkLength(len(k.LoadBalancerCIDRs)))
+}
+
+// checkSAN accepts an address, or a host name with no port. The name may begin with "*.".
+func checkSAN(san string) error {
+	if _, err := netip.ParseAddr(san); err == nil {
+		return nil
 	}
-	if len(k.LoadBalancerCIDRs) > maxListLength {
-		fault("loadBalancerCIDRs", fmt.Errorf("has more than %d entries", maxListLength))
+	if strings.Contains(san, ":") || !hostPattern.MatchString(strings.TrimPrefix(san, "*.")) {
+		return fmt.Errorf("%q is neither a host name nor an address", san)
 	}
+	return nil
+}
+
+// An addressPlan collects the cluster's ranges, and reports each that overlaps an earlier one.
+type addressPlan struct {
+	fault faultFunc
+	taken []namedRange
 }
 
 type namedRange struct {
@@ -171,7 +153,69 @@ type namedRange struct {
 	what string
 }
 
-func parseRange(text string, limits lengths) (netip.Prefix, error) {
+func (p *addressPlan) checkUnclaimed(field string, s span) {
+	for _, other := range p.taken {
+		if other.overlaps(s) {
+			p.fault(field, fmt.Errorf("%s overlaps %s %s", s, other.what, other.span))
+			return
+		}
+	}
+}
+
+func (p *addressPlan) claim(field, what string, s span) {
+	p.checkUnclaimed(field, s)
+	p.taken = append(p.taken, namedRange{span: s, what: what})
+}
+
+// claimAll returns, for each entry of the list, whether it is of IPv4.
+func (p *addressPlan) claimAll(field, what string, list []string, limits prefixLimits) (is4 []bool) {
+	for _, text := range list[:min(len(list), maxListLength)] {
+		is4 = append(is4, !strings.Contains(text, ":"))
+		prefix, err := parseRange(text, limits)
+		if err != nil {
+			p.fault(field, err)
+			continue
+		}
+		p.claim(field, what, spanOf(prefix))
+	}
+	return is4
+}
+
+// checkNodeSubnet does not claim it, since the load balancers' ranges and the virtual IP belong in it.
+func (p *addressPlan) checkNodeSubnet(text string) {
+	subnet, err := parseRange(text, prefixLimits{min4: 1, max4: 32, min6: 1, max6: 128})
+	switch {
+	case err != nil:
+		p.fault("nodeSubnet", err)
+	case !subnet.Addr().Is4():
+		p.fault("nodeSubnet", fmt.Errorf("%s is not an IPv4 range; nodes reach each other over IPv4", subnet))
+	default:
+		p.checkUnclaimed("nodeSubnet", spanOf(subnet))
+	}
+}
+
+func (p *addressPlan) claimLoadBalancers(list []string) {
+	for _, text := range list[:min(len(list), maxListLength)] {
+		s, err := parseSpan(text, prefixLimits{min4: 16, max4: 32, min6: 64, max6: 128})
+		if err != nil {
+			p.fault("loadBalancerCIDRs", err)
+			continue
+		}
+		p.claim("loadBalancerCIDRs", "the load balancers' range", s)
+	}
+}
+
+func (p *addressPlan) claimVirtualIP(text string) {
+	address, err := parseAddress(text)
+	if err != nil || !address.IsGlobalUnicast() {
+		p.fault("virtualIP", fmt.Errorf("%q is not a unicast address without a prefix length", text))
+		return
+	}
+	p.claim("virtualIP", "the virtual IP", span{address, address})
+}
+
+// parseRange reads a range with a prefix length, and no host bits.
+func parseRange(text string, limits prefixLimits) (netip.Prefix, error) {
 	p, err := netip.ParsePrefix(text)
 	shortest, longest := limits.min6, limits.max6
 	if p.Addr().Is4() {

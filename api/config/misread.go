@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A source is the text of a new file. Its methods find what YAML reads otherwise than its writer meant it.
+// A source is the text of a new file. Its methods find the places where YAML would not read what the writer meant.
 // Their errors never quote text, which may be a password. A nil source finds nothing.
 type source struct {
 	lines [][]rune
@@ -26,8 +26,11 @@ func newSource(text string, roots []*yaml.Node) *source {
 	for line := range strings.SplitSeq(text, "\n") {
 		src.lines = append(src.lines, []rune(line))
 	}
-	for todo := slices.Clone(roots); len(todo) > 0; todo = append(todo[1:], todo[0].Content...) {
-		src.aliased[todo[0].Alias] = true
+	todo := slices.Clone(roots)
+	for len(todo) > 0 {
+		n := todo[0]
+		src.aliased[n.Alias] = true
+		todo = append(todo[1:], n.Content...)
 	}
 	return src
 }
@@ -50,8 +53,8 @@ func isOldBoolean(text string) bool {
 	return len(text) <= 3 && slices.Contains([]string{"y", "yes", "on", "n", "no", "off"}, strings.ToLower(text))
 }
 
-// misread judges one value, without those in it.
-func (src *source) misread(n *yaml.Node, s *shape) error {
+// misread checks one value, but not the values inside it.
+func (src *source) misread(n *yaml.Node, s *schemaNode) error {
 	if src == nil {
 		return nil
 	}
@@ -101,7 +104,7 @@ func (src *source) hasStrayTag(n *yaml.Node) bool {
 }
 
 // hasStrayAnchor lets an anchor that nothing refers to pass where the field's own syntax rules out an &.
-func (src *source) hasStrayAnchor(n *yaml.Node, s *shape) bool {
+func (src *source) hasStrayAnchor(n *yaml.Node, s *schemaNode) bool {
 	if n.Anchor == "" || !isPlain(n) || src.aliased[n] {
 		return false
 	}
@@ -115,7 +118,7 @@ func (src *source) hasStrayAnchor(n *yaml.Node, s *shape) bool {
 
 // misreadKeys finds text that has become a key of the mapping, where an error about that key would show it.
 // It returns the field that the text belongs to.
-func (src *source) misreadKeys(mapping *yaml.Node, s *shape) (at *yaml.Node, field string, err error) {
+func (src *source) misreadKeys(mapping *yaml.Node, s *schemaNode) (at *yaml.Node, field string, err error) {
 	if src == nil {
 		return nil, "", nil
 	}
@@ -135,7 +138,8 @@ func (src *source) misreadKeys(mapping *yaml.Node, s *shape) (at *yaml.Node, fie
 		if known == nil {
 			known = s.AdditionalProperties
 		}
-		if secret = nil; known != nil && known.WriteOnly && isPlain(value) {
+		secret = nil
+		if known != nil && known.WriteOnly && isPlain(value) {
 			secret = key
 		}
 	}
@@ -146,7 +150,8 @@ func (src *source) misreadKeys(mapping *yaml.Node, s *shape) (at *yaml.Node, fie
 func explainPasted(text string, line int) (at int, advice string) {
 	lines := strings.Split(text, "\n")
 	for i := max(line-1, 1); i <= min(line+1, len(lines)); i++ {
-		switch l := strings.TrimLeft(lines[i-1], " -"); {
+		l := strings.TrimLeft(lines[i-1], " -")
+		switch {
 		case strings.HasPrefix(lines[i-1], "```"):
 			return i, "it is the fence of a Markdown block; delete that line"
 		case strings.HasPrefix(l, "\u00a0") || strings.Contains(l, ":\u00a0"):

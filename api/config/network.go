@@ -11,9 +11,9 @@ import (
 
 // Network configures a machine's links.
 type Network struct {
-	// Network cards. One that nothing here matches uses DHCP.
+	// Settings for NICs. A NIC that nothing here matches uses DHCP.
 	Interfaces []Interface `json:"interfaces,omitzero"`
-	// Cards that act as one link.
+	// NICs that act as one link.
 	Bonds []Bond `json:"bonds,omitzero"`
 	// Up to 3 name servers' addresses, in place of those from DHCP.
 	Nameservers []string `json:"nameservers,omitzero"`
@@ -21,30 +21,32 @@ type Network struct {
 	Search []string `json:"search,omitzero"`
 }
 
-// A Card picks one network card.
+// A Card picks one NIC.
 type Card struct {
-	// The card's own hardware address.
+	// The NIC's own hardware address.
 	MAC string `json:"mac,omitempty"`
 	// Where it is plugged in, such as `0000:03:00.0`, as `keelson inspect links` shows it.
 	BusPath string `json:"busPath,omitempty"`
 }
 
+// String returns the hardware address and the bus path, as far as they are set.
 func (c Card) String() string { return strings.TrimSpace(c.MAC + " " + c.BusPath) }
 
-// An Interface is a card's settings.
+// An Interface is a NIC's settings.
 type Interface struct {
 	Match Card `json:"match"`
 	Addressing
 	VLANs []VLAN `json:"vlans,omitempty"`
 }
 
-// A Bond joins cards.
+// A Bond joins NICs.
 type Bond struct {
 	// The link's name: `bond` and a number.
 	Name string `json:"name"`
-	// `active-backup`, the default, or `802.3ad`, `balance-rr`, `balance-xor`, `broadcast`, `balance-tlb` or `balance-alb`.
+	// `active-backup`, the default, or `802.3ad`, `balance-rr`, `balance-xor`, `broadcast`,
+	// `balance-tlb` or `balance-alb`.
 	Mode string `json:"mode,omitempty"`
-	// The bond has the hardware address of the first.
+	// The NICs that it joins. The bond has the hardware address of the first.
 	Members []Card `json:"members"`
 	Addressing
 	VLANs []VLAN `json:"vlans,omitempty"`
@@ -83,7 +85,7 @@ type Route struct {
 	Metric int `json:"metric,omitempty"`
 }
 
-// UsesDHCP applies the default.
+// UsesDHCP reports whether the link asks for a DHCPv4 lease, by its field or by default.
 func (a Addressing) UsesDHCP() bool {
 	if a.DHCP != nil {
 		return *a.DHCP
@@ -92,42 +94,46 @@ func (a Addressing) UsesDHCP() bool {
 }
 
 func (h *Host) normalise() {
-	for i, d := range h.Disks {
-		h.Disks[i].Name, h.Disks[i].Use = strings.ToLower(d.Name), cmp.Or(d.Use, ForVolumes)
+	for i := range h.Disks {
+		disk := &h.Disks[i]
+		disk.Name = strings.ToLower(disk.Name)
+		disk.Use = cmp.Or(disk.Use, ForVolumes)
 	}
-	card := func(c *Card) { c.MAC, c.BusPath = usualMAC(c.MAC), strings.ToLower(c.BusPath) }
 	for i := range h.Network.Interfaces {
-		card(&h.Network.Interfaces[i].Match)
+		h.Network.Interfaces[i].Match.normalise()
 	}
 	for i := range h.Network.Bonds {
 		bond := &h.Network.Bonds[i]
-		if bond.Mode == "" {
-			bond.Mode = "active-backup"
-		}
+		bond.Mode = cmp.Or(bond.Mode, "active-backup")
 		for j := range bond.Members {
-			card(&bond.Members[j])
+			bond.Members[j].normalise()
 		}
 	}
 	for i, domain := range h.Network.Search {
-		h.Network.Search[i] = usualDomain(domain)
+		h.Network.Search[i] = canonicalDomain(domain)
 	}
 }
 
-func usualDomain(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
+func (c *Card) normalise() {
+	c.MAC = canonicalMAC(c.MAC)
+	c.BusPath = strings.ToLower(c.BusPath)
+}
 
-// eachLink passes nil for a link that is no VLAN.
+func canonicalDomain(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
+
+// eachLink visits every NIC, bond and VLAN. vlan is nil for the first two.
 func (n Network) eachLink(visit func(path string, a Addressing, vlan *VLAN)) {
 	both := func(path string, a Addressing, vlans []VLAN) {
 		visit(path, a, nil)
 		for i, v := range vlans {
-			visit(item(path+".vlans", i), v.Addressing, &v)
+			visit(itemPath(path+".vlans", i), v.Addressing, &v)
 		}
 	}
-	for i, card := range n.Interfaces {
-		both(item("interfaces", i), card.Addressing, card.VLANs)
+	for i, nic := range n.Interfaces {
+		both(itemPath("interfaces", i), nic.Addressing, nic.VLANs)
 	}
 	for i, bond := range n.Bonds {
-		both(item("bonds", i), bond.Addressing, bond.VLANs)
+		both(itemPath("bonds", i), bond.Addressing, bond.VLANs)
 	}
 }
 
@@ -135,7 +141,7 @@ func (n Network) eachAddress(visit func(path string, p netip.Prefix)) {
 	n.eachLink(func(path string, a Addressing, _ *VLAN) {
 		for i, text := range a.Addresses {
 			if p, err := netip.ParsePrefix(text); err == nil {
-				visit(item(path+".addresses", i), p)
+				visit(itemPath(path+".addresses", i), p)
 			}
 		}
 	})
@@ -147,94 +153,110 @@ func (n Network) Addresses() (all []netip.Addr) {
 	return all
 }
 
-func (n Network) check(fault faults) {
-	used := map[string]bool{}
-	once := func(path, what string) {
-		if used[what] {
-			fault(path, fmt.Errorf("%s is used twice", what))
-		}
-		used[what] = true
-	}
-	card := func(path string, c Card) {
-		once(path, "the card "+c.String())
-		if fault(path+".mac", checkMAC(c.MAC)); c == (Card{}) {
-			fault(path, errors.New("it needs a mac or a busPath"))
-		}
-	}
-	for i, c := range n.Interfaces {
-		card(item("interfaces", i)+".match", c.Match)
+func (n Network) check(fault faultFunc) {
+	used := usedOnce{}
+	for i, nic := range n.Interfaces {
+		nic.Match.check(fault.in(itemPath("interfaces", i)+".match"), used)
 	}
 	for i, bond := range n.Bonds {
-		path := item("bonds", i)
-		once(path+".name", "the name "+bond.Name)
-		fault(path+".name", matches(bond.Name, `bond\d{1,4}`, "a name such as bond0"))
-		fault(
-			path+".mode",
-			oneOf(
-				bond.Mode,
-				"active-backup",
-				"802.3ad",
-				"balance-rr",
-				"balance-xor",
-				"broadcast",
-				"balance-tlb",
-				"balance-alb",
-			),
-		)
-		if len(bond.Members) == 0 {
-			fault(path, errors.New("it has no members"))
-		}
-		for j, member := range bond.Members {
-			card(item(path+".members", j), member)
-		}
+		bond.check(fault.in(itemPath("bonds", i)), used)
 	}
 	n.eachLink(func(path string, a Addressing, vlan *VLAN) {
-		if a.check(fault.in(path)); vlan != nil {
-			once(path+".id", fmt.Sprint("the VLAN ", vlan.ID))
-			fault(path+".id", between(vlan.ID, 1, 4094))
+		a.check(fault.in(path))
+		if vlan != nil {
+			fault(path+".id", used.claim(fmt.Sprint("the VLAN ", vlan.ID)))
+			fault(path+".id", checkBetween(vlan.ID, 1, 4094))
 		}
 	})
 	for i, server := range n.Nameservers {
 		_, err := parseAddress(server)
-		fault(item("nameservers", i), err)
+		fault(itemPath("nameservers", i), err)
 	}
 	if len(n.Nameservers) > 3 {
 		fault("nameservers", errors.New("resolvers read no more than 3"))
 	}
 	for i, domain := range n.Search {
-		fault(item("search", i), checkDomain(domain))
+		fault(itemPath("search", i), checkDomain(domain))
 	}
 }
 
-func between(value, least, most int) error {
-	if value < least || value > most {
-		return fmt.Errorf("is %d, and must be from %d to %d", value, least, most)
+// usedOnce has the NICs, names and VLANs that a network has used, none of which it may use again.
+type usedOnce map[string]bool
+
+func (u usedOnce) claim(what string) error {
+	if u[what] {
+		return fmt.Errorf("%s is used twice", what)
+	}
+	u[what] = true
+	return nil
+}
+
+func (c Card) check(fault faultFunc, used usedOnce) {
+	fault("", used.claim("the NIC "+c.String()))
+	fault("mac", checkMAC(c.MAC))
+	if c == (Card{}) {
+		fault("", errors.New("it needs a mac or a busPath"))
+	}
+}
+
+func (b Bond) check(fault faultFunc, used usedOnce) {
+	modes := []string{
+		"active-backup",
+		"802.3ad",
+		"balance-rr",
+		"balance-xor",
+		"broadcast",
+		"balance-tlb",
+		"balance-alb",
+	}
+	fault("name", used.claim("the name "+b.Name))
+	fault("name", checkPattern(b.Name, `bond\d{1,4}`, "a name such as bond0"))
+	fault("mode", checkOneOf(b.Mode, modes...))
+	if len(b.Members) == 0 {
+		fault("", errors.New("it has no members"))
+	}
+	for i, member := range b.Members {
+		member.check(fault.in(itemPath("members", i)), used)
+	}
+}
+
+func (a Addressing) check(fault faultFunc) {
+	for i, text := range a.Addresses {
+		fault(itemPath("addresses", i), checkStaticAddress(text))
+	}
+	if a.Gateway != "" {
+		_, err := parseAddress(a.Gateway)
+		fault("gateway", err)
+	}
+	for i, route := range a.Routes {
+		route.check(fault.in(itemPath("routes", i)))
+	}
+	if a.MTU != 0 {
+		fault("mtu", checkBetween(a.MTU, 1280, 65535))
+	}
+}
+
+func checkStaticAddress(text string) error {
+	if !strings.Contains(text, "/") {
+		return fmt.Errorf("%q lacks a prefix length such as /24", text)
+	}
+	p, err := netip.ParsePrefix(text)
+	if err != nil || !p.Addr().IsGlobalUnicast() || p.Addr().Is4In6() || p.Bits() == 0 {
+		return fmt.Errorf("%q is not a unicast address with a prefix length", text)
 	}
 	return nil
 }
 
-func (a Addressing) check(fault faults) {
-	for i, text := range a.Addresses {
-		if p, err := netip.ParsePrefix(text); !strings.Contains(text, "/") {
-			fault(item("addresses", i), fmt.Errorf("%q lacks a prefix length such as /24", text))
-		} else if err != nil || !p.Addr().IsGlobalUnicast() || p.Addr().Is4In6() || p.Bits() == 0 {
-			fault(item("addresses", i), fmt.Errorf("%q is not a unicast address with a prefix length", text))
-		}
+func (r Route) check(fault faultFunc) {
+	to, err := parseRange(r.To, anyLength())
+	fault("to", err)
+	fault("metric", checkBetween(r.Metric, 0, 1<<30))
+	if r.Via == "" {
+		return
 	}
-	if _, err := parseAddress(a.Gateway); a.Gateway != "" {
-		fault("gateway", err)
-	}
-	for i, r := range a.Routes {
-		to, err := parseRange(r.To, lengths{0, 32, 0, 128})
-		fault(item("routes", i)+".to", err)
-		fault(item("routes", i)+".metric", between(r.Metric, 0, 1<<30))
-		if via, err := parseAddress(r.Via); r.Via != "" && err != nil {
-			fault(item("routes", i)+".via", err)
-		} else if via.IsValid() && to.IsValid() && via.Is4() != to.Addr().Is4() {
-			fault(item("routes", i)+".via", fmt.Errorf("%s is of another family than %s", via, to))
-		}
-	}
-	if a.MTU != 0 {
-		fault("mtu", between(a.MTU, 1280, 65535))
+	via, err := parseAddress(r.Via)
+	fault("via", err)
+	if via.IsValid() && to.IsValid() && via.Is4() != to.Addr().Is4() {
+		fault("via", fmt.Errorf("%s is of another family than %s", via, to))
 	}
 }

@@ -29,41 +29,23 @@ func Parse(name string, data []byte) (*File, error) {
 	if len(data) > MaxSize {
 		return nil, fmt.Errorf("%s is larger than %d MiB", name, MaxSize>>20)
 	}
-	kinds, err := shapes()
+	schemas, err := documentSchemas()
 	if err != nil {
 		return nil, err
 	}
-	cluster, node := kinds[0], kinds[1]
-	d, f := newDecoder(), &File{}
+	d := newDecoder()
 	text := d.text(data)
 	roots := d.parse(text)
 	d.source = newSource(text, roots)
-	for _, root := range roots {
-		switch kind := field(root, "kind"); {
-		case kind == "" || field(root, "apiVersion") == "":
-			d.fault(root, "", fmt.Errorf("the document needs apiVersion: %s, and kind: Cluster or Node", APIVersion))
-		case field(root, "apiVersion") != APIVersion:
-			d.fault(
-				root,
-				"",
-				fmt.Errorf("apiVersion: is %.100q, and must be %s", field(root, "apiVersion"), APIVersion),
-			)
-		case kind == "Node":
-			f.Nodes = append(f.Nodes, document[Node](d, root, node, nodePath(len(f.Nodes))))
-		case kind != "Cluster":
-			d.fault(root, "", unknown("kind", kind, []string{"Cluster", "Node"}))
-		case d.lines["Cluster"] != 0:
-			d.fault(root, "", fmt.Errorf("a second Cluster document; the first is in line %d", d.lines["Cluster"]))
-		default:
-			f.Cluster = document[Cluster](d, root, cluster, "Cluster")
-		}
-	}
-	if d.lines["Cluster"] == 0 && len(d.faults) == 0 {
+	f := d.file(roots, schemas[0], schemas[1])
+	hasCluster := d.lines["Cluster"] != 0
+	if !hasCluster && len(d.faults) == 0 {
 		return nil, fmt.Errorf("%s holds no Cluster document", name)
 	}
 	f.Cluster.Kubernetes.ExtraArgs.makeDecimal()
 	// Without the Cluster document, nodes would seem to lack what they inherit.
-	if filled := f.Clone(); d.room >= 0 && d.lines["Cluster"] != 0 {
+	if hasCluster && d.bytesLeft >= 0 {
+		filled := f.Clone()
 		filled.SetDefaults()
 		filled.check(d.faultAt)
 		filled.checkNew(d.faultAt)
@@ -74,25 +56,49 @@ func Parse(name string, data []byte) (*File, error) {
 	return f, nil
 }
 
+// file decodes each document by its kind.
+func (d *decoder) file(roots []*yaml.Node, cluster, node *schemaNode) *File {
+	f := &File{}
+	for _, root := range roots {
+		version, kind := valueOfKey(root, "apiVersion"), valueOfKey(root, "kind")
+		switch {
+		case kind == "" || version == "":
+			d.fault(root, "", fmt.Errorf("the document needs apiVersion: %s, and kind: Cluster or Node", APIVersion))
+		case version != APIVersion:
+			d.fault(root, "", fmt.Errorf("apiVersion: is %.100q, and must be %s", version, APIVersion))
+		case kind == "Node":
+			f.Nodes = append(f.Nodes, decodeDocument[Node](d, root, node, nodePath(len(f.Nodes))))
+		case kind != "Cluster":
+			d.fault(root, "", unknownName("kind", kind, []string{"Cluster", "Node"}))
+		case d.lines["Cluster"] != 0:
+			d.fault(root, "", fmt.Errorf("a second Cluster document; the first is in line %d", d.lines["Cluster"]))
+		default:
+			f.Cluster = decodeDocument[Cluster](d, root, cluster, "Cluster")
+		}
+	}
+	return f
+}
+
 // ParseCluster is [Parse] for a file that has no Node document.
 func ParseCluster(name string, data []byte) (Cluster, error) {
 	f, err := Parse(name, data)
 	if err != nil {
 		return Cluster{}, err
-	} else if len(f.Nodes) > 0 {
+	}
+	if len(f.Nodes) > 0 {
 		return Cluster{}, fmt.Errorf("%s must hold one Cluster document and no other", name)
 	}
 	return f.Cluster, nil
 }
 
-// faultAt takes the faults of the checks, but for those that only follow from a value having been left out.
+// faultAt notes a fault that a check has found, unless it only follows from the value having been refused.
 func (d *decoder) faultAt(path string, err error) {
 	if err != nil && !d.refused[path] {
 		d.fault(&yaml.Node{Line: d.lineOf(path)}, path, err)
 	}
 }
 
-// text takes UTF-8 and, as Windows' tools write it, UTF-16.
+// text returns a file as UTF-8 with Unix line ends. It also reads UTF-16, as Windows' tools write it.
 func (d *decoder) text(data []byte) string {
 	decoded, err := textfile.Decode(data)
 	text := string(decoded)
@@ -112,7 +118,8 @@ func (d *decoder) text(data []byte) string {
 	return text
 }
 
-func field(mapping *yaml.Node, name string) string {
+// valueOfKey returns the text of a key's value, or "".
+func valueOfKey(mapping *yaml.Node, name string) string {
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		if len(pair) == 2 && pair[0].Value == name {
 			return cmp.Or(pair[1].Alias, pair[1]).Value
@@ -121,9 +128,9 @@ func field(mapping *yaml.Node, name string) string {
 	return ""
 }
 
-func document[T Cluster | Node](d *decoder, root *yaml.Node, s *shape, path string) (content T) {
+func decodeDocument[T Cluster | Node](d *decoder, root *yaml.Node, s *schemaNode, path string) (content T) {
 	d.lines[path] = root.Line
-	if data := d.value(root, s, path, 0); data != nil && d.room >= 0 {
+	if data := d.value(root, s, path, 0); data != nil && d.bytesLeft >= 0 {
 		if err := json.Unmarshal(data, &content); err != nil {
 			d.fault(root, "", err)
 		}
@@ -131,7 +138,7 @@ func document[T Cluster | Node](d *decoder, root *yaml.Node, s *shape, path stri
 	return content
 }
 
-// lineOf returns the line of a field, or if it is a default of what holds it.
+// lineOf returns the line of a field. For one that the file leaves out, it is that of the nearest parent.
 func (d *decoder) lineOf(path string) int {
 	for d.lines[path] == 0 && path != "" {
 		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
@@ -139,8 +146,11 @@ func (d *decoder) lineOf(path string) int {
 	return max(d.lines[path], 1)
 }
 
+// report returns all faults, in the order of their lines.
 func (d *decoder) report(name string) error {
-	slices.SortFunc(d.faults, func(a, b located) int { return cmp.Or(a.line-b.line, strings.Compare(a.text, b.text)) })
+	slices.SortFunc(d.faults, func(a, b locatedFault) int {
+		return cmp.Or(a.line-b.line, strings.Compare(a.text, b.text))
+	})
 	var errs []error
 	for _, f := range slices.Compact(d.faults) {
 		errs = append(errs, fmt.Errorf("%s:%d: %s", name, f.line, f.text))

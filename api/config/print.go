@@ -14,9 +14,9 @@ import (
 
 // Documents returns the Cluster document and then the Node documents, in JSON.
 func (f *File) Documents() []json.RawMessage {
-	all := []json.RawMessage{encode(f.Cluster)}
+	all := []json.RawMessage{toJSON(f.Cluster)}
 	for _, n := range f.Nodes {
-		all = append(all, encode(n))
+		all = append(all, toJSON(n))
 	}
 	return all
 }
@@ -78,9 +78,11 @@ func ParseStored(name string, data []byte) (*File, error) {
 	}
 	for {
 		var n Node
-		if err := readPrinted(reader, &n); errors.Is(err, io.EOF) {
+		err := readPrinted(reader, &n)
+		if errors.Is(err, io.EOF) {
 			return f, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		f.Nodes = append(f.Nodes, n)

@@ -60,7 +60,8 @@ func (e ExtraArgs) Secrets() (all []Secret) {
 func isShown(field string) bool {
 	return slices.Contains(strings.Fields(`
 		Cluster.APIVersion Cluster.Kind Cluster.Name Metrics.From Time.Servers
-		Node.APIVersion Node.Kind Node.Name Node.Roles Node.Group Node.ProviderID Machine.MAC Machine.Serial Machine.UUID
+		Node.APIVersion Node.Kind Node.Name Node.Roles Node.Group Node.ProviderID
+		Machine.MAC Machine.Serial Machine.UUID
 		Host.Labels Host.CloudProvider Host.Sysctls Host.Modules Taint.Key Taint.Value Taint.Effect HTTPProxy.Except
 		Rule.Protocol Rule.Ports Rule.From Forward.From Forward.To
 		Network.Nameservers Network.Search Card.MAC Card.BusPath Bond.Name Bond.Mode
@@ -72,7 +73,7 @@ func isShown(field string) bool {
 		OIDC.Issuer OIDC.ClientID OIDC.UsernameClaim OIDC.UsernamePrefix OIDC.GroupsClaim OIDC.GroupsPrefix
 		S3.Bucket S3.Folder S3.Region Addon.Name Addon.Needs
 		Addon.Manifest ExtraArgs.APIServer ExtraArgs.ControllerManager ExtraArgs.Scheduler ExtraArgs.Kubelet
-	`), field) // those of the last line have been seen to
+	`), field) // Redacted has dealt with those of the last line already
 }
 
 // redact hides all text below a value that is not known to be public. field is the one that holds the value.
@@ -106,7 +107,7 @@ func redact(v reflect.Value, field string) {
 	}
 }
 
-// redactText leaves the scheme and the host of an address.
+// redactText hides a text, except for the scheme and the host of a field that is a URL.
 func redactText(text, field string) string {
 	addresses := []string{
 		"Registry.Mirrors",
@@ -141,16 +142,16 @@ func redactJSON(key string, data json.RawMessage) json.RawMessage {
 		for name, value := range fields {
 			fields[name] = redactJSON(name, value)
 		}
-		return encode(fields)
+		return toJSON(fields)
 	case json.Unmarshal(data, &items) == nil:
 		for i, value := range items {
 			items[i] = redactJSON(key, value)
 		}
-		return encode(items)
+		return toJSON(items)
 	case json.Unmarshal(data, &text) == nil:
 		quantity := regexp.MustCompile(`^(\d{1,5}(\.\d+)?([KMGT]i?|[kmsh%]|ms)){1,3}$|^\d{0,4}$`)
 		if key != "apiVersion" && key != "kind" && !quantity.MatchString(text) {
-			return encode(redacted)
+			return toJSON(redacted)
 		}
 	}
 	return data

@@ -56,22 +56,22 @@ addons:
 	}
 }
 
-// A cluster refuses a mark that it holds no secret for, so what a reader has got cannot be applied by mistake.
+// A cluster refuses a placeholder that it holds no secret for, so a reader's copy cannot be applied by mistake.
 func TestWhatIsRedactedCountsAsMarks(t *testing.T) {
 	for _, fields := range []string{
 		"addons: [{name: a, manifest: '{apiVersion: v1, kind: Namespace, metadata: {name: a}}'}]",
 		"kubernetes: {extraArgs: {apiserver: {service-account-jwks-uri: 'https://a.example'}}}",
 	} {
-		marks := 0
+		placeholders := 0
 		text := asYAML(t, parse(t, "apiVersion: keelson/v1\nkind: Cluster\n"+fields).Redacted())
 		parse(t, text).MapSecrets(func(s config.Secret) config.Secret {
 			if s.Hidden() {
-				marks++
+				placeholders++
 			}
 			return s
 		})
-		if marks != 1 {
-			t.Errorf("there are %d marks in:\n%s", marks, text)
+		if placeholders != 1 {
+			t.Errorf("there are %d placeholders in:\n%s", placeholders, text)
 		}
 	}
 }

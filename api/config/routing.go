@@ -9,16 +9,16 @@ import (
 )
 
 // checkWorkable refuses addresses and routes that are well formed, and that no network can carry.
-func (n Network) checkWorkable(fault faults, k *Kubernetes) {
-	for i, card := range n.Interfaces {
-		fault(item("interfaces", i)+".match.mac", checkCardAddress(card.Match.MAC))
-		checkVLANSizes(fault.in(item("interfaces", i)), card.MTU, card.VLANs)
+func (n Network) checkWorkable(fault faultFunc, k *Kubernetes) {
+	for i, nic := range n.Interfaces {
+		fault(itemPath("interfaces", i)+".match.mac", checkNICAddress(nic.Match.MAC))
+		checkVLANSizes(fault.in(itemPath("interfaces", i)), nic.MTU, nic.VLANs)
 	}
 	for i, bond := range n.Bonds {
 		for j, member := range bond.Members {
-			fault(item(item("bonds", i)+".members", j)+".mac", checkCardAddress(member.MAC))
+			fault(itemPath(itemPath("bonds", i)+".members", j)+".mac", checkNICAddress(member.MAC))
 		}
-		checkVLANSizes(fault.in(item("bonds", i)), bond.MTU, bond.VLANs)
+		checkVLANSizes(fault.in(itemPath("bonds", i)), bond.MTU, bond.VLANs)
 	}
 	var own []netip.Prefix
 	n.eachAddress(func(path string, p netip.Prefix) {
@@ -27,46 +27,49 @@ func (n Network) checkWorkable(fault faults, k *Kubernetes) {
 	})
 	for i, server := range n.Nameservers {
 		if address, err := parseAddress(server); err == nil && (address.IsUnspecified() || address.IsMulticast()) {
-			fault(item("nameservers", i), fmt.Errorf("%s is no machine's address", address))
+			fault(itemPath("nameservers", i), fmt.Errorf("%s is no machine's address", address))
 		}
 	}
 	n.eachLink(func(path string, a Addressing, _ *VLAN) {
 		fault(path+".gateway", a.checkNextHop(a.Gateway, own, k))
 		for i, r := range a.Routes {
-			fault(item(path+".routes", i)+".via", a.checkNextHop(r.Via, own, k))
+			fault(itemPath(path+".routes", i)+".via", a.checkNextHop(r.Via, own, k))
 		}
 	})
 	n.checkRoutesDiffer(fault)
 }
 
-func checkCardAddress(text string) error {
+func checkNICAddress(text string) error {
 	if mac, err := net.ParseMAC(text); err == nil && (mac[0]&1 != 0 || slices.Max(mac) == 0) {
-		return fmt.Errorf("%s is a multicast or an empty address, which no card has", mac)
+		return fmt.Errorf("%s is a multicast or an empty address, which no NIC has", mac)
 	}
 	return nil
 }
 
-func checkVLANSizes(fault faults, mtu int, vlans []VLAN) {
+func checkVLANSizes(fault faultFunc, mtu int, vlans []VLAN) {
 	for i, v := range vlans {
 		if mtu != 0 && v.MTU > mtu {
-			fault(item("vlans", i)+".mtu", fmt.Errorf("is %d, and cannot be more than its link's %d", v.MTU, mtu))
+			fault(itemPath("vlans", i)+".mtu", fmt.Errorf("is %d, and cannot be more than its link's %d", v.MTU, mtu))
 		}
 	}
 }
 
 // checkHostOf refuses the two addresses of an IPv4 subnet that are no host's. A /31 and a /32 have none such.
 func checkHostOf(subnet netip.Prefix, address netip.Addr) error {
-	switch s := spanOf(subnet); {
-	case !address.Is4() || subnet.Bits() > 30:
-	case address == s.first:
+	if !address.Is4() || subnet.Bits() > 30 {
+		return nil
+	}
+	s := spanOf(subnet)
+	switch address {
+	case s.first:
 		return fmt.Errorf("%s is the address of the subnet %s itself, not of a host in it", address, s)
-	case address == s.last:
+	case s.last:
 		return fmt.Errorf("%s is the broadcast address of %s", address, s)
 	}
 	return nil
 }
 
-// checkVirtualIP holds it against the subnets of the nodes' static addresses.
+// checkVirtualIP refuses the first or last address of a subnet in which a node has a static address.
 func (f *File) checkVirtualIP() error {
 	address, _ := netip.ParseAddr(f.Cluster.Kubernetes.VirtualIP) // one that is invalid is in no subnet
 	var subnets []netip.Prefix
@@ -81,7 +84,8 @@ func (f *File) checkVirtualIP() error {
 	return nil
 }
 
-// checkNextHop takes one outside the link's subnets, as some hosters need: the node then looks for it on the link.
+// checkNextHop accepts a router outside the link's subnets, as some hosting providers need. The node then
+// looks for it on the link.
 func (a Addressing) checkNextHop(text string, own []netip.Prefix, k *Kubernetes) error {
 	hop, _ := parseAddress(text) // what is no address is reported already
 	switch {
@@ -110,7 +114,7 @@ func (a Addressing) checkNextHop(text string, own []netip.Prefix, k *Kubernetes)
 }
 
 // checkRoutesDiffer refuses two routes of which the kernel would keep only the later.
-func (n Network) checkRoutesDiffer(fault faults) {
+func (n Network) checkRoutesDiffer(fault faultFunc) {
 	type identity struct {
 		to     netip.Prefix
 		metric int
@@ -129,7 +133,7 @@ func (n Network) checkRoutesDiffer(fault faults) {
 				id.link = path
 			}
 			if err == nil && seen[id] {
-				fault(item(path+".routes", i),
+				fault(itemPath(path+".routes", i),
 					errors.New("the gateway or another route leads there with the same metric; give this one its own"))
 			}
 			seen[id] = true

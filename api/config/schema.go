@@ -14,27 +14,28 @@ var schemaJSON []byte
 // Schema returns the JSON Schema of a document.
 func Schema() []byte { return slices.Clone(schemaJSON) }
 
-// A shape is the part of a schema that guides decoding. Nil takes anything.
-type shape struct {
+// A schemaNode is the part of the JSON Schema that guides the decoding of one value. Nil accepts anything.
+type schemaNode struct {
 	Type, Format string
-	Properties   map[string]*shape
-	Items        *shape
+	Properties   map[string]*schemaNode
+	Items        *schemaNode
 	// AdditionalProperties is for a map's values.
-	AdditionalProperties *shape
-	OneOf                []*shape
+	AdditionalProperties *schemaNode
+	OneOf                []*schemaNode
 	// WriteOnly marks a [Secret].
 	WriteOnly bool
 
-	// closed stands for the schema "false".
+	// closed stands for the schema "false", which accepts nothing. An unknown field of a struct has it.
 	closed bool
-	// field is the same wherever the field stands: "firewall.allow[].from", "labels.*", "kubelet.maxPods".
+	// field is its path, which is the same in a Cluster, a group and a Node:
+	// "firewall.allow[].from", "labels.*", "kubelet.maxPods".
 	field string
 	// layered says that it is a group's or a node's, and so overrides the cluster's.
 	layered bool
 }
 
-// name sets field and layered in s and in all below it.
-func (s *shape) name(field string, layered bool) {
+// setPaths sets field and layered in s and in all below it.
+func (s *schemaNode) setPaths(field string, layered bool) {
 	if s == nil {
 		return
 	}
@@ -46,33 +47,35 @@ func (s *shape) name(field string, layered bool) {
 		field = "kubelet"
 	}
 	for name, inner := range s.Properties {
-		inner.name(join(field, name), layered)
+		inner.setPaths(joinPath(field, name), layered)
 	}
-	s.Items.name(field+"[]", layered)
-	s.AdditionalProperties.name(field+".*", layered)
+	s.Items.setPaths(field+"[]", layered)
+	s.AdditionalProperties.setPaths(field+".*", layered)
 }
 
 // isUpstream reports whether Kubernetes defines the field, and with it what 0 and "" mean.
-func (s *shape) isUpstream() bool {
+func (s *schemaNode) isUpstream() bool {
 	return s.Type == "" || strings.HasPrefix(s.field, "kubelet.") ||
 		strings.HasPrefix(s.field, "kubernetes.auditPolicy.")
 }
 
-func (s *shape) UnmarshalJSON(data []byte) error {
-	if s.closed = string(data) == "false"; s.closed || string(data) == "true" {
+func (s *schemaNode) UnmarshalJSON(data []byte) error {
+	s.closed = string(data) == "false"
+	if s.closed || string(data) == "true" {
 		return nil
 	}
-	type fields shape
+	type fields schemaNode // without this method
 	return json.Unmarshal(data, (*fields)(s))
 }
 
-// shapes returns those of the Cluster and the Node document, which the caller must not change.
-var shapes = sync.OnceValues(func() ([]*shape, error) {
-	var s shape
+// documentSchemas returns the schemas of the Cluster and the Node document, in that order.
+// The caller must not change them.
+var documentSchemas = sync.OnceValues(func() ([]*schemaNode, error) {
+	var s schemaNode
 	if err := json.Unmarshal(schemaJSON, &s); err != nil {
 		return nil, err
 	}
-	s.OneOf[0].name("", false)
-	s.OneOf[1].name("", true)
+	s.OneOf[0].setPaths("", false)
+	s.OneOf[1].setPaths("", true)
 	return s.OneOf, nil
 })

@@ -5,17 +5,18 @@ import (
 	"strings"
 )
 
-// A Secret is a value that is not shown. A mark such as "(hidden 1a2b3c4d5e6f)" stands for one that the cluster holds.
+// A Secret is a value that is not shown. A placeholder such as "(hidden 1a2b3c4d5e6f)" stands for one that the
+// cluster holds.
 type Secret string
 
-// Hidden reports whether it is such a mark.
+// Hidden reports whether it is such a placeholder.
 func (s Secret) Hidden() bool {
 	text := strings.TrimSpace(string(s))
 	return strings.HasPrefix(text, "(hidden") && strings.HasSuffix(text, ")") &&
 		len(text) <= len("(hidden 1a2b3c4d5e6f)")
 }
 
-// Mark returns the mark for a secret with this digest.
+// Mark returns the placeholder for a secret with this digest.
 func Mark(digest []byte) Secret { return Secret(fmt.Sprintf("(hidden %.6x)", digest)) }
 
 // MapSecrets replaces every secret. A mirror's URL with a password counts as one, and so does each Secret in an add-on.
@@ -25,23 +26,7 @@ func (f *File) MapSecrets(change func(Secret) Secret) {
 	if c.Backups.S3 != nil {
 		c.Backups.S3.SecretKey.apply(change)
 	}
-	if c.Kubernetes.Etcd != nil {
-		c.Kubernetes.Etcd.Key.apply(change)
-	}
-	if c.Kubernetes.KMS != nil {
-		c.Kubernetes.KMS.Key.apply(change)
-	}
-	for name, content := range c.Kubernetes.Files {
-		content.apply(change)
-		c.Kubernetes.Files[name] = content
-	}
-	for _, flags := range c.Kubernetes.ExtraArgs.byComponent() {
-		for name, value := range flags {
-			if Secret(value).Hidden() { // by [File.Redacted]
-				flags[name] = string(change(Secret(value)))
-			}
-		}
-	}
+	c.Kubernetes.mapSecrets(change)
 	c.mapSecrets(c.Registries, change)
 	for name, group := range c.Groups {
 		group.mapSecrets(group.Registries, change)
@@ -50,19 +35,46 @@ func (f *File) MapSecrets(change func(Secret) Secret) {
 	for i := range f.Nodes {
 		f.Nodes[i].mapSecrets(f.Nodes[i].Registries, change)
 	}
-	for i, a := range c.Addons {
-		c.Addons[i].Manifest = mapDocuments(a.Manifest, func(document string, _ int) string {
-			if !Secret(document).Hidden() && !holdsSecret(document) {
-				return document
-			}
-			return strings.TrimSuffix(
-				string(change(Secret(document))),
-				"\n",
-			) + document[len(strings.TrimSuffix(document, "\n")):]
-		})
+	for i := range c.Addons {
+		c.Addons[i].mapSecrets(change)
 	}
 }
 
+func (k *Kubernetes) mapSecrets(change func(Secret) Secret) {
+	if k.Etcd != nil {
+		k.Etcd.Key.apply(change)
+	}
+	if k.KMS != nil {
+		k.KMS.Key.apply(change)
+	}
+	for name, content := range k.Files {
+		content.apply(change)
+		k.Files[name] = content
+	}
+	for _, flags := range k.ExtraArgs.byComponent() {
+		for name, value := range flags {
+			if Secret(value).Hidden() { // by [File.Redacted]
+				flags[name] = string(change(Secret(value)))
+			}
+		}
+	}
+}
+
+// mapSecrets takes a whole document that holds a Secret for one secret, and keeps its last line end.
+func (a *Addon) mapSecrets(change func(Secret) Secret) {
+	a.Manifest = mapDocuments(a.Manifest, func(document string, _ int) string {
+		if !Secret(document).Hidden() && !holdsSecret(document) {
+			return document
+		}
+		changed := strings.TrimSuffix(string(change(Secret(document))), "\n")
+		if strings.HasSuffix(document, "\n") {
+			changed += "\n"
+		}
+		return changed
+	})
+}
+
+// holdsSecret is also true for a document that cannot be read, to be safe.
 func holdsSecret(document string) bool {
 	objects, err := Addon{Manifest: document}.Objects()
 	for _, o := range objects {

@@ -23,7 +23,7 @@ type Settings struct {
 type Host struct {
 	// The Node's labels. One that is dropped here is taken off the Node.
 	Labels map[string]string `json:"labels,omitempty"`
-	// The Node's taints, kept in the same way.
+	// The Node's taints. One that is dropped here is taken off the Node.
 	Taints []Taint `json:"taints,omitzero"`
 	// `external` has the kubelet leave a new Node to a cloud controller manager; `none` is the default.
 	CloudProvider string  `json:"cloudProvider,omitempty"`
@@ -35,7 +35,8 @@ type Host struct {
 	HTTPProxy HTTPProxy `json:"httpProxy,omitzero"`
 	Logs      Logs      `json:"logs,omitzero"`
 	Firewall  Firewall  `json:"firewall,omitzero"`
-	// Further disks, for volumes or for etcd. One that is dropped keeps its data, and stays mounted until the next boot.
+	// Further disks, for volumes or for etcd.
+	// One that is dropped keeps its data, and stays mounted until the next boot.
 	Disks []Disk `json:"disks,omitzero"`
 }
 
@@ -59,7 +60,7 @@ type Registry struct {
 	Mirrors []string `json:"mirrors,omitzero"`
 	// PEM certificates to trust for the registry and its mirrors.
 	Authorities string `json:"authorities,omitempty"`
-	// Sent to this host alone, also when it is another's mirror.
+	// The user name, which is sent only to this host, also when it is another registry's mirror.
 	Username string `json:"username,omitempty"`
 	Password Secret `json:"password,omitempty"`
 }
@@ -70,7 +71,7 @@ type HTTPProxy struct {
 	URL      string `json:"url,omitempty"`
 	Username string `json:"username,omitempty"`
 	Password Secret `json:"password,omitempty"`
-	// Hosts, `.domains` and ranges to reach directly. The cluster's own ranges and names always are.
+	// Hosts, `.domains` and ranges to reach directly. The cluster's own ranges and names always are reached directly.
 	Except []string `json:"except,omitzero"`
 }
 
@@ -82,47 +83,47 @@ type Logs struct {
 	OTLP string `json:"otlp,omitempty"`
 	// The Authorization header for OTLP.
 	Authorization Secret `json:"authorization,omitempty"`
-	// PEM certificates to trust for either, in place of the usual ones.
+	// PEM certificates to trust for both collectors, in place of the usual ones.
 	Authorities string `json:"authorities,omitempty"`
 }
 
 // checkShared is for settings that several nodes may have.
-func (s Settings) checkShared(fault faults, c *Cluster) {
+func (s Settings) checkShared(fault faultFunc, c *Cluster) {
 	s.check(fault, c)
 	s.Network.eachAddress(func(path string, _ netip.Prefix) {
 		fault("network."+path, errors.New("a static address belongs in a Node document"))
 	})
 }
 
-func (s Settings) check(fault faults, c *Cluster) {
+func (s Settings) check(fault faultFunc, c *Cluster) {
 	c.Kubernetes.checkKubelet(fault.in("kubelet"), s.Kubelet)
 	for i, server := range s.Time.Servers {
 		if _, err := netip.ParseAddr(server); err != nil {
-			fault(item("time.servers", i), checkHost(server))
+			fault(itemPath("time.servers", i), checkHost(server))
 		}
 	}
-	for _, host := range keys(s.Registries) {
+	for _, host := range sortedKeys(s.Registries) {
 		s.Registries[host].check(fault.in("registries."+host), host)
 	}
-	for _, key := range keys(s.Labels) {
+	for _, key := range sortedKeys(s.Labels) {
 		fault("labels."+key, checkLabel(key, s.Labels[key]))
 	}
 	for i, t := range s.Taints {
-		fault(item("taints", i), checkLabel(t.Key, t.Value))
-		fault(item("taints", i)+".effect", oneOf(t.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute"))
+		fault(itemPath("taints", i), checkLabel(t.Key, t.Value))
+		fault(itemPath("taints", i)+".effect", checkOneOf(t.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute"))
 		if slices.ContainsFunc(s.Taints[:i], func(o Taint) bool { return o.Key == t.Key && o.Effect == t.Effect }) {
-			fault(item("taints", i), errors.New("another has the same key and effect"))
+			fault(itemPath("taints", i), errors.New("another has the same key and effect"))
 		}
 	}
 	if s.CloudProvider != "" {
-		fault("cloudProvider", oneOf(s.CloudProvider, "external", "none"))
+		fault("cloudProvider", checkOneOf(s.CloudProvider, "external", "none"))
 	}
 	s.Network.check(fault.in("network"))
-	for _, key := range keys(s.Sysctls) {
+	for _, key := range sortedKeys(s.Sysctls) {
 		fault("sysctls."+key, checkSysctl(key, s.Sysctls[key]))
 	}
 	for i, name := range s.Modules {
-		fault(item("modules", i), matches(name, `\w[\w-]{0,54}`, "a module's name"))
+		fault(itemPath("modules", i), checkPattern(name, `\w[\w-]{0,54}`, "a module's name"))
 	}
 	s.HTTPProxy.check(fault.in("httpProxy"))
 	s.Logs.check(fault.in("logs"))
@@ -136,13 +137,13 @@ func checkLabel(key, value string) error {
 	if !prefixed {
 		prefix, name = "none", key
 	}
-	if checkDomain(prefix) != nil || matches(name, word, "") != nil {
+	if checkDomain(prefix) != nil || checkPattern(name, word, "") != nil {
 		return fmt.Errorf("%q is not a key that Kubernetes takes", key)
 	}
 	if prefix == "node-role.kubernetes.io" && (name == "control-plane" || name == "worker") {
 		return errors.New("it follows the node's roles")
 	}
-	return matches(value, "|"+word, "a value that Kubernetes takes: up to 63 letters, digits and inner -_.")
+	return checkPattern(value, "|"+word, "a value that Kubernetes takes: up to 63 letters, digits and inner -_.")
 }
 
 func checkSysctl(key, value string) error {
@@ -158,36 +159,35 @@ func checkSysctl(key, value string) error {
 	case value == "" || strings.ContainsAny(value, "\n\x00"):
 		return errors.New("the value must be one line")
 	}
-	return matches(key, `[\w-]+([./][\w-]+)+`, "a kernel parameter's name")
+	return checkPattern(key, `[\w-]+([./][\w-]+)+`, "a kernel parameter's name")
 }
 
-func (r Registry) check(fault faults, host string) {
+func (r Registry) check(fault faultFunc, host string) {
 	fault("", checkHost(host))
 	for i, mirror := range r.Mirrors {
-		if u, err := url.Parse(
-			mirror,
-		); !Secret(mirror).Hidden() &&
-			(err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		u, err := url.Parse(mirror)
+		isHTTP := err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
+		if !isHTTP && !Secret(mirror).Hidden() {
 			// It is not quoted, since it may hold a password.
-			fault(item("mirrors", i), errors.New("it is not an http or https URL"))
+			fault(itemPath("mirrors", i), errors.New("it is not an http or https URL"))
 		}
 	}
-	fault("authorities", checkAuthorities(r.Authorities))
+	fault("authorities", checkCAs(r.Authorities))
 	if strings.Contains(r.Username, ":") {
 		fault("username", errors.New("it must have no colon"))
 	}
 }
 
-func (p HTTPProxy) check(fault faults) {
+func (p HTTPProxy) check(fault faultFunc) {
 	if p.URL != "" {
 		fault("url", checkURL(p.URL, "http", "https"))
 	}
 	for i, except := range p.Except {
-		fault(item("except", i), matches(except, `[\w.*:/\[\]-]+`, "one host, domain or range"))
+		fault(itemPath("except", i), checkPattern(except, `[\w.*:/\[\]-]+`, "one host, domain or range"))
 	}
 }
 
-func (l Logs) check(fault faults) {
+func (l Logs) check(fault faultFunc) {
 	if l.Syslog != "" {
 		fault("syslog", checkURL(l.Syslog, "udp", "tcp", "tls"))
 		if u, err := url.Parse(l.Syslog); err == nil && u.Host != "" && u.Port() == "" {
@@ -200,5 +200,5 @@ func (l Logs) check(fault faults) {
 	if strings.ContainsAny(string(l.Authorization), "\r\n") {
 		fault("authorization", errors.New("it must be one line"))
 	}
-	fault("authorities", checkAuthorities(l.Authorities))
+	fault("authorities", checkCAs(l.Authorities))
 }

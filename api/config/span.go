@@ -70,7 +70,7 @@ func readSpan(text string) (s span, ok bool) {
 }
 
 // parseSpan is [parseRange] where a range may be written with a dash too.
-func parseSpan(text string, limits lengths) (span, error) {
+func parseSpan(text string, limits prefixLimits) (span, error) {
 	if !isDashed(text) {
 		p, err := parseRange(text, limits)
 		return spanOf(p), err
@@ -114,11 +114,11 @@ func (f *File) RangeLists() map[string]*[]string {
 	}
 	for _, l := range f.layers() {
 		for i := range l.Firewall.Allow {
-			lists[item(l.path+".firewall.allow", i)+".from"] = &l.Firewall.Allow[i].From
+			lists[itemPath(l.path+".firewall.allow", i)+".from"] = &l.Firewall.Allow[i].From
 		}
 		for i := range l.Firewall.Forward {
-			lists[item(l.path+".firewall.forward", i)+".from"] = &l.Firewall.Forward[i].From
-			lists[item(l.path+".firewall.forward", i)+".to"] = &l.Firewall.Forward[i].To
+			lists[itemPath(l.path+".firewall.forward", i)+".from"] = &l.Firewall.Forward[i].From
+			lists[itemPath(l.path+".firewall.forward", i)+".to"] = &l.Firewall.Forward[i].To
 		}
 	}
 	return lists

@@ -61,24 +61,26 @@ func checkHost(host string) error {
 }
 
 func checkDomain(name string) error {
-	if len(name) > 253 ||
-		slices.ContainsFunc(strings.Split(name, "."), func(label string) bool { return CheckName(label) != nil }) {
+	isInvalid := func(label string) bool { return CheckName(label) != nil }
+	if len(name) > 253 || slices.ContainsFunc(strings.Split(name, "."), isInvalid) {
 		return fmt.Errorf("%q is not a domain name in lower case", name)
 	}
 	return nil
 }
 
-// matches compiles its pattern each time, which spares every boot those that its configuration has no use for.
-func matches(text, pattern, what string) error {
+// checkPattern returns an error unless the whole text matches. It compiles the pattern each time, so that a
+// boot compiles only those that its configuration needs.
+func checkPattern(text, pattern, what string) error {
 	if !regexp.MustCompile("^(" + pattern + ")$").MatchString(text) {
 		return fmt.Errorf("%.300q is not %s", text, what)
 	}
 	return nil
 }
 
-// checkURL does not quote one that may hold a password.
+// checkURL never quotes a URL that may hold a password.
 func checkURL(text string, schemes ...string) error {
-	switch u, err := url.Parse(text); {
+	u, err := url.Parse(text)
+	switch {
 	case strings.Contains(text, "@"):
 		return errors.New("the URL must not hold a user or a password")
 	case err != nil || u.Hostname() == "" || !slices.Contains(schemes, u.Scheme):
@@ -87,7 +89,7 @@ func checkURL(text string, schemes ...string) error {
 	return nil
 }
 
-func checkAuthorities(pem string) error {
+func checkCAs(pem string) error {
 	if pem != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(pem)) {
 		return errors.New("it holds no PEM certificate")
 	}
@@ -102,8 +104,9 @@ func parseAddress(text string) (netip.Addr, error) {
 	return address, nil
 }
 
-// usualMAC takes colons, dashes, dots or nothing between the digits.
-func usualMAC(text string) string {
+// canonicalMAC returns an address in the form 52:54:00:ab:cd:01, and other text as it is.
+// It accepts colons, dashes, dots or nothing between the digits.
+func canonicalMAC(text string) string {
 	digits := strings.NewReplacer(":", "", "-", "", ".", "").Replace(text)
 	if len(digits) == 12 {
 		if mac, err := net.ParseMAC(digits[:4] + "." + digits[4:8] + "." + digits[8:]); err == nil {

@@ -15,7 +15,7 @@ import (
 // checkNew holds a new file, with its defaults set, to the rules that stored configurations need not keep.
 // A rule that refuses what a release has taken belongs here, and never under [File.check]: a node could
 // no longer start from its seed, or be restored from its backup.
-func (f *File) checkNew(fault faults) {
+func (f *File) checkNew(fault faultFunc) {
 	c := &f.Cluster
 	c.Kubernetes.checkWorkable(fault.in("Cluster.kubernetes"))
 	checkManifests(fault.in("Cluster"), c.Addons)
@@ -33,10 +33,11 @@ func (f *File) checkNew(fault faults) {
 	}
 	fault("Cluster.kubernetes.virtualIP", f.checkVirtualIP())
 	for i, n := range f.Nodes {
-		fault(nodePath(i)+".match.mac", checkCardAddress(n.Match.MAC))
+		fault(nodePath(i)+".match.mac", checkNICAddress(n.Match.MAC))
 		if n.Match.UUID != "" {
 			const uuid = `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`
-			fault(nodePath(i)+".match.uuid", matches(n.Match.UUID, uuid, "a UUID of 8-4-4-4-12 hexadecimal digits"))
+			err := checkPattern(n.Match.UUID, uuid, "a UUID of 8-4-4-4-12 hexadecimal digits")
+			fault(nodePath(i)+".match.uuid", err)
 		}
 	}
 }
@@ -52,9 +53,8 @@ type layer struct {
 // layers returns the cluster's, then the groups', then the nodes'.
 func (f *File) layers() []layer {
 	c := f.Cluster
-	shared := Settings{Kubelet: c.Kubernetes.Kubelet, Time: c.Time, Registries: c.Registries, Host: c.Host}
-	all := []layer{{Settings: shared, path: "Cluster"}}
-	for _, name := range keys(c.Groups) {
+	all := []layer{{Settings: c.settings(), path: "Cluster"}}
+	for _, name := range sortedKeys(c.Groups) {
 		all = append(all, layer{Settings: c.Groups[name], path: "Cluster.groups." + name, group: name})
 	}
 	for i, n := range f.Nodes {
@@ -71,7 +71,7 @@ func (l layer) kubeletPath() string {
 }
 
 // checkOverrides is for the lists in which [] brings the default back. That makes sense only over another list.
-func (l layer) checkOverrides(fault faults, all []layer) {
+func (l layer) checkOverrides(fault faultFunc, all []layer) {
 	check := func(path, instead string, list func(layer) []string) {
 		if own := list(l); own == nil || len(own) > 0 {
 			return
@@ -89,18 +89,19 @@ func (l layer) checkOverrides(fault faults, all []layer) {
 }
 
 // checkMerged is for fields that depend on others, which a layer may have from those below it.
-func (f *File) checkMerged(fault faults, l layer) {
+func (f *File) checkMerged(fault faultFunc, l layer) {
+	// A layer that sets only interfaces, or only bonds, inherits the other list.
 	someLinks := (l.Network.Interfaces == nil) != (l.Network.Bonds == nil)
 	if len(l.Kubelet)+len(l.Registries) == 0 && l.HTTPProxy.URL+string(l.HTTPProxy.Password) == "" && !someLinks {
 		return
 	}
 	merged := f.Settings(l.node, l.group)
 	if len(l.Kubelet) > 0 {
-		checkKubeletWhole(fault.in(l.kubeletPath()), merged.Kubelet, f.Cluster.Kubernetes.FeatureGates)
+		checkKubeletConfig(fault.in(l.kubeletPath()), merged.Kubelet, f.Cluster.Kubernetes.FeatureGates)
 	}
 	fault = fault.in(l.path)
 	errUnsent := errors.New("it is never sent, since there is no username")
-	for _, host := range keys(l.Registries) {
+	for _, host := range sortedKeys(l.Registries) {
 		if r := merged.Registries[host]; r.Password != "" && r.Username == "" && l.Registries[host].Password != "" {
 			fault("registries."+host+".password", errUnsent)
 		}
@@ -108,8 +109,9 @@ func (f *File) checkMerged(fault faults, l layer) {
 	if p := merged.HTTPProxy; p.URL != "" && p.Password != "" && p.Username == "" {
 		fault("httpProxy.password", errUnsent)
 	}
-	if n := merged.Network; someLinks && len(n.Interfaces) > 0 && len(n.Bonds) > 0 && collect(l.Network.check) == nil {
-		n.check(func(_ string, err error) {
+	links := merged.Network
+	if someLinks && len(links.Interfaces) > 0 && len(links.Bonds) > 0 && collectFaults(l.Network.check) == nil {
+		links.check(func(_ string, err error) {
 			if err != nil {
 				fault("network", fmt.Errorf("with the links that it inherits, %w", err))
 			}
@@ -117,36 +119,40 @@ func (f *File) checkMerged(fault faults, l layer) {
 	}
 }
 
-func (s Settings) checkWorkable(fault faults) {
+func (s Settings) checkWorkable(fault faultFunc) {
 	for i, server := range s.Time.Servers {
-		fault(item("time.servers", i), checkReachable(server))
+		fault(itemPath("time.servers", i), checkReachable(server))
 	}
-	for _, host := range keys(s.Registries) {
-		r, fault := s.Registries[host], fault.in("registries."+host)
+	for _, host := range sortedKeys(s.Registries) {
+		r := s.Registries[host]
+		fault := fault.in("registries." + host)
 		fault("", checkReachable(host))
 		fault("password", checkOneLine(r.Password))
 		for i, mirror := range r.Mirrors {
-			fault(item("mirrors", i), checkURLHost(mirror))
+			fault(itemPath("mirrors", i), checkURLHost(mirror))
 		}
 	}
-	for _, name := range keys(s.Sysctls) {
+	for _, name := range sortedKeys(s.Sysctls) {
 		fault("sysctls."+name, checkSysctlValue(s.Sysctls[name]))
 	}
 	fault("httpProxy.url", checkURLHost(s.HTTPProxy.URL))
 	fault("httpProxy.password", checkOneLine(s.HTTPProxy.Password))
 	for i, except := range s.HTTPProxy.Except {
 		if _, err := netip.ParsePrefix(except); isDashed(except) || err != nil && strings.Contains(except, "/") {
-			fault(item("httpProxy.except", i), fmt.Errorf("%q is not a host, or a range such as 192.0.2.0/24", except))
+			const format = "%q is not a host, or a range such as 192.0.2.0/24"
+			fault(itemPath("httpProxy.except", i), fmt.Errorf(format, except))
 		}
 	}
 	fault("logs.syslog", checkURLHost(s.Logs.Syslog))
 	fault("logs.otlp", checkURLHost(s.Logs.OTLP))
 }
 
-func (k *Kubernetes) checkWorkable(fault faults) {
+func (k *Kubernetes) checkWorkable(fault faultFunc) {
 	lists := map[string][]string{
-		"podCIDRs": k.PodCIDRs, "serviceCIDRs": k.ServiceCIDRs, "loadBalancerCIDRs": k.LoadBalancerCIDRs,
-		"nodeSubnet": {k.NodeSubnet},
+		"podCIDRs":          k.PodCIDRs,
+		"serviceCIDRs":      k.ServiceCIDRs,
+		"loadBalancerCIDRs": k.LoadBalancerCIDRs,
+		"nodeSubnet":        {k.NodeSubnet},
 	}
 	for field, list := range lists {
 		for _, text := range list {
@@ -159,7 +165,7 @@ func (k *Kubernetes) checkWorkable(fault faults) {
 		fault("extraSANs", checkNotMistyped(san))
 	}
 	for i, issuer := range k.ServiceAccountIssuers {
-		fault(item("serviceAccountIssuers", i), checkURLHost(issuer))
+		fault(itemPath("serviceAccountIssuers", i), checkURLHost(issuer))
 	}
 	if k.OIDC != nil {
 		fault("oidc.issuer", checkURLHost(k.OIDC.Issuer))
@@ -169,7 +175,7 @@ func (k *Kubernetes) checkWorkable(fault faults) {
 	}
 	if k.Etcd != nil {
 		for i, endpoint := range k.Etcd.Endpoints {
-			fault(item("etcd.endpoints", i), checkURLHost(endpoint))
+			fault(itemPath("etcd.endpoints", i), checkURLHost(endpoint))
 		}
 	}
 	k.ExtraArgs.checkWorkable(fault.in("extraArgs"))
@@ -184,7 +190,7 @@ func checkNotMistyped(host string) error {
 	return nil
 }
 
-// checkReachable takes a name or an address, with or without a port.
+// checkReachable refuses a host, with or without a port, to which nothing could connect.
 func checkReachable(text string) error {
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {
