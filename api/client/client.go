@@ -34,8 +34,8 @@ type Client struct {
 // New returns a client for the node at address, a host and port. It trusts the
 // CAs, in PEM, that [Contact] returned. The user's certificate may be
 // self-signed: nodes look only at its key.
-func New(address string, user tls.Certificate, authorities []byte) (*Client, error) {
-	return dialMember(address, user, authorities)
+func New(address string, user tls.Certificate, cas []byte) (*Client, error) {
+	return dialMember(address, user, cas)
 }
 
 // Cluster returns a client for the cluster's API, on the same connection.

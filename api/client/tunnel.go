@@ -14,8 +14,8 @@ import (
 
 // Through returns a client for the named member, whose connection c's node carries. TLS runs from end to end, so that
 // node can neither read nor forge the calls. c must stay open meanwhile.
-func (c *Client) Through(name string, user tls.Certificate, authorities []byte) (*Client, error) {
-	return dialMember(name, user, authorities, grpc.WithContextDialer(c.dialThrough(name)))
+func (c *Client) Through(name string, user tls.Certificate, cas []byte) (*Client, error) {
+	return dialMember(name, user, cas, grpc.WithContextDialer(c.dialThrough(name)))
 }
 
 func (c *Client) dialThrough(name string) func(context.Context, string) (net.Conn, error) {

@@ -13,7 +13,13 @@ func FuzzParse(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	for _, data := range [][]byte{valid, valid[:50], bytes.Replace(valid, []byte("found"), []byte("join"), 1), []byte("null"), []byte(`{"version": 1, "nodes": [null], "cluster": {"groups": {"A": {}}}}`)} {
+	for _, data := range [][]byte{
+		valid,
+		valid[:50],
+		bytes.Replace(valid, []byte("found"), []byte("join"), 1),
+		[]byte("null"),
+		[]byte(`{"version": 1, "nodes": [null], "cluster": {"groups": {"A": {}}}}`),
+	} {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

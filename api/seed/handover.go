@@ -8,7 +8,7 @@ import (
 	"fmt"
 )
 
-// A Handover is the word of a recovery key that another is to take its place.
+// A Handover is a statement, signed by the recovery key, that another key is to take its place.
 type Handover struct {
 	// Signing and Encryption are the public halves of the new key: Ed25519 and X25519, in PKIX DER.
 	Signing, Encryption []byte
@@ -33,10 +33,8 @@ func (h Handover) Verify(owner Owner) error {
 	if !signs || !encrypts || encryption.Curve() != ecdh.X25519() {
 		return errors.New("the new recovery key is not an Ed25519 and an X25519 key")
 	}
-	if old, ok := publicKey[ed25519.PublicKey](
-		owner.RecoverySigning,
-	); !ok ||
-		!ed25519.Verify(old, h.message(), h.Proof) {
+	old, ok := publicKey[ed25519.PublicKey](owner.RecoverySigning)
+	if !ok || !ed25519.Verify(old, h.message(), h.Proof) {
 		return errors.New("that is not the cluster's recovery key")
 	}
 	return nil

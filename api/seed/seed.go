@@ -28,7 +28,7 @@ const (
 
 // The actions.
 const (
-	// Found starts a new cluster.
+	// Found bootstraps a new cluster.
 	Found = "found"
 	// Join joins a cluster, which then supplies the configuration.
 	Join = "join"
@@ -43,7 +43,8 @@ const (
 type Seed struct {
 	Version int    `json:"version"`
 	Action  string `json:"action"`
-	// Name is the node's name. If empty, a Node document that claims the machine gives one, or else its machine ID does.
+	// Name is the node's name. If empty, a Node document that claims the machine gives one,
+	// or else its machine ID does.
 	Name string `json:"name,omitempty"`
 	// Secret is proved by both sides on first contact: 20 or more random characters.
 	Secret  string         `json:"secret"`
@@ -61,7 +62,7 @@ type Owner struct {
 	Image              []byte `json:"image"`              // signs updates and boot files
 	RecoverySigning    []byte `json:"recoverySigning"`    // regains access
 	RecoveryEncryption []byte `json:"recoveryEncryption"` // receives passphrases and backups
-	// Serial is 0 for the keys that a cluster was founded with, and grows whenever one is replaced.
+	// Serial is 0 for the keys that a cluster started with, and grows whenever one is replaced.
 	Serial int64 `json:"serial,omitempty"`
 	// FormerImages are the image keys that have been replaced, oldest first.
 	FormerImages [][]byte `json:"formerImages,omitempty"`
@@ -89,6 +90,14 @@ func Parse(data []byte) (Seed, error) {
 	}
 	file := s.File()
 	s.Cluster, s.Nodes = file.Cluster, file.Nodes
+	if err := s.validate(file); err != nil {
+		return Seed{}, fmt.Errorf("the seed is not valid: %w", err)
+	}
+	return s, nil
+}
+
+// validate returns all faults of the seed and of its configuration.
+func (s Seed) validate(file *config.File) error {
 	errs := []error{file.Validate()}
 	errs = append(errs, s.Owner.validate())
 	switch s.Action {
@@ -104,10 +113,7 @@ func Parse(data []byte) (Seed, error) {
 	if len(s.Secret) < minSecret {
 		errs = append(errs, fmt.Errorf("the secret is shorter than %d characters", minSecret))
 	}
-	if err := errors.Join(errs...); err != nil {
-		return Seed{}, fmt.Errorf("the seed is not valid: %w", err)
-	}
-	return s, nil
+	return errors.Join(errs...)
 }
 
 // File returns the configuration, with its defaults.
@@ -120,7 +126,7 @@ func (s Seed) File() *config.File {
 // Network returns the settings that a machine has until it has the cluster's.
 func (s Seed) Network(h config.Hardware) config.Network {
 	f := s.File()
-	claimed, _ := f.Claim(h) // founding and joining report it
+	claimed, _ := f.Claim(h) // the bootstrap or the join reports the error
 	return f.Settings(cmp.Or(s.Name, claimed), "").Network
 }
 

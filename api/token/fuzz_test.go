@@ -9,7 +9,8 @@ import (
 
 func FuzzParse(f *testing.F) {
 	whole := "keelson1.abcd2345." + strings.Repeat("a", 26) + "." + strings.Repeat("0", 64)
-	for _, seed := range []string{whole, strings.ToUpper(whole[:40]) + "\r\n" + whole[40:], whole[:99], whole + ".", "", "\xff"} {
+	pasted := strings.ToUpper(whole[:40]) + "\r\n" + whole[40:]
+	for _, seed := range []string{whole, pasted, whole[:99], whole + ".", "", "\xff"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -3,7 +3,7 @@
 //	keelson1.ID.SECRET.AUTHORITY
 //
 // ID names the token, and is no secret. AUTHORITY is the SHA-256 of the node
-// API authority's certificate, in hexadecimal. The machine and a controller
+// API's CA certificate, in hexadecimal. The machine and a controller
 // each prove SECRET to the other, as package contact describes.
 package token
 
@@ -27,13 +27,13 @@ func Parse(text string) (Token, error) {
 	if m == nil {
 		return Token{}, errors.New(`the token is not one that "keelson tokens create" printed; was all of it copied?`)
 	}
-	return Token{m[1], m[2], m[3]}, nil
+	return Token{ID: m[1], Secret: m[2], Authority: m[3]}, nil
 }
 
 // Text returns the whole token, with its secret.
 func (t Token) Text() string { return "keelson1." + t.ID + "." + t.Secret + "." + t.Authority }
 
-// Hash returns an authority's hash, as a token carries it.
-func Hash(authority *x509.Certificate) string {
-	return fmt.Sprintf("%x", sha256.Sum256(authority.Raw))
+// Hash returns a CA's hash, as a token carries it.
+func Hash(ca *x509.Certificate) string {
+	return fmt.Sprintf("%x", sha256.Sum256(ca.Raw))
 }

@@ -71,7 +71,7 @@ func (x *ContactRequest) GetProof() []byte {
 type ContactResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Proof []byte                 `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
-	// The node API's authorities, in PEM. Empty while the node has no identity.
+	// The node API's CAs, in PEM. Empty while the node has no identity.
 	Authorities   []byte `protobuf:"bytes,2,opt,name=authorities,proto3" json:"authorities,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -272,7 +272,7 @@ type StatusResponse struct {
 	// The revision of the configuration that it has kept, and one that lacks only ConfirmConfig. Each may be 0.
 	Revision           int64 `protobuf:"varint,15,opt,name=revision,proto3" json:"revision,omitempty"`
 	AwaitsConfirmation int64 `protobuf:"varint,16,opt,name=awaits_confirmation,json=awaitsConfirmation,proto3" json:"awaits_confirmation,omitempty"`
-	// Only the controller that applies add-ons tells of them.
+	// Only the controller that applies add-ons reports them.
 	Addons []*Addon `protobuf:"bytes,17,rep,name=addons,proto3" json:"addons,omitempty"`
 	// Its etcd member: leader, follower or down. Empty on a worker.
 	Etcd string `protobuf:"bytes,18,opt,name=etcd,proto3" json:"etcd,omitempty"`
@@ -289,7 +289,7 @@ type StatusResponse struct {
 	AvailableMemoryBytes int64   `protobuf:"varint,25,opt,name=available_memory_bytes,json=availableMemoryBytes,proto3" json:"available_memory_bytes,omitempty"`
 	// When that certificate was issued.
 	CertificatesIssued *timestamppb.Timestamp `protobuf:"bytes,26,opt,name=certificates_issued,json=certificatesIssued,proto3" json:"certificates_issued,omitempty"`
-	// This API's authorities, and the certificates by which earlier ones vouch for them. Both are PEM.
+	// This API's CAs, and the certificates by which earlier ones vouch for them. Both are PEM.
 	Authorities    []byte      `protobuf:"bytes,27,opt,name=authorities,proto3" json:"authorities,omitempty"`
 	AuthorityChain []byte      `protobuf:"bytes,28,opt,name=authority_chain,json=authorityChain,proto3" json:"authority_chain,omitempty"`
 	Rotation       *Rotation   `protobuf:"bytes,29,opt,name=rotation,proto3" json:"rotation,omitempty"`
@@ -300,7 +300,7 @@ type StatusResponse struct {
 	LastBackup *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=last_backup,json=lastBackup,proto3" json:"last_backup,omitempty"`
 	// Empty unless the node runs in namespaces of a host's kernel: "resource limits", "quotas", "encryption", "updates".
 	NotInForce []string `protobuf:"bytes,33,rep,name=not_in_force,json=notInForce,proto3" json:"not_in_force,omitempty"`
-	// The keys that the node goes by. Unset while it has no identity.
+	// The owner's keys, as the node knows them. Unset while it has no identity.
 	OwnerKeys *OwnerKeys `protobuf:"bytes,34,opt,name=owner_keys,json=ownerKeys,proto3" json:"owner_keys,omitempty"`
 	// What the cluster has revoked, signed, for RestoreRequest. Empty while that is nothing.
 	Revocations []byte `protobuf:"bytes,35,opt,name=revocations,proto3" json:"revocations,omitempty"`
@@ -1261,7 +1261,7 @@ type RotateRootsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One or more of node, etcd, kubernetes, front-proxy, service-account and cluster-key.
 	Roots []string `protobuf:"bytes,1,rep,name=roots,proto3" json:"roots,omitempty"`
-	// If set, the next Kubernetes authority, in PEM: its ECDSA P-256 key, its certificate, and those above it.
+	// If set, the next Kubernetes CA, in PEM: its ECDSA P-256 key, its certificate, and those above it.
 	Authority     []byte `protobuf:"bytes,2,opt,name=authority,proto3" json:"authority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2046,7 +2046,7 @@ type Service struct {
 	Restarts  int32                  `protobuf:"varint,6,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	Since     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
 	LastError string                 `protobuf:"bytes,8,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	// The service's own word on its state.
+	// What the service says about its state.
 	Detail string `protobuf:"bytes,9,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The chain to the root cause, unless it is running.
 	Cause string `protobuf:"bytes,10,opt,name=cause,proto3" json:"cause,omitempty"`
@@ -3294,12 +3294,12 @@ type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Roles []string               `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
-	// Empty until it has told one.
+	// Empty until it has reported one.
 	Address   string   `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
 	PodRanges []string `protobuf:"bytes,4,rep,name=pod_ranges,json=podRanges,proto3" json:"pod_ranges,omitempty"`
 	// Its place in etcd: voter, learner, queued, or empty.
 	Etcd string `protobuf:"bytes,5,opt,name=etcd,proto3" json:"etcd,omitempty"`
-	// It is in touch with the node that answers. A worker is in touch only with controllers.
+	// It is connected to the node that answers. A worker is connected only to controllers.
 	Connected      bool   `protobuf:"varint,6,opt,name=connected,proto3" json:"connected,omitempty"`
 	Leaving        bool   `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	EtcdLeader     bool   `protobuf:"varint,8,opt,name=etcd_leader,json=etcdLeader,proto3" json:"etcd_leader,omitempty"`
@@ -4819,7 +4819,7 @@ type Revision struct {
 	// Why it was undone.
 	Cause    string   `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
 	WaitsFor []string `protobuf:"bytes,6,rep,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
-	// How many nodes were out of touch, and take it when they return.
+	// How many nodes were disconnected, and take it when they return.
 	Missed        int32 `protobuf:"varint,7,opt,name=missed,proto3" json:"missed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4952,7 +4952,7 @@ type InspectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The name of a field of InspectResponse.
 	View string `protobuf:"bytes,1,opt,name=view,proto3" json:"view,omitempty"`
-	// For files: a folder or a file.
+	// For files: a directory or a file.
 	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6592,7 +6592,7 @@ func (x *AdoptDiskRequest) GetPassphrase() []byte {
 
 type AdoptDiskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The folders in which etcd data has been set aside.
+	// The directories in which etcd data has been set aside.
 	EtcdData []string `protobuf:"bytes,1,rep,name=etcd_data,json=etcdData,proto3" json:"etcd_data,omitempty"`
 	// The node's configuration names the disk, so it is mounted at each boot.
 	Configured    bool `protobuf:"varint,2,opt,name=configured,proto3" json:"configured,omitempty"`
@@ -6835,7 +6835,7 @@ func (x *RepairDiskResponse) GetUndoFile() string {
 type BackUpDiskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// One of the folders that AdoptDisk returned. It may be left out if there is only one.
+	// One of the directories that AdoptDisk returned. It may be left out if there is only one.
 	Folder        string `protobuf:"bytes,2,opt,name=folder,proto3" json:"folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -6927,7 +6927,8 @@ type TrySlotRequest struct {
 	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	// It is a rollback.
 	Back bool `protobuf:"varint,2,opt,name=back,proto3" json:"back,omitempty"`
-	// How long after its start the node must be healthy: from a minute to two hours, by default 5 minutes times the slowdown.
+	// How long after its start the node must be healthy: from a minute to two hours.
+	// The default is 5 minutes times the slowdown.
 	Deadline *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Go ahead even if etcd loses its quorum.
 	Force         bool `protobuf:"varint,4,opt,name=force,proto3" json:"force,omitempty"`

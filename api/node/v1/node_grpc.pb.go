@@ -52,7 +52,7 @@ const (
 // A node of the first release sends no codes.
 type NodeClient interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
-	// caller can pin the cluster's authority.
+	// caller can pin the cluster's CA.
 	Contact(ctx context.Context, in *ContactRequest, opts ...grpc.CallOption) (*ContactResponse, error)
 	// Adopt gives a seed to a node that has none. The secret is the code on its console.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
@@ -326,7 +326,7 @@ func (c *nodeClient) ListUsers(ctx context.Context, in *ListUsersRequest, opts .
 // A node of the first release sends no codes.
 type NodeServer interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
-	// caller can pin the cluster's authority.
+	// caller can pin the cluster's CA.
 	Contact(context.Context, *ContactRequest) (*ContactResponse, error)
 	// Adopt gives a seed to a node that has none. The secret is the code on its console.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
@@ -885,7 +885,7 @@ type ClusterClient interface {
 	SetRoles(ctx context.Context, in *SetRolesRequest, opts ...grpc.CallOption) (*SetRolesResponse, error)
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(ctx context.Context, in *RemoveNodeRequest, opts ...grpc.CallOption) (*RemoveNodeResponse, error)
-	// GetConfig returns a revision of the configuration, with marks in place of its secrets.
+	// GetConfig returns a revision of the configuration, with placeholders in place of its secrets.
 	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
 	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
@@ -904,8 +904,8 @@ type ClusterClient interface {
 	// ReplaceImageKey has nodes take only updates that another key has signed, and ends all tokens.
 	// Follow it with ReplaceBootKeys on each node.
 	ReplaceImageKey(ctx context.Context, in *ReplaceImageKeyRequest, opts ...grpc.CallOption) (*ReplaceImageKeyResponse, error)
-	// ReplaceRecoveryKey needs the word of the present one. Nodes then replace their disks' passphrases, and the
-	// cluster all of its roots; follow both with Status.
+	// ReplaceRecoveryKey needs the present one's signature. Nodes then replace their disks' passphrases, and the
+	// cluster all of its CAs; follow both with Status.
 	ReplaceRecoveryKey(ctx context.Context, in *ReplaceRecoveryKeyRequest, opts ...grpc.CallOption) (*ReplaceRecoveryKeyResponse, error)
 }
 
@@ -1073,7 +1073,7 @@ type ClusterServer interface {
 	SetRoles(context.Context, *SetRolesRequest) (*SetRolesResponse, error)
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
-	// GetConfig returns a revision of the configuration, with marks in place of its secrets.
+	// GetConfig returns a revision of the configuration, with placeholders in place of its secrets.
 	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
 	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
@@ -1092,8 +1092,8 @@ type ClusterServer interface {
 	// ReplaceImageKey has nodes take only updates that another key has signed, and ends all tokens.
 	// Follow it with ReplaceBootKeys on each node.
 	ReplaceImageKey(context.Context, *ReplaceImageKeyRequest) (*ReplaceImageKeyResponse, error)
-	// ReplaceRecoveryKey needs the word of the present one. Nodes then replace their disks' passphrases, and the
-	// cluster all of its roots; follow both with Status.
+	// ReplaceRecoveryKey needs the present one's signature. Nodes then replace their disks' passphrases, and the
+	// cluster all of its CAs; follow both with Status.
 	ReplaceRecoveryKey(context.Context, *ReplaceRecoveryKeyRequest) (*ReplaceRecoveryKeyResponse, error)
 	mustEmbedUnimplementedClusterServer()
 }
@@ -1508,7 +1508,8 @@ type HostClient interface {
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// Capture streams a pcap file of a link's packets, but for the node API's own.
 	Capture(ctx context.Context, in *CaptureRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
-	// Debug runs a privileged container in the machine's namespaces, with its root at /host, for as long as the call lasts.
+	// Debug runs a privileged container in the machine's namespaces, with its root at /host,
+	// for as long as the call lasts.
 	Debug(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[DebugRequest, DebugResponse], error)
 	// Metrics streams what the Prometheus endpoint serves, as text.
 	Metrics(ctx context.Context, in *MetricsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
@@ -1614,7 +1615,8 @@ type HostServer interface {
 	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[Chunk]) error
 	// Capture streams a pcap file of a link's packets, but for the node API's own.
 	Capture(*CaptureRequest, grpc.ServerStreamingServer[Chunk]) error
-	// Debug runs a privileged container in the machine's namespaces, with its root at /host, for as long as the call lasts.
+	// Debug runs a privileged container in the machine's namespaces, with its root at /host,
+	// for as long as the call lasts.
 	Debug(grpc.BidiStreamingServer[DebugRequest, DebugResponse]) error
 	// Metrics streams what the Prometheus endpoint serves, as text.
 	Metrics(*MetricsRequest, grpc.ServerStreamingServer[Chunk]) error
@@ -2413,7 +2415,8 @@ type RecoveryClient interface {
 	FetchBackup(ctx context.Context, in *FetchBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// DeleteBackup deletes one of those.
 	DeleteBackup(ctx context.Context, in *DeleteBackupRequest, opts ...grpc.CallOption) (*DeleteBackupResponse, error)
-	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it. One that is refused changes nothing.
+	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it.
+	// One that is refused changes nothing.
 	Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error)
 	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
 	RecoverQuorum(ctx context.Context, in *RecoverQuorumRequest, opts ...grpc.CallOption) (*RecoverQuorumResponse, error)
@@ -2522,7 +2525,8 @@ type RecoveryServer interface {
 	FetchBackup(*FetchBackupRequest, grpc.ServerStreamingServer[Chunk]) error
 	// DeleteBackup deletes one of those.
 	DeleteBackup(context.Context, *DeleteBackupRequest) (*DeleteBackupResponse, error)
-	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it. One that is refused changes nothing.
+	// Restore makes the node the one controller of a backup's cluster, with the caller as an admin, and reboots it.
+	// One that is refused changes nothing.
 	Restore(grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]) error
 	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
 	RecoverQuorum(context.Context, *RecoverQuorumRequest) (*RecoverQuorumResponse, error)

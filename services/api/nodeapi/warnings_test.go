@@ -41,10 +41,9 @@ func threeControllers(connected ...string) membership.View {
 }
 
 func TestEachWarningHasItsCode(t *testing.T) {
-	const mebibyte = 1 << 20
+	free := func(mib int64) *nodev1.Mount { return &nodev1.Mount{SizeBytes: 100 << 20, FreeBytes: mib << 20} }
 	var (
 		now      = time.Now()
-		free     = func(n int64) *nodev1.Mount { return &nodev1.Mount{SizeBytes: 100 * mebibyte, FreeBytes: n * mebibyte} }
 		stale    = func() string { return "stale" }
 		nothing  = func() string { return "" }
 		scrub    = func(text string) string { return strings.ReplaceAll(text, "secret", "***") }
