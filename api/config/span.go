@@ -73,7 +73,10 @@ func readSpan(text string) (s span, ok bool) {
 func parseSpan(text string, limits prefixLimits) (span, error) {
 	if !isDashed(text) {
 		p, err := parseRange(text, limits)
-		return spanOf(p), err
+		if err != nil {
+			return span{}, err
+		}
+		return spanOf(p), nil
 	}
 	s, ok := readSpan(text)
 	if !ok {

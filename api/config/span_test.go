@@ -51,3 +51,17 @@ func TestRangesWithADashAreChecked(t *testing.T) {
 		{top + "firewall: {allow: [{ports: 80, from: [192.0.2.9-192.0.2]}]}", "two whole addresses"},
 	})
 }
+
+func TestALoadBalancerRangeThatIsNoneIsAFault(t *testing.T) {
+	for text, want := range map[string]string{
+		"192.0.2.240":    "lacks a prefix length",
+		"192.0.2.241/28": "has host bits set",
+		"192.0.0.0/8":    "from /16 to /32",
+		"lan/28":         "is not a range of addresses",
+	} {
+		_, err := config.Parse("c.yaml", []byte(top+"kubernetes: {loadBalancerCIDRs: ["+text+"]}"))
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: want %q, got %v", text, want, err)
+		}
+	}
+}
