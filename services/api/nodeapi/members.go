@@ -2,11 +2,13 @@ package nodeapi
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/keelson-os/keelson/api/config"
+
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/network/ranges"
@@ -30,8 +32,8 @@ func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.L
 	if err != nil {
 		return nil, err
 	}
-	if view.Refusal() != "" {
-		return nil, refusal(errors.New(view.Refusal()))
+	if err := view.Refused(); err != nil {
+		return nil, withStatus(codes.FailedPrecondition, err)
 	}
 	podRanges := s.self().ClusterPodRanges()
 	hasVirtualIP := s.assignment().Names.VirtualIP != ""

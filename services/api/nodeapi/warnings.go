@@ -124,7 +124,7 @@ func stateFileWarnings(view membership.View, secretsMissing bool) []condition {
 
 // controllerWarnings is silent on a node that the cluster refuses, which no controller would talk to.
 func controllerWarnings(view membership.View) []condition {
-	if view.Refusal() != "" {
+	if view.Refused() != nil {
 		return nil
 	}
 	var found []condition
