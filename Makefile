@@ -82,6 +82,7 @@ lint: tools
 generate: tools
 	$(call protogen,api)
 	go run ./cmd/configgen .
+	go test -vet=off ./init -run ThePageOfServices -update
 
 tools: setup
 	go build -C tools -o ../out/tools/ tool ./protogen ./steps

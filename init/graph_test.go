@@ -14,12 +14,12 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
-// needs wires the graph of a machine with disks, and runs none of it.
-func needs(t *testing.T) map[string][]string {
+// wired wires the graph of a machine with disks, and runs none of it.
+func wired(t *testing.T) (node, *graph.Graph) {
 	t.Helper()
-	shelf := &disks.Shelf{System: &disk.Disk{}}
+	allDisks := &disks.Shelf{System: &disk.Disk{}}
 	n := node{logs: &logs.Store{}, view: kubernetes.NewView(),
-		Machine: machine.Machine{Disks: shelf, DiskKeys: &diskkeys.Keys{Disks: shelf}, Slots: &update.Slots{}}}
+		Machine: machine.Machine{Disks: allDisks, DiskKeys: &diskkeys.Keys{Disks: allDisks}, Slots: &update.Slots{}}}
 	services, err := n.services()
 	if err != nil {
 		t.Fatal(err)
@@ -28,6 +28,13 @@ func needs(t *testing.T) map[string][]string {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return n, g
+}
+
+// needs returns the services that each service needs.
+func needs(t *testing.T) map[string][]string {
+	t.Helper()
+	_, g := wired(t)
 	all, _ := g.Statuses()
 	byName := map[string][]string{}
 	for _, s := range all {

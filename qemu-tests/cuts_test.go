@@ -88,16 +88,8 @@ func (p *puller) cutDuringAPull(t *testing.T, r *rand.Rand) string {
 	for p.pod = "puller-" + tag; len(p.fetching) > 0; {
 		<-p.fetching
 	}
-	p.Kubectl(
-		t,
-		"run",
-		p.pod,
-		"--image="+rig.Registry+"/load:"+tag,
-		"--",
-		"sh",
-		"-c",
-		fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)),
-	)
+	p.Kubectl(t, "run", p.pod, "--image="+rig.Registry+"/load:"+tag, "--", "sh", "-c",
+		fmt.Sprintf("busybox sha256sum /load | grep %x && exec httpd -f -p 8080", sha256.Sum256(load)))
 	select {
 	case <-p.fetching:
 	case <-time.After(p.Patience):
@@ -155,33 +147,18 @@ func TestThirtyPowerCuts(t *testing.T) {
 // withoutFsync returns a disk image whose etcd acknowledges writes that are only in memory. No setting does that.
 func withoutFsync(t *testing.T) string {
 	const line = "e.EnableGRPCGateway = false"
-	source, program := rig.Must[string](
-		t,
-	)(
+	source, program := rig.Must[string](t)(
 		filepath.Abs("../services/cluster/etcd/etcd.go"),
 	), filepath.Join(
 		t.TempDir(),
 		"init",
 	)
-	changed := rig.File(
-		t,
-		"etcd.go",
-		strings.Replace(string(rig.Must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1),
-	)
-	rig.Must[string](
-		t,
-	)(
-		builder.Go(
-			t.Context(),
-			nil,
-			"build",
-			rig.Must[string](t)(builder.LinkerFlags(t.Context())),
-			"-o",
-			program,
-			"-overlay",
-			rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)),
-			builder.Module+"/init",
-		),
+	changed := rig.File(t, "etcd.go",
+		strings.Replace(string(rig.Must[[]byte](t)(os.ReadFile(source))), line, line+"; e.UnsafeNoFsync = true", 1))
+	rig.Must[string](t)(
+		builder.Go(t.Context(), nil, "build", rig.Must[string](t)(builder.LinkerFlags(t.Context())), "-o", program,
+			"-overlay", rig.File(t, "overlay.json", fmt.Sprintf(`{"Replace": {%q: %q}}`, source, changed)),
+			builder.Module+"/init"),
 	)
 	update := variant(t, "0.0.0-no-fsync", func(b *builder.Builder) {
 		b.Changes = map[string][]byte{layout.Init: rig.Must[[]byte](t)(os.ReadFile(program))}

@@ -67,7 +67,9 @@ func cutAt(t *testing.T, c rig.Cluster, text string) {
 
 func TestFirstBootSurvivesPowerCuts(t *testing.T) {
 	c := rig.New(t, localcluster.QEMU)
-	for _, stage := range []string{"disk is running", "identity is running", "consensus is running", "kubernetes is running"} {
+	for _, stage := range []string{
+		"disk is running", "identity is running", "consensus is running", "kubernetes is running",
+	} {
 		cutAt(t, c, stage)
 	}
 	c.Run(t, c.Up()...)

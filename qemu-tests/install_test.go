@@ -60,7 +60,9 @@ apiVersion: keelson/v1
 kind: Node
 name: static
 match: {mac: "`+second.Host.MAC().String()+`"}
-network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresses: [192.0.2.61/24], gateway: 192.0.2.1}]}
+network:
+  interfaces:
+  - {match: {mac: "`+second.Host.MAC().String()+`"}, addresses: [192.0.2.61/24], gateway: 192.0.2.1}
 `)
 	photos := r.Disk(t, 20, strings.Repeat("somebody's photos ", 1<<16))
 	before := fingerprint(t, photos)
@@ -81,13 +83,8 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AnAmbiguousMatchIsRefused", Run: func(t *testing.T) {
 			stick(t)
-			clitest.Mentions(
-				t,
-				first.Says(t, "cannot install"),
-				`2 disks match "any disk"`,
-				`serial="SYSTEM"`,
-				`serial="PHOTOS"`,
-			)
+			clitest.Mentions(t, first.Says(t, "cannot install"), `2 disks match "any disk"`, `serial="SYSTEM"`,
+				`serial="PHOTOS"`)
 		}},
 		{Name: "DataIsNotOverwritten", Run: func(t *testing.T) {
 			stick(t, "--disk", "serial=photos")
@@ -142,7 +139,8 @@ network: {interfaces: [{match: {mac: "`+second.Host.MAC().String()+`"}, addresse
 		}},
 		{Name: "AResetNodeLeavesAndWaitsToBeAdopted", Run: func(t *testing.T) {
 			members := clitest.Rows[clitest.Member](t, r.CLI, "nodes", "list")
-			name := members[slices.IndexFunc(members, func(m clitest.Member) bool { return m.Address == third.Host.Addr().String() })].Name
+			isThird := func(m clitest.Member) bool { return m.Address == third.Host.Addr().String() }
+			name := members[slices.IndexFunc(members, isThird)].Name
 			r.Refuses(t, "destroys all its keys and data", "--node", name, "reset")
 			r.Run(t, "--node", name, "reset", "--reboot", "--yes")
 			rig.Equal(t, "the members", len(clitest.Rows[clitest.Member](t, r.CLI, "nodes", "list")), 2)
@@ -159,14 +157,15 @@ func TestInstallAndFirstBootSurvivePowerCuts(t *testing.T) {
 	r.Run(t, "init")
 	s.TPM = t.TempDir()
 	s.Devices = slices.Concat(
-		rig.Drive(
-			installerImage(t, r, "first.img", "--config", rig.File(t, "cluster.yaml", slowCluster)),
-			"virtio-blk-pci,bootindex=0",
-		),
+		rig.Drive(installerImage(t, r, "first.img", "--config", rig.File(t, "cluster.yaml", slowCluster)),
+			"virtio-blk-pci,bootindex=0"),
 		rig.Drive(r.Disk(t, 16, ""), "virtio-blk-pci,bootindex=1"),
 	)
-	for _, stage := range []string{"clearing the disk", "writing the root", "writing the boot files", "writing the partition table", "starting the system",
-		"disk is running", "state is running", "identity is running", "custody is running", "kubernetes is running"} {
+	for _, stage := range []string{
+		"clearing the disk", "writing the root", "writing the boot files", "writing the partition table",
+		"starting the system",
+		"disk is running", "state is running", "identity is running", "custody is running", "kubernetes is running",
+	} {
 		s.On(t)
 		s.Says(t, stage)
 	}
@@ -207,15 +206,8 @@ func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 	s.Devices = slices.Concat(
 		disk,
 		rig.Drive(
-			installerImage(
-				t,
-				r,
-				"seed.iso",
-				"--format",
-				"seed",
-				"--config",
-				rig.File(t, "strict.yaml", slowCluster+"require: {tpm: true, secureBoot: true}\n"),
-			),
+			installerImage(t, r, "seed.iso", "--format", "seed", "--config",
+				rig.File(t, "strict.yaml", slowCluster+"require: {tpm: true, secureBoot: true}\n")),
 			"ide-cd,bus=ide.1",
 		),
 	)
@@ -226,8 +218,7 @@ func TestTheDiskImageBootsInAHypervisor(t *testing.T) {
 		disk,
 		rig.Drive(
 			installerImage(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
-			"ide-cd,bus=ide.1",
-		),
+			"ide-cd,bus=ide.1"),
 	)
 	s.On(t)
 	r.Run(t, "adopt", s.NodeAPI.String())

@@ -94,7 +94,11 @@ spec:
     spec:
       nodeSelector: {kubernetes.io/hostname: NODE}
       terminationGracePeriodSeconds: 1
-      containers: [{name: main, image: "` + rig.BusyboxImage + `", command: [sleep, "99999"], volumeMounts: [{name: data, mountPath: /data}]}]
+      containers:
+      - name: main
+        image: "` + rig.BusyboxImage + `"
+        command: [sleep, "99999"]
+        volumeMounts: [{name: data, mountPath: /data}]
       volumes: [{name: data, persistentVolumeClaim: {claimName: NODE}}]
 `
 
@@ -174,22 +178,11 @@ func (p *keyedPair) theOldKeysOpenNothing(t *testing.T) {
 	for name, system := range p.systems {
 		token := p.token(t, name)
 		p.thief.Refuses(t, "this recovery key does not open it", "recover", "passphrase", token)
-		stock(
-			t,
-			p.Run(t, "recover", "passphrase", token),
-			"/sbin/cryptsetup",
-			"open",
-			"--test-passphrase",
-			stateHeader(t, system),
-		)
+		stock(t, p.Run(t, "recover", "passphrase", token), "/sbin/cryptsetup", "open", "--test-passphrase",
+			stateHeader(t, system))
 	}
-	try := exec.CommandContext(
-		t.Context(),
-		"/sbin/cryptsetup",
-		"open",
-		"--test-passphrase",
-		stateHeader(t, p.systems[rig.Node]),
-	)
+	try := exec.CommandContext(t.Context(), "/sbin/cryptsetup", "open", "--test-passphrase",
+		stateHeader(t, p.systems[rig.Node]))
 	try.Stdin = strings.NewReader(p.oldPassphrase)
 	if out, err := try.CombinedOutput(); err == nil || !strings.Contains(string(out), "No key available") {
 		t.Errorf("the passphrase of an old header: %s, %v", out, err)

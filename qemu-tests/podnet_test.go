@@ -37,7 +37,8 @@ func (n *node) podsTalkInSecret(t *testing.T) {
 
 	// The Service's pod is at the other end of the tunnel.
 	targets := map[string]bool{"web:80": true}
-	for address := range strings.FieldsSeq(n.Kubectl(t, "get", "service", "web", "-o", "jsonpath={.spec.clusterIPs[*]}")) {
+	clusterIPs := n.Kubectl(t, "get", "service", "web", "-o", "jsonpath={.spec.clusterIPs[*]}")
+	for address := range strings.FieldsSeq(clusterIPs) {
 		targets[net.JoinHostPort(address, "80")] = true
 	}
 	n.AwaitReach(t, "right", targets)

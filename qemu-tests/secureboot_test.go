@@ -63,12 +63,8 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 	comesBack := func(t *testing.T) {
 		t.Helper()
 		n.AwaitShell(t, "notes", "cat /data/note", marker)
-		rig.Equal(
-			t,
-			"the protection",
-			clitest.Rows[protection](t, n.CLI, "status")[0],
-			protection{Sealed: true, SecureBoot: true},
-		)
+		rig.Equal(t, "the protection", clitest.Rows[protection](t, n.CLI, "status")[0],
+			protection{Sealed: true, SecureBoot: true})
 	}
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "TheInstallerImageEnrolsTheKeys", Run: func(t *testing.T) {
@@ -108,21 +104,14 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 		}},
 		{Name: "StockCryptsetupTakesTheRecoveredPassphrase", Run: func(t *testing.T) {
 			header := stateHeader(t, system)
-			token := rig.File(
-				t,
-				"token.json",
-				stock(t, "", "/sbin/cryptsetup", "token", "export", "--token-id", "2", header),
-			)
+			token := rig.File(t, "token.json",
+				stock(t, "", "/sbin/cryptsetup", "token", "export", "--token-id", "2", header))
 			stock(t, n.Run(t, "recover", "passphrase", token), "/sbin/cryptsetup", "open", "--test-passphrase", header)
 		}},
 		{Name: "AnAlteredKernelImageIsNotStarted", Run: func(t *testing.T) {
 			at := find(t, system, "VERSION_ID=sealed-2") + int64(len("VERSION_ID="))
-			rig.Equal(
-				t,
-				"it is on the EFI system partition",
-				at > disk.Offset(disk.ESP) && at < disk.Offset(disk.SlotA),
-				true,
-			)
+			rig.Equal(t, "it is on the EFI system partition",
+				at > disk.Offset(disk.ESP) && at < disk.Offset(disk.SlotA), true)
 			flip(t, system, at, 1)
 			defer flip(t, system, at, 1)
 			s.On(t)
@@ -146,14 +135,8 @@ func TestSecureBootAndSealedDisks(t *testing.T) {
 				t.Errorf("status does not say what to do:\n%s", out)
 			}
 			n.Refuses(t, "with --fingerprint", "recover", "disk", "--yes")
-			n.Refuses(
-				t,
-				"does not have that fingerprint",
-				"recover",
-				"disk",
-				"--fingerprint",
-				strings.Repeat("0", len(key)),
-			)
+			n.Refuses(t, "does not have that fingerprint", "recover", "disk", "--fingerprint",
+				strings.Repeat("0", len(key)))
 			other := clitest.CLI{Program: n.Program, Home: t.TempDir(), Patience: n.Patience}
 			other.Run(t, "init")
 			other.Refuses(t, "does not know this home's key", append([]string{"recover", "disk"}, at...)...)

@@ -64,14 +64,9 @@ func (n *node) slots(t *testing.T) slotsRow {
 // offer sends a file straight to the node API, past the CLI's own checks.
 func (n *node) offer(t *testing.T, file []byte) error {
 	cluster := rig.Must[state.Cluster](t)(state.Home(n.Home).Cluster())
-	conn := rig.Must[*client.Client](
-		t,
-	)(
-		client.New(
-			cluster.Nodes[0].NodeAPI,
-			rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()),
-			[]byte(cluster.CAs),
-		),
+	conn := rig.Must[*client.Client](t)(
+		client.New(cluster.Nodes[0].NodeAPI, rig.Must[tls.Certificate](t)(state.Home(n.Home).Admin()),
+			[]byte(cluster.CAs)),
 	)
 	defer conn.Close()
 	stream := rig.Must[nodev1.Machine_UpdateClient](t)(conn.Machine().Update(t.Context()))
@@ -87,14 +82,8 @@ func (n *node) offer(t *testing.T, file []byte) error {
 // bootable is the hash of the EFI system partition, and of the half of each slot that a root can be in.
 func bootable(t *testing.T, path string) (sums string) {
 	for _, partition := range []int{disk.ESP, disk.SlotA, disk.SlotB} {
-		sums += stock(
-			t,
-			"",
-			"sh",
-			"-c",
-			fmt.Sprintf(`dd if="$0" bs=1M skip=%d count=512 status=none | sha256sum`, disk.Offset(partition)>>20),
-			path,
-		)
+		sums += stock(t, "", "sh", "-c",
+			fmt.Sprintf(`dd if="$0" bs=1M skip=%d count=512 status=none | sha256sum`, disk.Offset(partition)>>20), path)
 	}
 	return sums
 }
@@ -128,9 +117,13 @@ func (n *node) badFilesChangeNothing(t *testing.T, system, file string) {
 	}
 	before, was := bootable(t, system), n.slots(t)
 	for want, file := range map[string][]byte{
-		"is truncated": good[:len(good)-1<<20], "its root does not match": altered(len(good) - 1<<20), "its kernel image does not match": altered(1 << 20),
-		"is not signed": unsigned, "signed by another key": signedBy(stranger), "not a Keelson update": []byte("hello"),
-		`the architecture "arm64"`: rewritten(func(h *update.Header) { h.Architecture = "arm64" }),
+		"is truncated":                    good[:len(good)-1<<20],
+		"its root does not match":         altered(len(good) - 1<<20),
+		"its kernel image does not match": altered(1 << 20),
+		"is not signed":                   unsigned,
+		"signed by another key":           signedBy(stranger),
+		"not a Keelson update":            []byte("hello"),
+		`the architecture "arm64"`:        rewritten(func(h *update.Header) { h.Architecture = "arm64" }),
 	} {
 		clitest.Mentions(t, fmt.Sprint(n.offer(t, file)), want)
 	}
@@ -149,8 +142,7 @@ func oneServer(t *testing.T) (n *node, s *rig.Server, system string) {
 		rig.Drive(system, "virtio-blk-pci,bootindex=0"),
 		rig.Drive(
 			installerImage(t, r, "seed.iso", "--format", "seed", "--config", rig.File(t, "cluster.yaml", slowCluster)),
-			"ide-cd,bus=ide.1",
-		),
+			"ide-cd,bus=ide.1"),
 	)
 	s.On(t)
 	r.Run(t, "adopt", s.NodeAPI.String())
@@ -176,11 +168,8 @@ func TestBadUpdatesEndOnTheOldVersion(t *testing.T) {
 			n.badFilesChangeNothing(t, system, file)
 		}},
 		{Name: "OneThatHangs", Run: func(t *testing.T) {
-			fails(
-				t,
-				withInit(t, "hangs", "while :; do /usr/bin/busybox sleep 1000; done"),
-				"hangs was tried and not kept: it hung, and the watchdog reset the machine",
-			)
+			fails(t, withInit(t, "hangs", "while :; do /usr/bin/busybox sleep 1000; done"),
+				"hangs was tried and not kept: it hung, and the watchdog reset the machine")
 		}},
 		{Name: "OneWhoseKubeletNeverWorks", Run: func(t *testing.T) {
 			fails(t, variant(t, "unhealthy", func(b *builder.Builder) {
@@ -223,7 +212,10 @@ func TestAnUpdateSurvivesPowerCutsAndIsRolledBack(t *testing.T) {
 		s.Says(t, stage)
 		s.On(t)
 	}
-	for _, stage := range []string{"update: receiving", "update: emptying the idle slot", "update: writing the root", "update: writing the kernel image", "next is on trial"} {
+	for _, stage := range []string{
+		"update: receiving", "update: emptying the idle slot", "update: writing the root",
+		"update: writing the kernel image", "next is on trial",
+	} {
 		cutAt(stage)
 		s.Says(t, "Keelson "+old+" is starting")
 		n.Await(t, "slots is running", "logs", "init")

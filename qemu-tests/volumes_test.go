@@ -150,15 +150,8 @@ func (d *diskServer) aDeletedVolumeGivesWayToANewClaim(t *testing.T) {
 	d.Await(t, "VolumeKept", "kubectl", "get", "events", "--field-selector", "involvedObject.name="+volume)
 	d.Await(t, `"held":{"`+volume, "kubectl", "get", "nodes", "-o", `jsonpath={..annotations.keelson\.io/volumes}`)
 	d.runWithClaim(t, "bulkier", "1500Mi", "storageClassName: local-bulk")
-	d.Await(
-		t,
-		"default/bulkier needs its space",
-		"kubectl",
-		"get",
-		"events",
-		"--field-selector",
-		"reason=VolumeGaveWay",
-	)
+	d.Await(t, "default/bulkier needs its space", "kubectl", "get", "events", "--field-selector",
+		"reason=VolumeGaveWay")
 	d.Kubectl(t, "wait", "--for=delete", "--timeout=10m", "pv/"+volume)
 	rig.Equal(t, "the directory is there", d.hasFile(t, "/run/mnt/bulk/volumes", volume), false)
 }

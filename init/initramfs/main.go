@@ -35,13 +35,23 @@ func main() {
 		// A machine can boot without them.
 		_ = drivers.Load("efi_pstore", "ttyprintk")
 		trial := slot.LastTrial()
-		if trial.Slot != slot.Selected() {
-			return boot(drivers, nil, slot.Selected(), slot.Selected().Other())
+		slots, isTrial := candidates(slot.Selected(), trial.Slot)
+		if !isTrial {
+			return boot(drivers, nil, slots)
 		}
-		err := boot(drivers, startWatchdog(drivers), trial.Slot)
+		err := boot(drivers, startWatchdog(drivers), slots)
 		unrecorded := trial.Fail("it could not start: " + err.Error())
 		return errors.Join(err, unrecorded)
 	})
+}
+
+// candidates returns the slots in which to look for the root. A trial must run the update or fail: the other slot
+// may hold the same root, and starting that would approve a copy that was never read.
+func candidates(selected, onTrial slot.Slot) (slots []slot.Slot, isTrial bool) {
+	if selected == onTrial {
+		return []slot.Slot{selected}, true
+	}
+	return []slot.Slot{selected, selected.Other()}, false
 }
 
 // startWatchdog makes the machine reset if an update hangs in its trial. PID 1 takes the watchdog over.
@@ -57,7 +67,7 @@ func startWatchdog(drivers *modules.Index) *watchdog.Watchdog {
 }
 
 // boot starts the first of the slots that holds the root. It returns only if it fails.
-func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots ...slot.Slot) error {
+func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots []slot.Slot) error {
 	cmdline, err := os.ReadFile("/proc/cmdline")
 	if err != nil {
 		return err

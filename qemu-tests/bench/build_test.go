@@ -38,7 +38,10 @@ func baselineFiles(t testing.TB) map[string]string {
 		check(t, err)
 	}
 	files[layout.Bin+"/etcd"] = dir + "server"
-	for _, name := range []string{"containerd", "ctr", "coredns", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"} {
+	for _, name := range []string{
+		"containerd", "ctr", "coredns",
+		"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy",
+	} {
 		files[layout.Bin+"/"+name] = dir + name
 	}
 	return files

@@ -49,11 +49,8 @@ func BenchmarkMachine(b *testing.B) {
 		}
 		fmt.Printf("run %d: Keelson %v\n      baseline %v\n", run+1, results[0][run], results[1][run])
 	}
-	printTable(
-		[]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}},
-		results[0][:],
-		results[1][:],
-	)
+	printTable([]row{{memory, .45}, {anonymous, .6}, {firstPod, .5}, {afterCut, .5}, {idleCPU, .6}, {manyPods, .8}},
+		results[0][:], results[1][:])
 	fmt.Printf("A time of %.0f s for the pods says only that they took longer.\n", podsLimit.Seconds())
 	api, text := summary(results[0][:], nodeAPI)
 	pod, _ := summary(results[0][:], firstPod)
@@ -61,10 +58,8 @@ func BenchmarkMachine(b *testing.B) {
 	update, err1 := os.ReadFile(rig.Out(builder.UpdateFile))
 	packer, err2 := zstd.NewWriter(nil)
 	check(b, err1, err2)
-	fmt.Printf(
-		"The update, compressed by zstd: %.1f MB (target 130)\n",
-		float64(len(packer.EncodeAll(update, nil)))/1e6,
-	)
+	fmt.Printf("The update, compressed by zstd: %.1f MB (target 130)\n",
+		float64(len(packer.EncodeAll(update, nil)))/1e6)
 }
 
 // powerOn returns once QEMU runs. "keelson up" would go on to wait for a node API, which the baseline lacks.
@@ -99,10 +94,8 @@ func bootToAPod(
 		f[nodeAPI] = time.Since(began).Seconds()
 		credential = keelsonCredential(t, c.CLI)
 	} else {
-		credential = baselineCredential(
-			t,
-			func() string { return strings.Join(machine.Console().Lines(), "\n") + "\n" },
-		)
+		credential = baselineCredential(t,
+			func() string { return strings.Join(machine.Console().Lines(), "\n") + "\n" })
 	}
 	client := newClient(t, machine.Kubernetes.String(), credential)
 	startPods(t, client, "first", 1, pausePod())
@@ -114,7 +107,8 @@ func bootToAPod(
 // out TCP's retransmissions, and many of them would slow the machine down.
 func awaitNodeAPI(t testing.TB, c rig.Cluster, machine *localcluster.Machine) {
 	hasAddress := func(line string) bool { return strings.Contains(line, "network is running") }
-	for console, deadline := machine.Console(), time.Now().Add(patience); !slices.ContainsFunc(console.Lines(), hasAddress); time.Sleep(20 * time.Millisecond) {
+	console, deadline := machine.Console(), time.Now().Add(patience)
+	for ; !slices.ContainsFunc(console.Lines(), hasAddress); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the machine has no address")
 		}

@@ -81,7 +81,8 @@ func total(report, field string) (sum float64) {
 // cpuByName sums the seconds of CPU in lines of /proc/PID/stat, by the processes' names.
 func cpuByName(report string) map[string]float64 {
 	seconds := map[string]float64{}
-	for _, m := range regexp.MustCompile(`(?m)^\d+ \((.*)\)(?: \S+){11} (\d+) (\d+) `).FindAllStringSubmatch(report, -1) {
+	nameAndTicks := regexp.MustCompile(`(?m)^\d+ \((.*)\)(?: \S+){11} (\d+) (\d+) `)
+	for _, m := range nameAndTicks.FindAllStringSubmatch(report, -1) {
 		for _, field := range m[2:] {
 			ticks, _ := strconv.ParseFloat(field, 64)
 			seconds[m[1]] += ticks / 100
@@ -95,12 +96,8 @@ func printProcesses(first, second string) {
 	before, after := cpuByName(first), cpuByName(second)
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if after[name] >= 1 {
-			fmt.Printf(
-				"%-16s %5.1f s of CPU before the idle minute, %4.1f s in it\n",
-				name,
-				before[name],
-				after[name]-before[name],
-			)
+			fmt.Printf("%-16s %5.1f s of CPU before the idle minute, %4.1f s in it\n", name, before[name],
+				after[name]-before[name])
 		}
 	}
 }

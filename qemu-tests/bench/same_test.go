@@ -52,7 +52,8 @@ func TestBothSystemsAuditAndEncryptSecrets(t *testing.T) {
 			for _, counted := range []string{
 				`apiserver_audit_level_total\{level="Metadata"\} [1-9]`,
 				`apiserver_audit_event_total [1-9]`,
-				`apiserver_storage_transformation_operations_total\{.*status="OK".*"to_storage".*"k8s:enc:kms:v2:keelson:"\} [1-9]`,
+				`apiserver_storage_transformation_operations_total` +
+					`\{.*status="OK".*"to_storage".*"k8s:enc:kms:v2:keelson:"\} [1-9]`,
 			} {
 				if !regexp.MustCompile(counted).Match(metrics) {
 					t.Errorf("no metric matches %s", counted)

@@ -38,25 +38,10 @@ func holdsTenPods(t *testing.T, c rig.Cluster, node string) {
 	spec.NodeSelector = map[string]string{"kubernetes.io/hostname": node}
 	startPods(t, newClient(t, c.Machine(t).Kubernetes.String(), keelsonCredential(t, c.CLI)), "small", 10, spec)
 	time.Sleep(time.Minute) // for several rounds of the kubelet's evictions
-	c.Shows(
-		t,
-		strings.Repeat("true 0,", 10),
-		"kubectl",
-		"get",
-		"pods",
-		"-o",
-		"jsonpath={range ..containerStatuses[*]}{.ready} {.restartCount},{end}",
-	)
-	c.Shows(
-		t,
-		"False",
-		"kubectl",
-		"get",
-		"node",
-		node,
-		"-o",
-		`jsonpath={..conditions[?(@.type=="MemoryPressure")].status}`,
-	)
+	c.Shows(t, strings.Repeat("true 0,", 10), "kubectl", "get", "pods", "-o",
+		"jsonpath={range ..containerStatuses[*]}{.ready} {.restartCount},{end}")
+	c.Shows(t, "False", "kubectl", "get", "node", node, "-o",
+		`jsonpath={..conditions[?(@.type=="MemoryPressure")].status}`)
 	for _, s := range clitest.Rows[clitest.Service](t, c.CLI, "--node", node, "services") {
 		if s.Restarts > 0 || s.State != "running" && s.State != "off" {
 			t.Errorf("a service is %+v", s)

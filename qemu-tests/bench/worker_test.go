@@ -56,11 +56,8 @@ func measureWorker(t testing.TB, c rig.Cluster, client kubernetes.Interface, dis
 		addBaselineWorker(t, c, disk)
 	}
 	nodes := client.CoreV1().Nodes()
-	graphtest.Eventually(
-		t,
-		patience,
-		func() error { _, err := nodes.Get(t.Context(), worker, metav1.GetOptions{}); return err },
-	)
+	graphtest.Eventually(t, patience,
+		func() error { _, err := nodes.Get(t.Context(), worker, metav1.GetOptions{}); return err })
 	probe := probePod()
 	probe.NodeSelector = map[string]string{"kubernetes.io/hostname": worker}
 	startPods(t, client, "probe", 1, probe)

@@ -23,10 +23,8 @@ const (
 )
 
 // busyboxSettings change its default configuration. Its tc does not compile with the headers of Linux 6.8 or later.
-var busyboxSettings = strings.NewReplacer(
-	"# CONFIG_STATIC is not set", "CONFIG_STATIC=y",
-	"CONFIG_TC=y", "# CONFIG_TC is not set",
-)
+var busyboxSettings = strings.NewReplacer("# CONFIG_STATIC is not set", "CONFIG_STATIC=y",
+	"CONFIG_TC=y", "# CONFIG_TC is not set")
 
 // buildBusybox returns the path of a static busybox, which it compiles the first time.
 func buildBusybox(t *testing.T) string {

@@ -121,13 +121,8 @@ func (d *Disk) answer(in io.Reader, out io.Writer, f *os.File) (err error) {
 	}
 	d.busy.Lock()
 	defer d.busy.Unlock()
-	reply, data := binary.BigEndian.AppendUint64(
-		binary.BigEndian.AppendUint64(nil, replyMagic<<32),
-		request.Handle,
-	), make(
-		[]byte,
-		request.Length,
-	)
+	reply, data := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, replyMagic<<32),
+		request.Handle), make([]byte, request.Length)
 	switch request.Command {
 	case commandRead:
 		_, err = f.ReadAt(data, request.Offset)

@@ -46,10 +46,8 @@ func TestQEMUsFlushedWritesAloneSurviveItsEnd(t *testing.T) {
 	if err := machine.Start(); err != nil {
 		t.Fatal(err)
 	}
-	_, err = io.WriteString(
-		orders,
-		"qemu-io d \"write -P 1 0 64k\"\nqemu-io d flush\nqemu-io d \"write -P 2 64k 64k\"\n",
-	)
+	_, err = io.WriteString(orders,
+		"qemu-io d \"write -P 1 0 64k\"\nqemu-io d flush\nqemu-io d \"write -P 2 64k 64k\"\n")
 	count := func(value byte) int { content, _ := os.ReadFile(d.path); return bytes.Count(content, []byte{value}) }
 	graphtest.Eventually(t, time.Minute, func() error {
 		if count(2) != 64<<10 {

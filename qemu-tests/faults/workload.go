@@ -48,12 +48,8 @@ func newWorkload(t *testing.T, s Suite, path string) *workload {
 	for i := range w.first {
 		w.first[i] = "0"
 		graphtest.Eventually(t, s.Patience, func() error {
-			_, err := s.Clients[0].Call(
-				t.Context(),
-				http.MethodPost,
-				ledger.Objects,
-				fmt.Sprintf(`{"metadata":{"name":%q},"data":{"value":"0"}}`, s.Register(i)),
-			)
+			_, err := s.Clients[0].Call(t.Context(), http.MethodPost, ledger.Objects,
+				fmt.Sprintf(`{"metadata":{"name":%q},"data":{"value":"0"}}`, s.Register(i)))
 			if hasStatus(err, http.StatusConflict) { // with an earlier try
 				return nil
 			}
@@ -71,10 +67,8 @@ func (w *workload) do(ctx context.Context, c call) (call, error) {
 	method, body := http.MethodGet, ""
 	if c.Write {
 		method, body = http.MethodPatch, fmt.Sprintf(
-			`[{"op":"test","path":"/data/value","value":%q},{"op":"replace","path":"/data/value","value":%q}]`,
-			c.Old,
-			c.Value,
-		)
+			`[{"op":"test","path":"/data/value","value":%q},{"op":"replace","path":"/data/value","value":%q}]`, c.Old,
+			c.Value)
 	}
 	c.Began = time.Since(w.epoch)
 	reply, err := w.Clients[c.Client%len(w.Clients)].Call(ctx, method, ledger.Objects+"/"+w.Register(c.Register), body)
@@ -103,10 +97,8 @@ func (w *workload) advance(ctx context.Context, client, register int) (call, err
 	if err != nil {
 		return read, err
 	}
-	return w.do(
-		ctx,
-		call{Client: client, Register: register, Write: true, Old: read.Value, Value: fmt.Sprint(w.written.Add(1))},
-	)
+	return w.do(ctx,
+		call{Client: client, Register: register, Write: true, Old: read.Value, Value: fmt.Sprint(w.written.Add(1))})
 }
 
 // work has each client work twice over, until ctx ends.

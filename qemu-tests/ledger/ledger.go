@@ -42,12 +42,8 @@ func NewClient(credential *tls.Config, timeout time.Duration, dial func(context.
 
 // Call returns the body of a response that reports success.
 func (c *Client) Call(ctx context.Context, method, path, body string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(
-		ctx,
-		method,
-		"https://"+layout.APIServerAlias+path,
-		strings.NewReader(body),
-	)
+	request, err := http.NewRequestWithContext(ctx, method, "https://"+layout.APIServerAlias+path,
+		strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -162,11 +158,8 @@ func (c *Client) AddBallast(ctx context.Context, number, size int) error {
 		ctx,
 		http.MethodPost,
 		Objects,
-		fmt.Sprintf(
-			`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`,
-			number,
-			strings.Repeat("x", size),
-		),
+		fmt.Sprintf(`{"metadata":{"name":"ballast-%d","labels":{"ballast":"yes"}},"data":{"load":%q}}`, number,
+			strings.Repeat("x", size)),
 	)
 	return err
 }

@@ -50,18 +50,12 @@ func (p podPair) scansFindOnlyTheDocumentedPorts(t *testing.T) {
 	const ofAController = "[6443 7443 7444 7445 10250]"
 	rig.Equal(t, "the controller, from its pod", p.scanFromPod(t, "left", rig.Node), ofAController)
 	rig.Equal(t, "the controller, from the worker's pod", p.scanFromPod(t, "right", rig.Node), ofAController)
-	rig.Equal(
-		t,
-		"the worker, from the controller's pod",
-		p.scanFromPod(t, "left", rig.Worker),
-		"[7443 7444 7445 10250]",
-	)
+	rig.Equal(t, "the worker, from the controller's pod", p.scanFromPod(t, "left", rig.Worker),
+		"[7443 7444 7445 10250]")
 
 	// WireGuard is there only if the host's kernel has it.
-	udp := slices.DeleteFunc(
-		p.listening(t, rig.Worker, "udp"),
-		func(port int) bool { return port == layout.WireGuardPort },
-	)
+	udp := slices.DeleteFunc(p.listening(t, rig.Worker, "udp"),
+		func(port int) bool { return port == layout.WireGuardPort })
 	rig.Equal(t, "what listens for UDP", fmt.Sprint(udp), "[53]")
 }
 

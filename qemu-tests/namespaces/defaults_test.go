@@ -51,9 +51,7 @@ func (n node) storeSecret(t *testing.T, name string) string {
 
 func (n node) secretsAreNotInTheDatabase(t *testing.T) {
 	database := n.storeSecret(t, "vault")
-	controllerSecrets := must[identity.ControllerSecrets](
-		t,
-	)(
+	controllerSecrets := must[identity.ControllerSecrets](t)(
 		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
 	)
 	secrets := [][]byte{controllerSecrets.ClusterKey}

@@ -254,14 +254,8 @@ func (c *guarded) tryEveryPort(t *testing.T, node string, callers map[string]cal
 				connects, refusal := d.try(t.Context(), who, port, c.nodes[node].Host.Addr())
 				if connects != strings.Contains(connect, letter) ||
 					(refusal == nil) != strings.Contains(served, letter) {
-					t.Errorf(
-						"%s of %s, as %s: connects: %t; refused with: %v",
-						socket,
-						node,
-						who.name,
-						connects,
-						refusal,
-					)
+					t.Errorf("%s of %s, as %s: connects: %t; refused with: %v", socket, node, who.name, connects,
+						refusal)
 				}
 			})
 		}

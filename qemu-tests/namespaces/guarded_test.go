@@ -149,11 +149,8 @@ spec: {clusterIP: 10.97.0.80, selector: {app: near}, ports: [{port: 8080}]}
 	awaitReach(t, worker, reach(true, true, true))
 	awaitReach(t, stranger, reach(false, false, false))
 	// Masqueraded, a controller's pod would pass for a controller.
-	awaitReach(
-		t,
-		c.nodes["a"].Inside().PodNetwork(t, "near"),
-		map[string]bool{c.at("b", 2380): false, c.at("b", 6443): true},
-	)
+	awaitReach(t, c.nodes["a"].Inside().PodNetwork(t, "near"),
+		map[string]bool{c.at("b", 2380): false, c.at("b", 6443): true})
 
 	c.configure(t, scraped+"firewall: {forward: [{from: [192.0.2.0/24], to: [pods]}]}\n")
 	awaitReach(t, stranger, reach(true, false, false))
@@ -210,12 +207,8 @@ func (c *guarded) aKubeletHangsUpOnARevokedAdmin(t *testing.T) {
 			"Connection": {"Upgrade"}, "Upgrade": {"websocket"}, "Sec-Websocket-Version": {"13"},
 			"Sec-Websocket-Key": {"a2VlbHNvbi10ZXN0LWtleQ=="}, "Sec-Websocket-Protocol": {"v4.channel.k8s.io"},
 		}
-		response, err := ada.request(
-			t.Context(),
-			conn,
-			"/exec/default/web/main?command=sleep&command=9999&output=1",
-			header,
-		)
+		response, err := ada.request(t.Context(), conn, "/exec/default/web/main?command=sleep&command=9999&output=1",
+			header)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -67,9 +67,7 @@ func (c *cluster) rebuilds(t *testing.T, name string, damage func(node)) string 
 }
 
 func etcdIDOf(t *testing.T, n node) string {
-	return must[identity.ControllerSecrets](
-		t,
-	)(
+	return must[identity.ControllerSecrets](t)(
 		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
 	).ID
 }

@@ -127,17 +127,18 @@ func TestLongRoutedIPv6Only(t *testing.T) {
 	// A member may call from an IPv6 address of the LAN, as the first release's service proxy does.
 	c.RunPod(t, rig.Pod{Name: "server", Node: rig.Node, Script: "httpd -f -p 8080"})
 	server, worker := c.PodAddresses(t, "server")[0], c.Inside(t, rig.Worker).Network()
-	for network, address := range map[rig.Network]string{c.Inside(t, rig.Node).Network(): "2001:db8::a/64", worker: "2001:db8::b/64"} {
+	for network, address := range map[rig.Network]string{
+		c.Inside(t, rig.Node).Network(): "2001:db8::a/64",
+		worker:                          "2001:db8::b/64",
+	} {
 		if err := network.Do(func() error {
 			routes, err := netlink.RouteGet(lan.Gateway.Addr().AsSlice())
 			if err != nil {
 				return err
 			}
 			link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: routes[0].LinkIndex}}
-			return netlink.AddrAdd(
-				link,
-				&netlink.Addr{IPNet: ranges.ToIPNet(netip.MustParsePrefix(address)), Flags: unix.IFA_F_NODAD},
-			)
+			return netlink.AddrAdd(link,
+				&netlink.Addr{IPNet: ranges.ToIPNet(netip.MustParsePrefix(address)), Flags: unix.IFA_F_NODAD})
 		}); err != nil {
 			t.Fatal(err)
 		}
@@ -167,7 +168,8 @@ func TestLongAnotherCNIPlugin(t *testing.T) {
 	c.AwaitJSONPath(t, "False", ready, "node", rig.Node)
 
 	installer := rig.Busybox(t)
-	installer.Programs["ptp"] = rig.Program(t, "github.com/containernetworking/plugins/plugins/main/ptp").Programs["ptp"]
+	plugin := rig.Program(t, "github.com/containernetworking/plugins/plugins/main/ptp")
+	installer.Programs["ptp"] = plugin.Programs["ptp"]
 	c.Run(t, "images", "import", rig.Archive(t, installer, rig.BusyboxImage))
 	c.ApplyTestdata(t, "cni.yaml")
 	c.AwaitJSONPath(t, "True", ready, "node", rig.Node)

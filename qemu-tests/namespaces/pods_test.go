@@ -74,14 +74,8 @@ func (n *podHost) awaitWeb(t *testing.T) {
 
 func (n *podHost) isReadyWithNoRegistry(t *testing.T) {
 	status := n.Status(t)
-	node := n.Kubectl(
-		t,
-		"get",
-		"node",
-		rig.Node,
-		"-o",
-		`jsonpath={..conditions[?(@.type=="Ready")].status} {..osImage}`,
-	)
+	node := n.Kubectl(t, "get", "node", rig.Node, "-o",
+		`jsonpath={..conditions[?(@.type=="Ready")].status} {..osImage}`)
 	rig.Equal(t, "the node, as up returns", node, "True Keelson "+status.Version)
 	n.Shows(t, "Server Version: "+status.KubernetesVersion+"\n", "kubectl", "version")
 	if images := listedImages(t, n.Cluster); !slices.Equal(images, []listedImage{{layout.PauseImage, true}}) {

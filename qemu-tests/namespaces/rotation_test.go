@@ -26,9 +26,7 @@ type holdings struct {
 }
 
 func (n node) holdings(t *testing.T) holdings {
-	controllerSecrets := must[identity.ControllerSecrets](
-		t,
-	)(
+	controllerSecrets := must[identity.ControllerSecrets](t)(
 		identity.ControllerSecretsFormat.Load(n.stored(layout.ControllerSecrets)),
 	)
 	return holdings{

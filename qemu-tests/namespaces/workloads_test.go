@@ -94,18 +94,9 @@ func (n *podHost) aJobRunsToItsEnd(t *testing.T) {
 
 // Neither a PID namespace nor a cgroup ends with this container.
 func (n *podHost) aPodInTheNodesPIDsLeavesNoProcess(t *testing.T) {
-	n.Kubectl(
-		t,
-		"run",
-		"untidy",
-		"--image="+rig.BusyboxImage,
-		"--restart=Never",
-		`--overrides={"spec": {"hostPID": true}}`,
-		"--",
-		"sh",
-		"-c",
-		"httpd -f -p 8080 & until nc 127.0.0.1 8080 </dev/null; do sleep 1; done",
-	)
+	n.Kubectl(t, "run", "untidy", "--image="+rig.BusyboxImage, "--restart=Never",
+		`--overrides={"spec": {"hostPID": true}}`, "--", "sh", "-c",
+		"httpd -f -p 8080 & until nc 127.0.0.1 8080 </dev/null; do sleep 1; done")
 	n.AwaitJSONPath(t, "Succeeded", "{.status.phase}", "pod", "untidy")
 	type process struct{ Name string }
 	clitest.AwaitRows(t, n.CLI, func(all []process) bool { return !slices.Contains(all, process{"httpd"}) },

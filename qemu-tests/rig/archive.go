@@ -25,16 +25,8 @@ func UnpackRelease(t testing.TB, into string) string {
 	manifest, err := builder.ManifestFormat.Load(Out(builder.ManifestFile))
 	check(t, err)
 	b := builder.Builder{Out: t.TempDir(), Release: manifest.Release}
-	run(
-		Out(""),
-		"cp",
-		"--sparse=always",
-		builder.CLIFile,
-		builder.DiskFile,
-		builder.UpdateFile,
-		builder.ManifestFile,
-		b.Out,
-	)
+	run(Out(""), "cp", "--sparse=always", builder.CLIFile, builder.DiskFile, builder.UpdateFile, builder.ManifestFile,
+		b.Out)
 	t.Chdir(Out("..")) // the builder takes the manual from there
 	check(t, b.Archive(t.Context()))
 

@@ -21,14 +21,8 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}, %s}
 // GrowClaim asks for a larger size, and waits until the claim has it.
 func (c Cluster) GrowClaim(t testing.TB, name, size string) {
 	t.Helper()
-	c.Kubectl(
-		t,
-		"patch",
-		"pvc",
-		name,
-		"-p",
-		fmt.Sprintf(`{"spec": {"resources": {"requests": {"storage": %q}}}}`, size),
-	)
+	c.Kubectl(t, "patch", "pvc", name, "-p",
+		fmt.Sprintf(`{"spec": {"resources": {"requests": {"storage": %q}}}}`, size))
 	c.AwaitJSONPath(t, size, "{.status.capacity.storage}", "pvc", name)
 }
 

@@ -67,7 +67,9 @@ func Busybox(t testing.TB) container.Spec {
 		Links:  map[string]string{},
 		Config: v1.Config{Env: []string{"PATH=/bin"}},
 	}
-	for applet := range strings.FieldsSeq("sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir nslookup timeout hostname mount echo date dd fallocate find rm wc") {
+	const applets = "sh cat sleep tar tail test grep kill wget unshare ls nc sync httpd ping yes head cp mv mkdir " +
+		"nslookup timeout hostname mount echo date dd fallocate find rm wc"
+	for applet := range strings.FieldsSeq(applets) {
 		spec.Links["bin/"+applet] = "busybox"
 	}
 	return spec

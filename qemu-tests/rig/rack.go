@@ -237,17 +237,8 @@ func (s *Server) startTPM(t testing.TB) {
 	socket := filepath.Join(filepath.Dir(s.Disk()), "tpm.sock")
 	check(t, os.RemoveAll(socket))
 	ctx, stop := context.WithCancel(context.WithoutCancel(t.Context()))
-	tpm := exec.CommandContext(
-		ctx,
-		"swtpm",
-		"socket",
-		"--tpm2",
-		"--terminate",
-		"--tpmstate",
-		"dir="+s.TPM,
-		"--ctrl",
-		"type=unixio,path=tpm.sock",
-	)
+	tpm := exec.CommandContext(ctx, "swtpm", "socket", "--tpm2", "--terminate", "--tpmstate", "dir="+s.TPM, "--ctrl",
+		"type=unixio,path=tpm.sock")
 	tpm.Dir, tpm.SysProcAttr = filepath.Dir(socket), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, tpm.Start())
 	s.stopTPM = func() { stop(); _ = tpm.Wait() } // we end it ourselves

@@ -27,8 +27,8 @@ func Conda(t testing.TB, program, pkg string) string {
 	}
 	prefix := Out("cache/" + pkg)
 	if _, err := os.Stat(filepath.Join(prefix, "bin", program)); err != nil {
-		if out, err := exec.CommandContext(t.Context(), "micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", pkg).
-			CombinedOutput(); err != nil {
+		args := []string{"create", "-q", "-y", "-p", prefix, "-c", "conda-forge", pkg}
+		if out, err := exec.CommandContext(t.Context(), "micromamba", args...).CombinedOutput(); err != nil {
 			t.Fatalf("this needs %s, or micromamba to install it: %v\n%s", program, err, out)
 		}
 	}
@@ -52,7 +52,8 @@ func NewS3(t testing.TB) S3 {
 	access := File(
 		t,
 		"s3.json",
-		`{"identities": [{"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": "`+S3Secret+`"}], "actions": ["Admin"]}]}`,
+		`{"identities": [{"name": "tests",
+			"credentials": [{"accessKey": "tests", "secretKey": "`+S3Secret+`"}], "actions": ["Admin"]}]}`,
 	)
 	weed := exec.CommandContext(
 		t.Context(),
@@ -67,16 +68,11 @@ func NewS3(t testing.TB) S3 {
 	}
 	check(t, weed.Start())
 	t.Cleanup(func() { _ = weed.Wait() }) // the test's end kills it
-	client, err := minio.New(
-		host+":8333",
-		&minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1},
-	)
+	client, err := minio.New(host+":8333",
+		&minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1})
 	check(t, err)
-	graphtest.Eventually(
-		t,
-		3*time.Minute,
-		func() error { return client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{}) },
-	)
+	graphtest.Eventually(t, 3*time.Minute,
+		func() error { return client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{}) })
 	return S3(host + ":8333")
 }
 
@@ -88,17 +84,11 @@ func (s S3) Dial(ctx context.Context) (net.Conn, error) {
 // Field returns the configuration's "s3", for one who reaches it at an address and port.
 func (S3) Field(at, secret string) string {
 	return fmt.Sprintf(
-		`s3: {endpoint: "http://%s", bucket: backups, folder: site/one, accessKey: tests, secretKey: %s}`,
-		at,
-		secret,
-	)
+		`s3: {endpoint: "http://%s", bucket: backups, folder: site/one, accessKey: tests, secretKey: %s}`, at, secret)
 }
 
 // Config returns a configuration file with which the host reaches it.
 func (s S3) Config(t testing.TB) string {
-	return File(
-		t,
-		"cluster.yaml",
-		"apiVersion: keelson/v1\nkind: Cluster\nbackups: {"+s.Field(string(s), S3Secret)+"}\n",
-	)
+	return File(t, "cluster.yaml",
+		"apiVersion: keelson/v1\nkind: Cluster\nbackups: {"+s.Field(string(s), S3Secret)+"}\n")
 }

@@ -19,7 +19,8 @@ import (
 func etcd(id *identity.Identity, address netip.Addr) (string, string) {
 	return fmt.Sprintf(`--name=%[1]s --data-dir=%[2]s --initial-cluster=%[1]s=https://%[3]s:2380
 		--listen-client-urls=https://127.0.0.1:2379,https://%[3]s:2379 --advertise-client-urls=https://%[3]s:2379
-		--listen-peer-urls=https://%[3]s:2380 --initial-advertise-peer-urls=https://%[3]s:2380 --listen-metrics-urls=http://127.0.0.1:2381
+		--listen-peer-urls=https://%[3]s:2380 --initial-advertise-peer-urls=https://%[3]s:2380
+		--listen-metrics-urls=http://127.0.0.1:2381
 		--cert-file=%[4]s --key-file=%[4]s --trusted-ca-file=%[5]s --client-cert-auth=true
 		--peer-cert-file=%[4]s --peer-key-file=%[4]s --peer-trusted-ca-file=%[5]s --peer-client-cert-auth=true
 		--snapshot-count=10000 --feature-gates=InitialCorruptCheck=true --watch-progress-notify-interval=5s
@@ -34,13 +35,18 @@ func pair(certificate, key string, h kubecerts.Holder) string {
 func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 	return fmt.Sprintf(
 		`--advertise-address=%s --secure-port=6443 --service-cluster-ip-range=%s --allow-privileged=true
-		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth=true --client-ca-file=%s
-		--service-account-key-file=%s --service-account-signing-key-file=%s --service-account-issuer=https://kubernetes.default.svc.cluster.local
+		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
+		--enable-bootstrap-token-auth=true --client-ca-file=%s
+		--service-account-key-file=%s --service-account-signing-key-file=%s
+		--service-account-issuer=https://kubernetes.default.svc.cluster.local
 		--kubelet-preferred-address-types=InternalIP,ExternalIP,Hostname
-		--requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-
+		--requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group
+		--requestheader-extra-headers-prefix=X-Remote-Extra-
 		--requestheader-client-ca-file=%s --requestheader-allowed-names=%s
-		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds --etcd-readycheck-timeout=%[9]ds
-		--encryption-provider-config=CONFIG --audit-policy-file=/etc/audit.yaml --audit-log-path=%[10]s/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1`,
+		--etcd-servers=https://127.0.0.1:2379 --etcd-cafile=%s --etcd-healthcheck-timeout=%[9]ds
+		--etcd-readycheck-timeout=%[9]ds
+		--encryption-provider-config=CONFIG --audit-policy-file=/etc/audit.yaml --audit-log-path=%[10]s/audit.log
+		--audit-log-maxsize=32 --audit-log-maxbackup=1`,
 		address,
 		id.ServiceRanges()[0],
 		dir.Bundle(pki.Kubernetes),
@@ -64,7 +70,8 @@ func elected(id *identity.Identity, h kubecerts.Holder) string {
 	slow := id.Cluster.Slowdown
 	return fmt.Sprintf(
 		`--bind-address=127.0.0.1 --kubeconfig=%[1]s --authentication-kubeconfig=%[1]s --authorization-kubeconfig=%[1]s
-		--leader-elect=true --leader-elect-lease-duration=%ds --leader-elect-renew-deadline=%ds --leader-elect-retry-period=%ds `,
+		--leader-elect=true --leader-elect-lease-duration=%ds --leader-elect-renew-deadline=%ds
+		--leader-elect-retry-period=%ds `,
 		dir.Kubeconfig(h),
 		15*slow,
 		10*slow,
@@ -84,7 +91,8 @@ func controllerManager(id *identity.Identity, _ netip.Addr) (string, string) {
 		`--client-ca-file=%[1]s --root-ca-file=%[1]s --cluster-signing-cert-file=%[1]s
 		--cluster-signing-key-file=%s --requestheader-client-ca-file=%s --service-account-private-key-file=%s
 		--use-service-account-credentials=true --controllers=*,bootstrapsigner,tokencleaner --cluster-name=kubernetes
-		--allocate-node-cidrs=true --cluster-cidr=%s --service-cluster-ip-range=%s --node-monitor-grace-period=%ds --node-startup-grace-period=%ds`,
+		--allocate-node-cidrs=true --cluster-cidr=%s --service-cluster-ip-range=%s --node-monitor-grace-period=%ds
+		--node-startup-grace-period=%ds`,
 		dir.Bundle(
 			pki.Kubernetes,
 		),

@@ -132,19 +132,9 @@ func (s system) services() []graph.Service {
 		s.run("etcd", etcd, controller),
 		s.await("http://127.0.0.1:2381/readyz", stored, controller),
 		s.encrypt(provider, controller),
-		s.run(
-			"kube-apiserver",
-			apiserver,
-			stored,
-			provider,
-		),
+		s.run("kube-apiserver", apiserver, stored, provider),
 		s.await("https://"+layout.APIServerAlias+":6443/readyz", api),
-		s.run(
-			"kube-controller-manager",
-			controllerManager,
-			api,
-			controller,
-		),
+		s.run("kube-controller-manager", controllerManager, api, controller),
 		s.run("kube-scheduler", scheduler, api, controller),
 		s.run("coredns", coreDNS, api, controller),
 	)

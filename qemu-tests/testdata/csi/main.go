@@ -96,11 +96,9 @@ type attachments struct {
 
 func call(client *http.Client, method, path, body string) (list attachments, err error) {
 	token, err1 := os.ReadFile(account + "token")
-	request, err2 := http.NewRequest(
-		method,
+	request, err2 := http.NewRequest(method,
 		"https://"+os.Getenv("KUBERNETES_SERVICE_HOST")+"/apis/storage.k8s.io/v1/volumeattachments"+path,
-		strings.NewReader(body),
-	)
+		strings.NewReader(body))
 	if err := errors.Join(err1, err2); err != nil {
 		return list, err
 	}
@@ -131,12 +129,8 @@ func attach() {
 		list, err := call(client, http.MethodGet, "", "")
 		for _, a := range list.Items {
 			if !a.Status.Attached {
-				_, err = call(
-					client,
-					http.MethodPatch,
-					"/"+a.Metadata.Name+"/status",
-					fmt.Sprintf(`{"status":{"attached":true,"attachmentMetadata":{"attachment":%q}}}`, a.Metadata.Name),
-				)
+				_, err = call(client, http.MethodPatch, "/"+a.Metadata.Name+"/status",
+					fmt.Sprintf(`{"status":{"attached":true,"attachmentMetadata":{"attachment":%q}}}`, a.Metadata.Name))
 			}
 		}
 		if err != nil {
