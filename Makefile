@@ -13,7 +13,7 @@ GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schem
 comma := ,
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
 
-.PHONY: up build dist test test-host test-namespaces test-core test-all test-bazel bench conformance lint generate setup setup-qemu setup-namespaces setup-test tools clean
+.PHONY: up build dist test test-host test-namespaces test-core test-all test-bazel bench conformance lint generate lock setup setup-qemu setup-namespaces setup-test tools clean
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -83,6 +83,9 @@ generate: tools
 	$(call protogen,api)
 	go run ./cmd/configgen .
 	go test -vet=off ./init -run ThePageOfServices -update
+
+lock: setup
+	go run ./image/build -extras '$(EXTRAS)' lock
 
 tools: setup
 	go build -C tools -o ../out/tools/ tool ./protogen ./steps

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
-	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/kernel/modules"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -33,6 +33,7 @@ func (f *Firewall) Base(drivers *graph.Value[*modules.Index], out *graph.Value[G
 	return graph.Service{
 		Name:        "firewall-base",
 		Description: "Closes the node's ports before the first link comes up",
+		Reason:      reason.FirewallNotLoaded,
 		Needs:       graph.Keys(drivers),
 		Provides:    graph.Keys(out),
 		Run:         run,
@@ -55,6 +56,7 @@ func (f *Firewall) Service(v Values) graph.Service {
 	return graph.Service{
 		Name:        "firewall",
 		Description: "Opens the ports that the node's roles and configuration need",
+		Reason:      reason.FirewallNotLoaded,
 		Needs:       graph.Keys(v.Drivers, v.Identity, v.MemberCache),
 		Watches:     graph.Keys(v.Settings),
 		Provides:    graph.Keys(v.Closed),
@@ -76,7 +78,6 @@ func (r *reconciler) run(ctx context.Context) error {
 			return err
 		}
 	}
-	members := notify.Func(func() <-chan struct{} { _, c := r.MemberCache.Get(ctx).Watch(); return c })
 	provide := sync.OnceFunc(func() { r.Closed.Provide(ctx, Closed{}) })
 	step := func(ctx context.Context) (reconcile.Next, error) {
 		_, err := graph.Persist(ctx, func() (Closed, error) { return Closed{}, r.load(ctx) })
@@ -86,7 +87,7 @@ func (r *reconciler) run(ctx context.Context) error {
 		return reconcile.OnChange(), err
 	}
 	return reconcile.Loop{
-		Inputs:   reconcile.On(members, graph.Source(ctx, r.Settings), &r.firewall.changed),
+		Inputs:   reconcile.On(r.MemberCache.Get(ctx), graph.Source(ctx, r.Settings), &r.firewall.changed),
 		Step:     step,
 		Throttle: true,
 	}.Run(ctx)
