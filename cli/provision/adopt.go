@@ -121,7 +121,7 @@ func withoutNodes(home state.Home, advice string) (state.Cluster, error) {
 }
 
 // atStaticAddress follows a node that leaves its leased address for the first static IPv4 address of its
-// configuration. A host name or a forwarded port still leads to the node, and stays.
+// configuration. A host name or a forwarded port still reaches the node, and stays.
 func atStaticAddress(node state.Node, static []netip.Addr) state.Node {
 	host, _, _ := net.SplitHostPort(node.NodeAPI)
 	if net.ParseIP(host) == nil || node.Forwarded() {

@@ -29,7 +29,7 @@ func ownerIn(t *testing.T) func([]byte, error) seed.Owner {
 }
 
 func keysIn(h state.Home) []string {
-	names, _ := filepath.Glob(h.Path("keys/*")) // the pattern is well formed
+	names, _ := filepath.Glob(h.Path("keys/*")) // the pattern is valid
 	return names
 }
 

@@ -30,7 +30,7 @@ func content(t *testing.T, path string) []byte {
 
 func checkKeptBeside(t *testing.T, path string, want []byte) {
 	t.Helper()
-	copies, _ := filepath.Glob(path + ".*") // the pattern is well formed
+	copies, _ := filepath.Glob(path + ".*") // the pattern is valid
 	if !slices.ContainsFunc(copies, func(kept string) bool { return bytes.Equal(content(t, kept), want) }) {
 		t.Errorf("what %s held is lost; beside it are %v", path, copies)
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/keelson-os/keelson/cli/state"
 )
 
-// A talkativeNode has one service, with a name that would lead out of the archive, and logs a fixed message.
+// A talkativeNode has one service, with a name that would escape from the archive, and logs a fixed message.
 type talkativeNode struct {
 	*nodetest.Node
 	message string

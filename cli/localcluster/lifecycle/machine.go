@@ -82,8 +82,8 @@ func Machine(home state.Home, name string) (*localcluster.Machine, error) {
 	return machines.Machine(name)
 }
 
-// StartMachine turns a machine on, and the network if that is down. It does not wait for the node.
-func StartMachine(ctx context.Context, home state.Home, u ui.UI, name string) error {
+// onMachine calls act with the named machine, under the home's lock.
+func onMachine(home state.Home, name string, act func(*localcluster.Cluster, *localcluster.Machine) error) error {
 	machines, unlock, err := openLocked(home)
 	if err != nil {
 		return err
@@ -93,46 +93,45 @@ func StartMachine(ctx context.Context, home state.Home, u ui.UI, name string) er
 	if err != nil {
 		return err
 	}
-	isolated, err := isolatedByEnvironment()
-	if err != nil {
-		return err
-	}
-	if err := machines.Check(driver.Options{}); err != nil {
-		return err
-	}
-	if err := startNetwork(machines, isolated); err != nil {
-		return err
-	}
-	return powerOn(ctx, u, m, machines.MemoryOf(m), time.Time{})
+	return act(machines, m)
+}
+
+// StartMachine turns a machine on, and the network if that is down. It does not wait for the node.
+func StartMachine(ctx context.Context, home state.Home, u ui.UI, name string) error {
+	return onMachine(home, name, func(machines *localcluster.Cluster, m *localcluster.Machine) error {
+		isolated, err := isolatedByEnvironment()
+		if err != nil {
+			return err
+		}
+		if err := machines.Check(driver.Options{}); err != nil {
+			return err
+		}
+		if err := startNetwork(machines, isolated); err != nil {
+			return err
+		}
+		return powerOn(ctx, u, m, machines.MemoryOf(m), time.Time{})
+	})
 }
 
 // DeleteMachine deletes a machine with its disk, if the user agrees. Its node stays a member of the cluster.
 func DeleteMachine(ctx context.Context, home state.Home, u ui.UI, name string) error {
-	machines, unlock, err := openLocked(home)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	m, err := machines.Machine(name)
-	if err != nil {
-		return err
-	}
-	if len(machines.Machines) == 1 {
-		return errors.New(`it is the last machine; use "keelson down --delete"`)
-	}
-	known, err := home.Cluster()
-	if err != nil {
-		return err
-	}
-	consequence := fmt.Sprintf("deletes the machine %s and all its data: the disk %s, %s",
-		name, m.Disk(), whatDisksHold)
-	if err := u.Confirm(ctx, consequence); err != nil {
-		return err
-	}
-	// The machine goes first, so that the home keeps the secret of one that could not be removed.
-	if err := machines.Remove(m); err != nil {
-		return err
-	}
-	known.Drop(name)
-	return home.Save(known)
+	return onMachine(home, name, func(machines *localcluster.Cluster, m *localcluster.Machine) error {
+		if len(machines.Machines) == 1 {
+			return errors.New(`it is the last machine; use "keelson down --delete"`)
+		}
+		known, err := home.Cluster()
+		if err != nil {
+			return err
+		}
+		const consequence = "deletes the machine %s and all its data: the disk %s, " + whatDisksHold
+		if err := u.Confirm(ctx, fmt.Sprintf(consequence, name, m.Disk())); err != nil {
+			return err
+		}
+		// The machine goes first, so that the home keeps the secret of one that could not be removed.
+		if err := machines.Remove(m); err != nil {
+			return err
+		}
+		known.Drop(name)
+		return home.Save(known)
+	})
 }

@@ -38,13 +38,16 @@ func runMonitor(address string, all ids) (err error) {
 	m := monitor{ids: all, network: make(chan *net.UnixConn), button: make(chan os.Signal, 1)}
 	// A host that shuts down sends SIGTERM.
 	signal.Notify(m.button, unix.SIGPWR, unix.SIGTERM)
-	if m.mac, err = net.ParseMAC(address); err != nil {
+	m.mac, err = net.ParseMAC(address)
+	if err != nil {
 		return err
 	}
-	if m.seed, err = os.ReadFile(driver.SeedFile); err != nil {
+	m.seed, err = os.ReadFile(driver.SeedFile)
+	if err != nil {
 		return err
 	}
-	if m.console, err = os.OpenFile(driver.ConsoleFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+	m.console, err = os.OpenFile(driver.ConsoleFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
 		return err
 	}
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: driver.NetSocket})
