@@ -25,13 +25,11 @@ func manual(t *testing.T) map[string]string {
 }
 
 func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
-	command, found := regexp.MustCompile("(?m)(?:^|`|\\./)keelson ([^`#>|\\[\n]+)"), 0
+	command := regexp.MustCompile("(?m)(?:^|^\\$ |`|\\./)keelson ([^`#>|\\[\n]+)")
+	found := 0
 	for path, text := range manual(t) {
 		for _, m := range command.FindAllStringSubmatch(text, -1) {
 			words := strings.Fields(m[1])
-			if words[0] == "completion" { // cobra adds that as it runs
-				continue
-			}
 			found++
 			if _, err := parse(words); err != nil { // prose often names a command without its arguments
 				t.Errorf("%s: keelson %s: %v", path, m[1], err)
@@ -43,17 +41,17 @@ func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 	}
 }
 
+// anchors returns those that GitHub gives a page's headings.
 func anchors(text string) (all []string) {
+	dropped := regexp.MustCompile(`[^a-z0-9 -]`)
 	for _, m := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(text, -1) {
-		all = append(
-			all,
-			strings.ReplaceAll(regexp.MustCompile(`[^a-z0-9 -]`).ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"),
-		)
+		heading := dropped.ReplaceAllString(strings.ToLower(m[1]), "")
+		all = append(all, strings.ReplaceAll(heading, " ", "-"))
 	}
 	return all
 }
 
-func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+func TestTheManualsLinksHaveTargets(t *testing.T) {
 	pages, link := manual(t), regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`)
 	for path, text := range pages {
 		for _, m := range link.FindAllStringSubmatch(text, -1) {

@@ -10,8 +10,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func commandTree() *cobra.Command { return rootCommand() }
-
 // allCommands returns a command and all that are below it, each before its children.
 func allCommands(cmd *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{cmd}
@@ -23,7 +21,7 @@ func allCommands(cmd *cobra.Command) []*cobra.Command {
 
 // parse finds a command and reads its flags, without running it.
 func parse(words []string) (*cobra.Command, error) {
-	root := commandTree()
+	root := rootCommand()
 	// Cobra adds these two as it runs.
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
@@ -67,7 +65,7 @@ func parseExample(line string) (*cobra.Command, error) {
 }
 
 func TestEveryCommandHasAnExampleOfItselfAndAllExamplesParse(t *testing.T) {
-	for _, cmd := range allCommands(commandTree()) {
+	for _, cmd := range allCommands(rootCommand()) {
 		shown := false
 		for line := range strings.Lines(cmd.Example) {
 			line = strings.TrimSpace(line)

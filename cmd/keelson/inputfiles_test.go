@@ -22,10 +22,10 @@ import (
 // asWindowsSavesIt runs a test for each way of saving a text.
 func asWindowsSavesIt(t *testing.T, test func(d *desk, save func([]byte) []byte)) {
 	for name, encode := range map[string]func([]byte) ([]byte, error){
-		"UTF-8":             unicode.UTF8.NewEncoder().Bytes,
-		"UTF-8 with a mark": unicode.UTF8BOM.NewEncoder().Bytes,
-		"UTF-16LE":          unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes,
-		"UTF-16BE":          unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().Bytes,
+		"UTF-8":            unicode.UTF8.NewEncoder().Bytes,
+		"UTF-8 with a BOM": unicode.UTF8BOM.NewEncoder().Bytes,
+		"UTF-16LE":         unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes,
+		"UTF-16BE":         unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().Bytes,
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDesk(t)
@@ -95,7 +95,7 @@ func TestAnImageKeyAndItsCertificateComeInOneFile(t *testing.T) {
 	})
 }
 
-func TestAnAuthorityReachesTheNodeInOrder(t *testing.T) {
+func TestACAReachesTheNodeInOrder(t *testing.T) {
 	root, err := pki.NewCA("root")
 	imagetest.Must(t, err)
 	want := pkitest.Intermediate(t, root, 90)

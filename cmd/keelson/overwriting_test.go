@@ -29,7 +29,7 @@ func (d *desk) update(path string) {
 
 func (d *desk) isAlone(path string) {
 	d.Helper()
-	if left, _ := filepath.Glob("." + path + "-*"); len(left) > 0 { // the pattern is well formed
+	if left, _ := filepath.Glob("." + path + "-*"); len(left) > 0 { // the pattern is valid
 		d.Errorf("%s is left behind", left)
 	}
 }
