@@ -52,8 +52,11 @@ func (s *Store) Admit(
 
 func checkApplicant(name, machineID string, key []byte) error {
 	_, badKey := pki.ParsePublicKey(key)
-	if err := errors.Join(config.CheckName(name), badKey); err != nil || len(machineID) > maxMachineIDLength {
-		return Refuse(Invalid, "the machine's name, ID or key is not usable: %v", err)
+	if err := errors.Join(config.CheckName(name), badKey); err != nil {
+		return Refuse(Invalid, "the machine's name or key is not usable: %v", err)
+	}
+	if len(machineID) > maxMachineIDLength {
+		return Refuse(Invalid, "the machine's ID is longer than %d bytes", maxMachineIDLength)
 	}
 	// A node's name goes into a server's certificate, from the same CA as the apiserver's.
 	reserved := []string{"kubernetes", "localhost", layout.APIServerAlias, client.ServerName}

@@ -2,6 +2,7 @@ package membership_test
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -45,6 +46,8 @@ func TestWhoIsNotAdmitted(t *testing.T) {
 	refused(t, admit(plenty, "x", "b"), "holds the key of b")
 	refused(t, admit(plenty, "kubernetes", "x"), "reserved")
 	refused(t, admit(plenty, "../x", "x"), "not a valid name")
+	_, err := c.store().Admit(t.Context(), plenty.ID, "x", strings.Repeat("0", 65), c.public("x"))
+	refused(t, err, "the machine's ID is longer than 64 bytes")
 	refused(t, admit(plenty, "x", "x"), "10.8.0.0/23 has room for 2 nodes")
 	for _, token := range must(c.store().Tokens(t.Context())) {
 		if token.ID == plenty.ID && token.Used != 0 {
