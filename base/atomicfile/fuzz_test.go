@@ -1,7 +1,6 @@
 package atomicfile_test
 
 import (
-	"errors"
 	"maps"
 	"testing"
 
@@ -28,9 +27,12 @@ func FuzzDecode(f *testing.F) {
 		if _, err := (atomicfile.Format[map[string]string]{Name: "another", Version: 1}).Decode(data); err == nil {
 			t.Errorf("%s is of two formats", data)
 		}
-		encoded, err1 := format.Encode(content)
-		again, err2 := format.Decode(encoded)
-		if err := errors.Join(err1, err2); err != nil || !maps.Equal(content, again) {
+		encoded, err := format.Encode(content)
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, err := format.Decode(encoded)
+		if err != nil || !maps.Equal(content, again) {
 			t.Errorf("%v became %v: %v", content, again, err)
 		}
 	})

@@ -38,21 +38,21 @@ func TestAPanicInAServicesGoroutineFailsOnlyThatService(t *testing.T) {
 
 func TestAGoroutineThatOutlivesItsRunStillGetsWhatTheRunNeeded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		book := graph.NewValue[string]("book")
+		cache := graph.NewValue[string]("cache")
 		replaced, got := make(chan struct{}), make(chan string, 2)
 		graphtest.Run(t,
-			graph.Service{Name: "membership", Provides: graph.Keys(book), Run: func(ctx context.Context) error {
-				book.Provide(ctx, "old")
-				book.Withdraw(ctx, errors.New("for the needer to stop"))
+			graph.Service{Name: "membership", Provides: graph.Keys(cache), Run: func(ctx context.Context) error {
+				cache.Provide(ctx, "old")
+				cache.Withdraw(ctx, errors.New("for the needer to stop"))
 				time.Sleep(time.Second)
-				book.Provide(ctx, "new")
+				cache.Provide(ctx, "new")
 				close(replaced)
 				return nil
 			}},
-			graph.Service{Name: "kubernetes", Needs: graph.Keys(book), Run: func(ctx context.Context) error {
+			graph.Service{Name: "kubernetes", Needs: graph.Keys(cache), Run: func(ctx context.Context) error {
 				go func() {
 					<-replaced
-					got <- book.Get(ctx)
+					got <- cache.Get(ctx)
 				}()
 				return nil
 			}})

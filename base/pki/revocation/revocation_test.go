@@ -79,7 +79,7 @@ func TestWhichListReplacesAnother(t *testing.T) {
 	}{
 		"a longer one":          {nodes(0, 3), nodes(0, 2), true},
 		"a shorter one":         {nodes(0, 2), nodes(0, 3), false},
-		"another era's":         {nodes(1, 3), nodes(0, 2), false},
+		"another epoch's":       {nodes(1, 3), nodes(0, 2), false},
 		"a full one, moved on":  {nodes(5, limit+5), nodes(0, limit), true},
 		"a full one, behind":    {nodes(0, limit), nodes(5, limit+5), false},
 		"one with earlier keys": {nodes(0, 3), revocation.List{Owner: seed.Owner{Serial: 1}}, false},

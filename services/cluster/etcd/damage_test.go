@@ -160,8 +160,8 @@ func (f files) setAppliedIndex(index uint64) {
 	f.put(schema.Meta.Name(), schema.MetaConsistentIndexKeyName, binary.BigEndian.AppendUint64(nil, index))
 }
 
-// wellUsed returns the directory of a stopped member whose log has several files.
-func wellUsed(t *testing.T) string {
+// withLongLog returns the directory of a stopped member whose log has several files.
+func withLongLog(t *testing.T) string {
 	m := etcdtest.Alone(t)
 	client := m.Dial()
 	for i := range 13 {
@@ -194,7 +194,7 @@ func verdict(t *testing.T, original string, damage func(files)) (found etcd.Dama
 
 func TestDataIsDamagedExactlyIfEtcdCannotStartOnIt(t *testing.T) {
 	useSmallSegments(t)
-	original, garbage := wellUsed(t), []byte{0xff, 0xff, 0xff}
+	original, garbage := withLongLog(t), []byte{0xff, 0xff, 0xff}
 	fatal := map[string]func(files){
 		"the database's pages are overwritten": func(f files) { f.scribble(f.database(), 8192) },
 		"the whole database is overwritten":    func(f files) { f.scribble(f.database(), 0) },
@@ -283,7 +283,7 @@ func TestAFailureIsNoDamageWhateverItSays(t *testing.T) {
 
 func TestADamagedLogDoesNotEndTheRetriesOfAnOrder(t *testing.T) {
 	useSmallSegments(t)
-	config := etcd.Config{DataDir: wellUsed(t), Order: write(t, filepath.Join(t.TempDir(), "order"))}
+	config := etcd.Config{DataDir: withLongLog(t), Order: write(t, filepath.Join(t.TempDir(), "order"))}
 	f := files{t, config.DataDir}
 	f.scribble(f.segment(0), 0)
 	if err := etcd.Diagnose(t.Context(), examiner, config, errNoRoom); !errors.Is(err, errNoRoom) {

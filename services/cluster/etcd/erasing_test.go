@@ -70,7 +70,7 @@ func TestDataIsDiscardedOnlyOnceItIsKept(t *testing.T) {
 }
 
 func TestAnOrderWhoseSourceDoesNotOpenRemovesNothing(t *testing.T) {
-	c := etcd.Config{DataDir: t.TempDir(), Order: filepath.Join(t.TempDir(), "era.json")}
+	c := etcd.Config{DataDir: t.TempDir(), Order: filepath.Join(t.TempDir(), "order.json")}
 	former := write(t, filepath.Join(c.DataDir, "next/member/snap/db")) // as after a cut just behind the exchange
 	etcdtest.Check(t, etcd.OrderFormat.Save(c.Order, etcd.Order{RecoveryEpoch: 2e9}))
 	if err := c.Obey(); err == nil || !exists(former) || !exists(c.Order) {
@@ -88,7 +88,7 @@ func used(t *testing.T) *etcdtest.Member {
 }
 
 func TestARecoveryEpochBeginsOnlyOnceTheDataIsKept(t *testing.T) {
-	m, file := used(t), filepath.Join(t.TempDir(), "era.json")
+	m, file := used(t), filepath.Join(t.TempDir(), "order.json")
 	order := etcd.Order{RecoveryEpoch: 2e9, Replaces: &etcd.Origin{Cluster: "former"}}
 	etcdtest.Check(t, etcd.OrderFormat.Save(file, order))
 	if err := etcd.SaveReplaced(t.Context(), file, m.Dir(), failToKeep); !errors.Is(err, errNoRoom) {
