@@ -81,13 +81,6 @@ func Log(ctx context.Context) *slog.Logger {
 	return current(ctx).node.log
 }
 
-// Sleep is [retry.Sleep].
-func Sleep(ctx context.Context, d time.Duration) bool { return retry.Sleep(ctx, d) }
-
-// Rest follows work that began then and grows with the cluster, so that it takes at most a fifth of the time.
-// It is never longer than a second, since the work may only have waited for a busy machine.
-func Rest(ctx context.Context, began time.Time) { Sleep(ctx, min(4*time.Since(began), time.Second)) }
-
 // Persist calls try until it works, and shows each failure as the service's trouble.
 // It is for waiting on another machine, which is no failure of this one's.
 func Persist[T any](ctx context.Context, try func() (T, error)) (T, error) {
