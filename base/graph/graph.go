@@ -79,11 +79,14 @@ func New(logger func(service string) *slog.Logger, services ...Service) (*Graph,
 		n.log = logger(n.Name)
 		n.delays = retry.Backoff{First: minBackoff, Max: maxBackoff, Jitter: true}
 		n.status = Status{
-			Name:    n.Name,
-			Needs:   providers(n.needs),
-			Watches: providers(n.watches),
-			State:   Waiting,
-			Since:   time.Now(),
+			Name:        n.Name,
+			Description: n.Description,
+			Group:       n.Group,
+			Needs:       providers(n.needs),
+			Watches:     providers(n.watches),
+			State:       Waiting,
+			Reason:      reason.ServiceWaiting,
+			Since:       time.Now(),
 		}
 	}
 	return &Graph{nodes: nodes}, nil

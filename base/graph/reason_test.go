@@ -1,7 +1,9 @@
 package graph
 
 import (
+	"context"
 	"io"
+	"log/slog"
 	"testing"
 
 	"github.com/keelson-os/keelson/api/reason"
@@ -55,5 +57,17 @@ func TestAStatusHasTheMostExactReason(t *testing.T) {
 		if got := n.reason(); got != c.want {
 			t.Errorf("%s: the reason is %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestAServiceIsDescribedBeforeTheGraphRuns(t *testing.T) {
+	service := Service{Name: "a", Description: "Does it", Run: func(context.Context) error { return nil }}
+	g, err := New(func(string) *slog.Logger { return nil }, InGroup("Group", service)...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	all, _ := g.Statuses()
+	if s := all[0]; s.Description != "Does it" || s.Group != "Group" || s.Reason != reason.ServiceWaiting {
+		t.Errorf("the status is %+v", s)
 	}
 }

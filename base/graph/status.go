@@ -144,7 +144,7 @@ func (n *node) refresh(stopping bool) {
 			s.FirstReady = Uptime()
 		}
 	}
-	s.Description, s.Group, s.Reason = n.Description, n.Group, n.reason()
+	s.Reason = n.reason()
 	if s.State != before {
 		s.Since = time.Now()
 	}
