@@ -270,6 +270,15 @@ func TestARefusalKeepsItsCodeAndLosesItsWrapping(t *testing.T) {
 	}
 }
 
+func TestAKeyThatANodeDoesNotKnowYetIsNoDenial(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	c.Add(refuser{Node: nodetest.Controller("a"), err: nodetest.Refusal(codes.Unavailable, reason.UnknownKey, "no")})
+	_, err := c.Conn().Members(t.Context())
+	if !errors.Is(err, conn.ErrUnknownKey) || conn.IsDenied(err) {
+		t.Errorf("the error is %v", err)
+	}
+}
+
 func TestAStrayMustHaveTheFingerprintOnItsConsole(t *testing.T) {
 	c := nodetest.NewCluster(t)
 	n := nodetest.Worker("a")

@@ -100,9 +100,8 @@ func (c *Cluster) serve(server Server) {
 	Must(c.t, err)
 	n.address = listener.Addr().String()
 	n.server = grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{
-		Certificates:     []tls.Certificate{certificate.TLS()},
-		ClientAuth:       tls.RequireAnyClientCert,
-		VerifyConnection: n.verifyUser,
+		Certificates: []tls.Certificate{certificate.TLS()},
+		ClientAuth:   tls.RequireAnyClientCert,
 	})))
 	nodev1.RegisterNodeServer(n.server, server)
 	nodev1.RegisterClusterServer(n.server, server)

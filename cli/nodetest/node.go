@@ -3,9 +3,7 @@ package nodetest
 import (
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -40,8 +38,6 @@ type Node struct {
 	Certificate *x509.Certificate
 	// Revoked makes it refuse its status, as a node does to a revoked user.
 	Revoked atomic.Bool
-	// KnowsNoKey makes it reject every user in the TLS handshake.
-	KnowsNoKey atomic.Bool
 
 	cluster *Cluster
 	address string
@@ -114,13 +110,6 @@ func Refusal(grpcCode codes.Code, code reason.Code, message string) error {
 		return err
 	}
 	return s.Err()
-}
-
-func (n *Node) verifyUser(tls.ConnectionState) error {
-	if n.KnowsNoKey.Load() {
-		return errors.New("the key is unknown")
-	}
-	return nil
 }
 
 // Status returns what Edit has left.

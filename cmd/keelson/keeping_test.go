@@ -68,7 +68,7 @@ func TestDeletingMachinesShowsWhatGoesAndTakesNothingElse(t *testing.T) {
 	d.holds(d.home.RecoveryFile(), key)
 	d.holds(d.home.Path("cache/thesis"), []byte(thesis))
 	for _, pattern := range []string{"local*", "cluster.json*", "cache/discovery"} {
-		if left, _ := filepath.Glob(d.home.Path(pattern)); len(left) > 0 { // the pattern is well formed
+		if left, _ := filepath.Glob(d.home.Path(pattern)); len(left) > 0 { // the pattern is valid
 			t.Errorf("%s is left", left)
 		}
 	}
@@ -94,7 +94,7 @@ func TestAnInterruptedDeletionIsFinished(t *testing.T) {
 	d.write(d.home.Path("local.new/controller-1/disk.raw"), nil)
 	d.run("down --delete --yes")
 	for _, pattern := range []string{"local*", "cluster.json*"} {
-		if left, _ := filepath.Glob(d.home.Path(pattern)); len(left) > 0 { // the pattern is well formed
+		if left, _ := filepath.Glob(d.home.Path(pattern)); len(left) > 0 { // the pattern is valid
 			t.Errorf("%s is left", left)
 		}
 	}
