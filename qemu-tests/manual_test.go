@@ -23,19 +23,16 @@ func TestTheManualsCommandsWorkOnMachines(t *testing.T) {
 	t.Run("OnBareMetal", func(t *testing.T) { readBareMetal(t, r) })
 }
 
-// beside seats the reader at a new rack, with a cluster.yaml that names each server.
+// beside puts the reader at a new rack, with a cluster.yaml that names each server.
 func beside(t *testing.T, r *manual.Reader, page string, names ...string) rig.Rack {
 	rack, config := rig.NewRack(t, len(names)), slowCluster
 	r.CLI, r.Dir, r.Page = rack.CLI, rack.Dir(t), page
 	for i, s := range rack.Servers {
 		manual.Bridge(t, rack.Network.Dial, s.Host)
-		config += fmt.Sprintf(
-			"---\n{apiVersion: keelson/v1, kind: Node, name: %s, match: {mac: %q}}\n",
-			names[i],
-			s.Host.MAC(),
-		)
+		const document = "---\n{apiVersion: keelson/v1, kind: Node, name: %s, match: {mac: %q}}\n"
+		config += fmt.Sprintf(document, names[i], s.Host.MAC())
 	}
-	r.Shell(t, fmt.Sprintf("cp %q .", rig.File(t, "cluster.yaml", config)))
+	r.Save(t, "cluster.yaml", config)
 	return rack
 }
 
@@ -61,27 +58,21 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	r.Shell(t, "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=company -keyout db.key -out db.pem")
 	r.Type(t, "--image-key")
 	r.Type(t, "--enrol")
-	s.SecureBoot, s.TPM, s.Devices = true, rack.Dir(
-		t,
-	), slices.Concat(
-		rig.Drive(system, "virtio-blk-pci,bootindex=1"),
-		rig.Stick(r.Path("first.img")),
-	)
+	systemDrive := rig.Drive(system, "virtio-blk-pci,bootindex=1")
+	s.SecureBoot, s.TPM = true, rack.Dir(t)
+	s.Devices = slices.Concat(systemDrive, rig.Stick(r.Path("first.img")))
 	s.On(t)
 	r.Type(t, "adopt")
 	r.Shell(t, `mv "$KEELSON_HOME/keys/recovery.json" .`)
 
-	r.Page, s.TPM, s.Devices = "security.md", rack.Dir(t), rig.Drive(system, "virtio-blk-pci,bootindex=1")
+	r.Page = "encryption.md"
+	s.TPM, s.Devices = rack.Dir(t), systemDrive
 	s.On(t)
 	s.Says(t, "sealed by another TPM")
 	r.Type(t, "recover disk")
 	r.AwaitReady(t)
-	rig.Equal(
-		t,
-		"the protection",
-		clitest.Rows[protection](t, r.CLI, "status")[0],
-		protection{Sealed: true, SecureBoot: true},
-	)
+	protected := clitest.Rows[protection](t, r.CLI, "status")[0]
+	rig.Equal(t, "the protection", protected, protection{Sealed: true, SecureBoot: true})
 
 	header := stateHeader(t, system)
 	r.Type(t, "cryptsetup", "/dev/sdX4", header)
@@ -100,6 +91,7 @@ func readBareMetal(t *testing.T, r manual.Reader) {
 	first.On(t)
 	r.Type(t, "adopt")
 	clitest.Mentions(t, r.Type(t, "kubectl get nodes"), "rack-1", " Ready ")
+	clitest.Mentions(t, r.On("disks.md").Type(t, "keelson disks"), "nvme")
 	r.Type(t, "more.iso")
 	second.Devices = slices.Concat(
 		rig.Drive(r.Path("more.iso"), "ide-cd,bus=ide.1,bootindex=0"),
@@ -116,8 +108,9 @@ func readBareMetal(t *testing.T, r manual.Reader) {
 	before := r.Status(t).Version
 	r.Page, r.Dir, r.Answer = "upgrades.md", t.TempDir(), "y"
 	r.Shell(t, fmt.Sprintf("git clone -q --shared %q .", rig.Out("..")))
-	r.Type(t, "make build")
-	r.Type(t, "keelson upgrade")
+	r.AlsoOn("tutorial.md").Type(t, "make build")
+	r.AlsoOn("tutorial.md").Type(t, "keelson upgrade")
+	clitest.Mentions(t, r.On("tutorial.md").Type(t, "keelson version"), "1.2.0")
 	rig.Equal(t, "the version after the upgrade", r.Status(t).Version, "1.2.0")
 	r.Type(t, "rollback")
 	rig.Equal(t, "the version after the rollback", r.Status(t).Version, before)

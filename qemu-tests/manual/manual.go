@@ -3,13 +3,10 @@ package manual
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -18,61 +15,27 @@ import (
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// A Level is the kind of node that a command is tried on.
-type Level int
-
-// The levels.
-const (
-	Namespaces Level = iota
-	Machines
-	none // the command runs tests
-)
-
-// levels are by page or by page#heading. All else is for nodes in namespaces.
-var levels = map[string]Level{
-	"bare-metal.md":     Machines,
-	"hypervisors.md":    Machines,
-	"upgrades.md":       Machines,
-	"security.md#Disks": Machines,
-	"conformance.md":    none,
-	"reliability.md":    none,
-}
-
-type command struct {
-	page, text string
-	// due is set for a line of a block, until it has been typed. A command in a sentence need not be.
-	due bool
-}
-
 // A Reader is somebody at a terminal, with a page open. Copies share the list of what has been typed.
 type Reader struct {
 	clitest.CLI
 	Page string
-	// Dir is the working folder.
+	// Dir is the working directory.
 	Dir string
 	// Answer is the reply to any question.
-	Answer   string
-	commands []*command
-}
+	Answer string
 
-var inSentence = regexp.MustCompile("`((?:keelson|make) [^`]+)`")
+	commands []*command
+	// alsoOn is a second page that must show each command that is typed, or "".
+	alsoOn string
+}
 
 // Open returns a reader, and fails the test unless it ends with every block of the level typed.
 func Open(t *testing.T, level Level) Reader {
 	t.Helper()
 	r := Reader{Dir: t.TempDir(), Answer: "y"}
-	pages, err := filepath.Glob(rig.Out("../docs/*.md"))
-	for _, path := range pages {
-		text, failed := os.ReadFile(path)
-		err, r.commands = errors.Join(
-			err,
-			failed,
-		), append(
-			r.commands,
-			parse(filepath.Base(path), string(text), level)...)
-	}
-	if err != nil {
-		t.Fatal(err)
+	for _, path := range rig.Must[[]string](t)(filepath.Glob(pagePath("*.md"))) {
+		text := rig.Must[[]byte](t)(os.ReadFile(path))
+		r.commands = append(r.commands, parse(filepath.Base(path), string(text), level)...)
 	}
 	t.Cleanup(func() {
 		for _, c := range r.commands {
@@ -84,26 +47,7 @@ func Open(t *testing.T, level Level) Reader {
 	return r
 }
 
-func parse(page, text string, wanted Level) (commands []*command) {
-	level, fence := levels[page], ""
-	for line := range strings.Lines(text) {
-		switch line = strings.TrimSpace(line); {
-		case line == "```":
-			fence = ""
-		case strings.HasPrefix(line, "```"):
-			fence = line
-		case fence == "```sh":
-			commands = append(commands, &command{page, line, level == wanted})
-		case fence == "" && strings.HasPrefix(line, "#"):
-			level = max(levels[page], levels[page+"#"+strings.TrimLeft(line, "# ")])
-		default:
-			for _, match := range inSentence.FindAllStringSubmatch(line, -1) {
-				commands = append(commands, &command{page: page, text: match[1]})
-			}
-		}
-	}
-	return commands
-}
+func pagePath(page string) string { return rig.Out("../docs/" + page) }
 
 // On returns the reader at another page.
 func (r Reader) On(page string) Reader {
@@ -111,7 +55,32 @@ func (r Reader) On(page string) Reader {
 	return r
 }
 
-// Path returns that of a file in the working folder.
+// AlsoOn returns a reader whose commands count as typed on a second page too, which must show them word for word.
+// It spares a test from running a slow command twice.
+func (r Reader) AlsoOn(page string) Reader {
+	r.alsoOn = page
+	return r
+}
+
+// YAML returns the content of the page's first yaml block.
+func (r Reader) YAML(t *testing.T) string {
+	t.Helper()
+	match := yamlBlock.FindSubmatch(rig.Must[[]byte](t)(os.ReadFile(pagePath(r.Page))))
+	if match == nil {
+		t.Fatalf("%s has no yaml block", r.Page)
+	}
+	return string(match[1])
+}
+
+// Save writes a file in the working directory.
+func (r Reader) Save(t *testing.T, name, content string) {
+	t.Helper()
+	if err := os.WriteFile(r.Path(name), []byte(content), 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Path returns the path of a file in the working directory.
 func (r Reader) Path(name string) string { return filepath.Join(r.Dir, name) }
 
 // Type runs the page's first command that has part in it, by preference one that is due, and returns what it printed.
@@ -130,8 +99,9 @@ func (r Reader) Follow(t *testing.T, part, want string) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer out.Close()
 	cmd.Stdout, cmd.Stderr = out, out
-	if err := errors.Join(cmd.Start(), out.Close()); err != nil {
+	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { stop(); _ = cmd.Wait() }() // we end it ourselves
@@ -156,31 +126,42 @@ func (r Reader) Shell(t *testing.T, line string) string {
 	return string(out)
 }
 
+// take returns the page's command that has part in it, and notes that it has been typed.
 func (r Reader) take(t *testing.T, part string) string {
 	t.Helper()
+	c := r.find(r.Page, func(text string) bool { return strings.Contains(text, part) })
+	if c == nil {
+		t.Fatalf("%s has no command with %q", r.Page, part)
+	}
+	c.due = false
+	if r.alsoOn != "" {
+		same := r.find(r.alsoOn, func(text string) bool { return text == c.text })
+		if same == nil {
+			t.Fatalf("%s lacks this command of %s: %s", r.alsoOn, r.Page, c.text)
+		}
+		same.due = false
+	}
+	return c.text
+}
+
+// find returns a page's first matching command that is due, or else its first matching one, or else nil.
+func (r Reader) find(page string, matches func(text string) bool) *command {
 	for _, due := range []bool{true, false} {
-		if i := slices.IndexFunc(
-			r.commands,
-			func(c *command) bool { return c.page == r.Page && c.due == due && strings.Contains(c.text, part) },
-		); i >= 0 {
-			r.commands[i].due = false
-			return r.commands[i].text
+		for _, c := range r.commands {
+			if c.page == page && c.due == due && matches(c.text) {
+				return c
+			}
 		}
 	}
-	t.Fatalf("%s has no command with %q", r.Page, part)
-	return ""
+	return nil
 }
 
 func (r Reader) shell(ctx context.Context, t *testing.T, line string) *exec.Cmd {
 	t.Helper()
 	t.Log("$ " + line)
 	cmd := exec.CommandContext(ctx, "bash", "-c", line)
-	cmd.Env = r.Command(ctx).Env
-	cmd.Env = append(
-		cmd.Env,
-		"PATH="+filepath.Dir(r.Program)+":"+os.Getenv("PATH")+":/sbin",
-		"KEELSON_DEBIAN="+rig.Out("cache/debs"),
-	)
+	path := filepath.Dir(r.Program) + ":" + os.Getenv("PATH") + ":/sbin"
+	cmd.Env = append(r.Command(ctx).Env, "PATH="+path, "KEELSON_DEBIAN="+rig.Out("cache/debs"))
 	cmd.Dir, cmd.Stdin = r.Dir, terminal(t, r.Answer+"\n")
 	return cmd
 }

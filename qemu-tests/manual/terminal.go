@@ -1,29 +1,33 @@
 package manual
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// terminal returns one at which text has been typed ahead. The CLI asks its questions nowhere else.
+// terminal returns a pseudo-terminal at which text has been typed ahead. The CLI asks its questions only at a terminal.
 func terminal(t *testing.T, text string) *os.File {
 	t.Helper()
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
+	keyboard := openDevice(t, "/dev/ptmx")
+	number := rig.Must[uint32](t)(unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN))
+	if err := unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { keyboard.Close() })
-	number, err1 := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	err2 := unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0)
-	input, err3 := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	_, err4 := keyboard.WriteString(text)
-	if err := errors.Join(err1, err2, err3, err4); err != nil {
+	input := openDevice(t, fmt.Sprint("/dev/pts/", number))
+	if _, err := keyboard.WriteString(text); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { input.Close() })
 	return input
+}
+
+func openDevice(t *testing.T, path string) *os.File {
+	t.Helper()
+	device := rig.Must[*os.File](t)(os.OpenFile(path, os.O_RDWR|unix.O_NOCTTY, 0))
+	t.Cleanup(func() { device.Close() })
+	return device
 }

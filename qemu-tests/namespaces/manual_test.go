@@ -54,28 +54,43 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 			}
 			clitest.Mentions(t, r.Type(t, "config schema"), "virtualIP")
 		}},
-		{Name: "Metrics", Run: func(t *testing.T) {
-			r := r.On("troubleshooting.md")
+		{Name: "Monitoring", Run: func(t *testing.T) {
+			r := r.On("monitoring.md")
 			for _, kind := range []string{"job", "authority", "rules"} {
 				r.Type(t, "metrics "+kind)
 			}
 			holds(t, "prometheus.yaml", "192.0.2.10:7445")
 			holds(t, "keelson-ca.pem", "BEGIN CERTIFICATE")
 			holds(t, "keelson-rules.yaml", "alert:")
+			clitest.Mentions(t, r.Type(t, "logs audit"), "apiVersion")
 		}},
-		{Name: "AServicesLog", Run: func(t *testing.T) { r.On("troubleshooting.md").Type(t, "logs kubelet") }},
-		{Name: "Security", Run: func(t *testing.T) {
-			r := r.On("security.md")
+		{Name: "Troubleshooting", Run: func(t *testing.T) {
+			r := r.On("troubleshooting.md")
+			clitest.Mentions(t, r.Type(t, "keelson status"), "controller-1")
+			clitest.Mentions(t, r.Type(t, "keelson services"), "kubelet")
+			r.Type(t, "logs kubelet")
+			r.Type(t, "keelson support")
+			clitest.Mentions(t, r.Shell(t, "tar -tf support.tar.gz"), "controller-1/")
+		}},
+		{Name: "Users", Run: func(t *testing.T) {
+			r := r.On("users.md")
 			ada, lost := r, r
 			ada.Home, lost.Home = t.TempDir(), t.TempDir()
 			ada.Type(t, "users key")
 			r.Type(t, "users add")
 			ada.Type(t, "login")
 			ada.Shows(t, "keelson:user:ada", "kubectl", "auth", "whoami")
+			clitest.Mentions(t, r.Type(t, "users list"), "ada")
+			r.Type(t, "users revoke")
 			lost.Type(t, "recover access")
 			lost.Shows(t, "keelson:admins", "kubectl", "auth", "whoami")
+		}},
+		{Name: "PodSecurity", Run: func(t *testing.T) {
 			c.Run(t, "kubectl", "create", "namespace", "storage")
-			clitest.Mentions(t, r.Type(t, "label namespace"), "labeled")
+			clitest.Mentions(t, r.On("security.md").Type(t, "label namespace"), "labeled")
+		}},
+		{Name: "Certificates", Run: func(t *testing.T) {
+			r := r.On("certificates.md")
 			r.Type(t, "certs rotate")
 			r.Shell(t, makeIntermediate)
 			r.Type(t, "--authority")
@@ -83,7 +98,7 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 		}},
 		{Name: "Backups", Run: func(t *testing.T) {
 			r := r.On("backups.md")
-			r.Shell(t, fmt.Sprintf("cp %q cluster.yaml", rig.File(t, "cluster.yaml", settings)))
+			r.Save(t, "cluster.yaml", settings)
 			name := c.awaitBackup(t, "--s3", r.Path("cluster.yaml"))
 			r.Type(t, "backup cluster.backup")
 			clitest.Mentions(t, r.Type(t, "backups list"), name)
@@ -101,6 +116,7 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 			fourth.On(t)
 			c.AwaitAllReady(t, 4)
 			c.expectVoters(t, "controller-1 rack-2")
+			clitest.Mentions(t, r.Type(t, "nodes list"), "rack-2", "rack-3")
 			c.Run(t, "nodes", "remove", fourth.AwaitConsole(t, `== (\S+) \| 192.0.2.13/24 \| ready`)[1], "--yes")
 			fourth.Off(t)
 		}},
@@ -120,7 +136,7 @@ func TestLongTheManualsCommandsWork(t *testing.T) {
 		{Name: "LostQuorum", Run: func(t *testing.T) {
 			second.Off(t)
 			c.Await(t, "no quorum", "--node", "controller-1", "status")
-			r.On("backups.md").Type(t, "recover quorum")
+			r.On("quorum.md").Type(t, "recover quorum")
 			c.expectVoters(t, "controller-1")
 			second.On(t)
 			c.AwaitAllReady(t, 3)
