@@ -116,6 +116,9 @@ func TestSynthesisedCredentials(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		if config.CAFile != dir.Bundle(pki.Kubernetes) || config.KeyFile != config.CertFile {
+			t.Errorf("%s trusts the CAs in %q, and has its key in %q", component, config.CAFile, config.KeyFile)
+		}
 		user := read(config.CertFile).Subject
 		if config.Host != "https://keelson-kube-apiserver:6443" || users[user.CommonName] ||
 			slices.Contains(user.Organization, "system:masters") {

@@ -44,7 +44,7 @@ clusters:
 - name: local
   cluster:
     server: https://%s:%d
-    certificate-ca: %q
+    certificate-authority: %q
 users:
 - name: local
   user:
