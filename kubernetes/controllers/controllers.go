@@ -53,19 +53,12 @@ func Service(
 		defer c.EventBroadcaster.Shutdown()
 		return run(ctx, c.Complete(), local, attacher)
 	}
+	elected := election.Component{Holder: kubecerts.ControllerManager, Invalid: invalid, Work: term}
 	return graph.Service{
 		Name:    kubelink.ControllerManager,
 		Reason:  reason.ControllerManagerFailed,
 		Watches: graph.Keys(api),
-		Run: func(ctx context.Context) error {
-			if invalid != nil {
-				return invalid
-			}
-			if _, err := api.Wait(ctx); err != nil {
-				return err
-			}
-			return election.RunAsLeader(ctx, node, kubecerts.ControllerManager, term)
-		},
+		Run:     elected.Run(node, api),
 	}
 }
 

@@ -24,9 +24,32 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
-// RunAsLeader waits for a component's lease, "kube-" and its name, and runs work until the lease is lost, which is an
+// A Component is one that may run on only one controller at a time.
+type Component struct {
+	// Holder is its identity, and names its lease.
+	Holder kubecerts.Holder
+	// Invalid is what is wrong with its settings, if anything. Every controller reports that, not only the leader.
+	Invalid error
+	// Work runs it for one term.
+	Work func(context.Context) error
+}
+
+// Run returns the Run of a component's service, which must watch api.
+func (c Component) Run(config kubelink.Config, api *graph.Value[component.APIServer]) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if c.Invalid != nil {
+			return c.Invalid
+		}
+		if _, err := api.Wait(ctx); err != nil {
+			return err
+		}
+		return runAsLeader(ctx, config, c.Holder, c.Work)
+	}
+}
+
+// runAsLeader waits for a component's lease, "kube-" and its name, and runs work until the lease is lost, which is an
 // error. It returns, and gives the lease up, only once work has returned.
-func RunAsLeader(
+func runAsLeader(
 	ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error,
 ) error {
 	client, err := component.Client(config, holder)

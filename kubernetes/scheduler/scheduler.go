@@ -26,19 +26,12 @@ func Service(config kubelink.Config, api *graph.Value[component.APIServer]) grap
 	// Making options registers things for the whole process, so it is done before any component runs.
 	o, invalid := newOptions(config)
 	term := func(ctx context.Context) error { return run(ctx, o) }
+	elected := election.Component{Holder: kubecerts.Scheduler, Invalid: invalid, Work: term}
 	return graph.Service{
 		Name:    kubelink.Scheduler,
 		Reason:  reason.SchedulerFailed,
 		Watches: graph.Keys(api),
-		Run: func(ctx context.Context) error {
-			if invalid != nil {
-				return invalid
-			}
-			if _, err := api.Wait(ctx); err != nil {
-				return err
-			}
-			return election.RunAsLeader(ctx, config, kubecerts.Scheduler, term)
-		},
+		Run:     elected.Run(config, api),
 	}
 }
 
