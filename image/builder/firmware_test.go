@@ -18,11 +18,8 @@ func TestOnlyNICFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
 	for name := range strings.FieldsSeq(files) {
 		b.debian.Owners[firmwareDir+name] = "package"
 		path := b.inDebian(firmwareDir + name)
-		imagetest.Must(
-			t,
-			os.MkdirAll(filepath.Dir(path), 0o755),
-			os.WriteFile(path, []byte(filepath.Base(name)+" "), 0o644),
-		)
+		imagetest.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		imagetest.Must(t, os.WriteFile(path, []byte(filepath.Base(name)+" "), 0o644))
 	}
 	tree := b.newTree()
 	b.addFirmware(tree)

@@ -1,6 +1,7 @@
 package debian
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -108,5 +109,15 @@ func TestAMalformedLockFileIsRefusedWithItsLine(t *testing.T) {
 		if err == nil || !strings.HasPrefix(err.Error(), "line 2: ") {
 			t.Errorf("%q: the error is: %v", line, err)
 		}
+	}
+}
+
+func TestADeviationInAManifestNamesWhatWasTakenAndWhatWasPinned(t *testing.T) {
+	taken, pinned := Pin{"tool", "2", "b"}, Pin{"tool", "1", "a"}
+	got, err := json.Marshal([]Deviation{{Taken: taken}, {Taken: taken, InsteadOf: pinned, ToFit: "other 1"}})
+	const start = `{"taken":{"name":"tool","version":"2","sha256":"b"}`
+	want := "[" + start + "}," + start + `,"insteadOf":{"name":"tool","version":"1","sha256":"a"}}]`
+	if string(got) != want {
+		t.Errorf("got %s: %v", got, err)
 	}
 }

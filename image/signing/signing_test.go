@@ -31,11 +31,8 @@ func TestSbverifyTakesTheSignatureAndOnlyTheRightDatabaseDoes(t *testing.T) {
 		const timeSize = 16
 		return settings[0].Data[timeSize+binary.LittleEndian.Uint32(settings[0].Data[timeSize:]):]
 	}
-	imagetest.Must(
-		t,
-		signing.CheckTrusted(signed, database(key.Enrolment())),
-		signing.CheckTrusted(signed, database(other.Enrolment(key.Certificate))),
-	)
+	imagetest.Must(t, signing.CheckTrusted(signed, database(key.Enrolment())))
+	imagetest.Must(t, signing.CheckTrusted(signed, database(other.Enrolment(key.Certificate))))
 	if signing.CheckTrusted(signed, database(other.Enrolment())) == nil ||
 		signing.CheckTrusted(kernel, database(key.Enrolment())) == nil {
 		t.Error("a program is trusted that the database's key did not sign")

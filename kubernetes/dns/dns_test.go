@@ -124,10 +124,8 @@ func TestAnUpstreamThatForwardsBackIsFoundAndLeftOut(t *testing.T) {
 	honest.zone.Store(
 		&zone{"outside.example.": {addressRecord("outside.example.", netip.MustParseAddr("203.0.113.1"))}},
 	)
-	looping := serve(
-		t,
-		&server{origin: origin, clients: local, upstreams: func() []string { return []string{address} }},
-	)
+	backHere := func() []string { return []string{address} }
+	looping := serve(t, &server{origin: origin, clients: local, upstreams: backHere})
 	upstreams.Store(&[]string{looping, serve(t, honest)})
 	if got := s.findLoops(); !slices.Equal(got, []string{looping}) {
 		t.Fatalf("the loops are %v, and should be %s", got, looping)
