@@ -52,7 +52,7 @@ func (f facts) rules() []byte {
 // that name, etcd would send it a snapshot on a connection to the old one, and wait 15 minutes for TCP to give up.
 func (r *ruleset) addEtcdResets() {
 	r.add("table ip keelson-etcd", "delete table ip keelson-etcd")
-	if len(r.formerControllers) == 0 {
+	if !r.isController || len(r.formerControllers) == 0 {
 		return
 	}
 	addresses := strings.Join(slices.Sorted(slices.Values(ranges.Strings(r.formerControllers))), ", ")

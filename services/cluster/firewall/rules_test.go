@@ -30,7 +30,7 @@ func TestWhatOpensAPort(t *testing.T) {
 			"ip saddr 192.0.2.0/24 udp dport 53-54 accept",
 		},
 		"a former controller's address is reset": {
-			facts{formerControllers: []netip.Prefix{netip.MustParsePrefix("192.0.2.12/32")}},
+			facts{isController: true, formerControllers: []netip.Prefix{netip.MustParsePrefix("192.0.2.12/32")}},
 			"ip daddr { 192.0.2.12/32 } tcp dport 2380 reject with tcp reset",
 		},
 	} {
