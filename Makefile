@@ -83,6 +83,7 @@ generate: tools
 	$(call protogen,api)
 	go run ./cmd/configgen .
 	go test -vet=off ./init -run ThePageOfServices -update
+	go test -vet=off ./cmd/keelson -run CommandsPage -update
 
 lock: setup
 	go run ./image/build -extras '$(EXTRAS)' lock

@@ -47,7 +47,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")
 	default:
 		// Only a broken image gets here. The kernel panics at our exit, and restarts.
-		fmt.Fprintln(os.Stderr, "keelson: cannot start:", run())
+		fmt.Fprintf(os.Stderr, "keelson: %s%v\n", layout.ConsoleCannotStart, run())
 	}
 	os.Exit(1)
 }

@@ -91,7 +91,7 @@ func TestDamagedStateIsReportedAndLeftAlone(t *testing.T) {
 	c.Run(t, "vm", "cut", rig.Node)
 	damage() // undoes it, unless the node has written there
 	c.Run(t, c.Up()...)
-	if log := c.Run(t, "logs", "identity"); strings.Contains(log, "founding") {
+	if log := c.Run(t, "logs", "identity"); strings.Contains(log, "bootstrapping") {
 		t.Errorf("the node lost its identity:\n%s", log)
 	}
 }

@@ -29,7 +29,7 @@ func Main(run func(drivers *modules.Index) error) {
 	if err == nil {
 		err = run(drivers)
 	}
-	console.New(console.Kernel()...).Say("cannot start: " + err.Error())
+	console.New(console.Kernel()...).Say(layout.ConsoleCannotStart + err.Error())
 	time.Sleep(readingTime)
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART) // failing that, our exit panics the kernel, which restarts too
 }

@@ -58,7 +58,7 @@ func (n node) changesAreTransactions(t *testing.T) {
 		t.Error(plan)
 	}
 	n.With(first+"name: other\n").
-		Refuses(t, `name cannot change once the cluster is founded: it is "keelson"`, "config", "apply", "-")
+		Refuses(t, `name cannot change once the cluster exists: it is "keelson"`, "config", "apply", "-")
 	n.With(first+"nami: other\n").Refuses(t, "-:5: unknown field", "config", "apply", "-")
 	n.Shows(t, "# revision 1\n", "config", "get")
 
@@ -241,5 +241,5 @@ func (c *cluster) aWorkerAloneUsesWhatItStored(t *testing.T) {
 	n := c.nodes["claimed"]
 	n.On(t)
 	n.AwaitConsole(t, `== claimed \| 192.0.2.78/24 \| not ready: .*controller`)
-	n.AwaitConsole(t, `using the stored revision \d+, and waiting for a controller: no controller is in touch`)
+	n.AwaitConsole(t, `using the stored revision \d+, and waiting for a controller: no controller is reachable`)
 }

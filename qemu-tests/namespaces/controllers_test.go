@@ -73,7 +73,7 @@ func (c *cluster) anyControllerWillDo(t *testing.T) {
 	c.nodes["a"].Off(t)
 	c.Shows(t, "this node is not a controller", "--node", "w", "services") // through b or c
 	awaitConfigMap(t, c.CLI, "", "without-a")
-	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool { return s.Warns("the controller a is out of touch") },
+	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool { return s.Warns("the controller a is disconnected") },
 		"--node", "b", "status")
 	c.Refuses(t, "1 of 3 members would be left, and a quorum is 2; down: a", "--node", "b", "reboot")
 	c.Refuses(t, "etcd would lose its quorum", "nodes", "remove", "b", "--yes")

@@ -36,7 +36,7 @@ func (n node) eachIdentityHasOnlyItsOwnRights(t *testing.T) {
 
 func (n node) mistakesGetClearErrors(t *testing.T) {
 	for command, want := range map[string]string{
-		"logs kublet":                      `there is no service "kublet"; there are: addons,`,
+		"logs kublet":                      "there is no service \"kublet\"; the nearest are:\n  kubelet",
 		"logs ../identity":                 "there is no service",
 		"services restart etcd":            `there is no service "etcd"`,
 		"status --node worker-9":           `there is no node "worker-9"; there are: controller-1`,
@@ -52,7 +52,7 @@ func (n node) mistakesGetClearErrors(t *testing.T) {
 		"media x.raw":                      "ends in none of .img, .iso and .efi",
 		"media x.img --disk sda":           "give serial=, wwn=, model= or size=",
 		"media x.img --disk size=big":      "is not a size",
-		"media x.img --roles controller":   "are for a medium with --join",
+		"media x.img --roles controller":   "are for an installer image with --join",
 		"media x.img --image main_test.go": "is not a Keelson disk image",
 		"media /dev/null --format usb":     "is not a regular file",
 		"media x.iso --format seed":        "already holds a cluster",

@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
@@ -57,7 +57,7 @@ func (n faultTarget) awaitReady(t *testing.T, patience time.Duration) {
 	}
 }
 
-// checkReady wants all of the node's services to run, and the node to be in touch with every controller.
+// checkReady wants all of the node's services to run, and the node to be connected to every controller.
 func (n faultTarget) checkReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, faultTargetTimeout)
 	defer cancel()
@@ -65,8 +65,10 @@ func (n faultTarget) checkReady(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("ask %s for its status: %w", n, err)
 	}
-	misses := func(warning string) bool { return strings.Contains(warning, "out of touch") }
-	if !status.GetReady() || slices.ContainsFunc(status.GetWarnings(), misses) {
+	misses := func(warning *nodev1.Condition) bool {
+		return warning.GetReason() == string(reason.ControllerDisconnected)
+	}
+	if !status.GetReady() || slices.ContainsFunc(status.GetWarningDetails(), misses) {
 		return fmt.Errorf("%s has the problems %q, and the warnings %q", n, status.GetProblems(), status.GetWarnings())
 	}
 	return nil

@@ -161,7 +161,7 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 				"undelete\":\n  shop/db ("+first, "cluster:\n  shop/db ("+second)
 		}},
 		{Name: "AfterARotationItNamesTheWorkersClaims", Run: func(t *testing.T) {
-			const warning = "The roots have been rotated since the backup"
+			const warning = "The CAs have been rotated since the backup"
 			if said := h.said(t, "restore", backup); strings.Contains(said, warning) {
 				t.Error("it tells of a rotation before there was one")
 			}

@@ -121,7 +121,7 @@ func (c *cluster) refusesBadBackups(t *testing.T, file string, fresh node, code 
 	refuses(c.CLI, "truncated or has been altered", rig.File(t, "altered", altered))
 	refuses(c.CLI, "not a Keelson backup", "testdata/cluster.yaml")
 	refuses(c.CLI, "another recovery key", file, "--key", state.Home(stranger.Home).RecoveryFile())
-	refuses(stranger, "an authority that this home has never known", file, "--key", state.Home(c.Home).RecoveryFile())
+	refuses(stranger, "a CA that this home has never known", file, "--key", state.Home(c.Home).RecoveryFile())
 	c.Refuses(t, "pass --yes", "restore", file, fresh.api, code)
 	if console := fresh.ConsoleText(); strings.Contains(console, "identity is running") {
 		t.Errorf("the machine was changed:\n%s", console)

@@ -95,7 +95,7 @@ func (c workerKeys) holdsNothingOfTheControllers(t *testing.T) {
 	clitest.Mentions(t, call("secrets", rig.Worker), "worker-1 is not a controller")
 	clitest.Mentions(t, call("credentials", rig.Node), "this key is not a member's")
 	clitest.Mentions(t, call("credentials", rig.Worker),
-		"the call came from 192.0.2.1, which worker-1 has not told to be its address")
+		"the call came from 192.0.2.1, which worker-1 has not announced as its address")
 }
 
 // etcdRefusesItsKeys tries them from the controller itself, where the firewall does not stand in the way.

@@ -32,15 +32,7 @@ func Debian(t testing.TB, name string) string { return DebianTree(t, name).Dir }
 // DebianTree unpacks packages, with their libraries.
 func DebianTree(t testing.TB, names ...string) *debian.Tree {
 	t.Helper()
-	index, err := debian.Open(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	packages, err := index.Resolve(names...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	tree, err := debian.Unpack(t.Context(), Out("cache"), names[0], packages)
+	tree, _, err := debian.Fetch(t.Context(), Out("cache"), names[0], debian.Request{Required: names}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
