@@ -20,8 +20,8 @@ import (
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// backupWriter makes backups from etcd data that is not in use.
-func (s *server) backupWriter() backup.Keeper { return backup.NewKeeper(s.api.Reaper, s.api.Release) }
+// archiver makes backups from etcd data that is not in use.
+func (s *server) archiver() backup.Keeper { return backup.NewKeeper(s.api.Reaper, s.api.Release) }
 
 func (m machineServer) Snapshot(ctx context.Context, _ *nodev1.SnapshotRequest) (*nodev1.SnapshotResponse, error) {
 	source, ok := m.api.Backups.Peek(m.service)

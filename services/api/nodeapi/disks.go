@@ -174,7 +174,7 @@ func (m machineServer) BackUpDisk(request *nodev1.BackUpDiskRequest, stream node
 	if err != nil {
 		return invalid(err)
 	}
-	return refusal(salvage.Write(stream.Context(), m.backupWriter(), chunksTo(stream), dir))
+	return refusal(salvage.Write(stream.Context(), m.archiver(), chunksTo(stream), dir))
 }
 
 // chooseDir returns the directory with that base name, or for "" the only one.

@@ -61,5 +61,5 @@ func (r recoveryServer) planRecovery(view membership.View, revision int64) (reco
 	if revision == 0 { // etcd has not opened its data in this boot
 		return recovery.Plan{}, r.unavailable(etcd.Name)
 	}
-	return plan, r.backupWriter().CheckRoom(layout.EtcdData)
+	return plan, r.archiver().CheckRoom(layout.EtcdData)
 }

@@ -61,7 +61,7 @@ func (r recoveryServer) prepareRestore(ctx context.Context, request *nodev1.Rest
 		return none, r.unavailable(settingsService)
 	}
 	restore := recovery.Restore{
-		Keeper:    r.backupWriter(),
+		Keeper:    r.archiver(),
 		Identity:  r.self().Identity,
 		Node:      node,
 		Settings:  settings,
