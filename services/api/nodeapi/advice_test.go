@@ -7,11 +7,13 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/storage/disk"
 )
 
 func TestADiskThatFailsIsSaidToBeUntouched(t *testing.T) {
 	const want = `nothing has been reformatted; check the disk with "keelson --node a logs kernel"`
-	if got := advise(reason.SystemDiskFailed, "a", "disk"); !strings.Contains(got, want) {
+	service := new(disk.Disk).Service(nil, nil)
+	if got := advise(service.Reason, "a", service.Name); !strings.Contains(got, want) {
 		t.Errorf("the advice is %q", got)
 	}
 }
