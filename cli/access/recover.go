@@ -85,11 +85,7 @@ func trustOnFirstUse(ctx context.Context, u ui.UI, address string, key tls.Certi
 		return "", err
 	}
 	hash := token.Hash(ca.Certificate)
-	consequence := fmt.Sprintf(
-		`trusts the node, whose console must have shown "CA %.16s" (in the first release, "authority %.16s")`,
-		hash,
-		hash,
-	)
+	consequence := fmt.Sprintf(`trusts the node, whose console must have shown "authority %.16s"`, hash)
 	if err := u.Confirm(ctx, consequence); err != nil {
 		return "", err
 	}
