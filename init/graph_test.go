@@ -17,7 +17,7 @@ import (
 // wired wires the graph of a machine with disks, and runs none of it.
 func wired(t *testing.T) (node, *graph.Graph) {
 	t.Helper()
-	allDisks := &disks.Shelf{System: &disk.Disk{}}
+	allDisks := &disks.Set{System: &disk.Disk{}}
 	n := node{logs: &logs.Store{}, view: kubernetes.NewView(),
 		Machine: machine.Machine{Disks: allDisks, DiskKeys: &diskkeys.Keys{Disks: allDisks}, Slots: &update.Slots{}}}
 	services, err := n.services()

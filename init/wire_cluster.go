@@ -12,11 +12,11 @@ import (
 )
 
 func (w *wiring) memberCache() graph.Service {
-	return membership.Keeper{
+	return membership.Tracker{
 		Identity:    w.identity.Identity,
 		Network:     w.uplink.State,
 		MemberCache: w.membership.Cache,
-		Claim:       w.membership.Claim,
+		EtcdID:      w.membership.EtcdID,
 		Roles:       w.membership.Roles,
 		Hosts:       w.membership.Hosts,
 		Mesh:        w.membership.Mesh,
@@ -62,7 +62,7 @@ func (w *wiring) apiserverProxy() graph.Service {
 }
 
 func (w *wiring) kubernetesCertificates() graph.Service {
-	return kubecerts.Synthesiser[*peerapi.Node]{
+	return kubecerts.Issuer[*peerapi.Node]{
 		Identity:          w.identity.Current,
 		ControllerSecrets: w.controller.Secrets,
 		Roles:             w.membership.Roles,

@@ -14,10 +14,10 @@ import (
 )
 
 func (w *wiring) controllerSecrets() graph.Service {
-	return controller.Holder{
-		Keeper:            w.backups,
+	return controller.SecretsLoader{
+		Archiver:          w.backups,
 		MountEtcd:         w.node.Disks.MountEtcd,
-		Claim:             w.membership.Claim,
+		EtcdID:            w.membership.EtcdID,
 		Identity:          w.identity.Current,
 		Node:              w.peers.Node,
 		ControllerSecrets: w.controller.Secrets,
@@ -79,7 +79,7 @@ func (w *wiring) configRollout() graph.Service {
 		ControllerSecrets: w.controller.Secrets,
 		MemberCache:       w.membership.Cache,
 		Etcd:              w.etcd.Member,
-		Holder:            w.config.Holder,
+		Settings:          w.config.Applier,
 		Store:             w.rollout.Store,
 		Declared:          w.rollout.Declared,
 	}.Service()
@@ -99,7 +99,7 @@ func (w *wiring) caRotation() graph.Service {
 
 func (w *wiring) scheduledBackups() graph.Service {
 	return backup.Schedule{
-		Keeper:            w.backups,
+		Archiver:          w.backups,
 		OnTrial:           w.isOnTrial,
 		EtcdDir:           w.disks.EtcdDir,
 		Identity:          w.identity.Current,

@@ -15,7 +15,7 @@ func (w *wiring) seed() graph.Service {
 }
 
 func (w *wiring) nodeIdentity() graph.Service {
-	return identity.Keeper{
+	return identity.Provider{
 		Source:      w.node.Seed,
 		Adoption:    &w.adoption,
 		Announce:    w.node.Console.Say,
@@ -43,7 +43,7 @@ func (w *wiring) pulledConfig() graph.Service {
 		Statuses:     w.node.view.Statuses,
 		Confirmation: &w.confirmation,
 		Identity:     w.identity.Identity,
-		Holder:       w.config.Holder,
+		Settings:     w.config.Applier,
 		MemberCache:  w.membership.Cache,
 		Source:       w.peers.Node,
 		Store:        w.rollout.Store,

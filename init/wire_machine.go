@@ -31,7 +31,7 @@ func (w *wiring) sysctls() graph.Service {
 }
 
 func (w *wiring) crashReports() graph.Service {
-	return crashes.Keeper{
+	return crashes.Recorder{
 		Evidence: w.evidence,
 		Dir:      layout.Crashes,
 		Devices:  w.machine.Devices,
@@ -48,7 +48,7 @@ func (w *wiring) reservedResources() graph.Service {
 }
 
 func (w *wiring) etcdDiskKeys() graph.Service {
-	return salvage.Keeper{
+	return salvage.KeySaver{
 		Release:           w.node.release,
 		Identity:          w.identity.Current,
 		ControllerSecrets: w.controller.Secrets,

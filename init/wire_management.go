@@ -29,7 +29,7 @@ func (w *wiring) nodeAPI() graph.Service {
 		Seed:         w.identity.Seed,
 		Identity:     w.identity.Identity,
 		Current:      w.identity.Current,
-		Settings:     w.config.Holder,
+		Settings:     w.config.Applier,
 		Network:      w.uplink.Leases,
 		Uplink:       w.uplink.State,
 		Clock:        w.time.State,

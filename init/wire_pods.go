@@ -75,7 +75,7 @@ func (w *wiring) kubernetesProcess() graph.Service {
 		Identity:         w.identity.Identity,
 		MemberCache:      w.membership.Cache,
 		Roles:            w.membership.Roles,
-		Holder:           w.config.Holder,
+		Applier:          w.config.Applier,
 		Settings:         w.config.Kubernetes,
 		Proxy:            w.config.Proxy,
 		Network:          w.uplink.State,

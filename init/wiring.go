@@ -60,7 +60,7 @@ type wiring struct {
 
 	// Two or three services share each of these. They are not edges: nothing waits for them.
 	rules        *firewall.Firewall
-	backups      backup.Keeper
+	backups      backup.Archiver
 	podStopper   *shutdown.Shutdown
 	evidence     *crashes.Evidence // nil in namespaces
 	adoption     identity.Adoption
@@ -97,7 +97,7 @@ func newWiring(n node) *wiring {
 		api:        nodeapi.NewOutputs(),
 
 		rules:      firewall.New(n.Reaper.Run),
-		backups:    backup.NewKeeper(n.Reaper, n.release),
+		backups:    backup.NewArchiver(n.Reaper, n.release),
 		podStopper: shutdown.NewShutdown(),
 	}
 	if !n.InNamespaces {

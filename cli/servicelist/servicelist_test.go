@@ -19,9 +19,9 @@ func sample() []Service {
 		{Name: "node-api", Group: "Management", State: "running", Description: "Serves the node API"},
 		{Name: "clock", Group: "Network", State: "running", Description: "Keeps the clock right by NTP"},
 		{Name: "state", Group: "Machine", State: "failed", Description: "Mounts it", Cause: "bad", Reason: "Broken"},
-		{Name: "upkeep", Group: "Controller", State: "off", Description: "Compacts etcd", Needs: []string{"state"}},
+		{Name: "defrag", Group: "Controller", State: "off", Description: "Compacts etcd", Needs: []string{"state"}},
 		{Name: "consensus", Group: "Controller", State: "running", Description: "Runs etcd", Needs: []string{"state"}},
-		{Name: "kubelet", Group: "Novel", State: "running", PID: 7, Needs: []string{"state", "upkeep"}},
+		{Name: "kubelet", Group: "Novel", State: "running", PID: 7, Needs: []string{"state", "defrag"}},
 	}
 }
 
@@ -36,7 +36,7 @@ Network
   clock      running  0s   -    0         Keeps the clock right by NTP
 
 Controller
-  upkeep     off      0s   -    0         Compacts etcd
+  defrag     off      0s   -    0         Compacts etcd
   consensus  running  0s   -    0         Runs etcd
 
 Management
@@ -101,7 +101,7 @@ func TestTheTreeHasEachServiceUnderItsDeepestNeed(t *testing.T) {
 	var out strings.Builder
 	nodetest.Must(t, WriteTree(&out, sample()))
 	lines := strings.Split(out.String(), "\n")
-	for i, want := range []string{"node-api", "clock", "state", "├─upkeep", "│ └─kubelet", "└─consensus"} {
+	for i, want := range []string{"node-api", "clock", "state", "├─defrag", "│ └─kubelet", "└─consensus"} {
 		if !strings.HasPrefix(lines[i+1], want+" ") {
 			t.Errorf("line %d should begin with %q:\n%s", i+1, want, out.String())
 		}
@@ -110,7 +110,7 @@ func TestTheTreeHasEachServiceUnderItsDeepestNeed(t *testing.T) {
 
 func TestTheNearestServicesAreFoundByNameAndDescription(t *testing.T) {
 	for name, want := range map[string]string{
-		"etcd":     "consensus upkeep",
+		"etcd":     "consensus defrag",
 		"kublet":   "kubelet",
 		"Kubelet":  "kubelet",
 		"ntp":      "clock",

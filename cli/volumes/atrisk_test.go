@@ -102,7 +102,7 @@ func TestADamagedSnapshotIsAnError(t *testing.T) {
 func TestARowSaysWhatWillBecomeOfAVolume(t *testing.T) {
 	all := volumesOnA("db", "bound", "lost", "orphaned", "going", "deleted", "far", "bound").Volumes
 	all[1].Used = 3 << 20
-	localpv.MarkToBeErased(all[2].Object)
+	localpv.RequestErasure(all[2].Object)
 	all[3].Stranded = true
 	for i, want := range []string{"", "holds 3Mi", "being erased", "its machine is not in the cluster"} {
 		if row := newRow(all[i]); row.Note != want || row.Erasing != (i == 2) {

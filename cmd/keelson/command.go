@@ -14,7 +14,8 @@ import (
 
 // A spec declares a command.
 type spec struct {
-	// Use is the command's name and its arguments. Those are required unless in brackets, and the last may end in "...".
+	// Use is the command's name and its arguments. Those are required unless in brackets, and the last may end in
+	// "...".
 	Use string
 	// Short is one line for the list of commands. Long, if set, follows it in the command's own help.
 	Short, Long string

@@ -97,8 +97,8 @@ func (f Firmware) Trusting(keys ...[]byte) (names []string, err error) {
 var ErrUntrusted = errors.New("the firmware has Secure Boot on, " +
 	"and does not trust the key that signed the kernel image")
 
-// Authority returns the entry of [Database] for which the firmware would start a program with these signers.
-func (f Firmware) Authority(signers []*x509.Certificate) (Entry, error) {
+// TrustingEntry returns the entry of [Database] for which the firmware would start a program with these signers.
+func (f Firmware) TrustingEntry(signers []*x509.Certificate) (Entry, error) {
 	entries, err := f.Entries(Database)
 	if err != nil {
 		return Entry{}, err
@@ -120,7 +120,7 @@ func CheckTrusted(program, database []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = Firmware{Database: database}.Authority(signers)
+	_, err = Firmware{Database: database}.TrustingEntry(signers)
 	return err
 }
 

@@ -52,7 +52,7 @@ func onHardware() (Machine, error) {
 	)
 	keys.Journal = layout.Passphrases
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
-	allDisks := &disks.Shelf{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
+	allDisks := &disks.Set{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
 	slots := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
 	return Machine{
 		Reaper:   reaper,
@@ -61,7 +61,7 @@ func onHardware() (Machine, error) {
 		LinkType: "device",
 		Clock:    clock.System{},
 		Seed:     identity.Devices(reaper, boot),
-		DiskKeys: &diskkeys.Keys{ESP: boot, Keys: keys, Disks: allDisks},
+		DiskKeys: &diskkeys.Keys{ESP: boot, Keyring: keys, Disks: allDisks},
 		Disks:    allDisks,
 		Slots:    slots,
 		BootKeys: &bootkeys.Machine{Slots: slots, Keys: keys, TPM: tpm.System},

@@ -34,7 +34,7 @@ type Machine struct {
 	InNamespaces bool
 	// These are nil in namespaces.
 	DiskKeys *diskkeys.Keys
-	Disks    *disks.Shelf
+	Disks    *disks.Set
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
 }

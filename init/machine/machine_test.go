@@ -13,7 +13,7 @@ import (
 // The rest of the graph is the same on both kinds of machine, so each must provide every value, by the same service.
 func TestBothKindsOfMachineProvideEachValueByTheSameService(t *testing.T) {
 	outputs := NewOutputs()
-	hardware := Machine{Disks: &disks.Shelf{System: &disk.Disk{}}}.Services(outputs, &logs.Store{}, nil)
+	hardware := Machine{Disks: &disks.Set{System: &disk.Disk{}}}.Services(outputs, &logs.Store{}, nil)
 	namespaces := Machine{InNamespaces: true}.Services(outputs, &logs.Store{}, nil)
 	for want, value := range map[string]graph.Key{
 		"devices":   outputs.Devices,

@@ -55,7 +55,7 @@ func (b balancers) write(ctx context.Context, c kubelink.Cluster) error {
 	endpoints := component.All(b.factory.Discovery().V1().EndpointSlices().Lister())
 	var healthy []string
 	for _, node := range component.All(b.factory.Core().V1().Nodes().Lister()) {
-		if c.Members[node.Name].InTouch && mayAnnounce(node) {
+		if c.Members[node.Name].Connected && mayAnnounce(node) {
 			healthy = append(healthy, node.Name)
 		}
 	}

@@ -62,7 +62,7 @@ func GoDirect(config kubelink.Config, local *direct.Server) error {
 }
 
 // Kubeconfig returns the path of the kubeconfig that a component of this process uses.
-func Kubeconfig(config kubelink.Config, holder kubecerts.Holder) string {
+func Kubeconfig(config kubelink.Config, holder kubecerts.Component) string {
 	if config.ControlPlane == nil {
 		return config.Credentials.Kubeconfig(holder)
 	}
@@ -70,7 +70,7 @@ func Kubeconfig(config kubelink.Config, holder kubecerts.Holder) string {
 }
 
 // Client returns a client with the identity of one component.
-func Client(config kubelink.Config, holder kubecerts.Holder) (*kubernetes.Clientset, error) {
+func Client(config kubelink.Config, holder kubecerts.Component) (*kubernetes.Clientset, error) {
 	settings, err := Settings(config, holder)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func Client(config kubelink.Config, holder kubecerts.Holder) (*kubernetes.Client
 }
 
 // Settings returns the settings from which [Client] makes a client.
-func Settings(config kubelink.Config, holder kubecerts.Holder) (*rest.Config, error) {
+func Settings(config kubelink.Config, holder kubecerts.Component) (*rest.Config, error) {
 	settings, err := clientcmd.BuildConfigFromFlags("", Kubeconfig(config, holder))
 	if err != nil {
 		return nil, err

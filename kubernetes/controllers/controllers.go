@@ -53,7 +53,7 @@ func Service(
 		defer c.EventBroadcaster.Shutdown()
 		return run(ctx, c.Complete(), local, attacher)
 	}
-	elected := election.Component{Holder: kubecerts.ControllerManager, Invalid: invalid, Work: term}
+	elected := election.Component{User: kubecerts.ControllerManager, Invalid: invalid, Work: term}
 	return graph.Service{
 		Name:    kubelink.ControllerManager,
 		Reason:  reason.ControllerManagerFailed,

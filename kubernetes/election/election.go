@@ -26,8 +26,8 @@ import (
 
 // A Component is one that may run on only one controller at a time.
 type Component struct {
-	// Holder is its identity, and names its lease.
-	Holder kubecerts.Holder
+	// User is its identity, and names its lease.
+	User kubecerts.Component
 	// Invalid is what is wrong with its settings, if anything. Every controller reports that, not only the leader.
 	Invalid error
 	// Work runs it for one term.
@@ -43,21 +43,21 @@ func (c Component) Run(config kubelink.Config, api *graph.Value[component.APISer
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return runAsLeader(ctx, config, c.Holder, c.Work)
+		return runAsLeader(ctx, config, c.User, c.Work)
 	}
 }
 
 // runAsLeader waits for a component's lease, "kube-" and its name, and runs work until the lease is lost, which is an
 // error. It returns, and gives the lease up, only once work has returned.
 func runAsLeader(
-	ctx context.Context, config kubelink.Config, holder kubecerts.Holder, work func(context.Context) error,
+	ctx context.Context, config kubelink.Config, user kubecerts.Component, work func(context.Context) error,
 ) error {
-	client, err := component.Client(config, holder)
+	client, err := component.Client(config, user)
 	if err != nil {
 		return err
 	}
 	lock := &resourcelock.LeaseLock{
-		LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kube-" + string(holder)},
+		LeaseMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kube-" + string(user)},
 		Client:    client.CoordinationV1(),
 		// A node runs one such process at a time, so its name is identity enough.
 		// After a crash or a power cut it then takes its own lease straight back.

@@ -26,7 +26,7 @@ func Service(config kubelink.Config, api *graph.Value[component.APIServer]) grap
 	// Making options registers things for the whole process, so it is done before any component runs.
 	o, invalid := newOptions(config)
 	term := func(ctx context.Context) error { return run(ctx, o) }
-	elected := election.Component{Holder: kubecerts.Scheduler, Invalid: invalid, Work: term}
+	elected := election.Component{User: kubecerts.Scheduler, Invalid: invalid, Work: term}
 	return graph.Service{
 		Name:    kubelink.Scheduler,
 		Reason:  reason.SchedulerFailed,

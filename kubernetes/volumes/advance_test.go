@@ -28,7 +28,7 @@ func volumeThatIs(words string) *corev1.PersistentVolume {
 		"expired":   func() { count(168) },
 		"reclaimed": func() { v.Spec.ClaimRef.UID = "again" },
 		"retained":  func() { v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain },
-		"erasing":   func() { localpv.MarkToBeErased(v) },
+		"erasing":   func() { localpv.RequestErasure(v) },
 	}
 	for word := range strings.FieldsSeq(words) {
 		changes[word]()

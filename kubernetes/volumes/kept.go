@@ -111,7 +111,7 @@ func (p *Provisioner) erase(ctx context.Context, v *corev1.PersistentVolume, sev
 	if exists, err := p.claimExists(ctx, claim); err != nil || exists {
 		return err
 	}
-	localpv.MarkToBeErased(v)
+	localpv.RequestErasure(v)
 	if err := p.update(ctx, v); err != nil {
 		return err
 	}

@@ -164,12 +164,12 @@ func TestAKeptVolumeFromBeforeAnUndeleteIsOutdated(t *testing.T) {
 	expired := inBackup.DeepCopy()
 	count := localpv.Kept{Claim: string(expired.Spec.ClaimRef.UID), Hours: 168}
 	expired.Annotations[localpv.KeptAnnotation] = string(must(localpv.KeptFormat.Encode(count)))
-	localpv.MarkToBeErased(expired)
+	localpv.RequestErasure(expired)
 	expect(t, "outdated ones, though to be erased", fmt.Sprint(syncAll(t, f, expired).Outdated), "[pvc-db]")
 	expect(t, "the disk", d.entries(), "pvc-db pvc-db.json")
 
 	purged := inBackup.DeepCopy()
-	localpv.MarkToBeErased(purged)
+	localpv.RequestErasure(purged)
 	syncAll(t, f, purged)
 	expect(t, "the disk after a purge", d.entries(), "")
 }

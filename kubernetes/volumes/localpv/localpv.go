@@ -205,8 +205,8 @@ func ToBeErased(v *corev1.PersistentVolume) bool {
 	return metav1.HasAnnotation(v.ObjectMeta, EraseAnnotation) && v.Status.Phase != corev1.VolumeBound
 }
 
-// MarkToBeErased changes v so that its node erases it. KeptLabel stays, so that the node never loses sight of it.
-func MarkToBeErased(v *corev1.PersistentVolume) {
+// RequestErasure changes v so that its node erases it. KeptLabel stays, so that the node never loses sight of it.
+func RequestErasure(v *corev1.PersistentVolume) {
 	metav1.SetMetaDataLabel(&v.ObjectMeta, MachineLabel, PlaceOf(v).Machine)
 	metav1.SetMetaDataAnnotation(&v.ObjectMeta, EraseAnnotation, "true")
 }

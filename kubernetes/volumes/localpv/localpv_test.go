@@ -98,7 +98,7 @@ func TestUndeleteAndPurge(t *testing.T) {
 	orphan := []Orphan{{Name: "pvc-1", Record: record}}
 	gone := Place{Node: "b", Machine: "zero"}
 	doomed := released(here)
-	MarkToBeErased(doomed)
+	RequestErasure(doomed)
 	byHand := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "rescue"}}
 	byHand.Spec.HostPath = &corev1.HostPathVolumeSource{Path: "/var/lib/volumes/pvc-1/data"}
 	const bound, erasing = "pvc-1 on a bound shop/db; 1", "pvc-1 on a deleted shop/db erasing; "

@@ -36,7 +36,7 @@ func Purge(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume) erro
 			UID:       uuid.NewUUID(),
 		}}
 		doomed := New(v.Name, v.Place, v.filled(), nobody)
-		MarkToBeErased(doomed)
+		RequestErasure(doomed)
 		return create(ctx, core, doomed)
 	}
 	// If its claim was deleted a moment ago, it has yet to be released.
@@ -50,7 +50,7 @@ func Purge(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume) erro
 		return forget(ctx, core, v)
 	}
 	return change(ctx, core, v, func(current *corev1.PersistentVolume) error {
-		MarkToBeErased(current)
+		RequestErasure(current)
 		return nil
 	})
 }

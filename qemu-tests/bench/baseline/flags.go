@@ -28,7 +28,7 @@ func etcd(id *identity.Identity, address netip.Addr) (string, string) {
 		id.Name, layout.EtcdData, address, dir.Certificate(member), dir.Bundle(pki.Etcd), id.Cluster.Slowdown), ""
 }
 
-func pair(certificate, key string, h kubecerts.Holder) string {
+func pair(certificate, key string, h kubecerts.Component) string {
 	return fmt.Sprintf(" --%s=%s --%s=%[2]s ", certificate, dir.Certificate(h), key)
 }
 
@@ -66,7 +66,7 @@ func apiserver(id *identity.Identity, address netip.Addr) (string, string) {
 		pair("etcd-certfile", "etcd-keyfile", kubecerts.APIServerToEtcd), kms.Configuration
 }
 
-func elected(id *identity.Identity, h kubecerts.Holder) string {
+func elected(id *identity.Identity, h kubecerts.Component) string {
 	slow := id.Cluster.Slowdown
 	return fmt.Sprintf(
 		`--bind-address=127.0.0.1 --kubeconfig=%[1]s --authentication-kubeconfig=%[1]s --authorization-kubeconfig=%[1]s

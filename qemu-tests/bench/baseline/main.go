@@ -35,9 +35,9 @@ import (
 )
 
 const (
-	dir                      = kubecerts.Dir(layout.KubeCredentials)
-	member  kubecerts.Holder = "etcd"
-	masters                  = "system:masters"
+	dir                         = kubecerts.Dir(layout.KubeCredentials)
+	member  kubecerts.Component = "etcd"
+	masters                     = "system:masters"
 )
 
 var pkiFormat = atomicfile.Format[pki.Set]{Name: "keelson-pki", Version: 1}
@@ -107,7 +107,7 @@ func (s system) services() []graph.Service {
 		}.Service(),
 		uplink.Choose(leases, network, s.address),
 		s.Seed.Service(hardware.Devices, seed),
-		identity.Keeper{
+		identity.Provider{
 			Source:      s.Seed,
 			Adoption:    &identity.Adoption{},
 			Announce:    s.Console.Say,
@@ -199,7 +199,7 @@ func (s system) prepare(ctx context.Context) error {
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	if err := dir.Synthesise(
+	if err := dir.Issue(
 		cas,
 		id,
 		nodeconfig.Names{CertificateLifetime: 24 * time.Hour},

@@ -61,7 +61,9 @@ func (s *server) access() access {
 	return state.access()
 }
 
-func (s *server) hasTPM() bool { return s.api.DiskKeys != nil && s.api.DiskKeys.Keys.Status().Has.TPM }
+func (s *server) hasTPM() bool {
+	return s.api.DiskKeys != nil && s.api.DiskKeys.Keyring.Status().Has.TPM
+}
 
 // memberAccess is for a node that has its identity.
 func memberAccess(id *identity.Identity, list membership.List, info bootinfo.Info) access {

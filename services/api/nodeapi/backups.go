@@ -21,7 +21,7 @@ import (
 )
 
 // archiver makes backups from etcd data that is not in use.
-func (s *server) archiver() backup.Keeper { return backup.NewKeeper(s.api.Reaper, s.api.Release) }
+func (s *server) archiver() backup.Archiver { return backup.NewArchiver(s.api.Reaper, s.api.Release) }
 
 func (m machineServer) Snapshot(ctx context.Context, _ *nodev1.SnapshotRequest) (*nodev1.SnapshotResponse, error) {
 	source, ok := m.api.Backups.Peek(m.service)

@@ -28,13 +28,13 @@ func (m machineServer) GetBootKeys(context.Context, *nodev1.GetBootKeysRequest) 
 	if err := m.checkHasBootKeys(); err != nil {
 		return nil, err
 	}
-	firmware, stale, err := m.api.BootKeys.Look(m.owner())
+	firmware, stale, err := m.api.BootKeys.Inspect(m.owner())
 	if err != nil {
 		return nil, refusal(err)
 	}
 	reply := &nodev1.GetBootKeysResponse{
 		StaleFiles: stale,
-		Unfinished: m.api.DiskKeys.Keys.Status().InTransition,
+		Unfinished: m.api.DiskKeys.Keyring.Status().InTransition,
 		RestartDue: m.api.BootKeys.RestartDue(),
 	}
 	for _, v := range signing.Variables() {

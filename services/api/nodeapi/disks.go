@@ -29,10 +29,10 @@ func (m machineServer) Unlock(ctx context.Context, request *nodev1.UnlockRequest
 	if m.api.DiskKeys == nil {
 		return nil, errNoDisk
 	}
-	if err := m.api.DiskKeys.Keys.Recover(ctx, request.GetPassphrase()); err != nil {
+	if err := m.api.DiskKeys.Keyring.Recover(ctx, request.GetPassphrase()); err != nil {
 		return nil, refusal(err)
 	}
-	return &nodev1.UnlockResponse{Warning: valid(m.api.DiskKeys.Keys.Status().Warning())}, nil
+	return &nodev1.UnlockResponse{Warning: valid(m.api.DiskKeys.Keyring.Status().Warning())}, nil
 }
 
 // machineIDForDisks returns the ID by which the node tells its own further disks from those of others.

@@ -46,7 +46,7 @@ func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.L
 			Group:          m.Group,
 			PodRanges:      ranges.Strings(ranges.Parts(podRanges, m.Index)),
 			Leaving:        m.Leaving,
-			Connected:      view.InTouch(m.Name),
+			Connected:      view.Reaches(m.Name),
 			Etcd:           placeInEtcd(m),
 			EtcdLeader:     m.Name == view.Leader,
 			HoldsVirtualIp: hasVirtualIP && m.Name == view.Active,

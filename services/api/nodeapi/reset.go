@@ -30,7 +30,7 @@ func (m machineServer) PlanReset(context.Context, *nodev1.PlanResetRequest) (*no
 	if err != nil {
 		return nil, err
 	}
-	erased, left := m.api.DiskKeys.Disks.AtStake(machineID)
+	erased, left := m.api.DiskKeys.Disks.PreviewErase(machineID)
 	return &nodev1.PlanResetResponse{Erased: allValid(erased), Left: allValid(left)}, nil
 }
 

@@ -61,7 +61,7 @@ func (r recoveryServer) prepareRestore(ctx context.Context, request *nodev1.Rest
 		return none, r.unavailable(settingsService)
 	}
 	restore := recovery.Restore{
-		Keeper:    r.archiver(),
+		Archiver:  r.archiver(),
 		Identity:  r.self().Identity,
 		Node:      node,
 		Settings:  settings,
@@ -79,7 +79,7 @@ func (r recoveryServer) prepareRestore(ctx context.Context, request *nodev1.Rest
 	if r.api.DiskKeys == nil {
 		return restore, nil
 	}
-	restore.Has = r.api.DiskKeys.Keys.Status().Has
+	restore.Has = r.api.DiskKeys.Keyring.Status().Has
 	if slots := r.api.Slots.State(); slots == nil || slots.OnTrial {
 		return none, refusal(reason.VersionOnTrial.New("an update may be on trial, and a reboot would end that"))
 	}
@@ -95,7 +95,7 @@ func (r recoveryServer) settingsForRestore() (nodeconfig.Assignment, bool) {
 }
 
 func (r recoveryServer) mountEtcd() error {
-	var further *disks.Shelf // nil is a machine that has no disks of its own
+	var further *disks.Set // nil is a machine that has no disks of its own
 	if r.api.DiskKeys != nil {
 		further = r.api.DiskKeys.Disks
 	}

@@ -101,7 +101,7 @@ type API struct {
 	Peers    *graph.Value[*peerapi.Node]
 	Store    *graph.Value[*membership.Store]
 	PKI      *graph.Value[pki.PKI]
-	Settings *graph.Value[*nodeconfig.Holder]
+	Settings *graph.Value[*nodeconfig.Applier]
 	Config   *graph.Value[*configrollout.Store]
 	Backups  *graph.Value[*backup.Source]
 	// Containerd is nil on a machine that runs no pods.

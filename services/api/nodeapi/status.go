@@ -199,7 +199,7 @@ func (s *server) describeMachine(r report) {
 		r.NotInForce = []string{"resource limits", "quotas", "encryption", "updates"}
 		return
 	}
-	keys := s.api.DiskKeys.Keys.Status()
+	keys := s.api.DiskKeys.Keyring.Status()
 	r.Protection = &nodev1.Protection{
 		Sealed:            keys.Has.TPM,
 		SecureBoot:        keys.Has.SecureBoot,
@@ -226,7 +226,7 @@ func (s *server) describeFormerKeys(r report, cutShort bool) {
 	if owner == nil {
 		return
 	}
-	due, err := s.api.DiskKeys.Keys.ReplacementDue(owner.GetRecoveryEncryption())
+	due, err := s.api.DiskKeys.Keyring.ReplacementDue(owner.GetRecoveryEncryption())
 	r.Protection.PassphraseDue = due || err != nil // the service "owner-keys" reports the error
 	if len(owner.GetFormerImages()) == 0 {
 		return

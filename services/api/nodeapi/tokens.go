@@ -60,7 +60,7 @@ func (c clusterServer) CreateToken(
 // controllerAddresses returns those at which a machine can join.
 func controllerAddresses(view membership.View) []string {
 	var addresses []string
-	for _, m := range view.Where((*membership.Member).Controls) {
+	for _, m := range view.Where((*membership.Member).RunsControlPlane) {
 		if record := view.Records[m.Name]; record != nil {
 			addresses = append(addresses, record.Address.String())
 		}

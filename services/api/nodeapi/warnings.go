@@ -129,7 +129,7 @@ func controllerWarnings(view membership.View) []condition {
 	}
 	var found []condition
 	for _, m := range view.Where((*membership.Member).InEtcd) {
-		if !view.InTouch(m.Name) {
+		if !view.Reaches(m.Name) {
 			message := "the controller " + m.Name + " is disconnected"
 			found = append(found, condition{code: reason.ControllerDisconnected, message: message})
 		}

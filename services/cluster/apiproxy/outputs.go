@@ -4,12 +4,12 @@ import "github.com/keelson-os/keelson/base/graph"
 
 // Outputs are the values that this package's services provide to the graph.
 type Outputs struct {
-	Open *graph.Value[Open]
+	Open *graph.Value[Address]
 }
 
 // NewOutputs returns the values for one graph.
 func NewOutputs() Outputs {
 	return Outputs{
-		Open: graph.NewValue[Open]("the proxy to the apiservers"),
+		Open: graph.NewValue[Address]("the proxy to the apiservers"),
 	}
 }

@@ -17,8 +17,8 @@ import (
 // Name is the name of the service.
 const Name = "relay"
 
-// Open is the address of the proxy. The value is provided while the apiserver of at least one controller works.
-type Open string
+// Address is the address of the proxy. The value is provided while the apiserver of at least one controller works.
+type Address string
 
 var errNoAPIServer = reason.ControllersUnreachable.New("no controller with a working apiserver is reachable")
 
@@ -26,7 +26,7 @@ var errNoAPIServer = reason.ControllersUnreachable.New("no controller with a wor
 func Service(
 	cache *graph.Value[*membership.Cache],
 	roles *graph.Value[membership.Roles],
-	out *graph.Value[Open],
+	out *graph.Value[Address],
 ) graph.Service {
 	return graph.Service{
 		Name:        Name,
@@ -45,7 +45,7 @@ func Service(
 	}
 }
 
-func run(ctx context.Context, cache *membership.Cache, out *graph.Value[Open]) error {
+func run(ctx context.Context, cache *membership.Cache, out *graph.Value[Address]) error {
 	address := fmt.Sprintf("127.0.0.1:%d", layout.APIServerPort)
 	// On a controller that has just been demoted, the apiserver may still have the port.
 	listener, err := graph.Persist(ctx, func() (net.Listener, error) {
@@ -73,7 +73,7 @@ func run(ctx context.Context, cache *membership.Cache, out *graph.Value[Open]) e
 			out.Withdraw(ctx, errNoAPIServer)
 		default:
 			graph.Describe(ctx, "to "+strings.Join(serving, ", "))
-			out.Provide(ctx, Open(address))
+			out.Provide(ctx, Address(address))
 		}
 		shown, first = serving, false
 	}

@@ -23,7 +23,7 @@ import (
 
 // A Source takes backups of a controller's running etcd, which is part of a quorum.
 type Source struct {
-	archiver Keeper
+	archiver Archiver
 	// dir is etcd's directory.
 	dir      string
 	id       *identity.Identity

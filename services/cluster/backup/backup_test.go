@@ -66,7 +66,7 @@ func newController(t *testing.T) *controller {
 	c := &controller{member: etcdtest.Alone(t), recovery: must(escrow.Identity(private))(t)}
 	client := c.member.Dial()
 	c.Source = &Source{
-		archiver:     Keeper{State: state, Dir: filepath.Join(state, "backups"), Examiner: examiner},
+		archiver:     Archiver{State: state, Dir: filepath.Join(state, "backups"), Examiner: examiner},
 		dir:          c.member.Dir(),
 		id:           id,
 		secrets:      &identity.ControllerSecrets{Secrets: secrets},

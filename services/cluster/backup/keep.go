@@ -25,26 +25,26 @@ import (
 // unknownID stands in for the ID of a cluster whose data does not have one.
 const unknownID = "unknown0"
 
-// A Keeper makes backups of data that no etcd is running on.
+// A Archiver makes backups of data that no etcd is running on.
 //
 // If the data is damaged, or sealed with another key, no restore could take a backup of it. It then saves the files as
 // they are: see [backupfile.Header.Raw]. So not even a bad sector keeps it from saving something.
-type Keeper struct {
+type Archiver struct {
 	// State is the state partition, and Dir the directory of backups there.
 	State, Dir string
 	Release    release.Release
 	Examiner   etcd.Examiner
 }
 
-// NewKeeper returns one for the node's own state partition.
-func NewKeeper(reaper *process.Reaper, r release.Release) Keeper {
+// NewArchiver returns one for the node's own state partition.
+func NewArchiver(reaper *process.Reaper, r release.Release) Archiver {
 	examiner := etcd.Examiner{Reaper: reaper, Program: layout.Init}
-	return Keeper{State: layout.State, Dir: layout.Backups, Release: r, Examiner: examiner}
+	return Archiver{State: layout.State, Dir: layout.Backups, Release: r, Examiner: examiner}
 }
 
 // Keep saves the data in etcd's directory as a backup that retention leaves alone. why becomes part of its name.
 // It also saves the first release's leftovers, since the key that opens them is about to be erased.
-func (k Keeper) Keep(ctx context.Context, dir string, origin etcd.Origin, why string) error {
+func (k Archiver) Keep(ctx context.Context, dir string, origin etcd.Origin, why string) error {
 	if err := k.KeepLeftovers(ctx, dir, origin); err != nil {
 		return etcd.NotSaved(err)
 	}
@@ -56,7 +56,7 @@ func (k Keeper) Keep(ctx context.Context, dir string, origin etcd.Origin, why st
 
 // KeepLeftovers turns the copies of etcd's data that the first release left, which no restore takes, into backups.
 // They are its snapshot before an upgrade, and the data that it put aside. dir is etcd's directory.
-func (k Keeper) KeepLeftovers(ctx context.Context, dir string, origin etcd.Origin) error {
+func (k Archiver) KeepLeftovers(ctx context.Context, dir string, origin etcd.Origin) error {
 	for _, leftover := range []struct{ path, why string }{
 		{filepath.Join(k.State, filepath.Base(layout.UpgradeSnapshot)), "upgrade"},
 		{filepath.Join(k.State, filepath.Base(layout.EtcdData)) + layout.EtcdAside, "aside"},
@@ -74,7 +74,7 @@ func (k Keeper) KeepLeftovers(ctx context.Context, dir string, origin etcd.Origi
 
 // CheckRoom reports whether Keep is likely to find room for the data in a directory, so that what leads to it can be
 // refused while nothing has changed.
-func (k Keeper) CheckRoom(dir string) error {
+func (k Archiver) CheckRoom(dir string) error {
 	database, _, err := etcd.Files(dir)
 	if err != nil || database == "" {
 		return err
@@ -140,7 +140,7 @@ func walkFiles(root string, visit func(path string, info fs.FileInfo) error) err
 }
 
 // save makes a backup that a restore takes, if it can. If that does not hold everything, it also makes a raw one.
-func (k Keeper) save(ctx context.Context, path string, origin etcd.Origin, why string) error {
+func (k Archiver) save(ctx context.Context, path string, origin etcd.Origin, why string) error {
 	data, err := findOfflineData(path)
 	if err != nil || (data.database == "" && data.log == "") {
 		return err
@@ -156,7 +156,7 @@ func (k Keeper) save(ctx context.Context, path string, origin etcd.Origin, why s
 }
 
 // saveRaw reads the files twice, since the header comes first and must say whether any blocks are unreadable.
-func (k Keeper) saveRaw(ctx context.Context, path string, origin etcd.Origin, h backupfile.Header) error {
+func (k Archiver) saveRaw(ctx context.Context, path string, origin etcd.Origin, h backupfile.Header) error {
 	announced, err := pack(io.Discard, path)
 	if err != nil {
 		return err
@@ -176,7 +176,7 @@ func (k Keeper) saveRaw(ctx context.Context, path string, origin etcd.Origin, h 
 	return k.store(ctx, h, Contents{Secrets: origin.Secrets, MemberList: origin.MemberList}, reader)
 }
 
-func (k Keeper) header(origin etcd.Origin, written time.Time, why string) backupfile.Header {
+func (k Archiver) header(origin etcd.Origin, written time.Time, why string) backupfile.Header {
 	return backupfile.Header{
 		Cluster: origin.Cluster,
 		ID:      unknownID,
@@ -191,14 +191,14 @@ func (k Keeper) header(origin etcd.Origin, written time.Time, why string) backup
 
 // KeepKeys saves a raw backup with no files in it, for data that stays on a disk which cannot be mounted.
 // Without its keys that data would be of no use if the disk came back.
-func (k Keeper) KeepKeys(ctx context.Context, origin etcd.Origin, written time.Time, mountErr error) error {
+func (k Archiver) KeepKeys(ctx context.Context, origin etcd.Origin, written time.Time, mountErr error) error {
 	h := k.header(origin, written, "keys-raw")
 	h.Raw = fmt.Sprintf("it holds only the keys, since etcd's disk was not there: %.300v", mountErr)
 	return k.store(ctx, h, Contents{Secrets: origin.Secrets, MemberList: origin.MemberList}, bytes.NewReader(nil))
 }
 
 // Export writes a backup of a directory that no etcd uses, with the writes in its log, and changes nothing there.
-func (k Keeper) Export(ctx context.Context, out io.Writer, dir string, h backupfile.Header, c Contents) error {
+func (k Archiver) Export(ctx context.Context, out io.Writer, dir string, h backupfile.Header, c Contents) error {
 	data, err := findOfflineData(dir)
 	if err != nil {
 		return err
@@ -217,7 +217,7 @@ func (k Keeper) Export(ctx context.Context, out io.Writer, dir string, h backupf
 }
 
 // saveDatabase makes a backup that a restore takes. It returns an [etcd.Damage] if it has saved nothing, or not all.
-func (k Keeper) saveDatabase(ctx context.Context, data offlineData, origin etcd.Origin, h backupfile.Header) error {
+func (k Archiver) saveDatabase(ctx context.Context, data offlineData, origin etcd.Origin, h backupfile.Header) error {
 	if data.database == "" {
 		return etcd.Damage("its database is gone")
 	}
@@ -246,7 +246,7 @@ func (k Keeper) saveDatabase(ctx context.Context, data offlineData, origin etcd.
 
 // soundCopy is like examineCopy, but after damage it tries again without the log, since the database may be sound by
 // itself. badLog is then the damage that the first try found.
-func (k Keeper) soundCopy(ctx context.Context, data offlineData) (
+func (k Archiver) soundCopy(ctx context.Context, data offlineData) (
 	database *os.File, summary etcd.Summary, badLog, err error,
 ) {
 	database, summary, err = k.examineCopy(ctx, data)
@@ -258,7 +258,7 @@ func (k Keeper) soundCopy(ctx context.Context, data offlineData) (
 }
 
 // examineCopy returns a copy of the database that is up to date with the log. The data itself is only read.
-func (k Keeper) examineCopy(ctx context.Context, data offlineData) (*os.File, etcd.Summary, error) {
+func (k Archiver) examineCopy(ctx context.Context, data offlineData) (*os.File, etcd.Summary, error) {
 	source, err := os.Open(data.database)
 	if err != nil {
 		return nil, etcd.Summary{}, err
@@ -319,7 +319,7 @@ func contentsOf(summary etcd.Summary, origin etcd.Origin) (Contents, error) {
 }
 
 // store writes a kept backup, reads it back, and only then gives it its name.
-func (k Keeper) store(ctx context.Context, h backupfile.Header, c Contents, data io.Reader) error {
+func (k Archiver) store(ctx context.Context, h backupfile.Header, c Contents, data io.Reader) error {
 	dir := backupfile.KeptIn(k.Dir)
 	if err := atomicfile.MkdirAll(dir, 0o700); err != nil {
 		return err

@@ -206,7 +206,7 @@ func TestWhatTheFirstReleaseLeftBecomesBackups(t *testing.T) {
 }
 
 func TestDataThatWouldFillTheDiskIsRefusedBeforehand(t *testing.T) {
-	k, dir := Keeper{State: t.TempDir()}, t.TempDir()
+	k, dir := Archiver{State: t.TempDir()}, t.TempDir()
 	database := filepath.Join(dir, "member/snap/db")
 	etcdtest.Check(t, os.MkdirAll(filepath.Dir(database), 0o700))
 	etcdtest.Check(t, os.WriteFile(database, nil, 0o600))

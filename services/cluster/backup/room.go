@@ -41,7 +41,7 @@ func scratchFile(dir string, size int64) (*os.File, error) {
 
 // placeCopy returns a scratch file for a copy of a database. It prefers the database's own disk. If that is too small
 // it takes the state partition, where it must also leave room for a backup that is yet to be written.
-func (k Keeper) placeCopy(beside string, size, backup int64) (*os.File, error) {
+func (k Archiver) placeCopy(beside string, size, backup int64) (*os.File, error) {
 	if f, err := scratchFile(beside, size); err == nil {
 		return f, nil
 	}

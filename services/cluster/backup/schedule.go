@@ -45,7 +45,7 @@ const (
 // Schedule is the service "backups". It runs on every controller, provides the [Source], and takes the scheduled
 // backups. On the controller that leads etcd it also uploads them.
 type Schedule struct {
-	Keeper Keeper
+	Archiver Archiver
 	// OnTrial reports whether the node may yet go back to the release that it ran before.
 	OnTrial func() bool
 
@@ -101,7 +101,7 @@ func (s Schedule) run(ctx context.Context) error {
 	}
 	defer client.Close()
 	source := &Source{
-		archiver: s.Keeper,
+		archiver: s.Archiver,
 		dir:      s.EtcdDir.Get(ctx),
 		id:       s.Identity.Get(ctx),
 		secrets:  s.ControllerSecrets.Get(ctx),
@@ -144,7 +144,7 @@ func (s *scheduler) doWhatIsDue(ctx context.Context) error {
 	}
 	if !s.OnTrial() { // The release that the node may go back to would need its leftovers.
 		origin := etcd.OriginOf(s.source.id, s.source.secrets.Secrets, v.List)
-		errs = append(errs, s.Keeper.KeepLeftovers(ctx, s.source.dir, *origin))
+		errs = append(errs, s.Archiver.KeepLeftovers(ctx, s.source.dir, *origin))
 	}
 	return errors.Join(errs...)
 }
@@ -154,11 +154,11 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 	if err != nil {
 		return err
 	}
-	all, err := backupfile.List(s.Keeper.Dir)
+	all, err := backupfile.List(s.Archiver.Dir)
 	if err != nil {
 		return err
 	}
-	newest, recent := present.newest(all, headersIn(s.Keeper.Dir), time.Duration(settings.Every), v.Keys.Rotation)
+	newest, recent := present.newest(all, headersIn(s.Archiver.Dir), time.Duration(settings.Every), v.Keys.Rotation)
 	if !recent {
 		newest, err = s.source.takeScheduled(ctx, all, present, settings.Keep)
 		if err != nil {

@@ -55,7 +55,7 @@ func checkCanBegin(list membership.List) error {
 			"a rotation of %s is still under way", strings.Join(current.CAs, ", "))
 	}
 	for _, m := range list.Where((*membership.Member).InEtcd) {
-		if !m.Controls() {
+		if !m.RunsControlPlane() {
 			return membership.Refuse(membership.Denied, "%s is joining or leaving etcd; wait for that", m.Name)
 		}
 	}

@@ -31,7 +31,7 @@ func Service(
 ) graph.Service {
 	return graph.Service{
 		Name:        "pki",
-		Description: "Loads the cluster's certificate authorities",
+		Description: "Loads the cluster's CAs",
 		Reason:      reason.CAsUnavailable,
 		Needs:       graph.Keys(secrets),
 		Watches:     graph.Keys(member),

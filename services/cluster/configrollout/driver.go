@@ -33,7 +33,7 @@ type Driver struct {
 	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
 	MemberCache       *graph.Value[*membership.Cache]
 	Etcd              *graph.Value[etcd.Member]
-	Holder            *graph.Value[*nodeconfig.Holder]
+	Settings          *graph.Value[*nodeconfig.Applier]
 
 	Store    *graph.Value[*Store]
 	Declared *graph.Value[kubelink.Declared]
@@ -45,7 +45,7 @@ func (d Driver) Service() graph.Service {
 		Name:        kubelink.Rollout,
 		Description: "Rolls changes of the configuration out to the nodes in waves",
 		Reason:      reason.ConfigUnavailable,
-		Needs:       graph.Keys(d.Identity, d.ControllerSecrets, d.MemberCache, d.Etcd, d.Holder),
+		Needs:       graph.Keys(d.Identity, d.ControllerSecrets, d.MemberCache, d.Etcd, d.Settings),
 		Provides:    graph.Keys(d.Store, d.Declared),
 		Run:         d.run,
 	}
@@ -57,7 +57,7 @@ func (d Driver) run(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	keys, bootstrap := d.ControllerSecrets.Get(ctx).Keys(), d.Holder.Get(ctx).BootstrapConfig()
+	keys, bootstrap := d.ControllerSecrets.Get(ctx).Keys(), d.Settings.Get(ctx).BootstrapConfig()
 	store, err := Open(ctx, client, d.MemberCache.Get(ctx), keys, bootstrap)
 	if err != nil {
 		return err

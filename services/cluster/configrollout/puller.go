@@ -32,7 +32,7 @@ type Puller[S Source] struct {
 	Confirmation *Confirmation
 
 	Identity    *graph.Value[*identity.Identity]
-	Holder      *graph.Value[*nodeconfig.Holder]
+	Settings    *graph.Value[*nodeconfig.Applier]
 	MemberCache *graph.Value[*membership.Cache]
 	Source      *graph.Value[S]
 	Store       *graph.Value[*Store]
@@ -43,7 +43,7 @@ func (p Puller[S]) Service() graph.Service {
 	return graph.Service{
 		Name:        PullerName,
 		Description: "Fetches this node's configuration, and undoes a bad change",
-		Needs:       graph.Keys(p.Identity, p.Holder, p.MemberCache, p.Source),
+		Needs:       graph.Keys(p.Identity, p.Settings, p.MemberCache, p.Source),
 		Watches:     graph.Keys(p.Store),
 		Run:         p.run,
 	}
@@ -83,7 +83,7 @@ func (l *pullLoop[S]) step(ctx context.Context) (reconcile.Next, error) {
 	inputs := pullInputs{
 		headVersion: max(l.last.headVersion, 0),
 		controller:  self.Has(config.Controller),
-		report:      l.Holder.Get(ctx).Report(),
+		report:      l.Settings.Get(ctx).Report(),
 	}
 	for _, presence := range view.Presence {
 		inputs.headVersion = max(inputs.headVersion, presence.Config)
@@ -139,11 +139,11 @@ func (l *pullLoop[S]) showWaiting(ctx context.Context, self *membership.Member, 
 
 // apply makes an assignment the node's settings, after a trial if it restarts any service.
 func (l *pullLoop[S]) apply(ctx context.Context, a nodeconfig.Assignment) error {
-	settings := l.Holder.Get(ctx)
+	settings := l.Settings.Get(ctx)
 	// A change of roles is not the revision's doing, so it takes effect without a trial.
 	hadControlPlane := settings.Current().Kubernetes.ControlPlane != nil
 	if hadControlPlane != (a.Kubernetes.ControlPlane != nil) {
-		if err := settings.Serve(a.Kubernetes.ControlPlane); err != nil {
+		if err := settings.SetControlPlane(a.Kubernetes.ControlPlane); err != nil {
 			return err
 		}
 	}
@@ -173,7 +173,7 @@ func (l *pullLoop[S]) try(ctx context.Context, a nodeconfig.Assignment, disturbe
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	settings := l.Holder.Get(ctx)
+	settings := l.Settings.Get(ctx)
 	if err := settings.Try(a); err != nil {
 		return err
 	}
@@ -185,7 +185,7 @@ func (l *pullLoop[S]) try(ctx context.Context, a nodeconfig.Assignment, disturbe
 }
 
 func (l *pullLoop[S]) keep(ctx context.Context, a nodeconfig.Assignment) error {
-	if err := l.Holder.Get(ctx).Keep(a); err != nil {
+	if err := l.Settings.Get(ctx).Keep(a); err != nil {
 		return err
 	}
 	graph.Describe(ctx, fmt.Sprint("revision ", a.Revision))

@@ -285,7 +285,7 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 		nodes = append(nodes, participant{
 			name:       m.Name,
 			controller: m.Has(config.Controller),
-			connected:  v.InTouch(m.Name),
+			connected:  v.Reaches(m.Name),
 			disturbed:  len(disturbs(base, target, m)) > 0,
 			report:     reports[m.Name],
 		})

@@ -51,7 +51,7 @@ func (t *trial) stretch(d time.Duration) time.Duration { return d * time.Duratio
 
 func (t *trial) hasPeers() bool {
 	v := t.cache.View()
-	return len(v.Where(func(m *membership.Member) bool { return m.Name != v.Self && v.InTouch(m.Name) })) > 0
+	return len(v.Where(func(m *membership.Member) bool { return m.Name != v.Self && v.Reaches(m.Name) })) > 0
 }
 
 // prepare notes the node's state before the change. A node that is still booting gets the time to finish.

@@ -26,7 +26,7 @@ const (
 )
 
 // leaveEtcd gives up the data and the secrets of the node's former member of etcd. newID may be "".
-func (h Holder) leaveEtcd(ctx context.Context, old identity.ControllerSecrets, newID string) error {
+func (h SecretsLoader) leaveEtcd(ctx context.Context, old identity.ControllerSecrets, newID string) error {
 	// No cluster gives the first ID out a second time, so the list that names it is older than the secrets.
 	if newID == identity.BootstrapEtcdID {
 		return fmt.Errorf("%s is missing or out of date: this node has joined etcd again since; nothing was erased",
@@ -38,7 +38,7 @@ func (h Holder) leaveEtcd(ctx context.Context, old identity.ControllerSecrets, n
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if err := saveAndErase(ctx, "/", id, old, h.Keeper, mountErr); err != nil {
+	if err := saveAndErase(ctx, "/", id, old, h.Archiver, mountErr); err != nil {
 		return err
 	}
 	outcome := "its data is now a kept backup"
@@ -50,7 +50,7 @@ func (h Holder) leaveEtcd(ctx context.Context, old identity.ControllerSecrets, n
 }
 
 // awaitDisk mounts the further disk that holds etcd's data, and returns the last error if that never works.
-func (h Holder) awaitDisk(ctx context.Context, machineID string) error {
+func (h SecretsLoader) awaitDisk(ctx context.Context, machineID string) error {
 	var err error
 	for range retry.PollFor(ctx, diskPollInterval, diskTimeout) {
 		err = h.MountEtcd(ctx, machineID)
@@ -71,7 +71,7 @@ func saveAndErase(
 	root string,
 	id *identity.Identity,
 	secrets identity.ControllerSecrets,
-	archiver backup.Keeper,
+	archiver backup.Archiver,
 	mountErr error,
 ) error {
 	list, err := membership.ListFormat.Load(filepath.Join(root, layout.MemberList))
@@ -100,7 +100,7 @@ func saveAndErase(
 
 // unlinkDeadDisk saves the keys of the data on a further disk, and removes the link to it, if path is such a link.
 func unlinkDeadDisk(
-	ctx context.Context, path string, origin etcd.Origin, archiver backup.Keeper, mountErr error,
+	ctx context.Context, path string, origin etcd.Origin, archiver backup.Archiver, mountErr error,
 ) error {
 	link, err := os.Lstat(path)
 	if isLink := err == nil && link.Mode().Type() == fs.ModeSymlink; !isLink {

@@ -15,33 +15,34 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 )
 
-// Holder is the service "seat", which keeps the cluster's secrets on the node for as long as that is a member of etcd.
+// SecretsLoader is the service "seat", which keeps the cluster's secrets on the node for as long as that is a member of
+// etcd.
 // A new ID in etcd restarts the service. Everything that used the old secrets has therefore stopped when it runs.
-type Holder struct {
-	Keeper backup.Keeper
+type SecretsLoader struct {
+	Archiver backup.Archiver
 	// MountEtcd mounts the further disk that holds etcd's data, if one does.
 	MountEtcd func(ctx context.Context, machineID string) error
 
-	Claim             *graph.Value[membership.Claim]
+	EtcdID            *graph.Value[membership.EtcdID]
 	Identity          *graph.Value[*identity.Identity]
 	Node              *graph.Value[*peerapi.Node]
 	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
 }
 
 // Service declares the service for the graph.
-func (h Holder) Service() graph.Service {
+func (h SecretsLoader) Service() graph.Service {
 	return graph.Service{
 		Name:        "seat",
 		Description: "Holds the cluster's secrets while this node is a member of etcd",
-		Needs:       graph.Keys(h.Claim, h.Identity),
+		Needs:       graph.Keys(h.EtcdID, h.Identity),
 		Watches:     graph.Keys(h.Node),
 		Provides:    graph.Keys(h.ControllerSecrets),
 		Run:         h.run,
 	}
 }
 
-func (h Holder) run(ctx context.Context) error {
-	etcdID := string(h.Claim.Get(ctx))
+func (h SecretsLoader) run(ctx context.Context) error {
+	etcdID := string(h.EtcdID.Get(ctx))
 	secrets, err := identity.ControllerSecretsFormat.Load(layout.ControllerSecrets)
 	if errors.Is(err, atomicfile.ErrDamaged) {
 		return reason.ControllerSecretsDamaged.Wrap(err)
@@ -70,13 +71,13 @@ func (h Holder) run(ctx context.Context) error {
 }
 
 // fetch gets the secrets from another controller, and saves them under the node's ID in etcd.
-func (h Holder) fetch(ctx context.Context, etcdID string) (identity.ControllerSecrets, error) {
+func (h SecretsLoader) fetch(ctx context.Context, etcdID string) (identity.ControllerSecrets, error) {
 	node, err := h.Node.Wait(ctx)
 	if err != nil {
 		return identity.ControllerSecrets{}, err
 	}
 	fetched, err := node.Secrets(ctx)
-	if errors.Is(err, peerapi.ErrNoneInTouch) { // This may be the only controller, which has lost its file.
+	if errors.Is(err, peerapi.ErrNoneReachable) { // This may be the only controller, which has lost its file.
 		return identity.ControllerSecrets{}, reason.ControllerSecretsUnavailable.Wrap(err)
 	}
 	if err != nil {

@@ -47,7 +47,7 @@ func TestNothingGoesWhileTheDataCannotBeSaved(t *testing.T) {
 		etcdtest.Check(t, atomicfile.WriteFile(root+path, []byte("content"), 0o600))
 	}
 	etcdtest.Check(t, membership.ListFormat.Save(root+layout.MemberList, membership.List{}))
-	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
+	k := backup.Archiver{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
 	for _, left := range [][]string{files, files[:3]} {
 		err := saveAndErase(t.Context(), root, &identity.Identity{}, identity.ControllerSecrets{}, k, nil)
 		if reason.Of(err) != reason.EtcdDataNotSaved || !strings.HasPrefix(err.Error(), etcd.Unkept) {
@@ -74,7 +74,7 @@ func TestADeadDiskDoesNotKeepANodeInEtcdAndItsKeysAreKept(t *testing.T) {
 	etcdtest.Check(t, identity.ControllerSecretsFormat.Save(root+layout.ControllerSecrets, held))
 	etcdtest.Check(t, membership.ListFormat.Save(root+layout.MemberList, membership.List{}))
 	etcdtest.Check(t, os.Symlink(root+"/run/mnt/fast/etcd", root+layout.EtcdData))
-	k := backup.Keeper{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
+	k := backup.Archiver{State: root + layout.State, Dir: root + layout.Backups, Examiner: examiner}
 
 	etcdtest.Check(t, saveAndErase(t.Context(), root, id, held, k, errors.New("the disk fast is not there")))
 	for _, path := range []string{layout.ControllerSecrets, layout.EtcdData} {
@@ -101,7 +101,7 @@ func TestADeadDiskDoesNotKeepANodeInEtcdAndItsKeysAreKept(t *testing.T) {
 }
 
 func TestTheListOfABootstrapErasesNoLaterData(t *testing.T) {
-	h := Holder{MountEtcd: func(context.Context, string) error { return errors.New("it went on to erase") }}
+	h := SecretsLoader{MountEtcd: func(context.Context, string) error { return errors.New("it went on to erase") }}
 	err := h.leaveEtcd(t.Context(), identity.ControllerSecrets{ID: "8e9e05c52164694d"}, identity.BootstrapEtcdID)
 	if err == nil || !strings.Contains(err.Error(), layout.MemberList) {
 		t.Errorf("the error is %v", err)
@@ -112,7 +112,7 @@ func TestADiskGetsAMinuteToAppear(t *testing.T) {
 	for appearsAfter, want := range map[time.Duration]bool{0: true, 55 * time.Second: true, 2 * time.Minute: false} {
 		synctest.Test(t, func(t *testing.T) {
 			began := time.Now()
-			h := Holder{MountEtcd: func(context.Context, string) error {
+			h := SecretsLoader{MountEtcd: func(context.Context, string) error {
 				if time.Since(began) < appearsAfter {
 					return errors.New("it is not there")
 				}

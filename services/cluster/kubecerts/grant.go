@@ -15,12 +15,12 @@ import (
 )
 
 // Keys are a worker's public keys, in PKIX DER, by component. The controller decides all else in a certificate.
-type Keys map[Holder][]byte
+type Keys map[Component][]byte
 
 // A Grant is a certificate, in DER, for each of the keys, and the Kubernetes CAs in PEM.
 type Grant struct {
-	Certificates map[Holder][]byte `json:"certificates"`
-	CAs          []byte            `json:"authorities"`
+	Certificates map[Component][]byte `json:"certificates"`
+	CAs          []byte               `json:"authorities"`
 	// Chain, in PEM, follows the kubelet's serving certificate.
 	Chain []byte `json:"chain,omitempty"`
 }
@@ -41,7 +41,7 @@ func Sign(
 	if lifetime <= 0 {
 		return nil, reason.ControllerNotReady.New("that controller has not read its settings yet")
 	}
-	grant := &Grant{Certificates: map[Holder][]byte{}, CAs: ca.Bundle(), Chain: pki.CertificatesPEM(ca.Chain...)}
+	grant := &Grant{Certificates: map[Component][]byte{}, CAs: ca.Bundle(), Chain: pki.CertificatesPEM(ca.Chain...)}
 	for _, p := range everyNode(name, addresses) {
 		if keys[p.component] == nil {
 			continue
@@ -92,8 +92,8 @@ func (d Dir) Fetch(ctx context.Context, signer Signer) error {
 	return errors.Join(errs...)
 }
 
-func newWorkerKeys() (map[Holder]*ecdsa.PrivateKey, Keys, error) {
-	private, public := map[Holder]*ecdsa.PrivateKey{}, Keys{}
+func newWorkerKeys() (map[Component]*ecdsa.PrivateKey, Keys, error) {
+	private, public := map[Component]*ecdsa.PrivateKey{}, Keys{}
 	for _, p := range everyNode("", nil) {
 		key, err := pki.NewKey()
 		if err != nil {
@@ -109,7 +109,7 @@ func newWorkerKeys() (map[Holder]*ecdsa.PrivateKey, Keys, error) {
 }
 
 // certificate returns a component's certificate together with its private key.
-func (g *Grant) certificate(component Holder, key *ecdsa.PrivateKey) (pki.Certificate, error) {
+func (g *Grant) certificate(component Component, key *ecdsa.PrivateKey) (pki.Certificate, error) {
 	parsed, err := x509.ParseCertificate(g.Certificates[component])
 	if err != nil {
 		return pki.Certificate{}, err

@@ -16,7 +16,7 @@ import (
 
 // A planned certificate is one that a node is to have.
 type planned struct {
-	component Holder
+	component Component
 	issuer    pki.Name
 	request   pki.Request
 }
@@ -73,9 +73,9 @@ func controlPlane(id *identity.Identity, names nodeconfig.Names, addresses []net
 	}
 }
 
-// Synthesise issues a controller's certificates, for new keys, and writes all of its files. The files do not depend on
+// Issue issues a controller's certificates, for new keys, and writes all of its files. The files do not depend on
 // each other, so one that cannot be written does not stop the rest.
-func (d Dir) Synthesise(cas pki.PKI, id *identity.Identity, names nodeconfig.Names, addresses ...netip.Addr) error {
+func (d Dir) Issue(cas pki.PKI, id *identity.Identity, names nodeconfig.Names, addresses ...netip.Addr) error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (d Dir) writeCAs(cas pki.PKI) error {
 	return errors.Join(errs...)
 }
 
-func (d Dir) write(component Holder, ca *pki.CA, certificate pki.Certificate) error {
+func (d Dir) write(component Component, ca *pki.CA, certificate pki.Certificate) error {
 	if slices.Contains(Clients(), component) {
 		return d.WriteKubeconfig(component, ca, certificate)
 	}

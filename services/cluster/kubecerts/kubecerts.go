@@ -32,44 +32,54 @@ const (
 	FrontProxyUser = "keelson:front-proxy"
 )
 
-// A Holder is the component that a certificate is for. It names the certificate's files.
-type Holder string
+// A Component is the component that a certificate is for. It names the certificate's files.
+type Component string
 
 // The components that have a kubeconfig.
 const (
-	Scheduler         Holder = "scheduler"
-	ControllerManager Holder = "controller-manager"
-	AttachDetach      Holder = "attach-detach"
-	Kubelet           Holder = "kubelet"
-	Proxy             Holder = "proxy"
-	DNS               Holder = "dns"
-	Network           Holder = "network"
-	MemberReconciler  Holder = "steward"
-	Addons            Holder = "addons"
+	Scheduler         Component = "scheduler"
+	ControllerManager Component = "controller-manager"
+	AttachDetach      Component = "attach-detach"
+	Kubelet           Component = "kubelet"
+	Proxy             Component = "proxy"
+	DNS               Component = "dns"
+	Network           Component = "network"
+	MemberReconciler  Component = "steward"
+	Addons            Component = "addons"
 )
 
 // Clients lists the components that have a kubeconfig on a controller.
-func Clients() []Holder {
-	return []Holder{Scheduler, ControllerManager, AttachDetach, MemberReconciler, Addons, Kubelet, Proxy, DNS, Network}
+func Clients() []Component {
+	return []Component{
+		Scheduler,
+		ControllerManager,
+		AttachDetach,
+		MemberReconciler,
+		Addons,
+		Kubelet,
+		Proxy,
+		DNS,
+		Network,
+	}
 }
 
 // The components that have only a certificate.
 const (
-	APIServerServing    Holder = "apiserver-serving"
-	APIServerToKubelet  Holder = "apiserver-to-kubelet"
-	APIServerToEtcd     Holder = "apiserver-to-etcd"
-	APIServerFrontProxy Holder = "apiserver-front-proxy"
-	KubeletServing      Holder = "kubelet-serving"
+	APIServerServing    Component = "apiserver-serving"
+	APIServerToKubelet  Component = "apiserver-to-kubelet"
+	APIServerToEtcd     Component = "apiserver-to-etcd"
+	APIServerFrontProxy Component = "apiserver-front-proxy"
+	KubeletServing      Component = "kubelet-serving"
 )
 
 // A Dir is a directory of issued certificates and kubeconfigs.
 type Dir string
 
 // Certificate is the path of a certificate with its key.
-func (d Dir) Certificate(h Holder) string { return filepath.Join(string(d), string(h)+".pem") }
+func (d Dir) Certificate(h Component) string { return filepath.Join(string(d), string(h)+".pem") }
 
 // Kubeconfig is the path of a kubeconfig.
-func (d Dir) Kubeconfig(h Holder) string { return filepath.Join(string(d), string(h)+".kubeconfig") }
+func (d Dir) Kubeconfig(h Component) string { return filepath.Join(string(d), string(h)+".kubeconfig") }
 
 // Bundle is the path of the certificates that are trusted for a CA.
 func (d Dir) Bundle(n pki.Name) string { return filepath.Join(string(d), string(n)+"-ca.pem") }

@@ -95,7 +95,7 @@ func TestSynthesisedCredentials(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := kubecerts.Dir(t.TempDir())
-	if err := dir.Synthesise(cas, id, names, netip.MustParseAddr("192.0.2.7")); err != nil {
+	if err := dir.Issue(cas, id, names, netip.MustParseAddr("192.0.2.7")); err != nil {
 		t.Fatal(err)
 	}
 	read := func(path string) *x509.Certificate {

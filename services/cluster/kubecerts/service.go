@@ -17,8 +17,8 @@ import (
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
-// Synthesiser is the service "credentials", which issues the node's certificates for Kubernetes and renews them.
-type Synthesiser[S Signer] struct {
+// Issuer is the service "credentials", which issues the node's certificates for Kubernetes and renews them.
+type Issuer[S Signer] struct {
 	Identity *graph.Value[*identity.Identity]
 	Roles    *graph.Value[membership.Roles]
 	Address  *graph.Value[netip.Addr]
@@ -33,7 +33,7 @@ type Synthesiser[S Signer] struct {
 }
 
 // Service declares the service for the graph. The service writes to dir, and removes it when it stops.
-func (s Synthesiser[S]) Service(dir Dir) graph.Service {
+func (s Issuer[S]) Service(dir Dir) graph.Service {
 	return graph.Service{
 		Name:        "credentials",
 		Description: "Issues and renews the certificates of Kubernetes' components",
@@ -45,7 +45,7 @@ func (s Synthesiser[S]) Service(dir Dir) graph.Service {
 	}
 }
 
-func (s Synthesiser[S]) run(ctx context.Context, dir Dir) error {
+func (s Issuer[S]) run(ctx context.Context, dir Dir) error {
 	defer os.RemoveAll(string(dir))
 	for first := true; ctx.Err() == nil; first = false {
 		names, err := s.Names.Wait(ctx)
@@ -65,7 +65,7 @@ func (s Synthesiser[S]) run(ctx context.Context, dir Dir) error {
 	return nil
 }
 
-func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
+func (s Issuer[S]) addresses(ctx context.Context) []netip.Addr {
 	id := s.Identity.Get(ctx)
 	all := append(id.NodeAddresses(id.Index, s.Address.Get(ctx)), s.Address.Get(ctx))
 	network, _ := s.Network.Peek(ctx)
@@ -76,7 +76,7 @@ func (s Synthesiser[S]) addresses(ctx context.Context) []netip.Addr {
 }
 
 // write issues all certificates, and returns the addresses that it has put in them.
-func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Names) ([]netip.Addr, error) {
+func (s Issuer[S]) write(ctx context.Context, dir Dir, names nodeconfig.Names) ([]netip.Addr, error) {
 	addresses := s.addresses(ctx)
 	if !s.Roles.Get(ctx).ControlPlane {
 		signer, err := s.Signer.Wait(ctx)
@@ -93,7 +93,7 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Nam
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.Synthesise(cas, s.Identity.Get(ctx), names, addresses...); err != nil {
+	if err := dir.Issue(cas, s.Identity.Get(ctx), names, addresses...); err != nil {
 		return nil, err
 	}
 	return addresses, dir.WriteSecretsKeys(secrets.Keys())
@@ -101,7 +101,7 @@ func (s Synthesiser[S]) write(ctx context.Context, dir Dir, names nodeconfig.Nam
 
 // awaitRenewal returns when between a quarter and a third of the certificates' life has passed, or when an address or a
 // name in them has changed. The jitter keeps nodes that booted together from asking together.
-func (s Synthesiser[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names nodeconfig.Names) {
+func (s Issuer[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names nodeconfig.Names) {
 	lifetime := names.CertificateLifetime
 	untilDue, cancel := context.WithTimeout(ctx, lifetime/4+rand.N(lifetime/12+1))
 	defer cancel()

@@ -58,7 +58,7 @@ current-context: local
 
 // WriteKubeconfig writes a client's certificate, and a kubeconfig that reaches the
 // apiserver with it through the alias. It writes neither if the certificate is wrong.
-func (d Dir) WriteKubeconfig(client Holder, ca *pki.CA, certificate pki.Certificate) error {
+func (d Dir) WriteKubeconfig(client Component, ca *pki.CA, certificate pki.Certificate) error {
 	if err := WriteCertificate(d.Certificate(client), ca, certificate); err != nil {
 		return err
 	}

@@ -37,8 +37,8 @@ type Config struct {
 type Member struct {
 	KeyID string
 	Roles []string
-	// InTouch says that it is connected to this controller.
-	InTouch bool
+	// Connected says that it is connected to this controller.
+	Connected bool
 }
 
 // Cluster is the membership, as this node sees it.

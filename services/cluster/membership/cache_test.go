@@ -76,7 +76,7 @@ func TestARebootIsNoClone(t *testing.T) {
 	refused(t, err, "holds the key of b, which is running at 192.0.2.2")
 	detach := must(a.Attach("b", "second boot", at(2).Address))
 	detachOld()
-	if !a.View().InTouch("b") {
+	if !a.View().Reaches("b") {
 		t.Error("the end of the old connection ended the new")
 	}
 	detach()

@@ -42,8 +42,8 @@ func (m *Member) InEtcd() bool { return m.EtcdID != "" }
 // while etcd still counts on it.
 func (m *Member) Accepted() bool { return m != nil && (!m.Leaving || m.InEtcd()) }
 
-// Controls reports whether the member is to run the control plane.
-func (m *Member) Controls() bool { return m.Voter && m.Has(config.Controller) }
+// RunsControlPlane reports whether the member is to run the control plane.
+func (m *Member) RunsControlPlane() bool { return m.Voter && m.Has(config.Controller) }
 
 // KeyID returns a short name for the member's key.
 func (m *Member) KeyID() string { return fmt.Sprintf("%.16x", sha256.Sum256(m.Key)) }

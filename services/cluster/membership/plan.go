@@ -96,7 +96,7 @@ func newPlanner(v View, peers []*etcdserverpb.Member, peerURL func(name string) 
 			p.peerOf[name] = peers[i]
 		}
 	}
-	p.queue = v.Where(func(m *Member) bool { return m.Has(config.Controller) && !m.InEtcd() && v.InTouch(m.Name) })
+	p.queue = v.Where(func(m *Member) bool { return m.Has(config.Controller) && !m.InEtcd() && v.Reaches(m.Name) })
 	return p
 }
 
@@ -126,7 +126,7 @@ func (p planner) stepFor(m *Member) (step, bool) {
 		return p.removal(m.Name, peer), true
 	case p.Presence[m.Name].Damaged == m.EtcdID: // It then joins again, under a new ID and with fresh data.
 		return p.removal(m.Name, peer), true
-	case peer.IsLearner && !p.InTouch(m.Name) && len(p.queue) > 0: // It would hold the queue up.
+	case peer.IsLearner && !p.Reaches(m.Name) && len(p.queue) > 0: // It would hold the queue up.
 		return p.removal(m.Name, peer), true
 	default:
 		return step{action: promoteLearner, name: m.Name, peer: peer}, peer.IsLearner
@@ -158,7 +158,7 @@ func (p planner) removal(name string, peer *etcdserverpb.Member) step {
 }
 
 func (p planner) handover() step {
-	candidates := p.Where(func(m *Member) bool { return m.Controls() && p.Presence[m.Name].Quorate })
+	candidates := p.Where(func(m *Member) bool { return m.RunsControlPlane() && p.Presence[m.Name].Quorate })
 	if len(candidates) == 0 {
 		return step{action: moveLeadership, blocked: errors.New("no other controller works")}
 	}

@@ -174,7 +174,7 @@ func (m *model) disturb(event, name string) {
 
 // allVotersStay reports whether no voter is on its way out, so that damage leaves a quorum among those who stay.
 func (m *model) allVotersStay() bool {
-	return len(m.list.Where(func(member *Member) bool { return member.InEtcd() && !member.Controls() })) == 0
+	return len(m.list.Where(func(member *Member) bool { return member.InEtcd() && !member.RunsControlPlane() })) == 0
 }
 
 func TestTheReconcilerIsSafeAtEveryStepAndConverges(t *testing.T) {

@@ -22,19 +22,19 @@ import (
 // A publisher turns views into the graph's values. It provides a value only when that has changed, since providing one
 // restarts the services that need it.
 type publisher struct {
-	out       Keeper
+	out       Tracker
 	podRanges []netip.Prefix
 	wireGuard wgtypes.Key
 
 	// These are what it provided last. Each is nil while the value is not provided.
-	etcdID *Claim
+	etcdID *EtcdID
 	roles  *Roles
 	hosts  *hosts.Peers
 	mesh   *mesh.Peers
 }
 
 // provideIfChanged provides content unless it equals last, and returns what is provided afterwards.
-func provideIfChanged[T Claim | Roles | hosts.Peers | mesh.Peers](
+func provideIfChanged[T EtcdID | Roles | hosts.Peers | mesh.Peers](
 	ctx context.Context, value *graph.Value[T], last *T, content T,
 ) *T {
 	if last == nil || !reflect.DeepEqual(*last, content) {
@@ -55,7 +55,7 @@ func (p *publisher) publish(ctx context.Context, v View) {
 	case refused != nil:
 		// A clone must not run etcd. It keeps its data, though, since it may be the copy that is meant to live.
 		p.etcdID = nil
-		p.out.Claim.Withdraw(ctx, refused)
+		p.out.EtcdID.Withdraw(ctx, refused)
 		p.withdrawRoles(ctx, refused)
 	case v.HasNoList():
 		// Only etcd may start. Kubernetes would let revoked users in, and take all other nodes for gone.
@@ -93,7 +93,7 @@ func (p *publisher) publishPeers(ctx context.Context, v View) {
 }
 
 func (p *publisher) provideEtcdID(ctx context.Context, id string) {
-	p.etcdID = provideIfChanged(ctx, p.out.Claim, p.etcdID, Claim(id))
+	p.etcdID = provideIfChanged(ctx, p.out.EtcdID, p.etcdID, EtcdID(id))
 }
 
 func (p *publisher) withdrawRoles(ctx context.Context, why error) {
@@ -111,7 +111,7 @@ func (p *publisher) provideRoles(ctx context.Context, v View, self *Member) {
 	case joining:
 		graph.Trouble(ctx, reason.AwaitingEtcdVote.New("waiting for a vote in etcd"))
 	default:
-		p.roles = provideIfChanged(ctx, p.out.Roles, p.roles, Roles{ControlPlane: self.Controls()})
+		p.roles = provideIfChanged(ctx, p.out.Roles, p.roles, Roles{ControlPlane: self.RunsControlPlane()})
 		graph.Describe(ctx, strings.Join(self.Roles, ", "))
 		graph.Ready(ctx)
 	}

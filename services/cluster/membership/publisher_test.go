@@ -15,17 +15,17 @@ import (
 
 // published returns the status of "membership" on a node that starts with a view, and the values that it provides.
 // A value that is not provided is nil.
-func published(t *testing.T, v View) (graph.Status, *Claim, *Roles) {
-	out := Keeper{
-		Claim: graph.NewValue[Claim]("id"),
-		Roles: graph.NewValue[Roles]("roles"),
-		Hosts: graph.NewValue[hosts.Peers]("hosts"),
-		Mesh:  graph.NewValue[mesh.Peers]("mesh"),
+func published(t *testing.T, v View) (graph.Status, *EtcdID, *Roles) {
+	out := Tracker{
+		EtcdID: graph.NewValue[EtcdID]("id"),
+		Roles:  graph.NewValue[Roles]("roles"),
+		Hosts:  graph.NewValue[hosts.Peers]("hosts"),
+		Mesh:   graph.NewValue[mesh.Peers]("mesh"),
 	}
 	p := publisher{out: out}
 	g := graphtest.Run(t, graph.Service{
 		Name:     Name,
-		Provides: graph.Keys(out.Claim, out.Roles, out.Hosts, out.Mesh),
+		Provides: graph.Keys(out.EtcdID, out.Roles, out.Hosts, out.Mesh),
 		Run: func(ctx context.Context) error {
 			p.publish(ctx, v)
 			<-ctx.Done()

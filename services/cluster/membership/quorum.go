@@ -45,7 +45,7 @@ func (v View) checkLeaveEtcd(name string) error {
 	if !v.Members[name].Voter {
 		return nil
 	}
-	staying := v.Where(func(m *Member) bool { return m.Controls() && m.Name != name })
+	staying := v.Where(func(m *Member) bool { return m.RunsControlPlane() && m.Name != name })
 	if len(staying) == 0 {
 		return RefuseAs(Unsafe, reason.LastController, "%s is the last controller; make another one first", name)
 	}

@@ -123,9 +123,9 @@ func (s *Store) editForEpoch(ctx context.Context, list List) (edit, error) {
 	return e, nil
 }
 
-// Astray reports whether an etcd that has a quorum lacks a change which other controllers have made. Such an etcd has
-// split off from the cluster, and must not serve.
-func Astray(ctx context.Context, etcd clientv3.KV, list List) bool {
+// HasDiverged reports whether an etcd that has a quorum lacks a change which other controllers have made. Such an etcd
+// has split off from the cluster, and must not serve.
+func HasDiverged(ctx context.Context, etcd clientv3.KV, list List) bool {
 	if list.uncommitted() || len(list.Voters()) < 2 {
 		return false
 	}
@@ -139,7 +139,7 @@ func (v View) CheckRecovery() error {
 	voters := v.Voters()
 	working := 0
 	for _, m := range voters {
-		if v.InTouch(m.Name) && v.Presence[m.Name].Damaged == "" {
+		if v.Reaches(m.Name) && v.Presence[m.Name].Damaged == "" {
 			working++
 		}
 	}

@@ -67,7 +67,7 @@ func (v View) HeldUpBy() []string {
 	var names []string
 	for _, m := range v.Where((*Member).Accepted) {
 		needed := slices.Contains(due, m.Name) || (controllersTurn && m.InEtcd())
-		if needed && !v.InTouch(m.Name) {
+		if needed && !v.Reaches(m.Name) {
 			names = append(names, m.Name)
 		}
 	}

@@ -29,34 +29,34 @@ const Name = "membership"
 // saveRetryPause is the wait after a failure to save the list.
 const saveRetryPause = 5 * time.Second
 
-// A Claim is the node's own [Member.EtcdID], as a value of the service graph. It is "" if the node is not in etcd.
-type Claim string
+// A EtcdID is the node's own [Member.EtcdID], as a value of the service graph. It is "" if the node is not in etcd.
+type EtcdID string
 
 // Roles say what the node is to run. The value is withdrawn while the cluster refuses the node.
 type Roles struct{ ControlPlane bool }
 
-// Keeper is the service "membership". It saves the list of members whenever the cache changes, and derives the values
+// Tracker is the service "membership". It saves the list of members whenever the cache changes, and derives the values
 // that start and stop the rest of the graph. Those follow only what has been saved, so a node never acts on a change
 // that a power cut could make it forget.
-type Keeper struct {
+type Tracker struct {
 	Identity *graph.Value[*identity.Identity]
 	Network  *graph.Value[uplink.State]
 
 	MemberCache *graph.Value[*Cache]
-	Claim       *graph.Value[Claim]
+	EtcdID      *graph.Value[EtcdID]
 	Roles       *graph.Value[Roles]
 	Hosts       *graph.Value[hosts.Peers]
 	Mesh        *graph.Value[mesh.Peers]
 }
 
 // Service declares the service for the graph.
-func (k Keeper) Service() graph.Service {
+func (k Tracker) Service() graph.Service {
 	return graph.Service{
 		Name:        Name,
 		Description: "Tracks the cluster's members and this node's roles",
 		Needs:       graph.Keys(k.Identity),
 		Watches:     graph.Keys(k.Network),
-		Provides:    graph.Keys(k.MemberCache, k.Claim, k.Roles, k.Hosts, k.Mesh),
+		Provides:    graph.Keys(k.MemberCache, k.EtcdID, k.Roles, k.Hosts, k.Mesh),
 		Run:         k.run,
 	}
 }
@@ -74,7 +74,7 @@ func wireGuardKey(key pki.Certificate) (wgtypes.Key, error) {
 	return wgtypes.NewKey(derived)
 }
 
-func (k Keeper) run(ctx context.Context) error {
+func (k Tracker) run(ctx context.Context) error {
 	id := k.Identity.Get(ctx)
 	key, err := pki.ParseCertificate(id.Credential)
 	if err != nil {
@@ -116,7 +116,7 @@ func (k Keeper) run(ctx context.Context) error {
 }
 
 // followNetwork keeps the node's own record true to its address.
-func (k Keeper) followNetwork(ctx context.Context, cache *Cache, wireGuard wgtypes.Key) {
+func (k Tracker) followNetwork(ctx context.Context, cache *Cache, wireGuard wgtypes.Key) {
 	defer graph.Contain(ctx)
 	for state, up := range k.Network.Watch(ctx) {
 		if up && state.Primary.IsValid() {

@@ -130,8 +130,8 @@ func (v View) Serving() []string {
 	return names
 }
 
-// InTouch reports whether this node has a connection to or from a member, or is that member.
-func (v View) InTouch(name string) bool {
+// Reaches reports whether this node has a connection to or from a member, or is that member.
+func (v View) Reaches(name string) bool {
 	_, followed := v.Presence[name]
 	return name == v.Self || followed || v.Connected[name]
 }

@@ -132,8 +132,8 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	return c, answer, err
 }
 
-// ErrNoneInTouch is the error of a call for which there is no controller to ask.
-var ErrNoneInTouch = reason.ControllersUnreachable.New("no controller is reachable")
+// ErrNoneReachable is the error of a call for which there is no controller to ask.
+var ErrNoneReachable = reason.ControllersUnreachable.New("no controller is reachable")
 
 // followedControllers returns the other controllers to which this node is connected.
 func followedControllers(v membership.View) []*membership.Member {
@@ -150,7 +150,7 @@ func (n *Node) ask(ctx context.Context, r request, complete func(reply) bool) (r
 	v := n.MemberCache.View()
 	controllers := followedControllers(v)
 	if len(controllers) == 0 {
-		return reply{}, ErrNoneInTouch
+		return reply{}, ErrNoneReachable
 	}
 	failures := make([]error, len(controllers)) // In the order of their names, so that the text is the same each time.
 	for _, i := range rand.Perm(len(controllers)) {

@@ -60,7 +60,7 @@ func (s *Server) checkAddress(name string, address netip.Addr, names nodeconfig.
 		slices.Contains(names.ExtraSANs, address.String()) ||
 		ranges.Contain(clusterRanges, address)
 	for other, record := range v.Records {
-		if other != name && record.Address == address && v.InTouch(other) {
+		if other != name && record.Address == address && v.Reaches(other) {
 			taken = true
 		}
 	}

@@ -188,7 +188,7 @@ func followInBackground(t *testing.T, n *Node) {
 		n.Follow(ctx, graph.Log(ctx))
 		return nil
 	}})
-	awaitView(t, n, func(v membership.View) bool { return v.InTouch("controller") })
+	awaitView(t, n, func(v membership.View) bool { return v.Reaches("controller") })
 }
 
 func awaitView(t *testing.T, n *Node, reached func(membership.View) bool) {

@@ -26,7 +26,7 @@ func (r Restore) leaveDisk(ctx context.Context, p *Plan, mountErr error) error {
 		return err
 	}
 	if origin := p.Order.Replaces; origin != nil {
-		if err := r.Keeper.KeepKeys(ctx, *origin, link.ModTime(), mountErr); err != nil {
+		if err := r.Archiver.KeepKeys(ctx, *origin, link.ModTime(), mountErr); err != nil {
 			return etcd.NotSaved(err)
 		}
 	}

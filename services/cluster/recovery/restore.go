@@ -29,7 +29,7 @@ import (
 
 // A Restore makes this node the only controller of the cluster in a backup.
 type Restore struct {
-	Keeper   backup.Keeper
+	Archiver backup.Archiver
 	Identity *identity.Identity
 	Node     *peerapi.Node
 	// Settings are the node's present ones.
@@ -56,7 +56,7 @@ func (r Restore) Commit(ctx context.Context, file io.Reader, fileKey []byte) err
 	if err := in.Restorable(); err != nil {
 		return err
 	}
-	if err := checkRelease(in.Release, r.Keeper.Release); err != nil {
+	if err := checkRelease(in.Release, r.Archiver.Release); err != nil {
 		return err
 	}
 	snapshot, err := atomicfile.Nameless(layout.State)
@@ -128,7 +128,7 @@ func (r Restore) check(ctx context.Context, contents backup.Contents, snapshot *
 			return err
 		}
 	}
-	summary, err := r.Keeper.Examiner.Examine(ctx, snapshot)
+	summary, err := r.Archiver.Examiner.Examine(ctx, snapshot)
 	if _, damaged := errors.AsType[etcd.Damage](err); damaged || (err == nil && summary.Revision == 0) {
 		return errors.New("etcd's data was damaged when this backup was taken; take an earlier one")
 	}
@@ -170,7 +170,7 @@ func (r Restore) originOfOldData(restored pki.Secrets) (*etcd.Origin, error) {
 	if r.Identity.Cluster.Name == backupfile.Placeholder {
 		return nil, nil
 	}
-	if err := r.Keeper.CheckRoom(layout.EtcdData); err != nil {
+	if err := r.Archiver.CheckRoom(layout.EtcdData); err != nil {
 		return nil, err
 	}
 	secrets, err := secretsOfOldData(layout.ControllerSecrets, restored)

@@ -77,8 +77,8 @@ func (m *Machine) state() (state, error) {
 	return s, nil
 }
 
-// Look returns the firmware's keys, and the names of the boot files that a former key has signed.
-func (m *Machine) Look(owner seed.Owner) (firmware signing.Firmware, stale []string, err error) {
+// Inspect returns the firmware's keys, and the names of the boot files that a former key has signed.
+func (m *Machine) Inspect(owner seed.Owner) (firmware signing.Firmware, stale []string, err error) {
 	s, err := m.state()
 	if err != nil {
 		return nil, nil, err

@@ -156,7 +156,7 @@ func (sim simulator) dbEntries(s state, files ...string) (entries [][]byte, err 
 		return nil, nil
 	}
 	for _, name := range files {
-		entry, err := s.firmware.Authority(s.signers[name])
+		entry, err := s.firmware.TrustingEntry(s.signers[name])
 		if err != nil {
 			return nil, err
 		}

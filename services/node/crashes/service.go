@@ -17,11 +17,11 @@ const Name = "crashes"
 // lookEvery is how soon a failure to save is tried again, and how soon a warning that has expired is taken back.
 const lookEvery = time.Minute
 
-// Keeper is the service "crashes". Its detail is the warning for the node's status, and its log has each crash whole.
+// Recorder is the service "crashes". Its detail is the warning for the node's status, and its log has each crash whole.
 //
 // It never fails, since a node that cannot keep such a record is still fit to run pods and to keep an update.
 // It only watches the state partition, since the crash may be why that does not open.
-type Keeper struct {
+type Recorder struct {
 	Evidence *Evidence
 	// Dir is on the state partition.
 	Dir     string
@@ -30,7 +30,7 @@ type Keeper struct {
 }
 
 // Service returns the service, which runs until the node shuts down.
-func (r Keeper) Service() graph.Service {
+func (r Recorder) Service() graph.Service {
 	return graph.Service{
 		Name:        Name,
 		Description: "Saves and reports kernel panics and watchdog resets",
@@ -40,7 +40,7 @@ func (r Keeper) Service() graph.Service {
 	}
 }
 
-func (r Keeper) run(ctx context.Context) error {
+func (r Recorder) run(ctx context.Context) error {
 	found, err := r.Evidence.Crashes()
 	if err != nil {
 		graph.Log(ctx).Warn("cannot read the firmware's records of panics: " + err.Error())
@@ -69,7 +69,7 @@ func (r Keeper) run(ctx context.Context) error {
 }
 
 // withSaved logs the crashes that earlier boots have saved. It returns those, followed by the new ones among found.
-func (r Keeper) withSaved(ctx context.Context, found []Crash) []Crash {
+func (r Recorder) withSaved(ctx context.Context, found []Crash) []Crash {
 	saved, err := archive(r.Dir).load()
 	if err != nil {
 		graph.Log(ctx).Warn("cannot read all the crashes that were saved: " + err.Error())
@@ -90,7 +90,7 @@ func (r Keeper) withSaved(ctx context.Context, found []Crash) []Crash {
 }
 
 // save moves crashes from the firmware to the disk, and returns those that are left.
-func (r Keeper) save(crashes []Crash) ([]Crash, error) {
+func (r Recorder) save(crashes []Crash) ([]Crash, error) {
 	for i, c := range crashes {
 		saved, _ := archive(r.Dir).load() // withSaved has logged what cannot be read
 		if !c.among(saved) {

@@ -56,7 +56,7 @@ func (m *machine) boot(t *testing.T) boot {
 		disk.Run = func(context.Context) error { return nil }
 	}
 	var err error
-	recorder := Keeper{Evidence: b.evidence, Dir: m.dir, Devices: devices, State: state}
+	recorder := Recorder{Evidence: b.evidence, Dir: m.dir, Devices: devices, State: state}
 	if b.graph, err = graph.New(b.logs.Logger, drivers, disk, recorder.Service()); err != nil {
 		t.Fatal(err)
 	}

@@ -28,9 +28,9 @@ import (
 
 // Keys looks after one machine's disk keys and boot info. It is nil on a node in namespaces, which has neither.
 type Keys struct {
-	ESP   *esp.Partition
-	Keys  *keyring.Keyring
-	Disks *disks.Shelf
+	ESP     *esp.Partition
+	Keyring *keyring.Keyring
+	Disks   *disks.Set
 	// Say tells the console of each step in replacing the disks' passphrase.
 	Say func(string)
 
@@ -126,7 +126,7 @@ func (k *Keys) Service(
 			if err := k.setNetwork(ctx, wanted.Get(ctx).Network, self.Get(ctx).Owner); err != nil {
 				return err
 			}
-			has = k.Keys.Status().Has
+			has = k.Keyring.Status().Has
 		}
 		if err := wanted.Get(ctx).Require.Check(has); err != nil {
 			return reason.RequirementNotMet.Wrap(err)

@@ -89,7 +89,7 @@ func TestWhatStoresAUsersDataWaitsForTheRecoveryToken(t *testing.T) {
 		found <- wrapped
 		return nil
 	}}
-	g := graphtest.Run(t, given, (&Keys{Keys: keys}).RecoveryToken(self, recoverable), store)
+	g := graphtest.Run(t, given, (&Keys{Keyring: keys}).RecoveryToken(self, recoverable), store)
 	graphtest.Eventually(t, time.Minute, func() error {
 		all, _ := g.Statuses()
 		if s, _ := graph.Find(all, "recovery-token"); s.LastError == "" {

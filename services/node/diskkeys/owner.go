@@ -28,7 +28,7 @@ func (k *Keys) replacePassphrase(ctx context.Context, machineID string, recovery
 	if k.reset {
 		return nil
 	}
-	due, err := k.Keys.ReplacementDue(recovery)
+	due, err := k.Keyring.ReplacementDue(recovery)
 	if err != nil {
 		return err
 	}

@@ -41,5 +41,5 @@ func (k *Keys) addRecoveryToken(ctx context.Context, recovery []byte) error {
 	if k.reset {
 		return errReset
 	}
-	return k.Keys.AddRecoveryToken(ctx, recovery)
+	return k.Keyring.AddRecoveryToken(ctx, recovery)
 }

@@ -16,7 +16,7 @@ import (
 
 // Examine returns the disk that a user names. If that is another node's, it also returns the passphrase in its header,
 // which is encrypted to a recovery key.
-func (s *Shelf) Examine(ctx context.Context, machineID, name string) (f Finding, wrapped []byte, err error) {
+func (s *Set) Examine(ctx context.Context, machineID, name string) (f Finding, wrapped []byte, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if name == s.System.Path || "/dev/"+name == s.System.Path {
@@ -45,7 +45,7 @@ func findByID(all []Finding, id string) (Finding, error) {
 //
 // One write of the partition table commits that. Until then the disk waits to be adopted, and opens with the
 // recovery key, wherever the power is cut. Afterwards the next mount finishes the work.
-func (s *Shelf) Adopt(ctx context.Context, machineID, id string, passphrase []byte) (name string, err error) {
+func (s *Set) Adopt(ctx context.Context, machineID, id string, passphrase []byte) (name string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := s.scan(machineID)
@@ -91,7 +91,7 @@ func checkAdoptable(f Finding, all []Finding, nameInUse bool) error {
 }
 
 // Wipe makes the disk that a user was shown blank, and returns the name that it had, if any. Call it from a service.
-func (s *Shelf) Wipe(ctx context.Context, machineID, id string) (name string, err error) {
+func (s *Set) Wipe(ctx context.Context, machineID, id string) (name string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f, err := findByID(s.scan(machineID), id)
@@ -114,7 +114,7 @@ func (s *Shelf) Wipe(ctx context.Context, machineID, id string) (name string, er
 }
 
 // release closes one of the node's own disks, unless it is mounted or holds etcd's data.
-func (s *Shelf) release(ctx context.Context, name string) error {
+func (s *Set) release(ctx context.Context, name string) error {
 	etcd, err := resolve(layout.EtcdData)
 	if err != nil {
 		return err

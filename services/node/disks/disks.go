@@ -28,8 +28,8 @@ import (
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
-// Shelf is the set of a machine's further disks. It is nil on a node in namespaces, which can have none.
-type Shelf struct {
+// Set is the set of a machine's further disks. It is nil on a node in namespaces, which can have none.
+type Set struct {
 	// System is the disk that was booted.
 	System  *disk.Disk
 	Reaper  *process.Reaper
@@ -44,7 +44,7 @@ type Shelf struct {
 // MountPoint returns where the disk of that name is mounted.
 func MountPoint(name string) string { return filepath.Join(layout.FurtherDisks, name) }
 
-func (s *Shelf) volume(name string) volume.Volume {
+func (s *Set) volume(name string) volume.Volume {
 	return volume.Volume{
 		Name:       "disk-" + name,
 		Partition:  disk.Further,
@@ -56,12 +56,12 @@ func (s *Shelf) volume(name string) volume.Volume {
 	}
 }
 
-func (s *Shelf) header(f Finding) luks.Header {
+func (s *Set) header(f Finding) luks.Header {
 	return luks.Header{Device: f.disk().Partition(disk.Further), Run: s.Reaper.Run}
 }
 
 // mount returns the disk's mount point. A disk that is given without a match must have been taken before.
-func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
+func (s *Set) mount(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
 	if s == nil {
 		return "", errors.New("a node in namespaces can have no further disks")
 	}
@@ -80,7 +80,7 @@ func (s *Shelf) mount(ctx context.Context, machineID string, wanted config.Disk)
 }
 
 // ensure mounts the wanted disk, and first takes one if the node has none of that name.
-func (s *Shelf) ensure(ctx context.Context, machineID string, wanted config.Disk) error {
+func (s *Set) ensure(ctx context.Context, machineID string, wanted config.Disk) error {
 	if s.ready[wanted.Name] {
 		return nil
 	}
@@ -106,7 +106,7 @@ func take(d *disk.Disk, c disk.Claim, wipe bool) error {
 }
 
 // open mounts one of the node's own disks. For an adopted one, it finishes the adoption.
-func (s *Shelf) open(ctx context.Context, f Finding) error {
+func (s *Set) open(ctx context.Context, f Finding) error {
 	d, v := f.disk(), s.volume(f.Mark.Name)
 	if err := os.MkdirAll(v.MountPoint, 0o755); err != nil {
 		return err
@@ -142,7 +142,7 @@ func reclaim(d *disk.Disk, c disk.Claim, adopted bool) error {
 
 // shareWithUnmounted gives the recovery token to those of the node's disks that are not mounted, since they may hold
 // data all the same.
-func (s *Shelf) shareWithUnmounted(ctx context.Context, machineID string) (failures []string) {
+func (s *Set) shareWithUnmounted(ctx context.Context, machineID string) (failures []string) {
 	if s == nil {
 		return nil
 	}
@@ -161,7 +161,7 @@ func (s *Shelf) shareWithUnmounted(ctx context.Context, machineID string) (failu
 
 // Service returns the service "disks", which mounts the disks for volumes. One that fails does not keep the others from
 // being mounted. While the service runs, its detail is a warning for the node's status.
-func (s *Shelf) Service(
+func (s *Set) Service(
 	self *graph.Value[*identity.Identity], recoverable graph.Key, wanted *graph.Value[[]config.Disk],
 ) graph.Service {
 	return graph.Service{
@@ -175,7 +175,7 @@ func (s *Shelf) Service(
 	}
 }
 
-func (s *Shelf) mountAll(ctx context.Context, machineID string, wanted []config.Disk) error {
+func (s *Set) mountAll(ctx context.Context, machineID string, wanted []config.Disk) error {
 	var failures []error
 	var warnings []string
 	for _, d := range wanted {

@@ -21,7 +21,7 @@ import (
 // EtcdService returns the service "etcd-disk". It provides the directory of etcd's data, once that is on the wanted
 // disk, or on the state partition if none is wanted. While the wanted disk waits to be adopted, the data stays where
 // it is.
-func (s *Shelf) EtcdService(
+func (s *Set) EtcdService(
 	self *graph.Value[*identity.Identity],
 	after []graph.Key,
 	wanted *graph.Value[config.Disk],
@@ -46,7 +46,7 @@ func (s *Shelf) EtcdService(
 }
 
 // MountEtcd mounts the further disk that holds etcd's data now, if one does.
-func (s *Shelf) MountEtcd(ctx context.Context, machineID string) error {
+func (s *Set) MountEtcd(ctx context.Context, machineID string) error {
 	dir, err := resolve(layout.EtcdData)
 	if err != nil {
 		return err
@@ -59,7 +59,7 @@ func (s *Shelf) MountEtcd(ctx context.Context, machineID string) error {
 }
 
 // placeEtcd moves etcd's data if need be, and returns its directory.
-func (s *Shelf) placeEtcd(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
+func (s *Set) placeEtcd(ctx context.Context, machineID string, wanted config.Disk) (string, error) {
 	if err := s.MountEtcd(ctx, machineID); err != nil {
 		return "", err
 	}

@@ -11,7 +11,7 @@ import (
 
 // ReplacePassphrase gives a new passphrase to all of the node's volumes that are present, and encrypts it to that
 // recovery key alone.
-func (s *Shelf) ReplacePassphrase(ctx context.Context, machineID string, recovery []byte, say func(string)) error {
+func (s *Set) ReplacePassphrase(ctx context.Context, machineID string, recovery []byte, say func(string)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	unformatted, err := s.System.Unformatted(disk.Data)

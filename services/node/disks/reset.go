@@ -9,9 +9,9 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 )
 
-// AtStake describes the further disks that Erase would make blank, with the etcd data that was set aside on them, and
-// those that it would leave although they may be the node's. The machine ID is "" if the node does not know it.
-func (s *Shelf) AtStake(machineID string) (erased, left []string) {
+// PreviewErase describes the further disks that Erase would make blank, with the etcd data that was set aside on them,
+// and those that it would leave although they may be the node's. The machine ID is "" if the node does not know it.
+func (s *Set) PreviewErase(machineID string) (erased, left []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := s.scan(machineID)
@@ -21,7 +21,7 @@ func (s *Shelf) AtStake(machineID string) (erased, left []string) {
 
 // Erase makes blank every disk that the node has taken. It describes those that it leaves although they may be the
 // node's.
-func (s *Shelf) Erase(machineID string) (left []string, err error) {
+func (s *Set) Erase(machineID string) (left []string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := s.scan(machineID)

@@ -55,7 +55,7 @@ func claimFor(machineID, name string) disk.Claim {
 }
 
 // scan examines all disks but the system disk.
-func (s *Shelf) scan(machineID string) (all []Finding) {
+func (s *Set) scan(machineID string) (all []Finding) {
 	for _, drive := range drives.List() {
 		if drive.Path() == s.System.Path {
 			continue

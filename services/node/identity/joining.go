@@ -45,7 +45,7 @@ func loadOrCreateApplicant(s seed.Seed) (*Identity, error) {
 }
 
 // join keeps trying until the cluster admits the node. If the seed is replaced meanwhile, it takes the new one.
-func (p Keeper) join(ctx context.Context, s seed.Seed) (*Identity, error) {
+func (p Provider) join(ctx context.Context, s seed.Seed) (*Identity, error) {
 	searched := time.Now()
 	id, err := graph.Persist(ctx, func() (*Identity, error) {
 		if time.Since(searched) > searchEvery {

@@ -82,7 +82,7 @@ func TestASeedIsTakenFromADeviceThatComesLateOrIsChanged(t *testing.T) {
 		var device atomic.Pointer[[]byte]
 		var tried, joined atomic.Bool
 		state, mounting := graphtest.Given("state", volume.Mounted{})
-		k := Keeper{Adoption: &Adoption{}, Announce: func(string) {}, State: state}
+		k := Provider{Adoption: &Adoption{}, Announce: func(string) {}, State: state}
 		k.Seed = graph.NewValue[Search]("seed")
 		k.Source = func(context.Context) ([]byte, error) {
 			if content := device.Load(); content != nil {

@@ -26,8 +26,8 @@ const searchEvery = 10 * time.Second
 // Name is the name of the service that provides the identity.
 const Name = "identity"
 
-// Keeper is the service "identity". It loads the node's identity, or makes one by bootstrapping or joining a cluster.
-type Keeper struct {
+// Provider is the service "identity". It loads the node's identity, or makes one by bootstrapping or joining a cluster.
+type Provider struct {
 	Source   Source
 	Adoption *Adoption
 	// Announce shows a line on the console, and nowhere else.
@@ -47,7 +47,7 @@ type Keeper struct {
 }
 
 // Service returns the service. It provides its values once, and they hold until the node shuts down.
-func (p Keeper) Service() graph.Service {
+func (p Provider) Service() graph.Service {
 	return graph.Service{
 		Name:        Name,
 		Description: "Loads the node's identity, or bootstraps or joins a cluster",
@@ -58,7 +58,7 @@ func (p Keeper) Service() graph.Service {
 	}
 }
 
-func (p Keeper) run(ctx context.Context) error {
+func (p Provider) run(ctx context.Context) error {
 	if err := p.Prepare(); err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (id *Identity) podNetwork() podnet.Settings {
 	}
 }
 
-func (p Keeper) create(ctx context.Context) (*Identity, error) {
+func (p Provider) create(ctx context.Context) (*Identity, error) {
 	if err := CheckBlank("/"); err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func (p Keeper) create(ctx context.Context) (*Identity, error) {
 }
 
 // bootstrap makes the node the first of a new cluster. [CheckBlank] relies on the order of its writes.
-func (p Keeper) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error) {
+func (p Provider) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error) {
 	if err := s.Cluster.Require.Check(p.hardware(ctx).Has); err != nil {
 		return nil, reason.RequirementNotMet.Wrap(err)
 	}
@@ -144,14 +144,14 @@ func (p Keeper) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error) {
 	return id, id.Save(layout.Identity) // last, so that after a power cut it is all done again
 }
 
-func (p Keeper) hardware(ctx context.Context) config.Hardware {
+func (p Provider) hardware(ctx context.Context) config.Hardware {
 	h := Hardware()
 	h.Has = p.State.Get(ctx).Has
 	return h
 }
 
 // awaitSeed returns a seed from a device, which may be plugged in late, or from "keelson adopt".
-func (p Keeper) awaitSeed(ctx context.Context) (seed.Seed, error) {
+func (p Provider) awaitSeed(ctx context.Context) (seed.Seed, error) {
 	search := p.Seed.Get(ctx)
 	if search.Err == nil {
 		return search.Seed, nil

@@ -46,8 +46,8 @@ func Join(a Assignment, network config.Network) error {
 	return format.Save(layout.Settings, stored{Good: a})
 }
 
-// Holder puts assignments in force on the node: on trial, or for good.
-type Holder struct {
+// Applier puts assignments in force on the node: on trial, or for good.
+type Applier struct {
 	path    string
 	publish func(current, good Assignment)
 
@@ -57,7 +57,7 @@ type Holder struct {
 }
 
 // Open loads the settings, and publishes the last good assignment. Every node that has an identity has saved one.
-func Open(path string, publish func(current, good Assignment)) (*Holder, error) {
+func Open(path string, publish func(current, good Assignment)) (*Applier, error) {
 	s, err := format.Load(path)
 	if errors.Is(err, atomicfile.ErrDamaged) {
 		return nil, reason.SettingsDamaged.Wrap(err)
@@ -73,32 +73,32 @@ func Open(path string, publish func(current, good Assignment)) (*Holder, error) 
 		}
 	}
 	publish(s.Good, s.Good)
-	return &Holder{path: path, publish: publish, saved: s, current: s.Good}, nil
+	return &Applier{path: path, publish: publish, saved: s, current: s.Good}, nil
 }
 
 // Current returns what is in force, which may be on trial.
-func (p *Holder) Current() Assignment {
+func (p *Applier) Current() Assignment {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.current
 }
 
 // Report says how far the node has come.
-func (p *Holder) Report() Report {
+func (p *Applier) Report() Report {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.saved.Report
 }
 
 // BootstrapConfig returns the configuration to begin with, if etcd has none.
-func (p *Holder) BootstrapConfig() *config.File {
+func (p *Applier) BootstrapConfig() *config.File {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.saved.BootstrapConfig
 }
 
 // commit saves first, so that nothing is in force which a power cut could make the node forget. The caller holds mu.
-func (p *Holder) commit(s stored, current Assignment) error {
+func (p *Applier) commit(s stored, current Assignment) error {
 	if !same(s, p.saved) {
 		if err := format.Save(p.path, s); err != nil {
 			return err
@@ -111,7 +111,7 @@ func (p *Holder) commit(s stored, current Assignment) error {
 }
 
 // Try puts an assignment in force until it is kept or undone, or until the next boot.
-func (p *Holder) Try(a Assignment) error {
+func (p *Applier) Try(a Assignment) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.saved
@@ -120,7 +120,7 @@ func (p *Holder) Try(a Assignment) error {
 }
 
 // Keep puts an assignment in force for good.
-func (p *Holder) Keep(a Assignment) error {
+func (p *Applier) Keep(a Assignment) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	report := Report{Revision: a.Revision}
@@ -131,9 +131,9 @@ func (p *Holder) Keep(a Assignment) error {
 	return p.commit(stored{Good: a, Report: report}, a)
 }
 
-// Serve gives the node the control plane's settings, or with nil takes them away. That follows the node's roles, and
-// gets no trial.
-func (p *Holder) Serve(c *ControlPlane) error {
+// SetControlPlane gives the node the control plane's settings, or with nil takes them away. That follows the node's
+// roles, and gets no trial.
+func (p *Applier) SetControlPlane(c *ControlPlane) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.saved
@@ -143,7 +143,7 @@ func (p *Holder) Serve(c *ControlPlane) error {
 
 // Undo goes back to the good assignment. It does so even if saving the cause fails, since the next boot would go back
 // too.
-func (p *Holder) Undo(cause string) error {
+func (p *Applier) Undo(cause string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.saved.Report = Report{Revision: p.saved.Good.Revision, Undone: p.saved.Report.Trying, Cause: cause}

@@ -9,7 +9,7 @@ import (
 // Outputs are the parts of the assignment in force. Each is provided again only when it changes, so a change restarts
 // only the services that need that part.
 type Outputs struct {
-	Holder     *graph.Value[*Holder]
+	Applier    *graph.Value[*Applier]
 	Network    *graph.Value[uplink.Plan]
 	Kernel     *graph.Value[Kernel]
 	Kubernetes *graph.Value[Kubernetes]
@@ -30,7 +30,7 @@ type Outputs struct {
 // NewOutputs returns the values for one graph.
 func NewOutputs() Outputs {
 	return Outputs{
-		Holder:     graph.NewValue[*Holder]("the settings"),
+		Applier:    graph.NewValue[*Applier]("the settings"),
 		Network:    graph.NewValue[uplink.Plan]("the network's plan"),
 		Kernel:     graph.NewValue[Kernel]("the kernel's settings"),
 		Kubernetes: graph.NewValue[Kubernetes]("Kubernetes' settings"),
@@ -51,7 +51,7 @@ func NewOutputs() Outputs {
 
 func (o Outputs) keys() []graph.Key {
 	return graph.Keys(
-		o.Holder, o.Network, o.Kernel, o.Kubernetes, o.Proxy, o.Names, o.Time, o.Registries,
+		o.Applier, o.Network, o.Kernel, o.Kubernetes, o.Proxy, o.Names, o.Time, o.Registries,
 		o.Logs, o.Metrics, o.Firewall, o.Disks, o.EtcdDisk, o.DiskKeys, o.Backups, o.Quota,
 	)
 }

@@ -50,12 +50,12 @@ func (s *service) run(ctx context.Context) error {
 		return err
 	}
 	// It keeps trying, since failing would withdraw the network, and with it the way to the node API.
-	applier, err := graph.Persist(ctx, func() (*Holder, error) { return s.open(ctx, last) })
+	applier, err := graph.Persist(ctx, func() (*Applier, error) { return s.open(ctx, last) })
 	if err != nil {
 		return err
 	}
 	s.opened = true
-	s.out.Holder.Provide(ctx, applier)
+	s.out.Applier.Provide(ctx, applier)
 	return nil
 }
 
@@ -74,7 +74,7 @@ func (s *service) awaitIdentity(ctx context.Context, last provided) error {
 
 // open reads the settings. If that fails, it keeps the node reachable. If they are missing, it also lets etcd run where
 // its data lies, so that package configrepair can fetch them. Nothing else runs on made-up settings.
-func (s *service) open(ctx context.Context, last provided) (*Holder, error) {
+func (s *service) open(ctx context.Context, last provided) (*Applier, error) {
 	applier, err := Open(layout.Settings, func(current, good Assignment) { s.publish(ctx, last, current, good) })
 	if err == nil {
 		return applier, nil

@@ -49,13 +49,13 @@ type Process struct {
 	Roles       *graph.Value[membership.Roles]
 	Address     *graph.Value[netip.Addr]
 	Credentials *graph.Value[kubecerts.Dir]
-	Holder      *graph.Value[*nodeconfig.Holder]
+	Applier     *graph.Value[*nodeconfig.Applier]
 	Settings    *graph.Value[nodeconfig.Kubernetes]
 	Proxy       *graph.Value[nodeconfig.Proxy]
 	// After lists further needs, whose content the process does not read.
 	After      []graph.Key
 	Etcd       *graph.Value[etcd.Member]
-	Relay      *graph.Value[apiproxy.Open]
+	Relay      *graph.Value[apiproxy.Address]
 	Network    *graph.Value[uplink.State]
 	Declared   *graph.Value[kubelink.Declared]
 	Containerd *graph.Value[containerd.Socket]
@@ -65,7 +65,7 @@ type Process struct {
 // Service also lists the process's own services in the view, where they wait until it runs.
 func (p Process) Service() graph.Service {
 	p.View.expect(kubelink.Services())
-	needs := graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Holder, p.Settings, p.Proxy)
+	needs := graph.Keys(p.Identity, p.MemberCache, p.Roles, p.Address, p.Credentials, p.Applier, p.Settings, p.Proxy)
 	return graph.Service{
 		Name:        Name,
 		Description: "Runs the process that holds all of Kubernetes' components",
@@ -100,7 +100,7 @@ func (p Process) run(ctx context.Context) error {
 // changed. Otherwise they stay, so that traffic goes on while the process restarts.
 func (p Process) releaseStaleAddresses(ctx context.Context) error {
 	isMember := p.MemberCache.Get(ctx).View().Refusal() == ""
-	configured := p.Holder.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs
+	configured := p.Applier.Get(ctx).Current().Kubernetes.LoadBalancerCIDRs
 	if isMember && slices.Equal(p.Settings.Get(ctx).LoadBalancerCIDRs, configured) {
 		return nil
 	}
@@ -129,7 +129,7 @@ func (p Process) config(ctx context.Context) kubelink.Config {
 	}
 	return kubelink.Config{
 		Kubernetes:         own,
-		Taints:             p.Holder.Get(ctx).Current().Taints,
+		Taints:             p.Applier.Get(ctx).Current().Taints,
 		ClusterDomain:      k.ClusterDomain,
 		NodeName:           id.Name,
 		BootID:             p.BootID,

@@ -28,7 +28,7 @@ func (p Process) talk(ctx context.Context, l *link) error {
 		go forwardDeclared(ctx, l, p.Declared)
 		go forwardEndpoint(ctx, l, kubelink.Consensus, p.Etcd, func(m etcd.Member) string { return m.Endpoint })
 	} else {
-		go forwardEndpoint(ctx, l, kubelink.Relay, p.Relay, func(open apiproxy.Open) string { return string(open) })
+		go forwardEndpoint(ctx, l, kubelink.Relay, p.Relay, func(open apiproxy.Address) string { return string(open) })
 	}
 	go forwardCluster(ctx, l, p.Identity.Get(ctx), p.MemberCache.Get(ctx))
 	go forwardEndpoint(ctx, l, kubelink.Containerd, p.Containerd, func(s containerd.Socket) string { return string(s) })
@@ -114,7 +114,7 @@ func forwardCluster(ctx context.Context, l *link, id *identity.Identity, members
 func clusterOf(id *identity.Identity, view membership.View) kubelink.Cluster {
 	cluster := kubelink.Cluster{Members: map[string]kubelink.Member{}, IsActive: view.Active == view.Self}
 	for _, m := range view.Where((*membership.Member).Accepted) {
-		cluster.Members[m.Name] = kubelink.Member{KeyID: m.KeyID(), Roles: m.Roles, InTouch: view.InTouch(m.Name)}
+		cluster.Members[m.Name] = kubelink.Member{KeyID: m.KeyID(), Roles: m.Roles, Connected: view.Reaches(m.Name)}
 	}
 	for _, user := range view.Users(id.Owner.Admin) {
 		if !user.Revoked {

@@ -37,8 +37,8 @@ type keys struct {
 
 var format = atomicfile.Format[keys]{Name: "keelson-etcd-keys", Version: 1}
 
-// Keeper is the service "etcd-keys", which keeps the document up to date while etcd is on a further disk.
-type Keeper struct {
+// KeySaver is the service "etcd-keys", which keeps the document up to date while etcd is on a further disk.
+type KeySaver struct {
 	Release release.Release
 
 	Identity          *graph.Value[*identity.Identity]
@@ -49,7 +49,7 @@ type Keeper struct {
 }
 
 // Service declares the service for the graph.
-func (k Keeper) Service() graph.Service {
+func (k KeySaver) Service() graph.Service {
 	return graph.Service{
 		Name:        "etcd-keys",
 		Description: "Saves the cluster's keys beside etcd's data on a further disk",
@@ -59,7 +59,7 @@ func (k Keeper) Service() graph.Service {
 	}
 }
 
-func (k Keeper) run(ctx context.Context) error {
+func (k KeySaver) run(ctx context.Context) error {
 	path := filepath.Join(k.EtcdDir.Get(ctx), keysFile)
 	if k.EtcdDir.Get(ctx) == layout.EtcdData {
 		graph.Ready(ctx)
@@ -82,7 +82,7 @@ func (k Keeper) run(ctx context.Context) error {
 	return nil
 }
 
-func (k Keeper) save(ctx context.Context, path string, list membership.List) error {
+func (k KeySaver) save(ctx context.Context, path string, list membership.List) error {
 	settings, err := k.Config.Get(ctx).InForce(ctx)
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (k Keeper) save(ctx context.Context, path string, list membership.List) err
 
 // Write writes a backup of a directory that no etcd uses, and changes nothing in it. The backup is encrypted to the
 // recovery key of the cluster to which the data belongs.
-func Write(ctx context.Context, archiver backup.Keeper, out io.Writer, dir string) error {
+func Write(ctx context.Context, archiver backup.Archiver, out io.Writer, dir string) error {
 	k, err := format.Load(filepath.Join(dir, keysFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s lacks the cluster's keys, so no backup can be made of it", dir)

@@ -27,7 +27,7 @@ import (
 	"github.com/keelson-os/keelson/storage/escrow"
 )
 
-var writer backup.Keeper
+var writer backup.Archiver
 
 func TestMain(m *testing.M) {
 	writer.Examiner = etcdtest.Examiner()
@@ -68,7 +68,7 @@ func TestEtcdsDirectoryAloneMakesABackupThatEtcdRestores(t *testing.T) {
 	revisions := must(configrollout.Open(t.Context(), client, cache, secrets.Keys(), settings))
 	store, givesStore := graphtest.Given("config", revisions)
 	place, givesPlace := graphtest.Given("dir", dir)
-	saver := Keeper{Identity: self, ControllerSecrets: held, MemberCache: members, Config: store, EtcdDir: place}
+	saver := KeySaver{Identity: self, ControllerSecrets: held, MemberCache: members, Config: store, EtcdDir: place}
 	graphtest.Run(t, givesSelf, givesSecrets, givesMembers, givesStore, givesPlace, saver.Service())
 	graphtest.Eventually(t, time.Minute, func() error {
 		_, err := os.Stat(filepath.Join(dir, keysFile))

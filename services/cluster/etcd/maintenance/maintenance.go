@@ -89,7 +89,7 @@ func (m maintainer) watchForStraying(ctx context.Context) {
 	defer graph.Contain(ctx)
 	var checked int64
 	for v := range m.members.Views(ctx) {
-		if v.Revision != checked && membership.Astray(ctx, m.etcd, v.List) {
+		if v.Revision != checked && membership.HasDiverged(ctx, m.etcd, v.List) {
 			m.member.Condemn(etcd.Strayed)
 		}
 		checked = v.Revision
