@@ -6,6 +6,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // Fetch unpacks the packages of a request under cache/name, from the source that the environment names. It takes the
@@ -74,7 +75,8 @@ func (f fetcher) fromApt(ctx context.Context) (*Tree, Selection, error) {
 		return nil, Selection{}, err
 	}
 	tree, selection, err := f.from(ctx, index)
-	if err != nil && updateErr != nil && !errors.Is(err, ErrWrongHash) {
+	incomplete := err != nil || hostIndex.listsAny(selection.Missing)
+	if updateErr != nil && incomplete && !errors.Is(err, ErrWrongHash) {
 		return f.from(ctx, hostIndex) // The host may be offline, and the cache may have what its lists name.
 	}
 	return tree, selection, err
@@ -86,8 +88,20 @@ func (f fetcher) asPinned(ctx context.Context, index *Index) (*Tree, Selection, 
 	if err != nil || selection.losesAPin(f.lock) {
 		return nil, Selection{}, false
 	}
+	// The cache alone can supply every pin. Lists that are empty do not show that an optional package is not on offer.
+	if len(selection.Missing) > 0 && !index.listsAny(f.request.Required) {
+		return nil, Selection{}, false
+	}
 	tree, err := Unpack(ctx, f.cache, f.name, selection.Packages)
 	return tree, selection, err == nil
+}
+
+// listsAny reports whether the source itself, and not only the cache, offers one of the packages.
+func (x *Index) listsAny(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		_, found := x.newest(name)
+		return found
+	})
 }
 
 // Refresh returns a lock that pins the newest version of every package of a request. It downloads no package.

@@ -119,6 +119,28 @@ func TestAHostThatIsOfflineBuildsFromItsListsAndItsCache(t *testing.T) {
 	expectFetched(t, cache, lockOf(t, oldSet()...), newSet(), 4)
 }
 
+func TestEmptyListsAndAFullCacheDoNotDropFirmwareThatIsNotPinned(t *testing.T) {
+	a := newArchive(t)
+	a.useThroughApt()
+	a.publish(oldSet()...)
+	cache, lock := t.TempDir(), lockOf(t, "libtool 1", oldKernel, oldTool)
+	expectFetched(t, cache, lock, oldSet(), 1)
+	expectFetched(t, cache, lock, oldSet(), 1)
+}
+
+func TestFirmwareThatCannotBeDownloadedFailsTheBuild(t *testing.T) {
+	a := newArchive(t, oldSet()...)
+	a.useThroughApt()
+	cache, lock := t.TempDir(), lockOf(t, "libtool 1", oldKernel, oldTool)
+	withoutFirmware := Request{KernelSeries: "6.12", Required: []string{"tool"}}
+	_, _, err := Fetch(t.Context(), cache, "tree", withoutFirmware, lock)
+	check(t, err)
+	a.server.Close()
+	if _, selection, err := Fetch(t.Context(), cache, "tree", request(), lock); err == nil {
+		t.Errorf("the build goes on without %v", selection.Missing)
+	}
+}
+
 func TestADamagedFileInTheCacheIsFetchedAgain(t *testing.T) {
 	newArchive(t, oldSet()...).useAsMirror()
 	cache, lock := t.TempDir(), lockOf(t, oldSet()...)
