@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -39,12 +40,22 @@ type stoppedMember struct {
 	PagesOnly bool
 }
 
-// check returns the first fault that would keep etcd from starting. Only an examiner may call it.
-func (m stoppedMember) check() error {
+// examine takes only the content of files for damage. A directory that cannot be listed, or a file that goes away
+// meanwhile, says nothing about that. Only an examiner may call it.
+func (m stoppedMember) examine() (finding, error) {
 	database, log, err := Files(m.Dir)
 	if err != nil {
-		return err
+		return finding{}, err
 	}
+	err = m.check(database, log)
+	if errors.Is(err, fs.ErrNotExist) {
+		return finding{}, err
+	}
+	return judge(err)
+}
+
+// check returns the first fault that would keep etcd from starting.
+func (m stoppedMember) check(database, log string) (err error) {
 	var applied uint64
 	if database != "" {
 		applied, err = m.checkDatabase(database)

@@ -107,7 +107,7 @@ func judge(err error) (finding, error) {
 // examine calls abort, which must not return, if etcd's own code gives up on the data.
 func (task examination) examine(abort func(error)) (finding, error) {
 	if task.Stopped != nil {
-		return judge(task.Stopped.check())
+		return task.Stopped.examine()
 	}
 	found, err := task.read(abort)
 	if err != nil {
