@@ -129,7 +129,8 @@ func (c *cluster) allAddressesChange(t *testing.T) {
 }
 
 func (c *cluster) aDeadControllerIsReplaced(t *testing.T) {
-	etcdOnC := netip.AddrPortFrom(c.nodes["c"].Host.Addr(), layout.EtcdPeerPort)
+	address := netip.MustParseAddr(c.AwaitMember(t, "c", "connected").Address)
+	etcdOnC := netip.AddrPortFrom(address, layout.EtcdPeerPort)
 	idle := must[net.Conn](t)(c.nodes["a"].Inside().Dial(t.Context(), etcdOnC.String()))
 	defer idle.Close()
 	c.nodes["c"].Off(t)
