@@ -11,7 +11,8 @@ import (
 )
 
 func TestOnlyAYesConfirms(t *testing.T) {
-	for typed, want := range map[string]bool{"y\n": true, " YES \n": true, "\n": false, "no\n": false, "": false} {
+	const shouted = " YES \n"
+	for typed, want := range map[string]bool{"y\n": true, shouted: true, "\n": false, "no\n": false, "": false} {
 		err := UI{Answers: strings.NewReader(typed)}.Confirm(t.Context(), "deletes it")
 		if (err == nil) != want {
 			t.Errorf("%q: %v", typed, err)

@@ -44,7 +44,7 @@ func TestTheCommandsPageIsUpToDate(t *testing.T) {
 func writeCommandsPage(out io.Writer, root *cobra.Command) {
 	fmt.Fprintln(out, commandsIntroduction)
 	writeIndex(out, root)
-	fmt.Fprint(out, "## Flags of every command\n\n")
+	fmt.Fprintf(out, "## Flags of every command\n\n")
 	writeFlags(out, root.PersistentFlags())
 	fmt.Fprintln(out, "For completion in your shell, see `keelson completion --help`.")
 	for _, cmd := range allCommands(root)[1:] {

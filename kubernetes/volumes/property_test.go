@@ -43,7 +43,7 @@ func TestDataIsErasedOnlyAWeekAfterItsClaimOrForItsSpace(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			h := &history{cluster: newCluster(t), t: t, data: map[string]*data{}}
-			h.disk = &plainDisk{dir: must(os.MkdirTemp(base, ""))}
+			h.disk = &plainDisk{dir: must(os.MkdirTemp(base, ""))} //nolint:usetesting // rapid has no TempDir
 			h.restartNode()
 			h.syncNode()
 			events := []func(){

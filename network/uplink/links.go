@@ -134,7 +134,7 @@ func (m *managedLink) configure(link netlink.Link, wanted config.Addressing) err
 
 // configureMTU takes the MTU from the configuration, where 0 leaves it to the NIC or to DHCP.
 func (m *managedLink) configureMTU(link netlink.Link, wanted int) error {
-	before := m.Addressing.MTU
+	before := m.MTU
 	if wanted != before {
 		m.stopDHCP() // the client sets the MTU too
 	}
@@ -176,7 +176,7 @@ func (m *managedLink) startDHCP(ctx context.Context, link netlink.Link, updates 
 		case <-ctx.Done():
 		}
 	}
-	client := &dhcpClient{link: link, keepMTU: m.Addressing.MTU != 0, report: report}
+	client := &dhcpClient{link: link, keepMTU: m.MTU != 0, report: report}
 	done := make(chan struct{})
 	m.dhcp = client
 	m.endDHCP = func() {

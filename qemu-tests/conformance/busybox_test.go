@@ -33,10 +33,8 @@ func buildBusybox(t *testing.T) string {
 		return built
 	}
 	t.Log("compiling busybox")
-	dir, err := os.MkdirTemp(
-		filepath.Dir(built),
-		"source",
-	) //nolint:usetesting // the result is renamed within this directory
+	//nolint:usetesting // the result is renamed within this directory
+	dir, err := os.MkdirTemp(filepath.Dir(built), "source")
 	check(t, err)
 	defer os.RemoveAll(dir)
 	runIn(t, dir, "tar", "--extract", "--strip-components=1", "--file", fetchBusybox(t))

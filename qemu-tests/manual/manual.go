@@ -161,7 +161,8 @@ func (r Reader) shell(ctx context.Context, t *testing.T, line string) *exec.Cmd 
 	t.Log("$ " + line)
 	cmd := exec.CommandContext(ctx, "bash", "-c", line)
 	path := filepath.Dir(r.Program) + ":" + os.Getenv("PATH") + ":/sbin"
-	cmd.Env = append(r.Command(ctx).Env, "PATH="+path, "KEELSON_DEBIAN="+rig.Out("cache/debs"))
+	cmd.Env = r.Command(ctx).Env
+	cmd.Env = append(cmd.Env, "PATH="+path, "KEELSON_DEBIAN="+rig.Out("cache/debs"))
 	cmd.Dir, cmd.Stdin = r.Dir, terminal(t, r.Answer+"\n")
 	return cmd
 }

@@ -27,7 +27,7 @@ func TestTokensAreReadOnlyFromAHeaderWithKeelsonsCipher(t *testing.T) {
 		h := Header{Run: func(context.Context, []byte, string, ...string) ([]byte, error) { return []byte(dump), nil }}
 		tokens, err := h.Tokens(t.Context())
 		if (err == nil) != c.accepted || (tokens[2] != nil) != c.accepted {
-			t.Errorf("%s gives %s: %v", name, tokens, err)
+			t.Errorf("%s gives %d tokens: %v", name, len(tokens), err)
 		}
 	}
 }

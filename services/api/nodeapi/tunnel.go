@@ -42,7 +42,7 @@ func (s *server) Tunnel(stream nodev1.Node_TunnelServer) error {
 		data := make([]byte, tunnelBufferSize)
 		n, err := conn.Read(data)
 		if err != nil {
-			return nil //nolint:nilerr // one side has hung up, which is how a tunnel ends
+			return nil // one side has hung up, which is how a tunnel ends
 		}
 		if err := stream.Send(&nodev1.TunnelResponse{Data: data[:n]}); err != nil {
 			return err

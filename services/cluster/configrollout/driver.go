@@ -63,7 +63,7 @@ func (d Driver) run(ctx context.Context) error {
 		return err
 	}
 	d.Store.Provide(ctx, store)
-	loop := &driverLoop{store: store, out: d.Declared, slowdown: time.Duration(d.Identity.Get(ctx).Cluster.Slowdown)}
+	loop := &driverLoop{store: store, out: d.Declared, slowdown: d.Identity.Get(ctx).Cluster.Slowdown}
 	return loop.run(ctx)
 }
 
@@ -71,7 +71,7 @@ func (d Driver) run(ctx context.Context) error {
 type driverLoop struct {
 	store    *Store
 	out      *graph.Value[kubelink.Declared]
-	slowdown time.Duration
+	slowdown int
 
 	// The watch on the head sets headStale or watchEnded, and then notifies.
 	headChanges           notify.Notifier
@@ -150,9 +150,9 @@ func (l *driverLoop) refreshHead(ctx context.Context) error {
 }
 
 func (l *driverLoop) drive(ctx context.Context) {
-	attempt, cancel := context.WithTimeout(ctx, etcdTimeout*l.slowdown)
+	attempt, cancel := context.WithTimeout(ctx, etcdTimeout*time.Duration(l.slowdown))
 	defer cancel()
-	overdue := time.Since(l.headRead) > waveDeadline*l.slowdown
+	overdue := time.Since(l.headRead) > waveDeadline*time.Duration(l.slowdown)
 	if err := l.store.step(attempt, l.head, overdue); err != nil {
 		graph.Log(ctx).Warn("to be tried again: " + err.Error())
 	}
