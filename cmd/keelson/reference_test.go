@@ -42,7 +42,7 @@ func TestTheCommandsPageIsUpToDate(t *testing.T) {
 }
 
 func writeCommandsPage(out io.Writer, root *cobra.Command) {
-	fmt.Fprintln(out, commandsIntroduction)
+	fmt.Fprintf(out, "%s\n", commandsIntroduction)
 	writeIndex(out, root)
 	fmt.Fprintf(out, "## Flags of every command\n\n")
 	writeFlags(out, root.PersistentFlags())
