@@ -63,11 +63,12 @@ func TestTheLackOfAnAddressHasTheCodeOfItsCause(t *testing.T) {
 	unplugged := map[string]*managedLink{"eth0": {}}
 	plugged := map[string]*managedLink{"eth0": {}, "eth1": {hasCarrier: true}}
 	fault := errors.New("eth0: no such device")
+	notFound := reason.NICNotFound.New("no NIC")
 	for want, got := range map[reason.Code]error{
 		reason.NoLink:             whyNoAddress(unplugged, nil),
 		reason.NoDHCPLease:        whyNoAddress(plugged, nil),
 		reason.NetworkSetupFailed: whyNoAddress(plugged, fault),
-		reason.NICNotFound:        whyNoAddress(plugged, errors.Join(fault, reason.NICNotFound.New("no NIC"))),
+		reason.NICNotFound:        whyNoAddress(plugged, errors.Join(fault, notFound)),
 	} {
 		if reason.Of(got) != want || strings.Contains(got.Error(), "\n") {
 			t.Errorf("%q has the code %q, want %q", got, reason.Of(got), want)
