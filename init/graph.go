@@ -7,83 +7,84 @@ import (
 )
 
 // services is the boot sequence. The order is only for the reader: each service starts as soon as the values that it
-// needs are there. The files wire_*.go say which values those are.
+// needs are there. The files wire_*.go say which values those are. The comment on each line is the name that
+// "keelson services" shows.
 func (n node) services() ([]graph.Service, error) {
 	w := newWiring(n)
 
 	// Mount ephemeral storage, load drivers, unlock the disk, and mount its state and data partitions.
 	machine := n.Services(w.machine, n.logs, n.power)
 	machine = append(machine,
-		w.savedLogs(),
-		w.recoveryToken(),
-		w.diskKeys(),
-		w.furtherDisks(),
-		w.sysctls(),
+		w.savedLogs(),     // logs
+		w.recoveryToken(), // recovery-token
+		w.diskKeys(),      // custody
+		w.furtherDisks(),  // disks
+		w.sysctls(),       // tuning
 	)
 	if !n.InNamespaces {
 		machine = append(machine,
-			w.crashReports(),
-			w.updateTrial(),
-			w.reservedResources(),
-			w.etcdDiskKeys(),
+			w.crashReports(),      // crashes
+			w.updateTrial(),       // slots
+			w.reservedResources(), // reserve
+			w.etcdDiskKeys(),      // etcd-keys
 		)
 	}
 	machine = graph.InGroup("Machine", machine...)
 
 	// Close the firewall, bring up the links, choose the node's address, and set the clock.
 	network := graph.InGroup("Network",
-		w.baseFirewall(),
-		w.links(),
-		w.address(),
-		w.clock(),
-		w.hostsFile(),
-		w.fullFirewall(),
+		w.baseFirewall(), // firewall-base
+		w.links(),        // network
+		w.address(),      // address
+		w.clock(),        // clock
+		w.hostsFile(),    // hosts
+		w.fullFirewall(), // firewall
 	)
 
 	// Find out who the node is, and what it is set to. A new node starts a cluster or joins one here.
 	identity := graph.InGroup("Identity and configuration",
-		w.seed(),
-		w.nodeIdentity(),
-		w.nodeCertificate(),
-		w.storedConfig(),
-		w.pulledConfig(),
-		w.configRepair(),
+		w.seed(),            // seed
+		w.nodeIdentity(),    // identity
+		w.nodeCertificate(), // trust
+		w.storedConfig(),    // settings
+		w.pulledConfig(),    // config
+		w.configRepair(),    // settings-repair
 	)
 
 	// Learn who else belongs to the cluster, and get from a controller what Kubernetes needs.
 	cluster := graph.InGroup("Cluster",
-		w.memberCache(),
-		w.peerClient(),
-		w.peerServer(),
-		w.ownerKeys(),
-		w.rotationSteps(),
-		w.apiserverProxy(),
-		w.kubernetesCertificates(),
+		w.memberCache(),            // membership
+		w.peerClient(),             // follower
+		w.peerServer(),             // peer-api
+		w.ownerKeys(),              // owner-keys
+		w.rotationSteps(),          // rotation
+		w.apiserverProxy(),         // relay
+		w.kubernetesCertificates(), // credentials
 	)
 
 	// Run etcd, and all that is kept in it. On a worker these are off.
 	controller := graph.InGroup("Controller",
-		w.controllerSecrets(),
-		w.etcdDisk(),
-		w.etcdMember(),
-		w.etcdMaintenance(),
-		w.caStore(),
-		w.memberReconciler(),
-		w.configRollout(),
-		w.caRotation(),
-		w.scheduledBackups(),
-		w.virtualIP(),
+		w.controllerSecrets(), // seat
+		w.etcdDisk(),          // etcd-disk
+		w.etcdMember(),        // consensus
+		w.etcdMaintenance(),   // etcd-upkeep
+		w.caStore(),           // pki
+		w.memberReconciler(),  // steward
+		w.configRollout(),     // rollout
+		w.caRotation(),        // rotator
+		w.scheduledBackups(),  // backups
+		w.virtualIP(),         // virtual-ip
 	)
 
 	// Prepare what the kubelet needs.
 	pods := graph.InGroup("Pods",
-		w.podBridge(),
-		w.podRoutes(),
-		w.containerRuntime(),
-		w.registries(),
-		w.imageCheck(),
-		w.stopFirstPods(),
-		w.stopOtherPods(),
+		w.podBridge(),        // pod-network
+		w.podRoutes(),        // mesh
+		w.containerRuntime(), // containerd
+		w.registries(),       // registries
+		w.imageCheck(),       // image-check
+		w.stopFirstPods(),    // pod-shutdown
+		w.stopOtherPods(),    // pods
 	)
 
 	// Start the one process of all of Kubernetes' components. It runs a graph of its own: see kubernetes/.
@@ -91,9 +92,9 @@ func (n node) services() ([]graph.Service, error) {
 
 	// The node API needs nothing, so it answers from the start, whatever else is broken.
 	management := graph.InGroup("Management",
-		w.nodeAPI(),
-		w.metricsEndpoint(),
-		w.logForwarding(),
+		w.nodeAPI(),         // node-api
+		w.metricsEndpoint(), // metrics
+		w.logForwarding(),   // log-forwarding
 	)
 
 	// These were added to the image when it was built.

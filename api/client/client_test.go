@@ -54,7 +54,8 @@ func TestAFailureHasTheNodesCodeAndIsOtherwiseUnchanged(t *testing.T) {
 		node := (&fakeNode{failure: c.sent}).start(t)
 		connected := node.connect(t, node.user, node.ca)
 		_, callErr := connected.Reboot(t.Context(), &nodev1.RebootRequest{})
-		for _, err := range []error{callErr, endOfLogs(t.Context(), connected)} {
+		streamErr := endOfLogs(t.Context(), connected)
+		for _, err := range []error{callErr, streamErr} {
 			if got := reason.Of(err); got != c.want {
 				t.Errorf("%s: the code is %q, want %q", name, got, c.want)
 			}
@@ -79,7 +80,8 @@ func TestANodeOfAnotherClusterIsNotTrusted(t *testing.T) {
 	_, otherCA := newCertificate(t)
 	c := node.connect(t, node.user, otherCA)
 	_, callErr := c.Status(t.Context(), &nodev1.StatusRequest{})
-	for _, err := range []error{callErr, endOfLogs(t.Context(), c)} {
+	streamErr := endOfLogs(t.Context(), c)
+	for _, err := range []error{callErr, streamErr} {
 		if reason.Of(err) != reason.UntrustedNode || status.Code(err) != codes.Unavailable {
 			t.Errorf("the code is %q: %v", reason.Of(err), err)
 		}

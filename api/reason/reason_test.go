@@ -8,6 +8,7 @@ import (
 )
 
 func TestTheOutermostCodeIsTheReason(t *testing.T) {
+	failed := ServiceFailed.New("boom")
 	for name, c := range map[string]struct {
 		err  error
 		want Code
@@ -15,9 +16,9 @@ func TestTheOutermostCodeIsTheReason(t *testing.T) {
 		"no error":       {nil, ""},
 		"no code":        {io.EOF, ""},
 		"wrapped nil":    {ServiceFailed.Wrap(nil), ""},
-		"under a text":   {fmt.Errorf("start: %w", ServiceFailed.New("boom")), ServiceFailed},
-		"under a code":   {ServiceDegraded.Wrap(ServiceFailed.New("boom")), ServiceDegraded},
-		"among a number": {errors.Join(io.EOF, ServiceFailed.New("boom")), ServiceFailed},
+		"under a text":   {fmt.Errorf("start: %w", failed), ServiceFailed},
+		"under a code":   {ServiceDegraded.Wrap(failed), ServiceDegraded},
+		"among a number": {errors.Join(io.EOF, failed), ServiceFailed},
 	} {
 		if got := Of(c.err); got != c.want {
 			t.Errorf("%s: the reason is %q, want %q", name, got, c.want)
