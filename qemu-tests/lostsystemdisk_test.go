@@ -13,8 +13,8 @@ import (
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
 
-// foundOn gives a server a new system disk, and has a home that holds no cluster found one there.
-func (n *node) foundOn(t *testing.T, s *rig.Server, system, config string, further []string) {
+// bootstrapOn gives a server a new system disk, and has a home that holds no cluster bootstrap one there.
+func (n *node) bootstrapOn(t *testing.T, s *rig.Server, system, config string, further []string) {
 	t.Helper()
 	s.Devices = slices.Concat(rig.Drive(system, "virtio-blk-pci,bootindex=0"), further)
 	s.On(t)
@@ -42,7 +42,7 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
 	var volume, ca string
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AFileAndASecretAreWritten", Run: func(t *testing.T) {
-			lost.foundOn(t, s, first, config, further)
+			lost.bootstrapOn(t, s, first, config, further)
 			lost.Kubectl(t, "create", "secret", "generic", "word", "--from-literal=word=kept")
 			lost.AwaitJSONPath(t, "local-bulk", "{.metadata.name}", "storageclass", "local-bulk")
 			lost.Claim(t, "notes", "8Mi", "storageClassName: local-bulk")
@@ -54,7 +54,7 @@ func TestFurtherDisksSurviveTheLossOfTheSystemDisk(t *testing.T) {
 			lost.Refuses(t, "this node's etcd member", "disks", "wipe", "fast", "--yes")
 		}},
 		{Name: "WipeLeavesTheDisksOfTheLostNodeAlone", Run: func(t *testing.T) {
-			heir.foundOn(t, s, second, config, further)
+			heir.bootstrapOn(t, s, second, config, further)
 			status := heir.Run(t, "status")
 			clitest.Mentions(t, status, "the disk bulk: it is not in use", "the disk fast: it is not in use")
 			heir.Refuses(t, "pass --yes", "disks", "wipe", "bulk")

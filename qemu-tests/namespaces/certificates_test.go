@@ -30,7 +30,7 @@ func tokenReviewOf(c rig.Cluster, token, template string) (clitest.CLI, []string
 	return c.With(review), []string{"kubectl", "create", "--validate=false", "-f", "-", "-o", "jsonpath=" + template}
 }
 
-func TestLongTenMinuteLeavesAreRenewedUnderTraffic(t *testing.T) {
+func TestLongTenMinuteCertificatesAreRenewedUnderTraffic(t *testing.T) {
 	const lifetime = 10 * time.Minute
 	c := rig.New(t, localcluster.Namespaces)
 	c.Add(t, "pki: {leafLifetime: 10m}\n")

@@ -65,7 +65,7 @@ func (c *cluster) accepted(t *testing.T, cas pki.PKI) (names []pki.Name) {
 	return names
 }
 
-func TestLongEveryRootIsRotated(t *testing.T) {
+func TestLongEveryCAIsRotated(t *testing.T) {
 	if !apart(t) {
 		return
 	}

@@ -110,9 +110,9 @@ func (n node) logsAreFilteredAndFollowed(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer out.Close()
-	follower := n.Command(t.Context(), "logs", "init", "-f")
-	follower.Stdout = out
-	if err := follower.Start(); err != nil {
+	following := n.Command(t.Context(), "logs", "init", "-f")
+	following.Stdout = out
+	if err := following.Start(); err != nil {
 		t.Fatal(err)
 	}
 	boots := func(want int) {
@@ -126,10 +126,10 @@ func (n node) logsAreFilteredAndFollowed(t *testing.T) {
 	boots(1)
 	n.On(t)
 	boots(2)
-	if err := follower.Process.Signal(os.Interrupt); err != nil {
+	if err := following.Process.Signal(os.Interrupt); err != nil {
 		t.Fatal(err)
 	}
-	if err := follower.Wait(); err != nil {
+	if err := following.Wait(); err != nil {
 		t.Error(err)
 	}
 	n.AwaitReady(t)

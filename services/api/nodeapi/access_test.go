@@ -59,7 +59,7 @@ func TestWhomANodeWithoutItsIdentityObeys(t *testing.T) {
 			state: startup{seed: found, bootInfo: later, bootInfoRead: true},
 			want:  outcome{keys: "later", recoveryKey: "r2", secret: "seed"},
 		},
-		"not the boot info, while the boot goes well": {
+		"not the boot info, while the boot succeeds": {
 			state: startup{bootInfo: first, bootInfoRead: true, services: starting},
 		},
 		"the boot info for a rescue, once it is stuck": {
