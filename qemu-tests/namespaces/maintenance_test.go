@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/cli/clitest"
@@ -207,10 +208,11 @@ func (c *cluster) aFullEtcdClears(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool { return s.Warns("etcd is near its quota") }, "status")
+	isNearQuota := func(s clitest.Status) bool { return s.HasReason(reason.EtcdNearQuota) }
+	clitest.AwaitRow(t, c.CLI, isNearQuota, "status")
 	c.configure(t, "consensus: {quotaMiB: 48}\n")
-	if status := c.Run(t, "status"); strings.Contains(status, "quota") {
-		t.Errorf("a larger quota leaves the warning:\n%s", status)
+	if all := clitest.Rows[clitest.Status](t, c.CLI, "status"); slices.ContainsFunc(all, isNearQuota) {
+		t.Errorf("a larger quota leaves the warning: %+v", all)
 	}
 	graphtest.Eventually(t, patience, func() error {
 		if err := add(); err == nil || !strings.Contains(err.Error(), "database space exceeded") {
