@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
 )
 
@@ -104,7 +105,7 @@ func tryKVM(ctx context.Context, image string) error {
 	var complaint string
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		switch line := lines.Text(); {
-		case strings.Contains(line, "] keelson: "):
+		case strings.Contains(line, "]"+layout.ConsoleTag):
 			return nil
 		case strings.Contains(line, "KVM internal error"), strings.Contains(line, "KVM: entry failed"):
 			return errors.New(driver.PlainText(line))
