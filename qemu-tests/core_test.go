@@ -29,6 +29,7 @@ type node struct {
 func TestCoreNode(t *testing.T) {
 	n := &node{Cluster: rig.New(t, localcluster.QEMU,
 		`podCIDRs: [10.244.0.0/16, "fd00:10::/48"]`, `serviceCIDRs: [10.96.0.0/16, "fd00:96::/112"]`)}
+	n.Patience *= 2 // "make test" boots these two beside a dozen nodes in namespaces, which leave them little CPU
 	n.disks = faults.ServeDisks(t, n.Home, rig.Node, rig.Worker)
 	n.Run(t, n.Up("--workers", "1")...)
 	n.AllowPrivileges(t)
