@@ -17,6 +17,7 @@ type Addon struct {
 	Force bool `json:"force,omitempty"`
 	// Its objects, as the text of a YAML file. Those without a namespace go in `default`.
 	Manifest string `json:"manifest"`
+	AddonSource
 }
 
 func (a *Addon) normalise() {

@@ -41,7 +41,7 @@ type Cluster struct {
 	Require Require `json:"require,omitzero"`
 	// Settings for the nodes that a token or a Node document puts in the group.
 	Groups map[string]Settings `json:"groups,omitempty"`
-	// Manifests that the cluster keeps applied.
+	// Manifests and Helm charts that the cluster keeps applied.
 	Addons    []Addon   `json:"addons,omitempty"`
 	Backups   Backups   `json:"backups,omitzero"`
 	Consensus Consensus `json:"consensus,omitzero"`

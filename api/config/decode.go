@@ -155,6 +155,8 @@ func (d *decoder) value(n *yaml.Node, s *schemaNode, path string, depth int) jso
 	switch {
 	case isNull(n) && s.Type == "object" && strings.HasSuffix(s.field, ".*"): // as in a group with no settings yet
 		return toJSON(Object{})
+	case isNull(n) && s.keepsNull:
+		return json.RawMessage("null")
 	case isNull(n):
 		return nil
 	case n.Kind == yaml.MappingNode && (s.Type == "" || s.Type == "object"):
@@ -189,6 +191,9 @@ func (d *decoder) sequence(n *yaml.Node, s *schemaNode, path string, depth int) 
 }
 
 func errWrongKind(s *schemaNode) error {
+	if s.field == "addons[].values" {
+		return errors.New("it must be a mapping of keys to values; name files under valuesFiles")
+	}
 	switch s.Type {
 	case "object":
 		return errors.New("it must be a mapping of keys to values")

@@ -15,6 +15,7 @@ var (
 	// mayBeBlank may be empty, or have no value at all.
 	mayBeBlank = []string{
 		"labels.*", "taints[].value", "backups.s3.folder", "metrics.from", "addons", "addons[].needs",
+		"addons[].valuesFiles", "addons[].namespaceLabels.*",
 		"taints", "modules", "disks", "firewall.allow", "firewall.forward", "httpProxy.except", "registries.*.mirrors",
 		"network.interfaces", "network.interfaces[].routes", "network.interfaces[].vlans",
 		"network.interfaces[].vlans[].routes",
@@ -53,6 +54,8 @@ func checkEmpty(n *yaml.Node, s *schemaNode) error {
 	empty := len(n.Content) == 0 && strings.TrimSpace(n.Value) == ""
 	isEntry := strings.HasSuffix(s.field, "[]")
 	switch {
+	case s.keepsNull:
+		return nil
 	case !null && !empty:
 		return checkZero(n, s)
 	case null && n.Value != "" && s.Type == "string":

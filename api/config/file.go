@@ -148,7 +148,12 @@ func (f *File) SetDefaults() {
 
 // Validate returns all faults of a configuration whose defaults are set. Stored configurations and seeds
 // go through it, so it refuses nothing that a release has taken. [Parse] holds new files to further rules.
-func (f *File) Validate() error { return collectFaults(f.check) }
+func (f *File) Validate() error {
+	return collectFaults(func(fault faultFunc) {
+		f.check(fault)
+		checkResolved(fault.in("Cluster"), f.Cluster.Addons)
+	})
+}
 
 func (f *File) check(fault faultFunc) {
 	f.Cluster.check(fault.in("Cluster"))

@@ -32,6 +32,8 @@ type schemaNode struct {
 	field string
 	// layered says that it is a group's or a node's, and so overrides the cluster's.
 	layered bool
+	// keepsNull is for a chart's values, where null removes the chart's default.
+	keepsNull bool
 }
 
 // setPaths sets field and layered in s and in all below it.
@@ -45,6 +47,9 @@ func (s *schemaNode) setPaths(field string, layered bool) {
 		field, layered = "", true
 	case "kubernetes.kubelet":
 		field = "kubelet"
+	case "addons[].values.*":
+		s.keepsNull, s.Items, s.AdditionalProperties = true, s, s
+		return
 	}
 	for name, inner := range s.Properties {
 		inner.setPaths(joinPath(field, name), layered)

@@ -19,6 +19,7 @@ func (f *File) checkNew(fault faultFunc) {
 	c := &f.Cluster
 	c.Kubernetes.checkWorkable(fault.in("Cluster.kubernetes"))
 	checkManifests(fault.in("Cluster"), c.Addons)
+	checkAddonSources(fault.in("Cluster"), c.Addons)
 	if s3 := c.Backups.S3; s3 != nil {
 		fault("Cluster.backups.s3.endpoint", checkURLHost(s3.Endpoint))
 		fault("Cluster.backups.s3.secretKey", checkOneLine(s3.SecretKey))
