@@ -88,6 +88,7 @@ func (w *wiring) kubernetesProcess() graph.Service {
 		Containerd:       w.containerd.Socket,
 		Shutdown:         w.podStopper,
 		SetServiceRanges: w.rules.SetServiceRanges,
+		SetPodPorts:      w.rules.SetPodPorts,
 		InNamespaces:     w.node.InNamespaces,
 	}.Service()
 }

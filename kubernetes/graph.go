@@ -67,8 +67,8 @@ func (w wiring) controlPlane(ctx context.Context) ([]graph.Service, error) {
 		etcdStandIn,
 		standIn(kubelink.Rollout, declared, w.parent.declared, alwaysUp),
 		apiserver.Service(w.config, w.local, w.out, etcd, w.cluster, w.api),
-		scheduler.Service(w.config, w.api),
-		controllers.Service(w.config, w.local, attacher, w.api),
+		scheduler.Service(w.config, w.api, w.cluster),
+		controllers.Service(w.config, w.local, attacher, w.api, w.cluster),
 		active.Service(w.config, w.api, w.cluster, declared),
 		addons.Service(w.config, w.api, w.cluster, declared, w.parent.reportAddons),
 	}, nil
@@ -84,10 +84,11 @@ func (w wiring) node() ([]graph.Service, error) {
 	if w.config.Off(kubelink.Policy) == "" {
 		w.parent.gate.Policies = policies
 	}
+	reports := kubelet.Reports{StopOrder: w.parent.reportStopOrder, PodPorts: w.parent.reportPodPorts}
 	return []graph.Service{
 		containerdStandIn,
 		dns.Service(w.config, w.api),
-		kubelet.Service(w.config, w.api, containerd, w.cluster, w.parent.gate, w.parent.reportStopOrder),
+		kubelet.Service(w.config, w.api, containerd, w.cluster, w.parent.gate, reports),
 		kubelet.NodeService(w.config, w.api),
 		proxy.Service(w.config, w.api, w.parent.reportServiceRanges),
 		policies.Service(w.api, containerd),

@@ -105,6 +105,10 @@ func (p parent) reportStopOrder(order kubelink.StopOrder) {
 	_ = p.link.Send(kubelink.Up{StopOrder: &order}) // if the link is broken, report ends the process
 }
 
+func (p parent) reportPodPorts(ports kubelink.PodPorts) {
+	_ = p.link.Send(kubelink.Up{PodPorts: &ports}) // if the link is broken, report ends the process
+}
+
 func (p parent) reportServiceRanges(all []netip.Prefix) {
 	if len(all) > 0 {
 		_ = p.link.Send(kubelink.Up{ServiceRanges: all}) // if the link is broken, report ends the process

@@ -14,3 +14,6 @@ const (
 func MonitoringPorts() []int {
 	return []int{EtcdMetricsPort, DNSMetricsPort, ProxyMetricsPort, ControllerManagerPort, SchedulerPort}
 }
+
+// DNSServicePort is where cluster DNS answers, at the node's address, what is sent to the Service kube-dns.
+const DNSServicePort = 7453

@@ -24,7 +24,7 @@ import (
 const (
 	// Logs, metrics and feature gates belong to the whole process.
 	processWide = `set:logs set:metrics set:global feature-gates emulated-version min-compatibility-version`
-	// The scheduler and the controller-manager have no ports, and package election elects them.
+	// Package secureport serves the scheduler's and the controller-manager's ports, and package election elects them.
 	embedded = processWide + `
 		set:secure-serving set:authentication set:authorization leader-elect* kubeconfig master write-config-to`
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,17 +32,24 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/election"
+	"github.com/keelson-os/keelson/kubernetes/secureport"
+	"github.com/keelson-os/keelson/kubernetes/standins"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service returns the service "controller-manager".
 func Service(
-	node kubelink.Config, local *direct.Server, attacher *Attacher, api *graph.Value[component.APIServer],
+	node kubelink.Config,
+	local *direct.Server,
+	attacher *Attacher,
+	api *graph.Value[component.APIServer],
+	cluster *graph.Value[kubelink.Cluster],
 ) graph.Service {
 	// Making options registers things for the whole process, so it is done before any component runs.
 	o, invalid := newOptions(arguments(node), node.ControlPlane.Args.ControllerManager)
@@ -51,14 +59,15 @@ func Service(
 			return err
 		}
 		defer c.EventBroadcaster.Shutdown()
-		return run(ctx, c.Complete(), local, attacher)
+		return run(ctx, node, c.Complete(), local, attacher)
 	}
-	elected := election.Component{User: kubecerts.ControllerManager, Invalid: invalid, Work: term}
+	port := secureport.Port{Number: layout.ControllerManagerPort, Service: kubelink.ControllerManager}
+	elected := election.Component{User: kubecerts.ControllerManager, Invalid: invalid, Work: term, Port: port}
 	return graph.Service{
 		Name:    kubelink.ControllerManager,
 		Reason:  reason.ControllerManagerFailed,
-		Watches: graph.Keys(api),
-		Run:     elected.Run(node, api),
+		Watches: graph.Keys(api, cluster),
+		Run:     elected.Run(node, api, cluster),
 	}
 }
 
@@ -96,7 +105,9 @@ func arguments(node kubelink.Config) []string {
 }
 
 // run runs all controllers for one term as the leader.
-func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, attacher *Attacher) error {
+func run(
+	ctx context.Context, node kubelink.Config, c *config.CompletedConfig, local *direct.Server, attacher *Attacher,
+) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	root := clientbuilder.SimpleControllerClientBuilder{ClientConfig: c.Kubeconfig}
@@ -104,7 +115,7 @@ func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, a
 	if err != nil {
 		return err
 	}
-	all, err := buildControllers(ctx, shared, root, attacher)
+	all, err := buildControllers(ctx, node, shared, root, attacher)
 	if err != nil {
 		return err
 	}
@@ -126,7 +137,11 @@ func run(ctx context.Context, c *config.CompletedConfig, local *direct.Server, a
 
 // buildControllers has upstream build all controllers but three, which need constructors of our own.
 func buildControllers(
-	ctx context.Context, shared app.ControllerContext, root clientbuilder.ControllerClientBuilder, attacher *Attacher,
+	ctx context.Context,
+	node kubelink.Config,
+	shared app.ControllerContext,
+	root clientbuilder.ControllerClientBuilder,
+	attacher *Attacher,
 ) ([]app.Controller, error) {
 	descriptors := app.NewControllerDescriptors()
 	policies, err := oncePoliciesExist(descriptors[names.ValidatingAdmissionPolicyStatusController], shared)
@@ -135,6 +150,10 @@ func buildControllers(
 	}
 	delete(descriptors, policies.Name())
 	delete(descriptors, names.ServiceAccountTokenController)
+	endpoints, err := takeEndpointControllers(ctx, node, shared, descriptors)
+	if err != nil {
+		return nil, err
+	}
 	all, err := app.BuildControllers(ctx, shared, descriptors, nil, healthz.NewMutableHealthzHandler())
 	if err != nil {
 		return nil, err
@@ -147,7 +166,24 @@ func buildControllers(
 	if err != nil {
 		return nil, err
 	}
-	return append(all, tokens, attach, policies), nil
+	return slices.Concat(all, endpoints, []app.Controller{tokens, attach, policies}), nil
+}
+
+// takeEndpointControllers takes the two controllers that write Services' endpoints out of descriptors, and builds them
+// so that they also see the stand-ins for components' pods.
+func takeEndpointControllers(
+	ctx context.Context,
+	node kubelink.Config,
+	shared app.ControllerContext,
+	descriptors map[string]*app.ControllerDescriptor,
+) ([]app.Controller, error) {
+	taken := map[string]*app.ControllerDescriptor{}
+	for _, name := range []string{names.EndpointsController, names.EndpointSliceController} {
+		taken[name] = descriptors[name]
+		delete(descriptors, name)
+	}
+	shared.InformerFactory = standins.Among(shared.InformerFactory, node)
+	return app.BuildControllers(ctx, shared, taken, nil, healthz.NewMutableHealthzHandler())
 }
 
 // newContext follows upstream's CreateControllerContext.

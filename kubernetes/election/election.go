@@ -19,10 +19,15 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/kubernetes/certcheck"
 	"github.com/keelson-os/keelson/kubernetes/component"
+	"github.com/keelson-os/keelson/kubernetes/secureport"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
+
+// overdue is how long work may go on after its lease has run out before its health check fails, as upstream.
+const overdue = 20 * time.Second
 
 // A Component is one that may run on only one controller at a time.
 type Component struct {
@@ -32,25 +37,42 @@ type Component struct {
 	Invalid error
 	// Work runs it for one term.
 	Work func(context.Context) error
+	// Port is served by the leader and by those that stand by.
+	Port secureport.Port
 }
 
-// Run returns the Run of a component's service, which must watch api.
-func (c Component) Run(config kubelink.Config, api *graph.Value[component.APIServer]) func(context.Context) error {
+// Run returns the Run of a component's service, which must watch api and cluster.
+func (c Component) Run(
+	config kubelink.Config, api *graph.Value[component.APIServer], cluster *graph.Value[kubelink.Cluster],
+) func(context.Context) error {
 	return func(ctx context.Context) error {
 		if c.Invalid != nil {
 			return c.Invalid
 		}
+		var serving sync.WaitGroup
+		defer serving.Wait()
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		access := secureport.Access{Node: config, User: c.User, Checker: &certcheck.Checker{}}
+		health := leaderelection.NewLeaderHealthzAdaptor(time.Duration(config.Slowdown) * overdue)
+		serving.Go(func() { access.Checker.Follow(ctx, cluster) })
+		serving.Go(func() { c.Port.Serve(ctx, access, health, graph.Log(ctx)) })
+
 		if _, err := api.Wait(ctx); err != nil {
 			return err
 		}
-		return runAsLeader(ctx, config, c.User, c.Work)
+		return runAsLeader(ctx, config, c.User, health, c.Work)
 	}
 }
 
 // runAsLeader waits for a component's lease, "kube-" and its name, and runs work until the lease is lost, which is an
 // error. It returns, and gives the lease up, only once work has returned.
 func runAsLeader(
-	ctx context.Context, config kubelink.Config, user kubecerts.Component, work func(context.Context) error,
+	ctx context.Context,
+	config kubelink.Config,
+	user kubecerts.Component,
+	health *leaderelection.HealthzAdaptor,
+	work func(context.Context) error,
 ) error {
 	client, err := component.Client(config, user)
 	if err != nil {
@@ -63,12 +85,16 @@ func runAsLeader(
 		// After a crash or a power cut it then takes its own lease straight back.
 		LockConfig: resourcelock.ResourceLockConfig{Identity: config.NodeName},
 	}
-	return runTerm(ctx, lock, time.Duration(config.Slowdown)*time.Second, work)
+	return runTerm(ctx, lock, time.Duration(config.Slowdown)*time.Second, health, work)
 }
 
 // runTerm uses upstream's periods, with unit in the place of a second.
 func runTerm(
-	ctx context.Context, lock *resourcelock.LeaseLock, unit time.Duration, work func(context.Context) error,
+	ctx context.Context,
+	lock *resourcelock.LeaseLock,
+	unit time.Duration,
+	health *leaderelection.HealthzAdaptor,
+	work func(context.Context) error,
 ) error {
 	term, endTerm := context.WithCancelCause(ctx)
 	defer endTerm(nil)
@@ -89,6 +115,7 @@ func runTerm(
 	if err != nil {
 		return err
 	}
+	health.SetLeaderElection(elector)
 	// The elector outlives ctx, so that the lease is held until work has returned.
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
 	var campaigning sync.WaitGroup

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	k8stesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/keelson-os/keelson/api/reason"
@@ -24,6 +25,7 @@ type candidate struct {
 	working atomic.Bool
 	resign  context.CancelFunc
 	ended   chan error
+	health  *leaderelection.HealthzAdaptor
 }
 
 func stand(t *testing.T, client *fake.Clientset, name string) *candidate {
@@ -32,7 +34,7 @@ func stand(t *testing.T, client *fake.Clientset, name string) *candidate {
 		Client:     client.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: name},
 	}
-	c := &candidate{ended: make(chan error, 1)}
+	c := &candidate{ended: make(chan error, 1), health: leaderelection.NewLeaderHealthzAdaptor(0)}
 	work := func(ctx context.Context) error {
 		c.working.Store(true)
 		defer c.working.Store(false)
@@ -42,7 +44,7 @@ func stand(t *testing.T, client *fake.Clientset, name string) *candidate {
 	}
 	graphtest.Run(t, graph.Service{Name: name, Run: func(ctx context.Context) error {
 		ctx, c.resign = context.WithCancel(ctx)
-		c.ended <- runTerm(ctx, lock, time.Second, work)
+		c.ended <- runTerm(ctx, lock, time.Second, c.health, work)
 		return nil
 	}})
 	synctest.Wait()
@@ -74,7 +76,14 @@ func TestATermEndsWhenTheLeaseCannotBeRenewed(t *testing.T) {
 			return away.Load(), nil, errors.New("the apiserver is away")
 		})
 		leader := stand(t, client, "leader")
+		if err := leader.health.Check(nil); err != nil {
+			t.Errorf("the leader is not healthy: %v", err)
+		}
 		away.Store(true)
+		time.Sleep(16 * time.Second)
+		if leader.health.Check(nil) == nil {
+			t.Error("it is healthy, though it works and its lease has run out")
+		}
 		if err := <-leader.ended; reason.Of(err) != reason.LeaseLost || leader.working.Load() {
 			t.Errorf("the term ended with: %v", err)
 		}

@@ -23,15 +23,21 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
+// Reports are called whenever what they are told of the node's pods changes.
+type Reports struct {
+	StopOrder func(kubelink.StopOrder)
+	PodPorts  func(kubelink.PodPorts)
+}
+
 // Service returns the service "kubelet". Once started, it rides out the loss of the apiserver or of containerd. It
-// calls containerd through the gate, and reports the order in which its pods are to stop whenever that changes.
+// calls containerd through the gate.
 func Service(
 	node kubelink.Config,
 	api *graph.Value[component.APIServer],
 	containerd *graph.Value[string],
 	cluster *graph.Value[kubelink.Cluster],
 	toRuntime *gate.Gate,
-	report func(kubelink.StopOrder),
+	report Reports,
 ) graph.Service {
 	s := service{node: node, cluster: cluster, gate: toRuntime, report: report}
 	return graph.Service{
@@ -55,7 +61,7 @@ type service struct {
 	node    kubelink.Config
 	cluster *graph.Value[kubelink.Cluster]
 	gate    *gate.Gate
-	report  func(kubelink.StopOrder)
+	report  Reports
 }
 
 func (s service) run(ctx context.Context, socket string) error {
@@ -75,7 +81,11 @@ func (s service) run(ctx context.Context, socket string) error {
 	if err != nil {
 		return err
 	}
-	if err := gate.FollowStopOrder(ctx, client, s.node.NodeName, s.report); err != nil {
+	own := component.Informers(client, "", "spec.nodeName="+s.node.NodeName)
+	if err := component.FollowPods(ctx, own, gate.StopOrder, s.report.StopOrder); err != nil {
+		return err
+	}
+	if err := component.FollowPods(ctx, own, podPorts, s.report.PodPorts); err != nil {
 		return err
 	}
 	checker := &certcheck.Checker{}
@@ -91,7 +101,7 @@ func interpose(toRuntime *gate.Gate, checker *certcheck.Checker, dependencies *k
 	adjust := dependencies.OOMAdjuster.ApplyOOMScoreAdj
 	dependencies.OOMAdjuster.ApplyOOMScoreAdj = func(pid, score int) error {
 		dependencies.RemoteRuntimeService = toRuntime.Around(dependencies.RemoteRuntimeService)
-		dependencies.Auth = checkedAuth{dependencies.Auth, checker}
+		dependencies.Auth = checkedAuth{ownMetrics{dependencies.Auth}, checker}
 		return adjust(pid, score)
 	}
 }

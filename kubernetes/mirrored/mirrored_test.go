@@ -62,6 +62,24 @@ var mirrors = []mirror{
 		hash:     "78064056c1d7",
 	},
 	{
+		ours:     "proxy/ports.go",
+		file:     "k8s.io/kubernetes/pkg/proxy/metrics/metrics.go",
+		function: "RegisterMetrics",
+		hash:     "433867934f10",
+	},
+	{
+		ours:     "secureport/secureport.go",
+		file:     "k8s.io/kubernetes/cmd/kube-scheduler/app/server.go",
+		function: "newEndpointsHandler",
+		hash:     "0e8d5d73d7cf",
+	},
+	{
+		ours:     "kubelet/metrics.go",
+		file:     "k8s.io/kubernetes/pkg/kubelet/server/server.go",
+		function: "InstallAuthFilter",
+		hash:     "83de8fc7a6b7",
+	},
+	{
 		ours:     "../services/cluster/etcd/etcd.go",
 		file:     "go.etcd.io/etcd/server/v3/embed/etcd.go",
 		function: "serveClients",

@@ -6,6 +6,7 @@ package proxy
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -28,7 +29,9 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/retry"
+	"github.com/keelson-os/keelson/base/sideport"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
@@ -48,6 +51,7 @@ func Service(node kubelink.Config, api *graph.Value[component.APIServer], report
 		Reason:  reason.ServiceProxyFailed,
 		Watches: graph.Keys(api),
 		Run: func(ctx context.Context) error {
+			go sideport.Serve(ctx, layout.ProxyMetricsPort, metricsHandler(), graph.Log(ctx))
 			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
@@ -55,6 +59,7 @@ func Service(node kubelink.Config, api *graph.Value[component.APIServer], report
 			if err != nil {
 				return err
 			}
+			go serveHealth(ctx, health) // Not before now, because it calls a proxier with no rules healthy.
 			reportHealth(ctx, health)
 			return nil
 		},
@@ -131,8 +136,9 @@ func start(ctx context.Context, node kubelink.Config, report RangeHandler) (*hea
 	metrics.RegisterMetrics(c.Mode)
 	watched := newSources(client, node.NodeName)
 
-	// The health server does not listen. It answers for Services' health-check ports.
-	health := healthcheck.NewProxyHealthServer("", 2*c.SyncPeriod.Duration, ownNode(func() *corev1.Node {
+	// The health server also answers for Services' health-check ports.
+	address := fmt.Sprintf(":%d", layout.ProxyHealthPort)
+	health := healthcheck.NewProxyHealthServer(address, 2*c.SyncPeriod.Duration, ownNode(func() *corev1.Node {
 		own, _ := watched.nodes.Core().V1().Nodes().Lister().Get(node.NodeName) // nil until it is registered
 		return own
 	}))

@@ -4,6 +4,7 @@ package scheduler
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 
 	"k8s.io/component-base/configz"
@@ -15,23 +16,33 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/election"
+	"github.com/keelson-os/keelson/kubernetes/secureport"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Service returns the service "scheduler".
-func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
+func Service(
+	config kubelink.Config, api *graph.Value[component.APIServer], cluster *graph.Value[kubelink.Cluster],
+) graph.Service {
 	// Making options registers things for the whole process, so it is done before any component runs.
 	o, invalid := newOptions(config)
-	term := func(ctx context.Context) error { return run(ctx, o) }
-	elected := election.Component{User: kubecerts.Scheduler, Invalid: invalid, Work: term}
+	pods := &podResources{}
+	term := func(ctx context.Context) error { return run(ctx, o, pods) }
+	port := secureport.Port{
+		Number:  layout.SchedulerPort,
+		Service: kubelink.Scheduler,
+		Paths:   map[string]http.Handler{"/metrics/resources": pods},
+	}
+	elected := election.Component{User: kubecerts.Scheduler, Invalid: invalid, Work: term, Port: port}
 	return graph.Service{
 		Name:    kubelink.Scheduler,
 		Reason:  reason.SchedulerFailed,
-		Watches: graph.Keys(api),
-		Run:     elected.Run(config, api),
+		Watches: graph.Keys(api, cluster),
+		Run:     elected.Run(config, api, cluster),
 	}
 }
 
@@ -71,7 +82,7 @@ func withKubeconfig(path, kubeconfig string) ([]byte, error) {
 	return yaml.Marshal(file)
 }
 
-func run(ctx context.Context, o *options.Options) error {
+func run(ctx context.Context, o *options.Options, pods *podResources) error {
 	completed, scheduler, err := app.Setup(ctx, o)
 	if err != nil {
 		return err
@@ -79,6 +90,7 @@ func run(ctx context.Context, o *options.Options) error {
 	defer configz.Delete("componentconfig") // Otherwise the next term could not register it.
 	completed.InformerFactory.Start(ctx.Done())
 	completed.InformerFactory.WaitForCacheSync(ctx.Done())
+	defer pods.serveFrom(completed.InformerFactory.Core().V1().Pods().Lister())()
 	graph.Ready(ctx)
 	return app.Run(ctx, completed, scheduler)
 }

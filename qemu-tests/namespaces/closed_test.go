@@ -43,15 +43,17 @@ func TestLongAClosedHost(t *testing.T) {
 	})
 }
 
+// ofAController are the ports that pods reach.
+const ofAController = "[2381 6443 7443 7444 7445 10249 10250 10256 10257 10259]"
+
 func (p podPair) scansFindOnlyTheDocumentedPorts(t *testing.T) {
-	rig.Equal(t, "the controller, from the LAN", p.scanFromLAN(t, rig.Node), "[6443 7443 7444]")
-	rig.Equal(t, "the worker, from the LAN", p.scanFromLAN(t, rig.Worker), "[7443 7444]")
+	rig.Equal(t, "the controller, from the LAN", p.scanFromLAN(t, rig.Node), "[6443 7443 7444 10256]")
+	rig.Equal(t, "the worker, from the LAN", p.scanFromLAN(t, rig.Worker), "[7443 7444 10256]")
 	// A pod's packets reach another node under the address of its own.
-	const ofAController = "[6443 7443 7444 7445 10250]"
 	rig.Equal(t, "the controller, from its pod", p.scanFromPod(t, "left", rig.Node), ofAController)
 	rig.Equal(t, "the controller, from the worker's pod", p.scanFromPod(t, "right", rig.Node), ofAController)
 	rig.Equal(t, "the worker, from the controller's pod", p.scanFromPod(t, "left", rig.Worker),
-		"[7443 7444 7445 10250]")
+		"[7443 7444 7445 10249 10250 10256]")
 
 	// WireGuard is there only if the host's kernel has it.
 	udp := slices.DeleteFunc(p.listening(t, rig.Worker, "udp"),
@@ -70,14 +72,14 @@ metrics:
 `, 1)
 	p.With(opened).Run(t, "config", "apply", "-")
 	graphtest.Eventually(t, p.Patience, func() error {
-		if open := p.scanFromLAN(t, rig.Worker); open != "[7443 7444 7445 9100]" {
+		if open := p.scanFromLAN(t, rig.Worker); open != "[7443 7444 7445 9100 10256]" {
 			return fmt.Errorf("the worker's open ports are %s", open)
 		}
 		return nil
 	})
-	// No rule opens etcd's ports.
+	// No rule opens etcd's ports for clients and peers.
 	open := p.scanFromPod(t, "right", rig.Node)
-	rig.Equal(t, "the controller, from the worker's pod", open, "[6443 7443 7444 7445 10250]")
+	rig.Equal(t, "the controller, from the worker's pod", open, ofAController)
 }
 
 // listening returns the ports of the node's sockets that are not bound to loopback, in order.

@@ -2,11 +2,13 @@ package namespaces
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -112,6 +114,12 @@ func doors() []door {
 		{"tcp 6443", "", get("/api"), everyone + ":pwaor", ":"},
 		{"tcp 10250", "", get("/pods"), insiders + ":a", insiders + ":a"},
 		{"tcp 7445", "", get("/metrics"), insiders + ":", insiders + ":"},
+		{"tcp 10259", "", get("/metrics"), insiders + ":a", ":"},
+		{"tcp 10257", "", get("/metrics"), insiders + ":a", ":"},
+		{"tcp 10256", "", getPlain("/healthz"), everyone + ":" + everyone, everyone + ":" + everyone},
+		{"tcp 10249", "", getPlain("/metrics"), insiders + ":" + insiders, insiders + ":" + insiders},
+		{"tcp 9153", "", getPlain("/metrics"), insiders + ":" + insiders, insiders + ":" + insiders},
+		{"tcp 2381", "", getPlain("/metrics"), insiders + ":" + insiders, ":"},
 		{"tcp 2379", "", nil, ":", ":"},
 		{"tcp 2380", "", nil, ":", ":"},
 		{"tcp runtime", "", nil, ":", ":"}, // for exec and the like, on loopback
@@ -174,6 +182,18 @@ func get(path string) func(context.Context, caller, net.Conn) error {
 		defer response.Body.Close()
 		if response.StatusCode != http.StatusOK {
 			return errors.New(response.Status)
+		}
+		return nil
+	}
+}
+
+// getPlain is [get] without TLS or credentials.
+func getPlain(path string) func(context.Context, caller, net.Conn) error {
+	return func(_ context.Context, _ caller, conn net.Conn) error {
+		fmt.Fprintf(conn, "GET %s HTTP/1.0\r\n\r\n", path)
+		answer, err := io.ReadAll(conn)
+		if !bytes.HasPrefix(answer, []byte("HTTP/1.0 200 ")) {
+			return errors.Join(fmt.Errorf("it has answered %.40q", answer), err)
 		}
 		return nil
 	}

@@ -60,6 +60,8 @@ func TestClosedByDefault(t *testing.T) {
 		{Name: "AKubeletHangsUpOnARevokedAdmin", Run: c.aKubeletHangsUpOnARevokedAdmin},
 		{Name: "ARevokedAdminsTokensEnd", Run: c.aRevokedAdminsTokensEnd},
 		{Name: "AReaderSeesNoFilesAndNoPasswords", Run: c.aReaderSeesNoFilesAndNoPasswords},
+		{Name: "ChartsFindAndScrapeTheComponents", Run: c.chartsFindAndScrapeTheComponents},
+		{Name: "PodsOnTheNodesNetworkOpenTheirPorts", Run: c.podsOnTheNodesNetworkOpenTheirPorts},
 		{Name: "EveryPortAndCallAsEveryone", Run: c.everyPortAndCallAsEveryone},
 	} {
 		t.Run(step.Name, step.Run)

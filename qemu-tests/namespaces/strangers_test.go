@@ -68,6 +68,8 @@ func (n *podHost) guardedServers(t *testing.T) []guardedServer {
 		},
 		{"apiserver", pki.Kubernetes, admin, https(node.Kubernetes.String(), "/version")},
 		{"kubelet", pki.Kubernetes, admin, https(kubelet, "/healthz")},
+		{"scheduler", pki.Kubernetes, admin, https(n.exposeLoopback(t, layout.SchedulerPort), "/metrics")},
+		{"controllers", pki.Kubernetes, admin, https(n.exposeLoopback(t, layout.ControllerManagerPort), "/metrics")},
 		{"etcd", pki.Etcd, member, func(c *tls.Config) error { return rig.AskEtcd(ctx, c, etcd) }},
 		{"etcd's peer port", pki.Etcd, member, https(etcdPeer, "/version")},
 	}

@@ -15,6 +15,7 @@ import (
 	criapi "k8s.io/cri-api/pkg/apis"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
@@ -90,7 +91,8 @@ func TestTheStopOrderIsReportedWheneverItChanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reports := make(chan kubelink.StopOrder, 10)
 		report := func(o kubelink.StopOrder) { reports <- o }
-		if err := FollowStopOrder(t.Context(), client, "node", report); err != nil {
+		factory := component.Informers(client, "", "")
+		if err := component.FollowPods(t.Context(), factory, StopOrder, report); err != nil {
 			t.Fatal(err)
 		}
 		want := kubelink.StopOrder{"static": {Priority: -5}, "meshed": {Sidecars: []string{"proxy", "logs"}}}

@@ -42,12 +42,13 @@ type Config struct {
 
 // Main is the main function of the process that runs etcd.
 func Main() {
-	process.Main(serve, childmetrics.Offer(prometheus.DefaultGatherer, "etcd_", "grpc_server_"))
+	process.Main(serve, childmetrics.Offer(prometheus.DefaultGatherer, metricPrefixes()...))
 }
 
 func serve(ctx context.Context, link *process.Link[Health, Config], config Config) error {
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // refused in a user namespace
 	go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
+	go serveMetrics(ctx)
 	return Run(ctx, config, link.Send)
 }
 

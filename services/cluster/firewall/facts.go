@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/kernel/netlinkfeed"
 	"github.com/keelson-os/keelson/network/ranges"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
@@ -31,6 +32,8 @@ type facts struct {
 	formerControllers []netip.Prefix
 	// macs are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
 	macs []string
+	// podPorts are those of the pods on the node's network.
+	podPorts kubelink.PodPorts
 }
 
 func gather(

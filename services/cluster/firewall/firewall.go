@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/kernel/modules"
+	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
 // Guarded says that the base rules are in force, or have failed to load. The node API must answer either way.
@@ -23,7 +24,7 @@ type Closed struct{}
 // A Firewall holds the rules that are in force on the node. Its two services load them.
 type Firewall struct {
 	run func(ctx context.Context, input []byte, name string, args ...string) ([]byte, error)
-	// changed tells of a change to the ranges of Services, or to the kernel's routes.
+	// changed tells of a change to the ranges of Services, to the pods' ports, or to the kernel's routes.
 	changed notify.Notifier
 
 	// loading keeps the base rules from replacing any others.
@@ -32,6 +33,7 @@ type Firewall struct {
 
 	mu            sync.Mutex
 	serviceRanges []netip.Prefix
+	podPorts      kubelink.PodPorts
 }
 
 // New returns a firewall that starts nft through run.

@@ -38,6 +38,7 @@ func (f facts) rules() []byte {
 	r.addSets(config.FromPods, f.pods)
 	r.addSets(config.ToServices, f.services)
 	r.addLimits()
+	r.addPodPorts()
 	r.addInput()
 	r.addClusterIPs()
 	r.addForward()
@@ -104,6 +105,13 @@ func (r *ruleset) allow(condition string, from ...string) {
 	}
 }
 
+// allowMembersIPv6 accepts what meets a condition, and comes from a member on the same link by IPv6.
+func (r *ruleset) allowMembersIPv6(condition string) {
+	if macs := slices.Compact(slices.Sorted(slices.Values(r.macs))); len(macs) > 0 {
+		r.allow(condition + " meta nfproto ipv6 ether saddr { " + strings.Join(macs, ", ") + " }")
+	}
+}
+
 // inside is the condition that a packet's link, iif or oif, is not the LAN's, but a pod's or a tunnel.
 func inside(link string) string { return fmt.Sprintf("%sgroup != %d", link, layout.UplinkGroup) }
 
@@ -117,6 +125,7 @@ func (r *ruleset) addLimits() {
 		{client.Port, 100, 64},
 		{layout.PeerPort, 100, 64},
 		{layout.MetricsPort, 100, 16},
+		{layout.ProxyHealthPort, 100, 16},
 		{layout.APIServerPort, 500, 2000},
 	} {
 		for _, f := range families() {
@@ -145,11 +154,17 @@ func (r *ruleset) addInput() {
 	}
 	r.add(fmt.Sprintf("tcp dport %d drop", layout.EtcdPeerPort)) // whatever follows
 	r.allow(fmt.Sprint("tcp dport ", layout.KubeletPort), config.FromMembers, config.FromPods)
+	r.allow("tcp dport "+portSet(layout.MonitoringPorts()), config.FromMembers, config.FromPods)
+	if len(r.members) > 0 { // not in the base rules
+		r.allow(fmt.Sprint("tcp dport ", layout.ProxyHealthPort)) // load balancers ask from anywhere
+	}
+	r.add("jump pod-ports")
 	r.allow(fmt.Sprint("udp dport ", layout.WireGuardPort), config.FromMembers)
 	r.allow(inside("iif")+" meta l4proto { tcp, udp } th dport 53", config.FromPods)
 	if r.podNetwork == config.PodNetworkNone { // nobody knows which ports another CNI plugin needs
 		r.allow("", config.FromMembers, config.FromPods)
 		r.allow(inside("iif"))
+		r.allowMembersIPv6("")
 	}
 	for _, rule := range r.Allow {
 		if low, high, err := config.ParsePorts(rule.Ports); err == nil {
@@ -197,9 +212,7 @@ func (r *ruleset) addForward() {
 	r.allow("ct status dnat") // NodePorts, host ports and load balancers
 	if r.podNetwork != config.PodNetworkWireGuard {
 		r.allow(inside("oif"), config.FromMembers, config.FromPods)
-		if macs := slices.Compact(slices.Sorted(slices.Values(r.macs))); len(macs) > 0 {
-			r.allow(inside("oif") + " meta nfproto ipv6 ether saddr { " + strings.Join(macs, ", ") + " }")
-		}
+		r.allowMembersIPv6(inside("oif"))
 	}
 	r.allowForwards()
 	for _, rule := range r.Forward {

@@ -103,5 +103,6 @@ func (r *reconciler) load(ctx context.Context) error {
 		return err
 	}
 	known.formerControllers = r.history.update(known.controllers)
+	known.podPorts = r.firewall.declaredPodPorts()
 	return r.firewall.load(ctx, r.Drivers.Get(ctx), known.rules(), false)
 }

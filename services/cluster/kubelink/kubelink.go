@@ -107,4 +107,5 @@ type Up struct {
 	Held      bool           `json:",omitempty"`
 	// ServiceRanges are those of the ServiceCIDR objects.
 	ServiceRanges []netip.Prefix `json:",omitempty"`
+	PodPorts      *PodPorts      `json:",omitempty"`
 }

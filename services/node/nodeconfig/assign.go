@@ -1,6 +1,7 @@
 package nodeconfig
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -88,8 +89,7 @@ func assignFirewall(configured config.Firewall, nodePortRange string, metrics co
 		rule.From = config.ExpandRanges(rule.From)
 		firewall.Allow = append(firewall.Allow, rule)
 	}
-	// Services' health checks listen in the range of NodePorts.
-	firewall.Allow = append(firewall.Allow, config.Rule{Ports: nodePortRange})
+	firewall.Allow = append(firewall.Allow, healthCheckRules(nodePortRange)...)
 	if metrics.Token != "" {
 		firewall.Allow = append(firewall.Allow, config.Rule{
 			Ports: strconv.Itoa(layout.MetricsPort),
@@ -114,4 +114,24 @@ func assignProxy(configured config.HTTPProxy, k config.Kubernetes) Proxy {
 	proxy := Proxy(configured)
 	proxy.Except = slices.DeleteFunc(except, func(entry string) bool { return entry == "" })
 	return proxy
+}
+
+// healthCheckRules open the range of NodePorts, in which Services' health checks listen, but not a component's port
+// that lies in it.
+func healthCheckRules(nodePortRange string) (rules []config.Rule) {
+	low, high, _ := config.ParsePorts(nodePortRange) // it has been validated
+	first, last := int(low), int(high)
+	open := func(from, to int) {
+		if from <= to {
+			rules = append(rules, config.Rule{Ports: fmt.Sprintf("%d-%d", from, to)})
+		}
+	}
+	for _, port := range layout.MonitoringPorts() {
+		if first <= port && port <= last {
+			open(first, port-1)
+			first = port + 1
+		}
+	}
+	open(first, last)
+	return rules
 }

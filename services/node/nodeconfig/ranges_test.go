@@ -35,6 +35,18 @@ httpProxy: {url: "http://proxy.example"}
 	}
 }
 
+func TestTheRangeOfNodePortsOpensNoComponentsPort(t *testing.T) {
+	for nodePorts, want := range map[string]string{
+		"8000-10249":  "[{ 8000-9152 []} { 9154-10248 []}]",
+		"10257-20000": "[{ 10258-10258 []} { 10260-20000 []}]",
+		"60000-65535": "[{ 60000-65535 []}]",
+	} {
+		if got := fmt.Sprint(healthCheckRules(nodePorts)); got != want {
+			t.Errorf("%s opens %s", nodePorts, got)
+		}
+	}
+}
+
 // Were it otherwise, an upgrade would restart services, or change a node's network.
 func TestTheLastReleasesSettingsAreWhatThisOneAssigns(t *testing.T) {
 	saved, err := format.Load(filepath.Join("testdata", "released-settings.json"))

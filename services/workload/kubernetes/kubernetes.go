@@ -43,6 +43,8 @@ type Process struct {
 	InNamespaces bool
 	// SetServiceRanges is told the ranges of the ServiceCIDR objects.
 	SetServiceRanges func([]netip.Prefix)
+	// SetPodPorts is told the ports of the pods on the node's network.
+	SetPodPorts func(kubelink.PodPorts)
 
 	Identity    *graph.Value[*identity.Identity]
 	MemberCache *graph.Value[*membership.Cache]

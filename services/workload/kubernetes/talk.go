@@ -57,6 +57,8 @@ func (p Process) listen(ctx context.Context, l *link, config kubelink.Config) er
 			p.Shutdown.SetOrder(*up.StopOrder)
 		case up.ServiceRanges != nil:
 			p.SetServiceRanges(up.ServiceRanges)
+		case up.PodPorts != nil:
+			p.SetPodPorts(*up.PodPorts)
 		case up.Addons != nil:
 			p.View.setAddons(up.Addons.States)
 		case up.Statuses != nil:
