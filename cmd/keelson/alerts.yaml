@@ -84,6 +84,13 @@ groups:
         annotations:
           summary: 'No controller has taken a backup for two days.'
           reason: BackupsFailing
+      - alert: KeelsonBackupUploadFails
+        expr: max by (job) (keelson_backup_upload_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The newest backup is not reaching the bucket.'
+          reason: BackupsFailing
       - alert: KeelsonAPIServerFails
         expr: >-
           sum by (instance) (rate(apiserver_request_total{job="keelson",code=~"5.."}[5m]))

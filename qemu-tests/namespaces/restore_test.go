@@ -172,9 +172,17 @@ func TestLongScheduledBackups(t *testing.T) {
 		{Name: "AFailureIsAWarning", Run: func(t *testing.T) {
 			schedule(t, "a-wrong-secret")
 			clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool {
-				return s.Warns("backups are failing: list the bucket backups")
+				return s.Warns("backups are failing: write to the bucket backups")
 			}, "status")
+			c.Shows(t, "\nkeelson_backup_upload_failing 1\n", "metrics")
 			c.AwaitAllReady(t, 2)
+		}},
+		{Name: "AKeyThatMayOnlyWriteUploads", Run: func(t *testing.T) {
+			bucket := s3.WriterField(fmt.Sprint("s3.keelson.test:", s3Port))
+			c.configure(t, "backups: {every: 10s, keep: 2, "+bucket+"}\n")
+			c.awaitBackup(t, "--s3", s3.Config(t))
+			c.Await(t, "old backups stay in the bucket", "logs", "backups")
+			c.Shows(t, "\nkeelson_backup_upload_failing 0\n", "metrics")
 		}},
 		{Name: "OldOnesAreDeleted", Run: func(t *testing.T) {
 			schedule(t, rig.S3Secret)

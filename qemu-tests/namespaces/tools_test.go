@@ -123,6 +123,7 @@ func (w workbench) prometheusHasWhatTheRulesName(t *testing.T) {
 		"keelson_addon_applied",
 		"keelson_problem",
 		"keelson_backup_timestamp_seconds",
+		"keelson_backup_upload_failing",
 		"keelson_warning",
 	}
 	names := regexp.MustCompile(`\b(keelson|etcd|node|apiserver)_\w+`).FindAllString(rules, -1)

@@ -53,7 +53,9 @@ func NewS3(t testing.TB) S3 {
 		t,
 		"s3.json",
 		`{"identities": [{"name": "tests",
-			"credentials": [{"accessKey": "tests", "secretKey": "`+S3Secret+`"}], "actions": ["Admin"]}]}`,
+			"credentials": [{"accessKey": "tests", "secretKey": "`+S3Secret+`"}], "actions": ["Admin"]},
+			{"name": "writer",
+			"credentials": [{"accessKey": "writer", "secretKey": "`+S3Secret+`"}], "actions": ["Write"]}]}`,
 	)
 	weed := exec.CommandContext(
 		t.Context(),
@@ -85,6 +87,11 @@ func (s S3) Dial(ctx context.Context) (net.Conn, error) {
 func (S3) Field(at, secret string) string {
 	return fmt.Sprintf(
 		`s3: {endpoint: "http://%s", bucket: backups, folder: site/one, accessKey: tests, secretKey: %s}`, at, secret)
+}
+
+// WriterField is like Field, with a key that may neither list nor read.
+func (s S3) WriterField(at string) string {
+	return strings.Replace(s.Field(at, S3Secret), "accessKey: tests", "accessKey: writer", 1)
 }
 
 // Config returns a configuration file with which the host reaches it.

@@ -3,6 +3,7 @@ package bucket
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -65,6 +66,12 @@ func (b *Bucket) failed(what string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s the bucket %s at %s: %w", what, b.name, b.client.EndpointURL().Host, err)
+}
+
+// IsDenied reports whether the service knows the key, and does not allow it what was tried.
+func IsDenied(err error) bool {
+	refusal, ok := errors.AsType[minio.ErrorResponse](err)
+	return ok && refusal.Code == minio.AccessDenied
 }
 
 // List returns the bucket's backups, of whatever cluster, oldest first.

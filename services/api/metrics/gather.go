@@ -19,6 +19,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/process/childmetrics"
+	"github.com/keelson-os/keelson/services/cluster/backup"
 )
 
 // childTimeout keeps a process that hangs from taking the others' metrics with it.
@@ -28,6 +29,8 @@ const childTimeout = 5 * time.Second
 type Snapshot struct {
 	Status   *nodev1.StatusResponse
 	Services []graph.Status
+	// Uploads is nil unless the node is the one that uploads backups.
+	Uploads *backup.Uploads
 	// Children are the processes to ask, and Slowdown stretches the wait for each.
 	Children []string
 	Slowdown int

@@ -16,6 +16,8 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
 func scrapeText(t *testing.T, s scrape) string {
@@ -64,7 +66,8 @@ func TestTheStatusBecomesMetrics(t *testing.T) {
 			Addons:               []*nodev1.Addon{{Name: "web", State: "applied"}, {Name: "db", State: "waiting"}},
 			Filesystems:          []*nodev1.Mount{{Path: "/var", SizeBytes: 10, FreeBytes: 3, ReadOnly: true}},
 		}
-		text := scrapeText(t, scrape{Snapshot: Snapshot{Status: status, Services: []graph.Status{
+		uploads := &backup.Uploads{Failing: true, Stored: backupfile.Entry{Time: time.Unix(900, 0)}}
+		text := scrapeText(t, scrape{Snapshot: Snapshot{Status: status, Uploads: uploads, Services: []graph.Status{
 			{Name: "dns", State: graph.Running, Restarts: 2},
 			{Name: "kubelet", State: graph.Failed},
 			{Name: "consensus", State: graph.Off},
@@ -77,6 +80,8 @@ func TestTheStatusBecomesMetrics(t *testing.T) {
 			`keelson_certificate_expiry_timestamp_seconds 9.466884e+08`,
 			`keelson_certificate_life_left_ratio 0.25`,
 			`keelson_backup_timestamp_seconds 1000`,
+			`keelson_backup_upload_failing 1`,
+			`keelson_backup_upload_timestamp_seconds 900`,
 			`keelson_addon_applied{addon="web"} 1`,
 			`keelson_addon_applied{addon="db"} 0`,
 			`keelson_service_up{service="dns"} 1`,

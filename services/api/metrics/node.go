@@ -19,6 +19,7 @@ func (c nodeCollector) Collect(metrics chan<- prometheus.Metric) {
 	out := sink(metrics)
 	c.collectStatus(out)
 	c.collectCertificates(out)
+	c.collectUploads(out)
 	c.collectServices(out)
 	c.collectAddons(out)
 
@@ -56,6 +57,18 @@ func (c nodeCollector) collectCertificates(out sink) {
 	issued, expires := c.Status.GetCertificatesIssued().AsTime(), c.Status.GetCertificatesExpire().AsTime()
 	out.gauge(expiry, float64(expires.Unix()))
 	out.gauge(lifeLeft, float64(time.Until(expires))/float64(expires.Sub(issued)))
+}
+
+func (c nodeCollector) collectUploads(out sink) {
+	if c.Uploads == nil {
+		return
+	}
+	failing := describe("keelson_backup_upload_failing", "Whether the last try to upload a backup failed.")
+	stored := describe("keelson_backup_upload_timestamp_seconds", "When the last backup that it uploaded was taken.")
+	out.gauge(failing, oneIf(c.Uploads.Failing))
+	if taken := c.Uploads.Stored.Time; !taken.IsZero() {
+		out.gauge(stored, float64(taken.Unix()))
+	}
 }
 
 func (c nodeCollector) collectServices(out sink) {

@@ -30,6 +30,9 @@ func (s *server) writeMetrics(ctx context.Context, out io.Writer) error {
 	if s.api.Containerd != nil {
 		snapshot.Children = append(snapshot.Children, containerd.ProcessName)
 	}
+	if backups, ok := s.api.Backups.Peek(s.service); ok {
+		snapshot.Uploads = backups.Uploads()
+	}
 	if self := s.self(); self != nil {
 		snapshot.Slowdown = self.Cluster.Slowdown
 	}

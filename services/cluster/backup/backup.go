@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -36,6 +37,8 @@ type Source struct {
 
 	// mu allows one backup or examination at a time.
 	mu sync.Mutex
+
+	uploads atomic.Pointer[Uploads]
 }
 
 // Take returns a backup that has been read back, and examined as a database. The file's offset is at its start.

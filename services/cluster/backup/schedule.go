@@ -3,12 +3,10 @@ package backup
 import (
 	"context"
 	"errors"
-	"math"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -132,6 +130,10 @@ func (s Schedule) run(ctx context.Context) error {
 
 func (s *scheduler) doWhatIsDue(ctx context.Context) error {
 	settings, v := s.Settings.Get(ctx), s.MemberCache.Get(ctx).View()
+	if v.Leader != v.Self { // Uploads are now another controller's to make, and to report on.
+		s.source.uploads.Store(nil)
+		s.uploaded = ""
+	}
 	if len(v.Voters()) == 1 && time.Since(s.examined) > examineEvery {
 		if err := s.source.Examine(ctx); err != nil { // A backup would fail in the same way.
 			return err
@@ -174,10 +176,14 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 	if err != nil {
 		return err
 	}
-	if err := s.source.upload(ctx, b, newest, present, settings.Keep); err != nil {
+	pruned, err := s.source.upload(ctx, b, newest, present, settings.Keep)
+	if err != nil {
 		return err
 	}
 	graph.Log(ctx).Info("the bucket has the newest backup", "name", newest.Name)
+	if !pruned {
+		graph.Log(ctx).Info("the key may not list or delete, so old backups stay in the bucket")
+	}
 	s.uploaded = newest.Name
 	return nil
 }
@@ -204,35 +210,6 @@ func (s *Source) takeScheduled(
 		errs = append(errs, os.RemoveAll(filepath.Join(s.archiver.Dir, old.Name)))
 	}
 	return newest, errors.Join(errs...)
-}
-
-// upload puts a backup into the bucket. It deletes only the lineage's old backups, and only once the new one is there.
-func (s *Source) upload(ctx context.Context, b *bucket.Bucket, e backupfile.Entry, present lineage, keep int) error {
-	all, err := b.List(ctx)
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(all, e) {
-		f, err := os.Open(filepath.Join(s.archiver.Dir, e.Name))
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		if err := b.Put(ctx, e, f); err != nil {
-			return err
-		}
-	}
-	// A backup of the first release does not name its lineage. Two restores can share a recovery epoch and a bucket, so
-	// only a cluster that was never restored is sure that such a backup is its own.
-	if present.recoveryEpoch != 0 {
-		all = slices.DeleteFunc(all, func(other backupfile.Entry) bool { return other.Epoch == "" })
-	}
-	header := func(name string) (backupfile.Header, error) { return b.Header(ctx, name) }
-	var errs []error
-	for _, old := range present.expired(all, e, header, keep, math.MaxInt64) {
-		errs = append(errs, b.Remove(ctx, old.Name))
-	}
-	return errors.Join(errs...)
 }
 
 func proxyFunc(p nodeconfig.Proxy) func(*http.Request) (*url.URL, error) {
