@@ -78,6 +78,7 @@ func (w *wiring) kubernetesProcess() graph.Service {
 		Applier:          w.config.Applier,
 		Settings:         w.config.Kubernetes,
 		Proxy:            w.config.Proxy,
+		DNS:              w.config.DNS,
 		Network:          w.uplink.State,
 		Declared:         w.rollout.Declared,
 		Address:          w.uplink.Address,

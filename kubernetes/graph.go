@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/scheduler"
 	"github.com/keelson-os/keelson/kubernetes/volumes"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
 // wiring is what the process's services are made from.
@@ -85,9 +86,11 @@ func (w wiring) node() ([]graph.Service, error) {
 		w.parent.gate.Policies = policies
 	}
 	reports := kubelet.Reports{StopOrder: w.parent.reportStopOrder, PodPorts: w.parent.reportPodPorts}
+	dnsSettings := graph.NewValue[nodeconfig.DNS]("cluster DNS's settings")
 	return []graph.Service{
 		containerdStandIn,
-		dns.Service(w.config, w.api),
+		standIn(kubelink.Settings, dnsSettings, w.parent.dns, alwaysUp),
+		dns.Service(w.config, w.api, dnsSettings),
 		kubelet.Service(w.config, w.api, containerd, w.cluster, w.parent.gate, reports),
 		kubelet.NodeService(w.config, w.api),
 		proxy.Service(w.config, w.api, w.parent.reportServiceRanges),

@@ -10,6 +10,7 @@ import (
 	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
 // parent is PID 1, as seen from this process.
@@ -18,6 +19,7 @@ type parent struct {
 	endpoints map[string]chan string
 	clusters  chan kubelink.Cluster
 	declared  chan kubelink.Declared
+	dns       chan nodeconfig.DNS
 	gate      *gate.Gate
 }
 
@@ -27,6 +29,7 @@ func newParent(link *process.Link[kubelink.Up, kubelink.Down]) parent {
 		endpoints: map[string]chan string{},
 		clusters:  make(chan kubelink.Cluster),
 		declared:  make(chan kubelink.Declared),
+		dns:       make(chan nodeconfig.DNS),
 		gate:      &gate.Gate{},
 	}
 }
@@ -83,6 +86,8 @@ func (p parent) obey(g *graph.Graph) error {
 			p.clusters <- *message.Cluster
 		case message.Declared != nil:
 			p.declared <- *message.Declared
+		case message.DNS != nil:
+			p.dns <- *message.DNS
 		case message.Hold:
 			p.gate.Shut()
 			if err := p.link.Send(kubelink.Up{Held: true}); err != nil {

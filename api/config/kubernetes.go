@@ -32,6 +32,11 @@ type Kubernetes struct {
 	Proxy *bool `json:"proxy,omitempty"`
 	// `false` switches cluster DNS off. Fixed.
 	DNS *bool `json:"dns,omitempty"`
+	// Up to 64 domains, each with up to 3 name servers that cluster DNS asks in place of the node's:
+	// `corp.example: [192.0.2.53, "192.0.2.54:5353"]`.
+	StubDomains map[string][]string `json:"stubDomains,omitempty"`
+	// Up to 1,000 names that cluster DNS answers itself, each with up to 16 addresses: `nas.example: [192.0.2.9]`.
+	StaticHosts map[string][]string `json:"staticHosts,omitempty"`
 	// An IPv4 range. A node with several addresses uses the one in this range.
 	// A node with none in it waits, and says so.
 	NodeSubnet string `json:"nodeSubnet,omitempty"`
@@ -80,6 +85,8 @@ func (k *Kubernetes) setDefaults() {
 	k.PodNetwork = cmp.Or(k.PodNetwork, PodNetworkWireGuard)
 	k.Proxy = cmp.Or(k.Proxy, new(true))
 	k.DNS = cmp.Or(k.DNS, new(true))
+	canonicalKeys(k.StubDomains)
+	canonicalKeys(k.StaticHosts)
 	k.ClusterDomain = cmp.Or(canonicalDomain(k.ClusterDomain), "cluster.local")
 	k.NodePortRange = cmp.Or(k.NodePortRange, "30000-32767")
 }
@@ -124,6 +131,7 @@ func (k *Kubernetes) check(fault faultFunc) {
 	if k.VirtualIP != "" {
 		plan.claimVirtualIP(k.VirtualIP)
 	}
+	k.checkDNS(fault)
 	for _, san := range k.ExtraSANs {
 		fault("extraSANs", checkSAN(san))
 	}

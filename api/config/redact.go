@@ -70,6 +70,7 @@ func isShown(field string) bool {
 		Kubernetes.PodCIDRs Kubernetes.ServiceCIDRs Kubernetes.PodNetwork Kubernetes.NodeSubnet Kubernetes.VirtualIP
 		Kubernetes.ExtraSANs Kubernetes.LoadBalancerCIDRs Kubernetes.ClusterDomain Kubernetes.NodePortRange
 		Kubernetes.ServiceAccountIssuers Admission.Enable Admission.Disable
+		Kubernetes.StubDomains Kubernetes.StaticHosts
 		OIDC.Issuer OIDC.ClientID OIDC.UsernameClaim OIDC.UsernamePrefix OIDC.GroupsClaim OIDC.GroupsPrefix
 		S3.Bucket S3.Folder S3.Region Addon.Name Addon.Needs
 		Addon.Manifest ExtraArgs.APIServer ExtraArgs.ControllerManager ExtraArgs.Scheduler ExtraArgs.Kubelet

@@ -165,8 +165,8 @@ func kubeNetworkCodes() []Entry {
 		},
 		{
 			Code:    DNSForwardingLoop,
-			Meaning: "One of the node's name servers sends queries back to cluster DNS, so it is not asked.",
-			Advice:  `have that server forward only the cluster's domain here, or give the node another name server`,
+			Meaning: "The name server of a node or a stub domain sends queries back to cluster DNS. It is not asked.",
+			Advice:  `have that server forward only the cluster's domain here, or name another server in its place`,
 		},
 		{
 			Code:    ServiceProxyFailed,

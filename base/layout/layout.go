@@ -26,7 +26,7 @@ const (
 	KubeCredentials  = Run + "/kubernetes"
 	KubeSettings     = Run + "/kubernetes-settings"
 	KMSSocket        = KubeSettings + "/kms.sock"
-	DNSSnapshot      = Run + "/dns.zone"
+	DNSSnapshot      = Run + "/dns.json"
 	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"
 	RegistryHosts    = Run + "/registries"

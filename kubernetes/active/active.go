@@ -78,7 +78,10 @@ func (s service) run(ctx context.Context) error {
 		return nil
 	}
 
-	// Three loops run side by side, so that a slow one does not hold up the others.
+	// The loops run side by side, so that a slow one does not hold up the others.
+	if s.config.DNS {
+		go s.keepKubeDNS(ctx, client)
+	}
 	go s.whileActive(ctx, func(c kubelink.Cluster) error { return writeEndpoints(client, c.APIServers) })
 	go s.whileActive(ctx, func(kubelink.Cluster) error { return provisioner.Write(ctx) }, volumeChanges)
 	s.whileActive(ctx, func(c kubelink.Cluster) error {

@@ -45,7 +45,7 @@ func componentRoles() []rbacv1.ClusterRole {
 	const read, discovery = "list watch", "discovery.k8s.io"
 	return []rbacv1.ClusterRole{
 		clusterRole(kubecerts.DNSUser,
-			may("", "services", read),
+			may("", "namespaces services", read),
 			may(discovery, "endpointslices", read),
 		),
 		clusterRole(kubecerts.NetworkUser,
@@ -54,7 +54,7 @@ func componentRoles() []rbacv1.ClusterRole {
 		),
 		clusterRole(kubecerts.MemberReconcilerUser,
 			may("", "nodes", read+" update delete"),
-			may("", "services", read),
+			may("", "services", read+" create"),
 			may("", "services/status", "update"),
 			may("", "persistentvolumes", read+" create update delete"),
 			may("", "persistentvolumeclaims", read+" update"),

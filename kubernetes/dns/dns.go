@@ -1,78 +1,104 @@
-// Package dns is cluster DNS, on a link-local address of each node.
+// Package dns is cluster DNS, on a link-local address of each node. It answers as CoreDNS does with kubeadm's
+// configuration, down to the oddities, since programs have come to depend on which names exist.
 //
-// It keeps a copy of its zone in ephemeral storage, so that after a restart of
+// A query goes to the static hosts, then to the cluster's [directory], then to the cache, and last to the name servers
+// of a stub domain or of the node.
+//
+// It keeps a copy of the directory in ephemeral storage, so that after a restart of
 // the process it answers at once, long before the apiserver is back.
 package dns
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/miekg/dns"
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/keelson-os/keelson/api/reason"
-	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
-	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/base/retry"
+	"github.com/keelson-os/keelson/base/sideport"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/network/podnet"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
+// probeEvery is how often it looks for loops and dead name servers, beside what queries show.
+const probeEvery = time.Minute
+
+type runner struct {
+	*server
+	config   kubelink.Config
+	api      *graph.Value[component.APIServer]
+	settings *graph.Value[nodeconfig.DNS]
+	// listening has the addresses that it serves. The sockets outlive a restart of the service.
+	listening map[string]bool
+}
+
 // Service returns the service "dns". It is ready once it has resolved the apiserver's Service.
-func Service(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
+func Service(
+	config kubelink.Config, api *graph.Value[component.APIServer], settings *graph.Value[nodeconfig.DNS],
+) graph.Service {
 	own := podnet.DNSAddress(config.ClusterPodRanges)
-	address := netip.AddrPortFrom(own, 53).String()
 	clients := append([]netip.Prefix{ranges.Single(config.Address), ranges.Single(own)}, config.ClusterPodRanges...)
 	if !config.PodNetwork { // A CNI plugin may give pods addresses of its own choice.
 		clients = ranges.Parse([]string{"0.0.0.0/0", "::/0"})
 	}
-	s := &server{origin: config.ClusterDomain + ".", upstreams: upstreams, clients: clients}
-	listening := false // The sockets outlive a restart of the service.
+	s := newServer(config.ClusterDomain+".", own, clients, nameservers)
+	legacyregistry.RawMustRegister(s.metrics.registry) // for the node's own endpoint
+	r := runner{server: s, config: config, api: api, settings: settings, listening: map[string]bool{}}
 	return graph.Service{
 		Name:    kubelink.DNS,
 		Reason:  reason.ClusterDNSFailed,
-		Watches: graph.Keys(api),
-		Run: func(ctx context.Context) error {
-			if !listening {
-				s.loadSnapshot()
-				if err := s.listen(ctx, address); err != nil {
-					return err
-				}
-				listening = true
-			}
-			go s.check(ctx, address)
-			if _, err := api.Wait(ctx); err != nil {
-				return err
-			}
-			return s.follow(ctx, config)
-		},
+		Watches: graph.Keys(api, settings),
+		Run:     r.run,
 	}
 }
 
-// loadSnapshot serves the zone that the last process left, if there is one that can be read.
-func (s *server) loadSnapshot() {
-	text, err := os.ReadFile(layout.DNSSnapshot)
+func (r runner) run(ctx context.Context) error {
+	// Without the settings, names of a stub domain would go to the wrong servers.
+	settings, err := r.settings.Wait(ctx)
 	if err != nil {
-		return
+		return err
 	}
-	if z, err := parseZone(s.origin, text); err == nil {
-		s.zone.Store(&z)
+	r.configure(settings)
+	if r.directory.Load() == nil {
+		r.directory.Store(loadDirectory(layout.DNSSnapshot))
 	}
+	address := netip.AddrPortFrom(r.own, 53).String()
+	if err := r.listen(ctx, address); err != nil {
+		return err
+	}
+	if err := r.listen(ctx, fmt.Sprint(":", layout.DNSServicePort)); err != nil { // Pods do not need it.
+		graph.Log(ctx).Warn("the ClusterIP of kube-dns will not answer on this node: " + err.Error())
+	}
+	go sideport.Serve(ctx, layout.DNSMetricsPort, sideport.Metrics(r.metrics.registry), graph.Log(ctx))
+	go r.followSettings(ctx, address)
+	if _, err := r.api.Wait(ctx); err != nil {
+		return err
+	}
+	client, err := component.Client(r.config, kubecerts.DNS)
+	if err != nil {
+		return err
+	}
+	return r.followCluster(ctx, client, layout.DNSSnapshot)
 }
 
 // listen serves until the process ends, which may be seconds after its services were told to stop.
-func (s *server) listen(ctx context.Context, address string) error {
+func (r runner) listen(ctx context.Context, address string) error {
+	if r.listening[address] {
+		return nil
+	}
 	udp, err := new(net.ListenConfig).ListenPacket(ctx, "udp", address)
 	if err != nil {
 		return err
@@ -81,14 +107,13 @@ func (s *server) listen(ctx context.Context, address string) error {
 	if err != nil {
 		return errors.Join(err, udp.Close())
 	}
-	for _, listener := range []*dns.Server{{PacketConn: udp, Handler: s}, {Listener: tcp, Handler: s}} {
-		go func() { _ = listener.ActivateAndServe() }() // nothing closes its socket
-	}
+	r.serve(udp, tcp)
+	r.listening[address] = true
 	return nil
 }
 
-// upstreams returns the node's own name servers, which DHCP may change at any time.
-func upstreams() (addresses []string) {
+// nameservers returns the node's own, which DHCP may change at any time.
+func nameservers() (addresses []string) {
 	config, err := dns.ClientConfigFromFile(layout.ResolvConf)
 	if err != nil {
 		return nil
@@ -101,14 +126,38 @@ func upstreams() (addresses []string) {
 	return addresses
 }
 
-// check makes the service ready once it answers, and from then on says whether there is a loop.
-func (s *server) check(ctx context.Context, address string) {
-	if !s.awaitAnswer(ctx, address) {
+// followSettings puts each change in force, and has [runner.watchUpstreams] begin again for it.
+func (r runner) followSettings(ctx context.Context, address string) {
+	stop := func() {}
+	for settings, known := range r.settings.Watch(ctx) {
+		if !known {
+			continue
+		}
+		stop()
+		r.configure(settings)
+		watching, cancel := context.WithCancel(ctx)
+		stop = cancel
+		go r.watchUpstreams(watching, address)
+	}
+	stop()
+}
+
+// watchUpstreams makes the service ready once it answers, and from then on says what is wrong with the name servers.
+func (r runner) watchUpstreams(ctx context.Context, address string) {
+	if !r.awaitAnswer(ctx, address) {
 		return
 	}
 	graph.Ready(ctx)
-	for range retry.Poll(ctx, loopCheckEvery) {
-		looped := s.findLoops()
+	for range retry.Poll(ctx, probeEvery) {
+		looped, dead := r.forwarder.probe(r.routes())
+		if ctx.Err() != nil {
+			return
+		}
+		remark := ""
+		if len(dead) > 0 {
+			remark = "no answer from " + strings.Join(dead, ", ")
+		}
+		graph.Describe(ctx, remark)
 		if len(looped) == 0 {
 			graph.Ready(ctx)
 			continue
@@ -128,33 +177,4 @@ func (s *server) awaitAnswer(ctx context.Context, address string) bool {
 		}
 	}
 	return false
-}
-
-// follow rebuilds the zone after every change of a Service, until ctx ends.
-func (s *server) follow(ctx context.Context, config kubelink.Config) error {
-	client, err := component.Client(config, kubecerts.DNS)
-	if err != nil {
-		return err
-	}
-	all, headless := component.Informers(client, "", ""), component.Informers(client, corev1.IsHeadlessService, "")
-	services, endpoints := all.Core().V1().Services(), headless.Discovery().V1().EndpointSlices()
-	changes, err := component.Changes(services.Informer(), endpoints.Informer())
-	if err != nil {
-		return err
-	}
-	if !component.Sync(ctx, all, headless) {
-		return nil
-	}
-	rebuild := func(ctx context.Context) (reconcile.Next, error) {
-		began := time.Now()
-		z := buildZone(s.origin, component.All(services.Lister()), component.All(endpoints.Lister()))
-		s.zone.Store(&z)
-		if err := atomicfile.WriteFile(layout.DNSSnapshot, z.text(), 0o644); err != nil {
-			graph.Log(ctx).Warn(err.Error())
-		}
-		// However large the zone, rebuilding it takes at most a fifth of a core. Throttle would rest only a second.
-		retry.Sleep(ctx, 4*time.Since(began))
-		return reconcile.OnChange(), nil
-	}
-	return reconcile.Loop{Inputs: reconcile.On(changes), Step: rebuild}.Run(ctx)
 }

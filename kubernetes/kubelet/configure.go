@@ -90,9 +90,5 @@ func clusterDNS(node kubelink.Config) netip.Addr {
 	if node.DNS {
 		return podnet.DNSAddress(node.ClusterPodRanges)
 	}
-	address := node.ServiceRanges[0].Addr()
-	for range 10 {
-		address = address.Next()
-	}
-	return address
+	return node.UsualDNSAddress()
 }

@@ -65,10 +65,11 @@ iifname != %q accept
 jump always
 ip daddr %s th dport 53 accept
 ip6 daddr %s th dport 53 accept
+ct status dnat th dport %d accept
 jump Egress
 }
 }
-`, &r.sets, &r.chains, layout.PodBridge, layout.DNSAddress, layout.DNSAddress6)
+`, &r.sets, &r.chains, layout.PodBridge, layout.DNSAddress, layout.DNSAddress6, layout.DNSServicePort)
 }
 
 func byName[T metav1.Object](objects []T) []T {

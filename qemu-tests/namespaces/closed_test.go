@@ -58,7 +58,7 @@ func (p podPair) scansFindOnlyTheDocumentedPorts(t *testing.T) {
 	// WireGuard is there only if the host's kernel has it.
 	udp := slices.DeleteFunc(p.listening(t, rig.Worker, "udp"),
 		func(port int) bool { return port == layout.WireGuardPort })
-	rig.Equal(t, "what listens for UDP", fmt.Sprint(udp), "[53]")
+	rig.Equal(t, "what listens for UDP", fmt.Sprint(udp), "[53 7453]")
 }
 
 func (p podPair) rulesOpenMore(t *testing.T) {

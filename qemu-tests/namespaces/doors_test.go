@@ -123,6 +123,8 @@ func doors() []door {
 		{"tcp 2379", "", nil, ":", ":"},
 		{"tcp 2380", "", nil, ":", ":"},
 		{"tcp runtime", "", nil, ":", ":"}, // for exec and the like, on loopback
+		{"tcp 7453", "", nil, ":", ":"},    // only through the Service kube-dns
+		{"udp 7453", "", askDNS, everyone + ":", everyone + ":"},
 		// Each node answers its own pods at this address. The stranger has a route to the controller's.
 		{"tcp 53", layout.DNSAddress, askDNS, insiders + ":" + insiders, insiders + ":" + insiders},
 		{"udp 53", layout.DNSAddress, askDNS, everyone + ":" + insiders, everyone + ":" + insiders},

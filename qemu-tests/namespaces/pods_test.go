@@ -40,6 +40,7 @@ func TestALoneNodeRunsPods(t *testing.T) {
 		{Name: "ComponentsShareAProcess", Run: n.componentsShareAProcess},
 		{Name: "KubectlReachesIntoPods", Run: n.kubectlReachesIntoPods},
 		{Name: "PodsGetTheirSecrets", Run: n.podsGetTheirSecrets},
+		{Name: "PodsResolveWhatChartsExpect", Run: n.podsResolveWhatChartsExpect},
 		{Name: "PodsAreConfined", Run: n.podsAreConfined},
 		{Name: "AJobRunsToItsEnd", Run: n.aJobRunsToItsEnd},
 		{Name: "APodInTheNodesPIDsLeavesNoProcess", Run: n.aPodInTheNodesPIDsLeavesNoProcess},

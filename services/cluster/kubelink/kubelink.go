@@ -33,6 +33,15 @@ type Config struct {
 	PodNetwork, Proxy, DNS bool
 }
 
+// UsualDNSAddress returns the tenth address of the Services' range, which by convention is that of kube-dns.
+func (c Config) UsualDNSAddress() netip.Addr {
+	address := c.ServiceRanges[0].Addr()
+	for range 10 {
+		address = address.Next()
+	}
+	return address
+}
+
 // A Member is what the control plane needs to know about a node.
 type Member struct {
 	KeyID string
@@ -91,6 +100,8 @@ type Down struct {
 	Cluster  *Cluster  `json:",omitempty"`
 	Declared *Declared `json:",omitempty"`
 	Restart  string    `json:",omitempty"`
+	// DNS comes at the start, and at each change.
+	DNS *nodeconfig.DNS `json:",omitempty"`
 	// Hold asks that the kubelet start and stop no more containers. The answer is Held.
 	Hold bool `json:",omitempty"`
 }

@@ -26,6 +26,7 @@ const (
 	Relay      = "relay"
 	Membership = "membership"
 	Rollout    = "rollout"
+	Settings   = "settings"
 )
 
 // Group is the heading under which the process's services are listed.

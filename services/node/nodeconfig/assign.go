@@ -33,6 +33,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 			VirtualIP:           k.VirtualIP,
 			ExtraSANs:           k.ExtraSANs,
 		},
+		DNS:        assignDNS(k),
 		Time:       s.Time,
 		Registries: s.Registries,
 		Logs:       s.Logs,

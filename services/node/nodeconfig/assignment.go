@@ -27,6 +27,7 @@ type Assignment struct {
 	Kubernetes Kubernetes     `json:"kubernetes"`
 	Proxy      Proxy          `json:"proxy"`
 	Names      Names          `json:"names"`
+	DNS        DNS            `json:"dns,omitzero"`
 	Time       config.Time    `json:"time"`
 	Registries Registries     `json:"registries,omitempty"`
 	Logs       config.Logs    `json:"logs"`

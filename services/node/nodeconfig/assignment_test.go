@@ -57,6 +57,7 @@ func TestAChangeDisturbsOnlyTheServicesThatUseIt(t *testing.T) {
 	}{
 		"the time servers":         {next: Assignment{Time: config.Time{Servers: []string{"a"}}}},
 		"an empty list":            {next: Assignment{Kernel: Kernel{Modules: []string{}}}},
+		"a stub domain":            {next: Assignment{DNS: DNS{StubDomains: map[string][]string{"a": {"b"}}}}},
 		"a module":                 {next: Assignment{Kernel: Kernel{Modules: []string{"a"}}}, want: "tuning"},
 		"the subnet":               {next: Assignment{Network: Network{Subnet: "192.0.2.0/24"}}, want: "network"},
 		"the proxy":                {next: Assignment{Proxy: Proxy{URL: "http://a"}}, want: "containerd kubernetes"},

@@ -15,6 +15,7 @@ type Outputs struct {
 	Kubernetes *graph.Value[Kubernetes]
 	Proxy      *graph.Value[Proxy]
 	Names      *graph.Value[Names]
+	DNS        *graph.Value[DNS]
 	Time       *graph.Value[config.Time]
 	Registries *graph.Value[Registries]
 	Logs       *graph.Value[config.Logs]
@@ -36,6 +37,7 @@ func NewOutputs() Outputs {
 		Kubernetes: graph.NewValue[Kubernetes]("Kubernetes' settings"),
 		Proxy:      graph.NewValue[Proxy]("the HTTP proxy"),
 		Names:      graph.NewValue[Names]("the apiserver's names"),
+		DNS:        graph.NewValue[DNS]("cluster DNS's settings"),
 		Time:       graph.NewValue[config.Time]("the time servers"),
 		Registries: graph.NewValue[Registries]("the registries"),
 		Logs:       graph.NewValue[config.Logs]("the log collectors"),
@@ -51,7 +53,7 @@ func NewOutputs() Outputs {
 
 func (o Outputs) keys() []graph.Key {
 	return graph.Keys(
-		o.Applier, o.Network, o.Kernel, o.Kubernetes, o.Proxy, o.Names, o.Time, o.Registries,
+		o.Applier, o.Network, o.Kernel, o.Kubernetes, o.Proxy, o.Names, o.DNS, o.Time, o.Registries,
 		o.Logs, o.Metrics, o.Firewall, o.Disks, o.EtcdDisk, o.DiskKeys, o.Backups, o.Quota,
 	)
 }

@@ -100,6 +100,7 @@ func (s *service) publish(ctx context.Context, last provided, a, good Assignment
 	provide(ctx, last, s.out.Kubernetes, a.Kubernetes)
 	provide(ctx, last, s.out.Proxy, a.Proxy)
 	provide(ctx, last, s.out.Names, a.Names)
+	provide(ctx, last, s.out.DNS, a.DNS)
 	provide(ctx, last, s.out.Time, a.Time)
 	provide(ctx, last, s.out.Registries, a.Registries)
 	provide(ctx, last, s.out.Logs, a.Logs)

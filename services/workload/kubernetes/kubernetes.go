@@ -60,6 +60,7 @@ type Process struct {
 	Relay      *graph.Value[apiproxy.Address]
 	Network    *graph.Value[uplink.State]
 	Declared   *graph.Value[kubelink.Declared]
+	DNS        *graph.Value[nodeconfig.DNS]
 	Containerd *graph.Value[containerd.Socket]
 	Shutdown   *shutdown.Shutdown
 }
@@ -73,7 +74,7 @@ func (p Process) Service() graph.Service {
 		Description: "Runs the process that holds all of Kubernetes' components",
 		Reason:      reason.KubernetesProcessFailed,
 		Needs:       slices.Concat(needs, p.After),
-		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.Containerd),
+		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.DNS, p.Containerd),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
 		Run:         p.run,

@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/nodeconfig"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 )
 
@@ -30,6 +31,7 @@ func (p Process) talk(ctx context.Context, l *link) error {
 	} else {
 		go forwardEndpoint(ctx, l, kubelink.Relay, p.Relay, func(open apiproxy.Address) string { return string(open) })
 	}
+	go forwardDNS(ctx, l, p.DNS)
 	go forwardCluster(ctx, l, p.Identity.Get(ctx), p.MemberCache.Get(ctx))
 	go forwardEndpoint(ctx, l, kubelink.Containerd, p.Containerd, func(s containerd.Socket) string { return string(s) })
 	return p.listen(ctx, l, config)
@@ -81,6 +83,17 @@ func forwardDeclared(ctx context.Context, l *link, value *graph.Value[kubelink.D
 			continue
 		}
 		if err := l.Send(kubelink.Down{Declared: &declared}); err != nil {
+			return // Receive fails too, and reports it
+		}
+	}
+}
+
+func forwardDNS(ctx context.Context, l *link, value *graph.Value[nodeconfig.DNS]) {
+	for settings, known := range value.Watch(ctx) {
+		if !known {
+			continue
+		}
+		if err := l.Send(kubelink.Down{DNS: &settings}); err != nil {
 			return // Receive fails too, and reports it
 		}
 	}
