@@ -38,8 +38,9 @@ func Dropped(from, to []Addon) (dropped []ObjectName) {
 
 func objectNames(addons []Addon) (names []ObjectName) {
 	for _, a := range addons {
-		for _, data := range readManifest(a.Manifest).named {
-			names = append(names, nameOf(data))
+		documents, _ := a.documents() // The names that could be read are all that there is to go by.
+		for _, d := range documents {
+			names = append(names, d.Objects...)
 		}
 	}
 	return names

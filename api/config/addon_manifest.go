@@ -17,46 +17,51 @@ import (
 
 // Objects returns the manifest's objects in JSON, as "kubectl apply" reads them: the text is YAML 1.1 or JSON, a list
 // stands for its items, and a field that is null is left out. With an error come the objects that could be read.
-func (a Addon) Objects() ([]json.RawMessage, error) {
-	r := readManifest(a.Manifest)
-	return r.objects, errors.Join(r.faults...)
+func (a Addon) Objects() (objects []json.RawMessage, err error) {
+	err = a.EachObject(func(o json.RawMessage) { objects = append(objects, o) })
+	return objects, err
 }
 
 // A manifestReader reads an add-on's objects. It goes on past a document that is at fault. Its errors quote no value,
 // which may be a secret.
 type manifestReader struct {
+	// objects are those of the present document.
 	objects []json.RawMessage
-	// named has every object whose name could be read, even if it is at fault otherwise.
+	// named has every one of them whose name could be read, even if it is at fault otherwise.
 	named  []json.RawMessage
 	faults []error
 	// losses are the places where kubectl would drop some of the text without a word.
 	losses []error
 	// offset is the number of lines before the present document.
 	offset int
-	// bytesLeft is what is left of [MaxSize], with aliases expanded.
+	// bytesLeft limits what aliases expand to. Each document gets enough for its own text, and all share [MaxSize].
 	bytesLeft int
 }
 
 // markerWithText matches the start of a document that has more than a comment on that line.
 var markerWithText = regexp.MustCompile(`(?m)^---[ \t\r]`)
 
-func readManifest(manifest string) *manifestReader {
-	r := &manifestReader{bytesLeft: MaxSize}
-	mapDocuments(manifest, func(text string, line int) string {
-		if Secret(text).Hidden() {
-			return ""
-		}
-		r.offset = line
-		from := 0
-		for _, at := range append(markerWithText.FindAllStringIndex(text, -1), []int{len(text)}) {
-			r.document(text[from:at[0]])
-			r.offset += strings.Count(text[from:at[0]], "\n")
-			from = at[0]
-		}
-		return ""
-	})
-	return r
+func newManifestReader() *manifestReader { return &manifestReader{bytesLeft: MaxSize} }
+
+// read reads the text between two separators, which comes after this many lines.
+func (r *manifestReader) read(text string, line int) {
+	r.objects, r.named, r.offset = nil, nil, line
+	if strings.Trim(text, " \n") == "" || Secret(text).Hidden() {
+		return
+	}
+	var markers [][]int
+	if strings.HasPrefix(text, "---") || strings.Contains(text, "\n---") { // The search is slow, and rarely needed.
+		markers = markerWithText.FindAllStringIndex(text, -1)
+	}
+	from := 0
+	for _, at := range append(markers, []int{len(text)}) {
+		r.document(text[from:at[0]])
+		r.offset += strings.Count(text[from:at[0]], "\n")
+		from = at[0]
+	}
 }
+
+func (r *manifestReader) gaveUp() bool { return r.bytesLeft < 0 || len(r.faults) > maxFaults }
 
 func (r *manifestReader) at(line int, err error) error {
 	return fmt.Errorf("its line %d: %w", r.offset+line, err)
@@ -67,9 +72,15 @@ func (r *manifestReader) fault(line int, err error) {
 }
 
 func (r *manifestReader) document(text string) {
-	if r.bytesLeft < 0 || len(r.faults) > maxFaults {
+	if r.gaveUp() {
 		return
 	}
+	if len(text) > maxDocumentSize {
+		r.fault(1, fmt.Errorf("the document is larger than %d MiB; put lines of --- between its objects",
+			maxDocumentSize>>20))
+		return
+	}
+	r.bytesLeft = min(r.bytesLeft, MaxSize) + 2*len(text)
 	if values := jsonStream(text); values != nil {
 		for _, value := range values {
 			// Nearly all JSON is YAML too, and can be inspected as such.

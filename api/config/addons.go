@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -27,19 +26,6 @@ func (a *Addon) normalise() {
 	}
 }
 
-// mapDocuments replaces each document in a manifest, and keeps what is between them.
-func mapDocuments(manifest string, change func(document string, line int) string) string {
-	var out strings.Builder
-	from, line := 0, 0
-	separators := regexp.MustCompile(`(?m)^---[ \t]*(#.*)?(\n|\z)`).FindAllStringIndex(manifest, -1)
-	for _, at := range append(separators, []int{len(manifest), len(manifest)}) {
-		out.WriteString(change(manifest[from:at[0]], line) + manifest[at[0]:at[1]])
-		line += strings.Count(manifest[from:at[1]], "\n")
-		from = at[1]
-	}
-	return out.String()
-}
-
 // InOrder returns add-ons with each after those that it needs. It leaves out those for which there is no such place.
 func InOrder(addons []Addon) (sorted []Addon) {
 	placed := map[string]bool{}
@@ -54,17 +40,6 @@ func InOrder(addons []Addon) (sorted []Addon) {
 		}
 		if len(sorted) == before {
 			return sorted
-		}
-	}
-}
-
-// checkManifests is for a file that is newly given. What a cluster has stored must load whatever its manifests
-// hold, so [File.Validate] leaves them alone.
-func checkManifests(fault faultFunc, addons []Addon) {
-	for i, a := range addons[:min(len(addons), maxListLength)] {
-		r := readManifest(a.Manifest)
-		for _, err := range slices.Concat(r.faults, r.losses) {
-			fault(itemPath("addons", i)+".manifest", fmt.Errorf("add-on %.100s: %w", a.Name, err))
 		}
 	}
 }

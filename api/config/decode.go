@@ -21,6 +21,8 @@ type decoder struct {
 	lines map[string]int
 	// bytesLeft is what is left of [MaxSize], with aliases expanded. Below 0 all work stops.
 	bytesLeft int
+	// manifestBytes counts the text of manifests, which has a limit of its own.
+	manifestBytes int
 	// source is set for a new file, in which whatever could be misread is a fault.
 	source *source
 	// refused has the paths whose values were left out for a fault.
@@ -133,6 +135,16 @@ func (d *decoder) spend(n *yaml.Node, depth int) bool {
 	return d.bytesLeft >= 0
 }
 
+// spendManifest is spend for the text of a manifest.
+func (d *decoder) spendManifest(n *yaml.Node, path string) bool {
+	d.manifestBytes += len(n.Value)
+	if d.bytesLeft >= 0 && d.manifestBytes > MaxAddonsSize {
+		d.bytesLeft = -1
+		d.fault(n, path, errAddonsTooLarge)
+	}
+	return d.bytesLeft >= 0
+}
+
 // refuse notes a fault for which a whole value is left out.
 func (d *decoder) refuse(n *yaml.Node, path string, err error) {
 	d.fault(n, path, err)
@@ -141,7 +153,8 @@ func (d *decoder) refuse(n *yaml.Node, path string, err error) {
 
 // value returns a node as JSON, or nil if it is null or does not fit.
 func (d *decoder) value(n *yaml.Node, s *schemaNode, path string, depth int) json.RawMessage {
-	if !d.spend(n, depth) {
+	isManifest := s != nil && s.field == "addons[].manifest" && n.Kind == yaml.ScalarNode
+	if isManifest && !d.spendManifest(n, path) || !isManifest && !d.spend(n, depth) {
 		return nil
 	}
 	if n.Kind == yaml.AliasNode {

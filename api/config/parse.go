@@ -14,11 +14,14 @@ import (
 	"github.com/keelson-os/keelson/api/textfile"
 )
 
-// Limits on a configuration file. The size holds for it as it is written, and with its aliases expanded.
+// Limits on a configuration file.
 const (
-	MaxSize   = 1 << 20
-	maxDepth  = 100
-	maxFaults = 100
+	// MaxSize holds for all but its add-ons' manifests, with its aliases expanded.
+	MaxSize = 1 << 20
+	// MaxFileSize leaves room for manifests of [MaxAddonsSize], and for their indentation.
+	MaxFileSize = 2 * MaxAddonsSize
+	maxDepth    = 100
+	maxFaults   = 100
 )
 
 // Parse reads a YAML file that holds one Cluster document and any number of Node documents. The error
@@ -26,8 +29,8 @@ const (
 //
 // It is for new files, and refuses more than [File.Validate] does. Read what a cluster prints with [ParseStored].
 func Parse(name string, data []byte) (*File, error) {
-	if len(data) > MaxSize {
-		return nil, fmt.Errorf("%s is larger than %d MiB", name, MaxSize>>20)
+	if len(data) > MaxFileSize {
+		return nil, fmt.Errorf("%s is larger than %d MiB", name, MaxFileSize>>20)
 	}
 	schemas, err := documentSchemas()
 	if err != nil {
@@ -35,6 +38,9 @@ func Parse(name string, data []byte) (*File, error) {
 	}
 	d := newDecoder()
 	text := d.text(data)
+	if len(data) > MaxSize && !strings.Contains(text, "manifest") { // The parser takes a hundred times a text's size.
+		return nil, fmt.Errorf("%s is larger than %d MiB", name, MaxSize>>20)
+	}
 	roots := d.parse(text)
 	d.source = newSource(text, roots)
 	f := d.file(roots, schemas[0], schemas[1])

@@ -18,7 +18,7 @@ const redacted = "(hidden)"
 func (f *File) Redacted() *File {
 	f = f.Clone()
 	for i, a := range f.Cluster.Addons {
-		f.Cluster.Addons[i].Manifest = a.outline()
+		f.Cluster.Addons[i].Manifest = Outline(objectNames([]Addon{a}))
 	}
 	args := f.Cluster.Kubernetes.ExtraArgs
 	args.each(func(component, name, kind, value string) {
@@ -30,10 +30,10 @@ func (f *File) Redacted() *File {
 	return f
 }
 
-// outline returns a manifest that only names the add-on's objects.
-func (a Addon) outline() string {
+// Outline returns the manifest that [File.Redacted] gives an add-on with these objects. It only names them.
+func Outline(objects []ObjectName) string {
 	var text strings.Builder
-	for _, name := range objectNames([]Addon{a}) {
+	for _, name := range objects {
 		text.WriteString("# " + strings.Join(strings.Fields(name.Kind+" "+name.Name), " ") + "\n")
 	}
 	return text.String() + "---\n" + redacted + "\n"

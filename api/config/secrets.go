@@ -1,7 +1,10 @@
 package config
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -60,30 +63,45 @@ func (k *Kubernetes) mapSecrets(change func(Secret) Secret) {
 	}
 }
 
-// mapSecrets takes a whole document that holds a Secret for one secret, and keeps its last line end.
+// mapSecrets takes a whole document that holds a Secret for one secret.
 func (a *Addon) mapSecrets(change func(Secret) Secret) {
-	a.Manifest = mapDocuments(a.Manifest, func(document string, _ int) string {
+	a.Manifest = mapDocuments(a.Manifest, func(document string) string {
 		if !Secret(document).Hidden() && !holdsSecret(document) {
 			return document
 		}
-		changed := strings.TrimSuffix(string(change(Secret(document))), "\n")
-		if strings.HasSuffix(document, "\n") {
-			changed += "\n"
-		}
-		return changed
+		return ReplaceDocument(document, change)
 	})
+}
+
+// MapPlaceholders replaces the documents that are placeholders. Unlike [File.MapSecrets], it parses nothing.
+func (a *Addon) MapPlaceholders(change func(Secret) Secret) {
+	if !strings.Contains(a.Manifest, "(hidden") {
+		return
+	}
+	a.Manifest = mapDocuments(a.Manifest, func(document string) string {
+		if !Secret(document).Hidden() {
+			return document
+		}
+		return ReplaceDocument(document, change)
+	})
+}
+
+// ReplaceDocument replaces a manifest's document that is a secret or a placeholder, and keeps its last line end.
+func ReplaceDocument(document string, change func(Secret) Secret) string {
+	changed := strings.TrimSuffix(string(change(Secret(document))), "\n")
+	if strings.HasSuffix(document, "\n") {
+		changed += "\n"
+	}
+	return changed
 }
 
 // holdsSecret is also true for a document that cannot be read, to be safe.
 func holdsSecret(document string) bool {
 	objects, err := Addon{Manifest: document}.Objects()
-	for _, o := range objects {
-		if strings.Contains(string(o), `"kind":"Secret"`) {
-			return true
-		}
-	}
-	return err != nil
+	return err != nil || slices.ContainsFunc(objects, hasSecret)
 }
+
+func hasSecret(object json.RawMessage) bool { return bytes.Contains(object, []byte(`"kind":"Secret"`)) }
 
 func (s *Secret) apply(change func(Secret) Secret) {
 	if *s != "" {

@@ -32,6 +32,7 @@ const (
 	RegistryHosts    = Run + "/registries"
 	DebugSockets     = Run + "/profiles"    // where the children of PID 1 give metrics and profiles
 	AddonPlanSocket  = Run + "/addons.sock" // where the kubernetes process says what a change would remove
+	ManifestSocket   = Run + "/pieces.sock" // where PID 1 gives the kubernetes process the add-ons' manifests
 	DebugPipes       = Run + "/debug"
 	StateRepairs     = Run + "/repairs" // undo files of the state partition
 	ESPMount         = Run + "/esp"

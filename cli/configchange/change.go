@@ -35,7 +35,22 @@ func Apply(ctx context.Context, cluster conn.Cluster, name string, text []byte, 
 	if err != nil {
 		return err
 	}
-	p := fileProposal{name: strings.ToValidUTF8(name, "?"), text: text, file: file}
+	if len(text) > config.MaxSize {
+		return ApplyFile(ctx, cluster, name, file, o)
+	}
+	return apply(ctx, cluster, fileProposal{name: strings.ToValidUTF8(name, "?"), text: text, file: file}, file, o)
+}
+
+// ApplyFile is [Apply] for a configuration that has been read already. Each of its add-ons has a manifest.
+func ApplyFile(ctx context.Context, cluster conn.Cluster, name string, file *config.File, o Options) error {
+	p, err := proposalOf(strings.ToValidUTF8(name, "?"), file)
+	if err != nil {
+		return err
+	}
+	return apply(ctx, cluster, p, file, o)
+}
+
+func apply(ctx context.Context, cluster conn.Cluster, p proposal, file *config.File, o Options) error {
 	rolledOut, err := change(ctx, cluster, p, o)
 	if rolledOut && len(file.Cluster.Addons) > 0 {
 		cluster.UI.Progress(`Its add-ons are applied next. "keelson status" shows whether each works.`)
@@ -87,13 +102,13 @@ func agreeAndSend(ctx context.Context, s *conn.Session, u ui.UI, p proposal, o O
 			return nil, err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout())
 	defer cancel()
 	return p.send(ctx, s, terms{base: plan.GetBaseRevision(), agreedPlan: plan.GetPlan()})
 }
 
 func makePlan(ctx context.Context, s *conn.Session, p proposal, base int64) (*nodev1.ConfigChange, error) {
-	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout())
 	defer cancel()
 	plan, err := p.send(ctx, s, terms{base: base, dryRun: true})
 	if err != nil {

@@ -77,10 +77,28 @@ func revisions(ctx context.Context, s *conn.Session) ([]Revision, error) {
 }
 
 // Get returns the text of a revision, or with 0 of the one in force. It has placeholders for its secrets.
-func Get(ctx context.Context, cluster conn.Cluster, revision int64) (*nodev1.GetConfigResponse, error) {
-	return conn.Call(ctx, cluster, func(ctx context.Context, s *conn.Session) (*nodev1.GetConfigResponse, error) {
-		return s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{Revision: revision})
+func Get(ctx context.Context, cluster conn.Cluster, revision int64) (reply *nodev1.GetConfigResponse, err error) {
+	err = cluster.OnController(ctx, func(ctx context.Context, s *conn.Session) (err error) {
+		reply, err = getConfig(ctx, s, revision)
+		if err != nil || !reply.GetManifestsLeftOut() {
+			return err
+		}
+		return fillInManifests(ctx, s, reply)
 	})
+	return reply, err
+}
+
+// GetSettings is [Get] of the revision in force, for a caller that has no use for manifests. They may be empty.
+func GetSettings(ctx context.Context, cluster conn.Cluster) (*nodev1.GetConfigResponse, error) {
+	return conn.Call(ctx, cluster, func(ctx context.Context, s *conn.Session) (*nodev1.GetConfigResponse, error) {
+		return getConfig(ctx, s, 0)
+	})
+}
+
+func getConfig(ctx context.Context, s *conn.Session, revision int64) (*nodev1.GetConfigResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	defer cancel()
+	return s.Cluster().GetConfig(ctx, &nodev1.GetConfigRequest{Revision: revision, MayLeaveOutManifests: true})
 }
 
 // Parse reads what [Get] has returned.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -13,9 +14,14 @@ import (
 	"github.com/keelson-os/keelson/cli/ui"
 )
 
+// planTime is what a controller may need, beyond the time of any call, to look at all objects of the add-ons.
+const planTime = time.Minute
+
 // A proposal is a change of the configuration.
 type proposal interface {
 	send(ctx context.Context, s *conn.Session, t terms) (*nodev1.ConfigChange, error)
+	// timeout is the time for one send.
+	timeout() time.Duration
 	// addons returns the add-ons that there would be after the change.
 	addons(ctx context.Context, s *conn.Session, base int64) ([]config.Addon, error)
 }
@@ -43,6 +49,13 @@ func (p fileProposal) send(ctx context.Context, s *conn.Session, t terms) (*node
 	})
 }
 
+func (p fileProposal) timeout() time.Duration {
+	if len(p.file.Cluster.Addons) == 0 {
+		return conn.CallTimeout
+	}
+	return timeoutFor(config.ManifestsSize(p.file.Cluster.Addons)) + planTime
+}
+
 func (p fileProposal) addons(context.Context, *conn.Session, int64) ([]config.Addon, error) {
 	return p.file.Cluster.Addons, nil
 }
@@ -58,6 +71,8 @@ func (p rollbackProposal) send(ctx context.Context, s *conn.Session, t terms) (*
 		AgreedPlan:   t.agreedPlan,
 	})
 }
+
+func (rollbackProposal) timeout() time.Duration { return conn.CallTimeout + planTime }
 
 func (p rollbackProposal) addons(ctx context.Context, s *conn.Session, base int64) ([]config.Addon, error) {
 	rows, err := revisions(ctx, s)

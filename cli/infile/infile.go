@@ -27,7 +27,7 @@ func Config(path string) (*config.File, error) {
 }
 
 // ConfigText reads a configuration without parsing it. One that is too large is left for the parser to refuse.
-func ConfigText(path string) ([]byte, error) { return readUpTo(path, config.MaxSize) }
+func ConfigText(path string) ([]byte, error) { return readUpTo(path, config.MaxFileSize) }
 
 // Small returns the text of a key or a similar small file, in UTF-8.
 func Small(path string) ([]byte, error) {

@@ -160,7 +160,11 @@ func AdoptMember(ctx context.Context, cluster conn.Cluster, node state.Node, rol
 
 func awaitAdopted(ctx context.Context, cluster conn.Cluster, node state.Node) error {
 	cluster.UI.Progress(node.Name + ": adopted")
-	return conn.Named(node.Name, wait.Ready(ctx, cluster, wait.Watch{Node: node, Timeout: wait.StartTimeout}))
+	watch := wait.Watch{Node: node, Timeout: wait.StartTimeout}
+	if err := SendFirstAddons(ctx, cluster, watch); err != nil {
+		return err
+	}
+	return conn.Named(node.Name, wait.Ready(ctx, cluster, watch))
 }
 
 // GiveSeed hands a seed to the node whose console shows its Secret as the code. That code then replaces the secret

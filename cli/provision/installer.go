@@ -230,7 +230,7 @@ func (o InstallerOptions) bootstrapSeed(cluster conn.Cluster) ([]byte, error) {
 
 // joinSeed carries the network settings of the configuration in force, so that a machine needs no DHCP to join.
 func (o InstallerOptions) joinSeed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
-	inForce, err := configchange.Get(ctx, cluster, 0)
+	inForce, err := configchange.GetSettings(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ type Bootstrap struct {
 }
 
 // BootstrapSeed returns the seed of a cluster's first node. Unless b has an owner, it makes the owner's keys that
-// the home lacks, and the caller holds the home's lock.
+// the home lacks, and the caller holds the home's lock. The add-ons stay in the home, for [SendFirstAddons].
 func BootstrapSeed(cluster conn.Cluster, b Bootstrap) ([]byte, error) {
 	if err := CheckBootstrapConfig(b.Name, b.Config); err != nil {
 		return nil, err
@@ -47,6 +47,10 @@ func BootstrapSeed(cluster conn.Cluster, b Bootstrap) ([]byte, error) {
 		b.Owner = &owner
 	}
 	settings := withDefaults(b.Config)
+	if err := cluster.Home.SaveFirstAddons(settings.Cluster.Addons); err != nil {
+		return nil, err
+	}
+	settings.Cluster.Addons = nil
 	return json.Marshal(seed.Seed{
 		Version: seed.Version,
 		Action:  seed.Found,
@@ -65,10 +69,15 @@ func CheckBootstrapConfig(name string, settings *config.File) error {
 		return fmt.Errorf("%s bootstraps the cluster, and so begins with both roles", name)
 	}
 	hasPlaceholder := false
-	settings.MapSecrets(func(secret config.Secret) config.Secret {
+	note := func(secret config.Secret) config.Secret {
 		hasPlaceholder = hasPlaceholder || secret.Hidden()
 		return secret
-	})
+	}
+	for _, a := range settings.Cluster.Addons {
+		a.MapPlaceholders(note)
+	}
+	settings.Cluster.Addons = nil // which MapSecrets would parse
+	settings.MapSecrets(note)
 	if hasPlaceholder {
 		return errors.New("the configuration has a placeholder for a secret, and a new cluster holds no secret yet")
 	}

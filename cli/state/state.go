@@ -1,6 +1,7 @@
 // Package state is the directory in which the CLI keeps its state, called the home. A home holds one cluster.
 //
 //	cluster.json               a "keelson-cluster" document: see [Cluster]
+//	first-addons.json          a "keelson-first-addons" document: a new cluster's add-ons, until it has them
 //	keys/admin.pem             the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
 //	keys/image.pem             signs updates and boot files; RSA-2048, which all UEFI firmware takes
 //	keys/image.der             its certificate
@@ -156,7 +157,8 @@ func (h Home) Forget() error {
 	if err := h.rememberCAs(""); err != nil {
 		return err
 	}
-	for _, path := range append(h.caches(), h.Path(clusterFile), h.Path(recoveryRotationFile)) {
+	paths := append(h.caches(), h.Path(clusterFile), h.Path(recoveryRotationFile), h.Path(firstAddonsFile))
+	for _, path := range paths {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}

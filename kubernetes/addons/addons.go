@@ -4,16 +4,21 @@
 // agreed to its deletion, its add-on has been applied in full, and no data goes with it. Any other dropped object is
 // released: it loses the add-on's label, and stays. The plan that the operator is shown comes from the same function
 // that decides this.
+//
+// What is meant to run once is not kept applied: see once.go for Jobs and their like, and hooks.go for a chart's hooks.
 package addons
 
 import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/kubernetes/component"
@@ -73,8 +78,11 @@ func (s service) run(ctx context.Context) error {
 		log:     graph.Log(ctx),
 		timeout: time.Minute * time.Duration(s.node.Slowdown),
 		inForce: func() int64 { return s.due(ctx).Revision },
+		fetch: func(ctx context.Context, revision int64, addon string) (string, error) {
+			return kubelink.FetchManifest(ctx, layout.ManifestSocket, revision, addon)
+		},
 	}
-	server, err := planner{c, ap.store}.serve(ctx)
+	server, err := kubelink.Serve(ctx, layout.AddonPlanSocket, planner{c, ap.store})
 	if err != nil {
 		return fmt.Errorf("listen for PID 1: %w", err)
 	}
@@ -101,8 +109,9 @@ type schedule struct {
 	report func([]kubelink.Addon)
 
 	backoff retry.Backoff
-	// revision is that of the last round, and next is when to repeat it.
-	revision int64
+	// declared and states are those of the last round, and next is when to repeat it.
+	declared kubelink.Declared
+	states   []kubelink.Addon
 	next     time.Time
 }
 
@@ -117,8 +126,9 @@ func newSchedule(
 
 func (s *schedule) step(ctx context.Context) (reconcile.Next, error) {
 	declared := s.due(ctx)
-	if declared.Revision != s.revision {
+	if declared.Revision != s.declared.Revision {
 		s.backoff.Reset()
+		s.report(s.statesBefore(declared))
 	} else if left := time.Until(s.next); left > 0 {
 		return reconcile.Within(left), nil
 	}
@@ -127,9 +137,38 @@ func (s *schedule) step(ctx context.Context) (reconcile.Next, error) {
 		states = s.round(ctx, declared)
 	}
 	s.report(states)
+	if !slices.Equal(awaitedObjects(states), awaitedObjects(s.states)) { // It has got further.
+		s.backoff.Reset()
+	}
 	pause := s.pauseAfter(states)
-	s.revision, s.next = declared.Revision, time.Now().Add(pause)
+	s.declared, s.states, s.next = declared, states, time.Now().Add(pause)
 	return reconcile.Within(pause), nil
+}
+
+// statesBefore returns what to show during a revision's first round, which may be long.
+func (s *schedule) statesBefore(next kubelink.Declared) (states []kubelink.Addon) {
+	for _, a := range config.InOrder(next.Addons) {
+		same := func(old config.Addon) bool { return old.Name == a.Name && old.Manifest == a.Manifest }
+		unchanged := slices.ContainsFunc(s.declared.Addons, same) && s.declared.Stored[a.Name] == next.Stored[a.Name]
+		i := slices.IndexFunc(s.states, func(state kubelink.Addon) bool { return state.Name == a.Name })
+		if unchanged && i >= 0 {
+			states = append(states, s.states[i])
+		} else {
+			states = append(states, kubelink.Addon{Name: a.Name, State: waiting, Detail: beingApplied})
+		}
+	}
+	return states
+}
+
+// awaitedObjects leaves out the cause after each object's name, whose wording may differ in every round.
+func awaitedObjects(states []kubelink.Addon) (names []string) {
+	for _, a := range states {
+		if a.State == waiting {
+			name, _, _ := strings.Cut(a.Detail, ": ")
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (s *schedule) pauseAfter(states []kubelink.Addon) time.Duration {

@@ -1,19 +1,12 @@
 package addons
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
-	"strings"
 	"time"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -26,6 +19,8 @@ const (
 	failed  = "failed"
 )
 
+const beingApplied = "it is being applied"
+
 // An applier applies add-ons, and removes what is dropped from them.
 type applier struct {
 	client client
@@ -35,25 +30,22 @@ type applier struct {
 	timeout time.Duration
 	// inForce returns the revision to keep, which may change during a round.
 	inForce func() int64
+	// fetch returns a manifest that is stored in pieces.
+	fetch func(ctx context.Context, revision int64, addon string) (string, error)
 
-	// addons and settled belong to this revision, and are made anew when it changes.
+	// addons are those of this revision, each after those that it needs.
 	revision int64
 	addons   []addon
 	settled  map[config.ObjectName]settled
 }
 
-// settled is how an object was after it was last applied. While it stays so it is not applied again, which would
-// fill the audit log.
-type settled struct {
-	fingerprint [sha256.Size]byte
-	// from has the documents that were applied. Several add-ons may name one object, such as a Namespace.
-	from []*unstructured.Unstructured
-}
-
 // A round is one pass over all add-ons.
 type round struct {
 	inventory *inventory
-	states    []kubelink.Addon
+	// blind says that the inventory could not be read. Nothing is then run that must run only once.
+	blind  bool
+	lists  *listing
+	states []kubelink.Addon
 	// complete has the add-ons of which the apiserver has taken every object.
 	complete map[string]bool
 }
@@ -72,16 +64,16 @@ func (r *round) report(name, state, detail string) {
 
 // applyAll makes one round. What concerns no one add-on is reported under the name of the inventory.
 func (ap *applier) applyAll(ctx context.Context, d kubelink.Declared) []kubelink.Addon {
-	if d.Revision != ap.revision {
-		ap.revision, ap.addons, ap.settled = d.Revision, read(d.Addons), map[config.ObjectName]settled{}
+	if err := ap.load(ctx, d); err != nil { // With a manifest missing, its objects would seem to be dropped.
+		return []kubelink.Addon{{Name: inventoryName, State: waiting, Detail: fmt.Sprintf("%.500v", err)}}
 	}
-	r := &round{complete: map[string]bool{}}
+	r := &round{complete: map[string]bool{}, lists: ap.client.newListing()}
 	loadErr := ap.withTimeout(ctx, func(ctx context.Context) (err error) {
 		r.inventory, err = ap.store.load(ctx)
 		return err
 	})
 	if loadErr != nil { // Add-ons are applied all the same, and the ConfigMap is left as it is.
-		r.inventory = &inventory{records: map[config.ObjectName]record{}}
+		r.inventory, r.blind = newInventory(), true
 	}
 	save := func(ctx context.Context) error { return ap.store.save(ctx, r.inventory) }
 	saving := loadErr == nil
@@ -103,10 +95,64 @@ func (ap *applier) applyAll(ctx context.Context, d kubelink.Declared) []kubelink
 		return r.states // a cluster that has never had an add-on needs no ConfigMap
 	}
 	r.inventory.revision = d.Revision
+	r.inventory.forgetReleasesBut(ap.addons)
 	if err := ap.withTimeout(ctx, save); err != nil {
 		r.report(inventoryName, failed, err.Error())
 	}
 	return r.states
+}
+
+// load makes addons those of a revision. It reads only the manifests that have changed.
+func (ap *applier) load(ctx context.Context, d kubelink.Declared) error {
+	if d.Revision == ap.revision {
+		return nil
+	}
+	var addons []addon
+	for _, declared := range config.InOrder(d.Addons) {
+		a, err := ap.loadAddon(ctx, d, declared)
+		if err != nil {
+			return fmt.Errorf("get the manifest of %s: %w", declared.Name, err)
+		}
+		addons = append(addons, a)
+	}
+	ap.revision, ap.addons = d.Revision, addons
+	sources := map[source]bool{}
+	for _, a := range addons {
+		for _, o := range a.all() {
+			sources[source{a.Name, o.digest}] = true
+		}
+	}
+	if ap.settled == nil {
+		ap.settled = map[config.ObjectName]settled{}
+	}
+	// What several documents name is applied again from all of them, so that the last one still wins.
+	maps.DeleteFunc(ap.settled, func(_ config.ObjectName, s settled) bool {
+		return len(s.from) > 1 || !sources[s.from[0]]
+	})
+	return nil
+}
+
+func (ap *applier) loadAddon(ctx context.Context, d kubelink.Declared, declared config.Addon) (addon, error) {
+	id, stored := d.Stored[declared.Name]
+	if !stored {
+		id = digestOf([]byte(declared.Manifest))
+	}
+	for _, known := range ap.addons {
+		if known.Name == declared.Name && known.id == id {
+			known.Needs, known.Force = declared.Needs, declared.Force
+			return known, nil
+		}
+	}
+	if stored {
+		err := ap.withTimeout(ctx, func(ctx context.Context) (err error) {
+			declared.Manifest, err = ap.fetch(ctx, d.Revision, declared.Name)
+			return err
+		})
+		if err != nil {
+			return addon{}, err
+		}
+	}
+	return read(declared, id), nil
 }
 
 func (ap *applier) withTimeout(ctx context.Context, step func(context.Context) error) error {
@@ -115,7 +161,7 @@ func (ap *applier) withTimeout(ctx context.Context, step func(context.Context) e
 	return step(ctx)
 }
 
-// applyAddon goes on past an object that fails, and reports the first.
+// applyAddon takes an add-on as far as it can go in this round.
 func (ap *applier) applyAddon(ctx context.Context, r *round, a addon) {
 	if a.unreadable != nil {
 		r.report(a.Name, failed, fmt.Sprintf("its manifest cannot be read: %.500v", a.unreadable))
@@ -130,81 +176,6 @@ func (ap *applier) applyAddon(ctx context.Context, r *round, a addon) {
 	ctx, cancel := context.WithTimeout(ctx, ap.timeout)
 	defer cancel()
 	r.report(a.Name, applied, "")
-	complete, stale := true, false
-	for _, o := range a.objects {
-		live, err := ap.applyObject(ctx, r.inventory, o, a.Force)
-		state, detail := outcome(o, live, err)
-		r.report(a.Name, state, detail)
-		complete = complete && err == nil
-		stale = stale || meta.IsNoMatchError(err)
-	}
-	r.complete[a.Name] = complete
-	if stale { // The kind may exist by the next round.
-		ap.client.mapper.Reset()
-	}
-}
-
-// outcome returns what applying an object means for its add-on. The detail quotes none of the object's values.
-func outcome(o, live *unstructured.Unstructured, err error) (state, detail string) {
-	name := o.GetKind() + " " + o.GetName()
-	cause := withoutValues(fmt.Sprint(err), o)
-	switch {
-	case meta.IsNoMatchError(err):
-		return waiting, name + ": the apiserver has no such kind yet"
-	case apierrors.IsConflict(err):
-		return failed, fmt.Sprintf("%s: %.500v; set force to take it back", name, cause)
-	case err != nil && o.GetKind() == "Secret": // the error may quote it
-		return failed, name + " was refused: " + cmp.Or(string(apierrors.ReasonForError(err)), "it is not valid")
-	case err != nil && strings.Contains(err.Error(), "expected string, got"): // server-side apply has no code for it
-		const hint = "put quotes around a number, and around a word such as yes or off"
-		return failed, fmt.Sprintf("%s: %.500v; %s", name, cause, hint)
-	case err != nil:
-		return failed, fmt.Sprintf("%s: %.500v", name, cause)
-	case !available(live):
-		return waiting, name + " is not available yet"
-	}
-	return applied, ""
-}
-
-// applyObject applies an object unless it has settled, records it in the inventory, and returns it as it is then.
-func (ap *applier) applyObject(
-	ctx context.Context, inv *inventory, o *unstructured.Unstructured, force bool,
-) (*unstructured.Unstructured, error) {
-	p, err := ap.client.locate(nameAsWritten(o), o.GroupVersionKind().Version)
-	if err != nil {
-		return nil, err
-	}
-	last := ap.settled[p.name]
-	if slices.Contains(last.from, o) {
-		live, err := ap.client.at(p).Get(ctx, p.name.Name, metav1.GetOptions{})
-		if err == nil && fingerprint(o, live) == last.fingerprint {
-			inv.note(record{ObjectName: p.name, UID: live.GetUID()})
-			return live, nil
-		}
-		last = settled{}
-		delete(ap.settled, p.name)
-	}
-	live, created, err := ap.client.apply(ctx, p, o, force)
-	if err != nil {
-		return nil, err
-	}
-	ap.settled[p.name] = settled{fingerprint(o, live), append(last.from, o)}
-	r := record{ObjectName: p.name, UID: live.GetUID(), Created: created}
-	inv.note(r)
-	if created {
-		ap.store.noteCreated(r)
-	}
-	return live, nil
-}
-
-// fingerprint covers all of a live object that applying o could change.
-func fingerprint(o, live *unstructured.Unstructured) [sha256.Size]byte {
-	live = live.DeepCopy()
-	live.SetResourceVersion("")
-	live.SetManagedFields(nil)
-	if o.Object["status"] == nil {
-		delete(live.Object, "status")
-	}
-	data, _ := live.MarshalJSON() // it came from JSON
-	return sha256.Sum256(data)
+	p := &pass{applier: ap, round: r, addon: a, down: map[string]bool{}}
+	p.run(ctx)
 }

@@ -81,7 +81,7 @@ func TestWhatBecomesOfADroppedObject(t *testing.T) {
 	}
 }
 
-func object(text string) *unstructured.Unstructured {
+func parsed(text string) *unstructured.Unstructured {
 	o := &unstructured.Unstructured{}
 	must(0, o.UnmarshalJSON(must(yaml.YAMLToJSON([]byte(text)))))
 	return o
@@ -102,8 +102,10 @@ func TestObjectsThatMayHoldDataStay(t *testing.T) {
 		"apiVersion: db.example/v1, kind: Table, metadata: {finalizers: [drop-data]}": true,
 		"apiVersion: db.example/v1, kind: Table, metadata: {finalizers: [orphan]}":    false,
 		"apiVersion: v1, kind: Service, metadata: {finalizers: [clean-up]}":           false,
+
+		"apiVersion: v1, kind: Secret, metadata: {annotations: {helm.sh/resource-policy: keep}}": true,
 	} {
-		live := object("{" + text + "}")
+		live := parsed("{" + text + "}")
 		reason := reasonToStay(record{ObjectName: nameAsWritten(live), Created: true}, live)
 		if (reason != "") != stays {
 			t.Errorf("%s: the reason to stay is %q", text, reason)
@@ -122,7 +124,7 @@ func TestWhenAWorkloadIsAvailable(t *testing.T) {
 		"kind: DaemonSet":          true,
 		"kind: ControllerRevision": true,
 	} {
-		if got := available(object("{apiVersion: apps/v1, " + text + "}")); got != want {
+		if got := available(parsed("{apiVersion: apps/v1, " + text + "}")); got != want {
 			t.Errorf("%s is available: %t", text, got)
 		}
 	}

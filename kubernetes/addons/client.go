@@ -24,6 +24,8 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 )
 
+const fieldManager = "keelson"
+
 // A client reaches objects of any kind by their names.
 type client struct {
 	configMaps coreclient.ConfigMapInterface
@@ -89,11 +91,17 @@ func (c client) find(ctx context.Context, name config.ObjectName) (place, *unstr
 	if err != nil {
 		return p, nil, err
 	}
-	live, err := c.at(p).Get(ctx, name.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return p, nil, nil
-	}
+	live, err := c.get(ctx, p)
 	return p, live, err
+}
+
+// get returns no object, and no error, if there is none.
+func (c client) get(ctx context.Context, p place) (*unstructured.Unstructured, error) {
+	live, err := c.at(p).Get(ctx, p.name.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return live, err
 }
 
 func (c client) apply(ctx context.Context, p place, o *unstructured.Unstructured, force bool) (
@@ -105,17 +113,17 @@ func (c client) apply(ctx context.Context, p place, o *unstructured.Unstructured
 	if err != nil {
 		return nil, false, err
 	}
+	live = &unstructured.Unstructured{}
 	root := "/apis/"
 	if p.resource.Group == "" {
 		root = "/api/"
 	}
-	live = &unstructured.Unstructured{}
 	err = c.raw.Patch(types.ApplyPatchType).
 		AbsPath(root+p.resource.GroupVersion().String()).
 		NamespaceIfScoped(p.name.Namespace, p.name.Namespace != "").
 		Resource(p.resource.Resource).
 		Name(p.name.Name).
-		Param("fieldManager", "keelson").
+		Param("fieldManager", fieldManager).
 		Param("force", fmt.Sprint(force)).
 		Body(body).
 		Do(ctx).WasCreated(&created).Into(live)

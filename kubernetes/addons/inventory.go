@@ -1,14 +1,19 @@
 package addons
 
 import (
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,7 +32,13 @@ const inventoryName = "keelson-addons"
 const (
 	recordsKey = "objects"
 	namesKey   = "inventory"
+	// compressedKey takes the place of recordsKey above maxPlainRecords, since a ConfigMap holds 1 MiB.
+	compressedKey   = "objects.gz"
+	maxPlainRecords = 256 << 10
 )
+
+// failedHookPrefix, with an add-on's name, is the annotation that says why its hook has failed.
+const failedHookPrefix = "failed-hook.keelson.io/"
 
 var (
 	recordsFormat = atomicfile.Format[storedRecords]{Name: "keelson-addon-objects", Version: 1}
@@ -38,6 +49,8 @@ type storedRecords struct {
 	// Revision is the last one that the applier has been through.
 	Revision int64    `json:"revision"`
 	Objects  []record `json:"objects"`
+	// Releases are by add-on.
+	Releases map[string]release `json:"releases,omitempty"`
 }
 
 // A record stands for an object that has been applied.
@@ -47,19 +60,33 @@ type record struct {
 	UID types.UID `json:"uid,omitempty"`
 	// Created says that applying it made the object with this UID. Otherwise it was adopted.
 	Created bool `json:"created,omitempty"`
+	// Ran is the digest of the manifest's object if it has had its one run, and so must not be created again.
+	Ran string `json:"ran,omitempty"`
 }
 
 // An inventory is the ConfigMap as it was read, with the changes since.
 type inventory struct {
 	revision int64
 	records  map[config.ObjectName]record
+	releases map[string]release
+	// failures says why a hook has failed, by add-on. Each is an annotation, so that an operator can remove it.
+	failures map[string]string
 	// stored is nil while there is none.
 	stored *corev1.ConfigMap
 }
 
+func newInventory() *inventory {
+	return &inventory{
+		records:  map[config.ObjectName]record{},
+		releases: map[string]release{},
+		failures: map[string]string{},
+	}
+}
+
 func (inv *inventory) sorted() []record {
 	return slices.SortedFunc(maps.Values(inv.records), func(a, b record) int {
-		return cmp.Or(rank(b.Kind)-rank(a.Kind), cmp.Compare(a.String(), b.String()), cmp.Compare(a.Group, b.Group))
+		return cmp.Or(rank(b.ObjectName)-rank(a.ObjectName), cmp.Compare(a.Kind, b.Kind),
+			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
 	})
 }
 
@@ -81,11 +108,11 @@ type store struct {
 	client client
 
 	mu sync.Mutex
-	// unsaved has what was created since the last save. The apiserver tells that only once, and a save may fail.
+	// unsaved has what was created or has run since the last save. That may show only once, and a save may fail.
 	unsaved map[config.ObjectName]record
 }
 
-func (s *store) noteCreated(r record) {
+func (s *store) noteUnsaved(r record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unsaved == nil {
@@ -94,7 +121,7 @@ func (s *store) noteCreated(r record) {
 	s.unsaved[r.ObjectName] = r
 }
 
-// hasUnsaved reports whether something was created since the last save.
+// hasUnsaved reports whether something was created or has run since the last save.
 func (s *store) hasUnsaved() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -114,7 +141,7 @@ func (s *store) load(ctx context.Context) (*inventory, error) {
 }
 
 func (s *store) read(ctx context.Context) (*inventory, error) {
-	inv := &inventory{records: map[config.ObjectName]record{}}
+	inv := newInventory()
 	stored, err := s.client.configMaps.Get(ctx, inventoryName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return inv, nil
@@ -139,37 +166,83 @@ func (s *store) decode(inv *inventory) error {
 			inv.records[name] = record{ObjectName: name}
 		}
 	}
-	if text, ok := inv.stored.Data[recordsKey]; ok {
-		content, err := recordsFormat.Decode([]byte(text))
-		if err != nil {
-			return err
+	for key, cause := range inv.stored.Annotations {
+		if name, ok := strings.CutPrefix(key, failedHookPrefix); ok {
+			inv.failures[name] = cause
 		}
-		inv.revision = content.Revision
-		for _, r := range content.Objects {
-			inv.records[r.ObjectName] = r
-		}
+	}
+	text, found, err := recordsIn(inv.stored)
+	if err != nil || !found {
+		return err
+	}
+	content, err := recordsFormat.Decode(text)
+	if err != nil {
+		return err
+	}
+	inv.revision = content.Revision
+	maps.Copy(inv.releases, content.Releases)
+	for _, r := range content.Objects {
+		inv.records[r.ObjectName] = r
 	}
 	return nil
 }
 
-// save writes only what differs, and fails if somebody else has written since the load.
-func (s *store) save(ctx context.Context, inv *inventory) error {
-	records, err := recordsFormat.Encode(storedRecords{inv.revision, inv.sorted()})
+func recordsIn(stored *corev1.ConfigMap) (text []byte, found bool, err error) {
+	compressed, found := stored.BinaryData[compressedKey]
+	if !found {
+		plain, found := stored.Data[recordsKey]
+		return []byte(plain), found, nil
+	}
+	reader, err := gzip.NewReader(bytes.NewReader(compressed))
 	if err != nil {
-		return err
+		return nil, true, err
+	}
+	text, err = io.ReadAll(io.LimitReader(reader, config.MaxAddonsSize))
+	return text, true, err
+}
+
+// encode returns the ConfigMap that holds the inventory.
+func (inv *inventory) encode() (*corev1.ConfigMap, error) {
+	records, err := recordsFormat.Encode(storedRecords{inv.revision, inv.sorted(), inv.releases})
+	if err != nil {
+		return nil, err
 	}
 	names, err := namesFormat.Encode([]config.ObjectName{})
 	if err != nil {
+		return nil, err
+	}
+	next := cmp.Or(inv.stored.DeepCopy(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventoryName}})
+	maps.DeleteFunc(next.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, failedHookPrefix) })
+	for name, cause := range inv.failures {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, failedHookPrefix+name, cause)
+	}
+	next.Data, next.BinaryData = map[string]string{namesKey: string(names)}, nil
+	if len(records) <= maxPlainRecords {
+		next.Data[recordsKey] = string(records)
+		return next, nil
+	}
+	var compressed bytes.Buffer
+	writer := gzip.NewWriter(&compressed)
+	if _, err := writer.Write(records); err != nil {
+		return nil, err
+	}
+	if err := writer.Close(); err != nil {
+		return nil, err
+	}
+	next.BinaryData = map[string][]byte{compressedKey: compressed.Bytes()}
+	return next, nil
+}
+
+// save writes only what differs, and fails if somebody else has written since the load.
+func (s *store) save(ctx context.Context, inv *inventory) error {
+	next, err := inv.encode()
+	if err != nil {
 		return err
 	}
-	data := map[string]string{recordsKey: string(records), namesKey: string(names)}
-	next := inv.stored.DeepCopy()
 	switch {
-	case next == nil:
-		next = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: inventoryName}, Data: data}
+	case inv.stored == nil:
 		next, err = s.client.configMaps.Create(ctx, next, metav1.CreateOptions{})
-	case !maps.Equal(next.Data, data):
-		next.Data = data
+	case !equality.Semantic.DeepEqual(next, inv.stored):
 		next, err = s.client.configMaps.Update(ctx, next, metav1.UpdateOptions{})
 	}
 	if err != nil {

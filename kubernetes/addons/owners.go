@@ -30,6 +30,16 @@ func keptKinds() []keptKind {
 	}
 }
 
+// reasonToKeepKind returns "" unless the object is of a kept kind.
+func reasonToKeepKind(name config.ObjectName) string {
+	for _, kind := range keptKinds() {
+		if kind.resource.Group == name.Group && kind.name == name.Kind {
+			return kind.reason
+		}
+	}
+	return ""
+}
+
 // A dependent is an object that the garbage collector deletes once its owners are gone.
 type dependent struct {
 	name   config.ObjectName

@@ -3,14 +3,9 @@ package addons
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io/fs"
-	"net"
 	"net/http"
-	"os"
 	"time"
 
-	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
@@ -22,23 +17,6 @@ const catchUp = 8 * time.Second
 type planner struct {
 	client client
 	store  *store
-}
-
-// serve answers PID 1 until the server is closed.
-func (p planner) serve(ctx context.Context) (*http.Server, error) {
-	if err := os.Remove(layout.AddonPlanSocket); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", layout.AddonPlanSocket)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(layout.AddonPlanSocket, 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	server := &http.Server{Handler: p, ReadHeaderTimeout: time.Minute}
-	go func() { _ = server.Serve(listener) }() // PID 1 tells the operator if nobody answers
-	return server, nil
 }
 
 func (p planner) ServeHTTP(w http.ResponseWriter, request *http.Request) {
@@ -60,7 +38,7 @@ func (p planner) plan(ctx context.Context, proposal kubelink.Proposal) ([]kubeli
 	if err != nil {
 		return nil, err
 	}
-	decided, err := p.client.removals(ctx, inv, read(proposal.Addons))
+	decided, err := p.client.removals(ctx, inv, proposal.Addons)
 	if err != nil {
 		return nil, err
 	}

@@ -93,7 +93,11 @@ func (h *history) revise() {
 	if rapid.Bool().Draw(h.t, "unasked") {
 		return
 	}
-	plan := must(planner{h.applier.client, h.applier.store}.plan(h.t.Context(), kubelink.Proposal{Addons: addons}))
+	var proposal kubelink.Proposal
+	for _, a := range addons {
+		proposal.Addons = append(proposal.Addons, outlines([]addon{read(a, "")})...)
+	}
+	plan := must(planner{h.applier.client, h.applier.store}.plan(h.t.Context(), proposal))
 	for _, removal := range plan {
 		if removal.Stays == "" {
 			h.declared.Consent.Delete = append(h.declared.Consent.Delete, removal.Object)

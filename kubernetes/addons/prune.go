@@ -13,7 +13,7 @@ import (
 // prune deletes or releases what has been dropped. It decides afresh, so an object that was to go stays after all
 // if it has come to own a claim.
 func (ap *applier) prune(ctx context.Context, r *round, consent kubelink.Consent) error {
-	removals, err := ap.client.removals(ctx, r.inventory, ap.addons)
+	removals, err := ap.client.removals(ctx, r.inventory, outlines(ap.addons))
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ type removal struct {
 }
 
 // removals decides what becomes of each dropped object, and changes nothing. Both the plan and the pruning use it.
-func (c client) removals(ctx context.Context, inv *inventory, addons []addon) ([]removal, error) {
+func (c client) removals(ctx context.Context, inv *inventory, addons []kubelink.Outline) ([]removal, error) {
 	dropped := droppedRecords(inv, addons)
 	if len(dropped) == 0 {
 		return nil, nil
@@ -36,7 +36,7 @@ func (c client) removals(ctx context.Context, inv *inventory, addons []addon) ([
 	var removals []removal
 	for _, r := range dropped {
 		rm := c.removalOf(ctx, r, wanted)
-		if slices.ContainsFunc(addons, func(a addon) bool { return a.Name == rm.Addon && a.unreadable != nil }) {
+		if slices.ContainsFunc(addons, func(a kubelink.Outline) bool { return a.Name == rm.Addon && a.Unreadable }) {
 			continue // The part of its manifest that cannot be read may name it.
 		}
 		if rm.live != nil && rm.Stays != "" {
@@ -64,11 +64,10 @@ func (c client) removals(ctx context.Context, inv *inventory, addons []addon) ([
 }
 
 // droppedRecords returns the records that no add-on names, in the order in which to delete their objects.
-func droppedRecords(inv *inventory, addons []addon) []record {
+func droppedRecords(inv *inventory, addons []kubelink.Outline) []record {
 	named := map[config.ObjectName]bool{}
 	for _, a := range addons {
-		for _, o := range a.objects {
-			name := nameAsWritten(o)
+		for _, name := range a.Objects {
 			named[name] = true
 			name.Namespace = "" // as it is recorded if its kind has none, whatever the manifest says
 			named[name] = true
@@ -79,17 +78,22 @@ func droppedRecords(inv *inventory, addons []addon) []record {
 
 // findWanted returns the objects that the add-ons name, and their UIDs. Two API groups may serve one object, so only
 // the UID shows that a dropped name is still wanted.
-func (c client) findWanted(ctx context.Context, inv *inventory, addons []addon) ([]dependent, map[types.UID]bool) {
+func (c client) findWanted(
+	ctx context.Context, inv *inventory, addons []kubelink.Outline,
+) ([]dependent, map[types.UID]bool) {
 	var found []dependent
-	uids := map[types.UID]bool{}
+	uids, lists := map[types.UID]bool{}, c.newListing()
 	for _, a := range addons {
-		for _, o := range a.objects {
+		for _, name := range a.Objects {
 			// An error must not hold up other add-ons, and this one is pruned only after its records are written.
-			p, live, err := c.find(ctx, nameAsWritten(o))
+			p, err := c.locate(name)
+			if err != nil {
+				continue
+			}
 			uids[inv.records[p.name].UID] = true
-			if err == nil && live != nil {
-				uids[live.GetUID()] = true
-				found = append(found, dependent{p.name, live.GetOwnerReferences()})
+			if live, err := lists.find(ctx, p); err == nil && live != nil {
+				uids[live.UID] = true
+				found = append(found, dependent{p.name, live.OwnerReferences})
 			}
 		}
 	}
@@ -118,10 +122,8 @@ func (c client) removalOf(ctx context.Context, r record, wanted map[types.UID]bo
 
 // reasonToStay judges an object by itself. It returns "" for one that may be deleted.
 func reasonToStay(r record, live *unstructured.Unstructured) string {
-	for _, kind := range keptKinds() {
-		if kind.resource.Group == r.Group && kind.name == r.Kind {
-			return kind.reason
-		}
+	if reason := reasonToKeepKind(r.ObjectName); reason != "" {
+		return reason
 	}
 	whenDeleted, _, _ := unstructured.NestedString(live.Object,
 		"spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
@@ -129,6 +131,8 @@ func reasonToStay(r record, live *unstructured.Unstructured) string {
 		return name == metav1.FinalizerDeleteDependents || name == metav1.FinalizerOrphanDependents
 	})
 	switch {
+	case config.HandlingOf(live.GetAnnotations()).Keep:
+		return "its resource policy is keep"
 	case !r.Created || r.UID != live.GetUID():
 		return "the add-on is not known to have created it"
 	case whenDeleted == "Delete": // its claims may not name it as their owner yet

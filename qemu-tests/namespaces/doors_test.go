@@ -300,6 +300,7 @@ var mayCall = map[protoreflect.Name]string{
 
 	"Adopt": "a", "Profile": "a", "ImportImages": "a", "RemoveImages": "a", "ConfirmConfig": "a",
 	"CreateToken": "a", "RevokeToken": "a", "SetRoles": "a", "RemoveNode": "a", "ApplyConfig": "a",
+	"GetManifests": "a", "ApplyLargeConfig": "a",
 	"RollBackConfig": "a", "RevokeUser": "a", "RotateRoots": "a", "ReadFile": "a", "Capture": "a", "Debug": "a",
 	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Reset": "a", "PlanReset": "a", "ExamineDisk": "a",
 	"AdoptDisk": "a", "WipeDisk": "a", "RepairDisk": "a", "BackUpDisk": "a", "Restore": "a", "RecoverQuorum": "a",

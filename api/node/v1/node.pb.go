@@ -4241,9 +4241,11 @@ func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
 type GetConfigRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 0 is the one in force.
-	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Lets the node leave out manifests of more than 1 MiB in all. Without it, an admin's call fails for those.
+	MayLeaveOutManifests bool `protobuf:"varint,2,opt,name=may_leave_out_manifests,json=mayLeaveOutManifests,proto3" json:"may_leave_out_manifests,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *GetConfigRequest) Reset() {
@@ -4283,13 +4285,22 @@ func (x *GetConfigRequest) GetRevision() int64 {
 	return 0
 }
 
+func (x *GetConfigRequest) GetMayLeaveOutManifests() bool {
+	if x != nil {
+		return x.MayLeaveOutManifests
+	}
+	return false
+}
+
 type GetConfigResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Revision int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	// A file that ApplyConfig takes.
-	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// Every manifest in the text is empty. Fill them in from GetManifests.
+	ManifestsLeftOut bool `protobuf:"varint,3,opt,name=manifests_left_out,json=manifestsLeftOut,proto3" json:"manifests_left_out,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *GetConfigResponse) Reset() {
@@ -4336,6 +4347,224 @@ func (x *GetConfigResponse) GetText() string {
 	return ""
 }
 
+func (x *GetConfigResponse) GetManifestsLeftOut() bool {
+	if x != nil {
+		return x.ManifestsLeftOut
+	}
+	return false
+}
+
+type GetManifestsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 is the one in force.
+	Revision int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// Otherwise they have placeholders in place of their Secrets.
+	WithSecrets   bool `protobuf:"varint,2,opt,name=with_secrets,json=withSecrets,proto3" json:"with_secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetManifestsRequest) Reset() {
+	*x = GetManifestsRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[74]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetManifestsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetManifestsRequest) ProtoMessage() {}
+
+func (x *GetManifestsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[74]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetManifestsRequest.ProtoReflect.Descriptor instead.
+func (*GetManifestsRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+}
+
+func (x *GetManifestsRequest) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *GetManifestsRequest) GetWithSecrets() bool {
+	if x != nil {
+		return x.WithSecrets
+	}
+	return false
+}
+
+// The first message has only the revision. Each later one has the next part of an add-on's manifest, and every
+// add-on has at least one.
+type GetManifestsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revision      int64                  `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Addon         string                 `protobuf:"bytes,2,opt,name=addon,proto3" json:"addon,omitempty"`
+	Manifest      []byte                 `protobuf:"bytes,3,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetManifestsResponse) Reset() {
+	*x = GetManifestsResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[75]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetManifestsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetManifestsResponse) ProtoMessage() {}
+
+func (x *GetManifestsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[75]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetManifestsResponse.ProtoReflect.Descriptor instead.
+func (*GetManifestsResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+}
+
+func (x *GetManifestsResponse) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *GetManifestsResponse) GetAddon() string {
+	if x != nil {
+		return x.Addon
+	}
+	return ""
+}
+
+func (x *GetManifestsResponse) GetManifest() []byte {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
+type ApplyLargeConfigRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These count in the first message, and are those of ApplyConfigRequest. In the text, the manifest of each add-on
+	// that is sent apart is "".
+	Name         string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Text         []byte `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	BaseRevision int64  `protobuf:"varint,3,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
+	DryRun       bool   `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	AgreedPlan   string `protobuf:"bytes,5,opt,name=agreed_plan,json=agreedPlan,proto3" json:"agreed_plan,omitempty"`
+	// Each later message has the next part of an add-on's manifest. All parts together may have 32 MiB.
+	Addon         string `protobuf:"bytes,6,opt,name=addon,proto3" json:"addon,omitempty"`
+	Manifest      []byte `protobuf:"bytes,7,opt,name=manifest,proto3" json:"manifest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApplyLargeConfigRequest) Reset() {
+	*x = ApplyLargeConfigRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[76]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApplyLargeConfigRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApplyLargeConfigRequest) ProtoMessage() {}
+
+func (x *ApplyLargeConfigRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[76]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApplyLargeConfigRequest.ProtoReflect.Descriptor instead.
+func (*ApplyLargeConfigRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+}
+
+func (x *ApplyLargeConfigRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ApplyLargeConfigRequest) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+func (x *ApplyLargeConfigRequest) GetBaseRevision() int64 {
+	if x != nil {
+		return x.BaseRevision
+	}
+	return 0
+}
+
+func (x *ApplyLargeConfigRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *ApplyLargeConfigRequest) GetAgreedPlan() string {
+	if x != nil {
+		return x.AgreedPlan
+	}
+	return ""
+}
+
+func (x *ApplyLargeConfigRequest) GetAddon() string {
+	if x != nil {
+		return x.Addon
+	}
+	return ""
+}
+
+func (x *ApplyLargeConfigRequest) GetManifest() []byte {
+	if x != nil {
+		return x.Manifest
+	}
+	return nil
+}
+
 type ApplyConfigRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file's name, for errors, and its content. See package config.
@@ -4352,7 +4581,7 @@ type ApplyConfigRequest struct {
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4364,7 +4593,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4377,7 +4606,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ApplyConfigRequest) GetName() string {
@@ -4429,7 +4658,7 @@ type RollBackConfigRequest struct {
 
 func (x *RollBackConfigRequest) Reset() {
 	*x = RollBackConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4441,7 +4670,7 @@ func (x *RollBackConfigRequest) String() string {
 func (*RollBackConfigRequest) ProtoMessage() {}
 
 func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4454,7 +4683,7 @@ func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollBackConfigRequest.ProtoReflect.Descriptor instead.
 func (*RollBackConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *RollBackConfigRequest) GetRevision() int64 {
@@ -4490,7 +4719,7 @@ type ConfigChange struct {
 	BaseRevision int64                  `protobuf:"varint,1,opt,name=base_revision,json=baseRevision,proto3" json:"base_revision,omitempty"`
 	// The new one. It is 0 for a dry run, and when nothing differs.
 	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	// A unified diff, without secrets.
+	// A unified diff, without secrets. Of a large manifest it shows only the documents that differ, or their names.
 	Difference string          `protobuf:"bytes,3,opt,name=difference,proto3" json:"difference,omitempty"`
 	Effects    []*ConfigEffect `protobuf:"bytes,4,rep,name=effects,proto3" json:"effects,omitempty"`
 	// What becomes of the objects that are dropped from add-ons.
@@ -4503,7 +4732,7 @@ type ConfigChange struct {
 
 func (x *ConfigChange) Reset() {
 	*x = ConfigChange{}
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4515,7 +4744,7 @@ func (x *ConfigChange) String() string {
 func (*ConfigChange) ProtoMessage() {}
 
 func (x *ConfigChange) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4528,7 +4757,7 @@ func (x *ConfigChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChange.ProtoReflect.Descriptor instead.
 func (*ConfigChange) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ConfigChange) GetBaseRevision() int64 {
@@ -4590,7 +4819,7 @@ type AddonRemoval struct {
 
 func (x *AddonRemoval) Reset() {
 	*x = AddonRemoval{}
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4602,7 +4831,7 @@ func (x *AddonRemoval) String() string {
 func (*AddonRemoval) ProtoMessage() {}
 
 func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4615,7 +4844,7 @@ func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddonRemoval.ProtoReflect.Descriptor instead.
 func (*AddonRemoval) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *AddonRemoval) GetAddon() string {
@@ -4680,7 +4909,7 @@ type ConfigEffect struct {
 
 func (x *ConfigEffect) Reset() {
 	*x = ConfigEffect{}
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4692,7 +4921,7 @@ func (x *ConfigEffect) String() string {
 func (*ConfigEffect) ProtoMessage() {}
 
 func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4705,7 +4934,7 @@ func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEffect.ProtoReflect.Descriptor instead.
 func (*ConfigEffect) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *ConfigEffect) GetNode() string {
@@ -4737,7 +4966,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4749,7 +4978,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4762,7 +4991,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
 }
 
 type ListRevisionsResponse struct {
@@ -4774,7 +5003,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4786,7 +5015,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4799,7 +5028,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -4827,7 +5056,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4839,7 +5068,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4852,7 +5081,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -4913,7 +5142,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4925,7 +5154,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4938,7 +5167,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -4960,7 +5189,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4972,7 +5201,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4985,7 +5214,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *InspectRequest) GetView() string {
@@ -5018,7 +5247,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5030,7 +5259,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5043,7 +5272,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *InspectResponse) GetProcesses() []*Process {
@@ -5119,7 +5348,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5131,7 +5360,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5144,7 +5373,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *Process) GetPid() int32 {
@@ -5220,7 +5449,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5232,7 +5461,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5245,7 +5474,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *Disk) GetName() string {
@@ -5311,7 +5540,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5323,7 +5552,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5336,7 +5565,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *Mount) GetPath() string {
@@ -5398,7 +5627,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5410,7 +5639,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5423,7 +5652,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *Link) GetName() string {
@@ -5495,7 +5724,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5507,7 +5736,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5520,7 +5749,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *Route) GetTo() string {
@@ -5571,7 +5800,7 @@ type Socket struct {
 
 func (x *Socket) Reset() {
 	*x = Socket{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5583,7 +5812,7 @@ func (x *Socket) String() string {
 func (*Socket) ProtoMessage() {}
 
 func (x *Socket) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5596,7 +5825,7 @@ func (x *Socket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Socket.ProtoReflect.Descriptor instead.
 func (*Socket) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *Socket) GetProtocol() string {
@@ -5649,7 +5878,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5661,7 +5890,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5674,7 +5903,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *Container) GetId() string {
@@ -5741,7 +5970,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5753,7 +5982,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5766,7 +5995,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *File) GetName() string {
@@ -5813,7 +6042,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5825,7 +6054,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5838,7 +6067,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *ReadFileRequest) GetPath() string {
@@ -5864,7 +6093,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5876,7 +6105,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5889,7 +6118,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *CaptureRequest) GetLink() string {
@@ -5944,7 +6173,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5956,7 +6185,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5969,7 +6198,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *DebugRequest) GetImage() string {
@@ -6026,7 +6255,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6038,7 +6267,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6051,7 +6280,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *DebugResponse) GetOutput() []byte {
@@ -6083,7 +6312,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6095,7 +6324,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6108,7 +6337,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 type FirmwareVariable struct {
@@ -6122,7 +6351,7 @@ type FirmwareVariable struct {
 
 func (x *FirmwareVariable) Reset() {
 	*x = FirmwareVariable{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6134,7 +6363,7 @@ func (x *FirmwareVariable) String() string {
 func (*FirmwareVariable) ProtoMessage() {}
 
 func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6147,7 +6376,7 @@ func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirmwareVariable.ProtoReflect.Descriptor instead.
 func (*FirmwareVariable) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *FirmwareVariable) GetName() string {
@@ -6172,7 +6401,7 @@ type GetBootKeysRequest struct {
 
 func (x *GetBootKeysRequest) Reset() {
 	*x = GetBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6184,7 +6413,7 @@ func (x *GetBootKeysRequest) String() string {
 func (*GetBootKeysRequest) ProtoMessage() {}
 
 func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6197,7 +6426,7 @@ func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*GetBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 type GetBootKeysResponse struct {
@@ -6215,7 +6444,7 @@ type GetBootKeysResponse struct {
 
 func (x *GetBootKeysResponse) Reset() {
 	*x = GetBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6227,7 +6456,7 @@ func (x *GetBootKeysResponse) String() string {
 func (*GetBootKeysResponse) ProtoMessage() {}
 
 func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6240,7 +6469,7 @@ func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*GetBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *GetBootKeysResponse) GetVariables() []*FirmwareVariable {
@@ -6280,7 +6509,7 @@ type ReadBootFileRequest struct {
 
 func (x *ReadBootFileRequest) Reset() {
 	*x = ReadBootFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6292,7 +6521,7 @@ func (x *ReadBootFileRequest) String() string {
 func (*ReadBootFileRequest) ProtoMessage() {}
 
 func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6305,7 +6534,7 @@ func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBootFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadBootFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *ReadBootFileRequest) GetName() string {
@@ -6328,7 +6557,7 @@ type ReplaceBootKeysRequest struct {
 
 func (x *ReplaceBootKeysRequest) Reset() {
 	*x = ReplaceBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6340,7 +6569,7 @@ func (x *ReplaceBootKeysRequest) String() string {
 func (*ReplaceBootKeysRequest) ProtoMessage() {}
 
 func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6353,7 +6582,7 @@ func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *ReplaceBootKeysRequest) GetBefore() []*FirmwareVariable {
@@ -6385,7 +6614,7 @@ type ReplaceBootKeysResponse struct {
 
 func (x *ReplaceBootKeysResponse) Reset() {
 	*x = ReplaceBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6397,7 +6626,7 @@ func (x *ReplaceBootKeysResponse) String() string {
 func (*ReplaceBootKeysResponse) ProtoMessage() {}
 
 func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6410,7 +6639,7 @@ func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 type ExamineDiskRequest struct {
@@ -6423,7 +6652,7 @@ type ExamineDiskRequest struct {
 
 func (x *ExamineDiskRequest) Reset() {
 	*x = ExamineDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6435,7 +6664,7 @@ func (x *ExamineDiskRequest) String() string {
 func (*ExamineDiskRequest) ProtoMessage() {}
 
 func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6448,7 +6677,7 @@ func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
 func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *ExamineDiskRequest) GetDisk() string {
@@ -6475,7 +6704,7 @@ type ExamineDiskResponse struct {
 
 func (x *ExamineDiskResponse) Reset() {
 	*x = ExamineDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6487,7 +6716,7 @@ func (x *ExamineDiskResponse) String() string {
 func (*ExamineDiskResponse) ProtoMessage() {}
 
 func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6500,7 +6729,7 @@ func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
 func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *ExamineDiskResponse) GetId() string {
@@ -6548,7 +6777,7 @@ type AdoptDiskRequest struct {
 
 func (x *AdoptDiskRequest) Reset() {
 	*x = AdoptDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6560,7 +6789,7 @@ func (x *AdoptDiskRequest) String() string {
 func (*AdoptDiskRequest) ProtoMessage() {}
 
 func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6573,7 +6802,7 @@ func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
 func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
 func (x *AdoptDiskRequest) GetId() string {
@@ -6602,7 +6831,7 @@ type AdoptDiskResponse struct {
 
 func (x *AdoptDiskResponse) Reset() {
 	*x = AdoptDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6614,7 +6843,7 @@ func (x *AdoptDiskResponse) String() string {
 func (*AdoptDiskResponse) ProtoMessage() {}
 
 func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6627,7 +6856,7 @@ func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
 func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *AdoptDiskResponse) GetEtcdData() []string {
@@ -6653,7 +6882,7 @@ type WipeDiskRequest struct {
 
 func (x *WipeDiskRequest) Reset() {
 	*x = WipeDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6665,7 +6894,7 @@ func (x *WipeDiskRequest) String() string {
 func (*WipeDiskRequest) ProtoMessage() {}
 
 func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6678,7 +6907,7 @@ func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
 func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *WipeDiskRequest) GetId() string {
@@ -6696,7 +6925,7 @@ type WipeDiskResponse struct {
 
 func (x *WipeDiskResponse) Reset() {
 	*x = WipeDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6708,7 +6937,7 @@ func (x *WipeDiskResponse) String() string {
 func (*WipeDiskResponse) ProtoMessage() {}
 
 func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6721,7 +6950,7 @@ func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
 func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 type RepairDiskRequest struct {
@@ -6736,7 +6965,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6748,7 +6977,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6761,7 +6990,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -6790,7 +7019,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6802,7 +7031,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6815,7 +7044,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -6843,7 +7072,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6855,7 +7084,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6868,7 +7097,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -6893,7 +7122,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6905,7 +7134,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6918,7 +7147,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 type TrySlotRequest struct {
@@ -6938,7 +7167,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6950,7 +7179,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6963,7 +7192,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -7002,7 +7231,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7014,7 +7243,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7027,7 +7256,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 type SnapshotRequest struct {
@@ -7038,7 +7267,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7050,7 +7279,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7063,7 +7292,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 type SnapshotResponse struct {
@@ -7075,7 +7304,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7087,7 +7316,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7100,7 +7329,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -7119,7 +7348,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7131,7 +7360,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7144,7 +7373,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -7164,7 +7393,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7176,7 +7405,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7189,7 +7418,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -7213,7 +7442,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7225,7 +7454,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7238,7 +7467,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -7272,7 +7501,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7284,7 +7513,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7297,7 +7526,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
 }
 
 func (x *ResetResponse) GetLeft() []string {
@@ -7315,7 +7544,7 @@ type PlanResetRequest struct {
 
 func (x *PlanResetRequest) Reset() {
 	*x = PlanResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7327,7 +7556,7 @@ func (x *PlanResetRequest) String() string {
 func (*PlanResetRequest) ProtoMessage() {}
 
 func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7340,7 +7569,7 @@ func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
 func (*PlanResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
 }
 
 type PlanResetResponse struct {
@@ -7355,7 +7584,7 @@ type PlanResetResponse struct {
 
 func (x *PlanResetResponse) Reset() {
 	*x = PlanResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7367,7 +7596,7 @@ func (x *PlanResetResponse) String() string {
 func (*PlanResetResponse) ProtoMessage() {}
 
 func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7380,7 +7609,7 @@ func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
 func (*PlanResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
 }
 
 func (x *PlanResetResponse) GetErased() []string {
@@ -7405,7 +7634,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7417,7 +7646,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7430,7 +7659,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
 }
 
 type ListBackupsRequest struct {
@@ -7441,7 +7670,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7453,7 +7682,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7466,7 +7695,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
 }
 
 type ListBackupsResponse struct {
@@ -7480,7 +7709,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7492,7 +7721,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7505,7 +7734,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -7535,7 +7764,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7547,7 +7776,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7560,7 +7789,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
 }
 
 func (x *Backup) GetName() string {
@@ -7600,7 +7829,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7612,7 +7841,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7625,7 +7854,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -7644,7 +7873,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7656,7 +7885,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7669,7 +7898,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -7687,7 +7916,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7699,7 +7928,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7712,7 +7941,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
 }
 
 type RestoreRequest struct {
@@ -7732,7 +7961,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7744,7 +7973,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7757,7 +7986,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -7803,7 +8032,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7815,7 +8044,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7828,7 +8057,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
 }
 
 type RecoverQuorumRequest struct {
@@ -7841,7 +8070,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7853,7 +8082,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7866,7 +8095,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -7888,7 +8117,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7900,7 +8129,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7913,7 +8142,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -8221,12 +8450,30 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x12RemoveNodeResponse\"2\n" +
 	"\x14ConfirmConfigRequest\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\"\x17\n" +
-	"\x15ConfirmConfigResponse\".\n" +
+	"\x15ConfirmConfigResponse\"e\n" +
 	"\x10GetConfigRequest\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x03R\brevision\"C\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x125\n" +
+	"\x17may_leave_out_manifests\x18\x02 \x01(\bR\x14mayLeaveOutManifests\"q\n" +
 	"\x11GetConfigResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"\x9b\x01\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12,\n" +
+	"\x12manifests_left_out\x18\x03 \x01(\bR\x10manifestsLeftOut\"T\n" +
+	"\x13GetManifestsRequest\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12!\n" +
+	"\fwith_secrets\x18\x02 \x01(\bR\vwithSecrets\"d\n" +
+	"\x14GetManifestsResponse\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x14\n" +
+	"\x05addon\x18\x02 \x01(\tR\x05addon\x12\x1a\n" +
+	"\bmanifest\x18\x03 \x01(\fR\bmanifest\"\xd2\x01\n" +
+	"\x17ApplyLargeConfigRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\fR\x04text\x12#\n" +
+	"\rbase_revision\x18\x03 \x01(\x03R\fbaseRevision\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1f\n" +
+	"\vagreed_plan\x18\x05 \x01(\tR\n" +
+	"agreedPlan\x12\x14\n" +
+	"\x05addon\x18\x06 \x01(\tR\x05addon\x12\x1a\n" +
+	"\bmanifest\x18\a \x01(\fR\bmanifest\"\x9b\x01\n" +
 	"\x12ApplyConfigRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12#\n" +
@@ -8506,7 +8753,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06Locate\x12\x1e.keelson.node.v1.LocateRequest\x1a\x1f.keelson.node.v1.LocateResponse\x12^\n" +
 	"\rConfirmConfig\x12%.keelson.node.v1.ConfirmConfigRequest\x1a&.keelson.node.v1.ConfirmConfigResponse\x12g\n" +
 	"\x10ListCertificates\x12(.keelson.node.v1.ListCertificatesRequest\x1a).keelson.node.v1.ListCertificatesResponse\x12R\n" +
-	"\tListUsers\x12!.keelson.node.v1.ListUsersRequest\x1a\".keelson.node.v1.ListUsersResponse2\xf0\t\n" +
+	"\tListUsers\x12!.keelson.node.v1.ListUsersRequest\x1a\".keelson.node.v1.ListUsersResponse2\xae\v\n" +
 	"\aCluster\x12X\n" +
 	"\vCreateToken\x12#.keelson.node.v1.CreateTokenRequest\x1a$.keelson.node.v1.CreateTokenResponse\x12U\n" +
 	"\n" +
@@ -8515,8 +8762,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bSetRoles\x12 .keelson.node.v1.SetRolesRequest\x1a!.keelson.node.v1.SetRolesResponse\x12U\n" +
 	"\n" +
 	"RemoveNode\x12\".keelson.node.v1.RemoveNodeRequest\x1a#.keelson.node.v1.RemoveNodeResponse\x12R\n" +
-	"\tGetConfig\x12!.keelson.node.v1.GetConfigRequest\x1a\".keelson.node.v1.GetConfigResponse\x12Q\n" +
-	"\vApplyConfig\x12#.keelson.node.v1.ApplyConfigRequest\x1a\x1d.keelson.node.v1.ConfigChange\x12W\n" +
+	"\tGetConfig\x12!.keelson.node.v1.GetConfigRequest\x1a\".keelson.node.v1.GetConfigResponse\x12]\n" +
+	"\fGetManifests\x12$.keelson.node.v1.GetManifestsRequest\x1a%.keelson.node.v1.GetManifestsResponse0\x01\x12Q\n" +
+	"\vApplyConfig\x12#.keelson.node.v1.ApplyConfigRequest\x1a\x1d.keelson.node.v1.ConfigChange\x12]\n" +
+	"\x10ApplyLargeConfig\x12(.keelson.node.v1.ApplyLargeConfigRequest\x1a\x1d.keelson.node.v1.ConfigChange(\x01\x12W\n" +
 	"\x0eRollBackConfig\x12&.keelson.node.v1.RollBackConfigRequest\x1a\x1d.keelson.node.v1.ConfigChange\x12^\n" +
 	"\rListRevisions\x12%.keelson.node.v1.ListRevisionsRequest\x1a&.keelson.node.v1.ListRevisionsResponse\x12L\n" +
 	"\aAddUser\x12\x1f.keelson.node.v1.AddUserRequest\x1a .keelson.node.v1.AddUserResponse\x12U\n" +
@@ -8569,7 +8818,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 136)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 139)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -8645,130 +8894,133 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ConfirmConfigResponse)(nil),             // 71: keelson.node.v1.ConfirmConfigResponse
 	(*GetConfigRequest)(nil),                  // 72: keelson.node.v1.GetConfigRequest
 	(*GetConfigResponse)(nil),                 // 73: keelson.node.v1.GetConfigResponse
-	(*ApplyConfigRequest)(nil),                // 74: keelson.node.v1.ApplyConfigRequest
-	(*RollBackConfigRequest)(nil),             // 75: keelson.node.v1.RollBackConfigRequest
-	(*ConfigChange)(nil),                      // 76: keelson.node.v1.ConfigChange
-	(*AddonRemoval)(nil),                      // 77: keelson.node.v1.AddonRemoval
-	(*ConfigEffect)(nil),                      // 78: keelson.node.v1.ConfigEffect
-	(*ListRevisionsRequest)(nil),              // 79: keelson.node.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),             // 80: keelson.node.v1.ListRevisionsResponse
-	(*Revision)(nil),                          // 81: keelson.node.v1.Revision
-	(*Chunk)(nil),                             // 82: keelson.node.v1.Chunk
-	(*InspectRequest)(nil),                    // 83: keelson.node.v1.InspectRequest
-	(*InspectResponse)(nil),                   // 84: keelson.node.v1.InspectResponse
-	(*Process)(nil),                           // 85: keelson.node.v1.Process
-	(*Disk)(nil),                              // 86: keelson.node.v1.Disk
-	(*Mount)(nil),                             // 87: keelson.node.v1.Mount
-	(*Link)(nil),                              // 88: keelson.node.v1.Link
-	(*Route)(nil),                             // 89: keelson.node.v1.Route
-	(*Socket)(nil),                            // 90: keelson.node.v1.Socket
-	(*Container)(nil),                         // 91: keelson.node.v1.Container
-	(*File)(nil),                              // 92: keelson.node.v1.File
-	(*ReadFileRequest)(nil),                   // 93: keelson.node.v1.ReadFileRequest
-	(*CaptureRequest)(nil),                    // 94: keelson.node.v1.CaptureRequest
-	(*DebugRequest)(nil),                      // 95: keelson.node.v1.DebugRequest
-	(*DebugResponse)(nil),                     // 96: keelson.node.v1.DebugResponse
-	(*MetricsRequest)(nil),                    // 97: keelson.node.v1.MetricsRequest
-	(*FirmwareVariable)(nil),                  // 98: keelson.node.v1.FirmwareVariable
-	(*GetBootKeysRequest)(nil),                // 99: keelson.node.v1.GetBootKeysRequest
-	(*GetBootKeysResponse)(nil),               // 100: keelson.node.v1.GetBootKeysResponse
-	(*ReadBootFileRequest)(nil),               // 101: keelson.node.v1.ReadBootFileRequest
-	(*ReplaceBootKeysRequest)(nil),            // 102: keelson.node.v1.ReplaceBootKeysRequest
-	(*ReplaceBootKeysResponse)(nil),           // 103: keelson.node.v1.ReplaceBootKeysResponse
-	(*ExamineDiskRequest)(nil),                // 104: keelson.node.v1.ExamineDiskRequest
-	(*ExamineDiskResponse)(nil),               // 105: keelson.node.v1.ExamineDiskResponse
-	(*AdoptDiskRequest)(nil),                  // 106: keelson.node.v1.AdoptDiskRequest
-	(*AdoptDiskResponse)(nil),                 // 107: keelson.node.v1.AdoptDiskResponse
-	(*WipeDiskRequest)(nil),                   // 108: keelson.node.v1.WipeDiskRequest
-	(*WipeDiskResponse)(nil),                  // 109: keelson.node.v1.WipeDiskResponse
-	(*RepairDiskRequest)(nil),                 // 110: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 111: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 112: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 113: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 114: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 115: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 116: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 117: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 118: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 119: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 120: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 121: keelson.node.v1.ResetResponse
-	(*PlanResetRequest)(nil),                  // 122: keelson.node.v1.PlanResetRequest
-	(*PlanResetResponse)(nil),                 // 123: keelson.node.v1.PlanResetResponse
-	(*TakeBackupRequest)(nil),                 // 124: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 125: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 126: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 127: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 128: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 129: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 130: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 131: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 132: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 133: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 134: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 135: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 136: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 137: google.protobuf.Timestamp
+	(*GetManifestsRequest)(nil),               // 74: keelson.node.v1.GetManifestsRequest
+	(*GetManifestsResponse)(nil),              // 75: keelson.node.v1.GetManifestsResponse
+	(*ApplyLargeConfigRequest)(nil),           // 76: keelson.node.v1.ApplyLargeConfigRequest
+	(*ApplyConfigRequest)(nil),                // 77: keelson.node.v1.ApplyConfigRequest
+	(*RollBackConfigRequest)(nil),             // 78: keelson.node.v1.RollBackConfigRequest
+	(*ConfigChange)(nil),                      // 79: keelson.node.v1.ConfigChange
+	(*AddonRemoval)(nil),                      // 80: keelson.node.v1.AddonRemoval
+	(*ConfigEffect)(nil),                      // 81: keelson.node.v1.ConfigEffect
+	(*ListRevisionsRequest)(nil),              // 82: keelson.node.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),             // 83: keelson.node.v1.ListRevisionsResponse
+	(*Revision)(nil),                          // 84: keelson.node.v1.Revision
+	(*Chunk)(nil),                             // 85: keelson.node.v1.Chunk
+	(*InspectRequest)(nil),                    // 86: keelson.node.v1.InspectRequest
+	(*InspectResponse)(nil),                   // 87: keelson.node.v1.InspectResponse
+	(*Process)(nil),                           // 88: keelson.node.v1.Process
+	(*Disk)(nil),                              // 89: keelson.node.v1.Disk
+	(*Mount)(nil),                             // 90: keelson.node.v1.Mount
+	(*Link)(nil),                              // 91: keelson.node.v1.Link
+	(*Route)(nil),                             // 92: keelson.node.v1.Route
+	(*Socket)(nil),                            // 93: keelson.node.v1.Socket
+	(*Container)(nil),                         // 94: keelson.node.v1.Container
+	(*File)(nil),                              // 95: keelson.node.v1.File
+	(*ReadFileRequest)(nil),                   // 96: keelson.node.v1.ReadFileRequest
+	(*CaptureRequest)(nil),                    // 97: keelson.node.v1.CaptureRequest
+	(*DebugRequest)(nil),                      // 98: keelson.node.v1.DebugRequest
+	(*DebugResponse)(nil),                     // 99: keelson.node.v1.DebugResponse
+	(*MetricsRequest)(nil),                    // 100: keelson.node.v1.MetricsRequest
+	(*FirmwareVariable)(nil),                  // 101: keelson.node.v1.FirmwareVariable
+	(*GetBootKeysRequest)(nil),                // 102: keelson.node.v1.GetBootKeysRequest
+	(*GetBootKeysResponse)(nil),               // 103: keelson.node.v1.GetBootKeysResponse
+	(*ReadBootFileRequest)(nil),               // 104: keelson.node.v1.ReadBootFileRequest
+	(*ReplaceBootKeysRequest)(nil),            // 105: keelson.node.v1.ReplaceBootKeysRequest
+	(*ReplaceBootKeysResponse)(nil),           // 106: keelson.node.v1.ReplaceBootKeysResponse
+	(*ExamineDiskRequest)(nil),                // 107: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 108: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 109: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 110: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 111: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 112: keelson.node.v1.WipeDiskResponse
+	(*RepairDiskRequest)(nil),                 // 113: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 114: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 115: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 116: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 117: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 118: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 119: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 120: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 121: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 122: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 123: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 124: keelson.node.v1.ResetResponse
+	(*PlanResetRequest)(nil),                  // 125: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 126: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 127: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 128: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 129: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 130: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 131: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 132: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 133: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 134: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 135: keelson.node.v1.RestoreResponse
+	(*RecoverQuorumRequest)(nil),              // 136: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 137: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 138: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 139: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 140: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	136, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	137, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	139, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	140, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	137, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	87,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	137, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	140, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	90,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	140, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	137, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	140, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
 	14,  // 13: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	14,  // 14: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	20,  // 15: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	137, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	140, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	21,  // 17: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	21,  // 18: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
 	21,  // 19: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
 	31,  // 20: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	137, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	136, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	136, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	137, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	137, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	140, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	139, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	139, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	140, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	140, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	36,  // 26: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	137, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	136, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	136, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	140, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	139, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	139, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	47,  // 30: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 31: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 32: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	54,  // 33: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	137, // 34: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	136, // 35: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	140, // 34: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	139, // 35: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	59,  // 36: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	59,  // 37: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	78,  // 38: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	77,  // 39: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
-	81,  // 40: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	137, // 41: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	85,  // 42: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	86,  // 43: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	87,  // 44: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	88,  // 45: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	89,  // 46: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	90,  // 47: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	91,  // 48: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	92,  // 49: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	136, // 50: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	98,  // 51: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
-	98,  // 52: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	135, // 53: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	98,  // 54: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	136, // 55: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	127, // 56: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	137, // 57: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	81,  // 38: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	80,  // 39: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	84,  // 40: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	140, // 41: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	88,  // 42: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	89,  // 43: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	90,  // 44: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	91,  // 45: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	92,  // 46: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	93,  // 47: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	94,  // 48: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	95,  // 49: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	139, // 50: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	101, // 51: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
+	101, // 52: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
+	138, // 53: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	101, // 54: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
+	139, // 55: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	130, // 56: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	140, // 57: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
 	0,   // 58: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
 	2,   // 59: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
 	4,   // 60: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
@@ -8794,99 +9046,103 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	66,  // 80: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
 	68,  // 81: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
 	72,  // 82: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	74,  // 83: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	75,  // 84: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	79,  // 85: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 86: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 87: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 88: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 89: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 90: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	83,  // 91: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	93,  // 92: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	94,  // 93: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	95,  // 94: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	97,  // 95: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	82,  // 96: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	114, // 97: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	116, // 98: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	118, // 99: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	120, // 100: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	122, // 101: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	104, // 102: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	106, // 103: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	108, // 104: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	110, // 105: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	112, // 106: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	99,  // 107: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	101, // 108: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	102, // 109: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	124, // 110: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	125, // 111: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	128, // 112: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	129, // 113: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	131, // 114: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	133, // 115: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 116: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 117: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 118: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 119: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 120: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 121: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 122: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 123: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 124: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 125: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 126: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 127: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 128: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 129: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	56,  // 130: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	58,  // 131: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	71,  // 132: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 133: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 134: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	61,  // 135: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	63,  // 136: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	65,  // 137: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	67,  // 138: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	69,  // 139: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	73,  // 140: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	76,  // 141: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	76,  // 142: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	80,  // 143: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 144: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 145: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 146: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 147: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 148: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	84,  // 149: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	82,  // 150: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	82,  // 151: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	96,  // 152: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	82,  // 153: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	113, // 154: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	115, // 155: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	117, // 156: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	119, // 157: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	121, // 158: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	123, // 159: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	105, // 160: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	107, // 161: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	109, // 162: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	111, // 163: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	82,  // 164: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	100, // 165: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	82,  // 166: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	103, // 167: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	82,  // 168: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	126, // 169: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	82,  // 170: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	130, // 171: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	132, // 172: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	134, // 173: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	116, // [116:174] is the sub-list for method output_type
-	58,  // [58:116] is the sub-list for method input_type
+	74,  // 83: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	77,  // 84: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	76,  // 85: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	78,  // 86: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	82,  // 87: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 88: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 89: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 90: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 91: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 92: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	86,  // 93: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	96,  // 94: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	97,  // 95: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	98,  // 96: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	100, // 97: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	85,  // 98: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	117, // 99: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	119, // 100: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	121, // 101: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	123, // 102: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	125, // 103: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	107, // 104: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	109, // 105: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	111, // 106: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	113, // 107: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	115, // 108: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	102, // 109: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	104, // 110: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	105, // 111: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	127, // 112: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	128, // 113: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	131, // 114: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	132, // 115: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	134, // 116: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	136, // 117: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	1,   // 118: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 119: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 120: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 121: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 122: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 123: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 124: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 125: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 126: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 127: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 128: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 129: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 130: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 131: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	56,  // 132: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	58,  // 133: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	71,  // 134: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 135: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 136: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	61,  // 137: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	63,  // 138: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	65,  // 139: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	67,  // 140: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	69,  // 141: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	73,  // 142: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	75,  // 143: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	79,  // 144: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	79,  // 145: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	79,  // 146: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	83,  // 147: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 148: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 149: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 150: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 151: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 152: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	87,  // 153: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	85,  // 154: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	85,  // 155: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	99,  // 156: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	85,  // 157: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	116, // 158: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	118, // 159: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	120, // 160: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	122, // 161: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	124, // 162: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	126, // 163: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	108, // 164: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	110, // 165: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	112, // 166: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	114, // 167: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	85,  // 168: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	103, // 169: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	85,  // 170: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	106, // 171: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	85,  // 172: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	129, // 173: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	85,  // 174: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	133, // 175: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	135, // 176: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	137, // 177: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	118, // [118:178] is the sub-list for method output_type
+	58,  // [58:118] is the sub-list for method input_type
 	58,  // [58:58] is the sub-list for extension type_name
 	58,  // [58:58] is the sub-list for extension extendee
 	0,   // [0:58] is the sub-list for field type_name
@@ -8897,14 +9153,14 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[96].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[99].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   136,
+			NumMessages:   139,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -859,7 +859,9 @@ const (
 	Cluster_SetRoles_FullMethodName           = "/keelson.node.v1.Cluster/SetRoles"
 	Cluster_RemoveNode_FullMethodName         = "/keelson.node.v1.Cluster/RemoveNode"
 	Cluster_GetConfig_FullMethodName          = "/keelson.node.v1.Cluster/GetConfig"
+	Cluster_GetManifests_FullMethodName       = "/keelson.node.v1.Cluster/GetManifests"
 	Cluster_ApplyConfig_FullMethodName        = "/keelson.node.v1.Cluster/ApplyConfig"
+	Cluster_ApplyLargeConfig_FullMethodName   = "/keelson.node.v1.Cluster/ApplyLargeConfig"
 	Cluster_RollBackConfig_FullMethodName     = "/keelson.node.v1.Cluster/RollBackConfig"
 	Cluster_ListRevisions_FullMethodName      = "/keelson.node.v1.Cluster/ListRevisions"
 	Cluster_AddUser_FullMethodName            = "/keelson.node.v1.Cluster/AddUser"
@@ -888,8 +890,12 @@ type ClusterClient interface {
 	// GetConfig returns a revision of the configuration, with placeholders in place of its secrets.
 	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
+	// GetManifests streams the manifests of a revision's add-ons.
+	GetManifests(ctx context.Context, in *GetManifestsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetManifestsResponse], error)
 	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
 	ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error)
+	// ApplyLargeConfig is ApplyConfig for a file of more than 1 MiB. Its add-ons' manifests are sent apart from it.
+	ApplyLargeConfig(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ApplyLargeConfigRequest, ConfigChange], error)
 	// RollBackConfig is ApplyConfig with the content of an earlier revision.
 	RollBackConfig(ctx context.Context, in *RollBackConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error)
 	// ListRevisions returns those that are kept, oldest first.
@@ -977,6 +983,25 @@ func (c *clusterClient) GetConfig(ctx context.Context, in *GetConfigRequest, opt
 	return out, nil
 }
 
+func (c *clusterClient) GetManifests(ctx context.Context, in *GetManifestsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetManifestsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Cluster_ServiceDesc.Streams[0], Cluster_GetManifests_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetManifestsRequest, GetManifestsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Cluster_GetManifestsClient = grpc.ServerStreamingClient[GetManifestsResponse]
+
 func (c *clusterClient) ApplyConfig(ctx context.Context, in *ApplyConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ConfigChange)
@@ -986,6 +1011,19 @@ func (c *clusterClient) ApplyConfig(ctx context.Context, in *ApplyConfigRequest,
 	}
 	return out, nil
 }
+
+func (c *clusterClient) ApplyLargeConfig(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ApplyLargeConfigRequest, ConfigChange], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Cluster_ServiceDesc.Streams[1], Cluster_ApplyLargeConfig_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ApplyLargeConfigRequest, ConfigChange]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Cluster_ApplyLargeConfigClient = grpc.ClientStreamingClient[ApplyLargeConfigRequest, ConfigChange]
 
 func (c *clusterClient) RollBackConfig(ctx context.Context, in *RollBackConfigRequest, opts ...grpc.CallOption) (*ConfigChange, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -1076,8 +1114,12 @@ type ClusterServer interface {
 	// GetConfig returns a revision of the configuration, with placeholders in place of its secrets.
 	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
+	// GetManifests streams the manifests of a revision's add-ons.
+	GetManifests(*GetManifestsRequest, grpc.ServerStreamingServer[GetManifestsResponse]) error
 	// ApplyConfig stores a revision. The cluster then rolls it out; follow it with ListRevisions.
 	ApplyConfig(context.Context, *ApplyConfigRequest) (*ConfigChange, error)
+	// ApplyLargeConfig is ApplyConfig for a file of more than 1 MiB. Its add-ons' manifests are sent apart from it.
+	ApplyLargeConfig(grpc.ClientStreamingServer[ApplyLargeConfigRequest, ConfigChange]) error
 	// RollBackConfig is ApplyConfig with the content of an earlier revision.
 	RollBackConfig(context.Context, *RollBackConfigRequest) (*ConfigChange, error)
 	// ListRevisions returns those that are kept, oldest first.
@@ -1123,8 +1165,14 @@ func (UnimplementedClusterServer) RemoveNode(context.Context, *RemoveNodeRequest
 func (UnimplementedClusterServer) GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetConfig not implemented")
 }
+func (UnimplementedClusterServer) GetManifests(*GetManifestsRequest, grpc.ServerStreamingServer[GetManifestsResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetManifests not implemented")
+}
 func (UnimplementedClusterServer) ApplyConfig(context.Context, *ApplyConfigRequest) (*ConfigChange, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApplyConfig not implemented")
+}
+func (UnimplementedClusterServer) ApplyLargeConfig(grpc.ClientStreamingServer[ApplyLargeConfigRequest, ConfigChange]) error {
+	return status.Error(codes.Unimplemented, "method ApplyLargeConfig not implemented")
 }
 func (UnimplementedClusterServer) RollBackConfig(context.Context, *RollBackConfigRequest) (*ConfigChange, error) {
 	return nil, status.Error(codes.Unimplemented, "method RollBackConfig not implemented")
@@ -1276,6 +1324,17 @@ func _Cluster_GetConfig_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Cluster_GetManifests_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetManifestsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ClusterServer).GetManifests(m, &grpc.GenericServerStream[GetManifestsRequest, GetManifestsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Cluster_GetManifestsServer = grpc.ServerStreamingServer[GetManifestsResponse]
+
 func _Cluster_ApplyConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ApplyConfigRequest)
 	if err := dec(in); err != nil {
@@ -1293,6 +1352,13 @@ func _Cluster_ApplyConfig_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Cluster_ApplyLargeConfig_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ClusterServer).ApplyLargeConfig(&grpc.GenericServerStream[ApplyLargeConfigRequest, ConfigChange]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Cluster_ApplyLargeConfigServer = grpc.ClientStreamingServer[ApplyLargeConfigRequest, ConfigChange]
 
 func _Cluster_RollBackConfig_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RollBackConfigRequest)
@@ -1484,7 +1550,18 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Cluster_ReplaceRecoveryKey_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "GetManifests",
+			Handler:       _Cluster_GetManifests_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ApplyLargeConfig",
+			Handler:       _Cluster_ApplyLargeConfig_Handler,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "node/v1/node.proto",
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
+	"github.com/keelson-os/keelson/cli/provision"
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/wait"
 )
@@ -73,11 +74,16 @@ func (o Options) hardware() driver.Options {
 	return driver.Options{MemoryMiB: cmp.Or(o.MemoryMiB, o.WorkerMemoryMiB), Clock: o.Clock}
 }
 
-// Up is [Start], and then waits until every node is ready.
+// Up is [Start]. It then gives a new cluster its add-ons, and waits until every node is ready.
 func Up(ctx context.Context, cluster conn.Cluster, o Options, settings *config.File) error {
 	watches, err := Start(ctx, cluster, o, settings)
 	if err != nil {
 		return err
+	}
+	if len(watches) > 0 {
+		if err := provision.SendFirstAddons(ctx, cluster, watches[0]); err != nil {
+			return err
+		}
 	}
 	all, ctx := errgroup.WithContext(ctx)
 	for _, w := range watches {

@@ -29,18 +29,27 @@ func (c clusterServer) GetConfig(
 	if err != nil {
 		return nil, err
 	}
-	file, revision, err := store.Get(ctx, request.GetRevision())
+	get := store.Get
+	if require(c.caller(ctx), membership.Admin) != nil {
+		get = store.GetRedacted
+	}
+	shown, err := get(ctx, request.GetRevision())
 	if err != nil {
 		return nil, toStatus(err)
 	}
-	if require(c.caller(ctx), membership.Admin) != nil {
-		file = file.Redacted()
+	if shown.ManifestsLeftOut && !request.GetMayLeaveOutManifests() {
+		return nil, refusal(fmt.Errorf("the add-ons of revision %d are too large for one reply; "+
+			"use the keelson command of this release, or set may_leave_out_manifests", shown.Revision))
 	}
-	text, err := file.YAML()
+	text, err := shown.File.YAML()
 	if err != nil {
 		return nil, err
 	}
-	return &nodev1.GetConfigResponse{Revision: revision, Text: string(text)}, nil
+	return &nodev1.GetConfigResponse{
+		Revision:         shown.Revision,
+		Text:             string(text),
+		ManifestsLeftOut: shown.ManifestsLeftOut,
+	}, nil
 }
 
 func (c clusterServer) ApplyConfig(

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/pmezard/go-difflib/difflib"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -24,6 +24,8 @@ type Change struct {
 	// Text is the new file, and Name is what errors call it.
 	Name string
 	Text []byte
+	// Manifests, by add-on, take the place of manifests that are empty in Text.
+	Manifests map[string]string
 	// To is the revision to go back to if there is no Text. 0 means the one that was in force before.
 	To int64
 	// Base, unless it is 0, must be the revision in force.
@@ -54,20 +56,6 @@ type Effect struct {
 	Addresses []string
 }
 
-// Get returns a revision with its secrets hidden, and its number. 0 asks for the revision in force.
-func (s *Store) Get(ctx context.Context, number int64) (*config.File, int64, error) {
-	h, err := s.Head(ctx)
-	if err != nil {
-		return nil, 0, err
-	}
-	number = cmp.Or(number, h.Base)
-	f, err := s.file(ctx, number)
-	if err != nil {
-		return nil, 0, err
-	}
-	return s.hideSecrets(f), number, nil
-}
-
 // Apply checks a change and starts its rollout. It does not wait for that to end.
 func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	h, err := s.Head(ctx)
@@ -77,20 +65,25 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	if err := h.checkReadyFor(c); err != nil {
 		return Outcome{}, err
 	}
-	base, err := s.file(ctx, h.Base)
+	base, err := s.contents(ctx, h.Base)
 	if err != nil {
 		return Outcome{}, err
 	}
-	f, err := s.requestedFile(ctx, h, base, c)
+	next, err := s.requested(ctx, h, base, c)
+	if err != nil {
+		return Outcome{}, err
+	}
+	// These come this early so that a dry run also refuses a file that is too large.
+	packed, err := s.pack(next)
 	if err != nil {
 		return Outcome{}, err
 	}
 	number := h.newest().Number + 1
-	putFile, err := s.putFile(number, f) // It comes this early so that a dry run also refuses a file that is too large.
+	putFile, err := s.putFile(number, packed.file)
 	if err != nil {
 		return Outcome{}, err
 	}
-	out, consent, err := s.outcome(ctx, h.Base, base, f)
+	out, consent, err := s.outcome(ctx, h.Base, base, next)
 	if err != nil || out.Difference == "" || c.DryRun {
 		return out, err
 	}
@@ -101,7 +94,7 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	if err := s.begin(ctx, h, number, putFile, putAgreed); err != nil {
+	if err := s.begin(ctx, h, number, packed, putFile, putAgreed); err != nil {
 		return Outcome{}, err
 	}
 	out.Revision = number
@@ -120,14 +113,45 @@ func (h Head) checkReadyFor(c Change) error {
 	return nil
 }
 
-// requestedFile returns the configuration that a change asks for. base is the one in force.
-func (s *Store) requestedFile(ctx context.Context, h Head, base *config.File, c Change) (*config.File, error) {
+// requested returns the configuration that a change asks for. base is the one in force.
+func (s *Store) requested(ctx context.Context, h Head, base contents, c Change) (contents, error) {
 	if c.Text == nil {
 		number := cmp.Or(c.To, h.previous())
 		if number == 0 {
-			return nil, membership.Refuse(membership.NotFound, "there is no revision before %d", h.Base)
+			return contents{}, membership.Refuse(membership.NotFound, "there is no revision before %d", h.Base)
 		}
-		return s.file(ctx, number)
+		earlier, err := s.contents(ctx, number)
+		return earlier.sharing(base), err
+	}
+	f, err := requestedFile(base.file, c)
+	if err != nil {
+		return contents{}, err
+	}
+	texts, err := takeManifests(f, c)
+	if err != nil {
+		return contents{}, err
+	}
+	if err := s.revealSecrets(ctx, h, f, texts); err != nil {
+		return contents{}, err
+	}
+	invalid := f.Validate()
+	unchangeable := f.Cluster.CheckChange(&base.file.Cluster)
+	conflicts := checkMembers(s.cache.View(), f)
+	if err := errors.Join(invalid, unchangeable, conflicts); err != nil {
+		return contents{}, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
+	}
+	manifests, err := s.readNew(texts, base)
+	if err != nil {
+		return contents{}, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
+	}
+	return contents{file: f, manifests: manifests}, nil
+}
+
+// requestedFile reads a change's text, and fills in its defaults.
+func requestedFile(base *config.File, c Change) (*config.File, error) {
+	if len(c.Text) > config.MaxSize {
+		return nil, membership.Refuse(membership.Invalid, "%s is larger than %d MiB; "+
+			"use the keelson command of this release, or call ApplyLargeConfig", c.Name, config.MaxSize>>20)
 	}
 	f, err := config.Parse(c.Name, c.Text)
 	if err != nil {
@@ -139,16 +163,23 @@ func (s *Store) requestedFile(ctx context.Context, h Head, base *config.File, c 
 		f.Cluster.Kubernetes.PodNetwork = cmp.Or(f.Cluster.Kubernetes.PodNetwork, config.PodNetworkRouted)
 	}
 	f.SetDefaults()
-	if err := s.revealSecrets(ctx, h, f); err != nil {
-		return nil, err
-	}
-	invalid := f.Validate()
-	unchangeable := f.Cluster.CheckChange(&base.Cluster)
-	conflicts := checkMembers(s.cache.View(), f)
-	if err := errors.Join(invalid, unchangeable, conflicts); err != nil {
-		return nil, membership.Refuse(membership.Invalid, "%s: %v", c.Name, err)
-	}
 	return f, nil
+}
+
+// takeManifests empties a file's manifests. It returns its add-ons with them, or with those that were sent apart.
+func takeManifests(f *config.File, c Change) ([]config.Addon, error) {
+	addons, unused := slices.Clone(f.Cluster.Addons), maps.Clone(c.Manifests)
+	for i, a := range addons {
+		if text, apart := unused[a.Name]; apart && a.Manifest == "" {
+			addons[i].Manifest = text
+			delete(unused, a.Name)
+		}
+		f.Cluster.Addons[i].Manifest = ""
+	}
+	for name := range unused {
+		return nil, membership.Refuse(membership.Invalid, "%s has no add-on %.100q with an empty manifest", c.Name, name)
+	}
+	return addons, nil
 }
 
 // checkMembers returns all the ways in which a file contradicts the cluster's members.
@@ -174,16 +205,16 @@ func checkMembers(v membership.View, f *config.File) error {
 }
 
 // outcome returns what a change from the revision in force would do, and the consent to store if the operator agrees.
-func (s *Store) outcome(ctx context.Context, base int64, from, to *config.File) (Outcome, kubelink.Consent, error) {
-	difference, err := s.difference(from, to)
+func (s *Store) outcome(ctx context.Context, base int64, from, to contents) (Outcome, kubelink.Consent, error) {
+	difference, err := s.difference(ctx, from, to)
 	if err != nil {
 		return Outcome{}, kubelink.Consent{}, err
 	}
-	out := Outcome{Base: base, Difference: difference, Effects: s.effects(from, to)}
+	out := Outcome{Base: base, Difference: difference, Effects: s.effects(from.file, to.file)}
 	if difference == "" {
 		return out, kubelink.Consent{}, nil
 	}
-	removals, consent, err := s.planRemovals(ctx, base, from.Cluster.Addons, to.Cluster.Addons)
+	removals, consent, err := s.planRemovals(ctx, base, from, to)
 	if err != nil {
 		return Outcome{}, kubelink.Consent{}, err
 	}
@@ -202,40 +233,41 @@ func (s *Store) effects(from, to *config.File) []Effect {
 	return effects
 }
 
-func (s *Store) difference(from, to *config.File) (string, error) {
-	before, err := s.hideSecrets(from).YAML()
+// begin stores the pieces of a revision, and then makes it the target, in one transaction with the writes that store
+// it. Until that transaction nothing refers to the new pieces.
+func (s *Store) begin(ctx context.Context, h Head, number int64, next packed, ops ...clientv3.Op) error {
+	used, err := s.piecesInUse(ctx, h)
 	if err != nil {
-		return "", err
+		return err
 	}
-	after, err := s.hideSecrets(to).YAML()
+	w, err := s.takeTurn(ctx, h)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
-		A:       slices.Collect(strings.Lines(string(before))),
-		B:       slices.Collect(strings.Lines(string(after))),
-		Context: 3,
-	})
-}
-
-// begin makes a revision the target, in one transaction with the writes that store it.
-func (s *Store) begin(ctx context.Context, h Head, number int64, ops ...clientv3.Op) error {
+	before := used.of(h.History)
+	if err := w.store(ctx, next, before); err != nil {
+		return err
+	}
+	used[number] = next.used
+	history := append(slices.Clone(h.History), Revision{Number: number, Time: time.Now(), State: RollingOut})
+	kept, forgotten := used.trim(history, h.Base, historyBudget(next.file))
 	ops = append(ops, clientv3.OpDelete(reportsPrefix, clientv3.WithPrefix()))
-	if len(h.History) > maxOldRevisions {
-		i := slices.IndexFunc(h.History, func(r Revision) bool { return r.Number != h.Base })
-		oldest := h.History[i].Number
-		ops = append(ops, clientv3.OpDelete(fileKey(oldest)), clientv3.OpDelete(consentKey(oldest)))
-		h.History = slices.Delete(h.History, i, i+1)
+	for _, old := range forgotten {
+		ops = append(ops, clientv3.OpDelete(fileKey(old)), clientv3.OpDelete(consentKey(old)))
 	}
-	h.Target = number
-	h.History = append(h.History, Revision{Number: number, Time: time.Now(), State: RollingOut})
-	committed, err := s.commit(ctx, h, ops...)
+	h.Target, h.History = number, kept
+	committed, err := s.commitIf(ctx, h, []clientv3.Cmp{w.hasTurn()}, ops...)
 	if err != nil {
 		return err
 	}
 	if !committed {
-		return membership.RefuseAs(membership.Denied, reason.ConfigConflict,
-			"somebody else is changing the configuration; this change was not applied")
+		return errChangedMeanwhile()
 	}
+	_, _ = w.collect(ctx, used.of(kept)) // The change is made, and the next one collects what this leaves.
 	return nil
+}
+
+func errChangedMeanwhile() error {
+	return membership.RefuseAs(membership.Denied, reason.ConfigConflict,
+		"somebody else is changing the configuration; this change was not applied")
 }

@@ -3,9 +3,13 @@
 // The configuration is kept in etcd, under /keelson/config/:
 //
 //	head             a "keelson-rollout" document: see [Head]
-//	files/NUMBER     a "keelson-revision" document: a whole configuration, sealed with the cluster key
+//	files/NUMBER     a "keelson-revision" document: a configuration, sealed with the cluster key
 //	consents/NUMBER  a "keelson-consent" document: the objects of add-ons that may be deleted under that revision
 //	reports/NODE     a "keelson-report" document: how far a node has come in the latest rollout
+//	turn             no content: the change that has written it last may write and delete pieces
+//
+// A revision has references in place of its add-ons' manifests. Those are stored in pieces under /keelson-pieces/,
+// which all revisions share: see pieces.go, reference.go and collect.go.
 //
 // A rollout goes like this:
 //

@@ -3,6 +3,7 @@ package configrollout
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
@@ -62,6 +64,11 @@ func (d Driver) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	server, err := kubelink.Serve(ctx, layout.ManifestSocket, manifestHandler{store})
+	if err != nil {
+		return fmt.Errorf("listen for the kubernetes process: %w", err)
+	}
+	defer server.Close()
 	d.Store.Provide(ctx, store)
 	loop := &driverLoop{store: store, out: d.Declared, slowdown: d.Identity.Get(ctx).Cluster.Slowdown}
 	return loop.run(ctx)
@@ -176,8 +183,11 @@ func (l *driverLoop) declare(ctx context.Context, v membership.View) error {
 	declared := kubelink.Declared{
 		Revision: base,
 		Nodes:    map[string]kubelink.NodeMetadata{},
-		Addons:   f.Cluster.Addons,
 		Consent:  consent,
+	}
+	declared.Addons, declared.Stored, err = declaredAddons(f)
+	if err != nil {
+		return fmt.Errorf("revision %d: %w", base, err)
 	}
 	for name, m := range v.Members {
 		settings := f.Settings(name, m.Group)

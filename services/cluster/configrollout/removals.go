@@ -7,16 +7,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -24,7 +21,13 @@ import (
 )
 
 // planTimeout leaves enough of the CLI's own timeout for the commit.
-const planTimeout = 20 * time.Second
+func planTimeout(proposal kubelink.Proposal) time.Duration {
+	timeout := 20 * time.Second
+	for _, a := range proposal.Addons {
+		timeout += time.Duration(len(a.Objects)) * 10 * time.Millisecond
+	}
+	return timeout
+}
 
 var consentFormat = atomicfile.Format[kubelink.Consent]{Name: "keelson-consent", Version: 1}
 
@@ -49,22 +52,22 @@ func putConsent(number int64, consent kubelink.Consent) (clientv3.Op, error) {
 
 // planRemovals returns what becomes of the objects that a change drops from add-ons, and what to store with the new
 // revision once the operator has agreed.
-func (s *Store) planRemovals(ctx context.Context, base int64, from, to []config.Addon) (
+func (s *Store) planRemovals(ctx context.Context, base int64, from, to contents) (
 	[]kubelink.Removal, kubelink.Consent, error,
 ) {
 	// Some of these objects may still be waiting for an add-on to be applied.
 	earlier, err := s.consent(ctx, base)
-	if err != nil || reflect.DeepEqual(from, to) {
+	if err != nil || from.sameAddons(to) {
 		return nil, earlier, err
 	}
-	dropped := config.Dropped(from, to)
+	dropped := from.dropped(to)
 	if name := controllerWithoutPlans(s.cache.View()); name != "" && len(dropped) > 0 {
 		return nil, kubelink.Consent{}, membership.Refuse(membership.Denied,
 			"this drops %s from an add-on, and %s runs a release that would delete it whatever it holds; "+
 				`finish "keelson upgrade" first`, dropped[0], name)
 	}
-	proposal := kubelink.Proposal{Addons: to}
-	if len(from) > 0 {
+	proposal := kubelink.Proposal{Addons: to.outlines()}
+	if len(from.manifests) > 0 {
 		proposal.Base = base
 	}
 	removals, err := askForPlan(ctx, s.planSocket, proposal)
@@ -80,7 +83,7 @@ func (s *Store) planRemovals(ctx context.Context, base int64, from, to []config.
 }
 
 // controllerWithoutPlans returns a controller of a release that would delete without consent if it became active, or
-// "" if there is none.
+// "" if there is none. That release cannot read pieces either.
 func controllerWithoutPlans(v membership.View) string {
 	for name, p := range v.Presence {
 		if p.Config != 0 && !p.PlansRemovals {
@@ -92,7 +95,7 @@ func controllerWithoutPlans(v membership.View) string {
 
 // consentTo returns what agreeing to some removals allows. Its successors are the add-ons that must be applied before
 // anything is deleted: those that change, and those that an earlier deletion still waits for.
-func consentTo(removals []kubelink.Removal, from, to []config.Addon, earlier kubelink.Consent) kubelink.Consent {
+func consentTo(removals []kubelink.Removal, from, to contents, earlier kubelink.Consent) kubelink.Consent {
 	var consent kubelink.Consent
 	pending := false
 	for _, r := range removals {
@@ -101,9 +104,9 @@ func consentTo(removals []kubelink.Removal, from, to []config.Addon, earlier kub
 			pending = pending || slices.Contains(earlier.Delete, r.Object)
 		}
 	}
-	for _, a := range to {
-		same := func(old config.Addon) bool { return old.Name == a.Name && old.Manifest == a.Manifest }
-		if !slices.ContainsFunc(from, same) || (pending && slices.Contains(earlier.Successors, a.Name)) {
+	for _, a := range to.file.Cluster.Addons {
+		changed := from.manifests[a.Name].Sum != to.manifests[a.Name].Sum
+		if changed || (pending && slices.Contains(earlier.Successors, a.Name)) {
 			consent.Successors = append(consent.Successors, a.Name)
 		}
 	}
@@ -116,15 +119,13 @@ func askForPlan(ctx context.Context, socket string, proposal kubelink.Proposal) 
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, planTimeout(proposal))
+	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://addons/plan", bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	client := http.Client{Timeout: planTimeout, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
-	response, err := client.Do(request)
+	response, err := kubelink.SocketClient(socket).Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("the service %s does not answer (%w)", kubelink.Addons, err)
 	}

@@ -17,7 +17,12 @@ import (
 // Its revision 1 is api/config/testdata/released/written.yaml, which would be refused as a new file.
 func openReleased(t *testing.T) *Store {
 	t.Helper()
-	data, err := os.ReadFile("testdata/released-etcd.json")
+	return openStored(t, "testdata/released-etcd.json")
+}
+
+func openStored(t *testing.T, path string) *Store {
+	t.Helper()
+	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,11 +63,11 @@ func rollOutAndPrint(t *testing.T, s *Store, c Change) string {
 func printInForce(t *testing.T, s *Store) string {
 	t.Helper()
 	clear(s.files) // so that it comes from etcd
-	f, _, err := s.Get(t.Context(), 0)
+	shown, err := s.Get(t.Context(), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, err := f.YAML()
+	text, err := shown.File.YAML()
 	if err != nil {
 		t.Fatal(err)
 	}

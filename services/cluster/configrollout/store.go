@@ -25,6 +25,9 @@ const (
 	reportsPrefix = "/keelson/config/reports/"
 )
 
+// maxRevisionSize is what fits in one value: etcd takes 1.5 MiB, and sealing adds a third.
+const maxRevisionSize = config.MaxSize + config.MaxSize/10
+
 var (
 	headFormat   = atomicfile.Format[Head]{Name: "keelson-rollout", Version: 1}
 	fileFormat   = atomicfile.Format[pki.Box]{Name: "keelson-revision", Version: 1}
@@ -42,6 +45,8 @@ type Store struct {
 	mu sync.Mutex
 	// files caches a few revisions, by number. A stored revision never changes.
 	files map[int64]*config.File
+	// lastRead has the indexes of the last new manifests, by their sums, so that a dry run spares its change the work.
+	lastRead map[checksum][]document
 }
 
 // Open returns a store. If etcd has no configuration yet, bootstrap becomes revision 1, unless it is nil.
@@ -99,17 +104,26 @@ func (s *Store) Head(ctx context.Context) (Head, error) {
 // commit writes a head, with more operations in the same transaction. It writes nothing, and returns false, if the head
 // in etcd has changed since h was read.
 func (s *Store) commit(ctx context.Context, h Head, more ...clientv3.Op) (bool, error) {
+	return s.commitIf(ctx, h, nil, more...)
+}
+
+// commitIf is commit on further conditions.
+func (s *Store) commitIf(ctx context.Context, h Head, conditions []clientv3.Cmp, more ...clientv3.Op) (bool, error) {
 	value, err := headFormat.Encode(h)
 	if err != nil {
 		return false, err
 	}
-	unchanged := clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)
+	conditions = append(conditions, h.unchanged())
 	ops := append(slices.Clone(more), clientv3.OpPut(headKey, string(value)))
-	reply, err := s.etcd.Txn(ctx).If(unchanged).Then(ops...).Commit()
+	reply, err := s.etcd.Txn(ctx).If(conditions...).Then(ops...).Commit()
 	if err != nil {
 		return false, fmt.Errorf("write the configuration to etcd: %w", err)
 	}
 	return reply.Succeeded, nil
+}
+
+func (h Head) unchanged() clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(headKey), "=", h.version)
 }
 
 func fileKey(number int64) string { return fmt.Sprint(filesPrefix, number) }
@@ -120,7 +134,7 @@ func (s *Store) putFile(number int64, f *config.File) (clientv3.Op, error) {
 	if err != nil {
 		return clientv3.Op{}, err
 	}
-	if len(plain) > config.MaxSize+config.MaxSize/10 { // etcd takes 1.5 MiB, and sealing adds a third.
+	if len(plain) > maxRevisionSize {
 		return clientv3.Op{}, membership.Refuse(membership.Invalid,
 			"with its defaults and secrets filled in, the configuration is larger than %d MiB", config.MaxSize>>20)
 	}
@@ -135,7 +149,7 @@ func (s *Store) putFile(number int64, f *config.File) (clientv3.Op, error) {
 	return clientv3.OpPut(fileKey(number), string(value)), nil
 }
 
-// file returns a revision, which the caller must not change.
+// file returns a revision as it is stored, with references for its manifests. The caller must not change it.
 func (s *Store) file(ctx context.Context, number int64) (*config.File, error) {
 	s.mu.Lock()
 	f := s.files[number]
@@ -177,7 +191,7 @@ func unsealFile(keys pki.Keyring, number int64, stored []byte) (*config.File, er
 	return decodeRevision(plain)
 }
 
-// Reseal seals every revision again, with the newest cluster key.
+// Reseal seals every revision again, with the newest cluster key. That covers the pieces, whose keys are in there.
 func (s *Store) Reseal(ctx context.Context) error {
 	h, err := s.Head(ctx)
 	if err != nil {
@@ -200,7 +214,8 @@ func (s *Store) Reseal(ctx context.Context) error {
 	return nil
 }
 
-// InForce returns the revision that all nodes have outside a rollout. The caller must not change it.
+// InForce returns the revision that all nodes have outside a rollout, with references for its manifests. The caller
+// must not change it.
 func (s *Store) InForce(ctx context.Context) (*config.File, error) {
 	h, err := s.Head(ctx)
 	if err != nil {

@@ -73,7 +73,10 @@ type Declared struct {
 	Revision int64
 	Nodes    map[string]NodeMetadata
 	Addons   []config.Addon
-	Consent  Consent
+	// Stored has the IDs of the manifests that are stored in pieces, by add-on. Those are empty in Addons, and are
+	// fetched with [FetchManifest]. An ID changes whenever its manifest does.
+	Stored  map[string]string
+	Consent Consent
 }
 
 // An Addon is the state of an add-on: applied, waiting or failed.

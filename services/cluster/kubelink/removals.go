@@ -7,7 +7,16 @@ import "github.com/keelson-os/keelson/api/config"
 type Proposal struct {
 	// Base is the revision in force, or 0 if that has no add-ons.
 	Base   int64
-	Addons []config.Addon
+	Addons []Outline
+}
+
+// An Outline is an add-on as a plan needs it.
+type Outline struct {
+	Name string
+	// Objects each have a namespace, whatever their kind.
+	Objects []config.ObjectName
+	// Unreadable says that its manifest may have more objects than these.
+	Unreadable bool
 }
 
 // A Removal is what becomes of an object that no add-on names any more.
