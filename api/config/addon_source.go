@@ -138,8 +138,8 @@ func checkResolved(fault faultFunc, addons []Addon) {
 // Its errors begin with name.
 func ReadManifest(name string, data []byte) (string, error) {
 	return readYAMLFile(name, data, func(text string) []error {
-		r := readManifest(text)
-		return slices.Concat(r.faults, r.losses)
+		_, faults := Addon{Manifest: text}.documents()
+		return faults
 	})
 }
 
@@ -147,11 +147,10 @@ func ReadManifest(name string, data []byte) (string, error) {
 func ReadValues(name string, data []byte) (string, error) {
 	return readYAMLFile(name, data, func(text string) []error {
 		r := &manifestReader{bytesLeft: maxValuesSize}
-		mapDocuments(text, func(document string, line int) string {
-			r.offset = line
-			r.values(document)
-			return ""
-		})
+		for d := range splitDocuments(text) {
+			r.offset = d.line
+			r.values(text[d.from:d.to])
+		}
 		return slices.Concat(r.faults, r.losses)
 	})
 }

@@ -287,7 +287,7 @@ func TestManifestsThatAreSentApartAreCheckedLikeAnyOther(t *testing.T) {
 	stray := withManifest(secret)
 	stray.Manifests["other"] = secret
 	for want, c := range map[string]Change{
-		"add-on shop: its line 3":  withManifest(secret + "{"),
+		"add-on shop: its line 4":  withManifest(secret + "---\n{kind: Pod}"),
 		"holds no secret":          withManifest("(hidden 1a2b3c4d5e6f)"),
 		"has no add-on \"other\"":  stray,
 		"larger than 32 MiB":       withManifest(strings.Repeat("\n", config.MaxAddonsSize+1)),
