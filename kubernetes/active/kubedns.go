@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -31,15 +33,19 @@ func (s service) keepKubeDNS(ctx context.Context, client kubernetes.Interface) {
 	}, changes)
 }
 
-// createKubeDNS takes any ClusterIP if another Service has the usual one.
+// createKubeDNS takes any ClusterIP if another Service has the usual one. It looks for that Service, since the
+// apiserver's refusal is the same for an address that is taken and for an allocator that is not ready.
 func createKubeDNS(ctx context.Context, client kubernetes.Interface, usual netip.Addr) error {
-	wanted := dns.KubeDNS()
-	services := client.CoreV1().Services(wanted.Namespace)
-	wanted.Spec.ClusterIP = usual.String()
-	_, err := services.Create(ctx, wanted, metav1.CreateOptions{})
-	if apierrors.IsInvalid(err) {
-		_, err = services.Create(ctx, dns.KubeDNS(), metav1.CreateOptions{})
+	all, err := client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("list the Services: %w", err)
 	}
+	wanted := dns.KubeDNS()
+	hasIt := func(s corev1.Service) bool { return slices.Contains(s.Spec.ClusterIPs, usual.String()) }
+	if !slices.ContainsFunc(all.Items, hasIt) {
+		wanted.Spec.ClusterIP = usual.String()
+	}
+	_, err = client.CoreV1().Services(wanted.Namespace).Create(ctx, wanted, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("create the Service %s: %w", wanted.Name, err)
 	}
