@@ -57,7 +57,7 @@ func (w *wiring) extras() ([]graph.Service, error) {
 	return extras.Services(
 		w.node.Reaper,
 		w.node.logs,
-		w.machine.Data,
+		w.machine.HostPaths,
 		w.machine.Recoverable,
 		w.identity.Identity,
 		w.uplink.Address,

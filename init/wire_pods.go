@@ -13,7 +13,7 @@ func (w *wiring) podBridge() graph.Service {
 		Reaper:   w.node.Reaper,
 		Drivers:  w.machine.Devices,
 		Settings: w.identity.PodRanges,
-		Data:     w.machine.Data,
+		Data:     w.machine.HostPaths,
 		Uplink:   w.uplink.State,
 		Ready:    w.podnet.Ready,
 	}.Service()

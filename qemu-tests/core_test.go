@@ -23,6 +23,8 @@ type node struct {
 	rig.Cluster
 	// disks are by their machines' names, in a scenario whose power cuts lose what was not flushed.
 	disks map[string]*faults.Disk
+	// agentWrote is what the pod of host-paths.yaml wrote before the reboot.
+	agentWrote string
 }
 
 // A boot is dear, so these checks share one cluster. Each builds on those before it.

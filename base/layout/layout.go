@@ -27,7 +27,6 @@ const (
 	KubeSettings     = Run + "/kubernetes-settings"
 	KMSSocket        = KubeSettings + "/kms.sock"
 	DNSSnapshot      = Run + "/dns.json"
-	CNIConfig        = Run + "/cni/net.d"
 	CNIAddresses     = Run + "/cni/addresses"
 	RegistryHosts    = Run + "/registries"
 	DebugSockets     = Run + "/profiles"    // where the children of PID 1 give metrics and profiles
@@ -93,9 +92,6 @@ const (
 	ContainerdRoot = Data + "/lib/containerd"
 	KubeletRoot    = Data + "/lib/kubelet"
 	Volumes        = Data + "/lib/volumes"
-	// Opt and OtherCNI are linked from /opt and /etc/cni, for CNI plugins that pods install.
-	Opt      = Data + "/opt"
-	OtherCNI = Data + "/lib/cni-config"
 )
 
 // Ports. The node API's is part of the public API: see client.Port.

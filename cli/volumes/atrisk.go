@@ -61,16 +61,37 @@ func ListAtRiskOfReset(ctx context.Context, cluster conn.Cluster, s *conn.Sessio
 	known := ListAtRisk(ctx, cluster, node, "A reset destroys the data of these volumes:")
 	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
 	defer cancel()
-	others := unknownDirectories(known, func(path string) []*nodev1.File {
+	list := func(path string) []*nodev1.File {
 		reply, _ := s.Host().Inspect(ctx, &nodev1.InspectRequest{View: "files", Path: path}) // it may not be there
 		return reply.GetFiles()
-	})
+	}
+	others := unknownDirectories(known, list)
 	if len(others) > 0 {
 		cluster.UI.Progress(node + ": A reset destroys the data in these directories, whose claims cannot be known:")
 	}
 	for _, path := range others {
 		cluster.UI.Progress("  " + path)
 	}
+	if paths := hostPathsInUse(list); len(paths) > 0 {
+		cluster.UI.Progress(node + ": A reset destroys all that pods keep in host paths, in /var and in " +
+			strings.Join(paths, ", "))
+	}
+}
+
+// hostPathsInUse returns the writable directories outside /var that hold more than the node has put there.
+func hostPathsInUse(list func(path string) []*nodev1.File) []string {
+	var paths []string
+	for _, p := range layout.HostPaths() {
+		isPods := func(file *nodev1.File) bool {
+			path := p.Path + "/" + file.GetName()
+			return path != layout.LocalLibraries && !strings.HasPrefix(layout.AllCNIPlugins, path+"/")
+		}
+		isSettings := p.Needed && strings.HasPrefix(p.Path, "/etc/")
+		if !isSettings && slices.ContainsFunc(list(p.Stored), isPods) {
+			paths = append(paths, p.Path)
+		}
+	}
+	return paths
 }
 
 // unknownDirectories returns the paths of a machine's volumes that are not among those known.

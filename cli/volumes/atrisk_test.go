@@ -62,6 +62,19 @@ func TestAResetNamesDirectoriesThatTheClusterDoesNotKnow(t *testing.T) {
 	expectLinesWith(t, paths, "/var/lib/volumes/pvc-near", "/run/mnt/bulk/volumes/pvc-far")
 }
 
+func TestAResetNamesTheHostPathsThatPodsUse(t *testing.T) {
+	machine := map[string][]*nodev1.File{
+		"/var/opt":                {{Name: "cni"}},
+		"/var/lib/cni-config":     {{Name: "net.d"}},
+		"/var/lib/host/usr/local": {{Name: "lib"}},
+	}
+	list := func(path string) []*nodev1.File { return machine[path] }
+	expectLinesWith(t, hostPathsInUse(list))
+	machine["/var/opt"] = append(machine["/var/opt"], &nodev1.File{Name: "local-path-provisioner"})
+	machine["/var/lib/host/mnt"] = []*nodev1.File{{Name: "data"}}
+	expectLinesWith(t, hostPathsInUse(list), "/opt", "/mnt")
+}
+
 func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
 	then := volumesOnA("same", "bound", "erased", "bound", "undeleted", "deleted", "orphan", "bound")
 	now := volumesOnA("same", "bound", "new", "bound", "undeleted", "bound", "orphan", "orphaned")

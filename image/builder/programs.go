@@ -26,15 +26,18 @@ const (
 
 // goPrograms gives the place in the root of each Go package that needs no cgo.
 func goPrograms() map[string]string {
-	return map[string]string{
-		Module + "/init":                layout.Init,
-		Module + "/kubernetes":          layout.Kubernetes,
-		shim:                            layout.Bin + "/containerd-shim-runc-v2",
-		cniPlugins + "/main/bridge":     layout.CNIPlugins + "/bridge",
-		cniPlugins + "/main/loopback":   layout.CNIPlugins + "/loopback",
-		cniPlugins + "/ipam/host-local": layout.CNIPlugins + "/host-local",
-		cniPlugins + "/meta/portmap":    layout.CNIPlugins + "/portmap",
+	programs := map[string]string{
+		Module + "/init":       layout.Init,
+		Module + "/kubernetes": layout.Kubernetes,
+		shim:                   layout.Bin + "/containerd-shim-runc-v2",
 	}
+	// The first line is for the pod network, be it ours or flannel's. The second is for Multus's further networks.
+	for plugin := range strings.FieldsSeq(`
+		main/bridge main/loopback ipam/host-local meta/portmap meta/bandwidth
+		main/macvlan main/ipvlan main/host-device main/ptp main/vlan ipam/static meta/tuning meta/sbr`) {
+		programs[cniPlugins+"/"+plugin] = layout.CNIPlugins + "/" + filepath.Base(plugin)
+	}
+	return programs
 }
 
 // Tags returns the flag for build tags, with the one that every build has. Without it gRPC links a template

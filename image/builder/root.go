@@ -35,6 +35,14 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 	if err := b.addExtras(t); err != nil {
 		return nil, err
 	}
+	if err := t.addHostPaths(); err != nil {
+		return nil, err
+	}
+	expected, err := b.whatPodsExpect()
+	if err != nil {
+		return nil, err
+	}
+	t.fillFrom(expected)
 	manifest, err := b.manifest(ctx, t)
 	if err != nil {
 		return nil, err
@@ -81,12 +89,11 @@ func (b *Builder) addPauseImage(t *tree) error {
 
 func (b *Builder) addEtc(t *tree) {
 	t.file(layout.OSRelease, b.Release.OSRelease())
-	for _, target := range []string{layout.OSRelease, layout.Hosts, layout.ResolvConf, layout.MachineID} {
-		t.link("etc/"+path.Base(target), target)
+	t.file("etc/os-release", b.Release.OSRelease()) // a link would lead out of a pod's mount of /etc
+	for _, target := range []string{layout.Hosts, layout.ResolvConf, layout.MachineID} {
+		t.linkFromEtc(path.Base(target), target)
 	}
-	t.link("opt", layout.Opt)
-	t.link("etc/cni", layout.OtherCNI)
-	t.link("etc/mtab", "/proc/self/mounts")
+	t.linkFromEtc("mtab", "/proc/self/mounts")
 	t.file("etc/passwd", []byte("root:x:0:0::/:\nnobody:x:65534:65534::/:\n"))
 	t.file("etc/group", []byte("root:x:0:\nnogroup:x:65534:\n"))
 	t.file("etc/nsswitch.conf", []byte("hosts: files dns\n"))

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/clock"
 	"github.com/keelson-os/keelson/services/node/diskkeys"
 	"github.com/keelson-os/keelson/services/node/disks"
+	"github.com/keelson-os/keelson/services/node/hostpaths"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
@@ -49,10 +50,11 @@ func New() (Machine, error) {
 
 // Services returns those that provide the [Outputs].
 func (m Machine) Services(v Outputs, store *logs.Store, button power.Switch) []graph.Service {
+	forPods := hostpaths.Service(v.Devices, v.Data, v.HostPaths)
 	if m.InNamespaces {
-		return namespaceServices(v, button)
+		return append(namespaceServices(v, button), forPods)
 	}
-	return m.hardwareServices(v, store, button)
+	return append(m.hardwareServices(v, store, button), forPods)
 }
 
 // dataLinks are the symbolic links at the top of the data partition.
@@ -63,6 +65,7 @@ type Outputs struct {
 	// Devices is nil in namespaces, where the drivers are the host's.
 	Devices     *graph.Value[*modules.Index]
 	State, Data *graph.Value[volume.Mounted]
+	HostPaths   *graph.Value[hostpaths.Mounted]
 	BootInfo    *graph.Value[bootinfo.Info]
 	// Recoverable is what each service needs that stores something of a user's.
 	Recoverable *graph.Value[diskkeys.Recoverable]
@@ -74,6 +77,7 @@ func NewOutputs() Outputs {
 		Devices:     graph.NewValue[*modules.Index]("devices"),
 		State:       graph.NewValue[volume.Mounted]("the state partition"),
 		Data:        graph.NewValue[volume.Mounted]("the data partition"),
+		HostPaths:   graph.NewValue[hostpaths.Mounted]("the host paths"),
 		BootInfo:    graph.NewValue[bootinfo.Info]("the boot info"),
 		Recoverable: graph.NewValue[diskkeys.Recoverable]("the recovery token"),
 	}

@@ -100,8 +100,8 @@ func (s service) run(ctx context.Context, socket string) error {
 func interpose(toRuntime *gate.Gate, checker *certcheck.Checker, dependencies *kubelet.Dependencies) {
 	adjust := dependencies.OOMAdjuster.ApplyOOMScoreAdj
 	dependencies.OOMAdjuster.ApplyOOMScoreAdj = func(pid, score int) error {
-		dependencies.RemoteRuntimeService = toRuntime.Around(dependencies.RemoteRuntimeService)
 		dependencies.Auth = checkedAuth{ownMetrics{dependencies.Auth}, checker}
+		dependencies.RemoteRuntimeService = toRuntime.Around(appArmorOnRequest{dependencies.RemoteRuntimeService})
 		return adjust(pid, score)
 	}
 }

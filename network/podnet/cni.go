@@ -2,24 +2,16 @@ package podnet
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/netip"
 	"os"
-	"path/filepath"
 
-	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
 )
 
 // These types are the parts of CNI's configuration that Keelson sets.
 type (
-	cniList struct {
-		CNIVersion string      `json:"cniVersion"`
-		Name       string      `json:"name"`
-		Plugins    []cniPlugin `json:"plugins"`
-	}
 	cniPlugin struct {
 		Type             string          `json:"type"`
 		Bridge           string          `json:"bridge,omitempty"`
@@ -40,15 +32,7 @@ type (
 	}
 )
 
-func writeCNIConfig(local []netip.Prefix, mtu int) error {
-	data, err := json.Marshal(cniConfig(local, mtu))
-	if err != nil {
-		return err
-	}
-	return atomicfile.WriteFile(filepath.Join(layout.CNIConfig, "10-keelson.conflist"), data, 0o644)
-}
-
-func cniConfig(local []netip.Prefix, mtu int) cniList {
+func cniConfig(local []netip.Prefix, mtu int) []cniPlugin {
 	// Allocations are ephemeral, like the sandboxes, so a power cut leaks none.
 	ipam := &cniIPAM{Type: "host-local", DataDir: layout.CNIAddresses}
 	for _, subnet := range local {
@@ -63,7 +47,8 @@ func cniConfig(local []netip.Prefix, mtu int) cniList {
 		IPAM:             ipam,
 	}
 	portMap := cniPlugin{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}}
-	return cniList{CNIVersion: "1.0.0", Name: "keelson", Plugins: []cniPlugin{bridge, portMap}}
+	bandwidth := cniPlugin{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}}
+	return []cniPlugin{bridge, portMap, bandwidth}
 }
 
 // ForgetPods drops the addresses and host ports of all pods. Call it when pods have ended without CNI being told.

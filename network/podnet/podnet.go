@@ -81,8 +81,12 @@ func (n Network) run(ctx context.Context) error {
 	if err := prepare(n.Drivers.Get(ctx), s); err != nil {
 		return err
 	}
+	cni := cniDirs{config: layout.CNIConfig, plugins: layout.AllCNIPlugins}
 	if !s.Own {
-		n.Ready.Provide(ctx, layout.OtherCNI+"/net.d")
+		if err := cni.remove(); err != nil {
+			return err
+		}
+		n.Ready.Provide(ctx, layout.CNIConfig)
 		return nil
 	}
 	if _, err := n.Reaper.Run(ctx, nftRules(s), "nft", "-f", "-"); err != nil {
@@ -96,7 +100,7 @@ func (n Network) run(ctx context.Context) error {
 		if err := addBridge(s, s.MTU(state.MTU)); err != nil {
 			return err
 		}
-		if err := writeCNIConfig(s.Local, s.MTU(state.MTU)); err != nil {
+		if err := cni.write(graph.Log(ctx), cniConfig(s.Local, s.MTU(state.MTU))); err != nil {
 			return err
 		}
 		if mtu == 0 {
@@ -124,10 +128,7 @@ func prepare(drivers *modules.Index, s Settings) error {
 	}
 	// Without bridge-nf-call, traffic between two pods would bypass Services' NAT and network policies.
 	parameters := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"}
-	if err := os.MkdirAll(layout.Opt+"/cni/bin", 0o755); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(layout.OtherCNI+"/net.d", 0o755); err != nil {
+	if err := os.MkdirAll(layout.CNIConfig, 0o755); err != nil {
 		return err
 	}
 	if err := AddDNSAddress(DNSAddress(s.All)); err != nil {

@@ -57,7 +57,7 @@ func baselineImage(t testing.TB) string {
 		Release: release.Release{Version: "baseline", Built: time.Unix(1e9, 0)},
 		Changes: map[string][]byte{
 			layout.Kubernetes:             nil,
-			"/etc/containerd/config.toml": []byte(containerd.Configuration(layout.CNIConfig)),
+			"/etc/containerd/config.toml": []byte(containerd.Configuration(layout.CNIConfig) + unconfined),
 		},
 	}
 	for name, file := range baselineFiles(t) {
@@ -68,3 +68,6 @@ func baselineImage(t testing.TB) string {
 	rig.Build(t, b)
 	return b.Out
 }
+
+// unconfined keeps the baseline's pods out of AppArmor, as Keelson's are unless they ask for it.
+const unconfined = "disable_apparmor = true\n"

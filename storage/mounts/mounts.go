@@ -49,6 +49,9 @@ func Interfaces() []Mount {
 	return append(deviceInterfaces(),
 		Mount{"cgroup2", layout.Cgroups, inert, "nsdelegate,memory_recursiveprot"},
 		Mount{"securityfs", layout.Security, inert, ""},
+		Mount{"hugetlbfs", "/dev/hugepages", unix.MS_NOSUID | unix.MS_NODEV, ""},
+		Mount{"debugfs", "/sys/kernel/debug", inert, "mode=700"},
+		Mount{"tracefs", "/sys/kernel/tracing", inert, "mode=700"},
 		Mount{"bpf", "/sys/fs/bpf", inert, "mode=700"})
 }
 

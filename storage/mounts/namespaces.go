@@ -66,7 +66,10 @@ func remountHere() error {
 
 // shareDevices mounts the host's harmless device files, since a user namespace cannot make its own.
 func shareDevices() error {
-	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+	if err := os.Mkdir("./dev/net", 0o755); err != nil {
+		return err
+	}
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty", "net/tun"} {
 		device := filepath.Join("/dev", name)
 		if err := os.WriteFile("."+device, nil, 0o666); err != nil {
 			return err

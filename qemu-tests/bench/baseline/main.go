@@ -144,7 +144,7 @@ func (s system) services() []graph.Service {
 			Reaper:   s.Reaper,
 			Drivers:  hardware.Devices,
 			Settings: ranges,
-			Data:     hardware.Data,
+			Data:     hardware.HostPaths,
 			Uplink:   network,
 			Ready:    podNetwork,
 		}.Service(),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"strconv"
 
 	"github.com/containerd/containerd/v2/cmd/containerd/server"
 	serverconfig "github.com/containerd/containerd/v2/cmd/containerd/server/config"
@@ -23,11 +22,7 @@ import (
 // Configuration returns containerd's, which looks for CNI's in the given directory. Without the two sync
 // settings, a power cut leaves layers with empty files that containerd takes to be complete.
 func Configuration(cni podnet.Ready) string {
-	plugins := strconv.Quote(layout.CNIPlugins)
-	if cni != layout.CNIConfig {
-		plugins = `"/opt/cni/bin", ` + plugins
-	}
-	return fmt.Sprintf(configuration, plugins, cni)
+	return fmt.Sprintf(configuration, cni)
 }
 
 const configuration = `
@@ -53,8 +48,7 @@ pinned_images.sandbox = "` + layout.PauseImage + `"
 registry.config_path = "` + layout.RegistryHosts + `"
 
 [plugins."io.containerd.cri.v1.runtime"]
-disable_apparmor = true
-cni.bin_dirs = [%s]
+cni.bin_dirs = ["` + layout.AllCNIPlugins + `", "` + layout.CNIPlugins + `"]
 cni.conf_dir = %q
 cni.use_internal_loopback = true
 # As often as the kubelet reads them, not every second.

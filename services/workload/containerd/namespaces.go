@@ -22,8 +22,10 @@ import (
 )
 
 // namespacesConfiguration goes on from the last table of [Configuration], on a node in namespaces.
-// Such a node cannot lower an OOM score, and all its containers would share one user's quota of 200 keyrings.
+// Such a node cannot load an AppArmor profile or lower an OOM score, and all its containers would share one user's
+// quota of 200 keyrings.
 const namespacesConfiguration = `
+disable_apparmor = true
 restrict_oom_score_adj = true
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.runc.sandboxer = "podsandbox"
