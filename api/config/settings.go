@@ -14,7 +14,7 @@ type Settings struct {
 	// Fields of upstream's KubeletConfiguration.
 	Kubelet Object `json:"kubelet,omitempty"`
 	Time    Time   `json:"time,omitzero"`
-	// How to reach image registries, by the host and any port in image names.
+	// How to reach image registries, by the host and any port in image names. `"*"` stands for all of them.
 	Registries map[string]Registry `json:"registries,omitempty"`
 	Host
 }
@@ -54,12 +54,18 @@ type Time struct {
 	Servers []string `json:"servers,omitzero"`
 }
 
+// AllRegistries takes the place of a host, for mirrors and CAs that every registry has.
+const AllRegistries = "*"
+
 // Registry says how to reach one image registry.
 type Registry struct {
-	// URLs that are tried in order, before the registry itself.
+	// URLs that are tried in order, before the registry itself. By default those of `"*"`; `[]` means none.
+	// `/v2` is added to a path that does not begin or end with it.
 	Mirrors []string `json:"mirrors,omitzero"`
 	// PEM certificates to trust for the registry and its mirrors.
 	Authorities string `json:"authorities,omitempty"`
+	// `true` accepts any certificate from this host, also when it is another registry's mirror.
+	InsecureSkipVerify *bool `json:"insecureSkipVerify,omitempty"`
 	// The user name, which is sent only to this host, also when it is another registry's mirror.
 	Username string `json:"username,omitempty"`
 	Password Secret `json:"password,omitempty"`
@@ -163,7 +169,11 @@ func checkSysctl(key, value string) error {
 }
 
 func (r Registry) check(fault faultFunc, host string) {
-	fault("", checkHost(host))
+	if host == AllRegistries {
+		r.checkForAll(fault)
+	} else {
+		fault("", checkHost(host))
+	}
 	for i, mirror := range r.Mirrors {
 		u, err := url.Parse(mirror)
 		isHTTP := err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
@@ -175,6 +185,20 @@ func (r Registry) check(fault faultFunc, host string) {
 	fault("authorities", checkCAs(r.Authorities))
 	if strings.Contains(r.Username, ":") {
 		fault("username", errors.New("it must have no colon"))
+	}
+}
+
+// checkForAll refuses what would give a password, or a way to pose as any registry, to whoever asks.
+func (r Registry) checkForAll(fault faultFunc) {
+	errOneHost := errors.New("it cannot be set for all registries; set it under the host of one registry or mirror")
+	if r.Username != "" {
+		fault("username", errOneHost)
+	}
+	if r.Password != "" {
+		fault("password", errOneHost)
+	}
+	if r.InsecureSkipVerify != nil {
+		fault("insecureSkipVerify", errOneHost)
 	}
 }
 
