@@ -29,9 +29,10 @@ type Cluster struct {
 	// `Cluster`.
 	Kind string `json:"kind"`
 	// 1 to 63 letters, digits and inner hyphens; `keelson` by default. Fixed.
-	Name       string              `json:"name"`
-	Kubernetes Kubernetes          `json:"kubernetes"`
-	Time       Time                `json:"time"`
+	Name       string     `json:"name"`
+	Kubernetes Kubernetes `json:"kubernetes"`
+	Time       Time       `json:"time"`
+	// How to reach image registries, by the host and any port in image names. `"*"` stands for all of them.
 	Registries map[string]Registry `json:"registries,omitempty"`
 	// From 1, the default, to 20. It multiplies election, lease and health deadlines, for slow machines. Fixed.
 	Slowdown int     `json:"slowdown"`

@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,7 +31,9 @@ const (
 type Child[Out, In any] struct {
 	// Name is the process's argv[0] and cgroup. Log names the log of its output.
 	Name, Log, Path string
-	Env             []string
+	// Alias, if any, follows the name and a slash in argv[0], for programs that look for a process by that.
+	Alias string
+	Env   []string
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace time.Duration
 	// Talk holds PID 1's side of the conversation. Its return stops the child. It should return the error of
@@ -44,7 +48,13 @@ func (c Child[Out, In]) Supervise(ctx context.Context, reaper *Reaper, store *lo
 		return err
 	}
 	defer link.conn.Close()
-	spec := Spec{Path: c.Path, Args: []string{c.Name}, Env: c.Env, Files: []*os.File{theirs}}
+	spec := Spec{
+		Path:   c.Path,
+		Args:   []string{path.Join(c.Name, c.Alias)},
+		Cgroup: c.Name,
+		Env:    c.Env,
+		Files:  []*os.File{theirs},
+	}
 	p, err := reaper.StartLogged(spec, store, c.Log)
 	theirs.Close()
 	if err != nil {
@@ -95,8 +105,14 @@ func (c Child[Out, In]) explainEnd(ctx context.Context, p *Process, store *logs.
 // SIGTERM ends, and then exits. Meanwhile it answers requests for profiles, and for what metrics returns.
 func Main[Out, In any](run func(ctx context.Context, link *Link[Out, In], first In) error, metrics Metrics) {
 	// The kernel names a process after its file, and all of ours share two.
-	_ = os.WriteFile("/proc/self/comm", []byte(os.Args[0]), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(ownName()), 0)
 	os.Exit(runChild(layout.DebugSockets, run, metrics))
+}
+
+// ownName returns a child's name, without any alias.
+func ownName() string {
+	name, _, _ := strings.Cut(os.Args[0], "/")
+	return name
 }
 
 // runChild returns the exit status.
@@ -111,7 +127,7 @@ func runChild[Out, In any](sockets string, run func(context.Context, *Link[Out, 
 	}
 	// Without this the collector could close the link, which PID 1 takes for a failure.
 	defer runtime.KeepAlive(link)
-	err = serveQueries(ctx, sockets, os.Args[0], metrics)
+	err = serveQueries(ctx, sockets, ownName(), metrics)
 	if err == nil {
 		err = converse(ctx, link, run)
 	}

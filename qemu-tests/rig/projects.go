@@ -68,7 +68,9 @@ func storageProjects() []project {
 			/var/lib/kubelet/pods DirectoryOrCreate Bidirectional`,
 		script: `
 			grep ^ID= /node/etc/os-release; grep CONFIG_NFS_V4_2=y /node/boot/config-*
-			node cryptsetup --version; node umount --version`,
+			for program in iscsiadm cryptsetup dmsetup fstrim lsblk umount; do test -x /host/usr/sbin/$program; done
+			node cryptsetup --version; node umount --version
+			for p in /proc/[0-9]*; do busybox tr '\0' '\n' <$p/cmdline | head -n 1; done | grep /kubelet$`,
 		onMachines: `test -f /node/boot/config-$(busybox uname -r); grep dm_crypt /proc/modules`,
 	}, {
 		name: "rook-and-ceph-csi",

@@ -88,6 +88,7 @@ func (p Process) run(ctx context.Context) error {
 	}
 	child := process.Child[kubelink.Down, kubelink.Up]{
 		Name:  Name,
+		Alias: "kubelet", // Longhorn deploys no CSI driver unless it finds a program of that name
 		Log:   Name,
 		Path:  layout.Kubernetes,
 		Env:   p.environment(ctx),
