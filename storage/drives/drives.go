@@ -10,12 +10,15 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/storage/attached"
 )
 
 // A Drive is a block device.
 type Drive struct {
 	Name, Serial, WWN, Model string
 	Size                     int64
+	// OnSAN says that it is reached over Fibre Channel, where it may as well be meant for a pod.
+	OnSAN bool
 }
 
 // Path returns its device file.
@@ -51,15 +54,21 @@ func Describe(dir string) Drive {
 // minSize leaves out the boot areas of eMMC, and what a BMC offers as a floppy disk.
 const minSize = 64 << 20
 
-// List returns the physical disks that can be written.
-func List() []Drive { return listIn("/sys/block") }
+// List returns the physical disks that can be written. It leaves out every volume that is attached for a pod.
+func List() []Drive { return listIn("/sys/block", attached.Devices()) }
 
-func listIn(block string) []Drive {
+// listIn takes the numbers of the devices that pods use.
+func listIn(block string, ofPods map[string]bool) []Drive {
 	devices, _ := filepath.Glob(filepath.Join(block, "*", "device")) // a virtual disk has no device
 	var all []Drive
 	for _, device := range devices {
 		dir := filepath.Dir(device)
+		from := originOf(dir, ofPods)
+		if from == forPods {
+			continue
+		}
 		d := Describe(dir)
+		d.OnSAN = from == san
 		isOptical := strings.HasPrefix(d.Name, "sr")
 		if d.Size >= minSize && Attribute(dir, "ro") == "0" && Attribute(dir, "hidden") != "1" && !isOptical {
 			all = append(all, d)

@@ -36,7 +36,7 @@ func TestOnlyWritablePhysicalDisksAreListed(t *testing.T) {
 		{Name: "sda", Serial: "S1", WWN: "naa.1", Model: "Spinner", Size: 1 << 30},
 		{Name: "vda", Serial: "V1", Size: 1 << 30},
 	}
-	if got := listIn(block); !slices.Equal(got, want) {
+	if got := listIn(block, nil); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -118,6 +118,9 @@ func choose(all []Finding, wanted config.Disk, matchUsed bool) (Finding, error) 
 	switch {
 	case err != nil:
 		return f, err
+	case f.Drive.OnSAN && f.Mark.Name == "" && wanted.Match.WWN == "" && wanted.Match.Serial == "":
+		return f, fmt.Errorf("%s is on a SAN, where it may be a pod's volume, and was not touched; "+
+			`to use it, match its "wwn" or "serial"`, f.Drive)
 	case f.Content == disk.Blank, f.Content == disk.Foreign && wanted.Wipe && !matchUsed:
 		return f, nil
 	case f.Content == disk.Unreadable:

@@ -147,3 +147,22 @@ func TestNoEtcdDataOnAnAdoptedDiskKeepsANameThatTheNodeUses(t *testing.T) {
 		t.Errorf("found are %q, and the disk holds %q", found, holds(dir+"/*"))
 	}
 }
+
+func TestADiskOnASANIsTakenOnlyByItsOwnName(t *testing.T) {
+	for _, c := range []struct {
+		disk  string
+		match config.DiskMatch
+		gets  bool
+	}{
+		{"blank", config.DiskMatch{Model: "big"}, false},
+		{"photos", config.DiskMatch{Model: "big"}, false},
+		{"blank", config.DiskMatch{Serial: "BLANK1"}, true},
+		{"own", config.DiskMatch{Model: "big"}, true},
+	} {
+		all := findings(c.disk)
+		all[0].Drive.OnSAN = true
+		if _, err := choose(all, config.Disk{Name: "bulk", Match: c.match, Wipe: true}, false); (err == nil) != c.gets {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/storage/drives"
 	"github.com/keelson-os/keelson/storage/esp"
 )
 
@@ -99,11 +100,15 @@ func fromESP(boot *esp.Partition) Source {
 }
 
 // fromVolumes tries every volume with the label, since a hypervisor may add one of its own. If none has a seed, it
-// returns the error of the last.
+// returns the error of the last. It looks only at the machine's own drives: a pod chooses what its volume holds.
 func fromVolumes(reaper *process.Reaper, label string) Source {
 	return func(ctx context.Context) ([]byte, error) {
+		own := drives.OwnDevices()
+		if len(own) == 0 { // blkid would then look at all
+			return nil, fs.ErrNotExist
+		}
 		args := []string{"--cache-file", os.DevNull, "--output", "device", "--match-token", "LABEL=" + label}
-		devices, _ := reaper.Run(ctx, nil, "blkid", args...) // it fails when nothing matches
+		devices, _ := reaper.Run(ctx, nil, "blkid", append(args, own...)...) // it fails when nothing matches
 		lastErr := fs.ErrNotExist
 		for device := range strings.FieldsSeq(string(devices)) {
 			data, err := readVolume(device)
