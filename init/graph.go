@@ -86,6 +86,14 @@ func (n node) services() ([]graph.Service, error) {
 		w.stopFirstPods(),    // pod-shutdown
 		w.stopOtherPods(),    // pods
 	)
+	if !n.InNamespaces {
+		pods = append(pods, graph.InGroup("Pods",
+			w.blockDevices(),   // udev
+			w.iscsiInitiator(), // iscsi
+			w.nfsLocks(),       // nfs-locks
+			w.volumeShutdown(), // volume-shutdown
+		)...)
+	}
 
 	// Start the one process of all of Kubernetes' components. It runs a graph of its own: see kubernetes/.
 	kubernetes := graph.InGroup("Kubernetes", w.kubernetesProcess())

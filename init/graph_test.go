@@ -63,3 +63,20 @@ func TestNoLinkComesUpBeforeTheFirewallsBase(t *testing.T) {
 		t.Errorf("the network needs only %v", got)
 	}
 }
+
+// At a shutdown, a service stops before those that it watches.
+func TestVolumesGoAfterThePodsAndBeforeTheirDaemons(t *testing.T) {
+	_, g := wired(t)
+	all, _ := g.Statuses()
+	for first, later := range map[string][]string{
+		"pods":            {"volume-shutdown"},
+		"volume-shutdown": {"udev", "iscsi", "nfs-locks"},
+	} {
+		s, _ := graph.Find(all, first)
+		for _, name := range later {
+			if !slices.Contains(s.Watches, name) {
+				t.Errorf("%s may stop before %s, which watches only %v", name, first, s.Watches)
+			}
+		}
+	}
+}

@@ -20,7 +20,9 @@ import (
 	"github.com/keelson-os/keelson/services/node/crashes"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/workload/containerd"
+	"github.com/keelson-os/keelson/services/workload/iscsi"
 	"github.com/keelson-os/keelson/services/workload/kubernetes"
+	"github.com/keelson-os/keelson/services/workload/nfslocks"
 	"github.com/keelson-os/keelson/storage/bolt"
 )
 
@@ -43,6 +45,10 @@ func main() {
 		etcd.ExaminerMain()
 	case os.Args[0] == bolt.Examiner:
 		bolt.Main()
+	case os.Args[0] == iscsi.Launcher:
+		iscsi.Launch()
+	case os.Args[0] == nfslocks.Starter:
+		nfslocks.Ask()
 	case os.Getpid() != 1:
 		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")
 	default:

@@ -55,7 +55,11 @@ func (w *wiring) stopFirstPods() graph.Service {
 }
 
 func (w *wiring) stopOtherPods() graph.Service {
-	return w.podStopper.Rest(w.membership.Cache, w.membership.Roles, w.containerd.Socket, w.shutdown.Guarded)
+	s := w.podStopper.Rest(w.membership.Cache, w.membership.Roles, w.containerd.Socket, w.shutdown.Guarded)
+	if !w.node.InNamespaces {
+		s.Watches = append(s.Watches, w.detach.Armed) // so that the pods have stopped before their volumes go
+	}
+	return s
 }
 
 func (w *wiring) kubernetesProcess() graph.Service {

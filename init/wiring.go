@@ -25,7 +25,11 @@ import (
 	"github.com/keelson-os/keelson/services/node/disks"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/udev"
 	"github.com/keelson-os/keelson/services/workload/containerd"
+	"github.com/keelson-os/keelson/services/workload/detach"
+	"github.com/keelson-os/keelson/services/workload/iscsi"
+	"github.com/keelson-os/keelson/services/workload/nfslocks"
 	"github.com/keelson-os/keelson/services/workload/shutdown"
 )
 
@@ -55,6 +59,10 @@ type wiring struct {
 	backup     backup.Outputs
 	podnet     podnet.Outputs
 	containerd containerd.Outputs
+	udev       udev.Outputs
+	iscsi      iscsi.Outputs
+	nfslocks   nfslocks.Outputs
+	detach     detach.Outputs
 	shutdown   shutdown.Outputs
 	api        nodeapi.Outputs
 
@@ -93,6 +101,10 @@ func newWiring(n node) *wiring {
 		backup:     backup.NewOutputs(),
 		podnet:     podnet.NewOutputs(),
 		containerd: containerd.NewOutputs(),
+		udev:       udev.NewOutputs(),
+		iscsi:      iscsi.NewOutputs(),
+		nfslocks:   nfslocks.NewOutputs(),
+		detach:     detach.NewOutputs(),
 		shutdown:   shutdown.NewOutputs(),
 		api:        nodeapi.NewOutputs(),
 
@@ -102,6 +114,7 @@ func newWiring(n node) *wiring {
 	}
 	if !n.InNamespaces {
 		w.evidence = crashes.NewEvidence(n.BootID)
+		w.podStopper.Flush = detach.Flush
 		n.Slots.Say = n.say
 		n.DiskKeys.Say = n.say
 	}

@@ -14,6 +14,7 @@ const (
 	VolumeDiskUnavailable Code = "VolumeDiskUnavailable"
 	EtcdDiskUnavailable   Code = "EtcdDiskUnavailable"
 	FurtherDiskWarning    Code = "FurtherDiskWarning"
+	VolumeHelperFailed    Code = "VolumeHelperFailed"
 )
 
 // These codes are about a node's identity, and about the files of its state partition.
@@ -112,6 +113,11 @@ func diskCodes() []Entry {
 			Code:    FurtherDiskWarning,
 			Meaning: "A further disk waits to be adopted or wiped, or the recovery key alone cannot open it.",
 			Advice:  compare,
+		},
+		{
+			Code:    VolumeHelperFailed,
+			Meaning: "udev, iscsid or a daemon for NFS locks does not run, so pods may not get their volumes.",
+			Advice:  `read "{keelson} logs {service}"`,
 		},
 	}
 }

@@ -51,6 +51,19 @@ const (
 	BootID           = "/proc/sys/kernel/random/boot_id"
 )
 
+// For pods' volumes. Debian's programs have most of these paths compiled in.
+const (
+	Udev           = "/run/udev"
+	ISCSISettings  = "/etc/iscsi"
+	NFSLockRecords = Data + "/lib/nfs"
+	NFSLocksSocket = Run + "/nfs-locks.sock"
+	RPCBindState   = "/run/rpcbind"
+	// RPCUser is the ID of the user and group that rpcbind and rpc.statd run as.
+	RPCUser = 111
+	// NFSStatusPort is where rpc.statd hears that an NFS server has restarted.
+	NFSStatusPort = 662
+)
+
 // The state partition.
 const (
 	State             = "/state"

@@ -85,20 +85,20 @@ func (c Child[Out, In]) Supervise(ctx context.Context, reaper *Reaper, store *lo
 			return fmt.Errorf("talk to the %s process: %w", c.Name, talkErr)
 		}
 	}
-	return withCode(reason.Of(talkErr), c.explainEnd(ctx, p, store))
+	return withCode(reason.Of(talkErr), explainEnd(ctx, p, c.Name, c.Log, store))
 }
 
 // explainEnd says how a child has ended by itself.
-func (c Child[Out, In]) explainEnd(ctx context.Context, p *Process, store *logs.Store) error {
+func explainEnd(ctx context.Context, p *Process, name, log string, store *logs.Store) error {
 	exit, ok := errors.AsType[ExitError](p.Wait())
 	if !ok {
-		return fmt.Errorf("the %s process ended", c.Name)
+		return fmt.Errorf("the %s process ended", name)
 	}
 	if exit.Signaled() {
-		return fmt.Errorf("the %s process was %w", c.Name, exit)
+		return fmt.Errorf("the %s process was %w", name, exit)
 	}
 	retry.Sleep(ctx, lastLinesWithin)
-	return fmt.Errorf("the %s process %w: %s", c.Name, exit, store.LastError(c.Log))
+	return fmt.Errorf("the %s process %w: %s", name, exit, store.LastError(log))
 }
 
 // Main is the main function of a [Child]. It calls run with the link and PID 1's first message, in a context that

@@ -35,7 +35,7 @@ func (r *Reaper) RunAs(ctx context.Context, path string, input []byte, name stri
 	spec := Spec{
 		Path: path,
 		Args: append([]string{name}, args...),
-		Env:  []string{"DM_DISABLE_UDEV=1"}, // there is no udev, so libdevmapper has to make its own device nodes
+		Env:  []string{"DM_DISABLE_UDEV=1"}, // libdevmapper makes its own device nodes, and does not wait for udev
 	}
 	job, err := r.startJob(ctx, spec, input)
 	if err != nil {

@@ -48,6 +48,9 @@ func rootModules() []string {
 		drivers/scsi/device_handler/
 		drivers/scsi/qla2xxx/qla2xxx. drivers/scsi/lpfc/ drivers/scsi/mvsas/ drivers/scsi/arcmsr/
 		drivers/block/loop. drivers/block/nbd. drivers/block/rbd. drivers/md/dm- drivers/md/raid
+		drivers/block/ublk_drv. drivers/uio/uio_pci_generic. drivers/nvme/target/nvmet-tcp.
+		drivers/target/target_core_user. drivers/target/loopback/ fs/configfs/ fs/nfsd/
+		arch/x86/kvm/ drivers/vhost/ drivers/vfio/ drivers/net/macvtap.
 		drivers/net/ethernet/ drivers/net/phy/ drivers/net/mdio/ drivers/net/usb/ drivers/net/hyperv/
 		drivers/net/vmxnet3/
 		drivers/net/virtio_net. drivers/net/xen-netfront. drivers/net/bonding/ drivers/net/wireguard/
@@ -130,7 +133,7 @@ func (b *Builder) addModules(ctx context.Context, t *tree, prefixes []string) er
 		return err
 	}
 	indexes := strings.Fields(`modules.dep modules.dep.bin modules.alias modules.alias.bin modules.softdep
-		modules.builtin.bin modules.builtin.alias.bin`)
+		modules.devname modules.builtin.bin modules.builtin.alias.bin`)
 	for _, file := range slices.Concat(stored, indexes) {
 		t.file(filepath.Join(dir, file), t.read(filepath.Join(subset, dir, file)))
 	}

@@ -28,6 +28,7 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 		return nil, err
 	}
 	b.addEtc(t)
+	addStorage(t)
 	b.addFirmware(t)
 	if err := b.addModules(ctx, t, rootModules()); err != nil {
 		return nil, err

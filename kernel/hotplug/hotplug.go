@@ -1,5 +1,5 @@
-// Package hotplug loads the driver of every device, at boot and whenever one is plugged in later. It does the part of
-// udev's work that a node needs.
+// Package hotplug loads the driver of every device, at boot and whenever one is plugged in later. udev starts much
+// later, and only describes block devices.
 package hotplug
 
 import (
@@ -44,6 +44,9 @@ func run(ctx context.Context, out *graph.Value[*modules.Index]) error {
 	}
 	load(ctx, index, modules.Present()...)
 	linkVirtioPorts("/")
+	if err := index.MakeStaticNodes("/dev"); err != nil {
+		graph.Log(ctx).Warn(err.Error()) // only some pods need them
+	}
 	out.Provide(ctx, index)
 	for {
 		event, err := feed.Next()

@@ -41,6 +41,8 @@ func Scratch() []Mount {
 	return []Mount{
 		{"tmpfs", "/run", unix.MS_NOSUID | unix.MS_NODEV, "mode=755,size=20%"},
 		{"tmpfs", "/tmp", inert, "mode=1777,size=64m"},
+		// Pods mount udev's directory for its data. They must not add rules, which run programs as root.
+		{"tmpfs", layout.Udev + "/rules.d", inert | unix.MS_RDONLY, "mode=755,size=4k"},
 	}
 }
 

@@ -53,6 +53,11 @@ func (s *Set) Adopt(ctx context.Context, machineID, id string, passphrase []byte
 	if err != nil {
 		return "", err
 	}
+	unlock, err := f.disk().Lock(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	name = f.Mark.Name
 	if !f.Own {
 		if err := checkAdoptable(f, all, s.ready[name]); err != nil {
@@ -101,6 +106,11 @@ func (s *Set) Wipe(ctx context.Context, machineID, id string) (name string, err 
 	if f.Content == disk.Unreadable {
 		return "", fmt.Errorf("%s was not touched", f)
 	}
+	unlock, err := f.disk().Lock(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	if f.Own {
 		if err := s.release(ctx, f.Mark.Name); err != nil {
 			return "", err

@@ -88,6 +88,11 @@ func (s *Set) ensure(ctx context.Context, machineID string, wanted config.Disk) 
 	if err != nil {
 		return err
 	}
+	unlock, err := f.disk().Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if !f.Own {
 		graph.Log(ctx).Info("taking "+f.String(), "name", wanted.Name)
 		f.Mark.Claim = claimFor(machineID, wanted.Name)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
@@ -53,6 +54,12 @@ func Services(reaper *process.Reaper, store *logs.Store, needs ...graph.Key) ([]
 		services = append(services, p.service(reaper, store, needs))
 	}
 	return services, err
+}
+
+// Runs reports whether one of the image's added services runs that program.
+func Runs(path string) bool {
+	programs, _ := Format.Load(layout.ExtraServices) // [Services] reports a list that cannot be read
+	return slices.ContainsFunc(programs, func(p Program) bool { return p.Command[0] == path })
 }
 
 func (p Program) service(reaper *process.Reaper, store *logs.Store, needs []graph.Key) graph.Service {

@@ -44,6 +44,8 @@ type Hold func(context.Context) error
 type Shutdown struct {
 	// Kubelet is provided while the kubernetes process runs.
 	Kubelet *graph.Value[Hold]
+	// Flush writes out what pods have written to their volumes. It must not wait for good.
+	Flush func(context.Context)
 
 	mu    sync.Mutex
 	order kubelink.StopOrder
@@ -53,7 +55,7 @@ type Shutdown struct {
 
 // NewShutdown returns one that knows of no pods yet.
 func NewShutdown() *Shutdown {
-	return &Shutdown{Kubelet: graph.NewValue[Hold]("the hold on the kubelet")}
+	return &Shutdown{Kubelet: graph.NewValue[Hold]("the hold on the kubelet"), Flush: func(context.Context) {}}
 }
 
 // SetOrder records what CRI does not know of the pods. It is kept here so that a shutdown needs neither
@@ -134,7 +136,7 @@ func (s *Shutdown) stopAll(ctx context.Context, socket containerd.Socket, shutti
 		return err
 	}
 	order, end := s.begin(shuttingDown)
-	stopInOrder(ctx, client, arrange(containers, addresses, order), end)
+	stopInOrder(ctx, client, arrange(containers, addresses, order), end, s.Flush)
 	return nil
 }
 

@@ -40,7 +40,11 @@ func listRunning(ctx context.Context, client cri.RuntimeServiceClient) ([]*cri.C
 
 // stopInOrder stops one group after another. A group that overstays its head start is not cut short for
 // that: it goes on stopping beside the next. No grace period lasts beyond end.
-func stopInOrder(ctx context.Context, client cri.RuntimeServiceClient, groups []group, end time.Time) {
+//
+// It calls flush between groups, since a later one may serve the volumes of an earlier one.
+func stopInOrder(
+	ctx context.Context, client cri.RuntimeServiceClient, groups []group, end time.Time, flush func(context.Context),
+) {
 	ctx, cancel := context.WithDeadline(ctx, end.Add(answerTimeout))
 	defer cancel()
 	var all sync.WaitGroup
@@ -49,6 +53,9 @@ func stopInOrder(ctx context.Context, client cri.RuntimeServiceClient, groups []
 		all.Go(func() {
 			defer close(stopped)
 			g.stop(ctx, client, end)
+			if i < len(groups)-1 {
+				flush(ctx)
+			}
 		})
 		select {
 		case <-stopped:

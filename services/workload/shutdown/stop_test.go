@@ -99,7 +99,8 @@ func TestWhenEachContainerIsSignalledAndWhenItHasEnded(t *testing.T) {
 				done := make(chan struct{})
 				graphtest.Run(t, graph.Service{Name: "pods", Run: func(ctx context.Context) error {
 					defer close(done)
-					stopInOrder(ctx, r, arrange(c.running, nil, order), time.Now().Add(MaxGrace))
+					groups := arrange(c.running, nil, order)
+					stopInOrder(ctx, r, groups, time.Now().Add(MaxGrace), func(context.Context) {})
 					return nil
 				}})
 				<-done
@@ -109,4 +110,23 @@ func TestWhenEachContainerIsSignalledAndWhenItHasEnded(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestVolumesAreFlushedBeforeThePodsThatMayServeThemStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		takes := map[string]int{"user/a": 3, "server/a": 1}
+		r := &timedRuntime{takes: takes, began: time.Now(), spans: map[string]string{}}
+		groups := arrange(containersOf("user/a server/a", "30"), nil, kubelink.StopOrder{"server": {Priority: 1}})
+		done := make(chan struct{})
+		graphtest.Run(t, graph.Service{Name: "pods", Run: func(ctx context.Context) error {
+			defer close(done)
+			flush := func(context.Context) { time.Sleep(10 * time.Second) }
+			stopInOrder(ctx, r, groups, time.Now().Add(MaxGrace), flush)
+			return nil
+		}})
+		<-done
+		if want := map[string]string{"user/a": "0-3", "server/a": "13-14"}; !maps.Equal(r.spans, want) {
+			t.Errorf("got %v, want %v", r.spans, want)
+		}
+	})
 }

@@ -1,0 +1,57 @@
+package builder
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/keelson-os/keelson/base/layout"
+)
+
+// ownMappings keeps udev from the node's own encrypted volumes. cryptsetup makes their device files itself, and could
+// not close one that udev is reading.
+const ownMappings = `SUBSYSTEM=="block", KERNEL=="dm-*", ATTR{dm/name}=="keelson-*", \
+  ENV{DM_UDEV_DISABLE_DM_RULES_FLAG}="1", ENV{DM_UDEV_DISABLE_DISK_RULES_FLAG}="1", \
+  ENV{DM_UDEV_DISABLE_OTHER_RULES_FLAG}="1"
+`
+
+// addStorage adds what it takes to attach pods' volumes. The kubelet runs these programs, and so do storage drivers,
+// which enter the host's namespaces for that.
+func addStorage(t *tree) {
+	for _, source := range []string{
+		"sbin/mount.nfs", "sbin/rpcbind", "sbin/rpc.statd", "sbin/sm-notify",
+		"sbin/iscsiadm", "sbin/iscsid",
+		"sbin/fsck", "sbin/resize2fs", "sbin/mkfs.xfs", "sbin/xfs_growfs", "sbin/fstrim",
+		"sbin/blockdev", "sbin/dmsetup", "bin/lsblk", "bin/findmnt", "bin/udevadm",
+	} {
+		t.debianProgram(layout.Bin+"/"+path.Base(source), "usr/"+source)
+	}
+	t.link(layout.Bin+"/mount.nfs4", "mount.nfs")
+	t.link(layout.Bin+"/start-statd", path.Base(layout.Init))
+	for _, kind := range []string{"ext2", "ext3", "ext4"} {
+		t.link(layout.Bin+"/mkfs."+kind, "mke2fs")
+		t.link(layout.Bin+"/fsck."+kind, "e2fsck")
+	}
+	for _, name := range []string{"etc/netconfig", "etc/rpc"} {
+		t.file(name, t.fromDebian(name))
+	}
+	t.appendTo("etc/passwd", fmt.Sprintf("_rpc:x:%d:%[1]d::/:\n", layout.RPCUser))
+	t.appendTo("etc/group", fmt.Sprintf("_rpc:x:%d:\n", layout.RPCUser))
+	addUdevRules(t)
+}
+
+// addUdevRules adds only the rules for block devices. Others would rename NICs and load modules.
+func addUdevRules(t *tree) {
+	const dir = "usr/lib/udev/"
+	for _, helper := range []string{"ata_id", "scsi_id"} {
+		t.debianProgram(dir+helper, dir+helper)
+	}
+	const rules = "55-dm 60-block 60-persistent-storage 60-persistent-storage-dm 95-dm-notify"
+	for name := range strings.FieldsSeq(rules) {
+		file := dir + "rules.d/" + name + ".rules"
+		t.file(file, t.fromDebian(file))
+	}
+	t.file(dir+"rules.d/50-keelson.rules", []byte(ownMappings))
+}
+
+func (t *tree) appendTo(name, text string) { t.file(name, append(t.nodes[name].data, text...)) }
