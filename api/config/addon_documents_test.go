@@ -32,7 +32,8 @@ func TestALargeManifestIsPrintedAndReadBack(t *testing.T) {
 }
 
 func TestTheLimitsOfManifests(t *testing.T) {
-	half, many := strings.Repeat("\n", config.MaxAddonsSize/2+1), strings.Repeat(configMapOf(1), config.MaxAddonObjects/2+1)
+	half := strings.Repeat("\n", config.MaxAddonsSize/2+1)
+	many := strings.Repeat(configMapOf(1), config.MaxAddonObjects/2+1)
 	for want, manifest := range map[string]string{
 		"are larger than 32 MiB":                        half,
 		"have 5002 objects":                             many,
@@ -43,8 +44,8 @@ func TestTheLimitsOfManifests(t *testing.T) {
 			t.Errorf("want %q, got %.200v", want, err)
 		}
 	}
-	aliased := "{apiVersion: keelson/v1, kind: Cluster, addons: [{name: a, manifest: &m '" + strings.Repeat("#", 1<<20) +
-		"'}" + strings.Repeat(", {name: b, manifest: *m}", 32) + "]}"
+	aliased := "{apiVersion: keelson/v1, kind: Cluster, addons: [{name: a, manifest: &m '" +
+		strings.Repeat("#", 1<<20) + "'}" + strings.Repeat(", {name: b, manifest: *m}", 32) + "]}"
 	if _, err := config.Parse("f", []byte(aliased)); !strings.Contains(fmt.Sprint(err), "are larger than 32 MiB") {
 		t.Errorf("with aliases: %.200v", err)
 	}

@@ -24,7 +24,8 @@ type newController struct {
 }
 
 func (c newController) GetConfig(context.Context, *nodev1.GetConfigRequest) (*nodev1.GetConfigResponse, error) {
-	return &nodev1.GetConfigResponse{Revision: c.revision, Text: "{apiVersion: keelson/v1, kind: Cluster, name: lab}"}, nil
+	const text = "{apiVersion: keelson/v1, kind: Cluster, name: lab}"
+	return &nodev1.GetConfigResponse{Revision: c.revision, Text: text}, nil
 }
 
 func (c newController) ListRevisions(

@@ -113,8 +113,8 @@ func (p *pass) runHooks(ctx context.Context, s stage) bool {
 		return false
 	}
 	if r.Failed {
-		p.report(name, failed, fmt.Sprintf("%s; to run its hooks again: keelson kubectl -n %s annotate configmap %s %s-",
-			p.inventory.failures[name], metav1.NamespaceSystem, inventoryName, failedHookPrefix+name))
+		const format = "%s; to run its hooks again: keelson kubectl -n kube-system annotate configmap %s %s-"
+		p.report(name, failed, fmt.Sprintf(format, p.inventory.failures[name], inventoryName, failedHookPrefix+name))
 	}
 	return p.cleanUp(ctx, r, hooks) && !r.Failed && p.saveRelease(ctx, r.next())
 }
@@ -204,17 +204,27 @@ func (p *pass) startHook(ctx context.Context, hook *object, run string) (*unstru
 
 // makeWay deletes the object of an earlier run, if the hook's policy says so or it could not run otherwise.
 func (p *pass) makeWay(ctx context.Context, at place, hook *object, old *unstructured.Unstructured) error {
-	leftByHelm := old.GetAnnotations()["helm.sh/hook"] != ""
-	switch {
-	case reasonToKeepKind(at.name) != "":
-		return nil
-	case old.GetLabels()[layout.AddonLabel] == "" && !leftByHelm:
+	foreign := old.GetLabels()[layout.AddonLabel] == "" && old.GetAnnotations()["helm.sh/hook"] == ""
+	if foreign && reasonToKeepKind(at.name) == "" {
 		return refusal("it is a hook, and an object that no add-on has made has its name; to delete that: " +
 			deleteCommand(at.name))
-	case runsPods(old) || slices.Contains(hook.handling.Delete, config.BeforeHookCreation):
-		return p.deleteAndCheck(ctx, at, old)
 	}
-	return nil
+	if !runsPods(old) && !slices.Contains(hook.handling.Delete, config.BeforeHookCreation) {
+		return nil
+	}
+	if spared, err := p.mayHoldData(ctx, at, old); err != nil || spared {
+		return err
+	}
+	return p.deleteAndCheck(ctx, at, old)
+}
+
+// mayHoldData reports whether a hook's object stays in spite of its policy, by the rules for one that is dropped.
+func (p *pass) mayHoldData(ctx context.Context, at place, live *unstructured.Unstructured) (bool, error) {
+	if runsPods(live) {
+		return false, nil
+	}
+	reason, err := p.reasonToSpare(ctx, record{ObjectName: at.name, UID: live.GetUID(), Created: true}, live)
+	return reason != "", err
 }
 
 // cleanUp follows the policies of the hooks that have run, from the last to the first. It may be repeated.
@@ -239,7 +249,10 @@ func (p *pass) endHook(ctx context.Context, hook *object, run, policy string) er
 	if err != nil || live == nil || live.GetAnnotations()[runAnnotation] != run || live.GetDeletionTimestamp() != nil {
 		return err
 	}
-	if slices.Contains(hook.handling.Delete, policy) && reasonToKeepKind(at.name) == "" {
+	if slices.Contains(hook.handling.Delete, policy) {
+		if spared, err := p.mayHoldData(ctx, at, live); err != nil || spared {
+			return err
+		}
 		return c.delete(ctx, at, live.GetUID())
 	}
 	content, err := hook.content(p.addon.Name)

@@ -97,8 +97,19 @@ func TestAHookDoesNotDeleteSomebodyElsesObject(t *testing.T) {
 	s.rounds("", "failed: ConfigMap settings: it is a hook, and an object that no add-on has made has its name")
 }
 
+func TestAHookThatOwnsAClaimStaysInSpiteOfItsPolicy(t *testing.T) {
+	database := hook("database", "pre-install pre-upgrade", config.BeforeHookCreation)
+	s := newScene(t, database)
+	s.rounds("+database", applied)
+	s.put("claim")
+	s.own("database", "claim")
+	s.declare(database, plain("web"))
+	s.rounds("+web", applied)
+}
+
 func TestWhatIsOnlyCreatedIsLeftAsItIs(t *testing.T) {
-	s := newScene(t, handled("there", config.Handling{CreateOnly: true}), handled("new", config.Handling{CreateOnly: true}))
+	createOnly := config.Handling{CreateOnly: true}
+	s := newScene(t, handled("there", createOnly), handled("new", createOnly))
 	s.put("there")
 	s.rounds("+new", applied)
 	if s.applies != 1 || s.labelOf("there") != "released" {

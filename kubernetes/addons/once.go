@@ -90,8 +90,13 @@ func (p *pass) replace(ctx context.Context, at place, content *unstructured.Unst
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, false, err
 	}
-	if err := p.checkReplaceable(ctx, at, old); err != nil {
+	reason, err := p.reasonToSpare(ctx, p.inventory.records[at.name], old)
+	if err != nil {
 		return nil, false, err
+	}
+	if reason != "" {
+		const format = "it cannot be changed, and is not replaced because %s; to replace it: %s"
+		return nil, false, refusal(fmt.Sprintf(format, reason, deleteCommand(at.name)))
 	}
 	if old.GetDeletionTimestamp() == nil {
 		p.log.Info(fmt.Sprintf("replacing %s of %s, which cannot be changed", at.name, p.addon.Name))
@@ -102,23 +107,16 @@ func (p *pass) replace(ctx context.Context, at place, content *unstructured.Unst
 	return c.apply(ctx, at, content, p.addon.Force)
 }
 
-// checkReplaceable holds the old object to the rules for one that is dropped.
-func (p *pass) checkReplaceable(ctx context.Context, at place, old *unstructured.Unstructured) error {
-	reason := reasonToStay(p.inventory.records[at.name], old)
-	if reason == "" {
-		owners, err := p.client.ownersToSpare(ctx, nil)
-		if err != nil {
-			return err
-		}
-		if owned, ok := owners[old.GetUID()]; ok {
-			reason = fmt.Sprintf("%s would go with it", owned)
-		}
+// reasonToSpare holds an object to the rules for one that is dropped. It returns "" if it may be deleted.
+func (p *pass) reasonToSpare(ctx context.Context, r record, live *unstructured.Unstructured) (string, error) {
+	if reason := reasonToStay(r, live); reason != "" {
+		return reason, nil
 	}
-	if reason != "" {
-		const format = "it cannot be changed, and is not replaced because %s; to replace it: %s"
-		return refusal(fmt.Sprintf(format, reason, deleteCommand(at.name)))
+	owners, err := p.client.ownersToSpare(ctx, nil)
+	if owned, ok := owners[live.GetUID()]; ok {
+		return fmt.Sprintf("%s would go with it", owned), nil
 	}
-	return nil
+	return "", err
 }
 
 // deleteAndCheck returns a [notYet] while the object is still there, as a Pod is until it has stopped.

@@ -26,7 +26,8 @@ func newScene(t *testing.T, documents ...string) *scene {
 }
 
 func (s *scene) declare(documents ...string) {
-	s.declared = revision(s.declared.Revision+1, config.Addon{Name: "shop", Manifest: strings.Join(documents, "\n---\n")})
+	shop := config.Addon{Name: "shop", Manifest: strings.Join(documents, "\n---\n")}
+	s.declared = revision(s.declared.Revision+1, shop)
 }
 
 // rounds makes a few, and checks what they have created and deleted, and the add-on's state and detail after them.

@@ -164,7 +164,7 @@ func webhookIsDown(err error) bool {
 		(strings.Contains(text, "failed calling webhook") || strings.Contains(text, "conversion webhook for"))
 }
 
-// applyObject applies an object unless it has settled, records it in the inventory, and reports whether it is available.
+// applyObject applies an object unless it has settled, and records it. ready says that it is available.
 func (p *pass) applyObject(ctx context.Context, o *object) (ready bool, err error) {
 	at, err := p.client.locate(o.name, o.version)
 	if err != nil {

@@ -176,8 +176,9 @@ func takeManifests(f *config.File, c Change) ([]config.Addon, error) {
 		}
 		f.Cluster.Addons[i].Manifest = ""
 	}
-	for name := range unused {
-		return nil, membership.Refuse(membership.Invalid, "%s has no add-on %.100q with an empty manifest", c.Name, name)
+	if names := slices.Sorted(maps.Keys(unused)); len(names) > 0 {
+		return nil, membership.Refuse(membership.Invalid,
+			"%s has no add-on %.100q with an empty manifest", c.Name, names[0])
 	}
 	return addons, nil
 }

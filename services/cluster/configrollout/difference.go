@@ -44,7 +44,8 @@ func (s *Store) difference(ctx context.Context, from, to contents) (string, erro
 	}
 	text, err := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: a, B: b, Context: 3})
 	if len(text) > maxDifference {
-		text = text[:strings.LastIndexByte(text[:maxDifference], '\n')+1] + "(The rest of the difference is left out.)\n"
+		end := strings.LastIndexByte(text[:maxDifference], '\n') + 1
+		text = text[:end] + "(The rest of the difference is left out.)\n"
 	}
 	return text, err
 }
