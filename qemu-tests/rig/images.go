@@ -137,11 +137,13 @@ func Listen(t testing.TB, home string, port int) net.Listener {
 	return listener
 }
 
-// Handle serves HTTP at a listener until the test ends.
-func Handle(t testing.TB, listener net.Listener, handler http.Handler) {
+// Handle serves HTTP at a listener until the test ends, or stop is called.
+func Handle(t testing.TB, listener net.Listener, handler http.Handler) (stop func()) {
 	server := &http.Server{Handler: handler}
 	go func() { _ = server.Serve(listener) }() // until it is closed
-	t.Cleanup(func() { server.Close() })
+	stop = func() { server.Close() }
+	t.Cleanup(stop)
+	return stop
 }
 
 // NewRegistry returns one that holds one image, under names such as "agnhost:1".

@@ -25,7 +25,13 @@ func Conda(t testing.TB, program, pkg string) string {
 	if found, err := exec.LookPath(program); err == nil {
 		return found
 	}
-	prefix := Out("cache/" + pkg)
+	return CondaForge(t, program, pkg)
+}
+
+// CondaForge is [Conda] for when the host's own build of a program would not do.
+func CondaForge(t testing.TB, program, pkg string) string {
+	t.Helper()
+	prefix := Out("cache/conda/" + pkg)
 	if _, err := os.Stat(filepath.Join(prefix, "bin", program)); err != nil {
 		args := []string{"create", "-q", "-y", "-p", prefix, "-c", "conda-forge", pkg}
 		if out, err := exec.CommandContext(t.Context(), "micromamba", args...).CombinedOutput(); err != nil {

@@ -22,6 +22,12 @@ const Payload = "plaintext\nplaintext\n"
 func (c Cluster) StartPair(t testing.TB) {
 	t.Helper()
 	c.Run(t, c.Up("--workers", "1")...)
+	c.RunPair(t)
+}
+
+// RunPair runs those pods on a controller and a worker that are up.
+func (c Cluster) RunPair(t testing.TB) {
+	t.Helper()
 	c.AllowPrivileges(t)
 	c.ImportBusybox(t)
 	c.ApplyTestdata(t, "pair.yaml")
