@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/logs"
@@ -32,12 +33,15 @@ type wiring struct {
 
 	api     *graph.Value[component.APIServer]
 	cluster *graph.Value[kubelink.Cluster]
+	// nodeReady is closed when the Node is first Ready, which ends the boot.
+	nodeReady chan struct{}
 }
 
 // services returns the process's graph. A new service also needs an entry in [kubelink.Services].
 func (w wiring) services(ctx context.Context) ([]graph.Service, error) {
 	w.api = graph.NewValue[component.APIServer]("the apiserver")
 	w.cluster = graph.NewValue[kubelink.Cluster]("the membership")
+	w.nodeReady = make(chan struct{})
 	membership := standIn(kubelink.Membership, w.cluster, w.parent.clusters, alwaysUp)
 	// The control plane must be constructed before the kubelet. See [controllers.NewAttacher].
 	controlPlane, err := w.controlPlane(ctx)
@@ -67,7 +71,7 @@ func (w wiring) controlPlane(ctx context.Context) ([]graph.Service, error) {
 	return []graph.Service{
 		etcdStandIn,
 		standIn(kubelink.Rollout, declared, w.parent.declared, alwaysUp),
-		apiserver.Service(w.config, w.local, w.out, etcd, w.cluster, w.api),
+		apiserver.Service(w.config, w.local, w.out, etcd, w.cluster, w.nodeReady, w.api),
 		scheduler.Service(w.config, w.api, w.cluster),
 		controllers.Service(w.config, w.local, attacher, w.api, w.cluster),
 		active.Service(w.config, w.api, w.cluster, declared),
@@ -92,7 +96,7 @@ func (w wiring) node() ([]graph.Service, error) {
 		standIn(kubelink.Settings, dnsSettings, w.parent.dns, alwaysUp),
 		dns.Service(w.config, w.api, dnsSettings),
 		kubelet.Service(w.config, w.api, containerd, w.cluster, w.parent.gate, reports),
-		kubelet.NodeService(w.config, w.api),
+		kubelet.NodeService(w.config, w.api, sync.OnceFunc(func() { close(w.nodeReady) })),
 		proxy.Service(w.config, w.api, w.parent.reportServiceRanges),
 		policies.Service(w.api, containerd),
 		announcer.Service(w.config, w.api),

@@ -2,7 +2,10 @@
 //
 // It makes the start cheaper in four ways, none of which changes what a client sees: all resources share one connection
 // to etcd (storage.go), a new cluster's default objects are written straight to the store (defaults.go), only the
-// default roles that differ are reconciled (roles.go), and OpenAPI documents are built on demand (openapi.go).
+// default roles that differ are reconciled (roles.go), and OpenAPI documents are built after the boot
+// (openapi.go).
+//
+// It also serves the resource metrics API (metrics.go).
 package apiserver
 
 import (
@@ -29,22 +32,24 @@ import (
 )
 
 // Service returns the service "apiserver". It waits for etcd before it starts, because upstream ends the process if
-// etcd is away at that moment.
+// etcd is away at that moment. Work that can wait begins when nodeReady is closed.
 func Service(
 	config kubelink.Config,
 	local *direct.Server,
 	log *logs.Writer,
 	etcd *graph.Value[string],
 	cluster *graph.Value[kubelink.Cluster],
+	nodeReady <-chan struct{},
 	out *graph.Value[component.APIServer],
 ) graph.Service {
 	s := service{
-		config:  config,
-		local:   local,
-		log:     log,
-		etcd:    etcd,
-		cluster: cluster,
-		out:     out,
+		config:    config,
+		local:     local,
+		log:       log,
+		etcd:      etcd,
+		cluster:   cluster,
+		nodeReady: nodeReady,
+		out:       out,
 	}
 	return graph.Service{
 		Name:     kubelink.APIServer,
@@ -56,12 +61,13 @@ func Service(
 }
 
 type service struct {
-	config  kubelink.Config
-	local   *direct.Server
-	log     *logs.Writer
-	etcd    *graph.Value[string]
-	cluster *graph.Value[kubelink.Cluster]
-	out     *graph.Value[component.APIServer]
+	config    kubelink.Config
+	local     *direct.Server
+	log       *logs.Writer
+	etcd      *graph.Value[string]
+	cluster   *graph.Value[kubelink.Cluster]
+	nodeReady <-chan struct{}
+	out       *graph.Value[component.APIServer]
 }
 
 func (s service) run(ctx context.Context) error {
@@ -77,11 +83,11 @@ func (s service) run(ctx context.Context) error {
 	if err := kms.Serve(ctx, layout.KMSSocket, s.config.Credentials.SecretsKeys(), controlPlane.KMS); err != nil {
 		return err
 	}
-	server, err := build(ctx, append(arguments(s.config), fromFields...), controlPlane.Args.APIServer, s.local, s.log)
+	server, err := s.build(ctx, append(arguments(s.config), fromFields...))
 	if err != nil {
 		return err
 	}
-	s.addFilters(ctx, server)
+	s.addFilters(ctx, server.APIAggregator)
 	prepared, err := server.PrepareRun()
 	if err != nil {
 		return err
@@ -92,6 +98,7 @@ func (s service) run(ctx context.Context) error {
 	}
 	s.local.Open(server.GenericAPIServer.Handler)
 	go s.provideWhenReady(ctx, self)
+	go server.openAPI.buildAfter(ctx, s.nodeReady, server.GenericAPIServer.UnprotectedHandler())
 	return prepared.Run(ctx)
 }
 

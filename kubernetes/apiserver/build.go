@@ -20,20 +20,19 @@ import (
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 
 	"github.com/keelson-os/keelson/api/reason"
-	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 )
 
+// A built apiserver has not been started yet.
+type built struct {
+	*aggregator.APIAggregator
+	openAPI *lateOpenAPI
+}
+
 // build makes upstream's apiserver, with the changes that the package comment lists.
-func build(
-	ctx context.Context,
-	args []string,
-	extra map[string]string,
-	local *direct.Server,
-	log *logs.Writer,
-) (*aggregator.APIAggregator, error) {
-	completed, err := completeOptions(ctx, args, extra)
+func (s service) build(ctx context.Context, args []string) (*built, error) {
+	completed, err := completeOptions(ctx, args, s.config.ControlPlane.Args.APIServer)
 	if err != nil {
 		return nil, err
 	}
@@ -46,17 +45,21 @@ func build(
 		return nil, err
 	}
 	builtIn := config.KubeAPIs.ControlPlane.Generic
-	if err := rerouteLoopback(&config.KubeAPIs.ControlPlane, local); err != nil {
+	if err := rerouteLoopback(&config.KubeAPIs.ControlPlane, s.local); err != nil {
 		return nil, err
 	}
 	etcd.adopt(&builtIn.RESTOptionsGetter)
 	etcd.adopt(&config.ApiExtensions.GenericConfig.RESTOptionsGetter)
 	etcd.adopt(&config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
 	etcd.adopt(&config.Aggregator.GenericConfig.RESTOptionsGetter)
-	recordAudit(log, builtIn, &config.ApiExtensions.GenericConfig.Config, &config.Aggregator.GenericConfig.Config)
+	recordAudit(s.log, builtIn, &config.ApiExtensions.GenericConfig.Config, &config.Aggregator.GenericConfig.Config)
 	builtIn.DisabledPostStartHooks.Insert(rbacrest.PostStartHookName)
 	builtIn.AddPostStartHookOrDie("keelson/bootstrap-roles", reconcileRoles)
 	openAPI := deferOpenAPI(config)
+	metrics, err := addResourceMetrics(config, s.config.Slowdown)
+	if err != nil {
+		return nil, err
+	}
 
 	final, err := config.Complete()
 	if err != nil {
@@ -70,7 +73,10 @@ func build(
 	if !ok {
 		return nil, errors.New("upstream's aggregator no longer delegates to the built-in APIs")
 	}
-	return chain, openAPI.install(builtInServer.Handler)
+	if err := startResourceMetrics(metrics, chain); err != nil {
+		return nil, err
+	}
+	return &built{chain, openAPI}, openAPI.install(builtInServer.Handler, metrics)
 }
 
 func completeOptions(ctx context.Context, args []string, extra map[string]string) (options.CompletedOptions, error) {

@@ -2,9 +2,12 @@ package apiserver
 
 import (
 	"cmp"
+	"context"
 	_ "embed"
 	"encoding/json"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,6 +21,8 @@ import (
 	"k8s.io/kube-openapi/pkg/handler3"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
+
+	"github.com/keelson-os/keelson/kubernetes/resourcemetrics"
 )
 
 // v3Hashes has a line "PATH HASH" for each built-in OpenAPI v3 document. With
@@ -27,11 +32,13 @@ import (
 //go:embed openapi-v3.txt
 var v3Hashes string
 
-// lateOpenAPI builds each OpenAPI document of the built-in APIs when it is first
-// asked for, with upstream's code. Upstream builds them all at every start.
+// lateOpenAPI builds each OpenAPI document of the built-in APIs once the node is Ready, or when it is asked for
+// before that, with upstream's code. Upstream builds them all before it is ready.
 type lateOpenAPI struct {
 	v2 *common.Config
 	v3 *common.OpenAPIV3Config
+	// documents are those of v3, by their paths.
+	documents map[string]http.Handler
 	// building guards the configurations, which the builders write to.
 	building sync.Mutex
 }
@@ -52,45 +59,85 @@ func deferOpenAPI(config *app.Config) *lateOpenAPI {
 }
 
 // install must be called once the built-in APIs are installed.
-func (l *lateOpenAPI) install(handler *server.APIServerHandler) error {
+func (l *lateOpenAPI) install(handler *server.APIServerHandler, metrics *resourcemetrics.API) error {
 	l.v3.Definitions = nil // They take megabytes, and nothing else needs them any more.
 	handler.NonGoRestfulMux.Handle("/openapi/v2", l.once(func(m *mux.PathRecorderMux) {
 		routes.OpenAPI{Config: l.v2}.InstallV2(handler.GoRestfulContainer, m)
 	}))
-	return l.installV3(handler)
+	return l.installV3(handler, metrics)
 }
 
 // installV3 serves the index at once, and each document when it is first asked for.
-func (l *lateOpenAPI) installV3(handler *server.APIServerHandler) error {
+func (l *lateOpenAPI) installV3(handler *server.APIServerHandler, metrics *resourcemetrics.API) error {
+	builtIn := handler.GoRestfulContainer.RegisteredWebServices()
+	all := slices.Concat(builtIn, metrics.WebServices())
+	l.documents = map[string]http.Handler{}
+	for _, service := range all {
+		l.documents["/openapi/v3"+service.RootPath()] = l.once(func(m *mux.PathRecorderMux) {
+			l.keepDefinitions()
+			routes.OpenAPI{V3Config: l.v3}.InstallV3(restful.NewContainer().Add(service), m)
+		})
+	}
+	handler.NonGoRestfulMux.HandlePrefix("/openapi/v3/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		cmp.Or(l.documents[r.URL.Path], http.NotFoundHandler()).ServeHTTP(w, r)
+	}))
+	withoutMetrics, err := v3Index(builtIn)
+	if err != nil {
+		return err
+	}
+	withMetrics, err := v3Index(all)
+	if err != nil {
+		return err
+	}
+	handler.NonGoRestfulMux.HandleFunc("/openapi/v3", func(w http.ResponseWriter, _ *http.Request) {
+		index := withoutMetrics
+		if metrics.Serving() {
+			index = withMetrics
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(index) // the client reports a broken response
+	})
+	return nil
+}
+
+func v3Index(services []*restful.WebService) ([]byte, error) {
 	hashes := map[string]string{}
 	for line := range strings.Lines(v3Hashes) {
 		path, hash, _ := strings.Cut(strings.TrimSpace(line), " ")
 		hashes[path] = "?hash=" + hash
 	}
 	index := handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{}}
-	documents := map[string]http.Handler{}
-	for _, service := range handler.GoRestfulContainer.RegisteredWebServices() {
+	for _, service := range services {
 		path := service.RootPath()[1:]
 		index.Paths[path] = handler3.OpenAPIV3DiscoveryGroupVersion{
 			ServerRelativeURL: "/openapi/v3/" + strings.TrimSuffix(path, "/") + hashes[path],
 		}
-		documents["/openapi/v3/"+path] = l.once(func(m *mux.PathRecorderMux) {
-			l.keepDefinitions()
-			routes.OpenAPI{V3Config: l.v3}.InstallV3(restful.NewContainer().Add(service), m)
-		})
 	}
-	handler.NonGoRestfulMux.HandlePrefix("/openapi/v3/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		cmp.Or(documents[r.URL.Path], http.NotFoundHandler()).ServeHTTP(w, r)
-	}))
-	encoded, err := json.Marshal(index)
-	if err != nil {
-		return err
+	return json.Marshal(index)
+}
+
+// buildAfter waits for a signal, and then asks for each document in the form that kubectl does, one at a time. The v2
+// document comes last, because it takes longest and is needed least. The aggregator merges that one.
+func (l *lateOpenAPI) buildAfter(ctx context.Context, signal <-chan struct{}, aggregator http.Handler) {
+	select {
+	case <-signal:
+	case <-ctx.Done():
+		return
 	}
-	handler.NonGoRestfulMux.HandleFunc("/openapi/v3", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(encoded) // the client reports a broken response
-	})
-	return nil
+	for _, path := range slices.Sorted(maps.Keys(l.documents)) {
+		download(ctx, l.documents[path], path, "application/json")
+	}
+	download(ctx, aggregator, "/openapi/v2", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf")
+}
+
+// download has a handler make a document, and drops it. If that fails, so will a client's request, which says why.
+func download(ctx context.Context, handler http.Handler, path, form string) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, path, http.NoBody)
+	if err != nil || ctx.Err() != nil {
+		return
+	}
+	request.Header.Set("Accept", form)
+	handler.ServeHTTP(&statusRecorder{header: http.Header{}}, request)
 }
 
 // keepDefinitions makes the definitions of the types once, for all of the v3 documents.

@@ -10,6 +10,7 @@ import (
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac/bootstrappolicy"
 
+	"github.com/keelson-os/keelson/kubernetes/resourcemetrics"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 )
 
@@ -31,7 +32,7 @@ func bootstrapPolicy() *rbacrest.PolicyData {
 	upstreamRoles := slices.Concat(bootstrappolicy.ClusterRoles(), bootstrappolicy.ControllerRoles())
 	upstreamBindings := slices.Concat(bootstrappolicy.ClusterRoleBindings(), bootstrappolicy.ControllerRoleBindings())
 	return &rbacrest.PolicyData{
-		ClusterRoles:               slices.Concat(upstreamRoles, componentRoles(), peopleRoles()),
+		ClusterRoles:               slices.Concat(upstreamRoles, componentRoles(), peopleRoles(), metricsRoles()),
 		ClusterRoleBindings:        slices.Concat(upstreamBindings, bindings),
 		Roles:                      bootstrappolicy.NamespaceRoles(),
 		RoleBindings:               bootstrappolicy.NamespaceRoleBindings(),
@@ -86,6 +87,18 @@ func peopleRoles() []rbacv1.ClusterRole {
 			may("", "pods", "delete"),
 		),
 	}
+}
+
+// metricsRoles let whoever may view, edit or administer read the resource metrics too. The name is not that of
+// metrics-server's role for this, since Helm would refuse to install a second one.
+func metricsRoles() []rbacv1.ClusterRole {
+	reader := clusterRole("keelson:metrics-reader", may(resourcemetrics.Group, "nodes pods", "get list watch"))
+	reader.Labels = map[string]string{
+		"rbac.authorization.k8s.io/aggregate-to-view":  "true",
+		"rbac.authorization.k8s.io/aggregate-to-edit":  "true",
+		"rbac.authorization.k8s.io/aggregate-to-admin": "true",
+	}
+	return []rbacv1.ClusterRole{reader}
 }
 
 func autoUpdated(name string) metav1.ObjectMeta {

@@ -20,8 +20,8 @@ import (
 )
 
 // NodeService returns the service "node", which is running while the Node is Ready and takes pods.
-// It also records the node's pod range on the Node.
-func NodeService(config kubelink.Config, api *graph.Value[component.APIServer]) graph.Service {
+// It also records the node's pod range on the Node. It calls ready each time that it finds the Node so.
+func NodeService(config kubelink.Config, api *graph.Value[component.APIServer], ready func()) graph.Service {
 	return graph.Service{
 		Name:    kubelink.Node,
 		Reason:  reason.KubeNodeNotReady,
@@ -30,12 +30,12 @@ func NodeService(config kubelink.Config, api *graph.Value[component.APIServer]) 
 			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
-			return followNode(ctx, config)
+			return followNode(ctx, config, ready)
 		},
 	}
 }
 
-func followNode(ctx context.Context, config kubelink.Config) error {
+func followNode(ctx context.Context, config kubelink.Config, ready func()) error {
 	client, err := component.Client(config, kubecerts.Kubelet)
 	if err != nil {
 		return err
@@ -59,6 +59,7 @@ func followNode(ctx context.Context, config kubelink.Config) error {
 		}
 		graph.Describe(ctx, remark)
 		graph.Ready(ctx)
+		ready()
 		return reconcile.OnChange(), nil
 	}
 	return reconcile.Loop{Inputs: reconcile.On(changes), Step: step}.Run(ctx)

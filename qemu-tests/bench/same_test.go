@@ -28,6 +28,7 @@ func TestDiscoveryOpenAPIAndRolesAreUpstreams(t *testing.T) {
 	// The aggregated roles and documents fill in over the first seconds.
 	graphtest.Eventually(t, 2*time.Minute, func() error {
 		ours, theirs := surface(t, keelson), surface(t, baseline)
+		dropResourceMetrics(t, ours, theirs)
 		if len(theirs) < 200 {
 			return fmt.Errorf("the baseline has only %v", slices.Collect(maps.Keys(theirs)))
 		}
@@ -36,6 +37,36 @@ func TestDiscoveryOpenAPIAndRolesAreUpstreams(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+// dropResourceMetrics takes from surfaces the one API that Keelson adds to upstream's, and the right to read it.
+func dropResourceMetrics(t *testing.T, surfaces ...map[string]string) {
+	const group = "metrics.k8s.io"
+	lists := map[string]string{
+		"apis":                "groups",
+		"apis/":               "groups",
+		"aggregated /apis":    "items",
+		"clusterroles//view":  "Rules",
+		"clusterroles//edit":  "Rules",
+		"clusterroles//admin": "Rules",
+	}
+	for _, all := range surfaces {
+		maps.DeleteFunc(all, func(name, _ string) bool { return strings.Contains(name, "apis/"+group) })
+		for name, field := range lists {
+			if all[name] == "" {
+				continue
+			}
+			var document map[string]json.RawMessage
+			var items []json.RawMessage
+			check(t, json.Unmarshal([]byte(all[name]), &document))
+			check(t, json.Unmarshal(document[field], &items))
+			items = slices.DeleteFunc(items, func(item json.RawMessage) bool {
+				return strings.Contains(string(item), `"`+group+`"`)
+			})
+			delete(document, field)
+			all[name] = fmt.Sprintf("%s %s", document, items)
+		}
+	}
 }
 
 // The benchmark is fair only while the baseline does this work too.
