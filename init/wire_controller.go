@@ -59,7 +59,7 @@ func (w *wiring) etcdMaintenance() graph.Service {
 }
 
 func (w *wiring) caStore() graph.Service {
-	return castore.Service(layout.PKICache, w.controller.Secrets, w.etcd.Member, w.castore.PKI)
+	return castore.Service(layout.PKICache, w.controller.Secrets, w.etcd.Member, w.castore)
 }
 
 func (w *wiring) memberReconciler() graph.Service {

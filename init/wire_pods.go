@@ -85,6 +85,7 @@ func (w *wiring) kubernetesProcess() graph.Service {
 		DNS:              w.config.DNS,
 		Network:          w.uplink.State,
 		Declared:         w.rollout.Declared,
+		RS256Since:       w.castore.RS256Since,
 		Address:          w.uplink.Address,
 		Credentials:      w.kubecerts.Dir,
 		After:            after,

@@ -71,9 +71,9 @@ func (w wiring) controlPlane(ctx context.Context) ([]graph.Service, error) {
 	return []graph.Service{
 		etcdStandIn,
 		standIn(kubelink.Rollout, declared, w.parent.declared, alwaysUp),
-		apiserver.Service(w.config, w.local, w.out, etcd, w.cluster, w.nodeReady, w.api),
+		apiserver.Service(w.config, w.local, w.parent.tokens, w.out, etcd, w.cluster, w.nodeReady, w.api),
 		scheduler.Service(w.config, w.api, w.cluster),
-		controllers.Service(w.config, w.local, attacher, w.api, w.cluster),
+		controllers.Service(w.config, w.local, w.parent.tokens, attacher, w.api, w.cluster),
 		active.Service(w.config, w.api, w.cluster, declared),
 		addons.Service(w.config, w.api, w.cluster, declared, w.parent.reportAddons),
 	}, nil

@@ -22,6 +22,7 @@ import (
 	"github.com/keelson-os/keelson/base/process/childmetrics"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
+	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
 
@@ -43,6 +44,13 @@ func run(ctx context.Context, link *process.Link[kubelink.Up, kubelink.Down], fi
 	defer exit(nil)
 	go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
 	parent := newParent(link)
+	if config.ControlPlane != nil {
+		keys, err := tokenkeys.Load(config.Credentials)
+		if err != nil {
+			return err
+		}
+		parent.tokens = keys
+	}
 	services, err := wiring{config: config, local: local, parent: parent, out: out}.services(ctx)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
+	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
@@ -21,6 +22,8 @@ type parent struct {
 	declared  chan kubelink.Declared
 	dns       chan nodeconfig.DNS
 	gate      *gate.Gate
+	// tokens is nil on a worker.
+	tokens *tokenkeys.Keys
 }
 
 func newParent(link *process.Link[kubelink.Up, kubelink.Down]) parent {
@@ -88,6 +91,8 @@ func (p parent) obey(g *graph.Graph) error {
 			p.declared <- *message.Declared
 		case message.DNS != nil:
 			p.dns <- *message.DNS
+		case !message.RS256Since.IsZero():
+			p.tokens.SignWithRSA(message.RS256Since)
 		case message.Hold:
 			p.gate.Shut()
 			if err := p.link.Send(kubelink.Up{Held: true}); err != nil {

@@ -48,6 +48,8 @@ type heritage struct {
 	backup          string
 	// config is a kubeconfig that the release wrote.
 	config string
+	// tokens are those of a service account, from the release and then from this build.
+	tokens []string
 	// listed is what each of heritageLists printed under the release.
 	listed map[string]string
 	users  []releasedUser
@@ -83,6 +85,7 @@ func TestTheLastReleaseIsUpgradedAndItsBackupRestored(t *testing.T) {
 			n.Run(t, "upgrade", rig.Out(builder.UpdateFile))
 			rig.Equal(t, "the version", n.Status(t).Version, version)
 			h.isWhole(t)
+			h.tokens = append(h.tokens, rig.NewToken(t, h.CLI)) // The old backup is to accept it too.
 			saved := rig.Must[[]string](t)(fs.Glob(os.DirFS(n.Home), "backups/before-upgrade-*.backup"))
 			rig.Equal(t, "the backups from before the upgrade", len(saved), 1)
 		}},
@@ -110,6 +113,7 @@ func (h *heritage) store(t *testing.T) {
 	h.reader, h.revoked = h.AddUser(t, "ada", "reader"), h.AddUser(t, "bob", "admin")
 	h.Run(t, "users", "revoke", "bob")
 	h.config = h.Kubeconfig(t, "--ttl=1d")
+	h.tokens = []string{rig.NewToken(t, h.CLI)}
 	h.AwaitJSONPath(t, "local-bulk", "{.metadata.name}", "storageclass", "local-bulk")
 	h.Claim(t, "near", "8Mi", "")
 	h.Claim(t, "far", "8Mi", "storageClassName: local-bulk")
@@ -147,6 +151,8 @@ func (n *node) plugDisk(t *testing.T, serial string) {
 func (h *heritage) isWhole(t *testing.T) {
 	h.AwaitReady(t)
 	h.HasSecret(t)
+	rig.CheckTokens(t, h.CLI, h.tokens...)
+	rig.Equal(t, "a new token's algorithm", rig.TokenAlgorithm(t, rig.NewToken(t, h.CLI)), "RS256")
 	h.Shows(t, clitest.KeptPassword, append(clitest.ReadSecret(), "--kubeconfig", h.config)...)
 	for _, command := range heritageLists {
 		rig.Equal(t, "keelson "+command, h.Run(t, strings.Fields(command)...), h.listed[command])

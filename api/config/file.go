@@ -234,5 +234,8 @@ func (c *Cluster) CheckChange(old *Cluster) error {
 		const why = "a controller could not read what the next one stores"
 		errs = append(errs, fmt.Errorf(addedOrDropped, "kubernetes.kms", why))
 	}
+	if err := now.checkEncryptionChange(&was); err != nil {
+		errs = append(errs, err)
+	}
 	return errors.Join(errs...)
 }

@@ -62,6 +62,10 @@ func checkFlagValue(name, kind, value string) error {
 		return checkOneOf(value, "json", "legacy")
 	case "audit-log-mode", "audit-webhook-mode":
 		return checkOneOf(value, "batch", "blocking", "blocking-strict")
+	case "service-account-jwks-uri":
+		if value != "" && !Secret(value).Hidden() {
+			return checkURL(value, "https")
+		}
 	case "tls-min-version":
 		return checkTLSVersion(value)
 	case "tls-cipher-suites":
@@ -84,6 +88,8 @@ func checkFlagValue(name, kind, value string) error {
 		return fmt.Errorf("is %s, which is out of range", value)
 	case name == "goaway-chance" && (number < 0 || number > 0.02):
 		return fmt.Errorf("is %s, and must be from 0 to 0.02", value)
+	case name == "service-account-max-token-expiration" && number > 0 && number < float64(time.Hour):
+		return fmt.Errorf("is %s, and must be 1h or more", value)
 	case strings.Contains(name, "concurrent") && number < 1:
 		return fmt.Errorf("is %s, and must be 1 or more: it is the number of workers", value)
 	case number < 0 && !slices.Contains(unlimited, name):

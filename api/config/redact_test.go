@@ -18,7 +18,7 @@ registries: {shown-4.example: {mirrors: ["https://planted:planted@mirror.example
 backups: {s3: {endpoint: "https://s3.example", bucket: shown-5, accessKey: planted, secretKey: planted}}
 groups: {g: {labels: {a: shown-6}, kubelet: {maxPods: 4242, staticPodURLHeader: {Authorization: [planted]}}}}
 kubernetes:
-  files: {shown-7: planted}
+  files: {shown-7: "kind: planted"}
   extraArgs:
     apiserver:
       service-account-jwks-uri: https://a.example/planted

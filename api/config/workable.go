@@ -180,6 +180,7 @@ func (k *Kubernetes) checkWorkable(fault faultFunc) {
 		}
 	}
 	k.ExtraArgs.checkWorkable(fault.in("extraArgs"))
+	k.checkFlagConflicts(fault.in("extraArgs"))
 	checkAuditPolicy(fault.in("auditPolicy"), k.AuditPolicy)
 }
 

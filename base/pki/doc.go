@@ -11,5 +11,6 @@
 // Package castore keeps them in etcd, and package carotation replaces them. A CA's private key is sealed by
 // AES-256-GCM with the [ClusterKey], which is never in etcd.
 //
-// All keys are ECDSA P-256. CAs are valid from 1970 to 9999, so that no wrong clock can invalidate them.
+// All keys are ECDSA P-256, but for the RSA key that signs tokens: see [CA.RSAKey].
+// CAs are valid from 1970 to 9999, so that no wrong clock can invalidate them.
 package pki

@@ -97,6 +97,8 @@ type Sealed struct {
 	Key []byte `json:"key"`
 	// Next is its successor, while that is trusted and does not sign yet.
 	Next *Sealed `json:"next,omitempty"`
+	// RS256 is only for the service-account CA.
+	RS256 RS256 `json:"rs256,omitzero"`
 }
 
 func (r Keyring) seal(name Name, a *CA) (Sealed, error) {

@@ -3,6 +3,7 @@ package pki
 import (
 	"fmt"
 	"maps"
+	"time"
 )
 
 // Name identifies a CA.
@@ -38,9 +39,14 @@ func (s Set) With(key Keyring, names ...Name) (Set, error) {
 		if err != nil {
 			return nil, err
 		}
-		if out[name], err = key.seal(name, a); err != nil {
+		sealed, err := key.seal(name, a)
+		if err != nil {
 			return nil, err
 		}
+		if name == ServiceAccount {
+			sealed.RS256.Since = time.Unix(0, 0).UTC()
+		}
+		out[name] = sealed
 	}
 	return out, nil
 }

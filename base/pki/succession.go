@@ -130,6 +130,11 @@ func (s Set) Introduce(keys Keyring, successors PKI) (Set, error) {
 		}
 		both := s[name]
 		both.Trusted, both.Next = [][]byte{next.Certificate.Raw, old.Certificate.Raw}, &sealed
+		if name == ServiceAccount {
+			if both, err = both.TrustingRSA(keys); err != nil {
+				return nil, err
+			}
+		}
 		out[name] = both
 		if time.Now().After(old.Certificate.NotAfter) { // nothing works until it is replaced
 			out[name] = sealed
@@ -143,7 +148,9 @@ func (s Set) Switch() Set {
 	out := maps.Clone(s)
 	for name, sealed := range s {
 		if sealed.Next != nil {
-			out[name] = *sealed.Next
+			next := *sealed.Next
+			next.RS256 = sealed.RS256
+			out[name] = next
 		}
 	}
 	return out
@@ -157,10 +164,17 @@ func (s Set) Drop(keys Keyring) (Set, error) {
 	}
 	out := Set{}
 	for name, a := range opened {
-		a.Trusted = []*x509.Certificate{a.Certificate}
-		if out[name], err = keys.seal(name, a); err != nil {
+		forRSA, err := rsaCertificates(name, a)
+		if err != nil {
 			return nil, err
 		}
+		a.Trusted = slices.Concat(forRSA, []*x509.Certificate{a.Certificate})
+		sealed, err := keys.seal(name, a)
+		if err != nil {
+			return nil, err
+		}
+		sealed.RS256 = s[name].RS256
+		out[name] = sealed
 	}
 	return out, nil
 }

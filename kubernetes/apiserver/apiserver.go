@@ -26,6 +26,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
 	"github.com/keelson-os/keelson/kubernetes/kms"
+	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/network/ranges"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -36,6 +37,7 @@ import (
 func Service(
 	config kubelink.Config,
 	local *direct.Server,
+	tokens *tokenkeys.Keys,
 	log *logs.Writer,
 	etcd *graph.Value[string],
 	cluster *graph.Value[kubelink.Cluster],
@@ -45,6 +47,7 @@ func Service(
 	s := service{
 		config:    config,
 		local:     local,
+		tokens:    tokens,
 		log:       log,
 		etcd:      etcd,
 		cluster:   cluster,
@@ -63,6 +66,7 @@ func Service(
 type service struct {
 	config    kubelink.Config
 	local     *direct.Server
+	tokens    *tokenkeys.Keys
 	log       *logs.Writer
 	etcd      *graph.Value[string]
 	cluster   *graph.Value[kubelink.Cluster]
@@ -145,7 +149,7 @@ func arguments(config kubelink.Config) []string {
 		"--authorization-mode=Node,RBAC",
 		"--allow-privileged",
 
-		"--service-account-key-file=" + c.Bundle(pki.ServiceAccount),
+		// Upstream insists on a file here. See [useTokenKeys].
 		"--service-account-signing-key-file=" + c.SigningKey(pki.ServiceAccount),
 
 		"--kubelet-certificate-authority=" + c.Bundle(pki.Kubernetes),

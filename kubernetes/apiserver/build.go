@@ -32,7 +32,7 @@ type built struct {
 
 // build makes upstream's apiserver, with the changes that the package comment lists.
 func (s service) build(ctx context.Context, args []string) (*built, error) {
-	completed, err := completeOptions(ctx, args, s.config.ControlPlane.Args.APIServer)
+	completed, err := s.completeOptions(ctx, args)
 	if err != nil {
 		return nil, err
 	}
@@ -79,15 +79,19 @@ func (s service) build(ctx context.Context, args []string) (*built, error) {
 	return &built{chain, openAPI}, openAPI.install(builtInServer.Handler, metrics)
 }
 
-func completeOptions(ctx context.Context, args []string, extra map[string]string) (options.CompletedOptions, error) {
+func (s service) completeOptions(ctx context.Context, args []string) (options.CompletedOptions, error) {
 	o := options.NewServerRunOptions()
 	flags := o.Flags()
 	o.Flagz = flagz.NamedFlagSetsReader{FlagSets: flags}
-	if err := component.Parse(flags, args, extra); err != nil {
+	extra := s.config.ControlPlane.Args.APIServer
+	if err := component.Parse(flags, givingWay(args, extra), extra); err != nil {
 		return options.CompletedOptions{}, err
 	}
 	completed, err := o.Complete(ctx)
 	if err != nil {
+		return options.CompletedOptions{}, err
+	}
+	if err := useTokenKeys(completed, s.tokens); err != nil {
 		return options.CompletedOptions{}, err
 	}
 	return completed, reason.KubernetesSettingsInvalid.Wrap(errors.Join(completed.Validate()...))

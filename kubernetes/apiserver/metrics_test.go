@@ -31,6 +31,7 @@ const metricsPath = "/apis/metrics.k8s.io"
 
 func TestTheResourceMetricsAPI(t *testing.T) {
 	r := newController(t).start(t, nil)
+	defer r.stop()
 	web, db := r.addPod(t, "web", "live"), r.addPod(t, "db", "live")
 	stranded := r.addPod(t, "stranded", "dead")
 	r.addNode(t, "dead", nil)
@@ -42,6 +43,7 @@ func TestTheResourceMetricsAPI(t *testing.T) {
 	t.Run("RefusesWhatItCannotDo", r.refusesWhatItCannotDo)
 	t.Run("NeedsTheRight", r.needsTheRight)
 	t.Run("HasTheHashesOfItsDocuments", r.hasTheHashesOfItsDocuments)
+	t.Run("PackedDocumentsAreServedAsUpstreamServesThem", r.packedDocumentsAreServedAsUpstreamServesThem)
 	t.Run("GivesWayAndReturns", r.givesWayAndReturns)
 }
 

@@ -1,7 +1,6 @@
 package apiserver
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -38,7 +37,7 @@ type lateOpenAPI struct {
 	v2 *common.Config
 	v3 *common.OpenAPIV3Config
 	// documents are those of v3, by their paths.
-	documents map[string]http.Handler
+	documents map[string]document
 	// building guards the configurations, which the builders write to.
 	building sync.Mutex
 }
@@ -61,7 +60,7 @@ func deferOpenAPI(config *app.Config) *lateOpenAPI {
 // install must be called once the built-in APIs are installed.
 func (l *lateOpenAPI) install(handler *server.APIServerHandler, metrics *resourcemetrics.API) error {
 	l.v3.Definitions = nil // They take megabytes, and nothing else needs them any more.
-	handler.NonGoRestfulMux.Handle("/openapi/v2", l.once(func(m *mux.PathRecorderMux) {
+	handler.NonGoRestfulMux.Handle("/openapi/v2", l.document("/openapi/v2", func(m *mux.PathRecorderMux) {
 		routes.OpenAPI{Config: l.v2}.InstallV2(handler.GoRestfulContainer, m)
 	}))
 	return l.installV3(handler, metrics)
@@ -71,15 +70,21 @@ func (l *lateOpenAPI) install(handler *server.APIServerHandler, metrics *resourc
 func (l *lateOpenAPI) installV3(handler *server.APIServerHandler, metrics *resourcemetrics.API) error {
 	builtIn := handler.GoRestfulContainer.RegisteredWebServices()
 	all := slices.Concat(builtIn, metrics.WebServices())
-	l.documents = map[string]http.Handler{}
+	l.documents = map[string]document{}
 	for _, service := range all {
-		l.documents["/openapi/v3"+service.RootPath()] = l.once(func(m *mux.PathRecorderMux) {
+		path := "/openapi/v3" + service.RootPath()
+		l.documents[path] = l.document(path, func(m *mux.PathRecorderMux) {
 			l.keepDefinitions()
 			routes.OpenAPI{V3Config: l.v3}.InstallV3(restful.NewContainer().Add(service), m)
 		})
 	}
 	handler.NonGoRestfulMux.HandlePrefix("/openapi/v3/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		cmp.Or(l.documents[r.URL.Path], http.NotFoundHandler()).ServeHTTP(w, r)
+		d, ok := l.documents[r.URL.Path]
+		if !ok {
+			http.NotFound(w, r)
+			return
+		}
+		d.ServeHTTP(w, r)
 	}))
 	withoutMetrics, err := v3Index(builtIn)
 	if err != nil {
@@ -116,7 +121,7 @@ func v3Index(services []*restful.WebService) ([]byte, error) {
 	return json.Marshal(index)
 }
 
-// buildAfter waits for a signal, and then asks for each document in the form that kubectl does, one at a time. The v2
+// buildAfter waits for a signal, and then builds each document in the form that kubectl asks for, one at a time. The v2
 // document comes last, because it takes longest and is needed least. The aggregator merges that one.
 func (l *lateOpenAPI) buildAfter(ctx context.Context, signal <-chan struct{}, aggregator http.Handler) {
 	select {
@@ -125,19 +130,16 @@ func (l *lateOpenAPI) buildAfter(ctx context.Context, signal <-chan struct{}, ag
 		return
 	}
 	for _, path := range slices.Sorted(maps.Keys(l.documents)) {
-		download(ctx, l.documents[path], path, "application/json")
+		if ctx.Err() != nil {
+			return
+		}
+		l.documents[path].json()
 	}
-	download(ctx, aggregator, "/openapi/v2", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf")
-}
-
-// download has a handler make a document, and drops it. If that fails, so will a client's request, which says why.
-func download(ctx context.Context, handler http.Handler, path, form string) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, path, http.NoBody)
-	if err != nil || ctx.Err() != nil {
-		return
-	}
-	request.Header.Set("Accept", form)
-	handler.ServeHTTP(&statusRecorder{header: http.Header{}}, request)
+	l.building.Lock()
+	l.v3.Definitions = nil
+	l.building.Unlock()
+	const protobuf = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"
+	download(ctx, &statusRecorder{header: http.Header{}}, aggregator, "/openapi/v2", protobuf)
 }
 
 // keepDefinitions makes the definitions of the types once, for all of the v3 documents.
@@ -150,14 +152,13 @@ func (l *lateOpenAPI) keepDefinitions() {
 	}
 }
 
-// once returns a handler that is built at its first request.
-func (l *lateOpenAPI) once(build func(*mux.PathRecorderMux)) http.Handler {
-	built := sync.OnceValue(func() http.Handler {
+// document returns one that is built when it is first needed.
+func (l *lateOpenAPI) document(path string, install func(*mux.PathRecorderMux)) document {
+	return newDocument(path, func() http.Handler {
 		l.building.Lock()
 		defer l.building.Unlock()
 		m := mux.NewPathRecorderMux("openapi")
-		build(m)
+		install(m)
 		return m
 	})
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { built().ServeHTTP(w, r) })
 }

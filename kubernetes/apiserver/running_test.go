@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/kubernetes/direct"
+	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/services/cluster/etcd/etcdtest"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -79,10 +80,13 @@ type running struct {
 	controller
 	*built
 	address string
-	admin   kubernetes.Interface
+	tokens  *tokenkeys.Keys
+	// stop must be called before the test ends, since upstream waits for etcd at its end.
+	stop  func()
+	admin kubernetes.Interface
 }
 
-// start runs an apiserver until the test ends. It has no key provider, whose socket is at a fixed path.
+// start runs an apiserver. It has no key provider, whose socket is at a fixed path.
 func (c controller) start(t *testing.T, extra map[string]string) running {
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	r := running{controller: c, address: listener.Addr().String()}
@@ -95,17 +99,22 @@ func (c controller) start(t *testing.T, extra map[string]string) running {
 	}))
 	local := []string{"--bind-address=127.0.0.1", "--secure-port=" + port, "--encryption-provider-config="}
 	s := service{config: c.config, local: direct.NewServer(), log: logs.NewWriter(io.Discard)}
-	made := make(chan error, 1)
-	graphtest.Run(t, graph.Service{Name: "apiserver", StopTimeout: time.Minute, Run: func(ctx context.Context) error {
+	s.tokens = must(tokenkeys.Load(c.config.Credentials))
+	r.tokens = s.tokens
+	made, stopped := make(chan error, 1), make(chan struct{})
+	graphtest.Run(t, graph.Service{Name: "apiserver", Run: func(ctx context.Context) error {
+		defer close(stopped)
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		r.stop = func() { cancel(); <-stopped }
 		server, err := s.build(ctx, slices.Concat(arguments(c.config), fromFields, local))
 		r.built = server
-		made <- err
-		if err != nil {
-			return nil //nolint:nilerr // The test reports it, and wants no second attempt.
+		if made <- err; err == nil {
+			prepared := must(server.PrepareRun())
+			s.local.Open(server.GenericAPIServer.Handler)
+			etcdtest.Check(t, prepared.Run(ctx))
 		}
-		prepared := must(server.PrepareRun())
-		s.local.Open(server.GenericAPIServer.Handler)
-		return prepared.Run(ctx)
+		return nil
 	}})
 	etcdtest.Check(t, <-made)
 	r.admin = r.client("admin", kubecerts.AdminGroup)

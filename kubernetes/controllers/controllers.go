@@ -39,6 +39,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/election"
 	"github.com/keelson-os/keelson/kubernetes/secureport"
 	"github.com/keelson-os/keelson/kubernetes/standins"
+	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
@@ -47,6 +48,7 @@ import (
 func Service(
 	node kubelink.Config,
 	local *direct.Server,
+	keys *tokenkeys.Keys,
 	attacher *Attacher,
 	api *graph.Value[component.APIServer],
 	cluster *graph.Value[kubelink.Cluster],
@@ -59,7 +61,7 @@ func Service(
 			return err
 		}
 		defer c.EventBroadcaster.Shutdown()
-		return run(ctx, node, c.Complete(), local, attacher)
+		return run(ctx, node, c.Complete(), local, keys, attacher)
 	}
 	port := secureport.Port{Number: layout.ControllerManagerPort, Service: kubelink.ControllerManager}
 	elected := election.Component{User: kubecerts.ControllerManager, Invalid: invalid, Work: term, Port: port}
@@ -95,7 +97,6 @@ func arguments(node kubelink.Config) []string {
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--use-service-account-credentials",
-		"--service-account-private-key-file=" + c.SigningKey(pki.ServiceAccount),
 		"--root-ca-file=" + c.Anchors(),
 		"--cluster-signing-cert-file=" + c.Signer(),
 		"--cluster-signing-key-file=" + c.SigningKey(pki.Kubernetes),
@@ -106,7 +107,12 @@ func arguments(node kubelink.Config) []string {
 
 // run runs all controllers for one term as the leader.
 func run(
-	ctx context.Context, node kubelink.Config, c *config.CompletedConfig, local *direct.Server, attacher *Attacher,
+	ctx context.Context,
+	node kubelink.Config,
+	c *config.CompletedConfig,
+	local *direct.Server,
+	keys *tokenkeys.Keys,
+	attacher *Attacher,
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -115,7 +121,7 @@ func run(
 	if err != nil {
 		return err
 	}
-	all, err := buildControllers(ctx, node, shared, root, attacher)
+	all, err := buildControllers(ctx, node, shared, root, keys, attacher)
 	if err != nil {
 		return err
 	}
@@ -141,6 +147,7 @@ func buildControllers(
 	node kubelink.Config,
 	shared app.ControllerContext,
 	root clientbuilder.ControllerClientBuilder,
+	keys *tokenkeys.Keys,
 	attacher *Attacher,
 ) ([]app.Controller, error) {
 	descriptors := app.NewControllerDescriptors()
@@ -158,7 +165,7 @@ func buildControllers(
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := newTokenController(ctx, shared, root)
+	tokens, err := newTokenController(ctx, shared, root, keys)
 	if err != nil {
 		return nil, err
 	}

@@ -4,13 +4,14 @@ import (
 	"context"
 	"os"
 
-	"k8s.io/client-go/util/keyutil"
 	"k8s.io/controller-manager/pkg/clientbuilder"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/app"
 	"k8s.io/kubernetes/cmd/kube-controller-manager/names"
 	tokens "k8s.io/kubernetes/pkg/controller/serviceaccount"
 	"k8s.io/kubernetes/pkg/serviceaccount"
+
+	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 )
 
 // newTokenController makes the controller that fills in service accounts' token
@@ -19,12 +20,9 @@ func newTokenController(
 	ctx context.Context,
 	shared app.ControllerContext,
 	root clientbuilder.ControllerClientBuilder,
+	keys *tokenkeys.Keys,
 ) (app.Controller, error) {
 	settings := shared.ComponentConfig.SAController
-	key, err := keyutil.PrivateKeyFromFile(settings.ServiceAccountKeyFile)
-	if err != nil {
-		return nil, err
-	}
 	cas, err := os.ReadFile(settings.RootCAFile)
 	if err != nil {
 		return nil, err
@@ -33,7 +31,7 @@ func newTokenController(
 	if err != nil {
 		return nil, err
 	}
-	generator, err := serviceaccount.JWTTokenGenerator(serviceaccount.LegacyIssuer, key)
+	generator, err := keys.Generator(serviceaccount.LegacyIssuer)
 	if err != nil {
 		return nil, err
 	}

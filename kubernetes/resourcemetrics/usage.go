@@ -61,7 +61,9 @@ func readPod(pod stats.PodStats) (usage podUsage, ok bool) {
 			usage.measured = c.CPU.Time
 		}
 	}
-	slices.SortFunc(usage.containers, func(a, b metrics.ContainerMetrics) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(usage.containers, func(a, b metrics.ContainerMetrics) int {
+		return strings.Compare(a.Name, b.Name)
+	})
 	return usage, len(usage.containers) > 0
 }
 

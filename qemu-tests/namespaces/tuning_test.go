@@ -26,6 +26,8 @@ func TestWhatIsDeferredIsStillDone(t *testing.T) {
 	n := bootstrapped(t)
 	t.Run("TheLinkerDropsMethodsThatNothingCalls", n.theLinkerDropsMethodsThatNothingCalls)
 	t.Run("OpenAPIIndexHasEachDocumentsHash", n.openAPIIndexHasEachDocumentsHash)
+	t.Run("TokensAreSignedWithRS256", n.tokensAreSignedWithRS256)
+	t.Run("AReaderSeesWhatTheNodeUses", n.aReaderSeesWhatTheNodeUses)
 	// A kind that cannot be patched is validated by kubectl itself, against the v2 document.
 	t.Run("KubectlValidatesWithOpenAPIV2", func(t *testing.T) {
 		const review = `{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview",

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
@@ -19,6 +21,8 @@ import (
 const (
 	fetchTimeout    = 30 * time.Second
 	fetchRetryPause = time.Second
+	// upgradePause is how often a controller looks whether the others have been upgraded too, until they have.
+	upgradePause = 10 * time.Second
 )
 
 // Service declares the service "pki", which provides the CAs. If there is a copy at cachePath it provides that at once,
@@ -27,7 +31,7 @@ func Service(
 	cachePath string,
 	secrets *graph.Value[*identity.ControllerSecrets],
 	member *graph.Value[etcd.Member],
-	out *graph.Value[pki.PKI],
+	out Outputs,
 ) graph.Service {
 	return graph.Service{
 		Name:        "pki",
@@ -35,7 +39,7 @@ func Service(
 		Reason:      reason.CAsUnavailable,
 		Needs:       graph.Keys(secrets),
 		Watches:     graph.Keys(member),
-		Provides:    graph.Keys(out),
+		Provides:    graph.Keys(out.PKI, out.RS256Since),
 		Run:         loader{cachePath: cachePath, secrets: secrets, member: member, out: out}.run,
 	}
 }
@@ -44,7 +48,7 @@ type loader struct {
 	cachePath string
 	secrets   *graph.Value[*identity.ControllerSecrets]
 	member    *graph.Value[etcd.Member]
-	out       *graph.Value[pki.PKI]
+	out       Outputs
 }
 
 func (l loader) run(ctx context.Context) error {
@@ -54,49 +58,102 @@ func (l loader) run(ctx context.Context) error {
 	switch {
 	case err == nil:
 		known = cached
-		l.out.Provide(ctx, opened)
+		l.provide(ctx, cached, opened)
 	case errors.Is(err, atomicfile.ErrNewer):
 		return err
 	case !errors.Is(err, fs.ErrNotExist):
 		graph.Log(ctx).Warn("ignoring the copy on disk: " + err.Error())
 	}
-	stored, err := l.fetch(ctx, secrets.Keys(), known)
+	stored, err := withEtcd(ctx, l.member, func(ctx context.Context, client *clientv3.Client) (pki.Set, error) {
+		return fetch(ctx, client, secrets.Keys(), known)
+	})
 	if err != nil {
 		return err
 	}
-	if reflect.DeepEqual(stored, cached) {
-		return nil
+	if !reflect.DeepEqual(stored, cached) {
+		if err := l.adopt(ctx, stored, secrets.Keys()); err != nil {
+			return err
+		}
 	}
-	opened, err = stored.Open(secrets.Keys())
+	if stored[pki.ServiceAccount].RS256.Since.IsZero() {
+		return l.followRS256(ctx)
+	}
+	return nil
+}
+
+func fetch(ctx context.Context, kv clientv3.KV, keys pki.Keyring, known pki.Set) (pki.Set, error) {
+	stored, err := Ensure(ctx, kv, keys, known)
+	if err != nil {
+		return nil, err
+	}
+	// Trying again would not help with keys that do not open. The caller reports that.
+	if _, err := stored.Open(keys); err != nil {
+		return stored, nil //nolint:nilerr // See above.
+	}
+	if err := TrustRSA(ctx, kv, keys); err != nil {
+		return nil, err
+	}
+	return Read(ctx, kv)
+}
+
+// adopt saves the CAs, and provides them.
+func (l loader) adopt(ctx context.Context, stored pki.Set, keys pki.Keyring) error {
+	opened, err := stored.Open(keys)
 	if err != nil {
 		return err
 	}
 	if err := Cache(l.cachePath, stored); err != nil {
 		return err
 	}
-	l.out.Provide(ctx, opened)
+	l.provide(ctx, stored, opened)
 	return nil
 }
 
-// fetch keeps trying while etcd fails, because a failure of the service would withdraw the CAs from the copy on disk.
-func (l loader) fetch(ctx context.Context, keys pki.Keyring, known pki.Set) (pki.Set, error) {
-	for range retry.Poll(ctx, fetchRetryPause) {
-		member, err := l.member.Wait(ctx)
+func (l loader) provide(ctx context.Context, stored pki.Set, opened pki.PKI) {
+	l.out.RS256Since.Provide(ctx, stored[pki.ServiceAccount].RS256.Since)
+	l.out.PKI.Provide(ctx, opened)
+}
+
+// followRS256 returns once the cluster signs tokens with RS256. The RSA key must be in the copy on disk.
+func (l loader) followRS256(ctx context.Context) error {
+	for range retry.Poll(ctx, upgradePause) {
+		since, err := withEtcd(ctx, l.member, AcceptRSA)
 		if err != nil {
-			return nil, err
+			return err
+		}
+		if !since.IsZero() {
+			graph.Describe(ctx, "")
+			l.out.RS256Since.Provide(ctx, since)
+			return nil
+		}
+		graph.Describe(ctx, "tokens are signed with ES256 until every controller is upgraded")
+	}
+	return nil
+}
+
+// withEtcd keeps trying while etcd fails, because a failure of the service would withdraw the CAs from the copy on
+// disk.
+func withEtcd[T any](
+	ctx context.Context, value *graph.Value[etcd.Member], try func(context.Context, *clientv3.Client) (T, error),
+) (T, error) {
+	var none T
+	for range retry.Poll(ctx, fetchRetryPause) {
+		member, err := value.Wait(ctx)
+		if err != nil {
+			return none, err
 		}
 		client, err := member.Dial()
 		if err != nil {
-			return nil, err
+			return none, err
 		}
 		attempt, cancel := context.WithTimeout(ctx, fetchTimeout)
-		stored, err := Ensure(attempt, client, keys, known)
+		result, err := try(attempt, client)
 		cancel()
 		client.Close()
 		if err == nil || errors.Is(err, atomicfile.ErrNewer) {
-			return stored, err
+			return result, err
 		}
 		graph.Log(ctx).Warn(err.Error())
 	}
-	return nil, ctx.Err()
+	return none, ctx.Err()
 }

@@ -121,7 +121,14 @@ func (s *Store) requested(ctx context.Context, h Head, base contents, c Change) 
 			return contents{}, membership.Refuse(membership.NotFound, "there is no revision before %d", h.Base)
 		}
 		earlier, err := s.contents(ctx, number)
-		return earlier.sharing(base), err
+		if err != nil {
+			return contents{}, err
+		}
+		// An earlier revision may lack a key that objects are now stored with.
+		if err := earlier.file.Cluster.CheckChange(&base.file.Cluster); err != nil {
+			return contents{}, membership.Refuse(membership.Invalid, "revision %d: %v", number, err)
+		}
+		return earlier.sharing(base), nil
 	}
 	f, err := requestedFile(base.file, c)
 	if err != nil {

@@ -4,6 +4,7 @@ package kubelink
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/graph"
@@ -105,6 +106,8 @@ type Down struct {
 	Restart  string    `json:",omitempty"`
 	// DNS comes at the start, and at each change.
 	DNS *nodeconfig.DNS `json:",omitempty"`
+	// RS256Since is when the cluster began to sign tokens with RS256. Until it comes, they are signed with ES256.
+	RS256Since time.Time `json:",omitzero"`
 	// Hold asks that the kubelet start and stop no more containers. The answer is Held.
 	Hold bool `json:",omitempty"`
 }

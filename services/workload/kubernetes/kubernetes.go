@@ -61,6 +61,7 @@ type Process struct {
 	Network    *graph.Value[uplink.State]
 	Declared   *graph.Value[kubelink.Declared]
 	DNS        *graph.Value[nodeconfig.DNS]
+	RS256Since *graph.Value[time.Time]
 	Containerd *graph.Value[containerd.Socket]
 	Shutdown   *shutdown.Shutdown
 }
@@ -74,7 +75,7 @@ func (p Process) Service() graph.Service {
 		Description: "Runs the process that holds all of Kubernetes' components",
 		Reason:      reason.KubernetesProcessFailed,
 		Needs:       slices.Concat(needs, p.After),
-		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.DNS, p.Containerd),
+		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.DNS, p.RS256Since, p.Containerd),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
 		Run:         p.run,

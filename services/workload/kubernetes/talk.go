@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/process"
@@ -27,6 +28,7 @@ func (p Process) talk(ctx context.Context, l *link) error {
 	}
 	if config.ControlPlane != nil {
 		go forwardDeclared(ctx, l, p.Declared)
+		go forwardRS256(ctx, l, p.RS256Since)
 		go forwardEndpoint(ctx, l, kubelink.Consensus, p.Etcd, func(m etcd.Member) string { return m.Endpoint })
 	} else {
 		go forwardEndpoint(ctx, l, kubelink.Relay, p.Relay, func(open apiproxy.Address) string { return string(open) })
@@ -95,6 +97,16 @@ func forwardDNS(ctx context.Context, l *link, value *graph.Value[nodeconfig.DNS]
 		}
 		if err := l.Send(kubelink.Down{DNS: &settings}); err != nil {
 			return // Receive fails too, and reports it
+		}
+	}
+}
+
+// forwardRS256 tells the process, once, when it is to sign tokens with RS256.
+func forwardRS256(ctx context.Context, l *link, value *graph.Value[time.Time]) {
+	for since := range value.Watch(ctx) {
+		if !since.IsZero() {
+			_ = l.Send(kubelink.Down{RS256Since: since}) // Receive fails too, and reports it
+			return
 		}
 	}
 }

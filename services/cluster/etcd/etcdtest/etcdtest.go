@@ -164,15 +164,21 @@ func (m *Member) Dial() *clientv3.Client {
 		}
 		return nil
 	})
-	client, err := etcd.Member{
-		Endpoint: "https://" + m.config.ClientAddress,
-		TLS:      &tls.Config{RootCAs: c.ca.Pool(), Certificates: []tls.Certificate{c.certificate.TLS()}},
-	}.Dial()
+	client, err := m.Endpoint().Dial()
 	if err != nil {
 		c.t.Fatal(err)
 	}
 	c.t.Cleanup(func() { client.Close() })
 	return client
+}
+
+// Endpoint returns the member as services know it.
+func (m *Member) Endpoint() etcd.Member {
+	c := m.cluster
+	return etcd.Member{
+		Endpoint: "https://" + m.config.ClientAddress,
+		TLS:      &tls.Config{RootCAs: c.ca.Pool(), Certificates: []tls.Certificate{c.certificate.TLS()}},
+	}
 }
 
 // Alone returns the running member of a new cluster of one.

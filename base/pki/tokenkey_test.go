@@ -1,0 +1,60 @@
+package pki_test
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/keelson-os/keelson/base/pki"
+)
+
+// Were it to change, an upgrade would refuse tokens, and so would every cloud that knows the cluster's keys.
+func TestTheRSAKeyOfAGivenCANeverChanges(t *testing.T) {
+	ca := pki.CA{Key: must(ecdsa.ParseRawPrivateKey(elliptic.P256(), bytes.Repeat([]byte{7}, 32)))}
+	key := must(ca.RSAKey())
+	const want = "c07f5d03ea84a6fbbc6eb29a11944f021750a4c1b7bbe7e8db2dc6c588522451"
+	if got := fmt.Sprintf("%x", sha256.Sum256(key.N.Bytes())); got != want || key.N.BitLen() != 2048 {
+		t.Errorf("its modulus has %d bits and the hash %s", key.N.BitLen(), got)
+	}
+}
+
+func TestARotationReplacesTheRSAKeyInStep(t *testing.T) {
+	keys := pki.Keyring{pki.NewClusterKey()}
+	set := must(pki.Set{}.With(keys, pki.ServiceAccount))
+	since, next := set[pki.ServiceAccount].RS256.Since, must(pki.NewCA("next"))
+	first, second := must(must(set.Open(keys))[pki.ServiceAccount].RSAKey()), must(next.RSAKey())
+	expect := func(stage string, signs *rsa.PrivateKey, trusted ...*rsa.PrivateKey) {
+		t.Helper()
+		ca := must(set.Open(keys))[pki.ServiceAccount]
+		if !must(ca.RSAKey()).Equal(signs) || !set[pki.ServiceAccount].RS256.Since.Equal(since) {
+			t.Errorf("%s: the wrong key signs", stage)
+		}
+		if len(ca.Trusted) != 2*len(trusted) || !ca.Trusted[len(ca.Trusted)-1].Equal(ca.Certificate) {
+			t.Errorf("%s: %d keys are trusted, or the CA's own is not the last", stage, len(ca.Trusted))
+		}
+		for i, key := range trusted {
+			isFor := func(c *x509.Certificate) bool { return key.PublicKey.Equal(c.PublicKey) }
+			if !slices.ContainsFunc(ca.Trusted, isFor) {
+				t.Errorf("%s: RSA key %d is not trusted", stage, i)
+			}
+		}
+	}
+	for range 2 {
+		set[pki.ServiceAccount] = must(set[pki.ServiceAccount].TrustingRSA(keys))
+		expect("before", first, first)
+	}
+	set = must(set.Drop(keys))
+	expect("after a rotation of something else", first, first)
+	set = must(set.Introduce(keys, pki.PKI{pki.ServiceAccount: next}))
+	expect("trust-both", first, first, second)
+	set = set.Switch()
+	expect("issue-new", second, first, second)
+	set = must(set.Drop(keys))
+	expect("drop-old", second, second)
+}
