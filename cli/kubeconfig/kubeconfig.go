@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	authentication "k8s.io/client-go/pkg/apis/clientauthentication/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
@@ -79,6 +80,15 @@ func PluginCredential(ctx context.Context, cluster conn.Cluster) (authentication
 
 // Client returns a client of the apiserver, whose credential lasts for an hour.
 func Client(ctx context.Context, cluster conn.Cluster) (kubernetes.Interface, error) {
+	settings, err := Settings(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(settings)
+}
+
+// Settings returns what a [Client] is made from.
+func Settings(ctx context.Context, cluster conn.Cluster) (*rest.Config, error) {
 	text, err := WithCertificate(ctx, cluster, shortTTL)
 	if err != nil {
 		return nil, err
@@ -88,7 +98,7 @@ func Client(ctx context.Context, cluster conn.Cluster) (kubernetes.Interface, er
 		return nil, err
 	}
 	settings.Timeout = conn.CallTimeout
-	return kubernetes.NewForConfig(settings)
+	return settings, nil
 }
 
 // A credential is a certificate for Kubernetes, with its key in PEM.

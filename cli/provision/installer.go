@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cli/access"
+	"github.com/keelson-os/keelson/cli/addonsource"
 	"github.com/keelson-os/keelson/cli/configchange"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/infile"
@@ -196,13 +197,13 @@ func (o InstallerOptions) seed(ctx context.Context, cluster conn.Cluster) ([]byt
 	if o.Join {
 		return o.joinSeed(ctx, cluster)
 	}
-	return o.bootstrapSeed(cluster)
+	return o.bootstrapSeed(ctx, cluster)
 }
 
 // bootstrapSeed saves the seed's secret in the home. All of a home's bootstrap images share that secret, so it
 // does not matter which of them is used.
-func (o InstallerOptions) bootstrapSeed(cluster conn.Cluster) ([]byte, error) {
-	settings, err := infile.Config(o.ConfigFile)
+func (o InstallerOptions) bootstrapSeed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
+	settings, err := addonsource.Load(ctx, addonsource.Options{Path: o.ConfigFile, UI: cluster.UI})
 	if err != nil {
 		return nil, err
 	}

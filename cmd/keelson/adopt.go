@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keelson-os/keelson/cli/addonsource"
 	"github.com/keelson-os/keelson/cli/conn"
-	"github.com/keelson-os/keelson/cli/infile"
 	"github.com/keelson-os/keelson/cli/provision"
 )
 
@@ -61,7 +61,7 @@ func (f *adoptFlags) run(ctx context.Context, cluster conn.Cluster, args []strin
 	if f.roles != nil {
 		return provision.AdoptMember(ctx, cluster, node, f.roles)
 	}
-	settings, err := infile.Config(f.configFile)
+	settings, err := addonsource.Load(ctx, addonsource.Options{Path: f.configFile, UI: cluster.UI})
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/cli/addonsource"
 	"github.com/keelson-os/keelson/cli/configchange"
-	"github.com/keelson-os/keelson/cli/infile"
 	"github.com/keelson-os/keelson/cli/ui"
 )
 
@@ -47,12 +47,13 @@ func checkConfigCommand(g *globals) *cobra.Command {
 	cmd := newCommand(spec{
 		Use:      "check FILE",
 		Short:    "Report every fault of a file, with no cluster; with -o, print it with its defaults",
+		Long:     "It reads the add-ons' files, and renders their charts as for a new cluster. It may download those.",
 		Examples: []string{"keelson config check cluster.yaml", "keelson config check cluster.yaml -o json"},
-		Run: func(_ context.Context, args []string) error {
+		Run: func(ctx context.Context, args []string) error {
 			if args[0] == "" {
 				return errors.New("the file's name is empty")
 			}
-			file, err := infile.Config(args[0])
+			file, err := addonsource.Load(ctx, addonsource.Options{Path: args[0], UI: g.ui(), OnlyCheck: true})
 			if err != nil {
 				return err
 			}
@@ -110,6 +111,7 @@ func getConfigCommand(g *globals) *cobra.Command {
 
 func applyConfigCommand(g *globals) *cobra.Command {
 	o := configchange.Options{Output: os.Stdout}
+	var sources addonsource.Options
 	cmd := newCommand(spec{
 		Use:   "apply FILE",
 		Short: "Roll a configuration out, or undo it if a node cannot live with it",
@@ -120,14 +122,15 @@ func applyConfigCommand(g *globals) *cobra.Command {
 			"keelson config apply cluster.yaml --if-revision 4",
 		},
 		Run: func(ctx context.Context, args []string) error {
-			text, err := infile.ConfigText(args[0])
-			if err != nil {
-				return err
-			}
-			return configchange.Apply(ctx, g.conn(), args[0], text, o)
+			sources.Path = args[0]
+			return addonsource.Apply(ctx, g.conn(), sources, o)
 		},
 	})
 	addChangeFlags(cmd, &o)
+	cmd.Flags().StringSliceVar(&sources.Rerender, "rerender", nil,
+		"render these add-ons' charts although they have not changed")
+	cmd.Flags().StringSliceVar(&sources.Regenerate, "regenerate", nil,
+		"have these add-ons' charts make their passwords and certificates anew")
 	return cmd
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/cli/addonsource"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/localcluster/driver"
 	"github.com/keelson-os/keelson/cli/provision"
@@ -61,6 +62,14 @@ func (s startup) create(ctx context.Context, settings *config.File) error {
 	if err != nil {
 		return err
 	}
+	origin, err := s.origin(settings)
+	if err != nil {
+		return err
+	}
+	settings, err = addonsource.Resolve(ctx, settings, addonsource.Options{Path: s.options.ConfigFile, UI: u})
+	if err != nil {
+		return err
+	}
 	if err := provision.CheckBootstrapConfig(name, settings); err != nil { // before the probe, which is slow
 		return err
 	}
@@ -68,7 +77,7 @@ func (s startup) create(ctx context.Context, settings *config.File) error {
 	if err != nil {
 		return err
 	}
-	known := state.Cluster{Local: true, Secret: rand.Text(), Origin: digest(settings)}
+	known := state.Cluster{Local: true, Secret: rand.Text(), Origin: origin}
 	settings = settings.Clone()
 	if err := allowFor(limits, &settings.Cluster, u); err != nil {
 		return err
@@ -119,6 +128,16 @@ func allowFor(limits driver.Limits, c *config.Cluster, u ui.UI) error {
 		c.Kubernetes.PodNetwork = config.PodNetworkRouted
 	}
 	return nil
+}
+
+// origin is the digest of a configuration with the files that it names. Charts are not rendered for it, since they may
+// give other passwords each time, and a cluster must start without them.
+func (s startup) origin(settings *config.File) (string, error) {
+	identified, err := addonsource.Identify(settings, s.options.ConfigFile)
+	if err != nil {
+		return "", err
+	}
+	return digest(identified), nil
 }
 
 // digest identifies a configuration, so that "up" can tell when it is given another than the first time.

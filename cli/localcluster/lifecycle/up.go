@@ -174,7 +174,11 @@ func (s startup) run(ctx context.Context, settings *config.File) error {
 	if err != nil {
 		return fmt.Errorf(`the machines cannot be reached, and "keelson down --delete" removes them: %w`, err)
 	}
-	if o.ConfigFile != "" && known.Origin != digest(settings) {
+	origin, err := s.origin(settings)
+	if err != nil {
+		return err
+	}
+	if o.ConfigFile != "" && known.Origin != origin {
 		return fmt.Errorf(`the cluster was bootstrapped with another configuration than %s; `+
 			`change it with "keelson config apply"`, o.ConfigFile)
 	}
