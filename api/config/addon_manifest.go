@@ -93,7 +93,7 @@ func (r *manifestReader) document(text string) {
 	}
 	root, err := onlyDocument(text)
 	if err != nil {
-		r.fault(syntaxFault(err))
+		r.fault(syntaxFault(text, err))
 		return
 	}
 	if root == nil || !r.inspect(root, 0) {
@@ -145,8 +145,14 @@ func onlyDocument(text string) (*yaml.Node, error) {
 }
 
 // syntaxFault returns the line and the cause of an error of the YAML parser, with no value in it.
-func syntaxFault(err error) (int, error) {
+func syntaxFault(text string, err error) (int, error) {
 	line, cause := splitSyntaxError(err)
+	if at, advice := explainPasted(text, line); advice != "" {
+		return at, errors.New(advice)
+	}
+	if at, advice := explainTab(text, line, cause); advice != "" {
+		return at, errors.New(advice)
+	}
 	if strings.HasPrefix(cause, "unknown anchor") {
 		cause = "an alias has no anchor; a value that begins with * needs quotes"
 	}

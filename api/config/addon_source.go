@@ -146,6 +146,9 @@ func ReadManifest(name string, data []byte) (string, error) {
 // ReadValues returns the text of a file of values for a chart. It refuses what YAML would drop without a word.
 func ReadValues(name string, data []byte) (string, error) {
 	return readYAMLFile(name, data, func(text string) []error {
+		if strings.TrimSpace(text) == "" { // as a failed decryption leaves it; the chart would get its defaults
+			return []error{errors.New("it is empty; if no values are meant, write {}")}
+		}
 		r := &manifestReader{bytesLeft: maxValuesSize}
 		for d := range splitDocuments(text) {
 			r.offset = d.line
@@ -162,7 +165,7 @@ func (r *manifestReader) values(document string) {
 	root, err := onlyDocument(document)
 	switch {
 	case err != nil:
-		r.fault(syntaxFault(err))
+		r.fault(syntaxFault(document, err))
 	case root == nil || isNull(root):
 	case root.Kind != yaml.MappingNode:
 		r.fault(root.Line, errors.New("it must be a mapping of keys to values"))

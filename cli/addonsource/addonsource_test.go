@@ -71,6 +71,7 @@ func TestAFaultyFileIsNamed(t *testing.T) {
 		"holds no object":          {"all/a.yaml": "", "all/b.txt": configMap("b")},
 		"b.yaml: its line 5":       {"all/a.yaml": configMap("a"), "all/b.yaml": configMap("b") + "  name: c"},
 		"a.yaml:1: it holds a":     {"all/a.yaml": "\x01"},
+		"fence of a Markdown":      {"all/a.yaml": "```yaml\n" + configMap("a") + "```"},
 		"name it under chart":      {"all/Chart.yaml": ""},
 		"kubectl kustomize":        {"all/kustomization.yaml": ""},
 		"more than 10 directories": {"all/" + strings.Repeat("a/", 11) + "a.yaml": ""},

@@ -263,6 +263,8 @@ func TestAChartIsRefusedWithTheReason(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: 1\nb: 2\na: 3":  "its line 3",
 		"password: !Secr3t": "needs quotes",
+		"\n":                "it is empty",
+		"a:\n\tb: 1":        "its line 2: it is indented with a tab",
 		"- a":               "mapping",
 		"a: .inf":           "Helm cannot read it",
 	} {
