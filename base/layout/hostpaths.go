@@ -7,8 +7,9 @@ const (
 	AllCNIPlugins = "/opt/cni/bin"
 )
 
-// LocalLibraries is in a [HostPath], but is kept empty: modprobe and udev would obey files in it.
-const LocalLibraries = "/usr/local/lib"
+// KeptEmpty lists the directories in a [HostPath] that pods may not fill, since the node's programs look there:
+// modprobe and udev for rules in the first, and libblkid for dmsetup in the second.
+func KeptEmpty() []string { return []string{"/usr/local/lib", "/usr/local/sbin"} }
 
 // HostPathData is on the data partition, and holds what pods write outside /var.
 const HostPathData = Data + "/lib/host"

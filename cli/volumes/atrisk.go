@@ -84,7 +84,7 @@ func hostPathsInUse(list func(path string) []*nodev1.File) []string {
 	for _, p := range layout.HostPaths() {
 		isPods := func(file *nodev1.File) bool {
 			path := p.Path + "/" + file.GetName()
-			return path != layout.LocalLibraries && !strings.HasPrefix(layout.AllCNIPlugins, path+"/")
+			return !slices.Contains(layout.KeptEmpty(), path) && !strings.HasPrefix(layout.AllCNIPlugins, path+"/")
 		}
 		isSettings := p.Needed && strings.HasPrefix(p.Path, "/etc/")
 		if !isSettings && slices.ContainsFunc(list(p.Stored), isPods) {

@@ -67,8 +67,12 @@ func mount(root string, p layout.HostPath) error {
 	if err := atomicfile.MkdirAll(source, 0o755); err != nil {
 		return err
 	}
-	// This comes first, so that what lies under it is never in sight.
-	if name, within := strings.CutPrefix(layout.LocalLibraries, p.Path+"/"); within {
+	// These come first, so that what lies under them is never in sight.
+	for _, dir := range layout.KeptEmpty() {
+		name, within := strings.CutPrefix(dir, p.Path+"/")
+		if !within {
+			continue
+		}
 		if err := keepEmpty(filepath.Join(source, name)); err != nil {
 			return err
 		}

@@ -89,20 +89,26 @@ func TestPluginsThatTheFirstReleaseStoredLieOverTheImages(t *testing.T) {
 	})
 }
 
-func TestModprobeAndUdevFindNothingInUsrLocal(t *testing.T) {
-	const stored = layout.HostPathData + layout.LocalLibraries
+func TestTheNodesProgramsFindNothingInUsrLocal(t *testing.T) {
+	for _, dir := range []string{"/usr/local/lib", "/usr/local/sbin"} {
+		t.Run(dir, func(t *testing.T) { expectKeptEmpty(t, dir) })
+	}
+}
+
+func expectKeptEmpty(t *testing.T, dir string) {
+	stored := layout.HostPathData + dir
 	planted := newRoot(t, stored+"/modprobe.d/planted.conf")
 	linked := newRoot(t, layout.HostPathData+"/usr/local/elsewhere/modprobe.d/planted.conf")
 	check(t, os.Symlink("elsewhere", linked+stored))
 	for _, root := range []string{planted, linked} {
 		check(t, mountAll(root))
-		if found, err := os.ReadDir(root + layout.LocalLibraries); len(found) > 0 || err != nil {
+		if found, err := os.ReadDir(root + dir); len(found) > 0 || err != nil {
 			t.Errorf("it holds %v: %v", found, err)
 		}
-		if err := os.Mkdir(root+layout.LocalLibraries+"/udev", 0o755); !errors.Is(err, unix.EROFS) {
+		if err := os.Mkdir(root+dir+"/udev", 0o755); !errors.Is(err, unix.EROFS) {
 			t.Errorf("writing in it gave: %v", err)
 		}
-		if os.Rename(root+layout.LocalLibraries, root+"/usr/local/moved") == nil {
+		if os.Rename(root+dir, root+"/usr/local/moved") == nil {
 			t.Error("it could be moved out of the way")
 		}
 	}

@@ -44,7 +44,10 @@ func (u unlimitedTasks) Create(ctx context.Context, id string, options tasks.Cre
 	if err := unix.Getrlimit(unix.RLIMIT_NPROC, &own); err != nil {
 		return nil, err
 	}
-	if err := editSpec(&options, func(spec *specs.Spec) { withoutCgroups(spec, min(maxTasks, own.Max)) }); err != nil {
+	if err := editSpec(&options, func(spec *specs.Spec) {
+		withoutCgroups(spec, min(maxTasks, own.Max))
+		keepReadOnly(spec)
+	}); err != nil {
 		return nil, err
 	}
 	return u.confinedTasks.Create(ctx, id, options)
@@ -61,6 +64,21 @@ func withoutCgroups(spec *specs.Spec, taskLimit uint64) {
 		replaced := func(l specs.POSIXRlimit) bool { return l.Type == limit.Type }
 		spec.Process.Rlimits = append(slices.DeleteFunc(spec.Process.Rlimits, replaced), limit)
 	}
+}
+
+// keepReadOnly lets a container mount a path of the root without saying that it is read-only, as it can on a machine.
+// runc would try to make the mount writable, which the kernel forbids here. Mounts below the path stay as they are.
+func keepReadOnly(spec *specs.Spec) {
+	for _, m := range spec.Mounts {
+		if i := slices.Index(m.Options, "rw"); i >= 0 && m.Type == "bind" && isReadOnly(m.Source) {
+			m.Options[i] = "ro"
+		}
+	}
+}
+
+func isReadOnly(path string) bool {
+	var filesystem unix.Statfs_t
+	return unix.Statfs(path, &filesystem) == nil && filesystem.Flags&unix.ST_RDONLY != 0
 }
 
 func (u unlimitedTasks) Get(ctx context.Context, id string) (tasks.Task, error) {
