@@ -183,6 +183,7 @@ func TestLongAnotherCNIPlugin(t *testing.T) {
 	c.RunPod(t, rig.Pod{Name: "server", Node: rig.Node, Script: "httpd -f -p 8080"})
 	server := c.PodAddresses(t, "server")[0]
 	controller, worker := c.Inside(t, rig.Node), c.Inside(t, rig.Worker)
+	checkTunnels(t, worker.Network(), controller.Network(), controller.Host.Addr())
 	const foreign = "172.31.0.2"
 	if err := worker.Network().Do(func() error {
 		if err := podnet.AddAddress(
