@@ -58,9 +58,9 @@ func Serve(ctx context.Context, port int, handler http.Handler, log *slog.Logger
 	})
 }
 
-// Metrics returns a handler that has only the path /metrics.
+// Metrics returns a handler that has only the path /metrics. Scrapes that overlap share one gathering.
 func Metrics(gatherer prometheus.Gatherer) *http.ServeMux {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{CoalesceGather: true}))
 	return mux
 }

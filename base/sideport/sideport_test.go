@@ -8,12 +8,16 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 )
@@ -64,6 +68,31 @@ func TestAPortThatIsTakenIsServedOnceItIsFree(t *testing.T) {
 		t.Fatalf("the port has not been given up: %v", err)
 	}
 	again.Close()
+}
+
+func TestScrapesThatOverlapAreAllServedFromOneGathering(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gatherings atomic.Int32
+		handler := Metrics(prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
+			gatherings.Add(1)
+			time.Sleep(time.Second)
+			return nil, nil
+		}))
+		var scrapes sync.WaitGroup
+		for range maxConnections {
+			scrapes.Go(func() {
+				answer := httptest.NewRecorder()
+				handler.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), "", "/metrics", nil))
+				if answer.Code != http.StatusOK {
+					t.Errorf("the answer is %d", answer.Code)
+				}
+			})
+		}
+		scrapes.Wait()
+		if gatherings.Load() != 1 {
+			t.Errorf("it has gathered %d times", gatherings.Load())
+		}
+	})
 }
 
 func TestAFailureThatLastsIsLoggedOnce(t *testing.T) {

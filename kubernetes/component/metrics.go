@@ -29,11 +29,11 @@ func metricOwner(name string) string {
 	first, _, _ := strings.Cut(name, "_")
 	switch first {
 	case "apiserver", "apiextensions", "aggregator", "etcd", "authenticated", "authentication", "authorization",
-		"serviceaccount", "watch", "field":
+		"serviceaccount", "watch", "field", "grpc":
 		return kubelink.APIServer
 	case "scheduler":
 		return kubelink.Scheduler
-	case "kubelet", "prober", "plugin", "reconstruct", "force":
+	case "kubelet", "prober", "plugin", "reconstruct", "force", "dra":
 		return kubelink.Kubelet
 	case "kubeproxy":
 		return kubelink.Proxy
