@@ -10,7 +10,7 @@ const (
 	SchedulerPort         = 10259
 )
 
-// MonitoringPorts returns, in order, the ports of components that are only for members and pods.
+// MonitoringPorts returns the ports of components that are only for members and pods.
 func MonitoringPorts() []int {
 	return []int{EtcdMetricsPort, DNSMetricsPort, ProxyMetricsPort, ControllerManagerPort, SchedulerPort}
 }

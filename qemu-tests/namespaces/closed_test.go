@@ -44,7 +44,7 @@ func TestLongAClosedHost(t *testing.T) {
 }
 
 // ofAController are the ports that pods reach.
-const ofAController = "[2381 6443 7443 7444 7445 10249 10250 10256 10257 10259]"
+const ofAController = "[2381 6443 7443 7444 7445 9153 10249 10250 10256 10257 10259]"
 
 func (p podPair) scansFindOnlyTheDocumentedPorts(t *testing.T) {
 	rig.Equal(t, "the controller, from the LAN", p.scanFromLAN(t, rig.Node), "[6443 7443 7444 10256]")
@@ -53,7 +53,7 @@ func (p podPair) scansFindOnlyTheDocumentedPorts(t *testing.T) {
 	rig.Equal(t, "the controller, from its pod", p.scanFromPod(t, "left", rig.Node), ofAController)
 	rig.Equal(t, "the controller, from the worker's pod", p.scanFromPod(t, "right", rig.Node), ofAController)
 	rig.Equal(t, "the worker, from the controller's pod", p.scanFromPod(t, "left", rig.Worker),
-		"[7443 7444 7445 10249 10250 10256]")
+		"[7443 7444 7445 9153 10249 10250 10256]")
 
 	// WireGuard is there only if the host's kernel has it.
 	udp := slices.DeleteFunc(p.listening(t, rig.Worker, "udp"),

@@ -91,6 +91,7 @@ func (c *guarded) chartsFindAndScrapeTheComponents(t *testing.T) {
 		{"component: kube-controller-manager", "https", 10257, controllers, "workqueue_depth"},
 		{"component: etcd", "http", 2381, controllers, "etcd_server_has_leader 1"},
 		{"k8s-app: kube-proxy", "http", 10249, all, "kubeproxy_sync_proxy_rules_duration_seconds_count"},
+		{"k8s-app: kube-dns", "http", 9153, all, "coredns_"},
 	} {
 		name := fmt.Sprint("target-", i)
 		c.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: kube-system},

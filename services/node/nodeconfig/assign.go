@@ -127,7 +127,7 @@ func healthCheckRules(nodePortRange string) (rules []config.Rule) {
 			rules = append(rules, config.Rule{Ports: fmt.Sprintf("%d-%d", from, to)})
 		}
 	}
-	for _, port := range layout.MonitoringPorts() {
+	for _, port := range slices.Sorted(slices.Values(append(layout.MonitoringPorts(), layout.DNSServicePort))) {
 		if first <= port && port <= last {
 			open(first, port-1)
 			first = port + 1

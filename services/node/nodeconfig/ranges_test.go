@@ -37,7 +37,7 @@ httpProxy: {url: "http://proxy.example"}
 
 func TestTheRangeOfNodePortsOpensNoComponentsPort(t *testing.T) {
 	for nodePorts, want := range map[string]string{
-		"8000-10249":  "[{ 8000-9152 []} { 9154-10248 []}]",
+		"7450-10249":  "[{ 7450-7452 []} { 7454-9152 []} { 9154-10248 []}]",
 		"10257-20000": "[{ 10258-10258 []} { 10260-20000 []}]",
 		"60000-65535": "[{ 60000-65535 []}]",
 	} {
