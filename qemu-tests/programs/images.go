@@ -23,12 +23,7 @@ import (
 type Images map[string]v1.Image
 
 // Mirrors is the part of a configuration with which nodes pull from [Serve].
-const Mirrors = `registries:
-  docker.io: {mirrors: ["http://` + rig.Registry + `:5000"]}
-  ghcr.io: {mirrors: ["http://` + rig.Registry + `:5000"]}
-  quay.io: {mirrors: ["http://` + rig.Registry + `:5000"]}
-  registry.k8s.io: {mirrors: ["http://` + rig.Registry + `:5000"]}
-`
+const Mirrors = `registries: {"*": {mirrors: ["http://` + rig.Registry + `:5000"]}}` + "\n"
 
 // Serve offers images to a cluster that is up, until the test ends or stop is called.
 func Serve(t testing.TB, c rig.Cluster, sets ...Images) (stop func()) {
