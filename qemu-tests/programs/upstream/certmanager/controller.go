@@ -36,7 +36,7 @@ func runController(ctx context.Context) error {
 		},
 	}
 	pflag.StringVar(&options.ClusterResourceNamespace, "cluster-resource-namespace", "", "where ClusterIssuers' keys are")
-	leader, err := newManager("controller")
+	leader, err := newManager("controller", "cert-manager-controller")
 	if err != nil {
 		return err
 	}

@@ -15,8 +15,9 @@ import (
 	"github.com/cert-manager/cert-manager/pkg/util"
 )
 
-// newManager parses the flags, and returns a manager that runs its parts while it holds its lease.
-func newManager(name string) (ctrl.Manager, error) {
+// newManager parses the flags, and returns a manager that runs its parts while it holds the lease.
+// The chart's roles allow only leases of the usual names.
+func newManager(name, lease string) (ctrl.Manager, error) {
 	namespace := pflag.String("leader-election-namespace", "", "where the lease is")
 	pflag.CommandLine.ParseErrorsAllowlist.UnknownFlags = true // those of logging and of ACME
 	pflag.Parse()
@@ -26,7 +27,7 @@ func newManager(name string) (ctrl.Manager, error) {
 	}
 	return ctrl.NewManager(util.RestConfigWithUserAgent(ctrl.GetConfigOrDie(), name), ctrl.Options{
 		LeaderElection:          true,
-		LeaderElectionID:        "cert-manager-" + name,
+		LeaderElectionID:        lease,
 		LeaderElectionNamespace: *namespace,
 		HealthProbeBindAddress:  ":9403",
 		LivenessEndpointName:    "/livez",
@@ -34,7 +35,7 @@ func newManager(name string) (ctrl.Manager, error) {
 }
 
 func runInjector(ctx context.Context) error {
-	manager, err := newManager("cainjector")
+	manager, err := newManager("cainjector", "cert-manager-cainjector-leader-election")
 	if err != nil {
 		return err
 	}
