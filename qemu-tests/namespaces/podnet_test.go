@@ -65,6 +65,7 @@ func (p podPair) policiesBlockWhatTheyShould(t *testing.T) {
 	// The answer must not be mistaken for the server's own address.
 	p.Shows(t, "Address: 10.96.0.1\n", "kubectl", "exec", "other", "--",
 		"nslookup", "-type=a", "kubernetes.default.svc.cluster.local")
+	awaitAddress(t, p.Cluster, "other", "kubernetes.default.svc.cluster.local", kubeDNSAddress, "10.96.0.1")
 
 	p.Kubectl(t, "delete", "networkpolicies", "--all")
 	p.AwaitReach(t, "other", both(right, true, true))
