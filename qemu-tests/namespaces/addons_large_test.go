@@ -61,7 +61,7 @@ func largeAddons() []config.Addon {
 	operator = append(operator, "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {key: planted-key}}")
 	for i := range 1000 {
 		page := fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: page-%d}\ndata:\n  text: |", i)
-		for range 28 {
+		for range 29 {
 			page += "\n    " + prose(random, 1000)
 		}
 		pages = append(pages, page)

@@ -39,8 +39,8 @@ type document struct {
 	Sum []byte `json:"sum"`
 }
 
-func (m manifest) hasSecrets() bool {
-	return slices.ContainsFunc(m.documents, func(d document) bool { return d.Secret })
+func (m manifest) secrets() []document {
+	return slices.DeleteFunc(slices.Clone(m.documents), func(d document) bool { return !d.Secret })
 }
 
 // contents returns a revision, without the text of the manifests that are in pieces. The caller may change it.
@@ -86,7 +86,14 @@ func (s *Store) unread(text string) manifest {
 	return manifest{reference: reference{ID: id, Sum: sum, Size: len(text)}, text: text}
 }
 
-func sumOf(text string) checksum { return sha256.Sum256([]byte(text)) }
+// sumOf hashes a text without a copy of all of it.
+func sumOf(text string) checksum {
+	hash := sha256.New()
+	for from := 0; from < len(text); from += minPiece {
+		hash.Write([]byte(text[from:min(from+minPiece, len(text))]))
+	}
+	return checksum(hash.Sum(nil))
+}
 
 func index(a config.Addon) ([]document, error) {
 	found, err := a.Documents()
@@ -158,6 +165,46 @@ func (s *Store) text(ctx context.Context, m manifest) (string, error) {
 	text.Grow(m.Size)
 	err := s.copyPieces(ctx, &text, m.Text)
 	return text.String(), err
+}
+
+// textsOf returns the texts of some of a manifest's documents, which are in its order. It keeps none of the rest.
+func (s *Store) textsOf(ctx context.Context, m manifest, documents []document) ([]string, error) {
+	if !m.sealed() {
+		texts := make([]string, len(documents))
+		for i, d := range documents {
+			texts[i] = m.text[d.From:d.To]
+		}
+		return texts, nil
+	}
+	if len(documents) == 0 {
+		return nil, nil
+	}
+	picker := &documentPicker{wanted: documents}
+	err := s.copyPieces(ctx, picker, m.Text)
+	return picker.texts, err
+}
+
+// A documentPicker is written a manifest, and keeps the wanted documents.
+type documentPicker struct {
+	wanted []document
+	texts  []string
+	// offset counts what has been written, and begun is the start of the next wanted document.
+	offset int
+	begun  []byte
+}
+
+func (p *documentPicker) Write(data []byte) (int, error) {
+	end := p.offset + len(data)
+	for len(p.wanted) > 0 && p.wanted[0].From <= end {
+		d := p.wanted[0]
+		p.begun = append(p.begun, data[max(d.From-p.offset, 0):min(d.To, end)-p.offset]...)
+		if d.To > end {
+			break
+		}
+		p.wanted, p.texts, p.begun = p.wanted[1:], append(p.texts, string(p.begun)), p.begun[:0]
+	}
+	p.offset = end
+	return len(data), nil
 }
 
 func (m manifest) objects() (names []config.ObjectName) {

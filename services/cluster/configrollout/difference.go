@@ -108,13 +108,16 @@ func (s *Store) version(sum []byte) string {
 
 // excerpt returns some documents of a manifest.
 func (s *Store) excerpt(ctx context.Context, m manifest, documents []document) (string, error) {
-	text, err := s.text(ctx, m)
+	texts, err := s.textsOf(ctx, m, documents)
 	if err != nil {
 		return "", err
 	}
 	parts := []string{s.heading(m)}
-	for _, d := range documents {
-		parts = append(parts, s.hiddenDocument(text, d))
+	for i, text := range texts {
+		if documents[i].Secret {
+			text = config.ReplaceDocument(text, s.placeholder)
+		}
+		parts = append(parts, text)
 	}
 	return strings.Join(parts, "---\n"), nil
 }

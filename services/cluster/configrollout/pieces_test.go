@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -154,6 +155,23 @@ func TestRevisionsShareThePiecesOfALargeAddon(t *testing.T) {
 	}
 	if out := rollOut(t, other, withManifest(hidden)); out.Difference != "" {
 		t.Errorf("the same file differs by %s", out.Difference)
+	}
+}
+
+func TestDocumentsArePickedHoweverTheTextIsWritten(t *testing.T) {
+	const text = "0123456789"
+	var wanted []document
+	for _, span := range [][2]int{{0, 1}, {1, 5}, {7, 10}} {
+		wanted = append(wanted, document{Document: config.Document{From: span[0], To: span[1]}})
+	}
+	for size := 1; size <= len(text); size++ {
+		picker := &documentPicker{wanted: wanted}
+		for part := range slices.Chunk([]byte(text), size) {
+			_, _ = picker.Write(part) // It never fails.
+		}
+		if got := strings.Join(picker.texts, " "); got != "0 1234 789" {
+			t.Errorf("in writes of %d bytes: %s", size, got)
+		}
 	}
 }
 

@@ -26,26 +26,19 @@ func (s *Store) hideSecrets(f *config.File) *config.File {
 // hiddenText returns a manifest with placeholders for its Secrets.
 func (s *Store) hiddenText(ctx context.Context, m manifest) (string, error) {
 	text, err := s.text(ctx, m)
-	if err != nil || !m.hasSecrets() {
+	if err != nil || len(m.secrets()) == 0 {
 		return text, err
 	}
 	var out strings.Builder
 	out.Grow(len(text))
 	end := 0
-	for _, d := range m.documents {
+	for _, d := range m.secrets() {
 		out.WriteString(text[end:d.From])
-		out.WriteString(s.hiddenDocument(text, d))
+		out.WriteString(config.ReplaceDocument(text[d.From:d.To], s.placeholder))
 		end = d.To
 	}
 	out.WriteString(text[end:])
 	return out.String(), nil
-}
-
-func (s *Store) hiddenDocument(manifest string, d document) string {
-	if d.Secret {
-		return config.ReplaceDocument(manifest[d.From:d.To], s.placeholder)
-	}
-	return manifest[d.From:d.To]
 }
 
 // revealSecrets replaces each placeholder in a file and in its add-ons with its secret, from the newest revision that
@@ -85,23 +78,21 @@ func (s *Store) learnSecrets(ctx context.Context, number int64, known secrets, s
 	}
 	clear(known)
 	learn := func(secret config.Secret) config.Secret {
-		known[s.placeholder(secret)] = config.Secret(strings.Clone(string(secret)))
+		known[s.placeholder(secret)] = secret
 		return secret
 	}
 	old.file.MapSecrets(learn)
 	for _, m := range old.manifests {
-		if searched[m.Sum] || !m.hasSecrets() {
+		if searched[m.Sum] {
 			continue
 		}
 		searched[m.Sum] = true
-		text, err := s.text(ctx, m)
+		texts, err := s.textsOf(ctx, m, m.secrets())
 		if err != nil {
 			return err
 		}
-		for _, d := range m.documents {
-			if d.Secret {
-				learn(config.Secret(text[d.From:d.To]))
-			}
+		for _, text := range texts {
+			learn(config.Secret(text))
 		}
 	}
 	return nil
