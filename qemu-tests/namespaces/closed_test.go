@@ -77,9 +77,10 @@ metrics:
 		}
 		return nil
 	})
-	// No rule opens etcd's ports for clients and peers.
+	// The range takes in cluster DNS's second port, but no rule opens etcd's ports for clients and peers.
 	open := p.scanFromPod(t, "right", rig.Node)
-	rig.Equal(t, "the controller, from the worker's pod", open, ofAController)
+	rig.Equal(t, "the controller, from the worker's pod", open,
+		strings.Replace(ofAController, "9153", "7453 9153", 1))
 }
 
 // listening returns the ports of the node's sockets that are not bound to loopback, in order.
