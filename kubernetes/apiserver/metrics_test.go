@@ -179,6 +179,10 @@ func (r running) hasTheHashesOfItsDocuments(t *testing.T) {
 	for _, version := range []string{"", "/v1", "/v1beta1"} {
 		eventually(t, func() error { return r.get(t, "/openapi/v3"+metricsPath+version).Error() })
 		document := must(r.get(t, "/openapi/v3"+metricsPath+version).Raw())
+		kind := `"x-kubernetes-group-version-kind":[{"group":"metrics.k8s.io","kind":"NodeMetrics",`
+		if version != "" && !strings.Contains(string(document), kind) {
+			t.Errorf("no schema of %s says that it is the kind NodeMetrics", version)
+		}
 		line := fmt.Sprintf("%s %X\n", metricsPath[1:]+version, sha512.Sum512(document))
 		if !strings.Contains(v3Hashes, line) {
 			t.Errorf("openapi-v3.txt lacks the line %s", line)

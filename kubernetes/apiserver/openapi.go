@@ -12,6 +12,8 @@ import (
 
 	"github.com/emicklei/go-restful/v3"
 	extensionsopenapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/endpoints/openapi"
 	"k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/mux"
 	"k8s.io/apiserver/pkg/server/routes"
@@ -63,7 +65,19 @@ func (l *lateOpenAPI) install(handler *server.APIServerHandler, metrics *resourc
 	handler.NonGoRestfulMux.Handle("/openapi/v2", l.document("/openapi/v2", func(m *mux.PathRecorderMux) {
 		routes.OpenAPI{Config: l.v2}.InstallV2(handler.GoRestfulContainer, m)
 	}))
+	l.nameKinds(metrics.Scheme())
 	return l.installV3(handler, metrics)
+}
+
+// nameKinds has the v3 schemas of the metrics API say which kind each is, or "kubectl explain" would not find them.
+func (l *lateOpenAPI) nameKinds(metrics *runtime.Scheme) {
+	upstream, ours := l.v3.GetDefinitionName, openapi.NewDefinitionNamer(metrics)
+	l.v3.GetDefinitionName = func(name string) (string, spec.Extensions) {
+		if strings.HasPrefix(name, "io.k8s.metrics.") {
+			return ours.GetDefinitionName(name)
+		}
+		return upstream(name)
+	}
 }
 
 // installV3 serves the index at once, and each document when it is first asked for.

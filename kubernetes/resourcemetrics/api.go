@@ -38,6 +38,7 @@ const groupPath = "/apis/" + Group
 
 // API is the resource metrics API of one apiserver.
 type API struct {
+	scheme   *runtime.Scheme
 	codecs   serializer.CodecFactory
 	handler  *server.APIServerHandler
 	group    metav1.APIGroup
@@ -50,7 +51,7 @@ func New(nodes listers.NodeLister, pods listers.PodLister, kubelets *Kubelets) (
 	scheme := runtime.NewScheme()
 	install.Install(scheme)
 	metav1.AddToGroupVersion(scheme, metav1.Unversioned)
-	a := &API{codecs: serializer.NewCodecFactory(scheme), group: metav1.APIGroup{Name: Group}}
+	a := &API{scheme: scheme, codecs: serializer.NewCodecFactory(scheme), group: metav1.APIGroup{Name: Group}}
 	a.handler = server.NewAPIServerHandler(Group, a.codecs, func(h http.Handler) http.Handler { return h }, nil)
 	storage := map[string]rest.Storage{
 		"nodes": nodeStorage{nodes: nodes, kubelets: kubelets},
@@ -105,6 +106,9 @@ func (a *API) Serving() bool { return a.serving.Load() }
 func (a *API) WebServices() []*restful.WebService {
 	return slices.Clone(a.handler.GoRestfulContainer.RegisteredWebServices())
 }
+
+// Scheme knows the API's kinds.
+func (a *API) Scheme() *runtime.Scheme { return a.scheme }
 
 // Wrap puts the API in front of the aggregator's routes. The requests must have been authorised.
 func (a *API) Wrap(aggregator http.Handler) http.Handler {
