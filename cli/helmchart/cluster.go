@@ -137,6 +137,9 @@ func builtInVersion() string {
 // builtInAPIs returns those of a new cluster. Helm's own list also has the alpha and beta versions, which are off.
 func builtInAPIs() common.VersionSet {
 	served := common.VersionSet{"apiregistration.k8s.io/v1", "apiregistration.k8s.io/v1/APIService"}
+	for _, metrics := range []string{"metrics.k8s.io/v1", "metrics.k8s.io/v1beta1"} {
+		served = append(served, metrics, metrics+"/NodeMetrics", metrics+"/PodMetrics")
+	}
 	stable := regexp.MustCompile(`^v\d+$`)
 	for kind, goType := range scheme.Scheme.AllKnownTypes() {
 		if stable.MatchString(kind.Version) && reflect.PointerTo(goType).Implements(reflect.TypeFor[metav1.Object]()) {
