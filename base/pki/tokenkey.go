@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -41,8 +42,11 @@ func (a *CA) RSAKey() (*rsa.PrivateKey, error) {
 		return nil, err
 	}
 	exponent := big.NewInt(rsaExponent)
+	small := sync.OnceValue(productOfSmallPrimes)
 	fits := func(p *big.Int) bool {
-		return new(big.Int).Mod(p, exponent).Int64() != 1 && p.ProbablyPrime(20)
+		// The test of Baillie and PSW is enough for numbers that nobody has chosen.
+		return new(big.Int).Mod(p, exponent).Int64() != 1 &&
+			new(big.Int).GCD(nil, nil, small(), p).BitLen() == 1 && p.ProbablyPrime(0)
 	}
 	if known := a.rsaCertificate(); known != nil { // A division finds the same primes hundreds of times faster.
 		modulus := known.PublicKey.(*rsa.PublicKey).N
@@ -61,6 +65,23 @@ func (a *CA) RSAKey() (*rsa.PrivateKey, error) {
 	}
 	key.Precompute()
 	return key, key.Validate()
+}
+
+// productOfSmallPrimes serves to rule out most candidates at a small part of the cost of testing them.
+func productOfSmallPrimes() *big.Int {
+	const limit = 1 << 12
+	var composite [limit]bool
+	product := big.NewInt(1)
+	for n := int64(3); n < limit; n += 2 {
+		if composite[n] {
+			continue
+		}
+		product.Mul(product, big.NewInt(n))
+		for multiple := n * n; multiple < limit; multiple += n {
+			composite[multiple] = true
+		}
+	}
+	return product
 }
 
 // findPrimes returns the first two numbers that fit, from a sequence that only the secret decides. Package rsa makes

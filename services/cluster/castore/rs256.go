@@ -21,7 +21,8 @@ import (
 //     rollback, and then says so: [AcceptRSA].
 //  3. Once all have, they sign with it. A controller that joins later starts from what etcd holds.
 
-// TrustRSA makes sure that the service-account CA in etcd trusts its RSA key.
+// TrustRSA makes sure that the service-account CA in etcd trusts its RSA key. It bounds its own calls of etcd. Give it
+// no deadline: on a slow machine that would pass while the key is derived, each time.
 func TrustRSA(ctx context.Context, kv clientv3.KV, keys pki.Keyring) error {
 	_, err := changeTokenCA(ctx, kv, func(s pki.Sealed) (pki.Sealed, error) { return s.TrustingRSA(keys) })
 	return err
@@ -30,7 +31,9 @@ func TrustRSA(ctx context.Context, kv clientv3.KV, keys pki.Keyring) error {
 // AcceptRSA records that the member behind client accepts the RSA key. It returns since when the cluster signs with
 // that key, or the zero time while another member does not accept it.
 func AcceptRSA(ctx context.Context, client *clientv3.Client) (time.Time, error) {
-	list, err := client.MemberList(ctx)
+	call, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	list, err := client.MemberList(call)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("list etcd's members: %w", err)
 	}
@@ -62,7 +65,9 @@ func changeTokenCA(
 ) (pki.Sealed, error) {
 	const key = prefix + string(pki.ServiceAccount)
 	for {
-		reply, err := kv.Get(ctx, key)
+		call, cancel := context.WithTimeout(ctx, fetchTimeout)
+		reply, err := kv.Get(call, key)
+		cancel()
 		if err != nil {
 			return pki.Sealed{}, fmt.Errorf("read %s from etcd: %w", key, err)
 		}
@@ -82,7 +87,9 @@ func changeTokenCA(
 			return pki.Sealed{}, err
 		}
 		unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", reply.Kvs[0].ModRevision)
-		result, err := kv.Txn(ctx).If(unchanged).Then(put).Commit()
+		call, cancel = context.WithTimeout(ctx, fetchTimeout)
+		result, err := kv.Txn(call).If(unchanged).Then(put).Commit()
+		cancel()
 		if err != nil {
 			return pki.Sealed{}, fmt.Errorf("write %s to etcd: %w", key, err)
 		}

@@ -82,7 +82,9 @@ func (l loader) run(ctx context.Context) error {
 }
 
 func fetch(ctx context.Context, kv clientv3.KV, keys pki.Keyring, known pki.Set) (pki.Set, error) {
-	stored, err := Ensure(ctx, kv, keys, known)
+	call, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	stored, err := Ensure(call, kv, keys, known)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +95,9 @@ func fetch(ctx context.Context, kv clientv3.KV, keys pki.Keyring, known pki.Set)
 	if err := TrustRSA(ctx, kv, keys); err != nil {
 		return nil, err
 	}
-	return Read(ctx, kv)
+	call, cancel = context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	return Read(call, kv)
 }
 
 // adopt saves the CAs, and provides them.
@@ -132,7 +136,7 @@ func (l loader) followRS256(ctx context.Context) error {
 }
 
 // withEtcd keeps trying while etcd fails, because a failure of the service would withdraw the CAs from the copy on
-// disk.
+// disk. try must bound its own calls.
 func withEtcd[T any](
 	ctx context.Context, value *graph.Value[etcd.Member], try func(context.Context, *clientv3.Client) (T, error),
 ) (T, error) {
@@ -146,9 +150,7 @@ func withEtcd[T any](
 		if err != nil {
 			return none, err
 		}
-		attempt, cancel := context.WithTimeout(ctx, fetchTimeout)
-		result, err := try(attempt, client)
-		cancel()
+		result, err := try(ctx, client)
 		client.Close()
 		if err == nil || errors.Is(err, atomicfile.ErrNewer) {
 			return result, err
