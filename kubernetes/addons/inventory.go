@@ -60,6 +60,8 @@ type record struct {
 	UID types.UID `json:"uid,omitempty"`
 	// Created says that applying it made the object with this UID. Otherwise it was adopted.
 	Created bool `json:"created,omitempty"`
+	// From is the digest of the manifest's object that was applied, if that is meant to finish.
+	From string `json:"from,omitempty"`
 	// Ran is the digest of the manifest's object if it has had its one run, and so must not be created again.
 	Ran string `json:"ran,omitempty"`
 }

@@ -74,6 +74,21 @@ func result(live *unstructured.Unstructured) (finished bool, failure string) {
 	return true, ""
 }
 
+// noteIfStarted reports whether an object that is meant to finish is there, and was made from this very document. It is
+// then not applied again. If admission has changed it, that would be refused, and it would be replaced over and over.
+func (p *pass) noteIfStarted(ctx context.Context, at place, o *object) (bool, error) {
+	r := p.inventory.records[at.name]
+	if r.From != o.digest {
+		return false, nil
+	}
+	live, err := p.client.get(ctx, at)
+	if err != nil || live == nil || live.GetUID() != r.UID {
+		return false, err
+	}
+	p.note(at, o, live, false)
+	return true, nil
+}
+
 // replace deletes and creates an object that the apiserver will not change, such as a Job with another template.
 // refused is the error of the apply. Nothing is deleted for an object that is not valid either.
 func (p *pass) replace(ctx context.Context, at place, content *unstructured.Unstructured, refused error) (

@@ -92,6 +92,15 @@ func TestAChangedJobIsReplacedOnlyIfNothingIsLost(t *testing.T) {
 	s.rounds("", "failed: Job job: it cannot be changed, and is not replaced because the add-on is not known")
 }
 
+func TestAJobThatAdmissionHasChangedIsNotReplaced(t *testing.T) {
+	s := newScene(t, jobWith("template: one"))
+	s.rounds("+job", applied)
+	s.objects["job"].Object["spec"] = parsed(jobWith("template: mutated")).Object["spec"]
+	s.rounds("", applied)
+	s.declare(jobWith("template: two"))
+	s.rounds("-job +job", applied)
+}
+
 func TestNothingRunsWhileItIsNotKnownWhatHasRun(t *testing.T) {
 	s := newScene(t, jobWith("template: one, ttlSecondsAfterFinished: 0"))
 	s.rounds("+job", applied)

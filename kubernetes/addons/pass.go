@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/keelson-os/keelson/base/retry"
 )
@@ -26,7 +27,8 @@ type pass struct {
 	*applier
 	*round
 	addon addon
-	// down has the kinds whose webhook has not answered. Each further try might take its whole timeout.
+	// down has the custom kinds whose webhook has not answered. Each further try might take its whole timeout.
+	// Built-in kinds are always tried, since the next object may be the one that brings the webhook back.
 	down map[string]bool
 	// stale says that a kind was not known, and wrote that an object has been applied.
 	stale, wrote bool
@@ -114,7 +116,7 @@ func (p *pass) awaitDefinitions(ctx context.Context, definitions []*object) bool
 
 func (p *pass) reportError(o *object, err error) {
 	p.stale = p.stale || meta.IsNoMatchError(err)
-	if webhookIsDown(err) {
+	if webhookIsDown(err) && !scheme.Scheme.IsGroupRegistered(o.name.Group) {
 		p.down[o.name.Kind] = true
 	}
 	state, detail := outcome(o, p.addon.Name, err)
@@ -177,6 +179,9 @@ func (p *pass) applyObject(ctx context.Context, o *object) (ready bool, err erro
 		return true, nil
 	case o.handling.CreateOnly:
 		return p.createIfMissing(ctx, at, o)
+	}
+	if started, err := p.noteIfStarted(ctx, at, o); started || err != nil {
+		return started, err
 	}
 	last := p.settled[at.name]
 	if !slices.Contains(last.from, source{p.addon.Name, o.digest}) {
@@ -249,7 +254,10 @@ func (p *pass) write(ctx context.Context, at place, o *object) (ready bool, err 
 func (p *pass) note(at place, o *object, live *unstructured.Unstructured, created bool) {
 	p.inventory.note(record{ObjectName: at.name, UID: live.GetUID(), Created: created})
 	r := p.inventory.records[at.name]
-	r.Ran = ""
+	r.From, r.Ran = "", ""
+	if o.ends {
+		r.From = o.digest
+	}
 	if o.ends && hasHadItsRun(live) {
 		r.Ran = o.digest
 	}

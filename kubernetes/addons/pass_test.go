@@ -50,6 +50,12 @@ func TestAManifestThatCannotBeFetchedDropsNothing(t *testing.T) {
 	}
 }
 
+func TestAWebhookThatIsDownDoesNotHoldUpItsOwnRepair(t *testing.T) {
+	s := newScene(t, plain("guarded"), plain("webhook-settings"))
+	s.noWebhook["guarded"] = true
+	s.rounds("+webhook-settings", "waiting: ConfigMap guarded: its webhook does not answer yet")
+}
+
 func TestTheInventoryHoldsTheOldAndTheNewObjectsOfAWholeChange(t *testing.T) {
 	ap, inv := newAPIServer().newApplier(), newInventory()
 	for i := range 2 * config.MaxAddonObjects {
