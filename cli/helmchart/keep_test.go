@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 )
 
@@ -156,5 +157,21 @@ func TestAJobWithARandomNameIsANewOneAtEachChange(t *testing.T) {
 	f := newFixture(t, files{"templates/a.yaml": object("Pod", "run-{{ randAlpha 12 | lower }}", "")})
 	if first, second := f.apply("{}")[1].GetName(), f.apply(`{"a": 1}`)[1].GetName(); first == second {
 		t.Error(first)
+	}
+}
+
+func TestARandomAnnotationRestartsPodsAtEachChangeAndAChecksumDoesNot(t *testing.T) {
+	chart := secretsChart()
+	chart["templates/web.yaml"] = object("Deployment", "web", `spec: {template: {metadata: {annotations: {
+  rollme: {{ randAlphaNum 12 | quote }}, sum: {{ include "app/templates/secret.yaml" . | sha256sum | quote }} } } } }`)
+	f := newFixture(t, chart)
+	annotationsWith := func(values string) map[string]string {
+		web := f.apply(values).named("web").Object
+		annotations, _, _ := unstructured.NestedStringMap(web, "spec", "template", "metadata", "annotations")
+		return annotations
+	}
+	first, same, changed := annotationsWith("{}"), annotationsWith("{}"), annotationsWith(`{"host": "b"}`)
+	if !maps.Equal(first, same) || first["rollme"] == changed["rollme"] || first["sum"] != changed["sum"] {
+		t.Error(first, same, changed)
 	}
 }

@@ -23,7 +23,7 @@ func differences(a, b map[string]string, namespace string) (places []string) {
 		was, is := fieldsOf(a[name], namespace), fieldsOf(b[name], namespace)
 		for place, text := range was {
 			// An object whose very name is random has no place in both. It is meant to be a new one each time.
-			if changed, ok := is[place]; ok && changed != text {
+			if changed, ok := is[place]; ok && changed != text && !restartsPods(place, text) {
 				places = append(places, place)
 				places = append(places, changedSettings(place, text, changed)...)
 			}
@@ -36,6 +36,15 @@ func differences(a, b map[string]string, namespace string) (places []string) {
 		return telling
 	}
 	return places
+}
+
+// checksum matches the text of a field that holds one.
+var checksum = regexp.MustCompile(`^[0-9a-f]{40,}\n$`)
+
+// restartsPods is true for a random annotation of a pod template, which is there to restart the pods at each upgrade.
+// If it were kept, they would not see their new settings. A checksum follows the settings, and so can be kept.
+func restartsPods(place, text string) bool {
+	return strings.Contains(place, "template.metadata.annotations.") && !checksum.MatchString(text)
 }
 
 // changedSettings tells apart the values in one field that holds a whole file, by the names in lines such as
