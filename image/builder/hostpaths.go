@@ -12,6 +12,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/image/debian"
+	"github.com/keelson-os/keelson/services/node/extras"
 )
 
 // whatPodsExpect returns the files and programs that pods, and their CNI plugins, look for on any node.
@@ -104,7 +105,7 @@ func (t *tree) addHostPaths() error {
 		switch {
 		case !taken:
 			t.dir(p.Path)
-		case p.Path == "/etc/iscsi" && n.mode.Type() == fs.ModeSymlink: // as the first release's manual advised
+		case p.Path == layout.ISCSISettings && n.mode.Type() == fs.ModeSymlink && t.builder.Extras.runISCSID():
 		case p.Needed:
 			return fmt.Errorf("the extras can add nothing at %s, since the node writes there", p.Path)
 		default:
@@ -112,6 +113,13 @@ func (t *tree) addHostPaths() error {
 		}
 	}
 	return nil
+}
+
+// runISCSID reports whether an added service takes the place of the node's iscsid, so that the node writes no settings.
+func (e Extras) runISCSID() bool {
+	return slices.ContainsFunc(e.Services, func(p extras.Program) bool {
+		return len(p.Command) > 0 && p.Command[0] == layout.Bin+"/iscsid"
+	})
 }
 
 // linkFromEtc adds a link that also holds in a pod that has the node's root at some other path.

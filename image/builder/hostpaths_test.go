@@ -1,12 +1,17 @@
 package builder
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/keelson-os/keelson/services/node/extras"
+)
 
 func TestTheExtrasKeepTheirPlaces(t *testing.T) {
 	root, expected := new(Builder).newTree(), new(Builder).newTree()
 	root.file("etc/localtime", []byte("theirs"))
 	root.link("usr/share/zoneinfo", "/var/zones")
 	root.link("etc/iscsi", "/var/lib/iscsi")
+	root.builder.Extras.Services = []extras.Program{{Name: "iscsid", Command: []string{"/usr/bin/iscsid"}}}
 	root.file("usr/local/bin/agent", nil)
 	expected.file("etc/localtime", []byte("ours"))
 	expected.file("etc/timezone", []byte("ours"))
@@ -37,5 +42,14 @@ func TestTheExtrasCannotTakeADirectoryThatTheNodeWritesIn(t *testing.T) {
 		if root.addHostPaths() == nil {
 			t.Errorf("%s was accepted", name)
 		}
+	}
+}
+
+// The link would lead nowhere, and the service iscsi would fail on every node.
+func TestOnlyTheExtrasOwnISCSIDMayHaveALinkForItsSettings(t *testing.T) {
+	root := new(Builder).newTree()
+	root.link("etc/iscsi", "/var/lib/iscsi")
+	if root.addHostPaths() == nil {
+		t.Error("the link was accepted")
 	}
 }
