@@ -1,30 +1,35 @@
 package pki
 
 import (
-	"crypto/hkdf"
 	"crypto/rsa"
-	"crypto/sha256"
 	"crypto/x509"
-	"errors"
+	"encoding/base64"
 	"fmt"
-	"math/big"
+	"net/url"
 	"slices"
-	"sync"
+	"strings"
 	"time"
+
+	"filippo.io/keygen"
 )
 
 // Service-account tokens are signed with RS256, the only algorithm that every cloud's federation takes. The RSA key is
-// not stored: it is derived from the service-account CA's key. So every backup holds it, even one that the first
-// release made, and it is replaced when that key is.
+// derived from the service-account CA's key, as c2sp.org/det-keygen specifies. So every backup holds it, even one that
+// the first release made, and it is replaced when that key is.
 //
 // The CA signs a certificate for the RSA key, and lists it first among those that it trusts. The first release knows
 // nothing of RSA, but accepts tokens from every key in that list.
+//
+// To derive the key takes a slow machine many seconds, which no later boot is to spend. So the certificate carries it
+// in a data URI, sealed by the CA's key. Only somebody who could derive it can open that.
 
 const (
-	rsaPrimeBytes = 128
-	rsaExponent   = 65537
-	// maxCandidates bounds the search. One candidate in 355 is prime.
-	maxCandidates = 1 << 16
+	rsaBits = 2048
+	// These keep apart the two uses of the CA's key.
+	rsaSeedPurpose = "keelson RS256 seed"
+	rsaSealPurpose = "keelson RS256 key"
+	// dataPrefix follows the scheme of a data URI.
+	dataPrefix = ";base64,"
 )
 
 // RS256 records a cluster's move to that algorithm. The first release ignores it.
@@ -41,69 +46,47 @@ func (a *CA) RSAKey() (*rsa.PrivateKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	exponent := big.NewInt(rsaExponent)
-	small := sync.OnceValue(productOfSmallPrimes)
-	fits := func(p *big.Int) bool {
-		// The test of Baillie and PSW is enough for numbers that nobody has chosen.
-		return new(big.Int).Mod(p, exponent).Int64() != 1 &&
-			new(big.Int).GCD(nil, nil, small(), p).BitLen() == 1 && p.ProbablyPrime(0)
+	known := a.rsaCertificate()
+	if known == nil || len(known.URIs) == 0 {
+		return keygen.RSA(rsaBits, ClusterKey(secret).Digest(rsaSeedPurpose, nil))
 	}
-	if known := a.rsaCertificate(); known != nil { // A division finds the same primes hundreds of times faster.
-		modulus := known.PublicKey.(*rsa.PublicKey).N
-		fits = func(p *big.Int) bool { return new(big.Int).Mod(modulus, p).Sign() == 0 }
-	}
-	p, q, err := findPrimes(secret, fits)
+	key, err := openRSAKey(secret, known.URIs[0])
 	if err != nil {
-		return nil, fmt.Errorf("derive the RSA key for tokens: %w", err)
+		return nil, fmt.Errorf("open the RSA key for tokens: %w", err)
 	}
-	one := big.NewInt(1)
-	totient := new(big.Int).Mul(new(big.Int).Sub(p, one), new(big.Int).Sub(q, one))
-	key := &rsa.PrivateKey{
-		PublicKey: rsa.PublicKey{N: new(big.Int).Mul(p, q), E: rsaExponent},
-		D:         new(big.Int).ModInverse(exponent, totient),
-		Primes:    []*big.Int{p, q},
-	}
-	key.Precompute()
-	return key, key.Validate()
+	return key, nil
 }
 
-// productOfSmallPrimes serves to rule out most candidates at a small part of the cost of testing them.
-func productOfSmallPrimes() *big.Int {
-	const limit = 1 << 12
-	var composite [limit]bool
-	product := big.NewInt(1)
-	for n := int64(3); n < limit; n += 2 {
-		if composite[n] {
-			continue
-		}
-		product.Mul(product, big.NewInt(n))
-		for multiple := n * n; multiple < limit; multiple += n {
-			composite[multiple] = true
-		}
+func openRSAKey(secret []byte, data *url.URL) (*rsa.PrivateKey, error) {
+	content, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(data.Opaque, dataPrefix))
+	if err != nil {
+		return nil, err
 	}
-	return product
+	keys := Keyring{secret}.Derive(rsaSealPurpose)
+	der, err := keys.Unseal(rsaSealPurpose, Box{SealedBy: keys[0].ID(), Content: content})
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParsePKCS1PrivateKey(der)
 }
 
-// findPrimes returns the first two numbers that fit, from a sequence that only the secret decides. Package rsa makes
-// sure that its own search cannot be repeated.
-func findPrimes(secret []byte, fits func(*big.Int) bool) (p, q *big.Int, err error) {
-	for i := range maxCandidates {
-		bytes, err := hkdf.Key(sha256.New, secret, nil, fmt.Sprint("keelson token key ", i), rsaPrimeBytes)
-		if err != nil {
-			return nil, nil, err
-		}
-		bytes[0] |= 0xc0 // so that the product has all 2048 bits
-		bytes[rsaPrimeBytes-1] |= 1
-		candidate := new(big.Int).SetBytes(bytes)
-		switch {
-		case !fits(candidate):
-		case p == nil:
-			p = candidate
-		default:
-			return p, candidate, nil
-		}
+// newRSACertificate derives the CA's RSA key, and returns a certificate that carries it.
+func (a *CA) newRSACertificate() (*x509.Certificate, error) {
+	secret, err := a.Key.Bytes()
+	if err != nil {
+		return nil, err
 	}
-	return nil, nil, errors.New("its certificate is for another key")
+	key, err := a.RSAKey()
+	if err != nil {
+		return nil, err
+	}
+	box, err := Keyring{secret}.Derive(rsaSealPurpose).Seal(rsaSealPurpose, x509.MarshalPKCS1PrivateKey(key))
+	if err != nil {
+		return nil, err
+	}
+	template := Request{Name: "keelson RS256 tokens"}.template()
+	template.URIs = []*url.URL{{Scheme: "data", Opaque: dataPrefix + base64.StdEncoding.EncodeToString(box.Content)}}
+	return create(template, a.Certificate, key.Public(), a.Key)
 }
 
 // rsaCertificate returns the certificate of the CA's RSA key, or nil if it has none.
@@ -124,11 +107,7 @@ func rsaCertificates(name Name, cas ...*CA) (all []*x509.Certificate, err error)
 	for _, a := range cas {
 		certificate := a.rsaCertificate()
 		if certificate == nil {
-			key, err := a.RSAKey()
-			if err != nil {
-				return nil, err
-			}
-			if certificate, err = a.Sign(Request{Name: "keelson RS256 tokens"}, key.Public()); err != nil {
+			if certificate, err = a.newRSACertificate(); err != nil {
 				return nil, err
 			}
 		}

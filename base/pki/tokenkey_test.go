@@ -18,9 +18,25 @@ import (
 func TestTheRSAKeyOfAGivenCANeverChanges(t *testing.T) {
 	ca := pki.CA{Key: must(ecdsa.ParseRawPrivateKey(elliptic.P256(), bytes.Repeat([]byte{7}, 32)))}
 	key := must(ca.RSAKey())
-	const want = "c07f5d03ea84a6fbbc6eb29a11944f021750a4c1b7bbe7e8db2dc6c588522451"
+	const want = "602460388e6472a4743abe128d58bf0d955971cb75fe575a6552ba7e813fe287"
 	if got := fmt.Sprintf("%x", sha256.Sum256(key.N.Bytes())); got != want || key.N.BitLen() != 2048 {
 		t.Errorf("its modulus has %d bits and the hash %s", key.N.BitLen(), got)
+	}
+}
+
+func TestTheRSACertificateCarriesTheDerivedKeySealed(t *testing.T) {
+	keys := pki.Keyring{pki.NewClusterKey()}
+	set := must(pki.Set{}.With(keys, pki.ServiceAccount))
+	set[pki.ServiceAccount] = must(set[pki.ServiceAccount].TrustingRSA(keys))
+	key := must(set.Open(keys))[pki.ServiceAccount].Key
+	ca := must(pki.Trust(must(set.Open(keys))[pki.ServiceAccount].Bundle()))
+	ca.Key = key
+	if !must(ca.RSAKey()).Equal(must((&pki.CA{Key: key}).RSAKey())) {
+		t.Error("the key in the certificate is not the derived one")
+	}
+	ca.Key = must(pki.NewKey())
+	if _, err := ca.RSAKey(); err == nil {
+		t.Error("another CA's key opens it, or the key was derived again")
 	}
 }
 
