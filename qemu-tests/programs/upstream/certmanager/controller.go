@@ -29,13 +29,16 @@ import (
 
 func runController(ctx context.Context) error {
 	options := controller.ContextOptions{
-		IngressShimOptions: controller.IngressShimOptions{DefaultIssuerKind: "Issuer", DefaultIssuerGroup: "cert-manager.io"},
+		IngressShimOptions: controller.IngressShimOptions{
+			DefaultIssuerKind:  "Issuer",
+			DefaultIssuerGroup: "cert-manager.io",
+		},
 		CertificateOptions: controller.CertificateOptions{
 			CertificateRequestMinimumBackoffDuration: time.Hour,
 			CertificateRequestMaximumBackoffDuration: 32 * time.Hour,
 		},
 	}
-	pflag.StringVar(&options.ClusterResourceNamespace, "cluster-resource-namespace", "", "where ClusterIssuers' keys are")
+	pflag.StringVar(&options.ClusterResourceNamespace, "cluster-resource-namespace", "", "where the CAs' keys are")
 	leader, err := newManager("controller", "cert-manager-controller")
 	if err != nil {
 		return err
