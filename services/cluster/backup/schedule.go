@@ -174,6 +174,7 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 	}
 	b, err := bucket.Open(*settings.S3, proxyFunc(s.Proxy.Get(ctx)))
 	if err != nil {
+		s.source.uploadFailed()
 		return err
 	}
 	pruned, err := s.source.upload(ctx, b, newest, present, settings.Keep)

@@ -35,7 +35,7 @@ func (s *Source) upload(
 	all, listErr := b.List(ctx)
 	if stored != e && !slices.Contains(all, e) {
 		if err := s.put(ctx, b, e); err != nil {
-			s.uploads.Store(&Uploads{Failing: true, Stored: stored})
+			s.uploadFailed()
 			return false, err
 		}
 	}
@@ -79,4 +79,13 @@ func prune(
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+// uploadFailed records a failure, and keeps what is known to be in the bucket.
+func (s *Source) uploadFailed() {
+	failed := Uploads{Failing: true}
+	if last := s.Uploads(); last != nil {
+		failed.Stored = last.Stored
+	}
+	s.uploads.Store(&failed)
 }
