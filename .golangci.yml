@@ -80,6 +80,8 @@ linters:
       # What is written goes through package atomicfile, or joins the error of Close.
       exclude-functions: [crypto/rand.Read, fmt.Fprintf, fmt.Fprintln, os.RemoveAll]
     lll: {line-length: 120, tab-width: 4}
+    misspell:
+      ignore-rules: [creater] # upstream's spelling of a field
     nolintlint:
       require-explanation: true
       require-specific: true

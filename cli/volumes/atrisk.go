@@ -84,7 +84,8 @@ func hostPathsInUse(list func(path string) []*nodev1.File) []string {
 	for _, p := range layout.HostPaths() {
 		isPods := func(file *nodev1.File) bool {
 			path := p.Path + "/" + file.GetName()
-			return !slices.Contains(layout.KeptEmpty(), path) && !strings.HasPrefix(layout.AllCNIPlugins, path+"/")
+			plugins, below := layout.AllCNIPlugins, path+"/"
+			return !slices.Contains(layout.KeptEmpty(), path) && !strings.HasPrefix(plugins, below)
 		}
 		isSettings := p.Needed && strings.HasPrefix(p.Path, "/etc/")
 		if !isSettings && slices.ContainsFunc(list(p.Stored), isPods) {

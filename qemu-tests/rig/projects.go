@@ -25,7 +25,9 @@ func projects() []project {
 		script: `
 			echo seen >/node/srv/app/note; grep seen /host/srv/app/note /host/var/lib/host/srv/app/note
 			mkdir /node/mnt/disks/a; mount -t tmpfs shared /node/mnt/disks/a; node umount /mnt/disks/a
-			for path in /new /etc/new /usr/bin/new /usr/local/lib/new /usr/local/sbin/new; do mkdir /host$path && exit 1; done
+			for path in /new /etc/new /usr/bin/new /usr/local/lib/new /usr/local/sbin/new; do
+				mkdir /host$path && exit 1
+			done
 			grep keelson-kube-apiserver /host/etc/hosts; test -s /host/etc/machine-id`,
 		onMachines: `test -e /host/sys/kernel/tracing/events/sched; test -e /host/sys/kernel/debug/tracing/trace`,
 	}})

@@ -90,7 +90,7 @@ func fetch(ctx context.Context, kv clientv3.KV, keys pki.Keyring, known pki.Set)
 	}
 	// Trying again would not help with keys that do not open. The caller reports that.
 	if _, err := stored.Open(keys); err != nil {
-		return stored, nil //nolint:nilerr // See above.
+		return stored, nil
 	}
 	if err := TrustRSA(ctx, kv, keys); err != nil {
 		return nil, err

@@ -130,7 +130,7 @@ func (s *Store) readNew(addons []config.Addon, base contents) (map[string]manife
 		objects += len(m.objects())
 	}
 	if len(faults) > 0 {
-		return nil, fmt.Errorf("%.4000v", errors.Join(faults...))
+		return nil, fmt.Errorf("%.4000s", errors.Join(faults...).Error())
 	}
 	if err := config.CheckAddonTotals(0, objects); err != nil {
 		return nil, err
