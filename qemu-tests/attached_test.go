@@ -83,7 +83,8 @@ func (c *filerClient) labelCidata(t *testing.T, file string) string {
 // asDriver runs a script in which "host" runs one of the node's programs, as Longhorn and other drivers do.
 func (c *filerClient) asDriver(t *testing.T, script string) string {
 	t.Helper()
-	return c.OnNode(t, rig.Node, `set -e; PATH=/usr/bin:/bin; host() { busybox nsenter -t 1 -m -- "$@"; }; `+script)
+	// The path keeps busybox from running its own program of that name.
+	return c.OnNode(t, rig.Node, `set -e; host() { busybox nsenter -t 1 -m -- /usr/bin/"$@"; }; `+script)
 }
 
 func (c *filerClient) initiatorName(t *testing.T) string {
