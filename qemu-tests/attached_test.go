@@ -123,7 +123,7 @@ func (c *filerClient) devicesAreThereAndDescribed(t *testing.T) {
 }
 
 func (c *filerClient) volumesAreWritten(t *testing.T) {
-	for pod, mount := range map[string]string{"nfs4": "vers=4.", "nfs3": "vers=3", "ext4": " ext4 ", "xfs": " xfs "} {
+	for pod, mount := range map[string]string{"nfs4": "vers=4.1", "nfs3": "vers=3", "ext4": " ext4 ", "xfs": " xfs "} {
 		t.Run(pod, func(t *testing.T) {
 			t.Parallel()
 			c.AwaitPods(t, pod)

@@ -15,6 +15,10 @@ const ownMappings = `SUBSYSTEM=="block", KERNEL=="dm-*", ATTR{dm/name}=="keelson
   ENV{DM_UDEV_DISABLE_OTHER_RULES_FLAG}="1"
 `
 
+// nfsDefaults has mounts negotiate from version 4.1 down. With 4.2 the kernel reads by READ_PLUS, to which nfs-ganesha
+// before 6.2 answers wrongly, and pods then read zeros with no error.
+const nfsDefaults = "[ NFSMount_Global_Options ]\nDefaultvers=4.1\n"
+
 // addStorage adds what it takes to attach pods' volumes. The kubelet runs these programs, and so do storage drivers,
 // which enter the host's namespaces for that.
 func addStorage(t *tree) {
@@ -35,6 +39,7 @@ func addStorage(t *tree) {
 	for _, name := range []string{"etc/netconfig", "etc/rpc"} {
 		t.file(name, t.fromDebian(name))
 	}
+	t.file("etc/nfsmount.conf", []byte(nfsDefaults))
 	t.appendTo("etc/passwd", fmt.Sprintf("_rpc:x:%d:%[1]d::/:\n", layout.RPCUser))
 	t.appendTo("etc/group", fmt.Sprintf("_rpc:x:%d:\n", layout.RPCUser))
 	addUdevRules(t)
