@@ -119,6 +119,7 @@ func (o Options) release(a config.Addon, earlier []helmchart.Declared) helmchart
 		Addon:      a,
 		Dir:        filepath.Dir(o.Path),
 		InForce:    o.InForce[a.Name],
+		AllInForce: o.InForce,
 		Earlier:    earlier,
 		Rerender:   slices.Contains(o.Rerender, a.Name),
 		Regenerate: slices.Contains(o.Regenerate, a.Name),

@@ -34,6 +34,8 @@ type Release struct {
 	Dir string
 	// InForce is the add-on's manifest in the cluster, with its Secrets, or "".
 	InForce string
+	// AllInForce has those of all add-ons, by name.
+	AllInForce map[string]string
 	// Earlier has the add-ons that are applied before this one.
 	Earlier []Declared
 	// Rerender renders the chart even if nothing has changed. Regenerate also forgets what it has generated.
@@ -106,7 +108,7 @@ func (r Release) renderAnew(ctx context.Context, in input, last record) (string,
 	}
 	next.Chart, next.Version, next.Revision = c.Name(), c.Metadata.Version, job.options.Revision
 	r.Note(fmt.Sprintf("rendering %s %s", next.Chart, next.Version))
-	out, err := job.renderKeeping(ctx, last.Generated, r.Rerender)
+	out, err := r.renderOver(ctx, job, last)
 	if err != nil {
 		return "", err
 	}
