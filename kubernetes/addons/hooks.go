@@ -137,7 +137,7 @@ func (p *pass) advance(ctx context.Context, r release, hooks []*object) (release
 		finished, failure := result(live)
 		switch {
 		case !finished:
-			p.report(p.addon.Name, waiting, what+" has not finished yet")
+			p.report(p.addon.Name, waiting, what+" has not finished yet"+p.whyNoPods(ctx, hook))
 			return r, false
 		case failure != "":
 			r.Failed = true

@@ -83,7 +83,7 @@ func (p *pass) applyObjects(ctx context.Context, objects []*object) bool {
 		case !ready && isDefinition:
 			definitions = append(definitions, o)
 		case !ready:
-			p.report(p.addon.Name, waiting, o.String()+" is not available yet")
+			p.report(p.addon.Name, waiting, o.String()+" is not available yet"+p.whyNoPods(ctx, o))
 		}
 		if ctx.Err() != nil && err != nil {
 			return false
