@@ -122,6 +122,9 @@ func CheckManifests(addons []Addon) error {
 	return collectFaults(func(fault faultFunc) { checkManifests(fault.in("Cluster"), addons) })
 }
 
+// onlyPath matches a text that is a path and no object.
+var onlyPath = regexp.MustCompile(`^(?:[A-Za-z]:)?[\pL\d_ ~./\\-]+\n?$`)
+
 // checkManifests is for a file that is newly given. What a cluster has stored must load whatever its manifests
 // hold, so [File.Validate] leaves them alone.
 func checkManifests(fault faultFunc, addons []Addon) {
@@ -132,6 +135,9 @@ func checkManifests(fault faultFunc, addons []Addon) {
 	objects := 0
 	for i, a := range addons[:min(len(addons), maxListLength)] {
 		documents, faults := a.documents()
+		if len(faults) > 0 && onlyPath.MatchString(a.Manifest) {
+			faults = []error{errors.New(`it takes the objects' text; for a path, write "file" in place of "manifest"`)}
+		}
 		for _, err := range faults {
 			fault(itemPath("addons", i)+".manifest", fmt.Errorf("add-on %.100s: %w", a.Name, err))
 		}

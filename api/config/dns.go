@@ -84,6 +84,9 @@ func (k *Kubernetes) checkNames(fault faultFunc, field string, names map[string]
 		switch count := len(names[name]); {
 		case canonical == "":
 			fault(path, errors.New("it must name a domain; network.nameservers sets the servers for all other names"))
+		case strings.Contains(name, "*"):
+			fault(path, errors.New("wildcards are not supported; a static host is one name, "+
+				"and a stub domain covers all names below it"))
 		case isTaken && canonical != name:
 			fault(path, fmt.Errorf("it is the same name as %s", canonical))
 		case strings.HasSuffix("."+name, "."+k.ClusterDomain):

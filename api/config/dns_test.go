@@ -26,7 +26,7 @@ func TestBadStubDomainsAndStaticHostsAreNamed(t *testing.T) {
 		"stubDomains: {" + many + "}":                            "may have 64",
 		"dns: false, stubDomains: {a.example: [192.0.2.53]}":     "no effect",
 		"staticHosts: {db.default.svc.cluster.local: [1.2.3.4]}": "the cluster's own",
-		`staticHosts: {"*.example": [192.0.2.9]}`:                "not a domain name",
+		`staticHosts: {"*.example": [192.0.2.9]}`:                "wildcards are not supported",
 		"staticHosts: {nas: [192.0.2.0/24]}":                     "without a prefix length",
 		"staticHosts: {192.0.2.9: [nas]}":                        "the name comes first",
 		"staticHosts: {nas: [192.0.2.9], NAS.: [192.0.2.8]}":     "the same name as nas",

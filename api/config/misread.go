@@ -180,6 +180,10 @@ func explainQuotes(text string, line int, cause string) (at int, advice string) 
 	if line > len(lines) || strings.Contains(cause, "tab character") {
 		return 0, ""
 	}
+	starKey := regexp.MustCompile(`^(?:[^#]*[{,])?[ \t]*\*(?:\.[\w.-]+)?[ \t]*:(?:\s|$)`)
+	if strings.Contains(cause, "alphabetic or numeric") && starKey.MatchString(lines[line-1]) {
+		return line, `a key that begins with * needs quotes, as in "*": YAML takes it for an alias`
+	}
 	// The parser counts from 0 in some of its errors.
 	special := regexp.MustCompile(`^[^#'"\t]*?` + key + "([!&*@%`,]|[|>][^\\s\\d+-])")
 	for i := line; i <= min(line+1, len(lines)); i++ {

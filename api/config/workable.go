@@ -194,6 +194,9 @@ func checkNotMistyped(host string) error {
 
 // checkReachable refuses a host, with or without a port, to which nothing could connect.
 func checkReachable(text string) error {
+	if strings.Contains(text, "/") { // checkHost refuses it, and what follows its colon is no port
+		return nil
+	}
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {
 		host, port = text, ""
