@@ -47,7 +47,7 @@ func TestAWorkloadWhosePodsAreRefusedSaysWhy(t *testing.T) {
 				reply = "{apiVersion: v1, kind: EventList, items: [" + c.events + "]}"
 			}
 			w.Header().Set("Content-Type", "application/json")
-			w.Write(must(yaml.YAMLToJSON([]byte(reply))))
+			_, _ = w.Write(must(yaml.YAMLToJSON([]byte(reply))))
 		}))
 		apps := schema.GroupVersion{Group: "apps", Version: "v1"}
 		mapper := meta.NewDefaultRESTMapper([]schema.GroupVersion{apps})
