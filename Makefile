@@ -9,6 +9,8 @@ export PATH := $(CURDIR)/out/go/bin:$(PATH):/usr/local/go/bin
 # The race detector needs cgo, and so a second build. None of these links Kubernetes' servers.
 RACE := ./base/graph/... ./base/logs ./base/process ./cli/localcluster/lan ./services/api/nodeapi \
 	$(addprefix ./services/cluster/,apiproxy configrollout membership peerapi)
+# These move megabytes in one goroutine, which takes minutes under the race detector and shows it nothing.
+BULKY := ^TestTheHistoryStaysWithin|^TestRevisionsShareThePieces
 GENERATED := api/node/v1/node.pb.go api/node/v1/node_grpc.pb.go api/config/schema.gen.json api/config/upstream.gen.json docs/reference.md docs/reasons.md
 comma := ,
 protogen = out/tools/protogen api $(1) node/v1/node.proto out/tools/protoc-gen-go out/tools/protoc-gen-go-grpc
@@ -43,7 +45,7 @@ test-host: $(if $(SIDE_BY_SIDE),,setup-test build)
 	go test -C api -vet=off ./...
 	go test -C tools -vet=off ./...
 	go test -vet=off -count=1 -timeout 30m -skip '^TestLong' $$(go list ./... | grep -v /qemu-tests/namespaces)
-	CGO_ENABLED=1 go test -vet=off -race -skip '^TestLong' $(RACE)
+	CGO_ENABLED=1 go test -vet=off -race -timeout 30m -skip '^TestLong|$(BULKY)' $(RACE)
 
 test-all: export RUN := $(value RUN)
 test-all: setup-test build
