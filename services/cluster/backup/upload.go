@@ -28,12 +28,8 @@ func (s *Source) Uploads() *Uploads { return s.uploads.Load() }
 func (s *Source) upload(
 	ctx context.Context, b *bucket.Bucket, e backupfile.Entry, present lineage, keep int,
 ) (pruned bool, err error) {
-	var stored backupfile.Entry
-	if last := s.Uploads(); last != nil {
-		stored = last.Stored
-	}
 	all, listErr := b.List(ctx)
-	if stored != e && !slices.Contains(all, e) {
+	if s.lastStored() != e && !slices.Contains(all, e) {
 		if err := s.put(ctx, b, e); err != nil {
 			s.uploadFailed()
 			return false, err
@@ -82,10 +78,12 @@ func prune(
 }
 
 // uploadFailed records a failure, and keeps what is known to be in the bucket.
-func (s *Source) uploadFailed() {
-	failed := Uploads{Failing: true}
+func (s *Source) uploadFailed() { s.uploads.Store(&Uploads{Failing: true, Stored: s.lastStored()}) }
+
+// lastStored returns the last backup that is known to have reached the bucket, or the zero entry.
+func (s *Source) lastStored() backupfile.Entry {
 	if last := s.Uploads(); last != nil {
-		failed.Stored = last.Stored
+		return last.Stored
 	}
-	s.uploads.Store(&failed)
+	return backupfile.Entry{}
 }
