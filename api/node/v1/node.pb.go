@@ -8060,6 +8060,391 @@ func (*RestoreResponse) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
 }
 
+type ListVolumeDirectoriesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVolumeDirectoriesRequest) Reset() {
+	*x = ListVolumeDirectoriesRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[136]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVolumeDirectoriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVolumeDirectoriesRequest) ProtoMessage() {}
+
+func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[136]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVolumeDirectoriesRequest.ProtoReflect.Descriptor instead.
+func (*ListVolumeDirectoriesRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+}
+
+type ListVolumeDirectoriesResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MachineId string                 `protobuf:"bytes,1,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
+	// The data partition comes first.
+	Disks         []*VolumeDisk `protobuf:"bytes,2,rep,name=disks,proto3" json:"disks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListVolumeDirectoriesResponse) Reset() {
+	*x = ListVolumeDirectoriesResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[137]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListVolumeDirectoriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListVolumeDirectoriesResponse) ProtoMessage() {}
+
+func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[137]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListVolumeDirectoriesResponse.ProtoReflect.Descriptor instead.
+func (*ListVolumeDirectoriesResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+}
+
+func (x *ListVolumeDirectoriesResponse) GetMachineId() string {
+	if x != nil {
+		return x.MachineId
+	}
+	return ""
+}
+
+func (x *ListVolumeDirectoriesResponse) GetDisks() []*VolumeDisk {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+type VolumeDisk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the data partition.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What RestoreVolume may still write. That is less than is free, so that no pod is evicted and no volume gives way.
+	RoomBytes int64 `protobuf:"varint,2,opt,name=room_bytes,json=roomBytes,proto3" json:"room_bytes,omitempty"`
+	RoomFiles int64 `protobuf:"varint,3,opt,name=room_files,json=roomFiles,proto3" json:"room_files,omitempty"`
+	// Sorted by name.
+	Directories   []*VolumeDirectory `protobuf:"bytes,4,rep,name=directories,proto3" json:"directories,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeDisk) Reset() {
+	*x = VolumeDisk{}
+	mi := &file_node_v1_node_proto_msgTypes[138]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeDisk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeDisk) ProtoMessage() {}
+
+func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[138]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeDisk.ProtoReflect.Descriptor instead.
+func (*VolumeDisk) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+}
+
+func (x *VolumeDisk) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *VolumeDisk) GetRoomBytes() int64 {
+	if x != nil {
+		return x.RoomBytes
+	}
+	return 0
+}
+
+func (x *VolumeDisk) GetRoomFiles() int64 {
+	if x != nil {
+		return x.RoomFiles
+	}
+	return 0
+}
+
+func (x *VolumeDisk) GetDirectories() []*VolumeDirectory {
+	if x != nil {
+		return x.Directories
+	}
+	return nil
+}
+
+type VolumeDirectory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The document keelson-volume that lies beside it. Empty if there is none.
+	Record        []byte `protobuf:"bytes,2,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeDirectory) Reset() {
+	*x = VolumeDirectory{}
+	mi := &file_node_v1_node_proto_msgTypes[139]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeDirectory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeDirectory) ProtoMessage() {}
+
+func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[139]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeDirectory.ProtoReflect.Descriptor instead.
+func (*VolumeDirectory) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+}
+
+func (x *VolumeDirectory) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *VolumeDirectory) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+type RestoreVolumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All but chunk are read from the first message. The name is the PersistentVolume's.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A further disk's name, or empty for the data partition.
+	Disk string `protobuf:"bytes,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	// From Status or ListVolumeDirectories. It keeps a call from reaching another machine than was meant.
+	MachineId string `protobuf:"bytes,3,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
+	// The volume's limit, in bytes. One that replaces a directory with a higher limit gets that.
+	Size int64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	// How many bytes of data, without holes, and how many entries will come. They serve only to refuse early.
+	DataBytes int64 `protobuf:"varint,5,opt,name=data_bytes,json=dataBytes,proto3" json:"data_bytes,omitempty"`
+	Files     int64 `protobuf:"varint,6,opt,name=files,proto3" json:"files,omitempty"`
+	// The document keelson-volume, of at most 64 KiB, which is put beside the directory. If it is empty, a record that is
+	// there stays.
+	Record []byte `protobuf:"bytes,7,opt,name=record,proto3" json:"record,omitempty"`
+	// If set, a directory that has the name is exchanged for the new one in one step, and gets this name. Pods that have
+	// it mounted keep it until they are deleted. The call is refused if this name is taken, so it is safe to repeat.
+	ReplacedName string `protobuf:"bytes,8,opt,name=replaced_name,json=replacedName,proto3" json:"replaced_name,omitempty"`
+	// The record of that directory. If it is empty, the directory gets a copy of the one that it had.
+	ReplacedRecord []byte `protobuf:"bytes,9,opt,name=replaced_record,json=replacedRecord,proto3" json:"replaced_record,omitempty"`
+	// The next bytes of the document keelson-tree: the files, with their metadata.
+	Chunk         []byte `protobuf:"bytes,10,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreVolumeRequest) Reset() {
+	*x = RestoreVolumeRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[140]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreVolumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreVolumeRequest) ProtoMessage() {}
+
+func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[140]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreVolumeRequest.ProtoReflect.Descriptor instead.
+func (*RestoreVolumeRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
+}
+
+func (x *RestoreVolumeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RestoreVolumeRequest) GetDisk() string {
+	if x != nil {
+		return x.Disk
+	}
+	return ""
+}
+
+func (x *RestoreVolumeRequest) GetMachineId() string {
+	if x != nil {
+		return x.MachineId
+	}
+	return ""
+}
+
+func (x *RestoreVolumeRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *RestoreVolumeRequest) GetDataBytes() int64 {
+	if x != nil {
+		return x.DataBytes
+	}
+	return 0
+}
+
+func (x *RestoreVolumeRequest) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *RestoreVolumeRequest) GetRecord() []byte {
+	if x != nil {
+		return x.Record
+	}
+	return nil
+}
+
+func (x *RestoreVolumeRequest) GetReplacedName() string {
+	if x != nil {
+		return x.ReplacedName
+	}
+	return ""
+}
+
+func (x *RestoreVolumeRequest) GetReplacedRecord() []byte {
+	if x != nil {
+		return x.ReplacedRecord
+	}
+	return nil
+}
+
+func (x *RestoreVolumeRequest) GetChunk() []byte {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+type RestoreVolumeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// There was a directory of that name, and it now has replaced_name.
+	Replaced      bool `protobuf:"varint,1,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreVolumeResponse) Reset() {
+	*x = RestoreVolumeResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[141]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreVolumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreVolumeResponse) ProtoMessage() {}
+
+func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[141]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreVolumeResponse.ProtoReflect.Descriptor instead.
+func (*RestoreVolumeResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
+}
+
+func (x *RestoreVolumeResponse) GetReplaced() bool {
+	if x != nil {
+		return x.Replaced
+	}
+	return false
+}
+
 type RecoverQuorumRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only say what it would do.
@@ -8070,7 +8455,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8082,7 +8467,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8095,7 +8480,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -8117,7 +8502,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8129,7 +8514,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8142,7 +8527,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -8727,7 +9112,39 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05force\x18\x03 \x01(\bR\x05force\x12\x14\n" +
 	"\x05chunk\x18\x04 \x01(\fR\x05chunk\x12 \n" +
 	"\vrevocations\x18\x05 \x03(\fR\vrevocations\"\x11\n" +
-	"\x0fRestoreResponse\"/\n" +
+	"\x0fRestoreResponse\"\x1e\n" +
+	"\x1cListVolumeDirectoriesRequest\"q\n" +
+	"\x1dListVolumeDirectoriesResponse\x12\x1d\n" +
+	"\n" +
+	"machine_id\x18\x01 \x01(\tR\tmachineId\x121\n" +
+	"\x05disks\x18\x02 \x03(\v2\x1b.keelson.node.v1.VolumeDiskR\x05disks\"\xa2\x01\n" +
+	"\n" +
+	"VolumeDisk\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"room_bytes\x18\x02 \x01(\x03R\troomBytes\x12\x1d\n" +
+	"\n" +
+	"room_files\x18\x03 \x01(\x03R\troomFiles\x12B\n" +
+	"\vdirectories\x18\x04 \x03(\v2 .keelson.node.v1.VolumeDirectoryR\vdirectories\"=\n" +
+	"\x0fVolumeDirectory\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06record\x18\x02 \x01(\fR\x06record\"\xa2\x02\n" +
+	"\x14RestoreVolumeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04disk\x18\x02 \x01(\tR\x04disk\x12\x1d\n" +
+	"\n" +
+	"machine_id\x18\x03 \x01(\tR\tmachineId\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x03R\x04size\x12\x1d\n" +
+	"\n" +
+	"data_bytes\x18\x05 \x01(\x03R\tdataBytes\x12\x14\n" +
+	"\x05files\x18\x06 \x01(\x03R\x05files\x12\x16\n" +
+	"\x06record\x18\a \x01(\fR\x06record\x12#\n" +
+	"\rreplaced_name\x18\b \x01(\tR\freplacedName\x12'\n" +
+	"\x0freplaced_record\x18\t \x01(\fR\x0ereplacedRecord\x12\x14\n" +
+	"\x05chunk\x18\n" +
+	" \x01(\fR\x05chunk\"3\n" +
+	"\x15RestoreVolumeResponse\x12\x1a\n" +
+	"\breplaced\x18\x01 \x01(\bR\breplaced\"/\n" +
 	"\x14RecoverQuorumRequest\x12\x17\n" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"O\n" +
 	"\x15RecoverQuorumResponse\x12\x1a\n" +
@@ -8796,7 +9213,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
 	"\vGetBootKeys\x12#.keelson.node.v1.GetBootKeysRequest\x1a$.keelson.node.v1.GetBootKeysResponse\x12N\n" +
 	"\fReadBootFile\x12$.keelson.node.v1.ReadBootFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12d\n" +
-	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\x8b\x04\n" +
+	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\xe5\x05\n" +
 	"\bRecovery\x12J\n" +
 	"\n" +
 	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
@@ -8804,7 +9221,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\vFetchBackup\x12#.keelson.node.v1.FetchBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12[\n" +
 	"\fDeleteBackup\x12$.keelson.node.v1.DeleteBackupRequest\x1a%.keelson.node.v1.DeleteBackupResponse\x12N\n" +
 	"\aRestore\x12\x1f.keelson.node.v1.RestoreRequest\x1a .keelson.node.v1.RestoreResponse(\x01\x12^\n" +
-	"\rRecoverQuorum\x12%.keelson.node.v1.RecoverQuorumRequest\x1a&.keelson.node.v1.RecoverQuorumResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
+	"\rRecoverQuorum\x12%.keelson.node.v1.RecoverQuorumRequest\x1a&.keelson.node.v1.RecoverQuorumResponse\x12v\n" +
+	"\x15ListVolumeDirectories\x12-.keelson.node.v1.ListVolumeDirectoriesRequest\x1a..keelson.node.v1.ListVolumeDirectoriesResponse\x12`\n" +
+	"\rRestoreVolume\x12%.keelson.node.v1.RestoreVolumeRequest\x1a&.keelson.node.v1.RestoreVolumeResponse(\x01B2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
 
 var (
 	file_node_v1_node_proto_rawDescOnce sync.Once
@@ -8818,7 +9237,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 139)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 145)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -8956,55 +9375,61 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*DeleteBackupResponse)(nil),              // 133: keelson.node.v1.DeleteBackupResponse
 	(*RestoreRequest)(nil),                    // 134: keelson.node.v1.RestoreRequest
 	(*RestoreResponse)(nil),                   // 135: keelson.node.v1.RestoreResponse
-	(*RecoverQuorumRequest)(nil),              // 136: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 137: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 138: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 139: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 140: google.protobuf.Timestamp
+	(*ListVolumeDirectoriesRequest)(nil),      // 136: keelson.node.v1.ListVolumeDirectoriesRequest
+	(*ListVolumeDirectoriesResponse)(nil),     // 137: keelson.node.v1.ListVolumeDirectoriesResponse
+	(*VolumeDisk)(nil),                        // 138: keelson.node.v1.VolumeDisk
+	(*VolumeDirectory)(nil),                   // 139: keelson.node.v1.VolumeDirectory
+	(*RestoreVolumeRequest)(nil),              // 140: keelson.node.v1.RestoreVolumeRequest
+	(*RestoreVolumeResponse)(nil),             // 141: keelson.node.v1.RestoreVolumeResponse
+	(*RecoverQuorumRequest)(nil),              // 142: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 143: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 144: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 145: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 146: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	139, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	140, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	145, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	146, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	140, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	146, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	90,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	140, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	146, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	140, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	146, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
 	14,  // 13: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	14,  // 14: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	20,  // 15: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	140, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	146, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	21,  // 17: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	21,  // 18: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
 	21,  // 19: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
 	31,  // 20: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	140, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	139, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	139, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	140, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	140, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	146, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	145, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	145, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	146, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	146, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	36,  // 26: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	140, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	139, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	139, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	146, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	145, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	145, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	47,  // 30: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 31: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 32: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	54,  // 33: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	140, // 34: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	139, // 35: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	146, // 34: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	145, // 35: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	59,  // 36: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	59,  // 37: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	81,  // 38: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	80,  // 39: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	84,  // 40: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	140, // 41: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	146, // 41: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	88,  // 42: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	89,  // 43: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	90,  // 44: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -9013,139 +9438,145 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	93,  // 47: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	94,  // 48: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	95,  // 49: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	139, // 50: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	145, // 50: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
 	101, // 51: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
 	101, // 52: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	138, // 53: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	144, // 53: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
 	101, // 54: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	139, // 55: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	145, // 55: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
 	130, // 56: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	140, // 57: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	0,   // 58: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 59: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 60: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 61: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 62: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 63: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 64: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 65: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 66: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 67: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 68: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 69: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 70: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 71: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	55,  // 72: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	57,  // 73: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	70,  // 74: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 75: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 76: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	60,  // 77: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	62,  // 78: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	64,  // 79: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	66,  // 80: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	68,  // 81: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	72,  // 82: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	74,  // 83: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	77,  // 84: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	76,  // 85: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	78,  // 86: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	82,  // 87: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 88: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 89: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 90: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 91: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 92: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	86,  // 93: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	96,  // 94: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	97,  // 95: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	98,  // 96: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	100, // 97: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	85,  // 98: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	117, // 99: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	119, // 100: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	121, // 101: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	123, // 102: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	125, // 103: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	107, // 104: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	109, // 105: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	111, // 106: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	113, // 107: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	115, // 108: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	102, // 109: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	104, // 110: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	105, // 111: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	127, // 112: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	128, // 113: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	131, // 114: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	132, // 115: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	134, // 116: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	136, // 117: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	1,   // 118: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 119: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 120: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 121: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 122: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 123: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 124: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 125: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 126: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 127: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 128: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 129: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 130: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 131: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	56,  // 132: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	58,  // 133: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	71,  // 134: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 135: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 136: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	61,  // 137: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	63,  // 138: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	65,  // 139: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	67,  // 140: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	69,  // 141: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	73,  // 142: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	75,  // 143: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	79,  // 144: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	79,  // 145: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	79,  // 146: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	83,  // 147: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 148: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 149: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 150: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 151: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 152: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	87,  // 153: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	85,  // 154: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	85,  // 155: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	99,  // 156: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	85,  // 157: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	116, // 158: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	118, // 159: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	120, // 160: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	122, // 161: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	124, // 162: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	126, // 163: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	108, // 164: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	110, // 165: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	112, // 166: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	114, // 167: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	85,  // 168: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	103, // 169: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	85,  // 170: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	106, // 171: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	85,  // 172: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	129, // 173: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	85,  // 174: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	133, // 175: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	135, // 176: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	137, // 177: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	118, // [118:178] is the sub-list for method output_type
-	58,  // [58:118] is the sub-list for method input_type
-	58,  // [58:58] is the sub-list for extension type_name
-	58,  // [58:58] is the sub-list for extension extendee
-	0,   // [0:58] is the sub-list for field type_name
+	146, // 57: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	138, // 58: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	139, // 59: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	0,   // 60: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 61: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 62: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 63: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 64: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 65: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 66: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 67: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 68: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 69: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 70: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 71: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 72: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 73: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	55,  // 74: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	57,  // 75: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	70,  // 76: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 77: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 78: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	60,  // 79: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	62,  // 80: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	64,  // 81: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	66,  // 82: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	68,  // 83: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	72,  // 84: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	74,  // 85: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	77,  // 86: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	76,  // 87: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	78,  // 88: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	82,  // 89: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 90: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 91: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 92: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 93: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 94: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	86,  // 95: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	96,  // 96: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	97,  // 97: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	98,  // 98: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	100, // 99: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	85,  // 100: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	117, // 101: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	119, // 102: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	121, // 103: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	123, // 104: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	125, // 105: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	107, // 106: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	109, // 107: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	111, // 108: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	113, // 109: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	115, // 110: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	102, // 111: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	104, // 112: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	105, // 113: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	127, // 114: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	128, // 115: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	131, // 116: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	132, // 117: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	134, // 118: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	142, // 119: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	136, // 120: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	140, // 121: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	1,   // 122: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 123: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 124: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 125: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 126: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 127: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 128: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 129: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 130: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 131: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 132: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 133: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 134: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 135: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	56,  // 136: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	58,  // 137: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	71,  // 138: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 139: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 140: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	61,  // 141: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	63,  // 142: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	65,  // 143: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	67,  // 144: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	69,  // 145: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	73,  // 146: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	75,  // 147: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	79,  // 148: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	79,  // 149: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	79,  // 150: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	83,  // 151: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 152: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 153: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 154: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 155: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 156: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	87,  // 157: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	85,  // 158: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	85,  // 159: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	99,  // 160: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	85,  // 161: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	116, // 162: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	118, // 163: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	120, // 164: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	122, // 165: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	124, // 166: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	126, // 167: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	108, // 168: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	110, // 169: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	112, // 170: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	114, // 171: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	85,  // 172: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	103, // 173: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	85,  // 174: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	106, // 175: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	85,  // 176: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	129, // 177: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	85,  // 178: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	133, // 179: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	135, // 180: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	143, // 181: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	137, // 182: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	141, // 183: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	122, // [122:184] is the sub-list for method output_type
+	60,  // [60:122] is the sub-list for method input_type
+	60,  // [60:60] is the sub-list for extension type_name
+	60,  // [60:60] is the sub-list for extension extendee
+	0,   // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -9160,7 +9591,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   139,
+			NumMessages:   145,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -2470,12 +2470,14 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Recovery_TakeBackup_FullMethodName    = "/keelson.node.v1.Recovery/TakeBackup"
-	Recovery_ListBackups_FullMethodName   = "/keelson.node.v1.Recovery/ListBackups"
-	Recovery_FetchBackup_FullMethodName   = "/keelson.node.v1.Recovery/FetchBackup"
-	Recovery_DeleteBackup_FullMethodName  = "/keelson.node.v1.Recovery/DeleteBackup"
-	Recovery_Restore_FullMethodName       = "/keelson.node.v1.Recovery/Restore"
-	Recovery_RecoverQuorum_FullMethodName = "/keelson.node.v1.Recovery/RecoverQuorum"
+	Recovery_TakeBackup_FullMethodName            = "/keelson.node.v1.Recovery/TakeBackup"
+	Recovery_ListBackups_FullMethodName           = "/keelson.node.v1.Recovery/ListBackups"
+	Recovery_FetchBackup_FullMethodName           = "/keelson.node.v1.Recovery/FetchBackup"
+	Recovery_DeleteBackup_FullMethodName          = "/keelson.node.v1.Recovery/DeleteBackup"
+	Recovery_Restore_FullMethodName               = "/keelson.node.v1.Recovery/Restore"
+	Recovery_RecoverQuorum_FullMethodName         = "/keelson.node.v1.Recovery/RecoverQuorum"
+	Recovery_ListVolumeDirectories_FullMethodName = "/keelson.node.v1.Recovery/ListVolumeDirectories"
+	Recovery_RestoreVolume_FullMethodName         = "/keelson.node.v1.Recovery/RestoreVolume"
 )
 
 // RecoveryClient is the client API for Recovery service.
@@ -2497,6 +2499,12 @@ type RecoveryClient interface {
 	Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error)
 	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
 	RecoverQuorum(ctx context.Context, in *RecoverQuorumRequest, opts ...grpc.CallOption) (*RecoverQuorumResponse, error)
+	// ListVolumeDirectories says which local volumes are on the node's mounted disks. It needs no Kubernetes.
+	ListVolumeDirectories(ctx context.Context, in *ListVolumeDirectoriesRequest, opts ...grpc.CallOption) (*ListVolumeDirectoriesResponse, error)
+	// RestoreVolume builds a local volume's directory. That gets its name only when it is whole and on the disk, and the
+	// caller has closed its side of the stream. It fails as ALREADY_EXISTS if a name is taken, as RESOURCE_EXHAUSTED if
+	// the disk has no room, and as NOT_FOUND if the disk is not mounted. None of those changes anything.
+	RestoreVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreVolumeRequest, RestoreVolumeResponse], error)
 }
 
 type recoveryClient struct {
@@ -2588,6 +2596,29 @@ func (c *recoveryClient) RecoverQuorum(ctx context.Context, in *RecoverQuorumReq
 	return out, nil
 }
 
+func (c *recoveryClient) ListVolumeDirectories(ctx context.Context, in *ListVolumeDirectoriesRequest, opts ...grpc.CallOption) (*ListVolumeDirectoriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListVolumeDirectoriesResponse)
+	err := c.cc.Invoke(ctx, Recovery_ListVolumeDirectories_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *recoveryClient) RestoreVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreVolumeRequest, RestoreVolumeResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[3], Recovery_RestoreVolume_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RestoreVolumeRequest, RestoreVolumeResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_RestoreVolumeClient = grpc.ClientStreamingClient[RestoreVolumeRequest, RestoreVolumeResponse]
+
 // RecoveryServer is the server API for Recovery service.
 // All implementations must embed UnimplementedRecoveryServer
 // for forward compatibility.
@@ -2607,6 +2638,12 @@ type RecoveryServer interface {
 	Restore(grpc.ClientStreamingServer[RestoreRequest, RestoreResponse]) error
 	// RecoverQuorum has a controller go on alone, with its own data. It returns at once; follow it with Status.
 	RecoverQuorum(context.Context, *RecoverQuorumRequest) (*RecoverQuorumResponse, error)
+	// ListVolumeDirectories says which local volumes are on the node's mounted disks. It needs no Kubernetes.
+	ListVolumeDirectories(context.Context, *ListVolumeDirectoriesRequest) (*ListVolumeDirectoriesResponse, error)
+	// RestoreVolume builds a local volume's directory. That gets its name only when it is whole and on the disk, and the
+	// caller has closed its side of the stream. It fails as ALREADY_EXISTS if a name is taken, as RESOURCE_EXHAUSTED if
+	// the disk has no room, and as NOT_FOUND if the disk is not mounted. None of those changes anything.
+	RestoreVolume(grpc.ClientStreamingServer[RestoreVolumeRequest, RestoreVolumeResponse]) error
 	mustEmbedUnimplementedRecoveryServer()
 }
 
@@ -2634,6 +2671,12 @@ func (UnimplementedRecoveryServer) Restore(grpc.ClientStreamingServer[RestoreReq
 }
 func (UnimplementedRecoveryServer) RecoverQuorum(context.Context, *RecoverQuorumRequest) (*RecoverQuorumResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RecoverQuorum not implemented")
+}
+func (UnimplementedRecoveryServer) ListVolumeDirectories(context.Context, *ListVolumeDirectoriesRequest) (*ListVolumeDirectoriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListVolumeDirectories not implemented")
+}
+func (UnimplementedRecoveryServer) RestoreVolume(grpc.ClientStreamingServer[RestoreVolumeRequest, RestoreVolumeResponse]) error {
+	return status.Error(codes.Unimplemented, "method RestoreVolume not implemented")
 }
 func (UnimplementedRecoveryServer) mustEmbedUnimplementedRecoveryServer() {}
 func (UnimplementedRecoveryServer) testEmbeddedByValue()                  {}
@@ -2739,6 +2782,31 @@ func _Recovery_RecoverQuorum_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Recovery_ListVolumeDirectories_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListVolumeDirectoriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).ListVolumeDirectories(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_ListVolumeDirectories_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).ListVolumeDirectories(ctx, req.(*ListVolumeDirectoriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Recovery_RestoreVolume_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RecoveryServer).RestoreVolume(&grpc.GenericServerStream[RestoreVolumeRequest, RestoreVolumeResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_RestoreVolumeServer = grpc.ClientStreamingServer[RestoreVolumeRequest, RestoreVolumeResponse]
+
 // Recovery_ServiceDesc is the grpc.ServiceDesc for Recovery service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2758,6 +2826,10 @@ var Recovery_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "RecoverQuorum",
 			Handler:    _Recovery_RecoverQuorum_Handler,
 		},
+		{
+			MethodName: "ListVolumeDirectories",
+			Handler:    _Recovery_ListVolumeDirectories_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -2773,6 +2845,11 @@ var Recovery_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Restore",
 			Handler:       _Recovery_Restore_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "RestoreVolume",
+			Handler:       _Recovery_RestoreVolume_Handler,
 			ClientStreams: true,
 		},
 	},

@@ -81,6 +81,8 @@ func leastRole(method string) membership.Role {
 		nodev1.Machine_PlanReset_FullMethodName,
 		nodev1.Machine_Unlock_FullMethodName,
 		nodev1.Machine_Reset_FullMethodName,
+		nodev1.Recovery_ListVolumeDirectories_FullMethodName,
+		nodev1.Recovery_RestoreVolume_FullMethodName,
 		nodev1.Recovery_Restore_FullMethodName,
 		nodev1.Recovery_RecoverQuorum_FullMethodName:
 		return membership.Admin
