@@ -22,6 +22,7 @@ const (
 	ContainerdDatabaseDamaged Code = "ContainerdDatabaseDamaged"
 	KubernetesProcessFailed   Code = "KubernetesProcessFailed"
 	AwaitingControlPlane      Code = "AwaitingControlPlane"
+	CaptureFailed             Code = "CaptureFailed"
 )
 
 func workloadCodes() []Entry { return slices.Concat(etcdCodes(), etcdDataCodes(), runtimeCodes()) }
@@ -108,6 +109,11 @@ func runtimeCodes() []Entry {
 			Code:    AwaitingControlPlane,
 			Meaning: "The node has become a controller, and has not received the control plane's settings yet.",
 			Advice:  `wait; if it lasts, read "{keelson} logs config"`,
+		},
+		{
+			Code:    CaptureFailed,
+			Meaning: "The node cannot copy its volumes for a backup, or cannot resume a pod that it paused for one.",
+			Advice:  `read "{keelson} logs capture"`,
 		},
 	}
 }

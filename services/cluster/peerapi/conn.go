@@ -91,13 +91,7 @@ func (c conn) abort() { c.NetConn().Close() }
 
 // call sends a request, and returns the reply or the failure that it reports.
 func (c conn) call(r request) (reply, error) {
-	if err := c.SetReadDeadline(time.Now().Add(c.timeout)); err != nil {
-		return reply{}, err
-	}
-	if err := send(c, r); err != nil {
-		return reply{}, err
-	}
-	answer, err := receive[reply](c)
+	answer, err := c.exchange(r)
 	if err != nil {
 		return reply{}, err
 	}
@@ -105,6 +99,17 @@ func (c conn) call(r request) (reply, error) {
 		return reply{}, err
 	}
 	return answer, c.SetReadDeadline(time.Time{})
+}
+
+// exchange sends a request, and returns the reply, whatever that reports.
+func (c conn) exchange(r request) (reply, error) {
+	if err := c.SetReadDeadline(time.Now().Add(c.timeout)); err != nil {
+		return reply{}, err
+	}
+	if err := send(c, r); err != nil {
+		return reply{}, err
+	}
+	return receive[reply](c)
 }
 
 func send[T request | reply | membership.Update](c conn, message T) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/retry"
+	"github.com/keelson-os/keelson/services/cluster/capturelink"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
@@ -22,7 +23,7 @@ import (
 )
 
 const (
-	// maxUnauthenticated is how many connections may be open that are not a member's "follow".
+	// maxUnauthenticated is how many connections may be open that are not a member's lasting call.
 	maxUnauthenticated = 256
 	acceptRetryPause   = 100 * time.Millisecond
 )
@@ -43,6 +44,8 @@ type Server struct {
 	*Node
 	// Backend returns what the node has at the moment.
 	Backend func() Backend
+	// Capture does the work of a capture, and returns the error that is to end it.
+	Capture capturelink.Handler
 
 	lastCertificate atomic.Pointer[controllerCertificate]
 }
@@ -84,7 +87,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
-// serveConn answers one call. It calls authenticated when a member begins to follow.
+// serveConn answers one call. It calls authenticated when a member begins a call that lasts.
 func (s *Server) serveConn(ctx context.Context, c conn, authenticated func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -97,8 +100,8 @@ func (s *Server) serveConn(ctx context.Context, c conn, authenticated func()) {
 		return
 	}
 	var answer reply
-	if r.Call == callFollow {
-		err = s.serveFollow(ctx, c, r, authenticated)
+	if serve := s.streamed(r.Call); serve != nil {
+		err = serve(ctx, c, r, authenticated)
 		if err == nil {
 			return
 		}
@@ -109,6 +112,19 @@ func (s *Server) serveConn(ctx context.Context, c conn, authenticated func()) {
 		answer = failureReply(err)
 	}
 	_ = send(c, answer) // If this fails, the caller asks again.
+}
+
+// streamed returns the handler of a call that goes on after its reply, or nil. A handler returns an error only if it
+// has not replied yet.
+func (s *Server) streamed(call string) func(ctx context.Context, c conn, r request, authenticated func()) error {
+	switch call {
+	case callFollow:
+		return s.serveFollow
+	case callCapture:
+		return s.serveCapture
+	default:
+		return nil
+	}
 }
 
 // answer handles the calls that end with their reply.

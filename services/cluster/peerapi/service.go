@@ -8,6 +8,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/cluster/capturelink"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
@@ -47,6 +48,9 @@ type API struct {
 	PKI               *graph.Value[pki.PKI]
 	Config            *graph.Value[*configrollout.Store]
 	Names             *graph.Value[nodeconfig.Names]
+
+	// Capture is not a value of the graph, since this service must not depend on the data partition.
+	Capture capturelink.Handler
 }
 
 // Service declares the service for the graph.
@@ -62,7 +66,7 @@ func (a API) Service() graph.Service {
 }
 
 func (a API) run(ctx context.Context) error {
-	s := &Server{Node: a.Node.Get(ctx), Backend: func() Backend { return a.backend(ctx) }}
+	s := &Server{Node: a.Node.Get(ctx), Backend: func() Backend { return a.backend(ctx) }, Capture: a.Capture}
 	listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))
 	if err != nil {
 		return err

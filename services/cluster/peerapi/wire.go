@@ -35,6 +35,7 @@ const (
 	callCertify     = "certify"
 	callTookStep    = "took-step"
 	callTime        = "time"
+	callCapture     = "capture"
 )
 
 // A request has the fields of all calls. The package comment says which call uses which.
