@@ -58,6 +58,9 @@ type Request struct {
 	// Destination stands for where the packs go. A node reuses only packs that it has sent to the same one.
 	// It is "" for a file, which reuses none.
 	Destination string `json:"destination,omitempty"`
+	// RecoveryKey, if set, is the key that the backup's state is encrypted to. A node encrypts only to its own record
+	// of that key, and fails if this is another.
+	RecoveryKey []byte `json:"recoveryKey,omitempty"`
 	// Window is how many packs the controller holds at once, each in a buffer of [packs.MaxSize]. Zero means 1.
 	Window  int      `json:"window,omitempty"`
 	Volumes []Volume `json:"-"`
