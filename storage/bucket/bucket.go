@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -21,10 +20,14 @@ import (
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// A Bucket holds backups under one prefix of an S3 bucket.
+// attempts is how often a call is made before it fails, if its failure may pass.
+const attempts = 4
+
+// A Bucket holds backups under one prefix of an S3 bucket. It is safe for concurrent use.
 type Bucket struct {
-	client *minio.Client
-	name   string
+	client    *minio.Client
+	transport *http.Transport
+	name      string
 	// prefix is empty, or ends in a slash.
 	prefix string
 }
@@ -35,20 +38,21 @@ func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, er
 	if err != nil {
 		return nil, err
 	}
+	transport := &http.Transport{
+		Proxy:               proxy,
+		TLSClientConfig:     pki.Outside(s.Authorities),
+		DialContext:         dial,
+		TLSHandshakeTimeout: time.Minute,
+		MaxIdleConnsPerHost: 16,
+		IdleConnTimeout:     15 * time.Second, // Amazon closes a connection that has been idle for 20.
+		DisableCompression:  true,
+	}
 	client, err := minio.New(endpoint.Host, &minio.Options{
 		Creds:      credentials.NewStaticV4(s.AccessKey, string(s.SecretKey), ""),
 		Secure:     endpoint.Scheme == "https",
 		Region:     s.Region,
-		MaxRetries: 2,
-		Transport: &http.Transport{
-			Proxy:                 proxy,
-			TLSClientConfig:       pki.Outside(s.Authorities),
-			DialContext:           (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
-			TLSHandshakeTimeout:   time.Minute,
-			ResponseHeaderTimeout: 5 * time.Minute,
-			DisableKeepAlives:     true,
-			DisableCompression:    true,
-		},
+		MaxRetries: attempts,
+		Transport:  transport,
 	})
 	if err != nil {
 		return nil, err
@@ -57,8 +61,11 @@ func Open(s config.S3, proxy func(*http.Request) (*url.URL, error)) (*Bucket, er
 	if prefix != "" {
 		prefix += "/"
 	}
-	return &Bucket{client: client, name: s.Bucket, prefix: prefix}, nil
+	return &Bucket{client: client, transport: transport, name: s.Bucket, prefix: prefix}, nil
 }
+
+// Close closes the connections that are kept for further calls. They also end by themselves, a little later.
+func (b *Bucket) Close() { b.transport.CloseIdleConnections() }
 
 // failed adds to an error what was tried, and on which bucket. It returns nil for nil.
 func (b *Bucket) failed(what string, err error) error {
@@ -74,19 +81,25 @@ func IsDenied(err error) bool {
 	return ok && refusal.Code == minio.AccessDenied
 }
 
+// IsMissing reports whether the service has no object of the name that was asked for.
+func IsMissing(err error) bool {
+	refusal, ok := errors.AsType[minio.ErrorResponse](err)
+	return ok && refusal.Code == minio.NoSuchKey
+}
+
 // List returns the bucket's backups, of whatever cluster, oldest first.
 func (b *Bucket) List(ctx context.Context) ([]backupfile.Entry, error) {
 	var all []backupfile.Entry
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix}) {
-		if object.Err != nil {
-			return nil, b.failed("list", object.Err)
+	for object, err := range b.Objects(ctx, "") {
+		if err != nil {
+			return nil, err
 		}
-		if entry, ok := backupfile.Parse(strings.TrimPrefix(object.Key, b.prefix), object.Size); ok {
+		if entry, ok := backupfile.Parse(object.Name, object.Size); ok {
 			all = append(all, entry)
 		}
 	}
 	backupfile.Sort(all)
-	return all, ctx.Err()
+	return all, nil
 }
 
 // Put stores a file, whole or not at all. The service checks each part against its MD5.
@@ -121,7 +134,11 @@ func (b *Bucket) Header(ctx context.Context, name string) (backupfile.Header, er
 	return r.Header, nil
 }
 
-// Remove deletes a backup.
+// Remove deletes an object. One that is not there is no error.
 func (b *Bucket) Remove(ctx context.Context, name string) error {
-	return b.failed("delete from", b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{}))
+	err := b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})
+	if IsMissing(err) { // Amazon does not say so, but other services do.
+		return nil
+	}
+	return b.failed("delete from", err)
 }
