@@ -99,6 +99,12 @@ func (c Cluster) Add(t testing.TB, lines string) {
 	}
 }
 
+// Configure applies the configuration that the cluster was bootstrapped with, and more lines.
+func (c Cluster) Configure(t testing.TB, lines string) {
+	t.Helper()
+	c.Run(t, "config", "apply", "--yes", File(t, "cluster.yaml", string(read(t, c.config))+lines))
+}
+
 // Mirror has the nodes pull another host's images from [Registry], in place of its own.
 func (c Cluster) Mirror(t testing.TB, host string) {
 	t.Helper()

@@ -1,0 +1,30 @@
+//go:build qemu
+
+package qemutests
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/qemu-tests/backupcheck"
+	"github.com/keelson-os/keelson/qemu-tests/faults"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+)
+
+// Only a machine has the freezer, quotas, and the image's own ext4.
+func TestThreeBackupsOfABusyDatabase(t *testing.T) {
+	c := rig.New(t, localcluster.QEMU)
+	c.Run(t, c.Up()...)
+	backupcheck.Prepare(t, c).CheckDatabase(t, 3, "40s")
+}
+
+// Only here does a cut lose what the disk had not flushed.
+func TestBackupsOutlastPowerCuts(t *testing.T) {
+	n := &node{Cluster: rig.New(t, localcluster.QEMU)}
+	n.disks = faults.ServeDisks(t, n.Home, rig.Node)
+	n.Run(t, n.Up()...)
+	r := rand.New(rand.NewPCG(1, 1))
+	cut := func(t *testing.T) { t.Log(n.cut(t, rig.Node, r)) }
+	backupcheck.Cuts{Cluster: backupcheck.Prepare(t, n.Cluster), Cut: cut, Every: "20s", Rounds: 1}.Check(t)
+}
