@@ -15,7 +15,14 @@ func serve(t *testing.T, prefix string, handler http.HandlerFunc) *Bucket {
 	t.Helper()
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	b, err := Open(config.S3{Endpoint: server.URL, Region: "test", Bucket: "store", Folder: prefix}, nil)
+	b, err := Open(config.S3{
+		Endpoint:  server.URL,
+		Region:    "test",
+		Bucket:    "store",
+		Folder:    prefix,
+		AccessKey: "access",
+		SecretKey: "secret",
+	}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
