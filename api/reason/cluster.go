@@ -16,6 +16,7 @@ const (
 	AddressInUse           Code = "AddressInUse"
 	TokenRefused           Code = "TokenRefused"
 	NodeNameTaken          Code = "NodeNameTaken"
+	KeyNotCompared         Code = "KeyNotCompared"
 )
 
 // These codes are about becoming a controller, working as one, and ceasing to be one.
@@ -90,8 +91,13 @@ func membershipCodes() []Entry {
 		},
 		{
 			Code:    NodeRemoved,
-			Meaning: "The node was removed from the cluster, which no longer accepts its key.",
-			Advice:  `to join it again, "keelson reset" it, which destroys its data, and add it as a new node`,
+			Meaning: "The cluster no longer accepts the node's key: it was removed, or joined after a restored backup.",
+			Advice:  `to take it back with its volumes, run "keelson nodes readmit {node}"`,
+		},
+		{
+			Code:    KeyNotCompared,
+			Meaning: "A node is readmitted only once its new key has been compared with the one on its console.",
+			Advice:  `read the key on the machine's console, and give it to "keelson nodes readmit" with --fingerprint`,
 		},
 		{
 			Code:    NodeCloned,

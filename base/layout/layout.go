@@ -83,6 +83,8 @@ const (
 	TakenDisks      = State + "/disks.json"
 	Passphrases     = State + "/passphrases.json"
 	Repairs         = State + "/repairs" // undo files of the other filesystems
+	// Readmission exists from the moment that a node is readmitted until its next boot.
+	Readmission = State + "/readmission.json"
 	// These three exist only during a restore or a recovery of the quorum.
 	RecoveryPlan  = State + "/refounding.json"
 	RecoveryOrder = State + "/era.json"
@@ -161,4 +163,6 @@ const (
 	ConsoleTag = " keelson: "
 	// ConsoleCannotStart begins the text of a boot that has failed for good.
 	ConsoleCannotStart = "cannot start: "
+	// ConsoleNewKey is followed by the fingerprint of the key with which a node asks to be readmitted.
+	ConsoleNewKey = "to be readmitted, this node has made the new key "
 )

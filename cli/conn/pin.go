@@ -47,7 +47,7 @@ func succeedsPinned(known state.Cluster, status *nodev1.StatusResponse) bool {
 	if reported == known.CAs || !slices.Contains(status.GetRoles(), config.Controller) {
 		return false
 	}
-	// A pinned CA also vouches for those that a restore has undone, which nodes keep until they are reset.
+	// A pinned CA also vouches for those that a restore has undone, which nodes keep until they are readmitted.
 	added := CAsWithout(reported, known.CAs)
 	if CAsWithout(added, known.Undone) != added {
 		return false

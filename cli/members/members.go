@@ -1,4 +1,4 @@
-// Package members lists a cluster's members, changes their roles and removes them.
+// Package members lists a cluster's members, changes their roles, removes them and readmits them.
 //
 // A controller only records such a change. The cluster then carries it out, whether or not the command still waits.
 package members

@@ -57,12 +57,12 @@ func Remove(ctx context.Context, cluster conn.Cluster, name string, o RemoveOpti
 		cluster.UI.Progress(name + ` had the keys of the cluster's CAs. Unless its disk is wiped, replace them with ` +
 			`"keelson certs rotate".`)
 	}
-	return cluster.Home.Edit(func(known *state.Cluster) { known.Drop(name) })
+	return cluster.Home.Edit(func(known *state.Cluster) { known.Retire(name, member.GetAddress()) })
 }
 
 func confirmRemoval(ctx context.Context, cluster conn.Cluster, name string) error {
 	volumes.ListAtRisk(ctx, cluster, name, "The data of these volumes stays on its disks, where no pod can reach it:")
-	consequence := "removes " + name + " from the cluster for good, with its pods and their emptyDir volumes"
+	consequence := "removes " + name + " from the cluster, with its pods and their emptyDir volumes"
 	return cluster.UI.Confirm(ctx, consequence)
 }
 

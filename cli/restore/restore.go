@@ -97,8 +97,9 @@ func (r restore) restoreOn(ctx context.Context, out io.Writer, node state.Node, 
 	if err := wait.Ready(ctx, r.cluster, watch); err != nil {
 		return conn.Named(node.Name, err)
 	}
-	u.Progress(`The cluster is restored. Its workers return by themselves, but need a "keelson reset" if the CAs ` +
-		`were rotated since the backup. Remove the nodes that are gone for good: see "keelson nodes list".`)
+	u.Progress(`The cluster is restored. Its workers return by themselves, but need "keelson nodes readmit" if they ` +
+		`joined, or the CAs were rotated, since the backup. Remove the nodes that are gone for good: ` +
+		`see "keelson nodes list".`)
 	if firstRelease {
 		return access.ShowActiveUsers(ctx, r.cluster, out, "This node runs the first release, so revoke again the "+
 			"users, nodes and join tokens that you have revoked since the backup. These users have access:")

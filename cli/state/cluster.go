@@ -24,7 +24,12 @@ type Cluster struct {
 	// Origin identifies the configuration that the cluster was bootstrapped with.
 	Origin string `json:"origin,omitempty"`
 	Nodes  []Node `json:"nodes"`
+	// Removed are the nodes that this home has removed last, oldest first. They are only called to be readmitted.
+	Removed []Node `json:"removed,omitempty"`
 }
+
+// maxRemoved is how many removed nodes a home remembers.
+const maxRemoved = 100
 
 // A Node is where one node answers. Both addresses have a port.
 type Node struct {
@@ -73,6 +78,26 @@ func (c *Cluster) Put(node Node) {
 // Drop removes a node.
 func (c *Cluster) Drop(name string) {
 	c.Nodes = slices.DeleteFunc(c.Nodes, func(n Node) bool { return n.Name == name })
+}
+
+// Retire drops a node, and remembers where it was: at the address that the home has, or else on host, which may be "".
+func (c *Cluster) Retire(name, host string) {
+	node := c.Node(name)
+	if node.NodeAPI == "" && host != "" {
+		node = node.At(host)
+	}
+	c.Drop(name)
+	c.Removed = append(slices.DeleteFunc(c.Removed, func(n Node) bool { return n.Name == name }), node)
+	c.Removed = c.Removed[max(len(c.Removed)-maxRemoved, 0):]
+}
+
+// LastSeen is like [Cluster.Node], but also finds a node that was retired.
+func (c *Cluster) LastSeen(name string) Node {
+	i := slices.IndexFunc(c.Removed, func(n Node) bool { return n.Name == name })
+	if i < 0 || c.index(name) >= 0 {
+		return c.Node(name)
+	}
+	return c.Removed[i]
 }
 
 // Node returns the named node. One that is not listed has no addresses.

@@ -13,7 +13,7 @@ func nodesCommand(g *globals) *cobra.Command {
 		Use:      "nodes",
 		Short:    "Manage the cluster's members",
 		Examples: []string{"keelson nodes list", "keelson nodes remove rack-3"},
-	}, nodesListCommand(g), nodesRolesCommand(g), nodesRemoveCommand(g), nodesLocateCommand(g))
+	}, nodesListCommand(g), nodesRolesCommand(g), nodesRemoveCommand(g), nodesReadmitCommand(g), nodesLocateCommand(g))
 }
 
 func nodesListCommand(g *globals) *cobra.Command {
@@ -51,8 +51,9 @@ func nodesRemoveCommand(g *globals) *cobra.Command {
 	cmd := newCommand(spec{
 		Use:   "remove NODE",
 		Short: "Drain a node, and remove it from the cluster",
-		Long: `The node may be dead or alive. Its data stays on its disks; "keelson reset" removes a node and destroys
-its data too. It is refused if etcd would lose its quorum.`,
+		Long: `The node may be dead or alive. Its data stays on its disks, and "keelson nodes readmit" takes it back
+with that data. "keelson reset" removes a node and destroys its data too. A removal is refused if etcd would lose
+its quorum.`,
 		Examples: []string{"keelson nodes remove rack-3"},
 		Run: func(ctx context.Context, args []string) error {
 			o.Drain = newDrainer(g.conn()).ForRemoval

@@ -3418,6 +3418,440 @@ func (x *Member) GetGroup() string {
 	return ""
 }
 
+// An Applicant is what a node says of itself in order to be readmitted.
+type Applicant struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MachineId string                 `protobuf:"bytes,1,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
+	// Its public keys, in PKIX DER: the one that it serves with, and the one that it has made.
+	OldKey []byte `protobuf:"bytes,2,opt,name=old_key,json=oldKey,proto3" json:"old_key,omitempty"`
+	NewKey []byte `protobuf:"bytes,3,opt,name=new_key,json=newKey,proto3" json:"new_key,omitempty"`
+	// The group that it was in.
+	Group string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	// What a Node document claims a machine by, and what a cluster may require, as JSON of config.Hardware.
+	Hardware      []byte `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Applicant) Reset() {
+	*x = Applicant{}
+	mi := &file_node_v1_node_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Applicant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Applicant) ProtoMessage() {}
+
+func (x *Applicant) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Applicant.ProtoReflect.Descriptor instead.
+func (*Applicant) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *Applicant) GetMachineId() string {
+	if x != nil {
+		return x.MachineId
+	}
+	return ""
+}
+
+func (x *Applicant) GetOldKey() []byte {
+	if x != nil {
+		return x.OldKey
+	}
+	return nil
+}
+
+func (x *Applicant) GetNewKey() []byte {
+	if x != nil {
+		return x.NewKey
+	}
+	return nil
+}
+
+func (x *Applicant) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Applicant) GetHardware() []byte {
+	if x != nil {
+		return x.Hardware
+	}
+	return nil
+}
+
+type ReadmitNodeRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Applicant *Applicant             `protobuf:"bytes,2,opt,name=applicant,proto3" json:"applicant,omitempty"`
+	// If empty, a node that is still listed keeps its roles. Any other gets those of its Node document, or is a worker.
+	Roles []string `protobuf:"bytes,3,rep,name=roles,proto3" json:"roles,omitempty"`
+	// If empty, it keeps its group, provided that the configuration still has that.
+	Group string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	// The caller has seen the new key on the machine's console. Without that, the call fails with the code
+	// KeyNotCompared, unless one of the two keys is the member's.
+	Compared      bool `protobuf:"varint,5,opt,name=compared,proto3" json:"compared,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadmitNodeRequest) Reset() {
+	*x = ReadmitNodeRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadmitNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadmitNodeRequest) ProtoMessage() {}
+
+func (x *ReadmitNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadmitNodeRequest.ProtoReflect.Descriptor instead.
+func (*ReadmitNodeRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *ReadmitNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReadmitNodeRequest) GetApplicant() *Applicant {
+	if x != nil {
+		return x.Applicant
+	}
+	return nil
+}
+
+func (x *ReadmitNodeRequest) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *ReadmitNodeRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ReadmitNodeRequest) GetCompared() bool {
+	if x != nil {
+		return x.Compared
+	}
+	return false
+}
+
+type ReadmitNodeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Roles []string               `protobuf:"bytes,1,rep,name=roles,proto3" json:"roles,omitempty"`
+	Group string                 `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	// For ReadmitRequest.
+	Controllers   []string `protobuf:"bytes,3,rep,name=controllers,proto3" json:"controllers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadmitNodeResponse) Reset() {
+	*x = ReadmitNodeResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadmitNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadmitNodeResponse) ProtoMessage() {}
+
+func (x *ReadmitNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadmitNodeResponse.ProtoReflect.Descriptor instead.
+func (*ReadmitNodeResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *ReadmitNodeResponse) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *ReadmitNodeResponse) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *ReadmitNodeResponse) GetControllers() []string {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
+}
+
+type PrepareReadmissionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the StatusResponse of a controller. A node refuses a cluster that is not its own.
+	Authorities    []byte `protobuf:"bytes,1,opt,name=authorities,proto3" json:"authorities,omitempty"`
+	AuthorityChain []byte `protobuf:"bytes,2,opt,name=authority_chain,json=authorityChain,proto3" json:"authority_chain,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *PrepareReadmissionRequest) Reset() {
+	*x = PrepareReadmissionRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareReadmissionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareReadmissionRequest) ProtoMessage() {}
+
+func (x *PrepareReadmissionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareReadmissionRequest.ProtoReflect.Descriptor instead.
+func (*PrepareReadmissionRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *PrepareReadmissionRequest) GetAuthorities() []byte {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
+}
+
+func (x *PrepareReadmissionRequest) GetAuthorityChain() []byte {
+	if x != nil {
+		return x.AuthorityChain
+	}
+	return nil
+}
+
+type PrepareReadmissionResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Applicant *Applicant             `protobuf:"bytes,1,opt,name=applicant,proto3" json:"applicant,omitempty"`
+	// The node knows that it is shut out: no controller accepts it, or it has taken a rotation that a restore has undone.
+	ShutOut       bool `protobuf:"varint,2,opt,name=shut_out,json=shutOut,proto3" json:"shut_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareReadmissionResponse) Reset() {
+	*x = PrepareReadmissionResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareReadmissionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareReadmissionResponse) ProtoMessage() {}
+
+func (x *PrepareReadmissionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareReadmissionResponse.ProtoReflect.Descriptor instead.
+func (*PrepareReadmissionResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *PrepareReadmissionResponse) GetApplicant() *Applicant {
+	if x != nil {
+		return x.Applicant
+	}
+	return nil
+}
+
+func (x *PrepareReadmissionResponse) GetShutOut() bool {
+	if x != nil {
+		return x.ShutOut
+	}
+	return false
+}
+
+type ReadmitRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the boot in which the key was made.
+	BootId string `protobuf:"bytes,1,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	// As in PrepareReadmissionRequest.
+	Authorities    []byte `protobuf:"bytes,2,opt,name=authorities,proto3" json:"authorities,omitempty"`
+	AuthorityChain []byte `protobuf:"bytes,3,opt,name=authority_chain,json=authorityChain,proto3" json:"authority_chain,omitempty"`
+	// At most 16 IPv4 addresses.
+	Controllers   []string `protobuf:"bytes,4,rep,name=controllers,proto3" json:"controllers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadmitRequest) Reset() {
+	*x = ReadmitRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadmitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadmitRequest) ProtoMessage() {}
+
+func (x *ReadmitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadmitRequest.ProtoReflect.Descriptor instead.
+func (*ReadmitRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *ReadmitRequest) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *ReadmitRequest) GetAuthorities() []byte {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
+}
+
+func (x *ReadmitRequest) GetAuthorityChain() []byte {
+	if x != nil {
+		return x.AuthorityChain
+	}
+	return nil
+}
+
+func (x *ReadmitRequest) GetControllers() []string {
+	if x != nil {
+		return x.Controllers
+	}
+	return nil
+}
+
+type ReadmitResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadmitResponse) Reset() {
+	*x = ReadmitResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadmitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadmitResponse) ProtoMessage() {}
+
+func (x *ReadmitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadmitResponse.ProtoReflect.Descriptor instead.
+func (*ReadmitResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
+}
+
 type TunnelRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -3428,7 +3862,7 @@ type TunnelRequest struct {
 
 func (x *TunnelRequest) Reset() {
 	*x = TunnelRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3440,7 +3874,7 @@ func (x *TunnelRequest) String() string {
 func (*TunnelRequest) ProtoMessage() {}
 
 func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3453,7 +3887,7 @@ func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
 func (*TunnelRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *TunnelRequest) GetNode() string {
@@ -3479,7 +3913,7 @@ type TunnelResponse struct {
 
 func (x *TunnelResponse) Reset() {
 	*x = TunnelResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3491,7 +3925,7 @@ func (x *TunnelResponse) String() string {
 func (*TunnelResponse) ProtoMessage() {}
 
 func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3504,7 +3938,7 @@ func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelResponse.ProtoReflect.Descriptor instead.
 func (*TunnelResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *TunnelResponse) GetData() []byte {
@@ -3524,7 +3958,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3536,7 +3970,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3549,7 +3983,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *LocateRequest) GetAddresses() []string {
@@ -3567,7 +4001,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3579,7 +4013,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3592,7 +4026,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
 }
 
 type Token struct {
@@ -3611,7 +4045,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3623,7 +4057,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3636,7 +4070,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *Token) GetId() string {
@@ -3703,7 +4137,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3715,7 +4149,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3728,7 +4162,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *CreateTokenRequest) GetRoles() []string {
@@ -3772,7 +4206,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3784,7 +4218,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3797,7 +4231,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -3829,7 +4263,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3841,7 +4275,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3854,7 +4288,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
 }
 
 type ListTokensResponse struct {
@@ -3866,7 +4300,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3878,7 +4312,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3891,7 +4325,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -3910,7 +4344,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3922,7 +4356,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3935,7 +4369,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3953,7 +4387,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3965,7 +4399,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3978,7 +4412,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
 }
 
 type SetRolesRequest struct {
@@ -3991,7 +4425,7 @@ type SetRolesRequest struct {
 
 func (x *SetRolesRequest) Reset() {
 	*x = SetRolesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4003,7 +4437,7 @@ func (x *SetRolesRequest) String() string {
 func (*SetRolesRequest) ProtoMessage() {}
 
 func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4016,7 +4450,7 @@ func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesRequest.ProtoReflect.Descriptor instead.
 func (*SetRolesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *SetRolesRequest) GetName() string {
@@ -4041,7 +4475,7 @@ type SetRolesResponse struct {
 
 func (x *SetRolesResponse) Reset() {
 	*x = SetRolesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4053,7 +4487,7 @@ func (x *SetRolesResponse) String() string {
 func (*SetRolesResponse) ProtoMessage() {}
 
 func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4066,7 +4500,7 @@ func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesResponse.ProtoReflect.Descriptor instead.
 func (*SetRolesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
 }
 
 type RemoveNodeRequest struct {
@@ -4080,7 +4514,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4092,7 +4526,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4105,7 +4539,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -4130,7 +4564,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4142,7 +4576,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4155,7 +4589,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
 }
 
 type ConfirmConfigRequest struct {
@@ -4167,7 +4601,7 @@ type ConfirmConfigRequest struct {
 
 func (x *ConfirmConfigRequest) Reset() {
 	*x = ConfirmConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4179,7 +4613,7 @@ func (x *ConfirmConfigRequest) String() string {
 func (*ConfirmConfigRequest) ProtoMessage() {}
 
 func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4192,7 +4626,7 @@ func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ConfirmConfigRequest) GetRevision() int64 {
@@ -4210,7 +4644,7 @@ type ConfirmConfigResponse struct {
 
 func (x *ConfirmConfigResponse) Reset() {
 	*x = ConfirmConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4222,7 +4656,7 @@ func (x *ConfirmConfigResponse) String() string {
 func (*ConfirmConfigResponse) ProtoMessage() {}
 
 func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4235,7 +4669,7 @@ func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
 }
 
 type GetConfigRequest struct {
@@ -4250,7 +4684,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4262,7 +4696,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4275,7 +4709,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *GetConfigRequest) GetRevision() int64 {
@@ -4305,7 +4739,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4317,7 +4751,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4330,7 +4764,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *GetConfigResponse) GetRevision() int64 {
@@ -4366,7 +4800,7 @@ type GetManifestsRequest struct {
 
 func (x *GetManifestsRequest) Reset() {
 	*x = GetManifestsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4378,7 +4812,7 @@ func (x *GetManifestsRequest) String() string {
 func (*GetManifestsRequest) ProtoMessage() {}
 
 func (x *GetManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4391,7 +4825,7 @@ func (x *GetManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetManifestsRequest.ProtoReflect.Descriptor instead.
 func (*GetManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *GetManifestsRequest) GetRevision() int64 {
@@ -4421,7 +4855,7 @@ type GetManifestsResponse struct {
 
 func (x *GetManifestsResponse) Reset() {
 	*x = GetManifestsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4433,7 +4867,7 @@ func (x *GetManifestsResponse) String() string {
 func (*GetManifestsResponse) ProtoMessage() {}
 
 func (x *GetManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4446,7 +4880,7 @@ func (x *GetManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetManifestsResponse.ProtoReflect.Descriptor instead.
 func (*GetManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *GetManifestsResponse) GetRevision() int64 {
@@ -4488,7 +4922,7 @@ type ApplyLargeConfigRequest struct {
 
 func (x *ApplyLargeConfigRequest) Reset() {
 	*x = ApplyLargeConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4500,7 +4934,7 @@ func (x *ApplyLargeConfigRequest) String() string {
 func (*ApplyLargeConfigRequest) ProtoMessage() {}
 
 func (x *ApplyLargeConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4513,7 +4947,7 @@ func (x *ApplyLargeConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyLargeConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyLargeConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ApplyLargeConfigRequest) GetName() string {
@@ -4581,7 +5015,7 @@ type ApplyConfigRequest struct {
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4593,7 +5027,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4606,7 +5040,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ApplyConfigRequest) GetName() string {
@@ -4658,7 +5092,7 @@ type RollBackConfigRequest struct {
 
 func (x *RollBackConfigRequest) Reset() {
 	*x = RollBackConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4670,7 +5104,7 @@ func (x *RollBackConfigRequest) String() string {
 func (*RollBackConfigRequest) ProtoMessage() {}
 
 func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4683,7 +5117,7 @@ func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollBackConfigRequest.ProtoReflect.Descriptor instead.
 func (*RollBackConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *RollBackConfigRequest) GetRevision() int64 {
@@ -4732,7 +5166,7 @@ type ConfigChange struct {
 
 func (x *ConfigChange) Reset() {
 	*x = ConfigChange{}
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4744,7 +5178,7 @@ func (x *ConfigChange) String() string {
 func (*ConfigChange) ProtoMessage() {}
 
 func (x *ConfigChange) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4757,7 +5191,7 @@ func (x *ConfigChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChange.ProtoReflect.Descriptor instead.
 func (*ConfigChange) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ConfigChange) GetBaseRevision() int64 {
@@ -4819,7 +5253,7 @@ type AddonRemoval struct {
 
 func (x *AddonRemoval) Reset() {
 	*x = AddonRemoval{}
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4831,7 +5265,7 @@ func (x *AddonRemoval) String() string {
 func (*AddonRemoval) ProtoMessage() {}
 
 func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4844,7 +5278,7 @@ func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddonRemoval.ProtoReflect.Descriptor instead.
 func (*AddonRemoval) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *AddonRemoval) GetAddon() string {
@@ -4909,7 +5343,7 @@ type ConfigEffect struct {
 
 func (x *ConfigEffect) Reset() {
 	*x = ConfigEffect{}
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4921,7 +5355,7 @@ func (x *ConfigEffect) String() string {
 func (*ConfigEffect) ProtoMessage() {}
 
 func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4934,7 +5368,7 @@ func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEffect.ProtoReflect.Descriptor instead.
 func (*ConfigEffect) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ConfigEffect) GetNode() string {
@@ -4966,7 +5400,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4978,7 +5412,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4991,7 +5425,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
 type ListRevisionsResponse struct {
@@ -5003,7 +5437,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5015,7 +5449,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5028,7 +5462,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -5056,7 +5490,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5068,7 +5502,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5081,7 +5515,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -5142,7 +5576,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5154,7 +5588,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5167,7 +5601,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -5189,7 +5623,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5201,7 +5635,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5214,7 +5648,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *InspectRequest) GetView() string {
@@ -5247,7 +5681,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5259,7 +5693,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5272,7 +5706,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *InspectResponse) GetProcesses() []*Process {
@@ -5348,7 +5782,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5360,7 +5794,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5373,7 +5807,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *Process) GetPid() int32 {
@@ -5449,7 +5883,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5461,7 +5895,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5474,7 +5908,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *Disk) GetName() string {
@@ -5540,7 +5974,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5552,7 +5986,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5565,7 +5999,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *Mount) GetPath() string {
@@ -5627,7 +6061,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5639,7 +6073,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5652,7 +6086,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *Link) GetName() string {
@@ -5724,7 +6158,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5736,7 +6170,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5749,7 +6183,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *Route) GetTo() string {
@@ -5800,7 +6234,7 @@ type Socket struct {
 
 func (x *Socket) Reset() {
 	*x = Socket{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5812,7 +6246,7 @@ func (x *Socket) String() string {
 func (*Socket) ProtoMessage() {}
 
 func (x *Socket) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5825,7 +6259,7 @@ func (x *Socket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Socket.ProtoReflect.Descriptor instead.
 func (*Socket) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *Socket) GetProtocol() string {
@@ -5878,7 +6312,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5890,7 +6324,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5903,7 +6337,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *Container) GetId() string {
@@ -5970,7 +6404,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5982,7 +6416,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5995,7 +6429,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *File) GetName() string {
@@ -6042,7 +6476,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6054,7 +6488,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6067,7 +6501,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *ReadFileRequest) GetPath() string {
@@ -6093,7 +6527,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6105,7 +6539,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6118,7 +6552,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *CaptureRequest) GetLink() string {
@@ -6173,7 +6607,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6185,7 +6619,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6198,7 +6632,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *DebugRequest) GetImage() string {
@@ -6255,7 +6689,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6267,7 +6701,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6280,7 +6714,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *DebugResponse) GetOutput() []byte {
@@ -6312,7 +6746,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6324,7 +6758,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6337,7 +6771,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 type FirmwareVariable struct {
@@ -6351,7 +6785,7 @@ type FirmwareVariable struct {
 
 func (x *FirmwareVariable) Reset() {
 	*x = FirmwareVariable{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6363,7 +6797,7 @@ func (x *FirmwareVariable) String() string {
 func (*FirmwareVariable) ProtoMessage() {}
 
 func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6376,7 +6810,7 @@ func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirmwareVariable.ProtoReflect.Descriptor instead.
 func (*FirmwareVariable) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *FirmwareVariable) GetName() string {
@@ -6401,7 +6835,7 @@ type GetBootKeysRequest struct {
 
 func (x *GetBootKeysRequest) Reset() {
 	*x = GetBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6413,7 +6847,7 @@ func (x *GetBootKeysRequest) String() string {
 func (*GetBootKeysRequest) ProtoMessage() {}
 
 func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6426,7 +6860,7 @@ func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*GetBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
 type GetBootKeysResponse struct {
@@ -6444,7 +6878,7 @@ type GetBootKeysResponse struct {
 
 func (x *GetBootKeysResponse) Reset() {
 	*x = GetBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6456,7 +6890,7 @@ func (x *GetBootKeysResponse) String() string {
 func (*GetBootKeysResponse) ProtoMessage() {}
 
 func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6469,7 +6903,7 @@ func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*GetBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *GetBootKeysResponse) GetVariables() []*FirmwareVariable {
@@ -6509,7 +6943,7 @@ type ReadBootFileRequest struct {
 
 func (x *ReadBootFileRequest) Reset() {
 	*x = ReadBootFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6521,7 +6955,7 @@ func (x *ReadBootFileRequest) String() string {
 func (*ReadBootFileRequest) ProtoMessage() {}
 
 func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6534,7 +6968,7 @@ func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBootFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadBootFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
 }
 
 func (x *ReadBootFileRequest) GetName() string {
@@ -6557,7 +6991,7 @@ type ReplaceBootKeysRequest struct {
 
 func (x *ReplaceBootKeysRequest) Reset() {
 	*x = ReplaceBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6569,7 +7003,7 @@ func (x *ReplaceBootKeysRequest) String() string {
 func (*ReplaceBootKeysRequest) ProtoMessage() {}
 
 func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6582,7 +7016,7 @@ func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *ReplaceBootKeysRequest) GetBefore() []*FirmwareVariable {
@@ -6614,7 +7048,7 @@ type ReplaceBootKeysResponse struct {
 
 func (x *ReplaceBootKeysResponse) Reset() {
 	*x = ReplaceBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6626,7 +7060,7 @@ func (x *ReplaceBootKeysResponse) String() string {
 func (*ReplaceBootKeysResponse) ProtoMessage() {}
 
 func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6639,7 +7073,7 @@ func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 type ExamineDiskRequest struct {
@@ -6652,7 +7086,7 @@ type ExamineDiskRequest struct {
 
 func (x *ExamineDiskRequest) Reset() {
 	*x = ExamineDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6664,7 +7098,7 @@ func (x *ExamineDiskRequest) String() string {
 func (*ExamineDiskRequest) ProtoMessage() {}
 
 func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6677,7 +7111,7 @@ func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
 func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *ExamineDiskRequest) GetDisk() string {
@@ -6704,7 +7138,7 @@ type ExamineDiskResponse struct {
 
 func (x *ExamineDiskResponse) Reset() {
 	*x = ExamineDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6716,7 +7150,7 @@ func (x *ExamineDiskResponse) String() string {
 func (*ExamineDiskResponse) ProtoMessage() {}
 
 func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6729,7 +7163,7 @@ func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
 func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 func (x *ExamineDiskResponse) GetId() string {
@@ -6777,7 +7211,7 @@ type AdoptDiskRequest struct {
 
 func (x *AdoptDiskRequest) Reset() {
 	*x = AdoptDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6789,7 +7223,7 @@ func (x *AdoptDiskRequest) String() string {
 func (*AdoptDiskRequest) ProtoMessage() {}
 
 func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6802,7 +7236,7 @@ func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
 func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *AdoptDiskRequest) GetId() string {
@@ -6831,7 +7265,7 @@ type AdoptDiskResponse struct {
 
 func (x *AdoptDiskResponse) Reset() {
 	*x = AdoptDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6843,7 +7277,7 @@ func (x *AdoptDiskResponse) String() string {
 func (*AdoptDiskResponse) ProtoMessage() {}
 
 func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6856,7 +7290,7 @@ func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
 func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *AdoptDiskResponse) GetEtcdData() []string {
@@ -6882,7 +7316,7 @@ type WipeDiskRequest struct {
 
 func (x *WipeDiskRequest) Reset() {
 	*x = WipeDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6894,7 +7328,7 @@ func (x *WipeDiskRequest) String() string {
 func (*WipeDiskRequest) ProtoMessage() {}
 
 func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6907,7 +7341,7 @@ func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
 func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *WipeDiskRequest) GetId() string {
@@ -6925,7 +7359,7 @@ type WipeDiskResponse struct {
 
 func (x *WipeDiskResponse) Reset() {
 	*x = WipeDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6937,7 +7371,7 @@ func (x *WipeDiskResponse) String() string {
 func (*WipeDiskResponse) ProtoMessage() {}
 
 func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6950,7 +7384,7 @@ func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
 func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 type RepairDiskRequest struct {
@@ -6965,7 +7399,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6977,7 +7411,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6990,7 +7424,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -7019,7 +7453,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7031,7 +7465,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7044,7 +7478,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -7072,7 +7506,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7084,7 +7518,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7097,7 +7531,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -7122,7 +7556,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7134,7 +7568,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7147,7 +7581,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
 }
 
 type TrySlotRequest struct {
@@ -7167,7 +7601,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7179,7 +7613,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7192,7 +7626,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -7231,7 +7665,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7243,7 +7677,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7256,7 +7690,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
 }
 
 type SnapshotRequest struct {
@@ -7267,7 +7701,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7279,7 +7713,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7292,7 +7726,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
 }
 
 type SnapshotResponse struct {
@@ -7304,7 +7738,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7316,7 +7750,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7329,7 +7763,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -7348,7 +7782,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7360,7 +7794,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7373,7 +7807,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -7393,7 +7827,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7405,7 +7839,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7418,7 +7852,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -7442,7 +7876,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7454,7 +7888,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7467,7 +7901,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -7501,7 +7935,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7513,7 +7947,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7526,7 +7960,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *ResetResponse) GetLeft() []string {
@@ -7544,7 +7978,7 @@ type PlanResetRequest struct {
 
 func (x *PlanResetRequest) Reset() {
 	*x = PlanResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7556,7 +7990,7 @@ func (x *PlanResetRequest) String() string {
 func (*PlanResetRequest) ProtoMessage() {}
 
 func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7569,7 +8003,7 @@ func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
 func (*PlanResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
 }
 
 type PlanResetResponse struct {
@@ -7584,7 +8018,7 @@ type PlanResetResponse struct {
 
 func (x *PlanResetResponse) Reset() {
 	*x = PlanResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7596,7 +8030,7 @@ func (x *PlanResetResponse) String() string {
 func (*PlanResetResponse) ProtoMessage() {}
 
 func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7609,7 +8043,7 @@ func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
 func (*PlanResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *PlanResetResponse) GetErased() []string {
@@ -7634,7 +8068,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7646,7 +8080,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7659,7 +8093,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
 type ListBackupsRequest struct {
@@ -7670,7 +8104,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7682,7 +8116,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7695,7 +8129,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
 }
 
 type ListBackupsResponse struct {
@@ -7709,7 +8143,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7721,7 +8155,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7734,7 +8168,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -7764,7 +8198,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7776,7 +8210,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7789,7 +8223,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
 }
 
 func (x *Backup) GetName() string {
@@ -7829,7 +8263,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7841,7 +8275,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7854,7 +8288,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -7873,7 +8307,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7885,7 +8319,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7898,7 +8332,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -7916,7 +8350,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7928,7 +8362,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7941,7 +8375,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
 }
 
 type RestoreRequest struct {
@@ -7961,7 +8395,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7973,7 +8407,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7986,7 +8420,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -8032,7 +8466,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8044,7 +8478,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8057,7 +8491,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
 }
 
 type ListVolumeDirectoriesRequest struct {
@@ -8068,7 +8502,7 @@ type ListVolumeDirectoriesRequest struct {
 
 func (x *ListVolumeDirectoriesRequest) Reset() {
 	*x = ListVolumeDirectoriesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8080,7 +8514,7 @@ func (x *ListVolumeDirectoriesRequest) String() string {
 func (*ListVolumeDirectoriesRequest) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8093,7 +8527,7 @@ func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
 }
 
 type ListVolumeDirectoriesResponse struct {
@@ -8107,7 +8541,7 @@ type ListVolumeDirectoriesResponse struct {
 
 func (x *ListVolumeDirectoriesResponse) Reset() {
 	*x = ListVolumeDirectoriesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8119,7 +8553,7 @@ func (x *ListVolumeDirectoriesResponse) String() string {
 func (*ListVolumeDirectoriesResponse) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8132,7 +8566,7 @@ func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
 }
 
 func (x *ListVolumeDirectoriesResponse) GetMachineId() string {
@@ -8164,7 +8598,7 @@ type VolumeDisk struct {
 
 func (x *VolumeDisk) Reset() {
 	*x = VolumeDisk{}
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8176,7 +8610,7 @@ func (x *VolumeDisk) String() string {
 func (*VolumeDisk) ProtoMessage() {}
 
 func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8189,7 +8623,7 @@ func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDisk.ProtoReflect.Descriptor instead.
 func (*VolumeDisk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
 }
 
 func (x *VolumeDisk) GetName() string {
@@ -8231,7 +8665,7 @@ type VolumeDirectory struct {
 
 func (x *VolumeDirectory) Reset() {
 	*x = VolumeDirectory{}
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8243,7 +8677,7 @@ func (x *VolumeDirectory) String() string {
 func (*VolumeDirectory) ProtoMessage() {}
 
 func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8256,7 +8690,7 @@ func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDirectory.ProtoReflect.Descriptor instead.
 func (*VolumeDirectory) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *VolumeDirectory) GetName() string {
@@ -8302,7 +8736,7 @@ type RestoreVolumeRequest struct {
 
 func (x *RestoreVolumeRequest) Reset() {
 	*x = RestoreVolumeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8314,7 +8748,7 @@ func (x *RestoreVolumeRequest) String() string {
 func (*RestoreVolumeRequest) ProtoMessage() {}
 
 func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8327,7 +8761,7 @@ func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeRequest.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
 }
 
 func (x *RestoreVolumeRequest) GetName() string {
@@ -8410,7 +8844,7 @@ type RestoreVolumeResponse struct {
 
 func (x *RestoreVolumeResponse) Reset() {
 	*x = RestoreVolumeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8422,7 +8856,7 @@ func (x *RestoreVolumeResponse) String() string {
 func (*RestoreVolumeResponse) ProtoMessage() {}
 
 func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8435,7 +8869,7 @@ func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeResponse.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *RestoreVolumeResponse) GetReplaced() bool {
@@ -8455,7 +8889,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8467,7 +8901,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8480,7 +8914,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -8502,7 +8936,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8514,7 +8948,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8527,7 +8961,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -8793,7 +9227,36 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"machine_id\x18\n" +
 	" \x01(\tR\tmachineId\x12\x14\n" +
-	"\x05group\x18\v \x01(\tR\x05group\"7\n" +
+	"\x05group\x18\v \x01(\tR\x05group\"\x8e\x01\n" +
+	"\tApplicant\x12\x1d\n" +
+	"\n" +
+	"machine_id\x18\x01 \x01(\tR\tmachineId\x12\x17\n" +
+	"\aold_key\x18\x02 \x01(\fR\x06oldKey\x12\x17\n" +
+	"\anew_key\x18\x03 \x01(\fR\x06newKey\x12\x14\n" +
+	"\x05group\x18\x04 \x01(\tR\x05group\x12\x1a\n" +
+	"\bhardware\x18\x05 \x01(\fR\bhardware\"\xaa\x01\n" +
+	"\x12ReadmitNodeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
+	"\tapplicant\x18\x02 \x01(\v2\x1a.keelson.node.v1.ApplicantR\tapplicant\x12\x14\n" +
+	"\x05roles\x18\x03 \x03(\tR\x05roles\x12\x14\n" +
+	"\x05group\x18\x04 \x01(\tR\x05group\x12\x1a\n" +
+	"\bcompared\x18\x05 \x01(\bR\bcompared\"c\n" +
+	"\x13ReadmitNodeResponse\x12\x14\n" +
+	"\x05roles\x18\x01 \x03(\tR\x05roles\x12\x14\n" +
+	"\x05group\x18\x02 \x01(\tR\x05group\x12 \n" +
+	"\vcontrollers\x18\x03 \x03(\tR\vcontrollers\"f\n" +
+	"\x19PrepareReadmissionRequest\x12 \n" +
+	"\vauthorities\x18\x01 \x01(\fR\vauthorities\x12'\n" +
+	"\x0fauthority_chain\x18\x02 \x01(\fR\x0eauthorityChain\"q\n" +
+	"\x1aPrepareReadmissionResponse\x128\n" +
+	"\tapplicant\x18\x01 \x01(\v2\x1a.keelson.node.v1.ApplicantR\tapplicant\x12\x19\n" +
+	"\bshut_out\x18\x02 \x01(\bR\ashutOut\"\x96\x01\n" +
+	"\x0eReadmitRequest\x12\x17\n" +
+	"\aboot_id\x18\x01 \x01(\tR\x06bootId\x12 \n" +
+	"\vauthorities\x18\x02 \x01(\fR\vauthorities\x12'\n" +
+	"\x0fauthority_chain\x18\x03 \x01(\fR\x0eauthorityChain\x12 \n" +
+	"\vcontrollers\x18\x04 \x03(\tR\vcontrollers\"\x11\n" +
+	"\x0fReadmitResponse\"7\n" +
 	"\rTunnelRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"$\n" +
@@ -9170,7 +9633,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x06Locate\x12\x1e.keelson.node.v1.LocateRequest\x1a\x1f.keelson.node.v1.LocateResponse\x12^\n" +
 	"\rConfirmConfig\x12%.keelson.node.v1.ConfirmConfigRequest\x1a&.keelson.node.v1.ConfirmConfigResponse\x12g\n" +
 	"\x10ListCertificates\x12(.keelson.node.v1.ListCertificatesRequest\x1a).keelson.node.v1.ListCertificatesResponse\x12R\n" +
-	"\tListUsers\x12!.keelson.node.v1.ListUsersRequest\x1a\".keelson.node.v1.ListUsersResponse2\xae\v\n" +
+	"\tListUsers\x12!.keelson.node.v1.ListUsersRequest\x1a\".keelson.node.v1.ListUsersResponse2\x88\f\n" +
 	"\aCluster\x12X\n" +
 	"\vCreateToken\x12#.keelson.node.v1.CreateTokenRequest\x1a$.keelson.node.v1.CreateTokenResponse\x12U\n" +
 	"\n" +
@@ -9178,7 +9641,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\vRevokeToken\x12#.keelson.node.v1.RevokeTokenRequest\x1a$.keelson.node.v1.RevokeTokenResponse\x12O\n" +
 	"\bSetRoles\x12 .keelson.node.v1.SetRolesRequest\x1a!.keelson.node.v1.SetRolesResponse\x12U\n" +
 	"\n" +
-	"RemoveNode\x12\".keelson.node.v1.RemoveNodeRequest\x1a#.keelson.node.v1.RemoveNodeResponse\x12R\n" +
+	"RemoveNode\x12\".keelson.node.v1.RemoveNodeRequest\x1a#.keelson.node.v1.RemoveNodeResponse\x12X\n" +
+	"\vReadmitNode\x12#.keelson.node.v1.ReadmitNodeRequest\x1a$.keelson.node.v1.ReadmitNodeResponse\x12R\n" +
 	"\tGetConfig\x12!.keelson.node.v1.GetConfigRequest\x1a\".keelson.node.v1.GetConfigResponse\x12]\n" +
 	"\fGetManifests\x12$.keelson.node.v1.GetManifestsRequest\x1a%.keelson.node.v1.GetManifestsResponse0\x01\x12Q\n" +
 	"\vApplyConfig\x12#.keelson.node.v1.ApplyConfigRequest\x1a\x1d.keelson.node.v1.ConfigChange\x12]\n" +
@@ -9213,7 +9677,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
 	"\vGetBootKeys\x12#.keelson.node.v1.GetBootKeysRequest\x1a$.keelson.node.v1.GetBootKeysResponse\x12N\n" +
 	"\fReadBootFile\x12$.keelson.node.v1.ReadBootFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12d\n" +
-	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\xe5\x05\n" +
+	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\xa2\a\n" +
 	"\bRecovery\x12J\n" +
 	"\n" +
 	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
@@ -9223,7 +9687,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\aRestore\x12\x1f.keelson.node.v1.RestoreRequest\x1a .keelson.node.v1.RestoreResponse(\x01\x12^\n" +
 	"\rRecoverQuorum\x12%.keelson.node.v1.RecoverQuorumRequest\x1a&.keelson.node.v1.RecoverQuorumResponse\x12v\n" +
 	"\x15ListVolumeDirectories\x12-.keelson.node.v1.ListVolumeDirectoriesRequest\x1a..keelson.node.v1.ListVolumeDirectoriesResponse\x12`\n" +
-	"\rRestoreVolume\x12%.keelson.node.v1.RestoreVolumeRequest\x1a&.keelson.node.v1.RestoreVolumeResponse(\x01B2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
+	"\rRestoreVolume\x12%.keelson.node.v1.RestoreVolumeRequest\x1a&.keelson.node.v1.RestoreVolumeResponse(\x01\x12m\n" +
+	"\x12PrepareReadmission\x12*.keelson.node.v1.PrepareReadmissionRequest\x1a+.keelson.node.v1.PrepareReadmissionResponse\x12L\n" +
+	"\aReadmit\x12\x1f.keelson.node.v1.ReadmitRequest\x1a .keelson.node.v1.ReadmitResponseB2Z0github.com/keelson-os/keelson/api/node/v1;nodev1b\x06proto3"
 
 var (
 	file_node_v1_node_proto_rawDescOnce sync.Once
@@ -9237,7 +9703,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 145)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 152)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -9294,289 +9760,304 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ListNodesRequest)(nil),                  // 52: keelson.node.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),                 // 53: keelson.node.v1.ListNodesResponse
 	(*Member)(nil),                            // 54: keelson.node.v1.Member
-	(*TunnelRequest)(nil),                     // 55: keelson.node.v1.TunnelRequest
-	(*TunnelResponse)(nil),                    // 56: keelson.node.v1.TunnelResponse
-	(*LocateRequest)(nil),                     // 57: keelson.node.v1.LocateRequest
-	(*LocateResponse)(nil),                    // 58: keelson.node.v1.LocateResponse
-	(*Token)(nil),                             // 59: keelson.node.v1.Token
-	(*CreateTokenRequest)(nil),                // 60: keelson.node.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),               // 61: keelson.node.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),                 // 62: keelson.node.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),                // 63: keelson.node.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),                // 64: keelson.node.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),               // 65: keelson.node.v1.RevokeTokenResponse
-	(*SetRolesRequest)(nil),                   // 66: keelson.node.v1.SetRolesRequest
-	(*SetRolesResponse)(nil),                  // 67: keelson.node.v1.SetRolesResponse
-	(*RemoveNodeRequest)(nil),                 // 68: keelson.node.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),                // 69: keelson.node.v1.RemoveNodeResponse
-	(*ConfirmConfigRequest)(nil),              // 70: keelson.node.v1.ConfirmConfigRequest
-	(*ConfirmConfigResponse)(nil),             // 71: keelson.node.v1.ConfirmConfigResponse
-	(*GetConfigRequest)(nil),                  // 72: keelson.node.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),                 // 73: keelson.node.v1.GetConfigResponse
-	(*GetManifestsRequest)(nil),               // 74: keelson.node.v1.GetManifestsRequest
-	(*GetManifestsResponse)(nil),              // 75: keelson.node.v1.GetManifestsResponse
-	(*ApplyLargeConfigRequest)(nil),           // 76: keelson.node.v1.ApplyLargeConfigRequest
-	(*ApplyConfigRequest)(nil),                // 77: keelson.node.v1.ApplyConfigRequest
-	(*RollBackConfigRequest)(nil),             // 78: keelson.node.v1.RollBackConfigRequest
-	(*ConfigChange)(nil),                      // 79: keelson.node.v1.ConfigChange
-	(*AddonRemoval)(nil),                      // 80: keelson.node.v1.AddonRemoval
-	(*ConfigEffect)(nil),                      // 81: keelson.node.v1.ConfigEffect
-	(*ListRevisionsRequest)(nil),              // 82: keelson.node.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),             // 83: keelson.node.v1.ListRevisionsResponse
-	(*Revision)(nil),                          // 84: keelson.node.v1.Revision
-	(*Chunk)(nil),                             // 85: keelson.node.v1.Chunk
-	(*InspectRequest)(nil),                    // 86: keelson.node.v1.InspectRequest
-	(*InspectResponse)(nil),                   // 87: keelson.node.v1.InspectResponse
-	(*Process)(nil),                           // 88: keelson.node.v1.Process
-	(*Disk)(nil),                              // 89: keelson.node.v1.Disk
-	(*Mount)(nil),                             // 90: keelson.node.v1.Mount
-	(*Link)(nil),                              // 91: keelson.node.v1.Link
-	(*Route)(nil),                             // 92: keelson.node.v1.Route
-	(*Socket)(nil),                            // 93: keelson.node.v1.Socket
-	(*Container)(nil),                         // 94: keelson.node.v1.Container
-	(*File)(nil),                              // 95: keelson.node.v1.File
-	(*ReadFileRequest)(nil),                   // 96: keelson.node.v1.ReadFileRequest
-	(*CaptureRequest)(nil),                    // 97: keelson.node.v1.CaptureRequest
-	(*DebugRequest)(nil),                      // 98: keelson.node.v1.DebugRequest
-	(*DebugResponse)(nil),                     // 99: keelson.node.v1.DebugResponse
-	(*MetricsRequest)(nil),                    // 100: keelson.node.v1.MetricsRequest
-	(*FirmwareVariable)(nil),                  // 101: keelson.node.v1.FirmwareVariable
-	(*GetBootKeysRequest)(nil),                // 102: keelson.node.v1.GetBootKeysRequest
-	(*GetBootKeysResponse)(nil),               // 103: keelson.node.v1.GetBootKeysResponse
-	(*ReadBootFileRequest)(nil),               // 104: keelson.node.v1.ReadBootFileRequest
-	(*ReplaceBootKeysRequest)(nil),            // 105: keelson.node.v1.ReplaceBootKeysRequest
-	(*ReplaceBootKeysResponse)(nil),           // 106: keelson.node.v1.ReplaceBootKeysResponse
-	(*ExamineDiskRequest)(nil),                // 107: keelson.node.v1.ExamineDiskRequest
-	(*ExamineDiskResponse)(nil),               // 108: keelson.node.v1.ExamineDiskResponse
-	(*AdoptDiskRequest)(nil),                  // 109: keelson.node.v1.AdoptDiskRequest
-	(*AdoptDiskResponse)(nil),                 // 110: keelson.node.v1.AdoptDiskResponse
-	(*WipeDiskRequest)(nil),                   // 111: keelson.node.v1.WipeDiskRequest
-	(*WipeDiskResponse)(nil),                  // 112: keelson.node.v1.WipeDiskResponse
-	(*RepairDiskRequest)(nil),                 // 113: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 114: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 115: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 116: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 117: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 118: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 119: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 120: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 121: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 122: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 123: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 124: keelson.node.v1.ResetResponse
-	(*PlanResetRequest)(nil),                  // 125: keelson.node.v1.PlanResetRequest
-	(*PlanResetResponse)(nil),                 // 126: keelson.node.v1.PlanResetResponse
-	(*TakeBackupRequest)(nil),                 // 127: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 128: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 129: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 130: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 131: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 132: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 133: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 134: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 135: keelson.node.v1.RestoreResponse
-	(*ListVolumeDirectoriesRequest)(nil),      // 136: keelson.node.v1.ListVolumeDirectoriesRequest
-	(*ListVolumeDirectoriesResponse)(nil),     // 137: keelson.node.v1.ListVolumeDirectoriesResponse
-	(*VolumeDisk)(nil),                        // 138: keelson.node.v1.VolumeDisk
-	(*VolumeDirectory)(nil),                   // 139: keelson.node.v1.VolumeDirectory
-	(*RestoreVolumeRequest)(nil),              // 140: keelson.node.v1.RestoreVolumeRequest
-	(*RestoreVolumeResponse)(nil),             // 141: keelson.node.v1.RestoreVolumeResponse
-	(*RecoverQuorumRequest)(nil),              // 142: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 143: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 144: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 145: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 146: google.protobuf.Timestamp
+	(*Applicant)(nil),                         // 55: keelson.node.v1.Applicant
+	(*ReadmitNodeRequest)(nil),                // 56: keelson.node.v1.ReadmitNodeRequest
+	(*ReadmitNodeResponse)(nil),               // 57: keelson.node.v1.ReadmitNodeResponse
+	(*PrepareReadmissionRequest)(nil),         // 58: keelson.node.v1.PrepareReadmissionRequest
+	(*PrepareReadmissionResponse)(nil),        // 59: keelson.node.v1.PrepareReadmissionResponse
+	(*ReadmitRequest)(nil),                    // 60: keelson.node.v1.ReadmitRequest
+	(*ReadmitResponse)(nil),                   // 61: keelson.node.v1.ReadmitResponse
+	(*TunnelRequest)(nil),                     // 62: keelson.node.v1.TunnelRequest
+	(*TunnelResponse)(nil),                    // 63: keelson.node.v1.TunnelResponse
+	(*LocateRequest)(nil),                     // 64: keelson.node.v1.LocateRequest
+	(*LocateResponse)(nil),                    // 65: keelson.node.v1.LocateResponse
+	(*Token)(nil),                             // 66: keelson.node.v1.Token
+	(*CreateTokenRequest)(nil),                // 67: keelson.node.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),               // 68: keelson.node.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),                 // 69: keelson.node.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),                // 70: keelson.node.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),                // 71: keelson.node.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),               // 72: keelson.node.v1.RevokeTokenResponse
+	(*SetRolesRequest)(nil),                   // 73: keelson.node.v1.SetRolesRequest
+	(*SetRolesResponse)(nil),                  // 74: keelson.node.v1.SetRolesResponse
+	(*RemoveNodeRequest)(nil),                 // 75: keelson.node.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),                // 76: keelson.node.v1.RemoveNodeResponse
+	(*ConfirmConfigRequest)(nil),              // 77: keelson.node.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),             // 78: keelson.node.v1.ConfirmConfigResponse
+	(*GetConfigRequest)(nil),                  // 79: keelson.node.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),                 // 80: keelson.node.v1.GetConfigResponse
+	(*GetManifestsRequest)(nil),               // 81: keelson.node.v1.GetManifestsRequest
+	(*GetManifestsResponse)(nil),              // 82: keelson.node.v1.GetManifestsResponse
+	(*ApplyLargeConfigRequest)(nil),           // 83: keelson.node.v1.ApplyLargeConfigRequest
+	(*ApplyConfigRequest)(nil),                // 84: keelson.node.v1.ApplyConfigRequest
+	(*RollBackConfigRequest)(nil),             // 85: keelson.node.v1.RollBackConfigRequest
+	(*ConfigChange)(nil),                      // 86: keelson.node.v1.ConfigChange
+	(*AddonRemoval)(nil),                      // 87: keelson.node.v1.AddonRemoval
+	(*ConfigEffect)(nil),                      // 88: keelson.node.v1.ConfigEffect
+	(*ListRevisionsRequest)(nil),              // 89: keelson.node.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),             // 90: keelson.node.v1.ListRevisionsResponse
+	(*Revision)(nil),                          // 91: keelson.node.v1.Revision
+	(*Chunk)(nil),                             // 92: keelson.node.v1.Chunk
+	(*InspectRequest)(nil),                    // 93: keelson.node.v1.InspectRequest
+	(*InspectResponse)(nil),                   // 94: keelson.node.v1.InspectResponse
+	(*Process)(nil),                           // 95: keelson.node.v1.Process
+	(*Disk)(nil),                              // 96: keelson.node.v1.Disk
+	(*Mount)(nil),                             // 97: keelson.node.v1.Mount
+	(*Link)(nil),                              // 98: keelson.node.v1.Link
+	(*Route)(nil),                             // 99: keelson.node.v1.Route
+	(*Socket)(nil),                            // 100: keelson.node.v1.Socket
+	(*Container)(nil),                         // 101: keelson.node.v1.Container
+	(*File)(nil),                              // 102: keelson.node.v1.File
+	(*ReadFileRequest)(nil),                   // 103: keelson.node.v1.ReadFileRequest
+	(*CaptureRequest)(nil),                    // 104: keelson.node.v1.CaptureRequest
+	(*DebugRequest)(nil),                      // 105: keelson.node.v1.DebugRequest
+	(*DebugResponse)(nil),                     // 106: keelson.node.v1.DebugResponse
+	(*MetricsRequest)(nil),                    // 107: keelson.node.v1.MetricsRequest
+	(*FirmwareVariable)(nil),                  // 108: keelson.node.v1.FirmwareVariable
+	(*GetBootKeysRequest)(nil),                // 109: keelson.node.v1.GetBootKeysRequest
+	(*GetBootKeysResponse)(nil),               // 110: keelson.node.v1.GetBootKeysResponse
+	(*ReadBootFileRequest)(nil),               // 111: keelson.node.v1.ReadBootFileRequest
+	(*ReplaceBootKeysRequest)(nil),            // 112: keelson.node.v1.ReplaceBootKeysRequest
+	(*ReplaceBootKeysResponse)(nil),           // 113: keelson.node.v1.ReplaceBootKeysResponse
+	(*ExamineDiskRequest)(nil),                // 114: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 115: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 116: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 117: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 118: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 119: keelson.node.v1.WipeDiskResponse
+	(*RepairDiskRequest)(nil),                 // 120: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 121: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 122: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 123: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 124: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 125: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 126: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 127: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 128: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 129: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 130: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 131: keelson.node.v1.ResetResponse
+	(*PlanResetRequest)(nil),                  // 132: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 133: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 134: keelson.node.v1.TakeBackupRequest
+	(*ListBackupsRequest)(nil),                // 135: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 136: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 137: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 138: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 139: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 140: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 141: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 142: keelson.node.v1.RestoreResponse
+	(*ListVolumeDirectoriesRequest)(nil),      // 143: keelson.node.v1.ListVolumeDirectoriesRequest
+	(*ListVolumeDirectoriesResponse)(nil),     // 144: keelson.node.v1.ListVolumeDirectoriesResponse
+	(*VolumeDisk)(nil),                        // 145: keelson.node.v1.VolumeDisk
+	(*VolumeDirectory)(nil),                   // 146: keelson.node.v1.VolumeDirectory
+	(*RestoreVolumeRequest)(nil),              // 147: keelson.node.v1.RestoreVolumeRequest
+	(*RestoreVolumeResponse)(nil),             // 148: keelson.node.v1.RestoreVolumeResponse
+	(*RecoverQuorumRequest)(nil),              // 149: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 150: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 151: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 152: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 153: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	145, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	146, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	152, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	153, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	146, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	90,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	146, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	153, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	97,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	153, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	146, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	153, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
 	14,  // 13: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	14,  // 14: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	20,  // 15: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	146, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	153, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	21,  // 17: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	21,  // 18: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
 	21,  // 19: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
 	31,  // 20: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	146, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	145, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	145, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	146, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	146, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	153, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	152, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	152, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	153, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	153, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	36,  // 26: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	146, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	145, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	145, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	153, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	152, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	152, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	47,  // 30: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 31: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 32: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	54,  // 33: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	146, // 34: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	145, // 35: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	59,  // 36: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
-	59,  // 37: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	81,  // 38: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	80,  // 39: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
-	84,  // 40: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	146, // 41: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	88,  // 42: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	89,  // 43: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	90,  // 44: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	91,  // 45: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	92,  // 46: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	93,  // 47: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	94,  // 48: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	95,  // 49: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	145, // 50: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	101, // 51: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
-	101, // 52: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	144, // 53: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	101, // 54: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	145, // 55: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	130, // 56: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	146, // 57: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	138, // 58: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
-	139, // 59: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
-	0,   // 60: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 61: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 62: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 63: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 64: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 65: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 66: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 67: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 68: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 69: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 70: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 71: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 72: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 73: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	55,  // 74: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	57,  // 75: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	70,  // 76: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 77: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 78: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	60,  // 79: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	62,  // 80: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	64,  // 81: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	66,  // 82: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	68,  // 83: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	72,  // 84: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	74,  // 85: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	77,  // 86: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	76,  // 87: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	78,  // 88: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	82,  // 89: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 90: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 91: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 92: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 93: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 94: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	86,  // 95: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	96,  // 96: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	97,  // 97: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	98,  // 98: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	100, // 99: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	85,  // 100: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	117, // 101: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	119, // 102: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	121, // 103: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	123, // 104: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	125, // 105: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	107, // 106: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	109, // 107: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	111, // 108: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	113, // 109: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	115, // 110: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	102, // 111: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	104, // 112: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	105, // 113: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	127, // 114: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	128, // 115: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	131, // 116: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	132, // 117: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	134, // 118: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	142, // 119: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	136, // 120: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
-	140, // 121: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
-	1,   // 122: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 123: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 124: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 125: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 126: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 127: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 128: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 129: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 130: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 131: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 132: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 133: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 134: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 135: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	56,  // 136: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	58,  // 137: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	71,  // 138: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 139: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 140: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	61,  // 141: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	63,  // 142: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	65,  // 143: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	67,  // 144: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	69,  // 145: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	73,  // 146: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	75,  // 147: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	79,  // 148: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	79,  // 149: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	79,  // 150: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	83,  // 151: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 152: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 153: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 154: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 155: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 156: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	87,  // 157: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	85,  // 158: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	85,  // 159: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	99,  // 160: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	85,  // 161: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	116, // 162: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	118, // 163: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	120, // 164: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	122, // 165: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	124, // 166: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	126, // 167: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	108, // 168: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	110, // 169: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	112, // 170: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	114, // 171: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	85,  // 172: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	103, // 173: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	85,  // 174: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	106, // 175: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	85,  // 176: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	129, // 177: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	85,  // 178: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	133, // 179: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	135, // 180: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	143, // 181: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	137, // 182: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
-	141, // 183: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
-	122, // [122:184] is the sub-list for method output_type
-	60,  // [60:122] is the sub-list for method input_type
-	60,  // [60:60] is the sub-list for extension type_name
-	60,  // [60:60] is the sub-list for extension extendee
-	0,   // [0:60] is the sub-list for field type_name
+	55,  // 34: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
+	55,  // 35: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
+	153, // 36: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	152, // 37: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	66,  // 38: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	66,  // 39: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	88,  // 40: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	87,  // 41: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	91,  // 42: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	153, // 43: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	95,  // 44: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	96,  // 45: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	97,  // 46: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	98,  // 47: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	99,  // 48: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	100, // 49: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	101, // 50: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	102, // 51: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	152, // 52: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	108, // 53: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
+	108, // 54: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
+	151, // 55: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	108, // 56: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
+	152, // 57: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	137, // 58: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	153, // 59: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	145, // 60: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	146, // 61: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	0,   // 62: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 63: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 64: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 65: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 66: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 67: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 68: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 69: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 70: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 71: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 72: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 73: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 74: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 75: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	62,  // 76: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	64,  // 77: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	77,  // 78: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 79: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 80: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	67,  // 81: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	69,  // 82: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	71,  // 83: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	73,  // 84: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	75,  // 85: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	56,  // 86: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
+	79,  // 87: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	81,  // 88: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	84,  // 89: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	83,  // 90: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	85,  // 91: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	89,  // 92: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 93: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 94: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 95: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 96: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 97: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	93,  // 98: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	103, // 99: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	104, // 100: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	105, // 101: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	107, // 102: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	92,  // 103: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	124, // 104: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	126, // 105: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	128, // 106: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	130, // 107: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	132, // 108: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	114, // 109: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	116, // 110: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	118, // 111: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	120, // 112: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	122, // 113: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	109, // 114: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	111, // 115: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	112, // 116: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	134, // 117: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	135, // 118: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	138, // 119: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	139, // 120: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	141, // 121: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	149, // 122: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	143, // 123: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	147, // 124: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	58,  // 125: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
+	60,  // 126: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
+	1,   // 127: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 128: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 129: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 130: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 131: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 132: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 133: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 134: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 135: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 136: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 137: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 138: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 139: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 140: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	63,  // 141: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	65,  // 142: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	78,  // 143: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 144: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 145: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	68,  // 146: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	70,  // 147: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	72,  // 148: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	74,  // 149: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	76,  // 150: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	57,  // 151: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
+	80,  // 152: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	82,  // 153: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	86,  // 154: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 155: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 156: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	90,  // 157: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 158: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 159: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 160: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 161: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 162: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	94,  // 163: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	92,  // 164: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	92,  // 165: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	106, // 166: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	92,  // 167: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	123, // 168: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	125, // 169: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	127, // 170: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	129, // 171: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	131, // 172: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	133, // 173: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	115, // 174: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	117, // 175: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	119, // 176: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	121, // 177: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	92,  // 178: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	110, // 179: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	92,  // 180: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	113, // 181: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	92,  // 182: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	136, // 183: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	92,  // 184: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	140, // 185: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	142, // 186: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	150, // 187: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	144, // 188: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	148, // 189: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	59,  // 190: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
+	61,  // 191: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
+	127, // [127:192] is the sub-list for method output_type
+	62,  // [62:127] is the sub-list for method input_type
+	62,  // [62:62] is the sub-list for extension type_name
+	62,  // [62:62] is the sub-list for extension extendee
+	0,   // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -9584,14 +10065,14 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[99].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[106].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   145,
+			NumMessages:   152,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -858,6 +858,7 @@ const (
 	Cluster_RevokeToken_FullMethodName        = "/keelson.node.v1.Cluster/RevokeToken"
 	Cluster_SetRoles_FullMethodName           = "/keelson.node.v1.Cluster/SetRoles"
 	Cluster_RemoveNode_FullMethodName         = "/keelson.node.v1.Cluster/RemoveNode"
+	Cluster_ReadmitNode_FullMethodName        = "/keelson.node.v1.Cluster/ReadmitNode"
 	Cluster_GetConfig_FullMethodName          = "/keelson.node.v1.Cluster/GetConfig"
 	Cluster_GetManifests_FullMethodName       = "/keelson.node.v1.Cluster/GetManifests"
 	Cluster_ApplyConfig_FullMethodName        = "/keelson.node.v1.Cluster/ApplyConfig"
@@ -887,6 +888,9 @@ type ClusterClient interface {
 	SetRoles(ctx context.Context, in *SetRolesRequest, opts ...grpc.CallOption) (*SetRolesResponse, error)
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(ctx context.Context, in *RemoveNodeRequest, opts ...grpc.CallOption) (*RemoveNodeResponse, error)
+	// ReadmitNode makes the new key from a node's PrepareReadmission a member's, and revokes its old one.
+	// Follow it with Readmit on that node. It may be repeated.
+	ReadmitNode(ctx context.Context, in *ReadmitNodeRequest, opts ...grpc.CallOption) (*ReadmitNodeResponse, error)
 	// GetConfig returns a revision of the configuration, with placeholders in place of its secrets.
 	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(ctx context.Context, in *GetConfigRequest, opts ...grpc.CallOption) (*GetConfigResponse, error)
@@ -967,6 +971,16 @@ func (c *clusterClient) RemoveNode(ctx context.Context, in *RemoveNodeRequest, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RemoveNodeResponse)
 	err := c.cc.Invoke(ctx, Cluster_RemoveNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterClient) ReadmitNode(ctx context.Context, in *ReadmitNodeRequest, opts ...grpc.CallOption) (*ReadmitNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadmitNodeResponse)
+	err := c.cc.Invoke(ctx, Cluster_ReadmitNode_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -1111,6 +1125,9 @@ type ClusterServer interface {
 	SetRoles(context.Context, *SetRolesRequest) (*SetRolesResponse, error)
 	// RemoveNode records that a member is to leave, and is followed in the same way. It drains nothing.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// ReadmitNode makes the new key from a node's PrepareReadmission a member's, and revokes its old one.
+	// Follow it with Readmit on that node. It may be repeated.
+	ReadmitNode(context.Context, *ReadmitNodeRequest) (*ReadmitNodeResponse, error)
 	// GetConfig returns a revision of the configuration, with placeholders in place of its secrets.
 	// Any caller but an admin gets only what is known not to be secret.
 	GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error)
@@ -1161,6 +1178,9 @@ func (UnimplementedClusterServer) SetRoles(context.Context, *SetRolesRequest) (*
 }
 func (UnimplementedClusterServer) RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveNode not implemented")
+}
+func (UnimplementedClusterServer) ReadmitNode(context.Context, *ReadmitNodeRequest) (*ReadmitNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadmitNode not implemented")
 }
 func (UnimplementedClusterServer) GetConfig(context.Context, *GetConfigRequest) (*GetConfigResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetConfig not implemented")
@@ -1302,6 +1322,24 @@ func _Cluster_RemoveNode_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClusterServer).RemoveNode(ctx, req.(*RemoveNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Cluster_ReadmitNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadmitNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServer).ReadmitNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Cluster_ReadmitNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServer).ReadmitNode(ctx, req.(*ReadmitNodeRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1512,6 +1550,10 @@ var Cluster_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveNode",
 			Handler:    _Cluster_RemoveNode_Handler,
+		},
+		{
+			MethodName: "ReadmitNode",
+			Handler:    _Cluster_ReadmitNode_Handler,
 		},
 		{
 			MethodName: "GetConfig",
@@ -2478,6 +2520,8 @@ const (
 	Recovery_RecoverQuorum_FullMethodName         = "/keelson.node.v1.Recovery/RecoverQuorum"
 	Recovery_ListVolumeDirectories_FullMethodName = "/keelson.node.v1.Recovery/ListVolumeDirectories"
 	Recovery_RestoreVolume_FullMethodName         = "/keelson.node.v1.Recovery/RestoreVolume"
+	Recovery_PrepareReadmission_FullMethodName    = "/keelson.node.v1.Recovery/PrepareReadmission"
+	Recovery_Readmit_FullMethodName               = "/keelson.node.v1.Recovery/Readmit"
 )
 
 // RecoveryClient is the client API for Recovery service.
@@ -2505,6 +2549,12 @@ type RecoveryClient interface {
 	// caller has closed its side of the stream. It fails as ALREADY_EXISTS if a name is taken, as RESOURCE_EXHAUSTED if
 	// the disk has no room, and as NOT_FOUND if the disk is not mounted. None of those changes anything.
 	RestoreVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreVolumeRequest, RestoreVolumeResponse], error)
+	// PrepareReadmission has a node that its cluster has shut out make a new key, and show it on its console. It stores
+	// nothing, and gives the same key until the node restarts. The owner's recovery key may call this too.
+	PrepareReadmission(ctx context.Context, in *PrepareReadmissionRequest, opts ...grpc.CallOption) (*PrepareReadmissionResponse, error)
+	// Readmit has the node fetch a certificate for that key from a controller, and reboot with it. Its volumes stay.
+	// One that is refused changes nothing. The owner's recovery key may call this too.
+	Readmit(ctx context.Context, in *ReadmitRequest, opts ...grpc.CallOption) (*ReadmitResponse, error)
 }
 
 type recoveryClient struct {
@@ -2619,6 +2669,26 @@ func (c *recoveryClient) RestoreVolume(ctx context.Context, opts ...grpc.CallOpt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Recovery_RestoreVolumeClient = grpc.ClientStreamingClient[RestoreVolumeRequest, RestoreVolumeResponse]
 
+func (c *recoveryClient) PrepareReadmission(ctx context.Context, in *PrepareReadmissionRequest, opts ...grpc.CallOption) (*PrepareReadmissionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PrepareReadmissionResponse)
+	err := c.cc.Invoke(ctx, Recovery_PrepareReadmission_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *recoveryClient) Readmit(ctx context.Context, in *ReadmitRequest, opts ...grpc.CallOption) (*ReadmitResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadmitResponse)
+	err := c.cc.Invoke(ctx, Recovery_Readmit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RecoveryServer is the server API for Recovery service.
 // All implementations must embed UnimplementedRecoveryServer
 // for forward compatibility.
@@ -2644,6 +2714,12 @@ type RecoveryServer interface {
 	// caller has closed its side of the stream. It fails as ALREADY_EXISTS if a name is taken, as RESOURCE_EXHAUSTED if
 	// the disk has no room, and as NOT_FOUND if the disk is not mounted. None of those changes anything.
 	RestoreVolume(grpc.ClientStreamingServer[RestoreVolumeRequest, RestoreVolumeResponse]) error
+	// PrepareReadmission has a node that its cluster has shut out make a new key, and show it on its console. It stores
+	// nothing, and gives the same key until the node restarts. The owner's recovery key may call this too.
+	PrepareReadmission(context.Context, *PrepareReadmissionRequest) (*PrepareReadmissionResponse, error)
+	// Readmit has the node fetch a certificate for that key from a controller, and reboot with it. Its volumes stay.
+	// One that is refused changes nothing. The owner's recovery key may call this too.
+	Readmit(context.Context, *ReadmitRequest) (*ReadmitResponse, error)
 	mustEmbedUnimplementedRecoveryServer()
 }
 
@@ -2677,6 +2753,12 @@ func (UnimplementedRecoveryServer) ListVolumeDirectories(context.Context, *ListV
 }
 func (UnimplementedRecoveryServer) RestoreVolume(grpc.ClientStreamingServer[RestoreVolumeRequest, RestoreVolumeResponse]) error {
 	return status.Error(codes.Unimplemented, "method RestoreVolume not implemented")
+}
+func (UnimplementedRecoveryServer) PrepareReadmission(context.Context, *PrepareReadmissionRequest) (*PrepareReadmissionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PrepareReadmission not implemented")
+}
+func (UnimplementedRecoveryServer) Readmit(context.Context, *ReadmitRequest) (*ReadmitResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Readmit not implemented")
 }
 func (UnimplementedRecoveryServer) mustEmbedUnimplementedRecoveryServer() {}
 func (UnimplementedRecoveryServer) testEmbeddedByValue()                  {}
@@ -2807,6 +2889,42 @@ func _Recovery_RestoreVolume_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Recovery_RestoreVolumeServer = grpc.ClientStreamingServer[RestoreVolumeRequest, RestoreVolumeResponse]
 
+func _Recovery_PrepareReadmission_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PrepareReadmissionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).PrepareReadmission(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_PrepareReadmission_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).PrepareReadmission(ctx, req.(*PrepareReadmissionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Recovery_Readmit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadmitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RecoveryServer).Readmit(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Recovery_Readmit_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RecoveryServer).Readmit(ctx, req.(*ReadmitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Recovery_ServiceDesc is the grpc.ServiceDesc for Recovery service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2829,6 +2947,14 @@ var Recovery_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListVolumeDirectories",
 			Handler:    _Recovery_ListVolumeDirectories_Handler,
+		},
+		{
+			MethodName: "PrepareReadmission",
+			Handler:    _Recovery_PrepareReadmission_Handler,
+		},
+		{
+			MethodName: "Readmit",
+			Handler:    _Recovery_Readmit_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -53,6 +53,9 @@ func leastRole(method string) membership.Role {
 		nodev1.Cluster_RevokeToken_FullMethodName,
 		nodev1.Cluster_SetRoles_FullMethodName,
 		nodev1.Cluster_RemoveNode_FullMethodName,
+		nodev1.Cluster_ReadmitNode_FullMethodName,
+		nodev1.Recovery_PrepareReadmission_FullMethodName,
+		nodev1.Recovery_Readmit_FullMethodName,
 		nodev1.Node_RemoveImages_FullMethodName,
 		nodev1.Cluster_GetManifests_FullMethodName,
 		nodev1.Cluster_ApplyConfig_FullMethodName,
@@ -123,6 +126,9 @@ func (a access) permit(user membership.User, method string) error {
 		nodev1.Node_Status_FullMethodName,
 		nodev1.Cluster_AddUser_FullMethodName,
 		nodev1.Machine_Unlock_FullMethodName,
+		// A node that is shut out has not heard of the users who were added since.
+		nodev1.Recovery_PrepareReadmission_FullMethodName,
+		nodev1.Recovery_Readmit_FullMethodName,
 	}
 	switch {
 	case a.adoptable && slices.Contains(forAdoption, method):

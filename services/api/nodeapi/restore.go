@@ -14,7 +14,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/power"
 )
 
-var errRecovering = refusal(reason.RecoveryInProgress.New("the node is being restored or recovered already"))
+var errRecovering = refusal(reason.RecoveryInProgress.New("the node is being restored, recovered or readmitted already"))
 
 // recoverOnce runs a restore or a recovery, unless another is under way or has left a plan that is not carried out.
 func (r recoveryServer) recoverOnce(run func() error) error {
@@ -22,8 +22,10 @@ func (r recoveryServer) recoverOnce(run func() error) error {
 		return errRecovering
 	}
 	defer r.recovering.Unlock()
-	if _, err := os.Stat(layout.RecoveryPlan); err == nil {
-		return errRecovering
+	for _, plan := range []string{layout.RecoveryPlan, layout.Readmission} {
+		if _, err := os.Stat(plan); err == nil {
+			return errRecovering
+		}
 	}
 	return refusal(toStatus(run()))
 }
@@ -80,10 +82,18 @@ func (r recoveryServer) prepareRestore(ctx context.Context, request *nodev1.Rest
 		return restore, nil
 	}
 	restore.Has = r.api.DiskKeys.Keyring.Status().Has
-	if slots := r.api.Slots.State(); slots == nil || slots.OnTrial {
-		return none, refusal(reason.VersionOnTrial.New("an update may be on trial, and a reboot would end that"))
+	return restore, r.checkNoTrial()
+}
+
+// checkNoTrial refuses what ends with a reboot, while that could take the node back to its former release.
+func (r recoveryServer) checkNoTrial() error {
+	if r.api.DiskKeys == nil {
+		return nil
 	}
-	return restore, nil
+	if slots := r.api.Slots.State(); slots == nil || slots.OnTrial {
+		return refusal(reason.VersionOnTrial.New("an update may be on trial, and a reboot would end that"))
+	}
+	return nil
 }
 
 // settingsForRestore does not wait for settings that are missing, which may be in the very etcd that needs a restore.

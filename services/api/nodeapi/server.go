@@ -124,6 +124,8 @@ type server struct {
 	memberCache atomic.Pointer[membership.Cache]
 	// recovering is held during a restore or a recovery of the quorum.
 	recovering sync.Mutex
+	// newKey is the key with which the node asks to be readmitted, once it has been asked to make one.
+	newKey atomic.Pointer[pki.Certificate]
 }
 
 type clusterServer struct {

@@ -63,8 +63,8 @@ type View struct {
 func (v View) HasNoList() bool { return v.ListWasMissing && v.Revision == 0 && !v.Removed }
 
 // The CLI of the first release looks for "no longer accepts this node", so those words must stay.
-var errRemoved = reason.NodeRemoved.New("the cluster no longer accepts this node, which was removed; " +
-	`to join again it needs "keelson reset", or a wiped disk`)
+var errRemoved = reason.NodeRemoved.New("the cluster no longer accepts this node, " +
+	`which was removed, or joined after a backup that was restored; "keelson nodes readmit" takes it back`)
 
 // Refused says why the cluster does not accept this node, or returns nil.
 func (v View) Refused() error {

@@ -33,6 +33,16 @@ func (s *Server) answerJoin(ctx context.Context, c conn, r request) (reply, erro
 	if err != nil {
 		return reply{}, err
 	}
+	answer, err := s.welcomeReply(ctx, backend, m, c)
+	if err != nil {
+		return reply{}, err
+	}
+	answer.Proof, err = contact.Prove(c.ConnectionState(), contact.Node, secret, answer.Welcome.Trust)
+	return answer, err
+}
+
+// welcomeReply returns all that a member has to save, with a certificate for the key with which it has connected.
+func (s *Server) welcomeReply(ctx context.Context, backend Backend, m *membership.Member, c conn) (reply, error) {
 	settings, err := backend.Config.Pull(ctx, m, nodeconfig.Report{})
 	if err != nil {
 		return reply{}, err
@@ -41,13 +51,8 @@ func (s *Server) answerJoin(ctx context.Context, c conn, r request) (reply, erro
 	if err != nil {
 		return reply{}, err
 	}
-	proof, err := contact.Prove(c.ConnectionState(), contact.Node, secret, signed.Trust)
-	if err != nil {
-		return reply{}, err
-	}
 	v := s.MemberCache.View()
 	return reply{
-		Proof:    proof,
 		Update:   new(v.Whole()),
 		Settings: settings,
 		Welcome: &welcome{
@@ -65,12 +70,21 @@ func admit(ctx context.Context, backend Backend, r request, key []byte) (*member
 	if err != nil {
 		return nil, err
 	}
+	name, err := checkMachine(file, r)
+	if err != nil {
+		return nil, err
+	}
+	return backend.Store.Admit(ctx, r.Token, name, r.MachineID, key, file.Node(name).Roles...)
+}
+
+// checkMachine returns the name under which the configuration lets a machine join, or a refusal.
+func checkMachine(file *config.File, r request) (string, error) {
 	name, badName := nameFor(file, r)
 	lacking := file.Cluster.Require.Check(r.Hardware.Has)
 	if err := errors.Join(badName, lacking); err != nil {
-		return nil, membership.Refuse(membership.Denied, "%v", err)
+		return "", membership.Refuse(membership.Denied, "%v", err)
 	}
-	return backend.Store.Admit(ctx, r.Token, name, r.MachineID, key, file.Node(name).Roles...)
+	return name, nil
 }
 
 // nameFor returns the name of the Node document that claims a machine's hardware, or else the name that it asks for.

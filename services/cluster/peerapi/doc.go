@@ -14,6 +14,7 @@
 //
 //	call         from, to                request              reply
 //	join         new machine, controller token, proof, name   proof, welcome, update, settings
+//	readmit      member, controller      machine, revocations welcome, update, settings
 //	follow       member, controller      records, revocations update, and then a stream of updates
 //	knock        controller, member                           controllers, if the caller's list is old
 //	secrets      member of etcd, another                      secrets: the cluster key and the CAs
@@ -24,8 +25,8 @@
 //	time         member, controller                           time, for a node with no time server
 //	capture      controller, member                           nothing, and then the frames of package capturelink
 //
-// Every request but "join" and "knock" also has the caller's name, the ID of its boot, and the revision of its list of
-// members.
+// Every request but "join", "readmit" and "knock" also has the caller's name, the ID of its boot, and the revision of
+// its list of members.
 //
 // In "join", the machine has only a token: an ID, a secret, and the hash of the cluster's node CA. It checks that the
 // server's certificate comes from that CA and says "controller". Each side then proves that it knows the secret, in a

@@ -135,6 +135,8 @@ func (s *Server) answer(ctx context.Context, c conn, r request) (reply, error) {
 	switch r.Call {
 	case callJoin:
 		return s.answerJoin(ctx, c, r)
+	case callReadmit:
+		return s.answerReadmit(ctx, c, r)
 	case callKnock:
 		return s.answerKnock(c)
 	case callSecrets:

@@ -27,6 +27,7 @@ const (
 // The calls.
 const (
 	callJoin        = "join"
+	callReadmit     = "readmit"
 	callFollow      = "follow"
 	callKnock       = "knock"
 	callSecrets     = "secrets"

@@ -69,6 +69,9 @@ func (p Plan) Commit() error { return format.Save(layout.RecoveryPlan, p) }
 func Finish() error { return finish("/") }
 
 func finish(root string) error {
+	if err := finishReadmission(root); err != nil {
+		return err
+	}
 	path := filepath.Join(root, layout.RecoveryPlan)
 	p, err := format.Load(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -40,10 +40,13 @@ func Bootstrap(name string, f *config.File) error {
 
 // Join saves the settings of a node that has just joined. They keep the network settings that it joined with; those in
 // the cluster's configuration get a trial later.
-func Join(a Assignment, network config.Network) error {
+func Join(a Assignment, network config.Network) error { return JoinAt(layout.Settings, a, network) }
+
+// JoinAt is [Join] with the path of the settings.
+func JoinAt(path string, a Assignment, network config.Network) error {
 	a.Revision = 0
 	a.Network.Network = network
-	return format.Save(layout.Settings, stored{Good: a})
+	return format.Save(path, stored{Good: a})
 }
 
 // Applier puts assignments in force on the node: on trial, or for good.

@@ -1,0 +1,176 @@
+package namespaces
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/cli/clitest"
+	"github.com/keelson-os/keelson/cli/localcluster"
+	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/qemu-tests/rig"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
+)
+
+// keyOf returns what stands for a node's present key in a list of revocations.
+func keyOf(t *testing.T, m rig.Inside) string {
+	t.Helper()
+	id := must[*identity.Identity](t)(identity.Load(m.Stored(layout.Identity)))
+	key := must[pki.Certificate](t)(pki.ParseCertificate(id.Credential))
+	return revocation.Digest(key.Certificate.RawSubjectPublicKeyInfo)
+}
+
+func revokedOn(t *testing.T, m rig.Inside) []string {
+	t.Helper()
+	return must[membership.List](t)(membership.ListFormat.Load(m.Stored(layout.MemberList))).Keys.Revocations.Nodes
+}
+
+func TestLongAReadmittedNodeKeepsItsVolumes(t *testing.T) {
+	c, dir := rig.New(t, localcluster.Namespaces), t.TempDir()
+	beforeJoin, beforeRemoval := filepath.Join(dir, "before-join"), filepath.Join(dir, "before-removal")
+	c.Run(t, c.Up()...)
+	c.Run(t, "backup", beforeJoin)
+	c.Run(t, c.Up("--workers", "1")...)
+	c.ImportBusybox(t, "--node", rig.Worker)
+	c.Claim(t, "db", "64Mi", "")
+	c.RunPod(t, rig.Pod{Name: "writer", Node: rig.Worker, Claim: "db"})
+	c.Shell(t, "writer", "echo rows > /data/table; sync")
+	c.Kubectl(t, "delete", "pod", "writer", "--now")
+	c.Run(t, "backup", beforeRemoval)
+	volume, worker, controller := c.VolumeOf(t, "db"), c.Inside(t, rig.Worker), c.Inside(t, rig.Node)
+
+	var oldKeys []string
+	readmit := func(t *testing.T) {
+		t.Helper()
+		c.Await(t, "no longer accepts this node", "vm", "console", rig.Worker)
+		oldKeys = append(oldKeys, keyOf(t, worker))
+		c.Run(t, "nodes", "readmit", rig.Worker)
+		if slices.Contains(oldKeys, keyOf(t, worker)) {
+			t.Error("the node has come back with an old key")
+		}
+		for _, key := range oldKeys {
+			if !slices.Contains(revokedOn(t, controller), key) {
+				t.Errorf("the old key %s is not revoked", key)
+			}
+		}
+	}
+	read := func(t *testing.T) {
+		t.Helper()
+		c.AwaitVolume(t, volume, "default/db", "bound")
+		c.RunPod(t, rig.Pod{Name: "reader", Claim: "db"})
+		c.AwaitShell(t, "reader", "cat /data/table", "rows")
+		c.Kubectl(t, "delete", "pod", "reader", "--now")
+	}
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "ARemovedNodeDoesNotReturnByItself", Run: func(t *testing.T) {
+			c.Run(t, "nodes", "remove", rig.Worker, "--yes")
+			c.Run(t, "vm", "cut", rig.Worker)
+			c.Refuses(t, "no longer accepts this node", "up")
+			clitest.AwaitRow(t, c.CLI, func(r struct{ Name, Note string }) bool {
+				return r.Name == volume && r.Note == "its machine is not in the cluster"
+			}, "volumes", "list")
+		}},
+		{Name: "ItIsReadmittedWithItsVolume", Run: func(t *testing.T) {
+			readmit(t)
+			read(t)
+		}},
+		{Name: "AgainChangesNothing", Run: func(t *testing.T) {
+			key, process := keyOf(t, worker), worker.Init()
+			c.Run(t, "nodes", "readmit", rig.Worker)
+			rig.Equal(t, "the key", keyOf(t, worker), key)
+			rig.Equal(t, "the node's first process", worker.Init(), process)
+		}},
+		{Name: "ABackupWithTheOldKeyDoesNotBringThatBack", Run: func(t *testing.T) {
+			c.Run(t, "restore", beforeRemoval, "--node", rig.Node, "--yes")
+			clitest.AwaitRows(t, c.CLI, func(rows []clitest.Member) bool { return len(rows) == 1 }, "nodes", "list")
+			readmit(t)
+			read(t)
+		}},
+		{Name: "ANodeThatJoinedAfterTheBackupBringsOrphans", Run: func(t *testing.T) {
+			c.Run(t, "restore", beforeJoin, "--node", rig.Node, "--yes")
+			readmit(t)
+			c.AwaitVolume(t, volume, "default/db", "orphaned")
+			c.Run(t, "volumes", "undelete", volume)
+			read(t)
+		}},
+	})
+}
+
+func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
+	if !apart(t) {
+		return
+	}
+	c, file := newCluster(t), filepath.Join(t.TempDir(), "cluster.backup")
+	c.seed(t, "w", "worker")
+	c.AwaitAllReady(t, 2)
+	c.Run(t, "backup", file)
+	c.seed(t, "b", "controller")
+	c.AwaitAllReady(t, 3)
+	c.introduce(t, "w")
+	c.Run(t, "certs", "rotate", "node", "--yes")
+	a, b, w := c.nodes["a"], c.nodes["b"], c.nodes["w"]
+	b.Off(t)
+	restoreOn(t, c.CLI, a, file, "--node", "a")
+	newKey := func(n node) string { return n.AwaitConsole(t, layout.ConsoleNewKey+`(\w+)\n`)[1] }
+
+	clitest.InTurn(t, []clitest.Step{
+		{Name: "AListedWorkerNeedsNoConsoleAndKeepsItsNode", Run: func(t *testing.T) {
+			c.Refuses(t, "not this cluster's", "logs", "membership", "--node", "w")
+			uid := []string{"kubectl", "get", "node", "w", "-o", "jsonpath={.metadata.uid} {.spec.podCIDR}"}
+			before, old := c.Run(t, uid...), keyOf(t, w.Inside())
+			c.Run(t, "nodes", "readmit", "w")
+			c.Run(t, "logs", "membership", "--node", "w")
+			rig.Equal(t, "the Node", c.Run(t, uid...), before)
+			rig.Equal(t, "the old key is revoked", slices.Contains(revokedOn(t, a.Inside()), old), true)
+		}},
+		{Name: "ACopyOfTheDiskIsNotTakenForTheMachine", Run: func(t *testing.T) {
+			copied := c.machine(t, "")
+			if err := os.CopyFS(copied.stored(layout.State), os.DirFS(b.stored(layout.State))); err != nil {
+				t.Fatal(err)
+			}
+			copied.On(t)
+			defer copied.Off(t)
+			b.On(t)
+			for _, n := range []node{b, copied} {
+				n.AwaitConsole(t, "trust is running")
+				n.AwaitConsole(t, "network is running")
+				c.Refuses(t, "give that key with --fingerprint", "nodes", "readmit", "b", "--at", n.api, "--yes")
+			}
+			c.Refuses(t, "may be a copy", "nodes", "readmit", "b", "--at", copied.api, "--fingerprint", newKey(b))
+			rig.Equal(t, "the members", len(clitest.Rows[clitest.Member](t, c.CLI, "nodes", "list")), 2)
+		}},
+		{Name: "AKeyDoesNotOutlastAPowerCut", Run: func(t *testing.T) {
+			earlier := newKey(b)
+			b.On(t)
+			b.AwaitConsole(t, "trust is running")
+			b.AwaitConsole(t, "network is running")
+			c.Refuses(t, "a new key in each boot", "nodes", "readmit", "b", "--at", b.api, "--fingerprint", earlier)
+		}},
+		{Name: "AFormerControllerKeepsNoSecret", Run: func(t *testing.T) {
+			must[os.FileInfo](t)(os.Stat(b.stored(layout.ControllerSecrets)))
+			c.Run(t, "nodes", "readmit", "b", "--at", b.api, "--fingerprint", newKey(b))
+			awaitGone(t, b.stored(layout.ControllerSecrets), b.stored(layout.PKICache), b.stored(layout.RecoveryOrder),
+				b.stored(layout.EtcdData, "member"), b.stored(layout.Readmission))
+			clitest.AwaitRow(t, c.CLI, func(r struct{ Node, Kept string }) bool {
+				return r.Node == "b" && r.Kept != ""
+			}, "backups", "list")
+			c.expectVoters(t, "a")
+		}},
+		{Name: "TheRecoveryKeyOpensANodeThatDoesNotKnowTheAdmin", Run: func(t *testing.T) {
+			c.Run(t, "nodes", "remove", "b", "--yes")
+			b.AwaitConsole(t, "no longer accepts this node")
+			ada, recoveryKey := c.AddUser(t, "ada", "admin"), state.Home(c.Home).RecoveryFile()
+			readmit := []string{"nodes", "readmit", "b", "--at", b.api, "--roles", "controller"}
+			ada.Refuses(t, "name the recovery key", readmit...)
+			readmit = append(readmit, "--key", recoveryKey)
+			ada.Refuses(t, "give that key with --fingerprint", readmit...)
+			ada.Run(t, append(readmit, "--fingerprint", newKey(b))...)
+			c.expectVoters(t, "a b")
+		}},
+	})
+}
