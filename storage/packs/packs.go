@@ -98,5 +98,6 @@ type Sink interface {
 }
 
 // A Source fills into with a pack's bytes, from offset on. It is called from several goroutines at once. Its error
-// wraps [io/fs.ErrNotExist] if there is no such pack, and [io.ErrUnexpectedEOF] if the pack is too short.
+// wraps [io/fs.ErrNotExist] if there is no such pack, and is a bare [io.EOF] or
+// [io.ErrUnexpectedEOF] if the pack is too short.
 type Source func(ctx context.Context, pack Info, offset int64, into []byte) error

@@ -1,0 +1,189 @@
+package packs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"sort"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// age's specification fixes these: after a header, each chunk is followed by its tag.
+	ageChunk = 64 << 10
+	ageTag   = 16
+
+	// headSize is enough for age's header.
+	headSize = 4 << 10
+	// A pack of up to wholePack bytes is fetched in one request, and not in three.
+	wholePack = 256 << 10
+)
+
+// A span is a part of an encrypted pack.
+type span struct {
+	offset int64
+	data   []byte
+}
+
+// A view reads a pack from the spans that it has, and fetches what they lack.
+type view struct {
+	ctx    context.Context
+	source Source
+	info   Info
+	spans  []span
+	// err is the source's failure, which explains any that age then reports.
+	err error
+}
+
+// fetch returns a range of the pack, and keeps it.
+func (v *view) fetch(offset, size int64) ([]byte, error) {
+	for _, s := range v.spans {
+		if from := offset - s.offset; from >= 0 && from+size <= int64(len(s.data)) {
+			return s.data[from : from+size], nil
+		}
+	}
+	data := make([]byte, size)
+	switch err := v.source(v.ctx, v.info, offset, data); {
+	case err == nil:
+		v.spans = append(v.spans, span{offset, data})
+		return data, nil
+	case errors.Is(err, fs.ErrNotExist):
+		v.err = ErrMissing
+	case err == io.EOF || err == io.ErrUnexpectedEOF: //nolint:errorlint // a wrapped one may be a broken connection
+		v.err = ErrDamaged
+	default:
+		v.err = err
+	}
+	return nil, v.err
+}
+
+func (v *view) ReadAt(p []byte, offset int64) (int, error) {
+	data, err := v.fetch(offset, int64(len(p)))
+	return copy(p, data), err
+}
+
+// explain returns the source's failure if there was one, or else err.
+func (v *view) explain(err error) error {
+	if v.err != nil {
+		return v.err
+	}
+	return err
+}
+
+// A sealedPack is what is kept of a pack between reads, so that each further read is one request. It does not change.
+type sealedPack struct {
+	info Info
+	// spans hold the pack's two ends.
+	spans   []span
+	fileKey age.Identity
+	// payload is where the first chunk begins.
+	payload int64
+	blocks  []block
+}
+
+// unseal reads a pack's header and table.
+func unseal(v *view, key age.Identity) (*sealedPack, error) {
+	size := v.info.Size
+	if size <= 0 || size > MaxSize {
+		return nil, ErrDamaged
+	}
+	first := size
+	if size > wholePack {
+		first = headSize
+	}
+	head, err := v.fetch(0, first)
+	if err != nil {
+		return nil, err
+	}
+	header, err := age.ExtractHeader(bytes.NewReader(head))
+	if err != nil {
+		return nil, ErrDamaged
+	}
+	fileKey, err := age.DecryptHeader(header, key)
+	if err != nil {
+		return nil, whyShut(err)
+	}
+	p := &sealedPack{info: v.info, fileKey: age.NewInjectedFileKeyIdentity(fileKey)}
+	plain, plainSize, err := age.DecryptReaderAt(v, size, p.fileKey)
+	if err != nil {
+		return nil, v.explain(ErrDamaged)
+	}
+	p.blocks, err = readTable(plain, plainSize, v.info.Serial)
+	if err != nil {
+		return nil, v.explain(err)
+	}
+	p.payload = size - plainSize - (plainSize+ageChunk-1)/ageChunk*ageTag
+	p.spans = slices.Clip(v.spans)
+	return p, nil
+}
+
+// memory is about how many bytes p holds.
+func (p *sealedPack) memory() int {
+	size := 1<<10 + 32*len(p.blocks)
+	for _, s := range p.spans {
+		size += len(s.data)
+	}
+	return size
+}
+
+// blockOf returns the block that holds a piece.
+func (p *sealedPack) blockOf(ref Ref) (block, bool) {
+	i := sort.Search(len(p.blocks), func(i int) bool { return p.blocks[i].start > int64(ref.Offset) }) - 1
+	if i < 0 || ref.end() > p.blocks[i].start+p.blocks[i].size {
+		return block{}, false
+	}
+	return p.blocks[i], true
+}
+
+// decrypt fetches a range of the decrypted pack in one request, and returns a reader that has at least that range.
+func (p *sealedPack) decrypt(v *view, from, to int64) (io.ReaderAt, error) {
+	start := p.payload + from/ageChunk*(ageChunk+ageTag)
+	end := min(p.payload+(to+ageChunk-1)/ageChunk*(ageChunk+ageTag), p.info.Size)
+	if _, err := v.fetch(start, end-start); err != nil {
+		return nil, err
+	}
+	plain, _, err := age.DecryptReaderAt(v, p.info.Size, p.fileKey)
+	if err != nil {
+		return nil, v.explain(ErrDamaged)
+	}
+	return plain, nil
+}
+
+// An expander reads blocks, one at a time.
+type expander struct {
+	decoder       *zstd.Decoder
+	stored, plain []byte
+}
+
+func newExpander() (*expander, error) {
+	decoder, err := zstd.NewReader(nil,
+		zstd.WithDecoderConcurrency(1),
+		zstd.WithDecoderMaxMemory(4*maxBlock),
+		zstd.WithDecodeAllCapLimit(true),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return &expander{decoder: decoder, stored: make([]byte, maxBlock), plain: make([]byte, 0, maxBlock+1<<10)}, nil
+}
+
+// expand returns a block's pieces, which are valid until the next call.
+func (e *expander) expand(pack io.ReaderAt, b block) ([]byte, error) {
+	stored := e.stored[:b.stored]
+	if n, _ := pack.ReadAt(stored, b.at); n < len(stored) {
+		return nil, ErrDamaged
+	}
+	if b.stored == b.size {
+		return stored, nil
+	}
+	plain, err := e.decoder.DecodeAll(stored, e.plain)
+	if err != nil || int64(len(plain)) != b.size {
+		return nil, ErrDamaged
+	}
+	return plain, nil
+}
