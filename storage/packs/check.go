@@ -71,7 +71,7 @@ func (r *Reader) checkPack(ctx context.Context, info Info) error {
 	if err != nil {
 		return err
 	}
-	plain, err := pack.decrypt(v, 0, 1)
+	plain, err := pack.decrypt(v)
 	if err != nil {
 		return err
 	}

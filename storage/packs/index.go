@@ -23,8 +23,8 @@ const (
 )
 
 // An index is a directory with one file for each pack that the sink has acknowledged. The file holds the pack's Info,
-// when it was begun, the sum and size of each piece, and a checksum. A file that a power cut tore, or that is of another
-// version, destination or recipient, fails the checksum, and costs only its own pack.
+// when it was begun, the sum and size of each piece, and a checksum. A file that a power cut tore, or that is of
+// another version, destination or recipient, fails the checksum, and costs only its own pack.
 type index struct {
 	dir string
 	// scope begins what the checksum covers.

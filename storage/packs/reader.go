@@ -20,7 +20,7 @@ const (
 	// Blocks with no more than maxGap bytes between them are fetched in one request, of up to about maxRequest bytes.
 	maxGap     = 256 << 10
 	maxRequest = 2 << 20
-	// cacheSize bounds what is kept of packs between reads. It holds the ends of well over a thousand.
+	// cacheSize bounds each of two caches. It holds the ends of a thousand packs, or a block of each of three hundred.
 	cacheSize = 64 << 20
 )
 
@@ -34,16 +34,18 @@ type Reader struct {
 	busy      chan struct{}
 	expanders sync.Pool
 
-	mu     sync.Mutex
-	cache  map[uint64]*sealedPack
-	cached int
+	opened cache[*sealedPack]
+	// lastBlocks has the block of each pack that was read last. Packs are filled in the order in which a restore reads,
+	// so the next piece that is wanted from a pack is often in it.
+	lastBlocks cache[span]
 }
 
 // NewReader reads from a snapshot's packs, and from no others.
 func NewReader(packs []Info, source Source, key age.Identity) *Reader {
 	packs = slices.Clone(packs)
-	slices.SortFunc(packs, func(a, b Info) int { return cmp.Compare(a.Serial, b.Serial) })
-	r := &Reader{packs: packs, key: key, busy: make(chan struct{}, requests), cache: map[uint64]*sealedPack{}}
+	slices.SortFunc(packs, bySerial)
+	r := &Reader{packs: packs, key: key, busy: make(chan struct{}, requests)}
+	r.opened.limit, r.lastBlocks.limit = cacheSize, cacheSize
 	r.source = func(ctx context.Context, pack Info, offset int64, into []byte) error {
 		select {
 		case r.busy <- struct{}{}:
@@ -57,6 +59,8 @@ func NewReader(packs []Info, source Source, key age.Identity) *Reader {
 	}
 	return r
 }
+
+func bySerial(a, b Info) int { return cmp.Compare(a.Serial, b.Serial) }
 
 // Read returns one piece, checked against its sum.
 func (r *Reader) Read(ctx context.Context, ref Ref) ([]byte, error) {
@@ -144,12 +148,15 @@ func (r *Reader) readPack(ctx context.Context, serial uint64, wants []*want) {
 		}
 	}
 	slices.SortFunc(found, func(a, b *want) int { return cmp.Compare(a.block.at, b.block.at) })
+	lastBlock, _ := r.lastBlocks.get(serial)
 	var group sync.WaitGroup
 	for len(found) > 0 {
 		near := found[:neighbours(found)]
 		found = found[len(near):]
+		v := &view{ctx: ctx, source: r.source, info: pack.info, spans: append(slices.Clip(pack.spans), lastBlock)}
+		isLast := len(found) == 0
 		group.Go(func() {
-			if err := r.readRange(ctx, pack, near); err != nil {
+			if err := r.readRange(v, pack, near, isLast); err != nil {
 				failAll(near, pack.info.failed(err))
 			}
 		})
@@ -169,12 +176,30 @@ func neighbours(wants []*want) int {
 }
 
 // readRange returns an error that concerns all of the wants. Damage to a block concerns only those in it.
-func (r *Reader) readRange(ctx context.Context, pack *sealedPack, wants []*want) error {
+func (r *Reader) readRange(v *view, pack *sealedPack, wants []*want, keepLast bool) error {
 	last := wants[len(wants)-1].block
-	v := &view{ctx: ctx, source: r.source, info: pack.info, spans: pack.spans}
-	plain, err := pack.decrypt(v, wants[0].block.at, last.at+last.stored)
+	start, _ := pack.chunksOf(wants[0].block)
+	lastStart, end := pack.chunksOf(last)
+	for _, s := range v.spans { // what is at hand need not be fetched again
+		if s.offset <= start && start < s.end() {
+			start = s.end()
+		}
+	}
+	if start < end {
+		if _, err := v.fetch(start, end-start); err != nil {
+			return err
+		}
+	}
+	plain, err := pack.decrypt(v)
 	if err != nil {
 		return err
+	}
+	if keepLast && pack.info.Size > wholePack {
+		kept := span{lastStart, make([]byte, end-lastStart)}
+		if _, err := v.ReadAt(kept.data, kept.offset); err != nil {
+			return err
+		}
+		r.lastBlocks.put(pack.info.Serial, kept)
 	}
 	return r.withExpander(func(e *expander) error {
 		e.serve(plain, pack.info, wants)
@@ -212,13 +237,10 @@ func (r *Reader) withExpander(use func(*expander) error) error {
 }
 
 func (r *Reader) open(ctx context.Context, serial uint64) (*sealedPack, error) {
-	r.mu.Lock()
-	pack := r.cache[serial]
-	r.mu.Unlock()
-	if pack != nil {
+	if pack, found := r.opened.get(serial); found {
 		return pack, nil
 	}
-	i, listed := slices.BinarySearchFunc(r.packs, serial, func(i Info, s uint64) int { return cmp.Compare(i.Serial, s) })
+	i, listed := slices.BinarySearchFunc(r.packs, Info{Serial: serial}, bySerial)
 	if !listed {
 		return nil, fmt.Errorf("the pack with the serial %016x, which the backup does not list: %w", serial, ErrMissing)
 	}
@@ -226,24 +248,6 @@ func (r *Reader) open(ctx context.Context, serial uint64) (*sealedPack, error) {
 	if err != nil {
 		return nil, r.packs[i].failed(err)
 	}
-	r.keep(pack)
+	r.opened.put(serial, pack)
 	return pack, nil
-}
-
-// keep makes room at random. A restore comes back to the same packs in turn, which would defeat dropping the oldest.
-func (r *Reader) keep(pack *sealedPack) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.cache[pack.info.Serial] != nil {
-		return
-	}
-	r.cached += pack.memory()
-	for serial, other := range r.cache {
-		if r.cached <= cacheSize {
-			break
-		}
-		r.cached -= other.memory()
-		delete(r.cache, serial)
-	}
-	r.cache[pack.info.Serial] = pack
 }

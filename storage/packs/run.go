@@ -81,10 +81,10 @@ func (r *run) fill(next func() (*row, error)) error {
 
 func (r *run) bucket(sum []byte) uint64 { return binary.BigEndian.Uint64(sum) >> r.shift }
 
-// probe returns a sum's bits in the filter.
+// probe returns a sum's bits in the filter. Its words are in the order of the rows, which makes it quick to fill.
 func (r *run) probe(sum []byte) (*uint64, uint64) {
-	word := &r.filter[binary.BigEndian.Uint64(sum[8:])%uint64(len(r.filter))]
-	return word, 1<<(sum[16]%64) | 1<<(sum[17]%64) | 1<<(sum[18]%64) | 1<<(sum[19]%64)
+	word, _ := bits.Mul64(binary.BigEndian.Uint64(sum), uint64(len(r.filter)))
+	return &r.filter[word], 1<<(sum[16]%64) | 1<<(sum[17]%64) | 1<<(sum[18]%64) | 1<<(sum[19]%64)
 }
 
 // find looks for a sum. The buffer has room for rowsAtOnce rows.

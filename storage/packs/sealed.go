@@ -30,6 +30,9 @@ type span struct {
 	data   []byte
 }
 
+func (s span) end() int64  { return s.offset + int64(len(s.data)) }
+func (s span) memory() int { return len(s.data) }
+
 // A view reads a pack from the spans that it has, and fetches what they lack.
 type view struct {
 	ctx    context.Context
@@ -40,13 +43,8 @@ type view struct {
 	err error
 }
 
-// fetch returns a range of the pack, and keeps it.
+// fetch asks the source for a range of the pack, and keeps it.
 func (v *view) fetch(offset, size int64) ([]byte, error) {
-	for _, s := range v.spans {
-		if from := offset - s.offset; from >= 0 && from+size <= int64(len(s.data)) {
-			return s.data[from : from+size], nil
-		}
-	}
 	data := make([]byte, size)
 	switch err := v.source(v.ctx, v.info, offset, data); {
 	case err == nil:
@@ -63,8 +61,16 @@ func (v *view) fetch(offset, size int64) ([]byte, error) {
 }
 
 func (v *view) ReadAt(p []byte, offset int64) (int, error) {
-	data, err := v.fetch(offset, int64(len(p)))
-	return copy(p, data), err
+	n := 0
+	for n < len(p) {
+		at := offset + int64(n)
+		if i := slices.IndexFunc(v.spans, func(s span) bool { return s.offset <= at && at < s.end() }); i >= 0 {
+			n += copy(p[n:], v.spans[i].data[at-v.spans[i].offset:])
+		} else if _, err := v.fetch(at, int64(len(p)-n)); err != nil {
+			return n, err
+		}
+	}
+	return n, nil
 }
 
 // explain returns the source's failure if there was one, or else err.
@@ -96,8 +102,8 @@ func unseal(v *view, key age.Identity) (*sealedPack, error) {
 	if size > wholePack {
 		first = headSize
 	}
-	head, err := v.fetch(0, first)
-	if err != nil {
+	head := make([]byte, first)
+	if _, err := v.ReadAt(head, 0); err != nil {
 		return nil, err
 	}
 	header, err := age.ExtractHeader(bytes.NewReader(head))
@@ -118,7 +124,7 @@ func unseal(v *view, key age.Identity) (*sealedPack, error) {
 		return nil, v.explain(err)
 	}
 	p.payload = size - plainSize - (plainSize+ageChunk-1)/ageChunk*ageTag
-	p.spans = slices.Clip(v.spans)
+	p.spans = v.spans
 	return p, nil
 }
 
@@ -126,7 +132,7 @@ func unseal(v *view, key age.Identity) (*sealedPack, error) {
 func (p *sealedPack) memory() int {
 	size := 1<<10 + 32*len(p.blocks)
 	for _, s := range p.spans {
-		size += len(s.data)
+		size += s.memory()
 	}
 	return size
 }
@@ -140,13 +146,14 @@ func (p *sealedPack) blockOf(ref Ref) (block, bool) {
 	return p.blocks[i], true
 }
 
-// decrypt fetches a range of the decrypted pack in one request, and returns a reader that has at least that range.
-func (p *sealedPack) decrypt(v *view, from, to int64) (io.ReaderAt, error) {
-	start := p.payload + from/ageChunk*(ageChunk+ageTag)
-	end := min(p.payload+(to+ageChunk-1)/ageChunk*(ageChunk+ageTag), p.info.Size)
-	if _, err := v.fetch(start, end-start); err != nil {
-		return nil, err
-	}
+// chunksOf returns the range of the encrypted pack that is needed to read a block.
+func (p *sealedPack) chunksOf(b block) (start, end int64) {
+	start = p.payload + b.at/ageChunk*(ageChunk+ageTag)
+	end = p.payload + (b.at+b.stored+ageChunk-1)/ageChunk*(ageChunk+ageTag)
+	return start, min(end, p.info.Size)
+}
+
+func (p *sealedPack) decrypt(v *view) (io.ReaderAt, error) {
 	plain, _, err := age.DecryptReaderAt(v, p.info.Size, p.fileKey)
 	if err != nil {
 		return nil, v.explain(ErrDamaged)

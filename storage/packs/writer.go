@@ -46,8 +46,8 @@ type Writer struct {
 	packer *packer
 }
 
-// OpenWriter reads the index in dir, which it makes if need be. Nothing else may use dir, since what is not a part of the
-// index is removed. Only one Writer with a Destination may have it open at a time.
+// OpenWriter reads the index in dir, which it makes if need be. Nothing else may use dir, since what is not a part of
+// the index is removed. Only one Writer with a Destination may have it open at a time.
 func OpenWriter(dir string, o Options) (*Writer, error) {
 	if o.Recipient == nil || o.Sink == nil {
 		return nil, errors.New("packs need a recipient and a sink")

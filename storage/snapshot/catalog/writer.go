@@ -17,8 +17,8 @@ const (
 	storedVersion = 1
 )
 
-// A Writer stores a snapshot's catalog. It refuses what a restore would refuse, so that a fault shows when the backup is
-// taken. After an error, every call returns that error.
+// A Writer stores a snapshot's catalog. It refuses what a restore would refuse, so that a fault shows when the backup
+// is taken. After an error, every call returns that error.
 type Writer struct {
 	stream  *packs.Stream
 	checker *filetree.Writer
