@@ -32,6 +32,7 @@ const (
 	ServiceNotRunning  Code = "ServiceNotRunning"
 	ServiceOff         Code = "ServiceOff"
 	NoOwnDisks         Code = "NoOwnDisks"
+	NoRoomForVolume    Code = "NoRoomForVolume"
 	WrongBootID        Code = "WrongBootID"
 	RecoveryInProgress Code = "RecoveryInProgress"
 )
@@ -154,6 +155,11 @@ func refusalCodes() []Entry {
 			Code:    NoOwnDisks,
 			Meaning: "The node runs in namespaces of a host's kernel, and has no disks of its own.",
 			Advice:  "use a virtual or physical machine for updates, encryption and further disks",
+		},
+		{
+			Code:    NoRoomForVolume,
+			Meaning: "A volume does not fit the disk on which it is to be restored. Nothing has been changed.",
+			Advice:  `purge volumes that "keelson volumes list" shows as deleted or orphaned, or choose another node`,
 		},
 		{
 			Code: WrongBootID,

@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 	"github.com/keelson-os/keelson/services/workload/reserved"
 	"github.com/keelson-os/keelson/storage/quota"
+	"github.com/keelson-os/keelson/storage/volumedir"
 )
 
 const (
@@ -45,6 +46,9 @@ func (f *directories) sync(volumes []*corev1.PersistentVolume) (localpv.Report, 
 	records := map[string]localpv.Record{}
 	var errs []error
 	before := f.disks.list()
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		errs = append(errs, volumedir.Sweep(before[name].dir))
+	}
 	for _, v := range volumes {
 		name := localpv.PlaceOf(v).Disk
 		d, mounted := before[name]
@@ -129,11 +133,11 @@ func erase(path string) error {
 // survey adds a disk's room and orphans to the report, and the volumes that are to give way on it.
 func (f *directories) survey(report *localpv.Report, name string, d disk, volumes []*corev1.PersistentVolume) error {
 	report.Room[name] = d.total.bytes / 100 * furtherDiskShare
-	least := space{bytes: d.total.bytes / 200} // Full volumes leave twice that.
 	if name == "" {
 		report.Room[name] = reserved.ForClaims(d.total.bytes)
-		least = leastFree(d.total, f.kubelet)
 	}
+	var least space
+	least.bytes, least.inodes = reserved.GiveWayAt(name, d.total.bytes, d.total.inodes, f.kubelet)
 	named := map[string]bool{}
 	var kept []string
 	for _, v := range volumes {

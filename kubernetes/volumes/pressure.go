@@ -1,57 +1,6 @@
 package volumes
 
-import (
-	"encoding/json"
-	"path/filepath"
-	"strconv"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/api/resource"
-
-	"github.com/keelson-os/keelson/api/config"
-	"github.com/keelson-os/keelson/services/workload/reserved"
-)
-
-// leastFree returns how little may be free on the data partition before kept volumes give way. That is a little more
-// than the kubelet evicts pods at, whatever the operator has set that to.
-func leastFree(total space, kubelet config.Object) space {
-	return space{
-		bytes:  evictsAt(total.bytes, kubelet, "available") + total.bytes/100*reserved.GiveWayEarlier,
-		inodes: evictsAt(total.inodes, kubelet, "inodesFree") + total.inodes/100*reserved.GiveWayEarlier,
-	}
-}
-
-// evictsAt returns the highest of the kubelet's thresholds for a signal of the filesystem. It passes over one that it
-// cannot read, with which the kubelet does not start.
-func evictsAt(total int64, kubelet config.Object, signal string) int64 {
-	var hard, soft map[string]string
-	_ = json.Unmarshal(kubelet["evictionHard"], &hard) // either may be absent
-	_ = json.Unmarshal(kubelet["evictionSoft"], &soft)
-	var highest int64
-	for _, name := range []string{"nodefs." + signal, "imagefs." + signal} {
-		if _, set := hard[name]; !set {
-			highest = max(highest, total/100*reserved.EvictBelow)
-		}
-		highest = max(highest, threshold(hard[name], total), threshold(soft[name], total))
-	}
-	return highest
-}
-
-// threshold reads a percentage or a quantity. It returns 0 for one that is absent, off or unreadable.
-func threshold(text string, total int64) int64 {
-	if number, isShare := strings.CutSuffix(text, "%"); isShare {
-		percent, err := strconv.ParseFloat(number, 64)
-		if err != nil || percent >= 100 { // 100% switches the threshold off
-			return 0
-		}
-		return int64(float64(total) * percent / 100)
-	}
-	amount, err := resource.ParseQuantity(text)
-	if err != nil {
-		return 0
-	}
-	return amount.Value()
-}
+import "path/filepath"
 
 // measure returns what each of a disk's volumes holds.
 func (f *directories) measure(d disk, names []string) ([]space, error) {

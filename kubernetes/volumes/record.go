@@ -10,11 +10,12 @@ import (
 
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+	"github.com/keelson-os/keelson/storage/volumedir"
 )
 
 const (
 	// recordSuffix follows a directory's name, to make that of its record.
-	recordSuffix = ".json"
+	recordSuffix = volumedir.RecordSuffix
 	// maxClaims is how many of a directory's claims its record remembers.
 	maxClaims = 32
 )

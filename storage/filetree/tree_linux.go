@@ -208,7 +208,14 @@ func failure(action, path string, err error) error {
 	return fmt.Errorf("%s %s: %w", action, Quote(path), err)
 }
 
-// unnamedFile returns a file that vanishes when it is closed, or when the power fails.
+// unnamedFile returns a file that vanishes when it is closed. Not every filesystem has O_TMPFILE.
 func unnamedFile(dir string) (*os.File, error) {
-	return os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+	f, err := os.CreateTemp(dir, ".names-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }

@@ -38,17 +38,21 @@ type limits struct {
 	valid                 uint32
 }
 
-// limitsFor allows a directory as many inodes as a filesystem of its size would have.
-func limitsFor(size int64) limits {
+// MaxFiles returns how many inodes a directory may have: as many as a filesystem of its size would.
+func MaxFiles(size int64) int64 {
 	const bytesPerInode, minInodes = 16 << 10, 1024
+	return max(size/bytesPerInode, minInodes)
+}
+
+func limitsFor(size int64) limits {
 	return limits{
 		blocks: uint64(size+quotaBlock-1) / quotaBlock,
-		inodes: uint64(max(size/bytesPerInode, minInodes)),
+		inodes: uint64(MaxFiles(size)),
 		valid:  blockAndInodeLimits,
 	}
 }
 
-// Unfinished ends the name of a directory that is being made. Such a directory is empty.
+// Unfinished ends the name of a directory that is being made, and is not a volume yet.
 const Unfinished = ".new"
 
 // LimitDir makes a directory that anybody can write to, unless it exists, and sets its limit. The directory never

@@ -23,6 +23,7 @@ const (
 	bootInfoService   = "nameplate"
 	stateService      = "state"
 	dataService       = "data"
+	tokenService      = "recovery-token"
 	logsService       = "logs"
 	settingsService   = "settings"
 	addressService    = "address"
