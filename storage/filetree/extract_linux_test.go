@@ -112,7 +112,8 @@ func expectSame(t testing.TB, got, want map[string]string) {
 func acl() []byte {
 	b := binary.LittleEndian.AppendUint32(nil, 2)
 	const noID = 1<<32 - 1
-	for _, e := range [][3]uint32{{1, 5, noID}, {2, 7, uint32(os.Getuid())}, {4, 0, noID}, {16, 5, noID}, {32, 0, noID}} {
+	user := uint32(os.Getuid())
+	for _, e := range [][3]uint32{{1, 5, noID}, {2, 7, user}, {4, 0, noID}, {16, 5, noID}, {32, 0, noID}} {
 		b = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(b, e[0]|e[1]<<16), e[2])
 	}
 	return b
@@ -132,7 +133,8 @@ func addPrivileged(t *testing.T, root string) {
 }
 
 func makeEverything(t *testing.T, root string) {
-	write(t, root, "dir/plain", "dir/sub/file", "setuid", "linked", "shut/file", "-\n\xff\\ *", strings.Repeat("é", 127))
+	write(t, root, "dir/plain", "dir/sub/file", "setuid", "linked", "shut/file")
+	write(t, root, "-\n\xff\\ *", strings.Repeat("é", 127))
 	check(t, os.WriteFile(root+"/empty", nil, 0o600))
 	check(t, os.Mkdir(root+"/hollow", 0o700))
 	check(t, os.Symlink("/no/such\xfe", root+"/link"))

@@ -38,7 +38,8 @@ func (r recoveryServer) volumeDisks() (volumeDisks, error) {
 	}
 	// A node stores nothing of a user's until the recovery key opens its disks.
 	for _, name := range []string{dataService, tokenService} {
-		if service, _ := graph.Find(r.statuses(), name); service.State != graph.Running {
+		service, _ := graph.Find(r.statuses(), name)
+		if service.State != graph.Running && service.State != graph.Degraded {
 			return volumeDisks{}, r.unavailable(name)
 		}
 	}
