@@ -97,6 +97,8 @@ type Decoder struct {
 	tag  byte
 	body []byte
 	err  error
+	// start and end are the offsets of the last record that was read.
+	start, end int64
 }
 
 // NewDecoder returns a Decoder that reads ahead in r, unless that is a [bufio.Reader].
@@ -149,6 +151,9 @@ func (d *Decoder) NextExtent() (Extent, error) {
 	}, nil
 }
 
+// Offset is where the entry that Next has just returned begins, counted from where the Decoder started.
+func (d *Decoder) Offset() int64 { return d.start }
+
 func (d *Decoder) damaged() error {
 	d.tag, d.err = 0, ErrDamaged
 	return d.err
@@ -182,6 +187,8 @@ func (d *Decoder) read() (byte, []byte, error) {
 	if err != nil {
 		return 0, nil, err
 	}
+	var length [binary.MaxVarintLen64]byte
+	d.start, d.end = d.end, d.end+int64(1+binary.PutUvarint(length[:], uint64(len(body)))+len(body))
 	size := len(body) - crc32.Size
 	if size < 0 || binary.BigEndian.Uint32(body[size:]) != checksum(tag, body[:size]) {
 		return 0, nil, ErrDamaged
