@@ -8,6 +8,7 @@ const (
 	NodeUnreachable    Code = "NodeUnreachable"
 	WaitTimedOut       Code = "WaitTimedOut"
 	RecoveryUnsafe     Code = "RecoveryUnsafe"
+	BackupLacksVolumes Code = "BackupLacksVolumes"
 )
 
 func cliCodes() []Entry {
@@ -41,6 +42,11 @@ func cliCodes() []Entry {
 			Code:    RecoveryUnsafe,
 			Meaning: "A controller's answer does not rule out that etcd still has its quorum.",
 			Advice:  `if that controller is to be given up, turn it off and run "keelson recover quorum" again`,
+		},
+		{
+			Code:    BackupLacksVolumes,
+			Meaning: "The backup can be restored, but it lacks the volumes that the message names.",
+			Advice:  "keep it and the backup before it, fix the cause, and take another",
 		},
 	}
 }

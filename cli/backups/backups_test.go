@@ -1,9 +1,7 @@
 package backups
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -128,23 +126,4 @@ func TestAStrayServesItsBackupsAndDeletesNone(t *testing.T) {
 	}
 	nodetest.WantError(t, Delete(t.Context(), c.Conn(), place, []string{name}), "there is no backup")
 	c.WantEvents()
-}
-
-func TestAFileOnThisHostGoesBeforeABackupOfTheSameName(t *testing.T) {
-	c := nodetest.NewCluster(t)
-	c.Add(node{Node: nodetest.Controller("a"), file: []byte("remote")})
-	t.Chdir(t.TempDir())
-	want := func(content string) {
-		f, err := Open(t.Context(), c.Conn(), "", name)
-		nodetest.Must(t, err)
-		defer f.Close()
-		if got, err := io.ReadAll(io.NewSectionReader(f, 0, 100)); !bytes.Equal(got, []byte(content)) {
-			t.Errorf("got %q, want %q: %v", got, content, err)
-		}
-	}
-	want("remote")
-	nodetest.Must(t, os.WriteFile(name, []byte("local"), 0o600))
-	want("local")
-	_, err := Open(t.Context(), c.Conn(), "", "typo")
-	nodetest.WantError(t, err, "neither a file nor the name of a backup")
 }

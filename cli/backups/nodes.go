@@ -148,6 +148,16 @@ func (s nodeStore) fetchFrom(ctx context.Context, node state.Node, name string, 
 	return conn.CopyChunks(out, stream)
 }
 
+func (s nodeStore) removeAll(ctx context.Context, copies []Backup) error {
+	for _, b := range copies {
+		if err := s.remove(ctx, b); err != nil {
+			return err
+		}
+		s.cluster.UI.Progress(b.Place + ": deleted " + b.Name)
+	}
+	return nil
+}
+
 func (s nodeStore) remove(ctx context.Context, b Backup) error {
 	return s.cluster.On(ctx, b.node, conn.Bounded(func(ctx context.Context, session *conn.Session) error {
 		_, err := session.Recovery().DeleteBackup(ctx, &nodev1.DeleteBackupRequest{Name: b.Name})

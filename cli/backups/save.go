@@ -13,20 +13,21 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/cli/conn"
-	"github.com/keelson-os/keelson/cli/infile"
 	"github.com/keelson-os/keelson/cli/outfile"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/storage/backupfile"
+	"github.com/keelson-os/keelson/storage/backupset"
 )
 
-// Take has a controller make a new backup, and saves it at path.
-func Take(ctx context.Context, cluster conn.Cluster, path string) error {
+// TakeState has a controller make a new backup of the cluster's state alone, and saves it at path.
+func TakeState(ctx context.Context, cluster conn.Cluster, path string) error {
 	return saveNew(ctx, cluster, path, func(out io.Writer) error {
 		return cluster.OnController(ctx, func(ctx context.Context, s *conn.Session) error { return take(ctx, s, out) })
 	})
 }
 
-// TakeFrom is like [Take], for a controller that is connected already.
+// TakeFrom is like [TakeState], for a controller that is connected already.
 func TakeFrom(ctx context.Context, cluster conn.Cluster, s *conn.Session, path string) error {
 	return saveNew(ctx, cluster, path, func(out io.Writer) error { return take(ctx, s, out) })
 }
@@ -42,47 +43,85 @@ func take(ctx context.Context, s *conn.Session, out io.Writer) error {
 // Save saves the backup that fetch writes, which may be of any cluster. The file gets its name only once it has been
 // verified. If that would overwrite a file of another kind, the user is asked before fetch is called.
 func Save(ctx context.Context, cluster conn.Cluster, path string, fetch func(io.Writer) error) error {
-	return save(ctx, cluster.UI, path, fetch, func(*backupfile.Reader) error { return nil })
+	m, err := save(ctx, cluster.UI, path, fetch, func(*backupset.Set) error { return nil })
+	for _, v := range m.Missing() {
+		cluster.UI.Progress(fmt.Sprintf("The backup is partial: it lacks the volume %s.", v))
+	}
+	return err
 }
 
 // saveNew is like [Save], but the backup must be signed by the home's cluster.
 func saveNew(ctx context.Context, cluster conn.Cluster, path string, fetch func(io.Writer) error) error {
-	return save(ctx, cluster.UI, path, fetch, func(r *backupfile.Reader) error {
-		if !cluster.Home.Knows(pki.CertificatesPEM(r.Signer)) {
+	_, err := save(ctx, cluster.UI, path, fetch, signedBy(cluster.Home))
+	return err
+}
+
+func signedBy(home state.Home) func(*backupset.Set) error {
+	return func(s *backupset.Set) error {
+		if !home.Knows(pki.CertificatesPEM(s.Signer)) {
 			return errors.New("the backup is not signed by this cluster's CA")
 		}
 		return nil
-	})
+	}
 }
 
+// save returns the sealed manifest of what it has saved, which is empty for a state alone.
 func save(
-	ctx context.Context, u ui.UI, path string, fetch func(io.Writer) error, accept func(*backupfile.Reader) error,
-) error {
+	ctx context.Context, u ui.UI, path string, fetch func(io.Writer) error, accept func(*backupset.Set) error,
+) (backupset.Manifest, error) {
 	var header backupfile.Header
+	var m backupset.Manifest
 	err := outfile.Write(ctx, u, path, outfile.Backup(), func(f *os.File) error {
 		if err := fetch(f); err != nil {
 			return err
 		}
-		r, err := backupfile.NewReader(infile.FromStart(f))
+		set, err := backupset.Open(f)
 		if err != nil {
 			return err
 		}
-		if err := r.Verify(); err != nil {
+		if err := accept(set); err != nil {
 			return err
 		}
-		header = r.Header
-		return accept(r)
+		header = set.Header
+		m, err = checkPacks(ctx, u, set)
+		return err
 	})
 	if err != nil {
-		return err
+		return backupset.Manifest{}, err
 	}
 	u.Progress(fmt.Sprintf("%s is verified: %s.", path, Describe(header)))
+	if held := len(m.Volumes) - len(m.Missing()); held > 0 {
+		u.Progress(fmt.Sprintf("It holds %s, in %sB.", count(held, "volume"), ui.Size(m.PackBytes())))
+	}
 	if err := header.Restorable(); err != nil {
 		u.Progress("But " + err.Error() + ".")
 	} else if !header.Examined {
 		u.Progress("The release that took it did not examine its database. A restore does, before it changes anything.")
 	}
-	return nil
+	return m, nil
+}
+
+// checkPacks checks all that can be checked of a backup's volumes with no key.
+func checkPacks(ctx context.Context, u ui.UI, set *backupset.Set) (backupset.Manifest, error) {
+	m, err := set.Manifest(ctx)
+	if errors.Is(err, backupset.ErrNoVolumes) {
+		return m, nil
+	}
+	if err != nil {
+		return m, err
+	}
+	meter, done, total := newMeter(u), int64(0), m.PackBytes()
+	for _, v := range m.Volumes {
+		err := set.ReadPacks(ctx, v, func(_ string, pack []byte) error {
+			done += int64(len(pack))
+			meter.show("checking the file: " + part(done, total))
+			return nil
+		})
+		if err != nil {
+			return m, fmt.Errorf("volume %s: %w", v, err)
+		}
+	}
+	return m, nil
 }
 
 // Describe says what a backup holds, as a part of a sentence.

@@ -18,7 +18,7 @@ import (
 )
 
 // Header names the cells of a [Backup].
-const Header = "NAME PLACE AGE SIZE KEPT"
+const Header = "NAME PLACE AGE SIZE KEPT VOLUMES"
 
 // A Backup is one copy of a backup, as "keelson backups list" prints it.
 type Backup struct {
@@ -29,13 +29,16 @@ type Backup struct {
 	SizeBytes int64     `json:"sizeBytes"`
 	// Kept says why it stays until it is deleted. It is empty for a scheduled one.
 	Kept string `json:"kept"`
+	// Volumes is nil for a copy that can have none, such as one on a node. SizeBytes does not count them.
+	Volumes *Volumes `json:"volumes,omitempty"`
 
 	node state.Node
 }
 
 // Cells returns the backup's line of a table.
 func (b Backup) Cells() []string {
-	return []string{b.Name, b.Place, ui.Duration(time.Since(b.Time)), ui.Size(b.SizeBytes), ui.OrDash(b.Kept)}
+	age := ui.Duration(time.Since(b.Time))
+	return []string{b.Name, b.Place, age, ui.Size(b.SizeBytes), ui.OrDash(b.Kept), b.Volumes.cell()}
 }
 
 // A Place says where to look for backups. The zero value means the selected node, or else the cluster's members.
@@ -53,14 +56,15 @@ type store interface {
 	// list returns the backups, oldest first. It may return some together with an error.
 	list(ctx context.Context) ([]Backup, error)
 	fetch(ctx context.Context, name string, out io.Writer) error
-	remove(ctx context.Context, b Backup) error
+	// removeAll deletes backups, and says so.
+	removeAll(ctx context.Context, copies []Backup) error
 }
 
 // open returns the store of a place. A node that cannot read its identity serves its backups, but deletes none, so
 // only a reader may take the machine at an address for such a stray.
 func (p Place) open(cluster conn.Cluster, reading bool) store {
 	if p.ConfigFile != "" {
-		return bucketStore{configFile: p.ConfigFile}
+		return bucketStore{configFile: p.ConfigFile, ui: cluster.UI, withRemains: !reading}
 	}
 	return nodeStore{cluster: cluster, address: p.Address, fingerprint: p.Fingerprint, allowStray: reading}
 }
@@ -75,7 +79,11 @@ func Fetch(ctx context.Context, cluster conn.Cluster, p Place, name, path string
 	if err := checkName(name); err != nil {
 		return err
 	}
-	return Save(ctx, cluster, path, func(out io.Writer) error { return p.open(cluster, true).fetch(ctx, name, out) })
+	err := Save(ctx, cluster, path, func(out io.Writer) error { return p.open(cluster, true).fetch(ctx, name, out) })
+	if err == nil && p.ConfigFile == "" {
+		cluster.UI.Progress("A node keeps only the cluster's state. To fetch a backup with its volumes, pass --s3.")
+	}
+	return err
 }
 
 // Delete deletes every copy of the named backups, once the user has seen them and agreed.
@@ -91,13 +99,7 @@ func Delete(ctx context.Context, cluster conn.Cluster, p Place, names []string) 
 	if err := cluster.UI.Confirm(ctx, "deletes the backups above for good"); err != nil {
 		return err
 	}
-	for _, b := range copies {
-		if err := s.remove(ctx, b); err != nil {
-			return err
-		}
-		cluster.UI.Progress(b.Place + ": deleted " + b.Name)
-	}
-	return nil
+	return s.removeAll(ctx, copies)
 }
 
 // Open opens the file of that name, or else fetches the backup of that name from the members into a temporary file.

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/image/installerimage"
 	"github.com/keelson-os/keelson/image/update"
 	"github.com/keelson-os/keelson/storage/backupfile"
+	"github.com/keelson-os/keelson/storage/backupset"
 )
 
 // A Kind is a type of file that a command writes, and may therefore replace without asking.
@@ -41,7 +42,7 @@ func Backup() Kind { return Kind{name: "a Keelson backup", is: isBackup} }
 
 func isBackup(f *os.File) bool {
 	_, err := backupfile.NewReader(infile.FromStart(f))
-	return err == nil || errors.Is(err, backupfile.ErrDamaged)
+	return err == nil || errors.Is(err, backupfile.ErrDamaged) || backupset.IsFile(infile.FromStart(f))
 }
 
 // Write makes a file that only its owner can read, and that appears whole or not at all.

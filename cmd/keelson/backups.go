@@ -9,23 +9,40 @@ import (
 	"github.com/keelson-os/keelson/cli/backups"
 )
 
+// exitPartial is the exit status for a backup that is sound, but lacks volumes.
+const exitPartial = 3
+
 func backupCommand(g *globals) *cobra.Command {
-	return newCommand(spec{
+	var noVolumes bool
+	cmd := newCommand(spec{
 		Use:   "backup FILE",
-		Short: "Take a backup of the cluster, and write it to a file",
-		Long: `A backup holds the cluster's objects, keys and configuration, but not the data in its volumes.
-Only the recovery key opens it.`,
-		Examples: []string{"keelson backup cluster.backup"},
-		Run:      func(ctx context.Context, args []string) error { return backups.Take(ctx, g.conn(), args[0]) },
+		Short: "Take a backup of the cluster and its volumes, and write it to a file",
+		Long: `A backup holds the cluster's objects, keys and configuration, and the data in its local volumes. Each pod
+is paused briefly, so that its volumes are captured at one instant. Only the recovery key opens a backup.
+
+If a volume cannot be captured, the file is still saved. The command names the volume, and exits with 3.`,
+		Examples: []string{
+			"keelson backup cluster.backup",
+			"# Save only the objects, keys and configuration. No pod is paused.",
+			"keelson backup state.backup --no-volumes",
+		},
+		Run: func(ctx context.Context, args []string) error {
+			if noVolumes {
+				return backups.TakeState(ctx, g.conn(), args[0])
+			}
+			return backups.Take(ctx, g.conn(), args[0])
+		},
 	})
+	cmd.Flags().BoolVar(&noVolumes, "no-volumes", false, "leave out the data in volumes")
+	return cmd
 }
 
 func backupsCommand(g *globals) *cobra.Command {
 	return newGroup(spec{
 		Use:      "backups",
-		Short:    "List, fetch and delete the backups that controllers take by themselves",
+		Short:    "List, fetch, verify and delete backups",
 		Examples: []string{"keelson backups list"},
-	}, backupsListCommand(g), backupsFetchCommand(g), backupsDeleteCommand(g))
+	}, backupsListCommand(g), backupsFetchCommand(g), backupsVerifyCommand(g), backupsDeleteCommand(g))
 }
 
 func backupsListCommand(g *globals) *cobra.Command {
@@ -33,7 +50,8 @@ func backupsListCommand(g *globals) *cobra.Command {
 	cmd := newTable(tableSpec[backups.Backup]{
 		Use:   "list",
 		Short: "List the scheduled and the kept backups, oldest first",
-		Long:  "A kept backup was taken before a risky step, which KEPT names. It stays until you delete it.",
+		Long: `A kept backup was taken before a risky step, which KEPT names. It stays until you delete it.
+SIZE is that of the cluster's state. Only backups in the bucket have VOLUMES.`,
 		Examples: []string{
 			"keelson backups list",
 			"# List those in the bucket. This works even if the cluster is gone.",
@@ -55,6 +73,7 @@ func backupsFetchCommand(g *globals) *cobra.Command {
 	cmd := newCommand(spec{
 		Use:      "fetch NAME",
 		Short:    "Copy a backup to a file, and verify it",
+		Long:     "With --s3, the file has the backup's volumes too. A node keeps only the cluster's state.",
 		Examples: []string{"keelson backups fetch keelson-abcd2345-20260101T060000Z.backup --to cluster.backup"},
 		Run: func(ctx context.Context, args []string) error {
 			return backups.Fetch(ctx, g.conn(), place, args[0], cmp.Or(to, args[0]))
@@ -66,12 +85,41 @@ func backupsFetchCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
+func backupsVerifyCommand(g *globals) *cobra.Command {
+	var from backups.Source
+	var keyFile func() string
+	cmd := newTable(tableSpec[backups.Verified]{
+		Use:   "verify FILE",
+		Short: "Read a whole backup with the recovery key, and restore nothing",
+		Long: `FILE is a backup's file, or its name in "keelson backups list". The command decrypts and checks the cluster's
+state and every file of every volume, and prints a line for each volume.
+
+It exits with 1 if anything is damaged or missing, and with 3 if the backup is sound, but partial or unfinished.`,
+		Examples: []string{
+			"keelson backups verify cluster.backup",
+			"keelson backups verify keelson-abcd2345-0fgh2345-20260101T060000Z.backup --s3 cluster.yaml",
+		},
+		Header: backups.VerifiedHeader,
+		Rows: func(ctx context.Context, args []string) ([]backups.Verified, error) {
+			from.Backup, from.RecoveryKeyFile = args[0], keyFile()
+			return backups.Verify(ctx, g.conn(), from)
+		},
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&from.BucketConfig, "s3", "", "use the bucket of this configuration file, which needs no cluster")
+	flags.StringVar(&from.SignerHash, "authority", "",
+		"the hash of the CA that signed the backup, if this home has never known that CA")
+	keyFile = addRecoveryKeyFlag(cmd, g)
+	return cmd
+}
+
 func backupsDeleteCommand(g *globals) *cobra.Command {
 	var place backups.Place
 	cmd := newCommand(spec{
-		Use:      "delete NAME...",
-		Short:    "Delete backups for good",
-		Long:     "It deletes every node's copy. A copy in the bucket is deleted only with --s3.",
+		Use:   "delete NAME...",
+		Short: "Delete backups for good",
+		Long: `It deletes every node's copy. A copy in the bucket is deleted only with --s3, together with the data of
+volumes that no other backup uses.`,
 		Examples: []string{"keelson backups delete keelson-controller-1-upgrade-abcd2345-20260101T060000Z.backup"},
 		Run: func(ctx context.Context, names []string) error {
 			return backups.Delete(ctx, g.conn(), place, names)

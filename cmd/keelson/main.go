@@ -41,6 +41,9 @@ func main() {
 		err = reason.CommandInterrupted.New("interrupted")
 	}
 	writeFailure(os.Stderr, cmd, err)
+	if reason.Of(err) == reason.BackupLacksVolumes {
+		os.Exit(exitPartial)
+	}
 	os.Exit(1)
 }
 

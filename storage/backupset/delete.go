@@ -26,7 +26,7 @@ type Deleted struct {
 //
 // It holds no lock, and a cluster may be taking a backup that counts on packs of the deleted ones. Such a backup's
 // state is in the bucket before its capture begins. So packs are deleted only while there is no sign of one.
-func Delete(ctx context.Context, b *bucket.Bucket, names []string) (Deleted, error) {
+func Delete(ctx context.Context, b *bucket.Bucket, names []string, progress func(Freed)) (Deleted, error) {
 	all, err := List(ctx, b)
 	if err != nil {
 		return Deleted{}, err
@@ -39,7 +39,8 @@ func Delete(ctx context.Context, b *bucket.Bucket, names []string) (Deleted, err
 	}
 	var result Deleted
 	for l, backups := range doomed {
-		if err := (&deletion{bucket: b, lineage: l, doomed: backups}).run(ctx, &result); err != nil {
+		d := deletion{bucket: b, lineage: l, doomed: backups, progress: progress}
+		if err := d.run(ctx, &result); err != nil {
 			return result, err
 		}
 	}
@@ -51,6 +52,8 @@ type deletion struct {
 	bucket  *bucket.Bucket
 	lineage Lineage
 	doomed  []Entry
+	// progress is told how much of the lineage's packs has gone.
+	progress func(Freed)
 	// others are the lineage's backups that stay, as they were listed at the time looked.
 	others []Entry
 	looked time.Time
@@ -103,7 +106,11 @@ func (d *deletion) sweep(ctx context.Context) (freed Freed, err error) {
 	if err != nil {
 		return Freed{}, err
 	}
-	return sweep(ctx, d.bucket, d.lineage, d.checkUnchanged, func(p StoredPack) bool {
+	before := func(ctx context.Context, sofar Freed) error {
+		d.progress(sofar)
+		return d.checkUnchanged(ctx)
+	}
+	return sweep(ctx, d.bucket, d.lineage, before, func(p StoredPack) bool {
 		return !used.has(p.Sum) && !retried[p.Volume]
 	})
 }

@@ -127,7 +127,8 @@ func (r Retention) Prune(ctx context.Context) (Freed, error) {
 		return Freed{}, fmt.Errorf("no packs are deleted: %w", err)
 	}
 	wanted := setOf(r.Wanted)
-	return sweep(ctx, r.Bucket, r.Lineage, r.check, func(p StoredPack) bool {
+	check := func(ctx context.Context, _ Freed) error { return r.check(ctx) }
+	return sweep(ctx, r.Bucket, r.Lineage, check, func(p StoredPack) bool {
 		resumable := wanted[p.Volume] && !p.Written.Before(used.lastHeld[p.Volume]) &&
 			time.Since(p.Written) < resumeWithin
 		return !used.has(p.Sum) && !resumable

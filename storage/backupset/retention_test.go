@@ -106,7 +106,7 @@ func TestABucketThatFailsToShowAManifestLosesNothing(t *testing.T) {
 	l.Refuse(func(method, name string) bool { return method == http.MethodGet && name == manifestName(newest.Name) })
 	expireErr := l.retention("db").Expire(t.Context(), []backupfile.Entry{old})
 	_, pruneErr := l.retention().Prune(t.Context())
-	_, deleteErr := Delete(t.Context(), l.Bucket, []string{old.Name})
+	_, deleteErr := Delete(t.Context(), l.Bucket, []string{old.Name}, func(Freed) {})
 	if !bucket.IsDenied(expireErr) || !bucket.IsDenied(pruneErr) || !bucket.IsDenied(deleteErr) {
 		t.Errorf("got %v, %v and %v", expireErr, pruneErr, deleteErr)
 	}
@@ -164,7 +164,7 @@ func TestACutAtAnyDeleteLeavesEveryListedBackupWhole(t *testing.T) {
 			return err
 		},
 		"a person": func(l *lab, old []backupfile.Entry) error {
-			_, err := Delete(l.t.Context(), l.Bucket, []string{old[0].Name, old[1].Name})
+			_, err := Delete(l.t.Context(), l.Bucket, []string{old[0].Name, old[1].Name}, func(Freed) {})
 			return err
 		},
 	} {
@@ -202,7 +202,7 @@ func TestDeletingALineagesLastBackupDeletesAllItsPacks(t *testing.T) {
 	l.put(u, "db:2")
 	l.header.Epoch = "0zzz2345"
 	other := l.backUp("db:other")
-	result, err := Delete(t.Context(), l.Bucket, []string{finished.Name, unfinished.Name})
+	result, err := Delete(t.Context(), l.Bucket, []string{finished.Name, unfinished.Name}, func(Freed) {})
 	if err != nil || result.Packs != 2 || result.Left != nil {
 		t.Errorf("got %+v: %v", result, err)
 	}
@@ -224,7 +224,7 @@ func TestDeletingLeavesThePacksThatACaptureMayCountOn(t *testing.T) {
 			l := newLab(t)
 			old := l.backUp("db:1", "web:2")
 			c.then(l)
-			result, err := Delete(t.Context(), l.Bucket, []string{old.Name})
+			result, err := Delete(t.Context(), l.Bucket, []string{old.Name}, func(Freed) {})
 			check(t, err)
 			if c.says != "" {
 				wantError(t, errors.Join(result.Left...), c.says)

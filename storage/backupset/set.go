@@ -12,8 +12,11 @@ import (
 	"os"
 	"slices"
 
+	"filippo.io/age"
+
 	"github.com/keelson-os/keelson/storage/backupfile"
 	"github.com/keelson-os/keelson/storage/bucket"
+	"github.com/keelson-os/keelson/storage/packs"
 )
 
 // A Set is a backup's state, with its volumes if it has any. The state's signature has been checked, and all else is
@@ -87,6 +90,26 @@ func (s *Set) copyManifest(ctx context.Context, out io.Writer) (Manifest, error)
 // CheckPresent returns a [MissingPackError] unless all of a volume's packs are there. It reads none of them.
 func (s *Set) CheckPresent(ctx context.Context, v Volume) error {
 	return checkPresent(ctx, s.objects, s.id.lineage(), v)
+}
+
+// Reader returns a reader of a volume's pieces.
+func (s *Set) Reader(_ context.Context, v Volume, key age.Identity) (*packs.Reader, error) {
+	if !v.Captured() {
+		return nil, fmt.Errorf("the backup lacks the volume %s: %s", v, v.Error)
+	}
+	source := func(ctx context.Context, p packs.Info, offset int64, into []byte) error {
+		n, err := s.objects.readerAt(ctx, s.id.lineage().packName(v.Name, p.Sum)).ReadAt(into, offset)
+		switch {
+		case n == len(into):
+			return nil
+		case bucket.IsMissing(err):
+			return fs.ErrNotExist
+		case errors.Is(err, io.EOF):
+			return io.ErrUnexpectedEOF
+		}
+		return err
+	}
+	return packs.NewReader(v.Packs, source, key), nil
 }
 
 // ReadPacks reads each of a volume's packs, checks its hash, and passes it to use, which must not keep it. That needs

@@ -60,9 +60,13 @@ func readUse(ctx context.Context, b *bucket.Bucket, backups []Entry) (use, error
 	return u, nil
 }
 
-// sweep deletes those of a lineage's packs that are dead. It calls check before each.
+// sweep deletes those of a lineage's packs that are dead. It calls check before each, with what has gone so far.
 func sweep(
-	ctx context.Context, b *bucket.Bucket, l Lineage, check func(context.Context) error, dead func(StoredPack) bool,
+	ctx context.Context,
+	b *bucket.Bucket,
+	l Lineage,
+	check func(context.Context, Freed) error,
+	dead func(StoredPack) bool,
 ) (Freed, error) {
 	deletes, ctx := errgroup.WithContext(ctx)
 	deletes.SetLimit(deletesAtOnce)
@@ -74,7 +78,7 @@ func sweep(
 		}
 		err = listErr
 		if err == nil {
-			err = check(ctx)
+			err = check(ctx, freed)
 		}
 		if err != nil {
 			break

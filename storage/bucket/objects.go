@@ -108,6 +108,9 @@ func (r rangeReader) readOnce(p []byte, offset int64) (int, error) {
 	if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable {
 		return 0, nil
 	}
+	if errors.Is(err, io.EOF) { // The connection's end is not to be taken for the object's.
+		return 0, errors.New(err.Error())
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -120,7 +123,7 @@ func (r rangeReader) readOnce(p []byte, offset int64) (int, error) {
 	}
 	n, err := io.ReadFull(body, p)
 	if err != nil {
-		return n, fmt.Errorf("%w: %s", errBrokeOff, err.Error()) // not to be taken for the object's end
+		return n, fmt.Errorf("%w: %s", errBrokeOff, err.Error())
 	}
 	return n, nil
 }

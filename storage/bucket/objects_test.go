@@ -59,6 +59,13 @@ func TestAReplyThatBreaksOffIsAskedForAgainAndIsNotTheEnd(t *testing.T) {
 	}
 }
 
+func TestAServiceThatHangsUpHasNotSaidThatTheObjectEnds(t *testing.T) {
+	b := serve(t, "", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	if _, err := b.ReaderAt(t.Context(), "x").ReadAt(make([]byte, 2), 0); err == nil || errors.Is(err, io.EOF) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAServiceThatIgnoresRangesIsNotBelieved(t *testing.T) {
 	b := serve(t, "", func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Range")
