@@ -75,7 +75,8 @@ func (d Dir) Restore(ctx context.Context, request Request, tree io.Reader) (repl
 		if ctx.Err() != nil {
 			return false, ctx.Err()
 		}
-		return false, errors.Join(asNoRoom(err), w.remove())
+		_ = w.remove() // If that fails too, a sweep tries again.
+		return false, asNoRoom(err)
 	}
 	replaced, err = d.commit(w, request)
 	if err != nil {
