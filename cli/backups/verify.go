@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/storage/backupset"
 	"github.com/keelson-os/keelson/storage/bucket"
 	"github.com/keelson-os/keelson/storage/filetree"
+	"github.com/keelson-os/keelson/storage/packs"
 	"github.com/keelson-os/keelson/storage/snapshot/catalog"
 )
 
@@ -119,6 +120,9 @@ func (o *Opened) readVolume(ctx context.Context, meter *meter, v backupset.Volum
 	}
 	total := v.PackBytes()
 	err = r.Check(ctx, func(done int64) { meter.show(fmt.Sprintf("%s: checking packs: %s", v, part(done, total))) })
+	if errors.Is(err, packs.ErrDamaged) && o.InBucket() {
+		return fmt.Errorf("%w\nnew backups use a damaged pack until you move it out of the bucket's folder", err)
+	}
 	if err != nil {
 		return err
 	}

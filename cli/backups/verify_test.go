@@ -56,6 +56,9 @@ func TestVerifyTellsAPartialOrUnfinishedBackupFromADamagedOne(t *testing.T) {
 		for _, part := range []string{says, "shop/db", path.Base(pack)} {
 			nodetest.WantError(t, err, part)
 		}
+		if says == "altered" {
+			nodetest.WantError(t, err, "move it out of the bucket")
+		}
 		const want = "shop/db=failed shop/lost=not-captured shop/web=verified shop/cache=opted-out"
 		if got != want || reason.Of(err) == reason.BackupLacksVolumes {
 			t.Errorf("a pack that is %s gives %q, with the code %q", says, got, reason.Of(err))
