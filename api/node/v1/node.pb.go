@@ -8096,6 +8096,373 @@ func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
+type TakeWholeBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeWholeBackupRequest) Reset() {
+	*x = TakeWholeBackupRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[135]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeWholeBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeWholeBackupRequest) ProtoMessage() {}
+
+func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[135]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeWholeBackupRequest.ProtoReflect.Descriptor instead.
+func (*TakeWholeBackupRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
+}
+
+type TakeWholeBackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Part:
+	//
+	//	*TakeWholeBackupResponse_Chunk
+	//	*TakeWholeBackupResponse_Progress
+	//	*TakeWholeBackupResponse_Summary
+	Part          isTakeWholeBackupResponse_Part `protobuf_oneof:"part"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeWholeBackupResponse) Reset() {
+	*x = TakeWholeBackupResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[136]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeWholeBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeWholeBackupResponse) ProtoMessage() {}
+
+func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[136]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeWholeBackupResponse.ProtoReflect.Descriptor instead.
+func (*TakeWholeBackupResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+}
+
+func (x *TakeWholeBackupResponse) GetPart() isTakeWholeBackupResponse_Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+func (x *TakeWholeBackupResponse) GetChunk() []byte {
+	if x != nil {
+		if x, ok := x.Part.(*TakeWholeBackupResponse_Chunk); ok {
+			return x.Chunk
+		}
+	}
+	return nil
+}
+
+func (x *TakeWholeBackupResponse) GetProgress() *BackupProgress {
+	if x != nil {
+		if x, ok := x.Part.(*TakeWholeBackupResponse_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
+func (x *TakeWholeBackupResponse) GetSummary() *BackupSummary {
+	if x != nil {
+		if x, ok := x.Part.(*TakeWholeBackupResponse_Summary); ok {
+			return x.Summary
+		}
+	}
+	return nil
+}
+
+type isTakeWholeBackupResponse_Part interface {
+	isTakeWholeBackupResponse_Part()
+}
+
+type TakeWholeBackupResponse_Chunk struct {
+	// The file's next bytes.
+	Chunk []byte `protobuf:"bytes,1,opt,name=chunk,proto3,oneof"`
+}
+
+type TakeWholeBackupResponse_Progress struct {
+	// It comes about once a second while volumes are captured.
+	Progress *BackupProgress `protobuf:"bytes,2,opt,name=progress,proto3,oneof"`
+}
+
+type TakeWholeBackupResponse_Summary struct {
+	// It comes last, after the whole file.
+	Summary *BackupSummary `protobuf:"bytes,3,opt,name=summary,proto3,oneof"`
+}
+
+func (*TakeWholeBackupResponse_Chunk) isTakeWholeBackupResponse_Part() {}
+
+func (*TakeWholeBackupResponse_Progress) isTakeWholeBackupResponse_Part() {}
+
+func (*TakeWholeBackupResponse_Summary) isTakeWholeBackupResponse_Part() {}
+
+type BackupProgress struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Volumes int32                  `protobuf:"varint,1,opt,name=volumes,proto3" json:"volumes,omitempty"`
+	// Those that have been captured, or have failed.
+	VolumesDone int32 `protobuf:"varint,2,opt,name=volumes_done,json=volumesDone,proto3" json:"volumes_done,omitempty"`
+	// What the nodes have visited and read so far, in all volumes.
+	Files     int64 `protobuf:"varint,3,opt,name=files,proto3" json:"files,omitempty"`
+	ReadBytes int64 `protobuf:"varint,4,opt,name=read_bytes,json=readBytes,proto3" json:"read_bytes,omitempty"`
+	// The nodes that first have to finish another backup.
+	WaitingNodes  []string `protobuf:"bytes,5,rep,name=waiting_nodes,json=waitingNodes,proto3" json:"waiting_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupProgress) Reset() {
+	*x = BackupProgress{}
+	mi := &file_node_v1_node_proto_msgTypes[137]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupProgress) ProtoMessage() {}
+
+func (x *BackupProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[137]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
+func (*BackupProgress) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+}
+
+func (x *BackupProgress) GetVolumes() int32 {
+	if x != nil {
+		return x.Volumes
+	}
+	return 0
+}
+
+func (x *BackupProgress) GetVolumesDone() int32 {
+	if x != nil {
+		return x.VolumesDone
+	}
+	return 0
+}
+
+func (x *BackupProgress) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *BackupProgress) GetReadBytes() int64 {
+	if x != nil {
+		return x.ReadBytes
+	}
+	return 0
+}
+
+func (x *BackupProgress) GetWaitingNodes() []string {
+	if x != nil {
+		return x.WaitingNodes
+	}
+	return nil
+}
+
+type BackupSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All that the backup should hold. If any has an error, the backup is partial.
+	Volumes []*BackupVolume `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// The claims, as NAMESPACE/NAME, whose annotation leaves them out.
+	OptedOut      []string `protobuf:"bytes,2,rep,name=opted_out,json=optedOut,proto3" json:"opted_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupSummary) Reset() {
+	*x = BackupSummary{}
+	mi := &file_node_v1_node_proto_msgTypes[138]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupSummary) ProtoMessage() {}
+
+func (x *BackupSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[138]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
+func (*BackupSummary) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+}
+
+func (x *BackupSummary) GetVolumes() []*BackupVolume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *BackupSummary) GetOptedOut() []string {
+	if x != nil {
+		return x.OptedOut
+	}
+	return nil
+}
+
+// A local volume, and how it fared in a backup.
+type BackupVolume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The PersistentVolume's.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// NAMESPACE/NAME.
+	Claim string `protobuf:"bytes,2,opt,name=claim,proto3" json:"claim,omitempty"`
+	Node  string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	// Why the backup lacks it. Empty if it was captured.
+	Error     string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	Files     int64  `protobuf:"varint,5,opt,name=files,proto3" json:"files,omitempty"`
+	SizeBytes int64  `protobuf:"varint,6,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// For how long its pods were paused.
+	Paused        *durationpb.Duration `protobuf:"bytes,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupVolume) Reset() {
+	*x = BackupVolume{}
+	mi := &file_node_v1_node_proto_msgTypes[139]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupVolume) ProtoMessage() {}
+
+func (x *BackupVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[139]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupVolume.ProtoReflect.Descriptor instead.
+func (*BackupVolume) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+}
+
+func (x *BackupVolume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BackupVolume) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
+}
+
+func (x *BackupVolume) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *BackupVolume) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+func (x *BackupVolume) GetFiles() int64 {
+	if x != nil {
+		return x.Files
+	}
+	return 0
+}
+
+func (x *BackupVolume) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *BackupVolume) GetPaused() *durationpb.Duration {
+	if x != nil {
+		return x.Paused
+	}
+	return nil
+}
+
 type ListBackupsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -8104,7 +8471,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8116,7 +8483,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8129,7 +8496,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
 }
 
 type ListBackupsResponse struct {
@@ -8143,7 +8510,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8155,7 +8522,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8168,7 +8535,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -8198,7 +8565,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8210,7 +8577,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8223,7 +8590,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
 }
 
 func (x *Backup) GetName() string {
@@ -8263,7 +8630,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8275,7 +8642,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8288,7 +8655,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -8307,7 +8674,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8319,7 +8686,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8332,7 +8699,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -8350,7 +8717,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8362,7 +8729,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8375,7 +8742,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
 }
 
 type RestoreRequest struct {
@@ -8395,7 +8762,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8407,7 +8774,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8420,7 +8787,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -8466,7 +8833,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8478,7 +8845,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8491,7 +8858,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
 }
 
 type ListVolumeDirectoriesRequest struct {
@@ -8502,7 +8869,7 @@ type ListVolumeDirectoriesRequest struct {
 
 func (x *ListVolumeDirectoriesRequest) Reset() {
 	*x = ListVolumeDirectoriesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8514,7 +8881,7 @@ func (x *ListVolumeDirectoriesRequest) String() string {
 func (*ListVolumeDirectoriesRequest) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8527,7 +8894,7 @@ func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
 }
 
 type ListVolumeDirectoriesResponse struct {
@@ -8541,7 +8908,7 @@ type ListVolumeDirectoriesResponse struct {
 
 func (x *ListVolumeDirectoriesResponse) Reset() {
 	*x = ListVolumeDirectoriesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8553,7 +8920,7 @@ func (x *ListVolumeDirectoriesResponse) String() string {
 func (*ListVolumeDirectoriesResponse) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8566,7 +8933,7 @@ func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
 }
 
 func (x *ListVolumeDirectoriesResponse) GetMachineId() string {
@@ -8598,7 +8965,7 @@ type VolumeDisk struct {
 
 func (x *VolumeDisk) Reset() {
 	*x = VolumeDisk{}
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8610,7 +8977,7 @@ func (x *VolumeDisk) String() string {
 func (*VolumeDisk) ProtoMessage() {}
 
 func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8623,7 +8990,7 @@ func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDisk.ProtoReflect.Descriptor instead.
 func (*VolumeDisk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *VolumeDisk) GetName() string {
@@ -8665,7 +9032,7 @@ type VolumeDirectory struct {
 
 func (x *VolumeDirectory) Reset() {
 	*x = VolumeDirectory{}
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8677,7 +9044,7 @@ func (x *VolumeDirectory) String() string {
 func (*VolumeDirectory) ProtoMessage() {}
 
 func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8690,7 +9057,7 @@ func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDirectory.ProtoReflect.Descriptor instead.
 func (*VolumeDirectory) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
 }
 
 func (x *VolumeDirectory) GetName() string {
@@ -8736,7 +9103,7 @@ type RestoreVolumeRequest struct {
 
 func (x *RestoreVolumeRequest) Reset() {
 	*x = RestoreVolumeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8748,7 +9115,7 @@ func (x *RestoreVolumeRequest) String() string {
 func (*RestoreVolumeRequest) ProtoMessage() {}
 
 func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8761,7 +9128,7 @@ func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeRequest.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *RestoreVolumeRequest) GetName() string {
@@ -8844,7 +9211,7 @@ type RestoreVolumeResponse struct {
 
 func (x *RestoreVolumeResponse) Reset() {
 	*x = RestoreVolumeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8856,7 +9223,7 @@ func (x *RestoreVolumeResponse) String() string {
 func (*RestoreVolumeResponse) ProtoMessage() {}
 
 func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8869,7 +9236,7 @@ func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeResponse.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
 }
 
 func (x *RestoreVolumeResponse) GetReplaced() bool {
@@ -8889,7 +9256,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8901,7 +9268,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8914,7 +9281,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -8936,7 +9303,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8948,7 +9315,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8961,7 +9328,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -9553,7 +9920,32 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x11PlanResetResponse\x12\x16\n" +
 	"\x06erased\x18\x01 \x03(\tR\x06erased\x12\x12\n" +
 	"\x04left\x18\x02 \x03(\tR\x04left\"\x13\n" +
-	"\x11TakeBackupRequest\"\x14\n" +
+	"\x11TakeBackupRequest\"\x18\n" +
+	"\x16TakeWholeBackupRequest\"\xb4\x01\n" +
+	"\x17TakeWholeBackupResponse\x12\x16\n" +
+	"\x05chunk\x18\x01 \x01(\fH\x00R\x05chunk\x12=\n" +
+	"\bprogress\x18\x02 \x01(\v2\x1f.keelson.node.v1.BackupProgressH\x00R\bprogress\x12:\n" +
+	"\asummary\x18\x03 \x01(\v2\x1e.keelson.node.v1.BackupSummaryH\x00R\asummaryB\x06\n" +
+	"\x04part\"\xa7\x01\n" +
+	"\x0eBackupProgress\x12\x18\n" +
+	"\avolumes\x18\x01 \x01(\x05R\avolumes\x12!\n" +
+	"\fvolumes_done\x18\x02 \x01(\x05R\vvolumesDone\x12\x14\n" +
+	"\x05files\x18\x03 \x01(\x03R\x05files\x12\x1d\n" +
+	"\n" +
+	"read_bytes\x18\x04 \x01(\x03R\treadBytes\x12#\n" +
+	"\rwaiting_nodes\x18\x05 \x03(\tR\fwaitingNodes\"e\n" +
+	"\rBackupSummary\x127\n" +
+	"\avolumes\x18\x01 \x03(\v2\x1d.keelson.node.v1.BackupVolumeR\avolumes\x12\x1b\n" +
+	"\topted_out\x18\x02 \x03(\tR\boptedOut\"\xca\x01\n" +
+	"\fBackupVolume\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05claim\x18\x02 \x01(\tR\x05claim\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\x12\x14\n" +
+	"\x05files\x18\x05 \x01(\x03R\x05files\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x06 \x01(\x03R\tsizeBytes\x121\n" +
+	"\x06paused\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06paused\"\x14\n" +
 	"\x12ListBackupsRequest\"^\n" +
 	"\x13ListBackupsResponse\x121\n" +
 	"\abackups\x18\x01 \x03(\v2\x17.keelson.node.v1.BackupR\abackups\x12\x14\n" +
@@ -9677,10 +10069,11 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
 	"\vGetBootKeys\x12#.keelson.node.v1.GetBootKeysRequest\x1a$.keelson.node.v1.GetBootKeysResponse\x12N\n" +
 	"\fReadBootFile\x12$.keelson.node.v1.ReadBootFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12d\n" +
-	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\xa2\a\n" +
+	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\x8a\b\n" +
 	"\bRecovery\x12J\n" +
 	"\n" +
-	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
+	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12f\n" +
+	"\x0fTakeWholeBackup\x12'.keelson.node.v1.TakeWholeBackupRequest\x1a(.keelson.node.v1.TakeWholeBackupResponse0\x01\x12X\n" +
 	"\vListBackups\x12#.keelson.node.v1.ListBackupsRequest\x1a$.keelson.node.v1.ListBackupsResponse\x12L\n" +
 	"\vFetchBackup\x12#.keelson.node.v1.FetchBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12[\n" +
 	"\fDeleteBackup\x12$.keelson.node.v1.DeleteBackupRequest\x1a%.keelson.node.v1.DeleteBackupResponse\x12N\n" +
@@ -9703,7 +10096,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 152)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 157)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -9840,71 +10233,76 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*PlanResetRequest)(nil),                  // 132: keelson.node.v1.PlanResetRequest
 	(*PlanResetResponse)(nil),                 // 133: keelson.node.v1.PlanResetResponse
 	(*TakeBackupRequest)(nil),                 // 134: keelson.node.v1.TakeBackupRequest
-	(*ListBackupsRequest)(nil),                // 135: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 136: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 137: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 138: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 139: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 140: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 141: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 142: keelson.node.v1.RestoreResponse
-	(*ListVolumeDirectoriesRequest)(nil),      // 143: keelson.node.v1.ListVolumeDirectoriesRequest
-	(*ListVolumeDirectoriesResponse)(nil),     // 144: keelson.node.v1.ListVolumeDirectoriesResponse
-	(*VolumeDisk)(nil),                        // 145: keelson.node.v1.VolumeDisk
-	(*VolumeDirectory)(nil),                   // 146: keelson.node.v1.VolumeDirectory
-	(*RestoreVolumeRequest)(nil),              // 147: keelson.node.v1.RestoreVolumeRequest
-	(*RestoreVolumeResponse)(nil),             // 148: keelson.node.v1.RestoreVolumeResponse
-	(*RecoverQuorumRequest)(nil),              // 149: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 150: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 151: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 152: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 153: google.protobuf.Timestamp
+	(*TakeWholeBackupRequest)(nil),            // 135: keelson.node.v1.TakeWholeBackupRequest
+	(*TakeWholeBackupResponse)(nil),           // 136: keelson.node.v1.TakeWholeBackupResponse
+	(*BackupProgress)(nil),                    // 137: keelson.node.v1.BackupProgress
+	(*BackupSummary)(nil),                     // 138: keelson.node.v1.BackupSummary
+	(*BackupVolume)(nil),                      // 139: keelson.node.v1.BackupVolume
+	(*ListBackupsRequest)(nil),                // 140: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 141: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 142: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 143: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 144: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 145: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 146: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 147: keelson.node.v1.RestoreResponse
+	(*ListVolumeDirectoriesRequest)(nil),      // 148: keelson.node.v1.ListVolumeDirectoriesRequest
+	(*ListVolumeDirectoriesResponse)(nil),     // 149: keelson.node.v1.ListVolumeDirectoriesResponse
+	(*VolumeDisk)(nil),                        // 150: keelson.node.v1.VolumeDisk
+	(*VolumeDirectory)(nil),                   // 151: keelson.node.v1.VolumeDirectory
+	(*RestoreVolumeRequest)(nil),              // 152: keelson.node.v1.RestoreVolumeRequest
+	(*RestoreVolumeResponse)(nil),             // 153: keelson.node.v1.RestoreVolumeResponse
+	(*RecoverQuorumRequest)(nil),              // 154: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 155: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 156: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 157: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 158: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	152, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	153, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	157, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	158, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	153, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	158, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	97,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	153, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	158, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	153, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	158, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
 	14,  // 13: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	14,  // 14: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	20,  // 15: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	153, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	158, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	21,  // 17: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	21,  // 18: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
 	21,  // 19: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
 	31,  // 20: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	153, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	152, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	152, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	153, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	153, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	158, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	157, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	157, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	158, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	158, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	36,  // 26: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	153, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	152, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	152, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	158, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	157, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	157, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	47,  // 30: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 31: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 32: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	54,  // 33: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
 	55,  // 34: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
 	55,  // 35: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
-	153, // 36: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	152, // 37: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	158, // 36: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	157, // 37: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	66,  // 38: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	66,  // 39: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	88,  // 40: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	87,  // 41: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	91,  // 42: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	153, // 43: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	158, // 43: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	95,  // 44: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	96,  // 45: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	97,  // 46: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -9913,151 +10311,157 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	100, // 49: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	101, // 50: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	102, // 51: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	152, // 52: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	157, // 52: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
 	108, // 53: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
 	108, // 54: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	151, // 55: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	156, // 55: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
 	108, // 56: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	152, // 57: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	137, // 58: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	153, // 59: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	145, // 60: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
-	146, // 61: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
-	0,   // 62: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 63: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 64: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 65: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 66: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 67: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 68: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 69: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 70: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 71: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 72: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 73: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 74: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 75: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	62,  // 76: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	64,  // 77: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	77,  // 78: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 79: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 80: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	67,  // 81: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	69,  // 82: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	71,  // 83: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	73,  // 84: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	75,  // 85: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	56,  // 86: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
-	79,  // 87: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	81,  // 88: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	84,  // 89: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	83,  // 90: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	85,  // 91: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	89,  // 92: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 93: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 94: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 95: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 96: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 97: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	93,  // 98: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	103, // 99: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	104, // 100: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	105, // 101: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	107, // 102: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	92,  // 103: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	124, // 104: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	126, // 105: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	128, // 106: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	130, // 107: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	132, // 108: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	114, // 109: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	116, // 110: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	118, // 111: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	120, // 112: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	122, // 113: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	109, // 114: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	111, // 115: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	112, // 116: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	134, // 117: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	135, // 118: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	138, // 119: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	139, // 120: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	141, // 121: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	149, // 122: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	143, // 123: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
-	147, // 124: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
-	58,  // 125: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
-	60,  // 126: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
-	1,   // 127: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 128: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 129: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 130: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 131: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 132: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 133: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 134: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 135: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 136: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 137: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 138: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 139: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 140: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	63,  // 141: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	65,  // 142: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	78,  // 143: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 144: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 145: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	68,  // 146: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	70,  // 147: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	72,  // 148: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	74,  // 149: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	76,  // 150: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	57,  // 151: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
-	80,  // 152: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	82,  // 153: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	86,  // 154: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 155: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 156: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	90,  // 157: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 158: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 159: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 160: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 161: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 162: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	94,  // 163: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	92,  // 164: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	92,  // 165: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	106, // 166: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	92,  // 167: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	123, // 168: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	125, // 169: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	127, // 170: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	129, // 171: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	131, // 172: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	133, // 173: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	115, // 174: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	117, // 175: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	119, // 176: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	121, // 177: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	92,  // 178: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	110, // 179: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	92,  // 180: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	113, // 181: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	92,  // 182: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	136, // 183: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	92,  // 184: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	140, // 185: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	142, // 186: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	150, // 187: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	144, // 188: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
-	148, // 189: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
-	59,  // 190: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
-	61,  // 191: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
-	127, // [127:192] is the sub-list for method output_type
-	62,  // [62:127] is the sub-list for method input_type
-	62,  // [62:62] is the sub-list for extension type_name
-	62,  // [62:62] is the sub-list for extension extendee
-	0,   // [0:62] is the sub-list for field type_name
+	157, // 57: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	137, // 58: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
+	138, // 59: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
+	139, // 60: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
+	157, // 61: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
+	142, // 62: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	158, // 63: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	150, // 64: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	151, // 65: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	0,   // 66: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 67: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 68: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 69: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 70: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 71: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 72: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 73: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 74: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 75: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 76: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 77: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 78: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 79: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	62,  // 80: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	64,  // 81: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	77,  // 82: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 83: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 84: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	67,  // 85: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	69,  // 86: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	71,  // 87: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	73,  // 88: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	75,  // 89: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	56,  // 90: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
+	79,  // 91: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	81,  // 92: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	84,  // 93: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	83,  // 94: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	85,  // 95: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	89,  // 96: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 97: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 98: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 99: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 100: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 101: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	93,  // 102: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	103, // 103: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	104, // 104: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	105, // 105: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	107, // 106: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	92,  // 107: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	124, // 108: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	126, // 109: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	128, // 110: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	130, // 111: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	132, // 112: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	114, // 113: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	116, // 114: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	118, // 115: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	120, // 116: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	122, // 117: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	109, // 118: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	111, // 119: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	112, // 120: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	134, // 121: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	135, // 122: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
+	140, // 123: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	143, // 124: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	144, // 125: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	146, // 126: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	154, // 127: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	148, // 128: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	152, // 129: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	58,  // 130: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
+	60,  // 131: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
+	1,   // 132: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 133: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 134: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 135: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 136: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 137: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 138: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 139: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 140: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 141: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 142: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 143: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 144: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 145: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	63,  // 146: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	65,  // 147: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	78,  // 148: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 149: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 150: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	68,  // 151: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	70,  // 152: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	72,  // 153: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	74,  // 154: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	76,  // 155: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	57,  // 156: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
+	80,  // 157: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	82,  // 158: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	86,  // 159: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 160: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 161: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	90,  // 162: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 163: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 164: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 165: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 166: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 167: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	94,  // 168: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	92,  // 169: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	92,  // 170: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	106, // 171: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	92,  // 172: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	123, // 173: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	125, // 174: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	127, // 175: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	129, // 176: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	131, // 177: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	133, // 178: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	115, // 179: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	117, // 180: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	119, // 181: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	121, // 182: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	92,  // 183: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	110, // 184: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	92,  // 185: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	113, // 186: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	92,  // 187: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	136, // 188: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
+	141, // 189: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	92,  // 190: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	145, // 191: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	147, // 192: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	155, // 193: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	149, // 194: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	153, // 195: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	59,  // 196: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
+	61,  // 197: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
+	132, // [132:198] is the sub-list for method output_type
+	66,  // [66:132] is the sub-list for method input_type
+	66,  // [66:66] is the sub-list for extension type_name
+	66,  // [66:66] is the sub-list for extension extendee
+	0,   // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -10066,13 +10470,18 @@ func file_node_v1_node_proto_init() {
 		return
 	}
 	file_node_v1_node_proto_msgTypes[106].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[136].OneofWrappers = []any{
+		(*TakeWholeBackupResponse_Chunk)(nil),
+		(*TakeWholeBackupResponse_Progress)(nil),
+		(*TakeWholeBackupResponse_Summary)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   152,
+			NumMessages:   157,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

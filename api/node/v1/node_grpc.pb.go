@@ -2513,6 +2513,7 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 
 const (
 	Recovery_TakeBackup_FullMethodName            = "/keelson.node.v1.Recovery/TakeBackup"
+	Recovery_TakeWholeBackup_FullMethodName       = "/keelson.node.v1.Recovery/TakeWholeBackup"
 	Recovery_ListBackups_FullMethodName           = "/keelson.node.v1.Recovery/ListBackups"
 	Recovery_FetchBackup_FullMethodName           = "/keelson.node.v1.Recovery/FetchBackup"
 	Recovery_DeleteBackup_FullMethodName          = "/keelson.node.v1.Recovery/DeleteBackup"
@@ -2532,6 +2533,9 @@ const (
 type RecoveryClient interface {
 	// TakeBackup streams a new one, which the controller has read back, and does not keep.
 	TakeBackup(ctx context.Context, in *TakeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// TakeWholeBackup streams a new one that also holds the local volumes. A volume that cannot be captured does not fail
+	// the call: the summary names it. If there are no volumes, the file is the one that TakeBackup gives.
+	TakeWholeBackup(ctx context.Context, in *TakeWholeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TakeWholeBackupResponse], error)
 	// ListBackups returns the scheduled and the kept ones on the node's disk, oldest first. It needs no quorum.
 	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error)
 	// FetchBackup streams one of those.
@@ -2584,6 +2588,25 @@ func (c *recoveryClient) TakeBackup(ctx context.Context, in *TakeBackupRequest, 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Recovery_TakeBackupClient = grpc.ServerStreamingClient[Chunk]
 
+func (c *recoveryClient) TakeWholeBackup(ctx context.Context, in *TakeWholeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TakeWholeBackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[1], Recovery_TakeWholeBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[TakeWholeBackupRequest, TakeWholeBackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_TakeWholeBackupClient = grpc.ServerStreamingClient[TakeWholeBackupResponse]
+
 func (c *recoveryClient) ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListBackupsResponse)
@@ -2596,7 +2619,7 @@ func (c *recoveryClient) ListBackups(ctx context.Context, in *ListBackupsRequest
 
 func (c *recoveryClient) FetchBackup(ctx context.Context, in *FetchBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[1], Recovery_FetchBackup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[2], Recovery_FetchBackup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -2625,7 +2648,7 @@ func (c *recoveryClient) DeleteBackup(ctx context.Context, in *DeleteBackupReque
 
 func (c *recoveryClient) Restore(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreRequest, RestoreResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[2], Recovery_Restore_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[3], Recovery_Restore_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -2658,7 +2681,7 @@ func (c *recoveryClient) ListVolumeDirectories(ctx context.Context, in *ListVolu
 
 func (c *recoveryClient) RestoreVolume(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[RestoreVolumeRequest, RestoreVolumeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[3], Recovery_RestoreVolume_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Recovery_ServiceDesc.Streams[4], Recovery_RestoreVolume_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -2697,6 +2720,9 @@ func (c *recoveryClient) Readmit(ctx context.Context, in *ReadmitRequest, opts .
 type RecoveryServer interface {
 	// TakeBackup streams a new one, which the controller has read back, and does not keep.
 	TakeBackup(*TakeBackupRequest, grpc.ServerStreamingServer[Chunk]) error
+	// TakeWholeBackup streams a new one that also holds the local volumes. A volume that cannot be captured does not fail
+	// the call: the summary names it. If there are no volumes, the file is the one that TakeBackup gives.
+	TakeWholeBackup(*TakeWholeBackupRequest, grpc.ServerStreamingServer[TakeWholeBackupResponse]) error
 	// ListBackups returns the scheduled and the kept ones on the node's disk, oldest first. It needs no quorum.
 	ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error)
 	// FetchBackup streams one of those.
@@ -2732,6 +2758,9 @@ type UnimplementedRecoveryServer struct{}
 
 func (UnimplementedRecoveryServer) TakeBackup(*TakeBackupRequest, grpc.ServerStreamingServer[Chunk]) error {
 	return status.Error(codes.Unimplemented, "method TakeBackup not implemented")
+}
+func (UnimplementedRecoveryServer) TakeWholeBackup(*TakeWholeBackupRequest, grpc.ServerStreamingServer[TakeWholeBackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method TakeWholeBackup not implemented")
 }
 func (UnimplementedRecoveryServer) ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListBackups not implemented")
@@ -2791,6 +2820,17 @@ func _Recovery_TakeBackup_Handler(srv interface{}, stream grpc.ServerStream) err
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Recovery_TakeBackupServer = grpc.ServerStreamingServer[Chunk]
+
+func _Recovery_TakeWholeBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(TakeWholeBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RecoveryServer).TakeWholeBackup(m, &grpc.GenericServerStream[TakeWholeBackupRequest, TakeWholeBackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Recovery_TakeWholeBackupServer = grpc.ServerStreamingServer[TakeWholeBackupResponse]
 
 func _Recovery_ListBackups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListBackupsRequest)
@@ -2961,6 +3001,11 @@ var Recovery_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "TakeBackup",
 			Handler:       _Recovery_TakeBackup_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "TakeWholeBackup",
+			Handler:       _Recovery_TakeWholeBackup_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -43,6 +43,7 @@ func leastRole(method string) membership.Role {
 		nodev1.Node_Shutdown_FullMethodName,
 		nodev1.Node_Locate_FullMethodName,
 		nodev1.Recovery_TakeBackup_FullMethodName,
+		nodev1.Recovery_TakeWholeBackup_FullMethodName,
 		nodev1.Recovery_FetchBackup_FullMethodName: // only the recovery key opens one
 		return membership.Operator
 	case nodev1.Node_Adopt_FullMethodName,
