@@ -18,6 +18,7 @@ const (
 	wait            step = "wait"
 	followDisk      step = "follow its disk to a new machine"
 	recordMade      step = "record that its directory was made"
+	recordTaken     step = "record that its directory was renamed"
 	followRequest   step = "follow its claim's request"
 	startCount      step = "start to count its hours"
 	countHours      step = "count its hours"
@@ -38,6 +39,8 @@ func nextStep(v *corev1.PersistentVolume, reports map[string]nodeReport) step {
 		return nextStepOfErasure(v, report)
 	case report.Sizes[v.Name] > 0 && !metav1.HasAnnotation(v.ObjectMeta, localpv.MadeAnnotation):
 		return recordMade
+	case report.Sizes[v.Name] > 0 && metav1.HasAnnotation(v.ObjectMeta, localpv.TakesAnnotation):
+		return recordTaken
 	case localpv.IsKept(v):
 		return nextStepWhileKept(v, report)
 	case metav1.HasLabel(v.ObjectMeta, localpv.KeptLabel), metav1.HasAnnotation(v.ObjectMeta, localpv.EraseAnnotation):
@@ -89,6 +92,9 @@ func (p *Provisioner) advance(ctx context.Context, v *corev1.PersistentVolume, r
 		return p.move(ctx, v, reports[localpv.PlaceOf(v).Node].machine)
 	case recordMade:
 		metav1.SetMetaDataAnnotation(&v.ObjectMeta, localpv.MadeAnnotation, "true")
+		return p.update(ctx, v)
+	case recordTaken:
+		delete(v.Annotations, localpv.TakesAnnotation)
 		return p.update(ctx, v)
 	case followRequest:
 		return p.grow(ctx, v, reportOn(v, reports))

@@ -56,6 +56,10 @@ func (f *directories) sync(volumes []*corev1.PersistentVolume) (localpv.Report, 
 			errs = append(errs, fmt.Errorf("the volume %s: its disk %q is not mounted", v.Name, name))
 			continue
 		}
+		if err := takeOrphan(d.dir, v, volumes); err != nil {
+			errs = append(errs, fmt.Errorf("the volume %s: %w", v.Name, err))
+			continue
+		}
 		err := f.syncVolume(filepath.Join(d.dir, v.Name), v, report.Sizes, records)
 		if errors.Is(err, errOutdated) {
 			report.Outdated = append(report.Outdated, v.Name)

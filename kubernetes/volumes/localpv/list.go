@@ -38,6 +38,8 @@ type Volume struct {
 	Object *corev1.PersistentVolume
 	// Foreign says that Object is one that Keelson did not write, and that names the directory.
 	Foreign bool
+	// formerName is set for an orphan that cannot keep its name. Name is then the one that it gets.
+	formerName string
 }
 
 // ClaimName returns NAMESPACE/NAME, or "" if it is not known.
@@ -103,6 +105,9 @@ func Take(nodes []corev1.Node, volumes []corev1.PersistentVolume, claims []corev
 			inventory.Reports[node] = report
 		}
 		for _, orphan := range report.Orphans {
+			if isBeingTaken(volumes, Place{Node: node, Machine: machines[node], Disk: orphan.Disk}, orphan.Name) {
+				continue // it is listed under its new name
+			}
 			found := Volume{State: Orphaned, Record: orphan.Record, Used: orphan.Used}
 			if v := volumeUsing(volumes, node, orphan); v != nil {
 				found = describe(v, exists)
@@ -156,7 +161,7 @@ func volumeUsing(volumes []corev1.PersistentVolume, node string, orphan Orphan) 
 	return nil
 }
 
-// Find returns the volume of a name. Unless node is empty, it looks only there.
+// Find returns the volume of a name, to undelete or purge it. Unless node is empty, it looks only there.
 // A directory that a node has is taken before a PersistentVolume whose machine is gone.
 func (i Inventory) Find(name, node string) (Volume, error) {
 	var present, stranded []Volume
@@ -169,12 +174,17 @@ func (i Inventory) Find(name, node string) (Volume, error) {
 			present = append(present, v)
 		}
 	}
+	// A volume that has moved to another disk of its node has left an orphan, and --node cannot tell the two apart.
+	isBound := func(v Volume) bool { return v.State == Bound }
+	if node != "" && len(present) == 2 && isBound(present[0]) != isBound(present[1]) {
+		present = slices.DeleteFunc(present, isBound)
+	}
 	switch {
 	case len(present) > 1:
 		return Volume{}, fmt.Errorf("both %s and %s have a volume %s; say which node, with --node",
 			present[0].Where(), present[1].Where(), name)
 	case len(present) == 1:
-		return present[0], nil
+		return i.withFreeName(present[0]), nil
 	case len(stranded) > 0:
 		return stranded[0], nil
 	}

@@ -39,6 +39,9 @@ const (
 	MadeAnnotation = "keelson.io/made"
 	// EraseAnnotation is the only thing that has a node erase a directory.
 	EraseAnnotation = "keelson.io/delete"
+	// TakesAnnotation names an orphan on the volume's disk, which the node renames to be the volume's directory. It is
+	// for the copy that a moved volume has left behind, whose own name is still in use.
+	TakesAnnotation = "keelson.io/takes"
 )
 
 // ReportAnnotation holds a Node's [Report].
@@ -82,6 +85,8 @@ type Record struct {
 	Policy      corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
 	// ClaimUIDs are those of the claims that the directory has had. The latest is last.
 	ClaimUIDs []types.UID `json:"claimUIDs,omitempty"`
+	// Restored identifies the snapshot that the directory was restored from, until a PersistentVolume names it.
+	Restored string `json:"restored,omitempty"`
 }
 
 // Kept says for how long a deleted claim's volume has been kept. It holds no date, since a clock can be wrong.

@@ -35,7 +35,7 @@ func Purge(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume) erro
 			Name:      cmp.Or(v.Claim, v.Name),
 			UID:       uuid.NewUUID(),
 		}}
-		doomed := New(v.Name, v.Place, v.filled(), nobody)
+		doomed := v.newObject(nobody)
 		RequestErasure(doomed)
 		return create(ctx, core, doomed)
 	}

@@ -47,7 +47,7 @@ func Undelete(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, t
 	if v.Object != nil && ToBeErased(v.Object) {
 		return errBeingErased(v.Name)
 	}
-	if err := checkNamespace(ctx, core, to.Namespace); err != nil {
+	if err := CheckNamespace(ctx, core, to.Namespace); err != nil {
 		return err
 	}
 	claims := core.PersistentVolumeClaims(to.Namespace)
@@ -62,7 +62,7 @@ func Undelete(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, t
 		return errTaken(claim)
 	}
 	// The claim comes first, so that a StatefulSet cannot take its name in between.
-	claim, err = claims.Create(ctx, claimFor(v, to), metav1.CreateOptions{})
+	claim, err = claims.Create(ctx, NewClaim(to, v.Name, v.filled()), metav1.CreateOptions{})
 	if err != nil {
 		return fmt.Errorf("make the claim %s: %w", to, err)
 	}
@@ -95,7 +95,8 @@ func errBeingErased(name string) error {
 	return fmt.Errorf("the volume %s is being erased, and cannot be brought back", name)
 }
 
-func checkNamespace(ctx context.Context, core typedcorev1.CoreV1Interface, name string) error {
+// CheckNamespace says why no claim can be made in a namespace.
+func CheckNamespace(ctx context.Context, core typedcorev1.CoreV1Interface, name string) error {
 	const otherwise = "run this again, or name another claim with --as NAMESPACE/NAME"
 	namespace, err := core.Namespaces().Get(ctx, name, metav1.GetOptions{})
 	switch {
@@ -146,12 +147,12 @@ func (v Volume) filled() Record {
 // ClassName returns the class that Keelson makes for a disk.
 func ClassName(disk string) string { return strings.TrimSuffix("local-"+disk, "-") }
 
-func claimFor(v Volume, name types.NamespacedName) *corev1.PersistentVolumeClaim {
-	record := v.filled()
+// NewClaim returns a claim that only the named volume can satisfy.
+func NewClaim(name types.NamespacedName, volume string, record Record) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name},
 		Spec: corev1.PersistentVolumeClaimSpec{
-			VolumeName:       v.Name,
+			VolumeName:       volume,
 			StorageClassName: &record.Class,
 			AccessModes:      record.AccessModes,
 			Resources:        corev1.VolumeResourceRequirements{Requests: storage(record.Size)},
@@ -162,7 +163,7 @@ func claimFor(v Volume, name types.NamespacedName) *corev1.PersistentVolumeClaim
 // give reserves the volume for a claim. The active controller puts its labels right once it is bound.
 func give(ctx context.Context, core typedcorev1.CoreV1Interface, v Volume, claim *corev1.PersistentVolumeClaim) error {
 	if v.State == Orphaned {
-		return create(ctx, core, New(v.Name, v.Place, v.filled(), claim))
+		return create(ctx, core, v.newObject(claim))
 	}
 	return change(ctx, core, v, func(current *corev1.PersistentVolume) error {
 		if ToBeErased(current) {
