@@ -78,6 +78,8 @@ type Plan struct {
 	// Image is the disk image that its disk starts as a copy of. With none it has no disk, and is for [qemu.StartAs].
 	Image string
 	Seed  []byte
+	// DiskBytes, unless it is 0, is the least size of its disk.
+	DiskBytes int64
 }
 
 // Open returns the cluster in dir, or an [os.ErrNotExist] if there is no such directory.

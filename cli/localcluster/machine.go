@@ -55,7 +55,22 @@ func (m *Machine) create(ctx context.Context, plan Plan) error {
 	if err := m.driver.Create(ctx, m.Hardware(), plan.Image); err != nil {
 		return err
 	}
+	if err := growDisk(m.Disk(), plan.DiskBytes); err != nil {
+		return err
+	}
 	return atomicfile.WriteFile(m.Hardware().File(driver.SeedFile), plan.Seed, 0o600)
+}
+
+// growDisk gives a disk that has never run at least that size. A directory has all the room of the host.
+func growDisk(path string, size int64) error {
+	if size == 0 {
+		return nil
+	}
+	info, err := os.Stat(path)
+	if err != nil || info.IsDir() || info.Size() >= size {
+		return err
+	}
+	return os.Truncate(path, size)
 }
 
 // Disk returns the file or directory that holds all that the machine has stored.

@@ -92,7 +92,8 @@ func (s startup) create(ctx context.Context, settings *config.File) error {
 	if err := home.Replace(known); err != nil {
 		return err
 	}
-	if err := s.machines.Create(ctx, localcluster.Plan{Name: name, Image: image, Seed: seed}); err != nil {
+	plan := localcluster.Plan{Name: name, Image: image, Seed: seed, DiskBytes: s.options.DiskBytes}
+	if err := s.machines.Create(ctx, plan); err != nil {
 		// A cluster with no machine would only keep the home from being used for another.
 		forgetErr := home.Forget()
 		return errors.Join(err, forgetErr)

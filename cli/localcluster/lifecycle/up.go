@@ -49,6 +49,8 @@ type Options struct {
 	Timeout time.Duration
 	// Owner, unless it is nil, owns a new cluster in place of the home's keys.
 	Owner *seed.Owner
+	// DiskBytes is the least size of a new cluster's first disk.
+	DiskBytes int64
 }
 
 func (o Options) check() error {
