@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/cli/conn"
-	"github.com/keelson-os/keelson/cli/outfile"
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/storage/backupfile"
@@ -100,33 +97,6 @@ func Delete(ctx context.Context, cluster conn.Cluster, p Place, names []string) 
 		return err
 	}
 	return s.removeAll(ctx, copies)
-}
-
-// Open opens the file of that name, or else fetches the backup of that name from the members into a temporary file.
-// With a configuration file, it always fetches, from that file's bucket.
-func Open(ctx context.Context, cluster conn.Cluster, configFile, name string) (*os.File, error) {
-	if configFile == "" {
-		f, err := os.Open(name)
-		if !errors.Is(err, fs.ErrNotExist) {
-			return f, err
-		}
-		if checkName(name) != nil {
-			return nil, fmt.Errorf(`%s is neither a file nor the name of a backup; see "keelson backups list"`, name)
-		}
-	}
-	if err := checkName(name); err != nil {
-		return nil, err
-	}
-	f, err := outfile.Nameless()
-	if err != nil {
-		return nil, err
-	}
-	from := Place{ConfigFile: configFile}.open(cluster.Whole(), true)
-	if err := from.fetch(ctx, name, f); err != nil {
-		f.Close()
-		return nil, fmt.Errorf("%s is no file here, and was not fetched: %w", name, err)
-	}
-	return f, nil
 }
 
 func checkName(name string) error {

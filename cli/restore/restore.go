@@ -3,7 +3,7 @@
 //
 // A restore checks the whole backup on this host, asks the user, and sends the backup to one machine, which restarts
 // as the only controller of the backup's cluster. The recovery key never leaves this host: the machine gets a key
-// that opens this one file.
+// that opens this one file. The volumes follow once the cluster runs: see package volumerestore.
 package restore
 
 import (
@@ -12,24 +12,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/keelson-os/keelson/cli/access"
 	"github.com/keelson-os/keelson/cli/backups"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/cli/volumerestore"
 	"github.com/keelson-os/keelson/cli/wait"
 )
 
 // Options are those of [FromBackup].
 type Options struct {
-	// Backup is a file's path, or the name of a backup on the cluster's members.
-	Backup string
-	// BucketConfig, if set, is a configuration file. Backup is then the name of a backup in its bucket.
-	BucketConfig    string
-	RecoveryKeyFile string
-	// SignerHash is 16 digits or more of the hash of the CA that signed the backup. A home that has known that CA
-	// needs none.
-	SignerHash string
+	backups.Source
 
 	// Address is that of the machine to restore on. If it is empty, that is the home's controller, or for a home with
 	// no cluster a new local machine.
@@ -43,6 +38,13 @@ type Options struct {
 	Isolate bool
 	// Driver is that of a new local cluster, or empty for the default.
 	Driver string
+
+	// NoVolumes restores only the state, and OverwriteVolumes also the volumes that have survived.
+	NoVolumes, OverwriteVolumes bool
+	// Place has values of the form OLD=NEW, which say where a node's volumes go.
+	Place []string
+	// Wait is how long the nodes get to return before their volumes are restored elsewhere.
+	Wait time.Duration
 }
 
 // A restore is one run of [FromBackup], with a backup that has been checked.
@@ -50,18 +52,22 @@ type restore struct {
 	Options
 	cluster conn.Cluster
 	backup  *backup
+	data    *data
 }
 
-// FromBackup restores a cluster, and waits until its controller is ready. At the end it writes a table of the users
-// who have access.
+// FromBackup restores a cluster, and waits until its controller is ready. It writes a table of the users who have
+// access, restores the volumes, and writes a table of where they went.
 func FromBackup(ctx context.Context, cluster conn.Cluster, out io.Writer, o Options) error {
-	file, err := backups.Open(ctx, cluster, o.BucketConfig, o.Backup)
+	places, err := volumerestore.ParsePlaces(o.Place)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	b, err := readBackup(cluster.Home, file, o.RecoveryKeyFile, o.SignerHash)
+	b, err := openBackup(ctx, cluster, o.Source)
 	if err != nil {
+		return err
+	}
+	defer b.opened.Close()
+	if err := b.Restorable(); err != nil {
 		return fmt.Errorf("%s: %w; nothing was changed", o.Backup, err)
 	}
 	if o.Name != "" && o.Code == "" {
@@ -72,12 +78,27 @@ func FromBackup(ctx context.Context, cluster conn.Cluster, out io.Writer, o Opti
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
 	r := restore{Options: o, cluster: cluster, backup: b}
+	r.data, err = r.examineData(ctx, places)
+	if err != nil {
+		return fmt.Errorf("%s: %w; nothing was changed", o.Backup, err)
+	}
+	_, homeErr := cluster.Home.Cluster()
+	newLocalMachine := o.Address == "" && errors.Is(homeErr, state.ErrNoCluster)
 	node, s, err := r.reachTarget(ctx)
 	if err != nil {
 		return conn.Plain(err)
 	}
 	defer s.Close()
-	return r.restoreOn(ctx, out, node, s)
+	if err := r.restoreOn(ctx, out, node, s); err != nil {
+		return err
+	}
+	return r.restoreVolumes(ctx, out, node.Name, volumerestore.AllOptions{
+		Overwrite:   o.OverwriteVolumes,
+		Place:       places,
+		Wait:        o.Wait,
+		Agreed:      true,
+		NoneReturns: newLocalMachine,
+	})
 }
 
 func (r restore) restoreOn(ctx context.Context, out io.Writer, node state.Node, s *conn.Session) error {
@@ -95,7 +116,7 @@ func (r restore) restoreOn(ctx context.Context, out io.Writer, node state.Node, 
 	u.Progress(node.Name + ": restarting, as the restored cluster's controller")
 	watch := wait.Watch{Node: node, Timeout: wait.StartTimeout, OldBoot: s.LastStatus.GetBootId()}
 	if err := wait.Ready(ctx, r.cluster, watch); err != nil {
-		return conn.Named(node.Name, err)
+		return r.withAdviceOnVolumes(conn.Named(node.Name, err))
 	}
 	u.Progress(`The cluster is restored. Its workers return by themselves, but need "keelson nodes readmit" if they ` +
 		`joined, or the CAs were rotated, since the backup. Remove the nodes that are gone for good: ` +

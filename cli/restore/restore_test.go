@@ -19,6 +19,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/cli/backups"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/localcluster/lifecycle"
@@ -65,7 +66,10 @@ func (n target) ListUsers(context.Context, *nodev1.ListUsersRequest) (*nodev1.Li
 func newCluster(t *testing.T) (*nodetest.Cluster, target, Options) {
 	c := nodetest.NewCluster(t)
 	a := target{Node: nodetest.Controller("a"), backup: c.Backup()}
-	o := Options{Backup: filepath.Join(t.TempDir(), "lab.backup"), RecoveryKeyFile: c.Home.RecoveryFile()}
+	o := Options{Source: backups.Source{
+		Backup:          filepath.Join(t.TempDir(), "lab.backup"),
+		RecoveryKeyFile: c.Home.RecoveryFile(),
+	}}
 	nodetest.Must(t, os.WriteFile(o.Backup, a.backup, 0o600))
 	return c, a, o
 }
@@ -171,24 +175,6 @@ func TestTheHomeRemembersTheCAsThatARestoreHasUndone(t *testing.T) {
 	}
 	if want := (state.Cluster{CAs: old, Undone: rotated, Nodes: nodes}); !reflect.DeepEqual(after, want) {
 		t.Errorf("after it: %+v", after)
-	}
-}
-
-func TestABackupIsTheUsersIfTheHomeOrTheUserKnowsItsSigner(t *testing.T) {
-	const hash = "0123456789abcdef0123"
-	for _, test := range []struct {
-		given       string
-		known, want bool
-	}{
-		{given: "", known: true, want: true},
-		{given: ""},
-		{given: "0123456789ABCDEF", want: true},
-		{given: "0123456789abcde"},
-		{given: "ffffffffffffffff", known: true},
-	} {
-		if err := checkSigner(hash, test.given, test.known); (err == nil) != test.want {
-			t.Errorf("%+v: %v", test, err)
-		}
 	}
 }
 

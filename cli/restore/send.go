@@ -10,7 +10,6 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/base/pki/revocation"
 	"github.com/keelson-os/keelson/cli/conn"
-	"github.com/keelson-os/keelson/cli/infile"
 	"github.com/keelson-os/keelson/cli/state"
 )
 
@@ -81,7 +80,7 @@ func (r restore) upload(ctx context.Context, s *conn.Session) error {
 	if err != nil {
 		return err
 	}
-	err = conn.SendChunks(infile.FromStart(r.backup.file), func(chunk []byte) error {
+	err = conn.SendChunks(r.backup.opened.State(), func(chunk []byte) error {
 		request := next
 		request.Chunk = chunk
 		next = &nodev1.RestoreRequest{}

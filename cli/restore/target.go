@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/keelson-os/keelson/api/client"
@@ -17,7 +16,6 @@ import (
 	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/cli/backups"
 	"github.com/keelson-os/keelson/cli/conn"
-	"github.com/keelson-os/keelson/cli/infile"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/cli/localcluster/lifecycle"
 	"github.com/keelson-os/keelson/cli/provision"
@@ -35,12 +33,13 @@ func (r restore) reachTarget(ctx context.Context) (state.Node, *conn.Session, er
 	}
 	hasCluster := err == nil
 	volumes.ListAtRiskOfRestore(ctx, r.cluster, volumes.Restore{
-		Backup:       infile.FromStart(r.backup.file),
-		FileKey:      r.backup.fileKey,
+		Claims:       r.data.claims,
+		Restores:     r.data.restores,
 		RotationStep: r.backup.Step,
 		HasCluster:   hasCluster,
 		NewMachine:   !hasCluster || r.Address != "",
 	})
+	r.data.announce(r.cluster.UI, r.OverwriteVolumes)
 	isolate := r.mustIsolate(known, hasCluster)
 	if r.Address != "" {
 		return r.reachByAddress(ctx, known.Secret, isolate)
@@ -76,13 +75,28 @@ func (r restore) mustIsolate(known state.Cluster, hasCluster bool) bool {
 	if local.Isolated || ownBackup {
 		return false
 	}
-	return r.Address == "" || slices.ContainsFunc(local.Machines, func(m *localcluster.Machine) bool {
-		return m.NodeAPI.String() == conn.NodeAt("", r.Address).NodeAPI
-	})
+	return r.Address == "" || r.localMachine() != nil
+}
+
+// localMachine returns the machine of the home's local cluster that has the address, or nil.
+func (r restore) localMachine() *localcluster.Machine {
+	local, err := lifecycle.Open(r.cluster.Home)
+	if err != nil {
+		return nil
+	}
+	for _, m := range local.Machines {
+		if m.NodeAPI.String() == conn.NodeAt("", r.Address).NodeAPI {
+			return m
+		}
+	}
+	return nil
 }
 
 func (r restore) confirm(ctx context.Context, where string, isolate bool) error {
 	consequence := "brings back " + backups.Describe(r.backup.Header) + ", and loses all since, " + where
+	if r.OverwriteVolumes {
+		consequence += ", and also takes the volumes that have survived back to that time"
+	}
 	if isolate {
 		consequence = "isolates the local cluster from every other network for good (--isolated=false does not), " +
 			"and " + consequence
@@ -131,6 +145,7 @@ func (r restore) startLocalMachine(ctx context.Context, isolate bool) (state.Nod
 		Isolated:    isolate,
 		Timeout:     wait.StartTimeout,
 		Owner:       owner,
+		DiskBytes:   r.data.diskBytes(),
 	}
 	watches, err := lifecycle.Start(ctx, r.cluster, options, placeholderConfig())
 	if err != nil {
@@ -149,6 +164,9 @@ func (r restore) reachByAddress(
 	ctx context.Context, homeSecret string, isolate bool,
 ) (state.Node, *conn.Session, error) {
 	node := conn.NodeAt("", r.Address)
+	if m := r.localMachine(); m != nil {
+		node.Kubernetes = m.Kubernetes.String() // which is a forwarded port too
+	}
 	if err := r.confirmAndIsolate(ctx, "on the machine at "+r.Address, isolate); err != nil {
 		return node, nil, err
 	}

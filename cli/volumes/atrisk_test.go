@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +76,18 @@ func TestAResetNamesTheHostPathsThatPodsUse(t *testing.T) {
 	expectLinesWith(t, hostPathsInUse(list), "/opt", "/mnt")
 }
 
+// restoring returns what is said of a backup that holds the data of some volumes.
+func restoring(now, then *localpv.Inventory, newMachine bool, held ...string) []string {
+	restores := func(volume string) bool { return slices.Contains(held, volume) }
+	return claimsOfRestore(now, Restore{Claims: then, NewMachine: newMachine, Restores: restores})
+}
+
+func TestARestoreDoesNotWarnOfClaimsWhoseDataItHolds(t *testing.T) {
+	then, now := volumesOnA("same", "bound", "erased", "bound"), volumesOnA("same", "bound")
+	expectLinesWith(t, restoring(now, then, true, "pvc-same", "pvc-erased"))
+	expectLinesWith(t, restoring(nil, then, true, "pvc-same"), "these disks", "shop/erased")
+}
+
 func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
 	then := volumesOnA("same", "bound", "erased", "bound", "undeleted", "deleted", "orphan", "bound")
 	now := volumesOnA("same", "bound", "new", "bound", "undeleted", "bound", "orphan", "orphaned")
@@ -86,16 +99,16 @@ func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
 		"without their data",
 		"shop/erased",
 	}
-	expectLinesWith(t, claimsOfRestore(now, then, false), parted...)
-	expectLinesWith(t, claimsOfRestore(now, then, true), append(parted, "these disks", "shop/same", "shop/orphan")...)
-	expectLinesWith(t, claimsOfRestore(nil, then, true), "these disks", "shop/same", "shop/erased", "shop/orphan")
-	expectLinesWith(t, claimsOfRestore(now, nil, false),
+	expectLinesWith(t, restoring(now, then, false), parted...)
+	expectLinesWith(t, restoring(now, then, true), append(parted, "these disks", "shop/same", "shop/orphan")...)
+	expectLinesWith(t, restoring(nil, then, true), "these disks", "shop/same", "shop/erased", "shop/orphan")
+	expectLinesWith(t, restoring(now, nil, false),
 		"made since the backup", "shop/same", "shop/new", "shop/undeleted")
-	expectLinesWith(t, claimsOfRestore(now, now, false))
+	expectLinesWith(t, restoring(now, now, false))
 
 	one := volumesOnA("db", "bound")
-	expectLinesWith(t, claimsOfRestore(one, volumesOnA("db", "orphaned"), false), "not in the backup", "shop/db")
-	expectLinesWith(t, claimsOfRestore(one, &localpv.Inventory{}, false), "nor their nodes", "shop/db")
+	expectLinesWith(t, restoring(one, volumesOnA("db", "orphaned"), false), "not in the backup", "shop/db")
+	expectLinesWith(t, restoring(one, &localpv.Inventory{}, false), "nor their nodes", "shop/db")
 }
 
 func TestADamagedSnapshotIsAnError(t *testing.T) {

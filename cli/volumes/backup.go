@@ -20,8 +20,8 @@ import (
 	"github.com/keelson-os/keelson/storage/backupfile"
 )
 
-// volumesInBackup reads the volumes from a copy of the backup's snapshot, in a temporary file.
-func volumesInBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error) {
+// InBackup returns the volumes that the cluster had at a backup. It reads a copy of its snapshot, in a temporary file.
+func InBackup(backup io.Reader, fileKey []byte) (localpv.Inventory, error) {
 	in, err := backupfile.NewReader(backup)
 	if err != nil {
 		return localpv.Inventory{}, err

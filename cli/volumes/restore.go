@@ -3,7 +3,6 @@ package volumes
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/keelson-os/keelson/cli/conn"
@@ -12,9 +11,10 @@ import (
 
 // A Restore is what decides which claims a restore parts from their data.
 type Restore struct {
-	// Backup is the whole file, and FileKey opens it.
-	Backup  io.Reader
-	FileKey []byte
+	// Claims are those of the backup's state, or nil if they cannot be known.
+	Claims *localpv.Inventory
+	// Restores reports whether the data of the volume of that name can be restored.
+	Restores func(volume string) bool
 	// RotationStep is the step that the rotation of the CAs had reached when the backup was taken.
 	RotationStep int64
 	// HasCluster says that the home has a cluster to ask.
@@ -25,24 +25,18 @@ type Restore struct {
 
 // ListAtRiskOfRestore shows the user the claims that a restore parts from their data.
 func ListAtRiskOfRestore(ctx context.Context, cluster conn.Cluster, r Restore) {
-	var now, then *localpv.Inventory
+	var now *localpv.Inventory
 	if r.HasCluster {
 		now = inventoryBeforeRestore(ctx, cluster)
 	}
-	saved, err := volumesInBackup(r.Backup, r.FileKey)
-	if err != nil {
-		cluster.UI.Progress(fmt.Sprintf("It cannot be known which claims the backup has: %v", err))
-	} else {
-		then = &saved
-	}
-	lines := claimsOfRestore(now, then, r.NewMachine)
+	lines := claimsOfRestore(now, r)
 	if now != nil {
 		workers := workersShutOut(ctx, cluster, r.RotationStep)
 		lines = append(lines, section(claimsRotated, now.Volumes, func(v localpv.Volume) bool {
 			return v.State == localpv.Bound && slices.Contains(workers, v.Node)
 		})...)
 	}
-	if len(lines) == 0 && now != nil && then != nil {
+	if len(lines) == 0 && now != nil && r.Claims != nil {
 		cluster.UI.Progress("No claim is parted from its local volume.")
 	}
 	for _, line := range lines {
@@ -56,7 +50,7 @@ func inventoryBeforeRestore(ctx context.Context, cluster conn.Cluster) *localpv.
 	if err != nil {
 		cluster.UI.Progress(fmt.Sprintf("It cannot be known which claims were made since the backup: %v", err))
 		cluster.UI.Progress("Their data stays on the nodes' disks, orphaned. " +
-			"A node that has joined since needs a reset, which destroys it.")
+			`A node that has joined since needs "keelson nodes readmit".`)
 		return nil
 	}
 	return &inventory
@@ -78,7 +72,7 @@ func workersShutOut(ctx context.Context, cluster conn.Cluster, stepOfBackup int6
 		return err
 	})
 	if err != nil {
-		cluster.UI.Progress(fmt.Sprintf("It cannot be known whether the workers will need a reset: %v", err))
+		cluster.UI.Progress(fmt.Sprintf("It cannot be known whether the workers must be readmitted: %v", err))
 	}
 	return workers
 }
@@ -87,18 +81,18 @@ func workersShutOut(ctx context.Context, cluster conn.Cluster, stepOfBackup int6
 const (
 	claimsOrphaned = `These claims are not in the backup. Their data stays, orphaned, for "keelson volumes undelete":`
 	claimsShutOut  = "Neither these claims nor their nodes are in the backup. " +
-		"Unless it is the one that is restored, such a node needs a reset, which destroys their data:"
-	claimsRotated = "The CAs have been rotated since the backup, so workers need a reset, " +
-		"which destroys the data of these claims:"
+		`Unless it is the one that is restored, such a node needs "keelson nodes readmit", and its volumes are orphans:`
+	claimsRotated = "The CAs have been rotated since the backup, so these claims are out of reach " +
+		`until their workers get "keelson nodes readmit". With --no-volumes, none is restored elsewhere meanwhile:`
 	claimsDeleted  = `These claims are deleted in the backup. Bring them back again with "keelson volumes undelete":`
 	claimsEmptied  = "These claims come back without their data, which has been erased or has left the cluster:"
-	claimsNeedDisk = "A backup holds no volume's data. These claims have theirs only if these disks are in the cluster:"
+	claimsNeedDisk = "No data is restored for these claims. They have theirs only if these disks are in the cluster:"
 	claimsInDoubt  = "Of these claims, those made since the backup are lost, and their volumes orphaned:"
 )
 
-// claimsOfRestore compares the cluster's volumes with the backup's. Either is nil if it is not known.
-func claimsOfRestore(now, then *localpv.Inventory, newMachine bool) []string {
-	fates := map[string][]localpv.Volume{}
+// claimsOfRestore compares the cluster's volumes, which are nil if they are not known, with the backup's.
+func claimsOfRestore(now *localpv.Inventory, r Restore) []string {
+	then, fates := r.Claims, map[string][]localpv.Volume{}
 	if now != nil {
 		for _, v := range now.Volumes {
 			fate := fateOfPresent(v, then)
@@ -107,7 +101,7 @@ func claimsOfRestore(now, then *localpv.Inventory, newMachine bool) []string {
 	}
 	if then != nil {
 		for _, v := range then.Volumes {
-			fate := fateOfRestored(v, now, newMachine)
+			fate := fateOfRestored(v, now, r)
 			fates[fate] = append(fates[fate], v)
 		}
 	}
@@ -138,7 +132,10 @@ func fateOfPresent(v localpv.Volume, then *localpv.Inventory) string {
 }
 
 // fateOfRestored returns the heading for a volume that the backup has, or "" if its data is sure to be there.
-func fateOfRestored(v localpv.Volume, now *localpv.Inventory, newMachine bool) string {
+func fateOfRestored(v localpv.Volume, now *localpv.Inventory, r Restore) string {
+	if r.Restores(v.Name) {
+		return ""
+	}
 	if now == nil {
 		return claimsNeedDisk
 	}
@@ -146,7 +143,7 @@ func fateOfRestored(v localpv.Volume, now *localpv.Inventory, newMachine bool) s
 	switch {
 	case err != nil, present.Stranded, present.Object != nil && localpv.ToBeErased(present.Object):
 		return claimsEmptied
-	case newMachine:
+	case r.NewMachine:
 		return claimsNeedDisk
 	}
 	return ""

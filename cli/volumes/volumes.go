@@ -209,6 +209,6 @@ func Purge(ctx context.Context, cluster conn.Cluster, name string) error {
 	if err := localpv.AwaitGone(ctx, core, v.Name); err != nil {
 		return fmt.Errorf(`the volume is not erased yet; the service "volumes" of %s says why: %w`, v.Node, err)
 	}
-	cluster.UI.Progress(v.Name + ": purged")
+	cluster.UI.Progress(name + ": purged")
 	return nil
 }

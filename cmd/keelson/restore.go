@@ -5,10 +5,16 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/cli/restore"
+)
+
+const (
+	authorityUsage = "the hash of the CA that signed the backup, if this home has never known that CA"
+	placeUsage     = "OLD=NEW: restore the volumes of the node OLD on the node NEW; may be repeated"
 )
 
 func restoreCommand(g *globals) *cobra.Command {
@@ -18,7 +24,8 @@ func restoreCommand(g *globals) *cobra.Command {
 		Use:   "restore FILE [ADDRESS] [CODE]",
 		Short: "Bring a cluster back from a backup",
 		Long: `FILE is a backup's file, or its name in "keelson backups list". It needs the recovery key. Everything
-that has changed since the backup is lost.
+that has changed since the backup is lost, except in volumes that have survived. The others are restored from
+the backup, on other nodes if their own do not return.
 
 With ADDRESS and the CODE on its console, it restores on a new machine. With ADDRESS alone, it restores on
 a machine that this home's bootstrap image has just installed. With neither, it restores on the cluster's
@@ -40,8 +47,7 @@ controller, or on a new local machine if this home has no cluster.`,
 		},
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&o.SignerHash, "authority", "",
-		"the hash of the CA that signed the backup, if this home has never known that CA")
+	flags.StringVar(&o.SignerHash, "authority", "", authorityUsage)
 	flags.StringVar(
 		&o.Name,
 		"name",
@@ -58,6 +64,14 @@ controller, or on a new local machine if this home has no cluster.`,
 	)
 	flags.StringVar(&o.Driver, "driver", "", driverUsage)
 	flags.StringVar(&o.BucketConfig, "s3", "", "fetch the backup named FILE from the bucket of this configuration file")
+	flags.BoolVar(&o.NoVolumes, "no-volumes", false, "restore only the cluster's state, and leave all volumes")
+	flags.BoolVar(&o.OverwriteVolumes, "overwrite-volumes", false,
+		"also restore the volumes that have survived; what is replaced can be undeleted")
+	flags.StringArrayVar(&o.Place, "place", nil, placeUsage)
+	flags.DurationVar(&o.Wait, "wait", 2*time.Minute, "how long nodes get to return before their volumes are moved")
+	for _, flag := range []string{"overwrite-volumes", "place", "wait"} {
+		cmd.MarkFlagsMutuallyExclusive("no-volumes", flag)
+	}
 	keyFile = addRecoveryKeyFlag(cmd, g)
 	return cmd
 }
