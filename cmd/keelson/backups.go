@@ -91,8 +91,8 @@ func backupsVerifyCommand(g *globals) *cobra.Command {
 	cmd := newTable(tableSpec[backups.Verified]{
 		Use:   "verify FILE",
 		Short: "Read a whole backup with the recovery key, and restore nothing",
-		Long: `FILE is a backup's file, or its name in "keelson backups list". The command decrypts and checks the cluster's
-state and every file of every volume, and prints a line for each volume.
+		Long: `FILE is a backup's file, or its name in "keelson backups list". The command decrypts and checks the
+cluster's state and every file of every volume, and prints a line for each volume.
 
 It exits with 1 if anything is damaged or missing, and with 3 if the backup is sound, but partial or unfinished.`,
 		Examples: []string{
