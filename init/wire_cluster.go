@@ -4,6 +4,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/services/cluster/apiproxy"
+	"github.com/keelson-os/keelson/services/cluster/backupcopies"
 	"github.com/keelson-os/keelson/services/cluster/carotation"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -32,6 +33,7 @@ func (w *wiring) peerServer() graph.Service {
 		Node:              w.peers.Node,
 		ControllerSecrets: w.controller.Secrets,
 		Store:             w.controller.Store,
+		Copies:            &backupcopies.Shelf{Dir: layout.BackupCopies},
 		PKI:               w.castore.PKI,
 		Config:            w.rollout.Store,
 		Names:             w.config.Names,

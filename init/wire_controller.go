@@ -101,6 +101,7 @@ func (w *wiring) scheduledBackups() graph.Service {
 	return backup.Schedule{
 		Archiver:          w.backups,
 		OnTrial:           w.isOnTrial,
+		Offer:             w.copier.Offer,
 		EtcdDir:           w.disks.EtcdDir,
 		Identity:          w.identity.Current,
 		ControllerSecrets: w.controller.Secrets,
@@ -112,6 +113,10 @@ func (w *wiring) scheduledBackups() graph.Service {
 		Proxy:             w.config.Proxy,
 		Source:            w.backup.Source,
 	}.Service()
+}
+
+func (w *wiring) backupCopies() graph.Service {
+	return w.copier.Service(w.peers.Node, w.controller.Secrets)
 }
 
 // isOnTrial reports whether the node runs an update that it may still take back. It may, until that is known.

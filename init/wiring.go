@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/services/api/nodeapi"
 	"github.com/keelson-os/keelson/services/cluster/apiproxy"
 	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/backupcopies"
 	"github.com/keelson-os/keelson/services/cluster/carotation"
 	"github.com/keelson-os/keelson/services/cluster/castore"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
@@ -69,6 +70,7 @@ type wiring struct {
 	// Two or three services share each of these. They are not edges: nothing waits for them.
 	rules        *firewall.Firewall
 	backups      backup.Archiver
+	copier       *backupcopies.Sender
 	podStopper   *shutdown.Shutdown
 	evidence     *crashes.Evidence // nil in namespaces
 	adoption     identity.Adoption
@@ -110,6 +112,7 @@ func newWiring(n node) *wiring {
 
 		rules:      firewall.New(n.Reaper.Run),
 		backups:    backup.NewArchiver(n.Reaper, n.release),
+		copier:     backupcopies.NewSender(),
 		podStopper: shutdown.NewShutdown(),
 	}
 	if !n.InNamespaces {

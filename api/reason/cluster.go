@@ -46,6 +46,7 @@ const (
 	RotationInProgress Code = "RotationInProgress"
 	RotationFailed     Code = "RotationFailed"
 	BackupsFailing     Code = "BackupsFailing"
+	BackupNotCopied    Code = "BackupNotCopied"
 	EtcdKeysNotSaved   Code = "EtcdKeysNotSaved"
 )
 
@@ -251,6 +252,11 @@ func changeCodes() []Entry {
 			Code:    RotationFailed,
 			Meaning: "The node cannot do its part of a rotation of the CAs.",
 			Advice:  `read "{keelson} logs {service}"; the rotation goes on by itself once the cause is fixed`,
+		},
+		{
+			Code:    BackupNotCopied,
+			Meaning: "No worker has taken a copy of the newest backup, so that may be only on controllers' disks.",
+			Advice:  `read "{keelson} logs backup-copies"; to make room on a worker, see "keelson backups list"`,
 		},
 		{
 			Code:    BackupsFailing,

@@ -79,6 +79,7 @@ const (
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"
 	Backups         = State + "/backups"
+	BackupCopies    = State + "/copies" // of a controller's backups, on a worker
 	Crashes         = State + "/crashes"
 	TakenDisks      = State + "/disks.json"
 	Passphrases     = State + "/passphrases.json"

@@ -25,10 +25,7 @@ type nodeStore struct {
 }
 
 func (s nodeStore) list(ctx context.Context) ([]Backup, error) {
-	required, optional, err := s.nodesToAsk(ctx)
-	if err != nil {
-		return nil, err
-	}
+	required, optional, membersErr := s.nodesToAsk(ctx)
 	nodes := slices.Concat(required, optional)
 	lists, errs := make([][]Backup, len(nodes)), make([]error, len(nodes))
 	conn.AtOnce(nodes, func(i int, node state.Node) { lists[i], errs[i] = s.listOn(ctx, node) })
@@ -39,10 +36,11 @@ func (s nodeStore) list(ctx context.Context) ([]Backup, error) {
 	}
 	all := slices.Concat(lists...)
 	slices.SortStableFunc(all, func(a, b Backup) int { return a.Time.Compare(b.Time) })
-	return all, errors.Join(errs[:len(required)]...)
+	return all, errors.Join(membersErr, errors.Join(errs[:len(required)]...))
 }
 
-// nodesToAsk returns the nodes that must answer, and the connected workers, which may have been controllers once.
+// nodesToAsk returns the nodes that must answer, and the workers, which hold copies, and may have been controllers
+// once. If no member can be asked, it returns the error together with the workers that the home remembers.
 func (s nodeStore) nodesToAsk(ctx context.Context) (required, optional []state.Node, err error) {
 	if s.address != "" {
 		return []state.Node{conn.NodeAt("", s.address)}, nil, nil
@@ -51,18 +49,27 @@ func (s nodeStore) nodesToAsk(ctx context.Context) (required, optional []state.N
 		required, err = s.cluster.Targets(ctx)
 		return required, nil, err
 	}
-	members, err := s.cluster.Members(ctx)
-	if err != nil {
-		return nil, nil, err
+	var source *nodev1.StatusResponse
+	listMembers := func(ctx context.Context, session *conn.Session) ([]*nodev1.Member, error) {
+		source = session.LastStatus
+		return s.cluster.MembersKnownTo(ctx, session)
 	}
+	members, membersErr := conn.Call(ctx, s.cluster, listMembers)
 	known, err := s.cluster.State()
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, nil, err
+	case conn.IsRevoked(membersErr):
+		return nil, nil, membersErr
+	case membersErr != nil:
+		const advice = `workers keep copies of the newest backup, and "keelson backups list --at ADDRESS" asks one`
+		return nil, known.Workers, errors.Join(membersErr, errors.New(advice))
 	}
 	for _, m := range members {
+		// Only a controller that works knows which workers are connected.
 		if m.GetEtcd() != "" {
 			required = append(required, known.Node(m.GetName()))
-		} else if conn.IsConnected(m) {
+		} else if conn.IsConnected(m) || !source.GetServing() && !m.GetLeaving() {
 			optional = append(optional, known.Node(m.GetName()))
 		}
 	}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"slices"
@@ -26,7 +27,13 @@ type Cluster struct {
 	Nodes  []Node `json:"nodes"`
 	// Removed are the nodes that this home has removed last, oldest first. They are only called to be readmitted.
 	Removed []Node `json:"removed,omitempty"`
+	// Workers are where a few workers were last. They are only called for their copies of a backup, when none of Nodes
+	// answers. As one of Nodes, a worker that this host cannot reach would delay each command for it.
+	Workers []Node `json:"workers,omitempty"`
 }
+
+// maxWorkers is how many workers a home remembers. The first by name are those that get copies of backups.
+const maxWorkers = 8
 
 // maxRemoved is how many removed nodes a home remembers.
 const maxRemoved = 100
@@ -127,7 +134,24 @@ func (c *Cluster) Learn(source string, members []*nodev1.Member) (changed bool) 
 			changed = true
 		}
 	}
-	return changed
+	return c.learnWorkers(members) || changed
+}
+
+// learnWorkers keeps those that it knows if there are none now, as in a cluster that only awaits a restore.
+func (c *Cluster) learnWorkers(members []*nodev1.Member) (changed bool) {
+	var workers []Node
+	for _, m := range members {
+		if m.GetEtcd() == "" && m.GetAddress() != "" && !m.GetLeaving() {
+			workers = append(workers, Node{Name: m.GetName()}.At(m.GetAddress()))
+		}
+	}
+	slices.SortFunc(workers, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
+	workers = workers[:min(len(workers), maxWorkers)]
+	if len(workers) == 0 || slices.Equal(workers, c.Workers) {
+		return false
+	}
+	c.Workers = workers
+	return true
 }
 
 // movedTo is false for a node that is reached by a host name or a forwarded port, which the user has chosen.

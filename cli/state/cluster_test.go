@@ -31,3 +31,17 @@ func TestAHomeLearnsWhereControllersAre(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestAHomeRemembersTheWorkersThatGetCopiesOfBackups(t *testing.T) {
+	c := &state.Cluster{}
+	controller := &nodev1.Member{Name: "a", Address: "192.0.2.1", Etcd: "voter"}
+	members := []*nodev1.Member{controller}
+	for i := 20; i > 10; i-- {
+		members = append(members, &nodev1.Member{Name: fmt.Sprint("w", i), Address: fmt.Sprint("192.0.2.", i)})
+	}
+	c.Learn("a", members)
+	c.Learn("a", members[:1])
+	if len(c.Nodes) != 1 || len(c.Workers) != 8 || c.Workers[0] != (state.Node{Name: "w11"}).At("192.0.2.11") {
+		t.Errorf("it knows %+v", c)
+	}
+}

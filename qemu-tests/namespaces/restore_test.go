@@ -137,7 +137,8 @@ func (c *cluster) awaitBackup(t *testing.T, flags ...string) (name string) {
 	for range 2 { // the first new one may have been under way
 		before := clitest.Rows[backupRow](t, c.CLI, list...)
 		now := clitest.AwaitRows(t, c.CLI, func(now []backupRow) bool {
-			return len(now) > 0 && !slices.Contains(before, now[len(now)-1])
+			isLast := func(row backupRow) bool { return row.Name == now[len(now)-1].Name } // or a copy of it
+			return len(now) > 0 && !slices.ContainsFunc(before, isLast)
 		}, list...)
 		name = now[len(now)-1].Name
 	}
@@ -188,7 +189,7 @@ func TestLongScheduledBackups(t *testing.T) {
 			schedule(t, rig.S3Secret)
 			c.awaitBackup(t, "--s3", s3.Config(t))
 			c.awaitBackup(t, "--s3", s3.Config(t))
-			for _, flags := range [][]string{nil, {"--s3", s3.Config(t)}} {
+			for _, flags := range [][]string{{"--node", "a"}, {"--s3", s3.Config(t)}} {
 				list := append([]string{"backups", "list"}, flags...)
 				clitest.AwaitRows(t, c.CLI, func(all []backupRow) bool { return len(all) == 2 }, list...)
 			}

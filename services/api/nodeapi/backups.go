@@ -66,6 +66,12 @@ func (r recoveryServer) ListBackups(context.Context, *nodev1.ListBackupsRequest)
 	if err != nil {
 		return nil, err
 	}
+	copies, err := backupfile.List(layout.BackupCopies)
+	if err != nil {
+		return nil, err
+	}
+	entries = append(entries, copies...)
+	backupfile.Sort(entries)
 	reply := &nodev1.ListBackupsResponse{Keeps: true}
 	for _, entry := range entries {
 		reply.Backups = append(reply.Backups, &nodev1.Backup{
@@ -80,6 +86,9 @@ func (r recoveryServer) ListBackups(context.Context, *nodev1.ListBackupsRequest)
 
 func findBackup(name string) (path string, err error) {
 	path, err = backupfile.Find(layout.Backups, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		path, err = backupfile.Find(layout.BackupCopies, name)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", status.Errorf(codes.NotFound, `there is no backup %.200q; see "keelson backups list"`, name)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/backupcopies"
 	"github.com/keelson-os/keelson/services/cluster/configrepair"
 	"github.com/keelson-os/keelson/services/cluster/etcd/maintenance"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -43,6 +44,7 @@ func serviceWarnings(all []graph.Status) []condition {
 	return slices.Concat(
 		remark(all, logforward.Name, reason.LogsNotForwarded),
 		remark(all, backup.Name, reason.BackupsFailing),
+		remark(all, backupcopies.Name, reason.BackupNotCopied),
 		remark(all, maintenance.Name, reason.EtcdNearQuota),
 		remark(all, configrepair.Name, reason.StateFileRefetched),
 	)

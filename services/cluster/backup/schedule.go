@@ -46,6 +46,8 @@ type Schedule struct {
 	Archiver Archiver
 	// OnTrial reports whether the node may yet go back to the release that it ran before.
 	OnTrial func() bool
+	// Offer is given the path of the newest backup at each check, for workers to get copies. It must not wait.
+	Offer func(path string)
 
 	Identity          *graph.Value[*identity.Identity]
 	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
@@ -169,6 +171,7 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 		s.examined = time.Now()
 		graph.Log(ctx).Info("took a backup", "name", newest.Name, "bytes", newest.Size)
 	}
+	s.Offer(filepath.Join(s.Archiver.Dir, newest.Name))
 	if settings.S3 == nil || v.Leader != v.Self || newest.Name == s.uploaded {
 		return nil
 	}

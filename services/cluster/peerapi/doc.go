@@ -5,7 +5,7 @@
 //
 // A connection is TLS 1.3 with a certificate on each side, and the ALPN name "keelson-peer/1". It carries one call.
 // Each message is one line of JSON: the caller sends a request, and the server sends a reply. A request may have 32
-// KiB, and a reply 16 MiB. Only "follow" and "capture" go on after the reply.
+// KiB, and a reply 16 MiB. Only "follow", "capture" and "copy" go on after the reply.
 //
 // A reply that reports a failure has one of two fields. "refusal" is a [membership.Refusal], which asking again will
 // not fix. "error" is the text of any other failure, which may pass. Either may come with a reason code.
@@ -24,6 +24,7 @@
 //	took-step    member, controller      step
 //	time         member, controller                           time, for a node with no time server
 //	capture      controller, member                           nothing, and then the frames of package capturelink
+//	copy         controller, member      offer                wanted; if so the backup is sent, and gets a reply
 //
 // Every request but "join", "readmit" and "knock" also has the caller's name, the ID of its boot, and the revision of
 // its list of members.
@@ -51,7 +52,8 @@
 // trusts that if the revision is newer than its own, or if it reaches no controller that has a quorum, since all that
 // it knew may have been replaced while it was off.
 //
-// A member takes "capture" only from a node that its own list shows as a member of etcd, and for as long as it does.
+// A member takes "capture" and "copy" only from a node that its own list shows as a member of etcd, and only for as
+// long as it does.
 //
 // # Compatibility
 //

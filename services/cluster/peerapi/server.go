@@ -46,6 +46,7 @@ type Server struct {
 	Backend func() Backend
 	// Capture does the work of a capture, and returns the error that is to end it.
 	Capture capturelink.Handler
+	Copies  CopyKeeper
 
 	lastCertificate atomic.Pointer[controllerCertificate]
 }
@@ -122,6 +123,8 @@ func (s *Server) streamed(call string) func(ctx context.Context, c conn, r reque
 		return s.serveFollow
 	case callCapture:
 		return s.serveCapture
+	case callCopy:
+		return s.serveCopy
 	default:
 		return nil
 	}

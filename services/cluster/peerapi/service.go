@@ -51,6 +51,7 @@ type API struct {
 
 	// Capture is not a value of the graph, since this service must not depend on the data partition.
 	Capture capturelink.Handler
+	Copies  CopyKeeper
 }
 
 // Service declares the service for the graph.
@@ -66,7 +67,12 @@ func (a API) Service() graph.Service {
 }
 
 func (a API) run(ctx context.Context) error {
-	s := &Server{Node: a.Node.Get(ctx), Backend: func() Backend { return a.backend(ctx) }, Capture: a.Capture}
+	s := &Server{
+		Node:    a.Node.Get(ctx),
+		Backend: func() Backend { return a.backend(ctx) },
+		Capture: a.Capture,
+		Copies:  a.Copies,
+	}
 	listener, err := s.Listen(ctx, fmt.Sprintf(":%d", s.Port))
 	if err != nil {
 		return err

@@ -37,6 +37,7 @@ const (
 	callTookStep    = "took-step"
 	callTime        = "time"
 	callCapture     = "capture"
+	callCopy        = "copy"
 )
 
 // A request has the fields of all calls. The package comment says which call uses which.
@@ -60,6 +61,7 @@ type request struct {
 	Keys    kubecerts.Keys       `json:"keys,omitempty"`
 	Report  nodeconfig.Report    `json:"report,omitzero"`
 	Step    int64                `json:"step,omitempty"`
+	Offer   CopyOffer            `json:"offer,omitzero"`
 	// Revocations are the caller's, for a controller that has been restored from an older backup.
 	Revocations revocation.List `json:"revocations,omitzero"`
 }
@@ -79,6 +81,7 @@ type reply struct {
 	Settings    *nodeconfig.Assignment `json:"settings,omitempty"`
 	Certified   *certified             `json:"certified,omitempty"`
 	Time        time.Time              `json:"time,omitzero"`
+	Wanted      bool                   `json:"wanted,omitempty"`
 	// Controllers tell a controller that knocks with an old list where it can get the new one.
 	Controllers []netip.Addr `json:"controllers,omitempty"`
 }

@@ -1,0 +1,45 @@
+package backups
+
+import (
+	"context"
+	"path/filepath"
+	"testing"
+
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/cli/nodetest"
+	"github.com/keelson-os/keelson/cli/state"
+)
+
+// A loneWorker lists the members as a worker does, which is connected to no other worker.
+type loneWorker struct{ node }
+
+func (w loneWorker) ListNodes(ctx context.Context, r *nodev1.ListNodesRequest) (*nodev1.ListNodesResponse, error) {
+	reply, err := w.node.ListNodes(ctx, r)
+	for _, m := range reply.GetMembers() {
+		m.Connected = m.GetName() == w.Name
+	}
+	return reply, err
+}
+
+func TestEveryWorkerIsAskedWhileTheControllerIsDead(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	controller := node{Node: nodetest.Controller("a")}
+	c.Add(controller, loneWorker{node{Node: nodetest.Worker("v")}}, loneWorker{node{Node: nodetest.Worker("w")}})
+	controller.Stop()
+	all, err := List(t.Context(), c.Conn(), Place{})
+	if len(all) != 2 || err == nil {
+		t.Errorf("it listed %+v: %v", all, err)
+	}
+}
+
+func TestACopyIsFetchedFromAWorkerThatTheHomeOnlyRemembers(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	controller, worker := node{Node: nodetest.Controller("a")}, node{Node: nodetest.Worker("w"), file: c.Backup()}
+	c.Add(controller, worker)
+	controller.Stop()
+	nodetest.Must(t, c.Home.Edit(func(known *state.Cluster) { known.Drop("w") }))
+	path := filepath.Join(t.TempDir(), "out")
+	nodetest.WantError(t, Fetch(t.Context(), c.Conn(), Place{}, name, path), "--at ADDRESS")
+	nodetest.Must(t, c.Home.Edit(func(known *state.Cluster) { known.Workers = []state.Node{worker.Address()} }))
+	nodetest.Must(t, Fetch(t.Context(), c.Conn(), Place{}, name, path))
+}
