@@ -86,6 +86,7 @@ func (n node) services() ([]graph.Service, error) {
 		w.imageCheck(),       // image-check
 		w.stopFirstPods(),    // pod-shutdown
 		w.stopOtherPods(),    // pods
+		w.volumeCapture(),    // capture
 	)
 	if !n.InNamespaces {
 		pods = append(pods, graph.InGroup("Pods",

@@ -23,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/services/workload/iscsi"
 	"github.com/keelson-os/keelson/services/workload/kubernetes"
 	"github.com/keelson-os/keelson/services/workload/nfslocks"
+	"github.com/keelson-os/keelson/services/workload/volumecapture"
 	"github.com/keelson-os/keelson/storage/bolt"
 )
 
@@ -45,6 +46,8 @@ func main() {
 		etcd.ExaminerMain()
 	case os.Args[0] == bolt.Examiner:
 		bolt.Main()
+	case os.Args[0] == volumecapture.Name:
+		volumecapture.Main()
 	case os.Args[0] == iscsi.Launcher:
 		iscsi.Launch()
 	case os.Args[0] == nfslocks.Starter:

@@ -37,6 +37,7 @@ func (w *wiring) peerServer() graph.Service {
 		PKI:               w.castore.PKI,
 		Config:            w.rollout.Store,
 		Names:             w.config.Names,
+		Capture:           w.capturer.Serve,
 	}.Service()
 }
 

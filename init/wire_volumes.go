@@ -38,6 +38,16 @@ func (w *wiring) nfsLocks() graph.Service {
 	}.Service()
 }
 
+func (w *wiring) volumeCapture() graph.Service {
+	return w.capturer.Service(
+		w.identity.Identity,
+		w.membership.Cache,
+		w.config.Kubernetes,
+		w.machine.Data,
+		w.machine.Recoverable,
+	)
+}
+
 func (w *wiring) volumeShutdown() graph.Service {
 	return detach.Service(w.detach.Armed, w.udev.Running, w.iscsi.Offered, w.nfslocks.Offered)
 }

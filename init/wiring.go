@@ -32,6 +32,7 @@ import (
 	"github.com/keelson-os/keelson/services/workload/iscsi"
 	"github.com/keelson-os/keelson/services/workload/nfslocks"
 	"github.com/keelson-os/keelson/services/workload/shutdown"
+	"github.com/keelson-os/keelson/services/workload/volumecapture"
 )
 
 // wiring joins the services. It has one method for each, which hands it the other packages' outputs.
@@ -72,6 +73,7 @@ type wiring struct {
 	backups      backup.Archiver
 	copier       *backupcopies.Sender
 	podStopper   *shutdown.Shutdown
+	capturer     *volumecapture.Capturer
 	evidence     *crashes.Evidence // nil in namespaces
 	adoption     identity.Adoption
 	confirmation configrollout.Confirmation
@@ -114,6 +116,7 @@ func newWiring(n node) *wiring {
 		backups:    backup.NewArchiver(n.Reaper, n.release),
 		copier:     backupcopies.NewSender(),
 		podStopper: shutdown.NewShutdown(),
+		capturer:   volumecapture.New(n.Reaper, n.logs, n.InNamespaces),
 	}
 	if !n.InNamespaces {
 		w.evidence = crashes.NewEvidence(n.BootID)

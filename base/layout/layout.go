@@ -32,6 +32,7 @@ const (
 	DebugSockets     = Run + "/profiles"    // where the children of PID 1 give metrics and profiles
 	AddonPlanSocket  = Run + "/addons.sock" // where the kubernetes process says what a change would remove
 	ManifestSocket   = Run + "/pieces.sock" // where PID 1 gives the kubernetes process the add-ons' manifests
+	PausedPods       = Run + "/paused.json" // what a backup has paused, until that is resumed
 	DebugPipes       = Run + "/debug"
 	StateRepairs     = Run + "/repairs" // undo files of the state partition
 	ESPMount         = Run + "/esp"
@@ -44,6 +45,7 @@ const (
 	SystemCgroup     = "/keelson" // holds one cgroup for PID 1, and one for each of its children
 	InitCgroup       = SystemCgroup + "/init"
 	RuntimeCgroup    = SystemCgroup + "/runtime"
+	CaptureCgroup    = "/capture" // beside the pods' and the system's, so that it can give way to both
 	PodsCgroup       = "/kubepods"
 	PodNamespaces    = "/run/netns"
 	Security         = "/sys/kernel/security"
@@ -108,6 +110,7 @@ const (
 	ContainerdRoot = Data + "/lib/containerd"
 	KubeletRoot    = Data + "/lib/kubelet"
 	Volumes        = Data + "/lib/volumes"
+	CaptureIndexes = Data + "/lib/captures" // what backups already have of each volume
 )
 
 // Ports. The node API's is part of the public API: see client.Port.

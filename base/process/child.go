@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,7 +34,11 @@ type Child[Out, In any] struct {
 	Name, Log, Path string
 	// Alias, if any, follows the name and a slash in argv[0], for programs that look for a process by that.
 	Alias string
-	Env   []string
+	// Cgroup, if set, takes the place of Name as the cgroup's path from those of the other children.
+	Cgroup string
+	Env    []string
+	// Files follow the link, from [FirstFile] on.
+	Files []*os.File
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace time.Duration
 	// Talk holds PID 1's side of the conversation. Its return stops the child. It should return the error of
@@ -51,9 +56,9 @@ func (c Child[Out, In]) Supervise(ctx context.Context, reaper *Reaper, store *lo
 	spec := Spec{
 		Path:   c.Path,
 		Args:   []string{path.Join(c.Name, c.Alias)},
-		Cgroup: c.Name,
+		Cgroup: cmp.Or(c.Cgroup, c.Name),
 		Env:    c.Env,
-		Files:  []*os.File{theirs},
+		Files:  append([]*os.File{theirs}, c.Files...),
 	}
 	p, err := reaper.StartLogged(spec, store, c.Log)
 	theirs.Close()
@@ -102,7 +107,8 @@ func explainEnd(ctx context.Context, p *Process, name, log string, store *logs.S
 }
 
 // Main is the main function of a [Child]. It calls run with the link and PID 1's first message, in a context that
-// SIGTERM ends, and then exits. Meanwhile it answers requests for profiles, and for what metrics returns.
+// SIGTERM ends, and then exits. Meanwhile it answers requests for profiles, and for what metrics returns, unless
+// that is nil.
 func Main[Out, In any](run func(ctx context.Context, link *Link[Out, In], first In) error, metrics Metrics) {
 	// The kernel names a process after its file, and all of ours share two.
 	_ = os.WriteFile("/proc/self/comm", []byte(ownName()), 0)
@@ -127,7 +133,9 @@ func runChild[Out, In any](sockets string, run func(context.Context, *Link[Out, 
 	}
 	// Without this the collector could close the link, which PID 1 takes for a failure.
 	defer runtime.KeepAlive(link)
-	err = serveQueries(ctx, sockets, ownName(), metrics)
+	if metrics != nil {
+		err = serveQueries(ctx, sockets, ownName(), metrics)
+	}
 	if err == nil {
 		err = converse(ctx, link, run)
 	}

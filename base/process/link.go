@@ -16,6 +16,8 @@ import (
 const (
 	// linkFD is where a child finds its link to PID 1.
 	linkFD = 3
+	// FirstFile is where it finds the first of [Child.Files].
+	FirstFile = linkFD + 1
 	// sendTimeout is how long a peer may leave a message unread.
 	sendTimeout = 30 * time.Second
 )

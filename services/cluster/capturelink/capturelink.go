@@ -80,7 +80,7 @@ type Volume struct {
 	MaxAge time.Duration `json:"maxAge,omitempty"`
 }
 
-// Progress says what a node is doing. It comes about once a second while the work advances, and not while it is stuck.
+// Progress says what a node is doing. It comes a few times a second while the work advances, and not while it is stuck.
 type Progress struct {
 	// Waiting says that another capture runs on the node. It is repeated every few seconds, with no other field.
 	Waiting bool   `json:"waiting,omitempty"`
