@@ -107,8 +107,7 @@ It exits with 1 if anything is damaged or missing, and with 3 if the backup is s
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&from.BucketConfig, "s3", "", "use the bucket of this configuration file, which needs no cluster")
-	flags.StringVar(&from.SignerHash, "authority", "",
-		"the hash of the CA that signed the backup, if this home has never known that CA")
+	flags.StringVar(&from.SignerHash, "authority", "", authorityUsage)
 	keyFile = addRecoveryKeyFlag(cmd, g)
 	return cmd
 }

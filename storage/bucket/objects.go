@@ -50,9 +50,9 @@ func (b *Bucket) Objects(ctx context.Context, dir string) iter.Seq2[Object, erro
 	}
 }
 
-// Write stores an object, whole or not at all. The service checks it against sum, which is its SHA-256.
+// Write stores an object, whole or not at all. sum is its SHA-256, with which the call is signed.
 func (b *Bucket) Write(ctx context.Context, name string, data []byte, sum [sha256.Size]byte) error {
-	// A bucket that locks its objects demands an MD5 too.
+	// Not every service checks that sum, and a bucket that locks its objects demands an MD5.
 	weak := md5.Sum(data)
 	_, err := minio.Core{Client: b.client}.PutObject(ctx, b.name, b.prefix+name,
 		bytes.NewReader(data), int64(len(data)),
