@@ -94,6 +94,9 @@ func (j *job) moves() bool {
 	return j.hasHadData && (j.to.Node != j.home.Node || j.to.Disk != j.home.Disk)
 }
 
+// leavesInDoubt reports whether the volume moves although it may have survived.
+func (j *job) leavesInDoubt(s *survey) bool { return j.moves() && s.mayReturn(j.home) }
+
 // isCopy reports whether a directory is this snapshot, and has never been given to a claim.
 func (j *job) isCopy(record localpv.Record) bool { return record.Restored == snapshotID(j.saved) }
 
@@ -117,7 +120,7 @@ func (j *job) describe(s *survey) string {
 	switch {
 	case j.to.Node == j.home.Node && j.to.Disk == j.home.Disk:
 	case j.to.Node == j.home.Node:
-		text += ", which has no disk " + j.home.Disk
+		text += ", where the disk " + j.home.Disk + " is not mounted"
 	case home == nil || home.machine != j.home.Machine:
 		text += ", since " + j.home.Node + " has left the cluster"
 	case !home.answers():

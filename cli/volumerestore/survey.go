@@ -103,10 +103,10 @@ func (s *survey) directory(place localpv.Place, name string) (localpv.Record, bo
 	return record, has
 }
 
-// mayReturn reports whether a place's machine is still a member, and out of reach.
+// mayReturn reports whether a place's machine is still a member, and it or that disk is out of reach.
 func (s *survey) mayReturn(place localpv.Place) bool {
 	h := s.hosts[place.Node]
-	return h != nil && h.machine == place.Machine && !h.answers()
+	return h != nil && h.machine == place.Machine && (!h.answers() || !h.hasDisk(place.Disk))
 }
 
 func (s *survey) sortedHosts() []*host {
@@ -240,26 +240,29 @@ func (r Restorer) awaitNodes(ctx context.Context, o AllOptions) (*survey, error)
 	return nil, ctx.Err()
 }
 
-// awaited returns the members that have volumes or are to get some, and do not answer. It also returns the workers
-// that are connected, and cannot take volumes yet.
+// awaited returns the members and disks that have volumes or are to get some, and are out of reach. It also returns the
+// workers that are connected, and cannot take volumes yet.
 func (s *survey) awaited(b Backup, o AllOptions) (absent, starting []string) {
-	matters := map[string]bool{}
 	for _, saved := range b.Volumes {
-		node := saved.Node
+		place := localpv.Place{Node: saved.Node, Machine: saved.Machine, Disk: saved.Disk}
 		if v := s.volumes[saved.Name]; v != nil {
-			node = localpv.PlaceOf(v).Node
+			place = localpv.PlaceOf(v)
 		}
-		if saved.Captured() && !o.NoneReturns {
-			matters[cmp.Or(o.Place[saved.Node], node)] = true
+		named := o.Place[saved.Node]
+		h := s.hosts[cmp.Or(named, place.Node)]
+		switch {
+		case h == nil || !saved.Captured() || o.NoneReturns:
+		case !h.answers():
+			absent = append(absent, h.name)
+		case named == "" && s.mayReturn(place):
+			absent = append(absent, place.Where())
 		}
 	}
 	for _, h := range s.sortedHosts() {
-		if matters[h.name] && !h.answers() {
-			absent = append(absent, h.name)
-		}
 		if h.worker && h.connected && !h.reported {
 			starting = append(starting, h.name)
 		}
 	}
-	return absent, starting
+	slices.Sort(absent)
+	return slices.Compact(absent), starting
 }

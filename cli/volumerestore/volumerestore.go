@@ -57,8 +57,8 @@ type AllOptions struct {
 	Place map[string]string
 	// Wait is how long the volumes' nodes get to connect.
 	Wait time.Duration
-	// Agreed says that the user has agreed to the restore. They are then asked only before a volume leaves a node that
-	// was waited for.
+	// Agreed says that the user has agreed to the restore. They are then asked only before a volume leaves a node or a
+	// disk that was waited for.
 	Agreed bool
 	// NoneReturns says that no node of the backup can reach this cluster.
 	NoneReturns bool
@@ -75,7 +75,7 @@ func (r Restorer) All(ctx context.Context, o AllOptions) ([]Row, error) {
 	copies := slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.result != Restored })
 	inDoubt := slices.ContainsFunc(copies, func(j *job) bool {
 		_, placed := o.Place[j.saved.Node]
-		return j.moves() && s.mayReturn(j.home) && !placed && !o.NoneReturns
+		return j.leavesInDoubt(s) && !placed && !o.NoneReturns
 	})
 	for _, j := range copies {
 		r.ui.Progress(j.describe(s))
@@ -164,7 +164,7 @@ func consequences(s *survey, jobs []*job) string {
 	if slices.ContainsFunc(jobs, func(j *job) bool { return j.replaces }) {
 		text += "; what it replaces can be undeleted"
 	}
-	if slices.ContainsFunc(jobs, func(j *job) bool { return j.moves() && s.mayReturn(j.home) }) {
+	if slices.ContainsFunc(jobs, func(j *job) bool { return j.to.Node != j.home.Node && j.leavesInDoubt(s) }) {
 		text += "; a node that only seems dead runs its pods on until it returns, and its copies are then orphans"
 	}
 	return text

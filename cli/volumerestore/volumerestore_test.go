@@ -74,6 +74,22 @@ func TestVolumesLeaveANodeThatMayReturnOnlyWithConsent(t *testing.T) {
 	}
 }
 
+func TestAVolumeLeavesADiskThatIsNotMountedOnlyWithConsent(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.node("a", 10*gi, "bulk")
+		w.claim("db", "a/bulk")
+		w.pod("bare", "a", "db")
+		delete(a.disks, "bulk")
+		w.yes = false
+		w.all(AllOptions{Agreed: true, Wait: time.Minute}, "error")
+		w.expectIn(w.said.String(), "Waiting up to 60s for a's disk bulk")
+		w.yes = true
+		w.all(AllOptions{}, "db restored")
+		w.expectClaims("db: then on a")
+		w.expectPods("new bare on a")
+	})
+}
+
 func TestWhereTheVolumesOfALostNodeGo(t *testing.T) {
 	for name, test := range map[string]struct {
 		prepare func(*world)
