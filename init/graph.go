@@ -86,7 +86,7 @@ func (n node) services() ([]graph.Service, error) {
 		w.imageCheck(),       // image-check
 		w.stopFirstPods(),    // pod-shutdown
 		w.stopOtherPods(),    // pods
-		w.volumeCapture(),    // capture
+		w.volumeCapture(),    // volume-capture
 	)
 	if !n.InNamespaces {
 		pods = append(pods, graph.InGroup("Pods",

@@ -113,7 +113,7 @@ func runtimeCodes() []Entry {
 		{
 			Code:    CaptureFailed,
 			Meaning: "The node cannot copy its volumes for a backup, or cannot resume a pod that it paused for one.",
-			Advice:  `read "{keelson} logs capture"`,
+			Advice:  `read "{keelson} logs volume-capture"`,
 		},
 	}
 }

@@ -158,7 +158,7 @@ func TestAPodIsAlwaysResumed(t *testing.T) {
 		p.wantStopped()
 		check(unix.Kill(child, unix.SIGKILL))
 		p.awaitRunning()
-		fails(t, <-outcome, "the capture process was killed by SIGKILL")
+		fails(t, <-outcome, "the volume-capture process was killed by SIGKILL")
 		n.backUp(requestFor("data")).read("data", "count")
 	})
 	t.Run("TheChildHangs", func(t *testing.T) {

@@ -67,7 +67,7 @@ func TestAPauseThatHasNotHeldSaysSo(t *testing.T) {
 	p := n.startPod("database", "data")
 	paused := must(n.pause(t.Context(), time.Second))
 	p.awaitRunning()
-	fails(t, paused.resume(), "its limit of 1s; allow a longer pause with the claim's annotation keelson.io/backup-pause")
+	fails(t, paused.resume(), "its limit of 1s; "+errAllowMore.Error())
 }
 
 func TestAContainerThatHasLostItsShimIsNotTakenForPaused(t *testing.T) {
@@ -98,7 +98,7 @@ func (c fakeCgroup) is(frozen string) error {
 
 func TestPodsAreFrozenByTheirCgroups(t *testing.T) {
 	n := newNode(t)
-	// The first is frozen by its pod's cgroup, and takes a while. The second has none, and the third was frozen already.
+	// The first is frozen by its pod's cgroup, and takes a while. The second has none, and the third is frozen.
 	n.declarePod("a", "/kubepods/burstable/poduid-a/one", "data")
 	n.declarePod("b", "/k8s.io/two", "data")
 	n.declarePod("c", "/kubepods/poduid-c/three", "data")

@@ -16,7 +16,7 @@ import (
 // sayWaitingEvery is how often a controller hears that its capture waits for another.
 const sayWaitingEvery = 5 * time.Second
 
-var errNotRunning = errors.New(`its service "capture" is not running; see "keelson services"`)
+var errNotRunning = errors.New(`its service "volume-capture" is not running; see "keelson services"`)
 
 // Serve is a [capturelink.Handler]. It may leave a read of the connection pending, until that is closed.
 func (c *Capturer) Serve(ctx context.Context, conn io.ReadWriter) error {

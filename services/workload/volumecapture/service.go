@@ -20,7 +20,7 @@ import (
 )
 
 // Name is that of the service, and the child's argv[0].
-const Name = "capture"
+const Name = "volume-capture"
 
 // A Capturer is what the service shares with the peer API, which calls [Capturer.Serve].
 type Capturer struct {
@@ -75,7 +75,7 @@ func New(reaper *process.Reaper, store *logs.Store, inNamespaces bool) *Capturer
 	return c
 }
 
-// Service returns the service "capture". after are the values that say that the data partition can be used.
+// Service returns the service "volume-capture". after are the values that say that the data partition can be used.
 func (c *Capturer) Service(
 	id *graph.Value[*identity.Identity], members *graph.Value[*membership.Cache],
 	kubernetes *graph.Value[nodeconfig.Kubernetes], after ...graph.Key,

@@ -69,7 +69,8 @@ type session struct {
 
 // run does the job, and hands back how it went. ctx is the service's.
 func (s *session) run(ctx context.Context) {
-	s.job.err = errors.New(`its service "capture" has failed; see "keelson logs capture"`) // in case of a panic
+	// This stays after a panic.
+	s.job.err = errors.New(`its service "volume-capture" has failed; see "keelson logs volume-capture"`)
 	defer close(s.job.done)
 	defer s.job.socket.Close()
 	began := time.Now()
@@ -112,7 +113,7 @@ func (s *session) supervise(service context.Context) error {
 	case s.finished.Load():
 		return nil
 	case service.Err() != nil:
-		return errors.New(`the node is shutting down, or its service "capture" is restarting`)
+		return errors.New(`the node is shutting down, or its service "volume-capture" is restarting`)
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	default:
