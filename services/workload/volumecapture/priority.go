@@ -16,6 +16,7 @@ const (
 )
 
 // A childCgroup is the directory of the child's cgroup. It is "" in namespaces, where there is none.
+// It outlasts the child, so that the page cache of all captures together stays within its limit.
 type childCgroup string
 
 func (c childCgroup) prepare() error {
@@ -35,11 +36,4 @@ func (c childCgroup) setWeight(weight string) error {
 	cpuErr := writeSetting(string(c), "cpu.weight", weight)
 	diskErr := writeSetting(string(c), "io.weight", weight)
 	return errors.Join(cpuErr, diskErr)
-}
-
-// remove leaves an idle node without the cgroup.
-func (c childCgroup) remove() {
-	if c != "" {
-		_ = os.Remove(string(c)) // One that stays is used again.
-	}
 }

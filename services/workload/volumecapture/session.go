@@ -97,7 +97,6 @@ func (s *session) supervise(service context.Context) error {
 	if err := s.cgroup().prepare(); err != nil {
 		return fmt.Errorf("limit the memory of the capture process: %w", err)
 	}
-	defer s.cgroup().remove()
 	s.setWeight(ctx, lowWeight)
 	child := process.Child[answer, ask]{
 		Name:   Name,
