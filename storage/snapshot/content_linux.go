@@ -30,12 +30,16 @@ func (p *pass) record(ctx context.Context, item *filetree.Item, old *catalog.Dec
 	if old != nil && !p.changes.lost && item.Stamp != p.old.entry.Stamp {
 		p.carried.touch(item.Stamp.Inode, false)
 	}
+	if first, ok := p.links[item.Stamp.Inode]; ok && first.stamp == item.Stamp {
+		return p.recordLink(entry, first)
+	}
 	file, err := item.Open()
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	entry.Flags = p.proofFor(file, item.Stamp)
+	p.rememberLink(entry)
 	if err := p.delta.entry(entry); err != nil {
 		return err
 	}
@@ -165,7 +169,7 @@ func (p *pass) pieceBuffer(worker int) []byte {
 	return p.pieces[worker]
 }
 
-// takeRange stores a part of a file, or spools it. A file that has shrunk gives less, and its event or its stamp shows it.
+// takeRange stores a part of a file, or spools it. A file that has shrunk gives less, and a later pass reads it again.
 func (p *pass) takeRange(ctx context.Context, file *filetree.File, start, end int64) error {
 	if start == end {
 		return nil

@@ -24,6 +24,8 @@ type pass struct {
 	// old is at the first record of the table that the pass has not dealt with.
 	old   *cursor
 	found int64
+	// links has files with several names that the pass has read, by their inodes.
+	links map[uint64]link
 	// These are buffers.
 	encoded []byte
 	batch   []catalog.Extent
@@ -61,7 +63,7 @@ func (p *pass) run(ctx context.Context) (err error) {
 			walked = &t
 		}
 	}
-	p.batch, p.pieces = nil, nil
+	p.links, p.batch, p.pieces = nil, nil, nil
 	if p.spool != nil {
 		if err := p.spool.Flush(); err != nil {
 			return err

@@ -104,7 +104,6 @@ type rig struct {
 	truth             []map[string]string
 	pauses            int
 	read, readInPause int64
-	worked            time.Duration
 }
 
 func newRig(t *testing.T) *rig {
@@ -153,7 +152,8 @@ func (r *rig) patch(name string, offset int64, data []byte) {
 func mapFile(path string) []byte {
 	file := must(os.OpenFile(path, os.O_RDWR, 0))
 	defer file.Close()
-	return must(unix.Mmap(int(file.Fd()), 0, int(must(file.Stat()).Size()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
+	size := int(must(file.Stat()).Size())
+	return must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
 }
 
 // nextTick waits until the clock that files get their times from has moved on.
@@ -191,7 +191,7 @@ func (r *rig) Pause(context.Context) (Paused, error) {
 	}
 	before, start := bytesRead(), time.Now()
 	paused := Paused{PIDs: r.pids, Resume: func() error {
-		r.readInPause, r.worked = bytesRead()-before, time.Since(start)
+		r.readInPause = bytesRead() - before
 		if r.resume == nil {
 			return nil
 		}

@@ -56,7 +56,7 @@ func (r *room) take(size int64) error {
 		}
 		keep := cmp.Or(r.keepFree, int64(stat.Blocks)*stat.Frsize/100*defaultKeepFree)
 		if int64(stat.Bavail)*stat.Frsize-size < keep {
-			return fmt.Errorf("%w: they need more than %d MiB, and %d MiB must stay free", errNoRoom, r.used>>20, keep>>20)
+			return fmt.Errorf("%w: they need over %d MiB, and %d MiB must stay free", errNoRoom, r.used>>20, keep>>20)
 		}
 	}
 	r.used += size

@@ -57,7 +57,7 @@ type Volume struct {
 	// StateDir is for the table and for scratch files. It is made if need be, and must lie outside Dir. All that it
 	// holds is a cache, and two captures must not use it at once.
 	StateDir string
-	// Throwaway says that Writer's packs will not be used again. The table in StateDir is then neither read nor replaced.
+	// Throwaway says that Writer's packs will not be used again. The table in StateDir is then left alone.
 	Throwaway bool
 	// Writer is for the caller to close.
 	Writer *packs.Writer

@@ -47,7 +47,8 @@ var changesOfAllKinds = map[string]func(r *rig){
 		r.patch("sparse", mib, random(10))
 	},
 	"punch a hole": func(r *rig) {
-		check(unix.Fallocate(int(r.open("big").Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 8192, 300<<10))
+		const punch = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+		check(unix.Fallocate(int(r.open("big").Fd()), punch, 8192, 300<<10))
 	},
 	"write and put the time back": func(r *rig) {
 		before := must(os.Stat(r.path("a/one"))).ModTime()
@@ -100,6 +101,7 @@ var changesOfAllKinds = map[string]func(r *rig){
 func TestAChangeIsCapturedWheneverItIsMade(t *testing.T) {
 	for name, change := range changesOfAllKinds {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			t.Run("just before the pause", func(t *testing.T) {
 				forEachReach(t, func(_ *testing.T, r *rig) {
 					r.fill()
@@ -242,6 +244,46 @@ func TestThePauseLooksOnlyAtWhatChanged(t *testing.T) {
 				t.Errorf("the second capture read %d bytes, and the table has %d", r.read, info.Size())
 			}
 		})
+	}
+}
+
+func TestAFileWithManyNamesIsReadOnce(t *testing.T) {
+	r := newRig(t)
+	r.needProofs()
+	r.write("file", random(mib))
+	for i := range 20 {
+		check(os.Link(r.path("file"), r.path(strconv.Itoa(i))))
+	}
+	nextTick()
+	r.once(func() { r.patch("7", 0, random(10)) })
+	r.capture()
+	if r.read > 8*mib {
+		t.Errorf("it read %d bytes", r.read)
+	}
+}
+
+func TestAFileThatIsWrittenSilentlyIsCaughtUpWithBeforeThePause(t *testing.T) {
+	r := newRig(t)
+	r.needProofs()
+	r.write("mapped", random(mib))
+	data := mapFile(r.path("mapped"))
+	defer func() { check(unix.Munmap(data)) }()
+	writer := must(packs.OpenWriter(t.TempDir(), packs.Options{Recipient: r.key.Recipient(), Sink: r.shelf}))
+	defer writer.Close()
+	c := &capture{Volume: Volume{Dir: r.dirs[0], StateDir: r.state, Writer: writer}, settle: settleTime}
+	defer c.close()
+	check(c.open(t.Context(), wholeFilesystem))
+	check(c.begin())
+	for pass := range 4 {
+		nextTick()
+		check(unix.Msync(data, unix.MS_SYNC))
+		data[0]++
+		nextTick()
+		before := c.meter.now.Bytes
+		check(c.livePass(t.Context()))
+		if c.meter.now.Bytes == before {
+			t.Errorf("pass %d did not read the file", pass+1)
+		}
 	}
 }
 

@@ -107,7 +107,8 @@ func (w *watcher) enter(dir *filetree.Item) {
 	if w.reach != eachDirectory {
 		return
 	}
-	if unix.FanotifyMark(w.fd, unix.FAN_MARK_ADD, allEvents|unix.FAN_EVENT_ON_CHILD, unix.AT_FDCWD, dir.ProcPath()) != nil {
+	const events = allEvents | unix.FAN_EVENT_ON_CHILD
+	if unix.FanotifyMark(w.fd, unix.FAN_MARK_ADD, events, unix.AT_FDCWD, dir.ProcPath()) != nil {
 		w.reach = nothing
 	}
 }

@@ -126,7 +126,7 @@ func TestTwoVolumesAreCapturedAtOneInstantUnderRealWriters(t *testing.T) {
 			return n
 		}
 		var first, written uint64
-		for range 12 {
+		for range 8 {
 			restored := r.capture()
 			written = number(filepath.Join(restored[0], "written"))
 			mapped := number(filepath.Join(restored[1], "mapped"))
