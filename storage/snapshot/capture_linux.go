@@ -84,6 +84,10 @@ func (c *capture) close() {
 
 // begin starts an attempt. Events from before it are not known, or were used up by a pause that came to nothing.
 func (c *capture) begin() error {
+	if c.last != nil { // These overrule stamps, so they are still needed.
+		c.carried.written.addAll(c.last.changes.written)
+		c.carried.written.addAll(c.late.written)
+	}
 	c.last.close()
 	c.last, c.miss = nil, nil
 	c.carried.lost = true

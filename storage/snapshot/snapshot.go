@@ -29,8 +29,8 @@
 //
 // The second proof spares a database's idle files although they are open, and it alone lasts from one capture to the
 // next. It does not outlast a boot, since a power cut can keep a time and lose the data. Stamps are only compared for
-// equality, so a step of the clock does no harm. The proof assumes that a write by AIO or a page fault ends within 30
-// seconds. An ordinary write may take any time, since its event comes at its end and overrules the stamp.
+// equality, so a step of the clock does no harm. The proof assumes that a direct write or a page fault ends within 30
+// seconds. A buffered write may take any time: it leaves dirty pages, and the event at its end overrules the stamp.
 //
 // Writes by AIO that are in flight when the pause begins may be captured or not. The pod has not seen them complete, so
 // a power cut could do the same. If a process that is not paused is seen to change a volume, the capture fails.
@@ -40,8 +40,10 @@
 // Both proofs are used only on ext4 and XFS. Elsewhere, as on tmpfs, the last pass reads everything.
 //
 // In a user namespace the kernel reports only on directories that it was told of. A file could be linked into a new
-// directory and changed there unseen, so after a directory is made, the next two passes compare all stamps. Where the
-// kernel reports nothing, every pass does.
+// directory and changed there unseen, so after a directory is made, the next two passes compare all stamps. One case is
+// still missed there: a file is opened in a directory that is removed before any pass has seen it, lives on under
+// another link, and is written and closed only after those passes. Where the kernel reports nothing, every pass
+// compares all stamps.
 package snapshot
 
 import (
