@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/cli/localcluster"
 	"github.com/keelson-os/keelson/qemu-tests/backupcheck"
 	"github.com/keelson-os/keelson/qemu-tests/faults"
@@ -27,4 +28,8 @@ func TestBackupsOutlastPowerCuts(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	cut := func(t *testing.T) { t.Log(n.cut(t, rig.Node, r)) }
 	backupcheck.Cuts{Cluster: backupcheck.Prepare(t, n.Cluster), Cut: cut, Every: "20s", Rounds: 1}.Check(t)
+	t.Run("TheRestoredVolumeHasItsQuota", func(t *testing.T) {
+		n.Shell(t, "files-0", "fallocate -l 100M /data/fits")
+		clitest.Mentions(t, n.Shell(t, "files-0", "! fallocate -l 200M /data/beyond 2>&1"), "quota exceeded")
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"path"
@@ -141,20 +142,37 @@ func (b *Bucket) AwaitNew(t testing.TB) (name string) {
 	return name
 }
 
-// During waits for a request of a method, whose path has some text in it, and holds it up while do runs.
-func (b *Bucket) During(t testing.TB, method, text string, do func()) {
+// A Request is one that the bucket gets.
+type Request struct {
+	// Path is any part of its path.
+	Method, Path string
+	// After is how many such requests come before it.
+	After int64
+}
+
+// During calls begin, waits for a request, and holds that up while do runs.
+func (b *Bucket) During(t testing.TB, wanted Request, begin, do func()) {
 	t.Helper()
-	set := &trap{
-		matches: func(r *http.Request) bool { return r.Method == method && strings.Contains(r.URL.Path, text) },
-		sprung:  make(chan struct{}),
-		release: make(chan struct{}),
+	var seen atomic.Int64
+	set := &trap{sprung: make(chan struct{}), release: make(chan struct{})}
+	set.matches = func(r *http.Request) bool {
+		return r.Method == wanted.Method && strings.Contains(r.URL.Path, wanted.Path) && seen.Add(1) > wanted.After
 	}
 	defer close(set.release)
 	b.trap.Store(set)
+	begin()
 	select {
 	case <-set.sprung:
 		do()
 	case <-time.After(b.patience):
-		t.Fatalf("the bucket has had no %s of %s", method, text)
+		t.Fatalf("the bucket has had no request %+v", wanted)
 	}
+}
+
+// ProxiedFile is like File, but leads through the proxy.
+func (b *Bucket) ProxiedFile(t testing.TB) string {
+	t.Helper()
+	server := httptest.NewServer(b)
+	t.Cleanup(server.Close)
+	return rig.S3(server.Listener.Addr().String()).Config(t)
 }

@@ -3,8 +3,8 @@ package backupcheck
 import (
 	"bufio"
 	"io"
-	"math/rand/v2"
 	"net/http"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -35,15 +35,18 @@ func (c Cuts) Check(t *testing.T) {
 	})
 	c.Schedule(t, "keep: 2, every: "+c.Every)
 	c.Bucket.AwaitNew(t)
-	moments := []struct{ name, method, path string }{
-		{"APack", http.MethodPut, "/packs/"},
-		{"AManifest", http.MethodPut, ".volumes"},
-		{"APrune", http.MethodDelete, c.VolumeOf(t, "churn")},
+	moments := []struct {
+		name    string
+		request Request
+	}{
+		{"DuringAPack", Request{Method: http.MethodPut, Path: "/packs/"}},
+		{"DuringAManifest", Request{Method: http.MethodPut, Path: ".volumes"}},
+		{"DuringAPrune", Request{Method: http.MethodDelete, Path: c.VolumeOf(t, "churn")}},
 	}
 	for range c.Rounds {
 		for _, m := range moments {
-			t.Run("During"+m.name, func(t *testing.T) {
-				c.Bucket.During(t, m.method, m.path, func() { c.Cut(t) })
+			t.Run(m.name, func(t *testing.T) {
+				c.Bucket.During(t, m.request, func() {}, func() { c.Cut(t) })
 				c.verifyAll(t)
 				c.Run(t, "vm", "start", rig.Node)
 			})
@@ -53,9 +56,12 @@ func (c Cuts) Check(t *testing.T) {
 	newest := c.Bucket.AwaitNew(t)
 	c.Schedule(t, "off: true")
 	c.Kubectl(t, "delete", "pod", "churn")
-	restore := []string{"volumes", "restore", "default/files", "--from", newest, "--s3", c.Bucket.File, "--yes"}
-	for round := range c.Rounds {
-		t.Run("DuringARestore", func(t *testing.T) { c.cutARestore(t, restore, files, round) })
+	r := cutRestore{Cuts: c, inBackup: files, args: []string{
+		"volumes", "restore", "default/files", "--from", newest, "--s3", c.Bucket.ProxiedFile(t), "--yes",
+	}}
+	for range c.Rounds {
+		t.Run("WhileARestoreWrites", func(t *testing.T) { r.check(t, r.cutWhileItWrites) })
+		t.Run("BeforeARestoreRestartsThePod", func(t *testing.T) { r.check(t, r.cutOnceItHasWritten) })
 	}
 	c.verifyAll(t)
 }
@@ -71,33 +77,55 @@ func (c Cuts) verifyAll(t *testing.T) {
 	}
 }
 
-// cutARestore checks that the volume is whole afterwards, as it was or as in the backup, and that a second try works.
-func (c Cuts) cutARestore(t *testing.T, restore []string, inBackup string, round int) {
-	c.Shell(t, "files-0", "echo since >/data/later && sync")
-	before := c.Files(t, "files")
+// A cutRestore is a restore in place that a power cut interrupts.
+type cutRestore struct {
+	Cuts
+	args     []string
+	inBackup string
+}
 
-	cmd := c.Command(t.Context(), restore...)
-	progress := bufio.NewScanner(rig.Must[io.ReadCloser](t)(cmd.StderrPipe()))
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
+// check checks that the volume is whole after the cut, and that a second try works. cut starts the command, and reports
+// whether the node had acknowledged the restored files.
+func (r cutRestore) check(t *testing.T, cut func(*testing.T, *exec.Cmd) bool) {
+	r.Shell(t, "files-0", "echo since >/data/later && sync")
+	want := r.Files(t, "files")
+	cmd := r.Command(t.Context(), r.args...)
+	if acknowledged := cut(t, cmd); acknowledged {
+		want = r.inBackup
 	}
-	for !strings.Contains(progress.Text(), restoreBegins) {
-		if !progress.Scan() {
-			t.Fatalf("the restore has not begun: %v", cmd.Wait())
-		}
-	}
-	time.Sleep(rand.N(time.Duration(round+1) * 100 * time.Millisecond))
-	c.Cut(t)
 	_ = cmd.Process.Kill() // It may have failed by itself.
 	t.Log("the restore:", cmd.Wait())
 
-	c.Run(t, "vm", "start", rig.Node)
-	c.AwaitReady(t)
-	if after := c.Files(t, "files"); after != before && after != inBackup {
-		t.Errorf("the volume is neither as it was nor as in the backup:\n%s", after)
-	}
-	c.Run(t, restore...)
-	c.CheckFiles(t, "files", inBackup)
+	r.Run(t, "vm", "start", rig.Node)
+	r.AwaitReady(t)
+	r.CheckFiles(t, "files", want)
+	r.Run(t, r.args...)
+	r.CheckFiles(t, "files", r.inBackup)
 }
 
-const restoreBegins = "estoring"
+func (r cutRestore) cutWhileItWrites(t *testing.T, cmd *exec.Cmd) bool {
+	r.Bucket.During(t, Request{Method: http.MethodGet, Path: "/packs/", After: 3}, func() { start(t, cmd) }, func() {
+		time.Sleep(2 * time.Second) // for the node to write what came before
+		r.Cut(t)
+	})
+	return false
+}
+
+func (r cutRestore) cutOnceItHasWritten(t *testing.T, cmd *exec.Cmd) bool {
+	progress := bufio.NewScanner(rig.Must[io.ReadCloser](t)(cmd.StderrPipe()))
+	start(t, cmd)
+	for !strings.Contains(progress.Text(), "its files are on") {
+		if !progress.Scan() {
+			t.Fatalf("the restore has not written the files: %v", cmd.Wait())
+		}
+	}
+	r.Cut(t)
+	return true
+}
+
+func start(t *testing.T, cmd *exec.Cmd) {
+	t.Helper()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+}
