@@ -115,7 +115,8 @@ func (s bucketStore) removeAll(ctx context.Context, copies []Backup) error {
 	}
 	deleted, err := backupset.Delete(ctx, b, names, func(f backupset.Freed) { meter.show(describe(f)) })
 	if err != nil {
-		return fmt.Errorf("%w; the other backups are whole, and the command can be run again", err)
+		return fmt.Errorf("%w; the other backups are whole, and the command can be run again: "+
+			"until then the cluster may wait with its volumes for an hour, and then upload them anew", err)
 	}
 	for _, name := range names {
 		s.ui.Progress("s3: deleted " + name)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/http"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -69,7 +70,7 @@ func TestFetchMakesOneFileOfABackupInTheBucket(t *testing.T) {
 func TestDeletingInTheBucketFreesPacksAndCanBeRunAgain(t *testing.T) {
 	l := newLab(t)
 	old, newest := l.upload("gone"), l.upload("db")
-	l.s3.Refuse(func(method, name string) bool { return method == http.MethodDelete && name != old })
+	l.s3.Refuse(func(method, name string) bool { return method == http.MethodDelete && path.Dir(name) != "." })
 	nodetest.WantError(t, Delete(t.Context(), l.Conn(), l.place, []string{old}), "can be run again")
 	l.s3.Refuse(nil)
 	nodetest.Must(t, Delete(t.Context(), l.Conn(), l.place, []string{old}))

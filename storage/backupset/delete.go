@@ -2,6 +2,7 @@ package backupset
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,22 +11,27 @@ import (
 	"github.com/keelson-os/keelson/storage/bucket"
 )
 
-// lookAgainAfter is how long [Delete] trusts a listing. A new backup needs much longer from its state to its manifest.
-const lookAgainAfter = 250 * time.Millisecond
+const (
+	// deletionTakes is how long captures wait for a deletion. After that they store anew all that it might delete.
+	deletionTakes = time.Hour
+	// unlistedReuse is the age up to which a cluster that may not list reuses a pack, with a day's margin for clocks.
+	unlistedReuse = 2 * 24 * time.Hour
+)
 
 // Deleted says what became of the packs of the backups that were deleted.
 type Deleted struct {
 	Freed
-	// Left says why some packs may have stayed which no backup uses. The cluster deletes them later, if it still runs.
-	// In any case they go with the lineage's last backup.
+	// Left says why some packs may have stayed which no backup uses.
 	Left []error
 }
 
 // Delete deletes backups that a person has named, and the packs that no others use. It can be run again after an
 // interruption.
 //
-// It holds no lock, and a cluster may be taking a backup that counts on packs of the deleted ones. Such a backup's
-// state is in the bucket before its capture begins. So packs are deleted only while there is no sign of one.
+// It holds no lock, and a cluster may be taking a backup that counts on packs of the deleted ones. So each side first
+// writes, and then looks for the other. Delete writes a mark, and leaves all packs if it then finds a backup that may
+// be under way. The cluster writes the state, and then [Upload.Stored] looks for marks. At least one sees the other,
+// however long either stalls. A cluster that may not list sees no mark, so the packs that it could reuse are left.
 func Delete(ctx context.Context, b *bucket.Bucket, names []string, progress func(Freed)) (Deleted, error) {
 	all, err := List(ctx, b)
 	if err != nil {
@@ -54,24 +60,13 @@ type deletion struct {
 	doomed  []Entry
 	// progress is told how much of the lineage's packs has gone.
 	progress func(Freed)
-	// others are the lineage's backups that stay, as they were listed at the time looked.
-	others []Entry
-	looked time.Time
 }
 
 // A leftError says why packs are left, although the backups can be deleted.
 type leftError struct{ error }
 
-// run keeps one object of each backup until the packs are gone, so that an interrupted deletion can be named again.
-func (d *deletion) run(ctx context.Context, result *Deleted) error {
-	for _, e := range d.doomed {
-		if !e.HasManifest {
-			continue
-		}
-		if err := d.bucket.Remove(ctx, e.Name); err != nil {
-			return err
-		}
-	}
+// run removes the marks last, so that an interrupted deletion can be named again.
+func (d deletion) run(ctx context.Context, result *Deleted) error {
 	if d.lineage.Epoch != "" {
 		freed, err := d.sweep(ctx)
 		result.Packs += freed.Packs
@@ -86,70 +81,111 @@ func (d *deletion) run(ctx context.Context, result *Deleted) error {
 		if err := removeBackup(ctx, d.bucket, e.Entry); err != nil {
 			return err
 		}
+		if err := d.bucket.Remove(ctx, markName(e.Name)); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (d *deletion) sweep(ctx context.Context) (freed Freed, err error) {
-	d.others, err = d.listOthers(ctx)
+// mark replaces each backup's state with a mark. Without its state it cannot become finished.
+func (d deletion) mark(ctx context.Context) error {
+	// A key that may not delete must leave no mark, which would hold up the cluster.
+	if err := d.bucket.Remove(ctx, markName("probe")); err != nil {
+		return err
+	}
+	for _, e := range d.doomed {
+		err := writeBlank(ctx, d.bucket, markName(e.Name))
+		if bucket.IsDenied(err) {
+			return leftError{fmt.Errorf("the key must also be allowed to write: %w", err)}
+		}
+		if err != nil {
+			return err
+		}
+		if err := d.bucket.Remove(ctx, e.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d deletion) sweep(ctx context.Context) (Freed, error) {
+	if err := d.mark(ctx); err != nil {
+		return Freed{}, err
+	}
+	all, err := d.lineage.list(ctx, d.bucket)
 	if err != nil {
 		return Freed{}, err
 	}
-	retried, err := d.retried(ctx)
-	if err != nil {
+	var others []Entry
+	var marked time.Time
+	for _, e := range all {
+		if !slices.ContainsFunc(d.doomed, func(doomed Entry) bool { return doomed.Name == e.Name }) {
+			others = append(others, e)
+		} else if e.marked.After(marked) {
+			marked = e.marked
+		}
+	}
+	if err := d.checkAtRest(ctx, others); err != nil {
 		return Freed{}, err
 	}
-	used, err := readUse(ctx, d.bucket, d.others)
+	used, err := readUse(ctx, d.bucket, others)
 	if IsUnusable(err) {
 		return Freed{}, leftError{err}
 	}
 	if err != nil {
 		return Freed{}, err
 	}
-	before := func(ctx context.Context, sofar Freed) error {
-		d.progress(sofar)
-		return d.checkUnchanged(ctx)
-	}
-	return sweep(ctx, d.bucket, d.lineage, before, func(p StoredPack) bool {
-		return !used.has(p.Sum) && !retried[p.Volume]
-	})
+	return d.sweepUnused(ctx, used, marked)
 }
 
-// retried returns the volumes that the newest other backup lacks, since the cluster may be trying them again. If that
-// backup is unfinished, any volume may be under way, and the error is a leftError.
-func (d *deletion) retried(ctx context.Context) (map[string]bool, error) {
-	if len(d.others) == 0 {
-		return nil, nil
-	}
-	newest := d.others[len(d.others)-1]
-	s, err := Summarise(ctx, d.bucket, newest.Name)
-	if errors.Is(err, ErrNoVolumes) {
-		return nil, leftError{fmt.Errorf("%s is unfinished, and may need them", newest.Name)}
-	}
-	if IsUnusable(err) {
-		return nil, leftError{fmt.Errorf("%s: %w", newest.Name, err)}
-	}
-	return setOf(s.Missing), err
-}
-
-func (d *deletion) listOthers(ctx context.Context) ([]Entry, error) {
-	all, err := d.lineage.list(ctx, d.bucket)
-	d.looked = time.Now().Round(0) // The monotonic clock stands still while a laptop sleeps.
-	return slices.DeleteFunc(all, func(e Entry) bool {
-		return slices.ContainsFunc(d.doomed, func(doomed Entry) bool { return doomed.Name == e.Name })
-	}), err
-}
-
-func (d *deletion) checkUnchanged(ctx context.Context) error {
-	if time.Since(d.looked).Abs() < lookAgainAfter {
-		return nil
-	}
-	others, err := d.listOthers(ctx)
-	if err != nil {
+// checkAtRest returns a leftError unless the newest backup is whole. The cluster may be at work on any other.
+func (d deletion) checkAtRest(ctx context.Context, backups []Entry) error {
+	for _, e := range slices.Backward(backups) {
+		if !e.HasState {
+			continue
+		}
+		if !e.HasManifest {
+			return leftError{fmt.Errorf("%s is unfinished, and may need them", e.Name)}
+		}
+		s, err := Summarise(ctx, d.bucket, e.Name)
+		if IsUnusable(err) {
+			return leftError{fmt.Errorf("%s: %w", e.Name, err)}
+		}
+		if len(s.Missing) > 0 {
+			return leftError{fmt.Errorf("%s is partial, and may need them", e.Name)}
+		}
 		return err
 	}
-	if !slices.Equal(others, d.others) {
-		return leftError{errors.New("the cluster has changed its backups meanwhile")}
-	}
 	return nil
+}
+
+// sweepUnused deletes no pack that is newer than the marks, since that is a later capture's.
+func (d deletion) sweepUnused(ctx context.Context, used use, marked time.Time) (Freed, error) {
+	unlisted := false
+	for _, err := range d.bucket.Objects(ctx, d.lineage.unlistedDir()) {
+		if err != nil {
+			return Freed{}, err
+		}
+		unlisted = true
+	}
+	newest := marked
+	if unlisted {
+		newest = marked.Add(-unlistedReuse)
+	}
+	report := func(_ context.Context, sofar Freed) error {
+		d.progress(sofar)
+		return nil
+	}
+	freed, err := sweep(ctx, d.bucket, d.lineage, report, func(p StoredPack) bool {
+		return !used.has(p.Sum) && !p.Written.After(newest)
+	})
+	if err == nil && unlisted {
+		err = leftError{errors.New("the cluster's key may not list, so it may reuse those of the last two days")}
+	}
+	return freed, err
+}
+
+func writeBlank(ctx context.Context, b *bucket.Bucket, name string) error {
+	return b.Write(ctx, name, []byte("\n"), sha256.Sum256([]byte("\n")))
 }

@@ -8,7 +8,11 @@
 //	NAME.volumes                   the [Manifest], which says what packs the backup uses
 //
 // They are written in that order, so a backup's volumes count only once they are whole. A backup is deleted by
-// deleting its state first, so it is never seen with a part of its volumes.
+// deleting its state first, so it is never seen with a part of its volumes. Two blank objects keep [Delete] and a
+// capture apart:
+//
+//	NAME.deleting                  the mark of a deletion that has not ended
+//	unlisted/ID-EPOCH/VOLUME       the cluster has captured the volume with a key that may not list
 //
 // A file is one line, a "keelson-backup" document of version 2, and then a tar archive of those same objects. A backup
 // with no volumes is only the state's file.
@@ -27,6 +31,7 @@ import (
 const (
 	stateSuffix    = ".backup"
 	manifestSuffix = ".volumes"
+	markSuffix     = ".deleting"
 )
 
 // A Sum is a SHA-256.
@@ -54,6 +59,8 @@ func (l Lineage) String() string { return l.ID + "-" + l.Epoch }
 
 func (l Lineage) dir() string { return "packs/" + l.String() + "/" }
 
+func (l Lineage) unlistedDir() string { return "unlisted/" + l.String() + "/" }
+
 func (l Lineage) volumeDir(volume string) string { return l.dir() + volume + "/" }
 
 func (l Lineage) packName(volume string, sum Sum) string {
@@ -67,6 +74,9 @@ func (l Lineage) parsePack(name string) (volume string, sum Sum, ok bool) {
 	copy(sum[:], decoded)
 	return volume, sum, l.packName(volume, sum) == name
 }
+
+// markName returns the name of the mark of a backup's deletion.
+func markName(backup string) string { return strings.TrimSuffix(backup, stateSuffix) + markSuffix }
 
 // manifestName returns the name of a backup's manifest, given that of its state.
 func manifestName(backup string) string {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -20,12 +21,12 @@ import (
 // An Entry is what a bucket's listing tells of a backup.
 type Entry struct {
 	backupfile.Entry
-	// HasState is false for a manifest that an interrupted deletion has left, or a release that knows of none.
+	// HasState is false for what an interrupted deletion has left, or a release that knows of no manifest.
 	HasState    bool
 	HasManifest bool
 
-	// finished is when the manifest was written, by the bucket's clock.
-	finished time.Time
+	// finished is when the manifest was written, and marked when a deletion began, by the bucket's clock.
+	finished, marked time.Time
 }
 
 // List returns a bucket's backups, of whatever cluster, oldest first.
@@ -35,9 +36,9 @@ func List(ctx context.Context, b *bucket.Bucket) ([]Entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		name, isManifest := strings.CutSuffix(object.Name, manifestSuffix)
-		if isManifest {
-			name += stateSuffix
+		name, suffix := object.Name, path.Ext(object.Name)
+		if suffix == manifestSuffix || suffix == markSuffix {
+			name = strings.TrimSuffix(name, suffix) + stateSuffix
 		}
 		parsed, ok := backupfile.Parse(name, 0)
 		if !ok {
@@ -46,9 +47,12 @@ func List(ctx context.Context, b *bucket.Bucket) ([]Entry, error) {
 		e := found[name]
 		parsed.Size = e.Size
 		e.Entry = parsed
-		if isManifest {
+		switch suffix {
+		case manifestSuffix:
 			e.HasManifest, e.finished = true, object.Written
-		} else {
+		case markSuffix:
+			e.marked = object.Written
+		default:
 			e.HasState, e.Size = true, object.Size
 		}
 		found[name] = e

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"iter"
 	"strings"
+	"time"
 
 	"github.com/keelson-os/keelson/storage/bucket"
 )
@@ -81,7 +82,8 @@ func (e MissingPackError) Error() string {
 	return fmt.Sprintf("%d packs are missing or cut short, such as %s", e.Count, e.Pack)
 }
 
-func checkPresent(ctx context.Context, in objects, l Lineage, v Volume) error {
+// checkPresent takes the packs that were written up to doomed for missing, unless that is zero.
+func checkPresent(ctx context.Context, in objects, l Lineage, v Volume, doomed time.Time) error {
 	if len(v.Packs) == 0 {
 		return nil
 	}
@@ -93,7 +95,8 @@ func checkPresent(ctx context.Context, in objects, l Lineage, v Volume) error {
 		if err != nil {
 			return err
 		}
-		if _, sum, ok := l.parsePack(object.Name); ok && absent[sum] == object.Size {
+		stays := doomed.IsZero() || object.Written.After(doomed)
+		if _, sum, ok := l.parsePack(object.Name); ok && stays && absent[sum] == object.Size {
 			delete(absent, sum)
 		}
 	}

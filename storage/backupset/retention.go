@@ -36,7 +36,7 @@ func (r Retention) Expire(ctx context.Context, old []backupfile.Entry) error {
 		return err
 	}
 	for _, e := range all {
-		if !e.HasState {
+		if !e.HasState && e.HasManifest {
 			old = append(slices.Clip(old), e.Entry)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson-os/keelson/storage/backupfile"
 	"github.com/keelson-os/keelson/storage/bucket"
+	"github.com/keelson-os/keelson/storage/packs"
 )
 
 func (l *lab) prune(r Retention) Freed {
@@ -217,7 +218,7 @@ func TestDeletingLeavesThePacksThatACaptureMayCountOn(t *testing.T) {
 		says string
 	}{
 		"an unfinished backup": {func(l *lab) { l.begin() }, []string{"1", "2"}, "is unfinished"},
-		"a partial backup":     {func(l *lab) { l.backUp("db:3", "web") }, []string{"2", "3"}, ""},
+		"a partial backup":     {func(l *lab) { l.backUp("db:3", "web") }, []string{"1", "2", "3"}, "is partial"},
 		"a later release's":    {func(l *lab) { l.makeNewer(l.backUp()) }, []string{"1", "2"}, "newer release"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -226,9 +227,7 @@ func TestDeletingLeavesThePacksThatACaptureMayCountOn(t *testing.T) {
 			c.then(l)
 			result, err := Delete(t.Context(), l.Bucket, []string{old.Name}, func(Freed) {})
 			check(t, err)
-			if c.says != "" {
-				wantError(t, errors.Join(result.Left...), c.says)
-			}
+			wantError(t, errors.Join(result.Left...), c.says)
 			l.wantPacks(c.left...)
 			if l.Get(old.Name) != nil || l.Get(manifestName(old.Name)) != nil {
 				t.Error("the backup is still there")
@@ -237,16 +236,86 @@ func TestDeletingLeavesThePacksThatACaptureMayCountOn(t *testing.T) {
 	}
 }
 
-func TestDeletingStopsWhenTheClusterBeginsABackupMeanwhile(t *testing.T) {
+// reuse finishes a backup with those packs of the volume db that Stored offers, as a capture would.
+func (l *lab) reuse(u *Upload) error {
+	v := Volume{Name: "db"}
+	for p, err := range u.Stored(l.t.Context(), v.Name) {
+		if err != nil {
+			return err
+		}
+		v.Packs = append(v.Packs, packs.Info{Sum: p.Sum, Size: p.Size})
+	}
+	return u.Finish(l.t.Context(), Manifest{Volumes: []Volume{v}}, l.ca)
+}
+
+func TestABackupThatIsTakenWhileADeletionStallsLacksNoPack(t *testing.T) {
+	for stalled, waits := range map[time.Duration]bool{0: true, 2 * deletionTakes: false} {
+		l := newLab(t)
+		l.SetClock(time.Now().Add(-stalled))
+		old := l.backUp("db:1,2,3")
+		var name string
+		_, err := Delete(t.Context(), l.Bucket, []string{old.Name}, func(Freed) {
+			if name != "" {
+				return
+			}
+			u, e := l.begin()
+			name = e.Name
+			l.put(u, "db:new")
+			if err := l.reuse(u); (err != nil) != waits {
+				t.Errorf("%v into the deletion, the capture gives: %v", stalled, err)
+			}
+		})
+		check(t, err)
+		l.wantPacks("new")
+		if _, err := l.read(l.open(name)); err != nil && !errors.Is(err, ErrNoVolumes) {
+			t.Error(err)
+		}
+	}
+}
+
+func TestACaptureWhoseBackupIsDeletedFinishesNeitherThatNorTheNext(t *testing.T) {
+	for stalled, says := range map[time.Duration]string{0: "is being deleted", 2 * deletionTakes: "is missing"} {
+		l := newLab(t)
+		l.SetClock(time.Now().Add(-stalled))
+		u, e := l.begin()
+		m := l.put(u, "db:1")
+		_, err := Delete(t.Context(), l.Bucket, []string{e.Name}, func(Freed) {
+			next, _ := l.begin()
+			wantError(t, next.Finish(t.Context(), m, l.ca), says)
+		})
+		check(t, err)
+		l.wantPacks()
+		wantError(t, u.Finish(t.Context(), l.put(u, "db:2"), l.ca), "has been deleted")
+	}
+}
+
+func TestDeletingLeavesThePacksThatAClusterWhichCannotListMayReuse(t *testing.T) {
 	l := newLab(t)
-	l.backUp("db:1")
-	d := &deletion{bucket: l.Bucket, lineage: l.lineage()}
-	var err error
-	d.others, err = d.listOthers(t.Context())
+	l.SetClock(time.Now().Add(-unlistedReuse - time.Hour))
+	old := l.backUp("db:old")
+	l.SetClock(time.Now())
+	u, recent := l.begin()
+	l.Refuse(func(method, _ string) bool { return method != http.MethodPut })
+	if err := l.reuse(u); !bucket.IsDenied(err) {
+		t.Fatalf("got %v", err)
+	}
+	check(t, u.Finish(t.Context(), l.put(u, "db:recent"), l.ca))
+	l.Refuse(nil)
+	result, err := Delete(t.Context(), l.Bucket, []string{old.Name, recent.Name}, func(Freed) {})
 	check(t, err)
-	d.looked = d.looked.Add(-lookAgainAfter)
-	check(t, d.checkUnchanged(t.Context()))
-	l.begin()
-	d.looked = d.looked.Add(-lookAgainAfter)
-	wantError(t, d.checkUnchanged(t.Context()), "has changed its backups")
+	wantError(t, errors.Join(result.Left...), "may not list")
+	l.wantPacks("recent")
+}
+
+func TestAKeyThatMayNotWriteOrDeleteLeavesThePacksAndNoMark(t *testing.T) {
+	for _, denied := range []string{http.MethodPut, http.MethodDelete} {
+		l := newLab(t)
+		old := l.backUp("db:1")
+		l.Refuse(func(method, _ string) bool { return method == denied })
+		result, err := Delete(t.Context(), l.Bucket, []string{old.Name}, func(Freed) {})
+		if !bucket.IsDenied(errors.Join(append(result.Left, err)...)) || l.Get(markName(old.Name)) != nil {
+			t.Errorf("without %s it gives %+v and %v, and leaves %v", denied, result, err, l.Names())
+		}
+		l.wantPacks("1")
+	}
 }

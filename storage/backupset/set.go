@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"time"
 
 	"filippo.io/age"
 
@@ -89,7 +90,7 @@ func (s *Set) copyManifest(ctx context.Context, out io.Writer) (Manifest, error)
 
 // CheckPresent returns a [MissingPackError] unless all of a volume's packs are there. It reads none of them.
 func (s *Set) CheckPresent(ctx context.Context, v Volume) error {
-	return checkPresent(ctx, s.objects, s.id.lineage(), v)
+	return checkPresent(ctx, s.objects, s.id.lineage(), v, time.Time{})
 }
 
 // Reader returns a reader of a volume's pieces.

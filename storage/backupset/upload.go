@@ -1,6 +1,7 @@
 package backupset
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/base/pki"
@@ -47,10 +49,58 @@ type StoredPack struct {
 	Written time.Time
 }
 
-// Stored lists the packs that the bucket has of a volume, in the backup's lineage.
+// Stored lists the packs of a volume that the backup may reuse. It must be called before each capture, also with a key
+// that may not list, since that is the cluster's part in keeping clear of [Delete].
 func (u *Upload) Stored(ctx context.Context, volume string) iter.Seq2[StoredPack, error] {
 	l := u.state.lineage()
-	return l.packsIn(ctx, u.bucket, l.volumeDir(volume))
+	return func(yield func(StoredPack, error) bool) {
+		doomed, err := u.doomedUntil(ctx)
+		if bucket.IsDenied(err) {
+			// A key that may not overwrite is refused from the second time on.
+			if noteErr := writeBlank(ctx, u.bucket, l.unlistedDir()+volume); !bucket.IsDenied(noteErr) {
+				err = cmp.Or(noteErr, err)
+			}
+		}
+		if err != nil {
+			yield(StoredPack{}, err)
+			return
+		}
+		for p, err := range l.packsIn(ctx, u.bucket, l.volumeDir(volume)) {
+			if (err != nil || p.Written.After(doomed)) && !yield(p, err) {
+				return
+			}
+		}
+	}
+}
+
+// doomedUntil returns the time up to which packs may yet be deleted by a deletion that has stalled or was interrupted.
+// One that has only just begun is an error, since waiting for it costs less than storing everything anew.
+func (u *Upload) doomedUntil(ctx context.Context) (until time.Time, err error) {
+	all, err := u.state.lineage().list(ctx, u.bucket)
+	for _, e := range all {
+		if time.Since(e.marked) < deletionTakes {
+			return until, fmt.Errorf(`%s is being deleted; if that was interrupted, run "keelson backups delete --s3" `+
+				"for it again", e.Name)
+		}
+		if e.marked.After(until) {
+			until = e.marked
+		}
+	}
+	return until, err
+}
+
+// checkNotDeleted is needed because a deletion spares no packs for a backup that it deletes.
+func (u *Upload) checkNotDeleted(ctx context.Context) error {
+	name := u.state.header.Name()
+	all, err := List(ctx, u.bucket)
+	if bucket.IsDenied(err) {
+		return nil
+	}
+	stays := func(e Entry) bool { return e.Name == name && e.HasState && e.marked.IsZero() }
+	if err == nil && !slices.ContainsFunc(all, stays) {
+		return fmt.Errorf("%s has been deleted from the bucket", name)
+	}
+	return err
 }
 
 // packsIn lists the lineage's packs in its directory or in a volume's. It leaves out objects of other names.
@@ -78,10 +128,13 @@ func (u *Upload) PutPack(ctx context.Context, volume string, pack []byte) (Sum, 
 	return sum, u.bucket.Write(ctx, u.state.lineage().packName(volume, sum), pack, sum)
 }
 
-// CheckPresent returns a [MissingPackError] unless a listing shows all of a volume's packs. For a key that may not
-// list, it returns nil.
+// CheckPresent returns a [MissingPackError] unless [Upload.Stored] would list all of a volume's packs. It too looks for
+// deletions, since a capture may have begun under an earlier backup. For a key that may not list, it returns nil.
 func (u *Upload) CheckPresent(ctx context.Context, v Volume) error {
-	err := checkPresent(ctx, bucketObjects{u.bucket}, u.state.lineage(), v)
+	doomed, err := u.doomedUntil(ctx)
+	if err == nil {
+		err = checkPresent(ctx, bucketObjects{u.bucket}, u.state.lineage(), v, doomed)
+	}
 	if bucket.IsDenied(err) {
 		return nil
 	}
@@ -100,6 +153,9 @@ func (u *Upload) Finish(ctx context.Context, m Manifest, signer *pki.CA) error {
 		if err := u.CheckPresent(ctx, v); err != nil {
 			return fmt.Errorf("volume %s: %w", v, err)
 		}
+	}
+	if err := u.checkNotDeleted(ctx); err != nil {
+		return err
 	}
 	return u.bucket.Write(ctx, manifestName(u.state.header.Name()), manifest, sha256.Sum256(manifest))
 }
