@@ -1,6 +1,7 @@
 package backups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -108,8 +109,7 @@ func (o *Opened) verifyVolumes(ctx context.Context, meter *meter, m backupset.Ma
 	return rows, partialError("the backup", m.Missing())
 }
 
-// readVolume reads the packs whole, which finds damage anywhere in them, and then as a restore does, which finds a
-// catalog that does not fit them.
+// readVolume reads a volume as a restore does, and then the rest of its packs, which other backups may need.
 func (o *Opened) readVolume(ctx context.Context, meter *meter, v backupset.Volume, row *Verified) error {
 	if err := o.CheckPresent(ctx, v); err != nil && !bucket.IsDenied(err) { // A key may read without listing.
 		return err
@@ -118,18 +118,17 @@ func (o *Opened) readVolume(ctx context.Context, meter *meter, v backupset.Volum
 	if err != nil {
 		return err
 	}
-	total := v.PackBytes()
-	err = r.Check(ctx, func(done int64) { meter.show(fmt.Sprintf("%s: checking packs: %s", v, part(done, total))) })
-	if errors.Is(err, packs.ErrDamaged) && o.InBucket() {
-		return fmt.Errorf("%w\nnew backups use a damaged pack until you move it out of the bucket's folder", err)
-	}
-	if err != nil {
-		return err
-	}
-	return catalog.Read(ctx, r, v.Root, filetree.NewWriter(io.Discard), func(files, bytes int64) {
+	readErr := catalog.Read(ctx, r, v.Root, filetree.NewWriter(io.Discard), func(files, bytes int64) {
 		row.Files, row.SizeBytes = files, bytes
 		meter.show(fmt.Sprintf("%s: reading files: %d of %d, %s", v, files, v.Files, part(bytes, v.Bytes)))
 	})
+	total := v.PackBytes()
+	err = r.Check(ctx, func(done int64) { meter.show(fmt.Sprintf("%s: checking packs: %s", v, part(done, total))) })
+	err = cmp.Or(err, readErr) // The check names all bad packs, and not only the first.
+	if errors.Is(err, packs.ErrDamaged) && o.InBucket() {
+		return fmt.Errorf("%w\nnew backups use a damaged pack until you move it out of the bucket's folder", err)
+	}
+	return err
 }
 
 // partialError names the volumes that a backup lacks, and says why. It returns nil for none.

@@ -38,6 +38,7 @@ type Reader struct {
 	// lastBlocks has the block of each pack that was read last. Packs are filled in the order in which a restore reads,
 	// so the next piece that is wanted from a pack is often in it.
 	lastBlocks cache[span]
+	seen       seenBlocks
 }
 
 // NewReader reads from a snapshot's packs, and from no others.
@@ -203,6 +204,7 @@ func (r *Reader) readRange(v *view, pack *sealedPack, wants []*want, keepLast bo
 	}
 	return r.withExpander(func(e *expander) error {
 		e.serve(plain, pack.info, wants)
+		r.seen.add(pack, wants)
 		return nil
 	})
 }
