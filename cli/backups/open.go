@@ -123,7 +123,7 @@ func (o *Opened) unlock(home state.Home, from Source, fromMember bool) error {
 			return err
 		}
 	}
-	if o.bucket != nil {
+	if o.InBucket() { // A key that may not list is denied a manifest that is not there, and older backups have none.
 		o.UseBucket(o.bucket)
 	}
 	return nil
