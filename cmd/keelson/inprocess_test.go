@@ -133,6 +133,8 @@ type deskNode struct {
 	// handed gets the public key or the CA of each request that has one.
 	handed chan []byte
 	backup []byte
+	// failedVolumes are those that a backup lacks.
+	failedVolumes []*nodev1.BackupVolume
 }
 
 // serve starts a node, and makes its cluster the home's.

@@ -41,10 +41,15 @@ func main() {
 		err = reason.CommandInterrupted.New("interrupted")
 	}
 	writeFailure(os.Stderr, cmd, err)
+	os.Exit(statusOf(err))
+}
+
+// statusOf returns the exit status for a command's error.
+func statusOf(err error) int {
 	if reason.Of(err) == reason.BackupLacksVolumes {
-		os.Exit(exitPartial)
+		return exitPartial
 	}
-	os.Exit(1)
+	return 1
 }
 
 // globals holds the flags that every command takes, and the home that they select. It is filled in only when a
