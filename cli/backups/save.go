@@ -83,8 +83,10 @@ func save(
 			return err
 		}
 		header = set.Header
-		m, err = checkPacks(ctx, u, set)
-		return err
+		if m, err = checkPacks(ctx, u, set); err != nil {
+			return err
+		}
+		return keepOlder(ctx, u, path, m)
 	})
 	if err != nil {
 		return backupset.Manifest{}, err

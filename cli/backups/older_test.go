@@ -1,0 +1,46 @@
+package backups
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/keelson-os/keelson/cli/nodetest"
+)
+
+func TestAFileThatHasAVolumeWhichTheNewBackupLacksIsKept(t *testing.T) {
+	l := newLab(t)
+	whole, partial := l.file("db", "web"), l.file("db", lost)
+	for name, c := range map[string]struct {
+		older, newer []byte
+		kept         bool
+	}{
+		"partial over whole":        {whole, partial, true},
+		"the state over whole":      {whole, l.Backup(), true},
+		"partial over a cut one":    {whole[:len(whole)-4096], partial, true},
+		"partial over the same":     {l.file("db", lost), partial, false},
+		"partial over the state":    {l.Backup(), partial, false},
+		"whole, and a claim is out": {whole, l.file("db"), false},
+	} {
+		path := l.write(c.older)
+		nodetest.Must(t, Save(t.Context(), l.Conn(), path, func(out io.Writer) error {
+			_, err := out.Write(c.newer)
+			return err
+		}))
+		if got, err := os.ReadFile(path); !bytes.Equal(got, c.newer) {
+			t.Errorf("%s: the new backup is not saved: %v", name, err)
+		}
+		kept, err := filepath.Glob(path + ".older-*")
+		if err != nil || (len(kept) == 1) != c.kept {
+			t.Errorf("%s: it has kept %v: %v", name, kept, err)
+		}
+		for _, file := range kept {
+			l.wantSaid("It is kept as " + file)
+			if got, err := os.ReadFile(file); !bytes.Equal(got, c.older) {
+				t.Errorf("%s: %s is not the older backup: %v", name, file, err)
+			}
+		}
+	}
+}
