@@ -73,6 +73,7 @@ func (n node) services() ([]graph.Service, error) {
 		w.configRollout(),     // rollout
 		w.caRotation(),        // rotator
 		w.scheduledBackups(),  // backups
+		w.volumeBackups(),     // volume-backups
 		w.backupCopies(),      // backup-copies
 		w.virtualIP(),         // virtual-ip
 	)

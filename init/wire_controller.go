@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/etcd/maintenance"
 	"github.com/keelson-os/keelson/services/cluster/vip"
+	"github.com/keelson-os/keelson/services/cluster/volumebackup"
 )
 
 func (w *wiring) controllerSecrets() graph.Service {
@@ -112,6 +113,19 @@ func (w *wiring) scheduledBackups() graph.Service {
 		Settings:          w.config.Backups,
 		Proxy:             w.config.Proxy,
 		Source:            w.backup.Source,
+	}.Service()
+}
+
+func (w *wiring) volumeBackups() graph.Service {
+	return volumebackup.Driver{
+		States:      w.backup.Source,
+		MemberCache: w.membership.Cache,
+		Peers:       w.peers.Node,
+		Etcd:        w.etcd.Member,
+		PKI:         w.castore.PKI,
+		Settings:    w.config.Backups,
+		Proxy:       w.config.Proxy,
+		Backups:     w.volumes.Backups,
 	}.Service()
 }
 

@@ -42,6 +42,8 @@ func (w *wiring) nodeAPI() graph.Service {
 		Config:       w.rollout.Store,
 		Rotator:      w.rotation.Rotator,
 		Backups:      w.backup.Source,
+
+		VolumeBackups: w.volumes.Backups,
 	}.Service()
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/cluster/peerapi"
+	"github.com/keelson-os/keelson/services/cluster/volumebackup"
 	"github.com/keelson-os/keelson/services/node/clock"
 	"github.com/keelson-os/keelson/services/node/crashes"
 	"github.com/keelson-os/keelson/services/node/disks"
@@ -59,6 +60,7 @@ type wiring struct {
 	rollout    configrollout.Outputs
 	rotation   carotation.Outputs
 	backup     backup.Outputs
+	volumes    volumebackup.Outputs
 	podnet     podnet.Outputs
 	containerd containerd.Outputs
 	udev       udev.Outputs
@@ -103,6 +105,7 @@ func newWiring(n node) *wiring {
 		rollout:    configrollout.NewOutputs(),
 		rotation:   carotation.NewOutputs(),
 		backup:     backup.NewOutputs(),
+		volumes:    volumebackup.NewOutputs(),
 		podnet:     podnet.NewOutputs(),
 		containerd: containerd.NewOutputs(),
 		udev:       udev.NewOutputs(),

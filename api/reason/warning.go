@@ -23,8 +23,16 @@ const (
 	KubernetesCAExpiring   Code = "KubernetesCAExpiring"
 )
 
+// These codes warn about the scheduled backups of local volumes.
+const (
+	VolumesNotBackedUp      Code = "VolumesNotBackedUp"
+	BackupPartial           Code = "BackupPartial"
+	VolumeBackupsFailing    Code = "VolumeBackupsFailing"
+	BackupAnnotationIgnored Code = "BackupAnnotationIgnored"
+)
+
 func warningCodes() []Entry {
-	return slices.Concat(machineWarningCodes(), clusterWarningCodes())
+	return slices.Concat(machineWarningCodes(), clusterWarningCodes(), backupWarningCodes())
 }
 
 func machineWarningCodes() []Entry {
@@ -99,6 +107,33 @@ func clusterWarningCodes() []Entry {
 			Code:    KubernetesCAExpiring,
 			Meaning: "Kubernetes' CA expires soon.",
 			Advice:  `replace it with "keelson certs rotate kubernetes"`,
+		},
+	}
+}
+
+func backupWarningCodes() []Entry {
+	return []Entry{
+		{
+			Code:    VolumesNotBackedUp,
+			Meaning: "There are local volumes, and scheduled backups hold none: they are off, or have no bucket.",
+			Advice: `name a bucket under "backups.s3" in the configuration, or run "keelson backup FILE"; ` +
+				`a claim that needs no backup can have the annotation keelson.io/backup: "false"`,
+		},
+		{
+			Code:    BackupPartial,
+			Meaning: "The newest scheduled backup lacks a local volume. Its state and its other volumes are whole.",
+			Advice: `fix the cause that the message gives, and the volume is tried again; see ` +
+				`"{keelson} logs volume-backups", and the log "volume-capture" on the volume's node`,
+		},
+		{
+			Code:    VolumeBackupsFailing,
+			Meaning: "etcd's leader cannot add the volumes to a scheduled backup, or cannot delete old backups.",
+			Advice:  `read "{keelson} logs volume-backups", and check the bucket`,
+		},
+		{
+			Code:    BackupAnnotationIgnored,
+			Meaning: "A claim's annotation for backups has a value that means nothing, so it is backed up as usual.",
+			Advice:  "correct the annotation that the message names, or remove it",
 		},
 	}
 }

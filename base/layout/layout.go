@@ -81,6 +81,7 @@ const (
 	EtcdData        = State + "/etcd"
 	UpgradeSnapshot = State + "/before-upgrade.db"
 	Backups         = State + "/backups"
+	BackupReceipt   = State + "/backup-receipt.json"
 	BackupCopies    = State + "/copies" // of a controller's backups, on a worker
 	Crashes         = State + "/crashes"
 	TakenDisks      = State + "/disks.json"

@@ -44,6 +44,8 @@ type Row struct {
 	// ProblemDetails and WarningDetails are Problems and Warnings, in the same order, with their reason codes.
 	ProblemDetails []Condition `json:"problemDetails"`
 	WarningDetails []Condition `json:"warningDetails"`
+	// VolumesWithoutBackup are those that the newest scheduled backup lacks. Only etcd's leader reports them.
+	VolumesWithoutBackup []MissingVolume `json:"volumesWithoutBackup"`
 	// NotInForce is what a node in namespaces lacks.
 	NotInForce []string `json:"notInForce"`
 	// Etcd is leader, follower, down or empty.
@@ -122,6 +124,22 @@ func List(ctx context.Context, cluster conn.Cluster) ([]Row, error) {
 	return rows, errors.Join(errs...)
 }
 
+// A MissingVolume is a local volume that a backup lacks.
+type MissingVolume struct {
+	Claim  string `json:"claim"`
+	Volume string `json:"volume"`
+	Node   string `json:"node"`
+	Error  string `json:"error"`
+}
+
+func missingVolumes(volumes []*nodev1.BackupVolume) []MissingVolume {
+	rows := make([]MissingVolume, len(volumes))
+	for i, v := range volumes {
+		rows[i] = MissingVolume{Claim: v.GetClaim(), Volume: v.GetName(), Node: v.GetNode(), Error: v.GetError()}
+	}
+	return rows
+}
+
 // Of returns the row of a node that has answered.
 func Of(name string, s *nodev1.StatusResponse) Row {
 	row := Row{
@@ -140,6 +158,7 @@ func Of(name string, s *nodev1.StatusResponse) Row {
 		Warnings:             ui.OrEmpty(s.GetWarnings()),
 		ProblemDetails:       conditions(s.GetProblems(), s.GetAdvice(), s.GetProblemDetails()),
 		WarningDetails:       conditions(s.GetWarnings(), nil, s.GetWarningDetails()),
+		VolumesWithoutBackup: missingVolumes(s.GetVolumesWithoutBackup()),
 		NotInForce:           ui.OrEmpty(s.GetNotInForce()),
 		Etcd:                 s.GetEtcd(),
 		Revision:             s.GetRevision(),

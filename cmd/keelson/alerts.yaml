@@ -91,6 +91,20 @@ groups:
         annotations:
           summary: 'The newest backup is not reaching the bucket.'
           reason: BackupsFailing
+      - alert: KeelsonBackupIsPartial
+        expr: max by (job, claim) (keelson_backup_volume_missing{reason="BackupPartial"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: 'The newest backup lacks the volume of {{ $labels.claim }}; "keelson status" has the cause.'
+          reason: BackupPartial
+      - alert: KeelsonVolumeBackupsFail
+        expr: max by (job) (keelson_backup_volumes_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Backups in the bucket are not getting their volumes, or old ones are not being deleted.'
+          reason: VolumeBackupsFailing
       - alert: KeelsonAPIServerFails
         expr: >-
           sum by (instance) (rate(apiserver_request_total{job="keelson",code=~"5.."}[5m]))

@@ -294,7 +294,7 @@ var mayCall = map[protoreflect.Name]string{
 	"ListBackups": "aor",
 
 	"RestartService": "ao", "Reboot": "ao", "Shutdown": "ao", "Locate": "ao", "TakeBackup": "ao",
-	"FetchBackup": "ao",
+	"FetchBackup": "ao", "TakeWholeBackup": "ao",
 
 	"AddUser": "ak", "Unlock": "ak",
 

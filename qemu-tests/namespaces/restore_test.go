@@ -182,7 +182,7 @@ func TestLongScheduledBackups(t *testing.T) {
 			bucket := s3.WriterField(fmt.Sprint("s3.keelson.test:", s3Port))
 			c.configure(t, "backups: {every: 10s, keep: 2, "+bucket+"}\n")
 			c.awaitBackup(t, "--s3", s3.Config(t))
-			c.Await(t, "old backups stay in the bucket", "logs", "backups")
+			c.Await(t, "old backups stay in the bucket", "logs", "volume-backups")
 			c.Shows(t, "\nkeelson_backup_upload_failing 0\n", "metrics")
 		}},
 		{Name: "OldOnesAreDeleted", Run: func(t *testing.T) {

@@ -124,6 +124,7 @@ func (w workbench) prometheusHasWhatTheRulesName(t *testing.T) {
 		"keelson_problem",
 		"keelson_backup_timestamp_seconds",
 		"keelson_backup_upload_failing",
+		"keelson_backup_volume_missing",
 		"keelson_warning",
 	}
 	names := regexp.MustCompile(`\b(keelson|etcd|node|apiserver)_\w+`).FindAllString(rules, -1)

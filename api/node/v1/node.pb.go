@@ -308,8 +308,11 @@ type StatusResponse struct {
 	// A node of the first release leaves both empty.
 	ProblemDetails []*Condition `protobuf:"bytes,36,rep,name=problem_details,json=problemDetails,proto3" json:"problem_details,omitempty"`
 	WarningDetails []*Condition `protobuf:"bytes,37,rep,name=warning_details,json=warningDetails,proto3" json:"warning_details,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The local volumes that the newest scheduled backup lacks, each with the cause. With no bucket that is all of them,
+	// but for those that have opted out. Only etcd's leader reports them, and at most 1,000.
+	VolumesWithoutBackup []*BackupVolume `protobuf:"bytes,38,rep,name=volumes_without_backup,json=volumesWithoutBackup,proto3" json:"volumes_without_backup,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -597,6 +600,13 @@ func (x *StatusResponse) GetProblemDetails() []*Condition {
 func (x *StatusResponse) GetWarningDetails() []*Condition {
 	if x != nil {
 		return x.WarningDetails
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetVolumesWithoutBackup() []*BackupVolume {
+	if x != nil {
+		return x.VolumesWithoutBackup
 	}
 	return nil
 }
@@ -9359,7 +9369,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\x9c\f\n" +
+	"\rStatusRequest\"\xf1\f\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -9404,7 +9414,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"owner_keys\x18\" \x01(\v2\x1a.keelson.node.v1.OwnerKeysR\townerKeys\x12 \n" +
 	"\vrevocations\x18# \x01(\fR\vrevocations\x12C\n" +
 	"\x0fproblem_details\x18$ \x03(\v2\x1a.keelson.node.v1.ConditionR\x0eproblemDetails\x12C\n" +
-	"\x0fwarning_details\x18% \x03(\v2\x1a.keelson.node.v1.ConditionR\x0ewarningDetails\"o\n" +
+	"\x0fwarning_details\x18% \x03(\v2\x1a.keelson.node.v1.ConditionR\x0ewarningDetails\x12S\n" +
+	"\x16volumes_without_backup\x18& \x03(\v2\x1d.keelson.node.v1.BackupVolumeR\x14volumesWithoutBackup\"o\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -10272,196 +10283,197 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
-	14,  // 13: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
-	14,  // 14: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
-	20,  // 15: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	158, // 16: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
-	21,  // 17: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
-	21,  // 18: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
-	21,  // 19: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
-	31,  // 20: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	158, // 21: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	157, // 22: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	157, // 23: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	158, // 24: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	158, // 25: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
-	36,  // 26: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	158, // 27: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	157, // 28: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	157, // 29: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	47,  // 30: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
-	47,  // 31: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	47,  // 32: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
-	54,  // 33: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	55,  // 34: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
-	55,  // 35: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
-	158, // 36: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	157, // 37: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	66,  // 38: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
-	66,  // 39: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	88,  // 40: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	87,  // 41: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
-	91,  // 42: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	158, // 43: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	95,  // 44: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	96,  // 45: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	97,  // 46: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	98,  // 47: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	99,  // 48: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	100, // 49: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	101, // 50: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	102, // 51: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	157, // 52: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	108, // 53: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
-	108, // 54: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	156, // 55: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	108, // 56: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	157, // 57: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	137, // 58: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
-	138, // 59: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
-	139, // 60: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
-	157, // 61: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
-	142, // 62: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	158, // 63: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	150, // 64: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
-	151, // 65: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
-	0,   // 66: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 67: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 68: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 69: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 70: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 71: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 72: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 73: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 74: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 75: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 76: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 77: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 78: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 79: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	62,  // 80: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	64,  // 81: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	77,  // 82: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 83: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 84: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	67,  // 85: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	69,  // 86: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	71,  // 87: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	73,  // 88: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	75,  // 89: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	56,  // 90: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
-	79,  // 91: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	81,  // 92: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	84,  // 93: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	83,  // 94: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	85,  // 95: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	89,  // 96: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 97: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 98: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 99: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 100: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 101: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	93,  // 102: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	103, // 103: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	104, // 104: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	105, // 105: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	107, // 106: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	92,  // 107: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	124, // 108: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	126, // 109: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	128, // 110: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	130, // 111: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	132, // 112: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	114, // 113: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	116, // 114: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	118, // 115: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	120, // 116: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	122, // 117: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	109, // 118: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	111, // 119: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	112, // 120: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	134, // 121: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	135, // 122: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
-	140, // 123: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	143, // 124: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	144, // 125: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	146, // 126: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	154, // 127: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	148, // 128: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
-	152, // 129: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
-	58,  // 130: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
-	60,  // 131: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
-	1,   // 132: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 133: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 134: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 135: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 136: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 137: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 138: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 139: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 140: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 141: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 142: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 143: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 144: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 145: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	63,  // 146: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	65,  // 147: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	78,  // 148: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 149: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 150: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	68,  // 151: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	70,  // 152: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	72,  // 153: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	74,  // 154: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	76,  // 155: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	57,  // 156: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
-	80,  // 157: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	82,  // 158: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	86,  // 159: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 160: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 161: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	90,  // 162: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 163: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 164: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 165: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 166: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 167: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	94,  // 168: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	92,  // 169: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	92,  // 170: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	106, // 171: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	92,  // 172: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	123, // 173: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	125, // 174: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	127, // 175: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	129, // 176: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	131, // 177: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	133, // 178: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	115, // 179: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	117, // 180: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	119, // 181: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	121, // 182: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	92,  // 183: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	110, // 184: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	92,  // 185: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	113, // 186: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	92,  // 187: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	136, // 188: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
-	141, // 189: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	92,  // 190: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	145, // 191: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	147, // 192: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	155, // 193: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	149, // 194: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
-	153, // 195: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
-	59,  // 196: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
-	61,  // 197: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
-	132, // [132:198] is the sub-list for method output_type
-	66,  // [66:132] is the sub-list for method input_type
-	66,  // [66:66] is the sub-list for extension type_name
-	66,  // [66:66] is the sub-list for extension extendee
-	0,   // [0:66] is the sub-list for field type_name
+	139, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
+	14,  // 14: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
+	14,  // 15: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
+	20,  // 16: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
+	158, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	21,  // 18: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
+	21,  // 19: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
+	21,  // 20: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
+	31,  // 21: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
+	158, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	157, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	157, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	158, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	158, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	36,  // 27: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
+	158, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	157, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	157, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	47,  // 31: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
+	47,  // 32: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
+	47,  // 33: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
+	54,  // 34: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
+	55,  // 35: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
+	55,  // 36: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
+	158, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	157, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	66,  // 39: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	66,  // 40: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	88,  // 41: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	87,  // 42: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	91,  // 43: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	158, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	95,  // 45: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	96,  // 46: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	97,  // 47: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	98,  // 48: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	99,  // 49: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	100, // 50: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	101, // 51: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	102, // 52: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	157, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	108, // 54: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
+	108, // 55: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
+	156, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	108, // 57: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
+	157, // 58: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	137, // 59: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
+	138, // 60: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
+	139, // 61: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
+	157, // 62: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
+	142, // 63: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	158, // 64: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	150, // 65: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	151, // 66: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	0,   // 67: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 68: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 69: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 70: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 71: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 72: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 73: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 74: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 75: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 76: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 77: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 78: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 79: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 80: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	62,  // 81: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	64,  // 82: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	77,  // 83: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 84: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 85: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	67,  // 86: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	69,  // 87: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	71,  // 88: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	73,  // 89: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	75,  // 90: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	56,  // 91: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
+	79,  // 92: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	81,  // 93: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	84,  // 94: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	83,  // 95: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	85,  // 96: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	89,  // 97: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 98: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 99: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 100: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 101: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 102: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	93,  // 103: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	103, // 104: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	104, // 105: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	105, // 106: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	107, // 107: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	92,  // 108: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	124, // 109: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	126, // 110: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	128, // 111: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	130, // 112: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	132, // 113: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	114, // 114: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	116, // 115: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	118, // 116: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	120, // 117: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	122, // 118: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	109, // 119: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	111, // 120: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	112, // 121: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	134, // 122: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	135, // 123: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
+	140, // 124: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	143, // 125: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	144, // 126: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	146, // 127: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	154, // 128: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	148, // 129: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	152, // 130: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	58,  // 131: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
+	60,  // 132: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
+	1,   // 133: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 134: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 135: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 136: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 137: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 138: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 139: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 140: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 141: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 142: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 143: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 144: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 145: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 146: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	63,  // 147: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	65,  // 148: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	78,  // 149: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 150: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 151: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	68,  // 152: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	70,  // 153: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	72,  // 154: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	74,  // 155: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	76,  // 156: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	57,  // 157: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
+	80,  // 158: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	82,  // 159: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	86,  // 160: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 161: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 162: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	90,  // 163: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 164: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 165: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 166: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 167: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 168: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	94,  // 169: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	92,  // 170: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	92,  // 171: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	106, // 172: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	92,  // 173: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	123, // 174: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	125, // 175: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	127, // 176: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	129, // 177: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	131, // 178: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	133, // 179: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	115, // 180: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	117, // 181: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	119, // 182: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	121, // 183: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	92,  // 184: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	110, // 185: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	92,  // 186: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	113, // 187: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	92,  // 188: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	136, // 189: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
+	141, // 190: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	92,  // 191: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	145, // 192: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	147, // 193: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	155, // 194: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	149, // 195: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	153, // 196: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	59,  // 197: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
+	61,  // 198: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
+	133, // [133:199] is the sub-list for method output_type
+	67,  // [67:133] is the sub-list for method input_type
+	67,  // [67:67] is the sub-list for extension type_name
+	67,  // [67:67] is the sub-list for extension extendee
+	0,   // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }

@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/process/childmetrics"
 	"github.com/keelson-os/keelson/services/cluster/backup"
+	"github.com/keelson-os/keelson/services/cluster/volumebackup"
 )
 
 // childTimeout keeps a process that hangs from taking the others' metrics with it.
@@ -31,6 +32,8 @@ type Snapshot struct {
 	Services []graph.Status
 	// Uploads is nil unless the node is the one that uploads backups.
 	Uploads *backup.Uploads
+	// Volumes is nil unless the node leads etcd.
+	Volumes *volumebackup.Report
 	// Children are the processes to ask, and Slowdown stretches the wait for each.
 	Children []string
 	Slowdown int

@@ -20,6 +20,7 @@ func (c nodeCollector) Collect(metrics chan<- prometheus.Metric) {
 	c.collectStatus(out)
 	c.collectCertificates(out)
 	c.collectUploads(out)
+	c.collectVolumeBackups(out)
 	c.collectServices(out)
 	c.collectAddons(out)
 
@@ -68,6 +69,25 @@ func (c nodeCollector) collectUploads(out sink) {
 	out.gauge(failing, oneIf(c.Uploads.Failing))
 	if taken := c.Uploads.Stored.Time; !taken.IsZero() {
 		out.gauge(stored, float64(taken.Unix()))
+	}
+}
+
+func (c nodeCollector) collectVolumeBackups(out sink) {
+	if c.Volumes == nil {
+		return
+	}
+	failing := describe("keelson_backup_volumes_failing",
+		"Whether the last try to add volumes to a backup, or to delete old backups, failed as a whole.")
+	whole := describe("keelson_backup_volumes_timestamp_seconds",
+		"When the newest backup in the bucket that lacks no volume was taken.")
+	missing := describe("keelson_backup_volume_missing",
+		"A local volume that the newest scheduled backup lacks.", "claim", "volume", "node", "reason")
+	out.gauge(failing, oneIf(c.Volumes.Err != nil))
+	if !c.Volumes.Whole.IsZero() {
+		out.gauge(whole, float64(c.Volumes.Whole.Unix()))
+	}
+	for _, v := range c.Volumes.Missing {
+		out.gauge(missing, 1, v.ClaimName(), v.Name, v.Node, string(c.Volumes.Reason))
 	}
 }
 

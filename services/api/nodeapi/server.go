@@ -39,6 +39,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/cluster/peerapi"
+	"github.com/keelson-os/keelson/services/cluster/volumebackup"
 	"github.com/keelson-os/keelson/services/node/bootkeys"
 	"github.com/keelson-os/keelson/services/node/clock"
 	"github.com/keelson-os/keelson/services/node/diskkeys"
@@ -104,6 +105,8 @@ type API struct {
 	Settings *graph.Value[*nodeconfig.Applier]
 	Config   *graph.Value[*configrollout.Store]
 	Backups  *graph.Value[*backup.Source]
+	// VolumeBackups adds the volumes to what Backups takes.
+	VolumeBackups *graph.Value[*volumebackup.Backups]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[containerd.Socket]
 
@@ -152,7 +155,7 @@ type recoveryServer struct {
 func (a API) Service() graph.Service {
 	watches := graph.Keys(
 		a.Network, a.Seed, a.BootInfo, a.Identity, a.Clock, a.Archive, a.Peers, a.Store,
-		a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups,
+		a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups, a.VolumeBackups,
 	)
 	if a.Containerd != nil {
 		watches = append(watches, a.Containerd)

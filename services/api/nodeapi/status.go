@@ -59,6 +59,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	s.describeMachine(r)
 	s.describeClock(r)
 	r.warn(serviceWarnings(r.services)...)
+	r.describeVolumeBackups(s.volumeBackupReport())
 	r.warn(crashWarnings(r.services, s.api.Logs.Scrub)...)
 	r.warn(imageWarnings(containerd.Warnings(layout.ImportedImages))...)
 	if kept, _ := backupfile.List(layout.Backups); len(kept) > 0 {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
+	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -39,6 +40,10 @@ type Source struct {
 	mu sync.Mutex
 
 	uploads atomic.Pointer[Uploads]
+	// present is the lineage of the last upload.
+	present  atomic.Pointer[lineage]
+	uploaded notify.Notifier
+	hurry    chan struct{}
 }
 
 // Take returns a backup that has been read back, and examined as a database. The file's offset is at its start.

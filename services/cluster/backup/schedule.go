@@ -16,7 +16,6 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
-	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -91,6 +90,8 @@ type scheduler struct {
 	// uploaded is the name of the last backup that it put into the bucket.
 	uploaded string
 	examined time.Time
+	// hurried says that this check takes a backup, even if there is a recent one.
+	hurried bool
 }
 
 func (s Schedule) run(ctx context.Context) error {
@@ -108,6 +109,7 @@ func (s Schedule) run(ctx context.Context) error {
 		etcd:     client,
 		members:  s.Store.Get(ctx),
 		settings: s.Config.Get(ctx),
+		hurry:    make(chan struct{}, 1),
 		reportDamage: func(damage etcd.Damage) {
 			if v := cache.View(); v.CheckStop(v.Self) == nil { // Otherwise it could not be rebuilt.
 				member.Condemn(damage)
@@ -116,7 +118,7 @@ func (s Schedule) run(ctx context.Context) error {
 	}
 	s.Source.Provide(ctx, source)
 	work := scheduler{Schedule: s, source: source}
-	for retry.Sleep(ctx, min(checkInterval, time.Duration(s.Settings.Get(ctx).Every))) {
+	for work.wait(ctx) {
 		attempt, cancel := context.WithTimeout(ctx, backupTimeout)
 		err := work.doWhatIsDue(attempt)
 		cancel()
@@ -128,6 +130,18 @@ func (s Schedule) run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// wait returns at the next check, or reports false once ctx has ended.
+func (s *scheduler) wait(ctx context.Context) bool {
+	s.hurried = false
+	select {
+	case <-time.After(min(checkInterval, time.Duration(s.Settings.Get(ctx).Every))):
+	case <-s.source.hurry:
+		s.hurried = true
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 func (s *scheduler) doWhatIsDue(ctx context.Context) error {
@@ -163,7 +177,7 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 		return err
 	}
 	newest, recent := present.newest(all, headersIn(s.Archiver.Dir), time.Duration(settings.Every), v.Keys.Rotation)
-	if !recent {
+	if !recent || s.hurried {
 		newest, err = s.source.takeScheduled(ctx, all, present, settings.Keep)
 		if err != nil {
 			return err
@@ -175,19 +189,16 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 	if settings.S3 == nil || v.Leader != v.Self || newest.Name == s.uploaded {
 		return nil
 	}
-	b, err := bucket.Open(*settings.S3, proxyFunc(s.Proxy.Get(ctx)))
+	b, err := bucket.Open(*settings.S3, ProxyFunc(s.Proxy.Get(ctx)))
 	if err != nil {
 		s.source.uploadFailed()
 		return err
 	}
-	pruned, err := s.source.upload(ctx, b, newest, present, settings.Keep)
-	if err != nil {
+	defer b.Close()
+	if err := s.source.upload(ctx, b, newest, present); err != nil {
 		return err
 	}
 	graph.Log(ctx).Info("the bucket has the newest backup", "name", newest.Name)
-	if !pruned {
-		graph.Log(ctx).Info("the key may not list or delete, so old backups stay in the bucket")
-	}
 	s.uploaded = newest.Name
 	return nil
 }
@@ -216,7 +227,8 @@ func (s *Source) takeScheduled(
 	return newest, errors.Join(errs...)
 }
 
-func proxyFunc(p nodeconfig.Proxy) func(*http.Request) (*url.URL, error) {
+// ProxyFunc returns the proxy through which the bucket is reached, as [bucket.Open] takes it.
+func ProxyFunc(p nodeconfig.Proxy) func(*http.Request) (*url.URL, error) {
 	settings := httpproxy.Config{HTTPProxy: p.Address(), HTTPSProxy: p.Address(), NoProxy: strings.Join(p.Except, ",")}
 	pick := settings.ProxyFunc()
 	return func(r *http.Request) (*url.URL, error) { return pick(r.URL) }

@@ -2,12 +2,13 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
+	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/storage/backupfile"
 	"github.com/keelson-os/keelson/storage/bucket"
 )
@@ -23,32 +24,50 @@ type Uploads struct {
 // Uploads returns nil on a controller that is not the one to upload, or has yet to try.
 func (s *Source) Uploads() *Uploads { return s.uploads.Load() }
 
-// upload puts a backup into the bucket, and then deletes the lineage's old ones there. A key may be allowed only to
-// write, so that whoever takes it can destroy nothing. That is no error, but pruned is then false.
-func (s *Source) upload(
-	ctx context.Context, b *bucket.Bucket, e backupfile.Entry, present lineage, keep int,
-) (pruned bool, err error) {
-	all, listErr := b.List(ctx)
-	if s.lastStored() != e && !slices.Contains(all, e) {
+// LastUploaded returns the last backup that is known to have reached the bucket, or the zero entry.
+func (s *Source) LastUploaded() backupfile.Entry {
+	if last := s.Uploads(); last != nil {
+		return last.Stored
+	}
+	return backupfile.Entry{}
+}
+
+// Changed returns a channel that is closed at the next upload.
+func (s *Source) Changed() <-chan struct{} { return s.uploaded.Changed() }
+
+// Open opens a scheduled backup on the controller's disk.
+func (s *Source) Open(e backupfile.Entry) (*os.File, error) {
+	return os.Open(filepath.Join(s.archiver.Dir, e.Name))
+}
+
+// Signer returns the CA that signs new backups.
+func (s *Source) Signer() (*pki.CA, error) { return s.secrets.Secrets.CA(pki.Node) }
+
+// Hurry has the next scheduled backup taken now.
+func (s *Source) Hurry() {
+	select {
+	case s.hurry <- struct{}{}:
+	default:
+	}
+}
+
+// upload puts a backup into the bucket. A key may be allowed only to write, so the listing may fail.
+func (s *Source) upload(ctx context.Context, b *bucket.Bucket, e backupfile.Entry, present lineage) error {
+	all, _ := b.List(ctx) // Retention reports a listing that should have worked.
+	if s.LastUploaded() != e && !slices.Contains(all, e) {
 		if err := s.put(ctx, b, e); err != nil {
 			s.uploadFailed()
-			return false, err
+			return err
 		}
 	}
+	s.present.Store(&present)
 	s.uploads.Store(&Uploads{Stored: e})
-
-	err = listErr
-	if err == nil {
-		err = prune(ctx, b, all, e, present, keep)
-	}
-	if bucket.IsDenied(err) {
-		return false, nil
-	}
-	return err == nil, err
+	s.uploaded.Notify()
+	return nil
 }
 
 func (s *Source) put(ctx context.Context, b *bucket.Bucket, e backupfile.Entry) error {
-	f, err := os.Open(filepath.Join(s.archiver.Dir, e.Name))
+	f, err := s.Open(e)
 	if err != nil {
 		return err
 	}
@@ -56,34 +75,26 @@ func (s *Source) put(ctx context.Context, b *bucket.Bucket, e backupfile.Entry) 
 	return b.Put(ctx, e, f)
 }
 
-// prune deletes the lineage's backups that are too many, now that newest is in the bucket.
-func prune(
-	ctx context.Context, b *bucket.Bucket, all []backupfile.Entry, newest backupfile.Entry, present lineage, keep int,
-) error {
-	// A backup of the first release does not name its lineage. Two restores can share a recovery epoch and a bucket, so
-	// only a cluster that was never restored is sure that such a backup is its own.
-	if present.recoveryEpoch != 0 {
-		all = slices.DeleteFunc(all, func(other backupfile.Entry) bool { return other.Epoch == "" })
+// Surplus returns the lineage's backups in the bucket that are too many, now that the last upload is there. Package
+// volumebackup deletes them, since one may be the last to hold a volume.
+func (s *Source) Surplus(ctx context.Context, b *bucket.Bucket, keep int) ([]backupfile.Entry, error) {
+	newest, present := s.LastUploaded(), s.present.Load()
+	if newest.Name == "" {
+		return nil, nil
 	}
+	all, err := b.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all = slices.DeleteFunc(all, func(other backupfile.Entry) bool {
+		uploadedSince := other.Time.After(newest.Time) && !other.Time.After(time.Now())
+		// A backup of the first release does not name its lineage. Two restores can share a recovery epoch and a
+		// bucket, so only a cluster that was never restored is sure that such a backup is its own.
+		return uploadedSince || (present.recoveryEpoch != 0 && other.Epoch == "")
+	})
 	header := func(name string) (backupfile.Header, error) { return b.Header(ctx, name) }
-	var errs []error
-	for _, old := range present.expired(all, newest, header, keep, math.MaxInt64) {
-		err := b.Remove(ctx, old.Name)
-		if bucket.IsDenied(err) { // It is the oldest, so the others would be refused too.
-			return err
-		}
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
+	return present.expired(all, newest, header, keep, math.MaxInt64), nil
 }
 
 // uploadFailed records a failure, and keeps what is known to be in the bucket.
-func (s *Source) uploadFailed() { s.uploads.Store(&Uploads{Failing: true, Stored: s.lastStored()}) }
-
-// lastStored returns the last backup that is known to have reached the bucket, or the zero entry.
-func (s *Source) lastStored() backupfile.Entry {
-	if last := s.Uploads(); last != nil {
-		return last.Stored
-	}
-	return backupfile.Entry{}
-}
+func (s *Source) uploadFailed() { s.uploads.Store(&Uploads{Failing: true, Stored: s.LastUploaded()}) }

@@ -84,17 +84,16 @@ func TestABackupIsUploadedWhateverElseTheKeyMayNotDo(t *testing.T) {
 		left     []string
 		fails    bool
 	}{
-		"every right":      {nil, []string{fresh.Name}, false},
+		"every right":      {nil, both, false},
 		"only writing":     {map[string]string{"GET": denied, "DELETE": denied}, both, false},
-		"no deleting":      {map[string]string{"DELETE": denied}, both, false},
-		"a broken listing": {map[string]string{"GET": "NotImplemented"}, both, true},
+		"a broken listing": {map[string]string{"GET": "NotImplemented"}, both, false},
 		"no writing":       {map[string]string{"PUT": denied}, []string{old.Name}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			service := &store{refusals: c.refusals, names: map[string]bool{old.Name: true}}
 			s, b := &Source{archiver: source}, service.open(t)
 			for range 2 {
-				if _, err := s.upload(t.Context(), b, fresh, present, 1); (err != nil) != c.fails {
+				if err := s.upload(t.Context(), b, fresh, present); (err != nil) != c.fails {
 					t.Errorf("the error is %v", err)
 				}
 			}
@@ -109,5 +108,36 @@ func TestABackupIsUploadedWhateverElseTheKeyMayNotDo(t *testing.T) {
 				t.Errorf("the metrics are told %+v, and should be told %+v", got, want)
 			}
 		})
+	}
+}
+
+func TestTheSurplusHasNeitherALaterUploadNorAnotherLineagesBackup(t *testing.T) {
+	name := func(epoch string, year int) string {
+		return fmt.Sprintf("lab-abcd2345-%s-%d0101T000000Z.backup", epoch, year)
+	}
+	const epoch = "0fgh2345"
+	old, last, later, wrongClock := name(epoch, 2020), name(epoch, 2021), name(epoch, 2022), name(epoch, 2999)
+	service := &store{names: map[string]bool{}}
+	for _, n := range []string{old, last, later, wrongClock, name("0ther234", 2019)} {
+		service.names[n] = true
+	}
+	s, b := &Source{}, service.open(t)
+	if surplus := must(s.Surplus(t.Context(), b, 1))(t); len(surplus) > 0 {
+		t.Errorf("before any upload, the surplus is %v", surplus)
+	}
+	e, _ := backupfile.Parse(last, int64(len(backupContent)))
+	uploaded := s.Changed()
+	etcdtest.Check(t, s.upload(t.Context(), b, e, lineage{id: e.ID, name: epoch}))
+	select {
+	case <-uploaded:
+	default:
+		t.Error("the upload was not announced")
+	}
+	var got []string
+	for _, e := range must(s.Surplus(t.Context(), b, 1))(t) {
+		got = append(got, e.Name)
+	}
+	if want := []string{old, wrongClock}; !slices.Equal(got, want) {
+		t.Errorf("the surplus is %v, and should be %v", got, want)
 	}
 }

@@ -28,6 +28,7 @@ const (
 	MemberReconcilerUser = "keelson:steward"
 	AddonsUser           = "keelson:addons"
 	RotatorUser          = "keelson:rotator"
+	BackupsUser          = "keelson:backups"
 	// FrontProxyUser is not a user of the apiserver, but the apiserver as seen by aggregated APIs.
 	FrontProxyUser = "keelson:front-proxy"
 )
