@@ -25,8 +25,11 @@ func TestLongTheManualsTutorialWorks(t *testing.T) {
 		{Name: "TheApplication", Run: func(t *testing.T) { runTutorialApplication(t, r, c) }},
 		{Name: "BackingUp", Run: func(t *testing.T) {
 			r.Type(t, "keelson backup")
-			r.Type(t, "web-data.tar")
-			clitest.Mentions(t, r.Shell(t, "tar -xOf web-data.tar"), "Started at")
+			page := []string{"kubectl", "exec", "deployment/web", "--", "cat", "/data/index.html"}
+			before := c.Run(t, page...)
+			r.Type(t, "rm /data/index.html")
+			r.Type(t, "volumes restore")
+			c.Await(t, before, page...)
 		}},
 		{Name: "Volumes", Run: func(t *testing.T) { readVolumesPage(t, r.On("volumes.md")) }},
 		{Name: "Images", Run: func(t *testing.T) {
@@ -44,7 +47,7 @@ func TestLongTheManualsTutorialWorks(t *testing.T) {
 		}},
 		{Name: "Restoring", Run: func(t *testing.T) {
 			r.On("restore.md").Type(t, "keelson restore")
-			c.AwaitJSONPath(t, "web", "{.metadata.name}", "deployment", "web")
+			c.Await(t, "Started at", "kubectl", "exec", "deployment/web", "--", "cat", "/data/index.html")
 		}},
 		{Name: "MoreMachines", Run: func(t *testing.T) { readLocalClustersPage(t, r.On("local.md")) }},
 		{Name: "CleaningUp", Run: func(t *testing.T) { r.Type(t, "down --delete") }},
@@ -109,7 +112,9 @@ func readVolumesPage(t *testing.T, r manual.Reader) {
 	r.Run(t, "kubectl", "delete", "pvc", "web")
 	clitest.AwaitRow(t, r.CLI, isDeleted, "volumes", "list")
 	r.Type(t, "purge", "VOLUME", name)
-	clitest.AwaitRows(t, r.CLI, func(left []volume) bool { return len(left) == 0 }, "volumes", "list")
+	// What the tutorial's restore has replaced stays.
+	onlyReplaced := func(left []volume) bool { return len(left) == 1 && left[0].State == "orphaned" }
+	clitest.AwaitRows(t, r.CLI, onlyReplaced, "volumes", "list")
 }
 
 func readLocalClustersPage(t *testing.T, r manual.Reader) {
