@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -255,6 +256,8 @@ func (k *keeper) destination(d *draft) string {
 	place := []string{
 		strings.TrimRight(s3.Endpoint, "/"), s3.Bucket, strings.Trim(s3.Folder, "/"),
 		backupset.LineageOf(d.state).String(),
+		// A key that has just lost the right to list could not tell which earlier packs have been deleted.
+		strconv.FormatBool(d.limited),
 	}
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(place, "\n"))))
 }

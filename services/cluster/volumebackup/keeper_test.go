@@ -288,13 +288,19 @@ func worksWithAKeyThatMayOnlyWrite(s *site) {
 }
 
 func limitsReuseIfTheKeyMayNotDelete(s *site) {
+	s.uploadState()
+	s.round()
 	s.s3.Refuse(func(method, _ string) bool { return method == http.MethodDelete })
 	for range 2 {
 		s.uploadState()
 		s.round()
 	}
-	if v := s.asked("a")[1].Volumes[0]; !v.Listed || v.MaxAge != limitedReuse {
+	requests := s.asked("a")
+	if v := requests[2].Volumes[0]; !v.Listed || v.MaxAge != limitedReuse {
 		s.t.Errorf("the request has %+v", v)
+	}
+	if requests[0].Destination == requests[1].Destination || requests[1].Destination != requests[2].Destination {
+		s.t.Error("packs are reused across the key's loss of a right, or not afterwards")
 	}
 }
 
