@@ -107,7 +107,7 @@ func TestDeletedVolumesAreKeptListedAndNamed(t *testing.T) {
 		{Name: "ItTakesThePlaceOfANewClaimOfItsName", Run: func(t *testing.T) {
 			second = h.claim(t, "db", "4Gi")
 			h.fill(t, second, 2)
-			h.Run(t, "backup", backup)
+			h.Run(t, "backup", backup, "--no-volumes")
 			h.Refuses(t, "keelson kubectl -n shop delete pvc db", "volumes", "undelete", first)
 			h.Run(t, "kubectl", "-n", "shop", "delete", "pvc", "db")
 			h.Run(t, "volumes", "undelete", first)
