@@ -36,7 +36,7 @@ func (s nodeStore) list(ctx context.Context) ([]Backup, error) {
 	}
 	all := slices.Concat(lists...)
 	slices.SortStableFunc(all, func(a, b Backup) int { return a.Time.Compare(b.Time) })
-	return all, errors.Join(membersErr, errors.Join(errs[:len(required)]...))
+	return all, errors.Join(append(errs[:len(required)], membersErr)...)
 }
 
 // nodesToAsk returns the nodes that must answer, and the workers, which hold copies, and may have been controllers
