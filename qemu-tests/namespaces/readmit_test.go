@@ -34,14 +34,15 @@ func TestLongAReadmittedNodeKeepsItsVolumes(t *testing.T) {
 	c, dir := rig.New(t, localcluster.Namespaces), t.TempDir()
 	beforeJoin, beforeRemoval := filepath.Join(dir, "before-join"), filepath.Join(dir, "before-removal")
 	c.Run(t, c.Up()...)
-	c.Run(t, "backup", beforeJoin)
+	c.Run(t, "backup", beforeJoin, "--no-volumes")
 	c.Run(t, c.Up("--workers", "1")...)
 	c.ImportBusybox(t, "--node", rig.Worker)
 	c.Claim(t, "db", "64Mi", "")
+	c.Kubectl(t, "annotate", "pvc", "db", "volume.kubernetes.io/selected-node="+rig.Worker)
 	c.RunPod(t, rig.Pod{Name: "writer", Node: rig.Worker, Claim: "db"})
 	c.Shell(t, "writer", "echo rows > /data/table; sync")
 	c.Kubectl(t, "delete", "pod", "writer", "--now")
-	c.Run(t, "backup", beforeRemoval)
+	c.Run(t, "backup", beforeRemoval, "--no-volumes")
 	volume, worker, controller := c.VolumeOf(t, "db"), c.Inside(t, rig.Worker), c.Inside(t, rig.Node)
 
 	var oldKeys []string
@@ -106,27 +107,47 @@ func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
 		return
 	}
 	c, file := newCluster(t), filepath.Join(t.TempDir(), "cluster.backup")
+	c.seed(t, "v", "worker")
 	c.seed(t, "w", "worker")
-	c.AwaitAllReady(t, 2)
-	c.Run(t, "backup", file)
-	c.seed(t, "b", "controller")
 	c.AwaitAllReady(t, 3)
-	c.introduce(t, "w")
+	c.Run(t, "backup", file, "--no-volumes")
+	c.seed(t, "b", "controller")
+	c.AwaitAllReady(t, 4)
+	c.introduce(t, "v", "w")
 	c.Run(t, "certs", "rotate", "node", "--yes")
-	a, b, w := c.nodes["a"], c.nodes["b"], c.nodes["w"]
+	b, v, w := c.nodes["b"], c.nodes["v"], c.nodes["w"]
 	b.Off(t)
-	restoreOn(t, c.CLI, a, file, "--node", "a")
+	v.Off(t)
 	newKey := func(n node) string { return n.AwaitConsole(t, layout.ConsoleNewKey+`(\w+)\n`)[1] }
 
 	clitest.InTurn(t, []clitest.Step{
-		{Name: "AListedWorkerNeedsNoConsoleAndKeepsItsNode", Run: func(t *testing.T) {
-			c.Refuses(t, "not this cluster's", "logs", "membership", "--node", "w")
-			uid := []string{"kubectl", "get", "node", "w", "-o", "jsonpath={.metadata.uid} {.spec.podCIDR}"}
-			before, old := c.Run(t, uid...), keyOf(t, w.Inside())
+		{Name: "AWorkerThatIsConnectedButAheadNeedsNoConsole", Run: func(t *testing.T) {
+			restoreOn(t, c.CLI, c.nodes["a"], file, "--node", "a") // whose key the worker knows
+			c.AwaitMember(t, "w", "connected")
+			old := keyOf(t, w.Inside())
 			c.Run(t, "nodes", "readmit", "w")
-			c.Run(t, "logs", "membership", "--node", "w")
-			rig.Equal(t, "the Node", c.Run(t, uid...), before)
-			rig.Equal(t, "the old key is revoked", slices.Contains(revokedOn(t, a.Inside()), old), true)
+			rig.Equal(t, "the old key is revoked", slices.Contains(revokedOn(t, w.Inside()), old), true)
+			id := must[*identity.Identity](t)(identity.Load(w.stored(layout.Identity)))
+			rig.Equal(t, "the rotation's step", id.Step, 0)
+		}},
+		{Name: "AWorkerThatTrustsNoControllerKeepsItsNode", Run: func(t *testing.T) {
+			w.Off(t)
+			c.nodes["a"].Off(t)
+			n, code := c.blank(t)
+			c.nodes["n"] = n
+			c.Run(t, "restore", file, n.api, code, "--name", "n", "--yes")
+			c.introduce(t, "n")
+			c.Run(t, "nodes", "remove", "a", "--yes")
+			v.On(t)
+			v.AwaitConsole(t, "peer-api is running")
+			v.AwaitConsole(t, "network is running")
+			c.Run(t, "nodes", "locate", n.api, v.api)
+			c.AwaitMember(t, "v", "disconnected")
+			object := []string{"get", "node", "v", "-o", "jsonpath={.metadata.uid} {.spec.podCIDR}"}
+			before := c.Kubectl(t, object...)
+			c.Run(t, "nodes", "readmit", "v")
+			c.AwaitMember(t, "v", "connected")
+			rig.Equal(t, "the Node", c.Kubectl(t, object...), before)
 		}},
 		{Name: "ACopyOfTheDiskIsNotTakenForTheMachine", Run: func(t *testing.T) {
 			copied := c.machine(t, "")
@@ -142,7 +163,7 @@ func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
 				c.Refuses(t, "give that key with --fingerprint", "nodes", "readmit", "b", "--at", n.api, "--yes")
 			}
 			c.Refuses(t, "may be a copy", "nodes", "readmit", "b", "--at", copied.api, "--fingerprint", newKey(b))
-			rig.Equal(t, "the members", len(clitest.Rows[clitest.Member](t, c.CLI, "nodes", "list")), 2)
+			c.Refuses(t, "there is no node", "nodes", "roles", "b", "worker")
 		}},
 		{Name: "AKeyDoesNotOutlastAPowerCut", Run: func(t *testing.T) {
 			earlier := newKey(b)
@@ -159,7 +180,7 @@ func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
 			clitest.AwaitRow(t, c.CLI, func(r struct{ Node, Kept string }) bool {
 				return r.Node == "b" && r.Kept != ""
 			}, "backups", "list")
-			c.expectVoters(t, "a")
+			c.expectVoters(t, "n")
 		}},
 		{Name: "TheRecoveryKeyOpensANodeThatDoesNotKnowTheAdmin", Run: func(t *testing.T) {
 			c.Run(t, "nodes", "remove", "b", "--yes")
@@ -170,7 +191,7 @@ func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
 			readmit = append(readmit, "--key", recoveryKey)
 			ada.Refuses(t, "give that key with --fingerprint", readmit...)
 			ada.Run(t, append(readmit, "--fingerprint", newKey(b))...)
-			c.expectVoters(t, "a b")
+			c.expectVoters(t, "b n")
 		}},
 	})
 }
