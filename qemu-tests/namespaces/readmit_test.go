@@ -177,9 +177,7 @@ func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
 			c.Run(t, "nodes", "readmit", "b", "--at", b.api, "--fingerprint", newKey(b))
 			awaitGone(t, b.stored(layout.ControllerSecrets), b.stored(layout.PKICache), b.stored(layout.RecoveryOrder),
 				b.stored(layout.EtcdData, "member"), b.stored(layout.Readmission))
-			clitest.AwaitRow(t, c.CLI, func(r struct{ Node, Kept string }) bool {
-				return r.Node == "b" && r.Kept != ""
-			}, "backups", "list")
+			c.awaitKeptBackup(t, "unseated", "--node", "b")
 			c.expectVoters(t, "n")
 		}},
 		{Name: "TheRecoveryKeyOpensANodeThatDoesNotKnowTheAdmin", Run: func(t *testing.T) {
