@@ -1,6 +1,7 @@
 package members
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,6 +24,9 @@ import (
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/cli/wait"
 )
+
+// consoleLag is how long a line may take to appear on a local machine's console.
+const consoleLag = 5 * time.Second
 
 // ReadmitOptions are those of [Readmit]. Any may be empty.
 type ReadmitOptions struct {
@@ -278,11 +283,10 @@ func (r readmission) compare(ctx context.Context, newKey string) error {
 		}
 		return nil
 	case r.Local != nil:
-		shown, err := r.Local.awaitKey(ctx)
-		if err == nil && shown != newKey {
-			return differs
+		if !r.Local.shows(ctx, newKey) {
+			return cmp.Or(ctx.Err(), differs)
 		}
-		return err
+		return nil
 	default:
 		return r.cluster.UI.Ask(ctx, ui.Question{
 			Prompt: "A copy of its disk could answer in its place. " +
@@ -292,22 +296,19 @@ func (r readmission) compare(ctx context.Context, newKey string) error {
 	}
 }
 
-// awaitKey returns the last new key that the console shows.
-func (m LocalMachine) awaitKey(ctx context.Context) (string, error) {
-	var key string
-	err := wait.Within(ctx, conn.CallTimeout, func() (bool, error) {
+// shows waits until a key is the last new one on the console, which lags behind the node and has its earlier boots too.
+func (m LocalMachine) shows(ctx context.Context, key string) bool {
+	var last string
+	err := wait.Within(ctx, consoleLag, func() (bool, error) {
 		for _, line := range m.Console() {
 			_, text, _ := strings.Cut(line, layout.ConsoleTag)
 			if shown, ok := strings.CutPrefix(text, layout.ConsoleNewKey); ok {
-				key = shown
+				last = shown
 			}
 		}
-		return key != "", nil
+		return last == key, nil
 	})
-	if err != nil && ctx.Err() == nil {
-		return "", reason.KeyNotCompared.New("the local machine's console shows no new key; nothing was changed")
-	}
-	return key, err
+	return err == nil
 }
 
 // handOver records the node and its revoked key in the home, and has it fetch its certificate and reboot.

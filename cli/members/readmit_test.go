@@ -77,9 +77,16 @@ func withRemovedNode(t *testing.T) (*nodetest.Cluster, *returning) {
 	return c, b
 }
 
-func showing(b *returning, key string) *LocalMachine {
-	lines := []string{"[ 9.00]" + layout.ConsoleTag + layout.ConsoleNewKey + key}
-	return &LocalMachine{NodeAPI: b.Address().NodeAPI, Console: func() []string { return lines }}
+// showing returns a machine whose console shows one more of the keys each time that it is read.
+func showing(b *returning, keys ...string) *LocalMachine {
+	return &LocalMachine{NodeAPI: b.Address().NodeAPI, Console: func() []string {
+		if len(keys) == 0 {
+			return nil
+		}
+		line := "[ 9.00]" + layout.ConsoleTag + layout.ConsoleNewKey + keys[0]
+		keys = keys[1:]
+		return []string{line}
+	}}
 }
 
 func TestNoNodeIsReadmittedWithoutTheKeyOnItsConsole(t *testing.T) {
@@ -95,7 +102,7 @@ func TestNoNodeIsReadmittedWithoutTheKeyOnItsConsole(t *testing.T) {
 	nodetest.WantError(t, readmit(ReadmitOptions{Local: showing(b, other)}), "may be a copy")
 	c.WantEvents()
 
-	nodetest.Must(t, readmit(ReadmitOptions{Local: showing(b, fingerprint(newKey))}))
+	nodetest.Must(t, readmit(ReadmitOptions{Local: showing(b, other, fingerprint(newKey))}))
 	c.WantEvents("a: readmit", "b: reboot")
 }
 

@@ -118,7 +118,7 @@ func TestLongNodesAreReadmittedAfterARotationIsUndone(t *testing.T) {
 	b, v, w := c.nodes["b"], c.nodes["v"], c.nodes["w"]
 	b.Off(t)
 	v.Off(t)
-	newKey := func(n node) string { return n.AwaitConsole(t, layout.ConsoleNewKey+`(\w+)\n`)[1] }
+	newKey := func(n node) string { return n.AwaitConsole(t, `(?s).*`+layout.ConsoleNewKey+`(\w+)\n`)[1] } // the last
 
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "AWorkerThatIsConnectedButAheadNeedsNoConsole", Run: func(t *testing.T) {
