@@ -16,8 +16,8 @@ func nodesReadmitCommand(g *globals) *cobra.Command {
 	cmd := newCommand(spec{
 		Use:   "readmit NODE",
 		Short: "Take back a node that was removed or shut out, with its volumes",
-		Long: `It is for a node that was removed, that joined after a backup which has been restored, or that has CAs which a
-restore has undone. The node makes a new key, and reboots with it. Its old key is revoked.
+		Long: `It is for a node that was removed, that joined after a backup which has been restored, or that has
+CAs which a restore has undone. The node makes a new key, and reboots with it. Its old key is revoked.
 
 A copy of the node's disk could answer in its place, so you compare the new key with the one on the machine's
 console; --yes does not skip that. There is no need for a local machine, or for a node that is still listed.
