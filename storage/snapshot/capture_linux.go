@@ -34,6 +34,9 @@ type capture struct {
 	sweeps int
 	// carried is what the next pass must heed, beside the watcher's events.
 	carried *changes
+	// openBefore has what was held when the attempt began, if the kernel reports only on what it is told of.
+	openBefore inodes
+	unsettled  map[uint64]unsettledFile
 
 	// These come from the pass during the pause. late has the events that came while it ran.
 	instant time.Time
@@ -49,7 +52,7 @@ func (c *capture) alive() bool  { return c.err == nil }
 func (c *capture) missed() bool { return c.err == nil && c.miss != nil }
 
 func (c *capture) open(ctx context.Context, most reach) (err error) {
-	c.started, c.carried = time.Now(), newChanges()
+	c.started, c.carried, c.unsettled = time.Now(), newChanges(), map[uint64]unsettledFile{}
 	if err := os.MkdirAll(c.StateDir, 0o700); err != nil {
 		return err
 	}
@@ -83,15 +86,32 @@ func (c *capture) close() {
 }
 
 // begin starts an attempt. Events from before it are not known, or were used up by a pause that came to nothing.
-func (c *capture) begin() error {
+func (c *capture) begin(ctx context.Context, processes func() ([]int, error)) (err error) {
 	if c.last != nil { // These overrule stamps, so they are still needed.
 		c.carried.written.addAll(c.last.changes.written)
+	}
+	if c.late != nil {
 		c.carried.written.addAll(c.late.written)
 	}
 	c.last.close()
 	c.last, c.miss = nil, nil
 	c.carried.lost = true
-	return nil
+	if c.watcher.partial() {
+		c.openBefore, err = heldNow(ctx, processes)
+	}
+	return err
+}
+
+// whyBlind returns nil if the kernel reports changes.
+func (c *capture) whyBlind() error {
+	switch {
+	case c.watcher == nil:
+		return nil
+	case !c.keepsTimes:
+		return errOtherFilesystem
+	default:
+		return c.watcher.whyBlind()
+	}
 }
 
 // nextChanges returns all that a pass must look at.

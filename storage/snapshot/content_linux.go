@@ -43,7 +43,7 @@ func (p *pass) record(ctx context.Context, item *filetree.Item, old *catalog.Dec
 	if err := p.delta.entry(entry); err != nil {
 		return err
 	}
-	extents := oldExtents{decoder: old}
+	extents, size := oldExtents{decoder: old}, int64(0)
 	for data, err := range file.Ranges(item.Size) {
 		if err != nil {
 			return err
@@ -51,7 +51,9 @@ func (p *pass) record(ctx context.Context, item *filetree.Item, old *catalog.Dec
 		if err := p.readRange(ctx, file, data, &extents); err != nil {
 			return fmt.Errorf("copy %s: %w", filetree.Quote(item.Path), err)
 		}
+		size += data.Size
 	}
+	p.noteRead(entry, size)
 	if p.spool == nil || p.held.has(item.Stamp.Inode) {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
@@ -37,6 +38,30 @@ func heldFiles(ctx context.Context, pids []int) (inodes, error) {
 		})
 	}
 	return held, work.Wait()
+}
+
+// heldNow is like heldFiles, for processes that run. It passes over other users', which no pause could examine either.
+func heldNow(ctx context.Context, processes func() ([]int, error)) (inodes, error) {
+	held := inodes{}
+	pids, err := processes()
+	if err != nil {
+		return held, fmt.Errorf("list the processes: %w", err)
+	}
+	for _, pid := range pids {
+		if err := addProcess(ctx, held, pid); err != nil && !hasExited(err) && !errors.Is(err, fs.ErrPermission) {
+			return held, fmt.Errorf("find the open files of process %d: %w", pid, err)
+		}
+	}
+	return held, nil
+}
+
+func allProcesses() ([]int, error) {
+	all, err := procfs.AllProcs()
+	pids := make([]int, len(all))
+	for i, p := range all {
+		pids[i] = p.PID
+	}
+	return pids, err
 }
 
 func workers() int { return min(runtime.GOMAXPROCS(0), 8) }

@@ -174,7 +174,8 @@ func (p *pass) visit(ctx context.Context, item *filetree.Item) error {
 	if err := p.dropWhile(ctx, func(path string) bool { return filetree.Compare(path, item.Path) < 0 }); err != nil {
 		return err
 	}
-	if item.Kind == filetree.Directory {
+	if item.Kind == filetree.Directory ||
+		item.Kind == filetree.Regular && p.spool == nil && p.watcher.partial() && p.mayHide(item.Stamp) {
 		p.watcher.enter(item)
 		if err := item.Refresh(); err != nil {
 			return err

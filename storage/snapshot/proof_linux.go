@@ -9,9 +9,6 @@ import (
 	"github.com/keelson-os/keelson/storage/snapshot/catalog"
 )
 
-// largeFile is the size from which it pays to read a file once more, so that the pause need not.
-const largeFile = 16 << 20
-
 // proven reports whether a regular file, which now has a stamp, need not be read: the package's comment says why.
 func (p *pass) proven(old *catalog.Entry, now filetree.Stamp) bool {
 	switch {
@@ -21,23 +18,31 @@ func (p *pass) proven(old *catalog.Entry, now filetree.Stamp) bool {
 		return true
 	case old.Flags == unproven || p.changes.lost || p.changes.touched.has(now.Inode):
 		return false
-	case p.changes.unwatched && old.LinkGroup != 0: // It may have been written under another name.
-		return false
 	default:
-		ripe := now.Size >= largeFile && p.age(now) > p.settle
-		return p.spool != nil || !ripe
+		return !p.changes.unwatched || old.LinkGroup == 0 // It may have been written under another name.
 	}
+}
+
+// mayHide reports whether a file may be open under a name in a removed directory, of which no watched one hears. Either
+// it was open when the attempt began, or it has lost that name since, which has moved its ctime.
+func (c *capture) mayHide(stamp filetree.Stamp) bool {
+	const lag = 20 * time.Millisecond // of the coarse clock
+	return c.openBefore.has(stamp.Inode) || c.age(stamp) <= time.Since(c.started)+tickOf(stamp)+lag
+}
+
+// tickOf returns how much later than its ctime, by the coarse clock, a file may have been changed.
+func tickOf(stamp filetree.Stamp) time.Duration {
+	if stamp.Ctime%int64(time.Second) == 0 { // Inodes of 128 bytes have only whole seconds.
+		return time.Second
+	}
+	return 0
 }
 
 // proofFor returns the flags for a file that has a stamp, and is about to be read.
 func (c *capture) proofFor(file *filetree.File, stamp filetree.Stamp) uint64 {
-	tick := time.Duration(0)
-	if stamp.Ctime%int64(time.Second) == 0 { // Inodes of 128 bytes have only whole seconds.
-		tick = time.Second
-	}
 	// A time that is far ahead comes from a step of the clock. No change will get just that time again.
 	switch age := c.age(stamp); {
-	case !c.keepsTimes || age <= tick && age > -time.Second:
+	case !c.keepsTimes || age <= tickOf(stamp) && age > -time.Second:
 		return unproven
 	case age > c.settle && isClean(file):
 		return settled
@@ -56,7 +61,7 @@ func (c *capture) age(stamp filetree.Stamp) time.Duration {
 	return time.Duration(min(now.Nano(), c.started.UnixNano()+int64(time.Since(c.started))) - stamp.Ctime)
 }
 
-// isClean reports whether a file has no dirty page, so that no mapping can write to it without a fault. To flush the
+// isClean reports whether a file has no dirty page, so that no mapping can write to it without a fault. To sync the
 // file instead could use up a write error that the pod's own fsync should get.
 func isClean(file *filetree.File) bool {
 	var pages unix.Cachestat_t

@@ -16,17 +16,16 @@ func TestAFileIsSparedOnlyWithProof(t *testing.T) {
 		change func(*pass, *catalog.Entry)
 		want   bool
 	}{
-		"settled":               {settled, func(*pass, *catalog.Entry) {}, true},
-		"settled and held":      {settled, func(p *pass, _ *catalog.Entry) { p.changes.touch(7, false) }, true},
-		"settled, events lost":  {settled, func(p *pass, _ *catalog.Entry) { p.changes.lost = true }, true},
-		"a long write ends":     {settled, func(p *pass, _ *catalog.Entry) { p.changes.touch(7, true) }, false},
-		"the clock was ahead":   {settled, func(_ *pass, old *catalog.Entry) { old.Stamp.Ctime++ }, false},
-		"another inode":         {settled, func(_ *pass, old *catalog.Entry) { old.Stamp.Inode++ }, false},
-		"silent":                {watched, func(*pass, *catalog.Entry) {}, true},
-		"held or closed":        {watched, func(p *pass, _ *catalog.Entry) { p.changes.touch(7, false) }, false},
-		"events lost":           {watched, func(p *pass, _ *catalog.Entry) { p.changes.lost = true }, false},
-		"read in its own tick":  {unproven, func(*pass, *catalog.Entry) {}, false},
-		"large, and can settle": {watched, func(p *pass, _ *catalog.Entry) { p.spool = nil }, false},
+		"settled":              {settled, func(*pass, *catalog.Entry) {}, true},
+		"settled and held":     {settled, func(p *pass, _ *catalog.Entry) { p.changes.touch(7, false) }, true},
+		"settled, events lost": {settled, func(p *pass, _ *catalog.Entry) { p.changes.lost = true }, true},
+		"a long write ends":    {settled, func(p *pass, _ *catalog.Entry) { p.changes.touch(7, true) }, false},
+		"the clock was ahead":  {settled, func(_ *pass, old *catalog.Entry) { old.Stamp.Ctime++ }, false},
+		"another inode":        {settled, func(_ *pass, old *catalog.Entry) { old.Stamp.Inode++ }, false},
+		"silent":               {watched, func(*pass, *catalog.Entry) {}, true},
+		"held or closed":       {watched, func(p *pass, _ *catalog.Entry) { p.changes.touch(7, false) }, false},
+		"events lost":          {watched, func(p *pass, _ *catalog.Entry) { p.changes.lost = true }, false},
+		"read in its own tick": {unproven, func(*pass, *catalog.Entry) {}, false},
 		"a name was unwatched": {watched, func(p *pass, old *catalog.Entry) {
 			p.changes.unwatched, old.LinkGroup = true, 7
 		}, false},
@@ -44,15 +43,17 @@ func TestAFileIsSparedOnlyWithProof(t *testing.T) {
 
 func TestAStampIsBelievedOnlyIfItIsOldAndTheFileClean(t *testing.T) {
 	r := newRig(t)
-	r.needProofs()
 	r.write("file", random(4096))
 	tree := must(filetree.Open(r.dirs[0], r.state))
 	defer tree.Close()
 	file := must(tree.OpenFile("file"))
 	defer file.Close()
-	c := &capture{keepsTimes: true, settle: settleTime, started: time.Now()}
+	c := &capture{keepsTimes: hasProofs(), settle: settleTime, started: time.Now()}
 	expect := func(what string, age time.Duration, want uint64) {
 		t.Helper()
+		if !c.keepsTimes {
+			want = unproven
+		}
 		if got := c.proofFor(file, filetree.Stamp{Ctime: time.Now().Add(-age).UnixNano() | 1}); got != want {
 			t.Errorf("%s: the flags are %d, want %d", what, got, want)
 		}

@@ -96,6 +96,8 @@ type rig struct {
 	// stop and resume act on the processes in pids. By default that is the test, which does nothing meanwhile.
 	pids         []int
 	stop, resume func() error
+	// onListing is called before the processes are looked at while they run.
+	onListing func()
 	// afterLook is called in the pause, after the truth has been noted.
 	afterLook func()
 	limit     time.Duration
@@ -109,7 +111,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	return &rig{
 		t:        t,
-		dirs:     []string{t.TempDir()},
+		dirs:     []string{tempDirIn(t, provingDir())},
 		state:    t.TempDir(),
 		key:      must(age.GenerateX25519Identity()),
 		shelf:    &shelf{packs: map[[sha256.Size]byte][]byte{}},
@@ -120,12 +122,33 @@ func newRig(t *testing.T) *rig {
 	}
 }
 
-// needProofs fails a test that is about what is not read, where everything has to be.
-func (r *rig) needProofs() {
-	var stat unix.Statfs_t
-	check(unix.Statfs(r.dirs[0], &stat))
-	if stat.Type != unix.EXT4_SUPER_MAGIC && stat.Type != unix.XFS_SUPER_MAGIC {
-		r.t.Fatal("this test needs TMPDIR on ext4 or XFS")
+// provingDir returns a place for temporary files on ext4 or XFS, or "" if the machine has none.
+var provingDir = sync.OnceValue(func() string {
+	cache, _ := os.UserCacheDir()
+	for _, dir := range []string{os.TempDir(), "/var/tmp", cache} {
+		var stat unix.Statfs_t
+		if unix.Statfs(dir, &stat) == nil && unix.Access(dir, unix.W_OK) == nil &&
+			(stat.Type == unix.EXT4_SUPER_MAGIC || stat.Type == unix.XFS_SUPER_MAGIC) {
+			return dir
+		}
+	}
+	return ""
+})
+
+func hasProofs() bool { return provingDir() != "" }
+
+func tempDirIn(t *testing.T, parent string) string {
+	dir := must(os.MkdirTemp(parent, "snapshot")) //nolint:usetesting // its filesystem matters
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
+
+// wantSpared checks that no more than most bytes were read. Without proofs that would be wrong, and more must be.
+func (r *rig) wantSpared(what string, read, most int64) {
+	r.t.Helper()
+	if (read <= most) != hasProofs() {
+		r.t.Errorf("%s read %d bytes; the limit is %d with proofs, and the volume has them: %v",
+			what, read, most, hasProofs())
 	}
 }
 
@@ -218,7 +241,15 @@ func (r *rig) try(ctx context.Context) []Result {
 	}
 	r.pauses, r.shelf.bytes, r.read = 0, 0, -bytesRead()
 	defer func() { r.read += bytesRead() }()
-	return group{pauser: r, reach: r.reach, settle: r.settle}.take(ctx, volumes, nil)
+	g := group{pauser: r, processes: r.processes, reach: r.reach, settle: r.settle, worthWaiting: largeFile}
+	return g.take(ctx, volumes, nil)
+}
+
+func (r *rig) processes() ([]int, error) {
+	if r.onListing != nil {
+		r.onListing()
+	}
+	return r.pids, nil
 }
 
 // capture returns the directories that the volumes were restored to.

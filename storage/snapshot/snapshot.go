@@ -32,6 +32,9 @@
 // equality, so a step of the clock does no harm. The proof assumes that a direct write or a page fault ends within 30
 // seconds. A buffered write may take any time: it leaves dirty pages, and the event at its end overrules the stamp.
 //
+// Nothing tells which pages of a file were written, so the pause reads all of an open file that has neither proof. If
+// large ones have only just come to rest, the capture waits out the 30 seconds, and settles them before it pauses.
+//
 // Writes by AIO that are in flight when the pause begins may be captured or not. The pod has not seen them complete, so
 // a power cut could do the same. If a process that is not paused is seen to change a volume, the capture fails.
 //
@@ -40,10 +43,13 @@
 // Both proofs are used only on ext4 and XFS. Elsewhere, as on tmpfs, the last pass reads everything.
 //
 // In a user namespace the kernel reports only on directories that it was told of. A file could be linked into a new
-// directory and changed there unseen, so after a directory is made, the next two passes compare all stamps. One case is
-// still missed there: a file is opened in a directory that is removed before any pass has seen it, lives on under
-// another link, and is written and closed only after those passes. Where the kernel reports nothing, every pass
-// compares all stamps.
+// directory and changed there unseen, so after a directory is made, the next two passes compare all stamps. A file can
+// also stay open under a name whose directory was removed before any pass saw it. So the kernel is told of each file
+// that /proc showed as held at the start, or whose ctime has moved since, as it does when a name is removed. Where the
+// kernel reports nothing, every pass compares all stamps.
+//
+// Silence proves too much where /proc does not show a file that is written without events. That is so for one behind a
+// loop device, and may be for one that is mapped through an overlay which a pod has mounted on its volume.
 package snapshot
 
 import (
@@ -101,6 +107,8 @@ type Result struct {
 	Files, Bytes int64
 	// Paused is for how long the pods were paused, in all.
 	Paused time.Duration
-	// Err says why the volume was not captured. No other field but Paused is then set.
+	// Blind says why the kernel did not report changes, if it did not. A pause then looks at every file.
+	Blind error
+	// Err says why the volume was not captured. No other fields but Paused and Blind are then set.
 	Err error
 }

@@ -22,6 +22,8 @@ const (
 var (
 	errTooSlow = errors.New("more had changed than could be copied in the time for which its pods may be paused")
 	errChanged = errors.New("a process outside its pods changed it while they were paused")
+
+	errOtherFilesystem = errors.New("its filesystem is neither ext4 nor XFS")
 )
 
 // Take captures volumes, all at the same instant, and returns a result for each. A volume that fails does not stop the
@@ -30,17 +32,26 @@ var (
 // Unless progress is nil, it is called a few times a second while the work advances. It must not block, since it is
 // also called during the pause.
 func Take(ctx context.Context, volumes []Volume, pauser Pauser, progress func(Progress)) []Result {
-	return group{pauser: pauser, reach: wholeFilesystem, settle: settleTime}.take(ctx, volumes, progress)
+	return group{
+		pauser:       pauser,
+		processes:    allProcesses,
+		reach:        wholeFilesystem,
+		settle:       settleTime,
+		worthWaiting: worthWaiting,
+	}.take(ctx, volumes, progress)
 }
 
 // A group is the volumes that are captured together.
 type group struct {
 	pauser Pauser
+	// processes lists at least those that a pause would stop.
+	processes func() ([]int, error)
 	// reach is the most that a watcher tries for.
-	reach    reach
-	settle   time.Duration
-	captures []*capture
-	paused   time.Duration
+	reach        reach
+	settle       time.Duration
+	worthWaiting int64
+	captures     []*capture
+	paused       time.Duration
 }
 
 func (g group) take(ctx context.Context, volumes []Volume, progress func(Progress)) []Result {
@@ -51,8 +62,11 @@ func (g group) take(ctx context.Context, volumes []Volume, progress func(Progres
 		g.captures = append(g.captures, c)
 	}
 	for attempt := 1; attempt <= maxPauses; attempt++ {
-		g.each(func(c *capture) error { return c.begin() })
+		g.each(func(c *capture) error { return c.begin(ctx, g.processes) })
 		g.catchUp(ctx)
+		if g.letSettle(ctx) {
+			g.catchUp(ctx)
+		}
 		if !slices.ContainsFunc(g.captures, (*capture).alive) {
 			break
 		}
@@ -65,7 +79,7 @@ func (g group) take(ctx context.Context, volumes []Volume, progress func(Progres
 	results := make([]Result, len(volumes))
 	for i, c := range g.captures {
 		results[i] = c.finish(ctx)
-		results[i].Paused = g.paused
+		results[i].Paused, results[i].Blind = g.paused, c.whyBlind()
 	}
 	return results
 }

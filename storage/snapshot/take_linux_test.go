@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -183,8 +184,7 @@ func TestAMappingIsCapturedAfterItsDescriptorAloneIsLeft(t *testing.T) {
 
 func TestTimesAreNotBelievedOnTmpfs(t *testing.T) {
 	r := newRig(t)
-	r.dirs[0], r.settle = must(os.MkdirTemp("/dev/shm", "snapshot")), 0 //nolint:usetesting // it must be on tmpfs
-	defer os.RemoveAll(r.dirs[0])
+	r.dirs[0], r.settle = tempDirIn(t, "/dev/shm"), 0
 	r.write("mapped", random(4096))
 	nextTick()
 	r.capture()
@@ -193,12 +193,83 @@ func TestTimesAreNotBelievedOnTmpfs(t *testing.T) {
 		data[0] = data[0] + 1 + data[1]&1
 		check(unix.Munmap(data))
 	})
+	result := r.try(t.Context())[0]
+	r.verify(0, result)
+	if !errors.Is(result.Blind, errOtherFilesystem) {
+		t.Errorf("the reason for reading everything is %v", result.Blind)
+	}
+}
+
+func TestARefusalOfTheKernelIsKept(t *testing.T) {
+	dir := tempDirIn(t, "/dev/shm")
+	w := watch(dir, eachDirectory)
+	defer w.close()
+	tree := must(filetree.Open(dir, dir))
+	defer tree.Close()
+	root := must(tree.Find(""))
+	w.enter(root)
+	check(w.whyBlind())
+	root.Close()
+	w.enter(root)
+	if err := w.whyBlind(); err == nil || !w.take().lost {
+		t.Errorf("after a mark that failed, the reason is %v", err)
+	}
+}
+
+func TestAWriteUnderANameInARemovedDirectoryIsCaptured(t *testing.T) {
+	for _, when := range []string{"before the capture", "during the capture"} {
+		t.Run(when, func(t *testing.T) {
+			r := newRig(t)
+			r.reach = eachDirectory
+			r.write("brief/name", random(100))
+			check(os.Link(r.path("brief/name"), r.path("file")))
+			var file *os.File
+			hide := sync.OnceFunc(func() {
+				file = r.open("brief/name")
+				check(os.RemoveAll(r.path("brief")))
+				nextTick()
+			})
+			if when == "before the capture" {
+				hide()
+			} else {
+				r.onListing, r.pids = hide, nil
+			}
+			nextTick()
+			r.once(func() {
+				hide()
+				must(file.WriteAt(random(10), 0))
+				check(file.Close())
+			})
+			r.capture()
+		})
+	}
+}
+
+func TestALargeOpenFileThatWasJustWrittenIsNotReadInThePause(t *testing.T) {
+	r := newRig(t)
+	r.settle = time.Second
+	must(r.open("large").Write(random(largeFile)))
 	r.capture()
+	r.wantSpared("the pause", r.readInPause, mib)
+}
+
+func TestAFileThatIsClosedOrStillWrittenIsNotWaitedFor(t *testing.T) {
+	r := newRig(t)
+	r.settle = time.Hour
+	r.write("closed", make([]byte, largeFile))
+	r.write("busy", make([]byte, largeFile))
+	busy := r.open("busy")
+	r.onListing = func() {
+		nextTick()
+		must(busy.WriteAt(random(10), 0))
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	r.verify(0, r.try(ctx)[0])
 }
 
 func TestAnIdleDatabaseIsNotReadInThePause(t *testing.T) {
 	forEachReach(t, func(t *testing.T, r *rig) {
-		r.needProofs()
 		r.settle = 0
 		for _, name := range []string{"idle", "busy"} {
 			r.write(name, random(4*mib))
@@ -207,13 +278,12 @@ func TestAnIdleDatabaseIsNotReadInThePause(t *testing.T) {
 		data := mapFile(r.path("busy"))
 		nextTick()
 		r.capture()
-		if r.readInPause > mib {
-			t.Errorf("with no change, the pause read %d bytes", r.readInPause)
-		}
+		r.wantSpared("with no change, the pause", r.readInPause, mib)
 		r.once(func() { data[2*mib]++ })
 		r.capture()
-		if r.read > 6*mib || r.shelf.bytes > 2*packs.MaxPiece {
-			t.Errorf("for one byte in one file, it read %d bytes and stored %d", r.read, r.shelf.bytes)
+		r.wantSpared("for one byte in one file, it", r.read, 6*mib)
+		if r.shelf.bytes > 2*packs.MaxPiece {
+			t.Errorf("for one byte in one file, it stored %d", r.shelf.bytes)
 		}
 		check(unix.Munmap(data))
 	})
@@ -223,7 +293,6 @@ func TestThePauseLooksOnlyAtWhatChanged(t *testing.T) {
 	for _, name := range []string{"filesystem", "directories"} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			r.needProofs()
 			r.reach = reaches[name]
 			for i := range 3000 {
 				r.write(fmt.Sprintf("%d/%d", i%2, i), random(1000))
@@ -236,20 +305,15 @@ func TestThePauseLooksOnlyAtWhatChanged(t *testing.T) {
 			r.capture()
 			info := must(os.Stat(filepath.Join(r.state, "0", savedName)))
 			r.capture()
-			if r.readInPause > info.Size()/2 {
-				t.Errorf("the pause read %d bytes, and the table has %d", r.readInPause, info.Size())
-			}
+			r.wantSpared("the pause", r.readInPause, info.Size()/2)
 			// The files are younger than the time to settle, so it is the first pause that vouches for them.
-			if r.read > 6*info.Size()+mib/2 {
-				t.Errorf("the second capture read %d bytes, and the table has %d", r.read, info.Size())
-			}
+			r.wantSpared("the second capture", r.read, 6*info.Size()+mib/2)
 		})
 	}
 }
 
 func TestAFileWithManyNamesIsReadOnce(t *testing.T) {
 	r := newRig(t)
-	r.needProofs()
 	r.write("file", random(mib))
 	for i := range 20 {
 		check(os.Link(r.path("file"), r.path(strconv.Itoa(i))))
@@ -264,7 +328,6 @@ func TestAFileWithManyNamesIsReadOnce(t *testing.T) {
 
 func TestAFileThatIsWrittenSilentlyIsCaughtUpWithBeforeThePause(t *testing.T) {
 	r := newRig(t)
-	r.needProofs()
 	r.write("mapped", random(mib))
 	data := mapFile(r.path("mapped"))
 	defer func() { check(unix.Munmap(data)) }()
@@ -273,7 +336,7 @@ func TestAFileThatIsWrittenSilentlyIsCaughtUpWithBeforeThePause(t *testing.T) {
 	c := &capture{Volume: Volume{Dir: r.dirs[0], StateDir: r.state, Writer: writer}, settle: settleTime}
 	defer c.close()
 	check(c.open(t.Context(), wholeFilesystem))
-	check(c.begin())
+	check(c.begin(t.Context(), r.processes))
 	for pass := range 4 {
 		nextTick()
 		check(unix.Msync(data, unix.MS_SYNC))
@@ -303,7 +366,7 @@ func TestMoreNamesThanAreKeptLoseNoChange(t *testing.T) {
 
 func TestAnOverflowOfTheKernelsQueueIsNoticed(t *testing.T) {
 	r := newRig(t)
-	r.needProofs()
+	r.dirs[0] = tempDirIn(t, "/dev/shm") // Not every filesystem can be watched, but this one can.
 	r.write("file", nil)
 	w := watch(r.dirs[0], eachDirectory)
 	defer w.close()
@@ -396,7 +459,6 @@ func TestAFailedCaptureSaysWhyAndSpoilsNoLaterOne(t *testing.T) {
 
 func TestAWriterThatIsNotPausedIsNoticed(t *testing.T) {
 	r := newRig(t)
-	r.needProofs()
 	r.write("hot", random(8*mib))
 	r.pids = nil
 	file := r.open("hot")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -24,7 +25,8 @@ const (
 
 const (
 	nameEvents = unix.FAN_CREATE | unix.FAN_DELETE | unix.FAN_MOVE
-	allEvents  = nameEvents | unix.FAN_MODIFY | unix.FAN_ATTRIB | unix.FAN_CLOSE_WRITE | unix.FAN_ONDIR
+	fileEvents = unix.FAN_MODIFY | unix.FAN_ATTRIB | unix.FAN_CLOSE_WRITE
+	allEvents  = nameEvents | fileEvents | unix.FAN_ONDIR
 
 	// These are the types of file handle that ext4 and XFS give. Each starts with the inode's number.
 	handleInode32 = 0x01 // FILEID_INO32_GEN
@@ -42,6 +44,8 @@ type watcher struct {
 
 	mu    sync.Mutex
 	reach reach
+	// failure is why the kernel refused to report.
+	failure error
 	// dirs has the volume's directories, since a report on the whole filesystem has other pods' names too.
 	dirs    inodes
 	pending *changes
@@ -57,6 +61,7 @@ func watch(dir string, most reach) *watcher {
 	const flags = unix.FAN_CLASS_NOTIF | unix.FAN_CLOEXEC | unix.FAN_NONBLOCK | unix.FAN_REPORT_DFID_NAME_TARGET
 	fd, err := unix.FanotifyInit(flags, unix.O_RDONLY)
 	if err != nil {
+		w.failure = fmt.Errorf("start fanotify: %w", err)
 		return w
 	}
 	w.fd, w.file, w.reach = fd, os.NewFile(uintptr(fd), "fanotify"), eachDirectory
@@ -99,17 +104,32 @@ func (w *watcher) hasReach(r reach) bool {
 	return w.reach == r
 }
 
-// enter must be called for a directory before anything is learnt of it.
-func (w *watcher) enter(dir *filetree.Item) {
+// whyBlind returns nil unless the kernel has refused something.
+func (w *watcher) whyBlind() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.dirs.add(dir.Stamp.Inode)
+	return w.failure
+}
+
+// enter must be called for a directory before anything is learnt of it. A file that is entered is reported on under
+// whatever name it is open.
+func (w *watcher) enter(item *filetree.Item) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	events := uint64(fileEvents)
+	if item.Kind == filetree.Directory {
+		w.dirs.add(item.Stamp.Inode)
+		events = allEvents | unix.FAN_EVENT_ON_CHILD
+	}
 	if w.reach != eachDirectory {
 		return
 	}
-	const events = allEvents | unix.FAN_EVENT_ON_CHILD
-	if unix.FanotifyMark(w.fd, unix.FAN_MARK_ADD, events, unix.AT_FDCWD, dir.ProcPath()) != nil {
-		w.reach = nothing
+	err := unix.FanotifyMark(w.fd, unix.FAN_MARK_ADD, events, unix.AT_FDCWD, item.ProcPath())
+	if errors.Is(err, unix.ENOSPC) {
+		err = errors.New("the host's sysctl fs.fanotify.max_user_marks allows no more")
+	}
+	if err != nil {
+		w.reach, w.failure = nothing, fmt.Errorf("watch %s with fanotify: %w", filetree.Quote(item.Path), err)
 	}
 }
 
@@ -128,7 +148,7 @@ func (w *watcher) take() *changes {
 
 // drain reads all events that were in the queue when it was called, and reports whether there were any.
 func (w *watcher) drain() (found bool) {
-	// Others may fill the queue as fast as it is read. The kernel counts only each event's header here.
+	// Others may fill the queue as fast as it is read. The kernel counts at least each event's header here.
 	queued, err := unix.IoctlGetUint32(w.fd, unix.TIOCINQ) // FIONREAD
 	for left := int(queued) / eventHeader; left > 0 && err == nil; {
 		var n int
@@ -139,7 +159,7 @@ func (w *watcher) drain() (found bool) {
 		}
 	}
 	if err != nil && !errors.Is(err, unix.EAGAIN) {
-		w.reach = nothing
+		w.reach, w.failure = nothing, fmt.Errorf("read from fanotify: %w", err)
 	}
 	return queued > 0
 }

@@ -107,7 +107,7 @@ func stopProcess(pid int) error {
 
 func TestTwoVolumesAreCapturedAtOneInstantUnderRealWriters(t *testing.T) {
 	forEachReach(t, func(t *testing.T, r *rig) {
-		r.dirs = append(r.dirs, t.TempDir())
+		r.dirs = append(r.dirs, tempDirIn(t, provingDir()))
 		pod := exec.CommandContext(t.Context(), must(os.Executable()))
 		pod.Env = append(os.Environ(), podVariable+"="+r.dirs[0]+":"+r.dirs[1])
 		pod.Stderr, pod.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}

@@ -235,3 +235,18 @@ func TestIndexesGoWithTheirVolumesButOutlastADiskThatIsAway(t *testing.T) {
 		return nil
 	})
 }
+
+func TestTheLogSaysWhenChangesAreNotReported(t *testing.T) {
+	n := newNode(t)
+	n.places.Volumes = must(os.MkdirTemp("/dev/shm", "volumes")) //nolint:usetesting // it must be on tmpfs
+	defer os.RemoveAll(n.places.Volumes)
+	write(n.volume("data")+"/file", "text")
+	n.start().backUp(requestFor("data"))
+	graphtest.Eventually(t, patience, func() error {
+		entries, _ := n.logs.Read(Name, 0)
+		if text := fmt.Sprint(entries); !strings.Contains(text, "neither ext4 nor XFS") {
+			return fmt.Errorf("the log has %s", text)
+		}
+		return nil
+	})
+}

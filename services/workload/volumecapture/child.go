@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/services/cluster/capturelink"
 	"github.com/keelson-os/keelson/storage/escrow"
@@ -43,6 +45,7 @@ func Main() {
 // A child is the capture process.
 type child struct {
 	link      *process.Link[ask, answer]
+	log       *slog.Logger
 	places    places
 	keepFree  int64
 	recipient *age.X25519Recipient
@@ -67,6 +70,7 @@ func runChild(ctx context.Context, link *process.Link[ask, answer], first answer
 	}
 	c := child{
 		link:      link,
+		log:       logs.NewWriter(os.Stderr).Logger(""),
 		places:    first.Places,
 		keepFree:  first.KeepFree,
 		recipient: recipient,
@@ -125,6 +129,9 @@ func (c child) capture(ctx context.Context, group []string) []capturelink.Result
 		return nil
 	}
 	for i, r := range taken {
+		if r.Blind != nil {
+			c.log.Warn("a pause must look at all of a volume's files: "+r.Blind.Error(), "volume", names[i])
+		}
 		if r.Err != nil {
 			results = append(results, capturelink.Result{Volume: names[i], Error: pauser.explain(r.Err).Error()})
 			continue
