@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,7 +69,7 @@ func NewS3(t testing.TB) S3 {
 	weed := exec.CommandContext(
 		t.Context(),
 		Conda(t, "weed", "seaweedfs"),
-		append(strings.Fields("server -s3 -master.telemetry=false -volume.max=50 -master.volumeSizeLimitMB=64"),
+		append(strings.Fields("server -s3 -master.telemetry=false -volume.max=200 -master.volumeSizeLimitMB=64"),
 			"-ip="+host, "-ip.bind="+host, "-s3.ip.bind="+host, "-dir="+dir, "-s3.config="+access)...)
 	weed.Dir, weed.Env, weed.SysProcAttr = dir, []string{
 		"HOME=" + dir,
@@ -75,8 +77,15 @@ func NewS3(t testing.TB) S3 {
 	}, &syscall.SysProcAttr{
 		Pdeathsig: syscall.SIGKILL,
 	}
+	var log bytes.Buffer
+	weed.Stderr = &log
 	check(t, weed.Start())
-	t.Cleanup(func() { _ = weed.Wait() }) // the test's end kills it
+	t.Cleanup(func() {
+		if _ = weed.Wait(); t.Failed() { // the test's end kills it
+			t.Logf("the S3 server's errors and warnings:\n%.8000s",
+				bytes.Join(regexp.MustCompile(`(?m)^[EW].*`).FindAll(log.Bytes(), -1), []byte("\n")))
+		}
+	})
 	client, err := minio.New(host+":8333",
 		&minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1})
 	check(t, err)
