@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"github.com/keelson-os/keelson/base/retry"
 )
 
 // An Object is what a listing tells of one.
@@ -85,9 +87,9 @@ func (r rangeReader) ReadAt(p []byte, offset int64) (n int, err error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	for range attempts {
+	for attempt := 1; ; attempt++ {
 		n, err = r.readOnce(p, offset)
-		if !errors.Is(err, errBrokeOff) || r.ctx.Err() != nil {
+		if !errors.Is(err, errBrokeOff) || attempt == attempts || !retry.Sleep(r.ctx, minio.DefaultRetryUnit<<attempt) {
 			break
 		}
 	}
