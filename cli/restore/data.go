@@ -54,7 +54,7 @@ func (r restore) examineData(ctx context.Context, places map[string]string) (*da
 	case err == nil:
 		d.addManifest(ctx, opened, m, func(backupset.Volume) bool { return true })
 		d.addUnlisted(func(v *backupset.Volume) string {
-			v.Error = "it was not bound when the volumes were taken"
+			v.Error = "it was not bound when the backup began"
 			if slices.Contains(m.OptedOut, v.ClaimName()) {
 				v.Error = "its claim has opted out"
 			}

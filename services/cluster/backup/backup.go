@@ -44,6 +44,7 @@ type Source struct {
 	present  atomic.Pointer[lineage]
 	uploaded notify.Notifier
 	hurry    chan struct{}
+	prelude  atomic.Pointer[Prelude]
 }
 
 // Take returns a backup that has been read back, and examined as a database. The file's offset is at its start.

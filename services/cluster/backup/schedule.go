@@ -203,10 +203,20 @@ func (s *scheduler) backUp(ctx context.Context, settings config.Backups, v membe
 	return nil
 }
 
+// A Prelude runs before a scheduled backup is taken. What it returns is told of that backup, before it is uploaded.
+type Prelude func(context.Context) (taken func(backupfile.Entry))
+
+// SetPrelude sets the one that there can be. It may be nil.
+func (s *Source) SetPrelude(p Prelude) { s.prelude.Store(&p) }
+
 // takeScheduled takes a backup. Only if that is sound does it delete the lineage's oldest ones.
 func (s *Source) takeScheduled(
 	ctx context.Context, all []backupfile.Entry, present lineage, keep int,
 ) (backupfile.Entry, error) {
+	taken := func(backupfile.Entry) {}
+	if p := s.prelude.Load(); p != nil && *p != nil {
+		taken = (*p)(ctx)
+	}
 	f, h, err := s.Take(ctx)
 	if err != nil {
 		return backupfile.Entry{}, err
@@ -220,6 +230,7 @@ func (s *Source) takeScheduled(
 		return backupfile.Entry{}, err
 	}
 	newest, _ := backupfile.Parse(h.Name(), info.Size())
+	taken(newest)
 	var errs []error
 	for _, old := range present.expired(all, newest, headersIn(s.archiver.Dir), keep, maxScheduled) {
 		errs = append(errs, os.RemoveAll(filepath.Join(s.archiver.Dir, old.Name)))

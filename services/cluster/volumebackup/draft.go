@@ -123,7 +123,11 @@ func (k *keeper) writeReceipt(d *draft) error {
 func (d *draft) expect(found inventory) {
 	d.manifest, d.changed = backupset.Manifest{OptedOut: found.optedOut}, true
 	for _, v := range found.volumes {
-		d.manifest.Volumes = append(d.manifest.Volumes, v.failed(underWay))
+		why := underWay
+		if v.unmade {
+			why = notYetMade
+		}
+		d.manifest.Volumes = append(d.manifest.Volumes, v.failed(why))
 	}
 }
 
@@ -147,7 +151,9 @@ func (d *draft) due(found inventory) map[string][]volume {
 	}
 	captured := map[string]bool{}
 	for _, v := range d.manifest.Volumes {
-		captured[v.Name] = v.Captured()
+		if v.Error != notYetMade { // Only a later state can have that.
+			captured[v.Name] = v.Captured()
+		}
 	}
 	due := map[string][]volume{}
 	for node, volumes := range byNode(found.volumes) {

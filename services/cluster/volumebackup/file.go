@@ -34,6 +34,10 @@ type Progress struct {
 // Take writes a new backup with its volumes as a file, and returns its manifest. A volume that cannot be captured is
 // no error. It calls progress every second, while other goroutines write to out.
 func (b *Backups) Take(ctx context.Context, out io.Writer, progress func(Progress)) (backupset.Manifest, error) {
+	found, err := b.cluster.inventory(ctx) // before the state, which then knows of them all
+	if err != nil {
+		return backupset.Manifest{}, fmt.Errorf("%w; with --no-volumes, the state can be backed up all the same", err)
+	}
 	state, header, err := b.states.Take(ctx)
 	if err != nil {
 		return backupset.Manifest{}, err
@@ -42,10 +46,6 @@ func (b *Backups) Take(ctx context.Context, out io.Writer, progress func(Progres
 	signer, err := b.states.Signer()
 	if err != nil {
 		return backupset.Manifest{}, err
-	}
-	found, err := b.cluster.inventory(ctx)
-	if err != nil {
-		return backupset.Manifest{}, fmt.Errorf("%w; with --no-volumes, the state can be backed up all the same", err)
 	}
 	manifest := backupset.Manifest{OptedOut: found.optedOut}
 	if len(found.volumes) == 0 {

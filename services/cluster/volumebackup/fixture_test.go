@@ -19,6 +19,7 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/cluster/backup"
 	"github.com/keelson-os/keelson/services/cluster/capturelink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/storage/backupfile"
@@ -172,6 +173,8 @@ func (l *lab) Open(e backupfile.Entry) (*os.File, error) {
 func (l *lab) Signer() (*pki.CA, error) { return l.ca, nil }
 
 func (l *lab) Hurry() { l.hurried++ }
+
+func (l *lab) SetPrelude(backup.Prelude) {}
 
 func (l *lab) LastUploaded() backupfile.Entry {
 	l.mu.Lock()

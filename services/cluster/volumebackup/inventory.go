@@ -22,7 +22,12 @@ const (
 	machineLabel   = "keelson.io/machine"
 	keptLabel      = "keelson.io/kept-on"
 	diskAnnotation = "keelson.io/disk"
+	madeAnnotation = "keelson.io/made"
 )
+
+// notYetMade is the error of a volume whose directory the backup's state may not know as made. A cluster that is
+// restored from such a state makes it afresh, and starts its pods at once. So the backup must not promise its data.
+const notYetMade = "its node had not made it yet when the state was taken"
 
 // maxClaimMetadata is how many bytes of a claim's labels and annotations a manifest holds. Without a limit, one
 // namespace could make it too large for all. The state has the whole claim.
@@ -32,6 +37,8 @@ const maxClaimMetadata = 2048
 type volume struct {
 	backupset.Volume
 	maxPause time.Duration
+	// unmade is for [notYetMade].
+	unmade bool
 }
 
 // failed returns the volume as a manifest lists one that was not captured.
@@ -167,5 +174,7 @@ func (s *stocktaking) addVolume(v kubeclient.Volume) {
 		Labels:      c.Labels,
 		Annotations: c.Annotations,
 	}
-	s.volumes = append(s.volumes, volume{backupset.Volume{Name: v.Metadata.Name, Details: details}, c.maxPause})
+	_, made := v.Metadata.Annotations[madeAnnotation]
+	saved := backupset.Volume{Name: v.Metadata.Name, Details: details}
+	s.volumes = append(s.volumes, volume{Volume: saved, maxPause: c.maxPause, unmade: !made})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 	"github.com/keelson-os/keelson/services/cluster/kubeclient"
+	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/storage/backupset"
 )
 
@@ -117,5 +118,17 @@ func TestTheReportNamesTheVolumesThatStillExistAndHaveNoBackup(t *testing.T) {
 	r := l.report(config.Backups{S3: &config.S3{}})
 	if r.Reason != reason.BackupPartial || len(r.Missing) != 1 || r.Missing[0].ClaimName() != "shop/b1" {
 		t.Errorf("with a bucket the report is %+v", r)
+	}
+}
+
+func TestAVolumeIsNotCapturedUntilItIsRecordedAsMade(t *testing.T) {
+	for want, change := range map[string]func(objects){
+		notYetMade: func(objects) {},
+		"":         func(o objects) { o.volume.Annotations[localpv.MadeAnnotation] = "true" },
+	} {
+		member := &membership.Member{Name: "a", MachineID: "m"}
+		if got := whyOutOfReach(inventoryOf(t, change).volumes[0], member); got != want {
+			t.Errorf("got %q, and want %q", got, want)
+		}
 	}
 }

@@ -147,6 +147,8 @@ func whyOutOfReach(v volume, member *membership.Member) string {
 		return fmt.Sprintf("its node %.63q is not a member of the cluster", v.Node)
 	case member.MachineID != v.Machine:
 		return "it is on an earlier machine that had the name " + v.Node
+	case v.unmade:
+		return notYetMade
 	default:
 		return ""
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -21,6 +22,7 @@ import (
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/reconcile"
 	"github.com/keelson-os/keelson/base/retry"
+	"github.com/keelson-os/keelson/services/cluster/backup"
 	"github.com/keelson-os/keelson/storage/backupfile"
 	"github.com/keelson-os/keelson/storage/backupset"
 	"github.com/keelson-os/keelson/storage/bucket"
@@ -40,6 +42,7 @@ type stateUploader interface {
 	Signer() (*pki.CA, error)
 	Surplus(ctx context.Context, b *bucket.Bucket, keep int) ([]backupfile.Entry, error)
 	Hurry()
+	SetPrelude(backup.Prelude)
 }
 
 // A keeper looks after the bucket for as long as its controller leads. The package's comment says how.
@@ -58,6 +61,8 @@ type keeper struct {
 	backoff  retry.Backoff
 	// since is when the lead began. It is zero once a newer state has been asked for.
 	since time.Time
+	// before is what there was just before the newest state was taken.
+	before atomic.Pointer[listing]
 
 	// lock is nil while there is nothing to do. The jobs run under its context.
 	lock   *lock
@@ -83,6 +88,8 @@ type outcome struct {
 
 func (k *keeper) run(ctx context.Context) error {
 	k.jobs, k.memory = map[string]*job{}, semaphore.NewWeighted(packsInMemory)
+	k.states.SetPrelude(k.listBeforeState)
+	defer k.states.SetPrelude(nil)
 	defer k.unlock()
 	return reconcile.Loop{Inputs: reconcile.On(k.states, &k.ended), Step: k.step}.Run(ctx)
 }
@@ -238,7 +245,7 @@ func (k *keeper) begin(ctx context.Context, state backupfile.Entry, found invent
 			k.states.Hurry()
 			return errStaleState
 		}
-		d.expect(found)
+		d.expect(k.knownTo(state, found))
 	}
 	for node, j := range k.jobs {
 		if j.target.name != k.destination(d) || !bytes.Equal(j.target.recoveryKey, d.recoveryKey) {

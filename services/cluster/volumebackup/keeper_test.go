@@ -120,6 +120,7 @@ func TestTheBucket(t *testing.T) {
 		"IsLeftAloneWhileAnotherHasTheLock":    isLeftAloneWhileAnotherHasTheLock,
 		"GetsANewStateForTheVolumesOfANewLead": getsANewStateForTheVolumesOfANewLead,
 		"PausesNoPodForAStateOfAFormerCA":      pausesNoPodForAStateOfAFormerCA,
+		"HoldsNoVolumeThatItsStateWouldMake":   holdsNoVolumeThatItsStateWouldMake,
 		"IsRetriedUntilTheBackupIsWhole":       isRetriedUntilTheBackupIsWhole,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -398,5 +399,27 @@ func isRetriedUntilTheBackupIsWhole(s *site) {
 	check(s.t, s.k.run(ctx))
 	if !slices.Equal(lacked, []int{1, 1, 0, 0}) || len(s.asked("a")) != 2 {
 		s.t.Errorf("the rounds lacked %v volumes, and a was asked %d times", lacked, len(s.asked("a")))
+	}
+}
+
+func holdsNoVolumeThatItsStateWouldMake(s *site) {
+	all := s.found.volumes
+	s.found.volumes = slices.Clone(all[:2])
+	s.found.volumes[1].unmade = true
+	taken := s.k.listBeforeState(s.t.Context())
+	e := s.uploadState()
+	taken(e)
+	s.found.volumes = all
+	s.round("a2")
+	if got := s.volumes(e); len(got) != 2 || !got["a1"].Captured() || got["a2"].Captured() || !s.k.retryAt.IsZero() {
+		s.t.Errorf("the backup has %v, and is tried again at %v", got, s.k.retryAt)
+	}
+
+	taken = s.k.listBeforeState(s.t.Context())
+	e = s.uploadState()
+	taken(e)
+	s.round()
+	if got := s.volumes(e); len(got) != 3 {
+		s.t.Errorf("the next backup has %v", got)
 	}
 }
