@@ -76,6 +76,16 @@ func Unverified(ctx context.Context, address string, user tls.Certificate) (*nod
 	return c.Status(ctx, &nodev1.StatusRequest{})
 }
 
+// UnverifiedName returns the name in the certificate of whoever answers, also if they turn the user's key away.
+func UnverifiedName(ctx context.Context, address string, user tls.Certificate) (string, error) {
+	c, state, err := dialStranger(ctx, address, user)
+	if err != nil {
+		return "", err
+	}
+	defer c.Close()
+	return state.PeerCertificates[0].Subject.CommonName, nil
+}
+
 // Fingerprint is how a node's console shows the temporary key that it has while it cannot read its own.
 func Fingerprint(certificate *x509.Certificate) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(certificate.RawSubjectPublicKeyInfo))

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/cli/nodetest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/volumerestore"
 	"github.com/keelson-os/keelson/storage/backupfile"
 	"github.com/keelson-os/keelson/storage/backupset"
@@ -75,6 +78,43 @@ func TestTheNodeGetsOnlyTheStateAndAFailureSaysHowToGoOn(t *testing.T) {
 	o.NoVolumes = true
 	nodetest.Must(t, FromBackup(t.Context(), c.Conn(), io.Discard, o))
 	c.WantEvents("a: restore with 0 lists", "a: restore with 0 lists")
+}
+
+func TestTheAdviceKeepsThePlacesAndQuotesPaths(t *testing.T) {
+	c, a, o := newCluster(t)
+	dir := filepath.Dir(o.Backup)
+	o.Backup, o.Place = filepath.Join(dir, "Ada's lab.backup"), []string{"w=a"}
+	a.backup = withVolumes(t, c, o)
+	c.Add(a)
+	nodetest.WantError(t, FromBackup(t.Context(), c.Conn(), io.Discard, o),
+		`--all --from '`+dir+`/Ada'\''s lab.backup' --place w=a"`)
+	withAPIServer := a.Address()
+	withAPIServer.Kubernetes = "127.0.0.1:1"
+	nodetest.Must(t, c.Home.Edit(func(known *state.Cluster) { known.Put(withAPIServer) }))
+	if got := viaOnlyVoter(t.Context(), c.Conn()).Node; got != "a" {
+		t.Errorf("that command would go through %q", got)
+	}
+}
+
+func TestAHomeThatWasGivenTheAuthorityKnowsItOnceTheStateIsSent(t *testing.T) {
+	c, a, o := newCluster(t)
+	c.Add(a)
+	s, err := c.Conn().Connect(t.Context(), a.Address())
+	nodetest.Must(t, err)
+	defer s.Close()
+	fresh := nodetest.NewCluster(t).Conn()
+	_, err = openBackup(t.Context(), fresh, o.Source)
+	nodetest.WantError(t, err, "pass --authority")
+
+	vouched := o.Source
+	vouched.SignerHash = token.Hash(c.CA.Certificate)
+	b, err := openBackup(t.Context(), fresh, vouched)
+	nodetest.Must(t, err)
+	defer b.opened.Close()
+	nodetest.Must(t, restore{cluster: fresh, backup: b}.send(t.Context(), a.Address(), s))
+	again, err := openBackup(t.Context(), fresh, o.Source)
+	nodetest.Must(t, err)
+	again.opened.Close()
 }
 
 func TestAVolumeThatTheBackupLacksIsRefusedWithTheCause(t *testing.T) {

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
+	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/cli/backups"
 	"github.com/keelson-os/keelson/cli/conn"
@@ -47,18 +49,45 @@ func (r restore) withAdviceOnVolumes(err error) error {
 	if err == nil || len(r.data.Volumes) == 0 {
 		return err
 	}
-	from := "--from " + r.Backup
+	// It needs no --authority, since the home has pinned the backup's CAs by now.
+	from := "--from " + shellWord(r.Backup)
 	if r.BucketConfig != "" {
-		from += " --s3 " + r.BucketConfig
+		from += " --s3 " + shellWord(r.BucketConfig)
 	}
 	if r.RecoveryKeyFile != r.cluster.Home.RecoveryFile() {
-		from += " --key " + r.RecoveryKeyFile
+		from += " --key " + shellWord(r.RecoveryKeyFile)
+	}
+	for _, place := range r.Place {
+		from += " --place " + shellWord(place)
 	}
 	advice := fmt.Sprintf(`"keelson volumes restore --all %s" goes on with the volumes that have no data`, from)
 	if r.OverwriteVolumes {
 		advice += "; to overwrite one, name its claim in place of --all"
 	}
 	return fmt.Errorf("%w\n%s", err, advice)
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:=+,@-]+$`)
+
+// shellWord returns text as it must be typed to be one argument.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// viaOnlyVoter selects the controller, if there is only one, as after a restore. Its apiserver is then called at its
+// own address, since the virtual IP may be of a network that is gone.
+func viaOnlyVoter(ctx context.Context, cluster conn.Cluster) conn.Cluster {
+	cluster = cluster.Whole()
+	members, _ := cluster.Members(ctx) // The survey asks again, and reports a failure.
+	voters := slices.DeleteFunc(members, func(m *nodev1.Member) bool { return m.GetEtcd() != "voter" })
+	known, err := cluster.State()
+	if err == nil && len(voters) == 1 && known.Node(voters[0].GetName()).Kubernetes != "" {
+		cluster.Node = voters[0].GetName()
+	}
+	return cluster
 }
 
 // VolumeOptions are those of [Volumes].
@@ -102,7 +131,7 @@ func Volumes(ctx context.Context, cluster conn.Cluster, o VolumeOptions) ([]volu
 		return nil, err
 	}
 	one := volumerestore.OneOptions{Claim: claim, As: as, Node: strings.ToLower(cluster.Node)}
-	return volumerestore.New(cluster.Whole(), d.Backup).One(ctx, one)
+	return volumerestore.New(viaOnlyVoter(ctx, cluster), d.Backup).One(ctx, one)
 }
 
 func allVolumes(ctx context.Context, cluster conn.Cluster, o VolumeOptions) ([]volumerestore.Row, error) {
@@ -122,7 +151,7 @@ func allVolumes(ctx context.Context, cluster conn.Cluster, o VolumeOptions) ([]v
 	if err := d.CheckPlaces(places); err != nil {
 		return nil, err
 	}
-	return volumerestore.New(cluster.Whole(), d.Backup).All(ctx, volumerestore.AllOptions{Place: places})
+	return volumerestore.New(viaOnlyVoter(ctx, cluster), d.Backup).All(ctx, volumerestore.AllOptions{Place: places})
 }
 
 func readData(ctx context.Context, opened *backups.Opened, o VolumeOptions) (*data, error) {

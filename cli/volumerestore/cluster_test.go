@@ -45,6 +45,7 @@ type directory struct {
 type machine struct {
 	id               string
 	dead, controller bool
+	shutOut          bool
 	err              error
 	room             int64
 	disks            map[string]map[string]directory
@@ -154,10 +155,15 @@ func (w *world) members(context.Context) (members []*nodev1.Member, _ error) {
 		if m.controller {
 			role = config.Controller
 		}
-		member := &nodev1.Member{Name: name, MachineId: m.id, Connected: !m.dead, Roles: []string{role}}
+		member := &nodev1.Member{Name: name, MachineId: m.id, Connected: !m.dead && !m.shutOut}
+		member.Roles = []string{role}
 		members = append(members, member)
 	}
 	return members, nil
+}
+
+func (w *world) runs(_ context.Context, node, _ string) bool {
+	return w.machines[node] != nil && !w.machines[node].dead
 }
 
 func (w *world) disks(_ context.Context, node string) (map[string]disk, error) {

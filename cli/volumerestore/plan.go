@@ -209,6 +209,9 @@ func (j *job) examine(s *survey, b Backup, o AllOptions) {
 		j.end(Failed, "%s", why)
 	case lacks:
 		j.end(Skipped, "the backup lacks it: %s", why)
+	case slices.Contains(s.outside, j.home.Node) && o.Place[j.saved.Node] == "":
+		j.end(Failed, `%s runs but is not connected, and may have newer data; "keelson nodes readmit %[1]s" takes it `+
+			"back with its volumes, and --place %s=NODE restores the backup's elsewhere", j.home.Node, j.saved.Node)
 	case home != nil && home.err != nil:
 		j.end(Failed, "it cannot be known whether it has survived: %v", home.err)
 	case copyElsewhere && !o.Overwrite:

@@ -38,11 +38,41 @@ func (j *job) uses(pod *corev1.Pod) bool {
 
 // outdates reports whether a pod holds, or waits for, another directory than the job's.
 func (j *job) outdates(pod *corev1.Pod) bool {
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	if !j.uses(pod) || pod.Spec.NodeName == "" || ended || !j.hasData() {
+	if !j.uses(pod) || pod.Spec.NodeName == "" || hasEnded(pod) || !j.hasData() {
 		return false
 	}
-	return j.replaces || j.moves() || pod.Spec.NodeName != j.to.Node
+	return j.replaces || (j.moves() && j.to.Node == j.home.Node) || pod.Spec.NodeName != j.to.Node
+}
+
+func hasEnded(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// keptWaiting reports whether a pod has waited on the right node for the job's directory. The kubelet tries that
+// mount again only after up to two minutes, unless the pod is gone and another asks for the volume.
+func (j *job) keptWaiting(pod *corev1.Pod) bool {
+	runs := func(c corev1.ContainerStatus) bool { return c.State.Running != nil }
+	all := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return j.result == Restored && j.isNamedAt(j.to) && j.uses(pod) && !hasEnded(pod) &&
+		pod.DeletionTimestamp == nil && len(all) > 0 && !slices.ContainsFunc(all, runs)
+}
+
+// restartsFreely reports whether a pod's restart costs nothing. A Job would count it as a failure, an ephemeral volume
+// would go with the pod, and a bare pod may need a webhook that does not run yet.
+func restartsFreely(ctx context.Context, core typedcorev1.CoreV1Interface, pod *corev1.Pod) bool {
+	if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Ephemeral != nil }) {
+		return false
+	}
+	if owner := metav1.GetControllerOf(pod); owner != nil {
+		return owner.APIVersion == "apps/v1"
+	}
+	return checkAdmitted(ctx, core, successor(pod, pod.Spec.NodeName)) == nil
+}
+
+// needsRestart reports whether one of the jobs makes a pod's restart necessary, or worth while.
+func needsRestart(ctx context.Context, core typedcorev1.CoreV1Interface, pod *corev1.Pod, all []*job) bool {
+	return slices.ContainsFunc(all, func(j *job) bool { return j.outdates(pod) }) ||
+		(slices.ContainsFunc(all, func(j *job) bool { return j.keptWaiting(pod) }) && restartsFreely(ctx, core, pod))
 }
 
 // isBare reports whether only a restore would make the pod again. One that its user has deleted is not wanted back.
@@ -54,7 +84,7 @@ func isBare(pod *corev1.Pod) bool {
 	return metav1.GetControllerOf(pod) == nil && (pod.DeletionTimestamp == nil || evicted)
 }
 
-// restartPods restarts the outdated pods of a job's claim. A pod that has other volumes in this run waits for the last
+// restartPods restarts those pods of a job's claim that need it. One with other volumes in this run waits for the last
 // of them, since a database could damage restored data with a log that is not.
 func (r Restorer) restartPods(
 	ctx context.Context, core typedcorev1.CoreV1Interface, s *survey, j *job, all []*job,
@@ -66,7 +96,7 @@ func (r Restorer) restartPods(
 	var stopping []*corev1.Pod
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		if !j.uses(pod) || !slices.ContainsFunc(all, func(other *job) bool { return other.outdates(pod) }) {
+		if !j.uses(pod) || !needsRestart(ctx, core, pod, all) {
 			continue
 		}
 		unfinished := slices.IndexFunc(all, func(other *job) bool {
@@ -205,8 +235,7 @@ func successor(old *corev1.Pod, node string) *corev1.Pod {
 	return pod
 }
 
-// checkPodsCanReturn refuses to restart a bare pod that the apiserver would not admit again. The apiserver admits a pod
-// before it finds that the name is taken.
+// checkPodsCanReturn refuses to restart a bare pod that the apiserver would not admit again.
 func checkPodsCanReturn(ctx context.Context, core typedcorev1.CoreV1Interface, j *job) error {
 	pods, err := core.Pods(j.claim.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -217,12 +246,19 @@ func checkPodsCanReturn(ctx context.Context, core typedcorev1.CoreV1Interface, j
 		if !j.outdates(pod) || !isBare(pod) {
 			continue
 		}
-		dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-		_, err := core.Pods(pod.Namespace).Create(ctx, successor(pod, j.to.Node), dryRun)
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		if err := checkAdmitted(ctx, core, successor(pod, j.to.Node)); err != nil {
 			return fmt.Errorf("the pod %s has no controller, and might not be admitted again; "+
 				"delete it yourself, and run this again: %w", pod.Name, err)
 		}
 	}
 	return nil
+}
+
+// checkAdmitted works for a name that is taken, since the apiserver admits a pod before it finds that.
+func checkAdmitted(ctx context.Context, core typedcorev1.CoreV1Interface, pod *corev1.Pod) error {
+	_, err := core.Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
 }

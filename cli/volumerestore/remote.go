@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/keelson-os/keelson/api/client"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/kubeconfig"
@@ -40,6 +41,26 @@ func (r remote) on(ctx context.Context, name string, use conn.Func) error {
 		return err
 	}
 	return r.On(ctx, node, use)
+}
+
+func (r remote) runs(ctx context.Context, name, address string) bool {
+	known, err := r.State()
+	if err != nil {
+		return false
+	}
+	node := known.LastSeen(name)
+	// A local cluster's addresses are not on this host's network, and those in a rehearsal are the real cluster's.
+	if node.NodeAPI == "" && address != "" && !known.Local {
+		node = node.At(address)
+	}
+	user, err := r.Home.Admin()
+	if err != nil || node.NodeAPI == "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	defer cancel()
+	answers, err := client.UnverifiedName(ctx, node.NodeAPI, user)
+	return err == nil && answers == name
 }
 
 func (r remote) disks(ctx context.Context, node string) (map[string]disk, error) {

@@ -12,6 +12,7 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cli/nodetest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
 )
 
@@ -57,4 +58,20 @@ func TestANodeOfTheFirstReleaseIsNotTakenForAnEmptyOne(t *testing.T) {
 	c.Add(nodetest.Controller("a"))
 	_, err := remote{c.Conn()}.disks(t.Context(), "a")
 	nodetest.WantError(t, err, "upgrade it first")
+}
+
+func TestANodeIsSeenToRunAlthoughTheHomeDoesNotTrustIt(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	a, b := nodetest.Worker("a"), nodetest.Worker("b")
+	c.Add(a, b)
+	b.Stop()
+	nodetest.Must(t, c.Home.Edit(func(known *state.Cluster) {
+		known.CAs = string(nodetest.NewCluster(t).CA.Bundle())
+		known.Put(state.Node{Name: "replaced", NodeAPI: a.Address().NodeAPI})
+	}))
+	for node, want := range map[string]bool{"a": true, "b": false, "replaced": false, "unknown": false} {
+		if got := (remote{c.Conn()}).runs(t.Context(), node, ""); got != want {
+			t.Errorf("%s runs: %v", node, got)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,6 +23,7 @@ import (
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/kubernetes/volumes/localpv"
+	"github.com/keelson-os/keelson/storage/backupset"
 )
 
 const (
@@ -38,6 +40,8 @@ type cluster interface {
 	kubernetes(ctx context.Context) (typedcorev1.CoreV1Interface, error)
 	members(ctx context.Context) ([]*nodev1.Member, error)
 	disks(ctx context.Context, node string) (map[string]disk, error)
+	// runs reports whether a node of that name answers at its last address, whether or not the cluster accepts it.
+	runs(ctx context.Context, node, address string) bool
 	// send has a node build a directory from what write writes.
 	send(ctx context.Context, d delivery, write func(io.Writer) error) error
 }
@@ -70,11 +74,14 @@ type survey struct {
 	volumes map[string]*corev1.PersistentVolume
 	// hosts has every member.
 	hosts map[string]*host
+	// outside names the nodes that have volumes, and run, but are not connected.
+	outside []string
 }
 
 // A host is a member, as a place for volumes.
 type host struct {
 	name, machine     string
+	address           string
 	worker, connected bool
 	// reported says that its Node is this machine's, and says what room it has.
 	reported          bool
@@ -169,6 +176,7 @@ func newSurvey(
 		h := &host{
 			name:      m.GetName(),
 			machine:   cmp.Or(m.GetMachineId(), registered),
+			address:   m.GetAddress(),
 			worker:    slices.Contains(m.GetRoles(), config.Worker),
 			connected: conn.IsConnected(m),
 		}
@@ -234,7 +242,8 @@ func (r Restorer) awaitNodes(ctx context.Context, o AllOptions) (*survey, error)
 		case len(starting) > 0 && waited < max(o.Wait, startPatience):
 			say("Waiting for " + strings.Join(starting, ", ") + " to start")
 		default:
-			return s, nil
+			s.outside = r.runningOutside(ctx, s, o)
+			return s, ctx.Err()
 		}
 	}
 	return nil, ctx.Err()
@@ -244,11 +253,7 @@ func (r Restorer) awaitNodes(ctx context.Context, o AllOptions) (*survey, error)
 // workers that are connected, and cannot take volumes yet.
 func (s *survey) awaited(b Backup, o AllOptions) (absent, starting []string) {
 	for _, saved := range b.Volumes {
-		place := localpv.Place{Node: saved.Node, Machine: saved.Machine, Disk: saved.Disk}
-		if v := s.volumes[saved.Name]; v != nil {
-			place = localpv.PlaceOf(v)
-		}
-		named := o.Place[saved.Node]
+		place, named := s.homeOf(saved), o.Place[saved.Node]
 		h := s.hosts[cmp.Or(named, place.Node)]
 		switch {
 		case h == nil || !saved.Captured() || o.NoneReturns:
@@ -265,4 +270,42 @@ func (s *survey) awaited(b Backup, o AllOptions) (absent, starting []string) {
 	}
 	slices.Sort(absent)
 	return slices.Compact(absent), starting
+}
+
+// homeOf returns where a volume's PersistentVolume says that it is, or with none where it was backed up.
+func (s *survey) homeOf(saved backupset.Volume) localpv.Place {
+	if v := s.volumes[saved.Name]; v != nil {
+		return localpv.PlaceOf(v)
+	}
+	return localpv.Place{Node: saved.Node, Machine: saved.Machine, Disk: saved.Disk}
+}
+
+// runningOutside calls the nodes that volumes would leave. A rotation of the CAs that a restore has undone shuts out
+// every worker, and the cluster cannot tell those from dead ones.
+func (r Restorer) runningOutside(ctx context.Context, s *survey, o AllOptions) []string {
+	if o.NoneReturns {
+		return nil
+	}
+	addresses := map[string]string{}
+	for _, saved := range r.backup.Volumes {
+		node := s.homeOf(saved).Node
+		switch h := s.hosts[node]; {
+		case o.Place[saved.Node] != "":
+		case h == nil:
+			addresses[node] = ""
+		case !h.connected:
+			addresses[node] = h.address
+		}
+	}
+	nodes := slices.Sorted(maps.Keys(addresses))
+	var calling sync.WaitGroup
+	for i, node := range nodes {
+		calling.Go(func() {
+			if !r.cluster.runs(ctx, node, addresses[node]) {
+				nodes[i] = ""
+			}
+		})
+	}
+	calling.Wait()
+	return slices.DeleteFunc(nodes, func(node string) bool { return node == "" })
 }

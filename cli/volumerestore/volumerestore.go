@@ -6,7 +6,7 @@
 //     that had the name as an orphan.
 //  2. It makes the claim's PersistentVolume name that directory. A node never makes such a directory afresh, so no
 //     pod starts on an empty one.
-//  3. It restarts the pods that hold a directory which was replaced, or that are bound to another node.
+//  3. It restarts the pods that hold a directory which was replaced, are bound to another node, or have waited.
 //
 // Nothing is erased. Each step is decided from what the cluster has, so a run that was interrupted can be repeated.
 package volumerestore

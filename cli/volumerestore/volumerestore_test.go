@@ -74,6 +74,52 @@ func TestVolumesLeaveANodeThatMayReturnOnlyWithConsent(t *testing.T) {
 	}
 }
 
+func TestVolumesLeaveANodeThatRunsOnlyIfTheyArePlaced(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.node("a", 10*gi)
+		w.node("b", 10*gi).shutOut = true
+		w.claim("db", "b")
+		w.pod("bare", "b", "db")
+		rows := w.all(AllOptions{Agreed: true, Wait: time.Minute}, "db failed, error")
+		w.expectIn(rows[0].Note, `"keelson nodes readmit b" takes it back with its volumes, and --place b=NODE`)
+		w.expectClaims("db: now on b")
+		w.expectPods("old bare on b")
+		w.all(AllOptions{Place: map[string]string{"b": "a"}}, "db restored")
+		w.expectClaims("db: then on a")
+	})
+}
+
+func TestPodsThatHaveWaitedAreRestartedIfThatCostsNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.node("a", 10*gi)
+		w.claim("db", "a")
+		w.claim("kept", "a")
+		delete(a.disks[""], "pvc-db")
+		own := func(version string) func(*corev1.Pod) {
+			return func(p *corev1.Pod) {
+				p.OwnerReferences = []metav1.OwnerReference{{APIVersion: version, Controller: new(true)}}
+			}
+		}
+		for name, change := range map[string]func(*corev1.Pod){
+			"bare":      func(*corev1.Pod) {},
+			"owned":     own("apps/v1"),
+			"job":       own("batch/v1"),
+			"other":     func(p *corev1.Pod) { p.Spec.Volumes[0].PersistentVolumeClaim.ClaimName = "kept" },
+			"ephemeral": func(p *corev1.Pod) { p.Spec.Volumes[1].Ephemeral = &corev1.EphemeralVolumeSource{} },
+			"started": func(p *corev1.Pod) {
+				p.Status.ContainerStatuses[0].State.Running = &corev1.ContainerStateRunning{}
+			},
+		} {
+			pod := w.pod(name, "a", "db", "kept")
+			pod.Status = corev1.PodStatus{Phase: corev1.PodPending, ContainerStatuses: []corev1.ContainerStatus{{}}}
+			change(pod)
+			w.update(pod)
+		}
+		w.all(AllOptions{}, "db restored, kept survived")
+		w.expectPods("new bare on a, old ephemeral on a, old job on a, old other on a, old started on a")
+	})
+}
+
 func TestAVolumeLeavesADiskThatIsNotMountedOnlyWithConsent(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a := w.node("a", 10*gi, "bulk")

@@ -83,7 +83,7 @@ const (
 	claimsShutOut  = "Neither these claims nor their nodes are in the backup. " +
 		`Unless it is the one that is restored, such a node needs "keelson nodes readmit", and its volumes are orphans:`
 	claimsRotated = "The CAs have been rotated since the backup, so these claims are out of reach " +
-		`until their workers get "keelson nodes readmit". With --no-volumes, none is restored elsewhere meanwhile:`
+		`until their workers get "keelson nodes readmit". Leave those running, and their volumes are not moved:`
 	claimsDeleted  = `These claims are deleted in the backup. Bring them back again with "keelson volumes undelete":`
 	claimsEmptied  = "These claims come back without their data, which has been erased or has left the cluster:"
 	claimsNeedDisk = "No data is restored for these claims. They have theirs only if these disks are in the cluster:"
