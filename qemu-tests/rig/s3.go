@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -53,11 +54,10 @@ const S3Secret = "a-secret-of-the-tests"
 // NewS3 runs one until the test ends.
 func NewS3(t testing.TB) S3 {
 	t.Helper()
-	host, dir := fmt.Sprintf(
-		"127.250.%d.%d",
-		rand.N(256),
-		1+rand.N(254),
-	), t.TempDir() // its several ports are then its own
+	host, dir := fmt.Sprintf("127.250.%d.%d", rand.N(256), 1+rand.N(254)), t.TempDir()
+	port := reserveS3Ports(t)
+	address := fmt.Sprintf("%s:%d", host, port)
+	ports := fmt.Sprintf(" -s3.port=%d -filer.port=%d -volume.port=%d -master.port=%d", port, port+1, port+2, port+3)
 	access := File(
 		t,
 		"s3.json",
@@ -69,7 +69,7 @@ func NewS3(t testing.TB) S3 {
 	weed := exec.CommandContext(
 		t.Context(),
 		Conda(t, "weed", "seaweedfs"),
-		append(strings.Fields("server -s3 -master.telemetry=false -volume.max=200 -master.volumeSizeLimitMB=64"),
+		append(strings.Fields("server -s3 -master.telemetry=false -volume.max=200 -master.volumeSizeLimitMB=64"+ports),
 			"-ip="+host, "-ip.bind="+host, "-s3.ip.bind="+host, "-dir="+dir, "-s3.config="+access)...)
 	weed.Dir, weed.Env, weed.SysProcAttr = dir, []string{
 		"HOME=" + dir,
@@ -86,7 +86,7 @@ func NewS3(t testing.TB) S3 {
 				bytes.Join(regexp.MustCompile(`(?m)^[EW].*`).FindAll(log.Bytes(), -1), []byte("\n")))
 		}
 	})
-	client, err := minio.New(host+":8333",
+	client, err := minio.New(address,
 		&minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1})
 	check(t, err)
 	graphtest.Eventually(t, 3*time.Minute, func() error {
@@ -98,7 +98,35 @@ func NewS3(t testing.TB) S3 {
 		}
 		return client.RemoveObject(t.Context(), "backups", "probe", minio.RemoveObjectOptions{})
 	})
-	return S3(host + ":8333")
+	return S3(address)
+}
+
+// reserveS3Ports returns the first of four ports that no other test's SeaweedFS has. An address of its own is not
+// enough: its parts find each other through sockets in /tmp that are named for their ports, whatever TMPDIR says.
+func reserveS3Ports(t testing.TB) int {
+	t.Helper()
+	const grpcOffset = 10_000
+	for {
+		port := 11_000 + 4*rand.N(2500)
+		reservation := fmt.Sprint("/tmp/keelson-s3-", port)
+		err := os.Mkdir(reservation, 0o700)
+		if errors.Is(err, fs.ErrExist) {
+			continue
+		}
+		check(t, err)
+		t.Cleanup(func() {
+			for i := range 4 {
+				for _, p := range []int{port + i, port + i + grpcOffset} {
+					sockets, _ := filepath.Glob(fmt.Sprintf("/tmp/seaweedfs-*-%d.sock", p)) // The pattern is valid.
+					for _, socket := range sockets {
+						os.RemoveAll(socket)
+					}
+				}
+			}
+			os.RemoveAll(reservation)
+		})
+		return port
+	}
 }
 
 // Dial connects to it.
