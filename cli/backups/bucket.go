@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
+	"os"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -71,7 +71,7 @@ func (s bucketStore) list(ctx context.Context) ([]Backup, error) {
 }
 
 // fetch writes the backup as one file, with its volumes.
-func (s bucketStore) fetch(ctx context.Context, name string, out io.Writer) error {
+func (s bucketStore) fetch(ctx context.Context, name string, out *os.File) error {
 	b, err := s.open()
 	if err != nil {
 		return err

@@ -1,9 +1,14 @@
 package backups
 
 import (
+	"bytes"
 	"context"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cli/nodetest"
@@ -42,4 +47,22 @@ func TestACopyIsFetchedFromAWorkerThatTheHomeOnlyRemembers(t *testing.T) {
 	nodetest.WantError(t, Fetch(t.Context(), c.Conn(), Place{}, name, path), "--at ADDRESS")
 	nodetest.Must(t, c.Home.Edit(func(known *state.Cluster) { known.Workers = []state.Node{worker.Address()} }))
 	nodetest.Must(t, Fetch(t.Context(), c.Conn(), Place{}, name, path))
+}
+
+func TestADamagedCopyIsPassedOver(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	whole := c.Backup()
+	flipped := slices.Clone(whole)
+	flipped[len(flipped)/2] ^= 1
+	c.Add(
+		node{Node: nodetest.Controller("a"), file: slices.Concat(whole, whole), age: 2 * time.Hour},
+		node{Node: nodetest.Worker("v"), file: flipped, age: time.Hour},
+	)
+	path := filepath.Join(t.TempDir(), "out")
+	nodetest.WantError(t, Fetch(t.Context(), c.Conn(), Place{}, name, path), "v: ")
+	c.Add(node{Node: nodetest.Worker("w"), file: whole})
+	nodetest.Must(t, Fetch(t.Context(), c.Conn(), Place{}, name, path))
+	if got, err := os.ReadFile(path); !bytes.Equal(got, whole) || !strings.Contains(c.Said(), "the copy on w") {
+		t.Errorf("it saved %d bytes of %d, and said %q: %v", len(got), len(whole), c.Said(), err)
+	}
 }

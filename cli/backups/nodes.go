@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -14,6 +15,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/state"
+	"github.com/keelson-os/keelson/storage/backupset"
 )
 
 // A nodeStore is the disks of the machine at an address, or else of the selected node, or else of all members.
@@ -129,17 +131,39 @@ func (s nodeStore) connect(ctx context.Context, node state.Node) (*conn.Session,
 	return nil, errors.Join(memberErr, strayErr)
 }
 
-func (s nodeStore) fetch(ctx context.Context, name string, out io.Writer) error {
+// fetch takes the first copy that arrives whole.
+func (s nodeStore) fetch(ctx context.Context, name string, out *os.File) error {
 	// The machine at an address is not asked for its list first, since the user may have to compare its key each time.
-	node := conn.NodeAt("", s.address)
-	if s.address == "" {
-		copies, err := lookUp(ctx, s, name)
-		if err != nil {
-			return err
-		}
-		node = copies[0].node
+	if s.address != "" {
+		return conn.Named(s.address, s.fetchFrom(ctx, conn.NodeAt("", s.address), name, out))
 	}
-	return conn.Named(cmp.Or(node.Name, s.address), s.fetchFrom(ctx, node, name, out))
+	copies, err := lookUp(ctx, s, name)
+	if err != nil {
+		return err
+	}
+	for i, b := range copies {
+		err = conn.Named(b.Place, s.fetchWhole(ctx, b, out))
+		if err == nil || ctx.Err() != nil || i == len(copies)-1 {
+			break
+		}
+		s.cluster.UI.Progress(err.Error() + "; trying the copy on " + copies[i+1].Place)
+	}
+	return err
+}
+
+// fetchWhole replaces what the file holds.
+func (s nodeStore) fetchWhole(ctx context.Context, b Backup, out *os.File) error {
+	if _, err := out.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if err := out.Truncate(0); err != nil {
+		return err
+	}
+	if err := s.fetchFrom(ctx, b.node, b.Name, out); err != nil {
+		return err
+	}
+	_, err := backupset.Open(out)
+	return err
 }
 
 func (s nodeStore) fetchFrom(ctx context.Context, node state.Node, name string, out io.Writer) error {

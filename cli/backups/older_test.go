@@ -2,7 +2,6 @@ package backups
 
 import (
 	"bytes"
-	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -25,7 +24,7 @@ func TestAFileThatHasAVolumeWhichTheNewBackupLacksIsKept(t *testing.T) {
 		"whole, and a claim is out": {whole, l.file("db"), false},
 	} {
 		path := l.write(c.older)
-		nodetest.Must(t, Save(t.Context(), l.Conn(), path, func(out io.Writer) error {
+		nodetest.Must(t, Save(t.Context(), l.Conn(), path, func(out *os.File) error {
 			_, err := out.Write(c.newer)
 			return err
 		}))

@@ -22,14 +22,14 @@ import (
 
 // TakeState has a controller make a new backup of the cluster's state alone, and saves it at path.
 func TakeState(ctx context.Context, cluster conn.Cluster, path string) error {
-	return saveNew(ctx, cluster, path, func(out io.Writer) error {
+	return saveNew(ctx, cluster, path, func(out *os.File) error {
 		return cluster.OnController(ctx, func(ctx context.Context, s *conn.Session) error { return take(ctx, s, out) })
 	})
 }
 
 // TakeFrom is like [TakeState], for a controller that is connected already.
 func TakeFrom(ctx context.Context, cluster conn.Cluster, s *conn.Session, path string) error {
-	return saveNew(ctx, cluster, path, func(out io.Writer) error { return take(ctx, s, out) })
+	return saveNew(ctx, cluster, path, func(out *os.File) error { return take(ctx, s, out) })
 }
 
 func take(ctx context.Context, s *conn.Session, out io.Writer) error {
@@ -42,7 +42,7 @@ func take(ctx context.Context, s *conn.Session, out io.Writer) error {
 
 // Save saves the backup that fetch writes, which may be of any cluster. The file gets its name only once it has been
 // verified. If that would overwrite a file of another kind, the user is asked before fetch is called.
-func Save(ctx context.Context, cluster conn.Cluster, path string, fetch func(io.Writer) error) error {
+func Save(ctx context.Context, cluster conn.Cluster, path string, fetch func(*os.File) error) error {
 	m, err := save(ctx, cluster.UI, path, fetch, func(*backupset.Set) error { return nil })
 	for _, v := range m.Missing() {
 		cluster.UI.Progress(fmt.Sprintf("The backup is partial: it lacks the volume %s.", v))
@@ -51,7 +51,7 @@ func Save(ctx context.Context, cluster conn.Cluster, path string, fetch func(io.
 }
 
 // saveNew is like [Save], but the backup must be signed by the home's cluster.
-func saveNew(ctx context.Context, cluster conn.Cluster, path string, fetch func(io.Writer) error) error {
+func saveNew(ctx context.Context, cluster conn.Cluster, path string, fetch func(*os.File) error) error {
 	_, err := save(ctx, cluster.UI, path, fetch, signedBy(cluster.Home))
 	return err
 }
@@ -67,7 +67,7 @@ func signedBy(home state.Home) func(*backupset.Set) error {
 
 // save returns the sealed manifest of what it has saved, which is empty for a state alone.
 func save(
-	ctx context.Context, u ui.UI, path string, fetch func(io.Writer) error, accept func(*backupset.Set) error,
+	ctx context.Context, u ui.UI, path string, fetch func(*os.File) error, accept func(*backupset.Set) error,
 ) (backupset.Manifest, error) {
 	var header backupfile.Header
 	var m backupset.Manifest

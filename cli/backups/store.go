@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -52,7 +52,7 @@ type Place struct {
 type store interface {
 	// list returns the backups, oldest first. It may return some together with an error.
 	list(ctx context.Context) ([]Backup, error)
-	fetch(ctx context.Context, name string, out io.Writer) error
+	fetch(ctx context.Context, name string, out *os.File) error
 	// removeAll deletes backups, and says so.
 	removeAll(ctx context.Context, copies []Backup) error
 }
@@ -76,7 +76,7 @@ func Fetch(ctx context.Context, cluster conn.Cluster, p Place, name, path string
 	if err := checkName(name); err != nil {
 		return err
 	}
-	err := Save(ctx, cluster, path, func(out io.Writer) error { return p.open(cluster, true).fetch(ctx, name, out) })
+	err := Save(ctx, cluster, path, func(out *os.File) error { return p.open(cluster, true).fetch(ctx, name, out) })
 	if err == nil && p.ConfigFile == "" {
 		cluster.UI.Progress("A node keeps only the cluster's state. To fetch a backup with its volumes, pass --s3.")
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -24,7 +25,7 @@ import (
 func Take(ctx context.Context, cluster conn.Cluster, path string) error {
 	u := cluster.UI
 	var summary *nodev1.BackupSummary
-	fetch := func(out io.Writer) error {
+	fetch := func(out *os.File) error {
 		return cluster.OnController(ctx, func(ctx context.Context, s *conn.Session) (err error) {
 			summary, err = takeWhole(ctx, u, s, out)
 			return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -50,7 +49,7 @@ func backUpDiskCommand(g *globals) *cobra.Command {
 		Short:    "Write a backup of the cluster whose etcd data was found on an adopted disk",
 		Examples: []string{"keelson disks backup fast cluster.backup"},
 		Run: func(ctx context.Context, args []string) error {
-			fetch := func(out io.Writer) error { return disks.CopyBackup(ctx, g.conn(), out, args[0], dir) }
+			fetch := func(out *os.File) error { return disks.CopyBackup(ctx, g.conn(), out, args[0], dir) }
 			return backups.Save(ctx, g.conn(), args[1], fetch)
 		},
 	})
