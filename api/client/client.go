@@ -28,7 +28,8 @@ const (
 // A Client calls one node.
 type Client struct {
 	nodev1.NodeClient
-	conn *grpc.ClientConn
+	conn  *grpc.ClientConn
+	guard *guard
 }
 
 // New returns a client for the node at address, a host and port. It trusts the
@@ -71,7 +72,9 @@ func dialMember(address string, user tls.Certificate, cas []byte, options ...grp
 func dial(address string, creds credentials.TransportCredentials, options ...grpc.DialOption) (*Client, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.MaxDelay = 2 * time.Second // a node that reboots is soon back
+	g := &guard{}
 	options = append(options,
+		grpc.WithPerRPCCredentials(g),
 		grpc.WithTransportCredentials(creds),
 		grpc.WithChainUnaryInterceptor(callWithReason),
 		grpc.WithChainStreamInterceptor(streamWithReason),
@@ -82,5 +85,5 @@ func dial(address string, creds credentials.TransportCredentials, options ...grp
 	if err != nil {
 		return nil, err
 	}
-	return &Client{NodeClient: nodev1.NewNodeClient(conn), conn: conn}, nil
+	return &Client{NodeClient: nodev1.NewNodeClient(conn), conn: conn, guard: g}, nil
 }

@@ -120,8 +120,10 @@ func dialStranger(ctx context.Context, address string, user tls.Certificate) (*C
 	if err != nil {
 		return nil, tls.ConnectionState{}, errors.Join(err, conn.Close())
 	}
+	state := conn.(*tls.Conn).ConnectionState()
+	c.guard.node.Store(state.PeerCertificates[0])
 	c.conn.Connect()
-	return c, conn.(*tls.Conn).ConnectionState(), nil
+	return c, state, nil
 }
 
 // dialOnce returns a dialer that hands out the connection, and fails from then on.

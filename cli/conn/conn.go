@@ -2,8 +2,9 @@
 //
 // The home knows the addresses of some nodes. Any other member is reached through a tunnel that one of those
 // carries. A node is trusted if its certificate is from a CA that the home has pinned, or if it proves the secret of
-// its seed. Each connection also keeps the home up to date: with new CAs after a rotation, with the controllers'
-// addresses, and with what the cluster has revoked.
+// its seed. One whose key is revoked, or that has only that secret, gets no call that could carry secrets or data.
+// Each connection also keeps the home up to date: with new CAs after a rotation, with the controllers' addresses, and
+// with what the cluster has revoked.
 package conn
 
 import (
@@ -72,6 +73,8 @@ type Session struct {
 	LastStatus *nodev1.StatusResponse
 	// carrier is the session that this one is tunnelled through, if any.
 	carrier *Session
+	// outsider says that the node has not shown that it is a member now, whatever its status says.
+	outsider bool
 }
 
 // Close ends the connection. It does nothing for a nil session.

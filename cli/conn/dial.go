@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 
@@ -48,7 +49,12 @@ func (c Cluster) Dial(ctx context.Context, node state.Node) (*Session, error) {
 	if err := c.pinFirst(cluster, string(cas)); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return Begin(ctx, conn, node)
+	s, err := Begin(ctx, conn, node)
+	if err == nil && cluster.CAs != "" {
+		name := s.LastStatus.GetName()
+		s.guard(func(node *x509.Certificate) error { return c.checkCertified(cluster, name, node) })
+	}
+	return s, err
 }
 
 // Connect reaches a node at its own address, or else through another node.
@@ -105,7 +111,7 @@ func (c Cluster) tunnel(
 	return s, nil
 }
 
-// beginWithMember is [Begin] for a connection that trusts only the cluster's CAs. The node is therefore a member: its
+// beginWithMember is [Begin] for a connection that trusts only the cluster's CAs. The node is or was a member: its
 // refusal is final, and the home keeps what it tells of CAs and revocations.
 func (c Cluster) beginWithMember(
 	ctx context.Context, conn *client.Client, node state.Node, cluster state.Cluster,
@@ -117,6 +123,7 @@ func (c Cluster) beginWithMember(
 	if err != nil {
 		return nil, err
 	}
+	s.guard(func(node *x509.Certificate) error { return c.checkKey(cluster, node) })
 	c.followRotation(cluster, s.LastStatus)
 	_ = c.Home.KeepRevocations(s.LastStatus.GetRevocations()) // a command that revokes something reports a failure
 	return s, nil

@@ -20,7 +20,8 @@ const headStart = 250 * time.Millisecond
 type fitness int
 
 const (
-	poor fitness = iota
+	outside fitness = iota
+	poor
 	fair
 	ideal
 )
@@ -60,8 +61,14 @@ type attempt struct {
 
 // pick connects to the most suitable of the nodes that answer.
 func (c Cluster) pick(
-	ctx context.Context, nodes []state.Node, rate func(*nodev1.StatusResponse) fitness,
+	ctx context.Context, nodes []state.Node, rateStatus func(*nodev1.StatusResponse) fitness,
 ) (*Session, error) {
+	rate := func(s *Session) fitness {
+		if s.outsider {
+			return outside
+		}
+		return rateStatus(s.LastStatus)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	attempts := make(chan attempt)
@@ -76,13 +83,13 @@ func (c Cluster) pick(
 			failures = errors.Join(failures, a.err)
 			continue
 		}
-		if best != nil && rate(a.session.LastStatus) <= rate(best.LastStatus) {
+		if best != nil && rate(a.session) <= rate(best) {
 			a.session.Close()
 			continue
 		}
 		best.Close()
 		best = a.session
-		if rate(best.LastStatus) == ideal {
+		if rate(best) == ideal {
 			cancel()
 		}
 	}

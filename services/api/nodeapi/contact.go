@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 
@@ -11,6 +12,11 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
+	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/services/cluster/membership"
+	"github.com/keelson-os/keelson/services/node/identity"
 )
 
 func (s *server) tlsConfig() *tls.Config {
@@ -25,10 +31,39 @@ func (s *server) tlsConfig() *tls.Config {
 }
 
 func (s *server) serverCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	if self := s.self(); self != nil {
-		return new(self.certificate.TLS()), nil
+	self := s.self()
+	if self == nil {
+		return new(s.temporary.TLS()), nil
 	}
-	return new(s.temporary.TLS()), nil
+	return new(self.servingCertificate(s.memberList(), layout.ControllerSecrets).TLS()), nil
+}
+
+// servingCertificate returns the node's own certificate, unless the cluster was restored or recovered on a controller
+// that had been removed. That stays a member, but the CLI would send nothing to its revoked key. So it certifies
+// another, which nobody can do who has only a removed worker's key, or CAs that have been rotated since.
+func (m *member) servingCertificate(list membership.List, secretsFile string) pki.Certificate {
+	listed := list.Members[m.Name]
+	if list.Removed || listed == nil || listed.Leaving || !listed.InEtcd() || !m.isRevokedIn(list) {
+		return m.certificate
+	}
+	secrets, err := identity.ControllerSecretsFormat.Load(secretsFile)
+	if err != nil {
+		return m.certificate
+	}
+	ca, err := secrets.CA(pki.Node)
+	if err != nil {
+		return m.certificate
+	}
+	other, err := ca.Issue(identity.Request(m.Name))
+	if err != nil {
+		return m.certificate
+	}
+	return other
+}
+
+func (m *member) isRevokedIn(list membership.List) bool {
+	key := revocation.Digest(m.certificate.Certificate.RawSubjectPublicKeyInfo)
+	return slices.Contains(list.Keys.Revocations.Nodes, key)
 }
 
 // verifyConnection turns strangers away in the handshake. A revoked user gets in, to be told so.

@@ -97,6 +97,7 @@ func (m *member) ownCluster(bundle, chain []byte) (*pki.CA, error) {
 func isShutOut(self *member, v membership.View, cas *pki.CA) bool {
 	return v.Refused() != nil ||
 		len(v.Presence) == 0 ||
+		self.isRevokedIn(v.List) ||
 		self.Step > v.Keys.Rotation.Step ||
 		cas.Vouch(self.certificate.Certificate) != nil
 }

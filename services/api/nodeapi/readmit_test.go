@@ -1,6 +1,7 @@
 package nodeapi
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -8,6 +9,7 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/pki/revocation"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 )
@@ -50,9 +52,12 @@ func TestWhenANodeKnowsThatItIsShutOut(t *testing.T) {
 	}
 	removed := connected
 	removed.Removed = true
+	revoked := connected
+	revoked.Keys.Revocations = revoking(self)
 	ahead := &member{Identity: &identity.Identity{Step: 3}, certificate: self.certificate}
 	for why, shutOut := range map[string]bool{
 		"removed":                isShutOut(self, removed, cas),
+		"revoked, but listed":    isShutOut(self, revoked, cas),
 		"not connected":          isShutOut(self, membership.View{}, cas),
 		"ahead of the rotations": isShutOut(ahead, connected, cas),
 		"of an undone CA":        isShutOut(self, connected, restored),
@@ -92,5 +97,38 @@ func TestAReadmissionIsHeldToTheConfiguration(t *testing.T) {
 	file.Cluster.Require.TPM = true
 	if _, err := toReadmission(request, file); err == nil || !strings.Contains(err.Error(), "TPM") {
 		t.Errorf("a machine with no TPM gives: %v", err)
+	}
+}
+
+func revoking(m *member) revocation.List {
+	return revocation.List{Nodes: []string{revocation.Digest(m.certificate.Certificate.RawSubjectPublicKeyInfo)}}
+}
+
+func TestAControllerThatIsRestoredAfterItsRemovalServesWithAnotherKey(t *testing.T) {
+	id, secrets, err := identity.Bootstrap(seed.Seed{Name: "a"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	own, err := pki.ParseCertificate(id.Credential)
+	if err != nil {
+		t.Fatal(err)
+	}
+	self, file := &member{Identity: id, certificate: own}, filepath.Join(t.TempDir(), "secrets")
+	if err := identity.ControllerSecretsFormat.Save(file, identity.ControllerSecrets{Secrets: secrets}); err != nil {
+		t.Fatal(err)
+	}
+	list := membership.FirstList(id, own)
+	if !self.servingCertificate(list, file).Key.Equal(own.Key) {
+		t.Error("an ordinary controller does not serve with its own key")
+	}
+	list.Keys.Revocations = revoking(self)
+	cas, err := pki.Trust(id.Trust)
+	if got := self.servingCertificate(list, file); err != nil || got.Key.Equal(own.Key) ||
+		cas.Vouch(got.Certificate) != nil {
+		t.Errorf("it serves with its revoked key, or with no certificate of the cluster's: %v", err)
+	}
+	list.Members["a"].Leaving = true
+	if !self.servingCertificate(list, file).Key.Equal(own.Key) {
+		t.Error("a controller that is being removed hides its key")
 	}
 }
