@@ -79,6 +79,8 @@ type pause struct {
 	deadline time.Time
 	// resume ends it, if nothing else has. It fails unless the pause has held until now. It must be called.
 	resume func() error
+	// took is how long the pods were paused, once resume has returned.
+	took time.Duration
 }
 
 var errAllowMore = errors.New("allow a longer pause with the claim's annotation " + capturelink.PauseAnnotation)
@@ -93,14 +95,18 @@ func (p pauser) pause(ctx context.Context, limit time.Duration) (*pause, error) 
 	if err != nil {
 		return nil, err
 	}
-	deadline := time.Now().Add(limit)
+	began := time.Now()
+	deadline := began.Add(limit)
+	made := &pause{deadline: deadline}
 	tooLong := fmt.Errorf("the pause has reached its limit of %s; %w", limit, errAllowMore)
 	ctx, stopTimer := context.WithDeadlineCause(ctx, deadline, tooLong)
 	ctx, end := context.WithCancelCause(ctx)
 	released := make(chan error, 1)
 	context.AfterFunc(ctx, func() {
 		stopTimer()
-		released <- p.ledger.release()
+		err := p.ledger.release()
+		made.took = time.Since(began)
+		released <- err
 	})
 	// finish gives the first reason for which the pause ended.
 	finish := func(why error) error {
@@ -120,12 +126,13 @@ func (p pauser) pause(ctx context.Context, limit time.Duration) (*pause, error) 
 		defer close(watched)
 		end(graph.Catch(ctx, func() error { return p.watch(ctx, pids, asked) }))
 	}()
-	resume := func() error {
+	made.pids = pids
+	made.resume = func() error {
 		close(asked)
 		<-watched
 		return finish(errResumed)
 	}
-	return &pause{pids: pids, deadline: deadline, resume: resume}, nil
+	return made, nil
 }
 
 // watch checks the pause until it is asked to end, and then once more. It returns errResumed if all was well.

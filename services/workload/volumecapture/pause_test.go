@@ -67,7 +67,11 @@ func TestAPauseThatHasNotHeldSaysSo(t *testing.T) {
 	p := n.startPod("database", "data")
 	paused := must(n.pause(t.Context(), time.Second))
 	p.awaitRunning()
+	running := time.Now()
 	fails(t, paused.resume(), "its limit of 1s; "+errAllowMore.Error())
+	if most := running.Sub(paused.deadline) + 2*time.Second; paused.took < time.Second || paused.took > most {
+		t.Errorf("it says that it took %s", paused.took)
+	}
 }
 
 func TestAContainerThatHasLostItsShimIsNotTakenForPaused(t *testing.T) {

@@ -65,6 +65,8 @@ type session struct {
 	left, group []string
 	regroups    int
 	paused      *pause
+	// pauses has the length of each that has stopped a process. It no longer changes once finished is set.
+	pauses []time.Duration
 }
 
 // run does the job, and hands back how it went. ctx is the service's.
@@ -83,7 +85,8 @@ func (s *session) run(ctx context.Context) {
 		return
 	}
 	took := time.Since(began).Round(time.Millisecond)
-	graph.Log(ctx).Info("a capture has ended", "volumes", len(s.job.request.Volumes), "took", took)
+	graph.Log(ctx).Info("a capture has ended", "volumes", len(s.job.request.Volumes), "took", took,
+		"pauses", fmt.Sprint(s.pauses))
 }
 
 func (s *session) supervise(service context.Context) error {
@@ -226,6 +229,9 @@ func (s *session) pause(ctx context.Context) answer {
 
 func (s *session) resume(ctx context.Context) answer {
 	err := s.paused.resume()
+	if len(s.paused.pids) > 0 {
+		s.pauses = append(s.pauses, s.paused.took.Round(time.Millisecond))
+	}
 	s.paused = nil
 	s.setWeight(ctx, lowWeight)
 	if err != nil {
