@@ -211,6 +211,19 @@ func TestWhatANodeMayNotSendIsRefused(t *testing.T) {
 	}
 }
 
+func TestAnEndlessListOfPacksIsRefused(t *testing.T) {
+	const each = maxPayload / infoSize
+	frame := frames("u" + strings.Repeat(string(appendInfo(nil, packs.Info{Size: 1})), each))
+	var sent []io.Reader
+	for range MaxPacks/each + 1 {
+		sent = append(sent, bytes.NewReader(frame))
+	}
+	err := Call(t.Context(), script{io.MultiReader(sent...)}, oneVolume(), &recorder{})
+	if err == nil || !strings.Contains(err.Error(), "has more than") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func FuzzACallSucceedsOnlyWithAResult(f *testing.F) {
 	f.Add(frames(packOfTwo, "dab", `g{"volume":"a"}`, goodResult, "e{}"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
