@@ -22,13 +22,17 @@ type Retention struct {
 	Lineage Lineage
 	// Wanted are the names of the volumes that the cluster has, and backs up.
 	Wanted []string
+	// Keep is how many backups of each wanted volume stay. One always does.
+	Keep int
+	// Capturing are the names of the volumes whose captures run. Those count on packs which no manifest names yet.
+	Capturing []string
 	// Taking is the name of the backup whose volumes are being taken, if any.
 	Taking string
 	// Check, if set, is called before each deletion, and stops the work with an error. It is for a lock.
 	Check func(context.Context) error
 }
 
-// Expire deletes old backups, but not their packs. It spares the one that is being taken, the newest that holds each
+// Expire deletes old backups, but not their packs. It spares the one that is being taken, the newest that hold each
 // wanted volume, and any that a later release has written. It also deletes manifests whose state is gone.
 func (r Retention) Expire(ctx context.Context, old []backupfile.Entry) error {
 	all, err := r.Lineage.list(ctx, r.Bucket)
@@ -67,7 +71,7 @@ func (r Retention) Expire(ctx context.Context, old []backupfile.Entry) error {
 // spared returns the names of the lineage's backups that must stay, however old they are.
 func (r Retention) spared(ctx context.Context, all []Entry) (map[string]bool, error) {
 	spared := map[string]bool{r.Taking: true}
-	unheld := setOf(r.Wanted)
+	wanted, unheld, holders := setOf(r.Wanted), setOf(r.Wanted), map[string]int{}
 	for _, e := range slices.Backward(all) {
 		if !e.HasManifest {
 			continue
@@ -83,13 +87,14 @@ func (r Retention) spared(ctx context.Context, all []Entry) (map[string]bool, er
 			return nil, err
 		}
 		for _, v := range m.Volumes {
-			if !v.Captured() || !unheld[v.Name] {
+			if !v.Captured() || !wanted[v.Name] || holders[v.Name] >= max(r.Keep, 1) {
 				continue
 			}
 			// One whose state is gone is kept too, since a controller may have that. But it is not relied on.
 			spared[e.Name] = true
 			if e.HasState {
 				delete(unheld, v.Name)
+				holders[v.Name]++
 			}
 		}
 	}
@@ -116,7 +121,7 @@ func removeBackup(ctx context.Context, b *bucket.Bucket, e backupfile.Entry) err
 // Prune deletes the lineage's packs that no manifest uses, and returns how many. It deletes none if it cannot read a
 // manifest. It spares a wanted volume's packs that are newer than its last backup, so that its capture can resume.
 //
-// No capture of the lineage may run meanwhile, since that counts on packs which no manifest names yet.
+// No capture of the lineage may run meanwhile, but for those of [Retention.Capturing], whose packs all stay.
 func (r Retention) Prune(ctx context.Context) (Freed, error) {
 	all, err := r.Lineage.list(ctx, r.Bucket)
 	if err != nil {
@@ -126,12 +131,12 @@ func (r Retention) Prune(ctx context.Context) (Freed, error) {
 	if err != nil {
 		return Freed{}, fmt.Errorf("no packs are deleted: %w", err)
 	}
-	wanted := setOf(r.Wanted)
+	wanted, capturing := setOf(r.Wanted), setOf(r.Capturing)
 	check := func(ctx context.Context, _ Freed) error { return r.check(ctx) }
 	return sweep(ctx, r.Bucket, r.Lineage, check, func(p StoredPack) bool {
 		resumable := wanted[p.Volume] && !p.Written.Before(used.lastHeld[p.Volume]) &&
 			time.Since(p.Written) < resumeWithin
-		return !used.has(p.Sum) && !resumable
+		return !used.has(p.Sum) && !resumable && !capturing[p.Volume]
 	})
 }
 

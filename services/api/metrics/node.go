@@ -89,6 +89,9 @@ func (c nodeCollector) collectVolumeBackups(out sink) {
 	for _, v := range c.Volumes.Missing {
 		out.gauge(missing, 1, v.ClaimName(), v.Name, v.Node, string(c.Volumes.Reason))
 	}
+	for _, v := range c.Volumes.Pending {
+		out.gauge(missing, 1, v.ClaimName(), v.Name, v.Node, "Pending")
+	}
 }
 
 func (c nodeCollector) collectServices(out sink) {

@@ -15,6 +15,7 @@ func TestTheMetricsNameTheVolumesThatABackupLacks(t *testing.T) {
 	lacking := backupset.Volume{Name: "pvc-1", Details: backupset.Details{Namespace: "shop", Claim: "db", Node: "a"}}
 	volumes := &volumebackup.Report{
 		Missing: []backupset.Volume{lacking},
+		Pending: []backupset.Volume{{Name: "pvc-2", Details: lacking.Details}},
 		Reason:  reason.BackupPartial,
 		Whole:   time.Unix(1234, 0),
 		Err:     errors.New("it is full"),
@@ -25,6 +26,7 @@ func TestTheMetricsNameTheVolumesThatABackupLacks(t *testing.T) {
 	}
 	for _, line := range []string{
 		`keelson_backup_volume_missing{claim="shop/db",node="a",reason="BackupPartial",volume="pvc-1"} 1`,
+		`keelson_backup_volume_missing{claim="shop/db",node="a",reason="Pending",volume="pvc-2"} 1`,
 		"keelson_backup_volumes_timestamp_seconds 1234",
 		"keelson_backup_volumes_failing 1",
 	} {

@@ -105,7 +105,8 @@ func (r report) describeVolumeBackups(backups *volumebackup.Report) {
 	if backups == nil {
 		return
 	}
-	r.VolumesWithoutBackup = toBackupVolumes(backups.Missing[:min(len(backups.Missing), maxMissingVolumes)])
+	without := slices.Concat(backups.Missing, backups.Pending)
+	r.VolumesWithoutBackup = toBackupVolumes(without[:min(len(without), maxMissingVolumes)])
 	r.warn(volumeBackupWarnings(*backups)...)
 }
 

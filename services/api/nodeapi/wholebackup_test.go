@@ -56,6 +56,14 @@ func TestTheStatusNamesVolumesThatHaveNoBackup(t *testing.T) {
 	}
 }
 
+func TestANewVolumeIsListedWithoutAWarning(t *testing.T) {
+	r := report{StatusResponse: &nodev1.StatusResponse{}}
+	r.describeVolumeBackups(&volumebackup.Report{Reason: reason.BackupPartial, Pending: failedVolumes(1, "it is new")})
+	if len(r.VolumesWithoutBackup) != 1 || len(r.WarningDetails) > 0 {
+		t.Errorf("the status is %v", r.StatusResponse)
+	}
+}
+
 func TestTheSummaryOfTheMostVolumesFitsAMessage(t *testing.T) {
 	volumes := toBackupVolumes(failedVolumes(backupset.MaxVolumes, "x"+strings.Repeat("é", 600)))
 	encoded, err := proto.Marshal(&nodev1.BackupSummary{Volumes: volumes})

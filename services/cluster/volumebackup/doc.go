@@ -8,7 +8,7 @@
 //  2. It starts a job for each node that has a volume which the newest backup lacks.
 //  3. It waits for those jobs, but not for ever. One that takes days goes on, and a later round gets its volumes.
 //  4. It writes the manifest, if that has gained a volume.
-//  5. It deletes old backups and, unless a job runs, the packs that no backup uses.
+//  5. It deletes old backups, and the packs that no backup uses, except those of volumes whose job runs.
 //
 // The lock is held for as long as a job runs, since a job counts on packs that no manifest names yet. It is the keys
 // under /keelson/volume-backups/lock, as etcd's package concurrency writes them.

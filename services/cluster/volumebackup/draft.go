@@ -35,7 +35,7 @@ type draft struct {
 	manifest backupset.Manifest
 	// stored says that the bucket has a manifest, and changed that it does not have this one.
 	stored, changed bool
-	// held has the volumes that the bucket's manifest holds.
+	// held has the volumes that the bucket's manifest holds. Reports share it, so it is replaced and never changed.
 	held map[string]bool
 	// closed says that the bucket's manifest cannot be read, so that nothing can be added to it.
 	closed bool
@@ -50,6 +50,7 @@ type receipt struct {
 	Backup      string `json:"backup"`
 	// Missing says why, for each volume that was not captured.
 	Missing map[string]string `json:"missing,omitempty"`
+	Held    map[string]bool   `json:"held,omitempty"`
 }
 
 var receiptFormat = atomicfile.Format[receipt]{Name: "keelson-backup-receipt", Version: 1}
@@ -108,14 +109,14 @@ func (k *keeper) readReceipt(d *draft) {
 	if err != nil || r.Backup != d.state.Name || r.Destination != k.destination(d) {
 		return
 	}
-	d.stored, d.closed = true, true
+	d.stored, d.closed, d.held = true, true, r.Held
 	for name, why := range r.Missing {
 		d.manifest.Volumes = append(d.manifest.Volumes, backupset.Volume{Name: name, Error: why})
 	}
 }
 
 func (k *keeper) writeReceipt(d *draft) error {
-	r := receipt{Destination: k.destination(d), Backup: d.state.Name, Missing: d.missing()}
+	r := receipt{Destination: k.destination(d), Backup: d.state.Name, Missing: d.missing(), Held: d.held}
 	return receiptFormat.Save(k.receipt, r)
 }
 

@@ -65,7 +65,7 @@ func (b *Backups) Take(ctx context.Context, out io.Writer, progress func(Progres
 	to := target{
 		packs:       file,
 		recoveryKey: header.Owner.RecoveryEncryption,
-		memory:      semaphore.NewWeighted(packsInMemory),
+		turns:       semaphore.NewWeighted(nodesAtOnce),
 	}
 	jobs := b.cluster.startJobs(ctx, to, byNode(found.volumes), func() {})
 	follow(jobs, progress)

@@ -172,7 +172,7 @@ func TestNodesWorkSideBySideWithinTheMemory(t *testing.T) {
 				})
 			}
 			m, err := l.takeFile(io.Discard, ignore)
-			if err != nil || len(m.Missing()) > 0 || most != packsInMemory {
+			if err != nil || len(m.Missing()) > 0 || most != nodesAtOnce {
 				t.Errorf("%d packs were allowed at once; it lacks %v; the error is %v", most, m.Missing(), err)
 			}
 		})

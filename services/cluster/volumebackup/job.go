@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// packsInMemory is how many packs one backup holds at once, of all nodes. Each takes up to 8 MiB.
-	packsInMemory = 4
+	// nodesAtOnce is how many nodes send packs for one backup at once. Each pack in flight takes up to 8 MiB.
+	nodesAtOnce = 4
 	// stallLimit is how long a capture may show no progress. Its total time has no limit.
 	stallLimit = 30 * time.Minute
 )
@@ -41,8 +41,9 @@ type target struct {
 	recoveryKey []byte
 	// reusable, if set, says in a request which earlier packs the node may use.
 	reusable func(context.Context, *capturelink.Volume) error
-	// memory has a unit for each pack that may be held.
-	memory *semaphore.Weighted
+	// turns has a unit for each node that may send. earlier counts the jobs that have one already, or wait for one.
+	turns   *semaphore.Weighted
+	earlier int
 }
 
 // A job captures the volumes of one node. They go in one call, since only that gets a pod's volumes at one instant.
@@ -72,8 +73,9 @@ type sentPack struct {
 // startJobs starts one for each node, and calls ended after each.
 func (c cluster) startJobs(ctx context.Context, to target, nodes map[string][]volume, ended func()) map[string]*job {
 	// With a second pack in flight, a node need not wait for each upload. Many nodes hide that wait by themselves.
+	// No more than two jobs ever have a second, and it takes no other node's turn, since a job may last for days.
 	window := 1
-	if 2*len(nodes) <= packsInMemory {
+	if to.earlier+len(nodes) <= nodesAtOnce/2 {
 		window = 2
 	}
 	jobs := map[string]*job{}
@@ -124,10 +126,10 @@ func (j *job) run(ctx context.Context, c cluster, node string, volumes []volume,
 	if len(request.Volumes) == 0 {
 		return nil
 	}
-	if err := j.target.memory.Acquire(ctx, int64(window)); err != nil {
+	if err := j.target.turns.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer j.target.memory.Release(int64(window))
+	defer j.target.turns.Release(1)
 	if j.target.reusable != nil {
 		for i := range request.Volumes {
 			if err := j.target.reusable(ctx, &request.Volumes[i]); err != nil {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -65,11 +66,11 @@ type keeper struct {
 	before atomic.Pointer[listing]
 
 	// lock is nil while there is nothing to do. The jobs run under its context.
-	lock   *lock
-	jobs   map[string]*job
-	ended  notify.Notifier
-	memory *semaphore.Weighted
-	draft  *draft
+	lock  *lock
+	jobs  map[string]*job
+	ended notify.Notifier
+	turns *semaphore.Weighted
+	draft *draft
 	// tried is the state of the last round, and retryAt is when it gets another. That is zero if it needs none.
 	tried   backupfile.Entry
 	retryAt time.Time
@@ -81,13 +82,15 @@ type outcome struct {
 	// backup is the newest one that has been tried, and missing says why for each volume that it lacks.
 	backup  string
 	missing map[string]string
+	// held has the volumes that it holds.
+	held map[string]bool
 	// whole is when the newest backup that lacks no volume was taken.
 	whole time.Time
 	err   error
 }
 
 func (k *keeper) run(ctx context.Context) error {
-	k.jobs, k.memory = map[string]*job{}, semaphore.NewWeighted(packsInMemory)
+	k.jobs, k.turns = map[string]*job{}, semaphore.NewWeighted(nodesAtOnce)
 	k.states.SetPrelude(k.listBeforeState)
 	defer k.states.SetPrelude(nil)
 	defer k.unlock()
@@ -140,7 +143,7 @@ func (k *keeper) try(ctx context.Context, state backupfile.Entry) {
 	}
 	k.last.err = err
 	if d := k.draft; d != nil {
-		k.last.backup, k.last.missing = d.state.Name, d.missing()
+		k.last.backup, k.last.missing, k.last.held = d.state.Name, d.missing(), d.held
 		if d.stored && len(k.last.missing) == 0 {
 			k.last.whole = d.state.Time
 		}
@@ -276,7 +279,8 @@ func (k *keeper) capture(ctx context.Context, nodes map[string][]volume) {
 		name:        k.destination(k.draft),
 		recoveryKey: k.draft.recoveryKey,
 		reusable:    k.draft.reusable,
-		memory:      k.memory,
+		turns:       k.turns,
+		earlier:     len(k.jobs),
 	}
 	started := k.cluster.startJobs(ctx, to, nodes, k.ended.Notify)
 	maps.Copy(k.jobs, started)
@@ -338,10 +342,14 @@ func (k *keeper) deleteOld(ctx context.Context, state backupfile.Entry, found in
 		Bucket:  k.bucket,
 		Lineage: backupset.LineageOf(state),
 		Wanted:  found.names(),
+		Keep:    k.settings.Keep,
 		Taking:  state.Name,
 		Check:   k.lock.check,
 	}
-	if err := retention.Expire(ctx, old); err != nil || len(k.jobs) > 0 {
+	for _, j := range k.jobs {
+		retention.Capturing = slices.AppendSeq(retention.Capturing, maps.Keys(j.volumes))
+	}
+	if err := retention.Expire(ctx, old); err != nil {
 		return err
 	}
 	freed, err := retention.Prune(ctx)

@@ -51,7 +51,7 @@ func (s *site) restart() {
 		patience: time.Minute,
 		backoff:  retry.Backoff{First: time.Hour, Max: time.Hour},
 		jobs:     map[string]*job{},
-		memory:   semaphore.NewWeighted(packsInMemory),
+		turns:    semaphore.NewWeighted(nodesAtOnce),
 	}
 	s.t.Cleanup(s.k.unlock)
 }
@@ -111,6 +111,12 @@ func TestTheBucket(t *testing.T) {
 		"GetsAMissingVolumeAfterARestart":      getsAMissingVolumeAfterARestart,
 		"NeverMixesTwoInstantsOfANode":         neverMixesTwoInstantsOfANode,
 		"DoesNotWaitForASlowNode":              doesNotWaitForASlowNode,
+		"ServesOthersBesideTwoSlowNodes":       servesOthersBesideTwoSlowNodes,
+		"KeepsThePacksOfAJobThatRuns":          keepsThePacksOfAJobThatRuns,
+		"KeepsAsManyBackupsOfAFailingVolume":   keepsAsManyBackupsOfAFailingVolume,
+		"ResumesAfterARestartInAnUpload":       resumesAfterARestartInAnUpload,
+		"GivesNoNodeThePacksOfAnother":         givesNoNodeThePacksOfAnother,
+		"KnowsWhichVolumesAreNewer":            knowsWhichVolumesAreNewer,
 		"ResumesAfterItsFailure":               resumesAfterItsFailure,
 		"ListsNoVolumeWhosePacksItLacks":       listsNoVolumeWhosePacksItLacks,
 		"WorksWithAKeyThatMayOnlyWrite":        worksWithAKeyThatMayOnlyWrite,
@@ -229,7 +235,7 @@ func doesNotWaitForASlowNode(s *site) {
 	if got := s.volumes(third); !got["a1"].Captured() || got["b1"].Error != underWay {
 		s.t.Errorf("the volumes are %+v", got)
 	}
-	s.count("/a1/", 3) // Nothing is pruned beside a job.
+	s.count("/a1/", 2) // The second backup's has been pruned beside the job.
 
 	close(goOn)
 	<-s.k.jobs["b"].done
@@ -421,5 +427,128 @@ func holdsNoVolumeThatItsStateWouldMake(s *site) {
 	s.round()
 	if got := s.volumes(e); len(got) != 3 {
 		s.t.Errorf("the next backup has %v", got)
+	}
+}
+
+// hangOn starts a backup in which some nodes' jobs never end, and returns once the others' have.
+func (s *site) hangOn(nodes ...string) {
+	started := make(chan struct{}, len(nodes))
+	for _, node := range nodes {
+		s.set(node, func(ctx context.Context, r capturelink.Request, to capturelink.Receiver) error {
+			started <- struct{}{}
+			return hanging(ctx, r, to)
+		})
+	}
+	s.k.patience = 0
+	s.k.try(s.t.Context(), s.uploadState())
+	for range nodes {
+		<-started
+	}
+	for node, j := range s.k.jobs {
+		if !slices.Contains(nodes, node) {
+			<-j.done
+		}
+	}
+	s.k.patience = 10 * time.Second
+}
+
+func servesOthersBesideTwoSlowNodes(s *site) {
+	s.hangOn("a", "b")
+	s.found = newLab(s.t, "a1", "a2", "b1", "c1").found
+	s.uploadState()
+	s.round("a1", "a2", "b1")
+	if slow, late := s.asked("a")[0].Window, s.asked("c")[0].Window; slow != 2 || late != 1 {
+		s.t.Errorf("the windows are %d and %d", slow, late)
+	}
+}
+
+func keepsThePacksOfAJobThatRuns(s *site) {
+	s.uploadState()
+	s.round()
+	s.hangOn("b")
+	s.found.volumes = s.found.volumes[:2] // The claim opts out, and could opt in again before its job ends.
+	s.uploadState()
+	s.round()
+	s.count(".backup", 1)
+	s.count("/b1/", 1)
+}
+
+func keepsAsManyBackupsOfAFailingVolume(s *site) {
+	s.k.settings.Keep = 2
+	for range 3 {
+		s.uploadState()
+		s.round()
+	}
+	s.set("b", failing("b1"))
+	for range 3 {
+		s.uploadState()
+		s.round("b1")
+	}
+	s.count("/b1/", 2)
+	s.count(".backup", 4)
+
+	s.set("b", failing())
+	for range 2 {
+		s.uploadState()
+		s.round()
+	}
+	s.count(".backup", 2)
+}
+
+func resumesAfterARestartInAnUpload(s *site) {
+	ctx, stop := context.WithCancel(s.t.Context())
+	defer stop()
+	pack := []byte("sent before the restart")
+	s.set("b", func(ctx context.Context, r capturelink.Request, to capturelink.Receiver) error {
+		err := to.Pack(ctx, "b1", pack)
+		stop()
+		return errors.Join(err, hanging(ctx, r, to))
+	})
+	s.k.try(ctx, s.uploadState())
+
+	s.restart()
+	s.k.since = time.Now()
+	s.round() // It asks for a newer state.
+	s.set("b", failing("b1"))
+	e := s.uploadState()
+	s.round("b1") // It prunes, before the node is back.
+	s.set("b", func(_ context.Context, _ capturelink.Request, to capturelink.Receiver) error {
+		return to.Result(resultWith("b1", pack))
+	})
+	s.round()
+	before, after := s.asked("b")[0], s.asked("b")[2]
+	if before.Destination != after.Destination || len(after.Volumes[0].Stored) != 1 || !s.volumes(e)["b1"].Captured() {
+		s.t.Errorf("the node was asked for %+v, and then for %+v", before, after)
+	}
+}
+
+func givesNoNodeThePacksOfAnother(s *site) {
+	s.k.settings.Keep = 2
+	first := s.uploadState()
+	s.round()
+	theirs := s.volumes(first)["a1"].Packs
+	s.set("b", func(_ context.Context, _ capturelink.Request, to capturelink.Receiver) error {
+		return to.Result(capturelink.Result{Volume: "b1", Root: []byte("root"), Packs: theirs})
+	})
+	s.uploadState()
+	s.round("b1")
+	told := s.asked("b")[1].Volumes
+	if len(told) != 1 || slices.Contains(told[0].Stored, theirs[0].Sum) || !s.volumes(first)["a1"].Captured() {
+		s.t.Errorf("the node was told of %+v", told)
+	}
+}
+
+func knowsWhichVolumesAreNewer(s *site) {
+	s.s3.Refuse(func(method, _ string) bool { return method != http.MethodPut })
+	s.uploadState()
+	s.round()
+	s.found = newLab(s.t, "a1", "a2", "b1", "c1").found
+	for range 2 { // The second time, only the receipt tells.
+		r := (&lead{found: s.found, last: s.k.last}).report(s.k.settings)
+		if len(r.Missing) > 0 || len(r.Pending) != 1 || r.Pending[0].Name != "c1" {
+			s.t.Errorf("the report is %+v", r)
+		}
+		s.restart()
+		s.round()
 	}
 }

@@ -12,7 +12,9 @@ import (
 type Report struct {
 	// Missing are the volumes that the newest backup should hold and does not. Each one's Error says why.
 	Missing []backupset.Volume
-	// Reason is [reason.BackupPartial], or [reason.VolumesNotBackedUp] if no scheduled backup holds volumes.
+	// Pending are the volumes that have come since the newest backup. They have none yet, but nothing has failed.
+	Pending []backupset.Volume
+	// Reason is that of Missing: [reason.BackupPartial], or [reason.VolumesNotBackedUp] if no backup gets volumes.
 	Reason reason.Code
 	// Backup is the name of the newest backup whose volumes have been tried, if any.
 	Backup string
@@ -72,6 +74,8 @@ func (l *lead) report(settings config.Backups) *Report {
 		}
 		if why != "" {
 			r.Missing = append(r.Missing, v.failed(why))
+		} else if l.last.backup != "" && !l.last.held[v.Name] {
+			r.Pending = append(r.Pending, v.failed("it is newer than the last backup, and goes into the next"))
 		}
 	}
 	return r
