@@ -89,15 +89,8 @@ func NewS3(t testing.TB) S3 {
 	client, err := minio.New(address,
 		&minio.Options{Creds: credentials.NewStaticV4("tests", S3Secret, ""), MaxRetries: 1})
 	check(t, err)
-	graphtest.Eventually(t, 3*time.Minute, func() error {
-		// An attempt may take effect and still fail, so it is a write that shows the bucket to be there.
-		makeErr := client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{})
-		if _, err := client.PutObject(t.Context(), "backups", "probe", strings.NewReader("1"), 1,
-			minio.PutObjectOptions{}); err != nil {
-			return errors.Join(makeErr, err)
-		}
-		return client.RemoveObject(t.Context(), "backups", "probe", minio.RemoveObjectOptions{})
-	})
+	graphtest.Eventually(t, 3*time.Minute,
+		func() error { return client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{}) })
 	return S3(address)
 }
 
