@@ -17,7 +17,7 @@ import (
 func TestThreeBackupsOfABusyDatabase(t *testing.T) {
 	c := rig.New(t, localcluster.QEMU)
 	c.Run(t, c.Up()...)
-	backupcheck.Prepare(t, c).CheckDatabase(t, 3, "40s")
+	backupcheck.Prepare(t, c).CheckDatabase(t, backupcheck.Load{Backups: 3, Every: "40s", Rate: 5})
 }
 
 // Only here does a cut lose what the disk had not flushed.

@@ -34,7 +34,7 @@ spec:
         - {name: socket, mountPath: /var/run/postgresql}
     - name: witness
       image: ` + rig.BusyboxImage + `
-      command: %[2]s
+      command: [sleep, "99999"]
       volumeMounts: *mounts
 `
 
@@ -54,16 +54,25 @@ type bankBackup struct {
 	before progress
 }
 
-// CheckDatabase takes so many backups while pgbench runs, and a program writes through mmap. It then restores each.
-// The first and every third go to a file. The others go to the bucket, at that interval, and so are incremental.
-func (c Cluster) CheckDatabase(t *testing.T, count int, every string) {
+// A Load suits the speed of the machine.
+type Load struct {
+	Backups int
+	// Every is the interval of the scheduled backups.
+	Every string
+	// Rate is pgbench's, in transactions a second.
+	Rate int
+}
+
+// CheckDatabase takes backups while pgbench runs, and a program writes through mmap. It then restores each.
+// The first and every third go to a file. The others go to the bucket, and so are incremental.
+func (c Cluster) CheckDatabase(t *testing.T, load Load) {
 	programs.Serve(t, c.Cluster, programs.PostgreSQL(t))
-	c.startBank(t)
-	c.Schedule(t, "keep: 1000, every: "+every)
+	c.startBank(t, load.Rate)
+	c.Schedule(t, "keep: 1000, every: "+load.Every)
 	var backups []bankBackup
-	for i := range count {
+	for i := range load.Backups {
 		b := bankBackup{before: c.progressOfBank(t)}
-		if i > 0 && (b.before.transactions == backups[i-1].before.transactions) {
+		if i > 0 && b.before.transactions == backups[i-1].before.transactions {
 			t.Fatalf("pgbench has stopped: %s", c.Shell(t, "bank", "cat /tmp/pgbench"))
 		}
 		if i%3 == 0 {
@@ -84,21 +93,25 @@ func (c Cluster) CheckDatabase(t *testing.T, count int, every string) {
 	}
 }
 
-func (c Cluster) startBank(t *testing.T) {
+func (c Cluster) startBank(t *testing.T, rate int) {
 	c.Claim(t, "bank-data", "256Mi", "")
 	c.Claim(t, "bank-more", "8Mi", "")
-	c.Apply(t, fmt.Sprintf(bankPod, "bank", "[witness, count, /data, /more]"))
+	c.Apply(t, fmt.Sprintf(bankPod, "bank"))
 	c.awaitDatabase(t, "bank")
 	// Checkpoints are frequent, so that backups meet them.
 	c.Shell(t, "bank", `psql -c "alter system set checkpoint_timeout = 30" -c "select pg_reload_conf()" &&
 		pgbench --initialize --quiet`)
-	c.Shell(t, "bank", "pgbench --no-vacuum --client 4 --rate 200 --time 99999 >/tmp/pgbench 2>&1 </dev/null &")
+	c.Shell(t, "bank",
+		fmt.Sprintf("pgbench --no-vacuum --client 4 --rate %d --time 99999 >/tmp/pgbench 2>&1 </dev/null &", rate))
+	c.Kubectl(t, "exec", "bank", "-c", "witness", "--", "sh", "-c",
+		"witness count /data /more >/proc/1/fd/1 2>&1 </dev/null & until test -s /more/ring; do sleep 1; done")
 }
 
 func (c Cluster) awaitDatabase(t *testing.T, pod string) {
 	t.Helper()
 	c.AwaitPods(t, pod)
-	c.AwaitShell(t, pod, "psql -At -c 'select 1'", "1")
+	// A program that asked again and again would take the emulated CPU from the database.
+	c.Await(t, "ready to accept connections", "kubectl", "logs", pod, "--tail", "20")
 }
 
 func (c Cluster) progressOfBank(t *testing.T) progress {
@@ -122,7 +135,7 @@ func (c Cluster) checkBank(t *testing.T, name string, b bankBackup) {
 		restore := []string{"volumes", "restore", "default/bank" + claim, "--as", "default/" + name + claim, "--yes"}
 		c.Run(t, append(restore, b.from...)...)
 	}
-	c.Apply(t, fmt.Sprintf(bankPod, name, `[sleep, "99999"]`))
+	c.Apply(t, fmt.Sprintf(bankPod, name))
 	c.awaitDatabase(t, name)
 	c.Shell(t, name, "pg_amcheck --install-missing --heapallindexed --parent-check postgres")
 	sums := c.Shell(t, name, balances)

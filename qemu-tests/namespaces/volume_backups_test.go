@@ -21,7 +21,7 @@ func withBucket(t testing.TB, flags ...string) backupcheck.Cluster {
 
 func TestLongTenBackupsOfABusyDatabase(t *testing.T) {
 	t.Parallel()
-	withBucket(t).CheckDatabase(t, 10, "10s")
+	withBucket(t).CheckDatabase(t, backupcheck.Load{Backups: 10, Every: "10s", Rate: 200})
 }
 
 func TestLongBackupsOutlastPowerCuts(t *testing.T) {
