@@ -17,7 +17,8 @@ type Backups struct {
 	Every Duration `json:"every,omitempty"`
 	// How many backups are kept on each controller, and in the bucket: from 1 to 1,000, and 28 by default.
 	Keep int `json:"keep,omitempty"`
-	S3   *S3 `json:"s3,omitempty"`
+	// The bucket that scheduled backups are uploaded to. They hold local volumes only if there is one.
+	S3 *S3 `json:"s3,omitempty"`
 }
 
 // S3 is a bucket of any service with Amazon S3's API.

@@ -1,5 +1,5 @@
-// Package backups takes backups of a cluster, and gets at those that its controllers keep on their disks or in a
-// bucket. Package restore brings a cluster back from one.
+// Package backups takes backups of a cluster, and gets at those on its nodes' disks or in a bucket.
+// Package restore brings a cluster back from one.
 package backups
 
 import (

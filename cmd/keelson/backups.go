@@ -17,8 +17,9 @@ func backupCommand(g *globals) *cobra.Command {
 	cmd := newCommand(spec{
 		Use:   "backup FILE",
 		Short: "Take a backup of the cluster and its volumes, and write it to a file",
-		Long: `A backup holds the cluster's objects, keys and configuration, and the data in its local volumes. Each pod
-is paused briefly, so that its volumes are captured at one instant. Only the recovery key opens a backup.
+		Long: `A backup holds the cluster's objects, keys and configuration, and the data in its local volumes. Only the
+recovery key opens it. A pod is paused while its last changes are copied, so that its volumes are captured at one
+instant. The pause grows with the size of the files that it is writing to.
 
 If a volume cannot be captured, the file is still saved. The command names the volume, and exits with 3.`,
 		Examples: []string{

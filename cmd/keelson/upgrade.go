@@ -13,7 +13,7 @@ func upgradeCommand(g *globals) *cobra.Command {
 	cmd := newCommand(spec{
 		Use:   "upgrade FILE",
 		Short: "Upgrade every node, one at a time",
-		Long: `It takes a backup first. Then it sends the update to each node, drains the node, and restarts it into the
+		Long: `It backs up the cluster's state. Then it sends each node the update, drains it, and restarts it into the
 new version. Controllers go first. A node that does not become healthy goes back by itself, and the
 upgrade stops there. If it is interrupted, run it again to resume.
 

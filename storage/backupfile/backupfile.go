@@ -1,4 +1,5 @@
-// Package backupfile reads, writes and names the file of a backup. The file has three parts:
+// Package backupfile reads, writes and names the file of a backup's state. Package backupset adds the volumes.
+// The file has three parts:
 //
 //	a line     a "keelson-backup" document, in the clear: see [Header]
 //	age        encrypted to the recovery key, and gzipped inside that: a line of JSON, which package backup defines,

@@ -2531,12 +2531,12 @@ const (
 //
 // Recovery brings a cluster back. A backup is a file: docs/formats.md has its format.
 type RecoveryClient interface {
-	// TakeBackup streams a new one, which the controller has read back, and does not keep.
+	// TakeBackup streams a new one of the state alone, which the controller has read back, and does not keep.
 	TakeBackup(ctx context.Context, in *TakeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// TakeWholeBackup streams a new one that also holds the local volumes. A volume that cannot be captured does not fail
 	// the call: the summary names it. If there are no volumes, the file is the one that TakeBackup gives.
 	TakeWholeBackup(ctx context.Context, in *TakeWholeBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[TakeWholeBackupResponse], error)
-	// ListBackups returns the scheduled and the kept ones on the node's disk, oldest first. It needs no quorum.
+	// ListBackups returns the scheduled, kept and copied ones on the node's disk, oldest first. It needs no quorum.
 	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error)
 	// FetchBackup streams one of those.
 	FetchBackup(ctx context.Context, in *FetchBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
@@ -2718,12 +2718,12 @@ func (c *recoveryClient) Readmit(ctx context.Context, in *ReadmitRequest, opts .
 //
 // Recovery brings a cluster back. A backup is a file: docs/formats.md has its format.
 type RecoveryServer interface {
-	// TakeBackup streams a new one, which the controller has read back, and does not keep.
+	// TakeBackup streams a new one of the state alone, which the controller has read back, and does not keep.
 	TakeBackup(*TakeBackupRequest, grpc.ServerStreamingServer[Chunk]) error
 	// TakeWholeBackup streams a new one that also holds the local volumes. A volume that cannot be captured does not fail
 	// the call: the summary names it. If there are no volumes, the file is the one that TakeBackup gives.
 	TakeWholeBackup(*TakeWholeBackupRequest, grpc.ServerStreamingServer[TakeWholeBackupResponse]) error
-	// ListBackups returns the scheduled and the kept ones on the node's disk, oldest first. It needs no quorum.
+	// ListBackups returns the scheduled, kept and copied ones on the node's disk, oldest first. It needs no quorum.
 	ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error)
 	// FetchBackup streams one of those.
 	FetchBackup(*FetchBackupRequest, grpc.ServerStreamingServer[Chunk]) error

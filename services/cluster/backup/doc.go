@@ -1,5 +1,5 @@
 // Package backup takes backups of etcd: on a schedule, when asked, and before etcd's data is erased.
-// Package backupfile has the format of the files.
+// Package backupfile has the format of the files, and package volumebackup adds the local volumes.
 //
 // A [Source] backs up a running etcd, and [Schedule] is the service that does so regularly. The code in keep.go backs
 // up data on which no etcd runs. Every backup is read back before it gets its name.
