@@ -85,7 +85,7 @@ func (s bucketStore) fetch(ctx context.Context, name string, out *os.File) error
 	if err := b.Get(ctx, name, state); err != nil {
 		return err
 	}
-	set, err := backupset.Open(state)
+	set, err := openNamed(state, name)
 	if err != nil {
 		return err
 	}

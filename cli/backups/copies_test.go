@@ -66,3 +66,28 @@ func TestADamagedCopyIsPassedOver(t *testing.T) {
 		t.Errorf("it saved %d bytes of %d, and said %q: %v", len(got), len(whole), c.Said(), err)
 	}
 }
+
+func TestAnotherBackupIsNotTakenForTheNamedOne(t *testing.T) {
+	l := newLab(t)
+	l.header.ID, l.header.Epoch, l.header.Time = "abcdefgh", "", l.header.Time.Add(-2*time.Hour)
+	older := l.state()
+	liar := node{Node: nodetest.Controller("a"), file: older, age: time.Hour}
+	l.Add(liar)
+	l.s3.Set(name, older)
+	const want = `another backup, "lab-abcdefgh-20251231T230000Z.backup"`
+	path := filepath.Join(t.TempDir(), "out")
+	for _, place := range []Place{{}, {Address: liar.Address().NodeAPI}, l.place} {
+		nodetest.WantError(t, Fetch(t.Context(), l.Conn(), place, name, path), want)
+	}
+	for _, bucketConfig := range []string{"", l.place.ConfigFile} {
+		_, err := OpenSet(t.Context(), l.Conn(), l.source(name, bucketConfig))
+		nodetest.WantError(t, err, want)
+	}
+
+	named := l.state() // Like those of the first release, it has no epoch.
+	l.Add(node{Node: nodetest.Worker("w"), file: named})
+	nodetest.Must(t, Fetch(t.Context(), l.Conn(), Place{}, name, path))
+	if got, err := os.ReadFile(path); !bytes.Equal(got, named) {
+		t.Errorf("it saved another copy than the worker's: %v", err)
+	}
+}

@@ -15,7 +15,6 @@ import (
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/state"
-	"github.com/keelson-os/keelson/storage/backupset"
 )
 
 // A nodeStore is the disks of the machine at an address, or else of the selected node, or else of all members.
@@ -131,11 +130,11 @@ func (s nodeStore) connect(ctx context.Context, node state.Node) (*conn.Session,
 	return nil, errors.Join(memberErr, strayErr)
 }
 
-// fetch takes the first copy that arrives whole.
+// fetch takes the first copy that arrives whole, and is the backup of that name.
 func (s nodeStore) fetch(ctx context.Context, name string, out *os.File) error {
 	// The machine at an address is not asked for its list first, since the user may have to compare its key each time.
 	if s.address != "" {
-		return conn.Named(s.address, s.fetchFrom(ctx, conn.NodeAt("", s.address), name, out))
+		return conn.Named(s.address, s.fetchWhole(ctx, Backup{Name: name, node: conn.NodeAt("", s.address)}, out))
 	}
 	copies, err := lookUp(ctx, s, name)
 	if err != nil {
@@ -162,7 +161,7 @@ func (s nodeStore) fetchWhole(ctx context.Context, b Backup, out *os.File) error
 	if err := s.fetchFrom(ctx, b.node, b.Name, out); err != nil {
 		return err
 	}
-	_, err := backupset.Open(out)
+	_, err := openNamed(out, b.Name)
 	return err
 }
 

@@ -101,7 +101,13 @@ func (o *Opened) find(ctx context.Context, cluster conn.Cluster, from Source) (f
 		if err != nil {
 			return false, err
 		}
-		return false, o.bucket.Get(ctx, name, o.file)
+		if err := o.bucket.Get(ctx, name, o.file); err != nil {
+			return false, err
+		}
+		if _, err := openNamed(o.file, name); err != nil {
+			return false, fmt.Errorf("%s: %w", name, err)
+		}
+		return false, nil
 	}
 	members := Place{}.open(cluster.Whole(), true)
 	if err := members.fetch(ctx, name, o.file); err != nil {

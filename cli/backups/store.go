@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/storage/backupfile"
+	"github.com/keelson-os/keelson/storage/backupset"
 )
 
 // Header names the cells of a [Backup].
@@ -104,6 +105,15 @@ func checkName(name string) error {
 		return fmt.Errorf(`%q is not the name of a backup; see "keelson backups list"`, name)
 	}
 	return nil
+}
+
+// openNamed opens a copy that was asked for by name. A signature alone would also pass an older backup.
+func openNamed(f *os.File, name string) (*backupset.Set, error) {
+	set, err := backupset.Open(f)
+	if err == nil && set.Header.Name() != name {
+		return nil, fmt.Errorf("the copy under that name is another backup, %.200q", set.Header.Name())
+	}
+	return set, err
 }
 
 // lookUp returns every copy of the named backups. A node that does not answer is an error only if a name is not found.

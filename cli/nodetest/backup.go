@@ -31,10 +31,12 @@ func (c *Cluster) Owner() seed.Owner {
 }
 
 // Backup returns an empty backup of the cluster "lab", which the node "a" has taken. The home's recovery key opens it.
+// Its name is lab-abcdefgh-20260101T000000Z.backup, which has the form of the first release's.
 func (c *Cluster) Backup() []byte {
 	c.t.Helper()
 	var file bytes.Buffer
-	header := backupfile.Header{Cluster: "lab", Node: "a", Time: time.Now(), Owner: c.Owner()}
+	taken := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	header := backupfile.Header{Cluster: "lab", ID: "abcdefgh", Node: "a", Time: taken, Owner: c.Owner()}
 	snapshot := sha256.Sum256(nil) // etcd ends a snapshot with its hash
 	_, err := backupfile.Write(&file, header, c.CA, []byte("{}"), bytes.NewReader(snapshot[:]))
 	Must(c.t, err)
