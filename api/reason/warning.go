@@ -122,7 +122,8 @@ func backupWarningCodes() []Entry {
 		{
 			Code:    BackupPartial,
 			Meaning: "The newest scheduled backup lacks a local volume. Its state and its other volumes are whole.",
-			Advice: `fix the cause that the message gives, and the volume is tried again; see ` +
+			Advice: `fix the cause that the message gives, and the volume is tried again; if its pause reached ` +
+				`the limit, raise the claim's annotation keelson.io/backup-pause, and wait for the next backup; see ` +
 				`"{keelson} logs volume-backups", and the log "volume-capture" on the volume's node`,
 		},
 		{

@@ -47,6 +47,8 @@ type head struct {
 type headVolume struct {
 	Name     string `json:"name"`
 	Captured bool   `json:"captured"`
+	Group    string `json:"group,omitempty"`
+	Overran  bool   `json:"overran,omitempty"`
 	Packs    int    `json:"packs"`
 	// PackBytes lets a listing tell a backup's size from the line alone.
 	PackBytes int64  `json:"packBytes"`
@@ -180,6 +182,8 @@ func (m Manifest) head(state stateID) (h head, err error) {
 		h.Volumes = append(h.Volumes, headVolume{
 			Name:      v.Name,
 			Captured:  v.Captured(),
+			Group:     v.Group,
+			Overran:   v.Overran,
 			Packs:     len(v.Packs),
 			PackBytes: v.PackBytes(),
 			Sealed:    v.sealed,
@@ -225,7 +229,7 @@ func decode(in io.Reader) (Manifest, head, error) {
 			return Manifest{}, head{}, ErrDamagedManifest
 		}
 		room -= listed.Packs
-		v := Volume{Name: listed.Name, sealed: listed.Sealed}
+		v := Volume{Name: listed.Name, Group: listed.Group, Overran: listed.Overran, sealed: listed.Sealed}
 		if !listed.Captured {
 			v.Error = sealedError
 		}

@@ -18,8 +18,8 @@ import (
 
 // A Manifest says which volumes a backup holds, and which it lacks.
 //
-// One that has been read is sealed: it has only its volumes' names and packs, and whether each was captured. That is
-// all that pruning needs. [Manifest.Unseal] gives the rest.
+// One that has been read is sealed: it has only its volumes' names and packs, and how each capture went. That is
+// all that pruning and another try need. [Manifest.Unseal] gives the rest.
 type Manifest struct {
 	Volumes []Volume
 	// OptedOut are the claims that asked not to be backed up, as NAMESPACE/NAME.
@@ -36,6 +36,10 @@ type Volume struct {
 	Packs []packs.Info
 	// Error, if set, says why it was not captured. It then has no packs.
 	Error string
+	// Group and Overran are for whoever adds to a partial backup, and are not sealed. Volumes that pods tied together
+	// have the same Group, if it is known. Overran says that their capture failed after a pause had reached its limit.
+	Group   string
+	Overran bool
 	Details
 
 	// sealed holds Details and Error, until they are unsealed. It is written again as it is.
@@ -147,6 +151,8 @@ func (m Manifest) Unseal(key age.Identity) (Manifest, error) {
 			Name:    v.Name,
 			Packs:   v.Packs,
 			Error:   secrets.Error,
+			Group:   v.Group,
+			Overran: v.Overran,
 			Details: secrets.Details,
 		})
 	}

@@ -204,8 +204,10 @@ func (c *call) result(payload []byte) error {
 	delete(c.open, r.Volume)
 	r.Packs, c.uses = c.uses, nil
 	switch {
+	case r.Skipped:
+		r = Result{Volume: r.Volume, Skipped: true}
 	case r.Error != "":
-		r = Result{Volume: r.Volume, Error: line(r.Error)}
+		r = Result{Volume: r.Volume, Group: r.Group, Overran: r.Overran, Error: line(r.Error)}
 	case len(r.Root) == 0 || len(r.Root) > packs.MaxRoot || min(r.Files, r.Bytes, int64(r.Paused)) < 0:
 		return fmt.Errorf("the node sent a malformed result for the volume %s", r.Volume)
 	}

@@ -78,6 +78,10 @@ type Volume struct {
 	Stored [][sha256.Size]byte `json:"-"`
 	// MaxAge, unless it is zero, is the age beyond which a pack is not reused.
 	MaxAge time.Duration `json:"maxAge,omitempty"`
+	// Optional says that it is to be captured only if pods tie it to a volume that is not optional.
+	Optional bool `json:"optional,omitempty"`
+	// Spared says that its pods must not be paused, not even for another volume.
+	Spared bool `json:"spared,omitempty"`
 }
 
 // Progress says what a node is doing. It comes a few times a second while the work advances, and not while it is stuck.
@@ -93,6 +97,12 @@ type Progress struct {
 // A Result is what has come of one volume.
 type Result struct {
 	Volume string `json:"volume"`
+	// Skipped says that it is optional, and was left alone. The fields below are then empty.
+	Skipped bool `json:"skipped,omitempty"`
+	// Group names the first of the volumes that pods tie it to, which may be itself.
+	Group string `json:"group,omitempty"`
+	// Overran says that a pause of that group has reached its limit, and that one of its volumes has failed.
+	Overran bool `json:"overran,omitempty"`
 	// Error says why it was not captured. The fields below are then empty. It is one printable line.
 	Error string `json:"error,omitempty"`
 	// Root and Packs are those of the snapshot.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/keelson-os/keelson/base/atomicfile"
@@ -22,6 +23,9 @@ const limitedReuse = 24 * time.Hour
 
 // underWay is the error of a volume whose job has not ended.
 const underWay = "its upload is still under way"
+
+// notAgain follows the error of a volume whose pause has reached its limit.
+const notAgain = "to spare its pods another pause to the limit, it is not tried again before the next scheduled backup"
 
 // A draft is the newest backup in the bucket, with the volumes that it has so far.
 type draft struct {
@@ -138,6 +142,9 @@ func (d *draft) missing() map[string]string {
 	for _, v := range d.manifest.Volumes {
 		if !v.Captured() {
 			missing[v.Name] = v.Error
+			if v.Overran {
+				missing[v.Name] += "; " + notAgain
+			}
 		} else if !d.held[v.Name] {
 			missing[v.Name] = "the backup's list of volumes has not reached the bucket"
 		}
@@ -145,56 +152,75 @@ func (d *draft) missing() map[string]string {
 	return missing
 }
 
-// due returns the nodes that have a volume which the backup lacks, each with all its volumes of this backup.
+// due returns the nodes that have a volume which the backup lacks and may still get. Each comes with all its volumes of
+// this backup, since only the node knows which of them its pods tie together by now.
 func (d *draft) due(found inventory) map[string][]volume {
 	if d.closed {
 		return nil
 	}
-	captured := map[string]bool{}
+	listed := map[string]backupset.Volume{}
 	for _, v := range d.manifest.Volumes {
 		if v.Error != notYetMade { // Only a later state can have that.
-			captured[v.Name] = v.Captured()
+			listed[v.Name] = v
 		}
 	}
 	due := map[string][]volume{}
 	for node, volumes := range byNode(found.volumes) {
-		var listed []volume
-		lacks := false
+		volumes = slices.DeleteFunc(volumes, func(v volume) bool { return listed[v.Name].Name == "" })
+		lacking := map[string]bool{} // by group
 		for _, v := range volumes {
-			if has, found := captured[v.Name]; found {
-				listed, lacks = append(listed, v), lacks || !has
+			if had := listed[v.Name]; !had.Captured() && !had.Overran {
+				lacking[had.Group] = true
 			}
 		}
-		if lacks {
-			due[node] = listed
+		if len(lacking) == 0 {
+			continue
 		}
+		for i, v := range volumes {
+			had := listed[v.Name]
+			volumes[i].spared = had.Overran
+			volumes[i].optional = had.Overran || (had.Group != "" && !lacking[had.Group])
+		}
+		due[node] = volumes
 	}
 	return due
 }
 
 // add takes a job's results, if they gain a volume and lose none. It takes all of them or none, since two volumes from
 // different jobs would show different instants of one pod.
-func (d *draft) add(results map[string]backupset.Volume) {
-	gains, loses := false, ""
+func (d *draft) add(results map[string]backupset.Volume, skipped map[string]bool) {
+	gains, loses, renewed := false, "", map[string]bool{}
 	for _, had := range d.manifest.Volumes {
 		got, found := results[had.Name]
 		gains = gains || (got.Captured() && found && !had.Captured())
 		if found && had.Captured() && !got.Captured() {
 			loses = had.Name
 		}
+		if found && got.Captured() && had.Group != "" {
+			renewed[had.Group] = true
+		}
+	}
+	for i, had := range d.manifest.Volumes {
+		// The pods have changed, and a part of its group was captured without it. With no group, it is not optional.
+		if skipped[had.Name] && had.Captured() && renewed[had.Group] {
+			loses, d.manifest.Volumes[i].Group = had.Name, ""
+		}
 	}
 	better := gains && loses == ""
 	for i, had := range d.manifest.Volumes {
 		got, found := results[had.Name]
+		if !better || got.Group == "" {
+			got.Group = had.Group
+		}
 		switch {
-		case !found || (had.Captured() && !better):
+		case !found || (had.Captured() && !better) || (had.Overran && !got.Captured()):
 		case better || !got.Captured():
 			d.manifest.Volumes[i] = got
 		default:
 			d.manifest.Volumes[i] = withoutData(got, "it could not be captured at the same time as "+loses)
 		}
+		d.changed = d.changed || better || d.manifest.Volumes[i].Overran != had.Overran // The next leader must know.
 	}
-	d.changed = d.changed || better
 }
 
 // store writes the manifest. A volume whose packs are not all in the bucket fails by itself.

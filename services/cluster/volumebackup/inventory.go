@@ -39,6 +39,8 @@ type volume struct {
 	maxPause time.Duration
 	// unmade is for [notYetMade].
 	unmade bool
+	// optional and spared are those of [capturelink.Volume].
+	optional, spared bool
 }
 
 // failed returns the volume as a manifest lists one that was not captured.

@@ -51,12 +51,13 @@ type job struct {
 	target  target
 	volumes map[string]volume
 	cancel  context.CancelCauseFunc
-	// done is closed once every volume has a result.
+	// done is closed once every volume has a result, or has been skipped.
 	done     chan struct{}
 	watchdog *time.Timer
 
 	mu      sync.Mutex
 	results map[string]backupset.Volume
+	skipped map[string]bool
 	seen    map[string]capturelink.Progress
 	waiting bool
 	// sent has the size of each pack that has gone into a file.
@@ -87,6 +88,7 @@ func (c cluster) startJobs(ctx context.Context, to target, nodes map[string][]vo
 			cancel:  cancel,
 			done:    make(chan struct{}),
 			results: map[string]backupset.Volume{},
+			skipped: map[string]bool{},
 			seen:    map[string]capturelink.Progress{},
 			sent:    map[sentPack]int64{},
 		}
@@ -121,7 +123,9 @@ func (j *job) run(ctx context.Context, c cluster, node string, volumes []volume,
 			j.record(v.failed(why))
 			continue
 		}
-		request.Volumes = append(request.Volumes, capturelink.Volume{Name: v.Name, Disk: v.Disk, MaxPause: v.maxPause})
+		request.Volumes = append(request.Volumes, capturelink.Volume{
+			Name: v.Name, Disk: v.Disk, MaxPause: v.maxPause, Optional: v.optional, Spared: v.spared,
+		})
 	}
 	if len(request.Volumes) == 0 {
 		return nil
@@ -171,7 +175,7 @@ func (j *job) end(err error) {
 		why = fmt.Sprintf("%.1200v", err)
 	}
 	for name, v := range j.volumes {
-		if _, found := j.results[name]; !found {
+		if _, found := j.results[name]; !found && !j.skipped[name] {
 			j.results[name] = v.failed(why)
 		}
 	}
@@ -231,6 +235,11 @@ func (j *job) Result(r capturelink.Result) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	v := j.volumes[r.Volume]
+	if r.Skipped {
+		j.skipped[v.Name] = v.optional // Any other has been left out.
+		return nil
+	}
+	v.Group, v.Overran = j.volumes[r.Group].Name, r.Overran
 	if why := j.whyUnusable(r); why != "" {
 		j.results[v.Name] = v.failed(why)
 		return nil
@@ -279,5 +288,5 @@ func dropLargest(volumes []backupset.Volume, maxPacks int) {
 // withoutData returns a captured volume as one that has failed.
 func withoutData(v backupset.Volume, why string) backupset.Volume {
 	v.Root = nil
-	return backupset.Volume{Name: v.Name, Error: why, Details: v.Details}
+	return backupset.Volume{Name: v.Name, Error: why, Group: v.Group, Overran: v.Overran, Details: v.Details}
 }

@@ -303,7 +303,7 @@ func (k *keeper) collect() {
 		}
 		delete(k.jobs, node)
 		if !k.draft.closed {
-			k.draft.add(j.results)
+			k.draft.add(j.results, j.skipped)
 		}
 		for _, v := range j.results {
 			if !v.Captured() {

@@ -128,6 +128,10 @@ func TestTheBucket(t *testing.T) {
 		"PausesNoPodForAStateOfAFormerCA":      pausesNoPodForAStateOfAFormerCA,
 		"HoldsNoVolumeThatItsStateWouldMake":   holdsNoVolumeThatItsStateWouldMake,
 		"IsRetriedUntilTheBackupIsWhole":       isRetriedUntilTheBackupIsWhole,
+		"PausesNoPodToItsLimitTwice":           pausesNoPodToItsLimitTwice,
+		"SparesAPodWhoseRetryReachedTheLimit":  sparesAPodWhoseRetryReachedTheLimit,
+		"GetsOnlyTheFailedPodsVolumesAgain":    getsOnlyTheFailedPodsVolumesAgain,
+		"KeepsAFormerPodsVolumesTogether":      keepsAFormerPodsVolumesTogether,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := &site{lab: newLab(t, "a1", "a2", "b1"), s3: buckettest.New(t), etcd: client}

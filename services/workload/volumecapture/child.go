@@ -82,7 +82,10 @@ func runChild(ctx context.Context, link *process.Link[ask, answer], first answer
 		if err != nil || len(next.Group) == 0 {
 			return err
 		}
-		results := c.capture(ctx, next.Group)
+		results := c.skip(next.Group)
+		if results == nil {
+			results = c.capture(ctx, next.Group)
+		}
 		if ctx.Err() != nil { // The results would blame the volumes.
 			return ctx.Err()
 		}
@@ -99,6 +102,27 @@ func askParent(link *process.Link[ask, answer], what ask) (answer, error) {
 		return answer{}, err
 	}
 	return link.Receive()
+}
+
+// skip returns the results of a group whose pods need not or must not be paused, and nil for any other.
+func (c child) skip(group []string) (results []capturelink.Result) {
+	wanted, spared := false, false
+	for _, v := range c.request.Volumes {
+		if !slices.Contains(group, v.Name) {
+			continue
+		}
+		wanted, spared = wanted || !v.Optional, spared || v.Spared
+		result := capturelink.Result{Volume: v.Name, Skipped: v.Optional}
+		if !v.Optional {
+			result.Overran = true
+			result.Error = "it shares a pod with a volume whose pause has reached its limit; " + errAllowMore.Error()
+		}
+		results = append(results, result)
+	}
+	if wanted && !spared {
+		return nil
+	}
+	return results
 }
 
 // capture returns the results of a group's volumes, or none if PID 1 is going to form the group anew.
@@ -145,6 +169,10 @@ func (c child) capture(ctx context.Context, group []string) []capturelink.Result
 			Bytes:  r.Bytes,
 			Paused: r.Paused,
 		})
+	}
+	failed := slices.ContainsFunc(results, func(r capturelink.Result) bool { return r.Error != "" })
+	for i := range results {
+		results[i].Group, results[i].Overran = group[0], pauser.overran && failed
 	}
 	return results
 }
@@ -229,6 +257,8 @@ type remotePauser struct {
 	regroup bool
 	// failure is why the last pause did not hold.
 	failure error
+	// overran says that any pause has reached its limit, and advised that failure says what to do about it.
+	overran, advised bool
 }
 
 // Pause need not heed its context: PID 1 answers within the pause's limit.
@@ -245,7 +275,7 @@ func (p *remotePauser) Pause(context.Context) (snapshot.Paused, error) {
 		overran := time.Now().After(deadline)
 		_, err := p.ask(askResume)
 		if err == nil && overran {
-			p.failure = errAllowMore
+			p.failure, p.overran, p.advised = errAllowMore, true, true
 		}
 		return err
 	}
@@ -258,13 +288,17 @@ func (p *remotePauser) ask(what ask) (answer, error) {
 		err = errors.New(a.Error)
 	}
 	p.regroup, p.failure = a.Regroup, err
+	p.overran, p.advised = p.overran || a.Overran, a.Overran
 	return a, err
 }
 
 // explain adds to a volume's error what PID 1 has said of the pause, which tells what to do.
 func (p *remotePauser) explain(err error) error {
-	if p.failure == nil || errors.Is(err, p.failure) {
-		return err
+	if p.failure != nil && !errors.Is(err, p.failure) {
+		err = fmt.Errorf("%w; %w", err, p.failure)
 	}
-	return fmt.Errorf("%w; %w", err, p.failure)
+	if p.overran && !p.advised {
+		err = fmt.Errorf("%w; an earlier pause reached its limit; %w", err, errAllowMore)
+	}
+	return err
 }

@@ -83,7 +83,8 @@ type pause struct {
 	took time.Duration
 }
 
-var errAllowMore = errors.New("allow a longer pause with the claim's annotation " + capturelink.PauseAnnotation)
+var errAllowMore = errors.New("allow a longer pause with the claim's annotation " + capturelink.PauseAnnotation +
+	`, or leave its volume out of backups with keelson.io/backup: "false"`)
 
 // errResumed ends a pause that has held.
 var errResumed = errors.New("the pods have been resumed")

@@ -43,6 +43,8 @@ type answer struct {
 	Left time.Duration `json:",omitempty"`
 	// Error says why there is no pause, or why it has not held.
 	Error string `json:",omitempty"`
+	// Overran says that the reason is the pause's limit.
+	Overran bool `json:",omitempty"`
 	// Regroup says that the group's volumes will come again with others, and are to have no result yet.
 	Regroup bool `json:",omitempty"`
 }
@@ -245,7 +247,7 @@ func (s *session) refusal(ctx context.Context, err error) answer {
 	graph.Log(ctx).Warn("a pause has failed: "+err.Error(), "volumes", s.group)
 	tie, tied := errors.AsType[tieError](err)
 	if !tied || !slices.Contains(s.left, tie.volume) || s.regroups == maxRegroups {
-		return answer{Error: err.Error()}
+		return answer{Error: err.Error(), Overran: errors.Is(err, errAllowMore)}
 	}
 	s.group = nil
 	s.regroups++
