@@ -20,7 +20,7 @@ cat own.key own.pem root.pem > intermediate.pem`
 
 func TestLongTheManualsCommandsWork(t *testing.T) {
 	// Nothing can be downloaded inside.
-	rig.Conda(t, "weed", "seaweedfs")
+	rig.S3Programs(t)
 	busybox := rig.Busybox(t)
 	t.Parallel()
 	if !manual.Inside(t) {

@@ -156,7 +156,7 @@ func (c *cluster) offerS3(t *testing.T) rig.S3 {
 }
 
 func TestLongScheduledBackups(t *testing.T) {
-	rig.Conda(t, "weed", "seaweedfs") // while it can still be downloaded
+	rig.S3Programs(t)
 	if !apart(t) {
 		return
 	}
