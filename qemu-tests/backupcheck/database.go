@@ -147,5 +147,5 @@ func (c Cluster) checkBank(t *testing.T, name string, b bankBackup) {
 		t.Errorf("the backup has %+v, and the pod had come to %+v before it", got, b.before)
 	}
 	t.Logf("it has %+v", got)
-	c.Kubectl(t, "delete", "pod", name, "--wait=false")
+	c.Kubectl(t, "delete", "pod", name, "--now")
 }

@@ -34,8 +34,8 @@ type backupBench struct {
 // BenchmarkVolumeBackups compares backups to a bucket with those of Debian's restic.
 func BenchmarkVolumeBackups(b *testing.B) {
 	v := newBackupBench(b)
-	table := "\n| Backup | Keelson, s | restic, s | Keelson, MiB | restic, MiB | More memory, MiB | Pause |\n" +
-		"|---|---|---|---|---|---|---|\n"
+	fmt.Println("\n| Backup | Keelson, s | restic, s | Keelson, MiB | restic, MiB | More memory, MiB | Pause |")
+	fmt.Println("|---|---|---|---|---|---|---|")
 	for _, step := range []struct {
 		name     string
 		change   func(testing.TB)
@@ -57,11 +57,9 @@ func BenchmarkVolumeBackups(b *testing.B) {
 			v.restic("backup", string(v.files))
 			seconds, uploaded = fmt.Sprintf("%.1f", time.Since(began).Seconds()), mebibytes(tally().Uploaded)
 		}
-		table += fmt.Sprintf("| %s | %.1f | %s | %s | %s | %s | %s |\n", step.name,
-			ours.Finished.Sub(ours.Began).Seconds(), seconds, mebibytes(ours.Uploaded), uploaded, mebibytes(growth), pause)
-		b.Log(table)
+		fmt.Printf("| %s | %.1f | %s | %s | %s | %s | %s |\n", step.name, ours.Finished.Sub(ours.Began).Seconds(),
+			seconds, mebibytes(ours.Uploaded), uploaded, mebibytes(growth), pause)
 	}
-	fmt.Println(table)
 }
 
 func mebibytes(n int64) string { return fmt.Sprintf("%.1f", float64(n)/(1<<20)) }

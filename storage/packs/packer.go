@@ -142,6 +142,7 @@ func (p *packer) beginBlock(ctx context.Context) error {
 		// The quickest level, because the node's pods need the cores.
 		c.encoder, err = zstd.NewWriter(nil,
 			zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithAllLitEntropyCompression(true), // or else text without repeats, such as hex, would stay as it is
 			zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(2*MaxPiece),
 			zstd.WithLowerEncoderMem(true),
