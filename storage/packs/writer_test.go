@@ -3,6 +3,7 @@ package packs
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -117,6 +118,13 @@ func TestTinyFilesAreCompressedTogether(t *testing.T) {
 	}
 	if _, sent := v.backUp(files...); sent != 0 {
 		t.Errorf("with no change, %d bytes were sent", sent)
+	}
+}
+
+func TestTextWithoutRepeatsIsCompressed(t *testing.T) {
+	text := hex.AppendEncode(nil, noise(1, 1<<20))
+	if _, sent := newVolume(t).backUp(text); sent > len(text)*6/10 {
+		t.Errorf("%d bytes of hex took %d", len(text), sent)
 	}
 }
 
