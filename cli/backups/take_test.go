@@ -105,7 +105,7 @@ func TestABackupThatIsNotWholeReplacesNothing(t *testing.T) {
 			n.whole[bytes.LastIndex(n.whole, []byte("age-encryption.org"))] ^= 1
 		},
 		"truncated": func(_ *lab, n *taker) {
-			n.whole = n.whole[:bytes.Index(n.whole, []byte("keelson-backup-volumes"))]
+			n.whole, _, _ = bytes.Cut(n.whole, []byte("keelson-backup-volumes"))
 		},
 		"not signed by this cluster": func(l *lab, n *taker) { n.whole = newLab(l.t).file("db") },
 		"without saying":             func(_ *lab, n *taker) { n.summary = nil },

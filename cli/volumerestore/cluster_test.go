@@ -116,9 +116,12 @@ func (w *world) react(action k8stesting.Action) (bool, runtime.Object, error) {
 			return false, nil, w.bind(v)
 		}
 	case k8stesting.DeleteActionImpl:
-		object, err := w.client.Tracker().Get(podsResource, a.Namespace, a.Name)
-		if a.Resource != podsResource || err != nil {
+		if a.Resource != podsResource {
 			break
+		}
+		object, err := w.client.Tracker().Get(podsResource, a.Namespace, a.Name)
+		if err != nil {
+			return true, nil, err
 		}
 		pod := object.(*corev1.Pod)
 		if *a.DeleteOptions.Preconditions.UID != pod.UID {

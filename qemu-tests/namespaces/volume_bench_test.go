@@ -31,22 +31,39 @@ type backupBench struct {
 	restic func(args ...string)
 }
 
+// A backupStep changes the files before a backup.
+type backupStep struct {
+	name   string
+	change func(testing.TB)
+	// compared says that restic takes one too.
+	compared bool
+}
+
 // BenchmarkVolumeBackups compares backups to a bucket with those of Debian's restic.
 func BenchmarkVolumeBackups(b *testing.B) {
 	v := newBackupBench(b)
-	fmt.Println("\n| Backup | Keelson, s | restic, s | Keelson, MiB | restic, MiB | More memory, MiB | Pause |")
-	fmt.Println("|---|---|---|---|---|---|---|")
-	for _, step := range []struct {
-		name     string
-		change   func(testing.TB)
-		compared bool
-	}{
+	v.measure(b, []backupStep{
 		{"The first", v.files.create, true},
 		{"After a change of 1%", v.files.change, true},
 		{"After 1% of the large files' pages", v.files.scatter, true},
+	})
+}
+
+// BenchmarkTwoMillionFiles shows whether the node's memory and the pause grow with their number.
+func BenchmarkTwoMillionFiles(b *testing.B) {
+	v := newBackupBench(b)
+	b.Cleanup(func() { os.RemoveAll(string(v.files)) }) // That takes longer than a command may.
+	v.measure(b, []backupStep{
+		{"The first", v.files.create, false},
 		{"With ten times the files", v.files.multiply, false},
 		{"Those, after a change of 1%", v.files.change, false},
-	} {
+	})
+}
+
+func (v backupBench) measure(b *testing.B, steps []backupStep) {
+	fmt.Println("\n| Backup | Keelson, s | restic, s | Keelson, MiB | restic, MiB | More memory, MiB | Pause |")
+	fmt.Println("|---|---|---|---|---|---|---|")
+	for _, step := range steps {
 		step.change(b)
 		began := time.Now()
 		ours, growth := v.backUp(b)

@@ -14,7 +14,9 @@ import (
 	"github.com/keelson-os/keelson/services/node/power"
 )
 
-var errRecovering = refusal(reason.RecoveryInProgress.New("the node is being restored, recovered or readmitted already"))
+var errRecovering = refusal(
+	reason.RecoveryInProgress.New("the node is being restored, recovered or readmitted already"),
+)
 
 // recoverOnce runs a restore or a recovery, unless another is under way or has left a plan that is not carried out.
 func (r recoveryServer) recoverOnce(run func() error) error {

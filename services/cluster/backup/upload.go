@@ -41,7 +41,7 @@ func (s *Source) Open(e backupfile.Entry) (*os.File, error) {
 }
 
 // Signer returns the CA that signs new backups.
-func (s *Source) Signer() (*pki.CA, error) { return s.secrets.Secrets.CA(pki.Node) }
+func (s *Source) Signer() (*pki.CA, error) { return s.secrets.CA(pki.Node) }
 
 // Hurry has the next scheduled backup taken now.
 func (s *Source) Hurry() {

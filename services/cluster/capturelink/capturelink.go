@@ -49,8 +49,10 @@ const (
 	PauseAnnotation = "keelson.io/backup-pause"
 	// DefaultPause is multiplied by the slowdown.
 	DefaultPause = 20 * time.Second
-	// ShortestPause and LongestPause bound the annotation's value.
-	ShortestPause, LongestPause = 100 * time.Millisecond, time.Hour
+	// ShortestPause is the least that the annotation may say.
+	ShortestPause = 100 * time.Millisecond
+	// LongestPause is the most.
+	LongestPause = time.Hour
 )
 
 // A Request names the volumes that a node is to capture.

@@ -180,7 +180,7 @@ func (d Driver) keepBucket(ctx context.Context, b *Backups) error {
 	store, err := bucket.Open(*b.settings.S3, backup.ProxyFunc(d.Proxy.Get(ctx)))
 	if err != nil {
 		publish(outcome{err: err})
-		return nil //nolint:nilerr // It is a warning, and only a change of the settings can mend it.
+		return nil // It is a warning, and only a change of the settings can mend it.
 	}
 	defer store.Close()
 	client, err := d.Etcd.Get(ctx).Dial()

@@ -93,7 +93,7 @@ func (c *Capturer) Service(
 				return settings{
 					recoveryKey: cache.View().Owner(own.Owner).RecoveryEncryption,
 					kubelet:     configured.Kubelet,
-					slowdown:    time.Duration(own.Cluster.Slowdown),
+					slowdown:    own.Cluster.Slowdown,
 				}
 			})
 		},
@@ -105,7 +105,7 @@ type settings struct {
 	recoveryKey []byte
 	// kubelet is the operator's part of the kubelet's configuration.
 	kubelet  config.Object
-	slowdown time.Duration
+	slowdown int
 }
 
 // run does one job after another. It fails only if pods stay paused, and so comes back to resume them.

@@ -127,7 +127,7 @@ func (s *session) supervise(service context.Context) error {
 
 // abandonIfStuck keeps a child that hangs, or a controller that does, from holding up all later backups.
 func (s *session) abandonIfStuck(ctx context.Context, abandon context.CancelCauseFunc) {
-	patience := s.stuckAfter * s.slowdown
+	patience := s.stuckAfter * time.Duration(s.slowdown)
 	s.job.lastFrame.Store(new(time.Now()))
 	for retry.Sleep(ctx, patience-time.Since(*s.job.lastFrame.Load())) {
 		if time.Since(*s.job.lastFrame.Load()) >= patience {
@@ -255,7 +255,7 @@ func (s *session) refusal(ctx context.Context, err error) answer {
 }
 
 // pauseLimit returns the shortest limit that any of a group's claims sets, or else the default.
-func pauseLimit(group []capturelink.Volume, slowdown time.Duration) time.Duration {
+func pauseLimit(group []capturelink.Volume, slowdown int) time.Duration {
 	var set []time.Duration
 	for _, v := range group {
 		if v.MaxPause > 0 {
@@ -263,7 +263,7 @@ func pauseLimit(group []capturelink.Volume, slowdown time.Duration) time.Duratio
 		}
 	}
 	if len(set) == 0 {
-		return capturelink.DefaultPause * slowdown
+		return capturelink.DefaultPause * time.Duration(slowdown)
 	}
 	return min(slices.Min(set), capturelink.LongestPause)
 }

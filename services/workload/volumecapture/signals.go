@@ -58,7 +58,7 @@ func (id processID) isStill() (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if !strings.Contains("TtZX", stat.State) { // stopped, traced, or ended
+		if !strings.ContainsAny(stat.State, "TtZX") { // stopped, traced, or ended
 			return false, nil
 		}
 	}
