@@ -61,7 +61,8 @@ func Remove(ctx context.Context, cluster conn.Cluster, name string, o RemoveOpti
 }
 
 func confirmRemoval(ctx context.Context, cluster conn.Cluster, name string) error {
-	volumes.ListAtRisk(ctx, cluster, name, "The data of these volumes stays on its disks, where no pod can reach it:")
+	volumes.ListAtRisk(ctx, cluster, name, "The data of these volumes stays on its disks, where no pod can reach it "+
+		`until "keelson nodes readmit `+name+`" takes the node back:`)
 	consequence := "removes " + name + " from the cluster, with its pods and their emptyDir volumes"
 	return cluster.UI.Confirm(ctx, consequence)
 }

@@ -23,6 +23,8 @@ type data struct {
 	volumerestore.Backup
 	// claims are those of its state, or nil if they cannot be known.
 	claims *localpv.Inventory
+	// damaged names the lacking volumes that are in a file, and cannot be read from it.
+	damaged []string
 }
 
 func newData(opened *backups.Opened) *data {
@@ -53,6 +55,9 @@ func (r restore) examineData(ctx context.Context, places map[string]string) (*da
 	switch {
 	case err == nil:
 		d.addManifest(ctx, opened, m, func(backupset.Volume) bool { return true })
+		if err := d.checkFile(ctx, opened, u); err != nil {
+			return nil, err
+		}
 		d.addUnlisted(func(v *backupset.Volume) string {
 			v.Error = "it was not bound when the backup began"
 			if slices.Contains(m.OptedOut, v.ClaimName()) {
@@ -129,10 +134,15 @@ func (d *data) nameOlderBackups(ctx context.Context, opened *backups.Opened) {
 	}
 }
 
+// lacks reports whether [data.announce] names the volume of a name.
+func (d *data) lacks(name string) bool {
+	_, lacks := d.Lacks[name]
+	return lacks
+}
+
 // restores reports whether the backup has all that the volume of a name needs.
 func (d *data) restores(name string) bool {
-	_, lacks := d.Lacks[name]
-	return !lacks && slices.ContainsFunc(d.Volumes, func(v backupset.Volume) bool { return v.Name == name })
+	return !d.lacks(name) && slices.ContainsFunc(d.Volumes, func(v backupset.Volume) bool { return v.Name == name })
 }
 
 // announce says what the backup holds and lacks, before the user is asked.

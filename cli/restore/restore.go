@@ -53,6 +53,8 @@ type restore struct {
 	cluster conn.Cluster
 	backup  *backup
 	data    *data
+	// cutOff says that the backup's other nodes cannot reach the restored cluster.
+	cutOff bool
 }
 
 // FromBackup restores a cluster, and waits until its controller is ready. It writes a table of the users who have
@@ -82,8 +84,9 @@ func FromBackup(ctx context.Context, cluster conn.Cluster, out io.Writer, o Opti
 	if err != nil {
 		return fmt.Errorf("%s: %w; nothing was changed", o.Backup, err)
 	}
-	_, homeErr := cluster.Home.Cluster()
+	known, homeErr := cluster.Home.Cluster()
 	newLocalMachine := o.Address == "" && errors.Is(homeErr, state.ErrNoCluster)
+	r.cutOff = newLocalMachine || r.mustIsolate(known, homeErr == nil)
 	node, s, err := r.reachTarget(ctx)
 	if err != nil {
 		return conn.Plain(err)
@@ -118,9 +121,7 @@ func (r restore) restoreOn(ctx context.Context, out io.Writer, node state.Node, 
 	if err := wait.Ready(ctx, r.cluster, watch); err != nil {
 		return r.withAdviceOnVolumes(conn.Named(node.Name, err))
 	}
-	u.Progress(`The cluster is restored. Its workers return by themselves, but need "keelson nodes readmit" if they ` +
-		`joined, or the CAs were rotated, since the backup. Remove the nodes that are gone for good: ` +
-		`see "keelson nodes list".`)
+	u.Progress("The cluster is restored. " + r.fateOfOtherNodes())
 	if firstRelease {
 		return access.ShowActiveUsers(ctx, r.cluster, out, "This node runs the first release, so revoke again the "+
 			"users, nodes and join tokens that you have revoked since the backup. These users have access:")
@@ -130,4 +131,13 @@ func (r restore) restoreOn(ctx context.Context, out io.Writer, node state.Node, 
 			`but the old one yields the keys of these CAs: run "keelson certs rotate".`)
 	}
 	return access.ShowActiveUsers(ctx, r.cluster, out, "All join tokens have ended. These users have access:")
+}
+
+func (r restore) fateOfOtherNodes() string {
+	if r.cutOff {
+		return `Any other nodes of the backup cannot reach this local machine, and stay in "keelson nodes list" ` +
+			`until you remove them.`
+	}
+	return `Its workers return by themselves, but need "keelson nodes readmit" if they joined, or the CAs were ` +
+		`rotated, since the backup. Remove the nodes that are gone for good: see "keelson nodes list".`
 }

@@ -229,3 +229,14 @@ func TestANewHomeBootstrapsForTheBackupsOwnerAndMakesNoRecoveryKey(t *testing.T)
 		t.Errorf("the home has the keys %v: %v", made, err)
 	}
 }
+
+func TestTheQuestionForANewLocalMachineIsPlain(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	r := restore{cluster: c.Conn(), backup: &backup{}}
+	r.cluster.UI.Yes = false
+	nodetest.WantError(t, r.confirm(t.Context(), "on a new local machine", true),
+		"UTC, on a new local machine, and isolates the local cluster; pass --yes")
+	if !strings.Contains(c.Said(), "To leave it connected, pass --isolated=false.") {
+		t.Errorf("it said: %s", c.Said())
+	}
+}

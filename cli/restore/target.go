@@ -35,6 +35,7 @@ func (r restore) reachTarget(ctx context.Context) (state.Node, *conn.Session, er
 	volumes.ListAtRiskOfRestore(ctx, r.cluster, volumes.Restore{
 		Claims:       r.data.claims,
 		Restores:     r.data.restores,
+		Named:        r.data.lacks,
 		RotationStep: r.backup.Step,
 		HasCluster:   hasCluster,
 		NewMachine:   !hasCluster || r.Address != "",
@@ -93,20 +94,21 @@ func (r restore) localMachine() *localcluster.Machine {
 }
 
 func (r restore) confirm(ctx context.Context, where string, isolate bool) error {
-	consequence := "brings back " + backups.Describe(r.backup.Header) + ", and loses all since, " + where
+	consequence := "brings back " + backups.Describe(r.backup.Header) + ", " + where
 	if r.OverwriteVolumes {
 		consequence += ", and also takes the volumes that have survived back to that time"
 	}
 	if isolate {
-		consequence = "isolates the local cluster from every other network for good (--isolated=false does not), " +
-			"and " + consequence
+		r.cluster.UI.Progress("The backup holds its cluster's credentials, so the local cluster will be cut off " +
+			"from all other networks, for good. To leave it connected, pass --isolated=false.")
+		consequence += ", and isolates the local cluster"
 	}
 	return r.cluster.UI.Confirm(ctx, consequence)
 }
 
 // confirmAndIsolate is for a machine that exists already.
 func (r restore) confirmAndIsolate(ctx context.Context, where string, isolate bool) error {
-	if err := r.confirm(ctx, where, isolate); err != nil {
+	if err := r.confirm(ctx, "and loses all since, "+where, isolate); err != nil {
 		return err
 	}
 	if !isolate {

@@ -41,7 +41,7 @@ func (r restore) restoreVolumes(
 	case err != nil && len(rows) == 0:
 		err = fmt.Errorf("the cluster's state is restored, and its volumes are not: %w", err)
 	}
-	return errors.Join(r.withAdviceOnVolumes(err), printErr)
+	return errors.Join(r.withAdviceOnFailures(err, rows), printErr)
 }
 
 // withAdviceOnVolumes says how to go on without restoring the state again. It returns nil for nil.

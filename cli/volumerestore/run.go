@@ -37,10 +37,13 @@ func (r Restorer) run(ctx context.Context, s *survey, jobs []*job) ([]Row, error
 			}
 			if err := r.carryOut(ctx, s, j, jobs); err != nil {
 				j.end(Failed, "%s", strings.ReplaceAll(conn.Plain(err).Error(), "\n", "; "))
-				r.ui.Progress(j.claim.String() + ": " + j.note)
+				if len(jobs) > 1 { // or else the error follows at once
+					r.ui.Progress(j.claim.String() + ": " + j.note)
+				}
 			}
 		}
 	}
+	r.awaitOrphans(ctx, jobs)
 	var rows []Row
 	var failed []string
 	for _, j := range jobs {

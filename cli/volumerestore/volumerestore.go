@@ -123,7 +123,11 @@ func (r Restorer) One(ctx context.Context, o OneOptions) ([]Row, error) {
 			return nil, err
 		}
 	}
-	return r.run(ctx, s, []*job{j})
+	rows, err := r.run(ctx, s, []*job{j})
+	if err != nil && j.replaced == "" {
+		return nil, err // A row would only repeat it.
+	}
+	return rows, err
 }
 
 // checkClaim finds what would stop a restore only after the copy.

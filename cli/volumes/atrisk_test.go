@@ -79,13 +79,14 @@ func TestAResetNamesTheHostPathsThatPodsUse(t *testing.T) {
 // restoring returns what is said of a backup that holds the data of some volumes.
 func restoring(now, then *localpv.Inventory, newMachine bool, held ...string) []string {
 	restores := func(volume string) bool { return slices.Contains(held, volume) }
-	return claimsOfRestore(now, Restore{Claims: then, NewMachine: newMachine, Restores: restores})
+	named := func(volume string) bool { return volume == "pvc-opted-out" }
+	return claimsOfRestore(now, Restore{Claims: then, NewMachine: newMachine, Restores: restores, Named: named})
 }
 
 func TestARestoreDoesNotWarnOfClaimsWhoseDataItHolds(t *testing.T) {
 	then, now := volumesOnA("same", "bound", "erased", "bound"), volumesOnA("same", "bound")
 	expectLinesWith(t, restoring(now, then, true, "pvc-same", "pvc-erased"))
-	expectLinesWith(t, restoring(nil, then, true, "pvc-same"), "these disks", "shop/erased")
+	expectLinesWith(t, restoring(nil, then, true, "pvc-same"), "its disk comes back", "shop/erased")
 }
 
 func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
@@ -100,8 +101,8 @@ func TestARestoreNamesTheClaimsThatItPartsFromTheirData(t *testing.T) {
 		"shop/erased",
 	}
 	expectLinesWith(t, restoring(now, then, false), parted...)
-	expectLinesWith(t, restoring(now, then, true), append(parted, "these disks", "shop/same", "shop/orphan")...)
-	expectLinesWith(t, restoring(nil, then, true), "these disks", "shop/same", "shop/erased", "shop/orphan")
+	expectLinesWith(t, restoring(now, then, true), append(parted, "its disk comes back", "shop/same", "shop/orphan")...)
+	expectLinesWith(t, restoring(nil, then, true), "its disk comes back", "shop/same", "shop/erased", "shop/orphan")
 	expectLinesWith(t, restoring(now, nil, false),
 		"made since the backup", "shop/same", "shop/new", "shop/undeleted")
 	expectLinesWith(t, restoring(now, now, false))
@@ -131,8 +132,21 @@ func TestARowSaysWhatWillBecomeOfAVolume(t *testing.T) {
 	localpv.RequestErasure(all[2].Object)
 	all[3].Stranded = true
 	for i, want := range []string{"", "holds 3Mi", "being erased", "its machine is not in the cluster"} {
-		if row := newRow(all[i]); row.Note != want || row.Erasing != (i == 2) {
+		if row := newRow(all[i], nodes{}); row.Note != want || row.Erasing != (i == 2) {
 			t.Errorf("the row is %+v, and its note should be %q", row, want)
 		}
 	}
+}
+
+func TestARowSaysWhyAVolumeIsOutOfReach(t *testing.T) {
+	v := volumesOnA("db", "bound").Volumes[0]
+	n := nodes{machines: map[string]string{"a": "one"}, disconnected: []string{"a"}}
+	expectLinesWith(t, []string{newRow(v, n).Note}, "its node is not connected")
+	v.Stranded, n.machines["a"] = true, "two"
+	expectLinesWith(t, []string{newRow(v, n).Note}, "the node a is now another machine")
+}
+
+func TestARestoreDoesNotNameALackingClaimTwice(t *testing.T) {
+	then := volumesOnA("opted-out", "bound", "db", "bound")
+	expectLinesWith(t, restoring(nil, then, true), "its disk comes back", "shop/db")
 }

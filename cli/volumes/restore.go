@@ -15,6 +15,8 @@ type Restore struct {
 	Claims *localpv.Inventory
 	// Restores reports whether the data of the volume of that name can be restored.
 	Restores func(volume string) bool
+	// Named reports whether the caller itself tells the user that the backup lacks the volume of that name.
+	Named func(volume string) bool
 	// RotationStep is the step that the rotation of the CAs had reached when the backup was taken.
 	RotationStep int64
 	// HasCluster says that the home has a cluster to ask.
@@ -36,7 +38,8 @@ func ListAtRiskOfRestore(ctx context.Context, cluster conn.Cluster, r Restore) {
 			return v.State == localpv.Bound && slices.Contains(workers, v.Node)
 		})...)
 	}
-	if len(lines) == 0 && now != nil && r.Claims != nil {
+	isNamed := func(v localpv.Volume) bool { return r.Named(v.Name) }
+	if len(lines) == 0 && now != nil && r.Claims != nil && !slices.ContainsFunc(r.Claims.Volumes, isNamed) {
 		cluster.UI.Progress("No claim is parted from its local volume.")
 	}
 	for _, line := range lines {
@@ -86,7 +89,7 @@ const (
 		`until their workers get "keelson nodes readmit". Leave those running, and their volumes are not moved:`
 	claimsDeleted  = `These claims are deleted in the backup. Bring them back again with "keelson volumes undelete":`
 	claimsEmptied  = "These claims come back without their data, which has been erased or has left the cluster:"
-	claimsNeedDisk = "No data is restored for these claims. They have theirs only if these disks are in the cluster:"
+	claimsNeedDisk = "No data is restored for these claims. Each keeps its data only if its disk comes back:"
 	claimsInDoubt  = "Of these claims, those made since the backup are lost, and their volumes orphaned:"
 )
 
@@ -101,8 +104,9 @@ func claimsOfRestore(now *localpv.Inventory, r Restore) []string {
 	}
 	if then != nil {
 		for _, v := range then.Volumes {
-			fate := fateOfRestored(v, now, r)
-			fates[fate] = append(fates[fate], v)
+			if fate := fateOfRestored(v, now, r); fate != claimsNeedDisk || !r.Named(v.Name) {
+				fates[fate] = append(fates[fate], v)
+			}
 		}
 	}
 	var lines []string

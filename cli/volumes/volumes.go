@@ -58,7 +58,27 @@ func (r Row) Cells() []string {
 	}
 }
 
-func newRow(v localpv.Volume) Row {
+// nodes is what is known of the cluster's nodes, by name.
+type nodes struct {
+	machines     map[string]string
+	disconnected []string
+}
+
+// nodesOf takes no node for disconnected if the members cannot be listed.
+func nodesOf(ctx context.Context, cluster conn.Cluster, inventory localpv.Inventory) nodes {
+	ctx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
+	defer cancel()
+	n := nodes{machines: inventory.Machines}
+	members, _ := cluster.Whole().Members(ctx) // It is only for a note.
+	for _, m := range members {
+		if !conn.IsConnected(m) {
+			n.disconnected = append(n.disconnected, m.GetName())
+		}
+	}
+	return n
+}
+
+func newRow(v localpv.Volume, n nodes) Row {
 	row := Row{
 		Name:      v.Name,
 		Node:      v.Node,
@@ -85,8 +105,13 @@ func newRow(v localpv.Volume) Row {
 	case v.State == localpv.Deleted:
 		notes = append(notes, "kept until it is purged")
 	}
-	if v.Stranded {
+	switch {
+	case v.Stranded && n.machines[v.Node] != "":
+		notes = append(notes, "its machine has left, and the node "+v.Node+" is now another machine")
+	case v.Stranded:
 		notes = append(notes, "its machine is not in the cluster")
+	case slices.Contains(n.disconnected, v.Node):
+		notes = append(notes, "its node is not connected")
 	}
 	row.Note = strings.Join(notes, "; ")
 	return row
@@ -98,7 +123,7 @@ func describe(v localpv.Volume) string {
 	if v.Size > 0 {
 		where = ui.Size(v.Size) + " " + where
 	}
-	facts := []string{v.Name, where, string(v.State), newRow(v).Note}
+	facts := []string{v.Name, where, string(v.State), newRow(v, nodes{}).Note}
 	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
 	return cmp.Or(v.ClaimName(), "no known claim") + " (" + strings.Join(facts, ", ") + ")"
 }
@@ -120,10 +145,11 @@ func List(ctx context.Context, cluster conn.Cluster) ([]Row, error) {
 		return nil, err
 	}
 	chosen := strings.ToLower(cluster.Node)
+	known := nodesOf(ctx, cluster, inventory)
 	var rows []Row
 	for _, v := range inventory.Volumes {
 		if chosen == "" || v.Node == chosen {
-			rows = append(rows, newRow(v))
+			rows = append(rows, newRow(v, known))
 		}
 	}
 	// The name is checked only now, since a node that has left the cluster may still have volumes.
