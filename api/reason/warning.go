@@ -116,8 +116,9 @@ func backupWarningCodes() []Entry {
 		{
 			Code:    VolumesNotBackedUp,
 			Meaning: "There are local volumes, and scheduled backups hold none: they are off, or have no bucket.",
-			Advice: `name a bucket under "backups.s3" in the configuration, or run "keelson backup FILE"; ` +
-				`a claim that needs no backup can have the annotation keelson.io/backup: "false"`,
+			Advice: `name a bucket under "backups.s3" in the configuration, and leave scheduled backups on; ` +
+				`a claim that needs no backup can have the annotation keelson.io/backup: "false"; ` +
+				`"keelson backup FILE" saves the volumes meanwhile, but does not clear this warning`,
 		},
 		{
 			Code:    BackupPartial,

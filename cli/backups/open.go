@@ -150,6 +150,10 @@ func (o *Opened) decrypt(home state.Home, from Source) (contents []byte, err err
 		return nil, err
 	}
 	contents, err = r.Open(o.Key, io.Discard)
+	if errors.Is(err, backupfile.ErrWrongKey) {
+		return nil, fmt.Errorf("%w than the one in %s; pass --key with the one that the cluster had at the time",
+			err, from.RecoveryKeyFile)
+	}
 	if err != nil {
 		return nil, err
 	}

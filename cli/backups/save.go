@@ -11,10 +11,10 @@ import (
 	"time"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/outfile"
-	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/storage/backupfile"
 	"github.com/keelson-os/keelson/storage/backupset"
@@ -22,14 +22,16 @@ import (
 
 // TakeState has a controller make a new backup of the cluster's state alone, and saves it at path.
 func TakeState(ctx context.Context, cluster conn.Cluster, path string) error {
-	return saveNew(ctx, cluster, path, func(out *os.File) error {
+	_, err := saveNew(ctx, cluster, path, func(out *os.File) error {
 		return cluster.OnController(ctx, func(ctx context.Context, s *conn.Session) error { return take(ctx, s, out) })
 	})
+	return err
 }
 
 // TakeFrom is like [TakeState], for a controller that is connected already.
 func TakeFrom(ctx context.Context, cluster conn.Cluster, s *conn.Session, path string) error {
-	return saveNew(ctx, cluster, path, func(out *os.File) error { return take(ctx, s, out) })
+	_, err := saveNew(ctx, cluster, path, func(out *os.File) error { return take(ctx, s, out) })
+	return err
 }
 
 func take(ctx context.Context, s *conn.Session, out io.Writer) error {
@@ -50,19 +52,24 @@ func Save(ctx context.Context, cluster conn.Cluster, path string, fetch func(*os
 	return err
 }
 
-// saveNew is like [Save], but the backup must be signed by the home's cluster.
-func saveNew(ctx context.Context, cluster conn.Cluster, path string, fetch func(*os.File) error) error {
-	_, err := save(ctx, cluster.UI, path, fetch, signedBy(cluster.Home))
-	return err
-}
-
-func signedBy(home state.Home) func(*backupset.Set) error {
-	return func(s *backupset.Set) error {
-		if !home.Knows(pki.CertificatesPEM(s.Signer)) {
+// saveNew is like [save], but the backup must be signed by the home's cluster. It says by which CA, since a home that
+// has never known the cluster must be told, and the consoles that show it may be gone by then.
+func saveNew(ctx context.Context, cluster conn.Cluster, path string, fetch func(*os.File) error) (
+	backupset.Manifest, error,
+) {
+	var authority string
+	m, err := save(ctx, cluster.UI, path, fetch, func(s *backupset.Set) error {
+		if !cluster.Home.Knows(pki.CertificatesPEM(s.Signer)) {
 			return errors.New("the backup is not signed by this cluster's CA")
 		}
+		authority = token.Hash(s.Signer)[:minSignerHash]
 		return nil
+	})
+	if err == nil {
+		cluster.UI.Progress("To open it from a new home, you need the recovery key and --authority " + authority +
+			". Record that with the key.")
 	}
+	return m, err
 }
 
 // save returns the sealed manifest of what it has saved, which is empty for a state alone.
@@ -91,7 +98,11 @@ func save(
 	if err != nil {
 		return backupset.Manifest{}, err
 	}
-	u.Progress(fmt.Sprintf("%s is verified: %s.", path, Describe(header)))
+	verdict := "verified"
+	if len(m.Missing()) > 0 {
+		verdict = "partial, but what it holds is sound"
+	}
+	u.Progress(fmt.Sprintf("%s is %s: %s.", path, verdict, Describe(header)))
 	if held := len(m.Volumes) - len(m.Missing()); held > 0 {
 		u.Progress(fmt.Sprintf("It holds %s, in %sB.", count(held, "volume"), ui.Size(m.PackBytes())))
 	}
@@ -123,7 +134,7 @@ func checkPacks(ctx context.Context, u ui.UI, set *backupset.Set) (backupset.Man
 			return m, fmt.Errorf("volume %s: %w", v, err)
 		}
 	}
-	return m, nil
+	return m, set.CheckEnd()
 }
 
 // Describe says what a backup holds, as a part of a sentence.

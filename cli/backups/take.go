@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/ui"
 	"github.com/keelson-os/keelson/storage/backupset"
@@ -25,13 +26,15 @@ import (
 func Take(ctx context.Context, cluster conn.Cluster, path string) error {
 	u := cluster.UI
 	var summary *nodev1.BackupSummary
+	var warnings []*nodev1.Condition
 	fetch := func(out *os.File) error {
 		return cluster.OnController(ctx, func(ctx context.Context, s *conn.Session) (err error) {
+			warnings = s.LastStatus.GetWarningDetails()
 			summary, err = takeWhole(ctx, u, s, out)
 			return err
 		})
 	}
-	m, err := save(ctx, u, path, fetch, signedBy(cluster.Home))
+	m, err := saveNew(ctx, cluster, path, fetch)
 	if err != nil {
 		return err
 	}
@@ -41,6 +44,11 @@ func Take(ctx context.Context, cluster conn.Cluster, path string) error {
 	}
 	if optedOut := summary.GetOptedOut(); len(optedOut) > 0 {
 		u.Progress("These claims have opted out of backups: " + strings.Join(optedOut, ", ") + ".")
+	}
+	for _, w := range warnings { // Only etcd's leader gives this one.
+		if w.GetReason() == string(reason.BackupAnnotationIgnored) {
+			u.Progress("Warning: " + w.GetMessage() + ".")
+		}
 	}
 	return partialError(path, missingFrom(m, summary))
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,15 +16,17 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/cli/nodetest"
 )
 
 // A taker is a controller that backs up volumes. Its state alone is in node.file.
 type taker struct {
 	node
-	whole   []byte
-	summary *nodev1.BackupSummary
-	err     error
+	whole    []byte
+	summary  *nodev1.BackupSummary
+	err      error
+	warnings []*nodev1.Condition
 }
 
 func (n taker) TakeWholeBackup(
@@ -53,6 +56,7 @@ func (l *lab) take(n taker) (saved bool, err error) {
 	path := l.write(older)
 	n.Node = nodetest.Controller("a")
 	l.Add(n)
+	n.Edit(func(s *nodev1.StatusResponse) { s.WarningDetails = n.warnings })
 	err = Take(l.t.Context(), l.Conn(), path)
 	got, readErr := os.ReadFile(path)
 	nodetest.Must(l.t, readErr)
@@ -79,6 +83,7 @@ func TestABackupIsSavedWithItsVolumes(t *testing.T) {
 		t.Errorf("saved is %v: %v", saved, err)
 	}
 	l.wantSaid("It holds 2 volumes")
+	l.wantSaid("--authority " + token.Hash(l.CA.Certificate)[:minSignerHash] + ".")
 	l.wantSaid("250ms, of the pods of shop/db")
 	l.wantSaid("opted out of backups: shop/cache")
 }
@@ -96,6 +101,9 @@ func TestAPartialBackupIsSavedAndNamesWhatItLacks(t *testing.T) {
 		if !saved || reason.Of(err) != reason.BackupLacksVolumes {
 			t.Errorf("saved is %v: %v", saved, err)
 		}
+		if said := l.Said(); strings.Contains(said, "is verified") || !strings.Contains(said, "is partial") {
+			t.Errorf("it said %q", said)
+		}
 	}
 }
 
@@ -107,6 +115,7 @@ func TestABackupThatIsNotWholeReplacesNothing(t *testing.T) {
 		"truncated": func(_ *lab, n *taker) {
 			n.whole, _, _ = bytes.Cut(n.whole, []byte("keelson-backup-volumes"))
 		},
+		"its last bytes":             func(_ *lab, n *taker) { n.whole = n.whole[:len(n.whole)-10] },
 		"not signed by this cluster": func(l *lab, n *taker) { n.whole = newLab(l.t).file("db") },
 		"without saying":             func(_ *lab, n *taker) { n.summary = nil },
 		"a: it shuts down": func(_ *lab, n *taker) {
@@ -135,6 +144,7 @@ func TestTheStateAloneIsTakenWithoutAskingForVolumes(t *testing.T) {
 	l := newLab(t)
 	l.Add(taker{node: node{Node: nodetest.Controller("a"), file: l.Backup()}, err: status.Error(codes.Internal, "no")})
 	nodetest.Must(t, TakeState(t.Context(), l.Conn(), filepath.Join(t.TempDir(), "out")))
+	l.wantSaid("--authority " + token.Hash(l.CA.Certificate)[:minSignerHash] + ".")
 }
 
 func TestProgressSaysWhatABackupWaitsFor(t *testing.T) {
@@ -142,5 +152,18 @@ func TestProgressSaysWhatABackupWaitsFor(t *testing.T) {
 	const want = "1 of 3 volumes done: 20 files and 3MiB read, 1KiB saved; waiting for another backup on w"
 	if got := describeProgress(p, 1024); got != want {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestABackupRepeatsTheWarningOfAMistypedAnnotationAndNoOther(t *testing.T) {
+	l := newLab(t)
+	_, err := l.take(taker{whole: l.file("db"), summary: summaryOf(), warnings: []*nodev1.Condition{
+		{Reason: string(reason.VolumesNotBackedUp), Message: "there is no bucket"},
+		{Reason: string(reason.BackupAnnotationIgnored), Message: "shop/db has a typo"},
+	}})
+	nodetest.Must(t, err)
+	l.wantSaid("Warning: shop/db has a typo.")
+	if strings.Contains(l.Said(), "no bucket") {
+		t.Errorf("it said %q", l.Said())
 	}
 }

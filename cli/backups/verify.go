@@ -103,6 +103,9 @@ func (o *Opened) verifyVolumes(ctx context.Context, meter *meter, m backupset.Ma
 	for _, claim := range m.OptedOut {
 		rows = append(rows, Verified{Claim: claim, Result: OptedOut})
 	}
+	if err := o.CheckEnd(); err != nil {
+		errs = append(errs, err)
+	}
 	if len(errs) > 0 {
 		return rows, errors.Join(errs...)
 	}
@@ -118,7 +121,8 @@ func (o *Opened) readVolume(ctx context.Context, meter *meter, v backupset.Volum
 	if err != nil {
 		return err
 	}
-	readErr := catalog.Read(ctx, r, v.Root, filetree.NewWriter(io.Discard), func(files, bytes int64) {
+	readErr := catalog.Read(ctx, r, v.Root, filetree.NewWriter(io.Discard), func(entries, bytes int64) {
+		files := max(entries-1, 0) // The manifest does not count the root.
 		row.Files, row.SizeBytes = files, bytes
 		meter.show(fmt.Sprintf("%s: reading files: %d of %d, %s", v, files, v.Files, part(bytes, v.Bytes)))
 	})

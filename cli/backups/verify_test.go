@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,7 +20,7 @@ import (
 
 func TestVerifyReadsEveryFileFromAFileAndFromABucket(t *testing.T) {
 	l := newLab(t)
-	want := Verified{Claim: "shop/orders", Volume: "orders", Node: "w", Files: 2, SizeBytes: 6, Result: Sound}
+	want := Verified{Claim: "shop/orders", Volume: "orders", Node: "w", Files: 1, SizeBytes: 6, Result: Sound}
 	for _, from := range []Source{
 		l.source(l.write(l.file("orders")), ""),
 		l.source(l.upload("orders"), l.place.ConfigFile),
@@ -92,7 +93,7 @@ func TestOnlyTheRecoveryKeyAndAKnownSignerOpenABackup(t *testing.T) {
 	l, stranger := newLab(t), newLab(t)
 	file := l.write(l.file("db"))
 	_, err := stranger.verify(stranger.source(file, ""))
-	nodetest.WantError(t, err, "another recovery key")
+	nodetest.WantError(t, err, "another recovery key than the one in "+stranger.Home.RecoveryFile()+"; pass --key")
 	from := l.source(file, "")
 	_, err = stranger.verify(from)
 	nodetest.WantError(t, err, "pass --authority")
@@ -151,4 +152,18 @@ func TestAFileOnThisHostGoesBeforeABackupOfTheSameName(t *testing.T) {
 	want(local)
 	_, err := OpenSet(t.Context(), l.Conn(), l.source("typo", ""))
 	nodetest.WantError(t, err, "neither a file nor the name of a backup")
+}
+
+func TestVerifyFindsAFileWhoseEndHasChanged(t *testing.T) {
+	l := newLab(t)
+	file := l.file("db", lost)
+	altered := slices.Clone(file)
+	altered[len(altered)-700] = 1
+	for _, content := range [][]byte{file[:len(file)-10], file[:len(file)-1024], altered, append(file, 0)} {
+		got, err := l.verify(l.source(l.write(content), ""))
+		nodetest.WantError(t, err, "its last bytes")
+		if !strings.HasPrefix(got, "shop/db=verified") || reason.Of(err) == reason.BackupLacksVolumes {
+			t.Errorf("%d bytes of %d give %q, with the code %q", len(content), len(file), got, reason.Of(err))
+		}
+	}
 }

@@ -160,6 +160,27 @@ func indexFile(file *io.SectionReader) (state *io.SectionReader, objects fileObj
 	return state, objects, nil
 }
 
+// CheckEnd checks that a file ends as it was written: after the manifest come zeros up to a whole block, and the two
+// blocks of zeros that end an archive. No restore needs them, but a copy that has not kept them is not a true one.
+// A set that has no manifest in its file passes.
+func (s *Set) CheckEnd() error {
+	inFile, _ := s.objects.(fileObjects)
+	manifest := inFile[manifestName(s.Header.Name())]
+	if manifest == nil {
+		return nil
+	}
+	file, start, size := manifest.Outer()
+	want := make([]byte, (blockSize-size%blockSize)%blockSize+2*blockSize)
+	got, err := io.ReadAll(io.NewSectionReader(file, start+size, int64(len(want))+1))
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(got, want) {
+		return fmt.Errorf("%w: its last bytes, which hold no data, are not as they were written", backupfile.ErrDamaged)
+	}
+	return nil
+}
+
 func whole(f *os.File) (*io.SectionReader, error) {
 	info, err := f.Stat()
 	if err != nil {
