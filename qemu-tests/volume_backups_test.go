@@ -16,6 +16,7 @@ import (
 // Only a machine has the freezer, quotas, and the image's own ext4.
 func TestThreeBackupsOfABusyDatabase(t *testing.T) {
 	c := rig.New(t, localcluster.QEMU)
+	c.Patience *= 2 // A capture gives way to all else, which leaves it little of an emulated CPU.
 	c.Run(t, c.Up()...)
 	backupcheck.Prepare(t, c).CheckDatabase(t, backupcheck.Load{Backups: 3, Every: "40s", Rate: 5})
 }
