@@ -18,7 +18,10 @@ func TestThreeBackupsOfABusyDatabase(t *testing.T) {
 	c := rig.New(t, localcluster.QEMU)
 	c.Patience *= 2 // A capture gives way to all else, which leaves it little of an emulated CPU.
 	c.Run(t, c.Up()...)
-	backupcheck.Prepare(t, c).CheckDatabase(t, backupcheck.Load{Backups: 3, Every: "40s", Rate: 5})
+	fast := backupcheck.Cluster{Cluster: rig.New(t, localcluster.Namespaces)}
+	fast.Run(t, fast.Up()...)
+	fast.ImportWitness(t)
+	backupcheck.Prepare(t, c).CheckDatabase(t, fast, backupcheck.Load{Backups: 3, Every: "45s", Rate: 2})
 }
 
 // Only here does a cut lose what the disk had not flushed.

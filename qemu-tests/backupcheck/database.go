@@ -3,10 +3,13 @@ package backupcheck
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/cli/state"
 	"github.com/keelson-os/keelson/qemu-tests/programs"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -65,42 +68,82 @@ type Load struct {
 
 // CheckDatabase takes backups while pgbench runs, and a program writes through mmap. It then restores each.
 // The first and every third go to a file. The others go to the bucket, and so are incremental.
-func (c Cluster) CheckDatabase(t *testing.T, load Load) {
-	programs.Serve(t, c.Cluster, programs.PostgreSQL(t))
-	c.startBank(t, load.Rate)
-	c.Schedule(t, "keep: 1000, every: "+load.Every)
+//
+// The database is made and examined on fast, since that takes long under emulation. It may be the same cluster.
+func (c Cluster) CheckDatabase(t *testing.T, fast Cluster, load Load) {
+	image := programs.PostgreSQL(t)
+	programs.Serve(t, fast.Cluster, image)
+	if fast.Home != c.Home {
+		programs.Serve(t, c.Cluster, image)
+	}
+	c.restoreBank(t, "new", "bank", fast.makeBank(t))
+	c.startLoad(t, load.Rate)
 	var backups []bankBackup
+	var access []string
 	for i := range load.Backups {
+		if i == 1 {
+			c.Schedule(t, "keep: 1000, every: "+load.Every)
+		}
 		b := bankBackup{before: c.progressOfBank(t)}
 		if i > 0 && b.before.transactions == backups[i-1].before.transactions {
 			t.Fatalf("pgbench has stopped: %s", c.Shell(t, "bank", "cat /tmp/pgbench"))
 		}
 		if i%3 == 0 {
-			b.from = []string{"--from", filepath.Join(t.TempDir(), "cluster.backup")}
-			c.Run(t, "backup", b.from[1])
+			b.from = c.backUpToFile(t)
+			access = b.from[2:]
 		} else {
-			b.from = []string{"--from", c.Bucket.AwaitNew(t), "--s3", c.Bucket.File}
+			b.from = append([]string{"--from", c.Bucket.AwaitNew(t), "--s3", c.Bucket.File}, access...)
 		}
 		backups = append(backups, b)
 	}
-	t.Log("the program that counts:\n", c.Kubectl(t, "logs", "bank", "-c", "witness"))
 	t.Log("the node:\n", c.Run(t, "logs", "volume-capture"))
-	c.Schedule(t, "off: true")
-	c.Kubectl(t, "delete", "pod", "bank")
-
+	if fast.Home != c.Home {
+		c.Run(t, "vm", "cut", rig.Node)
+	} else {
+		c.Schedule(t, "off: true")
+		c.Kubectl(t, "delete", "pod", "bank")
+	}
 	for i, b := range backups {
-		t.Run(fmt.Sprint("Backup", i+1), func(t *testing.T) { c.checkBank(t, fmt.Sprint("copy-", i+1), b) })
+		t.Run(fmt.Sprint("Backup", i+1), func(t *testing.T) { fast.checkBank(t, fmt.Sprint("copy-", i+1), b) })
 	}
 }
 
-func (c Cluster) startBank(t *testing.T, rate int) {
-	c.Claim(t, "bank-data", "256Mi", "")
-	c.Claim(t, "bank-more", "8Mi", "")
-	c.Apply(t, fmt.Sprintf(bankPod, "bank"))
-	c.awaitDatabase(t, "bank")
+// backUpToFile returns the flags that restore from it in any home: --from and its value, and then the others.
+func (c Cluster) backUpToFile(t *testing.T) []string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "cluster.backup")
+	said, err := c.Command(t.Context(), "backup", file).CombinedOutput()
+	authority := regexp.MustCompile(`--authority (\w+)`).FindSubmatch(said)
+	if err != nil || authority == nil {
+		t.Fatalf("keelson backup: %v\n%s", err, said)
+	}
+	return []string{"--from", file, "--key", state.Home(c.Home).RecoveryFile(), "--authority", string(authority[1])}
+}
+
+// makeBank backs up a new database, in the claims of a pod "new".
+func (c Cluster) makeBank(t *testing.T) (from []string) {
+	c.Claim(t, "new-data", "256Mi", "")
+	c.Claim(t, "new-more", "8Mi", "")
+	c.Apply(t, fmt.Sprintf(bankPod, "new"))
+	c.awaitDatabase(t, "new")
 	// Checkpoints are frequent, so that backups meet them.
-	c.Shell(t, "bank", `psql -c "alter system set checkpoint_timeout = 30" -c "select pg_reload_conf()" &&
-		pgbench --initialize --quiet`)
+	c.Shell(t, "new", `pgbench --initialize && psql -c "alter system set checkpoint_timeout = 30" -c checkpoint`)
+	from = c.backUpToFile(t)
+	c.Kubectl(t, "delete", "pod/new", "pvc/new-data", "pvc/new-more")
+	return from
+}
+
+// restoreBank restores the claims of one pod as those of another, and runs that.
+func (c Cluster) restoreBank(t *testing.T, old, name string, from []string) {
+	for _, claim := range []string{"-data", "-more"} {
+		restore := []string{"volumes", "restore", "default/" + old + claim, "--as", "default/" + name + claim, "--yes"}
+		c.Run(t, append(restore, from...)...)
+	}
+	c.Apply(t, fmt.Sprintf(bankPod, name))
+	c.awaitDatabase(t, name)
+}
+
+func (c Cluster) startLoad(t *testing.T, rate int) {
 	c.Shell(t, "bank",
 		fmt.Sprintf("pgbench --no-vacuum --client 4 --rate %d --time 99999 >/tmp/pgbench 2>&1 </dev/null &", rate))
 	c.Kubectl(t, "exec", "bank", "-c", "witness", "--", "sh", "-c",
@@ -116,12 +159,19 @@ func (c Cluster) awaitDatabase(t *testing.T, pod string) {
 
 func (c Cluster) progressOfBank(t *testing.T) progress {
 	t.Helper()
-	return progress{number(t, c.Shell(t, "bank", balances)), c.witness(t, "bank", "latest")}
+	var transactions, count string
+	// Under this load, an emulated node may let a call time out.
+	graphtest.Eventually(t, c.Patience, func() (err error) {
+		if transactions, err = c.Try(t.Context(), "kubectl", "exec", "bank", "--", "sh", "-c", balances); err == nil {
+			count, err = c.Try(t.Context(), witness("bank", "latest")...)
+		}
+		return err
+	})
+	return progress{number(t, transactions), number(t, count)}
 }
 
-func (c Cluster) witness(t *testing.T, pod, command string) int {
-	t.Helper()
-	return number(t, c.Kubectl(t, "exec", pod, "-c", "witness", "--", "witness", command, "/data", "/more"))
+func witness(pod, command string) []string {
+	return []string{"kubectl", "exec", pod, "-c", "witness", "--", "witness", command, "/data", "/more"}
 }
 
 func number(t *testing.T, text string) int {
@@ -131,18 +181,13 @@ func number(t *testing.T, text string) int {
 
 // checkBank restores a backup as new claims, and runs a pod of that name on them.
 func (c Cluster) checkBank(t *testing.T, name string, b bankBackup) {
-	for _, claim := range []string{"-data", "-more"} {
-		restore := []string{"volumes", "restore", "default/bank" + claim, "--as", "default/" + name + claim, "--yes"}
-		c.Run(t, append(restore, b.from...)...)
-	}
-	c.Apply(t, fmt.Sprintf(bankPod, name))
-	c.awaitDatabase(t, name)
+	c.restoreBank(t, "bank", name, b.from)
 	c.Shell(t, name, "pg_amcheck --install-missing --heapallindexed --parent-check postgres")
 	sums := c.Shell(t, name, balances)
 	if sums == "" {
 		t.Fatal("the balances do not add up")
 	}
-	got := progress{number(t, sums), c.witness(t, name, "reached")}
+	got := progress{number(t, sums), number(t, c.Run(t, witness(name, "reached")...))}
 	if got.transactions < b.before.transactions || got.count < b.before.count {
 		t.Errorf("the backup has %+v, and the pod had come to %+v before it", got, b.before)
 	}

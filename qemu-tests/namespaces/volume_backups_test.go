@@ -21,7 +21,8 @@ func withBucket(t testing.TB, flags ...string) backupcheck.Cluster {
 
 func TestLongTenBackupsOfABusyDatabase(t *testing.T) {
 	t.Parallel()
-	withBucket(t).CheckDatabase(t, backupcheck.Load{Backups: 10, Every: "10s", Rate: 200})
+	c := withBucket(t)
+	c.CheckDatabase(t, c, backupcheck.Load{Backups: 10, Every: "10s", Rate: 200})
 }
 
 func TestLongBackupsOutlastPowerCuts(t *testing.T) {

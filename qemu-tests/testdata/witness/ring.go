@@ -35,10 +35,10 @@ func count(dirs []string) {
 	for n := 0; ; n++ {
 		cell := &files[n%len(files)][n/len(files)%pagesPerFile*pageSize]
 		atomic.StoreUint64((*uint64)(unsafe.Pointer(cell)), uint64(n))
-		if n%16 != 0 {
+		if n%64 != 0 {
 			continue
 		}
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(50 * time.Millisecond)
 		if gap := time.Since(last); gap > 200*time.Millisecond {
 			fmt.Println("stood still for", gap.Round(time.Millisecond))
 		}
