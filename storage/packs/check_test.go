@@ -12,7 +12,8 @@ func TestACheckAfterARestoreFetchesOnlyWhatThatHasNotRead(t *testing.T) {
 	_, err := restore(t.Context(), r, snapshot.Root)
 	must(t, err)
 	must(t, r.Check(t.Context(), nil))
-	if v.bytesServed > stored*11/10 {
+	// Each request is widened to whole chunks of age's, and how the reads fall into requests depends on timing.
+	if v.bytesServed > stored*3/2 {
 		t.Errorf("it fetched %d bytes of packs that have %d", v.bytesServed, stored)
 	}
 }
