@@ -296,7 +296,7 @@ var mayCall = map[protoreflect.Name]string{
 	"RestartService": "ao", "Reboot": "ao", "Shutdown": "ao", "Locate": "ao", "TakeBackup": "ao",
 	"FetchBackup": "ao", "TakeWholeBackup": "ao",
 
-	"AddUser": "ak", "Unlock": "ak",
+	"AddUser": "ak", "Unlock": "ak", "PrepareReadmission": "ak", "Readmit": "ak",
 
 	"Adopt": "a", "Profile": "a", "ImportImages": "a", "RemoveImages": "a", "ConfirmConfig": "a",
 	"CreateToken": "a", "RevokeToken": "a", "SetRoles": "a", "RemoveNode": "a", "ApplyConfig": "a",
@@ -305,7 +305,7 @@ var mayCall = map[protoreflect.Name]string{
 	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Reset": "a", "PlanReset": "a", "ExamineDisk": "a",
 	"AdoptDisk": "a", "WipeDisk": "a", "RepairDisk": "a", "BackUpDisk": "a", "Restore": "a", "RecoverQuorum": "a",
 	"DeleteBackup": "a", "ReplaceImageKey": "a", "ReplaceRecoveryKey": "a", "GetBootKeys": "a", "ReadBootFile": "a",
-	"ReplaceBootKeys": "a",
+	"ReplaceBootKeys": "a", "ReadmitNode": "a", "ListVolumeDirectories": "a", "RestoreVolume": "a",
 }
 
 // turnedAway makes a call that changes nothing, and reports whether it was kept from its handler.
