@@ -506,7 +506,10 @@ func resumesAfterARestartInAnUpload(s *site) {
 	s.set("b", func(ctx context.Context, r capturelink.Request, to capturelink.Receiver) error {
 		err := to.Pack(ctx, "b1", pack)
 		stop()
-		return errors.Join(err, hanging(ctx, r, to))
+		if err != nil {
+			return err
+		}
+		return hanging(ctx, r, to)
 	})
 	s.k.try(ctx, s.uploadState())
 
