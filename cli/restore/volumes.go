@@ -121,15 +121,11 @@ func Volumes(ctx context.Context, cluster conn.Cluster, o VolumeOptions) ([]volu
 	if err != nil {
 		return nil, err
 	}
-	opened, err := backups.OpenSet(ctx, cluster, o.Source)
+	d, opened, err := openData(ctx, cluster, o)
 	if err != nil {
 		return nil, err
 	}
 	defer opened.Close()
-	d, err := readData(ctx, opened, o)
-	if err != nil {
-		return nil, err
-	}
 	one := volumerestore.OneOptions{Claim: claim, As: as, Node: strings.ToLower(cluster.Node)}
 	return volumerestore.New(viaOnlyVoter(ctx, cluster), d.Backup).One(ctx, one)
 }
@@ -139,15 +135,11 @@ func allVolumes(ctx context.Context, cluster conn.Cluster, o VolumeOptions) ([]v
 	if err != nil {
 		return nil, err
 	}
-	opened, err := backups.OpenSet(ctx, cluster, o.Source)
+	d, opened, err := openData(ctx, cluster, o)
 	if err != nil {
 		return nil, err
 	}
 	defer opened.Close()
-	d, err := readData(ctx, opened, o)
-	if err != nil {
-		return nil, err
-	}
 	if err := d.CheckPlaces(places); err != nil {
 		return nil, err
 	}
@@ -170,4 +162,18 @@ func readData(ctx context.Context, opened *backups.Opened, o VolumeOptions) (*da
 	d.addManifest(ctx, opened, m, func(v backupset.Volume) bool { return o.All || v.ClaimName() == o.Claim })
 	d.nameOlderBackups(ctx, opened)
 	return d, nil
+}
+
+// openData opens a backup, and reads what it says of its volumes. The caller closes it.
+func openData(ctx context.Context, cluster conn.Cluster, o VolumeOptions) (*data, *backups.Opened, error) {
+	opened, err := backups.OpenSet(ctx, cluster, o.Source)
+	if err != nil {
+		return nil, nil, err
+	}
+	d, err := readData(ctx, opened, o)
+	if err != nil {
+		opened.Close()
+		return nil, nil, err
+	}
+	return d, opened, nil
 }

@@ -37,7 +37,8 @@ func fill(dir string, mib int) {
 
 	sparse := must(os.Create("sparse"))
 	must(sparse.WriteAt([]byte("between two holes"), 100<<20))
-	check(errors.Join(sparse.Truncate(200<<20), sparse.Close()))
+	check(sparse.Truncate(200 << 20))
+	check(sparse.Close())
 
 	check(os.Link("small/1/1", "names/another"))
 	check(os.Symlink("/state", "absolute"))
