@@ -201,16 +201,3 @@ func (x *Index) insert(file string) error {
 	}
 	return nil
 }
-
-// Present returns the alias of every device that the kernel knows now.
-func Present() []string {
-	files, _ := filepath.Glob("/sys/bus/*/devices/*/modalias")
-	var aliases []string
-	for _, file := range files {
-		if data, err := os.ReadFile(file); err == nil && len(data) > 1 {
-			aliases = append(aliases, strings.TrimSpace(string(data)))
-		}
-	}
-	slices.Sort(aliases)
-	return slices.Compact(aliases)
-}
