@@ -211,7 +211,7 @@ func writeFAT(f *os.File, offset int64, program []byte) error {
 	return region.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
 }
 
-// WriteISO writes a CD that starts the program.
+// WriteISO writes a CD that starts the program. It does so from a USB stick too.
 func WriteISO(f *os.File, program []byte) error {
 	const boot = "efi.img"
 	options := iso9660.FinalizeOptions{VolumeIdentifier: disk.InstallerImageLabel, ElTorito: &iso9660.ElTorito{
@@ -219,12 +219,16 @@ func WriteISO(f *os.File, program []byte) error {
 			{Platform: iso9660.EFI, Emulation: iso9660.NoEmulation, BootFile: "/" + boot},
 		},
 	}}
-	return writeCD(f, options, boot, func(inner *os.File) error {
+	err := writeCD(f, options, boot, func(inner *os.File) error {
 		if err := inner.Truncate(fatSize(program)); err != nil {
 			return err
 		}
 		return writeFAT(inner, 0, program)
 	})
+	if err != nil {
+		return err
+	}
+	return makeHybrid(f, boot)
 }
 
 // WriteSeed writes a CD, labelled cidata, that holds only a seed.
