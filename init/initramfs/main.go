@@ -101,10 +101,14 @@ func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots []slot.Slot) err
 // awaitDisk loads drivers, which reveal more devices, until the disk is there.
 func awaitDisk(drivers *modules.Index, dog *watchdog.Watchdog) (*disk.Disk, error) {
 	var lastErr error
+	var search disk.Search
 	for range retry.PollFor(context.Background(), 50*time.Millisecond, diskTimeout) {
 		dog.Feed()
 		driversErr := drivers.Load(modules.Present()...)
 		booted, err := disk.Booted()
+		if errors.Is(err, disk.ErrUnnamed) {
+			booted, err = search.Look()
+		}
 		if err != nil && !errors.Is(err, disk.ErrNotFound) {
 			return nil, err
 		}

@@ -37,7 +37,7 @@ var ErrNotFound = errors.New("the disk that was booted has not appeared")
 func Booted() (*Disk, error) {
 	guid := efi.Variable("LoaderDevicePartUUID" + efi.Loader).Text()
 	if guid == "" {
-		return nil, errors.New("the boot loader did not say which disk it came from")
+		return nil, ErrUnnamed
 	}
 	devices, _ := filepath.Glob("/sys/block/*") // the pattern is valid
 	var found []string
