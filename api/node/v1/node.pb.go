@@ -1039,7 +1039,9 @@ type Slots struct {
 	// The idle slot is what a rollback goes to.
 	IdleRanBefore bool `protobuf:"varint,4,opt,name=idle_ran_before,json=idleRanBefore,proto3" json:"idle_ran_before,omitempty"`
 	// Why the last trial ended on the old version. It stays until the next update.
-	Failure       string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The name and the version of the boot loader that is installed.
+	Loader        string `protobuf:"bytes,6,opt,name=loader,proto3" json:"loader,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1109,6 +1111,13 @@ func (x *Slots) GetFailure() string {
 	return ""
 }
 
+func (x *Slots) GetLoader() string {
+	if x != nil {
+		return x.Loader
+	}
+	return ""
+}
+
 type Slot struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Version           string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -1116,9 +1125,11 @@ type Slot struct {
 	// The hash and the size of its root.
 	Root string `protobuf:"bytes,3,opt,name=root,proto3" json:"root,omitempty"`
 	// It numbers the formats that the version stores. No node goes to a lower one.
-	Stored        int32 `protobuf:"varint,4,opt,name=stored,proto3" json:"stored,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Stored int32 `protobuf:"varint,4,opt,name=stored,proto3" json:"stored,omitempty"`
+	// Those that were added to its kernel image, module parameters included.
+	KernelArguments []string `protobuf:"bytes,5,rep,name=kernel_arguments,json=kernelArguments,proto3" json:"kernel_arguments,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Slot) Reset() {
@@ -1177,6 +1188,13 @@ func (x *Slot) GetStored() int32 {
 		return x.Stored
 	}
 	return 0
+}
+
+func (x *Slot) GetKernelArguments() []string {
+	if x != nil {
+		return x.KernelArguments
+	}
+	return nil
 }
 
 type Rotation struct {
@@ -5169,9 +5187,11 @@ type ConfigChange struct {
 	// What becomes of the objects that are dropped from add-ons.
 	Removals []*AddonRemoval `protobuf:"bytes,5,rep,name=removals,proto3" json:"removals,omitempty"`
 	// A digest of the removals, also if there are none.
-	Plan          string `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Plan string `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The nodes whose kernel arguments or module parameters change. They get those with their next update.
+	NewKernelArguments []string `protobuf:"bytes,7,rep,name=new_kernel_arguments,json=newKernelArguments,proto3" json:"new_kernel_arguments,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ConfigChange) Reset() {
@@ -5244,6 +5264,13 @@ func (x *ConfigChange) GetPlan() string {
 		return x.Plan
 	}
 	return ""
+}
+
+func (x *ConfigChange) GetNewKernelArguments() []string {
+	if x != nil {
+		return x.NewKernelArguments
+	}
+	return nil
 }
 
 type AddonRemoval struct {
@@ -9446,18 +9473,20 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"secureBoot\x12\x16\n" +
 	"\x06locked\x18\x03 \x01(\bR\x06locked\x12-\n" +
 	"\x12wrapped_passphrase\x18\x04 \x01(\fR\x11wrappedPassphrase\x12%\n" +
-	"\x0epassphrase_due\x18\x05 \x01(\bR\rpassphraseDue\"\xc0\x01\n" +
+	"\x0epassphrase_due\x18\x05 \x01(\bR\rpassphraseDue\"\xd8\x01\n" +
 	"\x05Slots\x12/\n" +
 	"\arunning\x18\x01 \x01(\v2\x15.keelson.node.v1.SlotR\arunning\x12)\n" +
 	"\x04idle\x18\x02 \x01(\v2\x15.keelson.node.v1.SlotR\x04idle\x12\x19\n" +
 	"\bon_trial\x18\x03 \x01(\bR\aonTrial\x12&\n" +
 	"\x0fidle_ran_before\x18\x04 \x01(\bR\ridleRanBefore\x12\x18\n" +
-	"\afailure\x18\x05 \x01(\tR\afailure\"{\n" +
+	"\afailure\x18\x05 \x01(\tR\afailure\x12\x16\n" +
+	"\x06loader\x18\x06 \x01(\tR\x06loader\"\xa6\x01\n" +
 	"\x04Slot\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12-\n" +
 	"\x12kubernetes_version\x18\x02 \x01(\tR\x11kubernetesVersion\x12\x12\n" +
 	"\x04root\x18\x03 \x01(\tR\x04root\x12\x16\n" +
-	"\x06stored\x18\x04 \x01(\x05R\x06stored\"\x9d\x01\n" +
+	"\x06stored\x18\x04 \x01(\x05R\x06stored\x12)\n" +
+	"\x10kernel_arguments\x18\x05 \x03(\tR\x0fkernelArguments\"\x9d\x01\n" +
 	"\bRotation\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\x03R\x04step\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x14\n" +
@@ -9712,7 +9741,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\rbase_revision\x18\x02 \x01(\x03R\fbaseRevision\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x1f\n" +
 	"\vagreed_plan\x18\x04 \x01(\tR\n" +
-	"agreedPlan\"\xf7\x01\n" +
+	"agreedPlan\"\xa9\x02\n" +
 	"\fConfigChange\x12#\n" +
 	"\rbase_revision\x18\x01 \x01(\x03R\fbaseRevision\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\x12\x1e\n" +
@@ -9721,7 +9750,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"difference\x127\n" +
 	"\aeffects\x18\x04 \x03(\v2\x1d.keelson.node.v1.ConfigEffectR\aeffects\x129\n" +
 	"\bremovals\x18\x05 \x03(\v2\x1d.keelson.node.v1.AddonRemovalR\bremovals\x12\x12\n" +
-	"\x04plan\x18\x06 \x01(\tR\x04plan\"\xb7\x01\n" +
+	"\x04plan\x18\x06 \x01(\tR\x04plan\x120\n" +
+	"\x14new_kernel_arguments\x18\a \x03(\tR\x12newKernelArguments\"\xb7\x01\n" +
 	"\fAddonRemoval\x12\x14\n" +
 	"\x05addon\x18\x01 \x01(\tR\x05addon\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x12\n" +
