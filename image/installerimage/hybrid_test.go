@@ -13,7 +13,8 @@ import (
 )
 
 func TestAnISOStartsTheSameProgramAsADiscAndAsAStick(t *testing.T) {
-	program := imagetest.Program(t)
+	program, err := imagetest.Key(t).Sign(imagetest.Program(t))
+	imagetest.Must(t, err)
 	f := written(t, func(f *os.File) error { return WriteISO(f, program) })
 	blockNamedAt := func(offset int64) int64 {
 		number := make([]byte, 4)

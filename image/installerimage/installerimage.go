@@ -207,8 +207,12 @@ func WriteUSB(f *os.File, program []byte) error {
 
 // writeFAT writes a filesystem from which firmware starts the program.
 func writeFAT(f *os.File, offset int64, program []byte) error {
+	files, err := bootFiles(program)
+	if err != nil {
+		return err
+	}
 	region := esp.Region{Disk: f, Offset: offset, Size: fatSize(program), Sector: sector}
-	return region.Create("INSTALLER", esp.File{Name: esp.Loader, Data: program})
+	return region.Create("INSTALLER", files...)
 }
 
 // WriteISO writes a CD that starts the program. It does so from a USB stick too.
