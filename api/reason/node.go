@@ -17,6 +17,12 @@ const (
 	VolumeHelperFailed    Code = "VolumeHelperFailed"
 )
 
+// These codes are about the seal that ties a machine's disks to its firmware.
+const (
+	FirmwareUpdatePrepared Code = "FirmwareUpdatePrepared"
+	SealOutdated           Code = "SealOutdated"
+)
+
 // These codes are about a node's identity, and about the files of its state partition.
 const (
 	NoIdentity               Code = "NoIdentity"
@@ -75,7 +81,17 @@ func diskKeyCodes() []Entry {
 		{
 			Code:    SecureBootOff,
 			Meaning: "The disks are sealed to the TPM, but the machine would boot anybody's software and unseal them.",
-			Advice:  `turn on Secure Boot with your image key; the next boot then needs "keelson recover disk"`,
+			Advice:  "turn on Secure Boot with your image key; the next boot then seals the disks to that",
+		},
+		{
+			Code:    FirmwareUpdatePrepared,
+			Meaning: "The TPM releases the disks' passphrase whatever the firmware's keys are, for a limited time.",
+			Advice:  `update the firmware and start the node, or run "{keelson} firmware cancel"`,
+		},
+		{
+			Code:    SealOutdated,
+			Meaning: "The disks have opened, but could not be sealed again to match the firmware's settings.",
+			Advice:  `check the TPM and the system disk, and keep the recovery key at hand; each boot tries again`,
 		},
 		{
 			Code:    RequirementNotMet,

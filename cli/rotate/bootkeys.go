@@ -42,7 +42,7 @@ func (r *imageRotation) moveNode(ctx context.Context, s *conn.Session) error {
 	keys, err := r.replaceBootKeys(ctx, s)
 	switch {
 	case errors.Is(err, signing.ErrNotOwner):
-		return skippedError{fmt.Errorf(`%w; add %s to db in the firmware's menu, and run "keelson recover disk"`,
+		return skippedError{fmt.Errorf(`%w; run "keelson firmware prepare", and add %s to db in the firmware's menu`,
 			err, r.cluster.Home.ImageCertificateFile())}
 	case status.Code(err) == codes.Aborted: // the node has changed nothing
 		return skippedError{conn.Plain(err)}
@@ -60,8 +60,8 @@ func (r *imageRotation) moveNode(ctx context.Context, s *conn.Session) error {
 		return err
 	}
 	if len(trusting) > 0 {
-		return skippedError{fmt.Errorf(`none of this home's image keys may change the firmware's %s; replace the old `+
-			`key there in the firmware's menu, and run "keelson recover disk"`, strings.Join(trusting, ", "))}
+		return skippedError{fmt.Errorf(`none of this home's image keys may change the firmware's %s; run "keelson `+
+			`firmware prepare", and replace the old key there in the firmware's menu`, strings.Join(trusting, ", "))}
 	}
 	return nil
 }

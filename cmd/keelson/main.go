@@ -112,6 +112,7 @@ func commands(g *globals) []*cobra.Command {
 		debugCommand(g),
 		disksCommand(g),
 		downCommand(g),
+		firmwareCommand(g),
 		imagesCommand(g),
 		initCommand(g),
 		inspectCommand(g),

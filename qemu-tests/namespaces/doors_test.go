@@ -296,6 +296,8 @@ var mayCall = map[protoreflect.Name]string{
 	"RestartService": "ao", "Reboot": "ao", "Shutdown": "ao", "Locate": "ao", "TakeBackup": "ao",
 	"FetchBackup": "ao", "TakeWholeBackup": "ao",
 
+	"PrepareFirmwareUpdate": "a",
+
 	"AddUser": "ak", "Unlock": "ak", "PrepareReadmission": "ak", "Readmit": "ak",
 
 	"Adopt": "a", "Profile": "a", "ImportImages": "a", "RemoveImages": "a", "ConfirmConfig": "a",

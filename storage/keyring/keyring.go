@@ -3,7 +3,7 @@
 // It is in the state partition's LUKS2 header, as tokens that each have a "version":
 //
 //	0  keelson-clear     "passphrase": as it is. Only while it cannot be sealed.
-//	1  keelson-tpm       "sealed": see package tpm
+//	1  keelson-tpm       "sealed": see package tpm, and [terms] for when it opens
 //	2  keelson-recovery  "wrapped": encrypted to the owner's recovery key, once the node has an owner
 //
 // Each further disk has a copy of the last, so that the recovery key opens it without the system disk.
@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/reason"
@@ -36,10 +37,15 @@ type Keyring struct {
 	// opened is closed once the passphrase is known.
 	opened chan struct{}
 
-	// changing orders work on the headers, and guards the two fields below.
+	// changing orders work on the headers, and guards the fields below.
 	changing   sync.Mutex
 	passphrase []byte
 	tokens     map[int]token
+	// terms are those of the seal. There are none unless it was written or checked in this boot.
+	terms terms
+	// outdated and preparedUntil are for the status.
+	outdated      error
+	preparedUntil time.Time
 
 	// The status has a lock of its own, so that a look at it never waits for a disk.
 	mu     sync.Mutex
@@ -59,6 +65,12 @@ type Status struct {
 	Recovery []byte
 	// InTransition says that it is sealed for several states of the firmware: see [Keyring.SealFor].
 	InTransition bool
+	// TPMAlone says that it is sealed to no state of the firmware.
+	TPMAlone bool
+	// PreparedUntil is when a preparation for a firmware update runs out. It is zero if there is none.
+	PreparedUntil time.Time
+	// Outdated says why the seal that opened in this boot could not be renewed.
+	Outdated error
 }
 
 // WarningCode returns the code of the weakness in the disks' protection, or "" if there is none.
@@ -70,6 +82,10 @@ func (s Status) WarningCode() reason.Code {
 		return reason.DisksWillLock
 	case s.Unsealed != nil:
 		return reason.DisksNotSealed
+	case s.Outdated != nil:
+		return reason.SealOutdated
+	case time.Now().Before(s.PreparedUntil):
+		return reason.FirmwareUpdatePrepared
 	case s.Has.TPM && !s.Has.SecureBoot:
 		return reason.SecureBootOff
 	}
@@ -84,6 +100,11 @@ func (s Status) Warning() string {
 	case reason.DisksNotSealed:
 		return "the disks are encrypted, but their passphrases are not sealed to a TPM: " +
 			"whoever holds a disk can read it (" + s.Unsealed.Error() + ")"
+	case reason.SealOutdated:
+		return "the disks could not be sealed to the firmware as it now is: " + s.Outdated.Error()
+	case reason.FirmwareUpdatePrepared:
+		return "the disks are prepared for a firmware update: until that, or for another " +
+			time.Until(s.PreparedUntil).Round(time.Second).String() + ", whoever holds the whole machine can read them"
 	case reason.SecureBootOff:
 		return "the disks are sealed to the TPM, but Secure Boot is off: " +
 			"a disk alone is safe, and whoever holds the whole machine can read it"
@@ -118,6 +139,11 @@ func (k *Keyring) updateStatus(unsealed error) {
 		Unsealed:     unsealed,
 		Recovery:     k.tokens[recoveryToken].For,
 		InTransition: len(k.tokens[sealedToken].Also) > 0,
+		TPMAlone:     k.sealIsCurrent() && !k.terms.secureBoot,
+		Outdated:     k.outdated,
+	}
+	if k.terms.until != 0 {
+		k.status.PreparedUntil = k.preparedUntil
 	}
 	if k.passphrase == nil {
 		k.status.Locked = true
@@ -157,53 +183,6 @@ func (k *Keyring) remove(ctx context.Context, id int) error {
 	}
 	delete(k.tokens, id)
 	return nil
-}
-
-// seal seals a passphrase for the state of this boot.
-func (k *Keyring) seal(ctx context.Context, passphrase []byte) error {
-	now, err := k.tpm.BootState()
-	if err != nil {
-		return err
-	}
-	return k.sealFor(ctx, passphrase, now)
-}
-
-func (k *Keyring) sealFor(ctx context.Context, passphrase []byte, states ...tpm.BootState) error {
-	var all []tpm.Sealed
-	for _, state := range states {
-		sealed, err := k.tpm.Seal(passphrase, state)
-		if err != nil {
-			return err
-		}
-		all = append(all, sealed)
-	}
-	return k.store(ctx, sealedToken, token{Sealed: all[0], Also: all[1:]})
-}
-
-// SealFor has the TPM release the passphrase in each of these states, and in no other. Call it only on a keyring that
-// is sealed.
-func (k *Keyring) SealFor(ctx context.Context, states ...tpm.BootState) error {
-	k.changing.Lock()
-	defer k.changing.Unlock()
-	if err := k.sealFor(ctx, k.passphrase, states...); err != nil {
-		return err
-	}
-	k.updateStatus(nil)
-	return nil
-}
-
-// unseal tries each of a token's seals. If none opens, it returns the error of the first.
-func (k *Keyring) unseal(t token) ([]byte, error) {
-	passphrase, firstErr := k.tpm.Unseal(t.Sealed)
-	if firstErr == nil {
-		return passphrase, nil
-	}
-	for _, sealed := range t.Also {
-		if passphrase, err := k.tpm.Unseal(sealed); err == nil {
-			return passphrase, nil
-		}
-	}
-	return nil, firstErr
 }
 
 // Create makes a passphrase, formats the state partition with it, and seals it if it can.
@@ -262,6 +241,7 @@ func (k *Keyring) find(ctx context.Context) error {
 	}
 	passphrase, unsealed := k.unseal(tokens[sealedToken])
 	if unsealed == nil {
+		k.outdated = k.renewSeal(ctx, passphrase) // the old seal stays, and the next boot tries again
 		k.setPassphrase(passphrase, nil)
 	} else {
 		k.updateStatus(unsealed)

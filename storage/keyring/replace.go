@@ -10,7 +10,6 @@ import (
 
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/storage/luks"
-	"github.com/keelson-os/keelson/storage/tpm"
 )
 
 // maxFormer is how many replacements of the passphrase a further disk may miss.
@@ -185,19 +184,6 @@ func (k *Keyring) storeForNextBoot(ctx context.Context, passphrase []byte) (isSe
 	// The TPM is away. On its return it would release a passphrase that opens nothing, and the node would not know that
 	// it is locked.
 	return false, k.remove(ctx, sealedToken)
-}
-
-// reseal seals for the same states as before, since the firmware's keys may have been replaced since this boot.
-func (k *Keyring) reseal(ctx context.Context, passphrase []byte) error {
-	old := k.tokens[sealedToken]
-	if old.Sealed.State == nil || k.Status().Unsealed != nil { // the first release did not record the state
-		return k.seal(ctx, passphrase)
-	}
-	states := []tpm.BootState{old.Sealed.State}
-	for _, sealed := range old.Also {
-		states = append(states, sealed.State)
-	}
-	return k.sealFor(ctx, passphrase, states...)
 }
 
 // catchUp gives the node's passphrase to a further disk that has a former one.

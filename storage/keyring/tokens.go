@@ -30,8 +30,14 @@ type token struct {
 	Passphrase string     `json:"passphrase,omitempty"`
 	Sealed     tpm.Sealed `json:"sealed,omitzero"`
 	// Also has the passphrase sealed for further states of the firmware, while its keys are being replaced.
-	Also    []tpm.Sealed `json:"also,omitempty"`
-	Wrapped []byte       `json:"wrapped,omitempty"`
+	Also []tpm.Sealed `json:"also,omitempty"`
+	// AnyState has it sealed to the TPM alone: for good without SecureBoot, and otherwise for a firmware update.
+	AnyState   tpm.Sealed `json:"anyState,omitzero"`
+	SecureBoot bool       `json:"secureBoot,omitempty"`
+	// MAC proves the [terms] that the four fields above state.
+	MAC []byte `json:"mac,omitempty"`
+
+	Wrapped []byte `json:"wrapped,omitempty"`
 	// For is the key that Wrapped is encrypted to. A restore can change the owner.
 	For []byte `json:"for,omitempty"`
 }

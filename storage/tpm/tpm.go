@@ -1,9 +1,10 @@
 // Package tpm seals a secret to a TPM 2.0.
 //
-// The secret is given back only while PCR 7 is as it was, and PCR 15 is zero.
-// PCR 7 records whether Secure Boot is on and whose key signed what was
-// started, so an update does not change it. PCR 15 is extended by [Device.Shut]
-// early in every boot, so nothing that runs later can unseal anything.
+// The secret is given back only while PCR 15 is zero, and its [Policy] holds.
+// PCR 15 is extended by [Device.Shut] early in every boot, so nothing that runs
+// later can unseal anything. A policy can name a value of PCR 7. That records
+// whether Secure Boot is on, the firmware's lists of keys, and whose key signed
+// what was started, so an update of Keelson does not change it.
 package tpm
 
 import (
@@ -29,6 +30,9 @@ const (
 // ErrAbsent says that the machine has no TPM 2.0.
 var ErrAbsent = errors.New("this machine has no TPM 2.0")
 
+// ErrOtherState says that a seal does not open in this boot.
+var ErrOtherState = errors.New("the state or the keys of Secure Boot are not those that the key was sealed with")
+
 // A Device connects to a TPM.
 type Device func() (transport.TPMCloser, error)
 
@@ -46,8 +50,24 @@ func System() (transport.TPMCloser, error) {
 type Sealed struct {
 	Public  []byte `json:"public"`
 	Private []byte `json:"private"`
-	// State is the boot state in which it opens.
+	Policy
+	// Unbound says that it opens in any boot state. A missing State does not: the first release recorded none.
+	Unbound bool `json:"unbound,omitempty"`
+}
+
+// A Policy says when a seal opens. The zero policy asks only for the same TPM.
+type Policy struct {
+	// State is the boot state in which it opens, or nil for any.
 	State BootState `json:"state,omitempty"`
+	// Until is when it stops opening, or zero for never.
+	Until Clock `json:"until,omitempty"`
+}
+
+func checkedPCRs(unbound bool) tpm2.TPMLPCRSelection {
+	if unbound {
+		return pcrs(shutPCR)
+	}
+	return pcrs(bootPCR, shutPCR)
 }
 
 func pcrs(indexes ...uint) tpm2.TPMLPCRSelection {
@@ -108,32 +128,37 @@ func (d Device) BootState() (BootState, error) {
 	return read.PCRValues.Digests[0].Buffer, nil
 }
 
-// policy returns the digest of the policy "PCR 7 has that state, and PCR 15 is zero". It is computed here and not by
-// the TPM, since PCR 15 may have been extended already.
-func policy(state BootState) ([]byte, error) {
-	values := sha256.Sum256(slices.Concat(state, make([]byte, sha256.Size)))
+// digest returns the policy as the TPM checks it. It is computed here and not by the TPM, since PCR 15 may have been
+// extended already.
+func (p Policy) digest() ([]byte, error) {
+	values := sha256.Sum256(slices.Concat(p.State, make([]byte, sha256.Size)))
 	calculator, err := tpm2.NewPolicyCalculator(tpm2.TPMAlgSHA256)
 	if err != nil {
 		return nil, err
 	}
-	rule := tpm2.PolicyPCR{Pcrs: pcrs(bootPCR, shutPCR), PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]}}
+	rule := tpm2.PolicyPCR{Pcrs: checkedPCRs(p.State == nil), PcrDigest: tpm2.TPM2BDigest{Buffer: values[:]}}
 	if err := rule.Update(calculator); err != nil {
 		return nil, err
+	}
+	if p.Until != 0 {
+		if err := deadline(p.Until).update(calculator); err != nil {
+			return nil, err
+		}
 	}
 	return calculator.Hash().Digest, nil
 }
 
-// Seal takes up to 128 bytes, which [Device.Unseal] gives back after a boot that ends in that state.
-func (d Device) Seal(secret []byte, state BootState) (s Sealed, err error) {
+// Seal takes up to 128 bytes, which [Device.Unseal] gives back after a boot in which the policy holds.
+func (d Device) Seal(secret []byte, policy Policy) (s Sealed, err error) {
 	err = d.withParent(func(p parent) (err error) {
-		s, err = p.seal(secret, state)
+		s, err = p.seal(secret, policy)
 		return err
 	})
 	return s, err
 }
 
-func (p parent) seal(secret []byte, state BootState) (Sealed, error) {
-	digest, err := policy(state)
+func (p parent) seal(secret []byte, policy Policy) (Sealed, error) {
+	digest, err := policy.digest()
 	if err != nil {
 		return Sealed{}, err
 	}
@@ -159,10 +184,15 @@ func (p parent) seal(secret []byte, state BootState) (Sealed, error) {
 	if err != nil {
 		return Sealed{}, fmt.Errorf("the TPM does not seal: %w", err)
 	}
-	return Sealed{Public: tpm2.Marshal(made.OutPublic), Private: tpm2.Marshal(made.OutPrivate), State: state}, nil
+	return Sealed{
+		Public:  tpm2.Marshal(made.OutPublic),
+		Private: tpm2.Marshal(made.OutPrivate),
+		Policy:  policy,
+		Unbound: policy.State == nil,
+	}, nil
 }
 
-// Unseal returns the secret, if this TPM has sealed it for the state of this boot and has not been shut.
+// Unseal returns the secret, if this TPM has sealed it, its policy holds, and the TPM has not been shut.
 func (d Device) Unseal(s Sealed) (secret []byte, err error) {
 	public, publicErr := tpm2.Unmarshal[tpm2.TPM2BPublic](s.Public)
 	private, privateErr := tpm2.Unmarshal[tpm2.TPM2BPrivate](s.Private)
@@ -170,13 +200,15 @@ func (d Device) Unseal(s Sealed) (secret []byte, err error) {
 		return nil, fmt.Errorf("the sealed key is damaged: %w", err)
 	}
 	err = d.withParent(func(p parent) (err error) {
-		secret, err = p.unseal(*public, *private)
+		secret, err = p.unseal(*public, *private, checkedPCRs(s.Unbound), s.Until)
 		return err
 	})
 	return secret, err
 }
 
-func (p parent) unseal(public tpm2.TPM2BPublic, private tpm2.TPM2BPrivate) ([]byte, error) {
+func (p parent) unseal(
+	public tpm2.TPM2BPublic, private tpm2.TPM2BPrivate, checked tpm2.TPMLPCRSelection, until Clock,
+) ([]byte, error) {
 	loaded, err := tpm2.Load{ParentHandle: p.handle, InPublic: public, InPrivate: private}.Execute(p)
 	if err != nil {
 		return nil, fmt.Errorf("the key was sealed by another TPM, or this one has been cleared: %w", err)
@@ -188,15 +220,19 @@ func (p parent) unseal(public tpm2.TPM2BPublic, private tpm2.TPM2BPrivate) ([]by
 		return nil, err
 	}
 	defer func() { _ = end() }() // the kernel ends it too, when the connection closes
-	rule := tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: pcrs(bootPCR, shutPCR)}
+	rule := tpm2.PolicyPCR{PolicySession: session.Handle(), Pcrs: checked}
 	if _, err := rule.Execute(p); err != nil {
 		return nil, err
+	}
+	if until != 0 {
+		if err := deadline(until).execute(p, session.Handle()); err != nil {
+			return nil, err
+		}
 	}
 	item := tpm2.AuthHandle{Handle: loaded.ObjectHandle, Name: loaded.Name, Auth: session}
 	opened, err := tpm2.Unseal{ItemHandle: item}.Execute(p)
 	if err != nil {
-		return nil, fmt.Errorf("the state or the keys of Secure Boot are not those that the key was sealed with: %w",
-			err)
+		return nil, fmt.Errorf("%w: %w", ErrOtherState, err)
 	}
 	return opened.OutData.Buffer, nil
 }

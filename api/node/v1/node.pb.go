@@ -7113,6 +7113,96 @@ func (*ReplaceBootKeysResponse) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
+type PrepareFirmwareUpdateRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For how long the machine may run until the change, from a minute to 30 days. Unset, it cancels a preparation.
+	Within        *durationpb.Duration `protobuf:"bytes,1,opt,name=within,proto3" json:"within,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareFirmwareUpdateRequest) Reset() {
+	*x = PrepareFirmwareUpdateRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[114]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareFirmwareUpdateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareFirmwareUpdateRequest) ProtoMessage() {}
+
+func (x *PrepareFirmwareUpdateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[114]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareFirmwareUpdateRequest.ProtoReflect.Descriptor instead.
+func (*PrepareFirmwareUpdateRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+}
+
+func (x *PrepareFirmwareUpdateRequest) GetWithin() *durationpb.Duration {
+	if x != nil {
+		return x.Within
+	}
+	return nil
+}
+
+type PrepareFirmwareUpdateResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The disks do not depend on the firmware's keys, so there was nothing to do.
+	Needless      bool `protobuf:"varint,1,opt,name=needless,proto3" json:"needless,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PrepareFirmwareUpdateResponse) Reset() {
+	*x = PrepareFirmwareUpdateResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[115]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PrepareFirmwareUpdateResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PrepareFirmwareUpdateResponse) ProtoMessage() {}
+
+func (x *PrepareFirmwareUpdateResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[115]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PrepareFirmwareUpdateResponse.ProtoReflect.Descriptor instead.
+func (*PrepareFirmwareUpdateResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+}
+
+func (x *PrepareFirmwareUpdateResponse) GetNeedless() bool {
+	if x != nil {
+		return x.Needless
+	}
+	return false
+}
+
 type ExamineDiskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name in the configuration of the node that took it, its device, or its serial number.
@@ -7123,7 +7213,7 @@ type ExamineDiskRequest struct {
 
 func (x *ExamineDiskRequest) Reset() {
 	*x = ExamineDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7135,7 +7225,7 @@ func (x *ExamineDiskRequest) String() string {
 func (*ExamineDiskRequest) ProtoMessage() {}
 
 func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7148,7 +7238,7 @@ func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
 func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *ExamineDiskRequest) GetDisk() string {
@@ -7175,7 +7265,7 @@ type ExamineDiskResponse struct {
 
 func (x *ExamineDiskResponse) Reset() {
 	*x = ExamineDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7187,7 +7277,7 @@ func (x *ExamineDiskResponse) String() string {
 func (*ExamineDiskResponse) ProtoMessage() {}
 
 func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7200,7 +7290,7 @@ func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
 func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *ExamineDiskResponse) GetId() string {
@@ -7248,7 +7338,7 @@ type AdoptDiskRequest struct {
 
 func (x *AdoptDiskRequest) Reset() {
 	*x = AdoptDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7260,7 +7350,7 @@ func (x *AdoptDiskRequest) String() string {
 func (*AdoptDiskRequest) ProtoMessage() {}
 
 func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7273,7 +7363,7 @@ func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
 func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *AdoptDiskRequest) GetId() string {
@@ -7302,7 +7392,7 @@ type AdoptDiskResponse struct {
 
 func (x *AdoptDiskResponse) Reset() {
 	*x = AdoptDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7314,7 +7404,7 @@ func (x *AdoptDiskResponse) String() string {
 func (*AdoptDiskResponse) ProtoMessage() {}
 
 func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7327,7 +7417,7 @@ func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
 func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *AdoptDiskResponse) GetEtcdData() []string {
@@ -7353,7 +7443,7 @@ type WipeDiskRequest struct {
 
 func (x *WipeDiskRequest) Reset() {
 	*x = WipeDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7365,7 +7455,7 @@ func (x *WipeDiskRequest) String() string {
 func (*WipeDiskRequest) ProtoMessage() {}
 
 func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7378,7 +7468,7 @@ func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
 func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *WipeDiskRequest) GetId() string {
@@ -7396,7 +7486,7 @@ type WipeDiskResponse struct {
 
 func (x *WipeDiskResponse) Reset() {
 	*x = WipeDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7408,7 +7498,7 @@ func (x *WipeDiskResponse) String() string {
 func (*WipeDiskResponse) ProtoMessage() {}
 
 func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7421,7 +7511,7 @@ func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
 func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
 type RepairDiskRequest struct {
@@ -7436,7 +7526,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7448,7 +7538,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7461,7 +7551,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -7490,7 +7580,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7502,7 +7592,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7515,7 +7605,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -7543,7 +7633,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7555,7 +7645,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7568,7 +7658,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -7593,7 +7683,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7605,7 +7695,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7618,7 +7708,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
 }
 
 type TrySlotRequest struct {
@@ -7638,7 +7728,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7650,7 +7740,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7663,7 +7753,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -7702,7 +7792,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7714,7 +7804,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7727,7 +7817,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
 }
 
 type SnapshotRequest struct {
@@ -7738,7 +7828,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7750,7 +7840,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7763,7 +7853,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
 }
 
 type SnapshotResponse struct {
@@ -7775,7 +7865,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7787,7 +7877,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7800,7 +7890,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -7819,7 +7909,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7831,7 +7921,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7844,7 +7934,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -7864,7 +7954,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7876,7 +7966,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7889,7 +7979,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -7913,7 +8003,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7925,7 +8015,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7938,7 +8028,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -7972,7 +8062,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7984,7 +8074,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7997,7 +8087,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *ResetResponse) GetLeft() []string {
@@ -8015,7 +8105,7 @@ type PlanResetRequest struct {
 
 func (x *PlanResetRequest) Reset() {
 	*x = PlanResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8027,7 +8117,7 @@ func (x *PlanResetRequest) String() string {
 func (*PlanResetRequest) ProtoMessage() {}
 
 func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8040,7 +8130,7 @@ func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
 func (*PlanResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
 type PlanResetResponse struct {
@@ -8055,7 +8145,7 @@ type PlanResetResponse struct {
 
 func (x *PlanResetResponse) Reset() {
 	*x = PlanResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8067,7 +8157,7 @@ func (x *PlanResetResponse) String() string {
 func (*PlanResetResponse) ProtoMessage() {}
 
 func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8080,7 +8170,7 @@ func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
 func (*PlanResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
 }
 
 func (x *PlanResetResponse) GetErased() []string {
@@ -8105,7 +8195,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8117,7 +8207,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8130,7 +8220,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
 }
 
 type TakeWholeBackupRequest struct {
@@ -8141,7 +8231,7 @@ type TakeWholeBackupRequest struct {
 
 func (x *TakeWholeBackupRequest) Reset() {
 	*x = TakeWholeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8153,7 +8243,7 @@ func (x *TakeWholeBackupRequest) String() string {
 func (*TakeWholeBackupRequest) ProtoMessage() {}
 
 func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8166,7 +8256,7 @@ func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeWholeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeWholeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
 }
 
 type TakeWholeBackupResponse struct {
@@ -8183,7 +8273,7 @@ type TakeWholeBackupResponse struct {
 
 func (x *TakeWholeBackupResponse) Reset() {
 	*x = TakeWholeBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8195,7 +8285,7 @@ func (x *TakeWholeBackupResponse) String() string {
 func (*TakeWholeBackupResponse) ProtoMessage() {}
 
 func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8208,7 +8298,7 @@ func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeWholeBackupResponse.ProtoReflect.Descriptor instead.
 func (*TakeWholeBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
 }
 
 func (x *TakeWholeBackupResponse) GetPart() isTakeWholeBackupResponse_Part {
@@ -8286,7 +8376,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8298,7 +8388,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8311,7 +8401,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
 }
 
 func (x *BackupProgress) GetVolumes() int32 {
@@ -8361,7 +8451,7 @@ type BackupSummary struct {
 
 func (x *BackupSummary) Reset() {
 	*x = BackupSummary{}
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8373,7 +8463,7 @@ func (x *BackupSummary) String() string {
 func (*BackupSummary) ProtoMessage() {}
 
 func (x *BackupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8386,7 +8476,7 @@ func (x *BackupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
 func (*BackupSummary) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
 }
 
 func (x *BackupSummary) GetVolumes() []*BackupVolume {
@@ -8423,7 +8513,7 @@ type BackupVolume struct {
 
 func (x *BackupVolume) Reset() {
 	*x = BackupVolume{}
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8435,7 +8525,7 @@ func (x *BackupVolume) String() string {
 func (*BackupVolume) ProtoMessage() {}
 
 func (x *BackupVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8448,7 +8538,7 @@ func (x *BackupVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupVolume.ProtoReflect.Descriptor instead.
 func (*BackupVolume) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
 }
 
 func (x *BackupVolume) GetName() string {
@@ -8508,7 +8598,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8520,7 +8610,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8533,7 +8623,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
 }
 
 type ListBackupsResponse struct {
@@ -8547,7 +8637,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8559,7 +8649,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8572,7 +8662,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -8602,7 +8692,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8614,7 +8704,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8627,7 +8717,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
 }
 
 func (x *Backup) GetName() string {
@@ -8667,7 +8757,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8679,7 +8769,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8692,7 +8782,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -8711,7 +8801,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8723,7 +8813,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8736,7 +8826,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -8754,7 +8844,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8766,7 +8856,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8779,7 +8869,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
 }
 
 type RestoreRequest struct {
@@ -8799,7 +8889,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8811,7 +8901,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8824,7 +8914,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -8870,7 +8960,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8882,7 +8972,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8895,7 +8985,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
 }
 
 type ListVolumeDirectoriesRequest struct {
@@ -8906,7 +8996,7 @@ type ListVolumeDirectoriesRequest struct {
 
 func (x *ListVolumeDirectoriesRequest) Reset() {
 	*x = ListVolumeDirectoriesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8918,7 +9008,7 @@ func (x *ListVolumeDirectoriesRequest) String() string {
 func (*ListVolumeDirectoriesRequest) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8931,7 +9021,7 @@ func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
 }
 
 type ListVolumeDirectoriesResponse struct {
@@ -8945,7 +9035,7 @@ type ListVolumeDirectoriesResponse struct {
 
 func (x *ListVolumeDirectoriesResponse) Reset() {
 	*x = ListVolumeDirectoriesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8957,7 +9047,7 @@ func (x *ListVolumeDirectoriesResponse) String() string {
 func (*ListVolumeDirectoriesResponse) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8970,7 +9060,7 @@ func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
 }
 
 func (x *ListVolumeDirectoriesResponse) GetMachineId() string {
@@ -9002,7 +9092,7 @@ type VolumeDisk struct {
 
 func (x *VolumeDisk) Reset() {
 	*x = VolumeDisk{}
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9014,7 +9104,7 @@ func (x *VolumeDisk) String() string {
 func (*VolumeDisk) ProtoMessage() {}
 
 func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9027,7 +9117,7 @@ func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDisk.ProtoReflect.Descriptor instead.
 func (*VolumeDisk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *VolumeDisk) GetName() string {
@@ -9069,7 +9159,7 @@ type VolumeDirectory struct {
 
 func (x *VolumeDirectory) Reset() {
 	*x = VolumeDirectory{}
-	mi := &file_node_v1_node_proto_msgTypes[151]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9081,7 +9171,7 @@ func (x *VolumeDirectory) String() string {
 func (*VolumeDirectory) ProtoMessage() {}
 
 func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[151]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9094,7 +9184,7 @@ func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDirectory.ProtoReflect.Descriptor instead.
 func (*VolumeDirectory) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
 }
 
 func (x *VolumeDirectory) GetName() string {
@@ -9140,7 +9230,7 @@ type RestoreVolumeRequest struct {
 
 func (x *RestoreVolumeRequest) Reset() {
 	*x = RestoreVolumeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[152]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9152,7 +9242,7 @@ func (x *RestoreVolumeRequest) String() string {
 func (*RestoreVolumeRequest) ProtoMessage() {}
 
 func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[152]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9165,7 +9255,7 @@ func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeRequest.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
 }
 
 func (x *RestoreVolumeRequest) GetName() string {
@@ -9248,7 +9338,7 @@ type RestoreVolumeResponse struct {
 
 func (x *RestoreVolumeResponse) Reset() {
 	*x = RestoreVolumeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[153]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9260,7 +9350,7 @@ func (x *RestoreVolumeResponse) String() string {
 func (*RestoreVolumeResponse) ProtoMessage() {}
 
 func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[153]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9273,7 +9363,7 @@ func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeResponse.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
 }
 
 func (x *RestoreVolumeResponse) GetReplaced() bool {
@@ -9293,7 +9383,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[154]
+	mi := &file_node_v1_node_proto_msgTypes[156]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9305,7 +9395,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[154]
+	mi := &file_node_v1_node_proto_msgTypes[156]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9318,7 +9408,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{156}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -9340,7 +9430,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[155]
+	mi := &file_node_v1_node_proto_msgTypes[157]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9352,7 +9442,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[155]
+	mi := &file_node_v1_node_proto_msgTypes[157]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9365,7 +9455,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{157}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -9902,7 +9992,11 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x0fSignaturesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x19\n" +
-	"\x17ReplaceBootKeysResponse\"(\n" +
+	"\x17ReplaceBootKeysResponse\"Q\n" +
+	"\x1cPrepareFirmwareUpdateRequest\x121\n" +
+	"\x06within\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06within\";\n" +
+	"\x1dPrepareFirmwareUpdateResponse\x12\x1a\n" +
+	"\bneedless\x18\x01 \x01(\bR\bneedless\"(\n" +
 	"\x12ExamineDiskRequest\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\tR\x04disk\"\x9c\x01\n" +
 	"\x13ExamineDiskResponse\x12\x0e\n" +
@@ -10093,7 +10187,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bReadFile\x12 .keelson.node.v1.ReadFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12D\n" +
 	"\aCapture\x12\x1f.keelson.node.v1.CaptureRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12J\n" +
 	"\x05Debug\x12\x1d.keelson.node.v1.DebugRequest\x1a\x1e.keelson.node.v1.DebugResponse(\x010\x01\x12D\n" +
-	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\x86\t\n" +
+	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xfe\t\n" +
 	"\aMachine\x12C\n" +
 	"\x06Update\x12\x16.keelson.node.v1.Chunk\x1a\x1f.keelson.node.v1.UpdateResponse(\x01\x12L\n" +
 	"\aTrySlot\x12\x1f.keelson.node.v1.TrySlotRequest\x1a .keelson.node.v1.TrySlotResponse\x12O\n" +
@@ -10110,7 +10204,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"BackUpDisk\x12\".keelson.node.v1.BackUpDiskRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12X\n" +
 	"\vGetBootKeys\x12#.keelson.node.v1.GetBootKeysRequest\x1a$.keelson.node.v1.GetBootKeysResponse\x12N\n" +
 	"\fReadBootFile\x12$.keelson.node.v1.ReadBootFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12d\n" +
-	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse2\x8a\b\n" +
+	"\x0fReplaceBootKeys\x12'.keelson.node.v1.ReplaceBootKeysRequest\x1a(.keelson.node.v1.ReplaceBootKeysResponse\x12v\n" +
+	"\x15PrepareFirmwareUpdate\x12-.keelson.node.v1.PrepareFirmwareUpdateRequest\x1a..keelson.node.v1.PrepareFirmwareUpdateResponse2\x8a\b\n" +
 	"\bRecovery\x12J\n" +
 	"\n" +
 	"TakeBackup\x12\".keelson.node.v1.TakeBackupRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12f\n" +
@@ -10137,7 +10232,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 157)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 159)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -10253,98 +10348,100 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*ReadBootFileRequest)(nil),               // 111: keelson.node.v1.ReadBootFileRequest
 	(*ReplaceBootKeysRequest)(nil),            // 112: keelson.node.v1.ReplaceBootKeysRequest
 	(*ReplaceBootKeysResponse)(nil),           // 113: keelson.node.v1.ReplaceBootKeysResponse
-	(*ExamineDiskRequest)(nil),                // 114: keelson.node.v1.ExamineDiskRequest
-	(*ExamineDiskResponse)(nil),               // 115: keelson.node.v1.ExamineDiskResponse
-	(*AdoptDiskRequest)(nil),                  // 116: keelson.node.v1.AdoptDiskRequest
-	(*AdoptDiskResponse)(nil),                 // 117: keelson.node.v1.AdoptDiskResponse
-	(*WipeDiskRequest)(nil),                   // 118: keelson.node.v1.WipeDiskRequest
-	(*WipeDiskResponse)(nil),                  // 119: keelson.node.v1.WipeDiskResponse
-	(*RepairDiskRequest)(nil),                 // 120: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 121: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 122: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 123: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 124: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 125: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 126: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 127: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 128: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 129: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 130: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 131: keelson.node.v1.ResetResponse
-	(*PlanResetRequest)(nil),                  // 132: keelson.node.v1.PlanResetRequest
-	(*PlanResetResponse)(nil),                 // 133: keelson.node.v1.PlanResetResponse
-	(*TakeBackupRequest)(nil),                 // 134: keelson.node.v1.TakeBackupRequest
-	(*TakeWholeBackupRequest)(nil),            // 135: keelson.node.v1.TakeWholeBackupRequest
-	(*TakeWholeBackupResponse)(nil),           // 136: keelson.node.v1.TakeWholeBackupResponse
-	(*BackupProgress)(nil),                    // 137: keelson.node.v1.BackupProgress
-	(*BackupSummary)(nil),                     // 138: keelson.node.v1.BackupSummary
-	(*BackupVolume)(nil),                      // 139: keelson.node.v1.BackupVolume
-	(*ListBackupsRequest)(nil),                // 140: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 141: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 142: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 143: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 144: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 145: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 146: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 147: keelson.node.v1.RestoreResponse
-	(*ListVolumeDirectoriesRequest)(nil),      // 148: keelson.node.v1.ListVolumeDirectoriesRequest
-	(*ListVolumeDirectoriesResponse)(nil),     // 149: keelson.node.v1.ListVolumeDirectoriesResponse
-	(*VolumeDisk)(nil),                        // 150: keelson.node.v1.VolumeDisk
-	(*VolumeDirectory)(nil),                   // 151: keelson.node.v1.VolumeDirectory
-	(*RestoreVolumeRequest)(nil),              // 152: keelson.node.v1.RestoreVolumeRequest
-	(*RestoreVolumeResponse)(nil),             // 153: keelson.node.v1.RestoreVolumeResponse
-	(*RecoverQuorumRequest)(nil),              // 154: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 155: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 156: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 157: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 158: google.protobuf.Timestamp
+	(*PrepareFirmwareUpdateRequest)(nil),      // 114: keelson.node.v1.PrepareFirmwareUpdateRequest
+	(*PrepareFirmwareUpdateResponse)(nil),     // 115: keelson.node.v1.PrepareFirmwareUpdateResponse
+	(*ExamineDiskRequest)(nil),                // 116: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 117: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 118: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 119: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 120: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 121: keelson.node.v1.WipeDiskResponse
+	(*RepairDiskRequest)(nil),                 // 122: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 123: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 124: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 125: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 126: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 127: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 128: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 129: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 130: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 131: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 132: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 133: keelson.node.v1.ResetResponse
+	(*PlanResetRequest)(nil),                  // 134: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 135: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 136: keelson.node.v1.TakeBackupRequest
+	(*TakeWholeBackupRequest)(nil),            // 137: keelson.node.v1.TakeWholeBackupRequest
+	(*TakeWholeBackupResponse)(nil),           // 138: keelson.node.v1.TakeWholeBackupResponse
+	(*BackupProgress)(nil),                    // 139: keelson.node.v1.BackupProgress
+	(*BackupSummary)(nil),                     // 140: keelson.node.v1.BackupSummary
+	(*BackupVolume)(nil),                      // 141: keelson.node.v1.BackupVolume
+	(*ListBackupsRequest)(nil),                // 142: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 143: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 144: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 145: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 146: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 147: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 148: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 149: keelson.node.v1.RestoreResponse
+	(*ListVolumeDirectoriesRequest)(nil),      // 150: keelson.node.v1.ListVolumeDirectoriesRequest
+	(*ListVolumeDirectoriesResponse)(nil),     // 151: keelson.node.v1.ListVolumeDirectoriesResponse
+	(*VolumeDisk)(nil),                        // 152: keelson.node.v1.VolumeDisk
+	(*VolumeDirectory)(nil),                   // 153: keelson.node.v1.VolumeDirectory
+	(*RestoreVolumeRequest)(nil),              // 154: keelson.node.v1.RestoreVolumeRequest
+	(*RestoreVolumeResponse)(nil),             // 155: keelson.node.v1.RestoreVolumeResponse
+	(*RecoverQuorumRequest)(nil),              // 156: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 157: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 158: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 159: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 160: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	157, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	158, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	159, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	160, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	158, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	160, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	97,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	158, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	160, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	158, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	160, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
-	139, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
+	141, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
 	14,  // 14: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	14,  // 15: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	20,  // 16: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	158, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	160, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	21,  // 18: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	21,  // 19: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
 	21,  // 20: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
 	31,  // 21: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	158, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	157, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	157, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	158, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	158, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	160, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	159, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	159, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	160, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	160, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	36,  // 27: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	158, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	157, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	157, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	160, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	159, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	159, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	47,  // 31: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 32: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 33: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	54,  // 34: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
 	55,  // 35: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
 	55,  // 36: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
-	158, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	157, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	160, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	159, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	66,  // 39: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	66,  // 40: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	88,  // 41: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	87,  // 42: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	91,  // 43: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	158, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	160, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	95,  // 45: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	96,  // 46: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	97,  // 47: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -10353,157 +10450,160 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	100, // 50: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	101, // 51: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	102, // 52: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	157, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	159, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
 	108, // 54: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
 	108, // 55: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	156, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	158, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
 	108, // 57: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	157, // 58: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	137, // 59: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
-	138, // 60: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
-	139, // 61: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
-	157, // 62: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
-	142, // 63: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	158, // 64: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	150, // 65: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
-	151, // 66: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
-	0,   // 67: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 68: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 69: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 70: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 71: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 72: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 73: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 74: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 75: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 76: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 77: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 78: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 79: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 80: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	62,  // 81: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	64,  // 82: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	77,  // 83: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 84: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 85: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	67,  // 86: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	69,  // 87: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	71,  // 88: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	73,  // 89: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	75,  // 90: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	56,  // 91: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
-	79,  // 92: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	81,  // 93: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	84,  // 94: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	83,  // 95: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	85,  // 96: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	89,  // 97: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 98: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 99: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 100: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 101: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 102: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	93,  // 103: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	103, // 104: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	104, // 105: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	105, // 106: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	107, // 107: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	92,  // 108: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	124, // 109: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	126, // 110: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	128, // 111: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	130, // 112: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	132, // 113: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	114, // 114: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	116, // 115: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	118, // 116: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	120, // 117: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	122, // 118: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	109, // 119: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	111, // 120: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	112, // 121: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	134, // 122: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	135, // 123: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
-	140, // 124: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	143, // 125: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	144, // 126: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	146, // 127: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	154, // 128: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	148, // 129: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
-	152, // 130: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
-	58,  // 131: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
-	60,  // 132: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
-	1,   // 133: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 134: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 135: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 136: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 137: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 138: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 139: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 140: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 141: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 142: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 143: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 144: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 145: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 146: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	63,  // 147: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	65,  // 148: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	78,  // 149: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 150: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 151: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	68,  // 152: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	70,  // 153: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	72,  // 154: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	74,  // 155: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	76,  // 156: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	57,  // 157: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
-	80,  // 158: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	82,  // 159: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	86,  // 160: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 161: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 162: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	90,  // 163: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 164: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 165: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 166: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 167: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 168: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	94,  // 169: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	92,  // 170: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	92,  // 171: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	106, // 172: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	92,  // 173: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	123, // 174: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	125, // 175: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	127, // 176: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	129, // 177: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	131, // 178: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	133, // 179: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	115, // 180: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	117, // 181: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	119, // 182: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	121, // 183: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	92,  // 184: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	110, // 185: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	92,  // 186: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	113, // 187: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	92,  // 188: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	136, // 189: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
-	141, // 190: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	92,  // 191: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	145, // 192: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	147, // 193: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	155, // 194: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	149, // 195: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
-	153, // 196: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
-	59,  // 197: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
-	61,  // 198: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
-	133, // [133:199] is the sub-list for method output_type
-	67,  // [67:133] is the sub-list for method input_type
-	67,  // [67:67] is the sub-list for extension type_name
-	67,  // [67:67] is the sub-list for extension extendee
-	0,   // [0:67] is the sub-list for field type_name
+	159, // 58: keelson.node.v1.PrepareFirmwareUpdateRequest.within:type_name -> google.protobuf.Duration
+	159, // 59: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	139, // 60: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
+	140, // 61: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
+	141, // 62: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
+	159, // 63: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
+	144, // 64: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	160, // 65: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	152, // 66: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	153, // 67: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	0,   // 68: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 69: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 70: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 71: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 72: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 73: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 74: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 75: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 76: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 77: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 78: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 79: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 80: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 81: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	62,  // 82: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	64,  // 83: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	77,  // 84: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 85: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 86: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	67,  // 87: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	69,  // 88: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	71,  // 89: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	73,  // 90: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	75,  // 91: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	56,  // 92: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
+	79,  // 93: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	81,  // 94: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	84,  // 95: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	83,  // 96: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	85,  // 97: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	89,  // 98: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 99: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 100: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 101: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 102: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 103: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	93,  // 104: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	103, // 105: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	104, // 106: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	105, // 107: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	107, // 108: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	92,  // 109: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	126, // 110: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	128, // 111: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	130, // 112: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	132, // 113: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	134, // 114: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	116, // 115: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	118, // 116: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	120, // 117: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	122, // 118: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	124, // 119: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	109, // 120: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	111, // 121: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	112, // 122: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	114, // 123: keelson.node.v1.Machine.PrepareFirmwareUpdate:input_type -> keelson.node.v1.PrepareFirmwareUpdateRequest
+	136, // 124: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	137, // 125: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
+	142, // 126: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	145, // 127: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	146, // 128: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	148, // 129: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	156, // 130: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	150, // 131: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	154, // 132: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	58,  // 133: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
+	60,  // 134: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
+	1,   // 135: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 136: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 137: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 138: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 139: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 140: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 141: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 142: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 143: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 144: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 145: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 146: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 147: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 148: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	63,  // 149: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	65,  // 150: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	78,  // 151: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 152: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 153: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	68,  // 154: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	70,  // 155: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	72,  // 156: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	74,  // 157: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	76,  // 158: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	57,  // 159: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
+	80,  // 160: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	82,  // 161: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	86,  // 162: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 163: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 164: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	90,  // 165: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 166: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 167: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 168: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 169: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 170: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	94,  // 171: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	92,  // 172: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	92,  // 173: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	106, // 174: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	92,  // 175: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	125, // 176: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	127, // 177: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	129, // 178: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	131, // 179: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	133, // 180: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	135, // 181: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	117, // 182: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	119, // 183: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	121, // 184: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	123, // 185: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	92,  // 186: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	110, // 187: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	92,  // 188: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	113, // 189: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	115, // 190: keelson.node.v1.Machine.PrepareFirmwareUpdate:output_type -> keelson.node.v1.PrepareFirmwareUpdateResponse
+	92,  // 191: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	138, // 192: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
+	143, // 193: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	92,  // 194: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	147, // 195: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	149, // 196: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	157, // 197: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	151, // 198: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	155, // 199: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	59,  // 200: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
+	61,  // 201: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
+	135, // [135:202] is the sub-list for method output_type
+	68,  // [68:135] is the sub-list for method input_type
+	68,  // [68:68] is the sub-list for extension type_name
+	68,  // [68:68] is the sub-list for extension extendee
+	0,   // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -10512,7 +10612,7 @@ func file_node_v1_node_proto_init() {
 		return
 	}
 	file_node_v1_node_proto_msgTypes[106].OneofWrappers = []any{}
-	file_node_v1_node_proto_msgTypes[136].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[138].OneofWrappers = []any{
 		(*TakeWholeBackupResponse_Chunk)(nil),
 		(*TakeWholeBackupResponse_Progress)(nil),
 		(*TakeWholeBackupResponse_Summary)(nil),
@@ -10523,7 +10623,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   157,
+			NumMessages:   159,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

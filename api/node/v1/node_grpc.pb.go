@@ -1882,20 +1882,21 @@ var Host_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	Machine_Update_FullMethodName          = "/keelson.node.v1.Machine/Update"
-	Machine_TrySlot_FullMethodName         = "/keelson.node.v1.Machine/TrySlot"
-	Machine_Snapshot_FullMethodName        = "/keelson.node.v1.Machine/Snapshot"
-	Machine_Unlock_FullMethodName          = "/keelson.node.v1.Machine/Unlock"
-	Machine_Reset_FullMethodName           = "/keelson.node.v1.Machine/Reset"
-	Machine_PlanReset_FullMethodName       = "/keelson.node.v1.Machine/PlanReset"
-	Machine_ExamineDisk_FullMethodName     = "/keelson.node.v1.Machine/ExamineDisk"
-	Machine_AdoptDisk_FullMethodName       = "/keelson.node.v1.Machine/AdoptDisk"
-	Machine_WipeDisk_FullMethodName        = "/keelson.node.v1.Machine/WipeDisk"
-	Machine_RepairDisk_FullMethodName      = "/keelson.node.v1.Machine/RepairDisk"
-	Machine_BackUpDisk_FullMethodName      = "/keelson.node.v1.Machine/BackUpDisk"
-	Machine_GetBootKeys_FullMethodName     = "/keelson.node.v1.Machine/GetBootKeys"
-	Machine_ReadBootFile_FullMethodName    = "/keelson.node.v1.Machine/ReadBootFile"
-	Machine_ReplaceBootKeys_FullMethodName = "/keelson.node.v1.Machine/ReplaceBootKeys"
+	Machine_Update_FullMethodName                = "/keelson.node.v1.Machine/Update"
+	Machine_TrySlot_FullMethodName               = "/keelson.node.v1.Machine/TrySlot"
+	Machine_Snapshot_FullMethodName              = "/keelson.node.v1.Machine/Snapshot"
+	Machine_Unlock_FullMethodName                = "/keelson.node.v1.Machine/Unlock"
+	Machine_Reset_FullMethodName                 = "/keelson.node.v1.Machine/Reset"
+	Machine_PlanReset_FullMethodName             = "/keelson.node.v1.Machine/PlanReset"
+	Machine_ExamineDisk_FullMethodName           = "/keelson.node.v1.Machine/ExamineDisk"
+	Machine_AdoptDisk_FullMethodName             = "/keelson.node.v1.Machine/AdoptDisk"
+	Machine_WipeDisk_FullMethodName              = "/keelson.node.v1.Machine/WipeDisk"
+	Machine_RepairDisk_FullMethodName            = "/keelson.node.v1.Machine/RepairDisk"
+	Machine_BackUpDisk_FullMethodName            = "/keelson.node.v1.Machine/BackUpDisk"
+	Machine_GetBootKeys_FullMethodName           = "/keelson.node.v1.Machine/GetBootKeys"
+	Machine_ReadBootFile_FullMethodName          = "/keelson.node.v1.Machine/ReadBootFile"
+	Machine_ReplaceBootKeys_FullMethodName       = "/keelson.node.v1.Machine/ReplaceBootKeys"
+	Machine_PrepareFirmwareUpdate_FullMethodName = "/keelson.node.v1.Machine/PrepareFirmwareUpdate"
 )
 
 // MachineClient is the client API for Machine service.
@@ -1933,6 +1934,8 @@ type MachineClient interface {
 	// ReplaceBootKeys gives boot files new signatures and the firmware new keys, and seals the disks to match.
 	// One that fails as ABORTED has changed nothing. A power cut leaves a machine that boots and opens its disks.
 	ReplaceBootKeys(ctx context.Context, in *ReplaceBootKeysRequest, opts ...grpc.CallOption) (*ReplaceBootKeysResponse, error)
+	// PrepareFirmwareUpdate lets sealed disks open after one change of the firmware's Secure Boot keys.
+	PrepareFirmwareUpdate(ctx context.Context, in *PrepareFirmwareUpdateRequest, opts ...grpc.CallOption) (*PrepareFirmwareUpdateResponse, error)
 }
 
 type machineClient struct {
@@ -2104,6 +2107,16 @@ func (c *machineClient) ReplaceBootKeys(ctx context.Context, in *ReplaceBootKeys
 	return out, nil
 }
 
+func (c *machineClient) PrepareFirmwareUpdate(ctx context.Context, in *PrepareFirmwareUpdateRequest, opts ...grpc.CallOption) (*PrepareFirmwareUpdateResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PrepareFirmwareUpdateResponse)
+	err := c.cc.Invoke(ctx, Machine_PrepareFirmwareUpdate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MachineServer is the server API for Machine service.
 // All implementations must embed UnimplementedMachineServer
 // for forward compatibility.
@@ -2139,6 +2152,8 @@ type MachineServer interface {
 	// ReplaceBootKeys gives boot files new signatures and the firmware new keys, and seals the disks to match.
 	// One that fails as ABORTED has changed nothing. A power cut leaves a machine that boots and opens its disks.
 	ReplaceBootKeys(context.Context, *ReplaceBootKeysRequest) (*ReplaceBootKeysResponse, error)
+	// PrepareFirmwareUpdate lets sealed disks open after one change of the firmware's Secure Boot keys.
+	PrepareFirmwareUpdate(context.Context, *PrepareFirmwareUpdateRequest) (*PrepareFirmwareUpdateResponse, error)
 	mustEmbedUnimplementedMachineServer()
 }
 
@@ -2190,6 +2205,9 @@ func (UnimplementedMachineServer) ReadBootFile(*ReadBootFileRequest, grpc.Server
 }
 func (UnimplementedMachineServer) ReplaceBootKeys(context.Context, *ReplaceBootKeysRequest) (*ReplaceBootKeysResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReplaceBootKeys not implemented")
+}
+func (UnimplementedMachineServer) PrepareFirmwareUpdate(context.Context, *PrepareFirmwareUpdateRequest) (*PrepareFirmwareUpdateResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PrepareFirmwareUpdate not implemented")
 }
 func (UnimplementedMachineServer) mustEmbedUnimplementedMachineServer() {}
 func (UnimplementedMachineServer) testEmbeddedByValue()                 {}
@@ -2439,6 +2457,24 @@ func _Machine_ReplaceBootKeys_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Machine_PrepareFirmwareUpdate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PrepareFirmwareUpdateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).PrepareFirmwareUpdate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_PrepareFirmwareUpdate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).PrepareFirmwareUpdate(ctx, req.(*PrepareFirmwareUpdateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Machine_ServiceDesc is the grpc.ServiceDesc for Machine service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2489,6 +2525,10 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReplaceBootKeys",
 			Handler:    _Machine_ReplaceBootKeys_Handler,
+		},
+		{
+			MethodName: "PrepareFirmwareUpdate",
+			Handler:    _Machine_PrepareFirmwareUpdate_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -70,6 +70,7 @@ func leastRole(method string) membership.Role {
 		nodev1.Machine_GetBootKeys_FullMethodName,
 		nodev1.Machine_ReadBootFile_FullMethodName,
 		nodev1.Machine_ReplaceBootKeys_FullMethodName,
+		nodev1.Machine_PrepareFirmwareUpdate_FullMethodName,
 		nodev1.Host_ReadFile_FullMethodName,
 		nodev1.Host_Capture_FullMethodName,
 		nodev1.Host_Debug_FullMethodName,

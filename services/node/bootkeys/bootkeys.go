@@ -147,7 +147,7 @@ func (m *Machine) newSimulator(owner seed.Owner, c Change) (simulator, error) {
 	sim := simulator{owner: owner, files: m.Files(), secureBoot: efi.SecureBoot()}
 	keys := m.Keys.Status()
 	changesFirmware := len(c.Before)+len(c.After) > 0
-	mustReseal := keys.Has.TPM && (sim.secureBoot || changesFirmware || keys.InTransition)
+	mustReseal := keys.Has.TPM && !keys.TPMAlone && (sim.secureBoot || changesFirmware || keys.InTransition)
 	if !mustReseal {
 		return sim, nil
 	}
