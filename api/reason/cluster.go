@@ -17,6 +17,7 @@ const (
 	TokenRefused           Code = "TokenRefused"
 	NodeNameTaken          Code = "NodeNameTaken"
 	KeyNotCompared         Code = "KeyNotCompared"
+	VersionSkew            Code = "VersionSkew"
 )
 
 // These codes are about becoming a controller, working as one, and ceasing to be one.
@@ -53,6 +54,7 @@ const (
 // These codes are refusals that guard etcd's quorum, and keep a cluster from being split in two.
 const (
 	QuorumAtRisk      Code = "QuorumAtRisk"
+	RestartLocked     Code = "RestartLocked"
 	LastController    Code = "LastController"
 	QuorumNotLost     Code = "QuorumNotLost"
 	CannotRecoverHere Code = "CannotRecoverHere"
@@ -134,6 +136,11 @@ func membershipCodes() []Entry {
 			Code:    TokenRefused,
 			Meaning: "The join token is unknown, wrong, expired, revoked or used up.",
 			Advice:  `make a new token with "keelson tokens create"`,
+		},
+		{
+			Code:    VersionSkew,
+			Meaning: "The machine's version is too far from the cluster's for the roles that it is to have.",
+			Advice:  `install the controllers' version on it; if it is the newer, run "keelson upgrade" first`,
 		},
 		{
 			Code:    NodeNameTaken,
@@ -277,6 +284,11 @@ func quorumCodes() []Entry {
 			Code:    QuorumAtRisk,
 			Meaning: "etcd would lose its quorum without this controller.",
 			Advice:  `first bring back the controllers that "keelson nodes list" shows as disconnected`,
+		},
+		{
+			Code:    RestartLocked,
+			Meaning: "Another controller holds the restart lock: it is about to stop its etcd, or is not back yet.",
+			Advice:  `wait until that controller is back; if it is gone for good, run "keelson nodes remove"`,
 		},
 		{
 			Code:    LastController,

@@ -311,8 +311,10 @@ type StatusResponse struct {
 	// The local volumes that the newest scheduled backup lacks, each with the cause. With no bucket that is all of them,
 	// but for those that have opted out. Only etcd's leader reports them, and at most 1,000.
 	VolumesWithoutBackup []*BackupVolume `protobuf:"bytes,38,rep,name=volumes_without_backup,json=volumesWithoutBackup,proto3" json:"volumes_without_backup,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Which other controller holds the restart lock, and for what. Empty if this node need not wait for any.
+	RestartLock   string `protobuf:"bytes,39,opt,name=restart_lock,json=restartLock,proto3" json:"restart_lock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -609,6 +611,13 @@ func (x *StatusResponse) GetVolumesWithoutBackup() []*BackupVolume {
 		return x.VolumesWithoutBackup
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetRestartLock() string {
+	if x != nil {
+		return x.RestartLock
+	}
+	return ""
 }
 
 // A Condition is one problem or warning of a node.
@@ -2228,8 +2237,10 @@ func (x *Service) GetGroup() string {
 }
 
 type RestartServiceRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Go ahead even if that restarts etcd while another controller holds the restart lock, or is down.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2269,6 +2280,13 @@ func (x *RestartServiceRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RestartServiceRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type RestartServiceResponse struct {
@@ -3456,7 +3474,9 @@ type Applicant struct {
 	// The group that it was in.
 	Group string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
 	// What a Node document claims a machine by, and what a cluster may require, as JSON of config.Hardware.
-	Hardware      []byte `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	Hardware []byte `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	// The content of its os-release file.
+	OsRelease     []byte `protobuf:"bytes,6,opt,name=os_release,json=osRelease,proto3" json:"os_release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3522,6 +3542,13 @@ func (x *Applicant) GetGroup() string {
 func (x *Applicant) GetHardware() []byte {
 	if x != nil {
 		return x.Hardware
+	}
+	return nil
+}
+
+func (x *Applicant) GetOsRelease() []byte {
+	if x != nil {
+		return x.OsRelease
 	}
 	return nil
 }
@@ -9486,7 +9513,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\xf1\f\n" +
+	"\rStatusRequest\"\x94\r\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -9532,7 +9559,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\vrevocations\x18# \x01(\fR\vrevocations\x12C\n" +
 	"\x0fproblem_details\x18$ \x03(\v2\x1a.keelson.node.v1.ConditionR\x0eproblemDetails\x12C\n" +
 	"\x0fwarning_details\x18% \x03(\v2\x1a.keelson.node.v1.ConditionR\x0ewarningDetails\x12S\n" +
-	"\x16volumes_without_backup\x18& \x03(\v2\x1d.keelson.node.v1.BackupVolumeR\x14volumesWithoutBackup\"o\n" +
+	"\x16volumes_without_backup\x18& \x03(\v2\x1d.keelson.node.v1.BackupVolumeR\x14volumesWithoutBackup\x12!\n" +
+	"\frestart_lock\x18' \x01(\tR\vrestartLock\"o\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -9648,9 +9676,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"firstReady\x12\x16\n" +
 	"\x06reason\x18\r \x01(\tR\x06reason\x12 \n" +
 	"\vdescription\x18\x0e \x01(\tR\vdescription\x12\x14\n" +
-	"\x05group\x18\x0f \x01(\tR\x05group\"+\n" +
+	"\x05group\x18\x0f \x01(\tR\x05group\"A\n" +
 	"\x15RestartServiceRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x18\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"\x18\n" +
 	"\x16RestartServiceResponse\"\xe4\x01\n" +
 	"\vLogsRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x16\n" +
@@ -9724,14 +9753,16 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"machine_id\x18\n" +
 	" \x01(\tR\tmachineId\x12\x14\n" +
-	"\x05group\x18\v \x01(\tR\x05group\"\x8e\x01\n" +
+	"\x05group\x18\v \x01(\tR\x05group\"\xad\x01\n" +
 	"\tApplicant\x12\x1d\n" +
 	"\n" +
 	"machine_id\x18\x01 \x01(\tR\tmachineId\x12\x17\n" +
 	"\aold_key\x18\x02 \x01(\fR\x06oldKey\x12\x17\n" +
 	"\anew_key\x18\x03 \x01(\fR\x06newKey\x12\x14\n" +
 	"\x05group\x18\x04 \x01(\tR\x05group\x12\x1a\n" +
-	"\bhardware\x18\x05 \x01(\fR\bhardware\"\xaa\x01\n" +
+	"\bhardware\x18\x05 \x01(\fR\bhardware\x12\x1d\n" +
+	"\n" +
+	"os_release\x18\x06 \x01(\fR\tosRelease\"\xaa\x01\n" +
 	"\x12ReadmitNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
 	"\tapplicant\x18\x02 \x01(\v2\x1a.keelson.node.v1.ApplicantR\tapplicant\x12\x14\n" +
