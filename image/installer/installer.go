@@ -55,6 +55,8 @@ type Survey struct {
 	Content disk.Content
 	// BootInfo is nil unless the disk holds Keelson and its boot info can be read.
 	BootInfo *bootinfo.Info
+	// Others names the other systems that it has partitions of.
+	Others []string
 }
 
 // Boot returns the EFI system partition of a system's disk, or of an image of one.
@@ -76,6 +78,9 @@ func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File
 func Examine(d drives.Drive, f disk.Device, sector int64) (Survey, error) {
 	content, err := disk.Examine(f, sector)
 	s := Survey{Drive: d, Content: content}
+	if content == disk.Foreign {
+		s.Others = otherSystems(f, sector)
+	}
 	if content != disk.System {
 		return s, err
 	}
@@ -164,7 +169,7 @@ func (p Plan) mayOverwrite(s Survey, all []Survey) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("%s %s, and was not touched; %s", s.Drive, s.Content, remedy)
+	return fmt.Errorf("%s %s, and was not touched; %s", s.Drive, s.Holds(), remedy)
 }
 
 // Install overwrites a disk, and calls say before each step. The disk counts as blank until the last step makes it

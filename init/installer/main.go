@@ -102,7 +102,7 @@ func survey(disks []drives.Drive, say func(string)) []installer.Survey {
 		if booted != nil && booted.Path == d.Path() {
 			s.Content = disk.InstallerImage
 		}
-		say(fmt.Sprintf("found %s: %s", d, s.Content))
+		say(fmt.Sprintf("found %s: %s", d, s.Holds()))
 		all = append(all, s)
 	}
 	return all
@@ -111,7 +111,10 @@ func survey(disks []drives.Drive, say func(string)) []installer.Survey {
 // enrol comes before the first boot, which seals the disks to the firmware's keys.
 func enrol(plan installer.Plan, say func(string)) error {
 	switch {
-	case plan.Enrolment == nil || efi.SecureBoot():
+	case plan.Enrolment == nil:
+		return nil
+	case efi.SecureBoot():
+		say("Secure Boot is on already and trusts this installer, so the firmware keeps its keys")
 		return nil
 	case !efi.SetupMode():
 		return errors.New(
