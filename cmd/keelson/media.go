@@ -41,6 +41,9 @@ machine's disk. It holds a secret that lets a machine into the cluster, so guard
 			if err := provision.WriteInstallerImage(ctx, g.conn(), args[0], o); err != nil {
 				return err
 			}
+			for _, line := range o.Preconditions(args[0], g.home) {
+				g.ui().Progress(line)
+			}
 			g.ui().Progress(afterMedia(args[0], o))
 			return nil
 		},

@@ -1,0 +1,29 @@
+package provision
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/keelson-os/keelson/cli/state"
+)
+
+func TestMediaSaysWhatAMachineFromTheFactoryNeeds(t *testing.T) {
+	home := state.Home(t.TempDir())
+	for _, c := range []struct {
+		path        string
+		options     InstallerOptions
+		want, never string
+	}{
+		{"a.img", InstallerOptions{}, "add KEELSON.CER", "setup mode"},
+		{"a.iso", InstallerOptions{}, "make it with --wipe", "overwrites"},
+		{"a.efi", InstallerOptions{}, "add " + home.ImageCertificateFile(), "KEELSON.CER"},
+		{"a.img", InstallerOptions{Enrol: true}, "setup mode", "KEELSON.CER"},
+		{"a.img", InstallerOptions{Wipe: true}, "overwrites", "--wipe"},
+		{"a.iso", InstallerOptions{Format: FormatSeed}, "", "disk"},
+	} {
+		got := strings.Join(c.options.Preconditions(c.path, home), "\n")
+		if !strings.Contains(got, c.want) || strings.Contains(got, c.never) {
+			t.Errorf("%s with %+v:\n%s", c.path, c.options, got)
+		}
+	}
+}
