@@ -74,6 +74,9 @@ func readSecureBoot(t *testing.T, r manual.Reader) {
 	protected := clitest.Rows[protection](t, r.CLI, "status")[0]
 	rig.Equal(t, "the protection", protected, protection{Sealed: true, SecureBoot: true})
 
+	clitest.Mentions(t, r.Type(t, "firmware prepare"), "rack-2: prepared")
+	r.Type(t, "firmware cancel")
+
 	header := stateHeader(t, system)
 	r.Type(t, "cryptsetup", "/dev/sdX4", header)
 	stock(t, r.Type(t, "recover passphrase"), "/sbin/cryptsetup", "open", "--test-passphrase", header)
