@@ -10,8 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-
-	"github.com/keelson-os/keelson/base/retry"
 )
 
 // CheckPurge says why a volume cannot be purged.
@@ -73,17 +71,11 @@ func AwaitGone(ctx context.Context, core typedcorev1.CoreV1Interface, name strin
 func await(
 	ctx context.Context, core typedcorev1.CoreV1Interface, name string, wanted func(*corev1.PersistentVolume) bool,
 ) error {
-	for range retry.Poll(ctx, pollEvery) {
+	return poll(ctx, func() (bool, error) {
 		current, err := core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			return nil
+			return true, nil
 		}
-		if err != nil {
-			return err
-		}
-		if wanted(current) {
-			return nil
-		}
-	}
-	return ctx.Err()
+		return err == nil && wanted(current), err
+	})
 }

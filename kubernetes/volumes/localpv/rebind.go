@@ -13,8 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	clientretry "k8s.io/client-go/util/retry"
-
-	"github.com/keelson-os/keelson/base/retry"
 )
 
 // reboundAnnotation holds the time at which a claim last got its PersistentVolume back.
@@ -112,29 +110,27 @@ func awaitRebound(
 	ctx context.Context, core typedcorev1.CoreV1Interface, claim *corev1.PersistentVolumeClaim, name string,
 ) error {
 	claims, touched := core.PersistentVolumeClaims(claim.Namespace), false
-	for range retry.Poll(ctx, pollEvery) {
+	return poll(ctx, func() (bool, error) {
 		v, err := core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
-			return err
+			return false, err
 		}
 		current, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
 		switch {
 		case err != nil:
-			return err
+			return false, err
 		case current.UID != claim.UID || (current.Spec.VolumeName != "" && current.Spec.VolumeName != name):
-			return errors.New("it has got another volume meanwhile; run this again to restore that one")
+			return false, errors.New("it has got another volume meanwhile; run this again to restore that one")
 		case v.Status.Phase == corev1.VolumeBound && current.Status.Phase == corev1.ClaimBound:
-			return nil
+			return true, nil
 		case v.Status.Phase != corev1.VolumeBound || touched:
-			continue
+			return false, nil
 		}
 		// The binder looks at a Lost claim when that changes, and else only every 15 seconds.
 		now := time.Now().UTC().Format(time.RFC3339Nano)
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, reboundAnnotation, now)
-		if _, err := claims.Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
-			return err
-		}
-		touched = true
-	}
-	return ctx.Err()
+		_, err = claims.Patch(ctx, claim.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		touched = err == nil
+		return false, err
+	})
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/layout"
-	"github.com/keelson-os/keelson/base/retry"
 )
 
 const (
@@ -235,14 +234,8 @@ func create(ctx context.Context, core typedcorev1.CoreV1Interface, fresh *corev1
 
 // AwaitBound waits until a claim is bound.
 func AwaitBound(ctx context.Context, core typedcorev1.CoreV1Interface, name types.NamespacedName) error {
-	for range retry.Poll(ctx, pollEvery) {
+	return poll(ctx, func() (bool, error) {
 		claim, err := core.PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		if claim.Status.Phase == corev1.ClaimBound {
-			return nil
-		}
-	}
-	return ctx.Err()
+		return err == nil && claim.Status.Phase == corev1.ClaimBound, err
+	})
 }
