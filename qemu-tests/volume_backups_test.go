@@ -17,6 +17,8 @@ import (
 func TestThreeBackupsOfABusyDatabase(t *testing.T) {
 	c := rig.New(t, localcluster.QEMU)
 	c.Patience *= 2 // A capture gives way to all else, which leaves it little of an emulated CPU.
+	// A database and its backups keep that CPU busy for minutes, and Kubernetes must not lose its leases meanwhile.
+	c.Add(t, "slowdown: 12\n")
 	c.Run(t, c.Up()...)
 	fast := backupcheck.Cluster{Cluster: rig.New(t, localcluster.Namespaces)}
 	fast.Run(t, fast.Up()...)

@@ -30,7 +30,10 @@ spec:
   containers:
     - name: postgres
       image: ` + rig.Registry + `/library/postgres:test
-      env: &env [{name: PGDATA, value: /data/postgres}, {name: POSTGRES_PASSWORD, value: unused}]
+      env:
+        - {name: PGDATA, value: /data/postgres}
+        - {name: POSTGRES_PASSWORD, value: unused}
+        - {name: POSTGRES_INITDB_ARGS, value: --wal-segsize=1}
       volumeMounts: &mounts
         - {name: data, mountPath: /data}
         - {name: more, mountPath: /more}
@@ -126,8 +129,11 @@ func (c Cluster) makeBank(t *testing.T) (from []string) {
 	c.Claim(t, "new-more", "8Mi", "")
 	c.Apply(t, fmt.Sprintf(bankPod, "new"))
 	c.awaitDatabase(t, "new")
-	// Checkpoints are frequent, so that backups meet them.
-	c.Shell(t, "new", `pgbench --initialize && psql -c "alter system set checkpoint_timeout = 30" -c checkpoint`)
+	// Checkpoints are frequent, so that backups meet them. Without the templates, there is half as much to copy.
+	c.Shell(t, "new", `psql -v ON_ERROR_STOP=1 -c "update pg_database set datistemplate = false" `+
+		`-c "drop database template0" -c "drop database template1" -c "alter system set checkpoint_timeout = 30" `+
+		`-c "alter system set max_wal_size = 4" -c "select pg_reload_conf()" && `+
+		`pgbench --initialize && psql -c checkpoint`)
 	from = c.backUpToFile(t)
 	c.Kubectl(t, "delete", "pod/new", "pvc/new-data", "pvc/new-more")
 	return from

@@ -49,11 +49,11 @@ func fromDebian(t testing.TB, name string) v1.Image {
 	return Image(t, v1.Config{Entrypoint: []string{name}}, files)
 }
 
-// startPostgres heeds the same two variables as the usual image does.
+// startPostgres heeds the same three variables as the usual image does.
 const startPostgres = `#!/bin/sh -e
 if [ ! -e "$PGDATA/PG_VERSION" ]; then
 	echo "$POSTGRES_PASSWORD" >/tmp/password
-	initdb --pwfile=/tmp/password --auth-local=trust --auth-host=scram-sha-256
+	initdb --pwfile=/tmp/password --auth-local=trust --auth-host=scram-sha-256 $POSTGRES_INITDB_ARGS
 	echo "host all all all scram-sha-256" >>"$PGDATA/pg_hba.conf"
 fi
 exec postgres -c listen_addresses='*'
