@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/network/hosts"
@@ -15,7 +17,13 @@ func (w *wiring) baseFirewall() graph.Service {
 }
 
 func (w *wiring) links() graph.Service {
+	sysfs := "/sys"
+	if w.node.InNamespaces {
+		sysfs = "" // its devices are the host's
+	}
 	return uplink.Uplink{
+		Sysfs:      sysfs,
+		LoadModule: func(ctx context.Context, name string) error { return w.machine.Devices.Get(ctx).Load(name) },
 		LinkType:   w.node.LinkType,
 		ResolvConf: layout.ResolvConf,
 		Devices:    w.machine.Devices,

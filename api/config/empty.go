@@ -20,6 +20,7 @@ var (
 		"network.interfaces", "network.interfaces[].routes", "network.interfaces[].vlans",
 		"network.interfaces[].vlans[].routes",
 		"network.bonds", "network.bonds[].routes", "network.bonds[].vlans", "network.bonds[].vlans[].routes",
+		"network.bridges", "network.bridges[].routes", "network.bridges[].vlans", "network.bridges[].vlans[].routes",
 		"kubernetes.extraSANs", "kubernetes.loadBalancerCIDRs", "kubernetes.admission.enable",
 		"kubernetes.admission.disable", "kubernetes.auditPolicy.metadata.creationTimestamp",
 	}
@@ -35,6 +36,8 @@ var (
 		"network.interfaces[].vlans[].addresses",
 		"network.bonds[].addresses",
 		"network.bonds[].vlans[].addresses",
+		"network.bridges[].addresses",
+		"network.bridges[].vlans[].addresses",
 		"kubernetes.auditPolicy.omitStages",
 		"kubernetes.auditPolicy.rules[].omitStages",
 		"time.servers",

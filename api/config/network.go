@@ -11,26 +11,17 @@ import (
 
 // Network configures a machine's links.
 type Network struct {
-	// Settings for NICs. A NIC that nothing here matches uses DHCP.
+	// Settings for NICs. A NIC that nothing here matches uses DHCP, unless it leads to the machine's own BMC.
 	Interfaces []Interface `json:"interfaces,omitzero"`
 	// NICs that act as one link.
 	Bonds []Bond `json:"bonds,omitzero"`
+	// Software switches, through which pods and virtual machines can join the LAN.
+	Bridges []Bridge `json:"bridges,omitzero"`
 	// Up to 3 name servers' addresses, in place of those from DHCP.
 	Nameservers []string `json:"nameservers,omitzero"`
 	// Search domains, in place of those from DHCP.
 	Search []string `json:"search,omitzero"`
 }
-
-// A Card picks one NIC.
-type Card struct {
-	// The NIC's own hardware address.
-	MAC string `json:"mac,omitempty"`
-	// Where it is plugged in, such as `0000:03:00.0`, as `keelson inspect links` shows it.
-	BusPath string `json:"busPath,omitempty"`
-}
-
-// String returns the hardware address and the bus path, as far as they are set.
-func (c Card) String() string { return strings.TrimSpace(c.MAC + " " + c.BusPath) }
 
 // An Interface is a NIC's settings.
 type Interface struct {
@@ -46,6 +37,12 @@ type Bond struct {
 	// `active-backup`, the default, or `802.3ad`, `balance-rr`, `balance-xor`, `broadcast`,
 	// `balance-tlb` or `balance-alb`.
 	Mode string `json:"mode,omitempty"`
+	// How often the switch is asked to send LACP's packets: `slow`, the default, is every 30 seconds, and `fast`
+	// every second. Only for `802.3ad`.
+	LACPRate string `json:"lacpRate,omitempty"`
+	// What decides which member sends a packet: `layer2`, the default, or `layer2+3`, `layer3+4`, `encap2+3`,
+	// `encap3+4` or `vlan+srcmac`. Only for `802.3ad`, `balance-xor`, `balance-tlb` and `balance-alb`.
+	HashPolicy string `json:"hashPolicy,omitempty"`
 	// The NICs that it joins. The bond has the hardware address of the first.
 	Members []Card `json:"members"`
 	Addressing
@@ -58,6 +55,9 @@ type VLAN struct {
 	ID int `json:"id"`
 	Addressing
 }
+
+// Name returns the name of the VLAN's link.
+func (v VLAN) Name() string { return fmt.Sprint("vlan", v.ID) }
 
 // Addressing is what any link can have.
 type Addressing struct {
@@ -109,19 +109,19 @@ func (h *Host) normalise() {
 			bond.Members[j].normalise()
 		}
 	}
+	for _, bridge := range h.Network.Bridges {
+		for j := range bridge.Members {
+			bridge.Members[j].normalise()
+		}
+	}
 	for i, domain := range h.Network.Search {
 		h.Network.Search[i] = canonicalDomain(domain)
 	}
 }
 
-func (c *Card) normalise() {
-	c.MAC = canonicalMAC(c.MAC)
-	c.BusPath = strings.ToLower(c.BusPath)
-}
-
 func canonicalDomain(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
 
-// eachLink visits every NIC, bond and VLAN. vlan is nil for the first two.
+// eachLink visits every NIC, bond, bridge and VLAN. vlan is nil for the first three.
 func (n Network) eachLink(visit func(path string, a Addressing, vlan *VLAN)) {
 	both := func(path string, a Addressing, vlans []VLAN) {
 		visit(path, a, nil)
@@ -134,6 +134,9 @@ func (n Network) eachLink(visit func(path string, a Addressing, vlan *VLAN)) {
 	}
 	for i, bond := range n.Bonds {
 		both(itemPath("bonds", i), bond.Addressing, bond.VLANs)
+	}
+	for i, bridge := range n.Bridges {
+		both(itemPath("bridges", i), bridge.Addressing, bridge.VLANs)
 	}
 }
 
@@ -160,6 +163,9 @@ func (n Network) check(fault faultFunc) {
 	}
 	for i, bond := range n.Bonds {
 		bond.check(fault.in(itemPath("bonds", i)), used)
+	}
+	for i, bridge := range n.Bridges {
+		bridge.check(fault.in(itemPath("bridges", i)), used, n)
 	}
 	n.eachLink(func(path string, a Addressing, vlan *VLAN) {
 		a.check(fault.in(path))
@@ -191,14 +197,6 @@ func (u usedOnce) claim(what string) error {
 	return nil
 }
 
-func (c Card) check(fault faultFunc, used usedOnce) {
-	fault("", used.claim("the NIC "+c.String()))
-	fault("mac", checkMAC(c.MAC))
-	if c == (Card{}) {
-		fault("", errors.New("it needs a mac or a busPath"))
-	}
-}
-
 func (b Bond) check(fault faultFunc, used usedOnce) {
 	modes := []string{
 		"active-backup",
@@ -212,12 +210,28 @@ func (b Bond) check(fault faultFunc, used usedOnce) {
 	fault("name", used.claim("the name "+b.Name))
 	fault("name", checkPattern(b.Name, `bond\d{1,4}`, "a name such as bond0"))
 	fault("mode", checkOneOf(b.Mode, modes...))
+	if b.LACPRate != "" {
+		fault("lacpRate", checkOneOf(b.LACPRate, "slow", "fast"))
+		fault("lacpRate", b.checkModeIs("802.3ad"))
+	}
+	if b.HashPolicy != "" {
+		policies := []string{"layer2", "layer2+3", "layer3+4", "encap2+3", "encap3+4", "vlan+srcmac"}
+		fault("hashPolicy", checkOneOf(b.HashPolicy, policies...))
+		fault("hashPolicy", b.checkModeIs("802.3ad", "balance-xor", "balance-tlb", "balance-alb"))
+	}
 	if len(b.Members) == 0 {
 		fault("", errors.New("it has no members"))
 	}
 	for i, member := range b.Members {
 		member.check(fault.in(itemPath("members", i)), used)
 	}
+}
+
+func (b Bond) checkModeIs(modes ...string) error {
+	if !slices.Contains(modes, b.Mode) {
+		return fmt.Errorf("it has no effect in the mode %s; set the mode to %s", b.Mode, strings.Join(modes, " or "))
+	}
+	return nil
 }
 
 func (a Addressing) check(fault faultFunc) {

@@ -65,6 +65,7 @@ func isShown(field string) bool {
 		Host.Labels Host.CloudProvider Host.Sysctls Host.Modules Taint.Key Taint.Value Taint.Effect HTTPProxy.Except
 		Rule.Protocol Rule.Ports Rule.From Forward.From Forward.To
 		Network.Nameservers Network.Search Card.MAC Card.BusPath Bond.Name Bond.Mode
+		Card.Name Card.Driver Bond.LACPRate Bond.HashPolicy Bridge.Name
 		Addressing.Addresses Addressing.Gateway Route.To Route.Via
 		Disk.Name Disk.Use DiskMatch.Serial DiskMatch.WWN DiskMatch.Model DiskMatch.Size
 		Kubernetes.PodCIDRs Kubernetes.ServiceCIDRs Kubernetes.PodNetwork Kubernetes.NodeSubnet Kubernetes.VirtualIP

@@ -20,6 +20,12 @@ func (n Network) checkWorkable(fault faultFunc, k *Kubernetes) {
 		}
 		checkVLANSizes(fault.in(itemPath("bonds", i)), bond.MTU, bond.VLANs)
 	}
+	for i, bridge := range n.Bridges {
+		for j, member := range bridge.Members {
+			fault(itemPath(itemPath("bridges", i)+".members", j)+".mac", checkNICAddress(member.MAC))
+		}
+		checkVLANSizes(fault.in(itemPath("bridges", i)), bridge.MTU, bridge.VLANs)
+	}
 	var own []netip.Prefix
 	n.eachAddress(func(path string, p netip.Prefix) {
 		own = append(own, p)

@@ -91,8 +91,9 @@ func (l layer) checkOverrides(fault faultFunc, all []layer) {
 
 // checkMerged is for fields that depend on others, which a layer may have from those below it.
 func (f *File) checkMerged(fault faultFunc, l layer) {
-	// A layer that sets only interfaces, or only bonds, inherits the other list.
-	someLinks := (l.Network.Interfaces == nil) != (l.Network.Bonds == nil)
+	// A layer that sets only some of the lists of links inherits the others.
+	isSet := []bool{l.Network.Interfaces != nil, l.Network.Bonds != nil, l.Network.Bridges != nil}
+	someLinks := slices.Contains(isSet, true) && slices.Contains(isSet, false)
 	if len(l.Kubelet)+len(l.Registries) == 0 && l.HTTPProxy.URL+string(l.HTTPProxy.Password) == "" && !someLinks {
 		return
 	}
@@ -110,14 +111,32 @@ func (f *File) checkMerged(fault faultFunc, l layer) {
 	if p := merged.HTTPProxy; p.URL != "" && p.Password != "" && p.Username == "" {
 		fault("httpProxy.password", errUnsent)
 	}
-	links := merged.Network
-	if someLinks && len(links.Interfaces) > 0 && len(links.Bonds) > 0 && collectFaults(l.Network.check) == nil {
-		links.check(func(_ string, err error) {
-			if err != nil {
-				fault("network", fmt.Errorf("with the links that it inherits, %w", err))
-			}
-		})
+	if someLinks {
+		l.Network.checkInherited(fault, merged.Network)
 	}
+}
+
+// checkInherited reports the faults that arise only between a layer's lists of links and those that it inherits.
+func (n Network) checkInherited(fault faultFunc, merged Network) {
+	inherited := merged
+	if n.Interfaces != nil {
+		inherited.Interfaces = nil
+	}
+	if n.Bonds != nil {
+		inherited.Bonds = nil
+	}
+	if n.Bridges != nil {
+		inherited.Bridges = nil
+	}
+	if collectFaults(n.check) != nil || collectFaults(inherited.check) != nil { // those are reported where they are
+		return
+	}
+	report := func(_ string, err error) {
+		if err != nil {
+			fault("network", fmt.Errorf("with the links that it inherits, %w", err))
+		}
+	}
+	merged.check(report)
 }
 
 func (s Settings) checkWorkable(fault faultFunc) {

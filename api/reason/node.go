@@ -40,6 +40,8 @@ const (
 	NoLink             Code = "NoLink"
 	NoDHCPLease        Code = "NoDHCPLease"
 	NICNotFound        Code = "NICNotFound"
+	NICHasNoDriver     Code = "NICHasNoDriver"
+	UnusedNICFailed    Code = "UnusedNICFailed"
 	NetworkSetupFailed Code = "NetworkSetupFailed"
 	NoAddressInSubnet  Code = "NoAddressInSubnet"
 	PodNetworkFailed   Code = "PodNetworkFailed"
@@ -216,6 +218,20 @@ func uplinkCodes() []Entry {
 			Code:    NICNotFound,
 			Meaning: "The node's network settings name a NIC that the machine does not have.",
 			Advice:  check,
+		},
+		{
+			Code: NICHasNoDriver,
+			Meaning: "The machine has a network card that no driver has taken: the image lacks the driver or its " +
+				"firmware, or the driver has failed. It is only a warning if the node has an address without it.",
+			Advice: `look for the card's PCI address in "{keelson} logs kernel", and use another NIC if the image ` +
+				`has no driver; if you do not need the card, match its busPath in "network.interfaces" with ` +
+				`"dhcp: false"`,
+		},
+		{
+			Code:    UnusedNICFailed,
+			Meaning: "A NIC that the network settings do not name could not be set up. The node works without it.",
+			Advice: `read "{keelson} logs kernel"; if you do not need the NIC, match it in "network.interfaces" ` +
+				`with "dhcp: false"`,
 		},
 		{
 			Code:    NetworkSetupFailed,

@@ -138,7 +138,7 @@ const (
 	// PodBridge and MeshLink are the links of the pod network.
 	PodBridge = "pods0"
 	MeshLink  = "mesh0"
-	// UplinkGroup is the device group of the NICs, bonds and VLANs, by which the firewall tells the LAN from pods.
+	// UplinkGroup is the device group of the links that package uplink sets up. The firewall tells the LAN by it.
 	UplinkGroup = 75
 	// PauseImage is the name of the sandbox image in PauseArchive.
 	PauseImage = "keelson.internal/pause:1"

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/network/ranges"
+	"github.com/keelson-os/keelson/network/uplink"
 )
 
 func addBridge(s Settings, mtu int) error {
@@ -19,6 +20,9 @@ func addBridge(s Settings, mtu int) error {
 	// A bridge without a MAC address of its own changes it as pods come and go.
 	bridge.HardwareAddr = net.HardwareAddr{0x0a, 'k', 'e', 'e', 'l', 0}
 	if err := EnsureLink(bridge, mtu); err != nil {
+		return err
+	}
+	if err := uplink.FilterBridge(bridge); err != nil {
 		return err
 	}
 	var errs []error

@@ -126,8 +126,9 @@ func prepare(drivers *modules.Index, s Settings) error {
 		"nft_fib_ipv4",
 		"nft_reject_ipv4",
 	}
-	// Without bridge-nf-call, traffic between two pods would bypass Services' NAT and network policies.
-	parameters := map[string]string{"net.ipv4.ip_forward": "1", "net.bridge.bridge-nf-call-iptables": "1"}
+	// Without br_netfilter, traffic between two pods would bypass Services' NAT and network policies. It starts with
+	// bridge-nf-call on, which only package uplink changes.
+	parameters := map[string]string{"net.ipv4.ip_forward": "1"}
 	if err := os.MkdirAll(layout.CNIConfig, 0o755); err != nil {
 		return err
 	}
@@ -138,7 +139,6 @@ func prepare(drivers *modules.Index, s Settings) error {
 		if local.Addr().Is6() {
 			names = append(names, "nft_fib_ipv6", "nft_reject_ipv6")
 			parameters["net.ipv6.conf.all.forwarding"] = "1"
-			parameters["net.bridge.bridge-nf-call-ip6tables"] = "1"
 			// The node goes by this address, whoever makes the pods' network.
 			if err := AddAddress(loopback(), ranges.Single(ranges.Gateway(local))); err != nil {
 				return err

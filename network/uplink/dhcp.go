@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -21,6 +22,8 @@ type dhcpClient struct {
 	link netlink.Link
 	// keepMTU makes it ignore the MTU that the server offers.
 	keepMTU bool
+	// noDefaultRoute makes it ignore that route.
+	noDefaultRoute bool
 	// carrier is notified when the cable is plugged in, perhaps to another network.
 	carrier notify.Notifier
 	// report is called with each lease that has been applied, and with an empty one when the lease is lost.
@@ -69,6 +72,9 @@ func (c *dhcpClient) step(ctx context.Context) (reconcile.Next, error) {
 func (c *dhcpClient) install(log *slog.Logger, l lease) {
 	if c.keepMTU {
 		l.mtu = 0
+	}
+	if c.noDefaultRoute {
+		l.routes = slices.DeleteFunc(l.routes, func(r route) bool { return r.to.Bits() == 0 })
 	}
 	if err := applyLease(c.link, l); err != nil {
 		log.Error(err.Error())

@@ -23,6 +23,8 @@ type managedLink struct {
 	// mtu is the link's MTU at the last look, and originalMTU the one that it came with.
 	mtu, originalMTU int
 	hasCarrier       bool
+	// isPrepared says that a bridge has been given its options.
+	isPrepared bool
 
 	lease lease
 	// dhcp is nil while no client runs. endDHCP ends the client, and waits for it.
@@ -35,14 +37,15 @@ func (u Uplink) isNIC(link netlink.Link) bool {
 }
 
 // reconcile makes the links as planned, as far as it can. One that fails does not stop the others.
-func (r *reconciler) reconcile(ctx context.Context) error {
+func (r *reconciler) reconcile(ctx context.Context) findings {
 	links, err := netlink.LinkList()
 	if err != nil {
-		return fmt.Errorf("list the links: %w", err)
+		return findings{faults: fmt.Errorf("list the links: %w", err)}
 	}
-	nics := slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return !r.isNIC(link) })
-	specs, err := r.plan.linkSpecs(nics)
-	errs := []error{err}
+	found := findings{machine: r.takeInventory(links)}
+	specs, err := r.plan.linkSpecs(found.machine)
+	found.add(needed, err)
+	found.add(needed, r.exemptBridges(ctx, links))
 	for name, m := range r.links {
 		i := slices.IndexFunc(links, func(link netlink.Link) bool { return link.Attrs().Index == m.index })
 		exists := i >= 0
@@ -52,19 +55,22 @@ func (r *reconciler) reconcile(ctx context.Context) error {
 		m.stopDHCP()
 		delete(r.links, name)
 		if exists {
-			errs = append(errs, m.release(links[i]))
+			found.add(m.use, m.release(links[i], links))
 		}
 	}
 	for _, spec := range specs {
 		if err := r.setUp(ctx, spec); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", spec.name, err))
+			found.add(spec.use, fmt.Errorf("%s: %w", spec.name, err))
 		}
 	}
-	return errors.Join(errs...)
+	return found
 }
 
-// release deletes a bond or a VLAN. It leaves a NIC with no address and its original MTU, ready to join a bond.
-func (m *managedLink) release(link netlink.Link) error {
+// release deletes a virtual link. It leaves a NIC with no address and its original MTU, ready to become a member.
+func (m *managedLink) release(link netlink.Link, all []netlink.Link) error {
+	if m.hasGuests(all) {
+		return m.abandonBridge(link, all)
+	}
 	if m.virtual != nil {
 		err := netlink.LinkDel(link)
 		if errors.Is(err, unix.ENODEV) { // a VLAN goes with its bond
@@ -72,12 +78,24 @@ func (m *managedLink) release(link netlink.Link) error {
 		}
 		return err
 	}
+	errs := []error{removeIPv4(link)}
+	if m.portOf != "" {
+		errs = append(errs, netlink.LinkSetNoMaster(link))
+		setParameter("ipv6", link, "disable_ipv6", "0")
+	}
+	if m.isBMC {
+		errs = append(errs, netlink.LinkSetDown(link))
+	}
+	errs = append(errs, netlink.LinkSetMTU(link, m.originalMTU))
+	return errors.Join(errs...)
+}
+
+func removeIPv4(link netlink.Link) error {
 	addresses, err := netlink.AddrList(link, netlink.FAMILY_V4)
 	errs := []error{err}
 	for _, a := range slices.Backward(addresses) {
 		errs = append(errs, netlink.AddrDel(link, &a))
 	}
-	errs = append(errs, netlink.LinkSetMTU(link, m.originalMTU))
 	return errors.Join(errs...)
 }
 
@@ -92,6 +110,9 @@ func (r *reconciler) setUp(ctx context.Context, spec linkSpec) error {
 	if err != nil {
 		return cmp.Or(createErr, err)
 	}
+	if spec.isBridge() && link.Type() != "bridge" {
+		return errors.New("a link that is not a bridge has that name")
+	}
 	attrs := link.Attrs()
 	// The firewall knows uplinks by their device group, so that is set before the link comes up.
 	if attrs.Group != layout.UplinkGroup {
@@ -101,13 +122,23 @@ func (r *reconciler) setUp(ctx context.Context, spec linkSpec) error {
 	}
 	if m == nil {
 		m = &managedLink{
-			linkSpec:    linkSpec{name: spec.name, virtual: spec.virtual},
+			linkSpec:    linkSpec{name: spec.name, virtual: spec.virtual, portOf: spec.portOf},
 			index:       attrs.Index,
 			originalMTU: attrs.MTU,
 		}
 		r.links[spec.name] = m
 	}
-	m.mtu = attrs.MTU
+	m.use, m.isBMC = spec.use, spec.isBMC
+	if spec.portOf != "" {
+		setParameter("ipv6", link, "disable_ipv6", "1") // the bridge has the same link-local address
+	}
+	if spec.isBridge() {
+		createErr = r.reconcileBridge(m, link, spec)
+		if link, err = netlink.LinkByIndex(m.index); err != nil {
+			return err
+		}
+	}
+	m.mtu = link.Attrs().MTU
 	if members := spec.bondMembers(); len(members) > 0 {
 		createErr = checkMembers(link, members)
 	}
@@ -155,7 +186,7 @@ func (m *managedLink) configureMTU(link netlink.Link, wanted int) error {
 // reconcileDHCP starts the link's DHCP client once there is a carrier, and wakes it when the carrier returns.
 func (r *reconciler) reconcileDHCP(ctx context.Context, m *managedLink, link netlink.Link) error {
 	hadCarrier := m.hasCarrier
-	m.hasCarrier = link.Attrs().RawFlags&unix.IFF_RUNNING != 0
+	m.hasCarrier = link.Attrs().RawFlags&unix.IFF_RUNNING != 0 && !r.isCutOff(m)
 	switch {
 	case !m.UsesDHCP():
 		m.lease = lease{}
@@ -179,6 +210,7 @@ func (m *managedLink) startDHCP(ctx context.Context, link netlink.Link, updates 
 	client := &dhcpClient{link: link, keepMTU: m.MTU != 0, report: report}
 	done := make(chan struct{})
 	m.dhcp = client
+	client.noDefaultRoute = m.isBMC
 	m.endDHCP = func() {
 		cancel()
 		<-done

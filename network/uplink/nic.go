@@ -7,8 +7,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
-
-	"github.com/keelson-os/keelson/api/config"
+	"golang.org/x/sys/unix"
 )
 
 // OwnMAC returns a NIC's permanent hardware address. A bond may have replaced the one that it uses.
@@ -27,9 +26,12 @@ func OwnMAC(link netlink.Link) string {
 var busPattern = regexp.MustCompile(`^([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]|\d+-[\d.]+:[\d.]+)$`)
 
 // BusPath returns the PCI or USB address of a NIC, or "".
-func BusPath(link netlink.Link) string {
-	device, _ := filepath.EvalSymlinks("/sys/class/net/" + link.Attrs().Name + "/device") // a virtual link has none
-	return busAddressIn(device)
+func BusPath(link netlink.Link) string { return busAddressIn(deviceOf("/sys", link.Attrs().Name)) }
+
+// deviceOf returns the directory of a link's device, or "" for a virtual link.
+func deviceOf(sysfs, name string) string {
+	device, _ := filepath.EvalSymlinks(filepath.Join(sysfs, "class/net", name, "device"))
+	return device
 }
 
 // busAddressIn returns the last bus address in a device's path in sysfs. Earlier ones are those of bridges.
@@ -42,9 +44,16 @@ func busAddressIn(device string) string {
 	return ""
 }
 
-func nicMatches(nic netlink.Link, match config.Card) bool {
-	if match.MAC != "" && match.MAC != OwnMAC(nic) {
-		return false
+// Driver returns the name of a link's driver, as ethtool shows it, or "".
+func Driver(link netlink.Link) string {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return ""
 	}
-	return match.BusPath == "" || match.BusPath == BusPath(nic)
+	defer unix.Close(fd)
+	info, err := unix.IoctlGetEthtoolDrvinfo(fd, link.Attrs().Name)
+	if err != nil {
+		return ""
+	}
+	return unix.ByteSliceToString(info.Driver[:])
 }

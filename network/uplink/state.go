@@ -26,6 +26,8 @@ type State struct {
 type Leases struct {
 	// Merged is for callers that do not care which address is the primary one.
 	Merged State
+	// Warnings are about the NICs that the machine does without.
+	Warnings []Warning
 	// byLink is keyed by link index.
 	byLink map[int]lease
 	plan   Plan

@@ -1,23 +1,25 @@
-// Package uplink brings up the machine's NICs, bonds and VLANs, and gives them addresses: static ones, or by DHCPv4.
+// Package uplink brings up the machine's NICs, bonds, bridges and VLANs, and gives them addresses, static or leased.
 //
 // It has two services. "network" makes the links as a [Plan] says, and provides their [Leases]. "address" picks the
 // machine's primary address from those: see [Choose].
 package uplink
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
 )
@@ -26,6 +28,10 @@ import (
 type Uplink struct {
 	// LinkType is netlink's type of the NICs to manage: "device" for real ones.
 	LinkType string
+	// Sysfs is where the machine's devices are described, or "" if it has none of its own.
+	Sysfs string
+	// LoadModule loads a module of the kernel. It may be nil.
+	LoadModule func(ctx context.Context, name string) error
 	// ResolvConf is the path at which it writes the resolver's configuration.
 	ResolvConf string
 
@@ -50,6 +56,8 @@ type reconciler struct {
 	links        map[string]*managedLink
 	leaseUpdates chan leaseUpdate
 	provided     Leases
+	// filtered has the indexes of the bridges that filter by their own option. It is nil while the sysctls do that.
+	filtered map[int]bool
 }
 
 // Service returns the service. When it stops, the links stay as they are.
@@ -57,7 +65,7 @@ func (u Uplink) Service() graph.Service {
 	r := &reconciler{Uplink: u, links: map[string]*managedLink{}, leaseUpdates: make(chan leaseUpdate)}
 	return graph.Service{
 		Name:        "network",
-		Description: "Brings up NICs, bonds and VLANs, and gives them addresses",
+		Description: "Brings up NICs, bonds, bridges and VLANs, with their addresses",
 		Reason:      reason.NetworkSetupFailed,
 		Needs:       graph.Keys(u.Devices, u.Guarded),
 		Watches:     graph.Keys(u.Plan),
@@ -109,9 +117,20 @@ func (r *reconciler) sendPlans(ctx context.Context, plans chan<- Plan) {
 func (r *reconciler) follow(
 	ctx context.Context, links <-chan netlink.LinkUpdate, addresses <-chan netlink.AddrUpdate, plans <-chan Plan,
 ) error {
-	faults := r.reconcile(ctx)
+	var found findings
+	var again <-chan time.Time // nil while nothing has failed
+	backoff := retry.Backoff{First: time.Second, Max: 5 * time.Minute}
+	reconcile := func() {
+		found, again = r.reconcile(ctx), nil
+		if found.faults == nil && found.unnamedFaults == nil {
+			backoff.Reset()
+			return
+		}
+		again = time.After(backoff.Next()) // a fault can pass without any event
+	}
+	reconcile()
 	for {
-		if err := r.publish(ctx, faults); err != nil {
+		if err := r.publish(ctx, found); err != nil {
 			return err
 		}
 		select {
@@ -121,8 +140,8 @@ func (r *reconciler) follow(
 			if !open {
 				return errors.Join(ctx.Err(), errReportsEnded)
 			}
-			if r.isNIC(update.Link) || r.links[update.Attrs().Name] != nil {
-				faults = r.reconcile(ctx)
+			if r.isConcerned(update) {
+				reconcile()
 			}
 		case _, open := <-addresses: // the kernel configures IPv6 by itself, and that only needs publishing
 			if !open {
@@ -130,21 +149,32 @@ func (r *reconciler) follow(
 			}
 		case update := <-r.leaseUpdates:
 			update.link.lease = update.lease
-			faults = r.reconcile(ctx)
+			reconcile()
+		case <-again:
+			reconcile()
 		case plan := <-plans:
 			r.plan = plan
-			faults = r.reconcile(ctx)
+			reconcile()
 		}
 	}
+}
+
+func (r *reconciler) isConcerned(update netlink.LinkUpdate) bool {
+	if update.Family == unix.AF_BRIDGE { // such a report on a bridge's port does not say what type of link that is
+		return false
+	}
+	isOtherBridge := update.Link.Type() == "bridge" && len(r.plan.Bridges) > 0 && !r.filtered[update.Attrs().Index]
+	return isOtherBridge || r.isNIC(update.Link) || r.links[update.Attrs().Name] != nil
 }
 
 var errReportsEnded = errors.New("the kernel's reports on links ended")
 
 // publish provides or withdraws the leases, and reports the faults of the last reconciliation as trouble.
-func (r *reconciler) publish(ctx context.Context, faults error) error {
+func (r *reconciler) publish(ctx context.Context, found findings) error {
 	leases := r.leases()
+	leases.Warnings = found.warnings(r.plan)
 	if len(leases.byLink) == 0 {
-		r.State.Withdraw(ctx, whyNoAddress(r.links, faults))
+		r.State.Withdraw(ctx, found.whyNoAddress(r.plan, r.links))
 		r.provided = leases
 		return nil
 	}
@@ -156,16 +186,17 @@ func (r *reconciler) publish(ctx context.Context, faults error) error {
 		r.State.Provide(ctx, leases)
 		r.provided = leases
 	}
-	graph.Trouble(ctx, oneLine(faults))
+	graph.Trouble(ctx, found.trouble(r.plan))
 	return nil
 }
 
-// leases returns what the links that have an IPv4 address hold now.
+// leases returns what the links that have an IPv4 address hold now. A BMC's NIC is left out: no other machine
+// reaches its address, and its name and time servers are not the LAN's.
 func (r *reconciler) leases() Leases {
 	leases := Leases{byLink: map[int]lease{}, plan: r.plan}
 	for _, m := range r.links {
 		l := m.lease.withStatic(m.index, m.Addressing)
-		if l.address.IsValid() {
+		if l.address.IsValid() && !m.isBMC {
 			l.mtu = m.mtu
 			l.ipv6 = ipv6Of(m.index)
 			leases.byLink[m.index] = l
@@ -173,27 +204,6 @@ func (r *reconciler) leases() Leases {
 	}
 	leases.Merged = leases.merge(netip.Addr{}, netip.Prefix{})
 	return leases
-}
-
-func whyNoAddress(links map[string]*managedLink, faults error) error {
-	if faults != nil {
-		return oneLine(faults)
-	}
-	for _, m := range links {
-		if m.hasCarrier {
-			return reason.NoDHCPLease.New("no DHCP server has granted an address")
-		}
-	}
-	return reason.NoLink.New("no NIC has a link; check the cable")
-}
-
-// oneLine puts joined errors on one line, under the first code among them. It returns nil for nil.
-func oneLine(faults error) error {
-	if faults == nil {
-		return nil
-	}
-	code := cmp.Or(reason.Of(faults), reason.NetworkSetupFailed)
-	return code.New(strings.ReplaceAll(faults.Error(), "\n", "; "))
 }
 
 func ipv6Of(index int) []netip.Prefix {

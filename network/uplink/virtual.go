@@ -7,15 +7,32 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// A virtualLink is a VLAN if it has a VLAN ID, and otherwise a bond.
+type linkKind int
+
+const (
+	bondLink linkKind = iota
+	vlanLink
+	bridgeLink
+)
+
+// A virtualLink is a bond, a VLAN or a bridge.
 type virtualLink struct {
-	bondMode string
-	vlanID   int
-	// lower names the bond's members, or the one link that the VLAN is on.
+	kind linkKind
+	// lower names the members, or the one link that a VLAN is on.
 	lower []string
+
+	// lacpRate and hashPolicy are "" for the kernel's defaults.
+	bondMode, lacpRate, hashPolicy string
+	vlanID                         int
+	stp                            bool
 }
 
 func (v *virtualLink) create(name string) error {
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name = name
+	if v.kind == bridgeLink {
+		return addBridge(attrs)
+	}
 	var lower []netlink.Link
 	for _, lowerName := range v.lower {
 		link, err := netlink.LinkByName(lowerName)
@@ -24,15 +41,11 @@ func (v *virtualLink) create(name string) error {
 		}
 		lower = append(lower, link)
 	}
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name = name
-	if v.vlanID != 0 {
+	if v.kind == vlanLink {
 		attrs.ParentIndex = lower[0].Attrs().Index
 		return netlink.LinkAdd(&netlink.Vlan{LinkAttrs: attrs, VlanId: v.vlanID})
 	}
-	bond := netlink.NewLinkBond(attrs)
-	bond.Mode = netlink.StringToBondMode(v.bondMode)
-	bond.Miimon = 100 // milliseconds between looks at the members' carriers
+	bond := v.bond(attrs)
 	if err := addOrReplace(bond); err != nil {
 		return err
 	}
@@ -41,6 +54,19 @@ func (v *virtualLink) create(name string) error {
 		errs = append(errs, addToBond(bond, member))
 	}
 	return errors.Join(errs...)
+}
+
+func (v *virtualLink) bond(attrs netlink.LinkAttrs) *netlink.Bond {
+	bond := netlink.NewLinkBond(attrs)
+	bond.Mode = netlink.StringToBondMode(v.bondMode)
+	bond.Miimon = 100 // milliseconds between looks at the members' carriers
+	if v.lacpRate != "" {
+		bond.LacpRate = netlink.StringToBondLacpRate(v.lacpRate)
+	}
+	if v.hashPolicy != "" {
+		bond.XmitHashPolicy = netlink.StringToBondXmitHashPolicy(v.hashPolicy)
+	}
+	return bond
 }
 
 // addOrReplace deletes a link that has the bond's name, since the driver makes a bond0 as it is loaded.

@@ -6119,6 +6119,7 @@ type Link struct {
 	// The bond or bridge that it is part of.
 	Master        string   `protobuf:"bytes,7,opt,name=master,proto3" json:"master,omitempty"`
 	Addresses     []string `protobuf:"bytes,8,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	Driver        string   `protobuf:"bytes,9,opt,name=driver,proto3" json:"driver,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6207,6 +6208,13 @@ func (x *Link) GetAddresses() []string {
 		return x.Addresses
 	}
 	return nil
+}
+
+func (x *Link) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
 }
 
 type Route struct {
@@ -9940,7 +9948,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"size_bytes\x18\x04 \x01(\x03R\tsizeBytes\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x05 \x01(\x03R\tfreeBytes\x12\x1b\n" +
-	"\tread_only\x18\x06 \x01(\bR\breadOnly\"\xb9\x01\n" +
+	"\tread_only\x18\x06 \x01(\bR\breadOnly\"\xd1\x01\n" +
 	"\x04Link\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\x12\x14\n" +
@@ -9949,7 +9957,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bbus_path\x18\x05 \x01(\tR\abusPath\x12\x10\n" +
 	"\x03mtu\x18\x06 \x01(\x05R\x03mtu\x12\x16\n" +
 	"\x06master\x18\a \x01(\tR\x06master\x12\x1c\n" +
-	"\taddresses\x18\b \x03(\tR\taddresses\"m\n" +
+	"\taddresses\x18\b \x03(\tR\taddresses\x12\x16\n" +
+	"\x06driver\x18\t \x01(\tR\x06driver\"m\n" +
 	"\x05Route\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\tR\x02to\x12\x10\n" +
 	"\x03via\x18\x02 \x01(\tR\x03via\x12\x12\n" +

@@ -187,6 +187,9 @@ func (s *server) describeAddresses(r report) {
 	for _, address := range network.Merged.Addresses {
 		r.Addresses = append(r.Addresses, address.String())
 	}
+	for _, w := range network.Warnings {
+		r.warn(condition{code: w.Code, message: w.Message, service: "network"})
+	}
 }
 
 func (s *server) describeClock(r report) {

@@ -36,6 +36,7 @@ func Links() (rows []*nodev1.Link, err error) {
 			State:   a.OperState.String(),
 			Mac:     uplink.OwnMAC(link),
 			BusPath: uplink.BusPath(link),
+			Driver:  validText(uplink.Driver(link)),
 			Mtu:     int32(a.MTU),
 			Master:  names[a.MasterIndex],
 		}

@@ -1,0 +1,94 @@
+package uplink
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/keelson-os/keelson/api/config"
+)
+
+// An inventory is the machine's network hardware.
+type inventory struct {
+	nics []nic
+	// driverless are the network cards that no driver has taken, and that therefore have no link.
+	driverless []pciDevice
+}
+
+// A nic is described by all that a card can pick it by.
+type nic struct {
+	config.Card
+	// isBMC says that it leads only to the machine's own management controller.
+	isBMC bool
+}
+
+// A pciDevice is a function of PCI's class of network controllers.
+type pciDevice struct {
+	// id is the vendor's and the device's, as in 8086:125c.
+	address, id string
+	// isEthernet is false for a device that does not say so, which is most often Wi-Fi.
+	isEthernet bool
+}
+
+func (d pciDevice) String() string {
+	kind := "network"
+	if d.isEthernet {
+		kind = "Ethernet"
+	}
+	return fmt.Sprintf("the %s controller at %s (PCI ID %s)", kind, d.address, d.id)
+}
+
+// idledBy reports whether an entry says that the device is not needed.
+func (d pciDevice) idledBy(entry config.Interface) bool {
+	return isIdle(entry) && entry.Match == config.Card{BusPath: d.address}
+}
+
+func (u Uplink) takeInventory(links []netlink.Link) (machine inventory) {
+	for _, link := range links {
+		if !u.isNIC(link) {
+			continue
+		}
+		n := nic{Card: config.Card{MAC: OwnMAC(link), Name: link.Attrs().Name, Driver: Driver(link)}}
+		if u.Sysfs != "" {
+			device := deviceOf(u.Sysfs, n.Name)
+			n.BusPath, n.isBMC = busAddressIn(device), isBMC(u.Sysfs, device)
+		}
+		machine.nics = append(machine.nics, n)
+	}
+	if u.Sysfs != "" {
+		machine.driverless = findDriverless(u.Sysfs)
+	}
+	return machine
+}
+
+// findDriverless leaves out SR-IOV's virtual functions, which are often left unbound on purpose.
+func findDriverless(sysfs string) (found []pciDevice) {
+	const networkClass, ethernetClass = "0x02", "0x0200"
+	devices, _ := filepath.Glob(filepath.Join(sysfs, "bus/pci/devices/*")) // the pattern is valid
+	for _, dir := range devices {
+		class := attribute(dir, "class")
+		if !strings.HasPrefix(class, networkClass) || hasEntry(dir, "driver") || hasEntry(dir, "physfn") {
+			continue
+		}
+		found = append(found, pciDevice{
+			address:    filepath.Base(dir),
+			id:         strings.ReplaceAll(attribute(dir, "vendor")+":"+attribute(dir, "device"), "0x", ""),
+			isEthernet: strings.HasPrefix(class, ethernetClass),
+		})
+	}
+	return found
+}
+
+// attribute returns "" for one that the device does not have.
+func attribute(device, name string) string {
+	text, _ := os.ReadFile(filepath.Join(device, name))
+	return strings.TrimSpace(string(text))
+}
+
+func hasEntry(device, name string) bool {
+	_, err := os.Lstat(filepath.Join(device, name))
+	return err == nil
+}
