@@ -21,7 +21,7 @@ import (
 const kernelEvents = 1
 
 // Service returns the service "devices". It provides the module index once the devices that were there at boot have
-// their drivers.
+// their drivers, but for graphics, sensors and the like.
 func Service(ephemeral graph.Key, out *graph.Value[*modules.Index]) graph.Service {
 	return graph.Service{
 		Name:        "devices",
@@ -65,11 +65,17 @@ func run(ctx context.Context, out *graph.Value[*modules.Index]) error {
 	}
 }
 
-// load only logs a failure, since one bad driver must not hold up the node.
+// load only logs a failure, since one bad driver must not hold up the node. Nor must a slow one that no service needs.
+// Nothing waits for those, also at a shutdown, since the kernel does not let a caller interrupt them.
 func load(ctx context.Context, index *modules.Index, aliases ...string) {
-	if err := index.Load(aliases...); err != nil {
-		graph.Log(ctx).Warn(err.Error())
+	insert := func(names []string) {
+		if err := index.Load(names...); err != nil {
+			graph.Log(ctx).Warn(err.Error())
+		}
 	}
+	urgent, later := index.ByUrgency(aliases...)
+	insert(urgent)
+	go insert(later)
 }
 
 // addedAlias returns the module alias of the device that an event adds. An event is "ACTION@PATH" and then KEY=VALUE

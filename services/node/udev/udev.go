@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -69,9 +68,6 @@ func (u Udev) run(ctx context.Context) error {
 			return err
 		}
 		u.Running.Provide(ctx, Running{})
-		if err := loadKVM(u.Drivers.Get(ctx)); err != nil {
-			graph.Log(ctx).Info("pods cannot run virtual machines: " + err.Error())
-		}
 		return nil
 	})
 }
@@ -88,19 +84,4 @@ func announce(class string) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// loadKVM makes /dev/kvm appear if the processor can run virtual machines. That device has no static node, and only
-// pods use it, so it is kept out of the boot's way. The firmware may have turned the feature off.
-func loadKVM(drivers *modules.Index) error {
-	processor, err := os.ReadFile("/sys/devices/system/cpu/modalias")
-	if err != nil {
-		return err
-	}
-	for _, module := range drivers.Match(strings.TrimSpace(string(processor))) {
-		if strings.HasPrefix(module, "kvm_") {
-			return drivers.Load(module)
-		}
-	}
-	return errors.New("the processor does not offer that")
 }
