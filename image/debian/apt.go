@@ -14,6 +14,8 @@ import (
 type apt struct {
 	// dir holds package lists of the builder's own. If it is empty, the host's lists are used.
 	dir string
+	// sources is a file that takes the place of all the host's sources. It may be empty.
+	sources string
 }
 
 func aptIn(cache string) apt { return apt{dir: filepath.Join(cache, "apt")} }
@@ -25,6 +27,9 @@ func (a apt) command(ctx context.Context, program string, args ...string) *exec.
 			"-o", "Dir::State::Lists=" + filepath.Join(a.dir, "lists"),
 			"-o", "Dir::Cache=" + a.dir,
 		}
+	}
+	if a.sources != "" {
+		options = append(options, "-o", "Dir::Etc::SourceList="+a.sources, "-o", "Dir::Etc::SourceParts=-")
 	}
 	cmd := exec.CommandContext(ctx, program, slices.Concat(options, args)...)
 	cmd.Env = append(os.Environ(), "LC_ALL=C")

@@ -149,11 +149,12 @@ func (a *archive) publish(lines ...string) {
 	var release bytes.Buffer
 	signed, err := clearsign.Encode(&release, a.signer.PrivateKey, nil)
 	check(a.T, err)
-	fmt.Fprintln(signed, "SHA256:")
+	fmt.Fprintln(signed, "Origin: Debian\nSuite: stable\nDate: Sat, 01 Jan 2000 00:00:00 UTC\nSHA256:")
 	for name, text := range lists {
 		packed := a.compress(text)
 		a.write("dists/stable/"+name, packed)
 		fmt.Fprintf(signed, " %s %d %s\n", hashOf(packed), len(packed), name)
+		fmt.Fprintf(signed, " %s %d %s\n", hashOf([]byte(text)), len(text), strings.TrimSuffix(name, ".xz"))
 	}
 	check(a.T, signed.Close())
 	a.write("dists/stable/InRelease", release.Bytes())
@@ -174,20 +175,22 @@ func (a *archive) useAsDirectory() { a.Setenv(SourceVariable, filepath.Join(a.di
 func (a *archive) useAsMirror() {
 	var keyring bytes.Buffer
 	check(a.T, a.signer.Serialize(&keyring))
-	a.write("keyring", keyring.Bytes())
+	a.write("keyring.gpg", keyring.Bytes())
 	a.Setenv(SourceVariable, a.server.URL+" stable")
-	a.Setenv(KeyringVariable, filepath.Join(a.dir, "keyring"))
+	a.Setenv(KeyringVariable, filepath.Join(a.dir, "keyring.gpg"))
 }
 
 // useThroughApt gives the real apt a root of its own, so that it reads and writes nothing of the host's.
 // It leaves that root with fresh lists.
-func (a *archive) useThroughApt() {
+func (a *archive) useThroughApt() { a.useThroughAptAs("deb [trusted=yes] " + a.server.URL + " ./") }
+
+func (a *archive) useThroughAptAs(source string) {
 	root := filepath.Join(a.dir, "host")
 	for _, dir := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "var/lib/apt/lists/partial"} {
 		check(a.T, os.MkdirAll(filepath.Join(root, dir), 0o755))
 	}
 	a.write("host/status", nil)
-	a.write("host/etc/apt/sources.list", []byte("deb [trusted=yes] "+a.server.URL+" ./\n"))
+	a.write("host/etc/apt/sources.list", []byte(source+"\n"))
 	a.write("host/apt.conf", fmt.Appendf(nil, `Dir "%s"; Dir::State::status "%[1]s/status";
 		Dir::Cache::pkgcache ""; Dir::Cache::srcpkgcache ""; APT::Architecture "amd64"; APT::Architectures {"amd64";};
 		APT::Sandbox::User "root"; Acquire::http::Proxy "DIRECT"; Acquire::Retries "0"; Acquire::Languages "none";

@@ -15,6 +15,9 @@ type Request struct {
 	// KernelSeries, such as "6.12", asks for a kernel. It may be empty.
 	KernelSeries string
 	Required     []string
+	// Firmware packages are required too. They are in the component non-free-firmware, which is fetched for them
+	// whether or not the host's apt has it.
+	Firmware []string
 	// Optional packages are left out if the source has none of that name.
 	Optional []string
 }
@@ -99,7 +102,7 @@ func (c chooser) requested(request Request) (selection Selection, names []string
 		}
 		names = append(names, selection.Kernel)
 	}
-	for _, name := range slices.Concat(request.Required, request.Optional) {
+	for _, name := range slices.Concat(request.Required, request.Firmware, request.Optional) {
 		_, found, err := c.pick(name)
 		switch {
 		case err != nil:
@@ -108,6 +111,10 @@ func (c chooser) requested(request Request) (selection Selection, names []string
 			names = append(names, name)
 		case slices.Contains(request.Required, name):
 			return Selection{}, nil, fmt.Errorf("the package %s is not on offer", name)
+		case slices.Contains(request.Firmware, name):
+			return Selection{}, nil, fmt.Errorf(
+				"the package %s is not on offer; set %s to a mirror that has Debian's %s",
+				name, SourceVariable, firmwareComponent)
 		default:
 			selection.Missing = append(selection.Missing, name)
 		}

@@ -63,7 +63,7 @@ func (f fetcher) fromApt(ctx context.Context) (*Tree, Selection, error) {
 		return tree, selection, nil
 	}
 
-	log.Print("apt's lists may be stale; fetching fresh ones into the cache")
+	log.Print("apt's lists lack a package or may be stale; fetching fresh ones into the cache")
 	own := aptIn(f.cache)
 	updateErr := own.update(ctx)
 	if updateErr != nil {
@@ -73,6 +73,12 @@ func (f fetcher) fromApt(ctx context.Context) (*Tree, Selection, error) {
 	index, err := own.index(ctx, f.cache, f.lock)
 	if err != nil {
 		return nil, Selection{}, err
+	}
+	if len(f.request.Firmware) > 0 {
+		// If the firmware is in the cache, this does no harm. If not, choosing it fails.
+		if err := own.addFirmware(ctx, index, f.cache, f.lock); err != nil {
+			log.Printf("warning: %v", err)
+		}
 	}
 	tree, selection, err := f.from(ctx, index)
 	incomplete := err != nil || hostIndex.listsAny(selection.Missing)
@@ -107,7 +113,7 @@ func (x *Index) listsAny(names []string) bool {
 // Refresh returns a lock that pins the newest version of every package of a request. It downloads no package.
 // An optional package that this source lacks keeps its old pin, so that one host does not unpin it for all others.
 func Refresh(ctx context.Context, cache string, request Request, old Lock) (Lock, error) {
-	index, err := openFresh(ctx, cache)
+	index, err := openFresh(ctx, cache, request)
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +137,7 @@ func Refresh(ctx context.Context, cache string, request Request, old Lock) (Lock
 	return lock, nil
 }
 
-func openFresh(ctx context.Context, cache string) (*Index, error) {
+func openFresh(ctx context.Context, cache string, request Request) (*Index, error) {
 	if !usesApt() {
 		return Open(ctx)
 	}
@@ -139,7 +145,11 @@ func openFresh(ctx context.Context, cache string) (*Index, error) {
 	if err := own.update(ctx); err != nil {
 		return nil, err
 	}
-	return own.index(ctx, cache, nil)
+	index, err := own.index(ctx, cache, nil)
+	if err != nil || len(request.Firmware) == 0 {
+		return index, err
+	}
+	return index, own.addFirmware(ctx, index, cache, nil)
 }
 
 // addCached lists the pinned packages that an earlier build has left in the cache, since the source may have dropped

@@ -18,7 +18,7 @@ import (
 const (
 	maxDownload  = 512 << 20
 	mainList     = "main/binary-amd64/Packages.xz"
-	firmwareList = "non-free-firmware/binary-amd64/Packages.xz"
+	firmwareList = firmwareComponent + "/binary-amd64/Packages.xz"
 )
 
 // A mirror is one suite of a Debian archive. Its signed InRelease file has the hashes of its lists, and those have

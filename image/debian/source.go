@@ -26,6 +26,8 @@ var (
 	errGone      = errors.New("the source does not have the file")
 )
 
+func keyringFile() string { return cmp.Or(os.Getenv(KeyringVariable), defaultKeyring) }
+
 func usesApt() bool { return os.Getenv(SourceVariable) == "" }
 
 // Open reads the index of the source that the environment names. With apt, that is the host's lists as they are.
@@ -37,14 +39,13 @@ func Open(ctx context.Context) (*Index, error) {
 	if !strings.Contains(setting, "://") {
 		return index, index.addDirectory(setting)
 	}
-	keyring := cmp.Or(os.Getenv(KeyringVariable), defaultKeyring)
 	for text := range strings.SplitSeq(setting, ",") {
 		fields := strings.Fields(text)
 		if len(fields) != 2 {
 			return nil, fmt.Errorf("%s: %q is not a mirror's URL and a suite, such as trixie", SourceVariable, text)
 		}
 		m := mirror{url: strings.TrimSuffix(fields[0], "/"), suite: fields[1]}
-		if err := index.addMirror(ctx, m, keyring); err != nil {
+		if err := index.addMirror(ctx, m, keyringFile()); err != nil {
 			return nil, fmt.Errorf("read %s: %w", text, err)
 		}
 	}
