@@ -77,7 +77,9 @@ func (b *Builder) initramfs(ctx context.Context) (*tree, error) {
 	t := b.newTree()
 	t.dir("root")
 	t.program("init", b.program("initramfs"))
-	b.addMicrocode(t)
+	if err := b.addMicrocode(t); err != nil {
+		return nil, err
+	}
 	return t, b.addModules(ctx, t, bootModules())
 }
 

@@ -43,7 +43,8 @@ func (b *Builder) debianRequest() debian.Request {
 	return debian.Request{
 		KernelSeries: kernelSeries,
 		Required:     slices.Concat(b.Extras.Packages, required),
-		Optional:     firmwarePackages(),
+		Firmware:     firmwarePackages(),
+		Optional:     splitFirmwarePackages(),
 	}
 }
 
@@ -64,7 +65,6 @@ func (b *Builder) unpackDebian(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	warnOfMissingFirmware(selection.Missing)
 	for _, deviation := range selection.Deviations {
 		log.Print(deviation)
 	}

@@ -10,7 +10,8 @@ func TestTheLockFilePinsOneKernelAndEveryRequiredPackage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range new(Builder).debianRequest().Required {
+	request := new(Builder).debianRequest()
+	for _, name := range append(request.Required, request.Firmware...) {
 		if _, ok := lock[name]; !ok {
 			t.Errorf(`%s is not pinned; run "make lock"`, name)
 		}

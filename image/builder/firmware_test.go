@@ -1,62 +1,118 @@
 package builder
 
 import (
+	"encoding/binary"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/keelson-os/keelson/image/debian"
 	"github.com/keelson-os/keelson/image/imagetest"
-	"github.com/keelson-os/keelson/services/node/extras"
 )
 
-func TestOnlyNICFirmwareIsTakenAndMicrocodeIsJoined(t *testing.T) {
+func withFirmware(t *testing.T, files map[string]string) *Builder {
 	b := &Builder{debian: &debian.Tree{Dir: t.TempDir(), Owners: map[string]string{}}, used: map[string]bool{}}
-	const files = "bnx2x/a.fw nvidia/b.bin intel-ucode/06-01 intel-ucode/06-02 amd-ucode/c.bin amd-ucode/README"
-	for name := range strings.FieldsSeq(files) {
+	for name, content := range files {
 		b.debian.Owners[firmwareDir+name] = "package"
 		path := b.inDebian(firmwareDir + name)
 		imagetest.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		imagetest.Must(t, os.WriteFile(path, []byte(filepath.Base(name)+" "), 0o644))
+		imagetest.Must(t, os.WriteFile(path, []byte(content), 0o644))
 	}
+	return b
+}
+
+// asTheKernelUnpacks insists on the size in the header.
+func asTheKernelUnpacks(t *testing.T, packed []byte) string {
+	t.Helper()
+	var header zstd.Header
+	imagetest.Must(t, header.Decode(packed))
+	if !header.HasFCS {
+		t.Error("a file does not state its size")
+	}
+	content, err := zstd.DecodeTo(nil, packed)
+	imagetest.Must(t, err)
+	return string(content)
+}
+
+func TestOnlyTheFirmwareThatDriversLoadIsTakenAndEachFileOnce(t *testing.T) {
+	b := withFirmware(t, map[string]string{
+		"bnx2x/new.fw":           "new",
+		"bnx2x/old.fw":           "old",
+		"amdgpu/renoir_mec.bin":  "same",
+		"amdgpu/renoir_mec2.bin": "same",
+		"amdgpu/navi10_mec.bin":  "a card's",
+		"cxgb4/t6-config.txt":    "undeclared",
+		"rtl_nic/rtl8168h-2.fw":  "of a driver that is left out",
+	})
 	tree := b.newTree()
-	b.addFirmware(tree)
-	b.addMicrocode(tree)
+	imagetest.Must(t, b.addFirmware(tree, strings.Fields(`bnx2x/new.fw cxgb4/absent.bin
+		amdgpu/renoir_mec.bin amdgpu/renoir_mec2.bin amdgpu/navi10_mec.bin`)))
 	var got []string
 	for _, name := range tree.paths() {
-		if n := tree.nodes[name]; n.mode.IsRegular() {
-			got = append(got, name+": "+string(n.data))
+		switch n := tree.nodes[name]; n.mode.Type() {
+		case 0:
+			got = append(got, name+": "+asTheKernelUnpacks(t, n.data))
+		case fs.ModeSymlink:
+			got = append(got, name+" -> "+string(n.data))
 		}
 	}
 	want := []string{
-		"kernel/x86/microcode/AuthenticAMD.bin: c.bin ",
-		"kernel/x86/microcode/GenuineIntel.bin: 06-01 06-02 ",
-		firmwareDir + "bnx2x/a.fw: a.fw ",
+		firmwareDir + "amdgpu/renoir_mec.bin.zst: same",
+		firmwareDir + "amdgpu/renoir_mec2.bin.zst -> /" + firmwareDir + "amdgpu/renoir_mec.bin.zst",
+		firmwareDir + "bnx2x/new.fw.zst: new",
+		firmwareDir + "cxgb4/t6-config.txt.zst: undeclared",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
+	if err := tree.checkFirmware(); err == nil || !strings.Contains(err.Error(), "bnx2/") {
+		t.Errorf("a root without bnx2's firmware: %v", err)
+	}
 }
 
-func TestExtrasThatCouldNotWorkAreRefused(t *testing.T) {
-	for want, e := range map[string]Extras{
-		"none of the packages has /usr/sbin/x": {Programs: []string{"/usr/sbin/x"}},
-		"already has /etc/passwd":              {Links: map[string]string{"/etc/passwd": "x"}},
-		"/var is a link, a file or a mount":    {Links: map[string]string{"/var/lib/x": "x"}},
-		"is not an absolute path":              {Links: map[string]string{"/etc/../../x": "x"}},
-		"no such file":                         {Files: map[string]string{"/etc/x": filepath.Join(t.TempDir(), "x")}},
-		"is not a service's name":              {Services: []extras.Program{{Name: "../x"}}},
-		"does not begin with a program": {
-			Services: []extras.Program{{Name: "x", Command: []string{"/etc/passwd"}}},
-		},
+// intelUpdate returns an update of 2 KiB. The oldest kind states no sizes.
+func intelUpdate(revision byte, statesSizes bool) string {
+	update := make([]byte, 2048)
+	update[0], update[4] = 1, revision
+	if statesSizes {
+		binary.LittleEndian.PutUint32(update[28:], 2000)
+		binary.LittleEndian.PutUint32(update[32:], 2048)
+	}
+	return string(update)
+}
+
+func TestMicrocodeIsJoinedWithoutCopies(t *testing.T) {
+	old, shared, own := intelUpdate(1, false), intelUpdate(2, true), intelUpdate(3, true)
+	b := withFirmware(t, map[string]string{
+		"intel-ucode/06-01": old + shared,
+		"intel-ucode/06-02": shared + own,
+		"amd-ucode/a.bin":   "a",
+		"amd-ucode/b.bin":   "b",
+		"amd-ucode/README":  "text",
+	})
+	tree := b.newTree()
+	imagetest.Must(t, b.addMicrocode(tree))
+	if got := tree.nodes[microcodeDir+"GenuineIntel.bin"].data; string(got) != old+shared+own {
+		t.Errorf("Intel's has %d bytes", len(got))
+	}
+	if got := tree.nodes[microcodeDir+"AuthenticAMD.bin"].data; string(got) != "ab" {
+		t.Errorf("AMD's is %q", got)
+	}
+}
+
+func TestMissingOrDamagedMicrocodeFailsTheBuild(t *testing.T) {
+	for name, files := range map[string]map[string]string{
+		"none of Intel's": {"amd-ucode/a.bin": "a"},
+		"none of AMD's":   {"intel-ucode/06-01": intelUpdate(1, true)},
+		"cut short":       {"amd-ucode/a.bin": "a", "intel-ucode/06-01": intelUpdate(1, true)[:1000]},
 	} {
-		b := &Builder{debian: &debian.Tree{}, Extras: e}
-		tree := b.newTree()
-		tree.file("etc/passwd", nil)
-		if err := b.addExtras(tree); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("want %q, got: %v", want, err)
+		if b := withFirmware(t, files); b.addMicrocode(b.newTree()) == nil {
+			t.Errorf("%s: the build goes on", name)
 		}
 	}
 }

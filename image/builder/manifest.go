@@ -90,7 +90,7 @@ func (b *Builder) debianComponents(root *tree) []Component {
 		root.file(licencesDir+"debian/"+p.Package, text)
 		licences := licence.InCopyright(string(text))
 		mayBeAnExtra := len(licences) == 0 && len(b.Extras.Packages) > 0
-		if mayBeAnExtra || slices.Contains(firmwarePackages(), p.Package) {
+		if mayBeAnExtra || isFirmwarePackage(p.Package) {
 			licences = []string{"LicenseRef-" + p.Package} // It has terms of its own, whose text is in the image.
 		}
 		components = append(components, Component{

@@ -41,15 +41,15 @@ func bootModules() []string {
 		drivers/watchdog/hpwdt. drivers/watchdog/xen_wdt.`)
 }
 
-// rootModules are the rest of what servers and virtual machines need.
+// rootModules are the rest of what servers, mini PCs and virtual machines need.
 func rootModules() []string {
-	return append(bootModules(), strings.Fields(`
+	return slices.Concat(bootModules(), deviceModules(), strings.Fields(`
 		arch/x86/crypto/aesni arch/x86/crypto/crc arch/x86/crypto/ghash arch/x86/crypto/sha crypto/
 		drivers/ata/sata_ drivers/nvme/host/ drivers/scsi/sr_mod. drivers/scsi/sg. drivers/scsi/iscsi_tcp.
 		drivers/scsi/device_handler/
 		drivers/scsi/qla2xxx/qla2xxx. drivers/scsi/lpfc/ drivers/scsi/mvsas/ drivers/scsi/arcmsr/
 		drivers/block/loop. drivers/block/nbd. drivers/block/rbd. drivers/md/dm- drivers/md/raid
-		drivers/block/ublk_drv. drivers/uio/uio_pci_generic. drivers/nvme/target/nvmet-tcp.
+		drivers/block/ublk_drv. drivers/uio/uio_pci_generic.
 		drivers/target/target_core_user. drivers/target/loopback/ fs/configfs/ fs/nfsd/
 		arch/x86/kvm/ drivers/vhost/ drivers/vfio/ drivers/net/macvtap.
 		drivers/net/ethernet/ drivers/net/phy/ drivers/net/mdio/ drivers/net/usb/ drivers/net/hyperv/
@@ -64,7 +64,36 @@ func rootModules() []string {
 		drivers/hid/hid-generic. drivers/hid/usbhid/usbhid.
 		fs/ext4/ fs/xfs/ fs/btrfs/ fs/overlayfs/ fs/fuse/ fs/quota/ fs/fat/ fs/isofs/ fs/nfs/ fs/ceph/ fs/smb/client/
 		fs/nls/nls_ascii. fs/nls/nls_cp437. fs/nls/nls_utf8.
-		net/netfilter/ net/bridge/ net/ipv4/ net/ipv6/ net/8021q/ net/sched/ net/sctp/ net/xfrm/ net/tls/`)...)
+		net/netfilter/ net/bridge/ net/ipv4/ net/ipv6/ net/8021q/ net/sched/ net/sctp/ net/xfrm/ net/tls/`))
+}
+
+// deviceModules drive what a node can boot without, but what its owner or its pods expect to work.
+func deviceModules() []string {
+	const sensors = `
+		drivers/hwmon/coretemp. drivers/hwmon/k10temp. drivers/hwmon/k8temp. drivers/hwmon/fam15h_power.
+		drivers/hwmon/acpi_power_meter. drivers/hwmon/drivetemp. drivers/hwmon/i5500_temp. drivers/hwmon/i5k_amb.
+		drivers/hwmon/it87. drivers/hwmon/nct6683. drivers/hwmon/nct6775. drivers/hwmon/dell-smm-hwmon.
+		drivers/hwmon/jc42. drivers/hwmon/spd5118. drivers/i2c/busses/i2c-piix4. drivers/i2c/i2c-dev.`
+	const power = `
+		drivers/acpi/ac. drivers/acpi/battery. drivers/acpi/fan. drivers/acpi/acpi_ipmi.
+		drivers/acpi/acpi_pad. drivers/powercap/intel_rapl_msr. drivers/thermal/intel/x86_pkg_temp_thermal.
+		drivers/thermal/intel/intel_pch_thermal. drivers/platform/x86/intel/pmc/ arch/x86/kernel/msr.`
+	const graphics = `
+		drivers/gpu/drm/i915/i915. drivers/gpu/drm/amd/amdgpu/ drivers/gpu/drm/virtio/`
+	const rdma = `
+		drivers/infiniband/core/ drivers/infiniband/hw/mlx4/ drivers/infiniband/hw/mlx5/ drivers/infiniband/hw/irdma/
+		drivers/infiniband/hw/bnxt_re/ drivers/infiniband/sw/rxe/ drivers/infiniband/ulp/ipoib/ net/sunrpc/xprtrdma/`
+	const storage = `
+		drivers/scsi/fnic/ drivers/scsi/qedf/ drivers/scsi/xen-scsifront. drivers/md/bcache/ drivers/nvme/target/
+		drivers/ata/pata_amd. drivers/ata/pata_marvell. drivers/misc/hpilo. drivers/dma/ioat/`
+	const usb = `
+		drivers/usb/host/uhci-hcd. drivers/usb/host/ohci-pci. drivers/usb/class/cdc-acm. drivers/usb/serial/ch341.
+		drivers/usb/serial/cp210x. drivers/usb/serial/ftdi_sio. drivers/usb/serial/pl2303.
+		drivers/hid/hid-apple. drivers/hid/hid-cherry. drivers/hid/hid-microsoft.`
+	const guests = `
+		drivers/misc/vmw_balloon. drivers/misc/vmw_vmci/ drivers/input/serio/hyperv-keyboard. drivers/pci/xen-pcifront.
+		drivers/virt/coco/ drivers/crypto/virtio/ drivers/vdpa/ net/vmw_vsock/ net/openvswitch/`
+	return strings.Fields(sensors + power + graphics + rdma + storage + usb + guests)
 }
 
 // everyBoot lists the modules that every node loads. They are stored unpacked,
@@ -109,7 +138,8 @@ func isIndexed(base string) bool {
 	return err == nil
 }
 
-// addModules adds the modules that have one of the prefixes to t, with indexes that list no others.
+// addModules adds the modules that have one of the prefixes to t, with their firmware, and with indexes that
+// list no others.
 func (b *Builder) addModules(ctx context.Context, t *tree, prefixes []string) error {
 	kernel, err := b.kernelRelease()
 	if err != nil {
@@ -138,7 +168,11 @@ func (b *Builder) addModules(ctx context.Context, t *tree, prefixes []string) er
 	for _, file := range slices.Concat(stored, indexes) {
 		t.file(filepath.Join(dir, file), t.read(filepath.Join(subset, dir, file)))
 	}
-	return t.err()
+	named, err := b.namedFirmware(ctx, filepath.Join(subset, dir), stored)
+	if err != nil {
+		return err
+	}
+	return b.addFirmware(t, named)
 }
 
 // chooseModules returns the files of the modules with one of the prefixes and of those that they need, and the name

@@ -29,8 +29,10 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 	}
 	b.addEtc(t)
 	addStorage(t)
-	b.addFirmware(t)
 	if err := b.addModules(ctx, t, rootModules()); err != nil {
+		return nil, err
+	}
+	if err := t.checkFirmware(); err != nil {
 		return nil, err
 	}
 	if err := b.addExtras(t); err != nil {

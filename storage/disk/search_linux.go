@@ -31,7 +31,8 @@ func (s *Search) decide(systems []string, now time.Time) (*Disk, error) {
 	}
 	switch {
 	case len(systems) > 1:
-		return nil, fmt.Errorf("%w, and %s hold Keelson; remove all but one", ErrUnnamed, strings.Join(systems, " and "))
+		names := strings.Join(systems, " and ")
+		return nil, fmt.Errorf("%w, and %s hold Keelson; remove all but one", ErrUnnamed, names)
 	case len(systems) == 0 || now.Sub(s.since) < searchFor:
 		return nil, ErrNotFound
 	}
