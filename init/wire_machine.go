@@ -44,7 +44,7 @@ func (w *wiring) updateTrial() graph.Service {
 }
 
 func (w *wiring) reservedResources() graph.Service {
-	return reserved.Service(w.node.Disks.System.Path, w.machine.Data, w.membership.Roles)
+	return reserved.Service(w.node.Disks.System.Drives, w.machine.Data, w.membership.Roles)
 }
 
 func (w *wiring) etcdDiskKeys() graph.Service {

@@ -18,6 +18,7 @@ func (w *wiring) nodeAPI() graph.Service {
 		Announce:     w.node.Console.Say,
 		DiskKeys:     w.node.DiskKeys,
 		Slots:        w.node.Slots,
+		Mirror:       w.node.Mirror,
 		BootKeys:     w.node.BootKeys,
 		Reaper:       w.node.Reaper,
 		InNamespaces: w.node.InNamespaces,

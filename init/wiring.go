@@ -126,6 +126,9 @@ func newWiring(n node) *wiring {
 		w.podStopper.Flush = detach.Flush
 		n.Slots.Say = n.say
 		n.DiskKeys.Say = n.say
+		if n.Mirror != nil {
+			n.Mirror.Say = n.say
+		}
 	}
 	return w
 }

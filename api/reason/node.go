@@ -59,7 +59,8 @@ const (
 )
 
 func nodeCodes() []Entry {
-	return slices.Concat(diskKeyCodes(), diskCodes(), identityCodes(), stateFileCodes(), uplinkCodes(), machineCodes())
+	return slices.Concat(diskKeyCodes(), diskCodes(), mirrorCodes(),
+		identityCodes(), stateFileCodes(), uplinkCodes(), machineCodes())
 }
 
 func diskKeyCodes() []Entry {

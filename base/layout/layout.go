@@ -36,6 +36,7 @@ const (
 	DebugPipes       = Run + "/debug"
 	StateRepairs     = Run + "/repairs" // undo files of the state partition
 	ESPMount         = Run + "/esp"
+	ESPCopyMount     = Run + "/esp-copy"
 	PanicRecords     = Run + "/pstore"
 	FurtherDisks     = "/run/mnt" // holds a mount point for each, by name
 	SeedMount        = Run + "/seed"

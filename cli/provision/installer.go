@@ -48,6 +48,9 @@ type InstallerOptions struct {
 	Name string
 	// Disk picks the disk to install on, by terms such as "serial=123".
 	Disk []string
+	// Mirror installs on two disks that match Disk. SecondDisk implies that, and picks the second by other terms.
+	Mirror     bool
+	SecondDisk []string
 	// Wipe and Reinstall let the installer overwrite data: see [installer.Plan].
 	Wipe, Reinstall bool
 	// Enrol turns Secure Boot on, with the image key and the certificates in the files of Trust.
@@ -90,26 +93,49 @@ func formatOf(path string) string {
 // plan checks the options, and returns the part of the installer's plan that follows from them alone.
 func (o InstallerOptions) plan(path string) (installer.Plan, error) {
 	plan := installer.Plan{ID: rand.Text(), Wipe: o.Wipe, Reinstall: o.Reinstall}
-	fields := map[string]*string{
-		"serial": &plan.Disk.Serial,
-		"wwn":    &plan.Disk.WWN,
-		"model":  &plan.Disk.Model,
-		"size":   &plan.Disk.Size,
-	}
-	for _, term := range o.Disk {
-		key, value, _ := strings.Cut(term, "=")
-		field := fields[strings.ToLower(strings.TrimSpace(key))]
-		value = strings.TrimSpace(value)
-		if field == nil || value == "" || *field != "" {
-			const format = "--disk %q: give serial=, wwn=, model= or size=, each with a value and at most once"
-			return plan, fmt.Errorf(format, term)
-		}
-		*field = value
+	var err error
+	if plan.Disk, err = parseMatch("--disk", o.Disk); err != nil {
+		return plan, err
 	}
 	if err := o.check(path); err != nil {
 		return plan, err
 	}
-	return plan, plan.Disk.Validate()
+	plan.Mirror, err = o.secondDisk(plan.Disk)
+	return plan, err
+}
+
+// secondDisk returns nil unless the system is to be mirrored.
+func (o InstallerOptions) secondDisk(first config.DiskMatch) (*config.DiskMatch, error) {
+	if !o.Mirror && o.SecondDisk == nil {
+		return nil, nil
+	}
+	if o.Format == FormatSeed {
+		return nil, errors.New("a seed installs nothing, so it takes no --mirror or --second-disk")
+	}
+	second, err := parseMatch("--second-disk", o.SecondDisk)
+	if o.SecondDisk == nil {
+		second = first
+	}
+	if first.Serial != "" && strings.EqualFold(first.Serial, second.Serial) ||
+		first.WWN != "" && strings.EqualFold(first.WWN, second.WWN) {
+		return nil, errors.New("a mirror needs two disks, and --disk names one; name the other with --second-disk")
+	}
+	return &second, err
+}
+
+func parseMatch(flag string, terms []string) (match config.DiskMatch, err error) {
+	fields := map[string]*string{"serial": &match.Serial, "wwn": &match.WWN, "model": &match.Model, "size": &match.Size}
+	for _, term := range terms {
+		key, value, _ := strings.Cut(term, "=")
+		field := fields[strings.ToLower(strings.TrimSpace(key))]
+		value = strings.TrimSpace(value)
+		if field == nil || value == "" || *field != "" {
+			const format = "%s %q: give serial=, wwn=, model= or size=, each with a value and at most once"
+			return match, fmt.Errorf(format, flag, term)
+		}
+		*field = value
+	}
+	return match, match.Validate()
 }
 
 func (o InstallerOptions) check(path string) error {

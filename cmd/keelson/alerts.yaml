@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} warns of {{ $labels.reason }}; "keelson status" has the details.'
           runbook: 'docs/reasons.md#{{ $labels.reason | toLower }}'
+      - alert: KeelsonMirrorDegraded
+        expr: keelson_warning{reason="MirrorDegraded"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has lost a half of its mirrored system disk.'
+          reason: MirrorDegraded
       - alert: KeelsonServiceKeepsRestarting
         expr: increase(keelson_service_restarts_total[30m]) > 5
         for: 5m

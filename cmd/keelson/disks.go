@@ -25,6 +25,7 @@ func disksCommand(g *globals) *cobra.Command {
 		Run:      func(ctx context.Context, args []string) error { return disks.Wipe(ctx, g.conn(), args[0]) },
 	})
 	cmd.AddCommand(adoptDiskCommand(g), backUpDiskCommand(g), wipe, repairDiskCommand(g))
+	cmd.AddCommand(mirrorCommand(g), rebuildCommand(g), useHalfCommand(g))
 	return cmd
 }
 

@@ -28,6 +28,8 @@ machine's disk. It holds a secret that lets a machine into the cluster, so guard
 			"keelson media first.img --config cluster.yaml",
 			"# Pick the disk, and turn Secure Boot on",
 			"keelson media first.iso --disk model=Samsung* --disk size=500GB-2TB --enrol",
+			"# Mirror the system on the machine's two disks of that size",
+			"keelson media first.img --mirror --disk size=480GB",
 			"# Any number of workers, by network boot",
 			"keelson media more.efi --join --roles worker --wipe",
 			"# Only the seed, for a virtual machine that boots a copy of the disk image",
@@ -62,6 +64,9 @@ func addMediaFlags(cmd *cobra.Command, o *provision.InstallerOptions) {
 		"or else "+provision.FirstController+", or with --join a random one)")
 	flags.StringArrayVar(&o.Disk, "disk", nil,
 		"install on the disk with this serial=, wwn=, model= or size=; it can be repeated (default: the only disk)")
+	flags.BoolVar(&o.Mirror, "mirror", false, "install on two disks that mirror each other; both must match --disk")
+	flags.StringArrayVar(&o.SecondDisk, "second-disk", nil,
+		"install a mirror, and pick its second disk as --disk picks the first")
 	flags.BoolVar(&o.Wipe, "wipe", false,
 		"overwrite the disk even if it holds data, unless that may be a node with this home's keys")
 	flags.BoolVar(&o.Reinstall, "reinstall", false,

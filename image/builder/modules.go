@@ -34,6 +34,7 @@ func bootModules() []string {
 		drivers/usb/host/xhci-pci drivers/usb/host/ehci-pci. drivers/usb/storage/usb-storage. drivers/usb/storage/uas.
 		drivers/mmc/core/mmc_block. drivers/mmc/host/sdhci-pci. drivers/mmc/host/sdhci-acpi.
 		drivers/mmc/host/rtsx_ drivers/pinctrl/intel/ drivers/ufs/host/ufshcd-pci. drivers/md/raid1.
+		drivers/block/loop.
 		drivers/char/ttyprintk.
 		drivers/firmware/efi/efi-pstore. drivers/mfd/lpc_ich. drivers/i2c/busses/i2c-i801.
 		drivers/watchdog/softdog. drivers/watchdog/i6300esb.

@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/drives"
 	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/mirror"
 	"github.com/keelson-os/keelson/storage/slot"
 )
 
@@ -37,6 +38,8 @@ type Plan struct {
 	// ID differs for each installer image that is made.
 	ID   string           `json:"id"`
 	Disk config.DiskMatch `json:"disk"`
+	// Mirror picks a second disk, which is to mirror the first.
+	Mirror *config.DiskMatch `json:"mirror,omitempty"`
 	// Wipe allows overwriting data, unless it is a node that may belong to the same owner.
 	// Reinstall allows overwriting that too.
 	Wipe      bool              `json:"wipe,omitempty"`
@@ -47,12 +50,15 @@ type Plan struct {
 }
 
 // PlanFormat is the format of PlanFile.
-var PlanFormat = atomicfile.Format[Plan]{Name: "keelson-medium", Version: 1}
+var PlanFormat = atomicfile.Format[Plan]{Name: "keelson-medium", Version: 2}
 
 // A Survey is what was found on one disk.
 type Survey struct {
 	drives.Drive
+	Sector  int64
 	Content disk.Content
+	// NeverRan says that it is a half of a mirror that was never started.
+	NeverRan bool
 	// BootInfo is nil unless the disk holds Keelson and its boot info can be read.
 	BootInfo *bootinfo.Info
 	// Others names the other systems that it has partitions of.
@@ -65,7 +71,7 @@ func Boot(f fs.File, sector int64) esp.Region {
 }
 
 // WriteBoot makes the EFI system partition anew, so that it starts slot A.
-func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File) error {
+func WriteBoot(f fs.File, sector int64, loader, kernel []byte, more ...esp.File) error {
 	files := []esp.File{
 		{Name: esp.Loader, Data: loader},
 		{Name: slot.A.Kernel(), Data: kernel},
@@ -77,7 +83,7 @@ func WriteBoot(f *os.File, sector int64, loader, kernel []byte, more ...esp.File
 // Examine reads a disk, and changes nothing. With an error, its content is [disk.Unreadable].
 func Examine(d drives.Drive, f disk.Device, sector int64) (Survey, error) {
 	content, err := disk.Examine(f, sector)
-	s := Survey{Drive: d, Content: content}
+	s := Survey{Drive: d, Sector: sector, Content: content}
 	if content == disk.Foreign {
 		s.Others = otherSystems(f, sector)
 	}
@@ -89,6 +95,9 @@ func Examine(d drives.Drive, f disk.Device, sector int64) (Survey, error) {
 	data, _ := Boot(watched, sector).Read(bootinfo.File)
 	if watched.Err != nil {
 		return Survey{Drive: d, Content: disk.Unreadable}, watched.Err
+	}
+	if half, err := mirror.Read(f, sector); err == nil {
+		s.NeverRan = half.NeverRan()
 	}
 	if info, err := bootinfo.Format.Decode(data); err == nil {
 		s.BootInfo = &info
@@ -175,32 +184,51 @@ func (p Plan) mayOverwrite(s Survey, all []Survey) error {
 // Install overwrites a disk, and calls say before each step. The disk counts as blank until the last step makes it
 // bootable, so after a power cut the installer begins again.
 func (p Plan) Install(f *os.File, sector int64, payload fs.FS, say func(string)) error {
-	loader, err := fs.ReadFile(payload, LoaderFile)
+	files, err := p.open(payload)
 	if err != nil {
 		return err
 	}
-	kernel, err := fs.ReadFile(payload, KernelFile)
-	if err != nil {
-		return err
-	}
-	identity, err := p.identityFiles()
-	if err != nil {
-		return err
-	}
-	root, err := payload.Open(RootFile)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	steps := []struct {
-		name string
-		run  func() error
-	}{
+	defer files.root.Close()
+	return runSteps(f, say, []step{
 		{"clearing the disk", func() error { return disk.Clear(f) }},
-		{"writing the root", func() error { return writeRoot(f, root) }},
-		{"writing the boot files", func() error { return WriteBoot(f, sector, loader, kernel, identity...) }},
+		{"writing the root", func() error { return writeRoot(f, files.root) }},
+		{"writing the boot files", func() error { return files.writeBoot(f, sector) }},
 		{"writing the partition table", func() error { return disk.Install(f, sector) }},
+	})
+}
+
+// systemFiles are what is installed.
+type systemFiles struct {
+	loader, kernel []byte
+	identity       []esp.File
+	root           fs.File
+}
+
+func (p Plan) open(payload fs.FS) (files systemFiles, err error) {
+	if files.loader, err = fs.ReadFile(payload, LoaderFile); err != nil {
+		return files, err
 	}
+	if files.kernel, err = fs.ReadFile(payload, KernelFile); err != nil {
+		return files, err
+	}
+	if files.identity, err = p.identityFiles(); err != nil {
+		return files, err
+	}
+	files.root, err = payload.Open(RootFile)
+	return files, err
+}
+
+func (s systemFiles) writeBoot(f fs.File, sector int64) error {
+	return WriteBoot(f, sector, s.loader, s.kernel, s.identity...)
+}
+
+type step struct {
+	name string
+	run  func() error
+}
+
+// runSteps has each step on the disk before it begins the next.
+func runSteps(f disk.Device, say func(string), steps []step) error {
 	for _, step := range steps {
 		say(step.name)
 		if err := step.run(); err != nil {
@@ -224,7 +252,7 @@ func (p Plan) identityFiles() ([]esp.File, error) {
 	return []esp.File{{Name: seed.FileName, Data: p.Seed}, {Name: bootinfo.File, Data: encoded}}, nil
 }
 
-func writeRoot(f *os.File, root io.Reader) error {
+func writeRoot(f io.WriterAt, root io.Reader) error {
 	// The wrapper hides a file's WriteTo, which would copy with a small buffer of its own.
 	onlyReader := struct{ io.Reader }{root}
 	_, err := io.CopyBuffer(io.NewOffsetWriter(f, disk.Offset(disk.SlotA)), onlyReader, make([]byte, 1<<20))

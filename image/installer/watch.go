@@ -76,11 +76,17 @@ func (w *Watch) AwaitChange() {
 
 // Confirm reports whether the choice of a disk still stands. Where that destroys data on a disk which the plan
 // does not name, but only describes, it says so first, and gives any further disk time to appear.
-func (w *Watch) Confirm(p Plan, all []Survey, chosen drives.Drive) bool {
-	if surveyOf(all, chosen).empty() || p.namesDisk() {
+func (w *Watch) Confirm(p Plan, all []Survey, chosen ...drives.Drive) bool {
+	warned := false
+	for _, d := range chosen {
+		if s := surveyOf(all, d); !s.empty() && !p.forHalf(s).namesDisk() {
+			w.Say(fmt.Sprintf("all data on %s will be destroyed in %.0f seconds, unless another disk appears; "+
+				"turn the machine off to keep it", d, wipeDelay.Seconds()))
+			warned = true
+		}
+	}
+	if !warned {
 		return !w.changed()
 	}
-	w.Say(fmt.Sprintf("all data on %s will be destroyed in %.0f seconds, unless another disk appears; "+
-		"turn the machine off to keep it", chosen, wipeDelay.Seconds()))
 	return w.quietFor(wipeDelay)
 }

@@ -162,7 +162,7 @@ func (i Image) Program(plan installer.Plan, key signing.Key) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	encodedPlan, err := installer.PlanFormat.Encode(plan)
+	encodedPlan, err := plan.Encode()
 	if err != nil {
 		return nil, err
 	}

@@ -83,6 +83,10 @@ func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots []slot.Slot) err
 	if err != nil {
 		return err
 	}
+	booted, environment, err := systemDisk(drivers, dog, booted, root)
+	if err != nil {
+		return err
+	}
 	running, err := mountRoot(booted, root, slots)
 	if err != nil {
 		return err
@@ -94,7 +98,7 @@ func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots []slot.Slot) err
 	return unix.Exec(
 		layout.Init,
 		[]string{layout.Init},
-		[]string{disk.BootedVariable + "=" + booted.Path, slot.BootedVariable + "=" + string(running)},
+		append(environment, disk.BootedVariable+"="+booted.Path, slot.BootedVariable+"="+string(running)),
 	)
 }
 
@@ -113,7 +117,7 @@ func awaitDisk(drivers *modules.Index, dog *watchdog.Watchdog) (*disk.Disk, erro
 			return nil, err
 		}
 		if err == nil {
-			_, err = os.Stat(booted.Partition(disk.SlotB)) // the partitions appear after the disk
+			_, err = os.Stat(lastPartition(booted)) // the partitions appear after the disk
 		}
 		if err == nil {
 			return booted, nil

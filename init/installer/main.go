@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/drives"
 	"github.com/keelson-os/keelson/storage/esp"
+	"github.com/keelson-os/keelson/storage/mirror"
 )
 
 func main() { early.Main(run) }
@@ -54,22 +55,23 @@ var errChanged = errors.New("the disks have changed")
 
 func attempt(plan installer.Plan, watch *installer.Watch, say func(string)) error {
 	all := survey(watch.Settle(), say)
-	chosen, install, err := plan.Decide(all)
+	targets, install, err := plan.Targets(all)
 	if err != nil {
 		return err
 	}
+	chosen := targets[0]
 	target := &disk.Disk{Path: chosen.Path()}
 	if install {
-		if !watch.Confirm(plan, all, chosen) {
+		if !watch.Confirm(plan, all, targets...) {
 			return errChanged
 		}
-		say("installing on " + chosen.String())
+		for _, d := range targets {
+			say("installing on " + d.String())
+		}
 		if err := enrol(plan, say); err != nil {
 			return err
 		}
-		if err := target.Open(os.O_RDWR|os.O_EXCL, func(f *os.File, sector int64) error {
-			return plan.Install(f, sector, os.DirFS("/"+installer.Payload), say)
-		}); err != nil {
+		if err := write(plan, targets, say); err != nil {
 			return err
 		}
 	}
@@ -132,6 +134,9 @@ func enrol(plan installer.Plan, say func(string)) error {
 }
 
 func prefer(f *os.File, sector int64) error {
+	if half, err := mirror.Read(f, sector); err == nil {
+		return half.BootOption().Prefer()
+	}
 	p, err := disk.BootPartition(f, sector)
 	if err != nil {
 		return err

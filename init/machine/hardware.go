@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/diskkeys"
 	"github.com/keelson-os/keelson/services/node/disks"
 	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/mirrored"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/disk"
@@ -45,6 +46,10 @@ func onHardware() (Machine, error) {
 	}
 	reaper := process.NewReaper(layout.Cgroups + layout.SystemCgroup)
 	boot := &esp.Partition{Device: booted.Partition(disk.ESP), Reaper: reaper}
+	mirror := mirrored.Booted(boot)
+	if mirror != nil {
+		booted.Refusal = mirror.Refusal
+	}
 	keys := keyring.New(
 		luks.Header{Device: booted.Partition(disk.State), Run: reaper.Run},
 		tpm.System,
@@ -64,6 +69,7 @@ func onHardware() (Machine, error) {
 		DiskKeys: &diskkeys.Keys{ESP: boot, Keyring: keys, Disks: allDisks},
 		Disks:    allDisks,
 		Slots:    slots,
+		Mirror:   mirror,
 		BootKeys: &bootkeys.Machine{Slots: slots, Keys: keys, TPM: tpm.System},
 	}, nil
 }
@@ -90,6 +96,7 @@ func (m Machine) hardwareServices(v Outputs, store *logs.Store, button power.Swi
 		hotplug.Service(ephemeral, v.Devices),
 		button.Button(v.Devices),
 		m.DiskKeys.BootInfo(v.Devices, v.BootInfo),
+		m.Mirror.Service(v.Devices),
 		m.Disks.System.Service(v.Devices, partitioned),
 		state.Service(v.Devices, partitioned, v.State),
 		data.Service(v.Devices, partitioned, v.Data, v.State),

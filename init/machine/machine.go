@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/disks"
 	"github.com/keelson-os/keelson/services/node/hostpaths"
 	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/mirrored"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/bootinfo"
@@ -38,6 +39,8 @@ type Machine struct {
 	Disks    *disks.Set
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
+	// Mirror is nil unless the system disk is one.
+	Mirror *mirrored.Mirror
 }
 
 // New returns the machine that this process is PID 1 of.

@@ -305,6 +305,7 @@ var mayCall = map[protoreflect.Name]string{
 	"GetManifests": "a", "ApplyLargeConfig": "a",
 	"RollBackConfig": "a", "RevokeUser": "a", "RotateRoots": "a", "ReadFile": "a", "Capture": "a", "Debug": "a",
 	"Update": "a", "TrySlot": "a", "Snapshot": "a", "Reset": "a", "PlanReset": "a", "ExamineDisk": "a",
+	"GetMirror": "aor", "RebuildMirror": "a", "UseMirrorHalf": "a",
 	"AdoptDisk": "a", "WipeDisk": "a", "RepairDisk": "a", "BackUpDisk": "a", "Restore": "a", "RecoverQuorum": "a",
 	"DeleteBackup": "a", "ReplaceImageKey": "a", "ReplaceRecoveryKey": "a", "GetBootKeys": "a", "ReadBootFile": "a",
 	"ReplaceBootKeys": "a", "ReadmitNode": "a", "ListVolumeDirectories": "a", "RestoreVolume": "a",

@@ -67,7 +67,7 @@ func (v Volume) isSame(other Volume) bool {
 func number(m *mountinfo.Info) string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }
 
 func isTheNodes(mountPoint string) bool {
-	own := []string{"/", layout.State, layout.Data, layout.ESPMount, layout.SeedMount}
+	own := []string{"/", layout.State, layout.Data, layout.ESPMount, layout.ESPCopyMount, layout.SeedMount}
 	return slices.Contains(own, mountPoint) || filepath.Dir(mountPoint) == layout.FurtherDisks
 }
 

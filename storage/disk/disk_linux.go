@@ -27,7 +27,9 @@ const BootedVariable = "KEELSON_DISK"
 // A Disk is a whole block device.
 type Disk struct {
 	Path string
-	mu   sync.Mutex // orders changes to the table
+	// Refusal is set for a system disk of which only the slots may be used, and says why.
+	Refusal error
+	mu      sync.Mutex // orders changes to the table
 }
 
 // ErrNotFound is returned by [Booted] until the disk has appeared.
@@ -99,6 +101,11 @@ func (d *Disk) Open(flag int, use func(f *os.File, sector int64) error) error {
 // Service returns the service "disk". It provides d once that has all its partitions.
 func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service {
 	run := func(ctx context.Context) error {
+		if d.Refusal != nil {
+			graph.Trouble(ctx, d.Refusal)
+			<-ctx.Done()
+			return nil
+		}
 		if err := d.Open(os.O_RDWR, d.ensurePartitions); err != nil {
 			return err
 		}
@@ -188,6 +195,9 @@ func (d *Disk) SetFormatted(number int) error {
 // Destroy gives up the state and data partitions in one write of the table, and then erases their keys. A volume that
 // is mounted keeps working until it is unmounted.
 func (d *Disk) Destroy() error {
+	if d.Refusal != nil {
+		return d.Refusal
+	}
 	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
 		table, err := complete(f, sector)
 		if err != nil {

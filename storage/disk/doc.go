@@ -11,6 +11,8 @@
 // installer writes all five at once. A further disk has one partition, whose
 // GUID and name say which node uses it for what.
 //
+// A mirror has that table inside a RAID 1 of two disks, its halves: see package mirror.
+//
 // Partitions are recognised by type, and the type GUIDs are the layout's
 // version: a later layout that this one cannot use gets new ones. A table with
 // any other partition is left alone.

@@ -16,7 +16,7 @@ const (
 	Blank Content = iota
 	// Foreign is data that is not Keelson's.
 	Foreign
-	// System has Keelson's partitions.
+	// System has Keelson's partitions, or is a half of a mirror that has.
 	System
 	// InstallerImage is a disk that installs Keelson.
 	InstallerImage
@@ -78,13 +78,13 @@ func classify(f *Watched, sector int64, head, tail []byte) Content {
 		return Blank
 	case bytes.HasPrefix(head[isoLabelOffset:], []byte(InstallerImageLabel)):
 		return InstallerImage
-	case !hasTable && luksLabel(f, Offset(State)) != nil && bytes.HasPrefix(head, biosProgram()):
+	case !hasTable && hasStateHeader(f) && bytes.HasPrefix(head, biosProgram()):
 		return System
 	case !hasTable:
 		return Foreign
 	case len(table.Partitions) == 1 && table.Partitions[0].Name == InstallerImageLabel:
 		return InstallerImage
-	case isOurs(table, sector):
+	case isOurs(table, sector), isHalf(table, sector):
 		return System
 	case isFurther(table):
 		return Taken
@@ -105,12 +105,17 @@ func luksLabel(f *Watched, offset int64) []byte {
 	return start[labelAt:]
 }
 
+// hasStateHeader looks where a plain system disk has its state partition, and where a half of a mirror has.
+func hasStateHeader(f *Watched) bool {
+	return luksLabel(f, Offset(State)) != nil || luksLabel(f, ArrayOffset+Offset(State)) != nil
+}
+
 // firstTableWasInterrupted recognises a disk that lost its power while Keelson wrote its first table: the table is not
 // whole, and no volume was ever made.
 func firstTableWasInterrupted(f *Watched, head []byte) bool {
 	// The MBR's first entry has its type here. A GPT disk has the protective type.
 	const typeOffset, protective = 450, 0xee
-	if luksLabel(f, Offset(State)) != nil || luksLabel(f, mib) != nil {
+	if hasStateHeader(f) || luksLabel(f, mib) != nil {
 		return false
 	}
 	return bytes.HasPrefix(head, biosProgram()) &&

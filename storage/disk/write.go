@@ -18,7 +18,8 @@ func Clear(f Device) error {
 		return err
 	}
 	// The tail goes first: firmware would restore the table from there.
-	for _, offset := range []int64{size - luksHeaderSize, 0, mib, Offset(State), Offset(Data)} {
+	plain := []int64{size - luksHeaderSize, 0, mib, Offset(State), Offset(Data)}
+	for _, offset := range append(plain, MemberOffset, ArrayOffset+Offset(State), ArrayOffset+Offset(Data)) {
 		if offset < 0 || offset+luksHeaderSize > size {
 			continue
 		}
@@ -46,7 +47,7 @@ func writeFirstTable(f Device, table *gpt.Table, size int64) error {
 }
 
 // Install writes a table with all partitions, and fresh GUIDs. Until then no firmware boots the disk.
-func Install(f *os.File, sector int64) error {
+func Install(f Device, sector int64) error {
 	size, err := f.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keelson-os/keelson/base/atomicfile"
-	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/process"
 )
 
@@ -20,6 +19,10 @@ import (
 type Partition struct {
 	Device string
 	Reaper *process.Reaper
+	// Copies is set if the partition is inside a mirror, where firmware does not see it.
+	Copies Copies
+
+	isCopy bool
 	mu     sync.Mutex
 }
 
@@ -30,8 +33,8 @@ func (p *Partition) Read(use func(dir string) error) error {
 	if err := p.mount(unix.MS_RDONLY); err != nil {
 		return err
 	}
-	useErr := use(layout.ESPMount)
-	unmountErr := unix.Unmount(layout.ESPMount, unix.MNT_DETACH)
+	useErr := use(p.mountPoint())
+	unmountErr := unix.Unmount(p.mountPoint(), unix.MNT_DETACH)
 	return errors.Join(useErr, unmountErr)
 }
 
@@ -46,13 +49,14 @@ func (p *Partition) Write(ctx context.Context, use func(dir string) error) error
 	if err := p.mount(0); err != nil {
 		return err
 	}
-	useErr := removeSalvagedFiles(layout.ESPMount)
+	useErr := removeSalvagedFiles(p.mountPoint())
 	if useErr == nil {
-		useErr = use(layout.ESPMount)
+		useErr = use(p.mountPoint())
 	}
 	flushErr := p.flush()
-	unmountErr := unix.Unmount(layout.ESPMount, unix.MNT_DETACH)
-	return errors.Join(useErr, flushErr, unmountErr)
+	unmountErr := unix.Unmount(p.mountPoint(), unix.MNT_DETACH)
+	copyErr := p.mendCopies(ctx)
+	return errors.Join(useErr, flushErr, unmountErr, copyErr)
 }
 
 // repair runs to its end even if ctx ends first.
@@ -80,11 +84,11 @@ func removeSalvagedFiles(dir string) error {
 }
 
 func (p *Partition) mount(flags uintptr) error {
-	if err := os.MkdirAll(layout.ESPMount, 0o700); err != nil {
+	if err := os.MkdirAll(p.mountPoint(), 0o700); err != nil {
 		return err
 	}
 	flags |= unix.MS_NOEXEC | unix.MS_NODEV | unix.MS_NOATIME
-	if err := unix.Mount(p.Device, layout.ESPMount, "vfat", flags, "umask=077"); err != nil {
+	if err := unix.Mount(p.Device, p.mountPoint(), "vfat", flags, "umask=077"); err != nil {
 		return fmt.Errorf("mount the EFI system partition %s: %w", p.Device, err)
 	}
 	return nil
@@ -92,7 +96,7 @@ func (p *Partition) mount(flags uintptr) error {
 
 // flush syncs the filesystem and then the device, since syncing a FAT filesystem does not empty the disk's cache.
 func (p *Partition) flush() error {
-	dir, err := os.Open(layout.ESPMount)
+	dir, err := os.Open(p.mountPoint())
 	if err != nil {
 		return err
 	}

@@ -7549,6 +7549,345 @@ func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
 	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
+type GetMirrorRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMirrorRequest) Reset() {
+	*x = GetMirrorRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[122]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMirrorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMirrorRequest) ProtoMessage() {}
+
+func (x *GetMirrorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[122]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMirrorRequest.ProtoReflect.Descriptor instead.
+func (*GetMirrorRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+}
+
+type GetMirrorResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False if the node has refused to start the mirror.
+	Running bool `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
+	// At least two. Disks that the mirror no longer uses are among them.
+	Halves        []*MirrorHalf `protobuf:"bytes,2,rep,name=halves,proto3" json:"halves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMirrorResponse) Reset() {
+	*x = GetMirrorResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[123]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMirrorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMirrorResponse) ProtoMessage() {}
+
+func (x *GetMirrorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[123]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMirrorResponse.ProtoReflect.Descriptor instead.
+func (*GetMirrorResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+}
+
+func (x *GetMirrorResponse) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+func (x *GetMirrorResponse) GetHalves() []*MirrorHalf {
+	if x != nil {
+		return x.Halves
+	}
+	return nil
+}
+
+type MirrorHalf struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These three are empty for a half that is missing.
+	Disk   string `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	Serial string `protobuf:"bytes,2,opt,name=serial,proto3" json:"serial,omitempty"`
+	Model  string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
+	// current, rebuilding, missing, stale, ran-apart, unproven or incomplete.
+	State         string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
+	Detail        string `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MirrorHalf) Reset() {
+	*x = MirrorHalf{}
+	mi := &file_node_v1_node_proto_msgTypes[124]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MirrorHalf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MirrorHalf) ProtoMessage() {}
+
+func (x *MirrorHalf) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[124]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MirrorHalf.ProtoReflect.Descriptor instead.
+func (*MirrorHalf) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+}
+
+func (x *MirrorHalf) GetDisk() string {
+	if x != nil {
+		return x.Disk
+	}
+	return ""
+}
+
+func (x *MirrorHalf) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+func (x *MirrorHalf) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *MirrorHalf) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *MirrorHalf) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+type RebuildMirrorRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From ExamineDisk.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebuildMirrorRequest) Reset() {
+	*x = RebuildMirrorRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[125]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebuildMirrorRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebuildMirrorRequest) ProtoMessage() {}
+
+func (x *RebuildMirrorRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[125]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebuildMirrorRequest.ProtoReflect.Descriptor instead.
+func (*RebuildMirrorRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+}
+
+func (x *RebuildMirrorRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RebuildMirrorResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RebuildMirrorResponse) Reset() {
+	*x = RebuildMirrorResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[126]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RebuildMirrorResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RebuildMirrorResponse) ProtoMessage() {}
+
+func (x *RebuildMirrorResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[126]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RebuildMirrorResponse.ProtoReflect.Descriptor instead.
+func (*RebuildMirrorResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+}
+
+type UseMirrorHalfRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its device or its serial number.
+	Disk string `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	// From the node's status, since a device may be another disk after a restart.
+	BootId        string `protobuf:"bytes,2,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UseMirrorHalfRequest) Reset() {
+	*x = UseMirrorHalfRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[127]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UseMirrorHalfRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UseMirrorHalfRequest) ProtoMessage() {}
+
+func (x *UseMirrorHalfRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[127]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UseMirrorHalfRequest.ProtoReflect.Descriptor instead.
+func (*UseMirrorHalfRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+}
+
+func (x *UseMirrorHalfRequest) GetDisk() string {
+	if x != nil {
+		return x.Disk
+	}
+	return ""
+}
+
+func (x *UseMirrorHalfRequest) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+type UseMirrorHalfResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UseMirrorHalfResponse) Reset() {
+	*x = UseMirrorHalfResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[128]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UseMirrorHalfResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UseMirrorHalfResponse) ProtoMessage() {}
+
+func (x *UseMirrorHalfResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[128]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UseMirrorHalfResponse.ProtoReflect.Descriptor instead.
+func (*UseMirrorHalfResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+}
+
 type RepairDiskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// state, data or disk-NAME.
@@ -7561,7 +7900,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7573,7 +7912,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7586,7 +7925,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -7615,7 +7954,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7627,7 +7966,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7640,7 +7979,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -7668,7 +8007,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7680,7 +8019,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7693,7 +8032,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -7718,7 +8057,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7730,7 +8069,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7743,7 +8082,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
 }
 
 type TrySlotRequest struct {
@@ -7763,7 +8102,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7775,7 +8114,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7788,7 +8127,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -7827,7 +8166,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7839,7 +8178,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7852,7 +8191,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
 type SnapshotRequest struct {
@@ -7863,7 +8202,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7875,7 +8214,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7888,7 +8227,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
 }
 
 type SnapshotResponse struct {
@@ -7900,7 +8239,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7912,7 +8251,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7925,7 +8264,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -7944,7 +8283,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7956,7 +8295,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7969,7 +8308,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -7989,7 +8328,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8001,7 +8340,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8014,7 +8353,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -8038,7 +8377,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8050,7 +8389,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8063,7 +8402,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -8097,7 +8436,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8109,7 +8448,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8122,7 +8461,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
 }
 
 func (x *ResetResponse) GetLeft() []string {
@@ -8140,7 +8479,7 @@ type PlanResetRequest struct {
 
 func (x *PlanResetRequest) Reset() {
 	*x = PlanResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8152,7 +8491,7 @@ func (x *PlanResetRequest) String() string {
 func (*PlanResetRequest) ProtoMessage() {}
 
 func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8165,7 +8504,7 @@ func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
 func (*PlanResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
 }
 
 type PlanResetResponse struct {
@@ -8180,7 +8519,7 @@ type PlanResetResponse struct {
 
 func (x *PlanResetResponse) Reset() {
 	*x = PlanResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8192,7 +8531,7 @@ func (x *PlanResetResponse) String() string {
 func (*PlanResetResponse) ProtoMessage() {}
 
 func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8205,7 +8544,7 @@ func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
 func (*PlanResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
 }
 
 func (x *PlanResetResponse) GetErased() []string {
@@ -8230,7 +8569,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8242,7 +8581,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8255,7 +8594,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
 }
 
 type TakeWholeBackupRequest struct {
@@ -8266,7 +8605,7 @@ type TakeWholeBackupRequest struct {
 
 func (x *TakeWholeBackupRequest) Reset() {
 	*x = TakeWholeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8278,7 +8617,7 @@ func (x *TakeWholeBackupRequest) String() string {
 func (*TakeWholeBackupRequest) ProtoMessage() {}
 
 func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8291,7 +8630,7 @@ func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeWholeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeWholeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
 }
 
 type TakeWholeBackupResponse struct {
@@ -8308,7 +8647,7 @@ type TakeWholeBackupResponse struct {
 
 func (x *TakeWholeBackupResponse) Reset() {
 	*x = TakeWholeBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8320,7 +8659,7 @@ func (x *TakeWholeBackupResponse) String() string {
 func (*TakeWholeBackupResponse) ProtoMessage() {}
 
 func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8333,7 +8672,7 @@ func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeWholeBackupResponse.ProtoReflect.Descriptor instead.
 func (*TakeWholeBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
 }
 
 func (x *TakeWholeBackupResponse) GetPart() isTakeWholeBackupResponse_Part {
@@ -8411,7 +8750,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8423,7 +8762,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8436,7 +8775,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
 }
 
 func (x *BackupProgress) GetVolumes() int32 {
@@ -8486,7 +8825,7 @@ type BackupSummary struct {
 
 func (x *BackupSummary) Reset() {
 	*x = BackupSummary{}
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8498,7 +8837,7 @@ func (x *BackupSummary) String() string {
 func (*BackupSummary) ProtoMessage() {}
 
 func (x *BackupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8511,7 +8850,7 @@ func (x *BackupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
 func (*BackupSummary) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
 }
 
 func (x *BackupSummary) GetVolumes() []*BackupVolume {
@@ -8548,7 +8887,7 @@ type BackupVolume struct {
 
 func (x *BackupVolume) Reset() {
 	*x = BackupVolume{}
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8560,7 +8899,7 @@ func (x *BackupVolume) String() string {
 func (*BackupVolume) ProtoMessage() {}
 
 func (x *BackupVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8573,7 +8912,7 @@ func (x *BackupVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupVolume.ProtoReflect.Descriptor instead.
 func (*BackupVolume) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *BackupVolume) GetName() string {
@@ -8633,7 +8972,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8645,7 +8984,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8658,7 +8997,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
 }
 
 type ListBackupsResponse struct {
@@ -8672,7 +9011,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8684,7 +9023,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8697,7 +9036,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -8727,7 +9066,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8739,7 +9078,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8752,7 +9091,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
 }
 
 func (x *Backup) GetName() string {
@@ -8792,7 +9131,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8804,7 +9143,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8817,7 +9156,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -8836,7 +9175,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8848,7 +9187,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8861,7 +9200,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -8879,7 +9218,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8891,7 +9230,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8904,7 +9243,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
 }
 
 type RestoreRequest struct {
@@ -8924,7 +9263,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8936,7 +9275,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8949,7 +9288,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -8995,7 +9334,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[156]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9007,7 +9346,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[156]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9020,7 +9359,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{156}
 }
 
 type ListVolumeDirectoriesRequest struct {
@@ -9031,7 +9370,7 @@ type ListVolumeDirectoriesRequest struct {
 
 func (x *ListVolumeDirectoriesRequest) Reset() {
 	*x = ListVolumeDirectoriesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[157]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9043,7 +9382,7 @@ func (x *ListVolumeDirectoriesRequest) String() string {
 func (*ListVolumeDirectoriesRequest) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[157]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9056,7 +9395,7 @@ func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{157}
 }
 
 type ListVolumeDirectoriesResponse struct {
@@ -9070,7 +9409,7 @@ type ListVolumeDirectoriesResponse struct {
 
 func (x *ListVolumeDirectoriesResponse) Reset() {
 	*x = ListVolumeDirectoriesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[151]
+	mi := &file_node_v1_node_proto_msgTypes[158]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9082,7 +9421,7 @@ func (x *ListVolumeDirectoriesResponse) String() string {
 func (*ListVolumeDirectoriesResponse) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[151]
+	mi := &file_node_v1_node_proto_msgTypes[158]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9095,7 +9434,7 @@ func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{158}
 }
 
 func (x *ListVolumeDirectoriesResponse) GetMachineId() string {
@@ -9127,7 +9466,7 @@ type VolumeDisk struct {
 
 func (x *VolumeDisk) Reset() {
 	*x = VolumeDisk{}
-	mi := &file_node_v1_node_proto_msgTypes[152]
+	mi := &file_node_v1_node_proto_msgTypes[159]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9139,7 +9478,7 @@ func (x *VolumeDisk) String() string {
 func (*VolumeDisk) ProtoMessage() {}
 
 func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[152]
+	mi := &file_node_v1_node_proto_msgTypes[159]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9152,7 +9491,7 @@ func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDisk.ProtoReflect.Descriptor instead.
 func (*VolumeDisk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{159}
 }
 
 func (x *VolumeDisk) GetName() string {
@@ -9194,7 +9533,7 @@ type VolumeDirectory struct {
 
 func (x *VolumeDirectory) Reset() {
 	*x = VolumeDirectory{}
-	mi := &file_node_v1_node_proto_msgTypes[153]
+	mi := &file_node_v1_node_proto_msgTypes[160]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9206,7 +9545,7 @@ func (x *VolumeDirectory) String() string {
 func (*VolumeDirectory) ProtoMessage() {}
 
 func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[153]
+	mi := &file_node_v1_node_proto_msgTypes[160]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9219,7 +9558,7 @@ func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDirectory.ProtoReflect.Descriptor instead.
 func (*VolumeDirectory) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{160}
 }
 
 func (x *VolumeDirectory) GetName() string {
@@ -9265,7 +9604,7 @@ type RestoreVolumeRequest struct {
 
 func (x *RestoreVolumeRequest) Reset() {
 	*x = RestoreVolumeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[154]
+	mi := &file_node_v1_node_proto_msgTypes[161]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9277,7 +9616,7 @@ func (x *RestoreVolumeRequest) String() string {
 func (*RestoreVolumeRequest) ProtoMessage() {}
 
 func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[154]
+	mi := &file_node_v1_node_proto_msgTypes[161]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9290,7 +9629,7 @@ func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeRequest.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{161}
 }
 
 func (x *RestoreVolumeRequest) GetName() string {
@@ -9373,7 +9712,7 @@ type RestoreVolumeResponse struct {
 
 func (x *RestoreVolumeResponse) Reset() {
 	*x = RestoreVolumeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[155]
+	mi := &file_node_v1_node_proto_msgTypes[162]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9385,7 +9724,7 @@ func (x *RestoreVolumeResponse) String() string {
 func (*RestoreVolumeResponse) ProtoMessage() {}
 
 func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[155]
+	mi := &file_node_v1_node_proto_msgTypes[162]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9398,7 +9737,7 @@ func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeResponse.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{162}
 }
 
 func (x *RestoreVolumeResponse) GetReplaced() bool {
@@ -9418,7 +9757,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[156]
+	mi := &file_node_v1_node_proto_msgTypes[163]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9430,7 +9769,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[156]
+	mi := &file_node_v1_node_proto_msgTypes[163]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9443,7 +9782,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{156}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{163}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -9465,7 +9804,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[157]
+	mi := &file_node_v1_node_proto_msgTypes[164]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9477,7 +9816,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[157]
+	mi := &file_node_v1_node_proto_msgTypes[164]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9490,7 +9829,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{157}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{164}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -10057,7 +10396,25 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"configured\"!\n" +
 	"\x0fWipeDiskRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x12\n" +
-	"\x10WipeDiskResponse\"L\n" +
+	"\x10WipeDiskResponse\"\x12\n" +
+	"\x10GetMirrorRequest\"b\n" +
+	"\x11GetMirrorResponse\x12\x18\n" +
+	"\arunning\x18\x01 \x01(\bR\arunning\x123\n" +
+	"\x06halves\x18\x02 \x03(\v2\x1b.keelson.node.v1.MirrorHalfR\x06halves\"|\n" +
+	"\n" +
+	"MirrorHalf\x12\x12\n" +
+	"\x04disk\x18\x01 \x01(\tR\x04disk\x12\x16\n" +
+	"\x06serial\x18\x02 \x01(\tR\x06serial\x12\x14\n" +
+	"\x05model\x18\x03 \x01(\tR\x05model\x12\x14\n" +
+	"\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"&\n" +
+	"\x14RebuildMirrorRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x17\n" +
+	"\x15RebuildMirrorResponse\"C\n" +
+	"\x14UseMirrorHalfRequest\x12\x12\n" +
+	"\x04disk\x18\x01 \x01(\tR\x04disk\x12\x17\n" +
+	"\aboot_id\x18\x02 \x01(\tR\x06bootId\"\x17\n" +
+	"\x15UseMirrorHalfResponse\"L\n" +
 	"\x11RepairDiskRequest\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -10227,7 +10584,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\bReadFile\x12 .keelson.node.v1.ReadFileRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12D\n" +
 	"\aCapture\x12\x1f.keelson.node.v1.CaptureRequest\x1a\x16.keelson.node.v1.Chunk0\x01\x12J\n" +
 	"\x05Debug\x12\x1d.keelson.node.v1.DebugRequest\x1a\x1e.keelson.node.v1.DebugResponse(\x010\x01\x12D\n" +
-	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\xfe\t\n" +
+	"\aMetrics\x12\x1f.keelson.node.v1.MetricsRequest\x1a\x16.keelson.node.v1.Chunk0\x012\x92\f\n" +
 	"\aMachine\x12C\n" +
 	"\x06Update\x12\x16.keelson.node.v1.Chunk\x1a\x1f.keelson.node.v1.UpdateResponse(\x01\x12L\n" +
 	"\aTrySlot\x12\x1f.keelson.node.v1.TrySlotRequest\x1a .keelson.node.v1.TrySlotResponse\x12O\n" +
@@ -10237,7 +10594,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\tPlanReset\x12!.keelson.node.v1.PlanResetRequest\x1a\".keelson.node.v1.PlanResetResponse\x12X\n" +
 	"\vExamineDisk\x12#.keelson.node.v1.ExamineDiskRequest\x1a$.keelson.node.v1.ExamineDiskResponse\x12R\n" +
 	"\tAdoptDisk\x12!.keelson.node.v1.AdoptDiskRequest\x1a\".keelson.node.v1.AdoptDiskResponse\x12O\n" +
-	"\bWipeDisk\x12 .keelson.node.v1.WipeDiskRequest\x1a!.keelson.node.v1.WipeDiskResponse\x12U\n" +
+	"\bWipeDisk\x12 .keelson.node.v1.WipeDiskRequest\x1a!.keelson.node.v1.WipeDiskResponse\x12R\n" +
+	"\tGetMirror\x12!.keelson.node.v1.GetMirrorRequest\x1a\".keelson.node.v1.GetMirrorResponse\x12^\n" +
+	"\rRebuildMirror\x12%.keelson.node.v1.RebuildMirrorRequest\x1a&.keelson.node.v1.RebuildMirrorResponse\x12^\n" +
+	"\rUseMirrorHalf\x12%.keelson.node.v1.UseMirrorHalfRequest\x1a&.keelson.node.v1.UseMirrorHalfResponse\x12U\n" +
 	"\n" +
 	"RepairDisk\x12\".keelson.node.v1.RepairDiskRequest\x1a#.keelson.node.v1.RepairDiskResponse\x12J\n" +
 	"\n" +
@@ -10272,7 +10632,7 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 159)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 166)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
@@ -10396,92 +10756,99 @@ var file_node_v1_node_proto_goTypes = []any{
 	(*AdoptDiskResponse)(nil),                 // 119: keelson.node.v1.AdoptDiskResponse
 	(*WipeDiskRequest)(nil),                   // 120: keelson.node.v1.WipeDiskRequest
 	(*WipeDiskResponse)(nil),                  // 121: keelson.node.v1.WipeDiskResponse
-	(*RepairDiskRequest)(nil),                 // 122: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 123: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 124: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 125: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 126: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 127: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 128: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 129: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 130: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 131: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 132: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 133: keelson.node.v1.ResetResponse
-	(*PlanResetRequest)(nil),                  // 134: keelson.node.v1.PlanResetRequest
-	(*PlanResetResponse)(nil),                 // 135: keelson.node.v1.PlanResetResponse
-	(*TakeBackupRequest)(nil),                 // 136: keelson.node.v1.TakeBackupRequest
-	(*TakeWholeBackupRequest)(nil),            // 137: keelson.node.v1.TakeWholeBackupRequest
-	(*TakeWholeBackupResponse)(nil),           // 138: keelson.node.v1.TakeWholeBackupResponse
-	(*BackupProgress)(nil),                    // 139: keelson.node.v1.BackupProgress
-	(*BackupSummary)(nil),                     // 140: keelson.node.v1.BackupSummary
-	(*BackupVolume)(nil),                      // 141: keelson.node.v1.BackupVolume
-	(*ListBackupsRequest)(nil),                // 142: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 143: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 144: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 145: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 146: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 147: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 148: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 149: keelson.node.v1.RestoreResponse
-	(*ListVolumeDirectoriesRequest)(nil),      // 150: keelson.node.v1.ListVolumeDirectoriesRequest
-	(*ListVolumeDirectoriesResponse)(nil),     // 151: keelson.node.v1.ListVolumeDirectoriesResponse
-	(*VolumeDisk)(nil),                        // 152: keelson.node.v1.VolumeDisk
-	(*VolumeDirectory)(nil),                   // 153: keelson.node.v1.VolumeDirectory
-	(*RestoreVolumeRequest)(nil),              // 154: keelson.node.v1.RestoreVolumeRequest
-	(*RestoreVolumeResponse)(nil),             // 155: keelson.node.v1.RestoreVolumeResponse
-	(*RecoverQuorumRequest)(nil),              // 156: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 157: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 158: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 159: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 160: google.protobuf.Timestamp
+	(*GetMirrorRequest)(nil),                  // 122: keelson.node.v1.GetMirrorRequest
+	(*GetMirrorResponse)(nil),                 // 123: keelson.node.v1.GetMirrorResponse
+	(*MirrorHalf)(nil),                        // 124: keelson.node.v1.MirrorHalf
+	(*RebuildMirrorRequest)(nil),              // 125: keelson.node.v1.RebuildMirrorRequest
+	(*RebuildMirrorResponse)(nil),             // 126: keelson.node.v1.RebuildMirrorResponse
+	(*UseMirrorHalfRequest)(nil),              // 127: keelson.node.v1.UseMirrorHalfRequest
+	(*UseMirrorHalfResponse)(nil),             // 128: keelson.node.v1.UseMirrorHalfResponse
+	(*RepairDiskRequest)(nil),                 // 129: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 130: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 131: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 132: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 133: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 134: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 135: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 136: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 137: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 138: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 139: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 140: keelson.node.v1.ResetResponse
+	(*PlanResetRequest)(nil),                  // 141: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 142: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 143: keelson.node.v1.TakeBackupRequest
+	(*TakeWholeBackupRequest)(nil),            // 144: keelson.node.v1.TakeWholeBackupRequest
+	(*TakeWholeBackupResponse)(nil),           // 145: keelson.node.v1.TakeWholeBackupResponse
+	(*BackupProgress)(nil),                    // 146: keelson.node.v1.BackupProgress
+	(*BackupSummary)(nil),                     // 147: keelson.node.v1.BackupSummary
+	(*BackupVolume)(nil),                      // 148: keelson.node.v1.BackupVolume
+	(*ListBackupsRequest)(nil),                // 149: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 150: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 151: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 152: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 153: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 154: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 155: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 156: keelson.node.v1.RestoreResponse
+	(*ListVolumeDirectoriesRequest)(nil),      // 157: keelson.node.v1.ListVolumeDirectoriesRequest
+	(*ListVolumeDirectoriesResponse)(nil),     // 158: keelson.node.v1.ListVolumeDirectoriesResponse
+	(*VolumeDisk)(nil),                        // 159: keelson.node.v1.VolumeDisk
+	(*VolumeDirectory)(nil),                   // 160: keelson.node.v1.VolumeDirectory
+	(*RestoreVolumeRequest)(nil),              // 161: keelson.node.v1.RestoreVolumeRequest
+	(*RestoreVolumeResponse)(nil),             // 162: keelson.node.v1.RestoreVolumeResponse
+	(*RecoverQuorumRequest)(nil),              // 163: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 164: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 165: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 166: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 167: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	159, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	160, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	166, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	167, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
 	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	160, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	167, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
 	97,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	160, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	167, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
 	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
 	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
 	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	160, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	167, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
 	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
 	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
 	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
-	141, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
+	148, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
 	14,  // 14: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
 	14,  // 15: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
 	20,  // 16: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	160, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	167, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
 	21,  // 18: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
 	21,  // 19: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
 	21,  // 20: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
 	31,  // 21: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	160, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	159, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	159, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	160, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	160, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	167, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	166, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	166, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	167, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	167, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
 	36,  // 27: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	160, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	159, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	159, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	167, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	166, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	166, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
 	47,  // 31: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 32: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
 	47,  // 33: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
 	54,  // 34: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
 	55,  // 35: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
 	55,  // 36: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
-	160, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	159, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	167, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	166, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
 	66,  // 39: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
 	66,  // 40: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
 	88,  // 41: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
 	87,  // 42: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
 	91,  // 43: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	160, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	167, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	95,  // 45: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
 	96,  // 46: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
 	97,  // 47: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
@@ -10490,160 +10857,167 @@ var file_node_v1_node_proto_depIdxs = []int32{
 	100, // 50: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
 	101, // 51: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
 	102, // 52: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	159, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	166, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
 	108, // 54: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
 	108, // 55: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	158, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	165, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
 	108, // 57: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	159, // 58: keelson.node.v1.PrepareFirmwareUpdateRequest.within:type_name -> google.protobuf.Duration
-	159, // 59: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	139, // 60: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
-	140, // 61: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
-	141, // 62: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
-	159, // 63: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
-	144, // 64: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	160, // 65: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	152, // 66: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
-	153, // 67: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
-	0,   // 68: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 69: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 70: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 71: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 72: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 73: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 74: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 75: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 76: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 77: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 78: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 79: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 80: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 81: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	62,  // 82: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	64,  // 83: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	77,  // 84: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 85: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 86: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	67,  // 87: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	69,  // 88: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	71,  // 89: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	73,  // 90: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	75,  // 91: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	56,  // 92: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
-	79,  // 93: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	81,  // 94: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	84,  // 95: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	83,  // 96: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	85,  // 97: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	89,  // 98: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 99: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 100: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 101: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 102: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 103: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	93,  // 104: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	103, // 105: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	104, // 106: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	105, // 107: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	107, // 108: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	92,  // 109: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	126, // 110: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	128, // 111: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	130, // 112: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	132, // 113: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	134, // 114: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	116, // 115: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	118, // 116: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	120, // 117: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	122, // 118: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	124, // 119: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	109, // 120: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	111, // 121: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	112, // 122: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	114, // 123: keelson.node.v1.Machine.PrepareFirmwareUpdate:input_type -> keelson.node.v1.PrepareFirmwareUpdateRequest
-	136, // 124: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	137, // 125: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
-	142, // 126: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	145, // 127: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	146, // 128: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	148, // 129: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	156, // 130: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	150, // 131: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
-	154, // 132: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
-	58,  // 133: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
-	60,  // 134: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
-	1,   // 135: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 136: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 137: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 138: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 139: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 140: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 141: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 142: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 143: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 144: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 145: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 146: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 147: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 148: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	63,  // 149: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	65,  // 150: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	78,  // 151: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 152: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 153: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	68,  // 154: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	70,  // 155: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	72,  // 156: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	74,  // 157: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	76,  // 158: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	57,  // 159: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
-	80,  // 160: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	82,  // 161: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	86,  // 162: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 163: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 164: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	90,  // 165: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 166: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 167: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 168: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 169: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 170: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	94,  // 171: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	92,  // 172: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	92,  // 173: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	106, // 174: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	92,  // 175: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	125, // 176: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	127, // 177: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	129, // 178: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	131, // 179: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	133, // 180: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	135, // 181: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	117, // 182: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	119, // 183: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	121, // 184: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	123, // 185: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	92,  // 186: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	110, // 187: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	92,  // 188: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	113, // 189: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	115, // 190: keelson.node.v1.Machine.PrepareFirmwareUpdate:output_type -> keelson.node.v1.PrepareFirmwareUpdateResponse
-	92,  // 191: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	138, // 192: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
-	143, // 193: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	92,  // 194: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	147, // 195: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	149, // 196: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	157, // 197: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	151, // 198: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
-	155, // 199: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
-	59,  // 200: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
-	61,  // 201: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
-	135, // [135:202] is the sub-list for method output_type
-	68,  // [68:135] is the sub-list for method input_type
-	68,  // [68:68] is the sub-list for extension type_name
-	68,  // [68:68] is the sub-list for extension extendee
-	0,   // [0:68] is the sub-list for field type_name
+	166, // 58: keelson.node.v1.PrepareFirmwareUpdateRequest.within:type_name -> google.protobuf.Duration
+	124, // 59: keelson.node.v1.GetMirrorResponse.halves:type_name -> keelson.node.v1.MirrorHalf
+	166, // 60: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	146, // 61: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
+	147, // 62: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
+	148, // 63: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
+	166, // 64: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
+	151, // 65: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	167, // 66: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	159, // 67: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	160, // 68: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	0,   // 69: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
+	2,   // 70: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	4,   // 71: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	29,  // 72: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	32,  // 73: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	34,  // 74: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	37,  // 75: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	39,  // 76: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	41,  // 77: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	43,  // 78: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	45,  // 79: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	48,  // 80: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	50,  // 81: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	52,  // 82: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	62,  // 83: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	64,  // 84: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	77,  // 85: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	18,  // 86: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	22,  // 87: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	67,  // 88: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	69,  // 89: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	71,  // 90: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	73,  // 91: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	75,  // 92: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	56,  // 93: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
+	79,  // 94: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	81,  // 95: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	84,  // 96: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	83,  // 97: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	85,  // 98: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	89,  // 99: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	24,  // 100: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	26,  // 101: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	16,  // 102: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	8,   // 103: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	10,  // 104: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	93,  // 105: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	103, // 106: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	104, // 107: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	105, // 108: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	107, // 109: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	92,  // 110: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	133, // 111: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	135, // 112: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	137, // 113: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	139, // 114: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	141, // 115: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	116, // 116: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	118, // 117: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	120, // 118: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	122, // 119: keelson.node.v1.Machine.GetMirror:input_type -> keelson.node.v1.GetMirrorRequest
+	125, // 120: keelson.node.v1.Machine.RebuildMirror:input_type -> keelson.node.v1.RebuildMirrorRequest
+	127, // 121: keelson.node.v1.Machine.UseMirrorHalf:input_type -> keelson.node.v1.UseMirrorHalfRequest
+	129, // 122: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	131, // 123: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	109, // 124: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	111, // 125: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	112, // 126: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	114, // 127: keelson.node.v1.Machine.PrepareFirmwareUpdate:input_type -> keelson.node.v1.PrepareFirmwareUpdateRequest
+	143, // 128: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	144, // 129: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
+	149, // 130: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	152, // 131: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	153, // 132: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	155, // 133: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	163, // 134: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	157, // 135: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	161, // 136: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	58,  // 137: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
+	60,  // 138: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
+	1,   // 139: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 140: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	5,   // 141: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	30,  // 142: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	33,  // 143: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	35,  // 144: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	38,  // 145: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	40,  // 146: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	42,  // 147: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	44,  // 148: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	46,  // 149: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	49,  // 150: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	51,  // 151: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	53,  // 152: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	63,  // 153: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	65,  // 154: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	78,  // 155: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	19,  // 156: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	23,  // 157: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	68,  // 158: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	70,  // 159: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	72,  // 160: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	74,  // 161: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	76,  // 162: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	57,  // 163: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
+	80,  // 164: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	82,  // 165: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	86,  // 166: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 167: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	86,  // 168: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	90,  // 169: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	25,  // 170: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	27,  // 171: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	17,  // 172: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	9,   // 173: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	11,  // 174: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	94,  // 175: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	92,  // 176: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	92,  // 177: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	106, // 178: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	92,  // 179: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	132, // 180: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	134, // 181: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	136, // 182: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	138, // 183: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	140, // 184: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	142, // 185: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	117, // 186: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	119, // 187: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	121, // 188: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	123, // 189: keelson.node.v1.Machine.GetMirror:output_type -> keelson.node.v1.GetMirrorResponse
+	126, // 190: keelson.node.v1.Machine.RebuildMirror:output_type -> keelson.node.v1.RebuildMirrorResponse
+	128, // 191: keelson.node.v1.Machine.UseMirrorHalf:output_type -> keelson.node.v1.UseMirrorHalfResponse
+	130, // 192: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	92,  // 193: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	110, // 194: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	92,  // 195: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	113, // 196: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	115, // 197: keelson.node.v1.Machine.PrepareFirmwareUpdate:output_type -> keelson.node.v1.PrepareFirmwareUpdateResponse
+	92,  // 198: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	145, // 199: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
+	150, // 200: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	92,  // 201: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	154, // 202: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	156, // 203: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	164, // 204: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	158, // 205: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	162, // 206: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	59,  // 207: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
+	61,  // 208: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
+	139, // [139:209] is the sub-list for method output_type
+	69,  // [69:139] is the sub-list for method input_type
+	69,  // [69:69] is the sub-list for extension type_name
+	69,  // [69:69] is the sub-list for extension extendee
+	0,   // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_node_v1_node_proto_init() }
@@ -10652,7 +11026,7 @@ func file_node_v1_node_proto_init() {
 		return
 	}
 	file_node_v1_node_proto_msgTypes[106].OneofWrappers = []any{}
-	file_node_v1_node_proto_msgTypes[138].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[145].OneofWrappers = []any{
 		(*TakeWholeBackupResponse_Chunk)(nil),
 		(*TakeWholeBackupResponse_Progress)(nil),
 		(*TakeWholeBackupResponse_Summary)(nil),
@@ -10663,7 +11037,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   159,
+			NumMessages:   166,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -1891,6 +1891,9 @@ const (
 	Machine_ExamineDisk_FullMethodName           = "/keelson.node.v1.Machine/ExamineDisk"
 	Machine_AdoptDisk_FullMethodName             = "/keelson.node.v1.Machine/AdoptDisk"
 	Machine_WipeDisk_FullMethodName              = "/keelson.node.v1.Machine/WipeDisk"
+	Machine_GetMirror_FullMethodName             = "/keelson.node.v1.Machine/GetMirror"
+	Machine_RebuildMirror_FullMethodName         = "/keelson.node.v1.Machine/RebuildMirror"
+	Machine_UseMirrorHalf_FullMethodName         = "/keelson.node.v1.Machine/UseMirrorHalf"
 	Machine_RepairDisk_FullMethodName            = "/keelson.node.v1.Machine/RepairDisk"
 	Machine_BackUpDisk_FullMethodName            = "/keelson.node.v1.Machine/BackUpDisk"
 	Machine_GetBootKeys_FullMethodName           = "/keelson.node.v1.Machine/GetBootKeys"
@@ -1923,6 +1926,12 @@ type MachineClient interface {
 	AdoptDisk(ctx context.Context, in *AdoptDiskRequest, opts ...grpc.CallOption) (*AdoptDiskResponse, error)
 	// WipeDisk makes a disk blank. It refuses the system disk, and one that is in use.
 	WipeDisk(ctx context.Context, in *WipeDiskRequest, opts ...grpc.CallOption) (*WipeDiskResponse, error)
+	// GetMirror lists the halves of a mirrored system disk.
+	GetMirror(ctx context.Context, in *GetMirrorRequest, opts ...grpc.CallOption) (*GetMirrorResponse, error)
+	// RebuildMirror overwrites a disk to make it the second half of a degraded mirror. It returns once that has begun.
+	RebuildMirror(ctx context.Context, in *RebuildMirrorRequest, opts ...grpc.CallOption) (*RebuildMirrorResponse, error)
+	// UseMirrorHalf restarts a node that has refused to start its mirror, from one half alone.
+	UseMirrorHalf(ctx context.Context, in *UseMirrorHalfRequest, opts ...grpc.CallOption) (*UseMirrorHalfResponse, error)
 	// RepairDisk repairs a filesystem that the node has refused to mount. Files may be lost.
 	RepairDisk(ctx context.Context, in *RepairDiskRequest, opts ...grpc.CallOption) (*RepairDiskResponse, error)
 	// BackUpDisk streams a backup that is made from the etcd data on an adopted disk.
@@ -2039,6 +2048,36 @@ func (c *machineClient) WipeDisk(ctx context.Context, in *WipeDiskRequest, opts 
 	return out, nil
 }
 
+func (c *machineClient) GetMirror(ctx context.Context, in *GetMirrorRequest, opts ...grpc.CallOption) (*GetMirrorResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetMirrorResponse)
+	err := c.cc.Invoke(ctx, Machine_GetMirror_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) RebuildMirror(ctx context.Context, in *RebuildMirrorRequest, opts ...grpc.CallOption) (*RebuildMirrorResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RebuildMirrorResponse)
+	err := c.cc.Invoke(ctx, Machine_RebuildMirror_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineClient) UseMirrorHalf(ctx context.Context, in *UseMirrorHalfRequest, opts ...grpc.CallOption) (*UseMirrorHalfResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UseMirrorHalfResponse)
+	err := c.cc.Invoke(ctx, Machine_UseMirrorHalf_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *machineClient) RepairDisk(ctx context.Context, in *RepairDiskRequest, opts ...grpc.CallOption) (*RepairDiskResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RepairDiskResponse)
@@ -2141,6 +2180,12 @@ type MachineServer interface {
 	AdoptDisk(context.Context, *AdoptDiskRequest) (*AdoptDiskResponse, error)
 	// WipeDisk makes a disk blank. It refuses the system disk, and one that is in use.
 	WipeDisk(context.Context, *WipeDiskRequest) (*WipeDiskResponse, error)
+	// GetMirror lists the halves of a mirrored system disk.
+	GetMirror(context.Context, *GetMirrorRequest) (*GetMirrorResponse, error)
+	// RebuildMirror overwrites a disk to make it the second half of a degraded mirror. It returns once that has begun.
+	RebuildMirror(context.Context, *RebuildMirrorRequest) (*RebuildMirrorResponse, error)
+	// UseMirrorHalf restarts a node that has refused to start its mirror, from one half alone.
+	UseMirrorHalf(context.Context, *UseMirrorHalfRequest) (*UseMirrorHalfResponse, error)
 	// RepairDisk repairs a filesystem that the node has refused to mount. Files may be lost.
 	RepairDisk(context.Context, *RepairDiskRequest) (*RepairDiskResponse, error)
 	// BackUpDisk streams a backup that is made from the etcd data on an adopted disk.
@@ -2190,6 +2235,15 @@ func (UnimplementedMachineServer) AdoptDisk(context.Context, *AdoptDiskRequest) 
 }
 func (UnimplementedMachineServer) WipeDisk(context.Context, *WipeDiskRequest) (*WipeDiskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method WipeDisk not implemented")
+}
+func (UnimplementedMachineServer) GetMirror(context.Context, *GetMirrorRequest) (*GetMirrorResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetMirror not implemented")
+}
+func (UnimplementedMachineServer) RebuildMirror(context.Context, *RebuildMirrorRequest) (*RebuildMirrorResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RebuildMirror not implemented")
+}
+func (UnimplementedMachineServer) UseMirrorHalf(context.Context, *UseMirrorHalfRequest) (*UseMirrorHalfResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UseMirrorHalf not implemented")
 }
 func (UnimplementedMachineServer) RepairDisk(context.Context, *RepairDiskRequest) (*RepairDiskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RepairDisk not implemented")
@@ -2381,6 +2435,60 @@ func _Machine_WipeDisk_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Machine_GetMirror_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetMirrorRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).GetMirror(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_GetMirror_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).GetMirror(ctx, req.(*GetMirrorRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_RebuildMirror_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RebuildMirrorRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).RebuildMirror(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_RebuildMirror_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).RebuildMirror(ctx, req.(*RebuildMirrorRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Machine_UseMirrorHalf_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UseMirrorHalfRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineServer).UseMirrorHalf(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Machine_UseMirrorHalf_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineServer).UseMirrorHalf(ctx, req.(*UseMirrorHalfRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Machine_RepairDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RepairDiskRequest)
 	if err := dec(in); err != nil {
@@ -2513,6 +2621,18 @@ var Machine_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "WipeDisk",
 			Handler:    _Machine_WipeDisk_Handler,
+		},
+		{
+			MethodName: "GetMirror",
+			Handler:    _Machine_GetMirror_Handler,
+		},
+		{
+			MethodName: "RebuildMirror",
+			Handler:    _Machine_RebuildMirror_Handler,
+		},
+		{
+			MethodName: "UseMirrorHalf",
+			Handler:    _Machine_UseMirrorHalf_Handler,
 		},
 		{
 			MethodName: "RepairDisk",

@@ -44,6 +44,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/clock"
 	"github.com/keelson-os/keelson/services/node/diskkeys"
 	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/mirrored"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
@@ -87,6 +88,8 @@ type API struct {
 	DiskKeys *diskkeys.Keys
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
+	// Mirror is nil unless the system disk is one.
+	Mirror *mirrored.Mirror
 
 	Seed *graph.Value[identity.Search]
 	// Identity is the one that the node started with. Current follows rotations of the CAs.

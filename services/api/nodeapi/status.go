@@ -213,6 +213,7 @@ func (s *server) describeMachine(r report) {
 	s.describeFormerKeys(r, keys.InTransition)
 	r.warn(protectionWarnings(keys)...)
 	r.warn(diskWarnings(r.services)...)
+	r.warn(mirrorWarnings(s.api.Mirror.Warnings())...)
 	r.warn(roomWarnings(inspect.Usage(layout.State), s.staleBackups)...)
 	if state := s.api.Slots.State(); state != nil {
 		r.Slots = toSlots(*state)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -19,7 +21,7 @@ import (
 func (s *Set) Examine(ctx context.Context, machineID, name string) (f Finding, wrapped []byte, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if name == s.System.Path || "/dev/"+name == s.System.Path {
+	if slices.Contains(append(s.System.Drives(), s.System.Path), "/dev/"+strings.TrimPrefix(name, "/dev/")) {
 		return f, nil, fmt.Errorf(`%s is the system disk; only "keelson reset" clears it`, name)
 	}
 	f, err = lookUp(s.scan(machineID), name)

@@ -64,7 +64,7 @@ func describeLeft(all []Finding, machineID string) (texts []string) {
 		case f.Mark.Name != "" && machineID == "":
 			texts = append(texts, fmt.Sprintf("the disk %s, %s, since the node cannot tell whether that is its own",
 				f.Mark.Name, f.Drive))
-		case f.Mark.Name != "", f.Content == disk.Unreadable:
+		case f.Mark.Name != "", f.Content == disk.Unreadable, f.Content == disk.System: // such as a stale half
 			texts = append(texts, f.String())
 		}
 	}

@@ -56,8 +56,9 @@ func claimFor(machineID, name string) disk.Claim {
 
 // scan examines all disks but the system disk.
 func (s *Set) scan(machineID string) (all []Finding) {
+	system := s.System.Drives()
 	for _, drive := range drives.List() {
-		if drive.Path() == s.System.Path {
+		if slices.Contains(system, drive.Path()) {
 			continue
 		}
 		f := Finding{Drive: drive}

@@ -31,40 +31,48 @@ const (
 	diskQoS = "enable=1 ctrl=user rpct=95 rlat=250000 wpct=95 wlat=250000 min=1 max=10000"
 )
 
-// Service returns the service "reserve". disk is the device that the system shares with pods.
-func Service(disk string, data graph.Key, roles *graph.Value[membership.Roles]) graph.Service {
+// Service returns the service "reserve". disks returns the devices that the system shares with pods.
+func Service(disks func() []string, data graph.Key, roles *graph.Value[membership.Roles]) graph.Service {
 	return graph.Service{
 		Name:        "reserve",
 		Description: "Reserves memory, CPU and disk time for the system",
 		Reason:      reason.ReservationFailed,
 		Needs:       graph.Keys(data, roles),
-		Run:         func(ctx context.Context) error { return run(ctx, disk, roles.Get(ctx).ControlPlane) },
+		Run:         func(ctx context.Context) error { return run(ctx, disks(), roles.Get(ctx).ControlPlane) },
 	}
 }
 
-func run(ctx context.Context, disk string, controller bool) error {
+func run(ctx context.Context, disks []string, controller bool) error {
 	machine, err := Measure()
 	if err != nil {
 		return err
-	}
-	var device unix.Stat_t
-	if err := unix.Stat(disk, &device); err != nil {
-		return fmt.Errorf("find the device %s: %w", disk, err)
 	}
 	system := machine.System(controller)
 	if err := set(shares(machine, system)); err != nil {
 		return err
 	}
 	remark := fmt.Sprintf("%d MiB, %dm CPU, %d PIDs", system.Memory/mib, system.MilliCPU, system.PIDs)
-	number := fmt.Sprintf("%d:%d ", unix.Major(device.Rdev), unix.Minor(device.Rdev))
-	err = set([]setting{{"/", "io.cost.model", number + diskModel}, {"/", "io.cost.qos", number + diskQoS}})
-	if err != nil { // The kernel refuses some disks, such as NVMe with several paths.
+	if err := shareByWeight(disks); err != nil { // The kernel refuses some disks, such as NVMe with several paths.
 		graph.Log(ctx).Warn(err.Error())
 		remark += "; the kernel cannot share this disk by weight"
 	}
 	graph.Describe(ctx, remark)
 	graph.Ready(ctx)
 	return nil
+}
+
+func shareByWeight(disks []string) error {
+	var settings []setting
+	for _, disk := range disks {
+		var device unix.Stat_t
+		if err := unix.Stat(disk, &device); err != nil {
+			return fmt.Errorf("find the device %s: %w", disk, err)
+		}
+		number := fmt.Sprintf("%d:%d ", unix.Major(device.Rdev), unix.Minor(device.Rdev))
+		settings = append(settings,
+			setting{"/", "io.cost.model", number + diskModel}, setting{"/", "io.cost.qos", number + diskQoS})
+	}
+	return set(settings)
 }
 
 // shares returns the settings of the system's cgroups.
