@@ -25,7 +25,7 @@ func (w *wiring) memberCache() graph.Service {
 }
 
 func (w *wiring) peerClient() graph.Service {
-	return peerapi.ClientService(w.node.BootID, w.identity.Identity, w.membership.Cache, w.peers.Node)
+	return peerapi.ClientService(w.node.BootID, w.node.release, w.identity.Identity, w.membership.Cache, w.peers.Node)
 }
 
 func (w *wiring) peerServer() graph.Service {

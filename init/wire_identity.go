@@ -19,7 +19,7 @@ func (w *wiring) nodeIdentity() graph.Service {
 		Source:      w.node.Seed,
 		Adoption:    &w.adoption,
 		Announce:    w.node.Console.Say,
-		Join:        peerapi.Joiner(),
+		Join:        peerapi.Joiner(w.node.release),
 		OnBootstrap: nodeconfig.Bootstrap,
 		Prepare:     recovery.Finish,
 		State:       w.machine.State,

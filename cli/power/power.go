@@ -137,9 +137,9 @@ func stopNow(ctx context.Context, cluster conn.Cluster, s *conn.Session, action 
 			return fmt.Errorf("%w; --force goes ahead anyway", err)
 		}
 	}
-	callCtx, cancel := context.WithTimeout(ctx, conn.CallTimeout)
-	defer cancel()
-	if err := action.Request(callCtx, s, o.Force); err != nil {
+	// Another controller may have taken the restart lock during the drain.
+	request := func(ctx context.Context) error { return action.Request(ctx, s, o.Force) }
+	if err := wait.Unlocked(ctx, cluster.UI, s.Node.Name, request); err != nil {
 		return err
 	}
 	cluster.UI.Progress(s.Node.Name + ": stopping its pods and services")
@@ -149,8 +149,29 @@ func stopNow(ctx context.Context, cluster conn.Cluster, s *conn.Session, action 
 	return action.Await(ctx, cluster, s)
 }
 
-// prepare checks that etcd can do without a node, and drains it.
+// awaitLock waits until the node's status shows no other holder of the restart lock.
+func awaitLock(ctx context.Context, cluster conn.Cluster, s *conn.Session) error {
+	if s.LastStatus.GetRestartLock() == "" {
+		return nil
+	}
+	return wait.Unlocked(ctx, cluster.UI, s.Node.Name, func(ctx context.Context) error {
+		status, err := s.Status(ctx, &nodev1.StatusRequest{})
+		if err != nil {
+			return err
+		}
+		s.LastStatus = status
+		if holder := status.GetRestartLock(); holder != "" {
+			return reason.RestartLocked.New(holder)
+		}
+		return nil
+	})
+}
+
+// prepare waits for any other controller that is restarting, checks that etcd can do without the node, and drains it.
 func prepare(ctx context.Context, cluster conn.Cluster, s *conn.Session, o Options) error {
+	if err := awaitLock(ctx, cluster, s); err != nil {
+		return err
+	}
 	if why := s.LastStatus.GetNeededForQuorum(); why != "" {
 		return reason.QuorumAtRisk.New(why)
 	}

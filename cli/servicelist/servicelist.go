@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/cli/conn"
 	"github.com/keelson-os/keelson/cli/ui"
+	"github.com/keelson-os/keelson/cli/wait"
 )
 
 // A Service is one of a node's services. From a node of the first release it has no description, group or reason.
@@ -98,13 +99,16 @@ func Of(ctx context.Context, s *conn.Session) ([]Service, error) {
 	return services, nil
 }
 
-// Restart has the chosen node, or else the first, restart a service and those that need it. It does not wait.
-func Restart(ctx context.Context, cluster conn.Cluster, name string) error {
-	return cluster.OnNode(ctx, conn.Bounded(func(ctx context.Context, s *conn.Session) error {
-		if _, err := s.RestartService(ctx, &nodev1.RestartServiceRequest{Name: name}); err != nil {
-			return Suggest(ctx, s, name, err)
-		}
-		cluster.UI.Progress(s.Node.Name + ": restarting " + name)
-		return nil
-	}))
+// Restart has the chosen node, or else the first, restart a service and those that need it. It waits only for the
+// restart lock, and with force not even for that.
+func Restart(ctx context.Context, cluster conn.Cluster, name string, force bool) error {
+	return cluster.OnNode(ctx, func(ctx context.Context, s *conn.Session) error {
+		return wait.Unlocked(ctx, cluster.UI, s.Node.Name, func(ctx context.Context) error {
+			if _, err := s.RestartService(ctx, &nodev1.RestartServiceRequest{Name: name, Force: force}); err != nil {
+				return Suggest(ctx, s, name, err)
+			}
+			cluster.UI.Progress(s.Node.Name + ": restarting " + name)
+			return nil
+		})
+	})
 }

@@ -161,6 +161,6 @@ func TestOnlyAnUnknownNameGetsSuggestions(t *testing.T) {
 	} {
 		fake := nodetest.NewCluster(t)
 		fake.Add(refusingNode{Node: nodetest.Controller("a"), refusal: c.refusal})
-		nodetest.WantError(t, Restart(t.Context(), fake.Conn(), c.name), c.want)
+		nodetest.WantError(t, Restart(t.Context(), fake.Conn(), c.name, false), c.want)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -40,7 +39,7 @@ type Watch struct {
 }
 
 // Ready waits until a node is ready. It gives up early when waiting cannot help: the user is revoked, the node has
-// been removed, a service keeps failing, or a local machine cannot boot.
+// been removed or has the wrong version, a service keeps failing, or a local machine cannot boot.
 func Ready(ctx context.Context, cluster conn.Cluster, w Watch) error {
 	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
 	defer cancel()
@@ -110,19 +109,22 @@ func (p *poller) check(ctx context.Context) (done bool, err error) {
 		return true, err
 	default:
 		p.cause = strings.Join(status.GetProblems(), "; ")
-		if isRemoved(status) {
-			return false, reason.NodeRemoved.New(p.cause)
+		if code := finalRefusal(status); code != "" {
+			return false, code.New(p.cause)
 		}
 	}
 	return false, p.restarts.check(services)
 }
 
-// isRemoved reports whether the cluster has ended a node's membership. A node of the first release sends no codes,
-// so the wait for it runs to its timeout, and then shows the same cause.
-func isRemoved(status *nodev1.StatusResponse) bool {
-	return slices.ContainsFunc(status.GetProblemDetails(), func(problem *nodev1.Condition) bool {
-		return reason.Code(problem.GetReason()) == reason.NodeRemoved
-	})
+// finalRefusal returns the code with which the cluster has removed a node or refuses its version, or "". A node of the
+// first release sends no codes, so the wait for it runs to its timeout, and then shows the same cause.
+func finalRefusal(status *nodev1.StatusResponse) reason.Code {
+	for _, problem := range status.GetProblemDetails() {
+		if code := reason.Code(problem.GetReason()); code == reason.NodeRemoved || code == reason.VersionSkew {
+			return code
+		}
+	}
+	return ""
 }
 
 // fetch returns the node's status and, if they are due, its services.

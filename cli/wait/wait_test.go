@@ -153,3 +153,17 @@ func TestAConsoleTellsOfStagesAndOfAFailedBoot(t *testing.T) {
 		}
 	}
 }
+
+func TestAWaitEndsAtOnceIfTheClusterRefusesTheNodesVersion(t *testing.T) {
+	c := nodetest.NewCluster(t)
+	n := nodetest.Worker("a")
+	c.Add(n)
+	n.Edit(func(s *nodev1.StatusResponse) {
+		s.Ready, s.Problems = false, []string{"identity: it is too new"}
+		s.ProblemDetails = []*nodev1.Condition{{Reason: string(reason.VersionSkew)}}
+	})
+	err := Ready(t.Context(), c.Conn(), Watch{Node: n.Address(), Timeout: 10 * time.Second})
+	if reason.Of(err) != reason.VersionSkew || err.Error() != "identity: it is too new" {
+		t.Errorf("the error is %v", err)
+	}
+}

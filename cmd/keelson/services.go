@@ -28,12 +28,18 @@ With -o tree, each service is drawn under one that it needs. With -o dot, the ou
 		},
 	})
 	output = formatFlag(cmd, "table", "tree", "dot", "json")
+	var force bool
 	restart := newCommand(spec{
-		Use:      "restart NAME",
-		Short:    "Restart a service, and those that need it",
+		Use:   "restart NAME",
+		Short: "Restart a service, and those that need it",
+		Long: "If that restarts etcd, it waits for any other controller that is restarting, and is refused if etcd\n" +
+			"would lose its quorum because another is down.",
 		Examples: []string{"keelson services restart containerd --node worker-1"},
-		Run:      func(ctx context.Context, args []string) error { return servicelist.Restart(ctx, g.conn(), args[0]) },
+		Run: func(ctx context.Context, args []string) error {
+			return servicelist.Restart(ctx, g.conn(), args[0], force)
+		},
 	})
+	restart.Flags().BoolVar(&force, "force", false, "go ahead at once, even if etcd loses its quorum")
 	restart.ValidArgsFunction = g.completeServices
 	cmd.AddCommand(restart)
 	return cmd

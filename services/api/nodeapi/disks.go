@@ -3,6 +3,7 @@ package nodeapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -77,8 +78,9 @@ func diskServicesToRetry(all []graph.Status, waiting string) []string {
 func (m machineServer) retryDisks(changed string) error {
 	waiting := mounter(m.assignment().Disks, changed)
 	for _, name := range diskServicesToRetry(m.statuses(), waiting) {
-		if err := m.api.Services.Restart(name); err != nil {
-			return err
+		if err := m.restartService(m.service, name, false); err != nil {
+			const format = `the change is made, and takes effect with "keelson services restart %s", which failed: %s`
+			return refusal(fmt.Errorf(format, name, status.Convert(err).Message()))
 		}
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/cluster/peerapi"
 	"github.com/keelson-os/keelson/services/cluster/recovery"
@@ -44,6 +45,7 @@ func (r recoveryServer) PrepareReadmission(
 	}
 	applicant := &nodev1.Applicant{
 		MachineId: self.MachineID,
+		OsRelease: r.api.Release.OSRelease(),
 		OldKey:    self.certificate.Certificate.RawSubjectPublicKeyInfo,
 		NewKey:    key.RawSubjectPublicKeyInfo,
 	}
@@ -160,6 +162,12 @@ func toReadmission(request *nodev1.ReadmitNodeRequest, file *config.File) (membe
 		Group:      request.GetGroup(),
 		UsualRoles: file.Node(name).Roles,
 		Compared:   request.GetCompared(),
+	}
+	if text := applicant.GetOsRelease(); len(text) > 0 {
+		var err error
+		if r.Release, err = release.Parse(text); err != nil {
+			return membership.Readmission{}, invalid(fmt.Errorf("read the machine's version: %w", err))
+		}
 	}
 	if _, known := file.Cluster.Groups[applicant.GetGroup()]; known {
 		r.UsualGroup = applicant.GetGroup()

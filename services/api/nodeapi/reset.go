@@ -8,6 +8,7 @@ import (
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/power"
 )
 
@@ -45,11 +46,13 @@ func (m machineServer) Reset(ctx context.Context, request *nodev1.ResetRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkMayStop(request.GetForce()); err != nil {
+	hold, err := m.takeLock(ctx, membership.PowerOff, "a reset", request.GetForce())
+	if err != nil {
 		return nil, err
 	}
 	left, err := m.api.DiskKeys.Reset(ctx, machineID)
 	if err != nil {
+		hold.Release()
 		return nil, refusal(err)
 	}
 	if request.GetReboot() {

@@ -69,10 +69,10 @@ func toService(all []graph.Status, service graph.Status) *nodev1.Service {
 }
 
 func (s *server) RestartService(
-	_ context.Context, request *nodev1.RestartServiceRequest,
+	ctx context.Context, request *nodev1.RestartServiceRequest,
 ) (*nodev1.RestartServiceResponse, error) {
 	graph.Log(s.service).Info("asked to restart", "service", request.GetName())
-	err := s.api.Services.Restart(request.GetName())
+	err := s.restartService(ctx, request.GetName(), request.GetForce())
 	if errors.Is(err, graph.ErrUnknown) {
 		return nil, unknownService(s.statuses(), request.GetName())
 	}

@@ -137,6 +137,7 @@ func (s *server) describeCluster(r report) {
 	if err := view.CheckStop(view.Self); err != nil {
 		r.NeededForQuorum = err.Error()
 	}
+	r.RestartLock = restartLock(view)
 	r.Rotation = toRotation(view, r.services)
 
 	_, err = os.Stat(layout.ControllerSecrets)

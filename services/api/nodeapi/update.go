@@ -7,6 +7,7 @@ import (
 	"time"
 
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
+	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/storage/slot"
@@ -37,7 +38,7 @@ func (m machineServer) Update(stream nodev1.Machine_UpdateServer) error {
 	return stream.SendAndClose(&nodev1.UpdateResponse{})
 }
 
-func (m machineServer) TrySlot(_ context.Context, request *nodev1.TrySlotRequest) (*nodev1.TrySlotResponse, error) {
+func (m machineServer) TrySlot(ctx context.Context, request *nodev1.TrySlotRequest) (*nodev1.TrySlotResponse, error) {
 	if err := m.checkUpdatable(); err != nil {
 		return nil, err
 	}
@@ -45,10 +46,12 @@ func (m machineServer) TrySlot(_ context.Context, request *nodev1.TrySlotRequest
 	if err != nil {
 		return nil, invalid(err)
 	}
-	if err := m.checkMayStop(request.GetForce()); err != nil {
+	hold, err := m.takeLock(ctx, membership.Reboot, "an upgrade or a rollback", request.GetForce())
+	if err != nil {
 		return nil, err
 	}
 	if err := m.api.Slots.Try(request.GetVersion(), request.GetBack(), deadline); err != nil {
+		hold.Release()
 		return nil, refusal(err)
 	}
 	m.api.Power.Ask(power.Reboot)

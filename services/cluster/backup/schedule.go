@@ -111,7 +111,10 @@ func (s Schedule) run(ctx context.Context) error {
 		settings: s.Config.Get(ctx),
 		hurry:    make(chan struct{}, 1),
 		reportDamage: func(damage etcd.Damage) {
-			if v := cache.View(); v.CheckStop(v.Self) == nil { // Otherwise it could not be rebuilt.
+			// Without a quorum it could not be rebuilt. If the lock is refused, the next backup finds the damage again.
+			rebuild := membership.Outage{Kind: membership.Reboot, Purpose: "a rebuild of its etcd"}
+			if hold, err := cache.TakeLock(ctx, rebuild); err == nil {
+				hold.ReleaseWhenDown()
 				member.Condemn(damage)
 			}
 		},

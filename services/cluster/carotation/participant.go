@@ -81,10 +81,12 @@ func (p Participant) step(ctx context.Context) (reconcile.Next, error) {
 		}
 		return reconcile.After(attemptPause), nil
 	}
-	if err := p.save(attempt, v); err != nil {
+	hold, err := p.lockAndSave(attempt, v)
+	if err != nil {
 		graph.Describe(ctx, fmt.Sprint(err))
 		return reconcile.After(attemptPause), nil
 	}
+	hold.ReleaseWhenDown()
 	graph.Log(ctx).Info("restarting the services that use the CAs", "stage", v.Keys.Rotation.Stage)
 	return reconcile.Done(), p.Services.Restart(identity.TrustService)
 }
@@ -94,6 +96,25 @@ func hasTurn(v membership.View) bool {
 	self := v.Members[v.Self]
 	behind := self.Accepted() && self.Step < v.Keys.Rotation.Step // This spares the walk over all members.
 	return behind && slices.Contains(v.Due(), v.Self)
+}
+
+// lockAndSave takes the restart lock first, since a node that has saved a step must restart.
+func (p Participant) lockAndSave(ctx context.Context, v membership.View) (*membership.Hold, error) {
+	if v.Members[v.Self].InEtcd() {
+		if away := v.HeldUpBy(); len(away) > 0 {
+			return nil, fmt.Errorf("it does not restart while %s is away", away[0])
+		}
+	}
+	outage := membership.Outage{Kind: membership.Brief, Purpose: "a rotation"}
+	hold, err := p.Peers.Get(ctx).MemberCache.TakeLock(ctx, outage)
+	if err != nil {
+		return nil, fmt.Errorf("it does not restart yet: %w", err)
+	}
+	if err := p.save(ctx, v); err != nil {
+		hold.Release()
+		return nil, err
+	}
+	return hold, nil
 }
 
 // save writes all that the node is to hold at the step. The identity comes last, since it records the step.
@@ -132,9 +153,6 @@ func (p Participant) renewCertificate(ctx context.Context, v membership.View) (p
 
 // saveSecrets saves a controller's secrets and its copy of the CAs for the step, and returns the node CA.
 func (p Participant) saveSecrets(ctx context.Context, v membership.View, own *ecdsa.PrivateKey) (*pki.CA, error) {
-	if away := v.HeldUpBy(); len(away) > 0 {
-		return nil, fmt.Errorf("it does not restart while %s is away", away[0])
-	}
 	held, hasSecrets := p.ControllerSecrets.Peek(ctx)
 	rotator, hasQuorum := p.Rotator.Peek(ctx)
 	if !hasSecrets || !hasQuorum {

@@ -19,7 +19,8 @@
 //  3. Every controller tells the nodes that the head has changed. On each node the service "config" ([Puller]) asks a
 //     controller for its part of the revision that the head has for it.
 //  4. If that restarts any service, the node gives it a trial. It keeps the revision if all that worked before works
-//     again, and otherwise undoes it. Its next pull reports the outcome.
+//     again, and otherwise undoes it. Its next pull reports the outcome. A controller first waits for the restart
+//     lock, if the change restarts its etcd or could cut that off.
 //  5. When a whole wave has kept the revision, the next wave follows. After the last, the target becomes the base. If a
 //     node undoes it, or does not report in time, the waves go back to the base in reverse order.
 //

@@ -82,7 +82,9 @@ type participant struct {
 	connected  bool
 	// disturbed says that the change restarts some of its services.
 	disturbed bool
-	report    nodeconfig.Report
+	// obstacle says why it cannot take the restart lock, if the change needs that.
+	obstacle error
+	report   nodeconfig.Report
 }
 
 // next returns the head after one more step of a rollout, and whether a step can be taken. overdue says that the busy
@@ -127,6 +129,8 @@ func (h Head) judgeWave(wave []participant, overdue bool) (waiting bool, failure
 			return false, fmt.Sprintf("%s undid it: %.1000s", p.name, p.report.Cause)
 		case p.report.Revision == h.Target:
 		case !p.disturbed && !p.connected: // The change cannot be why it has gone.
+		case overdue && p.obstacle != nil:
+			return false, fmt.Sprintf("%s could not take it in time: %v", p.name, p.obstacle)
 		case overdue:
 			return false, p.name + " did not report in time"
 		default:

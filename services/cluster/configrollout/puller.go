@@ -96,7 +96,12 @@ func (l *pullLoop[S]) step(ctx context.Context) (reconcile.Next, error) {
 		l.showWaiting(ctx, self, inputs.report.Revision, err)
 		return reconcile.Within(l.backoff.Next()), nil
 	}
-	if err := l.apply(ctx, *assignment); err != nil {
+	err = l.apply(ctx, *assignment)
+	if _, mustWait := errors.AsType[*membership.Refusal](err); mustWait {
+		graph.Trouble(ctx, fmt.Errorf("waiting to try revision %d: %w", assignment.Revision, err))
+		return reconcile.After(lockRetry), nil // It pulls again, since the rollout may be undone meanwhile.
+	}
+	if err != nil {
 		return reconcile.Done(), err
 	}
 	l.last = inputs
@@ -160,7 +165,12 @@ func (l *pullLoop[S]) apply(ctx context.Context, a nodeconfig.Assignment) error 
 	}
 }
 
+// try returns a [membership.Refusal] if the change has to wait for the restart lock.
 func (l *pullLoop[S]) try(ctx context.Context, a nodeconfig.Assignment, disturbed []string) error {
+	view := l.MemberCache.Get(ctx).View()
+	if err := obstacle(view, view.Self, disturbed); err != nil {
+		return err
+	}
 	t := trial{
 		statuses:     l.Statuses,
 		cache:        l.MemberCache.Get(ctx),
@@ -173,14 +183,28 @@ func (l *pullLoop[S]) try(ctx context.Context, a nodeconfig.Assignment, disturbe
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	var hold *membership.Hold
+	if needsLock(disturbed) {
+		var err error
+		if hold, err = t.cache.TakeLock(ctx, outage()); err != nil {
+			return err
+		}
+	}
 	settings := l.Settings.Get(ctx)
 	if err := settings.Try(a); err != nil {
+		hold.Release()
 		return err
 	}
 	if failure := t.judge(ctx); failure != nil {
 		graph.Log(ctx).Warn("undoing: "+failure.Error(), "revision", a.Revision)
+		if restartsEtcd(disturbed) {
+			hold.ReleaseWhenDown()
+		} else { // etcd restarts only if the old network settings bring another address.
+			time.AfterFunc(t.stretch(holdTime), hold.Release)
+		}
 		return settings.Undo(failure.Error())
 	}
+	hold.Release()
 	return l.keep(ctx, a)
 }
 

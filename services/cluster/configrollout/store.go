@@ -297,11 +297,13 @@ func (s *Store) step(ctx context.Context, h Head, overdue bool) error {
 	var nodes []participant
 	v := s.cache.View()
 	for _, m := range v.Where((*membership.Member).Accepted) {
+		disturbed := disturbs(base, target, m)
 		nodes = append(nodes, participant{
 			name:       m.Name,
 			controller: m.Has(config.Controller),
 			connected:  v.Reaches(m.Name),
-			disturbed:  len(disturbs(base, target, m)) > 0,
+			disturbed:  len(disturbed) > 0,
+			obstacle:   obstacle(v, m.Name, disturbed),
 			report:     reports[m.Name],
 		})
 	}

@@ -28,6 +28,8 @@ type Cache struct {
 	// endpoint is this node's own. It is zero until the network is up in this boot.
 	endpoint Endpoint
 	sessions map[string]*session
+	// holds are this node's uses of the restart lock.
+	holds []*Hold
 }
 
 // NewCache returns a cache that starts with a list, for the node with this name and key.

@@ -13,22 +13,31 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
 const maxMachineIDLength = 64
 
-// Admit adds a machine that has proved a token's secret to the members. It gets the token's roles, or just those
-// that are given here. A machine that is a member already, and only missed the answer, gets the same answer again.
-func (s *Store) Admit(
-	ctx context.Context, tokenID, name, machineID string, key []byte, roles ...string,
-) (*Member, error) {
-	if err := checkApplicant(name, machineID, key); err != nil {
+// An Applicant is a machine that asks to join.
+type Applicant struct {
+	Name, MachineID string
+	// Key is in PKIX DER.
+	Key     []byte
+	Release release.Release
+	// Roles narrow those of the token, unless they are empty.
+	Roles []string
+}
+
+// Admit adds a machine that has proved a token's secret to the members. A refusal does not count as a use of the token.
+// A machine that is a member already, and only missed the answer, gets the same answer again.
+func (s *Store) Admit(ctx context.Context, tokenID string, a Applicant) (*Member, error) {
+	if err := checkApplicant(a.Name, a.MachineID, a.Key); err != nil {
 		return nil, err
 	}
 	var admitted *Member
 	err := s.change(ctx, func(v View) (edit, error) {
-		admitted = v.Accepts(name, key)
+		admitted = v.Accepts(a.Name, a.Key)
 		if admitted != nil {
 			return edit{}, nil
 		}
@@ -36,9 +45,12 @@ func (s *Store) Admit(
 		if err != nil {
 			return edit{}, err
 		}
-		applicant := Member{Name: name, MachineID: machineID, Key: key, Roles: roles}
+		applicant := Member{Name: a.Name, MachineID: a.MachineID, Key: a.Key, Roles: a.Roles}
 		admitted, err = v.newMember(applicant, token, s.cluster.Kubernetes.PodCIDRs)
 		if err != nil {
+			return edit{}, err
+		}
+		if err := v.checkVersion(admitted, a.Release.OrFirst()); err != nil {
 			return edit{}, err
 		}
 		token.Used++
@@ -127,7 +139,8 @@ func (l List) checkControllerLimit(changed *Member) error {
 	return nil
 }
 
-// SetRoles records a member's roles. It refuses to demote a controller that etcd cannot do without.
+// SetRoles records a member's roles. It refuses to demote a controller that etcd cannot do without, and to
+// promote a worker whose version does not fit.
 func (s *Store) SetRoles(ctx context.Context, name string, roles []string) error {
 	roles, err := config.ParseRoles(roles)
 	if err != nil {
@@ -148,6 +161,11 @@ func (v View) setRoles(name string, roles []string) (edit, error) {
 	m.Roles = roles
 	if old.Has(config.Controller) && !m.Has(config.Controller) {
 		if err := v.checkLeaveEtcd(name); err != nil {
+			return edit{}, err
+		}
+	}
+	if runs, known := v.releases[name]; known && m.Has(config.Controller) && !old.Has(config.Controller) {
+		if err := v.checkVersion(&m, runs); err != nil {
 			return edit{}, err
 		}
 	}

@@ -24,7 +24,7 @@ func (c *cluster) token(ttl time.Duration, uses int) membership.Token {
 func TestWhoIsNotAdmitted(t *testing.T) {
 	c := bootstrap(t, config.Cluster{Kubernetes: config.Kubernetes{PodCIDRs: []string{"10.8.0.0/23"}}})
 	admit := func(token membership.Token, name, keyOf string) error {
-		_, err := c.store().Admit(t.Context(), token.ID, name, "machine", c.public(keyOf))
+		_, err := c.store().Admit(t.Context(), token.ID, applicant(name, c.public(keyOf)))
 		return err
 	}
 	brief, revoked := c.token(time.Second, 1), c.token(time.Hour, 1)
@@ -46,7 +46,8 @@ func TestWhoIsNotAdmitted(t *testing.T) {
 	refused(t, admit(plenty, "x", "b"), "holds the key of b")
 	refused(t, admit(plenty, "kubernetes", "x"), "reserved")
 	refused(t, admit(plenty, "../x", "x"), "not a valid name")
-	_, err := c.store().Admit(t.Context(), plenty.ID, "x", strings.Repeat("0", 65), c.public("x"))
+	long := membership.Applicant{Name: "x", MachineID: strings.Repeat("0", 65), Key: c.public("x")}
+	_, err := c.store().Admit(t.Context(), plenty.ID, long)
 	refused(t, err, "the machine's ID is longer than 64 bytes")
 	refused(t, admit(plenty, "x", "x"), "10.8.0.0/23 has room for 2 nodes")
 	for _, token := range must(c.store().Tokens(t.Context())) {
@@ -65,7 +66,7 @@ func TestRacingControllersSpendATokenOnceForEachUse(t *testing.T) {
 		name := fmt.Sprint("w", i)
 		store, key := c.store(), c.public(name)
 		all.Go(func() {
-			if m, err := store.Admit(t.Context(), token.ID, name, "machine", key); err == nil {
+			if m, err := store.Admit(t.Context(), token.ID, applicant(name, key)); err == nil {
 				admitted[i] = m
 			} else {
 				refused(t, err, "used up")

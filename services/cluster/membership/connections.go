@@ -74,28 +74,25 @@ func (c *Cache) checkOriginal(name, bootID string, from netip.Addr) error {
 func (c *Cache) SetPresence(name string, p *Presence) {
 	c.mu.Lock()
 	defer c.endChange()
-	c.view.Presence = writableCopy(c.view.Presence)
+	v := &c.view
+	v.Presence = writableCopy(v.Presence)
 	if p == nil {
-		delete(c.view.Presence, name)
-		return
+		delete(v.Presence, name)
+	} else {
+		v.Presence[name] = *p
+		v.Clone = "" // A controller accepts this machine.
 	}
-	c.view.Presence[name] = *p
-	c.view.Clone = "" // A controller accepts this machine.
+	v.noteClaim(name)
+	c.setOwnPresence(v.Presence[v.Self]) // which answers a new claim
 }
 
 // Report changes this node's own presence, and passes it on to subscribers. edit must not call the cache.
 func (c *Cache) Report(edit func(*Presence)) {
 	c.mu.Lock()
 	defer c.endChange()
-	v := &c.view
-	p := v.Presence[v.Self]
+	p := c.view.Presence[c.view.Self]
 	edit(&p)
-	if p == v.Presence[v.Self] {
-		return
-	}
-	v.Presence = writableCopy(v.Presence)
-	v.Presence[v.Self] = p
-	c.publish(Update{Presence: &p})
+	c.setOwnPresence(p)
 }
 
 // NoteRefusal takes the error of a call to a controller, and records it if it says that this node was removed or is a

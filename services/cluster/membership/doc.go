@@ -59,6 +59,21 @@
 // node's "seat" then saves etcd's data as a backup, and erases the data and the secrets. For a member that is removed
 // altogether, the reconciler last deletes its Node from Kubernetes and its entry here.
 //
+// # The restart lock
+//
+// Whatever stops a controller's etcd on purpose first calls [Cache.TakeLock]. The lock is not in etcd, which takes no
+// writes when it is full, and whose leases say nothing of a holder that is rebooting. It is part of [Presence]:
+//
+//  1. A controller that sees no other claim, and that the quorum can spare, announces a [Claim].
+//  2. Every other controller answers by listing the claim in [Presence.Heard].
+//  3. The claimant holds the lock once all that work have answered, if none has a claim of its own and the quorum can
+//     still spare it. Of two that claim at once, the later by name gives way.
+//
+// A controller's claim and its answers travel in one ordered stream, so of two claimants at least one sees the other's
+// claim, or else counts the other as down. The others remember a claim until its controller's etcd is part of the
+// quorum again, which etcd reports only after it has applied a write of its own, and so has caught up. They forget it
+// when that controller loses its vote, and after [lockLimit]. The count of the quorum never ends, though.
+//
 // # Recovery epochs
 //
 // A restore, or a recovery from a lost quorum, starts a new recovery epoch: etcd's revision jumps far ahead, and one

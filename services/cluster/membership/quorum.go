@@ -31,8 +31,9 @@ func (v View) checkQuorum(voters []*Member, without string) error {
 
 // CheckStop returns nil if etcd keeps its quorum while a member is switched off. It also does so for a cluster's only
 // controller, and for a cluster that has lost its quorum already, since neither has one to keep.
-func (v View) CheckStop(name string) error {
-	voters := v.Voters()
+func (v View) CheckStop(name string) error { return v.checkStopAmong(v.Voters(), name) }
+
+func (v View) checkStopAmong(voters []*Member, name string) error {
 	hasQuorum := v.checkQuorum(voters, "") == nil
 	if len(voters) < 2 || !hasQuorum {
 		return nil

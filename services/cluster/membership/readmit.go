@@ -10,6 +10,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/base/release"
 )
 
 // A Readmission is an admin's request to take a machine back under a new key.
@@ -17,6 +18,8 @@ type Readmission struct {
 	Name, MachineID string
 	// OldKey is revoked, and NewKey takes its place. Both are in PKIX DER.
 	OldKey, NewKey []byte
+	// Release is what the machine runs.
+	Release release.Release
 	// Roles and Group are the admin's choice, and may be empty.
 	Roles []string
 	Group string
@@ -85,6 +88,9 @@ func (v View) readmit(r Readmission, podRanges []string) (edit, error) {
 	}
 	m.Group = cmp.Or(r.Group, m.Group)
 	if err := v.checkControllerLimit(&m); err != nil {
+		return edit{}, err
+	}
+	if err := v.checkVersion(&m, r.Release.OrFirst()); err != nil {
 		return edit{}, err
 	}
 	// Whoever holds a member's key is that member already, and gains nothing by a new one.

@@ -14,7 +14,7 @@ import (
 // withWorker returns a cluster that has admitted "w", and the request to readmit that with the key "new".
 func withWorker(t *testing.T) (*cluster, membership.Readmission) {
 	c := bootstrap(t, config.Cluster{})
-	must(c.store().Admit(t.Context(), c.token(time.Hour, 1).ID, "w", "machine", c.public("w")))
+	must(c.store().Admit(t.Context(), c.token(time.Hour, 1).ID, applicant("w", c.public("w"))))
 	return c, membership.Readmission{
 		Name:      "w",
 		MachineID: "machine",

@@ -52,12 +52,31 @@ func (r Reconciler) take(ctx context.Context, s step) error {
 	case promoteLearner:
 		_, err = r.Store.etcd.MemberPromote(ctx, s.peer.ID)
 	case removeFromEtcd:
-		_, err = r.Store.etcd.MemberRemove(ctx, s.peer.ID)
+		err = r.removeFromEtcd(ctx, s.name, s.peer)
 	case moveLeadership:
 		_, err = r.Store.etcd.MoveLeader(ctx, s.peer.ID)
 	case deleteMember:
 		err = r.deleteMember(ctx, s.name)
 	}
+	return err
+}
+
+// removeFromEtcd takes the restart lock for a voter that works. One that does not is down already.
+func (r Reconciler) removeFromEtcd(ctx context.Context, name string, peer *etcdserverpb.Member) error {
+	cache := r.Store.cache
+	if cache.View().NeedsLock(name) {
+		hold, err := cache.TakeLock(ctx, Outage{Kind: removal, Purpose: "the removal of " + name})
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		if v := cache.View(); v.NeedsLock(name) {
+			if err := v.checkLeaveEtcd(name); err != nil { // Another may have stopped before the lock was taken.
+				return err
+			}
+		}
+	}
+	_, err := r.Store.etcd.MemberRemove(ctx, peer.ID)
 	return err
 }
 

@@ -117,12 +117,16 @@ func (c *cluster) store() *membership.Store {
 	return store
 }
 
+func applicant(name string, key []byte) membership.Applicant {
+	return membership.Applicant{Name: name, MachineID: "machine", Key: key}
+}
+
 func (c *cluster) join(name string, roles ...string) {
 	token, _, err := c.store().CreateToken(c.Context(), membership.OwnerID, roles, "", time.Hour, 1)
 	if err != nil {
 		c.Fatal(err)
 	}
-	must(c.store().Admit(c.Context(), token.ID, name, "machine", c.public(name)))
+	must(c.store().Admit(c.Context(), token.ID, applicant(name, c.public(name))))
 	c.nodes[name] = true
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/base/release"
 )
 
 // A List is what a node saves of its cluster. Copies share its maps and their entries, so nobody may change those.
@@ -35,7 +36,12 @@ type Presence struct {
 	PlansRemovals bool `json:"plansRemovals,omitempty"`
 	// Damaged is its [Member.EtcdID] if the data of that member of etcd is damaged, and "" otherwise.
 	Damaged string `json:"damaged,omitempty"`
-	// Defragmenting says that it defragments its etcd, or is about to.
+	// Claim is set while it holds the restart lock, or is taking it.
+	Claim Claim `json:"claim,omitzero"`
+	// Heard has the IDs of the other controllers' claims, with spaces between them. Answers says that it fills that in.
+	Heard   string `json:"heard,omitempty"`
+	Answers bool   `json:"answers,omitempty"`
+	// Defragmenting is the only claim that the first release makes or heeds. It is set along with any other.
 	Defragmenting bool `json:"defragmenting,omitempty"`
 }
 
@@ -57,6 +63,11 @@ type View struct {
 	Clone string
 	// ListWasMissing says that the node began this boot without the list that it once had.
 	ListWasMissing bool
+
+	// claims has the controllers' claims to the restart lock, also of those that are away.
+	claims map[string]heardClaim
+	// releases has what members run, as far as this controller knows.
+	releases map[string]release.Release
 }
 
 // HasNoList reports whether the list only stands in for a missing one. It is then neither saved nor acted on.

@@ -74,7 +74,13 @@ func admit(ctx context.Context, backend Backend, r request, key []byte) (*member
 	if err != nil {
 		return nil, err
 	}
-	return backend.Store.Admit(ctx, r.Token, name, r.MachineID, key, file.Node(name).Roles...)
+	return backend.Store.Admit(ctx, r.Token, membership.Applicant{
+		Name:      name,
+		MachineID: r.MachineID,
+		Key:       key,
+		Release:   r.Release,
+		Roles:     file.Node(name).Roles,
+	})
 }
 
 // checkMachine returns the name under which the configuration lets a machine join, or a refusal.

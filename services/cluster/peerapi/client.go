@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
@@ -36,6 +37,8 @@ type Node struct {
 	MemberCache *membership.Cache
 	// Port is where other nodes listen.
 	Port uint16
+	// Release is what this node runs.
+	Release release.Release
 
 	bootID string
 	key    pki.Certificate
@@ -125,7 +128,7 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	}
 	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision
 	if r.Call == callFollow {
-		r.Revocations = v.Keys.Revocations
+		r.Revocations, r.Release = v.Keys.Revocations, n.Release
 	}
 	answer, err := c.call(r)
 	n.MemberCache.NoteRefusal(err)

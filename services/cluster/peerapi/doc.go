@@ -27,7 +27,7 @@
 //	copy         controller, member      offer                wanted; if so the backup is sent, and gets a reply
 //
 // Every request but "join", "readmit" and "knock" also has the caller's name, the ID of its boot, and the revision of
-// its list of members.
+// its list of members. "join" and "follow" have the caller's release.
 //
 // In "join", the machine has only a token: an ID, a secret, and the hash of the cluster's node CA. It checks that the
 // server's certificate comes from that CA and says "controller". Each side then proves that it knows the secret, in a

@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/api/token"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
@@ -34,17 +35,29 @@ type Admission struct {
 
 // Joiner returns the function with which a new machine joins. It tries each of a seed's controllers until one admits
 // or refuses the machine. It saves the list of members and the settings, and leaves the identity to its caller.
-func Joiner() identity.Joiner { return joinAndSave }
+func Joiner(runs release.Release) identity.Joiner {
+	return func(
+		ctx context.Context, s seed.Seed, applicant identity.Identity, hardware config.Hardware,
+	) (*identity.Identity, error) {
+		return joinAndSave(ctx, s, applicant, Machine{Hardware: hardware, Release: runs, Unnamed: s.Name == ""})
+	}
+}
 
-func joinAndSave(
-	ctx context.Context, s seed.Seed, applicant identity.Identity, hardware config.Hardware,
-) (*identity.Identity, error) {
+// A Machine is what an applicant says of itself, beside its identity.
+type Machine struct {
+	Hardware config.Hardware
+	Release  release.Release
+	// Unnamed says that it has made up its name, and takes the one that the configuration has for it.
+	Unnamed bool
+}
+
+func joinAndSave(ctx context.Context, s seed.Seed, applicant identity.Identity, m Machine) (*identity.Identity, error) {
 	var failures []error
 	for _, host := range s.Controllers {
 		address := net.JoinHostPort(host, strconv.Itoa(layout.PeerPort))
-		a, err := Join(ctx, address, s.Token, applicant, hardware, s.Name == "")
+		a, err := Join(ctx, address, s.Token, applicant, m)
 		if err == nil {
-			return a.Identity, a.save(s.Network(hardware))
+			return a.Identity, a.save(s.Network(m.Hardware))
 		}
 		err = fmt.Errorf("cannot join through %s: %w", host, err)
 		if _, refused := errors.AsType[*membership.Refusal](err); refused {
@@ -62,11 +75,8 @@ func (a Admission) save(network config.Network) error {
 	return nodeconfig.Join(a.Settings, network)
 }
 
-// Join asks the controller at an address and port to admit a machine. unnamed says that the machine has made up the
-// name in id, and takes the one that the configuration has for it.
-func Join(
-	ctx context.Context, address, tokenText string, id identity.Identity, hardware config.Hardware, unnamed bool,
-) (Admission, error) {
+// Join asks the controller at an address and port to admit a machine.
+func Join(ctx context.Context, address, tokenText string, id identity.Identity, m Machine) (Admission, error) {
 	t, err := token.Parse(tokenText)
 	if err != nil {
 		return Admission{}, err
@@ -80,8 +90,9 @@ func Join(
 		Name:      id.Name,
 		MachineID: id.MachineID,
 		Token:     t.ID,
-		Hardware:  hardware,
-		Unnamed:   unnamed,
+		Hardware:  m.Hardware,
+		Release:   m.Release,
+		Unnamed:   m.Unnamed,
 	})
 	if err != nil {
 		return Admission{}, err

@@ -94,7 +94,7 @@ func (c controller) token(t testing.TB, uses int) token.Token {
 func joinAs(ctx context.Context, controller netip.AddrPort, text, name string, address netip.Addr) (*Node, error) {
 	key := must(pki.SelfSigned(identity.Request(name)))
 	applicant := identity.Identity{Name: name, Credential: must(key.PEM())}
-	a, err := Join(ctx, controller.String(), text, applicant, config.Hardware{}, false)
+	a, err := Join(ctx, controller.String(), text, applicant, Machine{})
 	if err != nil {
 		return nil, err
 	}

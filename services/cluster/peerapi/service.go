@@ -8,6 +8,7 @@ import (
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/services/cluster/capturelink"
 	"github.com/keelson-os/keelson/services/cluster/configrollout"
 	"github.com/keelson-os/keelson/services/cluster/membership"
@@ -18,6 +19,7 @@ import (
 // ClientService declares the service "follower", which keeps the node connected to the controllers.
 func ClientService(
 	bootID string,
+	runs release.Release,
 	id *graph.Value[*identity.Identity],
 	cache *graph.Value[*membership.Cache],
 	out *graph.Value[*Node],
@@ -33,6 +35,8 @@ func ClientService(
 			if err != nil {
 				return err
 			}
+			n.Release = runs
+			n.MemberCache.NoteRelease(n.Identity.Name, runs)
 			out.Provide(ctx, n)
 			n.Follow(ctx, graph.Log(ctx))
 			return nil

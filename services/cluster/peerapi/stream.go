@@ -23,6 +23,7 @@ func (s *Server) serveFollow(ctx context.Context, c conn, r request, authenticat
 		return err
 	}
 	defer detach()
+	s.MemberCache.NoteRelease(r.Name, r.Release.OrFirst())
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer c.abort()

@@ -12,6 +12,7 @@ import (
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/base/pki"
 	"github.com/keelson-os/keelson/base/pki/revocation"
+	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/services/cluster/kubecerts"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
@@ -47,6 +48,8 @@ type request struct {
 	BootID string `json:"bootID,omitempty"`
 	// Revision is that of the caller's list. Only a controller with a later one can tell that the caller was removed.
 	Revision int64 `json:"revision,omitempty"`
+	// Release is what the caller runs, in "join" and "follow". A node of the first release sends none.
+	Release release.Release `json:"release,omitzero"`
 
 	// Token is only the token's ID. Proof shows that the caller knows its secret.
 	Token     string `json:"token,omitempty"`

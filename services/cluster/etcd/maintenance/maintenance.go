@@ -1,7 +1,7 @@
 // Package maintenance looks after the local etcd: its size, its alarms, and whether it is still the cluster's.
 //
-// It writes nothing to coordinate with other controllers, since a full etcd takes no writes. They go by each other's
-// presence instead.
+// It writes nothing to coordinate with other controllers, since a full etcd takes no writes. The restart lock needs
+// none.
 package maintenance
 
 import (
@@ -138,20 +138,19 @@ func (m maintainer) check(ctx context.Context) error {
 	return err
 }
 
-// defragment waits its turn, since the member serves nothing meanwhile. Of two that ask at once, the first by name
-// goes.
+// defragment takes the restart lock, since the member serves nothing meanwhile.
 func (m maintainer) defragment(ctx context.Context, s space) error {
-	if !mayDefragment(m.members.View(), s.tight(), false) {
+	if !mayDefragment(m.members.View(), s.tight()) {
 		return nil
 	}
-	m.members.Report(func(p *membership.Presence) { p.Defragmenting = true })
-	defer m.members.Report(func(p *membership.Presence) { p.Defragmenting = false })
-	// In the first round, members with later names give way. In the second, the one that is left checks that they have.
-	for _, agreeing := range []bool{true, false} {
-		if !retry.Sleep(ctx, m.second) || !mayDefragment(m.members.View(), s.tight(), agreeing) {
-			return nil
-		}
+	hold, err := m.members.TakeLock(ctx, s.outage())
+	if _, refused := errors.AsType[*membership.Refusal](err); refused {
+		return nil // The next check tries again.
 	}
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
 	graph.Log(ctx).Info("defragmenting", "size", s.size, "used", s.used)
 	if _, err := m.etcd.Defragment(ctx, m.member.Endpoint); err != nil {
 		return fmt.Errorf("defragment: %w", err)

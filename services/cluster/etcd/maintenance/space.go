@@ -35,20 +35,18 @@ func (s space) fullError() error {
 	return reason.EtcdFull.New(fmt.Sprintf("%s, with %s, and takes only deletions until a tenth is free", Full, s))
 }
 
-// mayDefragment reports whether this member may pause. It may not while another defragments, nor, unless it is urgent,
-// while another is away. While the members are still agreeing whose turn it is, only those with earlier names count.
-func mayDefragment(v membership.View, urgent, agreeing bool) bool {
-	for _, m := range v.Where((*membership.Member).InEtcd) {
-		if m.Name == v.Self {
-			continue
-		}
-		p := v.Presence[m.Name]
-		if p.Defragmenting && (!agreeing || m.Name < v.Self) {
-			return false
-		}
-		if !p.Quorate && !urgent {
-			return false
-		}
+func (s space) outage() membership.Outage {
+	if s.tight() {
+		return membership.Outage{Kind: membership.Urgent, Purpose: membership.Defragmentation}
 	}
-	return true
+	return membership.Outage{Kind: membership.Brief, Purpose: membership.Defragmentation}
+}
+
+// mayDefragment reports whether this member may ask for the lock. Unless it is urgent, it waits while another is away,
+// even if the quorum could spare both.
+func mayDefragment(v membership.View, urgent bool) bool {
+	away := v.Where(func(m *membership.Member) bool {
+		return m.InEtcd() && m.Name != v.Self && !v.Presence[m.Name].Quorate
+	})
+	return urgent || len(away) == 0
 }

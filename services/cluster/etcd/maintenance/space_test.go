@@ -6,22 +6,19 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/membership"
 )
 
-func TestOneMemberDefragmentsAtATime(t *testing.T) {
-	idle, busy := membership.Presence{Quorate: true}, membership.Presence{Quorate: true, Defragmenting: true}
+func TestOnlyAnUrgentDefragmentationGoesAheadWhileAMemberIsAway(t *testing.T) {
+	idle := membership.Presence{Quorate: true}
 	for name, c := range map[string]struct {
-		a, c                   membership.Presence
-		urgent, agreeing, want bool
+		a, c         membership.Presence
+		urgent, want bool
 	}{
-		"all are idle":                  {a: idle, c: idle, want: true},
-		"a later one asks too":          {a: idle, c: busy, agreeing: true, want: true},
-		"an earlier one asks too":       {a: busy, c: idle, agreeing: true},
-		"a later one has not given way": {a: idle, c: busy, urgent: true},
+		"all are there":                 {a: idle, c: idle, want: true},
 		"one is away":                   {a: idle},
 		"one is away, and it is urgent": {a: idle, urgent: true, want: true},
 	} {
 		v := membership.View{
 			Self:     "b",
-			Presence: map[string]membership.Presence{"a": c.a, "b": busy, "c": c.c},
+			Presence: map[string]membership.Presence{"a": c.a, "b": idle, "c": c.c},
 			List: membership.List{
 				Members: map[string]*membership.Member{
 					"a": {Name: "a", EtcdID: "1"},
@@ -30,7 +27,7 @@ func TestOneMemberDefragmentsAtATime(t *testing.T) {
 				},
 			},
 		}
-		if got := mayDefragment(v, c.urgent, c.agreeing); got != c.want {
+		if got := mayDefragment(v, c.urgent); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}
