@@ -107,6 +107,7 @@ func TestAMirroredNodeLosesEachDiskInTurn(t *testing.T) {
 		c:      r.MortalDisk(t, "C", mirror.MinSize),
 	}
 	m.Patience = 25 * time.Minute
+	s.Allow(m.Patience)
 	var staleA string
 	clitest.InTurn(t, []clitest.Step{
 		{Name: "ItIsInstalledOnTwoDisks", Run: func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson-os/keelson/cli/localcluster/qemu"
 )
@@ -39,3 +40,6 @@ func (s *Server) Kill(t testing.TB, d MortalDisk) {
 	command := map[string]string{"command-line": "drive_del " + d.Serial}
 	check(t, qemu.Monitor(t.Context(), s.Hardware(), "human-monitor-command", command))
 }
+
+// Allow sets how long [Server.Says] waits.
+func (s *Server) Allow(patience time.Duration) { s.patience = patience }
