@@ -145,7 +145,7 @@ func (k *Keyring) unseal(t token) ([]byte, error) {
 		}
 	}
 	if !k.secureBoot && (t.SecureBoot || t.AnyState.Until != 0) {
-		// Not even a prepared node goes on: a firmware update that turns Secure Boot off would loosen its seal for good.
+		// Not even a prepared node goes on: an update that turns Secure Boot off would loosen its seal for good.
 		if errors.Is(firstErr, tpm.ErrOtherState) {
 			return nil, errSecureBootOff
 		}
