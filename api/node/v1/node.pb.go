@@ -5933,14 +5933,22 @@ func (x *Process) GetCgroup() string {
 type Disk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// disk, partition or mapping.
+	// disk, partition, raid or mapping.
 	Kind      string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	SizeBytes int64  `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// A partition's or a mapping's name.
-	Label         string `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
-	Model         string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
-	Serial        string `protobuf:"bytes,6,opt,name=serial,proto3" json:"serial,omitempty"`
-	Wwn           string `protobuf:"bytes,7,opt,name=wwn,proto3" json:"wwn,omitempty"`
+	Label  string `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
+	Model  string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
+	Serial string `protobuf:"bytes,6,opt,name=serial,proto3" json:"serial,omitempty"`
+	Wwn    string `protobuf:"bytes,7,opt,name=wwn,proto3" json:"wwn,omitempty"`
+	// What a physical disk says of itself: ok, warning, failing, asleep or unknown.
+	Health string `protobuf:"bytes,8,opt,name=health,proto3" json:"health,omitempty"`
+	// How much of its rated life it has used, such as "3%".
+	Wear string `protobuf:"bytes,9,opt,name=wear,proto3" json:"wear,omitempty"`
+	// Such as "41C".
+	Temperature string `protobuf:"bytes,10,opt,name=temperature,proto3" json:"temperature,omitempty"`
+	// Why its health is warning or failing.
+	Problem       string `protobuf:"bytes,11,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6020,6 +6028,34 @@ func (x *Disk) GetSerial() string {
 func (x *Disk) GetWwn() string {
 	if x != nil {
 		return x.Wwn
+	}
+	return ""
+}
+
+func (x *Disk) GetHealth() string {
+	if x != nil {
+		return x.Health
+	}
+	return ""
+}
+
+func (x *Disk) GetWear() string {
+	if x != nil {
+		return x.Wear
+	}
+	return ""
+}
+
+func (x *Disk) GetTemperature() string {
+	if x != nil {
+		return x.Temperature
+	}
+	return ""
+}
+
+func (x *Disk) GetProblem() string {
+	if x != nil {
+		return x.Problem
 	}
 	return ""
 }
@@ -10269,7 +10305,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x0eresident_bytes\x18\x06 \x01(\x03R\rresidentBytes\x12\x1f\n" +
 	"\vcpu_seconds\x18\a \x01(\x01R\n" +
 	"cpuSeconds\x12\x16\n" +
-	"\x06cgroup\x18\b \x01(\tR\x06cgroup\"\xa3\x01\n" +
+	"\x06cgroup\x18\b \x01(\tR\x06cgroup\"\x8b\x02\n" +
 	"\x04Disk\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1d\n" +
@@ -10278,7 +10314,12 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05label\x18\x04 \x01(\tR\x05label\x12\x14\n" +
 	"\x05model\x18\x05 \x01(\tR\x05model\x12\x16\n" +
 	"\x06serial\x18\x06 \x01(\tR\x06serial\x12\x10\n" +
-	"\x03wwn\x18\a \x01(\tR\x03wwn\"\xa2\x01\n" +
+	"\x03wwn\x18\a \x01(\tR\x03wwn\x12\x16\n" +
+	"\x06health\x18\b \x01(\tR\x06health\x12\x12\n" +
+	"\x04wear\x18\t \x01(\tR\x04wear\x12 \n" +
+	"\vtemperature\x18\n" +
+	" \x01(\tR\vtemperature\x12\x18\n" +
+	"\aproblem\x18\v \x01(\tR\aproblem\"\xa2\x01\n" +
 	"\x05Mount\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x12\n" +
