@@ -20,6 +20,7 @@ func (w *wiring) nodeAPI() graph.Service {
 		Slots:        w.node.Slots,
 		Mirror:       w.node.Mirror,
 		BootKeys:     w.node.BootKeys,
+		DiskHealth:   w.node.DiskHealth,
 		Reaper:       w.node.Reaper,
 		InNamespaces: w.node.InNamespaces,
 		Adoption:     &w.adoption,

@@ -82,6 +82,7 @@ func Catalog() []Entry {
 		kubernetesCodes(),
 		apiCodes(),
 		warningCodes(),
+		hardwareCodes(),
 		cliCodes(),
 	)
 }

@@ -133,6 +133,20 @@ groups:
         annotations:
           summary: '{{ $labels.mountpoint }} on {{ $labels.instance }} has become read-only.'
           reason: FilesystemHadError
+      - alert: KeelsonDiskFailing
+        expr: keelson_disk_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.device }} on {{ $labels.instance }}, with the serial {{ $labels.serial }}, is failing.'
+          reason: DiskFailing
+      - alert: KeelsonDiskWornOut
+        expr: keelson_disk_wear_ratio >= 0.9
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.device }} on {{ $labels.instance }} has used 90% of its rated life.'
+          reason: DiskNeedsAttention
       - alert: KeelsonMemoryNearlyFull
         expr: node_memory_MemAvailable_bytes{job="keelson"} / node_memory_MemTotal_bytes < 0.05
         for: 10m

@@ -29,6 +29,7 @@ import (
 	"github.com/keelson-os/keelson/storage/luks"
 	"github.com/keelson-os/keelson/storage/mounts"
 	"github.com/keelson-os/keelson/storage/slot"
+	"github.com/keelson-os/keelson/storage/smart"
 	"github.com/keelson-os/keelson/storage/tpm"
 	"github.com/keelson-os/keelson/storage/volume"
 )
@@ -71,6 +72,8 @@ func onHardware() (Machine, error) {
 		Slots:    slots,
 		Mirror:   mirror,
 		BootKeys: &bootkeys.Machine{Slots: slots, Keys: keys, TPM: tpm.System},
+
+		DiskHealth: smart.NewMonitor(),
 	}, nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/bootinfo"
+	"github.com/keelson-os/keelson/storage/smart"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
@@ -41,6 +42,8 @@ type Machine struct {
 	BootKeys *bootkeys.Machine
 	// Mirror is nil unless the system disk is one.
 	Mirror *mirrored.Mirror
+
+	DiskHealth *smart.Monitor
 }
 
 // New returns the machine that this process is PID 1 of.

@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/base/process/childmetrics"
 	"github.com/keelson-os/keelson/services/cluster/backup"
 	"github.com/keelson-os/keelson/services/cluster/volumebackup"
+	"github.com/keelson-os/keelson/storage/smart"
 )
 
 // childTimeout keeps a process that hangs from taking the others' metrics with it.
@@ -34,6 +35,8 @@ type Snapshot struct {
 	Uploads *backup.Uploads
 	// Volumes is nil unless the node leads etcd.
 	Volumes *volumebackup.Report
+	// Disks has what the physical disks say of their health.
+	Disks []smart.Report
 	// Children are the processes to ask, and Slowdown stretches the wait for each.
 	Children []string
 	Slowdown int

@@ -23,6 +23,7 @@ func (c nodeCollector) Collect(metrics chan<- prometheus.Metric) {
 	c.collectVolumeBackups(out)
 	c.collectServices(out)
 	c.collectAddons(out)
+	c.collectDiskHealth(out)
 
 	problem := describe("keelson_problem", "A root cause of the node not being ready.", "reason", "service")
 	warning := describe("keelson_warning", "How many of the node's warnings have a reason code.", "reason", "service")

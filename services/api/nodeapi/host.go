@@ -26,6 +26,7 @@ func (h hostServer) Inspect(ctx context.Context, request *nodev1.InspectRequest)
 	case "disks":
 		if !h.api.InNamespaces { // there they would be the host's
 			reply.Disks, err = inspect.Disks()
+			addHealth(reply.Disks, h.api.DiskHealth.Reports())
 		}
 	case "mounts":
 		reply.Mounts, err = inspect.Mounts()

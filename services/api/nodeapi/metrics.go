@@ -33,6 +33,7 @@ func (s *server) writeMetrics(ctx context.Context, out io.Writer) error {
 	if backups, ok := s.api.Backups.Peek(s.service); ok {
 		snapshot.Uploads = backups.Uploads()
 	}
+	snapshot.Disks = s.api.DiskHealth.Reports()
 	snapshot.Volumes = s.volumeBackupReport()
 	if self := s.self(); self != nil {
 		snapshot.Slowdown = self.Cluster.Slowdown

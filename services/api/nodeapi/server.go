@@ -50,6 +50,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 	"github.com/keelson-os/keelson/storage/bootinfo"
+	"github.com/keelson-os/keelson/storage/smart"
 )
 
 // Limits on callers. A message is at most 4 MiB, gRPC's default.
@@ -90,6 +91,8 @@ type API struct {
 	BootKeys *bootkeys.Machine
 	// Mirror is nil unless the system disk is one.
 	Mirror *mirrored.Mirror
+	// DiskHealth is nil in namespaces.
+	DiskHealth *smart.Monitor
 
 	Seed *graph.Value[identity.Search]
 	// Identity is the one that the node started with. Current follows rotations of the CAs.

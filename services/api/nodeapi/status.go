@@ -215,6 +215,7 @@ func (s *server) describeMachine(r report) {
 	r.warn(protectionWarnings(keys)...)
 	r.warn(diskWarnings(r.services)...)
 	r.warn(mirrorWarnings(s.api.Mirror.Warnings())...)
+	r.warn(healthWarnings(s.api.DiskHealth.Reports())...)
 	r.warn(roomWarnings(inspect.Usage(layout.State), s.staleBackups)...)
 	if state := s.api.Slots.State(); state != nil {
 		r.Slots = toSlots(*state)

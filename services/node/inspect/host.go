@@ -74,6 +74,9 @@ func kindAndLabel(dir string) (kind, label string) {
 		return "mapping", name
 	}
 	if drives.Attribute(dir, "partition") == "" {
+		if drives.Attribute(dir, "md/level") != "" {
+			return "raid", ""
+		}
 		return "disk", ""
 	}
 	_, rest, _ := strings.Cut(drives.Attribute(dir, "uevent"), "PARTNAME=")
