@@ -24,6 +24,8 @@ func (n node) services() ([]graph.Service, error) {
 	if !n.InNamespaces {
 		machine = append(machine,
 			w.crashReports(),      // crashes
+			w.watchdogSettings(),  // watchdog
+			w.trimming(),          // trim
 			w.updateTrial(),       // slots
 			w.reservedResources(), // reserve
 			w.etcdDiskKeys(),      // etcd-keys

@@ -17,6 +17,7 @@ const (
 	servicesDeadline  = shutdown.MaxGrace + 2*time.Minute
 	processesDeadline = 10 * time.Second
 	unmountDeadline   = 50 * time.Second
+	watchdogDeadline  = 5 * time.Second
 )
 
 // halt ends the machine once its services have stopped. It returns only if that fails.
@@ -30,6 +31,9 @@ func (n node) halt(request power.Request, stopped <-chan struct{}) error {
 		return nil
 	})
 	n.within(unmountDeadline, "unmounting", mounts.UnmountAll)
+	n.within(watchdogDeadline, "leaving the watchdog", func() error {
+		return n.watchdog.Finish(request == power.Reboot)
+	})
 	n.Console.Say("halted")
 	n.Console.Flush()
 	return unix.Reboot(int(request))

@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/base/process"
 	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/init/machine"
+	"github.com/keelson-os/keelson/kernel/watchdog"
 	"github.com/keelson-os/keelson/services/cluster/etcd"
 	"github.com/keelson-os/keelson/services/node/crashes"
 	"github.com/keelson-os/keelson/services/node/power"
@@ -34,6 +35,8 @@ type node struct {
 	logs    *logs.Store
 	power   power.Switch
 	view    *kubernetes.View
+
+	watchdog *watchdog.Keeper
 }
 
 func main() {
@@ -52,6 +55,8 @@ func main() {
 		iscsi.Launch()
 	case os.Args[0] == nfslocks.Starter:
 		nfslocks.Ask()
+	case power.IsCommand(os.Args[0]):
+		power.Main()
 	case os.Getpid() != 1:
 		fmt.Fprintln(os.Stderr, "this program runs only as the first process of a Keelson machine")
 	default:
@@ -68,6 +73,7 @@ func run() error {
 		return err
 	}
 	n := node{Machine: m, logs: &logs.Store{}, power: power.NewSwitch(), view: kubernetes.NewView()}
+	n.watchdog = watchdog.NewKeeper()
 	if n.release, err = release.Read(layout.OSRelease); err != nil {
 		return err
 	}
@@ -86,6 +92,8 @@ func run() error {
 		return err
 	}
 	go gctune.Follow(context.Background(), gctune.Heap)
+	// PID 1 is alive while it is scheduled and its graph answers. What the graph says is of no account.
+	go n.watchdog.Run(context.Background(), func() { g.Statuses() })
 	n.view.Follow(context.Background(), g)
 	go console.Narrate(context.Background(), n.view.Statuses, n.say)
 
@@ -97,6 +105,7 @@ func run() error {
 	}()
 	request := <-n.power
 	n.say(request.String())
+	n.watchdog.BeginShutdown()
 	stop()
 	return n.halt(request, stopped)
 }

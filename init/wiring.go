@@ -125,6 +125,7 @@ func newWiring(n node) *wiring {
 		w.evidence = crashes.NewEvidence(n.BootID)
 		w.podStopper.Flush = detach.Flush
 		n.Slots.Say = n.say
+		n.Slots.Watchdog = n.watchdog
 		n.DiskKeys.Say = n.say
 		if n.Mirror != nil {
 			n.Mirror.Say = n.say

@@ -38,6 +38,9 @@ type Host struct {
 	// Further disks, for volumes or for etcd.
 	// One that is dropped keeps its data, and stays mounted until the next boot.
 	Disks []Disk `json:"disks,omitzero"`
+	// `false` stops the weekly trim, which tells SSDs and thin disks which blocks are unused.
+	Trim     *bool    `json:"trim,omitempty"`
+	Watchdog Watchdog `json:"watchdog,omitzero"`
 }
 
 // A Taint keeps pods off a node.
@@ -135,6 +138,7 @@ func (s Settings) check(fault faultFunc, c *Cluster) {
 	s.Logs.check(fault.in("logs"))
 	s.Firewall.check(fault.in("firewall"))
 	checkDisks(fault, s.Disks)
+	s.Watchdog.check(fault.in("watchdog"))
 }
 
 func checkLabel(key, value string) error {

@@ -38,6 +38,7 @@ func (b *Builder) root(ctx context.Context) (*tree, error) {
 	if err := b.addExtras(t); err != nil {
 		return nil, err
 	}
+	addPowerCommands(t)
 	if err := t.addHostPaths(); err != nil {
 		return nil, err
 	}

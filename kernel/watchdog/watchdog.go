@@ -13,29 +13,48 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Timeout is how long a watchdog waits to be fed. Hardware that cannot count so far keeps its own timeout.
+// Timeout is how long a watchdog waits to be fed, unless another is configured or the hardware cannot count so far.
 const Timeout = 2 * time.Minute
 
 // Software is the module that stands in for missing hardware. It catches a hung program, but not a hung kernel.
 const Software = "softdog"
 
-const device = "/dev/watchdog0"
-
 // A Watchdog is a running watchdog. It goes on running when its program ends. The methods of a nil Watchdog do nothing,
 // so a caller can carry on if [Start] has failed.
 type Watchdog struct{ file *os.File }
 
-// Start starts the machine's first watchdog, or takes it over.
+// Start starts the machine's best watchdog. PID 1 has a [Keeper] instead.
 func Start() (*Watchdog, error) {
-	f, err := os.OpenFile(device, os.O_WRONLY, 0)
+	all := devicesIn(class)
+	if len(all) == 0 {
+		return nil, errors.New("this machine has no watchdog")
+	}
+	w, err := open(all[0])
+	if err != nil {
+		return nil, err
+	}
+	w.setTimeout(all[0].fit(Timeout))
+	return w, nil
+}
+
+// open starts a watchdog, or takes over one that a program has left running.
+func open(d device) (*Watchdog, error) {
+	f, err := os.OpenFile("/dev/"+d.name, os.O_WRONLY, 0)
 	if err != nil {
 		return nil, fmt.Errorf("start the watchdog: %w", err)
 	}
-	_ = unix.IoctlSetPointerInt(int(f.Fd()), unix.WDIOC_SETTIMEOUT, int(Timeout.Seconds())) // see Timeout
 	return &Watchdog{f}, nil
 }
 
-// Feed puts the reset off for another [Timeout].
+// setTimeout returns the timeout that the watchdog has afterwards, since some keep their own. If it does not tell, that
+// is taken to be short.
+func (w *Watchdog) setTimeout(timeout time.Duration) time.Duration {
+	_ = unix.IoctlSetPointerInt(int(w.file.Fd()), unix.WDIOC_SETTIMEOUT, int(timeout.Seconds()))
+	seconds, _ := unix.IoctlGetUint32(int(w.file.Fd()), unix.WDIOC_GETTIMEOUT)
+	return time.Duration(max(seconds, 1)) * time.Second
+}
+
+// Feed puts the reset off for another timeout.
 func (w *Watchdog) Feed() {
 	if w != nil {
 		_, _ = w.file.Write([]byte{0}) // a failure ends in the reset, which is the remedy
@@ -59,7 +78,7 @@ func (w *Watchdog) Stop() error {
 }
 
 // Fired reports whether a watchdog says that it caused the last reset. Not all hardware can tell.
-func Fired() bool { return firedIn("/sys/class/watchdog") }
+func Fired() bool { return firedIn(class) }
 
 func firedIn(class string) bool {
 	files, _ := filepath.Glob(filepath.Join(class, "*", "bootstatus")) // the pattern is valid

@@ -11,6 +11,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/kernel/watchdog"
 	"github.com/keelson-os/keelson/services/cluster/backup"
 	"github.com/keelson-os/keelson/services/cluster/backupcopies"
 	"github.com/keelson-os/keelson/services/cluster/configrepair"
@@ -20,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/logforward"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/trim"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/keyring"
 )
@@ -47,6 +49,8 @@ func serviceWarnings(all []graph.Status) []condition {
 		remark(all, backupcopies.Name, reason.BackupNotCopied),
 		remark(all, maintenance.Name, reason.EtcdNearQuota),
 		remark(all, configrepair.Name, reason.StateFileRefetched),
+		remark(all, watchdog.Name, reason.WatchdogNotAsConfigured),
+		remark(all, trim.Name, reason.TrimFailed),
 	)
 }
 

@@ -43,6 +43,8 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		Require:    f.Cluster.Require,
 		Consensus:  f.Cluster.Consensus,
 		Taints:     s.Taints,
+		Watchdog:   s.Watchdog,
+		NoTrim:     config.IsOff(s.Trim),
 	}
 	if to.Controller {
 		a.Backups = f.Cluster.Backups

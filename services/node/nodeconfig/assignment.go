@@ -40,6 +40,9 @@ type Assignment struct {
 	Consensus config.Consensus `json:"consensus,omitzero"`
 	// Taints are for a Node that is being registered. From then on the active controller maintains them.
 	Taints []config.Taint `json:"taints,omitempty"`
+
+	Watchdog config.Watchdog `json:"watchdog,omitzero"`
+	NoTrim   bool            `json:"noTrim,omitempty"`
 }
 
 // Registries are the settings for container registries, by host.

@@ -26,6 +26,8 @@ type Outputs struct {
 	DiskKeys   *graph.Value[DiskKeys]
 	Backups    *graph.Value[config.Backups]
 	Quota      *graph.Value[Quota]
+	Watchdog   *graph.Value[config.Watchdog]
+	Trim       *graph.Value[bool]
 }
 
 // NewOutputs returns the values for one graph.
@@ -48,6 +50,8 @@ func NewOutputs() Outputs {
 		DiskKeys:   graph.NewValue[DiskKeys]("the boot info's settings"),
 		Backups:    graph.NewValue[config.Backups]("the backups' schedule"),
 		Quota:      graph.NewValue[Quota]("etcd's quota"),
+		Watchdog:   graph.NewValue[config.Watchdog]("the watchdog's settings"),
+		Trim:       graph.NewValue[bool]("whether to trim"),
 	}
 }
 
@@ -55,5 +59,6 @@ func (o Outputs) keys() []graph.Key {
 	return graph.Keys(
 		o.Applier, o.Network, o.Kernel, o.Kubernetes, o.Proxy, o.Names, o.DNS, o.Time, o.Registries,
 		o.Logs, o.Metrics, o.Firewall, o.Disks, o.EtcdDisk, o.DiskKeys, o.Backups, o.Quota,
+		o.Watchdog, o.Trim,
 	)
 }

@@ -110,6 +110,8 @@ func (s *service) publish(ctx context.Context, last provided, a, good Assignment
 	provide(ctx, last, s.out.EtcdDisk, a.etcdDisk())
 	provide(ctx, last, s.out.Backups, a.Backups.WithDefaults())
 	provide(ctx, last, s.out.Quota, a.quota())
+	provide(ctx, last, s.out.Watchdog, a.Watchdog)
+	provide(ctx, last, s.out.Trim, !a.NoTrim)
 	provide(ctx, last, s.out.DiskKeys, DiskKeys{Network: good.Network.Network, Require: a.Require})
 }
 

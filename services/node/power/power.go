@@ -35,17 +35,25 @@ func (r Request) String() string {
 // A Switch passes the first request on to PID 1, and drops the rest.
 type Switch chan Request
 
-// NewSwitch returns a Switch that Ctrl-Alt-Del also operates.
+// NewSwitch returns a Switch that Ctrl-Alt-Del and the commands of [Main] also operate.
 func NewSwitch() Switch {
 	s := make(Switch, 1)
-	keys := make(chan os.Signal, 1)
-	signal.Notify(keys, unix.SIGINT)
+	s.obeySignals()
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_CAD_OFF) // fails in a namespace, which has no keyboard
-	go func() {
-		<-keys
-		s.Ask(Reboot)
-	}()
 	return s
+}
+
+// obeySignals takes SIGINT for Ctrl-Alt-Del, by which Xen also asks for a reboot.
+func (s Switch) obeySignals() {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, unix.SIGINT, rebootSignal, powerOffSignal)
+	go func() {
+		if <-signals == powerOffSignal {
+			s.Ask(PowerOff)
+		} else {
+			s.Ask(Reboot)
+		}
+	}()
 }
 
 // Ask makes a request. It never waits.

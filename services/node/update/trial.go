@@ -10,7 +10,6 @@ import (
 
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/retry"
-	"github.com/keelson-os/keelson/kernel/watchdog"
 	"github.com/keelson-os/keelson/services/node/crashes"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/storage/slot"
@@ -61,25 +60,21 @@ func (s *Slots) runWithoutTrial(ctx context.Context, last slot.Trial, evidence *
 	return nil
 }
 
-// runTrial leaves the watchdog running unless the slot is kept, so that any failure ends in a boot of the good slot.
+// runTrial ends the watchdog's trial only if the slot is kept, so that any failure ends in a boot of the good slot.
 func (s *Slots) runTrial(ctx context.Context, trial slot.Trial, statuses Statuses, button power.Switch) error {
-	dog, err := watchdog.Start()
-	if err != nil {
-		graph.Log(ctx).Warn(err.Error())
-	}
-	defer dog.Leave()
+	s.Watchdog.BeginTrial()
 	if err := s.refresh(); err != nil {
 		recordErr := trial.Fail(err.Error())
 		return errors.Join(err, recordErr)
 	}
 	graph.Ready(ctx)
 	if !s.State().OnTrial { // it was kept, and the power was cut before the trial was ended
-		return s.endTrial(ctx, dog)
+		return s.endTrial(ctx)
 	}
 
 	graph.Describe(ctx, trial.Version+" is on trial")
 	cause := awaitHealthy(ctx, trial.Deadline, graph.Uptime, func() error {
-		dog.Feed()
+		s.Watchdog.Judging()
 		all, _ := statuses()
 		return whyUnhealthy(all)
 	})
@@ -96,7 +91,7 @@ func (s *Slots) runTrial(ctx context.Context, trial slot.Trial, statuses Statuse
 		return recordErr
 	}
 	s.Say("update: keeping " + trial.Version)
-	return s.endTrial(ctx, dog)
+	return s.endTrial(ctx)
 }
 
 // keepRunning makes the running slot the one that starts by default.
@@ -106,12 +101,12 @@ func (s *Slots) keepRunning(ctx context.Context, trial slot.Trial) error {
 }
 
 // endTrial tidies up after the slot has been kept. Each step is right whatever becomes of the others.
-func (s *Slots) endTrial(ctx context.Context, dog *watchdog.Watchdog) error {
+func (s *Slots) endTrial(ctx context.Context) error {
 	graph.Describe(ctx, "")
-	watchdogErr := dog.Stop()
+	s.Watchdog.EndTrial()
 	trialErr := slot.EndTrial()
 	refreshErr := s.refresh()
-	return errors.Join(watchdogErr, trialErr, refreshErr)
+	return errors.Join(trialErr, refreshErr)
 }
 
 // awaitHealthy calls check every second, and returns nil once that has passed for long enough. It gives up at the first

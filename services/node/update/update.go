@@ -18,6 +18,7 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/release"
 	"github.com/keelson-os/keelson/image/uki"
+	"github.com/keelson-os/keelson/kernel/watchdog"
 	"github.com/keelson-os/keelson/storage/disk"
 	"github.com/keelson-os/keelson/storage/esp"
 	"github.com/keelson-os/keelson/storage/slot"
@@ -31,6 +32,8 @@ type Slots struct {
 	Running slot.Slot
 	// Say tells the console of each step.
 	Say func(string)
+	// Watchdog resets the machine if a trial hangs.
+	Watchdog *watchdog.Keeper
 
 	busy  sync.Mutex
 	known atomic.Pointer[State]
