@@ -15,7 +15,7 @@ var (
 	// mayBeBlank may be empty, or have no value at all.
 	mayBeBlank = []string{
 		"labels.*", "taints[].value", "backups.s3.folder", "metrics.from", "addons", "addons[].needs",
-		"addons[].valuesFiles", "addons[].namespaceLabels.*",
+		"addons[].valuesFiles", "addons[].namespaceLabels.*", "kernelArguments",
 		"taints", "modules", "disks", "firewall.allow", "firewall.forward", "httpProxy.except", "registries.*.mirrors",
 		"network.interfaces", "network.interfaces[].routes", "network.interfaces[].vlans",
 		"network.interfaces[].vlans[].routes",

@@ -134,7 +134,7 @@ func TestNoEmptyValueStandsForTheDefault(t *testing.T) {
 		"labels.k", "value", "folder", "manifest", "files.k", "apiserver.k", "controllerManager.k", "scheduler.k",
 		"metrics.from", "addons", "needs", "taints", "modules", "disks", "allow", "forward", "except", "mirrors",
 		"interfaces", "bonds", "vlans", "routes", "addresses", "extraSANs", "loadBalancerCIDRs", "enable", "disable",
-		"bridges", "creationTimestamp", "values.k", "valuesFiles", "namespaceLabels.k",
+		"bridges", "creationTimestamp", "values.k", "valuesFiles", "namespaceLabels.k", "kernelArguments",
 	}
 	for _, p := range places(t) {
 		if slices.ContainsFunc(none, func(end string) bool { return strings.HasSuffix("."+p.path, "."+end) }) {

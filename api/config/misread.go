@@ -67,6 +67,8 @@ func (src *source) misread(n *yaml.Node, s *schemaNode) error {
 		return needsQuotes("YAML takes it for a list or a mapping")
 	case s.WriteOnly && isPlain(n) && n.Value != "" && isCutAtHash(n):
 		return needsQuotes("YAML takes the # in it for the start of a comment")
+	case s.field == "kernelArguments" && isCutAtComma(n):
+		return needsQuotes("in brackets YAML ends an argument at a comma")
 	case isPlain(n) && hasCurlyQuotes(n.Value):
 		return errors.New("it is in curly quotes, which YAML takes for a part of it; use straight ones")
 	case isPlain(n) && hasInvisible(n.Value):

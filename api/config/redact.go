@@ -63,6 +63,7 @@ func isShown(field string) bool {
 		Node.APIVersion Node.Kind Node.Name Node.Roles Node.Group Node.ProviderID
 		Machine.MAC Machine.Serial Machine.UUID
 		Host.Labels Host.CloudProvider Host.Sysctls Host.Modules Taint.Key Taint.Value Taint.Effect HTTPProxy.Except
+		Host.KernelArguments Host.ModuleParameters
 		Rule.Protocol Rule.Ports Rule.From Forward.From Forward.To
 		Network.Nameservers Network.Search Card.MAC Card.BusPath Bond.Name Bond.Mode
 		Card.Name Card.Driver Bond.LACPRate Bond.HashPolicy Bridge.Name

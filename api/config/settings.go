@@ -31,7 +31,14 @@ type Host struct {
 	// Kernel parameters, such as `vm.swappiness`. One that is dropped gets its earlier value back.
 	Sysctls map[string]string `json:"sysctls,omitempty"`
 	// Kernel modules to load. One that is dropped stays until the next boot.
-	Modules   []string  `json:"modules,omitzero"`
+	Modules []string `json:"modules,omitzero"`
+	// Arguments for the kernel's command line, one to an entry, such as `intel_iommu=on`.
+	// A node gets them with its next `keelson upgrade`.
+	KernelArguments []string `json:"kernelArguments,omitzero"`
+	// Kernel modules' parameters, by the module and then by their names.
+	// A node gets them with its next `keelson upgrade`.
+	ModuleParameters map[string]map[string]string `json:"moduleParameters,omitempty"`
+
 	HTTPProxy HTTPProxy `json:"httpProxy,omitzero"`
 	Logs      Logs      `json:"logs,omitzero"`
 	Firewall  Firewall  `json:"firewall,omitzero"`
@@ -134,6 +141,7 @@ func (s Settings) check(fault faultFunc, c *Cluster) {
 	for i, name := range s.Modules {
 		fault(itemPath("modules", i), checkPattern(name, `\w[\w-]{0,54}`, "a module's name"))
 	}
+	s.checkKernel(fault)
 	s.HTTPProxy.check(fault.in("httpProxy"))
 	s.Logs.check(fault.in("logs"))
 	s.Firewall.check(fault.in("firewall"))

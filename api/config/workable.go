@@ -31,6 +31,7 @@ func (f *File) checkNew(fault faultFunc) {
 		checkKubeletFields(fault.in(l.kubeletPath()), l.Kubelet)
 		l.checkOverrides(fault.in(l.path), layers)
 		f.checkMerged(fault, l)
+		f.checkKernelWorkable(fault.in(l.path), l)
 	}
 	fault("Cluster.kubernetes.virtualIP", f.checkVirtualIP())
 	for i, n := range f.Nodes {

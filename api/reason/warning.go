@@ -11,6 +11,8 @@ const (
 	ImageKeyRotationUnfinished Code = "ImageKeyRotationUnfinished"
 	VersionOnTrial             Code = "VersionOnTrial"
 	VersionNotKept             Code = "VersionNotKept"
+	KernelArgumentsPending     Code = "KernelArgumentsPending"
+	BootLoaderNotUpdated       Code = "BootLoaderNotUpdated"
 	ImportedImagesLost         Code = "ImportedImagesLost"
 )
 
@@ -72,6 +74,16 @@ func machineWarningCodes() []Entry {
 			Code:    VersionNotKept,
 			Meaning: "The node tried a version, and went back to the earlier one.",
 			Advice:  "fix the cause that the message gives, and upgrade again",
+		},
+		{
+			Code:    KernelArgumentsPending,
+			Meaning: "The node's boot file has other kernel arguments or module parameters than the configuration.",
+			Advice:  `run "{keelson} upgrade FILE" with the update file of the running version, or a newer one`,
+		},
+		{
+			Code:    BootLoaderNotUpdated,
+			Meaning: "The node could not install the boot loader of its version. It still starts with the one before.",
+			Advice:  "the next boot tries again; if a signature is the cause, sign the next update with this CLI",
 		},
 		{
 			Code:    ImportedImagesLost,

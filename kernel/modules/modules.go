@@ -26,7 +26,8 @@ type Index struct {
 	softDependencies map[string][]string
 	aliases          []alias
 	// insertions has, by file, a function that inserts it once and then repeats the result.
-	insertions sync.Map
+	insertions  sync.Map
+	commandLine commandLine
 }
 
 // An alias says that a module drives the devices that match a pattern.
@@ -43,7 +44,11 @@ func Running(root string) (*Index, error) {
 	if err := unix.Uname(&uts); err != nil {
 		return nil, err
 	}
-	return Open(filepath.Join(root, unix.ByteSliceToString(uts.Release[:])))
+	x, err := Open(filepath.Join(root, unix.ByteSliceToString(uts.Release[:])))
+	if err != nil {
+		return nil, err
+	}
+	return x, x.ReadCommandLine("/proc/cmdline")
 }
 
 // Open reads the index in dir.
@@ -167,6 +172,9 @@ func (x *Index) Load(names ...string) error {
 	var errs []error
 	for _, name := range names {
 		for _, module := range x.Match(name) {
+			if x.commandLine.skips(module, name) {
+				continue
+			}
 			for _, file := range x.Files(module) {
 				errs = append(errs, x.insertOnce(file))
 			}
@@ -194,7 +202,7 @@ func (x *Index) insert(file string) error {
 	if !strings.HasSuffix(file, ".ko") {
 		flags = unix.MODULE_INIT_COMPRESSED_FILE
 	}
-	err = unix.FinitModule(int(f.Fd()), "", flags)
+	err = unix.FinitModule(int(f.Fd()), x.commandLine.parametersOf(file), flags)
 	// ENODEV is a driver saying that this machine lacks its hardware.
 	if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
 		return fmt.Errorf("load module %s: %w", Name(file), err)
