@@ -96,10 +96,16 @@ func (b *Builder) kernelImage(initramfs *tree, root verity.Root) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
+	loader, err := os.ReadFile(b.inDebian(bootFiles + "systemd-bootx64.efi"))
+	if err != nil {
+		return nil, err
+	}
+	// The root comes last, since whatever follows it counts as added by the configuration.
 	arguments := fmt.Appendf(nil, "%s %s=%s", commandLine, layout.RootHashParameter, root)
 	return uki.Build(stub,
 		uki.Section{Name: uki.OSRelease, Data: b.Release.OSRelease()},
 		uki.Section{Name: uki.CommandLine, Data: arguments},
+		uki.Section{Name: uki.Loader, Data: loader},
 		uki.Section{Name: uki.Initramfs, Data: initramfs.cpio()},
 		uki.Section{Name: uki.Kernel, Data: kernel},
 	)

@@ -83,6 +83,7 @@ func Parts(t testing.TB) (kernel, slot []byte) {
 	kernel, err = uki.Build(Program(t),
 		uki.Section{Name: uki.OSRelease, Data: Release().OSRelease()},
 		uki.Section{Name: uki.CommandLine, Data: fmt.Appendf(nil, "quiet %s=%s", layout.RootHashParameter, root)},
+		uki.Section{Name: uki.Loader, Data: Loader(t, "tiny")},
 		uki.Section{Name: uki.Initramfs, Data: []byte("init")},
 		uki.Section{Name: uki.Kernel, Data: []byte("linux")},
 	)

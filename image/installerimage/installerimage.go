@@ -144,7 +144,7 @@ func (i Image) Signed(key signing.Key) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	kernel, err := key.Sign(i.Kernel)
+	kernel, err := uki.Sign(i.Kernel, key)
 	if err != nil {
 		return Image{}, err
 	}

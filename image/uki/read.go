@@ -65,6 +65,14 @@ func Split(image []byte) (stub []byte, sections []Section, err error) {
 		optional.SizeOfInitializedData -= s.Size
 	}
 	stub = bytes.Clone(image[:file.Sections[first].Offset])
+	// An image that is built from the stub with fewer sections must keep no trace of the others.
+	entrySize := binary.Size(pe.SectionHeader32{})
+	entries := headerAt(image) + binary.Size(file.FileHeader) + int(file.SizeOfOptionalHeader)
+	end := entries + len(file.Sections)*entrySize
+	if end > len(stub) {
+		return nil, nil, errors.New("the kernel image's sections overlap its headers")
+	}
+	clear(stub[entries+first*entrySize : end])
 	file.NumberOfSections = uint16(first)
 	optional.DataDirectory[pe.IMAGE_DIRECTORY_ENTRY_SECURITY] = pe.DataDirectory{}
 	return stub, sections, putHeaders(stub, file.FileHeader, optional)

@@ -2,7 +2,7 @@
 //
 //	update.json  a "keelson-update" document: the [Header]
 //	update.sig   only once it is signed: RSA PKCS #1 v1.5 over the SHA-256 of "keelson-update\n" and update.json
-//	kernel.efi   the kernel image, which names the root's hash
+//	kernel.efi   the kernel image, which names the root's hash and carries the boot loader
 //	slot.img     the root and its hash tree
 package update
 
@@ -54,10 +54,10 @@ func digest(header []byte) []byte {
 
 func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// Write writes an update. With a key, it signs both the kernel image and the whole.
+// Write writes an update. With a key, it signs the kernel image, the boot loader in that, and the whole.
 func Write(out io.Writer, h Header, kernel, root []byte, key *signing.Key) error {
 	if key != nil {
-		signed, err := key.Sign(kernel)
+		signed, err := uki.Sign(kernel, *key)
 		if err != nil {
 			return err
 		}
@@ -104,6 +104,8 @@ type Reader struct {
 	Header
 	Kernel []byte
 	Root   verity.Root
+	// Arguments are those that were added to the kernel image.
+	Arguments []string
 
 	header, signature []byte
 	archive           *tar.Reader
@@ -151,7 +153,21 @@ func Open(in io.Reader) (*Reader, error) {
 		return nil, fmt.Errorf("the update's root has %d MiB, and the limit is %d", r.next.Size>>20, slot.MaxRoot>>20)
 	}
 	r.Root = root
+	r.Arguments, err = uki.Arguments(bytes.NewReader(r.Kernel))
+	if err != nil {
+		return nil, err
+	}
 	return r, nil
+}
+
+// SetArguments replaces the kernel arguments that were added, for [Reader.Sign].
+func (r *Reader) SetArguments(arguments []string) error {
+	kernel, err := uki.WithArguments(r.Kernel, arguments)
+	if err != nil {
+		return err
+	}
+	r.Kernel, r.Arguments = kernel, arguments
+	return nil
 }
 
 func (r *Reader) readUpToRoot() (err error) {

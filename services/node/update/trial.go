@@ -53,6 +53,7 @@ func (s *Slots) runWithoutTrial(ctx context.Context, last slot.Trial, evidence *
 			return err
 		}
 	}
+	s.updateLoader(ctx)
 	if err := s.refresh(); err != nil {
 		return err
 	}
@@ -105,6 +106,7 @@ func (s *Slots) endTrial(ctx context.Context) error {
 	graph.Describe(ctx, "")
 	s.Watchdog.EndTrial()
 	trialErr := slot.EndTrial()
+	s.updateLoader(ctx) // before the refresh, after which the CLI goes on
 	refreshErr := s.refresh()
 	return errors.Join(trialErr, refreshErr)
 }

@@ -35,14 +35,17 @@ type Slots struct {
 	// Watchdog resets the machine if a trial hangs.
 	Watchdog *watchdog.Keeper
 
-	busy  sync.Mutex
-	known atomic.Pointer[State]
+	busy          sync.Mutex
+	known         atomic.Pointer[State]
+	loaderProblem atomic.Pointer[string]
 }
 
 // A Content is what a slot holds. It is zero for one that is empty.
 type Content struct {
 	release.Release
 	Root verity.Root
+	// Arguments are those that were added to its kernel image.
+	Arguments []string
 }
 
 // State says what the slots hold, and which of them starts.
@@ -52,6 +55,8 @@ type State struct {
 	// Trial is the running slot's while OnTrial is set. Otherwise it is one that has failed or is due, or zero.
 	Trial   slot.Trial
 	OnTrial bool
+	// Loader is the name and the version of the boot loader, if it has them.
+	Loader string
 }
 
 // State returns nil until the slots have been read. It never waits.
@@ -87,6 +92,8 @@ func readSlots(dir string, running slot.Slot) (State, error) {
 		return State{}, err
 	}
 	state.Choice = slot.ParseChoice(choice)
+	loader, _ := os.ReadFile(filepath.Join(dir, esp.Loader)) // its update reports the error
+	state.Loader = loaderName(loader)
 	state.Running, err = readContent(dir, running)
 	return state, err
 }
@@ -98,6 +105,10 @@ func readContent(dir string, which slot.Slot) (c Content, err error) {
 	}
 	defer f.Close()
 	c.Release, c.Root, err = uki.Describe(f)
+	if err != nil {
+		return c, err
+	}
+	c.Arguments, err = uki.Arguments(f)
 	return c, err
 }
 
