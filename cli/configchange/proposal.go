@@ -149,6 +149,7 @@ func writePlan(out io.Writer, plan *nodev1.ConfigChange) {
 	if len(plan.GetEffects()) == 0 {
 		ui.WriteText(out, "Nothing will restart.\n")
 	}
+	writeKernelNote(out, plan.GetNewKernelArguments())
 	for _, r := range plan.GetRemovals() {
 		if r.GetStays() != "" {
 			ui.WriteText(out, fmt.Sprintf("%s will be released, and stays: %s.\n  To delete it: %s\n",

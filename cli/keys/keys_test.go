@@ -46,9 +46,9 @@ func TestAnUpdateIsSignedInPlaceOnceTheHomeHasAKey(t *testing.T) {
 	kernel, root := imagetest.Parts(t)
 	nodetest.Must(t, update.Write(unsigned, update.Header{Release: imagetest.Release()}, kernel, root, nil))
 
-	nodetest.WantError(t, Sign(t.Context(), home, ui.UI{}, path, path), "has no image key")
+	nodetest.WantError(t, Sign(t.Context(), home, ui.UI{}, path, path, nil), "has no image key")
 	nodetest.Must(t, Init(home, ui.UI{}, "", ""))
-	nodetest.Must(t, Sign(t.Context(), home, ui.UI{}, path, path))
+	nodetest.Must(t, Sign(t.Context(), home, ui.UI{}, path, path, nil))
 	signed, err := os.Open(path)
 	nodetest.Must(t, err)
 	defer signed.Close()

@@ -67,6 +67,9 @@ type Row struct {
 	OnTrial         bool   `json:"onTrial"`
 	PreviousVersion string `json:"previousVersion"`
 	UpdateFailure   string `json:"updateFailure"`
+	// KernelArguments are those that were added to the running boot file, module parameters included.
+	KernelArguments []string `json:"kernelArguments"`
+	BootLoader      string   `json:"bootLoader"`
 }
 
 // A Condition is a problem or a warning. From a node of the first release it has no reason and no service.
@@ -173,6 +176,8 @@ func Of(name string, s *nodev1.StatusResponse) Row {
 		Locked:               s.GetProtection().GetLocked(),
 		OnTrial:              s.GetSlots().GetOnTrial(),
 		UpdateFailure:        s.GetSlots().GetFailure(),
+		KernelArguments:      ui.OrEmpty(s.GetSlots().GetRunning().GetKernelArguments()),
+		BootLoader:           s.GetSlots().GetLoader(),
 	}
 	if s.GetReady() {
 		row.State = Ready

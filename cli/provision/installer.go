@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/kernelargs"
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/cli/access"
 	"github.com/keelson-os/keelson/cli/addonsource"
@@ -175,7 +176,8 @@ func (o InstallerOptions) write(ctx context.Context, cluster conn.Cluster, plan 
 			return err
 		}
 	}
-	plan.Seed, err = o.seed(ctx, cluster)
+	var arguments []string
+	plan.Seed, arguments, err = o.seed(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -185,6 +187,13 @@ func (o InstallerOptions) write(ctx context.Context, cluster conn.Cluster, plan 
 	}
 	if o.Format == FormatSeed {
 		return installerimage.WriteSeed(f, plan.Seed)
+	}
+	if len(arguments) > 0 {
+		cluster.UI.Progress("Its kernel arguments are " + kernelargs.Text(arguments))
+		image, err = image.WithArguments(arguments)
+		if err != nil {
+			return err
+		}
 	}
 	return writeProgram(f, o.Format, image, plan, key)
 }
@@ -219,7 +228,8 @@ func writeProgram(f *os.File, format string, image installerimage.Image, plan in
 	}
 }
 
-func (o InstallerOptions) seed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
+// seed returns the seed, and the kernel arguments of the machines that it is for.
+func (o InstallerOptions) seed(ctx context.Context, cluster conn.Cluster) ([]byte, []string, error) {
 	if o.Join {
 		return o.joinSeed(ctx, cluster)
 	}
@@ -228,19 +238,19 @@ func (o InstallerOptions) seed(ctx context.Context, cluster conn.Cluster) ([]byt
 
 // bootstrapSeed saves the seed's secret in the home. All of a home's bootstrap images share that secret, so it
 // does not matter which of them is used.
-func (o InstallerOptions) bootstrapSeed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
+func (o InstallerOptions) bootstrapSeed(ctx context.Context, cluster conn.Cluster) ([]byte, []string, error) {
 	settings, err := addonsource.Load(ctx, addonsource.Options{Path: o.ConfigFile, UI: cluster.UI})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	unlock, err := cluster.Home.Lock()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer unlock()
 	known, err := withoutNodes(cluster.Home, "add to it with --join, or use another --context")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	name := o.Name
 	claimsAMachine := func(n config.Node) bool { return n.Match != config.Machine{} }
@@ -250,26 +260,27 @@ func (o InstallerOptions) bootstrapSeed(ctx context.Context, cluster conn.Cluste
 	known.Secret = cmp.Or(known.Secret, rand.Text())
 	encoded, err := BootstrapSeed(cluster, Bootstrap{Name: name, Secret: known.Secret, Config: settings})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return encoded, cluster.Home.Save(known)
+	return encoded, settings.Settings(name, "").BootArguments(), cluster.Home.Save(known)
 }
 
 // joinSeed carries the network settings of the configuration in force, so that a machine needs no DHCP to join.
-func (o InstallerOptions) joinSeed(ctx context.Context, cluster conn.Cluster) ([]byte, error) {
+func (o InstallerOptions) joinSeed(ctx context.Context, cluster conn.Cluster) ([]byte, []string, error) {
 	inForce, err := configchange.GetSettings(ctx, cluster)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	settings, err := configchange.Parse(inForce)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	token, err := access.CreateToken(ctx, cluster, o.Token)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return JoinSeed(cluster.Home, o.Name, rand.Text(), token, networkSettings(settings, o.Token.Group))
+	encoded, err := JoinSeed(cluster.Home, o.Name, rand.Text(), token, networkSettings(settings, o.Token.Group))
+	return encoded, settings.Settings(o.Name, o.Token.Group).BootArguments(), err
 }
 
 // networkSettings returns the part of a configuration that a machine of a group needs to reach the cluster.

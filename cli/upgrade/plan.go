@@ -16,10 +16,23 @@ import (
 type target struct {
 	release.Release
 	root string
+	// arguments are the kernel arguments that each node is to have, by its name.
+	arguments map[string][]string
 }
 
 func (t target) runsOn(n conn.Answer) bool {
 	return n.Status.GetVersion() == t.Version && n.Status.GetSlots().GetRunning().GetRoot() == t.root
+}
+
+// isDoneOn reports whether a node runs the target with the kernel arguments that it is to have.
+func (t target) isDoneOn(n conn.Answer) bool {
+	return t.runsOn(n) && slices.Equal(n.Status.GetSlots().GetRunning().GetKernelArguments(), t.arguments[n.Node.Name])
+}
+
+// differsOnlyInArguments reports whether a node's two slots hold the same build.
+func differsOnlyInArguments(slots *nodev1.Slots) bool {
+	running, idle := slots.GetRunning(), slots.GetIdle()
+	return running.GetRoot() == idle.GetRoot() && !slices.Equal(running.GetKernelArguments(), idle.GetKernelArguments())
 }
 
 func isController(n conn.Answer) bool { return slices.Contains(n.Status.GetRoles(), config.Controller) }
@@ -57,12 +70,12 @@ func candidates(all []conn.Answer, only string) ([]conn.Answer, error) {
 	return nodes, errors.Join(errs...)
 }
 
-// dueForUpdate returns the nodes that do not run the target yet, in the order of all. If any could not take it, or
-// another node would be left too far behind, it refuses the whole update and lists every obstacle.
+// dueForUpdate returns the nodes that lack the target or their arguments, in the order of all. If any could not take
+// it, or another node would be left too far behind, it refuses the whole update and lists every obstacle.
 func dueForUpdate(all []conn.Answer, to target, only string) ([]conn.Answer, error) {
 	due, err := candidates(all, only)
 	errs := []error{err}
-	due = slices.DeleteFunc(due, to.runsOn)
+	due = slices.DeleteFunc(due, to.isDoneOn)
 	for _, n := range all {
 		running := releaseOf(n.Status.GetSlots().GetRunning())
 		isDue := slices.ContainsFunc(due, func(d conn.Answer) bool { return d.Node.Name == n.Node.Name })
@@ -109,6 +122,13 @@ func dueForRollback(all []conn.Answer, only string) ([]conn.Answer, error) {
 		slots := n.Status.GetSlots()
 		return !slots.GetIdleRanBefore() || (halfWay && !runningRoots[slots.GetIdle().GetRoot()])
 	})
+	// Only the cluster's last step is taken back. That is the unfinished upgrade, or else any change of arguments.
+	newArguments := func(n conn.Answer) bool { return differsOnlyInArguments(n.Status.GetSlots()) }
+	if halfWay {
+		due = slices.DeleteFunc(due, newArguments)
+	} else if slices.ContainsFunc(due, newArguments) {
+		due = slices.DeleteFunc(due, func(n conn.Answer) bool { return !newArguments(n) })
+	}
 	if len(due) == 0 && err == nil {
 		return nil, errors.New(
 			"no node has an earlier version to go back to; a failed update, or a rollback, leaves none")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -68,6 +69,9 @@ func phaseOf(before, now *nodev1.StatusResponse) phase {
 		return onTrial
 	case slots.GetFailure() != "" || slots.GetRunning().GetRoot() != before.GetSlots().GetIdle().GetRoot():
 		return wentBack
+	case differsOnlyInArguments(before.GetSlots()) &&
+		!slices.Equal(slots.GetRunning().GetKernelArguments(), before.GetSlots().GetIdle().GetKernelArguments()):
+		return wentBack
 	default:
 		return kept
 	}
@@ -102,9 +106,11 @@ func awaitOutcome(ctx context.Context, cluster conn.Cluster, old *conn.Session) 
 func wentBackError(before, now *nodev1.StatusResponse) error {
 	wanted := before.GetSlots().GetIdle().GetVersion()
 	cause := cmp.Or(now.GetSlots().GetFailure(), "the firmware did not try "+wanted)
-	return reason.VersionNotKept.New(
-		"it is back on " + now.GetVersion() + ", and no further node was touched; " + cause,
-	)
+	running := now.GetVersion()
+	if differsOnlyInArguments(before.GetSlots()) {
+		running += " with its earlier kernel arguments"
+	}
+	return reason.VersionNotKept.New("it is back on " + running + ", and no further node was touched; " + cause)
 }
 
 func notBackError(lastErr error) error {

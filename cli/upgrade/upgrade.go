@@ -3,7 +3,10 @@
 // Each node has two slots. An upgrade writes the idle slot, drains the node, and has it restart into that slot on
 // trial. The node itself keeps the slot or goes back. A rollback is the same without the writing.
 //
-// The package stores nothing. It decides what is due from the nodes' status alone, so running it again resumes it.
+// Kernel arguments are part of a slot's kernel image, so a node whose configured ones have changed is due as well.
+//
+// The package stores nothing. It decides what is due from the nodes' status and the configuration, so running it again
+// resumes it.
 package upgrade
 
 import (
@@ -12,12 +15,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/api/kernelargs"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/cli/backups"
 	"github.com/keelson-os/keelson/cli/conn"
-	"github.com/keelson-os/keelson/cli/infile"
 )
 
 // Options are those of an upgrade or a rollback.
@@ -32,7 +36,7 @@ type Options struct {
 
 // Run updates the selected node, or else all, with the update file at path. It stops at the first node that fails.
 func Run(ctx context.Context, cluster conn.Cluster, path string, o Options) error {
-	file, to, err := openUpdate(cluster.Home, path)
+	file, err := openUpdate(cluster.Home, path)
 	if err != nil {
 		return err
 	}
@@ -41,8 +45,16 @@ func Run(ctx context.Context, cluster conn.Cluster, path string, o Options) erro
 	if err != nil {
 		return err
 	}
+	to := file.to
+	to.arguments, err = wantedArguments(ctx, cluster, all, o.Force)
+	if err != nil {
+		return err
+	}
 	due, err := dueForUpdate(all, to, cluster.Node)
 	if err != nil {
+		return err
+	}
+	if err := checkArguments(file, due, to); err != nil {
 		return err
 	}
 	if needsBackup(all, due, to) {
@@ -55,11 +67,7 @@ func Run(ctx context.Context, cluster conn.Cluster, path string, o Options) erro
 		}
 	}
 	for _, n := range due {
-		err := cluster.On(ctx, n.Node, func(ctx context.Context, s *conn.Session) error {
-			cluster.UI.Progress(n.Node.Name + ": sending the update")
-			return send(ctx, s, infile.FromStart(file))
-		})
-		if err != nil {
+		if err := stage(ctx, cluster, n, file, to.arguments[n.Node.Name]); err != nil {
 			return err
 		}
 		if err := switchSlot(ctx, cluster, n.Node, trial{version: to.Version}, o); err != nil {
@@ -87,6 +95,21 @@ func Rollback(ctx context.Context, cluster conn.Cluster, o Options) error {
 		}
 	}
 	return nil
+}
+
+// stage sends a node the update, signed with the kernel arguments that it is to have.
+func stage(ctx context.Context, cluster conn.Cluster, n conn.Answer, file *updateFile, arguments []string) error {
+	signed, err := file.signedWith(arguments)
+	if err != nil {
+		return err
+	}
+	if !slices.Equal(arguments, n.Status.GetSlots().GetRunning().GetKernelArguments()) {
+		cluster.UI.Progress(n.Node.Name + ": its kernel arguments will be " + kernelargs.Text(arguments))
+	}
+	return cluster.On(ctx, n.Node, func(ctx context.Context, s *conn.Session) error {
+		cluster.UI.Progress(n.Node.Name + ": sending the update")
+		return send(ctx, s, signed)
+	})
 }
 
 // send writes an update to a node's idle slot.

@@ -33,6 +33,9 @@ type node struct {
 	backup []byte
 	// diskFull makes it fail to keep a backup.
 	diskFull bool
+	// settings follow the head of the Cluster document that it serves. With noConfig it serves none.
+	settings string
+	noConfig bool
 }
 
 func newNode(n *nodetest.Node) *node {
@@ -66,6 +69,7 @@ func (n *node) Update(stream grpc.ClientStreamingServer[nodev1.Chunk, nodev1.Upd
 			Root:              u.Root.String(),
 			KubernetesVersion: u.KubernetesVersion,
 			Stored:            int32(u.Stored),
+			KernelArguments:   u.Arguments,
 		}
 	})
 	return stream.SendAndClose(&nodev1.UpdateResponse{})
@@ -82,6 +86,13 @@ func (n *node) TrySlot(_ context.Context, r *nodev1.TrySlotRequest) (*nodev1.Try
 		}
 	})
 	return &nodev1.TrySlotResponse{}, nil
+}
+
+func (n *node) GetConfig(context.Context, *nodev1.GetConfigRequest) (*nodev1.GetConfigResponse, error) {
+	if n.noConfig {
+		return nil, status.Error(codes.FailedPrecondition, "there is no quorum")
+	}
+	return &nodev1.GetConfigResponse{Text: "apiVersion: keelson/v1\nkind: Cluster\n" + n.settings}, nil
 }
 
 func (n *node) ListBackups(context.Context, *nodev1.ListBackupsRequest) (*nodev1.ListBackupsResponse, error) {

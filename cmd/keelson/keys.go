@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keelson-os/keelson/cli/keys"
+	"github.com/keelson-os/keelson/cli/provision"
 	"github.com/keelson-os/keelson/cli/rotate"
 )
 
@@ -37,20 +38,32 @@ func addImageKeyFlags(cmd *cobra.Command, keyFile, certificateFile *string) {
 }
 
 func signCommand(g *globals) *cobra.Command {
-	var to string
+	var to, configFile, group string
 	cmd := newCommand(spec{
 		Use:   "sign FILE",
 		Short: "Sign an update, or a disk image's boot files, with the image key",
-		Long:  "A signed update can be installed from a home that does not have the image key.",
+		Long: `A signed update can be installed from a home that does not have the image key.
+
+Kernel arguments and module parameters are signed with the file. --node adds those that the cluster has for
+that node. --config takes them from a file instead, and needs no cluster.`,
 		Examples: []string{
 			"keelson sign keelson-amd64.update --to signed.update",
 			"keelson sign keelson-amd64.raw",
+			"# With one node's kernel arguments",
+			"keelson sign keelson-amd64.update --node worker-1 --to worker-1.update",
 		},
 		Run: func(ctx context.Context, args []string) error {
-			return keys.Sign(ctx, g.home, g.ui(), args[0], cmp.Or(to, args[0]))
+			arguments, err := provision.ArgumentsToSign(ctx, g.conn(), configFile, group)
+			if err != nil {
+				return err
+			}
+			return keys.Sign(ctx, g.home, g.ui(), args[0], cmp.Or(to, args[0]), arguments)
 		},
 	})
 	cmd.Flags().StringVar(&to, "to", "", "write this file, and leave FILE as it is")
+	cmd.Flags().StringVar(&configFile, "config", "",
+		"add the kernel arguments of this configuration: the cluster's, or those of --node or --group")
+	cmd.Flags().StringVar(&group, "group", "", "with --config, the group whose kernel arguments are added")
 	return cmd
 }
 

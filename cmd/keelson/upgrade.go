@@ -17,7 +17,8 @@ func upgradeCommand(g *globals) *cobra.Command {
 new version. Controllers go first. A node that does not become healthy goes back by itself, and the
 upgrade stops there. If it is interrupted, run it again to resume.
 
-An unsigned FILE is signed on the way, if this home has the image key.`,
+An unsigned FILE is signed on the way, if this home has the image key. Each node's copy gets the kernel
+arguments and module parameters of the configuration. To change only those, give the running version's FILE.`,
 		Examples: []string{
 			"keelson upgrade keelson-amd64.update",
 			"# Try it on one controller first.",

@@ -83,6 +83,11 @@ func (s startup) create(ctx context.Context, settings *config.File) error {
 		return err
 	}
 	u.Progress("Making the keys and the disk of " + name)
+	image, remove, err := imageWith(s.machines.Driver, image, settings.Settings(name, "").BootArguments())
+	if err != nil {
+		return err
+	}
+	defer remove()
 	first := provision.Bootstrap{Name: name, Secret: known.Secret, Config: settings, Owner: s.options.Owner}
 	seed, err := provision.BootstrapSeed(s.cluster, first)
 	if err != nil {

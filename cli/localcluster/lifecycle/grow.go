@@ -67,7 +67,7 @@ func (s startup) grow(ctx context.Context, names []string) error {
 	if err := s.cluster.Home.Save(known); err != nil {
 		return err
 	}
-	return s.machines.Add(ctx, plans...)
+	return s.addMachines(ctx, plans)
 }
 
 // issuesTokens reports whether the cluster can issue a token, which must name the address of a controller.

@@ -93,6 +93,7 @@ func (c clusterServer) changeConfig(ctx context.Context, change configrollout.Ch
 		Difference:   valid(outcome.Difference),
 		Plan:         outcome.Plan,
 	}
+	reply.NewKernelArguments = outcome.NewKernelArguments
 	for _, effect := range outcome.Effects {
 		reply.Effects = append(reply.Effects, &nodev1.ConfigEffect{
 			Node:      effect.Node,

@@ -220,6 +220,7 @@ func (s *server) describeMachine(r report) {
 	if state := s.api.Slots.State(); state != nil {
 		r.Slots = toSlots(*state)
 		r.warn(trialWarnings(*state)...)
+		s.describeBootFiles(r, *state)
 	}
 }
 
@@ -250,6 +251,7 @@ func toSlots(state update.State) *nodev1.Slots {
 		OnTrial:       state.OnTrial,
 		IdleRanBefore: state.Previous(),
 		Failure:       valid(trialFailure(state)),
+		Loader:        state.Loader,
 	}
 }
 
@@ -263,5 +265,6 @@ func toSlot(content update.Content) *nodev1.Slot {
 		KubernetesVersion: valid(content.KubernetesVersion),
 		Root:              content.Root.String(),
 		Stored:            int32(content.Stored),
+		KernelArguments:   validAll(content.Arguments),
 	}
 }

@@ -42,6 +42,8 @@ type Outcome struct {
 	// Difference is a unified diff, with the secrets hidden.
 	Difference string
 	Effects    []Effect
+	// NewKernelArguments names the nodes whose kernel arguments or module parameters change.
+	NewKernelArguments []string
 	// Removals say what becomes of the objects that are dropped from add-ons. Plan is their digest.
 	Removals []kubelink.Removal
 	Plan     string
@@ -219,6 +221,8 @@ func (s *Store) outcome(ctx context.Context, base int64, from, to contents) (Out
 		return Outcome{}, kubelink.Consent{}, err
 	}
 	out := Outcome{Base: base, Difference: difference, Effects: s.effects(from.file, to.file)}
+	members := s.cache.View().Where((*membership.Member).Accepted)
+	out.NewKernelArguments = withNewKernelArguments(members, from.file, to.file)
 	if difference == "" {
 		return out, kubelink.Consent{}, nil
 	}

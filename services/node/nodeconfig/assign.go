@@ -46,6 +46,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		Watchdog:   s.Watchdog,
 		NoTrim:     config.IsOff(s.Trim),
 	}
+	a.BootArguments = s.BootArguments()
 	if to.Controller {
 		a.Backups = f.Cluster.Backups
 		a.Kubernetes.ControlPlane = assignControlPlane(k)

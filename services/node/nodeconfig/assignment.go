@@ -43,6 +43,8 @@ type Assignment struct {
 
 	Watchdog config.Watchdog `json:"watchdog,omitzero"`
 	NoTrim   bool            `json:"noTrim,omitempty"`
+	// BootArguments are only compared with those of the boot file, which the node cannot sign.
+	BootArguments []string `json:"bootArguments,omitempty"`
 }
 
 // Registries are the settings for container registries, by host.
