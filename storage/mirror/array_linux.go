@@ -24,6 +24,13 @@ const (
 // arrayName is out of the way of pods that make arrays of their own, which count from md0.
 const arrayName = "md127"
 
+// These are in KiB a second. The kernel's default is a tenth of what an SSD can do, and a rebuild gives way to other
+// work in any case. A scrub is in no hurry.
+const (
+	rebuildSpeed = "2000000"
+	scrubSpeed   = "48000"
+)
+
 // An Array is the mirror in the kernel. Documentation/admin-guide/md.rst describes its files.
 type Array struct {
 	// Sys is where sysfs is mounted.
@@ -94,8 +101,7 @@ func (a Array) Run() (*disk.Disk, error) {
 	if err := a.set("safe_mode_delay", "10"); err != nil {
 		return nil, err
 	}
-	// The default of 200 MB/s is far below what an SSD can do. A rebuild gives way to other work in any case.
-	if err := a.set("sync_speed_max", "2000000"); err != nil {
+	if err := a.set("sync_speed_max", rebuildSpeed); err != nil {
 		return nil, err
 	}
 	d := &disk.Disk{Path: "/dev/" + arrayName}
@@ -104,10 +110,21 @@ func (a Array) Run() (*disk.Disk, error) {
 
 // Add has the kernel rebuild the running mirror on a disk that [Half.MakePartner] has prepared.
 func (a Array) Add(half string) error {
+	if err := a.set("sync_speed_max", rebuildSpeed); err != nil {
+		return err
+	}
 	if err := a.bind(half); err != nil {
 		return err
 	}
 	return a.set("sync_action", "idle") // which has the kernel look for work
+}
+
+// Scrub has the kernel read all of both halves, and rewrite from the other whatever it cannot read on one.
+func (a Array) Scrub() error {
+	if err := a.set("sync_action", "check"); err != nil {
+		return err
+	}
+	return a.set("sync_speed_max", scrubSpeed)
 }
 
 // A Member is a half that the kernel holds.

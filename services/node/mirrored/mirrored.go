@@ -111,6 +111,10 @@ func (m *Mirror) watch(ctx context.Context) error {
 		select {
 		case <-changed:
 		case <-again:
+		case <-time.After(m.untilScrub(time.Now())):
+			if err := m.scrub(); err != nil { // the kernel is already comparing the halves
+				graph.Log(ctx).Warn(err.Error())
+			}
 		}
 		endRound()
 	}
