@@ -23,6 +23,9 @@ func TestLongTheKernelsCommandsShutANodeDownInOrder(t *testing.T) {
 	}
 	before := c.Status(t)
 	c.Refuses(t, "schedules no shutdown", inRoot("/sbin/shutdown -r +5")...)
+	if t.Failed() { // the waits below would be in vain
+		return
+	}
 
 	ask("/sbin/reboot")
 	isBack := func(s clitest.Status) bool { return s.State == "ready" && s.BootID != before.BootID }
