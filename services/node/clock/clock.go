@@ -47,6 +47,8 @@ type Epoch struct{}
 type State struct {
 	// Unsynchronised is why the clock is not known to be right, or "".
 	Unsynchronised string
+	// Lost says that the machine started without the time, and that no time server has told it since.
+	Lost bool
 }
 
 // Controllers tells how far the clocks of the cluster's controllers are ahead of this one.
@@ -79,21 +81,23 @@ func (c Clock[C]) Service() graph.Service {
 }
 
 func (c Clock[C]) run(ctx context.Context) error {
-	if behind := time.Until(c.Floor); behind > 0 {
+	behind := time.Until(c.Floor)
+	if behind > 0 {
 		graph.Log(ctx).Warn("the clock is before the image's build time; stepping to it", "step", behind)
 		if err := c.Adjuster.Step(behind); err != nil {
 			return err
 		}
 	}
 	c.Epoch.Provide(ctx, Epoch{})
-	c.State.Provide(ctx, State{Unsynchronised: "no time server has been asked yet"})
-	return c.keepTime(ctx)
+	c.State.Provide(ctx, State{Unsynchronised: "no time server has been asked yet", Lost: behind > 0})
+	return c.keepTime(ctx, behind > 0)
 }
 
-func (c Clock[C]) keepTime(ctx context.Context) error {
+func (c Clock[C]) keepTime(ctx context.Context, lost bool) error {
 	backoff := retry.Backoff{First: 2 * time.Second, Max: followEvery}
 	everSynchronised := false
 	lastFailure := ""
+	var limits paces
 	for ctx.Err() == nil {
 		settings, err := c.Settings.Wait(ctx)
 		if err != nil {
@@ -103,7 +107,9 @@ func (c Clock[C]) keepTime(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		err = c.synchronise(ctx, chooseServers(settings.Servers, network.Merged.TimeServers))
+		servers := chooseServers(settings.Servers, network.Merged.TimeServers)
+		limits = limits.of(servers)
+		err = c.synchronise(ctx, servers, limits)
 		if err == nil {
 			everSynchronised, lastFailure = true, ""
 			c.State.Provide(ctx, State{})
@@ -120,7 +126,7 @@ func (c Clock[C]) keepTime(ctx context.Context) error {
 				return err
 			}
 		}
-		c.State.Provide(ctx, State{Unsynchronised: lastFailure})
+		c.State.Provide(ctx, State{Unsynchronised: lastFailure, Lost: lost && !everSynchronised})
 		c.wait(ctx, backoff.Next(), settings.Servers)
 	}
 	return nil
@@ -145,11 +151,15 @@ func (c Clock[C]) wait(ctx context.Context, pause time.Duration, servers []strin
 func awaitJump(ctx context.Context) {
 	began := time.Now()
 	for retry.Sleep(ctx, watchEvery) {
-		byWallClock := time.Now().Round(0).Sub(began) // Round drops the monotonic reading
-		if jump := byWallClock - time.Since(began); jump.Abs() > tolerance {
+		if hasJumped(began) {
 			return
 		}
 	}
+}
+
+func hasJumped(since time.Time) bool {
+	byWallClock := time.Now().Round(0).Sub(since) // Round drops the monotonic reading
+	return (byWallClock - time.Since(since)).Abs() > tolerance
 }
 
 // chooseServers prefers the configured time servers to those that DHCP offers.
@@ -165,27 +175,41 @@ func chooseServers(configured, offered []string) []string {
 }
 
 // synchronise sets the clock by the first of the servers that gives a usable answer.
-func (c Clock[C]) synchronise(ctx context.Context, servers []string) error {
+func (c Clock[C]) synchronise(ctx context.Context, servers []string, limits paces) error {
 	var errs []error
 	for _, server := range servers {
-		offset, err := measure(server)
-		if err == nil && time.Now().Add(offset).Before(c.Floor) {
-			err = errors.New("its time is before this image was built")
+		err := limits[server].check()
+		if err == nil {
+			err = c.setBy(ctx, server)
+			limits[server].note(err)
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("ask %s for the time: %w", server, err))
-			continue
+		if err == nil || errors.Is(err, errStillGood) {
+			return nil
 		}
-		graph.Describe(ctx, "follows "+server)
-		if offset.Abs() <= maxSlew {
-			return c.Adjuster.Slew(offset)
-		}
-		return c.step(ctx, offset, server)
+		errs = append(errs, fmt.Errorf("ask %s for the time: %w", server, err))
 	}
 	return errors.Join(errs...)
+}
+
+func (c Clock[C]) setBy(ctx context.Context, server string) error {
+	offset, err := measure(server)
+	if err != nil {
+		return err
+	}
+	if time.Now().Add(offset).Before(c.Floor) {
+		return errors.New("its time is before this image was built")
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	graph.Describe(ctx, "follows "+server)
+	if offset.Abs() <= maxSlew {
+		return c.Adjuster.Slew(offset)
+	}
+	return c.step(ctx, offset, server)
 }
 
 // followControllers steps to the controllers' time if that is far off. It is no error if they cannot be asked.
@@ -218,6 +242,9 @@ func measure(server string) (time.Duration, error) {
 	reply, err := ntp.QueryWithOptions(server, ntp.QueryOptions{Timeout: 3 * time.Second})
 	if err != nil {
 		return 0, err
+	}
+	if reply.IsKissOfDeath() { // whose timestamps mean nothing
+		return 0, kiss{code: reply.KissCode, poll: reply.Poll}
 	}
 	// The offset is uncertain by half the round trip, which a busy boot inflates.
 	if reply.RTT > 2*maxSlew && reply.ClockOffset.Abs() < reply.RTT {
