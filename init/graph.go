@@ -37,6 +37,7 @@ func (n node) services() ([]graph.Service, error) {
 	network := graph.InGroup("Network",
 		w.baseFirewall(), // firewall-base
 		w.links(),        // network
+		w.keptLeases(),   // leases
 		w.address(),      // address
 		w.clock(),        // clock
 		w.hostsFile(),    // hosts

@@ -10,6 +10,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/firewall"
 	"github.com/keelson-os/keelson/services/cluster/peerapi"
 	"github.com/keelson-os/keelson/services/node/clock"
+	"github.com/keelson-os/keelson/services/node/leases"
 )
 
 func (w *wiring) baseFirewall() graph.Service {
@@ -26,10 +27,21 @@ func (w *wiring) links() graph.Service {
 		LoadModule: func(ctx context.Context, name string) error { return w.machine.Devices.Get(ctx).Load(name) },
 		LinkType:   w.node.LinkType,
 		ResolvConf: layout.ResolvConf,
+		Memory:     w.uplink.Memory,
 		Devices:    w.machine.Devices,
 		Guarded:    w.firewall.Guarded,
 		Plan:       w.config.Network,
 		State:      w.uplink.Leases,
+	}.Service()
+}
+
+func (w *wiring) keptLeases() graph.Service {
+	return leases.Keeper{
+		Path:    layout.Leases,
+		Memory:  w.uplink.Memory,
+		Mounted: w.machine.State,
+		Names:   w.identity.Names,
+		Clock:   w.time.State,
 	}.Service()
 }
 

@@ -75,6 +75,7 @@ const (
 	MemberList        = State + "/roster.json"
 	ControllerSecrets = State + "/seat.json"
 	Settings          = State + "/settings.json"
+	Leases            = State + "/leases.json"
 	PKICache          = State + "/pki.json"
 	// ImportedImages lists the imported container images, so that one which is lost can be named.
 	ImportedImages = State + "/images.json"

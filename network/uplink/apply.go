@@ -3,6 +3,7 @@ package uplink
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -37,7 +38,7 @@ func applyLeasedAddress(link netlink.Link, l lease) error {
 		}
 	}
 	if l.address.IsValid() {
-		seconds := int(l.lifetime.Seconds())
+		seconds := int(min(math.Ceil(l.lifetime.Seconds()), math.MaxInt32)) // a permanent one would pass for static
 		address := &netlink.Addr{IPNet: ranges.ToIPNet(l.address), ValidLft: seconds, PreferedLft: seconds}
 		errs = append(errs, netlink.AddrReplace(link, address))
 	}

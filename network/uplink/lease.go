@@ -1,7 +1,6 @@
 package uplink
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 	"regexp"
@@ -14,12 +13,8 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-const (
-	// minLease keeps a server from making the client renew in a tight loop.
-	minLease = 10 * time.Second
-	// minMTU is the size of packet that every IPv4 host must accept.
-	minMTU = 576
-)
+// minMTU is the size of packet that every IPv4 host must accept.
+const minMTU = 576
 
 // A lease is what a DHCP server has granted, checked. Once the link's static settings have been added to it, it
 // describes all that one link holds.
@@ -32,7 +27,8 @@ type lease struct {
 	search      []string
 	timeServers []string
 
-	renewAfter, lifetime time.Duration
+	// lifetime is how long the kernel is to keep the address.
+	lifetime time.Duration
 
 	// otherIPv4 and ipv6 are the same link's other addresses.
 	otherIPv4, ipv6 []netip.Prefix
@@ -45,28 +41,12 @@ type route struct {
 
 var domainName = regexp.MustCompile(`^[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,252}$`)
 
-// parseLease does not trust the server: it refuses an unusable address, and drops or bounds other bad values.
-func parseLease(ack *dhcpv4.DHCPv4) (lease, error) {
-	ip, mask := ranges.FromIP(ack.YourIPAddr), ack.SubnetMask()
-	if !ip.IsGlobalUnicast() {
-		return lease{}, errors.New("the DHCP server offered no usable address")
-	}
-	if mask == nil {
-		mask = ack.YourIPAddr.DefaultMask()
-	}
-	bits, _ := mask.Size()
-	if bits == 0 {
-		return lease{}, errors.New("the DHCP server offered an invalid netmask")
-	}
+// parseLease does not trust the server: it drops bad values.
+func parseLease(ack *dhcpv4.DHCPv4, address netip.Prefix) lease {
 	l := lease{
-		address:     netip.PrefixFrom(ip, bits),
+		address:     address,
 		nameservers: ranges.Strings(ack.DNS()),
 		timeServers: ranges.Strings(ack.NTPServers()),
-	}
-	l.lifetime = max(ack.IPAddressLeaseTime(time.Hour), minLease)
-	l.renewAfter = ack.IPAddressRenewalTime(0)
-	if l.renewAfter < minLease/2 || l.renewAfter >= l.lifetime {
-		l.renewAfter = l.lifetime / 2
 	}
 	if mtu, err := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, ack.Options); err == nil && mtu >= minMTU {
 		l.mtu = int(mtu)
@@ -77,7 +57,7 @@ func parseLease(ack *dhcpv4.DHCPv4) (lease, error) {
 	}
 	l.search = slices.DeleteFunc(l.search, func(name string) bool { return !domainName.MatchString(name) })
 	l.routes = parseRoutes(ack, l.address)
-	return l, nil
+	return l
 }
 
 // parseRoutes returns routes in an order in which they can be added.

@@ -5,9 +5,10 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
+
+	"github.com/keelson-os/keelson/network/dhcp"
 )
 
 func offer(t *testing.T, address string, options ...dhcpv4.Modifier) (lease, error) {
@@ -17,7 +18,8 @@ func offer(t *testing.T, address string, options ...dhcpv4.Modifier) (lease, err
 	if err != nil {
 		t.Fatal(err)
 	}
-	return parseLease(ack)
+	granted, err := dhcp.Address(ack)
+	return parseLease(ack, granted), err
 }
 
 func TestClasslessRoutesReplaceTheRouter(t *testing.T) {
@@ -46,12 +48,11 @@ func TestABadOfferDoesNoHarm(t *testing.T) {
 	l, err := offer(
 		t,
 		"192.0.2.9",
-		dhcpv4.WithLeaseTime(1),
 		dhcpv4.WithGeneric(dhcpv4.OptionInterfaceMTU, []byte{0, 68}),
 		dhcpv4.WithDomainSearchList("lab.test", "x\nnameserver 203.0.113.1"),
 		dhcpv4.WithDNS(net.ParseIP("192.0.2.53")),
 	)
-	if err != nil || l.mtu != 0 || l.renewAfter != 5*time.Second {
+	if err != nil || l.mtu != 0 {
 		t.Errorf("got %+v: %v", l, err)
 	}
 	state := Leases{byLink: map[int]lease{1: l}}.merge(netip.Addr{}, netip.Prefix{})

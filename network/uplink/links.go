@@ -13,6 +13,7 @@ import (
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/network/dhcp"
 )
 
 // A managedLink is one that the service has set up. It is remembered from one run of the service to the next.
@@ -192,14 +193,16 @@ func (r *reconciler) reconcileDHCP(ctx context.Context, m *managedLink, link net
 		m.lease = lease{}
 		return applyLease(link, lease{})
 	case m.hasCarrier && m.dhcp == nil:
-		m.startDHCP(ctx, link, r.leaseUpdates)
+		m.startDHCP(ctx, link, r.Memory, r.leaseUpdates)
 	case m.hasCarrier && !hadCarrier:
 		m.dhcp.carrier.Notify()
 	}
 	return nil
 }
 
-func (m *managedLink) startDHCP(ctx context.Context, link netlink.Link, updates chan<- leaseUpdate) {
+func (m *managedLink) startDHCP(
+	ctx context.Context, link netlink.Link, memory *dhcp.Memory, updates chan<- leaseUpdate,
+) {
 	ctx, cancel := context.WithCancel(ctx)
 	report := func(l lease) {
 		select {
@@ -207,7 +210,7 @@ func (m *managedLink) startDHCP(ctx context.Context, link netlink.Link, updates 
 		case <-ctx.Done():
 		}
 	}
-	client := &dhcpClient{link: link, keepMTU: m.MTU != 0, report: report}
+	client := &dhcpClient{link: link, memory: memory, keepMTU: m.MTU != 0, report: report}
 	done := make(chan struct{})
 	m.dhcp = client
 	client.noDefaultRoute = m.isBMC

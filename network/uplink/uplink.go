@@ -20,6 +20,7 @@ import (
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/retry"
+	"github.com/keelson-os/keelson/network/dhcp"
 	"github.com/keelson-os/keelson/network/floating"
 	"github.com/keelson-os/keelson/network/ranges"
 )
@@ -34,6 +35,8 @@ type Uplink struct {
 	LoadModule func(ctx context.Context, name string) error
 	// ResolvConf is the path at which it writes the resolver's configuration.
 	ResolvConf string
+	// Memory has the DHCP leases of the last boot, and the host name. It may be nil.
+	Memory *dhcp.Memory
 
 	Devices graph.Key
 	// Guarded says that the firewall is up, so the links can come up without exposing anything.
