@@ -25,7 +25,16 @@ func (m *Mirror) Rebuild(ctx context.Context, target *disk.Disk) error {
 	if err := m.add(ctx, target); err != nil {
 		return err
 	}
-	return m.esp.Mend(ctx)
+	// The disk needs its boot files even if the kernel begins late, and is given up if it cannot take them.
+	if err := m.esp.Mend(ctx); err != nil {
+		return err
+	}
+	return await(ctx, func() error {
+		if v := m.look(); !v.rebuilding && len(v.whole) < 2 {
+			return errors.New(`the kernel has not begun the rebuild; see "keelson logs kernel"`)
+		}
+		return nil
+	})
 }
 
 func (m *Mirror) add(ctx context.Context, target *disk.Disk) error {
@@ -55,15 +64,7 @@ func (m *Mirror) add(ctx context.Context, target *disk.Disk) error {
 	if err := target.Rescan(); err != nil {
 		return err
 	}
-	if err := m.array.Add(target.Path); err != nil {
-		return err
-	}
-	return await(ctx, func() error {
-		if v := m.look(); !v.rebuilding && len(v.whole) < 2 {
-			return errors.New(`the kernel has not begun the rebuild; see "keelson logs kernel"`)
-		}
-		return nil
-	})
+	return m.array.Add(target.Path)
 }
 
 func (v view) checkRebuild() error {
