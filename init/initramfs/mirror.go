@@ -104,7 +104,7 @@ func (b mirrorBoot) awaitHalves() (all mirror.Verdicts) {
 		if len(drives.Busy("/sys")) > 0 {
 			quietSince = time.Now()
 		}
-		if all.Settled() || time.Since(quietSince) > partnerTimeout {
+		if all.Settled(b.witness) || time.Since(quietSince) > partnerTimeout {
 			break
 		}
 		if !said {

@@ -144,8 +144,10 @@ func (h Half) GoAlone(f disk.Device) error {
 	if !h.sb.whole() {
 		return errors.New("it does not hold a whole copy of the system")
 	}
+	// The others may have been rebuilt on further disks since, whose numbers this half must not give out again.
+	const skipped = 16
 	sb := h.sb
-	sb.roles = slices.Repeat([]uint16{spare}, len(sb.roles))
+	sb.roles = slices.Repeat([]uint16{spare}, min(len(sb.roles)+skipped, maxNumbers))
 	sb.roles[sb.Number] = h.sb.roles[sb.Number]
 	return sb.write(f)
 }

@@ -123,6 +123,20 @@ func TestAStaleHalfThatIsChosenIsUsedBesideTheOther(t *testing.T) {
 	}
 }
 
+func TestAChosenHalfDoesNotMistakeAnotherReplacementForItsOwn(t *testing.T) {
+	a, b := newMirror(t)
+	h := history{"b": read(t, b)}.run("b").rebuilt("b", "c").run("c")
+	must(t, read(t, a).GoAlone(a))
+	h["a"] = read(t, a)
+	h.run("a").rebuilt("a", "d")
+	for _, present := range []string{"a c d", "a c"} {
+		got := Judge(h.pick(present), WitnessOf(h.pick("a d")...))
+		if got[0].State != Current || got[1].State != Apart {
+			t.Errorf("of %s, it is %s, and c is %s", present, got[0].State, got[1].State)
+		}
+	}
+}
+
 func TestEachHalfHasItsOwnEntryInTheFirmwaresMenu(t *testing.T) {
 	a, b := newMirror(t)
 	if first, second := read(t, a).BootOption(), read(t, b).BootOption(); first.Title == second.Title ||
@@ -142,7 +156,7 @@ func FuzzSuperblock(f *testing.F) {
 	f.Add([]byte{})
 	f.Fuzz(func(_ *testing.T, block []byte) {
 		h := Half{sb: decodeSuperblock(block, mib)}
-		Judge([]Half{h, h}, Witness{}).Settled()
+		Judge([]Half{h, h}, Witness{}).Settled(Witness{})
 		h.BootOption()
 	})
 }

@@ -53,8 +53,11 @@ func (all Verdicts) In(states ...State) (halves []Half) {
 }
 
 // Settled reports whether the mirror can start, and has no half that may only be late.
-func (all Verdicts) Settled() bool {
+func (all Verdicts) Settled(w Witness) bool {
 	current := all.In(Current)
+	if len(current) == 1 && w.Mirror != current[0].Mirror() { // only the other could show that the two ran apart
+		return false
+	}
 	return len(current) > 0 && len(all.In(Current, Rebuilding)) >= len(current[0].sb.inUse())
 }
 

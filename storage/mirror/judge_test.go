@@ -84,10 +84,10 @@ func TestWhichHalvesAreUsed(t *testing.T) {
 		"one, in another machine":        {installed(), "", "a", "unproven", true},
 		"back before any write":          {installed(), "b", "a b", "current current", false},
 		"the survivor":                   {installed().run("b"), "b", "b", "current", false},
-		"the survivor, elsewhere":        {installed().run("b"), "", "b", "current", false},
+		"the survivor, elsewhere":        {installed().run("b"), "", "b", "current", true},
 		"a stale one beside it":          {installed().run("b"), "b", "a b", "stale current", false},
 		"those before the witness knows": {installed().run("b"), "a b", "a b", "stale current", false},
-		"those, elsewhere":               {installed().run("b"), "", "a b", "stale current", false},
+		"those, elsewhere":               {installed().run("b"), "", "a b", "stale current", true},
 		"a stale one alone":              {installed().run("b"), "b", "a", "stale", true},
 		"the witness names a stale one":  {installed().run("b"), "a", "a b", "stale ran-apart", true},
 		"apart, one of them here":        {apart, "a", "a b", "current ran-apart", false},
@@ -95,6 +95,7 @@ func TestWhichHalvesAreUsed(t *testing.T) {
 		"apart, both elsewhere":          {apart, "a b", "a b", "ran-apart ran-apart", true},
 		"apart, and no witness":          {apart, "", "a b", "ran-apart ran-apart", true},
 		"prepared, and not yet added":    {prepared, "b", "b c", "current incomplete", false},
+		"apart, no witness, one is late": {apart, "", "b", "current", true},
 		"in a rebuild":                   {installed().rebuilding("b", "c"), "b", "b c", "current rebuilding", false},
 		"the source dies in a rebuild":   {installed().rebuilding("b", "c"), "b", "a c", "stale incomplete", true},
 		"a rebuild that was given up":    {givenUp, "b", "b c", "current incomplete", false},
@@ -113,8 +114,8 @@ func TestWhichHalvesAreUsed(t *testing.T) {
 		for _, v := range all {
 			states = append(states, string(v.State))
 		}
-		if got := strings.Join(states, " "); got != c.want || all.Settled() == c.waits {
-			t.Errorf("%s: the halves are %s, and that is settled: %t", name, got, all.Settled())
+		if got := strings.Join(states, " "); got != c.want || all.Settled(witness) == c.waits {
+			t.Errorf("%s: the halves are %s, and that is settled: %t", name, got, all.Settled(witness))
 		}
 	}
 }
