@@ -52,7 +52,7 @@ func readATA(send sender, model string, spins bool) (Report, error) {
 		if count := attributes.unreadableSectors(); count > 0 {
 			r.note(Warning, fmt.Sprintf("it cannot read %d of its sectors", count))
 		}
-	} else if wear, ok := standardWear(send); ok {
+	} else if wear, ok := standardWear(send, model); ok {
 		r.setWear(wear)
 	} else if wear, ok := attributes.wear(model); ok {
 		r.setWear(wear)
@@ -113,7 +113,11 @@ func statusDescriptor(sense []byte) []byte {
 }
 
 // standardWear returns the "Percentage Used Endurance Indicator" of the log of device statistics.
-func standardWear(send sender) (percent int, ok bool) {
+func standardWear(send sender, model string) (percent int, ok bool) {
+	// This one locks up when its log directory is read. The kernel knows that, but does not filter our commands.
+	if strings.HasPrefix(model, "SATADOM-ML 3ME") {
+		return 0, false
+	}
 	const statistics, solidState = 0x04, 7
 	directory, err := ataSector(send, registers{command: readLogExt})
 	if err != nil || binary.LittleEndian.Uint16(directory[2*statistics:]) <= solidState {

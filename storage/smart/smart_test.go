@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -127,6 +128,14 @@ func TestATA(t *testing.T) {
 		if summary(got) != c.want || (err != nil) != (c.want == "") {
 			t.Errorf("%s is %q, want %q: %v", c.model, summary(got), c.want, err)
 		}
+	}
+}
+
+func TestADiskThatLocksUpAtTheLogDirectoryIsNotAskedForIt(t *testing.T) {
+	var sent []string
+	got, err := readATA(script{askPower: awake, askVerdict: passed}.sender(&sent), "SATADOM-ML 3ME", false)
+	if err != nil || got.Health != OK || slices.Contains(sent, askDirectory) {
+		t.Errorf("it is %q after %q: %v", summary(got), sent, err)
 	}
 }
 
