@@ -18,6 +18,9 @@ import (
 // The software watchdog is not loaded sooner, or it would take the name /dev/watchdog from the hardware.
 const hardwareWait = 20 * time.Second
 
+// rebootTimeout allows for a server's firmware, through which a watchdog outside the chipset may go on counting.
+const rebootTimeout = 10 * time.Minute
+
 // A timer is a running watchdog.
 type timer interface {
 	Feed()
@@ -116,7 +119,7 @@ func (k *Keeper) Finish(reboot bool) error {
 	if !reboot {
 		return k.release()
 	}
-	k.dog.setTimeout(k.held.fit(max(k.asked, Timeout)))
+	k.dog.setTimeout(k.held.fit(rebootTimeout))
 	k.dog.Feed()
 	return nil
 }

@@ -236,7 +236,7 @@ func TestALongShutdownIsNotCutShortEvenOnTrial(t *testing.T) {
 				m.after(t, time.Hour, false)
 				return
 			}
-			m.after(t, Timeout-time.Second, false, "tco")
+			m.after(t, 10*time.Minute-time.Second, false, "tco")
 			m.after(t, time.Second, true, "tco")
 		})
 	}
