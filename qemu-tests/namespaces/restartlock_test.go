@@ -2,12 +2,14 @@ package namespaces
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/cli/clitest"
 	"github.com/keelson-os/keelson/qemu-tests/rig"
 )
@@ -71,10 +73,22 @@ func (c *cluster) absences(t *testing.T, name string, since time.Time, rebooted 
 	return all
 }
 
-func expectInTurn(t *testing.T, count int, all []absence) {
+// expectInTurn waits until etcd's members have restarted so often, and checks that no two were down at once.
+func (c *cluster) expectInTurn(t *testing.T, since time.Time, count int, rebooted ...string) {
 	t.Helper()
+	var all []absence
+	graphtest.Eventually(t, patience, func() error {
+		all = nil
+		for name := range c.nodes {
+			all = append(all, c.absences(t, name, since, slices.Contains(rebooted, name))...)
+		}
+		if len(all) != count {
+			return fmt.Errorf("there should be %d restarts: %v", count, all)
+		}
+		return nil
+	})
+	c.AwaitAllReady(t, 3)
 	slices.SortFunc(all, func(a, b absence) int { return a.from.Compare(b.from) })
-	rig.Equal(t, fmt.Sprint("the number of restarts in ", all), len(all), count)
 	for i := 1; i < len(all); i++ {
 		if all[i].from.Before(all[i-1].to) {
 			t.Errorf("two members of etcd were down at once: %v", all)
@@ -85,22 +99,22 @@ func expectInTurn(t *testing.T, count int, all []absence) {
 func (c *cluster) twoRebootsAndARestartAtOnce(t *testing.T) {
 	began := time.Now()
 	c.atOnce(t, "--node a reboot", "--node b reboot", "--node c services restart consensus")
-	c.AwaitAllReady(t, 3)
-	expectInTurn(t, 3, slices.Concat(
-		c.absences(t, "a", began, true), c.absences(t, "b", began, true), c.absences(t, "c", began, false)))
+	c.expectInTurn(t, began, 3, "a", "b")
 }
 
 func (c *cluster) aRolloutAndARestartAtOnce(t *testing.T) {
 	began := time.Now()
-	file := rig.File(t, "cluster.yaml", c.Run(t, "config", "get")+"consensus: {quotaMiB: 512}\n")
+	text, quota := c.Run(t, "config", "get"), regexp.MustCompile(`quotaMiB: \d+`)
+	if !quota.MatchString(text) {
+		t.Fatalf("the configuration names no quota:\n%s", text)
+	}
+	file := rig.File(t, "cluster.yaml", quota.ReplaceAllString(text, "quotaMiB: 512"))
 	var applying sync.WaitGroup
 	applying.Go(func() { c.atOnce(t, "config apply "+file) })
 	c.Await(t, "trying revision", "--node", "a", "services")
 	c.atOnce(t, "--node c services restart consensus")
 	applying.Wait()
-	c.AwaitAllReady(t, 3)
-	expectInTurn(t, 4, slices.Concat(
-		c.absences(t, "a", began, false), c.absences(t, "b", began, false), c.absences(t, "c", began, false)))
+	c.expectInTurn(t, began, 4)
 }
 
 func (c *cluster) noRepairIsLockedOut(t *testing.T) {
