@@ -282,3 +282,21 @@ func TestARemovalFromEtcdWaitsForTheLock(t *testing.T) {
 		t.Errorf("with the lock free, the step was %q: %v", done, err)
 	}
 }
+
+// A member sends no reports while it defragments. If that takes long, it counts as down, and its upkeep is stopped.
+func TestAnUrgentDefragmentationWaitsForOneThatTakesLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := membershiptest.New(t, "abc")
+		urgent := membership.Outage{Kind: membership.Urgent, Purpose: membership.Defragmentation}
+		hold := must(all["c"].TakeLock(t.Context(), urgent))
+		all.SetEtcd("c", false)
+		hold.Release()
+		expectLock(t, all["a"], membership.Urgent, reason.RestartLocked)
+		all["b"].SetPresence("c", nil) // as if it had died
+		if err := all["b"].View().CheckOutage("b", urgent); err != nil {
+			t.Errorf("b waits for a controller that is gone: %v", err)
+		}
+		all.SetEtcd("c", true)
+		expectLock(t, all["a"], membership.Urgent, "")
+	})
+}

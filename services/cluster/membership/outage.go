@@ -34,7 +34,7 @@ const (
 	removal
 )
 
-func (k OutageKind) returns() bool { return k == Reboot || k == Brief }
+func (k OutageKind) returns() bool { return k == Reboot || k == Brief || k == Urgent }
 
 // NeedsLock reports whether a member is one of several voters, and works. Any other has nothing to take from the
 // quorum, so the lock never stands in the way of its repair.
@@ -64,7 +64,10 @@ func (v View) rivals(name string, kind OutageKind) []string {
 	for _, m := range v.Voters() {
 		claim := v.claims[m.Name]
 		counts := claim.Purpose != "" && time.Since(claim.since) < lockLimit
-		if m.Name != name && counts && (kind != Urgent || v.Presence[m.Name].Quorate) {
+		// A member that defragments sends no reports, so after some seconds it looks as if it were down.
+		p, connected := v.Presence[m.Name]
+		isDown := !p.Quorate && (!connected || claim.Purpose != Defragmentation)
+		if m.Name != name && counts && (kind != Urgent || !isDown) {
 			names = append(names, m.Name)
 		}
 	}
