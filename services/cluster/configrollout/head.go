@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
 )
 
@@ -141,9 +142,10 @@ func (h Head) judgeWave(wave []participant, overdue bool) (waiting bool, failure
 }
 
 // nextWave takes the disturbed controllers one at a time, then the disturbed workers in waves that double, and then all
-// other nodes at once. It leaves out those that are not connected.
+// other nodes at once. It leaves out those that are not connected. Controllers that the quorum cannot spare go after
+// the others, since the change may mend the one that is down.
 func (h Head) nextWave(nodes []participant) []string {
-	var controllers, workers, undisturbed []string
+	var controllers, needed, workers, undisturbed []string
 	workersDone := 0
 	for _, p := range nodes {
 		switch {
@@ -154,12 +156,15 @@ func (h Head) nextWave(nodes []participant) []string {
 		case !p.connected:
 		case !p.disturbed:
 			undisturbed = append(undisturbed, p.name)
+		case reason.Of(p.obstacle) == reason.QuorumAtRisk:
+			needed = append(needed, p.name)
 		case p.controller:
 			controllers = append(controllers, p.name)
 		default:
 			workers = append(workers, p.name)
 		}
 	}
+	controllers = append(controllers, needed...)
 	switch {
 	case len(controllers) > 0:
 		return controllers[:1]

@@ -108,3 +108,25 @@ func TestWithAControllerDownOnlyChangesThatLeaveEtcdAloneGoAhead(t *testing.T) {
 		}
 	})
 }
+
+func TestAControllerWhoseEtcdIsDownGetsAChangeFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := membershiptest.New(t, "abc")
+		all.SetEtcd("c", false)
+		time.Sleep(time.Second)
+		var nodes []participant
+		for _, name := range []string{"a", "b", "c"} {
+			p := participant{name: name, controller: true, connected: true, disturbed: true}
+			p.obstacle = obstacle(all["a"].View(), name, []string{nodeconfig.EtcdDiskService})
+			nodes = append(nodes, p)
+		}
+		h := Head{Base: 1, Target: 2}
+		if wave := strings.Join(h.nextWave(nodes), " "); wave != "c" {
+			t.Errorf("the change may mend c, and goes to %q, which has to wait for c", wave)
+		}
+		nodes[2].connected = false
+		if wave := strings.Join(h.nextWave(nodes), " "); wave != "a" {
+			t.Errorf("with c disconnected, the change goes to %q, and should wait at a", wave)
+		}
+	})
+}
