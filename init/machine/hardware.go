@@ -56,7 +56,7 @@ func onHardware() (Machine, error) {
 		tpm.System,
 		efi.SecureBoot(),
 	)
-	keys.Journal = layout.Passphrases
+	keys.Journal, keys.BootLog = layout.Passphrases, layout.BootLog
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
 	allDisks := &disks.Set{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
 	slots := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}

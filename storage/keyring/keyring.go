@@ -29,6 +29,8 @@ import (
 type Keyring struct {
 	// Journal is the path of a file on the state partition, for [Keyring.Replace].
 	Journal string
+	// BootLog is the path of the firmware's event log.
+	BootLog string
 
 	// state is the state partition's header, which has the tokens.
 	state      luks.Header
@@ -138,7 +140,7 @@ func (k *Keyring) updateStatus(unsealed error) {
 		Has:          config.Require{TPM: !k.hasToken(clearToken), SecureBoot: k.secureBoot},
 		Unsealed:     unsealed,
 		Recovery:     k.tokens[recoveryToken].For,
-		InTransition: len(k.tokens[sealedToken].Also) > 0,
+		InTransition: len(k.tokens[sealedToken].Also) > 0 && !k.tokens[sealedToken].Passing,
 		TPMAlone:     k.sealIsCurrent() && !k.terms.secureBoot,
 		Outdated:     k.outdated,
 	}

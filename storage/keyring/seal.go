@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -29,15 +30,35 @@ type terms struct {
 	secureBoot bool
 	// until, if it is not zero, is up to when it is released in any state all the same.
 	until tpm.Clock
+	// passing says that the second of two states is that of one boot only, and the first that of those after it.
+	passing bool
+}
+
+// termsOfBoot returns the terms for the machine as it is in this boot. The state of a boot in which the firmware's keys
+// were changed never comes again, so they then have that of the next boot too.
+func (k *Keyring) termsOfBoot(now tpm.BootState) terms {
+	t := terms{states: []tpm.BootState{now}, secureBoot: k.secureBoot}
+	data, _ := os.ReadFile(k.BootLog) // what is missing does not parse
+	log, err := tpm.ParseBootLog(data, now)
+	if err != nil { // some firmware keeps no log, or a wrong one
+		return t
+	}
+	if next, differs := log.AfterRestart(); differs {
+		t.states, t.passing = []tpm.BootState{next.State(), now}, true
+	}
+	return t
 }
 
 // afterBoot returns the terms that are due once a boot has opened the disks. The first boot in another state uses up a
 // preparation. In a known state the terms never get looser, whatever the firmware says of Secure Boot.
-func (t terms) afterBoot(now tpm.BootState, secureBoot bool) terms {
+func (k *Keyring) afterBoot(t terms, now tpm.BootState) terms {
 	if !slices.ContainsFunc(t.states, func(s tpm.BootState) bool { return bytes.Equal(s, now) }) {
-		return terms{states: []tpm.BootState{now}, secureBoot: secureBoot}
+		return k.termsOfBoot(now)
 	}
-	t.secureBoot = t.secureBoot || secureBoot
+	if t.passing && bytes.Equal(t.states[0], now) {
+		t.states, t.passing = t.states[:1], false
+	}
+	t.secureBoot = t.secureBoot || k.secureBoot
 	return t
 }
 
@@ -45,13 +66,14 @@ func (t terms) afterBoot(now tpm.BootState, secureBoot bool) terms {
 // passphrase on terms of their own.
 func (t terms) mac(passphrase []byte) []byte {
 	mac := hmac.New(sha256.New, passphrase)
-	fmt.Fprintf(mac, "keelson-tpm terms %x %t %d", t.states, t.secureBoot, t.until)
+	fmt.Fprintf(mac, "keelson-tpm terms %x %t %d %t", t.states, t.secureBoot, t.until, t.passing)
 	return mac.Sum(nil)
 }
 
 // terms returns those on which a token was sealed. There are none if the token does not prove them.
 func (t token) terms(passphrase []byte) terms {
 	claimed := terms{states: []tpm.BootState{t.Sealed.State}, secureBoot: t.SecureBoot, until: t.AnyState.Until}
+	claimed.passing = t.Passing
 	for _, sealed := range t.Also {
 		claimed.states = append(claimed.states, sealed.State)
 	}
@@ -67,7 +89,7 @@ func (k *Keyring) seal(ctx context.Context, passphrase []byte) error {
 	if err != nil {
 		return err
 	}
-	return k.sealOn(ctx, passphrase, terms{}.afterBoot(now, k.secureBoot))
+	return k.sealOn(ctx, passphrase, k.termsOfBoot(now))
 }
 
 // sealOn replaces all seals in one write.
@@ -80,7 +102,8 @@ func (k *Keyring) sealOn(ctx context.Context, passphrase []byte, wanted terms) e
 		}
 		all = append(all, sealed)
 	}
-	t := token{Sealed: all[0], Also: all[1:], SecureBoot: wanted.secureBoot, MAC: wanted.mac(passphrase)}
+	t := token{Sealed: all[0], Also: all[1:], SecureBoot: wanted.secureBoot, Passing: wanted.passing}
+	t.MAC = wanted.mac(passphrase)
 	if !wanted.secureBoot || wanted.until != 0 {
 		sealed, err := k.tpm.Seal(passphrase, tpm.Policy{Until: wanted.until})
 		if err != nil {
@@ -112,7 +135,7 @@ func (k *Keyring) renewSeal(ctx context.Context, passphrase []byte) error {
 		return err
 	}
 	stored := k.tokens[sealedToken]
-	wanted := stored.terms(passphrase).afterBoot(now, k.secureBoot)
+	wanted := k.afterBoot(stored.terms(passphrase), now)
 	if wanted.until != 0 {
 		clock, err := k.tpm.Clock()
 		if err != nil {

@@ -34,7 +34,9 @@ type token struct {
 	// AnyState has it sealed to the TPM alone: for good without SecureBoot, and otherwise for a firmware update.
 	AnyState   tpm.Sealed `json:"anyState,omitzero"`
 	SecureBoot bool       `json:"secureBoot,omitempty"`
-	// MAC proves the [terms] that the four fields above state.
+	// Passing says that Also is only for a boot in which the firmware's keys were changed.
+	Passing bool `json:"passing,omitempty"`
+	// MAC proves the [terms] that the five fields above state.
 	MAC []byte `json:"mac,omitempty"`
 
 	Wrapped []byte `json:"wrapped,omitempty"`

@@ -22,17 +22,57 @@ func ParseBootLog(data []byte, state BootState) (BootLog, error) {
 		return BootLog{}, fmt.Errorf("read the firmware's event log: %w", err)
 	}
 	var log BootLog
-	replayed := make(BootState, sha256.Size)
 	for _, e := range parsed.Events(register.HashSHA256) {
 		if e.Index == bootPCR && e.Type != tcg.NoAction {
 			log.events = append(log.events, e)
-			replayed = replayed.extended(e.Digest)
 		}
 	}
-	if !bytes.Equal(replayed, state) {
+	if !bytes.Equal(log.State(), state) {
 		return BootLog{}, errors.New("the firmware's event log does not agree with the TPM")
 	}
 	return log, nil
+}
+
+// State returns the state that the log leads to.
+func (l BootLog) State() BootState {
+	state := make(BootState, sha256.Size)
+	for _, e := range l.events {
+		state = state.extended(e.Digest)
+	}
+	return state
+}
+
+// AfterRestart returns the log of the next boot, and whether that differs. It does if keys were changed in the
+// firmware's menu, and the machine went on from there: this boot has then measured both the old keys and the new.
+func (l BootLog) AfterRestart() (next BootLog, differs bool) {
+	// first has the places of the variables that every boot measures, before the separator.
+	first, separated := map[string]int{}, false
+	for _, e := range l.events {
+		separated = separated || e.Type == tcg.Separator
+		name := configuredBy(e)
+		at, known := first[name]
+		if separated && known && !bytes.Equal(next.events[at].Digest, e.Digest) {
+			next.events[at], differs = e, true
+			continue
+		}
+		if !separated && name != "" {
+			first[name] = len(next.events)
+		}
+		next.events = append(next.events, e)
+	}
+	return next, differs
+}
+
+// configuredBy returns the name of the variable whose content an event measures, or "".
+func configuredBy(e tcg.Event) string {
+	if e.Type != tcg.EFIVariableDriverConfig {
+		return ""
+	}
+	variable, err := tcg.ParseUEFIVariableData(bytes.NewReader(e.Data))
+	if err != nil {
+		return ""
+	}
+	return variable.VarName()
 }
 
 // extended returns the PCR's value after it has measured a digest.
@@ -54,6 +94,9 @@ type Boot struct {
 
 // Predict returns the state that another boot ends in.
 func (l BootLog) Predict(boot Boot) (BootState, error) {
+	if _, differs := l.AfterRestart(); differs {
+		return nil, errors.New("the firmware's keys were changed while the machine started; reboot it first")
+	}
 	state := make(BootState, sha256.Size)
 	// An entry of db is measured once, however many programs it vouches for.
 	pending := slices.CompactFunc(slices.Clone(boot.DBEntries), bytes.Equal)
