@@ -216,9 +216,10 @@ func uplinkCodes() []Entry {
 			Advice:  check,
 		},
 		{
-			Code:    NICNotFound,
-			Meaning: "The node's network settings name a NIC that the machine does not have.",
-			Advice:  check,
+			Code: NICNotFound,
+			Meaning: "The node's network settings name a NIC that the machine does not have. It is only a warning " +
+				"if that NIC is a member of a bond that has another.",
+			Advice: check,
 		},
 		{
 			Code: NICHasNoDriver,

@@ -41,8 +41,6 @@ type session struct {
 	held *Lease // nil without a lease
 	// unconfirmed says that no server has vouched for the lease since the boot, or since the cable was plugged in.
 	unconfirmed bool
-	// reused says that the lease came from the memory.
-	reused bool
 	// hostname is the one that the last try sent.
 	hostname string
 	// known is the record that the last try went by.
@@ -100,7 +98,7 @@ func (s *session) step(ctx context.Context) {
 		s.lose("its time is over")
 	case errors.Is(err, errRefused):
 		s.lose(err.Error())
-	case s.held == nil || s.reused:
+	case s.held == nil || s.held.Reused:
 		s.Log.Warn("no new lease: " + err.Error())
 		s.reuse(ctx)
 		s.due = time.Now().Add(s.backoff.Next())
@@ -118,7 +116,7 @@ func (s *session) hasEnded(record Record) bool {
 	if s.held == nil {
 		return false
 	}
-	return s.held.Left() <= 0 || s.reused && time.Since(record.Began) >= s.held.endAfter
+	return s.held.Left() <= 0 || s.held.Reused && time.Since(record.Began) >= s.held.endAfter
 }
 
 // ask talks to the servers as the state of the lease calls for. The recorded lease may be nil.
@@ -151,10 +149,10 @@ func (s *session) ask(ctx context.Context, recorded *Lease) (*Lease, error) {
 }
 
 func (s *session) bind(l *Lease) {
-	if s.held == nil || s.reused || s.held.Address != l.Address || s.held.server() != l.server() {
+	if s.held == nil || s.held.Reused || s.held.Address != l.Address || s.held.server() != l.server() {
 		s.Log.Info("leased", "address", l.Address, "for", l.endAfter, "server", l.server())
 	}
-	s.unconfirmed, s.reused = false, false
+	s.unconfirmed = false
 	s.due = l.began.Add(l.renewAfter)
 	s.backoff.Reset()
 	s.note(Record{
@@ -173,7 +171,7 @@ func (s *session) lose(why string) {
 	s.Log.Warn("lost the lease: "+why, "address", s.known.Address)
 	s.known.ACK = nil
 	s.note(s.known)
-	s.reused, s.due = false, time.Now()
+	s.due = time.Now()
 	s.use(nil)
 }
 
@@ -189,7 +187,7 @@ func (s *session) reuse(ctx context.Context) {
 		s.use(nil)
 		return
 	}
-	other, err := s.wire.probe(ctx, l.Address.Addr())
+	other, err := s.wire.probe(ctx, l.Address.Addr(), s.held != nil)
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
@@ -199,7 +197,7 @@ func (s *session) reuse(ctx context.Context) {
 		s.note(Record{Link: s.Link, Hostname: record.Hostname, Began: record.Began})
 	case s.held == nil && l.Left() > 0:
 		s.Log.Info("using the last lease until a server answers", "address", l.Address, "left", l.Left())
-		s.unconfirmed, s.reused = true, true
+		s.unconfirmed, l.Reused = true, true
 		s.use(l)
 	}
 }

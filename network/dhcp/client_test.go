@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/mdlayher/arp"
 
 	"github.com/keelson-os/keelson/base/notify"
 	"github.com/keelson-os/keelson/base/retry"
@@ -57,7 +58,7 @@ func (*site) hardwareAddress() (net.HardwareAddr, error) {
 	return net.HardwareAddr{2, 0, 0, 0, 0, 1}, nil
 }
 
-func (s *site) probe(context.Context, netip.Addr) (net.HardwareAddr, error) {
+func (s *site) probe(context.Context, netip.Addr, bool) (net.HardwareAddr, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.taken {
@@ -205,6 +206,17 @@ func TestAKeptLeaseIsGivenUpWhenALaterProbeFindsItsAddressTaken(t *testing.T) {
 			t.Errorf("the client used %q, and keeps %+v", s.used, r)
 		}
 	})
+}
+
+func TestASwitchsProbeDoesNotTakeAnAddressThatIsInUse(t *testing.T) {
+	address := netip.MustParseAddr("192.0.2.9")
+	probe := arp.Packet{Operation: arp.OperationRequest, SenderIP: netip.IPv4Unspecified(), TargetIP: address}
+	if !claims(probe, address, false) || claims(probe, address, true) {
+		t.Error("a probe is a conflict only before the address is in use")
+	}
+	if answer := (arp.Packet{Operation: arp.OperationReply, SenderIP: address}); !claims(answer, address, true) {
+		t.Error("another machine that has the address is no conflict")
+	}
 }
 
 func TestARefusedLeaseIsNotKept(t *testing.T) {

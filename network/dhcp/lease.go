@@ -23,6 +23,8 @@ type Lease struct {
 	Address netip.Prefix
 	// ACK is the server's message. Its other options have not been checked.
 	ACK *dhcpv4.DHCPv4
+	// Reused says that it comes from the memory, and that no server has confirmed it.
+	Reused bool
 
 	// began is on the monotonic clock. The three lengths count from it.
 	began                             time.Time

@@ -18,7 +18,7 @@ import (
 
 // probe follows RFC 5227, section 2.1.1: three probes, one to two seconds apart, and two more seconds of listening.
 // If the address is free, it announces it.
-func (w linkWire) probe(ctx context.Context, address netip.Addr) (net.HardwareAddr, error) {
+func (w linkWire) probe(ctx context.Context, address netip.Addr, inUse bool) (net.HardwareAddr, error) {
 	link, err := net.InterfaceByIndex(int(w))
 	if err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func (w linkWire) probe(ctx context.Context, address netip.Addr) (net.HardwareAd
 	var other net.HardwareAddr
 	isConflict := func(data []byte) bool {
 		var p arp.Packet
-		if p.UnmarshalBinary(data) == nil && claims(p, address) && !isOwn(own, p.SenderHardwareAddr) {
+		if p.UnmarshalBinary(data) == nil && claims(p, address, inUse) && !isOwn(own, p.SenderHardwareAddr) {
 			other = p.SenderHardwareAddr
 		}
 		return other != nil
@@ -58,10 +58,11 @@ func (w linkWire) probe(ctx context.Context, address netip.Addr) (net.HardwareAd
 	return nil, askWhoHas(conn, link, address, address)
 }
 
-// claims reports whether the packet's sender has the address, or is probing for it too.
-func claims(p arp.Packet, address netip.Addr) bool {
+// claims reports whether the packet's sender has the address, or is probing for it too. A probe for an address that is
+// in use is no conflict (RFC 5227, section 2.4): the kernel answers it, and some switches send one every 30 seconds.
+func claims(p arp.Packet, address netip.Addr, inUse bool) bool {
 	isProbe := p.Operation == arp.OperationRequest && p.SenderIP.IsUnspecified()
-	return p.SenderIP == address || isProbe && p.TargetIP == address
+	return p.SenderIP == address || !inUse && isProbe && p.TargetIP == address
 }
 
 // isOwn knows all of the machine's links, since each one on the same LAN answers for the others' addresses.

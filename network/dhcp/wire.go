@@ -26,8 +26,9 @@ type wire interface {
 	exchange(
 		ctx context.Context, message *dhcpv4.DHCPv4, to netip.Addr, wait time.Duration, done func(*dhcpv4.DHCPv4) bool,
 	) error
-	// probe returns the hardware address of another machine that has the address, or nil.
-	probe(ctx context.Context, address netip.Addr) (net.HardwareAddr, error)
+	// probe returns the hardware address of another machine that has the address, or nil. inUse says that this one
+	// has it already.
+	probe(ctx context.Context, address netip.Addr, inUse bool) (net.HardwareAddr, error)
 }
 
 // A linkWire is the index of a real link. It has sockets only during an exchange.

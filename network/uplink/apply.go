@@ -16,6 +16,9 @@ import (
 // links can coexist.
 const dhcpMetric = 1024
 
+// reusedMetric takes its place for a reused lease, whose NIC may since have been plugged in to another network.
+const reusedMetric = 1 << 30
+
 // applyLease gives the link the lease's IPv4 address and routes, and removes those of any other lease. The lease may be
 // empty. It compares with the kernel, so it also cleans up after an earlier run of the service.
 func applyLease(link netlink.Link, l lease) error {
@@ -46,11 +49,15 @@ func applyLeasedAddress(link netlink.Link, l lease) error {
 }
 
 func applyLeasedRoutes(link netlink.Link, l lease) error {
+	metric := dhcpMetric + link.Attrs().Index
+	if l.isReused {
+		metric = reusedMetric + link.Attrs().Index
+	}
 	existing, err := netlink.RouteList(link, netlink.FAMILY_V4)
 	errs := []error{err}
 	for _, r := range existing {
 		isWanted := slices.Contains(l.routes, route{to: ranges.FromIPNet(r.Dst), via: ranges.FromIP(r.Gw)})
-		if r.Protocol == unix.RTPROT_DHCP && !isWanted {
+		if r.Protocol == unix.RTPROT_DHCP && (!isWanted || r.Priority != metric) {
 			errs = append(errs, netlink.RouteDel(&r))
 		}
 	}
@@ -60,7 +67,7 @@ func applyLeasedRoutes(link netlink.Link, l lease) error {
 			Dst:       ranges.ToIPNet(r.to),
 			Gw:        r.via.AsSlice(),
 			Protocol:  unix.RTPROT_DHCP,
-			Priority:  dhcpMetric + link.Attrs().Index,
+			Priority:  metric,
 		}
 		if !r.via.IsValid() {
 			wanted.Scope = netlink.SCOPE_LINK

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
@@ -13,6 +14,7 @@ import (
 // Kubernetes know it by. Both of its values outlast a lease, so an outage of the DHCP server restarts nothing.
 func Choose(leases *graph.Value[Leases], state *graph.Value[State], address *graph.Value[netip.Addr]) graph.Service {
 	run := func(ctx context.Context) error {
+		awaitEarlierLinks(ctx, leases)
 		var provided State
 		for held, up := range leases.Watch(ctx) {
 			if !up || !held.plan.Known {
@@ -42,6 +44,28 @@ func Choose(leases *graph.Value[Leases], state *graph.Value[State], address *gra
 		Watches:     graph.Keys(leases),
 		Provides:    graph.Keys(state, address),
 		Run:         run,
+	}
+}
+
+// headStart is how long the first choice waits for the lease of a link that comes before the best one so far.
+const headStart = 2 * time.Second
+
+// awaitEarlierLinks keeps a machine with several networks from going by whichever DHCP server is the quickest.
+func awaitEarlierLinks(ctx context.Context, leases *graph.Value[Leases]) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var deadline *time.Timer
+	for held, up := range leases.Watch(ctx) {
+		if !up || !held.plan.Known {
+			continue
+		}
+		_, best := pickPrimary(held.byLink, netip.Addr{}, netip.Prefix{})
+		if held.plan.Subnet.IsValid() || len(held.asking) == 0 || held.asking[0] > best {
+			return
+		}
+		if deadline == nil {
+			deadline = time.AfterFunc(headStart, cancel)
+		}
 	}
 }
 

@@ -49,6 +49,9 @@ func (c *dhcpClient) run(ctx context.Context) {
 // lastingName names a link as DHCP servers know it. The kernel's name for a NIC can change from one boot to the next.
 func lastingName(link netlink.Link) string {
 	name := link.Attrs().HardwareAddr.String()
+	if link.Attrs().MasterIndex != 0 { // such as Hyper-V's virtual function, which has its master's hardware address
+		return name + "/" + link.Attrs().Name
+	}
 	// These two share their hardware address with the NIC under them.
 	switch link := link.(type) {
 	case *netlink.Vlan:
@@ -64,6 +67,7 @@ func (c *dhcpClient) install(log *slog.Logger, granted *dhcp.Lease) {
 	if granted != nil {
 		l = parseLease(granted.ACK, granted.Address)
 		l.lifetime = max(granted.Left(), time.Second) // to the kernel, 0 is for ever
+		l.isReused = granted.Reused
 	}
 	if c.keepMTU {
 		l.mtu = 0

@@ -34,13 +34,12 @@ func (f *findings) add(u use, err error) {
 }
 
 // lackingDrivers names the cards without a driver that the plan does not call idle, or returns nil. One that may be for
-// Wi-Fi counts only on a machine that has nothing else.
+// Wi-Fi, or is on USB, counts only on a machine that has nothing else.
 func (f findings) lackingDrivers(p Plan) error {
-	hasNIC := slices.ContainsFunc(f.machine.nics, func(n nic) bool { return !n.isBMC })
 	var errs []error
 	for _, d := range f.machine.driverless {
 		isIdle := slices.ContainsFunc(p.Interfaces, d.idledBy)
-		if !isIdle && (d.isEthernet || !hasNIC) {
+		if !isIdle && (d.isEthernet || !f.machine.hasLANNIC()) {
 			errs = append(errs, reason.NICHasNoDriver.New(d.String()+" has no driver that works"))
 		}
 	}
@@ -60,6 +59,9 @@ func (f findings) trouble(p Plan) error {
 func (f findings) warnings(p Plan) (all []Warning) {
 	if err := oneLine(f.lackingDrivers(p)); err != nil {
 		all = append(all, Warning{Code: reason.NICHasNoDriver, Message: err.Error()})
+	}
+	if err := oneLine(errors.Join(p.pick(f.machine).spared...)); err != nil {
+		all = append(all, Warning{Code: reason.NICNotFound, Message: err.Error()})
 	}
 	if err := oneLine(f.unnamedFaults); err != nil {
 		all = append(all, Warning{Code: reason.UnusedNICFailed, Message: err.Error()})

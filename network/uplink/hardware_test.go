@@ -2,9 +2,15 @@ package uplink
 
 import (
 	"net"
+	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/keelson-os/keelson/api/reason"
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/network/dhcp"
 )
 
 func TestAnUnusedNICThatCannotBeSetUpIsOnlyAWarning(t *testing.T) {
@@ -59,6 +65,101 @@ func TestANICWithNoDriverIsNamed(t *testing.T) {
 
 	m.apply(`interfaces: [{match: {busPath: "0000:02:00.0"}, dhcp: false}]`)
 	m.await("running : 192.0.2.9/24")
+}
+
+func TestAUSBAdapterWithNoDriverIsNamedWhileThereIsNoOtherNIC(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	m := newMachine(t)
+	const usb = "bus/usb/devices/"
+	m.write(usb+"1-1", "idVendor=046d", "idProduct=0825", "product=Webcam")
+	m.write(usb+"1-1/1-1:1.0", "bInterfaceClass=0e", "bInterfaceSubClass=01")
+	m.write(usb+"1-2", "idVendor=03f0", "idProduct=2927") // a BMC's
+	m.write(usb+"1-2/1-2:1.0", "bInterfaceClass=02", "bInterfaceSubClass=0d")
+	m.start("veth", "")
+	m.await("starting NoLink: no NIC for the LAN was found")
+
+	m.write(usb+"2-1", "idVendor=0bda", "idProduct=8157", "product=USB 10/100/1G/2.5G/5G LAN")
+	m.write(usb+"2-1/2-1:1.0", "bInterfaceClass=ff", "bInterfaceSubClass=ff")
+	m.await("starting NICHasNoDriver: the USB network adapter at 2-1 (USB ID 0bda:8157) has no driver that works")
+
+	plugIn(t, "eth0", 0, serveDHCP)
+	m.await("running : 192.0.2.9/24")
+}
+
+func TestABondThatLacksOnlySomeMembersIsOnlyAWarning(t *testing.T) {
+	plan := Plan{Network: networkOf(t, "bonds: [{name: bond0, members: [{name: eth1}, {name: eth0}]}]")}
+	specs, err := plan.linkSpecs(nics(1))
+	if got := describeSpecs(specs); err != nil || got != "bond0[eth0]" {
+		t.Errorf("got %s and %v", got, err)
+	}
+	want := Warning{Code: reason.NICNotFound, Message: "bond0 lacks a member: no NIC matches eth1"}
+	if got := (findings{machine: nics(1)}).warnings(plan); len(got) != 1 || got[0] != want {
+		t.Errorf("the warnings are %v", got)
+	}
+	if _, err := plan.linkSpecs(nics(0)); reason.Of(err) != reason.NICNotFound {
+		t.Errorf("with no member: %v", err)
+	}
+}
+
+func TestTheFirstNICGivesTheAddressAlthoughItsLeaseComesSecond(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	m := newMachine(t)
+	plugIn(t, "eth0", 0, serveDHCP)
+	plugIn(t, "eth1", 1, nil)
+	must(t, netlink.LinkSetUp(linkNamed(t, "eth0")))
+	awaitText(t, func() string { return linkNamed(t, "eth0").Attrs().OperState.String() }, "up")
+	m.memory = dhcp.NewMemory()
+	m.start("veth", "interfaces: [{match: {name: eth1}, addresses: [198.51.100.9/24], gateway: 198.51.100.1}]")
+	m.await("running : 198.51.100.9/24")
+	m.memory.Restore(nil)
+	awaitText(t, func() string {
+		all, _ := m.graph.Statuses()
+		address, _ := graph.Find(all, "address")
+		return address.Detail
+	}, "192.0.2.9")
+}
+
+func TestAReusedLeasesRoutesYieldUntilAServerConfirmsIt(t *testing.T) {
+	if !inOwnNetwork(t) {
+		return
+	}
+	apply := func(name, subnet string, isReused bool) {
+		link := linkNamed(t, name)
+		must(t, netlink.LinkSetUp(link))
+		must(t, applyLease(link, lease{
+			address:  netip.MustParsePrefix(subnet + ".9/24"),
+			routes:   []route{{to: netip.MustParsePrefix("0.0.0.0/0"), via: netip.MustParseAddr(subnet + ".1")}},
+			lifetime: time.Hour,
+			isReused: isReused,
+		}))
+	}
+	gateway := func() string {
+		routes, err := netlink.RouteGet(net.IPv4(203, 0, 113, 1))
+		must(t, err)
+		return routes[0].Gw.String()
+	}
+	plugIn(t, "eth0", 0, nil)
+	plugIn(t, "eth1", 1, nil)
+	apply("eth0", "192.0.2", true)
+	apply("eth1", "198.51.100", false)
+	awaitText(t, gateway, "198.51.100.1")
+	apply("eth0", "192.0.2", false)
+	awaitText(t, gateway, "192.0.2.1")
+	awaitText(t, func() string { return describeLink(t, "eth0") }, "1500 192.0.2.9/24 via 192.0.2.1")
+}
+
+func TestAVirtualFunctionDoesNotShareItsMastersLease(t *testing.T) {
+	master := &netlink.Device{}
+	master.Name, master.HardwareAddr = "eth0", net.HardwareAddr{2, 0, 0, 0, 0, 1}
+	function := &netlink.Device{LinkAttrs: master.LinkAttrs}
+	function.Name, function.MasterIndex = "eth1", 2
+	if name := lastingName(master); name == lastingName(function) {
+		t.Errorf("both are remembered as %s", name)
+	}
 }
 
 func TestABMCsNICNeverGivesTheNodeItsAddress(t *testing.T) {

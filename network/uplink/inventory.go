@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -15,7 +17,11 @@ import (
 type inventory struct {
 	nics []nic
 	// driverless are the network cards that no driver has taken, and that therefore have no link.
-	driverless []pciDevice
+	driverless []adapter
+}
+
+func (machine inventory) hasLANNIC() bool {
+	return slices.ContainsFunc(machine.nics, func(n nic) bool { return !n.isBMC })
 }
 
 // A nic is described by all that a card can pick it by.
@@ -25,15 +31,19 @@ type nic struct {
 	isBMC bool
 }
 
-// A pciDevice is a function of PCI's class of network controllers.
-type pciDevice struct {
+// An adapter is a function of PCI's class of network controllers, or a USB device that looks like a NIC.
+type adapter struct {
 	// id is the vendor's and the device's, as in 8086:125c.
 	address, id string
 	// isEthernet is false for a device that does not say so, which is most often Wi-Fi.
 	isEthernet bool
+	isUSB      bool
 }
 
-func (d pciDevice) String() string {
+func (d adapter) String() string {
+	if d.isUSB {
+		return fmt.Sprintf("the USB network adapter at %s (USB ID %s)", d.address, d.id)
+	}
 	kind := "network"
 	if d.isEthernet {
 		kind = "Ethernet"
@@ -42,7 +52,7 @@ func (d pciDevice) String() string {
 }
 
 // idledBy reports whether an entry says that the device is not needed.
-func (d pciDevice) idledBy(entry config.Interface) bool {
+func (d adapter) idledBy(entry config.Interface) bool {
 	return isIdle(entry) && entry.Match == config.Card{BusPath: d.address}
 }
 
@@ -60,12 +70,15 @@ func (u Uplink) takeInventory(links []netlink.Link) (machine inventory) {
 	}
 	if u.Sysfs != "" {
 		machine.driverless = findDriverless(u.Sysfs)
+		if !machine.hasLANNIC() {
+			machine.driverless = append(machine.driverless, findDriverlessUSB(u.Sysfs)...)
+		}
 	}
 	return machine
 }
 
 // findDriverless leaves out SR-IOV's virtual functions, which are often left unbound on purpose.
-func findDriverless(sysfs string) (found []pciDevice) {
+func findDriverless(sysfs string) (found []adapter) {
 	const networkClass, ethernetClass = "0x02", "0x0200"
 	devices, _ := filepath.Glob(filepath.Join(sysfs, "bus/pci/devices/*")) // the pattern is valid
 	for _, dir := range devices {
@@ -73,11 +86,34 @@ func findDriverless(sysfs string) (found []pciDevice) {
 		if !strings.HasPrefix(class, networkClass) || hasEntry(dir, "driver") || hasEntry(dir, "physfn") {
 			continue
 		}
-		found = append(found, pciDevice{
+		found = append(found, adapter{
 			address:    filepath.Base(dir),
 			id:         strings.ReplaceAll(attribute(dir, "vendor")+":"+attribute(dir, "device"), "0x", ""),
 			isEthernet: strings.HasPrefix(class, ethernetClass),
 		})
+	}
+	return found
+}
+
+// findDriverlessUSB also goes by the product's name, since most adapters have a class of their vendor's own.
+func findDriverlessUSB(sysfs string) (found []adapter) {
+	// These are the subclasses ECM and NCM of the class of communication devices.
+	isForEthernet := func(dir string) bool {
+		class := attribute(dir, "bInterfaceClass") + attribute(dir, "bInterfaceSubClass")
+		return class == "0206" || class == "020d"
+	}
+	hasDriver := func(dir string) bool { return hasEntry(dir, "driver") }
+	product := regexp.MustCompile(`(?i)ethernet|\blan\b`)
+	devices, _ := filepath.Glob(filepath.Join(sysfs, "bus/usb/devices/*")) // the pattern is valid
+	for _, dir := range devices {
+		interfaces, _ := filepath.Glob(filepath.Join(dir, "*-*:*.*"))
+		if len(interfaces) == 0 || slices.ContainsFunc(interfaces, hasDriver) || isBMC(sysfs, interfaces[0]) {
+			continue
+		}
+		if slices.ContainsFunc(interfaces, isForEthernet) || product.MatchString(attribute(dir, "product")) {
+			id := attribute(dir, "idVendor") + ":" + attribute(dir, "idProduct")
+			found = append(found, adapter{address: filepath.Base(dir), id: id, isUSB: true})
+		}
 	}
 	return found
 }

@@ -29,6 +29,8 @@ type lease struct {
 
 	// lifetime is how long the kernel is to keep the address.
 	lifetime time.Duration
+	// isReused says that it is the last boot's, and that no server has confirmed it.
+	isReused bool
 
 	// otherIPv4 and ipv6 are the same link's other addresses.
 	otherIPv4, ipv6 []netip.Prefix

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
+	"github.com/keelson-os/keelson/network/dhcp"
 )
 
 // A machine runs the two services on the links of the test's own network, and on a sysfs that the test writes.
@@ -25,6 +26,7 @@ type machine struct {
 	sysfs  string
 	graph  *graph.Graph
 	plans  chan Plan
+	memory *dhcp.Memory
 	leases atomic.Pointer[Leases]
 }
 
@@ -56,6 +58,7 @@ func (m *machine) start(linkType, network string) {
 		LinkType:   linkType,
 		Sysfs:      m.sysfs,
 		ResolvConf: filepath.Join(m.t.TempDir(), "resolv.conf"),
+		Memory:     m.memory,
 		Devices:    devices,
 		Guarded:    devices,
 		Plan:       plan,

@@ -24,6 +24,8 @@ const (
 type claim struct {
 	card *config.Card
 	turn turn
+	// bond is set for one of its members.
+	bond *config.Bond
 	// takesBMC lets it pick a BMC's NIC, and isOptional lets it pick nothing.
 	takesBMC, isOptional bool
 }
@@ -33,6 +35,8 @@ type picks struct {
 	nics    map[*config.Card][]nic
 	free    []nic
 	missing []error
+	// spared are the missing members of bonds that have others.
+	spared []error
 }
 
 func (p Plan) pick(machine inventory) picks {
@@ -52,6 +56,16 @@ func (p Plan) pick(machine inventory) picks {
 	for _, c := range claims {
 		picked.take(c)
 	}
+	for _, c := range claims {
+		switch {
+		case c.isOptional || len(picked.nics[c.card]) > 0:
+		case c.bond != nil && len(picked.names(c.bond.Members)) > 0:
+			err := fmt.Errorf("%s lacks a member: no NIC matches %s", c.bond.Name, c.card)
+			picked.spared = append(picked.spared, err)
+		default:
+			picked.missing = append(picked.missing, reason.NICNotFound.Wrap(fmt.Errorf("no NIC matches %s", c.card)))
+		}
+	}
 	return picked
 }
 
@@ -61,7 +75,7 @@ func (p Plan) claims(machine inventory) (claims []claim) {
 		c := claim{card: &p.Interfaces[i].Match, turn: restOfAKind, takesBMC: true}
 		if entry.Match.IsExact() {
 			c.turn = exactTurn
-			c.isOptional = slices.ContainsFunc(machine.driverless, func(d pciDevice) bool { return d.idledBy(entry) })
+			c.isOptional = slices.ContainsFunc(machine.driverless, func(d adapter) bool { return d.idledBy(entry) })
 			claims = append(claims, c)
 			continue
 		}
@@ -73,9 +87,11 @@ func (p Plan) claims(machine inventory) (claims []claim) {
 		c.isOptional = isIdle(entry)
 		claims = append(claims, c)
 	}
-	for _, bond := range p.Bonds {
+	for i, bond := range p.Bonds {
 		for j := range bond.Members {
-			claims = append(claims, memberClaim(&bond.Members[j]))
+			c := memberClaim(&bond.Members[j])
+			c.bond = &p.Bonds[i]
+			claims = append(claims, c)
 		}
 	}
 	return claims
@@ -93,9 +109,6 @@ func (p *picks) take(c claim) {
 		return !c.card.Picks(n.Card) || n.isBMC && !c.takesBMC
 	})
 	if len(fitting) == 0 {
-		if !c.isOptional {
-			p.missing = append(p.missing, reason.NICNotFound.Wrap(fmt.Errorf("no NIC matches %s", c.card)))
-		}
 		return
 	}
 	if c.turn != exactTurn {

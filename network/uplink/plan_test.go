@@ -138,8 +138,8 @@ func TestTheLackOfAnAddressHasTheCodeOfItsCause(t *testing.T) {
 	fault := errors.New("eth0: no such device")
 	notFound := reason.NICNotFound.New("no NIC")
 	both := errors.Join(fault, notFound)
-	card := inventory{nics: nics(1).nics, driverless: []pciDevice{{isEthernet: true}}}
-	wifi := inventory{nics: nics(1).nics, driverless: []pciDevice{{}}}
+	card := inventory{nics: nics(1).nics, driverless: []adapter{{isEthernet: true}}}
+	wifi := inventory{nics: nics(1).nics, driverless: []adapter{{}}}
 	onlyUnknown := inventory{driverless: wifi.driverless}
 	for got, want := range map[error]reason.Code{
 		findings{}.whyNoAddress(Plan{}, unplugged):                     reason.NoLink,

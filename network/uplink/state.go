@@ -30,6 +30,8 @@ type Leases struct {
 	Warnings []Warning
 	// byLink is keyed by link index.
 	byLink map[int]lease
+	// asking has the indexes of the links that have a carrier and no lease yet, in order.
+	asking []int
 	plan   Plan
 }
 

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -125,7 +126,8 @@ func (r *reconciler) follow(
 	backoff := retry.Backoff{First: time.Second, Max: 5 * time.Minute}
 	reconcile := func() {
 		found, again = r.reconcile(ctx), nil
-		if found.faults == nil && found.unnamedFaults == nil {
+		// No link's event tells of a USB adapter that has no driver.
+		if found.faults == nil && found.unnamedFaults == nil && len(r.links) > 0 {
 			backoff.Reset()
 			return
 		}
@@ -203,8 +205,11 @@ func (r *reconciler) leases() Leases {
 			l.mtu = m.mtu
 			l.ipv6 = ipv6Of(m.index)
 			leases.byLink[m.index] = l
+		} else if m.dhcp != nil && m.hasCarrier && !m.isBMC {
+			leases.asking = append(leases.asking, m.index)
 		}
 	}
+	slices.Sort(leases.asking)
 	leases.Merged = leases.merge(netip.Addr{}, netip.Prefix{})
 	return leases
 }
