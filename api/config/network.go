@@ -119,6 +119,21 @@ func (h *Host) normalise() {
 	}
 }
 
+// SuitsFirstRelease reports whether the first release reads these settings as they are meant. It overlooks the fields
+// that it does not know, and takes a card that has only such fields to pick any NIC.
+func (n Network) SuitsFirstRelease() bool {
+	isNewCard := func(c Card) bool { return c.Name != "" || c.Driver != "" }
+	isNewInterface := func(i Interface) bool { return isNewCard(i.Match) }
+	isNewBond := func(b Bond) bool {
+		return b.LACPRate != "" || b.HashPolicy != "" || slices.ContainsFunc(b.Members, isNewCard)
+	}
+	return len(n.Bridges) == 0 && !slices.ContainsFunc(n.Interfaces, isNewInterface) &&
+		!slices.ContainsFunc(n.Bonds, isNewBond)
+}
+
+// NewLinkSettings names those that [Network.SuitsFirstRelease] looks for.
+const NewLinkSettings = "bridges, lacpRate, hashPolicy, or NICs that are picked by name or driver"
+
 func canonicalDomain(name string) string { return strings.ToLower(strings.TrimSuffix(name, ".")) }
 
 // eachLink visits every NIC, bond, bridge and VLAN. vlan is nil for the first three.

@@ -145,3 +145,14 @@ func dueForRollback(all []conn.Answer, only string) ([]conn.Answer, error) {
 	slices.Reverse(due)
 	return due, nil
 }
+
+// checkSettings names the nodes that would refuse their idle slots, so that none is drained for nothing.
+func checkSettings(due []conn.Answer) error {
+	var errs []error
+	for _, n := range due {
+		if obstacle := n.Status.GetSlots().GetIdleObstacle(); obstacle != "" {
+			errs = append(errs, conn.Named(n.Node.Name, errors.New(obstacle)))
+		}
+	}
+	return errors.Join(errs...)
+}

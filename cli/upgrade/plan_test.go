@@ -102,6 +102,17 @@ func TestWhichNodesGoBackAndInWhatOrder(t *testing.T) {
 	}
 }
 
+func TestARollbackNamesTheNodesWhoseSettingsStandInItsWay(t *testing.T) {
+	nodes := nodesOf("c=37.1b<37.1a w=37.1b<37.1a")
+	if err := checkSettings(nodes); err != nil {
+		t.Error(err)
+	}
+	nodes[1].Status.Slots.IdleObstacle = "it has a bridge"
+	if err := checkSettings(nodes); err == nil || err.Error() != "w: it has a bridge" {
+		t.Errorf("got %v", err)
+	}
+}
+
 // An operator may name any node and any version, and interrupt each run after any node.
 func TestNoSeriesOfInterruptedUpgradesBreaksTheVersionSkew(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -88,6 +88,9 @@ func Rollback(ctx context.Context, cluster conn.Cluster, o Options) error {
 	if err != nil {
 		return err
 	}
+	if err := checkSettings(due); err != nil && !o.Force {
+		return fmt.Errorf("%w; --force goes ahead anyway", err)
+	}
 	for _, n := range due {
 		back := trial{version: n.Status.GetSlots().GetIdle().GetVersion(), rollback: true}
 		if err := switchSlot(ctx, cluster, n.Node, back, o); err != nil {

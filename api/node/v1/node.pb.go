@@ -1050,7 +1050,9 @@ type Slots struct {
 	// Why the last trial ended on the old version. It stays until the next update.
 	Failure string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
 	// The name and the version of the boot loader that is installed.
-	Loader        string `protobuf:"bytes,6,opt,name=loader,proto3" json:"loader,omitempty"`
+	Loader string `protobuf:"bytes,6,opt,name=loader,proto3" json:"loader,omitempty"`
+	// Why the node's settings keep it from trying the idle slot without force, or empty.
+	IdleObstacle  string `protobuf:"bytes,7,opt,name=idle_obstacle,json=idleObstacle,proto3" json:"idle_obstacle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1123,6 +1125,13 @@ func (x *Slots) GetFailure() string {
 func (x *Slots) GetLoader() string {
 	if x != nil {
 		return x.Loader
+	}
+	return ""
+}
+
+func (x *Slots) GetIdleObstacle() string {
+	if x != nil {
+		return x.IdleObstacle
 	}
 	return ""
 }
@@ -9974,14 +9983,15 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"secureBoot\x12\x16\n" +
 	"\x06locked\x18\x03 \x01(\bR\x06locked\x12-\n" +
 	"\x12wrapped_passphrase\x18\x04 \x01(\fR\x11wrappedPassphrase\x12%\n" +
-	"\x0epassphrase_due\x18\x05 \x01(\bR\rpassphraseDue\"\xd8\x01\n" +
+	"\x0epassphrase_due\x18\x05 \x01(\bR\rpassphraseDue\"\xfd\x01\n" +
 	"\x05Slots\x12/\n" +
 	"\arunning\x18\x01 \x01(\v2\x15.keelson.node.v1.SlotR\arunning\x12)\n" +
 	"\x04idle\x18\x02 \x01(\v2\x15.keelson.node.v1.SlotR\x04idle\x12\x19\n" +
 	"\bon_trial\x18\x03 \x01(\bR\aonTrial\x12&\n" +
 	"\x0fidle_ran_before\x18\x04 \x01(\bR\ridleRanBefore\x12\x18\n" +
 	"\afailure\x18\x05 \x01(\tR\afailure\x12\x16\n" +
-	"\x06loader\x18\x06 \x01(\tR\x06loader\"\xa6\x01\n" +
+	"\x06loader\x18\x06 \x01(\tR\x06loader\x12#\n" +
+	"\ridle_obstacle\x18\a \x01(\tR\fidleObstacle\"\xa6\x01\n" +
 	"\x04Slot\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12-\n" +
 	"\x12kubernetes_version\x18\x02 \x01(\tR\x11kubernetesVersion\x12\x12\n" +

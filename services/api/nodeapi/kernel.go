@@ -16,6 +16,16 @@ func (s *server) describeBootFiles(r report, state update.State) {
 	}
 }
 
+// checkIdleSlot returns an error if the release in the idle slot would misread the node's settings.
+func (s *server) checkIdleSlot() error {
+	settings, ok := s.api.Settings.Peek(s.service)
+	state := s.api.Slots.State()
+	if !ok || state == nil {
+		return nil
+	}
+	return state.CheckNetwork(settings.Current().Network.Network)
+}
+
 func loaderWarnings(problem string) []condition {
 	if problem == "" {
 		return nil

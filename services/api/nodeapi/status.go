@@ -219,6 +219,9 @@ func (s *server) describeMachine(r report) {
 	r.warn(roomWarnings(inspect.Usage(layout.State), s.staleBackups)...)
 	if state := s.api.Slots.State(); state != nil {
 		r.Slots = toSlots(*state)
+		if err := s.checkIdleSlot(); err != nil {
+			r.Slots.IdleObstacle = valid(err.Error())
+		}
 		r.warn(trialWarnings(*state)...)
 		s.describeBootFiles(r, *state)
 	}

@@ -46,6 +46,9 @@ func (m machineServer) TrySlot(ctx context.Context, request *nodev1.TrySlotReque
 	if err != nil {
 		return nil, invalid(err)
 	}
+	if err := m.checkIdleSlot(); err != nil && !request.GetForce() {
+		return nil, refusal(err)
+	}
 	hold, err := m.takeLock(ctx, membership.Reboot, "an upgrade or a rollback", request.GetForce())
 	if err != nil {
 		return nil, err

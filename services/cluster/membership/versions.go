@@ -23,6 +23,11 @@ func (c *Cache) NoteRelease(name string, r release.Release) {
 	c.view.releases = releases
 }
 
+// RunsFirstRelease reports whether a member ran the first release when this controller last heard from it.
+func (v View) RunsFirstRelease(name string) bool {
+	return v.releases[name] == release.Release{}.OrFirst()
+}
+
 // checkVersion refuses a machine whose release does not fit those of the other members, in the roles that it is to
 // have. It goes by the members that this controller has heard from since it started.
 func (v View) checkVersion(m *Member, runs release.Release) error {

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/atomicfile"
 	"github.com/keelson-os/keelson/base/release"
@@ -46,6 +47,8 @@ type Content struct {
 	Root verity.Root
 	// Arguments are those that were added to its kernel image.
 	Arguments []string
+	// IsFirst says that it is the first release, the only one whose kernel image carries no boot loader.
+	IsFirst bool
 }
 
 // State says what the slots hold, and which of them starts.
@@ -64,6 +67,15 @@ func (s *Slots) State() *State { return s.known.Load() }
 
 // Previous reports whether the idle slot holds the version that ran before.
 func (s State) Previous() bool { return s.Choice.Previous && !s.OnTrial && s.Idle.Version != "" }
+
+// CheckNetwork returns an error if the idle slot's release would misread the node's network settings.
+func (s State) CheckNetwork(network config.Network) error {
+	if !s.Idle.IsFirst || network.SuitsFirstRelease() {
+		return nil
+	}
+	return fmt.Errorf("its network settings have %s, which %s would misread; take them out of the configuration first",
+		config.NewLinkSettings, s.Idle.Version)
+}
 
 // refresh reads the slots again.
 func (s *Slots) refresh() error {
@@ -108,6 +120,8 @@ func readContent(dir string, which slot.Slot) (c Content, err error) {
 	if err != nil {
 		return c, err
 	}
+	loader, err := uki.CarriedLoader(f)
+	c.IsFirst = err == nil && loader == nil // the loader's update reports the error
 	c.Arguments, err = uki.Arguments(f)
 	return c, err
 }

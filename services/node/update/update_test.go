@@ -1,6 +1,7 @@
 package update
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/storage/slot"
 )
@@ -52,6 +54,16 @@ func TestOnlyTheVersionInTheIdleSlotIsTriedAndOnlyFromTheGoodSlot(t *testing.T) 
 		if err := checkTrial(state, slot.A, c.version, c.back); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
+	}
+}
+
+func TestANodeWithABridgeDoesNotGoBackToTheFirstRelease(t *testing.T) {
+	bridged, first := config.Network{Bridges: []config.Bridge{{Name: "br0"}}}, State{Idle: Content{IsFirst: true}}
+	if first.CheckNetwork(bridged) == nil {
+		t.Error("it may")
+	}
+	if err := errors.Join(first.CheckNetwork(config.Network{}), State{}.CheckNetwork(bridged)); err != nil {
+		t.Error(err)
 	}
 }
 
