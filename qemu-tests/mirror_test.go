@@ -173,3 +173,34 @@ func TestAMirroredNodeLosesEachDiskInTurn(t *testing.T) {
 		}},
 	})
 }
+
+func TestASealedMirrorBootsItsUpdateFromTheOtherDisk(t *testing.T) {
+	const nvme = "nvme,logical_block_size=4096,physical_block_size=4096,"
+	r := rig.NewRack(t, 1)
+	s := r.Servers[0]
+	s.SecureBoot, s.TPM = true, r.Dir(t)
+	m := &mirroredNode{node: &node{Cluster: r.Cluster}, server: s}
+	second := rig.Drive(r.Disk(t, 14, ""), nvme+"serial=B,bootindex=1")
+	r.Run(t, "init")
+	stick := installerImage(t, r, "first.img", "--mirror", "--enrol", "--config", rig.File(t, "first.yaml", slowCluster))
+	s.Devices = slices.Concat(
+		rig.Drive(r.Disk(t, 14, ""), nvme+"serial=A,bootindex=0"),
+		second,
+		[]string{"-device", "qemu-xhci"},
+		rig.Drive(stick, "usb-storage,bootindex=2"),
+	)
+	s.On(t)
+	s.Says(t, "both halves are in use")
+	r.Run(t, "adopt", s.NodeAPI.String())
+	r.Run(t, "config", "apply", "--yes", rig.File(t, "next.yaml", slowCluster+"kernelArguments: [hugepages=4]\n"))
+	m.awaitReason(t, reason.KernelArgumentsPending)
+	r.Run(t, "upgrade", rig.Out(builder.UpdateFile), "--force")
+	m.hasHalves(t, "A=current B=current")
+
+	s.Devices = second
+	s.On(t)
+	s.Says(t, "degraded: only nvme0n1 is in use")
+	clitest.AwaitRow(t, r.CLI, func(b bootRow) bool { return b.Sealed && b.SecureBoot && !b.Locked }, "status")
+	m.hasHalves(t, "=missing B=current")
+	rig.Equal(t, "the huge pages", strings.TrimSpace(r.Run(t, "inspect", "file", "/proc/sys/vm/nr_hugepages")), "4")
+}
