@@ -182,7 +182,8 @@ func TestASealedMirrorBootsItsUpdateFromTheOtherDisk(t *testing.T) {
 	m := &mirroredNode{node: &node{Cluster: r.Cluster}, server: s}
 	second := rig.Drive(r.Disk(t, 14, ""), nvme+"serial=B,bootindex=1")
 	r.Run(t, "init")
-	stick := installerImage(t, r, "first.img", "--mirror", "--enrol", "--config", rig.File(t, "first.yaml", slowCluster))
+	config := rig.File(t, "first.yaml", slowCluster)
+	stick := installerImage(t, r, "first.img", "--mirror", "--enrol", "--config", config)
 	s.Devices = slices.Concat(
 		rig.Drive(r.Disk(t, 14, ""), nvme+"serial=A,bootindex=0"),
 		second,

@@ -168,7 +168,7 @@ func (r *reconciler) isConcerned(update netlink.LinkUpdate) bool {
 	if update.Family == unix.AF_BRIDGE { // such a report on a bridge's port does not say what type of link that is
 		return false
 	}
-	isOtherBridge := update.Link.Type() == "bridge" && len(r.plan.Bridges) > 0 && !r.filtered[update.Attrs().Index]
+	isOtherBridge := update.Type() == "bridge" && len(r.plan.Bridges) > 0 && !r.filtered[update.Attrs().Index]
 	return isOtherBridge || r.isNIC(update.Link) || r.links[update.Attrs().Name] != nil
 }
 

@@ -104,7 +104,7 @@ func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service
 		if d.Refusal != nil {
 			graph.Trouble(ctx, d.Refusal)
 			<-ctx.Done()
-			return nil
+			return nil //nolint:nilerr // it is reported above, and a restart would change nothing
 		}
 		if err := d.Open(os.O_RDWR, d.ensurePartitions); err != nil {
 			return err

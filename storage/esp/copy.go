@@ -90,7 +90,7 @@ func sameContent(original, copied string) (bool, error) {
 	defer want.Close()
 	got, openErr := os.Open(copied)
 	if openErr != nil {
-		return false, nil //nolint:nilerr // see above
+		return false, nil
 	}
 	defer got.Close()
 	wanted, found := make([]byte, 256<<10), make([]byte, 256<<10)

@@ -72,7 +72,7 @@ func (m *Mirror) Service(devices graph.Key) graph.Service {
 		Run: func(ctx context.Context) error {
 			graph.Ready(ctx)
 			if m == nil || m.Refusal != nil {
-				return nil
+				return nil //nolint:nilerr // the service "disk" reports the refusal
 			}
 			return m.watch(ctx)
 		},
