@@ -1,7 +1,6 @@
 package update
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -62,8 +61,11 @@ func TestANodeWithABridgeDoesNotGoBackToTheFirstRelease(t *testing.T) {
 	if first.CheckNetwork(bridged) == nil {
 		t.Error("it may")
 	}
-	if err := errors.Join(first.CheckNetwork(config.Network{}), State{}.CheckNetwork(bridged)); err != nil {
-		t.Error(err)
+	if err := first.CheckNetwork(config.Network{}); err != nil {
+		t.Errorf("without a bridge: %v", err)
+	}
+	if err := (State{}).CheckNetwork(bridged); err != nil {
+		t.Errorf("to a later release: %v", err)
 	}
 }
 
