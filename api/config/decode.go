@@ -207,9 +207,14 @@ func errWrongKind(s *schemaNode) error {
 	if s.field == "addons[].values" {
 		return errors.New("it must be a mapping of keys to values; name files under valuesFiles")
 	}
+	if s.field == "moduleParameters.*" {
+		return errors.New("it must be a mapping of keys to values, as in kvm_intel: {nested: 1}")
+	}
 	switch s.Type {
 	case "object":
-		return errors.New("it must be a mapping of keys to values")
+		return errors.New("it must be a mapping of keys to values" + choices("field", sortedKeys(s.Properties)))
+	case "boolean":
+		return errors.New("it must be true or false")
 	case "array":
 		return errors.New("it must be a list, such as [a, b]")
 	default:

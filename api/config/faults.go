@@ -42,7 +42,16 @@ func unknownName(what, typed string, known []string) error {
 			}
 		}
 	}
-	return fmt.Errorf("unknown %s %.100q", what, typed)
+	return fmt.Errorf("unknown %s %.100q%s", what, typed, choices(what, known))
+}
+
+// choices ends a message with the names that would do, if they are few enough for one line.
+func choices(what string, known []string) string {
+	const most = 12
+	if len(known) == 0 || len(known) > most {
+		return ""
+	}
+	return "; the " + what + "s here are: " + strings.Join(known, ", ")
 }
 
 // withinEdits reports whether a few insertions, deletions and replacements turn a into b.

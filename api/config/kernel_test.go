@@ -3,6 +3,8 @@ package config_test
 import (
 	"strings"
 	"testing"
+
+	"github.com/keelson-os/keelson/api/config"
 )
 
 const workerDocument = "---\napiVersion: keelson/v1\nkind: Node\nname: w\n"
@@ -48,4 +50,19 @@ func TestKernelArgumentsThatNoFileIsSignedWithAreRefused(t *testing.T) {
 		{top + "moduleParameters: {a-b: {c: 1}}\n" + workerDocument + "moduleParameters: {a_b: {c: 2}}", "set twice"},
 		{top + "kernelArguments: [" + half + "]\nmoduleParameters: {a: {b: " + half + "}}", "limits"},
 	})
+}
+
+func TestAValueOfTheWrongShapeIsToldTheRightOne(t *testing.T) {
+	for line, want := range map[string]string{
+		"watchdog: false":                         "the fields here are: enabled, timeout",
+		"watchdog: {after: 5m}":                   "the fields here are: enabled, timeout",
+		"network: {interfaces: [{match: eth0}]}":  "the fields here are: busPath, driver, mac, name",
+		"trim: {enabled: false}":                  "it must be true or false",
+		"modules: [kvm_intel nested=1]":           "parameters go under moduleParameters",
+		"moduleParameters: {kvm_intel: nested=1}": "as in kvm_intel: {nested: 1}",
+	} {
+		if _, err := config.Parse("c.yaml", []byte(top+line)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
 }

@@ -139,7 +139,8 @@ func (s Settings) check(fault faultFunc, c *Cluster) {
 		fault("sysctls."+key, checkSysctl(key, s.Sysctls[key]))
 	}
 	for i, name := range s.Modules {
-		fault(itemPath("modules", i), checkPattern(name, `\w[\w-]{0,54}`, "a module's name"))
+		const what = "a module's name; parameters go under moduleParameters"
+		fault(itemPath("modules", i), checkPattern(name, `\w[\w-]{0,54}`, what))
 	}
 	s.checkKernel(fault)
 	s.HTTPProxy.check(fault.in("httpProxy"))

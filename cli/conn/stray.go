@@ -42,7 +42,9 @@ func (c Cluster) DialStray(ctx context.Context, key tls.Certificate) (*Session, 
 // checkStray never takes --yes for the comparison: an impostor could be handed a stolen disk's passphrase.
 func (c Cluster) checkStray(ctx context.Context, status *nodev1.StatusResponse, fingerprint string) error {
 	if name := status.GetName(); name != "" {
-		return fmt.Errorf("it says that it is %s, and has read its state; reach it with --node", name)
+		const format = "it says that it is %s, and has read its state, so it is not locked; " +
+			"ordinary commands reach it with --node"
+		return fmt.Errorf(format, name)
 	}
 	given := strings.ToLower(strings.Join(strings.Fields(c.Stray.Fingerprint), ""))
 	if given == "" {

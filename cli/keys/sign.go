@@ -38,10 +38,10 @@ func Sign(ctx context.Context, home state.Home, u ui.UI, from, to string, argume
 	if err := sign(ctx, u, in, to, key, arguments); err != nil {
 		return err
 	}
+	u.Progress(to + " is signed. For Secure Boot, firmware must trust " + home.ImageCertificateFile() + ".")
 	if arguments != nil {
 		u.Progress("Its kernel arguments are " + kernelargs.Text(arguments.List))
 	}
-	u.Progress(to + " is signed. For Secure Boot, firmware must trust " + home.ImageCertificateFile() + ".")
 	return nil
 }
 

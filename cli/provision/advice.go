@@ -10,7 +10,7 @@ import (
 // Preconditions says, line by line, what a machine from the factory needs before the installer image at path works on
 // it. The firmware's own refusal does not say what to do, and comes before anything of Keelson's runs.
 func (o InstallerOptions) Preconditions(path string, home state.Home) []string {
-	certificate := installerimage.CertificateFile + " from the installer's own disk"
+	certificate := installerimage.CertificateFile + " from the stick or CD"
 	switch cmp.Or(o.Format, formatOf(path)) {
 	case FormatSeed:
 		return nil
@@ -25,7 +25,7 @@ func (o InstallerOptions) Preconditions(path string, home state.Home) []string {
 		lines = []string{"First clear the Secure Boot keys in the firmware's menu, which puts it in setup mode."}
 	}
 	if o.Wipe || o.Reinstall {
-		return append(lines, "It overwrites the machine's disk, even one that holds another system.")
+		return append(lines, "The installer overwrites the machine's disk, even one that holds another system.")
 	}
-	return append(lines, "It installs only on a blank disk. To overwrite another system, make it with --wipe.")
+	return append(lines, "The installer takes only a blank disk. To overwrite another system, make it with --wipe.")
 }

@@ -42,7 +42,7 @@ func argumentsInFile(path, node, group string) (*keys.Arguments, error) {
 		return nil, err
 	}
 	if _, known := settings.Cluster.Groups[group]; group != "" && !known {
-		return nil, fmt.Errorf("%s has no group %s", path, group)
+		return nil, fmt.Errorf("%s has no group %s; give a name that it has under \"groups\"", path, group)
 	}
 	if node != "" && settings.Node(node).Name == "" {
 		const format = "%s has no Node document for %s; leave --node out for the cluster's arguments"

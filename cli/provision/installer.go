@@ -189,7 +189,7 @@ func (o InstallerOptions) write(ctx context.Context, cluster conn.Cluster, plan 
 		return installerimage.WriteSeed(f, plan.Seed)
 	}
 	if len(arguments) > 0 {
-		cluster.UI.Progress("Its kernel arguments are " + kernelargs.Text(arguments))
+		cluster.UI.Progress("The image's kernel arguments are " + kernelargs.Text(arguments))
 		image, err = image.WithArguments(arguments)
 		if err != nil {
 			return err

@@ -27,7 +27,7 @@ machine's disk. It holds a secret that lets a machine into the cluster, so guard
 		Examples: []string{
 			"keelson media first.img --config cluster.yaml",
 			"# Pick the disk, and turn Secure Boot on",
-			"keelson media first.iso --disk model=Samsung* --disk size=500GB-2TB --enrol",
+			"keelson media first.iso --disk model='Samsung*' --disk size=500GB-2TB --enrol",
 			"# Mirror the system on the machine's two disks of that size",
 			"keelson media first.img --mirror --disk size=480GB",
 			"# Any number of workers, by network boot",
