@@ -39,7 +39,7 @@ func (n node) mislay(t *testing.T, paths ...string) (putBack func()) {
 	}
 }
 
-// stateFiles returns the content of each file on the state partition.
+// stateFiles returns the content of each file on the state partition, but for the DHCP leases, which each boot renews.
 func (n node) stateFiles(t *testing.T) map[string]string {
 	t.Helper()
 	files, state := map[string]string{}, os.DirFS(n.stored(layout.State))
@@ -54,6 +54,7 @@ func (n node) stateFiles(t *testing.T) map[string]string {
 	if err != nil {
 		t.Fatal(err)
 	}
+	delete(files, filepath.Base(layout.Leases))
 	return files
 }
 

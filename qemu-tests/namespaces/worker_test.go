@@ -81,7 +81,8 @@ func (c workerKeys) askController(t *testing.T, request string) string {
 }
 
 func (c workerKeys) holdsNothingOfTheControllers(t *testing.T) {
-	rig.Equal(t, "its state", c.files(t, layout.State), "identity.json images.json roster.json settings.json")
+	const want = "identity.json images.json leases.json roster.json settings.json"
+	rig.Equal(t, "its state", c.files(t, layout.State), want)
 	if files := c.files(t, layout.KubeCredentials); strings.Contains(files, ".key") || strings.Contains(files, "etcd") {
 		t.Errorf("its credentials are %s", files)
 	}
