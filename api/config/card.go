@@ -11,7 +11,8 @@ import (
 type Card struct {
 	// The NIC's own hardware address.
 	MAC string `json:"mac,omitempty"`
-	// Where it is plugged in, such as `0000:03:00.0`, as `keelson inspect links` shows it.
+	// Where it is plugged in, such as `0000:03:00.0`, as `keelson inspect links` shows it. `lspci`'s `03:00.0` means
+	// the same.
 	BusPath string `json:"busPath,omitempty"`
 	// The kernel's name for it, such as `eth0`, or a pattern with `*`, `?` or `[0-3]`. On a machine with several
 	// NICs, the names can change from one boot to the next.

@@ -35,9 +35,10 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 
 // unknownName is the error for a name that is not among the known ones. It suggests one that is near.
 func unknownName(what, typed string, known []string) error {
+	spelledOut := strings.Replace(typed, "Args", "Arguments", 1)
 	for edits := range min(3, 1+len(typed)/2) {
 		for _, name := range known {
-			if withinEdits(edits, strings.ToLower(name), strings.ToLower(typed)) {
+			if name == spelledOut || withinEdits(edits, strings.ToLower(name), strings.ToLower(typed)) {
 				return fmt.Errorf("unknown %s %.100q; did you mean %q?", what, typed, name)
 			}
 		}

@@ -39,7 +39,7 @@ func TestKernelArgumentsThatNoFileIsSignedWithAreRefused(t *testing.T) {
 		{top + "kernelArguments: [console=ttyS1,115200]", "ends an argument at a comma"},
 		{top + "groups: {g: {kernelArguments: [mitigations=auto,nosmt]}}", "ends an argument at a comma"},
 		{top + "kernelArguments:\n- console=ttyS1,115200\n- nosmt", ""},
-		{top + "moduleParameters: {vfio-pci: {ids: 10de:1,10de:2}}", "empty"},
+		{top + "moduleParameters: {vfio-pci: {ids: 10de:1,10de:2}}", "needs quotes"},
 		{top + "moduleParameters: {dm-mod: {create: x}}", "could replace the root"},
 		{top + "moduleParameters: {keelson: {root: x}}", "Keelson sets it"},
 		{top + "moduleParameters: {sysctl: {kernel.modprobe: /x}}", "sysctls"},
@@ -63,6 +63,20 @@ func TestAValueOfTheWrongShapeIsToldTheRightOne(t *testing.T) {
 	} {
 		if _, err := config.Parse("c.yaml", []byte(top+line)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestCommonSlipsInKernelSettingsAreNamed(t *testing.T) {
+	for _, c := range []example{
+		{"kernelArgs: [nosmt]", `did you mean "kernelArguments"?`},
+		{"moduleParameters: {vfio-pci: {ids: 10de:1db6,10de:1eb8}}", "vfio-pci: a value with a comma needs quotes"},
+		{"moduleParameters: {vfio-pci: {ids: '10de:1db6,10de:1eb8'}}", ""},
+		{"moduleParameters: {loop: {max_part: 1,max_loop: 2}}", ""},
+		{"moduleParameters: {loop: {max_part: 1, max_loop: }}", "it is empty"},
+	} {
+		if got := refusal(top + c.text); !strings.Contains(got, c.want) || c.want == "" && got != "" {
+			t.Errorf("%s gives %q, want %q", c.text, got, c.want)
 		}
 	}
 }

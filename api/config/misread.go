@@ -69,6 +69,8 @@ func (src *source) misread(n *yaml.Node, s *schemaNode) error {
 		return needsQuotes("YAML takes the # in it for the start of a comment")
 	case s.field == "kernelArguments" && isCutAtComma(n):
 		return needsQuotes("in brackets YAML ends an argument at a comma")
+	case s.field == "moduleParameters.*" && hasValueCutAtComma(n):
+		return errors.New("a value with a comma needs quotes ('...'): in braces YAML ends it at the comma")
 	case isPlain(n) && hasCurlyQuotes(n.Value):
 		return errors.New("it is in curly quotes, which YAML takes for a part of it; use straight ones")
 	case isPlain(n) && hasInvisible(n.Value):
@@ -87,6 +89,18 @@ func isPadded(n *yaml.Node) bool { return n.ShortTag() != "!!timestamp" && decim
 func isCutAtHash(n *yaml.Node) bool {
 	comment := strings.TrimLeft(n.LineComment, "#")
 	return comment != "" && !unicode.IsSpace(rune(comment[0]))
+}
+
+// hasValueCutAtComma finds {a: b,c}, in which YAML takes c for a key with no value.
+func hasValueCutAtComma(n *yaml.Node) bool {
+	for i := 2; n.Kind == yaml.MappingNode && i+1 < len(n.Content); i += 2 {
+		before, key, value := n.Content[i-1], n.Content[i], n.Content[i+1]
+		follows := key.Line == before.Line && key.Column == before.Column+len(before.Value)+len(",")
+		if follows && isPlain(before) && isNull(value) && value.Value == "" {
+			return true
+		}
+	}
+	return false
 }
 
 func hasCurlyQuotes(text string) bool {

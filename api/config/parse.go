@@ -49,6 +49,7 @@ func Parse(name string, data []byte) (*File, error) {
 		return nil, fmt.Errorf("%s holds no Cluster document", name)
 	}
 	f.Cluster.Kubernetes.ExtraArgs.makeDecimal()
+	f.completeBusPaths()
 	// Without the Cluster document, nodes would seem to lack what they inherit.
 	if hasCluster && d.bytesLeft >= 0 {
 		filled := f.Clone()

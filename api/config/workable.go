@@ -28,6 +28,8 @@ func (f *File) checkNew(fault faultFunc) {
 	for _, l := range layers {
 		l.checkWorkable(fault.in(l.path))
 		l.Network.checkWorkable(fault.in(l.path+".network"), &c.Kubernetes)
+		l.Network.checkNICNames(fault.in(l.path + ".network"))
+		f.checkPortsAreDefined(fault.in(l.path), l, layers)
 		checkKubeletFields(fault.in(l.kubeletPath()), l.Kubelet)
 		l.checkOverrides(fault.in(l.path), layers)
 		f.checkMerged(fault, l)
