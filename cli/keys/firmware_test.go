@@ -52,3 +52,10 @@ func TestOneNodeIsPreparedWithNoQuestion(t *testing.T) {
 	nodetest.Must(t, CancelFirmwareUpdate(t.Context(), cluster))
 	c.WantEvents("b: 1h0m0s", "b: 0s")
 }
+
+func TestTooLongAPreparationIsRefusedInDays(t *testing.T) {
+	err := PrepareFirmwareUpdate(t.Context(), nodetest.NewCluster(t).Conn(), 60*24*time.Hour)
+	if err == nil || !strings.Contains(err.Error(), "30 days") || strings.Contains(err.Error(), "1440h") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -24,8 +24,13 @@ func (o InstallerOptions) Preconditions(path string, home state.Home) []string {
 	if o.Enrol {
 		lines = []string{"First clear the Secure Boot keys in the firmware's menu, which puts it in setup mode."}
 	}
-	if o.Wipe || o.Reinstall {
-		return append(lines, "The installer overwrites the machine's disk, even one that holds another system.")
+	overwritten, blank := "the machine's disk", "a blank disk"
+	if o.isMirror() {
+		lines = append(lines, "A mirror needs two disks in the machine.")
+		overwritten, blank = "both disks", "blank disks"
 	}
-	return append(lines, "The installer takes only a blank disk. To overwrite another system, make it with --wipe.")
+	if o.Wipe || o.Reinstall {
+		return append(lines, "The installer overwrites "+overwritten+", even one that holds another system.")
+	}
+	return append(lines, "The installer takes only "+blank+". To overwrite another system, make it with --wipe.")
 }

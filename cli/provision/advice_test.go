@@ -19,6 +19,9 @@ func TestMediaSaysWhatAMachineFromTheFactoryNeeds(t *testing.T) {
 		{"a.efi", InstallerOptions{}, "add " + home.ImageCertificateFile(), "KEELSON.CER"},
 		{"a.img", InstallerOptions{Enrol: true}, "setup mode", "KEELSON.CER"},
 		{"a.img", InstallerOptions{Wipe: true}, "overwrites", "--wipe"},
+		{"a.img", InstallerOptions{}, "a blank disk", "two disks"},
+		{"a.img", InstallerOptions{Mirror: true}, "needs two disks", "a blank disk"},
+		{"a.img", InstallerOptions{SecondDisk: []string{"serial=B"}, Wipe: true}, "both disks", "machine's disk"},
 		{"a.iso", InstallerOptions{Format: FormatSeed}, "", "disk"},
 	} {
 		got := strings.Join(c.options.Preconditions(c.path, home), "\n")

@@ -105,9 +105,11 @@ func (o InstallerOptions) plan(path string) (installer.Plan, error) {
 	return plan, err
 }
 
+func (o InstallerOptions) isMirror() bool { return o.Mirror || o.SecondDisk != nil }
+
 // secondDisk returns nil unless the system is to be mirrored.
 func (o InstallerOptions) secondDisk(first config.DiskMatch) (*config.DiskMatch, error) {
-	if !o.Mirror && o.SecondDisk == nil {
+	if !o.isMirror() {
 		return nil, nil
 	}
 	if o.Format == FormatSeed {

@@ -264,7 +264,7 @@ func (k *Keyring) endPreparationAfter(ctx context.Context, left time.Duration) {
 // CheckPreparation returns an error unless a machine can be prepared for a firmware update for that long.
 func CheckPreparation(within time.Duration) error {
 	if within < MinPreparation || within > MaxPreparation {
-		return fmt.Errorf("a preparation for a firmware update lasts from a minute to 30 days, and not %s", within)
+		return errors.New("a preparation for a firmware update must last from a minute to 30 days")
 	}
 	return nil
 }
