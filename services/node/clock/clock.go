@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -180,7 +181,7 @@ func (c Clock[C]) synchronise(ctx context.Context, servers []string, limits pace
 	for _, server := range servers {
 		err := limits[server].check()
 		if err == nil {
-			err = c.setBy(ctx, server)
+			err = c.setBy(ctx, server, limits[server])
 			limits[server].note(err)
 		}
 		if ctx.Err() != nil {
@@ -194,8 +195,8 @@ func (c Clock[C]) synchronise(ctx context.Context, servers []string, limits pace
 	return errors.Join(errs...)
 }
 
-func (c Clock[C]) setBy(ctx context.Context, server string) error {
-	offset, err := measure(server)
+func (c Clock[C]) setBy(ctx context.Context, server string, limit *pace) error {
+	offset, err := measure(ctx, server, limit)
 	if err != nil {
 		return err
 	}
@@ -238,8 +239,11 @@ func (c Clock[C]) step(ctx context.Context, offset time.Duration, source string)
 }
 
 // measure returns how far a server's clock is ahead of this one.
-func measure(server string) (time.Duration, error) {
-	reply, err := ntp.QueryWithOptions(server, ntp.QueryOptions{Timeout: 3 * time.Second})
+func measure(ctx context.Context, server string, limit *pace) (time.Duration, error) {
+	reply, err := ntp.QueryWithOptions(server, ntp.QueryOptions{
+		Timeout: 3 * time.Second,
+		Dialer:  func(_, hostPort string) (net.Conn, error) { return limit.dial(ctx, hostPort) },
+	})
 	if err != nil {
 		return 0, err
 	}

@@ -1,8 +1,12 @@
 package clock
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -23,8 +27,10 @@ var errStillGood = errors.New("its last answer still holds")
 
 // A pace is how often one server may be asked. The zero value sets no limit.
 type pace struct {
-	// denied is the code with which the server has said never to ask again.
-	denied string
+	// denied has the code of each address that has said never to ask again. A pool's name has other addresses.
+	denied map[netip.Addr]string
+	// address is the one that was asked last.
+	address netip.Addr
 	// interval is 0 until the server asks for a longer one. It never shrinks.
 	interval time.Duration
 	asked    time.Time
@@ -35,8 +41,6 @@ type pace struct {
 // check returns why the server may not be asked now, or nil.
 func (p *pace) check() error {
 	switch {
-	case p.denied != "":
-		return fmt.Errorf("it refuses this node with the code %s, and is not asked again", p.denied)
 	case p.interval == 0 || time.Since(p.asked) >= p.interval:
 		return nil
 	case p.answered && !hasJumped(p.asked):
@@ -46,13 +50,48 @@ func (p *pace) check() error {
 	}
 }
 
+// dial connects to an address of the server that has not refused this node.
+func (p *pace) dial(ctx context.Context, hostPort string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(hostPort)
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.choose(addresses); err != nil {
+		return nil, err
+	}
+	return new(net.Dialer).DialContext(ctx, "udp", net.JoinHostPort(p.address.String(), port))
+}
+
+// choose sets the address to ask. It prefers IPv4, as [net.ResolveUDPAddr] does.
+func (p *pace) choose(addresses []netip.Addr) error {
+	var allowed []netip.Addr
+	code := ""
+	for _, address := range addresses {
+		if code = p.denied[address.Unmap()]; code == "" {
+			allowed = append(allowed, address.Unmap())
+		}
+	}
+	if len(allowed) == 0 {
+		return fmt.Errorf("it refuses this node with the code %s, and is not asked again", code)
+	}
+	p.address = allowed[max(slices.IndexFunc(allowed, netip.Addr.Is4), 0)]
+	return nil
+}
+
 // note takes the outcome of asking the server.
 func (p *pace) note(outcome error) {
 	p.asked, p.answered = time.Now(), outcome == nil
 	k, _ := errors.AsType[kiss](outcome)
 	switch k.code {
 	case "DENY", "RSTR":
-		p.denied = k.code
+		if p.denied == nil {
+			p.denied = map[netip.Addr]string{}
+		}
+		p.denied[p.address] = k.code
 	case "RATE":
 		p.interval = min(max(2*pollEvery, 2*p.interval, k.poll), maxInterval)
 	}

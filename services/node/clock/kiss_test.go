@@ -2,6 +2,8 @@ package clock
 
 import (
 	"errors"
+	"net/netip"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,7 +32,6 @@ func TestEachKissOfDeathSlowsTheQuestionsWithinABound(t *testing.T) {
 			{nil, 1024},
 			{kiss{code: "RATE", poll: 4096 * time.Second}, 4096},
 			{kiss{code: "RATE", poll: 1000 * time.Hour}, 8192},
-			{kiss{code: "RSTR"}, 24 * 3600},
 		} {
 			p.note(step.outcome)
 			if isGood := errors.Is(p.check(), errStillGood); isGood != (step.outcome == nil) {
@@ -41,4 +42,21 @@ func TestEachKissOfDeathSlowsTheQuestionsWithinABound(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestARefusalBansOnlyTheAddressThatSentIt(t *testing.T) {
+	var pool []netip.Addr
+	for _, text := range []string{"2001:db8::1", "::ffff:192.0.2.1", "192.0.2.2"} {
+		pool = append(pool, netip.MustParseAddr(text))
+	}
+	var p pace
+	for _, step := range [][2]string{{"192.0.2.1", "DENY"}, {"192.0.2.2", "RSTR"}, {"2001:db8::1", "DENY"}} {
+		if err := errors.Join(p.check(), p.choose(pool)); err != nil || p.address.String() != step[0] {
+			t.Fatalf("it asks %s, want %s: %v", p.address, step[0], err)
+		}
+		p.note(kiss{code: step[1]})
+	}
+	if err := p.choose(pool); err == nil || !strings.Contains(err.Error(), "code RSTR") {
+		t.Errorf("when all have refused: %v", err)
+	}
 }
