@@ -51,7 +51,10 @@ func TestARefusalBansOnlyTheAddressThatSentIt(t *testing.T) {
 	}
 	var p pace
 	for _, step := range [][2]string{{"192.0.2.1", "DENY"}, {"192.0.2.2", "RSTR"}, {"2001:db8::1", "DENY"}} {
-		if err := errors.Join(p.check(), p.choose(pool)); err != nil || p.address.String() != step[0] {
+		if err := p.check(); err != nil {
+			t.Fatalf("it may not ask %s: %v", step[0], err)
+		}
+		if err := p.choose(pool); err != nil || p.address.String() != step[0] {
 			t.Fatalf("it asks %s, want %s: %v", p.address, step[0], err)
 		}
 		p.note(kiss{code: step[1]})
