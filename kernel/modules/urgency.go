@@ -17,6 +17,9 @@ func (x *Index) ByUrgency(aliases ...string) (urgent, later []string) {
 	dirs := canWait()
 	for _, alias := range aliases {
 		for _, module := range x.Match(alias) {
+			if x.commandLine.skips(module, alias) { // Load cannot tell, since it is given the module's name
+				continue
+			}
 			files := x.files[module]
 			isIn := func(dir string) bool { return strings.HasPrefix(files[0], dir) }
 			if len(files) > 0 && slices.ContainsFunc(dirs, isIn) {
