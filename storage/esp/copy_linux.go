@@ -109,13 +109,7 @@ func put(dir, name string, data []byte, flush func() error) error {
 		}
 		return flush()
 	}
-	if err := atomicfile.Exchange(spare, path); err != nil {
-		return err
-	}
-	if err := flush(); err != nil {
-		return err
-	}
-	return os.Remove(spare)
+	return swapIn(spare, path, flush)
 }
 
 // remove first overwrites a file at the top, which is where the seed lies with its secrets.

@@ -126,12 +126,17 @@ func (p *Partition) Replace(ctx context.Context, name string, data []byte) error
 		if err := p.flush(); err != nil {
 			return err
 		}
-		if err := atomicfile.Exchange(spare, path); err != nil {
-			return err
-		}
-		if err := p.flush(); err != nil {
-			return err
-		}
-		return os.Remove(spare)
+		return swapIn(spare, path, p.flush)
 	})
+}
+
+// swapIn gives a file the content of a spare that is on the disk, and frees the old content only once that is too.
+func swapIn(spare, path string, flush func() error) error {
+	if err := atomicfile.Exchange(spare, path); err != nil {
+		return err
+	}
+	if err := flush(); err != nil {
+		return err
+	}
+	return os.Remove(spare)
 }
