@@ -94,8 +94,7 @@ func (h Host) checkParametersAreSetOnce() error {
 func isCutAtComma(list *yaml.Node) bool {
 	for i := 1; i < len(list.Content); i++ {
 		before, next := list.Content[i-1], list.Content[i]
-		follows := next.Line == before.Line && next.Column == before.Column+len(before.Value)+len(",")
-		if follows && isPlain(before) && isPlain(next) && strings.Contains(before.Value, "=") {
+		if followsComma(before, next) && isPlain(before) && isPlain(next) && strings.Contains(before.Value, "=") {
 			return true
 		}
 	}

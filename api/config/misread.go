@@ -95,12 +95,16 @@ func isCutAtHash(n *yaml.Node) bool {
 func hasValueCutAtComma(n *yaml.Node) bool {
 	for i := 2; n.Kind == yaml.MappingNode && i+1 < len(n.Content); i += 2 {
 		before, key, value := n.Content[i-1], n.Content[i], n.Content[i+1]
-		follows := key.Line == before.Line && key.Column == before.Column+len(before.Value)+len(",")
-		if follows && isPlain(before) && isNull(value) && value.Value == "" {
+		if followsComma(before, key) && isPlain(before) && isNull(value) && value.Value == "" {
 			return true
 		}
 	}
 	return false
+}
+
+// followsComma reports whether only a comma, with no space, lies between two nodes.
+func followsComma(before, next *yaml.Node) bool {
+	return next.Line == before.Line && next.Column == before.Column+len(before.Value)+len(",")
 }
 
 func hasCurlyQuotes(text string) bool {

@@ -99,20 +99,10 @@ func (h *Host) normalise() {
 		disk.Name = strings.ToLower(disk.Name)
 		disk.Use = cmp.Or(disk.Use, ForVolumes)
 	}
-	for i := range h.Network.Interfaces {
-		h.Network.Interfaces[i].Match.normalise()
-	}
+	h.Network.eachCard(func(_ string, c *Card, _ bool) { c.normalise() })
 	for i := range h.Network.Bonds {
 		bond := &h.Network.Bonds[i]
 		bond.Mode = cmp.Or(bond.Mode, "active-backup")
-		for j := range bond.Members {
-			bond.Members[j].normalise()
-		}
-	}
-	for _, bridge := range h.Network.Bridges {
-		for j := range bridge.Members {
-			bridge.Members[j].normalise()
-		}
 	}
 	for i, domain := range h.Network.Search {
 		h.Network.Search[i] = canonicalDomain(domain)
