@@ -1,0 +1,11 @@
+package platform
+
+import "time"
+
+// A Notice says that the platform is about to take the machine away.
+type Notice struct {
+	// Why is a phrase for the console, such as "GCP is pre-empting this machine".
+	Why string
+	// Within is how long the machine has.
+	Within time.Duration
+}
