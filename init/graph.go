@@ -46,12 +46,13 @@ func (n node) services() ([]graph.Service, error) {
 
 	// Find out who the node is, and what it is set to. A new node starts a cluster or joins one here.
 	identity := graph.InGroup("Identity and configuration",
-		w.seed(),            // seed
-		w.nodeIdentity(),    // identity
-		w.nodeCertificate(), // trust
-		w.storedConfig(),    // settings
-		w.pulledConfig(),    // config
-		w.configRepair(),    // settings-repair
+		w.detectedPlatform(), // platform
+		w.seed(),             // seed
+		w.nodeIdentity(),     // identity
+		w.nodeCertificate(),  // trust
+		w.storedConfig(),     // settings
+		w.pulledConfig(),     // config
+		w.configRepair(),     // settings-repair
 	)
 
 	// Learn who else belongs to the cluster, and get from a controller what Kubernetes needs.

@@ -27,6 +27,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/disks"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/services/node/udev"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 	"github.com/keelson-os/keelson/services/workload/detach"
@@ -48,6 +49,7 @@ type wiring struct {
 	uplink     uplink.Outputs
 	time       clock.Outputs
 	hosts      hosts.Outputs
+	platform   platform.Outputs
 	identity   identity.Outputs
 	config     nodeconfig.Outputs
 	membership membership.Outputs
@@ -93,6 +95,7 @@ func newWiring(n node) *wiring {
 		uplink:     uplink.NewOutputs(),
 		time:       clock.NewOutputs(),
 		hosts:      hosts.NewOutputs(),
+		platform:   platform.NewOutputs(),
 		identity:   identity.NewOutputs(),
 		config:     nodeconfig.NewOutputs(),
 		membership: membership.NewOutputs(),

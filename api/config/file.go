@@ -50,6 +50,8 @@ type Hardware struct {
 	MACs   []string `json:"macs,omitempty"`
 	Serial string   `json:"serial,omitempty"`
 	UUID   string   `json:"uuid,omitempty"`
+	// Platform is empty on bare metal, and from a release that detects none.
+	Platform Platform `json:"platform,omitempty"`
 	// Has says which of the things that a cluster can require the machine has.
 	Has Require `json:"has,omitzero"`
 }

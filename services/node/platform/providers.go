@@ -1,0 +1,6 @@
+package platform
+
+// Providers returns every platform.
+func Providers() []Provider {
+	return []Provider{}
+}
