@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -49,8 +50,8 @@ func (c *Cluster) StopLAN() error { return c.lan().Kill() }
 func (c *Cluster) ServeLAN(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	config := lan.Config{Service: func(_ context.Context, port uint16) (net.Conn, error) {
-		return driver.DialUnix(filepath.Join(c.dir, "gateway", fmt.Sprintf("%d.sock", port)))
+	config := lan.Config{Service: func(_ context.Context, to netip.AddrPort) (net.Conn, error) {
+		return driver.DialUnix(filepath.Join(c.dir, "gateway", fmt.Sprintf("%d.sock", to.Port())))
 	}}
 	if !c.Isolated {
 		config.Outside, config.Nameservers = new(net.Dialer).DialContext, hostNameservers

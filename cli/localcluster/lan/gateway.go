@@ -46,7 +46,7 @@ func (l *LAN) startGateway(ctx context.Context) error {
 	l.stack.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
 	accepts := func(frame header.Ethernet) bool {
 		l.followGratuitousARP(frame)
-		return forGateway(frame)
+		return l.forGateway(frame)
 	}
 	go func() { _ = l.Plug(ctx, stackNIC{link: link, accepts: accepts}) }() // it ends only with ctx
 	return nil
@@ -55,6 +55,14 @@ func (l *LAN) startGateway(ctx context.Context) error {
 func (l *LAN) addGatewayNIC(link *channel.Endpoint) tcpip.Error {
 	if err := addNIC(l.stack, link, Gateway); err != nil {
 		return err
+	}
+	for _, alias := range l.config.Aliases {
+		address := tcpip.AddrFrom4(alias.As4()).WithPrefix()
+		own := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: address}
+		neverFirst := stack.AddressProperties{PEB: stack.NeverPrimaryEndpoint}
+		if err := l.stack.AddProtocolAddress(nic, own, neverFirst); err != nil {
+			return err
+		}
 	}
 	// The gateway ends connections in the name of every outside address.
 	if err := l.stack.SetPromiscuousMode(nic, true); err != nil {
@@ -119,8 +127,7 @@ func (l *LAN) followGratuitousARP(frame header.Ethernet) {
 
 // forGateway keeps the stack, which takes every address for its own, from
 // answering ARP for other hosts and pings for the whole world.
-func forGateway(frame header.Ethernet) bool {
-	own := Gateway.Addr().AsSlice()
+func (l *LAN) forGateway(frame header.Ethernet) bool {
 	to := frame.DestinationAddress()
 	if to != tcpip.LinkAddress(Gateway.MAC()) && to != header.EthernetBroadcastAddress {
 		return false
@@ -128,14 +135,14 @@ func forGateway(frame header.Ethernet) bool {
 	switch payload := frame[header.EthernetMinimumSize:]; frame.Type() {
 	case arp.ProtocolNumber:
 		a := header.ARP(payload)
-		return a.IsValid() && (a.Op() == header.ARPReply || slices.Equal(a.ProtocolAddressTarget(), own))
+		return a.IsValid() && (a.Op() == header.ARPReply || l.isGateway(a.ProtocolAddressTarget()))
 	case ipv4.ProtocolNumber:
 		ip := header.IPv4(payload)
 		if !ip.IsValid(len(payload)) {
 			return false
 		}
 		isICMP := ip.TransportProtocol() == header.ICMPv4ProtocolNumber
-		return !isICMP || ip.DestinationAddress() == tcpip.AddrFromSlice(own)
+		return !isICMP || l.isGateway(ip.DestinationAddressSlice())
 	default:
 		return false
 	}

@@ -11,9 +11,11 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/insomniacslk/dhcp/dhcpv4"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -50,8 +52,12 @@ type Config struct {
 	Outside Dialer
 	// Nameservers returns those, with their ports, that are asked through Outside.
 	Nameservers func() []string
-	// Service, if set, takes TCP connections to the gateway's own address.
-	Service func(ctx context.Context, port uint16) (net.Conn, error)
+	// Service, if set, takes TCP connections to the gateway's own addresses.
+	Service func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
+	// Aliases are further addresses of the gateway, such as a cloud's metadata address. DNS and NTP answer there too.
+	Aliases []netip.Addr
+	// DHCP is applied to each reply of the DHCP server.
+	DHCP []dhcpv4.Modifier
 	// Lease is how long DHCP leases last. Zero means an hour.
 	Lease time.Duration
 }
@@ -74,10 +80,24 @@ func New(ctx context.Context, config Config) (*LAN, error) {
 	if err := l.serveDHCP(ctx); err != nil {
 		return nil, err
 	}
-	if err := l.serveDNS(ctx); err != nil {
-		return nil, err
+	for _, address := range l.gatewayAddresses() {
+		if err := l.serveDNS(ctx, address); err != nil {
+			return nil, err
+		}
+		if err := l.serveNTP(ctx, address); err != nil {
+			return nil, err
+		}
 	}
-	return l, l.serveNTP(ctx)
+	return l, nil
+}
+
+func (l *LAN) gatewayAddresses() []netip.Addr {
+	return append([]netip.Addr{Gateway.Addr()}, l.config.Aliases...)
+}
+
+func (l *LAN) isGateway(address []byte) bool {
+	addr, _ := netip.AddrFromSlice(address)
+	return slices.Contains(l.gatewayAddresses(), addr)
 }
 
 // Move has DHCP give a host the address of another from now on.

@@ -93,9 +93,12 @@ func start(t *testing.T, config Config) *LAN {
 }
 
 func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
-	l := start(t, Config{Service: func(_ context.Context, port uint16) (net.Conn, error) {
-		return saying(fmt.Sprint("service ", port)), nil
-	}})
+	l := start(t, Config{
+		Aliases: []netip.Addr{netip.MustParseAddr("169.254.1.1")},
+		Service: func(_ context.Context, to netip.AddrPort) (net.Conn, error) {
+			return saying(fmt.Sprint("service ", to)), nil
+		},
+	})
 	a, b := plugGuest(t, l, 10), plugGuest(t, l, 11)
 	listener, err := gonet.ListenTCP(b.Stack, fullAddress(Host(11).Addr(), 80), ipv4.ProtocolNumber)
 	if err != nil {
@@ -108,7 +111,8 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 	}()
 	for address, want := range map[string]string{
 		"192.0.2.11:80":  "neighbour",
-		"192.0.2.1:5000": "service 5000",
+		"192.0.2.1:5000": "service 192.0.2.1:5000",
+		"169.254.1.1:80": "service 169.254.1.1:80",
 		"203.0.113.5:80": "",
 	} {
 		if got, err := a.read(address); got != want || (err != nil) != (want == "") {
@@ -123,7 +127,7 @@ func TestAnIsolatedNetworkReachesOnlyItself(t *testing.T) {
 	}
 }
 
-func TestAnOpenNetworkReachesTheOutsideButNotLinkLocalAddresses(t *testing.T) {
+func TestAnOpenNetworkReachesTheOutsideButNotTheHostsMetadata(t *testing.T) {
 	var mu sync.Mutex
 	var dialled []string
 	l := start(t, Config{
@@ -152,7 +156,7 @@ func TestAnOpenNetworkReachesTheOutsideButNotLinkLocalAddresses(t *testing.T) {
 	if reply := g.lookUp("outside.example."); reply.Rcode != dns.RcodeNotZone {
 		t.Errorf("the reply is not the outside server's: %v", reply)
 	}
-	for _, address := range []string{"169.254.1.1:80", "192.0.2.1:22"} {
+	for _, address := range []string{"169.254.1.1:80", "168.63.129.16:80", "192.0.2.1:22"} {
 		if got, err := g.read(address); err == nil {
 			t.Errorf("%s said %q", address, got)
 		}

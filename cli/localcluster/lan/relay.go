@@ -26,15 +26,18 @@ func destination(id stack.TransportEndpointID) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom4(id.LocalAddress.As4()), id.LocalPort)
 }
 
-// dialFor connects to where a host wants to go. That is never the loopback of
-// the machine that we run on, nor a link-local address, such as a cloud's metadata.
+// wireServer is Azure's. It looks like a public address, and speaks to whoever calls as to the machine that we run on.
+const wireServer = "168.63.129.16"
+
+// dialFor connects to where a host wants to go. That is never the loopback of the machine that we run on, nor its
+// cloud's wire server, nor a link-local address, such as its cloud's metadata.
 func (l *LAN) dialFor(ctx context.Context, network string, to netip.AddrPort) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	switch addr := to.Addr(); {
-	case addr == Gateway.Addr() && network == "tcp" && l.config.Service != nil:
-		return l.config.Service(ctx, to.Port())
-	case l.config.Outside != nil && addr.IsGlobalUnicast() && !subnet().Contains(addr):
+	case l.isGateway(addr.AsSlice()) && network == "tcp" && l.config.Service != nil:
+		return l.config.Service(ctx, to)
+	case l.config.Outside != nil && addr.IsGlobalUnicast() && !subnet().Contains(addr) && addr.String() != wireServer:
 		return l.config.Outside(ctx, network, to.String())
 	default:
 		return nil, errors.New("no route")

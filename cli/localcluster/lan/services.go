@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -80,11 +81,14 @@ func (l *LAN) answerDHCP(data []byte, _ net.Addr) ([]byte, net.Addr) {
 	if err != nil {
 		return nil, nil
 	}
+	for _, modify := range l.config.DHCP {
+		modify(reply)
+	}
 	return reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast.To4(), Port: dhcpv4.ClientPort}
 }
 
-func (l *LAN) serveNTP(ctx context.Context) error {
-	return l.serveUDP(ctx, fullAddress(Gateway.Addr(), 123), func(request []byte, from net.Addr) ([]byte, net.Addr) {
+func (l *LAN) serveNTP(ctx context.Context, at netip.Addr) error {
+	return l.serveUDP(ctx, fullAddress(at, 123), func(request []byte, from net.Addr) ([]byte, net.Addr) {
 		return AnswerNTP(request, time.Now()), from
 	})
 }
@@ -114,8 +118,8 @@ func AnswerNTP(request []byte, now time.Time) []byte {
 	return reply
 }
 
-func (l *LAN) serveDNS(ctx context.Context) error {
-	address := fullAddress(Gateway.Addr(), 53)
+func (l *LAN) serveDNS(ctx context.Context, at netip.Addr) error {
+	address := fullAddress(at, 53)
 	udp, err := l.listenUDP(ctx, address)
 	if err != nil {
 		return err

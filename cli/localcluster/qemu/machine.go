@@ -109,10 +109,11 @@ func (d Driver) Start(ctx context.Context, m driver.Machine, o driver.Options) e
 }
 
 // StartAs turns a machine on with the caller's arguments for all hardware but the console.
-// They may use the netdev "lan".
+// They may use the netdev "lan", and replace the serial number and the UUID.
 func StartAs(ctx context.Context, m driver.Machine, args ...string) error {
+	nameplate := fmt.Sprintf("type=1,serial=%s,uuid=4b65656c-736f-4e00-8000-%012d", m.Name, m.Host)
+	args = append([]string{"-smbios", nameplate}, args...)
 	args = append(args, "-name", m.Name,
-		"-smbios", fmt.Sprintf("type=1,serial=%s,uuid=4b65656c-736f-4e00-8000-%012d", m.Name, m.Host),
 		"-netdev", "stream,id=lan,server=on,addr.type=unix,addr.path="+driver.NetSocket,
 		"-serial", "file:"+driver.ConsoleFile,
 		"-qmp", "unix:"+monitorSocket+",server=on,wait=off")
