@@ -31,6 +31,8 @@ type Rack struct {
 	Servers []*Server
 	Network *localcluster.Cluster
 	files   string
+	// last are called once the test has no more questions for the nodes.
+	last *[]func()
 }
 
 // A Server is a machine of a rack. One of [NewRack] is QEMU's, with the hardware that a test gives it.
@@ -75,7 +77,7 @@ func NewRack(t testing.TB, count int) Rack {
 // NewEmptyRack returns a rack for [Rack.Install] to fill.
 func NewEmptyRack(t testing.TB, name localcluster.DriverName) Rack {
 	t.Helper()
-	r := Rack{files: t.TempDir()}
+	r := Rack{files: t.TempDir(), last: new([]func())}
 	r.CLI = clitest.CLI{Program: Out("keelson"), Home: t.TempDir(), Patience: 15 * time.Minute}
 	r.Driver, r.site = name, t.TempDir()
 	if name == localcluster.Namespaces {
@@ -87,6 +89,9 @@ func NewEmptyRack(t testing.TB, name localcluster.DriverName) Rack {
 	r.Network, r.consoles = network, watchConsoles(r.machines())
 	t.Cleanup(func() {
 		r.conclude(t)
+		for _, end := range *r.last {
+			end()
+		}
 		check(t, network.Delete())
 	})
 	check(t, network.StartLAN())
