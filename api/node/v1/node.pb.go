@@ -312,9 +312,15 @@ type StatusResponse struct {
 	// but for those that have opted out. Only etcd's leader reports them, and at most 1,000.
 	VolumesWithoutBackup []*BackupVolume `protobuf:"bytes,38,rep,name=volumes_without_backup,json=volumesWithoutBackup,proto3" json:"volumes_without_backup,omitempty"`
 	// Which other controller holds the restart lock, and for what. Empty if this node need not wait for any.
-	RestartLock   string `protobuf:"bytes,39,opt,name=restart_lock,json=restartLock,proto3" json:"restart_lock,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RestartLock string `protobuf:"bytes,39,opt,name=restart_lock,json=restartLock,proto3" json:"restart_lock,omitempty"`
+	// The name or address of the load balancer in front of the controllers, if the configuration has one.
+	Endpoint string `protobuf:"bytes,40,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// Grows with each restore of the cluster, and each recovery of its quorum.
+	RecoveryEpoch int64 `protobuf:"varint,41,opt,name=recovery_epoch,json=recoveryEpoch,proto3" json:"recovery_epoch,omitempty"`
+	// Where the node is reached from outside its network. It need not hold that address. Empty if it knows none.
+	ExternalAddress string `protobuf:"bytes,42,opt,name=external_address,json=externalAddress,proto3" json:"external_address,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -616,6 +622,27 @@ func (x *StatusResponse) GetVolumesWithoutBackup() []*BackupVolume {
 func (x *StatusResponse) GetRestartLock() string {
 	if x != nil {
 		return x.RestartLock
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetRecoveryEpoch() int64 {
+	if x != nil {
+		return x.RecoveryEpoch
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetExternalAddress() string {
+	if x != nil {
+		return x.ExternalAddress
 	}
 	return ""
 }
@@ -3361,9 +3388,11 @@ type Member struct {
 	HoldsVirtualIp bool   `protobuf:"varint,9,opt,name=holds_virtual_ip,json=holdsVirtualIp,proto3" json:"holds_virtual_ip,omitempty"`
 	MachineId      string `protobuf:"bytes,10,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
 	// The one from its token.
-	Group         string `protobuf:"bytes,11,opt,name=group,proto3" json:"group,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Group string `protobuf:"bytes,11,opt,name=group,proto3" json:"group,omitempty"`
+	// As in its status. Only a controller knows it, of the members that have connected since it started.
+	ExternalAddress string `protobuf:"bytes,12,opt,name=external_address,json=externalAddress,proto3" json:"external_address,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Member) Reset() {
@@ -3469,6 +3498,13 @@ func (x *Member) GetMachineId() string {
 func (x *Member) GetGroup() string {
 	if x != nil {
 		return x.Group
+	}
+	return ""
+}
+
+func (x *Member) GetExternalAddress() string {
+	if x != nil {
+		return x.ExternalAddress
 	}
 	return ""
 }
@@ -9905,7 +9941,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
 	"\rAdoptResponse\"\x0f\n" +
-	"\rStatusRequest\"\x94\r\n" +
+	"\rStatusRequest\"\x82\x0e\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -9952,7 +9988,10 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x0fproblem_details\x18$ \x03(\v2\x1a.keelson.node.v1.ConditionR\x0eproblemDetails\x12C\n" +
 	"\x0fwarning_details\x18% \x03(\v2\x1a.keelson.node.v1.ConditionR\x0ewarningDetails\x12S\n" +
 	"\x16volumes_without_backup\x18& \x03(\v2\x1d.keelson.node.v1.BackupVolumeR\x14volumesWithoutBackup\x12!\n" +
-	"\frestart_lock\x18' \x01(\tR\vrestartLock\"o\n" +
+	"\frestart_lock\x18' \x01(\tR\vrestartLock\x12\x1a\n" +
+	"\bendpoint\x18( \x01(\tR\bendpoint\x12%\n" +
+	"\x0erecovery_epoch\x18) \x01(\x03R\rrecoveryEpoch\x12)\n" +
+	"\x10external_address\x18* \x01(\tR\x0fexternalAddress\"o\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x18\n" +
@@ -10130,7 +10169,7 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x10ShutdownResponse\"\x12\n" +
 	"\x10ListNodesRequest\"F\n" +
 	"\x11ListNodesResponse\x121\n" +
-	"\amembers\x18\x01 \x03(\v2\x17.keelson.node.v1.MemberR\amembers\"\xb7\x02\n" +
+	"\amembers\x18\x01 \x03(\v2\x17.keelson.node.v1.MemberR\amembers\"\xe2\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x18\n" +
@@ -10146,7 +10185,8 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"machine_id\x18\n" +
 	" \x01(\tR\tmachineId\x12\x14\n" +
-	"\x05group\x18\v \x01(\tR\x05group\"\xad\x01\n" +
+	"\x05group\x18\v \x01(\tR\x05group\x12)\n" +
+	"\x10external_address\x18\f \x01(\tR\x0fexternalAddress\"\xad\x01\n" +
 	"\tApplicant\x12\x1d\n" +
 	"\n" +
 	"machine_id\x18\x01 \x01(\tR\tmachineId\x12\x17\n" +
