@@ -47,12 +47,13 @@ type Instance struct {
 
 // SMBIOS is what the firmware says of the machine. The comments name the files in /sys/class/dmi/id.
 type SMBIOS struct {
-	Vendor     string // sys_vendor
-	Product    string // product_name
-	Serial     string // product_serial
-	UUID       string // product_uuid
-	AssetTag   string // chassis_asset_tag
-	BIOSVendor string // bios_vendor
+	Vendor      string // sys_vendor
+	Product     string // product_name
+	Serial      string // product_serial
+	UUID        string // product_uuid
+	AssetTag    string // chassis_asset_tag
+	BIOSVendor  string // bios_vendor
+	BIOSVersion string // bios_version
 }
 
 // A Machine is all that a [Provider] can look at.

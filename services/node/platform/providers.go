@@ -2,5 +2,5 @@ package platform
 
 // Providers returns every platform.
 func Providers() []Provider {
-	return []Provider{}
+	return []Provider{GCP{}, AWS{}}
 }
