@@ -16,6 +16,8 @@ import (
 // An inventory is the machine's network hardware.
 type inventory struct {
 	nics []nic
+	// functions are Hyper-V's virtual functions, which no card can pick.
+	functions []nic
 	// driverless are the network cards that no driver has taken, and that therefore have no link.
 	driverless []adapter
 }
@@ -29,6 +31,8 @@ type nic struct {
 	config.Card
 	// isBMC says that it leads only to the machine's own management controller.
 	isBMC bool
+	// isSynthetic says that it is Hyper-V's own kind.
+	isSynthetic bool
 }
 
 // An adapter is a function of PCI's class of network controllers, or a USB device that looks like a NIC.
@@ -65,9 +69,11 @@ func (u Uplink) takeInventory(links []netlink.Link) (machine inventory) {
 		if u.Sysfs != "" {
 			device := deviceOf(u.Sysfs, n.Name)
 			n.BusPath, n.isBMC = busAddressIn(device), isBMC(u.Sysfs, device)
+			n.isSynthetic = isSynthetic(device)
 		}
 		machine.nics = append(machine.nics, n)
 	}
+	machine.setFunctionsAside()
 	if u.Sysfs != "" {
 		machine.driverless = findDriverless(u.Sysfs)
 		if !machine.hasLANNIC() {

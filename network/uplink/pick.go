@@ -76,6 +76,8 @@ func (p Plan) claims(machine inventory) (claims []claim) {
 		if entry.Match.IsExact() {
 			c.turn = exactTurn
 			c.isOptional = slices.ContainsFunc(machine.driverless, func(d adapter) bool { return d.idledBy(entry) })
+			isFunction := slices.ContainsFunc(machine.functions, func(n nic) bool { return entry.Match.Picks(n.Card) })
+			c.isOptional = c.isOptional || isFunction && isIdle(entry)
 			claims = append(claims, c)
 			continue
 		}
