@@ -32,6 +32,11 @@ func DiskImage() Kind {
 	return Kind{name: "an unused Keelson disk image", is: installerimage.IsUnusedImage}
 }
 
+// PlatformDisk is what "keelson media --platform" writes.
+func PlatformDisk() Kind {
+	return Kind{name: "a Keelson disk image that nothing can depend on", is: installerimage.IsUnusedPlatformDisk}
+}
+
 // Update is what "keelson upgrade" takes.
 func Update() Kind {
 	return Kind{name: "a Keelson update", is: func(f *os.File) bool { return update.Is(infile.FromStart(f)) }}

@@ -18,12 +18,17 @@ func mediaCommand(g *globals) *cobra.Command {
 	var o provision.InstallerOptions
 	kinds := []string{provision.FormatUSB, provision.FormatISO, provision.FormatEFI, provision.FormatSeed}
 	kind := format{allowed: kinds}
+	var platform format
 	var cmd *cobra.Command
 	cmd = newCommand(spec{
 		Use:   "media FILE",
-		Short: "Write an installer image for a cluster's first node, or with --join for further ones",
-		Long: `Write the image to a USB stick, or boot it as a CD or over the network. It installs Keelson on the
-machine's disk. It holds a secret that lets a machine into the cluster, so guard it like a password.`,
+		Short: "Write an installer image, or with --platform the disk that a cloud imports",
+		Long: `The image is for a cluster's first node, or with --join for further ones. Write it to a USB stick, or
+boot it as a CD or over the network. It installs Keelson on the machine's disk. It holds a secret that lets a
+machine into the cluster, so guard it like a password.
+
+With --platform, write instead the disk that a cloud or hypervisor imports. That holds no secret, and serves
+all machines. It is signed with the image key, and takes only the kernel arguments from --config.`,
 		Examples: []string{
 			"keelson media first.img --config cluster.yaml",
 			"# Pick the disk, and turn Secure Boot on",
@@ -34,8 +39,21 @@ machine's disk. It holds a secret that lets a machine into the cluster, so guard
 			"keelson media more.efi --join --roles worker --wipe",
 			"# Only the seed, for a virtual machine that boots a copy of the disk image",
 			"keelson media seed.iso --format seed",
+			"# The disk for a cloud",
+			"keelson media keelson.tar.gz --platform gcp",
 		},
 		Run: func(ctx context.Context, args []string) error {
+			if platform.chosen != "" {
+				if err := checkPlatformFlags(cmd); err != nil {
+					return err
+				}
+				return provision.WritePlatformDisk(ctx, g.conn(), args[0], provision.PlatformOptions{
+					Platform:   config.Platform(platform.chosen),
+					Image:      o.Image,
+					ConfigFile: o.ConfigFile,
+					Group:      o.Token.Group,
+				})
+			}
 			if !o.Join && slices.ContainsFunc([]string{"roles", "group", "uses", "ttl"}, cmd.Flags().Changed) {
 				return errors.New("--roles, --group, --uses and --ttl are for an installer image with --join")
 			}
@@ -53,6 +71,7 @@ machine's disk. It holds a secret that lets a machine into the cluster, so guard
 	cmd.Flags().Var(&kind, "format", "usb, iso, efi for network boot, or seed: a cidata CD for a copy of the disk "+
 		"image (default: by FILE's ending, .img, .iso or .efi)")
 	addMediaFlags(cmd, &o)
+	addPlatformFlag(cmd, &platform)
 	return cmd
 }
 

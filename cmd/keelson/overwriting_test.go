@@ -38,6 +38,8 @@ func TestACommandReplacesOnlyItsOwnKindOfFileUnasked(t *testing.T) {
 	for _, line := range []string{
 		"media out --image in.raw --format usb", "media out --image in.raw --format iso",
 		"media out --image in.raw --format efi", "media out --format seed",
+		"media out --image in.raw --platform gcp", "media out --image in.raw --platform hetzner",
+		"media out --image in.raw --platform azure", "media out --image in.raw --platform aws",
 		"sign in.raw --to out", "sign in.update --to out", "backup out",
 	} {
 		t.Run(line, func(t *testing.T) {

@@ -48,14 +48,19 @@ type Image struct {
 
 // Write writes a sparse disk whose slot A holds the root.
 func (i Image) Write(f *os.File) error {
+	if err := f.Truncate(disk.ImageSize); err != nil {
+		return err
+	}
+	return i.fill(f, disk.ImageSize)
+}
+
+// fill writes the image to a blank disk of that size.
+func (i Image) fill(f disk.Device, size int64) error {
 	_, root, err := uki.Describe(bytes.NewReader(i.Kernel))
 	if err != nil {
 		return err
 	}
-	if err := f.Truncate(disk.ImageSize); err != nil {
-		return err
-	}
-	if err := disk.WriteImageTable(f, root.Hash[:]); err != nil {
+	if err := disk.WriteImageTableFor(f, size, root.Hash[:]); err != nil {
 		return err
 	}
 	if _, err := f.WriteAt(i.Root, disk.Offset(disk.SlotA)); err != nil {

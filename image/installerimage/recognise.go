@@ -9,7 +9,6 @@ import (
 
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/iso9660"
-	"github.com/diskfs/go-diskfs/partition/gpt"
 
 	"github.com/keelson-os/keelson/api/seed"
 	"github.com/keelson-os/keelson/image/installer"
@@ -24,13 +23,7 @@ func Is(f *os.File) bool {
 }
 
 // IsUnusedImage reports whether a file is a disk image to which no first boot has added state and data.
-func IsUnusedImage(f *os.File) bool {
-	if disk.CheckImage(f) != nil {
-		return false
-	}
-	table, err := gpt.Read(f, sector, sector)
-	return err == nil && len(table.Partitions) < disk.State
-}
+func IsUnusedImage(f *os.File) bool { return disk.CheckImage(f) == nil && disk.IsUnusedImage(f) }
 
 // isSeed looks at the files too, since another system's cloud-config has the same label.
 func isSeed(f *os.File) bool {

@@ -106,10 +106,19 @@ func newTable(count int, size, sector int64, guid func(name string) uuid.UUID) *
 func randomGUID(string) uuid.UUID { return uuid.New() }
 
 // WriteImageTable writes the table of an image. Its GUIDs are derived from seed, so that builds are reproducible.
-func WriteImageTable(f *os.File, seed []byte) error {
+func WriteImageTable(f Device, seed []byte) error { return WriteImageTableFor(f, ImageSize, seed) }
+
+// WriteImageTableFor is [WriteImageTable] for an image with room to spare. The table's second copy is at its end.
+func WriteImageTableFor(f Device, size int64, seed []byte) error {
 	space := uuid.NewSHA1(uuid.Nil, seed)
 	guid := func(name string) uuid.UUID { return uuid.NewSHA1(space, []byte(name)) }
-	return writeFirstTable(f, newTable(SlotB, ImageSize, imageSector, guid), ImageSize)
+	return writeFirstTable(f, newTable(SlotB, size, imageSector, guid), size)
+}
+
+// IsUnusedImage reports whether f has an image's table, to which no first boot has added state and data.
+func IsUnusedImage(f Device) bool {
+	table, err := readTable(f, imageSector)
+	return err == nil && isOurs(table, imageSector) && len(table.Partitions) == SlotB
 }
 
 // CheckImage returns an error unless f is a Keelson disk image, with none of it missing.
