@@ -11,6 +11,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
+	"regexp"
 	"slices"
 
 	"github.com/keelson-os/keelson/api/config"
@@ -47,7 +49,10 @@ type Seed struct {
 	// or else its machine ID does.
 	Name string `json:"name,omitempty"`
 	// Secret is proved by both sides on first contact: 20 or more random characters.
-	Secret  string         `json:"secret"`
+	Secret string `json:"secret"`
+	// Exposed says that others may come to read the seed, as they can a cloud's user data. A joining machine then
+	// never proves Secret, and a first node only until it has an owner.
+	Exposed bool           `json:"exposed,omitempty"`
 	Owner   Owner          `json:"owner"`
 	Cluster config.Cluster `json:"cluster,omitzero"`
 	Nodes   []config.Node  `json:"nodes,omitempty"`
@@ -116,6 +121,15 @@ func (s Seed) validate(file *config.File) error {
 	return errors.Join(errs...)
 }
 
+// ContactSecret returns the secret that a machine with this seed proves, or "" if it proves none. A joining machine
+// cannot always learn that its token has ended, and the cluster's certificate soon identifies it better.
+func (s Seed) ContactSecret() string {
+	if s.Exposed && s.Action == Join {
+		return ""
+	}
+	return s.Secret
+}
+
 // File returns the configuration, with its defaults.
 func (s Seed) File() *config.File {
 	f := (&config.File{Cluster: s.Cluster, Nodes: s.Nodes}).Clone()
@@ -136,6 +150,20 @@ func (s Seed) checkJoining() error {
 	}
 	_, err := token.Parse(s.Token)
 	return err
+}
+
+// CheckControllers refuses a list that a machine could not join through.
+func CheckControllers(hosts []string) error {
+	if len(hosts) > maxControllers {
+		return fmt.Errorf("a seed names at most %d controllers", maxControllers)
+	}
+	name := regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,252})$`)
+	for _, host := range hosts {
+		if _, err := netip.ParseAddr(host); err != nil && !name.MatchString(host) {
+			return fmt.Errorf("%.100q is not a host name or an address; give it without a port", host)
+		}
+	}
+	return nil
 }
 
 func (o Owner) validate() error {

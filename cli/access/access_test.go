@@ -99,7 +99,7 @@ func TestAWholeTokenIsRevokedWithoutSendingItsSecret(t *testing.T) {
 	c := nodetest.NewCluster(t)
 	c.Add(controller{Node: nodetest.Controller("a")})
 	whole := token.Token{ID: "abcd2345", Secret: strings.Repeat("s", 26), Authority: token.Hash(c.CA.Certificate)}
-	nodetest.Must(t, RevokeToken(t.Context(), c.Conn(), " "+whole.Text()+"\n"))
+	nodetest.Must(t, RevokeToken(t.Context(), c.Conn(), " "+whole.Text()+"\n", false))
 	c.WantEvents("a: revoke " + whole.ID)
 }
 

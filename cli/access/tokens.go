@@ -46,15 +46,18 @@ type TokenOptions struct {
 	TTL   time.Duration
 	// Uses is how many machines can join with it.
 	Uses int32
+	// Watched has "keelson status" warn of its end.
+	Watched bool
 }
 
 // CreateToken makes a join token. The reply is the only place where its secret is ever shown.
 func CreateToken(ctx context.Context, cluster conn.Cluster, o TokenOptions) (*nodev1.CreateTokenResponse, error) {
 	request := &nodev1.CreateTokenRequest{
-		Roles: o.Roles,
-		Group: strings.ToLower(o.Group),
-		Ttl:   durationpb.New(o.TTL),
-		Uses:  o.Uses,
+		Roles:   o.Roles,
+		Group:   strings.ToLower(o.Group),
+		Ttl:     durationpb.New(o.TTL),
+		Uses:    o.Uses,
+		Watched: o.Watched,
 	}
 	return conn.Call(ctx, cluster, func(ctx context.Context, s *conn.Session) (*nodev1.CreateTokenResponse, error) {
 		return s.Cluster().CreateToken(ctx, request)
@@ -88,14 +91,15 @@ func ListTokens(ctx context.Context, cluster conn.Cluster) ([]Token, error) {
 	return tokens, nil
 }
 
-// RevokeToken ends a token, which is given by its ID or whole. Its secret is never sent.
-func RevokeToken(ctx context.Context, cluster conn.Cluster, text string) error {
+// RevokeToken ends a token, which is given by its ID or whole. Its secret is never sent. With forget, the status
+// does not warn that it has ended.
+func RevokeToken(ctx context.Context, cluster conn.Cluster, text string, forget bool) error {
 	id := strings.ToLower(strings.TrimSpace(text))
 	if whole, err := token.Parse(id); err == nil {
 		id = whole.ID
 	}
 	return cluster.OnController(ctx, conn.Bounded(func(ctx context.Context, s *conn.Session) error {
-		_, err := s.Cluster().RevokeToken(ctx, &nodev1.RevokeTokenRequest{Id: id})
+		_, err := s.Cluster().RevokeToken(ctx, &nodev1.RevokeTokenRequest{Id: id, Forget: forget})
 		return err
 	}))
 }

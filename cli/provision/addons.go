@@ -12,11 +12,16 @@ import (
 	"github.com/keelson-os/keelson/cli/wait"
 )
 
-// SendFirstAddons gives a new cluster the add-ons that were left out of its seed, if the home still has them. It waits
-// only until the watched controller can take a configuration, since it may need an add-on to become ready.
+// SendFirstAddons gives a new cluster what was left out of its seed, if the home still has that: the add-ons and, after
+// user data, the passwords. It waits only until the watched controller can take a configuration, since it may need
+// those to become ready.
 func SendFirstAddons(ctx context.Context, cluster conn.Cluster, controller wait.Watch) error {
 	addons, err := cluster.Home.FirstAddons()
-	if err != nil || len(addons) == 0 {
+	if err != nil {
+		return err
+	}
+	whole, err := cluster.Home.FirstConfig()
+	if err != nil || whole == nil && len(addons) == 0 {
 		return err
 	}
 	cluster = cluster.Whole()
@@ -24,8 +29,15 @@ func SendFirstAddons(ctx context.Context, cluster conn.Cluster, controller wait.
 	if err := wait.Ready(ctx, cluster, controller); err != nil {
 		return conn.Named(controller.Node.Name, err)
 	}
-	if err := addToFirstRevision(ctx, cluster, addons); err != nil {
+	if err := addToFirstRevision(ctx, cluster, whole, addons); err != nil {
+		if whole != nil {
+			const format = `the cluster runs, but lacks a part of its configuration; run "keelson config apply": %w`
+			return fmt.Errorf(format, err)
+		}
 		return fmt.Errorf(`the cluster runs, but lacks its add-ons; send them with "keelson config apply": %w`, err)
+	}
+	if err := cluster.Home.SaveFirstConfig(nil); err != nil {
+		return err
 	}
 	return cluster.Home.SaveFirstAddons(nil)
 }
@@ -38,8 +50,8 @@ func takesChanges(ctx context.Context, cluster conn.Cluster) bool {
 }
 
 // addToFirstRevision leaves a later revision alone. That has the add-ons from an earlier try, or is what somebody has
-// asked for since.
-func addToFirstRevision(ctx context.Context, cluster conn.Cluster, addons []config.Addon) error {
+// asked for since. whole, unless it is nil, takes the place of the first revision's settings.
+func addToFirstRevision(ctx context.Context, cluster conn.Cluster, whole *config.File, addons []config.Addon) error {
 	reply, err := configchange.GetSettings(ctx, cluster)
 	if err != nil {
 		return err
@@ -49,12 +61,18 @@ func addToFirstRevision(ctx context.Context, cluster conn.Cluster, addons []conf
 		return err
 	}
 	if reply.GetRevision() != 1 {
-		if len(file.Cluster.Addons) == 0 {
+		if whole != nil {
+			cluster.UI.Progress("The configuration has changed since the bootstrap, so the first one is not sent.")
+		} else if len(file.Cluster.Addons) == 0 {
 			cluster.UI.Progress("The configuration has changed since the bootstrap, so its first add-ons are not sent.")
 		}
 		return nil
 	}
-	cluster.UI.Progress("Sending the add-ons")
+	what := "the add-ons"
+	if whole != nil {
+		file, what = whole, "the rest of the configuration"
+	}
+	cluster.UI.Progress("Sending " + what)
 	file.Cluster.Addons = addons
 	o := configchange.Options{IfRevision: 1, Output: io.Discard}
 	return configchange.ApplyFile(ctx, cluster, "the first configuration", file, o)

@@ -23,7 +23,8 @@ import (
 func AdoptInstalled(ctx context.Context, cluster conn.Cluster, address string) error {
 	_, err := cluster.Home.Cluster()
 	if errors.Is(err, state.ErrNoCluster) {
-		return errors.New("this home has made no bootstrap image; give the code on the machine's console too")
+		return errors.New("this home has made no bootstrap image or user data; " +
+			"give the code on the machine's console too")
 	}
 	if err != nil {
 		return err
@@ -35,6 +36,9 @@ func AdoptInstalled(ctx context.Context, cluster conn.Cluster, address string) e
 	}
 	if err := cluster.Home.Edit(func(c *state.Cluster) { c.Put(node) }); err != nil {
 		return err
+	}
+	if err := endContact(ctx, cluster, node); err != nil {
+		return conn.Named(node.Name, err)
 	}
 	return awaitAdopted(ctx, cluster, node)
 }
@@ -104,7 +108,11 @@ func bootstrap(ctx context.Context, cluster conn.Cluster, node state.Node, setti
 	}
 	node = atStaticAddress(node, settings.Node(node.Name).Network.Addresses())
 	// The secret of a bootstrap image stays, since a machine that it has installed is recognised only by that.
-	return node, cluster.Home.Save(state.Cluster{Secret: cmp.Or(old.Secret, node.Secret), Nodes: []state.Node{node}})
+	return node, cluster.Home.Save(state.Cluster{
+		Secret:        cmp.Or(old.Secret, node.Secret),
+		SecretExposed: old.SecretExposed,
+		Nodes:         []state.Node{node},
+	})
 }
 
 // withoutNodes returns what the home knows before its cluster has a first node. If the cluster has one, it fails

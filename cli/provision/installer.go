@@ -281,7 +281,7 @@ func (o InstallerOptions) joinSeed(ctx context.Context, cluster conn.Cluster) ([
 	if err != nil {
 		return nil, nil, err
 	}
-	encoded, err := JoinSeed(cluster.Home, o.Name, rand.Text(), token, networkSettings(settings, o.Token.Group))
+	encoded, err := JoinSeed(cluster.Home, o.Name, "", token, networkSettings(settings, o.Token.Group))
 	return encoded, settings.Settings(o.Name, o.Token.Group).BootArguments(), err
 }
 

@@ -6,10 +6,13 @@
 package provision
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
@@ -31,6 +34,8 @@ type Bootstrap struct {
 	Config *config.File
 	// Owner, unless it is nil, takes the place of the home's keys. A restore uses the backup's owner.
 	Owner *seed.Owner
+	// Exposed makes a seed that others may come to read. It holds no password: those stay in the home too.
+	Exposed bool
 }
 
 // BootstrapSeed returns the seed of a cluster's first node. Unless b has an owner, it makes the owner's keys that
@@ -47,19 +52,44 @@ func BootstrapSeed(cluster conn.Cluster, b Bootstrap) ([]byte, error) {
 		b.Owner = &owner
 	}
 	settings := withDefaults(b.Config)
-	if err := cluster.Home.SaveFirstAddons(settings.Cluster.Addons); err != nil {
+	addons := settings.Cluster.Addons
+	settings.Cluster.Addons = nil
+	encoded, later, err := b.encode(settings)
+	if err != nil {
 		return nil, err
 	}
-	settings.Cluster.Addons = nil
-	return json.Marshal(seed.Seed{
+	if err := cluster.Home.SaveFirstAddons(addons); err != nil {
+		return nil, err
+	}
+	return encoded, cluster.Home.SaveFirstConfig(later)
+}
+
+// encode returns the seed and, if that lacks a part of the settings, the settings to send later.
+func (b Bootstrap) encode(settings *config.File) (encoded []byte, later *config.File, err error) {
+	s := seed.Seed{
 		Version: seed.Version,
 		Action:  seed.Found,
 		Name:    b.Name,
 		Secret:  b.Secret,
+		Exposed: b.Exposed,
 		Owner:   *b.Owner,
 		Cluster: settings.Cluster,
 		Nodes:   settings.Nodes,
-	})
+	}
+	if !b.Exposed {
+		encoded, err = json.Marshal(s)
+		return encoded, nil, err
+	}
+	first, err := withoutPasswords(settings, b.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !reflect.DeepEqual(first.Documents(), settings.Documents()) {
+		later = settings
+	}
+	s.Cluster, s.Nodes = first.Cluster, first.Nodes
+	encoded, err = userData(s)
+	return encoded, later, err
 }
 
 // CheckBootstrapConfig refuses a configuration with which the named node cannot bootstrap a cluster.
@@ -90,7 +120,8 @@ func withDefaults(settings *config.File) *config.File {
 	return settings
 }
 
-// JoinSeed returns the seed of a further node, or with no name that of any number of them.
+// JoinSeed returns the seed of a further node, or with no name that of any number of them. With no secret it is an
+// exposed one, which is worth nothing once its token has ended.
 // A node takes only the network settings from early, which it needs before it can ask the cluster.
 func JoinSeed(
 	home state.Home, name, secret string, token *nodev1.CreateTokenResponse, early config.File,
@@ -99,17 +130,22 @@ func JoinSeed(
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(seed.Seed{
+	return json.Marshal(joinSeed(owner, name, secret, token, early))
+}
+
+func joinSeed(owner seed.Owner, name, secret string, token *nodev1.CreateTokenResponse, early config.File) seed.Seed {
+	return seed.Seed{
 		Version:     seed.Version,
 		Action:      seed.Join,
 		Name:        name,
-		Secret:      secret,
+		Secret:      cmp.Or(secret, rand.Text()), // Every release insists on one.
+		Exposed:     secret == "",
 		Owner:       owner,
 		Token:       token.GetText(),
 		Controllers: token.GetControllers(),
 		Cluster:     early.Cluster,
 		Nodes:       early.Nodes,
-	})
+	}
 }
 
 // SeedForNewMember has the cluster issue a token for one machine, and returns a seed with it.

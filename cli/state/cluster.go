@@ -18,6 +18,8 @@ type Cluster struct {
 	Local bool `json:"local"`
 	// Secret is the secret in the first node's seed. A node proves itself with it until CAs is known.
 	Secret string `json:"secret"`
+	// SecretExposed says that Secret is in user data, which others may read. It then ends when CAs are pinned.
+	SecretExposed bool `json:"secretExposed,omitempty"`
 	// CAs are the node API's, in PEM, pinned at first contact.
 	CAs string `json:"authorities,omitempty"`
 	// Undone are the CAs that a restore has gone back from, in PEM. They are never pinned again on a node's word.

@@ -2,6 +2,7 @@
 //
 //	cluster.json               a "keelson-cluster" document: see [Cluster]
 //	first-addons.json          a "keelson-first-addons" document: a new cluster's add-ons, until it has them
+//	first-config.json          a "keelson-first-config" document: the rest of it, if its seed was user data
 //	keys/admin.pem             the user's key, whatever their role: ECDSA P-256, with a certificate that carries it
 //	keys/image.pem             signs updates and boot files; RSA-2048, which all UEFI firmware takes
 //	keys/image.der             its certificate
@@ -22,6 +23,7 @@
 package state
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -90,6 +92,10 @@ func (h Home) Cluster() (Cluster, error) {
 
 // Save stores the home's cluster.
 func (h Home) Save(c Cluster) error {
+	if c.SecretExposed && c.CAs != "" {
+		// Whoever has read the old one could pose as a node. This one is in no seed.
+		c.Secret, c.SecretExposed = rand.Text(), false
+	}
 	if err := h.rememberCAs(c.CAs); err != nil {
 		return err
 	}
@@ -157,7 +163,8 @@ func (h Home) Forget() error {
 	if err := h.rememberCAs(""); err != nil {
 		return err
 	}
-	paths := append(h.caches(), h.Path(clusterFile), h.Path(recoveryRotationFile), h.Path(firstAddonsFile))
+	paths := append(h.caches(), h.Path(clusterFile), h.Path(recoveryRotationFile))
+	paths = append(paths, h.Path(firstAddonsFile), h.Path(firstConfigFile))
 	for _, path := range paths {
 		if err := os.RemoveAll(path); err != nil {
 			return err

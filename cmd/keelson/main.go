@@ -138,6 +138,7 @@ func commands(g *globals) []*cobra.Command {
 		tokensCommand(g),
 		upCommand(g),
 		upgradeCommand(g),
+		userDataCommand(g),
 		usersCommand(g),
 		versionCommand(g),
 		vmCommand(g),

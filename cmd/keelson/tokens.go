@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"strings"
 
@@ -73,7 +72,7 @@ func printJoinSeed(ctx context.Context, cluster conn.Cluster, o access.TokenOpti
 	if err != nil {
 		return err
 	}
-	seed, err := provision.JoinSeed(cluster.Home, name, rand.Text(), token, config.File{})
+	seed, err := provision.JoinSeed(cluster.Home, name, "", token, config.File{})
 	if err != nil {
 		return err
 	}
@@ -94,11 +93,16 @@ func tokensListCommand(g *globals) *cobra.Command {
 }
 
 func tokensRevokeCommand(g *globals) *cobra.Command {
-	return newCommand(spec{
+	var forget bool
+	cmd := newCommand(spec{
 		Use:      "revoke ID",
 		Short:    "Revoke a token",
 		Long:     `Give its ID from "keelson tokens list", or the whole token. Nodes that have joined with it stay.`,
 		Examples: []string{"keelson tokens revoke abcd2345"},
-		Run:      func(ctx context.Context, args []string) error { return access.RevokeToken(ctx, g.conn(), args[0]) },
+		Run: func(ctx context.Context, args []string) error {
+			return access.RevokeToken(ctx, g.conn(), args[0], forget)
+		},
 	})
+	cmd.Flags().BoolVar(&forget, "forget", false, `no machine needs it any more, so "keelson status" is not to warn`)
+	return cmd
 }

@@ -296,7 +296,7 @@ var mayCall = map[protoreflect.Name]string{
 	"RestartService": "ao", "Reboot": "ao", "Shutdown": "ao", "Locate": "ao", "TakeBackup": "ao",
 	"FetchBackup": "ao", "TakeWholeBackup": "ao",
 
-	"PrepareFirmwareUpdate": "a",
+	"PrepareFirmwareUpdate": "a", "EndContact": "a",
 
 	"AddUser": "ak", "Unlock": "ak", "PrepareReadmission": "ak", "Readmit": "ak",
 

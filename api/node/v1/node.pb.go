@@ -121,6 +121,78 @@ func (x *ContactResponse) GetAuthorities() []byte {
 	return nil
 }
 
+type EndContactRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndContactRequest) Reset() {
+	*x = EndContactRequest{}
+	mi := &file_node_v1_node_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndContactRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndContactRequest) ProtoMessage() {}
+
+func (x *EndContactRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndContactRequest.ProtoReflect.Descriptor instead.
+func (*EndContactRequest) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{2}
+}
+
+type EndContactResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndContactResponse) Reset() {
+	*x = EndContactResponse{}
+	mi := &file_node_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndContactResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndContactResponse) ProtoMessage() {}
+
+func (x *EndContactResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_node_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndContactResponse.ProtoReflect.Descriptor instead.
+func (*EndContactResponse) Descriptor() ([]byte, []int) {
+	return file_node_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
 type AdoptRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Proof []byte                 `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
@@ -132,7 +204,7 @@ type AdoptRequest struct {
 
 func (x *AdoptRequest) Reset() {
 	*x = AdoptRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[2]
+	mi := &file_node_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -144,7 +216,7 @@ func (x *AdoptRequest) String() string {
 func (*AdoptRequest) ProtoMessage() {}
 
 func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[2]
+	mi := &file_node_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -157,7 +229,7 @@ func (x *AdoptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptRequest.ProtoReflect.Descriptor instead.
 func (*AdoptRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AdoptRequest) GetProof() []byte {
@@ -182,7 +254,7 @@ type AdoptResponse struct {
 
 func (x *AdoptResponse) Reset() {
 	*x = AdoptResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[3]
+	mi := &file_node_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -194,7 +266,7 @@ func (x *AdoptResponse) String() string {
 func (*AdoptResponse) ProtoMessage() {}
 
 func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[3]
+	mi := &file_node_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -207,7 +279,7 @@ func (x *AdoptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptResponse.ProtoReflect.Descriptor instead.
 func (*AdoptResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 type StatusRequest struct {
@@ -218,7 +290,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[4]
+	mi := &file_node_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -230,7 +302,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[4]
+	mi := &file_node_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -243,7 +315,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 type StatusResponse struct {
@@ -325,7 +397,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[5]
+	mi := &file_node_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -337,7 +409,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[5]
+	mi := &file_node_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -350,7 +422,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StatusResponse) GetName() string {
@@ -664,7 +736,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +748,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[6]
+	mi := &file_node_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +761,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Condition) GetReason() string {
@@ -734,7 +806,7 @@ type OwnerKeys struct {
 
 func (x *OwnerKeys) Reset() {
 	*x = OwnerKeys{}
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +818,7 @@ func (x *OwnerKeys) String() string {
 func (*OwnerKeys) ProtoMessage() {}
 
 func (x *OwnerKeys) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[7]
+	mi := &file_node_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +831,7 @@ func (x *OwnerKeys) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnerKeys.ProtoReflect.Descriptor instead.
 func (*OwnerKeys) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *OwnerKeys) GetImage() []byte {
@@ -800,7 +872,7 @@ type ReplaceImageKeyRequest struct {
 
 func (x *ReplaceImageKeyRequest) Reset() {
 	*x = ReplaceImageKeyRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +884,7 @@ func (x *ReplaceImageKeyRequest) String() string {
 func (*ReplaceImageKeyRequest) ProtoMessage() {}
 
 func (x *ReplaceImageKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[8]
+	mi := &file_node_v1_node_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +897,7 @@ func (x *ReplaceImageKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceImageKeyRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceImageKeyRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReplaceImageKeyRequest) GetPublicKey() []byte {
@@ -843,7 +915,7 @@ type ReplaceImageKeyResponse struct {
 
 func (x *ReplaceImageKeyResponse) Reset() {
 	*x = ReplaceImageKeyResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +927,7 @@ func (x *ReplaceImageKeyResponse) String() string {
 func (*ReplaceImageKeyResponse) ProtoMessage() {}
 
 func (x *ReplaceImageKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[9]
+	mi := &file_node_v1_node_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +940,7 @@ func (x *ReplaceImageKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceImageKeyResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceImageKeyResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{9}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
 }
 
 // See Handover in package seed.
@@ -885,7 +957,7 @@ type ReplaceRecoveryKeyRequest struct {
 
 func (x *ReplaceRecoveryKeyRequest) Reset() {
 	*x = ReplaceRecoveryKeyRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +969,7 @@ func (x *ReplaceRecoveryKeyRequest) String() string {
 func (*ReplaceRecoveryKeyRequest) ProtoMessage() {}
 
 func (x *ReplaceRecoveryKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[10]
+	mi := &file_node_v1_node_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +982,7 @@ func (x *ReplaceRecoveryKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceRecoveryKeyRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceRecoveryKeyRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{10}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReplaceRecoveryKeyRequest) GetSigning() []byte {
@@ -951,7 +1023,7 @@ type ReplaceRecoveryKeyResponse struct {
 
 func (x *ReplaceRecoveryKeyResponse) Reset() {
 	*x = ReplaceRecoveryKeyResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1035,7 @@ func (x *ReplaceRecoveryKeyResponse) String() string {
 func (*ReplaceRecoveryKeyResponse) ProtoMessage() {}
 
 func (x *ReplaceRecoveryKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[11]
+	mi := &file_node_v1_node_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1048,7 @@ func (x *ReplaceRecoveryKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceRecoveryKeyResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceRecoveryKeyResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{11}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReplaceRecoveryKeyResponse) GetStep() int64 {
@@ -1002,7 +1074,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1086,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[12]
+	mi := &file_node_v1_node_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1099,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{12}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Protection) GetSealed() bool {
@@ -1086,7 +1158,7 @@ type Slots struct {
 
 func (x *Slots) Reset() {
 	*x = Slots{}
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1170,7 @@ func (x *Slots) String() string {
 func (*Slots) ProtoMessage() {}
 
 func (x *Slots) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[13]
+	mi := &file_node_v1_node_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1183,7 @@ func (x *Slots) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slots.ProtoReflect.Descriptor instead.
 func (*Slots) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{13}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Slots) GetRunning() *Slot {
@@ -1179,7 +1251,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1263,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[14]
+	mi := &file_node_v1_node_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1276,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{14}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Slot) GetVersion() string {
@@ -1260,7 +1332,7 @@ type Rotation struct {
 
 func (x *Rotation) Reset() {
 	*x = Rotation{}
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +1344,7 @@ func (x *Rotation) String() string {
 func (*Rotation) ProtoMessage() {}
 
 func (x *Rotation) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[15]
+	mi := &file_node_v1_node_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +1357,7 @@ func (x *Rotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rotation.ProtoReflect.Descriptor instead.
 func (*Rotation) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{15}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Rotation) GetStep() int64 {
@@ -1342,7 +1414,7 @@ type RotateRootsRequest struct {
 
 func (x *RotateRootsRequest) Reset() {
 	*x = RotateRootsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1426,7 @@ func (x *RotateRootsRequest) String() string {
 func (*RotateRootsRequest) ProtoMessage() {}
 
 func (x *RotateRootsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[16]
+	mi := &file_node_v1_node_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1439,7 @@ func (x *RotateRootsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRootsRequest.ProtoReflect.Descriptor instead.
 func (*RotateRootsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{16}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RotateRootsRequest) GetRoots() []string {
@@ -1393,7 +1465,7 @@ type RotateRootsResponse struct {
 
 func (x *RotateRootsResponse) Reset() {
 	*x = RotateRootsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1477,7 @@ func (x *RotateRootsResponse) String() string {
 func (*RotateRootsResponse) ProtoMessage() {}
 
 func (x *RotateRootsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[17]
+	mi := &file_node_v1_node_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1490,7 @@ func (x *RotateRootsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateRootsResponse.ProtoReflect.Descriptor instead.
 func (*RotateRootsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{17}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RotateRootsResponse) GetStep() int64 {
@@ -1436,7 +1508,7 @@ type ListCertificatesRequest struct {
 
 func (x *ListCertificatesRequest) Reset() {
 	*x = ListCertificatesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1520,7 @@ func (x *ListCertificatesRequest) String() string {
 func (*ListCertificatesRequest) ProtoMessage() {}
 
 func (x *ListCertificatesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[18]
+	mi := &file_node_v1_node_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1533,7 @@ func (x *ListCertificatesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCertificatesRequest.ProtoReflect.Descriptor instead.
 func (*ListCertificatesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{18}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
 }
 
 type ListCertificatesResponse struct {
@@ -1473,7 +1545,7 @@ type ListCertificatesResponse struct {
 
 func (x *ListCertificatesResponse) Reset() {
 	*x = ListCertificatesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1557,7 @@ func (x *ListCertificatesResponse) String() string {
 func (*ListCertificatesResponse) ProtoMessage() {}
 
 func (x *ListCertificatesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[19]
+	mi := &file_node_v1_node_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1570,7 @@ func (x *ListCertificatesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCertificatesResponse.ProtoReflect.Descriptor instead.
 func (*ListCertificatesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{19}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListCertificatesResponse) GetCertificates() []*Certificate {
@@ -1525,7 +1597,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +1609,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[20]
+	mi := &file_node_v1_node_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +1622,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{20}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Certificate) GetName() string {
@@ -1611,7 +1683,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1695,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[21]
+	mi := &file_node_v1_node_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1708,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{21}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *User) GetName() string {
@@ -1682,7 +1754,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1766,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[22]
+	mi := &file_node_v1_node_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1779,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{22}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
 }
 
 type ListUsersResponse struct {
@@ -1719,7 +1791,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1731,7 +1803,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[23]
+	mi := &file_node_v1_node_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1744,7 +1816,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{23}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -1765,7 +1837,7 @@ type AddUserRequest struct {
 
 func (x *AddUserRequest) Reset() {
 	*x = AddUserRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1849,7 @@ func (x *AddUserRequest) String() string {
 func (*AddUserRequest) ProtoMessage() {}
 
 func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[24]
+	mi := &file_node_v1_node_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +1862,7 @@ func (x *AddUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserRequest.ProtoReflect.Descriptor instead.
 func (*AddUserRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{24}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AddUserRequest) GetName() string {
@@ -1822,7 +1894,7 @@ type AddUserResponse struct {
 
 func (x *AddUserResponse) Reset() {
 	*x = AddUserResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1834,7 +1906,7 @@ func (x *AddUserResponse) String() string {
 func (*AddUserResponse) ProtoMessage() {}
 
 func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[25]
+	mi := &file_node_v1_node_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1847,7 +1919,7 @@ func (x *AddUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddUserResponse.ProtoReflect.Descriptor instead.
 func (*AddUserResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{25}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
 }
 
 type RevokeUserRequest struct {
@@ -1859,7 +1931,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[26]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +1943,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[26]
+	mi := &file_node_v1_node_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +1956,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{26}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -1909,7 +1981,7 @@ type RevokeUserResponse struct {
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[27]
+	mi := &file_node_v1_node_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +1993,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[27]
+	mi := &file_node_v1_node_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2006,7 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{27}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RevokeUserResponse) GetUser() *User {
@@ -1977,7 +2049,7 @@ type Addon struct {
 
 func (x *Addon) Reset() {
 	*x = Addon{}
-	mi := &file_node_v1_node_proto_msgTypes[28]
+	mi := &file_node_v1_node_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2061,7 @@ func (x *Addon) String() string {
 func (*Addon) ProtoMessage() {}
 
 func (x *Addon) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[28]
+	mi := &file_node_v1_node_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2074,7 @@ func (x *Addon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Addon.ProtoReflect.Descriptor instead.
 func (*Addon) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{28}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Addon) GetName() string {
@@ -2034,7 +2106,7 @@ type ListServicesRequest struct {
 
 func (x *ListServicesRequest) Reset() {
 	*x = ListServicesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[29]
+	mi := &file_node_v1_node_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2118,7 @@ func (x *ListServicesRequest) String() string {
 func (*ListServicesRequest) ProtoMessage() {}
 
 func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[29]
+	mi := &file_node_v1_node_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2131,7 @@ func (x *ListServicesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesRequest.ProtoReflect.Descriptor instead.
 func (*ListServicesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{29}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{31}
 }
 
 type ListServicesResponse struct {
@@ -2071,7 +2143,7 @@ type ListServicesResponse struct {
 
 func (x *ListServicesResponse) Reset() {
 	*x = ListServicesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[30]
+	mi := &file_node_v1_node_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2155,7 @@ func (x *ListServicesResponse) String() string {
 func (*ListServicesResponse) ProtoMessage() {}
 
 func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[30]
+	mi := &file_node_v1_node_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2168,7 @@ func (x *ListServicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListServicesResponse.ProtoReflect.Descriptor instead.
 func (*ListServicesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{30}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListServicesResponse) GetServices() []*Service {
@@ -2139,7 +2211,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_node_v1_node_proto_msgTypes[31]
+	mi := &file_node_v1_node_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2223,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[31]
+	mi := &file_node_v1_node_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2236,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{31}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Service) GetName() string {
@@ -2283,7 +2355,7 @@ type RestartServiceRequest struct {
 
 func (x *RestartServiceRequest) Reset() {
 	*x = RestartServiceRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[32]
+	mi := &file_node_v1_node_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2367,7 @@ func (x *RestartServiceRequest) String() string {
 func (*RestartServiceRequest) ProtoMessage() {}
 
 func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[32]
+	mi := &file_node_v1_node_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2380,7 @@ func (x *RestartServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceRequest.ProtoReflect.Descriptor instead.
 func (*RestartServiceRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{32}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RestartServiceRequest) GetName() string {
@@ -2333,7 +2405,7 @@ type RestartServiceResponse struct {
 
 func (x *RestartServiceResponse) Reset() {
 	*x = RestartServiceResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[33]
+	mi := &file_node_v1_node_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2417,7 @@ func (x *RestartServiceResponse) String() string {
 func (*RestartServiceResponse) ProtoMessage() {}
 
 func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[33]
+	mi := &file_node_v1_node_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2430,7 @@ func (x *RestartServiceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartServiceResponse.ProtoReflect.Descriptor instead.
 func (*RestartServiceResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{33}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{35}
 }
 
 type LogsRequest struct {
@@ -2377,7 +2449,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[34]
+	mi := &file_node_v1_node_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2461,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[34]
+	mi := &file_node_v1_node_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2474,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{34}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LogsRequest) GetService() string {
@@ -2456,7 +2528,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[35]
+	mi := &file_node_v1_node_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2540,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[35]
+	mi := &file_node_v1_node_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2553,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{35}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LogsResponse) GetEntries() []*LogEntry {
@@ -2504,7 +2576,7 @@ type LogEntry struct {
 
 func (x *LogEntry) Reset() {
 	*x = LogEntry{}
-	mi := &file_node_v1_node_proto_msgTypes[36]
+	mi := &file_node_v1_node_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2516,7 +2588,7 @@ func (x *LogEntry) String() string {
 func (*LogEntry) ProtoMessage() {}
 
 func (x *LogEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[36]
+	mi := &file_node_v1_node_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2529,7 +2601,7 @@ func (x *LogEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogEntry.ProtoReflect.Descriptor instead.
 func (*LogEntry) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{36}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *LogEntry) GetTime() *timestamppb.Timestamp {
@@ -2567,7 +2639,7 @@ type ProfileRequest struct {
 
 func (x *ProfileRequest) Reset() {
 	*x = ProfileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[37]
+	mi := &file_node_v1_node_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2651,7 @@ func (x *ProfileRequest) String() string {
 func (*ProfileRequest) ProtoMessage() {}
 
 func (x *ProfileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[37]
+	mi := &file_node_v1_node_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2664,7 @@ func (x *ProfileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileRequest.ProtoReflect.Descriptor instead.
 func (*ProfileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{37}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ProfileRequest) GetProcess() string {
@@ -2625,7 +2697,7 @@ type ProfileResponse struct {
 
 func (x *ProfileResponse) Reset() {
 	*x = ProfileResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[38]
+	mi := &file_node_v1_node_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2637,7 +2709,7 @@ func (x *ProfileResponse) String() string {
 func (*ProfileResponse) ProtoMessage() {}
 
 func (x *ProfileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[38]
+	mi := &file_node_v1_node_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2650,7 +2722,7 @@ func (x *ProfileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileResponse.ProtoReflect.Descriptor instead.
 func (*ProfileResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{38}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ProfileResponse) GetChunk() []byte {
@@ -2672,7 +2744,7 @@ type IssueKubernetesCredentialRequest struct {
 
 func (x *IssueKubernetesCredentialRequest) Reset() {
 	*x = IssueKubernetesCredentialRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[39]
+	mi := &file_node_v1_node_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2684,7 +2756,7 @@ func (x *IssueKubernetesCredentialRequest) String() string {
 func (*IssueKubernetesCredentialRequest) ProtoMessage() {}
 
 func (x *IssueKubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[39]
+	mi := &file_node_v1_node_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2697,7 +2769,7 @@ func (x *IssueKubernetesCredentialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueKubernetesCredentialRequest.ProtoReflect.Descriptor instead.
 func (*IssueKubernetesCredentialRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{39}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *IssueKubernetesCredentialRequest) GetPublicKey() []byte {
@@ -2729,7 +2801,7 @@ type IssueKubernetesCredentialResponse struct {
 
 func (x *IssueKubernetesCredentialResponse) Reset() {
 	*x = IssueKubernetesCredentialResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[40]
+	mi := &file_node_v1_node_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +2813,7 @@ func (x *IssueKubernetesCredentialResponse) String() string {
 func (*IssueKubernetesCredentialResponse) ProtoMessage() {}
 
 func (x *IssueKubernetesCredentialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[40]
+	mi := &file_node_v1_node_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2826,7 @@ func (x *IssueKubernetesCredentialResponse) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use IssueKubernetesCredentialResponse.ProtoReflect.Descriptor instead.
 func (*IssueKubernetesCredentialResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{40}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *IssueKubernetesCredentialResponse) GetCertificate() []byte {
@@ -2794,7 +2866,7 @@ type ImportImagesRequest struct {
 
 func (x *ImportImagesRequest) Reset() {
 	*x = ImportImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[41]
+	mi := &file_node_v1_node_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2806,7 +2878,7 @@ func (x *ImportImagesRequest) String() string {
 func (*ImportImagesRequest) ProtoMessage() {}
 
 func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[41]
+	mi := &file_node_v1_node_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2819,7 +2891,7 @@ func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesRequest.ProtoReflect.Descriptor instead.
 func (*ImportImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{41}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ImportImagesRequest) GetChunk() []byte {
@@ -2838,7 +2910,7 @@ type ImportImagesResponse struct {
 
 func (x *ImportImagesResponse) Reset() {
 	*x = ImportImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[42]
+	mi := &file_node_v1_node_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2850,7 +2922,7 @@ func (x *ImportImagesResponse) String() string {
 func (*ImportImagesResponse) ProtoMessage() {}
 
 func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[42]
+	mi := &file_node_v1_node_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2863,7 +2935,7 @@ func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesResponse.ProtoReflect.Descriptor instead.
 func (*ImportImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{42}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ImportImagesResponse) GetImages() []*Image {
@@ -2881,7 +2953,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[43]
+	mi := &file_node_v1_node_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2893,7 +2965,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[43]
+	mi := &file_node_v1_node_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2906,7 +2978,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{43}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{45}
 }
 
 type ListImagesResponse struct {
@@ -2918,7 +2990,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[44]
+	mi := &file_node_v1_node_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2930,7 +3002,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[44]
+	mi := &file_node_v1_node_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2943,7 +3015,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{44}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -2965,7 +3037,7 @@ type RemoveImagesRequest struct {
 
 func (x *RemoveImagesRequest) Reset() {
 	*x = RemoveImagesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[45]
+	mi := &file_node_v1_node_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2977,7 +3049,7 @@ func (x *RemoveImagesRequest) String() string {
 func (*RemoveImagesRequest) ProtoMessage() {}
 
 func (x *RemoveImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[45]
+	mi := &file_node_v1_node_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2990,7 +3062,7 @@ func (x *RemoveImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImagesRequest.ProtoReflect.Descriptor instead.
 func (*RemoveImagesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{45}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RemoveImagesRequest) GetNames() []string {
@@ -3018,7 +3090,7 @@ type RemoveImagesResponse struct {
 
 func (x *RemoveImagesResponse) Reset() {
 	*x = RemoveImagesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[46]
+	mi := &file_node_v1_node_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3030,7 +3102,7 @@ func (x *RemoveImagesResponse) String() string {
 func (*RemoveImagesResponse) ProtoMessage() {}
 
 func (x *RemoveImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[46]
+	mi := &file_node_v1_node_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3043,7 +3115,7 @@ func (x *RemoveImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImagesResponse.ProtoReflect.Descriptor instead.
 func (*RemoveImagesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{46}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RemoveImagesResponse) GetImages() []*Image {
@@ -3074,7 +3146,7 @@ type Image struct {
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_node_v1_node_proto_msgTypes[47]
+	mi := &file_node_v1_node_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3086,7 +3158,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[47]
+	mi := &file_node_v1_node_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3099,7 +3171,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{47}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Image) GetName() string {
@@ -3140,7 +3212,7 @@ type RebootRequest struct {
 
 func (x *RebootRequest) Reset() {
 	*x = RebootRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[48]
+	mi := &file_node_v1_node_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3224,7 @@ func (x *RebootRequest) String() string {
 func (*RebootRequest) ProtoMessage() {}
 
 func (x *RebootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[48]
+	mi := &file_node_v1_node_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3237,7 @@ func (x *RebootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootRequest.ProtoReflect.Descriptor instead.
 func (*RebootRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{48}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RebootRequest) GetForce() bool {
@@ -3183,7 +3255,7 @@ type RebootResponse struct {
 
 func (x *RebootResponse) Reset() {
 	*x = RebootResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[49]
+	mi := &file_node_v1_node_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3195,7 +3267,7 @@ func (x *RebootResponse) String() string {
 func (*RebootResponse) ProtoMessage() {}
 
 func (x *RebootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[49]
+	mi := &file_node_v1_node_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3208,7 +3280,7 @@ func (x *RebootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebootResponse.ProtoReflect.Descriptor instead.
 func (*RebootResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{49}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{51}
 }
 
 type ShutdownRequest struct {
@@ -3221,7 +3293,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[50]
+	mi := &file_node_v1_node_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3233,7 +3305,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[50]
+	mi := &file_node_v1_node_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3246,7 +3318,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{50}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -3264,7 +3336,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[51]
+	mi := &file_node_v1_node_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3276,7 +3348,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[51]
+	mi := &file_node_v1_node_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3289,7 +3361,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{51}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{53}
 }
 
 type ListNodesRequest struct {
@@ -3300,7 +3372,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[52]
+	mi := &file_node_v1_node_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3312,7 +3384,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[52]
+	mi := &file_node_v1_node_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3325,7 +3397,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{52}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{54}
 }
 
 type ListNodesResponse struct {
@@ -3337,7 +3409,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[53]
+	mi := &file_node_v1_node_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3349,7 +3421,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[53]
+	mi := &file_node_v1_node_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3362,7 +3434,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{53}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListNodesResponse) GetMembers() []*Member {
@@ -3397,7 +3469,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_node_v1_node_proto_msgTypes[54]
+	mi := &file_node_v1_node_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +3481,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[54]
+	mi := &file_node_v1_node_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +3494,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{54}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Member) GetName() string {
@@ -3528,7 +3600,7 @@ type Applicant struct {
 
 func (x *Applicant) Reset() {
 	*x = Applicant{}
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3540,7 +3612,7 @@ func (x *Applicant) String() string {
 func (*Applicant) ProtoMessage() {}
 
 func (x *Applicant) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[55]
+	mi := &file_node_v1_node_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3553,7 +3625,7 @@ func (x *Applicant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Applicant.ProtoReflect.Descriptor instead.
 func (*Applicant) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{55}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Applicant) GetMachineId() string {
@@ -3615,7 +3687,7 @@ type ReadmitNodeRequest struct {
 
 func (x *ReadmitNodeRequest) Reset() {
 	*x = ReadmitNodeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3627,7 +3699,7 @@ func (x *ReadmitNodeRequest) String() string {
 func (*ReadmitNodeRequest) ProtoMessage() {}
 
 func (x *ReadmitNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[56]
+	mi := &file_node_v1_node_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3640,7 +3712,7 @@ func (x *ReadmitNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadmitNodeRequest.ProtoReflect.Descriptor instead.
 func (*ReadmitNodeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{56}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ReadmitNodeRequest) GetName() string {
@@ -3690,7 +3762,7 @@ type ReadmitNodeResponse struct {
 
 func (x *ReadmitNodeResponse) Reset() {
 	*x = ReadmitNodeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3702,7 +3774,7 @@ func (x *ReadmitNodeResponse) String() string {
 func (*ReadmitNodeResponse) ProtoMessage() {}
 
 func (x *ReadmitNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[57]
+	mi := &file_node_v1_node_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3715,7 +3787,7 @@ func (x *ReadmitNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadmitNodeResponse.ProtoReflect.Descriptor instead.
 func (*ReadmitNodeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{57}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ReadmitNodeResponse) GetRoles() []string {
@@ -3750,7 +3822,7 @@ type PrepareReadmissionRequest struct {
 
 func (x *PrepareReadmissionRequest) Reset() {
 	*x = PrepareReadmissionRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3762,7 +3834,7 @@ func (x *PrepareReadmissionRequest) String() string {
 func (*PrepareReadmissionRequest) ProtoMessage() {}
 
 func (x *PrepareReadmissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[58]
+	mi := &file_node_v1_node_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3775,7 +3847,7 @@ func (x *PrepareReadmissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareReadmissionRequest.ProtoReflect.Descriptor instead.
 func (*PrepareReadmissionRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{58}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *PrepareReadmissionRequest) GetAuthorities() []byte {
@@ -3803,7 +3875,7 @@ type PrepareReadmissionResponse struct {
 
 func (x *PrepareReadmissionResponse) Reset() {
 	*x = PrepareReadmissionResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3815,7 +3887,7 @@ func (x *PrepareReadmissionResponse) String() string {
 func (*PrepareReadmissionResponse) ProtoMessage() {}
 
 func (x *PrepareReadmissionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[59]
+	mi := &file_node_v1_node_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3828,7 +3900,7 @@ func (x *PrepareReadmissionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareReadmissionResponse.ProtoReflect.Descriptor instead.
 func (*PrepareReadmissionResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{59}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *PrepareReadmissionResponse) GetApplicant() *Applicant {
@@ -3860,7 +3932,7 @@ type ReadmitRequest struct {
 
 func (x *ReadmitRequest) Reset() {
 	*x = ReadmitRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3872,7 +3944,7 @@ func (x *ReadmitRequest) String() string {
 func (*ReadmitRequest) ProtoMessage() {}
 
 func (x *ReadmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[60]
+	mi := &file_node_v1_node_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3885,7 +3957,7 @@ func (x *ReadmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadmitRequest.ProtoReflect.Descriptor instead.
 func (*ReadmitRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{60}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ReadmitRequest) GetBootId() string {
@@ -3924,7 +3996,7 @@ type ReadmitResponse struct {
 
 func (x *ReadmitResponse) Reset() {
 	*x = ReadmitResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3936,7 +4008,7 @@ func (x *ReadmitResponse) String() string {
 func (*ReadmitResponse) ProtoMessage() {}
 
 func (x *ReadmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[61]
+	mi := &file_node_v1_node_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3949,7 +4021,7 @@ func (x *ReadmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadmitResponse.ProtoReflect.Descriptor instead.
 func (*ReadmitResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{61}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
 }
 
 type TunnelRequest struct {
@@ -3962,7 +4034,7 @@ type TunnelRequest struct {
 
 func (x *TunnelRequest) Reset() {
 	*x = TunnelRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3974,7 +4046,7 @@ func (x *TunnelRequest) String() string {
 func (*TunnelRequest) ProtoMessage() {}
 
 func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[62]
+	mi := &file_node_v1_node_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3987,7 +4059,7 @@ func (x *TunnelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelRequest.ProtoReflect.Descriptor instead.
 func (*TunnelRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{62}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *TunnelRequest) GetNode() string {
@@ -4013,7 +4085,7 @@ type TunnelResponse struct {
 
 func (x *TunnelResponse) Reset() {
 	*x = TunnelResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4025,7 +4097,7 @@ func (x *TunnelResponse) String() string {
 func (*TunnelResponse) ProtoMessage() {}
 
 func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[63]
+	mi := &file_node_v1_node_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4038,7 +4110,7 @@ func (x *TunnelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TunnelResponse.ProtoReflect.Descriptor instead.
 func (*TunnelResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{63}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *TunnelResponse) GetData() []byte {
@@ -4058,7 +4130,7 @@ type LocateRequest struct {
 
 func (x *LocateRequest) Reset() {
 	*x = LocateRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4070,7 +4142,7 @@ func (x *LocateRequest) String() string {
 func (*LocateRequest) ProtoMessage() {}
 
 func (x *LocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[64]
+	mi := &file_node_v1_node_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4083,7 +4155,7 @@ func (x *LocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateRequest.ProtoReflect.Descriptor instead.
 func (*LocateRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{64}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *LocateRequest) GetAddresses() []string {
@@ -4101,7 +4173,7 @@ type LocateResponse struct {
 
 func (x *LocateResponse) Reset() {
 	*x = LocateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4113,7 +4185,7 @@ func (x *LocateResponse) String() string {
 func (*LocateResponse) ProtoMessage() {}
 
 func (x *LocateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[65]
+	mi := &file_node_v1_node_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4126,7 +4198,7 @@ func (x *LocateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateResponse.ProtoReflect.Descriptor instead.
 func (*LocateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{65}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
 }
 
 type Token struct {
@@ -4145,7 +4217,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4157,7 +4229,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[66]
+	mi := &file_node_v1_node_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4170,7 +4242,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{66}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *Token) GetId() string {
@@ -4227,17 +4299,20 @@ type CreateTokenRequest struct {
 	Roles []string               `protobuf:"bytes,1,rep,name=roles,proto3" json:"roles,omitempty"`
 	// From one second to one year.
 	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// From 1 to 10,000.
+	// From 1 to 1,000,000.
 	Uses int32 `protobuf:"varint,3,opt,name=uses,proto3" json:"uses,omitempty"`
 	// One of the configuration's groups, or empty.
-	Group         string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	Group string `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	// Has the status warn of the token's end. So it does for any token with a
+	// group and more than one use.
+	Watched       bool `protobuf:"varint,5,opt,name=watched,proto3" json:"watched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4249,7 +4324,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[67]
+	mi := &file_node_v1_node_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4262,7 +4337,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{67}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *CreateTokenRequest) GetRoles() []string {
@@ -4293,6 +4368,13 @@ func (x *CreateTokenRequest) GetGroup() string {
 	return ""
 }
 
+func (x *CreateTokenRequest) GetWatched() bool {
+	if x != nil {
+		return x.Watched
+	}
+	return false
+}
+
 type CreateTokenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token *Token                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -4306,7 +4388,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4318,7 +4400,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[68]
+	mi := &file_node_v1_node_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4331,7 +4413,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{68}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -4363,7 +4445,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4375,7 +4457,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[69]
+	mi := &file_node_v1_node_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4388,7 +4470,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{69}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
 }
 
 type ListTokensResponse struct {
@@ -4400,7 +4482,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4412,7 +4494,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[70]
+	mi := &file_node_v1_node_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4425,7 +4507,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{70}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -4436,15 +4518,17 @@ func (x *ListTokensResponse) GetTokens() []*Token {
 }
 
 type RevokeTokenRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Also ends the status's warning that the token has ended.
+	Forget        bool `protobuf:"varint,2,opt,name=forget,proto3" json:"forget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4456,7 +4540,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[71]
+	mi := &file_node_v1_node_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4469,7 +4553,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{71}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -4477,6 +4561,13 @@ func (x *RevokeTokenRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *RevokeTokenRequest) GetForget() bool {
+	if x != nil {
+		return x.Forget
+	}
+	return false
 }
 
 type RevokeTokenResponse struct {
@@ -4487,7 +4578,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4499,7 +4590,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[72]
+	mi := &file_node_v1_node_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4512,7 +4603,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{72}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
 }
 
 type SetRolesRequest struct {
@@ -4525,7 +4616,7 @@ type SetRolesRequest struct {
 
 func (x *SetRolesRequest) Reset() {
 	*x = SetRolesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4537,7 +4628,7 @@ func (x *SetRolesRequest) String() string {
 func (*SetRolesRequest) ProtoMessage() {}
 
 func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[73]
+	mi := &file_node_v1_node_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4550,7 +4641,7 @@ func (x *SetRolesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesRequest.ProtoReflect.Descriptor instead.
 func (*SetRolesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{73}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *SetRolesRequest) GetName() string {
@@ -4575,7 +4666,7 @@ type SetRolesResponse struct {
 
 func (x *SetRolesResponse) Reset() {
 	*x = SetRolesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4587,7 +4678,7 @@ func (x *SetRolesResponse) String() string {
 func (*SetRolesResponse) ProtoMessage() {}
 
 func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[74]
+	mi := &file_node_v1_node_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4600,7 +4691,7 @@ func (x *SetRolesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRolesResponse.ProtoReflect.Descriptor instead.
 func (*SetRolesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{74}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
 }
 
 type RemoveNodeRequest struct {
@@ -4614,7 +4705,7 @@ type RemoveNodeRequest struct {
 
 func (x *RemoveNodeRequest) Reset() {
 	*x = RemoveNodeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4626,7 +4717,7 @@ func (x *RemoveNodeRequest) String() string {
 func (*RemoveNodeRequest) ProtoMessage() {}
 
 func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[75]
+	mi := &file_node_v1_node_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4639,7 +4730,7 @@ func (x *RemoveNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeRequest.ProtoReflect.Descriptor instead.
 func (*RemoveNodeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{75}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *RemoveNodeRequest) GetName() string {
@@ -4664,7 +4755,7 @@ type RemoveNodeResponse struct {
 
 func (x *RemoveNodeResponse) Reset() {
 	*x = RemoveNodeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4676,7 +4767,7 @@ func (x *RemoveNodeResponse) String() string {
 func (*RemoveNodeResponse) ProtoMessage() {}
 
 func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[76]
+	mi := &file_node_v1_node_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4689,7 +4780,7 @@ func (x *RemoveNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveNodeResponse.ProtoReflect.Descriptor instead.
 func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{76}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
 }
 
 type ConfirmConfigRequest struct {
@@ -4701,7 +4792,7 @@ type ConfirmConfigRequest struct {
 
 func (x *ConfirmConfigRequest) Reset() {
 	*x = ConfirmConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4713,7 +4804,7 @@ func (x *ConfirmConfigRequest) String() string {
 func (*ConfirmConfigRequest) ProtoMessage() {}
 
 func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[77]
+	mi := &file_node_v1_node_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4726,7 +4817,7 @@ func (x *ConfirmConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{77}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ConfirmConfigRequest) GetRevision() int64 {
@@ -4744,7 +4835,7 @@ type ConfirmConfigResponse struct {
 
 func (x *ConfirmConfigResponse) Reset() {
 	*x = ConfirmConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4756,7 +4847,7 @@ func (x *ConfirmConfigResponse) String() string {
 func (*ConfirmConfigResponse) ProtoMessage() {}
 
 func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[78]
+	mi := &file_node_v1_node_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4769,7 +4860,7 @@ func (x *ConfirmConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmConfigResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{78}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
 }
 
 type GetConfigRequest struct {
@@ -4784,7 +4875,7 @@ type GetConfigRequest struct {
 
 func (x *GetConfigRequest) Reset() {
 	*x = GetConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4796,7 +4887,7 @@ func (x *GetConfigRequest) String() string {
 func (*GetConfigRequest) ProtoMessage() {}
 
 func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[79]
+	mi := &file_node_v1_node_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4809,7 +4900,7 @@ func (x *GetConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{79}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *GetConfigRequest) GetRevision() int64 {
@@ -4839,7 +4930,7 @@ type GetConfigResponse struct {
 
 func (x *GetConfigResponse) Reset() {
 	*x = GetConfigResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4851,7 +4942,7 @@ func (x *GetConfigResponse) String() string {
 func (*GetConfigResponse) ProtoMessage() {}
 
 func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[80]
+	mi := &file_node_v1_node_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4864,7 +4955,7 @@ func (x *GetConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetConfigResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{80}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *GetConfigResponse) GetRevision() int64 {
@@ -4900,7 +4991,7 @@ type GetManifestsRequest struct {
 
 func (x *GetManifestsRequest) Reset() {
 	*x = GetManifestsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4912,7 +5003,7 @@ func (x *GetManifestsRequest) String() string {
 func (*GetManifestsRequest) ProtoMessage() {}
 
 func (x *GetManifestsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[81]
+	mi := &file_node_v1_node_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4925,7 +5016,7 @@ func (x *GetManifestsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetManifestsRequest.ProtoReflect.Descriptor instead.
 func (*GetManifestsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{81}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *GetManifestsRequest) GetRevision() int64 {
@@ -4955,7 +5046,7 @@ type GetManifestsResponse struct {
 
 func (x *GetManifestsResponse) Reset() {
 	*x = GetManifestsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4967,7 +5058,7 @@ func (x *GetManifestsResponse) String() string {
 func (*GetManifestsResponse) ProtoMessage() {}
 
 func (x *GetManifestsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[82]
+	mi := &file_node_v1_node_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4980,7 +5071,7 @@ func (x *GetManifestsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetManifestsResponse.ProtoReflect.Descriptor instead.
 func (*GetManifestsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{82}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *GetManifestsResponse) GetRevision() int64 {
@@ -5022,7 +5113,7 @@ type ApplyLargeConfigRequest struct {
 
 func (x *ApplyLargeConfigRequest) Reset() {
 	*x = ApplyLargeConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5034,7 +5125,7 @@ func (x *ApplyLargeConfigRequest) String() string {
 func (*ApplyLargeConfigRequest) ProtoMessage() {}
 
 func (x *ApplyLargeConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[83]
+	mi := &file_node_v1_node_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5047,7 +5138,7 @@ func (x *ApplyLargeConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyLargeConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyLargeConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{83}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ApplyLargeConfigRequest) GetName() string {
@@ -5115,7 +5206,7 @@ type ApplyConfigRequest struct {
 
 func (x *ApplyConfigRequest) Reset() {
 	*x = ApplyConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5127,7 +5218,7 @@ func (x *ApplyConfigRequest) String() string {
 func (*ApplyConfigRequest) ProtoMessage() {}
 
 func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[84]
+	mi := &file_node_v1_node_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5140,7 +5231,7 @@ func (x *ApplyConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyConfigRequest.ProtoReflect.Descriptor instead.
 func (*ApplyConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{84}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ApplyConfigRequest) GetName() string {
@@ -5192,7 +5283,7 @@ type RollBackConfigRequest struct {
 
 func (x *RollBackConfigRequest) Reset() {
 	*x = RollBackConfigRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5204,7 +5295,7 @@ func (x *RollBackConfigRequest) String() string {
 func (*RollBackConfigRequest) ProtoMessage() {}
 
 func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[85]
+	mi := &file_node_v1_node_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5217,7 +5308,7 @@ func (x *RollBackConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollBackConfigRequest.ProtoReflect.Descriptor instead.
 func (*RollBackConfigRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{85}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *RollBackConfigRequest) GetRevision() int64 {
@@ -5268,7 +5359,7 @@ type ConfigChange struct {
 
 func (x *ConfigChange) Reset() {
 	*x = ConfigChange{}
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5280,7 +5371,7 @@ func (x *ConfigChange) String() string {
 func (*ConfigChange) ProtoMessage() {}
 
 func (x *ConfigChange) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[86]
+	mi := &file_node_v1_node_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5293,7 +5384,7 @@ func (x *ConfigChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChange.ProtoReflect.Descriptor instead.
 func (*ConfigChange) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{86}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ConfigChange) GetBaseRevision() int64 {
@@ -5362,7 +5453,7 @@ type AddonRemoval struct {
 
 func (x *AddonRemoval) Reset() {
 	*x = AddonRemoval{}
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5374,7 +5465,7 @@ func (x *AddonRemoval) String() string {
 func (*AddonRemoval) ProtoMessage() {}
 
 func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[87]
+	mi := &file_node_v1_node_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5387,7 +5478,7 @@ func (x *AddonRemoval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddonRemoval.ProtoReflect.Descriptor instead.
 func (*AddonRemoval) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{87}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *AddonRemoval) GetAddon() string {
@@ -5452,7 +5543,7 @@ type ConfigEffect struct {
 
 func (x *ConfigEffect) Reset() {
 	*x = ConfigEffect{}
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5464,7 +5555,7 @@ func (x *ConfigEffect) String() string {
 func (*ConfigEffect) ProtoMessage() {}
 
 func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[88]
+	mi := &file_node_v1_node_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5477,7 +5568,7 @@ func (x *ConfigEffect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigEffect.ProtoReflect.Descriptor instead.
 func (*ConfigEffect) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{88}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *ConfigEffect) GetNode() string {
@@ -5509,7 +5600,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5521,7 +5612,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[89]
+	mi := &file_node_v1_node_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5534,7 +5625,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{89}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
 }
 
 type ListRevisionsResponse struct {
@@ -5546,7 +5637,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5558,7 +5649,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[90]
+	mi := &file_node_v1_node_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5571,7 +5662,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{90}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -5599,7 +5690,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5611,7 +5702,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[91]
+	mi := &file_node_v1_node_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5624,7 +5715,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{91}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -5685,7 +5776,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5697,7 +5788,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[92]
+	mi := &file_node_v1_node_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5710,7 +5801,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{92}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -5732,7 +5823,7 @@ type InspectRequest struct {
 
 func (x *InspectRequest) Reset() {
 	*x = InspectRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5744,7 +5835,7 @@ func (x *InspectRequest) String() string {
 func (*InspectRequest) ProtoMessage() {}
 
 func (x *InspectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[93]
+	mi := &file_node_v1_node_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5757,7 +5848,7 @@ func (x *InspectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectRequest.ProtoReflect.Descriptor instead.
 func (*InspectRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{93}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *InspectRequest) GetView() string {
@@ -5790,7 +5881,7 @@ type InspectResponse struct {
 
 func (x *InspectResponse) Reset() {
 	*x = InspectResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5802,7 +5893,7 @@ func (x *InspectResponse) String() string {
 func (*InspectResponse) ProtoMessage() {}
 
 func (x *InspectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[94]
+	mi := &file_node_v1_node_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5815,7 +5906,7 @@ func (x *InspectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InspectResponse.ProtoReflect.Descriptor instead.
 func (*InspectResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{94}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *InspectResponse) GetProcesses() []*Process {
@@ -5891,7 +5982,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5903,7 +5994,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[95]
+	mi := &file_node_v1_node_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5916,7 +6007,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{95}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *Process) GetPid() int32 {
@@ -6000,7 +6091,7 @@ type Disk struct {
 
 func (x *Disk) Reset() {
 	*x = Disk{}
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6012,7 +6103,7 @@ func (x *Disk) String() string {
 func (*Disk) ProtoMessage() {}
 
 func (x *Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[96]
+	mi := &file_node_v1_node_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6025,7 +6116,7 @@ func (x *Disk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Disk.ProtoReflect.Descriptor instead.
 func (*Disk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{96}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *Disk) GetName() string {
@@ -6119,7 +6210,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6131,7 +6222,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[97]
+	mi := &file_node_v1_node_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6144,7 +6235,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{97}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *Mount) GetPath() string {
@@ -6207,7 +6298,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6219,7 +6310,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[98]
+	mi := &file_node_v1_node_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6232,7 +6323,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{98}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *Link) GetName() string {
@@ -6311,7 +6402,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6323,7 +6414,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[99]
+	mi := &file_node_v1_node_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6336,7 +6427,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{99}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *Route) GetTo() string {
@@ -6387,7 +6478,7 @@ type Socket struct {
 
 func (x *Socket) Reset() {
 	*x = Socket{}
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6399,7 +6490,7 @@ func (x *Socket) String() string {
 func (*Socket) ProtoMessage() {}
 
 func (x *Socket) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[100]
+	mi := &file_node_v1_node_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6412,7 +6503,7 @@ func (x *Socket) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Socket.ProtoReflect.Descriptor instead.
 func (*Socket) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{100}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *Socket) GetProtocol() string {
@@ -6465,7 +6556,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6477,7 +6568,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[101]
+	mi := &file_node_v1_node_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6490,7 +6581,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{101}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *Container) GetId() string {
@@ -6557,7 +6648,7 @@ type File struct {
 
 func (x *File) Reset() {
 	*x = File{}
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6569,7 +6660,7 @@ func (x *File) String() string {
 func (*File) ProtoMessage() {}
 
 func (x *File) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[102]
+	mi := &file_node_v1_node_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6582,7 +6673,7 @@ func (x *File) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use File.ProtoReflect.Descriptor instead.
 func (*File) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{102}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *File) GetName() string {
@@ -6629,7 +6720,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6641,7 +6732,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[103]
+	mi := &file_node_v1_node_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6654,7 +6745,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{103}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *ReadFileRequest) GetPath() string {
@@ -6680,7 +6771,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6692,7 +6783,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[104]
+	mi := &file_node_v1_node_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6705,7 +6796,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{104}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *CaptureRequest) GetLink() string {
@@ -6760,7 +6851,7 @@ type DebugRequest struct {
 
 func (x *DebugRequest) Reset() {
 	*x = DebugRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6772,7 +6863,7 @@ func (x *DebugRequest) String() string {
 func (*DebugRequest) ProtoMessage() {}
 
 func (x *DebugRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[105]
+	mi := &file_node_v1_node_proto_msgTypes[107]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6785,7 +6876,7 @@ func (x *DebugRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugRequest.ProtoReflect.Descriptor instead.
 func (*DebugRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{105}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
 }
 
 func (x *DebugRequest) GetImage() string {
@@ -6842,7 +6933,7 @@ type DebugResponse struct {
 
 func (x *DebugResponse) Reset() {
 	*x = DebugResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6854,7 +6945,7 @@ func (x *DebugResponse) String() string {
 func (*DebugResponse) ProtoMessage() {}
 
 func (x *DebugResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[106]
+	mi := &file_node_v1_node_proto_msgTypes[108]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6867,7 +6958,7 @@ func (x *DebugResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DebugResponse.ProtoReflect.Descriptor instead.
 func (*DebugResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{106}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
 }
 
 func (x *DebugResponse) GetOutput() []byte {
@@ -6899,7 +6990,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6911,7 +7002,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[107]
+	mi := &file_node_v1_node_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6924,7 +7015,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{107}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
 }
 
 type FirmwareVariable struct {
@@ -6938,7 +7029,7 @@ type FirmwareVariable struct {
 
 func (x *FirmwareVariable) Reset() {
 	*x = FirmwareVariable{}
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6950,7 +7041,7 @@ func (x *FirmwareVariable) String() string {
 func (*FirmwareVariable) ProtoMessage() {}
 
 func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[108]
+	mi := &file_node_v1_node_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6963,7 +7054,7 @@ func (x *FirmwareVariable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirmwareVariable.ProtoReflect.Descriptor instead.
 func (*FirmwareVariable) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{108}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
 }
 
 func (x *FirmwareVariable) GetName() string {
@@ -6988,7 +7079,7 @@ type GetBootKeysRequest struct {
 
 func (x *GetBootKeysRequest) Reset() {
 	*x = GetBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7000,7 +7091,7 @@ func (x *GetBootKeysRequest) String() string {
 func (*GetBootKeysRequest) ProtoMessage() {}
 
 func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[109]
+	mi := &file_node_v1_node_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7013,7 +7104,7 @@ func (x *GetBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*GetBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{109}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
 }
 
 type GetBootKeysResponse struct {
@@ -7031,7 +7122,7 @@ type GetBootKeysResponse struct {
 
 func (x *GetBootKeysResponse) Reset() {
 	*x = GetBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7043,7 +7134,7 @@ func (x *GetBootKeysResponse) String() string {
 func (*GetBootKeysResponse) ProtoMessage() {}
 
 func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[110]
+	mi := &file_node_v1_node_proto_msgTypes[112]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7056,7 +7147,7 @@ func (x *GetBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*GetBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{110}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
 }
 
 func (x *GetBootKeysResponse) GetVariables() []*FirmwareVariable {
@@ -7096,7 +7187,7 @@ type ReadBootFileRequest struct {
 
 func (x *ReadBootFileRequest) Reset() {
 	*x = ReadBootFileRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7108,7 +7199,7 @@ func (x *ReadBootFileRequest) String() string {
 func (*ReadBootFileRequest) ProtoMessage() {}
 
 func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[111]
+	mi := &file_node_v1_node_proto_msgTypes[113]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7121,7 +7212,7 @@ func (x *ReadBootFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBootFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadBootFileRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{111}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
 }
 
 func (x *ReadBootFileRequest) GetName() string {
@@ -7144,7 +7235,7 @@ type ReplaceBootKeysRequest struct {
 
 func (x *ReplaceBootKeysRequest) Reset() {
 	*x = ReplaceBootKeysRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7156,7 +7247,7 @@ func (x *ReplaceBootKeysRequest) String() string {
 func (*ReplaceBootKeysRequest) ProtoMessage() {}
 
 func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[112]
+	mi := &file_node_v1_node_proto_msgTypes[114]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7169,7 +7260,7 @@ func (x *ReplaceBootKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{112}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
 }
 
 func (x *ReplaceBootKeysRequest) GetBefore() []*FirmwareVariable {
@@ -7201,7 +7292,7 @@ type ReplaceBootKeysResponse struct {
 
 func (x *ReplaceBootKeysResponse) Reset() {
 	*x = ReplaceBootKeysResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7213,7 +7304,7 @@ func (x *ReplaceBootKeysResponse) String() string {
 func (*ReplaceBootKeysResponse) ProtoMessage() {}
 
 func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[113]
+	mi := &file_node_v1_node_proto_msgTypes[115]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7226,7 +7317,7 @@ func (x *ReplaceBootKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceBootKeysResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceBootKeysResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{113}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
 }
 
 type PrepareFirmwareUpdateRequest struct {
@@ -7239,7 +7330,7 @@ type PrepareFirmwareUpdateRequest struct {
 
 func (x *PrepareFirmwareUpdateRequest) Reset() {
 	*x = PrepareFirmwareUpdateRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7251,7 +7342,7 @@ func (x *PrepareFirmwareUpdateRequest) String() string {
 func (*PrepareFirmwareUpdateRequest) ProtoMessage() {}
 
 func (x *PrepareFirmwareUpdateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[114]
+	mi := &file_node_v1_node_proto_msgTypes[116]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7264,7 +7355,7 @@ func (x *PrepareFirmwareUpdateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareFirmwareUpdateRequest.ProtoReflect.Descriptor instead.
 func (*PrepareFirmwareUpdateRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{114}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
 }
 
 func (x *PrepareFirmwareUpdateRequest) GetWithin() *durationpb.Duration {
@@ -7284,7 +7375,7 @@ type PrepareFirmwareUpdateResponse struct {
 
 func (x *PrepareFirmwareUpdateResponse) Reset() {
 	*x = PrepareFirmwareUpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7296,7 +7387,7 @@ func (x *PrepareFirmwareUpdateResponse) String() string {
 func (*PrepareFirmwareUpdateResponse) ProtoMessage() {}
 
 func (x *PrepareFirmwareUpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[115]
+	mi := &file_node_v1_node_proto_msgTypes[117]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7309,7 +7400,7 @@ func (x *PrepareFirmwareUpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareFirmwareUpdateResponse.ProtoReflect.Descriptor instead.
 func (*PrepareFirmwareUpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{115}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
 }
 
 func (x *PrepareFirmwareUpdateResponse) GetNeedless() bool {
@@ -7329,7 +7420,7 @@ type ExamineDiskRequest struct {
 
 func (x *ExamineDiskRequest) Reset() {
 	*x = ExamineDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7341,7 +7432,7 @@ func (x *ExamineDiskRequest) String() string {
 func (*ExamineDiskRequest) ProtoMessage() {}
 
 func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[116]
+	mi := &file_node_v1_node_proto_msgTypes[118]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7354,7 +7445,7 @@ func (x *ExamineDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskRequest.ProtoReflect.Descriptor instead.
 func (*ExamineDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{116}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
 }
 
 func (x *ExamineDiskRequest) GetDisk() string {
@@ -7381,7 +7472,7 @@ type ExamineDiskResponse struct {
 
 func (x *ExamineDiskResponse) Reset() {
 	*x = ExamineDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7393,7 +7484,7 @@ func (x *ExamineDiskResponse) String() string {
 func (*ExamineDiskResponse) ProtoMessage() {}
 
 func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[117]
+	mi := &file_node_v1_node_proto_msgTypes[119]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7406,7 +7497,7 @@ func (x *ExamineDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExamineDiskResponse.ProtoReflect.Descriptor instead.
 func (*ExamineDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{117}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
 }
 
 func (x *ExamineDiskResponse) GetId() string {
@@ -7454,7 +7545,7 @@ type AdoptDiskRequest struct {
 
 func (x *AdoptDiskRequest) Reset() {
 	*x = AdoptDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7466,7 +7557,7 @@ func (x *AdoptDiskRequest) String() string {
 func (*AdoptDiskRequest) ProtoMessage() {}
 
 func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[118]
+	mi := &file_node_v1_node_proto_msgTypes[120]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7479,7 +7570,7 @@ func (x *AdoptDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskRequest.ProtoReflect.Descriptor instead.
 func (*AdoptDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{118}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
 }
 
 func (x *AdoptDiskRequest) GetId() string {
@@ -7508,7 +7599,7 @@ type AdoptDiskResponse struct {
 
 func (x *AdoptDiskResponse) Reset() {
 	*x = AdoptDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7520,7 +7611,7 @@ func (x *AdoptDiskResponse) String() string {
 func (*AdoptDiskResponse) ProtoMessage() {}
 
 func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[119]
+	mi := &file_node_v1_node_proto_msgTypes[121]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7533,7 +7624,7 @@ func (x *AdoptDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AdoptDiskResponse.ProtoReflect.Descriptor instead.
 func (*AdoptDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{119}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
 }
 
 func (x *AdoptDiskResponse) GetEtcdData() []string {
@@ -7559,7 +7650,7 @@ type WipeDiskRequest struct {
 
 func (x *WipeDiskRequest) Reset() {
 	*x = WipeDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7571,7 +7662,7 @@ func (x *WipeDiskRequest) String() string {
 func (*WipeDiskRequest) ProtoMessage() {}
 
 func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[120]
+	mi := &file_node_v1_node_proto_msgTypes[122]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7584,7 +7675,7 @@ func (x *WipeDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskRequest.ProtoReflect.Descriptor instead.
 func (*WipeDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{120}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
 }
 
 func (x *WipeDiskRequest) GetId() string {
@@ -7602,7 +7693,7 @@ type WipeDiskResponse struct {
 
 func (x *WipeDiskResponse) Reset() {
 	*x = WipeDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7614,7 +7705,7 @@ func (x *WipeDiskResponse) String() string {
 func (*WipeDiskResponse) ProtoMessage() {}
 
 func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[121]
+	mi := &file_node_v1_node_proto_msgTypes[123]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7627,7 +7718,7 @@ func (x *WipeDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WipeDiskResponse.ProtoReflect.Descriptor instead.
 func (*WipeDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{121}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
 }
 
 type GetMirrorRequest struct {
@@ -7638,7 +7729,7 @@ type GetMirrorRequest struct {
 
 func (x *GetMirrorRequest) Reset() {
 	*x = GetMirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7650,7 +7741,7 @@ func (x *GetMirrorRequest) String() string {
 func (*GetMirrorRequest) ProtoMessage() {}
 
 func (x *GetMirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[122]
+	mi := &file_node_v1_node_proto_msgTypes[124]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7663,7 +7754,7 @@ func (x *GetMirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMirrorRequest.ProtoReflect.Descriptor instead.
 func (*GetMirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{122}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
 }
 
 type GetMirrorResponse struct {
@@ -7678,7 +7769,7 @@ type GetMirrorResponse struct {
 
 func (x *GetMirrorResponse) Reset() {
 	*x = GetMirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7690,7 +7781,7 @@ func (x *GetMirrorResponse) String() string {
 func (*GetMirrorResponse) ProtoMessage() {}
 
 func (x *GetMirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[123]
+	mi := &file_node_v1_node_proto_msgTypes[125]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7703,7 +7794,7 @@ func (x *GetMirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMirrorResponse.ProtoReflect.Descriptor instead.
 func (*GetMirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{123}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
 }
 
 func (x *GetMirrorResponse) GetRunning() bool {
@@ -7735,7 +7826,7 @@ type MirrorHalf struct {
 
 func (x *MirrorHalf) Reset() {
 	*x = MirrorHalf{}
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7747,7 +7838,7 @@ func (x *MirrorHalf) String() string {
 func (*MirrorHalf) ProtoMessage() {}
 
 func (x *MirrorHalf) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[124]
+	mi := &file_node_v1_node_proto_msgTypes[126]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7760,7 +7851,7 @@ func (x *MirrorHalf) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorHalf.ProtoReflect.Descriptor instead.
 func (*MirrorHalf) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{124}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
 }
 
 func (x *MirrorHalf) GetDisk() string {
@@ -7808,7 +7899,7 @@ type RebuildMirrorRequest struct {
 
 func (x *RebuildMirrorRequest) Reset() {
 	*x = RebuildMirrorRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7820,7 +7911,7 @@ func (x *RebuildMirrorRequest) String() string {
 func (*RebuildMirrorRequest) ProtoMessage() {}
 
 func (x *RebuildMirrorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[125]
+	mi := &file_node_v1_node_proto_msgTypes[127]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7833,7 +7924,7 @@ func (x *RebuildMirrorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebuildMirrorRequest.ProtoReflect.Descriptor instead.
 func (*RebuildMirrorRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{125}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
 }
 
 func (x *RebuildMirrorRequest) GetId() string {
@@ -7851,7 +7942,7 @@ type RebuildMirrorResponse struct {
 
 func (x *RebuildMirrorResponse) Reset() {
 	*x = RebuildMirrorResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7863,7 +7954,7 @@ func (x *RebuildMirrorResponse) String() string {
 func (*RebuildMirrorResponse) ProtoMessage() {}
 
 func (x *RebuildMirrorResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[126]
+	mi := &file_node_v1_node_proto_msgTypes[128]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7876,7 +7967,7 @@ func (x *RebuildMirrorResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RebuildMirrorResponse.ProtoReflect.Descriptor instead.
 func (*RebuildMirrorResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{126}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
 }
 
 type UseMirrorHalfRequest struct {
@@ -7891,7 +7982,7 @@ type UseMirrorHalfRequest struct {
 
 func (x *UseMirrorHalfRequest) Reset() {
 	*x = UseMirrorHalfRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7903,7 +7994,7 @@ func (x *UseMirrorHalfRequest) String() string {
 func (*UseMirrorHalfRequest) ProtoMessage() {}
 
 func (x *UseMirrorHalfRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[127]
+	mi := &file_node_v1_node_proto_msgTypes[129]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7916,7 +8007,7 @@ func (x *UseMirrorHalfRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseMirrorHalfRequest.ProtoReflect.Descriptor instead.
 func (*UseMirrorHalfRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{127}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
 }
 
 func (x *UseMirrorHalfRequest) GetDisk() string {
@@ -7941,7 +8032,7 @@ type UseMirrorHalfResponse struct {
 
 func (x *UseMirrorHalfResponse) Reset() {
 	*x = UseMirrorHalfResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7953,7 +8044,7 @@ func (x *UseMirrorHalfResponse) String() string {
 func (*UseMirrorHalfResponse) ProtoMessage() {}
 
 func (x *UseMirrorHalfResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[128]
+	mi := &file_node_v1_node_proto_msgTypes[130]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7966,7 +8057,7 @@ func (x *UseMirrorHalfResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseMirrorHalfResponse.ProtoReflect.Descriptor instead.
 func (*UseMirrorHalfResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{128}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
 }
 
 type RepairDiskRequest struct {
@@ -7981,7 +8072,7 @@ type RepairDiskRequest struct {
 
 func (x *RepairDiskRequest) Reset() {
 	*x = RepairDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7993,7 +8084,7 @@ func (x *RepairDiskRequest) String() string {
 func (*RepairDiskRequest) ProtoMessage() {}
 
 func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[129]
+	mi := &file_node_v1_node_proto_msgTypes[131]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8006,7 +8097,7 @@ func (x *RepairDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskRequest.ProtoReflect.Descriptor instead.
 func (*RepairDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{129}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
 }
 
 func (x *RepairDiskRequest) GetFilesystem() string {
@@ -8035,7 +8126,7 @@ type RepairDiskResponse struct {
 
 func (x *RepairDiskResponse) Reset() {
 	*x = RepairDiskResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8047,7 +8138,7 @@ func (x *RepairDiskResponse) String() string {
 func (*RepairDiskResponse) ProtoMessage() {}
 
 func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[130]
+	mi := &file_node_v1_node_proto_msgTypes[132]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8060,7 +8151,7 @@ func (x *RepairDiskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RepairDiskResponse.ProtoReflect.Descriptor instead.
 func (*RepairDiskResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{130}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
 }
 
 func (x *RepairDiskResponse) GetReport() string {
@@ -8088,7 +8179,7 @@ type BackUpDiskRequest struct {
 
 func (x *BackUpDiskRequest) Reset() {
 	*x = BackUpDiskRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8100,7 +8191,7 @@ func (x *BackUpDiskRequest) String() string {
 func (*BackUpDiskRequest) ProtoMessage() {}
 
 func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[131]
+	mi := &file_node_v1_node_proto_msgTypes[133]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8113,7 +8204,7 @@ func (x *BackUpDiskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpDiskRequest.ProtoReflect.Descriptor instead.
 func (*BackUpDiskRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{131}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
 }
 
 func (x *BackUpDiskRequest) GetName() string {
@@ -8138,7 +8229,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8150,7 +8241,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[132]
+	mi := &file_node_v1_node_proto_msgTypes[134]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8163,7 +8254,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{132}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
 }
 
 type TrySlotRequest struct {
@@ -8183,7 +8274,7 @@ type TrySlotRequest struct {
 
 func (x *TrySlotRequest) Reset() {
 	*x = TrySlotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8195,7 +8286,7 @@ func (x *TrySlotRequest) String() string {
 func (*TrySlotRequest) ProtoMessage() {}
 
 func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[133]
+	mi := &file_node_v1_node_proto_msgTypes[135]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8208,7 +8299,7 @@ func (x *TrySlotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotRequest.ProtoReflect.Descriptor instead.
 func (*TrySlotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{133}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
 }
 
 func (x *TrySlotRequest) GetVersion() string {
@@ -8247,7 +8338,7 @@ type TrySlotResponse struct {
 
 func (x *TrySlotResponse) Reset() {
 	*x = TrySlotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8259,7 +8350,7 @@ func (x *TrySlotResponse) String() string {
 func (*TrySlotResponse) ProtoMessage() {}
 
 func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[134]
+	mi := &file_node_v1_node_proto_msgTypes[136]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8272,7 +8363,7 @@ func (x *TrySlotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrySlotResponse.ProtoReflect.Descriptor instead.
 func (*TrySlotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{134}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
 }
 
 type SnapshotRequest struct {
@@ -8283,7 +8374,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8295,7 +8386,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[135]
+	mi := &file_node_v1_node_proto_msgTypes[137]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8308,7 +8399,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{135}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
 }
 
 type SnapshotResponse struct {
@@ -8320,7 +8411,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8332,7 +8423,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[136]
+	mi := &file_node_v1_node_proto_msgTypes[138]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8345,7 +8436,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{136}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
 }
 
 func (x *SnapshotResponse) GetPath() string {
@@ -8364,7 +8455,7 @@ type UnlockRequest struct {
 
 func (x *UnlockRequest) Reset() {
 	*x = UnlockRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8376,7 +8467,7 @@ func (x *UnlockRequest) String() string {
 func (*UnlockRequest) ProtoMessage() {}
 
 func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[137]
+	mi := &file_node_v1_node_proto_msgTypes[139]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8389,7 +8480,7 @@ func (x *UnlockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockRequest.ProtoReflect.Descriptor instead.
 func (*UnlockRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{137}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
 }
 
 func (x *UnlockRequest) GetPassphrase() []byte {
@@ -8409,7 +8500,7 @@ type UnlockResponse struct {
 
 func (x *UnlockResponse) Reset() {
 	*x = UnlockResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8421,7 +8512,7 @@ func (x *UnlockResponse) String() string {
 func (*UnlockResponse) ProtoMessage() {}
 
 func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[138]
+	mi := &file_node_v1_node_proto_msgTypes[140]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8434,7 +8525,7 @@ func (x *UnlockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnlockResponse.ProtoReflect.Descriptor instead.
 func (*UnlockResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{138}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
 }
 
 func (x *UnlockResponse) GetWarning() string {
@@ -8458,7 +8549,7 @@ type ResetRequest struct {
 
 func (x *ResetRequest) Reset() {
 	*x = ResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8470,7 +8561,7 @@ func (x *ResetRequest) String() string {
 func (*ResetRequest) ProtoMessage() {}
 
 func (x *ResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[139]
+	mi := &file_node_v1_node_proto_msgTypes[141]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8483,7 +8574,7 @@ func (x *ResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetRequest.ProtoReflect.Descriptor instead.
 func (*ResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{139}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
 }
 
 func (x *ResetRequest) GetBootId() string {
@@ -8517,7 +8608,7 @@ type ResetResponse struct {
 
 func (x *ResetResponse) Reset() {
 	*x = ResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8529,7 +8620,7 @@ func (x *ResetResponse) String() string {
 func (*ResetResponse) ProtoMessage() {}
 
 func (x *ResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[140]
+	mi := &file_node_v1_node_proto_msgTypes[142]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8542,7 +8633,7 @@ func (x *ResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetResponse.ProtoReflect.Descriptor instead.
 func (*ResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{140}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
 }
 
 func (x *ResetResponse) GetLeft() []string {
@@ -8560,7 +8651,7 @@ type PlanResetRequest struct {
 
 func (x *PlanResetRequest) Reset() {
 	*x = PlanResetRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8572,7 +8663,7 @@ func (x *PlanResetRequest) String() string {
 func (*PlanResetRequest) ProtoMessage() {}
 
 func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[141]
+	mi := &file_node_v1_node_proto_msgTypes[143]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8585,7 +8676,7 @@ func (x *PlanResetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetRequest.ProtoReflect.Descriptor instead.
 func (*PlanResetRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{141}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
 }
 
 type PlanResetResponse struct {
@@ -8600,7 +8691,7 @@ type PlanResetResponse struct {
 
 func (x *PlanResetResponse) Reset() {
 	*x = PlanResetResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8612,7 +8703,7 @@ func (x *PlanResetResponse) String() string {
 func (*PlanResetResponse) ProtoMessage() {}
 
 func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[142]
+	mi := &file_node_v1_node_proto_msgTypes[144]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8625,7 +8716,7 @@ func (x *PlanResetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResetResponse.ProtoReflect.Descriptor instead.
 func (*PlanResetResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{142}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
 }
 
 func (x *PlanResetResponse) GetErased() []string {
@@ -8650,7 +8741,7 @@ type TakeBackupRequest struct {
 
 func (x *TakeBackupRequest) Reset() {
 	*x = TakeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8662,7 +8753,7 @@ func (x *TakeBackupRequest) String() string {
 func (*TakeBackupRequest) ProtoMessage() {}
 
 func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[143]
+	mi := &file_node_v1_node_proto_msgTypes[145]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8675,7 +8766,7 @@ func (x *TakeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{143}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
 }
 
 type TakeWholeBackupRequest struct {
@@ -8686,7 +8777,7 @@ type TakeWholeBackupRequest struct {
 
 func (x *TakeWholeBackupRequest) Reset() {
 	*x = TakeWholeBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8698,7 +8789,7 @@ func (x *TakeWholeBackupRequest) String() string {
 func (*TakeWholeBackupRequest) ProtoMessage() {}
 
 func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[144]
+	mi := &file_node_v1_node_proto_msgTypes[146]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8711,7 +8802,7 @@ func (x *TakeWholeBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeWholeBackupRequest.ProtoReflect.Descriptor instead.
 func (*TakeWholeBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{144}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
 }
 
 type TakeWholeBackupResponse struct {
@@ -8728,7 +8819,7 @@ type TakeWholeBackupResponse struct {
 
 func (x *TakeWholeBackupResponse) Reset() {
 	*x = TakeWholeBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8740,7 +8831,7 @@ func (x *TakeWholeBackupResponse) String() string {
 func (*TakeWholeBackupResponse) ProtoMessage() {}
 
 func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[145]
+	mi := &file_node_v1_node_proto_msgTypes[147]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8753,7 +8844,7 @@ func (x *TakeWholeBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeWholeBackupResponse.ProtoReflect.Descriptor instead.
 func (*TakeWholeBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{145}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
 }
 
 func (x *TakeWholeBackupResponse) GetPart() isTakeWholeBackupResponse_Part {
@@ -8831,7 +8922,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8843,7 +8934,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[146]
+	mi := &file_node_v1_node_proto_msgTypes[148]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8856,7 +8947,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{146}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
 }
 
 func (x *BackupProgress) GetVolumes() int32 {
@@ -8906,7 +8997,7 @@ type BackupSummary struct {
 
 func (x *BackupSummary) Reset() {
 	*x = BackupSummary{}
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8918,7 +9009,7 @@ func (x *BackupSummary) String() string {
 func (*BackupSummary) ProtoMessage() {}
 
 func (x *BackupSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[147]
+	mi := &file_node_v1_node_proto_msgTypes[149]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8931,7 +9022,7 @@ func (x *BackupSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSummary.ProtoReflect.Descriptor instead.
 func (*BackupSummary) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{147}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
 }
 
 func (x *BackupSummary) GetVolumes() []*BackupVolume {
@@ -8968,7 +9059,7 @@ type BackupVolume struct {
 
 func (x *BackupVolume) Reset() {
 	*x = BackupVolume{}
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -8980,7 +9071,7 @@ func (x *BackupVolume) String() string {
 func (*BackupVolume) ProtoMessage() {}
 
 func (x *BackupVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[148]
+	mi := &file_node_v1_node_proto_msgTypes[150]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -8993,7 +9084,7 @@ func (x *BackupVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupVolume.ProtoReflect.Descriptor instead.
 func (*BackupVolume) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{148}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
 }
 
 func (x *BackupVolume) GetName() string {
@@ -9053,7 +9144,7 @@ type ListBackupsRequest struct {
 
 func (x *ListBackupsRequest) Reset() {
 	*x = ListBackupsRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9065,7 +9156,7 @@ func (x *ListBackupsRequest) String() string {
 func (*ListBackupsRequest) ProtoMessage() {}
 
 func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[149]
+	mi := &file_node_v1_node_proto_msgTypes[151]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9078,7 +9169,7 @@ func (x *ListBackupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsRequest.ProtoReflect.Descriptor instead.
 func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{149}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
 }
 
 type ListBackupsResponse struct {
@@ -9092,7 +9183,7 @@ type ListBackupsResponse struct {
 
 func (x *ListBackupsResponse) Reset() {
 	*x = ListBackupsResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9104,7 +9195,7 @@ func (x *ListBackupsResponse) String() string {
 func (*ListBackupsResponse) ProtoMessage() {}
 
 func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[150]
+	mi := &file_node_v1_node_proto_msgTypes[152]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9117,7 +9208,7 @@ func (x *ListBackupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBackupsResponse.ProtoReflect.Descriptor instead.
 func (*ListBackupsResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{150}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
 }
 
 func (x *ListBackupsResponse) GetBackups() []*Backup {
@@ -9147,7 +9238,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_node_v1_node_proto_msgTypes[151]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9159,7 +9250,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[151]
+	mi := &file_node_v1_node_proto_msgTypes[153]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9172,7 +9263,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{151}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
 }
 
 func (x *Backup) GetName() string {
@@ -9212,7 +9303,7 @@ type FetchBackupRequest struct {
 
 func (x *FetchBackupRequest) Reset() {
 	*x = FetchBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[152]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9224,7 +9315,7 @@ func (x *FetchBackupRequest) String() string {
 func (*FetchBackupRequest) ProtoMessage() {}
 
 func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[152]
+	mi := &file_node_v1_node_proto_msgTypes[154]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9237,7 +9328,7 @@ func (x *FetchBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchBackupRequest.ProtoReflect.Descriptor instead.
 func (*FetchBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{152}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
 }
 
 func (x *FetchBackupRequest) GetName() string {
@@ -9256,7 +9347,7 @@ type DeleteBackupRequest struct {
 
 func (x *DeleteBackupRequest) Reset() {
 	*x = DeleteBackupRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[153]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9268,7 +9359,7 @@ func (x *DeleteBackupRequest) String() string {
 func (*DeleteBackupRequest) ProtoMessage() {}
 
 func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[153]
+	mi := &file_node_v1_node_proto_msgTypes[155]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9281,7 +9372,7 @@ func (x *DeleteBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupRequest.ProtoReflect.Descriptor instead.
 func (*DeleteBackupRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{153}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
 }
 
 func (x *DeleteBackupRequest) GetName() string {
@@ -9299,7 +9390,7 @@ type DeleteBackupResponse struct {
 
 func (x *DeleteBackupResponse) Reset() {
 	*x = DeleteBackupResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[154]
+	mi := &file_node_v1_node_proto_msgTypes[156]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9311,7 +9402,7 @@ func (x *DeleteBackupResponse) String() string {
 func (*DeleteBackupResponse) ProtoMessage() {}
 
 func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[154]
+	mi := &file_node_v1_node_proto_msgTypes[156]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9324,7 +9415,7 @@ func (x *DeleteBackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteBackupResponse.ProtoReflect.Descriptor instead.
 func (*DeleteBackupResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{154}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{156}
 }
 
 type RestoreRequest struct {
@@ -9344,7 +9435,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[155]
+	mi := &file_node_v1_node_proto_msgTypes[157]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9356,7 +9447,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[155]
+	mi := &file_node_v1_node_proto_msgTypes[157]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9369,7 +9460,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{155}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{157}
 }
 
 func (x *RestoreRequest) GetFileKey() []byte {
@@ -9415,7 +9506,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[156]
+	mi := &file_node_v1_node_proto_msgTypes[158]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9427,7 +9518,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[156]
+	mi := &file_node_v1_node_proto_msgTypes[158]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9440,7 +9531,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{156}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{158}
 }
 
 type ListVolumeDirectoriesRequest struct {
@@ -9451,7 +9542,7 @@ type ListVolumeDirectoriesRequest struct {
 
 func (x *ListVolumeDirectoriesRequest) Reset() {
 	*x = ListVolumeDirectoriesRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[157]
+	mi := &file_node_v1_node_proto_msgTypes[159]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9463,7 +9554,7 @@ func (x *ListVolumeDirectoriesRequest) String() string {
 func (*ListVolumeDirectoriesRequest) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[157]
+	mi := &file_node_v1_node_proto_msgTypes[159]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9476,7 +9567,7 @@ func (x *ListVolumeDirectoriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesRequest.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{157}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{159}
 }
 
 type ListVolumeDirectoriesResponse struct {
@@ -9490,7 +9581,7 @@ type ListVolumeDirectoriesResponse struct {
 
 func (x *ListVolumeDirectoriesResponse) Reset() {
 	*x = ListVolumeDirectoriesResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[158]
+	mi := &file_node_v1_node_proto_msgTypes[160]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9502,7 +9593,7 @@ func (x *ListVolumeDirectoriesResponse) String() string {
 func (*ListVolumeDirectoriesResponse) ProtoMessage() {}
 
 func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[158]
+	mi := &file_node_v1_node_proto_msgTypes[160]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9515,7 +9606,7 @@ func (x *ListVolumeDirectoriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListVolumeDirectoriesResponse.ProtoReflect.Descriptor instead.
 func (*ListVolumeDirectoriesResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{158}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{160}
 }
 
 func (x *ListVolumeDirectoriesResponse) GetMachineId() string {
@@ -9547,7 +9638,7 @@ type VolumeDisk struct {
 
 func (x *VolumeDisk) Reset() {
 	*x = VolumeDisk{}
-	mi := &file_node_v1_node_proto_msgTypes[159]
+	mi := &file_node_v1_node_proto_msgTypes[161]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9559,7 +9650,7 @@ func (x *VolumeDisk) String() string {
 func (*VolumeDisk) ProtoMessage() {}
 
 func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[159]
+	mi := &file_node_v1_node_proto_msgTypes[161]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9572,7 +9663,7 @@ func (x *VolumeDisk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDisk.ProtoReflect.Descriptor instead.
 func (*VolumeDisk) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{159}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{161}
 }
 
 func (x *VolumeDisk) GetName() string {
@@ -9614,7 +9705,7 @@ type VolumeDirectory struct {
 
 func (x *VolumeDirectory) Reset() {
 	*x = VolumeDirectory{}
-	mi := &file_node_v1_node_proto_msgTypes[160]
+	mi := &file_node_v1_node_proto_msgTypes[162]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9626,7 +9717,7 @@ func (x *VolumeDirectory) String() string {
 func (*VolumeDirectory) ProtoMessage() {}
 
 func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[160]
+	mi := &file_node_v1_node_proto_msgTypes[162]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9639,7 +9730,7 @@ func (x *VolumeDirectory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeDirectory.ProtoReflect.Descriptor instead.
 func (*VolumeDirectory) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{160}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{162}
 }
 
 func (x *VolumeDirectory) GetName() string {
@@ -9685,7 +9776,7 @@ type RestoreVolumeRequest struct {
 
 func (x *RestoreVolumeRequest) Reset() {
 	*x = RestoreVolumeRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[161]
+	mi := &file_node_v1_node_proto_msgTypes[163]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9697,7 +9788,7 @@ func (x *RestoreVolumeRequest) String() string {
 func (*RestoreVolumeRequest) ProtoMessage() {}
 
 func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[161]
+	mi := &file_node_v1_node_proto_msgTypes[163]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9710,7 +9801,7 @@ func (x *RestoreVolumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeRequest.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{161}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{163}
 }
 
 func (x *RestoreVolumeRequest) GetName() string {
@@ -9793,7 +9884,7 @@ type RestoreVolumeResponse struct {
 
 func (x *RestoreVolumeResponse) Reset() {
 	*x = RestoreVolumeResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[162]
+	mi := &file_node_v1_node_proto_msgTypes[164]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9805,7 +9896,7 @@ func (x *RestoreVolumeResponse) String() string {
 func (*RestoreVolumeResponse) ProtoMessage() {}
 
 func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[162]
+	mi := &file_node_v1_node_proto_msgTypes[164]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9818,7 +9909,7 @@ func (x *RestoreVolumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreVolumeResponse.ProtoReflect.Descriptor instead.
 func (*RestoreVolumeResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{162}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{164}
 }
 
 func (x *RestoreVolumeResponse) GetReplaced() bool {
@@ -9838,7 +9929,7 @@ type RecoverQuorumRequest struct {
 
 func (x *RecoverQuorumRequest) Reset() {
 	*x = RecoverQuorumRequest{}
-	mi := &file_node_v1_node_proto_msgTypes[163]
+	mi := &file_node_v1_node_proto_msgTypes[165]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9850,7 +9941,7 @@ func (x *RecoverQuorumRequest) String() string {
 func (*RecoverQuorumRequest) ProtoMessage() {}
 
 func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[163]
+	mi := &file_node_v1_node_proto_msgTypes[165]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9863,7 +9954,7 @@ func (x *RecoverQuorumRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumRequest.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumRequest) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{163}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{165}
 }
 
 func (x *RecoverQuorumRequest) GetDryRun() bool {
@@ -9885,7 +9976,7 @@ type RecoverQuorumResponse struct {
 
 func (x *RecoverQuorumResponse) Reset() {
 	*x = RecoverQuorumResponse{}
-	mi := &file_node_v1_node_proto_msgTypes[164]
+	mi := &file_node_v1_node_proto_msgTypes[166]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -9897,7 +9988,7 @@ func (x *RecoverQuorumResponse) String() string {
 func (*RecoverQuorumResponse) ProtoMessage() {}
 
 func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_node_v1_node_proto_msgTypes[164]
+	mi := &file_node_v1_node_proto_msgTypes[166]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -9910,7 +10001,7 @@ func (x *RecoverQuorumResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecoverQuorumResponse.ProtoReflect.Descriptor instead.
 func (*RecoverQuorumResponse) Descriptor() ([]byte, []int) {
-	return file_node_v1_node_proto_rawDescGZIP(), []int{164}
+	return file_node_v1_node_proto_rawDescGZIP(), []int{166}
 }
 
 func (x *RecoverQuorumResponse) GetRevision() int64 {
@@ -9936,7 +10027,9 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\"I\n" +
 	"\x0fContactResponse\x12\x14\n" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12 \n" +
-	"\vauthorities\x18\x02 \x01(\fR\vauthorities\"8\n" +
+	"\vauthorities\x18\x02 \x01(\fR\vauthorities\"\x13\n" +
+	"\x11EndContactRequest\"\x14\n" +
+	"\x12EndContactResponse\"8\n" +
 	"\fAdoptRequest\x12\x14\n" +
 	"\x05proof\x18\x01 \x01(\fR\x05proof\x12\x12\n" +
 	"\x04seed\x18\x02 \x01(\fR\x04seed\"\x0f\n" +
@@ -10233,21 +10326,23 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\x04uses\x18\x04 \x01(\x05R\x04uses\x12\x12\n" +
 	"\x04used\x18\x05 \x01(\x05R\x04used\x12\x14\n" +
 	"\x05state\x18\x06 \x01(\tR\x05state\x12\x14\n" +
-	"\x05group\x18\a \x01(\tR\x05group\"\x81\x01\n" +
+	"\x05group\x18\a \x01(\tR\x05group\"\x9b\x01\n" +
 	"\x12CreateTokenRequest\x12\x14\n" +
 	"\x05roles\x18\x01 \x03(\tR\x05roles\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x12\n" +
 	"\x04uses\x18\x03 \x01(\x05R\x04uses\x12\x14\n" +
-	"\x05group\x18\x04 \x01(\tR\x05group\"y\n" +
+	"\x05group\x18\x04 \x01(\tR\x05group\x12\x18\n" +
+	"\awatched\x18\x05 \x01(\bR\awatched\"y\n" +
 	"\x13CreateTokenResponse\x12,\n" +
 	"\x05token\x18\x01 \x01(\v2\x16.keelson.node.v1.TokenR\x05token\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12 \n" +
 	"\vcontrollers\x18\x03 \x03(\tR\vcontrollers\"\x13\n" +
 	"\x11ListTokensRequest\"D\n" +
 	"\x12ListTokensResponse\x12.\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x16.keelson.node.v1.TokenR\x06tokens\"$\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x16.keelson.node.v1.TokenR\x06tokens\"<\n" +
 	"\x12RevokeTokenRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06forget\x18\x02 \x01(\bR\x06forget\"\x15\n" +
 	"\x13RevokeTokenResponse\";\n" +
 	"\x0fSetRolesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
@@ -10627,9 +10722,11 @@ const file_node_v1_node_proto_rawDesc = "" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"O\n" +
 	"\x15RecoverQuorumResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x03R\brevision\x12\x1a\n" +
-	"\bunseated\x18\x02 \x03(\tR\bunseated2\xfd\f\n" +
+	"\bunseated\x18\x02 \x03(\tR\bunseated2\xd4\r\n" +
 	"\x04Node\x12L\n" +
-	"\aContact\x12\x1f.keelson.node.v1.ContactRequest\x1a .keelson.node.v1.ContactResponse\x12F\n" +
+	"\aContact\x12\x1f.keelson.node.v1.ContactRequest\x1a .keelson.node.v1.ContactResponse\x12U\n" +
+	"\n" +
+	"EndContact\x12\".keelson.node.v1.EndContactRequest\x1a#.keelson.node.v1.EndContactResponse\x12F\n" +
 	"\x05Adopt\x12\x1d.keelson.node.v1.AdoptRequest\x1a\x1e.keelson.node.v1.AdoptResponse\x12I\n" +
 	"\x06Status\x12\x1e.keelson.node.v1.StatusRequest\x1a\x1f.keelson.node.v1.StatusResponse\x12[\n" +
 	"\fListServices\x12$.keelson.node.v1.ListServicesRequest\x1a%.keelson.node.v1.ListServicesResponse\x12a\n" +
@@ -10723,389 +10820,393 @@ func file_node_v1_node_proto_rawDescGZIP() []byte {
 	return file_node_v1_node_proto_rawDescData
 }
 
-var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 166)
+var file_node_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 168)
 var file_node_v1_node_proto_goTypes = []any{
 	(*ContactRequest)(nil),                    // 0: keelson.node.v1.ContactRequest
 	(*ContactResponse)(nil),                   // 1: keelson.node.v1.ContactResponse
-	(*AdoptRequest)(nil),                      // 2: keelson.node.v1.AdoptRequest
-	(*AdoptResponse)(nil),                     // 3: keelson.node.v1.AdoptResponse
-	(*StatusRequest)(nil),                     // 4: keelson.node.v1.StatusRequest
-	(*StatusResponse)(nil),                    // 5: keelson.node.v1.StatusResponse
-	(*Condition)(nil),                         // 6: keelson.node.v1.Condition
-	(*OwnerKeys)(nil),                         // 7: keelson.node.v1.OwnerKeys
-	(*ReplaceImageKeyRequest)(nil),            // 8: keelson.node.v1.ReplaceImageKeyRequest
-	(*ReplaceImageKeyResponse)(nil),           // 9: keelson.node.v1.ReplaceImageKeyResponse
-	(*ReplaceRecoveryKeyRequest)(nil),         // 10: keelson.node.v1.ReplaceRecoveryKeyRequest
-	(*ReplaceRecoveryKeyResponse)(nil),        // 11: keelson.node.v1.ReplaceRecoveryKeyResponse
-	(*Protection)(nil),                        // 12: keelson.node.v1.Protection
-	(*Slots)(nil),                             // 13: keelson.node.v1.Slots
-	(*Slot)(nil),                              // 14: keelson.node.v1.Slot
-	(*Rotation)(nil),                          // 15: keelson.node.v1.Rotation
-	(*RotateRootsRequest)(nil),                // 16: keelson.node.v1.RotateRootsRequest
-	(*RotateRootsResponse)(nil),               // 17: keelson.node.v1.RotateRootsResponse
-	(*ListCertificatesRequest)(nil),           // 18: keelson.node.v1.ListCertificatesRequest
-	(*ListCertificatesResponse)(nil),          // 19: keelson.node.v1.ListCertificatesResponse
-	(*Certificate)(nil),                       // 20: keelson.node.v1.Certificate
-	(*User)(nil),                              // 21: keelson.node.v1.User
-	(*ListUsersRequest)(nil),                  // 22: keelson.node.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),                 // 23: keelson.node.v1.ListUsersResponse
-	(*AddUserRequest)(nil),                    // 24: keelson.node.v1.AddUserRequest
-	(*AddUserResponse)(nil),                   // 25: keelson.node.v1.AddUserResponse
-	(*RevokeUserRequest)(nil),                 // 26: keelson.node.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),                // 27: keelson.node.v1.RevokeUserResponse
-	(*Addon)(nil),                             // 28: keelson.node.v1.Addon
-	(*ListServicesRequest)(nil),               // 29: keelson.node.v1.ListServicesRequest
-	(*ListServicesResponse)(nil),              // 30: keelson.node.v1.ListServicesResponse
-	(*Service)(nil),                           // 31: keelson.node.v1.Service
-	(*RestartServiceRequest)(nil),             // 32: keelson.node.v1.RestartServiceRequest
-	(*RestartServiceResponse)(nil),            // 33: keelson.node.v1.RestartServiceResponse
-	(*LogsRequest)(nil),                       // 34: keelson.node.v1.LogsRequest
-	(*LogsResponse)(nil),                      // 35: keelson.node.v1.LogsResponse
-	(*LogEntry)(nil),                          // 36: keelson.node.v1.LogEntry
-	(*ProfileRequest)(nil),                    // 37: keelson.node.v1.ProfileRequest
-	(*ProfileResponse)(nil),                   // 38: keelson.node.v1.ProfileResponse
-	(*IssueKubernetesCredentialRequest)(nil),  // 39: keelson.node.v1.IssueKubernetesCredentialRequest
-	(*IssueKubernetesCredentialResponse)(nil), // 40: keelson.node.v1.IssueKubernetesCredentialResponse
-	(*ImportImagesRequest)(nil),               // 41: keelson.node.v1.ImportImagesRequest
-	(*ImportImagesResponse)(nil),              // 42: keelson.node.v1.ImportImagesResponse
-	(*ListImagesRequest)(nil),                 // 43: keelson.node.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),                // 44: keelson.node.v1.ListImagesResponse
-	(*RemoveImagesRequest)(nil),               // 45: keelson.node.v1.RemoveImagesRequest
-	(*RemoveImagesResponse)(nil),              // 46: keelson.node.v1.RemoveImagesResponse
-	(*Image)(nil),                             // 47: keelson.node.v1.Image
-	(*RebootRequest)(nil),                     // 48: keelson.node.v1.RebootRequest
-	(*RebootResponse)(nil),                    // 49: keelson.node.v1.RebootResponse
-	(*ShutdownRequest)(nil),                   // 50: keelson.node.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),                  // 51: keelson.node.v1.ShutdownResponse
-	(*ListNodesRequest)(nil),                  // 52: keelson.node.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),                 // 53: keelson.node.v1.ListNodesResponse
-	(*Member)(nil),                            // 54: keelson.node.v1.Member
-	(*Applicant)(nil),                         // 55: keelson.node.v1.Applicant
-	(*ReadmitNodeRequest)(nil),                // 56: keelson.node.v1.ReadmitNodeRequest
-	(*ReadmitNodeResponse)(nil),               // 57: keelson.node.v1.ReadmitNodeResponse
-	(*PrepareReadmissionRequest)(nil),         // 58: keelson.node.v1.PrepareReadmissionRequest
-	(*PrepareReadmissionResponse)(nil),        // 59: keelson.node.v1.PrepareReadmissionResponse
-	(*ReadmitRequest)(nil),                    // 60: keelson.node.v1.ReadmitRequest
-	(*ReadmitResponse)(nil),                   // 61: keelson.node.v1.ReadmitResponse
-	(*TunnelRequest)(nil),                     // 62: keelson.node.v1.TunnelRequest
-	(*TunnelResponse)(nil),                    // 63: keelson.node.v1.TunnelResponse
-	(*LocateRequest)(nil),                     // 64: keelson.node.v1.LocateRequest
-	(*LocateResponse)(nil),                    // 65: keelson.node.v1.LocateResponse
-	(*Token)(nil),                             // 66: keelson.node.v1.Token
-	(*CreateTokenRequest)(nil),                // 67: keelson.node.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),               // 68: keelson.node.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),                 // 69: keelson.node.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),                // 70: keelson.node.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),                // 71: keelson.node.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),               // 72: keelson.node.v1.RevokeTokenResponse
-	(*SetRolesRequest)(nil),                   // 73: keelson.node.v1.SetRolesRequest
-	(*SetRolesResponse)(nil),                  // 74: keelson.node.v1.SetRolesResponse
-	(*RemoveNodeRequest)(nil),                 // 75: keelson.node.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil),                // 76: keelson.node.v1.RemoveNodeResponse
-	(*ConfirmConfigRequest)(nil),              // 77: keelson.node.v1.ConfirmConfigRequest
-	(*ConfirmConfigResponse)(nil),             // 78: keelson.node.v1.ConfirmConfigResponse
-	(*GetConfigRequest)(nil),                  // 79: keelson.node.v1.GetConfigRequest
-	(*GetConfigResponse)(nil),                 // 80: keelson.node.v1.GetConfigResponse
-	(*GetManifestsRequest)(nil),               // 81: keelson.node.v1.GetManifestsRequest
-	(*GetManifestsResponse)(nil),              // 82: keelson.node.v1.GetManifestsResponse
-	(*ApplyLargeConfigRequest)(nil),           // 83: keelson.node.v1.ApplyLargeConfigRequest
-	(*ApplyConfigRequest)(nil),                // 84: keelson.node.v1.ApplyConfigRequest
-	(*RollBackConfigRequest)(nil),             // 85: keelson.node.v1.RollBackConfigRequest
-	(*ConfigChange)(nil),                      // 86: keelson.node.v1.ConfigChange
-	(*AddonRemoval)(nil),                      // 87: keelson.node.v1.AddonRemoval
-	(*ConfigEffect)(nil),                      // 88: keelson.node.v1.ConfigEffect
-	(*ListRevisionsRequest)(nil),              // 89: keelson.node.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),             // 90: keelson.node.v1.ListRevisionsResponse
-	(*Revision)(nil),                          // 91: keelson.node.v1.Revision
-	(*Chunk)(nil),                             // 92: keelson.node.v1.Chunk
-	(*InspectRequest)(nil),                    // 93: keelson.node.v1.InspectRequest
-	(*InspectResponse)(nil),                   // 94: keelson.node.v1.InspectResponse
-	(*Process)(nil),                           // 95: keelson.node.v1.Process
-	(*Disk)(nil),                              // 96: keelson.node.v1.Disk
-	(*Mount)(nil),                             // 97: keelson.node.v1.Mount
-	(*Link)(nil),                              // 98: keelson.node.v1.Link
-	(*Route)(nil),                             // 99: keelson.node.v1.Route
-	(*Socket)(nil),                            // 100: keelson.node.v1.Socket
-	(*Container)(nil),                         // 101: keelson.node.v1.Container
-	(*File)(nil),                              // 102: keelson.node.v1.File
-	(*ReadFileRequest)(nil),                   // 103: keelson.node.v1.ReadFileRequest
-	(*CaptureRequest)(nil),                    // 104: keelson.node.v1.CaptureRequest
-	(*DebugRequest)(nil),                      // 105: keelson.node.v1.DebugRequest
-	(*DebugResponse)(nil),                     // 106: keelson.node.v1.DebugResponse
-	(*MetricsRequest)(nil),                    // 107: keelson.node.v1.MetricsRequest
-	(*FirmwareVariable)(nil),                  // 108: keelson.node.v1.FirmwareVariable
-	(*GetBootKeysRequest)(nil),                // 109: keelson.node.v1.GetBootKeysRequest
-	(*GetBootKeysResponse)(nil),               // 110: keelson.node.v1.GetBootKeysResponse
-	(*ReadBootFileRequest)(nil),               // 111: keelson.node.v1.ReadBootFileRequest
-	(*ReplaceBootKeysRequest)(nil),            // 112: keelson.node.v1.ReplaceBootKeysRequest
-	(*ReplaceBootKeysResponse)(nil),           // 113: keelson.node.v1.ReplaceBootKeysResponse
-	(*PrepareFirmwareUpdateRequest)(nil),      // 114: keelson.node.v1.PrepareFirmwareUpdateRequest
-	(*PrepareFirmwareUpdateResponse)(nil),     // 115: keelson.node.v1.PrepareFirmwareUpdateResponse
-	(*ExamineDiskRequest)(nil),                // 116: keelson.node.v1.ExamineDiskRequest
-	(*ExamineDiskResponse)(nil),               // 117: keelson.node.v1.ExamineDiskResponse
-	(*AdoptDiskRequest)(nil),                  // 118: keelson.node.v1.AdoptDiskRequest
-	(*AdoptDiskResponse)(nil),                 // 119: keelson.node.v1.AdoptDiskResponse
-	(*WipeDiskRequest)(nil),                   // 120: keelson.node.v1.WipeDiskRequest
-	(*WipeDiskResponse)(nil),                  // 121: keelson.node.v1.WipeDiskResponse
-	(*GetMirrorRequest)(nil),                  // 122: keelson.node.v1.GetMirrorRequest
-	(*GetMirrorResponse)(nil),                 // 123: keelson.node.v1.GetMirrorResponse
-	(*MirrorHalf)(nil),                        // 124: keelson.node.v1.MirrorHalf
-	(*RebuildMirrorRequest)(nil),              // 125: keelson.node.v1.RebuildMirrorRequest
-	(*RebuildMirrorResponse)(nil),             // 126: keelson.node.v1.RebuildMirrorResponse
-	(*UseMirrorHalfRequest)(nil),              // 127: keelson.node.v1.UseMirrorHalfRequest
-	(*UseMirrorHalfResponse)(nil),             // 128: keelson.node.v1.UseMirrorHalfResponse
-	(*RepairDiskRequest)(nil),                 // 129: keelson.node.v1.RepairDiskRequest
-	(*RepairDiskResponse)(nil),                // 130: keelson.node.v1.RepairDiskResponse
-	(*BackUpDiskRequest)(nil),                 // 131: keelson.node.v1.BackUpDiskRequest
-	(*UpdateResponse)(nil),                    // 132: keelson.node.v1.UpdateResponse
-	(*TrySlotRequest)(nil),                    // 133: keelson.node.v1.TrySlotRequest
-	(*TrySlotResponse)(nil),                   // 134: keelson.node.v1.TrySlotResponse
-	(*SnapshotRequest)(nil),                   // 135: keelson.node.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),                  // 136: keelson.node.v1.SnapshotResponse
-	(*UnlockRequest)(nil),                     // 137: keelson.node.v1.UnlockRequest
-	(*UnlockResponse)(nil),                    // 138: keelson.node.v1.UnlockResponse
-	(*ResetRequest)(nil),                      // 139: keelson.node.v1.ResetRequest
-	(*ResetResponse)(nil),                     // 140: keelson.node.v1.ResetResponse
-	(*PlanResetRequest)(nil),                  // 141: keelson.node.v1.PlanResetRequest
-	(*PlanResetResponse)(nil),                 // 142: keelson.node.v1.PlanResetResponse
-	(*TakeBackupRequest)(nil),                 // 143: keelson.node.v1.TakeBackupRequest
-	(*TakeWholeBackupRequest)(nil),            // 144: keelson.node.v1.TakeWholeBackupRequest
-	(*TakeWholeBackupResponse)(nil),           // 145: keelson.node.v1.TakeWholeBackupResponse
-	(*BackupProgress)(nil),                    // 146: keelson.node.v1.BackupProgress
-	(*BackupSummary)(nil),                     // 147: keelson.node.v1.BackupSummary
-	(*BackupVolume)(nil),                      // 148: keelson.node.v1.BackupVolume
-	(*ListBackupsRequest)(nil),                // 149: keelson.node.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),               // 150: keelson.node.v1.ListBackupsResponse
-	(*Backup)(nil),                            // 151: keelson.node.v1.Backup
-	(*FetchBackupRequest)(nil),                // 152: keelson.node.v1.FetchBackupRequest
-	(*DeleteBackupRequest)(nil),               // 153: keelson.node.v1.DeleteBackupRequest
-	(*DeleteBackupResponse)(nil),              // 154: keelson.node.v1.DeleteBackupResponse
-	(*RestoreRequest)(nil),                    // 155: keelson.node.v1.RestoreRequest
-	(*RestoreResponse)(nil),                   // 156: keelson.node.v1.RestoreResponse
-	(*ListVolumeDirectoriesRequest)(nil),      // 157: keelson.node.v1.ListVolumeDirectoriesRequest
-	(*ListVolumeDirectoriesResponse)(nil),     // 158: keelson.node.v1.ListVolumeDirectoriesResponse
-	(*VolumeDisk)(nil),                        // 159: keelson.node.v1.VolumeDisk
-	(*VolumeDirectory)(nil),                   // 160: keelson.node.v1.VolumeDirectory
-	(*RestoreVolumeRequest)(nil),              // 161: keelson.node.v1.RestoreVolumeRequest
-	(*RestoreVolumeResponse)(nil),             // 162: keelson.node.v1.RestoreVolumeResponse
-	(*RecoverQuorumRequest)(nil),              // 163: keelson.node.v1.RecoverQuorumRequest
-	(*RecoverQuorumResponse)(nil),             // 164: keelson.node.v1.RecoverQuorumResponse
-	nil,                                       // 165: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	(*durationpb.Duration)(nil),               // 166: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),             // 167: google.protobuf.Timestamp
+	(*EndContactRequest)(nil),                 // 2: keelson.node.v1.EndContactRequest
+	(*EndContactResponse)(nil),                // 3: keelson.node.v1.EndContactResponse
+	(*AdoptRequest)(nil),                      // 4: keelson.node.v1.AdoptRequest
+	(*AdoptResponse)(nil),                     // 5: keelson.node.v1.AdoptResponse
+	(*StatusRequest)(nil),                     // 6: keelson.node.v1.StatusRequest
+	(*StatusResponse)(nil),                    // 7: keelson.node.v1.StatusResponse
+	(*Condition)(nil),                         // 8: keelson.node.v1.Condition
+	(*OwnerKeys)(nil),                         // 9: keelson.node.v1.OwnerKeys
+	(*ReplaceImageKeyRequest)(nil),            // 10: keelson.node.v1.ReplaceImageKeyRequest
+	(*ReplaceImageKeyResponse)(nil),           // 11: keelson.node.v1.ReplaceImageKeyResponse
+	(*ReplaceRecoveryKeyRequest)(nil),         // 12: keelson.node.v1.ReplaceRecoveryKeyRequest
+	(*ReplaceRecoveryKeyResponse)(nil),        // 13: keelson.node.v1.ReplaceRecoveryKeyResponse
+	(*Protection)(nil),                        // 14: keelson.node.v1.Protection
+	(*Slots)(nil),                             // 15: keelson.node.v1.Slots
+	(*Slot)(nil),                              // 16: keelson.node.v1.Slot
+	(*Rotation)(nil),                          // 17: keelson.node.v1.Rotation
+	(*RotateRootsRequest)(nil),                // 18: keelson.node.v1.RotateRootsRequest
+	(*RotateRootsResponse)(nil),               // 19: keelson.node.v1.RotateRootsResponse
+	(*ListCertificatesRequest)(nil),           // 20: keelson.node.v1.ListCertificatesRequest
+	(*ListCertificatesResponse)(nil),          // 21: keelson.node.v1.ListCertificatesResponse
+	(*Certificate)(nil),                       // 22: keelson.node.v1.Certificate
+	(*User)(nil),                              // 23: keelson.node.v1.User
+	(*ListUsersRequest)(nil),                  // 24: keelson.node.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),                 // 25: keelson.node.v1.ListUsersResponse
+	(*AddUserRequest)(nil),                    // 26: keelson.node.v1.AddUserRequest
+	(*AddUserResponse)(nil),                   // 27: keelson.node.v1.AddUserResponse
+	(*RevokeUserRequest)(nil),                 // 28: keelson.node.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),                // 29: keelson.node.v1.RevokeUserResponse
+	(*Addon)(nil),                             // 30: keelson.node.v1.Addon
+	(*ListServicesRequest)(nil),               // 31: keelson.node.v1.ListServicesRequest
+	(*ListServicesResponse)(nil),              // 32: keelson.node.v1.ListServicesResponse
+	(*Service)(nil),                           // 33: keelson.node.v1.Service
+	(*RestartServiceRequest)(nil),             // 34: keelson.node.v1.RestartServiceRequest
+	(*RestartServiceResponse)(nil),            // 35: keelson.node.v1.RestartServiceResponse
+	(*LogsRequest)(nil),                       // 36: keelson.node.v1.LogsRequest
+	(*LogsResponse)(nil),                      // 37: keelson.node.v1.LogsResponse
+	(*LogEntry)(nil),                          // 38: keelson.node.v1.LogEntry
+	(*ProfileRequest)(nil),                    // 39: keelson.node.v1.ProfileRequest
+	(*ProfileResponse)(nil),                   // 40: keelson.node.v1.ProfileResponse
+	(*IssueKubernetesCredentialRequest)(nil),  // 41: keelson.node.v1.IssueKubernetesCredentialRequest
+	(*IssueKubernetesCredentialResponse)(nil), // 42: keelson.node.v1.IssueKubernetesCredentialResponse
+	(*ImportImagesRequest)(nil),               // 43: keelson.node.v1.ImportImagesRequest
+	(*ImportImagesResponse)(nil),              // 44: keelson.node.v1.ImportImagesResponse
+	(*ListImagesRequest)(nil),                 // 45: keelson.node.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),                // 46: keelson.node.v1.ListImagesResponse
+	(*RemoveImagesRequest)(nil),               // 47: keelson.node.v1.RemoveImagesRequest
+	(*RemoveImagesResponse)(nil),              // 48: keelson.node.v1.RemoveImagesResponse
+	(*Image)(nil),                             // 49: keelson.node.v1.Image
+	(*RebootRequest)(nil),                     // 50: keelson.node.v1.RebootRequest
+	(*RebootResponse)(nil),                    // 51: keelson.node.v1.RebootResponse
+	(*ShutdownRequest)(nil),                   // 52: keelson.node.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),                  // 53: keelson.node.v1.ShutdownResponse
+	(*ListNodesRequest)(nil),                  // 54: keelson.node.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),                 // 55: keelson.node.v1.ListNodesResponse
+	(*Member)(nil),                            // 56: keelson.node.v1.Member
+	(*Applicant)(nil),                         // 57: keelson.node.v1.Applicant
+	(*ReadmitNodeRequest)(nil),                // 58: keelson.node.v1.ReadmitNodeRequest
+	(*ReadmitNodeResponse)(nil),               // 59: keelson.node.v1.ReadmitNodeResponse
+	(*PrepareReadmissionRequest)(nil),         // 60: keelson.node.v1.PrepareReadmissionRequest
+	(*PrepareReadmissionResponse)(nil),        // 61: keelson.node.v1.PrepareReadmissionResponse
+	(*ReadmitRequest)(nil),                    // 62: keelson.node.v1.ReadmitRequest
+	(*ReadmitResponse)(nil),                   // 63: keelson.node.v1.ReadmitResponse
+	(*TunnelRequest)(nil),                     // 64: keelson.node.v1.TunnelRequest
+	(*TunnelResponse)(nil),                    // 65: keelson.node.v1.TunnelResponse
+	(*LocateRequest)(nil),                     // 66: keelson.node.v1.LocateRequest
+	(*LocateResponse)(nil),                    // 67: keelson.node.v1.LocateResponse
+	(*Token)(nil),                             // 68: keelson.node.v1.Token
+	(*CreateTokenRequest)(nil),                // 69: keelson.node.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),               // 70: keelson.node.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),                 // 71: keelson.node.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),                // 72: keelson.node.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),                // 73: keelson.node.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),               // 74: keelson.node.v1.RevokeTokenResponse
+	(*SetRolesRequest)(nil),                   // 75: keelson.node.v1.SetRolesRequest
+	(*SetRolesResponse)(nil),                  // 76: keelson.node.v1.SetRolesResponse
+	(*RemoveNodeRequest)(nil),                 // 77: keelson.node.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),                // 78: keelson.node.v1.RemoveNodeResponse
+	(*ConfirmConfigRequest)(nil),              // 79: keelson.node.v1.ConfirmConfigRequest
+	(*ConfirmConfigResponse)(nil),             // 80: keelson.node.v1.ConfirmConfigResponse
+	(*GetConfigRequest)(nil),                  // 81: keelson.node.v1.GetConfigRequest
+	(*GetConfigResponse)(nil),                 // 82: keelson.node.v1.GetConfigResponse
+	(*GetManifestsRequest)(nil),               // 83: keelson.node.v1.GetManifestsRequest
+	(*GetManifestsResponse)(nil),              // 84: keelson.node.v1.GetManifestsResponse
+	(*ApplyLargeConfigRequest)(nil),           // 85: keelson.node.v1.ApplyLargeConfigRequest
+	(*ApplyConfigRequest)(nil),                // 86: keelson.node.v1.ApplyConfigRequest
+	(*RollBackConfigRequest)(nil),             // 87: keelson.node.v1.RollBackConfigRequest
+	(*ConfigChange)(nil),                      // 88: keelson.node.v1.ConfigChange
+	(*AddonRemoval)(nil),                      // 89: keelson.node.v1.AddonRemoval
+	(*ConfigEffect)(nil),                      // 90: keelson.node.v1.ConfigEffect
+	(*ListRevisionsRequest)(nil),              // 91: keelson.node.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),             // 92: keelson.node.v1.ListRevisionsResponse
+	(*Revision)(nil),                          // 93: keelson.node.v1.Revision
+	(*Chunk)(nil),                             // 94: keelson.node.v1.Chunk
+	(*InspectRequest)(nil),                    // 95: keelson.node.v1.InspectRequest
+	(*InspectResponse)(nil),                   // 96: keelson.node.v1.InspectResponse
+	(*Process)(nil),                           // 97: keelson.node.v1.Process
+	(*Disk)(nil),                              // 98: keelson.node.v1.Disk
+	(*Mount)(nil),                             // 99: keelson.node.v1.Mount
+	(*Link)(nil),                              // 100: keelson.node.v1.Link
+	(*Route)(nil),                             // 101: keelson.node.v1.Route
+	(*Socket)(nil),                            // 102: keelson.node.v1.Socket
+	(*Container)(nil),                         // 103: keelson.node.v1.Container
+	(*File)(nil),                              // 104: keelson.node.v1.File
+	(*ReadFileRequest)(nil),                   // 105: keelson.node.v1.ReadFileRequest
+	(*CaptureRequest)(nil),                    // 106: keelson.node.v1.CaptureRequest
+	(*DebugRequest)(nil),                      // 107: keelson.node.v1.DebugRequest
+	(*DebugResponse)(nil),                     // 108: keelson.node.v1.DebugResponse
+	(*MetricsRequest)(nil),                    // 109: keelson.node.v1.MetricsRequest
+	(*FirmwareVariable)(nil),                  // 110: keelson.node.v1.FirmwareVariable
+	(*GetBootKeysRequest)(nil),                // 111: keelson.node.v1.GetBootKeysRequest
+	(*GetBootKeysResponse)(nil),               // 112: keelson.node.v1.GetBootKeysResponse
+	(*ReadBootFileRequest)(nil),               // 113: keelson.node.v1.ReadBootFileRequest
+	(*ReplaceBootKeysRequest)(nil),            // 114: keelson.node.v1.ReplaceBootKeysRequest
+	(*ReplaceBootKeysResponse)(nil),           // 115: keelson.node.v1.ReplaceBootKeysResponse
+	(*PrepareFirmwareUpdateRequest)(nil),      // 116: keelson.node.v1.PrepareFirmwareUpdateRequest
+	(*PrepareFirmwareUpdateResponse)(nil),     // 117: keelson.node.v1.PrepareFirmwareUpdateResponse
+	(*ExamineDiskRequest)(nil),                // 118: keelson.node.v1.ExamineDiskRequest
+	(*ExamineDiskResponse)(nil),               // 119: keelson.node.v1.ExamineDiskResponse
+	(*AdoptDiskRequest)(nil),                  // 120: keelson.node.v1.AdoptDiskRequest
+	(*AdoptDiskResponse)(nil),                 // 121: keelson.node.v1.AdoptDiskResponse
+	(*WipeDiskRequest)(nil),                   // 122: keelson.node.v1.WipeDiskRequest
+	(*WipeDiskResponse)(nil),                  // 123: keelson.node.v1.WipeDiskResponse
+	(*GetMirrorRequest)(nil),                  // 124: keelson.node.v1.GetMirrorRequest
+	(*GetMirrorResponse)(nil),                 // 125: keelson.node.v1.GetMirrorResponse
+	(*MirrorHalf)(nil),                        // 126: keelson.node.v1.MirrorHalf
+	(*RebuildMirrorRequest)(nil),              // 127: keelson.node.v1.RebuildMirrorRequest
+	(*RebuildMirrorResponse)(nil),             // 128: keelson.node.v1.RebuildMirrorResponse
+	(*UseMirrorHalfRequest)(nil),              // 129: keelson.node.v1.UseMirrorHalfRequest
+	(*UseMirrorHalfResponse)(nil),             // 130: keelson.node.v1.UseMirrorHalfResponse
+	(*RepairDiskRequest)(nil),                 // 131: keelson.node.v1.RepairDiskRequest
+	(*RepairDiskResponse)(nil),                // 132: keelson.node.v1.RepairDiskResponse
+	(*BackUpDiskRequest)(nil),                 // 133: keelson.node.v1.BackUpDiskRequest
+	(*UpdateResponse)(nil),                    // 134: keelson.node.v1.UpdateResponse
+	(*TrySlotRequest)(nil),                    // 135: keelson.node.v1.TrySlotRequest
+	(*TrySlotResponse)(nil),                   // 136: keelson.node.v1.TrySlotResponse
+	(*SnapshotRequest)(nil),                   // 137: keelson.node.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),                  // 138: keelson.node.v1.SnapshotResponse
+	(*UnlockRequest)(nil),                     // 139: keelson.node.v1.UnlockRequest
+	(*UnlockResponse)(nil),                    // 140: keelson.node.v1.UnlockResponse
+	(*ResetRequest)(nil),                      // 141: keelson.node.v1.ResetRequest
+	(*ResetResponse)(nil),                     // 142: keelson.node.v1.ResetResponse
+	(*PlanResetRequest)(nil),                  // 143: keelson.node.v1.PlanResetRequest
+	(*PlanResetResponse)(nil),                 // 144: keelson.node.v1.PlanResetResponse
+	(*TakeBackupRequest)(nil),                 // 145: keelson.node.v1.TakeBackupRequest
+	(*TakeWholeBackupRequest)(nil),            // 146: keelson.node.v1.TakeWholeBackupRequest
+	(*TakeWholeBackupResponse)(nil),           // 147: keelson.node.v1.TakeWholeBackupResponse
+	(*BackupProgress)(nil),                    // 148: keelson.node.v1.BackupProgress
+	(*BackupSummary)(nil),                     // 149: keelson.node.v1.BackupSummary
+	(*BackupVolume)(nil),                      // 150: keelson.node.v1.BackupVolume
+	(*ListBackupsRequest)(nil),                // 151: keelson.node.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),               // 152: keelson.node.v1.ListBackupsResponse
+	(*Backup)(nil),                            // 153: keelson.node.v1.Backup
+	(*FetchBackupRequest)(nil),                // 154: keelson.node.v1.FetchBackupRequest
+	(*DeleteBackupRequest)(nil),               // 155: keelson.node.v1.DeleteBackupRequest
+	(*DeleteBackupResponse)(nil),              // 156: keelson.node.v1.DeleteBackupResponse
+	(*RestoreRequest)(nil),                    // 157: keelson.node.v1.RestoreRequest
+	(*RestoreResponse)(nil),                   // 158: keelson.node.v1.RestoreResponse
+	(*ListVolumeDirectoriesRequest)(nil),      // 159: keelson.node.v1.ListVolumeDirectoriesRequest
+	(*ListVolumeDirectoriesResponse)(nil),     // 160: keelson.node.v1.ListVolumeDirectoriesResponse
+	(*VolumeDisk)(nil),                        // 161: keelson.node.v1.VolumeDisk
+	(*VolumeDirectory)(nil),                   // 162: keelson.node.v1.VolumeDirectory
+	(*RestoreVolumeRequest)(nil),              // 163: keelson.node.v1.RestoreVolumeRequest
+	(*RestoreVolumeResponse)(nil),             // 164: keelson.node.v1.RestoreVolumeResponse
+	(*RecoverQuorumRequest)(nil),              // 165: keelson.node.v1.RecoverQuorumRequest
+	(*RecoverQuorumResponse)(nil),             // 166: keelson.node.v1.RecoverQuorumResponse
+	nil,                                       // 167: keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	(*durationpb.Duration)(nil),               // 168: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),             // 169: google.protobuf.Timestamp
 }
 var file_node_v1_node_proto_depIdxs = []int32{
-	166, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
-	167, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
-	28,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
-	167, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
-	97,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
-	167, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
-	15,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
-	12,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
-	13,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
-	167, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
-	7,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
-	6,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
-	6,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
-	148, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
-	14,  // 14: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
-	14,  // 15: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
-	20,  // 16: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
-	167, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
-	21,  // 18: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
-	21,  // 19: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
-	21,  // 20: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
-	31,  // 21: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
-	167, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
-	166, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
-	166, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
-	167, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
-	167, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
-	36,  // 27: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
-	167, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
-	166, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
-	166, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
-	47,  // 31: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
-	47,  // 32: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
-	47,  // 33: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
-	54,  // 34: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
-	55,  // 35: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
-	55,  // 36: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
-	167, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
-	166, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
-	66,  // 39: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
-	66,  // 40: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
-	88,  // 41: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
-	87,  // 42: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
-	91,  // 43: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
-	167, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	95,  // 45: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
-	96,  // 46: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
-	97,  // 47: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
-	98,  // 48: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
-	99,  // 49: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
-	100, // 50: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
-	101, // 51: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
-	102, // 52: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
-	166, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
-	108, // 54: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
-	108, // 55: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
-	165, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
-	108, // 57: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
-	166, // 58: keelson.node.v1.PrepareFirmwareUpdateRequest.within:type_name -> google.protobuf.Duration
-	124, // 59: keelson.node.v1.GetMirrorResponse.halves:type_name -> keelson.node.v1.MirrorHalf
-	166, // 60: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
-	146, // 61: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
-	147, // 62: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
-	148, // 63: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
-	166, // 64: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
-	151, // 65: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
-	167, // 66: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
-	159, // 67: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
-	160, // 68: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
+	168, // 0: keelson.node.v1.StatusResponse.uptime:type_name -> google.protobuf.Duration
+	169, // 1: keelson.node.v1.StatusResponse.time:type_name -> google.protobuf.Timestamp
+	30,  // 2: keelson.node.v1.StatusResponse.addons:type_name -> keelson.node.v1.Addon
+	169, // 3: keelson.node.v1.StatusResponse.certificates_expire:type_name -> google.protobuf.Timestamp
+	99,  // 4: keelson.node.v1.StatusResponse.filesystems:type_name -> keelson.node.v1.Mount
+	169, // 5: keelson.node.v1.StatusResponse.certificates_issued:type_name -> google.protobuf.Timestamp
+	17,  // 6: keelson.node.v1.StatusResponse.rotation:type_name -> keelson.node.v1.Rotation
+	14,  // 7: keelson.node.v1.StatusResponse.protection:type_name -> keelson.node.v1.Protection
+	15,  // 8: keelson.node.v1.StatusResponse.slots:type_name -> keelson.node.v1.Slots
+	169, // 9: keelson.node.v1.StatusResponse.last_backup:type_name -> google.protobuf.Timestamp
+	9,   // 10: keelson.node.v1.StatusResponse.owner_keys:type_name -> keelson.node.v1.OwnerKeys
+	8,   // 11: keelson.node.v1.StatusResponse.problem_details:type_name -> keelson.node.v1.Condition
+	8,   // 12: keelson.node.v1.StatusResponse.warning_details:type_name -> keelson.node.v1.Condition
+	150, // 13: keelson.node.v1.StatusResponse.volumes_without_backup:type_name -> keelson.node.v1.BackupVolume
+	16,  // 14: keelson.node.v1.Slots.running:type_name -> keelson.node.v1.Slot
+	16,  // 15: keelson.node.v1.Slots.idle:type_name -> keelson.node.v1.Slot
+	22,  // 16: keelson.node.v1.ListCertificatesResponse.certificates:type_name -> keelson.node.v1.Certificate
+	169, // 17: keelson.node.v1.Certificate.expires:type_name -> google.protobuf.Timestamp
+	23,  // 18: keelson.node.v1.ListUsersResponse.users:type_name -> keelson.node.v1.User
+	23,  // 19: keelson.node.v1.RevokeUserResponse.user:type_name -> keelson.node.v1.User
+	23,  // 20: keelson.node.v1.RevokeUserResponse.added:type_name -> keelson.node.v1.User
+	33,  // 21: keelson.node.v1.ListServicesResponse.services:type_name -> keelson.node.v1.Service
+	169, // 22: keelson.node.v1.Service.since:type_name -> google.protobuf.Timestamp
+	168, // 23: keelson.node.v1.Service.first_started:type_name -> google.protobuf.Duration
+	168, // 24: keelson.node.v1.Service.first_ready:type_name -> google.protobuf.Duration
+	169, // 25: keelson.node.v1.LogsRequest.since:type_name -> google.protobuf.Timestamp
+	169, // 26: keelson.node.v1.LogsRequest.until:type_name -> google.protobuf.Timestamp
+	38,  // 27: keelson.node.v1.LogsResponse.entries:type_name -> keelson.node.v1.LogEntry
+	169, // 28: keelson.node.v1.LogEntry.time:type_name -> google.protobuf.Timestamp
+	168, // 29: keelson.node.v1.ProfileRequest.duration:type_name -> google.protobuf.Duration
+	168, // 30: keelson.node.v1.IssueKubernetesCredentialRequest.ttl:type_name -> google.protobuf.Duration
+	49,  // 31: keelson.node.v1.ImportImagesResponse.images:type_name -> keelson.node.v1.Image
+	49,  // 32: keelson.node.v1.ListImagesResponse.images:type_name -> keelson.node.v1.Image
+	49,  // 33: keelson.node.v1.RemoveImagesResponse.images:type_name -> keelson.node.v1.Image
+	56,  // 34: keelson.node.v1.ListNodesResponse.members:type_name -> keelson.node.v1.Member
+	57,  // 35: keelson.node.v1.ReadmitNodeRequest.applicant:type_name -> keelson.node.v1.Applicant
+	57,  // 36: keelson.node.v1.PrepareReadmissionResponse.applicant:type_name -> keelson.node.v1.Applicant
+	169, // 37: keelson.node.v1.Token.expires:type_name -> google.protobuf.Timestamp
+	168, // 38: keelson.node.v1.CreateTokenRequest.ttl:type_name -> google.protobuf.Duration
+	68,  // 39: keelson.node.v1.CreateTokenResponse.token:type_name -> keelson.node.v1.Token
+	68,  // 40: keelson.node.v1.ListTokensResponse.tokens:type_name -> keelson.node.v1.Token
+	90,  // 41: keelson.node.v1.ConfigChange.effects:type_name -> keelson.node.v1.ConfigEffect
+	89,  // 42: keelson.node.v1.ConfigChange.removals:type_name -> keelson.node.v1.AddonRemoval
+	93,  // 43: keelson.node.v1.ListRevisionsResponse.revisions:type_name -> keelson.node.v1.Revision
+	169, // 44: keelson.node.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	97,  // 45: keelson.node.v1.InspectResponse.processes:type_name -> keelson.node.v1.Process
+	98,  // 46: keelson.node.v1.InspectResponse.disks:type_name -> keelson.node.v1.Disk
+	99,  // 47: keelson.node.v1.InspectResponse.mounts:type_name -> keelson.node.v1.Mount
+	100, // 48: keelson.node.v1.InspectResponse.links:type_name -> keelson.node.v1.Link
+	101, // 49: keelson.node.v1.InspectResponse.routes:type_name -> keelson.node.v1.Route
+	102, // 50: keelson.node.v1.InspectResponse.sockets:type_name -> keelson.node.v1.Socket
+	103, // 51: keelson.node.v1.InspectResponse.containers:type_name -> keelson.node.v1.Container
+	104, // 52: keelson.node.v1.InspectResponse.files:type_name -> keelson.node.v1.File
+	168, // 53: keelson.node.v1.CaptureRequest.duration:type_name -> google.protobuf.Duration
+	110, // 54: keelson.node.v1.GetBootKeysResponse.variables:type_name -> keelson.node.v1.FirmwareVariable
+	110, // 55: keelson.node.v1.ReplaceBootKeysRequest.before:type_name -> keelson.node.v1.FirmwareVariable
+	167, // 56: keelson.node.v1.ReplaceBootKeysRequest.signatures:type_name -> keelson.node.v1.ReplaceBootKeysRequest.SignaturesEntry
+	110, // 57: keelson.node.v1.ReplaceBootKeysRequest.after:type_name -> keelson.node.v1.FirmwareVariable
+	168, // 58: keelson.node.v1.PrepareFirmwareUpdateRequest.within:type_name -> google.protobuf.Duration
+	126, // 59: keelson.node.v1.GetMirrorResponse.halves:type_name -> keelson.node.v1.MirrorHalf
+	168, // 60: keelson.node.v1.TrySlotRequest.deadline:type_name -> google.protobuf.Duration
+	148, // 61: keelson.node.v1.TakeWholeBackupResponse.progress:type_name -> keelson.node.v1.BackupProgress
+	149, // 62: keelson.node.v1.TakeWholeBackupResponse.summary:type_name -> keelson.node.v1.BackupSummary
+	150, // 63: keelson.node.v1.BackupSummary.volumes:type_name -> keelson.node.v1.BackupVolume
+	168, // 64: keelson.node.v1.BackupVolume.paused:type_name -> google.protobuf.Duration
+	153, // 65: keelson.node.v1.ListBackupsResponse.backups:type_name -> keelson.node.v1.Backup
+	169, // 66: keelson.node.v1.Backup.time:type_name -> google.protobuf.Timestamp
+	161, // 67: keelson.node.v1.ListVolumeDirectoriesResponse.disks:type_name -> keelson.node.v1.VolumeDisk
+	162, // 68: keelson.node.v1.VolumeDisk.directories:type_name -> keelson.node.v1.VolumeDirectory
 	0,   // 69: keelson.node.v1.Node.Contact:input_type -> keelson.node.v1.ContactRequest
-	2,   // 70: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
-	4,   // 71: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
-	29,  // 72: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
-	32,  // 73: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
-	34,  // 74: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
-	37,  // 75: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
-	39,  // 76: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
-	41,  // 77: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
-	43,  // 78: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
-	45,  // 79: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
-	48,  // 80: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
-	50,  // 81: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
-	52,  // 82: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
-	62,  // 83: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
-	64,  // 84: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
-	77,  // 85: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
-	18,  // 86: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
-	22,  // 87: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
-	67,  // 88: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
-	69,  // 89: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
-	71,  // 90: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
-	73,  // 91: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
-	75,  // 92: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
-	56,  // 93: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
-	79,  // 94: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
-	81,  // 95: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
-	84,  // 96: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
-	83,  // 97: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
-	85,  // 98: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
-	89,  // 99: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
-	24,  // 100: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
-	26,  // 101: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
-	16,  // 102: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
-	8,   // 103: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
-	10,  // 104: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
-	93,  // 105: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
-	103, // 106: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
-	104, // 107: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
-	105, // 108: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
-	107, // 109: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
-	92,  // 110: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
-	133, // 111: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
-	135, // 112: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
-	137, // 113: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
-	139, // 114: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
-	141, // 115: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
-	116, // 116: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
-	118, // 117: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
-	120, // 118: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
-	122, // 119: keelson.node.v1.Machine.GetMirror:input_type -> keelson.node.v1.GetMirrorRequest
-	125, // 120: keelson.node.v1.Machine.RebuildMirror:input_type -> keelson.node.v1.RebuildMirrorRequest
-	127, // 121: keelson.node.v1.Machine.UseMirrorHalf:input_type -> keelson.node.v1.UseMirrorHalfRequest
-	129, // 122: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
-	131, // 123: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
-	109, // 124: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
-	111, // 125: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
-	112, // 126: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
-	114, // 127: keelson.node.v1.Machine.PrepareFirmwareUpdate:input_type -> keelson.node.v1.PrepareFirmwareUpdateRequest
-	143, // 128: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
-	144, // 129: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
-	149, // 130: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
-	152, // 131: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
-	153, // 132: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
-	155, // 133: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
-	163, // 134: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
-	157, // 135: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
-	161, // 136: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
-	58,  // 137: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
-	60,  // 138: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
-	1,   // 139: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
-	3,   // 140: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
-	5,   // 141: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
-	30,  // 142: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
-	33,  // 143: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
-	35,  // 144: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
-	38,  // 145: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
-	40,  // 146: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
-	42,  // 147: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
-	44,  // 148: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
-	46,  // 149: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
-	49,  // 150: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
-	51,  // 151: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
-	53,  // 152: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
-	63,  // 153: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
-	65,  // 154: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
-	78,  // 155: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
-	19,  // 156: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
-	23,  // 157: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
-	68,  // 158: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
-	70,  // 159: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
-	72,  // 160: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
-	74,  // 161: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
-	76,  // 162: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
-	57,  // 163: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
-	80,  // 164: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
-	82,  // 165: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
-	86,  // 166: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 167: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
-	86,  // 168: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
-	90,  // 169: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
-	25,  // 170: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
-	27,  // 171: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
-	17,  // 172: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
-	9,   // 173: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
-	11,  // 174: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
-	94,  // 175: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
-	92,  // 176: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
-	92,  // 177: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
-	106, // 178: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
-	92,  // 179: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
-	132, // 180: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
-	134, // 181: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
-	136, // 182: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
-	138, // 183: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
-	140, // 184: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
-	142, // 185: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
-	117, // 186: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
-	119, // 187: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
-	121, // 188: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
-	123, // 189: keelson.node.v1.Machine.GetMirror:output_type -> keelson.node.v1.GetMirrorResponse
-	126, // 190: keelson.node.v1.Machine.RebuildMirror:output_type -> keelson.node.v1.RebuildMirrorResponse
-	128, // 191: keelson.node.v1.Machine.UseMirrorHalf:output_type -> keelson.node.v1.UseMirrorHalfResponse
-	130, // 192: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
-	92,  // 193: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
-	110, // 194: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
-	92,  // 195: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
-	113, // 196: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
-	115, // 197: keelson.node.v1.Machine.PrepareFirmwareUpdate:output_type -> keelson.node.v1.PrepareFirmwareUpdateResponse
-	92,  // 198: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
-	145, // 199: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
-	150, // 200: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
-	92,  // 201: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
-	154, // 202: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
-	156, // 203: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
-	164, // 204: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
-	158, // 205: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
-	162, // 206: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
-	59,  // 207: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
-	61,  // 208: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
-	139, // [139:209] is the sub-list for method output_type
-	69,  // [69:139] is the sub-list for method input_type
+	2,   // 70: keelson.node.v1.Node.EndContact:input_type -> keelson.node.v1.EndContactRequest
+	4,   // 71: keelson.node.v1.Node.Adopt:input_type -> keelson.node.v1.AdoptRequest
+	6,   // 72: keelson.node.v1.Node.Status:input_type -> keelson.node.v1.StatusRequest
+	31,  // 73: keelson.node.v1.Node.ListServices:input_type -> keelson.node.v1.ListServicesRequest
+	34,  // 74: keelson.node.v1.Node.RestartService:input_type -> keelson.node.v1.RestartServiceRequest
+	36,  // 75: keelson.node.v1.Node.Logs:input_type -> keelson.node.v1.LogsRequest
+	39,  // 76: keelson.node.v1.Node.Profile:input_type -> keelson.node.v1.ProfileRequest
+	41,  // 77: keelson.node.v1.Node.IssueKubernetesCredential:input_type -> keelson.node.v1.IssueKubernetesCredentialRequest
+	43,  // 78: keelson.node.v1.Node.ImportImages:input_type -> keelson.node.v1.ImportImagesRequest
+	45,  // 79: keelson.node.v1.Node.ListImages:input_type -> keelson.node.v1.ListImagesRequest
+	47,  // 80: keelson.node.v1.Node.RemoveImages:input_type -> keelson.node.v1.RemoveImagesRequest
+	50,  // 81: keelson.node.v1.Node.Reboot:input_type -> keelson.node.v1.RebootRequest
+	52,  // 82: keelson.node.v1.Node.Shutdown:input_type -> keelson.node.v1.ShutdownRequest
+	54,  // 83: keelson.node.v1.Node.ListNodes:input_type -> keelson.node.v1.ListNodesRequest
+	64,  // 84: keelson.node.v1.Node.Tunnel:input_type -> keelson.node.v1.TunnelRequest
+	66,  // 85: keelson.node.v1.Node.Locate:input_type -> keelson.node.v1.LocateRequest
+	79,  // 86: keelson.node.v1.Node.ConfirmConfig:input_type -> keelson.node.v1.ConfirmConfigRequest
+	20,  // 87: keelson.node.v1.Node.ListCertificates:input_type -> keelson.node.v1.ListCertificatesRequest
+	24,  // 88: keelson.node.v1.Node.ListUsers:input_type -> keelson.node.v1.ListUsersRequest
+	69,  // 89: keelson.node.v1.Cluster.CreateToken:input_type -> keelson.node.v1.CreateTokenRequest
+	71,  // 90: keelson.node.v1.Cluster.ListTokens:input_type -> keelson.node.v1.ListTokensRequest
+	73,  // 91: keelson.node.v1.Cluster.RevokeToken:input_type -> keelson.node.v1.RevokeTokenRequest
+	75,  // 92: keelson.node.v1.Cluster.SetRoles:input_type -> keelson.node.v1.SetRolesRequest
+	77,  // 93: keelson.node.v1.Cluster.RemoveNode:input_type -> keelson.node.v1.RemoveNodeRequest
+	58,  // 94: keelson.node.v1.Cluster.ReadmitNode:input_type -> keelson.node.v1.ReadmitNodeRequest
+	81,  // 95: keelson.node.v1.Cluster.GetConfig:input_type -> keelson.node.v1.GetConfigRequest
+	83,  // 96: keelson.node.v1.Cluster.GetManifests:input_type -> keelson.node.v1.GetManifestsRequest
+	86,  // 97: keelson.node.v1.Cluster.ApplyConfig:input_type -> keelson.node.v1.ApplyConfigRequest
+	85,  // 98: keelson.node.v1.Cluster.ApplyLargeConfig:input_type -> keelson.node.v1.ApplyLargeConfigRequest
+	87,  // 99: keelson.node.v1.Cluster.RollBackConfig:input_type -> keelson.node.v1.RollBackConfigRequest
+	91,  // 100: keelson.node.v1.Cluster.ListRevisions:input_type -> keelson.node.v1.ListRevisionsRequest
+	26,  // 101: keelson.node.v1.Cluster.AddUser:input_type -> keelson.node.v1.AddUserRequest
+	28,  // 102: keelson.node.v1.Cluster.RevokeUser:input_type -> keelson.node.v1.RevokeUserRequest
+	18,  // 103: keelson.node.v1.Cluster.RotateRoots:input_type -> keelson.node.v1.RotateRootsRequest
+	10,  // 104: keelson.node.v1.Cluster.ReplaceImageKey:input_type -> keelson.node.v1.ReplaceImageKeyRequest
+	12,  // 105: keelson.node.v1.Cluster.ReplaceRecoveryKey:input_type -> keelson.node.v1.ReplaceRecoveryKeyRequest
+	95,  // 106: keelson.node.v1.Host.Inspect:input_type -> keelson.node.v1.InspectRequest
+	105, // 107: keelson.node.v1.Host.ReadFile:input_type -> keelson.node.v1.ReadFileRequest
+	106, // 108: keelson.node.v1.Host.Capture:input_type -> keelson.node.v1.CaptureRequest
+	107, // 109: keelson.node.v1.Host.Debug:input_type -> keelson.node.v1.DebugRequest
+	109, // 110: keelson.node.v1.Host.Metrics:input_type -> keelson.node.v1.MetricsRequest
+	94,  // 111: keelson.node.v1.Machine.Update:input_type -> keelson.node.v1.Chunk
+	135, // 112: keelson.node.v1.Machine.TrySlot:input_type -> keelson.node.v1.TrySlotRequest
+	137, // 113: keelson.node.v1.Machine.Snapshot:input_type -> keelson.node.v1.SnapshotRequest
+	139, // 114: keelson.node.v1.Machine.Unlock:input_type -> keelson.node.v1.UnlockRequest
+	141, // 115: keelson.node.v1.Machine.Reset:input_type -> keelson.node.v1.ResetRequest
+	143, // 116: keelson.node.v1.Machine.PlanReset:input_type -> keelson.node.v1.PlanResetRequest
+	118, // 117: keelson.node.v1.Machine.ExamineDisk:input_type -> keelson.node.v1.ExamineDiskRequest
+	120, // 118: keelson.node.v1.Machine.AdoptDisk:input_type -> keelson.node.v1.AdoptDiskRequest
+	122, // 119: keelson.node.v1.Machine.WipeDisk:input_type -> keelson.node.v1.WipeDiskRequest
+	124, // 120: keelson.node.v1.Machine.GetMirror:input_type -> keelson.node.v1.GetMirrorRequest
+	127, // 121: keelson.node.v1.Machine.RebuildMirror:input_type -> keelson.node.v1.RebuildMirrorRequest
+	129, // 122: keelson.node.v1.Machine.UseMirrorHalf:input_type -> keelson.node.v1.UseMirrorHalfRequest
+	131, // 123: keelson.node.v1.Machine.RepairDisk:input_type -> keelson.node.v1.RepairDiskRequest
+	133, // 124: keelson.node.v1.Machine.BackUpDisk:input_type -> keelson.node.v1.BackUpDiskRequest
+	111, // 125: keelson.node.v1.Machine.GetBootKeys:input_type -> keelson.node.v1.GetBootKeysRequest
+	113, // 126: keelson.node.v1.Machine.ReadBootFile:input_type -> keelson.node.v1.ReadBootFileRequest
+	114, // 127: keelson.node.v1.Machine.ReplaceBootKeys:input_type -> keelson.node.v1.ReplaceBootKeysRequest
+	116, // 128: keelson.node.v1.Machine.PrepareFirmwareUpdate:input_type -> keelson.node.v1.PrepareFirmwareUpdateRequest
+	145, // 129: keelson.node.v1.Recovery.TakeBackup:input_type -> keelson.node.v1.TakeBackupRequest
+	146, // 130: keelson.node.v1.Recovery.TakeWholeBackup:input_type -> keelson.node.v1.TakeWholeBackupRequest
+	151, // 131: keelson.node.v1.Recovery.ListBackups:input_type -> keelson.node.v1.ListBackupsRequest
+	154, // 132: keelson.node.v1.Recovery.FetchBackup:input_type -> keelson.node.v1.FetchBackupRequest
+	155, // 133: keelson.node.v1.Recovery.DeleteBackup:input_type -> keelson.node.v1.DeleteBackupRequest
+	157, // 134: keelson.node.v1.Recovery.Restore:input_type -> keelson.node.v1.RestoreRequest
+	165, // 135: keelson.node.v1.Recovery.RecoverQuorum:input_type -> keelson.node.v1.RecoverQuorumRequest
+	159, // 136: keelson.node.v1.Recovery.ListVolumeDirectories:input_type -> keelson.node.v1.ListVolumeDirectoriesRequest
+	163, // 137: keelson.node.v1.Recovery.RestoreVolume:input_type -> keelson.node.v1.RestoreVolumeRequest
+	60,  // 138: keelson.node.v1.Recovery.PrepareReadmission:input_type -> keelson.node.v1.PrepareReadmissionRequest
+	62,  // 139: keelson.node.v1.Recovery.Readmit:input_type -> keelson.node.v1.ReadmitRequest
+	1,   // 140: keelson.node.v1.Node.Contact:output_type -> keelson.node.v1.ContactResponse
+	3,   // 141: keelson.node.v1.Node.EndContact:output_type -> keelson.node.v1.EndContactResponse
+	5,   // 142: keelson.node.v1.Node.Adopt:output_type -> keelson.node.v1.AdoptResponse
+	7,   // 143: keelson.node.v1.Node.Status:output_type -> keelson.node.v1.StatusResponse
+	32,  // 144: keelson.node.v1.Node.ListServices:output_type -> keelson.node.v1.ListServicesResponse
+	35,  // 145: keelson.node.v1.Node.RestartService:output_type -> keelson.node.v1.RestartServiceResponse
+	37,  // 146: keelson.node.v1.Node.Logs:output_type -> keelson.node.v1.LogsResponse
+	40,  // 147: keelson.node.v1.Node.Profile:output_type -> keelson.node.v1.ProfileResponse
+	42,  // 148: keelson.node.v1.Node.IssueKubernetesCredential:output_type -> keelson.node.v1.IssueKubernetesCredentialResponse
+	44,  // 149: keelson.node.v1.Node.ImportImages:output_type -> keelson.node.v1.ImportImagesResponse
+	46,  // 150: keelson.node.v1.Node.ListImages:output_type -> keelson.node.v1.ListImagesResponse
+	48,  // 151: keelson.node.v1.Node.RemoveImages:output_type -> keelson.node.v1.RemoveImagesResponse
+	51,  // 152: keelson.node.v1.Node.Reboot:output_type -> keelson.node.v1.RebootResponse
+	53,  // 153: keelson.node.v1.Node.Shutdown:output_type -> keelson.node.v1.ShutdownResponse
+	55,  // 154: keelson.node.v1.Node.ListNodes:output_type -> keelson.node.v1.ListNodesResponse
+	65,  // 155: keelson.node.v1.Node.Tunnel:output_type -> keelson.node.v1.TunnelResponse
+	67,  // 156: keelson.node.v1.Node.Locate:output_type -> keelson.node.v1.LocateResponse
+	80,  // 157: keelson.node.v1.Node.ConfirmConfig:output_type -> keelson.node.v1.ConfirmConfigResponse
+	21,  // 158: keelson.node.v1.Node.ListCertificates:output_type -> keelson.node.v1.ListCertificatesResponse
+	25,  // 159: keelson.node.v1.Node.ListUsers:output_type -> keelson.node.v1.ListUsersResponse
+	70,  // 160: keelson.node.v1.Cluster.CreateToken:output_type -> keelson.node.v1.CreateTokenResponse
+	72,  // 161: keelson.node.v1.Cluster.ListTokens:output_type -> keelson.node.v1.ListTokensResponse
+	74,  // 162: keelson.node.v1.Cluster.RevokeToken:output_type -> keelson.node.v1.RevokeTokenResponse
+	76,  // 163: keelson.node.v1.Cluster.SetRoles:output_type -> keelson.node.v1.SetRolesResponse
+	78,  // 164: keelson.node.v1.Cluster.RemoveNode:output_type -> keelson.node.v1.RemoveNodeResponse
+	59,  // 165: keelson.node.v1.Cluster.ReadmitNode:output_type -> keelson.node.v1.ReadmitNodeResponse
+	82,  // 166: keelson.node.v1.Cluster.GetConfig:output_type -> keelson.node.v1.GetConfigResponse
+	84,  // 167: keelson.node.v1.Cluster.GetManifests:output_type -> keelson.node.v1.GetManifestsResponse
+	88,  // 168: keelson.node.v1.Cluster.ApplyConfig:output_type -> keelson.node.v1.ConfigChange
+	88,  // 169: keelson.node.v1.Cluster.ApplyLargeConfig:output_type -> keelson.node.v1.ConfigChange
+	88,  // 170: keelson.node.v1.Cluster.RollBackConfig:output_type -> keelson.node.v1.ConfigChange
+	92,  // 171: keelson.node.v1.Cluster.ListRevisions:output_type -> keelson.node.v1.ListRevisionsResponse
+	27,  // 172: keelson.node.v1.Cluster.AddUser:output_type -> keelson.node.v1.AddUserResponse
+	29,  // 173: keelson.node.v1.Cluster.RevokeUser:output_type -> keelson.node.v1.RevokeUserResponse
+	19,  // 174: keelson.node.v1.Cluster.RotateRoots:output_type -> keelson.node.v1.RotateRootsResponse
+	11,  // 175: keelson.node.v1.Cluster.ReplaceImageKey:output_type -> keelson.node.v1.ReplaceImageKeyResponse
+	13,  // 176: keelson.node.v1.Cluster.ReplaceRecoveryKey:output_type -> keelson.node.v1.ReplaceRecoveryKeyResponse
+	96,  // 177: keelson.node.v1.Host.Inspect:output_type -> keelson.node.v1.InspectResponse
+	94,  // 178: keelson.node.v1.Host.ReadFile:output_type -> keelson.node.v1.Chunk
+	94,  // 179: keelson.node.v1.Host.Capture:output_type -> keelson.node.v1.Chunk
+	108, // 180: keelson.node.v1.Host.Debug:output_type -> keelson.node.v1.DebugResponse
+	94,  // 181: keelson.node.v1.Host.Metrics:output_type -> keelson.node.v1.Chunk
+	134, // 182: keelson.node.v1.Machine.Update:output_type -> keelson.node.v1.UpdateResponse
+	136, // 183: keelson.node.v1.Machine.TrySlot:output_type -> keelson.node.v1.TrySlotResponse
+	138, // 184: keelson.node.v1.Machine.Snapshot:output_type -> keelson.node.v1.SnapshotResponse
+	140, // 185: keelson.node.v1.Machine.Unlock:output_type -> keelson.node.v1.UnlockResponse
+	142, // 186: keelson.node.v1.Machine.Reset:output_type -> keelson.node.v1.ResetResponse
+	144, // 187: keelson.node.v1.Machine.PlanReset:output_type -> keelson.node.v1.PlanResetResponse
+	119, // 188: keelson.node.v1.Machine.ExamineDisk:output_type -> keelson.node.v1.ExamineDiskResponse
+	121, // 189: keelson.node.v1.Machine.AdoptDisk:output_type -> keelson.node.v1.AdoptDiskResponse
+	123, // 190: keelson.node.v1.Machine.WipeDisk:output_type -> keelson.node.v1.WipeDiskResponse
+	125, // 191: keelson.node.v1.Machine.GetMirror:output_type -> keelson.node.v1.GetMirrorResponse
+	128, // 192: keelson.node.v1.Machine.RebuildMirror:output_type -> keelson.node.v1.RebuildMirrorResponse
+	130, // 193: keelson.node.v1.Machine.UseMirrorHalf:output_type -> keelson.node.v1.UseMirrorHalfResponse
+	132, // 194: keelson.node.v1.Machine.RepairDisk:output_type -> keelson.node.v1.RepairDiskResponse
+	94,  // 195: keelson.node.v1.Machine.BackUpDisk:output_type -> keelson.node.v1.Chunk
+	112, // 196: keelson.node.v1.Machine.GetBootKeys:output_type -> keelson.node.v1.GetBootKeysResponse
+	94,  // 197: keelson.node.v1.Machine.ReadBootFile:output_type -> keelson.node.v1.Chunk
+	115, // 198: keelson.node.v1.Machine.ReplaceBootKeys:output_type -> keelson.node.v1.ReplaceBootKeysResponse
+	117, // 199: keelson.node.v1.Machine.PrepareFirmwareUpdate:output_type -> keelson.node.v1.PrepareFirmwareUpdateResponse
+	94,  // 200: keelson.node.v1.Recovery.TakeBackup:output_type -> keelson.node.v1.Chunk
+	147, // 201: keelson.node.v1.Recovery.TakeWholeBackup:output_type -> keelson.node.v1.TakeWholeBackupResponse
+	152, // 202: keelson.node.v1.Recovery.ListBackups:output_type -> keelson.node.v1.ListBackupsResponse
+	94,  // 203: keelson.node.v1.Recovery.FetchBackup:output_type -> keelson.node.v1.Chunk
+	156, // 204: keelson.node.v1.Recovery.DeleteBackup:output_type -> keelson.node.v1.DeleteBackupResponse
+	158, // 205: keelson.node.v1.Recovery.Restore:output_type -> keelson.node.v1.RestoreResponse
+	166, // 206: keelson.node.v1.Recovery.RecoverQuorum:output_type -> keelson.node.v1.RecoverQuorumResponse
+	160, // 207: keelson.node.v1.Recovery.ListVolumeDirectories:output_type -> keelson.node.v1.ListVolumeDirectoriesResponse
+	164, // 208: keelson.node.v1.Recovery.RestoreVolume:output_type -> keelson.node.v1.RestoreVolumeResponse
+	61,  // 209: keelson.node.v1.Recovery.PrepareReadmission:output_type -> keelson.node.v1.PrepareReadmissionResponse
+	63,  // 210: keelson.node.v1.Recovery.Readmit:output_type -> keelson.node.v1.ReadmitResponse
+	140, // [140:211] is the sub-list for method output_type
+	69,  // [69:140] is the sub-list for method input_type
 	69,  // [69:69] is the sub-list for extension type_name
 	69,  // [69:69] is the sub-list for extension extendee
 	0,   // [0:69] is the sub-list for field type_name
@@ -11116,8 +11217,8 @@ func file_node_v1_node_proto_init() {
 	if File_node_v1_node_proto != nil {
 		return
 	}
-	file_node_v1_node_proto_msgTypes[106].OneofWrappers = []any{}
-	file_node_v1_node_proto_msgTypes[145].OneofWrappers = []any{
+	file_node_v1_node_proto_msgTypes[108].OneofWrappers = []any{}
+	file_node_v1_node_proto_msgTypes[147].OneofWrappers = []any{
 		(*TakeWholeBackupResponse_Chunk)(nil),
 		(*TakeWholeBackupResponse_Progress)(nil),
 		(*TakeWholeBackupResponse_Summary)(nil),
@@ -11128,7 +11229,7 @@ func file_node_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_node_v1_node_proto_rawDesc), len(file_node_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   166,
+			NumMessages:   168,
 			NumExtensions: 0,
 			NumServices:   5,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	Node_Contact_FullMethodName                   = "/keelson.node.v1.Node/Contact"
+	Node_EndContact_FullMethodName                = "/keelson.node.v1.Node/EndContact"
 	Node_Adopt_FullMethodName                     = "/keelson.node.v1.Node/Adopt"
 	Node_Status_FullMethodName                    = "/keelson.node.v1.Node/Status"
 	Node_ListServices_FullMethodName              = "/keelson.node.v1.Node/ListServices"
@@ -54,6 +55,9 @@ type NodeClient interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
 	// caller can pin the cluster's CA.
 	Contact(ctx context.Context, in *ContactRequest, opts ...grpc.CallOption) (*ContactResponse, error)
+	// EndContact says that the owner has pinned the CA. A node whose seed was
+	// user data then forgets the seed's secret. Any other keeps its secret.
+	EndContact(ctx context.Context, in *EndContactRequest, opts ...grpc.CallOption) (*EndContactResponse, error)
 	// Adopt gives a seed to a node that has none. The secret is the code on its console.
 	Adopt(ctx context.Context, in *AdoptRequest, opts ...grpc.CallOption) (*AdoptResponse, error)
 	// Status says what the node is and what is wrong with it.
@@ -104,6 +108,16 @@ func (c *nodeClient) Contact(ctx context.Context, in *ContactRequest, opts ...gr
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ContactResponse)
 	err := c.cc.Invoke(ctx, Node_Contact_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *nodeClient) EndContact(ctx context.Context, in *EndContactRequest, opts ...grpc.CallOption) (*EndContactResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndContactResponse)
+	err := c.cc.Invoke(ctx, Node_EndContact_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -328,6 +342,9 @@ type NodeServer interface {
 	// Contact lets each side prove that it holds the seed's secret, so that the
 	// caller can pin the cluster's CA.
 	Contact(context.Context, *ContactRequest) (*ContactResponse, error)
+	// EndContact says that the owner has pinned the CA. A node whose seed was
+	// user data then forgets the seed's secret. Any other keeps its secret.
+	EndContact(context.Context, *EndContactRequest) (*EndContactResponse, error)
 	// Adopt gives a seed to a node that has none. The secret is the code on its console.
 	Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error)
 	// Status says what the node is and what is wrong with it.
@@ -376,6 +393,9 @@ type UnimplementedNodeServer struct{}
 
 func (UnimplementedNodeServer) Contact(context.Context, *ContactRequest) (*ContactResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Contact not implemented")
+}
+func (UnimplementedNodeServer) EndContact(context.Context, *EndContactRequest) (*EndContactResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndContact not implemented")
 }
 func (UnimplementedNodeServer) Adopt(context.Context, *AdoptRequest) (*AdoptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Adopt not implemented")
@@ -466,6 +486,24 @@ func _Node_Contact_Handler(srv interface{}, ctx context.Context, dec func(interf
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(NodeServer).Contact(ctx, req.(*ContactRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Node_EndContact_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndContactRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(NodeServer).EndContact(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Node_EndContact_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(NodeServer).EndContact(ctx, req.(*EndContactRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -768,6 +806,10 @@ var Node_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Contact",
 			Handler:    _Node_Contact_Handler,
+		},
+		{
+			MethodName: "EndContact",
+			Handler:    _Node_EndContact_Handler,
 		},
 		{
 			MethodName: "Adopt",

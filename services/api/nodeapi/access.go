@@ -90,7 +90,7 @@ func (s startup) access() access {
 			owner = s.seed.Owner
 		}
 		a := s.adminAccess(owner)
-		a.secret = s.seed.Secret
+		a.secret = s.seedSecret()
 		a.rescue = s.hasTPM() // without one, whoever holds the machine can read its disks anyway
 		return a
 	case s.bootInfo.Owner.Admin != nil && isStranded(s.services):
@@ -100,6 +100,14 @@ func (s startup) access() access {
 	default:
 		return access{}
 	}
+}
+
+// seedSecret is "" for an exposed seed on a node that has had an identity, since only that knows if it has ended.
+func (s startup) seedSecret() string {
+	if s.seed.Exposed && (s.bootInfo.Admins != nil || s.memberList().Revision != 0) {
+		return ""
+	}
+	return s.seed.ContactSecret()
 }
 
 // adminAccess lets in only the admins and the recovery key.

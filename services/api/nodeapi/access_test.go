@@ -21,6 +21,9 @@ func TestWhomANodeWithoutItsIdentityObeys(t *testing.T) {
 		starting = []graph.Status{{Name: stateService, State: graph.Starting}}
 		locked   = []graph.Status{{Name: stateService, State: graph.Starting, Detail: "locked"}}
 	)
+	exposed := func(action string) *seed.Seed {
+		return &seed.Seed{Action: action, Secret: found.Secret, Exposed: true, Owner: found.Owner}
+	}
 	listed := membership.List{Revision: 5}
 	listed.Keys.Users = []membership.User{
 		{Name: "ada", Key: []byte("listed"), Role: membership.Admin},
@@ -58,6 +61,23 @@ func TestWhomANodeWithoutItsIdentityObeys(t *testing.T) {
 		"the boot info's admins over an old seed's": {
 			state: startup{seed: found, bootInfo: later, bootInfoRead: true},
 			want:  outcome{keys: "later", recoveryKey: "r2", secret: "seed"},
+		},
+		"an exposed seed with its secret, on a new first node": {
+			state: startup{seed: exposed(seed.Found), bootInfoRead: true},
+			want:  outcome{keys: "seeded", recoveryKey: "r1", secret: "seed"},
+		},
+		"but without it once the node has had an identity": {
+			state: startup{seed: exposed(seed.Found), bootInfo: later, bootInfoRead: true},
+			want:  outcome{keys: "later", recoveryKey: "r2"},
+		},
+		"or a member list": {
+			state: startup{seed: exposed(seed.Found), bootInfoRead: true},
+			list:  listed,
+			want:  outcome{keys: "listed", recoveryKey: "r1"},
+		},
+		"and always without it on a machine that waits to join": {
+			state: startup{seed: exposed(seed.Join), bootInfoRead: true},
+			want:  outcome{keys: "seeded", recoveryKey: "r1"},
 		},
 		"not the boot info, while the boot succeeds": {
 			state: startup{bootInfo: first, bootInfoRead: true, services: starting},

@@ -77,14 +77,48 @@ func (s *server) verifyConnection(conn tls.ConnectionState) error {
 
 func (s *server) Contact(ctx context.Context, request *nodev1.ContactRequest) (*nodev1.ContactResponse, error) {
 	a, conn := s.access(), connection(ctx)
-	if err := contact.Verify(conn, contact.Caller, a.secret, nil, request.GetProof()); err != nil {
+	secret, err := s.contactSecret(a)
+	if err != nil {
+		return nil, err
+	}
+	if err := contact.Verify(conn, contact.Caller, secret, nil, request.GetProof()); err != nil {
 		return nil, denied(reason.WrongSecret.New("the secret or code is not this node's"))
 	}
-	proof, err := contact.Prove(conn, contact.Node, a.secret, a.cas)
+	proof, err := contact.Prove(conn, contact.Node, secret, a.cas)
 	if err != nil {
 		return nil, err
 	}
 	return &nodev1.ContactResponse{Proof: proof, Authorities: a.cas}, nil
+}
+
+// contactSecret returns the secret that the node proves now, or "" if that has ended.
+func (s *server) contactSecret(a access) (string, error) {
+	self := s.self()
+	switch {
+	case self == nil && a.secret == "": // This is no denial, since the caller may only have to wait for the boot.
+		return "", withStatus(codes.Unavailable, errors.New("it has no identity yet, and no secret to prove"))
+	case self == nil || !self.SecretExposed:
+		return a.secret, nil
+	case s.memberList().RecoveryEpoch() != 0: // A restore has given it an owner.
+		return "", nil
+	}
+	stored, err := identity.Load(layout.Identity) // The one in memory is from before EndContact.
+	if err != nil {
+		return "", err
+	}
+	return stored.Secret, nil
+}
+
+func (s *server) EndContact(context.Context, *nodev1.EndContactRequest) (*nodev1.EndContactResponse, error) {
+	self := s.self()
+	if self == nil {
+		return nil, s.unavailable(identity.Name)
+	}
+	if !self.SecretExposed {
+		return &nodev1.EndContactResponse{}, nil
+	}
+	err := identity.Change(layout.Identity, func(id *identity.Identity) { id.Secret = "" })
+	return &nodev1.EndContactResponse{}, err
 }
 
 func (s *server) Adopt(ctx context.Context, request *nodev1.AdoptRequest) (*nodev1.AdoptResponse, error) {
@@ -96,7 +130,7 @@ func (s *server) Adopt(ctx context.Context, request *nodev1.AdoptRequest) (*node
 	if err != nil {
 		return nil, invalid(err)
 	}
-	given.Secret = code
+	given.Secret, given.Exposed = code, false
 	if err := s.api.Adoption.Give(given); err != nil {
 		return nil, withStatus(codes.FailedPrecondition, err)
 	}

@@ -48,6 +48,7 @@ func leastRole(method string) membership.Role {
 		nodev1.Recovery_FetchBackup_FullMethodName: // only the recovery key opens one
 		return membership.Operator
 	case nodev1.Node_Adopt_FullMethodName,
+		nodev1.Node_EndContact_FullMethodName,
 		nodev1.Node_Profile_FullMethodName,
 		nodev1.Node_ImportImages_FullMethodName,
 		nodev1.Node_ConfirmConfig_FullMethodName,

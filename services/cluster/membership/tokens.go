@@ -19,7 +19,7 @@ import (
 // Limits on tokens. At maxTokens, a new token replaces the unusable one with the earliest expiry.
 const (
 	maxTokens = 1000
-	maxUses   = 10000
+	maxUses   = 1_000_000
 	maxTTL    = 365 * 24 * time.Hour
 )
 

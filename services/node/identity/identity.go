@@ -26,8 +26,8 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// Identity is what a node keeps about itself. Only rotations change it: one of the CAs changes its certificates and
-// Step, and one of the owner's keys changes Owner.
+// Identity is what a node keeps about itself. A rotation of the CAs changes its certificates and Step, and one of the
+// owner's keys changes Owner. The rest stays, except for a secret that is exposed.
 type Identity struct {
 	Name      string `json:"name"`
 	MachineID string `json:"machineID"`
@@ -42,8 +42,11 @@ type Identity struct {
 	Step int64 `json:"step,omitempty"`
 
 	// Secret is the seed's, with which the node and its owner prove themselves to each other at first contact.
-	Secret string     `json:"secret"`
-	Owner  seed.Owner `json:"owner"`
+	Secret string `json:"secret"`
+	// SecretExposed says that Secret is erased once the node has an owner: see [seed.Seed.Exposed].
+	SecretExposed bool `json:"secretExposed,omitempty"`
+
+	Owner seed.Owner `json:"owner"`
 	// Cluster is the part of the configuration that is fixed. Package nodeconfig has the rest.
 	Cluster config.Cluster `json:"cluster"`
 }
@@ -106,7 +109,7 @@ func newIdentity(s seed.Seed) *Identity {
 	id := &Identity{
 		Name:      s.Name,
 		MachineID: hex.EncodeToString(machine),
-		Secret:    s.Secret,
+		Secret:    s.ContactSecret(),
 		Owner:     s.Owner,
 		Cluster:   s.Cluster.Fixed(),
 	}
@@ -133,7 +136,7 @@ func Bootstrap(s seed.Seed) (*Identity, pki.Secrets, error) {
 	if err != nil {
 		return nil, secrets, err
 	}
-	id.Bootstrapped = true
+	id.Bootstrapped, id.SecretExposed = true, s.Exposed
 	id.Trust = nodeCA.Bundle()
 	id.Credential, err = certificate.PEM()
 	return id, secrets, err

@@ -29,7 +29,7 @@ func loadOrCreateApplicant(s seed.Seed) (*Identity, error) {
 		return nil, err
 	}
 	if err == nil && (s.Name == "" || s.Name == stored.Name) {
-		stored.Secret = s.Secret
+		stored.Secret = s.ContactSecret()
 		return stored, nil
 	}
 	id := newIdentity(s)

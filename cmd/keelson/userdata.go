@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/cli/provision"
+	"github.com/keelson-os/keelson/cli/ui"
+)
+
+// groupUses is the most uses that a token can have. An autoscaler takes one for every machine that it ever starts.
+const groupUses = 1_000_000
+
+func userDataCommand(g *globals) *cobra.Command {
+	var o provision.UserDataOptions
+	var cmd *cobra.Command
+	cmd = newCommand(spec{
+		Use:   "user-data",
+		Short: "Print a cloud's user data for a cluster's first node, or with --join for a group of machines",
+		Long: `It is a seed that holds none of the configuration's passwords, and fits in 16 KB. Guard it until
+the first node is adopted, or until the group's token has ended. After that it is of no use to anybody.`,
+		Examples: []string{
+			`# One machine bootstraps the cluster. "keelson adopt" then sends its passwords and add-ons.`,
+			"keelson user-data --config cluster.yaml",
+			"# Any number of workers, for a year",
+			"keelson user-data --join --group pool",
+			"# Two more controllers, which join through a load balancer",
+			"keelson user-data --join --roles controller --uses 2 --ttl 1h --controller api.example.com",
+		},
+		Run: func(ctx context.Context, _ []string) error {
+			forJoining := []string{"roles", "group", "uses", "ttl", "controller"}
+			if !o.Join && slices.ContainsFunc(forJoining, cmd.Flags().Changed) {
+				return errors.New("--roles, --group, --uses, --ttl and --controller are for user data with --join")
+			}
+			if o.Name != "" && !cmd.Flags().Changed("uses") {
+				o.Token.Uses = 1
+			}
+			text, err := provision.UserData(ctx, g.conn(), o)
+			if err != nil {
+				return err
+			}
+			if _, err := os.Stdout.Write(text); err != nil {
+				return err
+			}
+			g.ui().Progress(afterUserData(o))
+			return nil
+		},
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&o.ConfigFile, "config", "", "a new cluster's configuration")
+	flags.StringVar(&o.Name, "name", "",
+		"the name of the one node that it is for (default: from a Node document, or else from the platform)")
+	flags.BoolVar(&o.Join, "join", false, "join this home's cluster")
+	flags.StringSliceVar(&o.Token.Roles, "roles", []string{config.Worker},
+		"what machines join as: controller, worker or both")
+	flags.StringVar(&o.Token.Group, "group", "", "put the machines that join in this one of the configuration's groups")
+	flags.Int32Var(&o.Token.Uses, "uses", groupUses, "how many machines can join; with --name, one")
+	o.Token.TTL = 365 * 24 * time.Hour
+	flags.Var((*duration)(&o.Token.TTL), "ttl", "for how long machines can join, up to 365d")
+	flags.StringSliceVar(&o.Controllers, "controller", nil,
+		"a host name or address to join through, such as a load balancer's (default: those that the cluster gives)")
+	cmd.MarkFlagsMutuallyExclusive("config", "join")
+	return cmd
+}
+
+// afterUserData says what to do with user data.
+func afterUserData(o provision.UserDataOptions) string {
+	if o.Join {
+		return fmt.Sprintf("Machines can join with this for %s. Guard it like a password.", ui.Duration(o.Token.TTL))
+	}
+	return `Start one machine with this, then run "keelson adopt ADDRESS". Until then, guard it like a password.`
+}
