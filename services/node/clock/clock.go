@@ -16,6 +16,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/node/platform"
 )
 
 const (
@@ -240,6 +241,9 @@ func (c Clock[C]) step(ctx context.Context, offset time.Duration, source string)
 
 // measure returns how far a server's clock is ahead of this one.
 func measure(ctx context.Context, server string, limit *pace) (time.Duration, error) {
+	if server == platform.HyperVClock {
+		return measureHyperV("/")
+	}
 	reply, err := ntp.QueryWithOptions(server, ntp.QueryOptions{
 		Timeout: 3 * time.Second,
 		Dialer:  func(_, hostPort string) (net.Conn, error) { return limit.dial(ctx, hostPort) },

@@ -16,6 +16,9 @@ import (
 	"github.com/keelson-os/keelson/api/config"
 )
 
+// HyperVClock stands, among time servers, for the clock of the machine's host. It is not a valid host name.
+const HyperVClock = "ptp_hyperv"
+
 // Azure is Microsoft's cloud. Its metadata service is called IMDS.
 type Azure struct{}
 
@@ -103,7 +106,7 @@ func (Azure) Describe(ctx context.Context, m Machine) (Instance, error) {
 		Region:      strings.ToLower(c.Location),
 		Zone:        c.PlatformFaultDomain,
 		Type:        c.VMSize,
-		TimeServers: []string{"time.windows.com"},
+		TimeServers: []string{HyperVClock, "time.windows.com"},
 	}
 	if c.Zone != "" {
 		instance.Zone = instance.Region + "-" + c.Zone

@@ -72,7 +72,7 @@ func TestAzureDescribesAMachineAsItsCloudControllerDoes(t *testing.T) {
 			Zone:        "westeurope-2",
 			Type:        "Standard_D2s_v5",
 			External:    []netip.Addr{vm.External},
-			TimeServers: []string{"time.windows.com"},
+			TimeServers: []string{platform.HyperVClock, "time.windows.com"},
 		}
 		change(s, &want)
 		got, err := platform.Azure{}.Describe(t.Context(), s.Machine(t))
