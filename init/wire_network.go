@@ -70,6 +70,7 @@ func (w *wiring) fullFirewall() graph.Service {
 		Drivers:     w.machine.Devices,
 		Identity:    w.identity.Identity,
 		MemberCache: w.membership.Cache,
+		Platform:    w.platform.Platform,
 		Settings:    w.config.Firewall,
 		Closed:      w.firewall.Closed,
 	})

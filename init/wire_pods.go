@@ -82,6 +82,8 @@ func (w *wiring) kubernetesProcess() graph.Service {
 		Applier:          w.config.Applier,
 		Settings:         w.config.Kubernetes,
 		Proxy:            w.config.Proxy,
+		Platform:         w.platform.Platform,
+		Instance:         w.platform.Instance,
 		DNS:              w.config.DNS,
 		Network:          w.uplink.State,
 		Declared:         w.rollout.Declared,

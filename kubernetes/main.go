@@ -22,6 +22,7 @@ import (
 	"github.com/keelson-os/keelson/base/process/childmetrics"
 	"github.com/keelson-os/keelson/kubernetes/component"
 	"github.com/keelson-os/keelson/kubernetes/direct"
+	"github.com/keelson-os/keelson/kubernetes/kubelet"
 	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
 )
@@ -44,6 +45,7 @@ func run(ctx context.Context, link *process.Link[kubelink.Up, kubelink.Down], fi
 	defer exit(nil)
 	go gctune.Follow(ctx, gctune.Heap, gctune.Timers)
 	parent := newParent(link)
+	parent.machine = kubelet.NewMachine(config)
 	if config.ControlPlane != nil {
 		keys, err := tokenkeys.Load(config.Credentials)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/process"
+	"github.com/keelson-os/keelson/kubernetes/kubelet"
 	"github.com/keelson-os/keelson/kubernetes/kubelet/gate"
 	"github.com/keelson-os/keelson/kubernetes/tokenkeys"
 	"github.com/keelson-os/keelson/services/cluster/kubelink"
@@ -22,6 +23,7 @@ type parent struct {
 	declared  chan kubelink.Declared
 	dns       chan nodeconfig.DNS
 	gate      *gate.Gate
+	machine   *kubelet.Machine
 	// tokens is nil on a worker.
 	tokens *tokenkeys.Keys
 }
@@ -89,6 +91,8 @@ func (p parent) obey(g *graph.Graph) error {
 			p.clusters <- *message.Cluster
 		case message.Declared != nil:
 			p.declared <- *message.Declared
+		case message.Machine != nil:
+			p.machine.Set(*message.Machine)
 		case message.DNS != nil:
 			p.dns <- *message.DNS
 		case !message.RS256Since.IsZero():

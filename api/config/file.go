@@ -30,8 +30,10 @@ type Node struct {
 	Roles []string `json:"roles,omitempty"`
 	// One of the cluster's `groups`, in place of the token's.
 	Group string `json:"group,omitempty"`
-	// The Node's `spec.providerID`. Kubernetes takes it only while the Node has none.
+	// The Node's `spec.providerID`, in place of the platform's. Kubernetes takes it only while the Node has none.
 	ProviderID string `json:"providerID,omitempty"`
+	// Up to 64 addresses that the Node lists as `ExternalIP`, in place of the platform's; `[]` means none.
+	ExternalAddresses []string `json:"externalAddresses,omitzero"`
 	Settings
 }
 
@@ -182,6 +184,7 @@ func (f *File) check(fault faultFunc) {
 		if _, known := f.Cluster.Groups[n.Group]; !known && n.Group != "" {
 			fault("group", unknownName("group", n.Group, sortedKeys(f.Cluster.Groups)))
 		}
+		checkExternalAddresses(fault, n.ExternalAddresses)
 		n.check(fault, &f.Cluster)
 		n.Network.eachAddress(func(path string, p netip.Prefix) {
 			if other, taken := addresses[p.Addr()]; taken {

@@ -26,6 +26,8 @@ type Firewall struct {
 	Allow []Rule `json:"allow,omitzero"`
 	// Up to 256 rules that let other machines route through the node, such as to pods or to Services.
 	Forward []Forward `json:"forward,omitzero"`
+	// Up to 64 namespaces whose pods may reach the cloud's metadata service, and so read the node's user data.
+	MetadataNamespaces []string `json:"metadataNamespaces,omitzero"`
 }
 
 // A Forward lets traffic through the node.
@@ -85,6 +87,7 @@ func ParseSource(text string) (netip.Prefix, error) {
 }
 
 func (f Firewall) check(fault faultFunc) {
+	checkMetadataNamespaces(fault, f.MetadataNamespaces)
 	if len(f.Allow) > maxRules {
 		fault("allow", fmt.Errorf("has more than %d rules", maxRules))
 	}

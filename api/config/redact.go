@@ -60,11 +60,11 @@ func (e ExtraArgs) Secrets() (all []Secret) {
 func isShown(field string) bool {
 	return slices.Contains(strings.Fields(`
 		Cluster.APIVersion Cluster.Kind Cluster.Name Metrics.From Time.Servers
-		Node.APIVersion Node.Kind Node.Name Node.Roles Node.Group Node.ProviderID
+		Node.APIVersion Node.Kind Node.Name Node.Roles Node.Group Node.ProviderID Node.ExternalAddresses
 		Machine.MAC Machine.Serial Machine.UUID
 		Host.Labels Host.CloudProvider Host.Sysctls Host.Modules Taint.Key Taint.Value Taint.Effect HTTPProxy.Except
 		Host.KernelArguments Host.ModuleParameters
-		Rule.Protocol Rule.Ports Rule.From Forward.From Forward.To
+		Rule.Protocol Rule.Ports Rule.From Forward.From Forward.To Firewall.MetadataNamespaces
 		Network.Nameservers Network.Search Card.MAC Card.BusPath Bond.Name Bond.Mode
 		Card.Name Card.Driver Bond.LACPRate Bond.HashPolicy Bridge.Name
 		Addressing.Addresses Addressing.Gateway Route.To Route.Via

@@ -152,6 +152,8 @@ const (
 	CordonedForBoot = "keelson.io/cordoned-for-boot"
 	// AnnouncedBy names the node that answers for a Service's load balancer addresses.
 	AnnouncedBy = "keelson.io/announced-by"
+	// FromPlatform has the labels that the platform last gave a Node, as a URL's query.
+	FromPlatform = "keelson.io/from-platform"
 	// Configured lists the labels and taints that a Node has from the configuration.
 	Configured = "keelson.io/configured"
 	// AddonLabel names the add-on that an object is part of.

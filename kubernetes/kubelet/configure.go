@@ -53,7 +53,7 @@ func configure(node kubelink.Config, socket string) (*options.KubeletServer, err
 func setDefaults(server *options.KubeletServer, node kubelink.Config, socket string) {
 	server.KubeConfig = component.Kubeconfig(node, kubecerts.Kubelet)
 	server.HostnameOverride = node.NodeName
-	server.NodeIP = strings.Join(ranges.Strings(node.NodeAddresses), ",")
+	server.NodeIP = strings.Join(ranges.Strings(addressesOf(node)), ",")
 	server.RootDirectory = layout.KubeletRoot
 	server.RuntimeCgroups = layout.RuntimeCgroup
 

@@ -37,9 +37,10 @@ func Service(
 	containerd *graph.Value[string],
 	cluster *graph.Value[kubelink.Cluster],
 	toRuntime *gate.Gate,
+	machine *Machine,
 	report Reports,
 ) graph.Service {
-	s := service{node: node, cluster: cluster, gate: toRuntime, report: report}
+	s := service{node: node, cluster: cluster, gate: toRuntime, machine: machine, report: report}
 	return graph.Service{
 		Name:    kubelink.Kubelet,
 		Reason:  reason.KubeletFailed,
@@ -61,6 +62,7 @@ type service struct {
 	node    kubelink.Config
 	cluster *graph.Value[kubelink.Cluster]
 	gate    *gate.Gate
+	machine *Machine
 	report  Reports
 }
 
@@ -90,18 +92,23 @@ func (s service) run(ctx context.Context, socket string) error {
 	}
 	checker := &certcheck.Checker{}
 	go checker.Follow(ctx, s.cluster)
-	interpose(s.gate, checker, dependencies)
+	s.interpose(ctx, checker, dependencies)
 	go awaitListener(ctx)
 	return app.Run(ctx, server, dependencies, feature.DefaultFeatureGate)
 }
 
-// interpose puts the gate before the kubelet's CRI client, and the checker before its authenticator. app.Run makes
-// both itself. Its last step before it builds the kubelet around them is to call the OOM adjuster.
-func interpose(toRuntime *gate.Gate, checker *certcheck.Checker, dependencies *kubelet.Dependencies) {
+// interpose wraps the kubelet's clients of containerd and the apiserver, and its authenticator. app.Run makes them
+// itself. Its last step before it builds the kubelet around them is to call the OOM adjuster.
+func (s service) interpose(ctx context.Context, checker *certcheck.Checker, dependencies *kubelet.Dependencies) {
 	adjust := dependencies.OOMAdjuster.ApplyOOMScoreAdj
 	dependencies.OOMAdjuster.ApplyOOMScoreAdj = func(pid, score int) error {
 		dependencies.Auth = checkedAuth{ownMetrics{dependencies.Auth}, checker}
-		dependencies.RemoteRuntimeService = toRuntime.Around(appArmorOnRequest{dependencies.RemoteRuntimeService})
+		runtime := dependencies.RemoteRuntimeService
+		if s.node.Platform.HasMetadataService() {
+			runtime = withMetadataAccess(ctx, runtime, s.node.MetadataNamespaces)
+		}
+		dependencies.RemoteRuntimeService = s.gate.Around(appArmorOnRequest{runtime})
+		dependencies.KubeClient = registrar{dependencies.KubeClient, s.machine}
 		return adjust(pid, score)
 	}
 }

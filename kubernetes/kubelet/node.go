@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -20,8 +21,9 @@ import (
 )
 
 // NodeService returns the service "node", which is running while the Node is Ready and takes pods.
-// It also records the node's pod range on the Node. It calls ready each time that it finds the Node so.
-func NodeService(config kubelink.Config, api *graph.Value[component.APIServer], ready func()) graph.Service {
+// It also records the node's pod range on the Node, and keeps the machine's description there true. It calls ready
+// each time that it finds the Node Ready.
+func NodeService(machine *Machine, api *graph.Value[component.APIServer], ready func()) graph.Service {
 	return graph.Service{
 		Name:    kubelink.Node,
 		Reason:  reason.KubeNodeNotReady,
@@ -30,12 +32,13 @@ func NodeService(config kubelink.Config, api *graph.Value[component.APIServer], 
 			if _, err := api.Wait(ctx); err != nil {
 				return err
 			}
-			return followNode(ctx, config, ready)
+			return followNode(ctx, machine, ready)
 		},
 	}
 }
 
-func followNode(ctx context.Context, config kubelink.Config, ready func()) error {
+func followNode(ctx context.Context, machine *Machine, ready func()) error {
+	config := machine.config
 	client, err := component.Client(config, kubecerts.Kubelet)
 	if err != nil {
 		return err
@@ -52,17 +55,22 @@ func followNode(ctx context.Context, config kubelink.Config, ready func()) error
 		if node != nil && node.Spec.PodCIDR == "" {
 			return reconcile.OnChange(), setPodRanges(ctx, client, config)
 		}
+		if node != nil {
+			if needed, err := machine.update(ctx, client.CoreV1().Nodes(), node); needed {
+				return reconcile.OnChange(), err
+			}
+		}
 		remark, trouble := judgeNode(node, config)
 		if trouble != nil {
 			graph.Trouble(ctx, trouble)
 			return reconcile.OnChange(), nil
 		}
-		graph.Describe(ctx, remark)
+		graph.Describe(ctx, cmp.Or(remark, machine.remark(node)))
 		graph.Ready(ctx)
 		ready()
 		return reconcile.OnChange(), nil
 	}
-	return reconcile.Loop{Inputs: reconcile.On(changes), Step: step}.Run(ctx)
+	return reconcile.Loop{Inputs: reconcile.On(changes, &machine.changed), Step: step}.Run(ctx)
 }
 
 func setPodRanges(ctx context.Context, client kubernetes.Interface, config kubelink.Config) error {

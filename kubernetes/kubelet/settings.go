@@ -18,8 +18,7 @@ import (
 
 // overlay puts the operator's settings over ours.
 func overlay(server *options.KubeletServer, node kubelink.Config) error {
-	server.ProviderID = node.ProviderID
-	if node.ExternalCloud {
+	if leavesAddresses(node) {
 		server.CloudProvider = "external"
 	}
 	for _, t := range node.Taints {

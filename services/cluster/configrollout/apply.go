@@ -78,6 +78,9 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	if err := checkLinks(s.cache.View(), base.file, next.file); err != nil {
 		return Outcome{}, err
 	}
+	if err := checkCloudSettings(s.cache.View(), base.file, next.file); err != nil {
+		return Outcome{}, err
+	}
 	// These come this early so that a dry run also refuses a file that is too large.
 	packed, err := s.pack(next)
 	if err != nil {

@@ -32,6 +32,8 @@ type facts struct {
 	formerControllers []netip.Prefix
 	// macs are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
 	macs []string
+	// noMetadata says that the platform is known to have no metadata service.
+	noMetadata bool
 	// podPorts are those of the pods on the node's network.
 	podPorts kubelink.PodPorts
 }

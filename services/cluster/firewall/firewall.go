@@ -62,7 +62,7 @@ func (f *Firewall) load(ctx context.Context, drivers *modules.Index, rules []byt
 	if bytes.Equal(rules, f.loaded) || isBase && f.loaded != nil {
 		return nil
 	}
-	if err := drivers.Load("nft_ct", "nft_limit", "nft_connlimit", "nft_reject_ipv4"); err != nil {
+	if err := drivers.Load("nft_ct", "nft_limit", "nft_connlimit", "nft_reject_ipv4", "nft_reject_inet"); err != nil {
 		return err
 	}
 	if _, err := f.run(ctx, rules, "nft", "-f", "-"); err != nil {

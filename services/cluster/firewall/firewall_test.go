@@ -20,8 +20,6 @@ import (
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
-// That the kernel does what the rules say is shown in qemu-tests/.
-
 func TestTheNetworkComesUpThoughTheBaseRulesDoNotLoad(t *testing.T) {
 	for name, fail := range map[string]func(context.Context) error{
 		"nft fails": func(context.Context) error { return errors.New("no such table") },

@@ -10,6 +10,7 @@ import (
 	"github.com/keelson-os/keelson/api/client"
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/base/layout"
+	"github.com/keelson-os/keelson/network/metadataguard"
 	"github.com/keelson-os/keelson/network/ranges"
 )
 
@@ -44,6 +45,7 @@ func (f facts) rules() []byte {
 	r.addForward()
 	r.add("}")
 	r.addEtcdResets()
+	r.add(metadataguard.Rules(!f.noMetadata))
 	return []byte(r.text.String())
 }
 

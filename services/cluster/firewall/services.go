@@ -45,6 +45,7 @@ type Values struct {
 	Drivers     *graph.Value[*modules.Index]
 	Identity    *graph.Value[*identity.Identity]
 	MemberCache *graph.Value[*membership.Cache]
+	Platform    *graph.Value[config.Platform]
 	Settings    *graph.Value[nodeconfig.Firewall]
 	Closed      *graph.Value[Closed]
 }
@@ -57,7 +58,7 @@ func (f *Firewall) Service(v Values) graph.Service {
 		Name:        "firewall",
 		Description: "Opens the ports that the node's roles and configuration need",
 		Reason:      reason.FirewallNotLoaded,
-		Needs:       graph.Keys(v.Drivers, v.Identity, v.MemberCache),
+		Needs:       graph.Keys(v.Drivers, v.Identity, v.MemberCache, v.Platform),
 		Watches:     graph.Keys(v.Settings),
 		Provides:    graph.Keys(v.Closed),
 		Run:         r.run,
@@ -103,6 +104,7 @@ func (r *reconciler) load(ctx context.Context) error {
 		return err
 	}
 	known.formerControllers = r.history.update(known.controllers)
+	known.noMetadata = !r.Platform.Get(ctx).HasMetadataService()
 	known.podPorts = r.firewall.declaredPodPorts()
 	return r.firewall.load(ctx, r.Drivers.Get(ctx), known.rules(), false)
 }

@@ -15,8 +15,12 @@ import (
 // Config is fixed for the life of the process.
 type Config struct {
 	nodeconfig.Kubernetes
-	// Taints are for a Node that is being registered.
-	Taints []config.Taint
+	// Taints and PlatformLabels are the configuration's, for a Node that is being registered.
+	Taints         []config.Taint
+	PlatformLabels map[string]string
+	Platform       config.Platform
+	// Machine is as it was at the start. Changes come in [Down].
+	Machine Machine
 
 	NodeName, BootID, ClusterDomain string
 	// Address is the one on the LAN. NodeAddresses and the ranges have one entry for each of the cluster's families.
@@ -104,6 +108,7 @@ type Down struct {
 	Cluster  *Cluster  `json:",omitempty"`
 	Declared *Declared `json:",omitempty"`
 	Restart  string    `json:",omitempty"`
+	Machine  *Machine  `json:",omitempty"`
 	// DNS comes at the start, and at each change.
 	DNS *nodeconfig.DNS `json:",omitempty"`
 	// RS256Since is when the cluster began to sign tokens with RS256. Until it comes, they are signed with ES256.

@@ -26,7 +26,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		Revision:   revision,
 		Network:    Network{Network: s.Network, Subnet: k.NodeSubnet},
 		Kernel:     Kernel{Sysctls: s.Sysctls, Modules: s.Modules},
-		Kubernetes: assignKubernetes(k, s, f.Node(to.Name).ProviderID),
+		Kubernetes: assignKubernetes(k, s, f.Node(to.Name)),
 		Proxy:      assignProxy(s.HTTPProxy, k),
 		Names: Names{
 			CertificateLifetime: time.Duration(f.Cluster.PKI.LeafLifetime),
@@ -47,6 +47,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		NoTrim:     config.IsOff(s.Trim),
 	}
 	a.BootArguments = s.BootArguments()
+	a.PlatformLabels = platformLabels(s.Labels)
 	if to.Controller {
 		a.Backups = f.Cluster.Backups
 		a.Kubernetes.ControlPlane = assignControlPlane(k)
@@ -55,16 +56,18 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 }
 
 // assignKubernetes returns what every node gets. Of the configuration's files, that is those which it names itself.
-func assignKubernetes(k config.Kubernetes, s config.Settings, providerID string) Kubernetes {
+func assignKubernetes(k config.Kubernetes, s config.Settings, own config.Node) Kubernetes {
 	assigned := Kubernetes{
 		FeatureGates:      k.FeatureGates,
 		LoadBalancerCIDRs: config.ExpandRanges(k.LoadBalancerCIDRs),
 		Kubelet:           s.Kubelet,
 		KubeletArgs:       k.ExtraArgs.Kubelet,
 		ExternalCloud:     s.CloudProvider == "external",
-		ProviderID:        providerID,
+		ProviderID:        own.ProviderID,
 		Files:             map[string]config.Secret{},
 	}
+	assigned.MetadataNamespaces = s.Firewall.MetadataNamespaces
+	assigned.ExternalAddresses = parseAddresses(own.ExternalAddresses)
 	for _, name := range config.NamedFiles(string(encode(assigned))) {
 		assigned.Files[name] = k.Files[name]
 	}

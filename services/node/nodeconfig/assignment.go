@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -40,6 +41,8 @@ type Assignment struct {
 	Consensus config.Consensus `json:"consensus,omitzero"`
 	// Taints are for a Node that is being registered. From then on the active controller maintains them.
 	Taints []config.Taint `json:"taints,omitempty"`
+	// PlatformLabels are for such a Node too. They are the labels that take the place of the platform's.
+	PlatformLabels map[string]string `json:"platformLabels,omitempty"`
 
 	Watchdog config.Watchdog `json:"watchdog,omitzero"`
 	NoTrim   bool            `json:"noTrim,omitempty"`
@@ -110,6 +113,9 @@ type Kubernetes struct {
 	ExternalCloud     bool                     `json:"externalCloud,omitempty"`
 	ProviderID        string                   `json:"providerID,omitempty"`
 	Files             map[string]config.Secret `json:"files,omitempty"`
+	// ExternalAddresses are nil if the platform's count, and empty if the Node is to have none.
+	ExternalAddresses  []netip.Addr `json:"externalAddresses,omitzero"`
+	MetadataNamespaces []string     `json:"metadataNamespaces,omitempty"`
 	// ControlPlane is nil on a worker, which must not learn its secrets.
 	ControlPlane *ControlPlane `json:"controlPlane,omitempty"`
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/services/workload/containerd"
 	"github.com/keelson-os/keelson/services/workload/shutdown"
 )
@@ -54,8 +55,10 @@ type Process struct {
 	Applier     *graph.Value[*nodeconfig.Applier]
 	Settings    *graph.Value[nodeconfig.Kubernetes]
 	Proxy       *graph.Value[nodeconfig.Proxy]
+	Platform    *graph.Value[config.Platform]
 	// After lists further needs, whose content the process does not read.
 	After      []graph.Key
+	Instance   *graph.Value[platform.Instance]
 	Etcd       *graph.Value[etcd.Member]
 	Relay      *graph.Value[apiproxy.Address]
 	Network    *graph.Value[uplink.State]
@@ -74,8 +77,8 @@ func (p Process) Service() graph.Service {
 		Name:        Name,
 		Description: "Runs the process that holds all of Kubernetes' components",
 		Reason:      reason.KubernetesProcessFailed,
-		Needs:       slices.Concat(needs, p.After),
-		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.DNS, p.RS256Since, p.Containerd),
+		Needs:       slices.Concat(needs, graph.Keys(p.Platform), p.After),
+		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.DNS, p.RS256Since, p.Containerd, p.Instance),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
 		Run:         p.run,
@@ -87,6 +90,7 @@ func (p Process) run(ctx context.Context) error {
 		graph.Trouble(ctx, reason.AwaitingControlPlane.New("waiting for the control plane's settings"))
 		return nil
 	}
+	p.awaitInstance(ctx)
 	child := process.Child[kubelink.Down, kubelink.Up]{
 		Name:  Name,
 		Alias: "kubelet", // Longhorn deploys no CSI driver unless it finds a program of that name
@@ -132,9 +136,13 @@ func (p Process) config(ctx context.Context) kubelink.Config {
 	if !p.Roles.Get(ctx).ControlPlane {
 		own.ControlPlane = nil
 	}
+	instance, _ := p.Instance.Peek(ctx)
 	return kubelink.Config{
 		Kubernetes:         own,
 		Taints:             p.Applier.Get(ctx).Current().Taints,
+		PlatformLabels:     p.Applier.Get(ctx).Current().PlatformLabels,
+		Platform:           p.Platform.Get(ctx),
+		Machine:            machineOf(instance),
 		ClusterDomain:      k.ClusterDomain,
 		NodeName:           id.Name,
 		BootID:             p.BootID,

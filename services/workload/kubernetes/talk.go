@@ -33,6 +33,7 @@ func (p Process) talk(ctx context.Context, l *link) error {
 	} else {
 		go forwardEndpoint(ctx, l, kubelink.Relay, p.Relay, func(open apiproxy.Address) string { return string(open) })
 	}
+	go forwardMachine(ctx, l, p.Instance)
 	go forwardDNS(ctx, l, p.DNS)
 	go forwardCluster(ctx, l, p.Identity.Get(ctx), p.MemberCache.Get(ctx))
 	go forwardEndpoint(ctx, l, kubelink.Containerd, p.Containerd, func(s containerd.Socket) string { return string(s) })
