@@ -2,5 +2,5 @@ package platform
 
 // Providers returns every platform.
 func Providers() []Provider {
-	return []Provider{GCP{}, Azure{}, AWS{}, Hetzner{}}
+	return []Provider{GCP{}, Azure{}, AWS{}, Hetzner{}, OpenStack{}, NoCloud{}}
 }
