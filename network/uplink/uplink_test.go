@@ -49,7 +49,9 @@ func must(t *testing.T, err error) {
 }
 
 // serveDHCP offers 192.0.2.9 with a default route, on the link with that name.
-func serveDHCP(t *testing.T, link string) {
+func serveDHCP(t *testing.T, link string) { serveChangedDHCP(t, link) }
+
+func serveChangedDHCP(t *testing.T, link string, changes ...dhcpv4.Modifier) {
 	conn, err := nclient4.NewRawUDPConn(link, dhcpv4.ServerPort)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
@@ -67,6 +69,9 @@ func serveDHCP(t *testing.T, link string) {
 			dhcpv4.WithRouter(router),
 			dhcpv4.WithDNS(router),
 		)
+		for _, change := range changes {
+			change(reply)
+		}
 		_, _ = conn.WriteTo(reply.ToBytes(), &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ClientPort})
 	}
 	go func() {

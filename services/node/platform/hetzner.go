@@ -98,7 +98,7 @@ func (Hetzner) Describe(ctx context.Context, m Machine) (Instance, error) {
 	}
 	if instance.Network, instance.Ignored, err = server.publicNetwork(); err != nil {
 		// DHCP still gives the server all but IPv6.
-		instance.Ignored = []string{fmt.Sprint("network-config: ", err)}
+		instance.Ignored = []string{fmt.Sprint("the network-config, which cannot be used: ", err)}
 	}
 	public, _ := netip.ParseAddr(server.PublicIPv4) // invalid if it has none
 	if public.IsValid() {

@@ -131,7 +131,8 @@ func TestHetznersBadAnswersAreErrorsButABadNetworkConfigOnlyAWarning(t *testing.
 	}
 	const good = "hostname: a\ninstance-id: 1\n"
 	for _, c := range [][2]string{
-		{"", "[]"}, {"<html>", "[]"}, {"hostname: a", "[]"}, {"instance-id: [", "[]"}, {good, "down"}, {good, "- ip: x"},
+		{"", "[]"}, {"<html>", "[]"}, {"hostname: a", "[]"}, {"instance-id: [", "[]"},
+		{good, "down"}, {good, "- ip: x"},
 	} {
 		if got, err := describe(c[0], c[1]); err == nil || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%q: got %+v and %v", c, got, err)

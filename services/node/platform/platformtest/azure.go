@@ -229,12 +229,13 @@ func (s *AzureStandIn) describe(w io.Writer, extended bool) {
 		"virtualMachineScaleSet": {"id": ""}, "vmId": %q, "vmScaleSetName": %q, "vmSize": "Standard_D2s_v5", "zone": %q
 	}, `, s.Name, s.ComputerName, s.Priority, id, azureSubscription, base64.StdEncoding.EncodeToString(s.vm.UserData),
 		s.SMBIOS.UUID, s.ScaleSet, s.Zone)
+	own := s.vm.Address
 	fmt.Fprintf(w, `"network": {"interface": [{
 		"ipv4": {
 			"ipAddress": [{"privateIpAddress": %q, "publicIpAddress": %q}], "subnet": [{"address": %q, "prefix": "%d"}]
 		},
 		"ipv6": {"ipAddress": [%s]}, "macAddress": "%X"
-	}]}%s}`, s.vm.Address.Addr(), public, s.vm.Address.Masked().Addr(), s.vm.Address.Bits(), ipv6, []byte(s.vm.MAC), more)
+	}]}%s}`, own.Addr(), public, own.Masked().Addr(), own.Bits(), ipv6, []byte(s.vm.MAC), more)
 }
 
 func (s *AzureStandIn) listPublic(w http.ResponseWriter) {

@@ -66,7 +66,8 @@ func (s *HetznerStandIn) describe(w http.ResponseWriter, _ *http.Request) {
 	}
 	nics := " []\n"
 	if subnets != "" {
-		nics = fmt.Sprintf("\n  - mac_address: %s\n    name: eth0\n    subnets:\n%s    type: physical\n", s.vm.MAC, subnets)
+		const entry = "\n  - mac_address: %s\n    name: eth0\n    subnets:\n%s    type: physical\n"
+		nics = fmt.Sprintf(entry, s.vm.MAC, subnets)
 	}
 	fmt.Fprintf(w, `availability-zone: %s
 hostname: %s
