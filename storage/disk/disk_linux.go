@@ -114,7 +114,7 @@ func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service
 	}
 	return graph.Service{
 		Name:        "disk",
-		Description: "Adds the state and data partitions to the system disk",
+		Description: "Fills the system disk with the state and data partitions",
 		Reason:      reason.SystemDiskFailed,
 		Needs:       graph.Keys(devices),
 		Provides:    graph.Keys(out),
@@ -122,10 +122,13 @@ func (d *Disk) Service(devices graph.Key, out *graph.Value[*Disk]) graph.Service
 	}
 }
 
-// ensurePartitions puts the state and data partitions into the table and tells the kernel of them, as far as needed.
+// ensurePartitions has the state and data partitions fill the disk and tells the kernel of them, as far as needed.
 func (d *Disk) ensurePartitions(f *os.File, sector int64) error {
 	table, err := complete(f, sector)
 	if err != nil {
+		return err
+	}
+	if err := grow(f, table, sector); err != nil {
 		return err
 	}
 	if err := d.addToKernel(f, table.Partitions[State-1], sector); err != nil {
@@ -136,21 +139,22 @@ func (d *Disk) ensurePartitions(f *os.File, sector int64) error {
 
 // addToKernel tells the kernel of one partition, since it will not reread the table of the disk that the root is on.
 func (d *Disk) addToKernel(f *os.File, p *gpt.Partition, sector int64) error {
-	if _, err := os.Stat(d.Partition(p.Index)); err == nil {
-		return nil
-	}
 	partition := unix.BlkpgPartition{
 		Start:  int64(p.Start) * sector,
 		Length: int64(p.End-p.Start+1) * sector,
 		Pno:    int32(p.Index),
 	}
+	operation := int32(unix.BLKPG_ADD_PARTITION)
+	if _, err := os.Stat(d.Partition(p.Index)); err == nil {
+		operation = unix.BLKPG_RESIZE_PARTITION // which changes nothing unless it has grown
+	}
 	arg := unix.BlkpgIoctlArg{
-		Op:      unix.BLKPG_ADD_PARTITION,
+		Op:      operation,
 		Datalen: int32(unsafe.Sizeof(partition)),
 		Data:    (*byte)(unsafe.Pointer(&partition)),
 	}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), unix.BLKPG, uintptr(unsafe.Pointer(&arg))); errno != 0 {
-		return fmt.Errorf("add partition %d: %w", p.Index, errno)
+		return fmt.Errorf("tell the kernel of partition %d: %w", p.Index, errno)
 	}
 	return nil
 }

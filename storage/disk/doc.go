@@ -9,7 +9,8 @@
 // An image has the first three. The first boot adds the others and gives the
 // disk and every partition a fresh GUID, in one write of the table. The
 // installer writes all five at once. A further disk has one partition, whose
-// GUID and name say which node uses it for what.
+// GUID and name say which node uses it for what. At every boot, the last
+// partition of either takes up what its disk has gained.
 //
 // A mirror has that table inside a RAID 1 of two disks, its halves: see package mirror.
 //

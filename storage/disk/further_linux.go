@@ -12,7 +12,8 @@ func (d *Disk) Wipe() error {
 	})
 }
 
-// Reread repairs the table of a further disk from its second copy if need be, and has the kernel read it.
+// Reread repairs the table of a further disk from its second copy if need be, has its partition grow with the disk,
+// and has the kernel read it.
 func (d *Disk) Reread() error {
 	return d.Open(os.O_RDWR, func(f *os.File, sector int64) error {
 		table, err := readKnown(f, sector)
@@ -23,6 +24,9 @@ func (d *Disk) Reread() error {
 			if err := rewrite(f, table); err != nil {
 				return err
 			}
+		}
+		if err := grow(f, table, sector); err != nil {
+			return err
 		}
 		return reread(f)
 	})

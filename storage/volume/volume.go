@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,8 @@ import (
 	"github.com/keelson-os/keelson/storage/keyring"
 	"github.com/keelson-os/keelson/storage/luks"
 )
+
+const mountFlags = unix.MS_NOATIME
 
 // Mounted is a volume that is ready for use.
 type Mounted struct {
@@ -94,7 +97,7 @@ func (v Volume) mapping() string { return "keelson-" + v.Name }
 func (v Volume) device() string  { return "/dev/mapper/" + v.mapping() }
 
 // Mount unlocks, checks and mounts the volume, and first formats it if the partition table says that it never was.
-// It does nothing if the volume is mounted. Call it from a service.
+// It grows with its partition. Mount does nothing if the volume is mounted. Call it from a service.
 func (v Volume) Mount(ctx context.Context, d *disk.Disk) error {
 	mounted, err := mountinfo.Mounted(v.MountPoint)
 	if err != nil {
@@ -119,9 +122,10 @@ func (v Volume) Mount(ctx context.Context, d *disk.Disk) error {
 	if err := v.prepareFilesystem(ctx, d, unformatted); err != nil {
 		return err
 	}
-	if err := unix.Mount(v.device(), v.MountPoint, "ext4", unix.MS_NOATIME, v.mountOptions()); err != nil {
+	if err := unix.Mount(v.device(), v.MountPoint, "ext4", mountFlags, v.mountOptions()); err != nil {
 		return fmt.Errorf("mount %s at %s: %w", v.device(), v.MountPoint, err)
 	}
+	v.grow(ctx)
 	return nil
 }
 
@@ -208,7 +212,7 @@ func (v Volume) makeFilesystem(ctx context.Context) error {
 	}
 	return v.run(ctx, "mke2fs", "-q", "-F",
 		"-t", "ext4",
-		"-b", "4096",
+		"-b", strconv.Itoa(blockSize),
 		"-I", "256",
 		"-m", "1",
 		"-L", fmt.Sprintf("%.16s", v.mapping()),
