@@ -15,6 +15,14 @@ const ownMappings = `SUBSYSTEM=="block", KERNEL=="dm-*", ATTR{dm/name}=="keelson
   ENV{DM_UDEV_DISABLE_OTHER_RULES_FLAG}="1"
 `
 
+// cloudDisksTimeouts are those that AWS, Google and Azure ask for, in milliseconds. Their disks are on the network, and
+// may stall for longer than NVMe's 30 seconds. The kernel would then fail the write, and the filesystem turn read-only.
+const cloudDisksTimeouts = `SUBSYSTEM=="block", KERNEL=="nvme*", ENV{DEVTYPE}=="disk", ACTION!="remove", \
+  ATTRS{model}=="Amazon Elastic Block Store|nvme_card-pd", ATTR{queue/io_timeout}="4294967295"
+SUBSYSTEM=="block", KERNEL=="nvme*", ENV{DEVTYPE}=="disk", ACTION!="remove", \
+  ATTRS{model}=="MSFT NVMe Accelerator v1.0", ATTR{queue/io_timeout}="240000"
+`
+
 // nfsDefaults has mounts negotiate from version 4.1 down. With 4.2 the kernel reads by READ_PLUS, to which nfs-ganesha
 // before 6.2 answers wrongly, and pods then read zeros with no error.
 const nfsDefaults = "[ NFSMount_Global_Options ]\nDefaultvers=4.1\n"
@@ -56,7 +64,7 @@ func addUdevRules(t *tree) {
 		file := dir + "rules.d/" + name + ".rules"
 		t.file(file, t.fromDebian(file))
 	}
-	t.file(dir+"rules.d/50-keelson.rules", []byte(ownMappings))
+	t.file(dir+"rules.d/50-keelson.rules", []byte(ownMappings+cloudDisksTimeouts))
 }
 
 func (t *tree) appendTo(name, text string) { t.file(name, append(t.nodes[name].data, text...)) }
