@@ -83,6 +83,9 @@ func boot(drivers *modules.Index, dog *watchdog.Watchdog, slots []slot.Slot) err
 	if err != nil {
 		return err
 	}
+	if err := booted.RenumberConfigDrive(); err != nil {
+		return err
+	}
 	booted, environment, err := systemDisk(drivers, dog, booted, root)
 	if err != nil {
 		return err

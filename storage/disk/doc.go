@@ -16,7 +16,8 @@
 //
 // Partitions are recognised by type, and the type GUIDs are the layout's
 // version: a later layout that this one cannot use gets new ones. A table with
-// any other partition is left alone.
+// any other partition is left alone, but for the config drive that OpenStack's
+// Ironic adds at the end. That is kept, as partition 6.
 //
 // Attribute bit 48 is set on a partition that has never been completely formatted.
 // It is the only licence to format, so a power cut during the first boot is

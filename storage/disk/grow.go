@@ -14,8 +14,9 @@ func grow(f Device, table *gpt.Table, sector int64) error {
 	if err != nil {
 		return err
 	}
-	last := table.Partitions[len(table.Partitions)-1]
-	end, wanted := int64(last.End+1)*sector, size/mib*mib-mib
+	own, _ := splitConfigDrive(table)
+	last := own[len(own)-1]
+	end, wanted := int64(last.End+1)*sector, roomIn(table, size, sector)/mib*mib-mib
 	if end > size {
 		const format = "the disk has shrunk to %d MiB, and its partitions need %d MiB; give it its size back"
 		return fmt.Errorf(format, size/mib, end/mib+1)

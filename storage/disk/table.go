@@ -142,17 +142,24 @@ func complete(f *os.File, sector int64) (*gpt.Table, error) {
 		return nil, err
 	}
 	table, err := readOurs(f, sector)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case len(table.Partitions) == Data && table.RecoveredFromBackup:
-		return table, rewrite(f, table)
-	case len(table.Partitions) == Data:
-		return table, nil
-	case size < MinSize:
-		return nil, fmt.Errorf("the disk has %d MiB, and Keelson needs at least %d MiB", size/mib, MinSize/mib)
 	}
-	table = newTable(Data, size, sector, randomGUID)
+	own, drive := splitConfigDrive(table)
+	room := roomIn(table, size, sector)
+	switch {
+	case len(own) == Data && table.RecoveredFromBackup:
+		return table, rewrite(f, table)
+	case len(own) == Data:
+		return table, nil
+	case room < MinSize:
+		return nil, fmt.Errorf("the disk has %d MiB, and Keelson needs at least %d MiB", room/mib, MinSize/mib)
+	}
+	table = newTable(Data, room, sector, randomGUID)
+	if drive != nil {
+		drive.Index = configDrive
+		table.Partitions = append(table.Partitions, drive)
+	}
 	return table, table.Write(f, size)
 }
 
@@ -189,12 +196,14 @@ func readOurs(f *os.File, sector int64) (*gpt.Table, error) {
 	return table, nil
 }
 
-// isOurs reports whether a table has exactly an image's three partitions, or a system disk's five.
+// isOurs reports whether a table has exactly an image's three partitions, or a system disk's five, beside any
+// config drive.
 func isOurs(table *gpt.Table, sector int64) bool {
-	if n := len(table.Partitions); n != SlotB && n != Data {
+	own, _ := splitConfigDrive(table)
+	if n := len(own); n != SlotB && n != Data {
 		return false
 	}
-	for i, p := range table.Partitions {
+	for i, p := range own {
 		number := i + 1
 		hasType := strings.EqualFold(string(p.Type), string(systemPartitions()[i].kind))
 		if p.Index != number || !hasType || int64(p.Start)*sector != Offset(number) {
