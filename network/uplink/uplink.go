@@ -203,7 +203,7 @@ func (r *reconciler) leases() Leases {
 		l := m.lease.withStatic(m.index, m.Addressing)
 		if l.address.IsValid() && !m.isBMC {
 			l.mtu = m.mtu
-			l.ipv6 = ipv6Of(m.index)
+			l.ipv6 = ipv6Of(m.index, ranges.Parse(m.Addresses)...)
 			leases.byLink[m.index] = l
 		} else if m.dhcp != nil && m.hasCarrier && !m.isBMC {
 			leases.asking = append(leases.asking, m.index)
@@ -214,13 +214,14 @@ func (r *reconciler) leases() Leases {
 	return leases
 }
 
-func ipv6Of(index int) []netip.Prefix {
+// ipv6Of leaves out the floating addresses. A static /128 looks like one, and stays in.
+func ipv6Of(index int, static ...netip.Prefix) []netip.Prefix {
 	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
 	all, _ := netlink.AddrList(link, netlink.FAMILY_V6) // the link may have gone
 	var prefixes []netip.Prefix
 	for _, a := range all {
-		if !floating.Is(a) {
-			prefixes = append(prefixes, ranges.FromIPNet(a.IPNet))
+		if p := ranges.FromIPNet(a.IPNet); !floating.Is(a) || slices.Contains(static, p) {
+			prefixes = append(prefixes, p)
 		}
 	}
 	return prefixes
