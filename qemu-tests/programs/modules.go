@@ -28,6 +28,7 @@ const (
 	upstream      pins = "upstream"
 	metricsServer pins = "metricsserver"
 	flannelCNI    pins = "flannelcni"
+	amazonMock    pins = "amazonmock"
 )
 
 func (p pins) run(t testing.TB, command string, args ...string) string {
