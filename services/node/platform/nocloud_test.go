@@ -31,7 +31,8 @@ func withCidata(volumes ...map[string]string) platform.Machine {
 // expectDescribed wants one provider alone to detect the machine. It takes each line of Ignored as a part of one.
 func expectDescribed(t *testing.T, m platform.Machine, want platform.Instance) {
 	t.Helper()
-	found := slices.DeleteFunc(platform.Providers(), func(p platform.Provider) bool { return !p.Detect(t.Context(), m) })
+	misses := func(p platform.Provider) bool { return !p.Detect(t.Context(), m) }
+	found := slices.DeleteFunc(platform.Providers(), misses)
 	if len(found) != 1 {
 		t.Fatalf("%#v detect the machine", found)
 	}
