@@ -15,6 +15,8 @@ const (
 	LocalCluster
 	// Machines is a rack of servers under QEMU.
 	Machines
+	// Cloud is a rack of nodes in namespaces that start from user data.
+	Cloud
 	// untyped is for commands that themselves run tests.
 	untyped
 )
@@ -36,6 +38,8 @@ var levels = map[string]Level{
 	"hypervisors.md":          Machines,
 	"tutorial.md#Upgrade it":  Machines,
 	"upgrades.md":             Machines,
+
+	"clouds.md": Cloud,
 
 	"conformance.md": untyped,
 	"reliability.md": untyped,
