@@ -70,6 +70,8 @@ type Row struct {
 	// KernelArguments are those that were added to the running boot file, module parameters included.
 	KernelArguments []string `json:"kernelArguments"`
 	BootLoader      string   `json:"bootLoader"`
+	// Platform is nil on bare metal.
+	Platform *Platform `json:"platform,omitempty"`
 }
 
 // A Condition is a problem or a warning. From a node of the first release it has no reason and no service.
@@ -178,6 +180,7 @@ func Of(name string, s *nodev1.StatusResponse) Row {
 		UpdateFailure:        s.GetSlots().GetFailure(),
 		KernelArguments:      ui.OrEmpty(s.GetSlots().GetRunning().GetKernelArguments()),
 		BootLoader:           s.GetSlots().GetLoader(),
+		Platform:             platformOf(s.GetPlatform()),
 	}
 	if s.GetReady() {
 		row.State = Ready
@@ -290,6 +293,9 @@ func (r Row) Notes() []string {
 	}
 	for _, warning := range r.WarningDetails {
 		notes = append(notes, warning.lines(r.Name+": warning: ")...)
+	}
+	if r.Platform != nil {
+		notes = append(notes, r.Name+": "+r.Platform.String())
 	}
 	if len(r.NotInForce) > 0 {
 		notes = append(notes, r.Name+": in namespaces, so not in force: "+strings.Join(r.NotInForce, ", "))
