@@ -51,11 +51,16 @@ type Shutdown struct {
 	order kubelink.StopOrder
 	// end is when all grace periods are over. It is zero until a shutdown begins to stop pods.
 	end time.Time
+	// hurried ends once Hurry has been called.
+	hurried context.Context
+	hurry   context.CancelFunc
 }
 
 // NewShutdown returns one that knows of no pods yet.
 func NewShutdown() *Shutdown {
-	return &Shutdown{Kubelet: graph.NewValue[Hold]("the hold on the kubelet"), Flush: func(context.Context) {}}
+	s := &Shutdown{Kubelet: graph.NewValue[Hold]("the hold on the kubelet"), Flush: func(context.Context) {}}
+	s.hurried, s.hurry = context.WithCancel(context.Background())
+	return s
 }
 
 // SetOrder records what CRI does not know of the pods. It is kept here so that a shutdown needs neither
@@ -83,7 +88,7 @@ func (s *Shutdown) First(containerd *graph.Value[containerd.Socket]) graph.Servi
 				return nil
 			}
 			ctx = context.WithoutCancel(ctx)
-			asking, cancel := context.WithTimeout(ctx, answerTimeout)
+			asking, cancel := context.WithTimeout(ctx, s.holdTimeout())
 			defer cancel()
 			if err := hold(asking); err != nil {
 				err = fmt.Errorf("hold the kubelet: %w; its process is ended first, and the pods after it", err)
@@ -124,7 +129,20 @@ func (s *Shutdown) Rest(
 	}
 }
 
+// stopAll begins again if it is hurried on its way, since the containers have been given longer than they now have.
 func (s *Shutdown) stopAll(ctx context.Context, socket containerd.Socket, shuttingDown bool) error {
+	if s.hurried.Err() == nil {
+		unhurried, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stop := context.AfterFunc(s.hurried, cancel)
+		if err := s.stopRunning(unhurried, socket, shuttingDown); stop() {
+			return err
+		}
+	}
+	return s.stopRunning(ctx, socket, true)
+}
+
+func (s *Shutdown) stopRunning(ctx context.Context, socket containerd.Socket, shuttingDown bool) error {
 	conn, err := socket.CRI()
 	if err != nil {
 		return err

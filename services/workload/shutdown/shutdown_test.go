@@ -27,6 +27,9 @@ import (
 // A machine is a CRI server, and the record of what happens around it.
 type machine struct {
 	cri.UnimplementedRuntimeServiceServer
+	shutdown *Shutdown
+	// intercept may keep a container from stopping. It can be nil.
+	intercept func(context.Context, *cri.StopContainerRequest) error
 
 	mu      sync.Mutex
 	running []*cri.Container
@@ -51,7 +54,12 @@ func (m *machine) ListContainers(context.Context, *cri.ListContainersRequest) (*
 	return &cri.ListContainersResponse{Containers: slices.Clone(m.running)}, nil
 }
 
-func (m *machine) StopContainer(_ context.Context, r *cri.StopContainerRequest) (*cri.StopContainerResponse, error) {
+func (m *machine) StopContainer(ctx context.Context, r *cri.StopContainerRequest) (*cri.StopContainerResponse, error) {
+	if m.intercept != nil {
+		if err := m.intercept(ctx, r); err != nil {
+			return nil, err
+		}
+	}
 	m.note(r.GetContainerId())
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -81,6 +89,7 @@ func (m *machine) serve(t *testing.T) containerd.Socket {
 func (m *machine) boot(t *testing.T, hold Hold) (g *graph.Graph, shutDown func()) {
 	m.running = containersOf("high/a meshed/proxy meshed/a", "30")
 	s := NewShutdown()
+	m.shutdown = s
 	s.SetOrder(kubelink.StopOrder{"high": {Priority: 1}, "meshed": {Sidecars: []string{"proxy"}}})
 	key, err := pki.SelfSigned(pki.Request{Name: "node"})
 	if err != nil {

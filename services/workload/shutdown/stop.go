@@ -2,6 +2,7 @@ package shutdown
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -105,6 +106,9 @@ func (p pod) stopInTurn(
 		log.Warn("its preStop hook failed", "error", err)
 	}
 	awaitAll(inGrace, earlier)
+	if errors.Is(ctx.Err(), context.Canceled) { // the shutdown has been hurried, and begins again
+		return
+	}
 	left := max(time.Until(deadline), leastGrace)
 	log.Info("stopping", "grace", left.Round(time.Second))
 	if err := stopContainer(ctx, client, c.GetId(), left); err != nil {
