@@ -60,7 +60,7 @@ func (f findings) warnings(p Plan) (all []Warning) {
 	if err := oneLine(f.lackingDrivers(p)); err != nil {
 		all = append(all, Warning{Code: reason.NICHasNoDriver, Message: err.Error()})
 	}
-	if err := oneLine(errors.Join(p.pick(f.machine).spared...)); err != nil {
+	if err := oneLine(errors.Join(append(p.pick(f.machine).spared, p.unmatched...)...)); err != nil {
 		all = append(all, Warning{Code: reason.NICNotFound, Message: err.Error()})
 	}
 	if err := oneLine(f.unnamedFaults); err != nil {
@@ -94,6 +94,7 @@ func (f findings) whyNoAddress(p Plan, links map[string]*managedLink) error {
 	default:
 		causes = []error{reason.NoLink.New("no NIC for the LAN was found")}
 	}
+	causes = append(causes, p.unmatched...)
 	for _, n := range f.machine.nics {
 		if n.isBMC {
 			causes = append(causes, fmt.Errorf("%s leads only to this machine's BMC", n.Name))

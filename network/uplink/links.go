@@ -44,6 +44,7 @@ func (r *reconciler) reconcile(ctx context.Context) findings {
 		return findings{faults: fmt.Errorf("list the links: %w", err)}
 	}
 	found := findings{machine: r.takeInventory(links)}
+	r.plan = r.given.withPlatform(found.machine)
 	specs, err := r.plan.linkSpecs(found.machine)
 	found.add(needed, err)
 	found.add(needed, r.exemptBridges(ctx, links))

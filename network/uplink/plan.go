@@ -11,10 +11,19 @@ import (
 // A Plan says how the links are to be set up. With the zero plan, every NIC but a BMC's uses DHCP.
 type Plan struct {
 	config.Network
+	// Platform has the settings that a cloud or a hypervisor gives the machine, for the links that Network leaves open.
+	Platform config.Network
+	// TimeServers are for a machine whose DHCP servers name none.
+	TimeServers []string
 	// Subnet, if valid, must contain the machine's primary address.
 	Subnet netip.Prefix
 	// Known is false until the machine has read its configuration. No primary address is picked before that.
 	Known bool
+
+	// These are set by [Plan.withPlatform]. inherited has the platform's settings for NICs that Network names too, and
+	// unmatched the errors of those for NICs that the machine lacks.
+	inherited map[string]config.Interface
+	unmatched []error
 }
 
 // A use says how much a link matters, and so what becomes of its faults.
@@ -81,6 +90,7 @@ func (p Plan) linkSpecs(machine inventory) ([]linkSpec, error) {
 	var specs []linkSpec
 	for i, entry := range p.Interfaces {
 		for _, n := range picked.nics[&p.Interfaces[i].Match] {
+			entry := p.inherit(n.Name, entry)
 			spec := linkSpec{name: n.Name, Addressing: entry.Addressing, isBMC: n.isBMC}
 			if isIdle(entry) {
 				spec.use = idle

@@ -57,6 +57,9 @@ func (held Leases) merge(primary netip.Addr, subnet netip.Prefix) State {
 	if len(held.plan.Nameservers) > 0 {
 		s.Nameservers = held.plan.Nameservers
 	}
+	if len(s.TimeServers) == 0 {
+		s.TimeServers = held.plan.TimeServers
+	}
 	if len(held.plan.Search) > 0 {
 		s.Search = held.plan.Search
 	}

@@ -56,7 +56,8 @@ type leaseUpdate struct {
 // A reconciler is the service's state. Only the service's own goroutine touches it.
 type reconciler struct {
 	Uplink
-	plan         Plan
+	// plan is the given one with the platform's settings worked in.
+	given, plan  Plan
 	links        map[string]*managedLink
 	leaseUpdates chan leaseUpdate
 	provided     Leases
@@ -158,7 +159,7 @@ func (r *reconciler) follow(
 		case <-again:
 			reconcile()
 		case plan := <-plans:
-			r.plan = plan
+			r.given = plan
 			reconcile()
 		}
 	}
