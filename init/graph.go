@@ -47,6 +47,7 @@ func (n node) services() ([]graph.Service, error) {
 	// Find out who the node is, and what it is set to. A new node starts a cluster or joins one here.
 	identity := graph.InGroup("Identity and configuration",
 		w.detectedPlatform(), // platform
+		w.platformDuties(),   // platform-duties
 		w.seed(),             // seed
 		w.nodeIdentity(),     // identity
 		w.nodeCertificate(),  // trust

@@ -18,6 +18,7 @@ func (w *wiring) nodeIdentity() graph.Service {
 	return identity.Provider{
 		Source:      w.node.Seed,
 		Adoption:    &w.adoption,
+		Platform:    w.node.Platform,
 		Announce:    w.node.Console.Say,
 		Join:        peerapi.Joiner(w.node.release),
 		OnBootstrap: nodeconfig.Bootstrap,
@@ -35,7 +36,7 @@ func (w *wiring) nodeCertificate() graph.Service {
 }
 
 func (w *wiring) storedConfig() graph.Service {
-	return w.config.Service(w.identity.Identity, w.identity.Seed, w.machine.BootInfo, w.node.logs)
+	return w.config.Service(w.identity.Identity, w.identity.Seed, w.machine.BootInfo, w.platform.Instance, w.node.logs)
 }
 
 func (w *wiring) pulledConfig() graph.Service {

@@ -35,6 +35,8 @@ func (w *wiring) nodeAPI() graph.Service {
 		Network:      w.uplink.Leases,
 		Uplink:       w.uplink.State,
 		Clock:        w.time.State,
+		Platform:     w.platform.Platform,
+		Described:    w.platform.Instance,
 		Metrics:      w.api.Metrics,
 		Peers:        w.peers.Node,
 		Containerd:   w.containerd.Socket,

@@ -1,7 +1,26 @@
 package main
 
-import "github.com/keelson-os/keelson/base/graph"
+import (
+	"github.com/keelson-os/keelson/base/graph"
+	"github.com/keelson-os/keelson/network/localroutes"
+	"github.com/keelson-os/keelson/services/node/platform"
+	"github.com/keelson-os/keelson/services/node/power"
+)
 
 func (w *wiring) detectedPlatform() graph.Service {
-	return w.platform.Service()
+	return w.node.Platform.Service(w.machine.Devices, w.platform)
+}
+
+func (w *wiring) platformDuties() graph.Service {
+	stop := func(notice platform.Notice) {
+		w.node.say(notice.Why + "; it has " + notice.Within.String() + " to shut down")
+		w.podStopper.Hurry(notice.Within)
+		w.node.power.Ask(power.PowerOff)
+	}
+	return platform.Duties{
+		Tracker:  w.node.Platform,
+		Node:     platform.Node{Stop: stop, Accept: localroutes.Set},
+		Platform: w.platform.Platform,
+		Network:  w.uplink.Leases,
+	}.Service()
 }

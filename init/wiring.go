@@ -130,6 +130,9 @@ func newWiring(n node) *wiring {
 		n.Slots.Say = n.say
 		n.Slots.Watchdog = n.watchdog
 		n.DiskKeys.Say = n.say
+		if n.Platform != nil {
+			n.Platform.Say = n.say
+		}
 		if n.Mirror != nil {
 			n.Mirror.Say = n.say
 		}

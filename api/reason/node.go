@@ -59,7 +59,7 @@ const (
 )
 
 func nodeCodes() []Entry {
-	return slices.Concat(diskKeyCodes(), diskCodes(), mirrorCodes(),
+	return slices.Concat(diskKeyCodes(), diskCodes(), mirrorCodes(), platformCodes(),
 		identityCodes(), stateFileCodes(), uplinkCodes(), machineCodes())
 }
 

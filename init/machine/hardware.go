@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/disks"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/mirrored"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/disk"
@@ -60,13 +61,24 @@ func onHardware() (Machine, error) {
 	checker := &volume.Checker{Reaper: reaper, Program: layout.Bin + "/e2fsck"}
 	allDisks := &disks.Set{System: booted, Reaper: reaper, Keys: keys, Checker: checker}
 	slots := &update.Slots{Disk: booted, ESP: boot, Running: slot.Slot(os.Getenv(slot.BootedVariable))}
+	cloud := &platform.Tracker{
+		Machine: platform.Machine{
+			SMBIOS: platform.ReadSMBIOS(platform.DMI),
+			HTTP:   platform.NewClient(),
+			Volume: platform.OwnVolumes(reaper),
+		},
+		Providers: platform.Providers(),
+		Discs:     platform.Discs(reaper),
+		Boot:      boot,
+	}
 	return Machine{
 		Reaper:   reaper,
 		Console:  console.New(console.Kernel()...),
 		BootID:   strings.TrimSpace(string(bootID)),
 		LinkType: "device",
 		Clock:    clock.System{},
-		Seed:     identity.Devices(reaper, boot),
+		Seed:     identity.Devices(boot, cloud),
+		Platform: cloud,
 		DiskKeys: &diskkeys.Keys{ESP: boot, Keyring: keys, Disks: allDisks},
 		Disks:    allDisks,
 		Slots:    slots,

@@ -17,6 +17,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/hostpaths"
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/mirrored"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/storage/bootinfo"
@@ -40,6 +41,7 @@ type Machine struct {
 	Disks    *disks.Set
 	Slots    *update.Slots
 	BootKeys *bootkeys.Machine
+	Platform *platform.Tracker
 	// Mirror is nil unless the system disk is one.
 	Mirror *mirrored.Mirror
 

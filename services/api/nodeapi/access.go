@@ -58,6 +58,9 @@ func (s *server) access() access {
 	if search, ok := s.api.Seed.Peek(s.service); ok && search.Err == nil {
 		state.seed = &search.Seed
 	}
+	if late := s.api.Adoption.Found(); late != nil {
+		state.seed = late
+	}
 	return state.access()
 }
 

@@ -40,6 +40,7 @@ func (r recoveryServer) PrepareReadmission(
 	r.newKey.CompareAndSwap(nil, &made)
 	key := r.newKey.Load().Certificate
 	hardware := identity.Hardware()
+	hardware.Platform, _ = r.api.Platform.Peek(r.service)
 	if r.api.DiskKeys != nil {
 		hardware.Has = r.api.DiskKeys.Keyring.Status().Has
 	}

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/keelson-os/keelson/api/client"
+	"github.com/keelson-os/keelson/api/config"
 	nodev1 "github.com/keelson-os/keelson/api/node/v1"
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
@@ -46,6 +47,7 @@ import (
 	"github.com/keelson-os/keelson/services/node/identity"
 	"github.com/keelson-os/keelson/services/node/mirrored"
 	"github.com/keelson-os/keelson/services/node/nodeconfig"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/services/node/power"
 	"github.com/keelson-os/keelson/services/node/update"
 	"github.com/keelson-os/keelson/services/workload/containerd"
@@ -113,6 +115,9 @@ type API struct {
 	Backups  *graph.Value[*backup.Source]
 	// VolumeBackups adds the volumes to what Backups takes.
 	VolumeBackups *graph.Value[*volumebackup.Backups]
+	// Platform is there from the start, and Described once the platform has answered.
+	Platform  *graph.Value[config.Platform]
+	Described *graph.Value[platform.Instance]
 	// Containerd is nil on a machine that runs no pods.
 	Containerd *graph.Value[containerd.Socket]
 
@@ -162,6 +167,7 @@ func (a API) Service() graph.Service {
 	watches := graph.Keys(
 		a.Network, a.Seed, a.BootInfo, a.Identity, a.Clock, a.Archive, a.Peers, a.Store,
 		a.PKI, a.Uplink, a.Settings, a.Config, a.Current, a.Rotator, a.Etcd, a.Backups, a.VolumeBackups,
+		a.Platform, a.Described,
 	)
 	if a.Containerd != nil {
 		watches = append(watches, a.Containerd)

@@ -58,6 +58,7 @@ func (s *server) status() *nodev1.StatusResponse {
 	s.describeAddresses(r)
 	s.describeMachine(r)
 	s.describeClock(r)
+	s.describePlatform(r)
 	r.warn(serviceWarnings(r.services)...)
 	r.describeVolumeBackups(s.volumeBackupReport())
 	r.warn(crashWarnings(r.services, s.api.Logs.Scrub)...)

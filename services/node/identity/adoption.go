@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/keelson-os/keelson/api/seed"
 )
@@ -15,6 +16,7 @@ type Adoption struct {
 	code    string
 	adopted chan seed.Seed // nil while closed
 	taken   *seed.Seed
+	found   atomic.Pointer[seed.Seed]
 }
 
 // open returns a new one-time code of 100 bits, and the channel on which the seed will arrive.
@@ -39,6 +41,9 @@ func (a *Adoption) State() (code string, taken *seed.Seed) {
 	defer a.mu.Unlock()
 	return a.code, a.taken
 }
+
+// Found returns the seed that has turned up since the service "seed" looked, or nil.
+func (a *Adoption) Found() *seed.Seed { return a.found.Load() }
 
 // Give hands over a seed. Only the first is taken.
 func (a *Adoption) Give(s seed.Seed) error {

@@ -1,23 +1,18 @@
 package identity
 
 import (
-	"os"
-	"strings"
-
 	"github.com/vishvananda/netlink"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/network/uplink"
+	"github.com/keelson-os/keelson/services/node/platform"
 )
 
 // Hardware returns the serial number, UUID and MAC addresses by which a Node document can claim this machine. What it
 // cannot find out stays empty.
 func Hardware() config.Hardware {
-	read := func(name string) string {
-		text, _ := os.ReadFile("/sys/class/dmi/id/" + name)
-		return strings.TrimSpace(string(text))
-	}
-	h := config.Hardware{Serial: read("product_serial"), UUID: read("product_uuid")}
+	firmware := platform.ReadSMBIOS(platform.DMI)
+	h := config.Hardware{Serial: firmware.Serial, UUID: firmware.UUID}
 	links, _ := netlink.LinkList()
 	for _, link := range links {
 		if link.Attrs().EncapType == "ether" {

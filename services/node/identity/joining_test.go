@@ -21,6 +21,7 @@ import (
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/graph/graphtest"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
@@ -102,7 +103,7 @@ func TestASeedIsTakenFromADeviceThatComesLateOrIsChanged(t *testing.T) {
 			if err != nil {
 				return err
 			}
-			id, err := k.join(ctx, s)
+			id, err := k.join(ctx, s, platform.Instance{})
 			joined.Store(err == nil && id.Name == "welcome")
 			return err
 		}

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,11 +18,14 @@ import (
 	"github.com/keelson-os/keelson/base/layout"
 	"github.com/keelson-os/keelson/network/hosts"
 	"github.com/keelson-os/keelson/network/podnet"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/storage/volume"
 )
 
 // searchEvery is how often a node that cannot use its seed looks for another.
 const searchEvery = 10 * time.Second
+
+var errNotDescribed = reason.MetadataUnavailable.New("it has its seed, and waits for the service \"platform\"")
 
 // Name is the name of the service that provides the identity.
 const Name = "identity"
@@ -30,6 +34,8 @@ const Name = "identity"
 type Provider struct {
 	Source   Source
 	Adoption *Adoption
+	// Platform names a machine that nothing else names.
+	Platform *platform.Tracker
 	// Announce shows a line on the console, and nowhere else.
 	Announce func(string)
 	Join     Joiner
@@ -82,6 +88,7 @@ func (p Provider) run(ctx context.Context) error {
 	if err := atomicfile.WriteFile(layout.MachineID, []byte(id.MachineID+"\n"), 0o444); err != nil {
 		return err
 	}
+	p.Platform.Keep()
 	graph.Describe(ctx, id.Name)
 	p.Identity.Provide(ctx, id)
 	p.Names.Provide(ctx, hosts.Names{Host: id.Name, Loopback: []string{layout.APIServerAlias, MemberName(id.Name)}})
@@ -108,15 +115,36 @@ func (p Provider) create(ctx context.Context) (*Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Action == seed.Join {
-		return p.join(ctx, s)
+	instance, err := p.settle(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return p.bootstrap(ctx, s)
+	begin := p.bootstrap
+	if s.Action == seed.Join {
+		begin = p.join
+	}
+	id, err := begin(ctx, s, instance)
+	if err == nil && id.Name == instance.NodeName() && id.Name != instance.Name {
+		text := fmt.Sprintf("%s calls this machine %q, which no node can be called; its name is %s",
+			instance.Platform, instance.Name, id.Name)
+		p.Announce(text)
+		graph.Log(ctx).Info(text)
+	}
+	return id, err
+}
+
+// settle waits for the platform for as long as it takes, since a node keeps the name that it starts with.
+func (p Provider) settle(ctx context.Context) (platform.Instance, error) {
+	graph.Trouble(ctx, nil)
+	late := time.AfterFunc(searchEvery, func() { graph.Trouble(ctx, errNotDescribed) })
+	defer graph.Trouble(ctx, nil)
+	defer late.Stop()
+	return p.Platform.Settle(ctx)
 }
 
 // bootstrap makes the node the first of a new cluster. [CheckBlank] relies on the order of its writes.
-func (p Provider) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error) {
-	if err := s.Cluster.Require.Check(p.hardware(ctx).Has); err != nil {
+func (p Provider) bootstrap(ctx context.Context, s seed.Seed, instance platform.Instance) (*Identity, error) {
+	if err := s.Cluster.Require.Check(p.hardware(ctx, instance).Has); err != nil {
 		return nil, reason.RequirementNotMet.Wrap(err)
 	}
 	if s.Name == "" {
@@ -124,7 +152,7 @@ func (p Provider) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error)
 		if err != nil {
 			return nil, err
 		}
-		s.Name = name
+		s.Name = cmp.Or(name, instance.NodeName())
 	}
 	id, secrets, err := Bootstrap(s)
 	if err != nil {
@@ -144,8 +172,9 @@ func (p Provider) bootstrap(ctx context.Context, s seed.Seed) (*Identity, error)
 	return id, id.Save(layout.Identity) // last, so that after a power cut it is all done again
 }
 
-func (p Provider) hardware(ctx context.Context) config.Hardware {
+func (p Provider) hardware(ctx context.Context, instance platform.Instance) config.Hardware {
 	h := Hardware()
+	h.Platform = instance.Platform
 	h.Has = p.State.Get(ctx).Has
 	return h
 }
@@ -170,5 +199,6 @@ func (p Provider) awaitSeed(ctx context.Context) (seed.Seed, error) {
 			return seed.Seed{}, ctx.Err()
 		}
 	}
+	p.Adoption.found.Store(&search.Seed)
 	return search.Seed, nil
 }

@@ -4,22 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"strings"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/api/seed"
-	"github.com/keelson-os/keelson/api/textfile"
 	"github.com/keelson-os/keelson/base/graph"
-	"github.com/keelson-os/keelson/base/layout"
-	"github.com/keelson-os/keelson/base/process"
-	"github.com/keelson-os/keelson/storage/drives"
+	"github.com/keelson-os/keelson/base/retry"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/storage/esp"
 )
 
@@ -34,15 +28,14 @@ type Search struct {
 
 const adoptionHint = "the console shows a code to adopt this machine with"
 
-var (
-	errNoSeed      = reason.NoSeed.New("no seed was found; " + adoptionHint)
-	errCloudConfig = reason.NoSeed.New(
-		"the cidata volume holds another system's cloud-config, which is ignored; " + adoptionHint)
-)
+// metadataPatience is how long a new machine waits for its user data before it also offers to be adopted.
+const metadataPatience = 3 * time.Minute
+
+var errNoSeed = notASeed("no seed was found")
 
 func (s Source) search(ctx context.Context) Search {
 	data, err := s(ctx)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && reason.Of(err) == "" {
 		return Search{Err: errNoSeed}
 	}
 	if err != nil {
@@ -61,109 +54,104 @@ func (s Source) Service(devices graph.Key, out *graph.Value[Search]) graph.Servi
 		Needs:       graph.Keys(devices),
 		Provides:    graph.Keys(out),
 		Run: func(ctx context.Context) error {
-			out.Provide(ctx, s.search(ctx))
+			out.Provide(ctx, s.searchPatiently(ctx))
 			return nil
 		},
 	}
 }
 
-// Devices returns a source that looks in QEMU's fw_cfg, then on the EFI system partition, and then on volumes that are
-// labelled cidata.
-func Devices(reaper *process.Reaper, boot *esp.Partition) Source {
-	return firstOf(fromFirmware, fromESP(boot), fromVolumes(reaper, "cidata"), fromVolumes(reaper, "CIDATA"))
+// searchPatiently tries again while a metadata service fails, as each does until the network is up.
+func (s Source) searchPatiently(ctx context.Context) Search {
+	began, backoff := time.Now(), retry.Backoff{First: 500 * time.Millisecond, Max: 4 * time.Second}
+	for {
+		search := s.search(ctx)
+		if reason.Of(search.Err) != reason.MetadataUnavailable || time.Since(began) > metadataPatience {
+			return search
+		}
+		graph.Trouble(ctx, search.Err)
+		if !backoff.Wait(ctx) {
+			return search
+		}
+	}
 }
 
-// firstOf asks each source in turn, until one has a seed or fails for another reason than having none.
+// Devices returns a source that looks in QEMU's fw_cfg, then on the EFI system partition, then on volumes that are
+// labelled cidata, and last in the platform's user data.
+func Devices(boot *esp.Partition, cloud *platform.Tracker) Source {
+	return firstOf(fromFirmware, fromESP(boot), fromVolumes(cloud.Machine.Volume), fromPlatform(cloud))
+}
+
+// firstOf asks each source in turn, until one has a seed or fails for another reason than having none. If none has a
+// seed, it returns the first word on what was found instead.
 func firstOf(sources ...Source) Source {
 	return func(ctx context.Context) ([]byte, error) {
+		var instead error
 		for _, source := range sources {
-			if data, err := source(ctx); !errors.Is(err, fs.ErrNotExist) {
+			switch data, err := source(ctx); {
+			case reason.Of(err) == reason.NoSeed:
+				instead = cmp.Or(instead, err)
+			case !errors.Is(err, fs.ErrNotExist):
 				return data, err
 			}
 		}
-		return nil, fs.ErrNotExist
+		return nil, cmp.Or(instead, fs.ErrNotExist)
 	}
 }
 
 func fromFirmware(context.Context) ([]byte, error) {
-	return readSeed("/sys/firmware/qemu_fw_cfg/by_name/" + seed.FirmwareItem + "/raw")
+	return readSeed(os.DirFS("/sys/firmware/qemu_fw_cfg/by_name"), seed.FirmwareItem+"/raw")
 }
 
 func fromESP(boot *esp.Partition) Source {
 	return func(context.Context) (data []byte, err error) {
 		err = boot.Read(func(dir string) (err error) {
-			data, err = readSeed(filepath.Join(dir, seed.FileName))
+			data, err = readSeed(os.DirFS(dir), seed.FileName)
 			return err
 		})
 		return data, err
 	}
 }
 
-// fromVolumes tries every volume with the label, since a hypervisor may add one of its own. If none has a seed, it
-// returns the error of the last. It looks only at the machine's own drives: a pod chooses what its volume holds.
-func fromVolumes(reaper *process.Reaper, label string) Source {
-	return func(ctx context.Context) ([]byte, error) {
-		own := drives.OwnDevices()
-		if len(own) == 0 { // blkid would then look at all
-			return nil, fs.ErrNotExist
-		}
-		args := []string{"--cache-file", os.DevNull, "--output", "device", "--match-token", "LABEL=" + label}
-		devices, _ := reaper.Run(ctx, nil, "blkid", append(args, own...)...) // it fails when nothing matches
-		lastErr := fs.ErrNotExist
-		for device := range strings.FieldsSeq(string(devices)) {
-			data, err := readVolume(device)
-			if err == nil {
-				return data, nil
-			}
-			lastErr = err
-		}
-		return nil, lastErr
+// fromVolumes tries every volume with the label, since a hypervisor may add one of its own.
+func fromVolumes(volume platform.VolumeReader) Source {
+	return func(ctx context.Context) (data []byte, err error) {
+		err = volume(ctx, "cidata", func(files fs.FS) (err error) {
+			data, err = readCloudData(files)
+			return err
+		})
+		return data, err
 	}
-}
-
-func readVolume(device string) ([]byte, error) {
-	if err := os.MkdirAll(layout.SeedMount, 0o700); err != nil {
-		return nil, err
-	}
-	const flags = unix.MS_RDONLY | unix.MS_NOEXEC | unix.MS_NODEV
-	err := unix.Mount(device, layout.SeedMount, "iso9660", flags, "")
-	if err != nil {
-		err = unix.Mount(device, layout.SeedMount, "vfat", flags, "")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("look for a seed on %s: %w", device, err)
-	}
-	data, readErr := readCloudData(layout.SeedMount)
-	unmountErr := unix.Unmount(layout.SeedMount, 0)
-	return data, errors.Join(readErr, unmountErr)
 }
 
 // readCloudData also takes a seed as user-data, which is all that some hypervisors let one set.
-func readCloudData(dir string) ([]byte, error) {
-	data, err := readSeed(filepath.Join(dir, seed.FileName))
+func readCloudData(files fs.FS) ([]byte, error) {
+	data, err := readSeed(files, seed.FileName)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
 	}
-	data, err = readSeed(filepath.Join(dir, "user-data"))
+	data, err = readSeed(files, "user-data")
 	if err != nil {
 		return nil, err
 	}
-	text, err := textfile.Decode(data)
-	if err != nil {
-		return nil, err
-	}
-	if !strings.HasPrefix(strings.TrimSpace(string(text)), "{") {
-		return nil, errCloudConfig
-	}
-	return data, nil
+	return unpack("the cidata volume", data)
 }
 
-// readSeed reads one byte more than a seed may have, so that parsing can tell that it is too long.
-func readSeed(path string) ([]byte, error) {
-	f, err := os.Open(path)
+func fromPlatform(cloud *platform.Tracker) Source {
+	return func(ctx context.Context) ([]byte, error) {
+		data, err := cloud.UserData(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return unpack("the user data", data)
+	}
+}
+
+// readSeed reads one byte more than a seed may have in any encoding, so that its caller can tell that it is too long.
+func readSeed(files fs.FS, name string) ([]byte, error) {
+	f, err := files.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, seed.MaxSize+1))
+	return io.ReadAll(io.LimitReader(f, maxUserData+1))
 }

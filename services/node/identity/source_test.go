@@ -32,7 +32,7 @@ func TestASeedThatIsNotThereIsToldFromOneThatCannotBeUsed(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		source := Source(func(context.Context) ([]byte, error) { return readCloudData(dir) })
+		source := Source(func(context.Context) ([]byte, error) { return readCloudData(os.DirFS(dir)) })
 		if err := source.search(t.Context()).Err; reason.Of(err) != c.want || (err == nil) != (c.want == "") {
 			t.Errorf("%s gives %v, with the code %q", name, err, reason.Of(err))
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/keelson-os/keelson/base/logs"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/node/identity"
+	"github.com/keelson-os/keelson/services/node/platform"
 	"github.com/keelson-os/keelson/storage/bootinfo"
 )
 
@@ -22,6 +23,7 @@ type service struct {
 	self     *graph.Value[*identity.Identity]
 	seed     *graph.Value[identity.Search]
 	bootInfo *graph.Value[bootinfo.Info]
+	instance *graph.Value[platform.Instance]
 	logs     *logs.Store
 	// opened says that an earlier run has read the settings. A later one must not fall back to older network settings.
 	opened bool
@@ -32,13 +34,14 @@ func (o Outputs) Service(
 	self *graph.Value[*identity.Identity],
 	seed *graph.Value[identity.Search],
 	bootInfo *graph.Value[bootinfo.Info],
+	instance *graph.Value[platform.Instance],
 	store *logs.Store,
 ) graph.Service {
-	s := &service{out: o, self: self, seed: seed, bootInfo: bootInfo, logs: store}
+	s := &service{out: o, self: self, seed: seed, bootInfo: bootInfo, instance: instance, logs: store}
 	return graph.Service{
 		Name:        "settings",
 		Description: "Hands the node's part of the configuration to its services",
-		Watches:     graph.Keys(self, seed, bootInfo),
+		Watches:     graph.Keys(self, seed, bootInfo, instance),
 		Provides:    o.keys(),
 		Run:         s.run,
 	}
@@ -46,27 +49,31 @@ func (o Outputs) Service(
 
 func (s *service) run(ctx context.Context) error {
 	last := provided{}
-	if err := s.awaitIdentity(ctx, last); err != nil {
+	plans := &planner{out: s.out.Network, instance: s.instance, last: provided{}}
+	if err := s.awaitIdentity(ctx, plans); err != nil {
 		return err
 	}
 	// It keeps trying, since failing would withdraw the network, and with it the way to the node API.
-	applier, err := graph.Persist(ctx, func() (*Applier, error) { return s.open(ctx, last) })
+	applier, err := graph.Persist(ctx, func() (*Applier, error) { return s.open(ctx, last, plans) })
 	if err != nil {
 		return err
 	}
 	s.opened = true
 	s.out.Applier.Provide(ctx, applier)
+	plans.follow(ctx)
 	return nil
 }
 
-// awaitIdentity provides the early network settings while it waits.
-func (s *service) awaitIdentity(ctx context.Context, last provided) error {
-	for range graph.Changes(ctx, s.self, s.seed, s.bootInfo) {
-		if _, known := s.self.Peek(ctx); known {
+// awaitIdentity provides the early network settings while it waits. It also waits for the platform's, or the node
+// might take an address from DHCP that it is not meant to have.
+func (s *service) awaitIdentity(ctx context.Context, plans *planner) error {
+	for range graph.Changes(ctx, s.self, s.seed, s.bootInfo, s.instance) {
+		_, described := s.instance.Peek(ctx)
+		if _, known := s.self.Peek(ctx); known && described {
 			break
 		}
 		if !s.opened {
-			provide(ctx, last, s.out.Network, uplink.Plan{Network: earlyNetwork(ctx, s.seed, s.bootInfo)})
+			plans.set(ctx, uplink.Plan{Network: earlyNetwork(ctx, s.seed, s.bootInfo)})
 		}
 	}
 	return ctx.Err()
@@ -74,13 +81,13 @@ func (s *service) awaitIdentity(ctx context.Context, last provided) error {
 
 // open reads the settings. If that fails, it keeps the node reachable. If they are missing, it also lets etcd run where
 // its data lies, so that package configrepair can fetch them. Nothing else runs on made-up settings.
-func (s *service) open(ctx context.Context, last provided) (*Applier, error) {
-	applier, err := Open(layout.Settings, func(current, good Assignment) { s.publish(ctx, last, current, good) })
+func (s *service) open(ctx context.Context, last provided, plans *planner) (*Applier, error) {
+	applier, err := Open(layout.Settings, func(now, good Assignment) { s.publish(ctx, last, plans, now, good) })
 	if err == nil {
 		return applier, nil
 	}
 	missing := errors.Is(err, fs.ErrNotExist)
-	provide(ctx, last, s.out.Network, uplink.Plan{Network: earlyNetwork(ctx, s.seed, s.bootInfo), Known: missing})
+	plans.set(ctx, uplink.Plan{Network: earlyNetwork(ctx, s.seed, s.bootInfo), Known: missing})
 	if !missing {
 		return nil, err
 	}
@@ -90,12 +97,12 @@ func (s *service) open(ctx context.Context, last provided) (*Applier, error) {
 	return nil, fmt.Errorf("%w; waiting for the cluster's configuration", identity.MissingFile(layout.Settings))
 }
 
-func (s *service) publish(ctx context.Context, last provided, a, good Assignment) {
+func (s *service) publish(ctx context.Context, last provided, plans *planner, a, good Assignment) {
 	for _, secret := range a.Secrets() {
 		s.logs.Hide(string(secret))
 	}
 	subnet, _ := netip.ParsePrefix(a.Network.Subnet) // invalid if there is none
-	provide(ctx, last, s.out.Network, uplink.Plan{Network: a.Network.Network, Subnet: subnet, Known: true})
+	plans.set(ctx, uplink.Plan{Network: a.Network.Network, Subnet: subnet, Known: true})
 	provide(ctx, last, s.out.Kernel, a.Kernel)
 	provide(ctx, last, s.out.Kubernetes, a.Kubernetes)
 	provide(ctx, last, s.out.Proxy, a.Proxy)

@@ -1,0 +1,75 @@
+package platform
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/keelson-os/keelson/api/config"
+)
+
+// These limit what a platform can put in the record, the status and the Node.
+const (
+	maxName     = 63
+	maxText     = 512
+	maxExternal = 16
+	maxServers  = 8
+	maxIgnored  = 20
+)
+
+var (
+	labelValue = regexp.MustCompile(`^([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?$`)
+	inDomain   = regexp.MustCompile(`^([^.]+)(\.[^.]+)*\.[a-z][^.]*\.?$`)
+	notInName  = regexp.MustCompile(`[^a-z0-9-]+`)
+)
+
+// NodeName returns the valid name that is nearest to the platform's, or "" if there is none. A domain is left out. A
+// name that is too long ends in a hash of the whole, since the machines of a group differ only at the end.
+func (i Instance) NodeName() string {
+	whole := inDomain.ReplaceAllString(strings.ToLower(strings.TrimSpace(i.Name)), "$1")
+	name := strings.Trim(notInName.ReplaceAllString(whole, "-"), "-")
+	switch {
+	case name == "localhost":
+		return ""
+	case len(name) > maxName:
+		sum := sha256.Sum256([]byte(whole))
+		return fmt.Sprintf("%s-%x", name[:maxName-9], sum[:4])
+	}
+	return name
+}
+
+// usable leaves out what would break the node, and says so in Ignored. Network settings that are not valid give way
+// to the last ones that were.
+func (i Instance) usable(last config.Network) Instance {
+	var ignored []string
+	if err := i.Network.Check(); err != nil {
+		i.Network = last
+		ignored = append(ignored, "its network settings: "+strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	for _, label := range []*string{&i.Region, &i.Zone, &i.Type} {
+		if !labelValue.MatchString(*label) {
+			ignored = append(ignored, fmt.Sprintf("%.80q, which cannot be the value of a label", *label))
+			*label = ""
+		}
+	}
+	for _, text := range []*string{&i.Name, &i.ProviderID} {
+		if len(*text) > maxText {
+			ignored = append(ignored, fmt.Sprintf("%.80q, which has more than %d characters", *text, maxText))
+			*text = ""
+		}
+	}
+	i.External = slices.DeleteFunc(slices.Clone(i.External), func(a netip.Addr) bool { return !a.IsGlobalUnicast() })
+	i.External = i.External[:min(len(i.External), maxExternal)]
+	i.TimeServers = i.TimeServers[:min(len(i.TimeServers), maxServers)]
+	i.Ignored = append(ignored, i.Ignored...)
+	if more := len(i.Ignored) - (maxIgnored - 1); more > 1 {
+		i.Ignored = append(i.Ignored[:maxIgnored-1], fmt.Sprint(more, " more settings"))
+	}
+	for n, line := range i.Ignored {
+		i.Ignored[n] = fmt.Sprintf("%.*s", maxText, line)
+	}
+	return i
+}
