@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/keelson-os/keelson/api/config"
+	"github.com/keelson-os/keelson/api/reason"
 )
 
 // HyperVClock stands, among time servers, for the clock of the machine's host. It is not a valid host name.
@@ -218,7 +219,7 @@ func (Azure) UserData(ctx context.Context, m Machine) ([]byte, error) {
 	}
 	if vm.Compute.UserData == "" {
 		if strings.Trim(string(vm.Extended.Compute.HasCustomData), `"`) == "true" {
-			return nil, errors.New("this machine has custom data, which Keelson cannot read; " +
+			return nil, reason.NoSeed.New("this machine has custom data, which Keelson cannot read; " +
 				`give it the seed as user data, with "az vm update --user-data"`)
 		}
 		return nil, fs.ErrNotExist

@@ -19,12 +19,13 @@ func ReadSMBIOS(dir string) SMBIOS {
 		return strings.TrimSpace(string(text))
 	}
 	return SMBIOS{
-		Vendor:     read("sys_vendor"),
-		Product:    read("product_name"),
-		Serial:     read("product_serial"),
-		UUID:       read("product_uuid"),
-		AssetTag:   read("chassis_asset_tag"),
-		BIOSVendor: read("bios_vendor"),
+		Vendor:      read("sys_vendor"),
+		Product:     read("product_name"),
+		Serial:      read("product_serial"),
+		UUID:        read("product_uuid"),
+		AssetTag:    read("chassis_asset_tag"),
+		BIOSVendor:  read("bios_vendor"),
+		BIOSVersion: read("bios_version"),
 	}
 }
 
