@@ -25,7 +25,17 @@ func (w *wiring) memberCache() graph.Service {
 }
 
 func (w *wiring) peerClient() graph.Service {
-	return peerapi.ClientService(w.node.BootID, w.node.release, w.identity.Identity, w.membership.Cache, w.peers.Node)
+	return peerapi.Follower{
+		BootID:      w.node.BootID,
+		Release:     w.node.release,
+		Identity:    w.identity.Identity,
+		MemberCache: w.membership.Cache,
+		Platform:    w.platform.Platform,
+		Instance:    w.platform.Instance,
+		Names:       w.config.Names,
+		Kubernetes:  w.config.Kubernetes,
+		Node:        w.peers.Node,
+	}.Service()
 }
 
 func (w *wiring) peerServer() graph.Service {

@@ -29,7 +29,10 @@ type Cluster struct {
 	// `Cluster`.
 	Kind string `json:"kind"`
 	// 1 to 63 letters, digits and inner hyphens; `keelson` by default. Fixed.
-	Name       string     `json:"name"`
+	Name string `json:"name"`
+	// The host name or IPv4 address of a load balancer that passes TCP ports 6443, 7443 and 7444 to the controllers.
+	// Seeds, kubeconfigs and the CLI use it, and it turns `kubernetes.openHealthChecks` on.
+	Endpoint   string     `json:"endpoint,omitempty"`
 	Kubernetes Kubernetes `json:"kubernetes"`
 	Time       Time       `json:"time"`
 	// How to reach image registries, by the host and any port in image names. `"*"` stands for all of them.
@@ -69,6 +72,7 @@ func (c *Cluster) SetDefaults() {
 	c.APIVersion = cmp.Or(c.APIVersion, APIVersion)
 	c.Kind = cmp.Or(c.Kind, "Cluster")
 	c.Name = cmp.Or(strings.ToLower(c.Name), "keelson")
+	c.Endpoint = canonicalDomain(c.Endpoint)
 	c.Slowdown = cmp.Or(c.Slowdown, 1)
 	c.PKI.LeafLifetime = cmp.Or(c.PKI.LeafLifetime, Duration(24*time.Hour))
 	c.Backups = c.Backups.WithDefaults()
@@ -101,6 +105,7 @@ func (c *Cluster) check(fault faultFunc) {
 		fault("kind", fmt.Errorf("is %q, and must be Cluster", c.Kind))
 	}
 	fault("name", CheckName(c.Name))
+	fault("endpoint", c.checkEndpoint())
 	fault("slowdown", checkBetween(c.Slowdown, 1, 20))
 	lifetime := time.Duration(c.PKI.LeafLifetime)
 	if lifetime != 0 && (lifetime < 10*time.Minute || lifetime > 365*24*time.Hour) {

@@ -59,7 +59,7 @@ func (e ExtraArgs) Secrets() (all []Secret) {
 // listed here. One that holds structs says nothing of their fields.
 func isShown(field string) bool {
 	return slices.Contains(strings.Fields(`
-		Cluster.APIVersion Cluster.Kind Cluster.Name Metrics.From Time.Servers
+		Cluster.APIVersion Cluster.Kind Cluster.Name Cluster.Endpoint Metrics.From Time.Servers
 		Node.APIVersion Node.Kind Node.Name Node.Roles Node.Group Node.ProviderID Node.ExternalAddresses
 		Machine.MAC Machine.Serial Machine.UUID
 		Host.Labels Host.CloudProvider Host.Sysctls Host.Modules Taint.Key Taint.Value Taint.Effect HTTPProxy.Except

@@ -34,6 +34,7 @@ const (
 	APIServerPortBusy            Code = "APIServerPortBusy"
 	FirewallNotLoaded            Code = "FirewallNotLoaded"
 	VirtualIPFailed              Code = "VirtualIPFailed"
+	NoSharedLAN                  Code = "NoSharedLAN"
 )
 
 // These codes are about changes to a running cluster: its configuration, its CAs and its backups.
@@ -213,6 +214,12 @@ func controllerCodes() []Entry {
 			Code:    VirtualIPFailed,
 			Meaning: "The controller cannot take or give up the virtual IP.",
 			Advice:  `compare the virtual IP in the configuration with "{keelson} inspect links"`,
+		},
+		{
+			Code:    NoSharedLAN,
+			Meaning: "A setting needs the nodes to share a LAN, and the node is in a cloud that has none.",
+			Advice: "take the setting out of the configuration; a first node then needs a new seed, and " +
+				"another podNetwork needs a new cluster",
 		},
 	}
 }

@@ -43,7 +43,7 @@ func Recover(ctx context.Context, home state.Home, u ui.UI, o RecoverOptions) er
 	if err != nil {
 		return err
 	}
-	nodes := cluster.Nodes
+	nodes := cluster.Entrances()
 	if o.Address != "" {
 		nodes = []state.Node{conn.NodeAt("", o.Address)}
 	}
@@ -54,12 +54,14 @@ func Recover(ctx context.Context, home state.Home, u ui.UI, o RecoverOptions) er
 		for _, node := range nodes {
 			reached, err := addAdmin(ctx, node, key, cluster.CAs, request)
 			if err != nil {
-				failure := conn.Named(cmp.Or(node.Name, o.Address), explainRefusal(err))
+				failure := conn.Named(cmp.Or(node.Name, o.Address, node.NodeAPI), explainRefusal(err))
 				failures = errors.Join(failures, failure)
 				continue
 			}
 			u.Progress(`This home is now the admin ` + name + `. Revoke the lost keys: see "keelson users list".`)
-			cluster.Put(reached)
+			if !cluster.IsEndpoint(node) {
+				cluster.Put(reached)
+			}
 			return home.Save(cluster)
 		}
 		return cmp.Or(failures, errors.New("this home knows no node; give a controller's address with --address"))

@@ -57,7 +57,7 @@ func (w *rolloutWatch) history(ctx context.Context) ([]Revision, error) {
 		if err != nil {
 			return nil, err
 		}
-		w.session, err = w.cluster.AnyController(ctx, known.Nodes)
+		w.session, err = w.cluster.AnyController(ctx, known.Entrances())
 		if err != nil {
 			return nil, err
 		}
@@ -111,7 +111,7 @@ func track(ctx context.Context, cluster conn.Cluster, effect *nodev1.ConfigEffec
 		return // it is reached through others, and so has peers to confirm its new network
 	}
 	t := tracker{cluster: cluster, revision: revision, candidates: []state.Node{node}, saved: node}
-	if !node.Forwarded() {
+	if !node.Forwarded() && node.Reach == state.Inside {
 		for _, address := range effect.GetAddresses() {
 			t.candidates = append(t.candidates, node.At(address))
 		}

@@ -20,7 +20,8 @@ func (c Cluster) On(ctx context.Context, node state.Node, use Func) error {
 	return Named(node.Name, use(ctx, s))
 }
 
-// OnNode calls use with the selected node or stray, or else with the home's first node.
+// OnNode calls use with the selected node or stray, or else with the home's first node. A home that has only
+// the endpoint uses a controller.
 func (c Cluster) OnNode(ctx context.Context, use Func) error {
 	if c.Stray.Address != "" {
 		return c.OnStray(ctx, use)
@@ -28,6 +29,9 @@ func (c Cluster) OnNode(ctx context.Context, use Func) error {
 	cluster, err := c.State()
 	if err != nil {
 		return err
+	}
+	if c.Node == "" && len(cluster.Nodes) == 0 {
+		return c.OnController(ctx, use)
 	}
 	if c.Node == "" {
 		return c.On(ctx, cluster.Nodes[0], use)
@@ -58,7 +62,7 @@ func (c Cluster) OnController(ctx context.Context, use Func) error {
 	if err != nil {
 		return err
 	}
-	s, err := c.AnyController(ctx, cluster.Nodes)
+	s, err := c.AnyController(ctx, cluster.Entrances())
 	if err != nil {
 		return err
 	}

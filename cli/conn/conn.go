@@ -1,7 +1,9 @@
 // Package conn finds a cluster's nodes, connects to them and calls them.
 //
 // The home knows the addresses of some nodes. Any other member is reached through a tunnel that one of those
-// carries. A node is trusted if its certificate is from a CA that the home has pinned, or if it proves the secret of
+// carries, or whichever controller answers at the cluster's endpoint, which is a load balancer.
+//
+// A node is trusted if its certificate is from a CA that the home has pinned, or if it proves the secret of
 // its seed. One whose key is revoked, or that has only that secret, gets no call that could carry secrets or data.
 // Each connection also keeps the home up to date: with new CAs after a rotation, with the controllers' addresses, and
 // with what the cluster has revoked.
@@ -10,6 +12,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"net"
 	"time"
 
 	"github.com/keelson-os/keelson/api/client"
@@ -44,10 +47,10 @@ func (c Cluster) WithStray(stray Stray) Cluster {
 	return c
 }
 
-// State returns what the home knows of the cluster, or an error if that includes no node.
+// State returns what the home knows of the cluster, or an error if that includes no node and no endpoint.
 func (c Cluster) State() (*state.Cluster, error) {
 	cluster, err := c.Home.Cluster()
-	if err != nil || len(cluster.Nodes) > 0 {
+	if err != nil || len(cluster.Entrances()) > 0 {
 		return &cluster, err
 	}
 	if cluster.Local {
@@ -75,6 +78,9 @@ type Session struct {
 	carrier *Session
 	// outsider says that the node has not shown that it is a member now, whatever its status says.
 	outsider bool
+	// remote is the other end of the connection, and reach is the kind of that address.
+	remote net.Addr
+	reach  state.Reach
 }
 
 // Close ends the connection. It does nothing for a nil session.

@@ -3,7 +3,6 @@ package conn
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -54,20 +53,42 @@ func (c Cluster) Dial(ctx context.Context, node state.Node) (*Session, error) {
 		name := s.LastStatus.GetName()
 		s.guard(func(node *x509.Certificate) error { return c.checkCertified(cluster, name, node) })
 	}
+	if err == nil {
+		s.noteReach()
+	}
 	return s, err
 }
 
 // Connect reaches a node at its own address, or else through another node.
 func (c Cluster) Connect(ctx context.Context, node state.Node) (*Session, error) {
-	var directErr error
-	if node.NodeAPI != "" {
-		s, err := c.Dial(ctx, node)
-		if err == nil || IsRevoked(err) {
-			return s, err
-		}
-		directErr = err
+	s, directErr, tunnelErr := c.connect(ctx, node)
+	if s != nil {
+		return s, nil
 	}
-	cluster, err := c.State()
+	// The failure at the node's own address says more, unless the tunnel has shown that the user is revoked.
+	if revoked, ok := errors.AsType[RevokedError](tunnelErr); ok {
+		return nil, revoked
+	}
+	return nil, cmp.Or(directErr, tunnelErr)
+}
+
+func (c Cluster) connect(ctx context.Context, node state.Node) (s *Session, directErr, tunnelErr error) {
+	if node.NodeAPI != "" {
+		cluster, _ := c.Home.Cluster() // Dial reports a failure
+		if cluster.HasEndpoint() || node.Reach != state.Inside {
+			return c.race(ctx, node)
+		}
+		if s, directErr = c.Dial(ctx, node); directErr == nil || IsRevoked(directErr) {
+			return s, directErr, nil
+		}
+	}
+	s, tunnelErr = c.tunnel(ctx, node)
+	return s, directErr, tunnelErr
+}
+
+// tunnel reaches a node through any other member, or through the endpoint.
+func (c Cluster) tunnel(ctx context.Context, node state.Node) (*Session, error) {
+	known, err := c.State()
 	if err != nil {
 		return nil, err
 	}
@@ -75,23 +96,9 @@ func (c Cluster) Connect(ctx context.Context, node state.Node) (*Session, error)
 	if err != nil {
 		return nil, err
 	}
-	s, err := c.tunnel(ctx, node, *cluster, user)
-	if err == nil {
-		return s, nil
-	}
-	// The failure at the node's own address says more, unless the tunnel has shown that the user is revoked.
-	if revoked, ok := errors.AsType[RevokedError](err); ok {
-		return nil, revoked
-	}
-	return nil, cmp.Or(directErr, err)
-}
-
-// tunnel reaches a node through any other member.
-func (c Cluster) tunnel(
-	ctx context.Context, node state.Node, cluster state.Cluster, user tls.Certificate,
-) (*Session, error) {
+	cluster := *known
 	cluster.Drop(node.Name)
-	carrier, err := c.AnyMember(ctx, cluster.Nodes)
+	carrier, err := c.AnyMember(ctx, cluster.Entrances())
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +130,12 @@ func (c Cluster) beginWithMember(
 	if err != nil {
 		return nil, err
 	}
+	if cluster.IsEndpoint(node) && s.LastStatus.GetRecoveryEpoch() < cluster.Epoch {
+		s.Close()
+		return nil, errBeforeRestore
+	}
 	s.guard(func(node *x509.Certificate) error { return c.checkKey(cluster, node) })
+	c.noteAnswer(cluster, s)
 	c.followRotation(cluster, s.LastStatus)
 	_ = c.Home.KeepRevocations(s.LastStatus.GetRevocations()) // a command that revokes something reports a failure
 	return s, nil
@@ -141,7 +153,7 @@ func Begin(ctx context.Context, conn *client.Client, node state.Node) (*Session,
 		conn.Close()
 		return nil, err
 	}
-	return &Session{Client: conn, Node: node, LastStatus: status}, nil
+	return &Session{Client: conn, Node: node, LastStatus: status, remote: remote.Addr}, nil
 }
 
 // checkIdentity compares the name that a node claims with its certificate's, and with the one that was dialled.

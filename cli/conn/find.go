@@ -63,7 +63,7 @@ func (c Cluster) selected(ctx context.Context) (state.Node, error) {
 // everyNode returns the home's nodes, and any further members that one of those knows.
 // If none answers, the error says why, and the home's nodes are still returned.
 func (c Cluster) everyNode(ctx context.Context, cluster *state.Cluster) ([]state.Node, error) {
-	s, err := c.AnyMember(ctx, cluster.Nodes)
+	s, err := c.AnyMember(ctx, cluster.Entrances())
 	if err != nil {
 		return cluster.Nodes, err
 	}

@@ -56,9 +56,15 @@ func isForAnyMachine(method string) bool {
 }
 
 // guard keeps all other calls from a node that fails a check, and notes in the session whether this one does.
+// It also keeps every call from another node than the first: gRPC connects again unasked, and a load balancer, or an
+// address that has changed hands, then leads elsewhere.
 func (s *Session) guard(check func(*x509.Certificate) error) {
 	s.outsider = check(s.Certificate()) != nil
+	first := s.Certificate().Subject.CommonName
 	s.Guard(func(method string, node *x509.Certificate) error {
+		if name := node.Subject.CommonName; name != first {
+			return status.Errorf(codes.Unavailable, "the connection to %s has ended, and %s answers now", first, name)
+		}
 		if isForAnyMachine(method) {
 			return nil
 		}

@@ -38,19 +38,25 @@ func (c Cluster) MembersKnownTo(ctx context.Context, s *Session) ([]*nodev1.Memb
 	}
 	// If the node was not reached on its own network, the addresses that it knows may be out of this host's reach.
 	if !s.Node.Forwarded() && s.carrier == nil {
-		c.learnAddresses(s.Node.Name, reply.GetMembers())
+		c.learnAddresses(s, reply.GetMembers())
 	}
 	return reply.GetMembers(), nil
 }
 
 // learnAddresses takes the home's lock only if an address has changed. If it fails, the next command does it.
-func (c Cluster) learnAddresses(source string, members []*nodev1.Member) {
+func (c Cluster) learnAddresses(source *Session, members []*nodev1.Member) {
 	cluster, err := c.State()
 	if err != nil {
 		return
 	}
-	if changed := cluster.Learn(source, members); changed {
-		_ = c.Home.Edit(func(cluster *state.Cluster) { cluster.Learn(source, members) })
+	learn := func(cluster *state.Cluster) (changed bool) {
+		if source.reach != state.Inside {
+			return cluster.LearnOutside(members)
+		}
+		return cluster.Learn(source.Node.Name, members)
+	}
+	if changed := learn(cluster); changed {
+		_ = c.Home.Edit(func(cluster *state.Cluster) { learn(cluster) })
 	}
 }
 

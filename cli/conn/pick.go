@@ -73,7 +73,7 @@ func (c Cluster) pick(
 	defer cancel()
 	attempts := make(chan attempt)
 	for i, node := range nodes {
-		go func() { attempts <- c.dialAfter(ctx, time.Duration(i)*headStart, node) }()
+		go func() { attempts <- c.dialAfter(ctx, time.Duration(i)*headStart, node, rate) }()
 	}
 	var best *Session
 	var failures error
@@ -102,8 +102,14 @@ func (c Cluster) pick(
 	return nil, cmp.Or(failures, errors.New("no other node is known"))
 }
 
-func (c Cluster) dialAfter(ctx context.Context, delay time.Duration, node state.Node) attempt {
+func (c Cluster) dialAfter(
+	ctx context.Context, delay time.Duration, node state.Node, rate func(*Session) fitness,
+) attempt {
 	retry.Sleep(ctx, delay) // if ctx has ended, Dial fails at once
+	if cluster, err := c.Home.Cluster(); err == nil && cluster.IsEndpoint(node) {
+		s, err := c.dialEndpoint(ctx, cluster, rate)
+		return attempt{session: s, err: Named("the endpoint "+node.NodeAPI, err)}
+	}
 	s, err := c.Dial(ctx, node)
 	return attempt{session: s, err: Named(node.Name, err)}
 }

@@ -30,9 +30,20 @@ const PluginCommand = "kubernetes-credential"
 // shortTTL is the lifetime of a certificate that is not handed to the user.
 const shortTTL = time.Hour
 
+// A Use says how long a kubeconfig is to work.
+type Use int
+
+const (
+	// Now is for the command at hand. It goes the way by which the CLI has just reached a controller, since the endpoint
+	// may be out of this host's reach, or still lead to the controllers from before a restore.
+	Now Use = iota
+	// Later is for a file that outlasts any controller. It names the cluster's endpoint, if there is one.
+	Later
+)
+
 // WithCertificate returns a kubeconfig that holds a certificate and its key, and works without the keelson command.
-func WithCertificate(ctx context.Context, cluster conn.Cluster, ttl time.Duration) ([]byte, error) {
-	c, err := issue(ctx, cluster, ttl)
+func WithCertificate(ctx context.Context, cluster conn.Cluster, use Use, ttl time.Duration) ([]byte, error) {
+	c, err := issue(ctx, cluster, use, ttl)
 	if err != nil {
 		return nil, err
 	}
@@ -42,8 +53,10 @@ func WithCertificate(ctx context.Context, cluster conn.Cluster, ttl time.Duratio
 
 // WithPlugin returns a kubeconfig that holds no key, and has kubectl run this program for each certificate.
 // The program is told the top home and the name of the context in it.
-func WithPlugin(ctx context.Context, cluster conn.Cluster, top state.Home, contextName string) ([]byte, error) {
-	c, err := issue(ctx, cluster, shortTTL)
+func WithPlugin(
+	ctx context.Context, cluster conn.Cluster, use Use, top state.Home, contextName string,
+) ([]byte, error) {
+	c, err := issue(ctx, cluster, use, shortTTL)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +77,7 @@ func WithPlugin(ctx context.Context, cluster conn.Cluster, top state.Home, conte
 
 // PluginCredential returns what kubectl expects from its exec plugin. It asks to be renewed at half of its lifetime.
 func PluginCredential(ctx context.Context, cluster conn.Cluster) (authentication.ExecCredential, error) {
-	c, err := issue(ctx, cluster, shortTTL)
+	c, err := issue(ctx, cluster, Now, shortTTL)
 	if err != nil {
 		return authentication.ExecCredential{}, err
 	}
@@ -89,7 +102,7 @@ func Client(ctx context.Context, cluster conn.Cluster) (kubernetes.Interface, er
 
 // Settings returns what a [Client] is made from.
 func Settings(ctx context.Context, cluster conn.Cluster) (*rest.Config, error) {
-	text, err := WithCertificate(ctx, cluster, shortTTL)
+	text, err := WithCertificate(ctx, cluster, Now, shortTTL)
 	if err != nil {
 		return nil, err
 	}
@@ -106,9 +119,12 @@ type credential struct {
 	reply  *nodev1.IssueKubernetesCredentialResponse
 	key    []byte
 	issuer state.Node
+	// endpoint is the one to name, if any, and reach is the kind of the issuer's address.
+	endpoint string
+	reach    state.Reach
 }
 
-func issue(ctx context.Context, cluster conn.Cluster, ttl time.Duration) (credential, error) {
+func issue(ctx context.Context, cluster conn.Cluster, use Use, ttl time.Duration) (credential, error) {
 	key, err := pki.NewKey()
 	if err != nil {
 		return credential{}, err
@@ -124,17 +140,28 @@ func issue(ctx context.Context, cluster conn.Cluster, ttl time.Duration) (creden
 	request := &nodev1.IssueKubernetesCredentialRequest{PublicKey: public, Ttl: durationpb.New(ttl)}
 	return conn.Call(ctx, cluster, func(ctx context.Context, s *conn.Session) (credential, error) {
 		reply, err := s.IssueKubernetesCredential(ctx, request)
-		return credential{reply: reply, key: private, issuer: s.Node}, err
+		c := credential{reply: reply, key: private, issuer: s.Node, reach: s.Reach()}
+		if use == Later {
+			c.endpoint = s.LastStatus.GetEndpoint()
+		}
+		return c, err
 	})
 }
 
-// server returns the apiserver's address, or "" if none is known. It prefers the virtual IP, unless the user has
-// chosen a node, or reaches the cluster through a forwarded port.
+// server returns the apiserver's address, or "" if none is known. It prefers the endpoint, and then the virtual IP if
+// this host is on the controllers' network, unless the user has chosen a node, or has a forwarded port.
 func (c credential) server(nodeChosen bool) string {
-	if virtual := c.reply.GetVirtualIp(); virtual != "" && !nodeChosen && !c.issuer.Forwarded() {
+	virtual := c.reply.GetVirtualIp()
+	switch {
+	case nodeChosen || c.issuer.Forwarded():
+		return c.issuer.Kubernetes
+	case c.endpoint != "":
+		return c.issuer.At(c.endpoint).Kubernetes
+	case virtual != "" && c.reach == state.Inside:
 		return c.issuer.At(virtual).Kubernetes
+	default:
+		return c.issuer.Kubernetes
 	}
-	return c.issuer.Kubernetes
 }
 
 func (c credential) kubeconfig(nodeChosen bool, user *api.AuthInfo) ([]byte, error) {

@@ -33,3 +33,20 @@ func TestNoKubeconfigIsWrittenWithoutAnAddress(t *testing.T) {
 		t.Errorf("it is:\n%s", text)
 	}
 }
+
+func TestTheEndpointIsNamedUnlessANodeIsChosen(t *testing.T) {
+	issued := credential{
+		reply:    &nodev1.IssueKubernetesCredentialResponse{VirtualIp: "192.0.2.9"},
+		issuer:   state.Node{}.At("203.0.113.1"),
+		endpoint: "lb.example",
+		reach:    state.External,
+	}
+	if whole, chosen := issued.server(false), issued.server(true); whole != "lb.example:6443" ||
+		chosen != "203.0.113.1:6443" {
+		t.Errorf("the server is %s, and with --node %s", whole, chosen)
+	}
+	issued.endpoint = ""
+	if got := issued.server(false); got != "203.0.113.1:6443" {
+		t.Errorf("from outside the LAN of the virtual IP, the server is %s", got)
+	}
+}

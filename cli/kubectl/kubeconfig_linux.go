@@ -18,7 +18,7 @@ const certificateTTL = 24 * time.Hour
 // writeKubeconfig returns the path of a kubeconfig that exists only in memory, so that its key reaches no disk. The
 // descriptor stays open, and kubectl's plugins inherit it.
 func writeKubeconfig(ctx context.Context, cluster conn.Cluster, _ state.Home, _ string) (string, error) {
-	text, err := kubeconfig.WithCertificate(ctx, cluster, certificateTTL)
+	text, err := kubeconfig.WithCertificate(ctx, cluster, kubeconfig.Now, certificateTTL)
 	if err != nil {
 		return "", err
 	}

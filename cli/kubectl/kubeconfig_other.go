@@ -16,7 +16,7 @@ import (
 // writeKubeconfig returns the path of a kubeconfig that holds no key, since only Linux has files in memory.
 // It is named by its content, so that commands for different nodes can run at once.
 func writeKubeconfig(ctx context.Context, cluster conn.Cluster, top state.Home, contextName string) (string, error) {
-	text, err := kubeconfig.WithPlugin(ctx, cluster, top, contextName)
+	text, err := kubeconfig.WithPlugin(ctx, cluster, kubeconfig.Now, top, contextName)
 	if err != nil {
 		return "", err
 	}

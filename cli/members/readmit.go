@@ -72,7 +72,7 @@ func Readmit(ctx context.Context, cluster conn.Cluster, name string, o ReadmitOp
 	}
 	last := known.LastSeen(name)
 	known.Drop(name) // A former controller may still take itself for one.
-	r.controller, err = r.cluster.AnyController(ctx, known.Nodes)
+	r.controller, err = r.cluster.AnyController(ctx, known.Entrances())
 	if err != nil {
 		return fmt.Errorf("reach a controller other than %s: %w", name, err)
 	}

@@ -81,7 +81,11 @@ func AdoptFirst(ctx context.Context, cluster conn.Cluster, node state.Node, sett
 	if err := config.CheckName(node.Name); err != nil {
 		return err
 	}
-	node, err := bootstrap(ctx, cluster, node, withDefaults(settings))
+	static, err := bootstrap(ctx, cluster, node, withDefaults(settings))
+	if err != nil {
+		return conn.Plain(err)
+	}
+	node, err = settleAddress(ctx, cluster, node, static)
 	if err != nil {
 		return conn.Plain(err)
 	}

@@ -47,6 +47,7 @@ func homeStates(before state.Cluster, node state.Node, backupCAs string) (during
 	during = before
 	during.CAs = before.CAs + backupCAs
 	during.Nodes = []state.Node{node}
+	during.Endpoint, during.Epoch = state.Node{}, 0 // it may lead to the old controllers
 	for _, other := range before.Nodes {
 		if other.Name != node.Name && other.NodeAPI != node.NodeAPI {
 			during.Put(other)

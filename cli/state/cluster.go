@@ -32,6 +32,11 @@ type Cluster struct {
 	// Workers are where a few workers were last. They are only called for their copies of a backup, when none of Nodes
 	// answers. As one of Nodes, a worker that this host cannot reach would delay each command for it.
 	Workers []Node `json:"workers,omitempty"`
+	// Endpoint is the load balancer in front of the controllers, if there is one. It has no name.
+	Endpoint Node `json:"endpoint,omitzero"`
+	// Epoch is the cluster's recovery epoch. A controller of an earlier one that answers at the endpoint is the original
+	// of which this cluster is a restored copy, and has the same CAs and users.
+	Epoch int64 `json:"epoch,omitempty"`
 }
 
 // maxWorkers is how many workers a home remembers. The first by name are those that get copies of backups.
@@ -47,12 +52,14 @@ type Node struct {
 	Kubernetes string `json:"kubernetes"`
 	// Secret is the secret in the node's seed, if that differs from the cluster's.
 	Secret string `json:"secret,omitempty"`
+	Reach  Reach  `json:"reach,omitempty"`
 }
 
 // At returns the node with the usual ports of a host.
 func (n Node) At(host string) Node {
 	n.NodeAPI = net.JoinHostPort(host, strconv.Itoa(client.Port))
 	n.Kubernetes = net.JoinHostPort(host, strconv.Itoa(layout.APIServerPort))
+	n.Reach = Inside
 	return n
 }
 
@@ -67,7 +74,7 @@ func (c Cluster) Awaited() bool { return !c.Local && c.CAs == "" && len(c.Nodes)
 
 // Shared returns the part that holds no secret.
 func (c Cluster) Shared() Cluster {
-	shared := Cluster{CAs: c.CAs}
+	shared := Cluster{CAs: c.CAs, Endpoint: c.Endpoint, Epoch: c.Epoch}
 	for _, n := range c.Nodes {
 		n.Secret = ""
 		shared.Put(n)
@@ -130,21 +137,21 @@ func (c *Cluster) Learn(source string, members []*nodev1.Member) (changed bool) 
 		}
 		known := c.Node(m.GetName())
 		newController := known.NodeAPI == "" && m.GetEtcd() == "voter"
-		moved := m.GetName() != source && known.movedTo(m.GetAddress())
+		moved := m.GetName() != source && known.Reach == Inside && known.movedTo(m.GetAddress())
 		if newController || moved {
 			c.Put(known.At(m.GetAddress()))
 			changed = true
 		}
 	}
-	return c.learnWorkers(members) || changed
+	return c.learnWorkers(members, (*nodev1.Member).GetAddress) || changed
 }
 
 // learnWorkers keeps those that it knows if there are none now, as in a cluster that only awaits a restore.
-func (c *Cluster) learnWorkers(members []*nodev1.Member) (changed bool) {
+func (c *Cluster) learnWorkers(members []*nodev1.Member, address func(*nodev1.Member) string) (changed bool) {
 	var workers []Node
 	for _, m := range members {
-		if m.GetEtcd() == "" && m.GetAddress() != "" && !m.GetLeaving() {
-			workers = append(workers, Node{Name: m.GetName()}.At(m.GetAddress()))
+		if m.GetEtcd() == "" && address(m) != "" && !m.GetLeaving() {
+			workers = append(workers, Node{Name: m.GetName()}.At(address(m)))
 		}
 	}
 	slices.SortFunc(workers, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })

@@ -128,7 +128,7 @@ func (h Home) Begin(c Cluster) error {
 			continue
 		}
 		if listed := c.Node(known.Name); listed.NodeAPI != "" {
-			known.NodeAPI, known.Kubernetes = listed.NodeAPI, listed.Kubernetes
+			known.NodeAPI, known.Kubernetes, known.Reach = listed.NodeAPI, listed.Kubernetes, listed.Reach
 		}
 		c.Put(known)
 	}

@@ -37,9 +37,9 @@ func kubeconfigCommand(g *globals) *cobra.Command {
 
 func makeKubeconfig(ctx context.Context, g *globals, ttl time.Duration) ([]byte, error) {
 	if ttl == 0 {
-		return kubeconfig.WithPlugin(ctx, g.conn(), g.top, g.context)
+		return kubeconfig.WithPlugin(ctx, g.conn(), kubeconfig.Later, g.top, g.context)
 	}
-	return kubeconfig.WithCertificate(ctx, g.conn(), ttl)
+	return kubeconfig.WithCertificate(ctx, g.conn(), kubeconfig.Later, ttl)
 }
 
 func credentialPluginCommand(g *globals) *cobra.Command {

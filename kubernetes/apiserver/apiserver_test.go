@@ -48,16 +48,24 @@ func TestAnAnonymousClientLearnsTheHealthAndNothingElse(t *testing.T) {
 	}
 }
 
-func TestAnonymousHealthChecksAreLimited(t *testing.T) {
+func TestAFloodOfHealthChecksIsLimitedAndChangesNoAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		handler, codes := openHealth(http.HandlerFunc(upstream), "own"), map[int]int{}
-		for range 3 * healthRate {
-			w := httptest.NewRecorder()
-			handler(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/livez", nil))
-			codes[w.Code]++
+		asked := 0
+		handler := openHealth(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			asked++
+			upstream(w, r)
+		}), "own")
+		for range 2 * healthRate {
+			for path, want := range map[string]int{"/livez": 200, "/readyz": 500} {
+				w := httptest.NewRecorder()
+				handler(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+				if w.Code != want {
+					t.Fatalf("%s gives %d after %d checks", path, w.Code, asked)
+				}
+			}
 		}
-		if codes[http.StatusOK] != 2*healthRate || codes[http.StatusTooManyRequests] != healthRate {
-			t.Errorf("the answers were %v", codes)
+		if asked != 2*healthRate {
+			t.Errorf("upstream was asked %d times", asked)
 		}
 	})
 }

@@ -1,27 +1,33 @@
 package apiserver
 
 import (
+	"cmp"
 	"net/http"
+	"sync/atomic"
 
 	"golang.org/x/time/rate"
 )
 
-// healthRate is how many checks a second are answered to all anonymous clients together.
-// A burst may have twice as many.
+// healthRate is how many checks a second upstream makes for all anonymous clients together. A burst may have twice as
+// many. Any more get the last answer: a refusal would let a stranger take every controller out of a load balancer.
 const healthRate = 50
 
 // openHealth answers /readyz and /livez for anonymous clients. It asks upstream with the apiserver's own token, and
 // passes on nothing but the status. Upstream's own way to open paths cannot be combined with its OIDC flags.
 func openHealth(next http.Handler, ownToken string) http.HandlerFunc {
 	limiter := rate.NewLimiter(healthRate, 2*healthRate)
+	last := map[string]*atomic.Int32{"/readyz": {}, "/livez": {}}
 	return func(w http.ResponseWriter, r *http.Request) {
 		if !isAnonymousHealthCheck(r) {
 			next.ServeHTTP(w, r)
 			return
 		}
-		code := http.StatusTooManyRequests
+		code := cmp.Or(int(last[r.URL.Path].Load()), http.StatusTooManyRequests)
 		if limiter.Allow() {
 			code = askAsSelf(next, r, ownToken)
+			if r.Context().Err() == nil { // A caller that hangs up can make its own check fail.
+				last[r.URL.Path].Store(int32(code))
+			}
 		}
 		if code != http.StatusOK {
 			http.Error(w, http.StatusText(code), code)

@@ -51,6 +51,7 @@ func (s *server) ListNodes(context.Context, *nodev1.ListNodesRequest) (*nodev1.L
 			EtcdLeader:     m.Name == view.Leader,
 			HoldsVirtualIp: hasVirtualIP && m.Name == view.Active,
 		}
+		row.ExternalAddress = externalAddress(view, m.Name)
 		if record := view.Records[m.Name]; record != nil {
 			row.Address = record.Address.String()
 		}
@@ -108,6 +109,9 @@ func (c clusterServer) SetRoles(
 	graph.Log(c.service).Info("asked to set roles", "node", request.GetName(), "roles", request.GetRoles())
 	store, err := c.memberStore()
 	if err != nil {
+		return nil, err
+	}
+	if err := c.checkPromotion(request.GetName(), request.GetRoles()); err != nil {
 		return nil, err
 	}
 	return &nodev1.SetRolesResponse{}, toStatus(store.SetRoles(ctx, request.GetName(), request.GetRoles()))

@@ -163,6 +163,8 @@ func toReadmission(request *nodev1.ReadmitNodeRequest, file *config.File) (membe
 		Group:      request.GetGroup(),
 		UsualRoles: file.Node(name).Roles,
 		Compared:   request.GetCompared(),
+		Platform:   hardware.Platform,
+		Settings:   file.Cluster.Kubernetes,
 	}
 	if text := applicant.GetOsRelease(); len(text) > 0 {
 		var err error

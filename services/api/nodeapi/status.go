@@ -138,6 +138,7 @@ func (s *server) describeCluster(r report) {
 	if err := view.CheckStop(view.Self); err != nil {
 		r.NeededForQuorum = err.Error()
 	}
+	s.describeSite(r, view)
 	r.RestartLock = restartLock(view)
 	r.Rotation = toRotation(view, r.services)
 

@@ -48,6 +48,7 @@ func (c clusterServer) CreateToken(
 	if len(controllers) == 0 {
 		return nil, c.unavailable(addressService)
 	}
+	controllers = joinAddresses(c.assignment().Names.Endpoint, controllers)
 	ttl, uses := request.GetTtl().AsDuration(), int(request.GetUses())
 	created, secret, err := store.CreateToken(ctx, c.caller(ctx).ID, request.GetRoles(), request.GetGroup(), ttl, uses)
 	if err != nil {

@@ -81,6 +81,12 @@ func (s *Store) Apply(ctx context.Context, c Change) (Outcome, error) {
 	if err := checkCloudSettings(s.cache.View(), base.file, next.file); err != nil {
 		return Outcome{}, err
 	}
+	if err := checkPlatforms(s.cache.View(), base.file, next.file); err != nil {
+		return Outcome{}, err
+	}
+	if err := checkEndpoint(s.cache.View(), base.file, next.file); err != nil {
+		return Outcome{}, err
+	}
 	// These come this early so that a dry run also refuses a file that is too large.
 	packed, err := s.pack(next)
 	if err != nil {
@@ -212,6 +218,12 @@ func checkMembers(v membership.View, f *config.File) error {
 		}
 		if slices.Contains(f.Cluster.Kubernetes.ExtraSANs, m.Name) && !m.Has(config.Controller) {
 			errs = append(errs, fmt.Errorf("%s is a worker's name, and cannot be among the extraSANs", m.Name))
+		}
+		if f.Cluster.Endpoint == m.Name {
+			errs = append(errs, fmt.Errorf("%s is a node's name, and cannot be the endpoint", m.Name))
+		}
+		if r := v.Records[m.Name]; r != nil && r.Address.String() == f.Cluster.Endpoint {
+			errs = append(errs, fmt.Errorf("the endpoint is the address of %s, and must be a load balancer's", m.Name))
 		}
 		if r := v.Records[m.Name]; r != nil && r.Address.String() == f.Cluster.Kubernetes.VirtualIP {
 			errs = append(errs, fmt.Errorf("the virtual IP is the address of %s", m.Name))

@@ -27,6 +27,9 @@ type Applicant struct {
 	Release release.Release
 	// Roles narrow those of the token, unless they are empty.
 	Roles []string
+	// Platform must be able to work with Settings, which are the cluster's.
+	Platform config.Platform
+	Settings config.Kubernetes
 }
 
 // Admit adds a machine that has proved a token's secret to the members. A refusal does not count as a use of the token.
@@ -45,12 +48,15 @@ func (s *Store) Admit(ctx context.Context, tokenID string, a Applicant) (*Member
 		if err != nil {
 			return edit{}, err
 		}
-		applicant := Member{Name: a.Name, MachineID: a.MachineID, Key: a.Key, Roles: a.Roles}
+		applicant := Member{Name: a.Name, MachineID: a.MachineID, Key: a.Key, Roles: a.Roles, Platform: a.Platform}
 		admitted, err = v.newMember(applicant, token, s.cluster.Kubernetes.PodCIDRs)
 		if err != nil {
 			return edit{}, err
 		}
 		if err := v.checkVersion(admitted, a.Release.OrFirst()); err != nil {
+			return edit{}, err
+		}
+		if err := v.CheckPlatform(admitted, a.Settings); err != nil {
 			return edit{}, err
 		}
 		token.Used++

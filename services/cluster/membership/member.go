@@ -20,6 +20,8 @@ type Member struct {
 	Roles []string `json:"roles"`
 	// Group is the group of the configuration that its token named.
 	Group string `json:"group,omitempty"`
+	// Platform is the one that it joined with. [View.SiteOf] also knows that of other members.
+	Platform config.Platform `json:"platform,omitempty"`
 	// Index says which part of each pod range is the node's.
 	Index int `json:"slot"`
 	// EtcdID is its member ID in etcd, or "" if it is not in etcd. It gets a new one each time that it joins etcd.

@@ -29,6 +29,9 @@ type Readmission struct {
 	// Compared says that the admin has seen NewKey on the machine's console. Nothing else tells the machine from a
 	// copy of its disk, which has the old key, the name and the machine's ID too.
 	Compared bool
+	// Platform must be able to work with Settings, which are the cluster's.
+	Platform config.Platform
+	Settings config.Kubernetes
 	// By is the ID of the admin.
 	By string
 }
@@ -86,7 +89,10 @@ func (v View) readmit(r Readmission, podRanges []string) (edit, error) {
 	if len(r.Roles) > 0 {
 		m.Roles = r.Roles
 	}
-	m.Group = cmp.Or(r.Group, m.Group)
+	m.Group, m.Platform = cmp.Or(r.Group, m.Group), r.Platform
+	if err := v.CheckPlatform(&m, r.Settings); err != nil {
+		return edit{}, err
+	}
 	if err := v.checkControllerLimit(&m); err != nil {
 		return edit{}, err
 	}

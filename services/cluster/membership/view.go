@@ -68,6 +68,8 @@ type View struct {
 	claims map[string]heardClaim
 	// releases has what members run, as far as this controller knows.
 	releases map[string]release.Release
+	// sites has where members run, as far as this node knows.
+	sites map[string]Site
 }
 
 // HasNoList reports whether the list only stands in for a missing one. It is then neither saved nor acted on.

@@ -80,6 +80,8 @@ func admit(ctx context.Context, backend Backend, r request, key []byte) (*member
 		Key:       key,
 		Release:   r.Release,
 		Roles:     file.Node(name).Roles,
+		Platform:  r.Hardware.Platform,
+		Settings:  file.Cluster.Kubernetes,
 	})
 }
 
@@ -106,7 +108,7 @@ func nameFor(file *config.File, r request) (string, error) {
 		return "", fmt.Errorf("its seed names this machine %.63s, and a Node document claims it as %s", r.Name, claimed)
 	case claimed == "" && file.Node(name).Match != config.Machine{}:
 		return "", fmt.Errorf("the Node document of %s claims another machine", name)
-	case slices.ContainsFunc(file.Cluster.Kubernetes.ExtraSANs, isName):
+	case slices.ContainsFunc(file.Cluster.APIServerNames(), isName):
 		// A node's name goes into a server's certificate, from the same CA as the apiserver's.
 		return "", fmt.Errorf("the name %s is reserved for the cluster's own servers", name)
 	}

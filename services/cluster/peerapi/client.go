@@ -128,7 +128,7 @@ func (n *Node) open(ctx context.Context, address netip.Addr, key []byte, r reque
 	}
 	r.Name, r.BootID, r.Revision = v.Self, n.bootID, v.Revision
 	if r.Call == callFollow {
-		r.Revocations, r.Release = v.Keys.Revocations, n.Release
+		r.Revocations, r.Release, r.Site = v.Keys.Revocations, n.Release, v.SiteOf(v.Self)
 	}
 	answer, err := c.call(r)
 	n.MemberCache.NoteRefusal(err)

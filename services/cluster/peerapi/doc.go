@@ -39,7 +39,9 @@
 // The kernel's keep-alives find a dead peer within three seconds, and an idle connection wakes no process.
 //
 // A controller whose address has changed cannot be found by those who follow it. It therefore sends "knock" to every
-// member that is not connected, and the member answers by following the caller's address.
+// member that is not connected, and the member answers by following the caller's address. A node that
+// reaches no controller at all sends "follow" to the cluster's endpoint, and hangs up once it has the records. Only
+// that and "join" pass a load balancer, which may hide the caller's address.
 //
 // # Who is trusted
 //

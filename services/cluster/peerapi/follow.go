@@ -17,6 +17,8 @@ import (
 type target struct {
 	name, key string
 	from, to  netip.Addr
+	// site is this node's own, which a controller hears of when the node connects.
+	site membership.Site
 }
 
 // targets returns the controllers that a node is to follow.
@@ -28,7 +30,13 @@ func targets(v membership.View) []target {
 	var all []target
 	for name, m := range v.Members {
 		if m.InEtcd() && name != v.Self && v.Records[name] != nil {
-			all = append(all, target{name: name, key: string(m.Key), from: own.Address, to: v.Records[name].Address})
+			all = append(all, target{
+				name: name,
+				key:  string(m.Key),
+				from: own.Address,
+				to:   v.Records[name].Address,
+				site: v.SiteOf(v.Self),
+			})
 		}
 	}
 	return all

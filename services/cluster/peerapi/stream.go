@@ -24,6 +24,7 @@ func (s *Server) serveFollow(ctx context.Context, c conn, r request, authenticat
 	}
 	defer detach()
 	s.MemberCache.NoteRelease(r.Name, r.Release.OrFirst())
+	s.MemberCache.NoteSite(r.Name, r.Site)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer c.abort()

@@ -50,6 +50,8 @@ type request struct {
 	Revision int64 `json:"revision,omitempty"`
 	// Release is what the caller runs, in "join" and "follow". A node of the first release sends none.
 	Release release.Release `json:"release,omitzero"`
+	// Site is where the caller runs, in "follow".
+	Site membership.Site `json:"site,omitzero"`
 
 	// Token is only the token's ID. Proof shows that the caller knows its secret.
 	Token     string `json:"token,omitempty"`

@@ -147,6 +147,9 @@ func (p Provider) bootstrap(ctx context.Context, s seed.Seed, instance platform.
 	if err := s.Cluster.Require.Check(p.hardware(ctx, instance).Has); err != nil {
 		return nil, reason.RequirementNotMet.Wrap(err)
 	}
+	if err := s.Cluster.Kubernetes.CheckPlatform(instance.Platform, true); err != nil {
+		return nil, err
+	}
 	if s.Name == "" {
 		name, err := s.File().Claim(Hardware())
 		if err != nil {

@@ -31,7 +31,8 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 		Names: Names{
 			CertificateLifetime: time.Duration(f.Cluster.PKI.LeafLifetime),
 			VirtualIP:           k.VirtualIP,
-			ExtraSANs:           k.ExtraSANs,
+			ExtraSANs:           f.Cluster.APIServerNames(),
+			Endpoint:            f.Cluster.Endpoint,
 		},
 		DNS:        assignDNS(k),
 		Time:       s.Time,
@@ -50,6 +51,7 @@ func Assign(f *config.File, revision int64, to Recipient) Assignment {
 	a.PlatformLabels = platformLabels(s.Labels)
 	if to.Controller {
 		a.Backups = f.Cluster.Backups
+		k.OpenHealthChecks = k.OpenHealthChecks || f.Cluster.Endpoint != ""
 		a.Kubernetes.ControlPlane = assignControlPlane(k)
 	}
 	return a

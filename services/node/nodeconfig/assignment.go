@@ -102,6 +102,8 @@ type Names struct {
 	VirtualIP           string        `json:"virtualIP,omitempty"`
 	ExtraSANs           []string      `json:"extraSANs,omitempty"`
 	CertificateLifetime time.Duration `json:"leafLifetime"`
+	// Endpoint is the load balancer in front of the controllers. It is among the ExtraSANs too.
+	Endpoint string `json:"endpoint,omitempty"`
 }
 
 // Kubernetes holds the settings that the kubernetes process is started with.
