@@ -62,6 +62,7 @@ func fromVolume[T any](
 func (i *Instance) takeNetwork(name string, data []byte, parse func([]byte) (config.Network, []string, error)) {
 	network, ignored, err := parse(data)
 	if err != nil {
+		i.NetworkUnreadable = true
 		ignored = []string{fmt.Sprintf("all of %s: %v", name, err)}
 	}
 	i.Network, i.Ignored = network, append(i.Ignored, ignored...)

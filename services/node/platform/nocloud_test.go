@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/keelson-os/keelson/api/config"
 	"github.com/keelson-os/keelson/api/seed"
@@ -142,5 +143,27 @@ func TestNoCloudRefusesUserDataBeyondItsLimit(t *testing.T) {
 	m := withCidata(map[string]string{"user-data": strings.Repeat("x", 2*seed.MaxSize+1)})
 	if _, err := (platform.NoCloud{}).UserData(t.Context(), m); err == nil || errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestAMistakeInNetworkConfigLeavesANodeItsAddress(t *testing.T) {
+	for file, want := range map[string]string{
+		"version: [":                    "nocloud/vm/1 nocloud/other/1",
+		"network: {config: disabled}\n": "nocloud/vm/1 nocloud/other/0",
+	} {
+		m := withCidata(map[string]string{"meta-data": "hostname: other", "network-config": file})
+		says, err := platform.NoCloud{}.Describe(t.Context(), m)
+		if err != nil {
+			t.Fatal(err)
+		}
+		siteTest(t, surroundings{drive: "disc"}, func(_ *testing.T, s *site) {
+			s.firstBoot()
+			s.with(func() { s.drive, s.says = "", says })
+			b := s.laterBoot()
+			s.with(func() { s.drive = "disc" })
+			time.Sleep(time.Minute)
+			b.hasProvided(want)
+			b.shutDown()
+		})
 	}
 }

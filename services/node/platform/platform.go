@@ -39,6 +39,8 @@ type Instance struct {
 	External []netip.Addr `json:"external,omitempty"`
 	// Network has the settings that DHCP and routers' advertisements do not supply.
 	Network config.Network `json:"network,omitzero"`
+	// NetworkUnreadable says that the platform has settings which could not be read, so that the last ones stay.
+	NetworkUnreadable bool `json:"-"`
 	// TimeServers are the platform's own, where its DHCP names none.
 	TimeServers []string `json:"timeServers,omitempty"`
 	// Ignored has a line for each thing that the platform asks for and the node cannot do.

@@ -45,6 +45,9 @@ func (i Instance) NodeName() string {
 // to the last ones that were.
 func (i Instance) usable(last config.Network) Instance {
 	var ignored []string
+	if i.NetworkUnreadable {
+		i.Network, i.NetworkUnreadable = last, false
+	}
 	if err := i.Network.Check(); err != nil {
 		i.Network = last
 		ignored = append(ignored, "its network settings: "+strings.ReplaceAll(err.Error(), "\n", "; "))
