@@ -86,5 +86,6 @@ func (w *wiring) kubernetesCertificates() graph.Service {
 		PKI:               w.castore.PKI,
 		Signer:            w.peers.Node,
 		Dir:               w.kubecerts.Dir,
+		Addresses:         w.kubecerts.Addresses,
 	}.Service(layout.KubeCredentials)
 }

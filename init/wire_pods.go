@@ -89,6 +89,7 @@ func (w *wiring) kubernetesProcess() graph.Service {
 		Declared:         w.rollout.Declared,
 		RS256Since:       w.castore.RS256Since,
 		Address:          w.uplink.Address,
+		NodeAddresses:    w.kubecerts.Addresses,
 		Credentials:      w.kubecerts.Dir,
 		After:            after,
 		Etcd:             w.etcd.Member,

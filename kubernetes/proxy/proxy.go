@@ -80,7 +80,7 @@ func reportHealth(ctx context.Context, health *healthcheck.ProxyHealthServer) {
 }
 
 func settings(node kubelink.Config) (*proxyconfig.KubeProxyConfiguration, error) {
-	// The node's own IPv6 address is not on the LAN, so in that family NodePorts are open on all addresses.
+	// The node's own IPv6 address need not be on the LAN, so in that family NodePorts are open on all addresses.
 	external := &v1alpha1.KubeProxyConfiguration{
 		Mode:              v1alpha1.ProxyMode(proxyconfig.ProxyModeNFTables),
 		NodePortAddresses: []string{node.Address.String() + "/32", "::/0"},

@@ -31,6 +31,8 @@ type Peer struct {
 	Address, LinkLocal netip.Addr
 	// Ranges are the addresses of its pods, in the same order of families as this machine's.
 	Ranges []netip.Prefix
+	// IPv6 is its own address, if that is to be reached as its pods are. A machine without IPv6 has no other way there.
+	IPv6 netip.Addr
 }
 
 // Peers are all the other machines.

@@ -37,6 +37,19 @@ func directRoutes(s podnet.Settings, state uplink.State, peers []Peer) []netlink
 				routes = append(routes, newRoute(state.Link, to, via, ranges.Gateway(s.Local[i])))
 			}
 		}
+		if peer.LinkLocal.IsValid() {
+			routes = append(routes, hostRoutes(s, state.Link, peer, peer.LinkLocal)...)
+		}
+	}
+	return routes
+}
+
+// hostRoutes returns the route to a peer's own IPv6 address, if it is to have one.
+func hostRoutes(s podnet.Settings, link int, peer Peer, via netip.Addr) (routes []netlink.Route) {
+	for _, local := range s.Local {
+		if peer.IPv6.IsValid() && local.Addr().Is6() {
+			routes = append(routes, newRoute(link, ranges.Single(peer.IPv6), via, ranges.Gateway(local)))
+		}
 	}
 	return routes
 }

@@ -40,6 +40,9 @@ func setUpWireGuard(s podnet.Settings, state uplink.State, peers Peers, applied 
 		errs = append(errs, podnet.AddAddress(link, ranges.Single(ranges.Gateway(local))))
 		routes = append(routes, newRoute(link.Index, s.All[i], netip.Addr{}, ranges.Gateway(local)))
 	}
+	for _, peer := range peers.All {
+		routes = append(routes, hostRoutes(s, link.Index, peer, netip.Addr{})...)
+	}
 	errs = append(errs, replaceRoutes(routes))
 	return errors.Join(errs...)
 }
@@ -96,6 +99,9 @@ func peerConfig(peer Peer) wgtypes.PeerConfig {
 	}
 	for _, r := range peer.Ranges {
 		c.AllowedIPs = append(c.AllowedIPs, *ranges.ToIPNet(r))
+	}
+	if peer.IPv6.IsValid() {
+		c.AllowedIPs = append(c.AllowedIPs, *ranges.ToIPNet(ranges.Single(peer.IPv6)))
 	}
 	return c
 }

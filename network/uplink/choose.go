@@ -25,6 +25,7 @@ func Choose(leases *graph.Value[Leases], state *graph.Value[State], address *gra
 				graph.Trouble(ctx, noAddressIn(held.plan.Subnet, now.Addresses))
 				continue
 			}
+			now.IPv6 = held.pickIPv6(now.Link, provided.IPv6)
 			// The state is provided even if it is the same: a link that was set up again may have lost the routes
 			// that other services put on it.
 			state.Provide(ctx, now)

@@ -34,6 +34,7 @@ type lease struct {
 
 	// otherIPv4 and ipv6 are the same link's other addresses.
 	otherIPv4, ipv6 []netip.Prefix
+	lasting         []lasting
 }
 
 type route struct {

@@ -14,6 +14,8 @@ type State struct {
 	// Link, MTU and LinkLocal are the index, the MTU and the IPv6 link-local address of that address's link.
 	Link, MTU int
 	LinkLocal netip.Addr
+	// IPv6 is the one that they know it by in that family, if it has one.
+	IPv6 netip.Addr
 	// Addresses are those of all links, in both families, without the floating ones.
 	Addresses []netip.Prefix
 

@@ -41,7 +41,7 @@ func TestTheStateDescribesThePrimaryLinkAndPrefersConfiguredNameservers(t *testi
 	static = static.withStatic(2, config.Addressing{Addresses: []string{"10.0.0.2/24"}, Gateway: "10.0.0.1"})
 	held := Leases{byLink: map[int]lease{1: leased, 2: static}}
 	held.plan.Nameservers = []string{"10.0.0.53"}
-	want := "{10.0.0.2 2 9000 fe80::2 [192.0.2.9/24 10.0.0.2/24 fd00::2/64] [10.0.0.53] [lab.test] []}"
+	want := "{10.0.0.2 2 9000 fe80::2 invalid IP [192.0.2.9/24 10.0.0.2/24 fd00::2/64] [10.0.0.53] [lab.test] []}"
 	if got := fmt.Sprint(held.merge(netip.Addr{}, netip.Prefix{})); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

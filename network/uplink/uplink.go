@@ -205,6 +205,7 @@ func (r *reconciler) leases() Leases {
 		if l.address.IsValid() && !m.isBMC {
 			l.mtu = m.mtu
 			l.ipv6 = ipv6Of(m.index, ranges.Parse(m.Addresses)...)
+			l.lasting = lastingOn(m.index, m.Addresses)
 			leases.byLink[m.index] = l
 		} else if m.dhcp != nil && m.hasCarrier && !m.isBMC {
 			leases.asking = append(leases.asking, m.index)

@@ -206,7 +206,7 @@ func (c *growingSettings) kubernetesSettings(t *testing.T, provider, token strin
 }
 
 // advertise does what an IPv6 router would.
-func (c *growingSettings) advertise(t *testing.T, prefix netip.Prefix) {
+func advertise(t *testing.T, c rig.Cluster, prefix netip.Prefix) {
 	t.Helper()
 	from, to := netip.MustParseAddr("fe80::1"), netip.IPv6LinkLocalAllNodes()
 	advertisement := &ndp.RouterAdvertisement{Options: []ndp.Option{&ndp.PrefixInformation{
@@ -243,7 +243,7 @@ network:
 	rig.Equal(t, "a short name", c.OnNode(t, rig.Worker, "nc kubernetes 443 </dev/null && echo found"), "found")
 	c.Shows(t, rig.Worker, pull...)
 
-	c.advertise(t, netip.MustParsePrefix("2001:db8:7::/64"))
+	advertise(t, c.Cluster, netip.MustParsePrefix("2001:db8:7::/64"))
 	clitest.AwaitRow(t, c.CLI, func(s clitest.Status) bool {
 		return slices.ContainsFunc(s.Addresses, func(a string) bool { return strings.HasPrefix(a, "2001:db8:7:") })
 	}, "--node", rig.Worker, "status")

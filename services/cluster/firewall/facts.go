@@ -30,8 +30,9 @@ type facts struct {
 	pods, services       []netip.Prefix
 	// formerControllers are the addresses that a controller has had during this boot, and that none has now.
 	formerControllers []netip.Prefix
-	// macs are the members' MAC addresses. No record has their IPv6 addresses on the LAN.
-	macs []string
+	// macs are the members' MAC addresses. They stand for the IPv6 addresses on the LAN that no record has.
+	macs      []string
+	dualStack bool
 	// noMetadata says that the platform is known to have no metadata service.
 	noMetadata bool
 	// podPorts are those of the pods on the node's network.
@@ -44,6 +45,7 @@ func gather(
 	f := facts{
 		Firewall:   wanted,
 		podNetwork: id.Cluster.Kubernetes.PodNetwork,
+		dualStack:  id.DualStack(),
 		pods:       id.ClusterPodRanges(),
 		services:   append(id.ServiceRanges(), furtherServices...),
 	}
@@ -57,6 +59,10 @@ func gather(
 			continue
 		}
 		f.members = append(f.members, ranges.Single(record.Address))
+		if ipv6 := id.UsableIPv6(record.IPv6); ipv6.IsValid() {
+			f.members = append(f.members, ranges.Single(ipv6))
+			gateways = append(gateways, ipv6)
+		}
 		if m.InEtcd() {
 			f.controllers = append(f.controllers, ranges.Single(record.Address))
 		}

@@ -105,6 +105,9 @@ func (r *ruleset) allow(condition string, from ...string) {
 			r.add(source + " " + condition + " accept")
 		}
 	}
+	if r.dualStack && slices.Contains(from, config.FromMembers) { // A machine may send from any of its addresses.
+		r.allowMembersIPv6(condition)
+	}
 }
 
 // allowMembersIPv6 accepts what meets a condition, and comes from a member on the same link by IPv6.
@@ -122,7 +125,7 @@ func (r *ruleset) addLimits() {
 		key := fmt.Sprintf("type ipv%s_addr . inet_service; flags dynamic; size 65535;", f.number)
 		r.add("set rate"+f.number+" { "+key+" timeout 10s; }", "set open"+f.number+" { "+key+" }")
 	}
-	r.add("chain limits {", "ip saddr @members4 return")
+	r.add("chain limits {", "ip saddr @members4 return", "ip6 saddr @members6 return")
 	for _, l := range []limit{
 		{client.Port, 100, 64},
 		{layout.PeerPort, 100, 64},
@@ -161,7 +164,7 @@ func (r *ruleset) addInput() {
 		r.allow(fmt.Sprint("tcp dport ", layout.ProxyHealthPort)) // load balancers ask from anywhere
 	}
 	r.add("jump pod-ports")
-	r.allow(fmt.Sprint("udp dport ", layout.WireGuardPort), config.FromMembers)
+	r.allow(fmt.Sprint("ip saddr @members4 udp dport ", layout.WireGuardPort))
 	r.allow(inside("iif")+" meta l4proto { tcp, udp } th dport 53", config.FromPods)
 	if r.podNetwork == config.PodNetworkNone { // nobody knows which ports another CNI plugin needs
 		r.allow("", config.FromMembers, config.FromPods)

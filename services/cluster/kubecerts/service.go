@@ -7,10 +7,12 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/keelson-os/keelson/api/reason"
 	"github.com/keelson-os/keelson/base/graph"
 	"github.com/keelson-os/keelson/base/pki"
+	"github.com/keelson-os/keelson/base/retry"
 	"github.com/keelson-os/keelson/network/uplink"
 	"github.com/keelson-os/keelson/services/cluster/membership"
 	"github.com/keelson-os/keelson/services/node/identity"
@@ -30,6 +32,7 @@ type Issuer[S Signer] struct {
 	ControllerSecrets *graph.Value[*identity.ControllerSecrets]
 	Signer            *graph.Value[S]
 	Dir               *graph.Value[Dir]
+	Addresses         *graph.Value[NodeAddresses]
 }
 
 // Service declares the service for the graph. The service writes to dir, and removes it when it stops.
@@ -40,27 +43,41 @@ func (s Issuer[S]) Service(dir Dir) graph.Service {
 		Reason:      reason.CertificatesNotIssued,
 		Needs:       graph.Keys(s.Identity, s.Roles, s.Address, s.Epoch),
 		Watches:     graph.Keys(s.Network, s.Names, s.PKI, s.ControllerSecrets, s.Signer),
-		Provides:    graph.Keys(s.Dir),
+		Provides:    graph.Keys(s.Dir, s.Addresses),
 		Run:         func(ctx context.Context) error { return s.run(ctx, dir) },
 	}
 }
 
 func (s Issuer[S]) run(ctx context.Context, dir Dir) error {
 	defer os.RemoveAll(string(dir))
+	var provided NodeAddresses
+	uncertified := retry.Backoff{First: time.Second, Max: time.Hour}
 	for first := true; ctx.Err() == nil; first = false {
 		names, err := s.Names.Wait(ctx)
 		if err != nil {
 			return err
 		}
+		s.awaitIPv6(ctx)
+		ipv6 := s.ipv6(ctx)
 		// The old certificates are still good, so a renewal that fails stops nothing.
 		addresses, err := graph.Persist(ctx, func() ([]netip.Addr, error) { return s.write(ctx, dir, names) })
 		if err != nil {
 			return err
 		}
+		if own := s.nodeAddresses(ctx, dir, ipv6); !slices.Equal(own, provided) {
+			provided = own
+			s.Addresses.Provide(ctx, own)
+		}
 		if first {
 			s.Dir.Provide(ctx, dir)
 		}
-		s.awaitRenewal(ctx, addresses, names)
+		due := renewalDue(names.CertificateLifetime)
+		if ipv6.IsValid() && !slices.Contains(provided, ipv6) {
+			due = min(due, uncertified.Next())
+		} else {
+			uncertified.Reset()
+		}
+		s.awaitRenewal(ctx, due, ipv6, addresses, names)
 	}
 	return nil
 }
@@ -99,15 +116,19 @@ func (s Issuer[S]) write(ctx context.Context, dir Dir, names nodeconfig.Names) (
 	return addresses, dir.WriteSecretsKeys(secrets.Keys())
 }
 
-// awaitRenewal returns when between a quarter and a third of the certificates' life has passed, or when an address or a
-// name in them has changed. The jitter keeps nodes that booted together from asking together.
-func (s Issuer[S]) awaitRenewal(ctx context.Context, addresses []netip.Addr, names nodeconfig.Names) {
-	lifetime := names.CertificateLifetime
-	untilDue, cancel := context.WithTimeout(ctx, lifetime/4+rand.N(lifetime/12+1))
+// renewalDue returns between a quarter and a third of the certificates' life. The jitter keeps nodes that booted
+// together from asking together.
+func renewalDue(lifetime time.Duration) time.Duration { return lifetime/4 + rand.N(lifetime/12+1) }
+
+// awaitRenewal returns when that is due, or when an address or a name in the certificates has changed.
+func (s Issuer[S]) awaitRenewal(
+	ctx context.Context, due time.Duration, ipv6 netip.Addr, addresses []netip.Addr, names nodeconfig.Names,
+) {
+	untilDue, cancel := context.WithTimeout(ctx, due)
 	defer cancel()
 	for range graph.Changes(untilDue, s.Network, s.Names) {
 		current, _ := s.Names.Peek(ctx)
-		if !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(current, names) {
+		if ipv6 != s.ipv6(ctx) || !slices.Equal(addresses, s.addresses(ctx)) || !reflect.DeepEqual(current, names) {
 			return
 		}
 	}

@@ -136,8 +136,9 @@ func (c *Cache) takeRecords(offered []*Record) []*Record {
 		// After a power cut, others may hold a record of this node's that it never saved. That record can even have
 		// the same number as the one which this node has signed since.
 		ownOutdated := r.Name == v.Self && c.endpoint.Address.IsValid() && r.Endpoint != c.endpoint
-		isNew := known == nil || r.Number > known.Number || (ownOutdated && r.Number == known.Number)
-		if !isNew || !m.Accepted() || !r.validFor(m) {
+		isNew := known == nil || r.Number > known.Number || (ownOutdated && r.Number == known.Number) ||
+			r.completes(known)
+		if !isNew || known.completes(r) || !m.Accepted() || !r.validFor(m) {
 			continue
 		}
 		if ownOutdated {

@@ -25,6 +25,8 @@ type publisher struct {
 	out       Tracker
 	podRanges []netip.Prefix
 	wireGuard wgtypes.Key
+	// usableIPv6 is [identity.Identity.UsableIPv6].
+	usableIPv6 func(netip.Addr) netip.Addr
 
 	// These are what it provided last. Each is nil while the value is not provided.
 	etcdID *EtcdID
@@ -81,12 +83,16 @@ func (p *publisher) publishPeers(ctx context.Context, v View) {
 	for _, m := range others {
 		r := v.Records[m.Name]
 		names[identity.MemberName(m.Name)] = r.Address
-		peers.All = append(peers.All, mesh.Peer{
+		peer := mesh.Peer{
 			Key:       r.WireGuard,
 			Address:   r.Address,
 			LinkLocal: r.LinkLocal,
 			Ranges:    ranges.Parts(p.podRanges, m.Index),
-		})
+		}
+		if own := v.Records[v.Self]; r.IPv6.IsValid() && own != nil && !own.IPv6.IsValid() {
+			peer.IPv6 = p.usableIPv6(r.IPv6)
+		}
+		peers.All = append(peers.All, peer)
 	}
 	p.hosts = provideIfChanged(ctx, p.out.Hosts, p.hosts, names)
 	p.mesh = provideIfChanged(ctx, p.out.Mesh, p.mesh, peers)

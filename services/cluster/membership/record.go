@@ -15,6 +15,8 @@ type Endpoint struct {
 	Address netip.Addr `json:"address"`
 	// LinkLocal is the IPv6 address on the same link, if there is one.
 	LinkLocal netip.Addr `json:"linkLocal,omitzero"`
+	// IPv6 is the machine's own address in a dual-stack cluster, if it has one.
+	IPv6 netip.Addr `json:"ipv6,omitzero"`
 	// WireGuard is a public key.
 	WireGuard [32]byte `json:"wireGuard"`
 }
@@ -24,7 +26,8 @@ type Record struct {
 	Name   string `json:"name"`
 	Number uint64 `json:"number"`
 	Endpoint
-	Signature []byte `json:"signature"`
+	Signature     []byte `json:"signature"`
+	IPv6Signature []byte `json:"ipv6Signature,omitempty"`
 }
 
 // digest returns what is signed. Every release must compute the same.
@@ -38,6 +41,9 @@ func signRecord(key *ecdsa.PrivateKey, name string, number uint64, endpoint Endp
 	r := &Record{Name: name, Number: number, Endpoint: endpoint}
 	// Signing fails only for a key that could not have been parsed.
 	r.Signature, _ = ecdsa.SignASN1(rand.Reader, key, r.digest())
+	if r.IPv6.IsValid() {
+		r.IPv6Signature, _ = ecdsa.SignASN1(rand.Reader, key, r.digestIPv6())
+	}
 	return r
 }
 
@@ -50,5 +56,5 @@ func (r *Record) validFor(m *Member) bool {
 		return false
 	}
 	key, err := pki.ParsePublicKey(m.Key)
-	return err == nil && ecdsa.VerifyASN1(key, r.digest(), r.Signature)
+	return err == nil && ecdsa.VerifyASN1(key, r.digest(), r.Signature) && r.validIPv6(key)
 }

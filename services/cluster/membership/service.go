@@ -98,7 +98,7 @@ func (k Tracker) run(ctx context.Context) error {
 	defer background.Wait()
 	background.Go(func() { k.followNetwork(ctx, cache, wireGuard.PublicKey()) })
 
-	p := publisher{out: k, podRanges: id.ClusterPodRanges(), wireGuard: wireGuard}
+	p := publisher{out: k, podRanges: id.ClusterPodRanges(), wireGuard: wireGuard, usableIPv6: id.UsableIPv6}
 	p.publish(ctx, first)
 	saved := first.List
 	step := func(ctx context.Context) (reconcile.Next, error) {
@@ -120,7 +120,12 @@ func (k Tracker) followNetwork(ctx context.Context, cache *Cache, wireGuard wgty
 	defer graph.Contain(ctx)
 	for state, up := range k.Network.Watch(ctx) {
 		if up && state.Primary.IsValid() {
-			cache.SetEndpoint(Endpoint{Address: state.Primary, LinkLocal: state.LinkLocal, WireGuard: wireGuard})
+			cache.SetEndpoint(Endpoint{
+				Address:   state.Primary,
+				LinkLocal: state.LinkLocal,
+				IPv6:      k.Identity.Get(ctx).UsableIPv6(state.IPv6),
+				WireGuard: wireGuard,
+			})
 		}
 	}
 }

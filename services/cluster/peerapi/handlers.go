@@ -44,6 +44,9 @@ func (s *Server) answerCredentials(_ context.Context, call memberCall) (reply, e
 		return reply{}, reason.ControllerNotReady.New("that controller has not read the PKI yet")
 	}
 	addresses := append(s.Identity.NodeAddresses(m.Index, address), address)
+	if ipv6, ok := s.certifiedIPv6(m.Name, backend.Names); ok {
+		addresses = append(addresses, ipv6)
+	}
 	lifetime := backend.Names.CertificateLifetime
 	grant, err := kubecerts.Sign(backend.PKI[pki.Kubernetes], m.Name, m.KeyID(), addresses, lifetime, call.Keys)
 	return reply{Credentials: grant}, err

@@ -163,9 +163,8 @@ func (id *Identity) ServiceRanges() []netip.Prefix {
 	return ranges.Parse(id.Cluster.Kubernetes.ServiceCIDRs)
 }
 
-// NodeAddresses returns the addresses that Kubernetes knows the node with that index by, in the order of the pod
-// ranges. For IPv6 it is the gateway of the node's pods, which the pod network reaches, so nodes need no IPv6 on their
-// LAN.
+// NodeAddresses returns addresses that the node with that index always has, in the order of the pod ranges. For IPv6
+// it is the gateway of the node's pods, which the pod network reaches, so nodes need no IPv6 on their LAN.
 func (id *Identity) NodeAddresses(index int, primary netip.Addr) (addresses []netip.Addr) {
 	for _, part := range ranges.Parts(id.ClusterPodRanges(), index) {
 		if part.Addr().Is4() {

@@ -47,15 +47,16 @@ type Process struct {
 	// SetPodPorts is told the ports of the pods on the node's network.
 	SetPodPorts func(kubelink.PodPorts)
 
-	Identity    *graph.Value[*identity.Identity]
-	MemberCache *graph.Value[*membership.Cache]
-	Roles       *graph.Value[membership.Roles]
-	Address     *graph.Value[netip.Addr]
-	Credentials *graph.Value[kubecerts.Dir]
-	Applier     *graph.Value[*nodeconfig.Applier]
-	Settings    *graph.Value[nodeconfig.Kubernetes]
-	Proxy       *graph.Value[nodeconfig.Proxy]
-	Platform    *graph.Value[config.Platform]
+	Identity      *graph.Value[*identity.Identity]
+	MemberCache   *graph.Value[*membership.Cache]
+	Roles         *graph.Value[membership.Roles]
+	Address       *graph.Value[netip.Addr]
+	NodeAddresses *graph.Value[kubecerts.NodeAddresses]
+	Credentials   *graph.Value[kubecerts.Dir]
+	Applier       *graph.Value[*nodeconfig.Applier]
+	Settings      *graph.Value[nodeconfig.Kubernetes]
+	Proxy         *graph.Value[nodeconfig.Proxy]
+	Platform      *graph.Value[config.Platform]
 	// After lists further needs, whose content the process does not read.
 	After      []graph.Key
 	Instance   *graph.Value[platform.Instance]
@@ -77,7 +78,7 @@ func (p Process) Service() graph.Service {
 		Name:        Name,
 		Description: "Runs the process that holds all of Kubernetes' components",
 		Reason:      reason.KubernetesProcessFailed,
-		Needs:       slices.Concat(needs, graph.Keys(p.Platform), p.After),
+		Needs:       slices.Concat(needs, graph.Keys(p.Platform, p.NodeAddresses), p.After),
 		Watches:     graph.Keys(p.Etcd, p.Relay, p.Network, p.Declared, p.DNS, p.RS256Since, p.Containerd, p.Instance),
 		Provides:    graph.Keys(p.Shutdown.Kubelet),
 		StopTimeout: grace + 5*time.Second,
@@ -124,6 +125,9 @@ func (p Process) environment(ctx context.Context) []string {
 		if !ranges.Contain(network.Addresses, r.Address) {
 			direct = append(direct, r.Address.String())
 		}
+		if r.IPv6.IsValid() && !ranges.Contain(network.Addresses, r.IPv6) {
+			direct = append(direct, r.IPv6.String())
+		}
 	}
 	return p.Proxy.Get(ctx).Environment(direct...)
 }
@@ -147,7 +151,7 @@ func (p Process) config(ctx context.Context) kubelink.Config {
 		NodeName:           id.Name,
 		BootID:             p.BootID,
 		Address:            address,
-		NodeAddresses:      id.NodeAddresses(id.Index, address),
+		NodeAddresses:      p.NodeAddresses.Get(ctx),
 		Credentials:        p.Credentials.Get(ctx),
 		PodRanges:          id.PodRanges(),
 		ClusterPodRanges:   id.ClusterPodRanges(),
